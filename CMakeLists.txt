@@ -1,0 +1,80 @@
+cmake_minimum_required(VERSION 3.21)
+project(weightmap VERSION 0.1.0 LANGUAGES C DESCRIPTION "Open model checkpoints without loading them")
+
+option(WEIGHTMAP_TESTS "Build the tests, the examples and the benchmarks' helpers" OFF)
+option(WEIGHTMAP_WERROR "Treat compiler warnings as errors" OFF)
+set(WEIGHTMAP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+include(cmake/flags.cmake)
+find_package(Threads REQUIRED)
+
+# The library's sources are compiled once, for both the static and the shared library.
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+if(WIN32)
+  list(FILTER library_sources EXCLUDE REGEX "/os/posix[^/]*\\.c$")
+else()
+  list(FILTER library_sources EXCLUDE REGEX "/os/win32[^/]*\\.c$")
+endif()
+set(library_definitions "")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+  file(GLOB x86_sources CONFIGURE_DEPENDS src/dtype/x86/*.c)
+  list(APPEND library_sources ${x86_sources})
+  list(APPEND library_definitions WM_HAVE_AVX2)
+  list(FILTER x86_sources EXCLUDE REGEX "/cpu\\.c$")
+  set_source_files_properties(${x86_sources} PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
+endif()
+
+function(weightmap_objects name linkage)
+  add_library(${name} OBJECT ${library_sources})
+  target_include_directories(${name} PRIVATE include src)
+  target_compile_definitions(${name} PRIVATE ${linkage} ${library_definitions})
+endfunction()
+
+weightmap_objects(weightmap_objects WEIGHTMAP_BUILDING)
+set(static_objects weightmap_objects)
+if(WIN32)
+  # Objects marked for export would be exported again by whatever links them.
+  set(static_objects weightmap_static_objects)
+  weightmap_objects(${static_objects} WEIGHTMAP_STATIC)
+endif()
+
+add_library(weightmap_static STATIC $<TARGET_OBJECTS:${static_objects}>)
+add_library(weightmap_shared SHARED $<TARGET_OBJECTS:weightmap_objects>)
+target_compile_definitions(weightmap_static INTERFACE WEIGHTMAP_STATIC)
+foreach(kind static shared)
+  add_library(weightmap::${kind} ALIAS weightmap_${kind})
+  set_target_properties(weightmap_${kind} PROPERTIES EXPORT_NAME ${kind} OUTPUT_NAME weightmap)
+  target_include_directories(weightmap_${kind} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(weightmap_${kind} PRIVATE Threads::Threads)
+endforeach()
+set_target_properties(weightmap_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+if(MSVC)
+  set_target_properties(weightmap_static PROPERTIES OUTPUT_NAME weightmap_static)
+endif()
+
+# The program links statically: each shared library adds to every start.
+file(GLOB program_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(weightmap ${program_sources})
+target_link_libraries(weightmap PRIVATE weightmap::static)
+
+include(cmake/install.cmake)
+
+if(WEIGHTMAP_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,228 @@
+/* Options come before or after the operands, and a value follows a space or an equals sign. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+#include "print.h"
+
+const option common_options[] = {
+    {"json", NULL, "print one JSON object", 0},
+    {"single", NULL, "open only the file named, not its set", 0},
+    {"partial", NULL, "use what is there of an incomplete model", 0},
+    {"strict", NULL, "make a departure from the format an error", 0},
+    {"no-mmap", NULL, "never map a file into memory", 0},
+    {"threads", "N", "threads to use (default: one for each core)", 0},
+    {"limit", "NAME=N", "change a limit on the input; an error gives its name", 0},
+    {"help", NULL, "show this help", 'h'},
+    {0},
+};
+
+static const option *find_in(const option *options, const char *word, size_t length)
+{
+    for (const option *each = options; each && each->name; each++) {
+        bool by_name = word[1] == '-' && strlen(each->name) == length - 2 &&
+                       memcmp(each->name, word + 2, length - 2) == 0;
+        if (by_name || (length == 2 && word[1] == each->letter)) {
+            return each;
+        }
+    }
+    return NULL;
+}
+
+static const option *find_option(const command *which, const char *word)
+{
+    size_t length = strcspn(word, "=");
+    const option *found = which ? find_in(which->options, word, length) : NULL;
+    return found ? found : find_in(common_options, word, length);
+}
+
+static bool is_option(const char *word)
+{
+    return word[0] == '-' && word[1] != '\0';
+}
+
+static const command *command_called(const command *const *commands, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(commands[i]->name, name) == 0) {
+            return commands[i];
+        }
+    }
+    die(EXIT_USAGE, "there is no command '%s'. 'weightmap --help' lists them.", name);
+}
+
+/* The position of the first word that is neither an option nor an option's value. */
+static int command_position(const command *const *commands, size_t count, int argc, char **argv)
+{
+    int at = 1;
+    while (at < argc && is_option(argv[at])) {
+        const option *found = NULL;
+        for (size_t i = 0; !found && i < count; i++) {
+            found = find_option(commands[i], argv[at]);
+        }
+        at += found && found->value && !strchr(argv[at], '=') ? 2 : 1;
+    }
+    return at;
+}
+
+/* Takes the option at argv[*at], and its value. */
+static void take_option(arguments *args, int argc, char **argv, int *at)
+{
+    const char *word = argv[*at];
+    const option *found = find_option(args->command, word);
+    if (!found) {
+        die(EXIT_USAGE, "%s has no option %s. See 'weightmap %s --help'.", args->command->name,
+            word, args->command->name);
+    }
+    const char *value = strchr(word, '=');
+    if (value && !found->value) {
+        die(EXIT_USAGE, "--%s takes no value", found->name);
+    }
+    if (!value && found->value && *at + 1 == argc) {
+        die(EXIT_USAGE, "%s needs a value: %s %s", word, word, found->value);
+    }
+    args->names.items[args->names.count++] = found->name;
+    args->values.items[args->values.count++] = value ? value + 1 : found->value ? argv[++*at] : "";
+}
+
+static _Noreturn void run_without_command(const command *const *commands, size_t count, int argc,
+                                          char **argv)
+{
+    if (argc == 2 && strcmp(argv[1], "--version") == 0) {
+        put_format("weightmap %s\n", wm_version());
+    } else if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
+                             strcmp(argv[1], "help") == 0)) {
+        print_overview(commands, count);
+    } else if (argc == 3 && strcmp(argv[1], "help") == 0) {
+        print_help(command_called(commands, count, argv[2]));
+    } else {
+        die(EXIT_USAGE,
+            "name a command, as in 'weightmap info MODEL'. 'weightmap --help' lists them.");
+    }
+    finish(EXIT_DONE);
+}
+
+arguments parse_arguments(const command *const *commands, size_t command_count, int argc,
+                          char **argv)
+{
+    int position = command_position(commands, command_count, argc, argv);
+    if (position >= argc || strcmp(argv[position], "help") == 0) {
+        run_without_command(commands, command_count, argc, argv);
+    }
+    const command *which = command_called(commands, command_count, argv[position]);
+    const char **room = allocate(3 * (size_t)argc, sizeof *room);
+    arguments args = {which, {room, 0}, {room + argc, 0}, {room + 2 * (size_t)argc, 0}};
+    bool operands_only = false;
+    for (int at = 1; at < argc; at++) {
+        if (!operands_only && strcmp(argv[at], "--") == 0) {
+            operands_only = true;
+        } else if (!operands_only && is_option(argv[at])) {
+            take_option(&args, argc, argv, &at);
+        } else if (at != position) {
+            args.operands.items[args.operands.count++] = argv[at];
+        }
+    }
+    if (has_option(&args, "help")) {
+        print_help(which);
+        finish(EXIT_DONE);
+    }
+    if (args.operands.count < which->least_operands || args.operands.count > which->most_operands) {
+        die(EXIT_USAGE, "usage: weightmap %s %s. See 'weightmap %s --help'.", which->name,
+            which->operands, which->name);
+    }
+    return args;
+}
+
+string_list option_values(const arguments *args, const char *name)
+{
+    string_list found = {allocate(args->names.count, sizeof(const char *)), 0};
+    for (size_t i = 0; i < args->names.count; i++) {
+        if (strcmp(args->names.items[i], name) == 0) {
+            found.items[found.count++] = args->values.items[i];
+        }
+    }
+    return found;
+}
+
+const char *option_value(const arguments *args, const char *name)
+{
+    for (size_t i = args->names.count; i-- > 0;) {
+        if (strcmp(args->names.items[i], name) == 0) {
+            return args->values.items[i];
+        }
+    }
+    return NULL;
+}
+
+bool has_option(const arguments *args, const char *name)
+{
+    return option_value(args, name) != NULL;
+}
+
+uint64_t option_number(const arguments *args, const char *name, uint64_t most)
+{
+    const char *text = option_value(args, name);
+    if (!text) {
+        return 0;
+    }
+    errno = 0;
+    uint64_t number = strtoull(text, NULL, 10);
+    if (errno || text[strspn(text, "0123456789")] || number < 1 || number > most) {
+        die(EXIT_USAGE, "--%s takes a whole number from 1 to %" PRIu64 ", not '%s'", name, most,
+            text);
+    }
+    return number;
+}
+
+wm_dtype option_dtype(const arguments *args, const char *name)
+{
+    static const char *const aliases[][2] = {{"float16", "F16"},   {"fp16", "F16"},
+                                             {"bfloat16", "BF16"}, {"float32", "F32"},
+                                             {"fp32", "F32"},      {"float64", "F64"}};
+    const char *text = option_value(args, name);
+    if (!text) {
+        return WM_DTYPE_UNKNOWN;
+    }
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        text = strcmp(text, aliases[i][0]) == 0 ? aliases[i][1] : text;
+    }
+    wm_dtype dtype = wm_dtype_from_name(text);
+    if (!dtype) {
+        die(EXIT_USAGE, "there is no dtype '%s'. Try F32, F16, BF16, F64 or F8_E4M3.", text);
+    }
+    return dtype;
+}
+
+const char *split_pair(const char *text, const char *option_name, const char **value)
+{
+    const char *equals = strchr(text, '=');
+    if (!equals) {
+        die(EXIT_USAGE, "--%s takes two parts with '=' between them, not '%s'", option_name, text);
+    }
+    *value = equals + 1;
+    return format_string("%.*s", (int)(equals - text), text);
+}
+
+uint64_t parse_size(const char *text, const char *option_name)
+{
+    static const char units[] = "kmgt";
+    char *end;
+    double size = strtod(text, &end);
+    bool is_number = end != text && (size_t)(end - text) == strspn(text, "0123456789.");
+    end += *end == ' ';
+    const char *unit = *end ? strchr(units, *end | 0x20) : NULL;
+    if (unit) {
+        bool binary = (end[1] | 0x20) == 'i';
+        end += 1 + binary;
+        for (const char *step = units; step <= unit; step++) {
+            size *= binary ? 1024 : 1000;
+        }
+    }
+    end += (*end | 0x20) == 'b';
+    if (!is_number || *end || size >= 0x1p63) {
+        die(EXIT_USAGE, "--%s takes a size such as 4096, 500MB or 8GiB, not '%s'", option_name,
+            text);
+    }
+    return (uint64_t)(size + 0.5);
+}

@@ -1,0 +1,126 @@
+/* What the commands share. The command line is a client of the public header alone. */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "weightmap.h"
+
+#if defined(__MINGW32__) && !defined(__clang__)
+#define CLI_PRINTF(string, first) __attribute__((format(gnu_printf, string, first)))
+#elif defined(__GNUC__)
+#define CLI_PRINTF(string, first) __attribute__((format(printf, string, first)))
+#else
+#define CLI_PRINTF(string, first)
+#endif
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+enum {
+    EXIT_DONE = 0,
+    EXIT_FINDING = 1,
+    EXIT_USAGE = 2,
+    EXIT_INPUT = 3,
+    EXIT_IO = 4
+};
+
+typedef struct option {
+    const char *name;  /* without dashes */
+    const char *value; /* what the help calls its value; NULL for a flag */
+    const char *help;
+    char letter;
+} option;
+
+typedef struct string_list {
+    const char **items;
+    size_t count;
+} string_list;
+
+typedef struct arguments {
+    const struct command *command;
+    string_list operands;
+    string_list names; /* of the options given, in order */
+    string_list values;
+} arguments;
+
+typedef struct command {
+    const char *name;
+    const char *operands;
+    const char *summary;
+    const char *examples;
+    size_t least_operands;
+    size_t most_operands;
+    const option *options; /* ends with an empty one */
+    void (*run)(const arguments *args);
+} command;
+
+extern const command info_command;
+extern const command ls_command;
+extern const command layers_command;
+extern const command meta_command;
+extern const command get_command;
+
+/* ---- exit.c. A command that fails ends the process there and then. ---- */
+
+_Noreturn void die(int status, const char *format, ...) CLI_PRINTF(2, 3);
+_Noreturn void finish(int status);
+void warn(const char *format, ...) CLI_PRINTF(1, 2);
+/* Ends the process if a library call failed. */
+void require(wm_status status, const wm_error *error);
+/* Zeroed memory that lasts until the process ends. */
+void *allocate(size_t count, size_t size);
+char *format_string(const char *format, ...) CLI_PRINTF(1, 2);
+
+/* ---- arguments.c ---- */
+
+extern const option common_options[];
+arguments parse_arguments(const command *const *commands, size_t command_count, int argc,
+                          char **argv);
+bool has_option(const arguments *args, const char *name);
+/* The last value given, or NULL. */
+const char *option_value(const arguments *args, const char *name);
+string_list option_values(const arguments *args, const char *name);
+/* From 1 to `most`, or 0 if the option was not given. */
+uint64_t option_number(const arguments *args, const char *name, uint64_t most);
+wm_dtype option_dtype(const arguments *args, const char *name);
+/* Gives the part before the first '=', and sets *value to the part after it. */
+const char *split_pair(const char *text, const char *option_name, const char **value);
+/* "512", "8MiB", "1.5GB". */
+uint64_t parse_size(const char *text, const char *option_name);
+
+/* ---- help.c ---- */
+
+void print_overview(const command *const *commands, size_t count);
+void print_help(const command *which);
+
+/* ---- model.c ---- */
+
+/* Opens a model with the common options, and prints its warnings.*/
+wm_model *open_model(const arguments *args, const char *location);
+void json_warnings(const wm_model *model);
+/* The members that describe a tensor, without the braces. */
+void json_tensor_members(const wm_tensor *tensor);
+const char *shape_words(const wm_tensor *tensor);
+const char *tie_words(const wm_tensor *tensor);
+const wm_value *item_of(const wm_value *value, size_t index);
+/* The position after the last layer in the stack of the one at `first`. */
+size_t stack_end(const wm_layers *layers, size_t first);
+
+/* ---- slice.c ---- */
+
+wm_slice *parse_slices(const char *text, size_t *count);
+
+/* ---- platform.c ---- */
+
+/* Gives the arguments in UTF-8, and makes standard output binary. */
+char **platform_start(int *argc, char **argv);
+/* 0 if the stream is not a terminal. */
+size_t terminal_columns(FILE *stream);
+/* A progress callback that cancels after Ctrl-C. Call catch_interrupt() first. */
+void catch_interrupt(void);
+bool not_interrupted(void *context, uint64_t done, uint64_t total);
+/* If Ctrl-C was caught, ends the process as it would have. */
+void exit_if_interrupted(void);
+
+#endif

@@ -1,0 +1,79 @@
+/* Messages, memory and the end of the process. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli.h"
+#include "print.h"
+
+static void say(const char *lead, const char *format, va_list list) CLI_PRINTF(2, 0);
+
+static void say(const char *lead, const char *format, va_list list)
+{
+    char message[2048];
+    char safe[4 * sizeof message];
+    vsnprintf(message, sizeof message, format, list);
+    make_printable(message, safe);
+    fprintf(stderr, "weightmap: %s%s\n", lead, safe);
+}
+
+void warn(const char *format, ...)
+{
+    va_list list;
+    va_start(list, format);
+    say("warning: ", format, list);
+    va_end(list);
+}
+
+void die(int status, const char *format, ...)
+{
+    va_list list;
+    va_start(list, format);
+    say("", format, list);
+    va_end(list);
+    /* Nothing is freed: the system takes a large model's memory back far faster. */
+    fflush(stderr);
+    _Exit(status);
+}
+
+void finish(int status)
+{
+    flush_output();
+    fflush(stderr);
+    _Exit(status);
+}
+
+void require(wm_status status, const wm_error *error)
+{
+    if (!status) {
+        return;
+    }
+    exit_if_interrupted();
+    if (status == WM_ERR_ARGUMENT) {
+        die(EXIT_USAGE, "%s", error->message);
+    }
+    bool environment = status == WM_ERR_IO || status == WM_ERR_NOT_FOUND || status == WM_ERR_MEMORY;
+    die(environment ? EXIT_IO : EXIT_INPUT, "%s", error->message);
+}
+
+void *allocate(size_t count, size_t size)
+{
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory) {
+        die(EXIT_IO, "out of memory");
+    }
+    return memory;
+}
+
+char *format_string(const char *format, ...)
+{
+    va_list list;
+    va_start(list, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, list) + 1;
+    va_end(list);
+    char *text = allocate(size, 1);
+    va_start(list, format);
+    vsnprintf(text, size, format, list);
+    va_end(list);
+    return text;
+}

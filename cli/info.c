@@ -1,0 +1,143 @@
+/* weightmap info: a model in a few lines. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+#include "print.h"
+
+enum {
+    MOST_DTYPES = 256
+};
+
+typedef struct dtype_total {
+    const char *name;
+    uint64_t tensors;
+    uint64_t bytes;
+} dtype_total;
+
+typedef struct summary {
+    const wm_model *model;
+    wm_layers *layers;
+    uint64_t parameters;
+    dtype_total dtypes[MOST_DTYPES];
+    size_t dtype_count;
+} summary;
+
+static int by_bytes(const void *left, const void *right)
+{
+    const dtype_total *a = left;
+    const dtype_total *b = right;
+    return a->bytes == b->bytes ? strcmp(a->name, b->name) : a->bytes < b->bytes ? 1 : -1;
+}
+
+static void total_dtypes(summary *self)
+{
+    for (size_t i = 0; i < wm_model_tensor_count(self->model); i++) {
+        const wm_tensor *tensor = wm_model_tensor(self->model, i);
+        const char *name = wm_tensor_dtype_name(tensor);
+        size_t at = 0;
+        while (at < self->dtype_count && at < MOST_DTYPES - 1 &&
+               strcmp(self->dtypes[at].name, name) != 0) {
+            at++;
+        }
+        if (at == self->dtype_count) {
+            self->dtypes[self->dtype_count++].name = at < MOST_DTYPES - 1 ? name : "others";
+        }
+        self->dtypes[at].tensors++;
+        self->dtypes[at].bytes += wm_tensor_tied_to(tensor) ? 0 : wm_tensor_bytes(tensor);
+    }
+    qsort(self->dtypes, self->dtype_count, sizeof self->dtypes[0], by_bytes);
+}
+
+static void print_json(const summary *self)
+{
+    const wm_model *model = self->model;
+    put("{\"format\": ");
+    json_string(wm_model_format(model));
+    put_format(", \"tensor_count\": %zu, \"parameter_count\": %" PRIu64
+               ", \"total_bytes\": %" PRIu64,
+               wm_model_tensor_count(model), self->parameters, wm_model_bytes(model));
+    put(", \"bytes_by_dtype\": {");
+    for (size_t i = 0; i < self->dtype_count; i++) {
+        put(i ? ", " : "");
+        json_string(self->dtypes[i].name);
+        put_format(": %" PRIu64, self->dtypes[i].bytes);
+    }
+    put_format("}, \"layer_count\": %zu, \"stacks\": {", wm_layers_count(self->layers));
+    for (size_t i = 0; i < wm_layers_count(self->layers); i = stack_end(self->layers, i)) {
+        put(i ? ", " : "");
+        json_string(wm_layer_stack(wm_layers_get(self->layers, i)));
+        put_format(": %zu", stack_end(self->layers, i) - i);
+    }
+    put("}, \"files\": [");
+    for (size_t i = 0; i < wm_model_file_count(model); i++) {
+        put(i ? ", " : "");
+        json_string(wm_model_file(model, i));
+    }
+    put("], ");
+    json_warnings(model);
+    put("}\n");
+}
+
+static const char *parameter_words(uint64_t count)
+{
+    if (count < 1000000) {
+        return count_words(count);
+    }
+    bool billions = count >= 1000000000;
+    return format_string("%s (%.1f %s)", count_words(count), (double)count / (billions ? 1e9 : 1e6),
+                         billions ? "billion" : "million");
+}
+
+static void print_text(const summary *self)
+{
+    const wm_model *model = self->model;
+    table facts = {.alignment = "ll"};
+    size_t files = wm_model_file_count(model);
+    TABLE_ROW(&facts, "format", wm_model_format(model));
+    TABLE_ROW(&facts, "files",
+              files == 1 ? wm_model_file(model, 0)
+                         : format_string("%s and %zu more", wm_model_file(model, 0), files - 1));
+    TABLE_ROW(&facts, "tensors", count_words(wm_model_tensor_count(model)));
+    TABLE_ROW(&facts, "parameters", parameter_words(self->parameters));
+    TABLE_ROW(&facts, "size",
+              format_string("%s (%s)", size_words(wm_model_bytes(model)),
+                            counted(wm_model_bytes(model), "byte")));
+    for (size_t i = 0; i < self->dtype_count; i++) {
+        const dtype_total *dtype = &self->dtypes[i];
+        TABLE_ROW(
+            &facts, format_string("  %s", dtype->name),
+            format_string("%s in %s", size_words(dtype->bytes), counted(dtype->tensors, "tensor")));
+    }
+    for (size_t i = 0; i < wm_layers_count(self->layers); i = stack_end(self->layers, i)) {
+        const char *stack = wm_layer_stack(wm_layers_get(self->layers, i));
+        TABLE_ROW(
+            &facts, i ? "" : "layers",
+            format_string("%zu%s%s", stack_end(self->layers, i) - i, *stack ? " in " : "", stack));
+    }
+    table_print(&facts);
+}
+
+static void run(const arguments *args)
+{
+    summary self = {.model = open_model(args, args->operands.items[0])};
+    wm_error error;
+    require(wm_layers_find(self.model, NULL, &self.layers, &error), &error);
+    require(wm_model_count_parameters(self.model, &self.parameters, &error), &error);
+    total_dtypes(&self);
+    if (has_option(args, "json")) {
+        print_json(&self);
+    } else {
+        print_text(&self);
+    }
+}
+
+const command info_command = {
+    .name = "info",
+    .operands = "SRC",
+    .summary = "Show the format, files, parameters, dtypes and layer stacks",
+    .examples = "./model\nmodel.safetensors --json\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run,
+};

@@ -1,0 +1,128 @@
+/* Opening a model with the common options, and the output that several commands share. */
+#include <stdio.h>
+#include <string.h>
+
+#include "cli.h"
+#include "print.h"
+
+enum {
+    MOST_WARNINGS = 12
+};
+
+static const struct {
+    const char *name;
+    uint32_t flag;
+} open_flags[] = {
+    {"single", WM_OPEN_SINGLE},
+    {"partial", WM_OPEN_PARTIAL},
+    {"strict", WM_OPEN_STRICT},
+    {"no-mmap", WM_OPEN_NO_MMAP},
+};
+
+static const wm_limit *parse_limits(const arguments *args, uint32_t *count)
+{
+    string_list given = option_values(args, "limit");
+    wm_limit *limits = allocate(given.count, sizeof *limits);
+    for (size_t i = 0; i < given.count; i++) {
+        const char *value;
+        limits[i].name = split_pair(given.items[i], "limit", &value);
+        limits[i].value = parse_size(value, "limit");
+    }
+    *count = (uint32_t)given.count;
+    return limits;
+}
+
+wm_model *open_model(const arguments *args, const char *location)
+{
+    wm_open_options options = {.struct_size = sizeof options,
+                               .threads = (uint32_t)option_number(args, "threads", 1024)};
+    options.limits = parse_limits(args, &options.limit_count);
+    for (size_t i = 0; i < COUNT_OF(open_flags); i++) {
+        options.flags |= has_option(args, open_flags[i].name) ? open_flags[i].flag : 0;
+    }
+    wm_model *model;
+    wm_error error;
+    require(wm_model_open(location, &options, &model, &error), &error);
+    size_t count = wm_model_warning_count(model);
+    for (size_t i = 0; i < count && i < MOST_WARNINGS; i++) {
+        warn("%s", wm_model_warning(model, i));
+    }
+    if (count > MOST_WARNINGS) {
+        warn("and %zu more; 'info --json' lists them all", count - MOST_WARNINGS);
+    }
+    return model;
+}
+
+const wm_value *item_of(const wm_value *value, size_t index)
+{
+    wm_error error;
+    const wm_value *item = wm_value_item(value, index, &error);
+    if (!item) {
+        require(error.status, &error);
+    }
+    return item;
+}
+
+size_t stack_end(const wm_layers *layers, size_t first)
+{
+    const char *stack = wm_layer_stack(wm_layers_get(layers, first));
+    size_t end = first + 1;
+    while (end < wm_layers_count(layers) &&
+           strcmp(wm_layer_stack(wm_layers_get(layers, end)), stack) == 0) {
+        end++;
+    }
+    return end;
+}
+
+void json_warnings(const wm_model *model)
+{
+    put("\"warnings\": [");
+    for (size_t i = 0; i < wm_model_warning_count(model); i++) {
+        put(i ? ", " : "");
+        json_string(wm_model_warning(model, i));
+    }
+    put("]");
+}
+
+void json_tensor_members(const wm_tensor *tensor)
+{
+    put("\"name\": ");
+    json_string(wm_tensor_name(tensor));
+    put(", \"dtype\": ");
+    json_string(wm_tensor_dtype_name(tensor));
+    put(", \"shape\": [");
+    for (size_t i = 0; i < wm_tensor_rank(tensor); i++) {
+        if (i) {
+            put(", ");
+        }
+        put_count((uint64_t)wm_tensor_shape(tensor)[i]);
+    }
+    put("], \"size_bytes\": ");
+    put_count(wm_tensor_bytes(tensor));
+    if (wm_tensor_tied_to(tensor)) {
+        put(", \"tied_to\": ");
+        json_string(wm_tensor_name(wm_tensor_tied_to(tensor)));
+    }
+}
+
+const char *shape_words(const wm_tensor *tensor)
+{
+    enum {
+        LONGEST_DIMENSION = 22
+    };
+    char *text = allocate(wm_tensor_rank(tensor) + 1, LONGEST_DIMENSION);
+    char *end = text;
+    *end++ = '[';
+    for (size_t i = 0; i < wm_tensor_rank(tensor); i++) {
+        end += snprintf(end, LONGEST_DIMENSION, "%s%" PRId64, i ? ", " : "",
+                        wm_tensor_shape(tensor)[i]);
+    }
+    *end = ']';
+    return text;
+}
+
+const char *tie_words(const wm_tensor *tensor)
+{
+    const wm_tensor *twin = wm_tensor_tied_to(tensor);
+    return twin ? format_string("tied to %s", wm_tensor_name(twin)) : "";
+}

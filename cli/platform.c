@@ -1,0 +1,101 @@
+/* What the command line needs from the system: arguments, the terminal and Ctrl-C. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli.h"
+
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#include <windows.h>
+
+#include <shellapi.h>
+
+char **platform_start(int *argc, char **argv)
+{
+    _setmode(_fileno(stdout), _O_BINARY);
+    SetConsoleOutputCP(CP_UTF8);
+    wchar_t **wide = CommandLineToArgvW(GetCommandLineW(), argc);
+    if (!wide) {
+        die(EXIT_IO, "cannot read the command line");
+    }
+    argv = allocate((size_t)*argc + 1, sizeof *argv);
+    for (int i = 0; i < *argc; i++) {
+        int size = WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, NULL, 0, NULL, NULL);
+        argv[i] = allocate((size_t)size, 1);
+        WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, argv[i], size, NULL, NULL);
+    }
+    LocalFree(wide);
+    return argv;
+}
+
+size_t terminal_columns(FILE *stream)
+{
+    CONSOLE_SCREEN_BUFFER_INFO screen;
+    if (!GetConsoleScreenBufferInfo((HANDLE)_get_osfhandle(_fileno(stream)), &screen)) {
+        return 0;
+    }
+    return (size_t)(screen.srWindow.Right - screen.srWindow.Left) + 1;
+}
+#else
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+char **platform_start(int *argc, char **argv) /* NOLINT(readability-non-const-parameter) */
+{
+    (void)argc;
+    /* Past a limit on file size, a write should fail so that we can tidy up. */
+    signal(SIGXFSZ, SIG_IGN);
+    return argv;
+}
+
+size_t terminal_columns(FILE *stream)
+{
+    struct winsize size;
+    if (!isatty(fileno(stream))) {
+        return 0;
+    }
+    return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
+}
+#endif
+
+static volatile sig_atomic_t caught;
+
+static void note_signal(int number)
+{
+    /* A second Ctrl-C ends the process at once. */
+    signal(number, SIG_DFL);
+    caught = number;
+}
+
+static void catch_unless_ignored(int number)
+{
+    if (signal(number, note_signal) == SIG_IGN) {
+        signal(number, SIG_IGN);
+    }
+}
+
+void catch_interrupt(void)
+{
+    catch_unless_ignored(SIGINT);
+    catch_unless_ignored(SIGTERM);
+#ifdef SIGHUP
+    catch_unless_ignored(SIGHUP);
+#endif
+}
+
+bool not_interrupted(void *context, uint64_t done, uint64_t total)
+{
+    (void)context;
+    (void)done;
+    (void)total;
+    return !caught;
+}
+
+void exit_if_interrupted(void)
+{
+    if (caught) {
+        raise(caught);
+    }
+}

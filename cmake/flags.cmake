@@ -1,0 +1,31 @@
+# Compiler flags for everything in this project.
+
+if(MSVC)
+  add_compile_options(/W3 /utf-8 /fp:precise /experimental:c11atomics $<$<BOOL:${WEIGHTMAP_WERROR}>:/WX>)
+  add_compile_definitions(_CRT_SECURE_NO_WARNINGS)
+  set(avx2_flags /arch:AVX2)
+  return()
+endif()
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wundef
+  "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
+  $<$<BOOL:${WEIGHTMAP_WERROR}>:-Werror>)
+# Fusing a multiply and an add would make values depend on the processor.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+set(avx2_flags -mavx2 -mf16c -mfma)
+
+if(MINGW)
+  add_compile_definitions(__USE_MINGW_ANSI_STDIO=1)
+  add_link_options(-static-libgcc)
+  if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    # gcc spills AVX registers to a stack that Windows aligns to only 16 bytes.
+    list(APPEND avx2_flags -Wa,-muse-unaligned-vector-move)
+  endif()
+else()
+  add_compile_definitions(_GNU_SOURCE _DARWIN_C_SOURCE _FILE_OFFSET_BITS=64)
+endif()
+
+if(WEIGHTMAP_SANITIZE)
+  add_compile_options(-fsanitize=${WEIGHTMAP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_link_options(-fsanitize=${WEIGHTMAP_SANITIZE})
+endif()

@@ -1,0 +1,332 @@
+/* weightmap opens model checkpoints without loading them. This header is the whole API.
+ *
+ * Errors     A call that can fail returns a wm_status and fills an optional wm_error. The library
+ *            never prints, exits or aborts.
+ * Ownership  A returned pointer is borrowed from the object asked. A handle stored through an
+ *            out-parameter is yours to release; releasing NULL does nothing.
+ * Threads    Every handle is immutable, so any number of threads may share it.
+ * Options    Option structs may be NULL. Otherwise set struct_size; zero means default.
+ * Data       Strings and paths are UTF-8. Shapes are outermost first. Values are row-major and
+ *            little-endian.
+ */
+#ifndef WEIGHTMAP_H
+#define WEIGHTMAP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(WEIGHTMAP_STATIC)
+#define WEIGHTMAP_API
+#elif defined(_WIN32) && defined(WEIGHTMAP_BUILDING)
+#define WEIGHTMAP_API __declspec(dllexport)
+#elif defined(_WIN32)
+#define WEIGHTMAP_API __declspec(dllimport)
+#else
+#define WEIGHTMAP_API __attribute__((visibility("default")))
+#endif
+
+#define WEIGHTMAP_VERSION "0.1.0"
+
+/* The version of the library in use, which may be later than this header's. */
+WEIGHTMAP_API const char *wm_version(void);
+
+/* ---- Errors ---- */
+
+typedef int32_t wm_status;
+enum {
+    WM_STATUS_OK = 0,
+    WM_ERR_ARGUMENT = 1,    /* the call is wrong: a bad slice, a short buffer */
+    WM_ERR_FORMAT = 2,      /* the input is damaged, ambiguous or not a model */
+    WM_ERR_INCOMPLETE = 3,  /* part of the model is missing; see WM_OPEN_PARTIAL */
+    WM_ERR_UNSUPPORTED = 4, /* the input is sound, but this cannot be done with it */
+    WM_ERR_LIMIT = 5,       /* the input exceeds a limit; see wm_limit */
+    WM_ERR_RANGE = 6,       /* a value does not fit the dtype asked for */
+    WM_ERR_NOT_FOUND = 7,   /* no such file */
+    WM_ERR_IO = 8,
+    WM_ERR_MEMORY = 9,
+    WM_ERR_CANCELLED = 10
+};
+
+/* Written only on failure. The message names the file, the cause and the remedy. It can quote
+ * names from the file, so escape it as you would any untrusted text. */
+typedef struct wm_error {
+    wm_status status;
+    char message[1020];
+} wm_error;
+
+/* Called on the calling thread with the bytes done so far. Return false to cancel. */
+typedef bool (*wm_progress_fn)(void *context, uint64_t done, uint64_t total);
+
+/* ---- Dtypes ---- */
+
+/* These numbers are weightmap's own and never change. */
+typedef int32_t wm_dtype;
+enum {
+    WM_DTYPE_UNKNOWN = 0, /* can be listed and read whole, but not sliced or cast */
+    WM_DTYPE_BOOL = 1,
+    WM_DTYPE_U8 = 2,
+    WM_DTYPE_I8 = 3,
+    WM_DTYPE_U16 = 4,
+    WM_DTYPE_I16 = 5,
+    WM_DTYPE_U32 = 6,
+    WM_DTYPE_I32 = 7,
+    WM_DTYPE_U64 = 8,
+    WM_DTYPE_I64 = 9,
+    WM_DTYPE_F16 = 10,
+    WM_DTYPE_BF16 = 11,
+    WM_DTYPE_F32 = 12,
+    WM_DTYPE_F64 = 13,
+    WM_DTYPE_C64 = 14,
+    WM_DTYPE_F8_E4M3 = 15,
+    WM_DTYPE_F8_E5M2 = 16,
+    WM_DTYPE_F8_E4M3FNUZ = 17,
+    WM_DTYPE_F8_E5M2FNUZ = 18,
+    WM_DTYPE_F8_E8M0 = 19,
+    WM_DTYPE_F6_E2M3 = 20,
+    WM_DTYPE_F6_E3M2 = 21,
+    WM_DTYPE_F4 = 22
+};
+
+/* The name as safetensors or ggml spells it, or NULL for a number that is no dtype. */
+WEIGHTMAP_API const char *wm_dtype_name(wm_dtype dtype);
+/* Ignores letter case. Gives WM_DTYPE_UNKNOWN for any other name. */
+WEIGHTMAP_API wm_dtype wm_dtype_from_name(const char *name);
+/* Values are stored in blocks along the last axis. A block of F32 is one value in four bytes. */
+WEIGHTMAP_API uint32_t wm_dtype_block_values(wm_dtype dtype);
+WEIGHTMAP_API uint32_t wm_dtype_block_bytes(wm_dtype dtype);
+
+/* ---- Metadata ---- */
+
+typedef struct wm_value wm_value;
+
+typedef int32_t wm_value_type;
+enum {
+    WM_VALUE_NULL = 0,
+    WM_VALUE_BOOL = 1,
+    WM_VALUE_INT = 2,
+    WM_VALUE_UINT = 3, /* only integers above INT64_MAX */
+    WM_VALUE_FLOAT = 4,
+    WM_VALUE_STRING = 5,
+    WM_VALUE_ARRAY = 6,
+    WM_VALUE_OBJECT = 7
+};
+
+/* These accept NULL as a null value, and give zero or NULL for a value of another type. */
+WEIGHTMAP_API wm_value_type wm_value_type_of(const wm_value *value);
+WEIGHTMAP_API bool wm_value_bool(const wm_value *value);
+WEIGHTMAP_API int64_t wm_value_int(const wm_value *value);
+WEIGHTMAP_API uint64_t wm_value_uint(const wm_value *value); /* any integer from zero up */
+WEIGHTMAP_API double wm_value_float(const wm_value *value);  /* any number */
+/* Terminated, but it may hold NULs and invalid UTF-8; wm_value_count gives its length. */
+WEIGHTMAP_API const char *wm_value_string(const wm_value *value);
+/* Items of an array, members of an object, or bytes of a string. */
+WEIGHTMAP_API size_t wm_value_count(const wm_value *value);
+WEIGHTMAP_API const char *wm_value_key(const wm_value *object, size_t index);
+WEIGHTMAP_API const wm_value *wm_value_find(const wm_value *object, const char *key);
+/* An item or member, borrowed from the model. Long arrays are read from the file at first use,
+ * which can fail: the result is then NULL. */
+WEIGHTMAP_API const wm_value *wm_value_item(const wm_value *value, size_t index, wm_error *error);
+
+/* ---- Models ---- */
+
+typedef struct wm_model wm_model;
+typedef struct wm_tensor wm_tensor;
+
+enum {
+    WM_OPEN_SINGLE = 1 << 0,  /* only the file named, not the set that it belongs to */
+    WM_OPEN_PARTIAL = 1 << 1, /* what is there of an incomplete model, with warnings */
+    WM_OPEN_STRICT = 1 << 2,  /* a departure from the format is an error, not a warning */
+    WM_OPEN_NO_MMAP = 1 << 3  /* never map a file: borrowing fails */
+};
+
+/* Changes one of the limits on input that docs/formats.md lists. */
+typedef struct wm_limit {
+    const char *name;
+    uint64_t value;
+} wm_limit;
+
+typedef struct wm_open_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    uint32_t threads; /* for opening, and the default for reads; 0: one for each core */
+    uint32_t limit_count;
+    const wm_limit *limits;
+    wm_progress_fn progress; /* counts files, not bytes */
+    void *progress_context;
+} wm_open_options;
+
+/* Opens a file, a folder, an index or any member of a shard set, reading headers alone. */
+WEIGHTMAP_API wm_status wm_model_open(const char *location, const wm_open_options *options,
+                                      wm_model **model, wm_error *error);
+/* Opens one file held in memory, which must outlive the model, its views and its borrows. */
+WEIGHTMAP_API wm_status wm_model_open_memory(const void *data, size_t size,
+                                             const wm_open_options *options, wm_model **model,
+                                             wm_error *error);
+/* Views, layer lists and borrows stay valid until they are released too. */
+WEIGHTMAP_API void wm_model_release(wm_model *model);
+
+/* Calls that take an index give NULL past the end. */
+WEIGHTMAP_API const char *wm_model_format(const wm_model *model);
+WEIGHTMAP_API size_t wm_model_file_count(const wm_model *model);
+WEIGHTMAP_API const char *wm_model_file(const wm_model *model, size_t index);
+WEIGHTMAP_API size_t wm_model_warning_count(const wm_model *model);
+WEIGHTMAP_API const char *wm_model_warning(const wm_model *model, size_t index);
+WEIGHTMAP_API const wm_value *wm_model_metadata(const wm_model *model); /* an object */
+/* Both totals count tied tensors once. */
+WEIGHTMAP_API uint64_t wm_model_bytes(const wm_model *model);
+WEIGHTMAP_API wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count,
+                                                  wm_error *error);
+
+/* Tensors are in the order of the files and of their headers. */
+WEIGHTMAP_API size_t wm_model_tensor_count(const wm_model *model);
+WEIGHTMAP_API const wm_tensor *wm_model_tensor(const wm_model *model, size_t index);
+WEIGHTMAP_API const wm_tensor *wm_model_find(const wm_model *model, const char *name);
+/* Lists the tensors that match any glob (all, given none) in natural order: 2 before 10.
+ * `tensors` needs room for wm_model_tensor_count() entries. Globs know *, ?, [a-z] and [!a-z]. */
+WEIGHTMAP_API wm_status wm_model_select(const wm_model *model, const char *const *globs,
+                                        size_t glob_count, const wm_tensor **tensors, size_t *count,
+                                        wm_error *error);
+
+/* ---- Tensors ---- */
+
+WEIGHTMAP_API const char *wm_tensor_name(const wm_tensor *tensor);
+WEIGHTMAP_API wm_dtype wm_tensor_dtype(const wm_tensor *tensor);
+/* For an unknown dtype, this is what the file calls it. */
+WEIGHTMAP_API const char *wm_tensor_dtype_name(const wm_tensor *tensor);
+WEIGHTMAP_API size_t wm_tensor_rank(const wm_tensor *tensor);
+WEIGHTMAP_API const int64_t *wm_tensor_shape(const wm_tensor *tensor);
+WEIGHTMAP_API uint64_t wm_tensor_value_count(const wm_tensor *tensor);
+WEIGHTMAP_API uint64_t wm_tensor_bytes(const wm_tensor *tensor);
+/* The earlier tensor that has the very same storage, or NULL. */
+WEIGHTMAP_API const wm_tensor *wm_tensor_tied_to(const wm_tensor *tensor);
+/* The file that holds the values, or NULL if several do. */
+WEIGHTMAP_API const char *wm_tensor_file(const wm_tensor *tensor);
+/* Where in that file the tensor lies, or -1 if it is not one run of row-major bytes there. */
+WEIGHTMAP_API wm_status wm_tensor_offset(const wm_tensor *tensor, int64_t *offset, wm_error *error);
+
+/* ---- Views: tensors made from others. Making one reads nothing. ---- */
+
+enum {
+    WM_SLICE_RANGE = 0,    /* start:stop:step */
+    WM_SLICE_INDEX = 1,    /* start alone; drops the axis */
+    WM_SLICE_ELLIPSIS = 2, /* ... */
+    WM_SLICE_NEW_AXIS = 3  /* None */
+};
+#define WM_SLICE_OMITTED INT64_MIN
+
+/* One subscript of a NumPy basic index. Any field of a range can be WM_SLICE_OMITTED. */
+typedef struct wm_slice {
+    int64_t kind;
+    int64_t start;
+    int64_t stop;
+    int64_t step;
+} wm_slice;
+
+/* Slices as NumPy does. To cut inside a block of a packed dtype, cast first. */
+WEIGHTMAP_API wm_status wm_tensor_slice(const wm_tensor *tensor, const wm_slice *slices,
+                                        size_t count, wm_tensor **view, wm_error *error);
+
+enum {
+    WM_CAST_SATURATE = 1 << 0 /* clamp a value that does not fit; otherwise WM_ERR_RANGE */
+};
+
+/* Casts to a float dtype, rounding to nearest even. The same dtype leaves every byte alone. */
+WEIGHTMAP_API wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags,
+                                       wm_tensor **view, wm_error *error);
+WEIGHTMAP_API void wm_tensor_release(wm_tensor *view);
+
+/* ---- Reading ---- */
+
+typedef struct wm_read_options {
+    uint32_t struct_size;
+    uint32_t threads;       /* 0: as the model was opened */
+    uint64_t memory_budget; /* working memory of all threads together; 0: 16 MiB each */
+    wm_progress_fn progress;
+    void *progress_context;
+} wm_read_options;
+
+typedef struct wm_read_request {
+    const wm_tensor *tensor;
+    void *buffer; /* any alignment */
+    size_t size;  /* at least wm_tensor_bytes(tensor) */
+} wm_read_request;
+
+WEIGHTMAP_API wm_status wm_tensor_read(const wm_tensor *tensor, void *buffer, size_t size,
+                                       const wm_read_options *options, wm_error *error);
+/* Reads many tensors, of any models, sharing the work evenly among the threads. */
+WEIGHTMAP_API wm_status wm_read_batch(const wm_read_request *requests, size_t count,
+                                      const wm_read_options *options, wm_error *error);
+
+/* Receives the next whole blocks, on the calling thread. Return false to cancel. */
+typedef bool (*wm_stream_fn)(void *context, const void *data, size_t size);
+/* Delivers a tensor of any size in order, within the memory budget. */
+WEIGHTMAP_API wm_status wm_tensor_stream(const wm_tensor *tensor, wm_stream_fn receive,
+                                         void *context, const wm_read_options *options,
+                                         wm_error *error);
+/* Writes a NumPy .npy file. A file already at `path` is replaced once the new one is whole. */
+WEIGHTMAP_API wm_status wm_tensor_save_npy(const wm_tensor *tensor, const char *path,
+                                           const wm_read_options *options, wm_error *error);
+
+/* Page-aligned memory for destinations, on huge pages where the system offers them: page faults
+ * cost more than the read itself. NULL if there is none. Free it with the same size. */
+WEIGHTMAP_API void *wm_buffer_alloc(size_t size);
+WEIGHTMAP_API void wm_buffer_free(void *buffer, size_t size);
+
+/* ---- Borrowing: the file's own bytes, through a mapping ---- */
+
+typedef struct wm_borrow wm_borrow;
+
+enum {
+    WM_BORROW_WRITABLE = 1 << 0 /* copy on write: changes reach neither the file nor other reads */
+};
+
+/* Never copies: WM_ERR_UNSUPPORTED means that the tensor has to be read. The data is only as
+ * aligned as the file has it. If another process shortens the file, touching the data can fault. */
+WEIGHTMAP_API wm_status wm_tensor_borrow(const wm_tensor *tensor, uint32_t flags,
+                                         wm_borrow **borrow, wm_error *error);
+WEIGHTMAP_API void *wm_borrow_data(const wm_borrow *borrow);
+WEIGHTMAP_API void wm_borrow_release(wm_borrow *borrow);
+
+/* ---- Layers ---- */
+
+typedef struct wm_layers wm_layers;
+typedef struct wm_layer wm_layer;
+
+typedef struct wm_layer_options {
+    uint32_t struct_size;
+    uint32_t count;     /* only numbers below this are layers; 0: all */
+    const char *prefix; /* the one stack to use, such as "model.layers"; NULL: find them */
+} wm_layer_options;
+
+/* Puts every tensor in one layer, in the embeddings, or in the rest. */
+WEIGHTMAP_API wm_status wm_layers_find(const wm_model *model, const wm_layer_options *options,
+                                       wm_layers **layers, wm_error *error);
+WEIGHTMAP_API void wm_layers_release(wm_layers *layers);
+
+/* Layers come stack by stack, by number. */
+WEIGHTMAP_API size_t wm_layers_count(const wm_layers *layers);
+WEIGHTMAP_API const wm_layer *wm_layers_get(const wm_layers *layers, size_t index);
+/* The two groups outside the layers. Their names are empty and their numbers are -1. */
+WEIGHTMAP_API const wm_layer *wm_layers_embeddings(const wm_layers *layers);
+WEIGHTMAP_API const wm_layer *wm_layers_rest(const wm_layers *layers);
+
+WEIGHTMAP_API const char *wm_layer_name(const wm_layer *layer);  /* "model.layers.7" */
+WEIGHTMAP_API const char *wm_layer_stack(const wm_layer *layer); /* "model.layers" */
+WEIGHTMAP_API int64_t wm_layer_number(const wm_layer *layer);
+/* A tied tensor counts where its first name is, so all groups add up to wm_model_bytes(). */
+WEIGHTMAP_API uint64_t wm_layer_bytes(const wm_layer *layer);
+/* Tensors are in natural order. A short name is the name without the layer's. */
+WEIGHTMAP_API size_t wm_layer_tensor_count(const wm_layer *layer);
+WEIGHTMAP_API const wm_tensor *wm_layer_tensor(const wm_layer *layer, size_t index);
+WEIGHTMAP_API const char *wm_layer_short_name(const wm_layer *layer, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

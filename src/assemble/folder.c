@@ -1,0 +1,249 @@
+/* The naming habits of checkpoint folders. */
+#include "assemble/folder.h"
+
+/* Formats by suffix, in order of preference. */
+static const char *const families[] = {".safetensors", ".gguf", ".pth", ".pt",
+                                       ".ckpt",        ".bin",  ".npz", ".npy"};
+enum {
+    NO_FAMILY = COUNT_OF(families)
+};
+
+/* Trainers save these beside the weights, with the same suffixes. */
+static const char *const not_weights[] = {
+    ".*",         "training_args.*", "optimizer*", "*optim_states*", "scheduler*",
+    "rng_state*", "random_states*",  "scaler.*",   "trainer_state*", "imatrix*",
+    "*.imatrix.*"};
+/* The names that Hugging Face's libraries load, and then their variants such as fp16. */
+static const char *const usual_names[] = {"model.safetensors", "pytorch_model.bin",
+                                          "diffusion_pytorch_model.safetensors",
+                                          "diffusion_pytorch_model.bin"};
+static const char *const variant_names[] = {"model.*safetensors*", "pytorch_model.*bin*",
+                                            "diffusion_pytorch_model.*"};
+/* Weights that go with a model, but are not it. */
+static const char *const accessories[] = {"adapter_model.*", "*mmproj*", "mm_projector.*",
+                                          "openvino_*", "ggml-vocab*"};
+
+bool wm_parse_numbered(const char *name, wm_numbered *numbered)
+{
+    for (const char *of = strstr(name, "-of-"); of; of = strstr(of + 1, "-of-")) {
+        const char *digits = of;
+        while (digits > name && wm_is_digit(digits[-1])) {
+            digits--;
+        }
+        *numbered = (wm_numbered){
+            {name, (size_t)(digits - name)}, {digits, (size_t)(of - digits)}, of, of + 4, 0, 0};
+        if (wm_parse_digits(&digits, &numbered->number) &&
+            wm_parse_digits(&numbered->tail, &numbered->total) && numbered->total &&
+            numbered->number <= numbered->total && *numbered->tail == '.') {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool wm_same_set(const wm_numbered *a, const wm_numbered *b)
+{
+    return wm_text_equal(a->before, b->before) && strcmp(a->after, b->after) == 0;
+}
+
+const char *wm_numbered_sibling(wm_arena *arena, const wm_numbered *numbered, uint64_t number)
+{
+    /* Without a leading zero to go by, the total shows whether numbers are padded. */
+    bool padded =
+        numbered->digits.size > 1 && (numbered->digits.data[0] == '0' || numbered->after[4] == '0');
+    return wm_arena_format(arena, "%.*s%0*" PRIu64 "%s", (int)numbered->before.size,
+                           numbered->before.data, padded ? (int)numbered->digits.size : 1, number,
+                           numbered->after);
+}
+
+static wm_text stem_of(const wm_numbered *numbered)
+{
+    wm_text stem = numbered->before;
+    stem.size -= wm_text_ends(stem, "-") || wm_text_ends(stem, "_");
+    return stem;
+}
+
+const char *wm_numbered_index_name(wm_arena *arena, const wm_numbered *numbered)
+{
+    wm_text stem = stem_of(numbered);
+    return wm_arena_format(arena, "%.*s%s.index.json", (int)stem.size, stem.data,
+                           wm_text_ends(stem, numbered->tail) ? "" : numbered->tail);
+}
+
+bool wm_is_index_name(const char *name)
+{
+    return wm_ends_with(name, ".json") && strstr(name, ".index.");
+}
+
+static size_t family_of(const char *name)
+{
+    wm_text text = wm_text_of(name);
+    if (wm_is_index_name(name)) {
+        text.size = (size_t)(strstr(name, ".index.") - name);
+    }
+    size_t family = 0;
+    while (family < NO_FAMILY && !wm_text_ends(text, families[family])) {
+        family++;
+    }
+    return family;
+}
+
+bool wm_same_family(const char *a, const char *b)
+{
+    return family_of(a) == family_of(b);
+}
+
+wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder *folder,
+                         wm_error *error)
+{
+    const wm_store *store = catalog->settings->store;
+    *folder = (wm_folder){.path = path};
+    wm_strings names = {0};
+    TRY(store->list(store, catalog->arena, path, &names, error));
+    size_t kept = 0;
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        if (family_of(name) != NO_FAMILY &&
+            !wm_any_glob_matches(not_weights, COUNT_OF(not_weights), name)) {
+            names.items[kept++] = name;
+        }
+    }
+    names.count = kept;
+    TRY_ALLOC(wm_strings_sort(catalog->arena, &names), error);
+    folder->names = names;
+    return WM_STATUS_OK;
+}
+
+/* Lower is better. `whole` is the name without a shard number or ".index.json". */
+static size_t rank_of(const char *name, const char *whole, bool numbered)
+{
+    enum {
+        USUAL,
+        VARIANT,
+        OTHER,
+        ACCESSORY
+    } standing = OTHER;
+    if (wm_any_glob_matches(usual_names, COUNT_OF(usual_names), whole)) {
+        standing = USUAL;
+    } else if (wm_any_glob_matches(variant_names, COUNT_OF(variant_names), whole)) {
+        standing = VARIANT;
+    } else if (wm_any_glob_matches(accessories, COUNT_OF(accessories), whole)) {
+        standing = ACCESSORY;
+    }
+    /* transformers takes a single file before an index, and so do we. */
+    size_t form = wm_is_index_name(name) ? 1 : !numbered && standing == USUAL ? 0 : 2;
+    return ((size_t)standing * NO_FAMILY + family_of(name)) * 3 + form;
+}
+
+wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, const char **name,
+                           wm_error *error)
+{
+    wm_arena *arena = catalog->arena;
+    wm_name_set sets = {0};
+    wm_strings best = {0};
+    size_t best_rank = SIZE_MAX;
+    for (size_t i = 0; i < folder->names.count; i++) {
+        const char *candidate = folder->names.items[i];
+        const char *whole = candidate;
+        wm_numbered numbered;
+        bool is_numbered = wm_parse_numbered(candidate, &numbered);
+        if (is_numbered) {
+            size_t known = sets.count;
+            const char *first = wm_numbered_sibling(arena, &numbered, 1);
+            TRY_ALLOC(first && wm_name_set_add(&sets, arena, wm_text_of(first)) != WM_TABLE_ABSENT,
+                      error);
+            if (sets.count == known) {
+                continue;
+            }
+            whole = wm_numbered_index_name(arena, &numbered);
+        }
+        if (whole && wm_ends_with(whole, ".index.json")) {
+            whole = wm_arena_copy(arena, whole, strlen(whole) - strlen(".index.json"));
+        }
+        TRY_ALLOC(whole, error);
+        size_t rank = rank_of(candidate, whole, is_numbered);
+        if (rank <= best_rank) {
+            best.count = rank < best_rank ? 0 : best.count;
+            best_rank = rank;
+            TRY_ALLOC(VECTOR_PUSH(arena, &best, candidate), error);
+        }
+    }
+    if (!best.count) {
+        return FAIL(error, WM_ERR_FORMAT,
+                    "%s holds no weight files. If they are in a subfolder, or have an unusual "
+                    "suffix, name that.",
+                    folder->path);
+    }
+    if (best.count > 1) {
+        const char *choices = wm_strings_summary(arena, &best, 24);
+        TRY_ALLOC(choices, error);
+        return FAIL(error, WM_ERR_FORMAT,
+                    "%s holds several sets of weights. Name the one that you want: %s",
+                    folder->path, choices);
+    }
+    *name = best.items[0];
+    return WM_STATUS_OK;
+}
+
+/* Another stem is another model, such as an fp16 variant. */
+static bool could_replace(const char *name, const wm_numbered *numbered, const char *like)
+{
+    wm_numbered other;
+    if (!wm_parse_numbered(like, &other)) {
+        return wm_same_family(name, like);
+    }
+    return wm_text_equal(numbered->before, other.before) && strcmp(numbered->tail, other.tail) == 0;
+}
+
+const char *wm_folder_complete_set(const wm_folder *folder, const char *like)
+{
+    const char *found = NULL;
+    for (size_t i = 0; i < folder->names.count; i++) {
+        const char *name = folder->names.items[i];
+        wm_numbered first;
+        if (!wm_parse_numbered(name, &first) || first.number != 1 ||
+            !could_replace(name, &first, like)) {
+            continue;
+        }
+        uint64_t present = 0;
+        for (size_t j = i; j < folder->names.count; j++) {
+            wm_numbered other;
+            present +=
+                wm_parse_numbered(folder->names.items[j], &other) && wm_same_set(&first, &other);
+        }
+        if (present == first.total) {
+            if (found) {
+                return NULL;
+            }
+            found = name;
+        }
+    }
+    return found;
+}
+
+wm_status wm_folder_note_unused(wm_catalog *catalog, const wm_folder *folder, const char *chosen,
+                                wm_error *error)
+{
+    wm_arena *arena = catalog->arena;
+    wm_name_set used = {0};
+    for (size_t i = 0; i < catalog->files.count; i++) {
+        TRY_ALLOC(
+            wm_name_set_add(&used, arena, wm_text_of(wm_path_name(catalog->files.items[i]))) !=
+                WM_TABLE_ABSENT,
+            error);
+    }
+    wm_strings unused = {0};
+    for (size_t i = 0; i < folder->names.count; i++) {
+        const char *name = folder->names.items[i];
+        if (!wm_is_index_name(name) &&
+            wm_name_set_find(&used, wm_text_of(name)) == WM_TABLE_ABSENT) {
+            TRY_ALLOC(VECTOR_PUSH(arena, &unused, name), error);
+        }
+    }
+    if (!unused.count) {
+        return WM_STATUS_OK;
+    }
+    const char *summary = wm_strings_summary(arena, &unused, 4);
+    TRY_ALLOC(summary, error);
+    return wm_catalog_note(catalog, error, "using %s, which leaves out %s", chosen, summary);
+}

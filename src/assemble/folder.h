@@ -1,0 +1,44 @@
+/* What the names of a folder's files say: which hold weights, which belong together, and which
+ * set a user means. Names only pick files; what a file is comes from its content. */
+#ifndef WM_ASSEMBLE_FOLDER_H
+#define WM_ASSEMBLE_FOLDER_H
+
+#include "model/catalog.h"
+
+typedef struct wm_folder {
+    const char *path;
+    wm_strings names; /* of weight files and indexes alone, in natural order */
+} wm_folder;
+
+/* A name such as model-00002-of-00004.safetensors. */
+typedef struct wm_numbered {
+    wm_text before;    /* "model-" */
+    wm_text digits;    /* "00002" */
+    const char *after; /* "-of-00004.safetensors" */
+    const char *tail;  /* ".safetensors" */
+    uint64_t number;
+    uint64_t total;
+} wm_numbered;
+
+bool wm_parse_numbered(const char *name, wm_numbered *numbered);
+bool wm_same_set(const wm_numbered *a, const wm_numbered *b);
+/* These two give NULL when memory runs out. */
+const char *wm_numbered_sibling(wm_arena *arena, const wm_numbered *numbered, uint64_t number);
+const char *wm_numbered_index_name(wm_arena *arena, const wm_numbered *numbered);
+
+bool wm_is_index_name(const char *name);
+/* Whether two names of weight files or indexes suggest the same format. */
+bool wm_same_family(const char *a, const char *b);
+
+wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder *folder,
+                         wm_error *error);
+/* Picks the file or index to open, by the order that docs/formats.md gives. */
+wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, const char **name,
+                           wm_error *error);
+/* A member of the one complete numbered set that is named like `like`, or NULL. */
+const char *wm_folder_complete_set(const wm_folder *folder, const char *like);
+/* Notes the weight files that are not among the catalog's. */
+wm_status wm_folder_note_unused(wm_catalog *catalog, const wm_folder *folder, const char *chosen,
+                                wm_error *error);
+
+#endif

@@ -1,0 +1,191 @@
+/* Works out which files a location stands for, and makes a model of them. */
+#include "assemble/open.h"
+
+#include "assemble/shards.h"
+#include "format/format.h"
+#include "model/model.h"
+
+static wm_status open_sibling(const wm_catalog *catalog, const wm_folder *folder, const char *name,
+                              wm_source **source, wm_error *error)
+{
+    const wm_store *store = catalog->settings->store;
+    const char *path = name ? wm_path_join(catalog->arena, folder->path, name) : NULL;
+    TRY_ALLOC(path, error);
+    return store->open(store, catalog->arena, path, source, error);
+}
+
+static bool looks_like_json(const wm_head *head)
+{
+    /* Byte-order marks and UTF-16's zeros may come first. */
+    static const char skipped[] = " \t\r\n\xEF\xBB\xBF\xFE\xFF";
+    size_t at = 0;
+    while (at < head->size && at < 16 && memchr(skipped, head->bytes[at], sizeof skipped)) {
+        at++;
+    }
+    return head->bytes[at] == '{';
+}
+
+/* Sets *found if the index of that name exists and lists `member`. */
+static wm_status try_index(const wm_catalog *catalog, const wm_folder *folder, const char *name,
+                           const char *member, wm_index *index, bool *found, wm_error *error)
+{
+    wm_source *source;
+    wm_error problem;
+    wm_status status = open_sibling(catalog, folder, name, &source, &problem);
+    if (status == WM_ERR_NOT_FOUND) {
+        return WM_STATUS_OK;
+    }
+    if (status) {
+        return FAIL(error, status, "%s", problem.message);
+    }
+    TRY(wm_index_read(catalog->settings, catalog->arena, source, false, index, error));
+    *found = wm_name_set_find(&index->files, wm_text_of(member)) != WM_TABLE_ABSENT;
+    return WM_STATUS_OK;
+}
+
+/* Looks for the index that lists `member`: first under the name that it should have. */
+static wm_status find_index(wm_catalog *catalog, const wm_folder *folder, const char *member,
+                            wm_index *index, bool *found, wm_error *error)
+{
+    const char *own = "";
+    wm_numbered numbered;
+    if (wm_parse_numbered(member, &numbered)) {
+        own = wm_numbered_index_name(catalog->arena, &numbered);
+        TRY_ALLOC(own, error);
+        TRY(try_index(catalog, folder, own, member, index, found, error));
+        if (!*found && index->source) {
+            TRY(wm_catalog_warn(catalog, error, "%s is stale: it does not name %s",
+                                index->source->name, member));
+        }
+    }
+    for (size_t i = 0; !*found && i < folder->names.count; i++) {
+        const char *name = folder->names.items[i];
+        if (!wm_is_index_name(name) || !wm_same_family(name, member) || strcmp(name, own) == 0) {
+            continue;
+        }
+        wm_error problem;
+        wm_status status = try_index(catalog, folder, name, member, index, found, &problem);
+        if (status == WM_ERR_MEMORY || status == WM_ERR_CANCELLED) {
+            return FAIL(error, status, "%s", problem.message);
+        }
+        if (status) {
+            TRY(wm_catalog_note(catalog, error, "%s may be one shard of several, but %s", member,
+                                problem.message));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* Opens a file with all that belongs to it. *by_index is set to the index, if one was used. */
+static wm_status open_with_siblings(wm_catalog *catalog, const wm_folder *folder, wm_source *source,
+                                    const char *name, const char **by_index, wm_error *error)
+{
+    wm_head head;
+    TRY(wm_read_head(source, &head, error));
+    wm_index index = {0};
+    bool indexed = !wm_format_of(source, &head) && looks_like_json(&head);
+    bool single = wm_catalog_has_flag(catalog, WM_OPEN_SINGLE);
+    if (indexed) {
+        TRY(wm_index_read(catalog->settings, catalog->arena, source, false, &index, error));
+    } else if (!single) {
+        TRY(find_index(catalog, folder, name, &index, &indexed, error));
+    }
+    if (indexed) {
+        *by_index = wm_path_name(index.source->name);
+        return wm_open_indexed(catalog, folder, &index, error);
+    }
+    wm_numbered numbered;
+    if (!single && wm_parse_numbered(name, &numbered)) {
+        return wm_open_numbered(catalog, folder, name, error);
+    }
+    return wm_describe(catalog, source, &head, error);
+}
+
+static wm_status open_folder(wm_catalog *catalog, const char *path, wm_error *error)
+{
+    if (wm_catalog_has_flag(catalog, WM_OPEN_SINGLE)) {
+        return FAIL(error, WM_ERR_ARGUMENT, "%s is a folder. With --single, name one file.", path);
+    }
+    wm_folder folder;
+    const char *name;
+    wm_source *source;
+    TRY(wm_folder_list(catalog, path, &folder, error));
+    TRY(wm_folder_choose(catalog, &folder, &name, error));
+    TRY(open_sibling(catalog, &folder, name, &source, error));
+    const char *chosen = name;
+    TRY(open_with_siblings(catalog, &folder, source, name, &chosen, error));
+    return wm_folder_note_unused(catalog, &folder, chosen, error);
+}
+
+static wm_status open_file(wm_catalog *catalog, const char *path, wm_error *error)
+{
+    const wm_store *store = catalog->settings->store;
+    wm_source *source;
+    TRY(store->open(store, catalog->arena, path, &source, error));
+    wm_folder folder = {.path = wm_path_folder(catalog->arena, path)};
+    TRY_ALLOC(folder.path, error);
+    /* A file can be readable where its folder cannot be listed. Numbered sets need no listing. */
+    if (!wm_catalog_has_flag(catalog, WM_OPEN_SINGLE) &&
+        wm_folder_list(catalog, folder.path, &folder, NULL) == WM_ERR_MEMORY) {
+        return FAIL_MEMORY(error);
+    }
+    const char *index_name = NULL;
+    TRY(open_with_siblings(catalog, &folder, source, wm_path_name(path), &index_name, error));
+    return index_name ? wm_folder_note_unused(catalog, &folder, index_name, error) : WM_STATUS_OK;
+}
+
+static wm_status open_path(wm_catalog *catalog, const char *path, wm_error *error)
+{
+    const wm_store *store = catalog->settings->store;
+    bool is_folder;
+    TRY(store->is_folder(store, path, &is_folder, error));
+    return is_folder ? open_folder(catalog, path, error) : open_file(catalog, path, error);
+}
+
+static wm_status open_memory(wm_catalog *catalog, const void *data, size_t size, wm_error *error)
+{
+    wm_source *source = wm_memory_source(catalog->arena, "the model in memory", data, size);
+    TRY_ALLOC(source, error);
+    wm_head head;
+    TRY(wm_read_head(source, &head, error));
+    return wm_describe(catalog, source, &head, error);
+}
+
+static wm_status complete(wm_model *model, wm_error *error)
+{
+    model->metadata = wm_object_value(&model->catalog.metadata);
+    return wm_catalog_index(&model->catalog, error);
+}
+
+static wm_status hand_over(wm_model **model, wm_status status, wm_error *error)
+{
+    if (!status) {
+        status = complete(*model, error);
+    }
+    if (status) {
+        wm_model_release(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+wm_status wm_model_open_in(const wm_store *store, const char *path, const wm_open_options *options,
+                           wm_model **model, wm_error *error)
+{
+    TRY(wm_model_new(options, model, error));
+    (*model)->settings.store = store;
+    return hand_over(model, open_path(&(*model)->catalog, path, error), error);
+}
+
+wm_status wm_model_open(const char *location, const wm_open_options *options, wm_model **model,
+                        wm_error *error)
+{
+    return wm_model_open_in(wm_local_store(), location, options, model, error);
+}
+
+wm_status wm_model_open_memory(const void *data, size_t size, const wm_open_options *options,
+                               wm_model **model, wm_error *error)
+{
+    TRY(wm_model_new(options, model, error));
+    return hand_over(model, open_memory(&(*model)->catalog, data, size, error), error);
+}

@@ -1,0 +1,212 @@
+/* Joins shards into one catalog, and holds them against their index. */
+#include "assemble/shards.h"
+
+#include "assemble/parts.h"
+
+static wm_status add_part(wm_catalog *catalog, wm_parts *parts, const char *name, wm_error *error)
+{
+    TRY_ALLOC(name && VECTOR_PUSH(catalog->arena, parts, (wm_part){.name = name}), error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_open_numbered(wm_catalog *catalog, const wm_folder *folder, const char *member,
+                           wm_error *error)
+{
+    wm_numbered numbered;
+    wm_parse_numbered(member, &numbered);
+    TRY(wm_catalog_limit(catalog, WM_LIMIT_FILES, numbered.total, member, error));
+    const char *zeroth = wm_numbered_sibling(catalog->arena, &numbered, 0);
+    TRY_ALLOC(zeroth, error);
+    bool from_zero = numbered.number == 0 || wm_strings_contain(&folder->names, zeroth);
+    wm_parts parts = {0};
+    for (uint64_t number = !from_zero; number <= numbered.total; number++) {
+        TRY(add_part(catalog, &parts, wm_numbered_sibling(catalog->arena, &numbered, number),
+                     error));
+    }
+    TRY(wm_parts_describe(catalog, folder->path, parts.items, parts.count, error));
+
+    /* Counting from zero, some writers stop at the total and some one short of it. */
+    if (from_zero && parts.count && parts.items[parts.count - 1].status == WM_ERR_NOT_FOUND) {
+        parts.count--;
+        TRY(wm_catalog_warn(catalog, error,
+                            "the shards are numbered from 0 and have no index, so whether %s "
+                            "should exist is unknown",
+                            parts.items[parts.count].name));
+    }
+    TRY(wm_parts_gather(catalog, folder->path, &parts, 0, error));
+    return wm_parts_unite(catalog, &parts, error);
+}
+
+static size_t file_number(const wm_index *index, const wm_part *part)
+{
+    return wm_name_set_find(&index->files, wm_text_of(part->name));
+}
+
+static bool agrees(const wm_index *index, const wm_parts *parts)
+{
+    for (size_t i = 0; i < parts->count; i++) {
+        const wm_catalog *part = &parts->items[i].catalog;
+        wm_name_digest digest = index->digests.items[file_number(index, &parts->items[i])];
+        for (size_t j = 0; j < part->entries.count; j++) {
+            digest.hash_sum -= part->entries.items[j].hash;
+        }
+        if (digest.count != part->entries.count || digest.hash_sum) {
+            return false;
+        }
+    }
+    return true;
+}
+
+typedef struct reconciling {
+    wm_catalog *catalog;
+    wm_index index;
+    bool *at_home;        /* by the index's tensor: it is in the file that the index gives */
+    bool *found;          /* by the index's tensor: it is in some file */
+    bool *file_is_whole;  /* by the index's file */
+    wm_strings copies;    /* of tensors that are also where the index says */
+    wm_strings elsewhere; /* tensors that the index puts in another file, or in none */
+} reconciling;
+
+/* Drops from a part the tensors that the index takes from another. */
+static wm_status sift(reconciling *self, wm_catalog *part, size_t file, wm_error *error)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < part->entries.count; i++) {
+        wm_entry entry = part->entries.items[i];
+        size_t listed = wm_name_set_find(&self->index.tensors, wm_tensor_text(entry.tensor));
+        bool astray = listed == WM_TABLE_ABSENT || self->index.homes.items[listed] != file;
+        bool is_copy =
+            astray && listed != WM_TABLE_ABSENT &&
+            (self->at_home[listed] || !self->file_is_whole[self->index.homes.items[listed]]);
+        if (astray) {
+            wm_strings *list = is_copy ? &self->copies : &self->elsewhere;
+            TRY_ALLOC(VECTOR_PUSH(self->catalog->arena, list, entry.tensor->name), error);
+        }
+        if (is_copy) {
+            continue;
+        }
+        if (listed != WM_TABLE_ABSENT) {
+            self->found[listed] = true;
+        }
+        part->entries.items[kept++] = entry;
+    }
+    part->entries.count = kept;
+    /* A tensor whose twin was dropped now counts for itself. */
+    TRY(wm_catalog_index(part, error));
+    for (size_t i = 0; i < kept; i++) {
+        wm_tensor *tensor = part->entries.items[i].tensor;
+        if (tensor->tied_to && !wm_catalog_find(part, wm_tensor_text(tensor->tied_to))) {
+            tensor->tied_to = NULL;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status report_disagreements(const reconciling *self, wm_error *error)
+{
+    wm_catalog *catalog = self->catalog;
+    const wm_index *index = &self->index;
+    wm_strings absent = {0};
+    const char *file = NULL;
+    for (size_t i = 0; i < index->tensors.count; i++) {
+        size_t home = index->homes.items[i];
+        if (!self->found[i] && self->file_is_whole[home]) {
+            file = file ? file : index->files.items[home].data;
+            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &absent, index->tensors.items[i].data), error);
+        }
+    }
+    const char *absent_names = wm_strings_summary(catalog->arena, &absent, 3);
+    const char *copies = wm_strings_summary(catalog->arena, &self->copies, 3);
+    const char *elsewhere = wm_strings_summary(catalog->arena, &self->elsewhere, 3);
+    TRY_ALLOC(absent_names && copies && elsewhere, error);
+    if (file) {
+        TRY(wm_catalog_missing(catalog, error, "%s lists %s, missing from %s", index->source->name,
+                               absent_names, file));
+    }
+    if (self->copies.count) {
+        TRY(wm_catalog_note(catalog, error, "%s decides between copies of %s", index->source->name,
+                            copies));
+    }
+    if (self->elsewhere.count) {
+        TRY(wm_catalog_warn(catalog, error, "%s does not say rightly which shard holds %s",
+                            index->source->name, elsewhere));
+    }
+    return WM_STATUS_OK;
+}
+
+/* The slow path, for an index and shards that do not name the very same tensors. */
+static wm_status reconcile(wm_catalog *catalog, wm_source *index_source, wm_parts *parts,
+                           wm_error *error)
+{
+    reconciling self = {.catalog = catalog};
+    TRY(wm_index_read(catalog->settings, catalog->arena, index_source, true, &self.index, error));
+    TRY(wm_source_check(index_source, error));
+    self.at_home = ARENA_ARRAY(catalog->arena, bool, self.index.tensors.count);
+    self.found = ARENA_ARRAY(catalog->arena, bool, self.index.tensors.count);
+    self.file_is_whole = ARENA_ARRAY(catalog->arena, bool, self.index.files.count);
+    TRY_ALLOC(self.at_home && self.found && self.file_is_whole, error);
+    for (size_t i = 0; i < parts->count; i++) {
+        const wm_catalog *part = &parts->items[i].catalog;
+        size_t file = file_number(&self.index, &parts->items[i]);
+        self.file_is_whole[file] = !parts->items[i].status && !part->incomplete;
+        for (size_t j = 0; j < part->entries.count; j++) {
+            size_t listed = wm_name_set_find(&self.index.tensors,
+                                             wm_tensor_text(part->entries.items[j].tensor));
+            if (listed != WM_TABLE_ABSENT && self.index.homes.items[listed] == file) {
+                self.at_home[listed] = true;
+            }
+        }
+    }
+    for (size_t i = 0; i < parts->count; i++) {
+        if (!parts->items[i].status) {
+            TRY(sift(&self, &parts->items[i].catalog, file_number(&self.index, &parts->items[i]),
+                     error));
+        }
+    }
+    return report_disagreements(&self, error);
+}
+
+/* A member of a complete set that can stand in for the files of a stale index, or NULL. */
+static const char *replacement_set(const wm_folder *folder, const wm_index *index,
+                                   const wm_parts *parts)
+{
+    for (size_t i = 0; i < parts->count; i++) {
+        if (parts->items[i].status != WM_ERR_NOT_FOUND) {
+            continue;
+        }
+        const char *member = wm_folder_complete_set(folder, parts->items[i].name);
+        return member && wm_name_set_find(&index->files, wm_text_of(member)) == WM_TABLE_ABSENT
+                   ? member
+                   : NULL;
+    }
+    return NULL;
+}
+
+wm_status wm_open_indexed(wm_catalog *catalog, const wm_folder *folder, const wm_index *index,
+                          wm_error *error)
+{
+    wm_strings names = {0};
+    for (size_t i = 0; i < index->files.count; i++) {
+        TRY_ALLOC(VECTOR_PUSH(catalog->arena, &names, index->files.items[i].data), error);
+    }
+    TRY_ALLOC(wm_strings_sort(catalog->arena, &names), error);
+    wm_parts parts = {0};
+    for (size_t i = 0; i < names.count; i++) {
+        TRY(add_part(catalog, &parts, names.items[i], error));
+    }
+    TRY(wm_parts_describe(catalog, folder->path, parts.items, parts.count, error));
+
+    const char *member = replacement_set(folder, index, &parts);
+    if (member) {
+        TRY(wm_catalog_warn(
+            catalog, error,
+            "%s is stale: it names files that are not there, while the set of %s is complete",
+            index->source->name, member));
+        return wm_open_numbered(catalog, folder, member, error);
+    }
+    TRY(wm_parts_gather(catalog, folder->path, &parts, index->total_size, error));
+    if (!agrees(index, &parts)) {
+        TRY(reconcile(catalog, index->source, &parts, error));
+    }
+    return wm_parts_unite(catalog, &parts, error);
+}

@@ -1,0 +1,154 @@
+/* Natural order, globs and sizes in words. */
+#include "base/text.h"
+
+#include <stdio.h>
+
+#include "base/bytes.h"
+#include "base/checked.h"
+#include "base/utf8.h"
+
+static int lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c;
+}
+
+bool wm_equal_ignoring_case(const char *a, const char *b)
+{
+    while (*a && lower(*a) == lower(*b)) {
+        a++;
+        b++;
+    }
+    return !*a && !*b;
+}
+
+bool wm_parse_digits(const char **cursor, uint64_t *value)
+{
+    const char *start = *cursor;
+    bool fits = true;
+    for (*value = 0; wm_is_digit(**cursor); (*cursor)++) {
+        fits = fits && wm_multiply(*value, 10, value) &&
+               wm_add(*value, (uint64_t)(**cursor - '0'), value);
+    }
+    return fits && *cursor != start;
+}
+
+static size_t common_prefix(wm_text a, wm_text b, size_t at)
+{
+    size_t size = (size_t)wm_min(a.size, b.size);
+    for (; at + 8 <= size; at += 8) {
+        uint64_t difference = wm_load64(a.data + at) ^ wm_load64(b.data + at);
+        if (difference) {
+            return at + wm_lowest_bit(difference) / 8;
+        }
+    }
+    while (at < size && a.data[at] == b.data[at]) {
+        at++;
+    }
+    return at;
+}
+
+/* Of two runs of digits, the longer is the greater. That is order by value for numbers that are
+ * all unpadded or all padded alike, and a total order in any case. */
+int wm_natural_compare(wm_text a, wm_text b, size_t skip)
+{
+    size_t at = common_prefix(a, b, skip);
+    const char *left = a.data + at;
+    const char *right = b.data + at;
+    int by_byte = (unsigned char)*left - (unsigned char)*right;
+    bool in_number =
+        (at > 0 && wm_is_digit(left[-1])) || (wm_is_digit(*left) && wm_is_digit(*right));
+    if (!in_number) {
+        return by_byte;
+    }
+    while (wm_is_digit(*left) && wm_is_digit(*right)) {
+        left++;
+        right++;
+    }
+    int by_length = wm_is_digit(*left) - wm_is_digit(*right);
+    return by_length ? by_length : by_byte;
+}
+
+static uint32_t next_character(const char **cursor)
+{
+    uint32_t code;
+    /* The terminator ends any sequence, so four bytes are never overrun. */
+    size_t size = wm_utf8_decode(*cursor, 4, &code);
+    if (!size) {
+        return (unsigned char)*(*cursor)++;
+    }
+    *cursor += size;
+    return code;
+}
+
+/* Matches one character against the glob's next element, and moves past that. */
+static bool element_matches(const char **glob, uint32_t character)
+{
+    const char *set = *glob + 1;
+    bool negated = **glob == '[' && (*set == '!' || *set == '^');
+    set += negated;
+    const char *close = **glob == '[' && *set ? strchr(set + 1, ']') : NULL;
+    if (!close) {
+        uint32_t wanted = next_character(glob);
+        return wanted == '?' || wanted == character;
+    }
+    bool found = false;
+    while (set < close) {
+        uint32_t low = next_character(&set);
+        uint32_t high = low;
+        if (*set == '-' && set + 1 < close) {
+            set++;
+            high = next_character(&set);
+        }
+        found = found || (character >= low && character <= high);
+    }
+    *glob = close + 1;
+    return found != negated;
+}
+
+bool wm_glob_matches(const char *glob, const char *name)
+{
+    /* Only the latest star ever needs to take more, so the time is at most quadratic. */
+    const char *after_star = NULL;
+    const char *star_end = NULL;
+    while (*name) {
+        if (*glob == '*') {
+            after_star = ++glob;
+            star_end = name;
+        } else if (!*glob || !element_matches(&glob, next_character(&name))) {
+            if (!after_star) {
+                return false;
+            }
+            next_character(&star_end);
+            glob = after_star;
+            name = star_end;
+        }
+    }
+    return glob[strspn(glob, "*")] == '\0';
+}
+
+bool wm_any_glob_matches(const char *const *globs, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (wm_glob_matches(globs[i], name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+wm_size_text wm_size_words(uint64_t bytes)
+{
+    wm_size_text words;
+    if (bytes < KIB) {
+        snprintf(words.text, sizeof words.text, "%u byte%s", (unsigned)bytes,
+                 bytes == 1 ? "" : "s");
+        return words;
+    }
+    const char *unit = "KMGTPE";
+    for (; bytes >= MIB; bytes /= KIB) {
+        unit++;
+    }
+    unsigned tenths = (unsigned)((bytes * 10 + KIB / 2) / KIB);
+    snprintf(words.text, sizeof words.text, "%u.%u %ciB", tenths / 10, tenths % 10, *unit);
+    return words;
+}

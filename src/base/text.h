@@ -1,0 +1,77 @@
+/* Comparing, matching and wording strings, the same in every locale. */
+#ifndef WM_BASE_TEXT_H
+#define WM_BASE_TEXT_H
+
+#include <string.h>
+
+#include "base/error.h"
+
+/* Bytes that need not be terminated. */
+typedef struct wm_text {
+    const char *data;
+    size_t size;
+} wm_text;
+
+/* The arguments for "%.*s", cut so that a long name leaves room for the rest of a message. */
+#define TEXT_ARGS(text) (int)((text).size < 200 ? (text).size : 200), (text).data
+
+static inline wm_text wm_text_of(const char *string)
+{
+    return (wm_text){string, strlen(string)};
+}
+
+static inline bool wm_text_equal(wm_text a, wm_text b)
+{
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+static inline bool wm_text_is(wm_text text, const char *string)
+{
+    return wm_text_equal(text, wm_text_of(string));
+}
+
+static inline bool wm_text_starts(wm_text text, const char *prefix)
+{
+    size_t size = strlen(prefix);
+    return text.size >= size && memcmp(text.data, prefix, size) == 0;
+}
+
+static inline bool wm_text_ends(wm_text text, const char *suffix)
+{
+    size_t size = strlen(suffix);
+    return text.size >= size && memcmp(text.data + text.size - size, suffix, size) == 0;
+}
+
+static inline bool wm_starts_with(const char *string, const char *prefix)
+{
+    return strncmp(string, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool wm_ends_with(const char *string, const char *suffix)
+{
+    return wm_text_ends(wm_text_of(string), suffix);
+}
+
+static inline bool wm_is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+bool wm_equal_ignoring_case(const char *a, const char *b);
+
+/* Reads decimal digits and moves past them. False if there are none or they exceed INT64_MAX. */
+bool wm_parse_digits(const char **cursor, uint64_t *value);
+
+/* Orders runs of digits by value. Both strings are terminated, and equal before `skip`. */
+int wm_natural_compare(wm_text a, wm_text b, size_t skip);
+
+bool wm_glob_matches(const char *glob, const char *name);
+bool wm_any_glob_matches(const char *const *globs, size_t count, const char *name);
+
+/* "1.2 GiB", for messages. The struct lets it be used as an argument. */
+typedef struct wm_size_text {
+    char text[32];
+} wm_size_text;
+wm_size_text wm_size_words(uint64_t bytes);
+
+#endif

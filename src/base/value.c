@@ -1,0 +1,78 @@
+/* The accessors of metadata values. */
+#include "base/value.h"
+
+wm_value_type wm_value_type_of(const wm_value *value)
+{
+    return value ? value->type : WM_VALUE_NULL;
+}
+
+static bool has_type(const wm_value *value, wm_value_type type)
+{
+    return value && value->type == type;
+}
+
+bool wm_value_bool(const wm_value *value)
+{
+    return has_type(value, WM_VALUE_BOOL) && value->as.integer;
+}
+
+int64_t wm_value_int(const wm_value *value)
+{
+    return has_type(value, WM_VALUE_INT) ? value->as.integer : 0;
+}
+
+uint64_t wm_value_uint(const wm_value *value)
+{
+    return has_type(value, WM_VALUE_UINT) || wm_value_int(value) > 0 ? value->as.large : 0;
+}
+
+double wm_value_float(const wm_value *value)
+{
+    if (has_type(value, WM_VALUE_FLOAT)) {
+        return value->as.real;
+    }
+    return has_type(value, WM_VALUE_UINT) ? (double)value->as.large : (double)wm_value_int(value);
+}
+
+const char *wm_value_string(const wm_value *value)
+{
+    return has_type(value, WM_VALUE_STRING) ? value->as.string : NULL;
+}
+
+size_t wm_value_count(const wm_value *value)
+{
+    return value ? value->count : 0;
+}
+
+const char *wm_value_key(const wm_value *object, size_t index)
+{
+    return has_type(object, WM_VALUE_OBJECT) && index < object->count
+               ? object->as.members[index].key
+               : NULL;
+}
+
+const wm_value *wm_value_find(const wm_value *object, const char *key)
+{
+    if (!has_type(object, WM_VALUE_OBJECT)) {
+        return NULL;
+    }
+    /* Of repeated keys the last counts, as in Python. */
+    for (size_t i = object->count; i-- > 0;) {
+        if (strcmp(object->as.members[i].key, key) == 0) {
+            return &object->as.members[i].value;
+        }
+    }
+    return NULL;
+}
+
+const wm_value *wm_value_item(const wm_value *value, size_t index, wm_error *error)
+{
+    if (index >= wm_value_count(value) || value->type == WM_VALUE_STRING) {
+        wm_error_set(error, WM_ERR_ARGUMENT, "the value has no item %zu", index);
+        return NULL;
+    }
+    if (value->type == WM_VALUE_OBJECT) {
+        return &value->as.members[index].value;
+    }
+    return &value->as.items[index];
+}

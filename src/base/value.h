@@ -1,0 +1,62 @@
+/* Typed metadata. The same tree holds a JSON sidecar. */
+#ifndef WM_BASE_VALUE_H
+#define WM_BASE_VALUE_H
+
+#include "base/text.h"
+#include "base/vector.h"
+
+typedef struct wm_member wm_member;
+
+struct wm_value {
+    wm_value_type type;
+    size_t count;
+    union {
+        int64_t integer; /* a bool too */
+        uint64_t large;
+        double real;
+        const char *string;
+        const wm_value *items;
+        const wm_member *members;
+    } as;
+};
+
+struct wm_member {
+    const char *key;
+    wm_value value;
+};
+
+typedef VECTOR(wm_member) wm_members;
+
+static inline wm_value wm_bool_value(bool truth)
+{
+    return (wm_value){.type = WM_VALUE_BOOL, .as.integer = truth};
+}
+
+static inline wm_value wm_int_value(int64_t integer)
+{
+    return (wm_value){.type = WM_VALUE_INT, .as.integer = integer};
+}
+
+static inline wm_value wm_uint_value(uint64_t large)
+{
+    return (wm_value){.type = large > INT64_MAX ? WM_VALUE_UINT : WM_VALUE_INT, .as.large = large};
+}
+
+static inline wm_value wm_float_value(double real)
+{
+    return (wm_value){.type = WM_VALUE_FLOAT, .as.real = real};
+}
+
+/* The text is terminated, and is not copied. */
+static inline wm_value wm_string_value(wm_text text)
+{
+    return (wm_value){.type = WM_VALUE_STRING, .count = text.size, .as.string = text.data};
+}
+
+static inline wm_value wm_object_value(const wm_members *members)
+{
+    return (wm_value){
+        .type = WM_VALUE_OBJECT, .count = members->count, .as.members = members->items};
+}
+
+#endif

@@ -1,0 +1,108 @@
+/* Growable arrays and strings. */
+#include "base/vector.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/sort.h"
+#include "base/text.h"
+
+bool wm_vector_grow(wm_arena *arena, void *items_field, size_t count, size_t *capacity, size_t more,
+                    size_t item_size)
+{
+    uint64_t wanted;
+    uint64_t size;
+    if (!wm_add(count, wm_max(more, wm_max(count, 4)), &wanted) ||
+        !wm_multiply(wanted, item_size, &size) || size > SIZE_MAX / 2) {
+        return false;
+    }
+    void *grown = wm_arena_alloc(arena, (size_t)size);
+    if (!grown) {
+        return false;
+    }
+    if (count) {
+        const void *old;
+        memcpy(&old, items_field, sizeof old);
+        memcpy(grown, old, count * item_size);
+    }
+    memcpy(items_field, &grown, sizeof grown);
+    *capacity = (size_t)wanted;
+    return true;
+}
+
+static bool make_room(wm_builder *builder, size_t size)
+{
+    builder->failed = builder->failed || !VECTOR_RESERVE(builder->arena, builder, size + 1);
+    return !builder->failed;
+}
+
+void wm_builder_add(wm_builder *builder, const void *data, size_t size)
+{
+    if (!make_room(builder, size)) {
+        return;
+    }
+    if (size) {
+        memcpy(builder->items + builder->count, data, size);
+    }
+    builder->count += size;
+    builder->items[builder->count] = '\0';
+}
+
+void wm_builder_string(wm_builder *builder, const char *string)
+{
+    wm_builder_add(builder, string, strlen(string));
+}
+
+void wm_builder_format(wm_builder *builder, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (!make_room(builder, length)) {
+        return;
+    }
+    va_start(arguments, format);
+    vsnprintf(builder->items + builder->count, length + 1, format, arguments);
+    va_end(arguments);
+    builder->count += length;
+}
+
+const char *wm_strings_summary(wm_arena *arena, const wm_strings *strings, size_t most)
+{
+    wm_builder text = {.arena = arena};
+    wm_builder_string(&text, "");
+    for (size_t i = 0; i < strings->count && i < most; i++) {
+        wm_builder_format(&text, "%s%s", i ? ", " : "", strings->items[i]);
+    }
+    if (strings->count > most) {
+        wm_builder_format(&text, " and %zu more", strings->count - most);
+    }
+    return text.failed ? NULL : text.items;
+}
+
+static int compare_strings(const void *a, const void *b, const void *context)
+{
+    (void)context;
+    return wm_natural_compare(wm_text_of(a), wm_text_of(b), 0);
+}
+
+bool wm_strings_sort(wm_arena *arena, wm_strings *strings)
+{
+    const void **spare = ARENA_ARRAY(arena, const void *, strings->count);
+    if (spare) {
+        wm_sort((const void **)strings->items, strings->count, spare, compare_strings, NULL);
+    }
+    return spare != NULL;
+}
+
+bool wm_strings_contain(const wm_strings *strings, const char *string)
+{
+    for (size_t i = 0; i < strings->count; i++) {
+        if (strcmp(strings->items[i], string) == 0) {
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,49 @@
+/* Growable arrays in an arena. Zero is an empty one. Growth leaves the old copy behind in the
+ * arena, which at most doubles the memory, and in return nothing needs freeing. */
+#ifndef WM_BASE_VECTOR_H
+#define WM_BASE_VECTOR_H
+
+#include "base/arena.h"
+
+#define VECTOR(type)                                          \
+    struct {                                                  \
+        type *items; /* NOLINT(bugprone-macro-parentheses) */ \
+        size_t count;                                         \
+        size_t capacity;                                      \
+    }
+
+/* Makes room for `more` items. Like VECTOR_PUSH, it is false when memory runs out. */
+#define VECTOR_RESERVE(arena, vector, more)                                              \
+    ((vector)->capacity - (vector)->count >= (more) ||                                   \
+     wm_vector_grow(arena, &(vector)->items, (vector)->count, &(vector)->capacity, more, \
+                    sizeof *(vector)->items))
+
+#define VECTOR_PUSH(arena, vector, ...)  \
+    (VECTOR_RESERVE(arena, vector, 1) && \
+     ((vector)->items[(vector)->count] = (__VA_ARGS__), ++(vector)->count))
+
+typedef VECTOR(const char *) wm_strings;
+
+/* A byte string under construction. A failure sticks, so check it once, at the end. */
+typedef struct wm_builder {
+    wm_arena *arena;
+    char *items; /* terminated, once anything has been added */
+    size_t count;
+    size_t capacity;
+    bool failed;
+} wm_builder;
+
+bool wm_vector_grow(wm_arena *arena, void *items_field, size_t count, size_t *capacity, size_t more,
+                    size_t item_size);
+
+void wm_builder_add(wm_builder *builder, const void *data, size_t size);
+void wm_builder_string(wm_builder *builder, const char *string);
+void wm_builder_format(wm_builder *builder, const char *format, ...) WM_PRINTF(2, 3);
+
+/* "a, b, c and 7 more", or NULL when memory runs out. */
+const char *wm_strings_summary(wm_arena *arena, const wm_strings *strings, size_t most);
+/* Into natural order. False when memory runs out. */
+bool wm_strings_sort(wm_arena *arena, wm_strings *strings);
+bool wm_strings_contain(const wm_strings *strings, const char *string);
+
+#endif

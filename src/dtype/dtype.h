@@ -1,0 +1,36 @@
+/* The table of dtypes. Listing and copying a type need only its row, never its kernels. */
+#ifndef WM_DTYPE_DTYPE_H
+#define WM_DTYPE_DTYPE_H
+
+#include "base/text.h"
+
+enum {
+    WM_DTYPE_COUNT = WM_DTYPE_F4 + 1
+};
+
+typedef enum wm_dtype_class {
+    WM_CLASS_OPAQUE,
+    WM_CLASS_UNSIGNED, /* BOOL too */
+    WM_CLASS_SIGNED,
+    WM_CLASS_FLOAT,
+    WM_CLASS_COMPLEX
+} wm_dtype_class;
+
+typedef struct wm_dtype_info {
+    const char *name;
+    uint16_t block_values; /* a power of two */
+    uint16_t block_bytes;
+    wm_dtype_class class;
+    bool in_safetensors;
+    const char *numpy; /* the .npy type code, if NumPy has the type */
+} wm_dtype_info;
+
+extern const wm_dtype_info wm_dtypes[WM_DTYPE_COUNT];
+
+/* By its exact name, among the types that safetensors defines. */
+wm_dtype wm_dtype_from_safetensors(wm_text name);
+
+/* The size of `values` values. False if they end inside a block or the size overflows. */
+bool wm_dtype_size(wm_dtype dtype, uint64_t values, uint64_t *bytes);
+
+#endif

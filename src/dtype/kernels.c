@@ -1,0 +1,23 @@
+/* Chooses the kernels for this processor. */
+#include "dtype/kernels.h"
+
+wm_tier wm_best_tier(void)
+{
+#ifdef WM_HAVE_AVX2
+    if (wm_cpu_has_avx2()) {
+        return WM_TIER_AVX2;
+    }
+#endif
+    return WM_TIER_SCALAR;
+}
+
+void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
+{
+    *kernels = (wm_kernels){0};
+    wm_install_floats(kernels);
+    if (tier == WM_TIER_AVX2) {
+#ifdef WM_HAVE_AVX2
+        wm_install_floats_avx2(kernels);
+#endif
+    }
+}

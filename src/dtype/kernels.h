@@ -1,0 +1,34 @@
+/* The table of kernels. It is filled with plain C, and each faster tier then overwrites the
+ * entries that it has. Every tier gives the same bits. No kernel needs aligned data. */
+#ifndef WM_DTYPE_KERNELS_H
+#define WM_DTYPE_KERNELS_H
+
+#include "dtype/dtype.h"
+
+typedef void (*wm_decode_fn)(const uint8_t *in, float *out, size_t blocks);
+/* False if a value does not fit the type; the output is then unspecified. */
+typedef bool (*wm_encode_fn)(const float *in, uint8_t *out, size_t blocks);
+
+typedef struct wm_kernels {
+    wm_decode_fn decode[WM_DTYPE_COUNT];
+    wm_encode_fn encode[WM_DTYPE_COUNT];
+} wm_kernels;
+
+typedef enum wm_tier {
+    WM_TIER_SCALAR,
+    WM_TIER_AVX2
+} wm_tier;
+
+wm_tier wm_best_tier(void);
+void wm_kernels_init(wm_kernels *kernels, wm_tier tier);
+
+/* Each file of kernels calls them decode_NAME and encode_NAME, and installs them with these. */
+#define INSTALL_DECODER(name) (kernels->decode[WM_DTYPE_##name] = decode_##name)
+#define INSTALL_ENCODER(name) (kernels->encode[WM_DTYPE_##name] = encode_##name)
+#define INSTALL(name) (INSTALL_DECODER(name), INSTALL_ENCODER(name))
+
+void wm_install_floats(wm_kernels *kernels);
+bool wm_cpu_has_avx2(void);
+void wm_install_floats_avx2(wm_kernels *kernels);
+
+#endif

@@ -1,0 +1,68 @@
+/* Says what a file is when it is not a model, and what to do about it. */
+#include "format/format.h"
+
+#define MAGIC(bytes)             \
+    {                            \
+        bytes, sizeof(bytes) - 1 \
+    }
+
+static const struct {
+    wm_text magic;
+    const char *verdict;
+} impostors[] = {
+    {MAGIC("version https://git-lfs"), "is a Git LFS pointer, not the weights. Run 'git lfs "
+                                       "install' and 'git lfs pull' in its repository."},
+    {MAGIC("/annex/objects/"),
+     "is a git-annex pointer, not the weights. Run 'git annex get' on it."},
+    {MAGIC("\x00\x05\x16\x07"),
+     "is a macOS companion file. Open the one without '._' in its name."},
+    {MAGIC("\x1F\x8B"), "is compressed with gzip. Unpack it first."},
+    {MAGIC("\x28\xB5\x2F\xFD"), "is compressed with zstd. Unpack it first."},
+    {MAGIC("\xFD\x37zXZ"), "is compressed with xz. Unpack it first."},
+    {MAGIC("7z\xBC\xAF"), "is a 7-Zip archive. Unpack it first."},
+    {MAGIC("\x89HDF"), "is an HDF5 file, which weightmap does not read. Use a safetensors copy."},
+    {MAGIC("<?xml"), "is XML, probably a server's error message. Download it again."},
+    {MAGIC("<"), "is an HTML page, not the weights. Download it from the file's direct link (on "
+                 "the Hub, /resolve/ in place of /blob/)."},
+    {MAGIC("{"), "is JSON, not weights or an index of them. Open the model's folder instead."},
+};
+
+wm_status wm_diagnose(const wm_source *source, wm_text head, wm_error *error)
+{
+    const char *name = source->name;
+    if (!source->size) {
+        return FAIL(error, WM_ERR_FORMAT, "%s is empty. Download it again.", name);
+    }
+    size_t zeros = 0;
+    while (zeros < head.size && !head.data[zeros]) {
+        zeros++;
+    }
+    if (zeros == head.size) {
+        return FAIL(error, WM_ERR_FORMAT,
+                    "%s begins with nothing but zeros, as a download that never arrived does. "
+                    "Download it again.",
+                    name);
+    }
+    if (source->size < 10) {
+        return FAIL(error, WM_ERR_FORMAT, "%s is truncated: it has only %s. Download it again.",
+                    name, wm_size_words(source->size).text);
+    }
+
+    size_t skipped = wm_text_starts(head, "\xEF\xBB\xBF") ? 3 : 0;
+    skipped += strspn(head.data + skipped, " \t\r\n");
+    for (size_t i = 0; i < COUNT_OF(impostors); i++) {
+        wm_text magic = impostors[i].magic;
+        if (head.size - skipped >= magic.size &&
+            memcmp(head.data + skipped, magic.data, magic.size) == 0) {
+            return FAIL(error, WM_ERR_FORMAT, "%s %s", name, impostors[i].verdict);
+        }
+    }
+    if (head.size > 262 && memcmp(head.data + 257, "ustar", 5) == 0) {
+        return FAIL(error, WM_ERR_UNSUPPORTED, "%s is a tar archive. Unpack it first.", name);
+    }
+    return FAIL(error, WM_ERR_FORMAT,
+                "%s is in no format that weightmap reads: it begins with the bytes %02x %02x %02x "
+                "%02x. Check that it is the right file.",
+                name, (uint8_t)head.data[0], (uint8_t)head.data[1], (uint8_t)head.data[2],
+                (uint8_t)head.data[3]);
+}

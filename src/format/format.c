@@ -1,0 +1,34 @@
+/* The table of formats. The content decides, never the name. */
+#include "format/format.h"
+
+#include "base/checked.h"
+
+/* safetensors comes first: its length prefix can look like any other format's magic. */
+static const wm_format *const formats[] = {&wm_safetensors_format};
+
+wm_status wm_read_head(wm_source *source, wm_head *head, wm_error *error)
+{
+    *head = (wm_head){.size = (size_t)wm_min(source->size, WM_HEAD_BYTES)};
+    return wm_source_read(source, 0, head->bytes, head->size, error);
+}
+
+const wm_format *wm_format_of(const wm_source *source, const wm_head *head)
+{
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        if (formats[i]->probe((wm_text){head->bytes, head->size}, source->size)) {
+            return formats[i];
+        }
+    }
+    return NULL;
+}
+
+wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *head, wm_error *error)
+{
+    const wm_format *format = wm_format_of(source, head);
+    if (!format) {
+        return wm_diagnose(source, (wm_text){head->bytes, head->size}, error);
+    }
+    catalog->format = format->name;
+    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name), error);
+    return format->describe(catalog, source, error);
+}

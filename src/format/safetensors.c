@@ -1,0 +1,300 @@
+/* Reads a safetensors header.
+ *
+ *     u64      N
+ *     N bytes  {"name": {"dtype": "F32", "shape": [2, 3], "data_offsets": [begin, end]}, ...,
+ *               "__metadata__": {"key": "value"}}, padded with spaces
+ *     data     offsets count from here; the tensors should cover it exactly
+ */
+#include "base/checked.h"
+#include "base/sort.h"
+#include "format/format.h"
+#include "syntax/json.h"
+
+enum {
+    LENGTH_BYTES = 8,
+    TYPICAL_ENTRY_BYTES = 100
+};
+
+#define DAMAGED "The file is damaged: download it again."
+
+typedef struct header {
+    wm_catalog *catalog;
+    wm_source *source;
+    wm_json json;
+    wm_error *error;
+    uint64_t data_start;
+    uint64_t end;      /* of the latest tensor */
+    bool back_to_back; /* so far, each tensor starts where the one before ends */
+    wm_text latest_dtype_name;
+    wm_dtype latest_dtype;
+    const wm_tensor *unknown; /* the first with an unknown dtype */
+} header;
+
+typedef struct fields {
+    bool has_dtype;
+    bool has_shape;
+    bool has_offsets;
+    uint64_t offsets[2];
+    size_t rank;
+    int64_t shape[WM_RANK_MAX];
+} fields;
+
+static bool probe(wm_text head, uint64_t size)
+{
+    if (head.size <= LENGTH_BYTES) {
+        return false;
+    }
+    /* A length past the end may be a cut download, but other magic numbers give terabytes. */
+    uint64_t length = wm_load64(head.data);
+    const char *text = head.data + LENGTH_BYTES;
+    text += strspn(text, " \t\r\n");
+    if (*text != '{' || length < 2 || length > wm_max(size, UINT32_MAX)) {
+        return false;
+    }
+    text += 1 + strspn(text + 1, " \t\r\n");
+    return *text == '"' || *text == '}' || text == head.data + head.size;
+}
+
+static wm_status read_dtype(header *self, wm_tensor *tensor)
+{
+    wm_text name;
+    if (!wm_json_string(&self->json, &name)) {
+        return self->json.in.status;
+    }
+    if (!self->latest_dtype || !wm_text_equal(name, self->latest_dtype_name)) {
+        self->latest_dtype = wm_dtype_from_safetensors(name);
+        self->latest_dtype_name = wm_text_of(wm_dtypes[self->latest_dtype].name);
+    }
+    tensor->dtype = (uint8_t)self->latest_dtype;
+    if (tensor->dtype == WM_DTYPE_UNKNOWN) {
+        tensor->detail = wm_arena_copy(self->catalog->arena, name.data, name.size);
+        TRY_ALLOC(tensor->detail, self->error);
+        self->unknown = self->unknown ? self->unknown : tensor;
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status read_shape(header *self, fields *entry)
+{
+    wm_json_enter(&self->json, '[');
+    while (wm_json_next_item(&self->json)) {
+        TRY(wm_catalog_limit(self->catalog, WM_LIMIT_RANK, entry->rank + 1, self->source->name,
+                             self->error));
+        entry->shape[entry->rank++] = (int64_t)wm_json_size(&self->json);
+    }
+    return WM_STATUS_OK;
+}
+
+static void read_offsets(wm_json *json, fields *entry)
+{
+    size_t count = 0;
+    wm_json_enter(json, '[');
+    for (; wm_json_next_item(json); count++) {
+        entry->offsets[count % 2] = wm_json_size(json);
+    }
+    if (count != 2) {
+        wm_json_expected(json, "exactly two offsets");
+    }
+}
+
+static wm_status read_fields(header *self, wm_tensor *tensor, fields *entry)
+{
+    wm_json *json = &self->json;
+    bool repeated = false;
+    wm_text key;
+    wm_json_enter(json, '{');
+    while (wm_json_next_key(json, &key)) {
+        if (wm_text_is(key, "dtype")) {
+            repeated = repeated || entry->has_dtype;
+            entry->has_dtype = true;
+            TRY(read_dtype(self, tensor));
+        } else if (wm_text_is(key, "shape")) {
+            repeated = repeated || entry->has_shape;
+            entry->has_shape = true;
+            TRY(read_shape(self, entry));
+        } else if (wm_text_is(key, "data_offsets")) {
+            repeated = repeated || entry->has_offsets;
+            entry->has_offsets = true;
+            read_offsets(json, entry);
+        } else {
+            wm_json_skip(json);
+        }
+    }
+    TRY(json->in.status);
+    if (repeated || !entry->has_dtype || !entry->has_shape || !entry->has_offsets) {
+        return FAIL(
+            self->error, WM_ERR_FORMAT,
+            "%s does not give %.200s one dtype, one shape and one pair of data_offsets. " DAMAGED,
+            self->source->name, tensor->name);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status read_tensor(header *self, wm_text name)
+{
+    wm_tensor *tensor;
+    TRY(wm_catalog_new_tensor(self->catalog, self->source, name, &tensor, self->error));
+    /* The shape is left uninitialised: clearing it would cost as much as parsing the entry. */
+    fields entry;
+    memset(&entry, 0, offsetof(fields, shape));
+    TRY(read_fields(self, tensor, &entry));
+    uint64_t values;
+    TRY(wm_catalog_set_shape(self->catalog, tensor, entry.shape, entry.rank, &values, self->error));
+
+    uint64_t end;
+    uint64_t expected;
+    tensor->offset = self->data_start + entry.offsets[0];
+    tensor->bytes = entry.offsets[1] - entry.offsets[0];
+    if (entry.offsets[1] < entry.offsets[0] || !wm_add(self->data_start, entry.offsets[1], &end) ||
+        (tensor->dtype &&
+         (!wm_dtype_size(tensor->dtype, values, &expected) || expected != tensor->bytes))) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%s gives %.200s the offsets %" PRIu64 " to %" PRIu64
+                    ", which is not the size of %.40s %s. " DAMAGED,
+                    self->source->name, tensor->name, entry.offsets[0], entry.offsets[1],
+                    wm_tensor_dtype_name(tensor), wm_shape_words(entry.shape, entry.rank).text);
+    }
+    self->back_to_back = self->back_to_back && tensor->offset == self->end;
+    self->end = end;
+    return WM_STATUS_OK;
+}
+
+static wm_status read_metadata(header *self)
+{
+    wm_value value;
+    wm_json_value(&self->json, self->catalog->arena, &value);
+    TRY(self->json.in.status);
+    if (value.type == WM_VALUE_NULL) {
+        return WM_STATUS_OK;
+    }
+    bool conforms = value.type == WM_VALUE_OBJECT;
+    if (!conforms) {
+        TRY(wm_catalog_add_metadata(self->catalog, "__metadata__", value, self->error));
+    }
+    for (size_t i = 0; value.type == WM_VALUE_OBJECT && i < value.count; i++) {
+        const wm_member *member = &value.as.members[i];
+        conforms = conforms && member->value.type == WM_VALUE_STRING;
+        TRY(wm_catalog_add_metadata(self->catalog, member->key, member->value, self->error));
+    }
+    return conforms ? WM_STATUS_OK
+                    : wm_catalog_warn(self->catalog, self->error,
+                                      "%s has metadata that is not strings", self->source->name);
+}
+
+static wm_status read_entries(header *self)
+{
+    wm_json *json = &self->json;
+    wm_text key;
+    wm_json_enter(json, '{');
+    while (wm_json_next_key(json, &key)) {
+        TRY(wm_text_is(key, "__metadata__") ? read_metadata(self) : read_tensor(self, key));
+    }
+    bool has_nuls = false;
+    while (wm_json_look(json) == '\0' && wm_cursor_left(&json->in)) {
+        has_nuls = true;
+        json->in.at++;
+    }
+    wm_json_end(json);
+    TRY(json->in.status);
+    return has_nuls ? wm_catalog_warn(self->catalog, self->error,
+                                      "%s pads its header with NUL bytes, not spaces",
+                                      self->source->name)
+                    : WM_STATUS_OK;
+}
+
+static int compare_ranges(const void *left, const void *right, const void *context)
+{
+    (void)context;
+    const wm_tensor *a = left;
+    const wm_tensor *b = right;
+    if (a->offset != b->offset) {
+        return a->offset < b->offset ? -1 : 1;
+    }
+    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
+}
+
+/* For tensors that the header does not list back to back. Sets self->end to the furthest. */
+static wm_status check_ranges(header *self)
+{
+    wm_catalog *catalog = self->catalog;
+    const char *file = self->source->name;
+    size_t count = catalog->entries.count;
+    const void **sorted = ARENA_ARRAY(catalog->arena, const void *, 2 * (uint64_t)count);
+    TRY_ALLOC(sorted, self->error);
+    for (size_t i = 0; i < count; i++) {
+        sorted[i] = catalog->entries.items[i].tensor;
+    }
+    wm_sort(sorted, count, sorted + count, compare_ranges, NULL);
+
+    const wm_tensor *previous = NULL;
+    const wm_tensor *tied = NULL;
+    uint64_t unused = 0;
+    self->end = self->data_start;
+    for (size_t i = 0; i < count; i++) {
+        wm_tensor *tensor = (wm_tensor *)sorted[i];
+        if (tensor->offset >= self->end) {
+            unused += tensor->offset - self->end;
+            self->end = tensor->offset + tensor->bytes;
+            previous = tensor;
+        } else if (previous && tensor->bytes && compare_ranges(previous, tensor, NULL) == 0) {
+            tensor->tied_to = previous;
+            tied = tied ? tied : tensor;
+        } else if (previous && tensor->bytes) {
+            return FAIL(self->error, WM_ERR_FORMAT, "%s makes %.200s overlap %.200s. " DAMAGED,
+                        file, tensor->name, previous->name);
+        }
+    }
+    if (tied) {
+        TRY(wm_catalog_warn(catalog, self->error, "%s gives %.200s the same bytes as %.200s", file,
+                            tied->name, tied->tied_to->name));
+    }
+    if (unused) {
+        TRY(wm_catalog_warn(catalog, self->error, "%s has %s between tensors that none uses", file,
+                            wm_size_words(unused).text));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)
+{
+    uint8_t prefix[LENGTH_BYTES];
+    TRY(wm_source_read(source, 0, prefix, sizeof prefix, error));
+    uint64_t start = LENGTH_BYTES + wm_load64(prefix);
+    if (start > source->size || start < LENGTH_BYTES) {
+        return FAIL(
+            error, WM_ERR_INCOMPLETE,
+            "%s is truncated inside its header: it has %s of at least %s. Download it again.",
+            source->name, wm_size_words(source->size).text, wm_size_words(start).text);
+    }
+    TRY_ALLOC(VECTOR_RESERVE(catalog->arena, &catalog->entries,
+                             (size_t)wm_min(start / TYPICAL_ENTRY_BYTES, MIB)),
+              error);
+
+    header self = {.catalog = catalog,
+                   .source = source,
+                   .error = error,
+                   .data_start = start,
+                   .end = start,
+                   .back_to_back = true};
+    wm_json_open(&self.json, source, LENGTH_BYTES, start, &catalog->settings->limits, error);
+    wm_status status = read_entries(&self);
+    wm_json_close(&self.json);
+    TRY(status);
+
+    if (!self.back_to_back) {
+        TRY(check_ranges(&self));
+    }
+    if (self.unknown) {
+        TRY(wm_catalog_warn(
+            catalog, error,
+            "%s gives %.200s the unknown dtype %.40s, so only its raw bytes can be read",
+            source->name, self.unknown->name, wm_tensor_dtype_name(self.unknown)));
+    }
+    if (self.end < source->size) {
+        TRY(wm_catalog_warn(catalog, error, "%s has %s after its last tensor", source->name,
+                            wm_size_words(source->size - self.end).text));
+    }
+    return wm_catalog_check_length(catalog, source, self.end, error);
+}
+
+const wm_format wm_safetensors_format = {"safetensors", probe, describe};

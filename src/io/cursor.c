@@ -1,0 +1,79 @@
+/* The window behind a cursor. */
+#include "io/cursor.h"
+
+#include <stdlib.h>
+
+#include "base/checked.h"
+
+enum {
+    FIRST_FETCH = 16 << 10,
+    LARGEST_FETCH = 64 << 10
+};
+
+/* What a cursor without a window points at. It is never written. */
+static const char nothing[WM_CURSOR_PADDING];
+
+void wm_cursor_open(wm_cursor *cursor, wm_source *source, uint64_t start, uint64_t limit,
+                    wm_error *error)
+{
+    *cursor = (wm_cursor){
+        .at = (char *)nothing,
+        .end = (char *)nothing,
+        .error = error,
+        .source = source,
+        .next = wm_min(start, limit),
+        .limit = limit,
+        .fetch = FIRST_FETCH,
+    };
+}
+
+wm_status wm_cursor_close(wm_cursor *cursor)
+{
+    free(cursor->window);
+    cursor->window = NULL;
+    return cursor->status;
+}
+
+bool wm_cursor_note(wm_cursor *cursor, wm_status status)
+{
+    if (status && !cursor->status) {
+        cursor->status = status;
+        cursor->at = (char *)nothing;
+        cursor->end = (char *)nothing;
+        cursor->next = cursor->limit;
+        /* The first message is the one to keep. */
+        cursor->error = NULL;
+    }
+    return !cursor->status;
+}
+
+bool wm_cursor_extend(wm_cursor *cursor)
+{
+    if (cursor->next == cursor->limit) {
+        return false;
+    }
+    /* Fetching at least as much as is kept makes a long token cost linear time. */
+    size_t kept = (size_t)(cursor->end - cursor->at);
+    size_t size = (size_t)wm_min(wm_max(cursor->fetch, kept), cursor->limit - cursor->next);
+    if (kept + size > cursor->capacity) {
+        size_t capacity = kept + size + 1024;
+        char *window = kept < SIZE_MAX / 4 ? malloc(capacity + WM_CURSOR_PADDING) : NULL;
+        if (!window) {
+            return wm_cursor_note(cursor, FAIL_MEMORY(cursor->error));
+        }
+        memcpy(window, cursor->at, kept);
+        free(cursor->window);
+        cursor->window = window;
+        cursor->capacity = capacity;
+    } else {
+        memmove(cursor->window, cursor->at, kept);
+    }
+    cursor->at = cursor->window;
+    cursor->end = cursor->window + kept + size;
+    memset(cursor->end, 0, WM_CURSOR_PADDING);
+    wm_status status =
+        wm_source_read(cursor->source, cursor->next, cursor->window + kept, size, cursor->error);
+    cursor->next += size;
+    cursor->fetch = (size_t)wm_min(4 * (uint64_t)cursor->fetch, LARGEST_FETCH);
+    return wm_cursor_note(cursor, status);
+}

@@ -1,0 +1,61 @@
+/* Reads a header from front to back through one small, reused window, never past its end.
+ *
+ * A failure sticks: later reads give zeros and NULLs, so a parser checks `status` only before it
+ * acts on what it has read. */
+#ifndef WM_IO_CURSOR_H
+#define WM_IO_CURSOR_H
+
+#include "base/bytes.h"
+#include "io/source.h"
+
+/* This many zero bytes follow `end`, so a scanner may read a little past it. */
+enum {
+    WM_CURSOR_PADDING = 32
+};
+
+typedef struct wm_cursor {
+    char *at; /* the window's unread bytes run from here to `end` */
+    char *end;
+    wm_status status;
+    wm_error *error;
+    wm_source *source;
+    uint64_t next;  /* the offset of `end` in the source */
+    uint64_t limit; /* the offset at which the cursor's range ends */
+    char *window;
+    size_t capacity;
+    size_t fetch; /* the size of the next read, which doubles */
+} wm_cursor;
+
+void wm_cursor_open(wm_cursor *cursor, wm_source *source, uint64_t start, uint64_t limit,
+                    wm_error *error);
+/* Gives the cursor's status. */
+wm_status wm_cursor_close(wm_cursor *cursor);
+
+static inline uint64_t wm_cursor_offset(const wm_cursor *cursor)
+{
+    return cursor->next - (uint64_t)(cursor->end - cursor->at);
+}
+
+static inline uint64_t wm_cursor_left(const wm_cursor *cursor)
+{
+    return cursor->limit - wm_cursor_offset(cursor);
+}
+
+/* Adds to the unread bytes, which may move. False at the limit or after a failure. */
+bool wm_cursor_extend(wm_cursor *cursor);
+
+/* Tries to have `size` unread bytes in the window. Running into the limit is no failure. */
+static inline bool wm_cursor_has(wm_cursor *cursor, size_t size)
+{
+    while ((size_t)(cursor->end - cursor->at) < size) {
+        if (!wm_cursor_extend(cursor)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Makes `status` stick if it is the first failure. True if there has been none. */
+bool wm_cursor_note(wm_cursor *cursor, wm_status status);
+
+#endif

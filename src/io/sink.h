@@ -1,0 +1,19 @@
+/* An output file that appears whole or not at all. It is written under a temporary name beside
+ * the target. If its arena is freed before it is published, the temporary file is removed. */
+#ifndef WM_IO_SINK_H
+#define WM_IO_SINK_H
+
+#include "os/os.h"
+
+typedef struct wm_sink wm_sink;
+
+wm_status wm_sink_create(wm_arena *arena, const char *path, wm_sink **sink, wm_error *error);
+/* Threads may write different ranges at once. */
+wm_status wm_sink_write(wm_sink *sink, uint64_t offset, const void *data, size_t size,
+                        wm_error *error);
+/* Ends the writing and gives up the handle. */
+wm_status wm_sink_finish(wm_sink *sink, wm_error *error);
+/* Gives a finished file its name, replacing any file that had it. */
+wm_status wm_sink_publish(wm_sink *sink, wm_error *error);
+
+#endif

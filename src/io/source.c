@@ -1,0 +1,100 @@
+/* What all sources share, and the source over memory. */
+#include "io/source.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+
+static wm_status check_range(const wm_source *source, uint64_t offset, uint64_t size,
+                             wm_error *error)
+{
+    if (wm_within(offset, size, source->size)) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(error, WM_ERR_INCOMPLETE,
+                "%s is truncated: it has %" PRIu64 " bytes, and %" PRIu64 " are needed at %" PRIu64
+                ". Download it again.",
+                source->name, source->size, size, offset);
+}
+
+wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_t size,
+                         wm_error *error)
+{
+    TRY(check_range(source, offset, size, error));
+    return size ? source->type->read(source, offset, buffer, size, error) : WM_STATUS_OK;
+}
+
+wm_status wm_source_check(wm_source *source, wm_error *error)
+{
+    return source->type->check ? source->type->check(source, error) : WM_STATUS_OK;
+}
+
+wm_status wm_source_map(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,
+                        wm_mapping **mapping, uint8_t **data, wm_error *error)
+{
+    TRY(check_range(source, offset, size, error));
+    if (!source->type->map) {
+        return FAIL(error, WM_ERR_UNSUPPORTED, "%s cannot be mapped. Read the tensor instead.",
+                    source->name);
+    }
+    return source->type->map(source, offset, size, copy_on_write, mapping, data, error);
+}
+
+wm_mapping *wm_mapping_new(void)
+{
+    wm_mapping *mapping = calloc(1, sizeof *mapping);
+    if (mapping) {
+        atomic_init(&mapping->references, 1);
+    }
+    return mapping;
+}
+
+void wm_mapping_release(wm_mapping *mapping)
+{
+    if (!mapping || atomic_fetch_sub(&mapping->references, 1) != 1) {
+        return;
+    }
+    if (mapping->os.base) {
+        wm_os_unmap(&mapping->os);
+    }
+    free(mapping);
+}
+
+typedef struct memory_source {
+    wm_source source;
+    const uint8_t *data;
+} memory_source;
+
+static wm_status read_memory(wm_source *source, uint64_t offset, void *buffer, size_t size,
+                             wm_error *error)
+{
+    (void)error;
+    memcpy(buffer, ((memory_source *)source)->data + offset, size);
+    return WM_STATUS_OK;
+}
+
+static wm_status map_memory(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,
+                            wm_mapping **mapping, uint8_t **data, wm_error *error)
+{
+    (void)size;
+    if (copy_on_write) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "a model in memory has no writable mapping. Read the tensor instead.");
+    }
+    *mapping = NULL;
+    *data = (uint8_t *)((memory_source *)source)->data + offset;
+    return WM_STATUS_OK;
+}
+
+wm_source *wm_memory_source(wm_arena *arena, const char *name, const void *data, size_t size)
+{
+    static const wm_source_type type = {.read = read_memory, .map = map_memory};
+    memory_source *self = ARENA_NEW(arena, memory_source);
+    if (!self) {
+        return NULL;
+    }
+    self->source = (wm_source){.type = &type, .name = name, .size = size, .gap = 64};
+    self->data = data;
+    return &self->source;
+}

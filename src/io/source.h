@@ -1,0 +1,52 @@
+/* A source is immutable bytes with a size and a positional read. It has no cursor, so any number
+ * of threads may read it at once. It lives in an arena, and closes when that is freed. */
+#ifndef WM_IO_SOURCE_H
+#define WM_IO_SOURCE_H
+
+#include <stdatomic.h>
+
+#include "os/os.h"
+
+typedef struct wm_source wm_source;
+
+/* Mapped bytes, shared by counting. */
+typedef struct wm_mapping {
+    atomic_size_t references;
+    wm_os_mapping os; /* `base` is NULL for bytes that were in memory anyway */
+} wm_mapping;
+
+typedef struct wm_source_type {
+    /* The range is not empty and lies within the source. */
+    wm_status (*read)(wm_source *source, uint64_t offset, void *buffer, size_t size,
+                      wm_error *error);
+    /* Optional. Fails if the bytes may have changed since the source was opened. */
+    wm_status (*check)(wm_source *source, wm_error *error);
+    /* Optional. Gives a reference to a mapping, and the range's address in it. */
+    wm_status (*map)(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,
+                     wm_mapping **mapping, uint8_t **data, wm_error *error);
+} wm_source_type;
+
+struct wm_source {
+    const wm_source_type *type;
+    const char *name;
+    uint64_t size;
+    /* Reading through this many unwanted bytes is no dearer than a separate read. */
+    uint64_t gap;
+};
+
+/* Reads all of the range, or fails. */
+wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_t size,
+                         wm_error *error);
+wm_status wm_source_check(wm_source *source, wm_error *error);
+wm_status wm_source_map(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,
+                        wm_mapping **mapping, uint8_t **data, wm_error *error);
+
+/* With one reference, and nothing mapped yet. */
+wm_mapping *wm_mapping_new(void);
+void wm_mapping_release(wm_mapping *mapping);
+
+/* Neither the name nor the data is copied. */
+wm_source *wm_memory_source(wm_arena *arena, const char *name, const void *data, size_t size);
+wm_status wm_file_source(wm_arena *arena, const char *path, wm_source **source, wm_error *error);
+
+#endif

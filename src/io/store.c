@@ -1,0 +1,73 @@
+/* Paths, and the store over the local file system. */
+#include "io/store.h"
+
+#include <string.h>
+
+const char *wm_path_name(const char *path)
+{
+    const char *name = path + strlen(path);
+    while (name > path && !wm_os_is_separator(name[-1])) {
+        name--;
+    }
+    return name;
+}
+
+const char *wm_path_folder(wm_arena *arena, const char *path)
+{
+    return wm_arena_copy(arena, path, (size_t)(wm_path_name(path) - path));
+}
+
+const char *wm_path_join(wm_arena *arena, const char *folder, const char *name)
+{
+    if (strcmp(folder, ".") == 0) {
+        folder = "";
+    }
+    return wm_arena_format(arena, "%s%s%s", folder, *wm_path_name(folder) ? "/" : "", name);
+}
+
+bool wm_path_stays_inside(const char *name)
+{
+    /* A colon starts a drive, a stream or a URL scheme. */
+    if (!*name || *name == '/' || *name == '\\' || strchr(name, ':')) {
+        return false;
+    }
+    while (*name) {
+        size_t length = strcspn(name, "/\\");
+        /* Windows drops trailing dots and spaces, so ".. " climbs too. */
+        if (length >= 2 && strspn(name, ". ") >= length) {
+            return false;
+        }
+        name += length + (name[length] != '\0');
+    }
+    return true;
+}
+
+static wm_status open_local(const wm_store *store, wm_arena *arena, const char *path,
+                            wm_source **source, wm_error *error)
+{
+    (void)store;
+    return wm_file_source(arena, path, source, error);
+}
+
+static wm_status list_local(const wm_store *store, wm_arena *arena, const char *folder,
+                            wm_strings *names, wm_error *error)
+{
+    (void)store;
+    return wm_os_list(*folder ? folder : ".", arena, names, error);
+}
+
+static wm_status is_local_folder(const wm_store *store, const char *path, bool *is_folder,
+                                 wm_error *error)
+{
+    (void)store;
+    (void)error;
+    *is_folder = wm_os_kind_of(path) == WM_OS_FOLDER;
+    return WM_STATUS_OK;
+}
+
+const wm_store *wm_local_store(void)
+{
+    static const wm_store store = {
+        .open = open_local, .list = list_local, .is_folder = is_local_folder};
+    return &store;
+}

@@ -1,0 +1,32 @@
+/* A store opens files by path and lists their siblings, so that finding a model's files is the
+ * same code wherever they are. Any number of threads may use one, each with its own arena. */
+#ifndef WM_IO_STORE_H
+#define WM_IO_STORE_H
+
+#include "io/source.h"
+
+typedef struct wm_store wm_store;
+
+struct wm_store {
+    /* WM_ERR_NOT_FOUND if there is no such file. */
+    wm_status (*open)(const wm_store *store, wm_arena *arena, const char *path, wm_source **source,
+                      wm_error *error);
+    /* Appends the names in a folder. "" is the current one. */
+    wm_status (*list)(const wm_store *store, wm_arena *arena, const char *folder, wm_strings *names,
+                      wm_error *error);
+    wm_status (*is_folder)(const wm_store *store, const char *path, bool *is_folder,
+                           wm_error *error);
+};
+
+const wm_store *wm_local_store(void);
+
+/* The part after the last separator. */
+const char *wm_path_name(const char *path);
+/* The part up to and including it. These two give NULL when memory runs out. */
+const char *wm_path_folder(wm_arena *arena, const char *path);
+const char *wm_path_join(wm_arena *arena, const char *folder, const char *name);
+
+/* Whether a name from a file, joined to a folder, stays inside it on every system. */
+bool wm_path_stays_inside(const char *name);
+
+#endif

@@ -1,0 +1,80 @@
+/* A catalog is what one file, or a set of them, holds: tensors, metadata and warnings. A format
+ * reader fills one, assembly joins several, and a model is a finished one. */
+#ifndef WM_MODEL_CATALOG_H
+#define WM_MODEL_CATALOG_H
+
+#include "base/hash.h"
+#include "base/value.h"
+#include "io/store.h"
+#include "tensor/tensor.h"
+
+/* How a model is being opened. */
+typedef struct wm_settings {
+    wm_owner *owner;
+    const wm_store *store;
+    wm_open_options options;
+    wm_limits limits;
+    uint64_t hash_key;
+} wm_settings;
+
+/* The hash stands beside the pointer so that indexing need not touch the tensor. */
+typedef struct wm_entry {
+    wm_tensor *tensor;
+    uint64_t hash;
+} wm_entry;
+
+typedef struct wm_catalog {
+    const wm_settings *settings;
+    wm_arena *arena;
+    const char *format;
+    VECTOR(wm_entry) entries;
+    wm_members metadata;
+    wm_strings files;
+    wm_strings warnings;
+    bool incomplete; /* something is missing, and was let pass */
+    wm_table names;  /* filled by wm_catalog_index */
+} wm_catalog;
+
+static inline bool wm_catalog_has_flag(const wm_catalog *catalog, uint32_t flag)
+{
+    return catalog->settings->options.flags & flag;
+}
+
+static inline wm_status wm_catalog_limit(const wm_catalog *catalog, wm_limit_id id, uint64_t amount,
+                                         const char *file, wm_error *error)
+{
+    return wm_limit_check(&catalog->settings->limits, id, amount, file, error);
+}
+
+/* Appends a stored tensor with a name and nothing else, for the caller to complete. */
+wm_status wm_catalog_new_tensor(wm_catalog *catalog, wm_source *source, wm_text name,
+                                wm_tensor **tensor, wm_error *error);
+/* Appends a tensor under the name that it has. */
+wm_status wm_catalog_append(wm_catalog *catalog, wm_tensor *tensor, wm_error *error);
+/* Copies a shape into a tensor, and gives its number of values. */
+wm_status wm_catalog_set_shape(wm_catalog *catalog, wm_tensor *tensor, const int64_t *shape,
+                               size_t rank, uint64_t *values, wm_error *error);
+/* Neither the key nor what the value points to is copied. */
+wm_status wm_catalog_add_metadata(wm_catalog *catalog, const char *key, wm_value value,
+                                  wm_error *error);
+
+/* A departure from the format: a warning, or an error when opening strictly. */
+wm_status wm_catalog_warn(wm_catalog *catalog, wm_error *error, const char *format, ...)
+    WM_PRINTF(3, 4);
+/* Something that the user should know, and that is never an error. */
+wm_status wm_catalog_note(wm_catalog *catalog, wm_error *error, const char *format, ...)
+    WM_PRINTF(3, 4);
+/* Something is missing: an error that offers --partial, or with that flag a warning. */
+wm_status wm_catalog_missing(wm_catalog *catalog, wm_error *error, const char *format, ...)
+    WM_PRINTF(3, 4);
+
+/* For a file of plain tensors that should have `needed` bytes: reports any that are missing, and
+ * drops the tensors that they belong to. */
+wm_status wm_catalog_check_length(wm_catalog *catalog, const wm_source *source, uint64_t needed,
+                                  wm_error *error);
+
+/* Builds the table of names. A name that occurs twice is an error. */
+wm_status wm_catalog_index(wm_catalog *catalog, wm_error *error);
+wm_tensor *wm_catalog_find(const wm_catalog *catalog, wm_text name);
+
+#endif

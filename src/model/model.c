@@ -1,0 +1,140 @@
+/* The questions that a model answers from its catalog. */
+#include "model/model.h"
+
+#include <stdlib.h>
+
+#include "base/sort.h"
+
+static wm_status configure(wm_model *model, const wm_open_options *options, wm_error *error)
+{
+    const uint32_t known = WM_OPEN_SINGLE | WM_OPEN_PARTIAL | WM_OPEN_STRICT | WM_OPEN_NO_MMAP;
+    wm_settings *settings = &model->settings;
+    TRY(wm_options_copy(&settings->options, sizeof settings->options, options, error));
+    if (settings->options.flags & ~known) {
+        return FAIL(error, WM_ERR_ARGUMENT, "unknown flag for opening a model");
+    }
+    settings->owner = &model->owner;
+    settings->hash_key = wm_hash_new_key();
+    model->owner.threads = settings->options.threads;
+    model->owner.may_map = !(settings->options.flags & WM_OPEN_NO_MMAP);
+    model->catalog = (wm_catalog){.settings = settings, .arena = &model->owner.arena};
+    return wm_limits_init(&settings->limits, settings->options.limits,
+                          settings->options.limit_count, error);
+}
+
+wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_error *error)
+{
+    *model = wm_owner_new(sizeof **model);
+    TRY_ALLOC(*model, error);
+    wm_status status = configure(*model, options, error);
+    if (status) {
+        wm_model_release(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+void wm_model_release(wm_model *model)
+{
+    if (model) {
+        wm_owner_release(&model->owner);
+    }
+}
+
+const char *wm_model_format(const wm_model *model)
+{
+    return model->catalog.format;
+}
+
+static const char *string_at(const wm_strings *strings, size_t index)
+{
+    return index < strings->count ? strings->items[index] : NULL;
+}
+
+size_t wm_model_file_count(const wm_model *model)
+{
+    return model->catalog.files.count;
+}
+
+const char *wm_model_file(const wm_model *model, size_t index)
+{
+    return string_at(&model->catalog.files, index);
+}
+
+size_t wm_model_warning_count(const wm_model *model)
+{
+    return model->catalog.warnings.count;
+}
+
+const char *wm_model_warning(const wm_model *model, size_t index)
+{
+    return string_at(&model->catalog.warnings, index);
+}
+
+const wm_value *wm_model_metadata(const wm_model *model)
+{
+    return &model->metadata;
+}
+
+size_t wm_model_tensor_count(const wm_model *model)
+{
+    return model->catalog.entries.count;
+}
+
+const wm_tensor *wm_model_tensor(const wm_model *model, size_t index)
+{
+    return index < model->catalog.entries.count ? model->catalog.entries.items[index].tensor : NULL;
+}
+
+const wm_tensor *wm_model_find(const wm_model *model, const char *name)
+{
+    return wm_catalog_find(&model->catalog, wm_text_of(name));
+}
+
+uint64_t wm_model_bytes(const wm_model *model)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->catalog.entries.count; i++) {
+        const wm_tensor *tensor = model->catalog.entries.items[i].tensor;
+        bytes += tensor->tied_to ? 0 : tensor->bytes;
+    }
+    return bytes;
+}
+
+wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count, wm_error *error)
+{
+    (void)error;
+    *count = 0;
+    for (size_t i = 0; i < model->catalog.entries.count; i++) {
+        const wm_tensor *tensor = model->catalog.entries.items[i].tensor;
+        *count += tensor->tied_to ? 0 : wm_tensor_value_count(tensor);
+    }
+    return WM_STATUS_OK;
+}
+
+static int compare_names(const void *a, const void *b, const void *skip)
+{
+    return wm_natural_compare(wm_tensor_text(a), wm_tensor_text(b), *(const size_t *)skip);
+}
+
+void wm_sort_by_name(const wm_tensor **tensors, size_t count, size_t skip, const void **spare)
+{
+    wm_sort((const void **)tensors, count, spare, compare_names, &skip);
+}
+
+wm_status wm_model_select(const wm_model *model, const char *const *globs, size_t glob_count,
+                          const wm_tensor **tensors, size_t *count, wm_error *error)
+{
+    *count = 0;
+    for (size_t i = 0; i < model->catalog.entries.count; i++) {
+        const wm_tensor *tensor = model->catalog.entries.items[i].tensor;
+        if (!glob_count || wm_any_glob_matches(globs, glob_count, tensor->name)) {
+            tensors[(*count)++] = tensor;
+        }
+    }
+    const void **spare = malloc((*count + 1) * sizeof *spare);
+    TRY_ALLOC(spare, error);
+    wm_sort_by_name(tensors, *count, 0, spare);
+    free(spare);
+    return WM_STATUS_OK;
+}

@@ -1,0 +1,80 @@
+/* Files, mappings and threads. posix.c and win32.c are the only code that knows the system.
+ * Nothing here reads or moves a file offset, so threads and mappings cannot disturb each other. */
+#ifndef WM_OS_OS_H
+#define WM_OS_OS_H
+
+#include "base/vector.h"
+
+/* ---- Files. `name` is what an error message calls the file. ---- */
+
+typedef intptr_t wm_os_file;
+#define WM_OS_NO_FILE ((wm_os_file)-1)
+
+/* Enough to tell that a path still leads to the same, unchanged file. */
+typedef struct wm_os_stamp {
+    uint64_t size;
+    uint64_t identity;
+    uint64_t modified;
+} wm_os_stamp;
+
+typedef enum wm_os_kind {
+    WM_OS_ABSENT,
+    WM_OS_FOLDER,
+    WM_OS_REGULAR,
+    WM_OS_SPECIAL
+} wm_os_kind;
+
+bool wm_os_is_separator(char c);
+wm_os_kind wm_os_kind_of(const char *path);
+/* Does not resolve links, so siblings of the result are siblings of the path as given. */
+wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolute, wm_error *error);
+/* Appends the names in a folder, in no order. */
+wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names, wm_error *error);
+
+/* Opens a regular file for reading. */
+wm_status wm_os_open(const char *path, const char *name, wm_os_file *file, wm_os_stamp *stamp,
+                     wm_error *error);
+wm_status wm_os_stamp_of(wm_os_file file, const char *name, wm_os_stamp *stamp, wm_error *error);
+/* One attempt, which may be short. *done is 0 at the end of the file. */
+wm_status wm_os_read(wm_os_file file, const char *name, uint64_t offset, void *buffer, size_t size,
+                     size_t *done, wm_error *error);
+/* False once the process is running short of handles. */
+bool wm_os_can_keep(wm_os_file file);
+/* Prepares for `count` more open files. Call it before starting the threads that open them. */
+void wm_os_expect_files(size_t count);
+void wm_os_close(wm_os_file file);
+
+/* Creates `path`, which must not exist, with the permissions of `replaces` if that does. */
+wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file, wm_error *error);
+wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const void *data,
+                      size_t size, wm_error *error);
+/* Closes a written file, reporting any write that failed late. */
+wm_status wm_os_finish(wm_os_file file, const char *name, wm_error *error);
+wm_status wm_os_rename(const char *from, const char *to, wm_error *error);
+void wm_os_remove(const char *path);
+
+/* ---- Mappings, which outlive the handle ---- */
+
+typedef struct wm_os_mapping {
+    void *base;
+    size_t size;
+    uint8_t *data; /* the byte asked for; `base` is aligned down from it */
+} wm_os_mapping;
+
+wm_status wm_os_map(wm_os_file file, const char *name, uint64_t offset, uint64_t size,
+                    bool copy_on_write, wm_os_mapping *mapping, wm_error *error);
+void wm_os_unmap(const wm_os_mapping *mapping);
+
+/* ---- Threads ---- */
+
+typedef struct wm_os_thread wm_os_thread;
+
+unsigned wm_os_core_count(void);
+uint64_t wm_os_process_id(void);
+/* Nanoseconds on a clock that never goes back. */
+uint64_t wm_os_now(void);
+/* NULL if no thread can be had. */
+wm_os_thread *wm_os_thread_start(void (*run)(void *), void *argument);
+void wm_os_thread_join(wm_os_thread *thread);
+
+#endif

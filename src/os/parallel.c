@@ -1,0 +1,81 @@
+/* Fork and join over a shared counter. */
+#include "os/parallel.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "os/os.h"
+
+typedef struct job {
+    wm_task_fn run;
+    void *context;
+    uint64_t task_count;
+    atomic_uint_least64_t next;
+} job;
+
+typedef struct runner {
+    job *job;
+    wm_os_thread *thread;
+    unsigned number;
+    uint64_t task;
+    wm_status status;
+    wm_error error;
+} runner;
+
+unsigned wm_thread_count(unsigned wanted)
+{
+    return (unsigned)wm_min(wanted ? wanted : wm_os_core_count(), WM_THREADS_MAX);
+}
+
+static void take_tasks(void *argument)
+{
+    runner *self = argument;
+    job *shared = self->job;
+    while (!self->status) {
+        self->task = atomic_fetch_add(&shared->next, 1);
+        if (self->task >= shared->task_count) {
+            return;
+        }
+        self->status = shared->run(shared->context, self->number, self->task, &self->error);
+    }
+    atomic_store(&shared->next, shared->task_count);
+}
+
+wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, void *context,
+                      wm_error *error)
+{
+    threads = (unsigned)wm_min(threads, task_count);
+    if (threads <= 1) {
+        for (uint64_t task = 0; task < task_count; task++) {
+            TRY(run(context, 0, task, error));
+        }
+        return WM_STATUS_OK;
+    }
+    runner *runners = calloc(threads, sizeof *runners);
+    TRY_ALLOC(runners, error);
+    job shared = {run, context, task_count, 0};
+    for (unsigned i = 0; i < threads; i++) {
+        runners[i].job = &shared;
+        runners[i].number = i;
+        /* If a thread cannot start, the others do its share. */
+        runners[i].thread = i ? wm_os_thread_start(take_tasks, &runners[i]) : NULL;
+    }
+    take_tasks(&runners[0]);
+
+    const runner *first = NULL;
+    for (unsigned i = 0; i < threads; i++) {
+        if (runners[i].thread) {
+            wm_os_thread_join(runners[i].thread);
+        }
+        if (runners[i].status && (!first || runners[i].task < first->task)) {
+            first = &runners[i];
+        }
+    }
+    wm_status status = first ? first->status : WM_STATUS_OK;
+    if (first && error) {
+        *error = first->error;
+    }
+    free(runners);
+    return status;
+}

@@ -1,0 +1,360 @@
+/* The system layer for Linux, macOS and the BSDs. */
+#include "os/os.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+
+enum {
+    HUGE_PAGE = 2 << 20,
+    LARGEST_TRANSFER = 1 << 30, /* macOS refuses a read of 2 GiB */
+    THREAD_STACK = 2 << 20      /* musl and macOS give far less by default */
+};
+
+static wm_status fail(wm_error *error, const char *action, const char *name)
+{
+    int code = errno;
+    const char *remedy = "";
+    wm_status status = WM_ERR_IO;
+    if (code == ENOENT || code == ENOTDIR) {
+        status = WM_ERR_NOT_FOUND;
+        remedy = " Check the path.";
+    } else if (code == EACCES || code == EPERM || code == EROFS) {
+        remedy = " Check its permissions.";
+    } else if (code == ENOSPC || code == EDQUOT || code == EFBIG) {
+        remedy = " Free some space, or write to another disk.";
+    }
+    return FAIL(error, status, "cannot %s %s: %s.%s", action, name, strerror(code), remedy);
+}
+
+bool wm_os_is_separator(char c)
+{
+    return c == '/';
+}
+
+wm_os_kind wm_os_kind_of(const char *path)
+{
+    struct stat facts;
+    if (stat(path, &facts) != 0) {
+        return WM_OS_ABSENT;
+    }
+    if (S_ISDIR(facts.st_mode)) {
+        return WM_OS_FOLDER;
+    }
+    return S_ISREG(facts.st_mode) ? WM_OS_REGULAR : WM_OS_SPECIAL;
+}
+
+wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolute, wm_error *error)
+{
+    if (path[0] == '/') {
+        *absolute = wm_arena_string(arena, path);
+    } else {
+        char *current = getcwd(NULL, 0);
+        if (!current) {
+            return fail(error, "find the current folder for", path);
+        }
+        *absolute = wm_arena_format(arena, "%s/%s", current[1] ? current : "", path);
+        free(current);
+    }
+    TRY_ALLOC(*absolute, error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names, wm_error *error)
+{
+    DIR *stream = opendir(folder);
+    if (!stream) {
+        return fail(error, "list", folder);
+    }
+    wm_status status = WM_STATUS_OK;
+    while (!status) {
+        errno = 0;
+        const struct dirent *entry = readdir(stream);
+        if (!entry) {
+            status = errno ? fail(error, "list", folder) : WM_STATUS_OK;
+            break;
+        }
+        const char *name = wm_arena_string(arena, entry->d_name);
+        if (!name || !VECTOR_PUSH(arena, names, name)) {
+            status = FAIL_MEMORY(error);
+        }
+    }
+    closedir(stream);
+    return status;
+}
+
+wm_status wm_os_stamp_of(wm_os_file file, const char *name, wm_os_stamp *stamp, wm_error *error)
+{
+    struct stat facts;
+    if (fstat((int)file, &facts) != 0) {
+        return fail(error, "examine", name);
+    }
+    if (!S_ISREG(facts.st_mode)) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%s is not a regular file. A model is read out of order, so save it first.",
+                    name);
+    }
+#ifdef __APPLE__
+    struct timespec modified = facts.st_mtimespec;
+#else
+    struct timespec modified = facts.st_mtim;
+#endif
+    stamp->size = (uint64_t)facts.st_size;
+    stamp->identity = (uint64_t)facts.st_ino;
+    stamp->modified = (uint64_t)modified.tv_sec * 1000000000 + (uint64_t)modified.tv_nsec;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_os_open(const char *path, const char *name, wm_os_file *file, wm_os_stamp *stamp,
+                     wm_error *error)
+{
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    int descriptor;
+    do {
+        descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    } while (descriptor < 0 && errno == EINTR);
+    if (descriptor < 0) {
+        return fail(error, "open", name);
+    }
+    wm_status status = wm_os_stamp_of(descriptor, name, stamp, error);
+    if (status) {
+        close(descriptor);
+        return status;
+    }
+    *file = descriptor;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_os_read(wm_os_file file, const char *name, uint64_t offset, void *buffer, size_t size,
+                     size_t *done, wm_error *error)
+{
+    ssize_t count;
+    do {
+        count = pread((int)file, buffer, (size_t)wm_min(size, LARGEST_TRANSFER), (off_t)offset);
+    } while (count < 0 && errno == EINTR);
+    if (count < 0) {
+        return fail(error, "read", name);
+    }
+    *done = (size_t)count;
+    return WM_STATUS_OK;
+}
+
+bool wm_os_can_keep(wm_os_file file)
+{
+    /* A new descriptor is the lowest free one, so it counts the process's open files. */
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) != 0 || (rlim_t)file < limit.rlim_cur / 2;
+}
+
+void wm_os_expect_files(size_t count)
+{
+    /* Each time Linux doubles the descriptor table of a process that has threads, it waits for
+     * milliseconds. Asking for a high descriptor grows the table in one step. */
+    int probe = count > 32 ? open("/", O_RDONLY | O_CLOEXEC) : -1;
+    if (probe < 0) {
+        return;
+    }
+    int high = fcntl(probe, F_DUPFD_CLOEXEC, probe + (int)wm_min(count, 4096));
+    if (high >= 0) {
+        close(high);
+    }
+    close(probe);
+}
+
+void wm_os_close(wm_os_file file)
+{
+    close((int)file);
+}
+
+wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file, wm_error *error)
+{
+    struct stat old;
+    bool keep_mode = stat(replaces, &old) == 0;
+    mode_t mode = keep_mode ? old.st_mode & 0777 : 0666;
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (descriptor < 0) {
+        return fail(error, "create", replaces);
+    }
+    if (keep_mode) {
+        /* Undoes the umask. A file system without modes refuses, which is harmless. */
+        fchmod(descriptor, mode);
+    }
+    *file = descriptor;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const void *data,
+                      size_t size, wm_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count =
+            pwrite((int)file, (const uint8_t *)data + done,
+                   (size_t)wm_min(size - done, LARGEST_TRANSFER), (off_t)(offset + done));
+        if (count < 0 && errno != EINTR) {
+            return fail(error, "write", name);
+        }
+        done += count < 0 ? 0 : (size_t)count;
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_os_finish(wm_os_file file, const char *name, wm_error *error)
+{
+    return close((int)file) == 0 ? WM_STATUS_OK : fail(error, "write", name);
+}
+
+wm_status wm_os_rename(const char *from, const char *to, wm_error *error)
+{
+    return rename(from, to) == 0 ? WM_STATUS_OK : fail(error, "replace", to);
+}
+
+void wm_os_remove(const char *path)
+{
+    remove(path);
+}
+
+static size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+wm_status wm_os_map(wm_os_file file, const char *name, uint64_t offset, uint64_t size,
+                    bool copy_on_write, wm_os_mapping *mapping, wm_error *error)
+{
+    size_t lead = (size_t)(offset % page_size());
+    void *base = MAP_FAILED;
+    errno = ENOMEM;
+    if (size <= SIZE_MAX - lead) {
+        base = mmap(NULL, lead + (size_t)size, PROT_READ | (copy_on_write ? PROT_WRITE : 0),
+                    copy_on_write ? MAP_PRIVATE : MAP_SHARED, (int)file, (off_t)(offset - lead));
+    }
+    if (base == MAP_FAILED) {
+        return FAIL(error, WM_ERR_UNSUPPORTED, "cannot map %s: %s. Read the tensor instead.", name,
+                    strerror(errno));
+    }
+    *mapping = (wm_os_mapping){base, lead + (size_t)size, (uint8_t *)base + lead};
+    return WM_STATUS_OK;
+}
+
+void wm_os_unmap(const wm_os_mapping *mapping)
+{
+    munmap(mapping->base, mapping->size);
+}
+
+void *wm_buffer_alloc(size_t size)
+{
+    if (size > SIZE_MAX / 2) {
+        return NULL;
+    }
+    size = (size_t)wm_round_up(wm_max(size, 1), page_size());
+    /* Only aligned memory gets huge pages, so take a page's worth more and trim both ends. */
+    size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    uint8_t *base =
+        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED) {
+        return NULL;
+    }
+    if (!slack) {
+        return base;
+    }
+    size_t lead = (HUGE_PAGE - (uintptr_t)base % HUGE_PAGE) % HUGE_PAGE;
+    if (lead) {
+        munmap(base, lead);
+    }
+    munmap(base + lead + size, slack - lead);
+#ifdef MADV_HUGEPAGE
+    madvise(base + lead, size, MADV_HUGEPAGE);
+#endif
+    return base + lead;
+}
+
+void wm_buffer_free(void *buffer, size_t size)
+{
+    if (buffer) {
+        munmap(buffer, (size_t)wm_max(size, 1));
+    }
+}
+
+unsigned wm_os_core_count(void)
+{
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+        return (unsigned)CPU_COUNT(&allowed);
+    }
+#endif
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 0 ? (unsigned)online : 1;
+}
+
+uint64_t wm_os_process_id(void)
+{
+    return (uint64_t)getpid();
+}
+
+uint64_t wm_os_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+struct wm_os_thread {
+    pthread_t id;
+    void (*run)(void *);
+    void *argument;
+};
+
+static void *thread_main(void *argument)
+{
+    const wm_os_thread *thread = argument;
+    thread->run(thread->argument);
+    return NULL;
+}
+
+wm_os_thread *wm_os_thread_start(void (*run)(void *), void *argument)
+{
+    wm_os_thread *thread = malloc(sizeof *thread);
+    pthread_attr_t attributes;
+    if (!thread || pthread_attr_init(&attributes) != 0) {
+        free(thread);
+        return NULL;
+    }
+    thread->run = run;
+    thread->argument = argument;
+    pthread_attr_setstacksize(&attributes, THREAD_STACK);
+    /* The program's signals belong to the program's threads. Faults stay deliverable. */
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    int failed = pthread_create(&thread->id, &attributes, thread_main, thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    if (failed) {
+        free(thread);
+        return NULL;
+    }
+    return thread;
+}
+
+void wm_os_thread_join(wm_os_thread *thread)
+{
+    pthread_join(thread->id, NULL);
+    free(thread);
+}

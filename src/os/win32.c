@@ -1,0 +1,389 @@
+/* The system layer for Windows. Paths go through the wide API in their \\?\ form, which has no
+ * length limit. Handles are overlapped: they have no file offset, and reads run side by side. */
+#include "os/os.h"
+
+#define WIN32_LEAN_AND_MEAN
+#include <process.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+#include <windows.h>
+
+#include "base/checked.h"
+
+enum {
+    LARGEST_TRANSFER = 1 << 30,
+    THREAD_STACK = 2 << 20
+};
+
+static char *to_utf8(const wchar_t *wide, wm_arena *arena)
+{
+    int size = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
+    char *text = size > 0 ? wm_arena_alloc(arena, (size_t)size) : NULL;
+    if (text) {
+        WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, size, NULL, NULL);
+    }
+    return text;
+}
+
+static wm_status fail_with(DWORD code, wm_error *error, const char *action, const char *name)
+{
+    wchar_t wide[256];
+    DWORD length = FormatMessageW(FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS, NULL,
+                                  code, 0, wide, COUNT_OF(wide), NULL);
+    while (length && wcschr(L". \r\n", wide[length - 1])) {
+        length--;
+    }
+    char cause[3 * COUNT_OF(wide)] = {0};
+    WideCharToMultiByte(CP_UTF8, 0, wide, (int)length, cause, sizeof cause - 1, NULL, NULL);
+
+    const char *remedy = "";
+    wm_status status = WM_ERR_IO;
+    if (code == ERROR_FILE_NOT_FOUND || code == ERROR_PATH_NOT_FOUND ||
+        code == ERROR_INVALID_NAME) {
+        status = WM_ERR_NOT_FOUND;
+        remedy = " Check the path.";
+    } else if (code == ERROR_ACCESS_DENIED || code == ERROR_SHARING_VIOLATION) {
+        remedy = " Check its permissions, and close any program that has it open.";
+    } else if (code == ERROR_DISK_FULL) {
+        remedy = " Free some space, or write to another disk.";
+    }
+    return FAIL(error, status, "cannot %s %s: %s (error %lu).%s", action, name, cause, code,
+                remedy);
+}
+
+static wm_status fail(wm_error *error, const char *action, const char *name)
+{
+    return fail_with(GetLastError(), error, action, name);
+}
+
+/* The absolute, normalised path; NULL, with the last error set, on failure. */
+static wchar_t *full_path(const char *path, wm_arena *arena)
+{
+    int size = MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path, -1, NULL, 0);
+    wchar_t *wide = size > 0 ? ARENA_ARRAY(arena, wchar_t, (uint64_t)size) : NULL;
+    if (!wide) {
+        return NULL;
+    }
+    MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, size);
+    DWORD room = GetFullPathNameW(wide, 0, NULL, NULL);
+    wchar_t *full = room ? ARENA_ARRAY(arena, wchar_t, room) : NULL;
+    return full && GetFullPathNameW(wide, room, full, NULL) ? full : NULL;
+}
+
+static wchar_t *long_path(const char *path, const wchar_t *suffix, wm_arena *arena)
+{
+    const wchar_t *full = full_path(path, arena);
+    if (!full) {
+        return NULL;
+    }
+    const wchar_t *prefix = L"\\\\?\\";
+    if (wcsncmp(full, L"\\\\?\\", 4) == 0 || wcsncmp(full, L"\\\\.\\", 4) == 0) {
+        prefix = L"";
+    } else if (wcsncmp(full, L"\\\\", 2) == 0) {
+        prefix = L"\\\\?\\UNC";
+        full++;
+    }
+    if (*suffix == L'\\' && full[wcslen(full) - 1] == L'\\') {
+        suffix++;
+    }
+    wchar_t *joined =
+        ARENA_ARRAY(arena, wchar_t, wcslen(prefix) + wcslen(full) + wcslen(suffix) + 1);
+    return joined ? wcscat(wcscat(wcscpy(joined, prefix), full), suffix) : NULL;
+}
+
+bool wm_os_is_separator(char c)
+{
+    return c == '/' || c == '\\';
+}
+
+wm_os_kind wm_os_kind_of(const char *path)
+{
+    wm_arena arena = {0};
+    const wchar_t *wide = long_path(path, L"", &arena);
+    bool is_device = wide && wcsncmp(wide, L"\\\\.\\", 4) == 0;
+    DWORD attributes = wide ? GetFileAttributesW(wide) : INVALID_FILE_ATTRIBUTES;
+    wm_arena_free(&arena);
+    if (is_device) {
+        return WM_OS_SPECIAL;
+    }
+    if (attributes == INVALID_FILE_ATTRIBUTES) {
+        return WM_OS_ABSENT;
+    }
+    return attributes & FILE_ATTRIBUTE_DIRECTORY ? WM_OS_FOLDER : WM_OS_REGULAR;
+}
+
+wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolute, wm_error *error)
+{
+    const wchar_t *full = full_path(path, arena);
+    if (!full) {
+        return fail(error, "find", path);
+    }
+    *absolute = to_utf8(full, arena);
+    TRY_ALLOC(*absolute, error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names, wm_error *error)
+{
+    const wchar_t *pattern = long_path(folder, L"\\*", arena);
+    WIN32_FIND_DATAW entry;
+    HANDLE search = pattern ? FindFirstFileW(pattern, &entry) : INVALID_HANDLE_VALUE;
+    if (search == INVALID_HANDLE_VALUE) {
+        return fail(error, "list", folder);
+    }
+    wm_status status = WM_STATUS_OK;
+    do {
+        const char *name = to_utf8(entry.cFileName, arena);
+        if (!name || !VECTOR_PUSH(arena, names, name)) {
+            status = FAIL_MEMORY(error);
+        }
+    } while (!status && FindNextFileW(search, &entry));
+    if (!status && GetLastError() != ERROR_NO_MORE_FILES) {
+        status = fail(error, "list", folder);
+    }
+    FindClose(search);
+    return status;
+}
+
+static wm_status create_handle(const char *path, const char *name, bool for_writing,
+                               wm_os_file *file, wm_error *error)
+{
+    wm_arena arena = {0};
+    const wchar_t *wide = long_path(path, L"", &arena);
+    HANDLE handle = INVALID_HANDLE_VALUE;
+    if (wide) {
+        handle = CreateFileW(wide, for_writing ? GENERIC_WRITE : GENERIC_READ,
+                             FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL,
+                             for_writing ? CREATE_NEW : OPEN_EXISTING, FILE_FLAG_OVERLAPPED, NULL);
+    }
+    wm_status status = handle == INVALID_HANDLE_VALUE
+                           ? fail(error, for_writing ? "create" : "open", name)
+                           : WM_STATUS_OK;
+    wm_arena_free(&arena);
+    *file = (wm_os_file)handle;
+    return status;
+}
+
+wm_status wm_os_stamp_of(wm_os_file file, const char *name, wm_os_stamp *stamp, wm_error *error)
+{
+    BY_HANDLE_FILE_INFORMATION facts;
+    if (!GetFileInformationByHandle((HANDLE)file, &facts)) {
+        return fail(error, "examine", name);
+    }
+    stamp->size = (uint64_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow;
+    stamp->identity = (uint64_t)facts.nFileIndexHigh << 32 | facts.nFileIndexLow;
+    stamp->modified =
+        (uint64_t)facts.ftLastWriteTime.dwHighDateTime << 32 | facts.ftLastWriteTime.dwLowDateTime;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_os_open(const char *path, const char *name, wm_os_file *file, wm_os_stamp *stamp,
+                     wm_error *error)
+{
+    wm_os_file opened;
+    TRY(create_handle(path, name, false, &opened, error));
+    wm_status status = wm_os_stamp_of(opened, name, stamp, error);
+    if (status) {
+        wm_os_close(opened);
+        return status;
+    }
+    *file = opened;
+    return WM_STATUS_OK;
+}
+
+/* Reads into `buffer`, or writes `data` if there is none. Gives a system error code. */
+static DWORD transfer(wm_os_file file, uint64_t offset, void *buffer, const void *data, size_t size,
+                      size_t *done)
+{
+    /* With several transfers under way on one handle, each needs an event of its own. */
+    OVERLAPPED request = {0};
+    request.Offset = (DWORD)offset;
+    request.OffsetHigh = (DWORD)(offset >> 32);
+    request.hEvent = CreateEventW(NULL, TRUE, FALSE, NULL);
+    *done = 0;
+    if (!request.hEvent) {
+        return GetLastError();
+    }
+    HANDLE handle = (HANDLE)file;
+    DWORD wanted = (DWORD)wm_min(size, LARGEST_TRANSFER);
+    BOOL started = buffer ? ReadFile(handle, buffer, wanted, NULL, &request)
+                          : WriteFile(handle, data, wanted, NULL, &request);
+    DWORD count = 0;
+    bool finished = (started || GetLastError() == ERROR_IO_PENDING) &&
+                    GetOverlappedResult(handle, &request, &count, TRUE);
+    DWORD code = finished ? ERROR_SUCCESS : GetLastError();
+    CloseHandle(request.hEvent);
+    *done = count;
+    return code;
+}
+
+wm_status wm_os_read(wm_os_file file, const char *name, uint64_t offset, void *buffer, size_t size,
+                     size_t *done, wm_error *error)
+{
+    DWORD code = transfer(file, offset, buffer, NULL, size, done);
+    return code == ERROR_SUCCESS || code == ERROR_HANDLE_EOF ? WM_STATUS_OK
+                                                             : fail_with(code, error, "read", name);
+}
+
+bool wm_os_can_keep(wm_os_file file)
+{
+    /* A process may hold sixteen million handles. */
+    (void)file;
+    return true;
+}
+
+void wm_os_expect_files(size_t count)
+{
+    (void)count;
+}
+
+void wm_os_close(wm_os_file file)
+{
+    CloseHandle((HANDLE)file);
+}
+
+wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file, wm_error *error)
+{
+    return create_handle(path, replaces, true, file, error);
+}
+
+wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const void *data,
+                      size_t size, wm_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        size_t count;
+        DWORD code =
+            transfer(file, offset + done, NULL, (const uint8_t *)data + done, size - done, &count);
+        if (code != ERROR_SUCCESS) {
+            return fail_with(code, error, "write", name);
+        }
+        done += count;
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_os_finish(wm_os_file file, const char *name, wm_error *error)
+{
+    return CloseHandle((HANDLE)file) ? WM_STATUS_OK : fail(error, "write", name);
+}
+
+wm_status wm_os_rename(const char *from, const char *to, wm_error *error)
+{
+    wm_arena arena = {0};
+    const wchar_t *wide_from = long_path(from, L"", &arena);
+    const wchar_t *wide_to = long_path(to, L"", &arena);
+    bool moved = wide_from && wide_to && MoveFileExW(wide_from, wide_to, MOVEFILE_REPLACE_EXISTING);
+    wm_status status = moved ? WM_STATUS_OK : fail(error, "replace", to);
+    wm_arena_free(&arena);
+    return status;
+}
+
+void wm_os_remove(const char *path)
+{
+    wm_arena arena = {0};
+    const wchar_t *wide = long_path(path, L"", &arena);
+    if (wide && !DeleteFileW(wide)) {
+        RemoveDirectoryW(wide);
+    }
+    wm_arena_free(&arena);
+}
+
+wm_status wm_os_map(wm_os_file file, const char *name, uint64_t offset, uint64_t size,
+                    bool copy_on_write, wm_os_mapping *mapping, wm_error *error)
+{
+    SYSTEM_INFO system;
+    GetSystemInfo(&system);
+    size_t lead = (size_t)(offset % system.dwAllocationGranularity);
+    uint64_t start = offset - lead;
+    /* Commit is charged for a copy-on-write view, so the view spans only what was asked for. */
+    HANDLE section = CreateFileMappingW((HANDLE)file, NULL, PAGE_READONLY, 0, 0, NULL);
+    void *base = NULL;
+    if (section && size <= SIZE_MAX - lead) {
+        base = MapViewOfFile(section, copy_on_write ? FILE_MAP_COPY : FILE_MAP_READ,
+                             (DWORD)(start >> 32), (DWORD)start, lead + (size_t)size);
+    }
+    DWORD code = GetLastError();
+    if (section) {
+        CloseHandle(section);
+    }
+    if (!base) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "cannot map %s (error %lu). Read the tensor instead.", name, code);
+    }
+    *mapping = (wm_os_mapping){base, lead + (size_t)size, (uint8_t *)base + lead};
+    return WM_STATUS_OK;
+}
+
+void wm_os_unmap(const wm_os_mapping *mapping)
+{
+    UnmapViewOfFile(mapping->base);
+}
+
+void *wm_buffer_alloc(size_t size)
+{
+    /* Large pages need a privilege that programs rarely hold. */
+    return VirtualAlloc(NULL, size ? size : 1, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+
+void wm_buffer_free(void *buffer, size_t size)
+{
+    (void)size;
+    if (buffer) {
+        VirtualFree(buffer, 0, MEM_RELEASE);
+    }
+}
+
+unsigned wm_os_core_count(void)
+{
+    SYSTEM_INFO system;
+    GetSystemInfo(&system);
+    return system.dwNumberOfProcessors;
+}
+
+uint64_t wm_os_process_id(void)
+{
+    return GetCurrentProcessId();
+}
+
+uint64_t wm_os_now(void)
+{
+    return GetTickCount64() * 1000000;
+}
+
+struct wm_os_thread {
+    HANDLE handle;
+    void (*run)(void *);
+    void *argument;
+};
+
+static unsigned __stdcall thread_main(void *argument)
+{
+    const wm_os_thread *thread = argument;
+    thread->run(thread->argument);
+    return 0;
+}
+
+wm_os_thread *wm_os_thread_start(void (*run)(void *), void *argument)
+{
+    wm_os_thread *thread = malloc(sizeof *thread);
+    if (!thread) {
+        return NULL;
+    }
+    thread->run = run;
+    thread->argument = argument;
+    thread->handle = (HANDLE)_beginthreadex(NULL, THREAD_STACK, thread_main, thread,
+                                            STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+    if (!thread->handle) {
+        free(thread);
+        return NULL;
+    }
+    return thread;
+}
+
+void wm_os_thread_join(wm_os_thread *thread)
+{
+    WaitForSingleObject(thread->handle, INFINITE);
+    CloseHandle(thread->handle);
+    free(thread);
+}

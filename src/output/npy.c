@@ -1,0 +1,52 @@
+/* Writes NumPy's .npy format, version 1.0: the magic, a u16 length, a Python dict padded with
+ * spaces and a newline so that the data starts at a multiple of 64, and the data. */
+#include "base/bytes.h"
+#include "output/data.h"
+#include "tensor/tensor.h"
+
+enum {
+    LENGTH_AT = 8,
+    DICT_AT = 10,
+    ALIGNMENT = 64
+};
+
+static wm_status save(wm_arena *arena, const wm_tensor *tensor, const char *path,
+                      const wm_read_options *options, wm_error *error)
+{
+    const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
+    if (!type->numpy) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%s is %s, which NumPy's format cannot hold. Cast it with --dtype f32, or take "
+                    "its bytes with --raw.",
+                    tensor->name, wm_tensor_dtype_name(tensor));
+    }
+    wm_builder header = {.arena = arena};
+    wm_builder_add(&header, "\x93NUMPY\1\0\0\0", DICT_AT);
+    wm_builder_format(&header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                      type->block_bytes == 1 ? '|' : '<', type->numpy);
+    for (size_t i = 0; i < tensor->rank; i++) {
+        wm_builder_format(&header, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
+    }
+    wm_builder_string(&header, tensor->rank == 1 ? ",), }" : "), }");
+    wm_builder_format(&header, "%*s\n", (int)(ALIGNMENT - 1 - header.count % ALIGNMENT), "");
+    TRY_ALLOC(!header.failed, error);
+    wm_store_le(header.items + LENGTH_AT, 2, header.count - DICT_AT);
+
+    wm_sink *sink;
+    wm_read_request request = {.tensor = tensor};
+    uint64_t offset = header.count;
+    TRY(wm_sink_create(arena, path, &sink, error));
+    TRY(wm_sink_write(sink, 0, header.items, header.count, error));
+    TRY(wm_write_tensors(sink, &request, &offset, 1, options, error));
+    TRY(wm_sink_finish(sink, error));
+    return wm_sink_publish(sink, error);
+}
+
+wm_status wm_tensor_save_npy(const wm_tensor *tensor, const char *path,
+                             const wm_read_options *options, wm_error *error)
+{
+    wm_arena arena = {0};
+    wm_status status = save(&arena, tensor, path, options, error);
+    wm_arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,182 @@
+/* Regions, scratch memory, and the widening and halving that computed kinds share. */
+#include "tensor/fill.h"
+
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "tensor/strided.h"
+
+enum {
+    SCRATCH_ALIGNMENT = 64
+};
+
+wm_status wm_worker_take(wm_worker *worker, uint64_t size, uint8_t **memory)
+{
+    if (size > worker->capacity - worker->used) {
+        return FAIL(worker->error, WM_ERR_MEMORY, "the memory budget is too small for this tensor");
+    }
+    if (!worker->scratch) {
+        worker->scratch = malloc(worker->capacity + SCRATCH_ALIGNMENT);
+        TRY_ALLOC(worker->scratch, worker->error);
+    }
+    *memory = worker->scratch + (0 - (uintptr_t)worker->scratch) % SCRATCH_ALIGNMENT + worker->used;
+    worker->used =
+        (size_t)wm_min(worker->used + wm_round_up(size, SCRATCH_ALIGNMENT), worker->capacity);
+    return WM_STATUS_OK;
+}
+
+void wm_region_whole(wm_region *region, const wm_tensor *tensor)
+{
+    region->out = NULL;
+    region->rank = tensor->rank;
+    for (size_t i = 0; i < tensor->rank; i++) {
+        region->axes[i] = (wm_axis){0, tensor->shape[i], 1, 0};
+    }
+}
+
+void wm_region_copy(wm_region *copy, const wm_region *region)
+{
+    memcpy(copy, region, offsetof(wm_region, axes) + region->rank * sizeof(wm_axis));
+}
+
+uint64_t wm_region_values(const wm_region *region)
+{
+    uint64_t values = 1;
+    for (size_t i = 0; i < region->rank; i++) {
+        values *= (uint64_t)region->axes[i].count;
+    }
+    return values;
+}
+
+uint64_t wm_region_bytes(const wm_region *region, wm_dtype dtype)
+{
+    return wm_region_values(region) / wm_dtypes[dtype].block_values * wm_dtypes[dtype].block_bytes;
+}
+
+/* The values from one stride to the next along an axis. */
+static int64_t unit_of(const wm_region *region, size_t axis, wm_dtype dtype)
+{
+    return axis + 1 == region->rank ? wm_dtypes[dtype].block_values : 1;
+}
+
+void wm_region_pack(wm_region *region, wm_dtype dtype, uint8_t *out)
+{
+    region->out = out;
+    int64_t stride = wm_dtypes[dtype].block_bytes;
+    for (size_t i = region->rank; i-- > 0;) {
+        region->axes[i].stride = stride;
+        stride *= region->axes[i].count / unit_of(region, i, dtype);
+    }
+}
+
+void wm_axis_align(wm_axis *axis, int64_t unit, int64_t extent)
+{
+    int64_t last = axis->start + (axis->count - 1) * axis->step;
+    axis->start -= axis->start % unit;
+    axis->count =
+        (int64_t)wm_min(wm_round_up((uint64_t)last + 1, (uint64_t)unit), (uint64_t)extent) -
+        axis->start;
+    axis->step = 1;
+}
+
+wm_status wm_fill_scratch(const wm_tensor *tensor, wm_region *region, wm_worker *worker)
+{
+    uint8_t *memory;
+    TRY(wm_worker_take(worker, wm_region_bytes(region, tensor->dtype), &memory));
+    wm_region_pack(region, tensor->dtype, memory);
+    return wm_fill(tensor, region, worker);
+}
+
+/* The axis to halve, or the rank if the region is a single block. */
+static size_t axis_to_halve(const wm_tensor *tensor, const wm_region *region)
+{
+    size_t best = region->rank;
+    for (size_t i = 0; i < region->rank; i++) {
+        if (region->axes[i].count <= unit_of(region, i, tensor->dtype)) {
+            continue;
+        }
+        if (!(tensor->flags & WM_TENSOR_TRANSPOSED)) {
+            return i;
+        }
+        if (best == region->rank || region->axes[i].count > region->axes[best].count) {
+            best = i;
+        }
+    }
+    return best;
+}
+
+static wm_status fill_halves(const wm_tensor *tensor, const wm_region *region, size_t cut,
+                             wm_region *half, wm_worker *worker)
+{
+    /* Cutting at a power of two keeps blocks and groups whole, whatever their size. */
+    const wm_axis *whole = &region->axes[cut];
+    int64_t unit = unit_of(region, cut, tensor->dtype);
+    int64_t first = unit;
+    while (first < whole->count - first) {
+        first *= 2;
+    }
+    wm_region_copy(half, region);
+    half->axes[cut].count = first;
+    TRY(wm_fill(tensor, half, worker));
+    half->out += first / unit * whole->stride;
+    half->axes[cut].start += first * whole->step;
+    half->axes[cut].count = whole->count - first;
+    return wm_fill(tensor, half, worker);
+}
+
+static bool same_placement(const wm_region *region, const wm_region *cover)
+{
+    for (size_t i = 0; i < region->rank; i++) {
+        const wm_axis *a = &region->axes[i];
+        const wm_axis *b = &cover->axes[i];
+        if (a->count != b->count || (a->count > 1 && a->stride != b->stride)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void copy_from_cover(const wm_region *region, const wm_region *cover, wm_dtype dtype)
+{
+    wm_walk walk;
+    wm_walk_start(&walk, wm_dtypes[dtype].block_bytes, region->out);
+    for (size_t i = 0; i < region->rank; i++) {
+        const wm_axis *to = &region->axes[i];
+        const wm_axis *from = &cover->axes[i];
+        int64_t unit = unit_of(region, i, dtype);
+        walk.from += (to->start - from->start) / from->step / unit * from->stride;
+        wm_walk_add(&walk, to->count / unit, to->step / from->step * from->stride, to->stride);
+    }
+    wm_walk_copy(walk.legs, walk.count, walk.run, cover->out + walk.from, walk.to);
+}
+
+static wm_status fill_computed(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
+{
+    wm_region cover;
+    wm_region_copy(&cover, region);
+    uint64_t needed = tensor->kind->cover(tensor, &cover);
+    wm_region_pack(&cover, tensor->dtype, region->out);
+    bool in_place = same_placement(region, &cover);
+    uint64_t staging = in_place ? 0 : wm_region_bytes(&cover, tensor->dtype);
+
+    size_t cut = axis_to_halve(tensor, region);
+    if (needed + staging > wm_worker_room(worker) && cut < region->rank) {
+        return fill_halves(tensor, region, cut, &cover, worker);
+    }
+    if (in_place) {
+        return tensor->kind->fill(tensor, &cover, worker);
+    }
+    TRY(wm_worker_take(worker, staging, &cover.out));
+    TRY(tensor->kind->fill(tensor, &cover, worker));
+    copy_from_cover(region, &cover, tensor->dtype);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_fill(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
+{
+    size_t used = worker->used;
+    wm_status status = tensor->kind->cover ? fill_computed(tensor, region, worker)
+                                           : tensor->kind->fill(tensor, region, worker);
+    worker->used = used;
+    return status;
+}

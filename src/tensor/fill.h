@@ -1,0 +1,70 @@
+/* The one way that values are read: a tensor fills a region of itself into memory. Stored tensors
+ * read their source. The other kinds restate the region for their inputs and have those filled,
+ * so a slice of any composition reads only what it needs.
+ *
+ * Whenever a step would need more scratch memory than the worker can spare, the region is halved.
+ * That one rule bounds the memory of every composition. */
+#ifndef WM_TENSOR_FILL_H
+#define WM_TENSOR_FILL_H
+
+#include "dtype/kernels.h"
+#include "tensor/tensor.h"
+
+/* Positions start, start + step, ... go to memory `stride` bytes apart. The step is positive; a
+ * reversed view has a negative stride. For a dtype with blocks of several values, the last axis
+ * has whole blocks, a step of 1, and a stride from block to block. */
+typedef struct wm_axis {
+    int64_t start;
+    int64_t count;
+    int64_t step;
+    int64_t stride;
+} wm_axis;
+
+/* Never empty. */
+typedef struct wm_region {
+    uint8_t *out;
+    size_t rank;
+    wm_axis axes[WM_RANK_MAX];
+} wm_region;
+
+/* One thread's means. Its scratch memory is a stack. */
+typedef struct wm_worker {
+    const wm_kernels *kernels;
+    wm_error *error;
+    uint8_t *scratch;
+    size_t capacity;
+    size_t used;
+    size_t piece; /* the most that one step should take, so that its data stays in the cache */
+} wm_worker;
+
+struct wm_tensor_kind {
+    wm_status (*fill)(const wm_tensor *tensor, const wm_region *region, wm_worker *worker);
+    /* Computed kinds have this. It grows the region to the nearest one that `fill` can produce,
+     * and gives the scratch bytes that it will take. `fill` then gets a packed output. */
+    uint64_t (*cover)(const wm_tensor *tensor, wm_region *region);
+};
+
+wm_status wm_fill(const wm_tensor *tensor, const wm_region *region, wm_worker *worker);
+
+/* Fills the region's values, packed, into fresh scratch, and leaves region->out pointing there.
+ * The scratch is given back when the calling kind's `fill` returns. */
+wm_status wm_fill_scratch(const wm_tensor *tensor, wm_region *region, wm_worker *worker);
+
+wm_status wm_worker_take(wm_worker *worker, uint64_t size, uint8_t **memory);
+/* Half of what is left stays for the steps below this one. */
+static inline uint64_t wm_worker_room(const wm_worker *worker)
+{
+    size_t half = (worker->capacity - worker->used) / 2;
+    return half < worker->piece ? half : worker->piece;
+}
+
+void wm_region_whole(wm_region *region, const wm_tensor *tensor);
+void wm_region_copy(wm_region *copy, const wm_region *region);
+uint64_t wm_region_values(const wm_region *region);
+uint64_t wm_region_bytes(const wm_region *region, wm_dtype dtype);
+/* Sets row-major strides with no gaps. */
+void wm_region_pack(wm_region *region, wm_dtype dtype, uint8_t *out);
+/* Grows an axis to a step of 1 between multiples of `unit`, but not past `extent`. */
+void wm_axis_align(wm_axis *axis, int64_t unit, int64_t extent);
+
+#endif

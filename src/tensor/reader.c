@@ -1,0 +1,301 @@
+/* Tiling, threads, the memory budget and progress. */
+#include "tensor/reader.h"
+
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "os/parallel.h"
+#include "tensor/fill.h"
+
+enum {
+    USUAL_BUDGET = 16 << 20, /* for each thread */
+    LEAST_BUDGET = 64 << 10,
+    PIECE = 256 << 10,     /* with its output, it fits in a second-level cache */
+    DIRECT_TILE = 8 << 20, /* so large that threads seldom meet on one huge page */
+    STAGED_TILE = 1 << 20,
+    BYTES_FOR_A_THREAD = 1 << 20 /* less is done sooner than a thread starts */
+};
+
+/* A tile spans `per_tile` positions along `axis`, one along the axes before it and all along those
+ * after. A plain tensor is cut as one long row of blocks. */
+typedef struct tiling {
+    size_t axis;
+    uint64_t extent;
+    uint64_t unit_bytes; /* of one position */
+    uint64_t per_tile;
+    uint64_t per_line; /* tiles along the axis */
+    uint64_t count;
+} tiling;
+
+typedef enum delivery {
+    TO_BUFFERS,
+    TO_CONSUMER,
+    TO_WINDOW
+} delivery;
+
+typedef struct reader {
+    const wm_read_request *requests;
+    size_t count;
+    delivery delivery;
+    wm_tile_fn consume;
+    void *context;
+    wm_read_options options;
+    wm_arena arena;
+    wm_kernels kernels;
+    unsigned threads;
+    wm_worker *workers;
+    uint64_t tile_bytes;
+    uint64_t *first_tile; /* of each request, and then the total */
+    uint64_t total;
+    atomic_uint_least64_t done;
+    uint8_t *window; /* a slot of `tile_bytes` for each tile of the round */
+    size_t *window_sizes;
+    uint64_t window_start; /* the round's first tile */
+} reader;
+
+static tiling tiling_of(const wm_tensor *tensor, uint64_t tile_bytes)
+{
+    const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
+    tiling cut = {.unit_bytes = type->block_bytes, .extent = tensor->bytes / type->block_bytes};
+    if (!tensor->bytes) {
+        return cut;
+    }
+    if (!wm_tensor_is_plain(tensor) && tensor->rank) {
+        cut.axis = tensor->rank - 1U;
+        cut.extent = (uint64_t)tensor->shape[cut.axis] / type->block_values;
+        while (cut.axis > 0 && cut.unit_bytes * cut.extent <= tile_bytes) {
+            cut.unit_bytes *= cut.extent;
+            cut.extent = (uint64_t)tensor->shape[--cut.axis];
+        }
+    }
+    /* A power of two keeps the blocks and groups of the tensor's inputs whole. */
+    cut.per_tile = 1;
+    while (2 * cut.per_tile * cut.unit_bytes <= tile_bytes) {
+        cut.per_tile *= 2;
+    }
+    cut.per_line = wm_divide_up(cut.extent, cut.per_tile);
+    cut.count = tensor->bytes / (cut.unit_bytes * cut.extent) * cut.per_line;
+    return cut;
+}
+
+static wm_status fill_tile(const wm_tensor *tensor, const tiling *cut, const wm_tile *tile,
+                           uint8_t *out, wm_worker *worker)
+{
+    if (wm_tensor_is_plain(tensor)) {
+        TRY(wm_source_read(tensor->source, tensor->offset + tile->offset, out, tile->size,
+                           worker->error));
+        return wm_source_check(tensor->source, worker->error);
+    }
+    wm_region region;
+    wm_region_whole(&region, tensor);
+    if (tensor->rank) {
+        uint64_t unit = cut->axis + 1 == tensor->rank ? wm_dtypes[tensor->dtype].block_values : 1;
+        uint64_t position = tile->offset / cut->unit_bytes;
+        region.axes[cut->axis].start = (int64_t)(position % cut->extent * unit);
+        region.axes[cut->axis].count = (int64_t)(tile->size / cut->unit_bytes * unit);
+        position /= cut->extent;
+        for (size_t i = cut->axis; i-- > 0; position /= (uint64_t)tensor->shape[i]) {
+            region.axes[i] = (wm_axis){(int64_t)(position % (uint64_t)tensor->shape[i]), 1, 1, 0};
+        }
+    }
+    wm_region_pack(&region, tensor->dtype, out);
+    return wm_fill(tensor, &region, worker);
+}
+
+static size_t request_of(const reader *self, uint64_t tile)
+{
+    size_t low = 0;
+    for (size_t high = self->count; high - low > 1;) {
+        size_t middle = low + (high - low) / 2;
+        if (self->first_tile[middle] <= tile) {
+            low = middle;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+static wm_status report(reader *self, wm_error *error)
+{
+    const wm_read_options *options = &self->options;
+    bool go_on = !options->progress || options->progress(options->progress_context,
+                                                         atomic_load(&self->done), self->total);
+    return go_on ? WM_STATUS_OK : FAIL_CANCELLED(error);
+}
+
+static wm_status run_tile(void *context, unsigned worker_number, uint64_t task, wm_error *error)
+{
+    reader *self = context;
+    if (worker_number == 0) {
+        TRY(report(self, error));
+    }
+    wm_worker *worker = &self->workers[worker_number];
+    worker->error = error;
+    worker->used = 0;
+
+    wm_tile tile = {.request = request_of(self, self->window_start + task),
+                    .worker = worker_number};
+    const wm_read_request *request = &self->requests[tile.request];
+    tiling cut = tiling_of(request->tensor, self->tile_bytes);
+    uint64_t index = self->window_start + task - self->first_tile[tile.request];
+    uint64_t first = index % cut.per_line * cut.per_tile; /* NOLINT(*DivideZero): it has a tile */
+    tile.offset = (index / cut.per_line * cut.extent + first) * cut.unit_bytes;
+    tile.size = (size_t)(wm_min(cut.per_tile, cut.extent - first) * cut.unit_bytes);
+
+    uint8_t *out;
+    if (self->delivery == TO_BUFFERS) {
+        out = (uint8_t *)request->buffer + tile.offset;
+    } else if (self->delivery == TO_WINDOW) {
+        out = self->window + task * self->tile_bytes;
+        self->window_sizes[task] = tile.size;
+    } else {
+        TRY(wm_worker_take(worker, tile.size, &out));
+    }
+    TRY(fill_tile(request->tensor, &cut, &tile, out, worker));
+    tile.data = out;
+    if (self->delivery == TO_CONSUMER) {
+        TRY(self->consume(self->context, &tile, error));
+    }
+    atomic_fetch_add(&self->done, tile.size);
+    return WM_STATUS_OK;
+}
+
+/* Settles the threads, their shares of the budget, and the tiles. */
+static wm_status plan(reader *self, const wm_read_options *options, wm_error *error)
+{
+    TRY(wm_options_copy(&self->options, sizeof self->options, options, error));
+    unsigned flags = 0;
+    for (size_t i = 0; i < self->count; i++) {
+        self->total += self->requests[i].tensor->bytes;
+        flags |= self->requests[i].tensor->flags;
+    }
+    uint64_t budget = self->options.memory_budget;
+    if (budget && budget < LEAST_BUDGET) {
+        return FAIL(error, WM_ERR_ARGUMENT, "the memory budget must be at least 64 KiB");
+    }
+    uint64_t threads = self->options.threads;
+    if (!threads && self->count) {
+        threads = self->requests[0].tensor->owner->threads;
+    }
+    threads = wm_min(wm_thread_count((unsigned)threads), self->total / BYTES_FOR_A_THREAD + 1);
+    self->threads = (unsigned)(budget ? wm_min(threads, budget / LEAST_BUDGET) : threads);
+    uint64_t share = budget ? wm_min(budget / self->threads, USUAL_BUDGET) : USUAL_BUDGET;
+
+    if (self->delivery == TO_BUFFERS) {
+        uint64_t even =
+            self->threads > 1 ? self->total / (2 * (uint64_t)self->threads) : DIRECT_TILE;
+        self->tile_bytes = wm_min(even, DIRECT_TILE);
+    } else {
+        self->tile_bytes =
+            wm_min(flags & WM_TENSOR_TRANSPOSED ? DIRECT_TILE : STAGED_TILE, share / 4);
+        share -= self->delivery == TO_WINDOW ? share / 2 : 0;
+    }
+    if (flags & WM_TENSOR_COMPUTED) {
+        wm_kernels_init(&self->kernels, wm_best_tier());
+    }
+
+    self->workers = ARENA_ARRAY(&self->arena, wm_worker, self->threads);
+    self->first_tile = ARENA_ARRAY(&self->arena, uint64_t, (uint64_t)self->count + 1);
+    TRY_ALLOC(self->workers && self->first_tile, error);
+    for (size_t i = 0; i < self->threads; i++) {
+        self->workers[i] =
+            (wm_worker){.kernels = &self->kernels, .capacity = (size_t)share, .piece = PIECE};
+    }
+    for (size_t i = 0; i < self->count; i++) {
+        self->first_tile[i + 1] =
+            self->first_tile[i] + tiling_of(self->requests[i].tensor, self->tile_bytes).count;
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status finish(reader *self, wm_status status, wm_error *error)
+{
+    if (!status) {
+        status = report(self, error);
+    }
+    for (size_t i = 0; self->workers && i < self->threads; i++) {
+        free(self->workers[i].scratch);
+    }
+    wm_arena_free(&self->arena);
+    return status;
+}
+
+static wm_status run_all(reader *self, const wm_read_options *options, wm_error *error)
+{
+    wm_status status = plan(self, options, error);
+    if (!status) {
+        status = wm_parallel(self->first_tile[self->count], self->threads, run_tile, self, error);
+    }
+    return finish(self, status, error);
+}
+
+wm_status wm_read_batch(const wm_read_request *requests, size_t count,
+                        const wm_read_options *options, wm_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        const wm_tensor *tensor = requests[i].tensor;
+        if (!tensor) {
+            return FAIL(error, WM_ERR_ARGUMENT, "request %zu has no tensor", i);
+        }
+        size_t size = requests[i].buffer ? requests[i].size : 0;
+        if (size < tensor->bytes) {
+            return FAIL(error, WM_ERR_ARGUMENT,
+                        "%s needs a buffer of %" PRIu64 " bytes, and was given %zu", tensor->name,
+                        tensor->bytes, size);
+        }
+    }
+    reader self = {.requests = requests, .count = count, .delivery = TO_BUFFERS};
+    return run_all(&self, options, error);
+}
+
+wm_status wm_tensor_read(const wm_tensor *tensor, void *buffer, size_t size,
+                         const wm_read_options *options, wm_error *error)
+{
+    wm_read_request request = {tensor, buffer, size};
+    return wm_read_batch(&request, 1, options, error);
+}
+
+wm_status wm_read_tiles(const wm_read_request *requests, size_t count, wm_tile_fn consume,
+                        void *context, const wm_read_options *options, wm_error *error)
+{
+    reader self = {.requests = requests,
+                   .count = count,
+                   .delivery = TO_CONSUMER,
+                   .consume = consume,
+                   .context = context};
+    return run_all(&self, options, error);
+}
+
+/* Fills a window of tiles on all threads, hands it over in order, and goes round again. */
+static wm_status stream_rounds(reader *self, wm_stream_fn receive, void *context, wm_error *error)
+{
+    uint64_t tiles = self->first_tile[1];
+    uint64_t slots = wm_min(2 * (uint64_t)self->threads, tiles);
+    self->window =
+        wm_arena_alloc(&self->arena, (size_t)(slots > 1 ? slots * self->tile_bytes : self->total));
+    self->window_sizes = ARENA_ARRAY(&self->arena, size_t, slots);
+    TRY_ALLOC(self->window && self->window_sizes, error);
+    for (; self->window_start < tiles; self->window_start += slots) {
+        uint64_t round = wm_min(slots, tiles - self->window_start);
+        TRY(wm_parallel(round, self->threads, run_tile, self, error));
+        for (size_t i = 0; i < round; i++) {
+            if (!receive(context, self->window + i * self->tile_bytes, self->window_sizes[i])) {
+                return FAIL_CANCELLED(error);
+            }
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_tensor_stream(const wm_tensor *tensor, wm_stream_fn receive, void *context,
+                           const wm_read_options *options, wm_error *error)
+{
+    wm_read_request request = {.tensor = tensor};
+    reader self = {.requests = &request, .count = 1, .delivery = TO_WINDOW};
+    wm_status status = plan(&self, options, error);
+    if (!status) {
+        status = stream_rounds(&self, receive, context, error);
+    }
+    return finish(&self, status, error);
+}

@@ -1,0 +1,161 @@
+/* Tensors that are strides over a line of bytes: those of a source, or those of a vector that has
+ * been reshaped. Runs that lie close together are fetched as one and picked apart in memory. The
+ * rest go straight to the output. */
+#include "base/checked.h"
+#include "tensor/fill.h"
+#include "tensor/strided.h"
+
+typedef struct gather {
+    const wm_tensor *tensor;
+    wm_worker *worker;
+    int64_t run;
+    int64_t gap;
+} gather;
+
+static wm_status fetch(const gather *self, int64_t offset, int64_t size, uint8_t *out)
+{
+    const wm_tensor *tensor = self->tensor;
+    if (tensor->kind == &wm_stored_kind) {
+        return wm_source_read(tensor->source, (uint64_t)offset, out, (size_t)size,
+                              self->worker->error);
+    }
+    int64_t width = wm_dtypes[tensor->dtype].block_bytes;
+    wm_region line;
+    line.out = out;
+    line.rank = 1;
+    line.axes[0] = (wm_axis){offset / width, size / width, 1, width};
+    return wm_fill(tensor->detail, &line, self->worker);
+}
+
+static bool is_dense(const gather *self, const wm_leg *legs, size_t count)
+{
+    int64_t span = self->run;
+    for (size_t i = count; i-- > 0;) {
+        if (legs[i].from - span > self->gap) {
+            return false;
+        }
+        span += (legs[i].count - 1) * legs[i].from;
+    }
+    return true;
+}
+
+static wm_status fetch_and_pick(const gather *self, const wm_leg *legs, size_t count,
+                                int64_t offset, uint8_t *out)
+{
+    int64_t span = wm_walk_span(legs, count, self->run);
+    size_t used = self->worker->used;
+    uint8_t *bytes;
+    TRY(wm_worker_take(self->worker, (uint64_t)span, &bytes));
+    TRY(fetch(self, offset, span, bytes));
+    wm_walk_copy(legs, count, self->run, bytes, out);
+    self->worker->used = used;
+    return WM_STATUS_OK;
+}
+
+static wm_status gather_legs(const gather *self, wm_leg *legs, size_t count, int64_t offset,
+                             uint8_t *out)
+{
+    if (count == 0) {
+        return fetch(self, offset, self->run, out);
+    }
+    wm_leg outer = legs[0];
+    int64_t spare =
+        (int64_t)wm_worker_room(self->worker) - wm_walk_span(legs + 1, count - 1, self->run);
+    int64_t batch = 1;
+    if (spare >= 0 && is_dense(self, legs, count)) {
+        batch = outer.from ? spare / outer.from + 1 : outer.count;
+    }
+
+    wm_status status = WM_STATUS_OK;
+    for (int64_t done = 0; !status && done < outer.count; done += batch) {
+        int64_t from = offset + done * outer.from;
+        uint8_t *to = out + done * outer.to;
+        legs[0].count = (int64_t)wm_min((uint64_t)batch, (uint64_t)(outer.count - done));
+        status = batch > 1 ? fetch_and_pick(self, legs, count, from, to)
+                           : gather_legs(self, legs + 1, count - 1, from, to);
+    }
+    legs[0] = outer;
+    return status;
+}
+
+static void row_major_strides(const wm_tensor *tensor, int64_t *strides)
+{
+    const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
+    /* Unsigned, because the strides of an empty tensor can wrap. They are never used. */
+    uint64_t stride = type->block_bytes;
+    for (size_t i = tensor->rank; i-- > 0;) {
+        strides[i] = (int64_t)stride;
+        stride *= (uint64_t)tensor->shape[i] / (i + 1 == tensor->rank ? type->block_values : 1);
+    }
+}
+
+void wm_stored_strides(const wm_tensor *tensor, int64_t *strides)
+{
+    if (tensor->kind == &wm_stored_kind && tensor->detail) {
+        memcpy(strides, tensor->detail, tensor->rank * sizeof *strides);
+    } else {
+        row_major_strides(tensor, strides);
+    }
+}
+
+wm_status wm_stored_set_strides(wm_arena *arena, wm_tensor *tensor, const int64_t *strides,
+                                wm_error *error)
+{
+    int64_t kept[WM_RANK_MAX];
+    row_major_strides(tensor, kept);
+    bool row_major = true;
+    bool transposed = false;
+    int64_t previous = INT64_MAX;
+    for (size_t i = 0; i < tensor->rank && tensor->bytes; i++) {
+        /* The stride along an axis of one item means nothing, and files hold anything there. */
+        if (tensor->shape[i] <=
+            (i + 1 == tensor->rank ? wm_dtypes[tensor->dtype].block_values : 1)) {
+            continue;
+        }
+        row_major = row_major && strides[i] == kept[i];
+        kept[i] = strides[i];
+        int64_t distance = strides[i] < 0 ? -strides[i] : strides[i];
+        transposed = transposed || distance > previous;
+        previous = distance ? distance : previous;
+    }
+    tensor->flags = (uint8_t)((tensor->flags & ~WM_TENSOR_TRANSPOSED) |
+                              (transposed ? WM_TENSOR_TRANSPOSED : 0));
+    tensor->detail = row_major ? NULL : wm_arena_copy(arena, kept, tensor->rank * sizeof *kept);
+    TRY_ALLOC(row_major || tensor->detail, error);
+    return WM_STATUS_OK;
+}
+
+static wm_status fill_strided(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
+{
+    const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
+    int64_t strides[WM_RANK_MAX];
+    wm_stored_strides(tensor, strides);
+    wm_walk walk;
+    wm_walk_start(&walk, type->block_bytes, region->out);
+    for (size_t i = 0; i < tensor->rank; i++) {
+        const wm_axis *axis = &region->axes[i];
+        int64_t unit = i + 1 == tensor->rank ? type->block_values : 1;
+        walk.from += axis->start / unit * strides[i];
+        wm_walk_add(&walk, axis->count / unit, axis->step * strides[i], axis->stride);
+    }
+    wm_walk_simplify(&walk);
+    gather self = {tensor, worker, walk.run, tensor->source ? (int64_t)tensor->source->gap : 0};
+    return gather_legs(&self, walk.legs, walk.count, (int64_t)tensor->offset + walk.from, walk.to);
+}
+
+static wm_status fill_stored(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
+{
+    TRY(fill_strided(tensor, region, worker));
+    return wm_source_check(tensor->source, worker->error);
+}
+
+const wm_tensor_kind wm_stored_kind = {.fill = fill_stored};
+
+wm_status wm_make_reshape(wm_arena *arena, const wm_tensor *vector, const int64_t *shape,
+                          size_t rank, wm_tensor **view, wm_error *error)
+{
+    static const wm_tensor_kind kind = {.fill = fill_strided};
+    TRY(wm_tensor_derive(arena, vector, &kind, vector->dtype, shape, rank, view, error));
+    (*view)->detail = vector;
+    return WM_STATUS_OK;
+}

@@ -1,0 +1,108 @@
+/* A tensor is an immutable description of where values come from: a range of a source, or a
+ * recipe over other tensors. Describing one reads nothing; fill.h has how they are read. */
+#ifndef WM_TENSOR_TENSOR_H
+#define WM_TENSOR_TENSOR_H
+
+#include "base/limits.h"
+#include "dtype/dtype.h"
+#include "io/source.h"
+
+typedef struct wm_tensor_kind wm_tensor_kind;
+
+/* What keeps tensors alive: a model, or the handle of a view. It lives in its own arena. */
+typedef struct wm_owner {
+    atomic_size_t references;
+    wm_arena arena;
+    unsigned threads;
+    bool may_map;
+} wm_owner;
+
+/* `size` zeroed bytes that begin with an owner, which has one reference. */
+void *wm_owner_new(size_t size);
+void wm_owner_release(wm_owner *owner);
+/* Keeps `other` alive for as long as `arena` is. */
+bool wm_owner_hold(wm_arena *arena, wm_owner *other);
+
+enum {
+    /* Neighbours along the last axis lie far apart in the source, so square tiles read best. */
+    WM_TENSOR_TRANSPOSED = 1 << 0,
+    /* Reading runs kernels, so it is worth threads even when small. */
+    WM_TENSOR_COMPUTED = 1 << 1,
+    WM_TENSOR_INHERITED = WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED
+};
+
+struct wm_tensor {
+    const wm_tensor_kind *kind;
+    wm_owner *owner;
+    const char *name;
+    const int64_t *shape;
+    uint64_t bytes;
+    wm_source *source; /* NULL if the values come from several */
+    uint64_t offset;   /* of a stored tensor's first value */
+    /* The kind's own. For a stored tensor: its strides in bytes, or NULL if it is row-major; if
+     * its dtype is unknown, the name of that. */
+    const void *detail;
+    const wm_tensor *tied_to;
+    uint32_t name_size;
+    uint8_t dtype;
+    uint8_t rank;
+    uint8_t flags;
+};
+
+static inline wm_text wm_tensor_text(const wm_tensor *tensor)
+{
+    return (wm_text){tensor->name, tensor->name_size};
+}
+
+/* The number of values in a shape. False if a dimension is negative or the product of those that
+ * are not zero overflows. */
+bool wm_shape_count(const int64_t *shape, size_t rank, uint64_t *count);
+
+/* "[2, 3]", for messages. */
+typedef struct wm_shape_text {
+    char text[128];
+} wm_shape_text;
+wm_shape_text wm_shape_words(const int64_t *shape, size_t rank);
+
+/* Whether blocks run across the ends of rows, as safetensors allows for F4 and F6. */
+bool wm_tensor_is_ragged(const wm_tensor *tensor);
+
+/* Starts a tensor of `kind` that is made from `base`, and takes its name, owner and source. The
+ * shape is copied. */
+wm_status wm_tensor_derive(wm_arena *arena, const wm_tensor *base, const wm_tensor_kind *kind,
+                           wm_dtype dtype, const int64_t *shape, size_t rank, wm_tensor **tensor,
+                           wm_error *error);
+
+/* ---- Stored tensors ---- */
+
+extern const wm_tensor_kind wm_stored_kind;
+
+/* Whether a tensor is one run of its source's bytes, just as a read would give them. */
+static inline bool wm_tensor_is_plain(const wm_tensor *tensor)
+{
+    return tensor->kind == &wm_stored_kind &&
+           (!tensor->detail || tensor->dtype == WM_DTYPE_UNKNOWN);
+}
+
+/* The strides of a stored tensor, in bytes. Along the last axis they are from block to block. */
+void wm_stored_strides(const wm_tensor *tensor, int64_t *strides);
+/* Sets them. The caller has checked that they stay inside the source. */
+wm_status wm_stored_set_strides(wm_arena *arena, wm_tensor *tensor, const int64_t *strides,
+                                wm_error *error);
+
+/* ---- Recipes. Each result lives in `arena`, and refers to its inputs. ---- */
+
+wm_status wm_make_slice(wm_arena *arena, const wm_tensor *base, const wm_slice *slices,
+                        size_t count, wm_tensor **view, wm_error *error);
+/* Axis i of the result is axis order[i] of the base. */
+wm_status wm_make_transpose(wm_arena *arena, const wm_tensor *base, const uint8_t *order,
+                            wm_tensor **view, wm_error *error);
+/* Gives a shape to a vector whose blocks are single values. */
+wm_status wm_make_reshape(wm_arena *arena, const wm_tensor *vector, const int64_t *shape,
+                          size_t rank, wm_tensor **view, wm_error *error);
+wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, uint32_t flags,
+                       wm_tensor **cast, wm_error *error);
+/* The same tensor, in a row of its own that can be renamed. */
+wm_status wm_make_copy(wm_arena *arena, const wm_tensor *base, wm_tensor **copy, wm_error *error);
+
+#endif
