@@ -149,8 +149,9 @@ wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, c
         bool is_numbered = wm_parse_numbered(candidate, &numbered);
         if (is_numbered) {
             size_t known = sets.count;
-            const char *first = wm_numbered_sibling(arena, &numbered, 1);
-            TRY_ALLOC(first && wm_name_set_add(&sets, arena, wm_text_of(first)) != WM_TABLE_ABSENT,
+            const char *set = wm_arena_format(arena, "%.*s%s", (int)numbered.before.size, candidate,
+                                              numbered.after);
+            TRY_ALLOC(set && wm_name_set_add(&sets, arena, wm_text_of(set)) != WM_TABLE_ABSENT,
                       error);
             if (sets.count == known) {
                 continue;

@@ -15,9 +15,15 @@ wm_status wm_open_numbered(wm_catalog *catalog, const wm_folder *folder, const c
     wm_numbered numbered;
     wm_parse_numbered(member, &numbered);
     TRY(wm_catalog_limit(catalog, WM_LIMIT_FILES, numbered.total, member, error));
-    const char *zeroth = wm_numbered_sibling(catalog->arena, &numbered, 0);
-    TRY_ALLOC(zeroth, error);
-    bool from_zero = numbered.number == 0 || wm_strings_contain(&folder->names, zeroth);
+    /* The lowest number shows best whether they count from zero, and how they are padded. */
+    for (size_t i = 0; i < folder->names.count; i++) {
+        wm_numbered other;
+        if (wm_parse_numbered(folder->names.items[i], &other) && wm_same_set(&other, &numbered) &&
+            other.number < numbered.number) {
+            numbered = other;
+        }
+    }
+    bool from_zero = numbered.number == 0;
     wm_parts parts = {0};
     for (uint64_t number = !from_zero; number <= numbered.total; number++) {
         TRY(add_part(catalog, &parts, wm_numbered_sibling(catalog->arena, &numbered, number),

@@ -103,6 +103,14 @@ static wm_status read_fields(header *self, wm_tensor *tensor, fields *entry)
     bool repeated = false;
     wm_text key;
     wm_json_enter(json, '{');
+    entry->has_dtype = wm_json_likely_key(json, "\"dtype\":");
+    TRY(entry->has_dtype ? read_dtype(self, tensor) : WM_STATUS_OK);
+    entry->has_shape = wm_json_likely_key(json, "\"shape\":");
+    TRY(entry->has_shape ? read_shape(self, entry) : WM_STATUS_OK);
+    entry->has_offsets = wm_json_likely_key(json, "\"data_offsets\":");
+    if (entry->has_offsets) {
+        read_offsets(json, entry);
+    }
     while (wm_json_next_key(json, &key)) {
         if (wm_text_is(key, "dtype")) {
             repeated = repeated || entry->has_dtype;

@@ -2,6 +2,11 @@
 #include "base/sort.h"
 #include "model/layer_name.h"
 #include "model/model.h"
+#include "os/parallel.h"
+
+enum {
+    TENSORS_FOR_A_THREAD = 20000
+};
 
 typedef struct stack {
     const char *name;
@@ -37,6 +42,8 @@ typedef struct grouping {
     VECTOR(stack *) stacks;
     const wm_layer *certain; /* the latest layer; any name that begins with its name is in it */
     bool any_holds_layers;
+    const wm_tensor **all; /* each group's tensors are a stretch of these */
+    const void **spare;    /* as long, for sorting */
 } grouping;
 
 static stack *stack_called(grouping *self, wm_text name)
@@ -143,6 +150,17 @@ static wm_status assign(grouping *self, const wm_catalog *catalog, wm_layer **ho
     return WM_STATUS_OK;
 }
 
+static wm_status sort_layer(void *context, unsigned worker, uint64_t task, wm_error *error)
+{
+    (void)worker;
+    (void)error;
+    const grouping *self = context;
+    const wm_layer *layer = self->result->layers.items[task];
+    wm_sort_by_name(layer->tensors, layer->count, prefix_size(layer),
+                    self->spare + (layer->tensors - self->all));
+    return WM_STATUS_OK;
+}
+
 static wm_status group(grouping *self, const wm_catalog *catalog, wm_error *error)
 {
     wm_layers *result = self->result;
@@ -150,6 +168,7 @@ static wm_status group(grouping *self, const wm_catalog *catalog, wm_error *erro
     const wm_tensor **room = wm_arena_alloc(self->arena, total * sizeof(wm_tensor *));
     wm_layer **homes = wm_arena_alloc(self->arena, total * sizeof(wm_layer *));
     TRY_ALLOC(room && homes, error);
+    self->all = room;
     TRY(assign(self, catalog, homes, error));
     for (size_t i = 0; i < total; i++) {
         wm_layer *home = homes[i];
@@ -162,15 +181,18 @@ static wm_status group(grouping *self, const wm_catalog *catalog, wm_error *erro
     }
 
     const void **spare = (const void **)homes;
+    self->spare = spare;
     size_t kept = 0;
     for (size_t i = 0; i < result->layers.count; i++) {
         wm_layer *layer = result->layers.items[i];
         if (layer->count) {
-            wm_sort_by_name(layer->tensors, layer->count, prefix_size(layer), spare);
             result->layers.items[kept++] = layer;
         }
     }
     result->layers.count = kept;
+    unsigned threads =
+        total < TENSORS_FOR_A_THREAD ? 1 : wm_thread_count(catalog->settings->options.threads);
+    TRY(wm_parallel(kept, threads, sort_layer, self, error));
     wm_sort_by_name(result->embeddings.tensors, result->embeddings.count, 0, spare);
     wm_sort_by_name(result->rest.tensors, result->rest.count, 0, spare);
     wm_sort((const void **)result->layers.items, kept, spare, compare_layers, NULL);

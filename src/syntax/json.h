@@ -148,6 +148,19 @@ static inline bool wm_json_next_key(wm_json *json, wm_text *key)
     return json->after_key;
 }
 
+/* A shortcut for a key that is likely to come next. `quoted` is the key with its quotes and its
+ * colon, at most 24 bytes. If this is false, the key may still come from wm_json_next_key(). */
+static inline bool wm_json_likely_key(wm_json *json, const char *quoted)
+{
+    char *at = json->in.at;
+    if ((!json->at_first && *at++ != ',') || memcmp(at, quoted, strlen(quoted)) != 0) {
+        return false;
+    }
+    json->at_first = false;
+    json->in.at = at + strlen(quoted);
+    return true;
+}
+
 /* An integer from 0 to INT64_MAX. */
 static inline uint64_t wm_json_size(wm_json *json)
 {

@@ -1,0 +1,69 @@
+# The front door. CMake does the building; each target sets up what it needs.
+
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+PEERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weightmap/peers
+CMAKE_FLAGS ?=
+MAKEFLAGS += --no-print-directory
+
+BUILD_PACKAGES = gcc libc6-dev cmake
+TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3 python3-venv ca-certificates
+WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 wine wine64
+
+PYTEST = .venv/bin/python -m pytest -q
+CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+# $(call build,FOLDER,OPTIONS)
+build = cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) $(2) && cmake --build $(1) -j $(JOBS)
+
+.PHONY: all demo test test-peers test-windows test-sanitized lint bench clean tools peers
+
+all:
+	$(call build,build)
+
+demo:
+	@scripts/need $(BUILD_PACKAGES)
+	@$(MAKE) all
+	build/weightmap layers examples/tiny-moe
+
+tools:
+	@scripts/need $(TEST_PACKAGES)
+	$(call build,build,-DWEIGHTMAP_TESTS=ON)
+
+.venv/ready: tests/requirements.txt
+	@scripts/need $(TEST_PACKAGES)
+	python3 -m venv .venv
+	.venv/bin/python -m pip install -q -r tests/requirements.txt
+	@touch $@
+
+test: tools .venv/ready
+	$(CTEST) build
+	$(PYTEST) tests/cli
+
+peers:
+	scripts/make-peers $(PEERS)
+
+test-peers: tools peers test-windows
+	$(PEERS)/bin/python -m pytest -q tests/peers
+
+test-windows: .venv/ready
+	@scripts/need $(WINDOWS_PACKAGES)
+	$(call build,build-win,-DWEIGHTMAP_TESTS=ON --toolchain cmake/mingw-w64.cmake)
+	scripts/with-wine $(CTEST) build-win
+	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) tests/cli
+
+test-sanitized: .venv/ready
+	$(call build,build-asan,-DWEIGHTMAP_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DWEIGHTMAP_SANITIZE=address$(comma)undefined)
+	$(CTEST) build-asan
+	WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap $(PYTEST) tests/cli
+
+lint: tools .venv/ready
+	@scripts/need clang-format clang-tidy $(WINDOWS_PACKAGES)
+	.venv/bin/python -m pip install -q ruff mypy
+	scripts/lint
+
+bench: tools peers
+	$(PEERS)/bin/python bench/run.py $(ONLY)
+
+clean:
+	rm -rf build build-* .venv
+
+comma = ,

@@ -1,0 +1,54 @@
+"""The peers' side of each comparison: peers.py JOB THREADS OPERAND...
+
+Prints the seconds that the work took, and an answer to check against ours.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import torch
+from harness import touch_memory
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+# A job does the timed work, and gives a function that works out its answer afterwards.
+Answer = Callable[[], object]
+
+
+def word_sum(tensors: Iterable[torch.Tensor]) -> int:
+    return sum(int(tensor.view(torch.int16).numpy().sum(dtype="i8")) for tensor in tensors)
+
+
+def list_shapes(folder: str) -> Answer:
+    index = json.loads((Path(folder) / "model.safetensors.index.json").read_bytes())
+    shapes = {}
+    for file in sorted(set(index["weight_map"].values())):
+        with safe_open(Path(folder) / file, "numpy") as shard:
+            for name in shard.keys():  # noqa: SIM118 (it is not a dict)
+                shapes[name] = shard.get_slice(name).get_shape()
+    return lambda: len(shapes)
+
+
+def load_and_clone(file: str) -> Answer:
+    tensors = [tensor.clone() for tensor in load_file(file).values()]
+    return lambda: word_sum(tensors)
+
+
+def load_as_f32(file: str) -> Answer:
+    tensors = [tensor.float() for tensor in load_file(file).values()]
+    return lambda: word_sum(tensors)
+
+
+def main(job: str, threads: str, *operands: str) -> None:
+    torch.set_num_threads(int(threads))
+    touch_memory()
+    start = time.perf_counter()
+    answer = globals()[job](*operands)
+    print(time.perf_counter() - start, answer())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,120 @@
+"""Generates the models that the benchmarks use. Each is made once, and kept under build/."""
+
+import functools
+import json
+import math
+import shutil
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from harness import BUILD
+from safetensors.torch import save_file
+
+Spec = tuple[str, str, list[int]]
+WIDTHS = {"F8_E4M3": 1, "BF16": 2, "F32": 4}
+
+
+def workload(make: Callable[[Path], None]) -> Callable[[], Path]:
+    @functools.cache
+    def folder() -> Path:
+        final = BUILD / "workloads" / make.__name__
+        if not final.exists():
+            unfinished = final.with_suffix(".tmp")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir(parents=True)
+            make(unfinished)
+            unfinished.rename(final)
+        return final
+
+    return folder
+
+
+def fp8_matrix(name: str, rows: int, columns: int) -> Iterator[Spec]:
+    yield f"{name}.weight", "F8_E4M3", [rows, columns]
+    yield f"{name}.weight_scale_inv", "F32", [-(-rows // 128), -(-columns // 128)]
+
+
+def deepseek_mlp(name: str, inner: int) -> Iterator[Spec]:
+    yield from fp8_matrix(f"{name}.gate_proj", inner, 7168)
+    yield from fp8_matrix(f"{name}.up_proj", inner, 7168)
+    yield from fp8_matrix(f"{name}.down_proj", 7168, inner)
+
+
+def deepseek_tensors() -> Iterator[Spec]:
+    yield "model.embed_tokens.weight", "BF16", [129280, 7168]
+    for number in range(61):
+        layer = f"model.layers.{number}"
+        yield from fp8_matrix(f"{layer}.self_attn.q_a_proj", 1536, 7168)
+        yield from fp8_matrix(f"{layer}.self_attn.q_b_proj", 24576, 1536)
+        yield from fp8_matrix(f"{layer}.self_attn.kv_a_proj_with_mqa", 576, 7168)
+        yield from fp8_matrix(f"{layer}.self_attn.kv_b_proj", 32768, 512)
+        yield from fp8_matrix(f"{layer}.self_attn.o_proj", 7168, 16384)
+        yield f"{layer}.self_attn.q_a_layernorm.weight", "BF16", [1536]
+        yield f"{layer}.self_attn.kv_a_layernorm.weight", "BF16", [512]
+        if number < 3:
+            yield from deepseek_mlp(f"{layer}.mlp", 18432)
+        else:
+            yield f"{layer}.mlp.gate.weight", "BF16", [256, 7168]
+            yield f"{layer}.mlp.gate.e_score_correction_bias", "F32", [256]
+            yield from deepseek_mlp(f"{layer}.mlp.shared_experts", 2048)
+            for expert in range(256):
+                yield from deepseek_mlp(f"{layer}.mlp.experts.{expert}", 2048)
+        yield f"{layer}.input_layernorm.weight", "BF16", [7168]
+        yield f"{layer}.post_attention_layernorm.weight", "BF16", [7168]
+    yield "model.norm.weight", "BF16", [7168]
+    yield "lm_head.weight", "BF16", [129280, 7168]
+
+
+def write_sparse(path: Path, specs: list[Spec]) -> None:
+    """Writes a header in the order that safetensors uses, and leaves the data as a hole."""
+    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    end = 0
+    for name, dtype, shape in sorted(specs, key=lambda spec: (-WIDTHS[spec[1]], spec[0])):
+        start, end = end, end + math.prod(shape) * WIDTHS[dtype]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.truncate(8 + len(text) + end)
+
+
+@workload
+def deepseek(folder: Path) -> None:
+    """DeepSeek-V3's tensors in 163 sparse shards, with an index."""
+    specs = list(deepseek_tensors())
+    weight_map: dict[str, str] = {}
+    for shard in range(163):
+        file = f"model-{shard + 1:05}-of-000163.safetensors"
+        share = specs[len(specs) * shard // 163 : len(specs) * (shard + 1) // 163]
+        write_sparse(folder / file, share)
+        weight_map |= {name: file for name, _, _ in share}
+    index = json.dumps({"metadata": {}, "weight_map": weight_map}, indent=2, sort_keys=True)
+    (folder / "model.safetensors.index.json").write_text(index)
+
+
+@workload
+def llama(folder: Path) -> None:
+    """TinyLlama's tensors, 2.2 GB of random BF16."""
+    shapes = {"model.embed_tokens": [32000, 2048], "model.norm": [2048], "lm_head": [32000, 2048]}
+    layer = {
+        "input_layernorm": [2048],
+        "post_attention_layernorm": [2048],
+        "self_attn.q_proj": [2048, 2048],
+        "self_attn.k_proj": [256, 2048],
+        "self_attn.v_proj": [256, 2048],
+        "self_attn.o_proj": [2048, 2048],
+        "mlp.gate_proj": [5632, 2048],
+        "mlp.up_proj": [5632, 2048],
+        "mlp.down_proj": [2048, 5632],
+    }
+    shapes |= {
+        f"model.layers.{i}.{name}": shape for i in range(22) for name, shape in layer.items()
+    }
+    torch.manual_seed(0)
+    tensors = {
+        f"{name}.weight": (torch.randn(shape) / 50).bfloat16() for name, shape in shapes.items()
+    }
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})

@@ -1,0 +1,153 @@
+/* Mappings, threads and files that misbehave: the promises that rest on the system layer. */
+#include <stdio.h>
+
+#ifndef _WIN32
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
+
+#include "fixtures.h"
+#include "os/parallel.h"
+
+enum {
+    ROWS = 512,
+    COLUMNS = 3001,
+    ROW_BYTES = 4 * COLUMNS,
+    BYTES = ROWS * ROW_BYTES
+};
+
+static const char *matrix_file(void)
+{
+    wm_text file =
+        one_tensor_file("F32", (int64_t[]){ROWS, COLUMNS}, 2, counting_floats(BYTES / 4), BYTES);
+    return write_file(file.data, file.size);
+}
+
+static void a_borrow_outlives_its_model(void)
+{
+    wm_model *model;
+    wm_borrow *shared;
+    wm_borrow *private;
+    const char *path = matrix_file();
+    CHECK_OK(wm_model_open(path, NULL, &model, &last_error));
+    const wm_tensor *matrix = wm_model_find(model, "t");
+    CHECK_OK(wm_tensor_borrow(matrix, 0, &shared, &last_error));
+    CHECK_OK(wm_tensor_borrow(matrix, WM_BORROW_WRITABLE, &private, &last_error));
+    memset(wm_borrow_data(private), 0, 400);
+    CHECK(float_at(read_all(matrix, NULL), 7) == 7);
+    wm_model_release(model);
+    CHECK(float_at(wm_borrow_data(shared), 7) == 7 && float_at(wm_borrow_data(private), 7) == 0);
+    CHECK(float_at(wm_borrow_data(private), 100000) == 100000);
+    wm_borrow_release(shared);
+    wm_borrow_release(private);
+}
+
+static void borrowing_never_copies(void)
+{
+    const char *path = matrix_file();
+    wm_borrow *borrow;
+    const wm_tensor *tensor = wm_model_find(open_in(wm_local_store(), path, WM_OPEN_NO_MMAP), "t");
+    CHECK_FAILS(wm_tensor_borrow(tensor, 0, &borrow, &last_error), WM_ERR_UNSUPPORTED, "Read it");
+    tensor = wm_model_find(open_in(&new_rough_store()->store, path, 0), "t");
+    CHECK_FAILS(wm_tensor_borrow(tensor, 0, &borrow, &last_error), WM_ERR_UNSUPPORTED,
+                "cannot be mapped");
+    wm_tensor *columns;
+    tensor = wm_model_find(open_in(wm_local_store(), path, 0), "t");
+    CHECK_OK(wm_make_slice(&scratch, tensor, (wm_slice[]){ALL, range(0, 4, 1)}, 2, &columns,
+                           &last_error));
+    CHECK_FAILS(wm_tensor_borrow(columns, 0, &borrow, &last_error), WM_ERR_UNSUPPORTED,
+                "not one run");
+}
+
+/* Reads, maps and reads one row again, while other threads do the same to the same file. */
+static wm_status read_and_map(void *matrix, unsigned worker, uint64_t task, wm_error *problem)
+{
+    (void)worker;
+    uint64_t row = task * 197 % ROWS;
+    wm_slice index = {.kind = WM_SLICE_INDEX, .start = (int64_t)row};
+    wm_tensor *view;
+    wm_borrow *borrow;
+    uint8_t before[ROW_BYTES];
+    uint8_t after[ROW_BYTES];
+    TRY(wm_tensor_slice(matrix, &index, 1, &view, problem));
+    TRY(wm_tensor_read(view, before, sizeof before, NULL, problem));
+    TRY(wm_tensor_borrow(view, task % 2 ? WM_BORROW_WRITABLE : 0, &borrow, problem));
+    TRY(wm_tensor_read(view, after, sizeof after, NULL, problem));
+    for (uint64_t i = 0; i < COLUMNS; i++) {
+        CHECK(float_at(before, i) == (float)(row * COLUMNS + i));
+    }
+    CHECK(memcmp(before, after, ROW_BYTES) == 0 &&
+          memcmp(before, wm_borrow_data(borrow), ROW_BYTES) == 0);
+    wm_borrow_release(borrow);
+    wm_tensor_release(view);
+    return WM_STATUS_OK;
+}
+
+static void reads_interleave_with_mappings(void)
+{
+    const wm_tensor *matrix = wm_model_find(open_in(wm_local_store(), matrix_file(), 0), "t");
+    CHECK_OK(wm_parallel(4000, 8, read_and_map, (void *)matrix, &last_error));
+}
+
+static void a_shortened_file_is_an_error(void)
+{
+    const char *path = matrix_file();
+    const wm_tensor *matrix = wm_model_find(open_in(wm_local_store(), path, 0), "t");
+    FILE *emptied = fopen(path, "wb");
+    CHECK(emptied && fclose(emptied) == 0);
+    CHECK_FAILS(wm_tensor_read(matrix, memory_for(BYTES), BYTES, NULL, &last_error), WM_ERR_IO,
+                "changed after it was opened");
+    wm_borrow *borrow;
+    CHECK_FAILS(wm_tensor_borrow(matrix, 0, &borrow, &last_error), WM_ERR_IO,
+                "changed after it was opened");
+}
+
+#if SIZE_MAX > UINT32_MAX
+static void one_read_may_exceed_2_gib(void)
+{
+    /* A sparse file, with a mark past 4 GiB. */
+    const size_t size = 2 * GIB + 4096;
+    const uint64_t offset = 3 * GIB;
+    const char *path = temporary_path();
+    wm_os_file file;
+    CHECK_OK(wm_os_create(path, path, &file, &last_error));
+    CHECK_OK(wm_os_write(file, path, offset + size - 4, "mark", 4, &last_error));
+    CHECK_OK(wm_os_finish(file, path, &last_error));
+    wm_source *source;
+    CHECK_OK(wm_file_source(&scratch, path, &source, &last_error));
+    char *buffer = wm_buffer_alloc(size);
+    CHECK(buffer);
+    CHECK_OK(wm_source_read(source, offset, buffer, size, &last_error));
+    CHECK(memcmp(buffer + size - 4, "mark", 4) == 0);
+    wm_buffer_free(buffer, size);
+}
+#endif
+
+#ifndef _WIN32
+static void a_forked_child_reads_with_threads(void)
+{
+    const wm_tensor *matrix = wm_model_find(open_in(wm_local_store(), matrix_file(), 0), "t");
+    const uint8_t *parent = read_all(matrix, NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        _exit(memcmp(read_all(matrix, NULL), parent, BYTES) != 0);
+    }
+    int status = -1;
+    CHECK(child > 0 && waitpid(child, &status, 0) == child);
+    CHECK_EQUAL(status, 0);
+}
+#endif
+
+void run_tests(void)
+{
+    RUN(a_borrow_outlives_its_model);
+    RUN(borrowing_never_copies);
+    RUN(reads_interleave_with_mappings);
+    RUN(a_shortened_file_is_an_error);
+#if SIZE_MAX > UINT32_MAX
+    RUN(one_read_may_exceed_2_gib);
+#endif
+#ifndef _WIN32
+    RUN(a_forked_child_reads_with_threads);
+#endif
+}

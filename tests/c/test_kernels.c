@@ -1,0 +1,144 @@
+/* Every tier of kernels gives the scalar tier's bits, and that one rounds to nearest even. */
+#include <math.h>
+
+#include "base/bytes.h"
+#include "check.h"
+#include "dtype/convert.h"
+
+static wm_kernels scalar;
+static wm_kernels best;
+
+static void decoders_agree_on_every_pattern(void)
+{
+    /* Every 16-bit pattern, and so every 8-bit one, and then random bytes. */
+    enum {
+        SIZE = 4 << 16
+    };
+    uint8_t *in = (uint8_t *)memory_for(SIZE + 1) + 1;
+    for (size_t i = 0; i < SIZE / 2; i++) {
+        wm_store_le(in + 2 * i, 2, i < 65536 ? i : random_below(65536));
+    }
+    for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
+        if (!scalar.decode[dtype]) {
+            continue;
+        }
+        on_case("%s", wm_dtype_name(dtype));
+        size_t blocks = SIZE / wm_dtype_block_bytes(dtype) - 3;
+        size_t values = blocks * wm_dtype_block_values(dtype);
+        float *want = memory_for(4 * values);
+        float *got = memory_for(4 * values);
+        scalar.decode[dtype](in, want, blocks);
+        best.decode[dtype](in, got, blocks);
+        for (size_t i = 0; i < values; i++) {
+            CHECK_EQUAL(wm_float_bits(got[i]), wm_float_bits(want[i]));
+        }
+    }
+}
+
+static void encoders_agree_around_every_pattern(void)
+{
+    /* Each upper half, with the lower halves on and beside the ties of F16 and BF16. */
+    static const uint16_t lows[] = {0,      1,      0x0FFF, 0x1000, 0x1001, 0x3000,
+                                    0x7FFF, 0x8000, 0x8001, 0xEFFF, 0xF000, 0xFFFF};
+    for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
+        if (!scalar.encode[dtype] || wm_dtypes[dtype].class != WM_CLASS_FLOAT) {
+            continue;
+        }
+        on_case("%s", wm_dtype_name(dtype));
+        for (size_t i = 0; i < 65536 * COUNT_OF(lows); i++) {
+            /* Twelve values take both the vector loop and its tail. */
+            float in[12] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+            in[i % 11] =
+                wm_float_from_bits((uint32_t)(i / COUNT_OF(lows)) << 16 | lows[i % COUNT_OF(lows)]);
+            uint8_t want[sizeof in] = {0};
+            uint8_t got[sizeof in] = {0};
+            size_t blocks = COUNT_OF(in) / wm_dtype_block_values(dtype);
+            bool fits = scalar.encode[dtype](in, want, blocks);
+            CHECK_EQUAL(best.encode[dtype](in, got, blocks), fits);
+            CHECK(!fits || memcmp(got, want, sizeof got) == 0);
+        }
+    }
+}
+
+static float decoded(wm_dtype dtype, uint32_t code)
+{
+    uint8_t bytes[4];
+    float values[4];
+    wm_store_le(bytes, 4, code);
+    scalar.decode[dtype](bytes, values, 1);
+    return values[0];
+}
+
+/* The code that a double casts to, or -1 if it does not fit. */
+static int64_t encoded(wm_dtype dtype, double value, bool saturate)
+{
+    uint8_t in[32] = {0};
+    uint8_t out[8] = {0};
+    wm_store_le(in, 8, wm_double_bits(value));
+    bool fits = wm_convert(&best, (wm_conversion){WM_DTYPE_F64, dtype, saturate}, in, out,
+                           wm_dtype_block_values(dtype));
+    return fits ? (int64_t)wm_load64(out) : -1;
+}
+
+static void doubles_round_once_to_nearest_even(void)
+{
+    static const struct {
+        wm_dtype dtype;
+        uint32_t top_code;
+        float largest;
+        float least;
+    } types[] = {
+        {WM_DTYPE_F16, 0x7BFF, 65504, 0x1p-24F},
+        {WM_DTYPE_BF16, 0x7F7F, 0x1.FEp127F, 0x1p-133F},
+        {WM_DTYPE_F8_E4M3, 0x7E, 448, 0x1p-9F},
+        {WM_DTYPE_F8_E5M2, 0x7B, 57344, 0x1p-16F},
+        {WM_DTYPE_F8_E4M3FNUZ, 0x7F, 240, 0x1p-10F},
+        {WM_DTYPE_F8_E5M2FNUZ, 0x7F, 57344, 0x1p-17F},
+        {WM_DTYPE_F6_E2M3, 0x1F, 7.5F, 0.125F},
+        {WM_DTYPE_F6_E3M2, 0x1F, 28, 0.0625F},
+        {WM_DTYPE_F4, 7, 6, 0.5F},
+    };
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        wm_dtype dtype = types[i].dtype;
+        on_case("%s", wm_dtype_name(dtype));
+        CHECK(decoded(dtype, 1) == types[i].least &&
+              decoded(dtype, types[i].top_code) == types[i].largest);
+        for (uint32_t code = 0; code < types[i].top_code; code++) {
+            double tie = ((double)decoded(dtype, code) + decoded(dtype, code + 1)) / 2;
+            CHECK_EQUAL(encoded(dtype, decoded(dtype, code), false), code);
+            CHECK_EQUAL(encoded(dtype, nextafter(tie, 0), false), code);
+            CHECK_EQUAL(encoded(dtype, tie, false), code + code % 2);
+            CHECK_EQUAL(encoded(dtype, nextafter(tie, INFINITY), false), code + 1);
+        }
+        CHECK_EQUAL(encoded(dtype, 2.0 * types[i].largest, false), -1);
+        CHECK_EQUAL(encoded(dtype, 1e300, true), types[i].top_code);
+    }
+    CHECK_EQUAL(encoded(WM_DTYPE_F32, 1e39, false), -1);
+    CHECK_EQUAL(encoded(WM_DTYPE_F16, -INFINITY, false), 0xFC00);
+    CHECK_EQUAL(encoded(WM_DTYPE_F8_E4M3, INFINITY, false), -1);
+    CHECK_EQUAL(encoded(WM_DTYPE_F4, NAN, true), -1);
+    CHECK_EQUAL(encoded(WM_DTYPE_F8_E8M0, -1, false), -1);
+    for (uint32_t code = 0; code < 256; code++) {
+        CHECK_EQUAL(encoded(WM_DTYPE_F8_E8M0, decoded(WM_DTYPE_F8_E8M0, code), false), code);
+    }
+}
+
+static void large_integers_round_once(void)
+{
+    /* One above a tie of BF16, by less than a double can hold. */
+    uint8_t in[8];
+    uint8_t out[2];
+    wm_store_le(in, 8, ((uint64_t)1 << 62) + ((uint64_t)1 << 54) + 1);
+    CHECK(wm_convert(&best, (wm_conversion){WM_DTYPE_I64, WM_DTYPE_BF16, false}, in, out, 1));
+    CHECK(decoded(WM_DTYPE_BF16, wm_load16(out)) == 0x1.02p62F);
+}
+
+void run_tests(void)
+{
+    wm_kernels_init(&scalar, WM_TIER_SCALAR);
+    wm_kernels_init(&best, wm_best_tier());
+    RUN(decoders_agree_on_every_pattern);
+    RUN(encoders_agree_around_every_pattern);
+    RUN(doubles_round_once_to_nearest_even);
+    RUN(large_integers_round_once);
+}

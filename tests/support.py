@@ -1,0 +1,89 @@
+"""Runs the program under test, and builds small checkpoints byte by byte."""
+
+import json
+import os
+import shlex
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+PROGRAM = shlex.split(os.environ.get("WEIGHTMAP_PROGRAM", str(ROOT / "build" / "weightmap")))
+IS_WINDOWS = PROGRAM[-1].endswith(".exe")
+
+
+def run(*args, status=0, **options):
+    command = [*PROGRAM, *map(str, args)]
+    done = subprocess.run(command, capture_output=True, timeout=600, **options)
+    assert done.returncode == status, done.stderr.decode(errors="replace")
+    return done
+
+
+def text(*args, **options):
+    return run(*args, **options).stdout.decode()
+
+
+def refuse_constant(name):
+    raise AssertionError(f"{name} is not JSON")
+
+
+def query(*args, **options):
+    return json.loads(run(*args, "--json", **options).stdout, parse_constant=refuse_constant)
+
+
+def failure(*args, status=3, **options):
+    done = run(*args, status=status, **options)
+    assert done.stdout == b""
+    return done.stderr.decode()
+
+
+def names(*args, **options):
+    return [tensor["name"] for tensor in query("ls", *args, **options)["tensors"]]
+
+
+def warnings(*args):
+    return "\n".join(query("ls", *args)["warnings"])
+
+
+def raw(source, name, *args):
+    return run("get", source, name, "--raw", *args).stdout
+
+
+def floats(source, name, *args):
+    return np.frombuffer(raw(source, name, "--dtype", "f32", *args), "<f4")
+
+
+def write_header(path, header, data=b""):
+    encoded = header if isinstance(header, bytes) else json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(encoded)) + encoded + data)
+    return path
+
+
+def write_bytes_as(path, tensors):
+    """Writes safetensors from {name: (dtype, shape, bytes)}."""
+    header, data = {}, bytearray()
+    for name, (dtype, shape, content) in tensors.items():
+        offsets = [len(data), len(data) + len(content)]
+        header[name] = {"dtype": dtype, "shape": list(shape), "data_offsets": offsets}
+        data += content
+    return write_header(path, header, data)
+
+
+def write_vectors(path, tensors):
+    """Writes safetensors from {name: bytes}, as U8 vectors."""
+    return write_bytes_as(path, {name: ("U8", [len(v)], v) for name, v in tensors.items()})
+
+
+def write_shards(folder, shards, index="model.safetensors.index.json"):
+    """Writes {file: {name: bytes}}, and an index unless that is None."""
+    for file, tensors in shards.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        write_vectors(folder / file, tensors)
+    if index:
+        weight_map = {name: file for file, tensors in shards.items() for name in tensors}
+        total = sum(len(v) for tensors in shards.values() for v in tensors.values())
+        content = {"metadata": {"total_size": total}, "weight_map": weight_map}
+        (folder / index).write_text(json.dumps(content, indent=2))
+    return folder
