@@ -5,9 +5,9 @@ PEERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weightmap/peers
 CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 
-BUILD_PACKAGES = gcc libc6-dev cmake
+BUILD_PACKAGES = gcc libc6-dev cmake zlib1g-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3 python3-venv ca-certificates
-WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 wine wine64
+WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
 
 PYTEST = .venv/bin/python -m pytest -q
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir

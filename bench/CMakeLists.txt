@@ -1,5 +1,8 @@
 # Helpers that bench/run.py times. They use POSIX directly, as the limits to compare with.
 if(UNIX)
+  add_executable(bench_ggml ggml.c)
+  target_include_directories(bench_ggml PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(bench_ggml PRIVATE weightmap::static ${CMAKE_DL_LIBS})
   add_executable(bench_empty empty.c)
   add_executable(bench_load load.c)
   add_executable(bench_process process.c)

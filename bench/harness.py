@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 BUILD = ROOT / "build"
 PROGRAM = BUILD / "weightmap"
+LIBGGML = Path(sys.prefix) / "lib" / "libggml-base.so"
 THREADS = len(os.sched_getaffinity(0))
 
 

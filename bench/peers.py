@@ -42,6 +42,11 @@ def load_as_f32(file: str) -> Answer:
     return lambda: word_sum(tensors)
 
 
+def torch_load(file: str) -> Answer:
+    tensors = torch.load(file, mmap=True)
+    return lambda: len(tensors)
+
+
 def main(job: str, threads: str, *operands: str) -> None:
     torch.set_num_threads(int(threads))
     touch_memory()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import workloads
 from harness import (
     BUILD,
+    LIBGGML,
     PROGRAM,
     ROOT,
     THREADS,
@@ -63,7 +64,45 @@ def loading() -> Iterator[Comparison]:
     )
 
 
-GROUPS = {group.__name__: group for group in [listing, loading]}
+def headers() -> Iterator[Comparison]:
+    file = workloads.large_vocabulary() / "model.gguf"
+    yield Comparison(
+        "`info`, GGUF with 128,000 tokens and 280,000 merges",
+        process(PROGRAM, "info", file, answer=tensor_count(file)),
+        {"`gguf_init_from_file`": self_timed(HELPERS / "bench_ggml", LIBGGML, "open", file)},
+        rounds=31,
+    )
+    file = workloads.llama_pt() / "model.pt"
+    yield Comparison(
+        "`info`, a 2.2 GB `.pt`",
+        process(PROGRAM, "info", file, answer=tensor_count(file)),
+        {"`torch.load(mmap=True)`": peer("torch_load", file)},
+    )
+
+
+def decoding() -> Iterator[Comparison]:
+    helper = [HELPERS / "bench_ggml", LIBGGML]
+    for dtype in [
+        "Q1_0",
+        "Q4_0",
+        "Q4_1",
+        "Q5_0",
+        "Q5_1",
+        "Q8_0",
+        "Q2_K",
+        "Q3_K",
+        "Q4_K",
+        "Q5_K",
+        "Q6_K",
+    ]:
+        yield Comparison(
+            f"Decode {dtype} to 1 GiB of F32, one thread",
+            self_timed(*helper, "ours", dtype),
+            {"ggml": self_timed(*helper, "theirs", dtype)},
+        )
+
+
+GROUPS = {group.__name__: group for group in [listing, loading, headers, decoding]}
 
 
 def main(names: list[str]) -> None:

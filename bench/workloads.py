@@ -8,9 +8,11 @@ import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import gguf
+import numpy as np
 import torch
 from harness import BUILD
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 Spec = tuple[str, str, list[int]]
 WIDTHS = {"F8_E4M3": 1, "BF16": 2, "F32": 4}
@@ -118,3 +120,28 @@ def llama(folder: Path) -> None:
         f"{name}.weight": (torch.randn(shape) / 50).bfloat16() for name, shape in shapes.items()
     }
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+@workload
+def llama_pt(folder: Path) -> None:
+    tensors = load_file(llama() / "model.safetensors")
+    torch.save({name: tensor.clone() for name, tensor in tensors.items()}, folder / "model.pt")
+
+
+@workload
+def large_vocabulary(folder: Path) -> None:
+    """A GGUF with Llama 3's numbers of tokens, merges and tensors."""
+    rng = np.random.default_rng(0)
+    letters = "".join(map(chr, rng.integers(97, 123, 128_020)))
+    tokens = [letters[at : at + size] for at, size in enumerate(rng.integers(2, 13, 128_000))]
+    writer = gguf.GGUFWriter(folder / "model.gguf", "llama")
+    writer.add_token_list(tokens)
+    writer.add_token_types([1] * len(tokens))
+    pairs = rng.integers(0, len(tokens), (280_000, 2))
+    writer.add_token_merges([f"{tokens[a][:5]} {tokens[b][:5]}" for a, b in pairs])
+    for number in range(291):
+        writer.add_tensor(f"blk.{number // 9}.w{number % 9}.weight", np.zeros((8, 8), np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()

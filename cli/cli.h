@@ -98,6 +98,9 @@ void print_help(const command *which);
 
 /* Opens a model with the common options, and prints its warnings.*/
 wm_model *open_model(const arguments *args, const char *location);
+/* A member whose value is the list of strings that `item` gives. */
+void json_model_strings(const char *key, const wm_model *model,
+                        const char *(*item)(const wm_model *, size_t));
 void json_warnings(const wm_model *model);
 /* The members that describe a tensor, without the braces. */
 void json_tensor_members(const wm_tensor *tensor);

@@ -39,7 +39,7 @@ static void print_real(const printer *self, const unsigned char *bytes, size_t w
 
 static void print_value(const printer *self, const unsigned char *bytes, size_t width)
 {
-    uint64_t sign = (uint64_t)1 << (8 * width - 1);
+    uint64_t sign = (uint64_t)1 << (8 * width - 1) % 64;
     switch (wm_tensor_dtype_name(self->tensor)[0]) {
     case 'B':
         put(*bytes ? "true" : "false");
@@ -152,7 +152,7 @@ static const wm_tensor *cast(const wm_tensor *tensor, wm_dtype dtype, bool satur
 static bool prints_directly(wm_dtype dtype)
 {
     return (dtype >= WM_DTYPE_BOOL && dtype <= WM_DTYPE_I64) || dtype == WM_DTYPE_F64 ||
-           dtype == WM_DTYPE_C64;
+           dtype == WM_DTYPE_C64 || dtype == WM_DTYPE_C128;
 }
 
 static const wm_tensor *select_values(const arguments *args, const wm_model *model, bool as_text)

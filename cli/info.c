@@ -69,12 +69,11 @@ static void print_json(const summary *self)
         json_string(wm_layer_stack(wm_layers_get(self->layers, i)));
         put_format(": %zu", stack_end(self->layers, i) - i);
     }
-    put("}, \"files\": [");
-    for (size_t i = 0; i < wm_model_file_count(model); i++) {
-        put(i ? ", " : "");
-        json_string(wm_model_file(model, i));
-    }
-    put("], ");
+    put("}, ");
+    json_model_strings("files", model, wm_model_file);
+    put(", ");
+    json_model_strings("foreign_globals", model, wm_model_global);
+    put(", ");
     json_warnings(model);
     put("}\n");
 }
@@ -114,6 +113,9 @@ static void print_text(const summary *self)
         TABLE_ROW(
             &facts, i ? "" : "layers",
             format_string("%zu%s%s", stack_end(self->layers, i) - i, *stack ? " in " : "", stack));
+    }
+    for (size_t i = 0; i < wm_model_global_count(model); i++) {
+        TABLE_ROW(&facts, i ? "" : "foreign globals", wm_model_global(model, i));
     }
     table_print(&facts);
 }

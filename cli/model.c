@@ -13,10 +13,8 @@ static const struct {
     const char *name;
     uint32_t flag;
 } open_flags[] = {
-    {"single", WM_OPEN_SINGLE},
-    {"partial", WM_OPEN_PARTIAL},
-    {"strict", WM_OPEN_STRICT},
-    {"no-mmap", WM_OPEN_NO_MMAP},
+    {"single", WM_OPEN_SINGLE},   {"partial", WM_OPEN_PARTIAL},       {"strict", WM_OPEN_STRICT},
+    {"no-mmap", WM_OPEN_NO_MMAP}, {"dequantize", WM_OPEN_DEQUANTIZE},
 };
 
 static const wm_limit *parse_limits(const arguments *args, uint32_t *count)
@@ -36,6 +34,7 @@ wm_model *open_model(const arguments *args, const char *location)
 {
     wm_open_options options = {.struct_size = sizeof options,
                                .threads = (uint32_t)option_number(args, "threads", 1024)};
+    options.root = option_value(args, "root");
     options.limits = parse_limits(args, &options.limit_count);
     for (size_t i = 0; i < COUNT_OF(open_flags); i++) {
         options.flags |= has_option(args, open_flags[i].name) ? open_flags[i].flag : 0;
@@ -74,14 +73,20 @@ size_t stack_end(const wm_layers *layers, size_t first)
     return end;
 }
 
-void json_warnings(const wm_model *model)
+void json_model_strings(const char *key, const wm_model *model,
+                        const char *(*item)(const wm_model *, size_t))
 {
-    put("\"warnings\": [");
-    for (size_t i = 0; i < wm_model_warning_count(model); i++) {
+    put_format("\"%s\": [", key);
+    for (size_t i = 0; item(model, i); i++) {
         put(i ? ", " : "");
-        json_string(wm_model_warning(model, i));
+        json_string(item(model, i));
     }
     put("]");
+}
+
+void json_warnings(const wm_model *model)
+{
+    json_model_strings("warnings", model, wm_model_warning);
 }
 
 void json_tensor_members(const wm_tensor *tensor)

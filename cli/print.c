@@ -159,10 +159,15 @@ const char *counted(uint64_t number, const char *noun)
     return format_string("%s %s%s", count_words(number), noun, number == 1 ? "" : "s");
 }
 
+static bool is_finite(double value)
+{
+    return fabs(value) < HUGE_VAL;
+}
+
 void put_real(double value, bool is_float)
 {
-    if (!isfinite(value)) {
-        put(isnan(value) ? "NaN" : value < 0 ? "-Infinity" : "Infinity");
+    if (!is_finite(value)) {
+        put(value != value ? "NaN" : value < 0 ? "-Infinity" : "Infinity");
         return;
     }
     char text[32];
@@ -180,7 +185,7 @@ void put_real(double value, bool is_float)
 
 void json_real(double value, bool is_float)
 {
-    const char *quote = isfinite(value) ? "" : "\"";
+    const char *quote = is_finite(value) ? "" : "\"";
     put(quote);
     put_real(value, is_float);
     put(quote);
@@ -251,7 +256,7 @@ void json_value(const wm_value *value)
         put_count(wm_value_uint(value));
         break;
     case WM_VALUE_FLOAT:
-        json_real(wm_value_float(value), false);
+        json_real(wm_value_float(value), wm_value_dtype(value) == WM_DTYPE_F32);
         break;
     case WM_VALUE_STRING:
         json_bytes(wm_value_string(value), wm_value_count(value));

@@ -89,7 +89,47 @@ enum {
     WM_DTYPE_F8_E8M0 = 19,
     WM_DTYPE_F6_E2M3 = 20,
     WM_DTYPE_F6_E3M2 = 21,
-    WM_DTYPE_F4 = 22
+    WM_DTYPE_F4 = 22,
+    WM_DTYPE_C32 = 23,
+    WM_DTYPE_C128 = 24,
+    /* ggml's block types */
+    WM_DTYPE_Q1_0 = 25,
+    WM_DTYPE_Q2_0 = 26,
+    WM_DTYPE_Q4_0 = 27,
+    WM_DTYPE_Q4_1 = 28,
+    WM_DTYPE_Q5_0 = 29,
+    WM_DTYPE_Q5_1 = 30,
+    WM_DTYPE_Q8_0 = 31,
+    WM_DTYPE_Q8_1 = 32,
+    WM_DTYPE_Q2_K = 33,
+    WM_DTYPE_Q3_K = 34,
+    WM_DTYPE_Q4_K = 35,
+    WM_DTYPE_Q5_K = 36,
+    WM_DTYPE_Q6_K = 37,
+    WM_DTYPE_Q8_K = 38,
+    WM_DTYPE_IQ1_S = 39,
+    WM_DTYPE_IQ1_M = 40,
+    WM_DTYPE_IQ2_XXS = 41,
+    WM_DTYPE_IQ2_XS = 42,
+    WM_DTYPE_IQ2_S = 43,
+    WM_DTYPE_IQ3_XXS = 44,
+    WM_DTYPE_IQ3_S = 45,
+    WM_DTYPE_IQ4_NL = 46,
+    WM_DTYPE_IQ4_XS = 47,
+    WM_DTYPE_TQ1_0 = 48,
+    WM_DTYPE_TQ2_0 = 49,
+    WM_DTYPE_MXFP4 = 50,
+    WM_DTYPE_NVFP4 = 51,
+    /* Their layouts before GGUF: V1 up to GGJT version 1, and V2 in version 2 */
+    WM_DTYPE_Q4_0_V1 = 52,
+    WM_DTYPE_Q4_0_V2 = 53,
+    WM_DTYPE_Q4_1_V1 = 54,
+    WM_DTYPE_Q4_1_V2 = 55,
+    WM_DTYPE_Q4_2 = 56,
+    WM_DTYPE_Q4_3 = 57,
+    WM_DTYPE_Q5_0_V1 = 58,
+    WM_DTYPE_Q5_1_V1 = 59,
+    WM_DTYPE_Q8_0_V1 = 60
 };
 
 /* The name as safetensors or ggml spells it, or NULL for a number that is no dtype. */
@@ -124,6 +164,8 @@ WEIGHTMAP_API uint64_t wm_value_uint(const wm_value *value); /* any integer from
 WEIGHTMAP_API double wm_value_float(const wm_value *value);  /* any number */
 /* Terminated, but it may hold NULs and invalid UTF-8; wm_value_count gives its length. */
 WEIGHTMAP_API const char *wm_value_string(const wm_value *value);
+/* How the file stores a number or an array's numbers; WM_DTYPE_UNKNOWN if it does not say. */
+WEIGHTMAP_API wm_dtype wm_value_dtype(const wm_value *value);
 /* Items of an array, members of an object, or bytes of a string. */
 WEIGHTMAP_API size_t wm_value_count(const wm_value *value);
 WEIGHTMAP_API const char *wm_value_key(const wm_value *object, size_t index);
@@ -138,10 +180,11 @@ typedef struct wm_model wm_model;
 typedef struct wm_tensor wm_tensor;
 
 enum {
-    WM_OPEN_SINGLE = 1 << 0,  /* only the file named, not the set that it belongs to */
-    WM_OPEN_PARTIAL = 1 << 1, /* what is there of an incomplete model, with warnings */
-    WM_OPEN_STRICT = 1 << 2,  /* a departure from the format is an error, not a warning */
-    WM_OPEN_NO_MMAP = 1 << 3  /* never map a file: borrowing fails */
+    WM_OPEN_SINGLE = 1 << 0,    /* only the file named, not the set that it belongs to */
+    WM_OPEN_PARTIAL = 1 << 1,   /* what is there of an incomplete model, with warnings */
+    WM_OPEN_STRICT = 1 << 2,    /* a departure from the format is an error, not a warning */
+    WM_OPEN_NO_MMAP = 1 << 3,   /* never map a file: borrowing fails */
+    WM_OPEN_DEQUANTIZE = 1 << 4 /* show GPTQ, AWQ, FP8, MXFP4 and NF4 groups as F32 weights */
 };
 
 /* Changes one of the limits on input that docs/formats.md lists. */
@@ -158,6 +201,7 @@ typedef struct wm_open_options {
     const wm_limit *limits;
     wm_progress_fn progress; /* counts files, not bytes */
     void *progress_context;
+    const char *root; /* keep only the tensors named "ROOT.*", and drop that prefix */
 } wm_open_options;
 
 /* Opens a file, a folder, an index or any member of a shard set, reading headers alone. */
@@ -177,7 +221,11 @@ WEIGHTMAP_API const char *wm_model_file(const wm_model *model, size_t index);
 WEIGHTMAP_API size_t wm_model_warning_count(const wm_model *model);
 WEIGHTMAP_API const char *wm_model_warning(const wm_model *model, size_t index);
 WEIGHTMAP_API const wm_value *wm_model_metadata(const wm_model *model); /* an object */
-/* Both totals count tied tensors once. */
+/* The classes and functions, other than torch's own for tensors, that a pickle would have run. */
+WEIGHTMAP_API size_t wm_model_global_count(const wm_model *model);
+WEIGHTMAP_API const char *wm_model_global(const wm_model *model, size_t index);
+/* Both totals count tied tensors once. Parameters are logical ones: a quantised group counts as
+ * the weight that it stands for, and finding those may read its small descriptors. */
 WEIGHTMAP_API uint64_t wm_model_bytes(const wm_model *model);
 WEIGHTMAP_API wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count,
                                                   wm_error *error);

@@ -70,6 +70,15 @@ const char *wm_numbered_index_name(wm_arena *arena, const wm_numbered *numbered)
                            wm_text_ends(stem, numbered->tail) ? "" : numbered->tail);
 }
 
+bool wm_parse_consolidated(const char *name, uint64_t *rank, const char **suffix)
+{
+    if (!wm_starts_with(name, "consolidated.")) {
+        return false;
+    }
+    *suffix = name + strlen("consolidated.");
+    return wm_parse_digits(suffix, rank) && **suffix == '.';
+}
+
 bool wm_is_index_name(const char *name)
 {
     return wm_ends_with(name, ".json") && strstr(name, ".index.");
@@ -106,6 +115,8 @@ wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder 
         if (family_of(name) != NO_FAMILY &&
             !wm_any_glob_matches(not_weights, COUNT_OF(not_weights), name)) {
             names.items[kept++] = name;
+        } else if (*name != '.') {
+            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &folder->others, name), error);
         }
     }
     names.count = kept;
@@ -147,16 +158,20 @@ wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, c
         const char *whole = candidate;
         wm_numbered numbered;
         bool is_numbered = wm_parse_numbered(candidate, &numbered);
-        if (is_numbered) {
+        uint64_t shard;
+        const char *suffix;
+        if (is_numbered || wm_parse_consolidated(candidate, &shard, &suffix)) {
             size_t known = sets.count;
-            const char *set = wm_arena_format(arena, "%.*s%s", (int)numbered.before.size, candidate,
-                                              numbered.after);
+            const char *set = is_numbered
+                                  ? wm_arena_format(arena, "%.*s%s", (int)numbered.before.size,
+                                                    candidate, numbered.after)
+                                  : suffix;
             TRY_ALLOC(set && wm_name_set_add(&sets, arena, wm_text_of(set)) != WM_TABLE_ABSENT,
                       error);
             if (sets.count == known) {
                 continue;
             }
-            whole = wm_numbered_index_name(arena, &numbered);
+            whole = is_numbered ? wm_numbered_index_name(arena, &numbered) : candidate;
         }
         if (whole && wm_ends_with(whole, ".index.json")) {
             whole = wm_arena_copy(arena, whole, strlen(whole) - strlen(".index.json"));

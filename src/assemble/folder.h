@@ -7,7 +7,8 @@
 
 typedef struct wm_folder {
     const char *path;
-    wm_strings names; /* of weight files and indexes alone, in natural order */
+    wm_strings others; /* every name that is not below */
+    wm_strings names;  /* of weight files and indexes alone, in natural order */
 } wm_folder;
 
 /* A name such as model-00002-of-00004.safetensors. */
@@ -25,6 +26,9 @@ bool wm_same_set(const wm_numbered *a, const wm_numbered *b);
 /* These two give NULL when memory runs out. */
 const char *wm_numbered_sibling(wm_arena *arena, const wm_numbered *numbered, uint64_t number);
 const char *wm_numbered_index_name(wm_arena *arena, const wm_numbered *numbered);
+
+/* Meta's "consolidated.01.pth". */
+bool wm_parse_consolidated(const char *name, uint64_t *rank, const char **suffix);
 
 bool wm_is_index_name(const char *name);
 /* Whether two names of weight files or indexes suggest the same format. */

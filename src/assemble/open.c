@@ -1,9 +1,11 @@
 /* Works out which files a location stands for, and makes a model of them. */
 #include "assemble/open.h"
 
+#include "assemble/finish.h"
+#include "assemble/parallel_sets.h"
 #include "assemble/shards.h"
 #include "format/format.h"
-#include "model/model.h"
+#include "model/sidecar.h"
 
 static wm_status open_sibling(const wm_catalog *catalog, const wm_folder *folder, const char *name,
                               wm_source **source, wm_error *error)
@@ -26,17 +28,13 @@ static bool looks_like_json(const wm_head *head)
 }
 
 /* Sets *found if the index of that name exists and lists `member`. */
-static wm_status try_index(const wm_catalog *catalog, const wm_folder *folder, const char *name,
-                           const char *member, wm_index *index, bool *found, wm_error *error)
+static wm_status try_index(const wm_catalog *catalog, const char *name, const char *member,
+                           wm_index *index, bool *found, wm_error *error)
 {
     wm_source *source;
-    wm_error problem;
-    wm_status status = open_sibling(catalog, folder, name, &source, &problem);
-    if (status == WM_ERR_NOT_FOUND) {
+    TRY(wm_sidecar_open(catalog->settings, catalog->arena, name, &source, error));
+    if (!source) {
         return WM_STATUS_OK;
-    }
-    if (status) {
-        return FAIL(error, status, "%s", problem.message);
     }
     TRY(wm_index_read(catalog->settings, catalog->arena, source, false, index, error));
     *found = wm_name_set_find(&index->files, wm_text_of(member)) != WM_TABLE_ABSENT;
@@ -52,7 +50,7 @@ static wm_status find_index(wm_catalog *catalog, const wm_folder *folder, const 
     if (wm_parse_numbered(member, &numbered)) {
         own = wm_numbered_index_name(catalog->arena, &numbered);
         TRY_ALLOC(own, error);
-        TRY(try_index(catalog, folder, own, member, index, found, error));
+        TRY(try_index(catalog, own, member, index, found, error));
         if (!*found && index->source) {
             TRY(wm_catalog_warn(catalog, error, "%s is stale: it does not name %s",
                                 index->source->name, member));
@@ -64,7 +62,7 @@ static wm_status find_index(wm_catalog *catalog, const wm_folder *folder, const 
             continue;
         }
         wm_error problem;
-        wm_status status = try_index(catalog, folder, name, member, index, found, &problem);
+        wm_status status = try_index(catalog, name, member, index, found, &problem);
         if (status == WM_ERR_MEMORY || status == WM_ERR_CANCELLED) {
             return FAIL(error, status, "%s", problem.message);
         }
@@ -98,7 +96,27 @@ static wm_status open_with_siblings(wm_catalog *catalog, const wm_folder *folder
     if (!single && wm_parse_numbered(name, &numbered)) {
         return wm_open_numbered(catalog, folder, name, error);
     }
-    return wm_describe(catalog, source, &head, error);
+    TRY(wm_describe(catalog, source, &head, error));
+    return single ? WM_STATUS_OK : wm_join_parallel_set(catalog, folder, name, error);
+}
+
+/* Sets *unpacked to the folder, or its only subfolder, if that is an unpacked PyTorch archive. */
+static wm_status find_unpacked(wm_catalog *catalog, const wm_folder *folder, const char **unpacked,
+                               wm_error *error)
+{
+    *unpacked = !folder->names.count && wm_strings_contain(&folder->others, "data.pkl")
+                    ? folder->path
+                    : NULL;
+    if (*unpacked || folder->names.count || folder->others.count != 1) {
+        return WM_STATUS_OK;
+    }
+    const char *inner = wm_path_join(catalog->arena, folder->path, folder->others.items[0]);
+    const char *pickle = wm_path_join(catalog->arena, folder->others.items[0], "data.pkl");
+    TRY_ALLOC(inner && pickle, error);
+    wm_source *source;
+    TRY(wm_sidecar_open(catalog->settings, catalog->arena, pickle, &source, error));
+    *unpacked = source ? inner : NULL;
+    return WM_STATUS_OK;
 }
 
 static wm_status open_folder(wm_catalog *catalog, const char *path, wm_error *error)
@@ -110,6 +128,10 @@ static wm_status open_folder(wm_catalog *catalog, const char *path, wm_error *er
     const char *name;
     wm_source *source;
     TRY(wm_folder_list(catalog, path, &folder, error));
+    TRY(find_unpacked(catalog, &folder, &name, error));
+    if (name) {
+        return wm_describe_torch_folder(catalog, name, error);
+    }
     TRY(wm_folder_choose(catalog, &folder, &name, error));
     TRY(open_sibling(catalog, &folder, name, &source, error));
     const char *chosen = name;
@@ -122,8 +144,10 @@ static wm_status open_file(wm_catalog *catalog, const char *path, wm_error *erro
     const wm_store *store = catalog->settings->store;
     wm_source *source;
     TRY(store->open(store, catalog->arena, path, &source, error));
-    wm_folder folder = {.path = wm_path_folder(catalog->arena, path)};
-    TRY_ALLOC(folder.path, error);
+    wm_folder folder = {.path = catalog->settings->folder};
+    if (strcmp(wm_path_name(path), "data.pkl") == 0) {
+        return wm_describe_torch_folder(catalog, folder.path, error);
+    }
     /* A file can be readable where its folder cannot be listed. Numbered sets need no listing. */
     if (!wm_catalog_has_flag(catalog, WM_OPEN_SINGLE) &&
         wm_folder_list(catalog, folder.path, &folder, NULL) == WM_ERR_MEMORY) {
@@ -134,11 +158,16 @@ static wm_status open_file(wm_catalog *catalog, const char *path, wm_error *erro
     return index_name ? wm_folder_note_unused(catalog, &folder, index_name, error) : WM_STATUS_OK;
 }
 
-static wm_status open_path(wm_catalog *catalog, const char *path, wm_error *error)
+static wm_status open_path(wm_model *model, const wm_store *store, const char *path,
+                           wm_error *error)
 {
-    const wm_store *store = catalog->settings->store;
+    wm_catalog *catalog = &model->catalog;
     bool is_folder;
     TRY(store->is_folder(store, path, &is_folder, error));
+    model->settings.store = store;
+    model->settings.folder =
+        is_folder ? wm_arena_string(catalog->arena, path) : wm_path_folder(catalog->arena, path);
+    TRY_ALLOC(model->settings.folder, error);
     return is_folder ? open_folder(catalog, path, error) : open_file(catalog, path, error);
 }
 
@@ -151,16 +180,10 @@ static wm_status open_memory(wm_catalog *catalog, const void *data, size_t size,
     return wm_describe(catalog, source, &head, error);
 }
 
-static wm_status complete(wm_model *model, wm_error *error)
-{
-    model->metadata = wm_object_value(&model->catalog.metadata);
-    return wm_catalog_index(&model->catalog, error);
-}
-
 static wm_status hand_over(wm_model **model, wm_status status, wm_error *error)
 {
     if (!status) {
-        status = complete(*model, error);
+        status = wm_model_finish(*model, error);
     }
     if (status) {
         wm_model_release(*model);
@@ -173,8 +196,7 @@ wm_status wm_model_open_in(const wm_store *store, const char *path, const wm_ope
                            wm_model **model, wm_error *error)
 {
     TRY(wm_model_new(options, model, error));
-    (*model)->settings.store = store;
-    return hand_over(model, open_path(&(*model)->catalog, path, error), error);
+    return hand_over(model, open_path(*model, store, path, error), error);
 }
 
 wm_status wm_model_open(const char *location, const wm_open_options *options, wm_model **model,

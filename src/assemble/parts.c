@@ -124,6 +124,7 @@ static wm_status gather_part(wm_catalog *catalog, const wm_catalog *part, wm_nam
     for (size_t i = 0; i < part->warnings.count; i++) {
         TRY_ALLOC(VECTOR_PUSH(arena, &catalog->warnings, part->warnings.items[i]), error);
     }
+    catalog->incomplete = catalog->incomplete || part->incomplete;
     /* The first file that has a key gives its value. */
     size_t earlier_keys = keys->count;
     for (size_t i = 0; i < part->metadata.count; i++) {
@@ -137,6 +138,22 @@ static wm_status gather_part(wm_catalog *catalog, const wm_catalog *part, wm_nam
     return WM_STATUS_OK;
 }
 
+static wm_status gather_globals(wm_catalog *catalog, const wm_parts *parts, wm_error *error)
+{
+    wm_name_set seen = {0};
+    for (size_t i = 0; i < parts->count; i++) {
+        const wm_strings *globals = &parts->items[i].catalog.globals;
+        for (size_t j = 0; j < globals->count; j++) {
+            size_t number = wm_name_set_add(&seen, catalog->arena, wm_text_of(globals->items[j]));
+            TRY_ALLOC(number != WM_TABLE_ABSENT &&
+                          (number < catalog->globals.count ||
+                           VECTOR_PUSH(catalog->arena, &catalog->globals, globals->items[j])),
+                      error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_parts_gather(wm_catalog *catalog, const char *folder, const wm_parts *parts,
                           uint64_t total_bytes, wm_error *error)
 {
@@ -144,6 +161,7 @@ wm_status wm_parts_gather(wm_catalog *catalog, const char *folder, const wm_part
     for (size_t i = 0; i < parts->count; i++) {
         any_read = any_read || !parts->items[i].status;
     }
+    TRY(gather_globals(catalog, parts, error));
     wm_name_set keys = {0};
     for (size_t i = 0; i < parts->count; i++) {
         const wm_part *part = &parts->items[i];
@@ -154,6 +172,7 @@ wm_status wm_parts_gather(wm_catalog *catalog, const char *folder, const wm_part
                 (part->status == WM_ERR_FORMAT && wm_catalog_has_flag(catalog, WM_OPEN_STRICT))) {
                 return FAIL(error, part->status, "%s", part->problem);
             }
+            catalog->incomplete = true;
             TRY(wm_catalog_note(catalog, error, "left out: %s", part->problem));
         }
     }

@@ -97,14 +97,7 @@ static wm_status sift(reconciling *self, wm_catalog *part, size_t file, wm_error
         part->entries.items[kept++] = entry;
     }
     part->entries.count = kept;
-    /* A tensor whose twin was dropped now counts for itself. */
-    TRY(wm_catalog_index(part, error));
-    for (size_t i = 0; i < kept; i++) {
-        wm_tensor *tensor = part->entries.items[i].tensor;
-        if (tensor->tied_to && !wm_catalog_find(part, wm_tensor_text(tensor->tied_to))) {
-            tensor->tied_to = NULL;
-        }
-    }
+    self->catalog->thinned = true;
     return WM_STATUS_OK;
 }
 

@@ -47,12 +47,16 @@ static inline void wm_store_le(void *bytes, size_t width, uint64_t value)
 
 static inline uint16_t wm_load16(const void *bytes)
 {
-    return (uint16_t)wm_load_le(bytes, 2);
+    uint16_t value;
+    memcpy(&value, bytes, sizeof value);
+    return WM_HOST_IS_LITTLE ? value : (uint16_t)wm_load_le(bytes, sizeof value);
 }
 
 static inline uint32_t wm_load32(const void *bytes)
 {
-    return (uint32_t)wm_load_le(bytes, 4);
+    uint32_t value;
+    memcpy(&value, bytes, sizeof value);
+    return WM_HOST_IS_LITTLE ? value : (uint32_t)wm_load_le(bytes, sizeof value);
 }
 
 static inline uint64_t wm_load64(const void *bytes)
@@ -72,6 +76,20 @@ static inline uint32_t wm_float_bits(float value)
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
+}
+
+static inline float wm_load_float(const void *bytes)
+{
+    return wm_float_from_bits(wm_load32(bytes));
+}
+
+static inline void wm_store_float(void *bytes, float value)
+{
+    if (WM_HOST_IS_LITTLE) {
+        memcpy(bytes, &value, sizeof value);
+    } else {
+        wm_store_le(bytes, sizeof value, wm_float_bits(value));
+    }
 }
 
 static inline double wm_double_from_bits(uint64_t bits)

@@ -12,11 +12,13 @@ static const struct {
     uint64_t most;
 } table[WM_LIMIT_COUNT] = {
     [WM_LIMIT_HEADER_BYTES] = {"header-bytes", "bytes of header", 512 * MIB, INT64_MAX},
-    [WM_LIMIT_TENSORS] = {"tensors", "tensors", 4000000, 1000000000},
+    [WM_LIMIT_TENSORS] = {"tensors", "tensors or entries", 4000000, 1000000000},
     [WM_LIMIT_FILES] = {"files", "files", 100000, 1000000000},
     [WM_LIMIT_RANK] = {"rank", "dimensions in a tensor", 32, WM_RANK_MAX},
     /* Nesting is followed by recursion, so the stack sets its ceiling. */
     [WM_LIMIT_NESTING] = {"nesting", "levels of nesting", 128, 1024},
+    [WM_LIMIT_PICKLE_STEPS] = {"pickle-steps", "steps in its pickle", 4000000, INT32_MAX},
+    [WM_LIMIT_EXPANSION] = {"expansion", "times its own size in tensors", 256, INT64_MAX},
 };
 
 wm_status wm_limits_init(wm_limits *limits, const wm_limit *changes, size_t count, wm_error *error)

@@ -15,6 +15,8 @@ typedef enum wm_limit_id {
     WM_LIMIT_FILES,
     WM_LIMIT_RANK,
     WM_LIMIT_NESTING,
+    WM_LIMIT_PICKLE_STEPS,
+    WM_LIMIT_EXPANSION,
     WM_LIMIT_COUNT
 } wm_limit_id;
 

@@ -32,6 +32,20 @@ bool wm_parse_digits(const char **cursor, uint64_t *value)
     return fits && *cursor != start;
 }
 
+bool wm_parse_hex(const char *digits, size_t count, uint32_t *value)
+{
+    uint32_t sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        int letter = lower(digits[i]);
+        if (!wm_is_digit(digits[i]) && (letter < 'a' || letter > 'f')) {
+            return false;
+        }
+        sum = sum << 4 | (uint32_t)(wm_is_digit(digits[i]) ? letter - '0' : letter - 'a' + 10);
+    }
+    *value = sum;
+    return true;
+}
+
 static size_t common_prefix(wm_text a, wm_text b, size_t at)
 {
     size_t size = (size_t)wm_min(a.size, b.size);

@@ -62,6 +62,9 @@ bool wm_equal_ignoring_case(const char *a, const char *b);
 /* Reads decimal digits and moves past them. False if there are none or they exceed INT64_MAX. */
 bool wm_parse_digits(const char **cursor, uint64_t *value);
 
+/* Reads exactly `count` hexadecimal digits, at most eight. */
+bool wm_parse_hex(const char *digits, size_t count, uint32_t *value);
+
 /* Orders runs of digits by value. Both strings are terminated, and equal before `skip`. */
 int wm_natural_compare(wm_text a, wm_text b, size_t skip);
 

@@ -39,6 +39,11 @@ const char *wm_value_string(const wm_value *value)
     return has_type(value, WM_VALUE_STRING) ? value->as.string : NULL;
 }
 
+wm_dtype wm_value_dtype(const wm_value *value)
+{
+    return value ? value->dtype : WM_DTYPE_UNKNOWN;
+}
+
 size_t wm_value_count(const wm_value *value)
 {
     return value ? value->count : 0;
@@ -65,6 +70,54 @@ const wm_value *wm_value_find(const wm_value *object, const char *key)
     return NULL;
 }
 
+struct wm_loaded_items {
+    wm_arena arena; /* which holds this struct too */
+    const wm_value *items;
+};
+
+static void free_loaded(void *resource)
+{
+    wm_lazy_items *lazy = resource;
+    struct wm_loaded_items *loaded = atomic_load(&lazy->loaded);
+    if (loaded) {
+        wm_arena_free(&loaded->arena);
+    }
+}
+
+bool wm_value_defer(wm_value *array, wm_arena *arena, wm_lazy_items *lazy, wm_load_items_fn load)
+{
+    lazy->load = load;
+    atomic_init(&lazy->loaded, NULL);
+    array->is_lazy = true;
+    array->as.lazy = lazy;
+    return wm_arena_defer(arena, free_loaded, lazy);
+}
+
+wm_status wm_value_items(const wm_value *array, const wm_value **items, wm_error *error)
+{
+    if (!array->is_lazy) {
+        *items = array->as.items;
+        return WM_STATUS_OK;
+    }
+    wm_lazy_items *lazy = array->as.lazy;
+    struct wm_loaded_items *loaded = atomic_load(&lazy->loaded);
+    if (!loaded) {
+        wm_arena arena = {0};
+        struct wm_loaded_items *ours = ARENA_NEW(&arena, struct wm_loaded_items);
+        TRY_ALLOC(ours, error);
+        ours->arena = arena;
+        wm_status status = lazy->load(lazy, &ours->arena, &ours->items, error);
+        if (!status && atomic_compare_exchange_strong(&lazy->loaded, &loaded, ours)) {
+            loaded = ours;
+        } else {
+            wm_arena_free(&ours->arena);
+        }
+        TRY(status);
+    }
+    *items = loaded->items;
+    return WM_STATUS_OK;
+}
+
 const wm_value *wm_value_item(const wm_value *value, size_t index, wm_error *error)
 {
     if (index >= wm_value_count(value) || value->type == WM_VALUE_STRING) {
@@ -74,5 +127,6 @@ const wm_value *wm_value_item(const wm_value *value, size_t index, wm_error *err
     if (value->type == WM_VALUE_OBJECT) {
         return &value->as.members[index].value;
     }
-    return &value->as.items[index];
+    const wm_value *items;
+    return wm_value_items(value, &items, error) ? NULL : &items[index];
 }

@@ -2,13 +2,19 @@
 #ifndef WM_BASE_VALUE_H
 #define WM_BASE_VALUE_H
 
+#include <stdatomic.h>
+
 #include "base/text.h"
 #include "base/vector.h"
 
 typedef struct wm_member wm_member;
 
+typedef struct wm_lazy_items wm_lazy_items;
+
 struct wm_value {
     wm_value_type type;
+    uint8_t dtype;
+    bool is_lazy;
     size_t count;
     union {
         int64_t integer; /* a bool too */
@@ -17,6 +23,7 @@ struct wm_value {
         const char *string;
         const wm_value *items;
         const wm_member *members;
+        wm_lazy_items *lazy;
     } as;
 };
 
@@ -26,6 +33,18 @@ struct wm_member {
 };
 
 typedef VECTOR(wm_member) wm_members;
+
+/* The items of an array that are read at first use. Threads may race to do so; one result stays. */
+typedef wm_status (*wm_load_items_fn)(const wm_lazy_items *lazy, wm_arena *arena,
+                                      const wm_value **items, wm_error *error);
+struct wm_lazy_items {
+    wm_load_items_fn load;
+    _Atomic(struct wm_loaded_items *) loaded;
+};
+
+/* Makes an array lazy. What gets loaded is freed with `arena`. False when memory runs out. */
+bool wm_value_defer(wm_value *array, wm_arena *arena, wm_lazy_items *lazy, wm_load_items_fn load);
+wm_status wm_value_items(const wm_value *array, const wm_value **items, wm_error *error);
 
 static inline wm_value wm_bool_value(bool truth)
 {

@@ -50,7 +50,7 @@ static double load_wide(wm_dtype dtype, const uint8_t *in, bool to_odd)
 static float round_to_odd(double value)
 {
     float nearest = (float)value;
-    if (nearest == value || isnan(value)) {
+    if (nearest == value || isnan(nearest)) {
         return nearest;
     }
     uint32_t toward_zero = wm_float_bits(nearest) - (fabs((double)nearest) > fabs(value));
@@ -68,7 +68,7 @@ static bool load_floats(const wm_kernels *kernels, wm_conversion conversion, con
     for (size_t i = 0; i < count; i++) {
         double value = load_wide(conversion.from, in + i * from->block_bytes, true);
         out[i] = conversion.to == WM_DTYPE_F32 ? (float)value : round_to_odd(value);
-        if (isinf(out[i]) && !isinf(value)) {
+        if (isinf(out[i]) && fabs(value) <= DBL_MAX) {
             if (!conversion.saturate) {
                 return false;
             }

@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 enum {
-    WM_DTYPE_COUNT = WM_DTYPE_F4 + 1
+    WM_DTYPE_COUNT = WM_DTYPE_Q8_0_V1 + 1
 };
 
 typedef enum wm_dtype_class {
@@ -13,7 +13,8 @@ typedef enum wm_dtype_class {
     WM_CLASS_UNSIGNED, /* BOOL too */
     WM_CLASS_SIGNED,
     WM_CLASS_FLOAT,
-    WM_CLASS_COMPLEX
+    WM_CLASS_COMPLEX,
+    WM_CLASS_BLOCKS /* quantised, with scales inside each block */
 } wm_dtype_class;
 
 typedef struct wm_dtype_info {
@@ -21,6 +22,12 @@ typedef struct wm_dtype_info {
     uint16_t block_values; /* a power of two */
     uint16_t block_bytes;
     wm_dtype_class class;
+    /* The fields of a block that have a byte order. The width is 0 if writers do not agree. */
+    struct {
+        uint8_t at;
+        uint8_t width;
+        uint8_t count;
+    } words;
     bool in_safetensors;
     const char *numpy; /* the .npy type code, if NumPy has the type */
 } wm_dtype_info;

@@ -28,7 +28,11 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier);
 #define INSTALL(name) (INSTALL_DECODER(name), INSTALL_ENCODER(name))
 
 void wm_install_floats(wm_kernels *kernels);
+void wm_install_linear_decoders(wm_kernels *kernels);
+void wm_install_codebook_decoders(wm_kernels *kernels);
+
 bool wm_cpu_has_avx2(void);
+void wm_install_decoders_avx2(wm_kernels *kernels);
 void wm_install_floats_avx2(wm_kernels *kernels);
 
 #endif

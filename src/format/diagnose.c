@@ -21,6 +21,10 @@ static const struct {
     {MAGIC("\xFD\x37zXZ"), "is compressed with xz. Unpack it first."},
     {MAGIC("7z\xBC\xAF"), "is a 7-Zip archive. Unpack it first."},
     {MAGIC("\x89HDF"), "is an HDF5 file, which weightmap does not read. Use a safetensors copy."},
+    {MAGIC("ccgg"), "is a GGML file in ggllm.cpp's Falcon layout, which weightmap does not read. "
+                    "Convert the original model instead."},
+    {MAGIC("\x80"), "is a plain pickle, or the start of a truncated checkpoint. weightmap reads "
+                    "what torch.save writes; download or save it again."},
     {MAGIC("<?xml"), "is XML, probably a server's error message. Download it again."},
     {MAGIC("<"), "is an HTML page, not the weights. Download it from the file's direct link (on "
                  "the Hub, /resolve/ in place of /blob/)."},

@@ -13,6 +13,11 @@ typedef struct wm_format {
 } wm_format;
 
 extern const wm_format wm_safetensors_format;
+extern const wm_format wm_gguf_format;
+extern const wm_format wm_ggml_format;
+extern const wm_format wm_zip_format;
+extern const wm_format wm_torch_format;
+extern const wm_format wm_npy_format;
 
 enum {
     WM_HEAD_BYTES = 512
@@ -29,6 +34,14 @@ wm_status wm_read_head(wm_source *source, wm_head *head, wm_error *error);
 const wm_format *wm_format_of(const wm_source *source, const wm_head *head);
 /* Describes a file of any format into an empty catalog, or says what it is instead. */
 wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *head, wm_error *error);
+
+/* Describes a PyTorch archive that has been unpacked into a folder. */
+wm_status wm_describe_torch_folder(wm_catalog *catalog, const char *folder, wm_error *error);
+
+/* Refuses overlaps, ties tensors that have the same range, and warns of gaps beyond the alignment.
+ * *end is where the data starts, and becomes where it ends. */
+wm_status wm_check_ranges(wm_catalog *catalog, const wm_source *source, uint64_t alignment,
+                          uint64_t *end, wm_error *error);
 
 /* Explains a file that no format claims. */
 wm_status wm_diagnose(const wm_source *source, wm_text head, wm_error *error);

@@ -6,7 +6,6 @@
  *     data     offsets count from here; the tensors should cover it exactly
  */
 #include "base/checked.h"
-#include "base/sort.h"
 #include "format/format.h"
 #include "syntax/json.h"
 
@@ -210,59 +209,6 @@ static wm_status read_entries(header *self)
                     : WM_STATUS_OK;
 }
 
-static int compare_ranges(const void *left, const void *right, const void *context)
-{
-    (void)context;
-    const wm_tensor *a = left;
-    const wm_tensor *b = right;
-    if (a->offset != b->offset) {
-        return a->offset < b->offset ? -1 : 1;
-    }
-    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
-}
-
-/* For tensors that the header does not list back to back. Sets self->end to the furthest. */
-static wm_status check_ranges(header *self)
-{
-    wm_catalog *catalog = self->catalog;
-    const char *file = self->source->name;
-    size_t count = catalog->entries.count;
-    const void **sorted = ARENA_ARRAY(catalog->arena, const void *, 2 * (uint64_t)count);
-    TRY_ALLOC(sorted, self->error);
-    for (size_t i = 0; i < count; i++) {
-        sorted[i] = catalog->entries.items[i].tensor;
-    }
-    wm_sort(sorted, count, sorted + count, compare_ranges, NULL);
-
-    const wm_tensor *previous = NULL;
-    const wm_tensor *tied = NULL;
-    uint64_t unused = 0;
-    self->end = self->data_start;
-    for (size_t i = 0; i < count; i++) {
-        wm_tensor *tensor = (wm_tensor *)sorted[i];
-        if (tensor->offset >= self->end) {
-            unused += tensor->offset - self->end;
-            self->end = tensor->offset + tensor->bytes;
-            previous = tensor;
-        } else if (previous && tensor->bytes && compare_ranges(previous, tensor, NULL) == 0) {
-            tensor->tied_to = previous;
-            tied = tied ? tied : tensor;
-        } else if (previous && tensor->bytes) {
-            return FAIL(self->error, WM_ERR_FORMAT, "%s makes %.200s overlap %.200s. " DAMAGED,
-                        file, tensor->name, previous->name);
-        }
-    }
-    if (tied) {
-        TRY(wm_catalog_warn(catalog, self->error, "%s gives %.200s the same bytes as %.200s", file,
-                            tied->name, tied->tied_to->name));
-    }
-    if (unused) {
-        TRY(wm_catalog_warn(catalog, self->error, "%s has %s between tensors that none uses", file,
-                            wm_size_words(unused).text));
-    }
-    return WM_STATUS_OK;
-}
-
 static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)
 {
     uint8_t prefix[LENGTH_BYTES];
@@ -290,7 +236,8 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     TRY(status);
 
     if (!self.back_to_back) {
-        TRY(check_ranges(&self));
+        self.end = start;
+        TRY(wm_check_ranges(catalog, source, 1, &self.end, error));
     }
     if (self.unknown) {
         TRY(wm_catalog_warn(

@@ -6,6 +6,7 @@
 #include "base/checked.h"
 
 enum {
+    FETCH_AFTER_JUMP = 1 << 10,
     FIRST_FETCH = 16 << 10,
     LARGEST_FETCH = 64 << 10
 };
@@ -76,4 +77,29 @@ bool wm_cursor_extend(wm_cursor *cursor)
     cursor->next += size;
     cursor->fetch = (size_t)wm_min(4 * (uint64_t)cursor->fetch, LARGEST_FETCH);
     return wm_cursor_note(cursor, status);
+}
+
+bool wm_cursor_expect(wm_cursor *cursor, uint64_t count, uint64_t size)
+{
+    if (count <= wm_min(wm_cursor_left(cursor), SIZE_MAX / 2) / size) {
+        return !cursor->status;
+    }
+    return wm_cursor_note(cursor, FAIL(cursor->error, WM_ERR_INCOMPLETE,
+                                       "%s is truncated or damaged: what begins near byte %" PRIu64
+                                       " runs past its end. Download it again.",
+                                       cursor->source->name, wm_cursor_offset(cursor)));
+}
+
+void wm_cursor_skip(wm_cursor *cursor, uint64_t size)
+{
+    if (size <= (uint64_t)(cursor->end - cursor->at)) {
+        cursor->at += size;
+    } else if (size <= wm_cursor_left(cursor)) {
+        cursor->next = wm_cursor_offset(cursor) + size;
+        cursor->at = cursor->end;
+        /* After a long jump, what follows may be a short record before another. */
+        cursor->fetch = size > cursor->fetch ? FETCH_AFTER_JUMP : cursor->fetch;
+    } else {
+        wm_cursor_expect(cursor, size, 1);
+    }
 }

@@ -17,6 +17,7 @@ typedef struct wm_cursor {
     char *at; /* the window's unread bytes run from here to `end` */
     char *end;
     wm_status status;
+    bool big_endian; /* for wm_cursor_uint */
     wm_error *error;
     wm_source *source;
     uint64_t next;  /* the offset of `end` in the source */
@@ -57,5 +58,31 @@ static inline bool wm_cursor_has(wm_cursor *cursor, size_t size)
 
 /* Makes `status` stick if it is the first failure. True if there has been none. */
 bool wm_cursor_note(wm_cursor *cursor, wm_status status);
+
+/* For the following, running into the limit is a failure: the file is truncated. */
+
+/* Checks that `count` items of `size` bytes are left. Do so before allocating for them. */
+bool wm_cursor_expect(wm_cursor *cursor, uint64_t count, uint64_t size);
+void wm_cursor_skip(wm_cursor *cursor, uint64_t size);
+
+/* The next bytes, valid until the next read. */
+static inline char *wm_cursor_take(wm_cursor *cursor, uint64_t size)
+{
+    if ((uint64_t)(cursor->end - cursor->at) < size &&
+        !(wm_cursor_expect(cursor, size, 1) && wm_cursor_has(cursor, (size_t)size))) {
+        return NULL;
+    }
+    cursor->at += size;
+    return cursor->at - size;
+}
+
+static inline uint64_t wm_cursor_uint(wm_cursor *cursor, size_t width)
+{
+    char *bytes = wm_cursor_take(cursor, width);
+    if (bytes && cursor->big_endian) {
+        wm_reverse_bytes((uint8_t *)bytes, width);
+    }
+    return bytes ? wm_load_le(bytes, width) : 0;
+}
 
 #endif

@@ -24,6 +24,10 @@ typedef struct wm_source_type {
     /* Optional. Gives a reference to a mapping, and the range's address in it. */
     wm_status (*map)(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,
                      wm_mapping **mapping, uint8_t **data, wm_error *error);
+    /* Only for a source that is a stretch of the file it is named after: where that begins. */
+    wm_status (*find_start)(wm_source *source, uint64_t *start, wm_error *error);
+    /* The bytes are not in the named file as they are. */
+    bool is_decoded;
 } wm_source_type;
 
 struct wm_source {

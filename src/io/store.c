@@ -42,6 +42,16 @@ bool wm_path_stays_inside(const char *name)
     return true;
 }
 
+wm_status wm_store_open_if_there(const wm_store *store, wm_arena *arena, const char *path,
+                                 wm_source **source, wm_error *error)
+{
+    wm_error problem;
+    *source = NULL;
+    wm_status status = store->open(store, arena, path, source, &problem);
+    return status && status != WM_ERR_NOT_FOUND ? FAIL(error, status, "%s", problem.message)
+                                                : WM_STATUS_OK;
+}
+
 static wm_status open_local(const wm_store *store, wm_arena *arena, const char *path,
                             wm_source **source, wm_error *error)
 {

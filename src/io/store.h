@@ -20,6 +20,10 @@ struct wm_store {
 
 const wm_store *wm_local_store(void);
 
+/* Sets *source to NULL if there is no such file. */
+wm_status wm_store_open_if_there(const wm_store *store, wm_arena *arena, const char *path,
+                                 wm_source **source, wm_error *error);
+
 /* The part after the last separator. */
 const char *wm_path_name(const char *path);
 /* The part up to and including it. These two give NULL when memory runs out. */

@@ -167,9 +167,26 @@ wm_status wm_catalog_index(wm_catalog *catalog, wm_error *error)
     return WM_STATUS_OK;
 }
 
+size_t wm_catalog_position(const wm_catalog *catalog, wm_text name)
+{
+    return wm_table_find(&catalog->names, name, wm_hash(catalog->settings->hash_key, name));
+}
+
 wm_tensor *wm_catalog_find(const wm_catalog *catalog, wm_text name)
 {
-    size_t position =
-        wm_table_find(&catalog->names, name, wm_hash(catalog->settings->hash_key, name));
+    size_t position = wm_catalog_position(catalog, name);
     return position == WM_TABLE_ABSENT ? NULL : catalog->entries.items[position].tensor;
+}
+
+void wm_catalog_mend_ties(wm_catalog *catalog)
+{
+    for (size_t i = 0; catalog->thinned && i < catalog->entries.count; i++) {
+        wm_tensor *tensor = catalog->entries.items[i].tensor;
+        wm_tensor *twin = (wm_tensor *)tensor->tied_to;
+        if (twin && wm_catalog_find(catalog, wm_tensor_text(twin)) != twin) {
+            /* The dropped tensor's own field remembers its successor. */
+            tensor->tied_to = twin->tied_to;
+            twin->tied_to = twin->tied_to ? twin->tied_to : tensor;
+        }
+    }
 }

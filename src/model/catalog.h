@@ -11,7 +11,8 @@
 /* How a model is being opened. */
 typedef struct wm_settings {
     wm_owner *owner;
-    const wm_store *store;
+    const wm_store *store; /* these two are NULL for a model in memory */
+    const char *folder;
     wm_open_options options;
     wm_limits limits;
     uint64_t hash_key;
@@ -31,6 +32,8 @@ typedef struct wm_catalog {
     wm_members metadata;
     wm_strings files;
     wm_strings warnings;
+    wm_strings globals;
+    bool thinned;    /* tensors were dropped, perhaps some that others are tied to */
     bool incomplete; /* something is missing, and was let pass */
     wm_table names;  /* filled by wm_catalog_index */
 } wm_catalog;
@@ -75,6 +78,10 @@ wm_status wm_catalog_check_length(wm_catalog *catalog, const wm_source *source, 
 
 /* Builds the table of names. A name that occurs twice is an error. */
 wm_status wm_catalog_index(wm_catalog *catalog, wm_error *error);
+/* WM_TABLE_ABSENT if there is no such tensor. */
+size_t wm_catalog_position(const wm_catalog *catalog, wm_text name);
 wm_tensor *wm_catalog_find(const wm_catalog *catalog, wm_text name);
+/* In an indexed catalog, has the first of the tensors tied to a dropped one take its place. */
+void wm_catalog_mend_ties(wm_catalog *catalog);
 
 #endif

@@ -7,7 +7,8 @@
 
 static wm_status configure(wm_model *model, const wm_open_options *options, wm_error *error)
 {
-    const uint32_t known = WM_OPEN_SINGLE | WM_OPEN_PARTIAL | WM_OPEN_STRICT | WM_OPEN_NO_MMAP;
+    const uint32_t known =
+        WM_OPEN_SINGLE | WM_OPEN_PARTIAL | WM_OPEN_STRICT | WM_OPEN_NO_MMAP | WM_OPEN_DEQUANTIZE;
     wm_settings *settings = &model->settings;
     TRY(wm_options_copy(&settings->options, sizeof settings->options, options, error));
     if (settings->options.flags & ~known) {
@@ -71,6 +72,16 @@ const char *wm_model_warning(const wm_model *model, size_t index)
     return string_at(&model->catalog.warnings, index);
 }
 
+size_t wm_model_global_count(const wm_model *model)
+{
+    return model->catalog.globals.count;
+}
+
+const char *wm_model_global(const wm_model *model, size_t index)
+{
+    return string_at(&model->catalog.globals, index);
+}
+
 const wm_value *wm_model_metadata(const wm_model *model)
 {
     return &model->metadata;
@@ -99,17 +110,6 @@ uint64_t wm_model_bytes(const wm_model *model)
         bytes += tensor->tied_to ? 0 : tensor->bytes;
     }
     return bytes;
-}
-
-wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count, wm_error *error)
-{
-    (void)error;
-    *count = 0;
-    for (size_t i = 0; i < model->catalog.entries.count; i++) {
-        const wm_tensor *tensor = model->catalog.entries.items[i].tensor;
-        *count += tensor->tied_to ? 0 : wm_tensor_value_count(tensor);
-    }
-    return WM_STATUS_OK;
 }
 
 static int compare_names(const void *a, const void *b, const void *skip)

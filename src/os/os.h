@@ -51,6 +51,8 @@ wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const 
 /* Closes a written file, reporting any write that failed late. */
 wm_status wm_os_finish(wm_os_file file, const char *name, wm_error *error);
 wm_status wm_os_rename(const char *from, const char *to, wm_error *error);
+wm_status wm_os_make_folder(const char *path, wm_error *error);
+/* A file, or an empty folder. */
 void wm_os_remove(const char *path);
 
 /* ---- Mappings, which outlive the handle ---- */

@@ -221,6 +221,11 @@ wm_status wm_os_rename(const char *from, const char *to, wm_error *error)
     return rename(from, to) == 0 ? WM_STATUS_OK : fail(error, "replace", to);
 }
 
+wm_status wm_os_make_folder(const char *path, wm_error *error)
+{
+    return mkdir(path, 0777) == 0 ? WM_STATUS_OK : fail(error, "create", path);
+}
+
 void wm_os_remove(const char *path)
 {
     remove(path);

@@ -279,6 +279,16 @@ wm_status wm_os_rename(const char *from, const char *to, wm_error *error)
     return status;
 }
 
+wm_status wm_os_make_folder(const char *path, wm_error *error)
+{
+    wm_arena arena = {0};
+    const wchar_t *wide = long_path(path, L"", &arena);
+    wm_status status =
+        wide && CreateDirectoryW(wide, NULL) ? WM_STATUS_OK : fail(error, "create", path);
+    wm_arena_free(&arena);
+    return status;
+}
+
 void wm_os_remove(const char *path)
 {
     wm_arena arena = {0};

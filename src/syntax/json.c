@@ -91,20 +91,6 @@ char wm_json_skip_space(wm_json *json)
     return *in->at;
 }
 
-static bool read_hex(const char *digits, uint32_t *unit)
-{
-    *unit = 0;
-    for (size_t i = 0; i < 4; i++) {
-        int letter = digits[i] | 0x20;
-        if (!wm_is_digit(digits[i]) && (letter < 'a' || letter > 'f')) {
-            return false;
-        }
-        *unit =
-            *unit << 4 | (uint32_t)(wm_is_digit(digits[i]) ? digits[i] - '0' : letter - 'a' + 10);
-    }
-    return true;
-}
-
 /* Reads the escape at `text`. Gives its length, or 0 if it is malformed. */
 static size_t read_escape(const char *text, uint32_t *code)
 {
@@ -115,11 +101,11 @@ static size_t read_escape(const char *text, uint32_t *code)
         *code = (uint32_t)meanings[letter - letters];
         return 2;
     }
-    if (text[1] != 'u' || !read_hex(text + 2, code)) {
+    if (text[1] != 'u' || !wm_parse_hex(text + 2, 4, code)) {
         return 0;
     }
     uint32_t low;
-    if (text[6] == '\\' && text[7] == 'u' && read_hex(text + 8, &low) &&
+    if (text[6] == '\\' && text[7] == 'u' && wm_parse_hex(text + 8, 4, &low) &&
         wm_utf16_pair(*code, low)) {
         *code = wm_utf16_pair(*code, low);
         return 12;

@@ -41,8 +41,7 @@ static wm_status cast_ragged(wm_arena *arena, const wm_tensor *base, wm_dtype dt
     int64_t length = (int64_t)wm_tensor_value_count(base);
     wm_tensor *row;
     wm_tensor *cast_row;
-    TRY(wm_tensor_derive(arena, base, &wm_stored_kind, base->dtype, &length, 1, &row, error));
-    row->offset = base->offset;
+    TRY(wm_make_reinterpreted(arena, base, base->dtype, &length, 1, &row, error));
     TRY(wm_make_cast(arena, row, dtype, flags, &cast_row, error));
     return wm_make_reshape(arena, cast_row, base->shape, base->rank, cast, error);
 }

@@ -159,3 +159,28 @@ wm_status wm_make_reshape(wm_arena *arena, const wm_tensor *vector, const int64_
     (*view)->detail = vector;
     return WM_STATUS_OK;
 }
+
+wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype dtype,
+                                const int64_t *shape, size_t rank, wm_tensor **result,
+                                wm_error *error)
+{
+    if (dtype == base->dtype && rank == base->rank &&
+        (!rank || memcmp(shape, base->shape, rank * sizeof *shape) == 0)) {
+        return wm_make_copy(arena, base, result, error);
+    }
+    if (!wm_tensor_is_plain(base) || !dtype) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%.200s is not stored as one run of little-endian bytes of a known dtype. "
+                    "Convert the model to safetensors first.",
+                    base->name);
+    }
+    TRY(wm_tensor_derive(arena, base, &wm_stored_kind, dtype, shape, rank, result, error));
+    (*result)->offset = base->offset;
+    if ((*result)->bytes != base->bytes) {
+        return FAIL(error, WM_ERR_FORMAT,
+                    "%.200s has %" PRIu64 " bytes, and should be %s %s. Download the model again.",
+                    base->name, base->bytes, wm_dtypes[dtype].name,
+                    wm_shape_words(shape, rank).text);
+    }
+    return WM_STATUS_OK;
+}

@@ -104,6 +104,24 @@ wm_status wm_tensor_derive(wm_arena *arena, const wm_tensor *base, const wm_tens
     return WM_STATUS_OK;
 }
 
+void wm_tensor_add_input(wm_tensor *tensor, const wm_tensor *input)
+{
+    tensor->flags |= input->flags & WM_TENSOR_INHERITED;
+    /* The members of one archive are different sources with one name. */
+    if (tensor->source && (!input->source || input->source->name != tensor->source->name)) {
+        tensor->source = NULL;
+    }
+}
+
+wm_status wm_tensor_rename(wm_arena *arena, wm_tensor *tensor, wm_text name, wm_error *error)
+{
+    const char *copy = name.size <= INT32_MAX ? wm_arena_copy(arena, name.data, name.size) : NULL;
+    TRY_ALLOC(copy, error);
+    tensor->name = copy;
+    tensor->name_size = (uint32_t)name.size;
+    return WM_STATUS_OK;
+}
+
 const char *wm_tensor_name(const wm_tensor *tensor)
 {
     return tensor->name;
@@ -155,7 +173,14 @@ const char *wm_tensor_file(const wm_tensor *tensor)
 
 wm_status wm_tensor_offset(const wm_tensor *tensor, int64_t *offset, wm_error *error)
 {
-    (void)error;
-    *offset = wm_tensor_is_plain(tensor) ? (int64_t)tensor->offset : -1;
+    *offset = -1;
+    if (!wm_tensor_is_plain(tensor) || tensor->source->type->is_decoded) {
+        return WM_STATUS_OK;
+    }
+    uint64_t start = 0;
+    if (tensor->source->type->find_start) {
+        TRY(tensor->source->type->find_start(tensor->source, &start, error));
+    }
+    *offset = (int64_t)(start + tensor->offset);
     return WM_STATUS_OK;
 }

@@ -73,6 +73,11 @@ wm_status wm_tensor_derive(wm_arena *arena, const wm_tensor *base, const wm_tens
                            wm_dtype dtype, const int64_t *shape, size_t rank, wm_tensor **tensor,
                            wm_error *error);
 
+/* Accounts for a second input in the flags and the source. */
+void wm_tensor_add_input(wm_tensor *tensor, const wm_tensor *input);
+/* The name is copied. */
+wm_status wm_tensor_rename(wm_arena *arena, wm_tensor *tensor, wm_text name, wm_error *error);
+
 /* ---- Stored tensors ---- */
 
 extern const wm_tensor_kind wm_stored_kind;
@@ -102,6 +107,22 @@ wm_status wm_make_reshape(wm_arena *arena, const wm_tensor *vector, const int64_
                           size_t rank, wm_tensor **view, wm_error *error);
 wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, uint32_t flags,
                        wm_tensor **cast, wm_error *error);
+wm_status wm_make_concat(wm_arena *arena, const wm_tensor *const *parts, size_t count, size_t axis,
+                         wm_tensor **joined, wm_error *error);
+/* The bytes of a plain tensor, as another dtype and shape of the same size. */
+wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype dtype,
+                                const int64_t *shape, size_t rank, wm_tensor **result,
+                                wm_error *error);
+/* F32: values[i, j] scales[i / block[0], j / block[1]] + addend, for any rank. */
+wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tensor *scales,
+                         const int64_t *block, float addend, wm_tensor **result, wm_error *error);
+/* F32: the table's entry for each of `count` codes of 4 or 8 bits. */
+wm_status wm_make_lookup(wm_arena *arena, const wm_tensor *codes, unsigned bits, int64_t count,
+                         const wm_tensor *table, wm_tensor **result, wm_error *error);
+/* These two turn a tensor that nothing refers to yet into a recipe over what it was. */
+wm_status wm_swap_in_place(wm_arena *arena, wm_tensor *tensor, wm_error *error);
+wm_status wm_negate_in_place(wm_arena *arena, wm_tensor *tensor, bool real, bool imaginary,
+                             wm_error *error);
 /* The same tensor, in a row of its own that can be renamed. */
 wm_status wm_make_copy(wm_arena *arena, const wm_tensor *base, wm_tensor **copy, wm_error *error);
 

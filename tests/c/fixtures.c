@@ -18,14 +18,33 @@ const char *temporary_path(void)
     return path;
 }
 
-const char *write_file(const void *data, size_t size)
+const char *temporary_folder(void)
 {
     const char *path = temporary_path();
+    CHECK_OK(wm_os_make_folder(path, &last_error));
+    return path;
+}
+
+static void write_at(const char *path, const void *data, size_t size)
+{
     wm_sink *sink;
     CHECK_OK(wm_sink_create(&scratch, path, &sink, &last_error));
     CHECK_OK(wm_sink_write(sink, 0, data, size, &last_error));
     CHECK_OK(wm_sink_finish(sink, &last_error));
     CHECK_OK(wm_sink_publish(sink, &last_error));
+}
+
+void write_file_in(const char *folder, const char *name, const void *data, size_t size)
+{
+    const char *path = wm_path_join(&scratch, folder, name);
+    CHECK(path && wm_arena_defer(&scratch, remove_path, (void *)path));
+    write_at(path, data, size);
+}
+
+const char *write_file(const void *data, size_t size)
+{
+    const char *path = temporary_path();
+    write_at(path, data, size);
     return path;
 }
 

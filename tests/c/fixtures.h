@@ -7,6 +7,8 @@
 #include "tensor/tensor.h"
 
 const char *temporary_path(void);
+const char *temporary_folder(void);
+void write_file_in(const char *folder, const char *name, const void *data, size_t size);
 const char *write_file(const void *data, size_t size);
 wm_text read_file(const char *path);
 

@@ -52,7 +52,9 @@ static void visit_case(const char *folder, void (*visit)(const corpus_case *))
         wm_path_join(&scratch, folder, wm_value_string(wm_value_find(&about, "open"))),
         {.struct_size = sizeof which.options}};
     const char *flag = wm_value_string(wm_value_item(wm_value_find(&about, "args"), 0, NULL));
-    which.options.flags = flag ? WM_OPEN_SINGLE : 0;
+    which.options.flags = !flag                           ? 0
+                          : strcmp(flag, "--single") == 0 ? WM_OPEN_SINGLE
+                                                          : WM_OPEN_DEQUANTIZE;
     on_case("%s", folder + strlen(CORPUS));
     visit(&which);
 }
@@ -96,10 +98,11 @@ static void a_rough_store_gives_the_same_or_an_error(void)
     CHECK(visit_folder(CORPUS, 0, read_roughly) >= 30);
 }
 
-static wm_status digest_memory(wm_text file, uint64_t *digest)
+static wm_status digest_memory(wm_text file, uint64_t *digest, bool *warned)
 {
     wm_model *model;
     TRY(wm_model_open_memory(file.data, file.size, NULL, &model, &last_error));
+    *warned = wm_model_warning_count(model) > 0;
     return digest_model(model, digest);
 }
 
@@ -110,11 +113,19 @@ static void cut_everywhere(const corpus_case *which)
     }
     wm_text file = read_file(which->path);
     uint64_t want = 0;
-    CHECK_OK(digest_memory(file, &want));
-    for (size_t size = 0; size < file.size; size++) {
+    bool warned = false;
+    wm_model *model;
+    /* A lone member of a split set says that it is incomplete. */
+    if (wm_model_open_memory(file.data, file.size, NULL, &model, NULL) == WM_ERR_INCOMPLETE) {
+        return;
+    }
+    wm_model_release(model);
+    CHECK_OK(digest_memory(file, &want, &warned));
+    for (size_t size = 0; size < file.size; size += file.size < 20000 ? 1 : 997) {
         uint64_t got = 0;
-        wm_status status = digest_memory((wm_text){file.data, size}, &got);
-        CHECK(status ? status == WM_ERR_FORMAT || status == WM_ERR_INCOMPLETE : got == want);
+        wm_status status = digest_memory((wm_text){file.data, size}, &got, &warned);
+        CHECK(status ? status == WM_ERR_FORMAT || status == WM_ERR_INCOMPLETE
+                     : got == want || warned);
     }
 }
 

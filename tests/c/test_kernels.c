@@ -30,7 +30,10 @@ static void decoders_agree_on_every_pattern(void)
         scalar.decode[dtype](in, want, blocks);
         best.decode[dtype](in, got, blocks);
         for (size_t i = 0; i < values; i++) {
-            CHECK_EQUAL(wm_float_bits(got[i]), wm_float_bits(want[i]));
+            /* Which NaN a sum of two gives is up to the compiler. */
+            bool any_nan =
+                wm_dtypes[dtype].class == WM_CLASS_BLOCKS && isnan(got[i]) && isnan(want[i]);
+            CHECK(any_nan || wm_float_bits(got[i]) == wm_float_bits(want[i]));
         }
     }
 }

@@ -79,6 +79,31 @@ static pair random_transpose(pair base)
     return evaluate(view, base.values, 0, strides);
 }
 
+/* Joins a tensor, a reversed view of it, and itself again. */
+static pair random_concat(pair base)
+{
+    if (!base.tensor->rank || wm_tensor_value_count(base.tensor) > 500000) {
+        return base;
+    }
+    size_t axis = (size_t)random_below(base.tensor->rank);
+    wm_slice slices[MOST_AXES] = {ALL, ALL, ALL, ALL};
+    slices[axis].step = -1;
+    wm_tensor *reversed;
+    wm_tensor *joined;
+    CHECK_OK(wm_make_slice(&scratch, base.tensor, slices, axis + 1, &reversed, &last_error));
+    CHECK_OK(wm_make_concat(&scratch, (const wm_tensor *[]){base.tensor, reversed, base.tensor}, 3,
+                            axis, &joined, &last_error));
+    float *values = memory_for(4 * wm_tensor_value_count(joined));
+    int64_t inner = stride_of(base.tensor, axis);
+    int64_t extent = base.tensor->shape[axis];
+    for (int64_t i = 0; i < (int64_t)wm_tensor_value_count(joined); i++) {
+        int64_t along = i / inner % (3 * extent);
+        int64_t from = along / extent == 1 ? 2 * extent - 1 - along : along % extent;
+        values[i] = base.values[(i / inner / (3 * extent) * extent + from) * inner + i % inner];
+    }
+    return (pair){joined, values};
+}
+
 static pair cast_to(pair base, wm_dtype dtype)
 {
     wm_tensor *cast;
@@ -128,7 +153,8 @@ static void check_values(pair expected, const wm_read_options *options)
 
 static void compositions_equal_a_naive_evaluator(void)
 {
-    static pair (*const steps[])(pair) = {random_slice, random_transpose, random_cast};
+    static pair (*const steps[])(pair) = {random_slice, random_transpose, random_concat,
+                                          random_cast};
     static const uint64_t budgets[] = {0, 64 << 10, 1 << 20};
     for (unsigned round = 0; round < 400; round++) {
         on_case("round %u", round);

@@ -1,0 +1,108 @@
+/* Applies the options that reshape a model, and makes the checks that need all of it. */
+#include "assemble/finish.h"
+
+#include "assemble/quantised.h"
+
+/* A split GGUF says how large its set is, which catches renamed and mixed-up files. */
+static wm_status check_split(wm_catalog *catalog, const wm_value *metadata, wm_error *error)
+{
+    uint64_t files = wm_value_uint(wm_value_find(metadata, "split.count"));
+    uint64_t tensors = wm_value_uint(wm_value_find(metadata, "split.tensors.count"));
+    if (strcmp(catalog->format, "gguf") != 0 || files <= 1 || catalog->incomplete ||
+        wm_catalog_has_flag(catalog, WM_OPEN_SINGLE)) {
+        return WM_STATUS_OK;
+    }
+    if (catalog->files.count < files && catalog->entries.count != tensors) {
+        return wm_catalog_missing(catalog, error,
+                                  "%s is one of %" PRIu64
+                                  " files, and the others cannot be found unless all are named "
+                                  "like NAME-00001-of-%05" PRIu64 ".gguf",
+                                  catalog->files.items[0], files, files);
+    }
+    if (catalog->entries.count < tensors) {
+        return wm_catalog_missing(catalog, error,
+                                  "the set of %s has %zu of its %" PRIu64 " tensors",
+                                  catalog->files.items[0], catalog->entries.count, tensors);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status fail_no_root(wm_catalog *catalog, const char *root, wm_error *error)
+{
+    wm_name_set seen = {0};
+    wm_strings roots = {0};
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const char *name = catalog->entries.items[i].tensor->name;
+        size_t number = wm_name_set_add(&seen, catalog->arena, (wm_text){name, strcspn(name, ".")});
+        TRY_ALLOC(number != WM_TABLE_ABSENT &&
+                      (number < roots.count ||
+                       VECTOR_PUSH(catalog->arena, &roots, seen.items[number].data)),
+                  error);
+    }
+    const char *choices = wm_strings_summary(catalog->arena, &roots, 10);
+    TRY_ALLOC(choices, error);
+    return FAIL(error, WM_ERR_FORMAT, "%s has no tensor under '%s'. Its names begin with: %s",
+                catalog->files.items[0], root, choices);
+}
+
+static wm_status keep_root(wm_catalog *catalog, const char *root, wm_error *error)
+{
+    size_t size = strlen(root) - wm_ends_with(root, ".");
+    size_t count = catalog->entries.count;
+    catalog->entries.count = 0;
+    catalog->thinned = true;
+    for (size_t i = 0; i < count; i++) {
+        wm_tensor *tensor = catalog->entries.items[i].tensor;
+        if (strncmp(tensor->name, root, size) == 0 && tensor->name[size] == '.') {
+            tensor->name += size + 1;
+            tensor->name_size -= (uint32_t)size + 1;
+            TRY(wm_catalog_append(catalog, tensor, error));
+        }
+    }
+    if (catalog->entries.count) {
+        return WM_STATUS_OK;
+    }
+    catalog->entries.count = count;
+    return fail_no_root(catalog, root, error);
+}
+
+static bool is_placeholder(const wm_catalog *catalog, size_t position)
+{
+    const wm_tensor *tensor = catalog->entries.items[position].tensor;
+    return tensor->rank == 1 && tensor->shape[0] == 0;
+}
+
+/* DeepSpeed's ZeRO-3 leaves an empty vector in the place of each weight, except the smallest. */
+static wm_status check_gathered(wm_catalog *catalog, wm_error *error)
+{
+    enum {
+        SAMPLES = 64
+    };
+    size_t count = catalog->entries.count;
+    size_t sampled = 0;
+    size_t placeholders = 0;
+    for (size_t i = 0; i < count; i += count / SAMPLES + 1, sampled++) {
+        placeholders += is_placeholder(catalog, i);
+    }
+    if (2 * placeholders <= sampled) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_warn(catalog, error,
+                           "the weights of %s have shape [0], as when ZeRO-3 saves without "
+                           "gathering them; DeepSpeed's zero_to_fp32.py can rebuild them",
+                           catalog->files.items[0]);
+}
+
+wm_status wm_model_finish(wm_model *model, wm_error *error)
+{
+    wm_catalog *catalog = &model->catalog;
+    const char *root = model->settings.options.root;
+    model->metadata = wm_object_value(&catalog->metadata);
+    TRY(check_split(catalog, &model->metadata, error));
+    TRY(root && *root ? keep_root(catalog, root, error) : WM_STATUS_OK);
+    TRY(wm_catalog_index(catalog, error));
+    TRY(wm_catalog_has_flag(catalog, WM_OPEN_DEQUANTIZE) ? wm_dequantize(catalog, error)
+                                                         : WM_STATUS_OK);
+    wm_catalog_mend_ties(catalog);
+    return check_gathered(catalog, error);
+}

@@ -1,0 +1,176 @@
+/* Recognises GPTQ and AWQ layers, whose layouts are in tensor/packed.h. The shapes give the bits,
+ * so those may vary by layer. The config is held against them, and gives what they cannot. */
+#include "assemble/quantised.h"
+#include "base/checked.h"
+#include "tensor/packed.h"
+
+#define WRONG_CONFIG " Check that the config belongs to these weights."
+
+static bool is_matrix(const wm_tensor *tensor, bool of_words)
+{
+    return tensor && tensor->rank == 2 && tensor->bytes && tensor->shape[0] <= INT32_MAX &&
+           tensor->shape[1] <= INT32_MAX &&
+           (of_words ? tensor->dtype == WM_DTYPE_I32 || tensor->dtype == WM_DTYPE_U32
+                     : wm_dtypes[tensor->dtype].class == WM_CLASS_FLOAT);
+}
+
+static bool is_width(uint64_t bits)
+{
+    return bits == 2 || bits == 3 || bits == 4 || bits == 8;
+}
+
+/* By either of the names that it goes by. */
+static wm_status setting(wm_grouping *grouping, const char *key, const char *other_key,
+                         const wm_value **value)
+{
+    TRY(wm_group_setting(grouping, key, value));
+    return wm_value_type_of(*value) ? WM_STATUS_OK : wm_group_setting(grouping, other_key, value);
+}
+
+static wm_status group_early(wm_grouping *grouping, wm_group *group, wm_packed *packed)
+{
+    const wm_value *bits;
+    TRY(setting(grouping, "bits", "wbits", &bits));
+    int64_t outputs = packed->words->shape[1];
+    packed->packing = WM_PACKING_GPTQ_EARLY;
+    packed->bits = bits ? (unsigned)wm_min(wm_value_uint(bits), 32) : 4;
+    if (!is_width(packed->bits) || wm_tensor_value_count(packed->scales) != (uint64_t)outputs ||
+        wm_tensor_value_count(packed->zeros) != (uint64_t)outputs) {
+        return wm_group_fail(grouping, group, WM_ERR_FORMAT,
+                             "its scales, zeros and bits do not fit early GPTQ." WRONG_CONFIG);
+    }
+    packed->inputs = packed->words->shape[0] * 32 / packed->bits;
+    packed->group_size = packed->inputs;
+    group->values = (uint64_t)(packed->inputs * outputs);
+    if (!grouping->result) {
+        return WM_STATUS_OK;
+    }
+    if (!bits && !grouping->warned) {
+        grouping->warned = true;
+        TRY(wm_catalog_warn(grouping->result, grouping->error,
+                            "early GPTQ does not record its bits, so 4 are assumed; a "
+                            "quantize_config.json with \"bits\" would settle it"));
+    }
+    const wm_tensor **vectors[] = {&packed->scales, &packed->zeros};
+    for (size_t i = 0; i < COUNT_OF(vectors); i++) {
+        wm_tensor *row;
+        TRY(wm_make_reinterpreted(grouping->arena, *vectors[i], (*vectors[i])->dtype,
+                                  (int64_t[]){1, outputs}, 2, &row, grouping->error));
+        *vectors[i] = row;
+    }
+    return wm_make_unpacked(grouping->arena, packed, &group->weight, grouping->error);
+}
+
+/* Sets the packing, the bits and the inputs. False if the shapes fit neither scheme. */
+static bool read_shapes(wm_packed *packed)
+{
+    const int64_t *words = packed->words->shape;
+    int64_t outputs = packed->scales->shape[1];
+    int64_t zero_bits = packed->zeros->shape[1] * 32;
+    if (packed->zeros->shape[0] != packed->scales->shape[0] || zero_bits % outputs ||
+        !is_width((uint64_t)(zero_bits / outputs))) {
+        return false;
+    }
+    packed->bits = (unsigned)(zero_bits / outputs);
+    if (words[1] == outputs) {
+        packed->packing = WM_PACKING_GPTQ_V1;
+        packed->inputs = words[0] * 32 / packed->bits;
+    } else {
+        packed->packing = WM_PACKING_AWQ;
+        packed->inputs = words[0];
+    }
+    const wm_tensor *groups = packed->groups;
+    return (words[1] == outputs ? words[0] * 32 % packed->bits == 0
+                                : words[1] * 8 == outputs && packed->bits == 4) &&
+           (!groups || ((groups->dtype == WM_DTYPE_I32 || groups->dtype == WM_DTYPE_I64) &&
+                        groups->rank == 1 && groups->shape[0] == packed->inputs));
+}
+
+static wm_status settle_packing(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
+{
+    bool awq = packed->packing == WM_PACKING_AWQ;
+    const wm_value *value;
+    TRY(setting(grouping, awq ? "version" : "checkpoint_format", "format", &value));
+    const char *layout = wm_value_string(value);
+    if (!awq && !grouping->config) {
+        return wm_group_fail(
+            grouping, group, WM_ERR_FORMAT,
+            "only a config tells GPTQ v1 from v2, and there is none. Put the model's "
+            "quantize_config.json beside it; most are {\"checkpoint_format\": \"gptq\"}.");
+    }
+    if (layout && !awq && wm_equal_ignoring_case(layout, "gptq_v2")) {
+        packed->packing = WM_PACKING_GPTQ_V2;
+    } else if (layout && !wm_equal_ignoring_case(layout, awq ? "gemm" : "gptq")) {
+        return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
+                             "the config gives the packing '%.40s', and weightmap reads gptq, "
+                             "gptq_v2 and AWQ's gemm. Use a copy in one of those.",
+                             layout);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status settle_groups(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
+{
+    const wm_value *bits;
+    const wm_value *size;
+    const wm_value *reordered;
+    const wm_value *overrides;
+    TRY(setting(grouping, "bits", "w_bit", &bits));
+    TRY(setting(grouping, "group_size", "q_group_size", &size));
+    TRY(setting(grouping, "desc_act", "act_order", &reordered));
+    TRY(setting(grouping, "dynamic", "extra_config", &overrides));
+    int64_t groups = packed->scales->shape[0];
+    packed->group_size = wm_value_int(size) > 0 ? wm_value_int(size) : packed->inputs;
+    bool size_fits =
+        wm_divide_up((uint64_t)packed->inputs, (uint64_t)packed->group_size) == (uint64_t)groups;
+    if (!packed->groups &&
+        ((wm_value_bool(reordered) && groups > 1) || (!size_fits && packed->inputs % groups))) {
+        return wm_group_fail(grouping, group, WM_ERR_FORMAT,
+                             "it has no g_idx, and the config does not say how its %" PRId64
+                             " inputs fall into %" PRId64 " groups." WRONG_CONFIG,
+                             packed->inputs, groups);
+    }
+    packed->group_size =
+        size_fits ? packed->group_size : (int64_t)wm_max((uint64_t)(packed->inputs / groups), 1);
+    bool agrees = (size_fits || packed->groups) && (!bits || wm_value_int(bits) == packed->bits);
+    if (agrees || wm_value_count(overrides) || grouping->warned) {
+        return WM_STATUS_OK;
+    }
+    grouping->warned = true;
+    return wm_catalog_warn(grouping->result, grouping->error,
+                           "the shapes of %.*s give %u bits and groups of %" PRId64
+                           ", which the config does not; the shapes count",
+                           TEXT_ARGS(group->stem), packed->bits, packed->group_size);
+}
+
+wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
+{
+    if (!wm_group_start(group, tensor, ".qweight")) {
+        return WM_STATUS_OK;
+    }
+    wm_packed packed = {.words = tensor};
+    packed.scales = wm_group_take(grouping, group, ".scales");
+    packed.zeros = wm_group_take(grouping, group, ".qzeros");
+    packed.groups = wm_group_take(grouping, group, ".g_idx");
+    group->suffix = ".weight";
+    if (!packed.zeros) {
+        packed.zeros = wm_group_take(grouping, group, ".zeros");
+        if (is_matrix(tensor, true) && packed.scales && packed.zeros && !packed.groups &&
+            wm_dtypes[packed.zeros->dtype].class == WM_CLASS_FLOAT) {
+            return group_early(grouping, group, &packed);
+        }
+    }
+    if (!is_matrix(tensor, true) || !is_matrix(packed.zeros, true) ||
+        !is_matrix(packed.scales, false) || !read_shapes(&packed)) {
+        return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
+                             "its qweight, qzeros, scales and g_idx are missing or fit neither "
+                             "GPTQ nor AWQ's gemm packing. Leave out --dequantize to see them.");
+    }
+    group->values = (uint64_t)packed.inputs * (uint64_t)packed.scales->shape[1];
+    if (!grouping->result) {
+        return WM_STATUS_OK;
+    }
+    TRY(settle_packing(grouping, group, &packed));
+    TRY(settle_groups(grouping, group, &packed));
+    return wm_make_unpacked(grouping->arena, &packed, &group->weight, grouping->error);
+}

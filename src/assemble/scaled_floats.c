@@ -1,0 +1,131 @@
+/* Recognises small floats with scales beside them.
+ *
+ *     FP8    X times X_scale or X_scale_inv (both multiply): one value, one for each row, or one
+ *            for each block of the config's weight_block_size. U8 scales are exponents.
+ *     MXFP4  X.blocks, U8 [..., K / 32, 16] of F4 pairs, times X.scales, [..., K / 32] exponents.
+ *            Hugging Face writes X_blocks and X_scales, and its X has the last two axes swapped.
+ */
+#include "assemble/quantised.h"
+#include "base/checked.h"
+
+static wm_dtype dtype_of_scales(const wm_tensor *scales)
+{
+    return scales->dtype == WM_DTYPE_U8 ? WM_DTYPE_F8_E8M0 : scales->dtype;
+}
+
+/* Gives the block that one scale covers, and the shape that the scales have at the weight's rank.
+ */
+static wm_status find_blocks(wm_grouping *grouping, const wm_group *group, const wm_tensor *weight,
+                             const wm_tensor *scales, int64_t *block, int64_t *shape)
+{
+    size_t rank = weight->rank;
+    const wm_value *sizes;
+    TRY(wm_group_setting(grouping, "weight_block_size", &sizes));
+    bool lone = wm_tensor_value_count(scales) == 1;
+    bool in_blocks = wm_value_count(sizes) == 2 && rank >= 2 && scales->rank == rank;
+    bool by_axes = lone || scales->rank <= rank;
+    for (size_t i = 0; i < rank; i++) {
+        shape[i] = !lone && i < scales->rank ? scales->shape[i] : 1;
+        block[i] = i + 2 < rank ? 1 : wm_value_int(wm_value_item(sizes, i + 2 - rank, NULL));
+        in_blocks =
+            in_blocks && block[i] > 0 &&
+            wm_divide_up((uint64_t)weight->shape[i], (uint64_t)block[i]) == (uint64_t)shape[i];
+        by_axes = by_axes && (shape[i] == 1 || shape[i] == weight->shape[i]);
+    }
+    if (in_blocks) {
+        return WM_STATUS_OK;
+    }
+    /* Edge blocks may be partial, so a scale's shape never reveals its blocks. */
+    if (!by_axes ||
+        (sizes && wm_value_count(sizes) && !lone && wm_ends_with(scales->name, "_inv"))) {
+        return wm_group_fail(grouping, group, WM_ERR_FORMAT,
+                             "its shape is %s and its scales' is %s, and %s. Put the model's own "
+                             "config.json beside it.",
+                             wm_shape_words(weight->shape, rank).text,
+                             wm_shape_words(scales->shape, scales->rank).text,
+                             sizes ? "the config's weight_block_size does not fit those"
+                                   : "no config gives a weight_block_size");
+    }
+    for (size_t i = 0; i < rank; i++) {
+        block[i] = shape[i] == 1 ? weight->shape[i] : 1;
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_group_fp8(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
+{
+    if (tensor->dtype < WM_DTYPE_F8_E4M3 || tensor->dtype > WM_DTYPE_F8_E5M2FNUZ || !tensor->rank ||
+        !tensor->bytes) {
+        return WM_STATUS_OK;
+    }
+    bool is_weight = wm_group_start(group, tensor, ".weight");
+    if (!is_weight) {
+        wm_group_start(group, tensor, "");
+    }
+    /* The last two are what DeepSeek's own code and ComfyUI write. */
+    static const char *const suffixes[2][4] = {
+        {"_scale_inv", "_scale"},
+        {".weight_scale_inv", ".weight_scale", ".scale", ".scale_weight"}};
+    const wm_tensor *scales = NULL;
+    for (size_t i = 0; !scales && i < COUNT_OF(suffixes[0]) && suffixes[is_weight][i]; i++) {
+        scales = wm_group_take(grouping, group, suffixes[is_weight][i]);
+    }
+    if (!scales) {
+        return WM_STATUS_OK;
+    }
+    /* This one scales activations, and means nothing beside a plain weight. */
+    wm_group_take(grouping, group, ".input_scale");
+    group->suffix = is_weight ? ".weight" : "";
+    group->values = wm_tensor_value_count(tensor);
+    if (!grouping->result) {
+        return WM_STATUS_OK;
+    }
+
+    int64_t block[WM_RANK_MAX];
+    int64_t shape[WM_RANK_MAX];
+    wm_tensor *shaped;
+    TRY(find_blocks(grouping, group, tensor, scales, block, shape));
+    TRY(wm_make_reinterpreted(grouping->arena, scales, dtype_of_scales(scales), shape, tensor->rank,
+                              &shaped, grouping->error));
+    return wm_make_scaled(grouping->arena, tensor, shaped, block, 0, &group->weight,
+                          grouping->error);
+}
+
+wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
+{
+    if (tensor->dtype != WM_DTYPE_U8 || tensor->rank < 2 || tensor->shape[tensor->rank - 1] != 16 ||
+        !tensor->bytes) {
+        return WM_STATUS_OK;
+    }
+    bool swapped = wm_group_start(group, tensor, "_blocks");
+    const wm_tensor *scales = swapped || wm_group_start(group, tensor, ".blocks")
+                                  ? wm_group_take(grouping, group, swapped ? "_scales" : ".scales")
+                                  : NULL;
+    if (!scales) {
+        return WM_STATUS_OK;
+    }
+    group->suffix = "";
+    group->values = 2 * tensor->bytes;
+    if (!grouping->result) {
+        return WM_STATUS_OK;
+    }
+
+    size_t rank = tensor->rank - 1U;
+    int64_t shape[WM_RANK_MAX];
+    int64_t block[WM_RANK_MAX];
+    uint8_t order[WM_RANK_MAX];
+    for (size_t i = 0; i < rank; i++) {
+        block[i] = i + 1 == rank ? 32 : 1;
+        shape[i] = tensor->shape[i] * block[i];
+        order[i] = (uint8_t)(swapped && rank >= 2 && i + 2 >= rank ? 2 * rank - 3 - i : i);
+    }
+    wm_arena *arena = grouping->arena;
+    wm_tensor *values;
+    wm_tensor *exponents;
+    TRY(wm_make_reinterpreted(arena, tensor, WM_DTYPE_F4, shape, rank, &values, grouping->error));
+    TRY(wm_make_reinterpreted(arena, scales, dtype_of_scales(scales), scales->shape, scales->rank,
+                              &exponents, grouping->error));
+    TRY(wm_make_scaled(arena, values, exponents, block, 0, &group->weight, grouping->error));
+    return swapped ? wm_make_transpose(arena, group->weight, order, &group->weight, grouping->error)
+                   : WM_STATUS_OK;
+}

@@ -1,0 +1,40 @@
+/* ggml's block types: the fields that the scalar and vector kernels both unpack. The layout of
+ * each type stands above its scalar decoder. */
+#ifndef WM_DTYPE_BLOCKS_H
+#define WM_DTYPE_BLOCKS_H
+
+#include "dtype/kernels.h"
+#include "dtype/minifloat.h"
+
+static inline float wm_half_at(const uint8_t *bytes)
+{
+    return wm_minifloat_decode(MINIFLOAT_F16, wm_load16(bytes));
+}
+
+/* Q4_K and Q5_K keep eight 6-bit scales and eight 6-bit minimums in twelve bytes. The first four
+ * of each have a byte to themselves, whose top two bits belong to the last four; those have their
+ * low nibbles in the last four bytes. This gives each set as the bytes of a word. */
+static inline void wm_unpack_scales_and_minimums(const uint8_t *packed, uint64_t *scales,
+                                                 uint64_t *minimums)
+{
+    uint32_t first = wm_load32(packed);
+    uint32_t second = wm_load32(packed + 4);
+    uint32_t nibbles = wm_load32(packed + 8);
+    *scales = (first & 0x3F3F3F3F) | (uint64_t)((nibbles & 0x0F0F0F0F) | (first >> 2 & 0x30303030))
+                                         << 32;
+    *minimums = (second & 0x3F3F3F3F) |
+                (uint64_t)((nibbles >> 4 & 0x0F0F0F0F) | (second >> 2 & 0x30303030)) << 32;
+}
+
+/* Defines decode_NAME, which runs block_NAME over a row of blocks. */
+#define BLOCK_DECODER(name)                                                 \
+    static void decode_##name(const uint8_t *in, float *out, size_t blocks) \
+    {                                                                       \
+        size_t bytes = wm_dtypes[WM_DTYPE_##name].block_bytes;              \
+        size_t values = wm_dtypes[WM_DTYPE_##name].block_values;            \
+        for (size_t i = 0; i < blocks; i++) {                               \
+            block_##name(in + i * bytes, out + i * values);                 \
+        }                                                                   \
+    }
+
+#endif

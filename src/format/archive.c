@@ -1,0 +1,68 @@
+/* Tells what a zip archive holds by the names of its members. */
+#include "format/archive.h"
+
+#include "base/checked.h"
+
+static bool probe(wm_text head, uint64_t size)
+{
+    (void)size;
+    return wm_text_starts(head, "PK\3\4") || wm_text_starts(head, "PK\5\6");
+}
+
+static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)
+{
+    wm_zip zip;
+    TRY(wm_zip_read(&zip, catalog->arena, source, &catalog->settings->limits, error));
+    const wm_text *pickle = NULL;
+    bool has_arrays = !zip.names.count;
+    for (size_t i = 0; i < zip.names.count; i++) {
+        const wm_text *name = &zip.names.items[i];
+        has_arrays = has_arrays || wm_text_ends(*name, ".npy");
+        if (!wm_text_is(*name, "data.pkl") && !wm_text_ends(*name, "/data.pkl")) {
+            continue;
+        }
+        if (pickle) {
+            return FAIL(
+                error, WM_ERR_FORMAT,
+                "%s holds both %.200s and %.200s. Unpack it, and open the folder that you want.",
+                source->name, pickle->data, name->data);
+        }
+        pickle = name;
+    }
+    if (pickle) {
+        const char *prefix =
+            wm_arena_copy(catalog->arena, pickle->data, pickle->size - strlen("data.pkl"));
+        TRY_ALLOC(prefix, error);
+        return wm_describe_torch_zip(catalog, &zip, prefix, error);
+    }
+    if (has_arrays) {
+        return wm_describe_npz(catalog, &zip, error);
+    }
+    return FAIL(error, WM_ERR_UNSUPPORTED,
+                "%s is a zip archive, but neither a PyTorch checkpoint nor an .npz. Unpack it, and "
+                "open what is inside.",
+                source->name);
+}
+
+/* The reader that takes over gives the format its real name. */
+const wm_format wm_zip_format = {"zip", probe, describe};
+
+wm_status wm_check_expansion(const wm_catalog *catalog, const char *file, uint64_t file_size,
+                             wm_error *error)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const wm_tensor *tensor = catalog->entries.items[i].tensor;
+        total = wm_min(total + (tensor->tied_to ? 0 : tensor->bytes), INT64_MAX);
+    }
+    /* A small file of masks or zeros can honestly have any ratio. */
+    return wm_catalog_limit(catalog, WM_LIMIT_EXPANSION, total / wm_max(file_size, 16 * MIB), file,
+                            error);
+}
+
+wm_text wm_lone_tensor_name(const wm_catalog *catalog, const wm_source *source)
+{
+    const char *name = catalog->settings->store ? wm_path_name(source->name) : "tensor";
+    const char *suffix = strrchr(name, '.');
+    return (wm_text){name, suffix && suffix > name ? (size_t)(suffix - name) : strlen(name)};
+}

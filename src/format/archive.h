@@ -1,0 +1,20 @@
+/* The formats that live in a zip archive, and what they share. */
+#ifndef WM_FORMAT_ARCHIVE_H
+#define WM_FORMAT_ARCHIVE_H
+
+#include "format/format.h"
+#include "syntax/zip.h"
+
+/* `prefix` is the folder in the archive that holds data.pkl, with its slash. */
+wm_status wm_describe_torch_zip(wm_catalog *catalog, wm_zip *zip, const char *prefix,
+                                wm_error *error);
+wm_status wm_describe_npz(wm_catalog *catalog, wm_zip *zip, wm_error *error);
+
+/* Compression and zero strides let a small file hold huge tensors. This holds them to a limit. */
+wm_status wm_check_expansion(const wm_catalog *catalog, const char *file, uint64_t file_size,
+                             wm_error *error);
+
+/* For a file that is one tensor without a name: the file's name without its suffix. */
+wm_text wm_lone_tensor_name(const wm_catalog *catalog, const wm_source *source);
+
+#endif

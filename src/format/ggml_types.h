@@ -1,0 +1,28 @@
+/* The numbers by which ggml's files name dtypes and metadata types. */
+#ifndef WM_FORMAT_GGML_TYPES_H
+#define WM_FORMAT_GGML_TYPES_H
+
+#include "dtype/dtype.h"
+
+/* ggml twice changed the blocks behind its type numbers. */
+typedef enum wm_ggml_era {
+    WM_GGML_FIRST,
+    WM_GGML_SECOND,
+    WM_GGML_CURRENT
+} wm_ggml_era;
+
+/* WM_DTYPE_UNKNOWN if the number meant nothing then. */
+wm_dtype wm_dtype_from_ggml(uint64_t number, wm_ggml_era era);
+
+/* ComfyUI's key for the real shape of a tensor; the tensor's name follows. */
+#define WM_GGUF_REAL_SHAPE "comfy.gguf.orig_shape."
+
+enum {
+    WM_GGUF_STRING = 8,
+    WM_GGUF_ARRAY = 9
+};
+
+/* The dtype of a GGUF metadata type; WM_DTYPE_UNKNOWN for strings, arrays and the undefined. */
+wm_dtype wm_dtype_from_gguf_value(uint64_t number);
+
+#endif

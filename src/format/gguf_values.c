@@ -1,0 +1,161 @@
+/* A string is a length and bytes. An array is a u32 item type, a count and the items. */
+#include "format/gguf_values.h"
+
+#include "base/checked.h"
+#include "format/ggml_types.h"
+
+enum {
+    SHORT_ARRAY = 64
+};
+
+typedef struct lazy_array {
+    wm_lazy_items lazy;
+    wm_gguf_input input; /* with its cursor closed */
+    uint64_t start;
+    uint64_t end;
+    uint64_t item_type;
+    size_t count;
+} lazy_array;
+
+/* Checks that `count` items of at least `size` bytes fit in the file and in the limit. */
+static bool expect(wm_gguf_input *input, uint64_t count, size_t size)
+{
+    wm_cursor *in = &input->in;
+    return wm_cursor_expect(in, count, size) &&
+           wm_cursor_note(in, wm_limit_check(input->limits, WM_LIMIT_HEADER_BYTES,
+                                             wm_cursor_offset(in) + count * size, in->source->name,
+                                             in->error));
+}
+
+static bool need(wm_gguf_input *input, bool allocated)
+{
+    if (!allocated) {
+        wm_cursor_note(&input->in, FAIL_MEMORY(input->in.error));
+    }
+    return allocated;
+}
+
+wm_text wm_gguf_string(wm_gguf_input *input)
+{
+    uint64_t size = wm_cursor_uint(&input->in, input->count_width);
+    const char *data = expect(input, size, 1) ? wm_cursor_take(&input->in, size) : NULL;
+    return data ? (wm_text){data, (size_t)size} : (wm_text){"", 0};
+}
+
+static void skip_strings(wm_gguf_input *input, uint64_t count)
+{
+    wm_cursor *in = &input->in;
+    bool usual = input->count_width == 8 && !in->big_endian;
+    for (; count && !in->status; count--) {
+        /* A tokenizer has hundreds of thousands, so those in the window get a loop of their own. */
+        char *at = in->at;
+        for (; usual && count > 1 && in->end - at >= 8 &&
+               wm_load64(at) <= (uint64_t)(in->end - at - 8);
+             count--) {
+            at += 8 + wm_load64(at);
+        }
+        in->at = at;
+        wm_gguf_string(input);
+    }
+}
+
+static wm_value read_number(wm_cursor *in, wm_dtype dtype)
+{
+    size_t width = wm_dtypes[dtype].block_bytes;
+    uint64_t bits = wm_cursor_uint(in, width);
+    wm_value value = wm_uint_value(bits);
+    if (dtype == WM_DTYPE_BOOL) {
+        value = wm_bool_value(bits);
+    } else if (wm_dtypes[dtype].class == WM_CLASS_SIGNED) {
+        value = wm_int_value(wm_sign_extend(bits, width));
+    } else if (wm_dtypes[dtype].class == WM_CLASS_FLOAT) {
+        value = wm_float_value(width == 4 ? wm_float_from_bits((uint32_t)bits)
+                                          : wm_double_from_bits(bits));
+    }
+    value.dtype = (uint8_t)dtype;
+    return value;
+}
+
+static void read_typed(wm_gguf_input *input, uint64_t type, uint64_t depth, wm_value *value);
+
+static const wm_value *read_items(wm_gguf_input *input, uint64_t type, size_t count, uint64_t depth)
+{
+    wm_value *items = ARENA_ARRAY(input->arena, wm_value, count);
+    for (size_t i = 0; need(input, items) && i < count && !input->in.status; i++) {
+        read_typed(input, type, depth, &items[i]);
+    }
+    return items;
+}
+
+static wm_status load_array(const wm_lazy_items *lazy, wm_arena *arena, const wm_value **items,
+                            wm_error *error)
+{
+    const lazy_array *self = (const lazy_array *)lazy;
+    wm_gguf_input input = self->input;
+    input.arena = arena;
+    wm_cursor_open(&input.in, self->input.in.source, self->start, self->end, error);
+    input.in.big_endian = self->input.in.big_endian;
+    *items = read_items(&input, self->item_type, self->count, 0);
+    TRY(wm_cursor_close(&input.in));
+    return wm_source_check(input.in.source, error);
+}
+
+static void read_array(wm_gguf_input *input, uint64_t depth, wm_value *value)
+{
+    wm_cursor *in = &input->in;
+    uint64_t type = wm_cursor_uint(in, 4);
+    uint64_t count = wm_cursor_uint(in, input->count_width);
+    wm_dtype dtype = wm_dtype_from_gguf_value(type);
+    size_t least = dtype ? wm_dtypes[dtype].block_bytes : input->count_width;
+    if (!expect(input, count, least) ||
+        !wm_cursor_note(in, wm_limit_check(input->limits, WM_LIMIT_NESTING, depth, in->source->name,
+                                           in->error))) {
+        return;
+    }
+    *value = (wm_value){.type = WM_VALUE_ARRAY, .dtype = (uint8_t)dtype, .count = (size_t)count};
+    if (count <= SHORT_ARRAY || (!dtype && type != WM_GGUF_STRING)) {
+        value->as.items = read_items(input, type, value->count, depth + 1);
+        return;
+    }
+    lazy_array *lazy = ARENA_NEW(input->arena, lazy_array);
+    if (!need(input, lazy && wm_value_defer(value, input->arena, &lazy->lazy, load_array))) {
+        return;
+    }
+    lazy->input = *input;
+    lazy->item_type = type;
+    lazy->count = value->count;
+    lazy->start = wm_cursor_offset(in);
+    if (dtype) {
+        wm_cursor_skip(in, count * least);
+    } else {
+        skip_strings(input, count);
+    }
+    lazy->end = wm_cursor_offset(in);
+}
+
+static void read_typed(wm_gguf_input *input, uint64_t type, uint64_t depth, wm_value *value)
+{
+    wm_cursor *in = &input->in;
+    *value = (wm_value){0};
+    if (type == WM_GGUF_STRING) {
+        wm_text text = wm_gguf_string(input);
+        text.data = wm_arena_copy(input->arena, text.data, text.size);
+        if (need(input, text.data)) {
+            *value = wm_string_value(text);
+        }
+    } else if (type == WM_GGUF_ARRAY) {
+        read_array(input, depth, value);
+    } else if (wm_dtype_from_gguf_value(type)) {
+        *value = read_number(in, wm_dtype_from_gguf_value(type));
+    } else {
+        wm_cursor_note(in, FAIL(in->error, WM_ERR_FORMAT,
+                                "%s has metadata of the unknown type %" PRIu64 " near byte %" PRIu64
+                                ". The file is damaged: download it again.",
+                                in->source->name, type, wm_cursor_offset(in)));
+    }
+}
+
+void wm_gguf_value(wm_gguf_input *input, wm_value *value)
+{
+    read_typed(input, wm_cursor_uint(&input->in, 4), 0, value);
+}

@@ -1,0 +1,213 @@
+/* Reads the containers of torch.save and torch.jit.save.
+ *
+ *     zip      under one folder: data.pkl, data/KEY for each storage, and optionally byteorder;
+ *              TorchScript adds constants.pkl and constants/KEY. It may have been unpacked.
+ *     non-zip  five pickles (a magic number, 1001, system facts, the object, the storage keys);
+ *              then for each key an i64 count of items, and the data
+ */
+#include "format/torch.h"
+
+#include "base/checked.h"
+
+/* The members of a zip archive, or the files of a folder. */
+typedef struct container {
+    wm_zip *zip;
+    const char *prefix;
+    uint64_t size;
+} container;
+
+static void start(wm_torch *torch, wm_catalog *catalog, const char *file, wm_text lone_name,
+                  wm_error *error)
+{
+    *torch = (wm_torch){
+        .catalog = catalog,
+        .file = file,
+        .lone_name = lone_name,
+        .error = error,
+        .unpickler = {.arena = catalog->arena, .limits = &catalog->settings->limits},
+    };
+    catalog->format = "pytorch";
+}
+
+static wm_status report(wm_torch *torch)
+{
+    wm_catalog *catalog = torch->catalog;
+    wm_error *error = torch->error;
+    for (size_t i = 0; i < torch->unpickler.globals.count; i++) {
+        const char *name = torch->unpickler.globals.items[i].data;
+        if (!wm_torch_knows_global(name)) {
+            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->globals, name), error);
+        }
+    }
+    size_t unreached = 0;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < torch->storages.count; i++) {
+        unreached += !torch->storages.items[i].reached;
+        bytes += torch->storages.items[i].reached ? 0 : torch->storages.items[i].bytes;
+    }
+    const char *lost = wm_strings_summary(catalog->arena, &torch->lost, 3);
+    const char *dataless = wm_strings_summary(catalog->arena, &torch->dataless, 3);
+    TRY_ALLOC(lost && dataless, error);
+    if (torch->lost.count) {
+        TRY(wm_catalog_missing(catalog, error, "%s is truncated: the data of %s is missing",
+                               torch->file, lost));
+    }
+    if (torch->dataless.count) {
+        TRY(wm_catalog_warn(catalog, error, "%s has no data for %s, saved from the meta device",
+                            torch->file, dataless));
+    }
+    if (unreached) {
+        TRY(wm_catalog_warn(
+            catalog, error, "%s holds %zu storage%s of %s that no listed tensor reaches",
+            torch->file, unreached, unreached == 1 ? "" : "s", wm_size_words(bytes).text));
+    }
+    return WM_STATUS_OK;
+}
+
+/* Sets *source to NULL if there is no such member. */
+static wm_status open_member(const wm_torch *torch, container *from, const char *folder,
+                             const char *name, wm_source **source)
+{
+    wm_arena *arena = torch->catalog->arena;
+    wm_builder path = {.arena = arena};
+    wm_builder_string(&path, from->prefix);
+    wm_builder_string(&path, folder);
+    wm_builder_string(&path, name);
+    TRY_ALLOC(!path.failed, torch->error);
+    *source = NULL;
+    if (from->zip) {
+        size_t member = wm_name_set_find(&from->zip->names, (wm_text){path.items, path.count});
+        return member == WM_TABLE_ABSENT ? WM_STATUS_OK
+                                         : wm_zip_open(from->zip, member, source, torch->error);
+    }
+    if (wm_path_stays_inside(name)) {
+        TRY(wm_store_open_if_there(torch->catalog->settings->store, arena, path.items, source,
+                                   torch->error));
+    }
+    from->size += *source ? (*source)->size : 0;
+    return WM_STATUS_OK;
+}
+
+/* Reads one pickle of a container, whose storages are in `folder`. */
+static wm_status read_object(wm_torch *torch, container *from, wm_source *pickle,
+                             const char *folder, const char *prefix)
+{
+    TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_HEADER_BYTES, pickle->size, torch->file,
+                         torch->error));
+    wm_cursor in;
+    wm_pickle *root;
+    wm_cursor_open(&in, pickle, 0, pickle->size, torch->error);
+    wm_unpickle(&torch->unpickler, &in, &root);
+    TRY(wm_cursor_close(&in));
+    TRY(wm_torch_list_storages(torch));
+    for (size_t i = 0; i < torch->storages.count; i++) {
+        TRY(open_member(torch, from, folder, torch->storage_keys.items[i].data,
+                        &torch->storages.items[i].source));
+    }
+    TRY(wm_torch_walk(torch, root, prefix));
+    return report(torch);
+}
+
+static wm_status read_container(wm_catalog *catalog, container *from, const char *file,
+                                wm_text lone_name, wm_error *error)
+{
+    wm_torch torch;
+    start(&torch, catalog, file, lone_name, error);
+    wm_source *member;
+    TRY(open_member(&torch, from, "", "byteorder", &member));
+    /* "big" and "little" differ in length, which saves reading it. */
+    bool big_endian = member && member->size < strlen("little");
+    torch.big_endian = big_endian;
+    TRY(open_member(&torch, from, "", "data.pkl", &member));
+    if (!member) {
+        return FAIL(error, WM_ERR_INCOMPLETE, "%s has no data.pkl. Unpack the checkpoint again.",
+                    file);
+    }
+    TRY(read_object(&torch, from, member, "data/", ""));
+
+    TRY(open_member(&torch, from, "", "constants.pkl", &member));
+    if (member) {
+        /* Freezing a TorchScript module turns its weights into nameless constants. */
+        start(&torch, catalog, file, lone_name, error);
+        torch.big_endian = big_endian;
+        TRY(read_object(&torch, from, member, "constants/", "constants"));
+        catalog->format = "torchscript";
+    }
+    return wm_check_expansion(catalog, file, from->size, error);
+}
+
+wm_status wm_describe_torch_zip(wm_catalog *catalog, wm_zip *zip, const char *prefix,
+                                wm_error *error)
+{
+    container from = {zip, prefix, zip->source->size};
+    return read_container(catalog, &from, zip->source->name,
+                          wm_lone_tensor_name(catalog, zip->source), error);
+}
+
+wm_status wm_describe_torch_folder(wm_catalog *catalog, const char *folder, wm_error *error)
+{
+    container from = {.prefix = wm_path_join(catalog->arena, folder, "")};
+    const char *file = wm_path_join(catalog->arena, folder, "data.pkl");
+    TRY_ALLOC(from.prefix && file && VECTOR_PUSH(catalog->arena, &catalog->files, file), error);
+    return read_container(catalog, &from, file, wm_text_of("tensor"), error);
+}
+
+static bool probe_non_zip(wm_text head, uint64_t size)
+{
+    /* The magic number comes after the protocol and, from protocol 4, a frame. */
+    static const char magic[] = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
+    (void)size;
+    size_t at = head.data[2] == '\x95' ? 11 : 2;
+    return (head.data[0] == '\x80' && memcmp(head.data + at, magic, sizeof magic - 1) == 0) ||
+           wm_text_starts(head, "L119547037146038801333356L");
+}
+
+/* The counts in the data repeat those in the pickle, so placing the storages reads nothing. */
+static wm_status place_storages(wm_torch *torch, wm_source *source, const wm_pickle *keys,
+                                uint64_t offset)
+{
+    for (size_t i = 0; wm_pickle_item(keys, i); i++) {
+        const char *key = wm_pickle_text(wm_pickle_item(keys, i), WM_PICKLE_STRING);
+        size_t number =
+            key ? wm_name_set_find(&torch->storage_keys, wm_text_of(key)) : WM_TABLE_ABSENT;
+        wm_torch_storage *storage =
+            number == WM_TABLE_ABSENT ? NULL : &torch->storages.items[number];
+        if (!storage || storage->source || !wm_add(offset + 8, storage->bytes, &offset)) {
+            return FAIL(torch->error, WM_ERR_FORMAT,
+                        "%s has a damaged list of storages. Download it again.", torch->file);
+        }
+        storage->source = source;
+        storage->offset = offset - storage->bytes;
+    }
+    if (offset < source->size) {
+        return wm_catalog_warn(torch->catalog, torch->error, "%s has %s after its last storage",
+                               torch->file, wm_size_words(source->size - offset).text);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status describe_non_zip(wm_catalog *catalog, wm_source *source, wm_error *error)
+{
+    enum {
+        OBJECT = 3,
+        KEYS,
+        PICKLES
+    };
+    wm_torch torch;
+    start(&torch, catalog, source->name, wm_lone_tensor_name(catalog, source), error);
+    wm_cursor in;
+    wm_pickle *pickles[PICKLES];
+    wm_cursor_open(&in, source, 0, source->size, error);
+    for (size_t i = 0; i < PICKLES; i++) {
+        wm_unpickle(&torch.unpickler, &in, &pickles[i]);
+    }
+    uint64_t data_start = wm_cursor_offset(&in);
+    TRY(wm_cursor_close(&in));
+    TRY(wm_torch_list_storages(&torch));
+    TRY(place_storages(&torch, source, pickles[KEYS], data_start));
+    TRY(wm_torch_walk(&torch, pickles[OBJECT], ""));
+    TRY(report(&torch));
+    return wm_check_expansion(catalog, source->name, source->size, error);
+}
+
+const wm_format wm_torch_format = {"pytorch", probe_non_zip, describe_non_zip};

@@ -1,0 +1,46 @@
+/* What the three parts of the PyTorch reader share: torch.c finds the pickle and the storages,
+ * torch_walk.c names what the pickle holds, and torch_tensor.c describes each tensor. */
+#ifndef WM_FORMAT_TORCH_H
+#define WM_FORMAT_TORCH_H
+
+#include "format/archive.h"
+#include "syntax/pickle.h"
+
+typedef struct wm_torch_storage {
+    wm_dtype dtype;
+    uint64_t bytes;
+    wm_source *source; /* NULL if the data is missing */
+    uint64_t offset;
+    bool reached;
+} wm_torch_storage;
+
+typedef struct wm_torch {
+    wm_catalog *catalog;
+    const char *file;
+    wm_text lone_name; /* for a pickle that is just one tensor */
+    wm_error *error;
+    bool big_endian;
+    wm_unpickler unpickler;
+    wm_name_set storage_keys;
+    VECTOR(wm_torch_storage) storages; /* numbered as the keys */
+    wm_name_set views;                 /* each distinct storage, offset, dtype, shape and strides */
+    VECTOR(wm_tensor *) first_of_view;
+    wm_strings lost;     /* tensors whose storage is missing or short */
+    wm_strings dataless; /* tensors on the meta device */
+} wm_torch;
+
+/* Adds the storages that the pickle's persistent ids name, without their places. */
+wm_status wm_torch_list_storages(wm_torch *torch);
+
+/* `arguments` begins with storage, offset, shape and strides. `dtype` and `flags` may be NULL. */
+wm_status wm_torch_add_tensor(wm_torch *torch, wm_text name, const wm_pickle *arguments,
+                              const wm_pickle *dtype, const wm_pickle *flags);
+
+/* Adds every tensor and scalar in `root`, under `prefix`. */
+wm_status wm_torch_walk(wm_torch *torch, wm_pickle *root, const char *prefix);
+
+/* Whether a global is one that plain tensors and containers need. */
+bool wm_torch_knows_global(const char *name);
+bool wm_torch_is_type(const char *name);
+
+#endif

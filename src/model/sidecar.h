@@ -1,0 +1,14 @@
+/* The small files beside a model's weights, such as config.json. */
+#ifndef WM_MODEL_SIDECAR_H
+#define WM_MODEL_SIDECAR_H
+
+#include "model/catalog.h"
+
+/* Sets *source to NULL if there is no such file. */
+wm_status wm_sidecar_open(const wm_settings *settings, wm_arena *arena, const char *name,
+                          wm_source **source, wm_error *error);
+/* Sets *value to NULL if there is no such file. */
+wm_status wm_sidecar_json(const wm_settings *settings, wm_arena *arena, const char *name,
+                          const wm_value **value, wm_error *error);
+
+#endif

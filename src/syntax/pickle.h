@@ -1,0 +1,67 @@
+/* Reads a pickle of any protocol into inert values. Nothing is imported or called: a call is only
+ * recorded, with its arguments and its state. Values may be shared and may form cycles. */
+#ifndef WM_SYNTAX_PICKLE_H
+#define WM_SYNTAX_PICKLE_H
+
+#include "base/hash.h"
+#include "base/limits.h"
+#include "io/cursor.h"
+
+typedef enum wm_pickle_kind {
+    WM_PICKLE_NONE, /* also what has no form here, such as a very large integer */
+    WM_PICKLE_BOOL,
+    WM_PICKLE_INT,
+    WM_PICKLE_FLOAT,
+    WM_PICKLE_STRING, /* Python 2's str too */
+    WM_PICKLE_BYTES,
+    WM_PICKLE_GLOBAL,   /* text: "module.name" */
+    WM_PICKLE_SEQUENCE, /* a tuple, a list or a set */
+    WM_PICKLE_DICT,     /* items: key, value, key, value */
+    WM_PICKLE_CALL,
+    WM_PICKLE_PERSISTENT /* an id for the unpickler to resolve */
+} wm_pickle_kind;
+
+typedef struct wm_pickle wm_pickle;
+typedef VECTOR(wm_pickle *) wm_pickles;
+
+/* No field is NULL but `state`. */
+typedef struct wm_pickle_call {
+    wm_pickle *function; /* or class */
+    wm_pickle *arguments;
+    wm_pickle *state;
+    wm_pickles pairs; /* set on the result, as a dict's items are */
+    wm_pickles appended;
+} wm_pickle_call;
+
+struct wm_pickle {
+    wm_pickle_kind kind;
+    bool on_path; /* for whoever walks the values, to stop at cycles */
+    union {
+        int64_t integer;
+        double real;
+        wm_text text; /* terminated */
+        wm_pickles items;
+        wm_pickle_call *call;
+        wm_pickle *id;
+    } as;
+};
+
+/* One file's pickles share these. It must stay where it is. */
+typedef struct wm_unpickler {
+    wm_arena *arena;
+    const wm_limits *limits;
+    uint64_t steps;
+    wm_name_set globals;
+    wm_pickles persistent_ids;
+} wm_unpickler;
+
+/* Reads one pickle, and leaves the cursor after it. */
+wm_status wm_unpickle(wm_unpickler *unpickler, wm_cursor *in, wm_pickle **value);
+
+/* These accept NULL, and give NULL if the value is of another kind or has no such item. */
+wm_pickle *wm_pickle_item(const wm_pickle *sequence, size_t index);
+const char *wm_pickle_text(const wm_pickle *value, wm_pickle_kind kind);
+/* In a dict, by a string key. */
+wm_pickle *wm_pickle_find(const wm_pickle *dict, const char *key);
+
+#endif

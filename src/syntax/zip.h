@@ -1,0 +1,33 @@
+/* The directory of a zip archive, and its members as sources. */
+#ifndef WM_SYNTAX_ZIP_H
+#define WM_SYNTAX_ZIP_H
+
+#include "base/hash.h"
+#include "base/limits.h"
+#include "io/inflate.h"
+
+typedef struct wm_zip_member {
+    uint64_t header_offset;
+    uint64_t stored_size;
+    uint64_t size;
+    uint32_t crc;
+    uint16_t method;
+    bool encrypted;
+} wm_zip_member;
+
+typedef struct wm_zip {
+    wm_source *source;
+    wm_arena *arena;
+    wm_name_set names;             /* with forward slashes */
+    VECTOR(wm_zip_member) members; /* numbered as the names are */
+    wm_inflate_pool *pool;
+} wm_zip;
+
+/* The struct must then stay where it is. The sources that it opens do not depend on it. */
+wm_status wm_zip_read(wm_zip *zip, wm_arena *arena, wm_source *source, const wm_limits *limits,
+                      wm_error *error);
+
+/* Reads nothing: where a member's data starts is found out when that is first needed. */
+wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *error);
+
+#endif

@@ -1,0 +1,205 @@
+/* Unpacks GPTQ and AWQ. The kind here yields W transposed, [K, N], as the files store it: along a
+ * row the words, scales and zeros all lie side by side. A view then turns it round. */
+#include "tensor/packed.h"
+
+#include "base/bytes.h"
+#include "base/checked.h"
+#include "tensor/fill.h"
+
+/* So many values fill whole words at any width. */
+enum {
+    RUN = 32
+};
+
+static void rectangle(wm_region *region, int64_t row, int64_t rows, int64_t column, int64_t columns)
+{
+    region->rank = 2;
+    region->axes[0] = (wm_axis){row, rows, 1, 0};
+    region->axes[1] = (wm_axis){column, columns, 1, 0};
+}
+
+static int64_t words_for(const wm_packed *self, int64_t values)
+{
+    return (values * self->bits + 31) / 32;
+}
+
+static uint64_t cover_packed(const wm_tensor *tensor, wm_region *region)
+{
+    const wm_packed *self = tensor->detail;
+    wm_axis_align(&region->axes[0], RUN, tensor->shape[0]);
+    wm_axis_align(&region->axes[1], RUN, tensor->shape[1]);
+    int64_t inputs = region->axes[0].count;
+    int64_t outputs = region->axes[1].count;
+    /* With activation order, any input may be in any group. */
+    int64_t groups = self->groups ? self->scales->shape[0] : inputs / self->group_size + 2;
+    return (uint64_t)(4 * words_for(self, inputs) * outputs + 12 * inputs + 9 * groups * outputs);
+}
+
+/* Value i of a stream of bits whose words lie `stride` bytes apart. */
+static inline uint32_t from_stream(const uint8_t *words, size_t stride, unsigned bits, size_t i)
+{
+    const uint8_t *word = words + i * bits / 32 * stride;
+    unsigned shift = (unsigned)(i * bits % 32);
+    uint32_t value = wm_load32(word) >> shift;
+    if (shift + bits > 32) {
+        value |= wm_load32(word + stride) << (32 - shift);
+    }
+    return value & ((1U << bits) - 1);
+}
+
+static inline uint32_t from_awq(const uint8_t *words, size_t i)
+{
+    return wm_load32(words + i / 8 * 4) >> (i % 2 * 16 + i % 8 / 2 * 4) & 15;
+}
+
+/* The group of each input, counted from the first that any of them is in. */
+typedef struct group_list {
+    int32_t *of_input;
+    int64_t first;
+    int64_t count;
+} group_list;
+
+static wm_status list_groups(const wm_packed *self, const wm_axis *inputs, wm_worker *worker,
+                             group_list *list)
+{
+    uint8_t *memory;
+    TRY(wm_worker_take(worker, 4 * (uint64_t)inputs->count, &memory));
+    wm_region stored;
+    stored.rank = 1;
+    stored.axes[0] = *inputs;
+    size_t width = self->groups ? wm_dtypes[self->groups->dtype].block_bytes : 0;
+    TRY(self->groups ? wm_fill_scratch(self->groups, &stored, worker) : WM_STATUS_OK);
+    *list = (group_list){(int32_t *)(void *)memory, INT64_MAX, 0};
+    int64_t last = 0;
+    for (int64_t k = 0; k < inputs->count; k++) {
+        int64_t group =
+            width ? wm_sign_extend(wm_load_le(stored.out + (size_t)k * width, width), width)
+                  : (inputs->start + k) / self->group_size;
+        if (group < 0 || group >= self->scales->shape[0]) {
+            return FAIL(worker->error, WM_ERR_FORMAT,
+                        "the g_idx of %.200s names group %" PRId64 " of %" PRId64
+                        ". Download the model again.",
+                        self->words->name, group, self->scales->shape[0]);
+        }
+        list->of_input[k] = (int32_t)group;
+        list->first = group < list->first ? group : list->first;
+        last = group > last ? group : last;
+    }
+    list->count = last - list->first + 1;
+    return WM_STATUS_OK;
+}
+
+/* The zero points of these groups and outputs, as F32. */
+static wm_status load_zeros(const wm_packed *self, const group_list *groups, const wm_axis *outputs,
+                            wm_worker *worker, uint8_t **zeros)
+{
+    wm_region stored;
+    if (self->packing == WM_PACKING_GPTQ_EARLY) {
+        rectangle(&stored, groups->first, groups->count, outputs->start, outputs->count);
+        TRY(wm_fill_scratch(self->zeros, &stored, worker));
+        *zeros = stored.out;
+        return WM_STATUS_OK;
+    }
+    rectangle(&stored, groups->first, groups->count, words_for(self, outputs->start),
+              words_for(self, outputs->count));
+    TRY(wm_fill_scratch(self->zeros, &stored, worker));
+    TRY(wm_worker_take(worker, 4 * (uint64_t)(groups->count * outputs->count), zeros));
+    /* A zero point of 0, less one, was stored as all ones, so the sum wraps. */
+    uint32_t addend = self->packing == WM_PACKING_GPTQ_V1;
+    uint8_t *out = *zeros;
+    for (int64_t group = 0; group < groups->count; group++) {
+        const uint8_t *row = stored.out + group * stored.axes[0].stride;
+        for (size_t n = 0; n < (size_t)outputs->count; n++, out += 4) {
+            uint32_t zero = self->packing == WM_PACKING_AWQ ? from_awq(row, n)
+                                                            : from_stream(row, 4, self->bits, n);
+            wm_store_float(out, (float)((zero + addend) & ((1U << self->bits) - 1)));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* The integers of one input, as F32. */
+static void unpack_row(const wm_packed *self, const wm_region *words, size_t k, size_t outputs,
+                       uint8_t *restrict out)
+{
+    const uint8_t *restrict in = words->out;
+    size_t stride = (size_t)words->axes[0].stride;
+    unsigned bits = self->bits;
+    if (self->packing == WM_PACKING_AWQ) {
+        for (size_t n = 0; n < outputs; n++) {
+            wm_store_float(out + 4 * n, (float)(int32_t)from_awq(in + k * stride, n));
+        }
+    } else {
+        for (size_t n = 0; n < outputs; n++) {
+            wm_store_float(out + 4 * n, (float)(int32_t)from_stream(in + 4 * n, stride, bits, k));
+        }
+    }
+}
+
+static void scale_row(bool early, const uint8_t *restrict scales, const uint8_t *restrict zeros,
+                      size_t bytes, uint8_t *restrict row)
+{
+    for (size_t at = 0; at < bytes; at += 4) {
+        float q = wm_load_float(row + at);
+        float scale = wm_load_float(scales + at);
+        float zero = wm_load_float(zeros + at);
+        wm_store_float(row + at, early ? scale * q - zero : scale * (q - zero));
+    }
+}
+
+static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
+{
+    const wm_packed *self = tensor->detail;
+    const wm_axis *inputs = &region->axes[0];
+    const wm_axis *outputs = &region->axes[1];
+    group_list groups;
+    uint8_t *zeros;
+    wm_region scales;
+    wm_region words;
+    TRY(list_groups(self, inputs, worker, &groups));
+    TRY(load_zeros(self, &groups, outputs, worker, &zeros));
+    rectangle(&scales, groups.first, groups.count, outputs->start, outputs->count);
+    TRY(wm_fill_scratch(self->scales, &scales, worker));
+    if (self->packing == WM_PACKING_AWQ) {
+        rectangle(&words, inputs->start, inputs->count, words_for(self, outputs->start),
+                  words_for(self, outputs->count));
+    } else {
+        rectangle(&words, words_for(self, inputs->start), words_for(self, inputs->count),
+                  outputs->start, outputs->count);
+    }
+    TRY(wm_fill_scratch(self->words, &words, worker));
+
+    size_t row_bytes = 4 * (size_t)outputs->count;
+    for (size_t k = 0; k < (size_t)inputs->count; k++) {
+        size_t group_at = (size_t)(groups.of_input[k] - groups.first) * row_bytes;
+        uint8_t *row = region->out + k * row_bytes;
+        unpack_row(self, &words, k, (size_t)outputs->count, row);
+        scale_row(self->packing == WM_PACKING_GPTQ_EARLY, scales.out + group_at, zeros + group_at,
+                  row_bytes, row);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor **weight,
+                           wm_error *error)
+{
+    static const wm_tensor_kind kind = {.fill = fill_packed, .cover = cover_packed};
+    wm_packed *detail = wm_arena_copy(arena, packed, sizeof *packed);
+    TRY_ALLOC(detail, error);
+    wm_tensor *wide;
+    TRY(wm_make_cast(arena, packed->scales, WM_DTYPE_F32, 0, &wide, error));
+    detail->scales = wide;
+    if (packed->packing == WM_PACKING_GPTQ_EARLY) {
+        TRY(wm_make_cast(arena, packed->zeros, WM_DTYPE_F32, 0, &wide, error));
+        detail->zeros = wide;
+    }
+    wm_tensor *transposed;
+    TRY(wm_tensor_derive(arena, packed->words, &kind, WM_DTYPE_F32,
+                         (int64_t[]){packed->inputs, packed->scales->shape[1]}, 2, &transposed,
+                         error));
+    transposed->detail = detail;
+    transposed->flags |= WM_TENSOR_TRANSPOSED;
+    wm_tensor_add_input(transposed, detail->scales);
+    wm_tensor_add_input(transposed, detail->zeros);
+    return wm_make_transpose(arena, transposed, (uint8_t[]){1, 0}, weight, error);
+}

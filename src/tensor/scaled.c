@@ -1,0 +1,105 @@
+/* Values times a coarser tensor of scales, plus a constant. All are F32. */
+#include "base/bytes.h"
+#include "base/checked.h"
+#include "tensor/fill.h"
+
+typedef struct scaled {
+    const wm_tensor *values;
+    const wm_tensor *scales;
+    const int64_t *block;
+    float addend;
+} scaled;
+
+static void region_of_scales(const scaled *self, const wm_region *region, wm_region *scales)
+{
+    scales->rank = region->rank;
+    for (size_t i = 0; i < region->rank; i++) {
+        const wm_axis *axis = &region->axes[i];
+        int64_t first = axis->start / self->block[i];
+        scales->axes[i] = (wm_axis){
+            first, (axis->start + (axis->count - 1) * axis->step) / self->block[i] - first + 1, 1,
+            0};
+    }
+}
+
+static uint64_t cover_scaled(const wm_tensor *tensor, wm_region *region)
+{
+    wm_region scales;
+    region_of_scales(tensor->detail, region, &scales);
+    /* The values take no scratch, but they are passed over twice, so they should stay cached. */
+    return wm_region_bytes(&scales, WM_DTYPE_F32) + wm_region_bytes(region, WM_DTYPE_F32) / 2;
+}
+
+static void scale_run(uint8_t *values, size_t count, float scale, float addend)
+{
+    /* Adding a zero would turn -0 into 0, which adding -0 does not. */
+    float sum_with = addend == 0 ? -0.0F : addend;
+    for (size_t i = 0; i < count; i++) {
+        wm_store_float(values + 4 * i, wm_load_float(values + 4 * i) * scale + sum_with);
+    }
+}
+
+static void scale_axis(const scaled *self, const wm_region *region, const wm_region *scales,
+                       size_t depth, uint8_t *values, const uint8_t *scale)
+{
+    const wm_axis *axis = &region->axes[depth];
+    int64_t block = self->block[depth];
+    for (int64_t i = 0; i < axis->count;) {
+        int64_t position = axis->start + i * axis->step;
+        const uint8_t *own =
+            scale + (position / block - scales->axes[depth].start) * scales->axes[depth].stride;
+        int64_t run = 1;
+        if (depth + 1 < region->rank) {
+            scale_axis(self, region, scales, depth + 1, values + i * axis->stride, own);
+        } else {
+            run = (int64_t)wm_min((uint64_t)(axis->count - i),
+                                  (uint64_t)((block - 1 - position % block) / axis->step + 1));
+            scale_run(values + i * axis->stride, (size_t)run, wm_load_float(own), self->addend);
+        }
+        i += run;
+    }
+}
+
+static wm_status fill_scaled(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
+{
+    const scaled *self = tensor->detail;
+    wm_region scales;
+    region_of_scales(self, region, &scales);
+    TRY(wm_fill(self->values, region, worker));
+    TRY(wm_fill_scratch(self->scales, &scales, worker));
+    scale_axis(self, region, &scales, 0, region->out, scales.out);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tensor *scales,
+                         const int64_t *block, float addend, wm_tensor **result, wm_error *error)
+{
+    static const wm_tensor_kind kind = {.fill = fill_scaled, .cover = cover_scaled};
+    bool fits = values->rank && scales->rank == values->rank;
+    for (size_t i = 0; fits && i < values->rank; i++) {
+        fits = block[i] > 0 && (uint64_t)scales->shape[i] ==
+                                   wm_divide_up((uint64_t)values->shape[i], (uint64_t)block[i]);
+    }
+    if (!fits) {
+        return FAIL(error, WM_ERR_FORMAT,
+                    "%.200s has shape %s, which does not give one scale to each %s block of %s. "
+                    "Check that the config belongs to these weights.",
+                    scales->name, wm_shape_words(scales->shape, scales->rank).text,
+                    wm_shape_words(block, values->rank).text,
+                    wm_shape_words(values->shape, values->rank).text);
+    }
+    wm_tensor *wide_values;
+    wm_tensor *wide_scales;
+    TRY(wm_make_cast(arena, values, WM_DTYPE_F32, 0, &wide_values, error));
+    TRY(wm_make_cast(arena, scales, WM_DTYPE_F32, 0, &wide_scales, error));
+    scaled *detail = ARENA_NEW(arena, scaled);
+    TRY_ALLOC(detail, error);
+    *detail = (scaled){wide_values, wide_scales,
+                       wm_arena_copy(arena, block, values->rank * sizeof *block), addend};
+    TRY_ALLOC(detail->block, error);
+    TRY(wm_tensor_derive(arena, wide_values, &kind, WM_DTYPE_F32, values->shape, values->rank,
+                         result, error));
+    (*result)->detail = detail;
+    wm_tensor_add_input(*result, wide_scales);
+    return WM_STATUS_OK;
+}

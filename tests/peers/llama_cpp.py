@@ -1,0 +1,34 @@
+"""llama.cpp's programs and libggml, from the environment that runs the tests."""
+
+import ctypes
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+PREFIX = Path(sys.prefix)
+GGML = ctypes.CDLL(PREFIX / "lib" / "libggml-base.so")
+GGML.ggml_type_name.restype = ctypes.c_char_p
+GGML.ggml_row_size.restype = ctypes.c_size_t
+
+
+def tool(name, *args):
+    command = [PREFIX / "bin" / f"llama-{name}", *map(str, args)]
+    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=900)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
+    return done
+
+
+def pointer(array):
+    return array.ctypes.data_as(ctypes.c_void_p)
+
+
+def decode(number, data):
+    """ggml's values for blocks of a type."""
+    data = np.frombuffer(data, np.uint8)
+    count = len(data) * 256 // GGML.ggml_row_size(number, ctypes.c_int64(256))
+    values = np.empty(count, np.float32)
+    function = getattr(GGML, f"dequantize_row_{GGML.ggml_type_name(number).decode()}")
+    function(pointer(data), pointer(values), ctypes.c_int64(count))
+    return values
