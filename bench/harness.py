@@ -13,6 +13,7 @@ ROOT = Path(__file__).parent.parent
 BUILD = ROOT / "build"
 PROGRAM = BUILD / "weightmap"
 LIBGGML = Path(sys.prefix) / "lib" / "libggml-base.so"
+OUTPUT = BUILD / "workloads" / "output"
 THREADS = len(os.sched_getaffinity(0))
 
 
@@ -60,6 +61,18 @@ def process(*command: object, answer: str | None = None) -> Side:
     def measure() -> Sample:
         seconds, kib = output_of(BUILD / "bench" / "bench_process", *command).split()
         return Sample(float(seconds), answer, int(kib) / 1024)
+
+    return measure
+
+
+def writer(*command: object) -> Side:
+    """Times a process that writes OUTPUT, which is removed, unsynced, before it is timed again."""
+
+    def measure() -> Sample:
+        sample = process(*command)()
+        for file in OUTPUT.parent.glob(f"{OUTPUT.name}.*"):
+            file.unlink()
+        return sample
 
     return measure
 

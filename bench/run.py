@@ -3,11 +3,13 @@
 import json
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import workloads
 from harness import (
     BUILD,
     LIBGGML,
+    OUTPUT,
     PROGRAM,
     ROOT,
     THREADS,
@@ -18,6 +20,7 @@ from harness import (
     print_heading,
     process,
     self_timed,
+    writer,
 )
 
 HELPERS = BUILD / "bench"
@@ -102,7 +105,39 @@ def decoding() -> Iterator[Comparison]:
         )
 
 
-GROUPS = {group.__name__: group for group in [listing, loading, headers, decoding]}
+def converting() -> Iterator[Comparison]:
+    model, output = workloads.llama(), f"{OUTPUT}.gguf"
+    yield Comparison(
+        "2.2 GB from safetensors to GGUF",
+        writer(PROGRAM, "convert", model, "-o", output),
+        {"`cp`": writer("cp", model / "model.safetensors", output)},
+        fills_memory=True,
+    )
+    wide = workloads.llama_gguf() / "model.gguf"
+    quantize = Path(sys.prefix) / "bin" / "llama-quantize"
+    for mix in ["Q8_0", "Q4_K_M"]:
+        yield Comparison(
+            f"2.2 GB to {mix}",
+            writer(PROGRAM, "convert", wide, "-o", output, "--quant", mix),
+            {"`llama-quantize`": writer(quantize, wide, output, mix, THREADS)},
+            rounds=3 if mix == "Q8_0" else 1,
+            fills_memory=True,
+        )
+
+
+def scaling() -> Iterator[Comparison]:
+    convert = [PROGRAM, "convert", "-o", f"{OUTPUT}.gguf", "--quant", "Q4_0"]
+    yield Comparison(
+        "22 GB to Q4_0",
+        writer(*convert, workloads.llama_times_ten()),
+        {"weightmap on 2.2 GB": writer(*convert, workloads.llama())},
+        rounds=1,
+    )
+
+
+GROUPS = {
+    group.__name__: group for group in [listing, loading, headers, decoding, converting, scaling]
+}
 
 
 def main(names: list[str]) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import torch
-from harness import BUILD
+from harness import BUILD, PROGRAM, output_of
 from safetensors.torch import load_file, save_file
 
 Spec = tuple[str, str, list[int]]
@@ -120,6 +120,42 @@ def llama(folder: Path) -> None:
         f"{name}.weight": (torch.randn(shape) / 50).bfloat16() for name, shape in shapes.items()
     }
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    write_llama_config(folder, 22)
+
+
+def write_llama_config(folder: Path, layers: int) -> None:
+    sizes = {
+        "hidden_size": 2048,
+        "intermediate_size": 5632,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+    }
+    config = {"model_type": "llama", "num_hidden_layers": layers} | sizes
+    (folder / "config.json").write_text(json.dumps(config))
+    splitter = {"type": "ByteLevel", "add_prefix_space": False}
+    model = {"vocab": {f"t{i}": i for i in range(32000)}, "merges": ["t 1"]}
+    (folder / "tokenizer.json").write_text(json.dumps({"pre_tokenizer": splitter, "model": model}))
+
+
+@workload
+def llama_gguf(folder: Path) -> None:
+    """The 16-bit file that llama-quantize needs."""
+    output_of(PROGRAM, "convert", llama(), "-o", folder / "model.gguf")
+
+
+@workload
+def llama_times_ten(folder: Path) -> None:
+    """Ten times the bytes, in more layers, as a hole."""
+    tensors = json.loads(output_of(PROGRAM, "ls", llama(), "--json"))["tensors"]
+    specs = {
+        tensor["name"].replace("layers.0.", f"layers.{layer}."): tensor["shape"]
+        for tensor in tensors
+        for layer in range(247)
+    }
+    write_sparse(
+        folder / "model.safetensors", [(name, "BF16", shape) for name, shape in specs.items()]
+    )
+    write_llama_config(folder, 247)
 
 
 @workload

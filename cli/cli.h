@@ -60,6 +60,7 @@ extern const command ls_command;
 extern const command layers_command;
 extern const command meta_command;
 extern const command get_command;
+extern const command convert_command;
 
 /* ---- exit.c. A command that fails ends the process there and then. ---- */
 
@@ -110,6 +111,19 @@ const wm_value *item_of(const wm_value *value, size_t index);
 /* The position after the last layer in the stack of the one at `first`. */
 size_t stack_end(const wm_layers *layers, size_t first);
 
+/* ---- progress.c ---- */
+
+typedef struct progress {
+    bool visible;
+    double started;
+    double drawn;
+} progress;
+
+/* From here on, Ctrl-C cancels through show_progress(), which is a wm_progress_fn. */
+progress start_progress(void);
+bool show_progress(void *context, uint64_t done, uint64_t total);
+void end_progress(const progress *self);
+
 /* ---- slice.c ---- */
 
 wm_slice *parse_slices(const char *text, size_t *count);
@@ -118,6 +132,7 @@ wm_slice *parse_slices(const char *text, size_t *count);
 
 /* Gives the arguments in UTF-8, and makes standard output binary. */
 char **platform_start(int *argc, char **argv);
+uint64_t milliseconds_now(void);
 /* 0 if the stream is not a terminal. */
 size_t terminal_columns(FILE *stream);
 /* A progress callback that cancels after Ctrl-C. Call catch_interrupt() first. */

@@ -49,7 +49,7 @@ void require(wm_status status, const wm_error *error)
         return;
     }
     exit_if_interrupted();
-    if (status == WM_ERR_ARGUMENT) {
+    if (status == WM_ERR_ARGUMENT || status == WM_ERR_EXISTS) {
         die(EXIT_USAGE, "%s", error->message);
     }
     bool environment = status == WM_ERR_IO || status == WM_ERR_NOT_FOUND || status == WM_ERR_MEMORY;

@@ -1,8 +1,8 @@
 /* The weightmap program. A new command is a file and a row here. */
 #include "cli.h"
 
-static const command *const commands[] = {&info_command, &ls_command, &layers_command,
-                                          &meta_command, &get_command};
+static const command *const commands[] = {&info_command, &ls_command,  &layers_command,
+                                          &meta_command, &get_command, &convert_command};
 
 int main(int argc, char **argv)
 {

@@ -38,9 +38,22 @@ size_t terminal_columns(FILE *stream)
     }
     return (size_t)(screen.srWindow.Right - screen.srWindow.Left) + 1;
 }
+
+uint64_t milliseconds_now(void)
+{
+    return GetTickCount64();
+}
 #else
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
+
+uint64_t milliseconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
 
 char **platform_start(int *argc, char **argv) /* NOLINT(readability-non-const-parameter) */
 {

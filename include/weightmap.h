@@ -49,7 +49,8 @@ enum {
     WM_ERR_NOT_FOUND = 7,   /* no such file */
     WM_ERR_IO = 8,
     WM_ERR_MEMORY = 9,
-    WM_ERR_CANCELLED = 10
+    WM_ERR_CANCELLED = 10,
+    WM_ERR_EXISTS = 11 /* the output is there already; see WM_CONVERT_FORCE */
 };
 
 /* Written only on failure. The message names the file, the cause and the remedy. It can quote
@@ -283,7 +284,8 @@ enum {
     WM_CAST_SATURATE = 1 << 0 /* clamp a value that does not fit; otherwise WM_ERR_RANGE */
 };
 
-/* Casts to a float dtype, rounding to nearest even. The same dtype leaves every byte alone. */
+/* Casts to a float dtype, rounding to nearest even; to Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K or
+ * Q6_K; or from an integer to a wider, signed one. The same dtype leaves every byte alone. */
 WEIGHTMAP_API wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags,
                                        wm_tensor **view, wm_error *error);
 WEIGHTMAP_API void wm_tensor_release(wm_tensor *view);
@@ -372,6 +374,79 @@ WEIGHTMAP_API uint64_t wm_layer_bytes(const wm_layer *layer);
 WEIGHTMAP_API size_t wm_layer_tensor_count(const wm_layer *layer);
 WEIGHTMAP_API const wm_tensor *wm_layer_tensor(const wm_layer *layer, size_t index);
 WEIGHTMAP_API const char *wm_layer_short_name(const wm_layer *layer, size_t index);
+
+/* ---- Writing ---- */
+
+/* Supplies `size` bytes of a tensor from `offset` on. It is called for whole blocks, in any order,
+ * and on several threads unless one is asked for. Return false to cancel. */
+typedef bool (*wm_produce_fn)(void *context, uint64_t offset, void *buffer, size_t size);
+
+/* Give `data` or `produce`. With `produce`, a tensor need never be in memory as a whole. */
+typedef struct wm_tensor_data {
+    const char *name;
+    wm_dtype dtype;
+    uint32_t rank;
+    const int64_t *shape;
+    const void *data;
+    wm_produce_fn produce;
+    void *context;
+} wm_tensor_data;
+
+/* Makes a model to write with wm_model_convert(). Names and shapes are copied; data is not. */
+WEIGHTMAP_API wm_status wm_model_from_tensors(const wm_tensor_data *tensors, size_t count,
+                                              wm_model **model, wm_error *error);
+
+enum {
+    WM_CONVERT_FORCE = 1 << 0,          /* replace an existing output */
+    WM_CONVERT_DRY_RUN = 1 << 1,        /* only report */
+    WM_CONVERT_SATURATE = 1 << 2,       /* as WM_CAST_SATURATE */
+    WM_CONVERT_KEEP_REST = 1 << 3,      /* with `layers`, keep the tensors outside all layers */
+    WM_CONVERT_CONTAINER_ONLY = 1 << 4, /* GGUF with the names and values as they are */
+    WM_CONVERT_VOCAB_ONLY = 1 << 5      /* GGUF without tensors */
+};
+
+typedef struct wm_pair {
+    const char *key;
+    const char *value;
+} wm_pair;
+
+/* docs/conversion.md explains each, under the name of its command-line option. */
+typedef struct wm_convert_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    wm_dtype dtype;
+    uint32_t threads;
+    uint64_t memory_budget;
+    wm_progress_fn progress; /* counts bytes of output */
+    void *progress_context;
+    const char *quant;       /* "Q4_K_M" */
+    const char *layers;      /* "0-7,12" */
+    const char *const *only; /* globs */
+    size_t only_count;
+    const char *const *drop;
+    size_t drop_count;
+    const wm_pair *renames;
+    size_t rename_count;
+    const wm_pair *metadata; /* a NULL value removes the key */
+    size_t metadata_count;
+    uint64_t max_shard_bytes;
+    const char *vocab_folder;
+    uint64_t context_length;
+    double norm_eps;
+    double rope_base;
+} wm_convert_options;
+
+typedef struct wm_report wm_report;
+
+/* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is
+ * written, nothing that exists is touched. `report` may be NULL. */
+WEIGHTMAP_API wm_status wm_model_convert(const wm_model *model, const char *output,
+                                         const wm_convert_options *options, wm_report **report,
+                                         wm_error *error);
+WEIGHTMAP_API void wm_report_release(wm_report *report);
+/* The path and size of each file of the output, and each warning; NULL past the last. */
+WEIGHTMAP_API const char *wm_report_file(const wm_report *report, size_t index, uint64_t *bytes);
+WEIGHTMAP_API const char *wm_report_warning(const wm_report *report, size_t index);
 
 #ifdef __cplusplus
 }

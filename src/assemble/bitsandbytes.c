@@ -23,10 +23,10 @@ static wm_status read_state(wm_grouping *grouping, const wm_group *group, const 
     }
     size_t size = (size_t)tensor->bytes;
     char *text = wm_arena_alloc(grouping->arena, size);
-    wm_source *source = wm_memory_source(grouping->arena, tensor->name, text, size);
-    TRY_ALLOC(text && source, grouping->error);
+    TRY_ALLOC(text, grouping->error);
     TRY(wm_tensor_read(tensor, text, size, NULL, grouping->error));
-    return wm_json_read_file(source, &grouping->catalog->settings->limits, grouping->arena, state,
+    return wm_json_read_text((wm_text){text, size}, tensor->name,
+                             &grouping->catalog->settings->limits, grouping->arena, state,
                              grouping->error);
 }
 

@@ -93,7 +93,7 @@ static wm_status check_gathered(wm_catalog *catalog, wm_error *error)
                            catalog->files.items[0]);
 }
 
-wm_status wm_model_finish(wm_model *model, wm_error *error)
+static wm_status finish(wm_model *model, wm_error *error)
 {
     wm_catalog *catalog = &model->catalog;
     const char *root = model->settings.options.root;
@@ -105,4 +105,16 @@ wm_status wm_model_finish(wm_model *model, wm_error *error)
                                                          : WM_STATUS_OK);
     wm_catalog_mend_ties(catalog);
     return check_gathered(catalog, error);
+}
+
+wm_status wm_model_finish(wm_model **model, wm_status status, wm_error *error)
+{
+    if (!status) {
+        status = finish(*model, error);
+    }
+    if (status) {
+        wm_model_release(*model);
+        *model = NULL;
+    }
+    return status;
 }

@@ -4,6 +4,7 @@
 
 #include "model/model.h"
 
-wm_status wm_model_finish(wm_model *model, wm_error *error);
+/* `status` is that of filling the catalog. On any failure the model is released and set to NULL. */
+wm_status wm_model_finish(wm_model **model, wm_status status, wm_error *error);
 
 #endif

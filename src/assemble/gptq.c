@@ -160,7 +160,7 @@ wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, w
             return group_early(grouping, group, &packed);
         }
     }
-    if (!is_matrix(tensor, true) || !is_matrix(packed.zeros, true) ||
+    if (!is_matrix(tensor, true) || !is_matrix(packed.zeros, true) || !packed.scales ||
         !is_matrix(packed.scales, false) || !read_shapes(&packed)) {
         return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
                              "its qweight, qzeros, scales and g_idx are missing or fit neither "

@@ -180,23 +180,11 @@ static wm_status open_memory(wm_catalog *catalog, const void *data, size_t size,
     return wm_describe(catalog, source, &head, error);
 }
 
-static wm_status hand_over(wm_model **model, wm_status status, wm_error *error)
-{
-    if (!status) {
-        status = wm_model_finish(*model, error);
-    }
-    if (status) {
-        wm_model_release(*model);
-        *model = NULL;
-    }
-    return status;
-}
-
 wm_status wm_model_open_in(const wm_store *store, const char *path, const wm_open_options *options,
                            wm_model **model, wm_error *error)
 {
     TRY(wm_model_new(options, model, error));
-    return hand_over(model, open_path(*model, store, path, error), error);
+    return wm_model_finish(model, open_path(*model, store, path, error), error);
 }
 
 wm_status wm_model_open(const char *location, const wm_open_options *options, wm_model **model,
@@ -209,5 +197,5 @@ wm_status wm_model_open_memory(const void *data, size_t size, const wm_open_opti
                                wm_model **model, wm_error *error)
 {
     TRY(wm_model_new(options, model, error));
-    return hand_over(model, open_memory(&(*model)->catalog, data, size, error), error);
+    return wm_model_finish(model, open_memory(&(*model)->catalog, data, size, error), error);
 }

@@ -72,6 +72,18 @@ static inline wm_value wm_string_value(wm_text text)
     return (wm_value){.type = WM_VALUE_STRING, .count = text.size, .as.string = text.data};
 }
 
+static inline wm_value wm_array_value(const wm_value *items, size_t count)
+{
+    return (wm_value){.type = WM_VALUE_ARRAY, .count = count, .as.items = items};
+}
+
+/* Says how a number, or an array's numbers, are stored. */
+static inline wm_value wm_typed(wm_value value, wm_dtype dtype)
+{
+    value.dtype = (uint8_t)dtype;
+    return value;
+}
+
 static inline wm_value wm_object_value(const wm_members *members)
 {
     return (wm_value){

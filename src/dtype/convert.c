@@ -19,14 +19,22 @@ static bool is_wide(wm_dtype dtype)
     return dtype == WM_DTYPE_F64 || class == WM_CLASS_SIGNED || class == WM_CLASS_UNSIGNED;
 }
 
-bool wm_can_convert_from(wm_dtype dtype)
+bool wm_can_convert(wm_dtype from, wm_dtype to)
 {
-    return wm_dtypes[dtype].class != WM_CLASS_OPAQUE && wm_dtypes[dtype].class != WM_CLASS_COMPLEX;
-}
-
-bool wm_can_convert_to(wm_dtype dtype)
-{
-    return wm_dtypes[dtype].class == WM_CLASS_FLOAT;
+    wm_dtype_class class = wm_dtypes[from].class;
+    if (class == WM_CLASS_OPAQUE || class == WM_CLASS_COMPLEX) {
+        return false;
+    }
+    if (wm_dtypes[to].class == WM_CLASS_SIGNED) {
+        return from == WM_DTYPE_BOOL ||
+               (is_wide(from) && wm_dtypes[from].block_bytes < wm_dtypes[to].block_bytes);
+    }
+    wm_kernels kernels;
+    if (wm_dtypes[to].class != WM_CLASS_BLOCKS) {
+        return wm_dtypes[to].class == WM_CLASS_FLOAT;
+    }
+    wm_kernels_init(&kernels, WM_TIER_SCALAR);
+    return kernels.encode[to] != NULL;
 }
 
 static double load_wide(wm_dtype dtype, const uint8_t *in, bool to_odd)
@@ -114,7 +122,7 @@ static bool store_floats(const wm_kernels *kernels, wm_conversion conversion, fl
     if (encode(in, out, blocks)) {
         return true;
     }
-    if (!conversion.saturate) {
+    if (!conversion.saturate || wm_dtypes[conversion.to].class == WM_CLASS_BLOCKS) {
         return false;
     }
     clamp(conversion.to, in, count);
@@ -126,11 +134,16 @@ bool wm_convert(const wm_kernels *kernels, wm_conversion conversion, const uint8
 {
     const wm_dtype_info *from = &wm_dtypes[conversion.from];
     const wm_dtype_info *to = &wm_dtypes[conversion.to];
-    if (conversion.to == WM_DTYPE_F64 && is_wide(conversion.from)) {
+    if (conversion.to == wm_successor_of(conversion.from)) {
+        return wm_repack(conversion.from, in, out, count / from->block_values);
+    }
+    if (is_wide(conversion.to) && is_wide(conversion.from)) {
+        /* An integer that is widened has at most 32 bits, which a double holds. */
         for (size_t i = 0; i < count; i++) {
-            wm_store_le(
-                out + 8 * i, 8,
-                wm_double_bits(load_wide(conversion.from, in + i * from->block_bytes, false)));
+            double value = load_wide(conversion.from, in + i * from->block_bytes, false);
+            wm_store_le(out + i * to->block_bytes, to->block_bytes,
+                        conversion.to == WM_DTYPE_F64 ? wm_double_bits(value)
+                                                      : (uint64_t)(int64_t)value);
         }
         return true;
     }

@@ -31,7 +31,10 @@ void wm_install_floats(wm_kernels *kernels);
 void wm_install_linear_decoders(wm_kernels *kernels);
 void wm_install_codebook_decoders(wm_kernels *kernels);
 
+void wm_install_encoders(wm_kernels *kernels);
+
 bool wm_cpu_has_avx2(void);
+void wm_install_encoders_avx2(wm_kernels *kernels);
 void wm_install_decoders_avx2(wm_kernels *kernels);
 void wm_install_floats_avx2(wm_kernels *kernels);
 

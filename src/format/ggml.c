@@ -63,17 +63,10 @@ static wm_status read_fields(legacy *self, const char *const *names, size_t coun
     return self->in.status;
 }
 
-static wm_value array_of(const wm_value *items, size_t count, wm_dtype dtype)
-{
-    return (wm_value){
-        .type = WM_VALUE_ARRAY, .dtype = (uint8_t)dtype, .count = count, .as.items = items};
-}
-
 static wm_value read_f32(wm_cursor *in)
 {
-    wm_value value = wm_float_value(wm_float_from_bits((uint32_t)wm_cursor_uint(in, 4)));
-    value.dtype = WM_DTYPE_F32;
-    return value;
+    return wm_typed(wm_float_value(wm_float_from_bits((uint32_t)wm_cursor_uint(in, 4))),
+                    WM_DTYPE_F32);
 }
 
 /* GPT4All's header counts one token more than it has, so there the first tensor comes next. */
@@ -108,10 +101,12 @@ static wm_status read_tokens(legacy *self, uint64_t claimed)
         }
     }
     TRY(in->status);
-    TRY(wm_catalog_add_metadata(self->catalog, "tokens", array_of(tokens, count, 0), self->error));
+    TRY(wm_catalog_add_metadata(self->catalog, "tokens", wm_array_value(tokens, count),
+                                self->error));
     return self->has_scores
                ? wm_catalog_add_metadata(self->catalog, "scores",
-                                         array_of(scores, count, WM_DTYPE_F32), self->error)
+                                         wm_typed(wm_array_value(scores, count), WM_DTYPE_F32),
+                                         self->error)
                : WM_STATUS_OK;
 }
 
@@ -139,7 +134,8 @@ static wm_status read_whisper(legacy *self)
         filters[i] = read_f32(in);
     }
     TRY(wm_catalog_add_metadata(self->catalog, "mel_filters",
-                                array_of(filters, (size_t)count, WM_DTYPE_F32), self->error));
+                                wm_typed(wm_array_value(filters, (size_t)count), WM_DTYPE_F32),
+                                self->error));
     return read_tokens(self, wm_cursor_uint(in, 4));
 }
 

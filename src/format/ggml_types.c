@@ -50,3 +50,19 @@ wm_dtype wm_dtype_from_gguf_value(uint64_t number)
 {
     return number < COUNT_OF(value_types) ? value_types[number] : WM_DTYPE_UNKNOWN;
 }
+
+static uint32_t number_in(const uint8_t *table, size_t count, wm_dtype dtype)
+{
+    const uint8_t *found = dtype ? memchr(table, dtype, count) : NULL;
+    return found ? (uint32_t)(found - table) : WM_GGML_NO_NUMBER;
+}
+
+uint32_t wm_ggml_number(wm_dtype dtype)
+{
+    return number_in(current, COUNT_OF(current), dtype);
+}
+
+uint32_t wm_gguf_value_number(wm_dtype dtype)
+{
+    return number_in(value_types, COUNT_OF(value_types), dtype);
+}

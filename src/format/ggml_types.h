@@ -14,6 +14,12 @@ typedef enum wm_ggml_era {
 /* WM_DTYPE_UNKNOWN if the number meant nothing then. */
 wm_dtype wm_dtype_from_ggml(uint64_t number, wm_ggml_era era);
 
+#define WM_GGML_NO_NUMBER UINT32_MAX
+uint32_t wm_ggml_number(wm_dtype dtype);
+
+/* A type that we cannot decode is called by this and its number. */
+#define WM_GGML_UNKNOWN_TYPE "GGML_TYPE_"
+
 /* ComfyUI's key for the real shape of a tensor; the tensor's name follows. */
 #define WM_GGUF_REAL_SHAPE "comfy.gguf.orig_shape."
 
@@ -24,5 +30,6 @@ enum {
 
 /* The dtype of a GGUF metadata type; WM_DTYPE_UNKNOWN for strings, arrays and the undefined. */
 wm_dtype wm_dtype_from_gguf_value(uint64_t number);
+uint32_t wm_gguf_value_number(wm_dtype dtype);
 
 #endif

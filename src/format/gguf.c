@@ -219,7 +219,8 @@ static wm_status settle_type(header *self, const record *entry, bool *warned)
     }
     tensor->dtype = WM_DTYPE_UNKNOWN;
     tensor->bytes = wm_tensor_value_count(tensor) ? entry->room : 0;
-    tensor->detail = wm_arena_format(self->catalog->arena, "GGML_TYPE_%" PRIu64, entry->type);
+    tensor->detail =
+        wm_arena_format(self->catalog->arena, WM_GGML_UNKNOWN_TYPE "%" PRIu64, entry->type);
     TRY_ALLOC(tensor->detail, self->error);
     if (*warned) {
         return WM_STATUS_OK;

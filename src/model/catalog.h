@@ -78,6 +78,8 @@ wm_status wm_catalog_check_length(wm_catalog *catalog, const wm_source *source, 
 
 /* Builds the table of names. A name that occurs twice is an error. */
 wm_status wm_catalog_index(wm_catalog *catalog, wm_error *error);
+/* Puts the tensors in natural order, and builds the table. */
+wm_status wm_catalog_sort(wm_catalog *catalog, wm_error *error);
 /* WM_TABLE_ABSENT if there is no such tensor. */
 size_t wm_catalog_position(const wm_catalog *catalog, wm_text name);
 wm_tensor *wm_catalog_find(const wm_catalog *catalog, wm_text name);

@@ -122,6 +122,22 @@ void wm_sort_by_name(const wm_tensor **tensors, size_t count, size_t skip, const
     wm_sort((const void **)tensors, count, spare, compare_names, &skip);
 }
 
+wm_status wm_catalog_sort(wm_catalog *catalog, wm_error *error)
+{
+    size_t count = catalog->entries.count;
+    const wm_tensor **tensors = ARENA_ARRAY(catalog->arena, const wm_tensor *, 2 * (uint64_t)count);
+    TRY_ALLOC(tensors, error);
+    for (size_t i = 0; i < count; i++) {
+        tensors[i] = catalog->entries.items[i].tensor;
+    }
+    wm_sort_by_name(tensors, count, 0, (const void **)tensors + count);
+    catalog->entries.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        TRY(wm_catalog_append(catalog, (wm_tensor *)tensors[i], error));
+    }
+    return wm_catalog_index(catalog, error);
+}
+
 wm_status wm_model_select(const wm_model *model, const char *const *globs, size_t glob_count,
                           const wm_tensor **tensors, size_t *count, wm_error *error)
 {

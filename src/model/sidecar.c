@@ -30,3 +30,22 @@ wm_status wm_sidecar_json(const wm_settings *settings, wm_arena *arena, const ch
     *value = parsed;
     return WM_STATUS_OK;
 }
+
+wm_status wm_sidecar_text(const wm_settings *settings, wm_arena *arena, const char *name,
+                          wm_text *text, wm_error *error)
+{
+    wm_source *source;
+    *text = (wm_text){0};
+    TRY(wm_sidecar_open(settings, arena, name, &source, error));
+    if (!source) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_limit_check(&settings->limits, WM_LIMIT_HEADER_BYTES, source->size, source->name,
+                       error));
+    char *bytes = ARENA_ARRAY(arena, char, source->size + 1);
+    TRY_ALLOC(bytes, error);
+    TRY(wm_source_read(source, 0, bytes, (size_t)source->size, error));
+    size_t mark = wm_starts_with(bytes, "\xEF\xBB\xBF") ? 3 : 0;
+    *text = (wm_text){bytes + mark, (size_t)source->size - mark};
+    return WM_STATUS_OK;
+}

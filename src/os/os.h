@@ -46,6 +46,7 @@ void wm_os_close(wm_os_file file);
 
 /* Creates `path`, which must not exist, with the permissions of `replaces` if that does. */
 wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file, wm_error *error);
+wm_status wm_os_set_size(wm_os_file file, const char *name, uint64_t size, wm_error *error);
 wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const void *data,
                       size_t size, wm_error *error);
 /* Closes a written file, reporting any write that failed late. */

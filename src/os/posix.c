@@ -196,6 +196,19 @@ wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file,
     return WM_STATUS_OK;
 }
 
+wm_status wm_os_set_size(wm_os_file file, const char *name, uint64_t size, wm_error *error)
+{
+#ifdef __linux__
+    if (fallocate((int)file, 0, 0, (off_t)size) == 0) {
+        return WM_STATUS_OK;
+    }
+    if (errno == ENOSPC || errno == EDQUOT) {
+        return fail(error, "write", name);
+    }
+#endif
+    return ftruncate((int)file, (off_t)size) == 0 ? WM_STATUS_OK : fail(error, "write", name);
+}
+
 wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const void *data,
                       size_t size, wm_error *error)
 {

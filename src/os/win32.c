@@ -248,6 +248,14 @@ wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file,
     return create_handle(path, replaces, true, file, error);
 }
 
+wm_status wm_os_set_size(wm_os_file file, const char *name, uint64_t size, wm_error *error)
+{
+    FILE_END_OF_FILE_INFO end = {.EndOfFile.QuadPart = (LONGLONG)size};
+    return SetFileInformationByHandle((HANDLE)file, FileEndOfFileInfo, &end, sizeof end)
+               ? WM_STATUS_OK
+               : fail(error, "write", name);
+}
+
 wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const void *data,
                       size_t size, wm_error *error)
 {

@@ -1,8 +1,6 @@
 /* Writes NumPy's .npy format, version 1.0: the magic, a u16 length, a Python dict padded with
  * spaces and a newline so that the data starts at a multiple of 64, and the data. */
-#include "base/bytes.h"
-#include "output/data.h"
-#include "tensor/tensor.h"
+#include "output/file.h"
 
 enum {
     LENGTH_AT = 8,
@@ -32,14 +30,10 @@ static wm_status save(wm_arena *arena, const wm_tensor *tensor, const char *path
     TRY_ALLOC(!header.failed, error);
     wm_store_le(header.items + LENGTH_AT, 2, header.count - DICT_AT);
 
-    wm_sink *sink;
-    wm_read_request request = {.tensor = tensor};
-    uint64_t offset = header.count;
-    TRY(wm_sink_create(arena, path, &sink, error));
-    TRY(wm_sink_write(sink, 0, header.items, header.count, error));
-    TRY(wm_write_tensors(sink, &request, &offset, 1, options, error));
-    TRY(wm_sink_finish(sink, error));
-    return wm_sink_publish(sink, error);
+    wm_output_file file = {.path = path};
+    TRY(wm_output_add(arena, &file, tensor, 1, error));
+    TRY(wm_output_set_header(&file, &header, 1, error));
+    return wm_output_write(&file, 1, options, error);
 }
 
 wm_status wm_tensor_save_npy(const wm_tensor *tensor, const char *path,

@@ -78,7 +78,7 @@ bool wm_json_expected(wm_json *json, const char *what)
     return false;
 }
 
-char wm_json_skip_space(wm_json *json)
+void wm_json_skip_space(wm_json *json)
 {
     wm_cursor *in = &json->in;
     do {
@@ -88,7 +88,6 @@ char wm_json_skip_space(wm_json *json)
         }
         in->at = at;
     } while (in->at == in->end && wm_cursor_extend(in));
-    return *in->at;
 }
 
 /* Reads the escape at `text`. Gives its length, or 0 if it is malformed. */
@@ -342,4 +341,12 @@ wm_status wm_json_read_file(wm_source *source, const wm_limits *limits, wm_arena
     wm_json_value(&json, arena, value);
     wm_json_end(&json);
     return wm_json_close(&json);
+}
+
+wm_status wm_json_read_text(wm_text text, const char *name, const wm_limits *limits,
+                            wm_arena *arena, wm_value *value, wm_error *error)
+{
+    wm_source *source = wm_memory_source(arena, name, text.data, text.size);
+    TRY_ALLOC(source, error);
+    return wm_json_read_file(source, limits, arena, value, error);
 }

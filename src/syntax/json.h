@@ -43,16 +43,22 @@ void wm_json_skip(wm_json *json);
 wm_status wm_json_read_file(wm_source *source, const wm_limits *limits, wm_arena *arena,
                             wm_value *value, wm_error *error);
 
+/* `name` is for messages. */
+wm_status wm_json_read_text(wm_text text, const char *name, const wm_limits *limits,
+                            wm_arena *arena, wm_value *value, wm_error *error);
+
 /* The uncommon cases of the functions below. */
-char wm_json_skip_space(wm_json *json);
+void wm_json_skip_space(wm_json *json);
 bool wm_json_string_slowly(wm_json *json, wm_text *text);
 uint64_t wm_json_size_slowly(wm_json *json);
 
 /* The next byte that is not white space, or NUL at the end. */
 static inline char wm_json_look(wm_json *json)
 {
-    char next = *json->in.at;
-    return next > ' ' ? next : wm_json_skip_space(json);
+    if (*json->in.at <= ' ') {
+        wm_json_skip_space(json);
+    }
+    return *json->in.at;
 }
 
 static inline bool wm_json_take(wm_json *json, char wanted)
@@ -172,7 +178,7 @@ static inline uint64_t wm_json_size(wm_json *json)
         value = value * 10 + (uint64_t)(*at - '0');
     }
     bool well_formed = at > start && at - start <= 18 && (*start != '0' || at - start == 1);
-    if (!well_formed || (*at != ',' && *at != ']')) {
+    if (!well_formed || (*at != ',' && *at != ']' && *at != '\n')) {
         return wm_json_size_slowly(json);
     }
     json->in.at = at;

@@ -266,9 +266,8 @@ static wm_pickle *spelled_number(machine *self)
     if (wm_text_is(line, "00") || wm_text_is(line, "01")) {
         number = wm_bool_value(line.data[1] == '1');
     } else {
-        wm_source *text = wm_memory_source(self->arena, "", line.data, line.size);
-        need(self, text && wm_json_read_file(text, self->shared->limits, self->arena, &number,
-                                             NULL) != WM_ERR_MEMORY);
+        need(self, wm_json_read_text(line, "", self->shared->limits, self->arena, &number, NULL) !=
+                       WM_ERR_MEMORY);
     }
     if (number.type == WM_VALUE_FLOAT && !memchr(line.data, '.', line.size) &&
         !memchr(line.data, 'e', line.size)) {

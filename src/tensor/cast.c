@@ -28,6 +28,12 @@ static wm_status fill_cast(const wm_tensor *tensor, const wm_region *region, wm_
                    (size_t)wm_region_values(region))) {
         return WM_STATUS_OK;
     }
+    if (wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS) {
+        return FAIL(worker->error, WM_ERR_RANGE,
+                    "%s has a NaN, an infinity or a value too large for %s. Check the model, or "
+                    "choose F32.",
+                    tensor->name, wm_dtypes[tensor->dtype].name);
+    }
     return FAIL(worker->error, WM_ERR_RANGE,
                 "%s has a value that does not fit in %s. Choose a wider dtype%s.", tensor->name,
                 wm_dtypes[tensor->dtype].name,
@@ -57,7 +63,7 @@ wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, u
         return wm_make_copy(arena, base, cast, error);
     }
     const wm_dtype_info *to = &wm_dtypes[dtype];
-    if (!wm_can_convert_from(base->dtype) || !wm_can_convert_to(dtype)) {
+    if (!wm_can_convert(base->dtype, dtype)) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "cannot cast %s from %s to %s. Its bytes can be had as they are, with --raw.",
                     base->name, wm_tensor_dtype_name(base), to->name);

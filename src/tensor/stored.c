@@ -184,3 +184,20 @@ wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype
     }
     return WM_STATUS_OK;
 }
+
+wm_status wm_make_vector(wm_arena *arena, wm_owner *owner, const char *name, wm_source *source,
+                         wm_dtype dtype, wm_tensor **vector, wm_error *error)
+{
+    const wm_tensor model = {
+        .owner = owner, .name = name, .name_size = (uint32_t)strlen(name), .source = source};
+    int64_t count = (int64_t)(source->size / wm_dtypes[dtype].block_bytes);
+    return wm_tensor_derive(arena, &model, &wm_stored_kind, dtype, &count, 1, vector, error);
+}
+
+wm_status wm_make_constant(wm_arena *arena, wm_owner *owner, const char *name, const void *values,
+                           int64_t count, wm_tensor **vector, wm_error *error)
+{
+    wm_source *source = wm_memory_source(arena, name, values, 4 * (size_t)count);
+    TRY_ALLOC(source, error);
+    return wm_make_vector(arena, owner, name, source, WM_DTYPE_F32, vector, error);
+}

@@ -26,7 +26,7 @@ bool wm_owner_hold(wm_arena *arena, wm_owner *other);
 enum {
     /* Neighbours along the last axis lie far apart in the source, so square tiles read best. */
     WM_TENSOR_TRANSPOSED = 1 << 0,
-    /* Reading runs kernels, so it is worth threads even when small. */
+    /* Reading runs kernels. */
     WM_TENSOR_COMPUTED = 1 << 1,
     WM_TENSOR_INHERITED = WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED
 };
@@ -95,6 +95,13 @@ void wm_stored_strides(const wm_tensor *tensor, int64_t *strides);
 wm_status wm_stored_set_strides(wm_arena *arena, wm_tensor *tensor, const int64_t *strides,
                                 wm_error *error);
 
+/* All of a source, as a vector. The name is not copied. */
+wm_status wm_make_vector(wm_arena *arena, wm_owner *owner, const char *name, wm_source *source,
+                         wm_dtype dtype, wm_tensor **vector, wm_error *error);
+/* The same for `count` F32 values in memory. */
+wm_status wm_make_constant(wm_arena *arena, wm_owner *owner, const char *name, const void *values,
+                           int64_t count, wm_tensor **vector, wm_error *error);
+
 /* ---- Recipes. Each result lives in `arena`, and refers to its inputs. ---- */
 
 wm_status wm_make_slice(wm_arena *arena, const wm_tensor *base, const wm_slice *slices,
@@ -109,6 +116,8 @@ wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, u
                        wm_tensor **cast, wm_error *error);
 wm_status wm_make_concat(wm_arena *arena, const wm_tensor *const *parts, size_t count, size_t axis,
                          wm_tensor **joined, wm_error *error);
+wm_status wm_make_rotary(wm_arena *arena, const wm_tensor *base, int64_t head_size,
+                         wm_tensor **result, wm_error *error);
 /* The bytes of a plain tensor, as another dtype and shape of the same size. */
 wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype dtype,
                                 const int64_t *shape, size_t rank, wm_tensor **result,

@@ -63,6 +63,35 @@ static void encoders_agree_around_every_pattern(void)
     }
 }
 
+static void block_encoders_agree(void)
+{
+    /* Runs of zeros, of equal values and of every magnitude, and a last group that is not full. */
+    enum {
+        COUNT = 256 * 300 + 96
+    };
+    float *values = memory_for(4 * COUNT);
+    for (size_t i = 0; i < COUNT; i++) {
+        float noise = i / 32 % 7 ? (float)random_below(2001) - 1000 : (float)(i / 224 % 3) - 1;
+        values[i] = ldexpf(noise, 4 - (int)(i / 512));
+    }
+    for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
+        if (!scalar.encode[dtype] || wm_dtypes[dtype].class != WM_CLASS_BLOCKS) {
+            continue;
+        }
+        on_case("%s", wm_dtype_name(dtype));
+        uint8_t *want = memory_for(2 * COUNT);
+        uint8_t *got = memory_for(2 * COUNT);
+        size_t blocks = COUNT / wm_dtype_block_values(dtype);
+        CHECK(scalar.encode[dtype](values, want, blocks) &&
+              best.encode[dtype](values, got, blocks));
+        CHECK(memcmp(got, want, 2 * COUNT) == 0);
+        float bad[256] = {[77] = NAN};
+        CHECK(!scalar.encode[dtype](bad, want, 256 / wm_dtype_block_values(dtype)));
+        bad[77] = 1e30F;
+        CHECK(!best.encode[dtype](bad, want, 256 / wm_dtype_block_values(dtype)));
+    }
+}
+
 static float decoded(wm_dtype dtype, uint32_t code)
 {
     uint8_t bytes[4];
@@ -142,6 +171,7 @@ void run_tests(void)
     wm_kernels_init(&best, wm_best_tier());
     RUN(decoders_agree_on_every_pattern);
     RUN(encoders_agree_around_every_pattern);
+    RUN(block_encoders_agree);
     RUN(doubles_round_once_to_nearest_even);
     RUN(large_integers_round_once);
 }

@@ -1,8 +1,10 @@
 """llama.cpp's programs and libggml, from the environment that runs the tests."""
 
 import ctypes
+import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,31 @@ def tool(name, *args):
     done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=900)
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
     return done
+
+
+def token_ids(file, text):
+    return json.loads(
+        tool("tokenize", "-m", file, "-p", text, "--ids", "--no-escape", "--log-disable").stdout
+    )
+
+
+def last_logits(file, prompt):
+    """The prompt's tokens, and the logits after the last."""
+    with tempfile.TemporaryDirectory() as folder:
+        exact = ["-fa", "off", "-ctk", "f32", "-ctv", "f32", "-c", 256, "-t", 1]
+        tool(
+            "debug",
+            "-m",
+            file,
+            "-p",
+            prompt,
+            *exact,
+            "--save-logits",
+            "--logits-output-dir",
+            folder,
+        )
+        tokens, logits = sorted(Path(folder).glob("*.bin"))
+        return np.fromfile(tokens, np.int32).tolist(), np.fromfile(logits, np.float32)
 
 
 def pointer(array):

@@ -1,0 +1,49 @@
+/* A progress bar on standard error, with the rate and the time left. */
+#include <string.h>
+
+#include "cli.h"
+#include "print.h"
+
+enum {
+    BAR_WIDTH = 24
+};
+
+static double seconds_now(void)
+{
+    return (double)milliseconds_now() / 1000;
+}
+
+progress start_progress(void)
+{
+    catch_interrupt();
+    double now = seconds_now();
+    return (progress){.visible = terminal_columns(stderr) > 0, .started = now};
+}
+
+bool show_progress(void *context, uint64_t done, uint64_t total)
+{
+    progress *self = context;
+    double now = seconds_now();
+    if (self->visible && total && now - self->drawn >= 0.2) {
+        self->drawn = now;
+        double share = (double)done / (double)total;
+        double rate = now > self->started ? (double)done / (now - self->started) : 0;
+        char bar[BAR_WIDTH + 1] = {0};
+        memset(bar, '-', BAR_WIDTH);
+        memset(bar, '#', (size_t)(share * BAR_WIDTH));
+        fprintf(stderr, "\r[%s] %3.0f%% of %s  %4.0f MiB/s", bar, 100 * share, size_words(total),
+                rate / (1 << 20));
+        if (rate > 0) {
+            uint64_t left = (uint64_t)((double)(total - done) / rate + 0.5);
+            fprintf(stderr, "  %" PRIu64 ":%02" PRIu64 " left  ", left / 60, left % 60);
+        }
+    }
+    return not_interrupted(NULL, done, total);
+}
+
+void end_progress(const progress *self)
+{
+    if (self->drawn > 0) {
+        fprintf(stderr, "\r%76s\r", "");
+    }
+}

@@ -1,0 +1,25 @@
+/* llama.cpp's mixes: the dtype that each tensor gets under a name such as Q4_K_M. */
+#ifndef WM_ARCH_MIX_H
+#define WM_ARCH_MIX_H
+
+#include "model/catalog.h"
+
+typedef struct wm_mix {
+    const char *name;
+    wm_dtype dtype;     /* of most tensors */
+    uint32_t file_type; /* general.file_type */
+    char size;          /* 'S' or 'M' for the mixes that come in two */
+} wm_mix;
+
+/* Ignores letter case. */
+wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error);
+/* The mix that is mostly this dtype, or NULL. */
+const wm_mix *wm_mix_of(wm_dtype dtype);
+
+/* False for vectors and for the small matrices that llama.cpp needs as they are. */
+bool wm_may_quantise(const wm_tensor *tensor);
+
+/* Sets the dtype of each tensor of a sorted catalog that may be quantised. */
+void wm_apply_mix(const wm_mix *mix, const wm_catalog *catalog, wm_dtype *dtypes);
+
+#endif

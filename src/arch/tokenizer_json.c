@@ -1,0 +1,173 @@
+/* Reads Hugging Face's tokenizer.json. The vocabulary and the merges, which can be tens of
+ * megabytes, are streamed; the small members are kept as values. */
+#include "arch/vocabulary.h"
+#include "syntax/json.h"
+
+typedef struct reading {
+    wm_vocabulary *vocabulary;
+    wm_arena *arena;
+    wm_json json;
+    wm_builder text;
+    wm_members definition;
+    wm_members model;
+} reading;
+
+static wm_status keep_member(reading *self, wm_text key, wm_members *members)
+{
+    wm_member member = {.key = wm_arena_copy(self->arena, key.data, key.size)};
+    wm_json_value(&self->json, self->arena, &member.value);
+    TRY_ALLOC(member.key && VECTOR_PUSH(self->arena, members, member), self->vocabulary->error);
+    return WM_STATUS_OK;
+}
+
+static wm_status read_tokens(reading *self)
+{
+    wm_text key;
+    wm_json_enter(&self->json, '{');
+    while (wm_json_next_key(&self->json, &key)) {
+        self->text.count = 0;
+        wm_builder_add(&self->text, key.data, key.size);
+        TRY_ALLOC(!self->text.failed, self->vocabulary->error);
+        uint64_t id = wm_json_size(&self->json);
+        TRY(self->json.in.status);
+        TRY(wm_vocabulary_set(self->vocabulary, id, (wm_text){self->text.items, self->text.count},
+                              0, WM_TOKEN_NORMAL));
+    }
+    return WM_STATUS_OK;
+}
+
+/* A merge is "left right", or in newer files ["left", "right"]. */
+static wm_status read_merges(reading *self)
+{
+    wm_json *json = &self->json;
+    wm_json_enter(json, '[');
+    while (wm_json_next_item(json)) {
+        wm_text part;
+        self->text.count = 0;
+        bool is_pair = wm_json_peek(json) == '[';
+        if (is_pair) {
+            wm_json_enter(json, '[');
+        }
+        for (size_t i = 0;
+             (is_pair ? wm_json_next_item(json) : i == 0) && wm_json_string(json, &part); i++) {
+            wm_builder_string(&self->text, i ? " " : "");
+            wm_builder_add(&self->text, part.data, part.size);
+        }
+        wm_text merge = {wm_arena_copy(self->arena, self->text.items, self->text.count),
+                         self->text.count};
+        TRY_ALLOC(!self->text.failed && merge.data &&
+                      VECTOR_PUSH(self->arena, &self->vocabulary->merges, wm_string_value(merge)),
+                  self->vocabulary->error);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status read_members(reading *self)
+{
+    wm_json *json = &self->json;
+    wm_text key;
+    wm_json_enter(json, '{');
+    while (wm_json_next_key(json, &key)) {
+        if (!wm_text_is(key, "model")) {
+            TRY(keep_member(self, key, &self->definition));
+        } else if (self->vocabulary->model) {
+            wm_json_skip(json);
+        } else {
+            wm_json_enter(json, '{');
+            while (wm_json_next_key(json, &key)) {
+                if (wm_text_is(key, "merges")) {
+                    TRY(read_merges(self));
+                } else if (!wm_text_is(key, "vocab")) {
+                    TRY(keep_member(self, key, &self->model));
+                } else if (wm_json_peek(json) == '{') {
+                    TRY(read_tokens(self));
+                } else {
+                    wm_json_skip(json);
+                }
+            }
+        }
+    }
+    wm_json_end(json);
+    return json->in.status;
+}
+
+/* SentencePiece merges by the score of the result, so an earlier merge means a higher score. */
+static wm_status scores_from_merges(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    wm_name_set results = {0};
+    for (size_t i = 0; i < vocabulary->merges.count; i++) {
+        const char *merge = vocabulary->merges.items[i].as.string;
+        size_t left = strcspn(merge, " ");
+        self->text.count = 0;
+        wm_builder_add(&self->text, merge, left);
+        wm_builder_string(&self->text, merge + left + (merge[left] != '\0'));
+        TRY_ALLOC(!self->text.failed &&
+                      wm_name_set_add(&results, self->arena,
+                                      (wm_text){self->text.items, self->text.count}) !=
+                          WM_TABLE_ABSENT,
+                  vocabulary->error);
+    }
+    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
+        wm_token *token = &vocabulary->tokens.items[id];
+        size_t rank = wm_name_set_find(&results, token->text);
+        token->score = rank == WM_TABLE_ABSENT ? -1e9F : -(float)rank;
+        if (token->text.size == strlen("<0x00>") && wm_text_starts(token->text, "<0x") &&
+            wm_text_ends(token->text, ">")) {
+            token->type = WM_TOKEN_BYTE;
+        }
+    }
+    vocabulary->merges.count = 0;
+    return WM_STATUS_OK;
+}
+
+/* The tokens that the post-processor puts around a text. */
+static void read_framing(wm_vocabulary *self, const wm_value *processor)
+{
+    const wm_value *steps = wm_value_find(processor, "processors");
+    for (size_t i = 0; i < wm_value_count(steps); i++) {
+        read_framing(self, wm_value_item(steps, i, NULL));
+    }
+    const wm_value *single = wm_value_find(processor, "single");
+    for (size_t end = 0; end < 2; end++) {
+        const wm_value *slot = wm_value_find(
+            wm_value_item(single, end ? wm_value_count(single) - 1 : 0, NULL), "SpecialToken");
+        const wm_value *text =
+            slot ? wm_value_find(slot, "id")
+                 : wm_value_item(wm_value_find(processor, end ? "sep" : "cls"), 0, NULL);
+        int64_t id = wm_vocabulary_find(self, wm_value_string(text));
+        if (id >= 0) {
+            self->specials[end ? WM_SPECIAL_EOS : WM_SPECIAL_BOS] = id;
+            *(end ? &self->adds_eos : &self->adds_bos) = true;
+        }
+    }
+}
+
+wm_status wm_read_tokenizer_json(wm_vocabulary *vocabulary, wm_source *source)
+{
+    wm_arena *arena = vocabulary->draft->arena;
+    reading self = {.vocabulary = vocabulary, .arena = arena, .text = {.arena = arena}};
+    vocabulary->file = source->name;
+    wm_json_open_file(&self.json, source, &vocabulary->draft->settings->limits, vocabulary->error);
+    wm_status status = read_members(&self);
+    wm_json_close(&self.json);
+    TRY(status);
+
+    wm_value definition = wm_object_value(&self.definition);
+    wm_value model = wm_object_value(&self.model);
+    if (!vocabulary->model) {
+        TRY(wm_recognise_tokenizer(vocabulary, &definition, &model));
+        TRY(strcmp(vocabulary->model, "llama") == 0 ? scores_from_merges(&self) : WM_STATUS_OK);
+        vocabulary->specials[WM_SPECIAL_UNKNOWN] =
+            wm_vocabulary_find(vocabulary, wm_value_string(wm_value_find(&model, "unk_token")));
+    }
+    const wm_value *added = wm_value_find(&definition, "added_tokens");
+    for (size_t i = 0; i < wm_value_count(added); i++) {
+        const wm_value *token = wm_value_item(added, i, NULL);
+        TRY(wm_vocabulary_add(vocabulary, wm_value_uint(wm_value_find(token, "id")),
+                              wm_value_find(token, "content"),
+                              wm_value_bool(wm_value_find(token, "special"))));
+    }
+    read_framing(vocabulary, wm_value_find(&definition, "post_processor"));
+    return WM_STATUS_OK;
+}

@@ -1,0 +1,171 @@
+/* The dtype that each tensor is written in. */
+#include "assemble/quantised.h"
+#include "convert/conversion.h"
+#include "dtype/convert.h"
+#include "format/ggml_types.h"
+
+static bool is_real(wm_dtype dtype)
+{
+    return wm_dtypes[dtype].class == WM_CLASS_FLOAT || wm_dtypes[dtype].class == WM_CLASS_BLOCKS;
+}
+
+/* The nearest dtype that the output format has; WM_DTYPE_UNKNOWN if there is none. */
+static wm_dtype available(const wm_job *job, wm_dtype dtype)
+{
+    if (job->target != WM_TARGET_GGUF) {
+        return wm_dtypes[dtype].in_safetensors ? dtype
+               : is_real(dtype)                ? WM_DTYPE_F32
+                                               : WM_DTYPE_UNKNOWN;
+    }
+    if (wm_ggml_number(dtype) != WM_GGML_NO_NUMBER) {
+        return dtype;
+    }
+    switch (dtype) {
+    case WM_DTYPE_BOOL:
+        return WM_DTYPE_I8;
+    case WM_DTYPE_U8:
+        return WM_DTYPE_I16;
+    case WM_DTYPE_U16:
+        return WM_DTYPE_I32;
+    case WM_DTYPE_U32:
+        return WM_DTYPE_I64;
+    case WM_DTYPE_Q4_2:
+    case WM_DTYPE_Q4_3:
+        return WM_DTYPE_F16;
+    default:
+        return wm_dtypes[dtype].class == WM_CLASS_FLOAT ? WM_DTYPE_BF16 : wm_successor_of(dtype);
+    }
+}
+
+static wm_dtype wanted(const wm_job *job, const wm_tensor *tensor)
+{
+    if (job->options.dtype && is_real(tensor->dtype)) {
+        return job->options.dtype;
+    }
+    if (!job->translates || wm_dtypes[tensor->dtype].class != WM_CLASS_FLOAT) {
+        return tensor->dtype;
+    }
+    if (!wm_may_quantise(tensor) || tensor->dtype == WM_DTYPE_F64) {
+        return WM_DTYPE_F32;
+    }
+    /* A dequantised weight never had more precision than this. */
+    return tensor->flags & WM_TENSOR_COMPUTED ? WM_DTYPE_F16 : tensor->dtype;
+}
+
+typedef struct changes {
+    bool substituted[WM_DTYPE_COUNT];
+    bool requantised;
+    uint64_t values[WM_DTYPE_COUNT]; /* written in each dtype */
+} changes;
+
+static wm_status note_change(wm_job *job, changes *seen, wm_dtype from, wm_dtype asked, wm_dtype to)
+{
+    wm_catalog *draft = &job->draft;
+    bool repacked = to == wm_successor_of(from);
+    if (repacked && wm_dtypes[from].block_bytes != wm_dtypes[to].block_bytes &&
+        !seen->substituted[from]) {
+        seen->substituted[from] = true;
+        return wm_catalog_note(
+            draft, job->error,
+            "%s is repacked as %s: its integers are kept, and its F32 scales are rounded to F16",
+            wm_dtypes[from].name, wm_dtypes[to].name);
+    }
+    if (!repacked && asked != to && !seen->substituted[asked]) {
+        seen->substituted[asked] = true;
+        return wm_catalog_note(draft, job->error,
+                               "the output format has no %s, so those tensors are written as %s",
+                               wm_dtypes[asked].name, wm_dtypes[to].name);
+    }
+    if (!repacked && from != to && wm_dtypes[from].class == WM_CLASS_BLOCKS &&
+        wm_dtypes[to].class == WM_CLASS_BLOCKS && !seen->requantised) {
+        seen->requantised = true;
+        return wm_catalog_note(draft, job->error,
+                               "quantising weights that are already quantised loses more than "
+                               "starting from 16 bits would");
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status recast(wm_job *job, changes *seen, wm_entry *entry, wm_dtype asked)
+{
+    wm_arena *arena = job->draft.arena;
+    const wm_tensor *tensor = entry->tensor;
+    bool same_format =
+        strcmp(job->draft.format, job->target == WM_TARGET_GGUF ? "gguf" : "safetensors") == 0;
+    if (!asked && same_format) {
+        return WM_STATUS_OK;
+    }
+    wm_dtype dtype = available(job, asked);
+    if (!dtype) {
+        return FAIL(job->error, WM_ERR_UNSUPPORTED,
+                    "%.200s is %s, which the output format cannot hold. Leave it out with --drop.",
+                    tensor->name, wm_tensor_dtype_name(tensor));
+    }
+    TRY(note_change(job, seen, tensor->dtype, asked, dtype));
+    seen->values[dtype] += wm_tensor_value_count(tensor);
+    TRY(wm_make_cast(arena, tensor, dtype,
+                     job->options.flags & WM_CONVERT_SATURATE ? WM_CAST_SATURATE : 0,
+                     &entry->tensor, job->error));
+    if (job->target != WM_TARGET_GGUF || !wm_tensor_is_ragged(entry->tensor)) {
+        return WM_STATUS_OK;
+    }
+    /* Such a tensor came from ComfyUI, and the key with its real shape is carried over. */
+    int64_t block = wm_dtypes[dtype].block_values;
+    return wm_make_reinterpreted(arena, entry->tensor, dtype,
+                                 (int64_t[]){(int64_t)wm_tensor_value_count(tensor) / block, block},
+                                 2, &entry->tensor, job->error);
+}
+
+static wm_status describe_in_keys(wm_job *job, const changes *seen)
+{
+    wm_catalog *draft = &job->draft;
+    wm_dtype commonest = WM_DTYPE_F32;
+    bool quantised = false;
+    for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
+        commonest = seen->values[dtype] > seen->values[commonest] ? dtype : commonest;
+        quantised = quantised || (seen->values[dtype] && wm_dtypes[dtype].class == WM_CLASS_BLOCKS);
+    }
+    const wm_mix *mix = job->mix ? job->mix : job->translates ? wm_mix_of(commonest) : NULL;
+    TRY(mix ? wm_put_member(draft->arena, &draft->metadata, "general.file_type",
+                            wm_typed(wm_uint_value(mix->file_type), WM_DTYPE_U32), job->error)
+            : WM_STATUS_OK);
+    return quantised ? wm_put_member(draft->arena, &draft->metadata, "general.quantization_version",
+                                     wm_typed(wm_uint_value(2), WM_DTYPE_U32), job->error)
+                     : WM_STATUS_OK;
+}
+
+/* Casting the members of a group one by one would leave a model that loads, and is wrong. */
+static wm_status check_no_groups(const wm_job *job)
+{
+    uint64_t logical;
+    TRY(wm_model_count_parameters(job->model, &logical, job->error));
+    for (size_t i = 0; i < job->model->catalog.entries.count; i++) {
+        const wm_tensor *tensor = job->model->catalog.entries.items[i].tensor;
+        logical -= tensor->tied_to ? 0 : wm_tensor_value_count(tensor);
+    }
+    return logical ? FAIL(job->error, WM_ERR_UNSUPPORTED,
+                          "%s has quantised weights with their scales beside them, which cannot be "
+                          "cast one by one. Add --dequantize.",
+                          job->draft.files.items[0])
+                   : WM_STATUS_OK;
+}
+
+wm_status wm_choose_dtypes(wm_job *job)
+{
+    wm_catalog *draft = &job->draft;
+    TRY(!job->translates && (job->mix || job->options.dtype) ? check_no_groups(job) : WM_STATUS_OK);
+    TRY(wm_catalog_sort(draft, job->error));
+    wm_dtype *dtypes = ARENA_ARRAY(draft->arena, wm_dtype, draft->entries.count);
+    TRY_ALLOC(dtypes, job->error);
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        dtypes[i] = wanted(job, draft->entries.items[i].tensor);
+    }
+    if (job->mix) {
+        wm_apply_mix(job->mix, draft, dtypes);
+    }
+    changes seen = {0};
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        TRY(recast(job, &seen, &draft->entries.items[i], dtypes[i]));
+    }
+    return job->target == WM_TARGET_GGUF ? describe_in_keys(job, &seen) : WM_STATUS_OK;
+}

@@ -1,0 +1,392 @@
+/* The block encoders, written once over eight lanes of floats. Each lane holds a whole block or
+ * run, so no sum ever crosses lanes, and every tier rounds alike. A tier includes this after it
+ * has defined `lanes` and these, where low() and high() give their second argument for a NaN:
+ *
+ *     all, plus, minus, times, over, low, high, root, if_greater(a, b, yes, no), get, put
+ *     load_runs(values, length, x)     lane j of x[i] is values[j * length + i]
+ *     store_runs(q, length, bytes)     the reverse, truncating each lane to a byte
+ *
+ * The layouts are in decode_linear.c. The arithmetic, and for the K types the candidate scales and
+ * the weights of the errors, are those that define ggml's output. */
+#include <math.h>
+
+#include "dtype/blocks.h"
+
+enum {
+    LANES = 8,
+    GROUP = 256
+};
+
+static inline lanes magnitude(lanes x)
+{
+    return high(minus(all(0), x), x);
+}
+
+static inline lanes clamped(lanes x, float least, float most)
+{
+    return low(high(x, all(least)), all(most));
+}
+
+/* Adding 1.5 * 2^23 leaves no room for a fraction. */
+static inline lanes nearest(lanes x)
+{
+    return minus(plus(x, all(0x1.8p23F)), all(0x1.8p23F));
+}
+
+static inline lanes inverse_or_zero(lanes x)
+{
+    return if_greater(magnitude(x), all(0), over(all(1), x), all(0));
+}
+
+/* The first value of the greatest magnitude. */
+static inline lanes extreme(const lanes *x, size_t length)
+{
+    lanes found = all(0);
+    lanes size = all(0);
+    for (size_t i = 0; i < length; i++) {
+        found = if_greater(magnitude(x[i]), size, x[i], found);
+        size = high(magnitude(x[i]), size);
+    }
+    return found;
+}
+
+static inline void find_range(const lanes *x, lanes *least, lanes *most)
+{
+    *least = x[0];
+    *most = x[0];
+    for (size_t i = 1; i < 32; i++) {
+        *least = low(x[i], *least);
+        *most = high(x[i], *most);
+    }
+}
+
+static inline bool all_finite(const float *values)
+{
+    lanes sums[4] = {all(0), all(0), all(0), all(0)};
+    for (size_t i = 0; i < GROUP / LANES; i++) {
+        sums[i % 4] = plus(sums[i % 4], times(get(values + LANES * i), all(0)));
+    }
+    float each[LANES];
+    put(each, plus(plus(sums[0], sums[1]), plus(sums[2], sums[3])));
+    return each[0] + each[1] + each[2] + each[3] + each[4] + each[5] + each[6] + each[7] == 0;
+}
+
+/* Gives the value that was stored. */
+static inline float store_half(uint8_t *out, float value, bool *fits)
+{
+    wm_store_le(out, 2, wm_minifloat_encode(MINIFLOAT_F16, value, fits));
+    *fits = *fits && isfinite(value);
+    return wm_half_at(out);
+}
+
+/* Eight blocks of 32 values: Q4_0, Q4_1, Q5_0, Q5_1 or Q8_0. */
+static inline bool eight_blocks(unsigned bits, bool has_offset, const float *in, uint8_t *out)
+{
+    float top = (float)((1 << bits) - 1);
+    float middle = (float)(1 << (bits - 1));
+    lanes x[32];
+    lanes least = all(0);
+    lanes most;
+    lanes d;
+    load_runs(in, 32, x);
+    if (has_offset) {
+        find_range(x, &least, &most);
+        d = over(minus(most, least), all(top));
+    } else {
+        d = bits == 8 ? over(magnitude(extreme(x, 32)), all(127))
+                      : over(extreme(x, 32), all(-middle));
+    }
+    lanes inverse = inverse_or_zero(d);
+    for (size_t i = 0; i < 32; i++) {
+        lanes scaled = times(minus(x[i], least), inverse);
+        /* The float just below a half makes truncation round halves away from zero. */
+        x[i] = bits == 8 ? clamped(plus(scaled, if_greater(all(0), scaled, all(-0x1.FFFFFEp-2F),
+                                                           all(0x1.FFFFFEp-2F))),
+                                   -128, 127.5F)
+                         : clamped(plus(scaled, all(has_offset ? 0.5F : middle + 0.5F)), 0, top);
+    }
+    uint8_t codes[GROUP];
+    float scales[LANES];
+    float offsets[LANES];
+    store_runs(x, 32, codes);
+    put(scales, d);
+    put(offsets, least);
+
+    bool fits = true;
+    for (size_t block = 0; block < LANES; block++) {
+        const uint8_t *q = codes + 32 * block;
+        store_half(out, scales[block], &fits);
+        if (has_offset) {
+            store_half(out + 2, offsets[block], &fits);
+        }
+        out += has_offset ? 4 : 2;
+        if (bits == 5) {
+            /* The product gathers one bit of each of eight bytes into the top byte. */
+            for (size_t i = 0; i < 4; i++) {
+                *out++ = (uint8_t)((wm_load64(q + 8 * i) >> 4 & 0x0101010101010101) *
+                                       0x0102040810204080 >>
+                                   56);
+            }
+        }
+        size_t size = bits == 8 ? 32 : 16;
+        for (size_t i = 0; i < size; i++) {
+            out[i] = bits == 8 ? q[i] : (uint8_t)((q[i] & 15) | q[16 + i] << 4);
+        }
+        out += size;
+    }
+    return fits;
+}
+
+static inline lanes weighted_error(const lanes *x, const lanes *weights, const lanes *q,
+                                   lanes scale, lanes offset)
+{
+    lanes error = all(0);
+    for (size_t i = 0; i < 32; i++) {
+        lanes miss = minus(plus(times(scale, q[i]), offset), x[i]);
+        error = plus(error, times(weights[i], times(miss, miss)));
+    }
+    return error;
+}
+
+/* Fits scale q + offset, with the offset at most zero, to runs of 32. Each trial rounds the values
+ * to a slightly different grid, and then solves for the best line through those integers. */
+static inline void fit_lines(const lanes *x, float top, float first_trial, int trials,
+                             lanes *best_scale, lanes *best_offset)
+{
+    lanes weights[32];
+    lanes q[32];
+    lanes squares = all(0);
+    for (size_t i = 0; i < 32; i++) {
+        squares = plus(squares, times(x[i], x[i]));
+    }
+    lanes typical = root(over(squares, all(32)));
+    lanes sum_w = all(0);
+    lanes sum_x = all(0);
+    for (size_t i = 0; i < 32; i++) {
+        weights[i] = plus(typical, magnitude(x[i]));
+        sum_w = plus(sum_w, weights[i]);
+        sum_x = plus(sum_x, times(weights[i], x[i]));
+    }
+    lanes offset;
+    lanes most;
+    find_range(x, &offset, &most);
+    offset = low(offset, all(0));
+    lanes floor = offset;
+    lanes density = over(all(top), minus(most, offset));
+    lanes scale = over(all(1), density);
+    for (size_t i = 0; i < 32; i++) {
+        q[i] = nearest(clamped(times(density, minus(x[i], offset)), 0, top));
+    }
+    lanes least_error = weighted_error(x, weights, q, scale, offset);
+
+    for (int trial = 0; trial < trials; trial++) {
+        density = over(all(first_trial + 0.1F * (float)trial + top), minus(most, offset));
+        lanes sum_q = all(0);
+        lanes sum_qq = all(0);
+        lanes sum_qx = all(0);
+        for (size_t i = 0; i < 32; i++) {
+            q[i] = nearest(clamped(times(density, minus(x[i], offset)), 0, top));
+            lanes weighted = times(weights[i], q[i]);
+            sum_q = plus(sum_q, weighted);
+            sum_qq = plus(sum_qq, times(weighted, q[i]));
+            sum_qx = plus(sum_qx, times(weighted, x[i]));
+        }
+        lanes determinant = minus(times(sum_w, sum_qq), times(sum_q, sum_q));
+        lanes new_offset = over(minus(times(sum_qq, sum_x), times(sum_q, sum_qx)), determinant);
+        lanes new_scale =
+            if_greater(new_offset, all(0), over(sum_qx, sum_qq),
+                       over(minus(times(sum_w, sum_qx), times(sum_x, sum_q)), determinant));
+        new_offset = if_greater(new_offset, all(0), all(0), new_offset);
+        lanes error = if_greater(determinant, all(0),
+                                 weighted_error(x, weights, q, new_scale, new_offset), least_error);
+        scale = if_greater(least_error, error, new_scale, scale);
+        offset = if_greater(least_error, error, new_offset, offset);
+        least_error = low(error, least_error);
+    }
+    *best_scale = if_greater(most, floor, scale, all(0));
+    *best_offset = if_greater(most, floor, offset, floor);
+}
+
+/* Stores the unit of eight values as a half, and gives each as a 6-bit multiple of it. */
+static inline lanes in_six_bits(lanes values, uint8_t *half, uint8_t *multiples, bool *fits)
+{
+    float each[LANES];
+    put(each, values);
+    float most = 0;
+    for (size_t i = 0; i < LANES; i++) {
+        most = each[i] > most ? each[i] : most;
+    }
+    lanes rounded = nearest(clamped(times(all(most > 0 ? 63 / most : 0), values), 0, 63));
+    put(each, rounded);
+    for (size_t i = 0; i < LANES; i++) {
+        multiples[i] = (uint8_t)each[i];
+    }
+    return times(all(store_half(half, most / 63, fits)), rounded);
+}
+
+/* One block of Q4_K or Q5_K. */
+static inline bool block_with_offsets(unsigned bits, const float *in, uint8_t *out)
+{
+    float top = (float)((1 << bits) - 1);
+    lanes x[32];
+    lanes scale;
+    lanes offset;
+    load_runs(in, 32, x);
+    fit_lines(x, top, bits == 4 ? -1 : -0.5F, bits == 4 ? 21 : 16, &scale, &offset);
+    bool fits = true;
+    uint8_t scales[LANES];
+    uint8_t minimums[LANES];
+    scale = in_six_bits(scale, out, scales, &fits);
+    lanes minimum = in_six_bits(minus(all(0), offset), out + 2, minimums, &fits);
+    for (size_t i = 0; i < 4; i++) {
+        out[4 + i] = (uint8_t)(scales[i] | scales[4 + i] >> 4 << 6);
+        out[8 + i] = (uint8_t)(minimums[i] | minimums[4 + i] >> 4 << 6);
+        out[12 + i] = (uint8_t)((scales[4 + i] & 15) | minimums[4 + i] << 4);
+    }
+    for (size_t i = 0; i < 32; i++) {
+        x[i] = nearest(clamped(over(plus(x[i], minimum), scale), 0, top));
+    }
+    uint8_t q[GROUP];
+    store_runs(x, 32, q);
+    out += 16;
+    if (bits == 5) {
+        memset(out, 0, 32);
+        for (size_t run = 0; run < LANES; run++) {
+            for (size_t i = 0; i < 32; i++) {
+                out[i] |= (uint8_t)(q[32 * run + i] >> 4 << run);
+            }
+        }
+        out += 32;
+    }
+    for (size_t pair = 0; pair < 4; pair++) {
+        for (size_t i = 0; i < 32; i++) {
+            out[32 * pair + i] = (uint8_t)((q[64 * pair + i] & 15) | q[64 * pair + 32 + i] << 4);
+        }
+    }
+    return fits;
+}
+
+/* Fits scale q, with q from -32 to 31, to runs of 16. */
+static inline lanes fit_scales(const lanes *x)
+{
+    lanes peak = extreme(x, 16);
+    lanes scale = all(0);
+    lanes merit = all(0);
+    for (int trial = 0; trial < 19; trial++) {
+        /* The plain grid comes first, and then those from 0.9 below it to 0.9 above. */
+        int nudge = trial == 0 ? 0 : trial < 10 ? trial - 10 : trial - 9;
+        lanes density = over(all(-(32 + 0.1F * (float)nudge)), peak);
+        lanes sum_qx = all(0);
+        lanes sum_qq = all(0);
+        for (size_t i = 0; i < 16; i++) {
+            lanes q = nearest(clamped(times(density, x[i]), -32, 31));
+            lanes weight = times(x[i], x[i]);
+            sum_qx = plus(sum_qx, times(times(weight, x[i]), q));
+            sum_qq = plus(sum_qq, times(times(weight, q), q));
+        }
+        lanes gain = if_greater(sum_qq, all(0), trial ? times(sum_qx, sum_qx) : all(1), all(0));
+        lanes bar = times(merit, sum_qq);
+        scale = if_greater(gain, bar, over(sum_qx, sum_qq), scale);
+        merit = if_greater(gain, bar, times(scale, sum_qx), merit);
+    }
+    return if_greater(all(1e-15F), magnitude(peak), all(0), scale);
+}
+
+static inline bool block_Q6_K(const float *in, uint8_t *out)
+{
+    lanes x[2][16];
+    float scales[2 * LANES];
+    for (size_t half = 0; half < 2; half++) {
+        load_runs(in + 128 * half, 16, x[half]);
+        put(scales + LANES * half, fit_scales(x[half]));
+    }
+    float peak = 0;
+    bool fits = true;
+    for (size_t i = 0; i < COUNT_OF(scales); i++) {
+        fits = fits && isfinite(scales[i]);
+        peak = fabsf(scales[i]) > fabsf(peak) ? scales[i] : peak;
+    }
+    if (fabsf(peak) < 1e-15F) {
+        memset(out, 0, 210);
+        return fits;
+    }
+    float density = -128 / peak;
+    float d = store_half(out + 208, 1 / density, &fits);
+    for (size_t half = 0; half < 2; half++) {
+        lanes multiples =
+            nearest(clamped(times(all(density), get(scales + LANES * half)), -128, 127));
+        put(scales + LANES * half, multiples);
+        for (size_t i = LANES * half; i < LANES * (half + 1); i++) {
+            out[192 + i] = (uint8_t)(int8_t)scales[i];
+        }
+        for (size_t i = 0; i < 16; i++) {
+            x[half][i] = plus(nearest(clamped(over(x[half][i], times(all(d), multiples)), -32, 31)),
+                              all(32));
+        }
+        uint8_t q[128];
+        store_runs(x[half], 16, q);
+        for (size_t i = 0; i < 64; i++) {
+            out[64 * half + i] = (uint8_t)((q[i] & 15) | q[64 + i] << 4);
+        }
+        for (size_t i = 0; i < 32; i++) {
+            out[128 + 32 * half + i] = (uint8_t)(q[i] >> 4 | q[32 + i] >> 4 << 2 |
+                                                 q[64 + i] >> 4 << 4 | q[96 + i] >> 4 << 6);
+        }
+    }
+    return fits;
+}
+
+/* Defines encode_NAME from an expression that encodes 256 values at `in` to `out`. */
+#define GROUP_ENCODER(name, expression)                                                   \
+    static bool group_##name(const float *in, uint8_t *out)                               \
+    {                                                                                     \
+        return all_finite(in) && (expression);                                            \
+    }                                                                                     \
+    static bool encode_##name(const float *in, uint8_t *out, size_t blocks)               \
+    {                                                                                     \
+        return encode_groups(group_##name, &wm_dtypes[WM_DTYPE_##name], in, out, blocks); \
+    }
+
+static bool encode_groups(bool (*group)(const float *, uint8_t *), const wm_dtype_info *type,
+                          const float *in, uint8_t *out, size_t blocks)
+{
+    size_t per_group = GROUP / type->block_values;
+    for (; blocks >= per_group;
+         blocks -= per_group, in += GROUP, out += per_group * type->block_bytes) {
+        if (!group(in, out)) {
+            return false;
+        }
+    }
+    if (!blocks) {
+        return true;
+    }
+    float padded[GROUP] = {0};
+    uint8_t encoded[2 * GROUP];
+    memcpy(padded, in, blocks * type->block_values * sizeof *in);
+    if (!group(padded, encoded)) {
+        return false;
+    }
+    memcpy(out, encoded, blocks * type->block_bytes);
+    return true;
+}
+
+GROUP_ENCODER(Q4_0, eight_blocks(4, false, in, out))
+GROUP_ENCODER(Q4_1, eight_blocks(4, true, in, out))
+GROUP_ENCODER(Q5_0, eight_blocks(5, false, in, out))
+GROUP_ENCODER(Q5_1, eight_blocks(5, true, in, out))
+GROUP_ENCODER(Q8_0, eight_blocks(8, false, in, out))
+GROUP_ENCODER(Q4_K, block_with_offsets(4, in, out))
+GROUP_ENCODER(Q5_K, block_with_offsets(5, in, out))
+GROUP_ENCODER(Q6_K, block_Q6_K(in, out))
+
+static void install_encoders(wm_kernels *kernels)
+{
+    INSTALL_ENCODER(Q4_0);
+    INSTALL_ENCODER(Q4_1);
+    INSTALL_ENCODER(Q5_0);
+    INSTALL_ENCODER(Q5_1);
+    INSTALL_ENCODER(Q8_0);
+    INSTALL_ENCODER(Q4_K);
+    INSTALL_ENCODER(Q5_K);
+    INSTALL_ENCODER(Q6_K);
+}

@@ -1,0 +1,132 @@
+/* Laying files out, and the reader's sink that writes them. */
+#include "output/file.h"
+
+#include "base/checked.h"
+#include "io/sink.h"
+#include "tensor/reader.h"
+
+wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *tensor,
+                        uint64_t alignment, wm_error *error)
+{
+    TRY_ALLOC(VECTOR_PUSH(arena, &file->tensors, (wm_read_request){.tensor = tensor}) &&
+                  VECTOR_PUSH(arena, &file->offsets, file->size),
+              error);
+    if (!wm_add(file->size, wm_round_up(tensor->bytes, alignment), &file->size)) {
+        return FAIL(error, WM_ERR_UNSUPPORTED, "%s would be larger than any file can be",
+                    file->path);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_t alignment,
+                               wm_error *error)
+{
+    TRY_ALLOC(!header->failed, error);
+    file->header = (wm_text){header->items, header->count};
+    uint64_t start = wm_round_up(header->count, alignment);
+    file->size += start;
+    for (size_t i = 0; i < file->offsets.count; i++) {
+        file->offsets.items[i] += start;
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_cut_shards(const wm_catalog *catalog, const char *path, uint64_t most_bytes,
+                        wm_shard **shards, size_t *count, wm_error *error)
+{
+    wm_arena *arena = catalog->arena;
+    size_t total = catalog->entries.count;
+    const wm_tensor **tensors = ARENA_ARRAY(arena, const wm_tensor *, total);
+    TRY_ALLOC(tensors, error);
+    for (size_t i = 0; i < total; i++) {
+        tensors[i] = catalog->entries.items[i].tensor;
+    }
+
+    VECTOR(wm_shard) cut = {0};
+    size_t next = 0;
+    do {
+        wm_shard shard = {path, tensors + next, 0};
+        for (uint64_t bytes = 0; next < total && (!most_bytes || !shard.count ||
+                                                  bytes + tensors[next]->bytes <= most_bytes);
+             shard.count++) {
+            bytes += tensors[next++]->bytes;
+        }
+        TRY_ALLOC(VECTOR_PUSH(arena, &cut, shard), error);
+    } while (next < total);
+    const char *suffix = strrchr(path, '.');
+    for (size_t i = 0; cut.count > 1 && i < cut.count; i++) {
+        cut.items[i].path = wm_arena_format(arena, "%.*s-%05zu-of-%05zu%s", (int)(suffix - path),
+                                            path, i + 1, cut.count, suffix);
+        TRY_ALLOC(cut.items[i].path, error);
+    }
+    *shards = cut.items;
+    *count = cut.count;
+    return WM_STATUS_OK;
+}
+
+typedef struct writing {
+    const wm_output_file *file;
+    wm_sink *sink;
+    wm_read_options caller;
+    uint64_t done; /* in the files before this one */
+    uint64_t total;
+} writing;
+
+static wm_status write_tile(void *context, const wm_tile *tile, wm_error *error)
+{
+    const writing *self = context;
+    return wm_sink_write(self->sink, self->file->offsets.items[tile->request] + tile->offset,
+                         tile->data, tile->size, error);
+}
+
+static bool report(void *context, uint64_t done, uint64_t total)
+{
+    const writing *self = context;
+    uint64_t in_file = done == total ? self->file->size : done;
+    return self->caller.progress(self->caller.progress_context, self->done + in_file, self->total);
+}
+
+static wm_status write_file(writing *self, wm_arena *arena, wm_error *error)
+{
+    const wm_output_file *file = self->file;
+    wm_read_options options = self->caller;
+    options.struct_size = sizeof options;
+    options.progress = options.progress ? report : NULL;
+    options.progress_context = self;
+    TRY(wm_sink_create(arena, file->path, &self->sink, error));
+    TRY(wm_sink_set_size(self->sink, file->size, error));
+    TRY(wm_sink_write(self->sink, 0, file->header.data, file->header.size, error));
+    TRY(wm_read_tiles(file->tensors.items, file->tensors.count, write_tile, self, &options, error));
+    self->done += file->size;
+    return wm_sink_finish(self->sink, error);
+}
+
+static wm_status write_all(wm_arena *arena, const wm_output_file *files, size_t count,
+                           const wm_read_options *options, wm_error *error)
+{
+    writing self = {0};
+    TRY(wm_options_copy(&self.caller, sizeof self.caller, options, error));
+    wm_sink **sinks = ARENA_ARRAY(arena, wm_sink *, count);
+    TRY_ALLOC(sinks, error);
+    for (size_t i = 0; i < count; i++) {
+        self.total += files[i].size;
+    }
+    for (size_t i = 0; i < count; i++) {
+        self.file = &files[i];
+        TRY(write_file(&self, arena, error));
+        sinks[i] = self.sink;
+    }
+    for (size_t i = 0; i < count; i++) {
+        TRY(wm_sink_publish(sinks[i], error));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_output_write(const wm_output_file *files, size_t count, const wm_read_options *options,
+                          wm_error *error)
+{
+    wm_arena arena = {0};
+    wm_status status = write_all(&arena, files, count, options, error);
+    wm_arena_free(&arena);
+    return status;
+}

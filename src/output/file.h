@@ -1,0 +1,48 @@
+/* Output is laid out in full before any of it is written: a file is a header, and tensors at known
+ * offsets. So sizes cost nothing to report, and threads can write their tiles in any order. */
+#ifndef WM_OUTPUT_FILE_H
+#define WM_OUTPUT_FILE_H
+
+#include "model/catalog.h"
+
+typedef struct wm_output_file {
+    const char *path;
+    wm_text header;
+    VECTOR(wm_read_request) tensors;
+    VECTOR(uint64_t) offsets;
+    uint64_t size; /* any bytes that nothing covers are zeros */
+} wm_output_file;
+
+typedef VECTOR(wm_output_file) wm_output_files;
+
+/* Places a tensor at the file's end, which is then padded to `alignment`. */
+wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *tensor,
+                        uint64_t alignment, wm_error *error);
+/* Puts the header, which is padded, before the tensors. */
+wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_t alignment,
+                               wm_error *error);
+
+/* Writes every file under a temporary name, and only then renames them, in order. */
+wm_status wm_output_write(const wm_output_file *files, size_t count, const wm_read_options *options,
+                          wm_error *error);
+
+/* ---- Layouts. Each appends the files for a catalog, sharded if `most_bytes` is not 0. ---- */
+
+wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t most_bytes,
+                                 wm_output_files *files, wm_error *error);
+wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t most_bytes,
+                          wm_output_files *files, wm_error *error);
+
+/* One file's share of a catalog's tensors. */
+typedef struct wm_shard {
+    const char *path;
+    const wm_tensor **tensors;
+    size_t count;
+} wm_shard;
+
+/* Cuts the tensors, in their order, into shards of at most `most_bytes`, or of one tensor. If
+ * there are several, their paths are numbered before the suffix. */
+wm_status wm_cut_shards(const wm_catalog *catalog, const char *path, uint64_t most_bytes,
+                        wm_shard **shards, size_t *count, wm_error *error);
+
+#endif

@@ -1,0 +1,71 @@
+"""Real models, converted, run in llama.cpp and transformers as they did before."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from peers.hub import GPT2, MINILM, SMOLLM, fetch
+from peers.llama_cpp import tool
+from peers.tiny import SAMPLES, TEXT
+from support import run
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+
+@pytest.fixture(scope="module", params=[GPT2, SMOLLM])
+def converted(request, tmp_path_factory):
+    wide = tmp_path_factory.mktemp("real") / "f32.gguf"
+    run("convert", fetch(request.param), "-o", wide, "--quant", "f32")
+    return fetch(request.param), wide
+
+
+def test_greedy_text(converted):
+    source, wide = converted
+    prompt = "The three laws of robotics are"
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    tokens = model.generate(
+        **tokenizer(prompt, return_tensors="pt"), max_new_tokens=32, do_sample=False
+    )
+    assert (
+        tool("simple", "-m", wide, "-n", 32, prompt).stdout.decode().strip()
+        == tokenizer.decode(tokens[0]).strip()
+    )
+
+
+@pytest.mark.parametrize("mix", ["Q8_0", "Q4_K_M"])
+def test_perplexity(converted, mix, tmp_path):
+    source, wide = converted
+    ours, theirs, text = tmp_path / "ours.gguf", tmp_path / "theirs.gguf", tmp_path / "text"
+    text.write_text(TEXT[:20_000])
+    run("convert", source, "-o", ours, "--quant", mix)
+    tool("quantize", wide, theirs, mix, 2)
+    logs = [
+        tool("perplexity", "-m", file, "-f", text, "-c", 128, "--chunks", 4, "-t", 2)
+        for file in (ours, theirs)
+    ]
+    found = [float(re.search(rb"PPL = ([\d.]+)", log.stderr + log.stdout)[1]) for log in logs]
+    assert found[0] == pytest.approx(found[1], rel=0.01)
+
+
+def test_embeddings(tmp_path):
+    source, file = fetch(MINILM), tmp_path / "m.gguf"
+    run("convert", source, "-o", file)
+    with torch.no_grad():
+        states = AutoModel.from_pretrained(source)(
+            **AutoTokenizer.from_pretrained(source)(SAMPLES[0], return_tensors="pt")
+        )
+    want = torch.nn.functional.normalize(states.last_hidden_state.mean(1))[0]
+    printed = tool(
+        "embedding", "-m", file, "-p", SAMPLES[0], "--embd-output-format", "raw", "-fa", "off"
+    ).stdout
+    np.testing.assert_allclose(np.array(printed.split(), "f4"), want, atol=5e-4)
+
+
+def test_transformers_loads_our_shards(tmp_path):
+    run("convert", fetch(GPT2), "-o", tmp_path, "--dtype=bf16", "--max-shard-size=100MB")
+    ours, report = AutoModelForCausalLM.from_pretrained(tmp_path, output_loading_info=True)
+    assert not report["missing_keys"] and ours.dtype == torch.bfloat16
+    theirs = AutoModelForCausalLM.from_pretrained(fetch(GPT2), dtype=torch.bfloat16)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    assert AutoTokenizer.from_pretrained(tmp_path)("Hello").input_ids == [15496]

@@ -1,0 +1,123 @@
+"""llama.cpp, on our vocabulary, gives the token ids that the model's own tokenizer does."""
+
+import json
+import shutil
+
+import pytest
+import sentencepiece
+import transformers
+from peers.hub import GPT2, MINILM, SMOLLM, fetch
+from peers.llama_cpp import token_ids
+from peers.tiny import SAMPLES, SIZES, TEXT, edit_json, sentencepiece_model
+from support import failure, query, run
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors, trainers
+from transformers.convert_slow_tokenizer import TikTokenConverter
+from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
+
+TEKKEN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def vocabulary_of(source, folder):
+    run("convert", source, "-o", folder / "vocab.gguf", "--vocab-only")
+    assert query("info", folder / "vocab.gguf")["tensor_count"] == 0
+    return folder / "vocab.gguf"
+
+
+@pytest.fixture
+def llama(tmp_path):
+    transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**SIZES | {"vocab_size": 700})
+    ).save_pretrained(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOLLM, MINILM])
+def test_real_tokenizers(name, tmp_path):
+    file = vocabulary_of(fetch(name), tmp_path)
+    theirs = transformers.AutoTokenizer.from_pretrained(fetch(name))
+    # llama.cpp's WordPiece decomposes neither Hangul nor variation selectors.
+    for text in (
+        [s.replace("안녕하세요", "").replace("❤️", "") for s in SAMPLES]
+        if name == MINILM
+        else [*SAMPLES, f"a{theirs.eos_token}b"]
+    ):
+        assert token_ids(file, text) == theirs(text).input_ids, text
+    metadata = query("meta", file)["metadata"]
+    assert metadata.get("tokenizer.chat_template") == theirs.chat_template
+    assert metadata["tokenizer.ggml.eos_token_id"] == (theirs.sep_token_id or theirs.eos_token_id)
+
+
+def test_sentencepiece_with_added_tokens(llama):
+    (llama / "tokenizer.model").write_bytes(sentencepiece_model())
+    (llama / "added_tokens.json").write_text('{"<tool>": 600}')
+    config = {
+        "added_tokens_decoder": {"601": {"content": "<|end|>", "special": True}},
+        "eos_token": {"content": "<|end|>"},
+    }
+    (llama / "tokenizer_config.json").write_text(
+        json.dumps(config | {"chat_template": [{"name": "default", "template": "{{ x }}"}]})
+    )
+    file = vocabulary_of(llama, llama)
+    theirs = sentencepiece.SentencePieceProcessor(model_proto=sentencepiece_model())
+    for text in SAMPLES:
+        assert token_ids(file, text) == [1, *theirs.encode(text)]
+    assert token_ids(file, "<tool><|end|>") == [1, 600, 601]
+    metadata = query("meta", file)["metadata"]
+    assert (metadata["tokenizer.ggml.eos_token_id"], metadata["tokenizer.chat_template"]) == (
+        601,
+        "{{ x }}",
+    )
+
+
+def test_sentencepiece_saved_as_tokenizer_json(llama):
+    (llama / "spm").mkdir()
+    (llama / "spm" / "tokenizer.model").write_bytes(sentencepiece_model())
+    theirs = transformers.LlamaTokenizer.from_pretrained(llama / "spm", add_bos_token=True)
+    theirs.save_pretrained(llama)
+    (llama / "tokenizer.model").unlink(missing_ok=True)
+    file = vocabulary_of(llama, llama)
+    for text in SAMPLES:
+        assert token_ids(file, text) == theirs(text).input_ids
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "whole_words"),
+    [
+        ("qwen2", PRETOKENIZE_REGEX, False),
+        ("llama-bpe", TikTokenConverter().pattern, True),
+        ("smaug-bpe", TikTokenConverter().pattern, False),
+        ("tekken", TEKKEN, True),
+    ],
+)
+def test_byte_level_definitions(llama, name, pattern, whole_words):
+    theirs = Tokenizer(models.BPE(ignore_merges=whole_words))
+    steps = [
+        pre_tokenizers.Split(Regex(pattern), "isolated"),
+        pre_tokenizers.ByteLevel(False, use_regex=False),
+    ]
+    theirs.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    trainer = trainers.BpeTrainer(
+        vocab_size=700,
+        special_tokens=["<|begin|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    theirs.train_from_iterator([TEXT[:9000], *SAMPLES * 20], trainer)
+    theirs.post_processor = processors.TemplateProcessing(
+        single="<|begin|> $A", special_tokens=[("<|begin|>", 0)]
+    )
+    theirs.save(str(llama / "tokenizer.json"))
+    file = vocabulary_of(llama, llama)
+    assert query("meta", file)["metadata"]["tokenizer.ggml.pre"] == name
+    for text in SAMPLES:
+        assert token_ids(file, text) == theirs.encode(text).ids
+
+
+def test_an_unknown_pre_tokenizer_is_an_error(llama):
+    shutil.copyfile(fetch(GPT2) / "tokenizer.json", llama / "tokenizer.json")
+    edit_json(llama / "tokenizer.json", pre_tokenizer={"type": "Whitespace"})
+    assert "unknown pre-tokenizer" in failure("convert", llama, "-o", llama / "m.gguf")
+    assert not (llama / "m.gguf").exists()
