@@ -60,11 +60,14 @@ static inline void find_range(const lanes *x, lanes *least, lanes *most)
     }
 }
 
-static inline bool all_finite(const float *values)
+/* No block type reaches 2^30, and the sums in a search would overflow on far larger values. Scaling
+ * turns those into infinities, and an infinity times zero is NaN. */
+static inline bool all_in_range(const float *values)
 {
     lanes sums[4] = {all(0), all(0), all(0), all(0)};
     for (size_t i = 0; i < GROUP / LANES; i++) {
-        sums[i % 4] = plus(sums[i % 4], times(get(values + LANES * i), all(0)));
+        sums[i % 4] =
+            plus(sums[i % 4], times(times(get(values + LANES * i), all(0x1p98F)), all(0)));
     }
     float each[LANES];
     put(each, plus(plus(sums[0], sums[1]), plus(sums[2], sums[3])));
@@ -340,7 +343,7 @@ static inline bool block_Q6_K(const float *in, uint8_t *out)
 #define GROUP_ENCODER(name, expression)                                                   \
     static bool group_##name(const float *in, uint8_t *out)                               \
     {                                                                                     \
-        return all_finite(in) && (expression);                                            \
+        return all_in_range(in) && (expression);                                          \
     }                                                                                     \
     static bool encode_##name(const float *in, uint8_t *out, size_t blocks)               \
     {                                                                                     \

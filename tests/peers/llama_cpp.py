@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 PREFIX = Path(sys.prefix)
+EXACT = ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
 GGML = ctypes.CDLL(PREFIX / "lib" / "libggml-base.so")
 GGML.ggml_type_name.restype = ctypes.c_char_p
 GGML.ggml_row_size.restype = ctypes.c_size_t
@@ -31,7 +32,7 @@ def token_ids(file, text):
 def last_logits(file, prompt):
     """The prompt's tokens, and the logits after the last."""
     with tempfile.TemporaryDirectory() as folder:
-        exact = ["-fa", "off", "-ctk", "f32", "-ctv", "f32", "-c", 256, "-t", 1]
+        exact = [*EXACT, "-c", 256, "-t", 1]
         tool(
             "debug",
             "-m",

@@ -80,7 +80,7 @@ def test_each_tensor_gets_llama_quantizes_type(name, tmp_path):
         tmp_path / f"{stem}.gguf" for stem in ["f32", "ours", "again", "theirs"]
     )
     run("convert", source, "-o", wide)
-    for mix in MIXES if name == "dense" else ["Q4_K_S", "Q4_K_M", "Q5_K_M", "Q4_0"]:
+    for mix in MIXES if name == "dense" else ["Q4_K_S", "Q4_K_M", "Q5_K_M", "Q6_K"]:
         tool("quantize", wide, theirs, mix, 2)
         run("convert", source, "-o", ours, "--quant", mix, "-f")
         run("convert", wide, "-o", again, "--quant", mix.lower(), "-f", "--threads=1")

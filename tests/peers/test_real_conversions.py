@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from peers.hub import GPT2, MINILM, SMOLLM, fetch
-from peers.llama_cpp import tool
+from peers.llama_cpp import EXACT, tool
 from peers.tiny import SAMPLES, TEXT
 from support import run
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
@@ -27,10 +27,10 @@ def test_greedy_text(converted):
     tokens = model.generate(
         **tokenizer(prompt, return_tensors="pt"), max_new_tokens=32, do_sample=False
     )
-    assert (
-        tool("simple", "-m", wide, "-n", 32, prompt).stdout.decode().strip()
-        == tokenizer.decode(tokens[0]).strip()
-    )
+    # With its usual 16-bit cache, llama.cpp's own rounding can tip a close choice.
+    greedy = ["--temp", 0, "-n", 32, "-no-cnv", "-c", 256, *EXACT]
+    printed = tool("completion", "-m", wide, "-p", prompt, *greedy).stdout.decode()
+    assert printed.strip() == tokenizer.decode(tokens[0]).strip()
 
 
 @pytest.mark.parametrize("mix", ["Q8_0", "Q4_K_M"])
