@@ -6,7 +6,7 @@ CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES = gcc libc6-dev cmake zlib1g-dev
-TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3 python3-venv ca-certificates
+TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3 python3-venv ca-certificates libcurl4-openssl-dev
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
 
 PYTEST = .venv/bin/python -m pytest -q
@@ -36,12 +36,13 @@ tools:
 
 test: tools .venv/ready
 	$(CTEST) build
-	$(PYTEST) tests/cli
+	$(PYTEST) tests/cli tests/remote
 
 peers:
 	scripts/make-peers $(PEERS)
 
 test-peers: tools peers test-windows
+	@scripts/need nginx-light openssl
 	$(PEERS)/bin/python -m pytest -q tests/peers
 
 test-windows: .venv/ready
@@ -53,7 +54,7 @@ test-windows: .venv/ready
 test-sanitized: .venv/ready
 	$(call build,build-asan,-DWEIGHTMAP_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DWEIGHTMAP_SANITIZE=address$(comma)undefined)
 	$(CTEST) build-asan
-	WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap $(PYTEST) tests/cli
+	WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap $(PYTEST) tests/cli tests/remote
 
 lint: tools .venv/ready
 	@scripts/need clang-format clang-tidy $(WINDOWS_PACKAGES)
@@ -61,7 +62,8 @@ lint: tools .venv/ready
 	scripts/lint
 
 bench: tools peers
-	$(PEERS)/bin/python bench/run.py $(ONLY)
+	@scripts/need nginx-light curl
+	PYTHONPATH=tests $(PEERS)/bin/python bench/run.py $(ONLY)
 
 clean:
 	rm -rf build build-* .venv

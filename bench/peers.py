@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from harness import touch_memory
+from huggingface_hub import HfApi
 from safetensors import safe_open
 from safetensors.torch import load_file
 
@@ -45,6 +46,11 @@ def load_as_f32(file: str) -> Answer:
 def torch_load(file: str) -> Answer:
     tensors = torch.load(file, mmap=True)
     return lambda: len(tensors)
+
+
+def hub_metadata(endpoint: str) -> Answer:
+    metadata = HfApi(endpoint, token=False).get_safetensors_metadata("owner/name")
+    return lambda: len(metadata.weight_map)
 
 
 def main(job: str, threads: str, *operands: str) -> None:

@@ -1,10 +1,13 @@
 """Times weightmap beside its peers: run.py [GROUP...]"""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
+import servers
 import workloads
 from harness import (
     BUILD,
@@ -135,8 +138,32 @@ def scaling() -> Iterator[Comparison]:
     )
 
 
+def remote() -> Iterator[Comparison]:
+    model = workloads.deepseek()
+    with (
+        servers.Hub(model) as hub,
+        mock.patch.dict(os.environ, servers.environment(BUILD / "no-home", hub.url), clear=True),
+    ):
+        hub.delay = hub.cdn.delay = 0.05
+        yield Comparison(
+            "`layers` on a stand-in Hub, 163 shards, 50 ms a request",
+            process(PROGRAM, "layers", "hf://owner/name", answer=tensor_count(model)),
+            {"`get_safetensors_metadata`": peer("hub_metadata", hub.url)},
+            rounds=3,
+        )
+    with servers.nginx(workloads.llama()) as (url, _, _):
+        file = f"{url}/model.safetensors"
+        yield Comparison(
+            "2.2 GB from nginx to a file",
+            writer(PROGRAM, "convert", file, "-o", f"{OUTPUT}.safetensors"),
+            {"`curl`": writer("curl", "-sSf", file, "-o", f"{OUTPUT}.safetensors")},
+            fills_memory=True,
+        )
+
+
 GROUPS = {
-    group.__name__: group for group in [listing, loading, headers, decoding, converting, scaling]
+    group.__name__: group
+    for group in [listing, loading, headers, decoding, converting, scaling, remote]
 }
 
 

@@ -159,8 +159,8 @@ static const wm_tensor *select_values(const arguments *args, const wm_model *mod
 {
     const wm_tensor *tensor = wm_model_find(model, args->operands.items[1]);
     if (!tensor) {
-        die(EXIT_INPUT, "%s has no tensor called '%s'. 'weightmap ls' lists them.",
-            args->operands.items[0], args->operands.items[1]);
+        die(EXIT_INPUT, "the model of %s has no tensor called '%s'. 'weightmap ls' lists them.",
+            wm_model_file(model, 0), args->operands.items[1]);
     }
     /* A cast comes first, so that the slice may cut through blocks. Only the slice is read. */
     if (has_option(args, "dtype")) {

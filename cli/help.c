@@ -4,7 +4,9 @@
 #include "cli.h"
 #include "print.h"
 
-#define ABOUT_SRC "SRC is a file, a folder, an index or any member of a shard set.\n"
+#define ABOUT_SRC                                                                                  \
+    "SRC is a file, a folder, an index or any member of a shard set: local, http(s)://, hf:// or " \
+    "s3://.\n"
 
 void print_overview(const command *const *commands, size_t count)
 {

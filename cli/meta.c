@@ -72,7 +72,7 @@ static void run(const arguments *args)
     const wm_value *value = key ? wm_value_find(metadata, key) : metadata;
     if (!value) {
         die(EXIT_INPUT, "%s has no metadata key '%s'. Leave the key out to list them.",
-            args->operands.items[0], key);
+            wm_model_file(model, 0), key);
     }
     if (has_option(args, "json")) {
         put("{\"metadata\": ");

@@ -13,8 +13,9 @@ static const struct {
     const char *name;
     uint32_t flag;
 } open_flags[] = {
-    {"single", WM_OPEN_SINGLE},   {"partial", WM_OPEN_PARTIAL},       {"strict", WM_OPEN_STRICT},
-    {"no-mmap", WM_OPEN_NO_MMAP}, {"dequantize", WM_OPEN_DEQUANTIZE},
+    {"single", WM_OPEN_SINGLE},         {"partial", WM_OPEN_PARTIAL},
+    {"strict", WM_OPEN_STRICT},         {"no-mmap", WM_OPEN_NO_MMAP},
+    {"dequantize", WM_OPEN_DEQUANTIZE}, {"anonymous", WM_OPEN_ANONYMOUS},
 };
 
 static const wm_limit *parse_limits(const arguments *args, uint32_t *count)
@@ -35,6 +36,9 @@ wm_model *open_model(const arguments *args, const char *location)
     wm_open_options options = {.struct_size = sizeof options,
                                .threads = (uint32_t)option_number(args, "threads", 1024)};
     options.root = option_value(args, "root");
+    options.revision = option_value(args, "revision");
+    options.timeout_seconds = (uint32_t)option_number(args, "timeout", 86400);
+    options.attempts = (uint32_t)option_number(args, "attempts", 1000);
     options.limits = parse_limits(args, &options.limit_count);
     for (size_t i = 0; i < COUNT_OF(open_flags); i++) {
         options.flags |= has_option(args, open_flags[i].name) ? open_flags[i].flag : 0;

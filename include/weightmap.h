@@ -181,11 +181,12 @@ typedef struct wm_model wm_model;
 typedef struct wm_tensor wm_tensor;
 
 enum {
-    WM_OPEN_SINGLE = 1 << 0,    /* only the file named, not the set that it belongs to */
-    WM_OPEN_PARTIAL = 1 << 1,   /* what is there of an incomplete model, with warnings */
-    WM_OPEN_STRICT = 1 << 2,    /* a departure from the format is an error, not a warning */
-    WM_OPEN_NO_MMAP = 1 << 3,   /* never map a file: borrowing fails */
-    WM_OPEN_DEQUANTIZE = 1 << 4 /* show GPTQ, AWQ, FP8, MXFP4 and NF4 groups as F32 weights */
+    WM_OPEN_SINGLE = 1 << 0,     /* only the file named, not the set that it belongs to */
+    WM_OPEN_PARTIAL = 1 << 1,    /* what is there of an incomplete model, with warnings */
+    WM_OPEN_STRICT = 1 << 2,     /* a departure from the format is an error, not a warning */
+    WM_OPEN_NO_MMAP = 1 << 3,    /* never map a file: borrowing fails */
+    WM_OPEN_DEQUANTIZE = 1 << 4, /* show GPTQ, AWQ, FP8, MXFP4 and NF4 groups as F32 weights */
+    WM_OPEN_ANONYMOUS = 1 << 5   /* send no credentials to the Hub or to S3 */
 };
 
 /* Changes one of the limits on input that docs/formats.md lists. */
@@ -197,15 +198,19 @@ typedef struct wm_limit {
 typedef struct wm_open_options {
     uint32_t struct_size;
     uint32_t flags;
-    uint32_t threads; /* for opening, and the default for reads; 0: one for each core */
+    uint32_t threads; /* for opening, and the default for reads; 0: one a core, or more if remote */
     uint32_t limit_count;
     const wm_limit *limits;
     wm_progress_fn progress; /* counts files, not bytes */
     void *progress_context;
-    const char *root; /* keep only the tensors named "ROOT.*", and drop that prefix */
+    const char *root;         /* keep only the tensors named "ROOT.*", and drop that prefix */
+    const char *revision;     /* a branch, tag or commit on the Hub */
+    uint32_t timeout_seconds; /* of silence from a server; 0: 30 */
+    uint32_t attempts;        /* at a request that fails in passing; 0: 6 */
 } wm_open_options;
 
-/* Opens a file, a folder, an index or any member of a shard set, reading headers alone. */
+/* Opens a file, a folder, an index or any member of a shard set, reading headers alone. The
+ * location is a path, or an http(s)://, hf:// or s3:// address. */
 WEIGHTMAP_API wm_status wm_model_open(const char *location, const wm_open_options *options,
                                       wm_model **model, wm_error *error);
 /* Opens one file held in memory, which must outlive the model, its views and its borrows. */

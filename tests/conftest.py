@@ -1,3 +1,28 @@
-import pytest
+import os
+from unittest import mock
 
-pytest.register_assert_rewrite("support")
+import pytest
+import servers
+
+pytest.register_assert_rewrite("support", "corpus_cases")
+
+
+@pytest.fixture
+def home(tmp_path_factory):
+    """An empty home folder, with an environment in which every endpoint is on loopback."""
+    folder = tmp_path_factory.mktemp("home")
+    with mock.patch.dict(os.environ, servers.environment(folder), clear=True):
+        yield folder
+
+
+@pytest.fixture
+def web(home, tmp_path):
+    with servers.Files(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def hub(home, tmp_path):
+    with servers.Hub(tmp_path) as server:
+        os.environ["HF_ENDPOINT"] = server.url
+        yield server

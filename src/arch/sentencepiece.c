@@ -105,11 +105,10 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
 {
     TRY(wm_catalog_limit(self->draft, WM_LIMIT_HEADER_BYTES, source->size, source->name,
                          self->error));
-    char *bytes = ARENA_ARRAY(self->draft->arena, char, source->size + 1);
-    TRY_ALLOC(bytes, self->error);
-    TRY(wm_source_read(source, 0, bytes, (size_t)source->size, self->error));
+    wm_text bytes;
+    TRY(wm_source_text(source, self->draft->arena, source->size, &bytes, self->error));
     /* Llama 3's file of this name is a list in base64. */
-    if (bytes[0] != '\x0A') {
+    if (bytes.data[0] != '\x0A') {
         return WM_STATUS_OK;
     }
     self->file = source->name;
@@ -124,7 +123,7 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
     bool is_bpe = false;
     bool is_plain = true;
     bool complete = false;
-    message whole = {{bytes, (size_t)source->size}, &damaged};
+    message whole = {bytes, &damaged};
     for (field each; next_field(&whole, &each);) {
         message inner = {each.bytes, &damaged};
         complete = complete || each.number > 1;

@@ -3,6 +3,7 @@
 #ifndef WM_ASSEMBLE_FOLDER_H
 #define WM_ASSEMBLE_FOLDER_H
 
+#include "io/numbered.h"
 #include "model/catalog.h"
 
 typedef struct wm_folder {
@@ -10,22 +11,6 @@ typedef struct wm_folder {
     wm_strings others; /* every name that is not below */
     wm_strings names;  /* of weight files and indexes alone, in natural order */
 } wm_folder;
-
-/* A name such as model-00002-of-00004.safetensors. */
-typedef struct wm_numbered {
-    wm_text before;    /* "model-" */
-    wm_text digits;    /* "00002" */
-    const char *after; /* "-of-00004.safetensors" */
-    const char *tail;  /* ".safetensors" */
-    uint64_t number;
-    uint64_t total;
-} wm_numbered;
-
-bool wm_parse_numbered(const char *name, wm_numbered *numbered);
-bool wm_same_set(const wm_numbered *a, const wm_numbered *b);
-/* These two give NULL when memory runs out. */
-const char *wm_numbered_sibling(wm_arena *arena, const wm_numbered *numbered, uint64_t number);
-const char *wm_numbered_index_name(wm_arena *arena, const wm_numbered *numbered);
 
 /* Meta's "consolidated.01.pth". */
 bool wm_parse_consolidated(const char *name, uint64_t *rank, const char **suffix);

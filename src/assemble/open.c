@@ -6,6 +6,7 @@
 #include "assemble/shards.h"
 #include "format/format.h"
 #include "model/sidecar.h"
+#include "remote/remote.h"
 
 static wm_status open_sibling(const wm_catalog *catalog, const wm_folder *folder, const char *name,
                               wm_source **source, wm_error *error)
@@ -149,7 +150,7 @@ static wm_status open_file(wm_catalog *catalog, const char *path, wm_error *erro
         return wm_describe_torch_folder(catalog, folder.path, error);
     }
     /* A file can be readable where its folder cannot be listed. Numbered sets need no listing. */
-    if (!wm_catalog_has_flag(catalog, WM_OPEN_SINGLE) &&
+    if (!wm_catalog_has_flag(catalog, WM_OPEN_SINGLE) && !store->lists_on_request &&
         wm_folder_list(catalog, folder.path, &folder, NULL) == WM_ERR_MEMORY) {
         return FAIL_MEMORY(error);
     }
@@ -187,10 +188,21 @@ wm_status wm_model_open_in(const wm_store *store, const char *path, const wm_ope
     return wm_model_finish(model, open_path(*model, store, path, error), error);
 }
 
+static wm_status open_location(wm_model *model, const char *location, wm_error *error)
+{
+    wm_approach approach = {model->catalog.arena, location, &model->settings.options,
+                            &model->settings.limits, error};
+    wm_place place;
+    TRY(wm_locate(&approach, &place));
+    TRY(open_path(model, place.store, place.path, error));
+    return place.note ? wm_catalog_note(&model->catalog, error, "%s", place.note) : WM_STATUS_OK;
+}
+
 wm_status wm_model_open(const char *location, const wm_open_options *options, wm_model **model,
                         wm_error *error)
 {
-    return wm_model_open_in(wm_local_store(), location, options, model, error);
+    TRY(wm_model_new(options, model, error));
+    return wm_model_finish(model, open_location(*model, location, error), error);
 }
 
 wm_status wm_model_open_memory(const void *data, size_t size, const wm_open_options *options,

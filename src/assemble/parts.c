@@ -5,6 +5,11 @@
 #include "format/format.h"
 #include "os/parallel.h"
 
+/* Remote headers are all waiting, and next to no work. */
+enum {
+    REMOTE_THREADS = 32
+};
+
 /* Padded, so that threads do not share a cache line. */
 typedef struct own_arena {
     wm_arena arena;
@@ -61,7 +66,9 @@ wm_status wm_parts_describe(wm_catalog *catalog, const char *folder, wm_part *pa
 {
     describing self = {
         .settings = catalog->settings, .folder = folder, .parts = parts, .count = count};
-    unsigned threads = wm_thread_count(catalog->settings->options.threads);
+    unsigned threads = catalog->settings->options.threads;
+    threads =
+        wm_thread_count(!threads && catalog->settings->store->is_remote ? REMOTE_THREADS : threads);
     wm_os_expect_files(count);
     wm_status status = wm_parallel(count, threads, describe_part, &self, error);
     for (size_t i = 0; i < threads; i++) {

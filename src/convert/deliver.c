@@ -1,6 +1,6 @@
 /* Puts a conversion's files in place, and deals with an older output there. */
-#include "assemble/folder.h"
 #include "convert/conversion.h"
+#include "io/numbered.h"
 
 /* Whether a file is the weights called `whole`, one of their shards, or their index. */
 static bool belongs_to(const char *name, const char *whole)

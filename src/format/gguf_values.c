@@ -93,7 +93,7 @@ static wm_status load_array(const wm_lazy_items *lazy, wm_arena *arena, const wm
     const lazy_array *self = (const lazy_array *)lazy;
     wm_gguf_input input = self->input;
     input.arena = arena;
-    wm_cursor_open(&input.in, self->input.in.source, self->start, self->end, error);
+    wm_cursor_open_whole(&input.in, self->input.in.source, self->start, self->end, error);
     input.in.big_endian = self->input.in.big_endian;
     *items = read_items(&input, self->item_type, self->count, 0);
     TRY(wm_cursor_close(&input.in));

@@ -96,7 +96,7 @@ static wm_status read_object(wm_torch *torch, container *from, wm_source *pickle
                          torch->error));
     wm_cursor in;
     wm_pickle *root;
-    wm_cursor_open(&in, pickle, 0, pickle->size, torch->error);
+    wm_cursor_open_whole(&in, pickle, 0, pickle->size, torch->error);
     wm_unpickle(&torch->unpickler, &in, &root);
     TRY(wm_cursor_close(&in));
     TRY(wm_torch_list_storages(torch));

@@ -8,7 +8,12 @@
 enum {
     FETCH_AFTER_JUMP = 1 << 10,
     FIRST_FETCH = 16 << 10,
-    LARGEST_FETCH = 64 << 10
+    LARGEST_FETCH = 64 << 10,
+    /* A remote header of unknown length is fetched in pieces that treble, so that 30 MB take six
+     * requests. The first lies within what opening the object brought. */
+    REMOTE_FETCH_AFTER_JUMP = 32 << 10,
+    FIRST_REMOTE_FETCH = 96 << 10,
+    LARGEST_REMOTE_FETCH = 32 << 20
 };
 
 /* What a cursor without a window points at. It is never written. */
@@ -24,8 +29,15 @@ void wm_cursor_open(wm_cursor *cursor, wm_source *source, uint64_t start, uint64
         .source = source,
         .next = wm_min(start, limit),
         .limit = limit,
-        .fetch = FIRST_FETCH,
+        .fetch = source->is_remote ? FIRST_REMOTE_FETCH : FIRST_FETCH,
     };
+}
+
+void wm_cursor_open_whole(wm_cursor *cursor, wm_source *source, uint64_t start, uint64_t limit,
+                          wm_error *error)
+{
+    wm_cursor_open(cursor, source, start, limit, error);
+    cursor->fetch = source->is_remote ? LARGEST_REMOTE_FETCH : cursor->fetch;
 }
 
 wm_status wm_cursor_close(wm_cursor *cursor)
@@ -75,7 +87,9 @@ bool wm_cursor_extend(wm_cursor *cursor)
     wm_status status =
         wm_source_read(cursor->source, cursor->next, cursor->window + kept, size, cursor->error);
     cursor->next += size;
-    cursor->fetch = (size_t)wm_min(4 * (uint64_t)cursor->fetch, LARGEST_FETCH);
+    cursor->fetch =
+        (size_t)wm_min(3 * (uint64_t)cursor->fetch,
+                       cursor->source->is_remote ? LARGEST_REMOTE_FETCH : LARGEST_FETCH);
     return wm_cursor_note(cursor, status);
 }
 
@@ -98,7 +112,9 @@ void wm_cursor_skip(wm_cursor *cursor, uint64_t size)
         cursor->next = wm_cursor_offset(cursor) + size;
         cursor->at = cursor->end;
         /* After a long jump, what follows may be a short record before another. */
-        cursor->fetch = size > cursor->fetch ? FETCH_AFTER_JUMP : cursor->fetch;
+        if (size > wm_max(cursor->fetch, 2 * cursor->source->gap)) {
+            cursor->fetch = cursor->source->is_remote ? REMOTE_FETCH_AFTER_JUMP : FETCH_AFTER_JUMP;
+        }
     } else {
         wm_cursor_expect(cursor, size, 1);
     }

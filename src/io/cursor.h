@@ -24,11 +24,14 @@ typedef struct wm_cursor {
     uint64_t limit; /* the offset at which the cursor's range ends */
     char *window;
     size_t capacity;
-    size_t fetch; /* the size of the next read, which doubles */
+    size_t fetch; /* the size of the next read, which grows */
 } wm_cursor;
 
 void wm_cursor_open(wm_cursor *cursor, wm_source *source, uint64_t start, uint64_t limit,
                     wm_error *error);
+/* The same, for a range that will be read to its end. A remote one is then fetched at once. */
+void wm_cursor_open_whole(wm_cursor *cursor, wm_source *source, uint64_t start, uint64_t limit,
+                          wm_error *error);
 /* Gives the cursor's status. */
 wm_status wm_cursor_close(wm_cursor *cursor);
 

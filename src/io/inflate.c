@@ -21,8 +21,9 @@ typedef struct decoder {
     uint64_t consumed;
     uint64_t produced;
     uLong crc;
-    uint8_t input[32 << 10];
     uint8_t skipped[16 << 10];
+    size_t input_size;
+    uint8_t input[];
 } decoder;
 
 /* A thread owns a decoder once it has swapped it out of its slot, so nothing is ever locked. The
@@ -90,12 +91,15 @@ static decoder *take_decoder(const inflated *member, uint64_t offset)
         return self;
     }
     free_decoder(self);
-    self = calloc(1, sizeof *self);
+    size_t input_size =
+        (size_t)wm_min(member->compressed->size, member->compressed->is_remote ? MIB : 32 * KIB);
+    self = calloc(1, sizeof *self + input_size);
     if (!self || inflateInit2(&self->stream, -MAX_WBITS) != Z_OK) {
         free(self);
         return NULL;
     }
     self->member = member;
+    self->input_size = input_size;
     return self;
 }
 
@@ -108,7 +112,7 @@ static wm_status produce(decoder *self, uint8_t *out, uInt size, wm_error *error
     while (stream->avail_out) {
         if (!stream->avail_in) {
             /* Often only a header is wanted, so the first read is small. */
-            stream->avail_in = (uInt)wm_min(self->consumed ? sizeof self->input : 1024,
+            stream->avail_in = (uInt)wm_min(self->consumed ? self->input_size : 1024,
                                             compressed->size - self->consumed);
             stream->next_in = self->input;
             TRY(wm_source_read(compressed, self->consumed, self->input, stream->avail_in, error));

@@ -25,6 +25,22 @@ wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_
     return size ? source->type->read(source, offset, buffer, size, error) : WM_STATUS_OK;
 }
 
+wm_status wm_source_text(wm_source *source, wm_arena *arena, uint64_t most, wm_text *text,
+                         wm_error *error)
+{
+    if (source->size > most) {
+        return FAIL(error, WM_ERR_FORMAT,
+                    "%s is far too large for what it should be. Check that it is the right file.",
+                    source->name);
+    }
+    char *bytes = ARENA_ARRAY(arena, char, source->size + 1);
+    TRY_ALLOC(bytes, error);
+    TRY(wm_source_read(source, 0, bytes, (size_t)source->size, error));
+    size_t mark = wm_starts_with(bytes, "\xEF\xBB\xBF") ? 3 : 0;
+    *text = (wm_text){bytes + mark, (size_t)source->size - mark};
+    return WM_STATUS_OK;
+}
+
 wm_status wm_source_check(wm_source *source, wm_error *error)
 {
     return source->type->check ? source->type->check(source, error) : WM_STATUS_OK;

@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 
+#include "base/text.h"
 #include "os/os.h"
 
 typedef struct wm_source wm_source;
@@ -36,10 +37,15 @@ struct wm_source {
     uint64_t size;
     /* Reading through this many unwanted bytes is no dearer than a separate read. */
     uint64_t gap;
+    /* Each read costs a round trip, so make few, large ones, and several at once. */
+    bool is_remote;
 };
 
 /* Reads all of the range, or fails. */
 wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_t size,
+                         wm_error *error);
+/* All of a text file of at most `most` bytes, terminated and without a byte-order mark. */
+wm_status wm_source_text(wm_source *source, wm_arena *arena, uint64_t most, wm_text *text,
                          wm_error *error);
 wm_status wm_source_check(wm_source *source, wm_error *error);
 wm_status wm_source_map(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,

@@ -16,6 +16,9 @@ struct wm_store {
                       wm_error *error);
     wm_status (*is_folder)(const wm_store *store, const char *path, bool *is_folder,
                            wm_error *error);
+    bool is_remote;
+    /* A listing costs requests, so it is made only for a folder that was named. */
+    bool lists_on_request;
 };
 
 const wm_store *wm_local_store(void);

@@ -31,6 +31,7 @@ wm_status wm_catalog_new_tensor(wm_catalog *catalog, wm_source *source, wm_text 
         .name = kept_name,
         .name_size = (uint32_t)name.size,
         .source = source,
+        .flags = source->is_remote ? WM_TENSOR_REMOTE : 0,
     };
     *tensor = row;
     wm_entry entry = {row, wm_hash(catalog->settings->hash_key, name)};

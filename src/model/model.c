@@ -7,8 +7,8 @@
 
 static wm_status configure(wm_model *model, const wm_open_options *options, wm_error *error)
 {
-    const uint32_t known =
-        WM_OPEN_SINGLE | WM_OPEN_PARTIAL | WM_OPEN_STRICT | WM_OPEN_NO_MMAP | WM_OPEN_DEQUANTIZE;
+    const uint32_t known = WM_OPEN_SINGLE | WM_OPEN_PARTIAL | WM_OPEN_STRICT | WM_OPEN_NO_MMAP |
+                           WM_OPEN_DEQUANTIZE | WM_OPEN_ANONYMOUS;
     wm_settings *settings = &model->settings;
     TRY(wm_options_copy(&settings->options, sizeof settings->options, options, error));
     if (settings->options.flags & ~known) {

@@ -42,10 +42,5 @@ wm_status wm_sidecar_text(const wm_settings *settings, wm_arena *arena, const ch
     }
     TRY(wm_limit_check(&settings->limits, WM_LIMIT_HEADER_BYTES, source->size, source->name,
                        error));
-    char *bytes = ARENA_ARRAY(arena, char, source->size + 1);
-    TRY_ALLOC(bytes, error);
-    TRY(wm_source_read(source, 0, bytes, (size_t)source->size, error));
-    size_t mark = wm_starts_with(bytes, "\xEF\xBB\xBF") ? 3 : 0;
-    *text = (wm_text){bytes + mark, (size_t)source->size - mark};
-    return WM_STATUS_OK;
+    return wm_source_text(source, arena, source->size, text, error);
 }

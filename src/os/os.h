@@ -68,6 +68,15 @@ wm_status wm_os_map(wm_os_file file, const char *name, uint64_t offset, uint64_t
                     bool copy_on_write, wm_os_mapping *mapping, wm_error *error);
 void wm_os_unmap(const wm_os_mapping *mapping);
 
+/* ---- The process ---- */
+
+/* NULL if the variable is unset or empty. */
+const char *wm_os_environment(wm_arena *arena, const char *name);
+/* NULL if it is not installed. */
+void *wm_os_load_library(const char *name);
+/* `function` is the address of a function pointer. */
+bool wm_os_find_function(void *library, const char *name, void *function);
+
 /* ---- Threads ---- */
 
 typedef struct wm_os_thread wm_os_thread;
@@ -76,6 +85,7 @@ unsigned wm_os_core_count(void);
 uint64_t wm_os_process_id(void);
 /* Nanoseconds on a clock that never goes back. */
 uint64_t wm_os_now(void);
+void wm_os_sleep(uint64_t milliseconds);
 /* NULL if no thread can be had. */
 wm_os_thread *wm_os_thread_start(void (*run)(void *), void *argument);
 void wm_os_thread_join(wm_os_thread *thread);

@@ -2,6 +2,7 @@
 #include "os/os.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -303,6 +304,31 @@ void wm_buffer_free(void *buffer, size_t size)
 {
     if (buffer) {
         munmap(buffer, (size_t)wm_max(size, 1));
+    }
+}
+
+const char *wm_os_environment(wm_arena *arena, const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? wm_arena_string(arena, value) : NULL;
+}
+
+void *wm_os_load_library(const char *name)
+{
+    return dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+}
+
+bool wm_os_find_function(void *library, const char *name, void *function)
+{
+    void *address = dlsym(library, name);
+    memcpy(function, &address, sizeof address);
+    return address != NULL;
+}
+
+void wm_os_sleep(uint64_t milliseconds)
+{
+    struct timespec left = {(time_t)(milliseconds / 1000), (long)(milliseconds % 1000 * 1000000)};
+    while (nanosleep(&left, &left) != 0 && errno == EINTR) {
     }
 }
 

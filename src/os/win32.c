@@ -352,6 +352,35 @@ void wm_buffer_free(void *buffer, size_t size)
     }
 }
 
+const char *wm_os_environment(wm_arena *arena, const char *name)
+{
+    wchar_t wide_name[64];
+    DWORD room = MultiByteToWideChar(CP_UTF8, 0, name, -1, wide_name, COUNT_OF(wide_name))
+                     ? GetEnvironmentVariableW(wide_name, NULL, 0)
+                     : 0;
+    wchar_t *value = room > 1 ? ARENA_ARRAY(arena, wchar_t, room) : NULL;
+    return value && GetEnvironmentVariableW(wide_name, value, room) ? to_utf8(value, arena) : NULL;
+}
+
+void *wm_os_load_library(const char *name)
+{
+    /* Not from the current folder, which may be a stranger's download. */
+    return strstr(name, ".dll") ? LoadLibraryExA(name, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)
+                                : NULL;
+}
+
+bool wm_os_find_function(void *library, const char *name, void *function)
+{
+    FARPROC address = GetProcAddress(library, name);
+    memcpy(function, &address, sizeof address);
+    return address != NULL;
+}
+
+void wm_os_sleep(uint64_t milliseconds)
+{
+    Sleep((DWORD)milliseconds);
+}
+
 unsigned wm_os_core_count(void)
 {
     SYSTEM_INFO system;

@@ -12,7 +12,7 @@ void wm_json_open(wm_json *json, wm_source *source, uint64_t start, uint64_t lim
                   const wm_limits *limits, wm_error *error)
 {
     *json = (wm_json){.limits = limits, .remedy = "The file is damaged: download it again."};
-    wm_cursor_open(&json->in, source, start, limit, error);
+    wm_cursor_open_whole(&json->in, source, start, limit, error);
     wm_cursor_note(&json->in, wm_limit_check(limits, WM_LIMIT_HEADER_BYTES, limit - start,
                                              source->name, error));
 }

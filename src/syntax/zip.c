@@ -150,7 +150,7 @@ wm_status wm_zip_read(wm_zip *zip, wm_arena *arena, wm_source *source, const wm_
     TRY(find_directory(zip, &start, &size, error));
     TRY(wm_limit_check(limits, WM_LIMIT_HEADER_BYTES, size, source->name, error));
     wm_cursor in;
-    wm_cursor_open(&in, source, start, start + size, error);
+    wm_cursor_open_whole(&in, source, start, start + size, error);
     while (wm_cursor_left(&in)) {
         wm_cursor_note(&in, read_entry(zip, &in, in.error));
         wm_cursor_note(&in, wm_limit_check(limits, WM_LIMIT_TENSORS, zip->members.count,

@@ -40,6 +40,11 @@ static wm_status fill_cast(const wm_tensor *tensor, const wm_region *region, wm_
                 cast->conversion.saturate ? "" : ", or pass --saturate to clamp it");
 }
 
+static const wm_tensor *input_of_cast(const wm_tensor *tensor)
+{
+    return ((const cast_detail *)tensor->detail)->base;
+}
+
 /* A ragged tensor has no rows of whole blocks, but as one long row it has. */
 static wm_status cast_ragged(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, uint32_t flags,
                              wm_tensor **cast, wm_error *error)
@@ -55,7 +60,8 @@ static wm_status cast_ragged(wm_arena *arena, const wm_tensor *base, wm_dtype dt
 wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, uint32_t flags,
                        wm_tensor **cast, wm_error *error)
 {
-    static const wm_tensor_kind kind = {.fill = fill_cast, .cover = cover_cast};
+    static const wm_tensor_kind kind = {
+        .fill = fill_cast, .cover = cover_cast, .input = input_of_cast};
     if (!wm_dtype_name(dtype) || (flags & ~(uint32_t)WM_CAST_SATURATE)) {
         return FAIL(error, WM_ERR_ARGUMENT, "unknown dtype or flag for a cast");
     }

@@ -10,6 +10,17 @@ enum {
     SCRATCH_ALIGNMENT = 64
 };
 
+wm_status wm_worker_read(wm_worker *worker, wm_source *source, uint64_t offset, void *buffer,
+                         size_t size)
+{
+    if (source != worker->held.source || offset < worker->held.offset ||
+        !wm_within(offset - worker->held.offset, size, worker->held.size)) {
+        return wm_source_read(source, offset, buffer, size, worker->error);
+    }
+    memcpy(buffer, worker->held.data + (offset - worker->held.offset), size);
+    return WM_STATUS_OK;
+}
+
 wm_status wm_worker_take(wm_worker *worker, uint64_t size, uint8_t **memory)
 {
     if (size > worker->capacity - worker->used) {

@@ -35,6 +35,13 @@ typedef struct wm_worker {
     size_t capacity;
     size_t used;
     size_t piece; /* the most that one step should take, so that its data stays in the cache */
+    /* A stretch of a source that has been fetched already. */
+    struct {
+        const wm_source *source;
+        uint64_t offset;
+        uint64_t size;
+        uint8_t *data;
+    } held;
 } wm_worker;
 
 struct wm_tensor_kind {
@@ -42,6 +49,8 @@ struct wm_tensor_kind {
     /* Computed kinds have this. It grows the region to the nearest one that `fill` can produce,
      * and gives the scratch bytes that it will take. `fill` then gets a packed output. */
     uint64_t (*cover)(const wm_tensor *tensor, wm_region *region);
+    /* Optional: the one tensor that this is made from, if all of that is needed for all of it. */
+    const wm_tensor *(*input)(const wm_tensor *tensor);
 };
 
 wm_status wm_fill(const wm_tensor *tensor, const wm_region *region, wm_worker *worker);
@@ -50,6 +59,8 @@ wm_status wm_fill(const wm_tensor *tensor, const wm_region *region, wm_worker *w
  * The scratch is given back when the calling kind's `fill` returns. */
 wm_status wm_fill_scratch(const wm_tensor *tensor, wm_region *region, wm_worker *worker);
 
+wm_status wm_worker_read(wm_worker *worker, wm_source *source, uint64_t offset, void *buffer,
+                         size_t size);
 wm_status wm_worker_take(wm_worker *worker, uint64_t size, uint8_t **memory);
 /* Half of what is left stays for the steps below this one. */
 static inline uint64_t wm_worker_room(const wm_worker *worker)

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "os/parallel.h"
+#include "tensor/bundles.h"
 #include "tensor/fill.h"
 
 enum {
@@ -13,6 +14,8 @@ enum {
     PIECE = 256 << 10,     /* with its output, it fits in a second-level cache */
     DIRECT_TILE = 8 << 20, /* so large that threads seldom meet on one huge page */
     STAGED_TILE = 1 << 20,
+    REMOTE_PIECE = 4 << 20,
+    REMOTE_THREADS = 8,          /* while some wait for the network, the others work */
     BYTES_FOR_A_THREAD = 1 << 20 /* less is done sooner than a thread starts */
 };
 
@@ -45,7 +48,8 @@ typedef struct reader {
     unsigned threads;
     wm_worker *workers;
     uint64_t tile_bytes;
-    uint64_t *first_tile; /* of each request, and then the total */
+    wm_bundling *bundling; /* by request; NULL if nothing is remote */
+    uint64_t *first_tile;  /* of each request, and then the total */
     uint64_t total;
     atomic_uint_least64_t done;
     uint8_t *window; /* a slot of `tile_bytes` for each tile of the round */
@@ -82,8 +86,7 @@ static wm_status fill_tile(const wm_tensor *tensor, const tiling *cut, const wm_
                            uint8_t *out, wm_worker *worker)
 {
     if (wm_tensor_is_plain(tensor)) {
-        TRY(wm_source_read(tensor->source, tensor->offset + tile->offset, out, tile->size,
-                           worker->error));
+        TRY(wm_worker_read(worker, tensor->source, tensor->offset + tile->offset, out, tile->size));
         return wm_source_check(tensor->source, worker->error);
     }
     wm_region region;
@@ -124,21 +127,12 @@ static wm_status report(reader *self, wm_error *error)
     return go_on ? WM_STATUS_OK : FAIL_CANCELLED(error);
 }
 
-static wm_status run_tile(void *context, unsigned worker_number, uint64_t task, wm_error *error)
+/* `slot` is its place in the window, if there is one. */
+static wm_status run_tile(reader *self, wm_tile tile, uint64_t index, uint64_t slot)
 {
-    reader *self = context;
-    if (worker_number == 0) {
-        TRY(report(self, error));
-    }
-    wm_worker *worker = &self->workers[worker_number];
-    worker->error = error;
-    worker->used = 0;
-
-    wm_tile tile = {.request = request_of(self, self->window_start + task),
-                    .worker = worker_number};
+    wm_worker *worker = &self->workers[tile.worker];
     const wm_read_request *request = &self->requests[tile.request];
     tiling cut = tiling_of(request->tensor, self->tile_bytes);
-    uint64_t index = self->window_start + task - self->first_tile[tile.request];
     uint64_t first = index % cut.per_line * cut.per_tile; /* NOLINT(*DivideZero): it has a tile */
     tile.offset = (index / cut.per_line * cut.extent + first) * cut.unit_bytes;
     tile.size = (size_t)(wm_min(cut.per_tile, cut.extent - first) * cut.unit_bytes);
@@ -147,17 +141,49 @@ static wm_status run_tile(void *context, unsigned worker_number, uint64_t task, 
     if (self->delivery == TO_BUFFERS) {
         out = (uint8_t *)request->buffer + tile.offset;
     } else if (self->delivery == TO_WINDOW) {
-        out = self->window + task * self->tile_bytes;
-        self->window_sizes[task] = tile.size;
+        out = self->window + slot * self->tile_bytes;
+        self->window_sizes[slot] = tile.size;
     } else {
         TRY(wm_worker_take(worker, tile.size, &out));
     }
     TRY(fill_tile(request->tensor, &cut, &tile, out, worker));
     tile.data = out;
     if (self->delivery == TO_CONSUMER) {
-        TRY(self->consume(self->context, &tile, error));
+        TRY(self->consume(self->context, &tile, worker->error));
     }
     atomic_fetch_add(&self->done, tile.size);
+    return WM_STATUS_OK;
+}
+
+/* A task is one tile, or a bundle of tensors that are one tile each. */
+static wm_status run_task(void *context, unsigned worker_number, uint64_t task, wm_error *error)
+{
+    reader *self = context;
+    TRY(worker_number == 0 ? report(self, error) : WM_STATUS_OK);
+    wm_worker *worker = &self->workers[worker_number];
+    worker->error = error;
+    worker->used = 0;
+    worker->held.source = NULL;
+    wm_tile tile = {.request = request_of(self, self->window_start + task),
+                    .worker = worker_number};
+    const wm_bundling *bundle = self->bundling ? &self->bundling[tile.request] : NULL;
+    if (!bundle || !bundle->next) {
+        return run_tile(self, tile, self->window_start + task - self->first_tile[tile.request],
+                        task);
+    }
+
+    TRY(wm_worker_take(worker, bundle->size, &worker->held.data));
+    TRY(wm_source_read(bundle->source, bundle->offset, worker->held.data, (size_t)bundle->size,
+                       error));
+    worker->held.source = bundle->source;
+    worker->held.offset = bundle->offset;
+    worker->held.size = bundle->size;
+    size_t used = worker->used;
+    for (size_t next = tile.request + 1; next; next = self->bundling[next - 1].next) {
+        tile.request = next - 1;
+        worker->used = used;
+        TRY(run_tile(self, tile, 0, 0));
+    }
     return WM_STATUS_OK;
 }
 
@@ -178,33 +204,45 @@ static wm_status plan(reader *self, const wm_read_options *options, wm_error *er
     if (!threads && self->count) {
         threads = self->requests[0].tensor->owner->threads;
     }
-    threads = wm_min(wm_thread_count((unsigned)threads), self->total / BYTES_FOR_A_THREAD + 1);
+    bool remote = flags & WM_TENSOR_REMOTE;
+    threads = !threads && remote ? wm_max(wm_os_core_count(), REMOTE_THREADS) : threads;
+    threads = wm_min(wm_thread_count((unsigned)threads),
+                     (remote ? self->count - 1 : 0) + self->total / BYTES_FOR_A_THREAD + 1);
     self->threads = (unsigned)(budget ? wm_min(threads, budget / LEAST_BUDGET) : threads);
     uint64_t share = budget ? wm_min(budget / self->threads, USUAL_BUDGET) : USUAL_BUDGET;
 
     if (self->delivery == TO_BUFFERS) {
         uint64_t even =
             self->threads > 1 ? self->total / (2 * (uint64_t)self->threads) : DIRECT_TILE;
-        self->tile_bytes = wm_min(even, DIRECT_TILE);
+        self->tile_bytes = wm_min(remote ? wm_max(even, STAGED_TILE) : even, DIRECT_TILE);
     } else {
         self->tile_bytes =
-            wm_min(flags & WM_TENSOR_TRANSPOSED ? DIRECT_TILE : STAGED_TILE, share / 4);
+            wm_min(flags & (WM_TENSOR_TRANSPOSED | WM_TENSOR_REMOTE) ? DIRECT_TILE : STAGED_TILE,
+                   share / 4);
         share -= self->delivery == TO_WINDOW ? share / 2 : 0;
     }
     if (flags & WM_TENSOR_COMPUTED) {
         wm_kernels_init(&self->kernels, wm_best_tier());
     }
 
+    if (remote && self->count > 1) {
+        TRY(wm_find_bundles(&self->arena, self->requests, self->count,
+                            wm_min(self->tile_bytes, share / 8), &self->bundling, error));
+    }
+
     self->workers = ARENA_ARRAY(&self->arena, wm_worker, self->threads);
     self->first_tile = ARENA_ARRAY(&self->arena, uint64_t, (uint64_t)self->count + 1);
     TRY_ALLOC(self->workers && self->first_tile, error);
     for (size_t i = 0; i < self->threads; i++) {
-        self->workers[i] =
-            (wm_worker){.kernels = &self->kernels, .capacity = (size_t)share, .piece = PIECE};
+        self->workers[i] = (wm_worker){.kernels = &self->kernels,
+                                       .capacity = (size_t)share,
+                                       .piece = remote ? REMOTE_PIECE : PIECE};
     }
     for (size_t i = 0; i < self->count; i++) {
+        bool follows = self->bundling && self->bundling[i].follows;
         self->first_tile[i + 1] =
-            self->first_tile[i] + tiling_of(self->requests[i].tensor, self->tile_bytes).count;
+            self->first_tile[i] +
+            (follows ? 0 : tiling_of(self->requests[i].tensor, self->tile_bytes).count);
     }
     return WM_STATUS_OK;
 }
@@ -225,7 +263,7 @@ static wm_status run_all(reader *self, const wm_read_options *options, wm_error 
 {
     wm_status status = plan(self, options, error);
     if (!status) {
-        status = wm_parallel(self->first_tile[self->count], self->threads, run_tile, self, error);
+        status = wm_parallel(self->first_tile[self->count], self->threads, run_task, self, error);
     }
     return finish(self, status, error);
 }
@@ -278,7 +316,7 @@ static wm_status stream_rounds(reader *self, wm_stream_fn receive, void *context
     TRY_ALLOC(self->window && self->window_sizes, error);
     for (; self->window_start < tiles; self->window_start += slots) {
         uint64_t round = wm_min(slots, tiles - self->window_start);
-        TRY(wm_parallel(round, self->threads, run_tile, self, error));
+        TRY(wm_parallel(round, self->threads, run_task, self, error));
         for (size_t i = 0; i < round; i++) {
             if (!receive(context, self->window + i * self->tile_bytes, self->window_sizes[i])) {
                 return FAIL_CANCELLED(error);

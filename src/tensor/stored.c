@@ -16,8 +16,7 @@ static wm_status fetch(const gather *self, int64_t offset, int64_t size, uint8_t
 {
     const wm_tensor *tensor = self->tensor;
     if (tensor->kind == &wm_stored_kind) {
-        return wm_source_read(tensor->source, (uint64_t)offset, out, (size_t)size,
-                              self->worker->error);
+        return wm_worker_read(self->worker, tensor->source, (uint64_t)offset, out, (size_t)size);
     }
     int64_t width = wm_dtypes[tensor->dtype].block_bytes;
     wm_region line;
@@ -188,8 +187,11 @@ wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype
 wm_status wm_make_vector(wm_arena *arena, wm_owner *owner, const char *name, wm_source *source,
                          wm_dtype dtype, wm_tensor **vector, wm_error *error)
 {
-    const wm_tensor model = {
-        .owner = owner, .name = name, .name_size = (uint32_t)strlen(name), .source = source};
+    const wm_tensor model = {.owner = owner,
+                             .name = name,
+                             .name_size = (uint32_t)strlen(name),
+                             .source = source,
+                             .flags = source->is_remote ? WM_TENSOR_REMOTE : 0};
     int64_t count = (int64_t)(source->size / wm_dtypes[dtype].block_bytes);
     return wm_tensor_derive(arena, &model, &wm_stored_kind, dtype, &count, 1, vector, error);
 }

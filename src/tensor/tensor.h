@@ -28,7 +28,9 @@ enum {
     WM_TENSOR_TRANSPOSED = 1 << 0,
     /* Reading runs kernels. */
     WM_TENSOR_COMPUTED = 1 << 1,
-    WM_TENSOR_INHERITED = WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED
+    /* Some of its bytes come from a remote source. */
+    WM_TENSOR_REMOTE = 1 << 2,
+    WM_TENSOR_INHERITED = WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED | WM_TENSOR_REMOTE
 };
 
 struct wm_tensor {

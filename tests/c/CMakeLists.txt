@@ -12,6 +12,11 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+if(NOT CMAKE_CROSSCOMPILING AND NOT WIN32)
+  add_library(curl_abi OBJECT curl_abi.c)
+  target_link_libraries(curl_abi PRIVATE test_support)
+endif()
+
 # The header must compile as C++, and after windows.h. This one uses the shared library.
 enable_language(CXX)
 add_executable(test_header test_header.cpp)

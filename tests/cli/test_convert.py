@@ -14,6 +14,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors
+from corpus_cases import CASES, CORPUS
 from packing import gptq, legacy_blocks, legacy_file, legacy_header
 from safetensors.numpy import load_file, save_file
 from support import (
@@ -31,11 +32,6 @@ from support import (
 )
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
-CORPUS = ROOT / "tests" / "corpus"
-CASES = {
-    f"{p.parent.parent.name}/{p.parent.name}": json.loads(p.read_bytes())
-    for p in sorted(CORPUS.glob("*/*/case.json"))
-}
 # The output formats have no place for what these hold.
 UNWRITABLE = {
     "gguf/unknown-type": ".safetensors",

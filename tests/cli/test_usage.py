@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from support import PROGRAM, ROOT, failure, names, query, run, text, write_vectors
+from support import IS_WINDOWS, PROGRAM, ROOT, failure, names, query, run, text, write_vectors
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
 
@@ -67,3 +67,8 @@ def test_a_failed_write_is_an_io_error():
     with open("/dev/full", "wb") as full:
         done = subprocess.run([*PROGRAM, "ls", EXAMPLE], stdout=full, stderr=subprocess.PIPE)
     assert done.returncode == 4 and b"cannot write" in done.stderr
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="only Wine is sure to lack libcurl")
+def test_a_missing_libcurl_is_explained():
+    assert "libcurl-x64.dll" in failure("ls", "http://127.0.0.1:9/m.safetensors")

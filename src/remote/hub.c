@@ -1,0 +1,348 @@
+/* The store over a repository on the Hugging Face Hub, at one commit.
+ *
+ *     ENDPOINT/[KIND/]REPOSITORY/resolve/REVISION/PATH   a file, often by a redirect to a CDN; the
+ *                                                        answer's X-Repo-Commit pins the revision
+ *     ENDPOINT/api/KIND/REPOSITORY/tree/REVISION         the files, in pages
+ */
+#include "base/checked.h"
+#include "base/hash.h"
+#include "remote/hub_home.h"
+#include "remote/quant_choice.h"
+#include "syntax/json.h"
+
+typedef struct hub_store {
+    wm_remote remote;
+    wm_hub_address address;
+    wm_hub_home home;
+    const char *repository; /* as it stands in addresses: with its kind, unless it is a model */
+    const char *commit;
+    const char *root; /* "hf://owner/name@commit/", with which every path begins */
+    wm_name_set files;
+    VECTOR(uint64_t) sizes;
+    bool token_refused;
+} hub_store;
+
+static wm_status explain(const void *context, const wm_http_reply *reply, const char *name,
+                         wm_error *error)
+{
+    const hub_store *self = context;
+    const char *repository = self->repository;
+    const char *code = reply->error_code;
+    const char *advice = self->token_refused
+                             ? "Your token was refused: set HF_TOKEN to a valid one."
+                         : self->home.token ? "Use a token that has access."
+                                            : "Set HF_TOKEN to a token that has access.";
+    if (!wm_url_same_origin(reply->url, self->address.endpoint)) {
+        return WM_STATUS_OK;
+    }
+    if (strcmp(code, "GatedRepo") == 0) {
+        return FAIL(error, WM_ERR_IO, "%s is gated. Accept its terms at %s/%s. %s", repository,
+                    self->address.endpoint, repository, advice);
+    }
+    if (strcmp(code, "RevisionNotFound") == 0) {
+        return FAIL(error, WM_ERR_NOT_FOUND,
+                    "%s has no revision %s. Check the branch, tag or commit.", repository,
+                    self->address.revision);
+    }
+    if (strcmp(code, "EntryNotFound") == 0) {
+        return FAIL(error, WM_ERR_NOT_FOUND, "%s is not in the repository. Check the path.", name);
+    }
+    if (strstr(reply->error_message, "disabled")) {
+        return FAIL(error, WM_ERR_IO, "access to %s has been disabled on the Hub", repository);
+    }
+    if (reply->status == 401 || reply->status == 403) {
+        return FAIL(error, WM_ERR_IO, "%s is private, or its name is misspelled. %s", repository,
+                    advice);
+    }
+    if (strcmp(code, "RepoNotFound") == 0) {
+        return FAIL(error, WM_ERR_NOT_FOUND,
+                    "%s does not exist on the Hub, as far as you have access. Check the name.",
+                    repository);
+    }
+    return WM_STATUS_OK;
+}
+
+static const char *file_url(const hub_store *self, wm_arena *arena, const char *revision,
+                            const char *file)
+{
+    revision = wm_url_encode(arena, revision, false);
+    file = wm_url_encode(arena, file, true);
+    return revision && file ? wm_arena_format(arena, "%s/%s/resolve/%s/%s", self->address.endpoint,
+                                              self->repository, revision, file)
+                            : NULL;
+}
+
+/* NULL if the cache lacks the file. */
+static const char *cached_path(const hub_store *self, wm_arena *arena, const char *commit,
+                               const char *file)
+{
+    const char *path = self->home.snapshots && commit
+                           ? wm_arena_format(arena, "%s/%s/%s", self->home.snapshots, commit, file)
+                           : NULL;
+    return path && wm_os_kind_of(path) != WM_OS_ABSENT ? path : NULL;
+}
+
+static wm_status open_file(const wm_store *store, wm_arena *arena, const char *path,
+                           wm_source **source, wm_error *error)
+{
+    hub_store *self = (hub_store *)store;
+    const char *file = path + strlen(self->root);
+    size_t number = wm_name_set_find(&self->files, wm_text_of(file));
+    if (number == WM_TABLE_ABSENT) {
+        return FAIL(error, WM_ERR_NOT_FOUND, "%s is not in the repository. Check the path.", path);
+    }
+    const char *cached = cached_path(self, arena, self->commit, file);
+    if (cached && !wm_file_source(arena, cached, source, NULL) &&
+        (*source)->size == self->sizes.items[number]) {
+        return WM_STATUS_OK;
+    }
+    if (wm_remote_has_open(&self->remote, path, source)) {
+        return WM_STATUS_OK;
+    }
+    wm_http_reply reply;
+    return wm_object_open(&self->remote.http, arena, file_url(self, arena, self->commit, file),
+                          path, WM_OBJECT_HEAD, source, &reply, error);
+}
+
+static wm_status list_folder(const wm_store *store, wm_arena *arena, const char *folder,
+                             wm_strings *names, wm_error *error)
+{
+    const hub_store *self = (const hub_store *)store;
+    const char *prefix = wm_path_join(arena, folder + strlen(self->root), "");
+    wm_name_set seen = {0};
+    TRY_ALLOC(prefix, error);
+    for (size_t i = 0; i < self->files.count; i++) {
+        if (!wm_text_starts(self->files.items[i], prefix)) {
+            continue;
+        }
+        const char *name = self->files.items[i].data + strlen(prefix);
+        size_t known = seen.count;
+        TRY_ALLOC(wm_name_set_add(&seen, arena, (wm_text){name, strcspn(name, "/")}) !=
+                      WM_TABLE_ABSENT,
+                  error);
+        TRY_ALLOC(seen.count == known || VECTOR_PUSH(arena, names, seen.items[known].data), error);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status add_page(hub_store *self, const wm_approach *approach, wm_text body)
+{
+    wm_value page;
+    if (wm_json_read_text(body, "", approach->limits, approach->arena, &page, NULL) ||
+        page.type != WM_VALUE_ARRAY) {
+        return FAIL(
+            approach->error, WM_ERR_IO,
+            "%s does not answer with a list of the files of %s. Check HF_ENDPOINT and any proxy.",
+            self->address.endpoint, self->repository);
+    }
+    for (size_t i = 0; i < page.count; i++) {
+        const wm_value *entry = &page.as.items[i];
+        const char *type = wm_value_string(wm_value_find(entry, "type"));
+        const char *path = wm_value_string(wm_value_find(entry, "path"));
+        if (!type || strcmp(type, "file") != 0 || !path || !wm_path_stays_inside(path)) {
+            continue;
+        }
+        size_t number = wm_name_set_add(&self->files, approach->arena, wm_text_of(path));
+        TRY_ALLOC(number != WM_TABLE_ABSENT &&
+                      (number < self->sizes.count ||
+                       VECTOR_PUSH(approach->arena, &self->sizes,
+                                   wm_value_uint(wm_value_find(entry, "size")))),
+                  approach->error);
+    }
+    return WM_STATUS_OK;
+}
+
+/* From a Link header: <URL>; rel="next". NULL on the last page. */
+static const char *next_page(const hub_store *self, wm_arena *arena, const char *link)
+{
+    const char *start = strstr(link, "rel=\"next\"");
+    while (start && start > link && start[-1] != '<') {
+        start--;
+    }
+    return start ? wm_arena_format(arena, "%.*s%.*s",
+                                   *start == '/' ? (int)wm_url_origin_size(self->address.endpoint)
+                                                 : 0,
+                                   self->address.endpoint, (int)strcspn(start, ">"), start)
+                 : NULL;
+}
+
+static wm_status list_files(hub_store *self, const wm_approach *approach, const char *revision,
+                            wm_http_reply *reply)
+{
+    wm_arena *arena = approach->arena;
+    revision = wm_url_encode(arena, revision, false);
+    const char *url = revision ? wm_arena_format(arena, "%s/api/%s/%s/tree/%s?recursive=true",
+                                                 self->address.endpoint, self->address.kind,
+                                                 self->address.repository, revision)
+                               : NULL;
+    TRY_ALLOC(url, approach->error);
+    self->files = (wm_name_set){0};
+    self->sizes.count = 0;
+    for (uint64_t pages = 1; url; pages++) {
+        wm_text body;
+        TRY(wm_limit_check(approach->limits, WM_LIMIT_FILES, wm_max(pages, self->files.count),
+                           self->repository, approach->error));
+        TRY(wm_http_fetch(&self->remote.http, arena, url, self->repository, 64 * MIB, &body, reply,
+                          approach->error));
+        TRY(add_page(self, approach, body));
+        url = next_page(self, arena, reply->link);
+        TRY_ALLOC(url || !strstr(reply->link, "rel=\"next\""), approach->error);
+    }
+    return WM_STATUS_OK;
+}
+
+/* Asks for a file under the revision's name, to learn the commit. If that is the very file that is
+ * wanted, the answer is not wasted. A file that is not there is no failure. */
+static wm_status probe(hub_store *self, const wm_approach *approach, const char *file,
+                       wm_http_reply *reply)
+{
+    wm_arena *arena = approach->arena;
+    bool wanted =
+        strcmp(file, self->address.path) == 0 && !cached_path(self, arena, self->home.commit, file);
+    wm_source *source;
+    wm_status status = wm_object_open(
+        &self->remote.http, arena, file_url(self, arena, self->address.revision, file),
+        self->repository, wanted ? WM_OBJECT_HEAD : 1, &source, reply, approach->error);
+    self->commit = wm_is_commit(reply->commit) ? reply->commit : NULL;
+    self->remote.first = wanted && !status ? source : NULL;
+    return status == WM_ERR_NOT_FOUND &&
+                   (!*reply->error_code || strcmp(reply->error_code, "EntryNotFound") == 0)
+               ? WM_STATUS_OK
+               : status;
+}
+
+static wm_status pin_and_list(hub_store *self, const wm_approach *approach, wm_http_reply *reply)
+{
+    const wm_hub_address *address = &self->address;
+    self->commit = wm_is_commit(address->revision) ? address->revision : NULL;
+    TRY(self->commit
+            ? WM_STATUS_OK
+            : probe(self, approach, *address->path ? address->path : "config.json", reply));
+    if (!self->commit) {
+        /* A mirror may give the commit only with a file that exists. */
+        TRY(list_files(self, approach, address->revision, reply));
+        TRY(self->files.count ? probe(self, approach, self->files.items[0].data, reply)
+                              : WM_STATUS_OK);
+    }
+    if (!self->commit) {
+        return FAIL(approach->error, WM_ERR_IO,
+                    "%s does not say which commit %s is at. Check HF_ENDPOINT, or give the commit "
+                    "with --revision.",
+                    address->endpoint, self->repository);
+    }
+    return list_files(self, approach, self->commit, reply);
+}
+
+static wm_status connect_to_hub(hub_store *self, const wm_approach *approach, wm_place *place)
+{
+    wm_arena *arena = approach->arena;
+    wm_http *http = &self->remote.http;
+    http->home = self->address.endpoint;
+    http->explain = explain;
+    http->context = self;
+    http->headers[0] = self->home.token
+                           ? wm_arena_format(arena, "Authorization: Bearer %s", self->home.token)
+                           : NULL;
+    TRY_ALLOC(!self->home.token || http->headers[0], approach->error);
+    wm_http_reply reply = {0};
+    wm_status status = pin_and_list(self, approach, &reply);
+    if (status && reply.status == 401 && self->home.token) {
+        self->token_refused = true;
+        http->headers[0] = NULL;
+        status = pin_and_list(self, approach, &reply);
+        place->note =
+            wm_arena_format(arena, "the Hub refused the token in %s, so %s is read without it",
+                            self->home.token_place, self->repository);
+    }
+    return status;
+}
+
+/* Lists the files of a snapshot in the cache, so that a quantisation can be picked there too. */
+static wm_status list_cached(hub_store *self, const wm_approach *approach, const char *snapshot,
+                             const char *folder, unsigned depth)
+{
+    wm_arena *arena = approach->arena;
+    wm_strings names = {0};
+    const char *path = wm_path_join(arena, snapshot, folder);
+    TRY_ALLOC(path, approach->error);
+    if (wm_os_kind_of(path) != WM_OS_FOLDER) {
+        TRY_ALLOC(wm_name_set_add(&self->files, arena, wm_text_of(folder)) != WM_TABLE_ABSENT,
+                  approach->error);
+        return WM_STATUS_OK;
+    }
+    TRY(depth < 8 ? wm_os_list(path, arena, &names, approach->error) : WM_STATUS_OK);
+    for (size_t i = 0; i < names.count; i++) {
+        const char *inner = wm_path_join(arena, folder, names.items[i]);
+        TRY_ALLOC(inner, approach->error);
+        TRY(*names.items[i] == '.' ? WM_STATUS_OK
+                                   : list_cached(self, approach, snapshot, inner, depth + 1));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status locate_offline(hub_store *self, const wm_approach *approach, wm_place *place)
+{
+    const char *snapshot = cached_path(self, approach->arena, self->home.commit, "");
+    const char *file = self->address.path;
+    if (!snapshot || !cached_path(self, approach->arena, self->home.commit, file)) {
+        return FAIL(approach->error, WM_ERR_NOT_FOUND,
+                    "HF_HUB_OFFLINE is set, and the cache does not have %s%s%s at %s. Unset it, or "
+                    "download the model first.",
+                    self->repository, *file ? "/" : "", file, self->address.revision);
+    }
+    TRY(list_cached(self, approach, snapshot, "", 0));
+    TRY(wm_choose_quant(approach, &self->address, &self->files, &file));
+    *place = (wm_place){wm_local_store(), wm_path_join(approach->arena, snapshot, file), NULL};
+    TRY_ALLOC(place->path, approach->error);
+    return WM_STATUS_OK;
+}
+
+static wm_status locate_online(hub_store *self, const wm_approach *approach, wm_place *place)
+{
+    wm_arena *arena = approach->arena;
+    wm_remote *remote = &self->remote;
+    TRY(connect_to_hub(self, approach, place));
+    const char *file = self->address.path;
+    TRY(wm_choose_quant(approach, &self->address, &self->files, &file));
+    self->root = wm_arena_format(arena, "hf://%s@%s/", self->repository, self->commit);
+    place->path = self->root ? wm_path_join(arena, self->root, file) : NULL;
+    const char *pinned = file_url(self, arena, self->commit, file);
+    TRY_ALLOC(place->path && pinned, approach->error);
+    if (remote->first) {
+        remote->first->name = place->path;
+        wm_object_pin(remote->first, pinned);
+    }
+    remote->store.open = open_file;
+    remote->store.list = list_folder;
+    remote->store.lists_on_request = false;
+    place->store = &remote->store;
+    wm_strings inside = {0};
+    TRY(list_folder(place->store, arena, place->path, &inside, approach->error));
+    remote->at_folder = inside.count || !*file;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_locate_on_hub(const wm_approach *approach, wm_place *place)
+{
+    hub_store found = {0};
+    TRY(wm_parse_hub_address(approach, &found.address));
+    if (!found.address.repository) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_find_hub_home(approach, &found.address, &found.home));
+    bool is_model = strcmp(found.address.kind, "models") == 0;
+    found.repository =
+        is_model ? found.address.repository
+                 : wm_path_join(approach->arena, found.address.kind, found.address.repository);
+    TRY_ALLOC(found.repository, approach->error);
+    if (found.home.offline) {
+        return locate_offline(&found, approach, place);
+    }
+    wm_remote *remote;
+    TRY(wm_remote_new(approach, sizeof found, &remote));
+    hub_store *self = (hub_store *)remote;
+    self->address = found.address;
+    self->home = found.home;
+    self->repository = found.repository;
+    return locate_online(self, approach, place);
+}

@@ -1,0 +1,243 @@
+/* Every response is held against what the first one said, before any of its bytes are used: the
+ * position, the size and the version. So a read gives the right bytes or an error, never a mix. */
+#include "remote/object.h"
+
+#include <stdlib.h>
+
+#include "base/checked.h"
+
+enum {
+    /* A round trip takes about as long as this many bytes do. */
+    WORTH_A_REQUEST = 1 << 20,
+    /* Up to this size, a server that ignores ranges is put up with, by skipping. */
+    SMALL_OBJECT = 32 << 20
+};
+
+/* Where redirects last led. Older ones may still be in use, so they stay until the source closes.
+ */
+typedef struct target {
+    struct target *older;
+    char url[];
+} target;
+
+typedef struct object {
+    wm_source source;
+    wm_http *http;
+    const char *url;
+    _Atomic(target *) target;
+    const char *etag;
+    const char *modified;
+    uint8_t *head;
+    size_t head_size;
+} object;
+
+typedef struct reading {
+    object *object;
+    bool opening; /* the size and the version are not known yet */
+    uint64_t offset;
+    uint8_t *out;
+    size_t size;
+    size_t done;
+    bool vetted;       /* in this attempt */
+    uint64_t position; /* in the object, of the body's next byte */
+    const char *objection;
+} reading;
+
+static const char *strong(const char *etag)
+{
+    return wm_starts_with(etag, "W/") ? etag + 2 : etag;
+}
+
+static bool differ(const char *a, const char *b)
+{
+    return *a && *b && strcmp(a, b) != 0;
+}
+
+static bool object_to(reading *self, const char *objection)
+{
+    self->objection = objection;
+    return false;
+}
+
+static bool vet(reading *self, const wm_http_reply *reply)
+{
+    static const char changed[] = "changed on the server after it was opened. Open it again.";
+    const object *from = self->object;
+    bool whole = reply->status == 200;
+    uint64_t total = whole ? reply->length : reply->total;
+    uint64_t wanted = self->offset + self->done;
+    self->vetted = true;
+    self->position = whole ? 0 : reply->range_start;
+    if (*reply->encoding && strcmp(reply->encoding, "identity") != 0) {
+        return object_to(
+            self,
+            "comes compressed, so its bytes cannot be addressed. Download it, and open the copy.");
+    }
+    if (!self->opening && ((total != WM_HTTP_UNKNOWN && total != from->source.size) ||
+                           differ(strong(reply->etag), strong(from->etag)) ||
+                           (!*from->etag && differ(reply->modified, from->modified)))) {
+        return object_to(self, changed);
+    }
+    if (whole ? wanted && from->source.size > SMALL_OBJECT
+              : self->position != wanted || (self->opening && total == WM_HTTP_UNKNOWN)) {
+        return object_to(
+            self,
+            "is on a server that does not honour byte ranges. Download it, and open the copy.");
+    }
+    return true;
+}
+
+static bool receive(void *context, const wm_http_reply *reply, const char *data, size_t size)
+{
+    reading *self = context;
+    if (!self->vetted && !vet(self, reply)) {
+        return false;
+    }
+    uint64_t wanted = self->offset + self->done;
+    size_t skipped = (size_t)wm_min(size, wanted - wm_min(wanted, self->position));
+    size_t taken = (size_t)wm_min(size - skipped, self->size - self->done);
+    memcpy(self->out + self->done, data + skipped, taken);
+    self->done += taken;
+    self->position += size;
+    /* A whole body without a length is counted, if it is small. */
+    if (self->opening && reply->status == 200 && reply->length == WM_HTTP_UNKNOWN) {
+        return self->position <= SMALL_OBJECT ||
+               object_to(self, "is on a server that gives neither its size nor byte ranges. "
+                               "Download it, and open the copy.");
+    }
+    return skipped + taken == size;
+}
+
+static void remember_target(object *self, const char *url)
+{
+    /* Without memory for it, the next read just follows the redirects again. */
+    target *made = malloc(sizeof *made + strlen(url) + 1);
+    if (made) {
+        memcpy(made->url, url, strlen(url) + 1);
+        made->older = atomic_load(&self->target);
+        while (!atomic_compare_exchange_weak(&self->target, &made->older, made)) {
+        }
+    }
+}
+
+static uint64_t size_in(const reading *self, const wm_http_reply *reply)
+{
+    if (reply->status == 200) {
+        return reply->length != WM_HTTP_UNKNOWN ? reply->length : self->position;
+    }
+    return reply->status == 416 ? 0 : reply->total;
+}
+
+/* Whether the attempt finished the job. A range of an empty object is refused as unsatisfiable. */
+static bool is_complete(const reading *self, const wm_http_reply *reply)
+{
+    if (!self->opening) {
+        return self->done == self->size;
+    }
+    return !reply->fault && (reply->status == 416 ||
+                             (reply->status / 100 == 2 && size_in(self, reply) != WM_HTTP_UNKNOWN));
+}
+
+static wm_status transfer(reading *self, wm_arena *arena, wm_http_reply *reply, wm_error *error)
+{
+    object *from = self->object;
+    const target *known = atomic_load(&from->target);
+    const char *url = known ? known->url : from->url;
+    for (unsigned failures = 0;;) {
+        self->done = self->opening ? 0 : self->done;
+        self->vetted = false;
+        size_t before = self->done;
+        wm_http_request request = {url, self->offset + before, self->size - before, receive, self};
+        TRY(wm_http_try(from->http, arena, &request, reply, error));
+        if (self->objection) {
+            return FAIL(error, WM_ERR_IO, "%s %s", from->source.name, self->objection);
+        }
+        bool answered = reply->status / 100 == 2;
+        if (answered && strcmp(reply->url, url) != 0) {
+            remember_target(from, reply->url);
+        }
+        if (is_complete(self, reply)) {
+            return WM_STATUS_OK;
+        }
+        if (self->done > before && !self->opening) {
+            failures = 0;
+        } else if (url != from->url && reply->status / 100 == 4 && !reply->transient) {
+            /* A signed address has expired. */
+            url = from->url;
+        } else {
+            reply->transient = reply->transient || (answered && !reply->fault);
+            reply->fault = answered && !reply->fault ? "the server sends no data" : reply->fault;
+            if (!wm_http_back_off(from->http, reply, &failures)) {
+                break;
+            }
+        }
+    }
+    if (!self->opening && (reply->status == 404 || reply->status == 416)) {
+        return FAIL(error, WM_ERR_IO,
+                    "%s changed on the server after it was opened. Open it again.",
+                    from->source.name);
+    }
+    return wm_http_fail(from->http, reply, from->source.name, error);
+}
+
+static wm_status read_object(wm_source *source, uint64_t offset, void *buffer, size_t size,
+                             wm_error *error)
+{
+    reading self = {.object = (object *)source, .offset = offset, .out = buffer, .size = size};
+    if (offset < self.object->head_size) {
+        self.done = (size_t)wm_min(size, self.object->head_size - offset);
+        memcpy(buffer, self.object->head + offset, self.done);
+    }
+    wm_arena arena = {0};
+    wm_http_reply reply;
+    wm_status status = self.done < size ? transfer(&self, &arena, &reply, error) : WM_STATUS_OK;
+    wm_arena_free(&arena);
+    return status;
+}
+
+static void forget_targets(void *resource)
+{
+    object *self = resource;
+    for (target *each = atomic_exchange(&self->target, NULL); each;) {
+        target *older = each->older;
+        free(each);
+        each = older;
+    }
+}
+
+wm_status wm_object_open(wm_http *http, wm_arena *arena, const char *url, const char *name,
+                         size_t head_size, wm_source **source, wm_http_reply *reply,
+                         wm_error *error)
+{
+    static const wm_source_type type = {.read = read_object};
+    *reply = (wm_http_reply){.commit = "", .error_code = "", .region = ""};
+    object *self = ARENA_NEW(arena, object);
+    TRY_ALLOC(self && url && wm_arena_defer(arena, forget_targets, self), error);
+    self->source = (wm_source){.type = &type,
+                               .name = wm_arena_string(arena, name),
+                               .gap = WORTH_A_REQUEST,
+                               .is_remote = true};
+    self->http = http;
+    self->url = url;
+    self->head = wm_arena_alloc(arena, head_size);
+    TRY_ALLOC(self->source.name && self->head, error);
+    reading first = {.object = self, .opening = true, .out = self->head, .size = head_size};
+    TRY(transfer(&first, arena, reply, error));
+    self->source.size = size_in(&first, reply);
+    self->head_size = (size_t)wm_min(first.done, self->source.size);
+    self->etag = reply->etag;
+    self->modified = reply->modified;
+    *source = &self->source;
+    return WM_STATUS_OK;
+}
+
+void wm_object_pin(wm_source *source, const char *url)
+{
+    object *self = (object *)source;
+    const target *known = atomic_load(&self->target);
+    /* A target at the same origin may still go by the branch's name. */
+    if (known && wm_url_same_origin(known->url, url)) {
+        forget_targets(self);
+    }
+    self->url = url;
+}

@@ -1,0 +1,13 @@
+/* Picks one of the GGUF quantisations that a repository holds side by side. */
+#ifndef WM_REMOTE_QUANT_CHOICE_H
+#define WM_REMOTE_QUANT_CHOICE_H
+
+#include "base/hash.h"
+#include "remote/hub_address.h"
+
+/* Sets *file to the one that the address names. Without a name, it is an error that lists them if
+ * there are several and nothing else to open; otherwise *file is left alone. */
+wm_status wm_choose_quant(const wm_approach *approach, const wm_hub_address *address,
+                          const wm_name_set *files, const char **file);
+
+#endif

@@ -1,0 +1,77 @@
+/* Picks the store for a location, and has what the remote ones share. */
+#include "remote/remote.h"
+
+#include "base/checked.h"
+
+wm_status wm_locate(const wm_approach *approach, wm_place *place)
+{
+    const char *location = approach->location;
+    *place = (wm_place){0};
+    if (wm_url_is_http(location) || wm_starts_with(location, "hf://")) {
+        TRY(wm_locate_on_hub(approach, place));
+    }
+    if (place->store) {
+        return WM_STATUS_OK;
+    }
+    if (approach->options->revision) {
+        return FAIL(approach->error, WM_ERR_ARGUMENT,
+                    "--revision applies only to a model on the Hub");
+    }
+    if (wm_url_is_http(location)) {
+        return wm_locate_on_web(approach, place);
+    }
+    if (wm_starts_with(location, "s3://")) {
+        return wm_locate_on_s3(approach, place);
+    }
+    size_t scheme = strspn(location, "abcdefghijklmnopqrstuvwxyz0123456789");
+    if (scheme > 1 && wm_starts_with(location + scheme, "://")) {
+        return FAIL(
+            approach->error, WM_ERR_UNSUPPORTED,
+            "weightmap does not read %.*s:// addresses. Use a path, http(s)://, hf:// or s3://.",
+            (int)scheme, location);
+    }
+    *place = (wm_place){wm_local_store(), location, NULL};
+    return WM_STATUS_OK;
+}
+
+static wm_status is_folder(const wm_store *store, const char *path, bool *answer, wm_error *error)
+{
+    (void)path;
+    (void)error;
+    *answer = ((const wm_remote *)store)->at_folder;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_remote_new(const wm_approach *approach, size_t size, wm_remote **remote)
+{
+    *remote = wm_arena_array(approach->arena, 1, size);
+    TRY_ALLOC(*remote, approach->error);
+    (*remote)->store =
+        (wm_store){.is_folder = is_folder, .is_remote = true, .lists_on_request = true};
+    return wm_http_init(&(*remote)->http, approach->arena, approach->options, approach->error);
+}
+
+bool wm_remote_has_open(const wm_remote *remote, const char *path, wm_source **source)
+{
+    *source = remote->first && strcmp(remote->first->name, path) == 0 ? remote->first : NULL;
+    return *source != NULL;
+}
+
+const char *wm_home_path(wm_arena *arena, const char *relative)
+{
+    const char *home = wm_os_environment(arena, "USERPROFILE");
+    home = home ? home : wm_os_environment(arena, "HOME");
+    return home ? wm_path_join(arena, home, relative) : NULL;
+}
+
+wm_status wm_read_settings_file(wm_arena *arena, const char *path, const char **text,
+                                wm_error *error)
+{
+    wm_source *source = NULL;
+    wm_text content = {"", 0};
+    TRY(path ? wm_store_open_if_there(wm_local_store(), arena, path, &source, error)
+             : WM_STATUS_OK);
+    TRY(source ? wm_source_text(source, arena, MIB, &content, error) : WM_STATUS_OK);
+    *text = content.data;
+    return WM_STATUS_OK;
+}

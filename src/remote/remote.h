@@ -1,0 +1,53 @@
+/* The stores over HTTP, the Hugging Face Hub and S3. */
+#ifndef WM_REMOTE_REMOTE_H
+#define WM_REMOTE_REMOTE_H
+
+#include "base/limits.h"
+#include "io/store.h"
+#include "remote/object.h"
+
+/* Where a location leads. A path is the address without any secret in it, and is not encoded. */
+typedef struct wm_place {
+    const wm_store *store;
+    const char *path;
+    const char *note; /* for the user, or NULL */
+} wm_place;
+
+/* What it takes to open a store. Everything that is made lives in the arena. */
+typedef struct wm_approach {
+    wm_arena *arena;
+    const char *location;
+    const wm_open_options *options;
+    const wm_limits *limits;
+    wm_error *error;
+} wm_approach;
+
+/* Any location, local ones too. */
+wm_status wm_locate(const wm_approach *approach, wm_place *place);
+
+wm_status wm_locate_on_web(const wm_approach *approach, wm_place *place);
+wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place);
+/* Leaves place->store NULL if the location is not the Hub's. */
+wm_status wm_locate_on_hub(const wm_approach *approach, wm_place *place);
+
+/* What the three stores begin with. */
+typedef struct wm_remote {
+    wm_store store;
+    wm_http http;
+    bool at_folder;   /* the location is one */
+    wm_source *first; /* opened to find that out, and kept to save a request */
+} wm_remote;
+
+/* `size` zeroed bytes that begin with a remote, whose `open` and `list` are the caller's to set. */
+wm_status wm_remote_new(const wm_approach *approach, size_t size, wm_remote **remote);
+
+/* Gives the first source if that is the one asked for. */
+bool wm_remote_has_open(const wm_remote *remote, const char *path, wm_source **source);
+
+/* A path under the user's home folder, or NULL if there is none. */
+const char *wm_home_path(wm_arena *arena, const char *relative);
+/* A small local file's text, or "" if `path` is NULL or no such file exists. */
+wm_status wm_read_settings_file(wm_arena *arena, const char *path, const char **text,
+                                wm_error *error);
+
+#endif

@@ -1,0 +1,244 @@
+/* The store over an S3 bucket. A prefix is a folder. libcurl signs the requests. */
+#include "base/checked.h"
+#include "base/utf8.h"
+#include "remote/s3_account.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
+
+typedef struct s3_store {
+    wm_remote remote;
+    wm_s3_account account;
+    const wm_limits *limits;
+    const char *bucket;
+    const char *base; /* the bucket's URL */
+} s3_store;
+
+/* The text of the next <tag>, from *at on; NULL if there is none. */
+static const char *next_element(const char **at, const char *tag, wm_text *text)
+{
+    const char *start = strstr(*at, tag);
+    if (start) {
+        start += strlen(tag);
+        *text = (wm_text){start, strcspn(start, "<")};
+        *at = start + text->size;
+    }
+    return start;
+}
+
+static const char *unescape(wm_arena *arena, wm_text text)
+{
+    static const char *const entities[] = {"&amp;", "&lt;", "&gt;", "&quot;", "&apos;"};
+    wm_builder out = {.arena = arena};
+    wm_builder_string(&out, "");
+    for (const char *at = text.data; at < text.data + text.size;) {
+        size_t which = 0;
+        while (which < COUNT_OF(entities) && !wm_starts_with(at, entities[which])) {
+            which++;
+        }
+        const char *digits = at + 2;
+        uint64_t code;
+        char encoded[4];
+        if (which < COUNT_OF(entities)) {
+            wm_builder_add(&out, &"&<>\"'"[which], 1);
+            at += strlen(entities[which]);
+        } else if (wm_starts_with(at, "&#") && wm_parse_digits(&digits, &code) && *digits == ';') {
+            wm_builder_add(&out, encoded, wm_utf8_encode((uint32_t)code, encoded));
+            at = digits + 1;
+        } else {
+            wm_builder_add(&out, at++, 1);
+        }
+    }
+    return out.failed ? NULL : out.items;
+}
+
+static wm_status explain(const void *context, const wm_http_reply *reply, const char *name,
+                         wm_error *error)
+{
+    const s3_store *self = context;
+    const char *at = reply->body_start;
+    wm_text code = {"no code", strlen("no code")};
+    next_element(&at, "<Code>", &code);
+    if (wm_text_is(code, "NoSuchBucket")) {
+        return FAIL(error, WM_ERR_IO, "there is no bucket %s. Check its name and AWS_ENDPOINT_URL.",
+                    self->bucket);
+    }
+    if (reply->status != 400 && reply->status != 401 && reply->status != 403) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(
+        error, WM_ERR_IO, "S3 refuses access to %s (%.*s). %s", name, TEXT_ARGS(code),
+        self->account.key
+            ? "Check the credentials and AWS_REGION, or for a public bucket pass --anonymous."
+            : "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE.");
+}
+
+static const char *key_of(const s3_store *self, const char *path)
+{
+    const char *key = path + strlen("s3://") + strlen(self->bucket);
+    return key + (*key == '/');
+}
+
+static wm_status open_key(s3_store *self, wm_arena *arena, const char *path, wm_source **source,
+                          wm_http_reply *reply, wm_error *error)
+{
+    const char *key = wm_url_encode(arena, key_of(self, path), true);
+    return wm_object_open(&self->remote.http, arena,
+                          key ? wm_arena_format(arena, "%s/%s", self->base, key) : NULL, path,
+                          WM_OBJECT_HEAD, source, reply, error);
+}
+
+static wm_status open_sibling(const wm_store *store, wm_arena *arena, const char *path,
+                              wm_source **source, wm_error *error)
+{
+    s3_store *self = (s3_store *)store;
+    if (wm_remote_has_open(&self->remote, path, source)) {
+        return WM_STATUS_OK;
+    }
+    wm_http_reply reply;
+    wm_status status = open_key(self, arena, path, source, &reply, error);
+    /* Without the right to list a bucket, that is the answer for a key that it lacks. */
+    bool denied = status && reply.status == 403 && strstr(reply.body_start, "AccessDenied");
+    return denied ? FAIL(error, WM_ERR_NOT_FOUND, "%s is not there, or is not yours to read", path)
+                  : status;
+}
+
+static wm_status add_names(wm_arena *arena, const char *page, const char *tag, const char *prefix,
+                           wm_strings *names, wm_error *error)
+{
+    for (wm_text text; next_element(&page, tag, &text);) {
+        text.size -= wm_text_ends(text, "/");
+        const char *key = unescape(arena, text);
+        TRY_ALLOC(key, error);
+        TRY_ALLOC(!wm_starts_with(key, prefix) || !key[strlen(prefix)] ||
+                      VECTOR_PUSH(arena, names, key + strlen(prefix)),
+                  error);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status list_keys(s3_store *self, wm_arena *arena, const char *folder, wm_strings *names,
+                           wm_http_reply *reply, wm_error *error)
+{
+    const char *prefix = wm_path_join(arena, key_of(self, folder), "");
+    const char *encoded = prefix ? wm_url_encode(arena, prefix, false) : NULL;
+    TRY_ALLOC(encoded, error);
+    const char *token = "";
+    for (uint64_t pages = 1;; pages++) {
+        /* Older libcurls sign the query as it stands, so it is in order and fully encoded. */
+        const char *url =
+            token ? wm_arena_format(arena, "%s/?%s%s%sdelimiter=%%2F&list-type=2%s%s", self->base,
+                                    *token ? "continuation-token=" : "", token, *token ? "&" : "",
+                                    *encoded ? "&prefix=" : "", encoded)
+                  : NULL;
+        TRY_ALLOC(url, error);
+        wm_text page;
+        TRY(wm_limit_check(self->limits, WM_LIMIT_FILES, wm_max(pages, names->count), folder,
+                           error));
+        TRY(wm_http_fetch(&self->remote.http, arena, url, folder, 64 * MIB, &page, reply, error));
+        TRY(add_names(arena, page.data, "<Key>", prefix, names, error));
+        TRY(add_names(arena, page.data, "<Prefix>", prefix, names, error));
+        wm_text next;
+        if (!next_element(&page.data, "<NextContinuationToken>", &next) || !next.size) {
+            break;
+        }
+        token = unescape(arena, next);
+        token = token ? wm_url_encode(arena, token, false) : NULL;
+    }
+    return names->count ? WM_STATUS_OK
+                        : FAIL(error, WM_ERR_NOT_FOUND,
+                               "there is no object at or under %s. Check the address.", folder);
+}
+
+static wm_status list_folder(const wm_store *store, wm_arena *arena, const char *folder,
+                             wm_strings *names, wm_error *error)
+{
+    wm_http_reply reply;
+    return list_keys((s3_store *)store, arena, folder, names, &reply, error);
+}
+
+static wm_status aim_at(s3_store *self, const wm_approach *approach, const char *region)
+{
+    wm_arena *arena = approach->arena;
+    const wm_s3_account *account = &self->account;
+    wm_http *http = &self->remote.http;
+    if (region[strspn(region, NAME_CHARACTERS)] ||
+        (account->endpoint && !wm_url_is_http(account->endpoint))) {
+        return FAIL(approach->error, WM_ERR_ARGUMENT,
+                    "AWS_REGION must be a region's name, and AWS_ENDPOINT_URL must begin with "
+                    "http:// or https://");
+    }
+    /* A dot in a bucket's name would not match the certificate of its own host. */
+    if (account->endpoint) {
+        self->base = wm_path_join(arena, account->endpoint, self->bucket);
+    } else if (strchr(self->bucket, '.')) {
+        self->base = wm_arena_format(arena, "https://s3.%s.amazonaws.com/%s", region, self->bucket);
+    } else {
+        self->base = wm_arena_format(arena, "https://%s.s3.%s.amazonaws.com", self->bucket, region);
+    }
+    http->home = self->base;
+    http->explain = explain;
+    http->context = self;
+    if (account->key) {
+        http->user = account->key;
+        http->password = account->secret;
+        http->signing = wm_arena_format(arena, "aws:amz:%s:s3", region);
+        /* The SHA-256 of an empty body. */
+        http->headers[0] = "x-amz-content-sha256: "
+                           "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+        http->headers[1] =
+            account->session
+                ? wm_arena_format(arena, "x-amz-security-token: %.*s",
+                                  (int)strcspn(account->session, "\r\n"), account->session)
+                : NULL;
+    }
+    TRY_ALLOC(self->base &&
+                  (!account->key || (http->signing && (!account->session || http->headers[1]))),
+              approach->error);
+    return WM_STATUS_OK;
+}
+
+/* Finds out whether the path is an object or a prefix. */
+static wm_status first_contact(s3_store *self, const wm_approach *approach, const char *path,
+                               wm_http_reply *reply)
+{
+    wm_remote *remote = &self->remote;
+    wm_status status = WM_ERR_NOT_FOUND;
+    if (*wm_path_name(key_of(self, path))) {
+        status = open_key(self, approach->arena, path, &remote->first, reply, approach->error);
+    }
+    remote->at_folder = status == WM_ERR_NOT_FOUND ||
+                        (!status && !remote->first->size && !strchr(wm_path_name(path), '.'));
+    wm_strings names = {0};
+    return remote->at_folder
+               ? list_keys(self, approach->arena, path, &names, reply, approach->error)
+               : status;
+}
+
+wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place)
+{
+    const char *bucket = approach->location + strlen("s3://");
+    size_t size = strspn(bucket, NAME_CHARACTERS);
+    if (!size || (bucket[size] && bucket[size] != '/')) {
+        return FAIL(approach->error, WM_ERR_ARGUMENT,
+                    "cannot read the S3 address. Write it as s3://bucket/key.");
+    }
+    wm_remote *remote;
+    TRY(wm_remote_new(approach, sizeof(s3_store), &remote));
+    s3_store *self = (s3_store *)remote;
+    remote->store.open = open_sibling;
+    remote->store.list = list_folder;
+    self->limits = approach->limits;
+    self->bucket = wm_arena_copy(approach->arena, bucket, size);
+    TRY_ALLOC(self->bucket, approach->error);
+    *place = (wm_place){&remote->store, approach->location, NULL};
+    TRY(wm_find_s3_account(approach, &self->account));
+    const char *region = self->account.region ? self->account.region : "us-east-1";
+    TRY(aim_at(self, approach, region));
+    wm_http_reply reply = {.region = ""};
+    wm_status status = first_contact(self, approach, place->path, &reply);
+    if (!status || !*reply.region || strcmp(reply.region, region) == 0) {
+        return status;
+    }
+    TRY(aim_at(self, approach, reply.region));
+    return first_contact(self, approach, place->path, &reply);
+}

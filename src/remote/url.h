@@ -1,0 +1,17 @@
+/* The little of URLs that we need. Results are NULL when memory runs out. */
+#ifndef WM_REMOTE_URL_H
+#define WM_REMOTE_URL_H
+
+#include "base/text.h"
+#include "base/vector.h"
+
+bool wm_url_is_http(const char *url);
+/* The length of "scheme://host:port". */
+size_t wm_url_origin_size(const char *url);
+/* Errs towards false: a default port that is spelled out makes another origin. */
+bool wm_url_same_origin(const char *a, const char *b);
+
+const char *wm_url_encode(wm_arena *arena, const char *text, bool keep_slashes);
+const char *wm_url_decode(wm_arena *arena, wm_text text);
+
+#endif

@@ -1,0 +1,153 @@
+"""The Hub's protocol, against a stand-in."""
+
+import os
+
+import pytest
+from corpus_cases import CASES, CORPUS, check_case
+from support import failure, names, query, raw, run, warnings, write_shards, write_vectors
+
+REPO = "hf://owner/name"
+BIG = bytes(range(256)) * 40_000
+
+
+@pytest.fixture
+def model(hub):
+    write_vectors(hub.folder / "model.safetensors", {"t": BIG})
+    return hub
+
+
+def counted(hub):
+    """Requests, apart from redirects and the listing."""
+    return [
+        s for s in hub.log + hub.cdn.log if s.reply.status // 100 != 3 and "/tree/" not in s.path
+    ]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_corpus(hub, name):
+    hub.folder = hub.cdn.folder = CORPUS / name
+    hub.page_size = 2
+    check_case(name, REPO)
+
+
+@pytest.mark.parametrize(
+    ("address", "want"),
+    [
+        ("hf://owner/name", "first"),
+        ("hf://models/owner/name@main/sub dir/", "inner"),
+        ("hf://owner/name@refs/pr/3/model.safetensors", "second"),
+        ("hf://owner/name@new%2Fbranch", "second"),
+        (f"hf://owner/name@{'b' * 40}", "second"),
+        ("{hub}/owner/name", "first"),
+        ("{hub}/owner/name/tree/refs%2Fpr%2F3", "second"),
+        ("{hub}/owner/name/blob/refs/pr/3/model.safetensors", "second"),
+        ("{hub}/owner/name/resolve/main/sub%20dir/model.safetensors?download=true", "inner"),
+        # HF_ENDPOINT stands in for the Hub in its own links too.
+        ("https://huggingface.co/owner/name/blob/main/model.safetensors", "first"),
+    ],
+)
+def test_addresses(hub, address, want):
+    files = {
+        "1/model.safetensors": "first",
+        "1/sub dir/model.safetensors": "inner",
+        "2/model.safetensors": "second",
+    }
+    write_shards(hub.folder, {file: {name: b"x"} for file, name in files.items()}, None)
+    hub.commits = {hub.FIRST: "1", hub.SECOND: "2"}
+    hub.revisions |= {"refs/pr/3": hub.SECOND, "new/branch": hub.SECOND}
+    # Even a mistake could then not leave this machine.
+    os.environ["https_proxy"] = hub.url
+    listing = query("ls", address.format(hub=hub.url))["tensors"]
+    assert [t["name"] for t in listing] == [want]
+    assert names(listing[0]["file"]) == [want]
+    assert names(REPO, "--revision", "new/branch") == ["second"]
+
+
+def test_request_counts(model):
+    names(f"{REPO}/model.safetensors")
+    assert len(counted(model)) == 1
+    (model.folder / "model.safetensors").unlink()
+    write_shards(
+        model.folder, {f"model-{i:05}-of-00040.safetensors": {f"t{i}": b"x"} for i in range(1, 41)}
+    )
+    assert len(names(REPO)) == 40 and len(counted(model)) <= 1 + 40 + 8
+
+
+@pytest.mark.parametrize("path", ["", "/model.safetensors"])
+def test_the_commit_is_pinned_and_an_expired_address_renewed(hub, path):
+    write_shards(
+        hub.folder,
+        {"1/model.safetensors": {"t": BIG}, "2/model.safetensors": {"t": BIG[::-1]}},
+        None,
+    )
+    hub.commits = {hub.FIRST: "1", hub.SECOND: "2"}
+    hub.fault = lambda number, reply: hub.revisions.update(main=hub.SECOND)
+    hub.cdn.fault = lambda number, reply: setattr(hub.cdn, "signature", 1 + (number >= 1))
+    assert raw(REPO + path, "t", "--threads=1") == BIG
+    assert [seen.reply.status for seen in hub.cdn.log].count(403) == 1
+
+
+def test_an_address_is_renewed_only_once(model):
+    model.cdn.fault = lambda number, reply: setattr(
+        reply, "status", 403 if number else reply.status
+    )
+    assert "HTTP 403" in failure("get", REPO, "t", "--raw", "--threads=1", status=4)
+    assert len(model.cdn.log) == 3
+
+
+@pytest.mark.parametrize("place", ["variable", "file"])
+def test_the_token_goes_to_the_hub_alone(model, home, place):
+    model.access = "private"
+    if place == "variable":
+        os.environ["HF_TOKEN"] = model.TOKEN
+    else:
+        (home / ".cache/huggingface").mkdir(parents=True)
+        (home / ".cache/huggingface/token").write_text(f"{model.TOKEN}\r\n")
+    done = run("convert", REPO, "-o", home / "out", "--json")
+    assert raw(home / "out", "t") == BIG
+    assert all(seen.headers["authorization"] == f"Bearer {model.TOKEN}" for seen in model.log)
+    assert model.cdn.log and not any("authorization" in seen.headers for seen in model.cdn.log)
+    assert (
+        model.TOKEN.encode()
+        not in done.stdout + done.stderr + (home / "out/model.safetensors").read_bytes()
+    )
+    assert "private" in failure("ls", REPO, "--anonymous", status=4)
+
+
+def test_a_stale_token(model):
+    os.environ["HF_TOKEN"] = "hf_stale"
+    assert "refused the token in HF_TOKEN" in warnings(REPO)
+    model.access = "private"
+    message = failure("ls", REPO, status=4)
+    assert "token was refused" in message and "hf_stale" not in message
+
+
+def test_each_refusal_has_its_own_message(model):
+    assert "no revision v9" in failure("ls", f"{REPO}@v9", status=4)
+    assert "not in the repository" in failure("ls", f"{REPO}/absent.gguf", status=4)
+    assert "hf://owner/name[@revision]" in failure("ls", "hf://name", status=2)
+    model.access = "gated"
+    assert "is gated" in failure("ls", REPO, status=4)
+    model.access = "private"
+    assert "is private" in failure("ls", REPO, status=4)
+    os.environ["HF_TOKEN"] = model.TOKEN
+    assert "does not exist" in failure("ls", "hf://owner/other", status=4)
+
+
+def test_picking_a_quantisation(hub, home):
+    source = write_vectors(home / "in.safetensors", {"a": b"1", "b": b"2"})
+    for name, option in {
+        "m-Q4_K_M": "--only=a",
+        "m-IQ4_K_M": "--only=b",
+        "mmproj-Q4_K_M": "--only=b",
+        "Q8_0/m.Q8_0": "--max-shard-size=1",
+    }.items():
+        run("convert", source, "-o", hub.folder / f"{name}.gguf", "--container-only", option)
+    assert "Q8_0/m.Q8_0-00001-of-00002.gguf, m-IQ4_K_M.gguf, m-Q4_K_M.gguf" in failure("ls", REPO)
+    assert names(f"{REPO}:Q4_K_M") == ["a"] and names(f"{REPO}@main:q8_0") == ["a", "b"]
+    assert "no GGUF for 'Q2_K'" in failure("ls", f"{REPO}:Q2_K")
+
+
+def test_offline_without_a_cache(model):
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    assert "HF_HUB_OFFLINE" in failure("ls", REPO, status=4) and not model.log
