@@ -52,7 +52,7 @@ test-windows: .venv/ready
 	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) tests/cli
 
 test-sanitized: .venv/ready
-	$(call build,build-asan,-DWEIGHTMAP_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DWEIGHTMAP_SANITIZE=address$(comma)undefined)
+	$(call build,build-asan,-DWEIGHTMAP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS=-O1 -DWEIGHTMAP_SANITIZE=address$(comma)undefined)
 	$(CTEST) build-asan
 	WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap $(PYTEST) tests/cli tests/remote
 

@@ -26,6 +26,6 @@ else()
 endif()
 
 if(WEIGHTMAP_SANITIZE)
-  add_compile_options(-fsanitize=${WEIGHTMAP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_compile_options(-fsanitize=${WEIGHTMAP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${WEIGHTMAP_SANITIZE})
 endif()

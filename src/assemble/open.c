@@ -6,6 +6,7 @@
 #include "assemble/shards.h"
 #include "format/format.h"
 #include "model/sidecar.h"
+#include "os/watch.h"
 #include "remote/remote.h"
 
 static wm_status open_sibling(const wm_catalog *catalog, const wm_folder *folder, const char *name,
@@ -166,9 +167,10 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
     bool is_folder;
     TRY(store->is_folder(store, path, &is_folder, error));
     model->settings.store = store;
+    model->settings.location = wm_arena_string(catalog->arena, path);
     model->settings.folder =
         is_folder ? wm_arena_string(catalog->arena, path) : wm_path_folder(catalog->arena, path);
-    TRY_ALLOC(model->settings.folder, error);
+    TRY_ALLOC(model->settings.folder && model->settings.location, error);
     return is_folder ? open_folder(catalog, path, error) : open_file(catalog, path, error);
 }
 
@@ -198,11 +200,28 @@ static wm_status open_location(wm_model *model, const char *location, wm_error *
     return place.note ? wm_catalog_note(&model->catalog, error, "%s", place.note) : WM_STATUS_OK;
 }
 
+static bool go_on(void *context)
+{
+    const wm_open_options *options = context;
+    return options->progress(options->progress_context, 0, 0);
+}
+
 wm_status wm_model_open(const char *location, const wm_open_options *options, wm_model **model,
                         wm_error *error)
 {
     TRY(wm_model_new(options, model, error));
-    return wm_model_finish(model, open_location(*model, location, error), error);
+    wm_watch watch = {go_on, &(*model)->settings.options, false};
+    bool may_stall = (*model)->settings.options.progress && strstr(location, "://");
+    wm_watcher outer = wm_watcher_swap((wm_watcher){may_stall ? &watch : NULL, true});
+    wm_status status = wm_model_finish(model, open_location(*model, location, error), error);
+    wm_watcher_swap(outer);
+    if (atomic_load(&watch.cancelled)) {
+        /* With --partial, a file whose request was cancelled would pass for a missing one. */
+        wm_model_release(*model);
+        *model = NULL;
+        return FAIL_CANCELLED(error);
+    }
+    return status;
 }
 
 wm_status wm_model_open_memory(const void *data, size_t size, const wm_open_options *options,

@@ -40,7 +40,7 @@ static void eight_iq1(float scale, unsigned index, bool down, float *out)
 
 static unsigned nibble(const uint8_t *bytes, size_t i)
 {
-    return bytes[i / 2] >> (i % 2 * 4) & 15U;
+    return (unsigned)bytes[i / 2] >> (i % 2 * 4) & 15U;
 }
 
 static float iq2_scale(const uint8_t *block, unsigned stored)
@@ -73,7 +73,7 @@ static void block_IQ2_XS(const uint8_t *in, float *out)
 static void block_IQ2_S(const uint8_t *in, float *out)
 {
     for (size_t i = 0; i < 32; i++) {
-        unsigned index = in[2 + i] | (in[66 + i / 4] >> (i % 4 * 2) & 3U) << 8;
+        unsigned index = in[2 + i] | ((unsigned)in[66 + i / 4] >> (i % 4 * 2) & 3U) << 8;
         eight_iq2(iq2_scale(in, nibble(in + 74, i / 2)), wm_iq2_s_codebook[index], in[34 + i],
                   out + 8 * i);
     }
@@ -97,7 +97,7 @@ static void block_IQ3_S(const uint8_t *in, float *out)
 {
     static const float levels[] = {1, 3, 5, 7, 9, 11, 13, 15};
     for (size_t i = 0; i < 32; i++) {
-        unsigned ninth = in[66 + i / 4] >> (i % 4 * 2) & 3U;
+        unsigned ninth = (unsigned)in[66 + i / 4] >> (i % 4 * 2) & 3U;
         float scale = wm_half_at(in) * (float)(1 + 2 * nibble(in + 106, i / 4));
         eight_iq3(scale, levels, wm_iq3_s_codebook[in[2 + 2 * i] | (ninth & 1) << 8],
                   wm_iq3_s_codebook[in[3 + 2 * i] | (ninth & 2) << 7], in[74 + i], out + 8 * i);
@@ -124,7 +124,7 @@ static void block_IQ1_M(const uint8_t *in, float *out)
     }
     float d = wm_minifloat_decode(MINIFLOAT_F16, half);
     for (size_t i = 0; i < 32; i++) {
-        unsigned scale = wm_load16(in + 48 + i / 8 * 2) >> (i / 2 % 4 * 3) & 7U;
+        unsigned scale = (unsigned)wm_load16(in + 48 + i / 8 * 2) >> (i / 2 % 4 * 3) & 7U;
         unsigned top = nibble(in + 32, i);
         eight_iq1(d * (float)(2 * scale + 1), in[i] | (top & 7) << 8, top >> 3, out + 8 * i);
     }

@@ -133,7 +133,7 @@ static inline bool eight_blocks(unsigned bits, bool has_offset, const float *in,
         }
         size_t size = bits == 8 ? 32 : 16;
         for (size_t i = 0; i < size; i++) {
-            out[i] = bits == 8 ? q[i] : (uint8_t)((q[i] & 15) | q[16 + i] << 4);
+            out[i] = (uint8_t)(bits == 8 ? q[i] : (q[i] & 15) | q[16 + i] << 4);
         }
         out += size;
     }

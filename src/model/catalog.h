@@ -11,7 +11,8 @@
 /* How a model is being opened. */
 typedef struct wm_settings {
     wm_owner *owner;
-    const wm_store *store; /* these two are NULL for a model in memory */
+    const wm_store *store; /* these three are NULL for a model in memory */
+    const char *location;
     const char *folder;
     wm_open_options options;
     wm_limits limits;

@@ -6,12 +6,15 @@
 
 #include "base/checked.h"
 #include "os/os.h"
+#include "os/watch.h"
 
 typedef struct job {
     wm_task_fn run;
     void *context;
     uint64_t task_count;
     atomic_uint_least64_t next;
+    wm_watch *watch;
+    atomic_uint helpers_done;
 } job;
 
 typedef struct runner {
@@ -42,6 +45,14 @@ static void take_tasks(void *argument)
     atomic_store(&shared->next, shared->task_count);
 }
 
+static void help(void *argument)
+{
+    runner *self = argument;
+    wm_watcher_swap((wm_watcher){self->job->watch, false});
+    take_tasks(self);
+    atomic_fetch_add(&self->job->helpers_done, 1);
+}
+
 wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, void *context,
                       wm_error *error)
 {
@@ -54,14 +65,20 @@ wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, voi
     }
     runner *runners = calloc(threads, sizeof *runners);
     TRY_ALLOC(runners, error);
-    job shared = {run, context, task_count, 0};
+    job shared = {run, context, task_count, 0, wm_watcher_now().watch, 0};
+    unsigned helpers = 0;
     for (unsigned i = 0; i < threads; i++) {
         runners[i].job = &shared;
         runners[i].number = i;
         /* If a thread cannot start, the others do its share. */
-        runners[i].thread = i ? wm_os_thread_start(take_tasks, &runners[i]) : NULL;
+        runners[i].thread = i ? wm_os_thread_start(help, &runners[i]) : NULL;
+        helpers += runners[i].thread != NULL;
     }
     take_tasks(&runners[0]);
+    /* Only this thread can learn that the others should stop waiting. */
+    while (shared.watch && atomic_load(&shared.helpers_done) < helpers && wm_may_wait()) {
+        wm_os_sleep(1);
+    }
 
     const runner *first = NULL;
     for (unsigned i = 0; i < threads; i++) {
@@ -77,5 +94,6 @@ wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, voi
         *error = first->error;
     }
     free(runners);
-    return status;
+    return !status && shared.watch && atomic_load(&shared.watch->cancelled) ? FAIL_CANCELLED(error)
+                                                                            : status;
 }

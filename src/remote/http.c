@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "os/watch.h"
 
 enum {
     USUAL_TIMEOUT = 30,
@@ -214,6 +215,13 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
     return self->stopped ? 0 : size;
 }
 
+static int on_tick(void *context, int64_t to_receive, int64_t received, int64_t to_send,
+                   int64_t sent)
+{
+    (void)context, (void)to_receive, (void)received, (void)to_send, (void)sent;
+    return !wm_may_wait();
+}
+
 static bool is_transient(const wm_http *http, int code)
 {
     switch (code) {
@@ -252,6 +260,8 @@ static bool set_options(const wm_http *http, void *handle, transfer *self, bool 
     set(handle, WM_CURLOPT_HEADERDATA, self);
     set(handle, WM_CURLOPT_WRITEFUNCTION, on_body);
     set(handle, WM_CURLOPT_WRITEDATA, self);
+    set(handle, WM_CURLOPT_XFERINFOFUNCTION, on_tick);
+    set(handle, WM_CURLOPT_NOPROGRESS, 0L);
     if (http->authority_folder) {
         set(handle, WM_CURLOPT_CAPATH, http->authority_folder);
     }
@@ -330,7 +340,7 @@ wm_status wm_http_try(wm_http *http, wm_arena *arena, const wm_http_request *req
     }
     put_back(http, connection);
     TRY_ALLOC(!self.out_of_memory, error);
-    return WM_STATUS_OK;
+    return wm_may_wait() ? WM_STATUS_OK : FAIL_CANCELLED(error);
 }
 
 bool wm_http_back_off(const wm_http *http, const wm_http_reply *reply, unsigned *failures)
@@ -340,8 +350,11 @@ bool wm_http_back_off(const wm_http *http, const wm_http_reply *reply, unsigned 
     }
     /* From a quarter of a second up to eight. The jitter keeps threads from returning together. */
     uint64_t milliseconds = (uint64_t)250 << wm_min(*failures - 1, 5);
-    wm_os_sleep(wm_max(milliseconds, 1000 * reply->wait_seconds) +
-                wm_os_now() / 1000 % (milliseconds / 4));
+    uint64_t left =
+        wm_max(milliseconds, 1000 * reply->wait_seconds) + wm_os_now() / 1000 % (milliseconds / 4);
+    for (; left && wm_may_wait(); left -= wm_min(left, 100)) {
+        wm_os_sleep(wm_min(left, 100));
+    }
     return true;
 }
 

@@ -67,7 +67,7 @@ typedef struct wm_http_request {
 wm_status wm_http_init(wm_http *http, wm_arena *arena, const wm_open_options *options,
                        wm_error *error);
 
-/* One attempt. This fails only when memory runs out; the reply has the outcome. */
+/* One attempt. This fails only for memory or a cancelled call; the reply has the outcome. */
 wm_status wm_http_try(wm_http *http, wm_arena *arena, const wm_http_request *request,
                       wm_http_reply *reply, wm_error *error);
 /* After a failed attempt: waits and gives true if another is due. */

@@ -29,8 +29,8 @@ static wm_status fill_lookup(const wm_tensor *tensor, const wm_region *region, w
     TRY(wm_fill_scratch(self->table, &table, worker));
     TRY(wm_fill_scratch(self->codes, &codes, worker));
     for (size_t i = 0; i < (size_t)axis->count; i++) {
-        size_t code =
-            self->per_byte == 1 ? codes.out[i] : codes.out[i / 2] >> (i % 2 ? 0 : 4) & 15U;
+        size_t code = self->per_byte == 1 ? codes.out[i]
+                                          : (unsigned)codes.out[i / 2] >> (i % 2 ? 0 : 4) & 15U;
         memcpy(region->out + 4 * i, table.out + 4 * code, 4);
     }
     return WM_STATUS_OK;

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "os/parallel.h"
+#include "os/watch.h"
 #include "tensor/bundles.h"
 #include "tensor/fill.h"
 
@@ -48,6 +49,8 @@ typedef struct reader {
     unsigned threads;
     wm_worker *workers;
     uint64_t tile_bytes;
+    wm_watch watch; /* in use if `go_on` is set */
+    wm_watcher outer;
     wm_bundling *bundling; /* by request; NULL if nothing is remote */
     uint64_t *first_tile;  /* of each request, and then the total */
     uint64_t total;
@@ -125,6 +128,11 @@ static wm_status report(reader *self, wm_error *error)
     bool go_on = !options->progress || options->progress(options->progress_context,
                                                          atomic_load(&self->done), self->total);
     return go_on ? WM_STATUS_OK : FAIL_CANCELLED(error);
+}
+
+static bool go_on(void *context)
+{
+    return !report(context, NULL);
 }
 
 /* `slot` is its place in the window, if there is one. */
@@ -205,6 +213,11 @@ static wm_status plan(reader *self, const wm_read_options *options, wm_error *er
         threads = self->requests[0].tensor->owner->threads;
     }
     bool remote = flags & WM_TENSOR_REMOTE;
+    if (remote && self->options.progress) {
+        self->watch.go_on = go_on;
+        self->watch.context = self;
+        self->outer = wm_watcher_swap((wm_watcher){&self->watch, true});
+    }
     threads = !threads && remote ? wm_max(wm_os_core_count(), REMOTE_THREADS) : threads;
     threads = wm_min(wm_thread_count((unsigned)threads),
                      (remote ? self->count - 1 : 0) + self->total / BYTES_FOR_A_THREAD + 1);
@@ -251,6 +264,9 @@ static wm_status finish(reader *self, wm_status status, wm_error *error)
 {
     if (!status) {
         status = report(self, error);
+    }
+    if (self->watch.go_on) {
+        wm_watcher_swap(self->outer);
     }
     for (size_t i = 0; self->workers && i < self->threads; i++) {
         free(self->workers[i].scratch);

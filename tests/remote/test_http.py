@@ -1,6 +1,9 @@
 """Plain HTTP: the same answers as from disk, few requests, and every kind of fault."""
 
 import os
+import signal
+import subprocess
+import threading
 import time
 import zipfile
 
@@ -11,7 +14,17 @@ from corpus_cases import CASES, CORPUS, NEED_A_LISTING, check_case
 from packing import finish_gguf
 from safetensors.numpy import save_file
 from servers import Files, Reply
-from support import failure, names, query, raw, run, write_header, write_shards, write_vectors
+from support import (
+    PROGRAM,
+    failure,
+    names,
+    query,
+    raw,
+    run,
+    write_header,
+    write_shards,
+    write_vectors,
+)
 
 MATRIX = np.arange(2000 * 1000, dtype=np.float32).reshape(2000, 1000)
 
@@ -192,3 +205,16 @@ def test_what_is_not_there(web):
     assert "HTTP 404" in failure("ls", f"{web.url}/absent.gguf", status=4)
     assert "usual name" in failure("ls", f"{web.url}/folder/", status=4)
     assert "gs://" in failure("ls", "gs://bucket/m.gguf")
+
+
+@pytest.mark.parametrize("fault", [Reply(200, stall=20), Reply(503, {"Retry-After": 20})])
+def test_ctrl_c_ends_a_wait_for_the_server(web, tmp_path, fault):
+    write_vectors(tmp_path / "m.safetensors", {"a": bytes(20 << 20)})
+    waiting = threading.Event()
+    web.fault = lambda number, reply: number and (waiting.set() or fault)
+    command = [*PROGRAM, "convert", f"{web.url}/m.safetensors", "-o", tmp_path / "out.safetensors"]
+    with subprocess.Popen(command) as process:
+        assert waiting.wait(15)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(15) == -signal.SIGINT
+    assert [path.name for path in tmp_path.iterdir()] == ["m.safetensors"]
