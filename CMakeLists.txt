@@ -80,7 +80,11 @@ file(GLOB program_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(weightmap ${program_sources})
 target_link_libraries(weightmap PRIVATE weightmap::static)
 
-include(cmake/install.cmake)
+if(SKBUILD)
+  add_subdirectory(python)
+else()
+  include(cmake/install.cmake)
+endif()
 
 if(WEIGHTMAP_TESTS)
   enable_testing()

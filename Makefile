@@ -6,7 +6,7 @@ CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES = gcc libc6-dev cmake zlib1g-dev
-TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3 python3-venv ca-certificates libcurl4-openssl-dev
+TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3-dev python3-venv ca-certificates libcurl4-openssl-dev
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
 
 PYTEST = .venv/bin/python -m pytest -q
@@ -14,7 +14,9 @@ CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 # $(call build,FOLDER,OPTIONS)
 build = cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) $(2) && cmake --build $(1) -j $(JOBS)
 
-.PHONY: all demo test test-peers test-windows test-sanitized lint bench clean tools peers
+install_wheel = $(1)/bin/python -m pip install -q --no-deps --force-reinstall build-wheel/dist/*.whl
+
+.PHONY: all demo test test-peers test-windows test-sanitized lint bench clean tools wheel peers
 
 all:
 	$(call build,build)
@@ -34,12 +36,19 @@ tools:
 	.venv/bin/python -m pip install -q -r tests/requirements.txt
 	@touch $@
 
-test: tools .venv/ready
-	$(CTEST) build
-	$(PYTEST) tests/cli tests/remote
+wheel: .venv/ready
+	rm -rf build-wheel/dist
+	CMAKE_ARGS="$(CMAKE_FLAGS)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .venv/bin/python -m pip wheel -q . \
+		--no-deps --no-build-isolation --config-settings build-dir=build-wheel -w build-wheel/dist
+	$(call install_wheel,.venv)
 
-peers:
+test: tools wheel
+	$(CTEST) build
+	$(PYTEST) tests/cli tests/remote tests/python
+
+peers: wheel
 	scripts/make-peers $(PEERS)
+	$(call install_wheel,$(PEERS))
 
 test-peers: tools peers test-windows
 	@scripts/need nginx-light openssl
@@ -56,10 +65,10 @@ test-sanitized: .venv/ready
 	$(CTEST) build-asan
 	WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap $(PYTEST) tests/cli tests/remote
 
-lint: tools .venv/ready
+lint: tools peers
 	@scripts/need clang-format clang-tidy $(WINDOWS_PACKAGES)
-	.venv/bin/python -m pip install -q ruff mypy
-	scripts/lint
+	.venv/bin/python -m pip install -q ruff
+	scripts/lint $(PEERS)
 
 bench: tools peers
 	@scripts/need nginx-light curl

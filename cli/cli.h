@@ -61,6 +61,7 @@ extern const command layers_command;
 extern const command meta_command;
 extern const command get_command;
 extern const command convert_command;
+extern const command refs_command;
 
 /* ---- exit.c. A command that fails ends the process there and then. ---- */
 
@@ -78,13 +79,29 @@ char *format_string(const char *format, ...) CLI_PRINTF(1, 2);
 extern const option common_options[];
 arguments parse_arguments(const command *const *commands, size_t command_count, int argc,
                           char **argv);
+/* ---- options.c ---- */
+
+/* Tables of these end with an empty one. */
+typedef struct flag_option {
+    const char *name;
+    uint32_t flag;
+} flag_option;
+
 bool has_option(const arguments *args, const char *name);
 /* The last value given, or NULL. */
 const char *option_value(const arguments *args, const char *name);
 string_list option_values(const arguments *args, const char *name);
 /* From 1 to `most`, or 0 if the option was not given. */
 uint64_t option_number(const arguments *args, const char *name, uint64_t most);
+/* These three give 0 for an option that was not given. */
 wm_dtype option_dtype(const arguments *args, const char *name);
+uint64_t option_size(const arguments *args, const char *name);
+double option_real(const arguments *args, const char *name);
+uint32_t option_flags(const arguments *args, const flag_option *flags);
+/* The values of one option as pairs, and those of another as keys alone, in the order given. */
+const wm_pair *option_pairs(const arguments *args, const char *with_value, const char *without,
+                            size_t *count);
+wm_destination option_destination(const arguments *args, const char *name, bool needed);
 /* Gives the part before the first '=', and sets *value to the part after it. */
 const char *split_pair(const char *text, const char *option_name, const char **value);
 /* "512", "8MiB", "1.5GB". */
@@ -110,6 +127,19 @@ const char *tie_words(const wm_tensor *tensor);
 const wm_value *item_of(const wm_value *value, size_t index);
 /* The position after the last layer in the stack of the one at `first`. */
 size_t stack_end(const wm_layers *layers, size_t first);
+
+/* ---- result.c ---- */
+
+uint64_t number_in(const wm_value *object, const char *key);
+const char *text_in(const wm_value *object, const char *key);
+/* Prints the report's warnings. With --json it prints the report too, with the warnings of the
+ * models added, and is then true. `second` may be NULL. */
+bool report_as_json(const arguments *args, const wm_report *report, const wm_model *first,
+                    const wm_model *second);
+
+/* ---- convert.c ---- */
+
+void print_files(const wm_value *result);
 
 /* ---- progress.c ---- */
 

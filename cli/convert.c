@@ -1,55 +1,21 @@
 /* weightmap convert: any model to safetensors or GGUF. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "cli.h"
 #include "print.h"
 
-static const struct {
-    const char *name;
-    uint32_t flag;
-} flags[] = {
+static const flag_option flags[] = {
     {"force", WM_CONVERT_FORCE},
     {"dry-run", WM_CONVERT_DRY_RUN},
     {"saturate", WM_CONVERT_SATURATE},
     {"keep-rest", WM_CONVERT_KEEP_REST},
     {"container-only", WM_CONVERT_CONTAINER_ONLY},
     {"vocab-only", WM_CONVERT_VOCAB_ONLY},
+    {0},
 };
-
-/* The values of one option as pairs, and those of another as keys alone, in the order given. */
-static const wm_pair *pairs_of(const arguments *args, const char *with_value, const char *without,
-                               size_t *count)
-{
-    wm_pair *pairs = allocate(args->names.count, sizeof *pairs);
-    for (size_t i = 0; i < args->names.count; i++) {
-        wm_pair *next = &pairs[*count];
-        if (strcmp(args->names.items[i], with_value) == 0) {
-            next->key = split_pair(args->values.items[i], with_value, &next->value);
-        } else if (strcmp(args->names.items[i], without) == 0) {
-            next->key = args->values.items[i];
-        }
-        *count += next->key != NULL;
-    }
-    return pairs;
-}
-
-static double option_real(const arguments *args, const char *name)
-{
-    const char *text = option_value(args, name);
-    char *end = NULL;
-    double value = text ? strtod(text, &end) : 0;
-    if (text && (*end || !(value > 0 && value < 1e30))) {
-        die(EXIT_USAGE, "--%s takes a number above zero, not '%s'", name, text);
-    }
-    return value;
-}
 
 static wm_convert_options read_options(const arguments *args)
 {
     string_list only = option_values(args, "only");
     string_list drop = option_values(args, "drop");
-    const char *shard_size = option_value(args, "max-shard-size");
     wm_convert_options options = {
         .struct_size = sizeof options,
         .dtype = option_dtype(args, "dtype"),
@@ -59,57 +25,33 @@ static wm_convert_options read_options(const arguments *args)
         .only_count = only.count,
         .drop = drop.items,
         .drop_count = drop.count,
-        .max_shard_bytes = shard_size ? parse_size(shard_size, "max-shard-size") : 0,
+        .max_shard_bytes = option_size(args, "max-shard-size"),
+        .flags = option_flags(args, flags),
         .vocab_folder = option_value(args, "vocab-dir"),
         .context_length = option_number(args, "context-length", UINT32_MAX),
         .norm_eps = option_real(args, "norm-eps"),
         .rope_base = option_real(args, "rope-base"),
     };
-    options.renames = pairs_of(args, "rename", "", &options.rename_count);
-    options.metadata = pairs_of(args, "set", "unset", &options.metadata_count);
-    for (size_t i = 0; i < COUNT_OF(flags); i++) {
-        options.flags |= has_option(args, flags[i].name) ? flags[i].flag : 0;
-    }
+    options.renames = option_pairs(args, "rename", "", &options.rename_count);
+    options.metadata = option_pairs(args, "set", "unset", &options.metadata_count);
+
     return options;
 }
 
-static void print_json(const wm_model *model, const wm_report *report, bool written)
+void print_files(const wm_value *result)
 {
-    uint64_t total = 0;
-    uint64_t bytes;
-    const char *path;
-    put("{\"files\": [");
-    for (size_t i = 0; (path = wm_report_file(report, i, &bytes)) != NULL; i++) {
-        put(i ? ", {\"path\": " : "{\"path\": ");
-        json_string(path);
-        put_format(", \"size_bytes\": %" PRIu64 "}", bytes);
-        total += bytes;
-    }
-    put_format("], \"total_bytes\": %" PRIu64 ", \"written\": %s, \"warnings\": [", total,
-               written ? "true" : "false");
-    size_t opening = wm_model_warning_count(model);
-    for (size_t i = 0; i < opening || wm_report_warning(report, i - opening); i++) {
-        put(i ? ", " : "");
-        json_string(i < opening ? wm_model_warning(model, i)
-                                : wm_report_warning(report, i - opening));
-    }
-    put("]}\n");
-}
-
-static void print_text(const wm_report *report, bool written)
-{
-    table rows = {.alignment = "lr"};
-    uint64_t total = 0;
-    uint64_t bytes;
-    const char *path;
-    size_t count = 0;
-    for (; (path = wm_report_file(report, count, &bytes)) != NULL; count++) {
-        TABLE_ROW(&rows, path, size_words(bytes));
-        total += bytes;
+    const wm_value *files = wm_value_find(result, "files");
+    uint64_t total = number_in(result, "total_bytes");
+    table rows = {.alignment = "lrl"};
+    for (size_t i = 0; i < wm_value_count(files); i++) {
+        const wm_value *file = item_of(files, i);
+        TABLE_ROW(&rows, text_in(file, "path"), size_words(number_in(file, "size_bytes")),
+                  wm_value_bool(wm_value_find(file, "kept")) ? "kept" : "");
     }
     table_print(&rows);
-    put_format("%s %s (%s) in %s\n", written ? "wrote" : "would write", size_words(total),
-               counted(total, "byte"), counted(count, "file"));
+    put_format("%s %s (%s) in %s\n",
+               wm_value_bool(wm_value_find(result, "written")) ? "wrote" : "would write",
+               size_words(total), counted(total, "byte"), counted(wm_value_count(files), "file"));
 }
 
 static void run(const arguments *args)
@@ -128,13 +70,8 @@ static void run(const arguments *args)
     wm_status status = wm_model_convert(model, output, &options, &report, &error);
     end_progress(&bar);
     require(status, &error);
-    for (size_t i = 0; wm_report_warning(report, i); i++) {
-        warn("%s", wm_report_warning(report, i));
-    }
-    if (has_option(args, "json")) {
-        print_json(model, report, !has_option(args, "dry-run"));
-    } else {
-        print_text(report, !has_option(args, "dry-run"));
+    if (!report_as_json(args, report, model, NULL)) {
+        print_files(wm_report_value(report));
     }
 }
 

@@ -2,7 +2,8 @@
 #include "cli.h"
 
 static const command *const commands[] = {&info_command, &ls_command,  &layers_command,
-                                          &meta_command, &get_command, &convert_command};
+                                          &meta_command, &get_command, &convert_command,
+                                          &refs_command};
 
 int main(int argc, char **argv)
 {

@@ -9,13 +9,14 @@ enum {
     MOST_WARNINGS = 12
 };
 
-static const struct {
-    const char *name;
-    uint32_t flag;
-} open_flags[] = {
-    {"single", WM_OPEN_SINGLE},         {"partial", WM_OPEN_PARTIAL},
-    {"strict", WM_OPEN_STRICT},         {"no-mmap", WM_OPEN_NO_MMAP},
-    {"dequantize", WM_OPEN_DEQUANTIZE}, {"anonymous", WM_OPEN_ANONYMOUS},
+static const flag_option open_flags[] = {
+    {"single", WM_OPEN_SINGLE},
+    {"partial", WM_OPEN_PARTIAL},
+    {"strict", WM_OPEN_STRICT},
+    {"no-mmap", WM_OPEN_NO_MMAP},
+    {"dequantize", WM_OPEN_DEQUANTIZE},
+    {"anonymous", WM_OPEN_ANONYMOUS},
+    {0},
 };
 
 static const wm_limit *parse_limits(const arguments *args, uint32_t *count)
@@ -40,9 +41,7 @@ wm_model *open_model(const arguments *args, const char *location)
     options.timeout_seconds = (uint32_t)option_number(args, "timeout", 86400);
     options.attempts = (uint32_t)option_number(args, "attempts", 1000);
     options.limits = parse_limits(args, &options.limit_count);
-    for (size_t i = 0; i < COUNT_OF(open_flags); i++) {
-        options.flags |= has_option(args, open_flags[i].name) ? open_flags[i].flag : 0;
-    }
+    options.flags = option_flags(args, open_flags);
     wm_model *model;
     wm_error error;
     require(wm_model_open(location, &options, &model, &error), &error);

@@ -222,6 +222,8 @@ WEIGHTMAP_API void wm_model_release(wm_model *model);
 
 /* Calls that take an index give NULL past the end. */
 WEIGHTMAP_API const char *wm_model_format(const wm_model *model);
+/* What was opened, pinned to its commit on the Hub and with no secret in it; NULL for memory. */
+WEIGHTMAP_API const char *wm_model_location(const wm_model *model);
 WEIGHTMAP_API size_t wm_model_file_count(const wm_model *model);
 WEIGHTMAP_API const char *wm_model_file(const wm_model *model, size_t index);
 WEIGHTMAP_API size_t wm_model_warning_count(const wm_model *model);
@@ -344,6 +346,10 @@ enum {
  * aligned as the file has it. If another process shortens the file, touching the data can fault. */
 WEIGHTMAP_API wm_status wm_tensor_borrow(const wm_tensor *tensor, uint32_t flags,
                                          wm_borrow **borrow, wm_error *error);
+/* Borrows what it can, with few mappings if the tensors are in the order of their files. The
+ * entries of `borrows` for those that have to be read are NULL. */
+WEIGHTMAP_API wm_status wm_borrow_batch(const wm_tensor *const *tensors, size_t count,
+                                        uint32_t flags, wm_borrow **borrows, wm_error *error);
 WEIGHTMAP_API void *wm_borrow_data(const wm_borrow *borrow);
 WEIGHTMAP_API void wm_borrow_release(wm_borrow *borrow);
 
@@ -380,7 +386,29 @@ WEIGHTMAP_API size_t wm_layer_tensor_count(const wm_layer *layer);
 WEIGHTMAP_API const wm_tensor *wm_layer_tensor(const wm_layer *layer, size_t index);
 WEIGHTMAP_API const char *wm_layer_short_name(const wm_layer *layer, size_t index);
 
+/* ---- Reports ---- */
+
+/* The result of a job: an object with the keys that the command of the same name prints with
+ * --json. Its "warnings" are the job's alone. A call's `report` may be NULL. */
+typedef struct wm_report wm_report;
+
+WEIGHTMAP_API const wm_value *wm_report_value(const wm_report *report);
+WEIGHTMAP_API void wm_report_release(wm_report *report);
+
 /* ---- Writing ---- */
+
+/* Give `path` or `receive`. A file appears whole or not at all. */
+typedef struct wm_destination {
+    const char *path;
+    bool replace; /* whatever is at `path`; otherwise that can be WM_ERR_EXISTS */
+    wm_stream_fn receive;
+    void *context;
+} wm_destination;
+
+typedef struct wm_pair {
+    const char *key;
+    const char *value;
+} wm_pair;
 
 /* Supplies `size` bytes of a tensor from `offset` on. It is called for whole blocks, in any order,
  * and on several threads unless one is asked for. Return false to cancel. */
@@ -397,9 +425,13 @@ typedef struct wm_tensor_data {
     void *context;
 } wm_tensor_data;
 
-/* Makes a model to write with wm_model_convert(). Names and shapes are copied; data is not. */
+/* Makes a model to save or convert. Names and shapes are copied; data is not. */
 WEIGHTMAP_API wm_status wm_model_from_tensors(const wm_tensor_data *tensors, size_t count,
                                               wm_model **model, wm_error *error);
+/* Writes the tensors as they are into one safetensors file, with just the metadata given. */
+WEIGHTMAP_API wm_status wm_model_save(const wm_model *model, const wm_destination *to,
+                                      const wm_pair *metadata, size_t metadata_count,
+                                      const wm_read_options *options, wm_error *error);
 
 enum {
     WM_CONVERT_FORCE = 1 << 0,          /* replace an existing output */
@@ -409,11 +441,6 @@ enum {
     WM_CONVERT_CONTAINER_ONLY = 1 << 4, /* GGUF with the names and values as they are */
     WM_CONVERT_VOCAB_ONLY = 1 << 5      /* GGUF without tensors */
 };
-
-typedef struct wm_pair {
-    const char *key;
-    const char *value;
-} wm_pair;
 
 /* docs/conversion.md explains each, under the name of its command-line option. */
 typedef struct wm_convert_options {
@@ -441,17 +468,35 @@ typedef struct wm_convert_options {
     double rope_base;
 } wm_convert_options;
 
-typedef struct wm_report wm_report;
-
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is
- * written, nothing that exists is touched. `report` may be NULL. */
+ * written, nothing that exists is touched. */
 WEIGHTMAP_API wm_status wm_model_convert(const wm_model *model, const char *output,
                                          const wm_convert_options *options, wm_report **report,
                                          wm_error *error);
-WEIGHTMAP_API void wm_report_release(wm_report *report);
-/* The path and size of each file of the output, and each warning; NULL past the last. */
-WEIGHTMAP_API const char *wm_report_file(const wm_report *report, size_t index, uint64_t *bytes);
-WEIGHTMAP_API const char *wm_report_warning(const wm_report *report, size_t index);
+enum {
+    WM_REFERENCES_NESTED = 1 << 0,   /* a group for each dot in a name */
+    WM_REFERENCES_UNSIGNED = 1 << 1, /* BF16 and FP8 as unsigned integers */
+    /* No chunks, for a store that reads them itself. Every tensor that can be decoded is then an
+     * array, and packed dtypes are F32. */
+    WM_REFERENCES_METADATA_ONLY = 1 << 2
+};
+
+typedef struct wm_reference_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    uint32_t zarr_format;    /* 2 or 3; 0: 3 */
+    uint64_t chunk_bytes;    /* 0: 8 MiB */
+    const char *base_url;    /* stands for the model's folder */
+    const char *const *drop; /* globs */
+    size_t drop_count;
+    const wm_pair *dimensions; /* a glob, and names with commas between; the last match counts */
+    size_t dimension_count;
+} wm_reference_options;
+
+/* Writes Kerchunk references, which make the model's files a Zarr store. See docs/zarr.md. */
+WEIGHTMAP_API wm_status wm_model_write_references(const wm_model *model, const wm_destination *to,
+                                                  const wm_reference_options *options,
+                                                  wm_report **report, wm_error *error);
 
 #ifdef __cplusplus
 }

@@ -167,10 +167,13 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
     bool is_folder;
     TRY(store->is_folder(store, path, &is_folder, error));
     model->settings.store = store;
-    model->settings.location = wm_arena_string(catalog->arena, path);
     model->settings.folder =
         is_folder ? wm_arena_string(catalog->arena, path) : wm_path_folder(catalog->arena, path);
+    model->settings.location = wm_arena_string(catalog->arena, path);
     TRY_ALLOC(model->settings.folder && model->settings.location, error);
+    TRY(store->address ? store->address(store, catalog->arena, model->settings.folder,
+                                        &model->settings.address, error)
+                       : WM_STATUS_OK);
     return is_folder ? open_folder(catalog, path, error) : open_file(catalog, path, error);
 }
 

@@ -49,9 +49,14 @@ void wm_builder_add(wm_builder *builder, const void *data, size_t size)
     builder->items[builder->count] = '\0';
 }
 
-void wm_builder_string(wm_builder *builder, const char *string)
+void wm_builder_number(wm_builder *builder, uint64_t number)
 {
-    wm_builder_add(builder, string, strlen(string));
+    char digits[20];
+    char *start = digits + sizeof digits;
+    for (; number || start == digits + sizeof digits; number /= 10) {
+        *--start = (char)('0' + number % 10);
+    }
+    wm_builder_add(builder, start, (size_t)(digits + sizeof digits - start));
 }
 
 void wm_builder_format(wm_builder *builder, const char *format, ...)

@@ -3,6 +3,8 @@
 #ifndef WM_BASE_VECTOR_H
 #define WM_BASE_VECTOR_H
 
+#include <string.h>
+
 #include "base/arena.h"
 
 #define VECTOR(type)                                          \
@@ -37,7 +39,13 @@ bool wm_vector_grow(wm_arena *arena, void *items_field, size_t count, size_t *ca
                     size_t item_size);
 
 void wm_builder_add(wm_builder *builder, const void *data, size_t size);
-void wm_builder_string(wm_builder *builder, const char *string);
+/* Inline, so that the length of a literal costs nothing. */
+static inline void wm_builder_string(wm_builder *builder, const char *string)
+{
+    wm_builder_add(builder, string, strlen(string));
+}
+
+void wm_builder_number(wm_builder *builder, uint64_t number);
 void wm_builder_format(wm_builder *builder, const char *format, ...) WM_PRINTF(2, 3);
 
 /* "a, b, c and 7 more", or NULL when memory runs out. */

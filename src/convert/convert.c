@@ -1,11 +1,7 @@
 /* The steps of a conversion, in order, and its report. */
 #include "arch/architecture.h"
 #include "convert/conversion.h"
-
-struct wm_report {
-    wm_owner owner;
-    wm_job job;
-};
+#include "model/report.h"
 
 static wm_status choose_target(wm_job *job, const char *output)
 {
@@ -88,50 +84,36 @@ static wm_status run(wm_job *job, const char *output, const wm_convert_options *
     return job->options.flags & WM_CONVERT_DRY_RUN ? WM_STATUS_OK : wm_deliver(job);
 }
 
+static void describe(const wm_job *job, wm_report *report)
+{
+    wm_list files = {0};
+    uint64_t total = 0;
+    for (size_t i = 0; i < job->files.count; i++) {
+        const wm_output_file *file = &job->files.items[i];
+        wm_report_push(report, &files,
+                       RECORD(report, {"path", wm_name_value(file->path)},
+                              {"size_bytes", wm_uint_value(file->size)}));
+        total += file->size;
+    }
+    wm_report_set(report, "files", wm_list_value(&files));
+    wm_report_set(report, "total_bytes", wm_uint_value(total));
+    wm_report_set(report, "written", wm_bool_value(!(job->options.flags & WM_CONVERT_DRY_RUN)));
+    for (size_t i = 0; i < job->draft.warnings.count; i++) {
+        wm_report_warn(report, "%s", job->draft.warnings.items[i]);
+    }
+}
+
 wm_status wm_model_convert(const wm_model *model, const char *output,
                            const wm_convert_options *options, wm_report **report, wm_error *error)
 {
-    if (report) {
-        *report = NULL;
+    wm_report *made = wm_report_new(model);
+    if (!made) {
+        return wm_report_finish(NULL, WM_ERR_MEMORY, report, error);
     }
-    wm_report *made = wm_owner_new(sizeof *made);
-    TRY_ALLOC(made, error);
-    const wm_catalog *source = &model->catalog;
-    made->job = (wm_job){
-        .model = model,
-        .error = error,
-        .draft = {.settings = source->settings,
-                  .arena = &made->owner.arena,
-                  .format = source->format,
-                  .files = source->files},
-    };
-    wm_status status = run(&made->job, output, options);
-    if (!status && report) {
-        *report = made;
-    } else {
-        wm_report_release(made);
-    }
-    return status;
-}
-
-void wm_report_release(wm_report *report)
-{
-    if (report) {
-        wm_owner_release(&report->owner);
-    }
-}
-
-const char *wm_report_file(const wm_report *report, size_t index, uint64_t *bytes)
-{
-    if (index >= report->job.files.count) {
-        return NULL;
-    }
-    *bytes = report->job.files.items[index].size;
-    return report->job.files.items[index].path;
-}
-
-const char *wm_report_warning(const wm_report *report, size_t index)
-{
-    const wm_strings *warnings = &report->job.draft.warnings;
-    return index < warnings->count ? warnings->items[index] : NULL;
+    wm_job job = {.model = model,
+                  .error = error,
+                  .draft = wm_catalog_draft(&model->catalog, wm_report_arena(made))};
+    wm_status status = run(&job, output, options);
+    describe(&job, made);
+    return wm_report_finish(made, status, report, error);
 }

@@ -111,14 +111,8 @@ static wm_status rename_tensor(const wm_job *job, wm_tensor *tensor, wm_builder 
 static wm_status note_unmatched(wm_job *job, const char *option, const char *const *globs,
                                 size_t count)
 {
-    const wm_catalog *source = &job->model->catalog;
     for (size_t i = 0; i < count; i++) {
-        size_t at = 0;
-        while (at < source->entries.count &&
-               !wm_glob_matches(globs[i], source->entries.items[at].tensor->name)) {
-            at++;
-        }
-        if (at == source->entries.count) {
+        if (!wm_catalog_any_matches(&job->model->catalog, globs[i])) {
             TRY(wm_catalog_note(&job->draft, job->error, "%s '%s' matches no tensor", option,
                                 globs[i]));
         }

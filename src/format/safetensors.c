@@ -96,10 +96,20 @@ static void read_offsets(wm_json *json, fields *entry)
     }
 }
 
+static wm_status read_extra(header *self, wm_text key, wm_members *extras)
+{
+    wm_arena *arena = self->catalog->arena;
+    wm_member extra = {.key = wm_arena_copy(arena, key.data, key.size)};
+    wm_json_value(&self->json, arena, &extra.value);
+    TRY_ALLOC(extra.key && VECTOR_PUSH(arena, extras, extra), self->error);
+    return WM_STATUS_OK;
+}
+
 static wm_status read_fields(header *self, wm_tensor *tensor, fields *entry)
 {
     wm_json *json = &self->json;
     bool repeated = false;
+    wm_members extras = {0};
     wm_text key;
     wm_json_enter(json, '{');
     entry->has_dtype = wm_json_likely_key(json, "\"dtype\":");
@@ -124,10 +134,15 @@ static wm_status read_fields(header *self, wm_tensor *tensor, fields *entry)
             entry->has_offsets = true;
             read_offsets(json, entry);
         } else {
-            wm_json_skip(json);
+            TRY(read_extra(self, key, &extras));
         }
     }
     TRY(json->in.status);
+    if (extras.count) {
+        wm_value object = wm_object_value(&extras);
+        tensor->extras = wm_arena_copy(self->catalog->arena, &object, sizeof object);
+        TRY_ALLOC(tensor->extras, self->error);
+    }
     if (repeated || !entry->has_dtype || !entry->has_shape || !entry->has_offsets) {
         return FAIL(
             self->error, WM_ERR_FORMAT,

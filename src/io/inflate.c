@@ -171,7 +171,11 @@ wm_status wm_inflate_source(wm_arena *arena, wm_inflate_pool *pool, wm_source *c
         .read = read_inflated, .check = check_inflated, .is_decoded = true};
     inflated *self = ARENA_NEW(arena, inflated);
     TRY_ALLOC(self && pool, error);
-    *self = (inflated){{.type = &type, .name = compressed->name, .size = size, .gap = 4096},
+    *self = (inflated){{.type = &type,
+                        .name = compressed->name,
+                        .archive = compressed->archive,
+                        .size = size,
+                        .gap = 4096},
                        compressed,
                        pool,
                        crc};

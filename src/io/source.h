@@ -34,12 +34,24 @@ typedef struct wm_source_type {
 struct wm_source {
     const wm_source_type *type;
     const char *name;
+    const char *path;   /* in its store, if the name is that of a local copy; otherwise NULL */
+    wm_source *archive; /* that it is a member of, or NULL */
     uint64_t size;
     /* Reading through this many unwanted bytes is no dearer than a separate read. */
     uint64_t gap;
     /* Each read costs a round trip, so make few, large ones, and several at once. */
     bool is_remote;
 };
+
+static inline wm_source *wm_source_file(wm_source *source)
+{
+    return source->archive ? source->archive : source;
+}
+
+static inline const char *wm_source_path(const wm_source *source)
+{
+    return source->path ? source->path : source->name;
+}
 
 /* Reads all of the range, or fails. */
 wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_t size,

@@ -75,9 +75,18 @@ static wm_status is_local_folder(const wm_store *store, const char *path, bool *
     return WM_STATUS_OK;
 }
 
+static wm_status local_address(const wm_store *store, wm_arena *arena, const char *folder,
+                               const char **address, wm_error *error)
+{
+    (void)store;
+    return wm_os_absolute(*folder ? folder : ".", arena, address, error);
+}
+
 const wm_store *wm_local_store(void)
 {
-    static const wm_store store = {
-        .open = open_local, .list = list_local, .is_folder = is_local_folder};
+    static const wm_store store = {.open = open_local,
+                                   .list = list_local,
+                                   .is_folder = is_local_folder,
+                                   .address = local_address};
     return &store;
 }

@@ -16,6 +16,11 @@ struct wm_store {
                       wm_error *error);
     wm_status (*is_folder)(const wm_store *store, const char *path, bool *is_folder,
                            wm_error *error);
+    /* Optional. An absolute path or a URL for a folder, with no secret in it. */
+    wm_status (*address)(const wm_store *store, wm_arena *arena, const char *folder,
+                         const char **address, wm_error *error);
+    /* Optional. The SHA-256 that a file should have, in hexadecimal, or NULL. */
+    const char *(*sha256)(const wm_store *store, const char *path);
     bool is_remote;
     /* A listing costs requests, so it is made only for a folder that was named. */
     bool lists_on_request;

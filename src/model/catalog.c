@@ -179,6 +179,16 @@ wm_tensor *wm_catalog_find(const wm_catalog *catalog, wm_text name)
     return position == WM_TABLE_ABSENT ? NULL : catalog->entries.items[position].tensor;
 }
 
+bool wm_catalog_any_matches(const wm_catalog *catalog, const char *glob)
+{
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        if (wm_glob_matches(glob, catalog->entries.items[i].tensor->name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void wm_catalog_mend_ties(wm_catalog *catalog)
 {
     for (size_t i = 0; catalog->thinned && i < catalog->entries.count; i++) {

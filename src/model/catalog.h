@@ -14,6 +14,7 @@ typedef struct wm_settings {
     const wm_store *store; /* these three are NULL for a model in memory */
     const char *location;
     const char *folder;
+    const char *address; /* of the folder, as another program would need it; or NULL */
     wm_open_options options;
     wm_limits limits;
     uint64_t hash_key;
@@ -38,6 +39,15 @@ typedef struct wm_catalog {
     bool incomplete; /* something is missing, and was let pass */
     wm_table names;  /* filled by wm_catalog_index */
 } wm_catalog;
+
+/* An empty catalog in `arena`, for tensors that will be made from those of `source`. */
+static inline wm_catalog wm_catalog_draft(const wm_catalog *source, wm_arena *arena)
+{
+    return (wm_catalog){.settings = source->settings,
+                        .arena = arena,
+                        .format = source->format,
+                        .files = source->files};
+}
 
 static inline bool wm_catalog_has_flag(const wm_catalog *catalog, uint32_t flag)
 {
@@ -84,6 +94,7 @@ wm_status wm_catalog_sort(wm_catalog *catalog, wm_error *error);
 /* WM_TABLE_ABSENT if there is no such tensor. */
 size_t wm_catalog_position(const wm_catalog *catalog, wm_text name);
 wm_tensor *wm_catalog_find(const wm_catalog *catalog, wm_text name);
+bool wm_catalog_any_matches(const wm_catalog *catalog, const char *glob);
 /* In an indexed catalog, has the first of the tensors tied to a dropped one take its place. */
 void wm_catalog_mend_ties(wm_catalog *catalog);
 

@@ -47,6 +47,11 @@ const char *wm_model_format(const wm_model *model)
     return model->catalog.format;
 }
 
+const char *wm_model_location(const wm_model *model)
+{
+    return model->settings.location;
+}
+
 static const char *string_at(const wm_strings *strings, size_t index)
 {
     return index < strings->count ? strings->items[index] : NULL;

@@ -67,6 +67,9 @@ wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolut
         if (!current) {
             return fail(error, "find the current folder for", path);
         }
+        while (path[0] == '.' && (!path[1] || path[1] == '/')) {
+            path += 1 + strspn(path + 1, "/");
+        }
         *absolute = wm_arena_format(arena, "%s/%s", current[1] ? current : "", path);
         free(current);
     }

@@ -276,12 +276,33 @@ wm_status wm_os_finish(wm_os_file file, const char *name, wm_error *error)
     return CloseHandle((HANDLE)file) ? WM_STATUS_OK : fail(error, "write", name);
 }
 
+/* A file that is open cannot be replaced, but it can be moved aside, and goes when it is closed. */
+static bool replace_open_file(const wchar_t *from, const wchar_t *to, const wchar_t *aside)
+{
+    if (!MoveFileExW(to, aside, 0)) {
+        return false;
+    }
+    bool moved = MoveFileExW(from, to, 0);
+    DWORD code = GetLastError();
+    if (moved) {
+        DeleteFileW(aside);
+    } else {
+        MoveFileExW(aside, to, 0);
+    }
+    SetLastError(code);
+    return moved;
+}
+
 wm_status wm_os_rename(const char *from, const char *to, wm_error *error)
 {
     wm_arena arena = {0};
     const wchar_t *wide_from = long_path(from, L"", &arena);
     const wchar_t *wide_to = long_path(to, L"", &arena);
     bool moved = wide_from && wide_to && MoveFileExW(wide_from, wide_to, MOVEFILE_REPLACE_EXISTING);
+    if (!moved && wide_from && wide_to && GetLastError() == ERROR_ACCESS_DENIED) {
+        const wchar_t *aside = long_path(from, L".old", &arena);
+        moved = aside && replace_open_file(wide_from, wide_to, aside);
+    }
     wm_status status = moved ? WM_STATUS_OK : fail(error, "replace", to);
     wm_arena_free(&arena);
     return status;

@@ -10,6 +10,11 @@
 #include "remote/quant_choice.h"
 #include "syntax/json.h"
 
+typedef struct hub_file {
+    uint64_t size;
+    const char *sha256; /* known only for large files */
+} hub_file;
+
 typedef struct hub_store {
     wm_remote remote;
     wm_hub_address address;
@@ -18,7 +23,7 @@ typedef struct hub_store {
     const char *commit;
     const char *root; /* "hf://owner/name@commit/", with which every path begins */
     wm_name_set files;
-    VECTOR(uint64_t) sizes;
+    VECTOR(hub_file) facts; /* numbered as the files */
     bool token_refused;
 } hub_store;
 
@@ -93,7 +98,9 @@ static wm_status open_file(const wm_store *store, wm_arena *arena, const char *p
     }
     const char *cached = cached_path(self, arena, self->commit, file);
     if (cached && !wm_file_source(arena, cached, source, NULL) &&
-        (*source)->size == self->sizes.items[number]) {
+        (*source)->size == self->facts.items[number].size) {
+        (*source)->path = wm_arena_string(arena, path);
+        TRY_ALLOC((*source)->path, error);
         return WM_STATUS_OK;
     }
     if (wm_remote_has_open(&self->remote, path, source)) {
@@ -125,6 +132,22 @@ static wm_status list_folder(const wm_store *store, wm_arena *arena, const char 
     return WM_STATUS_OK;
 }
 
+static wm_status folder_address(const wm_store *store, wm_arena *arena, const char *folder,
+                                const char **address, wm_error *error)
+{
+    const hub_store *self = (const hub_store *)store;
+    *address = file_url(self, arena, self->commit, folder + strlen(self->root));
+    TRY_ALLOC(*address, error);
+    return WM_STATUS_OK;
+}
+
+static const char *sha256_of(const wm_store *store, const char *path)
+{
+    const hub_store *self = (const hub_store *)store;
+    size_t number = wm_name_set_find(&self->files, wm_text_of(path + strlen(self->root)));
+    return number == WM_TABLE_ABSENT ? NULL : self->facts.items[number].sha256;
+}
+
 static wm_status add_page(hub_store *self, const wm_approach *approach, wm_text body)
 {
     wm_value page;
@@ -143,10 +166,10 @@ static wm_status add_page(hub_store *self, const wm_approach *approach, wm_text 
             continue;
         }
         size_t number = wm_name_set_add(&self->files, approach->arena, wm_text_of(path));
-        TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                      (number < self->sizes.count ||
-                       VECTOR_PUSH(approach->arena, &self->sizes,
-                                   wm_value_uint(wm_value_find(entry, "size")))),
+        hub_file file = {wm_value_uint(wm_value_find(entry, "size")),
+                         wm_value_string(wm_value_find(wm_value_find(entry, "lfs"), "oid"))};
+        TRY_ALLOC(number != WM_TABLE_ABSENT && (number < self->facts.count ||
+                                                VECTOR_PUSH(approach->arena, &self->facts, file)),
                   approach->error);
     }
     return WM_STATUS_OK;
@@ -177,7 +200,7 @@ static wm_status list_files(hub_store *self, const wm_approach *approach, const 
                                : NULL;
     TRY_ALLOC(url, approach->error);
     self->files = (wm_name_set){0};
-    self->sizes.count = 0;
+    self->facts.count = 0;
     for (uint64_t pages = 1; url; pages++) {
         wm_text body;
         TRY(wm_limit_check(approach->limits, WM_LIMIT_FILES, wm_max(pages, self->files.count),
@@ -314,6 +337,8 @@ static wm_status locate_online(hub_store *self, const wm_approach *approach, wm_
     }
     remote->store.open = open_file;
     remote->store.list = list_folder;
+    remote->store.address = folder_address;
+    remote->store.sha256 = sha256_of;
     remote->store.lists_on_request = false;
     place->store = &remote->store;
     wm_strings inside = {0};

@@ -91,7 +91,8 @@ wm_status wm_parse_hub_address(const wm_approach *approach, wm_hub_address *addr
     const char *asked = approach->options->revision;
     address->path =
         is_link ? wm_url_decode(arena, path) : wm_arena_copy(arena, path.data, path.size);
-    address->revision = revision.size ? wm_url_decode(arena, revision) : asked ? asked : "main";
+    address->revision = revision.size ? wm_url_decode(arena, revision)
+                                      : wm_arena_string(arena, asked ? asked : "main");
     address->repository = wm_arena_copy(arena, repository.data, repository.size);
     TRY_ALLOC(address->path && address->revision && address->repository, approach->error);
     if (!valid || !wm_path_stays_inside(address->revision) ||

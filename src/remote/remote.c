@@ -42,12 +42,26 @@ static wm_status is_folder(const wm_store *store, const char *path, bool *answer
     return WM_STATUS_OK;
 }
 
+static wm_status folder_address(const wm_store *store, wm_arena *arena, const char *folder,
+                                const char **address, wm_error *error)
+{
+    (void)store;
+    size_t origin = wm_url_origin_size(folder);
+    const char *rest =
+        wm_url_is_http(folder) ? wm_url_encode(arena, folder + origin, true) : folder + origin;
+    *address = rest ? wm_arena_format(arena, "%.*s%s", (int)origin, folder, rest) : NULL;
+    TRY_ALLOC(*address, error);
+    return WM_STATUS_OK;
+}
+
 wm_status wm_remote_new(const wm_approach *approach, size_t size, wm_remote **remote)
 {
     *remote = wm_arena_array(approach->arena, 1, size);
     TRY_ALLOC(*remote, approach->error);
-    (*remote)->store =
-        (wm_store){.is_folder = is_folder, .is_remote = true, .lists_on_request = true};
+    (*remote)->store = (wm_store){.is_folder = is_folder,
+                                  .address = folder_address,
+                                  .is_remote = true,
+                                  .lists_on_request = true};
     return wm_http_init(&(*remote)->http, approach->arena, approach->options, approach->error);
 }
 

@@ -7,20 +7,19 @@
 
 #include "base/utf8.h"
 
-void wm_json_write_string(wm_builder *out, wm_text text)
+void wm_json_write_escaped(wm_builder *out, wm_text text)
 {
-    wm_builder_add(out, "\"", 1);
     size_t written = 0;
     for (size_t at = 0; at < text.size;) {
-        uint32_t code;
-        size_t length = wm_utf8_decode(text.data + at, text.size - at, &code);
+        uint32_t code = (unsigned char)text.data[at];
+        size_t length = code < 0x80 ? 1 : wm_utf8_decode(text.data + at, text.size - at, &code);
         if (length && code >= ' ' && code != '"' && code != '\\') {
             at += length;
             continue;
         }
         wm_builder_add(out, text.data + written, at - written);
         if (length && code >= ' ') {
-            wm_builder_format(out, "\\%c", (char)code);
+            wm_builder_add(out, (char[]){'\\', (char)code}, 2);
         } else {
             wm_builder_format(out, "\\u%04" PRIx32,
                               length ? code : (uint32_t)WM_REPLACEMENT_CHARACTER);
@@ -28,6 +27,12 @@ void wm_json_write_string(wm_builder *out, wm_text text)
         written = ++at;
     }
     wm_builder_add(out, text.data + written, text.size - written);
+}
+
+void wm_json_write_string(wm_builder *out, wm_text text)
+{
+    wm_builder_add(out, "\"", 1);
+    wm_json_write_escaped(out, text);
     wm_builder_add(out, "\"", 1);
 }
 

@@ -5,6 +5,8 @@
 #include "base/value.h"
 
 void wm_json_write_string(wm_builder *out, wm_text text);
+/* The same without the quotes. */
+void wm_json_write_escaped(wm_builder *out, wm_text text);
 
 /* NaN becomes null, and an infinity a number too large for a double, which reads back as one.
  * This fails only if a lazy array cannot be read. */

@@ -162,7 +162,6 @@ wm_status wm_zip_read(wm_zip *zip, wm_arena *arena, wm_source *source, const wm_
 /* A member's bytes as they lie in the archive. */
 typedef struct stored_member {
     wm_source source;
-    wm_source *archive;
     uint64_t header_offset;
     atomic_uint_least64_t start; /* 0 until it is known */
 } stored_member;
@@ -175,9 +174,10 @@ static wm_status find_start(wm_source *source, uint64_t *start, wm_error *error)
         return WM_STATUS_OK;
     }
     uint8_t header[LOCAL_BYTES];
-    TRY(wm_source_read(self->archive, self->header_offset, header, sizeof header, error));
+    TRY(wm_source_read(source->archive, self->header_offset, header, sizeof header, error));
     *start = self->header_offset + LOCAL_BYTES + wm_load16(header + 26) + wm_load16(header + 28);
-    if (memcmp(header, "PK\3\4", 4) != 0 || !wm_within(*start, source->size, self->archive->size)) {
+    if (memcmp(header, "PK\3\4", 4) != 0 ||
+        !wm_within(*start, source->size, source->archive->size)) {
         return fail_damaged(source, "header for a member", error);
     }
     atomic_store(&self->start, *start);
@@ -189,12 +189,12 @@ static wm_status read_member(wm_source *source, uint64_t offset, void *buffer, s
 {
     uint64_t start;
     TRY(find_start(source, &start, error));
-    return wm_source_read(((stored_member *)source)->archive, start + offset, buffer, size, error);
+    return wm_source_read(source->archive, start + offset, buffer, size, error);
 }
 
 static wm_status check_member(wm_source *source, wm_error *error)
 {
-    return wm_source_check(((stored_member *)source)->archive, error);
+    return wm_source_check(source->archive, error);
 }
 
 static wm_status map_member(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,
@@ -202,8 +202,8 @@ static wm_status map_member(wm_source *source, uint64_t offset, uint64_t size, b
 {
     uint64_t start;
     TRY(find_start(source, &start, error));
-    return wm_source_map(((stored_member *)source)->archive, start + offset, size, copy_on_write,
-                         mapping, data, error);
+    return wm_source_map(source->archive, start + offset, size, copy_on_write, mapping, data,
+                         error);
 }
 
 wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *error)
@@ -225,7 +225,7 @@ wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *
     self->source = *zip->source;
     self->source.type = &type;
     self->source.size = entry->stored_size;
-    self->archive = zip->source;
+    self->source.archive = zip->source;
     self->header_offset = entry->header_offset;
     *source = &self->source;
     if (entry->method == STORED) {

@@ -1,6 +1,4 @@
-/* The handles that callers hold beyond a model's life: views and borrows. */
-#include <stdlib.h>
-
+/* The handles that callers hold beyond a model's life: views. */
 #include "tensor/tensor.h"
 
 static wm_owner *owner_for_view_of(const wm_tensor *tensor)
@@ -51,56 +49,5 @@ void wm_tensor_release(wm_tensor *view)
 {
     if (view) {
         wm_owner_release(view->owner);
-    }
-}
-
-struct wm_borrow {
-    wm_mapping *mapping;
-    uint8_t *data;
-};
-
-wm_status wm_tensor_borrow(const wm_tensor *tensor, uint32_t flags, wm_borrow **borrow,
-                           wm_error *error)
-{
-    *borrow = NULL;
-    if (flags & ~(uint32_t)WM_BORROW_WRITABLE) {
-        return FAIL(error, WM_ERR_ARGUMENT, "unknown flag for a borrow");
-    }
-    if (!tensor->owner->may_map) {
-        return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s cannot be borrowed with mapping turned off. Read it instead.",
-                    tensor->name);
-    }
-    if (!wm_tensor_is_plain(tensor)) {
-        return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s is not one run of bytes in a file. Read it instead.", tensor->name);
-    }
-    wm_borrow *made = malloc(sizeof *made);
-    TRY_ALLOC(made, error);
-    /* An empty tensor needs no mapping, but callers like an address. */
-    *made = (wm_borrow){NULL, (uint8_t *)made};
-    wm_status status = WM_STATUS_OK;
-    if (tensor->bytes) {
-        status = wm_source_map(tensor->source, tensor->offset, tensor->bytes,
-                               flags & WM_BORROW_WRITABLE, &made->mapping, &made->data, error);
-    }
-    if (status) {
-        free(made);
-        return status;
-    }
-    *borrow = made;
-    return WM_STATUS_OK;
-}
-
-void *wm_borrow_data(const wm_borrow *borrow)
-{
-    return borrow->data;
-}
-
-void wm_borrow_release(wm_borrow *borrow)
-{
-    if (borrow) {
-        wm_mapping_release(borrow->mapping);
-        free(borrow);
     }
 }

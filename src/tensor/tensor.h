@@ -45,6 +45,7 @@ struct wm_tensor {
      * its dtype is unknown, the name of that. */
     const void *detail;
     const wm_tensor *tied_to;
+    const wm_value *extras; /* an object of the keys that its header adds, or NULL */
     uint32_t name_size;
     uint8_t dtype;
     uint8_t rank;

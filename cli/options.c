@@ -1,0 +1,151 @@
+/* The values of the options that were given. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+string_list option_values(const arguments *args, const char *name)
+{
+    string_list found = {allocate(args->names.count, sizeof(const char *)), 0};
+    for (size_t i = 0; i < args->names.count; i++) {
+        if (strcmp(args->names.items[i], name) == 0) {
+            found.items[found.count++] = args->values.items[i];
+        }
+    }
+    return found;
+}
+
+const char *option_value(const arguments *args, const char *name)
+{
+    for (size_t i = args->names.count; i-- > 0;) {
+        if (strcmp(args->names.items[i], name) == 0) {
+            return args->values.items[i];
+        }
+    }
+    return NULL;
+}
+
+bool has_option(const arguments *args, const char *name)
+{
+    return option_value(args, name) != NULL;
+}
+
+uint64_t option_number(const arguments *args, const char *name, uint64_t most)
+{
+    const char *text = option_value(args, name);
+    if (!text) {
+        return 0;
+    }
+    errno = 0;
+    uint64_t number = strtoull(text, NULL, 10);
+    if (errno || text[strspn(text, "0123456789")] || number < 1 || number > most) {
+        die(EXIT_USAGE, "--%s takes a whole number from 1 to %" PRIu64 ", not '%s'", name, most,
+            text);
+    }
+    return number;
+}
+
+wm_dtype option_dtype(const arguments *args, const char *name)
+{
+    static const char *const aliases[][2] = {{"float16", "F16"},   {"fp16", "F16"},
+                                             {"bfloat16", "BF16"}, {"float32", "F32"},
+                                             {"fp32", "F32"},      {"float64", "F64"}};
+    const char *text = option_value(args, name);
+    if (!text) {
+        return WM_DTYPE_UNKNOWN;
+    }
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        text = strcmp(text, aliases[i][0]) == 0 ? aliases[i][1] : text;
+    }
+    wm_dtype dtype = wm_dtype_from_name(text);
+    if (!dtype) {
+        die(EXIT_USAGE, "there is no dtype '%s'. Try F32, F16, BF16, F64 or F8_E4M3.", text);
+    }
+    return dtype;
+}
+
+const char *split_pair(const char *text, const char *option_name, const char **value)
+{
+    const char *equals = strchr(text, '=');
+    if (!equals) {
+        die(EXIT_USAGE, "--%s takes two parts with '=' between them, not '%s'", option_name, text);
+    }
+    *value = equals + 1;
+    return format_string("%.*s", (int)(equals - text), text);
+}
+
+uint64_t parse_size(const char *text, const char *option_name)
+{
+    static const char units[] = "kmgt";
+    char *end;
+    double size = strtod(text, &end);
+    bool is_number = end != text && (size_t)(end - text) == strspn(text, "0123456789.");
+    end += *end == ' ';
+    const char *unit = *end ? strchr(units, *end | 0x20) : NULL;
+    if (unit) {
+        bool binary = (end[1] | 0x20) == 'i';
+        end += 1 + binary;
+        for (const char *step = units; step <= unit; step++) {
+            size *= binary ? 1024 : 1000;
+        }
+    }
+    end += (*end | 0x20) == 'b';
+    if (!is_number || *end || size >= 0x1p63) {
+        die(EXIT_USAGE, "--%s takes a size such as 4096, 500MB or 8GiB, not '%s'", option_name,
+            text);
+    }
+    return (uint64_t)(size + 0.5);
+}
+
+const wm_pair *option_pairs(const arguments *args, const char *with_value, const char *without,
+                            size_t *count)
+{
+    wm_pair *pairs = allocate(args->names.count, sizeof *pairs);
+    for (size_t i = 0; i < args->names.count; i++) {
+        wm_pair *next = &pairs[*count];
+        if (strcmp(args->names.items[i], with_value) == 0) {
+            next->key = split_pair(args->values.items[i], with_value, &next->value);
+        } else if (strcmp(args->names.items[i], without) == 0) {
+            next->key = args->values.items[i];
+        }
+        *count += next->key != NULL;
+    }
+    return pairs;
+}
+
+double option_real(const arguments *args, const char *name)
+{
+    const char *text = option_value(args, name);
+    char *end = NULL;
+    double value = text ? strtod(text, &end) : 0;
+    if (text && (!*text || *end || !(value >= 0 && value < 1e30))) {
+        die(EXIT_USAGE, "--%s takes a number from zero up, not '%s'", name, text);
+    }
+    return value;
+}
+
+uint64_t option_size(const arguments *args, const char *name)
+{
+    const char *text = option_value(args, name);
+    return text ? parse_size(text, name) : 0;
+}
+
+uint32_t option_flags(const arguments *args, const flag_option *flags)
+{
+    uint32_t given = 0;
+    for (; flags->name; flags++) {
+        given |= has_option(args, flags->name) ? flags->flag : 0;
+    }
+    return given;
+}
+
+wm_destination option_destination(const arguments *args, const char *name, bool needed)
+{
+    wm_destination to = {.path = option_value(args, name), .replace = has_option(args, "force")};
+    if (needed && !to.path) {
+        die(EXIT_USAGE, "name the output with -o, as in 'weightmap %s %s'", args->command->name,
+            args->command->operands);
+    }
+    return to;
+}

@@ -1,0 +1,58 @@
+/* Reading and printing the reports that the library's jobs give. */
+#include <string.h>
+
+#include "cli.h"
+#include "print.h"
+
+uint64_t number_in(const wm_value *object, const char *key)
+{
+    return wm_value_uint(wm_value_find(object, key));
+}
+
+const char *text_in(const wm_value *object, const char *key)
+{
+    return wm_value_string(wm_value_find(object, key));
+}
+
+static void json_all_warnings(const wm_value *own, const wm_model *first, const wm_model *second)
+{
+    const wm_model *models[] = {first, second};
+    size_t written = 0;
+    for (size_t m = 0; m < COUNT_OF(models) && models[m]; m++) {
+        for (size_t i = 0; i < wm_model_warning_count(models[m]); i++) {
+            put(written++ ? ", " : "");
+            json_string(wm_model_warning(models[m], i));
+        }
+    }
+    for (size_t i = 0; i < wm_value_count(own); i++) {
+        put(written++ ? ", " : "");
+        json_value(item_of(own, i));
+    }
+}
+
+bool report_as_json(const arguments *args, const wm_report *report, const wm_model *first,
+                    const wm_model *second)
+{
+    const wm_value *result = wm_report_value(report);
+    const wm_value *warnings = wm_value_find(result, "warnings");
+    for (size_t i = 0; i < wm_value_count(warnings); i++) {
+        warn("%s", wm_value_string(item_of(warnings, i)));
+    }
+    if (!has_option(args, "json")) {
+        return false;
+    }
+    put("{");
+    for (size_t i = 0; i < wm_value_count(result); i++) {
+        if (item_of(result, i) == warnings) {
+            continue;
+        }
+        json_string(wm_value_key(result, i));
+        put(": ");
+        json_value(item_of(result, i));
+        put(",\n");
+    }
+    put("\"warnings\": [");
+    json_all_warnings(warnings, first, second);
+    put("]}\n");
+    return true;
+}

@@ -1,0 +1,94 @@
+/* weightmap._core: the public header, function for function, over Python's stable ABI. Handles are
+ * capsules, and options are dicts. All that is Pythonic is in the package around it. */
+#ifndef CORE_H
+#define CORE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "weightmap.h"
+
+/* ---- call.c ---- */
+
+/* One call into the library. Taking its arguments cannot fail halfway: Python's error stays set,
+ * later steps give zeros, and begin_call() is then false. */
+typedef struct call {
+    PyObject *options; /* a dict, or NULL */
+    PyObject *kept;    /* a list of what the arguments point into */
+    PyObject *output;  /* a bytearray, for a destination without a path */
+    PyThreadState *thread;
+    double asked_at;
+    wm_error error;
+} call;
+
+call new_call(PyObject *options);
+/* Zeroed, and valid until the call ends. */
+void *call_memory(call *self, size_t count, size_t size);
+/* NULL for None. */
+const char *call_text(call *self, PyObject *text);
+
+/* An option that is absent or None gives zero. */
+PyObject *option(call *self, const char *name);
+const char *option_text(call *self, const char *name);
+uint64_t option_number(call *self, const char *name);
+uint32_t option_small(call *self, const char *name);
+double option_real(call *self, const char *name);
+wm_dtype option_dtype(call *self, const char *name);
+/* `names` are the options of bits 0, 1, 2, ... with spaces between. */
+uint32_t option_flags(call *self, const char *names);
+/* The next three take lists. */
+const char **option_texts(call *self, const char *name, size_t *count);
+wm_pair *option_pairs(call *self, const char *name, size_t *count);
+/* For a list of (text, number): gives the texts, and the numbers in *numbers. */
+const char **option_amounts(call *self, const char *name, uint64_t **numbers, size_t *count);
+wm_destination option_destination(call *self, const char *name);
+wm_read_options option_reading(call *self);
+
+/* Releases the GIL. */
+bool begin_call(call *self);
+/* A wm_progress_fn that runs signal handlers and the "progress" option. */
+bool on_progress(void *context, uint64_t done, uint64_t total);
+/* Takes the GIL back, if it was released. False if an exception is set. */
+bool end_call(call *self, wm_status status);
+/* Always NULL. */
+PyObject *raise_error(const wm_error *error);
+
+/* ---- values.c ---- */
+
+/* These give None for NULL. Bytes that are not UTF-8 become lone surrogates, as in paths. */
+PyObject *from_text(const char *text);
+PyObject *from_value(const wm_value *value);
+/* Appends and gives up `item`, which may be NULL. On failure the list is released and cleared. */
+void append(PyObject **list, PyObject *item);
+
+/* ---- models.c and tensors.c ---- */
+
+/* NULL, with an exception, for another object. */
+wm_model *model_of(PyObject *capsule);
+/* For a method that takes a model and a dict. Unless this gives NULL, end the call. */
+const wm_model *start_job(PyObject *args, call *self);
+const wm_tensor *tensor_of(PyObject *capsule);
+
+/* ---- memory.c ---- */
+
+/* Bytes for an array: a borrow, or memory of its own. */
+typedef struct memory {
+    void *data;
+    size_t size;
+    wm_borrow *borrow;
+    void *allocation;
+    bool is_writable;
+} memory;
+
+PyObject *new_buffer_type(void);
+/* The module's state is its buffer type. Takes over the borrow; with none, it allocates. */
+PyObject *new_buffer(PyObject *module, uint64_t size, wm_borrow *borrow, bool is_writable);
+memory *memory_of(PyObject *buffer);
+void release_memory(memory *self);
+
+extern PyMethodDef model_methods[];
+extern PyMethodDef tensor_methods[];
+extern PyMethodDef job_methods[];
+extern PyMethodDef dlpack_methods[];
+
+#endif

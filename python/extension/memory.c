@@ -1,0 +1,86 @@
+/* The object whose bytes arrays point into. It needs nothing of the model, and so outlives it. */
+#include "core.h"
+
+#include <stdlib.h>
+
+enum {
+    ALIGNMENT = 64,
+    LARGE = 1 << 20
+};
+
+typedef struct buffer {
+    PyObject head;
+    memory bytes;
+} buffer;
+
+void release_memory(memory *self)
+{
+    wm_borrow_release(self->borrow);
+    if (self->size >= LARGE) {
+        wm_buffer_free(self->allocation, self->size);
+    } else {
+        free(self->allocation);
+    }
+    *self = (memory){0};
+}
+
+memory *memory_of(PyObject *object)
+{
+    return &((buffer *)object)->bytes;
+}
+
+static void destroy(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    release_memory(memory_of(object));
+    PyObject_Free(object);
+    Py_DECREF(type);
+}
+
+static int expose(PyObject *object, Py_buffer *view, int flags)
+{
+    const memory *self = memory_of(object);
+    return PyBuffer_FillInfo(view, object, self->data, (Py_ssize_t)self->size, !self->is_writable,
+                             flags);
+}
+
+PyObject *new_buffer_type(void)
+{
+    /* A slot is a void pointer, which ISO C has no cast to. */
+    union {
+        destructor function;
+        void *pointer;
+    } on_destroy = {destroy};
+    union {
+        int (*function)(PyObject *, Py_buffer *, int);
+        void *pointer;
+    } on_expose = {expose};
+    PyType_Slot slots[] = {
+        {Py_tp_dealloc, on_destroy.pointer}, {Py_bf_getbuffer, on_expose.pointer}, {0}};
+    PyType_Spec spec = {"weightmap._core.Buffer", sizeof(buffer), 0,
+                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    return PyType_FromSpec(&spec);
+}
+
+PyObject *new_buffer(PyObject *module, uint64_t size, wm_borrow *borrow, bool is_writable)
+{
+    PyTypeObject **type = PyModule_GetState(module);
+    PyObject *object = size <= PY_SSIZE_T_MAX ? PyType_GenericAlloc(*type, 0) : PyErr_NoMemory();
+    if (!object) {
+        wm_borrow_release(borrow);
+        return NULL;
+    }
+    memory *self = memory_of(object);
+    *self = (memory){.size = (size_t)size, .borrow = borrow, .is_writable = is_writable || !borrow};
+    if (borrow) {
+        self->data = wm_borrow_data(borrow);
+        return object;
+    }
+    self->allocation = size >= LARGE ? wm_buffer_alloc(self->size) : malloc(self->size + ALIGNMENT);
+    if (!self->allocation) {
+        Py_DECREF(object);
+        return PyErr_NoMemory();
+    }
+    self->data = (char *)self->allocation + (0 - (uintptr_t)self->allocation) % ALIGNMENT;
+    return object;
+}

@@ -1,0 +1,39 @@
+"""Opens model checkpoints without loading them."""
+
+from ._core import version as __version__
+from ._errors import (
+    ArgumentError,
+    Error,
+    ExistsError,
+    FormatError,
+    ModelWarning,
+    NotFoundError,
+    TransferError,
+    UnsupportedError,
+)
+from ._layers import Layer, Layers
+from ._model import Model, open
+from ._safe_open import safe_open
+from ._tensor import Tensor, read
+
+SafetensorError = Error
+
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "ExistsError",
+    "FormatError",
+    "Layer",
+    "Layers",
+    "Model",
+    "ModelWarning",
+    "NotFoundError",
+    "SafetensorError",
+    "Tensor",
+    "TransferError",
+    "UnsupportedError",
+    "__version__",
+    "open",
+    "read",
+    "safe_open",
+]

@@ -1,0 +1,31 @@
+"""Turns what is handy to pass into what the extension takes."""
+
+import os
+from collections.abc import Iterable
+
+from ._errors import ArgumentError
+
+Path = str | os.PathLike[str]
+Size = int | str
+Globs = str | Iterable[str]
+
+
+def path(value: Path | None) -> str | None:
+    return None if value is None else os.fsdecode(value)
+
+
+def globs(value: Globs) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def size(value: Size | None) -> int | None:
+    """Bytes, from a number or from text such as "500MB" and "8GiB"."""
+    if not isinstance(value, str):
+        return None if value is None else int(value)
+    unit = value.lstrip("0123456789.")
+    number, unit = value.removesuffix(unit), unit.strip().lower().removesuffix("b")
+    if not number or unit not in ("", "k", "m", "g", "t", "ki", "mi", "gi", "ti"):
+        raise ArgumentError(f"a size is like 4096, '500MB' or '8GiB', not {value!r}")
+    power = "kmgt".index(unit[0]) + 1 if unit else 0
+    factor: int = (1024 if "i" in unit else 1000) ** power
+    return round(float(number) * factor)

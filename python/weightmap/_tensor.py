@@ -1,0 +1,241 @@
+"""Lazy tensors, and reading them into arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from . import _core, _dtypes, _indexing
+from ._errors import ArgumentError, SubscriptError, UnsupportedError
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.typing import NDArray
+
+Key = TypeVar("Key")
+_CPU = (1, 0)
+
+
+class Tensor:
+    """A tensor that has not been read. Indexing and casts give others, and read nothing."""
+
+    __slots__ = ("_handle", "_recipe", "dtype_name", "file", "name", "nbytes", "shape", "tied_to")
+
+    name: str
+    shape: tuple[int, ...]
+    dtype_name: str
+    """As the file has it: "BF16", "Q4_K"."""
+    nbytes: int
+    """As stored."""
+    file: str | None
+    tied_to: str | None
+    """The name of the earlier tensor that has the very same storage."""
+
+    def __init__(
+        self, handle: _core.TensorHandle, name: str, recipe: tuple[Callable[..., Tensor], Any]
+    ) -> None:
+        # The recipe makes this tensor again when it is unpickled, and keeps its inputs alive.
+        self._handle, self.name, self._recipe = handle, name, recipe
+        self.dtype_name, shape, self.nbytes, self.file, self.tied_to = _core.describe_tensor(handle)
+        self.shape = tuple(shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of `numpy()`: float32 for a dtype that is packed or quantised."""
+        return _dtypes.to_numpy(self.dtype_name if _dtypes.is_plain(self.dtype_name) else "F32")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def offset(self) -> int | None:
+        """Where the tensor lies in `file`, if it is one run of bytes there."""
+        return _core.offset(self._handle)
+
+    def astype(self, dtype: Any, saturate: bool = False) -> Tensor:
+        """A cast. Reading a value that does not fit is an error, unless `saturate` clamps it."""
+        name = _dtypes.name_of(dtype)
+        handle = _core.cast(self._handle, {"dtype": name, "saturate": saturate})
+        return Tensor(handle, self.name, (Tensor.astype, (self, name, saturate)))
+
+    def _decoded(self) -> Tensor:
+        return self if _dtypes.is_plain(self.dtype_name) else self.astype("F32")
+
+    def _sliced(self, key: tuple[Any, ...]) -> Tensor:
+        try:
+            handle = _core.slice(self._handle, [_indexing.fields(item) for item in key])
+        except ArgumentError as error:
+            raise SubscriptError(*error.args) from None
+        return Tensor(handle, self.name, (Tensor._sliced, (self, key)))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """Indexes as NumPy does. A key with arrays in it reads the rows that it needs at once."""
+        key = key if isinstance(key, tuple) else (key,)
+        if not all(map(_indexing.is_basic, key)):
+            return _from_array(self.name, self._gather(key))
+        try:
+            return self._sliced(key)
+        except SubscriptError:
+            # Cutting through the blocks of a quantised tensor takes its values.
+            if _dtypes.is_plain(self.dtype_name):
+                raise
+        return self._decoded()._sliced(key)
+
+    def _gather(self, key: tuple[Any, ...]) -> NDArray[Any]:
+        slices, axis, positions, after = _indexing.split_advanced(key, self.shape)
+        runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
+        cuts = [slice(run[0], run[-1] + 1) if run.size else slice(0) for run in runs]
+        decoded = self._decoded()
+        parts = [decoded[(*slices[:axis], cut, *slices[axis + 1 :])] for cut in cuts]
+        return np.asarray(np.concatenate(to_numpy(parts, copy=True), axis)[after], order="C")
+
+    def numpy(self, copy: bool = False) -> NDArray[Any]:
+        """The values. Without `copy`, a read-only view of the file where that can be had."""
+        return to_numpy([self], copy)[0]
+
+    def torch(self, device: Any = "cpu", copy: bool = False) -> torch.Tensor:
+        """The values. Without `copy`, a private mapping of the file where that can be had."""
+        return to_torch([self], device, copy)[0]
+
+    def tobytes(self) -> bytes:
+        """The stored form: little-endian and row-major, with any blocks as they are."""
+        return bytes(_core.load([self._handle], {})[0])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.numpy(copy=bool(copy)), dtype)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if stream is not None or dl_device not in (None, _CPU):
+            raise BufferError("weightmap's tensors are on the CPU")
+        tensor = self._decoded()
+        buffer = _core.load([tensor._handle], {"map": not copy, "writable": True})[0]
+        versioned = max_version is not None and max_version[0] >= 1
+        return _core.to_dlpack(
+            tensor._handle, buffer, _dtypes.dlpack_code(tensor.dtype_name), versioned
+        )
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CPU
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.name} is a scalar, and has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __eq__(self, other: object) -> Any:
+        """Compares the values, as an array does."""
+        return self.numpy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+    def __repr__(self) -> str:
+        return f"<weightmap.Tensor {self.name!r} {self.dtype_name} {list(self.shape)}>"
+
+
+def _from_array(name: str, array: NDArray[Any]) -> Tensor:
+    described = (name, _dtypes.name_of(array.dtype), array.shape, array.ctypes.data)
+    handle = _core.find(_core.from_tensors([described]), name)
+    assert handle is not None
+    return Tensor(handle, name, (_from_array, (name, array)))
+
+
+def to_numpy(tensors: list[Tensor], copy: bool, threads: int | None = None) -> list[NDArray[Any]]:
+    decoded = [tensor._decoded() for tensor in tensors]
+    options = {"map": not copy, "threads": threads}
+    buffers = _core.load([tensor._handle for tensor in decoded], options)
+    return [
+        np.frombuffer(buffer, tensor.dtype).reshape(tensor.shape)
+        for tensor, buffer in zip(decoded, buffers, strict=True)
+    ]
+
+
+def to_torch(
+    tensors: list[Tensor],
+    device: Any,
+    copy: bool,
+    threads: int | None = None,
+    pack_f4: bool = False,
+) -> list[torch.Tensor]:
+    """With `pack_f4`, F4 stays two values to an item, as safetensors gives it."""
+    import torch
+
+    device = torch.device(device)
+    if device.type != "cpu" and len(tensors) > 1:
+        # One at a time, so that the whole model is never in the host's memory.
+        return [to_torch([tensor], device, copy, threads, pack_f4)[0] for tensor in tensors]
+    tensors = [t if pack_f4 and t.dtype_name == "F4" else t._decoded() for t in tensors]
+    options = {"map": not copy, "writable": True, "threads": threads}
+    buffers = _core.load([tensor._handle for tensor in tensors], options)
+    results = []
+    for tensor, buffer in zip(tensors, buffers, strict=True):
+        shape = tensor.shape
+        if tensor.dtype_name == "F4":
+            if shape[-1] % 2:
+                raise UnsupportedError(f"{tensor.name} is F4 with rows of odd length. Cast it.")
+            shape, dtype = (*shape[:-1], shape[-1] // 2), getattr(torch, _dtypes.PACKED_F4)
+        else:
+            dtype = getattr(torch, _dtypes.array_name(tensor.dtype_name))
+        if not tensor.nbytes:
+            results.append(torch.empty(shape, dtype=dtype, device=device))
+            continue
+        values = torch.frombuffer(buffer, dtype=dtype).view(shape)
+        results.append(values if device.type == "cpu" else values.to(device))
+    return results
+
+
+def wants_torch(framework: str) -> bool:
+    if framework not in ("numpy", "np", "torch", "pt", "pytorch"):
+        raise ArgumentError(f"the framework is 'numpy' or 'torch', not {framework!r}")
+    return framework not in ("numpy", "np")
+
+
+def read(
+    tensors: Mapping[Key, Tensor],
+    framework: str = "numpy",
+    *,
+    device: Any = "cpu",
+    copy: bool = True,
+    threads: int | None = None,
+) -> dict[Key, Any]:
+    """Reads many tensors, slices or casts in one call that keeps all threads busy.
+
+    The framework is "numpy" or "torch". Without `copy`, what can be mapped is not read.
+    """
+    listed = list(tensors.values())
+    arrays: list[Any]
+    if wants_torch(framework):
+        arrays = to_torch(listed, device, copy, threads)
+    else:
+        arrays = to_numpy(listed, copy, threads)
+    return dict(zip(tensors, arrays, strict=True))

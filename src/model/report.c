@@ -1,0 +1,95 @@
+/* Building reports. */
+#include "model/report.h"
+
+wm_report *wm_report_new(const wm_model *model)
+{
+    wm_report *report = wm_owner_new(sizeof *report);
+    if (report && !wm_owner_hold(wm_report_arena(report), model->settings.owner)) {
+        wm_report_release(report);
+        return NULL;
+    }
+    return report;
+}
+
+wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **result, wm_error *error)
+{
+    if (report) {
+        wm_report_set(report, "warnings", wm_list_value(&report->warnings));
+        report->value = wm_object_value(&report->members);
+    }
+    if (!report || (!status && report->failed)) {
+        status = FAIL_MEMORY(error);
+    }
+    if (result) {
+        *result = status ? NULL : report;
+    }
+    if (status || !result) {
+        wm_report_release(report);
+    }
+    return status;
+}
+
+void wm_report_set(wm_report *report, const char *key, wm_value value)
+{
+    report->failed |=
+        !VECTOR_PUSH(wm_report_arena(report), &report->members, (wm_member){key, value});
+}
+
+void wm_report_push(wm_report *report, wm_list *list, wm_value value)
+{
+    report->failed |= !VECTOR_PUSH(wm_report_arena(report), list, value);
+}
+
+static wm_value formatted(wm_report *report, const char *format, va_list arguments) WM_PRINTF(2, 0);
+
+static wm_value formatted(wm_report *report, const char *format, va_list arguments)
+{
+    const char *text = wm_arena_vformat(wm_report_arena(report), format, arguments);
+    report->failed |= !text;
+    return wm_name_value(text ? text : "");
+}
+
+wm_value wm_report_format(wm_report *report, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    wm_value text = formatted(report, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void wm_report_warn(wm_report *report, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    wm_report_push(report, &report->warnings, formatted(report, format, arguments));
+    va_end(arguments);
+}
+
+wm_value wm_report_shape(wm_report *report, const wm_tensor *tensor)
+{
+    wm_list shape = {0};
+    for (size_t i = 0; i < tensor->rank; i++) {
+        wm_report_push(report, &shape, wm_int_value(tensor->shape[i]));
+    }
+    return wm_list_value(&shape);
+}
+
+wm_value wm_report_record(wm_report *report, const wm_member *members, size_t count)
+{
+    wm_member *kept = wm_arena_copy(wm_report_arena(report), members, count * sizeof *members);
+    report->failed |= !kept;
+    return wm_object_value(&(wm_members){kept, kept ? count : 0, 0});
+}
+
+const wm_value *wm_report_value(const wm_report *report)
+{
+    return &report->value;
+}
+
+void wm_report_release(wm_report *report)
+{
+    if (report) {
+        wm_owner_release(&report->owner);
+    }
+}

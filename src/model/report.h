@@ -1,0 +1,53 @@
+/* A report is the result of a job, as a tree of values. Building one cannot fail halfway: running
+ * out of memory sticks, and comes out at the end. */
+#ifndef WM_MODEL_REPORT_H
+#define WM_MODEL_REPORT_H
+
+#include "model/model.h"
+
+typedef VECTOR(wm_value) wm_list;
+
+struct wm_report {
+    wm_owner owner;
+    wm_members members;
+    wm_list warnings;
+    wm_value value;
+    bool failed;
+};
+
+/* The report keeps the model alive, so it can refer to the model's names. NULL without memory. */
+wm_report *wm_report_new(const wm_model *model);
+/* Ends a job that gave `status`: hands the report to `result`, or releases it. Both may be NULL. */
+wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **result,
+                           wm_error *error);
+
+static inline wm_arena *wm_report_arena(wm_report *report)
+{
+    return &report->owner.arena;
+}
+
+void wm_report_set(wm_report *report, const char *key, wm_value value);
+void wm_report_push(wm_report *report, wm_list *list, wm_value value);
+void wm_report_warn(wm_report *report, const char *format, ...) WM_PRINTF(2, 3);
+/* A string, in the report's memory. */
+wm_value wm_report_format(wm_report *report, const char *format, ...) WM_PRINTF(2, 3);
+wm_value wm_report_shape(wm_report *report, const wm_tensor *tensor);
+
+/* An object of the members given, as in RECORD(report, {"name", name}, {"size", size}). */
+#define RECORD(report, ...)                                    \
+    wm_report_record(report, (const wm_member[]){__VA_ARGS__}, \
+                     sizeof((const wm_member[]){__VA_ARGS__}) / sizeof(wm_member))
+wm_value wm_report_record(wm_report *report, const wm_member *members, size_t count);
+
+static inline wm_value wm_list_value(const wm_list *list)
+{
+    return wm_array_value(list->items, list->count);
+}
+
+/* The string is not copied. NULL gives a null. */
+static inline wm_value wm_name_value(const char *name)
+{
+    return name ? wm_string_value(wm_text_of(name)) : (wm_value){0};
+}
+
+#endif

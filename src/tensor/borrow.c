@@ -1,0 +1,118 @@
+/* Borrows: a tensor's own bytes in its file, through a mapping. */
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "tensor/tensor.h"
+
+struct wm_borrow {
+    wm_mapping *mapping;
+    uint8_t *data;
+};
+
+static wm_status check_borrowable(const wm_tensor *tensor, wm_error *error)
+{
+    if (!tensor->owner->may_map) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%s cannot be borrowed with mapping turned off. Read it instead.",
+                    tensor->name);
+    }
+    if (!wm_tensor_is_plain(tensor)) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%s is not one run of bytes in a file. Read it instead.", tensor->name);
+    }
+    return WM_STATUS_OK;
+}
+
+/* Tensors that follow each other in a file share a mapping, since a process may hold only so many.
+ * They never overlap, so a write to one does not show in another. */
+static size_t run_length(const wm_tensor *const *tensors, size_t count)
+{
+    size_t length = 1;
+    for (; length < count; length++) {
+        const wm_tensor *before = tensors[length - 1];
+        const wm_tensor *next = tensors[length];
+        if (check_borrowable(next, NULL) || next->source != before->source ||
+            next->offset - (before->offset + before->bytes) > 64 * KIB) {
+            break;
+        }
+    }
+    return length;
+}
+
+static wm_status borrow_run(const wm_tensor *const *tensors, size_t count, uint32_t flags,
+                            wm_borrow **borrows, wm_error *error)
+{
+    uint64_t start = tensors[0]->offset;
+    uint64_t size = tensors[count - 1]->offset + tensors[count - 1]->bytes - start;
+    wm_mapping *mapping = NULL;
+    uint8_t *data = NULL;
+    TRY(size ? wm_source_map(tensors[0]->source, start, size, flags & WM_BORROW_WRITABLE, &mapping,
+                             &data, error)
+             : WM_STATUS_OK);
+    size_t made = 0;
+    for (; made < count && (borrows[made] = malloc(sizeof(wm_borrow))) != NULL; made++) {
+        /* Empty tensors need no mapping, but callers like an address. */
+        *borrows[made] = (wm_borrow){mapping, data ? data + (tensors[made]->offset - start)
+                                                   : (uint8_t *)borrows[made]};
+        if (mapping) {
+            atomic_fetch_add(&mapping->references, 1);
+        }
+    }
+    wm_mapping_release(mapping);
+    TRY_ALLOC(made == count, error);
+    return WM_STATUS_OK;
+}
+
+static wm_status check_flags(uint32_t flags, wm_error *error)
+{
+    return flags & ~(uint32_t)WM_BORROW_WRITABLE
+               ? FAIL(error, WM_ERR_ARGUMENT, "unknown flag for a borrow")
+               : WM_STATUS_OK;
+}
+
+wm_status wm_tensor_borrow(const wm_tensor *tensor, uint32_t flags, wm_borrow **borrow,
+                           wm_error *error)
+{
+    *borrow = NULL;
+    TRY(check_flags(flags, error));
+    TRY(check_borrowable(tensor, error));
+    return borrow_run(&tensor, 1, flags, borrow, error);
+}
+
+wm_status wm_borrow_batch(const wm_tensor *const *tensors, size_t count, uint32_t flags,
+                          wm_borrow **borrows, wm_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        borrows[i] = NULL;
+    }
+    wm_status status = check_flags(flags, error);
+    for (size_t at = 0, length = 1; !status && at < count; at += length) {
+        length = 1;
+        if (check_borrowable(tensors[at], NULL)) {
+            continue;
+        }
+        wm_error problem;
+        length = run_length(tensors + at, count - at);
+        status = borrow_run(tensors + at, length, flags, borrows + at, &problem);
+        status = status && status != WM_ERR_UNSUPPORTED ? FAIL(error, status, "%s", problem.message)
+                                                        : WM_STATUS_OK;
+    }
+    for (size_t i = 0; status && i < count; i++) {
+        wm_borrow_release(borrows[i]);
+        borrows[i] = NULL;
+    }
+    return status;
+}
+
+void *wm_borrow_data(const wm_borrow *borrow)
+{
+    return borrow->data;
+}
+
+void wm_borrow_release(wm_borrow *borrow)
+{
+    if (borrow) {
+        wm_mapping_release(borrow->mapping);
+        free(borrow);
+    }
+}

@@ -1,0 +1,187 @@
+"""Models: the mapping, layers, jobs, errors, and life among threads and processes."""
+
+import json
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import weightmap
+import weightmap.numpy
+from corpus_cases import CORPUS
+from safetensors import numpy as theirs
+from safetensors import safe_open
+from servers import Reply
+from support import ROOT, names, query, write_vectors
+
+EXAMPLE = ROOT / "examples" / "tiny-moe"
+
+
+def test_a_model_says_what_the_command_line_does():
+    model, info = weightmap.open(EXAMPLE), query("info", EXAMPLE)
+    assert list(model) == names(EXAMPLE) and len(model) == info["tensor_count"]
+    assert (model.parameter_count, model.nbytes, model.files) == (
+        info["parameter_count"],
+        info["total_bytes"],
+        info["files"],
+    )
+    assert model.metadata == {"format": "pt"} and list(model.select("*.norm.*")) == [
+        "model.norm.weight"
+    ]
+    assert [(layer.name, layer.nbytes, list(layer)) for layer in model.layers] == [
+        (layer["name"], layer["total_bytes"], [t["short_name"] for t in layer["tensors"]])
+        for layer in query("layers", EXAMPLE)["layers"]
+    ]
+    assert list(model.layers.embeddings) == ["model.embed_tokens.weight"]
+    assert model.layers.index(model.layers[2]) == 2 and len(model.find_layers(count=1)) == 1
+    assert "x" not in model and 3 not in model and "a\0" not in model
+
+
+def test_a_notebook_shows_names_as_text(tmp_path):
+    page = weightmap.open(
+        write_vectors(tmp_path / "m", {"h.0.<script>": b"1", "h.1.<script>": b"2"})
+    )._repr_html_()
+    assert "h.0 to 1" in page and "&lt;script&gt;" in page and "<script>" not in page
+
+
+def test_errors_and_warnings_are_pythons(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        weightmap.open(tmp_path / "absent")
+    with pytest.raises(weightmap.FormatError, match="tensors"):
+        weightmap.open(EXAMPLE, limits={"tensors": 3})
+    with pytest.raises(TypeError):
+        weightmap.open(EXAMPLE, root=3)
+    with pytest.warns(weightmap.ModelWarning, match="after its last tensor") as caught:
+        weightmap.open(CORPUS / "safetensors/trailing-bytes")
+    assert caught[0].filename == __file__
+
+
+def test_conversion_and_references(tmp_path):
+    model, steps = weightmap.open(EXAMPLE), []
+    report = model.convert(
+        tmp_path / "out",
+        dtype=np.float32,
+        only="*.norm.*",
+        rename={"model.": ""},
+        metadata={"k": "v"},
+        max_shard_size="1GB",
+        progress=lambda *step: steps.append(step),
+    )
+    assert steps[-1] == (report["total_bytes"],) * 2
+    with safe_open(tmp_path / "out/model.safetensors", "np") as file:
+        assert file.metadata()["k"] == "v"
+        np.testing.assert_array_equal(
+            file.get_tensor("norm.weight"),
+            model["model.norm.weight"].numpy().astype("f4"),
+            strict=True,
+        )
+    with pytest.raises(FileExistsError):
+        model.convert(tmp_path / "out")
+    with pytest.raises(ZeroDivisionError):
+        model.convert(tmp_path / "other", progress=lambda *step: 1 / 0)
+    assert not (tmp_path / "other").exists()
+    query("refs", EXAMPLE, "-o", tmp_path / "r.json", "--nested", "--chunk-size=1KiB")
+    assert model.references(nested=True, chunk_size="1KiB") == json.loads(
+        (tmp_path / "r.json").read_bytes()
+    )
+
+
+def total(model):
+    return sum(float(tensor.numpy().astype("f8").sum()) for tensor in model.values())
+
+
+def test_a_model_survives_fork_and_pickling(hub, tmp_path, monkeypatch):
+    theirs.save_file({"a": np.ones(1 << 20, "f4")}, tmp_path / "model.safetensors")
+    monkeypatch.chdir(tmp_path)
+    models = [weightmap.open("."), weightmap.open("hf://owner/name@main")]
+    monkeypatch.chdir("/")
+    hub.revisions["main"] = "c" * 40
+    for model in models:
+        assert total(model) == total(pickle.loads(pickle.dumps(model))) == 1 << 20
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda m: os._exit(total(m) != 1 << 20), args=[model]
+        )
+        child.start()
+        child.join()
+        assert child.exitcode == 0 and total(model) == 1 << 20
+
+
+def test_references_to_the_hub_are_pinned(hub, tmp_path):
+    write_vectors(tmp_path / "model.safetensors", {"a": b"1"})
+    address = weightmap.open("hf://owner/name").references()["refs"]["a/c/0"][0]
+    assert address == f"{hub.url}/owner/name/resolve/{hub.FIRST}/model.safetensors"
+
+
+def test_references_hold_no_secret(web, tmp_path):
+    write_vectors(tmp_path / "a b", {"a": b"1"})
+    model = weightmap.open(web.url.replace("://", "://me:secret@") + "/a%20b?key=secret")
+    assert model.references()["refs"]["a/c/0"][0] == f"{web.url}/a%20b"
+
+
+@pytest.mark.parametrize("first_to_stall", [0, 1])
+def test_ctrl_c_ends_a_call_while_other_threads_run(web, tmp_path, first_to_stall):
+    write_vectors(tmp_path / "m.safetensors", {"a": bytes(8 << 20)})
+    once = threading.Lock()
+
+    # The server is a thread of this process, so it only answers if the GIL is free.
+    def stall(number, reply):
+        if number >= first_to_stall and once.acquire(blocking=False):
+            os.kill(os.getpid(), signal.SIGINT)
+        return Reply(200, stall=25) if number >= first_to_stall else None
+
+    web.fault, start = stall, time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        weightmap.open(f"{web.url}/m.safetensors")["a"].numpy()
+    assert time.monotonic() - start < 20
+
+
+def test_the_numpy_stand_in(tmp_path):
+    arrays = {
+        "a": np.arange(6.0).reshape(2, 3),
+        "b": np.array(3, "i2"),
+        "c": np.zeros((0, 2), "u1"),
+    }
+    assert weightmap.numpy.save(arrays, {"k": "v"}) == theirs.save(arrays, {"k": "v"})
+    arrays |= {"turned": arrays["a"].T, "big-endian": np.arange(3, dtype=">i4")}
+    weightmap.numpy.save_file(arrays, tmp_path / "any name.bin")
+    for loaded in [
+        theirs.load_file(tmp_path / "any name.bin"),
+        weightmap.numpy.load_file(tmp_path / "any name.bin"),
+        weightmap.numpy.load(weightmap.numpy.save(arrays)),
+    ]:
+        assert {k: v.tolist() for k, v in loaded.items()} == {
+            k: v.tolist() for k, v in arrays.items()
+        }
+        assert loaded["a"].flags.writeable
+    with pytest.raises(TypeError):
+        weightmap.numpy.save(arrays, {"k": 1})
+
+
+def test_safe_open_takes_a_shard_alone_and_a_folder_whole():
+    shard = next(EXAMPLE.glob("*00002*"))
+    with weightmap.safe_open(shard, "np") as ours, safe_open(shard, "np") as want:
+        assert (ours.keys(), ours.offset_keys(), ours.metadata()) == (
+            want.keys(),
+            want.offset_keys(),
+            want.metadata(),
+        )
+    with pytest.raises(weightmap.SafetensorError):
+        ours.keys()
+    assert len(weightmap.numpy.load_file(EXAMPLE)) == len(names(EXAMPLE))
+
+
+def test_the_import_needs_only_numpy_and_the_program_is_installed():
+    heavy = "{'torch', 'zarr', 'xarray', 'ml_dtypes'}"
+    subprocess.run(
+        [sys.executable, "-c", f"import sys, weightmap; assert not {heavy} & {{*sys.modules}}"],
+        check=True,
+    )
+    version = subprocess.check_output([Path(sys.executable).with_name("weightmap"), "--version"])
+    assert version.decode().split() == ["weightmap", weightmap.__version__]

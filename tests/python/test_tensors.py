@@ -1,0 +1,148 @@
+"""Lazy tensors: indexing, casts, and arrays that are safe to keep and to write to."""
+
+import gc
+import hashlib
+import pickle
+
+import ml_dtypes
+import numpy as np
+import pytest
+import weightmap
+from corpus_cases import CASES, CORPUS
+from safetensors.numpy import save_file
+
+CUBE = np.arange(6 * 7 * 8, dtype="f4").reshape(6, 7, 8)
+
+
+@pytest.fixture
+def file(tmp_path):
+    save_file({"cube": CUBE, "large": np.arange(1 << 20, dtype="i4")}, tmp_path / "m.safetensors")
+    return tmp_path / "m.safetensors"
+
+
+@pytest.mark.filterwarnings("ignore::weightmap.ModelWarning")
+@pytest.mark.parametrize("name", CASES)
+def test_the_corpus(name):
+    case = CASES[name]
+    words = case.get("args", [])
+    options = {"root": words[1]} if "--root" in words else {word[2:]: True for word in words}
+    if "error" in case:
+        with pytest.raises(weightmap.FormatError, match=f"(?i){case['error']}"):
+            weightmap.open(CORPUS / name / case["open"], **options)
+        return
+    model = weightmap.open(CORPUS / name / case["open"], **options)
+    assert {k: list(t.shape) for k, t in model.items()} == {
+        k: v["shape"] for k, v in case["tensors"].items()
+    }
+    for key, want in case["tensors"].items():
+        if "raw" in want:
+            assert hashlib.sha256(model[key].tobytes()).hexdigest()[:32] == want["raw"]
+        if "f32" in want:
+            values = model[key].numpy()
+            assert values.dtype == model[key].dtype and values.flags.aligned
+            assert (
+                hashlib.sha256((values.astype("f4") + np.float32(0)).tobytes()).hexdigest()[:32]
+                == want["f32"]
+            )
+
+
+def random_key(rng):
+    def subscript(extent):
+        bound = lambda: rng.choice([None, *range(-extent - 2, extent + 3)])  # noqa: E731
+        return [
+            slice(bound(), bound(), rng.choice([None, 2, -1, -3])),
+            slice(None),
+            int(rng.integers(-extent, extent)),
+            rng.integers(-extent, extent, 3).tolist(),
+            rng.integers(0, extent, (2, 1)),
+            np.arange(extent) % 3 == 0,
+        ][rng.integers(6)]
+
+    key = [subscript(extent) for extent in CUBE.shape]
+    start = rng.integers(4)
+    key[start : rng.integers(start, 4)] = [...]
+    key.insert(rng.integers(len(key) + 1), None)
+    return tuple(key)
+
+
+def test_indexing_is_numpys(file):
+    cube, rng, refused = weightmap.open(file)["cube"], np.random.default_rng(0), 0
+    for key in [[], CUBE[..., 0] > 99, (..., CUBE[0] > 9), *(random_key(rng) for _ in range(1500))]:
+        try:
+            want = CUBE[key]
+        except IndexError:
+            refused += 1
+            with pytest.raises(IndexError):
+                cube[key]
+        else:
+            np.testing.assert_array_equal(cube[key].numpy(), want, str(key), strict=True)
+    assert refused < 100
+
+
+@pytest.mark.parametrize(
+    "key", [6, (0, 0, 0, 0), [0, 6], 1.5, "a", True, np.ones(5, bool), (..., ...)]
+)
+def test_a_bad_subscript_is_an_index_error(file, key):
+    with pytest.raises(IndexError):
+        weightmap.open(file)["cube"][key]
+
+
+def test_a_quantised_tensor_is_cut_anywhere():
+    tensor = next(
+        t
+        for t in weightmap.open(CORPUS / "gguf/every-block-type").values()
+        if t.dtype_name == "Q4_K"
+    )
+    assert tensor[:1].dtype_name == "Q4_K" and tensor.dtype == np.float32
+    np.testing.assert_array_equal(tensor[1, 3:77:5], tensor.numpy()[1, 3:77:5])
+    np.testing.assert_array_equal(tensor[:, [200, 3]], tensor.numpy()[:, [200, 3]])
+
+
+def test_casts(file):
+    cube, large = weightmap.open(file).values()
+    for dtype in ["bf16", "bfloat16", ml_dtypes.bfloat16]:
+        np.testing.assert_array_equal(
+            cube.astype(dtype).numpy(), CUBE.astype(ml_dtypes.bfloat16), strict=True
+        )
+    with pytest.raises(weightmap.UnsupportedError, match="large"):
+        large.astype(np.float16).numpy()
+    assert float(large.astype(np.float16, saturate=True)[-1]) == 65504
+    with pytest.raises(ValueError, match="no dtype"):
+        cube.astype("f33")
+
+
+def test_arrays_outlive_the_model_and_never_change_it(file):
+    before = file.read_bytes()
+    with weightmap.open(file) as model:
+        tensor = model["cube"]
+        view, copy, exported = tensor.numpy(), tensor.numpy(copy=True), np.from_dlpack(tensor)
+        assert np.shares_memory(view, tensor.numpy())
+    with pytest.raises(ValueError, match="closed"):
+        model["cube"]
+    with pytest.raises(ValueError):
+        view.flags.writeable = True
+    copy[:] = exported[:] = -1
+    np.testing.assert_array_equal(tensor, CUBE)
+    del model, tensor
+    gc.collect()
+    np.testing.assert_array_equal(view, CUBE)
+    assert file.read_bytes() == before and (exported == -1).all()
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_views_are_pickled_as_recipes(file, in_memory):
+    large = weightmap.open(file.read_bytes() if in_memory else file)["large"]
+    for view, want in [
+        (large[::-2].astype("f64")[:9], np.arange(2**20 - 1, 2**20 - 19, -2)),
+        (large[[5, 1]], [5, 1]),
+    ]:
+        pickled = pickle.dumps(view)
+        assert in_memory or len(pickled) < 2000
+        np.testing.assert_array_equal(pickle.loads(pickled), want)
+
+
+def test_one_call_reads_many(file):
+    model = weightmap.open(file)
+    got = weightmap.read({0: model["cube"][:, 2], "b": model["large"].astype("f32")})
+    np.testing.assert_array_equal(got[0], CUBE[:, 2], strict=True)
+    assert got["b"][-1] == 2**20 - 1 and got["b"].flags.writeable
