@@ -1,4 +1,4 @@
-"""The peers' side of each comparison: peers.py JOB THREADS OPERAND...
+"""The sides of comparisons that run in Python: peers.py JOB THREADS OPERAND...
 
 Prints the seconds that the work took, and an answer to check against ours.
 """
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
+import weightmap.torch
 from harness import touch_memory
 from huggingface_hub import HfApi
 from safetensors import safe_open
@@ -41,6 +42,12 @@ def load_and_clone(file: str) -> Answer:
 def load_as_f32(file: str) -> Answer:
     tensors = [tensor.float() for tensor in load_file(file).values()]
     return lambda: word_sum(tensors)
+
+
+def load_file_with(package: str, backend: str, file: str) -> Answer:
+    load = weightmap.torch.load_file if package == "weightmap" else load_file
+    tensors = load(file, backend=backend)
+    return lambda: word_sum(tensors.values())
 
 
 def torch_load(file: str) -> Answer:

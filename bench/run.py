@@ -17,6 +17,7 @@ from harness import (
     ROOT,
     THREADS,
     Comparison,
+    Side,
     compare,
     output_of,
     peer,
@@ -67,6 +68,41 @@ def loading() -> Iterator[Comparison]:
         self_timed(load, "f32", file, THREADS),
         {"`load_file`, `.float()`": peer("load_as_f32", file)},
         fills_memory=True,
+    )
+
+
+def python() -> Iterator[Comparison]:
+    def importing(first: str, then: str) -> Side:
+        timed = f"start = time.perf_counter(); import {then}; print(time.perf_counter() - start, 0)"
+        return self_timed(sys.executable, "-c", f"import time, {first}; {timed}")
+
+    yield Comparison(
+        "`import weightmap`, after NumPy",
+        importing("numpy", "weightmap"),
+        {"`import numpy`": importing("sys", "numpy")},
+    )
+    file = workloads.llama() / "model.safetensors"
+    yield Comparison(
+        "`load_file` of 2.2 GB into owned memory",
+        peer("load_file_with", "weightmap", "pread", file),
+        {
+            "`load_file`, `clone`": peer("load_and_clone", file),
+            '`backend="pread"`': peer("load_file_with", "safetensors", "pread", file),
+        },
+        rounds=5,
+    )
+    yield Comparison(
+        "`load_file`, mapped",
+        peer("load_file_with", "weightmap", "mmap", file),
+        {"safetensors": peer("load_file_with", "safetensors", "mmap", file)},
+        rounds=5,
+    )
+    model = workloads.deepseek()
+    yield Comparison(
+        "`refs`, 90,427 tensors, a chunk each",
+        writer(PROGRAM, "refs", model, "-o", f"{OUTPUT}.json", "--chunk-size=1TB"),
+        {"our `ls --json`": process(PROGRAM, "ls", model, "--json")},
+        rounds=11,
     )
 
 
@@ -163,7 +199,7 @@ def remote() -> Iterator[Comparison]:
 
 GROUPS = {
     group.__name__: group
-    for group in [listing, loading, headers, decoding, converting, scaling, remote]
+    for group in [listing, loading, python, headers, decoding, converting, scaling, remote]
 }
 
 

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 import ml_dtypes
 import numpy as np
 from zarr.core.dtype.common import HasEndianness, HasItemSize
-from zarr.dtype import ZDType
+from zarr.dtype import ZDType, data_type_registry
 
 # Every version of zarr that finds the entry points imports this module, and must not be broken.
 try:
     from zarr.errors import DataTypeValidationError
 except ImportError:
-    from zarr.dtype import DataTypeValidationError  # type: ignore[assignment,no-redef]
+    from zarr.dtype import DataTypeValidationError  # type: ignore[no-redef]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,3 +99,8 @@ class Float8E5M2FNUZ(_Float, name="float8_e5m2fnuz"):
 
 class Float8E8M0FNU(_Float, name="float8_e8m0fnu"):
     pass
+
+
+def register() -> None:
+    for kind in _Float.__subclasses__():
+        data_type_registry.register(kind._zarr_v3_name, kind)

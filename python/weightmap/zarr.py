@@ -12,11 +12,15 @@ import zarr.abc.store
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
+from . import _zarr_dtypes
 from ._arguments import Globs, Path, Size
 from ._model import Model, as_model
 from ._zarr_layout import chunk_shape, decoded_nodes, grid_shape, tensor_name
 
 __all__ = ["Store", "tensor_name"]
+
+# zarr 3.1, the last for Python 3.11, does not load data types from entry points.
+_zarr_dtypes.register()
 
 
 def _bounds(request: ByteRequest | None, size: int) -> tuple[int, int]:

@@ -162,7 +162,9 @@ def test_virtualizarr_to_icechunk_and_back(tmp_path, source):
     virtual.vz.to_icechunk(session.store)
     session.commit("weights")
     repository = icechunk.Repository.open(
-        place, config, authorize_virtual_chunk_access={prefix: None}
+        place,
+        config,
+        authorize_virtual_chunk_access={prefix: icechunk.credentials.LocalFileSystemAccess},
     )
     assert_same(
         xr.open_zarr(repository.readonly_session("main").store, consolidated=False, chunks=None),
