@@ -17,6 +17,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(GNUInstallDirs)
+include(cmake/embed.cmake)
 include(cmake/flags.cmake)
 find_package(Threads REQUIRED)
 
@@ -45,9 +46,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   set_source_files_properties(${x86_sources} PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
 endif()
 
+weightmap_embed(src/page/page.html)
+
 function(weightmap_objects name linkage)
   add_library(${name} OBJECT ${library_sources})
-  target_include_directories(${name} PRIVATE include src)
+  target_include_directories(${name} PRIVATE include src ${PROJECT_BINARY_DIR}/generated)
   target_compile_definitions(${name} PRIVATE ${linkage} ${library_definitions})
   target_link_libraries(${name} PRIVATE ${library_dependencies})
 endfunction()

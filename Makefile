@@ -51,7 +51,7 @@ peers: wheel
 	$(call install_wheel,$(PEERS))
 
 test-peers: tools peers test-windows
-	@scripts/need nginx-light openssl
+	@scripts/need nginx-light openssl chromium groff-base fish zsh git
 	$(PEERS)/bin/python -m pytest -q tests/peers
 
 test-windows: .venv/ready

@@ -50,6 +50,24 @@ def load_file_with(package: str, backend: str, file: str) -> Answer:
     return lambda: word_sum(tensors.values())
 
 
+def torch_stats(file: str) -> Answer:
+    rows = []
+    for stored in load_file(file).values():
+        tensor = stored.float()
+        counts = (tensor == 0).sum(), tensor.isnan().sum(), tensor.isinf().sum()
+        rows.append((*torch.aminmax(tensor), *torch.std_mean(tensor, correction=0), *counts))
+    return lambda: max(float(row[1]) for row in rows)
+
+
+def torch_diff(first: str, second: str) -> Answer:
+    rows, others = [], load_file(second)
+    for name, stored in load_file(first).items():
+        a, b = stored.float().ravel(), others[name].float().ravel()
+        gap = a - b
+        rows.append((gap.abs().max(), gap.norm() / len(gap) ** 0.5, a @ b / (a.norm() * b.norm())))
+    return lambda: max(float(row[0]) for row in rows)
+
+
 def torch_load(file: str) -> Answer:
     tensors = torch.load(file, mmap=True)
     return lambda: len(tensors)

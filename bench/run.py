@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import servers
+import weightmap
 import workloads
 from harness import (
     BUILD,
@@ -164,6 +165,37 @@ def converting() -> Iterator[Comparison]:
         )
 
 
+def checking() -> Iterator[Comparison]:
+    base, tuned = (
+        folder / "model.safetensors" for folder in (workloads.llama(), workloads.llama_tuned())
+    )
+    rows = json.loads(output_of(PROGRAM, "stats", base, "--json"))["tensors"]
+    yield Comparison(
+        "`stats`, 2.2 GB",
+        process(PROGRAM, "stats", base, answer=str(max(row["max"] for row in rows))),
+        {"torch": peer("torch_stats", base)},
+        rounds=3,
+    )
+    gap = weightmap.open(base).diff(weightmap.open(tuned))["overall"]["max_abs"]
+    yield Comparison(
+        "`diff`, 2.2 GB twice",
+        process(PROGRAM, "diff", base, tuned, "--tolerance=1", answer=str(gap)),
+        {"torch": peer("torch_diff", base, tuned)},
+        rounds=3,
+    )
+    file = workloads.llama_gguf() / "model.gguf"
+    yield Comparison(
+        "`hash`, 2.2 GB",
+        process(PROGRAM, "hash", file),
+        {
+            "`llama-gguf-hash --xxh64`": process(
+                Path(sys.prefix, "bin/llama-gguf-hash"), "--xxh64", file
+            )
+        },
+        rounds=5,
+    )
+
+
 def scaling() -> Iterator[Comparison]:
     convert = [PROGRAM, "convert", "-o", f"{OUTPUT}.gguf", "--quant", "Q4_0"]
     yield Comparison(
@@ -199,7 +231,17 @@ def remote() -> Iterator[Comparison]:
 
 GROUPS = {
     group.__name__: group
-    for group in [listing, loading, python, headers, decoding, converting, scaling, remote]
+    for group in [
+        listing,
+        loading,
+        python,
+        headers,
+        decoding,
+        converting,
+        checking,
+        scaling,
+        remote,
+    ]
 }
 
 

@@ -159,6 +159,14 @@ def llama_times_ten(folder: Path) -> None:
 
 
 @workload
+def llama_tuned(folder: Path) -> None:
+    tensors = load_file(llama() / "model.safetensors")
+    save_file(
+        {name: tensor * 1.01 for name, tensor in tensors.items()}, folder / "model.safetensors"
+    )
+
+
+@workload
 def llama_pt(folder: Path) -> None:
     tensors = load_file(llama() / "model.safetensors")
     torch.save({name: tensor.clone() for name, tensor in tensors.items()}, folder / "model.pt")

@@ -46,23 +46,26 @@ static bool is_option(const char *word)
     return word[0] == '-' && word[1] != '\0';
 }
 
-static const command *command_called(const command *const *commands, size_t count, const char *name)
+static const command *command_called(const char *name)
 {
-    for (size_t i = 0; i < count; i++) {
+    suggestion meant = {.typed = name};
+    for (size_t i = 0; commands[i]; i++) {
         if (strcmp(commands[i]->name, name) == 0) {
             return commands[i];
         }
+        consider(&meant, commands[i]->name);
     }
-    die(EXIT_USAGE, "there is no command '%s'. 'weightmap --help' lists them.", name);
+    die(EXIT_USAGE, "there is no command '%s'.%s 'weightmap --help' lists them.", name,
+        suggestion_words(&meant, ""));
 }
 
 /* The position of the first word that is neither an option nor an option's value. */
-static int command_position(const command *const *commands, size_t count, int argc, char **argv)
+static int command_position(int argc, char **argv)
 {
     int at = 1;
     while (at < argc && is_option(argv[at])) {
         const option *found = NULL;
-        for (size_t i = 0; !found && i < count; i++) {
+        for (size_t i = 0; !found && commands[i]; i++) {
             found = find_option(commands[i], argv[at]);
         }
         at += found && found->value && !strchr(argv[at], '=') ? 2 : 1;
@@ -76,8 +79,16 @@ static void take_option(arguments *args, int argc, char **argv, int *at)
     const char *word = argv[*at];
     const option *found = find_option(args->command, word);
     if (!found) {
-        die(EXIT_USAGE, "%s has no option %s. See 'weightmap %s --help'.", args->command->name,
-            word, args->command->name);
+        const char *name = word + strspn(word, "-");
+        suggestion meant = {.typed = format_string("%.*s", (int)strcspn(name, "="), name)};
+        const option *const lists[] = {args->command->options, common_options};
+        for (size_t i = 0; i < COUNT_OF(lists); i++) {
+            for (const option *each = lists[i]; each && each->name; each++) {
+                consider(&meant, each->name);
+            }
+        }
+        die(EXIT_USAGE, "%s has no option %s.%s See 'weightmap %s --help'.", args->command->name,
+            word, suggestion_words(&meant, "--"), args->command->name);
     }
     const char *value = strchr(word, '=');
     if (value && !found->value) {
@@ -90,31 +101,29 @@ static void take_option(arguments *args, int argc, char **argv, int *at)
     args->values.items[args->values.count++] = value ? value + 1 : found->value ? argv[++*at] : "";
 }
 
-static _Noreturn void run_without_command(const command *const *commands, size_t count, int argc,
-                                          char **argv)
+static _Noreturn void run_without_command(int argc, char **argv)
 {
     if (argc == 2 && strcmp(argv[1], "--version") == 0) {
         put_format("weightmap %s\n", wm_version());
     } else if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
                              strcmp(argv[1], "help") == 0)) {
-        print_overview(commands, count);
+        print_overview();
     } else if (argc == 3 && strcmp(argv[1], "help") == 0) {
-        print_help(command_called(commands, count, argv[2]));
+        print_help(command_called(argv[2]));
     } else {
         die(EXIT_USAGE,
             "name a command, as in 'weightmap info MODEL'. 'weightmap --help' lists them.");
     }
-    finish(EXIT_DONE);
+    finish();
 }
 
-arguments parse_arguments(const command *const *commands, size_t command_count, int argc,
-                          char **argv)
+arguments parse_arguments(int argc, char **argv)
 {
-    int position = command_position(commands, command_count, argc, argv);
+    int position = command_position(argc, argv);
     if (position >= argc || strcmp(argv[position], "help") == 0) {
-        run_without_command(commands, command_count, argc, argv);
+        run_without_command(argc, argv);
     }
-    const command *which = command_called(commands, command_count, argv[position]);
+    const command *which = command_called(argv[position]);
     const char **room = allocate(3 * (size_t)argc, sizeof *room);
     arguments args = {which, {room, 0}, {room + argc, 0}, {room + 2 * (size_t)argc, 0}};
     bool operands_only = false;
@@ -129,7 +138,7 @@ arguments parse_arguments(const command *const *commands, size_t command_count, 
     }
     if (has_option(&args, "help")) {
         print_help(which);
-        finish(EXIT_DONE);
+        finish();
     }
     if (args.operands.count < which->least_operands || args.operands.count > which->most_operands) {
         die(EXIT_USAGE, "usage: weightmap %s %s. See 'weightmap %s --help'.", which->name,

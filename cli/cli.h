@@ -51,6 +51,7 @@ typedef struct command {
     const char *examples;
     size_t least_operands;
     size_t most_operands;
+    bool opens_no_model;
     const option *options; /* ends with an empty one */
     void (*run)(const arguments *args);
 } command;
@@ -62,11 +63,24 @@ extern const command meta_command;
 extern const command get_command;
 extern const command convert_command;
 extern const command refs_command;
+extern const command plan_command;
+extern const command split_command;
+extern const command verify_command;
+extern const command stats_command;
+extern const command hash_command;
+extern const command diff_command;
+extern const command report_command;
+extern const command manual_command;
+extern const command completions_command;
+extern const command *const commands[]; /* ends with NULL */
 
 /* ---- exit.c. A command that fails ends the process there and then. ---- */
 
 _Noreturn void die(int status, const char *format, ...) CLI_PRINTF(2, 3);
-_Noreturn void finish(int status);
+/* Both end with EXIT_DONE, or with EXIT_FINDING once one has been noted. */
+_Noreturn void finish(void);
+_Noreturn void finish_at_once(void);
+void note_finding(void);
 void warn(const char *format, ...) CLI_PRINTF(1, 2);
 /* Ends the process if a library call failed. */
 void require(wm_status status, const wm_error *error);
@@ -77,8 +91,7 @@ char *format_string(const char *format, ...) CLI_PRINTF(1, 2);
 /* ---- arguments.c ---- */
 
 extern const option common_options[];
-arguments parse_arguments(const command *const *commands, size_t command_count, int argc,
-                          char **argv);
+arguments parse_arguments(int argc, char **argv);
 /* ---- options.c ---- */
 
 /* Tables of these end with an empty one. */
@@ -109,12 +122,33 @@ uint64_t parse_size(const char *text, const char *option_name);
 
 /* ---- help.c ---- */
 
-void print_overview(const command *const *commands, size_t count);
+#define ABOUT_SRC                                                                                  \
+    "SRC is a file, a folder, an index or any member of a shard set: local, http(s)://, hf:// or " \
+    "s3://.\n"
+#define ABOUT_STATUS "0 done, 1 a finding, 2 usage, 3 bad or unsupported input, 4 I/O or network.\n"
+
+void print_overview(void);
+const char *option_words(const option *which); /* "-o, --output OUT" */
 void print_help(const command *which);
+
+/* ---- suggest.c ---- */
+
+typedef struct suggestion {
+    const char *typed;
+    const char *best;
+    size_t distance;
+} suggestion;
+
+void consider(suggestion *self, const char *name);
+/* " Did you mean ...?", or nothing. */
+const char *suggestion_words(const suggestion *self, const char *prefix);
 
 /* ---- model.c ---- */
 
-/* Opens a model with the common options, and prints its warnings.*/
+/* Opens a model with the common options, and with some flags forced on and off. */
+wm_model *open_quietly(const arguments *args, const char *location, uint32_t on, uint32_t off);
+
+/* Forces no flag, and prints the model's warnings. */
 wm_model *open_model(const arguments *args, const char *location);
 /* A member whose value is the list of strings that `item` gives. */
 void json_model_strings(const char *key, const wm_model *model,
@@ -132,6 +166,11 @@ size_t stack_end(const wm_layers *layers, size_t first);
 
 uint64_t number_in(const wm_value *object, const char *key);
 const char *text_in(const wm_value *object, const char *key);
+/* A number for a table, or "-" for null. */
+const char *figure_in(const wm_value *object, const char *key);
+/* Gives a key's truth, and notes a finding if it is false. */
+bool finding_unless(const wm_report *report, const char *key);
+void print_warnings(const wm_report *report);
 /* Prints the report's warnings. With --json it prints the report too, with the warnings of the
  * models added, and is then true. `second` may be NULL. */
 bool report_as_json(const arguments *args, const wm_report *report, const wm_model *first,
@@ -147,12 +186,19 @@ typedef struct progress {
     bool visible;
     double started;
     double drawn;
+    uint64_t done; /* when it falls, another pass has begun */
 } progress;
 
 /* From here on, Ctrl-C cancels through show_progress(), which is a wm_progress_fn. */
 progress start_progress(void);
 bool show_progress(void *context, uint64_t done, uint64_t total);
-void end_progress(const progress *self);
+/* Clears the bar, and ends the process if the call that it showed failed. */
+void end_progress(const progress *self, wm_status status, const wm_error *error);
+
+/* ---- check.c ---- */
+
+/* Starts the bar. The operands after the first `models` are globs. */
+wm_scan_options scan_options(const arguments *args, size_t models, progress *bar);
 
 /* ---- slice.c ---- */
 
@@ -165,10 +211,17 @@ char **platform_start(int *argc, char **argv);
 uint64_t milliseconds_now(void);
 /* 0 if the stream is not a terminal. */
 size_t terminal_columns(FILE *stream);
+/* An escape sequence if the stream is a terminal that wants colour, and otherwise "". */
+const char *style(FILE *stream, const char *sequence);
+#define BOLD "\033[1m"
+#define RED "\033[1;31m"
+#define GREEN "\033[1;32m"
+#define YELLOW "\033[1;33m"
+#define PLAIN "\033[0m"
 /* A progress callback that cancels after Ctrl-C. Call catch_interrupt() first. */
 void catch_interrupt(void);
 bool not_interrupted(void *context, uint64_t done, uint64_t total);
-/* If Ctrl-C was caught, ends the process as it would have. */
+/* Ctrl-C acts as usual again. If one was caught, this ends the process as it would have. */
 void exit_if_interrupted(void);
 
 #endif

@@ -67,9 +67,7 @@ static void run(const arguments *args)
     options.progress_context = &bar;
     wm_report *report;
     wm_error error;
-    wm_status status = wm_model_convert(model, output, &options, &report, &error);
-    end_progress(&bar);
-    require(status, &error);
+    end_progress(&bar, wm_model_convert(model, output, &options, &report, &error), &error);
     if (!report_as_json(args, report, model, NULL)) {
         print_files(wm_report_value(report));
     }

@@ -6,22 +6,26 @@
 #include "cli.h"
 #include "print.h"
 
-static void say(const char *lead, const char *format, va_list list) CLI_PRINTF(2, 0);
+static int outcome = EXIT_DONE;
 
-static void say(const char *lead, const char *format, va_list list)
+static void say(const char *colour, const char *lead, const char *format, va_list list)
+    CLI_PRINTF(3, 0);
+
+static void say(const char *colour, const char *lead, const char *format, va_list list)
 {
     char message[2048];
     char safe[4 * sizeof message];
     vsnprintf(message, sizeof message, format, list);
     make_printable(message, safe);
-    fprintf(stderr, "weightmap: %s%s\n", lead, safe);
+    fprintf(stderr, "%sweightmap:%s%s %s\n", style(stderr, colour), lead, style(stderr, PLAIN),
+            safe);
 }
 
 void warn(const char *format, ...)
 {
     va_list list;
     va_start(list, format);
-    say("warning: ", format, list);
+    say(YELLOW, " warning:", format, list);
     va_end(list);
 }
 
@@ -29,18 +33,28 @@ void die(int status, const char *format, ...)
 {
     va_list list;
     va_start(list, format);
-    say("", format, list);
+    say(RED, "", format, list);
     va_end(list);
     /* Nothing is freed: the system takes a large model's memory back far faster. */
     fflush(stderr);
     _Exit(status);
 }
 
-void finish(int status)
+void note_finding(void)
+{
+    outcome = EXIT_FINDING;
+}
+
+void finish_at_once(void)
+{
+    fflush(stderr);
+    _Exit(outcome);
+}
+
+void finish(void)
 {
     flush_output();
-    fflush(stderr);
-    _Exit(status);
+    finish_at_once();
 }
 
 void require(wm_status status, const wm_error *error)

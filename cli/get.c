@@ -159,8 +159,12 @@ static const wm_tensor *select_values(const arguments *args, const wm_model *mod
 {
     const wm_tensor *tensor = wm_model_find(model, args->operands.items[1]);
     if (!tensor) {
-        die(EXIT_INPUT, "the model of %s has no tensor called '%s'. 'weightmap ls' lists them.",
-            wm_model_file(model, 0), args->operands.items[1]);
+        suggestion meant = {.typed = args->operands.items[1]};
+        for (size_t i = 0; i < wm_model_tensor_count(model); i++) {
+            consider(&meant, wm_tensor_name(wm_model_tensor(model, i)));
+        }
+        die(EXIT_INPUT, "the model of %s has no tensor called '%s'.%s 'weightmap ls' lists them.",
+            wm_model_file(model, 0), meant.typed, suggestion_words(&meant, ""));
     }
     /* A cast comes first, so that the slice may cut through blocks. Only the slice is read. */
     if (has_option(args, "dtype")) {

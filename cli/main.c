@@ -1,14 +1,16 @@
 /* The weightmap program. A new command is a file and a row here. */
 #include "cli.h"
 
-static const command *const commands[] = {&info_command, &ls_command,  &layers_command,
-                                          &meta_command, &get_command, &convert_command,
-                                          &refs_command};
+const command *const commands[] = {
+    &info_command,        &ls_command,   &layers_command, &meta_command,   &get_command,
+    &convert_command,     &refs_command, &plan_command,   &split_command,  &verify_command,
+    &stats_command,       &hash_command, &diff_command,   &report_command, &manual_command,
+    &completions_command, NULL};
 
 int main(int argc, char **argv)
 {
     argv = platform_start(&argc, argv);
-    arguments args = parse_arguments(commands, COUNT_OF(commands), argc, argv);
+    arguments args = parse_arguments(argc, argv);
     args.command->run(&args);
-    finish(EXIT_DONE);
+    finish();
 }

@@ -32,7 +32,7 @@ static const wm_limit *parse_limits(const arguments *args, uint32_t *count)
     return limits;
 }
 
-wm_model *open_model(const arguments *args, const char *location)
+wm_model *open_quietly(const arguments *args, const char *location, uint32_t on, uint32_t off)
 {
     wm_open_options options = {.struct_size = sizeof options,
                                .threads = (uint32_t)option_number(args, "threads", 1024)};
@@ -41,10 +41,16 @@ wm_model *open_model(const arguments *args, const char *location)
     options.timeout_seconds = (uint32_t)option_number(args, "timeout", 86400);
     options.attempts = (uint32_t)option_number(args, "attempts", 1000);
     options.limits = parse_limits(args, &options.limit_count);
-    options.flags = option_flags(args, open_flags);
+    options.flags = (option_flags(args, open_flags) | on) & ~off;
     wm_model *model;
     wm_error error;
     require(wm_model_open(location, &options, &model, &error), &error);
+    return model;
+}
+
+wm_model *open_model(const arguments *args, const char *location)
+{
+    wm_model *model = open_quietly(args, location, 0, 0);
     size_t count = wm_model_warning_count(model);
     for (size_t i = 0; i < count && i < MOST_WARNINGS; i++) {
         warn("%s", wm_model_warning(model, i));

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli.h"
 
@@ -43,6 +44,14 @@ uint64_t milliseconds_now(void)
 {
     return GetTickCount64();
 }
+
+static bool enable_escapes(FILE *stream)
+{
+    HANDLE console = (HANDLE)_get_osfhandle(_fileno(stream));
+    DWORD mode;
+    return GetConsoleMode(console, &mode) &&
+           SetConsoleMode(console, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
+}
 #else
 #include <sys/ioctl.h>
 #include <time.h>
@@ -71,7 +80,27 @@ size_t terminal_columns(FILE *stream)
     }
     return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
 }
+static bool enable_escapes(FILE *stream)
+{
+    const char *terminal = getenv("TERM");
+    return isatty(fileno(stream)) && terminal && strcmp(terminal, "dumb") != 0;
+}
+
 #endif
+
+const char *style(FILE *stream, const char *sequence)
+{
+    const char *refused = getenv("NO_COLOR");
+    return (!refused || !*refused) && enable_escapes(stream) ? sequence : "";
+}
+
+static const int interruptions[] = {
+    SIGINT,
+    SIGTERM,
+#ifdef SIGHUP
+    SIGHUP,
+#endif
+};
 
 static volatile sig_atomic_t caught;
 
@@ -82,20 +111,18 @@ static void note_signal(int number)
     caught = number;
 }
 
-static void catch_unless_ignored(int number)
+static void handle_unless_ignored(void (*handler)(int))
 {
-    if (signal(number, note_signal) == SIG_IGN) {
-        signal(number, SIG_IGN);
+    for (size_t i = 0; i < COUNT_OF(interruptions); i++) {
+        if (signal(interruptions[i], handler) == SIG_IGN) {
+            signal(interruptions[i], SIG_IGN);
+        }
     }
 }
 
 void catch_interrupt(void)
 {
-    catch_unless_ignored(SIGINT);
-    catch_unless_ignored(SIGTERM);
-#ifdef SIGHUP
-    catch_unless_ignored(SIGHUP);
-#endif
+    handle_unless_ignored(note_signal);
 }
 
 bool not_interrupted(void *context, uint64_t done, uint64_t total)
@@ -108,6 +135,7 @@ bool not_interrupted(void *context, uint64_t done, uint64_t total)
 
 void exit_if_interrupted(void)
 {
+    handle_unless_ignored(SIG_DFL);
     if (caught) {
         raise(caught);
     }

@@ -19,7 +19,7 @@ static void write_out(const void *data, size_t size)
     }
     /* A closed pipe means that the reader has seen enough. Windows reports it as EINVAL. */
     if (errno == EPIPE || errno == EINVAL) {
-        _Exit(EXIT_DONE);
+        finish_at_once();
     }
     die(EXIT_IO, "cannot write the output: %s", strerror(errno));
 }
@@ -60,6 +60,11 @@ void put_format(const char *format, ...)
     va_end(list);
     put_bytes(text, size);
     free(text);
+}
+
+void put_verdict(bool is_good, const char *text)
+{
+    put_format("%s%s%s\n", style(stdout, is_good ? GREEN : RED), text, style(stdout, PLAIN));
 }
 
 void put_count(uint64_t number)

@@ -7,6 +7,8 @@
 void put_bytes(const void *data, size_t size);
 void put(const char *text);
 void put_format(const char *format, ...) CLI_PRINTF(1, 2);
+/* A closing line, in green or red. */
+void put_verdict(bool is_good, const char *text);
 void put_count(uint64_t number);
 void flush_output(void);
 
@@ -35,6 +37,7 @@ enum {
 
 typedef struct table {
     const char *alignment; /* a letter for each column: l or r */
+    bool has_heading;
     size_t widths[TABLE_COLUMNS];
     const char **cells;
     size_t count;

@@ -24,6 +24,10 @@ bool show_progress(void *context, uint64_t done, uint64_t total)
 {
     progress *self = context;
     double now = seconds_now();
+    if (done < self->done) {
+        self->started = now;
+    }
+    self->done = done;
     if (self->visible && total && now - self->drawn >= 0.2) {
         self->drawn = now;
         double share = (double)done / (double)total;
@@ -41,9 +45,11 @@ bool show_progress(void *context, uint64_t done, uint64_t total)
     return not_interrupted(NULL, done, total);
 }
 
-void end_progress(const progress *self)
+void end_progress(const progress *self, wm_status status, const wm_error *error)
 {
     if (self->drawn > 0) {
         fprintf(stderr, "\r%76s\r", "");
     }
+    exit_if_interrupted();
+    require(status, error);
 }

@@ -14,6 +14,32 @@ const char *text_in(const wm_value *object, const char *key)
     return wm_value_string(wm_value_find(object, key));
 }
 
+const char *figure_in(const wm_value *object, const char *key)
+{
+    const wm_value *value = wm_value_find(object, key);
+    wm_value_type type = wm_value_type_of(value);
+    return type == WM_VALUE_NULL    ? "-"
+           : type == WM_VALUE_FLOAT ? format_string("%.5g", wm_value_float(value))
+                                    : count_words(wm_value_uint(value));
+}
+
+bool finding_unless(const wm_report *report, const char *key)
+{
+    bool truth = wm_value_bool(wm_value_find(wm_report_value(report), key));
+    if (!truth) {
+        note_finding();
+    }
+    return truth;
+}
+
+void print_warnings(const wm_report *report)
+{
+    const wm_value *warnings = wm_value_find(wm_report_value(report), "warnings");
+    for (size_t i = 0; i < wm_value_count(warnings); i++) {
+        warn("%s", wm_value_string(item_of(warnings, i)));
+    }
+}
+
 static void json_all_warnings(const wm_value *own, const wm_model *first, const wm_model *second)
 {
     const wm_model *models[] = {first, second};
@@ -35,9 +61,7 @@ bool report_as_json(const arguments *args, const wm_report *report, const wm_mod
 {
     const wm_value *result = wm_report_value(report);
     const wm_value *warnings = wm_value_find(result, "warnings");
-    for (size_t i = 0; i < wm_value_count(warnings); i++) {
-        warn("%s", wm_value_string(item_of(warnings, i)));
-    }
+    print_warnings(report);
     if (!has_option(args, "json")) {
         return false;
     }

@@ -56,6 +56,8 @@ void table_print(const table *self)
     for (size_t row = 0; row < self->count; row += columns) {
         /* Spaces are written only once text follows, so no line ends in any. */
         size_t owed = 0;
+        bool is_heading = self->has_heading && !row;
+        put(is_heading ? style(stdout, BOLD) : "");
         for (size_t i = 0; i < columns; i++) {
             const char *cell = self->cells[row + i];
             size_t width = width_of(cell);
@@ -68,6 +70,7 @@ void table_print(const table *self)
             owed +=
                 (self->alignment[i] == 'r' ? 0 : padding) + (self->widths[i] || *cell ? GUTTER : 0);
         }
+        put(is_heading ? style(stdout, PLAIN) : "");
         put("\n");
     }
 }

@@ -14,3 +14,18 @@ write_basic_package_version_file(weightmap-config-version.cmake COMPATIBILITY An
 install(FILES ${PROJECT_BINARY_DIR}/weightmap.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(FILES ${PROJECT_BINARY_DIR}/weightmap-config.cmake ${PROJECT_BINARY_DIR}/weightmap-config-version.cmake
   DESTINATION ${package_folder})
+
+# The program writes its own man page and completions.
+if(UNIX AND NOT CMAKE_CROSSCOMPILING)
+  set(made ${PROJECT_BINARY_DIR}/generated)
+  set(data ${CMAKE_INSTALL_DATADIR})
+  add_custom_command(TARGET weightmap POST_BUILD
+    COMMAND weightmap manual > ${made}/weightmap.1
+    COMMAND weightmap completions bash > ${made}/weightmap.bash
+    COMMAND weightmap completions zsh > ${made}/_weightmap
+    COMMAND weightmap completions fish > ${made}/weightmap.fish)
+  install(FILES ${made}/weightmap.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  install(FILES ${made}/weightmap.bash DESTINATION ${data}/bash-completion/completions RENAME weightmap)
+  install(FILES ${made}/_weightmap DESTINATION ${data}/zsh/site-functions)
+  install(FILES ${made}/weightmap.fish DESTINATION ${data}/fish/vendor_completions.d)
+endif()

@@ -498,6 +498,75 @@ WEIGHTMAP_API wm_status wm_model_write_references(const wm_model *model, const w
                                                   const wm_reference_options *options,
                                                   wm_report **report, wm_error *error);
 
+/* ---- Placing a model on machines. See docs/planning.md. ---- */
+
+typedef struct wm_node {
+    const char *name;
+    uint64_t capacity; /* in bytes */
+} wm_node;
+
+typedef struct wm_plan_options {
+    uint32_t struct_size;
+    wm_dtype kv_dtype; /* 0: what the model's usual runtime takes */
+    const wm_node *nodes;
+    size_t node_count;
+    uint64_t context;                 /* tokens in the KV cache */
+    uint64_t reserve;                 /* bytes kept free on each node */
+    const char *quant;                /* plan for the sizes after this conversion to GGUF */
+    const wm_destination *device_map; /* for Accelerate */
+    const wm_destination *topology;   /* for cake */
+} wm_plan_options;
+
+/* Gives each node a run of layers. A model that does not fit is no error: see "fits". */
+WEIGHTMAP_API wm_status wm_model_plan(const wm_model *model, const wm_plan_options *options,
+                                      wm_report **report, wm_error *error);
+
+enum {
+    WM_SPLIT_FORCE = 1 << 0 /* replace files from another model or plan */
+};
+
+typedef struct wm_split_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    const char *node;         /* write only this one's share; NULL: all */
+    uint64_t max_shard_bytes; /* 0: 2 GiB */
+    wm_progress_fn progress;
+    void *progress_context;
+} wm_split_options;
+
+/* If the plan fits, writes each node's share into a folder of its name inside `folder`. Files that
+ * an earlier call finished are kept. */
+WEIGHTMAP_API wm_status wm_model_split(const wm_model *model, const char *folder,
+                                       const wm_plan_options *plan, const wm_split_options *options,
+                                       wm_report **report, wm_error *error);
+
+/* Writes one self-contained HTML page. `plan` is a report of wm_model_plan(), or NULL. */
+WEIGHTMAP_API wm_status wm_model_write_page(const wm_model *model, const wm_report *plan,
+                                            const wm_destination *to, wm_report **report,
+                                            wm_error *error);
+
+/* ---- Checking values. See docs/checking.md. A finding is no error: it is in the report. ---- */
+
+typedef struct wm_scan_options {
+    uint32_t struct_size;
+    uint32_t threads;
+    wm_progress_fn progress; /* verifying makes several passes, and each counts from zero */
+    void *progress_context;
+    const char *const *globs; /* the tensors to look at; none: all */
+    size_t glob_count;
+} wm_scan_options;
+
+WEIGHTMAP_API wm_status wm_model_verify(const wm_model *model, const wm_scan_options *options,
+                                        wm_report **report, wm_error *error);
+WEIGHTMAP_API wm_status wm_model_stats(const wm_model *model, const wm_scan_options *options,
+                                       wm_report **report, wm_error *error);
+WEIGHTMAP_API wm_status wm_model_hash(const wm_model *model, const wm_scan_options *options,
+                                      wm_report **report, wm_error *error);
+/* A tensor has changed if some value differs by more than `tolerance`. */
+WEIGHTMAP_API wm_status wm_model_diff(const wm_model *a, const wm_model *b, double tolerance,
+                                      const wm_scan_options *options, wm_report **report,
+                                      wm_error *error);
+
 #ifdef __cplusplus
 }
 #endif

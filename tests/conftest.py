@@ -1,10 +1,13 @@
 import os
+import signal
 from unittest import mock
 
 import pytest
 import servers
 
 pytest.register_assert_rewrite("support", "corpus_cases")
+# A job in the background ignores Ctrl-C, and so would every program that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -152,6 +152,7 @@ class Hub(Files):
         self.commits = {self.FIRST: ""}  # the subfolder of each
         self.access = "public"
         self.page_size = 1000
+        self.digests = {}
 
     def __enter__(self):
         self.cdn.__enter__()
@@ -160,6 +161,12 @@ class Hub(Files):
     def __exit__(self, *details):
         self.cdn.__exit__()
         super().__exit__()
+
+    def publish_digests(self):
+        """From now on the listing has the SHA-256 that each file has at this moment."""
+        self.digests = {
+            p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in self.folder.iterdir()
+        }
 
     def refusal(self, repository, action, headers):
         token = headers.get("authorization")
@@ -230,6 +237,7 @@ class Hub(Files):
         end = start + self.page_size
         page = [
             {"type": "file", "path": name, "size": size, "oid": "0" * 40}
+            | ({"lfs": {"oid": self.digests[name], "size": size}} if name in self.digests else {})
             for name, size in list(files.items())[start:end]
         ]
         link = {"Link": f'<{self.url}{address.path}?recursive=true&cursor={end}>; rel="next"'}

@@ -74,6 +74,106 @@ static wm_status run_references(call *self, const wm_model *model, wm_report **r
                             : WM_STATUS_OK;
 }
 
+/* `outputs` is room for two destinations. */
+static wm_plan_options plan_options(call *self, wm_destination *outputs)
+{
+    uint64_t *capacities;
+    size_t count;
+    const char **names = option_amounts(self, "nodes", &capacities, &count);
+    wm_node *nodes = call_memory(self, count, sizeof *nodes);
+    for (size_t i = 0; nodes && i < count; i++) {
+        nodes[i] = (wm_node){names[i], capacities[i]};
+    }
+    outputs[0] = option_destination(self, "device_map");
+    outputs[1] = option_destination(self, "topology");
+    return (wm_plan_options){
+        .struct_size = sizeof(wm_plan_options),
+        .kv_dtype = option_dtype(self, "kv_dtype"),
+        .nodes = nodes,
+        .node_count = count,
+        .context = option_number(self, "context"),
+        .reserve = option_number(self, "reserve"),
+        .quant = option_text(self, "quant"),
+        .device_map = outputs[0].path ? &outputs[0] : NULL,
+        .topology = outputs[1].path ? &outputs[1] : NULL,
+    };
+}
+
+static wm_status run_plan(call *self, const wm_model *model, wm_report **report)
+{
+    wm_destination outputs[2];
+    wm_plan_options options = plan_options(self, outputs);
+    return begin_call(self) ? wm_model_plan(model, &options, report, &self->error) : WM_STATUS_OK;
+}
+
+static wm_status run_split(call *self, const wm_model *model, wm_report **report)
+{
+    wm_destination outputs[2];
+    wm_plan_options placing = plan_options(self, outputs);
+    const char *folder = option_text(self, "output");
+    wm_split_options options = {sizeof options,
+                                option_flags(self, "force"),
+                                option_text(self, "node"),
+                                option_number(self, "max_shard_size"),
+                                on_progress,
+                                self};
+    return begin_call(self) ? wm_model_split(model, folder ? folder : "", &placing, &options,
+                                             report, &self->error)
+                            : WM_STATUS_OK;
+}
+
+static wm_status run_page(call *self, const wm_model *model, wm_report **report)
+{
+    wm_destination outputs[2];
+    wm_plan_options options = plan_options(self, outputs);
+    wm_destination to = option_destination(self, "output");
+    if (!begin_call(self)) {
+        return WM_STATUS_OK;
+    }
+    wm_report *placement = NULL;
+    wm_status status = options.node_count ? wm_model_plan(model, &options, &placement, &self->error)
+                                          : WM_STATUS_OK;
+    status = status ? status : wm_model_write_page(model, placement, &to, report, &self->error);
+    wm_report_release(placement);
+    return status;
+}
+
+static wm_scan_options scan_options(call *self)
+{
+    wm_scan_options options = {
+        .struct_size = sizeof options, .progress = on_progress, .progress_context = self};
+    options.globs = option_texts(self, "globs", &options.glob_count);
+    return options;
+}
+
+#define SCAN(name)                                                                       \
+    static wm_status run_##name(call *self, const wm_model *model, wm_report **report)   \
+    {                                                                                    \
+        wm_scan_options options = scan_options(self);                                    \
+        return begin_call(self) ? wm_model_##name(model, &options, report, &self->error) \
+                                : WM_STATUS_OK;                                          \
+    }
+
+SCAN(verify)
+SCAN(stats)
+SCAN(hash)
+
+static wm_status run_diff(call *self, const wm_model *model, wm_report **report)
+{
+    const wm_model *other = model_of(option(self, "other"));
+    double tolerance = option_real(self, "tolerance");
+    wm_scan_options options = scan_options(self);
+    return begin_call(self) ? wm_model_diff(model, other, tolerance, &options, report, &self->error)
+                            : WM_STATUS_OK;
+}
+
+JOB(plan)
+JOB(split)
+JOB(page)
+JOB(verify)
+JOB(stats)
+JOB(hash)
+JOB(diff)
 JOB(save)
 JOB(convert)
 JOB(references)
@@ -82,5 +182,12 @@ PyMethodDef job_methods[] = {
     {"save", save, METH_VARARGS, NULL},
     {"convert", convert, METH_VARARGS, NULL},
     {"references", references, METH_VARARGS, NULL},
+    {"plan", plan, METH_VARARGS, NULL},
+    {"split", split, METH_VARARGS, NULL},
+    {"page", page, METH_VARARGS, NULL},
+    {"verify", verify, METH_VARARGS, NULL},
+    {"stats", stats, METH_VARARGS, NULL},
+    {"hash", hash, METH_VARARGS, NULL},
+    {"diff", diff, METH_VARARGS, NULL},
     {0},
 };

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import _arguments, _core, _display, _dtypes
-from ._arguments import Globs, Path, Size
+from . import _core, _display
+from ._arguments import Path
 from ._errors import ArgumentError, MissingTensorError, warn
+from ._jobs import Jobs
 from ._layers import Layer, Layers
 from ._tensor import Tensor
-
-Progress = Callable[[int, int], object]
-Report = dict[str, Any]
 
 
 def open(
@@ -66,7 +64,7 @@ def _reopen(token: bytes, source: str | bytes, options: tuple[tuple[str, Any], .
     return model
 
 
-class Model(Mapping[str, Tensor]):
+class Model(Mapping[str, Tensor], Jobs):
     """Tensors by name, in natural order. `weightmap.open` makes one."""
 
     def __init__(self, source: str | bytes, options: dict[str, Any]) -> None:
@@ -151,115 +149,6 @@ class Model(Mapping[str, Tensor]):
         """`prefix` is the one stack to use, and only numbers below `count` are layers."""
         groups = _core.layers(self._handle, {"prefix": prefix, "count": count})
         return Layers([Layer(self, *group) for group in groups])
-
-    def _run(self, job: Callable[[_core.ModelHandle, Report], Report], **options: Any) -> Report:
-        report = job(self._handle, options)
-        warn(report["warnings"])
-        return report
-
-    def convert(
-        self,
-        output: Path,
-        *,
-        dtype: Any = None,
-        quant: str | None = None,
-        saturate: bool = False,
-        layers: str | None = None,
-        keep_rest: bool = False,
-        only: Globs = (),
-        drop: Globs = (),
-        rename: Mapping[str, str] | None = None,
-        metadata: Mapping[str, str | None] | None = None,
-        max_shard_size: Size | None = None,
-        container_only: bool = False,
-        vocab_only: bool = False,
-        vocab_dir: Path | None = None,
-        context_length: int | None = None,
-        norm_eps: float | None = None,
-        rope_base: float | None = None,
-        dry_run: bool = False,
-        force: bool = False,
-        progress: Progress | None = None,
-    ) -> Report:
-        """Writes a .safetensors file, a .gguf file or a folder, as `weightmap convert` does.
-
-        A value of None in `metadata` removes the key. `progress` gets bytes done and in all.
-        """
-        return self._run(
-            _core.convert,
-            output=_arguments.path(output),
-            dtype=None if dtype is None else _dtypes.name_of(dtype),
-            quant=quant,
-            saturate=saturate,
-            layers=layers,
-            keep_rest=keep_rest,
-            only=_arguments.globs(only),
-            drop=_arguments.globs(drop),
-            rename=[(old, new or "") for old, new in (rename or {}).items()],
-            metadata=list((metadata or {}).items()),
-            max_shard_size=_arguments.size(max_shard_size),
-            container_only=container_only,
-            vocab_only=vocab_only,
-            vocab_dir=_arguments.path(vocab_dir),
-            context_length=context_length,
-            norm_eps=norm_eps,
-            rope_base=rope_base,
-            dry_run=dry_run,
-            force=force,
-            progress=progress,
-        )
-
-    def references(
-        self,
-        output: Path | None = None,
-        *,
-        zarr_format: int = 3,
-        chunk_size: Size | None = None,
-        base_url: str | None = None,
-        nested: bool = False,
-        dims: Mapping[str, Sequence[str]] | None = None,
-        drop: Globs = (),
-        as_unsigned: bool = False,
-        force: bool = False,
-    ) -> dict[str, Any]:
-        """Kerchunk references, as `weightmap refs` makes them. `dims` has names for each glob.
-
-        Gives the references; or with `output` writes them there, and gives the job's report.
-        """
-        return self._references(
-            _arguments.path(output),
-            chunk_size,
-            dims,
-            drop,
-            zarr_format=zarr_format,
-            base_url=base_url,
-            nested=nested,
-            as_unsigned=as_unsigned,
-            force=force,
-        )
-
-    def _references(
-        self,
-        output: str | None,
-        chunk_size: Size | None,
-        dims: Mapping[str, Sequence[str]] | None,
-        drop: Globs,
-        **options: Any,
-    ) -> dict[str, Any]:
-        import json
-
-        text = bytearray()
-        report = self._run(
-            _core.references,
-            output=text if output is None else output,
-            chunk_size=_arguments.size(chunk_size),
-            dims=[
-                (glob, ",".join(_arguments.globs(names))) for glob, names in (dims or {}).items()
-            ],
-            drop=_arguments.globs(drop),
-            **options,
-        )
-        return dict(json.loads(text)) if output is None else report
 
     def __repr__(self) -> str:
         return (

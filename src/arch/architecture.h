@@ -63,6 +63,9 @@ wm_status wm_translate(wm_catalog *draft, const wm_value *source_metadata,
 
 /* ---- Its steps ---- */
 
+/* All but the vocabulary. */
+wm_status wm_translate_weights(wm_translation *self, uint64_t layers);
+
 wm_status wm_read_settings(wm_translation *self);
 wm_status wm_set_setting(wm_translation *self, const char *name, wm_value value);
 /* NULL if it is absent or null. */

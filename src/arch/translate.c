@@ -19,28 +19,35 @@ static wm_status check_shape(const wm_translation *self, const char *name, size_
                 self->draft->files.items[0]);
 }
 
+wm_status wm_translate_weights(wm_translation *self, uint64_t layers)
+{
+    wm_catalog *draft = self->draft;
+    bool vocabulary_only = self->options->flags & WM_CONVERT_VOCAB_ONLY;
+    TRY(vocabulary_only ? WM_STATUS_OK : wm_dequantize(draft, self->error));
+    TRY(wm_read_settings(self));
+    TRY(layers ? wm_set_setting(self, "num_hidden_layers", wm_uint_value(layers)) : WM_STATUS_OK);
+    if (!vocabulary_only) {
+        TRY(wm_translate_tensors(self));
+        TRY(check_shape(self, "token_embd.weight", 1, "hidden_size", NULL));
+        TRY(check_shape(self, "blk.0.attn_q.weight", 0, "num_attention_heads", "head_dim"));
+        TRY(check_shape(self, "blk.0.attn_k.weight", 0, "num_key_value_heads", "head_dim"));
+        TRY(check_shape(self, "blk.0.ffn_up.weight", 0, "intermediate_size", NULL));
+        TRY(wm_set_setting(
+            self, "vocab_size",
+            wm_int_value(wm_catalog_find(draft, wm_text_of("token_embd.weight"))->shape[0])));
+    }
+    draft->metadata = (wm_members){0};
+    TRY(wm_translate_keys(self));
+    draft->entries.count = vocabulary_only ? 0 : draft->entries.count;
+    return WM_STATUS_OK;
+}
+
 wm_status wm_translate(wm_catalog *draft, const wm_value *source_metadata,
                        const wm_convert_options *options, uint64_t layers, wm_error *error)
 {
     wm_translation self = {
         .draft = draft, .source_metadata = source_metadata, .options = options, .error = error};
-    bool vocabulary_only = options->flags & WM_CONVERT_VOCAB_ONLY;
-    TRY(vocabulary_only ? WM_STATUS_OK : wm_dequantize(draft, error));
-    TRY(wm_read_settings(&self));
-    TRY(layers ? wm_set_setting(&self, "num_hidden_layers", wm_uint_value(layers)) : WM_STATUS_OK);
-    if (!vocabulary_only) {
-        TRY(wm_translate_tensors(&self));
-        TRY(check_shape(&self, "token_embd.weight", 1, "hidden_size", NULL));
-        TRY(check_shape(&self, "blk.0.attn_q.weight", 0, "num_attention_heads", "head_dim"));
-        TRY(check_shape(&self, "blk.0.attn_k.weight", 0, "num_key_value_heads", "head_dim"));
-        TRY(check_shape(&self, "blk.0.ffn_up.weight", 0, "intermediate_size", NULL));
-        TRY(wm_set_setting(
-            &self, "vocab_size",
-            wm_int_value(wm_catalog_find(draft, wm_text_of("token_embd.weight"))->shape[0])));
-    }
-    draft->metadata = (wm_members){0};
-    TRY(wm_translate_keys(&self));
-    draft->entries.count = vocabulary_only ? 0 : draft->entries.count;
+    TRY(wm_translate_weights(&self, layers));
     TRY(wm_translate_vocabulary(&self, wm_value_uint(wm_setting(&self, "vocab_size"))));
     return wm_catalog_index(draft, error);
 }

@@ -131,6 +131,11 @@ static wm_status gather_part(wm_catalog *catalog, const wm_catalog *part, wm_nam
     for (size_t i = 0; i < part->warnings.count; i++) {
         TRY_ALLOC(VECTOR_PUSH(arena, &catalog->warnings, part->warnings.items[i]), error);
     }
+    for (size_t i = 0; i < part->faults.count; i++) {
+        TRY_ALLOC(VECTOR_PUSH(arena, &catalog->faults, part->faults.items[i]), error);
+    }
+    TRY_ALLOC(!part->sources.count || VECTOR_PUSH(arena, &catalog->sources, part->sources.items[0]),
+              error);
     catalog->incomplete = catalog->incomplete || part->incomplete;
     /* The first file that has a key gives its value. */
     size_t earlier_keys = keys->count;

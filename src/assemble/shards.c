@@ -204,6 +204,7 @@ wm_status wm_open_indexed(wm_catalog *catalog, const wm_folder *folder, const wm
         return wm_open_numbered(catalog, folder, member, error);
     }
     TRY(wm_parts_gather(catalog, folder->path, &parts, index->total_size, error));
+    catalog->claimed_bytes = index->total_size;
     if (!agrees(index, &parts)) {
         TRY(reconcile(catalog, index->source, &parts, error));
     }

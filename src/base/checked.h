@@ -22,6 +22,18 @@ static inline bool wm_multiply(uint64_t a, uint64_t b, uint64_t *product)
     return (a | b) <= INT32_MAX || b == 0 || a <= INT64_MAX / b;
 }
 
+/* The upper half of the 128-bit product. */
+static inline uint64_t wm_high_product(uint64_t a, uint64_t b)
+{
+#ifdef __SIZEOF_INT128__
+    return (uint64_t)(__extension__(unsigned __int128) a * b >> 64);
+#else
+    uint64_t first = (a >> 32) * (uint32_t)b + ((uint64_t)(uint32_t)a * (uint32_t)b >> 32);
+    uint64_t second = (b >> 32) * (uint32_t)a + (uint32_t)first;
+    return (a >> 32) * (b >> 32) + (first >> 32) + (second >> 32);
+#endif
+}
+
 /* Whether `size` bytes at `offset` lie within `total`. */
 static inline bool wm_within(uint64_t offset, uint64_t size, uint64_t total)
 {

@@ -5,6 +5,7 @@
 
 #include "base/arena.h"
 #include "base/bytes.h"
+#include "base/checked.h"
 #include "base/text.h"
 
 uint64_t wm_hash_new_key(void);
@@ -12,14 +13,7 @@ uint64_t wm_hash_new_key(void);
 /* The two halves of the 128-bit product, folded together. */
 static inline uint64_t wm_hash_mix(uint64_t a, uint64_t b)
 {
-#ifdef __SIZEOF_INT128__
-    __extension__ unsigned __int128 product = (unsigned __int128)a * b;
-    return (uint64_t)product ^ (uint64_t)(product >> 64);
-#else
-    uint64_t first = (a >> 32) * (uint32_t)b + ((uint64_t)(uint32_t)a * (uint32_t)b >> 32);
-    uint64_t second = (b >> 32) * (uint32_t)a + (uint32_t)first;
-    return (a * b) ^ ((a >> 32) * (b >> 32) + (first >> 32) + (second >> 32));
-#endif
+    return (a * b) ^ wm_high_product(a, b);
 }
 
 static inline uint64_t wm_hash(uint64_t key, wm_text text)

@@ -4,7 +4,7 @@
 #define WM_CONVERT_CONVERSION_H
 
 #include "arch/mix.h"
-#include "model/model.h"
+#include "model/report.h"
 #include "output/file.h"
 
 typedef enum wm_target {
@@ -18,14 +18,26 @@ typedef struct wm_job {
     wm_convert_options options;
     wm_error *error;
     wm_target target;
-    const char *output;
+    const char *output;       /* NULL in a preview */
     const char *weights_path; /* before any shard number */
     bool translates;          /* to llama.cpp's names and forms */
     const wm_mix *mix;
     uint64_t first_layers; /* N, if just layers 0 to N - 1 of a longer model are kept */
+    const bool *share;     /* for a split: by position in the model, the tensors to write */
     wm_catalog draft;
     wm_output_files files;
 } wm_job;
+
+/* Takes every step up to the writing. The job has its model, its error and an empty draft. */
+wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *options);
+/* Puts the files and the warnings of some jobs in a report. */
+void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool written);
+/* The tensors of a conversion to GGUF, as a model that lives as long as `arena`. Without `quant`
+ * they keep their precision. `flags` may be WM_CONVERT_CONTAINER_ONLY. */
+wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *quant, uint32_t flags,
+                          const wm_model **preview, wm_error *error);
+
+/* ---- The steps ---- */
 
 /* Fills the draft with copies of the tensors that are wanted, under their new names. */
 wm_status wm_select_tensors(wm_job *job);
@@ -43,5 +55,13 @@ void wm_remove_member(wm_members *members, const char *key);
 wm_status wm_lay_out_sidecars(wm_job *job);
 /* Writes the files, and removes those of an older output that they do not replace. */
 wm_status wm_deliver(wm_job *job);
+/* The same, but each file appears once it is finished, and a second run keeps those. */
+wm_status wm_deliver_resumably(wm_job *job);
+/* Old files that the new ones do not replace would be taken for the model, or for part of it. */
+wm_status wm_find_stale(const wm_job *job, const char *folder, wm_strings *stale);
+/* Makes a folder and those above it, and lists the ones that it made. */
+wm_status wm_make_folders(const wm_job *job, const char *folder, wm_strings *made);
+/* From the last to the first. */
+void wm_remove_all(const wm_strings *paths);
 
 #endif

@@ -1,7 +1,6 @@
 /* The steps of a conversion, in order, and its report. */
 #include "arch/architecture.h"
 #include "convert/conversion.h"
-#include "model/report.h"
 
 static wm_status choose_target(wm_job *job, const char *output)
 {
@@ -65,7 +64,7 @@ static wm_status check_options(wm_job *job)
     return options->quant ? wm_find_mix(options->quant, &job->mix, job->error) : WM_STATUS_OK;
 }
 
-static wm_status run(wm_job *job, const char *output, const wm_convert_options *options)
+wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *options)
 {
     wm_catalog *draft = &job->draft;
     wm_error *error = job->error;
@@ -79,28 +78,33 @@ static wm_status run(wm_job *job, const char *output, const wm_convert_options *
     TRY(wm_choose_dtypes(job));
     TRY(wm_edit_metadata(job));
     TRY(job->target == WM_TARGET_FOLDER ? wm_lay_out_sidecars(job) : WM_STATUS_OK);
-    TRY((job->target == WM_TARGET_GGUF ? wm_lay_out_gguf : wm_lay_out_safetensors)(
-        draft, job->weights_path, job->options.max_shard_bytes, &job->files, error));
-    return job->options.flags & WM_CONVERT_DRY_RUN ? WM_STATUS_OK : wm_deliver(job);
+    uint64_t most = job->options.max_shard_bytes;
+    return job->target == WM_TARGET_GGUF
+               ? wm_lay_out_gguf(draft, job->weights_path, most, &job->files, error)
+               : wm_lay_out_safetensors(draft, job->weights_path, most, job->share != NULL,
+                                        &job->files, error);
 }
 
-static void describe(const wm_job *job, wm_report *report)
+void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool written)
 {
     wm_list files = {0};
     uint64_t total = 0;
-    for (size_t i = 0; i < job->files.count; i++) {
-        const wm_output_file *file = &job->files.items[i];
-        wm_report_push(report, &files,
-                       RECORD(report, {"path", wm_name_value(file->path)},
-                              {"size_bytes", wm_uint_value(file->size)}));
-        total += file->size;
+    for (size_t j = 0; j < count; j++) {
+        for (size_t i = 0; i < jobs[j]->files.count; i++) {
+            const wm_output_file *file = &jobs[j]->files.items[i];
+            wm_report_push(report, &files,
+                           RECORD(report, {"path", wm_name_value(file->path)},
+                                  {"size_bytes", wm_uint_value(file->size)},
+                                  {"kept", wm_bool_value(file->is_kept)}));
+        }
+        for (size_t i = 0; i < jobs[j]->draft.warnings.count; i++) {
+            wm_report_warn(report, "%s", jobs[j]->draft.warnings.items[i]);
+        }
+        total += wm_output_bytes(&jobs[j]->files);
     }
     wm_report_set(report, "files", wm_list_value(&files));
     wm_report_set(report, "total_bytes", wm_uint_value(total));
-    wm_report_set(report, "written", wm_bool_value(!(job->options.flags & WM_CONVERT_DRY_RUN)));
-    for (size_t i = 0; i < job->draft.warnings.count; i++) {
-        wm_report_warn(report, "%s", job->draft.warnings.items[i]);
-    }
+    wm_report_set(report, "written", wm_bool_value(written));
 }
 
 wm_status wm_model_convert(const wm_model *model, const char *output,
@@ -113,7 +117,9 @@ wm_status wm_model_convert(const wm_model *model, const char *output,
     wm_job job = {.model = model,
                   .error = error,
                   .draft = wm_catalog_draft(&model->catalog, wm_report_arena(made))};
-    wm_status status = run(&job, output, options);
-    describe(&job, made);
+    wm_status status = wm_lay_out(&job, output, options);
+    bool writes = !(job.options.flags & WM_CONVERT_DRY_RUN);
+    status = !status && writes ? wm_deliver(&job) : status;
+    wm_report_jobs(made, (wm_job *[]){&job}, 1, writes);
     return wm_report_finish(made, status, report, error);
 }

@@ -16,8 +16,7 @@ static bool belongs_to(const char *name, const char *whole)
            strcmp(numbered.tail, suffix) == 0;
 }
 
-/* Old files that the new ones do not replace would be taken for the model, or for part of it. */
-static wm_status find_stale(const wm_job *job, const char *folder, wm_strings *stale)
+wm_status wm_find_stale(const wm_job *job, const char *folder, wm_strings *stale)
 {
     wm_arena *arena = job->draft.arena;
     wm_strings names = {0};
@@ -49,8 +48,14 @@ static wm_status check_nothing_lost(const wm_job *job, const wm_strings *stale)
                 "%s already exists. Pass --force to replace it, or name another output.", existing);
 }
 
-/* Makes a folder and those above it, and lists the ones that it made. */
-static wm_status make_folders(const wm_job *job, const char *folder, wm_strings *made)
+void wm_remove_all(const wm_strings *paths)
+{
+    for (size_t i = paths->count; i-- > 0;) {
+        wm_os_remove(paths->items[i]);
+    }
+}
+
+wm_status wm_make_folders(const wm_job *job, const char *folder, wm_strings *made)
 {
     wm_arena *arena = job->draft.arena;
     for (size_t end = 1; end <= strlen(folder) && wm_os_kind_of(folder) != WM_OS_FOLDER; end++) {
@@ -74,17 +79,14 @@ wm_status wm_deliver(wm_job *job)
     TRY_ALLOC(folder, job->error);
     wm_strings stale = {0};
     wm_strings made = {0};
-    TRY(find_stale(job, folder, &stale));
+    TRY(wm_find_stale(job, folder, &stale));
     TRY(check_nothing_lost(job, &stale));
-    wm_status status = make_folders(job, folder, &made);
+    wm_status status = wm_make_folders(job, folder, &made);
     wm_read_options options = {sizeof options, chosen->threads, chosen->memory_budget,
                                chosen->progress, chosen->progress_context};
     if (!status) {
         status = wm_output_write(job->files.items, job->files.count, &options, job->error);
     }
-    const wm_strings *unwanted = status ? &made : &stale;
-    for (size_t i = unwanted->count; i-- > 0;) {
-        wm_os_remove(unwanted->items[i]);
-    }
+    wm_remove_all(status ? &made : &stale);
     return status;
 }

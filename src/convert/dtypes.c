@@ -153,7 +153,8 @@ static wm_status check_no_groups(const wm_job *job)
 wm_status wm_choose_dtypes(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
-    TRY(!job->translates && (job->mix || job->options.dtype) ? check_no_groups(job) : WM_STATUS_OK);
+    TRY(!job->translates && job->output && (job->mix || job->options.dtype) ? check_no_groups(job)
+                                                                            : WM_STATUS_OK);
     TRY(wm_catalog_sort(draft, job->error));
     wm_dtype *dtypes = ARENA_ARRAY(draft->arena, wm_dtype, draft->entries.count);
     TRY_ALLOC(dtypes, job->error);

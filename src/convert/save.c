@@ -48,8 +48,8 @@ wm_status wm_model_save(const wm_model *model, const wm_destination *to, const w
     wm_output_files files = {0};
     wm_status status = fill_draft(&draft, model, metadata, metadata_count, error);
     if (!status) {
-        status =
-            wm_lay_out_safetensors(&draft, to->path ? to->path : "the output", 0, &files, error);
+        status = wm_lay_out_safetensors(&draft, to->path ? to->path : "the output", 0, false,
+                                        &files, error);
     }
     if (!status) {
         status = to->path ? wm_output_write(files.items, 1, options, error)

@@ -129,16 +129,14 @@ wm_status wm_select_tensors(wm_job *job)
     bool *used = ARENA_ARRAY(draft->arena, bool, options->rename_count);
     TRY_ALLOC(in_layers && used, job->error);
     if (options->layers) {
-        wm_layers *layers;
-        TRY(wm_layers_find(job->model, NULL, &layers, job->error));
-        wm_status status = mark_layers(job, layers, in_layers);
-        wm_layers_release(layers);
-        TRY(status);
+        const wm_layers *layers;
+        TRY(wm_layers_in(draft->arena, job->model, &layers, job->error));
+        TRY(mark_layers(job, layers, in_layers));
     }
     wm_builder name = {.arena = draft->arena};
     for (size_t i = 0; i < source->entries.count; i++) {
         const wm_tensor *original = source->entries.items[i].tensor;
-        if ((options->layers && !in_layers[i]) ||
+        if ((options->layers && !in_layers[i]) || (job->share && !job->share[i]) ||
             (options->only_count &&
              !wm_any_glob_matches(options->only, options->only_count, original->name)) ||
             wm_any_glob_matches(options->drop, options->drop_count, original->name)) {

@@ -16,11 +16,13 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
     *kernels = (wm_kernels){0};
     wm_install_floats(kernels);
     wm_install_encoders(kernels);
+    wm_install_sums(kernels);
     wm_install_linear_decoders(kernels);
     wm_install_codebook_decoders(kernels);
     if (tier == WM_TIER_AVX2) {
 #ifdef WM_HAVE_AVX2
         wm_install_floats_avx2(kernels);
+        wm_install_sums_avx2(kernels);
         wm_install_encoders_avx2(kernels);
         wm_install_decoders_avx2(kernels);
 #endif

@@ -9,9 +9,27 @@ typedef void (*wm_decode_fn)(const uint8_t *in, float *out, size_t blocks);
 /* False if a value does not fit the type; the output is then unspecified. */
 typedef bool (*wm_encode_fn)(const float *in, uint8_t *out, size_t blocks);
 
+typedef struct wm_sums {
+    double first;  /* of the distances from an origin */
+    double second; /* of their squares; not finite if a value is not */
+    double least;
+    double most;
+    uint64_t zeros;
+} wm_sums;
+
+typedef struct wm_gaps {
+    double a_squares;
+    double b_squares;
+    double squares; /* of the differences; not finite if a value is not */
+    double largest;
+} wm_gaps;
+
 typedef struct wm_kernels {
     wm_decode_fn decode[WM_DTYPE_COUNT];
     wm_encode_fn encode[WM_DTYPE_COUNT];
+    /* The count is a multiple of 8. */
+    void (*sum_moments)(const float *values, size_t count, double origin, wm_sums *sums);
+    void (*sum_gaps)(const float *a, const float *b, size_t count, wm_gaps *gaps);
 } wm_kernels;
 
 typedef enum wm_tier {
@@ -32,10 +50,12 @@ void wm_install_linear_decoders(wm_kernels *kernels);
 void wm_install_codebook_decoders(wm_kernels *kernels);
 
 void wm_install_encoders(wm_kernels *kernels);
+void wm_install_sums(wm_kernels *kernels);
 
 bool wm_cpu_has_avx2(void);
 void wm_install_encoders_avx2(wm_kernels *kernels);
 void wm_install_decoders_avx2(wm_kernels *kernels);
 void wm_install_floats_avx2(wm_kernels *kernels);
+void wm_install_sums_avx2(wm_kernels *kernels);
 
 #endif

@@ -12,6 +12,7 @@ static bool probe(wm_text head, uint64_t size)
 static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)
 {
     wm_zip zip;
+    source->is_archive = true;
     TRY(wm_zip_read(&zip, catalog->arena, source, &catalog->settings->limits, error));
     const wm_text *pickle = NULL;
     bool has_arrays = !zip.names.count;

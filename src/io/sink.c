@@ -22,6 +22,11 @@ static void discard(void *resource)
     }
 }
 
+bool wm_is_temporary_name(const char *name)
+{
+    return wm_glob_matches(".weightmap-*.tmp", name);
+}
+
 wm_status wm_sink_create(wm_arena *arena, const char *path, wm_sink **sink, wm_error *error)
 {
     wm_os_kind kind = wm_os_kind_of(path);

@@ -7,6 +7,8 @@
 
 typedef struct wm_sink wm_sink;
 
+bool wm_is_temporary_name(const char *name);
+
 wm_status wm_sink_create(wm_arena *arena, const char *path, wm_sink **sink, wm_error *error);
 /* Extends the file with zeros. Where it can, this finds out at once that the disk is too full. */
 wm_status wm_sink_set_size(wm_sink *sink, uint64_t size, wm_error *error);

@@ -34,13 +34,15 @@ typedef struct wm_source_type {
 struct wm_source {
     const wm_source_type *type;
     const char *name;
-    const char *path;   /* in its store, if the name is that of a local copy; otherwise NULL */
-    wm_source *archive; /* that it is a member of, or NULL */
+    const char *path;    /* in its store, if the name is that of a local copy; otherwise NULL */
+    const char *version; /* a remote file's ETag, or NULL */
+    wm_source *archive;  /* that it is a member of, or NULL */
     uint64_t size;
     /* Reading through this many unwanted bytes is no dearer than a separate read. */
     uint64_t gap;
     /* Each read costs a round trip, so make few, large ones, and several at once. */
     bool is_remote;
+    bool is_archive;
 };
 
 static inline wm_source *wm_source_file(wm_source *source)

@@ -72,6 +72,12 @@ static wm_status add_warning(wm_catalog *catalog, const char *text, wm_error *er
     return WM_STATUS_OK;
 }
 
+static wm_status add_fault(wm_catalog *catalog, const char *text, wm_error *error)
+{
+    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->faults, text), error);
+    return add_warning(catalog, text, error);
+}
+
 wm_status wm_catalog_warn(wm_catalog *catalog, wm_error *error, const char *format, ...)
 {
     va_list arguments;
@@ -81,7 +87,7 @@ wm_status wm_catalog_warn(wm_catalog *catalog, wm_error *error, const char *form
     if (text && wm_catalog_has_flag(catalog, WM_OPEN_STRICT)) {
         return FAIL(error, WM_ERR_FORMAT, "%s. Leave out --strict to read it anyway.", text);
     }
-    return add_warning(catalog, text, error);
+    return add_fault(catalog, text, error);
 }
 
 wm_status wm_catalog_note(wm_catalog *catalog, wm_error *error, const char *format, ...)
@@ -104,7 +110,7 @@ wm_status wm_catalog_missing(wm_catalog *catalog, wm_error *error, const char *f
                     "%s. Download it again, or pass --partial to use the rest.", text);
     }
     catalog->incomplete = true;
-    return add_warning(catalog, text, error);
+    return add_fault(catalog, text, error);
 }
 
 wm_status wm_catalog_check_length(wm_catalog *catalog, const wm_source *source, uint64_t needed,

@@ -33,7 +33,10 @@ typedef struct wm_catalog {
     VECTOR(wm_entry) entries;
     wm_members metadata;
     wm_strings files;
+    VECTOR(wm_source *) sources; /* of the files that are one source each */
     wm_strings warnings;
+    wm_strings faults;      /* the warnings that are departures from the format, or missing parts */
+    uint64_t claimed_bytes; /* by an index, or 0 */
     wm_strings globals;
     bool thinned;    /* tensors were dropped, perhaps some that others are tied to */
     bool incomplete; /* something is missing, and was let pass */

@@ -237,6 +237,21 @@ void wm_layers_release(wm_layers *layers)
     }
 }
 
+static void release_layers(void *layers)
+{
+    wm_layers_release(layers);
+}
+
+wm_status wm_layers_in(wm_arena *arena, const wm_model *model, const wm_layers **layers,
+                       wm_error *error)
+{
+    wm_layers *found;
+    TRY(wm_layers_find(model, NULL, &found, error));
+    TRY_ALLOC(wm_arena_defer(arena, release_layers, found), error);
+    *layers = found;
+    return WM_STATUS_OK;
+}
+
 size_t wm_layers_count(const wm_layers *layers)
 {
     return layers->layers.count;
@@ -255,6 +270,13 @@ const wm_layer *wm_layers_embeddings(const wm_layers *layers)
 const wm_layer *wm_layers_rest(const wm_layers *layers)
 {
     return &layers->rest;
+}
+
+const wm_layer *wm_layers_group(const wm_layers *layers, size_t group)
+{
+    return !group                         ? &layers->embeddings
+           : group > layers->layers.count ? &layers->rest
+                                          : layers->layers.items[group - 1];
 }
 
 const char *wm_layer_name(const wm_layer *layer)

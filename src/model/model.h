@@ -14,6 +14,13 @@ struct wm_model {
 /* An empty model, ready for its catalog to be filled. */
 wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_error *error);
 
+/* The model's layers, for as long as `arena` lives. */
+wm_status wm_layers_in(wm_arena *arena, const wm_model *model, const wm_layers **layers,
+                       wm_error *error);
+
+/* Group 0 is the embeddings; then come the layers, and last the rest. */
+const wm_layer *wm_layers_group(const wm_layers *layers, size_t group);
+
 /* Sorts by name in natural order. All names are equal before `skip`; `spare` is as long. */
 void wm_sort_by_name(const wm_tensor **tensors, size_t count, size_t skip, const void **spare);
 

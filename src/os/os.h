@@ -28,6 +28,8 @@ bool wm_os_is_separator(char c);
 wm_os_kind wm_os_kind_of(const char *path);
 /* Does not resolve links, so siblings of the result are siblings of the path as given. */
 wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolute, wm_error *error);
+/* What a symbolic link says. NULL for any other path, and always on Windows. */
+const char *wm_os_link_target(wm_arena *arena, const char *path);
 /* Appends the names in a folder, in no order. */
 wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names, wm_error *error);
 

@@ -77,6 +77,13 @@ wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolut
     return WM_STATUS_OK;
 }
 
+const char *wm_os_link_target(wm_arena *arena, const char *path)
+{
+    char target[4096];
+    ssize_t size = readlink(path, target, sizeof target);
+    return size > 0 ? wm_arena_copy(arena, target, (size_t)size) : NULL;
+}
+
 wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names, wm_error *error)
 {
     DIR *stream = opendir(folder);

@@ -124,6 +124,12 @@ wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolut
     return WM_STATUS_OK;
 }
 
+const char *wm_os_link_target(wm_arena *arena, const char *path)
+{
+    (void)arena, (void)path;
+    return NULL;
+}
+
 wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names, wm_error *error)
 {
     const wchar_t *pattern = long_path(folder, L"\\*", arena);

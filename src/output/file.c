@@ -5,6 +5,15 @@
 #include "io/sink.h"
 #include "tensor/reader.h"
 
+uint64_t wm_output_bytes(const wm_output_files *files)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        total += files->items[i].size;
+    }
+    return total;
+}
+
 wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *tensor,
                         uint64_t alignment, wm_error *error)
 {

@@ -11,9 +11,12 @@ typedef struct wm_output_file {
     VECTOR(wm_read_request) tensors;
     VECTOR(uint64_t) offsets;
     uint64_t size; /* any bytes that nothing covers are zeros */
+    bool is_kept;  /* from an earlier run */
 } wm_output_file;
 
 typedef VECTOR(wm_output_file) wm_output_files;
+
+uint64_t wm_output_bytes(const wm_output_files *files);
 
 /* Places a tensor at the file's end, which is then padded to `alignment`. */
 wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *tensor,
@@ -29,7 +32,7 @@ wm_status wm_output_write(const wm_output_file *files, size_t count, const wm_re
 /* ---- Layouts. Each appends the files for a catalog, sharded if `most_bytes` is not 0. ---- */
 
 wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t most_bytes,
-                                 wm_output_files *files, wm_error *error);
+                                 bool always_index, wm_output_files *files, wm_error *error);
 wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t most_bytes,
                           wm_output_files *files, wm_error *error);
 

@@ -113,7 +113,7 @@ static wm_status lay_out_index(wm_arena *arena, const char *path, const wm_shard
 }
 
 wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t most_bytes,
-                                 wm_output_files *files, wm_error *error)
+                                 bool always_index, wm_output_files *files, wm_error *error)
 {
     wm_shard *shards;
     size_t count;
@@ -121,6 +121,7 @@ wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t
     for (size_t i = 0; i < count; i++) {
         TRY(lay_out_shard(catalog, &shards[i], files, error));
     }
-    return count > 1 ? lay_out_index(catalog->arena, path, shards, count, files, error)
-                     : WM_STATUS_OK;
+    return count > 1 || always_index
+               ? lay_out_index(catalog->arena, path, shards, count, files, error)
+               : WM_STATUS_OK;
 }

@@ -226,6 +226,7 @@ wm_status wm_object_open(wm_http *http, wm_arena *arena, const char *url, const 
     self->source.size = size_in(&first, reply);
     self->head_size = (size_t)wm_min(first.done, self->source.size);
     self->etag = reply->etag;
+    self->source.version = *reply->etag ? reply->etag : NULL;
     self->modified = reply->modified;
     *source = &self->source;
     return WM_STATUS_OK;

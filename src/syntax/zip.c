@@ -224,6 +224,7 @@ wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *
     TRY_ALLOC(self, error);
     self->source = *zip->source;
     self->source.type = &type;
+    self->source.is_archive = false;
     self->source.size = entry->stored_size;
     self->source.archive = zip->source;
     self->header_offset = entry->header_offset;

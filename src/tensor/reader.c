@@ -1,4 +1,4 @@
-/* Tiling, threads, the memory budget and progress. */
+/* Threads, the memory budget and progress. */
 #include "tensor/reader.h"
 
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "os/parallel.h"
 #include "os/watch.h"
 #include "tensor/bundles.h"
-#include "tensor/fill.h"
+#include "tensor/tiles.h"
 
 enum {
     USUAL_BUDGET = 16 << 20, /* for each thread */
@@ -20,17 +20,6 @@ enum {
     BYTES_FOR_A_THREAD = 1 << 20 /* less is done sooner than a thread starts */
 };
 
-/* A tile spans `per_tile` positions along `axis`, one along the axes before it and all along those
- * after. A plain tensor is cut as one long row of blocks. */
-typedef struct tiling {
-    size_t axis;
-    uint64_t extent;
-    uint64_t unit_bytes; /* of one position */
-    uint64_t per_tile;
-    uint64_t per_line; /* tiles along the axis */
-    uint64_t count;
-} tiling;
-
 typedef enum delivery {
     TO_BUFFERS,
     TO_CONSUMER,
@@ -40,6 +29,8 @@ typedef enum delivery {
 typedef struct reader {
     const wm_read_request *requests;
     size_t count;
+    const wm_tensor *const *partners;
+    bool is_even;
     delivery delivery;
     wm_tile_fn consume;
     void *context;
@@ -60,52 +51,27 @@ typedef struct reader {
     uint64_t window_start; /* the round's first tile */
 } reader;
 
-static tiling tiling_of(const wm_tensor *tensor, uint64_t tile_bytes)
+static wm_tiling tiling_of(const reader *self, size_t request)
 {
-    const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
-    tiling cut = {.unit_bytes = type->block_bytes, .extent = tensor->bytes / type->block_bytes};
-    if (!tensor->bytes) {
-        return cut;
-    }
-    if (!wm_tensor_is_plain(tensor) && tensor->rank) {
-        cut.axis = tensor->rank - 1U;
-        cut.extent = (uint64_t)tensor->shape[cut.axis] / type->block_values;
-        while (cut.axis > 0 && cut.unit_bytes * cut.extent <= tile_bytes) {
-            cut.unit_bytes *= cut.extent;
-            cut.extent = (uint64_t)tensor->shape[--cut.axis];
-        }
-    }
-    /* A power of two keeps the blocks and groups of the tensor's inputs whole. */
-    cut.per_tile = 1;
-    while (2 * cut.per_tile * cut.unit_bytes <= tile_bytes) {
-        cut.per_tile *= 2;
-    }
-    cut.per_line = wm_divide_up(cut.extent, cut.per_tile);
-    cut.count = tensor->bytes / (cut.unit_bytes * cut.extent) * cut.per_line;
-    return cut;
+    const wm_tensor *tensor = self->requests[request].tensor;
+    const wm_tensor *partner = self->partners ? self->partners[request] : NULL;
+    return self->is_even ? wm_tile_evenly(tensor, wm_even_values(tensor, partner, self->tile_bytes))
+                         : wm_tile_by_rows(tensor, self->tile_bytes);
 }
 
-static wm_status fill_tile(const wm_tensor *tensor, const tiling *cut, const wm_tile *tile,
-                           uint8_t *out, wm_worker *worker)
+static wm_status fill_partner(const reader *self, wm_tile *tile, wm_worker *worker)
 {
-    if (wm_tensor_is_plain(tensor)) {
-        TRY(wm_worker_read(worker, tensor->source, tensor->offset + tile->offset, out, tile->size));
-        return wm_source_check(tensor->source, worker->error);
-    }
-    wm_region region;
-    wm_region_whole(&region, tensor);
-    if (tensor->rank) {
-        uint64_t unit = cut->axis + 1 == tensor->rank ? wm_dtypes[tensor->dtype].block_values : 1;
-        uint64_t position = tile->offset / cut->unit_bytes;
-        region.axes[cut->axis].start = (int64_t)(position % cut->extent * unit);
-        region.axes[cut->axis].count = (int64_t)(tile->size / cut->unit_bytes * unit);
-        position /= cut->extent;
-        for (size_t i = cut->axis; i-- > 0; position /= (uint64_t)tensor->shape[i]) {
-            region.axes[i] = (wm_axis){(int64_t)(position % (uint64_t)tensor->shape[i]), 1, 1, 0};
-        }
-    }
-    wm_region_pack(&region, tensor->dtype, out);
-    return wm_fill(tensor, &region, worker);
+    const wm_dtype_info *ours = &wm_dtypes[self->requests[tile->request].tensor->dtype];
+    const wm_tensor *partner = self->partners[tile->request];
+    const wm_dtype_info *theirs = &wm_dtypes[partner->dtype];
+    uint64_t offset = tile->offset / ours->block_bytes * ours->block_values / theirs->block_values *
+                      theirs->block_bytes;
+    uint64_t size = (uint64_t)tile->size / ours->block_bytes * ours->block_values /
+                    theirs->block_values * theirs->block_bytes;
+    uint8_t *out;
+    TRY(wm_worker_take(worker, size, &out));
+    tile->partner_data = out;
+    return wm_fill_bytes(partner, offset, (size_t)size, out, worker);
 }
 
 static size_t request_of(const reader *self, uint64_t tile)
@@ -140,7 +106,7 @@ static wm_status run_tile(reader *self, wm_tile tile, uint64_t index, uint64_t s
 {
     wm_worker *worker = &self->workers[tile.worker];
     const wm_read_request *request = &self->requests[tile.request];
-    tiling cut = tiling_of(request->tensor, self->tile_bytes);
+    wm_tiling cut = tiling_of(self, tile.request);
     uint64_t first = index % cut.per_line * cut.per_tile; /* NOLINT(*DivideZero): it has a tile */
     tile.offset = (index / cut.per_line * cut.extent + first) * cut.unit_bytes;
     tile.size = (size_t)(wm_min(cut.per_tile, cut.extent - first) * cut.unit_bytes);
@@ -154,7 +120,8 @@ static wm_status run_tile(reader *self, wm_tile tile, uint64_t index, uint64_t s
     } else {
         TRY(wm_worker_take(worker, tile.size, &out));
     }
-    TRY(fill_tile(request->tensor, &cut, &tile, out, worker));
+    TRY(wm_fill_bytes(request->tensor, tile.offset, tile.size, out, worker));
+    TRY(self->partners ? fill_partner(self, &tile, worker) : WM_STATUS_OK);
     tile.data = out;
     if (self->delivery == TO_CONSUMER) {
         TRY(self->consume(self->context, &tile, worker->error));
@@ -202,7 +169,7 @@ static wm_status plan(reader *self, const wm_read_options *options, wm_error *er
     unsigned flags = 0;
     for (size_t i = 0; i < self->count; i++) {
         self->total += self->requests[i].tensor->bytes;
-        flags |= self->requests[i].tensor->flags;
+        flags |= self->requests[i].tensor->flags | (self->partners ? self->partners[i]->flags : 0U);
     }
     uint64_t budget = self->options.memory_budget;
     if (budget && budget < LEAST_BUDGET) {
@@ -238,7 +205,8 @@ static wm_status plan(reader *self, const wm_read_options *options, wm_error *er
         wm_kernels_init(&self->kernels, wm_best_tier());
     }
 
-    if (remote && self->count > 1) {
+    /* A bundle's members must be one tile each, which a wider partner could undo. */
+    if (remote && self->count > 1 && !self->partners) {
         TRY(wm_find_bundles(&self->arena, self->requests, self->count,
                             wm_min(self->tile_bytes, share / 8), &self->bundling, error));
     }
@@ -253,9 +221,7 @@ static wm_status plan(reader *self, const wm_read_options *options, wm_error *er
     }
     for (size_t i = 0; i < self->count; i++) {
         bool follows = self->bundling && self->bundling[i].follows;
-        self->first_tile[i + 1] =
-            self->first_tile[i] +
-            (follows ? 0 : tiling_of(self->requests[i].tensor, self->tile_bytes).count);
+        self->first_tile[i + 1] = self->first_tile[i] + (follows ? 0 : tiling_of(self, i).count);
     }
     return WM_STATUS_OK;
 }
@@ -314,6 +280,20 @@ wm_status wm_read_tiles(const wm_read_request *requests, size_t count, wm_tile_f
                         void *context, const wm_read_options *options, wm_error *error)
 {
     reader self = {.requests = requests,
+                   .count = count,
+                   .delivery = TO_CONSUMER,
+                   .consume = consume,
+                   .context = context};
+    return run_all(&self, options, error);
+}
+
+wm_status wm_read_even_tiles(const wm_read_request *requests, const wm_tensor *const *partners,
+                             size_t count, wm_tile_fn consume, void *context,
+                             const wm_read_options *options, wm_error *error)
+{
+    reader self = {.requests = requests,
+                   .partners = partners,
+                   .is_even = true,
                    .count = count,
                    .delivery = TO_CONSUMER,
                    .consume = consume,

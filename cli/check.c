@@ -1,0 +1,142 @@
+/* weightmap verify, stats and hash: the commands that read all of one model. */
+#include <string.h>
+
+#include "cli.h"
+#include "print.h"
+
+enum {
+    MOST_NOTES = 10
+};
+
+wm_scan_options scan_options(const arguments *args, size_t models, progress *bar)
+{
+    *bar = start_progress();
+    return (wm_scan_options){
+        sizeof(wm_scan_options),      0, show_progress, bar, args->operands.items + models,
+        args->operands.count - models};
+}
+
+typedef wm_status (*scan_fn)(const wm_model *, const wm_scan_options *, wm_report **, wm_error *);
+
+static wm_report *scan(const arguments *args, const wm_model *model, scan_fn job)
+{
+    progress bar;
+    wm_scan_options options = scan_options(args, 1, &bar);
+    wm_report *report;
+    wm_error error;
+    end_progress(&bar, job(model, &options, &report, &error), &error);
+    return report;
+}
+
+static bool is_finding(const wm_value *findings, const char *message)
+{
+    for (size_t i = 0; i < wm_value_count(findings); i++) {
+        if (strcmp(text_in(item_of(findings, i), "message"), message) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void run_verify(const arguments *args)
+{
+    /* What is missing or out of form is then a finding, and the rest is still checked. */
+    const wm_model *model =
+        open_quietly(args, args->operands.items[0], WM_OPEN_PARTIAL, WM_OPEN_STRICT);
+    const wm_report *report = scan(args, model, wm_model_verify);
+    const wm_value *result = wm_report_value(report);
+    const wm_value *findings = wm_value_find(result, "findings");
+    const wm_value *notes = wm_value_find(result, "notes");
+    bool is_sound = finding_unless(report, "ok");
+    if (report_as_json(args, report, model, NULL)) {
+        return;
+    }
+    for (size_t i = 0; i < wm_model_warning_count(model) && i < MOST_NOTES; i++) {
+        if (!is_finding(findings, wm_model_warning(model, i))) {
+            put_format("note: %s\n", printable(wm_model_warning(model, i)));
+        }
+    }
+    for (size_t i = 0; i < wm_value_count(notes) && i < MOST_NOTES; i++) {
+        put_format("note: %s\n", printable(text_in(item_of(notes, i), "message")));
+    }
+    if (wm_value_count(notes) > MOST_NOTES) {
+        put_format("note: and %zu more; --json lists them all\n",
+                   wm_value_count(notes) - MOST_NOTES);
+    }
+    for (size_t i = 0; i < wm_value_count(findings); i++) {
+        put_format("finding: %s\n", printable(text_in(item_of(findings, i), "message")));
+    }
+    put_verdict(
+        is_sound,
+        format_string("%s in %s, %s and %s.",
+                      is_sound ? "No findings" : counted(wm_value_count(findings), "finding"),
+                      counted(number_in(result, "tensor_count"), "tensor"),
+                      counted(number_in(result, "crc_count"), "CRC"),
+                      counted(number_in(result, "sha256_count"), "SHA-256 digest")));
+}
+
+static void run_stats(const arguments *args)
+{
+    const wm_model *model = open_model(args, args->operands.items[0]);
+    const wm_report *report = scan(args, model, wm_model_stats);
+    if (report_as_json(args, report, model, NULL)) {
+        return;
+    }
+    const wm_value *tensors = wm_value_find(wm_report_value(report), "tensors");
+    table rows = {.alignment = "lrrrrrrr", .has_heading = true};
+    TABLE_ROW(&rows, "name", "min", "max", "mean", "std", "zeros", "NaN", "inf");
+    for (size_t i = 0; i < wm_value_count(tensors); i++) {
+        const wm_value *row = item_of(tensors, i);
+        TABLE_ROW(&rows, text_in(row, "name"), figure_in(row, "min"), figure_in(row, "max"),
+                  figure_in(row, "mean"), figure_in(row, "std"), figure_in(row, "zeros"),
+                  figure_in(row, "nans"), figure_in(row, "infinities"));
+    }
+    table_print(&rows);
+}
+
+static void run_hash(const arguments *args)
+{
+    const wm_model *model = open_model(args, args->operands.items[0]);
+    const wm_report *report = scan(args, model, wm_model_hash);
+    if (report_as_json(args, report, model, NULL)) {
+        return;
+    }
+    const wm_value *result = wm_report_value(report);
+    const wm_value *tensors = wm_value_find(result, "tensors");
+    for (size_t i = 0; i < wm_value_count(tensors); i++) {
+        put_format("%s  %s\n", text_in(item_of(tensors, i), "hash"),
+                   printable(text_in(item_of(tensors, i), "name")));
+    }
+    put_format("%s  (all %s, version %" PRIu64 ")\n", text_in(result, "hash"),
+               counted(wm_value_count(tensors), "tensor"), number_in(result, "version"));
+}
+
+const command verify_command = {
+    .name = "verify",
+    .operands = "SRC [GLOB...]",
+    .summary = "Check the format, the checksums and the values",
+    .examples = "./model\nhf://owner/name --json\n",
+    .least_operands = 1,
+    .most_operands = SIZE_MAX,
+    .run = run_verify,
+};
+
+const command stats_command = {
+    .name = "stats",
+    .operands = "SRC [GLOB...]",
+    .summary = "Show each tensor's range, mean, deviation, zeros and non-finite values",
+    .examples = "./model\nmodel.gguf '*attn*' --json\n",
+    .least_operands = 1,
+    .most_operands = SIZE_MAX,
+    .run = run_stats,
+};
+
+const command hash_command = {
+    .name = "hash",
+    .operands = "SRC [GLOB...]",
+    .summary = "Hash each tensor and the model, whatever the container",
+    .examples = "./model\nmodel.pt --root state_dict --json\n",
+    .least_operands = 1,
+    .most_operands = SIZE_MAX,
+    .run = run_hash,
+};

@@ -1,0 +1,207 @@
+/* weightmap plan, split and report: the commands that take nodes. */
+#include <string.h>
+
+#include "cli.h"
+#include "print.h"
+
+static wm_plan_options read_plan_options(const arguments *args)
+{
+    string_list given = option_values(args, "node");
+    wm_node *nodes = allocate(given.count, sizeof *nodes);
+    for (size_t i = 0; i < given.count; i++) {
+        const char *size;
+        nodes[i].name = split_pair(given.items[i], "node", &size);
+        nodes[i].capacity = parse_size(size, "node");
+    }
+    const char *context = option_value(args, "context");
+    return (wm_plan_options){
+        .struct_size = sizeof(wm_plan_options),
+        .kv_dtype = option_dtype(args, "kv-dtype"),
+        .nodes = nodes,
+        .node_count = given.count,
+        .context =
+            context && strcmp(context, "0") == 0 ? 0 : option_number(args, "context", INT64_MAX),
+        .reserve = option_size(args, "reserve"),
+        .quant = option_value(args, "quant"),
+    };
+}
+
+static const char *layer_words(const wm_value *layers)
+{
+    size_t count = wm_value_count(layers);
+    if (!count) {
+        return "none";
+    }
+    const char *first = wm_value_string(item_of(layers, 0));
+    const char *last = wm_value_string(item_of(layers, count - 1));
+    size_t stack = strrchr(first, '.') ? (size_t)(strrchr(first, '.') + 1 - first) : 0;
+    return count == 1 ? first
+                      : format_string("%s to %s (%zu)", first,
+                                      last + (strncmp(first, last, stack) == 0 ? stack : 0), count);
+}
+
+static void print_plan(const wm_value *plan)
+{
+    const wm_value *nodes = wm_value_find(plan, "nodes");
+    const wm_value *assumptions = wm_value_find(plan, "assumptions");
+    bool cache_is_known = true;
+    table rows = {.alignment = "llrrrrl", .has_heading = true};
+    TABLE_ROW(&rows, "node", "layers", "weights", "KV cache", "capacity", "used");
+    for (size_t i = 0; i < wm_value_count(nodes); i++) {
+        const wm_value *node = item_of(nodes, i);
+        uint64_t capacity = number_in(node, "capacity_bytes");
+        uint64_t over = number_in(node, "shortfall_bytes");
+        cache_is_known = wm_value_type_of(wm_value_find(node, "kv_bytes")) != WM_VALUE_NULL;
+        TABLE_ROW(&rows, text_in(node, "name"), layer_words(wm_value_find(node, "layers")),
+                  size_words(number_in(node, "weight_bytes")),
+                  cache_is_known ? size_words(number_in(node, "kv_bytes")) : "unknown",
+                  size_words(capacity),
+                  format_string("%.1f%%",
+                                100 * (double)number_in(node, "total_bytes") / (double)capacity),
+                  over ? format_string("%s over", size_words(over)) : "");
+    }
+    table_print(&rows);
+    put("\nAssumed:\n");
+    for (size_t i = 0; i < wm_value_count(assumptions); i++) {
+        put_format("  %s\n", printable(wm_value_string(item_of(assumptions, i))));
+    }
+    uint64_t shortfall = number_in(plan, "shortfall_bytes");
+    put("\n");
+    put_verdict(!shortfall, shortfall
+                                ? format_string("It does not fit, by %s (%s).",
+                                                size_words(shortfall), counted(shortfall, "byte"))
+                            : cache_is_known ? "It fits."
+                                             : "The weights fit.");
+}
+
+static void run_plan(const arguments *args)
+{
+    wm_plan_options options = read_plan_options(args);
+    wm_destination device_map = option_destination(args, "device-map", false);
+    wm_destination topology = option_destination(args, "topology", false);
+    options.device_map = device_map.path ? &device_map : NULL;
+    options.topology = topology.path ? &topology : NULL;
+    const wm_model *model = open_model(args, args->operands.items[0]);
+    wm_report *report;
+    wm_error error;
+    require(wm_model_plan(model, &options, &report, &error), &error);
+    finding_unless(report, "fits");
+    if (!report_as_json(args, report, model, NULL)) {
+        print_plan(wm_report_value(report));
+    }
+}
+
+static void run_split(const arguments *args)
+{
+    wm_plan_options plan = read_plan_options(args);
+    wm_destination to = option_destination(args, "output", true);
+    wm_split_options options = {.struct_size = sizeof options,
+                                .flags = to.replace ? WM_SPLIT_FORCE : 0,
+                                .node = option_value(args, "for"),
+                                .max_shard_bytes = option_size(args, "max-shard-size"),
+                                .progress = show_progress};
+    const wm_model *model = open_model(args, args->operands.items[0]);
+    progress bar = start_progress();
+    options.progress_context = &bar;
+    wm_report *report;
+    wm_error error;
+    end_progress(&bar, wm_model_split(model, to.path, &plan, &options, &report, &error), &error);
+    bool fits = finding_unless(report, "fits");
+    if (report_as_json(args, report, model, NULL)) {
+        return;
+    }
+    print_plan(wm_report_value(report));
+    if (fits) {
+        put("\n");
+        print_files(wm_report_value(report));
+    }
+}
+
+static void run_report(const arguments *args)
+{
+    wm_plan_options options = read_plan_options(args);
+    wm_destination to = option_destination(args, "output", true);
+    const wm_model *model = open_model(args, args->operands.items[0]);
+    wm_report *plan = NULL;
+    wm_report *report;
+    wm_error error;
+    if (options.node_count || options.context || options.reserve || options.quant) {
+        require(wm_model_plan(model, &options, &plan, &error), &error);
+        print_warnings(plan);
+    }
+    require(wm_model_write_page(model, plan, &to, &report, &error), &error);
+    if (!report_as_json(args, report, model, NULL)) {
+        put_format("wrote %s (%s)\n", printable(to.path),
+                   size_words(number_in(wm_report_value(report), "size_bytes")));
+    }
+}
+
+/* clang-format off */
+#define NODE_OPTIONS \
+    {"node", "NAME=SIZE", "a machine and its memory; give one for each, in order", 0}, \
+    {"context", "N", "add the KV cache for so many tokens (default: 0)", 0}, \
+    {"kv-dtype", "T", "the dtype of that cache (default: the model's, or F16 for GGUF)", 0}, \
+    {"reserve", "SIZE", "keep so much free on each node (default: 0)", 0}
+#define QUANT_OPTION {"quant", "Q", "plan for the sizes after 'convert --quant Q'", 0}
+/* clang-format on */
+
+static const option plan_options[] = {
+    NODE_OPTIONS,
+    QUANT_OPTION,
+    {"device-map", "F.json", "write a device_map for Accelerate", 0},
+    {"topology", "F.yml", "write a topology for cake", 0},
+    {"force", NULL, "replace those files if they exist", 'f'},
+    {0},
+};
+
+const command plan_command = {
+    .name = "plan",
+    .operands = "SRC --node NAME=SIZE...",
+    .summary = "Work out which layers go on which machine",
+    .examples = "./model --node desk=24GiB --node laptop=16GiB --context 8192 --reserve "
+                "1GiB\n./model --node 0=24GiB --node cpu=64GiB --device-map map.json\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .options = plan_options,
+    .run = run_plan,
+};
+
+static const option split_options[] = {
+    {"output", "DIR", "gets a folder for each node", 'o'},
+    NODE_OPTIONS,
+    {"for", "NAME", "write only this node's share", 0},
+    {"max-shard-size", "SIZE", "the most that an interruption can lose (default: 2GiB)", 0},
+    {"force", NULL, "replace files from another model or plan", 'f'},
+    {0},
+};
+
+const command split_command = {
+    .name = "split",
+    .operands = "SRC --node NAME=SIZE... -o DIR",
+    .summary = "Write each machine's share as a checkpoint",
+    .examples = "./model --node a=24GiB --node b=16GiB -o shares\nhf://owner/name --node a=24GiB "
+                "--node b=16GiB -o shares --for b\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .options = split_options,
+    .run = run_split,
+};
+
+static const option report_options[] = {
+    {"output", "F.html", "the page", 'o'},
+    NODE_OPTIONS,
+    QUANT_OPTION,
+    {"force", NULL, "replace an existing file that is not such a page", 'f'},
+    {0},
+};
+
+const command report_command = {
+    .name = "report",
+    .operands = "SRC -o F.html",
+    .summary = "Write a page that shows the model, and needs no network",
+    .examples = "./model -o model.html\n./model -o model.html --node a=24GiB --node b=16GiB\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .options = report_options,
+    .run = run_report,
+};

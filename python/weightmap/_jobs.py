@@ -1,0 +1,229 @@
+"""What can be done with a whole model. Each job gives what its command prints with --json."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from . import _arguments, _core, _dtypes
+from ._arguments import Globs, Path, Size
+from ._errors import warn
+
+Progress = Callable[[int, int], object]
+Report = dict[str, Any]
+Nodes = Mapping[str, Size]
+
+
+def _placing(nodes: Nodes, context: int, reserve: Size, kv_dtype: Any) -> dict[str, Any]:
+    return {
+        "nodes": [(str(name), _arguments.size(size)) for name, size in nodes.items()],
+        "context": context,
+        "reserve": _arguments.size(reserve),
+        "kv_dtype": None if kv_dtype is None else _dtypes.name_of(kv_dtype),
+    }
+
+
+class Jobs(abc.ABC):
+    """The part of `Model` that runs jobs."""
+
+    @property
+    @abc.abstractmethod
+    def _handle(self) -> _core.ModelHandle: ...
+
+    def _run(self, job: Callable[[_core.ModelHandle, Report], Report], **options: Any) -> Report:
+        report = job(self._handle, options)
+        warn(report["warnings"])
+        return report
+
+    def convert(
+        self,
+        output: Path,
+        *,
+        dtype: Any = None,
+        quant: str | None = None,
+        saturate: bool = False,
+        layers: str | None = None,
+        keep_rest: bool = False,
+        only: Globs = (),
+        drop: Globs = (),
+        rename: Mapping[str, str] | None = None,
+        metadata: Mapping[str, str | None] | None = None,
+        max_shard_size: Size | None = None,
+        container_only: bool = False,
+        vocab_only: bool = False,
+        vocab_dir: Path | None = None,
+        context_length: int | None = None,
+        norm_eps: float | None = None,
+        rope_base: float | None = None,
+        dry_run: bool = False,
+        force: bool = False,
+        progress: Progress | None = None,
+    ) -> Report:
+        """Writes a .safetensors file, a .gguf file or a folder, as `weightmap convert` does.
+
+        A value of None in `metadata` removes the key. `progress` gets bytes done and in all.
+        """
+        return self._run(
+            _core.convert,
+            output=_arguments.path(output),
+            dtype=None if dtype is None else _dtypes.name_of(dtype),
+            quant=quant,
+            saturate=saturate,
+            layers=layers,
+            keep_rest=keep_rest,
+            only=_arguments.globs(only),
+            drop=_arguments.globs(drop),
+            rename=[(old, new or "") for old, new in (rename or {}).items()],
+            metadata=list((metadata or {}).items()),
+            max_shard_size=_arguments.size(max_shard_size),
+            container_only=container_only,
+            vocab_only=vocab_only,
+            vocab_dir=_arguments.path(vocab_dir),
+            context_length=context_length,
+            norm_eps=norm_eps,
+            rope_base=rope_base,
+            dry_run=dry_run,
+            force=force,
+            progress=progress,
+        )
+
+    def references(
+        self,
+        output: Path | None = None,
+        *,
+        zarr_format: int = 3,
+        chunk_size: Size | None = None,
+        base_url: str | None = None,
+        nested: bool = False,
+        dims: Mapping[str, Sequence[str]] | None = None,
+        drop: Globs = (),
+        as_unsigned: bool = False,
+        force: bool = False,
+    ) -> dict[str, Any]:
+        """Kerchunk references, as `weightmap refs` makes them. `dims` has names for each glob.
+
+        Gives the references; or with `output` writes them there, and gives the job's report.
+        """
+        return self._references(
+            _arguments.path(output),
+            chunk_size,
+            dims,
+            drop,
+            zarr_format=zarr_format,
+            base_url=base_url,
+            nested=nested,
+            as_unsigned=as_unsigned,
+            force=force,
+        )
+
+    def _references(
+        self,
+        output: str | None,
+        chunk_size: Size | None,
+        dims: Mapping[str, Sequence[str]] | None,
+        drop: Globs,
+        **options: Any,
+    ) -> dict[str, Any]:
+        import json
+
+        text = bytearray()
+        report = self._run(
+            _core.references,
+            output=text if output is None else output,
+            chunk_size=_arguments.size(chunk_size),
+            dims=[
+                (glob, ",".join(_arguments.globs(names))) for glob, names in (dims or {}).items()
+            ],
+            drop=_arguments.globs(drop),
+            **options,
+        )
+        return dict(json.loads(text)) if output is None else report
+
+    def plan(
+        self,
+        nodes: Nodes,
+        *,
+        context: int = 0,
+        reserve: Size = 0,
+        kv_dtype: Any = None,
+        quant: str | None = None,
+        device_map: Path | None = None,
+        topology: Path | None = None,
+        force: bool = False,
+    ) -> Report:
+        """Gives runs of layers to the nodes, in their order: {"desk": "24GiB", "mini": "8GB"}."""
+        return self._run(
+            _core.plan,
+            **_placing(nodes, context, reserve, kv_dtype),
+            quant=quant,
+            device_map=_arguments.path(device_map),
+            topology=_arguments.path(topology),
+            force=force,
+        )
+
+    def split(
+        self,
+        nodes: Nodes,
+        output: Path,
+        *,
+        node: str | None = None,
+        context: int = 0,
+        reserve: Size = 0,
+        kv_dtype: Any = None,
+        max_shard_size: Size | None = None,
+        force: bool = False,
+        progress: Progress | None = None,
+    ) -> Report:
+        """If the plan fits, writes each node's share, or that of `node`, inside `output`."""
+        return self._run(
+            _core.split,
+            **_placing(nodes, context, reserve, kv_dtype),
+            output=_arguments.path(output),
+            node=node,
+            max_shard_size=_arguments.size(max_shard_size),
+            force=force,
+            progress=progress,
+        )
+
+    def report(
+        self,
+        output: Path,
+        nodes: Nodes | None = None,
+        *,
+        context: int = 0,
+        reserve: Size = 0,
+        kv_dtype: Any = None,
+        quant: str | None = None,
+        force: bool = False,
+    ) -> Report:
+        """Writes one self-contained HTML page, with the placement if nodes are given."""
+        return self._run(
+            _core.page,
+            **_placing(nodes or {}, context, reserve, kv_dtype),
+            output=_arguments.path(output),
+            quant=quant,
+            force=force,
+        )
+
+    def verify(self, *globs: str, progress: Progress | None = None) -> Report:
+        """Checks format, checksums and values. With partial=True, a gap is a finding."""
+        return self._run(_core.verify, globs=list(globs), progress=progress)
+
+    def stats(self, *globs: str, progress: Progress | None = None) -> Report:
+        return self._run(_core.stats, globs=list(globs), progress=progress)
+
+    def hash(self, *globs: str, progress: Progress | None = None) -> Report:
+        return self._run(_core.hash, globs=list(globs), progress=progress)
+
+    def diff(
+        self, other: Jobs, *globs: str, tolerance: float = 0, progress: Progress | None = None
+    ) -> Report:
+        """Compares this model, A, with another, B."""
+        return self._run(
+            _core.diff,
+            other=other._handle,
+            globs=list(globs),
+            tolerance=tolerance,
+            progress=progress,
+        )

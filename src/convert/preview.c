@@ -1,0 +1,50 @@
+/* The tensors that a conversion to GGUF would write, as a model. Nothing is read for it. */
+#include "arch/architecture.h"
+#include "assemble/quantised.h"
+#include "convert/conversion.h"
+
+static void release_model(void *model)
+{
+    wm_model_release(model);
+}
+
+wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *quant, uint32_t flags,
+                          const wm_model **preview, wm_error *error)
+{
+    wm_model *made = wm_owner_new(sizeof *made);
+    TRY_ALLOC(made && wm_arena_defer(arena, release_model, made), error);
+    TRY_ALLOC(wm_owner_hold(&made->owner.arena, model->settings.owner), error);
+    made->settings = model->settings;
+    made->settings.owner = &made->owner;
+    wm_job job = {.model = model,
+                  .options = {.flags = flags, .quant = quant},
+                  .error = error,
+                  .target = WM_TARGET_GGUF,
+                  .draft = wm_catalog_draft(&model->catalog, &made->owner.arena)};
+    job.translates =
+        strcmp(model->catalog.format, "gguf") != 0 && !(flags & WM_CONVERT_CONTAINER_ONLY);
+    TRY(quant ? wm_find_mix(quant, &job.mix, error) : WM_STATUS_OK);
+    TRY(wm_select_tensors(&job));
+    if (job.translates) {
+        wm_translation translation = {.draft = &job.draft,
+                                      .source_metadata = &model->metadata,
+                                      .options = &job.options,
+                                      .error = error};
+        TRY(wm_translate_weights(&translation, 0));
+    } else {
+        TRY(wm_dequantize(&job.draft, error));
+        TRY(wm_carry_metadata(&job));
+    }
+    TRY(quant ? wm_choose_dtypes(&job) : WM_STATUS_OK);
+    made->catalog = job.draft;
+    made->catalog.settings = &made->settings;
+    made->catalog.format = "gguf";
+    made->metadata = wm_object_value(&made->catalog.metadata);
+    /* A GGUF holds each name's values apart. */
+    for (size_t i = 0; i < made->catalog.entries.count; i++) {
+        made->catalog.entries.items[i].tensor->tied_to = NULL;
+    }
+    TRY(wm_catalog_index(&made->catalog, error));
+    *preview = made;
+    return WM_STATUS_OK;
+}

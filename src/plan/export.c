@@ -1,0 +1,117 @@
+/* A plan in other programs' forms: Accelerate's device_map, and the topology.yml of cake. */
+#include "output/document.h"
+#include "plan/plan.h"
+#include "syntax/json_write.h"
+
+/* A node that is named like a device is that device. Any other is the GPU of its position. */
+static wm_value device_of(const wm_plan *plan, size_t node)
+{
+    static const char *const devices[] = {"cpu",    "disk",  "mps",   "cuda",
+                                          "cuda:*", "xpu:*", "npu:*", "hpu:*"};
+    const char *name = plan->options.nodes[node].name;
+    const char *end = name;
+    uint64_t number;
+    if (wm_parse_digits(&end, &number) && !*end) {
+        return wm_uint_value(number);
+    }
+    return wm_any_glob_matches(devices, COUNT_OF(devices), name)
+               ? wm_report_format(plan->report, "%s", name)
+               : wm_uint_value(node);
+}
+
+typedef struct device_map {
+    const wm_plan *plan;
+    wm_name_set modules;
+    wm_members members; /* numbered as the modules */
+} device_map;
+
+static wm_status assign(device_map *self, wm_text module, size_t node)
+{
+    wm_arena *arena = self->plan->arena;
+    size_t number = wm_name_set_add(&self->modules, arena, module);
+    TRY_ALLOC(number != WM_TABLE_ABSENT &&
+                  (number < self->members.count ||
+                   VECTOR_PUSH(
+                       arena, &self->members,
+                       (wm_member){self->modules.items[number].data, device_of(self->plan, node)})),
+              self->plan->error);
+    return WM_STATUS_OK;
+}
+
+/* A loose tensor goes by the module that holds it, if that has only weights and biases. */
+static wm_status assign_loose(device_map *self, const wm_layer *group, size_t node)
+{
+    for (size_t i = 0; i < wm_layer_tensor_count(group); i++) {
+        wm_text name = wm_tensor_text(wm_layer_tensor(group, i));
+        name.size -= wm_text_ends(name, ".weight") ? strlen(".weight")
+                     : wm_text_ends(name, ".bias") ? strlen(".bias")
+                                                   : 0;
+        TRY(assign(self, name, node));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status make_device_map(const wm_plan *plan, wm_value *map)
+{
+    device_map self = {.plan = plan};
+    size_t last = plan->options.node_count - 1;
+    TRY(assign_loose(&self, wm_layers_embeddings(plan->layers), 0));
+    for (size_t node = 0; node <= last; node++) {
+        for (size_t i = plan->starts[node]; i < plan->starts[node + 1]; i++) {
+            TRY(assign(&self, wm_text_of(plan->layer_names[i]), node));
+        }
+    }
+    TRY(assign_loose(&self, wm_layers_rest(plan->layers), last));
+    TRY(plan->tied_head ? assign(&self, wm_text_of("lm_head"), last) : WM_STATUS_OK);
+    *map = wm_object_value(&self.members);
+    return WM_STATUS_OK;
+}
+
+static wm_status write_device_map(const wm_plan *plan, const wm_value *map)
+{
+    wm_document document;
+    TRY(wm_document_open(&document, plan->arena, plan->options.device_map, NULL, plan->error));
+    TRY(wm_json_write(&document.text, map, true, plan->error));
+    return wm_document_close(&document, plan->error);
+}
+
+/* A JSON string is a YAML one too. */
+static wm_status write_topology(const wm_plan *plan)
+{
+    wm_document document;
+    wm_builder *out = &document.text;
+    TRY(wm_document_open(&document, plan->arena, plan->options.topology,
+                         "# A topology for cake, by weightmap plan\n", plan->error));
+    for (size_t node = 0; node < plan->options.node_count; node++) {
+        const char *name = plan->options.nodes[node].name;
+        wm_json_write_string(out, wm_text_of(name));
+        wm_builder_string(out, ":\n  host: \"");
+        wm_json_write_escaped(out, wm_text_of(name));
+        wm_builder_string(out, strchr(name, ':') ? "\"\n  layers:" : ":10128\"\n  layers:");
+        for (size_t i = plan->starts[node]; i < plan->starts[node + 1]; i++) {
+            wm_builder_string(out, "\n    - ");
+            wm_json_write_string(out, wm_text_of(plan->layer_names[i]));
+        }
+        wm_builder_string(out, plan->starts[node] < plan->starts[node + 1] ? "\n" : " []\n");
+    }
+    return wm_document_close(&document, plan->error);
+}
+
+wm_status wm_export_plan(const wm_plan *plan, bool fits)
+{
+    const wm_plan_options *options = &plan->options;
+    if (options->quant && options->device_map) {
+        return FAIL(
+            plan->error, WM_ERR_ARGUMENT,
+            "a device map is for transformers, and --quant for a GGUF. Give one of the two.");
+    }
+    wm_value map = {0};
+    TRY(options->quant ? WM_STATUS_OK : make_device_map(plan, &map));
+    wm_report_set(plan->report, "device_map", map);
+    if (!fits && (options->device_map || options->topology)) {
+        wm_report_warn(plan->report, "no file is written for a plan that does not fit");
+        return WM_STATUS_OK;
+    }
+    TRY(options->device_map ? write_device_map(plan, &map) : WM_STATUS_OK);
+    return options->topology ? write_topology(plan) : WM_STATUS_OK;
+}

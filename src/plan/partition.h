@@ -1,0 +1,21 @@
+/* Cuts a row of items into one run for each node, so that the fullest node is as empty as can be.
+ */
+#ifndef WM_PLAN_PARTITION_H
+#define WM_PLAN_PARTITION_H
+
+#include "base/arena.h"
+
+typedef struct wm_partition {
+    const wm_node *nodes;
+    size_t node_count;
+    size_t item_count;
+    /* The bytes on a node with items [first, end). A longer run never has fewer. */
+    uint64_t (*load)(const void *context, size_t node, size_t first, size_t end);
+    const void *context;
+} wm_partition;
+
+/* Node i gets the items from (*starts)[i] to (*starts)[i + 1], which may be none. */
+wm_status wm_partition_solve(const wm_partition *problem, wm_arena *arena, size_t **starts,
+                             wm_error *error);
+
+#endif

@@ -1,0 +1,151 @@
+/* A zip archive has a CRC-32 for each member. The Hub publishes a SHA-256 for each large file, and
+ * its client leaves that behind, as the name of a blob or in a note beside the download. */
+#include "survey/checksums.h"
+
+#ifdef WM_HAVE_ZLIB
+#include <zlib.h>
+#endif
+
+#include "base/checked.h"
+#include "base/sha256.h"
+#include "syntax/zip.h"
+
+typedef struct summing {
+    wm_sha256 digest;
+    unsigned long crc;
+} summing;
+
+static wm_status stream_source(const wm_survey *survey, wm_source *source, wm_stream_fn receive,
+                               summing *sums, wm_error *error)
+{
+    const wm_scan_options *given = &survey->options;
+    wm_read_options options = {sizeof options, given->threads, 0, given->progress,
+                               given->progress_context};
+    wm_tensor *bytes;
+    TRY(wm_make_vector(survey->arena, survey->model->settings.owner, source->name, source,
+                       WM_DTYPE_U8, &bytes, error));
+    return wm_tensor_stream(bytes, receive, sums, &options, error);
+}
+
+#ifdef WM_HAVE_ZLIB
+
+static bool add_to_crc(void *context, const void *data, size_t size)
+{
+    summing *sums = context;
+    sums->crc = crc32(sums->crc, data, (uInt)size);
+    return true;
+}
+
+static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_checksums *result)
+{
+    wm_zip zip;
+    TRY(wm_zip_read(&zip, survey->arena, file, &survey->model->settings.limits, survey->error));
+    for (size_t i = 0; i < zip.members.count; i++) {
+        /* torch can be told to write zeros instead. */
+        if (!zip.members.items[i].crc) {
+            continue;
+        }
+        summing sums = {.crc = 0};
+        wm_source *member;
+        wm_error problem;
+        TRY(wm_limit_check(&survey->model->settings.limits, WM_LIMIT_EXPANSION,
+                           zip.members.items[i].size / wm_max(file->size, 16 * MIB), file->name,
+                           survey->error));
+        wm_status status = wm_zip_open(&zip, i, &member, &problem);
+        status = status ? status : stream_source(survey, member, add_to_crc, &sums, &problem);
+        if (status && status != WM_ERR_FORMAT) {
+            return FAIL(survey->error, status, "%s", problem.message);
+        }
+        if (status || sums.crc != zip.members.items[i].crc) {
+            wm_report_push(survey->report, &result->failures,
+                           wm_report_format(survey->report,
+                                            "%s fails the CRC of its member %s. Download it again.",
+                                            file->name, zip.names.items[i].data));
+        }
+        result->crcs++;
+    }
+    return WM_STATUS_OK;
+}
+
+#else
+
+static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_checksums *result)
+{
+    (void)result;
+    wm_report_warn(survey->report,
+                   "the CRCs of %s were not checked: this weightmap was built without zlib",
+                   file->name);
+    return WM_STATUS_OK;
+}
+
+#endif
+
+static bool is_digest(const char *text)
+{
+    return text && strspn(text, "0123456789abcdef") == WM_SHA256_DIGITS;
+}
+
+/* A note is three lines: the commit, the digest, and the time. */
+static wm_status find_local_digest(const wm_survey *survey, const char *path, const char **digest)
+{
+    const char *target = wm_os_link_target(survey->arena, path);
+    if (target && strstr(target, "blobs") && is_digest(wm_path_name(target))) {
+        *digest = wm_path_name(target);
+        return WM_STATUS_OK;
+    }
+    const char *name = wm_path_name(path);
+    const char *note = wm_arena_format(survey->arena, "%.*s.cache/huggingface/download/%s.metadata",
+                                       (int)(name - path), path, name);
+    wm_source *source;
+    wm_text text = {"", 0};
+    TRY_ALLOC(note, survey->error);
+    TRY(wm_store_open_if_there(wm_local_store(), survey->arena, note, &source, survey->error));
+    TRY(source ? wm_source_text(source, survey->arena, MIB, &text, survey->error) : WM_STATUS_OK);
+    const char *line = strchr(text.data, '\n');
+    *digest = line ? line + 1 : NULL;
+    return WM_STATUS_OK;
+}
+
+static bool add_to_digest(void *context, const void *data, size_t size)
+{
+    wm_sha256_add(&((summing *)context)->digest, data, size);
+    return true;
+}
+
+static wm_status check_digest(const wm_survey *survey, wm_source *file, wm_checksums *result)
+{
+    const wm_store *store = survey->model->settings.store;
+    const char *published =
+        store && store->sha256 ? store->sha256(store, wm_source_path(file)) : NULL;
+    TRY(store && !store->is_remote ? find_local_digest(survey, file->name, &published)
+                                   : WM_STATUS_OK);
+    if (!is_digest(published)) {
+        return WM_STATUS_OK;
+    }
+    summing sums;
+    char digits[WM_SHA256_DIGITS + 1];
+    wm_sha256_start(&sums.digest);
+    TRY(stream_source(survey, file, add_to_digest, &sums, survey->error));
+    wm_sha256_finish(&sums.digest, digits);
+    if (memcmp(digits, published, WM_SHA256_DIGITS) != 0) {
+        wm_report_push(
+            survey->report, &result->failures,
+            wm_report_format(survey->report,
+                             "%s has the SHA-256 %s, and the Hub's is %.64s. Download it again.",
+                             file->name, digits, published));
+    }
+    result->digests++;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_check_checksums(const wm_survey *survey, wm_checksums *result)
+{
+    const wm_catalog *catalog = &survey->model->catalog;
+    *result = (wm_checksums){0};
+    for (size_t i = 0; i < catalog->sources.count; i++) {
+        wm_source *file = catalog->sources.items[i];
+        TRY(file->is_archive ? check_archive(survey, file, result) : WM_STATUS_OK);
+        TRY(check_digest(survey, file, result));
+    }
+    return WM_STATUS_OK;
+}

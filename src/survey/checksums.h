@@ -1,0 +1,15 @@
+/* Holds a model's files against the checksums that are known for them. */
+#ifndef WM_SURVEY_CHECKSUMS_H
+#define WM_SURVEY_CHECKSUMS_H
+
+#include "survey/scan.h"
+
+typedef struct wm_checksums {
+    wm_list failures; /* messages */
+    uint64_t crcs;    /* how many were checked */
+    uint64_t digests;
+} wm_checksums;
+
+wm_status wm_check_checksums(const wm_survey *survey, wm_checksums *result);
+
+#endif

@@ -1,0 +1,227 @@
+"""weightmap plan and split."""
+
+import itertools
+import json
+import shutil
+from fractions import Fraction
+
+import gguf
+import numpy as np
+import pytest
+from corpus_cases import CORPUS
+from packing import finish_gguf
+from safetensors.numpy import load_file
+from support import ROOT, failure, names, query, raw, run, text, write_header, write_vectors
+
+EXAMPLE = ROOT / "examples" / "tiny-moe"
+TWO = ["--node", "a=100kB", "--node", "b=100kB"]
+
+
+def nodes(capacities):
+    return [f"--node=n{i}={size}" for i, size in enumerate(capacities)]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_cut_is_better(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    count, reserve = int(rng.integers(1, 8)), int(rng.integers(0, 2) * 7)
+    order = ["wte.weight", *(f"h.{i}.w" for i in range(count)), "lm_head.weight"]
+    # Each name takes a stretch of the file, and some take the stretch of an earlier one.
+    ends = np.cumsum([0, *rng.integers(1, 60, len(order))]).tolist()
+    stretches = [(ends[i], ends[i + 1]) for i in range(len(order))]
+    stretches = [
+        stretches[rng.integers(i + 1) if rng.random() < 0.3 else i] for i in range(len(order))
+    ]
+    header = {
+        name: {"dtype": "U8", "shape": [b - a], "data_offsets": [a, b]}
+        for name, (a, b) in zip(order, stretches, strict=True)
+    }
+    model = write_header(tmp_path / "m", header, bytes(ends[-1]))
+    capacities = [int(c) for c in rng.integers(20, 300, rng.integers(1, 5))]
+
+    def loads(cuts):
+        edges = [0, *(cut + 1 for cut in cuts), len(order)]
+        return [sum(b - a for a, b in set(stretches[i:j])) for i, j in itertools.pairwise(edges)]
+
+    def fullest(cuts):
+        return max(
+            Fraction(load + reserve, c) for load, c in zip(loads(cuts), capacities, strict=True)
+        )
+
+    best = min(
+        map(fullest, itertools.combinations_with_replacement(range(count + 1), len(capacities) - 1))
+    )
+    plan = query("plan", model, *nodes(capacities), "--reserve", reserve, status=int(best > 1))
+    cuts = np.cumsum([len(node["layers"]) for node in plan["nodes"]])[:-1]
+    assert [name for node in plan["nodes"] for name in node["layers"]] == [
+        f"h.{i}" for i in range(count)
+    ]
+    assert [node["weight_bytes"] for node in plan["nodes"]] == loads(cuts)
+    assert fullest(cuts) == best and plan["fits"] == (best <= 1)
+
+
+def test_equal_cuts_are_made_even(tmp_path):
+    model = write_vectors(
+        tmp_path / "m", {"wte.weight": bytes(900)} | {f"h.{i}.w": bytes(10) for i in range(9)}
+    )
+    plan = query("plan", model, *nodes([900, 1000, 1000, 1000]))
+    assert [len(node["layers"]) for node in plan["nodes"]] == [0, 3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("config", "tied"),
+    [
+        ({"tie_word_embeddings": True}, True),
+        ({"architectures": ["GPT2LMHeadModel"]}, True),
+        ({"architectures": ["LlamaForCausalLM"], "tie_word_embeddings": False}, False),
+        ({"architectures": ["BertModel"], "tie_word_embeddings": True}, False),
+    ],
+)
+def test_a_head_that_is_not_stored_counts_on_both(tmp_path, config, tied):
+    write_vectors(
+        tmp_path / "model.safetensors",
+        {"wte.weight": bytes(100), "h.0.w": bytes(10), "h.1.w": bytes(10)},
+    )
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert (
+        sum(node["weight_bytes"] for node in query("plan", tmp_path, *TWO)["nodes"])
+        == 120 + 100 * tied
+    )
+    assert query("plan", tmp_path, "--node=one=120")["fits"]
+    run("split", tmp_path, *TWO, "-o", tmp_path / "out")
+    assert ("wte.weight" in names(tmp_path / "out" / "b")) == tied
+
+
+def test_a_model_that_does_not_fit(tmp_path):
+    size = query("info", EXAMPLE)["total_bytes"]
+    assert "by 5 B" in text(
+        "plan", EXAMPLE, f"--node=a={size - 5}", "--topology", tmp_path / "t", status=1
+    )
+    assert (
+        query("split", EXAMPLE, f"--node=a={size - 5}", "-o", tmp_path / "o", status=1)[
+            "shortfall_bytes"
+        ]
+        == 5
+    )
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unknown_architecture_gets_no_number(tmp_path):
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    config = json.loads((EXAMPLE / "config.json").read_bytes())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "mamba"}))
+    plan = query("plan", tmp_path, *TWO, "--context=8")
+    assert [node["kv_bytes"] for node in plan["nodes"]] == [None, None] and "mamba" in plan[
+        "warnings"
+    ][0]
+    assert "The weights fit" in text("plan", tmp_path, *TWO, "--context=8")
+    assert "--container-only" in query("plan", tmp_path, *TWO, "--quant=q8_0")["assumptions"][0]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "keys", "values"),
+    [
+        ("llama", {"attention.head_count_kv": 2}, 4 * 100 * 2 * 32),
+        ("llama", {"attention.head_count_kv": [1, 2, 0, 4]}, 100 * 7 * 32),
+        (
+            "gemma2",
+            {
+                "attention.sliding_window": 10,
+                "attention.key_length": 8,
+                "attention.value_length": 8,
+            },
+            220 * 4 * 16,
+        ),
+        (
+            "deepseek2",
+            {
+                "attention.key_length_mla": 9,
+                "attention.kv_lora_rank": 24,
+                "rope.dimension_count": 8,
+            },
+            4 * 100 * 32,
+        ),
+    ],
+)
+def test_the_cache_of_a_gguf(tmp_path, architecture, keys, values):
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", architecture)
+    for key, value in (
+        {"block_count": 4, "embedding_length": 64, "attention.head_count": 4} | keys
+    ).items():
+        (writer.add_array if isinstance(value, list) else writer.add_uint32)(
+            f"{architecture}.{key}", value
+        )
+    for layer in range(4):
+        writer.add_tensor(f"blk.{layer}.w", np.zeros(8, "f4"))
+    finish_gguf(writer)
+    for args, size in [([], 2 * values), (["--kv-dtype=q8_0"], values // 32 * 34)]:
+        assert (
+            query("plan", tmp_path / "m.gguf", "--node=a=1GB", "--context=100", *args)["nodes"][0][
+                "kv_bytes"
+            ]
+            == size
+        )
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        [],
+        ["--node=a"],
+        ["--node=a=0"],
+        ["--node=a=1", "--node=a=2"],
+        ["--node=a=1", "--quant=q9"],
+        ["--node=a=1", f"--context={2**62}"],
+    ],
+)
+def test_bad_nodes(args):
+    failure("plan", EXAMPLE, *args, status=2)
+
+
+@pytest.mark.parametrize("source", [EXAMPLE, CORPUS / "gguf/split", CORPUS / "torch/meta-llama2"])
+def test_the_shares_are_the_model(tmp_path, source):
+    result = query(
+        "split", source, "--node=a=1MB", "--node=b=1MB", "-o", tmp_path, "--max-shard-size=40kB"
+    )
+    want = {row["name"]: row["hash"] for row in query("hash", source)["tensors"]}
+    got = {
+        row["name"]: row["hash"]
+        for node in "ab"
+        for row in query("hash", tmp_path / node, "--strict")["tensors"]
+    }
+    assert got == want
+    for node in result["nodes"]:
+        assert query("info", tmp_path / node["name"])["total_bytes"] == node["weight_bytes"]
+
+
+def test_a_second_run_keeps_what_was_finished(tmp_path):
+    command = ["split", EXAMPLE, *TWO, "-o", tmp_path, "--max-shard-size=20kB", "--for=b"]
+    first = query(*command)["files"]
+    before = {path: path.read_bytes() for path in (tmp_path / "b").iterdir()}
+    assert {"config.json", "model.safetensors.index.json"} < {
+        path.name for path in before
+    } and not (tmp_path / "a").exists()
+    lost = sorted(before)[2]
+    lost.rename(lost.with_name(".weightmap-0123.tmp"))
+    again = query(*command)["files"]
+    assert [file["path"].endswith(lost.name) for file in again] == [
+        not file["kept"] for file in again
+    ] and len(again) == len(first)
+    assert {path: path.read_bytes() for path in (tmp_path / "b").iterdir()} == before
+
+
+def test_a_fine_tune_is_not_taken_for_finished_work(tmp_path):
+    command = ["split", tmp_path / "m", "--node=a=1GB", "-o", tmp_path / "out"]
+    write_vectors(tmp_path / "m", {"h.0.w": bytes(3_000_000)})
+    run(*command)
+    write_vectors(tmp_path / "m", {"h.0.w": bytes(1_500_000) + b"x" + bytes(1_499_999)})
+    assert "--force" in failure(*command, status=2)
+    assert not load_file(tmp_path / "out/a/model.safetensors")["h.0.w"].any()
+    run(*command, "--force")
+    assert raw(tmp_path / "out/a", "h.0.w") == raw(tmp_path / "m", "h.0.w")
+
+
+@pytest.mark.parametrize("args", [["--node=../x=1GB"], ["--node=a=1GB", "--for=b"]])
+def test_a_split_stays_in_its_folder(tmp_path, args):
+    failure("split", EXAMPLE, *args, "-o", tmp_path / "out", status=2)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,99 @@
+"""The report page, in headless Chromium."""
+
+import html
+import json
+import re
+import subprocess
+
+from support import ROOT, run, write_header, write_vectors
+
+EXAMPLE = ROOT / "examples" / "tiny-moe"
+HELPERS = """
+const all = selector => [...document.querySelectorAll(selector)];
+const texts = selector => all(selector).map(element => element.textContent);
+const tick = () => new Promise(done => setTimeout(done, 50));
+function search(text) {
+    byId("search").value = text;
+    byId("search").dispatchEvent(new Event("input"));
+}
+"""
+
+
+def evaluate(page, body):
+    """Runs a function's body in the page, and gives its result."""
+    driver = f"""<script>{HELPERS} (async () => {{ {body} }})().catch(String).then(result =>
+        document.body.replaceChildren(make("pre", JSON.stringify(result))))</script>"""
+    copy = page.with_name("driven.html")
+    copy.write_text(page.read_text() + driver)
+    command = [
+        "chromium",
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        f"--user-data-dir={page.parent}/profile",
+    ]
+    command += [
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        "--no-proxy-server",
+        "--window-size=1200,900",
+        "--virtual-time-budget=5000",
+        "--dump-dom",
+        copy,
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout
+    return json.loads(html.unescape(re.search(r"<pre[^>]*>(.*)</pre>", dom, re.S)[1]))
+
+
+def test_the_page_shows_the_model(tmp_path):
+    run("report", EXAMPLE, "-o", tmp_path / "p.html", "--node=desk=100kB", "--node=mini=90kB")
+    assert not re.search(r"https?:|src=|href=", (tmp_path / "p.html").read_text())
+    result = evaluate(
+        tmp_path / "p.html",
+        """
+        all("#layers summary")[1].click();
+        await tick();
+        const rows = texts("#layers details td:first-child");
+        const areas = cells.map(cell => cell.item.bytes);
+        const pixel = [...canvas.getContext("2d").getImageData(8, 60, 1, 1).data];
+        canvas.onclick({offsetX: 8, offsetY: 60});
+        search("layers.2 K_PROJ");
+        return {rows, bytes: sum(areas, bytes => bytes), pixel, zoomed: cells.length,
+                found: texts("#found td"), dtypes: texts("#dtypes td"),
+                nodes: texts("#placement td:first-child")};
+        """,
+    )
+    assert "self_attn.q_proj.weight" in result["rows"] and result["pixel"][3] == 255
+    assert result["bytes"] == 151_744 and result["zoomed"] == 1
+    assert result["found"][:3] == ["model.layers.2.self_attn.k_proj.weight", "BF16", "[16, 32]"]
+    assert result["nodes"] == ["desk", "mini"] and result["dtypes"][:2] == ["BF16", "113"]
+
+
+def test_names_and_metadata_stay_text(tmp_path):
+    markup = "</script><!--<script><img src=x onerror=document.title='run'>\u2028@MODEL@"
+    header = {
+        "__metadata__": {markup: markup},
+        f"{markup}.0.a.b": {"dtype": markup, "shape": [1], "data_offsets": [0, 1]},
+    }
+    run(
+        "report",
+        write_header(tmp_path / "m", header, b"1"),
+        "-o",
+        tmp_path / "p.html",
+        "--node=<img>=1",
+    )
+    images, title, cells = evaluate(
+        tmp_path / "p.html",
+        'search("img"); await tick(); return [all("img").length, document.title, texts("td")];',
+    )
+    assert images == 0 and title != "run" and cells.count(markup) == 4
+
+
+def test_90000_tensors_make_a_small_document(tmp_path):
+    tensors = {f"h.{i // 1500}.experts.{i % 1500}.w": b"1" for i in range(90_000)}
+    run("report", write_vectors(tmp_path / "m", tensors), "-o", tmp_path / "p.html")
+    result = evaluate(
+        tmp_path / "p.html",
+        'search("experts"); all("#found button")[0].click(); '
+        'return [all("*").length, cells.length, texts("#found p"), all("#found tr").length];',
+    )
+    assert result[0] < 4000 and result[1:] == [60, ["90,000 tensors, 87.9 KiB"], 401]

@@ -1,0 +1,55 @@
+"""Splitting and checking models that are on a server."""
+
+import os
+
+import numpy as np
+import pytest
+from servers import Reply
+from support import failure, query, raw, run, write_vectors
+
+LAYER = 1 << 20
+
+
+def write_model(path, seed=0):
+    rng = np.random.default_rng(seed)
+    return write_vectors(path, {f"h.{i}.w": rng.bytes(LAYER) for i in range(8)})
+
+
+@pytest.fixture
+def split(web, tmp_path):
+    write_model(tmp_path / "m.safetensors")
+    nodes = ["--node=a=1GB", "--node=b=1GB", "--for=b", "--max-shard-size=1MiB"]
+    return ["split", f"{web.url}/m.safetensors", *nodes, "-o", tmp_path / "out"]
+
+
+def test_a_machine_pulls_only_its_layers_and_only_once(web, split, tmp_path):
+    web.fault = lambda number, reply: Reply(403) if web.sent() > 2 * LAYER else None
+    run(*split, status=4)
+    web.fault = lambda number, reply: None
+    assert [file["kept"] for file in query(*split)["files"]] == [True, True, False, False, False]
+    assert web.sent() < 4.3 * LAYER
+    assert raw(tmp_path / "out/b", "h.7.w") == raw(tmp_path / "m.safetensors", "h.7.w")
+
+
+def test_a_changed_source_is_not_mixed_in(split, tmp_path):
+    run(*split)
+    os.utime(write_model(tmp_path / "m.safetensors", seed=1), (1, 1))
+    assert "another model" in failure(*split, status=2)
+    run(*split, "--force")
+    assert raw(tmp_path / "out/b", "h.4.w") == raw(tmp_path / "m.safetensors", "h.4.w")
+
+
+def test_checks_give_the_same_over_http(web, tmp_path):
+    rng = np.random.default_rng(0)
+    model = write_vectors(tmp_path / "m.safetensors", {f"t{i}": rng.bytes(9**i) for i in range(8)})
+    for command in ["hash", "stats"]:
+        assert query(command, f"{web.url}/m.safetensors") == query(command, model)
+    assert query("diff", model, f"{web.url}/m.safetensors")["equal"]
+
+
+def test_verify_uses_the_hubs_digest(hub, tmp_path):
+    model = write_model(tmp_path / "model.safetensors")
+    hub.publish_digests()
+    assert query("verify", "hf://owner/name")["sha256_count"] == 1
+    model.write_bytes(model.read_bytes()[:-1] + b"?")
+    assert "SHA-256" in query("verify", "hf://owner/name", status=1)["findings"][0]["message"]
