@@ -51,6 +51,16 @@ static wm_status assign_loose(device_map *self, const wm_layer *group, size_t no
     return WM_STATUS_OK;
 }
 
+static bool has_tied_head(const wm_plan *plan)
+{
+    bool shares = false;
+    for (size_t i = 0; i < plan->repeats.count; i++) {
+        shares = shares || (!plan->repeats.items[i].earlier &&
+                            plan->repeats.items[i].group > plan->layer_count);
+    }
+    return plan->tied_head || (shares && wm_model_find(plan->model, "lm_head.weight"));
+}
+
 static wm_status make_device_map(const wm_plan *plan, wm_value *map)
 {
     device_map self = {.plan = plan};
@@ -61,8 +71,9 @@ static wm_status make_device_map(const wm_plan *plan, wm_value *map)
             TRY(assign(&self, wm_text_of(plan->layer_names[i]), node));
         }
     }
+    /* Within one process a tied head is the embedding's own tensor, and cannot be elsewhere. */
+    TRY(has_tied_head(plan) ? assign(&self, wm_text_of("lm_head"), 0) : WM_STATUS_OK);
     TRY(assign_loose(&self, wm_layers_rest(plan->layers), last));
-    TRY(plan->tied_head ? assign(&self, wm_text_of("lm_head"), last) : WM_STATUS_OK);
     *map = wm_object_value(&self.members);
     return WM_STATUS_OK;
 }

@@ -69,7 +69,7 @@ def test_the_cache_is_what_transformers_allocates(tmp_path, kind, settings):
     )
     model.save_pretrained(tmp_path)
     cache = transformers.StaticCache(model.config, max_cache_len=20)
-    model(torch.arange(3)[None], past_key_values=cache)
+    model(torch.arange(3)[None], cache=cache)
     want = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
     assert cache_bytes(tmp_path, 20) == want
     # Older configs say only what differs from the defaults.
@@ -92,7 +92,7 @@ def test_transformers_loads_with_the_device_map(tmp_path, tied):
     assert (device_map["model.layers.0"], device_map["model.layers.6"], device_map["lm_head"]) == (
         "cpu",
         "disk",
-        "disk",
+        "cpu" if tied else "disk",
     )
     loaded = transformers.AutoModelForCausalLM.from_pretrained(
         tmp_path, device_map=device_map, offload_folder=tmp_path / "offload"
