@@ -54,8 +54,10 @@ def torch_stats(file: str) -> Answer:
     rows = []
     for stored in load_file(file).values():
         tensor = stored.float()
-        counts = (tensor == 0).sum(), tensor.isnan().sum(), tensor.isinf().sum()
-        rows.append((*torch.aminmax(tensor), *torch.std_mean(tensor, correction=0), *counts))
+        # These are the fastest forms that we found: std_mean() takes several times as long.
+        mean = tensor.mean()
+        counts = tensor.count_nonzero(), stored.isfinite().count_nonzero()
+        rows.append((*torch.aminmax(tensor), mean, tensor.sub_(mean).norm(), *counts))
     return lambda: max(float(row[1]) for row in rows)
 
 
