@@ -71,7 +71,8 @@ lint: tools peers
 	scripts/lint $(PEERS)
 
 bench: tools peers
-	@scripts/need nginx-light curl
+	@scripts/need nginx-light curl fio
+	$(PEERS)/bin/python -m pip install -q -r bench/requirements.txt
 	PYTHONPATH=tests $(PEERS)/bin/python bench/run.py $(ONLY)
 
 clean:

@@ -1,7 +1,7 @@
 /* Times libggml, and our decoders on the same blocks. Prints the seconds and an answer.
  *
- *     bench_ggml LIBRARY open FILE           gguf_init_from_file
- *     bench_ggml LIBRARY ours|theirs DTYPE   decodes into a 16 MiB buffer, 64 times
+ *   bench_ggml LIBRARY open FILE                gguf_init_from_file
+ *   bench_ggml LIBRARY ours|theirs|fill DTYPE   decodes into, or fills, 512 MiB of fresh memory
  */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -11,8 +11,8 @@
 #include "dtype/kernels.h"
 
 enum {
-    VALUES = 4 << 20,
-    PASSES = 64
+    VALUES = 128 << 20,
+    SAMPLE = 1 << 16
 };
 
 typedef struct open_parameters {
@@ -41,40 +41,77 @@ static void time_open(void *library, const char *path)
     printf("%.6f %" PRId64 "\n", seconds_now() - start, count_tensors(file));
 }
 
-static void time_decode(void *library, bool ours, wm_dtype dtype)
+static void require(bool condition)
 {
-    void (*encode)(const float *, void *, int64_t);
-    void (*decode)(const void *, float *, int64_t);
-    char name[64];
-    snprintf(name, sizeof name, "quantize_row_q%s_ref", wm_dtype_name(dtype) + 1);
-    find(library, name, &encode);
-    snprintf(name, sizeof name, "dequantize_row_q%s", wm_dtype_name(dtype) + 1);
-    find(library, name, &decode);
-    wm_kernels kernels;
-    wm_kernels_init(&kernels, wm_best_tier());
+    if (!condition) {
+        abort();
+    }
+}
 
-    float *values = wm_buffer_alloc(VALUES * sizeof *values);
-    uint8_t *blocks = wm_buffer_alloc(VALUES * sizeof *values);
+/* A random sample, encoded and then repeated. */
+static uint8_t *make_blocks(void *library, const wm_kernels *kernels, wm_dtype dtype)
+{
+    static float values[SAMPLE];
+    size_t bytes = (size_t)SAMPLE / wm_dtypes[dtype].block_values * wm_dtypes[dtype].block_bytes;
+    uint8_t *blocks = wm_buffer_alloc(bytes * (VALUES / SAMPLE));
+    require(blocks);
     uint32_t state = 1;
-    for (size_t i = 0; i < VALUES; i++) {
+    for (size_t i = 0; i < SAMPLE; i++) {
         state = state * 1664525 + 1013904223;
         values[i] = (float)(state >> 8) * 0x1p-23F - 1;
     }
-    encode(values, blocks, VALUES);
+    if (wm_dtypes[dtype].class == WM_CLASS_BLOCKS) {
+        void (*encode)(const float *, void *, int64_t);
+        char name[64];
+        snprintf(name, sizeof name, "quantize_row_q%s_ref", wm_dtype_name(dtype) + 1);
+        find(library, name, &encode);
+        encode(values, blocks, SAMPLE);
+    } else {
+        kernels->encode[dtype](values, blocks, SAMPLE);
+    }
+    for (size_t i = 1; i < VALUES / SAMPLE; i++) {
+        memcpy(blocks + i * bytes, blocks, bytes);
+    }
+    return blocks;
+}
+
+static void time_decode(void *library, const char *who, wm_dtype dtype)
+{
+    const size_t size = VALUES * sizeof(float);
+    void (*decode)(const void *, float *, int64_t) = NULL;
+    char name[64];
+    snprintf(name, sizeof name, "dequantize_row_q%s", wm_dtype_name(dtype) + 1);
+    if (strcmp(who, "theirs") == 0) {
+        find(library, name, &decode);
+    }
+    wm_kernels kernels;
+    wm_kernels_init(&kernels, wm_best_tier());
+    const uint8_t *blocks = make_blocks(library, &kernels, dtype);
+    /* See touch_memory() in harness.py. */
+    float *values = wm_buffer_alloc(size);
+    require(values);
+    wm_buffer_free(memset(values, 1, size), size);
+    values = wm_buffer_alloc(size);
+    require(values);
+
     double start = seconds_now();
-    for (size_t pass = 0; pass < PASSES; pass++) {
-        if (ours) {
-            kernels.decode[dtype](blocks, values, VALUES / wm_dtypes[dtype].block_values);
-        } else {
-            decode(blocks, values, VALUES);
-        }
+    if (decode) {
+        decode(blocks, values, VALUES);
+    } else if (strcmp(who, "ours") == 0) {
+        kernels.decode[dtype](blocks, values, VALUES / wm_dtypes[dtype].block_values);
+    } else {
+        memset(values, 1, size);
     }
     double seconds = seconds_now() - start;
     double sum = 0;
-    for (size_t i = 0; i < VALUES; i++) {
-        sum += values[i] * (double)(i % 251);
+    for (size_t i = 0; i < VALUES; i += 251) {
+        sum += values[i] * (double)(i % 13);
     }
-    printf("%.6f %a\n", seconds, sum);
+    if (strcmp(who, "fill") == 0 && sum > 0) {
+        printf("%.6f -\n", seconds);
+    } else {
+        printf("%.6f %a\n", seconds, sum);
+    }
 }
 
 int main(int argc, char **argv)
@@ -86,7 +123,7 @@ int main(int argc, char **argv)
     if (strcmp(argv[2], "open") == 0) {
         time_open(library, argv[3]);
     } else {
-        time_decode(library, strcmp(argv[2], "ours") == 0, wm_dtype_from_name(argv[3]));
+        time_decode(library, argv[2], wm_dtype_from_name(argv[3]));
     }
     return 0;
 }

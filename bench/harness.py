@@ -1,16 +1,18 @@
-"""Runs the sides of a comparison in turn, checks that they agree, and prints one table."""
+"""Runs the sides of a comparison in turn, and checks that they agree."""
 
+import dataclasses
 import mmap
 import os
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 BUILD = ROOT / "build"
+HELPERS = BUILD / "bench"
 PROGRAM = BUILD / "weightmap"
 LIBGGML = Path(sys.prefix) / "lib" / "libggml-base.so"
 OUTPUT = BUILD / "workloads" / "output"
@@ -21,7 +23,7 @@ THREADS = len(os.sched_getaffinity(0))
 class Sample:
     seconds: float
     answer: str | None = None  # sides that give one must give the same
-    peak_mib: float | None = None
+    peak_mib: float = 0
 
 
 Side = Callable[[], Sample]
@@ -31,18 +33,36 @@ Side = Callable[[], Sample]
 class Comparison:
     work: str
     ours: Side
-    peers: dict[str, Side]
-    rounds: int = 7
-    fills_memory: bool = False
+    peers: dict[str, Side] = field(default_factory=dict)
+    limit: dict[str, Side] = field(default_factory=dict)  # at most one
+    rounds: int = 5
+    warm: tuple[Path, ...] = ()  # read once before the first round
+    cold: Path | None = None  # evicted before every side
+    headline: str | None = None  # its name in the chart
 
 
-def touch_memory() -> None:
-    """Touches and frees 6 GiB.
+@dataclass(frozen=True)
+class Timing:
+    median: float
+    spread: float  # the median distance from that, as a share of it
+    peak_mib: float
+
+
+@dataclass(frozen=True)
+class Result:
+    comparison: Comparison
+    ours: Timing
+    peers: dict[str, Timing]  # the fastest first
+    limit: dict[str, Timing]
+
+
+def touch_memory(gib: int) -> None:
+    """Touches memory and frees it.
 
     A virtual machine hands idle memory back to its host, and then pays far more for the first
     touch than a real one. Without this, a side's time depends on which side ran before it.
     """
-    with mmap.mmap(-1, 6 << 30, flags=mmap.MAP_PRIVATE) as memory:
+    with mmap.mmap(-1, gib << 30, flags=mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_HUGEPAGE)
         for at in range(0, len(memory), 2 << 20):
             memory[at] = 1
@@ -59,17 +79,18 @@ def process(*command: object, answer: str | None = None) -> Side:
     """Times a whole process, from spawn to exit."""
 
     def measure() -> Sample:
-        seconds, kib = output_of(BUILD / "bench" / "bench_process", *command).split()
+        seconds, kib = output_of(HELPERS / "bench_process", *command).split()
         return Sample(float(seconds), answer, int(kib) / 1024)
 
     return measure
 
 
-def writer(*command: object) -> Side:
-    """Times a process that writes OUTPUT, which is removed, unsynced, before it is timed again."""
+def writer(*command: object, gib: int = 3, check: Callable[[], str] | None = None) -> Side:
+    """Times a process that writes OUTPUT, which is then checked, and removed unsynced."""
 
     def measure() -> Sample:
-        sample = process(*command)()
+        touch_memory(gib)
+        sample = dataclasses.replace(process(*command)(), answer=check() if check else None)
         for file in OUTPUT.parent.glob(f"{OUTPUT.name}.*"):
             file.unlink()
         return sample
@@ -77,54 +98,54 @@ def writer(*command: object) -> Side:
     return measure
 
 
-def self_timed(*command: object) -> Side:
-    """Runs a process that prints its own seconds and its answer."""
+def self_timed(*command: object, gib: int = 0) -> Side:
+    """Runs a process that prints its own seconds, its answer or "-", and perhaps its peak KiB."""
 
     def measure() -> Sample:
-        seconds, answer = output_of(*command).split()
-        return Sample(float(seconds), answer)
+        if gib:
+            touch_memory(gib)
+        seconds, answer, *kib = output_of(*command).splitlines()[-1].split()
+        return Sample(float(seconds), None if answer == "-" else answer, int(*kib) / 1024)
 
     return measure
 
 
-def peer(job: str, *operands: object) -> Side:
+def python_job(job: str, *operands: object, gib: int = 0) -> Side:
     """Runs a job of peers.py in a fresh interpreter. Imports are not timed."""
-    return self_timed(sys.executable, Path(__file__).with_name("peers.py"), job, THREADS, *operands)
+    script = Path(__file__).with_name("peers.py")
+    return self_timed(sys.executable, script, job, THREADS, gib, *operands)
 
 
-def median(samples: list[Sample]) -> float:
-    return statistics.median(sample.seconds for sample in samples)
+def scaled(side: Side, factor: float) -> Side:
+    return lambda: Sample(side().seconds * factor)
 
 
-def words(samples: list[Sample]) -> str:
-    middle = median(samples)
+def _summarise(samples: tuple[Sample, ...]) -> Timing:
+    middle = statistics.median(sample.seconds for sample in samples)
     spread = statistics.median(abs(sample.seconds - middle) for sample in samples) / middle
-    return f"{middle * 1e3:,.{2 if middle < 0.01 else 1 if middle < 0.1 else 0}f} ms ±{spread:.0%}"
+    return Timing(middle, spread, max(sample.peak_mib for sample in samples))
 
 
-def print_heading() -> None:
-    print("| Work | weightmap | Peak | Peer | Peer's time | Speed-up |\n|---|--:|--:|---|--:|--:|")
-
-
-def compare(comparison: Comparison) -> None:
-    sides = [comparison.ours, *comparison.peers.values()]
-
+def compare(comparison: Comparison) -> Result:
     def measure(side: Side) -> Sample:
-        if comparison.fills_memory:
-            touch_memory()
+        if comparison.cold:
+            with comparison.cold.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return side()
 
-    # The first round only warms the cache.
-    rounds = [[measure(side) for side in sides] for _ in range(comparison.rounds + 1)][1:]
+    os.sync()
+    for file in comparison.warm:
+        output_of(PROGRAM, "hash", file)
+    sides = {"": comparison.ours} | comparison.peers | comparison.limit
+    rounds = [[measure(side) for side in sides.values()] for _ in range(comparison.rounds)]
     answers = {sample.answer for samples in rounds for sample in samples} - {None}
     if len(answers) > 1:
         raise RuntimeError(f"{comparison.work}: the sides disagree: {answers}")
-    ours, *theirs = (list(samples) for samples in zip(*rounds, strict=True))
-    peak = max(sample.peak_mib or 0 for sample in ours)
-    lead = f"{comparison.work} | {words(ours)} | {f'{peak:.0f} MiB' if peak else ''}"
-    for name, samples in zip(comparison.peers, theirs, strict=True):
-        print(
-            f"| {lead} | {name} | {words(samples)} | {median(samples) / median(ours):.2f}x |",
-            flush=True,
-        )
-        lead = " | | "
+    timings = dict(zip(sides, map(_summarise, zip(*rounds, strict=True)), strict=True))
+    fastest_first = sorted(comparison.peers, key=lambda name: timings[name].median)
+    return Result(
+        comparison,
+        timings[""],
+        {name: timings[name] for name in fastest_first},
+        {name: timings[name] for name in comparison.limit},
+    )

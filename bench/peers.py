@@ -1,27 +1,36 @@
-"""The sides of comparisons that run in Python: peers.py JOB THREADS OPERAND...
+"""The sides of comparisons that run in Python: peers.py JOB THREADS GIB OPERAND...
 
 Prints the seconds that the work took, and an answer to check against ours.
 """
 
+import importlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
-import weightmap.torch
 from harness import touch_memory
-from huggingface_hub import HfApi
 from safetensors import safe_open
 from safetensors.torch import load_file
 
 # A job does the timed work, and gives a function that works out its answer afterwards.
 Answer = Callable[[], object]
+IMPORTS = {
+    "weightmap_load": "weightmap.torch",
+    "ztensor_load": "ztensor",
+    "runai_load": "runai_model_streamer",
+    "fastsafetensors_load": "fastsafetensors",
+    "hub_metadata": "huggingface_hub.hf_api",
+}
 
 
-def word_sum(tensors: Iterable[torch.Tensor]) -> int:
-    return sum(int(tensor.view(torch.int16).numpy().sum(dtype="i8")) for tensor in tensors)
+def word_sum(tensors: Iterable[torch.Tensor]) -> Answer:
+    kept = list(tensors)
+    return lambda: sum(int(t.view(torch.int16).numpy().sum(dtype="i8")) for t in kept)
 
 
 def list_shapes(folder: str) -> Answer:
@@ -35,19 +44,65 @@ def list_shapes(folder: str) -> Answer:
 
 
 def load_and_clone(file: str) -> Answer:
-    tensors = [tensor.clone() for tensor in load_file(file).values()]
-    return lambda: word_sum(tensors)
+    return word_sum(tensor.clone() for tensor in load_file(file).values())
 
 
 def load_as_f32(file: str) -> Answer:
-    tensors = [tensor.float() for tensor in load_file(file).values()]
-    return lambda: word_sum(tensors)
+    return word_sum(tensor.float() for tensor in load_file(file).values())
 
 
-def load_file_with(package: str, backend: str, file: str) -> Answer:
-    load = weightmap.torch.load_file if package == "weightmap" else load_file
-    tensors = load(file, backend=backend)
-    return lambda: word_sum(tensors.values())
+def safetensors_load(file: str, backend: str) -> Answer:
+    return word_sum(load_file(file, backend=backend).values())
+
+
+def weightmap_load(package: Any, file: str, backend: str) -> Answer:
+    return word_sum(package.load_file(file, backend=backend).values())
+
+
+def ztensor_load(package: Any, file: str) -> Answer:
+    return word_sum(torch.from_dlpack(tensor).clone() for tensor in package.open(file).values())
+
+
+def runai_load(package: Any, file: str) -> Answer:
+    with package.SafetensorsStreamer() as streamer:
+        streamer.stream_file(file, owned=True)
+        return word_sum(tensor for _, tensor in streamer.get_tensors())
+
+
+def fastsafetensors_load(package: Any, file: str) -> Answer:
+    with package.fastsafe_open(file, device="cpu", nogds=True) as opened:
+        return word_sum(map(opened.get_tensor, opened.keys()))
+
+
+def rank_slices(file: str) -> Answer:
+    """The fourth of eight ranks, as load.c has it."""
+    tensors = []
+    with safe_open(file, "pt") as opened:
+        for name in opened.keys():  # noqa: SIM118 (it is not a dict)
+            whole = opened.get_slice(name)
+            shape, by_columns = whole.get_shape(), "o_proj" in name or "down_proj" in name
+            share = slice(shape[by_columns] * 3 // 8, shape[by_columns] * 4 // 8)
+            part = whole[:] if len(shape) == 1 else whole[:, share] if by_columns else whole[share]
+            tensors.append(part.clone(memory_format=torch.contiguous_format))
+    return word_sum(tensors)
+
+
+def dequantise(file: str, scheme: str) -> Answer:
+    stored = load_file(file)
+    order = torch.tensor([0, 4, 1, 5, 2, 6, 3, 7] if scheme == "awq" else range(8))
+    shifts = (4 * order).int()
+
+    def weight(layer: str) -> torch.Tensor:
+        if scheme == "fp8":
+            blocks = stored[f"{layer}.weight"].float().view(32, 128, 32, 128)
+            return blocks.mul_(stored[f"{layer}.weight_scale_inv"][:, None, :, None])
+        words, zeros = stored[f"{layer}.qweight"], stored[f"{layer}.qzeros"][..., None] >> shifts
+        codes = words[..., None] >> shifts if scheme == "awq" else words[:, None] >> shifts[:, None]
+        centred = codes.bitwise_and_(15).view(32, 128, -1).sub_((zeros & 15).view(32, 1, -1))
+        # This leaves the weight transposed, which is less work than we do.
+        return centred.float().mul_(stored[f"{layer}.scales"].float()[:, None])
+
+    return word_sum(map(weight, {name.rpartition(".")[0] for name in stored}))
 
 
 def torch_stats(file: str) -> Answer:
@@ -65,8 +120,9 @@ def torch_diff(first: str, second: str) -> Answer:
     rows, others = [], load_file(second)
     for name, stored in load_file(first).items():
         a, b = stored.float().ravel(), others[name].float().ravel()
-        gap = a - b
-        rows.append((gap.abs().max(), gap.norm() / len(gap) ** 0.5, a @ b / (a.norm() * b.norm())))
+        cosine = a @ b / (a.norm() * b.norm())
+        gap = a.sub_(b).abs_()
+        rows.append((gap.max(), gap.norm() / len(gap) ** 0.5, cosine))
     return lambda: max(float(row[0]) for row in rows)
 
 
@@ -75,17 +131,20 @@ def torch_load(file: str) -> Answer:
     return lambda: len(tensors)
 
 
-def hub_metadata(endpoint: str) -> Answer:
-    metadata = HfApi(endpoint, token=False).get_safetensors_metadata("owner/name")
+def hub_metadata(package: Any, endpoint: str) -> Answer:
+    metadata = package.HfApi(endpoint, token=False).get_safetensors_metadata("owner/name")
     return lambda: len(metadata.weight_map)
 
 
-def main(job: str, threads: str, *operands: str) -> None:
+def main(job: str, threads: str, gib: str, *operands: str) -> None:
     torch.set_num_threads(int(threads))
-    touch_memory()
+    package = [importlib.import_module(IMPORTS[job])] if job in IMPORTS else []
+    if int(gib):
+        touch_memory(int(gib))
     start = time.perf_counter()
-    answer = globals()[job](*operands)
-    print(time.perf_counter() - start, answer())
+    answer = globals()[job](*package, *operands)
+    print(time.perf_counter() - start, answer(), flush=True)
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times weightmap beside its peers: run.py [GROUP...]"""
+"""Times weightmap beside its peers: run.py [GROUP...]. The chart goes to build/speed.svg."""
 
 import json
 import os
@@ -7,202 +7,251 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
+import results
 import servers
 import weightmap
 import workloads
 from harness import (
     BUILD,
+    HELPERS,
     LIBGGML,
     OUTPUT,
     PROGRAM,
     ROOT,
     THREADS,
     Comparison,
+    Sample,
     Side,
     compare,
     output_of,
-    peer,
-    print_heading,
     process,
+    python_job,
+    scaled,
     self_timed,
     writer,
 )
 
-HELPERS = BUILD / "bench"
+LLAMA_CPP = Path(sys.prefix) / "bin"
 
 
-def tensor_count(source: object) -> str:
-    return str(json.loads(output_of(PROGRAM, "info", source, "--json"))["tensor_count"])
+def tensor_count(source: Path) -> str:
+    return str(len(weightmap.open(source)))
+
+
+def load(how: str, file: Path, gib: int = 3) -> Side:
+    return self_timed(HELPERS / "bench_load", how, file, THREADS, gib=gib)
 
 
 def listing() -> Iterator[Comparison]:
-    model = workloads.deepseek()
+    model, larger = workloads.deepseek(), workloads.many_experts()
+    layers = process(PROGRAM, "layers", model, answer=tensor_count(model))
     yield Comparison(
         "`layers`, 90,427 tensors in 163 shards",
-        process(PROGRAM, "layers", model, answer=tensor_count(model)),
-        {"safetensors": peer("list_shapes", model)},
+        layers,
+        {"safetensors": python_job("list_shapes", model)},
+        rounds=7,
+        headline="List 90,000 tensors",
+    )
+    factor = int(tensor_count(larger)) / int(tensor_count(model))
+    yield Comparison(
+        "`layers`, 1.3 million tensors",
+        process(PROGRAM, "layers", larger),
+        limit={"the row above, scaled": scaled(layers, factor)},
+        rounds=11,
+    )
+    yield Comparison(
+        "`refs`, 90,427 tensors",
+        writer(PROGRAM, "refs", model, "-o", f"{OUTPUT}.json", "--chunk-size=1TB", gib=1),
+        limit={"our `ls --json`": process(PROGRAM, "ls", model, "--json")},
         rounds=11,
     )
     small = ROOT / "tests/corpus/safetensors/every-dtype/model.safetensors"
     yield Comparison(
         "`info`, a small file",
         process(PROGRAM, "info", small),
-        {"an empty C program": process(HELPERS / "bench_empty")},
+        limit={"an empty C program": process(HELPERS / "bench_empty")},
         rounds=301,
     )
-
-
-def loading() -> Iterator[Comparison]:
-    file = workloads.llama() / "model.safetensors"
-    load = HELPERS / "bench_load"
-    yield Comparison(
-        "Read 2.2 GB of BF16",
-        self_timed(load, "raw", file, THREADS),
-        {
-            "`load_file`, `clone`": peer("load_and_clone", file),
-            "bare `pread`": self_timed(load, "pread", file, THREADS),
-        },
-        fills_memory=True,
-    )
-    yield Comparison(
-        "The same, as F32",
-        self_timed(load, "f32", file, THREADS),
-        {"`load_file`, `.float()`": peer("load_as_f32", file)},
-        fills_memory=True,
-    )
-
-
-def python() -> Iterator[Comparison]:
-    def importing(first: str, then: str) -> Side:
-        timed = f"start = time.perf_counter(); import {then}; print(time.perf_counter() - start, 0)"
-        return self_timed(sys.executable, "-c", f"import time, {first}; {timed}")
-
-    yield Comparison(
-        "`import weightmap`, after NumPy",
-        importing("numpy", "weightmap"),
-        {"`import numpy`": importing("sys", "numpy")},
-    )
-    file = workloads.llama() / "model.safetensors"
-    yield Comparison(
-        "`load_file` of 2.2 GB into owned memory",
-        peer("load_file_with", "weightmap", "pread", file),
-        {
-            "`load_file`, `clone`": peer("load_and_clone", file),
-            '`backend="pread"`': peer("load_file_with", "safetensors", "pread", file),
-        },
-        rounds=5,
-    )
-    yield Comparison(
-        "`load_file`, mapped",
-        peer("load_file_with", "weightmap", "mmap", file),
-        {"safetensors": peer("load_file_with", "safetensors", "mmap", file)},
-        rounds=5,
-    )
-    model = workloads.deepseek()
-    yield Comparison(
-        "`refs`, 90,427 tensors, a chunk each",
-        writer(PROGRAM, "refs", model, "-o", f"{OUTPUT}.json", "--chunk-size=1TB"),
-        {"our `ls --json`": process(PROGRAM, "ls", model, "--json")},
-        rounds=11,
-    )
-
-
-def headers() -> Iterator[Comparison]:
     file = workloads.large_vocabulary() / "model.gguf"
     yield Comparison(
-        "`info`, GGUF with 128,000 tokens and 280,000 merges",
+        "`info`, GGUF with 128,000 tokens",
         process(PROGRAM, "info", file, answer=tensor_count(file)),
-        {"`gguf_init_from_file`": self_timed(HELPERS / "bench_ggml", LIBGGML, "open", file)},
+        {"ggml": self_timed(HELPERS / "bench_ggml", LIBGGML, "open", file)},
         rounds=31,
     )
     file = workloads.llama_pt() / "model.pt"
     yield Comparison(
         "`info`, a 2.2 GB `.pt`",
         process(PROGRAM, "info", file, answer=tensor_count(file)),
-        {"`torch.load(mmap=True)`": peer("torch_load", file)},
+        {"`torch.load(mmap=True)`": python_job("torch_load", file)},
+        rounds=3,
+    )
+
+
+def loaders(file: Path) -> dict[str, Side]:
+    return {
+        "safetensors, `clone`": python_job("load_and_clone", file, gib=3),
+        "safetensors, `pread`": python_job("safetensors_load", file, "pread", gib=3),
+        "ztensor": python_job("ztensor_load", file, gib=3),
+        "runai-model-streamer": python_job("runai_load", file, gib=3),
+        "fastsafetensors": python_job("fastsafetensors_load", file, gib=3),
+    }
+
+
+def loading() -> Iterator[Comparison]:
+    file = workloads.llama() / "model.safetensors"
+    yield Comparison(
+        "Load 2.2 GB, warm",
+        load("raw", file),
+        loaders(file),
+        {"bare `pread`": load("pread", file)},
+        rounds=3,
+        warm=(file,),
+        headline="Load 2.2 GB into memory",
+    )
+    yield Comparison(
+        "The same, as F32",
+        load("f32", file, 5),
+        {"safetensors": python_job("load_as_f32", file, gib=5)},
+        rounds=3,
+        warm=(file,),
+    )
+    yield Comparison(
+        "One of eight ranks' slices",
+        load("slices", file, 1),
+        {"`get_slice`": python_job("rank_slices", file, gib=1)},
+        warm=(file,),
+    )
+
+
+def cold() -> Iterator[Comparison]:
+    file = workloads.llama() / "model.safetensors"
+
+    def fio() -> Sample:
+        options = (
+            "--name=read --readonly --rw=read --direct=1 --ioengine=libaio --iodepth=32 --bs=4M"
+        )
+        job = json.loads(
+            output_of("fio", f"--filename={file}", *options.split(), "--output-format=json")
+        )
+        return Sample(file.stat().st_size / job["jobs"][0]["read"]["bw_bytes"])
+
+    yield Comparison(
+        "Load 2.2 GB, cold", load("raw", file), loaders(file), {"`fio`": fio}, rounds=3, cold=file
+    )
+
+
+def python() -> Iterator[Comparison]:
+    timed = "start = time.perf_counter(); import weightmap; print(time.perf_counter() - start, '-')"
+    yield Comparison(
+        "`import weightmap`, after NumPy",
+        self_timed(sys.executable, "-c", f"import time, numpy; {timed}"),
+    )
+    file = workloads.llama() / "model.safetensors"
+    yield Comparison(
+        "Python's `load_file`, owned",
+        python_job("weightmap_load", file, "pread", gib=3),
+        dict(list(loaders(file).items())[:2]),
+        rounds=3,
+        warm=(file,),
+    )
+    yield Comparison(
+        "Python's `load_file`, mapped",
+        python_job("weightmap_load", file, "mmap"),
+        {"safetensors": python_job("safetensors_load", file, "mmap")},
+        rounds=3,
     )
 
 
 def decoding() -> Iterator[Comparison]:
-    helper = [HELPERS / "bench_ggml", LIBGGML]
-    for dtype in [
-        "Q1_0",
-        "Q4_0",
-        "Q4_1",
-        "Q5_0",
-        "Q5_1",
-        "Q8_0",
-        "Q2_K",
-        "Q3_K",
-        "Q4_K",
-        "Q5_K",
-        "Q6_K",
-    ]:
+    def side(who: str, dtype: str) -> Side:
+        return self_timed(HELPERS / "bench_ggml", LIBGGML, who, dtype)
+
+    for dtype in "F16 BF16 F8_E4M3 Q1_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K".split():  # noqa: SIM905
         yield Comparison(
-            f"Decode {dtype} to 1 GiB of F32, one thread",
-            self_timed(*helper, "ours", dtype),
-            {"ggml": self_timed(*helper, "theirs", dtype)},
+            f"{dtype} to 512 MiB of F32, one thread",
+            side("ours", dtype),
+            {"ggml": side("theirs", dtype)} if dtype.startswith("Q") else {},
+            {"`memset`": side("fill", dtype)},
+            rounds=3,
+        )
+
+
+def dequantising() -> Iterator[Comparison]:
+    for scheme in ["gptq", "awq", "fp8"]:
+        file = workloads.quantised() / scheme / "model.safetensors"
+        yield Comparison(
+            f"Dequantise {scheme.upper()} to 1 GiB",
+            load("f32", file, 2),
+            {"torch": python_job("dequantise", file, scheme, gib=2)},
+            {"`memset`": load("fill", file, 2)},
+            rounds=3,
+            warm=(file,),
         )
 
 
 def converting() -> Iterator[Comparison]:
-    model, output = workloads.llama(), f"{OUTPUT}.gguf"
+    model, output = workloads.llama(), Path(f"{OUTPUT}.gguf")
+    file, wide = model / "model.safetensors", workloads.llama_gguf() / "model.gguf"
     yield Comparison(
         "2.2 GB from safetensors to GGUF",
         writer(PROGRAM, "convert", model, "-o", output),
-        {"`cp`": writer("cp", model / "model.safetensors", output)},
-        fills_memory=True,
+        limit={"`cp`": writer("cp", file, output)},
+        rounds=3,
+        warm=(file,),
     )
-    wide = workloads.llama_gguf() / "model.gguf"
-    quantize = Path(sys.prefix) / "bin" / "llama-quantize"
-    for mix in ["Q8_0", "Q4_K_M"]:
+
+    def values() -> str:
+        return str(weightmap.open(output).hash()["hash"])
+
+    def error() -> str:
+        """Equal to four digits is within 0.1%."""
+        return f"{weightmap.open(wide).diff(weightmap.open(output))['overall']['rms']:.4g}"
+
+    for mix, check, rounds in [("Q8_0", values, 3), ("Q4_K_M", error, 1)]:
         yield Comparison(
             f"2.2 GB to {mix}",
-            writer(PROGRAM, "convert", wide, "-o", output, "--quant", mix),
-            {"`llama-quantize`": writer(quantize, wide, output, mix, THREADS)},
-            rounds=3 if mix == "Q8_0" else 1,
-            fills_memory=True,
+            writer(PROGRAM, "convert", wide, "-o", output, "--quant", mix, check=check),
+            {
+                "llama-quantize": writer(
+                    LLAMA_CPP / "llama-quantize", wide, output, mix, THREADS, check=check
+                )
+            },
+            rounds=rounds,
+            warm=(wide,),
+            headline=f"Quantise 2.2 GB to {mix}",
         )
+    convert = [PROGRAM, "convert", "-o", output, "--quant", "Q4_0"]
+    yield Comparison("22 GB to Q4_0", writer(*convert, workloads.llama_times_ten()), rounds=1)
 
 
 def checking() -> Iterator[Comparison]:
     base, tuned = (
-        folder / "model.safetensors" for folder in (workloads.llama(), workloads.llama_tuned())
+        workloads.llama() / "model.safetensors",
+        workloads.llama_tuned() / "model.safetensors",
     )
-    rows = json.loads(output_of(PROGRAM, "stats", base, "--json"))["tensors"]
+    largest = max(row["max"] for row in weightmap.open(base).stats()["tensors"])
     yield Comparison(
         "`stats`, 2.2 GB",
-        process(PROGRAM, "stats", base, answer=str(max(row["max"] for row in rows))),
-        {"torch": peer("torch_stats", base)},
+        process(PROGRAM, "stats", base, answer=str(largest)),
+        {"torch": python_job("torch_stats", base, gib=2)},
         rounds=3,
     )
     gap = weightmap.open(base).diff(weightmap.open(tuned))["overall"]["max_abs"]
     yield Comparison(
         "`diff`, 2.2 GB twice",
         process(PROGRAM, "diff", base, tuned, "--tolerance=1", answer=str(gap)),
-        {"torch": peer("torch_diff", base, tuned)},
+        {"torch": python_job("torch_diff", base, tuned, gib=2)},
         rounds=3,
+        headline="Compare two models",
     )
     file = workloads.llama_gguf() / "model.gguf"
     yield Comparison(
         "`hash`, 2.2 GB",
         process(PROGRAM, "hash", file),
-        {
-            "`llama-gguf-hash --xxh64`": process(
-                Path(sys.prefix, "bin/llama-gguf-hash"), "--xxh64", file
-            )
-        },
-        rounds=5,
-    )
-
-
-def scaling() -> Iterator[Comparison]:
-    convert = [PROGRAM, "convert", "-o", f"{OUTPUT}.gguf", "--quant", "Q4_0"]
-    yield Comparison(
-        "22 GB to Q4_0",
-        writer(*convert, workloads.llama_times_ten()),
-        {"weightmap on 2.2 GB": writer(*convert, workloads.llama())},
-        rounds=1,
+        {"llama-gguf-hash": process(LLAMA_CPP / "llama-gguf-hash", "--xxh64", file)},
+        rounds=3,
+        warm=(file,),
     )
 
 
@@ -216,42 +265,35 @@ def remote() -> Iterator[Comparison]:
         yield Comparison(
             "`layers` on a stand-in Hub, 163 shards, 50 ms a request",
             process(PROGRAM, "layers", "hf://owner/name", answer=tensor_count(model)),
-            {"`get_safetensors_metadata`": peer("hub_metadata", hub.url)},
+            {"huggingface_hub": python_job("hub_metadata", hub.url)},
             rounds=3,
+            headline="List 163 remote shards",
         )
     with servers.nginx(workloads.llama()) as (url, _, _):
-        file = f"{url}/model.safetensors"
+        file, output = f"{url}/model.safetensors", f"{OUTPUT}.safetensors"
         yield Comparison(
             "2.2 GB from nginx to a file",
-            writer(PROGRAM, "convert", file, "-o", f"{OUTPUT}.safetensors"),
-            {"`curl`": writer("curl", "-sSf", file, "-o", f"{OUTPUT}.safetensors")},
-            fills_memory=True,
+            writer(PROGRAM, "convert", file, "-o", output),
+            {"curl": writer("curl", "-sSf", file, "-o", output)},
+            rounds=3,
+            warm=(workloads.llama(),),
         )
 
 
-GROUPS = {
-    group.__name__: group
-    for group in [
-        listing,
-        loading,
-        python,
-        headers,
-        decoding,
-        converting,
-        checking,
-        scaling,
-        remote,
-    ]
-}
+ALL = [listing, loading, cold, python, decoding, dequantising, converting, checking, remote]
+GROUPS = {group.__name__: group for group in ALL}
 
 
 def main(names: list[str]) -> None:
     if set(names) - set(GROUPS):
         sys.exit(f"the groups are: {' '.join(GROUPS)}")
-    print_heading()
+    print(results.HEADING)
+    finished = []
     for name in names or GROUPS:
         for comparison in GROUPS[name]():
-            compare(comparison)
+            finished.append(compare(comparison))
+            print(results.row(finished[-1]), flush=True)
+    (BUILD / "speed.svg").write_text(results.chart(finished))
 
 
 if __name__ == "__main__":

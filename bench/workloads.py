@@ -44,7 +44,7 @@ def deepseek_mlp(name: str, inner: int) -> Iterator[Spec]:
     yield from fp8_matrix(f"{name}.down_proj", 7168, inner)
 
 
-def deepseek_tensors() -> Iterator[Spec]:
+def deepseek_tensors(experts: int) -> Iterator[Spec]:
     yield "model.embed_tokens.weight", "BF16", [129280, 7168]
     for number in range(61):
         layer = f"model.layers.{number}"
@@ -61,7 +61,7 @@ def deepseek_tensors() -> Iterator[Spec]:
             yield f"{layer}.mlp.gate.weight", "BF16", [256, 7168]
             yield f"{layer}.mlp.gate.e_score_correction_bias", "F32", [256]
             yield from deepseek_mlp(f"{layer}.mlp.shared_experts", 2048)
-            for expert in range(256):
+            for expert in range(experts):
                 yield from deepseek_mlp(f"{layer}.mlp.experts.{expert}", 2048)
         yield f"{layer}.input_layernorm.weight", "BF16", [7168]
         yield f"{layer}.post_attention_layernorm.weight", "BF16", [7168]
@@ -83,10 +83,9 @@ def write_sparse(path: Path, specs: list[Spec]) -> None:
         file.truncate(8 + len(text) + end)
 
 
-@workload
-def deepseek(folder: Path) -> None:
+def write_deepseek(folder: Path, experts: int) -> None:
     """DeepSeek-V3's tensors in 163 sparse shards, with an index."""
-    specs = list(deepseek_tensors())
+    specs = list(deepseek_tensors(experts))
     weight_map: dict[str, str] = {}
     for shard in range(163):
         file = f"model-{shard + 1:05}-of-000163.safetensors"
@@ -95,6 +94,45 @@ def deepseek(folder: Path) -> None:
         weight_map |= {name: file for name, _, _ in share}
     index = json.dumps({"metadata": {}, "weight_map": weight_map}, indent=2, sort_keys=True)
     (folder / "model.safetensors.index.json").write_text(index)
+
+
+@workload
+def deepseek(folder: Path) -> None:
+    write_deepseek(folder, 256)
+
+
+@workload
+def many_experts(folder: Path) -> None:
+    write_deepseek(folder, 3732)
+
+
+@workload
+def quantised(folder: Path) -> None:
+    """In each scheme, 16 layers of 4096 x 4096 in groups of 128."""
+    torch.manual_seed(0)
+
+    def words(rows: int, columns: int) -> torch.Tensor:
+        return torch.randint(-(2**31), 2**31, (rows, columns), dtype=torch.int32)
+
+    def layer(scheme: str) -> dict[str, torch.Tensor]:
+        if scheme == "fp8":
+            weight = torch.randn(4096, 4096).to(torch.float8_e4m3fn)
+            return {"weight": weight, "weight_scale_inv": torch.rand(32, 32)}
+        packed = words(4096, 512) if scheme == "awq" else words(512, 4096)
+        return {"qweight": packed, "qzeros": words(32, 512), "scales": torch.rand(32, 4096).half()}
+
+    settings = {
+        "bits": 4,
+        "group_size": 128,
+        "checkpoint_format": "gptq_v2",
+        "weight_block_size": [128, 128],
+    }
+    for scheme in ["gptq", "awq", "fp8"]:
+        (folder / scheme).mkdir()
+        tensors = {f"h.{i}.w.{k}": v for i in range(16) for k, v in layer(scheme).items()}
+        save_file(tensors, folder / scheme / "model.safetensors")
+        config = {"quantization_config": settings | {"quant_method": scheme}}
+        (folder / scheme / "config.json").write_text(json.dumps(config))
 
 
 @workload

@@ -17,6 +17,8 @@ set(avx2_flags -mavx2 -mf16c -mfma)
 if(MINGW)
   add_compile_definitions(__USE_MINGW_ANSI_STDIO=1)
   add_link_options(-static-libgcc)
+  # Its isnan() and kin narrow their argument, in a branch that is never taken.
+  add_compile_options(-Wno-float-conversion)
   if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
     # gcc spills AVX registers to a stack that Windows aligns to only 16 bytes.
     list(APPEND avx2_flags -Wa,-muse-unaligned-vector-move)

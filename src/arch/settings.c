@@ -110,19 +110,20 @@ static wm_status flatten_attention(wm_translation *self)
 
     const wm_value *kinds =
         wm_setting(self, "sliding_window_pattern") ? wm_setting(self, "layer_types") : NULL;
-    size_t period = wm_value_count(kinds) + 1;
+    size_t period = 0;
     for (size_t i = 0; i < wm_value_count(kinds); i++) {
         const char *kind = wm_value_string(wm_value_item(kinds, i, NULL));
         bool full = kind && strcmp(kind, "full_attention") == 0;
-        period = full && period > i ? i + 1 : period;
-        if (full != ((i + 1) % period == 0)) {
+        period = full && !period ? i + 1 : period;
+        if (period && full != ((i + 1) % period == 0)) {
             return FAIL(self->error, WM_ERR_UNSUPPORTED,
                         "the layer_types of %s follow no period, which llama.cpp needs. "
                         "--container-only keeps the weights as they are.",
                         self->draft->files.items[0]);
         }
     }
-    return kinds ? wm_set_setting(self, "sliding_window_pattern", wm_uint_value(period))
+    return kinds ? wm_set_setting(self, "sliding_window_pattern",
+                                  wm_uint_value(period ? period : kinds->count + 1))
                  : WM_STATUS_OK;
 }
 

@@ -26,6 +26,23 @@ static inline void wm_unpack_scales_and_minimums(const uint8_t *packed, uint64_t
                 (uint64_t)((nibbles >> 4 & 0x0F0F0F0F) | (second >> 2 & 0x30303030)) << 32;
 }
 
+/* Q3_K keeps sixteen scales, each 32 too high, in twelve bytes: their nibbles, then their top bits.
+ */
+static inline int wm_q3_scale(const uint8_t *packed, size_t run)
+{
+    return ((packed[run % 8] >> (run / 8 * 4) & 15) | (packed[8 + run % 4] >> (run / 4 * 2) & 3)
+                                                          << 4) -
+           32;
+}
+
+/* The types that every vector tier decodes. */
+/* clang-format off */
+#define VECTOR_TYPES(X) \
+    X(Q1_0) X(Q2_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(Q8_1) \
+    X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(Q8_K)
+/* clang-format on */
+#define INSTALL_BLOCK_DECODER(name) INSTALL_DECODER(name);
+
 /* Defines decode_NAME, which runs block_NAME over a row of blocks. */
 #define BLOCK_DECODER(name)                                                 \
     static void decode_##name(const uint8_t *in, float *out, size_t blocks) \

@@ -170,11 +170,9 @@ static void block_Q3_K(const uint8_t *in, float *out)
 {
     float d = wm_half_at(in + 108);
     for (unsigned run = 0; run < 16; run++) {
-        int scale = (in[96 + run % 8] >> (run / 8 * 4) & 15) |
-                    (in[104 + run % 4] >> (run / 4 * 2) & 3) << 4;
+        float scale = d * (float)wm_q3_scale(in + 96, run);
         for (unsigned i = 16 * run; i < 16 * run + 16; i++) {
-            out[i] = d * (float)(scale - 32) *
-                     (float)((field(in + 32, 2, i) | field(in, 1, i) << 2) - 4);
+            out[i] = scale * (float)((field(in + 32, 2, i) | field(in, 1, i) << 2) - 4);
         }
     }
 }

@@ -3,12 +3,13 @@
 
 wm_tier wm_best_tier(void)
 {
-#ifdef WM_HAVE_AVX2
-    if (wm_cpu_has_avx2()) {
-        return WM_TIER_AVX2;
-    }
-#endif
+#if defined(WM_HAVE_AVX2)
+    return wm_cpu_has_avx2() ? WM_TIER_AVX2 : WM_TIER_SCALAR;
+#elif defined(WM_HAVE_NEON)
+    return WM_TIER_NEON;
+#else
     return WM_TIER_SCALAR;
+#endif
 }
 
 void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
@@ -19,8 +20,12 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
     wm_install_sums(kernels);
     wm_install_linear_decoders(kernels);
     wm_install_codebook_decoders(kernels);
-    if (tier == WM_TIER_AVX2) {
-#ifdef WM_HAVE_AVX2
+    if (tier != WM_TIER_SCALAR) {
+#if defined(WM_HAVE_NEON)
+        wm_install_floats_neon(kernels);
+        wm_install_encoders_neon(kernels);
+        wm_install_decoders_neon(kernels);
+#elif defined(WM_HAVE_AVX2)
         wm_install_floats_avx2(kernels);
         wm_install_sums_avx2(kernels);
         wm_install_encoders_avx2(kernels);

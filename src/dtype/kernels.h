@@ -34,7 +34,8 @@ typedef struct wm_kernels {
 
 typedef enum wm_tier {
     WM_TIER_SCALAR,
-    WM_TIER_AVX2
+    WM_TIER_AVX2,
+    WM_TIER_NEON
 } wm_tier;
 
 wm_tier wm_best_tier(void);
@@ -57,5 +58,9 @@ void wm_install_encoders_avx2(wm_kernels *kernels);
 void wm_install_decoders_avx2(wm_kernels *kernels);
 void wm_install_floats_avx2(wm_kernels *kernels);
 void wm_install_sums_avx2(wm_kernels *kernels);
+
+void wm_install_encoders_neon(wm_kernels *kernels);
+void wm_install_decoders_neon(wm_kernels *kernels);
+void wm_install_floats_neon(wm_kernels *kernels);
 
 #endif

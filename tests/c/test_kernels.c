@@ -92,6 +92,25 @@ static void block_encoders_agree(void)
     }
 }
 
+static void sums_agree(void)
+{
+    float values[2][512];
+    for (size_t i = 0; i < 1024; i++) {
+        values[i / 512][i % 512] = ldexpf((float)random_below(201) - 100, (int)random_below(40));
+    }
+    wm_sums sums[2];
+    wm_gaps gaps[2];
+    for (size_t tier = 0; tier < 2; tier++) {
+        (tier ? &best : &scalar)->sum_moments(values[0], 512, 3, &sums[tier]);
+        (tier ? &best : &scalar)->sum_gaps(values[0], values[1], 512, &gaps[tier]);
+    }
+    CHECK(sums[0].first == sums[1].first && sums[0].second == sums[1].second &&
+          sums[0].least == sums[1].least && sums[0].most == sums[1].most &&
+          sums[0].zeros == sums[1].zeros);
+    CHECK(gaps[0].a_squares == gaps[1].a_squares && gaps[0].b_squares == gaps[1].b_squares &&
+          gaps[0].squares == gaps[1].squares && gaps[0].largest == gaps[1].largest);
+}
+
 static float decoded(wm_dtype dtype, uint32_t code)
 {
     uint8_t bytes[4];
@@ -169,6 +188,10 @@ void run_tests(void)
 {
     wm_kernels_init(&scalar, WM_TIER_SCALAR);
     wm_kernels_init(&best, wm_best_tier());
+#if defined(__AARCH64EL__)
+    CHECK(best.decode[WM_DTYPE_Q4_K] != scalar.decode[WM_DTYPE_Q4_K]);
+#endif
+    RUN(sums_agree);
     RUN(decoders_agree_on_every_pattern);
     RUN(encoders_agree_around_every_pattern);
     RUN(block_encoders_agree);

@@ -104,19 +104,12 @@ ALWAYS_INLINE __m256i decode_lanes(wm_minifloat type, __m128i bytes)
     return _mm256_or_si256(choose(_mm256_cvtepi16_epi32(is_nan), splat(F32_QUIET_NAN), bits), sign);
 }
 
-ALWAYS_INLINE void decode_fp8(wm_minifloat type, const uint8_t *in, float *out, size_t count)
+ALWAYS_INLINE void decode_eight(wm_minifloat type, const uint8_t *in, float *out)
 {
-    size_t i = 0;
-    for (; i + 8 <= count; i += 8) {
-        store32(out + i, decode_lanes(type, load8(in + i)));
-    }
-    for (; i < count; i++) {
-        out[i] = wm_minifloat_decode(type, in[i]);
-    }
+    store32(out, decode_lanes(type, load8(in)));
 }
 
-/* Encodes eight values, unless one is beyond the type's finite range. */
-ALWAYS_INLINE bool encode_lanes(wm_minifloat type, const float *in, uint8_t *out)
+ALWAYS_INLINE bool encode_eight(wm_minifloat type, const float *in, uint8_t *out)
 {
     __m256i bits = magnitude_of(load32(in));
     __m256i normal = _mm256_sub_epi32(round_off(bits, 23 - type.mantissa_bits),
@@ -139,41 +132,11 @@ ALWAYS_INLINE bool encode_lanes(wm_minifloat type, const float *in, uint8_t *out
     return true;
 }
 
-ALWAYS_INLINE bool encode_fp8(wm_minifloat type, const float *in, uint8_t *out, size_t count)
-{
-    bool fits = true;
-    for (size_t i = 0; i < count;) {
-        if (i + 8 <= count && encode_lanes(type, in + i, out + i)) {
-            i += 8;
-        } else {
-            out[i] = (uint8_t)wm_minifloat_encode(type, in[i], &fits);
-            i++;
-        }
-    }
-    return fits;
-}
-
-#define FP8_KERNELS(name)                                                  \
-    static void decode_##name(const uint8_t *in, float *out, size_t count) \
-    {                                                                      \
-        decode_fp8(MINIFLOAT_##name, in, out, count);                      \
-    }                                                                      \
-    static bool encode_##name(const float *in, uint8_t *out, size_t count) \
-    {                                                                      \
-        return encode_fp8(MINIFLOAT_##name, in, out, count);               \
-    }
-
-FP8_KERNELS(F8_E4M3)
-FP8_KERNELS(F8_E5M2)
-FP8_KERNELS(F8_E4M3FNUZ)
-FP8_KERNELS(F8_E5M2FNUZ)
+#include "dtype/fp8_eights.h"
 
 void wm_install_floats_avx2(wm_kernels *kernels)
 {
     INSTALL(F16);
     INSTALL(BF16);
-    INSTALL(F8_E4M3);
-    INSTALL(F8_E5M2);
-    INSTALL(F8_E4M3FNUZ);
-    INSTALL(F8_E5M2FNUZ);
+    install_fp8(kernels);
 }
