@@ -8,15 +8,19 @@ MAKEFLAGS += --no-print-directory
 BUILD_PACKAGES = gcc libc6-dev cmake zlib1g-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3-dev python3-venv ca-certificates libcurl4-openssl-dev
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
+CLANG_PACKAGES = $(TEST_PACKAGES) clang libclang-rt-dev llvm
+PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config dpkg-dev file
+PORTABLE_TESTS = $(addprefix tests/cli/test_,corpus.py checking.py round_trips.py translating.py)
 
-PYTEST = .venv/bin/python -m pytest -q
+PYTEST = .venv/bin/python -m pytest -q -n $(JOBS)
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 # $(call build,FOLDER,OPTIONS)
 build = cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) $(2) && cmake --build $(1) -j $(JOBS)
 
 install_wheel = $(1)/bin/python -m pip install -q --no-deps --force-reinstall build-wheel/dist/*.whl
 
-.PHONY: all demo test test-peers test-windows test-sanitized lint bench clean tools wheel peers
+.PHONY: all demo test test-peers test-windows test-cross test-aarch64 test-s390x test-i686
+.PHONY: test-sanitized test-threads fuzz abi lint bench clean tools wheel peers
 
 all:
 	$(call build,build)
@@ -51,8 +55,8 @@ peers: wheel
 	$(call install_wheel,$(PEERS))
 
 test-peers: tools peers test-windows
-	@scripts/need nginx-light openssl chromium groff-base fish zsh git
-	$(PEERS)/bin/python -m pytest -q tests/peers
+	@scripts/need $(PEER_PACKAGES)
+	$(PEERS)/bin/python -m pytest -q -n $(JOBS) --dist loadfile tests/peers
 
 test-windows: .venv/ready
 	@scripts/need $(WINDOWS_PACKAGES)
@@ -60,13 +64,59 @@ test-windows: .venv/ready
 	scripts/with-wine $(CTEST) build-win
 	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) tests/cli
 
+test-cross: test-aarch64 test-s390x test-i686
+
+# $(call cross,TARGET,DEBIAN'S NAME FOR IT,C TESTS,PYTHON TESTS)
+define cross
+	@scripts/need qemu-user gcc-$(1)-linux-gnu libc6-dev-$(2)-cross
+	scripts/foreign-zlib $(2) build-$(1)/zlib
+	$(call build,build-$(1),-DWEIGHTMAP_TESTS=ON -DTARGET=$(1) --toolchain cmake/cross-linux.cmake)
+	$(CTEST) build-$(1) -R '$(3)'
+	WEIGHTMAP_PROGRAM="qemu-$(subst i686,i386,$(1)) $(CURDIR)/build-$(1)/weightmap" $(PYTEST) $(4)
+endef
+
+test-aarch64: .venv/ready
+	$(call cross,aarch64,arm64,.,tests/cli)
+
+test-s390x: .venv/ready
+	$(call cross,s390x,s390x,json|text|kernels,$(PORTABLE_TESTS))
+
+test-i686: .venv/ready
+	$(call cross,i686,i386,json|text|files,$(PORTABLE_TESTS))
+
+# $(call sanitized,FOLDER,SANITIZERS,OPTIONS)
+define sanitized
+	@scripts/need $(CLANG_PACKAGES)
+	CC=clang CXX=clang++ cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) -DWEIGHTMAP_TESTS=ON \
+		-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS=-O1 -DWEIGHTMAP_SANITIZE=$(subst +,$(comma),$(2)) $(3)
+	scripts/fixed-layout cmake --build $(1) -j $(JOBS)
+endef
+
+test-sanitized: export LLVM_PROFILE_FILE = $(CURDIR)/build-asan/counts/%4m.profraw
 test-sanitized: .venv/ready
-	$(call build,build-asan,-DWEIGHTMAP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS=-O1 -DWEIGHTMAP_SANITIZE=address$(comma)undefined)
-	$(CTEST) build-asan
-	WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap $(PYTEST) tests/cli tests/remote
+	$(call sanitized,build-asan,address+undefined,-DWEIGHTMAP_COVERAGE=ON)
+	rm -rf build-asan/counts
+	scripts/fixed-layout $(CTEST) build-asan
+	@# The program frees nothing on purpose. The C tests look for the library's leaks.
+	ASAN_OPTIONS=detect_leaks=0 WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap \
+		scripts/fixed-layout $(PYTEST) tests/cli tests/remote
+	scripts/check-coverage build-asan
+
+test-threads:
+	$(call sanitized,build-tsan,thread) --target test_threads test_reading test_writing
+	scripts/fixed-layout $(CTEST) build-tsan -R 'threads|reading|writing'
+
+# FOR=300 runs each target for so many seconds, and ONLY then names some of them.
+fuzz:
+	$(call sanitized,build-fuzz,address+undefined+fuzzer-no-link) --target fuzzers
+	scripts/fixed-layout python3 fuzz/run.py build-fuzz $(FOR) $(ONLY)
+
+abi:
+	@scripts/need abigail-tools
+	scripts/check-abi
 
 lint: tools peers
-	@scripts/need clang-format clang-tidy $(WINDOWS_PACKAGES)
+	@scripts/need clang-format clang-tidy $(WINDOWS_PACKAGES) gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 	.venv/bin/python -m pip install -q ruff
 	scripts/lint $(PEERS)
 

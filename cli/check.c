@@ -11,9 +11,8 @@ enum {
 wm_scan_options scan_options(const arguments *args, size_t models, progress *bar)
 {
     *bar = start_progress();
-    return (wm_scan_options){
-        sizeof(wm_scan_options),      0, show_progress, bar, args->operands.items + models,
-        args->operands.count - models};
+    return (wm_scan_options){sizeof(wm_scan_options), show_progress, bar,
+                             args->operands.items + models, args->operands.count - models};
 }
 
 typedef wm_status (*scan_fn)(const wm_model *, const wm_scan_options *, wm_report **, wm_error *);

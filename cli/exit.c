@@ -8,6 +8,17 @@
 
 static int outcome = EXIT_DONE;
 
+static _Noreturn void leave(int status)
+{
+    fflush(stderr);
+#ifdef WM_EXIT_SLOWLY
+    exit(status);
+#else
+    /* Nothing is freed: the system takes a large model's memory back far faster. */
+    _Exit(status);
+#endif
+}
+
 static void say(const char *colour, const char *lead, const char *format, va_list list)
     CLI_PRINTF(3, 0);
 
@@ -35,9 +46,7 @@ void die(int status, const char *format, ...)
     va_start(list, format);
     say(RED, "", format, list);
     va_end(list);
-    /* Nothing is freed: the system takes a large model's memory back far faster. */
-    fflush(stderr);
-    _Exit(status);
+    leave(status);
 }
 
 void note_finding(void)
@@ -47,8 +56,7 @@ void note_finding(void)
 
 void finish_at_once(void)
 {
-    fflush(stderr);
-    _Exit(outcome);
+    leave(outcome);
 }
 
 void finish(void)

@@ -13,6 +13,10 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wundef
 # Fusing a multiply and an add would make values depend on the processor.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 set(avx2_flags -mavx2 -mf16c -mfma)
+if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND CMAKE_SYSTEM_PROCESSOR MATCHES "86|AMD64|amd64")
+  # So would the x87's wider registers.
+  add_compile_options(-msse2 -mfpmath=sse)
+endif()
 
 if(MINGW)
   add_compile_definitions(__USE_MINGW_ANSI_STDIO=1)
@@ -30,4 +34,14 @@ endif()
 if(WEIGHTMAP_SANITIZE)
   add_compile_options(-fsanitize=${WEIGHTMAP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${WEIGHTMAP_SANITIZE})
+  if(WEIGHTMAP_SANITIZE MATCHES address)
+    add_compile_definitions(WM_SEPARATE_ALLOCATIONS)
+  endif()
+endif()
+
+if(WEIGHTMAP_COVERAGE)
+  add_compile_options(-fprofile-instr-generate -fcoverage-mapping)
+  add_link_options(-fprofile-instr-generate)
+  # The counts are written at exit, which the program skips.
+  add_compile_definitions(WM_EXIT_SLOWLY)
 endif()

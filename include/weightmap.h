@@ -133,9 +133,7 @@ enum {
     WM_DTYPE_Q8_0_V1 = 60
 };
 
-/* The name as safetensors or ggml spells it, or NULL for a number that is no dtype. */
-WEIGHTMAP_API const char *wm_dtype_name(wm_dtype dtype);
-/* Ignores letter case. Gives WM_DTYPE_UNKNOWN for any other name. */
+/* As safetensors or ggml spells it, in any letter case. WM_DTYPE_UNKNOWN for any other name. */
 WEIGHTMAP_API wm_dtype wm_dtype_from_name(const char *name);
 /* Values are stored in blocks along the last axis. A block of F32 is one value in four bytes. */
 WEIGHTMAP_API uint32_t wm_dtype_block_values(wm_dtype dtype);
@@ -252,7 +250,7 @@ WEIGHTMAP_API wm_status wm_model_select(const wm_model *model, const char *const
 
 WEIGHTMAP_API const char *wm_tensor_name(const wm_tensor *tensor);
 WEIGHTMAP_API wm_dtype wm_tensor_dtype(const wm_tensor *tensor);
-/* For an unknown dtype, this is what the file calls it. */
+/* "BF16". For an unknown dtype, this is what the file calls it. */
 WEIGHTMAP_API const char *wm_tensor_dtype_name(const wm_tensor *tensor);
 WEIGHTMAP_API size_t wm_tensor_rank(const wm_tensor *tensor);
 WEIGHTMAP_API const int64_t *wm_tensor_shape(const wm_tensor *tensor);
@@ -342,12 +340,9 @@ enum {
     WM_BORROW_WRITABLE = 1 << 0 /* copy on write: changes reach neither the file nor other reads */
 };
 
-/* Never copies: WM_ERR_UNSUPPORTED means that the tensor has to be read. The data is only as
- * aligned as the file has it. If another process shortens the file, touching the data can fault. */
-WEIGHTMAP_API wm_status wm_tensor_borrow(const wm_tensor *tensor, uint32_t flags,
-                                         wm_borrow **borrow, wm_error *error);
-/* Borrows what it can, with few mappings if the tensors are in the order of their files. The
- * entries of `borrows` for those that have to be read are NULL. */
+/* Never copies: the entry of `borrows` for a tensor that has to be read is NULL. Tensors that are
+ * in the order of their files share few mappings. The data is only as aligned as the file has it.
+ * If another process shortens the file, touching the data can fault. */
 WEIGHTMAP_API wm_status wm_borrow_batch(const wm_tensor *const *tensors, size_t count,
                                         uint32_t flags, wm_borrow **borrows, wm_error *error);
 WEIGHTMAP_API void *wm_borrow_data(const wm_borrow *borrow);
@@ -549,7 +544,6 @@ WEIGHTMAP_API wm_status wm_model_write_page(const wm_model *model, const wm_repo
 
 typedef struct wm_scan_options {
     uint32_t struct_size;
-    uint32_t threads;
     wm_progress_fn progress; /* verifying makes several passes, and each counts from zero */
     void *progress_context;
     const char *const *globs; /* the tensors to look at; none: all */

@@ -12,11 +12,13 @@ import numpy as np
 ROOT = Path(__file__).parent.parent
 PROGRAM = shlex.split(os.environ.get("WEIGHTMAP_PROGRAM", str(ROOT / "build" / "weightmap")))
 IS_WINDOWS = PROGRAM[-1].endswith(".exe")
+IS_EMULATED = len(PROGRAM) > 1
+IS_SANITIZED = "-asan" in PROGRAM[-1]
 
 
-def run(*args, status=0, **options):
+def run(*args, status=0, timeout=600, **options):
     command = [*PROGRAM, *map(str, args)]
-    done = subprocess.run(command, capture_output=True, timeout=600, **options)
+    done = subprocess.run(command, capture_output=True, timeout=timeout, **options)
     assert done.returncode == status, done.stderr.decode(errors="replace")
     return done
 

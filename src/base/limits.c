@@ -11,8 +11,8 @@ static const struct {
     uint64_t usual;
     uint64_t most;
 } table[WM_LIMIT_COUNT] = {
-    [WM_LIMIT_HEADER_BYTES] = {"header-bytes", "bytes of header", 512 * MIB, INT64_MAX},
-    [WM_LIMIT_TENSORS] = {"tensors", "tensors or entries", 4000000, 1000000000},
+    [WM_LIMIT_HEADER_BYTES] = {"header-bytes", "bytes of header", 256 * MIB, INT64_MAX},
+    [WM_LIMIT_TENSORS] = {"tensors", "tensors or entries", 2000000, 1000000000},
     [WM_LIMIT_FILES] = {"files", "files", 100000, 1000000000},
     [WM_LIMIT_RANK] = {"rank", "dimensions in a tensor", 32, WM_RANK_MAX},
     /* Nesting is followed by recursion, so the stack sets its ceiling. */

@@ -34,6 +34,8 @@ typedef struct wm_dtype_info {
 
 extern const wm_dtype_info wm_dtypes[WM_DTYPE_COUNT];
 
+/* NULL for a number that is no dtype. */
+const char *wm_dtype_name(wm_dtype dtype);
 /* By its exact name, among the types that safetensors defines. */
 wm_dtype wm_dtype_from_safetensors(wm_text name);
 

@@ -4,6 +4,10 @@
 #include "base/checked.h"
 #include "plan/partition.h"
 
+enum {
+    MOST_TRIAL_STEPS = 1 << 22
+};
+
 /* Turns a node's range of layers into its range of groups. */
 static void widen(const wm_plan *plan, size_t node, size_t *first, size_t *end)
 {
@@ -106,6 +110,13 @@ wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_optio
         !wm_multiply(most, plan->options.node_count, &most)) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "the sizes are beyond counting. Check --context and --reserve.");
+    }
+    /* Each trial of the search goes through the ties. */
+    if (plan->repeats.count > MOST_TRIAL_STEPS / (plan->layer_count + 1)) {
+        return FAIL(
+            error, WM_ERR_UNSUPPORTED,
+            "%s has too many ties between its layers to plan. Convert it first, which undoes them.",
+            model->catalog.files.items[0]);
     }
     wm_partition problem = {plan->options.nodes, plan->options.node_count, plan->layer_count,
                             load_on, plan};

@@ -19,8 +19,7 @@ static wm_status stream_source(const wm_survey *survey, wm_source *source, wm_st
                                summing *sums, wm_error *error)
 {
     const wm_scan_options *given = &survey->options;
-    wm_read_options options = {sizeof options, given->threads, 0, given->progress,
-                               given->progress_context};
+    wm_read_options options = {sizeof options, 0, 0, given->progress, given->progress_context};
     wm_tensor *bytes;
     TRY(wm_make_vector(survey->arena, survey->model->settings.owner, source->name, source,
                        WM_DTYPE_U8, &bytes, error));

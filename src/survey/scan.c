@@ -79,8 +79,7 @@ static wm_status run_batch(scanning *self, size_t end, wm_arena *arena)
 {
     const wm_scan *scan = self->scan;
     const wm_scan_options *given = &self->survey->options;
-    wm_read_options options = {sizeof options, given->threads, 0, given->progress ? report : NULL,
-                               self};
+    wm_read_options options = {sizeof options, 0, 0, given->progress ? report : NULL, self};
     self->summaries = wm_arena_array(arena, self->first_piece[end] - self->first_piece[self->start],
                                      scan->summary_size);
     TRY_ALLOC(self->summaries, self->survey->error);

@@ -9,18 +9,9 @@ struct wm_borrow {
     uint8_t *data;
 };
 
-static wm_status check_borrowable(const wm_tensor *tensor, wm_error *error)
+static bool can_borrow(const wm_tensor *tensor)
 {
-    if (!tensor->owner->may_map) {
-        return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s cannot be borrowed with mapping turned off. Read it instead.",
-                    tensor->name);
-    }
-    if (!wm_tensor_is_plain(tensor)) {
-        return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s is not one run of bytes in a file. Read it instead.", tensor->name);
-    }
-    return WM_STATUS_OK;
+    return tensor->owner->may_map && wm_tensor_is_plain(tensor);
 }
 
 /* Tensors that follow each other in a file share a mapping, since a process may hold only so many.
@@ -31,7 +22,7 @@ static size_t run_length(const wm_tensor *const *tensors, size_t count)
     for (; length < count; length++) {
         const wm_tensor *before = tensors[length - 1];
         const wm_tensor *next = tensors[length];
-        if (check_borrowable(next, NULL) || next->source != before->source ||
+        if (!can_borrow(next) || next->source != before->source ||
             next->offset - (before->offset + before->bytes) > 64 * KIB) {
             break;
         }
@@ -63,32 +54,18 @@ static wm_status borrow_run(const wm_tensor *const *tensors, size_t count, uint3
     return WM_STATUS_OK;
 }
 
-static wm_status check_flags(uint32_t flags, wm_error *error)
-{
-    return flags & ~(uint32_t)WM_BORROW_WRITABLE
-               ? FAIL(error, WM_ERR_ARGUMENT, "unknown flag for a borrow")
-               : WM_STATUS_OK;
-}
-
-wm_status wm_tensor_borrow(const wm_tensor *tensor, uint32_t flags, wm_borrow **borrow,
-                           wm_error *error)
-{
-    *borrow = NULL;
-    TRY(check_flags(flags, error));
-    TRY(check_borrowable(tensor, error));
-    return borrow_run(&tensor, 1, flags, borrow, error);
-}
-
 wm_status wm_borrow_batch(const wm_tensor *const *tensors, size_t count, uint32_t flags,
                           wm_borrow **borrows, wm_error *error)
 {
     for (size_t i = 0; i < count; i++) {
         borrows[i] = NULL;
     }
-    wm_status status = check_flags(flags, error);
+    wm_status status = flags & ~(uint32_t)WM_BORROW_WRITABLE
+                           ? FAIL(error, WM_ERR_ARGUMENT, "unknown flag for a borrow")
+                           : WM_STATUS_OK;
     for (size_t at = 0, length = 1; !status && at < count; at += length) {
         length = 1;
-        if (check_borrowable(tensors[at], NULL)) {
+        if (!can_borrow(tensors[at])) {
             continue;
         }
         wm_error problem;

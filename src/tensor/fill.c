@@ -171,7 +171,10 @@ static wm_status fill_computed(const wm_tensor *tensor, const wm_region *region,
     uint64_t staging = in_place ? 0 : wm_region_bytes(&cover, tensor->dtype);
 
     size_t cut = axis_to_halve(tensor, region);
-    if (needed + staging > wm_worker_room(worker) && cut < region->rank) {
+    uint64_t room = tensor->kind->gathers_columns && in_place
+                        ? (worker->capacity - worker->used) / 2
+                        : wm_worker_room(worker);
+    if (needed + staging > room && cut < region->rank) {
         return fill_halves(tensor, region, cut, &cover, worker);
     }
     if (in_place) {

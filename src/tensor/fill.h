@@ -51,6 +51,8 @@ struct wm_tensor_kind {
     uint64_t (*cover)(const wm_tensor *tensor, wm_region *region);
     /* Optional: the one tensor that this is made from, if all of that is needed for all of it. */
     const wm_tensor *(*input)(const wm_tensor *tensor);
+    /* Its rows are columns of a file. Fewer, wider reads then gain more than the cache would. */
+    bool gathers_columns;
 };
 
 wm_status wm_fill(const wm_tensor *tensor, const wm_region *region, wm_worker *worker);

@@ -1,5 +1,5 @@
-/* Unpacks GPTQ and AWQ. The kind here yields W transposed, [K, N], as the files store it: along a
- * row the words, scales and zeros all lie side by side. A view then turns it round. */
+/* Unpacks GPTQ and AWQ. The files hold the weight transposed, so the words are turned round while
+ * they are still packed, which is a fraction of the bytes. */
 #include "tensor/packed.h"
 
 #include "base/bytes.h"
@@ -28,21 +28,22 @@ static uint64_t cover_packed(const wm_tensor *tensor, wm_region *region)
     const wm_packed *self = tensor->detail;
     wm_axis_align(&region->axes[0], RUN, tensor->shape[0]);
     wm_axis_align(&region->axes[1], RUN, tensor->shape[1]);
-    int64_t inputs = region->axes[0].count;
-    int64_t outputs = region->axes[1].count;
+    int64_t outputs = region->axes[0].count;
+    int64_t inputs = region->axes[1].count;
     /* With activation order, any input may be in any group. */
     int64_t groups = self->groups ? self->scales->shape[0] : inputs / self->group_size + 2;
-    return (uint64_t)(4 * words_for(self, inputs) * outputs + 12 * inputs + 9 * groups * outputs);
+    return (uint64_t)(4 * words_for(self, inputs) * outputs + 13 * inputs +
+                      groups * (9 * outputs + 12));
 }
 
-/* Value i of a stream of bits whose words lie `stride` bytes apart. */
-static inline uint32_t from_stream(const uint8_t *words, size_t stride, unsigned bits, size_t i)
+/* Value i of a stream of bits. */
+static inline uint32_t from_stream(const uint8_t *words, unsigned bits, size_t i)
 {
-    const uint8_t *word = words + i * bits / 32 * stride;
+    const uint8_t *word = words + i * bits / 32 * 4;
     unsigned shift = (unsigned)(i * bits % 32);
     uint32_t value = wm_load32(word) >> shift;
     if (shift + bits > 32) {
-        value |= wm_load32(word + stride) << (32 - shift);
+        value |= wm_load32(word + 4) << (32 - shift);
     }
     return value & ((1U << bits) - 1);
 }
@@ -57,6 +58,7 @@ typedef struct group_list {
     int32_t *of_input;
     int64_t first;
     int64_t count;
+    bool is_even; /* the inputs of each run are in one group */
 } group_list;
 
 static wm_status list_groups(const wm_packed *self, const wm_axis *inputs, wm_worker *worker,
@@ -69,7 +71,7 @@ static wm_status list_groups(const wm_packed *self, const wm_axis *inputs, wm_wo
     stored.axes[0] = *inputs;
     size_t width = self->groups ? wm_dtypes[self->groups->dtype].block_bytes : 0;
     TRY(self->groups ? wm_fill_scratch(self->groups, &stored, worker) : WM_STATUS_OK);
-    *list = (group_list){(int32_t *)(void *)memory, INT64_MAX, 0};
+    *list = (group_list){(int32_t *)(void *)memory, INT64_MAX, 0, true};
     int64_t last = 0;
     for (int64_t k = 0; k < inputs->count; k++) {
         int64_t group =
@@ -82,6 +84,7 @@ static wm_status list_groups(const wm_packed *self, const wm_axis *inputs, wm_wo
                         self->words->name, group, self->scales->shape[0]);
         }
         list->of_input[k] = (int32_t)group;
+        list->is_even = list->is_even && group == list->of_input[k - k % RUN];
         list->first = group < list->first ? group : list->first;
         last = group > last ? group : last;
     }
@@ -111,71 +114,117 @@ static wm_status load_zeros(const wm_packed *self, const group_list *groups, con
         const uint8_t *row = stored.out + group * stored.axes[0].stride;
         for (size_t n = 0; n < (size_t)outputs->count; n++, out += 4) {
             uint32_t zero = self->packing == WM_PACKING_AWQ ? from_awq(row, n)
-                                                            : from_stream(row, 4, self->bits, n);
+                                                            : from_stream(row, self->bits, n);
             wm_store_float(out, (float)((zero + addend) & ((1U << self->bits) - 1)));
         }
     }
     return WM_STATUS_OK;
 }
 
-/* The integers of one input, as F32. */
-static void unpack_row(const wm_packed *self, const wm_region *words, size_t k, size_t outputs,
-                       uint8_t *restrict out)
+/* The words of these inputs and outputs, turned so that neighbours along the inputs are adjacent.
+ */
+static wm_status load_words(const wm_packed *self, const wm_axis *inputs, const wm_axis *outputs,
+                            wm_worker *worker, wm_region *words)
 {
-    const uint8_t *restrict in = words->out;
-    size_t stride = (size_t)words->axes[0].stride;
-    unsigned bits = self->bits;
     if (self->packing == WM_PACKING_AWQ) {
-        for (size_t n = 0; n < outputs; n++) {
-            wm_store_float(out + 4 * n, (float)(int32_t)from_awq(in + k * stride, n));
-        }
+        rectangle(words, inputs->start, inputs->count, words_for(self, outputs->start),
+                  words_for(self, outputs->count));
     } else {
-        for (size_t n = 0; n < outputs; n++) {
-            wm_store_float(out + 4 * n, (float)(int32_t)from_stream(in + 4 * n, stride, bits, k));
+        rectangle(words, words_for(self, inputs->start), words_for(self, inputs->count),
+                  outputs->start, outputs->count);
+    }
+    words->axes[0].stride = 4;
+    words->axes[1].stride = 4 * words->axes[0].count;
+    TRY(wm_worker_take(worker, 4 * wm_region_values(words), &words->out));
+    return wm_fill(self->words, words, worker);
+}
+
+/* The integers of one output. `codes` has room up to a multiple of RUN. */
+static void unpack_row(const wm_packed *self, const wm_region *words, size_t n, size_t count,
+                       uint8_t *restrict codes)
+{
+    bool is_awq = self->packing == WM_PACKING_AWQ;
+    const uint8_t *restrict in = words->out + (is_awq ? n / 8 : n) * (size_t)words->axes[1].stride;
+    unsigned bits = self->bits;
+    if (is_awq) {
+        for (size_t k = 0; k < count; k++) {
+            codes[k] = (uint8_t)from_awq(in + 4 * k, n % 8);
+        }
+    } else if (bits == 4) {
+        for (size_t i = 0; i < (count + 1) / 2; i++) {
+            codes[2 * i] = in[i] & 15;
+            codes[2 * i + 1] = in[i] >> 4;
+        }
+    } else if (bits == 8) {
+        memcpy(codes, in, count);
+    } else {
+        for (size_t k = 0; k < count; k++) {
+            codes[k] = (uint8_t)from_stream(in, bits, k);
         }
     }
 }
 
-static void scale_row(bool early, const uint8_t *restrict scales, const uint8_t *restrict zeros,
-                      size_t bytes, uint8_t *restrict row)
+/* Both forms are scale (q - zero) - offset, with one of the last two at zero. */
+typedef struct line {
+    float scale;
+    float zero;
+    float offset;
+} line;
+
+static inline void put_value(uint8_t *out, line by, uint8_t code)
 {
-    for (size_t at = 0; at < bytes; at += 4) {
-        float q = wm_load_float(row + at);
-        float scale = wm_load_float(scales + at);
-        float zero = wm_load_float(zeros + at);
-        wm_store_float(row + at, early ? scale * q - zero : scale * (q - zero));
+    wm_store_float(out, by.scale * ((float)code - by.zero) - by.offset);
+}
+
+static void scale_row(const group_list *groups, const line *lines, const uint8_t *restrict codes,
+                      size_t count, uint8_t *restrict out)
+{
+    for (size_t k = 0; k < count; k += RUN) {
+        size_t end = (size_t)wm_min(k + RUN, count);
+        if (groups->is_even && end == k + RUN) {
+            line by = lines[groups->of_input[k] - groups->first];
+            for (size_t i = 0; i < RUN; i++) {
+                put_value(out + 4 * (k + i), by, codes[k + i]);
+            }
+            continue;
+        }
+        for (size_t i = k; i < end; i++) {
+            put_value(out + 4 * i, lines[groups->of_input[i] - groups->first], codes[i]);
+        }
     }
 }
 
 static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
 {
     const wm_packed *self = tensor->detail;
-    const wm_axis *inputs = &region->axes[0];
-    const wm_axis *outputs = &region->axes[1];
+    const wm_axis *outputs = &region->axes[0];
+    const wm_axis *inputs = &region->axes[1];
     group_list groups;
     uint8_t *zeros;
+    uint8_t *codes;
+    uint8_t *memory;
     wm_region scales;
     wm_region words;
     TRY(list_groups(self, inputs, worker, &groups));
     TRY(load_zeros(self, &groups, outputs, worker, &zeros));
     rectangle(&scales, groups.first, groups.count, outputs->start, outputs->count);
     TRY(wm_fill_scratch(self->scales, &scales, worker));
-    if (self->packing == WM_PACKING_AWQ) {
-        rectangle(&words, inputs->start, inputs->count, words_for(self, outputs->start),
-                  words_for(self, outputs->count));
-    } else {
-        rectangle(&words, words_for(self, inputs->start), words_for(self, inputs->count),
-                  outputs->start, outputs->count);
-    }
-    TRY(wm_fill_scratch(self->words, &words, worker));
+    TRY(load_words(self, inputs, outputs, worker, &words));
+    TRY(wm_worker_take(worker, (uint64_t)inputs->count + RUN, &codes));
+    TRY(wm_worker_take(worker, (uint64_t)groups.count * sizeof(line), &memory));
 
-    size_t row_bytes = 4 * (size_t)outputs->count;
-    for (size_t k = 0; k < (size_t)inputs->count; k++) {
-        size_t group_at = (size_t)(groups.of_input[k] - groups.first) * row_bytes;
-        uint8_t *row = region->out + k * row_bytes;
-        unpack_row(self, &words, k, (size_t)outputs->count, row);
-        scale_row(self->packing == WM_PACKING_GPTQ_EARLY, scales.out + group_at, zeros + group_at,
-                  row_bytes, row);
+    line *lines = (line *)(void *)memory;
+    bool is_early = self->packing == WM_PACKING_GPTQ_EARLY;
+    size_t count = (size_t)inputs->count;
+    for (size_t n = 0; n < (size_t)outputs->count; n++) {
+        for (size_t group = 0; group < (size_t)groups.count; group++) {
+            size_t at = 4 * (group * (size_t)outputs->count + n);
+            float zero = wm_load_float(zeros + at);
+            lines[group] =
+                (line){wm_load_float(scales.out + at), is_early ? 0 : zero, is_early ? zero : 0};
+        }
+        unpack_row(self, &words, n, count, codes);
+        scale_row(&groups, lines, codes, count, region->out + 4 * n * count);
     }
     return WM_STATUS_OK;
 }
@@ -183,7 +232,8 @@ static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, w
 wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor **weight,
                            wm_error *error)
 {
-    static const wm_tensor_kind kind = {.fill = fill_packed, .cover = cover_packed};
+    static const wm_tensor_kind kind = {
+        .fill = fill_packed, .cover = cover_packed, .gathers_columns = true};
     wm_packed *detail = wm_arena_copy(arena, packed, sizeof *packed);
     TRY_ALLOC(detail, error);
     wm_tensor *wide;
@@ -193,13 +243,11 @@ wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor *
         TRY(wm_make_cast(arena, packed->zeros, WM_DTYPE_F32, 0, &wide, error));
         detail->zeros = wide;
     }
-    wm_tensor *transposed;
     TRY(wm_tensor_derive(arena, packed->words, &kind, WM_DTYPE_F32,
-                         (int64_t[]){packed->inputs, packed->scales->shape[1]}, 2, &transposed,
-                         error));
-    transposed->detail = detail;
-    transposed->flags |= WM_TENSOR_TRANSPOSED;
-    wm_tensor_add_input(transposed, detail->scales);
-    wm_tensor_add_input(transposed, detail->zeros);
-    return wm_make_transpose(arena, transposed, (uint8_t[]){1, 0}, weight, error);
+                         (int64_t[]){packed->scales->shape[1], packed->inputs}, 2, weight, error));
+    (*weight)->detail = detail;
+    (*weight)->flags |= WM_TENSOR_TRANSPOSED;
+    wm_tensor_add_input(*weight, detail->scales);
+    wm_tensor_add_input(*weight, detail->zeros);
+    return WM_STATUS_OK;
 }

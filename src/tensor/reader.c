@@ -12,8 +12,9 @@
 enum {
     USUAL_BUDGET = 16 << 20, /* for each thread */
     LEAST_BUDGET = 64 << 10,
-    PIECE = 256 << 10,     /* with its output, it fits in a second-level cache */
-    DIRECT_TILE = 8 << 20, /* so large that threads seldom meet on one huge page */
+    PIECE = 256 << 10,      /* with its output, it fits in a second-level cache */
+    DIRECT_TILE = 8 << 20,  /* so large that threads seldom meet on one huge page */
+    TURNED_TILE = 32 << 20, /* its rows are columns of the file, so wider reads waste less */
     STAGED_TILE = 1 << 20,
     REMOTE_PIECE = 4 << 20,
     REMOTE_THREADS = 8,          /* while some wait for the network, the others work */
@@ -192,9 +193,9 @@ static wm_status plan(reader *self, const wm_read_options *options, wm_error *er
     uint64_t share = budget ? wm_min(budget / self->threads, USUAL_BUDGET) : USUAL_BUDGET;
 
     if (self->delivery == TO_BUFFERS) {
-        uint64_t even =
-            self->threads > 1 ? self->total / (2 * (uint64_t)self->threads) : DIRECT_TILE;
-        self->tile_bytes = wm_min(remote ? wm_max(even, STAGED_TILE) : even, DIRECT_TILE);
+        uint64_t most = flags & WM_TENSOR_TRANSPOSED ? TURNED_TILE : DIRECT_TILE;
+        uint64_t even = self->threads > 1 ? self->total / (2 * (uint64_t)self->threads) : most;
+        self->tile_bytes = wm_min(remote ? wm_max(even, STAGED_TILE) : even, most);
     } else {
         self->tile_bytes =
             wm_min(flags & (WM_TENSOR_TRANSPOSED | WM_TENSOR_REMOTE) ? DIRECT_TILE : STAGED_TILE,

@@ -5,6 +5,9 @@ target_compile_definitions(test_support PUBLIC CORPUS="${PROJECT_SOURCE_DIR}/tes
 target_link_libraries(test_support PUBLIC weightmap::static $<$<NOT:$<PLATFORM_ID:Windows>>:m>)
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CROSSCOMPILING)
+  list(APPEND test_sources linux/test_faults.c)
+endif()
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
@@ -12,12 +15,21 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+if(TARGET test_faults)
+  foreach(function malloc calloc free getcwd mmap64 pread64 pwrite64)
+    target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
+  endforeach()
+endif()
+
 if(NOT CMAKE_CROSSCOMPILING AND NOT WIN32)
   add_library(curl_abi OBJECT curl_abi.c)
   target_link_libraries(curl_abi PRIVATE test_support)
 endif()
 
 # The header must compile as C++, and after windows.h. This one uses the shared library.
+if(WEIGHTMAP_STATIC_ONLY)
+  return()
+endif()
 enable_language(CXX)
 add_executable(test_header test_header.cpp)
 target_link_libraries(test_header PRIVATE weightmap::shared $<$<BOOL:${MINGW}>:-static-libstdc++>)

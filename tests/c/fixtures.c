@@ -116,6 +116,16 @@ uint8_t *read_all(const wm_tensor *tensor, const wm_read_options *options)
     return bytes;
 }
 
+bool digest_bytes(void *digest, const void *data, size_t size)
+{
+    uint64_t sum = *(uint64_t *)digest;
+    for (size_t i = 0; i < size; i++) {
+        sum = sum * 1099511628211 + ((const uint8_t *)data)[i];
+    }
+    *(uint64_t *)digest = sum;
+    return true;
+}
+
 float float_at(const uint8_t *bytes, uint64_t index)
 {
     return wm_float_from_bits(wm_load32(bytes + 4 * index));

@@ -22,6 +22,8 @@ uint8_t *counting_floats(size_t count);
 
 wm_model *open_in(const wm_store *store, const char *path, uint32_t flags);
 uint8_t *read_all(const wm_tensor *tensor, const wm_read_options *options);
+/* A wm_stream_fn that adds to a uint64_t. */
+bool digest_bytes(void *digest, const void *data, size_t size);
 float float_at(const uint8_t *bytes, uint64_t index);
 wm_slice range(int64_t start, int64_t stop, int64_t step);
 #define ALL range(WM_SLICE_OMITTED, WM_SLICE_OMITTED, WM_SLICE_OMITTED)

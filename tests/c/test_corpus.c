@@ -9,14 +9,6 @@ typedef struct corpus_case {
     wm_open_options options;
 } corpus_case;
 
-static bool digest_bytes(void *digest, const void *data, size_t size)
-{
-    for (size_t i = 0; i < size; i++) {
-        *(uint64_t *)digest = *(uint64_t *)digest * 1099511628211 + ((const uint8_t *)data)[i];
-    }
-    return true;
-}
-
 static wm_status digest_model(wm_model *model, uint64_t *digest)
 {
     wm_status status = wm_model_count_parameters(model, digest, &last_error);
@@ -108,10 +100,10 @@ static wm_status digest_memory(wm_text file, uint64_t *digest, bool *warned)
 
 static void cut_everywhere(const corpus_case *which)
 {
-    if (wm_os_kind_of(which->path) != WM_OS_REGULAR) {
-        return;
-    }
-    wm_text file = read_file(which->path);
+    wm_model *whole;
+    CHECK_OK(wm_model_open(which->path, &which->options, &whole, &last_error));
+    wm_text file = read_file(wm_model_file(whole, 0));
+    wm_model_release(whole);
     uint64_t want = 0;
     bool warned = false;
     wm_model *model;
@@ -121,7 +113,7 @@ static void cut_everywhere(const corpus_case *which)
     }
     wm_model_release(model);
     CHECK_OK(digest_memory(file, &want, &warned));
-    for (size_t size = 0; size < file.size; size += file.size < 20000 ? 1 : 997) {
+    for (size_t size = 0; size < file.size; size += file.size < 30000 ? 1 : 997) {
         uint64_t got = 0;
         wm_status status = digest_memory((wm_text){file.data, size}, &got, &warned);
         CHECK(status ? status == WM_ERR_FORMAT || status == WM_ERR_INCOMPLETE

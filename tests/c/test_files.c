@@ -23,16 +23,22 @@ static const char *matrix_file(void)
     return write_file(file.data, file.size);
 }
 
+/* NULL if the tensor has to be read. */
+static wm_borrow *borrow_one(const wm_tensor *tensor, uint32_t flags)
+{
+    wm_borrow *borrow;
+    CHECK(!wm_borrow_batch(&tensor, 1, flags, &borrow, NULL));
+    return borrow;
+}
+
 static void a_borrow_outlives_its_model(void)
 {
     wm_model *model;
-    wm_borrow *shared;
-    wm_borrow *private;
     const char *path = matrix_file();
     CHECK_OK(wm_model_open(path, NULL, &model, &last_error));
     const wm_tensor *matrix = wm_model_find(model, "t");
-    CHECK_OK(wm_tensor_borrow(matrix, 0, &shared, &last_error));
-    CHECK_OK(wm_tensor_borrow(matrix, WM_BORROW_WRITABLE, &private, &last_error));
+    wm_borrow *shared = borrow_one(matrix, 0);
+    wm_borrow *private = borrow_one(matrix, WM_BORROW_WRITABLE);
     memset(wm_borrow_data(private), 0, 400);
     CHECK(float_at(read_all(matrix, NULL), 7) == 7);
     wm_model_release(model);
@@ -45,18 +51,13 @@ static void a_borrow_outlives_its_model(void)
 static void borrowing_never_copies(void)
 {
     const char *path = matrix_file();
-    wm_borrow *borrow;
-    const wm_tensor *tensor = wm_model_find(open_in(wm_local_store(), path, WM_OPEN_NO_MMAP), "t");
-    CHECK_FAILS(wm_tensor_borrow(tensor, 0, &borrow, &last_error), WM_ERR_UNSUPPORTED, "Read it");
-    tensor = wm_model_find(open_in(&new_rough_store()->store, path, 0), "t");
-    CHECK_FAILS(wm_tensor_borrow(tensor, 0, &borrow, &last_error), WM_ERR_UNSUPPORTED,
-                "cannot be mapped");
+    CHECK(!borrow_one(wm_model_find(open_in(wm_local_store(), path, WM_OPEN_NO_MMAP), "t"), 0));
+    CHECK(!borrow_one(wm_model_find(open_in(&new_rough_store()->store, path, 0), "t"), 0));
     wm_tensor *columns;
-    tensor = wm_model_find(open_in(wm_local_store(), path, 0), "t");
+    const wm_tensor *tensor = wm_model_find(open_in(wm_local_store(), path, 0), "t");
     CHECK_OK(wm_make_slice(&scratch, tensor, (wm_slice[]){ALL, range(0, 4, 1)}, 2, &columns,
                            &last_error));
-    CHECK_FAILS(wm_tensor_borrow(columns, 0, &borrow, &last_error), WM_ERR_UNSUPPORTED,
-                "not one run");
+    CHECK(!borrow_one(columns, 0));
 }
 
 /* Reads, maps and reads one row again, while other threads do the same to the same file. */
@@ -66,12 +67,11 @@ static wm_status read_and_map(void *matrix, unsigned worker, uint64_t task, wm_e
     uint64_t row = task * 197 % ROWS;
     wm_slice index = {.kind = WM_SLICE_INDEX, .start = (int64_t)row};
     wm_tensor *view;
-    wm_borrow *borrow;
     uint8_t before[ROW_BYTES];
     uint8_t after[ROW_BYTES];
     TRY(wm_tensor_slice(matrix, &index, 1, &view, problem));
     TRY(wm_tensor_read(view, before, sizeof before, NULL, problem));
-    TRY(wm_tensor_borrow(view, task % 2 ? WM_BORROW_WRITABLE : 0, &borrow, problem));
+    wm_borrow *borrow = borrow_one(view, task % 2 ? WM_BORROW_WRITABLE : 0);
     TRY(wm_tensor_read(view, after, sizeof after, NULL, problem));
     for (uint64_t i = 0; i < COLUMNS; i++) {
         CHECK(float_at(before, i) == (float)(row * COLUMNS + i));
@@ -98,7 +98,7 @@ static void a_shortened_file_is_an_error(void)
     CHECK_FAILS(wm_tensor_read(matrix, memory_for(BYTES), BYTES, NULL, &last_error), WM_ERR_IO,
                 "changed after it was opened");
     wm_borrow *borrow;
-    CHECK_FAILS(wm_tensor_borrow(matrix, 0, &borrow, &last_error), WM_ERR_IO,
+    CHECK_FAILS(wm_borrow_batch(&matrix, 1, 0, &borrow, &last_error), WM_ERR_IO,
                 "changed after it was opened");
 }
 

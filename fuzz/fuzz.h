@@ -1,0 +1,31 @@
+/* What the fuzz targets share. */
+#ifndef FUZZ_FUZZ_H
+#define FUZZ_FUZZ_H
+
+#include "io/store.h"
+
+enum {
+    MOST_FILES = 12
+};
+
+typedef struct memory_file {
+    const char *name;
+    wm_text content;
+} memory_file;
+
+/* A folder in memory, whose path is "". */
+typedef struct memory_store {
+    wm_store store;
+    memory_file files[MOST_FILES];
+    size_t count;
+} memory_store;
+
+void memory_store_init(memory_store *self);
+
+/* Opens, lists and reads a model, and runs every job on it that writes no file. Errors are
+ * expected; it aborts if two ways of reading disagree. */
+void exercise(const memory_store *folder, const char *path, uint32_t flags);
+/* Parses JSON, and aborts unless what is written of it parses to the same. */
+void round_trip_json(wm_text text);
+
+#endif

@@ -1,0 +1,87 @@
+"""Runs the fuzz targets, seeded from the tests' files: run.py BUILD [SECONDS [TARGET...]]
+
+With no time, each makes a fixed number of runs from a fixed seed. What they find stays in BUILD.
+"""
+
+import os
+import subprocess
+import sys
+import zipfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+LARGEST = 24_000
+TARGETS = ["json", "safetensors", "index", "gguf", "ggml", "zip", "pickle", "npy", "tokenizers"]
+
+
+def target_of(name: str, content: bytes) -> str | None:
+    if name.endswith(".json"):
+        return "index" if ".index." in name else "tokenizers" if "token" in name else "json"
+    starts = {
+        b"GGUF": "gguf",
+        b"PK": "zip",
+        b"\x93NUMPY": "npy",
+        b"\x80\x02": "pickle",
+        b"\n": "tokenizers",
+    }
+    found = [target for start, target in starts.items() if content.startswith(start)]
+    return (
+        "safetensors"
+        if content[8:9] == b"{"
+        else "ggml"
+        if content[2:4] == b"gg"
+        else next(iter(found), None)
+    )
+
+
+def seeds() -> Iterator[tuple[str, bytes]]:
+    for folder in ["tests/corpus", "tests/models", "fuzz/findings"]:
+        for path in sorted((ROOT / folder).rglob("*")):
+            if not path.is_file() or path.name == "case.json":
+                continue
+            yield path.name, path.read_bytes()
+            if folder != "fuzz/findings" and zipfile.is_zipfile(path):
+                with zipfile.ZipFile(path) as archive:
+                    yield from ((name, archive.read(name)) for name in archive.namelist())
+
+
+def fuzz(build: Path, target: str, seconds: str | None) -> bool:
+    length = [f"-max_total_time={seconds}"] if seconds else ["-runs=3000", "-seed=1"]
+    options = [
+        *length,
+        f"-max_len={LARGEST}",
+        "-timeout=20",
+        "-malloc_limit_mb=256",
+        f"-artifact_prefix={build}/{target}-",
+    ]
+    folders = [build / "found" / target] if seconds else []
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+    folders.append(build / "seeds" / target)
+    done = subprocess.run(
+        [build / "fuzz" / f"fuzz_{target}", *options, *folders],
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    lines = done.stderr.splitlines()
+    print(f"{target}:", "\n".join(lines[-60:] if done.returncode else lines[-1:]), flush=True)
+    return not done.returncode
+
+
+def main(folder: str, seconds: str | None = None, *targets: str) -> None:
+    build = Path(folder)
+    for number, (name, content) in enumerate(seeds()):
+        if target := target_of(name, content):
+            (build / "seeds" / target).mkdir(parents=True, exist_ok=True)
+            (build / "seeds" / target / str(number)).write_bytes(content)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        passed = list(pool.map(lambda target: fuzz(build, target, seconds), targets or TARGETS))
+    print(f"{sum(passed)} passed, {len(passed) - sum(passed)} failed")
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,100 @@
+/* The fuzz targets. Each puts its input into a folder of fixed companions, under the name that
+ * leads to its parser, and then uses the model. TARGET picks the row. */
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "fuzz.h"
+
+#define LLAMA ROOT "/tests/models/llama/"
+#define GPTQ ROOT "/tests/corpus/quantised/gptq-4bit/"
+#define SHARDED ROOT "/tests/corpus/safetensors/sharded/"
+
+typedef struct target {
+    const char *name;
+    const char *file;                          /* that the input becomes */
+    const char *opens;                         /* that file, or "" for the folder */
+    const char *companions[MOST_FILES - 2][2]; /* a name, and the file that it is a copy of */
+} target;
+
+static const target targets[] = {
+    {"json",
+     "config.json",
+     "",
+     {{"model.safetensors", LLAMA "model.safetensors"},
+      {"tokenizer.json", LLAMA "tokenizer.json"}}},
+    {"safetensors", "m.safetensors", "m.safetensors", {{"config.json", GPTQ "config.json"}}},
+    {"index",
+     "model.safetensors.index.json",
+     "",
+     {{"model-00001-of-00002.safetensors", SHARDED "model-00001-of-00002.safetensors"},
+      {"model-00002-of-00002.safetensors", SHARDED "model-00002-of-00002.safetensors"}}},
+    {"gguf", "m.gguf", "m.gguf", {{0}}},
+    {"ggml", "m.bin", "m.bin", {{0}}},
+    {"zip", "m.pt", "m.pt", {{0}}},
+    {"pickle",
+     "data.pkl",
+     "data.pkl",
+     {{"data/0", LLAMA "model.safetensors"},
+      {"data/1", LLAMA "model.safetensors"},
+      {"data/2", LLAMA "config.json"}}},
+    {"npy", "m.npy", "m.npy", {{0}}},
+    {"tokenizers",
+     "tokenizer.json",
+     "",
+     {{"model.safetensors", LLAMA "model.safetensors"}, {"config.json", LLAMA "config.json"}}},
+};
+
+static const target *chosen;
+static memory_store companions;
+static wm_arena lasting;
+
+int LLVMFuzzerInitialize(const int *argc, char ***argv);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerInitialize(const int *argc, char ***argv)
+{
+    (void)argc, (void)argv;
+    for (chosen = targets; strcmp(chosen->name, TARGET) != 0;) {
+        chosen++;
+    }
+    memory_store_init(&companions);
+    for (size_t i = 0; chosen->companions[i][0]; i++) {
+        memory_file *file = &companions.files[companions.count++];
+        wm_source *source;
+        file->name = chosen->companions[i][0];
+        if (wm_file_source(&lasting, chosen->companions[i][1], &source, NULL) ||
+            wm_source_text(source, &lasting, MIB, &file->content, NULL)) {
+            abort();
+        }
+    }
+    return 0;
+}
+
+static void try_as(const char *name, const char *opens, wm_text input)
+{
+    memory_store folder = companions;
+    folder.files[folder.count++] = (memory_file){name, input};
+    if (strcmp(name, "tokenizer.json") == 0) {
+        folder.files[folder.count++] = (memory_file){"tokenizer_config.json", input};
+    }
+    /* The input's length picks the options, so each run stays short. */
+    exercise(&folder, opens,
+             (input.size & 1 ? WM_OPEN_PARTIAL : 0) | (input.size & 2 ? WM_OPEN_DEQUANTIZE : 0));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    wm_text input = {(const char *)data, size};
+    if (strcmp(TARGET, "json") == 0) {
+        round_trip_json(input);
+    }
+    if (strcmp(TARGET, "tokenizers") == 0 && !wm_text_starts(input, "{")) {
+        try_as("tokenizer.model", "", input);
+    } else if (strcmp(TARGET, "pickle") == 0 && size > 2 && data[2] == 0x8A) {
+        /* The magic number of the format before zip. */
+        try_as("m.pt", "m.pt", input);
+    } else {
+        try_as(chosen->file, chosen->opens, input);
+    }
+    return 0;
+}

@@ -1,0 +1,99 @@
+"""The library as other projects take it, its packages, and its recorded ABI."""
+
+import os
+import shutil
+import subprocess
+import zipfile
+
+import pytest
+from support import PROGRAM, ROOT, write_vectors
+
+EXAMPLE = ROOT / "examples" / "tiny-moe"
+
+
+def call(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    call("cmake", "--install", ROOT / "build", "--prefix", folder)
+    return folder
+
+
+def build_with_cmake(folder, finding, kinds, *options):
+    shutil.copy(ROOT / "examples" / "load_model.c", folder)
+    programs = "".join(
+        f"add_executable({k} load_model.c)\ntarget_link_libraries({k} weightmap::{k})\n"
+        for k in kinds
+    )
+    (folder / "CMakeLists.txt").write_text(
+        f"cmake_minimum_required(VERSION 3.21)\nproject(user C)\n{finding}\n{programs}"
+    )
+    call("cmake", "-S", folder, "-B", folder / "build", *options)
+    call("cmake", "--build", folder / "build", "-j2", "--target", *kinds)
+    for kind in kinds:
+        assert "loaded 113 tensors" in call(folder / "build" / kind, EXAMPLE)
+
+
+def test_find_package(prefix, tmp_path):
+    build_with_cmake(
+        tmp_path,
+        "find_package(weightmap 0.1 REQUIRED)",
+        ["static", "shared"],
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+    )
+
+
+def test_fetch_content(tmp_path):
+    commit = call("git", "-C", ROOT, "rev-parse", "HEAD").strip()
+    finding = f"include(FetchContent)\nFetchContent_Declare(weightmap GIT_REPOSITORY {ROOT.as_uri()} GIT_TAG {commit})"
+    build_with_cmake(tmp_path, f"{finding}\nFetchContent_MakeAvailable(weightmap)", ["static"])
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_pkg_config(prefix, tmp_path, static):
+    (library,) = {path.parent for path in prefix.rglob("libweightmap.a")}
+    environment = os.environ | {
+        "PKG_CONFIG_PATH": f"{library}/pkgconfig",
+        "LD_LIBRARY_PATH": str(library),
+    }
+    flags = call(
+        "pkg-config", "--cflags", "--libs", *["--static"] * static, "weightmap", env=environment
+    ).split()
+    call("cc", ROOT / "examples" / "load_model.c", *flags, *["-static"] * static, cwd=tmp_path)
+    assert "loaded 113 tensors" in call(tmp_path / "a.out", EXAMPLE, env=environment)
+
+
+def test_the_debian_package(tmp_path):
+    call("cpack", "--config", ROOT / "build" / "CPackConfig.cmake", "-B", tmp_path)
+    (package,) = tmp_path.glob("weightmap_*.deb")
+    assert "zlib1g" in call("dpkg-deb", "--field", package, "Depends")
+    call("dpkg-deb", "--extract", package, tmp_path / "root")
+    assert "safetensors" in call(tmp_path / "root/usr/bin/weightmap", "info", EXAMPLE)
+    assert (tmp_path / "root/usr/share/man/man1/weightmap.1").stat().st_size
+
+
+def test_the_windows_zip(tmp_path):
+    call("cpack", "--config", ROOT / "build-win" / "CPackConfig.cmake", "-B", tmp_path)
+    (package,) = tmp_path.glob("weightmap-*.zip")
+    zipfile.ZipFile(package).extractall(tmp_path / "root")
+    files = {path.name: path for path in (tmp_path / "root").rglob("*")}
+    assert {"weightmap.h", "libweightmap.dll", "libweightmap.a", "LICENSE"} < set(files)
+    assert "safetensors" in call(
+        ROOT / "scripts/with-wine", "wine", files["weightmap.exe"], "info", EXAMPLE
+    )
+
+
+def test_a_disk_that_is_really_full(tmp_path):
+    write_vectors(tmp_path / "in.safetensors", {"a": bytes(2 << 20)})
+    (tmp_path / "disk").mkdir()
+    script = """mount -t tmpfs -o size=1m none disk && echo old > disk/m.safetensors
+        "$@" convert in.safetensors -o disk/m.safetensors --force; echo $? $(ls -A disk) $(cat disk/*)"""
+    output = call(
+        "unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *PROGRAM, cwd=tmp_path
+    )
+    assert output.startswith("4 m.safetensors old\n") and "Free some space" in output
