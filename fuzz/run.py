@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-LARGEST = 24_000
+LARGEST = 32_000
 TARGETS = ["json", "safetensors", "index", "gguf", "ggml", "zip", "pickle", "npy", "tokenizers"]
 
 

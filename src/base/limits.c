@@ -17,6 +17,7 @@ static const struct {
     [WM_LIMIT_RANK] = {"rank", "dimensions in a tensor", 32, WM_RANK_MAX},
     /* Nesting is followed by recursion, so the stack sets its ceiling. */
     [WM_LIMIT_NESTING] = {"nesting", "levels of nesting", 128, 1024},
+    [WM_LIMIT_JSON_VALUES] = {"json-values", "values in its JSON", 4000000, INT64_MAX},
     [WM_LIMIT_PICKLE_STEPS] = {"pickle-steps", "steps in its pickle", 4000000, INT32_MAX},
     [WM_LIMIT_EXPANSION] = {"expansion", "times its own size in tensors", 256, INT64_MAX},
 };

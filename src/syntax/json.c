@@ -282,13 +282,20 @@ static void read_scalar(wm_json *json, wm_value *value)
     }
 }
 
+static bool within(wm_json *json, wm_limit_id id, uint64_t amount)
+{
+    wm_cursor *in = &json->in;
+    return wm_cursor_note(in,
+                          wm_limit_check(json->limits, id, amount, in->source->name, in->error));
+}
+
 /* Without an arena, the value is checked and dropped. */
 static void read_value(wm_json *json, wm_arena *arena, wm_value *value, uint64_t depth)
 {
     *value = (wm_value){0};
-    wm_cursor *in = &json->in;
-    if (!wm_cursor_note(in, wm_limit_check(json->limits, WM_LIMIT_NESTING, depth, in->source->name,
-                                           in->error))) {
+    json->values_kept += arena != NULL;
+    if (!within(json, WM_LIMIT_NESTING, depth) ||
+        !within(json, WM_LIMIT_JSON_VALUES, json->values_kept)) {
         return;
     }
     char first = wm_json_peek(json);

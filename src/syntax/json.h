@@ -22,6 +22,7 @@ typedef struct wm_json {
     const char *remedy; /* ends every syntax error */
     bool at_first;      /* a container was just entered, so no comma comes next */
     bool after_key;     /* a colon comes next; taking it with the key could move the key */
+    uint64_t values_kept;
     wm_arena transcoded;
 } wm_json;
 

@@ -26,11 +26,19 @@ wm_status wm_worker_take(wm_worker *worker, uint64_t size, uint8_t **memory)
     if (size > worker->capacity - worker->used) {
         return FAIL(worker->error, WM_ERR_MEMORY, "the memory budget is too small for this tensor");
     }
+#ifdef WM_SEPARATE_ALLOCATIONS
+    if (!worker->used) {
+        wm_arena_free(&worker->apart);
+    }
+    *memory = wm_arena_alloc(&worker->apart, (size_t)size);
+    TRY_ALLOC(*memory, worker->error);
+#else
     if (!worker->scratch) {
         worker->scratch = malloc(worker->capacity + SCRATCH_ALIGNMENT);
         TRY_ALLOC(worker->scratch, worker->error);
     }
     *memory = worker->scratch + (0 - (uintptr_t)worker->scratch) % SCRATCH_ALIGNMENT + worker->used;
+#endif
     worker->used =
         (size_t)wm_min(worker->used + wm_round_up(size, SCRATCH_ALIGNMENT), worker->capacity);
     return WM_STATUS_OK;

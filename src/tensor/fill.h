@@ -32,6 +32,7 @@ typedef struct wm_worker {
     const wm_kernels *kernels;
     wm_error *error;
     uint8_t *scratch;
+    wm_arena apart; /* takes its place under a sanitizer, which then sees where each piece ends */
     size_t capacity;
     size_t used;
     size_t piece; /* the most that one step should take, so that its data stays in the cache */

@@ -44,7 +44,9 @@ BEYOND = {
     "tensors in safetensors": lambda: safetensors(
         b"{" + b",".join(ENTRY % i for i in range(2_000_001)) + b"}"
     ),
-    "tensors in metadata": lambda: safetensors(
+    "json-values of keys": lambda: safetensors(b'{"__metadata__":{' + b'"k":"v",' * 10**7),
+    "json-values of lists": lambda: safetensors(b'{"__metadata__":[' + b"[0]," * 10**7),
+    "json-values of numbers": lambda: safetensors(
         b'{"__metadata__":{"k":[' + b"0," * 30_000_000 + b"0]}}"
     ),
     "tensors in GGUF": lambda: gguf(2_000_001, 0, b""),

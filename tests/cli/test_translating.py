@@ -6,7 +6,7 @@ import shutil
 import gguf
 import numpy as np
 import pytest
-from corpus_cases import CORPUS
+from packing import legacy_file, legacy_header
 from safetensors.numpy import load_file, save_file
 from support import ROOT, failure, query, run
 
@@ -112,7 +112,16 @@ def test_what_would_not_run_is_refused(llama, changes, words):
 
 
 def test_experts_are_stacked(tmp_path):
-    folder = shutil.copytree(ROOT / "examples/tiny-moe", tmp_path / "moe")
+    folder = tmp_path / "moe"
+    # llama.cpp has no dense layers among the experts, so the last one takes the first one's place.
+    run(
+        "convert",
+        ROOT / "examples/tiny-moe",
+        "-o",
+        folder,
+        "--drop=*.layers.0.*",
+        "--rename=layers.3=layers.0",
+    )
     configure(folder, norm_topk_prob=True)
     keys, tensors = convert(folder, "--vocab-dir", MODELS / "llama", "--layers=0-1")
     assert keys["qwen3moe.block_count"] == 2 and len(keys["tokenizer.ggml.tokens"]) == 256
@@ -199,8 +208,14 @@ def test_metas_names(llama):
 
 
 def test_a_legacy_file_gives_its_vocabulary(tmp_path):
-    run("convert", CORPUS / "ggml/ggjt3", "-o", tmp_path / "m.gguf", "--vocab-only")
-    keys = query("meta", tmp_path / "m.gguf")["metadata"]
-    assert keys["tokenizer.ggml.model"] == "llama" and len(keys["tokenizer.ggml.tokens"]) == len(
-        keys["tokenizer.ggml.scores"]
+    header = legacy_header(
+        b"tjgg", 3, [3, 2, 2, 1, 1, 2, 0], [(b"<unk>", 0), (b" a", -1), (b"b", -2)]
     )
+    names = ["tok_embeddings.weight", "layers.0.feed_forward.w1.weight"]
+    (tmp_path / "m").write_bytes(
+        legacy_file(header, dict.fromkeys(names, (0, [3, 2], bytes(24))), True)
+    )
+    run("convert", tmp_path / "m", "-o", tmp_path / "m.gguf", "--vocab-only")
+    keys = query("meta", tmp_path / "m.gguf")["metadata"]
+    assert keys["tokenizer.ggml.scores"] == [0, -1, -2]
+    assert keys["tokenizer.ggml.tokens"][0] == "<unk>"

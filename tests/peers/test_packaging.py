@@ -1,4 +1,4 @@
-"""The library as other projects take it, its packages, and its recorded ABI."""
+"""The library as other projects take it, and its packages."""
 
 import os
 import shutil
@@ -50,8 +50,10 @@ def test_find_package(prefix, tmp_path):
 
 def test_fetch_content(tmp_path):
     commit = call("git", "-C", ROOT, "rev-parse", "HEAD").strip()
-    finding = f"include(FetchContent)\nFetchContent_Declare(weightmap GIT_REPOSITORY {ROOT.as_uri()} GIT_TAG {commit})"
-    build_with_cmake(tmp_path, f"{finding}\nFetchContent_MakeAvailable(weightmap)", ["static"])
+    finding = f"""include(FetchContent)
+        FetchContent_Declare(weightmap GIT_REPOSITORY {ROOT.as_uri()} GIT_TAG {commit})
+        FetchContent_MakeAvailable(weightmap)"""
+    build_with_cmake(tmp_path, finding, ["static"])
 
 
 @pytest.mark.parametrize("static", [False, True])
@@ -92,7 +94,8 @@ def test_a_disk_that_is_really_full(tmp_path):
     write_vectors(tmp_path / "in.safetensors", {"a": bytes(2 << 20)})
     (tmp_path / "disk").mkdir()
     script = """mount -t tmpfs -o size=1m none disk && echo old > disk/m.safetensors
-        "$@" convert in.safetensors -o disk/m.safetensors --force; echo $? $(ls -A disk) $(cat disk/*)"""
+        "$@" convert in.safetensors -o disk/m.safetensors --force
+        echo $? $(ls -A disk) $(cat disk/*)"""
     output = call(
         "unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *PROGRAM, cwd=tmp_path
     )
