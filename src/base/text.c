@@ -121,6 +121,9 @@ static bool element_matches(const char **glob, uint32_t character)
 
 bool wm_glob_matches(const char *glob, const char *name)
 {
+    if (*glob == '*' && !strpbrk(glob + 1, "*?[")) {
+        return wm_text_ends(wm_text_of(name), glob + 1);
+    }
     /* Only the latest star ever needs to take more, so the time is at most quadratic. */
     const char *after_star = NULL;
     const char *star_end = NULL;
