@@ -1,4 +1,5 @@
 /* Writes the hyper-parameters as GGUF keys. */
+#include <float.h>
 #include <math.h>
 
 #include "arch/architecture.h"
@@ -15,14 +16,16 @@ static wm_status add_setting(wm_translation *self, const wm_key_rule *rule, cons
     if (rule->dtype == WM_DTYPE_BOOL && wm_value_type_of(value) == WM_VALUE_BOOL) {
         return add_key(self, rule->key, *value, rule->dtype);
     }
-    if (rule->dtype == WM_DTYPE_F32 && wm_value_float(value) > 0) {
+    if (rule->dtype == WM_DTYPE_F32 && wm_value_float(value) > 0 &&
+        wm_value_float(value) <= FLT_MAX) {
         return add_key(self, rule->key, wm_float_value(wm_value_float(value)), rule->dtype);
     }
     if (rule->dtype == WM_DTYPE_U32 && wm_value_uint(value) > 0 &&
         wm_value_uint(value) <= UINT32_MAX) {
         return add_key(self, rule->key, *value, rule->dtype);
     }
-    if (rule->optional) {
+    /* Only nothing, or a zero, means that it is not in use. */
+    if (rule->optional && wm_value_type_of(value) <= WM_VALUE_INT && !wm_value_int(value)) {
         return WM_STATUS_OK;
     }
     return FAIL(self->error, WM_ERR_FORMAT, "the config of %s gives no usable %s. Correct it.",
@@ -48,8 +51,8 @@ static wm_status add_frequency_divisors(wm_translation *self, const wm_value *ro
     double many = wm_value_float(wm_value_find(rope, "high_freq_factor"));
     double context = wm_value_float(wm_value_find(rope, "original_max_position_embeddings"));
     int64_t count = wm_value_int(wm_setting(self, "head_dim")) / 2;
-    if (!(factor > 0 && few > 0 && many >= few && context > 0) || count > UINT16_MAX ||
-        strcmp(self->architecture->name, "llama") != 0) {
+    if (!(factor > 0 && factor <= FLT_MAX && few > 0 && many >= few && context > 0) ||
+        count > UINT16_MAX || strcmp(self->architecture->name, "llama") != 0) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "the llama3 rope scaling of %s lacks a setting, or is not for this "
                     "architecture. Correct its config.",

@@ -112,12 +112,7 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
         return WM_STATUS_OK;
     }
     self->file = source->name;
-    self->model = "llama";
-    self->adds_bos = true;
-    self->adds_space = true;
-    self->specials[WM_SPECIAL_UNKNOWN] = 0;
-    self->specials[WM_SPECIAL_BOS] = 1;
-    self->specials[WM_SPECIAL_EOS] = 2;
+    wm_assume_sentencepiece(self);
 
     bool damaged = false;
     bool is_bpe = false;

@@ -22,6 +22,10 @@ static const char *const synonyms[][2] = {
     {"rope_parameters", "rope_scaling"},
 };
 
+/* Settings that are counted with before they become keys. */
+static const char *const counts[] = {"num_hidden_layers", "num_*_heads", "num_local_experts",
+                                     "hidden_size",       "head_dim",    "intermediate_size"};
+
 wm_status wm_set_setting(wm_translation *self, const char *name, wm_value value)
 {
     TRY_ALLOC(VECTOR_PUSH(self->draft->arena, &self->settings, (wm_member){name, value}),
@@ -57,7 +61,14 @@ static wm_status absorb(wm_translation *self, const wm_value *object)
         for (size_t j = 0; j < COUNT_OF(synonyms); j++) {
             name = strcmp(name, synonyms[j][0]) == 0 ? synonyms[j][1] : name;
         }
-        TRY(set_if_given(self, name, &object->as.members[i].value));
+        const wm_value *value = &object->as.members[i].value;
+        if (wm_any_glob_matches(counts, COUNT_OF(counts), name) && value->type &&
+            value->type != WM_VALUE_INT) {
+            return FAIL(self->error, WM_ERR_FORMAT,
+                        "the %.100s in the config of %s is not a whole number. Correct it.",
+                        wm_value_key(object, i), self->draft->files.items[0]);
+        }
+        TRY(set_if_given(self, name, value));
     }
     return WM_STATUS_OK;
 }
@@ -134,8 +145,8 @@ static wm_status read_pooling(wm_translation *self)
                                            {"cls", "pooling_mode_cls_token"},
                                            {"lasttoken", "pooling_mode_lasttoken"}};
     const wm_value *pooling;
-    TRY(wm_sidecar_json(self->draft->settings, self->draft->arena, "1_Pooling/config.json",
-                        &pooling, self->error));
+    TRY(wm_sidecar_settings(self->draft->settings, self->draft->arena, "1_Pooling/config.json",
+                            &pooling, self->error));
     const char *named = wm_value_string(wm_value_find(pooling, "pooling_mode"));
     for (size_t i = 0; i < COUNT_OF(modes); i++) {
         if (wm_value_bool(wm_value_find(pooling, modes[i][1])) ||
@@ -150,8 +161,8 @@ static wm_status from_config(wm_translation *self)
 {
     const char *file = self->draft->files.items[0];
     const wm_value *config;
-    TRY(wm_sidecar_json(self->draft->settings, self->draft->arena, "config.json", &config,
-                        self->error));
+    TRY(wm_sidecar_settings(self->draft->settings, self->draft->arena, "config.json", &config,
+                            self->error));
     if (!config) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "%s has no config.json beside it to give its architecture. Put it there, or "
@@ -210,8 +221,8 @@ static wm_status from_meta(wm_translation *self)
     const wm_value *params = self->source_metadata;
     bool is_legacy = strcmp(self->draft->format, "ggml") == 0;
     TRY(is_legacy ? WM_STATUS_OK
-                  : wm_sidecar_json(self->draft->settings, self->draft->arena, "params.json",
-                                    &params, self->error));
+                  : wm_sidecar_settings(self->draft->settings, self->draft->arena, "params.json",
+                                        &params, self->error));
     if (!params) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "%s has Meta's tensor names, but no params.json beside it. Put it there, or "

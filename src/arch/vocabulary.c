@@ -73,17 +73,22 @@ int64_t wm_vocabulary_find(const wm_vocabulary *self, const char *text)
 }
 
 /* The file has SentencePiece's tokens as they are printed, which loses their types. */
-wm_status wm_read_legacy_vocabulary(wm_vocabulary *self, const wm_value *metadata)
+void wm_assume_sentencepiece(wm_vocabulary *self)
 {
-    static const char *const first[] = {"<unk>", "<s>", "</s>"};
-    const wm_value *tokens = wm_value_find(metadata, "tokens");
-    const wm_value *scores = wm_value_find(metadata, "scores");
     self->model = "llama";
     self->adds_bos = true;
     self->adds_space = true;
     self->specials[WM_SPECIAL_UNKNOWN] = 0;
     self->specials[WM_SPECIAL_BOS] = 1;
     self->specials[WM_SPECIAL_EOS] = 2;
+}
+
+wm_status wm_read_legacy_vocabulary(wm_vocabulary *self, const wm_value *metadata)
+{
+    static const char *const first[] = {"<unk>", "<s>", "</s>"};
+    const wm_value *tokens = wm_value_find(metadata, "tokens");
+    const wm_value *scores = wm_value_find(metadata, "scores");
+    wm_assume_sentencepiece(self);
     for (size_t id = 0; id < wm_value_count(tokens); id++) {
         const wm_value *stored = &tokens->as.items[id];
         /* SentencePiece numbers its tokens by falling score, so the id can stand in for that. */

@@ -61,6 +61,8 @@ int64_t wm_vocabulary_find(const wm_vocabulary *self, const char *text);
 wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source);
 /* If `model` is already set, this takes only the added tokens. */
 wm_status wm_read_tokenizer_json(wm_vocabulary *vocabulary, wm_source *source);
+/* Sets what holds for a SentencePiece model unless it says otherwise. */
+void wm_assume_sentencepiece(wm_vocabulary *self);
 wm_status wm_read_legacy_vocabulary(wm_vocabulary *self, const wm_value *metadata);
 
 /* Sets `model` and `pre_tokenizer` from tokenizer.json's members; `model` lacks vocab and merges.

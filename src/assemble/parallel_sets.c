@@ -54,8 +54,8 @@ static wm_status count_from_shapes(joining *self, bool is_meta, uint64_t *count)
     const wm_tensor *embedding = find_matrix(catalog, "tok_embeddings.weight");
     wm_value metadata = wm_object_value(&catalog->metadata);
     const wm_value *params = NULL;
-    TRY(is_meta ? wm_sidecar_json(catalog->settings, catalog->arena, "params.json", &params,
-                                  self->error)
+    TRY(is_meta ? wm_sidecar_settings(catalog->settings, catalog->arena, "params.json", &params,
+                                      self->error)
                 : WM_STATUS_OK);
     self->width =
         wm_value_uint(is_meta ? wm_value_find(params, "dim") : wm_value_find(&metadata, "n_embd"));

@@ -48,14 +48,14 @@ static wm_status read_config(wm_grouping *grouping)
     static const char *const own_files[] = {"quantize_config.json", "quant_config.json"};
     const wm_settings *settings = grouping->catalog->settings;
     const wm_value *found[1 + COUNT_OF(own_files)];
-    TRY(wm_sidecar_json(settings, grouping->arena, "config.json", &found[0], grouping->error));
+    TRY(wm_sidecar_settings(settings, grouping->arena, "config.json", &found[0], grouping->error));
     const wm_value *nested =
         wm_value_find(wm_value_find(found[0], "text_config"), "quantization_config");
     found[0] = wm_value_find(found[0], "quantization_config");
     found[0] = wm_value_count(found[0]) ? found[0] : nested;
     for (size_t i = 0; i < COUNT_OF(own_files); i++) {
-        TRY(wm_sidecar_json(settings, grouping->arena, own_files[i], &found[1 + i],
-                            grouping->error));
+        TRY(wm_sidecar_settings(settings, grouping->arena, own_files[i], &found[1 + i],
+                                grouping->error));
     }
 
     /* The files may each have only some of the settings. Later members win. */

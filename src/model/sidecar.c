@@ -1,6 +1,8 @@
 /* Opens the files beside a model. */
 #include "model/sidecar.h"
 
+#include <math.h>
+
 #include "syntax/json.h"
 
 wm_status wm_sidecar_open(const wm_settings *settings, wm_arena *arena, const char *name,
@@ -29,6 +31,36 @@ wm_status wm_sidecar_json(const wm_settings *settings, wm_arena *arena, const ch
     TRY(wm_json_read_file(source, &settings->limits, arena, parsed, error));
     *value = parsed;
     return WM_STATUS_OK;
+}
+
+/* The tree is fresh from the parser, so it may still be changed. */
+static wm_status respell(const wm_limits *limits, wm_arena *arena, wm_value *value, wm_error *error)
+{
+    for (size_t i = 0; wm_value_key(value, i); i++) {
+        TRY(respell(limits, arena, (wm_value *)&value->as.members[i].value, error));
+    }
+    const char *text = wm_value_string(value);
+    if (text && (wm_glob_matches("[Tt]rue", text) || wm_glob_matches("[Ff]alse", text))) {
+        *value = wm_bool_value(text[1] == 'r');
+    } else if (text && wm_is_digit(text[*text == '-'])) {
+        wm_value number;
+        wm_status status =
+            wm_json_read_text((wm_text){text, value->count}, "", limits, arena, &number, NULL);
+        TRY_ALLOC(status != WM_ERR_MEMORY, error);
+        *value = status ? *value : number;
+    }
+    double real = wm_value_float(value);
+    if (value->type == WM_VALUE_FLOAT && fabs(real) < 0x1p53 && real == floor(real)) {
+        *value = wm_int_value((int64_t)real);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_sidecar_settings(const wm_settings *settings, wm_arena *arena, const char *name,
+                              const wm_value **value, wm_error *error)
+{
+    TRY(wm_sidecar_json(settings, arena, name, value, error));
+    return *value ? respell(&settings->limits, arena, (wm_value *)*value, error) : WM_STATUS_OK;
 }
 
 wm_status wm_sidecar_text(const wm_settings *settings, wm_arena *arena, const char *name,

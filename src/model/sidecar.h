@@ -11,6 +11,10 @@ wm_status wm_sidecar_open(const wm_settings *settings, wm_arena *arena, const ch
 wm_status wm_sidecar_json(const wm_settings *settings, wm_arena *arena, const char *name,
                           const wm_value **value, wm_error *error);
 
+/* The same for a file of settings, where 2.0 and "2" both mean 2, and "True" means true. */
+wm_status wm_sidecar_settings(const wm_settings *settings, wm_arena *arena, const char *name,
+                              const wm_value **value, wm_error *error);
+
 /* Sets text->data to NULL if there is no such file. The text is terminated. */
 wm_status wm_sidecar_text(const wm_settings *settings, wm_arena *arena, const char *name,
                           wm_text *text, wm_error *error);

@@ -66,13 +66,18 @@ static const family *find_family(const char *name, bool in_gguf)
     return NULL;
 }
 
-/* The first that is there of some names with spaces between. A null counts as 0. */
-static uint64_t setting(const wm_value *config, const char *names, uint64_t otherwise)
+/* The first that is there of some names with spaces between. A null counts as 0, and anything else
+ * that is no count leaves the cache unknown. */
+static uint64_t setting(wm_attention *attention, const wm_value *config, const char *names,
+                        uint64_t otherwise)
 {
     for (char name[40]; *names; names += strspn(names, " ")) {
         names += snprintf(name, sizeof name, "%.*s", (int)strcspn(names, " "), names);
-        if (wm_value_find(config, name)) {
-            return wm_min(wm_value_uint(wm_value_find(config, name)), UINT32_MAX);
+        const wm_value *value = wm_value_find(config, name);
+        if (value) {
+            attention->is_known =
+                attention->is_known && (!value->type || value->type == WM_VALUE_INT);
+            return wm_min(wm_value_uint(value), UINT32_MAX);
         }
     }
     return otherwise;
@@ -90,10 +95,12 @@ static bool read_window(const family *kind, const wm_value *config, wm_attention
     const wm_value *types = wm_value_find(config, "layer_types");
     bool is_off = kind->trait >= WINDOW_ON_REQUEST &&
                   !wm_value_bool(wm_value_find(config, "use_sliding_window"));
-    attention->window = is_off ? 0 : setting(config, "sliding_window", kind->window);
-    attention->period = kind->period ? setting(config, "sliding_window_pattern", kind->period) : 0;
-    attention->first_sliding =
-        kind->trait == LATE_WINDOW_ON_REQUEST ? setting(config, "max_window_layers", 28) : 0;
+    attention->window = is_off ? 0 : setting(attention, config, "sliding_window", kind->window);
+    attention->period =
+        kind->period ? setting(attention, config, "sliding_window_pattern", kind->period) : 0;
+    attention->first_sliding = kind->trait == LATE_WINDOW_ON_REQUEST
+                                   ? setting(attention, config, "max_window_layers", 28)
+                                   : 0;
     attention->layer_types = wm_value_type_of(types) == WM_VALUE_ARRAY ? types : NULL;
     for (uint64_t i = 0; attention->layer_types && i < attention->layers; i++) {
         if (!is_type(attention, i, "full_attention") &&
@@ -107,21 +114,26 @@ static bool read_window(const family *kind, const wm_value *config, wm_attention
 
 static void from_config(const family *kind, const wm_value *config, wm_attention *attention)
 {
-    uint64_t heads = setting(config, "num_attention_heads n_head n_heads", kind->heads);
-    uint64_t key_heads = setting(config, "num_key_value_heads n_kv_heads", kind->key_heads);
-    uint64_t head_size = setting(config, "head_dim", kind->head_size);
-    attention->layers = setting(config, "num_hidden_layers n_layer n_layers", 0);
+    attention->is_known = true;
+    uint64_t heads = setting(attention, config, "num_attention_heads n_head n_heads", kind->heads);
+    uint64_t key_heads =
+        setting(attention, config, "num_key_value_heads n_kv_heads", kind->key_heads);
+    uint64_t head_size = setting(attention, config, "head_dim", kind->head_size);
+    attention->layers = setting(attention, config, "num_hidden_layers n_layer n_layers", 0);
     attention->heads = key_heads ? key_heads : heads;
     attention->head_values =
-        2 *
-        (head_size ? head_size : setting(config, "hidden_size n_embd dim", 0) / wm_max(heads, 1));
+        2 * (head_size
+                 ? head_size
+                 : setting(attention, config, "hidden_size n_embd dim", 0) / wm_max(heads, 1));
     if (kind->trait == LATENT) {
         attention->is_latent = true;
         attention->heads = 1;
-        attention->head_values =
-            setting(config, "kv_lora_rank", 512) + setting(config, "qk_rope_head_dim", 64);
+        attention->head_values = setting(attention, config, "kv_lora_rank", 512) +
+                                 setting(attention, config, "qk_rope_head_dim", 64);
     }
-    attention->is_known = read_window(kind, config, attention);
+    if (!read_window(kind, config, attention)) {
+        attention->is_known = false;
+    }
 }
 
 static const wm_value *find_key(const wm_value *metadata, const family *kind, const char *key)
@@ -178,7 +190,7 @@ wm_status wm_read_attention(wm_arena *arena, const wm_model *model, const wm_val
         config = &model->metadata;
         TRY(strcmp(model->catalog.format, "ggml") == 0
                 ? WM_STATUS_OK
-                : wm_sidecar_json(&model->settings, arena, "params.json", &config, error));
+                : wm_sidecar_settings(&model->settings, arena, "params.json", &config, error));
     }
     const family *kind = find_family(attention->architecture, is_gguf);
     if (kind && is_gguf) {

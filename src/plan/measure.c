@@ -250,8 +250,8 @@ wm_status wm_measure_groups(wm_plan *plan)
     /* Whatever lies beside a ggml file describes another model, or other names. */
     TRY(wm_starts_with(source->catalog.format, "gg")
             ? WM_STATUS_OK
-            : wm_sidecar_json(&source->settings, plan->arena, "config.json", &plan->config,
-                              plan->error));
+            : wm_sidecar_settings(&source->settings, plan->arena, "config.json", &plan->config,
+                                  plan->error));
     TRY(find_layers(plan));
     TRY(measure_weights(plan));
     TRY(measure_cache(plan, source));

@@ -87,6 +87,24 @@ def test_sidecars_as_windows_editors_save_them(llama, encoding):
     assert query("plan", folder, "--node=a=1GB", "--context=9") == plan
 
 
+@pytest.mark.parametrize("spell", [float, str])
+def test_other_spellings_of_a_setting(llama, spell):
+    def results():
+        return convert(llama)[0], query("plan", llama, "--node=a=1GB", "--context=9")
+
+    configure(llama, rms_norm_eps=1e-5)
+    usual = results()
+    numbers = {"num_key_value_heads": 2, "num_hidden_layers": 1, "rms_norm_eps": 1e-5}
+    configure(llama, **{k: spell(v) for k, v in numbers.items()}, tie_word_embeddings="True")
+    assert results() == usual
+
+
+def test_a_setting_that_is_no_number_is_not_taken_for_zero(llama):
+    configure(llama, num_key_value_heads="N/A")
+    assert "num_key_value_heads" in failure("convert", llama, "-o", llama / "m.gguf")
+    assert query("plan", llama, "--node=a=1GB", "--context=9")["nodes"][0]["kv_bytes"] is None
+
+
 @pytest.mark.parametrize("kind", ["linear", "yarn"])
 def test_rope_scaling(llama, kind):
     configure(llama, rope_scaling={"type": kind, "factor": 4})
@@ -102,6 +120,7 @@ def test_rope_scaling(llama, kind):
         ({"hidden_size": 64}, "shape"),
         ({"num_hidden_layers": 2}, "blk.1"),
         ({"rope_scaling": {"type": "longrope"}}, "longrope"),
+        ({"rope_theta": float("inf")}, "rope_theta"),
         ({"tie_word_embeddings": False}, "lm_head"),
         ({"model_type": "gpt2"}, "no rule"),
     ],
