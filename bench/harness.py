@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -131,6 +132,8 @@ def compare(comparison: Comparison) -> Result:
         if comparison.cold:
             with comparison.cold.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            # Freeing that much disturbs a virtual machine, which a slow starter would not feel.
+            time.sleep(1)
         return side()
 
     os.sync()

@@ -138,6 +138,7 @@ def hub_metadata(package: Any, endpoint: str) -> Answer:
 
 def main(job: str, threads: str, gib: str, *operands: str) -> None:
     torch.set_num_threads(int(threads))
+    os.environ["RUNAI_STREAMER_CONCURRENCY"] = threads
     package = [importlib.import_module(IMPORTS[job])] if job in IMPORTS else []
     if int(gib):
         touch_memory(int(gib))

@@ -49,7 +49,7 @@ def listing() -> Iterator[Comparison]:
         "`layers`, 90,427 tensors in 163 shards",
         layers,
         {"safetensors": python_job("list_shapes", model)},
-        rounds=7,
+        rounds=11,
         headline="List 90,000 tensors",
     )
     factor = int(tensor_count(larger)) / int(tensor_count(model))
@@ -137,7 +137,12 @@ def cold() -> Iterator[Comparison]:
         return Sample(file.stat().st_size / job["jobs"][0]["read"]["bw_bytes"])
 
     yield Comparison(
-        "Load 2.2 GB, cold", load("raw", file), loaders(file), {"`fio`": fio}, rounds=3, cold=file
+        "Load 2.2 GB, cold",
+        load("raw", file, 5),
+        loaders(file),
+        {"`fio`": fio},
+        rounds=3,
+        cold=file,
     )
 
 
@@ -173,7 +178,6 @@ def decoding() -> Iterator[Comparison]:
             side("ours", dtype),
             {"ggml": side("theirs", dtype)} if dtype.startswith("Q") else {},
             {"`memset`": side("fill", dtype)},
-            rounds=3,
         )
 
 

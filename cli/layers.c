@@ -176,9 +176,20 @@ static void add_bars(view *self, size_t columns)
     }
 }
 
+/* The same as wm_model_bytes(), with no pass over the tensors. */
+static uint64_t total_bytes(const wm_layers *layers)
+{
+    uint64_t total =
+        wm_layer_bytes(wm_layers_embeddings(layers)) + wm_layer_bytes(wm_layers_rest(layers));
+    for (size_t i = 0; i < wm_layers_count(layers); i++) {
+        total += wm_layer_bytes(wm_layers_get(layers, i));
+    }
+    return total;
+}
+
 static void print_text(const wm_model *model, const wm_layers *layers, bool fold)
 {
-    view self = {.rows = {.alignment = "lllrrrll"}, .fold = fold, .total = wm_model_bytes(model)};
+    view self = {.rows = {.alignment = "lllrrrll"}, .fold = fold, .total = total_bytes(layers)};
     self.row_bytes = allocate(wm_model_tensor_count(model) + 2 * (wm_layers_count(layers) + 2),
                               sizeof *self.row_bytes);
     add_group(&self, "embeddings", wm_layers_embeddings(layers), 1);

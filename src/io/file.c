@@ -147,8 +147,8 @@ wm_status wm_file_source(wm_arena *arena, const char *path, wm_source **source, 
         self->kept = WM_OS_NO_FILE;
         TRY(wm_os_absolute(path, arena, &self->absolute, error));
     }
-    /* The system fetches whole pages in any case. */
-    self->source = (wm_source){.type = &type, .name = name, .size = self->stamp.size, .gap = 4096};
+    /* Copying this much from the page cache costs about as much as a system call. */
+    self->source = (wm_source){.type = &type, .name = name, .size = self->stamp.size, .gap = 2048};
     *source = &self->source;
     return WM_STATUS_OK;
 }

@@ -87,6 +87,14 @@ ALWAYS_INLINE __m256i decode_lanes(wm_minifloat type, __m128i bytes)
     if (type.specials == WM_SPECIALS_IEEE) {
         return _mm256_castps_si256(_mm256_cvtph_ps(_mm_slli_epi16(codes, 8)));
     }
+    if (type.specials == WM_SPECIALS_FN) {
+        /* E4M3. Widening repeats the sign, and the shift leaves one copy too many. */
+        __m128i half =
+            _mm_andnot_si128(_mm_set1_epi16(0x4000), _mm_slli_epi16(_mm_cvtepi8_epi16(bytes), 7));
+        __m128i is_nan = _mm_cmpeq_epi16(_mm_slli_epi16(half, 1), _mm_set1_epi16(0x3F80 << 1));
+        half = _mm_xor_si128(half, _mm_and_si128(is_nan, _mm_set1_epi16(0x3F80 ^ 0x7E00)));
+        return _mm256_castps_si256(_mm256_mul_ps(_mm256_cvtph_ps(half), _mm256_set1_ps(256)));
+    }
     /* With five exponent bits the top exponent would read as NaN, so it is taken one lower. */
     __m128i magnitude = _mm_and_si128(codes, _mm_set1_epi16(0x7F));
     __m128i half = _mm_slli_epi16(magnitude, 10 - (int)type.mantissa_bits);
@@ -97,9 +105,7 @@ ALWAYS_INLINE __m256i decode_lanes(wm_minifloat type, __m128i bytes)
     __m256i bits =
         _mm256_add_epi32(_mm256_castps_si256(scaled),
                          _mm256_and_si256(_mm256_cvtepi16_epi32(at_top), splat(1U << 23)));
-    __m128i is_nan = type.specials == WM_SPECIALS_FN
-                         ? _mm_cmpeq_epi16(magnitude, _mm_set1_epi16(0x7F))
-                         : _mm_cmpeq_epi16(codes, _mm_set1_epi16(0x80));
+    __m128i is_nan = _mm_cmpeq_epi16(codes, _mm_set1_epi16(0x80));
     __m256i sign = _mm256_and_si256(_mm256_cvtepi8_epi32(bytes), splat(F32_SIGN));
     return _mm256_or_si256(choose(_mm256_cvtepi16_epi32(is_nan), splat(F32_QUIET_NAN), bits), sign);
 }
