@@ -141,6 +141,16 @@ static wm_value scalar_of(const wm_pickle *value)
     }
 }
 
+/* A shared string is stored once, but whoever prints or converts the metadata gets every copy. */
+static uint64_t weight_of(const wm_value *value)
+{
+    uint64_t bytes = sizeof(wm_member) + (value->type == WM_VALUE_STRING ? value->count : 0);
+    for (size_t i = 0; value->type == WM_VALUE_ARRAY && i < value->count; i++) {
+        bytes += weight_of(&value->as.items[i]);
+    }
+    return bytes;
+}
+
 static wm_status add_metadata(walker *self, wm_value value)
 {
     wm_catalog *catalog = self->torch->catalog;
@@ -148,7 +158,7 @@ static wm_status add_metadata(walker *self, wm_value value)
     if (!self->keep_scalars || !value.type) {
         return WM_STATUS_OK;
     }
-    TRY(spend(self, name.size + sizeof(wm_member)));
+    TRY(spend(self, name.size + weight_of(&value)));
     return wm_catalog_add_metadata(catalog, wm_arena_copy(catalog->arena, name.data, name.size),
                                    value, self->torch->error);
 }

@@ -106,8 +106,9 @@ def test_damaged_pickles(save, body):
         (b"Nr\xff\xff\xff\xff", "pickle-steps"),
         (tensor(b"J\0\0\0\x40" * 2, b"K\0K\0"), "expansion"),
         (tensor(b"K\1" * 100, b"K\1" * 100), "rank"),
+        (b"(X\0\0\1\0" + b"a" * 65536 + b"2" * 60 + b"t" + b"2\x86" * 6, "header-bytes"),
     ],
-    ids=["deep", "long", "shared", "memo", "broadcast", "rank"],
+    ids=["deep", "long", "shared", "memo", "broadcast", "rank", "shared text"],
 )
 def test_limits(save, body, limit):
     assert f"--limit {limit}=" in failure("ls", save(body))
