@@ -109,7 +109,7 @@ test-threads:
 # FOR=300 runs each target for so many seconds, and ONLY then names some of them.
 fuzz:
 	$(call sanitized,build-fuzz,address+undefined+fuzzer-no-link) --target fuzzers
-	scripts/fixed-layout python3 fuzz/run.py build-fuzz $(FOR) $(ONLY)
+	scripts/fixed-layout python3 fuzz/drive.py build-fuzz $(FOR) $(ONLY)
 
 abi:
 	@scripts/need abigail-tools

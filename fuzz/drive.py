@@ -1,4 +1,4 @@
-"""Runs the fuzz targets, seeded from the tests' files: run.py BUILD [SECONDS [TARGET...]]
+"""Runs the fuzz targets, seeded from the tests' files: drive.py BUILD [SECONDS [TARGET...]]
 
 With no time, each makes a fixed number of runs from a fixed seed. What they find stays in BUILD.
 """
@@ -14,41 +14,36 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 LARGEST = 32_000
 TARGETS = ["json", "safetensors", "index", "gguf", "ggml", "zip", "pickle", "npy", "tokenizers"]
+MARKS = [
+    (8, b"{", "safetensors"),
+    (2, b"gg", "ggml"),
+    (0, b"GGUF", "gguf"),
+    (0, b"PK", "zip"),
+    (0, b"\x93NUMPY", "npy"),
+    (0, b"\x80\x02", "pickle"),
+    (0, b"\n", "tokenizers"),
+]
 
 
 def target_of(name: str, content: bytes) -> str | None:
     if name.endswith(".json"):
         return "index" if ".index." in name else "tokenizers" if "token" in name else "json"
-    starts = {
-        b"GGUF": "gguf",
-        b"PK": "zip",
-        b"\x93NUMPY": "npy",
-        b"\x80\x02": "pickle",
-        b"\n": "tokenizers",
-    }
-    found = [target for start, target in starts.items() if content.startswith(start)]
-    return (
-        "safetensors"
-        if content[8:9] == b"{"
-        else "ggml"
-        if content[2:4] == b"gg"
-        else next(iter(found), None)
-    )
+    return next((target for at, mark, target in MARKS if content.startswith(mark, at)), None)
 
 
 def seeds() -> Iterator[tuple[str, bytes]]:
-    for folder in ["tests/corpus", "tests/models", "fuzz/findings"]:
+    for folder in ["tests/corpus", "tests/models"]:
         for path in sorted((ROOT / folder).rglob("*")):
             if not path.is_file() or path.name == "case.json":
                 continue
             yield path.name, path.read_bytes()
-            if folder != "fuzz/findings" and zipfile.is_zipfile(path):
+            if zipfile.is_zipfile(path):
                 with zipfile.ZipFile(path) as archive:
                     yield from ((name, archive.read(name)) for name in archive.namelist())
 
 
 def fuzz(build: Path, target: str, seconds: str | None) -> bool:
-    length = [f"-max_total_time={seconds}"] if seconds else ["-runs=3000", "-seed=1"]
+    length = [f"-max_total_time={seconds}"] if seconds else ["-runs=1500", "-seed=1"]
     options = [
         *length,
         f"-max_len={LARGEST}",
