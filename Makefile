@@ -97,8 +97,7 @@ test-sanitized: .venv/ready
 	$(call sanitized,build-asan,address+undefined,-DWEIGHTMAP_COVERAGE=ON)
 	rm -rf build-asan/counts
 	scripts/fixed-layout $(CTEST) build-asan
-	@# The program frees nothing on purpose. The C tests look for the library's leaks.
-	ASAN_OPTIONS=detect_leaks=0 WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap \
+	WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap \
 		scripts/fixed-layout $(PYTEST) tests/cli tests/remote
 	scripts/check-coverage build-asan
 

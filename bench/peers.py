@@ -16,6 +16,7 @@ import torch
 from harness import touch_memory
 from safetensors import safe_open
 from safetensors.torch import load_file
+from torch.utils.dlpack import from_dlpack
 
 # A job does the timed work, and gives a function that works out its answer afterwards.
 Answer = Callable[[], object]
@@ -60,7 +61,7 @@ def weightmap_load(package: Any, file: str, backend: str) -> Answer:
 
 
 def ztensor_load(package: Any, file: str) -> Answer:
-    return word_sum(torch.from_dlpack(tensor).clone() for tensor in package.open(file).values())
+    return word_sum(from_dlpack(tensor).clone() for tensor in package.open(file).values())
 
 
 def runai_load(package: Any, file: str) -> Answer:

@@ -8,15 +8,18 @@
 
 static int outcome = EXIT_DONE;
 
+#ifdef WM_COVERAGE
+int __llvm_profile_write_file(void);
+#endif
+
 static _Noreturn void leave(int status)
 {
     fflush(stderr);
-#ifdef WM_EXIT_SLOWLY
-    exit(status);
-#else
+#ifdef WM_COVERAGE
+    __llvm_profile_write_file();
+#endif
     /* Nothing is freed: the system takes a large model's memory back far faster. */
     _Exit(status);
-#endif
 }
 
 static void say(const char *colour, const char *lead, const char *format, va_list list)

@@ -43,5 +43,5 @@ if(WEIGHTMAP_COVERAGE)
   add_compile_options(-fprofile-instr-generate -fcoverage-mapping)
   add_link_options(-fprofile-instr-generate)
   # The counts are written at exit, which the program skips.
-  add_compile_definitions(WM_EXIT_SLOWLY)
+  add_compile_definitions(WM_COVERAGE)
 endif()

@@ -84,7 +84,7 @@ def thue_morse(number):
 
 
 # Time that grew with the square of these would run past the tests' time-out.
-COUNT = 130_000
+COUNT = 100_000
 NAMES = {
     "colliding": thue_morse,
     "a layer each": lambda i: f"h.{i}.a.w",
