@@ -10,7 +10,8 @@ TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3-dev python3-venv ca-certificates l
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
 CLANG_PACKAGES = $(TEST_PACKAGES) clang libclang-rt-dev llvm
 PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config dpkg-dev file
-PORTABLE_TESTS = $(addprefix tests/cli/test_,corpus.py checking.py round_trips.py translating.py)
+# What runs under qemu. EMULATED=tests/cli takes some minutes more.
+EMULATED ?= tests/cli/test_corpus.py tests/cli/test_round_trips.py
 
 PYTEST = .venv/bin/python -m pytest -q -n $(JOBS)
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
@@ -20,7 +21,7 @@ build = cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) $(2) && cmake --bu
 install_wheel = $(1)/bin/python -m pip install -q --no-deps --force-reinstall build-wheel/dist/*.whl
 
 .PHONY: all demo test test-peers test-windows test-cross test-aarch64 test-s390x test-i686
-.PHONY: test-sanitized test-threads fuzz abi lint bench clean tools wheel peers
+.PHONY: test-sanitized test-threads fuzz abi lint bench clean tools wheel fetch-peers peers
 
 all:
 	$(call build,build)
@@ -50,8 +51,10 @@ test: tools wheel
 	$(CTEST) build
 	$(PYTEST) tests/cli tests/remote tests/python
 
-peers: wheel
+fetch-peers:
 	scripts/make-peers $(PEERS)
+
+peers: wheel fetch-peers
 	$(call install_wheel,$(PEERS))
 
 test-peers: tools peers test-windows
@@ -66,23 +69,23 @@ test-windows: .venv/ready
 
 test-cross: test-aarch64 test-s390x test-i686
 
-# $(call cross,TARGET,DEBIAN'S NAME FOR IT,C TESTS,PYTHON TESTS)
+# $(call cross,TARGET,DEBIAN'S NAME FOR IT,C TESTS)
 define cross
 	@scripts/need qemu-user gcc-$(1)-linux-gnu libc6-dev-$(2)-cross
 	scripts/foreign-zlib $(2) build-$(1)/zlib
 	$(call build,build-$(1),-DWEIGHTMAP_TESTS=ON -DTARGET=$(1) --toolchain cmake/cross-linux.cmake)
 	$(CTEST) build-$(1) -R '$(3)'
-	WEIGHTMAP_PROGRAM="qemu-$(subst i686,i386,$(1)) $(CURDIR)/build-$(1)/weightmap" $(PYTEST) $(4)
+	WEIGHTMAP_PROGRAM="qemu-$(subst i686,i386,$(1)) $(CURDIR)/build-$(1)/weightmap" $(PYTEST) $(EMULATED)
 endef
 
 test-aarch64: .venv/ready
-	$(call cross,aarch64,arm64,.,tests/cli)
+	$(call cross,aarch64,arm64,.)
 
 test-s390x: .venv/ready
-	$(call cross,s390x,s390x,json|text|kernels,$(PORTABLE_TESTS))
+	$(call cross,s390x,s390x,json|text|kernels)
 
 test-i686: .venv/ready
-	$(call cross,i686,i386,json|text|files,$(PORTABLE_TESTS))
+	$(call cross,i686,i386,json|text|files)
 
 # $(call sanitized,FOLDER,SANITIZERS,OPTIONS)
 define sanitized

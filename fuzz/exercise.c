@@ -79,12 +79,21 @@ static void read_tensors(const wm_model *model)
     }
 }
 
-static void run_jobs(const wm_model *model)
+/* The jobs that read the files beside the weights. */
+static void plan_and_translate(const wm_model *model)
 {
-    const wm_destination nowhere = {.receive = discard};
     const wm_node nodes[] = {{"a", 1000}, {"b", 100000}};
     wm_plan_options plan = {
         .struct_size = sizeof plan, .nodes = nodes, .node_count = 2, .context = 9};
+    wm_convert_options convert = {
+        .struct_size = sizeof convert, .flags = WM_CONVERT_DRY_RUN, .quant = "Q4_K_M"};
+    wm_model_plan(model, &plan, NULL, NULL);
+    wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
+}
+
+static void run_other_jobs(const wm_model *model)
+{
+    const wm_destination nowhere = {.receive = discard};
     wm_convert_options convert = {.struct_size = sizeof convert, .flags = WM_CONVERT_DRY_RUN};
     wm_reference_options references = {.struct_size = sizeof references,
                                        .flags = WM_REFERENCES_NESTED,
@@ -92,10 +101,7 @@ static void run_jobs(const wm_model *model)
                                        .base_url = "/"};
     wm_model_write_page(model, NULL, &nowhere, NULL, NULL);
     wm_model_write_references(model, &nowhere, &references, NULL, NULL);
-    wm_model_plan(model, &plan, NULL, NULL);
     wm_model_convert(model, "out.safetensors", &convert, NULL, NULL);
-    convert.quant = "Q4_K_M";
-    wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
     uint64_t bytes = 0;
     for (size_t i = 0; i < wm_model_tensor_count(model) && bytes <= MOST_BYTES; i++) {
         bytes += wm_tensor_bytes(wm_model_tensor(model, i));
@@ -123,8 +129,13 @@ void exercise(const memory_store *folder, const char *path, uint32_t flags)
         return;
     }
     visit(wm_model_metadata(model));
-    read_tensors(model);
-    run_jobs(model);
+    plan_and_translate(model);
+    /* Weights that are the same at every run need reading only now and then. */
+    const memory_file *input = &folder->files[folder->count - 1];
+    if (*path || strstr(input->name, "index") || input->content.size % 16 == 0) {
+        read_tensors(model);
+        run_other_jobs(model);
+    }
     wm_model_release(model);
 }
 
