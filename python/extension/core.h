@@ -83,7 +83,7 @@ typedef struct memory {
 PyObject *new_buffer_type(void);
 /* The module's state is its buffer type. Takes over the borrow; with none, it allocates. */
 PyObject *new_buffer(PyObject *module, uint64_t size, wm_borrow *borrow, bool is_writable);
-memory *memory_of(PyObject *buffer);
+memory *memory_of(PyObject *object);
 void release_memory(memory *self);
 
 extern PyMethodDef model_methods[];
