@@ -119,7 +119,8 @@ wm_status wm_model_convert(const wm_model *model, const char *output,
                   .draft = wm_catalog_draft(&model->catalog, wm_report_arena(made))};
     wm_status status = wm_lay_out(&job, output, options);
     bool writes = !(job.options.flags & WM_CONVERT_DRY_RUN);
-    status = !status && writes ? wm_deliver(&job) : status;
     wm_report_jobs(made, (wm_job *[]){&job}, 1, writes);
+    status = status ? status : wm_report_reserve(made, 0, error);
+    status = !status && writes ? wm_deliver(&job) : status;
     return wm_report_finish(made, status, report, error);
 }

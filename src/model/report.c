@@ -29,6 +29,15 @@ wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **resu
     return status;
 }
 
+wm_status wm_report_reserve(wm_report *report, size_t more, wm_error *error)
+{
+    /* The one more is for the warnings. */
+    TRY_ALLOC(!report->failed &&
+                  VECTOR_RESERVE(wm_report_arena(report), &report->members, more + 1),
+              error);
+    return WM_STATUS_OK;
+}
+
 void wm_report_set(wm_report *report, const char *key, wm_value value)
 {
     report->failed |=

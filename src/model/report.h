@@ -50,4 +50,8 @@ static inline wm_value wm_name_value(const char *name)
     return name ? wm_string_value(wm_text_of(name)) : (wm_value){0};
 }
 
+/* Makes sure that the report can be finished with `more` keys. A job asks before it replaces a
+ * file, since it must not fail afterwards. */
+wm_status wm_report_reserve(wm_report *report, size_t more, wm_error *error);
+
 #endif

@@ -123,6 +123,7 @@ static wm_status run(const wm_model *model, const wm_report *plan, const wm_dest
     wm_builder_string(&self.json, "]");
     TRY(flush(&self));
     wm_builder_string(&self.document.text, marker + strlen(MARKER));
+    TRY(wm_report_reserve(report, 1, error));
     TRY(wm_document_close(&self.document, error));
     wm_report_set(report, "size_bytes", wm_uint_value(self.document.size));
     return WM_STATUS_OK;

@@ -123,6 +123,7 @@ wm_status wm_export_plan(const wm_plan *plan, bool fits)
         wm_report_warn(plan->report, "no file is written for a plan that does not fit");
         return WM_STATUS_OK;
     }
+    TRY(wm_report_reserve(plan->report, 0, plan->error));
     TRY(options->device_map ? write_device_map(plan, &map) : WM_STATUS_OK);
     return options->topology ? write_topology(plan) : WM_STATUS_OK;
 }

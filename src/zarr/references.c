@@ -296,6 +296,7 @@ static wm_status run(referencing *self, const wm_destination *to,
         TRY(write_tensor(self, self->tensors[i]));
     }
     wm_builder_string(&self->document.text, "\n}}\n");
+    TRY(wm_report_reserve(self->report, 3, self->error));
     TRY(wm_document_close(&self->document, self->error));
     wm_report_set(self->report, "array_count", wm_uint_value(self->count));
     wm_report_set(self->report, "chunk_count", wm_uint_value(self->chunk_count));
