@@ -132,8 +132,9 @@ def compare(comparison: Comparison) -> Result:
         if comparison.cold:
             with comparison.cold.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            # Freeing that much disturbs a virtual machine, which a slow starter would not feel.
-            time.sleep(1)
+            # A virtual disk is slower just after a long read, which a side that spends seconds on
+            # its imports would not feel.
+            time.sleep(5)
         return side()
 
     os.sync()

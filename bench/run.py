@@ -49,7 +49,7 @@ def listing() -> Iterator[Comparison]:
         "`layers`, 90,427 tensors in 163 shards",
         layers,
         {"safetensors": python_job("list_shapes", model)},
-        rounds=11,
+        rounds=21,
         headline="List 90,000 tensors",
     )
     factor = int(tensor_count(larger)) / int(tensor_count(model))
@@ -105,7 +105,7 @@ def loading() -> Iterator[Comparison]:
         load("raw", file),
         loaders(file),
         {"bare `pread`": load("pread", file)},
-        rounds=3,
+        rounds=7,
         warm=(file,),
         headline="Load 2.2 GB into memory",
     )
@@ -120,6 +120,7 @@ def loading() -> Iterator[Comparison]:
         "One of eight ranks' slices",
         load("slices", file, 1),
         {"`get_slice`": python_job("rank_slices", file, gib=1)},
+        rounds=11,
         warm=(file,),
     )
 
@@ -141,7 +142,6 @@ def cold() -> Iterator[Comparison]:
         load("raw", file, 5),
         loaders(file),
         {"`fio`": fio},
-        rounds=3,
         cold=file,
     )
 
