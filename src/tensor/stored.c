@@ -38,14 +38,21 @@ static bool is_dense(const gather *self, const wm_leg *legs, size_t count)
     return true;
 }
 
-static wm_status fetch_and_pick(const gather *self, const wm_leg *legs, size_t count,
+/* Fetches the items of the outer leg into scratch, `pitch` bytes apart, and picks from them there.
+ * At their own stride, that is one fetch. */
+static wm_status fetch_and_pick(const gather *self, wm_leg *legs, size_t count, int64_t pitch,
                                 int64_t offset, uint8_t *out)
 {
+    int64_t stride = legs[0].from;
+    legs[0].from = pitch;
     int64_t span = wm_walk_span(legs, count, self->run);
+    int64_t fetches = pitch == stride ? 1 : legs[0].count;
     size_t used = self->worker->used;
     uint8_t *bytes;
     TRY(wm_worker_take(self->worker, (uint64_t)span, &bytes));
-    TRY(fetch(self, offset, span, bytes));
+    for (int64_t i = 0; i < fetches; i++) {
+        TRY(fetch(self, offset + i * stride, span - (fetches - 1) * pitch, bytes + i * pitch));
+    }
     wm_walk_copy(legs, count, self->run, bytes, out);
     self->worker->used = used;
     return WM_STATUS_OK;
@@ -58,11 +65,15 @@ static wm_status gather_legs(const gather *self, wm_leg *legs, size_t count, int
         return fetch(self, offset, self->run, out);
     }
     wm_leg outer = legs[0];
-    int64_t spare =
-        (int64_t)wm_worker_room(self->worker) - wm_walk_span(legs + 1, count - 1, self->run);
+    int64_t item = wm_walk_span(legs + 1, count - 1, self->run);
+    int64_t spare = (int64_t)wm_worker_room(self->worker) - item;
+    bool dense = is_dense(self, legs, count);
+    /* Rows that become columns are picked several at a time, however far apart they lie. */
+    bool turns = count == 2 && outer.to == self->run && is_dense(self, legs + 1, 1);
+    int64_t pitch = dense ? outer.from : item;
     int64_t batch = 1;
-    if (spare >= 0 && is_dense(self, legs, count)) {
-        batch = outer.from ? spare / outer.from + 1 : outer.count;
+    if (spare >= 0 && (dense || turns)) {
+        batch = pitch ? spare / pitch + 1 : outer.count;
     }
 
     wm_status status = WM_STATUS_OK;
@@ -70,10 +81,10 @@ static wm_status gather_legs(const gather *self, wm_leg *legs, size_t count, int
         int64_t from = offset + done * outer.from;
         uint8_t *to = out + done * outer.to;
         legs[0].count = (int64_t)wm_min((uint64_t)batch, (uint64_t)(outer.count - done));
-        status = batch > 1 ? fetch_and_pick(self, legs, count, from, to)
+        status = batch > 1 ? fetch_and_pick(self, legs, count, pitch, from, to)
                            : gather_legs(self, legs + 1, count - 1, from, to);
+        legs[0] = outer;
     }
-    legs[0] = outer;
     return status;
 }
 
