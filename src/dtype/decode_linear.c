@@ -266,8 +266,17 @@ BLOCK_DECODER(Q6_K)
 BLOCK_DECODER(TQ1_0)
 BLOCK_DECODER(TQ2_0)
 
+static void scale_codes(const uint8_t *restrict codes, size_t count, const wm_scaling *by,
+                        uint8_t *restrict out)
+{
+    for (size_t i = 0; i < count; i++) {
+        wm_store_float(out + 4 * i, wm_scale_code(*by, codes[i]));
+    }
+}
+
 void wm_install_linear_decoders(wm_kernels *kernels)
 {
+    kernels->scale_codes = scale_codes;
     INSTALL_DECODER(Q1_0);
     INSTALL_DECODER(Q2_0);
     INSTALL_DECODER(Q4_0);

@@ -24,12 +24,26 @@ typedef struct wm_gaps {
     double largest;
 } wm_gaps;
 
+/* What a small integer q stands for: scale (q - zero) - offset. */
+typedef struct wm_scaling {
+    float scale;
+    float zero;
+    float offset;
+} wm_scaling;
+
+static inline float wm_scale_code(wm_scaling by, uint8_t code)
+{
+    return by.scale * ((float)code - by.zero) - by.offset;
+}
+
 typedef struct wm_kernels {
     wm_decode_fn decode[WM_DTYPE_COUNT];
     wm_encode_fn encode[WM_DTYPE_COUNT];
     /* The count is a multiple of 8. */
     void (*sum_moments)(const float *values, size_t count, double origin, wm_sums *sums);
     void (*sum_gaps)(const float *a, const float *b, size_t count, wm_gaps *gaps);
+    /* Writes little-endian F32. The count is a multiple of 32. */
+    void (*scale_codes)(const uint8_t *codes, size_t count, const wm_scaling *by, uint8_t *out);
 } wm_kernels;
 
 typedef enum wm_tier {

@@ -164,33 +164,20 @@ static void unpack_row(const wm_packed *self, const wm_region *words, size_t n, 
     }
 }
 
-/* Both forms are scale (q - zero) - offset, with one of the last two at zero. */
-typedef struct line {
-    float scale;
-    float zero;
-    float offset;
-} line;
-
-static inline void put_value(uint8_t *out, line by, uint8_t code)
+static void scale_row(const wm_kernels *kernels, const group_list *groups,
+                      const wm_scaling *scalings, const uint8_t *restrict codes, size_t count,
+                      uint8_t *restrict out)
 {
-    wm_store_float(out, by.scale * ((float)code - by.zero) - by.offset);
-}
-
-static void scale_row(const group_list *groups, const line *lines, const uint8_t *restrict codes,
-                      size_t count, uint8_t *restrict out)
-{
-    for (size_t k = 0; k < count; k += RUN) {
-        size_t end = (size_t)wm_min(k + RUN, count);
-        if (groups->is_even && end == k + RUN) {
-            line by = lines[groups->of_input[k] - groups->first];
-            for (size_t i = 0; i < RUN; i++) {
-                put_value(out + 4 * (k + i), by, codes[k + i]);
-            }
-            continue;
+    const int32_t *group = groups->of_input;
+    size_t k = 0;
+    for (size_t end = 0; groups->is_even && k + RUN <= count; k = end) {
+        while (end + RUN <= count && group[end] == group[k]) {
+            end += RUN;
         }
-        for (size_t i = k; i < end; i++) {
-            put_value(out + 4 * i, lines[groups->of_input[i] - groups->first], codes[i]);
-        }
+        kernels->scale_codes(codes + k, end - k, &scalings[group[k] - groups->first], out + 4 * k);
+    }
+    for (; k < count; k++) {
+        wm_store_float(out + 4 * k, wm_scale_code(scalings[group[k] - groups->first], codes[k]));
     }
 }
 
@@ -211,20 +198,20 @@ static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, w
     TRY(wm_fill_scratch(self->scales, &scales, worker));
     TRY(load_words(self, inputs, outputs, worker, &words));
     TRY(wm_worker_take(worker, (uint64_t)inputs->count + RUN, &codes));
-    TRY(wm_worker_take(worker, (uint64_t)groups.count * sizeof(line), &memory));
+    TRY(wm_worker_take(worker, (uint64_t)groups.count * sizeof(wm_scaling), &memory));
 
-    line *lines = (line *)(void *)memory;
+    wm_scaling *scalings = (wm_scaling *)(void *)memory;
     bool is_early = self->packing == WM_PACKING_GPTQ_EARLY;
     size_t count = (size_t)inputs->count;
     for (size_t n = 0; n < (size_t)outputs->count; n++) {
         for (size_t group = 0; group < (size_t)groups.count; group++) {
             size_t at = 4 * (group * (size_t)outputs->count + n);
             float zero = wm_load_float(zeros + at);
-            lines[group] =
-                (line){wm_load_float(scales.out + at), is_early ? 0 : zero, is_early ? zero : 0};
+            scalings[group] = (wm_scaling){wm_load_float(scales.out + at), is_early ? 0 : zero,
+                                           is_early ? zero : 0};
         }
         unpack_row(self, &words, n, count, codes);
-        scale_row(&groups, lines, codes, count, region->out + 4 * n * count);
+        scale_row(worker->kernels, &groups, scalings, codes, count, region->out + 4 * n * count);
     }
     return WM_STATUS_OK;
 }
@@ -246,7 +233,7 @@ wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor *
     TRY(wm_tensor_derive(arena, packed->words, &kind, WM_DTYPE_F32,
                          (int64_t[]){packed->scales->shape[1], packed->inputs}, 2, weight, error));
     (*weight)->detail = detail;
-    (*weight)->flags |= WM_TENSOR_TRANSPOSED;
+    (*weight)->flags |= WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED;
     wm_tensor_add_input(*weight, detail->scales);
     wm_tensor_add_input(*weight, detail->zeros);
     return WM_STATUS_OK;

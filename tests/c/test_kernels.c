@@ -111,6 +111,22 @@ static void sums_agree(void)
           gaps[0].squares == gaps[1].squares && gaps[0].largest == gaps[1].largest);
 }
 
+static void scaled_codes_agree(void)
+{
+    uint8_t codes[256];
+    for (size_t i = 0; i < sizeof codes; i++) {
+        codes[i] = (uint8_t)i;
+    }
+    /* None of these products is exact, so a fused multiply-add would differ. */
+    const wm_scaling by = {0.1F, 7, 1.3F};
+    uint8_t want[4 * sizeof codes];
+    uint8_t got[sizeof want + 1];
+    scalar.scale_codes(codes, sizeof codes, &by, want);
+    best.scale_codes(codes, sizeof codes, &by, got + 1);
+    CHECK(memcmp(got + 1, want, sizeof want) == 0);
+    CHECK(wm_load_float(want + (size_t)4 * 7) == -by.offset);
+}
+
 static float decoded(wm_dtype dtype, uint32_t code)
 {
     uint8_t bytes[4];
@@ -192,6 +208,7 @@ void run_tests(void)
     CHECK(best.decode[WM_DTYPE_Q4_K] != scalar.decode[WM_DTYPE_Q4_K]);
 #endif
     RUN(sums_agree);
+    RUN(scaled_codes_agree);
     RUN(decoders_agree_on_every_pattern);
     RUN(encoders_agree_around_every_pattern);
     RUN(block_encoders_agree);

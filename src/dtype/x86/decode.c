@@ -214,7 +214,21 @@ ALWAYS_INLINE void block_Q6_K(const uint8_t *in, float *out)
 
 VECTOR_TYPES(BLOCK_DECODER)
 
+/* These scales are not exact, so nothing is fused. */
+static void scale_codes(const uint8_t *codes, size_t count, const wm_scaling *by, uint8_t *out)
+{
+    __m256 scale = _mm256_set1_ps(by->scale);
+    __m256 zero = _mm256_set1_ps(by->zero);
+    __m256 offset = _mm256_set1_ps(by->offset);
+    for (size_t i = 0; i < count; i += 8) {
+        __m256 q = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(load8(codes + i)));
+        __m256 values = _mm256_sub_ps(_mm256_mul_ps(scale, _mm256_sub_ps(q, zero)), offset);
+        store32(out + 4 * i, _mm256_castps_si256(values));
+    }
+}
+
 void wm_install_decoders_avx2(wm_kernels *kernels)
 {
+    kernels->scale_codes = scale_codes;
     VECTOR_TYPES(INSTALL_BLOCK_DECODER)
 }
