@@ -45,7 +45,7 @@ class Comparison:
 @dataclass(frozen=True)
 class Timing:
     median: float
-    spread: float  # the median distance from that, as a share of it
+    spread: float | None  # the median distance from that, as a share of it; None for one run
     peak_mib: float
 
 
@@ -124,7 +124,9 @@ def scaled(side: Side, factor: float) -> Side:
 def _summarise(samples: tuple[Sample, ...]) -> Timing:
     middle = statistics.median(sample.seconds for sample in samples)
     spread = statistics.median(abs(sample.seconds - middle) for sample in samples) / middle
-    return Timing(middle, spread, max(sample.peak_mib for sample in samples))
+    return Timing(
+        middle, spread if samples[1:] else None, max(sample.peak_mib for sample in samples)
+    )
 
 
 def compare(comparison: Comparison) -> Result:

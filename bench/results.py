@@ -15,7 +15,8 @@ def _time(seconds: float) -> str:
 
 
 def _words(timing: Timing) -> str:
-    return f"{_time(timing.median)} ±{timing.spread:.0%}"
+    spread = ", one run" if timing.spread is None else f" ±{timing.spread:.0%}"
+    return _time(timing.median) + spread
 
 
 def row(result: Result) -> str:

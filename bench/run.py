@@ -189,7 +189,6 @@ def dequantising() -> Iterator[Comparison]:
             load("f32", file, 2),
             {"torch": python_job("dequantise", file, scheme, gib=2)},
             {"`memset`": load("fill", file, 2)},
-            rounds=3,
             warm=(file,),
         )
 
@@ -212,7 +211,7 @@ def converting() -> Iterator[Comparison]:
         """Equal to four digits is within 0.1%."""
         return f"{weightmap.open(wide).diff(weightmap.open(output))['overall']['rms']:.4g}"
 
-    for mix, check, rounds in [("Q8_0", values, 3), ("Q4_K_M", error, 1)]:
+    for mix, check in [("Q8_0", values), ("Q4_K_M", error)]:
         yield Comparison(
             f"2.2 GB to {mix}",
             writer(PROGRAM, "convert", wide, "-o", output, "--quant", mix, check=check),
@@ -221,7 +220,7 @@ def converting() -> Iterator[Comparison]:
                     LLAMA_CPP / "llama-quantize", wide, output, mix, THREADS, check=check
                 )
             },
-            rounds=rounds,
+            rounds=3,
             warm=(wide,),
             headline=f"Quantise 2.2 GB to {mix}",
         )
