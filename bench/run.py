@@ -28,6 +28,7 @@ from harness import (
     python_job,
     scaled,
     self_timed,
+    touch_memory,
     writer,
 )
 
@@ -132,9 +133,10 @@ def cold() -> Iterator[Comparison]:
         options = (
             "--name=read --readonly --rw=read --direct=1 --ioengine=libaio --iodepth=32 --bs=4M"
         )
-        job = json.loads(
-            output_of("fio", f"--filename={file}", *options.split(), "--output-format=json")
-        )
+        # With its buffers on small pages, fio gets less than half as much from a virtual disk.
+        command = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", "fio", f"--filename={file}"]
+        touch_memory(1)
+        job = json.loads(output_of(*command, *options.split(), "--output-format=json"))
         return Sample(file.stat().st_size / job["jobs"][0]["read"]["bw_bytes"])
 
     yield Comparison(
