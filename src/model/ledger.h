@@ -1,0 +1,42 @@
+/* A ledger accounts for the items of one kind in a job's input: tensors, files, keys or pickled
+ * values. Each is entered, and struck off when it is used. What is left in the end is held against
+ * a table of rulings, so that only what is known to be harmless can pass without a word. */
+#ifndef WM_MODEL_LEDGER_H
+#define WM_MODEL_LEDGER_H
+
+#include "model/catalog.h"
+
+typedef enum wm_verdict {
+    WM_VERDICT_HARMLESS,
+    WM_VERDICT_WARNING,
+    WM_VERDICT_ERROR /* leaving it out would change the model's answers */
+} wm_verdict;
+
+/* The first ruling that matches an item counts. A table ends with the one for all other items,
+ * which has no globs. The message is "PLACE has ITEMS, WORDS". */
+typedef struct wm_ruling {
+    const char *const *globs; /* ends with NULL */
+    wm_verdict verdict;
+    const char *words;
+} wm_ruling;
+
+#define GLOBS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Set the first two fields and zero the rest. It must then stay where it is. */
+typedef struct wm_ledger {
+    wm_catalog *catalog; /* has the memory, and gets the warnings */
+    const char *place;   /* the file or folder that holds the items */
+    wm_name_set items;
+    VECTOR(bool) used;
+} wm_ledger;
+
+/* The name is copied. Entering it again changes nothing. */
+wm_status wm_ledger_enter(wm_ledger *ledger, const char *name, wm_error *error);
+/* A name that was never entered is ignored. */
+void wm_ledger_use(wm_ledger *ledger, const char *name);
+/* Gives one message for each ruling that has items. An error is WM_ERR_UNSUPPORTED. */
+wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rulings, wm_error *error);
+
+bool wm_globs_match(const char *const *globs, const char *name);
+
+#endif
