@@ -1,6 +1,6 @@
 /* Turns a model into a GGUF that llama.cpp runs: settings, tensors, keys and vocabulary. */
 #include "arch/architecture.h"
-#include "assemble/quantised.h"
+#include "scheme/scheme.h"
 
 /* llama.cpp would refuse these shapes with an error that points nowhere. */
 static wm_status check_shape(const wm_translation *self, const char *name, size_t axis,

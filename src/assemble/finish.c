@@ -1,7 +1,7 @@
 /* Applies the options that reshape a model, and makes the checks that need all of it. */
 #include "assemble/finish.h"
 
-#include "assemble/quantised.h"
+#include "scheme/scheme.h"
 
 /* A split GGUF says how large its set is, which catches renamed and mixed-up files. */
 static wm_status check_split(wm_catalog *catalog, const wm_value *metadata, wm_error *error)

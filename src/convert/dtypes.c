@@ -1,8 +1,8 @@
 /* The dtype that each tensor is written in. */
-#include "assemble/quantised.h"
 #include "convert/conversion.h"
 #include "dtype/convert.h"
 #include "format/ggml_types.h"
+#include "scheme/scheme.h"
 
 static bool is_real(wm_dtype dtype)
 {

@@ -1,7 +1,7 @@
 /* The tensors that a conversion to GGUF would write, as a model. Nothing is read for it. */
 #include "arch/architecture.h"
-#include "assemble/quantised.h"
 #include "convert/conversion.h"
+#include "scheme/scheme.h"
 
 static void release_model(void *model)
 {

@@ -1,7 +1,7 @@
 /* Recognises GPTQ and AWQ layers, whose layouts are in tensor/packed.h. The shapes give the bits,
  * so those may vary by layer. The config is held against them, and gives what they cannot. */
-#include "assemble/quantised.h"
 #include "base/checked.h"
+#include "scheme/scheme.h"
 #include "tensor/packed.h"
 
 #define WRONG_CONFIG " Check that the config belongs to these weights."

@@ -6,8 +6,8 @@
  *                       scale = nested_quant_map[code] nested_absmax[its block] + nested_offset
  *     X.quant_state.bitsandbytes__nf4    JSON with the shape and the block sizes
  */
-#include "assemble/quantised.h"
 #include "base/checked.h"
+#include "scheme/scheme.h"
 #include "syntax/json.h"
 
 enum {

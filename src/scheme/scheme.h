@@ -1,7 +1,7 @@
 /* Quantised weights that are spread over several tensors. A scheme recognises its main tensor by
  * name, finds the companions, and describes the plain weight that they stand for. */
-#ifndef WM_ASSEMBLE_QUANTISED_H
-#define WM_ASSEMBLE_QUANTISED_H
+#ifndef WM_SCHEME_SCHEME_H
+#define WM_SCHEME_SCHEME_H
 
 #include "model/catalog.h"
 
@@ -45,6 +45,8 @@ bool wm_group_start(wm_group *group, const wm_tensor *tensor, const char *suffix
 const wm_tensor *wm_group_take(wm_grouping *grouping, wm_group *group, const char *suffix);
 /* A setting of the quantisation config; NULL if it, or the config, is absent. */
 wm_status wm_group_setting(wm_grouping *grouping, const char *key, const wm_value **value);
+/* U8 scales are exponents. */
+wm_dtype wm_dtype_of_scales(const wm_tensor *scales);
 /* An error about a group, which names its file and stem. */
 wm_status wm_group_fail(const wm_grouping *grouping, const wm_group *group, wm_status status,
                         const char *format, ...) WM_PRINTF(4, 5);

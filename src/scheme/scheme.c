@@ -1,5 +1,5 @@
 /* Runs the schemes over a catalog, either to dequantise it or to count its logical parameters. */
-#include "assemble/quantised.h"
+#include "scheme/scheme.h"
 
 #include <stdio.h>
 
@@ -80,6 +80,11 @@ wm_status wm_group_setting(wm_grouping *grouping, const char *key, const wm_valu
     }
     *value = wm_value_find(grouping->config, key);
     return WM_STATUS_OK;
+}
+
+wm_dtype wm_dtype_of_scales(const wm_tensor *scales)
+{
+    return scales->dtype == WM_DTYPE_U8 ? WM_DTYPE_F8_E8M0 : scales->dtype;
 }
 
 wm_status wm_group_fail(const wm_grouping *grouping, const wm_group *group, wm_status status,

@@ -1,17 +1,7 @@
-/* Recognises small floats with scales beside them.
- *
- *     FP8    X times X_scale or X_scale_inv (both multiply): one value, one for each row, or one
- *            for each block of the config's weight_block_size. U8 scales are exponents.
- *     MXFP4  X.blocks, U8 [..., K / 32, 16] of F4 pairs, times X.scales, [..., K / 32] exponents.
- *            Hugging Face writes X_blocks and X_scales, and its X has the last two axes swapped.
- */
-#include "assemble/quantised.h"
+/* Recognises FP8: X times X_scale or X_scale_inv (both multiply), which has one value, one for each
+ * row, or one for each block of the config's weight_block_size. */
 #include "base/checked.h"
-
-static wm_dtype dtype_of_scales(const wm_tensor *scales)
-{
-    return scales->dtype == WM_DTYPE_U8 ? WM_DTYPE_F8_E8M0 : scales->dtype;
-}
+#include "scheme/scheme.h"
 
 /* Gives the block that one scale covers, and the shape that the scales have at the weight's rank.
  */
@@ -85,47 +75,8 @@ wm_status wm_group_fp8(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     int64_t shape[WM_RANK_MAX];
     wm_tensor *shaped;
     TRY(find_blocks(grouping, group, tensor, scales, block, shape));
-    TRY(wm_make_reinterpreted(grouping->arena, scales, dtype_of_scales(scales), shape, tensor->rank,
-                              &shaped, grouping->error));
+    TRY(wm_make_reinterpreted(grouping->arena, scales, wm_dtype_of_scales(scales), shape,
+                              tensor->rank, &shaped, grouping->error));
     return wm_make_scaled(grouping->arena, tensor, shaped, block, 0, &group->weight,
                           grouping->error);
-}
-
-wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
-{
-    if (tensor->dtype != WM_DTYPE_U8 || tensor->rank < 2 || tensor->shape[tensor->rank - 1] != 16 ||
-        !tensor->bytes) {
-        return WM_STATUS_OK;
-    }
-    bool swapped = wm_group_start(group, tensor, "_blocks");
-    const wm_tensor *scales = swapped || wm_group_start(group, tensor, ".blocks")
-                                  ? wm_group_take(grouping, group, swapped ? "_scales" : ".scales")
-                                  : NULL;
-    if (!scales) {
-        return WM_STATUS_OK;
-    }
-    group->suffix = "";
-    group->values = 2 * tensor->bytes;
-    if (!grouping->result) {
-        return WM_STATUS_OK;
-    }
-
-    size_t rank = tensor->rank - 1U;
-    int64_t shape[WM_RANK_MAX];
-    int64_t block[WM_RANK_MAX];
-    uint8_t order[WM_RANK_MAX];
-    for (size_t i = 0; i < rank; i++) {
-        block[i] = i + 1 == rank ? 32 : 1;
-        shape[i] = tensor->shape[i] * block[i];
-        order[i] = (uint8_t)(swapped && rank >= 2 && i + 2 >= rank ? 2 * rank - 3 - i : i);
-    }
-    wm_arena *arena = grouping->arena;
-    wm_tensor *values;
-    wm_tensor *exponents;
-    TRY(wm_make_reinterpreted(arena, tensor, WM_DTYPE_F4, shape, rank, &values, grouping->error));
-    TRY(wm_make_reinterpreted(arena, scales, dtype_of_scales(scales), scales->shape, scales->rank,
-                              &exponents, grouping->error));
-    TRY(wm_make_scaled(arena, values, exponents, block, 0, &group->weight, grouping->error));
-    return swapped ? wm_make_transpose(arena, group->weight, order, &group->weight, grouping->error)
-                   : WM_STATUS_OK;
 }

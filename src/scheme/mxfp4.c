@@ -1,0 +1,42 @@
+/* Recognises MXFP4: X.blocks, U8 [..., K / 32, 16] of F4 pairs, times X.scales, [..., K / 32]
+ * exponents. Hugging Face writes X_blocks and X_scales, and its X has the last two axes swapped. */
+#include "scheme/scheme.h"
+
+wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
+{
+    if (tensor->dtype != WM_DTYPE_U8 || tensor->rank < 2 || tensor->shape[tensor->rank - 1] != 16 ||
+        !tensor->bytes) {
+        return WM_STATUS_OK;
+    }
+    bool swapped = wm_group_start(group, tensor, "_blocks");
+    const wm_tensor *scales = swapped || wm_group_start(group, tensor, ".blocks")
+                                  ? wm_group_take(grouping, group, swapped ? "_scales" : ".scales")
+                                  : NULL;
+    if (!scales) {
+        return WM_STATUS_OK;
+    }
+    group->suffix = "";
+    group->values = 2 * tensor->bytes;
+    if (!grouping->result) {
+        return WM_STATUS_OK;
+    }
+
+    size_t rank = tensor->rank - 1U;
+    int64_t shape[WM_RANK_MAX];
+    int64_t block[WM_RANK_MAX];
+    uint8_t order[WM_RANK_MAX];
+    for (size_t i = 0; i < rank; i++) {
+        block[i] = i + 1 == rank ? 32 : 1;
+        shape[i] = tensor->shape[i] * block[i];
+        order[i] = (uint8_t)(swapped && rank >= 2 && i + 2 >= rank ? 2 * rank - 3 - i : i);
+    }
+    wm_arena *arena = grouping->arena;
+    wm_tensor *values;
+    wm_tensor *exponents;
+    TRY(wm_make_reinterpreted(arena, tensor, WM_DTYPE_F4, shape, rank, &values, grouping->error));
+    TRY(wm_make_reinterpreted(arena, scales, wm_dtype_of_scales(scales), scales->shape,
+                              scales->rank, &exponents, grouping->error));
+    TRY(wm_make_scaled(arena, values, exponents, block, 0, &group->weight, grouping->error));
+    return swapped ? wm_make_transpose(arena, group->weight, order, &group->weight, grouping->error)
+                   : WM_STATUS_OK;
+}
