@@ -4,6 +4,8 @@
  *            never prints, exits or aborts.
  * Ownership  A returned pointer is borrowed from the object asked. A handle stored through an
  *            out-parameter is yours to release; releasing NULL does nothing.
+ * NULL       A call that lacks a handle, a name or an out-parameter gives WM_ERR_ARGUMENT. One that
+ *            returns no status gives zero or NULL.
  * Threads    Every handle is immutable, so any number of threads may share it.
  * Options    Option structs may be NULL. Otherwise set struct_size; zero means default.
  * Data       Strings and paths are UTF-8. Shapes are outermost first. Values are row-major and

@@ -1,5 +1,6 @@
 /* Makes a model of tensors that the caller holds or produces, so that it can be written. */
 #include "assemble/finish.h"
+#include "base/arguments.h"
 
 typedef struct produced {
     wm_source source;
@@ -32,6 +33,7 @@ static wm_source *source_for(wm_arena *arena, const wm_tensor_data *data, uint64
 
 static wm_status add_tensor(wm_catalog *catalog, const wm_tensor_data *data, wm_error *error)
 {
+    REQUIRE(data->shape || !data->rank, "a shape", error);
     uint64_t values;
     uint64_t bytes;
     if (!data->name || !wm_dtype_name(data->dtype) || data->rank > WM_RANK_MAX ||
@@ -62,6 +64,9 @@ wm_status wm_model_from_tensors(const wm_tensor_data *tensors, size_t count, wm_
     wm_status status = VECTOR_PUSH(catalog->arena, &catalog->files, "the caller's memory")
                            ? WM_STATUS_OK
                            : FAIL_MEMORY(error);
+    if (count && !tensors) {
+        status = FAIL(error, WM_ERR_ARGUMENT, "the tensors cannot be NULL");
+    }
     for (size_t i = 0; !status && i < count; i++) {
         status = add_tensor(catalog, &tensors[i], error);
     }

@@ -4,6 +4,7 @@
 #include "assemble/finish.h"
 #include "assemble/parallel_sets.h"
 #include "assemble/shards.h"
+#include "base/arguments.h"
 #include "format/format.h"
 #include "model/sidecar.h"
 #include "os/watch.h"
@@ -179,6 +180,7 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
 
 static wm_status open_memory(wm_catalog *catalog, const void *data, size_t size, wm_error *error)
 {
+    REQUIRE(data || !size, "the data", error);
     wm_source *source = wm_memory_source(catalog->arena, "the model in memory", data, size);
     TRY_ALLOC(source, error);
     wm_head head;
@@ -195,6 +197,7 @@ wm_status wm_model_open_in(const wm_store *store, const char *path, const wm_ope
 
 static wm_status open_location(wm_model *model, const char *location, wm_error *error)
 {
+    REQUIRE(location, "the location", error);
     wm_approach approach = {model->catalog.arena, location, &model->settings.options,
                             &model->settings.limits, error};
     wm_place place;
@@ -214,7 +217,7 @@ wm_status wm_model_open(const char *location, const wm_open_options *options, wm
 {
     TRY(wm_model_new(options, model, error));
     wm_watch watch = {go_on, &(*model)->settings.options, false};
-    bool may_stall = (*model)->settings.options.progress && strstr(location, "://");
+    bool may_stall = (*model)->settings.options.progress && location && strstr(location, "://");
     wm_watcher outer = wm_watcher_swap((wm_watcher){may_stall ? &watch : NULL, true});
     wm_status status = wm_model_finish(model, open_location(*model, location, error), error);
     wm_watcher_swap(outer);

@@ -58,7 +58,7 @@ const char *wm_value_key(const wm_value *object, size_t index)
 
 const wm_value *wm_value_find(const wm_value *object, const char *key)
 {
-    if (!has_type(object, WM_VALUE_OBJECT)) {
+    if (!has_type(object, WM_VALUE_OBJECT) || !key) {
         return NULL;
     }
     /* Of repeated keys the last counts, as in Python. */

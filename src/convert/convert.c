@@ -1,5 +1,6 @@
 /* The steps of a conversion, in order, and its report. */
 #include "arch/architecture.h"
+#include "base/arguments.h"
 #include "convert/conversion.h"
 
 static wm_status choose_target(wm_job *job, const char *output)
@@ -37,6 +38,13 @@ static wm_status check_options(wm_job *job)
     bool from_gguf = strcmp(format, "gguf") == 0;
     job->translates = to_gguf && !from_gguf && strcmp(format, "memory") != 0 &&
                       !(options->flags & WM_CONVERT_CONTAINER_ONLY);
+    REQUIRE(wm_strings_given(options->only, options->only_count) &&
+                wm_strings_given(options->drop, options->drop_count),
+            "a glob", job->error);
+    REQUIRE(wm_pairs_given(options->renames, options->rename_count), "a side of a renaming",
+            job->error);
+    REQUIRE(wm_keys_given(options->metadata, options->metadata_count), "a key of the metadata",
+            job->error);
     if (options->flags & ~known || (options->dtype && !wm_dtype_name(options->dtype))) {
         return FAIL(job->error, WM_ERR_ARGUMENT, "unknown flag or dtype for a conversion");
     }
@@ -107,20 +115,27 @@ void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool w
     wm_report_set(report, "written", wm_bool_value(written));
 }
 
+static wm_status run(const wm_model *model, const char *output, const wm_convert_options *options,
+                     wm_report *report, wm_error *error)
+{
+    REQUIRE(output, "the output", error);
+    wm_job job = {.model = model,
+                  .error = error,
+                  .draft = wm_catalog_draft(&model->catalog, wm_report_arena(report))};
+    TRY(wm_lay_out(&job, output, options));
+    bool writes = !(job.options.flags & WM_CONVERT_DRY_RUN);
+    wm_report_jobs(report, (wm_job *[]){&job}, 1, writes);
+    TRY(wm_report_reserve(report, 0, error));
+    return writes ? wm_deliver(&job) : WM_STATUS_OK;
+}
+
 wm_status wm_model_convert(const wm_model *model, const char *output,
                            const wm_convert_options *options, wm_report **report, wm_error *error)
 {
-    wm_report *made = wm_report_new(model);
-    if (!made) {
-        return wm_report_finish(NULL, WM_ERR_MEMORY, report, error);
+    wm_report *made;
+    wm_status status = wm_report_start(model, &made, error);
+    if (!status) {
+        status = run(model, output, options, made, error);
     }
-    wm_job job = {.model = model,
-                  .error = error,
-                  .draft = wm_catalog_draft(&model->catalog, wm_report_arena(made))};
-    wm_status status = wm_lay_out(&job, output, options);
-    bool writes = !(job.options.flags & WM_CONVERT_DRY_RUN);
-    wm_report_jobs(made, (wm_job *[]){&job}, 1, writes);
-    status = status ? status : wm_report_reserve(made, 0, error);
-    status = !status && writes ? wm_deliver(&job) : status;
     return wm_report_finish(made, status, report, error);
 }

@@ -1,4 +1,5 @@
 /* Writes a model's tensors, just as they are, as one safetensors file. */
+#include "base/arguments.h"
 #include "model/model.h"
 #include "output/document.h"
 #include "output/file.h"
@@ -30,9 +31,6 @@ static wm_status fill_draft(wm_catalog *draft, const wm_model *model, const wm_p
         TRY(wm_catalog_append(draft, tensor, error));
     }
     for (size_t i = 0; i < count; i++) {
-        if (!metadata[i].key || !metadata[i].value) {
-            return FAIL(error, WM_ERR_ARGUMENT, "metadata needs a key and a value");
-        }
         TRY(wm_catalog_add_metadata(draft, metadata[i].key,
                                     wm_string_value(wm_text_of(metadata[i].value)), error));
     }
@@ -42,6 +40,8 @@ static wm_status fill_draft(wm_catalog *draft, const wm_model *model, const wm_p
 wm_status wm_model_save(const wm_model *model, const wm_destination *to, const wm_pair *metadata,
                         size_t metadata_count, const wm_read_options *options, wm_error *error)
 {
+    REQUIRE(model, "the model", error);
+    REQUIRE(wm_pairs_given(metadata, metadata_count), "a key or a value of the metadata", error);
     TRY(wm_check_destination(to, NULL, error));
     wm_arena arena = {0};
     wm_catalog draft = {.settings = &model->settings, .arena = &arena};

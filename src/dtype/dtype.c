@@ -91,7 +91,7 @@ uint32_t wm_dtype_block_bytes(wm_dtype dtype)
 
 wm_dtype wm_dtype_from_name(const char *name)
 {
-    for (wm_dtype dtype = 1; dtype < WM_DTYPE_COUNT; dtype++) {
+    for (wm_dtype dtype = 1; name && dtype < WM_DTYPE_COUNT; dtype++) {
         if (wm_equal_ignoring_case(name, wm_dtypes[dtype].name)) {
             return dtype;
         }

@@ -1,4 +1,5 @@
 /* Groups a model's tensors into layers. A layer is a stack and a number. */
+#include "base/arguments.h"
 #include "base/sort.h"
 #include "model/layer_name.h"
 #include "model/model.h"
@@ -202,7 +203,9 @@ static wm_status group(grouping *self, const wm_catalog *catalog, wm_error *erro
 wm_status wm_layers_find(const wm_model *model, const wm_layer_options *options, wm_layers **layers,
                          wm_error *error)
 {
+    REQUIRE(layers, "the place for the layers", error);
     *layers = NULL;
+    REQUIRE(model, "the model", error);
     wm_layer_options chosen;
     TRY(wm_options_copy(&chosen, sizeof chosen, options, error));
     wm_text prefix = wm_text_of(chosen.prefix ? chosen.prefix : "");
@@ -254,22 +257,22 @@ wm_status wm_layers_in(wm_arena *arena, const wm_model *model, const wm_layers *
 
 size_t wm_layers_count(const wm_layers *layers)
 {
-    return layers->layers.count;
+    return layers ? layers->layers.count : 0;
 }
 
 const wm_layer *wm_layers_get(const wm_layers *layers, size_t index)
 {
-    return index < layers->layers.count ? layers->layers.items[index] : NULL;
+    return layers && index < layers->layers.count ? layers->layers.items[index] : NULL;
 }
 
 const wm_layer *wm_layers_embeddings(const wm_layers *layers)
 {
-    return &layers->embeddings;
+    return layers ? &layers->embeddings : NULL;
 }
 
 const wm_layer *wm_layers_rest(const wm_layers *layers)
 {
-    return &layers->rest;
+    return layers ? &layers->rest : NULL;
 }
 
 const wm_layer *wm_layers_group(const wm_layers *layers, size_t group)
@@ -281,35 +284,35 @@ const wm_layer *wm_layers_group(const wm_layers *layers, size_t group)
 
 const char *wm_layer_name(const wm_layer *layer)
 {
-    return layer->name.data;
+    return layer ? layer->name.data : NULL;
 }
 
 const char *wm_layer_stack(const wm_layer *layer)
 {
-    return layer->stack->name;
+    return layer ? layer->stack->name : NULL;
 }
 
 int64_t wm_layer_number(const wm_layer *layer)
 {
-    return layer->number;
+    return layer ? layer->number : 0;
 }
 
 uint64_t wm_layer_bytes(const wm_layer *layer)
 {
-    return layer->bytes;
+    return layer ? layer->bytes : 0;
 }
 
 size_t wm_layer_tensor_count(const wm_layer *layer)
 {
-    return layer->count;
+    return layer ? layer->count : 0;
 }
 
 const wm_tensor *wm_layer_tensor(const wm_layer *layer, size_t index)
 {
-    return index < layer->count ? layer->tensors[index] : NULL;
+    return layer && index < layer->count ? layer->tensors[index] : NULL;
 }
 
 const char *wm_layer_short_name(const wm_layer *layer, size_t index)
 {
-    return index < layer->count ? layer->tensors[index]->name + prefix_size(layer) : NULL;
+    return layer && index < layer->count ? layer->tensors[index]->name + prefix_size(layer) : NULL;
 }

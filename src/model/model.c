@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/arguments.h"
 #include "base/sort.h"
 
 static wm_status configure(wm_model *model, const wm_open_options *options, wm_error *error)
@@ -14,17 +15,21 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     if (settings->options.flags & ~known) {
         return FAIL(error, WM_ERR_ARGUMENT, "unknown flag for opening a model");
     }
+    const wm_limit *limits = settings->options.limits;
+    for (size_t i = 0; i < settings->options.limit_count; i++) {
+        REQUIRE(limits && limits[i].name, "the name of a limit", error);
+    }
     settings->owner = &model->owner;
     settings->hash_key = wm_hash_new_key();
     model->owner.threads = settings->options.threads;
     model->owner.may_map = !(settings->options.flags & WM_OPEN_NO_MMAP);
     model->catalog = (wm_catalog){.settings = settings, .arena = &model->owner.arena};
-    return wm_limits_init(&settings->limits, settings->options.limits,
-                          settings->options.limit_count, error);
+    return wm_limits_init(&settings->limits, limits, settings->options.limit_count, error);
 }
 
 wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_error *error)
 {
+    REQUIRE(model, "the place for the model", error);
     *model = wm_owner_new(sizeof **model);
     TRY_ALLOC(*model, error);
     wm_status status = configure(*model, options, error);
@@ -44,12 +49,12 @@ void wm_model_release(wm_model *model)
 
 const char *wm_model_format(const wm_model *model)
 {
-    return model->catalog.format;
+    return model ? model->catalog.format : NULL;
 }
 
 const char *wm_model_location(const wm_model *model)
 {
-    return model->settings.location;
+    return model ? model->settings.location : NULL;
 }
 
 static const char *string_at(const wm_strings *strings, size_t index)
@@ -59,56 +64,61 @@ static const char *string_at(const wm_strings *strings, size_t index)
 
 size_t wm_model_file_count(const wm_model *model)
 {
-    return model->catalog.files.count;
+    return model ? model->catalog.files.count : 0;
 }
 
 const char *wm_model_file(const wm_model *model, size_t index)
 {
-    return string_at(&model->catalog.files, index);
+    return model ? string_at(&model->catalog.files, index) : NULL;
 }
 
 size_t wm_model_warning_count(const wm_model *model)
 {
-    return model->catalog.warnings.count;
+    return model ? model->catalog.warnings.count : 0;
 }
 
 const char *wm_model_warning(const wm_model *model, size_t index)
 {
-    return string_at(&model->catalog.warnings, index);
+    return model ? string_at(&model->catalog.warnings, index) : NULL;
 }
 
 size_t wm_model_global_count(const wm_model *model)
 {
-    return model->catalog.globals.count;
+    return model ? model->catalog.globals.count : 0;
 }
 
 const char *wm_model_global(const wm_model *model, size_t index)
 {
-    return string_at(&model->catalog.globals, index);
+    return model ? string_at(&model->catalog.globals, index) : NULL;
 }
 
 const wm_value *wm_model_metadata(const wm_model *model)
 {
-    return &model->metadata;
+    return model ? &model->metadata : NULL;
 }
 
 size_t wm_model_tensor_count(const wm_model *model)
 {
-    return model->catalog.entries.count;
+    return model ? model->catalog.entries.count : 0;
 }
 
 const wm_tensor *wm_model_tensor(const wm_model *model, size_t index)
 {
-    return index < model->catalog.entries.count ? model->catalog.entries.items[index].tensor : NULL;
+    return model && index < model->catalog.entries.count
+               ? model->catalog.entries.items[index].tensor
+               : NULL;
 }
 
 const wm_tensor *wm_model_find(const wm_model *model, const char *name)
 {
-    return wm_catalog_find(&model->catalog, wm_text_of(name));
+    return model && name ? wm_catalog_find(&model->catalog, wm_text_of(name)) : NULL;
 }
 
 uint64_t wm_model_bytes(const wm_model *model)
 {
+    if (!model) {
+        return 0;
+    }
     uint64_t bytes = 0;
     for (size_t i = 0; i < model->catalog.entries.count; i++) {
         const wm_tensor *tensor = model->catalog.entries.items[i].tensor;
@@ -146,7 +156,11 @@ wm_status wm_catalog_sort(wm_catalog *catalog, wm_error *error)
 wm_status wm_model_select(const wm_model *model, const char *const *globs, size_t glob_count,
                           const wm_tensor **tensors, size_t *count, wm_error *error)
 {
+    REQUIRE(count, "the place for the count", error);
     *count = 0;
+    REQUIRE(model, "the model", error);
+    REQUIRE(tensors || !model->catalog.entries.count, "the place for the tensors", error);
+    REQUIRE(wm_strings_given(globs, glob_count), "a glob", error);
     for (size_t i = 0; i < model->catalog.entries.count; i++) {
         const wm_tensor *tensor = model->catalog.entries.items[i].tensor;
         if (!glob_count || wm_any_glob_matches(globs, glob_count, tensor->name)) {

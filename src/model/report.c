@@ -1,14 +1,15 @@
 /* Building reports. */
 #include "model/report.h"
 
-wm_report *wm_report_new(const wm_model *model)
+#include "base/arguments.h"
+
+wm_status wm_report_start(const wm_model *model, wm_report **report, wm_error *error)
 {
-    wm_report *report = wm_owner_new(sizeof *report);
-    if (report && !wm_owner_hold(wm_report_arena(report), model->settings.owner)) {
-        wm_report_release(report);
-        return NULL;
-    }
-    return report;
+    *report = NULL;
+    REQUIRE(model, "the model", error);
+    *report = wm_owner_new(sizeof **report);
+    TRY_ALLOC(*report && wm_owner_hold(wm_report_arena(*report), model->settings.owner), error);
+    return WM_STATUS_OK;
 }
 
 wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **result, wm_error *error)
@@ -17,7 +18,7 @@ wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **resu
         wm_report_set(report, "warnings", wm_list_value(&report->warnings));
         report->value = wm_object_value(&report->members);
     }
-    if (!report || (!status && report->failed)) {
+    if (!status && (!report || report->failed)) {
         status = FAIL_MEMORY(error);
     }
     if (result) {
@@ -93,7 +94,7 @@ wm_value wm_report_record(wm_report *report, const wm_member *members, size_t co
 
 const wm_value *wm_report_value(const wm_report *report)
 {
-    return &report->value;
+    return report ? &report->value : NULL;
 }
 
 void wm_report_release(wm_report *report)

@@ -15,8 +15,9 @@ struct wm_report {
     bool failed;
 };
 
-/* The report keeps the model alive, so it can refer to the model's names. NULL without memory. */
-wm_report *wm_report_new(const wm_model *model);
+/* The report keeps the model alive, so it can refer to the model's names. Even if this fails,
+ * the job ends with wm_report_finish(). */
+wm_status wm_report_start(const wm_model *model, wm_report **report, wm_error *error);
 /* Ends a job that gave `status`: hands the report to `result`, or releases it. Both may be NULL. */
 wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **result,
                            wm_error *error);

@@ -1,5 +1,6 @@
 /* Writes NumPy's .npy format, version 1.0: the magic, a u16 length, a Python dict padded with
  * spaces and a newline so that the data starts at a multiple of 64, and the data. */
+#include "base/arguments.h"
 #include "output/file.h"
 
 enum {
@@ -39,6 +40,8 @@ static wm_status save(wm_arena *arena, const wm_tensor *tensor, const char *path
 wm_status wm_tensor_save_npy(const wm_tensor *tensor, const char *path,
                              const wm_read_options *options, wm_error *error)
 {
+    REQUIRE(tensor, "the tensor", error);
+    REQUIRE(path, "the path", error);
     wm_arena arena = {0};
     wm_status status = save(&arena, tensor, path, options, error);
     wm_arena_free(&arena);

@@ -133,8 +133,11 @@ wm_status wm_model_write_page(const wm_model *model, const wm_report *plan,
                               const wm_destination *to, wm_report **report, wm_error *error)
 {
     wm_arena arena = {0};
-    wm_report *made = wm_report_new(model);
-    wm_status status = made ? run(model, plan, to, made, &arena, error) : WM_ERR_MEMORY;
+    wm_report *made;
+    wm_status status = wm_report_start(model, &made, error);
+    if (!status) {
+        status = run(model, plan, to, made, &arena, error);
+    }
     wm_arena_free(&arena);
     return wm_report_finish(made, status, report, error);
 }

@@ -46,7 +46,7 @@ static wm_status check_options(wm_plan *plan)
 {
     const wm_plan_options *options = &plan->options;
     wm_name_set names = {0};
-    if (!options->node_count) {
+    if (!options->node_count || !options->nodes) {
         return FAIL(plan->error, WM_ERR_ARGUMENT,
                     "name the machines in order, as in --node first=24GiB --node second=16GiB");
     }
@@ -137,10 +137,12 @@ wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_optio
 wm_status wm_model_plan(const wm_model *model, const wm_plan_options *options, wm_report **report,
                         wm_error *error)
 {
-    wm_report *made = wm_report_new(model);
     wm_plan plan;
     bool fits;
-    return wm_report_finish(
-        made, made ? wm_make_plan(&plan, model, options, made, &fits, error) : WM_ERR_MEMORY,
-        report, error);
+    wm_report *made;
+    wm_status status = wm_report_start(model, &made, error);
+    if (!status) {
+        status = wm_make_plan(&plan, model, options, made, &fits, error);
+    }
+    return wm_report_finish(made, status, report, error);
 }

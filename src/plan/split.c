@@ -112,7 +112,8 @@ static wm_status run(const wm_model *model, const char *folder, const wm_plan_op
     bool fits;
     TRY(wm_options_copy(&self.options, sizeof self.options, options, error));
     TRY(wm_make_plan(&self.plan, model, placing, report, &fits, error));
-    if (self.plan.options.quant || self.options.flags & ~(uint32_t)WM_SPLIT_FORCE || !*folder) {
+    if (self.plan.options.quant || self.options.flags & ~(uint32_t)WM_SPLIT_FORCE || !folder ||
+        !*folder) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "a split needs a folder, and takes no quantisation and no unknown flag. "
                     "Convert first.");
@@ -125,7 +126,10 @@ static wm_status run(const wm_model *model, const char *folder, const wm_plan_op
 wm_status wm_model_split(const wm_model *model, const char *folder, const wm_plan_options *plan,
                          const wm_split_options *options, wm_report **report, wm_error *error)
 {
-    wm_report *made = wm_report_new(model);
-    return wm_report_finish(
-        made, made ? run(model, folder, plan, options, made, error) : WM_ERR_MEMORY, report, error);
+    wm_report *made;
+    wm_status status = wm_report_start(model, &made, error);
+    if (!status) {
+        status = run(model, folder, plan, options, made, error);
+    }
+    return wm_report_finish(made, status, report, error);
 }

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/arguments.h"
 #include "model/model.h"
 #include "model/sidecar.h"
 
@@ -169,13 +170,15 @@ static uint64_t counted_values(const wm_catalog *catalog, size_t position)
 
 wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count, wm_error *error)
 {
+    REQUIRE(count, "the place for the count", error);
+    *count = 0;
+    REQUIRE(model, "the model", error);
     const wm_catalog *catalog = &model->catalog;
     wm_arena arena = {0};
     wm_error problem;
     wm_grouping grouping = {
         .catalog = catalog, .arena = &arena, .error = &problem, .name = {.arena = &arena}};
     wm_status status = WM_STATUS_OK;
-    *count = 0;
     for (size_t i = 0; !status && i < catalog->entries.count; i++) {
         wm_group group;
         *count += counted_values(catalog, i);

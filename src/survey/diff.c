@@ -1,4 +1,5 @@
 /* Pairs two models' tensors by name, and reports on each tensor and layer. */
+#include "base/arguments.h"
 #include "convert/conversion.h"
 #include "survey/distance.h"
 
@@ -169,6 +170,7 @@ static wm_status run(wm_survey *survey, const void *context)
                       .report = survey->report,
                       .sides = {survey->model, asked->other},
                       .tolerance = asked->tolerance};
+    REQUIRE(asked->other, "the second model", survey->error);
     if (!(asked->tolerance >= 0)) {
         return FAIL(survey->error, WM_ERR_ARGUMENT, "the tolerance is a number from zero up");
     }

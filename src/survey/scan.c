@@ -1,6 +1,7 @@
 /* Runs scans on the reader, a batch of tensors at a time so that the summaries stay few. */
 #include "survey/scan.h"
 
+#include "base/arguments.h"
 #include "base/checked.h"
 #include "tensor/reader.h"
 
@@ -147,15 +148,21 @@ wm_status wm_select_for_survey(wm_survey *survey)
                            survey->tensors, &survey->count, survey->error);
 }
 
+static wm_status start_survey(wm_survey *self, const wm_scan_options *options)
+{
+    TRY(wm_report_start(self->model, &self->report, self->error));
+    self->arena = wm_report_arena(self->report);
+    TRY(wm_options_copy(&self->options, sizeof self->options, options, self->error));
+    REQUIRE(wm_strings_given(self->options.globs, self->options.glob_count), "a glob", self->error);
+    return WM_STATUS_OK;
+}
+
 wm_status wm_survey_run(const wm_model *model, const wm_scan_options *options,
                         wm_status (*job)(wm_survey *survey, const void *context),
                         const void *context, wm_report **report, wm_error *error)
 {
-    wm_survey self = {.model = model, .report = wm_report_new(model), .error = error};
-    self.arena = self.report ? wm_report_arena(self.report) : NULL;
-    wm_status status = self.report
-                           ? wm_options_copy(&self.options, sizeof self.options, options, error)
-                           : WM_ERR_MEMORY;
+    wm_survey self = {.model = model, .error = error};
+    wm_status status = start_survey(&self, options);
     return wm_report_finish(self.report, status ? status : job(&self, context), report, error);
 }
 

@@ -1,6 +1,7 @@
 /* Borrows: a tensor's own bytes in its file, through a mapping. */
 #include <stdlib.h>
 
+#include "base/arguments.h"
 #include "base/checked.h"
 #include "tensor/tensor.h"
 
@@ -57,8 +58,12 @@ static wm_status borrow_run(const wm_tensor *const *tensors, size_t count, uint3
 wm_status wm_borrow_batch(const wm_tensor *const *tensors, size_t count, uint32_t flags,
                           wm_borrow **borrows, wm_error *error)
 {
+    REQUIRE(borrows || !count, "the place for the borrows", error);
     for (size_t i = 0; i < count; i++) {
         borrows[i] = NULL;
+    }
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(tensors && tensors[i], "a tensor", error);
     }
     wm_status status = flags & ~(uint32_t)WM_BORROW_WRITABLE
                            ? FAIL(error, WM_ERR_ARGUMENT, "unknown flag for a borrow")
@@ -83,7 +88,7 @@ wm_status wm_borrow_batch(const wm_tensor *const *tensors, size_t count, uint32_
 
 void *wm_borrow_data(const wm_borrow *borrow)
 {
-    return borrow->data;
+    return borrow ? borrow->data : NULL;
 }
 
 void wm_borrow_release(wm_borrow *borrow)

@@ -1,4 +1,5 @@
 /* The handles that callers hold beyond a model's life: views. */
+#include "base/arguments.h"
 #include "tensor/tensor.h"
 
 static wm_owner *owner_for_view_of(const wm_tensor *tensor)
@@ -30,7 +31,10 @@ static wm_status hand_over(wm_owner *owner, wm_status status, wm_tensor **view)
 wm_status wm_tensor_slice(const wm_tensor *tensor, const wm_slice *slices, size_t count,
                           wm_tensor **view, wm_error *error)
 {
+    REQUIRE(view, "the place for the view", error);
     *view = NULL;
+    REQUIRE(tensor, "the tensor", error);
+    REQUIRE(slices || !count, "the slices", error);
     wm_owner *owner = owner_for_view_of(tensor);
     TRY_ALLOC(owner, error);
     return hand_over(owner, wm_make_slice(&owner->arena, tensor, slices, count, view, error), view);
@@ -39,7 +43,9 @@ wm_status wm_tensor_slice(const wm_tensor *tensor, const wm_slice *slices, size_
 wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags, wm_tensor **view,
                          wm_error *error)
 {
+    REQUIRE(view, "the place for the view", error);
     *view = NULL;
+    REQUIRE(tensor, "the tensor", error);
     wm_owner *owner = owner_for_view_of(tensor);
     TRY_ALLOC(owner, error);
     return hand_over(owner, wm_make_cast(&owner->arena, tensor, dtype, flags, view, error), view);

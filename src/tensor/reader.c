@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/arguments.h"
 #include "base/checked.h"
 #include "os/parallel.h"
 #include "os/watch.h"
@@ -255,6 +256,7 @@ static wm_status run_all(reader *self, const wm_read_options *options, wm_error 
 wm_status wm_read_batch(const wm_read_request *requests, size_t count,
                         const wm_read_options *options, wm_error *error)
 {
+    REQUIRE(requests || !count, "the requests", error);
     for (size_t i = 0; i < count; i++) {
         const wm_tensor *tensor = requests[i].tensor;
         if (!tensor) {
@@ -327,6 +329,8 @@ static wm_status stream_rounds(reader *self, wm_stream_fn receive, void *context
 wm_status wm_tensor_stream(const wm_tensor *tensor, wm_stream_fn receive, void *context,
                            const wm_read_options *options, wm_error *error)
 {
+    REQUIRE(tensor, "the tensor", error);
+    REQUIRE(receive, "the function that receives", error);
     wm_read_request request = {.tensor = tensor};
     reader self = {.requests = &request, .count = 1, .delivery = TO_WINDOW};
     wm_status status = plan(&self, options, error);

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/arguments.h"
 #include "base/checked.h"
 
 void *wm_owner_new(size_t size)
@@ -124,31 +125,37 @@ wm_status wm_tensor_rename(wm_arena *arena, wm_tensor *tensor, wm_text name, wm_
 
 const char *wm_tensor_name(const wm_tensor *tensor)
 {
-    return tensor->name;
+    return tensor ? tensor->name : NULL;
 }
 
 wm_dtype wm_tensor_dtype(const wm_tensor *tensor)
 {
-    return tensor->dtype;
+    return tensor ? tensor->dtype : WM_DTYPE_UNKNOWN;
 }
 
 const char *wm_tensor_dtype_name(const wm_tensor *tensor)
 {
+    if (!tensor) {
+        return NULL;
+    }
     return tensor->dtype == WM_DTYPE_UNKNOWN ? tensor->detail : wm_dtypes[tensor->dtype].name;
 }
 
 size_t wm_tensor_rank(const wm_tensor *tensor)
 {
-    return tensor->rank;
+    return tensor ? tensor->rank : 0;
 }
 
 const int64_t *wm_tensor_shape(const wm_tensor *tensor)
 {
-    return tensor->shape;
+    return tensor ? tensor->shape : NULL;
 }
 
 uint64_t wm_tensor_value_count(const wm_tensor *tensor)
 {
+    if (!tensor) {
+        return 0;
+    }
     uint64_t count = 1;
     for (size_t i = 0; i < tensor->rank; i++) {
         count *= (uint64_t)tensor->shape[i];
@@ -158,22 +165,24 @@ uint64_t wm_tensor_value_count(const wm_tensor *tensor)
 
 uint64_t wm_tensor_bytes(const wm_tensor *tensor)
 {
-    return tensor->bytes;
+    return tensor ? tensor->bytes : 0;
 }
 
 const wm_tensor *wm_tensor_tied_to(const wm_tensor *tensor)
 {
-    return tensor->tied_to;
+    return tensor ? tensor->tied_to : NULL;
 }
 
 const char *wm_tensor_file(const wm_tensor *tensor)
 {
-    return tensor->source ? tensor->source->name : NULL;
+    return tensor && tensor->source ? tensor->source->name : NULL;
 }
 
 wm_status wm_tensor_offset(const wm_tensor *tensor, int64_t *offset, wm_error *error)
 {
+    REQUIRE(offset, "the place for the offset", error);
     *offset = -1;
+    REQUIRE(tensor, "the tensor", error);
     if (!wm_tensor_is_plain(tensor) || tensor->source->type->is_decoded) {
         return WM_STATUS_OK;
     }

@@ -3,6 +3,7 @@
  *   {"version":1,"refs":{"zarr.json":"{...}", "NAME/zarr.json":"{...}",
  *                        "NAME/c/0/0":[address, offset, length], ...}}
  */
+#include "base/arguments.h"
 #include "base/checked.h"
 #include "model/report.h"
 #include "os/parallel.h"
@@ -255,8 +256,14 @@ static wm_status check_options(referencing *self)
     const uint32_t known =
         WM_REFERENCES_NESTED | WM_REFERENCES_UNSIGNED | WM_REFERENCES_METADATA_ONLY;
     wm_reference_options *options = &self->options;
-    options->zarr_format = options->zarr_format ? options->zarr_format : 3;
-    options->chunk_bytes = options->chunk_bytes ? options->chunk_bytes : USUAL_CHUNK;
+    REQUIRE(wm_strings_given(options->drop, options->drop_count), "a glob", self->error);
+    REQUIRE(wm_keys_given(options->dimensions, options->dimension_count), "a glob", self->error);
+    if (!options->zarr_format) {
+        options->zarr_format = 3;
+    }
+    if (!options->chunk_bytes) {
+        options->chunk_bytes = USUAL_CHUNK;
+    }
     if (options->flags & ~known || options->zarr_format < 2 || options->zarr_format > 3) {
         return FAIL(self->error, WM_ERR_ARGUMENT,
                     "the Zarr format must be 2 or 3, and every flag a known one");
@@ -308,8 +315,11 @@ wm_status wm_model_write_references(const wm_model *model, const wm_destination 
                                     const wm_reference_options *options, wm_report **report,
                                     wm_error *error)
 {
-    referencing self = {.model = model, .report = wm_report_new(model), .error = error};
-    wm_status status = self.report ? run(&self, to, options) : WM_ERR_MEMORY;
+    referencing self = {.model = model, .error = error};
+    wm_status status = wm_report_start(model, &self.report, error);
+    if (!status) {
+        status = run(&self, to, options);
+    }
     wm_arena_free(&self.arena);
     return wm_report_finish(self.report, status, report, error);
 }
