@@ -25,6 +25,15 @@ def web(home, tmp_path):
 
 
 @pytest.fixture
+def bucket(home, tmp_path):
+    with servers.Bucket(tmp_path) as server:
+        os.environ.update(
+            AWS_ENDPOINT_URL=server.url, AWS_ACCESS_KEY_ID="key", AWS_SECRET_ACCESS_KEY="secret"
+        )
+        yield server
+
+
+@pytest.fixture
 def hub(home, tmp_path):
     with servers.Hub(tmp_path) as server:
         os.environ["HF_ENDPOINT"] = server.url

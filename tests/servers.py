@@ -1,5 +1,6 @@
-"""Servers on loopback: a file server that injects faults, a stand-in Hub, and nginx."""
+"""Servers on loopback: one that injects faults, stand-ins for S3 and the Hub, and nginx."""
 
+import base64
 import contextlib
 import hashlib
 import json
@@ -15,6 +16,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
+from xml.sax.saxutils import escape
 
 
 def environment(home, endpoint="http://127.0.0.1:9"):
@@ -121,6 +123,39 @@ class Files(ThreadingHTTPServer):
                 tag | {"Content-Range": f"bytes {first}-{end - 1}/{facts.st_size}"},
                 file.read(end - first),
             )
+
+
+class Bucket(Files):
+    """Serves a folder as s3://bucket, to anyone."""
+
+    page_size = 1000
+
+    def refusal(self, status, code):
+        return Reply(status, {}, f"<Error><Code>{code}</Code></Error>".encode())
+
+    def answer(self, path, headers):
+        address = urlsplit(path)
+        if key := unquote(address.path).removeprefix("/bucket/"):
+            reply = self.file(key, headers)
+            return self.refusal(404, "NoSuchKey") if reply.status == 404 else reply
+        query = {name: values[0] for name, values in parse_qs(address.query).items()}
+        return self.listing(query.get("prefix", ""), query.get("continuation-token"))
+
+    def listing(self, prefix, token):
+        entries = [
+            f"<CommonPrefixes><Prefix>{escape(prefix + path.name)}/</Prefix></CommonPrefixes>"
+            if path.is_dir()
+            else f"<Contents><Key>{escape(prefix + path.name)}</Key></Contents>"
+            for path in sorted((self.folder / prefix).glob("*"))
+        ]
+        # Like S3's own, the token has the characters that need encoding: + / =
+        start = int(base64.b64decode(token)[3:]) if token else 0
+        end = start + self.page_size
+        page = "".join(entries[start:end])
+        if end < len(entries):
+            token = base64.b64encode(b"\xfb\xff\xfe%d" % end).decode()
+            page += f"<NextContinuationToken>{token}</NextContinuationToken>"
+        return Reply(200, {}, f"<ListBucketResult>{page}</ListBucketResult>".encode())
 
 
 class Cdn(Files):

@@ -79,7 +79,7 @@ void wm_sha256_add(wm_sha256 *self, const void *data, size_t size)
     }
 }
 
-void wm_sha256_finish(wm_sha256 *self, char *digits)
+static wm_digest finish(wm_sha256 *self)
 {
     uint64_t bits = 8 * self->size;
     wm_sha256_add(self, "\x80", 1);
@@ -89,7 +89,55 @@ void wm_sha256_finish(wm_sha256 *self, char *digits)
     for (int shift = 56; shift >= 0; shift -= 8) {
         wm_sha256_add(self, &(uint8_t){(uint8_t)(bits >> shift)}, 1);
     }
-    for (size_t i = 0; i < 8; i++) {
-        snprintf(digits + 8 * i, 9, "%08x", (unsigned)self->state[i]);
+    wm_digest digest;
+    for (size_t i = 0; i < sizeof digest.bytes; i++) {
+        digest.bytes[i] = (uint8_t)(self->state[i / 4] >> (24 - 8 * (i % 4)));
     }
+    return digest;
+}
+
+void wm_digest_spell(wm_digest digest, char *digits)
+{
+    for (size_t i = 0; i < sizeof digest.bytes; i++) {
+        snprintf(digits + 2 * i, 3, "%02x", digest.bytes[i]);
+    }
+}
+
+void wm_sha256_finish(wm_sha256 *self, char *digits)
+{
+    wm_digest_spell(finish(self), digits);
+}
+
+wm_digest wm_sha256_of(const void *data, size_t size)
+{
+    wm_sha256 hash;
+    wm_sha256_start(&hash);
+    wm_sha256_add(&hash, data, size);
+    return finish(&hash);
+}
+
+/* Hashes one block of the key, with each byte masked, and then the data. */
+static wm_digest hash_keyed(const uint8_t *key, size_t key_size, uint8_t mask, const void *data,
+                            size_t size)
+{
+    wm_sha256 hash;
+    wm_sha256_start(&hash);
+    for (size_t i = 0; i < sizeof hash.block; i++) {
+        uint8_t byte = i < key_size ? key[i] ^ mask : mask;
+        wm_sha256_add(&hash, &byte, 1);
+    }
+    wm_sha256_add(&hash, data, size);
+    return finish(&hash);
+}
+
+wm_digest wm_hmac_sha256(const void *key, size_t key_size, const void *data, size_t size)
+{
+    wm_digest shortened;
+    if (key_size > WM_SHA256_BLOCK) {
+        shortened = wm_sha256_of(key, key_size);
+        key = shortened.bytes;
+        key_size = sizeof shortened.bytes;
+    }
+    wm_digest inner = hash_keyed(key, key_size, 0x36, data, size);
+    return hash_keyed(key, key_size, 0x5C, inner.bytes, sizeof inner.bytes);
 }

@@ -1,4 +1,5 @@
-/* SHA-256 (FIPS 180-4), for holding a download against its published digest. */
+/* SHA-256 (FIPS 180-4), for holding a download against its published digest, and its HMAC
+ * (RFC 2104), for signing requests. */
 #ifndef WM_BASE_SHA256_H
 #define WM_BASE_SHA256_H
 
@@ -6,12 +7,13 @@
 #include <stdint.h>
 
 enum {
+    WM_SHA256_BLOCK = 64,
     WM_SHA256_DIGITS = 64
 };
 
 typedef struct wm_sha256 {
     uint32_t state[8];
-    uint8_t block[64];
+    uint8_t block[WM_SHA256_BLOCK];
     uint64_t size;
 } wm_sha256;
 
@@ -19,5 +21,14 @@ void wm_sha256_start(wm_sha256 *self);
 void wm_sha256_add(wm_sha256 *self, const void *data, size_t size);
 /* Gives lower-case hexadecimal, with a terminator. */
 void wm_sha256_finish(wm_sha256 *self, char *digits);
+
+typedef struct wm_digest {
+    uint8_t bytes[WM_SHA256_DIGITS / 2];
+} wm_digest;
+
+wm_digest wm_sha256_of(const void *data, size_t size);
+wm_digest wm_hmac_sha256(const void *key, size_t key_size, const void *data, size_t size);
+/* Spells it as wm_sha256_finish() does. */
+void wm_digest_spell(wm_digest digest, char *digits);
 
 #endif

@@ -3,6 +3,8 @@
 #ifndef WM_OS_OS_H
 #define WM_OS_OS_H
 
+#include <time.h>
+
 #include "base/vector.h"
 
 /* ---- Files. `name` is what an error message calls the file. ---- */
@@ -87,6 +89,8 @@ unsigned wm_os_core_count(void);
 uint64_t wm_os_process_id(void);
 /* Nanoseconds on a clock that never goes back. */
 uint64_t wm_os_now(void);
+/* The date and the time of day, in UTC. */
+struct tm wm_os_utc(void);
 void wm_os_sleep(uint64_t milliseconds);
 /* NULL if no thread can be had. */
 wm_os_thread *wm_os_thread_start(void (*run)(void *), void *argument);

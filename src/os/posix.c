@@ -366,6 +366,14 @@ uint64_t wm_os_now(void)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+struct tm wm_os_utc(void)
+{
+    time_t now = time(NULL);
+    struct tm utc = {0};
+    gmtime_r(&now, &utc);
+    return utc;
+}
+
 struct wm_os_thread {
     pthread_t id;
     void (*run)(void *);

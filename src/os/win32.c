@@ -425,6 +425,14 @@ uint64_t wm_os_now(void)
     return GetTickCount64() * 1000000;
 }
 
+struct tm wm_os_utc(void)
+{
+    time_t now = time(NULL);
+    struct tm utc = {0};
+    gmtime_s(&utc, &now);
+    return utc;
+}
+
 struct wm_os_thread {
     HANDLE handle;
     void (*run)(void *);

@@ -270,34 +270,64 @@ static bool set_options(const wm_http *http, void *handle, transfer *self, bool 
         set(handle, WM_CURLOPT_PASSWORD, http->password);
     }
     return !set(handle, WM_CURLOPT_URL, self->reply->url) &&
-           (!http->authorities.size || !set(handle, WM_CURLOPT_CAINFO_BLOB, &http->authorities)) &&
-           (!at_home || !http->signing || !set(handle, WM_CURLOPT_AWS_SIGV4, http->signing));
+           (!http->authorities.size || !set(handle, WM_CURLOPT_CAINFO_BLOB, &http->authorities));
+}
+
+/* A NULL line is one for which memory ran out. */
+static bool add_line(wm_arena *arena, wm_strings *lines, const char *line)
+{
+    return line && VECTOR_PUSH(arena, lines, line);
+}
+
+static bool add_credentials(const wm_http *http, wm_arena *arena, const char *url,
+                            wm_strings *lines)
+{
+    if (http->signing.id) {
+        struct tm now = wm_os_utc();
+        return wm_sigv4_sign(arena, &http->signing, url, &now, lines);
+    }
+    return !http->token ||
+           add_line(arena, lines, wm_arena_format(arena, "Authorization: Bearer %s", http->token));
+}
+
+/* NULL when memory runs out. */
+static wm_curl_line *make_headers(const wm_http *http, const transfer *self, bool at_home)
+{
+    const wm_http_request *request = self->request;
+    wm_arena *arena = self->arena;
+    wm_strings texts = {0};
+    bool made = add_line(arena, &texts, "Accept-Encoding: identity");
+    if (made && request->size) {
+        made = add_line(arena, &texts,
+                        wm_arena_format(arena, "Range: bytes=%" PRIu64 "-%" PRIu64, request->offset,
+                                        request->offset + request->size - 1));
+    }
+    if (made && at_home) {
+        made = add_credentials(http, arena, self->reply->url, &texts);
+    }
+    wm_curl_line *lines = made ? ARENA_ARRAY(arena, wm_curl_line, texts.count) : NULL;
+    for (size_t i = 0; lines && i < texts.count; i++) {
+        lines[i] = (wm_curl_line){texts.items[i], i + 1 < texts.count ? &lines[i + 1] : NULL};
+    }
+    return lines;
 }
 
 /* One request, to reply->url. */
 static void perform(wm_http *http, void *handle, transfer *self)
 {
-    const wm_http_request *request = self->request;
     wm_http_reply *reply = self->reply;
     bool at_home = http->home && wm_url_same_origin(reply->url, http->home);
-    char range[64];
-    snprintf(range, sizeof range, "Range: bytes=%" PRIu64 "-%" PRIu64, request->offset,
-             request->offset + request->size - 1);
-    const char *texts[] = {"Accept-Encoding: identity", request->size ? range : NULL,
-                           at_home ? http->headers[0] : NULL, at_home ? http->headers[1] : NULL};
-    wm_curl_line lines[COUNT_OF(texts)];
-    wm_curl_line *first = NULL;
-    for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        lines[i] = (wm_curl_line){texts[i], first};
-        first = texts[i] ? &lines[i] : first;
-    }
+    wm_curl_line *headers = make_headers(http, self, at_home);
     char *detail = ARENA_ARRAY(self->arena, char, WM_CURL_ERROR_SIZE);
-    self->out_of_memory = !detail;
-    if (!detail || !set_options(http, handle, self, at_home)) {
+    if (!headers || !detail) {
+        self->out_of_memory = true;
+        return;
+    }
+    if (!set_options(http, handle, self, at_home)) {
         reply->fault = "the address is too long, or libcurl is older than 7.77";
         return;
     }
-    http->curl.easy_setopt(handle, WM_CURLOPT_HTTPHEADER, first);
+    http->curl.easy_setopt(handle, WM_CURLOPT_HTTPHEADER, headers);
     http->curl.easy_setopt(handle, WM_CURLOPT_ERRORBUFFER, detail);
     int code = http->curl.easy_perform(handle);
     if (reply->status) {

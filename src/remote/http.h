@@ -6,6 +6,7 @@
 #include "io/source.h"
 #include "os/parallel.h"
 #include "remote/libcurl.h"
+#include "remote/sigv4.h"
 #include "remote/url.h"
 
 #define WM_HTTP_UNKNOWN UINT64_MAX
@@ -37,10 +38,10 @@ typedef struct wm_http wm_http;
 struct wm_http {
     /* Credentials. They are sent only to the origin of `home`. */
     const char *home;
-    const char *headers[2];
+    const char *token; /* for a bearer */
     const char *user;
     const char *password;
-    const char *signing; /* for CURLOPT_AWS_SIGV4 */
+    wm_sigv4_key signing; /* in use if it has an id */
     /* Optional. Words a refusal better than its status does; WM_STATUS_OK if it cannot. */
     wm_status (*explain)(const void *context, const wm_http_reply *reply, const char *name,
                          wm_error *error);

@@ -263,15 +263,12 @@ static wm_status connect_to_hub(hub_store *self, const wm_approach *approach, wm
     http->home = self->address.endpoint;
     http->explain = explain;
     http->context = self;
-    http->headers[0] = self->home.token
-                           ? wm_arena_format(arena, "Authorization: Bearer %s", self->home.token)
-                           : NULL;
-    TRY_ALLOC(!self->home.token || http->headers[0], approach->error);
+    http->token = self->home.token;
     wm_http_reply reply = {0};
     wm_status status = pin_and_list(self, approach, &reply);
     if (status && reply.status == 401 && self->home.token) {
         self->token_refused = true;
-        http->headers[0] = NULL;
+        http->token = NULL;
         status = pin_and_list(self, approach, &reply);
         place->note =
             wm_arena_format(arena, "the Hub refused the token in %s, so %s is read without it",

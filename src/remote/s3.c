@@ -1,4 +1,4 @@
-/* The store over an S3 bucket. A prefix is a folder. libcurl signs the requests. */
+/* The store over an S3 bucket. A prefix is a folder. */
 #include "base/checked.h"
 #include "base/utf8.h"
 #include "remote/s3_account.h"
@@ -72,16 +72,18 @@ static wm_status explain(const void *context, const wm_http_reply *reply, const 
             : "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE.");
 }
 
-static const char *key_of(const s3_store *self, const char *path)
+/* NULL when memory runs out. */
+static const char *key_of(const s3_store *self, wm_arena *arena, const char *path)
 {
     const char *key = path + strlen("s3://") + strlen(self->bucket);
-    return key + (*key == '/');
+    return wm_url_resolve_dots(arena, key + (*key == '/'));
 }
 
 static wm_status open_key(s3_store *self, wm_arena *arena, const char *path, wm_source **source,
                           wm_http_reply *reply, wm_error *error)
 {
-    const char *key = wm_url_encode(arena, key_of(self, path), true);
+    const char *key = key_of(self, arena, path);
+    key = key ? wm_url_encode(arena, key, true) : NULL;
     return wm_object_open(&self->remote.http, arena,
                           key ? wm_arena_format(arena, "%s/%s", self->base, key) : NULL, path,
                           WM_OBJECT_HEAD, source, reply, error);
@@ -119,12 +121,12 @@ static wm_status add_names(wm_arena *arena, const char *page, const char *tag, c
 static wm_status list_keys(s3_store *self, wm_arena *arena, const char *folder, wm_strings *names,
                            wm_http_reply *reply, wm_error *error)
 {
-    const char *prefix = wm_path_join(arena, key_of(self, folder), "");
+    const char *key = key_of(self, arena, folder);
+    const char *prefix = key ? wm_path_join(arena, key, "") : NULL;
     const char *encoded = prefix ? wm_url_encode(arena, prefix, false) : NULL;
     TRY_ALLOC(encoded, error);
     const char *token = "";
     for (uint64_t pages = 1;; pages++) {
-        /* Older libcurls sign the query as it stands, so it is in order and fully encoded. */
         const char *url =
             token ? wm_arena_format(arena, "%s/?%s%s%sdelimiter=%%2F&list-type=2%s%s", self->base,
                                     *token ? "continuation-token=" : "", token, *token ? "&" : "",
@@ -178,22 +180,8 @@ static wm_status aim_at(s3_store *self, const wm_approach *approach, const char 
     http->home = self->base;
     http->explain = explain;
     http->context = self;
-    if (account->key) {
-        http->user = account->key;
-        http->password = account->secret;
-        http->signing = wm_arena_format(arena, "aws:amz:%s:s3", region);
-        /* The SHA-256 of an empty body. */
-        http->headers[0] = "x-amz-content-sha256: "
-                           "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
-        http->headers[1] =
-            account->session
-                ? wm_arena_format(arena, "x-amz-security-token: %.*s",
-                                  (int)strcspn(account->session, "\r\n"), account->session)
-                : NULL;
-    }
-    TRY_ALLOC(self->base &&
-                  (!account->key || (http->signing && (!account->session || http->headers[1]))),
-              approach->error);
+    http->signing = (wm_sigv4_key){account->key, account->secret, account->session, region};
+    TRY_ALLOC(self->base, approach->error);
     return WM_STATUS_OK;
 }
 
@@ -203,7 +191,9 @@ static wm_status first_contact(s3_store *self, const wm_approach *approach, cons
 {
     wm_remote *remote = &self->remote;
     wm_status status = WM_ERR_NOT_FOUND;
-    if (*wm_path_name(key_of(self, path))) {
+    const char *key = key_of(self, approach->arena, path);
+    TRY_ALLOC(key, approach->error);
+    if (*wm_path_name(key)) {
         status = open_key(self, approach->arena, path, &remote->first, reply, approach->error);
     }
     remote->at_folder = status == WM_ERR_NOT_FOUND ||

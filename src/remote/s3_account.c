@@ -46,6 +46,17 @@ static const char *either(const char *first, const char *second)
     return first ? first : second;
 }
 
+/* A line's end, as a file of secrets leaves one, would break the header that a credential is in. */
+static wm_status keep_first_word(const wm_approach *approach, const char **credential)
+{
+    if (*credential) {
+        const char *word = *credential + strspn(*credential, " \t\r\n");
+        *credential = wm_arena_copy(approach->arena, word, strcspn(word, " \t\r\n"));
+        TRY_ALLOC(*credential, approach->error);
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_find_s3_account(const wm_approach *approach, wm_s3_account *account)
 {
     wm_arena *arena = approach->arena;
@@ -94,5 +105,6 @@ wm_status wm_find_s3_account(const wm_approach *approach, wm_s3_account *account
         return FAIL(approach->error, WM_ERR_ARGUMENT,
                     "an AWS access key is set without its secret. Set AWS_SECRET_ACCESS_KEY too.");
     }
-    return WM_STATUS_OK;
+    TRY(keep_first_word(approach, &account->key));
+    return keep_first_word(approach, &account->session);
 }

@@ -13,6 +13,21 @@ size_t wm_url_origin_size(const char *url)
     return start + strcspn(url + start, "/?#");
 }
 
+wm_text wm_url_host(const char *url)
+{
+    const char *end = url + wm_url_origin_size(url);
+    const char *start = end;
+    while (start > url && start[-1] != '@' && start[-1] != '/') {
+        start--;
+    }
+    wm_text host = {start, (size_t)(end - start)};
+    const char *default_port = wm_starts_with(url, "https:") ? ":443" : ":80";
+    if (wm_text_ends(host, default_port)) {
+        host.size -= strlen(default_port);
+    }
+    return host;
+}
+
 bool wm_url_same_origin(const char *a, const char *b)
 {
     return wm_text_equal((wm_text){a, wm_url_origin_size(a)}, (wm_text){b, wm_url_origin_size(b)});
@@ -44,4 +59,29 @@ const char *wm_url_decode(wm_arena *arena, wm_text text)
         decoded[to] = (char)byte;
     }
     return decoded;
+}
+
+const char *wm_url_resolve_dots(wm_arena *arena, const char *path)
+{
+    char *resolved = ARENA_ARRAY(arena, char, (uint64_t)strlen(path) + 1);
+    if (!resolved) {
+        return NULL;
+    }
+    size_t size = 0;
+    while (*path) {
+        wm_text segment = {path, strcspn(path, "/")};
+        size_t with_slash = segment.size + (path[segment.size] == '/');
+        if (wm_text_is(segment, "..")) {
+            size -= size > 0;
+            while (size && resolved[size - 1] != '/') {
+                size--;
+            }
+        } else if (!wm_text_is(segment, ".")) {
+            memcpy(resolved + size, path, with_slash);
+            size += with_slash;
+        }
+        path += with_slash;
+    }
+    resolved[size] = '\0';
+    return resolved;
 }
