@@ -159,13 +159,15 @@ class Bucket(Files):
 
 
 class Cdn(Files):
-    """Serves only addresses that carry the current signature."""
+    """Serves only addresses that carry the current signature, and only the range that they name."""
 
     signature = 1
 
     def answer(self, path, headers):
-        signed = parse_qs(urlsplit(path).query).get("signature") == [str(self.signature)]
-        return super().answer(path, headers) if signed else Reply(403)
+        query = parse_qs(urlsplit(path).query)
+        signed = query.get("signature") == [str(self.signature)]
+        in_range = query.get("range") in (None, [headers.get("range")])
+        return super().answer(path, headers) if signed and in_range else Reply(403)
 
 
 class HubHandler(Handler):
@@ -188,6 +190,8 @@ class Hub(Files):
         self.access = "public"
         self.page_size = 1000
         self.digests = {}
+        self.binds_ranges = False  # a signed address to the Range that it was asked with
+        self.links_to = self.url  # a mirror may pass on the links of its upstream
 
     def __enter__(self):
         self.cdn.__enter__()
@@ -231,12 +235,12 @@ class Hub(Files):
         if commit not in self.commits:
             return Reply(404, {"X-Error-Code": "RevisionNotFound"})
         return (
-            self.resolve(commit, name)
+            self.resolve(commit, name, headers.get("range"))
             if action == "resolve"
             else self.listing(commit, action, address)
         )
 
-    def resolve(self, commit, name):
+    def resolve(self, commit, name, span):
         stored = Path(self.commits[commit], name)
         headers = {"X-Repo-Commit": commit}
         if not (self.folder / stored).is_file():
@@ -248,11 +252,10 @@ class Hub(Files):
                 307,
                 headers | {"Location": f"/api/resolve-cache/{commit}/x?file={quote(str(stored))}"},
             )
-        return Reply(
-            302,
-            headers
-            | {"Location": f"{self.cdn.url}/{quote(str(stored))}?signature={self.cdn.signature}"},
-        )
+        target = f"{self.cdn.url}/{quote(str(stored))}?signature={self.cdn.signature}"
+        if self.binds_ranges and span:
+            target += f"&range={quote(span)}"
+        return Reply(302, headers | {"Location": target})
 
     def listing(self, commit, action, address):
         root = self.folder / self.commits[commit]
@@ -275,7 +278,7 @@ class Hub(Files):
             | ({"lfs": {"oid": self.digests[name], "size": size}} if name in self.digests else {})
             for name, size in list(files.items())[start:end]
         ]
-        link = {"Link": f'<{self.url}{address.path}?recursive=true&cursor={end}>; rel="next"'}
+        link = {"Link": f'<{self.links_to}{address.path}?recursive=true&cursor={end}>; rel="next"'}
         return Reply(200, link if end < len(files) else {}, json.dumps(page).encode())
 
 

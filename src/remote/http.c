@@ -116,10 +116,13 @@ typedef struct transfer {
     bool out_of_memory;
 } transfer;
 
-static void clear_reply(wm_http_reply *reply, const char *url, const char *commit)
+/* Keeps what belongs to the chain of responses, and not to the last one. */
+static void clear_reply(wm_http_reply *reply)
 {
     *reply = (wm_http_reply){
-        .url = url,
+        .url = reply->url,
+        .redirects = reply->redirects,
+        .commit = reply->commit,
         .length = WM_HTTP_UNKNOWN,
         .range_start = WM_HTTP_UNKNOWN,
         .total = WM_HTTP_UNKNOWN,
@@ -130,7 +133,6 @@ static void clear_reply(wm_http_reply *reply, const char *url, const char *commi
         .error_code = "",
         .error_message = "",
         .region = "",
-        .commit = commit,
     };
 }
 
@@ -190,7 +192,7 @@ static size_t on_header(char *data, size_t one, size_t size, void *context)
     }
     char *colon = strchr(line, ':');
     if (wm_starts_with(line, "HTTP/")) {
-        clear_reply(self->reply, self->reply->url, self->reply->commit);
+        clear_reply(self->reply);
         self->reply->status = number_after(line, " ", 0);
     } else if (colon) {
         *colon = '\0';
@@ -345,11 +347,12 @@ static void perform(wm_http *http, void *handle, transfer *self)
 wm_status wm_http_try(wm_http *http, wm_arena *arena, const wm_http_request *request,
                       wm_http_reply *reply, wm_error *error)
 {
-    clear_reply(reply, request->url, "");
+    *reply = (wm_http_reply){.url = request->url, .commit = ""};
+    clear_reply(reply);
     struct wm_connection *connection = take_connection(http);
     TRY_ALLOC(connection, error);
     transfer self = {.request = request, .reply = reply, .arena = arena};
-    for (unsigned redirects = 0; !reply->fault && !self.out_of_memory; redirects++) {
+    while (!reply->fault && !self.out_of_memory) {
         self.stopped = false;
         perform(http, connection->handle, &self);
         const char *target = NULL;
@@ -358,14 +361,18 @@ wm_status wm_http_try(wm_http *http, wm_arena *arena, const wm_http_request *req
             !target) {
             break;
         }
-        if (redirects == MOST_REDIRECTS) {
+        if (reply->redirects == MOST_REDIRECTS) {
             reply->fault = "the server redirects without end";
         } else if (!wm_url_is_http(target) ||
                    (wm_starts_with(reply->url, "https:") && !wm_starts_with(target, "https:"))) {
             reply->fault = "the server redirects to an insecure or foreign protocol";
         } else {
-            clear_reply(reply, wm_arena_string(arena, target), reply->commit);
+            reply->url = wm_arena_string(arena, target);
             self.out_of_memory = !reply->url;
+            clear_reply(reply);
+            if (++reply->redirects == request->stop_after) {
+                break;
+            }
         }
     }
     put_back(http, connection);

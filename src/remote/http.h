@@ -13,8 +13,9 @@
 
 /* What the last response said. Its strings are never NULL, and live in the request's arena. */
 typedef struct wm_http_reply {
-    uint64_t status; /* 0 if none came */
-    const char *url; /* that it came from */
+    uint64_t status;    /* 0 if none came */
+    const char *url;    /* that it came from */
+    unsigned redirects; /* that led there */
     uint64_t length;
     uint64_t range_start;
     uint64_t total; /* from Content-Range */
@@ -63,6 +64,8 @@ typedef struct wm_http_request {
     /* Gets the body of a success, piece by piece. False stops the transfer, and is no fault. */
     bool (*receive)(void *context, const wm_http_reply *reply, const char *data, size_t size);
     void *context;
+    /* If set, the address to which this many redirects lead is given back, and not asked. */
+    unsigned stop_after;
 } wm_http_request;
 
 wm_status wm_http_init(wm_http *http, wm_arena *arena, const wm_open_options *options,

@@ -2,9 +2,8 @@
  * position, the size and the version. So a read gives the right bytes or an error, never a mix. */
 #include "remote/object.h"
 
-#include <stdlib.h>
-
 #include "base/checked.h"
+#include "remote/route.h"
 
 enum {
     /* A round trip takes about as long as this many bytes do. */
@@ -13,18 +12,12 @@ enum {
     SMALL_OBJECT = 32 << 20
 };
 
-/* Where redirects last led. Older ones may still be in use, so they stay until the source closes.
- */
-typedef struct target {
-    struct target *older;
-    char url[];
-} target;
+static const char changed[] = "changed on the server after it was opened. Open it again.";
 
 typedef struct object {
     wm_source source;
     wm_http *http;
-    const char *url;
-    _Atomic(target *) target;
+    wm_route route;
     const char *etag;
     const char *modified;
     uint8_t *head;
@@ -61,7 +54,6 @@ static bool object_to(reading *self, const char *objection)
 
 static bool vet(reading *self, const wm_http_reply *reply)
 {
-    static const char changed[] = "changed on the server after it was opened. Open it again.";
     const object *from = self->object;
     bool whole = reply->status == 200;
     uint64_t total = whole ? reply->length : reply->total;
@@ -108,18 +100,6 @@ static bool receive(void *context, const wm_http_reply *reply, const char *data,
     return skipped + taken == size;
 }
 
-static void remember_target(object *self, const char *url)
-{
-    /* Without memory for it, the next read just follows the redirects again. */
-    target *made = malloc(sizeof *made + strlen(url) + 1);
-    if (made) {
-        memcpy(made->url, url, strlen(url) + 1);
-        made->older = atomic_load(&self->target);
-        while (!atomic_compare_exchange_weak(&self->target, &made->older, made)) {
-        }
-    }
-}
-
 static uint64_t size_in(const reading *self, const wm_http_reply *reply)
 {
     if (reply->status == 200) {
@@ -128,54 +108,83 @@ static uint64_t size_in(const reading *self, const wm_http_reply *reply)
     return reply->status == 416 ? 0 : reply->total;
 }
 
-/* Whether the attempt finished the job. A range of an empty object is refused as unsatisfiable. */
-static bool is_complete(const reading *self, const wm_http_reply *reply)
+/* Whether a first response has told the size. A range of an empty object is refused as
+ * unsatisfiable. A part that broke off will do, since the rest can be asked for. */
+static bool tells_the_size(const reading *self, const wm_http_reply *reply)
 {
-    if (!self->opening) {
-        return self->done == self->size;
+    if (reply->fault && !(reply->status == 206 && self->done)) {
+        return false;
     }
-    return !reply->fault && (reply->status == 416 ||
-                             (reply->status / 100 == 2 && size_in(self, reply) != WM_HTTP_UNKNOWN));
+    return reply->status == 416 ||
+           (reply->status / 100 == 2 && size_in(self, reply) != WM_HTTP_UNKNOWN);
+}
+
+static void finish_opening(reading *self, const wm_http_reply *reply)
+{
+    object *from = self->object;
+    from->source.size = size_in(self, reply);
+    from->source.version = *reply->etag ? reply->etag : NULL;
+    from->etag = reply->etag;
+    from->modified = reply->modified;
+    self->opening = false;
+    self->size = (size_t)wm_min(reply->fault ? self->size : self->done, from->source.size);
+    self->done = (size_t)wm_min(self->done, self->size);
+}
+
+/* One request, for all that is still lacking. */
+static wm_status attempt(reading *self, wm_arena *arena, const char *url, wm_http_reply *reply,
+                         wm_error *error)
+{
+    const object *from = self->object;
+    self->vetted = false;
+    wm_http_request request = {.url = url,
+                               .offset = self->offset + self->done,
+                               .size = self->size - self->done,
+                               .receive = receive,
+                               .context = self};
+    TRY(wm_http_try(from->http, arena, &request, reply, error));
+    if (self->objection) {
+        return FAIL(error, WM_ERR_IO, "%s %s", from->source.name, self->objection);
+    }
+    if (self->opening && tells_the_size(self, reply)) {
+        finish_opening(self, reply);
+    } else if (self->opening) {
+        self->done = 0;
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status transfer(reading *self, wm_arena *arena, wm_http_reply *reply, wm_error *error)
 {
     object *from = self->object;
-    const target *known = atomic_load(&from->target);
-    const char *url = known ? known->url : from->url;
+    wm_way way = {0};
     for (unsigned failures = 0;;) {
-        self->done = self->opening ? 0 : self->done;
-        self->vetted = false;
         size_t before = self->done;
-        wm_http_request request = {url, self->offset + before, self->size - before, receive, self};
-        TRY(wm_http_try(from->http, arena, &request, reply, error));
-        if (self->objection) {
-            return FAIL(error, WM_ERR_IO, "%s %s", from->source.name, self->objection);
+        TRY(wm_route_find(&from->route, from->http, arena, &way, reply, error));
+        if (way.url) {
+            TRY(attempt(self, arena, way.url, reply, error));
         }
-        bool answered = reply->status / 100 == 2;
-        if (answered && strcmp(reply->url, url) != 0) {
-            remember_target(from, reply->url);
-        }
-        if (is_complete(self, reply)) {
+        if (self->done == self->size) {
             return WM_STATUS_OK;
         }
-        if (self->done > before && !self->opening) {
+        if (self->done > before) {
             failures = 0;
-        } else if (url != from->url && reply->status / 100 == 4 && !reply->transient) {
-            /* A signed address has expired. */
-            url = from->url;
-        } else {
-            reply->transient = reply->transient || (answered && !reply->fault);
-            reply->fault = answered && !reply->fault ? "the server sends no data" : reply->fault;
-            if (!wm_http_back_off(from->http, reply, &failures)) {
-                break;
-            }
+            way = (wm_way){0};
+            continue;
+        }
+        if (reply->status / 100 == 4 && !reply->transient && wm_way_give_up(&way)) {
+            continue;
+        }
+        if (reply->status / 100 == 2 && !reply->fault) {
+            reply->fault = "the server sends no data";
+            reply->transient = true;
+        }
+        if (!wm_http_back_off(from->http, reply, &failures)) {
+            break;
         }
     }
     if (!self->opening && (reply->status == 404 || reply->status == 416)) {
-        return FAIL(error, WM_ERR_IO,
-                    "%s changed on the server after it was opened. Open it again.",
-                    from->source.name);
+        return FAIL(error, WM_ERR_IO, "%s %s", from->source.name, changed);
     }
     return wm_http_fail(from->http, reply, from->source.name, error);
 }
@@ -195,16 +204,6 @@ static wm_status read_object(wm_source *source, uint64_t offset, void *buffer, s
     return status;
 }
 
-static void forget_targets(void *resource)
-{
-    object *self = resource;
-    for (target *each = atomic_exchange(&self->target, NULL); each;) {
-        target *older = each->older;
-        free(each);
-        each = older;
-    }
-}
-
 wm_status wm_object_open(wm_http *http, wm_arena *arena, const char *url, const char *name,
                          size_t head_size, wm_source **source, wm_http_reply *reply,
                          wm_error *error)
@@ -212,33 +211,23 @@ wm_status wm_object_open(wm_http *http, wm_arena *arena, const char *url, const 
     static const wm_source_type type = {.read = read_object};
     *reply = (wm_http_reply){.commit = "", .error_code = "", .region = ""};
     object *self = ARENA_NEW(arena, object);
-    TRY_ALLOC(self && url && wm_arena_defer(arena, forget_targets, self), error);
+    TRY_ALLOC(self && url && wm_route_init(&self->route, arena, url), error);
     self->source = (wm_source){.type = &type,
                                .name = wm_arena_string(arena, name),
                                .gap = WORTH_A_REQUEST,
                                .is_remote = true};
     self->http = http;
-    self->url = url;
     self->head = wm_arena_alloc(arena, head_size);
     TRY_ALLOC(self->source.name && self->head, error);
     reading first = {.object = self, .opening = true, .out = self->head, .size = head_size};
     TRY(transfer(&first, arena, reply, error));
-    self->source.size = size_in(&first, reply);
-    self->head_size = (size_t)wm_min(first.done, self->source.size);
-    self->etag = reply->etag;
-    self->source.version = *reply->etag ? reply->etag : NULL;
-    self->modified = reply->modified;
+    self->head_size = first.done;
+    self->route.redirects = reply->redirects;
     *source = &self->source;
     return WM_STATUS_OK;
 }
 
 void wm_object_pin(wm_source *source, const char *url)
 {
-    object *self = (object *)source;
-    const target *known = atomic_load(&self->target);
-    /* A target at the same origin may still go by the branch's name. */
-    if (known && wm_url_same_origin(known->url, url)) {
-        forget_targets(self);
-    }
-    self->url = url;
+    ((object *)source)->route.url = url;
 }

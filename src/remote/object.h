@@ -15,8 +15,8 @@ wm_status wm_object_open(wm_http *http, wm_arena *arena, const char *url, const 
                          size_t head_size, wm_source **source, wm_http_reply *reply,
                          wm_error *error);
 
-/* Changes the address that is asked again when a redirect's target expires. Call it before the
- * source is shared. The URL is not copied. */
+/* Changes the address that later reads begin from. Call it before the source is read. The URL is
+ * not copied. */
 void wm_object_pin(wm_source *source, const char *url);
 
 #endif

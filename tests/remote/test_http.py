@@ -138,6 +138,19 @@ def test_a_transfer_resumes_where_it_broke(web, matrix):
     assert web.sent() == (web.folder / "m.safetensors").stat().st_size
 
 
+def test_the_first_request_resumes_too(web, matrix):
+    web.fault = lambda number, reply: Reply(206, reply.headers, reply.body, cut_at=30_000)
+    assert raw(matrix, "t", "--slice=:20", "--attempts=1") == MATRIX[:20].tobytes()
+    assert web.sent() == 102_400
+
+
+def test_a_resumed_first_request_is_not_mixed(web, matrix):
+    web.fault = lambda number, reply: Reply(
+        206, reply.headers | {"ETag": f'"{number}"'}, reply.body, cut_at=None if number else 30
+    )
+    assert "changed on the server" in failure("ls", matrix, status=4)
+
+
 def test_a_lasting_fault_ends_after_backing_off(web, matrix):
     times = []
     web.fault = lambda number, reply: (
