@@ -4,6 +4,8 @@
  *                                                        answer's X-Repo-Commit pins the revision
  *     ENDPOINT/api/KIND/REPOSITORY/tree/REVISION         the files, in pages
  */
+#include <stdio.h>
+
 #include "base/checked.h"
 #include "base/hash.h"
 #include "remote/hub_home.h"
@@ -27,22 +29,44 @@ typedef struct hub_store {
     bool token_refused;
 } hub_store;
 
+/* A token in a file comes from logging in, and may expire. */
+static const char *token_remedy(const hub_store *self)
+{
+    return self->home.is_login ? "It may have expired: run 'hf auth login --force'."
+                               : "Set HF_TOKEN to a valid one.";
+}
+
+static wm_status refuse(const hub_store *self, const wm_http_reply *reply, const char *name,
+                        wm_error *error)
+{
+    const char *repository = self->repository;
+    char advice[sizeof error->message] = "Set HF_TOKEN to a token that has access.";
+    if (self->token_refused || (self->home.token && reply->status == 401)) {
+        snprintf(advice, sizeof advice, "Your token was refused (the one in %s). %s",
+                 self->home.token_place, token_remedy(self));
+    } else if (self->home.token) {
+        snprintf(advice, sizeof advice, "Use a token that has access.");
+    }
+    if (strcmp(reply->error_code, "GatedRepo") == 0) {
+        return FAIL(error, WM_ERR_IO, "%s is gated. Accept its terms at %s/%s. %s", repository,
+                    self->address.endpoint, repository, advice);
+    }
+    if (self->root) {
+        return FAIL(error, WM_ERR_IO, "the Hub lists %s, but refuses it (HTTP %" PRIu64 "). %s",
+                    name, reply->status, advice);
+    }
+    return FAIL(error, WM_ERR_IO, "%s is private, or its name is misspelled. %s", repository,
+                advice);
+}
+
 static wm_status explain(const void *context, const wm_http_reply *reply, const char *name,
                          wm_error *error)
 {
     const hub_store *self = context;
     const char *repository = self->repository;
     const char *code = reply->error_code;
-    const char *advice = self->token_refused
-                             ? "Your token was refused: set HF_TOKEN to a valid one."
-                         : self->home.token ? "Use a token that has access."
-                                            : "Set HF_TOKEN to a token that has access.";
     if (!wm_url_same_origin(reply->url, self->address.endpoint)) {
         return WM_STATUS_OK;
-    }
-    if (strcmp(code, "GatedRepo") == 0) {
-        return FAIL(error, WM_ERR_IO, "%s is gated. Accept its terms at %s/%s. %s", repository,
-                    self->address.endpoint, repository, advice);
     }
     if (strcmp(code, "RevisionNotFound") == 0) {
         return FAIL(error, WM_ERR_NOT_FOUND,
@@ -55,9 +79,8 @@ static wm_status explain(const void *context, const wm_http_reply *reply, const 
     if (strstr(reply->error_message, "disabled")) {
         return FAIL(error, WM_ERR_IO, "access to %s has been disabled on the Hub", repository);
     }
-    if (reply->status == 401 || reply->status == 403) {
-        return FAIL(error, WM_ERR_IO, "%s is private, or its name is misspelled. %s", repository,
-                    advice);
+    if (reply->status == 401 || reply->status == 403 || strcmp(code, "GatedRepo") == 0) {
+        return refuse(self, reply, name, error);
     }
     if (strcmp(code, "RepoNotFound") == 0) {
         return FAIL(error, WM_ERR_NOT_FOUND,
@@ -175,18 +198,31 @@ static wm_status add_page(hub_store *self, const wm_approach *approach, wm_text 
     return WM_STATUS_OK;
 }
 
-/* From a Link header: <URL>; rel="next". NULL on the last page. */
-static const char *next_page(const hub_store *self, wm_arena *arena, const char *link)
+/* From a Link header: <URL>; rel="next". Sets *url, which was that of this page, to NULL if it is
+ * the last. */
+static wm_status next_page(const hub_store *self, wm_arena *arena, const char *link,
+                           const char **url, wm_error *error)
 {
     const char *start = strstr(link, "rel=\"next\"");
-    while (start && start > link && start[-1] != '<') {
+    if (!start) {
+        *url = NULL;
+        return WM_STATUS_OK;
+    }
+    while (start > link && start[-1] != '<') {
         start--;
     }
-    return start ? wm_arena_format(arena, "%.*s%.*s",
-                                   *start == '/' ? (int)wm_url_origin_size(self->address.endpoint)
-                                                 : 0,
-                                   self->address.endpoint, (int)strcspn(start, ">"), start)
-                 : NULL;
+    const char *endpoint = self->address.endpoint;
+    size_t kept = 0;
+    if (*start == '/') {
+        kept = wm_url_origin_size(endpoint);
+    } else if (!wm_url_same_origin(start, endpoint)) {
+        /* A mirror may pass on the Hub's own link. Only its query, with the cursor, is of use. */
+        kept = strcspn(*url, "?");
+        start += strcspn(start, "?>");
+    }
+    *url = wm_arena_format(arena, "%.*s%.*s", (int)kept, *url, (int)strcspn(start, ">"), start);
+    TRY_ALLOC(*url, error);
+    return WM_STATUS_OK;
 }
 
 static wm_status list_files(hub_store *self, const wm_approach *approach, const char *revision,
@@ -208,8 +244,7 @@ static wm_status list_files(hub_store *self, const wm_approach *approach, const 
         TRY(wm_http_fetch(&self->remote.http, arena, url, self->repository, 64 * MIB, &body, reply,
                           approach->error));
         TRY(add_page(self, approach, body));
-        url = next_page(self, arena, reply->link);
-        TRY_ALLOC(url || !strstr(reply->link, "rel=\"next\""), approach->error);
+        TRY(next_page(self, arena, reply->link, &url, approach->error));
     }
     return WM_STATUS_OK;
 }
@@ -238,14 +273,15 @@ static wm_status pin_and_list(hub_store *self, const wm_approach *approach, wm_h
 {
     const wm_hub_address *address = &self->address;
     self->commit = wm_is_commit(address->revision) ? address->revision : NULL;
-    TRY(self->commit
-            ? WM_STATUS_OK
-            : probe(self, approach, *address->path ? address->path : "config.json", reply));
+    if (!self->commit) {
+        TRY(probe(self, approach, *address->path ? address->path : "config.json", reply));
+    }
     if (!self->commit) {
         /* A mirror may give the commit only with a file that exists. */
         TRY(list_files(self, approach, address->revision, reply));
-        TRY(self->files.count ? probe(self, approach, self->files.items[0].data, reply)
-                              : WM_STATUS_OK);
+        if (self->files.count) {
+            TRY(probe(self, approach, self->files.items[0].data, reply));
+        }
     }
     if (!self->commit) {
         return FAIL(approach->error, WM_ERR_IO,
@@ -271,8 +307,9 @@ static wm_status connect_to_hub(hub_store *self, const wm_approach *approach, wm
         http->token = NULL;
         status = pin_and_list(self, approach, &reply);
         place->note =
-            wm_arena_format(arena, "the Hub refused the token in %s, so %s is read without it",
-                            self->home.token_place, self->repository);
+            wm_arena_format(arena, "the Hub refused the token in %s, so %s is read without it. %s",
+                            self->home.token_place, self->repository, token_remedy(self));
+        TRY_ALLOC(place->note, approach->error);
     }
     return status;
 }

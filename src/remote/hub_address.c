@@ -62,6 +62,12 @@ wm_status wm_parse_hub_address(const wm_approach *approach, wm_hub_address *addr
     if (!rest) {
         return WM_STATUS_OK;
     }
+    if (!is_link && (wm_starts_with(rest, "buckets/") || wm_starts_with(rest, "kernels/"))) {
+        return FAIL(approach->error, WM_ERR_UNSUPPORTED,
+                    "weightmap reads the Hub's models, datasets and spaces, but not its %.*s. "
+                    "Download the files, and open the copy.",
+                    (int)strcspn(rest, "/"), rest);
+    }
     size_t size = strcspn(rest, is_link ? "?#" : ":");
     const char *at = wm_arena_copy(arena, rest, size);
     TRY_ALLOC(at, approach->error);

@@ -54,6 +54,7 @@ static wm_status find_token(const wm_approach *approach, const char *folder, wm_
         text = wm_os_environment(arena, variables[i]);
     }
     if (!text) {
+        home->is_login = true;
         home->token_place = path_from(arena, "HF_TOKEN_PATH", folder, "token");
         TRY(wm_read_settings_file(arena, home->token_place, &text, approach->error));
     }

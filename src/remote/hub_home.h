@@ -9,6 +9,7 @@ typedef struct wm_hub_home {
     bool offline;
     const char *token;       /* or NULL */
     const char *token_place; /* where it came from, for messages */
+    bool is_login;           /* that place is a file */
     const char *snapshots;   /* the repository's folder of commits in the cache, or NULL */
     const char *commit;      /* that the cache knows the revision as, or NULL */
 } wm_hub_home;

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from corpus_cases import CASES, CORPUS, check_case
+from servers import Files, Reply
 from support import failure, names, query, raw, run, warnings, write_shards, write_vectors
 
 REPO = "hf://owner/name"
@@ -95,6 +96,30 @@ def test_an_address_is_renewed_only_once(model):
     assert len(model.cdn.log) == 3
 
 
+@pytest.mark.parametrize("path", ["", "/model.safetensors"])
+def test_addresses_that_are_bound_to_a_range(model, path):
+    model.binds_ranges = True
+    assert raw(REPO + path, "t", "--threads=8") == BIG
+    resolves = [s for s in model.log if s.path.endswith("/model.safetensors")]
+    assert ["range" in seen.headers for seen in resolves] == [True, False]
+    assert len(model.cdn.log) > 2 and all(seen.reply.status == 206 for seen in model.cdn.log)
+
+
+def test_a_cdn_that_takes_only_bound_addresses(model):
+    model.binds_ranges = True
+    answer = model.cdn.answer
+    model.cdn.answer = lambda path, headers: (
+        answer(path, headers) if "range=" in path else Reply(403)
+    )
+    assert raw(REPO, "t") == BIG
+
+
+def test_resolving_again_can_fail(model):
+    model.fault = lambda number, reply: Reply(503) if len(model.cdn.log) and number < 4 else None
+    assert raw(REPO, "t", "--threads=1") == BIG
+    assert [seen.reply.status for seen in model.log[-2:]] == [503, 302]
+
+
 @pytest.mark.parametrize("place", ["variable", "file"])
 def test_the_token_goes_to_the_hub_alone(model, home, place):
     model.access = "private"
@@ -120,6 +145,35 @@ def test_a_stale_token(model):
     model.access = "private"
     message = failure("ls", REPO, status=4)
     assert "token was refused" in message and "hf_stale" not in message
+
+
+def test_an_expired_login(model, home):
+    (home / ".cache/huggingface").mkdir(parents=True)
+    (home / ".cache/huggingface/token").write_text("hf_oauth_expired")
+    said = [warnings(REPO)]
+    model.access = "private"
+    said.append(failure("ls", REPO, status=4))
+    (home / ".cache/huggingface/token").write_text(model.TOKEN)
+    model.cdn.fault = lambda number, reply: setattr(model, "TOKEN", "hf_renewed")
+    said.append(failure("get", REPO, "t", "--raw", status=4))
+    for message in said:
+        assert "huggingface/token" in message and "expired: run 'hf auth login" in message
+
+
+def test_a_listing_stays_on_the_mirror(hub):
+    write_shards(
+        hub.folder, {f"m-0000{i}-of-00003.safetensors": {f"t{i}": b"x"} for i in (1, 2, 3)}
+    )
+    with Files(hub.folder) as upstream:
+        hub.page_size, hub.links_to = 1, upstream.url
+        assert names(REPO) == ["t1", "t2", "t3"]
+    assert not upstream.log
+
+
+@pytest.mark.parametrize("kind", ["buckets", "kernels"])
+def test_what_is_no_repository_of_weights(hub, kind):
+    assert f"not its {kind}" in failure("ls", f"hf://{kind}/owner/name/model.safetensors")
+    assert not hub.log
 
 
 def test_each_refusal_has_its_own_message(model):
