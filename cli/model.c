@@ -32,6 +32,12 @@ static const wm_limit *parse_limits(const arguments *args, uint32_t *count)
     return limits;
 }
 
+static void show_notice(void *context, const char *message)
+{
+    (void)context;
+    warn("%s", message);
+}
+
 wm_model *open_quietly(const arguments *args, const char *location, uint32_t on, uint32_t off)
 {
     wm_open_options options = {.struct_size = sizeof options,
@@ -40,6 +46,7 @@ wm_model *open_quietly(const arguments *args, const char *location, uint32_t on,
     options.revision = option_value(args, "revision");
     options.timeout_seconds = (uint32_t)option_number(args, "timeout", 86400);
     options.attempts = (uint32_t)option_number(args, "attempts", 1000);
+    options.notice = show_notice;
     options.limits = parse_limits(args, &options.limit_count);
     options.flags = (option_flags(args, open_flags) | on) & ~off;
     wm_model *model;

@@ -207,6 +207,10 @@ typedef struct wm_open_options {
     const char *revision;     /* a branch, tag or commit on the Hub */
     uint32_t timeout_seconds; /* of silence from a server; 0: 30 */
     uint32_t attempts;        /* at a request that fails in passing; 0: 6 */
+    /* Told what cannot wait for a call to return: that a server has asked for a pause. It can be
+     * called on any thread, for as long as the model or any view of it is read. */
+    void (*notice)(void *context, const char *message);
+    void *notice_context;
 } wm_open_options;
 
 /* Opens a file, a folder, an index or any member of a shard set, reading headers alone. The

@@ -34,6 +34,27 @@ static PyObject *finish_opening(call *self, wm_status status, wm_model *model)
     return capsule;
 }
 
+/* This may run on a thread of the library's, where a warning would have no caller to point at. */
+static void log_notice(void *context, const char *message)
+{
+    (void)context;
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!PyErr_Occurred()) {
+        PyObject *logging = PyImport_ImportModule("logging");
+        PyObject *logger =
+            logging ? PyObject_CallMethod(logging, "getLogger", "s", "weightmap") : NULL;
+        PyObject *text = logger ? PyUnicode_DecodeFSDefault(message) : NULL;
+        Py_DecRef(text ? PyObject_CallMethod(logger, "warning", "O", text) : NULL);
+        if (PyErr_Occurred()) {
+            PyErr_WriteUnraisable(logger);
+        }
+        Py_XDECREF(text);
+        Py_XDECREF(logger);
+        Py_XDECREF(logging);
+    }
+    PyGILState_Release(state);
+}
+
 /* The source is a location, or bytes, which the caller keeps alive. */
 static PyObject *open_model(PyObject *module, PyObject *args)
 {
@@ -63,6 +84,7 @@ static PyObject *open_model(PyObject *module, PyObject *args)
         .revision = option_text(&self, "revision"),
         .timeout_seconds = option_small(&self, "timeout"),
         .attempts = option_small(&self, "attempts"),
+        .notice = log_notice,
     };
     const char *data = PyBytes_Check(source) ? PyBytes_AsString(source) : NULL;
     size_t size = data ? (size_t)PyBytes_Size(source) : 0;

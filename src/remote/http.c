@@ -11,7 +11,7 @@ enum {
     USUAL_TIMEOUT = 30,
     USUAL_ATTEMPTS = 6,
     MOST_REDIRECTS = 20,
-    LONGEST_WAIT = 300,
+    LONGEST_WAIT = 900, /* seconds; the Hub counts requests in windows of 300 */
     BUFFER_BYTES = 256 << 10,
     LARGEST_BUNDLE = 16 << 20
 };
@@ -103,6 +103,8 @@ wm_status wm_http_init(wm_http *http, wm_arena *arena, const wm_open_options *op
     http->timeout_seconds =
         options->timeout_seconds ? (long)wm_min(options->timeout_seconds, 1000000) : USUAL_TIMEOUT;
     http->attempts = options->attempts ? options->attempts : USUAL_ATTEMPTS;
+    http->notice = options->notice;
+    http->notice_context = options->notice_context;
     TRY(wm_libcurl_load(&http->curl, error));
     TRY_ALLOC(wm_arena_defer(arena, close_all, http), error);
     return load_authorities(http, arena, error);
@@ -380,10 +382,29 @@ wm_status wm_http_try(wm_http *http, wm_arena *arena, const wm_http_request *req
     return wm_may_wait() ? WM_STATUS_OK : FAIL_CANCELLED(error);
 }
 
-bool wm_http_back_off(const wm_http *http, const wm_http_reply *reply, unsigned *failures)
+/* Every thread is told of the same pause, and the first one speaks. */
+static void announce_pause(wm_http *http, const wm_http_reply *reply)
+{
+    uint64_t now = wm_os_now() / 1000000000;
+    uint_least64_t end = atomic_load(&http->pause_end);
+    if (!http->notice || now < end ||
+        !atomic_compare_exchange_strong(&http->pause_end, &end, now + reply->wait_seconds)) {
+        return;
+    }
+    char message[320];
+    snprintf(message, sizeof message,
+             "%.*s asks for a pause (HTTP %" PRIu64 "): waiting %" PRIu64 " s to try again",
+             TEXT_ARGS(wm_url_host(reply->url)), reply->status, reply->wait_seconds);
+    http->notice(http->notice_context, message);
+}
+
+bool wm_http_back_off(wm_http *http, const wm_http_reply *reply, unsigned *failures)
 {
     if (!reply->transient || ++*failures >= http->attempts || reply->wait_seconds > LONGEST_WAIT) {
         return false;
+    }
+    if (reply->wait_seconds) {
+        announce_pause(http, reply);
     }
     /* From a quarter of a second up to eight. The jitter keeps threads from returning together. */
     uint64_t milliseconds = (uint64_t)250 << wm_min(*failures - 1, 5);
@@ -410,6 +431,12 @@ wm_status wm_http_fail(const wm_http *http, const wm_http_reply *reply, const ch
     if (status == 404 || status == 410) {
         return FAIL(error, WM_ERR_NOT_FOUND,
                     "%s is not on the server (HTTP %" PRIu64 "). Check the address.", name, status);
+    }
+    if (reply->transient && reply->wait_seconds) {
+        return FAIL(error, WM_ERR_IO,
+                    "cannot fetch %s: the server answers HTTP %" PRIu64 ". Try again in %" PRIu64
+                    " s, as it asks.",
+                    name, status, reply->wait_seconds);
     }
     return FAIL(error, WM_ERR_IO, "cannot fetch %s: the server answers HTTP %" PRIu64 ". %s", name,
                 status,

@@ -50,6 +50,9 @@ struct wm_http {
 
     long timeout_seconds;
     unsigned attempts;
+    void (*notice)(void *context, const char *message);
+    void *notice_context;
+    atomic_uint_least64_t pause_end; /* of the last one announced, in seconds of wm_os_now() */
     wm_libcurl curl;
     wm_curl_blob authorities;
     const char *authority_folder;
@@ -75,7 +78,7 @@ wm_status wm_http_init(wm_http *http, wm_arena *arena, const wm_open_options *op
 wm_status wm_http_try(wm_http *http, wm_arena *arena, const wm_http_request *request,
                       wm_http_reply *reply, wm_error *error);
 /* After a failed attempt: waits and gives true if another is due. */
-bool wm_http_back_off(const wm_http *http, const wm_http_reply *reply, unsigned *failures);
+bool wm_http_back_off(wm_http *http, const wm_http_reply *reply, unsigned *failures);
 /* The error for a failed attempt. `name` stands for the URL, which may hold a secret. */
 wm_status wm_http_fail(const wm_http *http, const wm_http_reply *reply, const char *name,
                        wm_error *error);

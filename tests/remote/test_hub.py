@@ -1,11 +1,12 @@
 """The Hub's protocol, against a stand-in."""
 
 import os
+import subprocess
 
 import pytest
 from corpus_cases import CASES, CORPUS, check_case
 from servers import Files, Reply
-from support import failure, names, query, raw, run, warnings, write_shards, write_vectors
+from support import PROGRAM, failure, names, query, raw, run, warnings, write_shards, write_vectors
 
 REPO = "hf://owner/name"
 BIG = bytes(range(256)) * 40_000
@@ -174,6 +175,31 @@ def test_a_listing_stays_on_the_mirror(hub):
 def test_what_is_no_repository_of_weights(hub, kind):
     assert f"not its {kind}" in failure("ls", f"hf://{kind}/owner/name/model.safetensors")
     assert not hub.log
+
+
+def rate_limit(seconds):
+    return Reply(429, {"RateLimit": f'"resolvers";r=0;t={seconds}'})
+
+
+def test_a_whole_window_is_waited_for_and_the_user_is_told_at_once(model):
+    model.fault = lambda number, reply: rate_limit(300)
+    with subprocess.Popen([*PROGRAM, "ls", REPO], stderr=subprocess.PIPE) as process:
+        try:
+            assert b"waiting 301 s" in process.stderr.readline()
+            assert process.poll() is None and len(model.log) == 1
+        finally:
+            process.kill()
+
+
+def test_threads_that_pause_together_say_so_once(model):
+    model.cdn.fault = lambda number, reply: rate_limit(1) if number in (1, 2) else None
+    done = run("get", REPO, "t", "--raw", "--threads=8")
+    assert done.stdout == BIG and done.stderr.count(b"waiting 2 s") == 1
+
+
+def test_too_long_a_pause_is_an_error_that_gives_it(model):
+    model.fault = lambda number, reply: rate_limit(86400)
+    assert "Try again in 86401 s" in failure("ls", REPO, status=4)
 
 
 def test_each_refusal_has_its_own_message(model):
