@@ -268,6 +268,9 @@ static bool set_options(const wm_http *http, void *handle, transfer *self, bool 
     set(handle, WM_CURLOPT_NOPROGRESS, 0L);
     if (http->authority_folder) {
         set(handle, WM_CURLOPT_CAPATH, http->authority_folder);
+    } else if (!http->authorities.size) {
+        /* Some builds for Windows come with no roots, and use the system's only if told to. */
+        set(handle, WM_CURLOPT_SSL_OPTIONS, (long)WM_CURLSSLOPT_NATIVE_CA);
     }
     if (at_home && http->user) {
         set(handle, WM_CURLOPT_USERNAME, http->user);

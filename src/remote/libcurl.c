@@ -5,10 +5,22 @@
 
 #define FIND(name) wm_os_find_function(library, "curl_" #name, &curl->name)
 
+static const char *const names[] = {
+#if defined(__APPLE__)
+    /* A bare name would also be looked for in the current folder, which may be a stranger's. */
+    "/usr/lib/libcurl.4.dylib",
+#elif defined(_WIN32)
+    "libcurl-x64.dll",
+    "libcurl-4.dll",
+    "libcurl.dll",
+#else
+    "libcurl.so.4",
+    "libcurl-gnutls.so.4",
+#endif
+};
+
 wm_status wm_libcurl_load(wm_libcurl *curl, wm_error *error)
 {
-    static const char *const names[] = {"libcurl.so.4",    "libcurl-gnutls.so.4", "libcurl.4.dylib",
-                                        "libcurl-x64.dll", "libcurl-4.dll",       "libcurl.dll"};
     void *library = NULL;
     for (size_t i = 0; !library && i < COUNT_OF(names); i++) {
         library = wm_os_load_library(names[i]);

@@ -1,9 +1,8 @@
 """What a Python caller hears of a server."""
 
+import weightmap
 from servers import Reply
 from support import write_vectors
-
-import weightmap
 
 
 def test_a_pause_is_logged_from_any_thread(web, caplog):
