@@ -165,6 +165,9 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
                            wm_error *error)
 {
     wm_catalog *catalog = &model->catalog;
+    if (store == wm_local_store()) {
+        TRY(wm_anchor_local_store(catalog->arena, model->owner.inputs, &store, error));
+    }
     bool is_folder;
     TRY(store->is_folder(store, path, &is_folder, error));
     model->settings.store = store;
@@ -172,10 +175,16 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
         is_folder ? wm_arena_string(catalog->arena, path) : wm_path_folder(catalog->arena, path);
     model->settings.location = wm_arena_string(catalog->arena, path);
     TRY_ALLOC(model->settings.folder && model->settings.location, error);
-    TRY(store->address ? store->address(store, catalog->arena, model->settings.folder,
-                                        &model->settings.address, error)
-                       : WM_STATUS_OK);
-    return is_folder ? open_folder(catalog, path, error) : open_file(catalog, path, error);
+    if (store->address) {
+        TRY(store->address(store, catalog->arena, model->settings.folder, &model->settings.address,
+                           error));
+    }
+    TRY(is_folder ? open_folder(catalog, path, error) : open_file(catalog, path, error));
+    /* A remote store may have served a file from a local cache. */
+    for (size_t i = 0; store->is_remote && i < catalog->sources.count; i++) {
+        TRY(wm_inputs_add(model->owner.inputs, catalog->sources.items[i], error));
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status open_memory(wm_catalog *catalog, const void *data, size_t size, wm_error *error)

@@ -134,12 +134,14 @@ static void close_file(void *resource)
     }
 }
 
-wm_status wm_file_source(wm_arena *arena, const char *path, wm_source **source, wm_error *error)
+wm_status wm_file_source_as(wm_arena *arena, const char *path, const char *name, wm_source **source,
+                            wm_error *error)
 {
     static const wm_source_type type = {.read = read_file, .check = check_file, .map = map_file};
     file_source *self = ARENA_NEW(arena, file_source);
-    const char *name = wm_arena_string(arena, path);
-    TRY_ALLOC(self && name, error);
+    path = wm_arena_string(arena, path);
+    name = wm_arena_string(arena, name);
+    TRY_ALLOC(self && path && name, error);
     TRY(wm_os_open(path, name, &self->kept, &self->stamp, error));
     TRY_ALLOC(wm_arena_defer(arena, close_file, self), error);
     if (!wm_os_can_keep(self->kept)) {
@@ -148,7 +150,13 @@ wm_status wm_file_source(wm_arena *arena, const char *path, wm_source **source, 
         TRY(wm_os_absolute(path, arena, &self->absolute, error));
     }
     /* Copying this much from the page cache costs about as much as a system call. */
-    self->source = (wm_source){.type = &type, .name = name, .size = self->stamp.size, .gap = 2048};
+    self->source = (wm_source){
+        .type = &type, .name = name, .on_disk = path, .size = self->stamp.size, .gap = 2048};
     *source = &self->source;
     return WM_STATUS_OK;
+}
+
+wm_status wm_file_source(wm_arena *arena, const char *path, wm_source **source, wm_error *error)
+{
+    return wm_file_source_as(arena, path, path, source, error);
 }

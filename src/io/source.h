@@ -35,6 +35,7 @@ struct wm_source {
     const wm_source_type *type;
     const char *name;
     const char *path;    /* in its store, if the name is that of a local copy; otherwise NULL */
+    const char *on_disk; /* the path by which a local file was opened; otherwise NULL */
     const char *version; /* a remote file's ETag, or NULL */
     wm_source *archive;  /* that it is a member of, or NULL */
     uint64_t size;
@@ -72,5 +73,8 @@ void wm_mapping_release(wm_mapping *mapping);
 /* Neither the name nor the data is copied. */
 wm_source *wm_memory_source(wm_arena *arena, const char *name, const void *data, size_t size);
 wm_status wm_file_source(wm_arena *arena, const char *path, wm_source **source, wm_error *error);
+/* The same, for a file that messages call by another name. */
+wm_status wm_file_source_as(wm_arena *arena, const char *path, const char *name, wm_source **source,
+                            wm_error *error);
 
 #endif

@@ -1,4 +1,4 @@
-/* Paths, and the store over the local file system. */
+/* Paths, and what all stores share. */
 #include "io/store.h"
 
 #include <string.h>
@@ -50,43 +50,4 @@ wm_status wm_store_open_if_there(const wm_store *store, wm_arena *arena, const c
     wm_status status = store->open(store, arena, path, source, &problem);
     return status && status != WM_ERR_NOT_FOUND ? FAIL(error, status, "%s", problem.message)
                                                 : WM_STATUS_OK;
-}
-
-static wm_status open_local(const wm_store *store, wm_arena *arena, const char *path,
-                            wm_source **source, wm_error *error)
-{
-    (void)store;
-    return wm_file_source(arena, path, source, error);
-}
-
-static wm_status list_local(const wm_store *store, wm_arena *arena, const char *folder,
-                            wm_strings *names, wm_error *error)
-{
-    (void)store;
-    return wm_os_list(*folder ? folder : ".", arena, names, error);
-}
-
-static wm_status is_local_folder(const wm_store *store, const char *path, bool *is_folder,
-                                 wm_error *error)
-{
-    (void)store;
-    (void)error;
-    *is_folder = wm_os_kind_of(path) == WM_OS_FOLDER;
-    return WM_STATUS_OK;
-}
-
-static wm_status local_address(const wm_store *store, wm_arena *arena, const char *folder,
-                               const char **address, wm_error *error)
-{
-    (void)store;
-    return wm_os_absolute(*folder ? folder : ".", arena, address, error);
-}
-
-const wm_store *wm_local_store(void)
-{
-    static const wm_store store = {.open = open_local,
-                                   .list = list_local,
-                                   .is_folder = is_local_folder,
-                                   .address = local_address};
-    return &store;
 }

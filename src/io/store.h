@@ -3,7 +3,7 @@
 #ifndef WM_IO_STORE_H
 #define WM_IO_STORE_H
 
-#include "io/source.h"
+#include "io/inputs.h"
 
 typedef struct wm_store wm_store;
 
@@ -21,12 +21,19 @@ struct wm_store {
                          const char **address, wm_error *error);
     /* Optional. The SHA-256 that a file should have, in hexadecimal, or NULL. */
     const char *(*sha256)(const wm_store *store, const char *path);
+    /* Optional. For a path that `open` did not find: fails if a broken link is there. */
+    wm_status (*check_absent)(const wm_store *store, wm_arena *arena, const char *path,
+                              wm_error *error);
     bool is_remote;
     /* A listing costs requests, so it is made only for a folder that was named. */
     bool lists_on_request;
 };
 
 const wm_store *wm_local_store(void);
+/* The local store for one model. Relative paths keep the meaning that they have now, whatever the
+ * current folder is later, and each file that is opened is added to `inputs`. */
+wm_status wm_anchor_local_store(wm_arena *arena, wm_inputs *inputs, const wm_store **store,
+                                wm_error *error);
 
 /* Sets *source to NULL if there is no such file. */
 wm_status wm_store_open_if_there(const wm_store *store, wm_arena *arena, const char *path,

@@ -21,6 +21,8 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     }
     settings->owner = &model->owner;
     settings->hash_key = wm_hash_new_key();
+    model->owner.inputs = wm_inputs_new(&model->owner.arena);
+    TRY_ALLOC(model->owner.inputs, error);
     model->owner.threads = settings->options.threads;
     model->owner.may_map = !(settings->options.flags & WM_OPEN_NO_MMAP);
     model->catalog = (wm_catalog){.settings = settings, .arena = &model->owner.arena};

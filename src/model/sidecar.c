@@ -14,7 +14,13 @@ wm_status wm_sidecar_open(const wm_settings *settings, wm_arena *arena, const ch
     }
     const char *path = wm_path_join(arena, settings->folder, name);
     TRY_ALLOC(path, error);
-    return wm_store_open_if_there(settings->store, arena, path, source, error);
+    const wm_store *store = settings->store;
+    TRY(wm_store_open_if_there(store, arena, path, source, error));
+    if (*source) {
+        /* The store may be another than the model's own, as for a tokenizer from elsewhere. */
+        return wm_inputs_add(settings->owner->inputs, *source, error);
+    }
+    return store->check_absent ? store->check_absent(store, arena, path, error) : WM_STATUS_OK;
 }
 
 wm_status wm_sidecar_json(const wm_settings *settings, wm_arena *arena, const char *name,

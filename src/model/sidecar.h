@@ -4,7 +4,8 @@
 
 #include "model/catalog.h"
 
-/* Sets *source to NULL if there is no such file. */
+/* Sets *source to NULL if there is no such file. One that cannot be read, such as a broken link, is
+ * an error. */
 wm_status wm_sidecar_open(const wm_settings *settings, wm_arena *arena, const char *name,
                           wm_source **source, wm_error *error);
 /* Sets *value to NULL if there is no such file. */

@@ -26,6 +26,20 @@ typedef enum wm_os_kind {
     WM_OS_SPECIAL
 } wm_os_kind;
 
+/* What tells a file from every other, whatever it is called. */
+typedef struct wm_os_identity {
+    uint64_t device;
+    uint64_t number;
+} wm_os_identity;
+
+static inline bool wm_os_same(wm_os_identity a, wm_os_identity b)
+{
+    return a.device == b.device && a.number == b.number;
+}
+
+/* False if nothing is there. Without `follow`, a link stands for itself, even a broken one. */
+bool wm_os_identify(const char *path, bool follow, wm_os_identity *identity);
+
 bool wm_os_is_separator(char c);
 wm_os_kind wm_os_kind_of(const char *path);
 /* Does not resolve links, so siblings of the result are siblings of the path as given. */
@@ -33,7 +47,13 @@ wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolut
 /* What a symbolic link says. NULL for any other path, and always on Windows. */
 const char *wm_os_link_target(wm_arena *arena, const char *path);
 /* Appends the names in a folder, in no order. */
-wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names, wm_error *error);
+wm_status wm_os_list_as(const char *folder, const char *name, wm_arena *arena, wm_strings *names,
+                        wm_error *error);
+static inline wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names,
+                                   wm_error *error)
+{
+    return wm_os_list_as(folder, folder, arena, names, error);
+}
 
 /* Opens a regular file for reading. */
 wm_status wm_os_open(const char *path, const char *name, wm_os_file *file, wm_os_stamp *stamp,

@@ -41,6 +41,16 @@ static wm_status fail(wm_error *error, const char *action, const char *name)
     return FAIL(error, status, "cannot %s %s: %s.%s", action, name, strerror(code), remedy);
 }
 
+bool wm_os_identify(const char *path, bool follow, wm_os_identity *identity)
+{
+    struct stat facts;
+    if (fstatat(AT_FDCWD, path, &facts, follow ? 0 : AT_SYMLINK_NOFOLLOW) != 0) {
+        return false;
+    }
+    *identity = (wm_os_identity){(uint64_t)facts.st_dev, (uint64_t)facts.st_ino};
+    return true;
+}
+
 bool wm_os_is_separator(char c)
 {
     return c == '/';
@@ -84,22 +94,23 @@ const char *wm_os_link_target(wm_arena *arena, const char *path)
     return size > 0 ? wm_arena_copy(arena, target, (size_t)size) : NULL;
 }
 
-wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names, wm_error *error)
+wm_status wm_os_list_as(const char *folder, const char *name, wm_arena *arena, wm_strings *names,
+                        wm_error *error)
 {
     DIR *stream = opendir(folder);
     if (!stream) {
-        return fail(error, "list", folder);
+        return fail(error, "list", name);
     }
     wm_status status = WM_STATUS_OK;
     while (!status) {
         errno = 0;
         const struct dirent *entry = readdir(stream);
         if (!entry) {
-            status = errno ? fail(error, "list", folder) : WM_STATUS_OK;
+            status = errno ? fail(error, "list", name) : WM_STATUS_OK;
             break;
         }
-        const char *name = wm_arena_string(arena, entry->d_name);
-        if (!name || !VECTOR_PUSH(arena, names, name)) {
+        const char *found = wm_arena_string(arena, entry->d_name);
+        if (!found || !VECTOR_PUSH(arena, names, found)) {
             status = FAIL_MEMORY(error);
         }
     }

@@ -92,6 +92,39 @@ static wchar_t *long_path(const char *path, const wchar_t *suffix, wm_arena *are
     return joined ? wcscat(wcscat(wcscpy(joined, prefix), full), suffix) : NULL;
 }
 
+/* INVALID_HANDLE_VALUE, with the last error set, on failure. */
+static HANDLE open_handle(const char *path, DWORD access, DWORD disposition, DWORD flags)
+{
+    wm_arena arena = {0};
+    const wchar_t *wide = long_path(path, L"", &arena);
+    HANDLE handle = INVALID_HANDLE_VALUE;
+    if (wide) {
+        handle = CreateFileW(wide, access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+                             NULL, disposition, flags, NULL);
+    }
+    DWORD code = GetLastError();
+    wm_arena_free(&arena);
+    SetLastError(code);
+    return handle;
+}
+
+bool wm_os_identify(const char *path, bool follow, wm_os_identity *identity)
+{
+    /* Only with the first of these flags can a folder be opened. */
+    HANDLE handle =
+        open_handle(path, 0, OPEN_EXISTING,
+                    FILE_FLAG_BACKUP_SEMANTICS | (follow ? 0 : FILE_FLAG_OPEN_REPARSE_POINT));
+    if (handle == INVALID_HANDLE_VALUE) {
+        return false;
+    }
+    BY_HANDLE_FILE_INFORMATION facts = {0};
+    GetFileInformationByHandle(handle, &facts);
+    CloseHandle(handle);
+    *identity = (wm_os_identity){facts.dwVolumeSerialNumber,
+                                 (uint64_t)facts.nFileIndexHigh << 32 | facts.nFileIndexLow};
+    return true;
+}
+
 bool wm_os_is_separator(char c)
 {
     return c == '/' || c == '\\';
@@ -130,44 +163,26 @@ const char *wm_os_link_target(wm_arena *arena, const char *path)
     return NULL;
 }
 
-wm_status wm_os_list(const char *folder, wm_arena *arena, wm_strings *names, wm_error *error)
+wm_status wm_os_list_as(const char *folder, const char *name, wm_arena *arena, wm_strings *names,
+                        wm_error *error)
 {
     const wchar_t *pattern = long_path(folder, L"\\*", arena);
     WIN32_FIND_DATAW entry;
     HANDLE search = pattern ? FindFirstFileW(pattern, &entry) : INVALID_HANDLE_VALUE;
     if (search == INVALID_HANDLE_VALUE) {
-        return fail(error, "list", folder);
+        return fail(error, "list", name);
     }
     wm_status status = WM_STATUS_OK;
     do {
-        const char *name = to_utf8(entry.cFileName, arena);
-        if (!name || !VECTOR_PUSH(arena, names, name)) {
+        const char *found = to_utf8(entry.cFileName, arena);
+        if (!found || !VECTOR_PUSH(arena, names, found)) {
             status = FAIL_MEMORY(error);
         }
     } while (!status && FindNextFileW(search, &entry));
     if (!status && GetLastError() != ERROR_NO_MORE_FILES) {
-        status = fail(error, "list", folder);
+        status = fail(error, "list", name);
     }
     FindClose(search);
-    return status;
-}
-
-static wm_status create_handle(const char *path, const char *name, bool for_writing,
-                               wm_os_file *file, wm_error *error)
-{
-    wm_arena arena = {0};
-    const wchar_t *wide = long_path(path, L"", &arena);
-    HANDLE handle = INVALID_HANDLE_VALUE;
-    if (wide) {
-        handle = CreateFileW(wide, for_writing ? GENERIC_WRITE : GENERIC_READ,
-                             FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL,
-                             for_writing ? CREATE_NEW : OPEN_EXISTING, FILE_FLAG_OVERLAPPED, NULL);
-    }
-    wm_status status = handle == INVALID_HANDLE_VALUE
-                           ? fail(error, for_writing ? "create" : "open", name)
-                           : WM_STATUS_OK;
-    wm_arena_free(&arena);
-    *file = (wm_os_file)handle;
     return status;
 }
 
@@ -187,8 +202,11 @@ wm_status wm_os_stamp_of(wm_os_file file, const char *name, wm_os_stamp *stamp, 
 wm_status wm_os_open(const char *path, const char *name, wm_os_file *file, wm_os_stamp *stamp,
                      wm_error *error)
 {
-    wm_os_file opened;
-    TRY(create_handle(path, name, false, &opened, error));
+    wm_os_file opened =
+        (wm_os_file)open_handle(path, GENERIC_READ, OPEN_EXISTING, FILE_FLAG_OVERLAPPED);
+    if (opened == WM_OS_NO_FILE) {
+        return fail(error, "open", name);
+    }
     wm_status status = wm_os_stamp_of(opened, name, stamp, error);
     if (status) {
         wm_os_close(opened);
@@ -251,7 +269,8 @@ void wm_os_close(wm_os_file file)
 
 wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file, wm_error *error)
 {
-    return create_handle(path, replaces, true, file, error);
+    *file = (wm_os_file)open_handle(path, GENERIC_WRITE, CREATE_NEW, FILE_FLAG_OVERLAPPED);
+    return *file == WM_OS_NO_FILE ? fail(error, "create", replaces) : WM_STATUS_OK;
 }
 
 wm_status wm_os_set_size(wm_os_file file, const char *name, uint64_t size, wm_error *error)

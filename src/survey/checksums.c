@@ -116,8 +116,9 @@ static wm_status check_digest(const wm_survey *survey, wm_source *file, wm_check
     const wm_store *store = survey->model->settings.store;
     const char *published =
         store && store->sha256 ? store->sha256(store, wm_source_path(file)) : NULL;
-    TRY(store && !store->is_remote ? find_local_digest(survey, file->name, &published)
-                                   : WM_STATUS_OK);
+    if (file->on_disk && store && !store->is_remote) {
+        TRY(find_local_digest(survey, file->on_disk, &published));
+    }
     if (!is_digest(published)) {
         return WM_STATUS_OK;
     }

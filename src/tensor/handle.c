@@ -8,6 +8,7 @@ static wm_owner *owner_for_view_of(const wm_tensor *tensor)
     if (!owner) {
         return NULL;
     }
+    owner->inputs = tensor->owner->inputs;
     owner->threads = tensor->owner->threads;
     owner->may_map = tensor->owner->may_map;
     if (!wm_owner_hold(&owner->arena, tensor->owner)) {

@@ -13,6 +13,7 @@ typedef struct wm_tensor_kind wm_tensor_kind;
 typedef struct wm_owner {
     atomic_size_t references;
     wm_arena arena;
+    struct wm_inputs *inputs; /* the files that the model was read from */
     unsigned threads;
     bool may_map;
 } wm_owner;

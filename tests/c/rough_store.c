@@ -43,10 +43,22 @@ static wm_status open_roughly(const wm_store *store, wm_arena *arena, const char
     return WM_STATUS_OK;
 }
 
+static wm_status list_folder(const wm_store *store, wm_arena *arena, const char *folder,
+                             wm_strings *names, wm_error *problem)
+{
+    (void)store;
+    return wm_local_store()->list(wm_local_store(), arena, folder, names, problem);
+}
+
+static wm_status is_folder(const wm_store *store, const char *path, bool *answer, wm_error *problem)
+{
+    (void)store;
+    return wm_local_store()->is_folder(wm_local_store(), path, answer, problem);
+}
+
 rough_store *new_rough_store(void)
 {
     rough_store *self = memory_for(sizeof *self);
-    self->store = *wm_local_store();
-    self->store.open = open_roughly;
+    self->store = (wm_store){.open = open_roughly, .list = list_folder, .is_folder = is_folder};
     return self;
 }

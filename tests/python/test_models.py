@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -200,3 +201,15 @@ def test_the_import_needs_only_numpy_and_the_program_is_installed():
     )
     version = subprocess.check_output([Path(sys.executable).with_name("weightmap"), "--version"])
     assert version.decode().split() == ["weightmap", weightmap.__version__]
+
+
+def test_a_model_stays_where_it_was_opened(tmp_path, monkeypatch):
+    for place in ["first", "second"]:
+        folder = shutil.copytree(EXAMPLE, tmp_path / place / "model")
+        (folder / "tokenizer.json").write_text(json.dumps({"from": place}))
+    monkeypatch.chdir(tmp_path / "first")
+    model = weightmap.open("model")
+    monkeypatch.chdir(tmp_path / "second")
+    model.convert("out")
+    assert json.loads(Path("out/tokenizer.json").read_bytes()) == {"from": "first"}
+    assert model.location == "model" and all(file.startswith("model/") for file in model.files)

@@ -1,0 +1,97 @@
+/* A set of paths that only grows, and so needs no lock. It holds paths and not identities, since
+ * the system gives the identity of a deleted file to the next new one. */
+#include "io/inputs.h"
+
+#include <stdlib.h>
+
+#include "base/xxh64.h"
+#include "io/store.h"
+
+enum {
+    CHAIN_COUNT = 64,
+    MOST_LINKS = 40 /* as many as Linux follows */
+};
+
+typedef struct input {
+    struct input *next;
+    uint64_t hash;
+    char path[];
+} input;
+
+struct wm_inputs {
+    _Atomic(input *) chains[CHAIN_COUNT];
+};
+
+static void free_inputs(void *resource)
+{
+    wm_inputs *inputs = resource;
+    for (size_t i = 0; i < CHAIN_COUNT; i++) {
+        input *each = atomic_load(&inputs->chains[i]);
+        while (each) {
+            input *next = each->next;
+            free(each);
+            each = next;
+        }
+    }
+}
+
+wm_inputs *wm_inputs_new(wm_arena *arena)
+{
+    wm_inputs *inputs = ARENA_NEW(arena, wm_inputs);
+    return inputs && wm_arena_defer(arena, free_inputs, inputs) ? inputs : NULL;
+}
+
+wm_status wm_inputs_add(wm_inputs *inputs, const wm_source *source, wm_error *error)
+{
+    const char *path = source->on_disk;
+    if (!inputs || !path) {
+        return WM_STATUS_OK;
+    }
+    size_t size = strlen(path) + 1;
+    uint64_t hash = wm_xxh64(path, size, 0);
+    _Atomic(input *) *chain = &inputs->chains[hash % CHAIN_COUNT];
+    for (const input *each = atomic_load(chain); each; each = each->next) {
+        if (each->hash == hash && strcmp(each->path, path) == 0) {
+            return WM_STATUS_OK;
+        }
+    }
+    input *added = malloc(sizeof *added + size);
+    TRY_ALLOC(added, error);
+    added->hash = hash;
+    memcpy(added->path, path, size);
+    added->next = atomic_load(chain);
+    while (!atomic_compare_exchange_weak(chain, &added->next, added)) {
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status identify_path(const char *path, wm_arena *arena, wm_identities *identities,
+                               wm_error *error)
+{
+    wm_os_identity identity;
+    if (wm_os_identify(path, true, &identity)) {
+        TRY_ALLOC(VECTOR_PUSH(arena, identities, identity), error);
+    }
+    for (size_t links = 0; links < MOST_LINKS && wm_os_identify(path, false, &identity); links++) {
+        TRY_ALLOC(VECTOR_PUSH(arena, identities, identity), error);
+        const char *target = wm_os_link_target(arena, path);
+        if (!target) {
+            break;
+        }
+        int folder_size = *target == '/' ? 0 : (int)(wm_path_name(path) - path);
+        path = wm_arena_format(arena, "%.*s%s", folder_size, path, target);
+        TRY_ALLOC(path, error);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_inputs_identify(const wm_inputs *inputs, wm_arena *arena, wm_identities *identities,
+                             wm_error *error)
+{
+    for (size_t i = 0; inputs && i < CHAIN_COUNT; i++) {
+        for (const input *each = atomic_load(&inputs->chains[i]); each; each = each->next) {
+            TRY(identify_path(each->path, arena, identities, error));
+        }
+    }
+    return WM_STATUS_OK;
+}
