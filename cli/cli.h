@@ -170,6 +170,8 @@ const char *text_in(const wm_value *object, const char *key);
 const char *figure_in(const wm_value *object, const char *key);
 /* Gives a key's truth, and notes a finding if it is false. */
 bool finding_unless(const wm_report *report, const char *key);
+/* A line for each file that a job has replaced or removed, or would. */
+void print_losses(const wm_value *result);
 void print_warnings(const wm_report *report);
 /* Prints the report's warnings. With --json it prints the report too, with the warnings of the
  * models added, and is then true. `second` may be NULL. */

@@ -49,6 +49,7 @@ void print_files(const wm_value *result)
                   wm_value_bool(wm_value_find(file, "kept")) ? "kept" : "");
     }
     table_print(&rows);
+    print_losses(result);
     put_format("%s %s (%s) in %s\n",
                wm_value_bool(wm_value_find(result, "written")) ? "wrote" : "would write",
                size_words(total), counted(total, "byte"), counted(wm_value_count(files), "file"));
@@ -93,7 +94,7 @@ static const option options[] = {
     {"context-length", "N", "for GGUF: the context length, where the model lacks it", 0},
     {"norm-eps", "X", "for GGUF: the epsilon of the norms, likewise", 0},
     {"rope-base", "X", "for GGUF: the rotary base, likewise", 0},
-    {"dry-run", NULL, "show the files and their sizes, and write nothing", 0},
+    {"dry-run", NULL, "show what would be written, replaced and removed", 0},
     {"force", NULL, "replace an existing output", 'f'},
     {0},
 };

@@ -184,9 +184,20 @@ static const wm_tensor *select_values(const arguments *args, const wm_model *mod
     return view;
 }
 
+static const wm_value *save(const wm_tensor *tensor, const wm_destination *to)
+{
+    wm_read_options options = {.struct_size = sizeof options, .progress = not_interrupted};
+    wm_report *report;
+    wm_error error;
+    catch_interrupt();
+    require(wm_tensor_write_npy(tensor, to, &options, &report, &error), &error);
+    return wm_report_value(report);
+}
+
 static void run(const arguments *args)
 {
-    const char *path = option_value(args, "output");
+    wm_destination to = option_destination(args, "output", false);
+    const char *path = to.path;
     bool raw = has_option(args, "raw");
     bool json = has_option(args, "json");
     if (raw && (path || json)) {
@@ -198,15 +209,16 @@ static void run(const arguments *args)
     const wm_model *model = open_model(args, args->operands.items[0]);
     const wm_tensor *tensor = select_values(args, model, !raw && !path);
     wm_error error;
-    if (path) {
-        catch_interrupt();
-        wm_read_options options = {.struct_size = sizeof options, .progress = not_interrupted};
-        require(wm_tensor_save_npy(tensor, path, &options, &error), &error);
-    }
+    const wm_value *saved = path ? save(tensor, &to) : NULL;
     if (json) {
         put("{");
         json_tensor_members(tensor);
-        if (!path) {
+        if (path) {
+            put(", \"replaced\": ");
+            json_value(wm_value_find(saved, "replaced"));
+            put(", \"removed\": ");
+            json_value(wm_value_find(saved, "removed"));
+        } else {
             put(", \"values\":\n");
             print_whole(tensor, true, 0);
         }
@@ -215,7 +227,9 @@ static void run(const arguments *args)
         put("}\n");
     } else if (raw) {
         require(wm_tensor_stream(tensor, write_raw, NULL, NULL, &error), &error);
-    } else if (!path) {
+    } else if (path) {
+        print_losses(saved);
+    } else {
         if (terminal_columns(stdout) && wm_tensor_value_count(tensor) > SHOWN_WHOLE) {
             print_edges(tensor, 0);
         } else {
@@ -231,6 +245,7 @@ static const option options[] = {
     {"saturate", NULL, "clamp values that do not fit the dtype, instead of failing", 0},
     {"raw", NULL, "write little-endian, row-major bytes to standard output", 0},
     {"output", "F.npy", "write a NumPy file", 'o'},
+    {"force", NULL, "replace an existing file that is not a NumPy file", 'f'},
     {0},
 };
 

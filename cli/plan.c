@@ -88,6 +88,7 @@ static void run_plan(const arguments *args)
     finding_unless(report, "fits");
     if (!report_as_json(args, report, model, NULL)) {
         print_plan(wm_report_value(report));
+        print_losses(wm_report_value(report));
     }
 }
 
@@ -131,6 +132,7 @@ static void run_report(const arguments *args)
     }
     require(wm_model_write_page(model, plan, &to, &report, &error), &error);
     if (!report_as_json(args, report, model, NULL)) {
+        print_losses(wm_report_value(report));
         put_format("wrote %s (%s)\n", printable(to.path),
                    size_words(number_in(wm_report_value(report), "size_bytes")));
     }

@@ -24,6 +24,7 @@ static void run(const arguments *args)
     require(wm_model_write_references(model, &to, &options, &report, &error), &error);
     const wm_value *result = wm_report_value(report);
     if (!report_as_json(args, report, model, NULL)) {
+        print_losses(result);
         put_format("wrote %s: %s in %s\n", printable(to.path),
                    counted(number_in(result, "array_count"), "array"),
                    counted(number_in(result, "chunk_count"), "chunk"));

@@ -32,6 +32,21 @@ bool finding_unless(const wm_report *report, const char *key)
     return truth;
 }
 
+static void print_paths(const wm_value *paths, const char *action)
+{
+    for (size_t i = 0; i < wm_value_count(paths); i++) {
+        put_format("%s %s\n", action, printable(wm_value_string(item_of(paths, i))));
+    }
+}
+
+void print_losses(const wm_value *result)
+{
+    const wm_value *written = wm_value_find(result, "written");
+    bool is_dry_run = written && !wm_value_bool(written);
+    print_paths(wm_value_find(result, "replaced"), is_dry_run ? "would replace" : "replaced");
+    print_paths(wm_value_find(result, "removed"), is_dry_run ? "would remove" : "removed");
+}
+
 void print_warnings(const wm_report *report)
 {
     const wm_value *warnings = wm_value_find(wm_report_value(report), "warnings");

@@ -329,7 +329,8 @@ typedef bool (*wm_stream_fn)(void *context, const void *data, size_t size);
 WEIGHTMAP_API wm_status wm_tensor_stream(const wm_tensor *tensor, wm_stream_fn receive,
                                          void *context, const wm_read_options *options,
                                          wm_error *error);
-/* Writes a NumPy .npy file. A file already at `path` is replaced once the new one is whole. */
+/* Writes a NumPy .npy file. A file already at `path` is replaced once the new one is whole, unless
+ * the tensor's model was read from it: that is WM_ERR_EXISTS. See also wm_tensor_write_npy(). */
 WEIGHTMAP_API wm_status wm_tensor_save_npy(const wm_tensor *tensor, const char *path,
                                            const wm_read_options *options, wm_error *error);
 
@@ -396,7 +397,7 @@ typedef struct wm_report wm_report;
 WEIGHTMAP_API const wm_value *wm_report_value(const wm_report *report);
 WEIGHTMAP_API void wm_report_release(wm_report *report);
 
-/* ---- Writing ---- */
+/* ---- Writing. docs/outputs.md says what is replaced and removed; reports list both. ---- */
 
 /* Give `path` or `receive`. A file appears whole or not at all. */
 typedef struct wm_destination {
@@ -405,6 +406,12 @@ typedef struct wm_destination {
     wm_stream_fn receive;
     void *context;
 } wm_destination;
+
+/* Writes a NumPy .npy file. Without `replace`, only an earlier such file is replaced. The report
+ * has "size_bytes", "replaced" and "removed". */
+WEIGHTMAP_API wm_status wm_tensor_write_npy(const wm_tensor *tensor, const wm_destination *to,
+                                            const wm_read_options *options, wm_report **report,
+                                            wm_error *error);
 
 typedef struct wm_pair {
     const char *key;

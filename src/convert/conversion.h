@@ -53,15 +53,14 @@ wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, w
 void wm_remove_member(wm_members *members, const char *key);
 /* Lays out the config and tokenizer files that go into an output folder. */
 wm_status wm_lay_out_sidecars(wm_job *job);
-/* Writes the files, and removes those of an older output that they do not replace. */
-wm_status wm_deliver(wm_job *job);
-/* The same, but each file appears once it is finished, and a second run keeps those. */
-wm_status wm_deliver_resumably(wm_job *job);
-/* Old files that the new ones do not replace would be taken for the model, or for part of it. */
-wm_status wm_find_stale(const wm_job *job, const char *folder, wm_strings *stale);
-/* Makes a folder and those above it, and lists the ones that it made. */
-wm_status wm_make_folders(const wm_job *job, const char *folder, wm_strings *made);
-/* From the last to the first. */
-void wm_remove_all(const wm_strings *paths);
+/* Claims the files that are not kept, and condemns what an older output would leave behind. */
+wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consent);
+/* Claims the files and, unless this is a dry run, writes them. They appear together. */
+wm_status wm_deliver(wm_job *job, wm_report *report);
+/* Claims and writes the files of several jobs, and reports them. Each appears once it is finished,
+ * and a second run keeps those. `options` has the progress of all. */
+wm_status wm_deliver_resumably(wm_job *const *jobs, size_t count, wm_guard *guard,
+                               const wm_consent *consent, const wm_read_options *options,
+                               wm_report *report, wm_error *error);
 
 #endif

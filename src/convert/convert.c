@@ -123,10 +123,7 @@ static wm_status run(const wm_model *model, const char *output, const wm_convert
                   .error = error,
                   .draft = wm_catalog_draft(&model->catalog, wm_report_arena(report))};
     TRY(wm_lay_out(&job, output, options));
-    bool writes = !(job.options.flags & WM_CONVERT_DRY_RUN);
-    wm_report_jobs(report, (wm_job *[]){&job}, 1, writes);
-    TRY(wm_report_reserve(report, 0, error));
-    return writes ? wm_deliver(&job) : WM_STATUS_OK;
+    return wm_deliver(&job, report);
 }
 
 wm_status wm_model_convert(const wm_model *model, const char *output,

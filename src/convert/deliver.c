@@ -16,77 +16,90 @@ static bool belongs_to(const char *name, const char *whole)
            strcmp(numbered.tail, suffix) == 0;
 }
 
-wm_status wm_find_stale(const wm_job *job, const char *folder, wm_strings *stale)
+static const wm_output_file *find_file(const wm_job *job, const char *path)
 {
-    wm_arena *arena = job->draft.arena;
-    wm_strings names = {0};
-    wm_status status = wm_os_list(*folder ? folder : ".", arena, &names, NULL);
-    TRY_ALLOC(status != WM_ERR_MEMORY, job->error);
-    for (size_t i = 0; i < names.count; i++) {
-        bool is_stale = belongs_to(names.items[i], wm_path_name(job->weights_path));
-        for (size_t j = 0; is_stale && j < job->files.count; j++) {
-            is_stale = strcmp(names.items[i], wm_path_name(job->files.items[j].path)) != 0;
-        }
-        const char *path = is_stale ? wm_path_join(arena, folder, names.items[i]) : "";
-        TRY_ALLOC(path && (!is_stale || VECTOR_PUSH(arena, stale, path)), job->error);
-    }
-    return WM_STATUS_OK;
-}
-
-static wm_status check_nothing_lost(const wm_job *job, const wm_strings *stale)
-{
-    const char *existing = stale->count ? stale->items[0] : NULL;
     for (size_t i = 0; i < job->files.count; i++) {
-        existing = wm_os_kind_of(job->files.items[i].path) == WM_OS_ABSENT
-                       ? existing
-                       : job->files.items[i].path;
+        if (strcmp(job->files.items[i].path, path) == 0) {
+            return &job->files.items[i];
+        }
     }
-    if (!existing || job->options.flags & WM_CONVERT_FORCE) {
-        return WM_STATUS_OK;
-    }
-    return FAIL(job->error, WM_ERR_EXISTS,
-                "%s already exists. Pass --force to replace it, or name another output.", existing);
+    return NULL;
 }
 
-void wm_remove_all(const wm_strings *paths)
-{
-    for (size_t i = paths->count; i-- > 0;) {
-        wm_os_remove(paths->items[i]);
-    }
-}
-
-wm_status wm_make_folders(const wm_job *job, const char *folder, wm_strings *made)
+/* Old weights that the new ones do not replace would be taken for the model, or for part of it. */
+static wm_status find_stale_weights(const wm_job *job, wm_strings *stale)
 {
     wm_arena *arena = job->draft.arena;
-    for (size_t end = 1; end <= strlen(folder) && wm_os_kind_of(folder) != WM_OS_FOLDER; end++) {
-        if (!wm_os_is_separator(folder[end]) || wm_os_is_separator(folder[end - 1])) {
+    const char *folder = wm_path_folder(arena, job->weights_path);
+    wm_strings names = {0};
+    TRY_ALLOC(folder && wm_os_list(*folder ? folder : ".", arena, &names, NULL) != WM_ERR_MEMORY &&
+                  wm_strings_sort(arena, &names),
+              job->error);
+    for (size_t i = 0; i < names.count; i++) {
+        if (!belongs_to(names.items[i], wm_path_name(job->weights_path))) {
             continue;
         }
-        const char *path = wm_arena_copy(arena, folder, end);
-        TRY_ALLOC(path && VECTOR_RESERVE(arena, made, 1), job->error);
-        if (wm_os_kind_of(path) != WM_OS_FOLDER) {
-            TRY(wm_os_make_folder(path, job->error));
-            made->items[made->count++] = path;
+        const char *path = wm_arena_format(arena, "%s%s", folder, names.items[i]);
+        TRY_ALLOC(path, job->error);
+        if (!find_file(job, path)) {
+            TRY_ALLOC(VECTOR_PUSH(arena, stale, path), job->error);
         }
     }
     return WM_STATUS_OK;
 }
 
-wm_status wm_deliver(wm_job *job)
+/* If the source reads any of the old files, the others are likely the rest of its set. */
+static wm_status condemn_weights(wm_job *job, wm_guard *guard, const wm_consent *consent,
+                                 const wm_strings *stale)
+{
+    bool is_source = false;
+    for (size_t i = 0; !is_source && i < stale->count; i++) {
+        TRY(wm_guard_protects(guard, consent, stale->items[i], &is_source));
+    }
+    if (is_source) {
+        const char *names = wm_strings_summary(job->draft.arena, stale, 3);
+        TRY_ALLOC(names, job->error);
+        return wm_catalog_note(&job->draft, job->error,
+                               "the source's files stay beside the output, so their folder holds "
+                               "two models of one name: %s",
+                               names);
+    }
+    for (size_t i = 0; i < stale->count; i++) {
+        TRY(wm_guard_condemn(guard, consent, stale->items[i]));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consent)
+{
+    wm_strings stale = {0};
+    for (size_t i = 0; i < job->files.count; i++) {
+        wm_output_file *file = &job->files.items[i];
+        if (!file->is_kept) {
+            TRY(wm_guard_claim(guard, consent, file->path, &file->claim));
+        }
+    }
+    TRY(find_stale_weights(job, &stale));
+    return condemn_weights(job, guard, consent, &stale);
+}
+
+wm_status wm_deliver(wm_job *job, wm_report *report)
 {
     const wm_convert_options *chosen = &job->options;
-    const char *folder = wm_path_folder(job->draft.arena, job->weights_path);
-    TRY_ALLOC(folder, job->error);
-    wm_strings stale = {0};
-    wm_strings made = {0};
-    TRY(wm_find_stale(job, folder, &stale));
-    TRY(check_nothing_lost(job, &stale));
-    wm_status status = wm_make_folders(job, folder, &made);
+    bool is_dry_run = chosen->flags & WM_CONVERT_DRY_RUN;
+    wm_consent consent = {.output = job->output, .force = chosen->flags & WM_CONVERT_FORCE};
+    wm_guard *guard;
+    TRY(wm_guard_new(report, is_dry_run, &guard, job->error));
+    TRY(wm_claim_output(job, guard, &consent));
+    wm_report_jobs(report, &job, 1, !is_dry_run);
+    if (is_dry_run) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 0; i < job->files.count; i++) {
+        TRY(wm_guard_make_folders(guard, job->files.items[i].path));
+    }
     wm_read_options options = {sizeof options, chosen->threads, chosen->memory_budget,
                                chosen->progress, chosen->progress_context};
-    if (!status) {
-        status = wm_output_write(job->files.items, job->files.count, &options, job->error);
-    }
-    wm_remove_all(status ? &made : &stale);
-    return status;
+    TRY(wm_output_write(guard, job->files.items, job->files.count, &options, job->error));
+    return wm_guard_commit(guard);
 }

@@ -8,21 +8,29 @@
 #include "base/checked.h"
 #include "base/xxh64.h"
 #include "convert/conversion.h"
-#include "io/sink.h"
 #include "output/document.h"
 #include "remote/remote.h"
 #include "tensor/reader.h"
 
+typedef struct delivery {
+    wm_guard *guard;
+    wm_read_options caller;
+    uint64_t done; /* in the files that are finished */
+    uint64_t total;
+} delivery;
+
+/* One job's part in it. */
 typedef struct resuming {
+    delivery *delivery;
     wm_job *job;
     wm_arena *arena;
     const char *folder;
     const char *stamp_path;
     const char *stamp; /* NULL if the source has no version to go by */
     bool is_trusted;
+    bool is_mixed; /* the folder has files from another model or plan */
     const wm_output_file *file;
     wm_source *existing;
-    uint64_t done; /* in the files before this one */
 } resuming;
 
 static wm_status make_stamp(resuming *self)
@@ -53,14 +61,15 @@ static wm_status make_stamp(resuming *self)
 
 static wm_status write_stamp(const resuming *self)
 {
-    wm_document document;
     if (!self->stamp) {
         return WM_STATUS_OK;
     }
-    TRY(wm_document_open(&document, self->arena,
-                         &(wm_destination){.path = self->stamp_path, .replace = true}, self->stamp,
-                         self->job->error));
-    return wm_document_close(&document, self->job->error);
+    wm_guard *guard = self->delivery->guard;
+    wm_destination to = {.path = self->stamp_path, .replace = true};
+    wm_document document;
+    TRY(wm_document_open(&document, self->arena, guard, &to, self->stamp));
+    TRY(wm_document_close(&document, self->job->error));
+    return wm_guard_publish(guard);
 }
 
 /* WM_ERR_EXISTS if the existing file has other bytes there. */
@@ -70,7 +79,9 @@ static wm_status compare(const resuming *self, uint64_t offset, const void *data
     void *found = malloc(size + 1);
     TRY_ALLOC(found, error);
     wm_status status = wm_source_read(self->existing, offset, found, size, error);
-    status = !status && size && memcmp(found, data, size) != 0 ? WM_ERR_EXISTS : status;
+    if (!status && size && memcmp(found, data, size) != 0) {
+        status = WM_ERR_EXISTS;
+    }
     free(found);
     return status;
 }
@@ -82,17 +93,19 @@ static wm_status compare_tile(void *context, const wm_tile *tile, wm_error *erro
                    tile->size, error);
 }
 
-static bool report(void *context, uint64_t done, uint64_t total)
+static bool show_progress(void *context, uint64_t done, uint64_t total)
 {
-    const resuming *self = context;
-    const wm_convert_options *options = &self->job->options;
-    return !options->progress ||
-           options->progress(options->progress_context, self->done + done, total);
+    (void)total;
+    const delivery *self = context;
+    return !self->caller.progress ||
+           self->caller.progress(self->caller.progress_context, self->done + done, self->total);
 }
 
-static wm_read_options reading(resuming *self)
+static wm_read_options reading(const resuming *self)
 {
-    return (wm_read_options){sizeof(wm_read_options), self->job->options.threads, 0, report, self};
+    return (wm_read_options){.struct_size = sizeof(wm_read_options),
+                             .progress = show_progress,
+                             .progress_context = self->delivery};
 }
 
 static wm_status check_existing(resuming *self, wm_arena *arena)
@@ -101,18 +114,19 @@ static wm_status check_existing(resuming *self, wm_arena *arena)
     wm_error *error = self->job->error;
     wm_read_options options = reading(self);
     TRY(wm_file_source(arena, file->path, &self->existing, error));
-    TRY(self->existing->size == file->size
-            ? compare(self, 0, file->header.data, file->header.size, error)
-            : WM_ERR_EXISTS);
+    if (self->existing->size != file->size) {
+        return WM_ERR_EXISTS;
+    }
+    TRY(compare(self, 0, file->header.data, file->header.size, error));
     /* The stamp speaks for the weights, and not for the files that are copied from beside them. */
-    return self->is_trusted && file->header.size
-               ? WM_STATUS_OK
-               : wm_read_tiles(file->tensors.items, file->tensors.count, compare_tile, self,
-                               &options, error);
+    if (self->is_trusted && file->header.size) {
+        return WM_STATUS_OK;
+    }
+    return wm_read_tiles(file->tensors.items, file->tensors.count, compare_tile, self, &options,
+                         error);
 }
 
-/* Marks the finished files, and names one that is there but is not what it should be. */
-static wm_status find_finished(resuming *self, const char **different)
+static wm_status mark_finished(resuming *self)
 {
     for (size_t i = 0; i < self->job->files.count; i++) {
         wm_output_file *file = &self->job->files.items[i];
@@ -123,59 +137,96 @@ static wm_status find_finished(resuming *self, const char **different)
         self->file = file;
         wm_status status = check_existing(self, &arena);
         wm_arena_free(&arena);
-        TRY(status == WM_ERR_EXISTS ? WM_STATUS_OK : status);
-        file->is_kept = !status;
-        *different = status ? file->path : *different;
-        self->done += status ? 0 : file->size;
+        if (!status) {
+            file->is_kept = true;
+            self->delivery->done += file->size;
+        } else if (status != WM_ERR_EXISTS) {
+            return status;
+        }
     }
+    return WM_STATUS_OK;
+}
+
+static wm_status claim_share(resuming *self, const wm_consent *consent, const wm_report *report)
+{
+    size_t losses = report->replaced.count + report->removed.count;
+    self->arena = self->job->draft.arena;
+    self->folder = wm_path_folder(self->arena, self->job->weights_path);
+    TRY_ALLOC(self->folder, self->job->error);
+    TRY(make_stamp(self));
+    TRY(mark_finished(self));
+    TRY(wm_claim_output(self->job, self->delivery->guard, consent));
+    self->is_mixed = report->replaced.count + report->removed.count > losses;
     return WM_STATUS_OK;
 }
 
 /* A killed run leaves its temporary file. */
-static wm_status find_leftovers(const resuming *self, wm_strings *paths)
+static wm_status remove_leftovers(const resuming *self)
 {
     wm_strings names = {0};
     TRY(wm_os_list(self->folder, self->arena, &names, self->job->error));
     for (size_t i = 0; i < names.count; i++) {
-        const char *path = wm_path_join(self->arena, self->folder, names.items[i]);
-        TRY_ALLOC(path && (!wm_is_temporary_name(names.items[i]) ||
-                           VECTOR_PUSH(self->arena, paths, path)),
-                  self->job->error);
+        if (wm_is_temporary_name(names.items[i])) {
+            const char *path = wm_path_join(self->arena, self->folder, names.items[i]);
+            TRY_ALLOC(path, self->job->error);
+            TRY(wm_guard_remove_own(self->delivery->guard, path));
+        }
     }
     return WM_STATUS_OK;
 }
 
-wm_status wm_deliver_resumably(wm_job *job)
+/* While any file is from elsewhere, the folder has no stamp. */
+static wm_status prepare_folder(const resuming *self)
 {
-    resuming self = {.job = job,
-                     .arena = job->draft.arena,
-                     .folder = wm_path_folder(job->draft.arena, job->weights_path)};
-    wm_strings stale = {0};
-    wm_strings leftovers = {0};
-    wm_strings made = {0};
-    TRY_ALLOC(self.folder, job->error);
-    TRY(make_stamp(&self));
-    TRY(wm_find_stale(job, self.folder, &stale));
-    const char *different = stale.count ? stale.items[0] : NULL;
-    TRY(find_finished(&self, &different));
-    if (different && !(job->options.flags & WM_CONVERT_FORCE)) {
-        return FAIL(job->error, WM_ERR_EXISTS,
-                    "%s is from another model or another plan. Pass --force to replace it, or name "
-                    "another output.",
-                    different);
+    TRY(wm_guard_make_folders(self->delivery->guard, self->job->weights_path));
+    TRY(remove_leftovers(self));
+    if (self->is_trusted && !self->is_mixed) {
+        return WM_STATUS_OK;
     }
-    TRY(wm_make_folders(job, self.folder, &made));
-    TRY(find_leftovers(&self, &leftovers));
-    wm_remove_all(&leftovers);
-    /* While any file is from elsewhere, the folder has no stamp. */
-    wm_os_remove(self.stamp_path);
-    TRY(different ? WM_STATUS_OK : write_stamp(&self));
-    for (size_t i = 0; i < job->files.count; i++) {
-        const wm_output_file *file = &job->files.items[i];
-        wm_read_options options = reading(&self);
-        TRY(file->is_kept ? WM_STATUS_OK : wm_output_write(file, 1, &options, job->error));
-        self.done += file->is_kept ? 0 : file->size;
+    TRY(wm_guard_remove_own(self->delivery->guard, self->stamp_path));
+    return self->is_mixed ? WM_STATUS_OK : write_stamp(self);
+}
+
+static wm_status write_share(const resuming *self)
+{
+    wm_guard *guard = self->delivery->guard;
+    wm_read_options options = reading(self);
+    TRY(prepare_folder(self));
+    for (size_t i = 0; i < self->job->files.count; i++) {
+        const wm_output_file *file = &self->job->files.items[i];
+        if (!file->is_kept) {
+            TRY(wm_guard_make_folders(guard, file->path));
+            TRY(wm_output_write(guard, file, 1, &options, self->job->error));
+            TRY(wm_guard_publish(guard));
+            self->delivery->done += file->size;
+        }
     }
-    wm_remove_all(&stale);
-    return different ? write_stamp(&self) : WM_STATUS_OK;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_deliver_resumably(wm_job *const *jobs, size_t count, wm_guard *guard,
+                               const wm_consent *consent, const wm_read_options *options,
+                               wm_report *report, wm_error *error)
+{
+    delivery whole = {.guard = guard, .caller = *options};
+    resuming *shares = ARENA_ARRAY(wm_report_arena(report), resuming, count);
+    TRY_ALLOC(shares, error);
+    for (size_t i = 0; i < count; i++) {
+        shares[i] = (resuming){.delivery = &whole, .job = jobs[i]};
+        whole.total += wm_output_bytes(&jobs[i]->files);
+    }
+    for (size_t i = 0; i < count; i++) {
+        TRY(claim_share(&shares[i], consent, report));
+    }
+    wm_report_jobs(report, jobs, count, true);
+    for (size_t i = 0; i < count; i++) {
+        TRY(write_share(&shares[i]));
+    }
+    TRY(wm_guard_commit(guard));
+    for (size_t i = 0; i < count; i++) {
+        if (shares[i].is_mixed) {
+            TRY(write_stamp(&shares[i]));
+        }
+    }
+    return WM_STATUS_OK;
 }

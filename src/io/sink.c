@@ -29,10 +29,6 @@ bool wm_is_temporary_name(const char *name)
 
 wm_status wm_sink_create(wm_arena *arena, const char *path, wm_sink **sink, wm_error *error)
 {
-    wm_os_kind kind = wm_os_kind_of(path);
-    if (kind == WM_OS_FOLDER || kind == WM_OS_SPECIAL) {
-        return FAIL(error, WM_ERR_ARGUMENT, "%s is not a regular file. Name another output.", path);
-    }
     wm_sink *self = ARENA_NEW(arena, wm_sink);
     const char *folder = wm_path_folder(arena, path);
     TRY_ALLOC(self && folder, error);
@@ -66,9 +62,18 @@ wm_status wm_sink_finish(wm_sink *sink, wm_error *error)
     return wm_os_finish(file, sink->path, error);
 }
 
-wm_status wm_sink_publish(wm_sink *sink, wm_error *error)
+wm_status wm_sink_sync(wm_sink *sink, wm_error *error)
 {
-    TRY(wm_os_rename(sink->temporary, sink->path, error));
+    return wm_os_sync(sink->temporary, sink->path, error);
+}
+
+wm_status wm_sink_publish(wm_sink *sink, bool replace, wm_error *error)
+{
+    if (replace) {
+        TRY(wm_os_replace(sink->temporary, sink->path, error));
+    } else {
+        TRY(wm_os_rename_if_free(sink->temporary, sink->path, error));
+    }
     sink->published = true;
     return WM_STATUS_OK;
 }

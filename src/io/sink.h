@@ -1,5 +1,6 @@
 /* An output file that appears whole or not at all. It is written under a temporary name beside
- * the target. If its arena is freed before it is published, the temporary file is removed. */
+ * the target. If its arena is freed before it is published, the temporary file is removed.
+ * Jobs get their sinks from output/guard.h. */
 #ifndef WM_IO_SINK_H
 #define WM_IO_SINK_H
 
@@ -17,7 +18,9 @@ wm_status wm_sink_write(wm_sink *sink, uint64_t offset, const void *data, size_t
                         wm_error *error);
 /* Ends the writing and gives up the handle. */
 wm_status wm_sink_finish(wm_sink *sink, wm_error *error);
-/* Gives a finished file its name, replacing any file that had it. */
-wm_status wm_sink_publish(wm_sink *sink, wm_error *error);
+/* Waits until a finished file would survive a power cut. */
+wm_status wm_sink_sync(wm_sink *sink, wm_error *error);
+/* Gives a finished file its name. Without `replace`, that is WM_ERR_EXISTS if the name is taken. */
+wm_status wm_sink_publish(wm_sink *sink, bool replace, wm_error *error);
 
 #endif

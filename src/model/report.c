@@ -3,17 +3,27 @@
 
 #include "base/arguments.h"
 
+wm_status wm_report_start_on(wm_owner *subject, wm_report **report, wm_error *error)
+{
+    *report = wm_owner_new(sizeof **report);
+    TRY_ALLOC(*report && wm_owner_hold(wm_report_arena(*report), subject), error);
+    (*report)->owner.inputs = subject->inputs;
+    return WM_STATUS_OK;
+}
+
 wm_status wm_report_start(const wm_model *model, wm_report **report, wm_error *error)
 {
     *report = NULL;
     REQUIRE(model, "the model", error);
-    *report = wm_owner_new(sizeof **report);
-    TRY_ALLOC(*report && wm_owner_hold(wm_report_arena(*report), model->settings.owner), error);
-    return WM_STATUS_OK;
+    return wm_report_start_on(model->settings.owner, report, error);
 }
 
 wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **result, wm_error *error)
 {
+    if (report && report->writes) {
+        wm_report_set(report, "replaced", wm_list_value(&report->replaced));
+        wm_report_set(report, "removed", wm_list_value(&report->removed));
+    }
     if (report) {
         wm_report_set(report, "warnings", wm_list_value(&report->warnings));
         report->value = wm_object_value(&report->members);
@@ -30,11 +40,10 @@ wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **resu
     return status;
 }
 
-wm_status wm_report_reserve(wm_report *report, size_t more, wm_error *error)
+wm_status wm_report_reserve(wm_report *report, wm_error *error)
 {
-    /* The one more is for the warnings. */
-    TRY_ALLOC(!report->failed &&
-                  VECTOR_RESERVE(wm_report_arena(report), &report->members, more + 1),
+    /* These are the keys that wm_report_finish() adds. */
+    TRY_ALLOC(!report->failed && VECTOR_RESERVE(wm_report_arena(report), &report->members, 3),
               error);
     return WM_STATUS_OK;
 }

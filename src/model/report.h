@@ -11,6 +11,9 @@ struct wm_report {
     wm_owner owner;
     wm_members members;
     wm_list warnings;
+    bool writes; /* the job can write files, so it says which were replaced and removed */
+    wm_list replaced;
+    wm_list removed;
     wm_value value;
     bool failed;
 };
@@ -18,6 +21,8 @@ struct wm_report {
 /* The report keeps the model alive, so it can refer to the model's names. Even if this fails,
  * the job ends with wm_report_finish(). */
 wm_status wm_report_start(const wm_model *model, wm_report **report, wm_error *error);
+/* The same, for a job on a tensor of that owner. */
+wm_status wm_report_start_on(wm_owner *subject, wm_report **report, wm_error *error);
 /* Ends a job that gave `status`: hands the report to `result`, or releases it. Both may be NULL. */
 wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **result,
                            wm_error *error);
@@ -51,8 +56,8 @@ static inline wm_value wm_name_value(const char *name)
     return name ? wm_string_value(wm_text_of(name)) : (wm_value){0};
 }
 
-/* Makes sure that the report can be finished with `more` keys. A job asks before it replaces a
- * file, since it must not fail afterwards. */
-wm_status wm_report_reserve(wm_report *report, size_t more, wm_error *error);
+/* Makes sure that the report can be finished as it is. The guard asks before it changes a file,
+ * since a job must not fail afterwards. */
+wm_status wm_report_reserve(wm_report *report, wm_error *error);
 
 #endif

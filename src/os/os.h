@@ -75,10 +75,20 @@ wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const 
                       size_t size, wm_error *error);
 /* Closes a written file, reporting any write that failed late. */
 wm_status wm_os_finish(wm_os_file file, const char *name, wm_error *error);
-wm_status wm_os_rename(const char *from, const char *to, wm_error *error);
+/* Waits until a closed file's bytes, or the names in a folder, would survive a power cut. */
+wm_status wm_os_sync(const char *path, const char *name, wm_error *error);
+/* Renames a file over whatever has the name. */
+wm_status wm_os_replace(const char *from, const char *to, wm_error *error);
+/* WM_ERR_EXISTS if the name is taken. Of several processes that try at once, one succeeds. */
+wm_status wm_os_rename_if_free(const char *from, const char *to, wm_error *error);
+/* A folder that is there already, perhaps since a moment ago, is no failure. */
 wm_status wm_os_make_folder(const char *path, wm_error *error);
-/* A file, or an empty folder. */
+/* Removes a file or a link. One that is gone already is no failure. */
+wm_status wm_os_delete(const char *path, wm_error *error);
+/* Tidies up: removes a file or an empty folder, if that can be done. */
 void wm_os_remove(const char *path);
+/* Removes a folder if it is empty, and never a link. */
+void wm_os_remove_folder(const char *path);
 
 /* ---- Mappings, which outlive the handle ---- */
 

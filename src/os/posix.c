@@ -33,6 +33,8 @@ static wm_status fail(wm_error *error, const char *action, const char *name)
     if (code == ENOENT || code == ENOTDIR) {
         status = WM_ERR_NOT_FOUND;
         remedy = " Check the path.";
+    } else if (code == EEXIST) {
+        status = WM_ERR_EXISTS;
     } else if (code == EACCES || code == EPERM || code == EROFS) {
         remedy = " Check its permissions.";
     } else if (code == ENOSPC || code == EDQUOT || code == EFBIG) {
@@ -251,19 +253,86 @@ wm_status wm_os_finish(wm_os_file file, const char *name, wm_error *error)
     return close((int)file) == 0 ? WM_STATUS_OK : fail(error, "write", name);
 }
 
-wm_status wm_os_rename(const char *from, const char *to, wm_error *error)
+static int sync_descriptor(int descriptor)
+{
+#ifdef F_FULLFSYNC
+    /* On macOS, fsync() stops at the drive's cache. */
+    if (fcntl(descriptor, F_FULLFSYNC) == 0) {
+        return 0;
+    }
+#endif
+    return fsync(descriptor);
+}
+
+wm_status wm_os_sync(const char *path, const char *name, wm_error *error)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0 && errno == EACCES) {
+        descriptor = open(path, O_WRONLY | O_CLOEXEC);
+    }
+    if (descriptor < 0) {
+        return fail(error, "write", name);
+    }
+    wm_status status = WM_STATUS_OK;
+    /* Some file systems have no way to sync, and say so. */
+    if (sync_descriptor(descriptor) != 0 && errno != EINVAL && errno != ENOTSUP) {
+        status = fail(error, "write", name);
+    }
+    close(descriptor);
+    return status;
+}
+
+wm_status wm_os_replace(const char *from, const char *to, wm_error *error)
 {
     return rename(from, to) == 0 ? WM_STATUS_OK : fail(error, "replace", to);
 }
 
+wm_status wm_os_rename_if_free(const char *from, const char *to, wm_error *error)
+{
+    if (link(from, to) == 0) {
+        unlink(from);
+        return WM_STATUS_OK;
+    }
+    /* Where there are no hard links, as on FAT, an empty file holds the name for a moment. */
+    int holder = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (holder < 0) {
+        return fail(error, "create", to);
+    }
+    close(holder);
+    wm_status status = wm_os_replace(from, to, error);
+    if (status) {
+        unlink(to);
+    }
+    return status;
+}
+
 wm_status wm_os_make_folder(const char *path, wm_error *error)
 {
-    return mkdir(path, 0777) == 0 ? WM_STATUS_OK : fail(error, "create", path);
+    if (mkdir(path, 0777) == 0) {
+        return WM_STATUS_OK;
+    }
+    if (errno != EEXIST) {
+        return fail(error, "create", path);
+    }
+    if (wm_os_kind_of(path) != WM_OS_FOLDER) {
+        return FAIL(error, WM_ERR_IO, "%s is there, and is no folder. Name another output.", path);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_os_delete(const char *path, wm_error *error)
+{
+    return unlink(path) == 0 || errno == ENOENT ? WM_STATUS_OK : fail(error, "remove", path);
 }
 
 void wm_os_remove(const char *path)
 {
     remove(path);
+}
+
+void wm_os_remove_folder(const char *path)
+{
+    rmdir(path);
 }
 
 static size_t page_size(void)

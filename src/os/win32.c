@@ -43,6 +43,8 @@ static wm_status fail_with(DWORD code, wm_error *error, const char *action, cons
         code == ERROR_INVALID_NAME) {
         status = WM_ERR_NOT_FOUND;
         remedy = " Check the path.";
+    } else if (code == ERROR_ALREADY_EXISTS || code == ERROR_FILE_EXISTS) {
+        status = WM_ERR_EXISTS;
     } else if (code == ERROR_ACCESS_DENIED || code == ERROR_SHARING_VIOLATION) {
         remedy = " Check its permissions, and close any program that has it open.";
     } else if (code == ERROR_DISK_FULL) {
@@ -301,6 +303,21 @@ wm_status wm_os_finish(wm_os_file file, const char *name, wm_error *error)
     return CloseHandle((HANDLE)file) ? WM_STATUS_OK : fail(error, "write", name);
 }
 
+wm_status wm_os_sync(const char *path, const char *name, wm_error *error)
+{
+    /* A folder cannot be flushed here. NTFS journals its names in order. */
+    if (wm_os_kind_of(path) == WM_OS_FOLDER) {
+        return WM_STATUS_OK;
+    }
+    HANDLE handle = open_handle(path, GENERIC_WRITE, OPEN_EXISTING, 0);
+    if (handle == INVALID_HANDLE_VALUE) {
+        return fail(error, "write", name);
+    }
+    wm_status status = FlushFileBuffers(handle) ? WM_STATUS_OK : fail(error, "write", name);
+    CloseHandle(handle);
+    return status;
+}
+
 /* A file that is open cannot be replaced, but it can be moved aside, and goes when it is closed. */
 static bool replace_open_file(const wchar_t *from, const wchar_t *to, const wchar_t *aside)
 {
@@ -318,12 +335,14 @@ static bool replace_open_file(const wchar_t *from, const wchar_t *to, const wcha
     return moved;
 }
 
-wm_status wm_os_rename(const char *from, const char *to, wm_error *error)
+wm_status wm_os_replace(const char *from, const char *to, wm_error *error)
 {
     wm_arena arena = {0};
     const wchar_t *wide_from = long_path(from, L"", &arena);
     const wchar_t *wide_to = long_path(to, L"", &arena);
-    bool moved = wide_from && wide_to && MoveFileExW(wide_from, wide_to, MOVEFILE_REPLACE_EXISTING);
+    bool moved =
+        wide_from && wide_to &&
+        MoveFileExW(wide_from, wide_to, MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH);
     if (!moved && wide_from && wide_to && GetLastError() == ERROR_ACCESS_DENIED) {
         const wchar_t *aside = long_path(from, L".old", &arena);
         moved = aside && replace_open_file(wide_from, wide_to, aside);
@@ -333,24 +352,68 @@ wm_status wm_os_rename(const char *from, const char *to, wm_error *error)
     return status;
 }
 
-wm_status wm_os_make_folder(const char *path, wm_error *error)
+wm_status wm_os_rename_if_free(const char *from, const char *to, wm_error *error)
 {
     wm_arena arena = {0};
-    const wchar_t *wide = long_path(path, L"", &arena);
-    wm_status status =
-        wide && CreateDirectoryW(wide, NULL) ? WM_STATUS_OK : fail(error, "create", path);
+    const wchar_t *wide_from = long_path(from, L"", &arena);
+    const wchar_t *wide_to = long_path(to, L"", &arena);
+    bool moved = wide_from && wide_to && MoveFileExW(wide_from, wide_to, 0);
+    wm_status status = moved ? WM_STATUS_OK : fail(error, "create", to);
     wm_arena_free(&arena);
     return status;
 }
 
-void wm_os_remove(const char *path)
+/* Calls a function of one path, and gives a system error code. */
+static DWORD call_on(const char *path, BOOL(WINAPI *function)(const wchar_t *))
 {
     wm_arena arena = {0};
     const wchar_t *wide = long_path(path, L"", &arena);
-    if (wide && !DeleteFileW(wide)) {
-        RemoveDirectoryW(wide);
-    }
+    DWORD code = wide && function(wide) ? ERROR_SUCCESS : GetLastError();
     wm_arena_free(&arena);
+    return code;
+}
+
+static BOOL WINAPI create_folder(const wchar_t *path)
+{
+    return CreateDirectoryW(path, NULL);
+}
+
+wm_status wm_os_make_folder(const char *path, wm_error *error)
+{
+    DWORD code = call_on(path, create_folder);
+    if (code == ERROR_SUCCESS || wm_os_kind_of(path) == WM_OS_FOLDER) {
+        return WM_STATUS_OK;
+    }
+    if (code == ERROR_ALREADY_EXISTS) {
+        return FAIL(error, WM_ERR_IO, "%s is there, and is no folder. Name another output.", path);
+    }
+    return fail_with(code, error, "create", path);
+}
+
+wm_status wm_os_delete(const char *path, wm_error *error)
+{
+    DWORD code = call_on(path, DeleteFileW);
+    if (code == ERROR_SUCCESS || code == ERROR_FILE_NOT_FOUND) {
+        return WM_STATUS_OK;
+    }
+    return fail_with(code, error, "remove", path);
+}
+
+static BOOL WINAPI remove_unless_linked(const wchar_t *path)
+{
+    return !(GetFileAttributesW(path) & FILE_ATTRIBUTE_REPARSE_POINT) && RemoveDirectoryW(path);
+}
+
+void wm_os_remove_folder(const char *path)
+{
+    call_on(path, remove_unless_linked);
+}
+
+void wm_os_remove(const char *path)
+{
+    if (call_on(path, DeleteFileW) != ERROR_SUCCESS) {
+        wm_os_remove_folder(path);
+    }
 }
 
 wm_status wm_os_map(wm_os_file file, const char *name, uint64_t offset, uint64_t size,

@@ -3,7 +3,7 @@
 #ifndef WM_OUTPUT_DOCUMENT_H
 #define WM_OUTPUT_DOCUMENT_H
 
-#include "io/sink.h"
+#include "output/guard.h"
 
 typedef struct wm_document {
     wm_builder text; /* what has not gone out yet */
@@ -12,15 +12,13 @@ typedef struct wm_document {
     uint64_t size; /* of what has */
 } wm_document;
 
-/* WM_ERR_EXISTS if writing would lose a file. An empty one is no loss, nor one that begins with
- * `opening`, if that is not NULL: it is an earlier output of the same kind. */
-wm_status wm_check_destination(const wm_destination *to, const char *opening, wm_error *error);
-
-/* Starts the text with `opening`. Freeing the arena before the close leaves no trace. */
-wm_status wm_document_open(wm_document *document, wm_arena *arena, const wm_destination *to,
-                           const char *opening, wm_error *error);
+/* Starts the text with `opening`, if that is not NULL. A file that begins with it is an earlier
+ * output of the same kind, and no loss. */
+wm_status wm_document_open(wm_document *document, wm_arena *arena, wm_guard *guard,
+                           const wm_destination *to, const char *opening);
 /* Call it now and then: it sends the text on once there is enough. */
 wm_status wm_document_drain(wm_document *document, wm_error *error);
+/* A file gets its name when the guard publishes it. */
 wm_status wm_document_close(wm_document *document, wm_error *error);
 
 #endif

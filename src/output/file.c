@@ -2,7 +2,6 @@
 #include "output/file.h"
 
 #include "base/checked.h"
-#include "io/sink.h"
 #include "tensor/reader.h"
 
 uint64_t wm_output_bytes(const wm_output_files *files)
@@ -95,14 +94,14 @@ static bool report(void *context, uint64_t done, uint64_t total)
     return self->caller.progress(self->caller.progress_context, self->done + in_file, self->total);
 }
 
-static wm_status write_file(writing *self, wm_arena *arena, wm_error *error)
+static wm_status write_file(writing *self, wm_guard *guard, wm_error *error)
 {
     const wm_output_file *file = self->file;
     wm_read_options options = self->caller;
     options.struct_size = sizeof options;
     options.progress = options.progress ? report : NULL;
     options.progress_context = self;
-    TRY(wm_sink_create(arena, file->path, &self->sink, error));
+    TRY(wm_guard_open(guard, file->claim, &self->sink));
     TRY(wm_sink_set_size(self->sink, file->size, error));
     TRY(wm_sink_write(self->sink, 0, file->header.data, file->header.size, error));
     TRY(wm_read_tiles(file->tensors.items, file->tensors.count, write_tile, self, &options, error));
@@ -110,32 +109,43 @@ static wm_status write_file(writing *self, wm_arena *arena, wm_error *error)
     return wm_sink_finish(self->sink, error);
 }
 
-static wm_status write_all(wm_arena *arena, const wm_output_file *files, size_t count,
-                           const wm_read_options *options, wm_error *error)
+wm_status wm_output_write(wm_guard *guard, const wm_output_file *files, size_t count,
+                          const wm_read_options *options, wm_error *error)
 {
     writing self = {0};
     TRY(wm_options_copy(&self.caller, sizeof self.caller, options, error));
-    wm_sink **sinks = ARENA_ARRAY(arena, wm_sink *, count);
-    TRY_ALLOC(sinks, error);
     for (size_t i = 0; i < count; i++) {
         self.total += files[i].size;
     }
     for (size_t i = 0; i < count; i++) {
         self.file = &files[i];
-        TRY(write_file(&self, arena, error));
-        sinks[i] = self.sink;
-    }
-    for (size_t i = 0; i < count; i++) {
-        TRY(wm_sink_publish(sinks[i], error));
+        TRY(write_file(&self, guard, error));
     }
     return WM_STATUS_OK;
 }
 
-wm_status wm_output_write(const wm_output_file *files, size_t count, const wm_read_options *options,
-                          wm_error *error)
+static wm_status stream(const wm_output_file *file, const wm_destination *to,
+                        const wm_read_options *options, wm_error *error)
 {
-    wm_arena arena = {0};
-    wm_status status = write_all(&arena, files, count, options, error);
-    wm_arena_free(&arena);
-    return status;
+    if (!to->receive(to->context, file->header.data, file->header.size)) {
+        return FAIL_CANCELLED(error);
+    }
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        TRY(wm_tensor_stream(file->tensors.items[i].tensor, to->receive, to->context, options,
+                             error));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_output_send(wm_report *report, wm_output_file *file, const wm_destination *to,
+                         const char *opening, const wm_read_options *options, wm_error *error)
+{
+    wm_guard *guard;
+    TRY(wm_guard_new(report, false, &guard, error));
+    TRY(wm_guard_claim_destination(guard, to, opening, &file->claim));
+    if (!file->claim) {
+        return stream(file, to, options, error);
+    }
+    TRY(wm_output_write(guard, file, 1, options, error));
+    return wm_guard_commit(guard);
 }

@@ -3,7 +3,7 @@
 #ifndef WM_OUTPUT_FILE_H
 #define WM_OUTPUT_FILE_H
 
-#include "model/catalog.h"
+#include "output/guard.h"
 
 typedef struct wm_output_file {
     const char *path;
@@ -11,7 +11,8 @@ typedef struct wm_output_file {
     VECTOR(wm_read_request) tensors;
     VECTOR(uint64_t) offsets;
     uint64_t size; /* any bytes that nothing covers are zeros */
-    bool is_kept;  /* from an earlier run */
+    wm_claim *claim;
+    bool is_kept; /* from an earlier run */
 } wm_output_file;
 
 typedef VECTOR(wm_output_file) wm_output_files;
@@ -25,9 +26,12 @@ wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *
 wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_t alignment,
                                wm_error *error);
 
-/* Writes every file under a temporary name, and only then renames them, in order. */
-wm_status wm_output_write(const wm_output_file *files, size_t count, const wm_read_options *options,
-                          wm_error *error);
+/* Writes files that have their claims, for the guard to publish. */
+wm_status wm_output_write(wm_guard *guard, const wm_output_file *files, size_t count,
+                          const wm_read_options *options, wm_error *error);
+/* The whole of a job that sends one file, with no gaps in it, to a caller's destination. */
+wm_status wm_output_send(wm_report *report, wm_output_file *file, const wm_destination *to,
+                         const char *opening, const wm_read_options *options, wm_error *error);
 
 /* ---- Layouts. Each appends the files for a catalog, sharded if `most_bytes` is not 0. ---- */
 

@@ -107,12 +107,14 @@ static wm_status run(const wm_model *model, const wm_report *plan, const wm_dest
     paging self = {.json = {.arena = arena}, .error = error};
     const wm_layers *layers;
     wm_value facts;
+    wm_guard *guard;
     if (plan && !wm_value_find(&plan->value, "nodes")) {
         return FAIL(error, WM_ERR_ARGUMENT, "the report for a page must be that of a plan");
     }
     TRY(wm_layers_in(arena, model, &layers, error));
     TRY(describe(model, plan, report, &facts, error));
-    TRY(wm_document_open(&self.document, arena, to, OPENING, error));
+    TRY(wm_guard_new(report, false, &guard, error));
+    TRY(wm_document_open(&self.document, arena, guard, to, OPENING));
     wm_builder_add(&self.document.text, page, (size_t)(marker - page));
     wm_builder_string(&self.json, "[");
     TRY(wm_json_write(&self.json, &facts, false, error));
@@ -123,10 +125,9 @@ static wm_status run(const wm_model *model, const wm_report *plan, const wm_dest
     wm_builder_string(&self.json, "]");
     TRY(flush(&self));
     wm_builder_string(&self.document.text, marker + strlen(MARKER));
-    TRY(wm_report_reserve(report, 1, error));
     TRY(wm_document_close(&self.document, error));
     wm_report_set(report, "size_bytes", wm_uint_value(self.document.size));
-    return WM_STATUS_OK;
+    return wm_guard_commit(guard);
 }
 
 wm_status wm_model_write_page(const wm_model *model, const wm_report *plan,

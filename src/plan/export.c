@@ -72,7 +72,9 @@ static wm_status make_device_map(const wm_plan *plan, wm_value *map)
         }
     }
     /* Within one process a tied head is the embedding's own tensor, and cannot be elsewhere. */
-    TRY(has_tied_head(plan) ? assign(&self, wm_text_of("lm_head"), 0) : WM_STATUS_OK);
+    if (has_tied_head(plan)) {
+        TRY(assign(&self, wm_text_of("lm_head"), 0));
+    }
     TRY(assign_loose(&self, wm_layers_rest(plan->layers), last));
     *map = wm_object_value(&self.members);
     return WM_STATUS_OK;
@@ -81,7 +83,7 @@ static wm_status make_device_map(const wm_plan *plan, wm_value *map)
 static wm_status write_device_map(const wm_plan *plan, const wm_value *map)
 {
     wm_document document;
-    TRY(wm_document_open(&document, plan->arena, plan->options.device_map, NULL, plan->error));
+    TRY(wm_document_open(&document, plan->arena, plan->guard, plan->options.device_map, NULL));
     TRY(wm_json_write(&document.text, map, true, plan->error));
     return wm_document_close(&document, plan->error);
 }
@@ -91,8 +93,8 @@ static wm_status write_topology(const wm_plan *plan)
 {
     wm_document document;
     wm_builder *out = &document.text;
-    TRY(wm_document_open(&document, plan->arena, plan->options.topology,
-                         "# A topology for cake, by weightmap plan\n", plan->error));
+    TRY(wm_document_open(&document, plan->arena, plan->guard, plan->options.topology,
+                         "# A topology for cake, by weightmap plan\n"));
     for (size_t node = 0; node < plan->options.node_count; node++) {
         const char *name = plan->options.nodes[node].name;
         wm_json_write_string(out, wm_text_of(name));
@@ -108,6 +110,25 @@ static wm_status write_topology(const wm_plan *plan)
     return wm_document_close(&document, plan->error);
 }
 
+static wm_status check_files_differ(const wm_plan *plan)
+{
+    const wm_destination *map = plan->options.device_map;
+    const wm_destination *topology = plan->options.topology;
+    if (!map || !topology || !map->path || !topology->path) {
+        return WM_STATUS_OK;
+    }
+    const char *first;
+    const char *second;
+    TRY(wm_os_absolute(map->path, plan->arena, &first, plan->error));
+    TRY(wm_os_absolute(topology->path, plan->arena, &second, plan->error));
+    if (strcmp(first, second) == 0) {
+        return FAIL(plan->error, WM_ERR_ARGUMENT,
+                    "%s cannot hold both the device map and the topology. Name two files.",
+                    map->path);
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_export_plan(const wm_plan *plan, bool fits)
 {
     const wm_plan_options *options = &plan->options;
@@ -117,13 +138,20 @@ wm_status wm_export_plan(const wm_plan *plan, bool fits)
             "a device map is for transformers, and --quant for a GGUF. Give one of the two.");
     }
     wm_value map = {0};
-    TRY(options->quant ? WM_STATUS_OK : make_device_map(plan, &map));
+    if (!options->quant) {
+        TRY(make_device_map(plan, &map));
+    }
     wm_report_set(plan->report, "device_map", map);
     if (!fits && (options->device_map || options->topology)) {
         wm_report_warn(plan->report, "no file is written for a plan that does not fit");
         return WM_STATUS_OK;
     }
-    TRY(wm_report_reserve(plan->report, 0, plan->error));
-    TRY(options->device_map ? write_device_map(plan, &map) : WM_STATUS_OK);
-    return options->topology ? write_topology(plan) : WM_STATUS_OK;
+    TRY(check_files_differ(plan));
+    if (options->device_map) {
+        TRY(write_device_map(plan, &map));
+    }
+    if (options->topology) {
+        TRY(write_topology(plan));
+    }
+    return wm_guard_publish(plan->guard);
 }

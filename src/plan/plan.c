@@ -102,6 +102,7 @@ wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_optio
         .model = model, .report = report, .arena = wm_report_arena(report), .error = error};
     TRY(wm_options_copy(&plan->options, sizeof plan->options, options, error));
     TRY(check_options(plan));
+    TRY(wm_guard_new(report, false, &plan->guard, error));
     TRY(wm_measure_groups(plan));
     uint64_t most;
     if (!wm_add(plan->weights_before[plan->layer_count + 2], plan->cache_before[plan->layer_count],

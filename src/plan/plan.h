@@ -3,7 +3,7 @@
 #ifndef WM_PLAN_PLAN_H
 #define WM_PLAN_PLAN_H
 
-#include "model/report.h"
+#include "output/guard.h"
 
 /* Storage that a group shares with an earlier one. A node that has both holds it once. */
 typedef struct wm_repeat {
@@ -16,6 +16,7 @@ typedef struct wm_plan {
     const wm_model *model; /* with --quant, as it would be after the conversion */
     wm_plan_options options;
     wm_report *report;
+    wm_guard *guard;
     wm_arena *arena;
     wm_error *error;
     const wm_value *config;

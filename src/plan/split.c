@@ -8,16 +8,7 @@ typedef struct splitting {
     wm_plan plan;
     wm_split_options options;
     VECTOR(wm_job *) jobs;
-    uint64_t done; /* in the jobs before the current one */
-    uint64_t total;
 } splitting;
-
-static bool report_progress(void *context, uint64_t done, uint64_t total)
-{
-    (void)total;
-    const splitting *self = context;
-    return self->options.progress(self->options.progress_context, self->done + done, self->total);
-}
 
 static void want(const wm_plan *plan, const wm_tensor *tensor, bool *wanted)
 {
@@ -70,16 +61,12 @@ static wm_status lay_out_share(splitting *self, const char *folder, size_t node)
     }
     wm_convert_options options = {
         .struct_size = sizeof options,
-        .flags = WM_CONVERT_CONTAINER_ONLY |
-                 (self->options.flags & WM_SPLIT_FORCE ? WM_CONVERT_FORCE : 0),
-        .progress = self->options.progress ? report_progress : NULL,
-        .progress_context = self,
+        .flags = WM_CONVERT_CONTAINER_ONLY,
         .max_shard_bytes =
             self->options.max_shard_bytes ? self->options.max_shard_bytes : USUAL_SHARD,
     };
     TRY(wm_lay_out(job, output, &options));
     TRY_ALLOC(VECTOR_PUSH(plan->arena, &self->jobs, job), plan->error);
-    self->total += wm_output_bytes(&job->files);
     return WM_STATUS_OK;
 }
 
@@ -98,11 +85,14 @@ static wm_status write_shares(splitting *self, const char *folder)
         return FAIL(plan->error, WM_ERR_ARGUMENT,
                     "there is no node '%s'. Give --for one of the names of --node.", only);
     }
-    for (size_t i = 0; i < self->jobs.count; i++) {
-        TRY(wm_deliver_resumably(self->jobs.items[i]));
-        self->done += wm_output_bytes(&self->jobs.items[i]->files);
-    }
-    return WM_STATUS_OK;
+    wm_consent consent = {.output = folder,
+                          .force = self->options.flags & WM_SPLIT_FORCE,
+                          .objection = "is from another model or another plan"};
+    wm_read_options options = {.struct_size = sizeof options,
+                               .progress = self->options.progress,
+                               .progress_context = self->options.progress_context};
+    return wm_deliver_resumably(self->jobs.items, self->jobs.count, plan->guard, &consent, &options,
+                                plan->report, plan->error);
 }
 
 static wm_status run(const wm_model *model, const char *folder, const wm_plan_options *placing,
@@ -118,8 +108,10 @@ static wm_status run(const wm_model *model, const char *folder, const wm_plan_op
                     "a split needs a folder, and takes no quantisation and no unknown flag. "
                     "Convert first.");
     }
-    TRY(fits ? write_shares(&self, folder) : WM_STATUS_OK);
-    wm_report_jobs(report, self.jobs.items, self.jobs.count, fits);
+    if (fits) {
+        return write_shares(&self, folder);
+    }
+    wm_report_jobs(report, NULL, 0, false);
     return WM_STATUS_OK;
 }
 

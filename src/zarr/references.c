@@ -288,27 +288,28 @@ static wm_status run(referencing *self, const wm_destination *to,
     TRY(check_options(self));
     TRY(choose_tensors(self));
     bool is_distant = store && store->is_remote && !has_flag(self, WM_REFERENCES_METADATA_ONLY);
-    TRY(is_distant ? wm_parallel(self->count, REMOTE_THREADS, place_tensor, self, self->error)
-                   : WM_STATUS_OK);
+    if (is_distant) {
+        TRY(wm_parallel(self->count, REMOTE_THREADS, place_tensor, self, self->error));
+    }
 
     self->path = self->flat_name = self->address = (wm_builder){.arena = &self->arena};
     self->writer = (wm_zarr_writer){.out = &self->document.text,
                                     .scratch = self->path,
                                     .version_2 = self->options.zarr_format == 2,
                                     .error = self->error};
-    TRY(wm_document_open(&self->document, &self->arena, to, "{\"version\":1,\"refs\":{",
-                         self->error));
+    wm_guard *guard;
+    TRY(wm_guard_new(self->report, false, &guard, self->error));
+    TRY(wm_document_open(&self->document, &self->arena, guard, to, "{\"version\":1,\"refs\":{"));
     TRY(wm_zarr_write_group(&self->writer, wm_text_of(""), &self->model->metadata));
     for (size_t i = 0; i < self->count; i++) {
         TRY(write_tensor(self, self->tensors[i]));
     }
     wm_builder_string(&self->document.text, "\n}}\n");
-    TRY(wm_report_reserve(self->report, 3, self->error));
     TRY(wm_document_close(&self->document, self->error));
     wm_report_set(self->report, "array_count", wm_uint_value(self->count));
     wm_report_set(self->report, "chunk_count", wm_uint_value(self->chunk_count));
     wm_report_set(self->report, "size_bytes", wm_uint_value(self->document.size));
-    return WM_STATUS_OK;
+    return wm_guard_commit(guard);
 }
 
 wm_status wm_model_write_references(const wm_model *model, const wm_destination *to,

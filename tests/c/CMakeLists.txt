@@ -6,7 +6,7 @@ target_link_libraries(test_support PUBLIC weightmap::static $<$<NOT:$<PLATFORM_I
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CROSSCOMPILING)
-  list(APPEND test_sources linux/test_faults.c)
+  list(APPEND test_sources linux/test_faults.c linux/test_publishing.c)
 endif()
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
@@ -18,6 +18,9 @@ endforeach()
 if(TARGET test_faults)
   foreach(function malloc calloc free getcwd mmap64 pread64 pwrite64)
     target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
+  endforeach()
+  foreach(function fsync link mkdir rename unlink)
+    target_link_options(test_publishing PRIVATE LINKER:--wrap=${function})
   endforeach()
 endif()
 

@@ -31,7 +31,7 @@ static void write_at(const char *path, const void *data, size_t size)
     CHECK_OK(wm_sink_create(&scratch, path, &sink, &last_error));
     CHECK_OK(wm_sink_write(sink, 0, data, size, &last_error));
     CHECK_OK(wm_sink_finish(sink, &last_error));
-    CHECK_OK(wm_sink_publish(sink, &last_error));
+    CHECK_OK(wm_sink_publish(sink, true, &last_error));
 }
 
 void write_file_in(const char *folder, const char *name, const void *data, size_t size)

@@ -89,6 +89,9 @@ static void reading_is_refused(void)
     REFUSED(wm_tensor_stream(tensor, NULL, NULL, NULL, error));
     REFUSED(wm_tensor_save_npy(typo, temporary_path(), NULL, error));
     REFUSED(wm_tensor_save_npy(tensor, NULL, NULL, error));
+    REFUSED(
+        wm_tensor_write_npy(typo, &(wm_destination){.path = temporary_path()}, NULL, NULL, error));
+    REFUSED(wm_tensor_write_npy(tensor, NULL, NULL, NULL, error));
     REFUSED(wm_borrow_batch(NULL, 1, 0, &borrow, error));
     REFUSED(wm_borrow_batch(&typo, 1, 0, &borrow, error));
     REFUSED(wm_borrow_batch(&tensor, 1, 0, NULL, error));

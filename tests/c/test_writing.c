@@ -90,8 +90,32 @@ static void a_tensor_needs_its_data(void)
                 "either data or a function");
 }
 
+static void a_saved_tensor_replaces_all_but_its_own_file(void)
+{
+    wm_text content = one_tensor_file("F32", (int64_t[]){4}, 1, counting_floats(4), 16);
+    const char *own = write_file(content.data, content.size);
+    const char *other = write_file("notes", 5);
+    const wm_model *model = open_in(wm_local_store(), own, 0);
+    wm_tensor *view;
+    CHECK_OK(wm_tensor_cast(wm_model_find(model, "t"), WM_DTYPE_F16, 0, &view, &last_error));
+    CHECK_FAILS(wm_tensor_save_npy(view, own, NULL, &last_error), WM_ERR_EXISTS, "of the source");
+    CHECK(wm_text_equal(read_file(own), content));
+    CHECK_OK(wm_tensor_save_npy(view, other, NULL, &last_error));
+    wm_text saved = read_file(other);
+    CHECK(wm_text_starts(saved, "\x93NUMPY"));
+
+    uint64_t want = 0;
+    uint64_t got = 0;
+    wm_destination to = {.receive = digest_bytes, .context = &got};
+    digest_bytes(&want, saved.data, saved.size);
+    CHECK_OK(wm_tensor_write_npy(view, &to, NULL, NULL, &last_error));
+    CHECK(got == want);
+    wm_tensor_release(view);
+}
+
 void run_tests(void)
 {
+    RUN(a_saved_tensor_replaces_all_but_its_own_file);
     RUN(a_tensor_streams_through_a_small_budget);
     RUN(a_tensor_needs_its_data);
 }

@@ -228,11 +228,8 @@ def test_a_folder_gets_shards_an_index_and_a_true_config(tmp_path):
 def test_split_gguf(tmp_path):
     run("convert", EXAMPLE, "-o", tmp_path / "m.gguf", "--container-only", "--max-shard-size=40KB")
     assert len(contents(tmp_path)) > 3 and names(tmp_path, "--strict") == names(EXAMPLE)
-    run("convert", tmp_path, "-o", tmp_path / "m.gguf", "--force")
-    assert (
-        list(contents(tmp_path)) == ["m.gguf"]
-        and "split.count" not in query("meta", tmp_path)["metadata"]
-    )
+    run("convert", tmp_path, "-o", tmp_path / "whole.gguf")
+    assert "split.count" not in query("meta", tmp_path / "whole.gguf")["metadata"]
 
 
 def test_dequantising_updates_the_config(tmp_path):

@@ -1,0 +1,334 @@
+/* Decides what a job may write over, and makes its changes in an order that loses nothing. */
+#include "output/guard.h"
+
+struct wm_claim {
+    const char *path;
+    wm_sink *sink;
+    bool replaces; /* a file was there, and may go */
+    bool force;
+};
+
+struct wm_guard {
+    wm_report *report;
+    wm_arena *arena;
+    wm_error *error;
+    bool is_dry_run;
+    bool has_objected;
+    bool knows_inputs; /* they are looked up only when a file is in the way */
+    wm_identities inputs;
+    VECTOR(wm_claim *) opened;
+    wm_strings condemned;
+    wm_strings emptied; /* folders that may hold nothing after that */
+    wm_strings made;    /* folders, outermost first */
+};
+
+static void remove_made_folders(void *resource)
+{
+    const wm_guard *guard = resource;
+    for (size_t i = guard->made.count; i-- > 0;) {
+        wm_os_remove_folder(guard->made.items[i]);
+    }
+}
+
+wm_status wm_guard_new(wm_report *report, bool is_dry_run, wm_guard **guard, wm_error *error)
+{
+    wm_arena *arena = wm_report_arena(report);
+    *guard = ARENA_NEW(arena, wm_guard);
+    TRY_ALLOC(*guard, error);
+    **guard =
+        (wm_guard){.report = report, .arena = arena, .error = error, .is_dry_run = is_dry_run};
+    report->writes = true;
+    TRY_ALLOC(wm_arena_defer(arena, remove_made_folders, *guard), error);
+    return WM_STATUS_OK;
+}
+
+/* ---- What is at a path ---- */
+
+typedef struct occupant {
+    bool is_there;
+    bool is_input;
+    bool is_named;      /* the output is this file or its folder */
+    const char *folder; /* without a separator at its end, so that a link is not followed */
+} occupant;
+
+static bool has_identity(const char *path, bool follow, wm_os_identity identity)
+{
+    wm_os_identity found;
+    return wm_os_identify(path, follow, &found) && wm_os_same(found, identity);
+}
+
+static const char *folder_of(wm_arena *arena, const char *path)
+{
+    size_t size = (size_t)(wm_path_name(path) - path);
+    if (!size) {
+        return ".";
+    }
+    return wm_arena_copy(arena, path, size > 1 ? size - 1 : size);
+}
+
+static wm_status examine(wm_guard *guard, const wm_consent *consent, const char *path,
+                         occupant *found)
+{
+    wm_os_identity identity;
+    *found = (occupant){.is_there = wm_os_identify(path, false, &identity)};
+    if (!found->is_there) {
+        return WM_STATUS_OK;
+    }
+    if (!guard->knows_inputs) {
+        TRY(wm_inputs_identify(guard->report->owner.inputs, guard->arena, &guard->inputs,
+                               guard->error));
+        guard->knows_inputs = true;
+    }
+    for (size_t i = 0; !found->is_input && i < guard->inputs.count; i++) {
+        found->is_input = wm_os_same(guard->inputs.items[i], identity);
+    }
+    wm_os_identity output;
+    found->folder = folder_of(guard->arena, path);
+    TRY_ALLOC(found->folder, guard->error);
+    found->is_named = has_identity(consent->output, false, identity) ||
+                      (wm_os_identify(consent->output, true, &output) &&
+                       has_identity(found->folder, true, output));
+    return WM_STATUS_OK;
+}
+
+static wm_status check_content(wm_arena *arena, const wm_consent *consent, const char *path,
+                               bool *is_expendable, wm_error *error)
+{
+    wm_source *file;
+    TRY(wm_file_source(arena, path, &file, error));
+    *is_expendable = consent->takes_empty && !file->size;
+    if (!consent->opening || file->size < strlen(consent->opening)) {
+        return WM_STATUS_OK;
+    }
+    char *start = wm_arena_string(arena, consent->opening);
+    TRY_ALLOC(start, error);
+    TRY(wm_source_read(file, 0, start, strlen(start), error));
+    *is_expendable = strcmp(start, consent->opening) == 0;
+    return WM_STATUS_OK;
+}
+
+static wm_status check_expendable(const wm_guard *guard, const wm_consent *consent,
+                                  const char *path, bool *is_expendable)
+{
+    *is_expendable = consent->opening && !*consent->opening;
+    if (*is_expendable || (!consent->opening && !consent->takes_empty) ||
+        wm_os_kind_of(path) != WM_OS_REGULAR) {
+        return WM_STATUS_OK;
+    }
+    wm_arena arena = {0};
+    wm_status status = check_content(&arena, consent, path, is_expendable, guard->error);
+    wm_arena_free(&arena);
+    return status;
+}
+
+/* ---- Claims ---- */
+
+static wm_status object(wm_guard *guard, const char *path, const char *objection,
+                        const char *action)
+{
+    if (!guard->is_dry_run) {
+        return FAIL(guard->error, WM_ERR_EXISTS,
+                    "%s %s. Pass --force to %s it, or name another output.", path, objection,
+                    action);
+    }
+    if (!guard->has_objected) {
+        wm_report_warn(guard->report, "%s %s, so this takes --force", path, objection);
+    }
+    guard->has_objected = true;
+    return WM_STATUS_OK;
+}
+
+/* Fails unless the file that is there may go. */
+static wm_status permit(wm_guard *guard, const wm_consent *consent, const char *path,
+                        const occupant *found, const char *action)
+{
+    if (found->is_input && !found->is_named) {
+        return FAIL(guard->error, WM_ERR_EXISTS,
+                    "%s is a file of the source, and writing %s would %s it. Name another output.",
+                    path, consent->output, action);
+    }
+    if (consent->force) {
+        return WM_STATUS_OK;
+    }
+    if (found->is_input) {
+        return object(guard, path, "already exists, and is a file of the source", action);
+    }
+    bool is_expendable;
+    TRY(check_expendable(guard, consent, path, &is_expendable));
+    if (is_expendable) {
+        return WM_STATUS_OK;
+    }
+    return object(guard, path, consent->objection ? consent->objection : "already exists", action);
+}
+
+wm_status wm_guard_protects(wm_guard *guard, const wm_consent *consent, const char *path,
+                            bool *protects)
+{
+    occupant found;
+    TRY(examine(guard, consent, path, &found));
+    *protects = found.is_input && !found.is_named;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_guard_claim(wm_guard *guard, const wm_consent *consent, const char *path,
+                         wm_claim **claim)
+{
+    wm_os_kind kind = wm_os_kind_of(path);
+    if (kind == WM_OS_FOLDER || kind == WM_OS_SPECIAL) {
+        return FAIL(guard->error, WM_ERR_ARGUMENT, "%s is not a regular file. Name another output.",
+                    path);
+    }
+    occupant found;
+    TRY(examine(guard, consent, path, &found));
+    *claim = ARENA_NEW(guard->arena, wm_claim);
+    path = wm_arena_string(guard->arena, path);
+    TRY_ALLOC(*claim && path, guard->error);
+    **claim = (wm_claim){.path = path, .replaces = found.is_there, .force = consent->force};
+    if (found.is_there) {
+        TRY(permit(guard, consent, path, &found, "replace"));
+        wm_report_push(guard->report, &guard->report->replaced, wm_name_value(path));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, const char *opening,
+                                     wm_claim **claim)
+{
+    *claim = NULL;
+    if (!to || !to->path == !to->receive) {
+        return FAIL(guard->error, WM_ERR_ARGUMENT,
+                    "a destination needs either a path or a function");
+    }
+    if (!to->path) {
+        return WM_STATUS_OK;
+    }
+    wm_consent consent = {
+        .output = to->path, .force = to->replace, .takes_empty = true, .opening = opening};
+    return wm_guard_claim(guard, &consent, to->path, claim);
+}
+
+wm_status wm_guard_condemn(wm_guard *guard, const wm_consent *consent, const char *path)
+{
+    occupant found;
+    TRY(examine(guard, consent, path, &found));
+    if (!found.is_there || wm_os_kind_of(path) == WM_OS_FOLDER) {
+        return WM_STATUS_OK;
+    }
+    TRY(permit(guard, consent, path, &found, "remove"));
+    path = wm_arena_string(guard->arena, path);
+    TRY_ALLOC(path && VECTOR_PUSH(guard->arena, &guard->condemned, path), guard->error);
+    if (!wm_strings_contain(&guard->emptied, found.folder)) {
+        TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->emptied, found.folder), guard->error);
+    }
+    wm_report_push(guard->report, &guard->report->removed, wm_name_value(path));
+    return WM_STATUS_OK;
+}
+
+/* ---- Changes ---- */
+
+wm_status wm_guard_make_folders(wm_guard *guard, const char *path)
+{
+    const char *folder = wm_path_folder(guard->arena, path);
+    TRY_ALLOC(folder, guard->error);
+    for (size_t end = 1; end < strlen(folder) && wm_os_kind_of(folder) != WM_OS_FOLDER; end++) {
+        if (!wm_os_is_separator(folder[end]) || wm_os_is_separator(folder[end - 1])) {
+            continue;
+        }
+        const char *outer = wm_arena_copy(guard->arena, folder, end);
+        TRY_ALLOC(outer && VECTOR_RESERVE(guard->arena, &guard->made, 1), guard->error);
+        if (wm_os_kind_of(outer) != WM_OS_FOLDER) {
+            TRY(wm_os_make_folder(outer, guard->error));
+            guard->made.items[guard->made.count++] = outer;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_guard_remove_own(wm_guard *guard, const char *path)
+{
+    bool is_input;
+    TRY(wm_guard_protects(guard, &(wm_consent){.output = ""}, path, &is_input));
+    if (is_input || wm_os_kind_of(path) != WM_OS_REGULAR) {
+        return WM_STATUS_OK;
+    }
+    wm_report *report = guard->report;
+    wm_report_push(report, &report->removed, wm_report_format(report, "%s", path));
+    return wm_os_delete(path, guard->error);
+}
+
+wm_status wm_guard_open(wm_guard *guard, wm_claim *claim, wm_sink **sink)
+{
+    TRY(wm_sink_create(guard->arena, claim->path, &claim->sink, guard->error));
+    TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->opened, claim), guard->error);
+    *sink = claim->sink;
+    return WM_STATUS_OK;
+}
+
+static wm_status publish_claim(wm_guard *guard, wm_claim *claim)
+{
+    wm_error problem;
+    wm_status status = wm_sink_publish(claim->sink, claim->replaces, &problem);
+    if (status != WM_ERR_EXISTS) {
+        return status ? FAIL(guard->error, status, "%s", problem.message) : WM_STATUS_OK;
+    }
+    if (!claim->force) {
+        return object(guard, claim->path, "already exists: another job has just written it",
+                      "replace");
+    }
+    claim->replaces = true;
+    wm_report_push(guard->report, &guard->report->replaced, wm_name_value(claim->path));
+    TRY(wm_sink_sync(claim->sink, guard->error));
+    return wm_sink_publish(claim->sink, true, guard->error);
+}
+
+/* Takes back the first `count` files, unless one of them has taken the place of another. */
+static void withdraw(const wm_guard *guard, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (guard->opened.items[i]->replaces) {
+            return;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        wm_os_remove(guard->opened.items[i]->path);
+    }
+}
+
+wm_status wm_guard_publish(wm_guard *guard)
+{
+    wm_report *report = guard->report;
+    TRY_ALLOC(VECTOR_RESERVE(guard->arena, &report->replaced, guard->opened.count), guard->error);
+    TRY(wm_report_reserve(report, guard->error));
+    /* A rename can reach the disk before the bytes do, and a power cut would then leave neither
+     * the old file nor the new. Where nothing is at stake, the wait is saved. */
+    bool destroys = report->replaced.count || guard->condemned.count;
+    for (size_t i = 0; destroys && i < guard->opened.count; i++) {
+        TRY(wm_sink_sync(guard->opened.items[i]->sink, guard->error));
+    }
+    for (size_t i = 0; i < guard->opened.count; i++) {
+        wm_status status = publish_claim(guard, guard->opened.items[i]);
+        if (status) {
+            withdraw(guard, i);
+            return status;
+        }
+    }
+    guard->opened.count = 0;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_guard_commit(wm_guard *guard)
+{
+    TRY(wm_guard_publish(guard));
+    guard->made.count = 0;
+    /* Likewise, the new names must be on the disk before the old ones leave it. */
+    for (size_t i = 0; i < guard->emptied.count; i++) {
+        TRY(wm_os_sync(guard->emptied.items[i], guard->emptied.items[i], guard->error));
+    }
+    for (size_t i = 0; i < guard->condemned.count; i++) {
+        TRY(wm_os_delete(guard->condemned.items[i], guard->error));
+    }
+    for (size_t i = guard->emptied.count; i-- > 0;) {
+        wm_os_remove_folder(guard->emptied.items[i]);
+    }
+    return WM_STATUS_OK;
+}
