@@ -21,14 +21,23 @@ def random_groups(rng, outputs, inputs, bits, group_of):
     return codes, zeros, scales, np.ascontiguousarray(weight)
 
 
-def gptq(rng, outputs, inputs, bits=4, size=32, reorder=False, version=1):
-    """Gives a random layer's tensors, and the weight that they stand for."""
+def gptq(rng, outputs, inputs, bits=4, size=32, reorder=False, version=1, subtrahends=None):
+    """Gives a random layer's tensors, and the weight that they stand for.
+
+    Version 1 takes one from each zero point. GPTQModel instead takes `subtrahends`, in turn, from
+    the packed words, so that a zero point of 0 borrows from its neighbour.
+    """
     group_of = np.arange(inputs) // size
     group_of = rng.permutation(group_of) if reorder else group_of
     codes, zeros, scales, weight = random_groups(rng, outputs, inputs, bits, group_of)
+    if subtrahends:
+        words = bit_stream(zeros, bits).view("<u4")
+        stored = (words - np.resize(np.uint32(subtrahends), words.shape[1])).view("<i4")
+    else:
+        stored = bit_stream((zeros - (version == 1)) % 2**bits, bits)
     tensors = {
         "qweight": np.ascontiguousarray(bit_stream(codes, bits).T),
-        "qzeros": bit_stream((zeros - (version == 1)) % 2**bits, bits),
+        "qzeros": stored,
         "scales": scales,
     }
     return tensors | ({"g_idx": group_of.astype(np.int32)} if reorder else {}), weight

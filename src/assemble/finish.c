@@ -99,10 +99,11 @@ static wm_status finish(wm_model *model, wm_error *error)
     const char *root = model->settings.options.root;
     model->metadata = wm_object_value(&catalog->metadata);
     TRY(check_split(catalog, &model->metadata, error));
-    TRY(root && *root ? keep_root(catalog, root, error) : WM_STATUS_OK);
+    if (root && *root) {
+        TRY(keep_root(catalog, root, error));
+    }
     TRY(wm_catalog_index(catalog, error));
-    TRY(wm_catalog_has_flag(catalog, WM_OPEN_DEQUANTIZE) ? wm_dequantize(catalog, error)
-                                                         : WM_STATUS_OK);
+    TRY(wm_settle_schemes(catalog, error));
     wm_catalog_mend_ties(catalog);
     return check_gathered(catalog, error);
 }

@@ -49,7 +49,7 @@ static wm_dtype wanted(const wm_job *job, const wm_tensor *tensor)
         return WM_DTYPE_F32;
     }
     /* A dequantised weight never had more precision than this. */
-    return tensor->flags & WM_TENSOR_COMPUTED ? WM_DTYPE_F16 : tensor->dtype;
+    return tensor->flags & WM_TENSOR_DEQUANTISED ? WM_DTYPE_F16 : tensor->dtype;
 }
 
 typedef struct changes {
@@ -126,9 +126,10 @@ static wm_status describe_in_keys(wm_job *job, const changes *seen)
         quantised = quantised || (seen->values[dtype] && wm_dtypes[dtype].class == WM_CLASS_BLOCKS);
     }
     const wm_mix *mix = job->mix ? job->mix : job->translates ? wm_mix_of(commonest) : NULL;
-    TRY(mix ? wm_put_member(draft->arena, &draft->metadata, "general.file_type",
-                            wm_typed(wm_uint_value(mix->file_type), WM_DTYPE_U32), job->error)
-            : WM_STATUS_OK);
+    if (mix) {
+        TRY(wm_put_member(draft->arena, &draft->metadata, "general.file_type",
+                          wm_typed(wm_uint_value(mix->file_type), WM_DTYPE_U32), job->error));
+    }
     return quantised ? wm_put_member(draft->arena, &draft->metadata, "general.quantization_version",
                                      wm_typed(wm_uint_value(2), WM_DTYPE_U32), job->error)
                      : WM_STATUS_OK;
@@ -143,18 +144,21 @@ static wm_status check_no_groups(const wm_job *job)
         const wm_tensor *tensor = job->model->catalog.entries.items[i].tensor;
         logical -= tensor->tied_to ? 0 : wm_tensor_value_count(tensor);
     }
-    return logical ? FAIL(job->error, WM_ERR_UNSUPPORTED,
-                          "%s has quantised weights with their scales beside them, which cannot be "
-                          "cast one by one. Add --dequantize.",
-                          job->draft.files.items[0])
-                   : WM_STATUS_OK;
+    if (logical) {
+        return FAIL(job->error, WM_ERR_UNSUPPORTED,
+                    "%s has quantised weights with their scales beside them, which cannot be "
+                    "cast one by one. Add --dequantize.",
+                    job->draft.files.items[0]);
+    }
+    return wm_check_float_codes(&job->model->catalog, job->draft.arena, job->error);
 }
 
 wm_status wm_choose_dtypes(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
-    TRY(!job->translates && job->output && (job->mix || job->options.dtype) ? check_no_groups(job)
-                                                                            : WM_STATUS_OK);
+    if (!job->translates && job->output && (job->mix || job->options.dtype)) {
+        TRY(check_no_groups(job));
+    }
     TRY(wm_catalog_sort(draft, job->error));
     wm_dtype *dtypes = ARENA_ARRAY(draft->arena, wm_dtype, draft->entries.count);
     TRY_ALLOC(dtypes, job->error);

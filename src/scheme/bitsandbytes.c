@@ -7,7 +7,7 @@
  *     X.quant_state.bitsandbytes__nf4    JSON with the shape and the block sizes
  */
 #include "base/checked.h"
-#include "scheme/scheme.h"
+#include "scheme/group.h"
 #include "syntax/json.h"
 
 enum {

@@ -1,45 +1,157 @@
-/* Recognises FP8: X times X_scale or X_scale_inv (both multiply), which has one value, one for each
- * row, or one for each block of the config's weight_block_size. */
+/* Recognises FP8: X and a tensor of scales, such as X_scale or X_scale_inv, which has one value,
+ * one for each row, or one for each block. Whatever their name, the scales multiply, except in
+ * GPTQModel's files. */
 #include "base/checked.h"
-#include "scheme/scheme.h"
+#include "scheme/group.h"
 
-/* Gives the block that one scale covers, and the shape that the scales have at the weight's rank.
- */
-static wm_status find_blocks(wm_grouping *grouping, const wm_group *group, const wm_tensor *weight,
-                             const wm_tensor *scales, int64_t *block, int64_t *shape)
+enum {
+    MODELOPT_BLOCK = 128
+};
+
+/* How scales lie over a weight. Both have the weight's rank. */
+typedef struct grid {
+    int64_t block[WM_RANK_MAX]; /* the values that one scale covers */
+    int64_t shape[WM_RANK_MAX]; /* of the scales */
+} grid;
+
+/* Edge blocks may be partial, so the shapes never reveal a block's size. The config offers sizes,
+ * and the shapes choose among them. */
+typedef struct search {
+    const wm_tensor *weight;
+    grid *grid;
+    bool offered;
+    bool found;
+    bool ambiguous;
+} search;
+
+static void offer(search *self, int64_t rows, int64_t columns)
 {
-    size_t rank = weight->rank;
+    size_t rank = self->weight->rank;
+    int64_t block[WM_RANK_MAX];
+    self->offered = true;
+    for (size_t i = 0; i < rank; i++) {
+        int64_t extent = self->weight->shape[i];
+        int64_t size = i + 2 < rank ? 1 : i + 2 == rank ? rows : columns;
+        if (size <= 0 ||
+            wm_divide_up((uint64_t)extent, (uint64_t)size) != (uint64_t)self->grid->shape[i]) {
+            return;
+        }
+        block[i] = size < extent ? size : extent;
+    }
+    if (self->found && memcmp(self->grid->block, block, rank * sizeof *block) != 0) {
+        self->ambiguous = true;
+    }
+    memcpy(self->grid->block, block, rank * sizeof *block);
+    self->found = true;
+}
+
+static void offer_pair(search *self, const wm_value *sizes)
+{
+    if (wm_value_count(sizes)) {
+        offer(self, wm_value_int(wm_value_item(sizes, 0, NULL)),
+              wm_value_int(wm_value_item(sizes, 1, NULL)));
+    }
+}
+
+/* compressed-tensors and ModelOpt describe each set of layers in config_groups. */
+static wm_status offer_from_config(wm_grouping *grouping, search *self)
+{
     const wm_value *sizes;
+    const wm_value *groups;
     TRY(wm_group_setting(grouping, "weight_block_size", &sizes));
-    bool lone = wm_tensor_value_count(scales) == 1;
-    bool in_blocks = wm_value_count(sizes) == 2 && rank >= 2 && scales->rank == rank;
-    bool by_axes = lone || scales->rank <= rank;
-    for (size_t i = 0; i < rank; i++) {
-        shape[i] = !lone && i < scales->rank ? scales->shape[i] : 1;
-        block[i] = i + 2 < rank ? 1 : wm_value_int(wm_value_item(sizes, i + 2 - rank, NULL));
-        in_blocks =
-            in_blocks && block[i] > 0 &&
-            wm_divide_up((uint64_t)weight->shape[i], (uint64_t)block[i]) == (uint64_t)shape[i];
-        by_axes = by_axes && (shape[i] == 1 || shape[i] == weight->shape[i]);
-    }
-    if (in_blocks) {
-        return WM_STATUS_OK;
-    }
-    /* Edge blocks may be partial, so a scale's shape never reveals its blocks. */
-    if (!by_axes ||
-        (sizes && wm_value_count(sizes) && !lone && wm_ends_with(scales->name, "_inv"))) {
-        return wm_group_fail(grouping, group, WM_ERR_FORMAT,
-                             "its shape is %s and its scales' is %s, and %s. Put the model's own "
-                             "config.json beside it.",
-                             wm_shape_words(weight->shape, rank).text,
-                             wm_shape_words(scales->shape, scales->rank).text,
-                             sizes ? "the config's weight_block_size does not fit those"
-                                   : "no config gives a weight_block_size");
-    }
-    for (size_t i = 0; i < rank; i++) {
-        block[i] = shape[i] == 1 ? weight->shape[i] : 1;
+    TRY(wm_group_setting(grouping, "config_groups", &groups));
+    offer_pair(self, sizes);
+    for (size_t i = 0; wm_value_key(groups, i); i++) {
+        const wm_value *weights = wm_value_find(wm_value_item(groups, i, NULL), "weights");
+        int64_t group_size = wm_value_int(wm_value_find(weights, "group_size"));
+        offer_pair(self, wm_value_find(weights, "block_structure"));
+        if (group_size > 0) {
+            offer(self, 1, group_size);
+        }
     }
     return WM_STATUS_OK;
+}
+
+/* ModelOpt's square blocks have scales of shape [rows, 1, columns, 1]. */
+static bool has_modelopt_shape(const wm_tensor *weight, const wm_tensor *scales)
+{
+    return weight->rank == 2 && scales->rank == 4 && scales->shape[1] == 1 && scales->shape[3] == 1;
+}
+
+static wm_status search_blocks(wm_grouping *grouping, const wm_tensor *scales, search *self)
+{
+    if (has_modelopt_shape(self->weight, scales)) {
+        self->grid->shape[1] = scales->shape[2];
+    } else if (scales->rank != self->weight->rank) {
+        return WM_STATUS_OK;
+    }
+    TRY(offer_from_config(grouping, self));
+    if (!self->offered && scales->rank != self->weight->rank) {
+        const wm_value *stated;
+        TRY(wm_group_setting(grouping, "group_size", &stated));
+        int64_t size = wm_value_int(stated) > 0 ? wm_value_int(stated) : MODELOPT_BLOCK;
+        offer(self, size, size);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status find_grid(wm_grouping *grouping, const wm_group *group, const wm_tensor *weight,
+                           const wm_tensor *scales, grid *result)
+{
+    bool lone = wm_tensor_value_count(scales) == 1;
+    bool by_axes = lone || scales->rank <= weight->rank;
+    for (size_t i = 0; i < weight->rank; i++) {
+        result->shape[i] = !lone && i < scales->rank ? scales->shape[i] : 1;
+        by_axes = by_axes && (result->shape[i] == 1 || result->shape[i] == weight->shape[i]);
+    }
+    /* These give the same values whatever the blocks are called. */
+    if (by_axes) {
+        for (size_t i = 0; i < weight->rank; i++) {
+            result->block[i] = result->shape[i] == 1 ? weight->shape[i] : 1;
+        }
+        return WM_STATUS_OK;
+    }
+    search blocks = {.weight = weight, .grid = result};
+    TRY(search_blocks(grouping, scales, &blocks));
+    if (blocks.found && !blocks.ambiguous) {
+        return WM_STATUS_OK;
+    }
+    const char *problem = "no config gives a weight_block_size or a block_structure. Put the "
+                          "model's own config.json beside it";
+    if (blocks.ambiguous) {
+        problem = "several of the config's block sizes fit those. Start from the unquantised model";
+    } else if (blocks.offered) {
+        problem = "the config's block size does not fit those. Check that the config belongs to "
+                  "these weights";
+    }
+    return wm_group_fail(grouping, group, WM_ERR_FORMAT,
+                         "its shape is %s and its scales' is %s, and %s.",
+                         wm_shape_words(weight->shape, weight->rank).text,
+                         wm_shape_words(scales->shape, scales->rank).text, problem);
+}
+
+static wm_status make_weight(wm_grouping *grouping, wm_group *group, const wm_tensor *codes,
+                             const wm_tensor *scales)
+{
+    grid found;
+    wm_tensor *shaped;
+    const wm_value *semantics;
+    TRY(find_grid(grouping, group, codes, scales, &found));
+    TRY(wm_make_reinterpreted(grouping->arena, scales, wm_dtype_of_scales(scales), found.shape,
+                              codes->rank, &shaped, grouping->error));
+    TRY(wm_group_setting(grouping, "weight_scale_semantics", &semantics));
+    const char *meaning = wm_value_string(semantics);
+    if (!meaning) {
+        return wm_make_scaled(grouping->arena, codes, shaped, found.block, 0, &group->weight,
+                              grouping->error);
+    }
+    if (!wm_equal_ignoring_case(meaning, "inverse")) {
+        return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
+                             "the config gives the unknown weight_scale_semantics '%.40s'. %s",
+                             meaning, wm_undecodable_remedy(grouping->catalog));
+    }
+    return wm_make_divided(grouping->arena, codes, shaped, found.block, &group->weight,
+                           grouping->error);
 }
 
 wm_status wm_group_fp8(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
@@ -63,20 +175,10 @@ wm_status wm_group_fp8(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     if (!scales) {
         return WM_STATUS_OK;
     }
-    /* This one scales activations, and means nothing beside a plain weight. */
-    wm_group_take(grouping, group, ".input_scale");
     group->suffix = is_weight ? ".weight" : "";
     group->values = wm_tensor_value_count(tensor);
     if (!grouping->result) {
         return WM_STATUS_OK;
     }
-
-    int64_t block[WM_RANK_MAX];
-    int64_t shape[WM_RANK_MAX];
-    wm_tensor *shaped;
-    TRY(find_blocks(grouping, group, tensor, scales, block, shape));
-    TRY(wm_make_reinterpreted(grouping->arena, scales, wm_dtype_of_scales(scales), shape,
-                              tensor->rank, &shaped, grouping->error));
-    return wm_make_scaled(grouping->arena, tensor, shaped, block, 0, &group->weight,
-                          grouping->error);
+    return make_weight(grouping, group, tensor, scales);
 }

@@ -1,8 +1,7 @@
 /* Recognises GPTQ and AWQ layers, whose layouts are in tensor/packed.h. The shapes give the bits,
  * so those may vary by layer. The config is held against them, and gives what they cannot. */
 #include "base/checked.h"
-#include "scheme/scheme.h"
-#include "tensor/packed.h"
+#include "scheme/gptq_dialect.h"
 
 #define WRONG_CONFIG " Check that the config belongs to these weights."
 
@@ -16,21 +15,13 @@ static bool is_matrix(const wm_tensor *tensor, bool of_words)
 
 static bool is_width(uint64_t bits)
 {
-    return bits == 2 || bits == 3 || bits == 4 || bits == 8;
-}
-
-/* By either of the names that it goes by. */
-static wm_status setting(wm_grouping *grouping, const char *key, const char *other_key,
-                         const wm_value **value)
-{
-    TRY(wm_group_setting(grouping, key, value));
-    return wm_value_type_of(*value) ? WM_STATUS_OK : wm_group_setting(grouping, other_key, value);
+    return bits >= 2 && bits <= 8;
 }
 
 static wm_status group_early(wm_grouping *grouping, wm_group *group, wm_packed *packed)
 {
     const wm_value *bits;
-    TRY(setting(grouping, "bits", "wbits", &bits));
+    TRY(wm_group_either_setting(grouping, "bits", "wbits", &bits));
     int64_t outputs = packed->words->shape[1];
     packed->packing = WM_PACKING_GPTQ_EARLY;
     packed->bits = bits ? (unsigned)wm_min(wm_value_uint(bits), 32) : 4;
@@ -86,39 +77,16 @@ static bool read_shapes(wm_packed *packed)
                         groups->rank == 1 && groups->shape[0] == packed->inputs));
 }
 
-static wm_status settle_packing(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
-{
-    bool awq = packed->packing == WM_PACKING_AWQ;
-    const wm_value *value;
-    TRY(setting(grouping, awq ? "version" : "checkpoint_format", "format", &value));
-    const char *layout = wm_value_string(value);
-    if (!awq && !grouping->config) {
-        return wm_group_fail(
-            grouping, group, WM_ERR_FORMAT,
-            "only a config tells GPTQ v1 from v2, and there is none. Put the model's "
-            "quantize_config.json beside it; most are {\"checkpoint_format\": \"gptq\"}.");
-    }
-    if (layout && !awq && wm_equal_ignoring_case(layout, "gptq_v2")) {
-        packed->packing = WM_PACKING_GPTQ_V2;
-    } else if (layout && !wm_equal_ignoring_case(layout, awq ? "gemm" : "gptq")) {
-        return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
-                             "the config gives the packing '%.40s', and weightmap reads gptq, "
-                             "gptq_v2 and AWQ's gemm. Use a copy in one of those.",
-                             layout);
-    }
-    return WM_STATUS_OK;
-}
-
 static wm_status settle_groups(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
 {
     const wm_value *bits;
     const wm_value *size;
     const wm_value *reordered;
     const wm_value *overrides;
-    TRY(setting(grouping, "bits", "w_bit", &bits));
-    TRY(setting(grouping, "group_size", "q_group_size", &size));
-    TRY(setting(grouping, "desc_act", "act_order", &reordered));
-    TRY(setting(grouping, "dynamic", "extra_config", &overrides));
+    TRY(wm_group_either_setting(grouping, "bits", "w_bit", &bits));
+    TRY(wm_group_either_setting(grouping, "group_size", "q_group_size", &size));
+    TRY(wm_group_either_setting(grouping, "desc_act", "act_order", &reordered));
+    TRY(wm_group_either_setting(grouping, "dynamic", "extra_config", &overrides));
     int64_t groups = packed->scales->shape[0];
     packed->group_size = wm_value_int(size) > 0 ? wm_value_int(size) : packed->inputs;
     bool size_fits =
@@ -164,13 +132,14 @@ wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, w
         !is_matrix(packed.scales, false) || !read_shapes(&packed)) {
         return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
                              "its qweight, qzeros, scales and g_idx are missing or fit neither "
-                             "GPTQ nor AWQ's gemm packing. Leave out --dequantize to see them.");
+                             "GPTQ nor AWQ's gemm packing. %s",
+                             wm_undecodable_remedy(grouping->catalog));
     }
     group->values = (uint64_t)packed.inputs * (uint64_t)packed.scales->shape[1];
     if (!grouping->result) {
         return WM_STATUS_OK;
     }
-    TRY(settle_packing(grouping, group, &packed));
+    TRY(wm_settle_gptq_dialect(grouping, group, &packed));
     TRY(settle_groups(grouping, group, &packed));
     return wm_make_unpacked(grouping->arena, &packed, &group->weight, grouping->error);
 }

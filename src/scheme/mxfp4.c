@@ -1,6 +1,6 @@
 /* Recognises MXFP4: X.blocks, U8 [..., K / 32, 16] of F4 pairs, times X.scales, [..., K / 32]
  * exponents. Hugging Face writes X_blocks and X_scales, and its X has the last two axes swapped. */
-#include "scheme/scheme.h"
+#include "scheme/group.h"
 
 wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
 {

@@ -1,105 +1,22 @@
 /* Runs the schemes over a catalog, either to dequantise it or to count its logical parameters. */
 #include "scheme/scheme.h"
 
-#include <stdio.h>
-
-#include "base/arguments.h"
+#include "model/ledger.h"
 #include "model/model.h"
-#include "model/sidecar.h"
+#include "scheme/group.h"
 
 static const wm_scheme_fn schemes[] = {wm_group_gptq_or_awq, wm_group_fp8, wm_group_mxfp4,
                                        wm_group_bitsandbytes};
 
-/* Tensors that show a scheme which we do not decode, or a group with a member missing. */
-static const char *const leftovers[] = {"*.qweight",      "*.qzeros",           "*.weight_packed",
-                                        "*.weight_scale", "*.weight_scale_inv", "*.weight_scale_2",
-                                        "*.SCB",          "*.q_weight",         "*.trellis",
-                                        "*.W_q",          "*_proj.biases",      "*.weight.absmax"};
-
-bool wm_group_start(wm_group *group, const wm_tensor *tensor, const char *suffix)
-{
-    if (!wm_text_ends(wm_tensor_text(tensor), suffix)) {
-        return false;
-    }
-    group->stem = (wm_text){tensor->name, tensor->name_size - strlen(suffix)};
-    return true;
-}
-
-static wm_text member_name(wm_grouping *grouping, const wm_group *group, const char *suffix)
-{
-    grouping->name.count = 0;
-    wm_builder_add(&grouping->name, group->stem.data, group->stem.size);
-    wm_builder_string(&grouping->name, suffix);
-    return grouping->name.failed ? wm_text_of("")
-                                 : (wm_text){grouping->name.items, grouping->name.count};
-}
-
-const wm_tensor *wm_group_take(wm_grouping *grouping, wm_group *group, const char *suffix)
-{
-    size_t position = wm_catalog_position(grouping->catalog, member_name(grouping, group, suffix));
-    if (position == WM_TABLE_ABSENT || group->member_count == COUNT_OF(group->members)) {
-        return NULL;
-    }
-    group->members[group->member_count++] = position;
-    return grouping->catalog->entries.items[position].tensor;
-}
-
-static wm_status read_config(wm_grouping *grouping)
-{
-    static const char *const own_files[] = {"quantize_config.json", "quant_config.json"};
-    const wm_settings *settings = grouping->catalog->settings;
-    const wm_value *found[1 + COUNT_OF(own_files)];
-    TRY(wm_sidecar_settings(settings, grouping->arena, "config.json", &found[0], grouping->error));
-    const wm_value *nested =
-        wm_value_find(wm_value_find(found[0], "text_config"), "quantization_config");
-    found[0] = wm_value_find(found[0], "quantization_config");
-    found[0] = wm_value_count(found[0]) ? found[0] : nested;
-    for (size_t i = 0; i < COUNT_OF(own_files); i++) {
-        TRY(wm_sidecar_settings(settings, grouping->arena, own_files[i], &found[1 + i],
-                                grouping->error));
-    }
-
-    /* The files may each have only some of the settings. Later members win. */
-    wm_members merged = {0};
-    for (size_t i = COUNT_OF(found); i-- > 0;) {
-        for (size_t j = 0; wm_value_key(found[i], j); j++) {
-            TRY_ALLOC(VECTOR_PUSH(grouping->arena, &merged, found[i]->as.members[j]),
-                      grouping->error);
-        }
-    }
-    wm_value config = wm_object_value(&merged);
-    grouping->config = merged.count ? wm_arena_copy(grouping->arena, &config, sizeof config) : NULL;
-    TRY_ALLOC(!merged.count || grouping->config, grouping->error);
-    return WM_STATUS_OK;
-}
-
-wm_status wm_group_setting(wm_grouping *grouping, const char *key, const wm_value **value)
-{
-    if (!grouping->config_read) {
-        grouping->config_read = true;
-        TRY(read_config(grouping));
-    }
-    *value = wm_value_find(grouping->config, key);
-    return WM_STATUS_OK;
-}
-
-wm_dtype wm_dtype_of_scales(const wm_tensor *scales)
-{
-    return scales->dtype == WM_DTYPE_U8 ? WM_DTYPE_F8_E8M0 : scales->dtype;
-}
-
-wm_status wm_group_fail(const wm_grouping *grouping, const wm_group *group, wm_status status,
-                        const char *format, ...)
-{
-    char problem[512];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(problem, sizeof problem, format, arguments);
-    va_end(arguments);
-    const char *file = wm_tensor_file(grouping->catalog->entries.items[group->members[0]].tensor);
-    return FAIL(grouping->error, status, "cannot dequantise %.*s of %s: %s", TEXT_ARGS(group->stem),
-                file ? file : grouping->catalog->files.items[0], problem);
-}
+/* What a runtime needs to quantise activations, and the marks that ComfyUI leaves. */
+static const char *const *const for_activations =
+    GLOBS("*.input_scale", "*.input_scale_ub", "*.input_global_scale", "*.input_zero_point",
+          "*.scale_input", "*[._]activation_scale", "*_proj_input_scale", "*_proj.output_scale",
+          "*_proj.output_zero_point", "*.k_proj.k_bias", "*.v_proj.v_bias", "*.comfy_quant",
+          "*scaled_fp8");
+/* The same for the KV cache and for attention. */
+static const char *const *const for_attention = GLOBS(
+    "*.[qkv]_scale", "*.[qkv]_zero_point", "*.[qkv]_global_scale", "*.kv_scale", "*.prob_scale");
 
 /* Leaves group->suffix NULL if no scheme claims the tensor. */
 static wm_status find_group(wm_grouping *grouping, size_t position, wm_group *group)
@@ -116,50 +33,109 @@ static wm_status find_group(wm_grouping *grouping, size_t position, wm_group *gr
     return WM_STATUS_OK;
 }
 
-wm_status wm_dequantize(wm_catalog *catalog, wm_error *error)
+/* `tensors` is by position. A group's weight takes the place of its main tensor, and its other
+ * members become NULL. */
+static wm_status replace_groups(wm_grouping *grouping, wm_tensor **tensors, bool *found_any)
 {
-    wm_arena *arena = catalog->arena;
-    wm_grouping grouping = {.catalog = catalog,
-                            .arena = arena,
-                            .result = catalog,
-                            .error = error,
-                            .name = {.arena = arena}};
-    size_t count = catalog->entries.count;
-    wm_tensor **kept = ARENA_ARRAY(arena, wm_tensor *, count);
-    TRY_ALLOC(kept, error);
-    for (size_t i = 0; i < count; i++) {
-        kept[i] = catalog->entries.items[i].tensor;
-    }
-    for (size_t i = 0; i < count; i++) {
+    *found_any = false;
+    for (size_t i = 0; i < grouping->catalog->entries.count; i++) {
         wm_group group;
-        TRY(find_group(&grouping, i, &group));
+        TRY(find_group(grouping, i, &group));
         if (!group.suffix) {
             continue;
         }
-        TRY(wm_tensor_rename(arena, group.weight, member_name(&grouping, &group, group.suffix),
-                             error));
-        TRY_ALLOC(!grouping.name.failed, error);
+        TRY(wm_tensor_rename(grouping->arena, group.weight,
+                             wm_group_name(grouping, &group, group.suffix), grouping->error));
+        TRY_ALLOC(!grouping->name.failed, grouping->error);
+        group.weight->flags |= WM_TENSOR_DEQUANTISED;
         for (size_t j = 0; j < group.member_count; j++) {
-            kept[group.members[j]] = NULL;
+            tensors[group.members[j]] = NULL;
         }
-        kept[i] = group.weight;
+        tensors[i] = group.weight;
+        *found_any = true;
     }
+    return WM_STATUS_OK;
+}
+
+static bool is_for_runtime(const wm_tensor *tensor)
+{
+    if (wm_globs_match(for_activations, tensor->name)) {
+        return true;
+    }
+    /* A cache has one scale, or [heads, 1, 1]. Some models learn a vector under the same name. */
+    return wm_globs_match(for_attention, tensor->name) &&
+           (!tensor->rank || tensor->shape[tensor->rank - 1] == 1);
+}
+
+static wm_grouping grouping_of(wm_catalog *catalog, wm_error *error)
+{
+    return (wm_grouping){.catalog = catalog,
+                         .arena = catalog->arena,
+                         .result = catalog,
+                         .error = error,
+                         .name = {.arena = catalog->arena}};
+}
+
+static wm_status dequantise(wm_catalog *catalog, wm_error *error)
+{
+    wm_grouping grouping = grouping_of(catalog, error);
+    size_t count = catalog->entries.count;
+    wm_tensor **tensors = ARENA_ARRAY(catalog->arena, wm_tensor *, count);
+    TRY_ALLOC(tensors, error);
+    for (size_t i = 0; i < count; i++) {
+        tensors[i] = catalog->entries.items[i].tensor;
+    }
+    bool is_quantised;
+    TRY(wm_refuse_foreign_scheme(&grouping));
+    TRY(replace_groups(&grouping, tensors, &is_quantised));
+    if (!is_quantised) {
+        TRY(wm_config_declares_scheme(&grouping, &is_quantised));
+    }
+    if (is_quantised) {
+        TRY(wm_check_quantisation_config(&grouping));
+    }
+
     catalog->entries.count = 0;
     catalog->thinned = true;
     for (size_t i = 0; i < count; i++) {
-        if (!kept[i]) {
-            continue;
+        if (tensors[i] && !(is_quantised && is_for_runtime(tensors[i]))) {
+            TRY(wm_catalog_append(catalog, tensors[i], error));
         }
-        if (wm_any_glob_matches(leftovers, COUNT_OF(leftovers), kept[i]->name)) {
-            return FAIL(
-                error, WM_ERR_UNSUPPORTED,
-                "%s has %.200s, which belongs to no complete group of GPTQ, AWQ, FP8, MXFP4 or "
-                "bitsandbytes 4-bit tensors. Leave out --dequantize to see the tensors as stored.",
-                catalog->files.items[0], kept[i]->name);
-        }
-        TRY(wm_catalog_append(catalog, kept[i], error));
     }
-    return wm_catalog_index(catalog, error);
+    TRY(wm_catalog_index(catalog, error));
+    return wm_check_leftovers(&grouping, is_quantised);
+}
+
+wm_status wm_settle_schemes(wm_catalog *catalog, wm_error *error)
+{
+    if (wm_catalog_has_flag(catalog, WM_OPEN_DEQUANTIZE)) {
+        return dequantise(catalog, error);
+    }
+    wm_grouping grouping = grouping_of(catalog, error);
+    return wm_note_foreign_scheme(&grouping);
+}
+
+wm_status wm_dequantize(wm_catalog *draft, wm_error *error)
+{
+    if (wm_catalog_has_flag(draft, WM_OPEN_DEQUANTIZE)) {
+        return wm_catalog_index(draft, error);
+    }
+    return dequantise(draft, error);
+}
+
+wm_status wm_check_float_codes(const wm_catalog *catalog, wm_arena *arena, wm_error *error)
+{
+    bool has_narrow_floats = false;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        has_narrow_floats |= wm_is_narrow_float(catalog->entries.items[i].tensor->dtype);
+    }
+    if (!has_narrow_floats) {
+        return WM_STATUS_OK;
+    }
+    wm_catalog view = wm_catalog_draft(catalog, arena);
+    view.entries = catalog->entries;
+    wm_grouping grouping = grouping_of(&view, error);
+    return wm_check_leftovers(&grouping, false);
 }
 
 static uint64_t counted_values(const wm_catalog *catalog, size_t position)
@@ -168,30 +144,46 @@ static uint64_t counted_values(const wm_catalog *catalog, size_t position)
     return tensor->tied_to ? 0 : wm_tensor_value_count(tensor);
 }
 
+static wm_status count_parameters(wm_grouping *grouping, uint64_t *count)
+{
+    const wm_catalog *catalog = grouping->catalog;
+    bool is_quantised = false;
+    *count = 0;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        wm_group group;
+        *count += counted_values(catalog, i);
+        wm_status status = find_group(grouping, i, &group);
+        /* A group that cannot be understood counts as the tensors that it is stored in. */
+        if (status == WM_ERR_FORMAT || status == WM_ERR_UNSUPPORTED) {
+            continue;
+        }
+        TRY(status);
+        if (!group.suffix) {
+            continue;
+        }
+        is_quantised = true;
+        if (!catalog->entries.items[i].tensor->tied_to) {
+            *count += group.values;
+        }
+        for (size_t j = 0; j < group.member_count; j++) {
+            *count -= counted_values(catalog, group.members[j]);
+        }
+    }
+    for (size_t i = 0; is_quantised && i < catalog->entries.count; i++) {
+        if (is_for_runtime(catalog->entries.items[i].tensor)) {
+            *count -= counted_values(catalog, i);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count, wm_error *error)
 {
-    REQUIRE(count, "the place for the count", error);
-    *count = 0;
-    REQUIRE(model, "the model", error);
-    const wm_catalog *catalog = &model->catalog;
     wm_arena arena = {0};
     wm_error problem;
     wm_grouping grouping = {
-        .catalog = catalog, .arena = &arena, .error = &problem, .name = {.arena = &arena}};
-    wm_status status = WM_STATUS_OK;
-    for (size_t i = 0; !status && i < catalog->entries.count; i++) {
-        wm_group group;
-        *count += counted_values(catalog, i);
-        status = find_group(&grouping, i, &group);
-        if (!status && group.suffix) {
-            *count += catalog->entries.items[i].tensor->tied_to ? 0 : group.values;
-            for (size_t j = 0; j < group.member_count; j++) {
-                *count -= counted_values(catalog, group.members[j]);
-            }
-        }
-        /* A group that cannot be understood counts as the tensors that it is stored in. */
-        status = status == WM_ERR_FORMAT || status == WM_ERR_UNSUPPORTED ? WM_STATUS_OK : status;
-    }
+        .catalog = &model->catalog, .arena = &arena, .error = &problem, .name = {.arena = &arena}};
+    wm_status status = count_parameters(&grouping, count);
     wm_arena_free(&arena);
     return status ? FAIL(error, status, "%s", problem.message) : WM_STATUS_OK;
 }

@@ -70,7 +70,9 @@ static wm_status list_groups(const wm_packed *self, const wm_axis *inputs, wm_wo
     stored.rank = 1;
     stored.axes[0] = *inputs;
     size_t width = self->groups ? wm_dtypes[self->groups->dtype].block_bytes : 0;
-    TRY(self->groups ? wm_fill_scratch(self->groups, &stored, worker) : WM_STATUS_OK);
+    if (self->groups) {
+        TRY(wm_fill_scratch(self->groups, &stored, worker));
+    }
     *list = (group_list){(int32_t *)(void *)memory, INT64_MAX, 0, true};
     int64_t last = 0;
     for (int64_t k = 0; k < inputs->count; k++) {
@@ -111,7 +113,11 @@ static wm_status load_zeros(const wm_packed *self, const group_list *groups, con
     uint32_t addend = self->packing == WM_PACKING_GPTQ_V1;
     uint8_t *out = *zeros;
     for (int64_t group = 0; group < groups->count; group++) {
-        const uint8_t *row = stored.out + group * stored.axes[0].stride;
+        uint8_t *row = stored.out + group * stored.axes[0].stride;
+        /* A run of 3-bit values has three words, so the region starts with the first addend. */
+        for (size_t i = 0; self->zero_addends && i < (size_t)stored.axes[1].count; i++) {
+            wm_store_le(row + 4 * i, 4, wm_load32(row + 4 * i) + self->zero_addends[i % 3]);
+        }
         for (size_t n = 0; n < (size_t)outputs->count; n++, out += 4) {
             uint32_t zero = self->packing == WM_PACKING_AWQ ? from_awq(row, n)
                                                             : from_stream(row, self->bits, n);

@@ -27,6 +27,8 @@ typedef struct wm_packed {
     int64_t group_size;     /* used if there is no `groups` */
     const wm_tensor *words; /* I32 */
     const wm_tensor *zeros;
+    /* NULL, or three numbers that are added in turn to the words of each row of `zeros`. */
+    const uint32_t *zero_addends;
     const wm_tensor *scales; /* [G, N] */
     const wm_tensor *groups; /* I32 or I64 [K], or NULL */
 } wm_packed;

@@ -1,4 +1,4 @@
-/* Values times a coarser tensor of scales, plus a constant. All are F32. */
+/* Values times a coarser tensor of scales, plus a constant; or divided by it. All are F32. */
 #include "base/bytes.h"
 #include "base/checked.h"
 #include "tensor/fill.h"
@@ -8,6 +8,7 @@ typedef struct scaled {
     const wm_tensor *scales;
     const int64_t *block;
     float addend;
+    bool divides;
 } scaled;
 
 static void region_of_scales(const scaled *self, const wm_region *region, wm_region *scales)
@@ -30,10 +31,16 @@ static uint64_t cover_scaled(const wm_tensor *tensor, wm_region *region)
     return wm_region_bytes(&scales, WM_DTYPE_F32) + wm_region_bytes(region, WM_DTYPE_F32) / 2;
 }
 
-static void scale_run(uint8_t *values, size_t count, float scale, float addend)
+static void scale_run(const scaled *self, uint8_t *values, size_t count, float scale)
 {
+    if (self->divides) {
+        for (size_t i = 0; i < count; i++) {
+            wm_store_float(values + 4 * i, wm_load_float(values + 4 * i) / scale);
+        }
+        return;
+    }
     /* Adding a zero would turn -0 into 0, which adding -0 does not. */
-    float sum_with = addend == 0 ? -0.0F : addend;
+    float sum_with = self->addend == 0 ? -0.0F : self->addend;
     for (size_t i = 0; i < count; i++) {
         wm_store_float(values + 4 * i, wm_load_float(values + 4 * i) * scale + sum_with);
     }
@@ -54,7 +61,7 @@ static void scale_axis(const scaled *self, const wm_region *region, const wm_reg
         } else {
             run = (int64_t)wm_min((uint64_t)(axis->count - i),
                                   (uint64_t)((block - 1 - position % block) / axis->step + 1));
-            scale_run(values + i * axis->stride, (size_t)run, wm_load_float(own), self->addend);
+            scale_run(self, values + i * axis->stride, (size_t)run, wm_load_float(own));
         }
         i += run;
     }
@@ -71,9 +78,11 @@ static wm_status fill_scaled(const wm_tensor *tensor, const wm_region *region, w
     return WM_STATUS_OK;
 }
 
-wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tensor *scales,
-                         const int64_t *block, float addend, wm_tensor **result, wm_error *error)
+static wm_status make(wm_arena *arena, const scaled *recipe, wm_tensor **result, wm_error *error)
 {
+    const wm_tensor *values = recipe->values;
+    const wm_tensor *scales = recipe->scales;
+    const int64_t *block = recipe->block;
     static const wm_tensor_kind kind = {.fill = fill_scaled, .cover = cover_scaled};
     bool fits = values->rank && scales->rank == values->rank;
     for (size_t i = 0; fits && i < values->rank; i++) {
@@ -95,11 +104,24 @@ wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tens
     scaled *detail = ARENA_NEW(arena, scaled);
     TRY_ALLOC(detail, error);
     *detail = (scaled){wide_values, wide_scales,
-                       wm_arena_copy(arena, block, values->rank * sizeof *block), addend};
+                       wm_arena_copy(arena, block, values->rank * sizeof *block), recipe->addend,
+                       recipe->divides};
     TRY_ALLOC(detail->block, error);
     TRY(wm_tensor_derive(arena, wide_values, &kind, WM_DTYPE_F32, values->shape, values->rank,
                          result, error));
     (*result)->detail = detail;
     wm_tensor_add_input(*result, wide_scales);
     return WM_STATUS_OK;
+}
+
+wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tensor *scales,
+                         const int64_t *block, float addend, wm_tensor **result, wm_error *error)
+{
+    return make(arena, &(scaled){values, scales, block, addend, false}, result, error);
+}
+
+wm_status wm_make_divided(wm_arena *arena, const wm_tensor *values, const wm_tensor *divisors,
+                          const int64_t *block, wm_tensor **result, wm_error *error)
+{
+    return make(arena, &(scaled){values, divisors, block, 0, true}, result, error);
 }

@@ -31,7 +31,10 @@ enum {
     WM_TENSOR_COMPUTED = 1 << 1,
     /* Some of its bytes come from a remote source. */
     WM_TENSOR_REMOTE = 1 << 2,
-    WM_TENSOR_INHERITED = WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED | WM_TENSOR_REMOTE
+    /* Its values were decoded from a quantised group, so its F32 overstates their precision. */
+    WM_TENSOR_DEQUANTISED = 1 << 3,
+    WM_TENSOR_INHERITED =
+        WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED | WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED
 };
 
 struct wm_tensor {
@@ -129,6 +132,9 @@ wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype
 /* F32: values[i, j] scales[i / block[0], j / block[1]] + addend, for any rank. */
 wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tensor *scales,
                          const int64_t *block, float addend, wm_tensor **result, wm_error *error);
+/* The same with a division, which rounds otherwise than multiplying by a reciprocal. */
+wm_status wm_make_divided(wm_arena *arena, const wm_tensor *values, const wm_tensor *divisors,
+                          const int64_t *block, wm_tensor **result, wm_error *error);
 /* F32: the table's entry for each of `count` codes of 4 or 8 bits. */
 wm_status wm_make_lookup(wm_arena *arena, const wm_tensor *codes, unsigned bits, int64_t count,
                          const wm_tensor *table, wm_tensor **result, wm_error *error);

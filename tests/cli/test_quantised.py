@@ -1,13 +1,15 @@
 """--dequantize, against the formulas worked in NumPy."""
 
 import json
+import shutil
 
+import gguf
 import ml_dtypes
 import numpy as np
 import pytest
 from packing import awq, bit_stream, gptq
-from safetensors.numpy import save_file
-from support import failure, floats, names, query, warnings
+from safetensors.numpy import load_file, save_file
+from support import ROOT, failure, floats, names, query, run, warnings
 
 RNG = np.random.default_rng(0)
 FP8 = RNG.normal(size=(200, 300)).astype(ml_dtypes.float8_e4m3fn)
@@ -112,7 +114,190 @@ def test_mxfp4(save, joint):
     check(model, want if joint == "." else want.swapaxes(1, 2))
 
 
-def test_another_scheme_is_not_passed_off_as_plain(save):
-    model = save({"weight_packed": np.zeros((2, 2), "i4"), "weight_scale": np.ones(2, "f4")}, None)
-    assert len(names(model)) == 2
-    assert "no complete group" in failure("ls", model, "--dequantize")
+@pytest.mark.parametrize(
+    ("bits", "version", "subtrahends"),
+    [
+        (2, "7.7.0", [0x55555555]),
+        (4, "1.9.0", [0x11111111]),
+        (8, "7.7.0", [0x01010101]),
+        (3, "6.0.3", [0x24924924, 0x92492492, 0x49249249]),
+        (3, "7.0.0", None),
+    ],
+)
+def test_gptqmodels_zero_points(save, bits, version, subtrahends):
+    tensors, weight = gptq(RNG, 352, 672, bits, subtrahends=subtrahends)
+    meta = {"quantizer": ["optimum:2.0", f"gptqmodel:{version}"]}
+    check(save(tensors, {"bits": bits, "group_size": 32, "meta": meta}), weight)
+
+
+@pytest.mark.parametrize(
+    ("settings", "bits", "version"),
+    [
+        ({"packing_format": "auto_round"}, 2, 2),
+        ({"packing_format": "auto_round"}, 5, 2),
+        ({"packing_format": "auto_round:gptqmodel"}, 4, 2),
+        ({"packing_format": "auto_round:auto_gptq"}, 3, 1),
+        ({"backend": "auto_round:exllamav2"}, 4, 2),
+        ({"backend": "auto"}, 4, 1),
+        ({"quant_method": "gptq", "provider": "auto-round"}, 6, 1),
+    ],
+)
+def test_autorounds_zero_points(save, settings, bits, version):
+    tensors, weight = gptq(RNG, 64, 96, bits, version=version)
+    check(save(tensors, {"quant_method": "auto-round", "group_size": 32} | settings), weight)
+
+
+@pytest.mark.parametrize(
+    ("settings", "bits", "words"),
+    [
+        ({"packing_format": "auto_round:new"}, 4, "auto_round:new"),
+        ({"packing_format": "auto_round:auto_awq"}, 4, "does not fit"),
+        ({"quant_method": "gptq"}, 5, "5 bits"),
+        ({"quant_method": "qqq"}, 4, "config.json gives the quant_method 'qqq'"),
+        ({"rotation": "hadamard"}, 4, "config.json has rotation"),
+        ({"is_marlin_format": True}, 4, "is_marlin_format"),
+    ],
+)
+def test_settings_that_rule_a_layer_out(save, settings, bits, words):
+    model = save(gptq(RNG, 32, 64, bits)[0], {"group_size": 32} | settings)
+    assert words in failure("ls", model, "--dequantize")
+
+
+def test_every_setting_is_accounted_for(save):
+    def transform(location):
+        return {"transform_config": {"config_groups": {"u": {"apply": [{"location": location}]}}}}
+
+    tensors = {"weight": FP8, "weight_scale": np.ones(1, "f4")}
+    quiet = {"rotation": None, "is_marlin_format": False, "damp_percent": 0.1, "adapter": {}}
+    assert warnings(save(tensors, quiet | transform("weight_input")), "--dequantize") == ""
+    assert "transform_config" in failure("ls", save(tensors, transform("input")), "--dequantize")
+    assert "has outlier_rank" in warnings(save(tensors, {"outlier_rank": 2}), "--dequantize")
+    plain = save({"weight": np.ones((2, 2), "f4")}, {"quant_method": "bitnet"})
+    assert "'bitnet'" in failure("ls", plain, "--dequantize")
+
+
+def in_groups(*weights):
+    return {"config_groups": {f"group_{i}": {"weights": w} for i, w in enumerate(weights)}}
+
+
+@pytest.mark.parametrize(
+    ("config", "block", "spread"),
+    [
+        (in_groups({"block_structure": [16, 16]}, {"block_structure": [128, 64]}), (128, 64), False),
+        (in_groups({"group_size": 32}), (1, 32), False),
+        (in_groups({"block_structure": [64, 64]}), (64, 64), True),
+        ({"quant_method": "modelopt", "group_size": 32}, (32, 32), True),
+        (None, (128, 128), True),
+    ],
+)
+def test_fp8_blocks_in_other_spellings(save, config, block, spread):
+    scales = RNG.random(-(-np.array(FP8.shape) // block), np.float32)
+    model = save({"weight": FP8, "weight_scale": scales[:, None, :, None] if spread else scales}, config)
+    check(model, FP8.astype("f4") * scales.repeat(block[0], 0).repeat(block[1], 1)[:200, :300])
+
+
+def test_fp8_blocks_are_never_guessed(save):
+    config = in_groups({"block_structure": [128, 128]}, {"block_structure": [100, 100]})
+    model = save({"weight": FP8, "weight_scale": np.ones((2, 3), "f4")}, config)
+    assert "several" in failure("ls", model, "--dequantize")
+
+
+def test_fp8_scales_that_divide(save):
+    tensors = {"weight": FP8, "weight_scale_inv": RNG.uniform(1, 9, 200).astype("f4")}
+    want = FP8.astype("f4") / tensors["weight_scale_inv"][:, None]
+    check(save(tensors, {"weight_scale_semantics": "inverse"}), want)
+    assert "'log'" in failure("ls", save(tensors, {"weight_scale_semantics": "log"}), "--dequantize")
+
+
+ONE = np.ones(1, "f4")
+BYTES = np.ones((4, 4), "i1")
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config", "culprit"),
+    [
+        ({"weight": FP8, "qscale_weight": ONE}, None, "l.qscale_weight"),
+        ({"weight": BYTES, "scale": ONE.astype(ml_dtypes.float8_e8m0fnu)}, None, "l.scale"),
+        ({"weight._data": BYTES, "weight._scale": ONE}, None, "l.weight._scale"),
+        ({"weight": FP8, "weight_scale": ONE, "pre_quant_scale": ONE}, None, "l.pre_quant_scale"),
+        ({"weight": FP8, "weight_scale": ONE, "weight_zero_point": ONE}, None, "zero_point"),
+        ({"weight": FP8}, {"quant_method": "fp8"}, "l.weight, quantised"),
+        ({"act.scales": ONE}, {"quant_method": "awq"}, "l.act.scales"),
+    ],
+)
+def test_codes_are_not_passed_off_as_weights(save, tensors, config, culprit):
+    model = save(tensors, config)
+    assert len(names(model)) == len(tensors)
+    assert culprit in failure("ls", model, "--dequantize")
+
+
+def test_codes_of_an_unknown_scheme_are_not_cast(save, tmp_path):
+    cast = ["--dtype=bf16", "-o", tmp_path / "out" / "m.safetensors"]
+    model = save({"weight": FP8, "qscale_weight": ONE}, None)
+    assert "qscale_weight" in failure("convert", model, *cast)
+    run("convert", save({"weight": FP8, "bias": ONE}, None), *cast)
+
+
+def test_what_only_looks_quantised_is_kept(save):
+    tensors = {"position_index": BYTES, "bias": BYTES, "logit_scale": ONE, "k_scale": ONE}
+    assert len(names(save(tensors | {"cast.weight": FP8}, None), "--dequantize")) == 5
+    layer = {"up.weight": FP8, "up.weight_scale": ONE, "up.bias": ONE, "up.extra": ONE}
+    model = save(layer | {"k_scale": np.ones(8, "f4")}, None)
+    assert names(model, "--dequantize") == ["l.k_scale", "l.up.bias", "l.up.extra", "l.up.weight"]
+    assert "has l.up.extra, which" in warnings(model, "--dequantize")
+
+
+def requantised_llama(folder, parts_of):
+    """The small Llama, with each projection's weight replaced by {suffix: tensor}."""
+    shutil.copytree(ROOT / "tests" / "models" / "llama", folder)
+    tensors = load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if name.endswith("_proj.weight")]:
+        parts = parts_of(tensors.pop(name))
+        tensors |= {name.removesuffix("weight") + key: part for key, part in parts.items()}
+    save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def translated_types(model):
+    run("convert", model, "-o", model / "m.gguf")
+    return {t.name: t.tensor_type.name for t in gguf.GGUFReader(model / "m.gguf").tensors}
+
+
+@pytest.mark.parametrize(
+    ("parts", "scheme"),
+    [
+        ({"weight": np.ones((4, 4), "u4"), "scales": ONE, "biases": ONE}, "MLX"),
+        ({"weight_packed": np.ones((4, 4), "i4"), "weight_scale": ONE}, "compressed-tensors"),
+    ],
+)
+def test_a_scheme_that_is_not_decoded_is_named(tmp_path, parts, scheme):
+    model = requantised_llama(tmp_path / "m", lambda weight: parts)
+    [warning] = query("info", model)["warnings"]
+    assert scheme in warning and "more parameters" in warning
+    assert scheme in failure("ls", model, "--dequantize")
+    refusal = failure("convert", model, "-o", tmp_path / "m.gguf").splitlines()[-1]
+    assert scheme in refusal and "--dequantize" not in refusal
+
+
+def test_scales_for_a_runtime_are_left_out(tmp_path):
+    runtime = dict.fromkeys(["input_scale", "k_scale", "v_scale", "output_scale"], ONE)
+    model = requantised_llama(
+        tmp_path / "m",
+        lambda weight: {"weight": weight.astype(FP8.dtype), "weight_scale": ONE} | runtime,
+    )
+    assert translated_types(model)["blk.0.attn_k.weight"] == "F16"
+    assert names(model, "--dequantize") == names(ROOT / "tests" / "models" / "llama")
+
+
+def test_nf4_becomes_f16(tmp_path):
+    def nf4(weight):
+        state = json.dumps({"shape": weight.shape, "blocksize": 32}).encode()
+        return {
+            "weight": RNG.integers(0, 256, (weight.size // 2, 1), np.uint8),
+            "weight.absmax": np.ones(weight.size // 32, "f4"),
+            "weight.quant_map": np.linspace(-1, 1, 16, dtype="f4"),
+            "weight.quant_state.bitsandbytes__nf4": np.frombuffer(state, np.uint8),
+        }
+
+    types = translated_types(requantised_llama(tmp_path / "m", nf4))
+    assert (types["blk.0.attn_q.weight"], types["blk.0.attn_norm.weight"]) == ("F16", "F32")

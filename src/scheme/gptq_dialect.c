@@ -1,0 +1,158 @@
+/* How each quantiser stores zero points.
+ *
+ *     AutoGPTQ, "gptq"    each less one, modulo 2^bits
+ *     GPTQModel, "gptq"   a constant is subtracted from each whole word, so a zero point of 0
+ *                         borrows from its neighbour
+ *     "gptq_v2", AWQ      as they are
+ *     AutoRound           less one or as they are, by its packing_format
+ */
+#include "scheme/gptq_dialect.h"
+
+enum {
+    /* From this major version on, GPTQModel stores 3-bit zero points as AutoGPTQ does. */
+    GPTQMODEL_MENDS_3_BITS = 7
+};
+
+static const struct {
+    const char *glob;
+    wm_packing packing;
+} autoround_formats[] = {
+    {"auto_round", WM_PACKING_GPTQ_V2},
+    {"auto_round:exllamav2", WM_PACKING_GPTQ_V2},
+    {"auto_round:gptqmodel*", WM_PACKING_GPTQ_V2},
+    {"auto", WM_PACKING_GPTQ_V1},
+    {"auto_round:auto_gptq*", WM_PACKING_GPTQ_V1},
+    {"auto_round:gptq*", WM_PACKING_GPTQ_V1},
+    {"auto_round:auto_awq*", WM_PACKING_AWQ},
+    {"auto_round:awq*", WM_PACKING_AWQ},
+};
+
+/* By bits. At 3 bits these are not one in each field, but they are what GPTQModel subtracted. */
+static const uint32_t gptqmodel_addends[][3] = {
+    [2] = {0x55555555, 0x55555555, 0x55555555},
+    [3] = {0x24924924, 0x92492492, 0x49249249},
+    [4] = {0x11111111, 0x11111111, 0x11111111},
+    [8] = {0x01010101, 0x01010101, 0x01010101},
+};
+
+static wm_status fail_packing(const wm_grouping *grouping, const wm_group *group, const char *name)
+{
+    return wm_group_fail(
+        grouping, group, WM_ERR_UNSUPPORTED,
+        "the config gives the packing '%.40s', which is unknown or does not fit "
+        "the shapes. Use a copy packed as gptq, gptq_v2, auto_round or AWQ's gemm.",
+        name);
+}
+
+/* Sets *format to NULL if the config has none. Early versions had it under "backend". */
+static wm_status find_autoround_format(wm_grouping *grouping, const char **format)
+{
+    const wm_value *value;
+    TRY(wm_group_setting(grouping, "packing_format", &value));
+    *format = wm_value_string(value);
+    TRY(wm_group_setting(grouping, "backend", &value));
+    const char *backend = wm_value_string(value);
+    if (!*format && backend && wm_starts_with(backend, "auto_round")) {
+        *format = backend;
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status settle_autoround(const wm_grouping *grouping, const wm_group *group,
+                                  const char *format, wm_packed *packed)
+{
+    for (size_t i = 0; i < COUNT_OF(autoround_formats); i++) {
+        wm_packing packing = autoround_formats[i].packing;
+        if (wm_glob_matches(autoround_formats[i].glob, format) &&
+            (packing == WM_PACKING_AWQ) == (packed->packing == WM_PACKING_AWQ)) {
+            packed->packing = packing;
+            return WM_STATUS_OK;
+        }
+    }
+    return fail_packing(grouping, group, format);
+}
+
+/* GPTQModel signs its work in meta.quantizer, as "gptqmodel:5.8.0", alone or in a list. */
+static bool read_signature(const wm_value *quantizer, uint64_t *major)
+{
+    for (size_t i = 0; wm_value_type_of(quantizer) == WM_VALUE_ARRAY && i < quantizer->count; i++) {
+        if (read_signature(wm_value_item(quantizer, i, NULL), major)) {
+            return true;
+        }
+    }
+    const char *text = wm_value_string(quantizer);
+    if (!text || !wm_starts_with(text, "gptqmodel:")) {
+        return false;
+    }
+    text += strlen("gptqmodel:");
+    return wm_parse_digits(&text, major);
+}
+
+static wm_status settle_version_1(wm_grouping *grouping, wm_packed *packed)
+{
+    const wm_value *meta;
+    const wm_value *pack_dtype;
+    TRY(wm_group_setting(grouping, "meta", &meta));
+    TRY(wm_group_setting(grouping, "pack_dtype", &pack_dtype));
+    uint64_t major = GPTQMODEL_MENDS_3_BITS;
+    /* No other quantiser writes a pack_dtype. */
+    bool by_gptqmodel = read_signature(wm_value_find(meta, "quantizer"), &major) || pack_dtype;
+    if (by_gptqmodel && (packed->bits != 3 || major < GPTQMODEL_MENDS_3_BITS)) {
+        packed->packing = WM_PACKING_GPTQ_V2;
+        packed->zero_addends = gptqmodel_addends[packed->bits];
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status settle_gptq(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
+{
+    const wm_value *value;
+    const wm_value *provider;
+    TRY(wm_group_either_setting(grouping, "checkpoint_format", "format", &value));
+    TRY(wm_group_setting(grouping, "provider", &provider));
+    const char *format = wm_value_string(value);
+    if (!grouping->config) {
+        return wm_group_fail(
+            grouping, group, WM_ERR_FORMAT,
+            "only a config tells GPTQ v1 from v2, and there is none. Put the model's "
+            "quantize_config.json beside it; most are {\"checkpoint_format\": \"gptq\"}.");
+    }
+    bool is_version_2 = format && wm_equal_ignoring_case(format, "gptq_v2");
+    if (format && !is_version_2 && !wm_equal_ignoring_case(format, "gptq")) {
+        return fail_packing(grouping, group, format);
+    }
+    /* At these widths AutoRound writes a stream of bits, and GPTQModel planes of them. */
+    if (packed->bits > 4 && packed->bits < 8) {
+        const char *name = wm_value_string(provider);
+        if (name && strcmp(name, "auto-round") == 0) {
+            return WM_STATUS_OK;
+        }
+        return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
+                             "it has %u bits, for which GPTQ has no one packing. %s", packed->bits,
+                             wm_undecodable_remedy(grouping->catalog));
+    }
+    if (is_version_2) {
+        packed->packing = WM_PACKING_GPTQ_V2;
+        return WM_STATUS_OK;
+    }
+    return settle_version_1(grouping, packed);
+}
+
+wm_status wm_settle_gptq_dialect(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
+{
+    const char *format;
+    TRY(find_autoround_format(grouping, &format));
+    if (format) {
+        return settle_autoround(grouping, group, format, packed);
+    }
+    if (packed->packing != WM_PACKING_AWQ) {
+        return settle_gptq(grouping, group, packed);
+    }
+    const wm_value *value;
+    TRY(wm_group_either_setting(grouping, "version", "format", &value));
+    format = wm_value_string(value);
+    if (format && !wm_equal_ignoring_case(format, "gemm")) {
+        return fail_packing(grouping, group, format);
+    }
+    return WM_STATUS_OK;
+}

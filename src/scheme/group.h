@@ -1,0 +1,83 @@
+/* What the schemes share. A scheme recognises its main tensor by name, finds the companions, and
+ * describes the plain weight that they stand for. */
+#ifndef WM_SCHEME_GROUP_H
+#define WM_SCHEME_GROUP_H
+
+#include "model/catalog.h"
+
+typedef struct wm_grouping {
+    const wm_catalog *catalog;
+    wm_arena *arena;
+    /* Where to put warnings. NULL when only counting, which needs no more than the shapes. */
+    wm_catalog *result;
+    wm_error *error;
+    const wm_value *config;
+    const char *config_file; /* the one whose settings win */
+    bool config_read;
+    bool warned; /* what is wrong with one layer is mostly wrong with all */
+    wm_builder name;
+} wm_grouping;
+
+typedef struct wm_group {
+    wm_text stem;       /* the names of the members begin with it */
+    const char *suffix; /* and the weight's name is the stem with this */
+    size_t members[8];  /* positions in the catalog */
+    size_t member_count;
+    uint64_t values;   /* of the weight */
+    wm_tensor *weight; /* not needed when only counting */
+} wm_group;
+
+/* ---- The schemes ---- */
+
+/* Leaves group->suffix NULL if the tensor is not the main one of this scheme. */
+typedef wm_status (*wm_scheme_fn)(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+
+wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_fp8(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_bitsandbytes(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+
+/* ---- Their tools ---- */
+
+/* If the tensor's name has this suffix, makes the rest the group's stem. */
+bool wm_group_start(wm_group *group, const wm_tensor *tensor, const char *suffix);
+/* Stem + suffix, until the next call. Empty if memory ran out, which grouping->name records. */
+wm_text wm_group_name(wm_grouping *grouping, const wm_group *group, const char *suffix);
+/* The tensor of that name, which joins the group; or NULL. */
+const wm_tensor *wm_group_take(wm_grouping *grouping, wm_group *group, const char *suffix);
+static inline bool wm_is_narrow_float(wm_dtype dtype)
+{
+    const wm_dtype_info *type = &wm_dtypes[dtype];
+    return type->class == WM_CLASS_FLOAT && type->block_bytes <= type->block_values;
+}
+
+/* U8 scales are exponents. */
+wm_dtype wm_dtype_of_scales(const wm_tensor *scales);
+/* An error about a group, which names its file and stem. */
+wm_status wm_group_fail(const wm_grouping *grouping, const wm_group *group, wm_status status,
+                        const char *format, ...) WM_PRINTF(4, 5);
+/* A sentence on what to do about weights that cannot be decoded. */
+const char *wm_undecodable_remedy(const wm_catalog *catalog);
+
+/* ---- The quantisation config ---- */
+
+/* Sets *value to NULL if the setting, or the config, is absent. */
+wm_status wm_group_setting(wm_grouping *grouping, const char *key, const wm_value **value);
+/* The same, for a setting that goes by two names. */
+wm_status wm_group_either_setting(wm_grouping *grouping, const char *key, const char *other_key,
+                                  const wm_value **value);
+/* Whether the model's config.json says that it is quantised. */
+wm_status wm_config_declares_scheme(wm_grouping *grouping, bool *declares);
+/* Refuses an unknown method, and accounts for every setting. */
+wm_status wm_check_quantisation_config(wm_grouping *grouping);
+
+/* ---- Schemes that are not decoded ---- */
+
+/* Each looks for the first tensor of a scheme that is known by name only. */
+wm_status wm_refuse_foreign_scheme(wm_grouping *grouping);
+wm_status wm_note_foreign_scheme(wm_grouping *grouping);
+
+/* Accounts for the tensors of a dequantised catalog that belonged to no group. */
+wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised);
+
+#endif
