@@ -83,6 +83,10 @@ class Files(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), handler)
         self.folder = Path(folder)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.address = self.url  # of the folder, for weightmap
+        self.withheld = {}  # the status that each of these files is answered with
+        self.listable = True  # otherwise a folder is answered with 403
+        self.hides_absence = False  # behind a 403, as S3 does from those who may not list
         self.log, self.lock, self.delay = [], threading.Lock(), 0
         # Gets each reply with its number, and may edit or replace it.
         self.fault = lambda number, reply: None
@@ -104,10 +108,16 @@ class Files(ThreadingHTTPServer):
     def answer(self, path, headers):
         return self.file(unquote(urlsplit(path).path[1:]), headers)
 
+    def error(self, status):
+        return Reply(status)
+
     def file(self, name, headers):
         path = self.folder / name
+        if name in self.withheld:
+            return self.error(self.withheld[name])
         if not path.is_file():
-            return Reply(404)
+            is_denied = self.hides_absence or (path.is_dir() and not self.listable)
+            return self.error(403 if is_denied else 404)
         facts = path.stat()
         tag = {"ETag": f'"{facts.st_mtime_ns:x}"'}
         if "range" not in headers:
@@ -128,16 +138,21 @@ class Files(ThreadingHTTPServer):
 class Bucket(Files):
     """Serves a folder as s3://bucket, to anyone."""
 
-    page_size = 1000
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.address = "s3://bucket"
+        self.page_size = 1000
 
-    def refusal(self, status, code):
+    def error(self, status, code=None):
+        code = code or {403: "AccessDenied", 404: "NoSuchKey"}.get(status, "InternalError")
         return Reply(status, {}, f"<Error><Code>{code}</Code></Error>".encode())
 
     def answer(self, path, headers):
         address = urlsplit(path)
         if key := unquote(address.path).removeprefix("/bucket/"):
-            reply = self.file(key, headers)
-            return self.refusal(404, "NoSuchKey") if reply.status == 404 else reply
+            return self.file(key, headers)
+        if not self.listable:
+            return self.error(403)
         query = {name: values[0] for name, values in parse_qs(address.query).items()}
         return self.listing(query.get("prefix", ""), query.get("continuation-token"))
 

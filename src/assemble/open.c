@@ -212,6 +212,8 @@ static wm_status open_location(wm_model *model, const char *location, wm_error *
     wm_place place;
     TRY(wm_locate(&approach, &place));
     TRY(open_path(model, place.store, place.path, error));
+    wm_doubt_reader doubts = {.doubts = place.store->doubts};
+    TRY_ALLOC(wm_doubts_collect(&doubts, model->catalog.arena, &model->catalog.warnings), error);
     return place.note ? wm_catalog_note(&model->catalog, error, "%s", place.note) : WM_STATUS_OK;
 }
 

@@ -15,7 +15,20 @@ wm_status wm_report_start(const wm_model *model, wm_report **report, wm_error *e
 {
     *report = NULL;
     REQUIRE(model, "the model", error);
-    return wm_report_start_on(model->settings.owner, report, error);
+    TRY(wm_report_start_on(model->settings.owner, report, error));
+    if (model->settings.store) {
+        (*report)->doubts = wm_doubts_from_now(model->settings.store->doubts);
+    }
+    return WM_STATUS_OK;
+}
+
+static void collect_doubts(wm_report *report)
+{
+    wm_strings warnings = {0};
+    report->failed |= !wm_doubts_collect(&report->doubts, wm_report_arena(report), &warnings);
+    for (size_t i = 0; i < warnings.count; i++) {
+        wm_report_push(report, &report->warnings, wm_name_value(warnings.items[i]));
+    }
 }
 
 wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **result, wm_error *error)
@@ -25,6 +38,7 @@ wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **resu
         wm_report_set(report, "removed", wm_list_value(&report->removed));
     }
     if (report) {
+        collect_doubts(report);
         wm_report_set(report, "warnings", wm_list_value(&report->warnings));
         report->value = wm_object_value(&report->members);
     }
@@ -42,6 +56,7 @@ wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **resu
 
 wm_status wm_report_reserve(wm_report *report, wm_error *error)
 {
+    collect_doubts(report);
     /* These are the keys that wm_report_finish() adds. */
     TRY_ALLOC(!report->failed && VECTOR_RESERVE(wm_report_arena(report), &report->members, 3),
               error);

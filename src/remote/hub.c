@@ -130,8 +130,16 @@ static wm_status open_file(const wm_store *store, wm_arena *arena, const char *p
         return WM_STATUS_OK;
     }
     wm_http_reply reply;
-    return wm_object_open(&self->remote.http, arena, file_url(self, arena, self->commit, file),
-                          path, WM_OBJECT_HEAD, source, &reply, error);
+    wm_status status =
+        wm_object_open(&self->remote.http, arena, file_url(self, arena, self->commit, file), path,
+                       WM_OBJECT_HEAD, source, &reply, error);
+    if (status == WM_ERR_NOT_FOUND) {
+        return FAIL(error, WM_ERR_IO,
+                    "the Hub lists %s, but does not serve it. Try again later, or check "
+                    "HF_ENDPOINT.",
+                    path);
+    }
+    return status;
 }
 
 static wm_status list_folder(const wm_store *store, wm_arena *arena, const char *folder,

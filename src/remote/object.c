@@ -1,5 +1,6 @@
 /* Every response is held against what the first one said, before any of its bytes are used: the
- * position, the size and the version. So a read gives the right bytes or an error, never a mix. */
+ * position, the size and the version. So a read gives the right bytes or an error, never a mix, if
+ * the server gives a version. */
 #include "remote/object.h"
 
 #include "base/checked.h"
@@ -22,6 +23,7 @@ typedef struct object {
     const char *modified;
     uint8_t *head;
     size_t head_size;
+    bool came_at_once;
 } object;
 
 typedef struct reading {
@@ -41,9 +43,13 @@ static const char *strong(const char *etag)
     return wm_starts_with(etag, "W/") ? etag + 2 : etag;
 }
 
-static bool differ(const char *a, const char *b)
+/* Copies of one file on several servers can have different dates, so the ETag goes first. */
+static bool is_other_version(const object *self, const wm_http_reply *reply)
 {
-    return *a && *b && strcmp(a, b) != 0;
+    if (*self->etag && *reply->etag) {
+        return strcmp(strong(self->etag), strong(reply->etag)) != 0;
+    }
+    return *self->modified && *reply->modified && strcmp(self->modified, reply->modified) != 0;
 }
 
 static bool object_to(reading *self, const char *objection)
@@ -66,8 +72,7 @@ static bool vet(reading *self, const wm_http_reply *reply)
             "comes compressed, so its bytes cannot be addressed. Download it, and open the copy.");
     }
     if (!self->opening && ((total != WM_HTTP_UNKNOWN && total != from->source.size) ||
-                           differ(strong(reply->etag), strong(from->etag)) ||
-                           (!*from->etag && differ(reply->modified, from->modified)))) {
+                           is_other_version(from, reply))) {
         return object_to(self, changed);
     }
     if (whole ? wanted && from->source.size > SMALL_OBJECT
@@ -129,6 +134,7 @@ static void finish_opening(reading *self, const wm_http_reply *reply)
     self->opening = false;
     self->size = (size_t)wm_min(reply->fault ? self->size : self->done, from->source.size);
     self->done = (size_t)wm_min(self->done, self->size);
+    from->came_at_once = self->done == from->source.size;
 }
 
 /* One request, for all that is still lacking. */
@@ -225,6 +231,11 @@ wm_status wm_object_open(wm_http *http, wm_arena *arena, const char *url, const 
     self->route.redirects = reply->redirects;
     *source = &self->source;
     return WM_STATUS_OK;
+}
+
+bool wm_object_came_at_once(const wm_source *source)
+{
+    return ((const object *)source)->came_at_once;
 }
 
 void wm_object_pin(wm_source *source, const char *url)

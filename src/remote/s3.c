@@ -1,12 +1,13 @@
 /* The store over an S3 bucket. A prefix is a folder. */
 #include "base/checked.h"
 #include "base/utf8.h"
+#include "remote/finding.h"
 #include "remote/s3_account.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
 
 typedef struct s3_store {
-    wm_remote remote;
+    wm_finder finder;
     wm_s3_account account;
     const wm_limits *limits;
     const char *bucket;
@@ -79,29 +80,17 @@ static const char *key_of(const s3_store *self, wm_arena *arena, const char *pat
     return wm_url_resolve_dots(arena, key + (*key == '/'));
 }
 
-static wm_status open_key(s3_store *self, wm_arena *arena, const char *path, wm_source **source,
-                          wm_http_reply *reply, wm_error *error)
+static const char *url_of(const wm_finder *finder, wm_arena *arena, const char *path)
 {
+    const s3_store *self = (const s3_store *)finder;
     const char *key = key_of(self, arena, path);
-    key = key ? wm_url_encode(arena, key, true) : NULL;
-    return wm_object_open(&self->remote.http, arena,
-                          key ? wm_arena_format(arena, "%s/%s", self->base, key) : NULL, path,
-                          WM_OBJECT_HEAD, source, reply, error);
+    const char *encoded = key ? wm_url_encode(arena, key, true) : NULL;
+    return encoded ? wm_arena_format(arena, "%s/%s", self->base, encoded) : NULL;
 }
 
-static wm_status open_sibling(const wm_store *store, wm_arena *arena, const char *path,
-                              wm_source **source, wm_error *error)
+static bool is_about_file(const wm_http_reply *reply)
 {
-    s3_store *self = (s3_store *)store;
-    if (wm_remote_has_open(&self->remote, path, source)) {
-        return WM_STATUS_OK;
-    }
-    wm_http_reply reply;
-    wm_status status = open_key(self, arena, path, source, &reply, error);
-    /* Without the right to list a bucket, that is the answer for a key that it lacks. */
-    bool denied = status && reply.status == 403 && strstr(reply.body_start, "AccessDenied");
-    return denied ? FAIL(error, WM_ERR_NOT_FOUND, "%s is not there, or is not yours to read", path)
-                  : status;
+    return strstr(reply->body_start, "AccessDenied") != NULL;
 }
 
 static wm_status add_names(wm_arena *arena, const char *page, const char *tag, const char *prefix,
@@ -118,9 +107,10 @@ static wm_status add_names(wm_arena *arena, const char *page, const char *tag, c
     return WM_STATUS_OK;
 }
 
-static wm_status list_keys(s3_store *self, wm_arena *arena, const char *folder, wm_strings *names,
-                           wm_http_reply *reply, wm_error *error)
+static wm_status list_keys(wm_finder *finder, wm_arena *arena, const char *folder,
+                           wm_strings *names, wm_http_reply *reply, wm_error *error)
 {
+    const s3_store *self = (const s3_store *)finder;
     const char *key = key_of(self, arena, folder);
     const char *prefix = key ? wm_path_join(arena, key, "") : NULL;
     const char *encoded = prefix ? wm_url_encode(arena, prefix, false) : NULL;
@@ -136,7 +126,7 @@ static wm_status list_keys(s3_store *self, wm_arena *arena, const char *folder, 
         wm_text page;
         TRY(wm_limit_check(self->limits, WM_LIMIT_FILES, wm_max(pages, names->count), folder,
                            error));
-        TRY(wm_http_fetch(&self->remote.http, arena, url, folder, 64 * MIB, &page, reply, error));
+        TRY(wm_http_fetch(&finder->remote.http, arena, url, folder, 64 * MIB, &page, reply, error));
         TRY(add_names(arena, page.data, "<Key>", prefix, names, error));
         TRY(add_names(arena, page.data, "<Prefix>", prefix, names, error));
         wm_text next;
@@ -151,18 +141,11 @@ static wm_status list_keys(s3_store *self, wm_arena *arena, const char *folder, 
                                "there is no object at or under %s. Check the address.", folder);
 }
 
-static wm_status list_folder(const wm_store *store, wm_arena *arena, const char *folder,
-                             wm_strings *names, wm_error *error)
-{
-    wm_http_reply reply;
-    return list_keys((s3_store *)store, arena, folder, names, &reply, error);
-}
-
 static wm_status aim_at(s3_store *self, const wm_approach *approach, const char *region)
 {
     wm_arena *arena = approach->arena;
     const wm_s3_account *account = &self->account;
-    wm_http *http = &self->remote.http;
+    wm_http *http = &self->finder.remote.http;
     if (region[strspn(region, NAME_CHARACTERS)] ||
         (account->endpoint && !wm_url_is_http(account->endpoint))) {
         return FAIL(approach->error, WM_ERR_ARGUMENT,
@@ -185,23 +168,13 @@ static wm_status aim_at(s3_store *self, const wm_approach *approach, const char 
     return WM_STATUS_OK;
 }
 
-/* Finds out whether the path is an object or a prefix. */
 static wm_status first_contact(s3_store *self, const wm_approach *approach, const char *path,
                                wm_http_reply *reply)
 {
-    wm_remote *remote = &self->remote;
-    wm_status status = WM_ERR_NOT_FOUND;
-    const char *key = key_of(self, approach->arena, path);
-    TRY_ALLOC(key, approach->error);
-    if (*wm_path_name(key)) {
-        status = open_key(self, approach->arena, path, &remote->first, reply, approach->error);
-    }
-    remote->at_folder = status == WM_ERR_NOT_FOUND ||
-                        (!status && !remote->first->size && !strchr(wm_path_name(path), '.'));
-    wm_strings names = {0};
-    return remote->at_folder
-               ? list_keys(self, approach->arena, path, &names, reply, approach->error)
-               : status;
+    const char *url = url_of(&self->finder, approach->arena, path);
+    TRY_ALLOC(url, approach->error);
+    return wm_finder_begin(&self->finder, approach, wm_ends_with(url, "/") ? NULL : url, path,
+                           reply);
 }
 
 wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place)
@@ -212,15 +185,16 @@ wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place)
         return FAIL(approach->error, WM_ERR_ARGUMENT,
                     "cannot read the S3 address. Write it as s3://bucket/key.");
     }
-    wm_remote *remote;
-    TRY(wm_remote_new(approach, sizeof(s3_store), &remote));
-    s3_store *self = (s3_store *)remote;
-    remote->store.open = open_sibling;
-    remote->store.list = list_folder;
+    wm_finder *finder;
+    TRY(wm_finder_new(approach, sizeof(s3_store), &finder));
+    s3_store *self = (s3_store *)finder;
+    finder->url_of = url_of;
+    finder->list = list_keys;
+    finder->is_about_file = is_about_file;
     self->limits = approach->limits;
     self->bucket = wm_arena_copy(approach->arena, bucket, size);
     TRY_ALLOC(self->bucket, approach->error);
-    *place = (wm_place){&remote->store, approach->location, NULL};
+    *place = (wm_place){&finder->remote.store, approach->location, NULL};
     TRY(wm_find_s3_account(approach, &self->account));
     const char *region = self->account.region ? self->account.region : "us-east-1";
     TRY(aim_at(self, approach, region));

@@ -47,7 +47,7 @@ class Checking(Bucket):
             or headers.get("x-amz-security-token") != self.credentials.token
             or f"http://{headers['host']}" != self.url
         ):
-            return self.refusal(403, "SignatureDoesNotMatch")
+            return self.error(403, "SignatureDoesNotMatch")
         return super().answer(path, headers)
 
 
