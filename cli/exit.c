@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli.h"
 #include "print.h"
@@ -22,6 +23,19 @@ static _Noreturn void leave(int status)
     _Exit(status);
 }
 
+/* A message that quotes a misplaced argument may quote an address. One with a password or a query
+ * is cut down to its scheme. */
+static void hide_secrets(char *message)
+{
+    for (char *at = strstr(message, ":/"); at; at = strstr(at, ":/")) {
+        at += 1 + strspn(at + 1, "/");
+        size_t size = strcspn(at, " ");
+        if (memchr(at, '?', size) || (memchr(at, '@', size) && at[strcspn(at, ":@/")] != '/')) {
+            memmove(at, at + size, strlen(at + size) + 1);
+        }
+    }
+}
+
 static void say(const char *colour, const char *lead, const char *format, va_list list)
     CLI_PRINTF(3, 0);
 
@@ -30,6 +44,7 @@ static void say(const char *colour, const char *lead, const char *format, va_lis
     char message[2048];
     char safe[4 * sizeof message];
     vsnprintf(message, sizeof message, format, list);
+    hide_secrets(message);
     make_printable(message, safe);
     fprintf(stderr, "%sweightmap:%s%s %s\n", style(stderr, colour), lead, style(stderr, PLAIN),
             safe);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/address.h"
+
 const char *wm_version(void)
 {
     return WEIGHTMAP_VERSION;
@@ -15,12 +17,15 @@ void wm_error_set(wm_error *error, wm_status status, const char *format, ...)
     if (!error) {
         return;
     }
-    /* The arguments may point into the old message. */
-    char message[sizeof error->message];
+    /* The arguments may point into the old message. A signature can be longer than all the
+     * rest, and should not take its room. */
+    char message[4 * sizeof error->message];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    wm_strip_secrets(message);
+    message[sizeof error->message - 1] = '\0';
     error->status = status;
     memcpy(error->message, message, strlen(message) + 1);
 }

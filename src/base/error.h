@@ -38,6 +38,7 @@
         }                              \
     } while (0)
 
+/* Any address in the message loses its password and its query. */
 void wm_error_set(wm_error *error, wm_status status, const char *format, ...) WM_PRINTF(3, 4);
 
 /* Copies a caller's option struct, which may be NULL, older or newer, into ours. A newer one may

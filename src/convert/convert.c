@@ -1,5 +1,6 @@
 /* The steps of a conversion, in order, and its report. */
 #include "arch/architecture.h"
+#include "base/address.h"
 #include "base/arguments.h"
 #include "convert/conversion.h"
 
@@ -45,6 +46,7 @@ static wm_status check_options(wm_job *job)
             job->error);
     REQUIRE(wm_keys_given(options->metadata, options->metadata_count), "a key of the metadata",
             job->error);
+    TRY(wm_require_local(options->vocab_folder, "--vocab-dir", job->error));
     if (options->flags & ~known || (options->dtype && !wm_dtype_name(options->dtype))) {
         return FAIL(job->error, WM_ERR_ARGUMENT, "unknown flag or dtype for a conversion");
     }

@@ -1,6 +1,8 @@
 /* Decides what a job may write over, and makes its changes in an order that loses nothing. */
 #include "output/guard.h"
 
+#include "base/address.h"
+
 struct wm_claim {
     const char *path;
     wm_sink *sink;
@@ -173,6 +175,7 @@ wm_status wm_guard_protects(wm_guard *guard, const wm_consent *consent, const ch
 wm_status wm_guard_claim(wm_guard *guard, const wm_consent *consent, const char *path,
                          wm_claim **claim)
 {
+    TRY(wm_require_local(consent->output, "the output", guard->error));
     wm_os_kind kind = wm_os_kind_of(path);
     if (kind == WM_OS_FOLDER || kind == WM_OS_SPECIAL) {
         return FAIL(guard->error, WM_ERR_ARGUMENT, "%s is not a regular file. Name another output.",

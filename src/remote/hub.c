@@ -6,6 +6,7 @@
  */
 #include <stdio.h>
 
+#include "base/address.h"
 #include "base/checked.h"
 #include "base/hash.h"
 #include "remote/hub_home.h"
@@ -90,8 +91,8 @@ static wm_status explain(const void *context, const wm_http_reply *reply, const 
     return WM_STATUS_OK;
 }
 
-static const char *file_url(const hub_store *self, wm_arena *arena, const char *revision,
-                            const char *file)
+static char *file_url(const hub_store *self, wm_arena *arena, const char *revision,
+                      const char *file)
 {
     revision = wm_url_encode(arena, revision, false);
     file = wm_url_encode(arena, file, true);
@@ -167,8 +168,10 @@ static wm_status folder_address(const wm_store *store, wm_arena *arena, const ch
                                 const char **address, wm_error *error)
 {
     const hub_store *self = (const hub_store *)store;
-    *address = file_url(self, arena, self->commit, folder + strlen(self->root));
-    TRY_ALLOC(*address, error);
+    char *url = file_url(self, arena, self->commit, folder + strlen(self->root));
+    TRY_ALLOC(url, error);
+    wm_strip_secrets(url);
+    *address = url;
     return WM_STATUS_OK;
 }
 

@@ -1,14 +1,41 @@
 /* Picks the store for a location, and has what the remote ones share. */
 #include "remote/remote.h"
 
+#include "base/address.h"
 #include "base/checked.h"
+
+/* An address as it is read: without the space that pasting may put before it, and with its scheme
+ * in lower case. NULL if the location is a path. */
+static wm_status find_address(const wm_approach *approach, const char **address)
+{
+    const char *start = approach->location + strspn(approach->location, " \t\r\n");
+    size_t scheme = strspn(start, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789");
+    *address = NULL;
+    if (scheme < 2 || !wm_starts_with(start + scheme, "://")) {
+        return WM_STATUS_OK;
+    }
+    char *copy = wm_arena_string(approach->arena, start);
+    TRY_ALLOC(copy, approach->error);
+    for (size_t i = 0; i < scheme; i++) {
+        copy[i] |= 0x20;
+    }
+    *address = copy;
+    if (wm_url_is_http(copy) && wm_has_broken_password(copy + scheme + strlen("://"))) {
+        return FAIL(approach->error, WM_ERR_ARGUMENT,
+                    "cannot read the address: its port is not a number. If that is a password, "
+                    "percent-encode any /, ?, # or space in it.");
+    }
+    return WM_STATUS_OK;
+}
 
 wm_status wm_locate(const wm_approach *approach, wm_place *place)
 {
-    const char *location = approach->location;
     *place = (wm_place){0};
-    if (wm_url_is_http(location) || wm_starts_with(location, "hf://")) {
-        TRY(wm_locate_on_hub(approach, place));
+    wm_approach remote = *approach;
+    TRY(find_address(approach, &remote.location));
+    const char *address = remote.location;
+    if (address && (wm_url_is_http(address) || wm_starts_with(address, "hf://"))) {
+        TRY(wm_locate_on_hub(&remote, place));
     }
     if (place->store) {
         return WM_STATUS_OK;
@@ -17,21 +44,20 @@ wm_status wm_locate(const wm_approach *approach, wm_place *place)
         return FAIL(approach->error, WM_ERR_ARGUMENT,
                     "--revision applies only to a model on the Hub");
     }
-    if (wm_url_is_http(location)) {
-        return wm_locate_on_web(approach, place);
+    if (!address) {
+        *place = (wm_place){wm_local_store(), approach->location, NULL};
+        return WM_STATUS_OK;
     }
-    if (wm_starts_with(location, "s3://")) {
-        return wm_locate_on_s3(approach, place);
+    if (wm_url_is_http(address)) {
+        return wm_locate_on_web(&remote, place);
     }
-    size_t scheme = strspn(location, "abcdefghijklmnopqrstuvwxyz0123456789");
-    if (scheme > 1 && wm_starts_with(location + scheme, "://")) {
-        return FAIL(
-            approach->error, WM_ERR_UNSUPPORTED,
-            "weightmap does not read %.*s:// addresses. Use a path, http(s)://, hf:// or s3://.",
-            (int)scheme, location);
+    if (wm_starts_with(address, "s3://")) {
+        return wm_locate_on_s3(&remote, place);
     }
-    *place = (wm_place){wm_local_store(), location, NULL};
-    return WM_STATUS_OK;
+    return FAIL(
+        approach->error, WM_ERR_UNSUPPORTED,
+        "weightmap does not read %.*s:// addresses. Use a path, http(s)://, hf:// or s3://.",
+        (int)strcspn(address, ":"), address);
 }
 
 static wm_status is_folder(const wm_store *store, const char *path, bool *answer, wm_error *error)
