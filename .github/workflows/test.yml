@@ -23,6 +23,16 @@ jobs:
       - run: make demo
       - run: make test
 
+  promises:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          # The test builds the first release from the history.
+          fetch-depth: 0
+      - run: make tools peers PEERS="$RUNNER_TEMP/peers"
+      - run: $RUNNER_TEMP/peers/bin/python -m pytest -q tests/peers/test_promises.py
+
   windows:
     runs-on: windows-latest
     steps:
