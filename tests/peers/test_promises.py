@@ -131,6 +131,7 @@ SESSIONS = {
         0 meta m.gguf tokenizer.ggml.tokens""",
     "references": """
         0 refs moe -o a.json
+        0 refs large.safetensors -o large.json
         0 refs moe --output b.json --zarr-format 2 --chunk-size 256 --as-unsigned --force
         0 refs moe -o c.json -f --nested --base-url /models --dims '*embed*=a,b' --drop '*mlp*'""",
     "placing": f"""
@@ -181,6 +182,7 @@ def transcript(old, folder, session, program, environment):
     inputs = {"moe": "examples/tiny-moe", "llama": "tests/models/llama", "corpus": "tests/corpus"}
     for name, target in inputs.items():
         (folder / name).symlink_to(old / target)
+    write_vectors(folder / "large.safetensors", {"t": bytes(9 * MIB)})
     found = {}
     for status, *words in steps(session):
         command = [*program, *words, *([] if "--raw" in words else ["--json"])]
