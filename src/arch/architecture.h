@@ -72,7 +72,5 @@ wm_status wm_set_setting(wm_translation *self, const char *name, wm_value value)
 const wm_value *wm_setting(const wm_translation *self, const char *name);
 wm_status wm_translate_tensors(wm_translation *translation);
 wm_status wm_translate_keys(wm_translation *self);
-/* `size` is the number of rows of the embedding, or 0 if that is not known. */
-wm_status wm_translate_vocabulary(wm_translation *translation, uint64_t size);
 
 #endif

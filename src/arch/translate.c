@@ -1,6 +1,8 @@
 /* Turns a model into a GGUF that llama.cpp runs: settings, tensors, keys and vocabulary. */
 #include "arch/architecture.h"
+#include "model/sidecar.h"
 #include "scheme/scheme.h"
+#include "tokenizer/tokenizer.h"
 
 /* llama.cpp would refuse these shapes with an error that points nowhere. */
 static wm_status check_shape(const wm_translation *self, const char *name, size_t axis,
@@ -42,12 +44,42 @@ wm_status wm_translate_weights(wm_translation *self, uint64_t layers)
     return WM_STATUS_OK;
 }
 
+static wm_status translate_vocabulary(wm_translation *self)
+{
+    wm_catalog *draft = self->draft;
+    wm_settings place = *draft->settings;
+    wm_tokenizer_request request = {
+        .place = &place,
+        .is_from_meta = self->architecture == &wm_meta_llama && !self->options->vocab_folder,
+        .config = &self->config,
+        .stops = wm_setting(self, "eos_token_id"),
+        .stops_file = strcmp(self->architecture->name, "bert") == 0 ? NULL : "config.json",
+        .rows = wm_value_uint(wm_setting(self, "vocab_size"))};
+    const wm_value *generation;
+    TRY(wm_sidecar_settings(&place, draft->arena, "generation_config.json", &generation,
+                            self->error));
+    if (generation && request.stops_file) {
+        request.stops = wm_value_find(generation, "eos_token_id");
+        request.stops_file = "generation_config.json";
+    }
+    if (self->options->vocab_folder) {
+        place.store = wm_local_store();
+        place.folder = self->options->vocab_folder;
+    } else if (strcmp(draft->format, "ggml") == 0) {
+        request.legacy = self->source_metadata;
+    }
+    wm_vocabulary vocabulary;
+    wm_vocabulary_init(&vocabulary, draft, self->error);
+    TRY(wm_read_tokenizer(&vocabulary, &request));
+    return wm_write_tokenizer_keys(&vocabulary);
+}
+
 wm_status wm_translate(wm_catalog *draft, const wm_value *source_metadata,
                        const wm_convert_options *options, uint64_t layers, wm_error *error)
 {
     wm_translation self = {
         .draft = draft, .source_metadata = source_metadata, .options = options, .error = error};
     TRY(wm_translate_weights(&self, layers));
-    TRY(wm_translate_vocabulary(&self, wm_value_uint(wm_setting(&self, "vocab_size"))));
+    TRY(translate_vocabulary(&self));
     return wm_catalog_index(draft, error);
 }

@@ -21,6 +21,19 @@ bool wm_equal_ignoring_case(const char *a, const char *b)
     return !*a && !*b;
 }
 
+bool wm_next_line(wm_text *rest, wm_text *line)
+{
+    if (!rest->size) {
+        return false;
+    }
+    const char *end = memchr(rest->data, '\n', rest->size);
+    *line = (wm_text){rest->data, end ? (size_t)(end - rest->data) : rest->size};
+    size_t taken = line->size + (end != NULL);
+    *rest = (wm_text){rest->data + taken, rest->size - taken};
+    line->size -= wm_text_ends(*line, "\r");
+    return true;
+}
+
 bool wm_parse_digits(const char **cursor, uint64_t *value)
 {
     const char *start = *cursor;

@@ -59,6 +59,9 @@ static inline bool wm_is_digit(char c)
 
 bool wm_equal_ignoring_case(const char *a, const char *b);
 
+/* Moves past one line, and gives it without its LF or CRLF. False when nothing is left. */
+bool wm_next_line(wm_text *rest, wm_text *line);
+
 /* Reads decimal digits and moves past them. False if there are none or they exceed INT64_MAX. */
 bool wm_parse_digits(const char **cursor, uint64_t *value);
 

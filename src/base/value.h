@@ -84,6 +84,15 @@ static inline wm_value wm_typed(wm_value value, wm_dtype dtype)
     return value;
 }
 
+/* A setting that is true or false. `usually` is for one that is absent or null. */
+static inline bool wm_value_flag(const wm_value *value, bool usually)
+{
+    if (!wm_value_type_of(value)) {
+        return usually;
+    }
+    return wm_value_bool(value) || wm_value_int(value);
+}
+
 static inline wm_value wm_object_value(const wm_members *members)
 {
     return (wm_value){

@@ -24,6 +24,17 @@ wm_status wm_ledger_enter(wm_ledger *ledger, const char *name, wm_error *error)
     return WM_STATUS_OK;
 }
 
+wm_status wm_ledger_enter_settings(wm_ledger *ledger, const wm_value *object, wm_error *error)
+{
+    for (size_t i = 0; wm_value_key(object, i); i++) {
+        const wm_value *value = &object->as.members[i].value;
+        if (value->count || wm_value_bool(value) || wm_value_float(value) != 0) {
+            TRY(wm_ledger_enter(ledger, wm_value_key(object, i), error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 void wm_ledger_use(wm_ledger *ledger, const char *name)
 {
     size_t number = wm_name_set_find(&ledger->items, wm_text_of(name));

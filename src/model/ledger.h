@@ -32,6 +32,9 @@ typedef struct wm_ledger {
 
 /* The name is copied. Entering it again changes nothing. */
 wm_status wm_ledger_enter(wm_ledger *ledger, const char *name, wm_error *error);
+/* Enters the keys of an object, but for those that are null, false, zero or empty: a setting that
+ * is unknown here can hardly change anything while it is off. */
+wm_status wm_ledger_enter_settings(wm_ledger *ledger, const wm_value *object, wm_error *error);
 /* A name that was never entered is ignored. */
 void wm_ledger_use(wm_ledger *ledger, const char *name);
 /* Gives one message for each ruling that has items. An error is WM_ERR_UNSUPPORTED. */

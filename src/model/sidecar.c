@@ -82,3 +82,21 @@ wm_status wm_sidecar_text(const wm_settings *settings, wm_arena *arena, const ch
                        error));
     return wm_source_text(source, arena, source->size, text, error);
 }
+
+wm_status wm_sidecar_list(const wm_settings *settings, wm_arena *arena, const char *subfolder,
+                          wm_strings *names, wm_error *error)
+{
+    const wm_store *store = settings->store;
+    if (!settings->folder || store->lists_on_request) {
+        return WM_STATUS_OK;
+    }
+    const char *path = wm_path_join(arena, settings->folder, subfolder);
+    TRY_ALLOC(path, error);
+    wm_error attempt;
+    wm_status status = store->list(store, arena, path, names, &attempt);
+    if (status && status != WM_ERR_NOT_FOUND) {
+        return FAIL(error, status, "%s", attempt.message);
+    }
+    TRY_ALLOC(wm_strings_sort(arena, names), error);
+    return WM_STATUS_OK;
+}

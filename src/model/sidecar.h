@@ -20,4 +20,9 @@ wm_status wm_sidecar_settings(const wm_settings *settings, wm_arena *arena, cons
 wm_status wm_sidecar_text(const wm_settings *settings, wm_arena *arena, const char *name,
                           wm_text *text, wm_error *error);
 
+/* Appends the names in a subfolder, in natural order; "" is the model's own. There are none if it
+ * is absent, or on a server where a listing is not to be had for nothing. */
+wm_status wm_sidecar_list(const wm_settings *settings, wm_arena *arena, const char *subfolder,
+                          wm_strings *names, wm_error *error);
+
 #endif

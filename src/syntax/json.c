@@ -357,3 +357,10 @@ wm_status wm_json_read_text(wm_text text, const char *name, const wm_limits *lim
     TRY_ALLOC(source, error);
     return wm_json_read_file(source, limits, arena, value, error);
 }
+
+wm_status wm_json_read_table(const char *text, wm_arena *arena, wm_value *value, wm_error *error)
+{
+    wm_limits limits;
+    TRY(wm_limits_init(&limits, NULL, 0, error));
+    return wm_json_read_text(wm_text_of(text), "a built-in table", &limits, arena, value, error);
+}

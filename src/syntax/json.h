@@ -48,6 +48,9 @@ wm_status wm_json_read_file(wm_source *source, const wm_limits *limits, wm_arena
 wm_status wm_json_read_text(wm_text text, const char *name, const wm_limits *limits,
                             wm_arena *arena, wm_value *value, wm_error *error);
 
+/* For JSON that is part of the program, which a caller's limits do not bind. */
+wm_status wm_json_read_table(const char *text, wm_arena *arena, wm_value *value, wm_error *error);
+
 /* The uncommon cases of the functions below. */
 void wm_json_skip_space(wm_json *json);
 bool wm_json_string_slowly(wm_json *json, wm_text *text);

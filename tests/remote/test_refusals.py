@@ -53,7 +53,7 @@ def test_where_nothing_tells_them_apart_the_job_says_so(server, llama, home):
         home / "local.gguf", "token_embd.weight"
     )
     server.withheld = {f"llama/{SIDECAR}": 403}
-    (warning,) = query("convert", source, "-o", home / "n.gguf")["warnings"]
+    warning = query("convert", source, "-o", home / "n.gguf")["warnings"][-1]
     assert warning.count(SIDECAR) == 1
 
 

@@ -1,7 +1,7 @@
 /* Reads Hugging Face's tokenizer.json. The vocabulary and the merges, which can be tens of
  * megabytes, are streamed; the small members are kept as values. */
-#include "arch/vocabulary.h"
 #include "syntax/json.h"
+#include "tokenizer/pre_tokenizer.h"
 
 typedef struct reading {
     wm_vocabulary *vocabulary;
@@ -30,8 +30,9 @@ static wm_status read_tokens(reading *self)
         TRY_ALLOC(!self->text.failed, self->vocabulary->error);
         uint64_t id = wm_json_size(&self->json);
         TRY(self->json.in.status);
-        TRY(wm_vocabulary_set(self->vocabulary, id, (wm_text){self->text.items, self->text.count},
-                              0, WM_TOKEN_NORMAL));
+        TRY(wm_vocabulary_set(
+            self->vocabulary, id,
+            (wm_token){{self->text.items, self->text.count}, 0, WM_TOKEN_NORMAL}));
     }
     return WM_STATUS_OK;
 }
@@ -70,8 +71,6 @@ static wm_status read_members(reading *self)
     while (wm_json_next_key(json, &key)) {
         if (!wm_text_is(key, "model")) {
             TRY(keep_member(self, key, &self->definition));
-        } else if (self->vocabulary->model) {
-            wm_json_skip(json);
         } else {
             wm_json_enter(json, '{');
             while (wm_json_next_key(json, &key)) {
@@ -117,34 +116,12 @@ static wm_status scores_from_merges(reading *self)
             token->type = WM_TOKEN_BYTE;
         }
     }
-    vocabulary->merges.count = 0;
     return WM_STATUS_OK;
 }
 
-/* The tokens that the post-processor puts around a text. */
-static void read_framing(wm_vocabulary *self, const wm_value *processor)
+wm_status wm_read_tokenizer_json(wm_tokenizer_reading *whole, wm_source *source, const char **steps)
 {
-    const wm_value *steps = wm_value_find(processor, "processors");
-    for (size_t i = 0; i < wm_value_count(steps); i++) {
-        read_framing(self, wm_value_item(steps, i, NULL));
-    }
-    const wm_value *single = wm_value_find(processor, "single");
-    for (size_t end = 0; end < 2; end++) {
-        const wm_value *slot = wm_value_find(
-            wm_value_item(single, end ? wm_value_count(single) - 1 : 0, NULL), "SpecialToken");
-        const wm_value *text =
-            slot ? wm_value_find(slot, "id")
-                 : wm_value_item(wm_value_find(processor, end ? "sep" : "cls"), 0, NULL);
-        int64_t id = wm_vocabulary_find(self, wm_value_string(text));
-        if (id >= 0) {
-            self->specials[end ? WM_SPECIAL_EOS : WM_SPECIAL_BOS] = id;
-            *(end ? &self->adds_eos : &self->adds_bos) = true;
-        }
-    }
-}
-
-wm_status wm_read_tokenizer_json(wm_vocabulary *vocabulary, wm_source *source)
-{
+    wm_vocabulary *vocabulary = whole->vocabulary;
     wm_arena *arena = vocabulary->draft->arena;
     reading self = {.vocabulary = vocabulary, .arena = arena, .text = {.arena = arena}};
     vocabulary->file = source->name;
@@ -153,21 +130,21 @@ wm_status wm_read_tokenizer_json(wm_vocabulary *vocabulary, wm_source *source)
     wm_json_close(&self.json);
     TRY(status);
 
-    wm_value definition = wm_object_value(&self.definition);
     wm_value model = wm_object_value(&self.model);
-    if (!vocabulary->model) {
-        TRY(wm_recognise_tokenizer(vocabulary, &definition, &model));
-        TRY(strcmp(vocabulary->model, "llama") == 0 ? scores_from_merges(&self) : WM_STATUS_OK);
-        vocabulary->specials[WM_SPECIAL_UNKNOWN] =
-            wm_vocabulary_find(vocabulary, wm_value_string(wm_value_find(&model, "unk_token")));
+    whole->definition = wm_object_value(&self.definition);
+    TRY(wm_recognise_tokenizer(whole, &model, steps));
+    if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
+        TRY(scores_from_merges(&self));
     }
-    const wm_value *added = wm_value_find(&definition, "added_tokens");
-    for (size_t i = 0; i < wm_value_count(added); i++) {
-        const wm_value *token = wm_value_item(added, i, NULL);
-        TRY(wm_vocabulary_add(vocabulary, wm_value_uint(wm_value_find(token, "id")),
-                              wm_value_find(token, "content"),
-                              wm_value_bool(wm_value_find(token, "special"))));
+    const char *unknown = wm_value_string(wm_value_find(&model, "unk_token"));
+    for (size_t id = 0; unknown && id < vocabulary->tokens.count; id++) {
+        if (wm_text_is(vocabulary->tokens.items[id].text, unknown)) {
+            vocabulary->specials[WM_SPECIAL_UNKNOWN] = (int64_t)id;
+        }
     }
-    read_framing(vocabulary, wm_value_find(&definition, "post_processor"));
+    if (wm_value_float(wm_value_find(&model, "dropout")) > 0) {
+        return WM_TOKENIZER_NOTE(whole, "%s skips merges at random, which llama.cpp does not",
+                                 source->name);
+    }
     return WM_STATUS_OK;
 }

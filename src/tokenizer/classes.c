@@ -1,0 +1,127 @@
+/* transformers' tokenizer classes. A generic one runs tokenizer.json as it is. The others take only
+ * its tokens and its framing, and build the rest from tokenizer_config.json. */
+#include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/reading.h"
+
+#define END_OF_TEXT "<|endoftext|>"
+
+/* The special tokens are in the order of wm_special. */
+static const wm_tokenizer_class classes[] = {
+    {"LlamaTokenizer", WM_ALGORITHM_SENTENCEPIECE, NULL, true, {"<s>", "</s>", "<unk>"}},
+    {"GemmaTokenizer",
+     WM_ALGORITHM_SENTENCEPIECE,
+     NULL,
+     false,
+     {"<bos>", "<eos>", "<unk>", "<pad>", NULL, "<mask>"}},
+    {"GPT2Tokenizer",
+     WM_ALGORITHM_BYTE_LEVEL,
+     "gpt-2",
+     true,
+     {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT}},
+    {"Qwen2Tokenizer",
+     WM_ALGORITHM_BYTE_LEVEL,
+     "qwen2",
+     true,
+     {NULL, END_OF_TEXT, END_OF_TEXT, END_OF_TEXT}},
+    {"BertTokenizer",
+     WM_ALGORITHM_WORD_PIECE,
+     NULL,
+     false,
+     {"[CLS]", NULL, "[UNK]", "[PAD]", "[SEP]", "[MASK]"}},
+};
+
+void wm_choose_tokenizer_class(wm_tokenizer_reading *self)
+{
+    const wm_tokenizer_request *request = self->request;
+    const char *name = wm_value_string(wm_value_find(self->config, "tokenizer_class"));
+    if (!name) {
+        name = wm_value_string(wm_value_find(request->config, "tokenizer_class"));
+    }
+    if (!name || request->insists) {
+        name = request->usual_class;
+    }
+    for (size_t i = 0; name && i < COUNT_OF(classes); i++) {
+        if (wm_starts_with(name, classes[i].name)) {
+            self->class = &classes[i];
+        }
+    }
+}
+
+static bool is_on(const wm_tokenizer_reading *self, const char *setting, bool usually)
+{
+    return wm_value_flag(wm_value_find(self->config, setting), usually);
+}
+
+static wm_status settle_prefix(wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    bool is_pieces = vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE;
+    const wm_value *setting = wm_value_find(self->config, "add_prefix_space");
+    bool had_prefix = vocabulary->prefix != WM_PREFIX_NEVER;
+    if (self->class) {
+        vocabulary->prefix = WM_PREFIX_NEVER;
+        if (self->class->has_prefix_setting && wm_value_flag(setting, is_pieces)) {
+            vocabulary->prefix = is_on(self, "legacy", false) ? WM_PREFIX_ALWAYS : WM_PREFIX_FIRST;
+        }
+        self->normalises_spaces = false;
+        self->splits_at_spaces = false;
+    } else if (had_prefix && !self->definition.type && !is_on(self, "legacy", true)) {
+        vocabulary->prefix = WM_PREFIX_FIRST;
+    }
+    bool has_prefix = vocabulary->prefix != WM_PREFIX_NEVER;
+    if (has_prefix && !is_pieces) {
+        return WM_TOKENIZER_NOTE(self,
+                                 "the tokenizer of %s puts a space before a text, which llama.cpp "
+                                 "does not; begin each prompt with one",
+                                 vocabulary->file);
+    }
+    if (wm_value_flag(setting, had_prefix) != has_prefix) {
+        return WM_TOKENIZER_NOTE(self,
+                                 "%s and the add_prefix_space of %s disagree; as in transformers, "
+                                 "%s space is put before a text",
+                                 vocabulary->file, self->config_file, has_prefix ? "a" : "no");
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status settle_case(wm_tokenizer_reading *self)
+{
+    bool was_cased = self->is_cased;
+    if (self->class) {
+        self->is_cased = !is_on(self, "do_lower_case", true) ||
+                         !is_on(self, "strip_accents", true) ||
+                         !is_on(self, "tokenize_chinese_chars", true);
+    }
+    if (self->is_cased || was_cased) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "%s keeps capitals, accents or runs of Chinese, and llama.cpp's WordPiece does "
+                    "not, so it would split text wrongly. Name a folder with another tokenizer "
+                    "with --vocab-dir, or pass --container-only.",
+                    was_cased ? self->vocabulary->file : self->config_file);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
+{
+    const wm_vocabulary *vocabulary = self->vocabulary;
+    const wm_tokenizer_class *class = self->class;
+    bool differs = class && class->algorithm != vocabulary->algorithm;
+    if (differs) {
+        self->class = NULL;
+    } else if (class && class->splitting) {
+        differs = !wm_splitting_refines(vocabulary->splitting, class->splitting);
+    }
+    /* transformers knows that this class is often named for byte-level files, and ignores it. */
+    bool is_ignored = class == &classes[0] && vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL;
+    if (differs && !is_ignored) {
+        TRY(WM_TOKENIZER_NOTE(self,
+                              "text is split as %s says, while transformers would use %s, which "
+                              "gives other tokens",
+                              vocabulary->file, class->name));
+    }
+    if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
+        return settle_case(self);
+    }
+    return settle_prefix(self);
+}

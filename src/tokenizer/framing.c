@@ -1,0 +1,148 @@
+/* The tokens that go around a text. Where there is a tokenizer.json, only its post-processor
+ * counts. llama.cpp can put its BOS before a text and its EOS after it, and nothing else. */
+#include "tokenizer/reading.h"
+
+enum {
+    BEFORE,
+    AFTER
+};
+
+typedef struct frame {
+    size_t counts[2];
+    int64_t ids[2]; /* the outermost */
+} frame;
+
+static const struct {
+    wm_special special;
+    const char *setting;
+} sides[] = {{WM_SPECIAL_BOS, "add_bos_token"}, {WM_SPECIAL_EOS, "add_eos_token"}};
+
+static void add_to_frame(frame *self, size_t side, const wm_value *id)
+{
+    if (id && (side == AFTER || !self->counts[side])) {
+        self->ids[side] = wm_value_int(id);
+    }
+    self->counts[side] += id != NULL;
+}
+
+static void read_processor(frame *self, const wm_value *processor)
+{
+    const wm_value *steps = wm_value_find(processor, "processors");
+    for (size_t i = 0; i < wm_value_count(steps); i++) {
+        read_processor(self, wm_value_item(steps, i, NULL));
+    }
+    add_to_frame(self, BEFORE, wm_value_item(wm_value_find(processor, "cls"), 1, NULL));
+    add_to_frame(self, AFTER, wm_value_item(wm_value_find(processor, "sep"), 1, NULL));
+
+    const wm_value *template = wm_value_find(processor, "single");
+    size_t side = BEFORE;
+    for (size_t i = 0; i < wm_value_count(template); i++) {
+        const wm_value *slot = wm_value_find(wm_value_item(template, i, NULL), "SpecialToken");
+        const char *name = wm_value_string(wm_value_find(slot, "id"));
+        if (!name) {
+            side = AFTER;
+            continue;
+        }
+        const wm_value *ids =
+            wm_value_find(wm_value_find(wm_value_find(processor, "special_tokens"), name), "ids");
+        for (size_t j = 0; j < wm_value_count(ids); j++) {
+            add_to_frame(self, side, wm_value_item(ids, j, NULL));
+        }
+    }
+}
+
+static bool any_template_uses(const wm_vocabulary *vocabulary, const char *variable)
+{
+    for (size_t i = 0; i < vocabulary->templates.count; i++) {
+        if (strstr(vocabulary->templates.items[i].value.as.string, variable)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static wm_status apply_side(const wm_tokenizer_reading *self, const frame *found, size_t side)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    const char *name = wm_specials[sides[side].special].name;
+    const char *where = side == BEFORE ? "before" : "after";
+    int64_t *id = &vocabulary->specials[sides[side].special];
+    bool adds = found->counts[side] > 0;
+    if (found->counts[side] > 1) {
+        TRY(WM_TOKENIZER_NOTE(self, "%s puts %zu tokens %s a text, and llama.cpp only one",
+                              vocabulary->file, found->counts[side], where));
+    }
+    if (wm_value_flag(wm_value_find(self->config, sides[side].setting), adds) != adds) {
+        TRY(WM_TOKENIZER_NOTE(self,
+                              "%s and the %s of %s disagree; as in transformers, %s token is put "
+                              "%s a text",
+                              vocabulary->file, sides[side].setting, self->config_file,
+                              adds ? "a" : "no", where));
+    }
+    if (adds && *id != found->ids[side] && any_template_uses(vocabulary, name)) {
+        TRY(WM_TOKENIZER_NOTE(self,
+                              "%s puts another token than the %s %s a text; llama.cpp knows only "
+                              "one, so the chat template gets that too",
+                              vocabulary->file, name, where));
+    }
+    if (adds) {
+        *id = found->ids[side];
+    }
+    *(side == BEFORE ? &vocabulary->adds_bos : &vocabulary->adds_eos) = adds;
+    return WM_STATUS_OK;
+}
+
+/* llama.cpp's WordPiece always puts its BOS before a text, and its separator after. */
+static wm_status frame_word_pieces(const wm_tokenizer_reading *self, const frame *found)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    int64_t *specials = vocabulary->specials;
+    if (!self->class) {
+        TRY(apply_side(self, found, BEFORE));
+        TRY(apply_side(self, found, AFTER));
+        if (vocabulary->adds_eos) {
+            specials[WM_SPECIAL_SEPARATOR] = specials[WM_SPECIAL_EOS];
+        }
+    }
+    if (specials[WM_SPECIAL_BOS] < 0 || specials[WM_SPECIAL_SEPARATOR] < 0) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "the tokenizer of %s has no cls_token or no sep_token, and llama.cpp puts both "
+                    "around every text. Name them in tokenizer_config.json.",
+                    vocabulary->file);
+    }
+    if (!self->class && !(vocabulary->adds_bos && vocabulary->adds_eos)) {
+        TRY(WM_TOKENIZER_NOTE(self,
+                              "llama.cpp puts the cls_token and the sep_token around every text, "
+                              "and %s does not",
+                              vocabulary->file));
+    }
+    specials[WM_SPECIAL_EOS] = specials[WM_SPECIAL_SEPARATOR];
+    vocabulary->adds_bos = true;
+    vocabulary->adds_eos = true;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_read_framing(wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    frame found = {{0}, {0}};
+    read_processor(&found, wm_value_find(&self->definition, "post_processor"));
+    if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
+        return frame_word_pieces(self, &found);
+    }
+    if (self->definition.type) {
+        TRY(apply_side(self, &found, BEFORE));
+        return apply_side(self, &found, AFTER);
+    }
+    const wm_value *adds_bos = wm_value_find(self->config, sides[BEFORE].setting);
+    if (vocabulary->adds_bos && !wm_value_type_of(adds_bos) && !self->request->is_from_meta) {
+        TRY(WM_TOKENIZER_NOTE(self,
+                              "no file says whether a text begins with the bos_token. It does "
+                              "here, as is usual with %s, but not in transformers 5; an "
+                              "add_bos_token in tokenizer_config.json settles it",
+                              vocabulary->file));
+    }
+    vocabulary->adds_bos = wm_value_flag(adds_bos, vocabulary->adds_bos);
+    vocabulary->adds_eos = wm_value_bool(wm_value_find(self->config, sides[AFTER].setting));
+    return WM_STATUS_OK;
+}

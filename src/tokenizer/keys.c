@@ -1,0 +1,133 @@
+/* A tokenizer as GGUF's keys. */
+#include "tokenizer/pre_tokenizer.h"
+
+#define TEMPLATE_KEY "tokenizer.chat_template"
+
+/* GGUF calls each algorithm after the first model that used it. */
+static const char *const algorithms[WM_ALGORITHM_COUNT] = {
+    [WM_ALGORITHM_SENTENCEPIECE] = "llama",
+    [WM_ALGORITHM_BYTE_LEVEL] = "gpt2",
+    [WM_ALGORITHM_WORD_PIECE] = "bert",
+};
+
+static wm_status add(const wm_vocabulary *self, const char *key, wm_value value)
+{
+    return wm_catalog_add_metadata(self->draft, key, value, self->error);
+}
+
+/* WordPiece marks the pieces that continue a word, and llama.cpp those that start one. */
+static wm_text as_word_piece(wm_arena *arena, wm_text text)
+{
+    if (wm_text_starts(text, "[") && wm_text_ends(text, "]")) {
+        return text;
+    }
+    if (wm_text_starts(text, "##") && text.size > 2) {
+        return (wm_text){text.data + 2, text.size - 2};
+    }
+    const char *marked = wm_arena_format(arena, WM_SPACE_MARK "%s", text.data);
+    return (wm_text){marked, marked ? strlen(marked) : 0};
+}
+
+/* Its data is NULL when memory runs out. */
+static wm_text spelling_of(const wm_vocabulary *self, const wm_token *token)
+{
+    if (self->algorithm == WM_ALGORITHM_WORD_PIECE && token->type == WM_TOKEN_NORMAL) {
+        return as_word_piece(self->draft->arena, token->text);
+    }
+    /* llama.cpp looks for these in the raw text. */
+    if (self->algorithm == WM_ALGORITHM_SENTENCEPIECE && token->type == WM_TOKEN_USER) {
+        return wm_text_replacing(self->draft->arena, token->text, WM_SPACE_MARK, " ");
+    }
+    return token->text;
+}
+
+static wm_status write_tokens(const wm_vocabulary *self)
+{
+    wm_arena *arena = self->draft->arena;
+    size_t count = self->tokens.count;
+    bool scored = self->algorithm == WM_ALGORITHM_SENTENCEPIECE;
+    wm_value *texts = ARENA_ARRAY(arena, wm_value, count);
+    wm_value *types = ARENA_ARRAY(arena, wm_value, count);
+    wm_value *scores = ARENA_ARRAY(arena, wm_value, scored ? count : 0);
+    TRY_ALLOC(texts && types && scores, self->error);
+    for (size_t id = 0; id < count; id++) {
+        const wm_token *token = &self->tokens.items[id];
+        texts[id] = wm_string_value(spelling_of(self, token));
+        TRY_ALLOC(texts[id].as.string, self->error);
+        types[id] = wm_int_value(token->type);
+        if (scored) {
+            scores[id] = wm_float_value(token->score);
+        }
+    }
+    const char *splitting = self->splitting ? self->splitting->name : "default";
+    TRY(add(self, "tokenizer.ggml.model",
+            wm_string_value(wm_text_of(algorithms[self->algorithm]))));
+    TRY(add(self, "tokenizer.ggml.pre", wm_string_value(wm_text_of(splitting))));
+    TRY(add(self, "tokenizer.ggml.tokens", wm_array_value(texts, count)));
+    TRY(add(self, "tokenizer.ggml.token_type",
+            wm_typed(wm_array_value(types, count), WM_DTYPE_I32)));
+    if (scored) {
+        TRY(add(self, "tokenizer.ggml.scores",
+                wm_typed(wm_array_value(scores, count), WM_DTYPE_F32)));
+        return add(self, "tokenizer.ggml.add_space_prefix",
+                   wm_bool_value(self->prefix != WM_PREFIX_NEVER));
+    }
+    if (self->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
+        return add(self, "tokenizer.ggml.merges",
+                   wm_array_value(self->merges.items, self->merges.count));
+    }
+    const wm_tensor *segments = wm_catalog_find(self->draft, wm_text_of("token_types.weight"));
+    return add(
+        self, "tokenizer.ggml.token_type_count",
+        wm_typed(wm_int_value(segments && segments->rank ? segments->shape[0] : 2), WM_DTYPE_U32));
+}
+
+static wm_status write_specials(const wm_vocabulary *self)
+{
+    bool has[WM_SPECIAL_COUNT];
+    for (size_t i = 0; i < WM_SPECIAL_COUNT; i++) {
+        has[i] = wm_vocabulary_token(self, self->specials[i]) != NULL;
+        if (has[i]) {
+            TRY(add(self, wm_specials[i].key,
+                    wm_typed(wm_int_value(self->specials[i]), WM_DTYPE_U32)));
+        }
+    }
+    TRY(add(self, "tokenizer.ggml.add_bos_token",
+            wm_bool_value(self->adds_bos && has[WM_SPECIAL_BOS])));
+    return add(self, "tokenizer.ggml.add_eos_token",
+               wm_bool_value(self->adds_eos && has[WM_SPECIAL_EOS]));
+}
+
+static wm_status write_templates(const wm_vocabulary *self)
+{
+    wm_arena *arena = self->draft->arena;
+    wm_name_set seen = {0};
+    VECTOR(wm_value) names = {0};
+    /* Of two with one name the later counts, and llama.cpp refuses a key that is there twice. */
+    for (size_t i = self->templates.count; i-- > 0;) {
+        const wm_member *template = &self->templates.items[i];
+        wm_text name = wm_text_of(template->key);
+        size_t known = seen.count;
+        TRY_ALLOC(wm_name_set_add(&seen, arena, name) != WM_TABLE_ABSENT, self->error);
+        if (seen.count == known) {
+            continue;
+        }
+        const char *key = TEMPLATE_KEY;
+        if (!wm_text_is(name, WM_DEFAULT_TEMPLATE)) {
+            key = wm_arena_format(arena, TEMPLATE_KEY ".%s", name.data);
+            TRY_ALLOC(VECTOR_PUSH(arena, &names, wm_string_value(name)), self->error);
+        }
+        TRY(add(self, key, template->value));
+    }
+    if (!names.count) {
+        return WM_STATUS_OK;
+    }
+    return add(self, TEMPLATE_KEY "s", wm_array_value(names.items, names.count));
+}
+
+wm_status wm_write_tokenizer_keys(const wm_vocabulary *vocabulary)
+{
+    TRY(write_tokens(vocabulary));
+    TRY(write_specials(vocabulary));
+    return write_templates(vocabulary);
+}

@@ -1,0 +1,32 @@
+/* The ways of splitting text into words that llama.cpp has built in for byte-level BPE. Each has a
+ * name there, and a wrong name gives wrong tokens without any error. */
+#ifndef WM_TOKENIZER_PRE_TOKENIZER_H
+#define WM_TOKENIZER_PRE_TOKENIZER_H
+
+#include "tokenizer/reading.h"
+
+enum {
+    WM_SPLITTING_IGNORES_MERGES = 1 << 0, /* a word that is a token is taken whole */
+    WM_SPLITTING_EACH_DIGIT = 1 << 1,     /* before anything else */
+    WM_SPLITTING_COMPOSES = 1 << 2        /* to NFC; llama.cpp takes its input to be so already */
+};
+
+typedef struct wm_splitting {
+    const char *name;
+    unsigned flags;
+    const char *patterns[3]; /* applied in turn; with none, ByteLevel uses its own */
+} wm_splitting;
+
+/* By llama.cpp's name. NULL if it is unknown. */
+const wm_splitting *wm_find_splitting(const char *name);
+/* Whether it is the one named, perhaps with digits set apart first. */
+bool wm_splitting_refines(const wm_splitting *splitting, const char *name);
+/* Writes the "pre_tokenizer" of a tokenizer.json. */
+void wm_write_pre_tokenizer(wm_builder *out, const wm_splitting *splitting);
+
+/* Recognises a tokenizer.json by its definition, and says in *steps what that is. `model` lacks
+ * the tokens and the merges. */
+wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *model,
+                                 const char **steps);
+
+#endif

@@ -1,0 +1,255 @@
+/* Gathers a tokenizer from its files. */
+#include "model/ledger.h"
+#include "model/sidecar.h"
+#include "tokenizer/reading.h"
+
+wm_status wm_tokenizer_file(const wm_tokenizer_reading *self, const char *name, wm_source **source)
+{
+    return wm_sidecar_open(self->request->place, self->draft->arena, name, source, self->error);
+}
+
+wm_status wm_tokenizer_json(const wm_tokenizer_reading *self, const char *name,
+                            const wm_value **value)
+{
+    TRY(wm_sidecar_json(self->request->place, self->draft->arena, name, value, self->error));
+    if (*value && (*value)->type != WM_VALUE_OBJECT) {
+        return FAIL(self->error, WM_ERR_FORMAT, "the %s beside %s is not an object. Correct it.",
+                    name, self->draft->files.items[0]);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status read_pieces(const wm_tokenizer_reading *self, wm_vocabulary *pieces)
+{
+    wm_source *source;
+    TRY(wm_tokenizer_file(self, "tokenizer.model", &source));
+    if (!source && self->request->is_from_meta) {
+        TRY(wm_tokenizer_file(self, "../tokenizer.model", &source));
+    }
+    return source ? wm_read_sentencepiece(pieces, source) : WM_STATUS_OK;
+}
+
+/* tokenizer.json has only the order of the merges. The file that it was made from has the scores
+ * and the types themselves, if it is still the same tokenizer. */
+static wm_status take_scores(const wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    wm_vocabulary pieces;
+    wm_vocabulary_init(&pieces, self->draft, self->error);
+    TRY(read_pieces(self, &pieces));
+    if (!pieces.algorithm) {
+        return WM_STATUS_OK;
+    }
+    bool agree = pieces.tokens.count <= vocabulary->tokens.count;
+    for (size_t id = 0; agree && id < vocabulary->tokens.count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        agree =
+            wm_token_is_added(token) || !token->type ||
+            (id < pieces.tokens.count && wm_text_equal(token->text, pieces.tokens.items[id].text));
+    }
+    if (!agree) {
+        return WM_TOKENIZER_NOTE(self, "%s has other tokens than %s, which counts", pieces.file,
+                                 vocabulary->file);
+    }
+    for (size_t id = 0; id < pieces.tokens.count; id++) {
+        wm_token *token = &vocabulary->tokens.items[id];
+        const wm_token *piece = &pieces.tokens.items[id];
+        token->score = piece->score;
+        if (piece->type == WM_TOKEN_UNKNOWN && wm_token_is_added(token)) {
+            token->type = WM_TOKEN_UNKNOWN;
+        }
+    }
+    for (size_t i = 0; i < WM_SPECIAL_COUNT; i++) {
+        vocabulary->specials[i] = pieces.specials[i];
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status fall_back_on_pieces(const wm_tokenizer_reading *self, const char *steps)
+{
+    const char *file = self->vocabulary->file;
+    wm_vocabulary_init(self->vocabulary, self->draft, self->error);
+    TRY(read_pieces(self, self->vocabulary));
+    if (self->vocabulary->algorithm) {
+        return WM_TOKENIZER_NOTE(self,
+                                 "llama.cpp cannot split text as %s does, so the tokens are those "
+                                 "of %s, and some text may get other ones",
+                                 file, self->vocabulary->file);
+    }
+    return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                "%s has an unknown pre-tokenizer, so llama.cpp would split text wrongly: %.420s. "
+                "Name a folder with another tokenizer with --vocab-dir, or pass --container-only.",
+                file, steps);
+}
+
+static wm_status read_tokens(wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    wm_source *source;
+    TRY(wm_tokenizer_file(self, "tokenizer.json", &source));
+    if (source) {
+        const char *steps;
+        TRY(wm_read_tokenizer_json(self, source, &steps));
+        return vocabulary->algorithm ? WM_STATUS_OK : fall_back_on_pieces(self, steps);
+    }
+    TRY(read_pieces(self, vocabulary));
+    if (!vocabulary->algorithm) {
+        TRY(wm_read_plain_files(self));
+    }
+    if (vocabulary->algorithm) {
+        return WM_STATUS_OK;
+    }
+    const char *folder = self->request->place->folder;
+    return FAIL(self->error, WM_ERR_INCOMPLETE,
+                "%s has neither a tokenizer.json nor a SentencePiece tokenizer.model. Name a "
+                "folder that has one with --vocab-dir.",
+                folder && *folder ? folder : "the model's folder");
+}
+
+/* llama.cpp needs a token for each row of the embedding, and no more. */
+static wm_status fit_to_embedding(const wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    size_t count = vocabulary->tokens.count;
+    uint64_t rows = self->request->rows ? self->request->rows : count;
+    wm_strings beyond = {0};
+    for (uint64_t id = rows; id < count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        if (token->type == WM_TOKEN_NORMAL) {
+            return FAIL(self->error, WM_ERR_FORMAT,
+                        "%s has %zu tokens, and the model has embeddings for %" PRIu64
+                        ". Name the folder of its own tokenizer with --vocab-dir.",
+                        vocabulary->file, count, rows);
+        }
+        if (token->type) {
+            TRY_ALLOC(VECTOR_PUSH(self->draft->arena, &beyond, token->text.data), self->error);
+        }
+    }
+    if (count > rows) {
+        const char *names = wm_strings_summary(self->draft->arena, &beyond, 3);
+        TRY_ALLOC(names, self->error);
+        TRY(WM_TOKENIZER_NOTE(self, "left out %zu added tokens that have no embedding: %.200s",
+                              beyond.count, names));
+        vocabulary->tokens.count = (size_t)rows;
+    }
+    /* Embeddings are padded to a round size, which adds a few rows in a hundred at most. */
+    if (count < rows - rows / 4) {
+        TRY(WM_TOKENIZER_NOTE(self,
+                              "%s has only %zu tokens for the model's %" PRIu64
+                              " embeddings, so it may be another model's",
+                              vocabulary->file, count, rows));
+    }
+    for (uint64_t id = 0; id < rows; id++) {
+        if (wm_vocabulary_token(vocabulary, (int64_t)id)) {
+            continue;
+        }
+        const char *filler = wm_arena_format(self->draft->arena, "[PAD%" PRIu64 "]", id);
+        TRY_ALLOC(filler, self->error);
+        TRY(wm_vocabulary_set(vocabulary, id,
+                              (wm_token){wm_text_of(filler), -1000, WM_TOKEN_UNUSED}));
+    }
+    return WM_STATUS_OK;
+}
+
+/* What llama.cpp's SentencePiece does whatever the files say. */
+static wm_status check_pieces(const wm_tokenizer_reading *self)
+{
+    const wm_vocabulary *vocabulary = self->vocabulary;
+    size_t added = 0;
+    bool spans_words = false;
+    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        added += wm_token_is_added(token);
+        if (self->splits_at_spaces && token->type == WM_TOKEN_NORMAL && token->text.size) {
+            spans_words = spans_words || strstr(token->text.data + 1, WM_SPACE_MARK);
+        }
+    }
+    if (spans_words) {
+        TRY(WM_TOKENIZER_NOTE(self,
+                              "%s splits text at each space, which llama.cpp does not, so runs of "
+                              "spaces get other tokens",
+                              vocabulary->file));
+    }
+    /* The three that every such tokenizer has are inside a text only if a template puts them. */
+    if (vocabulary->prefix == WM_PREFIX_FIRST && (vocabulary->templates.count || added > 3)) {
+        TRY(WM_TOKENIZER_NOTE(self,
+                              "llama.cpp puts a space after each special token, and the tokenizer "
+                              "of %s does not, so the word that follows one gets other tokens",
+                              vocabulary->file));
+    }
+    if (wm_vocabulary_find(vocabulary, wm_text_of("<0xFF>")) == WM_NO_TOKEN) {
+        return WM_TOKENIZER_NOTE(self,
+                                 "%s has no tokens for bytes, so llama.cpp fails on a character "
+                                 "that has no token",
+                                 vocabulary->file);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status account_for_settings(const wm_tokenizer_reading *self)
+{
+    const wm_ruling rulings[] = {
+        /* Those that the steps read. */
+        {GLOBS("*_token", "added_tokens_decoder", "tokenizer_class", "additional_special_tokens",
+               "extra_special_tokens", "model_specific_special_tokens", "chat_template",
+               "add_prefix_space", "legacy", "do_lower_case", "strip_accents",
+               "tokenize_chinese_chars"),
+         WM_VERDICT_HARMLESS, NULL},
+        /* Decoding, batching, and where the files were. */
+        {GLOBS("clean_up_*", "errors", "spaces_between_special_tokens", "trim_offsets", "*max_len*",
+               "pad*", "truncation*", "stride", "model_input_names", "*_file", "*name_or_path",
+               "is_local", "local_files_only", "backend", "files_loaded", "from_slow", "use_fast",
+               "processor_class", "use_default_system_prompt", "sp_model_kwargs", "never_split",
+               "do_basic_tokenize", "response_*", "chat_control_tokens", "vocab_size", "*_token_id",
+               "unsloth_*", "image_*", "_*"),
+         WM_VERDICT_HARMLESS, NULL},
+        {GLOBS("auto_map"), WM_VERDICT_WARNING,
+         "so the tokenizer has code of its own, which may split text in another way"},
+        {NULL, WM_VERDICT_WARNING, "which llama.cpp has no place for"},
+    };
+    wm_ledger ledger = {.catalog = self->draft, .place = self->config_file};
+    TRY(wm_ledger_enter_settings(&ledger, self->config, self->error));
+    return wm_ledger_settle(&ledger, rulings, self->error);
+}
+
+static wm_status read_files(wm_tokenizer_reading *self)
+{
+    const char *folder = self->request->place->folder;
+    self->config_file =
+        wm_path_join(self->draft->arena, folder ? folder : "", "tokenizer_config.json");
+    TRY_ALLOC(self->config_file, self->error);
+    TRY(wm_tokenizer_json(self, "tokenizer_config.json", &self->config));
+    wm_choose_tokenizer_class(self);
+    TRY(read_tokens(self));
+    bool lacks_scores =
+        self->vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE && self->vocabulary->merges.count;
+    TRY(wm_apply_tokenizer_class(self));
+    TRY(wm_vocabulary_index(self->vocabulary));
+    TRY(wm_read_added_tokens(self));
+    if (lacks_scores) {
+        TRY(take_scores(self));
+    }
+    TRY(wm_read_special_tokens(self));
+    TRY(wm_read_chat_templates(self));
+    if (self->vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
+        TRY(check_pieces(self));
+    }
+    return account_for_settings(self);
+}
+
+wm_status wm_read_tokenizer(wm_vocabulary *vocabulary, const wm_tokenizer_request *request)
+{
+    wm_tokenizer_reading self = {.request = request,
+                                 .vocabulary = vocabulary,
+                                 .draft = vocabulary->draft,
+                                 .error = vocabulary->error};
+    if (request->legacy) {
+        TRY(wm_read_legacy_vocabulary(vocabulary, request->legacy));
+        return fit_to_embedding(&self);
+    }
+    TRY(read_files(&self));
+    int64_t named_end = vocabulary->specials[WM_SPECIAL_EOS];
+    TRY(wm_read_framing(&self));
+    TRY(fit_to_embedding(&self));
+    return request->stops_file ? wm_place_stop_tokens(&self, named_end) : WM_STATUS_OK;
+}

@@ -1,0 +1,63 @@
+/* The steps of wm_read_tokenizer. */
+#ifndef WM_TOKENIZER_READING_H
+#define WM_TOKENIZER_READING_H
+
+#include "tokenizer/tokenizer.h"
+
+/* One of transformers' classes that build their own pipeline around the tokens of the files. */
+typedef struct wm_tokenizer_class {
+    const char *name;
+    wm_algorithm algorithm;
+    const char *splitting;
+    bool has_prefix_setting; /* it reads add_prefix_space */
+    const char *specials[WM_SPECIAL_COUNT];
+} wm_tokenizer_class;
+
+typedef struct wm_tokenizer_reading {
+    const wm_tokenizer_request *request;
+    wm_vocabulary *vocabulary;
+    wm_catalog *draft;
+    wm_error *error;
+    const wm_value *config; /* tokenizer_config.json, or NULL */
+    const char *config_file;
+    wm_value definition; /* tokenizer.json without its tokens and merges; null if there is none */
+    const wm_tokenizer_class *class; /* NULL for one that takes the files as they are */
+    bool is_cased;                   /* of WordPiece */
+    bool normalises_spaces;          /* the leading space is added before tokens are looked for */
+    bool splits_at_spaces;           /* although it is SentencePiece */
+} wm_tokenizer_reading;
+
+/* Adds a warning. */
+#define WM_TOKENIZER_NOTE(self, ...) wm_catalog_note((self)->draft, (self)->error, __VA_ARGS__)
+
+/* Both give NULL if there is no such file. */
+wm_status wm_tokenizer_file(const wm_tokenizer_reading *self, const char *name, wm_source **source);
+wm_status wm_tokenizer_json(const wm_tokenizer_reading *self, const char *name,
+                            const wm_value **value);
+
+/* ---- The files that hold tokens ---- */
+
+/* Leaves the algorithm unknown if llama.cpp has no such pipeline, and then sets *steps. */
+wm_status wm_read_tokenizer_json(wm_tokenizer_reading *self, wm_source *source, const char **steps);
+/* Leaves the algorithm unknown if the file is not SentencePiece's. */
+wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source);
+wm_status wm_read_legacy_vocabulary(wm_vocabulary *self, const wm_value *metadata);
+/* vocab.json with merges.txt, or vocab.txt. Leaves the algorithm unknown if they are not there. */
+wm_status wm_read_plain_files(wm_tokenizer_reading *self);
+
+/* ---- What is said about them ---- */
+
+void wm_choose_tokenizer_class(wm_tokenizer_reading *self);
+/* Applies the class's settings, once the tokens are read. */
+wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self);
+wm_status wm_read_added_tokens(wm_tokenizer_reading *self);
+/* Makes a token special. One that is new comes last. */
+wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t *id);
+wm_status wm_read_special_tokens(wm_tokenizer_reading *self);
+wm_status wm_read_chat_templates(wm_tokenizer_reading *self);
+/* The tokens that go around a text. */
+wm_status wm_read_framing(wm_tokenizer_reading *self);
+/* `named` is the tokenizer's own end of text, which the framing may have replaced. */
+wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named);
+
+#endif

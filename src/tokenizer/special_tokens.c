@@ -1,0 +1,108 @@
+/* The tokens that have a name, such as eos_token. tokenizer_config.json gives them. The older
+ * special_tokens_map.json overrides it, unless it is new enough to have an added_tokens_decoder. */
+#include "tokenizer/reading.h"
+
+typedef struct naming {
+    wm_tokenizer_reading *reading;
+    const wm_value *first;  /* the file that counts */
+    const wm_value *second; /* for the names that it lacks */
+    const wm_value *ignored;
+} naming;
+
+/* A token is its text, or an object with that as its content. */
+static const wm_value *content_of(const wm_value *token)
+{
+    const wm_value *content = wm_value_find(token, "content");
+    if (!content) {
+        content = token;
+    }
+    return wm_value_string(content) && content->count ? content : NULL;
+}
+
+static wm_status add_token(const naming *self, const wm_value *token, int64_t *id)
+{
+    const wm_value *content = content_of(token);
+    if (!content) {
+        return WM_STATUS_OK;
+    }
+    return wm_add_special_token(self->reading->vocabulary,
+                                (wm_text){content->as.string, content->count}, id);
+}
+
+static const wm_value *setting(const naming *self, const char *name)
+{
+    const wm_value *value = wm_value_find(self->first, name);
+    return value ? value : wm_value_find(self->second, name);
+}
+
+static const char *name_of(const naming *self, wm_special special)
+{
+    bool is_word_piece = self->reading->vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE;
+    return is_word_piece && special == WM_SPECIAL_BOS ? "cls_token" : wm_specials[special].name;
+}
+
+static wm_status settle(const naming *self, wm_special special)
+{
+    const wm_tokenizer_reading *reading = self->reading;
+    wm_vocabulary *vocabulary = reading->vocabulary;
+    const char *name = name_of(self, special);
+    const wm_value *given = setting(self, name);
+    const char *usual = reading->class ? reading->class->specials[special] : NULL;
+    int64_t *id = &vocabulary->specials[special];
+    TRY(add_token(self, given, id));
+    if (!given && usual && wm_vocabulary_find(vocabulary, wm_text_of(usual)) != WM_NO_TOKEN) {
+        TRY(wm_add_special_token(vocabulary, wm_text_of(usual), id));
+    }
+
+    const wm_value *stale = content_of(wm_value_find(self->ignored, name));
+    int64_t stale_id =
+        stale ? wm_vocabulary_find(vocabulary, wm_text_of(stale->as.string)) : WM_NO_TOKEN;
+    if (stale && stale_id != *id) {
+        TRY(WM_TOKENIZER_NOTE(reading,
+                              "special_tokens_map.json gives the %s %.100s, which does not count, "
+                              "since %s has an added_tokens_decoder",
+                              name, stale->as.string, reading->config_file));
+    }
+    const wm_value *number = wm_value_find(reading->request->config, wm_specials[special].setting);
+    bool is_free = special != WM_SPECIAL_EOS || !reading->request->stops_file;
+    if (*id == WM_NO_TOKEN && is_free && wm_value_type_of(number) == WM_VALUE_INT) {
+        *id = number->as.integer;
+    }
+    return WM_STATUS_OK;
+}
+
+/* Any other key that ends in "_token" names a special token too, and so do two lists. */
+static wm_status add_others(const naming *self, const wm_value *file)
+{
+    for (size_t i = 0; wm_value_key(file, i); i++) {
+        const char *key = wm_value_key(file, i);
+        const wm_value *value = wm_value_item(file, i, NULL);
+        int64_t id;
+        if (value != setting(self, key)) {
+            continue;
+        }
+        if (wm_ends_with(key, "_token")) {
+            TRY(add_token(self, value, &id));
+        }
+        bool is_list = wm_ends_with(key, "_special_tokens") && value->type >= WM_VALUE_ARRAY;
+        for (size_t j = 0; is_list && j < value->count; j++) {
+            TRY(add_token(self, wm_value_item(value, j, NULL), &id));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_read_special_tokens(wm_tokenizer_reading *reading)
+{
+    const wm_value *map;
+    TRY(wm_tokenizer_json(reading, "special_tokens_map.json", &map));
+    naming self = {.reading = reading, .first = map, .second = reading->config};
+    if (wm_value_find(reading->config, "added_tokens_decoder")) {
+        self = (naming){.reading = reading, .first = reading->config, .ignored = map};
+    }
+    for (wm_special special = 0; wm_specials[special].name; special++) {
+        TRY(settle(&self, special));
+    }
+    TRY(add_others(&self, self.first));
+    return add_others(&self, self.second);
+}

@@ -1,0 +1,128 @@
+/* The tokens at which generation stops. transformers takes any number of ids from the generation
+ * config. llama.cpp has keys for three, EOS, EOT and EOM, and knows some more by their text. */
+#include "tokenizer/reading.h"
+
+static bool is_known_by_text(const wm_token *token)
+{
+    static const char *const texts[] = {"<|eot_id|>",    "<|eom_id|>",        "<|im_end|>",
+                                        "<|end|>",       "<|return|>",        "<|call|>",
+                                        "<|endoftext|>", "<|end_of_text|>",   "<end_of_turn>",
+                                        "<EOT>",         "<end_of_utterance>"};
+    return wm_any_glob_matches(texts, COUNT_OF(texts), token->text.data);
+}
+
+/* False if all three keys hold other tokens. */
+static bool place(wm_vocabulary *vocabulary, int64_t id)
+{
+    static const wm_special keys[] = {WM_SPECIAL_EOS, WM_SPECIAL_EOT, WM_SPECIAL_EOM};
+    int64_t *specials = vocabulary->specials;
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (specials[keys[i]] == id) {
+            return true;
+        }
+    }
+    bool ends_message = wm_text_is(vocabulary->tokens.items[id].text, "<|eom_id|>");
+    if (ends_message && specials[WM_SPECIAL_EOM] == WM_NO_TOKEN &&
+        specials[WM_SPECIAL_EOS] != WM_NO_TOKEN) {
+        specials[WM_SPECIAL_EOM] = id;
+        return true;
+    }
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (specials[keys[i]] == WM_NO_TOKEN) {
+            specials[keys[i]] = id;
+            return true;
+        }
+    }
+    return false;
+}
+
+static size_t stop_count(const wm_value *stops)
+{
+    return wm_value_type_of(stops) == WM_VALUE_ARRAY ? stops->count : wm_value_type_of(stops) != 0;
+}
+
+static const wm_value *stop_at(const wm_value *stops, size_t i)
+{
+    return stops->type == WM_VALUE_ARRAY ? wm_value_item(stops, i, NULL) : stops;
+}
+
+/* Places either the tokens that need a key, or those that do not. */
+static wm_status place_listed(const wm_tokenizer_reading *self, bool known_by_text)
+{
+    const wm_tokenizer_request *request = self->request;
+    for (size_t i = 0; i < stop_count(request->stops); i++) {
+        int64_t id = wm_value_int(stop_at(request->stops, i));
+        const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
+        if (!token || is_known_by_text(token) != known_by_text) {
+            continue;
+        }
+        if (!place(self->vocabulary, id) && !known_by_text) {
+            TRY(WM_TOKENIZER_NOTE(self,
+                                  "llama.cpp has keys for three stop tokens, so it will not stop "
+                                  "at %.100s (%" PRId64 "), which %s lists too; give it as a stop "
+                                  "word",
+                                  token->text.data, id, request->stops_file));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status check_listed(const wm_tokenizer_reading *self)
+{
+    const wm_tokenizer_request *request = self->request;
+    for (size_t i = 0; i < stop_count(request->stops); i++) {
+        const wm_value *stop = stop_at(request->stops, i);
+        if (wm_value_type_of(stop) != WM_VALUE_INT) {
+            return FAIL(self->error, WM_ERR_FORMAT,
+                        "the eos_token_id of %s is not a whole number or a list of them. Correct "
+                        "it.",
+                        request->stops_file);
+        }
+        if (!wm_vocabulary_token(self->vocabulary, stop->as.integer)) {
+            TRY(WM_TOKENIZER_NOTE(self, "%s has the eos_token_id %" PRId64 ", which is no token",
+                                  request->stops_file, stop->as.integer));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status note_unlisted(const wm_tokenizer_reading *self, int64_t id)
+{
+    const wm_value *stops = self->request->stops;
+    const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
+    bool is_listed = !stop_count(stops);
+    for (size_t i = 0; i < stop_count(stops); i++) {
+        is_listed = is_listed || wm_value_int(stop_at(stops, i)) == id;
+    }
+    if (is_listed || !token) {
+        return WM_STATUS_OK;
+    }
+    return WM_TOKENIZER_NOTE(self,
+                             "llama.cpp will also stop at %.100s, with which the tokenizer ends a "
+                             "text, although the eos_token_id of %s does not list it",
+                             token->text.data, self->request->stops_file);
+}
+
+wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    int64_t *end = &vocabulary->specials[WM_SPECIAL_EOS];
+    TRY(check_listed(self));
+    if (!wm_vocabulary_token(vocabulary, *end)) {
+        *end = WM_NO_TOKEN;
+        vocabulary->adds_eos = false;
+    }
+    TRY(note_unlisted(self, *end));
+    TRY(place_listed(self, false));
+    TRY(place_listed(self, true));
+    if (named != *end && wm_vocabulary_token(vocabulary, named) && place(vocabulary, named)) {
+        TRY(note_unlisted(self, named));
+    }
+    if (*end != WM_NO_TOKEN) {
+        return WM_STATUS_OK;
+    }
+    return WM_TOKENIZER_NOTE(self,
+                             "no file names an eos_token, so llama.cpp will stop at a token of its "
+                             "own choice; set %s with --set",
+                             wm_specials[WM_SPECIAL_EOS].key);
+}
