@@ -38,6 +38,16 @@ static const char *const value_like[] = {"*attn_v.weight", "*attn_qkv.weight", "
 
 wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error)
 {
+    static const char *const aliases[][2] = {{"fp16", "F16"},
+                                             {"float16", "F16"},
+                                             {"bfloat16", "BF16"},
+                                             {"fp32", "F32"},
+                                             {"float32", "F32"}};
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        if (wm_equal_ignoring_case(name, aliases[i][0])) {
+            return wm_find_mix(aliases[i][1], mix, error);
+        }
+    }
     for (*mix = mixes; *mix < mixes + COUNT_OF(mixes); ++*mix) {
         if (wm_equal_ignoring_case(name, (*mix)->name)) {
             return WM_STATUS_OK;
