@@ -45,6 +45,10 @@ wm_status wm_select_tensors(wm_job *job);
 wm_status wm_choose_dtypes(wm_job *job);
 /* Carries the model's metadata over to the draft. */
 wm_status wm_carry_metadata(wm_job *job);
+/* Fits a GGUF's keys to the first layers, which are all that is kept. */
+wm_status wm_shorten_metadata(wm_job *job);
+/* Warns if no more layers are kept than the model's first `sliding`, which have sliding windows. */
+wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding);
 /* Applies the caller's changes. */
 wm_status wm_edit_metadata(wm_job *job);
 /* Replaces the value of a key, or adds it. */

@@ -85,6 +85,9 @@ wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *
     TRY(job->translates
             ? wm_translate(draft, &job->model->metadata, &job->options, job->first_layers, error)
             : wm_carry_metadata(job));
+    if (job->first_layers && (job->translates || strcmp(draft->format, "gguf") == 0)) {
+        TRY(wm_shorten_metadata(job));
+    }
     TRY(wm_choose_dtypes(job));
     TRY(wm_edit_metadata(job));
     TRY(job->target == WM_TARGET_FOLDER ? wm_lay_out_sidecars(job) : WM_STATUS_OK);

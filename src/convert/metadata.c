@@ -48,9 +48,6 @@ wm_status wm_carry_metadata(wm_job *job)
                       : strcmp(member.key, "general.alignment") == 0) {
             continue;
         }
-        if (from_gguf && job->first_layers && wm_ends_with(member.key, ".block_count")) {
-            member.value.as.large = job->first_layers;
-        }
         size_t number = wm_name_set_add(&keys, draft->arena, wm_text_of(member.key));
         TRY_ALLOC(number != WM_TABLE_ABSENT &&
                       (number < draft->metadata.count ||

@@ -1,0 +1,78 @@
+"""A model's first layers as a shorter model: its config or its keys must say so."""
+
+import json
+
+import gguf
+import numpy as np
+import pytest
+from packing import finish_gguf
+from support import query, write_vectors
+
+SLIDING, FULL = "sliding_attention", "full_attention"
+
+
+def shorten_folder(folder, config, layers):
+    write_vectors(folder / "model.safetensors", {f"layers.{i}.w": b"1" for i in range(4)})
+    (folder / "config.json").write_text(json.dumps(config))
+    result = query("convert", folder, "-o", folder / "out", "--layers", layers, "--keep-rest")
+    return json.loads((folder / "out/config.json").read_bytes()), str(result["warnings"])
+
+
+def shorten_gguf(folder, architecture, keys, layers, count=4):
+    writer = gguf.GGUFWriter(folder / "m.gguf", architecture)
+    adders = {list: writer.add_array, int: writer.add_uint32, str: writer.add_string}
+    for key, value in ({"block_count": count} | keys).items():
+        adders[type(value)](f"{architecture}.{key}", value)
+    for layer in range(count):
+        writer.add_tensor(f"blk.{layer}.w", np.zeros(8, "f4"))
+    finish_gguf(writer)
+    out = folder / "out.gguf"
+    result = query("convert", folder / "m.gguf", "-o", out, "--layers", layers, "--keep-rest")
+    fields = gguf.GGUFReader(out).fields
+    found = {key: fields[f"{architecture}.{key}"].contents() for key in ["block_count", *keys]}
+    return found, str(result["warnings"])
+
+
+def test_every_list_of_a_config(tmp_path):
+    alone = {"eos_token_id": [1, 2, 3, 4], "three": [1, 2, 3]}
+    before = {"num_hidden_layers": 4, "no_rope_layers": [1, 0, 1, 0], "mlp_only_layers": [1, 3]}
+    before |= {"intermediate_size": [8, 9, 10, 11], "hybrid_override_pattern": "M*M-"}
+    after = {"num_hidden_layers": 2, "no_rope_layers": [1, 0], "mlp_only_layers": [1]}
+    after |= {"intermediate_size": [8, 9], "hybrid_override_pattern": "M*"}
+    config, warnings = shorten_folder(tmp_path, {"text_config": before | alone}, "0-1")
+    assert (config, warnings) == ({"text_config": after | alone}, "[]")
+
+
+@pytest.mark.parametrize("layers", ["0-1", "0-2"])
+@pytest.mark.parametrize(
+    "keys", [{"layer_types": [SLIDING, SLIDING, FULL, SLIDING]}, {"sliding_window_pattern": 3}]
+)
+def test_a_folder_of_sliding_layers_alone(tmp_path, keys, layers):
+    _, warnings = shorten_folder(tmp_path, {"num_hidden_layers": 4} | keys, layers)
+    assert ("--layers 0-2 keeps" in warnings) == (layers == "0-1")
+
+
+@pytest.mark.parametrize("layers", ["0-4", "0-5"])
+@pytest.mark.parametrize("pattern", [None, 6, [True] * 5 + [False, True]])
+def test_a_gguf_of_sliding_layers_alone(tmp_path, pattern, layers):
+    keys = {"attention.sliding_window_pattern": pattern} if pattern else {}
+    _, warnings = shorten_gguf(tmp_path, "gemma3", keys, layers, 7)
+    assert ("--layers 0-5 keeps" in warnings) == (layers == "0-4")
+
+
+@pytest.mark.parametrize("count", [4, 300])
+def test_the_arrays_of_a_gguf(tmp_path, count):
+    alone = {"rope.dimension_sections": [1, 2, 3, 4], "nextn_predict_layers": 1}
+    keys = alone | {"attention.head_count_kv": list(range(count))}
+    found, warnings = shorten_gguf(tmp_path, "x", keys, "0-1", count)
+    assert found == alone | {"block_count": 2, "attention.head_count_kv": [0, 1]}
+    assert "x.nextn_predict_layers" in warnings
+
+
+@pytest.mark.parametrize("value", ["four", [4]])
+def test_a_count_that_is_no_number(tmp_path, value):
+    found, warnings = shorten_gguf(tmp_path, "x", {"block_count": value}, "0")
+    assert found == {"block_count": value} and "x.block_count" in warnings
+    out = tmp_path / "mended.gguf"
+    query("convert", tmp_path / "m.gguf", "-o", out, "--layers=0", "--set=x.block_count=1")
+    assert query("meta", out)["metadata"]["x.block_count"] == 1
