@@ -51,6 +51,9 @@ wm_status wm_shorten_metadata(wm_job *job);
 wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding);
 /* Applies the caller's changes. */
 wm_status wm_edit_metadata(wm_job *job);
+/* The value that a change gives to a GGUF key. `old` is the one that it has, or NULL. */
+wm_status wm_typed_value(const wm_job *job, const wm_pair *change, const wm_value *old,
+                         wm_value *value);
 /* Replaces the value of a key, or adds it. */
 wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, wm_value value,
                         wm_error *error);
