@@ -21,6 +21,7 @@ typedef struct wm_job {
     const char *output;       /* NULL in a preview */
     const char *weights_path; /* before any shard number */
     bool translates;          /* to llama.cpp's names and forms */
+    bool is_in_place;         /* the output is the source's folder */
     const wm_mix *mix;
     uint64_t first_layers; /* N, if just layers 0 to N - 1 of a longer model are kept */
     const bool *share;     /* for a split: by position in the model, the tensors to write */
@@ -39,6 +40,8 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *qu
 
 /* ---- The steps ---- */
 
+/* Tells from the output's name what to write, and where the weights go. */
+wm_status wm_choose_target(wm_job *job, const char *output);
 /* Fills the draft with copies of the tensors that are wanted, under their new names. */
 wm_status wm_select_tensors(wm_job *job);
 /* Gives each tensor of the draft the dtype that is asked for, or one that the format has. */
@@ -58,6 +61,8 @@ wm_status wm_typed_value(const wm_job *job, const wm_pair *change, const wm_valu
 wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, wm_value value,
                         wm_error *error);
 void wm_remove_member(wm_members *members, const char *key);
+/* Edits a config and those nested in it, which the draft's arena owns. */
+wm_status wm_correct_config(wm_job *job, wm_value *config);
 /* Lays out the config and tokenizer files that go into an output folder. */
 wm_status wm_lay_out_sidecars(wm_job *job);
 /* Claims the files that are not kept, and condemns what an older output would leave behind. */

@@ -4,31 +4,6 @@
 #include "base/arguments.h"
 #include "convert/conversion.h"
 
-static wm_status choose_target(wm_job *job, const char *output)
-{
-    static const char *const other_formats[] = {"*.pt",  "*.pth",  "*.bin",  "*.ckpt", "*.npy",
-                                                "*.npz", "*.onnx", "*.ggml", "*.json"};
-    wm_arena *arena = job->draft.arena;
-    const char *suffix = strrchr(wm_path_name(output), '.');
-    bool is_folder = wm_os_kind_of(output) == WM_OS_FOLDER;
-    job->target = is_folder || !suffix                             ? WM_TARGET_FOLDER
-                  : wm_equal_ignoring_case(suffix, ".gguf")        ? WM_TARGET_GGUF
-                  : wm_equal_ignoring_case(suffix, ".safetensors") ? WM_TARGET_SAFETENSORS
-                                                                   : WM_TARGET_FOLDER;
-    if (!*output || strstr(output, "://") ||
-        (!is_folder && wm_any_glob_matches(other_formats, COUNT_OF(other_formats), output))) {
-        return FAIL(job->error, WM_ERR_ARGUMENT,
-                    "cannot write '%s'. Name a local .safetensors file, a .gguf file or a folder.",
-                    output);
-    }
-    job->output = wm_arena_string(arena, output);
-    job->weights_path = job->target == WM_TARGET_FOLDER
-                            ? wm_path_join(arena, output, "model.safetensors")
-                            : job->output;
-    TRY_ALLOC(job->output && job->weights_path, job->error);
-    return WM_STATUS_OK;
-}
-
 static wm_status check_options(wm_job *job)
 {
     const uint32_t known = WM_CONVERT_FORCE | WM_CONVERT_DRY_RUN | WM_CONVERT_SATURATE |
@@ -79,7 +54,7 @@ wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *
     wm_catalog *draft = &job->draft;
     wm_error *error = job->error;
     TRY(wm_options_copy(&job->options, sizeof job->options, options, error));
-    TRY(choose_target(job, output));
+    TRY(wm_choose_target(job, output));
     TRY(check_options(job));
     TRY(wm_select_tensors(job));
     TRY(job->translates
@@ -90,7 +65,9 @@ wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *
     }
     TRY(wm_choose_dtypes(job));
     TRY(wm_edit_metadata(job));
-    TRY(job->target == WM_TARGET_FOLDER ? wm_lay_out_sidecars(job) : WM_STATUS_OK);
+    if (job->target == WM_TARGET_FOLDER) {
+        TRY(wm_lay_out_sidecars(job));
+    }
     uint64_t most = job->options.max_shard_bytes;
     return job->target == WM_TARGET_GGUF
                ? wm_lay_out_gguf(draft, job->weights_path, most, &job->files, error)
@@ -111,7 +88,11 @@ void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool w
                                   {"kept", wm_bool_value(file->is_kept)}));
         }
         for (size_t i = 0; i < jobs[j]->draft.warnings.count; i++) {
-            wm_report_warn(report, "%s", jobs[j]->draft.warnings.items[i]);
+            /* The shares of a split have the same source, and so the same things to say of it. */
+            const char *warning = jobs[j]->draft.warnings.items[i];
+            if (!j || !wm_strings_contain(&jobs[0]->draft.warnings, warning)) {
+                wm_report_warn(report, "%s", warning);
+            }
         }
         total += wm_output_bytes(&jobs[j]->files);
     }

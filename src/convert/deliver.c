@@ -1,5 +1,6 @@
 /* Puts a conversion's files in place, and deals with an older output there. */
 #include "convert/conversion.h"
+#include "convert/model_folder.h"
 #include "io/numbered.h"
 
 /* Whether a file is the weights called `whole`, one of their shards, or their index. */
@@ -14,6 +15,18 @@ static bool belongs_to(const char *name, const char *whole)
     return wm_parse_numbered(name, &numbered) && numbered.before.size == stem + 1 &&
            strncmp(name, whole, stem) == 0 && name[stem] == '-' &&
            strcmp(numbered.tail, suffix) == 0;
+}
+
+/* A folder that is another model's has no room for that one's weights, under whichever name. */
+static bool is_weights(const wm_job *job, const char *name)
+{
+    bool owns_folder = job->target == WM_TARGET_FOLDER && !job->is_in_place;
+    for (const char *const *whole = wm_weights_names; owns_folder && *whole; whole++) {
+        if (belongs_to(name, *whole)) {
+            return true;
+        }
+    }
+    return belongs_to(name, wm_path_name(job->weights_path));
 }
 
 static const wm_output_file *find_file(const wm_job *job, const char *path)
@@ -36,7 +49,7 @@ static wm_status find_stale_weights(const wm_job *job, wm_strings *stale)
                   wm_strings_sort(arena, &names),
               job->error);
     for (size_t i = 0; i < names.count; i++) {
-        if (!belongs_to(names.items[i], wm_path_name(job->weights_path))) {
+        if (!is_weights(job, names.items[i])) {
             continue;
         }
         const char *path = wm_arena_format(arena, "%s%s", folder, names.items[i]);
@@ -70,17 +83,76 @@ static wm_status condemn_weights(wm_job *job, wm_guard *guard, const wm_consent 
     return WM_STATUS_OK;
 }
 
+static bool is_stale_companion(const wm_job *job, const char *name)
+{
+    wm_companion kind = wm_companion_of(name);
+    if (job->is_in_place) {
+        return kind == WM_COMPANION_QUANTISED && wm_path_name(name) == name &&
+               wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE);
+    }
+    return (kind == WM_COMPANION_DATA || kind == WM_COMPANION_QUANTISED) && !is_weights(job, name);
+}
+
+/* A tokenizer or a template that the new files do not replace would be loaded with them. */
+static wm_status find_stale_companions(const wm_job *job, wm_strings *stale)
+{
+    wm_arena *arena = job->draft.arena;
+    /* With no record of inputs: these files are looked at, but are not the source's. */
+    wm_settings place = {.owner = &(wm_owner){0},
+                         .store = wm_local_store(),
+                         .folder = job->output,
+                         .limits = job->draft.settings->limits};
+    wm_model_folder folder;
+    TRY(wm_list_model_folder(&place, arena, &folder, job->error));
+    for (size_t i = 0; i < folder.names.count; i++) {
+        const char *path = wm_path_join(arena, job->output, folder.names.items[i]);
+        TRY_ALLOC(path, job->error);
+        if (is_stale_companion(job, folder.names.items[i]) && !find_file(job, path)) {
+            TRY_ALLOC(VECTOR_PUSH(arena, stale, path), job->error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* Without old weights, the files were not left by an older output, but put there for this one. */
+static wm_status condemn_companions(wm_job *job, wm_guard *guard, const wm_consent *consent,
+                                    bool had_weights)
+{
+    wm_strings stale = {0};
+    TRY(find_stale_companions(job, &stale));
+    if (stale.count && !had_weights && !job->is_in_place) {
+        const char *names = wm_strings_summary(job->draft.arena, &stale, 4);
+        TRY_ALLOC(names, job->error);
+        return wm_catalog_note(&job->draft, job->error,
+                               "files that are not from the source stay, and will be loaded with "
+                               "the output: %s",
+                               names);
+    }
+    for (size_t i = 0; i < stale.count; i++) {
+        TRY(wm_guard_condemn(guard, consent, stale.items[i]));
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consent)
 {
     wm_strings stale = {0};
+    TRY(find_stale_weights(job, &stale));
+    bool had_weights = stale.count > 0;
     for (size_t i = 0; i < job->files.count; i++) {
         wm_output_file *file = &job->files.items[i];
-        if (!file->is_kept) {
-            TRY(wm_guard_claim(guard, consent, file->path, &file->claim));
+        if (file->is_kept) {
+            continue;
         }
+        TRY(wm_guard_claim(guard, consent, file->path, &file->claim));
+        had_weights |=
+            is_weights(job, wm_path_name(file->path)) && wm_os_kind_of(file->path) != WM_OS_ABSENT;
     }
-    TRY(find_stale_weights(job, &stale));
-    return condemn_weights(job, guard, consent, &stale);
+    TRY(condemn_weights(job, guard, consent, &stale));
+    if (job->target != WM_TARGET_FOLDER) {
+        return WM_STATUS_OK;
+    }
+    return condemn_companions(job, guard, consent, had_weights);
 }
 
 wm_status wm_deliver(wm_job *job, wm_report *report)

@@ -1,107 +1,33 @@
-/* The config and tokenizer files that go with the weights into an output folder. */
+/* The files beside the weights, for an output folder. Each is copied, known to be harmless to leave
+ * out, or reported. */
 #include "convert/conversion.h"
+#include "convert/model_folder.h"
+#include "model/ledger.h"
 #include "model/sidecar.h"
 #include "syntax/json_write.h"
 
-static const char *const copied[] = {
-    "generation_config.json",
-    "params.json",
-    "adapter_config.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "tokenizer.model",
-    "spiece.model",
-    "sentencepiece.bpe.model",
-    "tekken.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "quantize_config.json",
-    "quant_config.json",
+static const char *const other_weights[] = {
+    "*.safetensors", "*.index.json", "*.index.*.json", "*.bin",  "*.pt",      "*.pth", "*.ckpt",
+    "*.gguf",        "*.npy",        "*.npz",          "*.h5",   "*.msgpack", "*.ot",  "*.onnx",
+    "*.tflite",      "onnx",         "openvino",       "coreml", "original",  NULL};
+static const char *const for_people[] = {".*",          "*/.*",    "*.md",  "README*",
+                                         "LICEN[CS]E*", "NOTICE*", "*.png", "*.jpg",
+                                         "*.pdf",       "*.chk",   NULL};
+static const char *const from_training[] = {
+    "trainer_state.json", "*_results.json", "checkpoint-*", "runs", "eval", "__pycache__", NULL};
+/* The opening of a model has told of the weights that it left out. */
+static const wm_ruling rulings[] = {
+    {other_weights, WM_VERDICT_HARMLESS, NULL},
+    {for_people, WM_VERDICT_HARMLESS, NULL},
+    {from_training, WM_VERDICT_HARMLESS, NULL},
+    {NULL, WM_VERDICT_WARNING, "which the output does not get; copy what the model needs of that"},
 };
-
-static const char *torch_name(wm_dtype dtype)
-{
-    return dtype == WM_DTYPE_F16    ? "float16"
-           : dtype == WM_DTYPE_BF16 ? "bfloat16"
-           : dtype == WM_DTYPE_F32  ? "float32"
-           : dtype == WM_DTYPE_F64  ? "float64"
-                                    : NULL;
-}
-
-static bool is_dequantised(const wm_job *job)
-{
-    return wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE);
-}
-
-static bool counts_layers(const char *key)
-{
-    static const char *const keys[] = {"*num_*layers", "n_layer", "n_layers", "encoder_layers",
-                                       "decoder_layers"};
-    return wm_any_glob_matches(keys, COUNT_OF(keys), key);
-}
-
-/* Edits a config and those nested in it, which the draft's arena owns. */
-static void correct(const wm_job *job, wm_value *config)
-{
-    const char *dtype = torch_name(job->options.dtype);
-    wm_members members = {(wm_member *)config->as.members, config->count, config->count};
-    if (is_dequantised(job)) {
-        wm_remove_member(&members, "quantization_config");
-    }
-    config->count = members.count;
-    for (size_t i = 0; i < members.count; i++) {
-        const char *key = members.items[i].key;
-        wm_value *value = &members.items[i].value;
-        if (dtype && (strcmp(key, "torch_dtype") == 0 || strcmp(key, "dtype") == 0)) {
-            *value = wm_string_value(wm_text_of(dtype));
-        } else if (job->first_layers && counts_layers(key) &&
-                   wm_value_uint(value) > job->first_layers) {
-            *value = wm_uint_value(job->first_layers);
-        } else if (job->first_layers && wm_ends_with(key, "layer_types") &&
-                   value->type == WM_VALUE_ARRAY && value->count > job->first_layers) {
-            value->count = (size_t)job->first_layers;
-        } else if (wm_ends_with(key, "_config") && value->type == WM_VALUE_OBJECT) {
-            correct(job, value);
-        }
-    }
-}
 
 static wm_status add_file(wm_job *job, const char *name, wm_output_file *file)
 {
     file->path = wm_path_join(job->draft.arena, job->output, name);
     TRY_ALLOC(file->path && VECTOR_PUSH(job->draft.arena, &job->files, *file), job->error);
     return WM_STATUS_OK;
-}
-
-static wm_status add_config(wm_job *job)
-{
-    wm_catalog *draft = &job->draft;
-    const wm_value *found;
-    TRY(wm_sidecar_json(draft->settings, draft->arena, "config.json", &found, job->error));
-    if (wm_value_type_of(found) != WM_VALUE_OBJECT) {
-        return WM_STATUS_OK;
-    }
-    wm_value config = *found;
-    correct(job, &config);
-    if (job->options.layers && draft->entries.count < job->model->catalog.entries.count &&
-        (!job->first_layers || !(job->options.flags & WM_CONVERT_KEEP_REST))) {
-        TRY(wm_catalog_note(
-            draft, job->error,
-            "the output is only a part of the model that its config.json describes; --layers 0-N "
-            "with --keep-rest makes a shorter one that loads"));
-    }
-    wm_builder text = {.arena = draft->arena};
-    wm_output_file file = {0};
-    TRY(wm_json_write(&text, &config, true, job->error));
-    TRY(wm_output_set_header(&file, &text, 1, job->error));
-    return add_file(job, "config.json", &file);
 }
 
 /* A file is copied as a tensor of bytes is. */
@@ -121,17 +47,91 @@ static wm_status add_copy(wm_job *job, const char *name)
     return add_file(job, name, &file);
 }
 
-wm_status wm_lay_out_sidecars(wm_job *job)
+static wm_status add_config(wm_job *job)
 {
-    /* Whatever lies beside a ggml file describes other names and another order of rows. */
-    if (wm_starts_with(job->draft.format, "gg")) {
+    wm_catalog *draft = &job->draft;
+    const wm_value *found;
+    TRY(wm_sidecar_json(draft->settings, draft->arena, "config.json", &found, job->error));
+    if (wm_value_type_of(found) != WM_VALUE_OBJECT) {
+        return found ? add_copy(job, "config.json") : WM_STATUS_OK;
+    }
+    wm_value config = *found;
+    wm_builder text = {.arena = draft->arena};
+    wm_output_file file = {0};
+    TRY(wm_correct_config(job, &config));
+    TRY(wm_json_write(&text, &config, true, job->error));
+    TRY(wm_output_set_header(&file, &text, 1, job->error));
+    return add_file(job, "config.json", &file);
+}
+
+/* An adapter is a companion to its base, but not to itself. */
+static bool is_the_model(const wm_job *job, const char *name)
+{
+    const char *own = wm_weights_name_for(job->draft.files.items[0]);
+    return strncmp(name, own, strcspn(own, ".") + 1) == 0;
+}
+
+static wm_status add_companion(wm_job *job, const char *name)
+{
+    if (strcmp(name, "config.json") == 0) {
+        return add_config(job);
+    }
+    bool is_outdated = wm_companion_of(name) == WM_COMPANION_QUANTISED &&
+                       wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE);
+    bool is_there = job->is_in_place && wm_path_name(name) != name;
+    if (is_outdated || is_there || is_the_model(job, name)) {
         return WM_STATUS_OK;
     }
-    TRY(add_config(job));
-    for (size_t i = 0; i < COUNT_OF(copied); i++) {
-        if (!(is_dequantised(job) && wm_starts_with(copied[i], "quant"))) {
-            TRY(add_copy(job, copied[i]));
+    return add_copy(job, name);
+}
+
+static wm_status account_for(wm_job *job, const wm_model_folder *folder)
+{
+    const wm_settings *settings = job->draft.settings;
+    wm_ledger ledger = {.catalog = &job->draft,
+                        .place = *settings->folder ? settings->folder : "."};
+    for (size_t i = 0; i < folder->names.count; i++) {
+        const char *name = folder->names.items[i];
+        TRY(wm_ledger_enter(&ledger, name, job->error));
+        if (wm_companion_of(name)) {
+            wm_ledger_use(&ledger, name);
         }
     }
-    return WM_STATUS_OK;
+    for (size_t i = 0; i < job->draft.files.count; i++) {
+        wm_ledger_use(&ledger, wm_path_name(job->draft.files.items[i]));
+    }
+    if (folder->usual.count) {
+        TRY(wm_catalog_note(
+            &job->draft, job->error,
+            "%s was not listed, so only files of the usual names are copied from it",
+            ledger.place));
+    }
+    return wm_ledger_settle(&ledger, rulings, job->error);
+}
+
+wm_status wm_lay_out_sidecars(wm_job *job)
+{
+    const wm_settings *settings = job->draft.settings;
+    wm_os_identity source;
+    wm_os_identity output;
+    job->is_in_place = settings->address && !settings->store->is_remote &&
+                       wm_os_identify(settings->address, true, &source) &&
+                       wm_os_identify(job->output, true, &output) && wm_os_same(source, output);
+    /* Whatever lies beside a ggml file describes other names and another order of rows. */
+    if (!settings->folder || wm_starts_with(job->draft.format, "gg")) {
+        return WM_STATUS_OK;
+    }
+    wm_model_folder folder;
+    TRY(wm_list_model_folder(settings, job->draft.arena, &folder, job->error));
+    for (size_t i = 0; i < folder.names.count; i++) {
+        if (wm_companion_of(folder.names.items[i])) {
+            TRY(add_companion(job, folder.names.items[i]));
+        }
+    }
+    for (size_t i = 0; i < folder.usual.count; i++) {
+        TRY(add_companion(job, folder.usual.items[i]));
+    }
+    /* The neighbours of a lone file, such as other downloads, have nothing to do with it. */
+    bool is_lone = !job->files.count && strcmp(settings->location, settings->folder) != 0;
+    return is_lone || job->is_in_place ? WM_STATUS_OK : account_for(job, &folder);
 }

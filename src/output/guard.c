@@ -49,6 +49,7 @@ wm_status wm_guard_new(wm_report *report, bool is_dry_run, wm_guard **guard, wm_
 typedef struct occupant {
     bool is_there;
     bool is_input;
+    bool is_elsewhere;  /* its folder is a link that leads out of the output */
     bool is_named;      /* the output is this file or its folder */
     const char *folder; /* without a separator at its end, so that a link is not followed */
 } occupant;
@@ -90,6 +91,10 @@ static wm_status examine(wm_guard *guard, const wm_consent *consent, const char 
     found->is_named = has_identity(consent->output, false, identity) ||
                       (wm_os_identify(consent->output, true, &output) &&
                        has_identity(found->folder, true, output));
+    wm_os_identity folder;
+    found->is_elsewhere = !found->is_named && strlen(found->folder) > strlen(consent->output) &&
+                          wm_os_identify(found->folder, true, &folder) &&
+                          !has_identity(found->folder, false, folder);
     return WM_STATUS_OK;
 }
 
@@ -148,6 +153,12 @@ static wm_status permit(wm_guard *guard, const wm_consent *consent, const char *
         return FAIL(guard->error, WM_ERR_EXISTS,
                     "%s is a file of the source, and writing %s would %s it. Name another output.",
                     path, consent->output, action);
+    }
+    if (found->is_elsewhere && !consent->follows_links) {
+        return FAIL(guard->error, WM_ERR_EXISTS,
+                    "%s is a link to another folder, and writing %s would %s %s there. Remove the "
+                    "link, or name another output.",
+                    found->folder, consent->output, action, wm_path_name(path));
     }
     if (consent->force) {
         return WM_STATUS_OK;

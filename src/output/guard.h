@@ -17,6 +17,7 @@ typedef struct wm_claim wm_claim;
 typedef struct wm_consent {
     const char *output; /* the file or folder that was named */
     bool force;
+    bool follows_links;    /* subfolders were named too, so they may lead anywhere */
     bool takes_empty;      /* an empty file is no loss */
     const char *opening;   /* nor is one that begins so, as earlier outputs do; NULL: none does */
     const char *objection; /* to a file that is in the way; NULL: "already exists" */

@@ -87,6 +87,7 @@ static wm_status write_shares(splitting *self, const char *folder)
     }
     wm_consent consent = {.output = folder,
                           .force = self->options.flags & WM_SPLIT_FORCE,
+                          .follows_links = true,
                           .objection = "is from another model or another plan"};
     wm_read_options options = {.struct_size = sizeof options,
                                .progress = self->options.progress,

@@ -1,0 +1,138 @@
+/* Makes config.json true of the output: its dtype, its quantisation and its layers. */
+#include "convert/conversion.h"
+#include "model/ledger.h"
+
+static const char *const layer_counts[] = {"*num_*layers",   "n_layer",        "n_layers",
+                                           "encoder_layers", "decoder_layers", NULL};
+/* A list that is as long as the layers has an item for each, unless it is one of these. */
+static const char *const never_by_layer[] = {
+    "architectures", "*token*",   "*_mean",    "*_std",       "*_section",   "*_sections",
+    "*_pinpoints",   "*_modules", "keys_to_*", "*image_size", "*patch_size", NULL};
+/* These list the numbers of some layers. */
+static const char *const layer_numbers[] = {"*_layers", "*layer*_ids",     "*layer*_idx*",
+                                            "*_idxs",   "*layer*_indices", "*layer*_indexes",
+                                            NULL};
+/* These are strings with a letter for each layer. */
+static const char *const layer_letters[] = {"hybrid_override_pattern", NULL};
+
+static const char *torch_name(wm_dtype dtype)
+{
+    switch (dtype) {
+    case WM_DTYPE_F16:
+        return "float16";
+    case WM_DTYPE_BF16:
+        return "bfloat16";
+    case WM_DTYPE_F32:
+        return "float32";
+    case WM_DTYPE_F64:
+        return "float64";
+    default:
+        return NULL;
+    }
+}
+
+static bool is_layer_count(const wm_value *config, uint64_t number)
+{
+    for (size_t i = 0; i < config->count; i++) {
+        const wm_member *member = &config->as.members[i];
+        if (wm_globs_match(layer_counts, member->key) && wm_value_uint(&member->value) == number) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void keep_numbers_below(wm_value *list, uint64_t end)
+{
+    wm_value *items = (wm_value *)list->as.items;
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        if (wm_value_uint(&items[i]) < end) {
+            items[kept++] = items[i];
+        }
+    }
+    list->count = kept;
+}
+
+static void shorten_lists(wm_value *config, uint64_t layers)
+{
+    for (size_t i = 0; i < config->count; i++) {
+        const char *key = config->as.members[i].key;
+        wm_value *value = (wm_value *)&config->as.members[i].value;
+        bool is_list = value->type == WM_VALUE_ARRAY && !wm_globs_match(never_by_layer, key);
+        bool is_word = value->type == WM_VALUE_STRING && wm_globs_match(layer_letters, key);
+        if ((is_list || is_word) && value->count > layers &&
+            (wm_ends_with(key, "layer_types") || is_layer_count(config, value->count))) {
+            value->count = (size_t)layers;
+        } else if (is_list && wm_globs_match(layer_numbers, key)) {
+            keep_numbers_below(value, layers);
+        }
+    }
+}
+
+/* The number of layers before the first that sees the whole context; 0 if there is none. */
+static uint64_t sliding_layers(const wm_value *config)
+{
+    const wm_value *kinds = wm_value_find(config, "layer_types");
+    if (wm_value_type_of(kinds) != WM_VALUE_ARRAY) {
+        uint64_t period = wm_value_uint(wm_value_find(config, "sliding_window_pattern"));
+        return period ? period - 1 : 0;
+    }
+    for (size_t i = 0; i < kinds->count; i++) {
+        const char *kind = wm_value_string(&kinds->as.items[i]);
+        if (!kind || strcmp(kind, "sliding_attention") != 0) {
+            return i;
+        }
+    }
+    return 0;
+}
+
+static wm_status shorten(wm_job *job, wm_value *config)
+{
+    TRY(wm_note_sliding_layers(job, sliding_layers(config)));
+    shorten_lists(config, job->first_layers);
+    for (size_t i = 0; i < config->count; i++) {
+        wm_member *member = (wm_member *)&config->as.members[i];
+        if (wm_globs_match(layer_counts, member->key) &&
+            wm_value_uint(&member->value) > job->first_layers) {
+            member->value = wm_uint_value(job->first_layers);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status correct(wm_job *job, wm_value *config)
+{
+    const char *dtype = torch_name(job->options.dtype);
+    wm_members members = {(wm_member *)config->as.members, config->count, config->count};
+    if (wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE)) {
+        wm_remove_member(&members, "quantization_config");
+    }
+    config->count = members.count;
+    if (job->first_layers) {
+        TRY(shorten(job, config));
+    }
+    for (size_t i = 0; i < members.count; i++) {
+        const char *key = members.items[i].key;
+        wm_value *value = &members.items[i].value;
+        if (dtype && (strcmp(key, "torch_dtype") == 0 || strcmp(key, "dtype") == 0)) {
+            *value = wm_string_value(wm_text_of(dtype));
+        } else if (wm_ends_with(key, "_config") && value->type == WM_VALUE_OBJECT) {
+            TRY(correct(job, value));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_correct_config(wm_job *job, wm_value *config)
+{
+    bool is_shorter_model = job->first_layers && job->options.flags & WM_CONVERT_KEEP_REST;
+    if (job->options.layers && !is_shorter_model &&
+        job->draft.entries.count < job->model->catalog.entries.count) {
+        TRY(wm_catalog_note(
+            &job->draft, job->error,
+            "the output is only a part of the model that its config.json "
+            "describes; --layers 0-N with --keep-rest makes a shorter one that loads"));
+    }
+    return correct(job, config);
+}

@@ -1,0 +1,27 @@
+"""The files beside remote weights, in a folder output."""
+
+import json
+
+from support import query, write_vectors
+
+
+def write_model(folder):
+    write_vectors(folder / "model.safetensors", {"t": b"1"})
+    (folder / "modules.json").write_text(json.dumps([{"path": ""}, {"path": "1_Pooling"}]))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text("{}")
+
+
+def test_a_server_without_listings_is_asked_for_the_usual_names(web, tmp_path):
+    write_model(tmp_path)
+    result = query("convert", f"{web.url}/", "-o", tmp_path / "out")
+    assert (tmp_path / "out/1_Pooling/config.json").read_text() == "{}"
+    assert "only files of the usual names" in result["warnings"][-1]
+
+
+def test_a_repository_is_accounted_for(hub, tmp_path):
+    write_model(tmp_path)
+    (tmp_path / "lexicon.dat").write_text("a")
+    result = query("convert", "hf://owner/name", "-o", tmp_path / "out")
+    assert (tmp_path / "out/1_Pooling/config.json").read_text() == "{}"
+    assert "has lexicon.dat, which" in result["warnings"][-1]
