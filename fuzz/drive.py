@@ -13,7 +13,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 LARGEST = 32_000
-TARGETS = ["json", "safetensors", "index", "gguf", "ggml", "zip", "pickle", "npy", "tokenizers"]
+TARGETS = [
+    "json",
+    "safetensors",
+    "index",
+    "gguf",
+    "ggml",
+    "zip",
+    "pickle",
+    "npy",
+    "tokenizers",
+    "card",
+]
 MARKS = [
     (8, b"{", "safetensors"),
     (2, b"gg", "ggml"),
@@ -21,6 +32,7 @@ MARKS = [
     (0, b"PK", "zip"),
     (0, b"\x93NUMPY", "npy"),
     (0, b"\x80\x02", "pickle"),
+    (0, b"---", "card"),
     (0, b"\n", "tokenizers"),
 ]
 

@@ -42,6 +42,12 @@ static const target targets[] = {
      "tokenizer.json",
      "",
      {{"model.safetensors", LLAMA "model.safetensors"}, {"config.json", LLAMA "config.json"}}},
+    {"card",
+     "README.md",
+     "",
+     {{"model.safetensors", LLAMA "model.safetensors"},
+      {"config.json", LLAMA "config.json"},
+      {"tokenizer.json", LLAMA "tokenizer.json"}}},
 };
 
 static const target *chosen;

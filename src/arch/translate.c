@@ -2,6 +2,8 @@
 #include "arch/architecture.h"
 #include "model/sidecar.h"
 #include "scheme/scheme.h"
+#include "translate/card.h"
+#include "translate/sampling.h"
 #include "tokenizer/tokenizer.h"
 
 /* llama.cpp would refuse these shapes with an error that points nowhere. */
@@ -61,6 +63,7 @@ static wm_status translate_vocabulary(wm_translation *self)
     if (generation && request.stops_file) {
         request.stops = wm_value_find(generation, "eos_token_id");
         request.stops_file = "generation_config.json";
+        TRY(wm_write_sampling_keys(draft, generation, self->error));
     }
     if (self->options->vocab_folder) {
         place.store = wm_local_store();
@@ -80,6 +83,7 @@ wm_status wm_translate(wm_catalog *draft, const wm_value *source_metadata,
     wm_translation self = {
         .draft = draft, .source_metadata = source_metadata, .options = options, .error = error};
     TRY(wm_translate_weights(&self, layers));
+    TRY(wm_write_card_keys(draft, draft->settings, &self.config, error));
     TRY(translate_vocabulary(&self));
     return wm_catalog_index(draft, error);
 }

@@ -1,0 +1,12 @@
+/* The settings with which a model's authors advise sampling from it. */
+#ifndef WM_TRANSLATE_SAMPLING_H
+#define WM_TRANSLATE_SAMPLING_H
+
+#include "model/catalog.h"
+
+/* Adds general.sampling.*, and warns of the settings that have no key. `generation_config` is from
+ * wm_sidecar_settings, and may be NULL. */
+wm_status wm_write_sampling_keys(wm_catalog *draft, const wm_value *generation_config,
+                                 wm_error *error);
+
+#endif
