@@ -72,7 +72,7 @@ const wm_value *wm_value_find(const wm_value *object, const char *key)
 
 struct wm_loaded_items {
     wm_arena arena; /* which holds this struct too */
-    const wm_value *items;
+    wm_value *items;
 };
 
 static void free_loaded(void *resource)
@@ -84,13 +84,41 @@ static void free_loaded(void *resource)
     }
 }
 
-bool wm_value_defer(wm_value *array, wm_arena *arena, wm_lazy_items *lazy, wm_load_items_fn load)
+bool wm_value_defer(wm_value *array, wm_arena *arena, wm_lazy_items *lazy, wm_read_items_fn read)
 {
-    lazy->load = load;
+    lazy->read = read;
+    lazy->count = array->count;
     atomic_init(&lazy->loaded, NULL);
     array->is_lazy = true;
     array->as.lazy = lazy;
     return wm_arena_defer(arena, free_loaded, lazy);
+}
+
+static wm_status keep_item(void *items, size_t index, const wm_value *item, wm_error *error)
+{
+    (void)error;
+    ((wm_value *)items)[index] = *item;
+    return WM_STATUS_OK;
+}
+
+static wm_status load(const wm_lazy_items *lazy, struct wm_loaded_items *into, wm_error *error)
+{
+    into->items = ARENA_ARRAY(&into->arena, wm_value, lazy->count);
+    TRY_ALLOC(into->items, error);
+    return lazy->read(lazy, lazy->count, &into->arena, keep_item, into->items, error);
+}
+
+wm_status wm_value_each(const wm_value *array, wm_item_fn take, void *context, wm_error *error)
+{
+    if (array->is_lazy && !atomic_load(&array->as.lazy->loaded)) {
+        return array->as.lazy->read(array->as.lazy, array->count, NULL, take, context, error);
+    }
+    const wm_value *items;
+    TRY(wm_value_items(array, &items, error));
+    for (size_t i = 0; i < array->count; i++) {
+        TRY(take(context, i, &items[i], error));
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_value_items(const wm_value *array, const wm_value **items, wm_error *error)
@@ -106,7 +134,7 @@ wm_status wm_value_items(const wm_value *array, const wm_value **items, wm_error
         struct wm_loaded_items *ours = ARENA_NEW(&arena, struct wm_loaded_items);
         TRY_ALLOC(ours, error);
         ours->arena = arena;
-        wm_status status = lazy->load(lazy, &ours->arena, &ours->items, error);
+        wm_status status = load(lazy, ours, error);
         if (!status && atomic_compare_exchange_strong(&lazy->loaded, &loaded, ours)) {
             loaded = ours;
         } else {

@@ -34,17 +34,27 @@ struct wm_member {
 
 typedef VECTOR(wm_member) wm_members;
 
-/* The items of an array that are read at first use. Threads may race to do so; one result stays. */
-typedef wm_status (*wm_load_items_fn)(const wm_lazy_items *lazy, wm_arena *arena,
-                                      const wm_value **items, wm_error *error);
+/* The item lasts only for the call, unless it is said where its text is kept. */
+typedef wm_status (*wm_item_fn)(void *context, size_t index, const wm_value *item, wm_error *error);
+
+/* Reads the first `count` items of an array from its file. Their text is kept in `arena`, if that
+ * is not NULL. */
+typedef wm_status (*wm_read_items_fn)(const wm_lazy_items *lazy, size_t count, wm_arena *arena,
+                                      wm_item_fn take, void *context, wm_error *error);
+
+/* The items of an array that are loaded at first use. Threads may race to do so; one result stays.
+ */
 struct wm_lazy_items {
-    wm_load_items_fn load;
+    wm_read_items_fn read;
+    size_t count;
     _Atomic(struct wm_loaded_items *) loaded;
 };
 
 /* Makes an array lazy. What gets loaded is freed with `arena`. False when memory runs out. */
-bool wm_value_defer(wm_value *array, wm_arena *arena, wm_lazy_items *lazy, wm_load_items_fn load);
+bool wm_value_defer(wm_value *array, wm_arena *arena, wm_lazy_items *lazy, wm_read_items_fn read);
 wm_status wm_value_items(const wm_value *array, const wm_value **items, wm_error *error);
+/* Goes through an array once, without loading a lazy one. */
+wm_status wm_value_each(const wm_value *array, wm_item_fn take, void *context, wm_error *error);
 
 static inline wm_value wm_bool_value(bool truth)
 {

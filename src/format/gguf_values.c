@@ -14,7 +14,6 @@ typedef struct lazy_array {
     uint64_t start;
     uint64_t end;
     uint64_t item_type;
-    size_t count;
 } lazy_array;
 
 /* Checks that `count` items of at least `size` bytes fit in the file and in the limit. */
@@ -87,17 +86,26 @@ static const wm_value *read_items(wm_gguf_input *input, uint64_t type, size_t co
     return items;
 }
 
-static wm_status load_array(const wm_lazy_items *lazy, wm_arena *arena, const wm_value **items,
-                            wm_error *error)
+static wm_status read_lazy_items(const wm_lazy_items *lazy, size_t count, wm_arena *arena,
+                                 wm_item_fn take, void *context, wm_error *error)
 {
     const lazy_array *self = (const lazy_array *)lazy;
+    wm_arena scratch = {0};
     wm_gguf_input input = self->input;
-    input.arena = arena;
-    wm_cursor_open_whole(&input.in, self->input.in.source, self->start, self->end, error);
-    input.in.big_endian = self->input.in.big_endian;
-    *items = read_items(&input, self->item_type, self->count, 0);
-    TRY(wm_cursor_close(&input.in));
-    return wm_source_check(input.in.source, error);
+    wm_cursor *in = &input.in;
+    input.arena = arena ? arena : &scratch;
+    wm_cursor_open_whole(in, self->input.in.source, self->start, self->end, error);
+    in->big_endian = self->input.in.big_endian;
+    for (size_t i = 0; i < count && !in->status; i++) {
+        wm_value item;
+        read_typed(&input, self->item_type, 0, &item);
+        if (!in->status) {
+            wm_cursor_note(in, take(context, i, &item, error));
+        }
+    }
+    wm_arena_free(&scratch);
+    TRY(wm_cursor_close(in));
+    return wm_source_check(in->source, error);
 }
 
 static void read_array(wm_gguf_input *input, uint64_t depth, wm_value *value)
@@ -118,12 +126,11 @@ static void read_array(wm_gguf_input *input, uint64_t depth, wm_value *value)
         return;
     }
     lazy_array *lazy = ARENA_NEW(input->arena, lazy_array);
-    if (!need(input, lazy && wm_value_defer(value, input->arena, &lazy->lazy, load_array))) {
+    if (!need(input, lazy && wm_value_defer(value, input->arena, &lazy->lazy, read_lazy_items))) {
         return;
     }
     lazy->input = *input;
     lazy->item_type = type;
-    lazy->count = value->count;
     lazy->start = wm_cursor_offset(in);
     if (dtype) {
         wm_cursor_skip(in, count * least);

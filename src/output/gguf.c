@@ -44,11 +44,13 @@ static uint32_t type_of(const wm_value *value)
     }
 }
 
-static uint32_t item_type_of(const wm_value *array, const wm_value *items)
+/* An array that is read lazily holds numbers of one dtype, or strings. */
+static uint32_t item_type_of(const wm_value *array)
 {
-    return array->dtype   ? wm_gguf_value_number(array->dtype)
-           : array->count ? type_of(&items[0])
-                          : WM_GGUF_STRING;
+    if (array->dtype) {
+        return wm_gguf_value_number(array->dtype);
+    }
+    return array->count && !array->is_lazy ? type_of(&array->as.items[0]) : WM_GGUF_STRING;
 }
 
 /* GGUF has no objects, nulls or mixed arrays. */
@@ -64,20 +66,30 @@ static bool can_hold(const wm_value *value)
     return can;
 }
 
+typedef struct array_writer {
+    wm_builder *out;
+    uint32_t item_type;
+} array_writer;
+
+static wm_status put_value(wm_builder *out, uint32_t type, const wm_value *value, wm_error *error);
+
+static wm_status put_item(void *context, size_t index, const wm_value *item, wm_error *error)
+{
+    (void)index;
+    const array_writer *writer = context;
+    return put_value(writer->out, writer->item_type, item, error);
+}
+
 static wm_status put_value(wm_builder *out, uint32_t type, const wm_value *value, wm_error *error)
 {
     wm_dtype dtype = wm_dtype_from_gguf_value(type);
     if (type == WM_GGUF_STRING) {
         put_string(out, (wm_text){value->as.string, value->count});
     } else if (type == WM_GGUF_ARRAY) {
-        const wm_value *items;
-        TRY(wm_value_items(value, &items, error));
-        uint32_t item_type = item_type_of(value, items);
-        put_number(out, 4, item_type);
+        array_writer writer = {out, item_type_of(value)};
+        put_number(out, 4, writer.item_type);
         put_number(out, 8, value->count);
-        for (size_t i = 0; i < value->count; i++) {
-            TRY(put_value(out, item_type, &items[i], error));
-        }
+        TRY(wm_value_each(value, put_item, &writer, error));
     } else if (wm_dtypes[dtype].class == WM_CLASS_FLOAT) {
         double real = wm_value_float(value);
         put_number(out, wm_dtypes[dtype].block_bytes,

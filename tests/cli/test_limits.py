@@ -64,8 +64,11 @@ BEYOND = {
 }
 
 
-def cap_memory():
-    resource.setrlimit(resource.RLIMIT_AS, (512 << 20, 512 << 20))
+def capped(size):
+    """The options that run the program in at most so much memory."""
+    if IS_EMULATED or IS_SANITIZED:
+        return {}
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (size, size))}
 
 
 @pytest.mark.parametrize("case", BEYOND)
@@ -74,8 +77,15 @@ def test_beyond_a_limit(tmp_path, case):
         file.write(BEYOND[case]())
         if case in ("header-bytes", "tensors in GGUF"):
             file.truncate(700 << 20)
-    capped = {} if IS_EMULATED or IS_SANITIZED else {"preexec_fn": cap_memory}
-    assert f"--limit {case.split()[0]}=" in failure("info", tmp_path / "m", **capped)
+    assert f"--limit {case.split()[0]}=" in failure("info", tmp_path / "m", **capped(512 << 20))
+
+
+def test_a_long_array_is_converted_without_loading_its_items(tmp_path):
+    array = struct.pack("<QcIIQ", 1, b"k", 9, 0, 20_000_000) + bytes(range(250)) * 80_000
+    source, output = tmp_path / "a.gguf", tmp_path / "b.gguf"
+    source.write_bytes(gguf(0, 1, array))
+    run("convert", source, "-o", output, "--threads=1", **capped(160 << 20))
+    assert array in output.read_bytes()
 
 
 def thue_morse(number):
