@@ -84,7 +84,7 @@ static wm_status check_gathered(wm_catalog *catalog, wm_error *error)
     for (size_t i = 0; i < count; i += count / SAMPLES + 1, sampled++) {
         placeholders += is_placeholder(catalog, i);
     }
-    if (2 * placeholders <= sampled) {
+    if (placeholders < 2 || 2 * placeholders <= sampled) {
         return WM_STATUS_OK;
     }
     return wm_catalog_warn(catalog, error,

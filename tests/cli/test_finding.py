@@ -205,3 +205,8 @@ def test_long_and_non_ascii_paths(tmp_path):
 
 def test_a_path_that_is_not_there(tmp_path):
     assert "absent.safetensors" in failure("ls", tmp_path / "absent.safetensors", status=4)
+
+
+def test_one_empty_tensor_is_no_zero_3_save(tmp_path):
+    assert warnings(write_vectors(tmp_path / "m.safetensors", {"a": b""})) == ""
+    assert "ZeRO-3" in warnings(write_vectors(tmp_path / "m.safetensors", {"a": b"", "b": b""}))
