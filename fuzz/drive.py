@@ -33,6 +33,7 @@ MARKS = [
     (0, b"\x93NUMPY", "npy"),
     (0, b"\x80\x02", "pickle"),
     (0, b"---", "card"),
+    (0, b"\x80\x05", "pickle"),
     (0, b"\n", "tokenizers"),
 ]
 

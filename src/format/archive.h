@@ -10,6 +10,9 @@ wm_status wm_describe_torch_zip(wm_catalog *catalog, wm_zip *zip, const char *pr
                                 wm_error *error);
 wm_status wm_describe_npz(wm_catalog *catalog, wm_zip *zip, wm_error *error);
 
+/* From NumPy's spelling, such as "<f4" or "f4". */
+wm_dtype wm_dtype_from_numpy(wm_text descr);
+
 /* Compression and zero strides let a small file hold huge tensors. This holds them to a limit. */
 wm_status wm_check_expansion(const wm_catalog *catalog, const char *file, uint64_t file_size,
                              wm_error *error);

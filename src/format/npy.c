@@ -64,7 +64,7 @@ static bool parse_header(const char *dict, array_header *header)
     return true;
 }
 
-static wm_dtype dtype_of(wm_text descr)
+wm_dtype wm_dtype_from_numpy(wm_text descr)
 {
     size_t order = descr.size && strchr("<>|=", descr.data[0]);
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
@@ -110,7 +110,7 @@ static wm_status describe_array(wm_catalog *catalog, wm_source *source, wm_text 
     TRY(wm_catalog_new_tensor(catalog, source, name, &tensor, error));
     TRY(wm_catalog_set_shape(catalog, tensor, header.shape, header.rank, &values, error));
     tensor->offset = start;
-    tensor->dtype = (uint8_t)dtype_of(header.descr);
+    tensor->dtype = (uint8_t)wm_dtype_from_numpy(header.descr);
     uint64_t held = source->size - start;
     if (!tensor->dtype) {
         tensor->bytes = held;

@@ -25,43 +25,9 @@ static void start(wm_torch *torch, wm_catalog *catalog, const char *file, wm_tex
         .lone_name = lone_name,
         .error = error,
         .unpickler = {.arena = catalog->arena, .limits = &catalog->settings->limits},
+        .left_out = {.catalog = catalog, .place = file},
     };
     catalog->format = "pytorch";
-}
-
-static wm_status report(wm_torch *torch)
-{
-    wm_catalog *catalog = torch->catalog;
-    wm_error *error = torch->error;
-    for (size_t i = 0; i < torch->unpickler.globals.count; i++) {
-        const char *name = torch->unpickler.globals.items[i].data;
-        if (!wm_torch_knows_global(name)) {
-            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->globals, name), error);
-        }
-    }
-    size_t unreached = 0;
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < torch->storages.count; i++) {
-        unreached += !torch->storages.items[i].reached;
-        bytes += torch->storages.items[i].reached ? 0 : torch->storages.items[i].bytes;
-    }
-    const char *lost = wm_strings_summary(catalog->arena, &torch->lost, 3);
-    const char *dataless = wm_strings_summary(catalog->arena, &torch->dataless, 3);
-    TRY_ALLOC(lost && dataless, error);
-    if (torch->lost.count) {
-        TRY(wm_catalog_missing(catalog, error, "%s is truncated: the data of %s is missing",
-                               torch->file, lost));
-    }
-    if (torch->dataless.count) {
-        TRY(wm_catalog_warn(catalog, error, "%s has no data for %s, saved from the meta device",
-                            torch->file, dataless));
-    }
-    if (unreached) {
-        TRY(wm_catalog_warn(
-            catalog, error, "%s holds %zu storage%s of %s that no listed tensor reaches",
-            torch->file, unreached, unreached == 1 ? "" : "s", wm_size_words(bytes).text));
-    }
-    return WM_STATUS_OK;
 }
 
 /* Sets *source to NULL if there is no such member. */
@@ -98,14 +64,20 @@ static wm_status read_object(wm_torch *torch, container *from, wm_source *pickle
     wm_pickle *root;
     wm_cursor_open_whole(&in, pickle, 0, pickle->size, torch->error);
     wm_unpickle(&torch->unpickler, &in, &root);
+    uint64_t unread = wm_cursor_left(&in);
     TRY(wm_cursor_close(&in));
+    if (unread) {
+        TRY(wm_catalog_warn(torch->catalog, torch->error, "%s has %s after the end of its pickle",
+                            torch->file, wm_size_words(unread).text));
+    }
     TRY(wm_torch_list_storages(torch));
     for (size_t i = 0; i < torch->storages.count; i++) {
-        TRY(open_member(torch, from, folder, torch->storage_keys.items[i].data,
-                        &torch->storages.items[i].source));
+        wm_torch_storage *storage = &torch->storages.items[i];
+        TRY(open_member(torch, from, folder, torch->storage_keys.items[i].data, &storage->source));
+        storage->is_whole_source = storage->source != NULL;
     }
     TRY(wm_torch_walk(torch, root, prefix));
-    return report(torch);
+    return wm_torch_report(torch);
 }
 
 static wm_status read_container(wm_catalog *catalog, container *from, const char *file,
@@ -206,7 +178,7 @@ static wm_status describe_non_zip(wm_catalog *catalog, wm_source *source, wm_err
     TRY(wm_torch_list_storages(&torch));
     TRY(place_storages(&torch, source, pickles[KEYS], data_start));
     TRY(wm_torch_walk(&torch, pickles[OBJECT], ""));
-    TRY(report(&torch));
+    TRY(wm_torch_report(&torch));
     return wm_check_expansion(catalog, source->name, source->size, error);
 }
 

@@ -1,9 +1,11 @@
-/* What the three parts of the PyTorch reader share: torch.c finds the pickle and the storages,
- * torch_walk.c names what the pickle holds, and torch_tensor.c describes each tensor. */
+/* What the parts of the PyTorch reader share: torch.c finds the pickle and the storages,
+ * torch_walk.c names what the pickle holds, torch_tensor.c describes each tensor, and
+ * torch_report.c accounts for the rest. */
 #ifndef WM_FORMAT_TORCH_H
 #define WM_FORMAT_TORCH_H
 
 #include "format/archive.h"
+#include "model/ledger.h"
 #include "syntax/pickle.h"
 
 typedef struct wm_torch_storage {
@@ -11,7 +13,9 @@ typedef struct wm_torch_storage {
     uint64_t bytes;
     wm_source *source; /* NULL if the data is missing */
     uint64_t offset;
+    uint64_t viewed_bytes; /* at most so many belong to a tensor */
     bool reached;
+    bool is_whole_source;
 } wm_torch_storage;
 
 typedef struct wm_torch {
@@ -27,6 +31,11 @@ typedef struct wm_torch {
     VECTOR(wm_tensor *) first_of_view;
     wm_strings lost;     /* tensors whose storage is missing or short */
     wm_strings dataless; /* tensors on the meta device */
+    wm_strings quantised;
+    wm_strings sparse;
+    wm_strings distributed; /* one rank's shards, each with its class and whole shape */
+    wm_strings subclassed;  /* the same for other wrappers around tensors */
+    wm_ledger left_out;     /* values that became neither a tensor nor metadata */
 } wm_torch;
 
 /* Adds the storages that the pickle's persistent ids name, without their places. */
@@ -36,8 +45,13 @@ wm_status wm_torch_list_storages(wm_torch *torch);
 wm_status wm_torch_add_tensor(wm_torch *torch, wm_text name, const wm_pickle *arguments,
                               const wm_pickle *dtype, const wm_pickle *flags);
 
+/* Ties a tensor to the first that had the same key. */
+wm_status wm_torch_tie(wm_torch *torch, wm_text key, wm_tensor *tensor);
+
 /* Adds every tensor and scalar in `root`, under `prefix`. */
 wm_status wm_torch_walk(wm_torch *torch, wm_pickle *root, const char *prefix);
+
+wm_status wm_torch_report(const wm_torch *torch);
 
 /* Whether a global is one that plain tensors and containers need. */
 bool wm_torch_knows_global(const char *name);

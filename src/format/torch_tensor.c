@@ -166,11 +166,9 @@ static bool is_set(const wm_pickle *flags, const char *name)
     return flag && flag->kind == WM_PICKLE_BOOL && flag->as.integer;
 }
 
-static wm_status tie(wm_torch *torch, const layout *view, wm_tensor *tensor)
+wm_status wm_torch_tie(wm_torch *torch, wm_text key, wm_tensor *tensor)
 {
     wm_arena *arena = torch->catalog->arena;
-    wm_text key = {(const char *)view,
-                   offsetof(layout, sizes) + 2 * (size_t)view->rank * sizeof(int64_t)};
     size_t number = wm_name_set_add(&torch->views, arena, key);
     TRY_ALLOC(number != WM_TABLE_ABSENT, torch->error);
     if (number < torch->first_of_view.count) {
@@ -185,7 +183,7 @@ static wm_status add_view(wm_torch *torch, wm_text name, const layout *view)
 {
     wm_catalog *catalog = torch->catalog;
     wm_error *error = torch->error;
-    const wm_torch_storage *storage = &torch->storages.items[view->storage];
+    wm_torch_storage *storage = &torch->storages.items[view->storage];
     /* torch counts a packed pair of F4 as one item. */
     int64_t shape[WM_RANK_MAX] = {1};
     int64_t strides[WM_RANK_MAX] = {0};
@@ -206,17 +204,30 @@ static wm_status add_view(wm_torch *torch, wm_text name, const layout *view)
         return wm_catalog_limit(catalog, WM_LIMIT_EXPANSION, UINT64_MAX, torch->file, error);
     }
     TRY(wm_stored_set_strides(catalog->arena, tensor, strides, error));
-    TRY(torch->big_endian ? wm_swap_in_place(catalog->arena, tensor, error) : WM_STATUS_OK);
-    TRY(view->negated ? wm_negate_in_place(catalog->arena, tensor, view->negated & 1,
-                                           view->negated & 2, error)
-                      : WM_STATUS_OK);
-    return values ? tie(torch, view, tensor) : WM_STATUS_OK;
+    if (torch->big_endian) {
+        TRY(wm_swap_in_place(catalog->arena, tensor, error));
+    }
+    if (view->negated) {
+        TRY(wm_negate_in_place(catalog->arena, tensor, view->negated & 1, view->negated & 2,
+                               error));
+    }
+    if (!values) {
+        return WM_STATUS_OK;
+    }
+    wm_text key = {(const char *)view,
+                   offsetof(layout, sizes) + 2 * (size_t)view->rank * sizeof(int64_t)};
+    TRY(wm_torch_tie(torch, key, tensor));
+    if (!tensor->tied_to) {
+        storage->viewed_bytes += wm_min(tensor->bytes, storage->bytes - storage->viewed_bytes);
+    }
+    return WM_STATUS_OK;
 }
 
 /* Lists a tensor of an unknown type, with its whole storage for its bytes. */
 static wm_status add_opaque(wm_torch *torch, wm_text name, const layout *view, const char *type)
 {
-    const wm_torch_storage *storage = &torch->storages.items[view->storage];
+    wm_torch_storage *storage = &torch->storages.items[view->storage];
+    storage->viewed_bytes = storage->bytes;
     wm_tensor *tensor;
     uint64_t values;
     TRY(wm_catalog_new_tensor(torch->catalog, storage->source, name, &tensor, torch->error));
@@ -261,6 +272,7 @@ wm_status wm_torch_add_tensor(wm_torch *torch, wm_text name, const wm_pickle *ar
     }
     storage->reached = true;
     if (!storage->source || !wm_within(storage->offset, storage->bytes, storage->source->size)) {
+        storage->viewed_bytes = storage->bytes;
         const char *kept = wm_arena_copy(torch->catalog->arena, name.data, name.size);
         TRY_ALLOC(kept && VECTOR_PUSH(torch->catalog->arena, &torch->lost, kept), torch->error);
         return WM_STATUS_OK;

@@ -1,6 +1,8 @@
 /* Walks the inert values of a PyTorch pickle, and names each tensor and scalar by the keys and
  * indexes that lead to it, joined with dots. A module's names are those of its state_dict. */
-#include "format/torch.h"
+#include "format/torch_walk.h"
+
+#include <stdio.h>
 
 enum {
     LONGEST_SCALAR_LIST = 64
@@ -11,11 +13,18 @@ typedef enum role {
     TENSOR_V2, /* those, requires_grad, hooks, flags */
     TENSOR_V3, /* those, requires_grad, hooks, dtype, flags */
     QUANTISED, /* those, (scheme, scale, zero point), ... */
+    SPARSE,
+    NESTED, /* its arguments are its parts */
     DATALESS,
+    ARRAY,
+    BUFFER,
+    NUMPY_SCALAR,
+    ENCODED_BYTES,
+    WRAPPER_SUBCLASS,
     WRAPPER,  /* stands for its first argument */
     SUBCLASS, /* (function, class, arguments, state) stands for function(arguments) */
     DICTIONARY,
-    HARMLESS,
+    HARMLESS, /* describes a type, and holds no values */
     FOREIGN
 } role;
 
@@ -45,17 +54,23 @@ static const struct {
     {"builtins.set", WRAPPER},
     {"__builtin__.set", WRAPPER},
     {"torch.Tensor", HARMLESS},
-    {"_codecs.encode", HARMLESS},
+    {"torch.serialization._get_layout", HARMLESS},
+    {"torch._utils._rebuild_sparse_tensor", SPARSE},
+    {"torch._utils._rebuild_sparse_csr_tensor", SPARSE},
+    {"torch._utils._rebuild_nested_tensor", NESTED},
+    {"torch.nested._internal.nested_tensor._rebuild_njt", NESTED},
+    {"torch._utils._rebuild_wrapper_subclass", WRAPPER_SUBCLASS},
+    {"torch._utils._rebuild_device_tensor_from_numpy", WRAPPER},
+    {"numpy.core.multiarray._reconstruct", ARRAY},
+    {"numpy._core.multiarray._reconstruct", ARRAY},
+    {"numpy.core.numeric._frombuffer", BUFFER},
+    {"numpy._core.numeric._frombuffer", BUFFER},
+    {"numpy.core.multiarray.scalar", NUMPY_SCALAR},
+    {"numpy._core.multiarray.scalar", NUMPY_SCALAR},
+    {"numpy.ndarray", HARMLESS},
+    {"numpy.dtype", HARMLESS},
+    {"_codecs.encode", ENCODED_BYTES},
 };
-
-typedef struct walker {
-    wm_torch *torch;
-    wm_builder path;
-    uint64_t depth;
-    uint64_t steps;
-    uint64_t name_bytes;
-    bool keep_scalars; /* false inside modules and calls, where they are mere plumbing */
-} walker;
 
 static role role_of(const char *name)
 {
@@ -72,44 +87,69 @@ bool wm_torch_knows_global(const char *name)
     return role_of(name) != FOREIGN || wm_torch_is_type(name);
 }
 
-static wm_status walk(walker *self, wm_pickle *value);
-
-/* Shared values are walked once for each way to them, so the walk has limits of its own. */
-static wm_status spend(walker *self, uint64_t name_bytes)
+wm_status wm_walker_spend(wm_walker *self, uint64_t bytes)
 {
     const wm_torch *torch = self->torch;
-    self->name_bytes += name_bytes;
+    self->kept_bytes += bytes;
     TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_PICKLE_STEPS, ++self->steps, torch->file,
                          torch->error));
-    return wm_catalog_limit(torch->catalog, WM_LIMIT_HEADER_BYTES, 4 * self->name_bytes,
+    return wm_catalog_limit(torch->catalog, WM_LIMIT_HEADER_BYTES, 4 * self->kept_bytes,
                             torch->file, torch->error);
 }
 
-static wm_text current_name(const walker *self)
+wm_text wm_walker_name(const wm_walker *self)
 {
     return self->path.count ? (wm_text){self->path.items, self->path.count}
                             : self->torch->lone_name;
 }
 
-/* A key that is no string or integer is named by its position. */
-static wm_status walk_member(walker *self, const wm_pickle *key, size_t position, wm_pickle *value)
+wm_status wm_walker_enter(wm_walker *self, wm_text segment)
 {
     size_t before = self->path.count;
     wm_builder_string(&self->path, before ? "." : "");
-    if (key && (key->kind == WM_PICKLE_STRING || key->kind == WM_PICKLE_BYTES)) {
-        wm_builder_add(&self->path, key->as.text.data, key->as.text.size);
-    } else {
-        wm_builder_format(&self->path, "%" PRId64,
-                          key && key->kind == WM_PICKLE_INT ? key->as.integer : (int64_t)position);
-    }
+    wm_builder_add(&self->path, segment.data, segment.size);
     TRY_ALLOC(!self->path.failed, self->torch->error);
-    TRY(spend(self, self->path.count - before));
-    TRY(walk(self, value));
+    return wm_walker_spend(self, self->path.count - before);
+}
+
+wm_status wm_walker_add_name(wm_walker *self, wm_strings *names)
+{
+    wm_arena *arena = self->torch->catalog->arena;
+    wm_text name = wm_walker_name(self);
+    TRY(wm_walker_spend(self, name.size));
+    const char *kept = wm_arena_copy(arena, name.data, name.size);
+    TRY_ALLOC(kept && VECTOR_PUSH(arena, names, kept), self->torch->error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_walker_leave_out(wm_walker *self)
+{
+    wm_text name = wm_walker_name(self);
+    TRY(wm_walker_spend(self, 2 * (uint64_t)name.size));
+    const char *terminated = wm_arena_copy(self->torch->catalog->arena, name.data, name.size);
+    TRY_ALLOC(terminated, self->torch->error);
+    return wm_ledger_enter(&self->torch->left_out, terminated, self->torch->error);
+}
+
+/* A key that is no string or integer is named by its position. */
+static wm_status walk_member(wm_walker *self, const wm_pickle *key, size_t position,
+                             wm_pickle *value)
+{
+    size_t before = self->path.count;
+    if (key && (key->kind == WM_PICKLE_STRING || key->kind == WM_PICKLE_BYTES)) {
+        TRY(wm_walker_enter(self, key->as.text));
+    } else {
+        char number[24];
+        snprintf(number, sizeof number, "%" PRId64,
+                 key && key->kind == WM_PICKLE_INT ? key->as.integer : (int64_t)position);
+        TRY(wm_walker_enter(self, wm_text_of(number)));
+    }
+    TRY(wm_walker_visit(self, value));
     self->path.count = before;
     return WM_STATUS_OK;
 }
 
-static wm_status walk_pairs(walker *self, const wm_pickles *pairs)
+static wm_status walk_pairs(wm_walker *self, const wm_pickles *pairs)
 {
     for (size_t i = 0; i < pairs->count; i += 2) {
         TRY(walk_member(self, pairs->items[i], i / 2, pairs->items[i + 1]));
@@ -117,7 +157,7 @@ static wm_status walk_pairs(walker *self, const wm_pickles *pairs)
     return WM_STATUS_OK;
 }
 
-static wm_status walk_items(walker *self, const wm_pickles *items)
+static wm_status walk_items(wm_walker *self, const wm_pickles *items)
 {
     for (size_t i = 0; i < items->count; i++) {
         TRY(walk_member(self, NULL, i, items->items[i]));
@@ -151,28 +191,31 @@ static uint64_t weight_of(const wm_value *value)
     return bytes;
 }
 
-static wm_status add_metadata(walker *self, wm_value value)
+wm_status wm_walker_add_metadata(wm_walker *self, wm_value value)
 {
     wm_catalog *catalog = self->torch->catalog;
-    wm_text name = current_name(self);
+    wm_text name = wm_walker_name(self);
     if (!self->keep_scalars || !value.type) {
         return WM_STATUS_OK;
     }
-    TRY(spend(self, name.size + weight_of(&value)));
+    TRY(wm_walker_spend(self, name.size + weight_of(&value)));
     return wm_catalog_add_metadata(catalog, wm_arena_copy(catalog->arena, name.data, name.size),
                                    value, self->torch->error);
 }
 
 /* A list of scalars is one value, and not a key for each. A long one is data, and is left out. */
-static wm_status walk_sequence(walker *self, const wm_pickles *items)
+static wm_status walk_sequence(wm_walker *self, const wm_pickles *items)
 {
     for (size_t i = 0; i < items->count; i++) {
-        TRY(spend(self, 0));
+        TRY(wm_walker_spend(self, 0));
         if (!scalar_of(items->items[i]).type) {
             return walk_items(self, items);
         }
     }
-    if (!self->keep_scalars || !items->count || items->count > LONGEST_SCALAR_LIST) {
+    if (items->count > LONGEST_SCALAR_LIST) {
+        return wm_walker_leave_out(self);
+    }
+    if (!self->keep_scalars || !items->count) {
         return WM_STATUS_OK;
     }
     wm_value *scalars = ARENA_ARRAY(self->torch->catalog->arena, wm_value, items->count);
@@ -180,20 +223,20 @@ static wm_status walk_sequence(walker *self, const wm_pickles *items)
     for (size_t i = 0; i < items->count; i++) {
         scalars[i] = scalar_of(items->items[i]);
     }
-    return add_metadata(
+    return wm_walker_add_metadata(
         self, (wm_value){.type = WM_VALUE_ARRAY, .count = items->count, .as.items = scalars});
 }
 
-static wm_status walk_for_tensors(walker *self, wm_pickle *value)
+static wm_status walk_for_tensors(wm_walker *self, wm_pickle *value)
 {
     bool before = self->keep_scalars;
     self->keep_scalars = false;
-    TRY(walk(self, value));
+    TRY(wm_walker_visit(self, value));
     self->keep_scalars = before;
     return WM_STATUS_OK;
 }
 
-static wm_status walk_module(walker *self, const wm_pickles *attributes)
+static wm_status walk_module(wm_walker *self, const wm_pickles *attributes)
 {
     bool before = self->keep_scalars;
     self->keep_scalars = false;
@@ -201,14 +244,17 @@ static wm_status walk_module(walker *self, const wm_pickles *attributes)
         const char *key = wm_pickle_text(attributes->items[i], WM_PICKLE_STRING);
         bool is_register = key && (strcmp(key, "_parameters") == 0 ||
                                    strcmp(key, "_buffers") == 0 || strcmp(key, "_modules") == 0);
-        TRY(is_register ? walk(self, attributes->items[i + 1])
-                        : walk_member(self, attributes->items[i], i / 2, attributes->items[i + 1]));
+        if (is_register) {
+            TRY(wm_walker_visit(self, attributes->items[i + 1]));
+        } else {
+            TRY(walk_member(self, attributes->items[i], i / 2, attributes->items[i + 1]));
+        }
     }
     self->keep_scalars = before;
     return WM_STATUS_OK;
 }
 
-static wm_status walk_state(walker *self, wm_pickle *state)
+static wm_status walk_state(wm_walker *self, wm_pickle *state)
 {
     if (wm_pickle_find(state, "_modules")) {
         return walk_module(self, &state->as.items);
@@ -218,50 +264,22 @@ static wm_status walk_state(walker *self, wm_pickle *state)
     if (slots && slots->kind == WM_PICKLE_DICT && !wm_pickle_item(state, 2) &&
         (wm_pickle_item(state, 0)->kind == WM_PICKLE_NONE ||
          wm_pickle_item(state, 0)->kind == WM_PICKLE_DICT)) {
-        TRY(walk(self, wm_pickle_item(state, 0)));
-        return walk(self, wm_pickle_item(state, 1));
+        TRY(wm_walker_visit(self, wm_pickle_item(state, 0)));
+        return wm_walker_visit(self, wm_pickle_item(state, 1));
     }
-    bool is_attributes =
-        state && state->kind == WM_PICKLE_DICT && !wm_pickle_find(state, "_is_full_backward_hook");
-    return is_attributes ? walk(self, state) : walk_for_tensors(self, state);
+    bool is_script_module = wm_pickle_find(state, "_is_full_backward_hook") != NULL;
+    return is_script_module ? walk_for_tensors(self, state) : wm_walker_visit(self, state);
 }
 
-static wm_status add_tensor(walker *self, const wm_pickle *arguments, const wm_pickle *dtype,
-                            const wm_pickle *flags)
+wm_status wm_walker_add_tensor(wm_walker *self, const wm_pickle *arguments, const wm_pickle *dtype,
+                               const wm_pickle *flags)
 {
-    TRY(spend(self, self->path.count));
-    return wm_torch_add_tensor(self->torch, current_name(self), arguments, dtype, flags);
-}
-
-static wm_status add_quantised(walker *self, const wm_pickle *arguments)
-{
-    wm_torch *torch = self->torch;
-    const wm_pickle *scheme = wm_pickle_item(arguments, 4);
-    wm_pickle scale = {.kind = WM_PICKLE_STRING, .as.text = wm_text_of("q_scale")};
-    wm_pickle zero_point = {.kind = WM_PICKLE_STRING, .as.text = wm_text_of("q_zero_point")};
-    TRY(add_tensor(self, arguments, NULL, NULL));
-    bool before = self->keep_scalars;
-    self->keep_scalars = true;
-    TRY(walk_member(self, &scale, 0, wm_pickle_item(scheme, 1)));
-    TRY(walk_member(self, &zero_point, 0, wm_pickle_item(scheme, 2)));
-    self->keep_scalars = before;
-    return wm_catalog_note(torch->catalog, torch->error,
-                           "%.*s is quantised: it appears as its integers, with a q_scale and a "
-                           "q_zero_point under its name",
-                           TEXT_ARGS(current_name(self)));
-}
-
-static wm_status note_dataless(walker *self)
-{
-    wm_arena *arena = self->torch->catalog->arena;
-    TRY(spend(self, self->path.count));
-    const char *name = wm_arena_copy(arena, current_name(self).data, current_name(self).size);
-    TRY_ALLOC(name && VECTOR_PUSH(arena, &self->torch->dataless, name), self->torch->error);
-    return WM_STATUS_OK;
+    TRY(wm_walker_spend(self, self->path.count));
+    return wm_torch_add_tensor(self->torch, wm_walker_name(self), arguments, dtype, flags);
 }
 
 /* Python 2 passes an OrderedDict its items as a list of pairs. */
-static wm_status walk_listed_pairs(walker *self, const wm_pickle *list)
+static wm_status walk_listed_pairs(wm_walker *self, const wm_pickle *list)
 {
     for (size_t i = 0; wm_pickle_item(list, i); i++) {
         const wm_pickle *pair = wm_pickle_item(list, i);
@@ -270,32 +288,51 @@ static wm_status walk_listed_pairs(walker *self, const wm_pickle *list)
     return WM_STATUS_OK;
 }
 
-static wm_status walk_arguments(walker *self, role what, wm_pickle *arguments)
+static wm_status walk_arguments(wm_walker *self, role what, wm_pickle *arguments)
 {
     switch (what) {
     case TENSOR_V1:
-        return add_tensor(self, arguments, NULL, NULL);
+        return wm_walker_add_tensor(self, arguments, NULL, NULL);
     case TENSOR_V2:
-        return add_tensor(self, arguments, NULL, wm_pickle_item(arguments, 6));
+        return wm_walker_add_tensor(self, arguments, NULL, wm_pickle_item(arguments, 6));
     case TENSOR_V3:
-        return add_tensor(self, arguments, wm_pickle_item(arguments, 6),
-                          wm_pickle_item(arguments, 7));
+        return wm_walker_add_tensor(self, arguments, wm_pickle_item(arguments, 6),
+                                    wm_pickle_item(arguments, 7));
     case QUANTISED:
-        return add_quantised(self, arguments);
+        return wm_walk_quantised(self, arguments);
+    case SPARSE:
+        return wm_walk_sparse(self, arguments);
+    case NESTED:
+        TRY(wm_walker_add_name(self, &self->torch->subclassed));
+        return wm_walker_visit(self, arguments);
+    case WRAPPER_SUBCLASS:
+        return wm_walk_wrapper_subclass(self, arguments);
+    case BUFFER:
+        return wm_walk_buffer(self, arguments);
+    case NUMPY_SCALAR:
+        return wm_walk_numpy_scalar(self, arguments);
+    case ENCODED_BYTES:
+        return wm_walker_leave_out(self);
     case DATALESS:
-        return note_dataless(self);
+        return wm_walker_add_name(self, &self->torch->dataless);
     case WRAPPER:
-        return walk(self, wm_pickle_item(arguments, 0));
+        return wm_walker_visit(self, wm_pickle_item(arguments, 0));
     case DICTIONARY:
         return walk_listed_pairs(self, wm_pickle_item(arguments, 0));
     default:
-        return walk_for_tensors(self, arguments);
+        return wm_walker_visit(self, arguments);
     }
 }
 
-static wm_status walk_call(walker *self, const wm_pickle_call *call)
+static wm_status walk_call(wm_walker *self, const wm_pickle_call *call)
 {
     role what = role_of(wm_pickle_text(call->function, WM_PICKLE_GLOBAL));
+    if (what == HARMLESS) {
+        return WM_STATUS_OK;
+    }
+    if (what == ARRAY) {
+        return wm_walk_array(self, call->state);
+    }
     if (what == SUBCLASS) {
         const char *function = wm_pickle_text(wm_pickle_item(call->arguments, 0), WM_PICKLE_GLOBAL);
         TRY(walk_arguments(self, role_of(function), wm_pickle_item(call->arguments, 2)));
@@ -308,13 +345,13 @@ static wm_status walk_call(walker *self, const wm_pickle_call *call)
     return what == DICTIONARY ? walk_for_tensors(self, call->state) : walk_state(self, call->state);
 }
 
-static wm_status walk(walker *self, wm_pickle *value)
+wm_status wm_walker_visit(wm_walker *self, wm_pickle *value)
 {
     if (!value || value->on_path) {
         return WM_STATUS_OK;
     }
     const wm_torch *torch = self->torch;
-    TRY(spend(self, 0));
+    TRY(wm_walker_spend(self, 0));
     TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_NESTING, ++self->depth, torch->file,
                          torch->error));
     value->on_path = true;
@@ -324,8 +361,11 @@ static wm_status walk(walker *self, wm_pickle *value)
         TRY(walk_pairs(self, &value->as.items));
     } else if (value->kind == WM_PICKLE_CALL) {
         TRY(walk_call(self, value->as.call));
+    } else if (value->kind == WM_PICKLE_OPAQUE ||
+               (value->kind == WM_PICKLE_BYTES && value->as.text.size)) {
+        TRY(wm_walker_leave_out(self));
     } else {
-        TRY(add_metadata(self, scalar_of(value)));
+        TRY(wm_walker_add_metadata(self, scalar_of(value)));
     }
     value->on_path = false;
     self->depth--;
@@ -334,9 +374,9 @@ static wm_status walk(walker *self, wm_pickle *value)
 
 wm_status wm_torch_walk(wm_torch *torch, wm_pickle *root, const char *prefix)
 {
-    walker self = {
+    wm_walker self = {
         .torch = torch, .path = {.arena = torch->catalog->arena}, .keep_scalars = !*prefix};
     wm_builder_string(&self.path, prefix);
     TRY_ALLOC(!self.path.failed, torch->error);
-    return walk(&self, root);
+    return wm_walker_visit(&self, root);
 }

@@ -249,7 +249,7 @@ static void push_long(machine *self, size_t length_width)
 {
     wm_text bytes = take_bytes(self, wm_cursor_uint(self->in, length_width));
     if (bytes.size > 8) {
-        push_new(self, WM_PICKLE_NONE);
+        push_new(self, WM_PICKLE_OPAQUE);
     } else {
         push_integer(self, WM_PICKLE_INT,
                      bytes.size ? wm_sign_extend(wm_load_le(bytes.data, bytes.size), bytes.size)
@@ -276,7 +276,7 @@ static wm_pickle *spelled_number(machine *self)
     wm_pickle *value = make(self, number.type == WM_VALUE_BOOL    ? WM_PICKLE_BOOL
                                   : number.type == WM_VALUE_INT   ? WM_PICKLE_INT
                                   : number.type == WM_VALUE_FLOAT ? WM_PICKLE_FLOAT
-                                                                  : WM_PICKLE_NONE);
+                                                                  : WM_PICKLE_OPAQUE);
     /* Copies a double's bits too. */
     value->as.integer = number.as.integer;
     return value;
@@ -475,6 +475,31 @@ wm_pickle *wm_pickle_item(const wm_pickle *sequence, size_t index)
 const char *wm_pickle_text(const wm_pickle *value, wm_pickle_kind kind)
 {
     return value && value->kind == kind ? value->as.text.data : NULL;
+}
+
+wm_pickle *wm_pickle_arguments(const wm_pickle *value, const char *function)
+{
+    if (!value || value->kind != WM_PICKLE_CALL) {
+        return NULL;
+    }
+    const char *name = wm_pickle_text(value->as.call->function, WM_PICKLE_GLOBAL);
+    return name && strcmp(name, function) == 0 ? value->as.call->arguments : NULL;
+}
+
+bool wm_pickle_shape(const wm_pickle *value, int64_t *shape, size_t *rank)
+{
+    if (!value || value->kind != WM_PICKLE_SEQUENCE || value->as.items.count > WM_RANK_MAX) {
+        return false;
+    }
+    *rank = value->as.items.count;
+    for (size_t i = 0; i < *rank; i++) {
+        const wm_pickle *extent = value->as.items.items[i];
+        if (extent->kind != WM_PICKLE_INT) {
+            return false;
+        }
+        shape[i] = extent->as.integer;
+    }
+    return true;
 }
 
 wm_pickle *wm_pickle_find(const wm_pickle *dict, const char *key)

@@ -8,7 +8,8 @@
 #include "io/cursor.h"
 
 typedef enum wm_pickle_kind {
-    WM_PICKLE_NONE, /* also what has no form here, such as a very large integer */
+    WM_PICKLE_NONE,
+    WM_PICKLE_OPAQUE, /* a number that has no form here, such as a very large integer */
     WM_PICKLE_BOOL,
     WM_PICKLE_INT,
     WM_PICKLE_FLOAT,
@@ -61,7 +62,12 @@ wm_status wm_unpickle(wm_unpickler *unpickler, wm_cursor *in, wm_pickle **value)
 /* These accept NULL, and give NULL if the value is of another kind or has no such item. */
 wm_pickle *wm_pickle_item(const wm_pickle *sequence, size_t index);
 const char *wm_pickle_text(const wm_pickle *value, wm_pickle_kind kind);
+/* Those of a call to the global of that name. */
+wm_pickle *wm_pickle_arguments(const wm_pickle *value, const char *function);
 /* In a dict, by a string key. */
 wm_pickle *wm_pickle_find(const wm_pickle *dict, const char *key);
+
+/* False unless the value is a sequence of at most WM_RANK_MAX integers. */
+bool wm_pickle_shape(const wm_pickle *value, int64_t *shape, size_t *rank);
 
 #endif

@@ -65,7 +65,7 @@ static const char *obstacle(const referencing *self, const wm_tensor *tensor)
     if (!wm_tensor_is_plain(tensor)) {
         return tensor->kind == &wm_stored_kind ? "strided" : "joined, byte-swapped or computed";
     }
-    return tensor->source->type->is_decoded ? "compressed" : NULL;
+    return tensor->source->type->is_decoded ? "compressed or pickled" : NULL;
 }
 
 static wm_status choose_tensors(referencing *self)

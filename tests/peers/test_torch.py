@@ -63,6 +63,7 @@ def test_real_models(name, way, file, tmp_path):
         torch.save(want, file, _use_new_zipfile_serialization=way == "zip")
         assert query("info", file)["parameter_count"] == model.num_parameters()
     assert_reads_equal(tmp_path, want)
+    assert warnings(tmp_path) == ""
 
 
 def test_a_training_checkpoint(file):
@@ -75,7 +76,7 @@ def test_a_training_checkpoint(file):
         content | {"epoch": 7, "best": np.float64(0.5), "args": argparse.Namespace(lr=0.1)}, file
     )
     assert names(file) == ["cycle.w", "ema.a", "state_dict.a", "state_dict.b"]
-    assert query("meta", file)["metadata"] == {"epoch": 7, "args.lr": 0.1}
+    assert query("meta", file)["metadata"] == {"epoch": 7, "best": 0.5, "args.lr": 0.1}
     assert "argparse.Namespace" in query("info", file)["foreign_globals"]
     rooted = query("ls", file, "--root", "state_dict")["tensors"]
     assert [(t["name"], t.get("tied_to")) for t in rooted] == [("a", None), ("b", "a")]

@@ -1,0 +1,115 @@
+/* Says what a PyTorch pickle holds besides the tensors and metadata that were made of it. */
+#include "base/checked.h"
+#include "format/torch.h"
+
+enum {
+    MOST_NAMED = 3
+};
+
+static wm_status list_foreign_globals(const wm_torch *torch)
+{
+    wm_catalog *catalog = torch->catalog;
+    for (size_t i = 0; i < torch->unpickler.globals.count; i++) {
+        const char *name = torch->unpickler.globals.items[i].data;
+        if (!wm_torch_knows_global(name)) {
+            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->globals, name), torch->error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status report_missing_data(const wm_torch *torch)
+{
+    wm_catalog *catalog = torch->catalog;
+    wm_error *error = torch->error;
+    const char *lost = wm_strings_summary(catalog->arena, &torch->lost, MOST_NAMED);
+    const char *dataless = wm_strings_summary(catalog->arena, &torch->dataless, MOST_NAMED);
+    const char *distributed = wm_strings_summary(catalog->arena, &torch->distributed, 1);
+    TRY_ALLOC(lost && dataless && distributed, error);
+    if (torch->lost.count) {
+        TRY(wm_catalog_missing(catalog, error, "%s is truncated: the data of %s is missing",
+                               torch->file, lost));
+    }
+    if (torch->dataless.count) {
+        TRY(wm_catalog_warn(catalog, error, "%s has no data for %s, saved from the meta device",
+                            torch->file, dataless));
+    }
+    if (torch->distributed.count) {
+        TRY(wm_catalog_warn(catalog, error,
+                            "%s holds only one rank's shard of %s; to get whole weights, save "
+                            "what get_model_state_dict gives with full_state_dict=True",
+                            torch->file, distributed));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status report_composites(const wm_torch *torch, const wm_strings *names,
+                                   const char *words)
+{
+    if (!names->count) {
+        return WM_STATUS_OK;
+    }
+    const char *summary = wm_strings_summary(torch->catalog->arena, names, MOST_NAMED);
+    TRY_ALLOC(summary, torch->error);
+    return wm_catalog_note(torch->catalog, torch->error, "in %s, %s %s %s", torch->file, summary,
+                           names->count == 1 ? "is" : "are", words);
+}
+
+static wm_status report_unused_data(const wm_torch *torch)
+{
+    size_t unreached = 0;
+    uint64_t unreached_bytes = 0;
+    uint64_t outside_views = 0;
+    uint64_t after_storages = 0;
+    for (size_t i = 0; i < torch->storages.count; i++) {
+        const wm_torch_storage *storage = &torch->storages.items[i];
+        if (!storage->reached) {
+            unreached++;
+            unreached_bytes += storage->bytes;
+        } else {
+            outside_views += storage->bytes - storage->viewed_bytes;
+        }
+        if (storage->is_whole_source && storage->dtype && storage->source->size > storage->bytes) {
+            after_storages += storage->source->size - storage->bytes;
+        }
+    }
+    wm_catalog *catalog = torch->catalog;
+    if (unreached) {
+        TRY(wm_catalog_warn(catalog, torch->error,
+                            "%s holds %zu storage%s of %s that no listed tensor reaches",
+                            torch->file, unreached, unreached == 1 ? "" : "s",
+                            wm_size_words(unreached_bytes).text));
+    }
+    if (after_storages) {
+        TRY(wm_catalog_warn(catalog, torch->error, "%s has %s after the ends of its storages",
+                            torch->file, wm_size_words(after_storages).text));
+    }
+    if (outside_views) {
+        TRY(wm_catalog_note(catalog, torch->error,
+                            "%s holds at least %s that no tensor uses, since a view is saved with "
+                            "all of its storage",
+                            torch->file, wm_size_words(outside_views).text));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_torch_report(const wm_torch *torch)
+{
+    TRY(list_foreign_globals(torch));
+    TRY(report_missing_data(torch));
+    TRY(report_composites(torch, &torch->quantised,
+                          "quantised, and listed as integers, with a q_scale and a q_zero_point "
+                          "under the same name"));
+    TRY(report_composites(torch, &torch->sparse,
+                          "sparse, and listed as indices, values and a size under the same name"));
+    TRY(report_composites(torch, &torch->subclassed,
+                          "no plain tensor, and listed as parts under the same name"));
+    TRY(report_unused_data(torch));
+    /* Trainers save the states of random generators, and an optimizer numbers its parameters. */
+    const wm_ruling rulings[] = {
+        {GLOBS("*rng_state*", "*random_state*", "*param_groups.*.params"), WM_VERDICT_HARMLESS,
+         NULL},
+        {NULL, WM_VERDICT_WARNING, "which can be neither a tensor nor metadata, and is left out"},
+    };
+    return wm_ledger_settle(&torch->left_out, rulings, torch->error);
+}
