@@ -8,7 +8,8 @@
  *              under "tjgg" and "algg" padding to 32; data
  *
  * Many programs put a header of their own after the same magic, so the header must look right and
- * the records must run exactly to the end of the file before anything is believed. */
+ * the records must run exactly to the end of the file, or be all that the header calls for, before
+ * anything is believed. */
 #include <math.h>
 
 #include "base/checked.h"
@@ -34,8 +35,9 @@ typedef struct legacy {
     bool has_scores;
     bool aligned;
     bool is_llama;
-    uint32_t words[12]; /* those after the magic and the version */
-    uint64_t end;       /* of the last record, which may be past the end of the file */
+    uint32_t words[12];   /* those after the magic and the version */
+    uint64_t whole_count; /* the tensors of the whole model, or 0 if the header does not tell */
+    uint64_t end;         /* of the last record, which may be past the end of the file */
 } legacy;
 
 static bool probe(wm_text head, uint64_t size)
@@ -121,6 +123,7 @@ static wm_status read_whisper(legacy *self)
         return refuse(self, "a later Whisper layout");
     }
     self->era = (wm_ggml_era)(self->words[10] / 1000);
+    self->whole_count = 11 + 15 * (uint64_t)self->words[4] + 24 * (uint64_t)self->words[8];
     TRY(read_fields(self, fields, COUNT_OF(fields)));
     uint64_t count =
         (uint64_t)self->words[11] *
@@ -169,6 +172,7 @@ static wm_status read_llama(legacy *self)
         return refuse(self, layout);
     }
     self->is_llama = true;
+    self->whole_count = 3 + 9 * (uint64_t)self->words[4];
     TRY(read_fields(self, fields, COUNT_OF(fields)));
     return read_tokens(self, self->words[0]);
 }
@@ -261,8 +265,20 @@ static wm_status read_records(legacy *self, uint64_t start)
     wm_cursor_open(&self->in, self->source, start, self->source->size, self->error);
     self->catalog->entries.count = 0;
     self->end = start;
+    uint64_t weights = 0;
     while (wm_cursor_left(&self->in)) {
-        TRY(read_record(self));
+        size_t count = self->catalog->entries.count;
+        uint64_t end = self->end;
+        wm_status status = read_record(self);
+        if ((status == WM_ERR_FORMAT || status == WM_ERR_INCOMPLETE) && self->whole_count &&
+            weights >= self->whole_count) {
+            self->catalog->entries.count = count;
+            self->end = end;
+            return WM_STATUS_OK;
+        }
+        TRY(status);
+        /* Some converters kept the rotary frequencies, which the header does not call for. */
+        weights += !wm_ends_with(self->catalog->entries.items[count].tensor->name, ".freqs");
     }
     return WM_STATUS_OK;
 }
@@ -324,11 +340,16 @@ static wm_status read_file(legacy *self)
     }
     TRY(status);
     TRY(wm_catalog_check_length(catalog, self->source, self->end, self->error));
+    if (self->end < self->source->size) {
+        TRY(wm_catalog_warn(catalog, self->error, "%s has %s after its last tensor",
+                            self->source->name,
+                            wm_size_words(self->source->size - self->end).text));
+    }
     if (self->is_llama && !self->has_scores) {
         TRY(check_not_planar(self));
     }
     /* Nothing else would show a file that was cut between two records. */
-    uint64_t expected = self->is_llama ? 3 + 9 * (uint64_t)self->words[4] : 1;
+    uint64_t expected = self->is_llama ? self->whole_count : 1;
     if (catalog->entries.count < expected && !catalog->incomplete) {
         return wm_catalog_note(
             catalog, self->error,

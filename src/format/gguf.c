@@ -274,16 +274,18 @@ static wm_status settle_tensors(header *self)
             TRY(restore_shape(self, self->records[i].tensor));
         }
     }
-    if (!self->count) {
-        return WM_STATUS_OK;
-    }
 
     uint64_t end = wm_round_up(wm_cursor_offset(&self->input.in), self->alignment);
     TRY(wm_check_ranges(catalog, self->source, self->alignment, &end, self->error));
     if (self->source->size > wm_round_up(end, self->alignment)) {
-        TRY(wm_catalog_warn(catalog, self->error, "%s has %s after its last tensor%s",
-                            self->source->name, wm_size_words(self->source->size - end).text,
+        TRY(wm_catalog_warn(catalog, self->error, "%s has %s after its %s%s", self->source->name,
+                            wm_size_words(self->source->size - end).text,
+                            self->count ? "last tensor" : "header",
                             self->appended ? ": a second GGUF, which is ignored" : ""));
+    }
+    /* Without tensors, a writer need not pad the header. */
+    if (!self->count) {
+        return WM_STATUS_OK;
     }
     TRY(wm_catalog_check_length(catalog, self->source, end, self->error));
     for (size_t i = 0; self->input.in.big_endian && i < catalog->entries.count; i++) {

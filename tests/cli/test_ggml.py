@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 from packing import LEGACY_TYPES, legacy_blocks, legacy_file, legacy_header
-from support import failure, floats, names, query
+from support import failure, floats, names, query, warnings
 
 RNG = np.random.default_rng(0)
 FIELDS = [2, 256, 256, 2, 1, 128, 2]
@@ -52,6 +52,17 @@ def test_planar_blocks_are_refused(file):
         )
     )
     assert "planar" in failure("ls", file)
+
+
+@pytest.mark.parametrize("rest", [b"\xff" * 100, bytes(99), b"\n\n"], ids=len)
+def test_bytes_after_the_last_record(file, rest):
+    header = legacy_header(b"tjgg", 3, FIELDS, TOKENS)
+    whole = {f"layers.0.t{i}": NORM["norm.weight"] for i in range(12)}
+    file.write_bytes(legacy_file(header, whole, True) + rest)
+    assert len(names(file)) == 12 and f"{len(rest)} bytes after its last tensor" in warnings(file)
+    whole["rope.freqs"] = whole.pop("layers.0.t0")
+    file.write_bytes(legacy_file(header, whole, True) + rest)
+    assert "ownload it again" in failure("ls", file)
 
 
 def test_an_adapter(file):

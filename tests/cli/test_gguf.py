@@ -120,6 +120,12 @@ def test_a_second_gguf_appended(file):
     np.testing.assert_array_equal(floats(file, "w"), DECODED.ravel())
 
 
+def test_bytes_after_a_header_without_tensors(file):
+    assert warnings(write(file, {})) == ""
+    file.write_bytes(file.read_bytes() + bytes(100))
+    assert "bytes after its header" in warnings(file)
+
+
 def test_a_key_twice(file):
     write(file, {}, lambda writer: (writer.add_uint8("key1", 1), writer.add_uint8("key2", 2)))
     patch(file, b"key2", b"key1")
