@@ -2,6 +2,7 @@
 #include "format/archive.h"
 
 #include "base/checked.h"
+#include "model/ledger.h"
 
 static bool probe(wm_text head, uint64_t size)
 {
@@ -9,15 +10,13 @@ static bool probe(wm_text head, uint64_t size)
     return wm_text_starts(head, "PK\3\4") || wm_text_starts(head, "PK\5\6");
 }
 
-static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)
+static wm_status describe_members(wm_catalog *catalog, wm_zip *zip, wm_error *error)
 {
-    wm_zip zip;
-    source->is_archive = true;
-    TRY(wm_zip_read(&zip, catalog->arena, source, &catalog->settings->limits, error));
+    const wm_source *source = zip->source;
     const wm_text *pickle = NULL;
-    bool has_arrays = !zip.names.count;
-    for (size_t i = 0; i < zip.names.count; i++) {
-        const wm_text *name = &zip.names.items[i];
+    bool has_arrays = !zip->names.count;
+    for (size_t i = 0; i < zip->names.count; i++) {
+        const wm_text *name = &zip->names.items[i];
         has_arrays = has_arrays || wm_text_ends(*name, ".npy");
         if (!wm_text_is(*name, "data.pkl") && !wm_text_ends(*name, "/data.pkl")) {
             continue;
@@ -34,15 +33,58 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
         const char *prefix =
             wm_arena_copy(catalog->arena, pickle->data, pickle->size - strlen("data.pkl"));
         TRY_ALLOC(prefix, error);
-        return wm_describe_torch_zip(catalog, &zip, prefix, error);
+        return wm_describe_torch_zip(catalog, zip, prefix, error);
     }
     if (has_arrays) {
-        return wm_describe_npz(catalog, &zip, error);
+        return wm_describe_npz(catalog, zip, error);
     }
     return FAIL(error, WM_ERR_UNSUPPORTED,
                 "%s is a zip archive, but neither a PyTorch checkpoint nor an .npz. Unpack it, and "
                 "open what is inside.",
                 source->name);
+}
+
+static wm_status account_for_the_rest(wm_catalog *catalog, const wm_zip *zip, wm_error *error)
+{
+    const char *file = zip->source->name;
+    if (zip->has_repeats) {
+        TRY(wm_catalog_warn(catalog, error, "%s has two members with one name; the later counts",
+                            file));
+    }
+    if (zip->stray_bytes) {
+        TRY(wm_catalog_warn(catalog, error, "%s has %s outside the members of its archive", file,
+                            wm_size_words(zip->stray_bytes).text));
+    }
+    /* With a single record, nothing but the name tells it from a checkpoint. */
+    if (wm_ends_with(file, ".distcp")) {
+        TRY(wm_catalog_warn(
+            catalog, error,
+            "%s has only one rank's pieces of a distributed checkpoint. " WM_DISTCP_REMEDY, file));
+    }
+    wm_ledger ledger = {.catalog = catalog, .place = file};
+    for (size_t i = 0; i < zip->members.count; i++) {
+        if (!zip->members.items[i].opened && zip->members.items[i].size) {
+            TRY(wm_ledger_enter(&ledger, zip->names.items[i].data, error));
+        }
+    }
+    /* torch's notes on the format, TorchScript's source, and what macOS adds to any archive. */
+    const wm_ruling rulings[] = {
+        {GLOBS("version", "*/version", "*.format_version", "*.storage_alignment",
+               "*.data/serialization_id", "code/*", "*/code/*", "*traced_inputs*", "__MACOSX/*",
+               "*.DS_Store"),
+         WM_VERDICT_HARMLESS, NULL},
+        {NULL, WM_VERDICT_WARNING, "which no tensor accounts for"},
+    };
+    return wm_ledger_settle(&ledger, rulings, error);
+}
+
+static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)
+{
+    wm_zip zip;
+    source->is_archive = true;
+    TRY(wm_zip_read(&zip, catalog->arena, source, &catalog->settings->limits, error));
+    TRY(describe_members(catalog, &zip, error));
+    return account_for_the_rest(catalog, &zip, error);
 }
 
 /* The reader that takes over gives the format its real name. */

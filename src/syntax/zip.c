@@ -10,6 +10,7 @@
 #include "syntax/zip.h"
 
 #include "base/checked.h"
+#include "base/sort.h"
 #include "io/cursor.h"
 
 enum {
@@ -19,6 +20,9 @@ enum {
     LOCATOR_BYTES = 20,
     END64_BYTES = 56,
     LONGEST_COMMENT = 65535,
+    LONGEST_EXTRA = 65535,
+    USUAL_EXTRA = 128,
+    LONGEST_DESCRIPTOR = 24,
     STORED = 0,
     DEFLATED = 8
 };
@@ -29,59 +33,91 @@ static wm_status fail_damaged(const wm_source *source, const char *part, wm_erro
                 source->name, part);
 }
 
-/* Sets *end to the end record among the last `size` bytes, or to NULL. */
-static wm_status find_end(const wm_zip *zip, uint64_t size, const uint8_t **end, bool *has_locator,
-                          wm_error *error)
+typedef struct end_record {
+    const uint8_t *bytes; /* NULL if there is none */
+    uint64_t offset;
+    bool has_locator;
+} end_record;
+
+/* Looks among the last `size` bytes. */
+static wm_status find_end(const wm_zip *zip, uint64_t size, end_record *end, wm_error *error)
 {
     size = wm_min(size, zip->source->size);
     uint8_t *tail = wm_arena_alloc(zip->arena, (size_t)size);
     TRY_ALLOC(tail, error);
     TRY(wm_source_read(zip->source, zip->source->size - size, tail, (size_t)size, error));
-    *end = NULL;
-    for (uint64_t after = size; after >= END_BYTES && !*end; after--) {
+    for (uint64_t after = size; after >= END_BYTES && !end->bytes; after--) {
         const uint8_t *record = tail + after - END_BYTES;
         bool locator_in_view = record - tail >= LOCATOR_BYTES;
         if (memcmp(record, "PK\5\6", 4) == 0 && wm_load16(record + 20) <= size - after &&
             (locator_in_view || size == zip->source->size)) {
-            *end = record;
-            *has_locator = locator_in_view && memcmp(record - LOCATOR_BYTES, "PK\6\7", 4) == 0;
+            end->bytes = record;
+            end->offset = zip->source->size - size + after - END_BYTES;
+            end->has_locator = locator_in_view && memcmp(record - LOCATOR_BYTES, "PK\6\7", 4) == 0;
         }
     }
     return WM_STATUS_OK;
 }
 
-static wm_status find_directory(const wm_zip *zip, uint64_t *start, uint64_t *size, wm_error *error)
+/* Where archives have been joined, the offsets in the last one count from its own start. So a
+ * record is found, further on than it is said to be. */
+static wm_status check_not_joined(wm_source *source, uint64_t stated, uint64_t actual,
+                                  const char *magic, wm_error *error)
+{
+    char found[4];
+    if (actual <= stated || !wm_within(actual, sizeof found, source->size)) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_source_read(source, actual, found, sizeof found, error));
+    if (memcmp(found, magic, sizeof found) != 0) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(
+        error, WM_ERR_UNSUPPORTED,
+        "%s is several zip archives, one after another. If it is a .distcp file, it has one "
+        "rank's pieces of a distributed checkpoint. " WM_DISTCP_REMEDY,
+        source->name);
+}
+
+static wm_status find_directory(wm_zip *zip, uint64_t *start, uint64_t *size, wm_error *error)
 {
     wm_source *source = zip->source;
-    const uint8_t *end;
-    bool has_locator = false;
-    TRY(find_end(zip, 512, &end, &has_locator, error));
-    if (!end) {
-        TRY(find_end(zip, LOCATOR_BYTES + END_BYTES + LONGEST_COMMENT, &end, &has_locator, error));
+    end_record end = {0};
+    TRY(find_end(zip, 512, &end, error));
+    if (!end.bytes) {
+        TRY(find_end(zip, LOCATOR_BYTES + END_BYTES + LONGEST_COMMENT, &end, error));
     }
-    if (!end) {
+    if (!end.bytes) {
         return FAIL(error, WM_ERR_INCOMPLETE,
                     "%s is truncated: it is a zip archive without the directory that belongs at "
                     "its end. Download it again.",
                     source->name);
     }
-    *size = wm_load32(end + 12);
-    *start = wm_load32(end + 16);
-    if (has_locator) {
+    *size = wm_load32(end.bytes + 12);
+    *start = wm_load32(end.bytes + 16);
+    uint64_t records_start = end.offset;
+    if (end.has_locator) {
         uint8_t end64[END64_BYTES];
-        uint64_t at = wm_load64(end - LOCATOR_BYTES + 8);
-        if (!wm_within(at, sizeof end64, source->size)) {
+        records_start = wm_load64(end.bytes - LOCATOR_BYTES + 8);
+        TRY(check_not_joined(source, records_start, end.offset - LOCATOR_BYTES - END64_BYTES,
+                             "PK\6\6", error));
+        if (!wm_within(records_start, sizeof end64, source->size)) {
             return fail_damaged(source, "end", error);
         }
-        TRY(wm_source_read(source, at, end64, sizeof end64, error));
+        TRY(wm_source_read(source, records_start, end64, sizeof end64, error));
         if (memcmp(end64, "PK\6\6", 4) != 0) {
             return fail_damaged(source, "end", error);
         }
         *size = wm_load64(end64 + 40);
         *start = wm_load64(end64 + 48);
     }
-    return wm_within(*start, *size, source->size) ? WM_STATUS_OK
-                                                  : fail_damaged(source, "end", error);
+    if (!wm_within(*start, *size, source->size)) {
+        return fail_damaged(source, "end", error);
+    }
+    TRY(check_not_joined(source, *start, records_start - *size, "PK\1\2", error));
+    zip->stray_bytes = records_start - wm_min(records_start, *start + *size) + source->size -
+                       (end.offset + END_BYTES + wm_load16(end.bytes + 20));
+    return WM_STATUS_OK;
 }
 
 static void apply_zip64(wm_zip_member *member, const char *extra, size_t size)
@@ -134,10 +170,57 @@ static wm_status read_entry(wm_zip *zip, wm_cursor *in, wm_error *error)
     }
     /* Of two members with one name the later counts, as when an archive has been appended to. */
     size_t number = wm_name_set_add(&zip->names, zip->arena, (wm_text){name, name_size});
+    zip->has_repeats = zip->has_repeats || number < zip->members.count;
     TRY_ALLOC(number != WM_TABLE_ABSENT &&
                   (number < zip->members.count || VECTOR_PUSH(zip->arena, &zip->members, member)),
               error);
     zip->members.items[number] = member;
+    return WM_STATUS_OK;
+}
+
+static int compare_places(const void *left, const void *right, const void *context)
+{
+    (void)context;
+    uint64_t a = ((const wm_zip_member *)left)->header_offset;
+    uint64_t b = ((const wm_zip_member *)right)->header_offset;
+    return (a > b) - (a < b);
+}
+
+/* Counts what lies between a member and `next`. Only the local header has the size of the member's
+ * padding, and that is read only where there is more room than padding is likely to take. */
+static wm_status count_gap(wm_zip *zip, const wm_zip_member *member, uint64_t next, wm_error *error)
+{
+    uint64_t end = member->header_offset + LOCAL_BYTES + member->stored_size;
+    uint64_t name_size = zip->names.items[member - zip->members.items].size;
+    uint64_t padding = zip->source->is_remote ? LONGEST_EXTRA : USUAL_EXTRA;
+    if (next <= end + name_size + padding + LONGEST_DESCRIPTOR) {
+        return WM_STATUS_OK;
+    }
+    uint8_t header[LOCAL_BYTES];
+    TRY(wm_source_read(zip->source, member->header_offset, header, sizeof header, error));
+    end += (uint64_t)wm_load16(header + 26) + wm_load16(header + 28);
+    if (next > end + LONGEST_DESCRIPTOR) {
+        zip->stray_bytes += next - end;
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status count_gaps(wm_zip *zip, uint64_t directory_start, wm_error *error)
+{
+    size_t count = zip->members.count;
+    const void **sorted = ARENA_ARRAY(zip->arena, const void *, 2 * (uint64_t)count);
+    TRY_ALLOC(sorted, error);
+    for (size_t i = 0; i < count; i++) {
+        sorted[i] = &zip->members.items[i];
+    }
+    wm_sort(sorted, count, sorted + count, compare_places, NULL);
+    uint64_t next = directory_start;
+    for (size_t i = count; i-- > 0;) {
+        const wm_zip_member *member = sorted[i];
+        TRY(count_gap(zip, member, next, error));
+        next = member->header_offset;
+    }
+    zip->stray_bytes += next;
     return WM_STATUS_OK;
 }
 
@@ -156,7 +239,8 @@ wm_status wm_zip_read(wm_zip *zip, wm_arena *arena, wm_source *source, const wm_
         wm_cursor_note(&in, wm_limit_check(limits, WM_LIMIT_TENSORS, zip->members.count,
                                            source->name, in.error));
     }
-    return wm_cursor_close(&in);
+    TRY(wm_cursor_close(&in));
+    return count_gaps(zip, start, error);
 }
 
 /* A member's bytes as they lie in the archive. */
@@ -210,7 +294,8 @@ wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *
 {
     static const wm_source_type type = {
         .read = read_member, .check = check_member, .map = map_member, .find_start = find_start};
-    const wm_zip_member *entry = &zip->members.items[member];
+    wm_zip_member *entry = &zip->members.items[member];
+    entry->opened = true;
     if (entry->encrypted || (entry->method != STORED && entry->method != DEFLATED)) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s holds %.200s %s. Unpack the archive, and open the folder.",

@@ -6,6 +6,10 @@
 #include "base/limits.h"
 #include "io/inflate.h"
 
+#define WM_DISTCP_REMEDY                                                                       \
+    "Join them with: python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER " \
+    "model.pt"
+
 typedef struct wm_zip_member {
     uint64_t header_offset;
     uint64_t stored_size;
@@ -13,6 +17,7 @@ typedef struct wm_zip_member {
     uint32_t crc;
     uint16_t method;
     bool encrypted;
+    bool opened;
 } wm_zip_member;
 
 typedef struct wm_zip {
@@ -21,6 +26,8 @@ typedef struct wm_zip {
     wm_name_set names;             /* with forward slashes */
     VECTOR(wm_zip_member) members; /* numbered as the names are */
     wm_inflate_pool *pool;
+    bool has_repeats;     /* of a name */
+    uint64_t stray_bytes; /* that belong to no member and no record */
 } wm_zip;
 
 /* The struct must then stay where it is. The sources that it opens do not depend on it. */

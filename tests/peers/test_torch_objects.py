@@ -142,3 +142,11 @@ def test_wide_padding_is_no_stray_bytes(file):
 def test_a_view_leaves_part_of_its_storage_unused(file):
     torch.save({"row": DENSE[0]}, file)
     assert "48 bytes that no tensor uses" in warnings(file, "--strict")
+
+
+def test_torchscript_with_extra_files(file):
+    traced = torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2))
+    torch.jit.save(traced, file)
+    assert names(file) == ["bias", "weight"] and warnings(file) == ""
+    torch.jit.save(traced, file, _extra_files={"labels.txt": "cat"})
+    assert "labels.txt" in warnings(file, "--strict")
