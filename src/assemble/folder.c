@@ -1,6 +1,8 @@
 /* The naming habits of checkpoint folders. */
 #include "assemble/folder.h"
 
+#include "syntax/zip.h"
+
 /* Formats by suffix, in order of preference. */
 static const char *const families[] = {".safetensors", ".gguf", ".pth", ".pt",
                                        ".ckpt",        ".bin",  ".npz", ".npy"};
@@ -99,6 +101,36 @@ static size_t rank_of(const char *name, const char *whole, bool numbered)
     return ((size_t)standing * NO_FAMILY + family_of(name)) * 3 + form;
 }
 
+static wm_status fail_no_weights(wm_arena *arena, const wm_folder *folder, wm_error *error)
+{
+    wm_strings checkpoints = {0};
+    for (size_t i = 0; i < folder->others.count; i++) {
+        const char *name = folder->others.items[i];
+        if (wm_ends_with(name, ".distcp")) {
+            return FAIL(error, WM_ERR_UNSUPPORTED,
+                        "%s is a distributed checkpoint, whose .distcp files each have one rank's "
+                        "pieces. " WM_DISTCP_REMEDY,
+                        folder->path);
+        }
+        if (wm_glob_matches("checkpoint-[0-9]*", name)) {
+            TRY_ALLOC(VECTOR_PUSH(arena, &checkpoints, name), error);
+        }
+    }
+    if (!checkpoints.count) {
+        return FAIL(error, WM_ERR_FORMAT,
+                    "%s holds no weight files. If they are in a subfolder, or have an unusual "
+                    "suffix, name that.",
+                    folder->path);
+    }
+    TRY_ALLOC(wm_strings_sort(arena, &checkpoints), error);
+    const char *choices = wm_strings_summary(arena, &checkpoints, 12);
+    TRY_ALLOC(choices, error);
+    return FAIL(error, WM_ERR_FORMAT,
+                "%s holds no weight files, but a trainer's checkpoints. Name the one that you "
+                "want, such as the latest, %.100s. It has %s",
+                folder->path, checkpoints.items[checkpoints.count - 1], choices);
+}
+
 wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, const char **name,
                            wm_error *error)
 {
@@ -138,10 +170,7 @@ wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, c
         }
     }
     if (!best.count) {
-        return FAIL(error, WM_ERR_FORMAT,
-                    "%s holds no weight files. If they are in a subfolder, or have an unusual "
-                    "suffix, name that.",
-                    folder->path);
+        return fail_no_weights(arena, folder, error);
     }
     if (best.count > 1) {
         const char *choices = wm_strings_summary(arena, &best, 24);

@@ -207,6 +207,14 @@ def test_a_path_that_is_not_there(tmp_path):
     assert "absent.safetensors" in failure("ls", tmp_path / "absent.safetensors", status=4)
 
 
+def test_a_trainers_folder_lists_its_checkpoints(tmp_path):
+    for step in [500, 1000]:
+        write_shards(tmp_path, {f"checkpoint-{step}/model.safetensors": {"a": b"A"}}, None)
+    (tmp_path / "training_args.bin").write_bytes(b"")
+    message = failure("ls", tmp_path)
+    assert "latest, checkpoint-1000" in message and "checkpoint-500, checkpoint-1000" in message
+
+
 def test_one_empty_tensor_is_no_zero_3_save(tmp_path):
     assert warnings(write_vectors(tmp_path / "m.safetensors", {"a": b""})) == ""
     assert "ZeRO-3" in warnings(write_vectors(tmp_path / "m.safetensors", {"a": b"", "b": b""}))
