@@ -70,7 +70,9 @@ def gptqmodel_integers(folder, rng, number):
         "desc_act": rng.random() < 0.5,
     }
     form = rng.choice([FORMAT.GPTQ, FORMAT.GPTQ, FORMAT.GPTQ_V2])
-    config = QuantizeConfig(bits, format=form, act_group_aware=False, offload_to_disk=False, **choices)
+    config = QuantizeConfig(
+        bits, format=form, act_group_aware=False, offload_to_disk=False, **choices
+    )
     config.meta_set_versionable("quantizer", [f"gptqmodel:{__version__}"])
     size = inputs if config.group_size < 0 else config.group_size
     group_of = (torch.randperm(inputs) if config.desc_act else torch.arange(inputs)) // size
@@ -126,7 +128,11 @@ def auto_round(folder, rng, number):
 
     forms = ["auto_round", "auto_round:gptqmodel", "auto_gptq", "auto_round:auto_awq", "auto_awq"]
     form = forms[number % len(forms)]
-    widths = {"auto_round": range(2, 9), "auto_gptq": [2, 3, 4, 8], "auto_round:gptqmodel": [2, 3, 4]}.get(form, [4])
+    widths = {
+        "auto_round": range(2, 9),
+        "auto_gptq": [2, 3, 4, 8],
+        "auto_round:gptqmodel": [2, 3, 4],
+    }.get(form, [4])
     bits = rng.choice(widths)
     model = random_llama()
     rounding = AutoRound(
@@ -134,7 +140,8 @@ def auto_round(folder, rng, number):
         tokenizer=SimpleNamespace(save_pretrained=lambda folder: None),
         bits=bits,
         group_size=rng.choice([-1, 32, 64, 128]),
-        sym=bits == 8 or (number >= len(forms) and rng.random() < 0.4),
+        # Symmetric weights go to the GPTQ packer, which lacks 5 to 7 bits.
+        sym=bits == 8 or (bits < 5 and number >= len(forms) and rng.random() < 0.4),
         iters=0,
         disable_opt_rtn=True,
         disable_model_free=True,
