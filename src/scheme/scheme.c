@@ -1,6 +1,7 @@
 /* Runs the schemes over a catalog, either to dequantise it or to count its logical parameters. */
 #include "scheme/scheme.h"
 
+#include "base/arguments.h"
 #include "model/ledger.h"
 #include "model/model.h"
 #include "scheme/group.h"
@@ -179,6 +180,8 @@ static wm_status count_parameters(wm_grouping *grouping, uint64_t *count)
 
 wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count, wm_error *error)
 {
+    REQUIRE(model, "the model", error);
+    REQUIRE(count, "the place for the count", error);
     wm_arena arena = {0};
     wm_error problem;
     wm_grouping grouping = {
