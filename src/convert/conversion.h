@@ -40,6 +40,8 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *qu
 
 /* ---- The steps ---- */
 
+/* Makes the draft what the output will hold, by the steps below. It plans no file. */
+wm_status wm_describe_output(wm_job *job);
 /* Tells from the output's name what to write, and where the weights go. */
 wm_status wm_choose_target(wm_job *job, const char *output);
 /* Fills the draft with copies of the tensors that are wanted, under their new names. */

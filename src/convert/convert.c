@@ -3,6 +3,7 @@
 #include "base/address.h"
 #include "base/arguments.h"
 #include "convert/conversion.h"
+#include "scheme/scheme.h"
 
 static wm_status check_options(wm_job *job)
 {
@@ -49,22 +50,45 @@ static wm_status check_options(wm_job *job)
     return options->quant ? wm_find_mix(options->quant, &job->mix, job->error) : WM_STATUS_OK;
 }
 
+/* A preview wants only the sizes of the tensors, so it does without a tokenizer. */
+static wm_status translate(wm_job *job)
+{
+    if (job->output) {
+        return wm_translate(&job->draft, &job->model->metadata, &job->options, job->first_layers,
+                            job->error);
+    }
+    wm_translation translation = {.draft = &job->draft,
+                                  .source_metadata = &job->model->metadata,
+                                  .options = &job->options,
+                                  .error = job->error};
+    return wm_translate_weights(&translation, job->first_layers);
+}
+
+wm_status wm_describe_output(wm_job *job)
+{
+    TRY(check_options(job));
+    TRY(wm_select_tensors(job));
+    if (!job->output && !job->translates) {
+        TRY(wm_dequantize(&job->draft, job->error));
+    }
+    TRY(job->translates ? translate(job) : wm_carry_metadata(job));
+    if (job->first_layers && (job->translates || strcmp(job->draft.format, "gguf") == 0)) {
+        TRY(wm_shorten_metadata(job));
+    }
+    /* A preview without a mix is of the tensors in the types that they have. */
+    if (job->output || job->mix) {
+        TRY(wm_choose_dtypes(job));
+    }
+    return wm_edit_metadata(job);
+}
+
 wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *options)
 {
     wm_catalog *draft = &job->draft;
     wm_error *error = job->error;
     TRY(wm_options_copy(&job->options, sizeof job->options, options, error));
     TRY(wm_choose_target(job, output));
-    TRY(check_options(job));
-    TRY(wm_select_tensors(job));
-    TRY(job->translates
-            ? wm_translate(draft, &job->model->metadata, &job->options, job->first_layers, error)
-            : wm_carry_metadata(job));
-    if (job->first_layers && (job->translates || strcmp(draft->format, "gguf") == 0)) {
-        TRY(wm_shorten_metadata(job));
-    }
-    TRY(wm_choose_dtypes(job));
-    TRY(wm_edit_metadata(job));
+    TRY(wm_describe_output(job));
     if (job->target == WM_TARGET_FOLDER) {
         TRY(wm_lay_out_sidecars(job));
     }

@@ -1,7 +1,5 @@
 /* The tensors that a conversion to GGUF would write, as a model. Nothing is read for it. */
-#include "arch/architecture.h"
 #include "convert/conversion.h"
-#include "scheme/scheme.h"
 
 static void release_model(void *model)
 {
@@ -21,21 +19,7 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *qu
                   .error = error,
                   .target = WM_TARGET_GGUF,
                   .draft = wm_catalog_draft(&model->catalog, &made->owner.arena)};
-    job.translates =
-        strcmp(model->catalog.format, "gguf") != 0 && !(flags & WM_CONVERT_CONTAINER_ONLY);
-    TRY(quant ? wm_find_mix(quant, &job.mix, error) : WM_STATUS_OK);
-    TRY(wm_select_tensors(&job));
-    if (job.translates) {
-        wm_translation translation = {.draft = &job.draft,
-                                      .source_metadata = &model->metadata,
-                                      .options = &job.options,
-                                      .error = error};
-        TRY(wm_translate_weights(&translation, 0));
-    } else {
-        TRY(wm_dequantize(&job.draft, error));
-        TRY(wm_carry_metadata(&job));
-    }
-    TRY(quant ? wm_choose_dtypes(&job) : WM_STATUS_OK);
+    TRY(wm_describe_output(&job));
     made->catalog = job.draft;
     made->catalog.settings = &made->settings;
     made->catalog.format = "gguf";
