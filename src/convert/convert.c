@@ -82,6 +82,19 @@ wm_status wm_describe_output(wm_job *job)
     return wm_edit_metadata(job);
 }
 
+static wm_status note_unknown_family(wm_job *job)
+{
+    wm_value metadata = wm_object_value(&job->draft.metadata);
+    const char *name = wm_value_string(wm_value_find(&metadata, "general.architecture"));
+    if (name && strcmp(name, "unknown") != 0) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_note(&job->draft, job->error,
+                           "%s names no architecture, so llama.cpp will not run it: "
+                           "--container-only keeps the tensors alone, under the source's names",
+                           job->output);
+}
+
 wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *options)
 {
     wm_catalog *draft = &job->draft;
@@ -89,6 +102,9 @@ wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *
     TRY(wm_options_copy(&job->options, sizeof job->options, options, error));
     TRY(wm_choose_target(job, output));
     TRY(wm_describe_output(job));
+    if (job->target == WM_TARGET_GGUF && job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
+        TRY(note_unknown_family(job));
+    }
     if (job->target == WM_TARGET_FOLDER) {
         TRY(wm_lay_out_sidecars(job));
     }

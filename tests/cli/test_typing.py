@@ -81,3 +81,9 @@ def test_well_known_keys_have_their_types():
 def test_a_value_outside_its_range(change):
     message = failure("convert", LLAMA, "-o", "m.gguf", "--set", change, status=2)
     assert f"does not fit {change.split('=')[0]}, which" in message
+
+
+def test_a_bare_container_is_said_not_to_run():
+    args = ["convert", LLAMA, "-o", "m.gguf", "-f", "--container-only"]
+    assert "will not run it" in query(*args)["warnings"][0]
+    assert query(*args, "--set=general.architecture=mine")["warnings"] == []
