@@ -101,7 +101,7 @@ typedef struct flag_option {
 } flag_option;
 
 bool has_option(const arguments *args, const char *name);
-/* The last value given, or NULL. */
+/* The last value given, or NULL. Any other is lost, with a warning. */
 const char *option_value(const arguments *args, const char *name);
 string_list option_values(const arguments *args, const char *name);
 /* From 1 to `most`, or 0 if the option was not given. */

@@ -18,17 +18,30 @@ string_list option_values(const arguments *args, const char *name)
 
 const char *option_value(const arguments *args, const char *name)
 {
+    const char *last = NULL;
     for (size_t i = args->names.count; i-- > 0;) {
-        if (strcmp(args->names.items[i], name) == 0) {
-            return args->values.items[i];
+        const char **value = &args->values.items[i];
+        if (strcmp(args->names.items[i], name) != 0) {
+            continue;
+        }
+        if (!last) {
+            last = *value;
+        } else if (strcmp(*value, last) != 0) {
+            warn("--%s takes one value, so '%s' gives way to '%s'", name, *value, last);
+            *value = last; /* so that this is said once */
         }
     }
-    return NULL;
+    return last;
 }
 
 bool has_option(const arguments *args, const char *name)
 {
-    return option_value(args, name) != NULL;
+    for (size_t i = 0; i < args->names.count; i++) {
+        if (strcmp(args->names.items[i], name) == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
 uint64_t option_number(const arguments *args, const char *name, uint64_t most)

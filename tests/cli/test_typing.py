@@ -87,3 +87,10 @@ def test_a_bare_container_is_said_not_to_run():
     args = ["convert", LLAMA, "-o", "m.gguf", "-f", "--container-only"]
     assert "will not run it" in query(*args)["warnings"][0]
     assert query(*args, "--set=general.architecture=mine")["warnings"] == []
+
+
+def test_an_option_given_twice():
+    said = run("convert", LLAMA, "-o", "a.gguf", "--output=b.gguf").stderr.decode()
+    assert said.count("'a.gguf' gives way to 'b.gguf'") == 1 and os.listdir() == ["b.gguf"]
+    twice = ["--context=1", "--context=2", "--node=a=1GB", "--node=b=1GB"]
+    assert run("plan", LLAMA, *twice).stderr.count(b"gives way") == 1
