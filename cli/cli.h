@@ -106,14 +106,18 @@ const char *option_value(const arguments *args, const char *name);
 string_list option_values(const arguments *args, const char *name);
 /* From 1 to `most`, or 0 if the option was not given. */
 uint64_t option_number(const arguments *args, const char *name, uint64_t most);
+/* The same, from `least`, and with k for 1,024 and M for 1,024 k. */
+uint64_t option_tokens(const arguments *args, const char *name, uint64_t least, uint64_t most);
+/* As option_value(), with the home folder for a leading ~. */
+const char *option_path(const arguments *args, const char *name);
+/* All of a file that an option names. */
+const char *read_text(const char *path);
 /* These three give 0 for an option that was not given. */
 wm_dtype option_dtype(const arguments *args, const char *name);
 uint64_t option_size(const arguments *args, const char *name);
 double option_real(const arguments *args, const char *name);
 uint32_t option_flags(const arguments *args, const flag_option *flags);
-/* The values of one option as pairs, and those of another as keys alone, in the order given. */
-const wm_pair *option_pairs(const arguments *args, const char *with_value, const char *without,
-                            size_t *count);
+const wm_pair *option_pairs(const arguments *args, const char *name, size_t *count);
 wm_destination option_destination(const arguments *args, const char *name, bool needed);
 /* Gives the part before the first '=', and sets *value to the part after it. */
 const char *split_pair(const char *text, const char *option_name, const char **value);
@@ -210,6 +214,10 @@ wm_slice *parse_slices(const char *text, size_t *count);
 
 /* Gives the arguments in UTF-8, and makes standard output binary. */
 char **platform_start(int *argc, char **argv);
+/* NULL if there is none. */
+const char *home_folder(void);
+/* As fopen(), for a path in UTF-8. */
+FILE *open_to_read(const char *path);
 uint64_t milliseconds_now(void);
 /* 0 if the stream is not a terminal. */
 size_t terminal_columns(FILE *stream);

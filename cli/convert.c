@@ -1,4 +1,6 @@
 /* weightmap convert: any model to safetensors or GGUF. */
+#include <string.h>
+
 #include "cli.h"
 #include "print.h"
 
@@ -11,6 +13,28 @@ static const flag_option flags[] = {
     {"vocab-only", WM_CONVERT_VOCAB_ONLY},
     {0},
 };
+
+/* The changes to metadata, in the order given. */
+static const wm_pair *read_changes(const arguments *args, size_t *count)
+{
+    wm_pair *changes = allocate(args->names.count, sizeof *changes);
+    for (size_t i = 0; i < args->names.count; i++) {
+        const char *name = args->names.items[i];
+        const char *given = args->values.items[i];
+        wm_pair *next = &changes[*count];
+        if (strcmp(name, "unset") == 0) {
+            next->key = given;
+        } else if (strcmp(name, "set") == 0) {
+            next->key = split_pair(given, name, &next->value);
+        } else if (strcmp(name, "set-file") == 0) {
+            const char *path;
+            next->key = split_pair(given, name, &path);
+            next->value = read_text(path);
+        }
+        *count += next->key != NULL;
+    }
+    return changes;
+}
 
 static wm_convert_options read_options(const arguments *args)
 {
@@ -27,14 +51,13 @@ static wm_convert_options read_options(const arguments *args)
         .drop_count = drop.count,
         .max_shard_bytes = option_size(args, "max-shard-size"),
         .flags = option_flags(args, flags),
-        .vocab_folder = option_value(args, "vocab-dir"),
-        .context_length = option_number(args, "context-length", UINT32_MAX),
+        .vocab_folder = option_path(args, "vocab-dir"),
+        .context_length = option_tokens(args, "context-length", 1, UINT32_MAX),
         .norm_eps = option_real(args, "norm-eps"),
         .rope_base = option_real(args, "rope-base"),
     };
-    options.renames = option_pairs(args, "rename", "", &options.rename_count);
-    options.metadata = option_pairs(args, "set", "unset", &options.metadata_count);
-
+    options.renames = option_pairs(args, "rename", &options.rename_count);
+    options.metadata = read_changes(args, &options.metadata_count);
     return options;
 }
 
@@ -57,7 +80,7 @@ void print_files(const wm_value *result)
 
 static void run(const arguments *args)
 {
-    const char *output = option_value(args, "output");
+    const char *output = option_path(args, "output");
     if (!output) {
         die(EXIT_USAGE, "name the output with -o: a .safetensors file, a .gguf file or a folder");
     }
@@ -86,6 +109,7 @@ static const option options[] = {
     {"drop", "GLOB", "leave out the tensors that match; can be repeated", 0},
     {"rename", "OLD=NEW", "replace text in names, or with * whole names; can be repeated", 0},
     {"set", "KEY=VALUE", "set metadata; can be repeated", 0},
+    {"set-file", "KEY=FILE", "set metadata to the text of a file; can be repeated", 0},
     {"unset", "KEY", "remove metadata; can be repeated", 0},
     {"max-shard-size", "SIZE", "write shards with at most so many bytes of tensors", 0},
     {"container-only", NULL, "for GGUF: keep names and values as they are", 0},

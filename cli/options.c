@@ -59,6 +59,71 @@ uint64_t option_number(const arguments *args, const char *name, uint64_t most)
     return number;
 }
 
+uint64_t option_tokens(const arguments *args, const char *name, uint64_t least, uint64_t most)
+{
+    const char *text = option_value(args, name);
+    if (!text) {
+        return 0;
+    }
+    size_t digits = strspn(text, "0123456789");
+    const char *suffix = text + digits;
+    uint64_t unit = 1;
+    if (*suffix && strchr("kKmM", *suffix)) {
+        unit = strchr("kK", *suffix) ? 1024 : 1024 * 1024;
+        suffix++;
+    }
+    uint64_t number = strtoull(text, NULL, 10);
+    if (!digits || *suffix || number < least || number > most / unit) {
+        die(EXIT_USAGE,
+            "--%s takes a whole number from %" PRIu64 " to %" PRIu64
+            ", such as 8192 or 8k, not '%s'",
+            name, least, most, text);
+    }
+    return number * unit;
+}
+
+/* Shells leave the tilde in --output=~/x alone. */
+static const char *expand_home(const char *path)
+{
+    if (!path || (strcmp(path, "~") != 0 && strncmp(path, "~/", 2) != 0)) {
+        return path;
+    }
+    const char *home = home_folder();
+    if (!home || !*home) {
+        die(EXIT_USAGE, "there is no home folder for the ~ in %s. Give the whole path.", path);
+    }
+    return format_string("%s%s", home, path + 1);
+}
+
+const char *option_path(const arguments *args, const char *name)
+{
+    return expand_home(option_value(args, name));
+}
+
+const char *read_text(const char *path)
+{
+    FILE *file = open_to_read(expand_home(path));
+    char *text = NULL;
+    size_t size = 0;
+    for (size_t room = 4096; file && !feof(file) && !ferror(file); room *= 2) {
+        char *larger = allocate(room + 1, 1);
+        if (text) {
+            memcpy(larger, text, size);
+            free(text);
+        }
+        text = larger;
+        size += fread(text + size, 1, room - size, file);
+        if (strlen(text) < size) {
+            die(EXIT_INPUT, "%s holds a NUL, so it is not UTF-8 text. Save it as that.", path);
+        }
+    }
+    if (!file || ferror(file)) {
+        die(EXIT_IO, "cannot read %s: %s", path, strerror(errno));
+    }
+    fclose(file);
+    return text;
+}
+
 wm_dtype option_dtype(const arguments *args, const char *name)
 {
     static const char *const aliases[][2] = {{"float16", "F16"},   {"fp16", "F16"},
@@ -111,19 +176,14 @@ uint64_t parse_size(const char *text, const char *option_name)
     return (uint64_t)(size + 0.5);
 }
 
-const wm_pair *option_pairs(const arguments *args, const char *with_value, const char *without,
-                            size_t *count)
+const wm_pair *option_pairs(const arguments *args, const char *name, size_t *count)
 {
-    wm_pair *pairs = allocate(args->names.count, sizeof *pairs);
-    for (size_t i = 0; i < args->names.count; i++) {
-        wm_pair *next = &pairs[*count];
-        if (strcmp(args->names.items[i], with_value) == 0) {
-            next->key = split_pair(args->values.items[i], with_value, &next->value);
-        } else if (strcmp(args->names.items[i], without) == 0) {
-            next->key = args->values.items[i];
-        }
-        *count += next->key != NULL;
+    string_list given = option_values(args, name);
+    wm_pair *pairs = allocate(given.count, sizeof *pairs);
+    for (size_t i = 0; i < given.count; i++) {
+        pairs[i].key = split_pair(given.items[i], name, &pairs[i].value);
     }
+    *count = given.count;
     return pairs;
 }
 
@@ -155,7 +215,10 @@ uint32_t option_flags(const arguments *args, const flag_option *flags)
 
 wm_destination option_destination(const arguments *args, const char *name, bool needed)
 {
-    wm_destination to = {.path = option_value(args, name), .replace = has_option(args, "force")};
+    wm_destination to = {.path = option_path(args, name), .replace = has_option(args, "force")};
+    if (to.path && strcmp(to.path, "-") == 0) {
+        warn("'-' is taken as a name, since --%s does not write to standard output", name);
+    }
     if (needed && !to.path) {
         die(EXIT_USAGE, "name the output with -o, as in 'weightmap %s %s'", args->command->name,
             args->command->operands);

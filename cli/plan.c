@@ -13,14 +13,12 @@ static wm_plan_options read_plan_options(const arguments *args)
         nodes[i].name = split_pair(given.items[i], "node", &size);
         nodes[i].capacity = parse_size(size, "node");
     }
-    const char *context = option_value(args, "context");
     return (wm_plan_options){
         .struct_size = sizeof(wm_plan_options),
         .kv_dtype = option_dtype(args, "kv-dtype"),
         .nodes = nodes,
         .node_count = given.count,
-        .context =
-            context && strcmp(context, "0") == 0 ? 0 : option_number(args, "context", INT64_MAX),
+        .context = option_tokens(args, "context", 0, INT64_MAX),
         .reserve = option_size(args, "reserve"),
         .quant = option_value(args, "quant"),
     };

@@ -1,4 +1,4 @@
-/* What the command line needs from the system: arguments, the terminal and Ctrl-C. */
+/* What the command line needs from the system: arguments, paths, the terminal and Ctrl-C. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +13,28 @@
 
 #include <shellapi.h>
 
+static char *to_utf8(const wchar_t *wide)
+{
+    int size = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
+    char *text = allocate((size_t)size, 1);
+    WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, size, NULL, NULL);
+    return text;
+}
+
+const char *home_folder(void)
+{
+    const wchar_t *home = _wgetenv(L"USERPROFILE");
+    return home ? to_utf8(home) : NULL;
+}
+
+FILE *open_to_read(const char *path)
+{
+    int size = MultiByteToWideChar(CP_UTF8, 0, path, -1, NULL, 0);
+    wchar_t *wide = allocate((size_t)size, sizeof *wide);
+    MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, size);
+    return _wfopen(wide, L"rb");
+}
+
 char **platform_start(int *argc, char **argv)
 {
     _setmode(_fileno(stdout), _O_BINARY);
@@ -23,9 +45,7 @@ char **platform_start(int *argc, char **argv)
     }
     argv = allocate((size_t)*argc + 1, sizeof *argv);
     for (int i = 0; i < *argc; i++) {
-        int size = WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, NULL, 0, NULL, NULL);
-        argv[i] = allocate((size_t)size, 1);
-        WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, argv[i], size, NULL, NULL);
+        argv[i] = to_utf8(wide[i]);
     }
     LocalFree(wide);
     return argv;
@@ -56,6 +76,16 @@ static bool enable_escapes(FILE *stream)
 #include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
+
+const char *home_folder(void)
+{
+    return getenv("HOME");
+}
+
+FILE *open_to_read(const char *path)
+{
+    return fopen(path, "rb");
+}
 
 uint64_t milliseconds_now(void)
 {

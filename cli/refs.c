@@ -17,7 +17,7 @@ static void run(const arguments *args)
         .drop = drop.items,
         .drop_count = drop.count,
     };
-    options.dimensions = option_pairs(args, "dims", "", &options.dimension_count);
+    options.dimensions = option_pairs(args, "dims", &options.dimension_count);
     const wm_model *model = open_model(args, args->operands.items[0]);
     wm_report *report;
     wm_error error;

@@ -94,3 +94,40 @@ def test_an_option_given_twice():
     assert said.count("'a.gguf' gives way to 'b.gguf'") == 1 and os.listdir() == ["b.gguf"]
     twice = ["--context=1", "--context=2", "--node=a=1GB", "--node=b=1GB"]
     assert run("plan", LLAMA, *twice).stderr.count(b"gives way") == 1
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("8k", 8192), ("128K", 131072), ("1M", 1048576)])
+def test_tokens_by_the_thousand(typed, meant):
+    plans = [query("plan", LLAMA, "--node=a=1TB", f"--context={n}") for n in (typed, meant)]
+    assert plans[0] == plans[1]
+    assert converted("--context-length", typed)["llama.context_length"] == ("UINT32", meant)
+
+
+@pytest.mark.parametrize("typed", ["k", "8kb", "-1", "0k", "4096M", "9" * 30])
+def test_what_is_no_number_of_tokens(typed):
+    assert "8k" in failure("convert", LLAMA, "-o", "m.gguf", "--context-length", typed, status=2)
+
+
+@pytest.mark.skipif(IS_WINDOWS, reason="Wine sets the home folder itself")
+@pytest.mark.parametrize("command", ["convert", "refs", "report"])
+def test_a_tilde_after_an_equals_sign(tmp_path, command):
+    Path("home").mkdir()
+    run(command, LLAMA, "--output=~/x.gguf", env=os.environ | {"HOME": str(tmp_path / "home")})
+    assert os.listdir() == ["home"] and os.listdir("home") == ["x.gguf"]
+    homeless = os.environ | {"HOME": ""}
+    assert "whole path" in failure(command, LLAMA, "--output=~/x.gguf", status=2, env=homeless)
+
+
+def test_a_dash_is_not_standard_output():
+    assert b"taken as a name" in run("split", LLAMA, "--node=a=1GB", "-o", "-").stderr
+
+
+def test_a_value_from_a_file():
+    template = "{{ 'é' }}\n" * 1000
+    Path("té.jinja").write_bytes(template.encode())
+    key = "tokenizer.chat_template"
+    assert converted(f"--set={key}=x", f"--set-file={key}=té.jinja")[key] == ("STRING", template)
+    Path("wide").write_bytes(template.encode("utf-16"))
+    args = ["convert", LLAMA, "-o", "n.gguf", "--set-file"]
+    assert "wide holds a NUL" in failure(*args, f"{key}=wide")
+    assert "cannot read absent" in failure(*args, f"{key}=absent", status=4)
