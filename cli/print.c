@@ -99,16 +99,32 @@ static size_t character_length(const unsigned char *text)
     return length;
 }
 
-static bool is_control(const unsigned char *text)
+static uint32_t code_point(const unsigned char *text, size_t length)
 {
-    return text[0] < ' ' || text[0] == 0x7F || (text[0] == 0xC2 && text[1] < 0xA0);
+    uint32_t code = length == 1 ? text[0] : text[0] & (0x7FU >> length);
+    for (size_t i = 1; i < length; i++) {
+        code = code << 6 | (text[i] & 0x3FU);
+    }
+    return code;
+}
+
+/* Besides the controls proper, those that break a line or turn the direction of what follows. */
+static bool is_control(uint32_t code)
+{
+    if (code < 0xA0) {
+        return code < ' ' || code >= 0x7F;
+    }
+    return code == 0x61C || code == 0x200E || code == 0x200F ||
+           (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
 }
 
 static size_t printable_length(const char *text)
 {
     const unsigned char *at = (const unsigned char *)text;
-    while (!is_control(at) && character_length(at)) {
-        at += character_length(at);
+    size_t length = character_length(at);
+    while (length && !is_control(code_point(at, length))) {
+        at += length;
+        length = character_length(at);
     }
     return (size_t)(at - (const unsigned char *)text);
 }
@@ -215,8 +231,8 @@ void json_bytes(const char *text, size_t size)
             put("\\ufffd");
         } else if (*at == '"' || *at == '\\' || *at == '\n') {
             put_format("\\%c", *at == '\n' ? 'n' : *at);
-        } else if (is_control(at)) {
-            put_format("\\u%04x", at[length - 1]);
+        } else if (is_control(code_point(at, length))) {
+            put_format("\\u%04" PRIx32, code_point(at, length));
         } else {
             put_bytes(at, length);
         }

@@ -1,4 +1,5 @@
 /* A plan in other programs' forms: Accelerate's device_map, and the topology.yml of cake. */
+#include "base/utf8.h"
 #include "output/document.h"
 #include "plan/plan.h"
 #include "syntax/json_write.h"
@@ -88,7 +89,31 @@ static wm_status write_device_map(const wm_plan *plan, const wm_value *map)
     return wm_document_close(&document, plan->error);
 }
 
-/* A JSON string is a YAML one too. */
+/* YAML forbids these in a file, or takes them for line breaks. */
+static bool needs_yaml_escape(uint32_t code)
+{
+    return (code >= 0x7F && code < 0xA0) || code == 0x2028 || code == 0x2029 || code == 0xFEFF ||
+           code == 0xFFFE || code == 0xFFFF;
+}
+
+/* A JSON string is a YAML one too, once a few more characters are escaped. */
+static void write_yaml_string(wm_builder *out, const char *text, const char *suffix)
+{
+    wm_builder_string(out, "\"");
+    for (wm_text rest = wm_text_of(text); rest.size;) {
+        uint32_t code = 0;
+        size_t length = wm_utf8_decode(rest.data, rest.size, &code);
+        if (length && needs_yaml_escape(code)) {
+            wm_builder_format(out, "\\u%04" PRIx32, code);
+        } else {
+            length = length ? length : 1;
+            wm_json_write_escaped(out, (wm_text){rest.data, length});
+        }
+        rest = (wm_text){rest.data + length, rest.size - length};
+    }
+    wm_builder_format(out, "%s\"", suffix);
+}
+
 static wm_status write_topology(const wm_plan *plan)
 {
     wm_document document;
@@ -97,13 +122,13 @@ static wm_status write_topology(const wm_plan *plan)
                          "# A topology for cake, by weightmap plan\n"));
     for (size_t node = 0; node < plan->options.node_count; node++) {
         const char *name = plan->options.nodes[node].name;
-        wm_json_write_string(out, wm_text_of(name));
-        wm_builder_string(out, ":\n  host: \"");
-        wm_json_write_escaped(out, wm_text_of(name));
-        wm_builder_string(out, strchr(name, ':') ? "\"\n  layers:" : ":10128\"\n  layers:");
+        write_yaml_string(out, name, "");
+        wm_builder_string(out, ":\n  host: ");
+        write_yaml_string(out, name, strchr(name, ':') ? "" : ":10128");
+        wm_builder_string(out, "\n  layers:");
         for (size_t i = plan->starts[node]; i < plan->starts[node + 1]; i++) {
             wm_builder_string(out, "\n    - ");
-            wm_json_write_string(out, wm_text_of(plan->layer_names[i]));
+            write_yaml_string(out, plan->layer_names[i], "");
         }
         wm_builder_string(out, plan->starts[node] < plan->starts[node + 1] ? "\n" : " []\n");
     }

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import gguf
 import pytest
-from support import IS_WINDOWS, ROOT, failure, query, run
+import yaml
+from support import IS_WINDOWS, ROOT, failure, names, query, run, text, write_vectors
 
 LLAMA = ROOT / "tests" / "models" / "llama"
 
@@ -131,3 +132,20 @@ def test_a_value_from_a_file():
     args = ["convert", LLAMA, "-o", "n.gguf", "--set-file"]
     assert "wide holds a NUL" in failure(*args, f"{key}=wide")
     assert "cannot read absent" in failure(*args, f"{key}=absent", status=4)
+
+
+@pytest.mark.parametrize("character", ["\x7f", "\x85", "\x9b", "\u2028", "\uffff", "é", "😀"])
+def test_any_name_of_a_node_survives_yaml(character):
+    name = f"a {character} b"
+    run("plan", LLAMA, f"--node={name}=1GB", "--topology=t.yml")
+    assert yaml.safe_load(Path("t.yml").read_bytes())[name]["host"] == f"{name}:10128"
+
+
+@pytest.mark.parametrize("character", "\x9b\u061c\u200f\u2028\u202e\u2066")
+def test_no_name_turns_the_terminal_round(character):
+    model = write_vectors(Path("m.safetensors"), {f"é{character}b": b"1"})
+    shown = text("ls", model) + text("ls", model, "--json")
+    shown += text("plan", LLAMA, f"--node=é{character}b=1GB")
+    shown += failure("get", model, f"é{character}c")
+    assert character not in shown and shown.count("é") >= 4
+    assert names(model) == [f"é{character}b"]
