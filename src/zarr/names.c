@@ -49,8 +49,13 @@ void wm_zarr_escape(wm_builder *path, wm_text name)
 
 void wm_zarr_nest(wm_builder *path, const wm_catalog *catalog, wm_text name)
 {
+    /* Each group's key repeats those above it, so their size is the square of the depth. */
+    enum {
+        DEEPEST = 32
+    };
     size_t start = 0;
-    for (size_t at = 0; at < name.size; at++) {
+    size_t depth = 0;
+    for (size_t at = 0; at < name.size && depth < DEEPEST; at++) {
         if (name.data[at] != '.') {
             continue;
         }
@@ -60,6 +65,7 @@ void wm_zarr_nest(wm_builder *path, const wm_catalog *catalog, wm_text name)
         wm_zarr_escape(path, (wm_text){name.data + start, at - start});
         wm_builder_string(path, "/");
         start = at + 1;
+        depth++;
     }
     wm_zarr_escape(path, (wm_text){name.data + start, name.size - start});
 }

@@ -212,8 +212,9 @@ static wm_status write_parents(referencing *self, wm_text path)
         size_t known = self->groups.count;
         size_t number = wm_name_set_add(&self->groups, &self->arena, (wm_text){path.data, at});
         TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
-        TRY(number == known ? wm_zarr_write_group(&self->writer, (wm_text){path.data, at}, NULL)
-                            : WM_STATUS_OK);
+        if (number == known) {
+            TRY(wm_zarr_write_group(&self->writer, (wm_text){path.data, at}, NULL));
+        }
     }
     return WM_STATUS_OK;
 }

@@ -145,3 +145,10 @@ def test_only_references_are_replaced_unasked(tmp_path):
     assert (tmp_path / "config.json").read_text() == "{}"
     run("refs", model, "-o", tmp_path / "config.json", "--force")
     run("refs", model, "-o", tmp_path / "config.json")
+
+
+def test_groups_nest_only_so_deep(tmp_path, refs_of):
+    model = write_vectors(tmp_path / "m.safetensors", {"a." * 10000 + "w": b"1"})
+    refs = refs_of(model, "--nested")
+    assert "a/" * 32 + "a." * (10000 - 32) + "w/c/0" in refs
+    assert (tmp_path / "refs.json").stat().st_size < 10 * model.stat().st_size
