@@ -5,6 +5,7 @@
  */
 #include "base/arguments.h"
 #include "base/checked.h"
+#include "base/utf8.h"
 #include "model/report.h"
 #include "os/parallel.h"
 #include "output/document.h"
@@ -145,6 +146,12 @@ static wm_status find_address(referencing *self, const wm_source *source)
     name = wm_url_is_http(base) ? wm_url_encode(&self->arena, name, true) : name;
     const char *address = name ? wm_path_join(&self->arena, base, name) : NULL;
     TRY_ALLOC(address, self->error);
+    if (!wm_utf8_valid(address, strlen(address))) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "the path %s is not UTF-8, so JSON cannot refer to it. Rename what is not, or "
+                    "give the folder another address with --base-url.",
+                    address);
+    }
     self->file = path;
     self->address.count = 0;
     wm_builder_string(&self->address, "\":[");
@@ -239,7 +246,9 @@ static wm_status write_tensor(referencing *self, const wm_tensor *tensor)
     wm_zarr_array array = {.tensor = tensor, .dtype = array_dtype(self, tensor)};
     bool has_chunks = tensor->bytes && !has_flag(self, WM_REFERENCES_METADATA_ONLY);
     int64_t offset = 0;
-    TRY(has_chunks ? wm_tensor_offset(tensor, &offset, self->error) : WM_STATUS_OK);
+    if (has_chunks) {
+        TRY(wm_tensor_offset(tensor, &offset, self->error));
+    }
     uint64_t room = has_chunks
                         ? wm_source_file(tensor->source)->size - (uint64_t)offset - tensor->bytes
                         : UINT64_MAX;

@@ -2,13 +2,15 @@
 
 import json
 import math
+import os
+import sys
 
 import numpy as np
 import pytest
 import references
 from corpus_cases import CORPUS
 from safetensors.numpy import save_file
-from support import failure, query, raw, run, write_header, write_vectors
+from support import IS_WINDOWS, failure, query, raw, run, write_header, write_vectors
 
 
 @pytest.fixture
@@ -152,3 +154,13 @@ def test_groups_nest_only_so_deep(tmp_path, refs_of):
     refs = refs_of(model, "--nested")
     assert "a/" * 32 + "a." * (10000 - 32) + "w/c/0" in refs
     assert (tmp_path / "refs.json").stat().st_size < 10 * model.stat().st_size
+
+
+@pytest.mark.skipif(IS_WINDOWS or sys.platform != "linux", reason="all names are Unicode")
+def test_a_path_that_json_cannot_hold(tmp_path, refs_of):
+    folder = tmp_path / os.fsdecode("modèle".encode("latin-1"))
+    folder.mkdir()
+    write_vectors(folder / "m.safetensors", {"t": b"1"})
+    assert "is not UTF-8" in failure("refs", folder, "-o", tmp_path / "refs.json")
+    assert not (tmp_path / "refs.json").exists()
+    assert refs_of(folder, "--base-url=/models")["t/c/0"][0] == "/models/m.safetensors"
