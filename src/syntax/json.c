@@ -52,6 +52,8 @@ void wm_json_open_file(wm_json *json, wm_source *source, const wm_limits *limits
     } else if (!head[0] != !head[1] && source->size >= 2) {
         transcode_utf16(json, !head[0]);
     }
+    json->is_text = true;
+    json->text_start = wm_cursor_offset(&json->in);
 }
 
 void wm_json_end(wm_json *json)
@@ -68,13 +70,69 @@ wm_status wm_json_close(wm_json *json)
     return wm_cursor_close(&json->in);
 }
 
+typedef struct position {
+    uint64_t line;
+    uint64_t column; /* in characters */
+    char byte;
+} position;
+
+/* Parsing counts no lines, so the text is read again up to the fault. `before` is the last byte
+ * that is not white space. */
+static wm_status locate(const wm_json *json, position *fault, position *before)
+{
+    const wm_cursor *in = &json->in;
+    wm_cursor again;
+    wm_cursor_open_whole(&again, in->source, json->text_start, wm_cursor_offset(in), in->error);
+    *fault = (position){1, 1, *in->at};
+    *before = (position){0};
+    while (wm_cursor_has(&again, 1)) {
+        char byte = *again.at++;
+        if (!strchr(" \t\r\n", byte)) {
+            *before = (position){fault->line, fault->column, byte};
+        }
+        if (byte == '\n') {
+            fault->line++;
+            fault->column = 1;
+        } else if ((byte & 0xC0) != 0x80) {
+            fault->column++;
+        }
+    }
+    return wm_cursor_close(&again);
+}
+
+/* For a file that people edit, with the usual slips by name. */
+static wm_status fail_in_text(const wm_json *json, const char *ending, const char *what)
+{
+    position fault;
+    position before;
+    TRY(locate(json, &fault, &before));
+    const char *slip = "";
+    if (before.byte == ',' && (fault.byte == '}' || fault.byte == ']')) {
+        slip = "a trailing comma";
+        fault = before;
+    } else if (fault.byte == '/' || fault.byte == '#') {
+        slip = "a comment";
+    } else if (fault.byte == '\'') {
+        slip = "a single quote";
+    }
+    return FAIL(json->in.error, WM_ERR_FORMAT,
+                "%s has bad JSON at line %" PRIu64 ", column %" PRIu64 "%s: %s %s. %s",
+                json->in.source->name, fault.line, fault.column, ending,
+                *slip ? "JSON does not allow" : "expected", *slip ? slip : what, json->remedy);
+}
+
 bool wm_json_expected(wm_json *json, const char *what)
 {
     wm_cursor *in = &json->in;
-    wm_cursor_note(in, FAIL(in->error, WM_ERR_FORMAT,
+    const char *ending = wm_cursor_left(in) ? "" : ", where it ends";
+    if (json->is_text && in->error) {
+        wm_cursor_note(in, fail_in_text(json, ending, what));
+    } else {
+        wm_cursor_note(in,
+                       FAIL(in->error, WM_ERR_FORMAT,
                             "%s has bad JSON at byte %" PRIu64 "%s: expected %s. %s",
-                            in->source->name, wm_cursor_offset(in),
-                            wm_cursor_left(in) ? "" : ", where it ends", what, json->remedy));
+                            in->source->name, wm_cursor_offset(in), ending, what, json->remedy));
+    }
     return false;
 }
 

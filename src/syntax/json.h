@@ -22,6 +22,8 @@ typedef struct wm_json {
     const char *remedy; /* ends every syntax error */
     bool at_first;      /* a container was just entered, so no comma comes next */
     bool after_key;     /* a colon comes next; taking it with the key could move the key */
+    bool is_text;       /* errors give a line and a column, counted from `text_start` */
+    uint64_t text_start;
     uint64_t values_kept;
     wm_arena transcoded;
 } wm_json;

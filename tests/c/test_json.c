@@ -49,7 +49,7 @@ static void malformed_text_is_refused(void)
         on_case("%s", texts[i]);
         wm_value value;
         CHECK_FAILS(parse(wm_text_of(texts[i]), &value), WM_ERR_FORMAT,
-                    "x.json has bad JSON at byte");
+                    "x.json has bad JSON at line 1, column");
     }
 }
 

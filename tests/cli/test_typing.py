@@ -149,3 +149,22 @@ def test_no_name_turns_the_terminal_round(character):
     shown += failure("get", model, f"é{character}c")
     assert character not in shown and shown.count("é") >= 4
     assert names(model) == [f"é{character}b"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ('{"é": 1,\r\n}', "line 1, column 8: JSON does not allow a trailing comma"),
+        ('{\n"a": [1, ]}', "line 2, column 8: JSON does not allow a trailing comma"),
+        ('{\n  // why\n"a": 1}', "line 2, column 3: JSON does not allow a comment"),
+        ("{'a': 1}", "line 1, column 2: JSON does not allow a single quote"),
+        ("{" + '"a": 1,\n' * 20000 + '"b" 2}', "line 20001, column 5: expected ':'"),
+        ('{\n"a": 1', "line 2, column 7, where it ends"),
+    ],
+    ids=["comma", "list", "comment", "quote", "long", "cut"],
+)
+def test_a_slip_in_json_is_found_by_line(config, said, encoding):
+    write_vectors(Path("model.safetensors"), {"t": b"1"})
+    Path("config.json").write_bytes(config.encode(encoding))
+    assert f"config.json has bad JSON at {said}" in failure("convert", ".", "-o", "out")
