@@ -6,7 +6,7 @@
 
 call new_call(PyObject *options)
 {
-    return (call){.options = options, .kept = PyList_New(0)};
+    return (call){.options = options, .kept = PyList_New(0), .asked = PySet_New(NULL)};
 }
 
 /* Takes over a reference, and gives a borrowed one. */
@@ -42,8 +42,13 @@ const char *call_text(call *self, PyObject *text)
 
 PyObject *option(call *self, const char *name)
 {
+    if (!self->options || PyErr_Occurred()) {
+        return NULL;
+    }
+    PyObject *key = PyUnicode_FromString(name);
     PyObject *value =
-        self->options && !PyErr_Occurred() ? PyDict_GetItemString(self->options, name) : NULL;
+        key && PySet_Add(self->asked, key) == 0 ? PyDict_GetItem(self->options, key) : NULL;
+    Py_XDECREF(key);
     return value == Py_None ? NULL : value;
 }
 
@@ -88,17 +93,21 @@ wm_dtype option_dtype(call *self, const char *name)
     return text ? wm_dtype_from_name(text) : WM_DTYPE_UNKNOWN;
 }
 
-uint32_t option_flags(call *self, const char *names)
+bool option_bool(call *self, const char *name)
 {
-    uint32_t flags = 0;
-    for (uint32_t bit = 1; *names; bit <<= 1) {
-        char name[32] = {0};
-        size_t size = strcspn(names, " ");
-        PyObject *value = option(self, memcpy(name, names, size));
-        flags |= value && PyObject_IsTrue(value) > 0 ? bit : 0;
-        names += size + (names[size] != '\0');
+    PyObject *value = option(self, name);
+    return value && PyObject_IsTrue(value) > 0;
+}
+
+uint32_t option_flags(call *self, const flag_option *flags)
+{
+    uint32_t given = 0;
+    for (; flags->name; flags++) {
+        if (option_bool(self, flags->name)) {
+            given |= flags->flag;
+        }
     }
-    return flags;
+    return given;
 }
 
 /* Gives room for an option's items, or NULL and a count of 0. */
@@ -168,11 +177,12 @@ static bool on_output(void *context, const void *data, size_t size)
 wm_destination option_destination(call *self, const char *name)
 {
     PyObject *to = option(self, name);
+    bool force = option_bool(self, "force");
     if (to && PyByteArray_Check(to)) {
         self->output = to;
         return (wm_destination){.receive = on_output, .context = self};
     }
-    return (wm_destination){.path = call_text(self, to), .replace = option_flags(self, "force")};
+    return (wm_destination){.path = call_text(self, to), .replace = force};
 }
 
 wm_read_options option_reading(call *self)
@@ -190,8 +200,22 @@ static double seconds_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+/* An option that was never asked for is misspelt, here or in the package. */
+static void refuse_unknown_options(call *self)
+{
+    option(self, "progress"); /* which is needed only later */
+    PyObject *key;
+    Py_ssize_t at = 0;
+    while (self->options && !PyErr_Occurred() && PyDict_Next(self->options, &at, &key, NULL)) {
+        if (PySet_Contains(self->asked, key) == 0) {
+            PyErr_Format(PyExc_TypeError, "there is no option %R", key);
+        }
+    }
+}
+
 bool begin_call(call *self)
 {
+    refuse_unknown_options(self);
     if (PyErr_Occurred()) {
         return false;
     }
@@ -246,5 +270,6 @@ bool end_call(call *self, wm_status status)
         raise_error(&self->error);
     }
     Py_CLEAR(self->kept);
+    Py_CLEAR(self->asked);
     return !PyErr_Occurred();
 }

@@ -15,6 +15,7 @@
 typedef struct call {
     PyObject *options; /* a dict, or NULL */
     PyObject *kept;    /* a list of what the arguments point into */
+    PyObject *asked;   /* a set of the names of the options that were looked up */
     PyObject *output;  /* a bytearray, for a destination without a path */
     PyThreadState *thread;
     double asked_at;
@@ -27,6 +28,12 @@ void *call_memory(call *self, size_t count, size_t size);
 /* NULL for None. */
 const char *call_text(call *self, PyObject *text);
 
+/* Tables of these end with an empty one. */
+typedef struct flag_option {
+    const char *name;
+    uint32_t flag;
+} flag_option;
+
 /* An option that is absent or None gives zero. */
 PyObject *option(call *self, const char *name);
 const char *option_text(call *self, const char *name);
@@ -34,8 +41,8 @@ uint64_t option_number(call *self, const char *name);
 uint32_t option_small(call *self, const char *name);
 double option_real(call *self, const char *name);
 wm_dtype option_dtype(call *self, const char *name);
-/* `names` are the options of bits 0, 1, 2, ... with spaces between. */
-uint32_t option_flags(call *self, const char *names);
+bool option_bool(call *self, const char *name);
+uint32_t option_flags(call *self, const flag_option *flags);
 /* The next three take lists. */
 const char **option_texts(call *self, const char *name, size_t *count);
 wm_pair *option_pairs(call *self, const char *name, size_t *count);
@@ -44,7 +51,7 @@ const char **option_amounts(call *self, const char *name, uint64_t **numbers, si
 wm_destination option_destination(call *self, const char *name);
 wm_read_options option_reading(call *self);
 
-/* Releases the GIL. */
+/* Refuses any option that was not looked up, and releases the GIL. */
 bool begin_call(call *self);
 /* A wm_progress_fn that runs signal handlers and the "progress" option. */
 bool on_progress(void *context, uint64_t done, uint64_t total);

@@ -34,10 +34,19 @@ static wm_status run_save(call *self, const wm_model *model, wm_report **report)
 
 static wm_status run_convert(call *self, const wm_model *model, wm_report **report)
 {
+    static const flag_option flags[] = {
+        {"force", WM_CONVERT_FORCE},
+        {"dry_run", WM_CONVERT_DRY_RUN},
+        {"saturate", WM_CONVERT_SATURATE},
+        {"keep_rest", WM_CONVERT_KEEP_REST},
+        {"container_only", WM_CONVERT_CONTAINER_ONLY},
+        {"vocab_only", WM_CONVERT_VOCAB_ONLY},
+        {0},
+    };
     const char *output = option_text(self, "output");
     wm_convert_options options = {
         .struct_size = sizeof options,
-        .flags = option_flags(self, "force dry_run saturate keep_rest container_only vocab_only"),
+        .flags = option_flags(self, flags),
         .dtype = option_dtype(self, "dtype"),
         .progress = on_progress,
         .progress_context = self,
@@ -60,10 +69,16 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
 
 static wm_status run_references(call *self, const wm_model *model, wm_report **report)
 {
+    static const flag_option flags[] = {
+        {"nested", WM_REFERENCES_NESTED},
+        {"as_unsigned", WM_REFERENCES_UNSIGNED},
+        {"metadata_only", WM_REFERENCES_METADATA_ONLY},
+        {0},
+    };
     wm_destination to = option_destination(self, "output");
     wm_reference_options options = {
         .struct_size = sizeof options,
-        .flags = option_flags(self, "nested as_unsigned metadata_only"),
+        .flags = option_flags(self, flags),
         .zarr_format = option_small(self, "zarr_format"),
         .chunk_bytes = option_number(self, "chunk_size"),
         .base_url = option_text(self, "base_url"),
@@ -112,7 +127,7 @@ static wm_status run_split(call *self, const wm_model *model, wm_report **report
     wm_plan_options placing = plan_options(self, outputs);
     const char *folder = option_text(self, "output");
     wm_split_options options = {sizeof options,
-                                option_flags(self, "force"),
+                                option_bool(self, "force") ? WM_SPLIT_FORCE : 0,
                                 option_text(self, "node"),
                                 option_number(self, "max_shard_size"),
                                 on_progress,

@@ -58,6 +58,15 @@ static void log_notice(void *context, const char *message)
 /* The source is a location, or bytes, which the caller keeps alive. */
 static PyObject *open_model(PyObject *module, PyObject *args)
 {
+    static const flag_option flags[] = {
+        {"single", WM_OPEN_SINGLE},
+        {"partial", WM_OPEN_PARTIAL},
+        {"strict", WM_OPEN_STRICT},
+        {"no_mmap", WM_OPEN_NO_MMAP},
+        {"dequantize", WM_OPEN_DEQUANTIZE},
+        {"anonymous", WM_OPEN_ANONYMOUS},
+        {0},
+    };
     (void)module;
     PyObject *source;
     PyObject *given;
@@ -74,7 +83,7 @@ static PyObject *open_model(PyObject *module, PyObject *args)
     }
     wm_open_options options = {
         .struct_size = sizeof options,
-        .flags = option_flags(&self, "single partial strict no_mmap dequantize anonymous"),
+        .flags = option_flags(&self, flags),
         .threads = option_small(&self, "threads"),
         .limit_count = (uint32_t)count,
         .limits = limits,

@@ -124,7 +124,7 @@ static PyObject *cast(PyObject *module, PyObject *args)
     }
     call self = new_call(options);
     wm_dtype dtype = option_dtype(&self, "dtype");
-    uint32_t flags = option_flags(&self, "saturate");
+    uint32_t flags = option_bool(&self, "saturate") ? WM_CAST_SATURATE : 0;
     wm_tensor *view = NULL;
     wm_status status =
         PyErr_Occurred() ? WM_STATUS_OK : wm_tensor_cast(tensor, dtype, flags, &view, &self.error);
@@ -162,8 +162,8 @@ static PyObject *load(PyObject *module, PyObject *args)
         tensors[i] = tensor_of(PyList_GetItem(list, (Py_ssize_t)i));
     }
     wm_read_options options = option_reading(&self);
-    uint32_t flags = option_flags(&self, "writable");
-    bool maps = option_flags(&self, "map");
+    uint32_t flags = option_bool(&self, "writable") ? WM_BORROW_WRITABLE : 0;
+    bool maps = option_bool(&self, "map");
     wm_status status = maps && !PyErr_Occurred()
                            ? wm_borrow_batch(tensors, count, flags, borrows, &self.error)
                            : WM_STATUS_OK;

@@ -213,3 +213,10 @@ def test_a_model_stays_where_it_was_opened(tmp_path, monkeypatch):
     model.convert("out")
     assert json.loads(Path("out/tokenizer.json").read_bytes()) == {"from": "first"}
     assert model.location == "model" and all(file.startswith("model/") for file in model.files)
+
+
+def test_the_extension_refuses_an_option_that_it_does_not_know(tmp_path):
+    options = {"output": str(tmp_path / "out"), "dryrun": True}
+    with pytest.raises(TypeError, match="no option 'dryrun'"):
+        weightmap._core.convert(weightmap.open(EXAMPLE)._handle, options)
+    assert not (tmp_path / "out").exists()
