@@ -145,7 +145,7 @@ static wm_borrow *if_aligned(const wm_tensor *tensor, wm_borrow *borrow)
 }
 
 /* Gives a buffer for each tensor. With "map", those that can be are borrowed, "writable" or not.
- * The others are read in one batch. */
+ * The others are read in one batch, or with "must_map" are a BufferError. */
 static PyObject *load(PyObject *module, PyObject *args)
 {
     PyObject *list;
@@ -164,6 +164,7 @@ static PyObject *load(PyObject *module, PyObject *args)
     wm_read_options options = option_reading(&self);
     uint32_t flags = option_bool(&self, "writable") ? WM_BORROW_WRITABLE : 0;
     bool maps = option_bool(&self, "map");
+    bool must_map = option_bool(&self, "must_map");
     wm_status status = maps && !PyErr_Occurred()
                            ? wm_borrow_batch(tensors, count, flags, borrows, &self.error)
                            : WM_STATUS_OK;
@@ -175,8 +176,16 @@ static PyObject *load(PyObject *module, PyObject *args)
             wm_borrow_release(borrows[i]);
             continue;
         }
-        PyObject *buffer = new_buffer(module, wm_tensor_bytes(tensors[i]),
-                                      if_aligned(tensors[i], borrows[i]), flags);
+        wm_borrow *borrow = if_aligned(tensors[i], borrows[i]);
+        if (must_map && !borrow && wm_tensor_bytes(tensors[i])) {
+            PyErr_Format(PyExc_BufferError,
+                         "%s cannot be had without a copy, since it is not one aligned run of "
+                         "values in a file that can be mapped. Leave out copy=False.",
+                         wm_tensor_name(tensors[i]));
+            Py_CLEAR(buffers);
+            continue;
+        }
+        PyObject *buffer = new_buffer(module, wm_tensor_bytes(tensors[i]), borrow, flags);
         if (buffer && !memory_of(buffer)->borrow) {
             requests[unread++] =
                 (wm_read_request){tensors[i], memory_of(buffer)->data, memory_of(buffer)->size};

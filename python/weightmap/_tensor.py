@@ -110,7 +110,13 @@ class Tensor:
         return bytes(_core.load([self._handle], {})[0])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.numpy(copy=bool(copy)), dtype)
+        if copy is not False:
+            return np.asarray(self.numpy(copy=bool(copy)), dtype)
+        try:
+            buffer = _core.load([self._decoded()._handle], {"map": True, "must_map": True})[0]
+        except BufferError as error:
+            raise ArgumentError(*error.args) from None
+        return np.asarray(np.frombuffer(buffer, self.dtype).reshape(self.shape), dtype, copy=False)
 
     def __dlpack__(
         self,
@@ -123,7 +129,8 @@ class Tensor:
         if stream is not None or dl_device not in (None, _CPU):
             raise BufferError("weightmap's tensors are on the CPU")
         tensor = self._decoded()
-        buffer = _core.load([tensor._handle], {"map": not copy, "writable": True})[0]
+        options = {"map": not copy, "must_map": copy is False, "writable": True}
+        buffer = _core.load([tensor._handle], options)[0]
         versioned = max_version is not None and max_version[0] >= 1
         return _core.to_dlpack(
             tensor._handle, buffer, _dtypes.dlpack_code(tensor.dtype_name), versioned

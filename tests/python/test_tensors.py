@@ -146,3 +146,19 @@ def test_one_call_reads_many(file):
     got = weightmap.read({0: model["cube"][:, 2], "b": model["large"].astype("f32")})
     np.testing.assert_array_equal(got[0], CUBE[:, 2], strict=True)
     assert got["b"][-1] == 2**20 - 1 and got["b"].flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("take", "refusal"), [(np.from_dlpack, BufferError), (np.asarray, ValueError)]
+)
+def test_a_copy_that_is_forbidden_is_not_made(tmp_path, take, refusal):
+    values = np.arange(12, dtype="f4").reshape(3, 4)
+    np.save(tmp_path / "t.npy", values)
+    (tensor,) = weightmap.open(tmp_path / "t.npy").values()
+    (unmapped,) = weightmap.open(tmp_path / "t.npy", mmap=False).values()
+    np.testing.assert_array_equal(take(tensor[1:], copy=False), values[1:])
+    assert take(tensor[:0], copy=False).shape == (0, 4)
+    for other in (tensor[:, ::2], tensor.astype("f16"), unmapped):
+        with pytest.raises(refusal, match="without a copy"):
+            take(other, copy=False)
+        np.testing.assert_array_equal(take(other), other.numpy())
