@@ -48,7 +48,7 @@ wm_model *open_quietly(const arguments *args, const char *location, uint32_t on,
     options.attempts = (uint32_t)option_number(args, "attempts", 1000);
     options.notice = show_notice;
     options.limits = parse_limits(args, &options.limit_count);
-    options.flags = (option_flags(args, open_flags) | on) & ~off;
+    options.flags = (option_flags(args, open_flags) | WM_OPEN_COMMAND_LINE_WORDING | on) & ~off;
     wm_model *model;
     wm_error error;
     require(wm_model_open(location, &options, &model, &error), &error);

@@ -186,7 +186,11 @@ enum {
     WM_OPEN_STRICT = 1 << 2,     /* a departure from the format is an error, not a warning */
     WM_OPEN_NO_MMAP = 1 << 3,    /* never map a file: borrowing fails */
     WM_OPEN_DEQUANTIZE = 1 << 4, /* show GPTQ, AWQ, FP8, MXFP4 and NF4 groups as F32 weights */
-    WM_OPEN_ANONYMOUS = 1 << 5   /* send no credentials to the Hub or to S3 */
+    WM_OPEN_ANONYMOUS = 1 << 5,  /* send no credentials to the Hub or to S3 */
+    /* Messages about the model name options as this header does, or with one of these as the
+     * command line or the Python package does. */
+    WM_OPEN_COMMAND_LINE_WORDING = 1 << 6,
+    WM_OPEN_PYTHON_WORDING = 1 << 7
 };
 
 /* Changes one of the limits on input that docs/formats.md lists. */

@@ -83,7 +83,7 @@ static PyObject *open_model(PyObject *module, PyObject *args)
     }
     wm_open_options options = {
         .struct_size = sizeof options,
-        .flags = option_flags(&self, flags),
+        .flags = option_flags(&self, flags) | WM_OPEN_PYTHON_WORDING,
         .threads = option_small(&self, "threads"),
         .limit_count = (uint32_t)count,
         .limits = limits,

@@ -114,6 +114,7 @@ wm_status wm_model_finish(wm_model **model, wm_status status, wm_error *error)
         status = finish(*model, error);
     }
     if (status) {
+        wm_reword_error(status, error, (*model)->owner.wording);
         wm_model_release(*model);
         *model = NULL;
     }

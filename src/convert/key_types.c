@@ -207,8 +207,8 @@ static wm_status type_as_before(const wm_job *job, const wm_pair *change, const 
         (old->type == WM_VALUE_ARRAY) != (value->type == WM_VALUE_ARRAY)) {
         return FAIL(
             job->error, WM_ERR_ARGUMENT,
-            "'%.100s' does not fit the type of %s. To change the type, --unset the key first.",
-            change->value, change->key);
+            "'%.100s' does not fit the type of %s. To change the type, first pass --unset %s.",
+            change->value, change->key, change->key);
     }
     value->dtype = (uint8_t)dtype;
     return WM_STATUS_OK;

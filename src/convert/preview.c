@@ -12,6 +12,7 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *qu
     wm_model *made = wm_owner_new(sizeof *made);
     TRY_ALLOC(made && wm_arena_defer(arena, release_model, made), error);
     TRY_ALLOC(wm_owner_hold(&made->owner.arena, model->settings.owner), error);
+    made->owner.wording = model->owner.wording;
     made->settings = model->settings;
     made->settings.owner = &made->owner;
     wm_job job = {.model = model,

@@ -68,6 +68,8 @@ wm_status wm_catalog_add_metadata(wm_catalog *catalog, const char *key, wm_value
 
 static wm_status add_warning(wm_catalog *catalog, const char *text, wm_error *error)
 {
+    TRY_ALLOC(text, error);
+    text = wm_reword(catalog->arena, text, catalog->settings->owner->wording);
     TRY_ALLOC(text && VECTOR_PUSH(catalog->arena, &catalog->warnings, text), error);
     return WM_STATUS_OK;
 }

@@ -12,6 +12,13 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
                            WM_OPEN_DEQUANTIZE | WM_OPEN_ANONYMOUS;
     wm_settings *settings = &model->settings;
     TRY(wm_options_copy(&settings->options, sizeof settings->options, options, error));
+    if (settings->options.flags & WM_OPEN_COMMAND_LINE_WORDING) {
+        model->owner.wording = WM_WORDING_COMMAND_LINE;
+    } else if (settings->options.flags & WM_OPEN_PYTHON_WORDING) {
+        model->owner.wording = WM_WORDING_PYTHON;
+    }
+    /* The flags that stay bear on the tensors, and a split that resumes compares them. */
+    settings->options.flags &= ~(uint32_t)(WM_OPEN_COMMAND_LINE_WORDING | WM_OPEN_PYTHON_WORDING);
     if (settings->options.flags & ~known) {
         return FAIL(error, WM_ERR_ARGUMENT, "unknown flag for opening a model");
     }

@@ -8,6 +8,7 @@ wm_status wm_report_start_on(wm_owner *subject, wm_report **report, wm_error *er
     *report = wm_owner_new(sizeof **report);
     TRY_ALLOC(*report && wm_owner_hold(wm_report_arena(*report), subject), error);
     (*report)->owner.inputs = subject->inputs;
+    (*report)->owner.wording = subject->wording;
     return WM_STATUS_OK;
 }
 
@@ -44,6 +45,9 @@ wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **resu
     }
     if (!status && (!report || report->failed)) {
         status = FAIL_MEMORY(error);
+    }
+    if (report) {
+        wm_reword_error(status, error, report->owner.wording);
     }
     if (result) {
         *result = status ? NULL : report;
@@ -92,11 +96,18 @@ wm_value wm_report_format(wm_report *report, const char *format, ...)
     return text;
 }
 
+void wm_report_say(wm_report *report, wm_list *list, wm_value message)
+{
+    const char *text = wm_reword(wm_report_arena(report), message.as.string, report->owner.wording);
+    report->failed |= !text;
+    wm_report_push(report, list, wm_name_value(text ? text : ""));
+}
+
 void wm_report_warn(wm_report *report, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    wm_report_push(report, &report->warnings, formatted(report, format, arguments));
+    wm_report_say(report, &report->warnings, formatted(report, format, arguments));
     va_end(arguments);
 }
 

@@ -35,6 +35,8 @@ static inline wm_arena *wm_report_arena(wm_report *report)
 
 void wm_report_set(wm_report *report, const char *key, wm_value value);
 void wm_report_push(wm_report *report, wm_list *list, wm_value value);
+/* Pushes a string that is a message, in the caller's wording. */
+void wm_report_say(wm_report *report, wm_list *list, wm_value message);
 void wm_report_warn(wm_report *report, const char *format, ...) WM_PRINTF(2, 3);
 /* A string, in the report's memory. */
 wm_value wm_report_format(wm_report *report, const char *format, ...) WM_PRINTF(2, 3);

@@ -6,9 +6,9 @@
 #include "plan/attention.h"
 #include "plan/plan.h"
 
-#define ASSUME(plan, ...)                                \
-    wm_report_push((plan)->report, &(plan)->assumptions, \
-                   wm_report_format((plan)->report, __VA_ARGS__))
+#define ASSUME(plan, ...)                               \
+    wm_report_say((plan)->report, &(plan)->assumptions, \
+                  wm_report_format((plan)->report, __VA_ARGS__))
 
 /* The stack that decodes text: the longest of those that are no tower and no encoder. */
 static const char *main_stack(const wm_layers *layers)

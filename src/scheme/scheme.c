@@ -188,5 +188,8 @@ wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count, wm_e
         .catalog = &model->catalog, .arena = &arena, .error = &problem, .name = {.arena = &arena}};
     wm_status status = count_parameters(&grouping, count);
     wm_arena_free(&arena);
-    return status ? FAIL(error, status, "%s", problem.message) : WM_STATUS_OK;
+    if (status) {
+        wm_error_set(error, status, "%s", problem.message);
+    }
+    return wm_reword_error(status, error, model->owner.wording);
 }

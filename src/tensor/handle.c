@@ -10,6 +10,7 @@ static wm_owner *owner_for_view_of(const wm_tensor *tensor)
     }
     owner->inputs = tensor->owner->inputs;
     owner->threads = tensor->owner->threads;
+    owner->wording = tensor->owner->wording;
     owner->may_map = tensor->owner->may_map;
     if (!wm_owner_hold(&owner->arena, tensor->owner)) {
         wm_owner_release(owner);
@@ -18,9 +19,10 @@ static wm_owner *owner_for_view_of(const wm_tensor *tensor)
     return owner;
 }
 
-static wm_status hand_over(wm_owner *owner, wm_status status, wm_tensor **view)
+static wm_status hand_over(wm_owner *owner, wm_status status, wm_tensor **view, wm_error *error)
 {
     if (status) {
+        wm_reword_error(status, error, owner->wording);
         wm_owner_release(owner);
         *view = NULL;
     } else {
@@ -38,7 +40,8 @@ wm_status wm_tensor_slice(const wm_tensor *tensor, const wm_slice *slices, size_
     REQUIRE(slices || !count, "the slices", error);
     wm_owner *owner = owner_for_view_of(tensor);
     TRY_ALLOC(owner, error);
-    return hand_over(owner, wm_make_slice(&owner->arena, tensor, slices, count, view, error), view);
+    return hand_over(owner, wm_make_slice(&owner->arena, tensor, slices, count, view, error), view,
+                     error);
 }
 
 wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags, wm_tensor **view,
@@ -49,7 +52,8 @@ wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags
     REQUIRE(tensor, "the tensor", error);
     wm_owner *owner = owner_for_view_of(tensor);
     TRY_ALLOC(owner, error);
-    return hand_over(owner, wm_make_cast(&owner->arena, tensor, dtype, flags, view, error), view);
+    return hand_over(owner, wm_make_cast(&owner->arena, tensor, dtype, flags, view, error), view,
+                     error);
 }
 
 void wm_tensor_release(wm_tensor *view)

@@ -270,7 +270,8 @@ wm_status wm_read_batch(const wm_read_request *requests, size_t count,
         }
     }
     reader self = {.requests = requests, .count = count, .delivery = TO_BUFFERS};
-    return run_all(&self, options, error);
+    wm_status status = run_all(&self, options, error);
+    return count ? wm_reword_error(status, error, requests->tensor->owner->wording) : status;
 }
 
 wm_status wm_tensor_read(const wm_tensor *tensor, void *buffer, size_t size,
@@ -337,5 +338,5 @@ wm_status wm_tensor_stream(const wm_tensor *tensor, wm_stream_fn receive, void *
     if (!status) {
         status = stream_rounds(&self, receive, context, error);
     }
-    return finish(&self, status, error);
+    return wm_reword_error(finish(&self, status, error), error, tensor->owner->wording);
 }

@@ -4,6 +4,7 @@
 #define WM_TENSOR_TENSOR_H
 
 #include "base/limits.h"
+#include "base/wording.h"
 #include "dtype/dtype.h"
 #include "io/source.h"
 
@@ -15,6 +16,7 @@ typedef struct wm_owner {
     wm_arena arena;
     struct wm_inputs *inputs; /* the files that the model was read from */
     unsigned threads;
+    wm_wording wording;
     bool may_map;
 } wm_owner;
 

@@ -63,7 +63,7 @@ static void a_tensor_streams_through_a_small_budget(void)
         producer source = {.failing_offset = UINT64_MAX};
         CHECK_OK(write_model(&source, path, 0));
         CHECK(atomic_load(&source.bytes) == 32 * MIB && !atomic_load(&source.too_large));
-        CHECK_FAILS(write_model(&source, path, 0), WM_ERR_EXISTS, "--force");
+        CHECK_FAILS(write_model(&source, path, 0), WM_ERR_EXISTS, "WM_CONVERT_FORCE");
         source.failing_offset = 20 * MIB;
         CHECK_FAILS(write_model(&source, path, WM_CONVERT_FORCE), WM_ERR_CANCELLED, "cancelled");
 

@@ -220,3 +220,18 @@ def test_the_extension_refuses_an_option_that_it_does_not_know(tmp_path):
     with pytest.raises(TypeError, match="no option 'dryrun'"):
         weightmap._core.convert(weightmap.open(EXAMPLE)._handle, options)
     assert not (tmp_path / "out").exists()
+
+
+def test_messages_name_arguments_and_not_flags(tmp_path):
+    whole = write_vectors(tmp_path / "whole.safetensors", {"t": b"1234"})
+    with pytest.raises(weightmap.FormatError, match="pass partial=True to"):
+        weightmap.open(whole.read_bytes()[:-1])
+    with pytest.raises(FileExistsError, match="Pass force=True to"):
+        weightmap.open(EXAMPLE).convert(whole)
+    with pytest.warns(weightmap.ModelWarning, match="^`drop` '--drop' matches no tensor"):
+        weightmap.open(whole).convert(tmp_path / "out", drop="--drop")
+    large = weightmap.open(theirs.save({"t": np.array([1e9], "f4")}))["t"]
+    with pytest.raises(weightmap.UnsupportedError, match="pass saturate=True to"):
+        large[:1].astype("f16").numpy()
+    assumed = str(weightmap.open(EXAMPLE).plan({"a": "1GB"})["assumptions"])
+    assert "`reserve`" in assumed and "--" not in assumed

@@ -126,7 +126,7 @@ static void a_file_that_appears_meanwhile_takes_force(void)
         has_no_links = !links;
         char *output = path_in(temporary_folder(), "m.gguf");
         wm_convert_options options = {.progress = write_as_rival, .progress_context = output};
-        CHECK_FAILS(convert(output, options), WM_ERR_EXISTS, "--force");
+        CHECK_FAILS(convert(output, options), WM_ERR_EXISTS, "WM_CONVERT_FORCE");
         CHECK_STRING(read_file(output).data, "rival");
         wm_os_remove(output);
         options.flags = WM_CONVERT_FORCE;
@@ -143,7 +143,7 @@ static void the_loser_of_a_race_takes_its_files_back(void)
     const char *folder = temporary_folder();
     char *weights = path_in(folder, "model.safetensors");
     wm_convert_options options = {.progress = write_as_rival, .progress_context = weights};
-    CHECK_FAILS(convert(folder, options), WM_ERR_EXISTS, "--force");
+    CHECK_FAILS(convert(folder, options), WM_ERR_EXISTS, "WM_CONVERT_FORCE");
     CHECK_EQUAL(wm_os_kind_of(path_in(folder, "config.json")), WM_OS_ABSENT);
     CHECK_STRING(read_file(weights).data, "rival");
 }

@@ -1,0 +1,129 @@
+/* The table of what each kind of caller calls each option. */
+#include "base/wording.h"
+
+#include "base/text.h"
+
+typedef struct spelling {
+    const char *flag;
+    const char *others[WM_WORDING_COMMAND_LINE]; /* in C, and in Python */
+} spelling;
+
+/* The first row that matches counts, so a phrase comes before its flag. */
+static const spelling spellings[] = {
+    {"--anonymous", {"WM_OPEN_ANONYMOUS", "anonymous=True"}},
+    {"--base-url", {"`base_url`", "`base_url`"}},
+    {"--container-only", {"WM_CONVERT_CONTAINER_ONLY", "container_only=True"}},
+    {"--context", {"`context`", "`context`"}},
+    {"--context-length", {"`context_length`", "`context_length`"}},
+    {"--dequantize", {"WM_OPEN_DEQUANTIZE", "dequantize=True"}},
+    {"--dims", {"`dimensions`", "`dims`"}},
+    {"--drop", {"`drop`", "`drop`"}},
+    {"--dtype f32", {"wm_tensor_cast()", "astype()"}},
+    {"--dtype", {"`dtype`", "`dtype`"}},
+    {"--for", {"`node`", "`node`"}},
+    {"--force", {"WM_CONVERT_FORCE (or WM_SPLIT_FORCE, or `replace`)", "force=True"}},
+    {"--keep-rest", {"WM_CONVERT_KEEP_REST", "keep_rest=True"}},
+    {"--layers", {"`layers`", "`layers`"}},
+    {"--limit", {"`limits`, giving", "`limits`, giving"}},
+    {"--max-shard-size", {"`max_shard_bytes`", "`max_shard_size`"}},
+    {"--node first=24GiB --node second=16GiB",
+     {"`nodes` with a wm_node for each", "{\"first\": \"24GiB\", \"second\": \"16GiB\"}"}},
+    {"--node", {"`nodes`", "`nodes`"}},
+    {"--norm-eps", {"`norm_eps`", "`norm_eps`"}},
+    {"--only", {"`only`", "`only`"}},
+    {"--partial", {"WM_OPEN_PARTIAL", "partial=True"}},
+    {"--quant", {"`quant`", "`quant`"}},
+    {"--raw", {"wm_tensor_read()", "tobytes()"}},
+    {"--rename", {"`renames`", "`rename`"}},
+    {"--reserve", {"`reserve`", "`reserve`"}},
+    {"--revision", {"`revision`", "`revision`"}},
+    {"--root", {"`root`", "`root`"}},
+    {"--rope-base", {"`rope_base`", "`rope_base`"}},
+    {"--saturate", {"WM_CAST_SATURATE (or WM_CONVERT_SATURATE)", "saturate=True"}},
+    {"--set", {"`metadata`", "`metadata`"}},
+    {"--single", {"WM_OPEN_SINGLE", "single=True"}},
+    {"--strict", {"WM_OPEN_STRICT", "strict=True"}},
+    {"--unset", {"a NULL in `metadata` for", "a None in `metadata` for"}},
+    {"--vocab-dir", {"`vocab_folder`", "`vocab_dir`"}},
+    {"--vocab-only", {"WM_CONVERT_VOCAB_ONLY", "vocab_only=True"}},
+};
+
+static const spelling *find_spelling(const char *word)
+{
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        const char *flag = spellings[i].flag;
+        if (wm_starts_with(word, flag) && strchr(" ,.;:)", word[strlen(flag)])) {
+            return &spellings[i];
+        }
+    }
+    return NULL;
+}
+
+/* The next flag, which begins a word. What is in single quotes is a name, or a whole command that
+ * may be another program's, and stays. */
+static const char *next_flag(const char *message, const char *at, const spelling **found)
+{
+    for (; *at; at++) {
+        if (at != message && !strchr(" (", at[-1])) {
+            continue;
+        }
+        const char *closing = *at == '\'' ? strchr(at + 1, '\'') : NULL;
+        *found = *at == '-' ? find_spelling(at) : NULL;
+        if (*found) {
+            return at;
+        }
+        if (closing) {
+            at = closing;
+        }
+    }
+    return NULL;
+}
+
+/* Adds what fits, and gives the length that all would have. */
+static size_t append(char *out, size_t room, size_t length, wm_text text)
+{
+    if (length < room) {
+        size_t size = text.size < room - length ? text.size : room - length - 1;
+        memcpy(out + length, text.data, size);
+        out[length + size] = '\0';
+    }
+    return length + text.size;
+}
+
+/* As snprintf(), so that an error is reworded without taking memory. */
+static size_t reword(char *out, size_t room, const char *message, wm_wording wording)
+{
+    size_t length = 0;
+    const char *rest = message;
+    const spelling *found;
+    for (const char *at = next_flag(message, rest, &found); at;
+         at = next_flag(message, rest, &found)) {
+        length = append(out, room, length, (wm_text){rest, (size_t)(at - rest)});
+        length = append(out, room, length, wm_text_of(found->others[wording]));
+        rest = at + strlen(found->flag);
+    }
+    return append(out, room, length, wm_text_of(rest));
+}
+
+const char *wm_reword(wm_arena *arena, const char *message, wm_wording wording)
+{
+    if (wording == WM_WORDING_COMMAND_LINE || !strstr(message, "--")) {
+        return message;
+    }
+    size_t room = reword(NULL, 0, message, wording) + 1;
+    char *text = wm_arena_alloc(arena, room);
+    if (text) {
+        reword(text, room, message, wording);
+    }
+    return text;
+}
+
+wm_status wm_reword_error(wm_status status, wm_error *error, wm_wording wording)
+{
+    if (status && error && wording != WM_WORDING_COMMAND_LINE) {
+        char text[sizeof error->message];
+        reword(text, sizeof text, error->message, wording);
+        memcpy(error->message, text, strlen(text) + 1);
+    }
+    return status;
+}
