@@ -66,22 +66,45 @@ static void new_line(wm_builder *out, int indent)
     }
 }
 
+typedef struct container {
+    wm_builder *out;
+    int indent; /* of its items */
+} container;
+
+static void start_item(const container *self, size_t index)
+{
+    wm_builder_string(self->out, index ? "," : "");
+    new_line(self->out, self->indent);
+}
+
+static wm_status write_item(void *context, size_t index, const wm_value *item, wm_error *error)
+{
+    const container *self = context;
+    start_item(self, index);
+    return write_value(self->out, item, self->indent, error);
+}
+
+static wm_status write_members(const container *self, const wm_value *object, wm_error *error)
+{
+    for (size_t i = 0; i < object->count; i++) {
+        start_item(self, i);
+        wm_json_write_string(self->out, wm_text_of(object->as.members[i].key));
+        wm_builder_string(self->out, self->indent < 0 ? ":" : ": ");
+        TRY(write_value(self->out, &object->as.members[i].value, self->indent, error));
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status write_container(wm_builder *out, const wm_value *value, int indent,
                                  wm_error *error)
 {
     bool is_object = value->type == WM_VALUE_OBJECT;
-    int inner = indent < 0 ? indent : indent + 2;
-    const wm_value *items = NULL;
-    TRY(is_object ? WM_STATUS_OK : wm_value_items(value, &items, error));
+    container self = {.out = out, .indent = indent < 0 ? indent : indent + 2};
     wm_builder_string(out, is_object ? "{" : "[");
-    for (size_t i = 0; i < value->count; i++) {
-        wm_builder_string(out, i ? "," : "");
-        new_line(out, inner);
-        if (is_object) {
-            wm_json_write_string(out, wm_text_of(value->as.members[i].key));
-            wm_builder_string(out, indent < 0 ? ":" : ": ");
-        }
-        TRY(write_value(out, is_object ? &value->as.members[i].value : &items[i], inner, error));
+    if (is_object) {
+        TRY(write_members(&self, value, error));
+    } else {
+        TRY(wm_value_each(value, write_item, &self, error));
     }
     new_line(out, value->count ? indent : -1);
     wm_builder_string(out, is_object ? "}" : "]");

@@ -88,6 +88,14 @@ def test_a_long_array_is_converted_without_loading_its_items(tmp_path):
     assert array in output.read_bytes()
 
 
+def test_a_long_array_becomes_text_without_loading_its_items(tmp_path):
+    source, output = tmp_path / "a.gguf", tmp_path / "b.safetensors"
+    count = 5_000_000
+    source.write_bytes(gguf(0, 1, struct.pack("<QcIIQ", 1, b"k", 9, 0, count) + b"\7" * count))
+    run("convert", source, "-o", output, "--threads=1", **capped(128 << 20))
+    assert b'"[' + b"7," * (count - 1) + b'7]"' in output.read_bytes()
+
+
 def thue_morse(number):
     """Strings of these two blocks collide under any polynomial hash modulo 2^64."""
     return "".join("abbabaab" if number >> bit & 1 else "baababba" for bit in range(17))
