@@ -67,11 +67,11 @@ static wm_status account_for_the_rest(wm_catalog *catalog, const wm_zip *zip, wm
             TRY(wm_ledger_enter(&ledger, zip->names.items[i].data, error));
         }
     }
-    /* torch's notes on the format, TorchScript's source, and what macOS adds to any archive. */
+    /* torch's notes on the format, TorchScript's code, and what macOS adds to any archive. */
     const wm_ruling rulings[] = {
         {GLOBS("version", "*/version", "*.format_version", "*.storage_alignment",
-               "*.data/serialization_id", "code/*", "*/code/*", "*traced_inputs*", "__MACOSX/*",
-               "*.DS_Store"),
+               "*.data/serialization_id", "code/*", "*/code/*", "*traced_inputs*", "*/bytecode.pkl",
+               "__MACOSX/*", "*.DS_Store"),
          WM_VERDICT_HARMLESS, NULL},
         {NULL, WM_VERDICT_WARNING, "which no tensor accounts for"},
     };

@@ -161,5 +161,7 @@ def test_torchscript_with_extra_files(file):
     traced = torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2))
     torch.jit.save(traced, file)
     assert names(file) == ["bias", "weight"] and warnings(file) == ""
+    traced._save_for_lite_interpreter(str(file))
+    assert warnings(file) == ""
     torch.jit.save(traced, file, _extra_files={"labels.txt": "cat"})
     assert "labels.txt" in warnings(file, "--strict")
