@@ -56,12 +56,15 @@ static wm_status decode_latin1(wm_walker *self, wm_text text, wm_text *bytes)
 /* Leaves data->data NULL if the value is not bytes. */
 static wm_status read_data(wm_walker *self, wm_pickle *value, wm_text *data)
 {
+    if (!value) {
+        return WM_STATUS_OK;
+    }
     const wm_pickle *text = wm_pickle_item(wm_pickle_arguments(value, "_codecs.encode"), 0);
     if (wm_pickle_text(text, WM_PICKLE_STRING)) {
         TRY(decode_latin1(self, text->as.text, data));
         /* An array that has several names is then decoded once. */
         *value = (wm_pickle){.kind = WM_PICKLE_BYTES, .as.text = *data};
-    } else if (wm_pickle_text(value, WM_PICKLE_BYTES) || wm_pickle_text(value, WM_PICKLE_STRING)) {
+    } else if (value->kind == WM_PICKLE_BYTES || value->kind == WM_PICKLE_STRING) {
         *data = value->as.text;
     } else if (wm_pickle_arguments(value, "__builtin__.bytes")) {
         *data = wm_text_of("");
@@ -191,7 +194,7 @@ static wm_value number_in(const array *scalar)
 {
     uint8_t bytes[8];
     size_t size = scalar->data.size;
-    if (!holds_its_values(scalar) || size > sizeof bytes) {
+    if (!size || size > sizeof bytes || !holds_its_values(scalar)) {
         return (wm_value){0};
     }
     memcpy(bytes, scalar->data.data, size);

@@ -109,7 +109,7 @@ wm_status wm_torch_report(const wm_torch *torch)
     const wm_ruling rulings[] = {
         {GLOBS("*rng_state*", "*random_state*", "*param_groups.*.params"), WM_VERDICT_HARMLESS,
          NULL},
-        {NULL, WM_VERDICT_WARNING, "which can be neither a tensor nor metadata, and is left out"},
+        {NULL, WM_VERDICT_WARNING, "which weightmap leaves out as neither tensor nor metadata"},
     };
     return wm_ledger_settle(&torch->left_out, rulings, torch->error);
 }
