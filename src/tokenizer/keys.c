@@ -18,9 +18,6 @@ static wm_status add(const wm_vocabulary *self, const char *key, wm_value value)
 /* WordPiece marks the pieces that continue a word, and llama.cpp those that start one. */
 static wm_text as_word_piece(wm_arena *arena, wm_text text)
 {
-    if (wm_text_starts(text, "[") && wm_text_ends(text, "]")) {
-        return text;
-    }
     if (wm_text_starts(text, "##") && text.size > 2) {
         return (wm_text){text.data + 2, text.size - 2};
     }

@@ -146,7 +146,7 @@ static wm_status fit_to_embedding(const wm_tokenizer_reading *self)
         const char *filler = wm_arena_format(self->draft->arena, "[PAD%" PRIu64 "]", id);
         TRY_ALLOC(filler, self->error);
         TRY(wm_vocabulary_set(vocabulary, id,
-                              (wm_token){wm_text_of(filler), -1000, WM_TOKEN_UNUSED}));
+                              (wm_token){wm_text_of(filler), -10000, WM_TOKEN_UNUSED}));
     }
     return WM_STATUS_OK;
 }
