@@ -38,7 +38,14 @@ def test_a_whole_card(llama, start, ending):
     theirs = yaml.load(CARD.split("---")[1], yaml.BaseLoader)
     wanted = {
         name.replace("_", "."): theirs[name]
-        for name in "license_name license_link description author organization version".split()
+        for name in [
+            "license_name",
+            "license_link",
+            "description",
+            "author",
+            "organization",
+            "version",
+        ]
     } | {
         "type": "model",
         "name": "Tiny Llama v1.5",

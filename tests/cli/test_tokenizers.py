@@ -1,0 +1,349 @@
+"""The tokenizer's keys, from files that are missing, stale or in disagreement. In tests/peers,
+transformers and llama.cpp are the judges of these rules."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from support import ROOT, failure, query, run
+
+MODELS = ROOT / "tests" / "models"
+DEFINITION, CONFIG, MAP = "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"
+NORMAL, UNKNOWN, CONTROL, USER, UNUSED, BYTE = range(1, 7)
+ROWS = 40
+
+
+class Folder:
+    """A model with eight spare rows for tokens."""
+
+    def __init__(self, path):
+        self.path = shutil.copytree(MODELS / "llama", path)
+        tensors = load_file(path / "model.safetensors")
+        tensors["model.embed_tokens.weight"] = np.ones((ROWS, 32), "f2")
+        save_file(tensors, path / "model.safetensors")
+        self.edit("config.json", vocab_size=ROWS)
+        self.write(CONFIG, {"bos_token": "<s>", "eos_token": "</s>"})
+
+    def read(self, name):
+        path = self.path / name
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    def write(self, name, content):
+        (self.path / name).parent.mkdir(exist_ok=True)
+        text = content if isinstance(content, str) else json.dumps(content)
+        (self.path / name).write_bytes(text.encode())
+
+    def edit(self, name, **changes):
+        self.write(name, self.read(name) | changes)
+
+    def take(self, kind):
+        """Another kind of tokenizer, with no config."""
+        (self.path / DEFINITION).unlink()
+        self.write(CONFIG, {})
+        shutil.copytree(MODELS / kind, self.path, dirs_exist_ok=True)
+
+    def add(self, *texts, first=32, **flags):
+        new = [{"id": first + i, "content": text} | flags for i, text in enumerate(texts)]
+        self.edit(DEFINITION, added_tokens=self.read(DEFINITION)["added_tokens"] + new)
+
+    def frame(self, single):
+        definition = self.read(DEFINITION)
+        ids = {token["content"]: {"ids": [token["id"]]} for token in definition["added_tokens"]}
+        slots = [{"SpecialToken" if s in ids else "Sequence": {"id": s}} for s in single.split()]
+        template = {"type": "TemplateProcessing", "single": slots, "special_tokens": ids}
+        self.edit(DEFINITION, post_processor={"type": "Sequence", "processors": [template]})
+
+    def convert(self, *expected):
+        """The tokenizer's keys. There must be just one warning with each of the words expected."""
+        output = self.path.parent / "m.gguf"
+        said = run("convert", self.path, "-o", output, "--force").stderr.decode().splitlines()
+        # The tiny SentencePiece vocabularies have no room for them.
+        said = [line for line in said if "warning" in line and "no tokens for bytes" not in line]
+        assert len(said) == len(expected), said
+        assert all(words in line for words, line in zip(expected, said, strict=True)), said
+        keys = query("meta", output)["metadata"]
+        return {k.removeprefix("tokenizer.").removeprefix("ggml."): v for k, v in keys.items()}
+
+    def refusal(self):
+        return failure("convert", self.path, "-o", self.path.parent / "m.gguf")
+
+
+@pytest.fixture
+def model(tmp_path):
+    return Folder(tmp_path / "model")
+
+
+def stops(keys):
+    return [keys.get(f"{name}_token_id") for name in ["eos", "eot", "eom"]]
+
+
+def decoder(**tokens):
+    return {str(i): {"content": f"<{name}>", "special": True} for name, i in tokens.items()}
+
+
+# ---- The tokens around a text ----
+
+
+def test_the_token_that_is_appended_outranks_the_eos_token(model):
+    model.add("<end>", special=True)
+    model.frame("A <end>")
+    keys = model.convert()
+    assert (keys["add_bos_token"], keys["add_eos_token"]) == (False, True)
+    assert stops(keys) == [32, 1, None]
+
+
+@pytest.mark.parametrize(
+    ("single", "config", "words"),
+    [
+        ("<s> </s> A", {}, "puts 2 tokens before a text"),
+        ("<s> A", {"add_bos_token": False}, "a token is put before a text"),
+        ("<s> A", {"add_eos_token": True}, "no token is put after a text"),
+        ("<s> A", {"bos_token": "</s>", "chat_template": "{{ bos_token }}"}, "template gets that"),
+    ],
+)
+def test_the_post_processor_has_the_last_word(model, single, config, words):
+    model.frame(single)
+    model.edit(CONFIG, **config)
+    keys = model.convert(words)
+    assert (keys["add_bos_token"], keys["bos_token_id"], keys["add_eos_token"]) == (True, 0, False)
+
+
+def test_without_a_post_processor_the_config_frames_a_text(model):
+    model.take("sentencepiece")
+    assert model.convert("no file says whether a text begins")["add_bos_token"]
+    model.edit(CONFIG, add_bos_token=False, add_eos_token=True)
+    keys = model.convert()
+    assert (keys["add_bos_token"], keys["add_eos_token"]) == (False, True)
+
+
+# ---- Spaces and classes ----
+
+
+@pytest.mark.parametrize("setting", [True, False])
+def test_add_prefix_space(model, setting):
+    model.take("sentencepiece")
+    model.edit(
+        CONFIG, tokenizer_class="LlamaTokenizerFast", add_bos_token=True, add_prefix_space=setting
+    )
+    assert model.convert()["add_space_prefix"] == setting
+
+
+def test_a_generic_class_takes_the_prefix_from_the_definition(model):
+    model.take("metaspace")
+    model.edit(DEFINITION, pre_tokenizer={"type": "Metaspace", "prepend_scheme": "never"})
+    model.edit(CONFIG, tokenizer_class="TokenizersBackend", eos_token="</s>", add_prefix_space=True)
+    assert not model.convert("no space is put before a text")["add_space_prefix"]
+
+
+def test_spaces_that_llama_cpp_puts_otherwise(model):
+    model.edit(CONFIG, tokenizer_class="GPT2Tokenizer", add_prefix_space=True)
+    model.convert("begin each prompt with one")
+    model.take("metaspace")
+    model.edit(CONFIG, tokenizer_class="LlamaTokenizer", chat_template="x")
+    model.convert("a space after each special token")
+    model.edit(CONFIG, legacy=True)
+    model.convert()
+
+
+def test_a_class_that_would_split_otherwise(model):
+    model.edit(CONFIG, tokenizer_class="Qwen2Tokenizer")
+    assert model.convert("transformers would use Qwen2Tokenizer")["pre"] == "gpt-2"
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ({"split_special_tokens": False, "model_max_length": 9}, []),
+        ({"split_special_tokens": True}, ["split_special_tokens"]),
+        ({"auto_map": {"AutoTokenizer": ["own.Own", None]}}, ["code of its own"]),
+    ],
+)
+def test_each_setting_is_accounted_for(model, setting, expected):
+    model.edit(CONFIG, **setting)
+    model.convert(*expected)
+
+
+# ---- The files that hold tokens ----
+
+
+def test_vocab_json_with_merges_txt(model):
+    wanted = model.convert()
+    definition = model.read(DEFINITION)["model"]
+    (model.path / DEFINITION).unlink()
+    model.write("vocab.json", definition["vocab"])
+    model.write("merges.txt", "\r\n".join(["#version: 0.2", *map(" ".join, definition["merges"])]))
+    model.edit(CONFIG, tokenizer_class="GPT2Tokenizer", add_bos_token=True)
+    assert model.convert() == wanted
+    (model.path / "merges.txt").unlink()
+    assert "--vocab-dir" in model.refusal()
+
+
+def test_vocab_txt(model):
+    model.take("wordpiece")
+    model.edit(CONFIG, tokenizer_class="BertTokenizer")
+    wanted = model.convert()
+    assert [wanted["tokens"][i] for i in [2, 4, 17]] == ["[CLS]", "▁a", "a"]
+    assert (wanted["bos_token_id"], wanted["seperator_token_id"]) == (2, 3)
+    model.write("vocab.txt", "\n".join(model.read(DEFINITION)["model"]["vocab"]))
+    (model.path / DEFINITION).unlink()
+    assert model.convert() == wanted
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"), [({"do_lower_case": False}, "capitals"), ({"sep_token": None}, "sep_")]
+)
+def test_word_pieces_beyond_llama_cpp(model, setting, words):
+    model.take("wordpiece")
+    model.edit(CONFIG, tokenizer_class="BertTokenizer", **setting)
+    assert words in model.refusal()
+
+
+def test_a_sentencepiece_model_beside_the_definition(model):
+    model.take("sentencepiece")
+    model.edit(CONFIG, tokenizer_class="LlamaTokenizer", add_bos_token=True, legacy=True)
+    pieces = model.convert()
+    model.write(CONFIG, {"tokenizer_class": "LlamaTokenizer", "legacy": True})
+    shutil.copy(MODELS / "metaspace" / DEFINITION, model.path)
+    assert model.convert("tokenizer.model has other tokens")["tokens"][3] == "a"
+
+    vocab = {text: i for i, text in enumerate(pieces["tokens"][:32])}
+    model.edit(DEFINITION, model=model.read(DEFINITION)["model"] | {"vocab": vocab})
+    assert model.convert()["scores"] == pieces["scores"]
+
+    model.edit(DEFINITION, pre_tokenizer={"type": "Whitespace"})
+    assert model.convert("cannot split text as")["tokens"] == pieces["tokens"]
+    (model.path / "tokenizer.model").unlink()
+    assert "unknown pre-tokenizer" in model.refusal()
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "words"),
+    [
+        (CONFIG, [], "not an object"),
+        (CONFIG, {"added_tokens_decoder": {"x": {"content": "y"}}}, "without text or id"),
+        (CONFIG, {"chat_template": [{"template": "x"}]}, "without a name"),
+        ("added_tokens.json", {"<far>": 1 << 30}, "impossible token id"),
+        ("generation_config.json", {"eos_token_id": ["</s>"]}, "not a whole number"),
+    ],
+)
+def test_malformed_files(model, file, content, words):
+    model.write(file, content)
+    assert words in model.refusal()
+
+
+# ---- Added tokens ----
+
+
+def test_the_types_of_added_tokens(model):
+    model.add("<tool>", "<｜User｜>", "<|pad|>", special=False)
+    model.add("<turn>", first=35, special=True)
+    model.edit(CONFIG, additional_special_tokens=["cat"], image_token={"content": "<image>"})
+    keys = model.convert()
+    assert keys["tokens"][36:38] == ["<image>", "[PAD37]"] and keys["token_type"][24] == CONTROL
+    assert keys["token_type"][31:38] == [NORMAL, USER, *[CONTROL] * 4, UNUSED]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "words", "tokens"),
+    [
+        ("added_tokens.json", {"<a>": 32, "<b>": 33}, None, "<a> <b> [PAD34]"),
+        ("added_tokens.json", {"<a>": 33}, "disagree on the ids", "<a> [PAD33] [PAD34]"),
+        ("added_tokens.json", {"<b>": 34}, "leave a gap", "<a> [PAD33] <b>"),
+        (CONFIG, {"added_tokens_decoder": decoder(a=32, b=33)}, None, "<a> <b> [PAD34]"),
+        (
+            CONFIG,
+            {"added_tokens_decoder": {}, "tokenizer_class": "GPT2Tokenizer"},
+            "transformers overlooks",
+            "<a> [PAD33] [PAD34]",
+        ),
+    ],
+)
+def test_each_added_token_keeps_its_first_id(model, file, content, words, tokens):
+    model.add("<a>", special=True)
+    model.edit(file, **content)
+    assert model.convert(*[words] * bool(words))["tokens"][32:35] == tokens.split()
+
+
+@pytest.mark.parametrize("rule", ["lstrip", "rstrip", "single_word"])
+def test_a_rule_for_matching_is_reported(model, rule):
+    model.add("<a>", **{rule: True})
+    model.convert("adds <a>, with a rule")
+
+
+def test_tokens_and_embeddings_that_differ_in_number(model):
+    model.add(*[f"<{i}>" for i in range(10)])
+    assert len(model.convert("2 added tokens that have no embedding: <8>")["tokens"]) == ROWS
+
+    definition = json.loads((MODELS / "llama" / DEFINITION).read_bytes())
+    vocab = definition["model"]["vocab"]
+    vocab |= {f"x{i}": i for i in range(32, ROWS + 1)}
+    model.write(DEFINITION, definition)
+    assert "has 41 tokens, and the model has embeddings for 40" in model.refusal()
+
+    definition["model"]["vocab"] = dict(list(vocab.items())[:5])
+    model.write(DEFINITION, definition)
+    model.convert("only 5 tokens for the model's 40 embeddings")
+
+
+def test_the_older_map_of_special_tokens_counts_only_beside_an_older_config(model):
+    model.write(MAP, {"eos_token": {"content": "cat"}})
+    assert model.convert()["eos_token_id"] == 24
+    model.edit(CONFIG, added_tokens_decoder={})
+    assert model.convert("gives the eos_token cat, which does not count")["eos_token_id"] == 1
+
+
+# ---- Stopping ----
+
+
+@pytest.mark.parametrize(
+    ("listed", "wanted", "expected"),
+    [
+        (1, [1, None, None], []),
+        ([32, 1, 33], [1, 32, 33], []),
+        ([1, 35, 36], [1, 36, 35], []),
+        ([36, 35, 1, 32, 33], [1, 32, 33], []),
+        ([1, 32, 33, 34], [1, 32, 33], ["will not stop at <c> (34)"]),
+        ([32], [1, 32, None], ["will also stop at </s>"]),
+        ([1, 99], [1, None, None], ["99, which is no token"]),
+    ],
+)
+@pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
+def test_stop_tokens(model, file, listed, wanted, expected):
+    model.add("<a>", "<b>", "<c>", "<|eom_id|>", "<|eot_id|>", special=True)
+    model.edit("config.json", eos_token_id=5)
+    model.edit(file, eos_token_id=listed)
+    assert stops(model.convert(*expected)) == wanted
+
+
+def test_no_stop_token_at_all(model):
+    model.write(CONFIG, {})
+    assert stops(model.convert("no file names an eos_token")) == [None] * 3
+
+
+# ---- Chat templates ----
+
+
+def templates(keys):
+    return {k.removeprefix("chat_template"): v for k, v in keys.items() if "chat_template" in k}
+
+
+NAMED = {"": "a\nb", ".tool_use": "c", "s": ["tool_use"]}
+
+
+def test_templates_in_files(model):
+    model.write("chat_template.jinja", "a\r\nb")
+    model.write("additional_chat_templates/tool_use.jinja", "c")
+    model.edit(CONFIG, chat_template="a\nb")
+    assert templates(model.convert()) == NAMED
+    model.edit(CONFIG, chat_template="stale")
+    assert templates(model.convert("another chat_template")) == NAMED
+
+
+@pytest.mark.parametrize("file", [CONFIG, "chat_template.json"])
+def test_templates_in_a_setting(model, file):
+    pairs = [("tool_use", "replaced"), ("default", "a\nb"), ("tool_use", "c")]
+    for setting in [dict(pairs), [{"name": name, "template": text} for name, text in pairs]]:
+        model.edit(file, chat_template=setting)
+        assert templates(model.convert()) == NAMED
