@@ -11,5 +11,5 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def fetch(name):
-    wanted = ["model.safetensors", "*.json", "*.txt", "*.model"]
+    wanted = ["model.safetensors", "*.json", "*.txt", "*.model", "README.md"]
     return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["onnx/*"]))

@@ -28,8 +28,8 @@ SIZES = {
 
 
 @functools.cache
-def sentencepiece_model():
-    """600 tokens, trained as LLaMA's were."""
+def sentencepiece_model(**options):
+    """600 tokens, trained as LLaMA's were but for the options."""
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(TEXT.splitlines()),
@@ -41,6 +41,7 @@ def sentencepiece_model():
         remove_extra_whitespaces=False,
         num_threads=1,
         minloglevel=2,
+        **options,
     )
     return model.getvalue()
 

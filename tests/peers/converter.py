@@ -1,0 +1,37 @@
+"""Runs llama.cpp's own converter: converter.py TYPE FOLDER OUTPUT [TYPE FOLDER OUTPUT...]
+
+It brings a gguf package of its own, so it needs its own process, which is slow to start.
+"""
+
+import sys
+from pathlib import Path
+
+
+def main(jobs: list[str]) -> None:
+    home = Path(sys.prefix) / "converter"
+    sys.path[:0] = [str(home), str(home / "gguf-py")]
+    import convert_hf_to_gguf
+    from conversion.base import TextModel
+    from conversion.gpt2 import GPT2Model
+
+    recognise, modify = TextModel.get_vocab_base_pre, GPT2Model.modify_tensors
+
+    def recognise_or_pass(self: object, tokenizer: object) -> str:
+        """It knows pre-tokenizers only by the ids that published vocabularies give."""
+        try:
+            return str(recognise(self, tokenizer))
+        except NotImplementedError:
+            return "unrecognised"
+
+    def modify_or_drop(self: object, data: object, name: str, layer: int | None) -> object:
+        """It refuses the attention masks that the published GPT-2 stores."""
+        return [] if name.endswith(".attn.bias") else modify(self, data, name, layer)
+
+    TextModel.get_vocab_base_pre, GPT2Model.modify_tensors = recognise_or_pass, modify_or_drop
+    for kind, folder, output in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):
+        sys.argv[1:] = [folder, "--outfile", output, "--outtype", kind]
+        convert_hf_to_gguf.main()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

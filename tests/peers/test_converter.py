@@ -1,0 +1,200 @@
+"""Our GGUF against that of llama.cpp's own converter, key by key and tensor by tensor.
+
+Each row of FAMILIES is compared. A difference that is right is a row of EXPLAINED.
+"""
+
+import fnmatch
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from peers.families import FAMILIES, save_family
+from peers.hub import GPT2, MINILM, SMOLLM, fetch
+from peers.tiny import edit_json
+from support import run
+
+REAL = {name.split("/")[1]: name for name in [GPT2, SMOLLM, MINILM]}
+CARD = """---
+license: other
+license_name: tiny-licence
+license_link: LICENSE
+base_model: [tiny-org/base-model, https://example.org/another]
+datasets: corpus-org/web-text
+language: [en, "no"]
+tags: [chat]
+pipeline_tag: text-generation
+---
+"""
+SAMPLING = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0.01}
+
+TINY = {f"tiny-{name}": name for name in FAMILIES}
+
+
+def only_theirs(ours, theirs):
+    return ours is None
+
+
+def only_ours(*values):
+    return lambda ours, theirs: theirs is None and (not values or ours in values)
+
+
+def items_differ_by(rule):
+    return lambda ours, theirs: all(a == b or rule(a, b) for a, b in zip(ours, theirs, strict=True))
+
+
+def is_a_multiple(ours, theirs):
+    return np.allclose(ours, theirs * (ours[0] / theirs[0]))
+
+
+# The models, the keys or tensors, what must hold of our value and theirs, and why they differ.
+EXPLAINED = [
+    (
+        "*",
+        "general.basename general.finetune general.version general.organization",
+        only_theirs,
+        "It guesses these from words in the name. We write only what a card states.",
+    ),
+    (
+        "*",
+        "general.dataset.*.repo_url",
+        lambda ours, theirs: ours.replace("/datasets/", "/") == theirs,
+        "Its address is that of a model, and leads nowhere.",
+    ),
+    ("*", "general.quantization_version", only_theirs, "We write it where there are blocks."),
+    (
+        "*",
+        "*.vocab_size *.rope.dimension_count *.attention.key_length *.attention.value_length",
+        only_ours(),
+        "llama.cpp can often work these out. We always state them.",
+    ),
+    (
+        "tiny-gemma3_text",
+        "*.attention.sliding_window_pattern",
+        only_ours(3),
+        "It leaves llama.cpp to assume 6, whatever the config says.",
+    ),
+    (
+        "tiny-gemma3_text",
+        "blk.*.attn_q_norm.weight",
+        is_a_multiple,
+        "llama.cpp has no key for query_pre_attn_scalar, so we put it in this weight.",
+    ),
+    (
+        "*",
+        "tokenizer.ggml.add_[be]os_token",
+        only_ours(False),
+        "We leave nothing to llama.cpp's defaults, which vary with the pre-tokenizer.",
+    ),
+    ("*", "tokenizer.ggml.add_space_prefix", only_ours(True), "The same."),
+    (
+        "Smol*",
+        "tokenizer.ggml.add_space_prefix",
+        only_theirs,
+        "llama.cpp's byte-level BPE does not read it.",
+    ),
+    ("*", "tokenizer.ggml.add_sep_token", only_theirs, "It is for the pairs that rerankers take."),
+    ("*", "tokenizer.ggml.normalizer.lowercase", only_theirs, "Our llama.cpp does not read it."),
+    (
+        "tiny-*",
+        "tokenizer.ggml.pre",
+        lambda ours, theirs: theirs == "unrecognised",
+        "It recognises only published vocabularies, and we the definition.",
+    ),
+    (
+        "all-MiniLM*",
+        "tokenizer.ggml.pre",
+        lambda ours, theirs: ours == "default",
+        "llama.cpp's WordPiece has no pre-tokenizers.",
+    ),
+    (
+        "tiny-bert",
+        "tokenizer.ggml.tokens",
+        items_differ_by(lambda a, b: a.startswith("[PAD") and b == "▁" + a),
+        "It marks the fillers of spare rows as words.",
+    ),
+    (
+        "tiny-gemma3_text",
+        "tokenizer.ggml.tokens",
+        items_differ_by(lambda a, b: a.isspace() and b == a.replace(" ", "▁")),
+        "It takes added tokens only from an added_tokens_decoder, which transformers 5 omits.",
+    ),
+    (
+        "tiny-gemma3_text",
+        "tokenizer.ggml.token_type",
+        items_differ_by(lambda a, b: b == gguf.TokenType.NORMAL),
+        "The same.",
+    ),
+]
+
+
+def prepare(folder):
+    if folder.name in REAL:
+        # In the cache, the folder is named after the commit.
+        folder.mkdir()
+        for file in fetch(REAL[folder.name]).iterdir():
+            (folder / file.name).symlink_to(file)
+        return
+    name = TINY[folder.name]
+    save_family(name, folder)
+    (folder / "README.md").write_text(CARD)
+    if not FAMILIES[name].embeds:
+        edit_json(folder / "generation_config.json", **SAMPLING)
+    if name == "gpt2":
+        # The converter needs this, which transformers no longer saves.
+        edit_json(folder / "config.json", n_ctx=256)
+
+
+JOBS = [(name, "f16") for name in [*TINY, *REAL]]
+JOBS += [(name, kind) for name in ["tiny-llama", "tiny-mixtral"] for kind in ["f32", "bf16"]]
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    root = tmp_path_factory.mktemp("converted")
+    for name in [*TINY, *REAL]:
+        prepare(root / name)
+    jobs = [part for name, kind in JOBS for part in [kind, root / name, root / f"{name}.{kind}"]]
+    script = Path(__file__).with_name("converter.py")
+    done = subprocess.run([sys.executable, script, *jobs], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return root
+
+
+def contents(file):
+    """For each key and tensor, its form and its value."""
+    reader = gguf.GGUFReader(file)
+    keys = {key: (field.types, field.contents()) for key, field in reader.fields.items()}
+    del keys["GGUF.kv_count"]
+    return keys | {t.name: ((t.tensor_type, t.shape.tolist()), t.data) for t in reader.tensors}
+
+
+def is_explained(model, name, ours, theirs):
+    return any(
+        fnmatch.fnmatch(model, models)
+        and any(fnmatch.fnmatch(name, glob) for glob in globs.split())
+        and holds(ours, theirs)
+        for models, globs, holds, _ in EXPLAINED
+    )
+
+
+def unexplained_differences(model, our_file, their_file):
+    ours, theirs = contents(our_file), contents(their_file)
+    for name in sorted({*ours, *theirs}):
+        our_form, our_value = ours.get(name, (None, None))
+        their_form, their_value = theirs.get(name, (None, None))
+        if our_form and their_form and our_form != their_form:
+            yield f"{name} is {our_form}, not {their_form}"
+        elif np.array_equal(our_value, their_value):
+            continue
+        elif not is_explained(model, name, our_value, their_value):
+            yield f"{name} is {our_value!s:.80}, not {their_value!s:.80}"
+
+
+@pytest.mark.parametrize(("model", "kind"), JOBS)
+def test_each_difference_is_explained(converted, model, kind, tmp_path):
+    run("convert", converted / model, "-o", tmp_path / "m.gguf", "--quant", kind)
+    found = list(unexplained_differences(model, tmp_path / "m.gguf", converted / f"{model}.{kind}"))
+    assert not found, "\n".join(found)
