@@ -1,5 +1,6 @@
 /* A tokenizer as GGUF's keys. */
 #include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/spelling.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
 
@@ -15,42 +16,18 @@ static wm_status add(const wm_vocabulary *self, const char *key, wm_value value)
     return wm_catalog_add_metadata(self->draft, key, value, self->error);
 }
 
-/* WordPiece marks the pieces that continue a word, and llama.cpp those that start one. */
-static wm_text as_word_piece(wm_arena *arena, wm_text text)
-{
-    if (wm_text_starts(text, "##") && text.size > 2) {
-        return (wm_text){text.data + 2, text.size - 2};
-    }
-    const char *marked = wm_arena_format(arena, WM_SPACE_MARK "%s", text.data);
-    return (wm_text){marked, marked ? strlen(marked) : 0};
-}
-
-/* Its data is NULL when memory runs out. */
-static wm_text spelling_of(const wm_vocabulary *self, const wm_token *token)
-{
-    if (self->algorithm == WM_ALGORITHM_WORD_PIECE && token->type == WM_TOKEN_NORMAL) {
-        return as_word_piece(self->draft->arena, token->text);
-    }
-    /* llama.cpp looks for these in the raw text. */
-    if (self->algorithm == WM_ALGORITHM_SENTENCEPIECE && token->type == WM_TOKEN_USER) {
-        return wm_text_replacing(self->draft->arena, token->text, WM_SPACE_MARK, " ");
-    }
-    return token->text;
-}
-
 static wm_status write_tokens(const wm_vocabulary *self)
 {
     wm_arena *arena = self->draft->arena;
     size_t count = self->tokens.count;
     bool scored = self->algorithm == WM_ALGORITHM_SENTENCEPIECE;
-    wm_value *texts = ARENA_ARRAY(arena, wm_value, count);
+    wm_value *texts;
+    TRY(wm_spell_tokens(self, &texts));
     wm_value *types = ARENA_ARRAY(arena, wm_value, count);
     wm_value *scores = ARENA_ARRAY(arena, wm_value, scored ? count : 0);
-    TRY_ALLOC(texts && types && scores, self->error);
+    TRY_ALLOC(types && scores, self->error);
     for (size_t id = 0; id < count; id++) {
         const wm_token *token = &self->tokens.items[id];
-        texts[id] = wm_string_value(spelling_of(self, token));
-        TRY_ALLOC(texts[id].as.string, self->error);
         types[id] = wm_int_value(token->type);
         if (scored) {
             scores[id] = wm_float_value(token->score);

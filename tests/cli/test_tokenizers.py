@@ -272,6 +272,16 @@ def test_a_rule_for_matching_is_reported(model, rule):
     model.convert("adds <a>, with a rule")
 
 
+def test_no_two_tokens_are_spelled_alike(model):
+    model.add("[PAD33]", "[PAD33.0]", first=34)
+    tokens = model.convert("leave a gap")["tokens"]
+    assert tokens[33:36] == ["[PAD33.1]", "[PAD33]", "[PAD33.0]"]
+    model.take("wordpiece")
+    model.add("at", normalized=False)
+    tokens = model.convert("never gives: ##at")["tokens"]
+    assert tokens[32] == "at" and len(set(tokens)) == ROWS
+
+
 def test_tokens_and_embeddings_that_differ_in_number(model):
     model.add(*[f"<{i}>" for i in range(10)])
     assert len(model.convert("2 added tokens that have no embedding: <8>")["tokens"]) == ROWS

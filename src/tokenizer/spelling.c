@@ -1,0 +1,101 @@
+/* Tokens as llama.cpp spells them. */
+#include "tokenizer/spelling.h"
+
+typedef struct spelling {
+    const wm_vocabulary *vocabulary;
+    wm_arena *arena;
+    wm_value *texts;
+    wm_name_set taken;
+    wm_strings lost;
+} spelling;
+
+/* The order in which tokens claim a spelling. */
+typedef enum precedence {
+    PRECEDENCE_ADDED, /* these are looked for before a text is split */
+    PRECEDENCE_ORDINARY,
+    PRECEDENCE_FILLER,
+    PRECEDENCE_COUNT
+} precedence;
+
+static precedence precedence_of(const wm_token *token)
+{
+    if (wm_token_is_added(token)) {
+        return PRECEDENCE_ADDED;
+    }
+    return token->type == WM_TOKEN_UNUSED ? PRECEDENCE_FILLER : PRECEDENCE_ORDINARY;
+}
+
+/* WordPiece marks the pieces that continue a word, and llama.cpp those that start one. */
+static wm_text as_word_piece(wm_arena *arena, wm_text text)
+{
+    if (wm_text_starts(text, "##") && text.size > 2) {
+        return (wm_text){text.data + 2, text.size - 2};
+    }
+    const char *marked = wm_arena_format(arena, WM_SPACE_MARK "%s", text.data);
+    return (wm_text){marked, marked ? strlen(marked) : 0};
+}
+
+/* Its data is NULL when memory runs out. */
+static wm_text usual_spelling(const spelling *self, const wm_token *token)
+{
+    wm_algorithm algorithm = self->vocabulary->algorithm;
+    if (algorithm == WM_ALGORITHM_WORD_PIECE && token->type == WM_TOKEN_NORMAL) {
+        return as_word_piece(self->arena, token->text);
+    }
+    /* llama.cpp looks for these in the raw text. */
+    if (algorithm == WM_ALGORITHM_SENTENCEPIECE && token->type == WM_TOKEN_USER) {
+        return wm_text_replacing(self->arena, token->text, WM_SPACE_MARK, " ");
+    }
+    return token->text;
+}
+
+/* llama.cpp reads a token up to its first zero byte, and itself names one that is then empty. */
+static bool is_taken(const spelling *self, const char *text)
+{
+    return *text && wm_name_set_find(&self->taken, wm_text_of(text)) != WM_TABLE_ABSENT;
+}
+
+static wm_status spell(spelling *self, size_t id)
+{
+    wm_error *error = self->vocabulary->error;
+    const wm_token *token = &self->vocabulary->tokens.items[id];
+    wm_text text = usual_spelling(self, token);
+    TRY_ALLOC(text.data, error);
+    if (is_taken(self, text.data) && token->type != WM_TOKEN_UNUSED) {
+        TRY_ALLOC(VECTOR_PUSH(self->arena, &self->lost, token->text.data), error);
+    }
+    for (size_t attempt = 0; is_taken(self, text.data); attempt++) {
+        const char *other = wm_arena_format(self->arena, "[PAD%zu.%zu]", id, attempt);
+        TRY_ALLOC(other, error);
+        text = wm_text_of(other);
+    }
+    TRY_ALLOC(wm_name_set_add(&self->taken, self->arena, wm_text_of(text.data)) != WM_TABLE_ABSENT,
+              error);
+    self->texts[id] = wm_string_value(text);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_spell_tokens(const wm_vocabulary *vocabulary, wm_value **texts)
+{
+    wm_arena *arena = vocabulary->draft->arena;
+    *texts = ARENA_ARRAY(arena, wm_value, vocabulary->tokens.count);
+    TRY_ALLOC(*texts, vocabulary->error);
+    spelling self = {.vocabulary = vocabulary, .arena = arena, .texts = *texts};
+    for (precedence turn = 0; turn < PRECEDENCE_COUNT; turn++) {
+        /* Of a token that a file lists twice, transformers gives the later id. */
+        for (size_t id = vocabulary->tokens.count; id-- > 0;) {
+            if (precedence_of(&vocabulary->tokens.items[id]) == turn) {
+                TRY(spell(&self, id));
+            }
+        }
+    }
+    if (!self.lost.count) {
+        return WM_STATUS_OK;
+    }
+    const char *names = wm_strings_summary(arena, &self.lost, 3);
+    TRY_ALLOC(names, vocabulary->error);
+    return wm_catalog_note(vocabulary->draft, vocabulary->error,
+                           "%s has tokens that llama.cpp cannot tell from others, and so never "
+                           "gives: %.200s",
+                           vocabulary->file, names);
+}
