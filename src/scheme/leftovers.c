@@ -12,8 +12,8 @@ static const char *const *const telltales =
           "*.weight.absmax", "*.act.scales", "*.act_fn.scales", "*.gelu_impl.scales");
 /* The last segments of what gives codes their values. */
 static const char *const *const scale_names =
-    GLOBS("*[Ss]cal*", "*zero*", "*amax*", "*absmax*", "*codebook*", "*centroids*", "*lookup*",
-          "*g_idx*", "*offset*", "*shift*", "biases", "alpha", "s", "[Ss]_*", "*_s");
+    GLOBS("*[Ss]cale*", "*[Ss]caling*", "*zero*", "*amax*", "*absmax*", "*codebook*", "*centroids*",
+          "*lookup*", "*g_idx*", "*offset*", "*shift*", "biases", "alpha", "s", "[Ss]_*", "*_s");
 static const char *const *const weight_names =
     GLOBS("*weight*", "*proj*", "*kernel*", "*embed*", "*codes", "*blocks", "*data", "[BWw]",
           "[Ww][_0-9]*");

@@ -183,7 +183,11 @@ def in_groups(*weights):
 @pytest.mark.parametrize(
     ("config", "block", "spread"),
     [
-        (in_groups({"block_structure": [16, 16]}, {"block_structure": [128, 64]}), (128, 64), False),
+        (
+            in_groups({"block_structure": [16, 16]}, {"block_structure": [128, 64]}),
+            (128, 64),
+            False,
+        ),
         (in_groups({"group_size": 32}), (1, 32), False),
         (in_groups({"block_structure": [64, 64]}), (64, 64), True),
         ({"quant_method": "modelopt", "group_size": 32}, (32, 32), True),
@@ -192,7 +196,9 @@ def in_groups(*weights):
 )
 def test_fp8_blocks_in_other_spellings(save, config, block, spread):
     scales = RNG.random(-(-np.array(FP8.shape) // block), np.float32)
-    model = save({"weight": FP8, "weight_scale": scales[:, None, :, None] if spread else scales}, config)
+    model = save(
+        {"weight": FP8, "weight_scale": scales[:, None, :, None] if spread else scales}, config
+    )
     check(model, FP8.astype("f4") * scales.repeat(block[0], 0).repeat(block[1], 1)[:200, :300])
 
 
@@ -206,7 +212,9 @@ def test_fp8_scales_that_divide(save):
     tensors = {"weight": FP8, "weight_scale_inv": RNG.uniform(1, 9, 200).astype("f4")}
     want = FP8.astype("f4") / tensors["weight_scale_inv"][:, None]
     check(save(tensors, {"weight_scale_semantics": "inverse"}), want)
-    assert "'log'" in failure("ls", save(tensors, {"weight_scale_semantics": "log"}), "--dequantize")
+    assert "'log'" in failure(
+        "ls", save(tensors, {"weight_scale_semantics": "log"}), "--dequantize"
+    )
 
 
 ONE = np.ones(1, "f4")
@@ -218,6 +226,7 @@ BYTES = np.ones((4, 4), "i1")
     [
         ({"weight": FP8, "qscale_weight": ONE}, None, "l.qscale_weight"),
         ({"weight": BYTES, "scale": ONE.astype(ml_dtypes.float8_e8m0fnu)}, None, "l.scale"),
+        ({"weight": BYTES, "weights_scaling_factor": ONE}, None, "l.weights_scaling_factor"),
         ({"weight._data": BYTES, "weight._scale": ONE}, None, "l.weight._scale"),
         ({"weight": FP8, "weight_scale": ONE, "pre_quant_scale": ONE}, None, "l.pre_quant_scale"),
         ({"weight": FP8, "weight_scale": ONE, "weight_zero_point": ONE}, None, "zero_point"),
@@ -241,6 +250,7 @@ def test_codes_of_an_unknown_scheme_are_not_cast(save, tmp_path):
 def test_what_only_looks_quantised_is_kept(save):
     tensors = {"position_index": BYTES, "bias": BYTES, "logit_scale": ONE, "k_scale": ONE}
     assert len(names(save(tensors | {"cast.weight": FP8}, None), "--dequantize")) == 5
+    assert len(names(save({"weight": FP8, "scalar": ONE}, None), "--dequantize")) == 2
     layer = {"up.weight": FP8, "up.weight_scale": ONE, "up.bias": ONE, "up.extra": ONE}
     model = save(layer | {"k_scale": np.ones(8, "f4")}, None)
     assert names(model, "--dequantize") == ["l.k_scale", "l.up.bias", "l.up.extra", "l.up.weight"]
