@@ -101,7 +101,8 @@ void wm_strip_secrets(char *text)
 
 wm_status wm_require_local(const char *path, const char *what, wm_error *error)
 {
-    if (path && find_authority(path) && path[strcspn(path, "/") - 1] == ':') {
+    size_t first_size = path ? strcspn(path, "/") : 0;
+    if (first_size && path[first_size - 1] == ':' && find_authority(path)) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "%s must be on this machine, and %s is an address. Name a local path.", what,
                     path);
