@@ -13,6 +13,7 @@ static wm_status fill_draft(wm_catalog *draft, const wm_model *model, const wm_p
                         "%.200s is %s, which safetensors cannot hold. Cast it first.", tensor->name,
                         wm_tensor_dtype_name(tensor));
         }
+        TRY(wm_check_safetensors_name(tensor, "Give it another name.", error));
         TRY(wm_catalog_append(draft, tensor, error));
     }
     for (size_t i = 0; i < count; i++) {

@@ -40,6 +40,9 @@ wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t
 wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t most_bytes,
                           wm_output_files *files, wm_error *error);
 
+/* Fails if safetensors cannot hold the tensor's name. `remedy` ends the message. */
+wm_status wm_check_safetensors_name(const wm_tensor *tensor, const char *remedy, wm_error *error);
+
 /* One file's share of a catalog's tensors. */
 typedef struct wm_shard {
     const char *path;

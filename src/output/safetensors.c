@@ -37,16 +37,20 @@ static wm_status write_metadata(const wm_catalog *catalog, wm_builder *header, w
     return WM_STATUS_OK;
 }
 
-static wm_status write_entry(wm_builder *header, const wm_tensor *tensor, uint64_t offset,
-                             wm_error *error)
+wm_status wm_check_safetensors_name(const wm_tensor *tensor, const char *remedy, wm_error *error)
 {
     if (!wm_utf8_valid(tensor->name, tensor->name_size) ||
         strcmp(tensor->name, "__metadata__") == 0) {
-        return FAIL(
-            error, WM_ERR_UNSUPPORTED,
-            "safetensors cannot have a tensor called '%.200s'. Change the name with --rename.",
-            tensor->name);
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "safetensors cannot have a tensor called '%.200s'. %s", tensor->name, remedy);
     }
+    return WM_STATUS_OK;
+}
+
+static wm_status write_entry(wm_builder *header, const wm_tensor *tensor, uint64_t offset,
+                             wm_error *error)
+{
+    TRY(wm_check_safetensors_name(tensor, "Change the name with --rename.", error));
     wm_json_write_string(header, wm_tensor_text(tensor));
     wm_builder_string(header, ":{\"dtype\":");
     wm_json_write_string(header, wm_text_of(wm_tensor_dtype_name(tensor)));

@@ -233,5 +233,7 @@ def test_messages_name_arguments_and_not_flags(tmp_path):
     large = weightmap.open(theirs.save({"t": np.array([1e9], "f4")}))["t"]
     with pytest.raises(weightmap.UnsupportedError, match="pass saturate=True to"):
         large[:1].astype("f16").numpy()
+    with pytest.raises(weightmap.UnsupportedError, match=r"Give it another name\.$"):
+        weightmap.numpy.save_file({"__metadata__": np.ones(1)}, tmp_path / "named")
     assumed = str(weightmap.open(EXAMPLE).plan({"a": "1GB"})["assumptions"])
     assert "`reserve`" in assumed and "--" not in assumed
