@@ -30,6 +30,16 @@ static const wm_tokenizer_class classes[] = {
      {"[CLS]", NULL, "[UNK]", "[PAD]", "[SEP]", "[MASK]"}},
 };
 
+const wm_tokenizer_class *wm_find_tokenizer_class(const char *name)
+{
+    for (size_t i = 0; name && i < COUNT_OF(classes); i++) {
+        if (wm_starts_with(name, classes[i].name)) {
+            return &classes[i];
+        }
+    }
+    return NULL;
+}
+
 void wm_choose_tokenizer_class(wm_tokenizer_reading *self)
 {
     const wm_tokenizer_request *request = self->request;
@@ -40,11 +50,7 @@ void wm_choose_tokenizer_class(wm_tokenizer_reading *self)
     if (!name || request->insists) {
         name = request->usual_class;
     }
-    for (size_t i = 0; name && i < COUNT_OF(classes); i++) {
-        if (wm_starts_with(name, classes[i].name)) {
-            self->class = &classes[i];
-        }
-    }
+    self->class = wm_find_tokenizer_class(name);
 }
 
 static bool is_on(const wm_tokenizer_reading *self, const char *setting, bool usually)

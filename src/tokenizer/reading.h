@@ -47,6 +47,8 @@ wm_status wm_read_plain_files(wm_tokenizer_reading *self);
 
 /* ---- What is said about them ---- */
 
+/* NULL for a generic class, or for no name. */
+const wm_tokenizer_class *wm_find_tokenizer_class(const char *name);
 void wm_choose_tokenizer_class(wm_tokenizer_reading *self);
 /* Applies the class's settings, once the tokens are read. */
 wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self);
@@ -57,6 +59,8 @@ wm_status wm_read_special_tokens(wm_tokenizer_reading *self);
 wm_status wm_read_chat_templates(wm_tokenizer_reading *self);
 /* The tokens that go around a text. */
 wm_status wm_read_framing(wm_tokenizer_reading *self);
+/* Whether llama.cpp stops at it, whatever the keys say. */
+bool wm_token_stops_by_text(const wm_token *token);
 /* `named` is the tokenizer's own end of text, which the framing may have replaced. */
 wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named);
 

@@ -2,7 +2,7 @@
  * config. llama.cpp has keys for three, EOS, EOT and EOM, and knows some more by their text. */
 #include "tokenizer/reading.h"
 
-static bool is_known_by_text(const wm_token *token)
+bool wm_token_stops_by_text(const wm_token *token)
 {
     static const char *const texts[] = {"<|eot_id|>",    "<|eom_id|>",        "<|im_end|>",
                                         "<|end|>",       "<|return|>",        "<|call|>",
@@ -53,7 +53,7 @@ static wm_status place_listed(const wm_tokenizer_reading *self, bool known_by_te
     for (size_t i = 0; i < stop_count(request->stops); i++) {
         int64_t id = wm_value_int(stop_at(request->stops, i));
         const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
-        if (!token || is_known_by_text(token) != known_by_text) {
+        if (!token || wm_token_stops_by_text(token) != known_by_text) {
             continue;
         }
         if (!place(self->vocabulary, id) && !known_by_text) {

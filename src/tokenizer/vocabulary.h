@@ -41,6 +41,7 @@ typedef enum wm_algorithm {
     WM_ALGORITHM_SENTENCEPIECE, /* BPE on characters, with a mark for the space */
     WM_ALGORITHM_BYTE_LEVEL,    /* BPE on the bytes of words */
     WM_ALGORITHM_WORD_PIECE,
+    WM_ALGORITHM_UNIGRAM, /* SentencePiece's other one */
     WM_ALGORITHM_COUNT
 } wm_algorithm;
 
@@ -70,6 +71,9 @@ typedef struct wm_vocabulary {
     wm_algorithm algorithm;
     const struct wm_splitting *splitting; /* of a byte-level one */
     wm_prefix prefix;
+    bool keeps_case;                    /* of WordPiece */
+    bool removes_extra_spaces;          /* of Unigram */
+    wm_text character_map;              /* of Unigram: SentencePiece's compiled normaliser */
     VECTOR(wm_token) tokens;            /* by id */
     wm_table ids;                       /* filled by wm_vocabulary_index */
     VECTOR(wm_value) merges;            /* "left right" */

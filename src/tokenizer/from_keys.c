@@ -1,0 +1,480 @@
+/* A GGUF's keys as a tokenizer. Where a key is absent, what llama.cpp assumes holds. */
+#include <math.h>
+
+#include "base/utf8.h"
+#include "model/ledger.h"
+#include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/restore.h"
+
+#define KEY(name) "tokenizer.ggml." name
+#define TEMPLATE_KEY "tokenizer.chat_template"
+#define OTHER_SOURCE "Name a folder with its tokenizer with --vocab-dir"
+
+typedef struct kind {
+    const char *name;
+    wm_algorithm algorithm;
+    bool has_prefix;
+    bool adds_bos;
+    bool adds_eos;
+    int specials[WM_SPECIAL_MASK + 1]; /* in the order of wm_special */
+} kind;
+
+static const kind kinds[] = {
+    {"llama", WM_ALGORITHM_SENTENCEPIECE, true, true, false, {1, 2, 0, -1, -1, -1}},
+    {"gemma4", WM_ALGORITHM_SENTENCEPIECE, false, true, false, {-1, -1, -1, -1, -1, -1}},
+    {"gpt2", WM_ALGORITHM_BYTE_LEVEL, false, false, false, {-1, -1, -1, -1, -1, -1}},
+    {"bert", WM_ALGORITHM_WORD_PIECE, false, true, true, {101, -1, 100, 0, 102, 103}},
+    {"t5", WM_ALGORITHM_UNIGRAM, false, false, true, {-1, 1, 2, 0, -1, -1}},
+};
+
+/* Names under which llama.cpp splits text as one of the table's rows does. A row of that very name
+ * comes first. */
+static const struct {
+    const char *splitting;
+    const char *const *names;
+} synonyms[] = {
+    {"gpt-2", GLOBS("phi-2", "gigachat", "a.x-4.0", "mellum", "modern-bert", "roberta-bpe",
+                    "exaone4", "mpt", "olmo", "jais", "trillion", "granite-docling")},
+    {"smollm", GLOBS("starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b")},
+    {"llama-bpe", GLOBS("llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2",
+                        "jina-v5-nano")},
+    {"smaug-bpe", GLOBS("dbrx")},
+    {"qwen2",
+     GLOBS("deepseek-r1-qwen", "kormo", "f2llmv2", "megrez", "stablelm2", "hunyuan", "solar-open")},
+};
+static const char *const splittings_with_bos[] = {"llama-bpe", "tekken", NULL};
+
+typedef struct reading {
+    wm_vocabulary *vocabulary;
+    const wm_value *metadata;
+    const kind *kind;
+    wm_arena *arena;
+    wm_error *error;
+    wm_ledger ledger;
+    wm_builder bytes;
+} reading;
+
+static const wm_value *take(reading *self, const char *key)
+{
+    wm_ledger_use(&self->ledger, key);
+    return wm_value_find(self->metadata, key);
+}
+
+static wm_status fail_key(const reading *self, const char *key)
+{
+    return FAIL(self->error, WM_ERR_FORMAT, "%s has no usable %.200s. " OTHER_SOURCE ".",
+                self->vocabulary->file, key);
+}
+
+/* ---- The pipeline ---- */
+
+static wm_status choose_kind(reading *self, const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (strcmp(name, kinds[i].name) == 0) {
+            self->kind = &kinds[i];
+            self->vocabulary->algorithm = kinds[i].algorithm;
+            return WM_STATUS_OK;
+        }
+    }
+    return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                "%s has a tokenizer of the unknown kind '%.100s'. " OTHER_SOURCE ".",
+                self->vocabulary->file, name);
+}
+
+static wm_status choose_splitting(reading *self, const char *name)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    if (!name || strcmp(name, "default") == 0) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "%s does not say how its tokenizer splits text into words. " OTHER_SOURCE
+                    ", or give " KEY("pre") " a value such as gpt-2 or llama-bpe with --set.",
+                    vocabulary->file);
+    }
+    vocabulary->splitting = wm_find_splitting(name);
+    for (size_t i = 0; !vocabulary->splitting && i < COUNT_OF(synonyms); i++) {
+        if (wm_globs_match(synonyms[i].names, name)) {
+            vocabulary->splitting = wm_find_splitting(synonyms[i].splitting);
+        }
+    }
+    if (!vocabulary->splitting) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "%s has the unknown pre-tokenizer '%.100s', so text would be split "
+                    "wrongly. " OTHER_SOURCE ".",
+                    vocabulary->file, name);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status take_byte(void *context, size_t index, const wm_value *item, wm_error *error)
+{
+    (void)index, (void)error;
+    reading *self = context;
+    if (item->type != WM_VALUE_INT) {
+        return fail_key(self, KEY("precompiled_charsmap"));
+    }
+    wm_builder_add(&self->bytes, &(uint8_t){(uint8_t)item->as.integer}, 1);
+    return WM_STATUS_OK;
+}
+
+static wm_status read_normaliser(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    const wm_value *table = take(self, KEY("precompiled_charsmap"));
+    vocabulary->removes_extra_spaces =
+        wm_value_flag(take(self, KEY("remove_extra_whitespaces")), false);
+    if (!table) {
+        return WM_STATUS_OK;
+    }
+    if (table->type != WM_VALUE_ARRAY) {
+        return fail_key(self, KEY("precompiled_charsmap"));
+    }
+    TRY(wm_value_each(table, take_byte, self, self->error));
+    TRY_ALLOC(!self->bytes.failed, self->error);
+    vocabulary->character_map = (wm_text){self->bytes.items, self->bytes.count};
+    return WM_STATUS_OK;
+}
+
+static wm_status read_pipeline(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    const char *splitting = wm_value_string(take(self, KEY("pre")));
+    bool has_prefix = wm_value_flag(take(self, KEY("add_space_prefix")), self->kind->has_prefix);
+    switch (vocabulary->algorithm) {
+    case WM_ALGORITHM_BYTE_LEVEL:
+        return choose_splitting(self, splitting);
+    case WM_ALGORITHM_SENTENCEPIECE:
+        vocabulary->prefix = has_prefix ? WM_PREFIX_FIRST : WM_PREFIX_NEVER;
+        return WM_STATUS_OK;
+    case WM_ALGORITHM_UNIGRAM:
+        vocabulary->prefix = has_prefix ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
+        return read_normaliser(self);
+    default:
+        return WM_STATUS_OK;
+    }
+}
+
+/* ---- Tokens ---- */
+
+static wm_status take_text(void *context, size_t id, const wm_value *item, wm_error *error)
+{
+    (void)error;
+    reading *self = context;
+    if (item->type != WM_VALUE_STRING) {
+        return fail_key(self, KEY("tokens"));
+    }
+    return wm_vocabulary_set(self->vocabulary, id,
+                             (wm_token){{item->as.string, item->count}, 0, WM_TOKEN_NORMAL});
+}
+
+static wm_status take_type(void *context, size_t id, const wm_value *item, wm_error *error)
+{
+    (void)error;
+    reading *self = context;
+    if (item->type != WM_VALUE_INT) {
+        return fail_key(self, KEY("token_type"));
+    }
+    bool is_known = item->as.integer >= WM_TOKEN_NORMAL && item->as.integer <= WM_TOKEN_BYTE;
+    self->vocabulary->tokens.items[id].type =
+        is_known ? (wm_token_type)item->as.integer : WM_TOKEN_NORMAL;
+    return WM_STATUS_OK;
+}
+
+static wm_status take_score(void *context, size_t id, const wm_value *item, wm_error *error)
+{
+    (void)error;
+    reading *self = context;
+    if (item->type != WM_VALUE_FLOAT || item->dtype != WM_DTYPE_F32 || !isfinite(item->as.real)) {
+        return fail_key(self, KEY("scores"));
+    }
+    self->vocabulary->tokens.items[id].score = (float)item->as.real;
+    return WM_STATUS_OK;
+}
+
+/* An array with an item for each token. */
+static wm_status read_column(reading *self, const char *key, wm_item_fn take_item)
+{
+    const wm_value *column = take(self, key);
+    if (wm_value_type_of(column) != WM_VALUE_ARRAY ||
+        column->count != self->vocabulary->tokens.count) {
+        return fail_key(self, key);
+    }
+    return wm_value_each(column, take_item, self, self->error);
+}
+
+/* llama.cpp marks the pieces that start a word, and WordPiece those that continue one. */
+static wm_text as_word_piece(wm_arena *arena, const wm_token *token)
+{
+    wm_text text = token->text;
+    size_t mark = strlen(WM_SPACE_MARK);
+    if (token->type != WM_TOKEN_CONTROL && text.size > mark &&
+        wm_text_starts(text, WM_SPACE_MARK)) {
+        return (wm_text){text.data + mark, text.size - mark};
+    }
+    if (token->type != WM_TOKEN_NORMAL || (wm_text_starts(text, "[") && wm_text_ends(text, "]"))) {
+        return text;
+    }
+    const char *marked = wm_arena_format(arena, "##%s", text.data);
+    return (wm_text){marked, marked ? strlen(marked) : 0};
+}
+
+static wm_status respell_word_pieces(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    size_t capitals = 0;
+    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
+        wm_token *token = &vocabulary->tokens.items[id];
+        token->text = as_word_piece(self->arena, token);
+        TRY_ALLOC(token->text.data, self->error);
+        capitals +=
+            token->type == WM_TOKEN_NORMAL && *token->text.data >= 'A' && *token->text.data <= 'Z';
+    }
+    const wm_value *lowers = take(self, KEY("normalizer.lowercase"));
+    /* Most files lack the key. A few capitals can stray into a vocabulary that has no use for them.
+     */
+    vocabulary->keeps_case = !wm_value_flag(lowers, capitals <= vocabulary->tokens.count / 100);
+    if (lowers || !vocabulary->keeps_case) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_note(vocabulary->draft, self->error,
+                           "%zu tokens of %s begin with a capital, so its tokenizer keeps case, "
+                           "although llama.cpp's does not",
+                           capitals, vocabulary->file);
+}
+
+/* An added token of SentencePiece's own has marks, which were made spaces for llama.cpp. One that
+ * was added later has real spaces. In practice the former are all runs of them. */
+static wm_status respell_runs_of_spaces(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    TRY(wm_vocabulary_index(vocabulary));
+    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
+        wm_token *token = &vocabulary->tokens.items[id];
+        if (token->type != WM_TOKEN_USER || strspn(token->text.data, " ") < token->text.size) {
+            continue;
+        }
+        wm_text marked = wm_text_replacing(self->arena, token->text, " ", WM_SPACE_MARK);
+        TRY_ALLOC(marked.data, self->error);
+        if (wm_vocabulary_find(vocabulary, marked) == WM_NO_TOKEN) {
+            token->text = marked;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* Converters pad the tokens to the rows of the embedding, under several types. */
+static bool is_filler(const wm_token *token, size_t id)
+{
+    const char *rest = token->text.data;
+    uint64_t number;
+    if (!wm_starts_with(rest, "[PAD")) {
+        return false;
+    }
+    rest += strlen("[PAD");
+    return wm_parse_digits(&rest, &number) && strcmp(rest, "]") == 0 &&
+           (number == id || token->type == WM_TOKEN_UNUSED);
+}
+
+/* JSON holds only text, and a token's text is its key. */
+static wm_status replace_unusable(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    size_t replaced = 0;
+    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
+        wm_text text = vocabulary->tokens.items[id].text;
+        if (text.size && wm_utf8_valid(text.data, text.size) &&
+            wm_vocabulary_find(vocabulary, text) == (int64_t)id) {
+            continue;
+        }
+        const char *filler = wm_arena_format(self->arena, "[PAD%zu]", id);
+        TRY_ALLOC(filler, self->error);
+        TRY(wm_vocabulary_set(vocabulary, id, (wm_token){wm_text_of(filler), 0, WM_TOKEN_UNUSED}));
+        replaced++;
+    }
+    if (!replaced) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_note(vocabulary->draft, self->error,
+                           "%zu tokens of %s are empty, repeated or not UTF-8, so no text gives "
+                           "their ids",
+                           replaced, vocabulary->file);
+}
+
+static wm_status read_tokens(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    const wm_value *texts = take(self, KEY("tokens"));
+    if (wm_value_type_of(texts) != WM_VALUE_ARRAY || !texts->count) {
+        return fail_key(self, KEY("tokens"));
+    }
+    TRY(wm_value_each(texts, take_text, self, self->error));
+    if (take(self, KEY("token_type"))) {
+        TRY(read_column(self, KEY("token_type"), take_type));
+    }
+    if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
+        TRY(respell_word_pieces(self));
+    } else if (vocabulary->algorithm != WM_ALGORITHM_BYTE_LEVEL) {
+        TRY(respell_runs_of_spaces(self));
+    }
+    return wm_vocabulary_index(vocabulary);
+}
+
+static void drop_fillers(wm_vocabulary *vocabulary)
+{
+    size_t count = vocabulary->tokens.count;
+    while (count > 1 && is_filler(&vocabulary->tokens.items[count - 1], count - 1)) {
+        count--;
+    }
+    vocabulary->tokens.count = count;
+}
+
+/* Scores and merges, of which each algorithm needs one at most. */
+static wm_status read_ranks(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    const wm_value *merges = take(self, KEY("merges"));
+    bool has_merges = wm_value_type_of(merges) == WM_VALUE_ARRAY && merges->count;
+    bool is_pieces = vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE;
+    bool is_bpe = is_pieces || vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL;
+    if (vocabulary->algorithm == WM_ALGORITHM_UNIGRAM || (is_pieces && !has_merges)) {
+        TRY(read_column(self, KEY("scores"), take_score));
+    }
+    drop_fillers(vocabulary);
+    if (!is_bpe) {
+        return WM_STATUS_OK;
+    }
+    if (has_merges) {
+        return wm_take_merges(vocabulary, merges);
+    }
+    return is_pieces ? wm_merges_from_scores(vocabulary) : fail_key(self, KEY("merges"));
+}
+
+/* ---- Special tokens and templates ---- */
+
+/* Old files give every token the ordinary type. */
+static void mark_if_bracketed(wm_token *token)
+{
+    if (token->type == WM_TOKEN_NORMAL &&
+        wm_globs_match(GLOBS("<?*>", "[[]?*]"), token->text.data)) {
+        token->type = WM_TOKEN_CONTROL;
+    }
+}
+
+static wm_status read_special(reading *self, wm_special special)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    const char *key = wm_specials[special].key;
+    if (special == WM_SPECIAL_BOS && vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE &&
+        take(self, KEY("cls_token_id"))) {
+        key = KEY("cls_token_id");
+    }
+    const wm_value *given = take(self, key);
+    if (!given) {
+        int64_t usual = special <= WM_SPECIAL_MASK ? self->kind->specials[special] : WM_NO_TOKEN;
+        const wm_token *token = wm_vocabulary_token(vocabulary, usual);
+        bool is_there = token && wm_token_is_added(token);
+        vocabulary->specials[special] = is_there ? usual : WM_NO_TOKEN;
+        return WM_STATUS_OK;
+    }
+    if (given->type != WM_VALUE_INT || !wm_vocabulary_token(vocabulary, given->as.integer)) {
+        return wm_catalog_note(vocabulary->draft, self->error,
+                               "the %s of %s is no token, and is left out", key, vocabulary->file);
+    }
+    vocabulary->specials[special] = given->as.integer;
+    mark_if_bracketed(&vocabulary->tokens.items[given->as.integer]);
+    return WM_STATUS_OK;
+}
+
+static wm_status read_specials(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    int64_t *specials = vocabulary->specials;
+    for (wm_special special = 0; special < WM_SPECIAL_COUNT; special++) {
+        TRY(read_special(self, special));
+    }
+    bool usually_adds_bos =
+        self->kind->adds_bos ||
+        (vocabulary->splitting && wm_globs_match(splittings_with_bos, vocabulary->splitting->name));
+    bool adds_bos = wm_value_flag(take(self, KEY("add_bos_token")), usually_adds_bos);
+    bool adds_eos = wm_value_flag(take(self, KEY("add_eos_token")), self->kind->adds_eos);
+    /* llama.cpp's WordPiece puts its BOS and its separator around a text, whatever the keys say. */
+    if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
+        specials[WM_SPECIAL_EOS] = specials[WM_SPECIAL_SEPARATOR];
+        adds_bos = true;
+        adds_eos = true;
+    }
+    vocabulary->adds_bos = adds_bos && specials[WM_SPECIAL_BOS] != WM_NO_TOKEN;
+    vocabulary->adds_eos = adds_eos && specials[WM_SPECIAL_EOS] != WM_NO_TOKEN;
+    return WM_STATUS_OK;
+}
+
+void wm_read_special_ids(wm_vocabulary *vocabulary, const wm_value *metadata)
+{
+    for (wm_special special = 0; special < WM_SPECIAL_COUNT; special++) {
+        const wm_value *id = wm_value_find(metadata, wm_specials[special].key);
+        if (wm_value_type_of(id) == WM_VALUE_INT && id->as.integer >= 0) {
+            vocabulary->specials[special] = id->as.integer;
+        }
+    }
+}
+
+static wm_status read_templates(reading *self)
+{
+    for (size_t i = 0; wm_value_key(self->metadata, i); i++) {
+        const wm_member *key = &self->metadata->as.members[i];
+        wm_member template = {WM_DEFAULT_TEMPLATE, key->value};
+        if (wm_starts_with(key->key, TEMPLATE_KEY ".")) {
+            template.key = key->key + strlen(TEMPLATE_KEY ".");
+        } else if (strcmp(key->key, TEMPLATE_KEY) != 0) {
+            continue;
+        }
+        if (key->value.type == WM_VALUE_STRING) {
+            wm_ledger_use(&self->ledger, key->key);
+            TRY_ALLOC(VECTOR_PUSH(self->arena, &self->vocabulary->templates, template),
+                      self->error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static const wm_ruling rulings[] = {
+    /* Other keys say the same, or the model's tensors do. */
+    {GLOBS(TEMPLATE_KEY "s", "tokenizer.huggingface.json", KEY("token_type_count"), KEY("scores"),
+           KEY("add_sep_token"), KEY("bos_token_id"), KEY("cls_token_id")),
+     WM_VERDICT_HARMLESS, NULL},
+    /* For llama.cpp's filling in of code. They stay tokens like any other. */
+    {GLOBS(KEY("fim_*_token_id"), KEY("prefix_token_id"), KEY("suffix_token_id"),
+           KEY("middle_token_id")),
+     WM_VERDICT_HARMLESS, NULL},
+    {NULL, WM_VERDICT_WARNING, "which the tokenizer for transformers does not get"},
+};
+
+wm_status wm_read_tokenizer_keys(wm_vocabulary *vocabulary, const wm_value *metadata)
+{
+    wm_catalog *draft = vocabulary->draft;
+    reading self = {.vocabulary = vocabulary,
+                    .metadata = metadata,
+                    .arena = draft->arena,
+                    .error = vocabulary->error,
+                    .ledger = {.catalog = draft, .place = vocabulary->file},
+                    .bytes = {.arena = draft->arena}};
+    for (size_t i = 0; wm_value_key(metadata, i); i++) {
+        const wm_member *key = &metadata->as.members[i];
+        bool is_off = key->value.type == WM_VALUE_BOOL && !key->value.as.integer;
+        if (wm_starts_with(key->key, "tokenizer.") && !is_off) {
+            TRY(wm_ledger_enter(&self.ledger, key->key, self.error));
+        }
+    }
+    const char *name = wm_value_string(take(&self, KEY("model")));
+    if (!name || wm_globs_match(GLOBS("none", "no_vocab"), name)) {
+        return WM_STATUS_OK;
+    }
+    TRY(choose_kind(&self, name));
+    TRY(read_pipeline(&self));
+    TRY(read_tokens(&self));
+    TRY(replace_unusable(&self));
+    TRY(read_ranks(&self));
+    TRY(read_specials(&self));
+    TRY(read_templates(&self));
+    return wm_ledger_settle(&self.ledger, rulings, self.error);
+}
