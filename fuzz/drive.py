@@ -24,6 +24,8 @@ TARGETS = [
     "npy",
     "tokenizers",
     "card",
+    "quantisation",
+    "sidecars",
 ]
 MARKS = [
     (8, b"{", "safetensors"),
@@ -37,14 +39,27 @@ MARKS = [
     (0, b"\n", "tokenizers"),
 ]
 
+SIDECARS = [
+    b'{"eos_token_id": [1, 2], "do_sample": true, "temperature": 0.6, "top_k": 20}',
+    b'{"eos_token": {"content": "</s>"}, "additional_special_tokens": ["<s>"]}',
+    b'{"<pad>": 3}',
+    b'{"chat_template": [{"name": "default", "template": "{{ messages }}"}]}',
+    b'[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]',
+]
+
 
 def target_of(name: str, content: bytes) -> str | None:
+    if content in SIDECARS:
+        return "sidecars"
+    if name == "config.json" and b"quantization_config" in content:
+        return "quantisation"
     if name.endswith(".json"):
         return "index" if ".index." in name else "tokenizers" if "token" in name else "json"
     return next((target for at, mark, target in MARKS if content.startswith(mark, at)), None)
 
 
 def seeds() -> Iterator[tuple[str, bytes]]:
+    yield from (("", content) for content in SIDECARS)
     for folder in ["tests/corpus", "tests/models"]:
         for path in sorted((ROOT / folder).rglob("*")):
             if not path.is_file() or path.name == "case.json":

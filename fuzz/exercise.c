@@ -87,8 +87,13 @@ static void plan_and_translate(const wm_model *model)
         .struct_size = sizeof plan, .nodes = nodes, .node_count = 2, .context = 9};
     wm_convert_options convert = {
         .struct_size = sizeof convert, .flags = WM_CONVERT_DRY_RUN, .quant = "Q4_K_M"};
+    wm_convert_options shorten = {.struct_size = sizeof shorten,
+                                  .flags = WM_CONVERT_DRY_RUN | WM_CONVERT_KEEP_REST,
+                                  .layers = "0"};
     wm_model_plan(model, &plan, NULL, NULL);
     wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
+    bool is_gguf = strcmp(wm_model_format(model), "gguf") == 0;
+    wm_model_convert(model, is_gguf ? "out.gguf" : "out/", &shorten, NULL, NULL);
 }
 
 static void run_other_jobs(const wm_model *model)

@@ -54,7 +54,18 @@ static const target targets[] = {
      {{"model.safetensors", LLAMA "model.safetensors"},
       {"config.json", LLAMA "config.json"},
       {"tokenizer.json", LLAMA "tokenizer.json"}}},
+    {"quantisation", "config.json", "", {{"model.safetensors", GPTQ "model.safetensors"}}},
+    {"sidecars",
+     NULL,
+     "",
+     {{"model.safetensors", LLAMA "model.safetensors"},
+      {"config.json", LLAMA "config.json"},
+      {"tokenizer.json", LLAMA "tokenizer.json"}}},
 };
+
+/* The input of the target "sidecars" becomes each of these in turn. */
+static const char *const sidecars[] = {"generation_config.json", "special_tokens_map.json",
+                                       "added_tokens.json", "chat_template.json", "modules.json"};
 
 static const target *chosen;
 static memory_store companions;
@@ -105,6 +116,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     } else if (strcmp(TARGET, "pickle") == 0 && size > 2 && data[2] == 0x8A) {
         /* The magic number of the format before zip. */
         try_as("m.pt", "m.pt", input);
+    } else if (strcmp(TARGET, "sidecars") == 0) {
+        for (size_t i = 0; i < COUNT_OF(sidecars); i++) {
+            try_as(sidecars[i], "", input);
+        }
     } else {
         try_as(chosen->file, chosen->opens, input);
     }
