@@ -153,9 +153,6 @@ static bool is_sentencepiece(const char *steps)
 static wm_status find_byte_level(wm_vocabulary *vocabulary, const char *steps, bool ignores_merges)
 {
     wm_arena *arena = vocabulary->draft->arena;
-    if (wm_starts_with(steps, "NFC;")) {
-        steps += strlen("NFC;");
-    }
     for (size_t i = 0; i < COUNT_OF(splittings) && !vocabulary->algorithm; i++) {
         wm_builder text = {.arena = arena};
         description known = {.words = {.arena = arena}};
@@ -184,6 +181,11 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
     describe_steps(wm_value_find(&self->definition, "pre_tokenizer"), &found);
     TRY_ALLOC(!found.words.failed, self->error);
     const char *words = found.words.items;
+    /* llama.cpp takes its input to be composed already. */
+    if (wm_starts_with(words, "NFC;")) {
+        words += strlen("NFC;");
+    }
+    bool ignores_merges = is_on(model, "ignore_merges", false);
     const char *continuing = text_of(model, "continuing_subword_prefix");
     bool is_bpe =
         vocabulary->merges.count && !*continuing && !*text_of(model, "end_of_word_suffix");
@@ -193,14 +195,15 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
     } else if (is_bpe && is_on(model, "byte_fallback", false) && is_sentencepiece(words)) {
         vocabulary->algorithm = WM_ALGORITHM_SENTENCEPIECE;
     } else if (is_bpe) {
-        TRY(find_byte_level(vocabulary, words, is_on(model, "ignore_merges", false)));
+        TRY(find_byte_level(vocabulary, words, ignores_merges));
     }
     vocabulary->prefix = found.prefix;
     self->is_cased = found.is_cased;
     self->normalises_spaces = found.normalises_spaces;
     self->splits_at_spaces = found.splits_at_spaces;
-    *steps = wm_arena_format(self->draft->arena, "%.20s with the steps '%s'",
-                             text_of(model, "type"), words);
+    *steps =
+        wm_arena_format(self->draft->arena, "%.20s with %sthe steps '%s'", text_of(model, "type"),
+                        ignores_merges ? "ignore_merges and " : "", found.words.items);
     TRY_ALLOC(*steps, self->error);
     return WM_STATUS_OK;
 }

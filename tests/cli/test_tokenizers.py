@@ -147,6 +147,16 @@ def test_spaces_that_llama_cpp_puts_otherwise(model):
     model.convert()
 
 
+@pytest.mark.parametrize("kind", ["llama", "metaspace"])
+def test_text_is_taken_to_be_composed_but_no_more(model, kind):
+    shutil.copy(MODELS / kind / DEFINITION, model.path)
+    wanted = model.convert()
+    model.edit(DEFINITION, normalizer={"type": "NFC"})
+    assert model.convert() == wanted
+    model.edit(DEFINITION, normalizer={"type": "NFKC"})
+    assert "with the steps 'NFKC;" in model.refusal()
+
+
 def test_a_class_that_would_split_otherwise(model):
     model.edit(CONFIG, tokenizer_class="Qwen2Tokenizer")
     assert model.convert("transformers would use Qwen2Tokenizer")["pre"] == "gpt-2"
