@@ -81,13 +81,14 @@ static wm_status settle_prefix(wm_tokenizer_reading *self)
                                  "does not; begin each prompt with one",
                                  vocabulary->file);
     }
-    if (wm_value_flag(setting, had_prefix) != has_prefix) {
-        return WM_TOKENIZER_NOTE(self,
-                                 "%s and the add_prefix_space of %s disagree; as in transformers, "
-                                 "%s space is put before a text",
-                                 vocabulary->file, self->config_file, has_prefix ? "a" : "no");
+    if (wm_value_flag(setting, had_prefix) == has_prefix) {
+        return WM_STATUS_OK;
     }
-    return WM_STATUS_OK;
+    bool blames_class = self->class && !wm_value_type_of(setting);
+    return WM_TOKENIZER_NOTE(
+        self, "%s and the %s %s disagree; as in transformers, %s space is put before a text",
+        vocabulary->file, blames_class ? "class" : "add_prefix_space of",
+        blames_class ? self->class->name : self->config_file, has_prefix ? "a" : "no");
 }
 
 static wm_status settle_case(wm_tokenizer_reading *self)

@@ -137,6 +137,12 @@ def test_a_generic_class_takes_the_prefix_from_the_definition(model):
     assert not model.convert("no space is put before a text")["add_space_prefix"]
 
 
+def test_a_class_outranks_the_prefix_of_the_definition(model):
+    model.take("metaspace")
+    model.edit(CONFIG, tokenizer_class="GemmaTokenizer", eos_token="</s>")
+    assert not model.convert("and the class GemmaTokenizer disagree")["add_space_prefix"]
+
+
 def test_spaces_that_llama_cpp_puts_otherwise(model):
     model.edit(CONFIG, tokenizer_class="GPT2Tokenizer", add_prefix_space=True)
     model.convert("begin each prompt with one")
