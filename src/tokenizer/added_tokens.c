@@ -39,13 +39,31 @@ static wm_status set_added(wm_vocabulary *vocabulary, uint64_t id, wm_text text,
     return wm_vocabulary_set(vocabulary, id, token);
 }
 
-wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t *id)
+static bool is_blank(wm_text text)
 {
+    const char *rest = text.data + strspn(text.data, " \t\r\n");
+    while (wm_starts_with(rest, WM_SPACE_MARK)) {
+        rest += strlen(WM_SPACE_MARK);
+    }
+    return !*rest;
+}
+
+/* A list of added tokens has the last word on that. And transformers names all of SentencePiece's
+ * own added tokens as special, even the runs of spaces that indent a text. */
+static bool stays_printed(const wm_tokenizer_reading *self, const wm_token *token)
+{
+    return token->type == WM_TOKEN_USER &&
+           (is_blank(token->text) ||
+            wm_name_set_find(&self->printed, token->text) != WM_TABLE_ABSENT);
+}
+
+wm_status wm_add_special_token(wm_tokenizer_reading *self, wm_text text, int64_t *id)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
     *id = wm_vocabulary_find(vocabulary, text);
     if (*id == WM_NO_TOKEN) {
         *id = (int64_t)vocabulary->tokens.count;
-    } else if (wm_token_is_added(&vocabulary->tokens.items[*id])) {
-        /* A list of added tokens has the last word on whether it is printed. */
+    } else if (stays_printed(self, &vocabulary->tokens.items[*id])) {
         return WM_STATUS_OK;
     }
     return set_added(vocabulary, (uint64_t)*id, text, true);
@@ -103,7 +121,13 @@ static wm_status add(adding *self, uint64_t id, const wm_value *content, const w
     if (!is_matched_exactly(self, flags)) {
         TRY(list(self, &self->inexact, text.data));
     }
-    return set_added(vocabulary, id, text, wm_value_bool(wm_value_find(flags, "special")));
+    bool is_special = wm_value_bool(wm_value_find(flags, "special"));
+    if (flags && !is_special) {
+        TRY_ALLOC(wm_name_set_add(&self->reading->printed, vocabulary->draft->arena, text) !=
+                      WM_TABLE_ABSENT,
+                  vocabulary->error);
+    }
+    return set_added(vocabulary, id, text, is_special);
 }
 
 static uint64_t id_of(const wm_value *value)

@@ -135,6 +135,12 @@ wm_status wm_read_framing(wm_tokenizer_reading *self)
         return apply_side(self, &found, AFTER);
     }
     const wm_value *adds_bos = wm_value_find(self->config, sides[BEFORE].setting);
+    const wm_value *adds_eos = wm_value_find(self->config, sides[AFTER].setting);
+    vocabulary->adds_eos = wm_value_bool(adds_eos) && !self->is_null[WM_SPECIAL_EOS];
+    if (self->is_null[WM_SPECIAL_BOS]) {
+        vocabulary->adds_bos = false;
+        return WM_STATUS_OK;
+    }
     if (vocabulary->adds_bos && !wm_value_type_of(adds_bos) && !self->request->is_from_meta) {
         TRY(WM_TOKENIZER_NOTE(self,
                               "no file says whether a text begins with the bos_token. It does "
@@ -143,6 +149,5 @@ wm_status wm_read_framing(wm_tokenizer_reading *self)
                               vocabulary->file));
     }
     vocabulary->adds_bos = wm_value_flag(adds_bos, vocabulary->adds_bos);
-    vocabulary->adds_eos = wm_value_bool(wm_value_find(self->config, sides[AFTER].setting));
     return WM_STATUS_OK;
 }

@@ -25,6 +25,8 @@ typedef struct wm_tokenizer_reading {
     bool is_cased;                   /* of WordPiece */
     bool normalises_spaces;          /* the leading space is added before tokens are looked for */
     bool splits_at_spaces;           /* although it is SentencePiece */
+    wm_name_set printed; /* added tokens of which a file says that they are not special */
+    bool is_null[WM_SPECIAL_COUNT]; /* a file says that there is no such token */
 } wm_tokenizer_reading;
 
 /* Adds a warning. */
@@ -54,7 +56,7 @@ void wm_choose_tokenizer_class(wm_tokenizer_reading *self);
 wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self);
 wm_status wm_read_added_tokens(wm_tokenizer_reading *self);
 /* Makes a token special. One that is new comes last. */
-wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t *id);
+wm_status wm_add_special_token(wm_tokenizer_reading *self, wm_text text, int64_t *id);
 wm_status wm_read_special_tokens(wm_tokenizer_reading *self);
 wm_status wm_read_chat_templates(wm_tokenizer_reading *self);
 /* The tokens that go around a text. */

@@ -25,8 +25,7 @@ static wm_status add_token(const naming *self, const wm_value *token, int64_t *i
     if (!content) {
         return WM_STATUS_OK;
     }
-    return wm_add_special_token(self->reading->vocabulary,
-                                (wm_text){content->as.string, content->count}, id);
+    return wm_add_special_token(self->reading, (wm_text){content->as.string, content->count}, id);
 }
 
 static const wm_value *setting(const naming *self, const char *name)
@@ -43,15 +42,16 @@ static const char *name_of(const naming *self, wm_special special)
 
 static wm_status settle(const naming *self, wm_special special)
 {
-    const wm_tokenizer_reading *reading = self->reading;
+    wm_tokenizer_reading *reading = self->reading;
     wm_vocabulary *vocabulary = reading->vocabulary;
     const char *name = name_of(self, special);
     const wm_value *given = setting(self, name);
     const char *usual = reading->class ? reading->class->specials[special] : NULL;
     int64_t *id = &vocabulary->specials[special];
+    reading->is_null[special] = given && !content_of(given);
     TRY(add_token(self, given, id));
     if (!given && usual && wm_vocabulary_find(vocabulary, wm_text_of(usual)) != WM_NO_TOKEN) {
-        TRY(wm_add_special_token(vocabulary, wm_text_of(usual), id));
+        TRY(wm_add_special_token(reading, wm_text_of(usual), id));
     }
 
     const wm_value *stale = content_of(wm_value_find(self->ignored, name));

@@ -116,6 +116,9 @@ def test_without_a_post_processor_the_config_frames_a_text(model):
     model.edit(CONFIG, add_bos_token=False, add_eos_token=True)
     keys = model.convert()
     assert (keys["add_bos_token"], keys["add_eos_token"]) == (False, True)
+    model.edit(CONFIG, add_bos_token=True, bos_token=None, eos_token=None)
+    keys = model.convert()
+    assert (keys["add_bos_token"], keys["add_eos_token"]) == (False, False)
 
 
 # ---- Spaces and classes ----
@@ -259,6 +262,13 @@ def test_the_types_of_added_tokens(model):
     keys = model.convert()
     assert keys["tokens"][36:38] == ["<image>", "[PAD37]"] and keys["token_type"][24] == CONTROL
     assert keys["token_type"][31:38] == [NORMAL, USER, *[CONTROL] * 4, UNUSED]
+
+
+def test_a_named_token_is_hidden_unless_a_list_says_that_it_is_not_special(model):
+    model.add("<a>", special=False)
+    model.write("added_tokens.json", {"<b>": 33, "<c>": 34, "▁▁": 35})
+    model.edit(CONFIG, additional_special_tokens=["<a>", "<b>", "▁▁"])
+    assert model.convert()["token_type"][32:36] == [USER, CONTROL, USER, USER]
 
 
 @pytest.mark.parametrize(
