@@ -109,6 +109,24 @@ static wm_status settle_case(wm_tokenizer_reading *self)
     return WM_STATUS_OK;
 }
 
+static bool merges_digits(const wm_vocabulary *vocabulary)
+{
+    for (size_t i = 0; i < vocabulary->merges.count; i++) {
+        if (strpbrk(vocabulary->merges.items[i].as.string, "0123456789")) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Setting digits apart, as SmolLM does, gives the same numbers as long as no merge has a digit. */
+static bool splits_alike(const wm_vocabulary *vocabulary, const wm_tokenizer_class *class)
+{
+    return vocabulary->splitting == wm_find_splitting(class->splitting) ||
+           (wm_splitting_refines(vocabulary->splitting, class->splitting) &&
+            !merges_digits(vocabulary));
+}
+
 wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
 {
     const wm_vocabulary *vocabulary = self->vocabulary;
@@ -117,7 +135,7 @@ wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
     if (differs) {
         self->class = NULL;
     } else if (class && class->splitting) {
-        differs = !wm_splitting_refines(vocabulary->splitting, class->splitting);
+        differs = !splits_alike(vocabulary, class);
     }
     /* transformers knows that this class is often named for byte-level files, and ignores it. */
     bool is_ignored = class == &classes[0] && vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL;

@@ -171,6 +171,18 @@ def test_a_class_that_would_split_otherwise(model):
     assert model.convert("transformers would use Qwen2Tokenizer")["pre"] == "gpt-2"
 
 
+def test_digits_set_apart_matter_to_a_class_only_if_they_could_merge(model):
+    definition = model.read(DEFINITION)
+    steps = [{"type": "Digits", "individual_digits": True}, definition["pre_tokenizer"]]
+    model.edit(DEFINITION, pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
+    model.edit(CONFIG, tokenizer_class="GPT2Tokenizer")
+    assert model.convert()["pre"] == "smollm"
+    definition["model"]["vocab"] |= {"1": 32, "11": 33}
+    definition["model"]["merges"].append(["1", "1"])
+    model.edit(DEFINITION, model=definition["model"])
+    assert model.convert("transformers would use GPT2Tokenizer")["pre"] == "smollm"
+
+
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [
