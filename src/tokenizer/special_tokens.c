@@ -71,25 +71,53 @@ static wm_status settle(const naming *self, wm_special special)
     return WM_STATUS_OK;
 }
 
-/* Any other key that ends in "_token" names a special token too, and so do two lists. */
-static wm_status add_others(const naming *self, const wm_value *file)
+static wm_status add_each(const naming *self, const wm_value *tokens)
+{
+    size_t count = wm_value_type_of(tokens) >= WM_VALUE_ARRAY ? tokens->count : 0;
+    for (size_t i = 0; i < count; i++) {
+        int64_t id;
+        TRY(add_token(self, wm_value_item(tokens, i, NULL), &id));
+    }
+    return WM_STATUS_OK;
+}
+
+/* Any other key that ends in "_token" names a special token too, and so may an object of such. */
+static wm_status add_other_names(const naming *self, const wm_value *file)
 {
     for (size_t i = 0; wm_value_key(file, i); i++) {
         const char *key = wm_value_key(file, i);
         const wm_value *value = wm_value_item(file, i, NULL);
         int64_t id;
-        if (value != setting(self, key)) {
-            continue;
-        }
-        if (wm_ends_with(key, "_token")) {
+        if (wm_ends_with(key, "_token") && value == setting(self, key)) {
             TRY(add_token(self, value, &id));
-        }
-        bool is_list = wm_ends_with(key, "_special_tokens") && value->type >= WM_VALUE_ARRAY;
-        for (size_t j = 0; is_list && j < value->count; j++) {
-            TRY(add_token(self, wm_value_item(value, j, NULL), &id));
+        } else if (wm_ends_with(key, "_special_tokens") && value->type == WM_VALUE_OBJECT) {
+            TRY(add_each(self, value));
         }
     }
     return WM_STATUS_OK;
+}
+
+/* NULL unless it has items. */
+static const wm_value *list_in(const wm_value *file, const char *key)
+{
+    const wm_value *list = wm_value_find(file, key);
+    return wm_value_type_of(list) == WM_VALUE_ARRAY && list->count ? list : NULL;
+}
+
+/* The special tokens without a name. Here the map adds to the config, and its list under the older
+ * key counts only if there is no other. */
+static wm_status add_unnamed(const naming *self, const wm_value *map)
+{
+    const wm_value *own = list_in(self->reading->config, "extra_special_tokens");
+    if (!own) {
+        own = list_in(self->reading->config, "additional_special_tokens");
+    }
+    const wm_value *more = list_in(map, "extra_special_tokens");
+    if (!own && !more) {
+        more = list_in(map, "additional_special_tokens");
+    }
+    TRY(add_each(self, own));
+    return add_each(self, more);
 }
 
 wm_status wm_read_special_tokens(wm_tokenizer_reading *reading)
@@ -103,6 +131,7 @@ wm_status wm_read_special_tokens(wm_tokenizer_reading *reading)
     for (wm_special special = 0; wm_specials[special].name; special++) {
         TRY(settle(&self, special));
     }
-    TRY(add_others(&self, self.first));
-    return add_others(&self, self.second);
+    TRY(add_other_names(&self, self.second));
+    TRY(add_other_names(&self, self.first));
+    return add_unnamed(&self, self.ignored ? NULL : map);
 }

@@ -284,6 +284,23 @@ def test_a_named_token_is_hidden_unless_a_list_says_that_it_is_not_special(model
 
 
 @pytest.mark.parametrize(
+    ("config", "older", "tokens"),
+    [
+        ({}, {"additional": ["<b>"]}, "<b> [PAD33]"),
+        ({"additional": ["<a>"]}, {"additional": None}, "<a> [PAD33]"),
+        ({"additional": ["<a>"]}, {"additional": ["<b>"]}, "<a> [PAD33]"),
+        ({"additional": ["<a>"]}, {"extra": ["<b>"]}, "<a> <b>"),
+        ({"additional": ["<a>"], "extra": ["<b>"]}, {}, "<b> [PAD33]"),
+        ({"additional": ["<a>"], "extra": {"image_token": "<b>"}}, {}, "<b> <a>"),
+    ],
+)
+def test_which_lists_of_special_tokens_count(model, config, older, tokens):
+    for file, lists in [(CONFIG, config), (MAP, older)]:
+        model.edit(file, **{f"{key}_special_tokens": value for key, value in lists.items()})
+    assert model.convert()["tokens"][32:34] == tokens.split()
+
+
+@pytest.mark.parametrize(
     ("file", "content", "words", "tokens"),
     [
         ("added_tokens.json", {"<a>": 32, "<b>": 33}, None, "<a> <b> [PAD34]"),
