@@ -126,6 +126,10 @@ static wm_status add(adding *self, uint64_t id, const wm_value *content, const w
         TRY_ALLOC(wm_name_set_add(&self->reading->printed, vocabulary->draft->arena, text) !=
                       WM_TABLE_ABSENT,
                   vocabulary->error);
+        /* This list outranks an earlier one, but not the types of a SentencePiece model. */
+        if (!*is_new && self->reading->definition.type) {
+            vocabulary->tokens.items[id].type = WM_TOKEN_USER;
+        }
     }
     return set_added(vocabulary, id, text, is_special);
 }

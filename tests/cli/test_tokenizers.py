@@ -283,6 +283,15 @@ def test_a_named_token_is_hidden_unless_a_list_says_that_it_is_not_special(model
     assert model.convert()["token_type"][32:36] == [USER, CONTROL, USER, USER]
 
 
+def test_the_config_has_the_last_word_on_whether_a_token_is_special(model):
+    model.add("<a>", special=True)
+    model.add("<b>", first=33, special=False)
+    tokens = decoder(a=32, b=33)
+    tokens["32"]["special"] = False
+    model.edit(CONFIG, added_tokens_decoder=tokens)
+    assert model.convert()["token_type"][32:34] == [USER, CONTROL]
+
+
 @pytest.mark.parametrize(
     ("config", "older", "tokens"),
     [
