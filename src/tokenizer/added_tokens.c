@@ -48,25 +48,26 @@ static bool is_blank(wm_text text)
     return !*rest;
 }
 
-/* A list of added tokens has the last word on that. And transformers names all of SentencePiece's
- * own added tokens as special, even the runs of spaces that indent a text. */
-static bool stays_printed(const wm_tokenizer_reading *self, const wm_token *token)
+wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t *id)
 {
-    return token->type == WM_TOKEN_USER &&
-           (is_blank(token->text) ||
-            wm_name_set_find(&self->printed, token->text) != WM_TABLE_ABSENT);
-}
-
-wm_status wm_add_special_token(wm_tokenizer_reading *self, wm_text text, int64_t *id)
-{
-    wm_vocabulary *vocabulary = self->vocabulary;
     *id = wm_vocabulary_find(vocabulary, text);
     if (*id == WM_NO_TOKEN) {
         *id = (int64_t)vocabulary->tokens.count;
-    } else if (stays_printed(self, &vocabulary->tokens.items[*id])) {
-        return WM_STATUS_OK;
     }
     return set_added(vocabulary, (uint64_t)*id, text, true);
+}
+
+wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text)
+{
+    int64_t id = wm_vocabulary_find(self->vocabulary, text);
+    const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
+    /* transformers lists all of SentencePiece's own added tokens as special, even the runs of
+     * spaces that indent a text. */
+    if (token && token->type == WM_TOKEN_USER &&
+        (is_blank(text) || wm_name_set_find(&self->printed, text) != WM_TABLE_ABSENT)) {
+        return WM_STATUS_OK;
+    }
+    return wm_add_special_token(self->vocabulary, text, &id);
 }
 
 static wm_status list(const adding *self, wm_strings *names, const char *name)

@@ -56,7 +56,9 @@ void wm_choose_tokenizer_class(wm_tokenizer_reading *self);
 wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self);
 wm_status wm_read_added_tokens(wm_tokenizer_reading *self);
 /* Makes a token special. One that is new comes last. */
-wm_status wm_add_special_token(wm_tokenizer_reading *self, wm_text text, int64_t *id);
+wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t *id);
+/* The same, unless a list of added tokens says that it is not special. */
+wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text);
 wm_status wm_read_special_tokens(wm_tokenizer_reading *self);
 wm_status wm_read_chat_templates(wm_tokenizer_reading *self);
 /* The tokens that go around a text. */

@@ -25,7 +25,8 @@ static wm_status add_token(const naming *self, const wm_value *token, int64_t *i
     if (!content) {
         return WM_STATUS_OK;
     }
-    return wm_add_special_token(self->reading, (wm_text){content->as.string, content->count}, id);
+    return wm_add_special_token(self->reading->vocabulary,
+                                (wm_text){content->as.string, content->count}, id);
 }
 
 static const wm_value *setting(const naming *self, const char *name)
@@ -51,7 +52,7 @@ static wm_status settle(const naming *self, wm_special special)
     reading->is_null[special] = given && !content_of(given);
     TRY(add_token(self, given, id));
     if (!given && usual && wm_vocabulary_find(vocabulary, wm_text_of(usual)) != WM_NO_TOKEN) {
-        TRY(wm_add_special_token(reading, wm_text_of(usual), id));
+        TRY(wm_add_special_token(vocabulary, wm_text_of(usual), id));
     }
 
     const wm_value *stale = content_of(wm_value_find(self->ignored, name));
@@ -75,8 +76,14 @@ static wm_status add_each(const naming *self, const wm_value *tokens)
 {
     size_t count = wm_value_type_of(tokens) >= WM_VALUE_ARRAY ? tokens->count : 0;
     for (size_t i = 0; i < count; i++) {
+        const wm_value *token = wm_value_item(tokens, i, NULL);
+        const wm_value *content = content_of(token);
         int64_t id;
-        TRY(add_token(self, wm_value_item(tokens, i, NULL), &id));
+        if (tokens->type == WM_VALUE_OBJECT) {
+            TRY(add_token(self, token, &id));
+        } else if (content) {
+            TRY(wm_add_unnamed_token(self->reading, (wm_text){content->as.string, content->count}));
+        }
     }
     return WM_STATUS_OK;
 }

@@ -276,11 +276,13 @@ def test_the_types_of_added_tokens(model):
     assert keys["token_type"][31:38] == [NORMAL, USER, *[CONTROL] * 4, UNUSED]
 
 
-def test_a_named_token_is_hidden_unless_a_list_says_that_it_is_not_special(model):
+def test_a_special_token_can_stay_printed_only_if_it_has_no_name(model):
     model.add("<a>", special=False)
     model.write("added_tokens.json", {"<b>": 33, "<c>": 34, "▁▁": 35})
     model.edit(CONFIG, additional_special_tokens=["<a>", "<b>", "▁▁"])
     assert model.convert()["token_type"][32:36] == [USER, CONTROL, USER, USER]
+    model.edit(CONFIG, pad_token="<a>")
+    assert model.convert()["token_type"][32] == CONTROL
 
 
 def test_the_config_has_the_last_word_on_whether_a_token_is_special(model):
