@@ -161,7 +161,7 @@ static wm_status find_byte_level(wm_vocabulary *vocabulary, const char *steps, b
         TRY_ALLOC(!text.failed, vocabulary->error);
         TRY(wm_json_read_table(text.items, arena, &definition, vocabulary->error));
         describe_steps(&definition, &known);
-        TRY_ALLOC(!known.words.failed, vocabulary->error);
+        TRY_ALLOC(known.words.items && !known.words.failed, vocabulary->error);
         if (strcmp(steps, known.words.items) == 0 &&
             ignores_merges == ((splittings[i].flags & WM_SPLITTING_IGNORES_MERGES) != 0)) {
             vocabulary->algorithm = WM_ALGORITHM_BYTE_LEVEL;

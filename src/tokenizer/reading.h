@@ -7,8 +7,8 @@
 /* One of transformers' classes that build their own pipeline around the tokens of the files. */
 typedef struct wm_tokenizer_class {
     const char *name;
-    wm_algorithm algorithm;
     const char *splitting;
+    wm_algorithm algorithm;
     bool has_prefix_setting; /* it reads add_prefix_space */
     const char *specials[WM_SPECIAL_COUNT];
 } wm_tokenizer_class;
@@ -40,7 +40,8 @@ wm_status wm_tokenizer_json(const wm_tokenizer_reading *self, const char *name,
 /* ---- The files that hold tokens ---- */
 
 /* Leaves the algorithm unknown if llama.cpp has no such pipeline, and then sets *steps. */
-wm_status wm_read_tokenizer_json(wm_tokenizer_reading *self, wm_source *source, const char **steps);
+wm_status wm_read_tokenizer_json(wm_tokenizer_reading *whole, wm_source *source,
+                                 const char **steps);
 /* Leaves the algorithm unknown if the file is not SentencePiece's. */
 wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source);
 wm_status wm_read_legacy_vocabulary(wm_vocabulary *self, const wm_value *metadata);
@@ -54,12 +55,12 @@ const wm_tokenizer_class *wm_find_tokenizer_class(const char *name);
 void wm_choose_tokenizer_class(wm_tokenizer_reading *self);
 /* Applies the class's settings, once the tokens are read. */
 wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self);
-wm_status wm_read_added_tokens(wm_tokenizer_reading *self);
+wm_status wm_read_added_tokens(wm_tokenizer_reading *reading);
 /* Makes a token special. One that is new comes last. */
 wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t *id);
 /* The same, unless a list of added tokens says that it is not special. */
 wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text);
-wm_status wm_read_special_tokens(wm_tokenizer_reading *self);
+wm_status wm_read_special_tokens(wm_tokenizer_reading *reading);
 wm_status wm_read_chat_templates(wm_tokenizer_reading *self);
 /* The tokens that go around a text. */
 wm_status wm_read_framing(wm_tokenizer_reading *self);

@@ -16,7 +16,7 @@ static const wm_value *content_of(const wm_value *token)
     if (!content) {
         content = token;
     }
-    return wm_value_string(content) && content->count ? content : NULL;
+    return content && wm_value_string(content) && content->count ? content : NULL;
 }
 
 static wm_status add_token(const naming *self, const wm_value *token, int64_t *id)
