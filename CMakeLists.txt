@@ -23,7 +23,7 @@ include(cmake/flags.cmake)
 find_package(Threads REQUIRED)
 
 # The library's sources are compiled once, for both the static and the shared library.
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/family/known/*.c)
 if(WIN32)
   list(FILTER library_sources EXCLUDE REGEX "/os/posix[^/]*\\.c$")
 else()

@@ -158,3 +158,36 @@ const wm_value *wm_value_item(const wm_value *value, size_t index, wm_error *err
     const wm_value *items;
     return wm_value_items(value, &items, error) ? NULL : &items[index];
 }
+
+wm_member *wm_find_member(const wm_members *members, const char *key)
+{
+    for (size_t i = members->count; i-- > 0;) {
+        if (strcmp(members->items[i].key, key) == 0) {
+            return &members->items[i];
+        }
+    }
+    return NULL;
+}
+
+wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, wm_value value,
+                        wm_error *error)
+{
+    wm_member *member = wm_find_member(members, key);
+    if (member) {
+        member->value = value;
+    } else {
+        TRY_ALLOC(VECTOR_PUSH(arena, members, (wm_member){key, value}), error);
+    }
+    return WM_STATUS_OK;
+}
+
+void wm_remove_member(wm_members *members, const char *key)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < members->count; i++) {
+        if (strcmp(members->items[i].key, key) != 0) {
+            members->items[kept++] = members->items[i];
+        }
+    }
+    members->count = kept;
+}

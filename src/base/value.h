@@ -34,6 +34,13 @@ struct wm_member {
 
 typedef VECTOR(wm_member) wm_members;
 
+/* The last with that key, or NULL. */
+wm_member *wm_find_member(const wm_members *members, const char *key);
+/* Replaces the value of a key, or adds it. */
+wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, wm_value value,
+                        wm_error *error);
+void wm_remove_member(wm_members *members, const char *key);
+
 /* The item lasts only for the call, unless it is said where its text is kept. */
 typedef wm_status (*wm_item_fn)(void *context, size_t index, const wm_value *item, wm_error *error);
 

@@ -3,7 +3,7 @@
 #ifndef WM_CONVERT_CONVERSION_H
 #define WM_CONVERT_CONVERSION_H
 
-#include "arch/mix.h"
+#include "mix/mix.h"
 #include "model/report.h"
 #include "output/file.h"
 
@@ -59,10 +59,6 @@ wm_status wm_edit_metadata(wm_job *job);
 /* The value that a change gives to a GGUF key. `old` is the one that it has, or NULL. */
 wm_status wm_typed_value(const wm_job *job, const wm_pair *change, const wm_value *old,
                          wm_value *value);
-/* Replaces the value of a key, or adds it. */
-wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, wm_value value,
-                        wm_error *error);
-void wm_remove_member(wm_members *members, const char *key);
 /* Edits a config and those nested in it, which the draft's arena owns. */
 wm_status wm_correct_config(wm_job *job, wm_value *config);
 /* Lays out the config and tokenizer files that go into an output folder. */

@@ -1,9 +1,9 @@
 /* The steps of a conversion, in order, and its report. */
-#include "arch/architecture.h"
 #include "base/address.h"
 #include "base/arguments.h"
 #include "convert/conversion.h"
 #include "scheme/scheme.h"
+#include "translate/translate.h"
 
 static wm_status check_options(wm_job *job)
 {
@@ -53,15 +53,12 @@ static wm_status check_options(wm_job *job)
 /* A preview wants only the sizes of the tensors, so it does without a tokenizer. */
 static wm_status translate(wm_job *job)
 {
-    if (job->output) {
-        return wm_translate(&job->draft, &job->model->metadata, &job->options, job->first_layers,
-                            job->error);
-    }
     wm_translation translation = {.draft = &job->draft,
                                   .source_metadata = &job->model->metadata,
                                   .options = &job->options,
+                                  .layers = job->first_layers,
                                   .error = job->error};
-    return wm_translate_weights(&translation, job->first_layers);
+    return job->output ? wm_translate(&translation) : wm_translate_weights(&translation);
 }
 
 wm_status wm_describe_output(wm_job *job)

@@ -1,39 +1,6 @@
 /* The output's metadata: the source's, with the caller's changes. */
 #include "convert/conversion.h"
 
-static wm_member *find_member(const wm_members *members, const char *key)
-{
-    for (size_t i = members->count; i-- > 0;) {
-        if (strcmp(members->items[i].key, key) == 0) {
-            return &members->items[i];
-        }
-    }
-    return NULL;
-}
-
-wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, wm_value value,
-                        wm_error *error)
-{
-    wm_member *member = find_member(members, key);
-    if (member) {
-        member->value = value;
-    } else {
-        TRY_ALLOC(VECTOR_PUSH(arena, members, (wm_member){key, value}), error);
-    }
-    return WM_STATUS_OK;
-}
-
-void wm_remove_member(wm_members *members, const char *key)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < members->count; i++) {
-        if (strcmp(members->items[i].key, key) != 0) {
-            members->items[kept++] = members->items[i];
-        }
-    }
-    members->count = kept;
-}
-
 wm_status wm_carry_metadata(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
@@ -56,7 +23,7 @@ wm_status wm_carry_metadata(wm_job *job)
     }
     bool to_gguf = job->target == WM_TARGET_GGUF;
     const char *key = to_gguf ? "general.architecture" : "format";
-    if (find_member(&draft->metadata, key)) {
+    if (wm_find_member(&draft->metadata, key)) {
         return WM_STATUS_OK;
     }
     return wm_catalog_add_metadata(
@@ -68,7 +35,7 @@ wm_status wm_edit_metadata(wm_job *job)
     wm_catalog *draft = &job->draft;
     for (size_t i = 0; i < job->options.metadata_count; i++) {
         const wm_pair *change = &job->options.metadata[i];
-        const wm_member *old = find_member(&draft->metadata, change->key);
+        const wm_member *old = wm_find_member(&draft->metadata, change->key);
         if (change->value) {
             wm_value value = wm_string_value(wm_text_of(change->value));
             if (job->target == WM_TARGET_GGUF) {

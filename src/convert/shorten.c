@@ -1,6 +1,6 @@
 /* Makes a GGUF's keys true of a model that keeps only its first layers. */
 #include "convert/conversion.h"
-#include "model/ledger.h"
+#include "family/config.h"
 
 #define BLOCK_COUNT ".block_count"
 
@@ -9,12 +9,6 @@ static const char *const never_by_layer[] = {"*.dimension_sections", "*.output_l
                                              "*.image_mean", "*.image_std", NULL};
 /* These count layers back from the last. */
 static const char *const from_the_end[] = {"*.nextn_predict_layers", "*.shared_kv_layers", NULL};
-
-/* The last layer of each period sees the whole context. These are llama.cpp's defaults. */
-static const struct {
-    const char *architecture;
-    uint64_t period;
-} usual_periods[] = {{"gemma2", 2}, {"gemma3", 6}, {"gemma3n", 5}, {"cohere2", 4}, {"gpt-oss", 2}};
 
 wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding)
 {
@@ -51,12 +45,11 @@ static wm_status count_sliding_layers(const wm_job *job, uint64_t *sliding)
         *sliding = count < pattern->count ? count : 0;
         return WM_STATUS_OK;
     }
-    uint64_t period = wm_value_uint(pattern);
-    for (size_t i = 0; !pattern && i < COUNT_OF(usual_periods); i++) {
-        if (strcmp(architecture, usual_periods[i].architecture) == 0) {
-            period = usual_periods[i].period;
-        }
-    }
+    wm_config config = {
+        .arena = job->draft.arena, .catalog = &job->draft, .metadata = &metadata, .is_gguf = true};
+    TRY(wm_read_config(&config, job->error));
+    /* The last layer of each period sees the whole context. */
+    uint64_t period = wm_value_uint(pattern ? pattern : wm_config_get(&config, "$period"));
     *sliding = period ? period - 1 : 0;
     return WM_STATUS_OK;
 }

@@ -1,9 +1,11 @@
 /* The bytes of each group's weights and of each layer's cache. */
+#include <stdio.h>
+
 #include "base/checked.h"
 #include "convert/conversion.h"
+#include "family/cache.h"
 #include "model/layer_name.h"
 #include "model/sidecar.h"
-#include "plan/attention.h"
 #include "plan/plan.h"
 
 #define ASSUME(plan, ...)                               \
@@ -92,14 +94,14 @@ static const wm_tensor *token_embedding(const wm_plan *plan)
 }
 
 /* Whether the model predicts tokens, with the embedding if it has no head of its own. */
-static bool may_tie_head(const wm_plan *plan)
+static bool may_tie_head(const wm_plan *plan, const wm_config *config)
 {
     static const char *const classes[] = {"*CausalLM", "*LMHead*", "*ConditionalGeneration",
                                           "*MaskedLM"};
-    const wm_value *metadata = &plan->model->metadata;
-    const char *architecture = wm_value_string(wm_value_find(metadata, "general.architecture"));
-    if (architecture && wm_model_find(plan->model, "token_embd.weight")) {
-        return !strstr(architecture, "bert");
+    if (config->source == WM_CONFIG_GGUF && wm_model_find(plan->model, "token_embd.weight")) {
+        /* llama.cpp has this key for models that only embed. */
+        return wm_value_flag(wm_config_get(config, "is_causal"), true) &&
+               !(config->family && config->family->flags & WM_FAMILY_ENCODER);
     }
     const wm_value *tied = wm_value_find(plan->config, "tie_word_embeddings");
     const wm_value *named = wm_value_find(plan->config, "architectures");
@@ -134,7 +136,7 @@ static wm_status count_use(wm_plan *plan, const wm_tensor *tensor, size_t group,
     return WM_STATUS_OK;
 }
 
-static wm_status measure_weights(wm_plan *plan)
+static wm_status measure_weights(wm_plan *plan, const wm_config *config)
 {
     static const char *const heads[] = {"*lm_head.*",      "output.weight",
                                         "*embed_out.*",    "head.*",
@@ -152,7 +154,7 @@ static wm_status measure_weights(wm_plan *plan)
         }
     }
     if (!largest_match(wm_layers_rest(plan->layers), heads, COUNT_OF(heads)) &&
-        may_tie_head(plan)) {
+        may_tie_head(plan, config)) {
         plan->tied_head = token_embedding(plan);
     }
     TRY(plan->tied_head ? count_use(plan, plan->tied_head, groups - 1, latest) : WM_STATUS_OK);
@@ -188,20 +190,40 @@ static wm_dtype cache_dtype(const wm_plan *plan)
                : WM_DTYPE_F16;
 }
 
-static void describe_cache(wm_plan *plan, const wm_attention *attention, const char *stack,
-                           wm_dtype dtype)
+static void describe_cache(wm_plan *plan, const wm_config *config, const wm_cache *cache,
+                           const char *stack)
 {
-    const char *window =
-        attention->window ? wm_value_string((wm_value[]){wm_report_format(
-                                plan->report, ", and at most %" PRIu64 " tokens in a sliding layer",
-                                attention->window)})
-                          : "";
-    ASSUME(plan, "the KV cache is for one sequence of %" PRIu64 " tokens in %s, in %s: %s%s",
-           plan->options.context, wm_dtypes[dtype].name, stack,
-           attention->is_latent ? "the latent form" : "a key and a value for each KV head", window);
+    uint64_t window = 0;
+    bool has_state = false;
+    for (uint64_t i = 0; i < cache->layer_count; i++) {
+        window = wm_max(window, cache->layers[i].window);
+        has_state = has_state || cache->layers[i].state;
+    }
+    char sliding[80] = "";
+    if (window) {
+        snprintf(sliding, sizeof sliding, ", and at most %" PRIu64 " tokens in a sliding layer",
+                 window);
+    }
+    bool is_latent = config->family->flags & WM_FAMILY_LATENT_CACHE;
+    ASSUME(plan, "the KV cache is for one sequence of %" PRIu64 " tokens in %s, in %s: %s%s%s",
+           plan->options.context, wm_dtypes[cache_dtype(plan)].name, stack,
+           is_latent ? "the latent form" : "a key and a value for each KV head", sliding,
+           has_state ? "; a recurrent layer keeps its state in F32" : "");
 }
 
-static wm_status measure_cache(wm_plan *plan, const wm_model *source)
+/* False if that is beyond counting. */
+static bool count_cache(const wm_plan *plan, const wm_layer_cache *layer, uint64_t *bytes)
+{
+    const wm_dtype_info *type = &wm_dtypes[cache_dtype(plan)];
+    uint64_t context = plan->options.context;
+    uint64_t values;
+    return wm_multiply(layer->values, layer->window ? wm_min(context, layer->window) : context,
+                       &values) &&
+           wm_multiply(wm_divide_up(values, type->block_values), type->block_bytes, bytes) &&
+           wm_add(*bytes, layer->state * sizeof(float), bytes);
+}
+
+static wm_status measure_cache(wm_plan *plan, const wm_config *config)
 {
     uint64_t context = plan->options.context;
     plan->cache_before = ARENA_ARRAY(plan->arena, uint64_t, (uint64_t)plan->layer_count + 1);
@@ -211,36 +233,32 @@ static wm_status measure_cache(wm_plan *plan, const wm_model *source)
         ASSUME(plan, "there is no KV cache; --context adds one");
         return WM_STATUS_OK;
     }
-    wm_attention attention;
+    wm_cache cache;
     const char *stack = main_stack(plan->layers);
-    bool was_translated = plan->model != source && wm_model_find(plan->model, "token_embd.weight");
-    TRY(wm_read_attention(plan->arena, was_translated ? plan->model : source, plan->config,
-                          &attention, plan->error));
-    plan->cache_is_known = attention.is_known && plan->layer_count;
+    TRY(wm_measure_layer_caches(config, &cache, plan->error));
+    plan->cache_is_known = cache.layer_count && plan->layer_count;
     if (!plan->cache_is_known) {
         wm_report_warn(plan->report,
                        "the KV cache is unknown for the architecture '%s' of %s, so the plan is "
                        "for the weights alone; allow for the cache with --reserve",
-                       attention.architecture ? attention.architecture : "(none given)",
-                       source->catalog.files.items[0]);
+                       config->name ? config->name : "(none given)",
+                       config->catalog->files.items[0]);
         ASSUME(plan, "the KV cache is unknown, and is not counted");
         return WM_STATUS_OK;
     }
-    const wm_dtype_info *type = &wm_dtypes[cache_dtype(plan)];
     for (size_t i = 0; i < plan->layer_count; i++) {
         const wm_layer *layer = wm_layers_get(plan->layers, i);
-        uint64_t values = 0;
-        uint64_t bytes;
-        if ((wm_layer_stack(layer) == stack &&
-             !wm_cached_values(&attention, (uint64_t)wm_layer_number(layer), context, &values)) ||
-            !wm_multiply(wm_divide_up(values, type->block_values), type->block_bytes, &bytes) ||
+        uint64_t number = (uint64_t)wm_layer_number(layer);
+        bool has_cache = wm_layer_stack(layer) == stack && number < cache.layer_count;
+        uint64_t bytes = 0;
+        if ((has_cache && !count_cache(plan, &cache.layers[number], &bytes)) ||
             !wm_add(plan->cache_before[i], bytes, &plan->cache_before[i + 1])) {
             return FAIL(plan->error, WM_ERR_ARGUMENT,
                         "the KV cache for %" PRIu64 " tokens is beyond counting. Check --context.",
                         context);
         }
     }
-    describe_cache(plan, &attention, stack, cache_dtype(plan));
+    describe_cache(plan, config, &cache, stack);
     return WM_STATUS_OK;
 }
 
@@ -248,13 +266,17 @@ wm_status wm_measure_groups(wm_plan *plan)
 {
     const wm_model *source = plan->model;
     /* Whatever lies beside a ggml file describes another model, or other names. */
-    TRY(wm_starts_with(source->catalog.format, "gg")
-            ? WM_STATUS_OK
-            : wm_sidecar_settings(&source->settings, plan->arena, "config.json", &plan->config,
-                                  plan->error));
+    if (!wm_starts_with(source->catalog.format, "gg")) {
+        TRY(wm_sidecar_settings(&source->settings, plan->arena, "config.json", &plan->config,
+                                plan->error));
+    }
     TRY(find_layers(plan));
-    TRY(measure_weights(plan));
-    TRY(measure_cache(plan, source));
+    const wm_model *sized = wm_model_find(plan->model, "token_embd.weight") ? plan->model : source;
+    wm_config config = {
+        .arena = plan->arena, .catalog = &sized->catalog, .metadata = &sized->metadata};
+    TRY(wm_read_config(&config, plan->error));
+    TRY(measure_weights(plan, &config));
+    TRY(measure_cache(plan, &config));
     if (plan->options.reserve) {
         ASSUME(plan, "%s on each node is kept for activations and the runtime",
                wm_size_words(plan->options.reserve).text);

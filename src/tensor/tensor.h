@@ -125,8 +125,12 @@ wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, u
                        wm_tensor **cast, wm_error *error);
 wm_status wm_make_concat(wm_arena *arena, const wm_tensor *const *parts, size_t count, size_t axis,
                          wm_tensor **joined, wm_error *error);
-wm_status wm_make_rotary(wm_arena *arena, const wm_tensor *base, int64_t head_size,
-                         wm_tensor **result, wm_error *error);
+/* An axis becomes two, of which the second has `inner` items. */
+wm_status wm_make_split(wm_arena *arena, const wm_tensor *base, size_t axis, int64_t inner,
+                        wm_tensor **result, wm_error *error);
+/* An axis and the next become one. The caller has checked that there are both. */
+wm_status wm_make_merged(wm_arena *arena, const wm_tensor *base, size_t axis, wm_tensor **result,
+                         wm_error *error);
 /* The bytes of a plain tensor, as another dtype and shape of the same size. */
 wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype dtype,
                                 const int64_t *shape, size_t rank, wm_tensor **result,
@@ -140,6 +144,21 @@ wm_status wm_make_divided(wm_arena *arena, const wm_tensor *values, const wm_ten
 /* F32: the table's entry for each of `count` codes of 4 or 8 bits. */
 wm_status wm_make_lookup(wm_arena *arena, const wm_tensor *codes, unsigned bits, int64_t count,
                          const wm_tensor *table, wm_tensor **result, wm_error *error);
+
+typedef struct wm_function {
+    enum {
+        WM_FUNCTION_AFFINE,
+        WM_FUNCTION_NEGATIVE_EXP,
+        WM_FUNCTION_LOG_OF_NEGATIVE
+    } kind;
+    float factor; /* these two are the affine one's */
+    float addend;
+} wm_function;
+
+/* F32: the function of each value. */
+wm_status wm_make_mapped(wm_arena *arena, const wm_tensor *base, wm_function function,
+                         wm_tensor **result, wm_error *error);
+
 /* These two turn a tensor that nothing refers to yet into a recipe over what it was. */
 wm_status wm_swap_in_place(wm_arena *arena, wm_tensor *tensor, wm_error *error);
 wm_status wm_negate_in_place(wm_arena *arena, wm_tensor *tensor, bool real, bool imaginary,

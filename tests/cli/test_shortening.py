@@ -56,6 +56,7 @@ def test_a_folder_of_sliding_layers_alone(tmp_path, keys, layers):
 @pytest.mark.parametrize("pattern", [None, 6, [True] * 5 + [False, True]])
 def test_a_gguf_of_sliding_layers_alone(tmp_path, pattern, layers):
     keys = {"attention.sliding_window_pattern": pattern} if pattern else {}
+    keys["attention.sliding_window"] = 16
     _, warnings = shorten_gguf(tmp_path, "gemma3", keys, layers, 7)
     assert ("--layers 0-5 keeps" in warnings) == (layers == "0-4")
 

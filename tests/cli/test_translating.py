@@ -141,7 +141,7 @@ def test_experts_are_stacked(tmp_path):
         "--drop=*.layers.0.*",
         "--rename=layers.3=layers.0",
     )
-    configure(folder, norm_topk_prob=True)
+    configure(folder, norm_topk_prob=True, mlp_only_layers=[])
     keys, tensors = convert(folder, "--vocab-dir", MODELS / "llama", "--layers=0-1")
     assert keys["qwen3moe.block_count"] == 2 and len(keys["tokenizer.ggml.tokens"]) == 256
     expert = run("get", folder, "model.layers.1.mlp.experts.2.up_proj.weight", "--raw").stdout

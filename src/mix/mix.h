@@ -1,6 +1,6 @@
 /* llama.cpp's mixes: the dtype that each tensor gets under a name such as Q4_K_M. */
-#ifndef WM_ARCH_MIX_H
-#define WM_ARCH_MIX_H
+#ifndef WM_MIX_MIX_H
+#define WM_MIX_MIX_H
 
 #include "model/catalog.h"
 

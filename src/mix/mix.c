@@ -1,5 +1,5 @@
 /* The choices that llama-quantize makes without an importance matrix. */
-#include "arch/mix.h"
+#include "mix/mix.h"
 
 #include <stdio.h>
 

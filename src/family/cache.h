@@ -1,0 +1,21 @@
+/* What each layer of a model keeps while it generates text. */
+#ifndef WM_FAMILY_CACHE_H
+#define WM_FAMILY_CACHE_H
+
+#include "family/config.h"
+
+typedef struct wm_layer_cache {
+    uint64_t values; /* for each token */
+    uint64_t window; /* the most tokens, or 0 if it keeps all */
+    uint64_t state;  /* F32 values, whatever the number of tokens */
+} wm_layer_cache;
+
+typedef struct wm_cache {
+    uint64_t layer_count; /* 0 if the cache is unknown */
+    wm_layer_cache *layers;
+} wm_cache;
+
+/* As llama.cpp runs a GGUF, and as transformers runs anything else. */
+wm_status wm_measure_layer_caches(const wm_config *config, wm_cache *cache, wm_error *error);
+
+#endif

@@ -1,0 +1,121 @@
+/* Whether llama.cpp would run a model as its config says. */
+#include "family/formula.h"
+#include "family/reading.h"
+#include "syntax/json.h"
+#include "syntax/json_write.h"
+
+#define OTHER_WAY "--container-only keeps the weights as they are."
+
+static const char *convertible_families(wm_arena *arena)
+{
+    wm_builder names = {.arena = arena};
+    for (const wm_family *const *family = wm_families; *family; family++) {
+        if ((*family)->parts) {
+            wm_builder_format(&names, "%s%s", names.count ? ", " : "", (*family)->model_type);
+        }
+    }
+    return names.failed ? "" : names.items;
+}
+
+wm_status wm_require_family(const wm_config *self, wm_error *error)
+{
+    const wm_family *family = self->family;
+    if (!family && self->problem) {
+        return FAIL(error, self->problem->status, "%s", self->problem->message);
+    }
+    if (!self->source) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%s has no config.json or params.json beside it to give its architecture. Put "
+                    "it there, or pass --container-only to keep names and values as they are.",
+                    self->file);
+    }
+    /* An unknown wrapper may change what its text model does. */
+    bool is_wrapped = self->given != self->whole;
+    if (family && family->parts &&
+        (!is_wrapped ||
+         (self->name && family->wrappers && wm_globs_match(family->wrappers, self->name)))) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(error, WM_ERR_UNSUPPORTED,
+                "%s has the architecture '%.60s', and weightmap converts %s. Pass "
+                "--container-only to keep names and values as they are.",
+                self->file, self->name ? self->name : "(none)", convertible_families(self->arena));
+}
+
+static wm_status check_fixed(const wm_config *self, const char *json, wm_error *error)
+{
+    wm_value fixed;
+    TRY(wm_json_read_table(json, self->arena, &fixed, error));
+    for (size_t i = 0; i < fixed.count; i++) {
+        const wm_member *choices = &fixed.as.members[i];
+        const wm_value *given = wm_config_get(self, choices->key);
+        bool suits = !given;
+        for (size_t j = 0; !suits && j < choices->value.count; j++) {
+            suits = wm_values_equal(given, &choices->value.as.items[j]);
+        }
+        if (!suits) {
+            wm_builder text = {.arena = self->arena};
+            TRY(wm_json_write(&text, &choices->value.as.items[0], false, error));
+            return FAIL(error, WM_ERR_UNSUPPORTED,
+                        "llama.cpp runs %s only with %s = %s, and %s gives another value, so the "
+                        "output would be wrong. " OTHER_WAY,
+                        self->family->gguf_name, choices->key, text.items, self->file);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status fill_in(wm_scope *scope, const char *words, wm_builder *out)
+{
+    while (*words) {
+        size_t plain = strcspn(words, "{");
+        wm_builder_add(out, words, plain);
+        words += plain;
+        if (*words) {
+            wm_value value;
+            words++;
+            TRY(wm_evaluate_next(scope, &words, &value));
+            TRY(wm_json_write(out, &value, false, scope->error));
+            words += *words == '}';
+        }
+    }
+    TRY_ALLOC(!out->failed, scope->error);
+    return WM_STATUS_OK;
+}
+
+static wm_status run_check(wm_scope *scope, const wm_check *check, wm_catalog *draft)
+{
+    const wm_config *config = scope->config;
+    wm_builder words = {.arena = config->arena};
+    bool holds;
+    TRY(wm_holds(scope, check->formula, &holds));
+    if (holds) {
+        return WM_STATUS_OK;
+    }
+    TRY(fill_in(scope, check->words, &words));
+    if (check->verdict == WM_VERDICT_ERROR) {
+        return FAIL(scope->error, WM_ERR_UNSUPPORTED, "%s %.500s. " OTHER_WAY, config->file,
+                    words.items);
+    }
+    return wm_catalog_note(draft, scope->error, "%s %.500s", config->file, words.items);
+}
+
+wm_status wm_check_config(const wm_config *self, wm_catalog *draft, wm_error *error)
+{
+    if (self->problem) {
+        return FAIL(error, self->problem->status, "%s", self->problem->message);
+    }
+    wm_scope scope = {.config = self, .error = error};
+    for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
+        if ((*trait)->fixed) {
+            TRY(check_fixed(self, (*trait)->fixed, error));
+        }
+        for (const wm_check *check = (*trait)->checks; check && check->formula; check++) {
+            TRY(run_check(&scope, check, draft));
+        }
+    }
+    for (size_t i = 0; i < self->notes.count; i++) {
+        TRY(wm_catalog_note(draft, error, "%s", self->notes.items[i]));
+    }
+    return wm_account_for_settings(self, draft, error);
+}

@@ -1,0 +1,56 @@
+/* A model's hyper-parameters under transformers' names, from config.json, from Meta's params.json,
+ * from a legacy GGML header or from a GGUF's keys. */
+#ifndef WM_FAMILY_CONFIG_H
+#define WM_FAMILY_CONFIG_H
+
+#include "family/family.h"
+
+typedef enum wm_config_source {
+    WM_CONFIG_NONE,
+    WM_CONFIG_JSON,
+    WM_CONFIG_PARAMS, /* or a legacy header */
+    WM_CONFIG_GGUF
+} wm_config_source;
+
+struct wm_config {
+    /* The caller sets these, and zeroes the rest. */
+    wm_arena *arena;
+    const wm_catalog *catalog; /* indexed */
+    const wm_value *metadata;
+    bool is_gguf;         /* the metadata is a GGUF's, whatever the catalog was read from */
+    wm_members overrides; /* of what the model says, where the family has such a setting */
+
+    wm_config_source source;
+    const char *file;
+    const char *name;        /* the model type or architecture that it gives, or NULL */
+    const wm_family *family; /* NULL if that is unknown */
+    const wm_value *whole;   /* the file's object, or NULL */
+    const wm_value *given;   /* the same, or inside a wrapper the text model's */
+    wm_members settings;     /* all that the family has, with their defaults */
+    wm_strings notes;        /* for a job that depends on every setting */
+    const wm_error *problem; /* the first setting that was unusable, or NULL */
+};
+
+/* A model with no config, or of no known family, is no error. */
+wm_status wm_read_config(wm_config *self, wm_error *error);
+
+/* NULL if it is absent or null. */
+const wm_value *wm_config_get(const wm_config *self, const char *name);
+/* The name is not copied. */
+wm_status wm_config_set(wm_config *self, const char *name, wm_value value, wm_error *error);
+
+/* All settings as one object: those in the file, under those that the family settles. */
+wm_status wm_config_object(const wm_config *self, wm_value *object, wm_error *error);
+/* For a known family: what its config.json would hold. */
+wm_status wm_config_document(const wm_config *self, wm_members *members, wm_error *error);
+
+/* Fails unless the family can be converted. */
+wm_status wm_require_family(const wm_config *self, wm_error *error);
+/* Before a conversion to GGUF: refuses or warns of each setting that llama.cpp would not follow. */
+wm_status wm_check_config(const wm_config *self, wm_catalog *draft, wm_error *error);
+/* Appends the architecture and its keys. */
+wm_status wm_config_keys(const wm_config *self, wm_members *keys, wm_error *error);
+/* Before a conversion from GGUF: refuses or warns of each key that the settings do not carry. */
+wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *error);
+
+#endif

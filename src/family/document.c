@@ -1,0 +1,123 @@
+/* A config as the object that a caller sees, and as a config.json. */
+#include "family/reading.h"
+
+/* The settings called "PREFIX.*", as an object; null if none is set. */
+static wm_status gather(const wm_config *self, wm_text prefix, wm_members *members, wm_error *error)
+{
+    for (size_t i = 0; i < self->settings.count; i++) {
+        const wm_member *each = &self->settings.items[i];
+        if (each->value.type && strncmp(each->key, prefix.data, prefix.size) == 0 &&
+            each->key[prefix.size] == '.') {
+            TRY(wm_put_member(self->arena, members, each->key + prefix.size + 1, each->value,
+                              error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status put_object(const wm_config *self, wm_text name, wm_members *members,
+                            wm_error *error)
+{
+    wm_members inner = {0};
+    const char *key = wm_arena_copy(self->arena, name.data, name.size);
+    TRY_ALLOC(key, error);
+    TRY(gather(self, name, &inner, error));
+    wm_value object = wm_object_value(&inner);
+    const char *type = wm_value_string(wm_value_find(&object, "rope_type"));
+    bool is_idle = !inner.count || (inner.count == 1 && type && strcmp(type, "default") == 0);
+    return wm_put_member(self->arena, members, key, is_idle ? (wm_value){0} : object, error);
+}
+
+static const char *usual_name(const wm_config *self, const char *setting)
+{
+    const wm_spelling *spelling = wm_spelling_of(self, setting);
+    const char *name = setting;
+    for (size_t i = 0; spelling && i < COUNT_OF(spelling->names) && spelling->names[i]; i++) {
+        name = spelling->names[i];
+    }
+    return name;
+}
+
+/* A null is kept only where it says something: that a default does not apply. */
+static wm_status put_settings(const wm_config *self, bool under_common_names, wm_members *members,
+                              wm_error *error)
+{
+    wm_members defaults = {0};
+    TRY(wm_gather_defaults(self, &defaults, error));
+    wm_value usual = wm_object_value(&defaults);
+    for (size_t i = 0; i < self->settings.count; i++) {
+        const wm_member *each = &self->settings.items[i];
+        const char *dot = strchr(each->key, '.');
+        bool says_nothing = !each->value.type &&
+                            (!self->family || !wm_value_type_of(wm_value_find(&usual, each->key)));
+        if (*each->key == '$' || says_nothing) {
+            continue;
+        }
+        if (dot) {
+            TRY(put_object(self, (wm_text){each->key, (size_t)(dot - each->key)}, members, error));
+            continue;
+        }
+        if (self->source != WM_CONFIG_PARAMS) {
+            TRY(wm_put_member(self->arena, members, usual_name(self, each->key), each->value,
+                              error));
+        }
+        if (under_common_names || self->source == WM_CONFIG_PARAMS) {
+            TRY(wm_put_member(self->arena, members, each->key, each->value, error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status put_identity(const wm_config *self, wm_members *members, wm_error *error)
+{
+    const wm_family *family = self->family;
+    if (!family) {
+        return WM_STATUS_OK;
+    }
+    if (family->class_name) {
+        wm_value name = wm_string_value(wm_text_of(family->class_name));
+        const wm_value *names = wm_arena_copy(self->arena, &name, sizeof name);
+        TRY_ALLOC(names, error);
+        TRY(wm_put_member(self->arena, members, "architectures", wm_array_value(names, 1), error));
+    }
+    return wm_put_member(self->arena, members, "model_type",
+                         wm_string_value(wm_text_of(family->model_type)), error);
+}
+
+wm_status wm_config_document(const wm_config *self, wm_members *members, wm_error *error)
+{
+    TRY(put_identity(self, members, error));
+    return put_settings(self, false, members, error);
+}
+
+/* transformers 5 has the base beside the scaling. Where it has one set for each type of layer, the
+ * older names say it all. */
+static wm_status put_rope_parameters(const wm_config *self, wm_members *members, wm_error *error)
+{
+    const wm_value *base = wm_config_get(self, "rope_theta");
+    wm_members parameters = {0};
+    if (!base || wm_config_get(self, "rope_local_base_freq")) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_put_member(self->arena, &parameters, "rope_theta", *base, error));
+    TRY(gather(self, wm_text_of("rope_scaling"), &parameters, error));
+    return wm_put_member(self->arena, members, "rope_parameters", wm_object_value(&parameters),
+                         error);
+}
+
+wm_status wm_config_object(const wm_config *self, wm_value *object, wm_error *error)
+{
+    wm_members members = {0};
+    if (self->source != WM_CONFIG_JSON) {
+        TRY(put_identity(self, &members, error));
+    } else if (self->whole->type == WM_VALUE_OBJECT) {
+        members.count = members.capacity = self->whole->count;
+        members.items = wm_arena_copy(self->arena, self->whole->as.members,
+                                      members.count * sizeof *members.items);
+        TRY_ALLOC(members.items, error);
+    }
+    TRY(put_settings(self, true, &members, error));
+    TRY(put_rope_parameters(self, &members, error));
+    *object = wm_object_value(&members);
+    return WM_STATUS_OK;
+}

@@ -1,0 +1,110 @@
+/* Gives each tensor of a GGUF transformers' name and form. */
+#include "family/mapper.h"
+
+static wm_short_name target_name(const wm_site *site)
+{
+    return wm_spell(site->rule->target, site->layer, 0, site->is_bias);
+}
+
+static wm_status apply(wm_mapper *self, const wm_site *site)
+{
+    bool is_wanted = true;
+    if (site->is_bias) {
+        TRY(wm_expects_bias(self, site, &is_wanted));
+    }
+    wm_tensor *input = is_wanted ? wm_claim_input(self, target_name(site).text) : NULL;
+    return input ? wm_file_piece(self, site, input) : WM_STATUS_OK;
+}
+
+/* transformers makes a missing bias zero, which is how llama.cpp runs without it. */
+static wm_status require(wm_mapper *self, const wm_site *site)
+{
+    bool is_there;
+    if (site->is_bias || site->flags & (WM_RULE_OPTIONAL | WM_RULE_HEAD | WM_RULE_BACK_ONLY)) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_has_piece(self, site, &is_there));
+    if (is_there) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(self->error, WM_ERR_INCOMPLETE,
+                "%s has no %s, which transformers needs as %s. Convert the whole model, or leave "
+                "out --target.",
+                self->draft->files.items[0], target_name(site).text,
+                wm_spell(site->rule->source, site->layer, 0, false).text);
+}
+
+static wm_status settle_unclaimed(wm_mapper *self)
+{
+    static const char *const none[] = {NULL};
+    const wm_family *family = self->config->family;
+    const wm_ruling rulings[] = {
+        {family->left_out ? family->left_out : none, WM_VERDICT_WARNING,
+         "which transformers does not run: left out"},
+        {NULL, WM_VERDICT_ERROR,
+         "which no rule maps to transformers' names. Leave out --target to keep llama.cpp's."}};
+    for (const wm_trait *const *trait = family->traits; *trait; trait++) {
+        for (const char *const *name = (*trait)->added; name && *name; name++) {
+            wm_claim_input(self, *name);
+        }
+    }
+    wm_ledger ledger;
+    TRY(wm_enter_unclaimed(self, &ledger));
+    return wm_ledger_settle(&ledger, rulings, self->error);
+}
+
+static wm_status emit(wm_mapper *self, const wm_site *site, uint64_t expert,
+                      const wm_tensor *tensor)
+{
+    const char *root = site->flags & WM_RULE_OUTSIDE ? NULL : self->config->family->root;
+    const char *name =
+        wm_arena_format(self->draft->arena, "%s%s", root ? root : "",
+                        wm_spell(site->rule->source, site->layer, expert, site->is_bias).text);
+    TRY_ALLOC(name, self->error);
+    TRY(wm_check_shape(self, site, tensor));
+    return wm_emit(self, tensor, name);
+}
+
+static wm_status emit_experts(wm_mapper *self, const wm_site *site, const wm_tensor *stack)
+{
+    wm_scope scope = wm_scope_at(self, site);
+    int64_t count;
+    TRY(wm_evaluate_count(&scope, "num_local_experts", &count));
+    if (stack->rank < 2 || stack->shape[0] != count || !stack->bytes) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%.200s has the shape %s, and %s has %" PRId64 " experts. Correct that key.",
+                    stack->name, wm_shape_words(stack->shape, stack->rank).text, self->config->file,
+                    count);
+    }
+    TRY(wm_catalog_limit(self->draft, WM_LIMIT_TENSORS,
+                         self->result.entries.count + (uint64_t)count, self->config->file,
+                         self->error));
+    for (int64_t i = 0; i < count; i++) {
+        wm_tensor *expert;
+        TRY(wm_make_slice(self->draft->arena, stack,
+                          &(wm_slice){.kind = WM_SLICE_INDEX, .start = i}, 1, &expert,
+                          self->error));
+        TRY(emit(self, site, (uint64_t)i, expert));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_map_from_gguf(const wm_config *config, wm_catalog *draft, wm_error *error)
+{
+    wm_mapper self = {.config = config, .draft = draft, .error = error, .is_backwards = true};
+    TRY(wm_mapper_start(&self));
+    TRY(wm_each_site(&self, apply));
+    TRY(settle_unclaimed(&self));
+    TRY(wm_each_site(&self, require));
+    for (size_t i = 0; i < self.outputs.count; i++) {
+        const wm_site *site = &self.outputs.items[i].site;
+        wm_tensor *tensor;
+        TRY(wm_join_pieces(&self, &self.outputs.items[i], &tensor));
+        if (strchr(site->rule->source, '@')) {
+            TRY(emit_experts(&self, site, tensor));
+        } else {
+            TRY(emit(&self, site, 0, tensor));
+        }
+    }
+    return wm_mapper_finish(&self);
+}

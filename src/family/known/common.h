@@ -1,0 +1,62 @@
+/* The traits and rules that many families have. */
+#ifndef WM_FAMILY_KNOWN_COMMON_H
+#define WM_FAMILY_KNOWN_COMMON_H
+
+#include "family/known/notation.h"
+
+/* ---- Traits. A family's keys are written in the order of its traits. ---- */
+
+/* Layers, context, widths and heads. It defines $context, which --context-length overrides. */
+extern const wm_trait wm_sizes;
+/* num_key_value_heads, head_dim and is_causal. */
+extern const wm_trait wm_grouped_heads;
+extern const wm_trait wm_rms_norm;
+extern const wm_trait wm_layer_norm;
+/* rope_theta, with all of each head rotated; or as much as partial_rotary_factor says. */
+extern const wm_trait wm_rope;
+extern const wm_trait wm_partial_rope;
+/* Linear and yarn. Any other type is refused, unless another trait makes $own_rope hold. */
+extern const wm_trait wm_rope_scaling;
+extern const wm_trait wm_llama3_rope;
+/* For a table of positions, which has this shape and step. */
+extern const wm_trait wm_learned_positions;
+#define POSITIONS_SHAPE "max_position_embeddings, hidden_size"
+#define FIRST_POSITIONS TAKE(0, "0", "$context")
+/* For a head: tie_word_embeddings. */
+extern const wm_trait wm_head;
+extern const wm_trait wm_vocabulary_key;
+extern const wm_trait wm_silu;
+/* attention_bias and mlp_bias, for the parts' formulas. */
+extern const wm_trait wm_attention_bias;
+extern const wm_trait wm_mlp_bias;
+/* num_local_experts and num_experts_per_tok. It defines $expert_size. */
+extern const wm_trait wm_experts;
+/* sliding_window and layer_types, with no key. */
+extern const wm_trait wm_window;
+/* The same, where the last layer of each period sees the whole context. The family's defaults give
+ * sliding_window_pattern, or $usual_period if transformers has no such setting. */
+extern const wm_trait wm_periodic_window;
+
+#define ROTARY_DECODER \
+    &wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_rope, &wm_vocabulary_key, &wm_head
+
+/* ---- Rules, under the names of transformers' Llama ---- */
+
+#define QUERY_SHAPE "num_attention_heads * head_dim, hidden_size"
+#define KEY_SHAPE "num_key_value_heads * head_dim, hidden_size"
+
+extern const wm_rule wm_embedding_rules[];
+extern const wm_rule wm_norm_rules[]; /* before the attention, and before the feed-forward */
+extern const wm_rule wm_qkv_rules[];
+extern const wm_rule wm_interleaved_qkv_rules[];
+extern const wm_rule wm_head_norm_rules[]; /* of each head's query and key */
+extern const wm_rule wm_attention_output_rules[];
+extern const wm_rule wm_gated_mlp_rules[];
+extern const wm_rule wm_expert_rules[]; /* with their router */
+extern const wm_rule wm_final_norm_rules[];
+extern const wm_rule wm_head_rules[];
+
+/* Of a multimodal wrapper. */
+extern const char *const wm_towers[];
+
+#endif

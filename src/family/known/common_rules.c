@@ -1,0 +1,75 @@
+/* The tensors that many families have. */
+#include "family/known/common.h"
+
+const wm_rule wm_embedding_rules[] = {
+    {"embed_tokens.*", "token_embd.*", "vocab_size, hidden_size"},
+    {0},
+};
+
+const wm_rule wm_norm_rules[] = {
+    {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size"},
+    {"layers.#.post_attention_layernorm.*", "blk.#.ffn_norm.*", "hidden_size"},
+    {0},
+};
+
+const wm_rule wm_qkv_rules[] = {
+    {"layers.#.self_attn.q_proj.*", "blk.#.attn_q.*", QUERY_SHAPE},
+    {"layers.#.self_attn.k_proj.*", "blk.#.attn_k.*", KEY_SHAPE},
+    {"layers.#.self_attn.v_proj.*", "blk.#.attn_v.*", KEY_SHAPE},
+    {0},
+};
+
+const wm_rule wm_interleaved_qkv_rules[] = {
+    {"layers.#.self_attn.q_proj.*", "blk.#.attn_q.*", QUERY_SHAPE, STEPS(INTERLEAVE_HALVES)},
+    {"layers.#.self_attn.k_proj.*", "blk.#.attn_k.*", KEY_SHAPE, STEPS(INTERLEAVE_HALVES)},
+    {"layers.#.self_attn.v_proj.*", "blk.#.attn_v.*", KEY_SHAPE},
+    {0},
+};
+
+const wm_rule wm_head_norm_rules[] = {
+    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "head_dim"},
+    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "head_dim"},
+    {0},
+};
+
+const wm_rule wm_attention_output_rules[] = {
+    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*",
+     "hidden_size, num_attention_heads * head_dim"},
+    {0},
+};
+
+const wm_rule wm_gated_mlp_rules[] = {
+    {"layers.#.mlp.gate_proj.*", "blk.#.ffn_gate.*", "intermediate_size, hidden_size"},
+    {"layers.#.mlp.up_proj.*", "blk.#.ffn_up.*", "intermediate_size, hidden_size"},
+    {"layers.#.mlp.down_proj.*", "blk.#.ffn_down.*", "hidden_size, intermediate_size"},
+    {0},
+};
+
+#define FUSED_SHAPE "num_local_experts, 2 * $expert_size, hidden_size"
+
+/* The variants are how transformers 5 holds them in memory. */
+const wm_rule wm_expert_rules[] = {
+    {"layers.#.mlp.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
+    {"layers.#.mlp.experts.@.gate_proj.*", "blk.#.ffn_gate_exps.*", "$expert_size, hidden_size"},
+    {"layers.#.mlp.experts.@.up_proj.*", "blk.#.ffn_up_exps.*", "$expert_size, hidden_size"},
+    {"layers.#.mlp.experts.@.down_proj.*", "blk.#.ffn_down_exps.*", "hidden_size, $expert_size"},
+    {"layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_exps.weight", FUSED_SHAPE,
+     STEPS(TAKE(1, "0", "$expert_size")), WM_RULE_VARIANT},
+    {"layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_up_exps.weight", FUSED_SHAPE,
+     STEPS(TAKE(1, "$expert_size", "$expert_size")), WM_RULE_VARIANT},
+    {"layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps.weight",
+     "num_local_experts, hidden_size, $expert_size", NULL, WM_RULE_VARIANT},
+    {0},
+};
+
+const wm_rule wm_final_norm_rules[] = {
+    {"norm.*", "output_norm.*", "hidden_size"},
+    {0},
+};
+
+const wm_rule wm_head_rules[] = {
+    {"lm_head.*", "output.*", "vocab_size, hidden_size", NULL, WM_RULE_HEAD | WM_RULE_OUTSIDE},
+    {0},
+};
+
+const char *const wm_towers[] = {"*vision_tower.*", "*multi_modal_projector.*", NULL};

@@ -1,0 +1,67 @@
+/* Gemma 3. Its norms are stored less one. */
+#include "family/known/common.h"
+
+/* llama.cpp scales the attention by the head size, or in the 27B by the width over the heads. The
+ * norm of the queries takes up the difference from the config's own scale. */
+#define ASSUMED_SCALAR \
+    "(num_hidden_layers == 62 ? hidden_size / num_attention_heads : head_dim ?? 256)"
+
+static const wm_trait gemma3 = {
+    .defaults = JSON({
+        "rope_local_base_freq": 1e4, "query_pre_attn_scalar": 256, "sliding_window_pattern": 6,
+        "final_logit_softcapping": null
+    }),
+    .fixed = JSON({
+        "hidden_activation": ["gelu_pytorch_tanh", "gelu_new", "gelu_fast"],
+        "use_bidirectional_attention": [false]
+    }),
+    .recovered = DEFINITIONS({"query_pre_attn_scalar", ASSUMED_SCALAR},
+                             {"rope_local_base_freq", "10000.0"},
+                             {"$period", "sliding_window ? null : 1"},
+                             {"sliding_window_pattern", "$period ?? (layer_types ? null : "
+                                                        "@attention.sliding_window_pattern)"},
+                             {"sliding_window", "$context"}),
+    .keys = KEYS({"rope.freq_base_swa", "rope_local_base_freq", F32},
+                 {"final_logit_softcapping", "final_logit_softcapping", F32,
+                  "final_logit_softcapping"}),
+    /* transformers reads none of these. */
+    .harmless = GLOBS("attn_logit_softcapping", "hidden_act"),
+};
+
+static const wm_rule layer_norms[] = {
+    {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "head_dim",
+     STEPS(AFFINE("1", "sqrt(1.0 * " ASSUMED_SCALAR " / query_pre_attn_scalar)"))},
+    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "head_dim", STEPS(PLUS_ONE)},
+    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size",
+     STEPS(PLUS_ONE)},
+    {"layers.#.pre_feedforward_layernorm.*", "blk.#.ffn_norm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {"layers.#.post_feedforward_layernorm.*", "blk.#.post_ffw_norm.*", "hidden_size",
+     STEPS(PLUS_ONE)},
+    {0},
+};
+
+const wm_family wm_gemma3 = {
+    .model_type = "gemma3_text",
+    .wrappers = GLOBS("gemma3"),
+    .gguf_name = "gemma3",
+    .class_name = "Gemma3ForCausalLM",
+    .tokenizer_class = "GemmaTokenizer",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 26, "max_position_embeddings": 131072, "hidden_size": 2304,
+        "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
+        "head_dim": 256, "vocab_size": 262208, "rope_theta": 1e6, "sliding_window": 4096,
+        "tie_word_embeddings": true
+    }),
+    .traits = TRAITS(ROTARY_DECODER, &wm_periodic_window, &gemma3, &wm_rope_scaling,
+                     &wm_attention_bias),
+    .parts = PARTS({wm_embedding_rules},
+                   {layer_norms},
+                   {wm_qkv_rules, .bias = "attention_bias"},
+                   {wm_attention_output_rules},
+                   {wm_gated_mlp_rules},
+                   {RULES({"norm.*", "output_norm.*", "hidden_size", STEPS(PLUS_ONE)})},
+                   {wm_head_rules}),
+    .left_out = wm_towers,
+};

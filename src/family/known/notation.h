@@ -1,0 +1,53 @@
+/* How rows are written. Each list macro adds the empty item at the end. */
+#ifndef WM_FAMILY_KNOWN_NOTATION_H
+#define WM_FAMILY_KNOWN_NOTATION_H
+
+#include "family/config.h"
+
+/* Rows leave out the members that they have no use for. */
+#if defined(__GNUC__)
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+#endif
+
+#define JSON(...) #__VA_ARGS__
+
+#define TRAITS(...) ((const wm_trait *const[]){__VA_ARGS__, NULL})
+#define PARTS(...) ((const wm_part[]){__VA_ARGS__, {0}})
+#define RULES(...) ((const wm_rule[]){__VA_ARGS__, {0}})
+#define STEPS(...) ((const wm_step[]){__VA_ARGS__, {0}})
+#define DEFINITIONS(...) ((const wm_definition[]){__VA_ARGS__, {0}})
+#define SPELLINGS(...) ((const wm_spelling[]){__VA_ARGS__, {0}})
+#define KEYS(...) ((const wm_key[]){__VA_ARGS__, {0}})
+#define CHECKS(...) ((const wm_check[]){__VA_ARGS__, {0}})
+
+#define U32 WM_DTYPE_U32
+#define F32 WM_DTYPE_F32
+#define FLAG WM_DTYPE_BOOL
+#define TEXT WM_DTYPE_UNKNOWN
+
+/* ---- Steps, as they run towards GGUF. Their arguments are formulas. ---- */
+
+/* Swaps the last two axes of a weight, and leaves a bias alone. */
+#define TRANSPOSE {WM_STEP_TRANSPOSE}
+
+/* As in einops: ("(n 2 head_dim/2) ...", "(n head_dim/2 2) ...") takes axis 0 as three factors, and
+ * swaps two. A single letter is a size that follows from the shape, "..." is any number of axes,
+ * "1" is an axis to drop or to add, and all else is a formula without spaces or brackets. No name
+ * may stand twice on one side. */
+#define REARRANGE(from, to) {WM_STEP_REARRANGE, 0, from, to}
+
+/* The target is this stretch of an axis. The way back joins the targets that one source has. */
+#define TAKE(axis, start, count) {WM_STEP_TAKE, axis, start, count}
+/* The source is this stretch of the target, which several rules then have. */
+#define PUT(axis, start, count) {WM_STEP_PUT, axis, start, count}
+
+/* (weight + addend) * factor, and bias * factor. */
+#define AFFINE(addend, factor) {WM_STEP_AFFINE, 0, addend, factor}
+#define PLUS_ONE AFFINE("1", "1")
+#define NEGATIVE_EXP {WM_STEP_NEGATIVE_EXP}
+
+/* transformers rotates each value with the one half a head further on. For some architectures
+ * llama.cpp rotates neighbours. */
+#define INTERLEAVE_HALVES REARRANGE("(n 2 head_dim/2) ...", "(n head_dim/2 2) ...")
+
+#endif

@@ -1,0 +1,103 @@
+/* Qwen2 and Qwen3. */
+#include "family/known/qwen.h"
+
+const wm_trait wm_window_on_request = {
+    .defaults = JSON({"use_sliding_window": false, "sliding_window": 4096}),
+    .derived = DEFINITIONS({"sliding_window", "null"},
+                           {"layer_types", "layer >= (max_window_layers ?? 0) && sliding_window && "
+                                           "use_sliding_window ? 'sliding_attention' : "
+                                           "'full_attention'"}),
+    .checks = CHECKS({"all(((" WINDOW_ON_REQUEST ") || $context) >= $context)", WM_VERDICT_ERROR,
+                      "has use_sliding_window with a window of {sliding_window} tokens, which "
+                      "llama.cpp lacks for this architecture; up to that --context-length the "
+                      "answers are the same"}),
+    .harmless = GLOBS("max_window_layers", "use_mrope"),
+};
+
+const wm_trait wm_narrow_experts = {
+    .defaults = JSON({"moe_intermediate_size": null}),
+    .spellings = SPELLINGS({"num_local_experts", {"num_local_experts", "num_experts"}}),
+    .recovered =
+        DEFINITIONS({"moe_intermediate_size", "intermediate_size / num_experts_per_tok"}),
+    .keys = KEYS({"expert_feed_forward_length", "moe_intermediate_size", U32}),
+};
+
+#define QWEN_TRAITS ROTARY_DECODER, &wm_silu, &wm_window_on_request
+
+const wm_family wm_qwen2 = {
+    .model_type = "qwen2",
+    .gguf_name = "qwen2",
+    .class_name = "Qwen2ForCausalLM",
+    .tokenizer_class = "Qwen2Tokenizer",
+    .root = "model.",
+    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .defaults = JSON({
+        "num_hidden_layers": 32, "max_position_embeddings": 32768, "hidden_size": 4096,
+        "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
+        "vocab_size": 151936, "max_window_layers": 28
+    }),
+    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling),
+    .parts = PARTS({wm_embedding_rules},
+                   {wm_norm_rules},
+                   {wm_qkv_rules, .bias = "true"},
+                   {wm_attention_output_rules},
+                   {wm_gated_mlp_rules},
+                   {wm_final_norm_rules},
+                   {wm_head_rules}),
+    .window = WINDOW_ON_REQUEST,
+};
+
+const wm_family wm_qwen3 = {
+    .model_type = "qwen3",
+    .gguf_name = "qwen3",
+    .class_name = "Qwen3ForCausalLM",
+    .tokenizer_class = "Qwen2Tokenizer",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 32, "max_position_embeddings": 32768, "hidden_size": 4096,
+        "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
+        "head_dim": 128, "vocab_size": 151936, "max_window_layers": 28
+    }),
+    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &wm_attention_bias),
+    .parts = PARTS({wm_embedding_rules},
+                   {wm_norm_rules},
+                   {wm_qkv_rules, .bias = "attention_bias"},
+                   {wm_head_norm_rules},
+                   {wm_attention_output_rules},
+                   {wm_gated_mlp_rules},
+                   {wm_final_norm_rules},
+                   {wm_head_rules}),
+    .window = WINDOW_ON_REQUEST,
+};
+
+static const wm_trait qwen3_moe = {
+    .defaults = JSON({"mlp_only_layers": null}),
+    .fixed = JSON({"norm_topk_prob": [true], "decoder_sparse_step": [1]}),
+    .checks = CHECKS({"!any(contains(mlp_only_layers, layer))", WM_VERDICT_ERROR,
+                      "has mlp_only_layers, and llama.cpp needs experts in every layer"}),
+};
+
+const wm_family wm_qwen3_moe = {
+    .model_type = "qwen3_moe",
+    .gguf_name = "qwen3moe",
+    .class_name = "Qwen3MoeForCausalLM",
+    .tokenizer_class = "Qwen2Tokenizer",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 24, "max_position_embeddings": 32768, "hidden_size": 2048,
+        "intermediate_size": 6144, "num_attention_heads": 32, "num_key_value_heads": 4,
+        "vocab_size": 151936, "moe_intermediate_size": 768, "num_local_experts": 128,
+        "num_experts_per_tok": 8, "norm_topk_prob": false
+    }),
+    .traits = TRAITS(QWEN_TRAITS, &wm_experts, &wm_narrow_experts, &wm_rope_scaling,
+                     &wm_attention_bias, &qwen3_moe),
+    .parts = PARTS({wm_embedding_rules},
+                   {wm_norm_rules},
+                   {wm_qkv_rules, .bias = "attention_bias"},
+                   {wm_head_norm_rules},
+                   {wm_attention_output_rules},
+                   {wm_expert_rules},
+                   {wm_final_norm_rules},
+                   {wm_head_rules}),
+    .window = WINDOW_ON_REQUEST,
+};

@@ -1,0 +1,16 @@
+/* What Qwen's families share. */
+#ifndef WM_FAMILY_KNOWN_QWEN_H
+#define WM_FAMILY_KNOWN_QWEN_H
+
+#include "family/known/common.h"
+
+/* A window that use_sliding_window turns on, and that llama.cpp lacks. Layers slide from
+ * max_window_layers on, if the family's defaults have that. */
+extern const wm_trait wm_window_on_request;
+#define WINDOW_ON_REQUEST \
+    "use_sliding_window && layer_types[layer] == 'sliding_attention' ? sliding_window : 0"
+
+/* num_experts and moe_intermediate_size, after wm_experts. */
+extern const wm_trait wm_narrow_experts;
+
+#endif

@@ -1,0 +1,92 @@
+/* Rotary positions, and the ways of stretching them that llama.cpp has keys for. */
+#include "family/known/common.h"
+
+/* The base that llama.cpp assumes. */
+#define USUAL_BASE {"rope_theta", "10000.0"}
+
+const wm_trait wm_rope = {
+    .defaults = JSON({"rope_theta": 1e4, "partial_rotary_factor": null}),
+    .recovered = DEFINITIONS(USUAL_BASE),
+    .keys = KEYS({"rope.dimension_count", "(head_dim)", U32}, {"rope.freq_base", "rope_theta", F32}),
+    .checks = CHECKS({"(partial_rotary_factor ?? 1) == 1", WM_VERDICT_WARNING,
+                      "has a partial_rotary_factor, which this family does not follow: as in "
+                      "transformers, all of each head is rotated"}),
+    .harmless = GLOBS("rope_scaling", "rope_parameters"),
+};
+
+const wm_trait wm_partial_rope = {
+    .defaults = JSON({"rope_theta": 1e4, "partial_rotary_factor": 1.0}),
+    .derived = DEFINITIONS({"$rotated", "round(head_dim * partial_rotary_factor - 0.4999)"}),
+    .recovered = DEFINITIONS(USUAL_BASE,
+                             {"partial_rotary_factor",
+                              "$rotated ? 1.0 * $rotated / (head_dim ?? hidden_size / "
+                              "num_attention_heads) : 1.0"}),
+    .keys = KEYS({"rope.dimension_count", "$rotated", U32}, {"rope.freq_base", "rope_theta", F32}),
+    .harmless = GLOBS("rope_scaling", "rope_parameters"),
+};
+
+/* Yarn also sharpens the attention. llama.cpp works out $usual_sharpness by itself, and multiplies
+ * that by attn_factor. */
+const wm_trait wm_rope_scaling = {
+    .defaults = JSON({
+        "original_max_position_embeddings": null,
+        "rope_scaling.rope_type": "default",
+        "rope_scaling.factor": null,
+        "rope_scaling.original_max_position_embeddings": null,
+        "rope_scaling.attention_factor": null,
+        "rope_scaling.mscale": null,
+        "rope_scaling.mscale_all_dim": null,
+        "rope_scaling.beta_fast": null,
+        "rope_scaling.beta_slow": null,
+        "rope_scaling.truncate": null,
+        "rope_scaling.finetuned": null
+    }),
+    .derived = DEFINITIONS(
+        {"$is_yarn", "rope_scaling.rope_type == 'yarn'"},
+        {"$is_stretched", "$is_yarn || rope_scaling.rope_type == 'linear'"},
+        {"$original_context", "original_max_position_embeddings ?? "
+                              "rope_scaling.original_max_position_embeddings ?? "
+                              "max_position_embeddings"},
+        {"rope_scaling.factor",
+         "$is_yarn ? 1.0 * max_position_embeddings / $original_context : null"},
+        {"$yarn_slope", "$is_yarn && rope_scaling.factor > 1 ? 0.1 * log(rope_scaling.factor) : 0"},
+        {"$usual_sharpness", "1.0 + $yarn_slope"},
+        {"$sharpness",
+         "!$is_yarn ? 1.0 : rope_scaling.attention_factor ?? "
+         "(rope_scaling.mscale && rope_scaling.mscale_all_dim ? (1.0 + rope_scaling.mscale * "
+         "$yarn_slope) / (1.0 + rope_scaling.mscale_all_dim * $yarn_slope) : $usual_sharpness)"}),
+    .recovered = DEFINITIONS(
+        {"$factor", "@rope.scaling.type == 'none' ? null : "
+                    "(@rope.scaling.factor ?? @rope.scale_linear) || null"},
+        {"rope_scaling.factor", "$factor"},
+        {"rope_scaling.rope_type", "!$factor ? null : @rope.scaling.type ?? 'linear'"},
+        {"rope_scaling.original_max_position_embeddings",
+         "rope_scaling.rope_type == 'yarn' ? @rope.scaling.original_context_length ?? $context"
+         " : null"},
+        {"rope_scaling.attention_factor",
+         "rope_scaling.rope_type == 'yarn' && @rope.scaling.attn_factor ? "
+         "@rope.scaling.attn_factor * (1 + 0.1 * log($factor)) : null"}),
+    .keys = KEYS({"rope.scaling.type", "(rope_scaling.rope_type)", TEXT, "$is_stretched"},
+                 {"rope.scaling.factor", "(rope_scaling.factor)", F32, "$is_stretched"},
+                 {"rope.scaling.original_context_length", "($original_context)", U32, "$is_yarn"},
+                 {"rope.scaling.attn_factor", "$sharpness / $usual_sharpness", F32,
+                  "$sharpness != $usual_sharpness || (@rope.scaling.attn_factor && !$own_rope)"}),
+    .checks = CHECKS(
+        {"$is_stretched || $own_rope || rope_scaling.rope_type == 'default' || "
+         "rope_scaling.rope_type == 'dynamic'",
+         WM_VERDICT_ERROR,
+         "has {rope_scaling.rope_type} rope scaling, which llama.cpp does not have for this family"},
+        {"rope_scaling.rope_type != 'dynamic'", WM_VERDICT_WARNING,
+         "has dynamic rope scaling, which llama.cpp lacks, so results differ beyond "
+         "{max_position_embeddings} tokens"},
+        {"!$is_yarn || ((rope_scaling.beta_fast || 32) == 32 && (rope_scaling.beta_slow || 1) == 1)",
+         WM_VERDICT_ERROR,
+         "has yarn rope scaling with a beta_fast or beta_slow of its own, which llama.cpp does not "
+         "read from a file"},
+        {"!$is_yarn || rope_scaling.truncate != false", WM_VERDICT_ERROR,
+         "has yarn rope scaling with truncate = false, and llama.cpp always truncates"},
+        {"$sharpness == $usual_sharpness || !rope_local_base_freq", WM_VERDICT_ERROR,
+         "has yarn rope scaling with an attention_factor or mscale of its own, which llama.cpp "
+         "would apply to the sliding layers too"}),
+    .harmless = GLOBS("rope.scaling.yarn_*", "rope.scaling.finetuned", "rope.scale_linear"),
+};

@@ -1,0 +1,231 @@
+/* Families that are not converted, but whose sizes, cache or mixes are known. */
+#include "family/known/common.h"
+
+#define PLAIN TRAITS(&wm_sizes, &wm_grouped_heads, &wm_window)
+#define PERIODIC TRAITS(&wm_sizes, &wm_grouped_heads, &wm_periodic_window)
+
+/* These slide by a rule of their own, which only layer_types can tell. */
+static const wm_trait odd_window = {.defaults = JSON({"use_sliding_window": false})};
+#define ODD_TRAITS TRAITS(&wm_sizes, &wm_grouped_heads, &wm_window, &odd_window)
+#define ODD_WINDOW                                                     \
+    "!use_sliding_window || !sliding_window ? 0 : !layer_types ? 'unknown' : " \
+    "layer_types[layer] == 'sliding_attention' ? sliding_window : 0"
+
+/* GGUFs from before llama.cpp cached the latent form lack key_length_mla, and keep whole heads. */
+static const wm_trait latent = {
+    .defaults = JSON({"kv_lora_rank": 512, "qk_rope_head_dim": 64}),
+    .keys = KEYS({"attention.kv_lora_rank", "kv_lora_rank", U32},
+                 {"rope.dimension_count", "qk_rope_head_dim", U32}),
+};
+#define LATENT_TRAITS TRAITS(&wm_sizes, &wm_grouped_heads, &latent)
+#define LATENT_CACHE                                                  \
+    "@block_count && !@attention.key_length_mla ? " WM_USUAL_CACHE " : " \
+    "kv_lora_rank + qk_rope_head_dim"
+
+const wm_family wm_qwen2_moe = {
+    .model_type = "qwen2_moe",
+    .gguf_name = "qwen2moe",
+    .defaults = JSON({
+        "num_hidden_layers": 24, "hidden_size": 2048, "num_attention_heads": 16,
+        "num_key_value_heads": 16, "sliding_window": 4096
+    }),
+    .traits = ODD_TRAITS,
+    .window = ODD_WINDOW,
+};
+
+const wm_family wm_gemma = {
+    .model_type = "gemma",
+    .gguf_name = "gemma",
+    .defaults = JSON({
+        "num_hidden_layers": 28, "hidden_size": 3072, "num_attention_heads": 16,
+        "num_key_value_heads": 16, "head_dim": 256
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_gemma2 = {
+    .model_type = "gemma2",
+    .gguf_name = "gemma2",
+    .defaults = JSON({
+        "num_hidden_layers": 26, "hidden_size": 2304, "num_attention_heads": 8,
+        "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 4096, "$usual_period": 2
+    }),
+    .traits = PERIODIC,
+};
+
+const wm_family wm_gemma3n_text = {
+    .model_type = "gemma3n_text",
+    .gguf_name = "gemma3n",
+    .defaults = JSON({
+        "num_hidden_layers": 35, "hidden_size": 2048, "num_attention_heads": 8,
+        "num_key_value_heads": 2, "head_dim": 256, "sliding_window": 512, "$usual_period": 5
+    }),
+    .traits = PERIODIC,
+    .cached = "'unknown'",
+};
+
+const wm_family wm_gpt_neox = {
+    .model_type = "gpt_neox",
+    .gguf_name = "gptneox",
+    .defaults = JSON({
+        "num_hidden_layers": 44, "hidden_size": 6144, "num_attention_heads": 64
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_gpt_oss = {
+    .model_type = "gpt_oss",
+    .gguf_name = "gpt-oss",
+    .defaults = JSON({
+        "num_hidden_layers": 36, "hidden_size": 2880, "num_attention_heads": 64,
+        "num_key_value_heads": 8, "head_dim": 64, "sliding_window": 128, "$usual_period": 2
+    }),
+    .traits = PERIODIC,
+};
+
+const wm_family wm_phi = {
+    .model_type = "phi",
+    .gguf_name = "phi2",
+    .defaults = JSON({
+        "num_hidden_layers": 24, "hidden_size": 2048, "num_attention_heads": 32
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_phi3 = {
+    .model_type = "phi3",
+    .gguf_name = "phi3",
+    .defaults = JSON({
+        "num_hidden_layers": 32, "hidden_size": 3072, "num_attention_heads": 32
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_olmo = {
+    .model_type = "olmo",
+    .gguf_name = "olmo",
+    .defaults = JSON({
+        "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_olmo2 = {
+    .model_type = "olmo2",
+    .gguf_name = "olmo2",
+    .defaults = JSON({
+        "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_olmoe = {
+    .model_type = "olmoe",
+    .gguf_name = "olmoe",
+    .defaults = JSON({
+        "num_hidden_layers": 16, "hidden_size": 2048, "num_attention_heads": 16
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_granite = {
+    .model_type = "granite",
+    .gguf_name = "granite",
+    .defaults = JSON({
+        "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_cohere = {
+    .model_type = "cohere",
+    .gguf_name = "command-r",
+    .defaults = JSON({
+        "num_hidden_layers": 40, "hidden_size": 8192, "num_attention_heads": 64
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_cohere2 = {
+    .model_type = "cohere2",
+    .gguf_name = "cohere2",
+    .defaults = JSON({
+        "num_hidden_layers": 40, "hidden_size": 8192, "num_attention_heads": 64,
+        "sliding_window": 4096, "sliding_window_pattern": 4
+    }),
+    .traits = PERIODIC,
+};
+
+const wm_family wm_stablelm = {
+    .model_type = "stablelm",
+    .gguf_name = "stablelm",
+    .defaults = JSON({
+        "num_hidden_layers": 32, "hidden_size": 2560, "num_attention_heads": 32,
+        "num_key_value_heads": 32
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_starcoder2 = {
+    .model_type = "starcoder2",
+    .gguf_name = "starcoder2",
+    .defaults = JSON({
+        "num_hidden_layers": 30, "hidden_size": 3072, "num_attention_heads": 24,
+        "num_key_value_heads": 2
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_smollm3 = {
+    .model_type = "smollm3",
+    .gguf_name = "smollm3",
+    .defaults = JSON({
+        "num_hidden_layers": 36, "hidden_size": 2048, "num_attention_heads": 16,
+        "num_key_value_heads": 4
+    }),
+    .traits = ODD_TRAITS,
+    .window = ODD_WINDOW,
+};
+
+const wm_family wm_glm4 = {
+    .model_type = "glm4",
+    .gguf_name = "glm4",
+    .defaults = JSON({
+        "num_hidden_layers": 40, "hidden_size": 4096, "num_attention_heads": 32,
+        "num_key_value_heads": 2, "head_dim": 128
+    }),
+    .traits = PLAIN,
+};
+
+const wm_family wm_deepseek_v2 = {
+    .model_type = "deepseek_v2",
+    .gguf_name = "deepseek2",
+    .flags = WM_FAMILY_LATENT_CACHE,
+    .defaults = JSON({
+        "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32
+    }),
+    .traits = LATENT_TRAITS,
+    .cached = LATENT_CACHE,
+};
+
+const wm_family wm_deepseek_v3 = {
+    .model_type = "deepseek_v3",
+    .gguf_name = "deepseek2",
+    .flags = WM_FAMILY_LATENT_CACHE,
+    .defaults = JSON({
+        "num_hidden_layers": 61, "hidden_size": 7168, "num_attention_heads": 128
+    }),
+    .traits = LATENT_TRAITS,
+    .cached = LATENT_CACHE,
+};
+
+const wm_family wm_falcon = {
+    .model_type = "falcon",
+    .gguf_name = "falcon",
+    .flags = WM_FAMILY_SENSITIVE_HEAD,
+    .defaults = JSON({
+        "num_hidden_layers": 32, "hidden_size": 4544, "num_attention_heads": 71
+    }),
+    .traits = PLAIN,
+    .cached = "'unknown'",
+};

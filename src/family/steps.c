@@ -1,0 +1,173 @@
+/* Each step and its inverse, as recipes. */
+#include "family/steps.h"
+
+typedef struct stepping {
+    wm_scope scope;
+    wm_arena *arena;
+    wm_piece *piece;
+    const wm_step *step;
+} stepping;
+
+/* NULL after the last. */
+static const wm_step *step_at(const wm_piece *piece, size_t position)
+{
+    size_t count = 0;
+    while (piece->steps && piece->steps[count].kind) {
+        count++;
+    }
+    if (position >= count) {
+        return NULL;
+    }
+    return &piece->steps[piece->is_backwards ? count - 1 - position : position];
+}
+
+static bool joins(const wm_piece *piece, const wm_step *step)
+{
+    return step->kind == (piece->is_backwards ? WM_STEP_TAKE : WM_STEP_PUT);
+}
+
+static wm_status misfit(const stepping *self)
+{
+    const wm_tensor *tensor = self->piece->tensor;
+    return FAIL(self->scope.error, WM_ERR_FORMAT,
+                "%.200s has the shape %s, which does not fit %s. Check that the config belongs to "
+                "these weights.",
+                tensor->name, wm_shape_words(tensor->shape, tensor->rank).text,
+                self->scope.config->file);
+}
+
+static wm_status transpose(const stepping *self)
+{
+    wm_tensor **tensor = &self->piece->tensor;
+    size_t rank = (*tensor)->rank;
+    if (self->piece->is_bias || rank < 2) {
+        return WM_STATUS_OK;
+    }
+    uint8_t order[WM_RANK_MAX];
+    for (size_t i = 0; i < rank; i++) {
+        order[i] = (uint8_t)(i + 2 < rank ? i : 2 * rank - 3 - i);
+    }
+    return wm_make_transpose(self->arena, *tensor, order, tensor, self->scope.error);
+}
+
+static wm_status rearrange(stepping *self)
+{
+    const char *source = self->step->first;
+    const char *target = self->step->second;
+    if (self->piece->is_backwards) {
+        return wm_rearrange(&self->scope, target, source, &self->piece->tensor);
+    }
+    return wm_rearrange(&self->scope, source, target, &self->piece->tensor);
+}
+
+static wm_status take_or_put(stepping *self)
+{
+    wm_piece *piece = self->piece;
+    const wm_tensor *tensor = piece->tensor;
+    int axis = self->step->axis + (self->step->axis < 0 ? tensor->rank : 0);
+    int64_t start;
+    int64_t count;
+    TRY(wm_evaluate_count(&self->scope, self->step->first, &start));
+    TRY(wm_evaluate_count(&self->scope, self->step->second, &count));
+    if (axis < 0 || axis >= tensor->rank) {
+        return misfit(self);
+    }
+    if (joins(piece, self->step)) {
+        piece->start = start;
+        piece->axis = (size_t)axis;
+        return tensor->shape[axis] == count ? WM_STATUS_OK : misfit(self);
+    }
+    if (start + count > tensor->shape[axis]) {
+        return misfit(self);
+    }
+    wm_slice slices[WM_RANK_MAX];
+    for (int i = 0; i < axis; i++) {
+        slices[i] = (wm_slice){WM_SLICE_RANGE, 0, tensor->shape[i], 1};
+    }
+    slices[axis] = (wm_slice){WM_SLICE_RANGE, start, start + count, 1};
+    return wm_make_slice(self->arena, tensor, slices, (size_t)axis + 1, &piece->tensor,
+                         self->scope.error);
+}
+
+static wm_status map_values(const stepping *self, wm_function function)
+{
+    wm_tensor **tensor = &self->piece->tensor;
+    return wm_make_mapped(self->arena, *tensor, function, tensor, self->scope.error);
+}
+
+static wm_status add_and_multiply(stepping *self)
+{
+    double addend = 0;
+    double factor;
+    if (!self->piece->is_bias) {
+        TRY(wm_evaluate_real(&self->scope, self->step->first, &addend));
+    }
+    TRY(wm_evaluate_real(&self->scope, self->step->second, &factor));
+    if (addend == 0 && factor == 1) {
+        return WM_STATUS_OK;
+    }
+    if (!(factor > 1e-30 && factor < 1e30)) {
+        return wm_fail_setting(&self->scope, wm_text_of(self->step->second));
+    }
+    if (self->piece->is_backwards) {
+        return map_values(self,
+                          (wm_function){WM_FUNCTION_AFFINE, (float)(1 / factor), (float)-addend});
+    }
+    return map_values(self,
+                      (wm_function){WM_FUNCTION_AFFINE, (float)factor, (float)(addend * factor)});
+}
+
+static wm_status take_step(stepping *self)
+{
+    switch (self->step->kind) {
+    case WM_STEP_TRANSPOSE:
+        return transpose(self);
+    case WM_STEP_REARRANGE:
+        return rearrange(self);
+    case WM_STEP_AFFINE:
+        return add_and_multiply(self);
+    case WM_STEP_NEGATIVE_EXP:
+        return map_values(self, (wm_function){.kind = self->piece->is_backwards
+                                                          ? WM_FUNCTION_LOG_OF_NEGATIVE
+                                                          : WM_FUNCTION_NEGATIVE_EXP});
+    default:
+        return take_or_put(self);
+    }
+}
+
+/* Quantised blocks are kept through any step that does not cut them. */
+static wm_status take_step_or_decode(stepping *self)
+{
+    wm_piece *piece = self->piece;
+    const wm_tensor *before = piece->tensor;
+    wm_status status = take_step(self);
+    if (!status || status == WM_ERR_MEMORY || wm_dtypes[before->dtype].block_values <= 1) {
+        return status;
+    }
+    TRY(wm_make_cast(self->arena, before, WM_DTYPE_F32, 0, &piece->tensor, self->scope.error));
+    return take_step(self);
+}
+
+wm_status wm_take_steps(const wm_config *config, wm_piece *piece, wm_error *error)
+{
+    stepping self = {{config, piece->layer, error, false}, config->arena, piece, NULL};
+    piece->start = WM_WHOLE;
+    while (piece->start == WM_WHOLE && (self.step = step_at(piece, piece->taken))) {
+        TRY(take_step_or_decode(&self));
+        piece->taken++;
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_start_of(const wm_config *config, const wm_piece *piece, int64_t *start,
+                      wm_error *error)
+{
+    wm_scope scope = {config, piece->layer, error, false};
+    *start = WM_WHOLE;
+    for (size_t i = 0; step_at(piece, i); i++) {
+        if (joins(piece, step_at(piece, i))) {
+            return wm_evaluate_count(&scope, step_at(piece, i)->first, start);
+        }
+    }
+    return WM_STATUS_OK;
+}

@@ -1,0 +1,33 @@
+/* Runs a rule's steps on a tensor, towards GGUF or back. */
+#ifndef WM_FAMILY_STEPS_H
+#define WM_FAMILY_STEPS_H
+
+#include "family/formula.h"
+
+enum {
+    WM_WHOLE = -1
+};
+
+/* A tensor on its way through some steps. */
+typedef struct wm_piece {
+    wm_tensor *tensor;
+    const wm_step *steps;
+    size_t taken; /* of the steps, in the order of travel */
+    uint64_t layer;
+    bool is_bias;
+    bool is_backwards;
+    /* Where the last step put it in a larger tensor, or WM_WHOLE. */
+    int64_t start;
+    size_t axis;
+} wm_piece;
+
+/* Takes the steps that are left, or those up to one that joins the piece to others. */
+wm_status wm_take_steps(const wm_config *config, wm_piece *piece, wm_error *error);
+/* The start that wm_take_steps would give a fresh piece, which needs no tensor for this. */
+wm_status wm_start_of(const wm_config *config, const wm_piece *piece, int64_t *start,
+                      wm_error *error);
+
+/* `from` and `to` are the sides of a pattern, as known/notation.h describes them. */
+wm_status wm_rearrange(wm_scope *scope, const char *from, const char *to, wm_tensor **tensor);
+
+#endif

@@ -1,0 +1,22 @@
+/* The table of families. */
+#include "family/family.h"
+
+#define FAMILY(row) extern const wm_family row;
+#include "family/known/all.inc"
+#undef FAMILY
+
+const wm_family *const wm_families[] = {
+#define FAMILY(row) &(row),
+#include "family/known/all.inc"
+    NULL};
+
+const wm_family *wm_find_family(const char *model_type)
+{
+    for (const wm_family *const *family = wm_families; model_type && *family; family++) {
+        if (strcmp((*family)->model_type, model_type) == 0 ||
+            ((*family)->wrappers && wm_globs_match((*family)->wrappers, model_type))) {
+            return *family;
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,311 @@
+/* Gives each tensor llama.cpp's name and form. */
+#include "family/mapper.h"
+#include "model/layer_name.h"
+
+#define AS_THEY_ARE "pass --container-only to keep names and values as they are."
+#define WHOLE_MODEL "Convert the whole model, or pass --container-only."
+
+static wm_short_name source_name(const wm_site *site, uint64_t expert)
+{
+    return wm_spell(site->rule->source, site->layer, expert, site->is_bias);
+}
+
+static bool is_on(const wm_mapper *self, const char *setting)
+{
+    return wm_value_flag(wm_config_get(self->config, setting), false);
+}
+
+/* The bare name of the tensor that a rule would make the embedding or the head; "" if none. */
+static wm_short_name find_end(const wm_mapper *self, bool wants_head)
+{
+    for (const wm_part *part = self->config->family->parts; part->rules; part++) {
+        for (const wm_rule *rule = part->rules; rule->source; rule++) {
+            wm_short_name name = wm_spell(rule->source, 0, 0, false);
+            bool is_wanted = wants_head ? rule->flags & WM_RULE_HEAD
+                                        : wm_name_fits(rule->target, WM_EMBEDDING_NAME);
+            if (is_wanted && wm_find_input(self, name.text)) {
+                return name;
+            }
+        }
+    }
+    return (wm_short_name){""};
+}
+
+/* Of two tied tensors, some tools save only the head. */
+static wm_short_name find_embedding(const wm_mapper *self)
+{
+    wm_short_name name = find_end(self, false);
+    return !*name.text && is_on(self, "tie_word_embeddings") ? find_end(self, true) : name;
+}
+
+static wm_status measure_vocabulary(const wm_mapper *self, wm_config *config)
+{
+    const wm_tensor *embedding = wm_find_input(self, find_embedding(self).text);
+    if (!embedding || !embedding->rank) {
+        return WM_STATUS_OK;
+    }
+    int64_t stated = wm_value_int(wm_value_find(config->given, "vocab_size"));
+    if (stated > 0 && stated != embedding->shape[0]) {
+        TRY(wm_catalog_note(self->draft, self->error,
+                            "%s has a vocab_size of %" PRId64 ", and %.200s has %" PRId64
+                            " rows, which are all kept",
+                            config->file, stated, embedding->name, embedding->shape[0]));
+    }
+    return wm_config_set(config, "vocab_size", wm_int_value(embedding->shape[0]), self->error);
+}
+
+/* ---- Applying the rules ---- */
+
+static bool stop_at_nonzero(void *context, const void *data, size_t size)
+{
+    (void)context;
+    return !*(const char *)data && memcmp(data, (const char *)data + 1, size - 1) == 0;
+}
+
+/* Quantisers save a bias of zeros for layers that have none. */
+static wm_status drop_bias(const wm_mapper *self, const wm_site *site, const wm_tensor *bias)
+{
+    wm_status status = wm_tensor_stream(bias, stop_at_nonzero, NULL, NULL, self->error);
+    if (status != WM_ERR_CANCELLED) {
+        return status;
+    }
+    if (!site->part->bias) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "llama.cpp's %s has no place for %.200s of %s. If the model does not use it, "
+                    "leave it out with --drop; or " AS_THEY_ARE,
+                    self->config->family->gguf_name, bias->name, self->draft->files.items[0]);
+    }
+    return wm_ledger_enter(self->unused_biases, bias->name, self->error);
+}
+
+/* Sets *tensor to NULL if the input is absent, or not wanted. */
+static wm_status claim(wm_mapper *self, const wm_site *site, const char *name, wm_tensor **tensor)
+{
+    bool is_wanted = true;
+    wm_tensor *found = wm_claim_input(self, name);
+    *tensor = NULL;
+    if (!found) {
+        return WM_STATUS_OK;
+    }
+    if (site->is_bias) {
+        TRY(wm_expects_bias(self, site, &is_wanted));
+    }
+    if (!is_wanted) {
+        return drop_bias(self, site, found);
+    }
+    *tensor = found;
+    return wm_check_shape(self, site, found);
+}
+
+static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor **stack)
+{
+    wm_arena *arena = self->draft->arena;
+    wm_scope scope = wm_scope_at(self, site);
+    VECTOR(const wm_tensor *) experts = {0};
+    int64_t count;
+    *stack = NULL;
+    if (!wm_find_input(self, source_name(site, 0).text) &&
+        !wm_find_input(self, source_name(site, 1).text)) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_evaluate_count(&scope, "num_local_experts", &count));
+    for (int64_t i = 0; i < count; i++) {
+        wm_short_name name = source_name(site, (uint64_t)i);
+        wm_tensor *expert;
+        if (!wm_find_input(self, name.text)) {
+            return FAIL(self->error, WM_ERR_INCOMPLETE,
+                        "expert %" PRId64 " of %s is missing: %s has no %s. " WHOLE_MODEL, i,
+                        wm_spell(site->rule->target, site->layer, 0, site->is_bias).text,
+                        self->draft->files.items[0], name.text);
+        }
+        TRY(claim(self, site, name.text, &expert));
+        if (expert) {
+            TRY(wm_make_slice(arena, expert, &(wm_slice){.kind = WM_SLICE_NEW_AXIS}, 1, &expert,
+                              self->error));
+            TRY_ALLOC(VECTOR_PUSH(arena, &experts, expert), self->error);
+        }
+    }
+    if (!experts.count) {
+        return WM_STATUS_OK;
+    }
+    return wm_join_tensors(self, experts.items, experts.count, 0, stack);
+}
+
+/* Without a head, llama.cpp uses the embedding. */
+static bool is_embedding_again(const wm_mapper *self, const wm_tensor *head)
+{
+    const wm_tensor *embedding = wm_find_input(self, find_embedding(self).text);
+    return is_on(self, "tie_word_embeddings") && embedding &&
+           (head == embedding || head->tied_to || embedding->tied_to);
+}
+
+static wm_status apply(wm_mapper *self, const wm_site *site)
+{
+    const wm_rule *rule = site->rule;
+    wm_short_name name = source_name(site, 0);
+    wm_tensor *input;
+    if (!site->is_bias && wm_name_fits(rule->target, WM_EMBEDDING_NAME) &&
+        !*find_end(self, false).text && !(site->flags & WM_RULE_VARIANT)) {
+        name = find_embedding(self);
+    }
+    if (strchr(rule->source, '@')) {
+        TRY(stack_experts(self, site, &input));
+    } else {
+        TRY(claim(self, site, name.text, &input));
+    }
+    if (!input ||
+        (site->flags & WM_RULE_HEAD && !site->is_bias && is_embedding_again(self, input))) {
+        return WM_STATUS_OK;
+    }
+    return wm_file_piece(self, site, input);
+}
+
+/* ---- What is left, and what is missing ---- */
+
+/* After its last layer a model may have some that only draft tokens ahead. */
+static wm_status settle_later_layers(wm_mapper *self)
+{
+    static const wm_ruling drafting[] = {
+        {NULL, WM_VERDICT_WARNING, "which only draft tokens ahead, and are left out"}};
+    uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
+    uint64_t extra = wm_value_uint(wm_config_get(self->config, "num_nextn_predict_layers"));
+    const char *const *left_out = self->config->family->left_out;
+    wm_ledger ledger = {.catalog = self->draft, .place = self->draft->files.items[0]};
+    for (size_t i = 0; i < self->draft->entries.count; i++) {
+        const char *name = self->draft->entries.items[i].tensor->name;
+        wm_layer_name_parts parts;
+        if (self->is_claimed[i] || (left_out && wm_globs_match(left_out, name)) ||
+            !wm_parse_layer_name(name, NULL, &parts) || !parts.certain || parts.number < layers) {
+            continue;
+        }
+        if (parts.number - layers >= extra) {
+            return FAIL(self->error, WM_ERR_FORMAT,
+                        "%.200s does not fit the numbers of layers and experts in %s. Check that "
+                        "the config belongs to these weights.",
+                        name, self->config->file);
+        }
+        self->is_claimed[i] = true;
+        TRY(wm_ledger_enter(&ledger, name, self->error));
+    }
+    return wm_ledger_settle(&ledger, drafting, self->error);
+}
+
+static wm_status settle_unclaimed(wm_mapper *self)
+{
+    static const char *const none[] = {NULL};
+    const wm_family *family = self->config->family;
+    const char *unknown = wm_arena_format(
+        self->draft->arena,
+        "which no rule for %s maps. If the model does not use that, leave it out with --drop; "
+        "or " AS_THEY_ARE,
+        family->model_type);
+    TRY_ALLOC(unknown, self->error);
+    const wm_ruling rulings[] = {
+        {GLOBS("*rotary_emb*.inv_freq", "*rope.freqs", "*.position_ids", "*.token_type_ids"),
+         WM_VERDICT_HARMLESS, NULL},
+        {family->buffers ? family->buffers : none, WM_VERDICT_HARMLESS, NULL},
+        {family->left_out ? family->left_out : none, WM_VERDICT_WARNING,
+         "which the GGUF does not run: left out"},
+        {GLOBS("*.lora_*"), WM_VERDICT_ERROR,
+         "which is an adapter that is not merged. Merge it first, or " AS_THEY_ARE},
+        {GLOBS("*classifier.*", "score.*", "*.score.*", "*qa_outputs.*"), WM_VERDICT_ERROR,
+         "a head that gives the model's answers, and that no rule maps. To store it, " AS_THEY_ARE},
+        {NULL, WM_VERDICT_ERROR, unknown},
+    };
+    wm_ledger ledger;
+    TRY(settle_later_layers(self));
+    TRY(wm_enter_unclaimed(self, &ledger));
+    return wm_ledger_settle(&ledger, rulings, self->error);
+}
+
+static wm_status require(wm_mapper *self, const wm_site *site)
+{
+    bool is_needed = !(site->flags & (WM_RULE_OPTIONAL | WM_RULE_VARIANT));
+    bool is_there;
+    if (is_needed && site->is_bias) {
+        TRY(wm_expects_bias(self, site, &is_needed));
+    } else if (site->flags & WM_RULE_HEAD) {
+        is_needed = is_needed && !is_on(self, "tie_word_embeddings");
+    }
+    if (!is_needed) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_has_piece(self, site, &is_there));
+    if (is_there) {
+        return WM_STATUS_OK;
+    }
+    const char *file = self->draft->files.items[0];
+    wm_short_name name = source_name(site, 0);
+    if (site->is_bias && strcmp(site->part->bias, "true") != 0) {
+        return wm_ledger_enter(self->absent_biases, name.text, self->error);
+    }
+    if (site->flags & WM_RULE_HEAD && !site->is_bias && is_on(self, "$headless")) {
+        return wm_catalog_note(self->draft, self->error,
+                               "%s has no %s, so the output gives embeddings, and no useful text",
+                               file, name.text);
+    }
+    return FAIL(self->error, WM_ERR_INCOMPLETE,
+                "%s has no %s, which llama.cpp needs as %s. " WHOLE_MODEL, file, name.text,
+                wm_spell(site->rule->target, site->layer, 0, site->is_bias).text);
+}
+
+static wm_status keep_unclaimed(wm_mapper *self)
+{
+    const char *const *buffers = self->config->family->buffers;
+    for (size_t i = 0; i < self->draft->entries.count; i++) {
+        const wm_tensor *tensor = self->draft->entries.items[i].tensor;
+        if (!self->is_claimed[i] && !(buffers && wm_globs_match(buffers, tensor->name))) {
+            TRY(wm_emit(self, tensor, tensor->name));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_error *error)
+{
+    static const wm_ruling unused[] = {
+        {NULL, WM_VERDICT_WARNING,
+         "though its config says that there is no such bias; as in transformers, it is left out"}};
+    static const wm_ruling absent[] = {
+        {NULL, WM_VERDICT_WARNING,
+         "which the weights lack; as in transformers, it counts as zero"}};
+    wm_ledger unused_biases = {.catalog = draft, .place = draft->files.items[0]};
+    wm_ledger absent_biases = {.catalog = draft, .place = config->file};
+    wm_mapper self = {.config = config,
+                      .draft = draft,
+                      .error = error,
+                      .unused_biases = &unused_biases,
+                      .absent_biases = &absent_biases};
+    TRY(wm_mapper_start(&self));
+    TRY(measure_vocabulary(&self, config));
+    TRY(wm_each_site(&self, apply));
+    if (is_lenient) {
+        TRY(keep_unclaimed(&self));
+    } else {
+        TRY(settle_unclaimed(&self));
+        TRY(wm_each_site(&self, require));
+    }
+    TRY(wm_ledger_settle(&unused_biases, unused, error));
+    TRY(wm_ledger_settle(&absent_biases, absent, error));
+    for (size_t i = 0; i < self.outputs.count; i++) {
+        wm_tensor *tensor;
+        TRY(wm_join_pieces(&self, &self.outputs.items[i], &tensor));
+        TRY(wm_emit(&self, tensor, self.output_names.items[i].data));
+    }
+    for (const wm_trait *const *trait = config->family->traits; *trait; trait++) {
+        if ((*trait)->add_tensors) {
+            TRY((*trait)->add_tensors(config, &self.result, error));
+        }
+    }
+    return wm_mapper_finish(&self);
+}
+
+wm_status wm_map_to_gguf(wm_config *config, wm_catalog *draft, wm_error *error)
+{
+    return map(config, draft, false, error);
+}
+
+wm_status wm_map_to_standard(wm_config *config, wm_catalog *draft, wm_error *error)
+{
+    return map(config, draft, true, error);
+}

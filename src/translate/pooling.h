@@ -1,0 +1,18 @@
+/* The steps that sentence-transformers takes after a model. */
+#ifndef WM_TRANSLATE_POOLING_H
+#define WM_TRANSLATE_POOLING_H
+
+#include "model/catalog.h"
+
+/* By llama.cpp's numbers. */
+typedef enum wm_pooling {
+    WM_POOLING_NONE,
+    WM_POOLING_MEAN,
+    WM_POOLING_FIRST,
+    WM_POOLING_LAST
+} wm_pooling;
+
+/* Reads the files beside the draft's weights. A step that llama.cpp would skip is an error. */
+wm_status wm_read_pooling(wm_catalog *draft, wm_pooling *pooling, wm_error *error);
+
+#endif

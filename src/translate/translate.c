@@ -1,0 +1,140 @@
+/* The steps of a translation: config, tensors, keys, card and vocabulary. */
+#include "translate/translate.h"
+
+#include "family/mapping.h"
+#include "model/sidecar.h"
+#include "scheme/scheme.h"
+#include "tokenizer/tokenizer.h"
+#include "translate/card.h"
+#include "translate/pooling.h"
+#include "translate/sampling.h"
+
+static wm_status read_config(wm_translation *self)
+{
+    const wm_convert_options *options = self->options;
+    const wm_member overrides[] = {
+        {"$context", wm_uint_value(options->context_length)},
+        {"rms_norm_eps", wm_float_value(options->norm_eps)},
+        {"layer_norm_eps", wm_float_value(options->norm_eps)},
+        {"rope_theta", wm_float_value(options->rope_base)},
+    };
+    wm_config *config = &self->config;
+    *config = (wm_config){
+        .arena = self->draft->arena, .catalog = self->draft, .metadata = self->source_metadata};
+    for (size_t i = 0; i < COUNT_OF(overrides); i++) {
+        if (wm_value_float(&overrides[i].value) > 0) {
+            TRY_ALLOC(VECTOR_PUSH(config->arena, &config->overrides, overrides[i]), self->error);
+        }
+    }
+    TRY(wm_read_config(config, self->error));
+    TRY(wm_require_family(config, self->error));
+    if (self->layers) {
+        TRY(wm_config_set(config, "num_hidden_layers", wm_uint_value(self->layers), self->error));
+    }
+    if (options->rope_base > 0 && !wm_config_get(config, "rope_theta")) {
+        TRY(wm_catalog_note(self->draft, self->error,
+                            "%s has no rotary positions, so --rope-base changes nothing",
+                            config->family->model_type));
+    }
+    return wm_check_config(config, self->draft, self->error);
+}
+
+/* NULL if the config names none. */
+static const char *class_of(const wm_config *config)
+{
+    const wm_value *names = wm_value_find(config->whole, "architectures");
+    bool is_listed = wm_value_type_of(names) == WM_VALUE_ARRAY && names->count;
+    return is_listed ? wm_value_string(&names->as.items[0]) : NULL;
+}
+
+static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
+{
+    wm_catalog *draft = self->draft;
+    wm_config *config = &self->config;
+    const char *class = class_of(config);
+    bool is_headless = pooling || (class && wm_ends_with(class, "Model") && !strstr(class, "Head"));
+    TRY(wm_config_set(config, "$headless", wm_bool_value(is_headless), self->error));
+    TRY(wm_map_to_gguf(config, draft, self->error));
+    if (!class || !(wm_ends_with(class, "Classification") || wm_ends_with(class, "Answering")) ||
+        wm_catalog_any_matches(draft, "cls.*")) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_note(draft, self->error,
+                           "%s is of a %.100s, and the output lacks its head, so it does not give "
+                           "that model's scores",
+                           config->file, class);
+}
+
+wm_status wm_translate_weights(wm_translation *self)
+{
+    wm_catalog *draft = self->draft;
+    bool vocabulary_only = self->options->flags & WM_CONVERT_VOCAB_ONLY;
+    wm_pooling pooling = WM_POOLING_NONE;
+    if (!vocabulary_only) {
+        TRY(wm_dequantize(draft, self->error));
+    }
+    TRY(read_config(self));
+    if (self->config.source == WM_CONFIG_JSON) {
+        TRY(wm_read_pooling(draft, &pooling, self->error));
+    }
+    if (vocabulary_only) {
+        draft->entries.count = 0;
+        TRY(wm_catalog_index(draft, self->error));
+    } else {
+        TRY(translate_tensors(self, pooling));
+    }
+    draft->metadata = (wm_members){0};
+    TRY(wm_config_keys(&self->config, &draft->metadata, self->error));
+    if (!pooling) {
+        return WM_STATUS_OK;
+    }
+    const char *key =
+        wm_arena_format(draft->arena, "%s.pooling_type", self->config.family->gguf_name);
+    TRY_ALLOC(key, self->error);
+    return wm_put_member(draft->arena, &draft->metadata, key,
+                         wm_typed(wm_uint_value(pooling), WM_DTYPE_U32), self->error);
+}
+
+static wm_status translate_vocabulary(wm_translation *self, const wm_value *settings)
+{
+    wm_catalog *draft = self->draft;
+    const wm_family *family = self->config.family;
+    const char *elsewhere = self->options->vocab_folder;
+    wm_settings place = *draft->settings;
+    wm_tokenizer_request request = {
+        .place = &place,
+        .is_from_meta = family->flags & WM_FAMILY_SHARED_TOKENIZER && !elsewhere,
+        .usual_class = elsewhere ? NULL : family->tokenizer_class,
+        .insists = family->flags & WM_FAMILY_OWN_TOKENIZER && !elsewhere,
+        .config = settings,
+        .stops = wm_value_find(settings, "eos_token_id"),
+        .stops_file = family->flags & WM_FAMILY_ENCODER ? NULL : "config.json",
+        .rows = wm_value_uint(wm_config_get(&self->config, "vocab_size"))};
+    const wm_value *generation;
+    TRY(wm_sidecar_settings(&place, draft->arena, "generation_config.json", &generation,
+                            self->error));
+    if (generation && request.stops_file) {
+        request.stops = wm_value_find(generation, "eos_token_id");
+        request.stops_file = "generation_config.json";
+        TRY(wm_write_sampling_keys(draft, generation, self->error));
+    }
+    if (elsewhere) {
+        place.store = wm_local_store();
+        place.folder = elsewhere;
+    } else if (strcmp(draft->format, "ggml") == 0) {
+        request.legacy = self->source_metadata;
+    }
+    wm_vocabulary vocabulary;
+    wm_vocabulary_init(&vocabulary, draft, self->error);
+    TRY(wm_read_tokenizer(&vocabulary, &request));
+    return wm_write_tokenizer_keys(&vocabulary);
+}
+
+wm_status wm_translate(wm_translation *self)
+{
+    wm_value settings;
+    TRY(wm_translate_weights(self));
+    TRY(wm_config_object(&self->config, &settings, self->error));
+    TRY(wm_write_card_keys(self->draft, self->draft->settings, &settings, self->error));
+    return translate_vocabulary(self, &settings);
+}

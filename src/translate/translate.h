@@ -1,0 +1,21 @@
+/* Turns a model into the GGUF that llama.cpp expects of its family. */
+#ifndef WM_TRANSLATE_TRANSLATE_H
+#define WM_TRANSLATE_TRANSLATE_H
+
+#include "family/config.h"
+
+typedef struct wm_translation {
+    wm_catalog *draft; /* the source's tensors at first, and in the end the GGUF's */
+    const wm_value *source_metadata;
+    const wm_convert_options *options;
+    uint64_t layers; /* to cut the model to, or 0 */
+    wm_error *error;
+    wm_config config; /* zero at first */
+} wm_translation;
+
+/* The tensors and the architecture's keys. */
+wm_status wm_translate_weights(wm_translation *self);
+/* Those, and the card, the sampling defaults and the vocabulary. */
+wm_status wm_translate(wm_translation *self);
+
+#endif
