@@ -12,6 +12,7 @@ import gguf
 import numpy as np
 import pytest
 from peers.families import FAMILIES, save_family
+from peers.families.row import is_a_multiple, items_differ_by, only_ours, only_theirs
 from peers.hub import GPT2, MINILM, SMOLLM, fetch
 from peers.tiny import edit_json
 from support import run
@@ -30,24 +31,11 @@ pipeline_tag: text-generation
 """
 SAMPLING = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0.01}
 
-TINY = {f"tiny-{name}": name for name in FAMILIES}
-
-
-def only_theirs(ours, theirs):
-    return ours is None
-
-
-def only_ours(*values):
-    return lambda ours, theirs: theirs is None and (not values or ours in values)
-
-
-def items_differ_by(rule):
-    return lambda ours, theirs: all(a == b or rule(a, b) for a, b in zip(ours, theirs, strict=True))
-
-
-def is_a_multiple(ours, theirs):
-    return np.allclose(ours, theirs * (ours[0] / theirs[0]))
-
+TINY = {
+    f"tiny-{name}": name
+    for name, row in FAMILIES.items()
+    if not isinstance(row.help_converter, str)
+}
 
 # The models, the keys or tensors, what must hold of our value and theirs, and why they differ.
 EXPLAINED = [
@@ -127,6 +115,7 @@ EXPLAINED = [
         items_differ_by(lambda a, b: b == gguf.TokenType.NORMAL),
         "The same.",
     ),
+    *((model, *row) for model, name in TINY.items() for row in FAMILIES[name].explained),
 ]
 
 
@@ -142,9 +131,8 @@ def prepare(folder):
     (folder / "README.md").write_text(CARD)
     if not FAMILIES[name].embeds:
         edit_json(folder / "generation_config.json", **SAMPLING)
-    if name == "gpt2":
-        # The converter needs this, which transformers no longer saves.
-        edit_json(folder / "config.json", n_ctx=256)
+    if FAMILIES[name].help_converter:
+        FAMILIES[name].help_converter(folder)
 
 
 JOBS = [(name, "f16") for name in [*TINY, *REAL]]
@@ -152,11 +140,13 @@ JOBS += [(name, kind) for name in ["tiny-llama", "tiny-mixtral"] for kind in ["f
 
 
 @pytest.fixture(scope="module")
-def converted(tmp_path_factory):
+def converted(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("converted")
-    for name in [*TINY, *REAL]:
+    tests = [item for item in request.session.items if item.module is request.module]
+    chosen = [(test.callspec.params["model"], test.callspec.params["kind"]) for test in tests]
+    for name in {name for name, _ in chosen}:
         prepare(root / name)
-    jobs = [part for name, kind in JOBS for part in [kind, root / name, root / f"{name}.{kind}"]]
+    jobs = [part for name, kind in chosen for part in [kind, root / name, root / f"{name}.{kind}"]]
     script = Path(__file__).with_name("converter.py")
     done = subprocess.run([sys.executable, script, *jobs], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

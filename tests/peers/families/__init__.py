@@ -1,0 +1,64 @@
+"""A small random model of each family, with its tokenizer.
+
+A family is a row in the FAMILIES of any module here. Its name is a model type, with "+" and a word
+after it for a variant.
+"""
+
+import functools
+import pkgutil
+import shutil
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import torch
+from peers.families.row import ROWS
+from peers.tiny import random_model
+from peers.tiny_tokenizers import TOKENIZERS
+
+__all__ = ["FAMILIES", "ROWS", "TOKENS", "TOLERANCE"]
+
+TOKENS = np.random.default_rng(0).integers(4, 600, 48).tolist()
+TOLERANCE = 0.005
+FAMILIES = {
+    name: family
+    for module in pkgutil.iter_modules(__path__)
+    for name, family in getattr(import_module(f"{__name__}.{module.name}"), "FAMILIES", {}).items()
+}
+STORE = tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def original(name, kind):
+    family, folder = FAMILIES[name], Path(STORE.name) / f"{name}-{kind}"
+    folder.mkdir()
+    tokenizer = TOKENIZERS[kind](folder)
+    tokenizer.save_pretrained(folder)
+    ids = {
+        f"{end}_token_id": getattr(tokenizer, f"{end}_token_id") for end in ["bos", "eos", "pad"]
+    }
+    model = random_model(name.split("+")[0], family.auto, **family.settings | ids)
+    if family.stir:
+        with torch.no_grad():
+            family.stir(model)
+    model.save_pretrained(folder)
+    return folder
+
+
+def save_family(name, folder, kind=None):
+    """Puts the family's model in a new folder, with a tokenizer of that kind or the usual one."""
+    return shutil.copytree(original(name, kind or FAMILIES[name].tokenizers[0]), folder)
+
+
+def outputs_of(model, tokens=TOKENS):
+    """The logits or the hidden states, for each token."""
+    with torch.no_grad():
+        return model(torch.tensor([tokens]), use_cache=False)[0][0].float().numpy()
+
+
+def distance(got, want):
+    """Relative, over all tokens."""
+    if got.shape != want.shape:
+        return np.inf
+    return np.nan_to_num(np.linalg.norm(got - want) / np.linalg.norm(want), nan=np.inf)

@@ -1,0 +1,37 @@
+"""Each family, on a small random model, against transformers and llama.cpp's tools."""
+
+import pytest
+from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
+from peers.libllama import examine
+from peers.llama_cpp import tool
+from support import query, run
+
+FORMS = [(name, "saved") for name in FAMILIES]
+FORMS += [(name, "published") for name, family in FAMILIES.items() if family.publish]
+
+
+def types_in(file):
+    return {tensor["name"]: tensor["dtype"] for tensor in query("ls", file)["tensors"]}
+
+
+@pytest.mark.parametrize(("name", "form"), FORMS)
+def test_llama_cpp_gives_transformers_answers(name, form, tmp_path):
+    family, folder = FAMILIES[name], save_family(name, tmp_path / "model")
+    want = outputs_of(family.auto.from_pretrained(folder, attn_implementation="eager"))
+    if form == "published":
+        family.publish(folder)
+    warnings = query("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")["warnings"]
+    got = examine(tmp_path / "m.gguf", tokens=TOKENS, embeds=family.embeds).outputs
+    assert distance(got, want) < TOLERANCE
+    assert not [line for line in warnings if form == "saved" or "left out" not in line]
+    assert query("diff", folder, tmp_path / "m.gguf")["equal"]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_mix_is_llama_quantizes(name, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    wide, ours, theirs = (tmp_path / f"{stem}.gguf" for stem in ["f32", "ours", "theirs"])
+    run("convert", folder, "-o", wide, "--quant=f32")
+    run("convert", folder, "-o", ours, "--quant=q4_k_m")
+    tool("quantize", wide, theirs, "Q4_K_M", 1)
+    assert types_in(ours) == types_in(theirs)
