@@ -1,7 +1,6 @@
 /* A GGUF's keys as a tokenizer. Where a key is absent, what llama.cpp assumes holds. */
 #include <math.h>
 
-#include "base/utf8.h"
 #include "model/ledger.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/restore.h"
@@ -202,102 +201,11 @@ static wm_status read_column(reading *self, const char *key, wm_item_fn take_ite
     return wm_value_each(column, take_item, self, self->error);
 }
 
-/* llama.cpp marks the pieces that start a word, and WordPiece those that continue one. */
-static wm_text as_word_piece(wm_arena *arena, const wm_token *token)
+/* NULL if there are none. */
+static const wm_value *merges_of(reading *self)
 {
-    wm_text text = token->text;
-    size_t mark = strlen(WM_SPACE_MARK);
-    if (token->type != WM_TOKEN_CONTROL && text.size > mark &&
-        wm_text_starts(text, WM_SPACE_MARK)) {
-        return (wm_text){text.data + mark, text.size - mark};
-    }
-    if (token->type != WM_TOKEN_NORMAL || (wm_text_starts(text, "[") && wm_text_ends(text, "]"))) {
-        return text;
-    }
-    const char *marked = wm_arena_format(arena, "##%s", text.data);
-    return (wm_text){marked, marked ? strlen(marked) : 0};
-}
-
-static wm_status respell_word_pieces(reading *self)
-{
-    wm_vocabulary *vocabulary = self->vocabulary;
-    size_t capitals = 0;
-    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
-        wm_token *token = &vocabulary->tokens.items[id];
-        token->text = as_word_piece(self->arena, token);
-        TRY_ALLOC(token->text.data, self->error);
-        capitals +=
-            token->type == WM_TOKEN_NORMAL && *token->text.data >= 'A' && *token->text.data <= 'Z';
-    }
-    const wm_value *lowers = take(self, KEY("normalizer.lowercase"));
-    /* Most files lack the key. A few capitals can stray into a vocabulary that has no use for them.
-     */
-    vocabulary->keeps_case = !wm_value_flag(lowers, capitals <= vocabulary->tokens.count / 100);
-    if (lowers || !vocabulary->keeps_case) {
-        return WM_STATUS_OK;
-    }
-    return wm_catalog_note(vocabulary->draft, self->error,
-                           "%zu tokens of %s begin with a capital, so its tokenizer keeps case, "
-                           "although llama.cpp's does not",
-                           capitals, vocabulary->file);
-}
-
-/* An added token of SentencePiece's own has marks, which were made spaces for llama.cpp. One that
- * was added later has real spaces. In practice the former are all runs of them. */
-static wm_status respell_runs_of_spaces(reading *self)
-{
-    wm_vocabulary *vocabulary = self->vocabulary;
-    TRY(wm_vocabulary_index(vocabulary));
-    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
-        wm_token *token = &vocabulary->tokens.items[id];
-        if (token->type != WM_TOKEN_USER || strspn(token->text.data, " ") < token->text.size) {
-            continue;
-        }
-        wm_text marked = wm_text_replacing(self->arena, token->text, " ", WM_SPACE_MARK);
-        TRY_ALLOC(marked.data, self->error);
-        if (wm_vocabulary_find(vocabulary, marked) == WM_NO_TOKEN) {
-            token->text = marked;
-        }
-    }
-    return WM_STATUS_OK;
-}
-
-/* Converters pad the tokens to the rows of the embedding, under several types. */
-static bool is_filler(const wm_token *token, size_t id)
-{
-    const char *rest = token->text.data;
-    uint64_t number;
-    if (!wm_starts_with(rest, "[PAD")) {
-        return false;
-    }
-    rest += strlen("[PAD");
-    return wm_parse_digits(&rest, &number) && strcmp(rest, "]") == 0 &&
-           (number == id || token->type == WM_TOKEN_UNUSED);
-}
-
-/* JSON holds only text, and a token's text is its key. */
-static wm_status replace_unusable(reading *self)
-{
-    wm_vocabulary *vocabulary = self->vocabulary;
-    size_t replaced = 0;
-    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
-        wm_text text = vocabulary->tokens.items[id].text;
-        if (text.size && wm_utf8_valid(text.data, text.size) &&
-            wm_vocabulary_find(vocabulary, text) == (int64_t)id) {
-            continue;
-        }
-        const char *filler = wm_arena_format(self->arena, "[PAD%zu]", id);
-        TRY_ALLOC(filler, self->error);
-        TRY(wm_vocabulary_set(vocabulary, id, (wm_token){wm_text_of(filler), 0, WM_TOKEN_UNUSED}));
-        replaced++;
-    }
-    if (!replaced) {
-        return WM_STATUS_OK;
-    }
-    return wm_catalog_note(vocabulary->draft, self->error,
-                           "%zu tokens of %s are empty, repeated or not UTF-8, so no text gives "
-                           "their ids",
-                           replaced, vocabulary->file);
+    const wm_value *merges = take(self, KEY("merges"));
+    return wm_value_type_of(merges) == WM_VALUE_ARRAY && merges->count ? merges : NULL;
 }
 
 static wm_status read_tokens(reading *self)
@@ -311,42 +219,46 @@ static wm_status read_tokens(reading *self)
     if (take(self, KEY("token_type"))) {
         TRY(read_column(self, KEY("token_type"), take_type));
     }
-    if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
-        TRY(respell_word_pieces(self));
-    } else if (vocabulary->algorithm != WM_ALGORITHM_BYTE_LEVEL) {
-        TRY(respell_runs_of_spaces(self));
-    }
-    return wm_vocabulary_index(vocabulary);
-}
-
-static void drop_fillers(wm_vocabulary *vocabulary)
-{
-    size_t count = vocabulary->tokens.count;
-    while (count > 1 && is_filler(&vocabulary->tokens.items[count - 1], count - 1)) {
-        count--;
-    }
-    vocabulary->tokens.count = count;
-}
-
-/* Scores and merges, of which each algorithm needs one at most. */
-static wm_status read_ranks(reading *self)
-{
-    wm_vocabulary *vocabulary = self->vocabulary;
-    const wm_value *merges = take(self, KEY("merges"));
-    bool has_merges = wm_value_type_of(merges) == WM_VALUE_ARRAY && merges->count;
-    bool is_pieces = vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE;
-    bool is_bpe = is_pieces || vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL;
-    if (vocabulary->algorithm == WM_ALGORITHM_UNIGRAM || (is_pieces && !has_merges)) {
+    bool needs_scores = vocabulary->algorithm == WM_ALGORITHM_UNIGRAM ||
+                        (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE && !merges_of(self));
+    if (needs_scores) {
         TRY(read_column(self, KEY("scores"), take_score));
     }
-    drop_fillers(vocabulary);
-    if (!is_bpe) {
-        return WM_STATUS_OK;
-    }
-    if (has_merges) {
+    return wm_respell_tokens(vocabulary);
+}
+
+static wm_status read_merges(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    const wm_value *merges = merges_of(self);
+    if (merges) {
         return wm_take_merges(vocabulary, merges);
     }
-    return is_pieces ? wm_merges_from_scores(vocabulary) : fail_key(self, KEY("merges"));
+    if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
+        return wm_merges_from_scores(vocabulary);
+    }
+    return fail_key(self, KEY("merges"));
+}
+
+/* Most files lack the key, and a few capitals can stray into a vocabulary that never uses them. */
+static wm_status read_case(reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    size_t capitals = 0;
+    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        capitals +=
+            token->type == WM_TOKEN_NORMAL && *token->text.data >= 'A' && *token->text.data <= 'Z';
+    }
+    const wm_value *lowers = take(self, KEY("normalizer.lowercase"));
+    vocabulary->keeps_case = !wm_value_flag(lowers, capitals <= vocabulary->tokens.count / 100);
+    if (lowers || !vocabulary->keeps_case) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_note(vocabulary->draft, self->error,
+                           "%zu tokens of %s begin with a capital, so its tokenizer keeps case, "
+                           "although llama.cpp's does not",
+                           capitals, vocabulary->file);
 }
 
 /* ---- Special tokens and templates ---- */
@@ -472,8 +384,11 @@ wm_status wm_read_tokenizer_keys(wm_vocabulary *vocabulary, const wm_value *meta
     TRY(choose_kind(&self, name));
     TRY(read_pipeline(&self));
     TRY(read_tokens(&self));
-    TRY(replace_unusable(&self));
-    TRY(read_ranks(&self));
+    if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
+        TRY(read_case(&self));
+    } else if (vocabulary->algorithm != WM_ALGORITHM_UNIGRAM) {
+        TRY(read_merges(&self));
+    }
     TRY(read_specials(&self));
     TRY(read_templates(&self));
     return wm_ledger_settle(&self.ledger, rulings, self.error);

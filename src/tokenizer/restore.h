@@ -19,8 +19,10 @@ wm_status wm_tokenizer_settings(const wm_vocabulary *vocabulary, const char *for
 /* Where llama.cpp ends an answer, as an eos_token_id: null, an id, or a list of them. */
 wm_status wm_list_stop_tokens(const wm_vocabulary *vocabulary, wm_value *ids);
 
-/* ---- Steps of wm_read_tokenizer_keys, on an indexed vocabulary ---- */
+/* ---- Steps of wm_read_tokenizer_keys ---- */
 
+/* Also drops the fillers at the end, and indexes the tokens. */
+wm_status wm_respell_tokens(wm_vocabulary *vocabulary);
 /* `listed` is the GGUF's array. */
 wm_status wm_take_merges(wm_vocabulary *vocabulary, const wm_value *listed);
 wm_status wm_merges_from_scores(wm_vocabulary *vocabulary);
