@@ -1,4 +1,4 @@
-/* weightmap convert: any model to safetensors or GGUF. */
+/* weightmap convert: any model to safetensors or GGUF, and a GGUF back for transformers. */
 #include <string.h>
 
 #include "cli.h"
@@ -55,6 +55,7 @@ static wm_convert_options read_options(const arguments *args)
         .context_length = option_tokens(args, "context-length", 1, UINT32_MAX),
         .norm_eps = option_real(args, "norm-eps"),
         .rope_base = option_real(args, "rope-base"),
+        .target = option_value(args, "target"),
     };
     options.renames = option_pairs(args, "rename", &options.rename_count);
     options.metadata = read_changes(args, &options.metadata_count);
@@ -99,6 +100,7 @@ static void run(const arguments *args)
 
 static const option options[] = {
     {"output", "OUT", "a .safetensors file, a .gguf file or a folder", 'o'},
+    {"target", "transformers", "undo a GGUF's mapping: write a folder that transformers loads", 0},
     {"dtype", "T", "cast the float tensors", 0},
     {"quant", "Q",
      "for GGUF: F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K_S/M, Q5_K_S/M, Q6_K", 0},
@@ -114,7 +116,7 @@ static const option options[] = {
     {"max-shard-size", "SIZE", "write shards with at most so many bytes of tensors", 0},
     {"container-only", NULL, "for GGUF: keep names and values as they are", 0},
     {"vocab-only", NULL, "for GGUF: write the tokenizer and no tensors", 0},
-    {"vocab-dir", "DIR", "for GGUF: take the tokenizer from this folder", 0},
+    {"vocab-dir", "DIR", "for GGUF or --target: take the tokenizer from this folder", 0},
     {"context-length", "N", "for GGUF: the context length, where the model lacks it", 0},
     {"norm-eps", "X", "for GGUF: the epsilon of the norms, likewise", 0},
     {"rope-base", "X", "for GGUF: the rotary base, likewise", 0},
@@ -128,7 +130,8 @@ const command convert_command = {
     .operands = "SRC -o OUT",
     .summary = "Write a model as safetensors, or as a GGUF that llama.cpp runs",
     .examples = "./model -o model.gguf --quant q4_k_m\nmodel.pt --root state_dict -o ./out --dtype "
-                "bf16 --max-shard-size 5GB\n./model -o part.safetensors --layers 8-15\n",
+                "bf16 --max-shard-size 5GB\n./model -o part.safetensors --layers 8-15\n"
+                "model.gguf -o ./out --target transformers\n",
     .least_operands = 1,
     .most_operands = 1,
     .options = options,

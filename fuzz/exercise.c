@@ -94,6 +94,9 @@ static void plan_and_translate(const wm_model *model)
     wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
     bool is_gguf = strcmp(wm_model_format(model), "gguf") == 0;
     wm_model_convert(model, is_gguf ? "out.gguf" : "out/", &shorten, NULL, NULL);
+    convert.quant = NULL;
+    convert.target = "transformers";
+    wm_model_convert(model, "out/", &convert, NULL, NULL);
 }
 
 static void run_other_jobs(const wm_model *model)

@@ -478,6 +478,7 @@ typedef struct wm_convert_options {
     uint64_t context_length;
     double norm_eps;
     double rope_base;
+    const char *target; /* "transformers": a GGUF as a folder that it loads */
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is

@@ -57,6 +57,7 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         .context_length = option_number(self, "context_length"),
         .norm_eps = option_real(self, "norm_eps"),
         .rope_base = option_real(self, "rope_base"),
+        .target = option_text(self, "target"),
     };
     options.only = option_texts(self, "only", &options.only_count);
     options.drop = option_texts(self, "drop", &options.drop_count);

@@ -40,6 +40,7 @@ class Jobs(abc.ABC):
         self,
         output: Path,
         *,
+        target: str | None = None,
         dtype: Any = None,
         quant: str | None = None,
         saturate: bool = False,
@@ -62,11 +63,13 @@ class Jobs(abc.ABC):
     ) -> Report:
         """Writes a .safetensors file, a .gguf file or a folder, as `weightmap convert` does.
 
+        With target="transformers", a GGUF becomes a folder that transformers loads.
         A value of None in `metadata` removes the key. `progress` gets bytes done and in all.
         """
         return self._run(
             _core.convert,
             output=_arguments.path(output),
+            target=target,
             dtype=None if dtype is None else _dtypes.name_of(dtype),
             quant=quant,
             saturate=saturate,

@@ -43,6 +43,8 @@ static const spelling spellings[] = {
     {"--set", {"`metadata`", "`metadata`"}},
     {"--single", {"WM_OPEN_SINGLE", "single=True"}},
     {"--strict", {"WM_OPEN_STRICT", "strict=True"}},
+    {"--target transformers", {"`target` set to \"transformers\"", "target=\"transformers\""}},
+    {"--target", {"`target`", "`target`"}},
     {"--unset", {"a NULL in `metadata` for", "a None in `metadata` for"}},
     {"--vocab-dir", {"`vocab_folder`", "`vocab_dir`"}},
     {"--vocab-only", {"WM_CONVERT_VOCAB_ONLY", "vocab_only=True"}},

@@ -15,7 +15,7 @@ static const char *const layer_numbers[] = {"*_layers", "*layer*_ids",     "*lay
 /* These are strings with a letter for each layer. */
 static const char *const layer_letters[] = {"hybrid_override_pattern", NULL};
 
-static const char *torch_name(wm_dtype dtype)
+const char *wm_torch_dtype_name(wm_dtype dtype)
 {
     switch (dtype) {
     case WM_DTYPE_F16:
@@ -103,7 +103,7 @@ static wm_status shorten(wm_job *job, wm_value *config)
 
 static wm_status correct(wm_job *job, wm_value *config)
 {
-    const char *dtype = torch_name(job->options.dtype);
+    const char *dtype = wm_torch_dtype_name(job->options.dtype);
     wm_members members = {(wm_member *)config->as.members, config->count, config->count};
     if (wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE)) {
         wm_remove_member(&members, "quantization_config");

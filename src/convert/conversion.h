@@ -6,6 +6,7 @@
 #include "mix/mix.h"
 #include "model/report.h"
 #include "output/file.h"
+#include "translate/back.h"
 
 typedef enum wm_target {
     WM_TARGET_SAFETENSORS,
@@ -26,6 +27,7 @@ typedef struct wm_job {
     uint64_t first_layers; /* N, if just layers 0 to N - 1 of a longer model are kept */
     const bool *share;     /* for a split: by position in the model, the tensors to write */
     wm_catalog draft;
+    wm_text_files made_files; /* on the way back: those that go beside the weights */
     wm_output_files files;
 } wm_job;
 
@@ -42,6 +44,12 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *qu
 
 /* Makes the draft what the output will hold, by the steps below. It plans no file. */
 wm_status wm_describe_output(wm_job *job);
+/* For a job with the target "transformers": checks its options. */
+wm_status wm_check_way_back(const wm_job *job);
+/* For such a job, every step after the selection. The caller's changes are to the GGUF's keys. */
+wm_status wm_describe_way_back(wm_job *job);
+/* For a folder without that target: warns if it gets llama.cpp's names. */
+wm_status wm_note_gguf_names(wm_job *job);
 /* Tells from the output's name what to write, and where the weights go. */
 wm_status wm_choose_target(wm_job *job, const char *output);
 /* Fills the draft with copies of the tensors that are wanted, under their new names. */
@@ -59,6 +67,8 @@ wm_status wm_edit_metadata(wm_job *job);
 /* The value that a change gives to a GGUF key. `old` is the one that it has, or NULL. */
 wm_status wm_typed_value(const wm_job *job, const wm_pair *change, const wm_value *old,
                          wm_value *value);
+/* NULL for a dtype that transformers loads no model in. */
+const char *wm_torch_dtype_name(wm_dtype dtype);
 /* Edits a config and those nested in it, which the draft's arena owns. */
 wm_status wm_correct_config(wm_job *job, wm_value *config);
 /* Lays out the config and tokenizer files that go into an output folder. */

@@ -26,6 +26,9 @@ static wm_status check_options(wm_job *job)
     if (options->flags & ~known || (options->dtype && !wm_dtype_name(options->dtype))) {
         return FAIL(job->error, WM_ERR_ARGUMENT, "unknown flag or dtype for a conversion");
     }
+    if (options->target) {
+        TRY(wm_check_way_back(job));
+    }
     if (options->quant && options->dtype) {
         return FAIL(job->error, WM_ERR_ARGUMENT, "give --quant or --dtype, not both");
     }
@@ -35,11 +38,13 @@ static wm_status check_options(wm_job *job)
                     "--quant, block dtypes and --vocab-only need an output that ends in .gguf. For "
                     "safetensors, use --dtype with a float type.");
     }
-    if (!job->translates && (options->vocab_folder || options->context_length ||
-                             options->norm_eps > 0 || options->rope_base > 0)) {
+    if (!job->translates &&
+        ((options->vocab_folder && !options->target) || options->context_length ||
+         options->norm_eps > 0 || options->rope_base > 0)) {
         return FAIL(job->error, WM_ERR_ARGUMENT,
                     "--vocab-dir, --context-length, --norm-eps and --rope-base apply only when a "
-                    "model is translated to GGUF. Change existing keys with --set.");
+                    "model is translated to GGUF, and the first also with --target. Change "
+                    "existing keys with --set.");
     }
     /* In a GGUF that runs, vectors stay F32 whatever is asked for. */
     if (options->dtype && (job->translates || (to_gguf && from_gguf) ||
@@ -65,6 +70,9 @@ wm_status wm_describe_output(wm_job *job)
 {
     TRY(check_options(job));
     TRY(wm_select_tensors(job));
+    if (job->options.target) {
+        return wm_describe_way_back(job);
+    }
     if (!job->output && !job->translates) {
         TRY(wm_dequantize(&job->draft, job->error));
     }
@@ -101,6 +109,9 @@ wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *
     TRY(wm_describe_output(job));
     if (job->target == WM_TARGET_GGUF && job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
         TRY(note_unknown_family(job));
+    }
+    if (job->target == WM_TARGET_FOLDER && !job->options.target && !job->share) {
+        TRY(wm_note_gguf_names(job));
     }
     if (job->target == WM_TARGET_FOLDER) {
         TRY(wm_lay_out_sidecars(job));

@@ -42,6 +42,9 @@ static wm_dtype wanted(const wm_job *job, const wm_tensor *tensor)
     if (job->options.dtype && is_real(tensor->dtype)) {
         return job->options.dtype;
     }
+    if (job->options.target && wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS) {
+        return WM_DTYPE_F32;
+    }
     if (!job->translates || wm_dtypes[tensor->dtype].class != WM_CLASS_FLOAT) {
         return tensor->dtype;
     }

@@ -38,7 +38,7 @@ wm_status wm_edit_metadata(wm_job *job)
         const wm_member *old = wm_find_member(&draft->metadata, change->key);
         if (change->value) {
             wm_value value = wm_string_value(wm_text_of(change->value));
-            if (job->target == WM_TARGET_GGUF) {
+            if (job->target == WM_TARGET_GGUF || job->options.target) {
                 TRY(wm_typed_value(job, change, old ? &old->value : NULL, &value));
             }
             TRY(wm_put_member(draft->arena, &draft->metadata, change->key, value, job->error));

@@ -55,7 +55,13 @@ static wm_status mark_layers(wm_job *job, const wm_layers *layers, bool *wanted)
                     job->draft.files.items[0], list);
     }
     job->first_layers = first_dropped == kept_end ? kept_end : 0;
-    if (job->options.flags & WM_CONVERT_KEEP_REST || job->translates) {
+    if (job->options.target && first_dropped < kept_end) {
+        return FAIL(job->error, WM_ERR_ARGUMENT,
+                    "transformers loads no model with only the layers %s. Give --layers 0-N for a "
+                    "shorter model, or leave out --target.",
+                    list);
+    }
+    if (job->options.flags & WM_CONVERT_KEEP_REST || job->translates || job->options.target) {
         mark(job, wm_layers_embeddings(layers), wanted);
         mark(job, wm_layers_rest(layers), wanted);
     }

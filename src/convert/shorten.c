@@ -12,7 +12,7 @@ static const char *const from_the_end[] = {"*.nextn_predict_layers", "*.shared_k
 
 wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding)
 {
-    if (job->first_layers > sliding) {
+    if (job->first_layers > sliding || job->options.target) {
         return WM_STATUS_OK;
     }
     return wm_catalog_note(&job->draft, job->error,

@@ -15,6 +15,15 @@ static const char *const for_people[] = {".*",          "*/.*",    "*.md",  "REA
                                          "*.pdf",       "*.chk",   NULL};
 static const char *const from_training[] = {
     "trainer_state.json", "*_results.json", "checkpoint-*", "runs", "eval", "__pycache__", NULL};
+static const char *const token_lists[] = {
+    "tokenizer.json", "*.model", "*.model.v*", "tekken.json", "vocab.*", "*.tiktoken", NULL};
+static const char *const tokenizer_parts[] = {"tokenizer_config.json",
+                                              "special_tokens_map.json",
+                                              "added_tokens.json",
+                                              "merges.txt",
+                                              "*chat_template*",
+                                              "tokenization_*.py",
+                                              NULL};
 /* The opening of a model has told of the weights that it left out. */
 static const wm_ruling rulings[] = {
     {other_weights, WM_VERDICT_HARMLESS, NULL},
@@ -31,11 +40,11 @@ static wm_status add_file(wm_job *job, const char *name, wm_output_file *file)
 }
 
 /* A file is copied as a tensor of bytes is. */
-static wm_status add_copy(wm_job *job, const char *name)
+static wm_status add_copy(wm_job *job, const wm_settings *place, const char *name)
 {
     wm_catalog *draft = &job->draft;
     wm_source *source;
-    TRY(wm_sidecar_open(draft->settings, draft->arena, name, &source, job->error));
+    TRY(wm_sidecar_open(place, draft->arena, name, &source, job->error));
     if (!source) {
         return WM_STATUS_OK;
     }
@@ -53,7 +62,7 @@ static wm_status add_config(wm_job *job)
     const wm_value *found;
     TRY(wm_sidecar_json(draft->settings, draft->arena, "config.json", &found, job->error));
     if (wm_value_type_of(found) != WM_VALUE_OBJECT) {
-        return found ? add_copy(job, "config.json") : WM_STATUS_OK;
+        return found ? add_copy(job, draft->settings, "config.json") : WM_STATUS_OK;
     }
     wm_value config = *found;
     wm_builder text = {.arena = draft->arena};
@@ -82,7 +91,7 @@ static wm_status add_companion(wm_job *job, const char *name)
     if (is_outdated || is_there || is_the_model(job, name)) {
         return WM_STATUS_OK;
     }
-    return add_copy(job, name);
+    return add_copy(job, job->draft.settings, name);
 }
 
 static wm_status account_for(wm_job *job, const wm_model_folder *folder)
@@ -109,8 +118,48 @@ static wm_status account_for(wm_job *job, const wm_model_folder *folder)
     return wm_ledger_settle(&ledger, rulings, job->error);
 }
 
+static wm_status copy_tokenizer(wm_job *job)
+{
+    wm_settings place = *job->draft.settings;
+    place.store = wm_local_store();
+    place.folder = job->options.vocab_folder;
+    wm_model_folder folder;
+    TRY(wm_list_model_folder(&place, job->draft.arena, &folder, job->error));
+    bool has_tokens = false;
+    for (size_t i = 0; i < folder.names.count; i++) {
+        const char *name = folder.names.items[i];
+        bool is_tokens = wm_globs_match(token_lists, name);
+        if (wm_companion_of(name) && (is_tokens || wm_globs_match(tokenizer_parts, name))) {
+            TRY(add_copy(job, &place, name));
+            has_tokens = has_tokens || is_tokens;
+        }
+    }
+    if (!has_tokens) {
+        return FAIL(job->error, WM_ERR_INCOMPLETE,
+                    "there is no tokenizer in %s. Give --vocab-dir a folder with a tokenizer.json "
+                    "or a tokenizer.model.",
+                    place.folder);
+    }
+    return WM_STATUS_OK;
+}
+
+/* On the way back nothing is taken from beside the source, even if the output goes there. */
+static wm_status add_made_files(wm_job *job)
+{
+    for (size_t i = 0; i < job->made_files.count; i++) {
+        wm_text_file *made = &job->made_files.items[i];
+        wm_output_file file = {0};
+        TRY(wm_output_set_header(&file, &made->text, 1, job->error));
+        TRY(add_file(job, made->name, &file));
+    }
+    return job->options.vocab_folder ? copy_tokenizer(job) : WM_STATUS_OK;
+}
+
 wm_status wm_lay_out_sidecars(wm_job *job)
 {
+    if (job->options.target) {
+        return add_made_files(job);
+    }
     const wm_settings *settings = job->draft.settings;
     wm_os_identity source;
     wm_os_identity output;

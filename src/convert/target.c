@@ -48,8 +48,9 @@ static wm_status check_new_folder(wm_job *job, const char *suffix)
 static wm_status choose_folder(wm_job *job)
 {
     /* No library loads a share of a split as it is, so all of those have the one name. */
-    const char *name =
-        job->share ? wm_weights_names[0] : wm_weights_name_for(job->draft.files.items[0]);
+    const char *name = job->share || job->options.target
+                           ? wm_weights_names[0]
+                           : wm_weights_name_for(job->draft.files.items[0]);
     job->target = WM_TARGET_FOLDER;
     job->weights_path = wm_path_join(job->draft.arena, job->output, name);
     TRY_ALLOC(job->weights_path, job->error);

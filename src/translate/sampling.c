@@ -1,4 +1,4 @@
-/* Turns generation_config.json into the keys from which llama.cpp takes its defaults. */
+/* Turns generation_config.json into the keys from which llama.cpp takes its defaults, and back. */
 #include "translate/sampling.h"
 
 #include <float.h>
@@ -6,10 +6,11 @@
 #include "model/ledger.h"
 
 #define FILE_NAME "generation_config.json"
+#define PREFIX "general.sampling."
 
 typedef struct sampling_key {
-    const char *key;     /* after "general.sampling." */
-    const char *setting; /* transformers' name for it, if that is another */
+    const char *key;     /* after the prefix */
+    const char *setting; /* transformers' name for it; NULL if it has no such setting */
     wm_dtype dtype;      /* none for a string */
     double least;
     double most;
@@ -17,9 +18,9 @@ typedef struct sampling_key {
 
 static const sampling_key keys[] = {
     {"sequence", NULL, WM_DTYPE_UNKNOWN, 0, 0},
-    {"top_k", NULL, WM_DTYPE_I32, -1, INT32_MAX},
-    {"top_p", NULL, WM_DTYPE_F32, 0, 1},
-    {"min_p", NULL, WM_DTYPE_F32, 0, 1},
+    {"top_k", "top_k", WM_DTYPE_I32, -1, INT32_MAX},
+    {"top_p", "top_p", WM_DTYPE_F32, 0, 1},
+    {"min_p", "min_p", WM_DTYPE_F32, 0, 1},
     {"xtc_probability", NULL, WM_DTYPE_F32, 0, 1},
     {"xtc_threshold", NULL, WM_DTYPE_F32, 0, 1},
     {"temp", "temperature", WM_DTYPE_F32, 0, FLT_MAX},
@@ -88,8 +89,7 @@ static wm_status write_key(wm_ledger *ledger, const sampling_key *row, const wm_
             draft, error, FILE_NAME " gives no usable %s, so llama.cpp will take its own", name);
     }
     wm_value value = row->dtype == WM_DTYPE_F32 ? wm_float_value(wm_value_float(given)) : *given;
-    return wm_catalog_add_metadata(draft,
-                                   wm_arena_format(draft->arena, "general.sampling.%s", row->key),
+    return wm_catalog_add_metadata(draft, wm_arena_format(draft->arena, PREFIX "%s", row->key),
                                    wm_typed(value, row->dtype), error);
 }
 
@@ -107,4 +107,53 @@ wm_status wm_write_sampling_keys(wm_catalog *draft, const wm_value *generation_c
         TRY(write_key(&ledger, &keys[i], generation_config, error));
     }
     return wm_ledger_settle(&ledger, rulings, error);
+}
+
+/* NULL unless the GGUF has a value that transformers can use. */
+static wm_status take_key(wm_ledger *ledger, const sampling_key *row, const wm_value *metadata,
+                          const wm_value **value, wm_error *error)
+{
+    const char *key = wm_arena_format(ledger->catalog->arena, PREFIX "%s", row->key);
+    TRY_ALLOC(key, error);
+    *value = wm_value_find(metadata, key);
+    if (*value && row->setting && fits(row, *value)) {
+        wm_ledger_use(ledger, key);
+    } else {
+        *value = NULL;
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_read_sampling_keys(wm_catalog *draft, const wm_value *metadata, wm_members *settings,
+                                wm_error *error)
+{
+    static const wm_ruling unused[] = {
+        {NULL, WM_VERDICT_WARNING,
+         "which transformers cannot use, so it will generate without it"}};
+    wm_ledger ledger = {.catalog = draft, .place = draft->files.items[0]};
+    for (size_t i = 0; wm_value_key(metadata, i); i++) {
+        const wm_member *key = &metadata->as.members[i];
+        if (wm_starts_with(key->key, PREFIX) && !is_off(key->key, &key->value)) {
+            TRY(wm_ledger_enter(&ledger, key->key, error));
+        }
+    }
+    /* transformers has do_sample in place of a temperature of 0, and without it refuses to save
+     * the settings for sampling. */
+    const wm_value *temperature = wm_value_find(metadata, PREFIX "temp");
+    bool is_greedy = temperature && wm_value_float(temperature) == 0;
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const wm_value *given;
+        bool is_for_sampling = !wm_starts_with(keys[i].key, "penalty_");
+        TRY(take_key(&ledger, &keys[i], metadata, &given, error));
+        if (!given || (is_for_sampling && is_greedy)) {
+            continue;
+        }
+        if (is_for_sampling) {
+            TRY(wm_put_member(draft->arena, settings, "do_sample", wm_bool_value(true), error));
+        }
+        /* llama.cpp's top_k is off below 0 too. */
+        wm_value value = wm_value_int(given) < 0 ? wm_int_value(0) : *given;
+        TRY(wm_put_member(draft->arena, settings, keys[i].setting, value, error));
+    }
+    return wm_ledger_settle(&ledger, unused, error);
 }

@@ -8,5 +8,8 @@
  * wm_sidecar_settings, and may be NULL. */
 wm_status wm_write_sampling_keys(wm_catalog *draft, const wm_value *generation_config,
                                  wm_error *error);
+/* The way back: appends the settings of a generation_config.json, and warns of the other keys. */
+wm_status wm_read_sampling_keys(wm_catalog *draft, const wm_value *metadata, wm_members *settings,
+                                wm_error *error);
 
 #endif

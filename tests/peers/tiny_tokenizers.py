@@ -45,7 +45,8 @@ def gemma(folder):
         eos_piece="<eos>",
         bos_piece="<bos>",
         user_defined_symbols="<mask>,<start_of_turn>,<end_of_turn>,<unused0>,<table>,"
-        + ",".join("▁" * run for run in range(2, 17)),
+        # transformers merges in this order, and SentencePiece takes the longest first.
+        + ",".join("▁" * run for run in range(16, 1, -1)),
     )
     return from_pieces(transformers.GemmaTokenizer, folder, pieces)
 

@@ -222,6 +222,14 @@ def test_the_extension_refuses_an_option_that_it_does_not_know(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_the_way_back_from_gguf(tmp_path):
+    model = weightmap.open(ROOT / "tests/models/gguf/llama.gguf")
+    with pytest.warns(weightmap.ModelWarning, match='target="transformers" writes a folder'):
+        model.convert(tmp_path / "plain")
+    model.convert(tmp_path / "back", target="transformers")
+    assert "model.norm.weight" in weightmap.open(tmp_path / "back")
+
+
 def test_messages_name_arguments_and_not_flags(tmp_path):
     whole = write_vectors(tmp_path / "whole.safetensors", {"t": b"1234"})
     with pytest.raises(weightmap.FormatError, match="pass partial=True to"):

@@ -1,11 +1,12 @@
-"""Splitting and checking models that are on a server."""
+"""Splitting, converting and checking models that are on a server."""
 
 import os
+import shutil
 
 import numpy as np
 import pytest
 from servers import Reply
-from support import failure, query, raw, run, write_vectors
+from support import ROOT, failure, query, raw, run, write_vectors
 
 LAYER = 1 << 20
 
@@ -53,3 +54,11 @@ def test_verify_uses_the_hubs_digest(hub, tmp_path):
     assert query("verify", "hf://owner/name")["sha256_count"] == 1
     model.write_bytes(model.read_bytes()[:-1] + b"?")
     assert "SHA-256" in query("verify", "hf://owner/name", status=1)["findings"][0]["message"]
+
+
+def test_the_way_back_from_a_server(web, tmp_path):
+    local = shutil.copy(ROOT / "tests/models/gguf/llama.gguf", tmp_path)
+    for source, name in [(local, "local"), (f"{web.url}/llama.gguf", "remote")]:
+        run("convert", source, "-o", tmp_path / name, "--target=transformers")
+    for name in ["model.safetensors", "config.json", "tokenizer.json"]:
+        assert (tmp_path / "remote" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()

@@ -120,6 +120,14 @@ static wm_status to_gguf_with_pieces(const wm_model *model, const char *output, 
                       report);
 }
 
+/* The output is that of the weights, and the job names their folder. */
+static wm_status way_back(const wm_model *model, const char *output, wm_report **report)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s", (int)(wm_path_name(output) - output), output);
+    return convert_as(model, folder, (wm_convert_options){.target = "transformers"}, report);
+}
+
 static wm_status references(const wm_model *model, const char *output, wm_report **report)
 {
     wm_reference_options options = {.struct_size = sizeof options, .flags = WM_REFERENCES_NESTED};
@@ -163,6 +171,7 @@ static const job jobs[] = {
     {MODELS "llama", to_shards, "out.safetensors"},
     {MODELS "llama", to_gguf, "out.gguf"},
     {MODELS "llama", to_gguf_with_pieces, "out.gguf"},
+    {MODELS "gguf/llama.gguf", way_back, "model.safetensors"},
     {MODELS "llama", plan_and_page, "out.html"},
     {MODELS "llama", diff, "out"},
     {CORPUS "/safetensors/sharded", references, "out.json"},

@@ -17,6 +17,8 @@ FAMILIES = {
         DECODER
         | {"head_dim": 32, "query_pre_attn_scalar": 20, "rope_local_base_freq": 50.0}
         | {"sliding_window": 8, "sliding_window_pattern": 3, "num_hidden_layers": 4},
+        lost_by_converter={"query_pre_attn_scalar": 20, "sliding_window_pattern": 3}
+        | {"layer_types": None},
     ),
     "gpt2": Family(
         ["gpt2"],

@@ -28,6 +28,8 @@ class Family:
     # Where that converter's file differs: the keys or tensors, what must hold of our value and
     # its value, and why.
     explained: list = field(default_factory=list)
+    # The settings that its file has no trace of, as a user would restore them on the way back.
+    lost_by_converter: dict = field(default_factory=dict)
 
     @property
     def auto(self):

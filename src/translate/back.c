@@ -1,0 +1,212 @@
+/* Turns a GGUF into transformers' tensors, config, tokenizer and settings for generation. */
+#include "translate/back.h"
+
+#include "family/mapping.h"
+#include "syntax/json_write.h"
+#include "tokenizer/restore.h"
+#include "translate/sampling.h"
+
+#define POOLING_FOLDER "1_Pooling"
+
+typedef struct translation {
+    const wm_way_back *request;
+    wm_catalog *draft;
+    wm_arena *arena;
+    wm_error *error;
+    wm_value keys;
+    wm_config config;
+    wm_vocabulary vocabulary;
+} translation;
+
+static wm_status put(const translation *self, wm_members *members, const char *key, wm_value value)
+{
+    return wm_put_member(self->arena, members, key, value, self->error);
+}
+
+static wm_status add_file(const translation *self, const char *name, const wm_builder *text)
+{
+    TRY_ALLOC(!text->failed &&
+                  VECTOR_PUSH(self->arena, self->request->files, (wm_text_file){name, *text}),
+              self->error);
+    return WM_STATUS_OK;
+}
+
+static wm_status add_settings(const translation *self, const char *name, const wm_members *settings)
+{
+    wm_builder text = {.arena = self->arena};
+    wm_value object = wm_object_value(settings);
+    TRY(wm_json_write(&text, &object, true, self->error));
+    return add_file(self, name, &text);
+}
+
+/* Where the GGUF has no such token, a null keeps transformers from assuming one. */
+static wm_status put_token_ids(const translation *self, wm_members *settings)
+{
+    static const wm_special specials[] = {WM_SPECIAL_BOS, WM_SPECIAL_EOS, WM_SPECIAL_PAD};
+    for (size_t i = 0; i < COUNT_OF(specials); i++) {
+        int64_t id = self->vocabulary.specials[specials[i]];
+        TRY(put(self, settings, wm_specials[specials[i]].setting,
+                id == WM_NO_TOKEN ? (wm_value){0} : wm_int_value(id)));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status add_config(const translation *self)
+{
+    wm_members settings = {0};
+    wm_value dtype = wm_string_value(wm_text_of(self->request->dtype));
+    TRY(wm_config_document(&self->config, &settings, self->error));
+    TRY(put_token_ids(self, &settings));
+    /* transformers 5 writes the first name, and many other programs know only the second. */
+    TRY(put(self, &settings, "dtype", dtype));
+    TRY(put(self, &settings, "torch_dtype", dtype));
+    return add_settings(self, "config.json", &settings);
+}
+
+static wm_status add_generation_config(const translation *self)
+{
+    wm_members settings = {0};
+    wm_value stops;
+    TRY(put_token_ids(self, &settings));
+    TRY(wm_list_stop_tokens(&self->vocabulary, &stops));
+    TRY(put(self, &settings, wm_specials[WM_SPECIAL_EOS].setting, stops));
+    TRY(wm_read_sampling_keys(self->draft, &self->keys, &settings, self->error));
+    return add_settings(self, "generation_config.json", &settings);
+}
+
+static wm_status add_tokenizer(translation *self)
+{
+    wm_vocabulary *vocabulary = &self->vocabulary;
+    const wm_family *family = self->config.family;
+    TRY(wm_read_tokenizer_keys(vocabulary, &self->keys));
+    if (!vocabulary->algorithm) {
+        return wm_catalog_note(self->draft, self->error,
+                               "%s has no tokenizer, and so the output has none; --vocab-dir takes "
+                               "one from a folder",
+                               vocabulary->file);
+    }
+    uint64_t rows = wm_value_uint(wm_config_get(&self->config, "vocab_size"));
+    if (vocabulary->tokens.count > rows) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%s has %zu tokens, and embeddings for %" PRIu64
+                    ". Name the folder of the model's own tokenizer with --vocab-dir.",
+                    vocabulary->file, vocabulary->tokens.count, rows);
+    }
+    wm_builder definition = {.arena = self->arena};
+    TRY(wm_write_tokenizer_json(vocabulary, &definition));
+    TRY(add_file(self, "tokenizer.json", &definition));
+
+    wm_members settings = {0};
+    const wm_value *context = wm_config_get(&self->config, "max_position_embeddings");
+    if (context) {
+        TRY(put(self, &settings, "model_max_length", *context));
+    }
+    TRY(wm_tokenizer_settings(
+        vocabulary, family->flags & WM_FAMILY_OWN_TOKENIZER ? family->tokenizer_class : NULL,
+        &settings));
+    return add_settings(self, "tokenizer_config.json", &settings);
+}
+
+/* sentence-transformers' modules, in the older spelling, which all of its versions read. */
+static wm_status add_pooling(const translation *self)
+{
+    /* By llama.cpp's numbers, from 1. */
+    static const char *const modes[] = {"pooling_mode_mean_tokens", "pooling_mode_cls_token",
+                                        "pooling_mode_lasttoken"};
+    const char *key = wm_arena_format(self->arena, "%s.pooling_type", self->config.name);
+    TRY_ALLOC(key, self->error);
+    uint64_t type = wm_value_uint(wm_value_find(&self->keys, key));
+    if (!type) {
+        return WM_STATUS_OK;
+    }
+    if (type > COUNT_OF(modes)) {
+        return wm_catalog_note(self->draft, self->error,
+                               "the %s of %s is %" PRIu64 ", for which sentence-transformers has "
+                               "no module, so the output gives a vector for each token",
+                               key, self->config.file, type);
+    }
+    wm_builder modules = {.arena = self->arena};
+    wm_builder_string(&modules, "[\n"
+                                "  {\"idx\": 0, \"name\": \"0\", \"path\": \"\", "
+                                "\"type\": \"sentence_transformers.models.Transformer\"},\n"
+                                "  {\"idx\": 1, \"name\": \"1\", \"path\": \"" POOLING_FOLDER "\", "
+                                "\"type\": \"sentence_transformers.models.Pooling\"}\n"
+                                "]\n");
+    TRY(add_file(self, "modules.json", &modules));
+    wm_members settings = {0};
+    TRY(put(self, &settings, "word_embedding_dimension",
+            wm_uint_value(wm_value_uint(wm_config_get(&self->config, "hidden_size")))));
+    for (size_t i = 0; i < COUNT_OF(modes); i++) {
+        TRY(put(self, &settings, modes[i], wm_bool_value(i + 1 == type)));
+    }
+    return add_settings(self, POOLING_FOLDER "/config.json", &settings);
+}
+
+/* What the model is called and where it is from stays, as the metadata of the weights. */
+static wm_status keep_card(const translation *self)
+{
+    static const char *const outdated[] = {"general.architecture",
+                                           "general.type",
+                                           "general.file_type",
+                                           "general.quantiz*",
+                                           "general.alignment",
+                                           "general.sampling.*",
+                                           NULL};
+    wm_members *metadata = &self->draft->metadata;
+    *metadata = (wm_members){0};
+    TRY(put(self, metadata, "format", wm_string_value(wm_text_of("pt"))));
+    for (size_t i = 0; i < self->keys.count; i++) {
+        const wm_member *key = &self->keys.as.members[i];
+        if (wm_starts_with(key->key, "general.") && !wm_globs_match(outdated, key->key)) {
+            TRY_ALLOC(VECTOR_PUSH(self->arena, metadata, *key), self->error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* Each of the steps above accounts for the keys of its own prefix. */
+static wm_status account_for_other_keys(const translation *self)
+{
+    const char *own = wm_arena_format(self->arena, "%s.*", self->config.name);
+    TRY_ALLOC(own, self->error);
+    const wm_ruling rulings[] = {
+        {GLOBS(own, "general.*", "tokenizer.*"), WM_VERDICT_HARMLESS, NULL},
+        /* How the file was made. */
+        {GLOBS("quantize.*", "format"), WM_VERDICT_HARMLESS, NULL},
+        {NULL, WM_VERDICT_WARNING, "which the output does not get"},
+    };
+    wm_ledger ledger = {.catalog = self->draft, .place = self->config.file};
+    TRY(wm_ledger_enter_settings(&ledger, &self->keys, self->error));
+    return wm_ledger_settle(&ledger, rulings, self->error);
+}
+
+wm_status wm_translate_back(const wm_way_back *request)
+{
+    wm_catalog *draft = request->draft;
+    wm_error *error = request->error;
+    translation self = {.request = request,
+                        .draft = draft,
+                        .arena = draft->arena,
+                        .error = error,
+                        .keys = wm_object_value(&draft->metadata)};
+    self.config = (wm_config){.arena = draft->arena, .catalog = draft, .metadata = &self.keys};
+    TRY(wm_read_config(&self.config, error));
+    TRY(wm_require_family(&self.config, error));
+    TRY(wm_check_keys(&self.config, draft, error));
+    TRY(account_for_other_keys(&self));
+
+    wm_vocabulary_init(&self.vocabulary, draft, error);
+    if (!request->skips_tokenizer) {
+        TRY(add_tokenizer(&self));
+    }
+    if (!self.vocabulary.algorithm) {
+        wm_read_special_ids(&self.vocabulary, &self.keys);
+    }
+    TRY(add_config(&self));
+    if (!(self.config.family->flags & WM_FAMILY_ENCODER)) {
+        TRY(add_generation_config(&self));
+    }
+    TRY(add_pooling(&self));
+    TRY(wm_map_from_gguf(&self.config, draft, error));
+    return keep_card(&self);
+}
