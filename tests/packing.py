@@ -8,7 +8,9 @@ import numpy as np
 def bit_stream(values, bits):
     """Packs along the last axis into int32 words, least significant bit first."""
     stream = (values[..., None] >> np.arange(bits) & 1).astype(np.uint8)
-    packed = np.packbits(stream.reshape(*values.shape[:-1], -1), axis=-1, bitorder="little")
+    stream = stream.reshape(*values.shape[:-1], -1)
+    stream = np.pad(stream, [(0, 0)] * (stream.ndim - 1) + [(0, -stream.shape[-1] % 32)])
+    packed = np.packbits(stream, axis=-1, bitorder="little")
     return np.ascontiguousarray(packed).view("<i4")
 
 

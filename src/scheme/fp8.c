@@ -53,6 +53,14 @@ static void offer_pair(search *self, const wm_value *sizes)
     }
 }
 
+static void offer_row_group(search *self, const wm_value *settings)
+{
+    int64_t size = wm_value_int(wm_value_find(settings, "group_size"));
+    if (size > 0) {
+        offer(self, 1, size);
+    }
+}
+
 /* compressed-tensors and ModelOpt describe each set of layers in config_groups. */
 static wm_status offer_from_config(wm_grouping *grouping, search *self)
 {
@@ -63,11 +71,20 @@ static wm_status offer_from_config(wm_grouping *grouping, search *self)
     offer_pair(self, sizes);
     for (size_t i = 0; wm_value_key(groups, i); i++) {
         const wm_value *weights = wm_value_find(wm_value_item(groups, i, NULL), "weights");
-        int64_t group_size = wm_value_int(wm_value_find(weights, "group_size"));
         offer_pair(self, wm_value_find(weights, "block_structure"));
-        if (group_size > 0) {
-            offer(self, 1, group_size);
-        }
+        offer_row_group(self, weights);
+    }
+    return WM_STATUS_OK;
+}
+
+/* AutoRound gives the length of a group within a row, for the model and for single layers. */
+static wm_status offer_row_groups(wm_grouping *grouping, search *self)
+{
+    const wm_value *layers;
+    TRY(wm_group_setting(grouping, "extra_config", &layers));
+    offer_row_group(self, grouping->config);
+    for (size_t i = 0; wm_value_key(layers, i); i++) {
+        offer_row_group(self, wm_value_item(layers, i, NULL));
     }
     return WM_STATUS_OK;
 }
@@ -86,7 +103,10 @@ static wm_status search_blocks(wm_grouping *grouping, const wm_tensor *scales, s
         return WM_STATUS_OK;
     }
     TRY(offer_from_config(grouping, self));
-    if (!self->offered && scales->rank != self->weight->rank) {
+    if (scales->rank == self->weight->rank) {
+        return offer_row_groups(grouping, self);
+    }
+    if (!self->offered) {
         const wm_value *stated;
         TRY(wm_group_setting(grouping, "group_size", &stated));
         int64_t size = wm_value_int(stated) > 0 ? wm_value_int(stated) : MODELOPT_BLOCK;

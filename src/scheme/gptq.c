@@ -18,6 +18,12 @@ static bool is_width(uint64_t bits)
     return bits >= 2 && bits <= 8;
 }
 
+static bool is_group_list(const wm_tensor *tensor)
+{
+    return tensor && tensor->rank == 1 && tensor->shape[0] <= INT32_MAX &&
+           (tensor->dtype == WM_DTYPE_I32 || tensor->dtype == WM_DTYPE_I64);
+}
+
 static wm_status group_early(wm_grouping *grouping, wm_group *group, wm_packed *packed)
 {
     const wm_value *bits;
@@ -73,8 +79,30 @@ static bool read_shapes(wm_packed *packed)
     const wm_tensor *groups = packed->groups;
     return (words[1] == outputs ? words[0] * 32 % packed->bits == 0
                                 : words[1] * 8 == outputs && packed->bits == 4) &&
-           (!groups || ((groups->dtype == WM_DTYPE_I32 || groups->dtype == WM_DTYPE_I64) &&
-                        groups->rank == 1 && groups->shape[0] == packed->inputs));
+           (!groups || (is_group_list(groups) && groups->shape[0] == packed->inputs));
+}
+
+/* GPTQModel pads the last word of a row or a column. Only g_idx then tells the inputs, and the
+ * shapes must leave one width. */
+static bool read_padded_shapes(wm_packed *packed)
+{
+    const wm_tensor *groups = packed->groups;
+    int64_t outputs = packed->scales->shape[1];
+    if (!is_group_list(groups) || packed->words->shape[1] != outputs ||
+        packed->zeros->shape[0] != packed->scales->shape[0]) {
+        return false;
+    }
+    packed->packing = WM_PACKING_GPTQ_V1;
+    packed->inputs = groups->shape[0];
+    size_t fitting = 0;
+    for (unsigned bits = 2; bits <= 8; bits *= 2) {
+        if ((packed->inputs * bits + 31) / 32 == packed->words->shape[0] &&
+            (outputs * bits + 31) / 32 == packed->zeros->shape[1]) {
+            packed->bits = bits;
+            fitting++;
+        }
+    }
+    return fitting == 1;
 }
 
 static wm_status settle_groups(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
@@ -129,7 +157,8 @@ wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, w
         }
     }
     if (!is_matrix(tensor, true) || !is_matrix(packed.zeros, true) || !packed.scales ||
-        !is_matrix(packed.scales, false) || !read_shapes(&packed)) {
+        !is_matrix(packed.scales, false) ||
+        !(read_shapes(&packed) || read_padded_shapes(&packed))) {
         return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
                              "its qweight, qzeros, scales and g_idx are missing or fit neither "
                              "GPTQ nor AWQ's gemm packing. %s",

@@ -52,6 +52,13 @@ def test_gptq(save, bits, reorder, version):
     check(save(tensors, config, "quantize_config.json"), weight)
 
 
+@pytest.mark.parametrize(("outputs", "inputs"), [(37, 128), (64, 101), (4, 70)])
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_gptq_with_a_padded_last_word(save, bits, outputs, inputs):
+    tensors, weight = gptq(RNG, outputs, inputs, bits, reorder=True)
+    check(save(tensors, {"bits": bits, "group_size": 32}), weight)
+
+
 def test_gptq_is_never_guessed(save):
     tensors, weight = gptq(RNG, 32, 64, 8, 64)
     assert "v1 from v2" in failure("ls", save(tensors, None), "--dequantize")
@@ -189,6 +196,8 @@ def in_groups(*weights):
             False,
         ),
         (in_groups({"group_size": 32}), (1, 32), False),
+        ({"quant_method": "auto-round", "group_size": 32}, (1, 32), False),
+        ({"group_size": 32, "extra_config": {"l": {"group_size": 64}}}, (1, 64), False),
         (in_groups({"block_structure": [64, 64]}), (64, 64), True),
         ({"quant_method": "modelopt", "group_size": 32}, (32, 32), True),
         (None, (128, 128), True),
@@ -226,6 +235,7 @@ BYTES = np.ones((4, 4), "i1")
     [
         ({"weight": FP8, "qscale_weight": ONE}, None, "l.qscale_weight"),
         ({"weight": BYTES, "scale": ONE.astype(ml_dtypes.float8_e8m0fnu)}, None, "l.scale"),
+        ({"weight": BYTES, "weight_scale": ONE}, None, "l.weight in compressed-tensors' 8-bit"),
         ({"weight": BYTES, "weights_scaling_factor": ONE}, None, "l.weights_scaling_factor"),
         ({"weight._data": BYTES, "weight._scale": ONE}, None, "l.weight._scale"),
         ({"weight": FP8, "weight_scale": ONE, "pre_quant_scale": ONE}, None, "l.pre_quant_scale"),

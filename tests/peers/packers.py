@@ -64,6 +64,8 @@ def gptqmodel_integers(folder, rng, number):
 
     bits = [4, 2, 3, 8][number % 4]
     outputs, inputs = 32 * rng.randint(1, 4), 128 * rng.randint(1, 3)
+    if bits != 3 and rng.random() < 0.5:
+        outputs, inputs = outputs - rng.randint(0, 20), inputs - rng.randint(0, 10)
     choices = {
         "group_size": rng.choice([-1, 16, 32, 64, 128]),
         "sym": rng.random() < 0.3,
@@ -81,7 +83,7 @@ def gptqmodel_integers(folder, rng, number):
     quantizer = Quantizer(config)
     quantizer.configure(perchannel=True)
     scales, zeros = [], []
-    for group in range(inputs // size):
+    for group in range(group_of.max() + 1):
         columns = layer.weight.data[:, group_of == group]
         quantizer.find_params(columns, weight=True)
         layer.weight.data[:, group_of == group] = quantizer.quantize(columns)
@@ -122,8 +124,28 @@ def gptqmodel_fp8(folder, rng, number):
     return {"l.weight": packed.dequantize_weight(dtype=torch.float32).T}
 
 
-def auto_round(folder, rng, number):
+def rounding_of(model, **choices):
     from auto_round import AutoRound
+
+    return AutoRound(
+        model,
+        tokenizer=SimpleNamespace(save_pretrained=lambda folder: None),
+        iters=0,
+        disable_opt_rtn=True,
+        disable_model_free=True,
+        low_cpu_mem_usage=False,
+        device_map="cpu",
+        **choices,
+    )
+
+
+def lift_saved_files(folder):
+    saved = next(folder.rglob("config.json")).parent
+    for file in list(saved.iterdir()):
+        file.rename(folder / file.name)
+
+
+def auto_round(folder, rng, number):
     from auto_round.export.export_to_awq.utils import WQLinear_GEMM, dequantize_gemm
 
     forms = ["auto_round", "auto_round:gptqmodel", "auto_gptq", "auto_round:auto_awq", "auto_awq"]
@@ -134,26 +156,26 @@ def auto_round(folder, rng, number):
         "auto_round:gptqmodel": [2, 3, 4],
     }.get(form, [4])
     bits = rng.choice(widths)
-    model = random_llama()
-    rounding = AutoRound(
-        model,
-        tokenizer=SimpleNamespace(save_pretrained=lambda folder: None),
+    exceptions = {}
+    if "awq" not in form and bits < 5 and rng.random() < 0.5:
+        exceptions = {
+            "model.layers.0.mlp.up_proj": {"bits": rng.choice([2, 3]), "group_size": 32},
+            "model.layers.0.mlp.down_proj": {"bits": 16},
+        }
+    rounding = rounding_of(
+        random_llama(),
         bits=bits,
         group_size=rng.choice([-1, 32, 64, 128]),
         # Symmetric weights go to the GPTQ packer, which lacks 5 to 7 bits.
         sym=bits == 8 or (bits < 5 and number >= len(forms) and rng.random() < 0.4),
-        iters=0,
-        disable_opt_rtn=True,
-        disable_model_free=True,
-        low_cpu_mem_usage=False,
-        device_map="cpu",
+        layer_config=exceptions,
     )
     model, _ = rounding.quantize_and_save(str(folder), format=form)
-    saved = next(folder.rglob("config.json")).parent
-    for file in list(saved.iterdir()):
-        file.rename(folder / file.name)
+    lift_saved_files(folder)
 
     def weight_of(layer):
+        if isinstance(layer, torch.nn.Linear):
+            return layer.weight
         layer.scales = layer.scales.float()
         if isinstance(layer, WQLinear_GEMM):
             return dequantize_gemm(layer.qweight, layer.qzeros, layer.scales, 4, layer.group_size).T
@@ -164,6 +186,18 @@ def auto_round(folder, rng, number):
         return layer(torch.eye(layer.infeatures)).T
 
     return {f"{name}.weight": weight_of(layer) for name, layer in projections(model).items()}
+
+
+def auto_round_fp8(folder, rng, number):
+    scheme = ["MXFP8", "FP8_BLOCK", "FPW8A16"][number % 3]
+    forms = ["auto_round", "llm_compressor"] + ["fp8"] * (scheme == "FP8_BLOCK")
+    rounding = rounding_of(random_llama(rng.choice([128, 256])), scheme=scheme)
+    # Until it is saved, the model holds the values that the codes stand for.
+    model, _ = rounding.quantize()
+    want = {f"{name}.weight": layer.weight.clone() for name, layer in projections(model).items()}
+    rounding.save_quantized(str(folder), format=forms[number // 3 % len(forms)])
+    lift_saved_files(folder)
+    return want
 
 
 def compressed_tensors(folder, rng, number):
@@ -259,6 +293,7 @@ PACKERS = [
     compressed_tensors,
     modelopt,
     auto_round,
+    auto_round_fp8,
     gptqmodel_integers,
     gptqmodel_fp8,
 ]

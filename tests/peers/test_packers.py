@@ -19,6 +19,7 @@ PACKERS = [
     "gptqmodel_integers",
     "gptqmodel_fp8",
     "auto_round",
+    "auto_round_fp8",
     "compressed_tensors",
     "transformers_fp8",
     "modelopt",
