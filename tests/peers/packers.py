@@ -4,6 +4,7 @@ Usage: packers.py FOLDER SEED COUNT, with the packages of packers.txt on PYTHONP
 Writes COUNT cases for each packer to FOLDER/PACKER/N. The weights of each are in N.npz.
 """
 
+import gc
 import json
 import random
 import sys
@@ -174,8 +175,6 @@ def auto_round(folder, rng, number):
     lift_saved_files(folder)
 
     def weight_of(layer):
-        if isinstance(layer, torch.nn.Linear):
-            return layer.weight
         layer.scales = layer.scales.float()
         if isinstance(layer, WQLinear_GEMM):
             return dequantize_gemm(layer.qweight, layer.qzeros, layer.scales, 4, layer.group_size).T
@@ -185,7 +184,8 @@ def auto_round(folder, rng, number):
             del layer.g_idx
         return layer(torch.eye(layer.infeatures)).T
 
-    return {f"{name}.weight": weight_of(layer) for name, layer in projections(model).items()}
+    packed = {name: layer for name, layer in projections(model).items() if hasattr(layer, "scales")}
+    return {f"{name}.weight": weight_of(layer) for name, layer in packed.items()}
 
 
 def auto_round_fp8(folder, rng, number):
@@ -306,6 +306,8 @@ if __name__ == "__main__":
             folder.mkdir(parents=True)
             rng = random.Random(f"{seed} {packer.__name__} {number}")
             torch.manual_seed(rng.getrandbits(32))
+            # AutoRound collects garbage many times a model, and would go through every import.
+            gc.freeze()
             want = packer(folder, rng, number)
             np.savez(
                 folder.with_suffix(".npz"),
