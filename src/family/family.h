@@ -74,7 +74,9 @@ typedef struct wm_definition {
 
 enum {
     WM_KEY_MAY_BE_ZERO = 1 << 0,
-    WM_KEY_BY_LAYER = 1 << 1 /* an array, with an item for each layer */
+    WM_KEY_BY_LAYER = 1 << 1, /* an array, with an item for each layer */
+    WM_KEY_LIST = 1 << 2,     /* an array, which the formula gives whole */
+    WM_KEY_REPLACES = 1 << 3  /* any key of that name in the family's other traits is void */
 };
 
 /* A GGUF key, after the architecture's name. Where the formula is just a setting, the way back

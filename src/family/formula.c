@@ -224,8 +224,23 @@ static wm_value read_number(parser *self)
     return wm_float_value(((double)whole * scale + (double)fraction) / scale);
 }
 
+static wm_status read_list(parser *self, wm_value *list)
+{
+    VECTOR(wm_value) items = {0};
+    do {
+        operand item;
+        TRY(read_choice(self, &item));
+        TRY_ALLOC(VECTOR_PUSH(self->scope->config->arena, &items, item.value), self->scope->error);
+    } while (take(self, ","));
+    *list = wm_array_value(items.items, items.count);
+    return expect(self, "]");
+}
+
 static wm_status read_primary(parser *self, wm_value *value)
 {
+    if (take(self, "[")) {
+        return read_list(self, value);
+    }
     if (wm_is_digit(*self->at)) {
         *value = read_number(self);
         return WM_STATUS_OK;

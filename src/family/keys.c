@@ -7,12 +7,27 @@
 
 #define ARCHITECTURE "general.architecture"
 
+static bool is_replaced(const wm_config *self, const wm_key *key)
+{
+    if (key->flags & WM_KEY_REPLACES) {
+        return false;
+    }
+    for (const wm_trait *const *trait = wm_tables_of(self)->traits; *trait; trait++) {
+        for (const wm_key *other = (*trait)->keys; other && other->name; other++) {
+            if (other->flags & WM_KEY_REPLACES && strcmp(other->name, key->name) == 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 /* ---- Writing ---- */
 
 /* Gives a value the key's type. False if it does not fit. */
 static bool convert(const wm_key *key, wm_value *value)
 {
-    bool may_be_zero = key->flags & (WM_KEY_MAY_BE_ZERO | WM_KEY_BY_LAYER);
+    bool may_be_zero = key->flags & (WM_KEY_MAY_BE_ZERO | WM_KEY_BY_LAYER | WM_KEY_LIST);
     bool is_number = value->type == WM_VALUE_INT || value->type == WM_VALUE_FLOAT;
     double number = wm_value_float(value);
     bool fits = is_number && (number > 0 || (may_be_zero && number == 0));
@@ -49,12 +64,33 @@ static wm_status list_by_layer(wm_scope *scope, const wm_key *key, wm_value *lis
     return WM_STATUS_OK;
 }
 
+static wm_status convert_list(const wm_scope *scope, const wm_key *key, wm_value *list)
+{
+    const wm_value *given;
+    if (list->type != WM_VALUE_ARRAY) {
+        return wm_fail_setting(scope, wm_text_of(key->formula));
+    }
+    TRY(wm_value_items(list, &given, scope->error));
+    wm_value *items = wm_arena_copy(scope->config->arena, given, list->count * sizeof *given);
+    TRY_ALLOC(items, scope->error);
+    for (size_t i = 0; i < list->count; i++) {
+        if (!convert(key, &items[i])) {
+            return wm_fail_setting(scope, wm_text_of(key->formula));
+        }
+    }
+    *list = wm_typed(wm_array_value(items, list->count), key->dtype);
+    return WM_STATUS_OK;
+}
+
 static wm_status value_of(wm_scope *scope, const wm_key *key, wm_value *value)
 {
     if (key->flags & WM_KEY_BY_LAYER) {
         return list_by_layer(scope, key, value);
     }
     TRY(wm_evaluate(scope, key->formula, value));
+    if (key->flags & WM_KEY_LIST) {
+        return convert_list(scope, key, value);
+    }
     return convert(key, value) ? WM_STATUS_OK : wm_fail_setting(scope, wm_text_of(key->formula));
 }
 
@@ -74,7 +110,7 @@ wm_status wm_config_keys(const wm_config *self, wm_members *keys, wm_error *erro
             bool is_wanted;
             wm_value value;
             TRY(wm_holds(&scope, key->when, &is_wanted));
-            if (!is_wanted) {
+            if (!is_wanted || is_replaced(self, key)) {
                 continue;
             }
             TRY(value_of(&scope, key, &value));
@@ -135,7 +171,8 @@ static bool is_setting(const char *formula)
 static wm_status take_keys(wm_config *self, const wm_key *keys, wm_strings *needed, wm_error *error)
 {
     for (const wm_key *key = keys; key && key->name; key++) {
-        if (!is_setting(key->formula) || wm_config_get(self, key->formula)) {
+        if (!is_setting(key->formula) || wm_config_get(self, key->formula) ||
+            is_replaced(self, key)) {
             continue;
         }
         const char *name = full_name(self, self->name, key);
