@@ -69,7 +69,14 @@ wm_status wm_take_settings(wm_config *self, wm_error *error)
     for (size_t i = 0; i < defaults.count; i++) {
         TRY(take_setting(self, &defaults.items[i], error));
     }
-    return wm_take_rope_settings(self, error);
+    TRY(wm_take_rope_settings(self, error));
+    for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
+        wm_error problem;
+        if ((*trait)->read) {
+            TRY(wm_defer_problem(self, (*trait)->read(self, &problem), &problem, error));
+        }
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_read_config_json(wm_config *self, wm_error *error)
@@ -89,8 +96,9 @@ wm_status wm_read_config_json(wm_config *self, wm_error *error)
     const wm_value *inner = wm_value_find(self->whole, "text_config");
     if (wm_value_type_of(inner) == WM_VALUE_OBJECT) {
         const char *type = wm_value_string(wm_value_find(inner, "model_type"));
+        const char *own = self->family ? self->family->text_type : NULL;
         self->given = inner;
-        if (type) {
+        if (type && (!own || strcmp(own, type) != 0)) {
             self->family = wm_find_family(type);
         }
     }

@@ -80,8 +80,9 @@ static wm_status put_identity(const wm_config *self, wm_members *members, wm_err
         TRY_ALLOC(names, error);
         TRY(wm_put_member(self->arena, members, "architectures", wm_array_value(names, 1), error));
     }
-    return wm_put_member(self->arena, members, "model_type",
-                         wm_string_value(wm_text_of(family->model_type)), error);
+    const char *type = family->text_type ? family->text_type : family->model_type;
+    return wm_put_member(self->arena, members, "model_type", wm_string_value(wm_text_of(type)),
+                         error);
 }
 
 wm_status wm_config_document(const wm_config *self, wm_members *members, wm_error *error)

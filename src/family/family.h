@@ -120,6 +120,7 @@ typedef struct wm_trait {
     const char *const *harmless; /* globs: settings, and GGUF keys, that change no answer */
 
     /* For what no table can say. */
+    wm_status (*read)(wm_config *config, wm_error *error); /* of a config.json, before `derived` */
     wm_status (*add_tensors)(const wm_config *config, wm_catalog *draft, wm_error *error);
     wm_status (*recover)(wm_config *config, wm_error *error); /* after `recovered` */
     const char *const *added;                                 /* what add_tensors can make */
@@ -142,6 +143,9 @@ enum {
 typedef struct wm_family {
     const char *model_type;      /* as config.json has it */
     const char *const *wrappers; /* globs: the model types that have it as their text_config */
+    /* Of a wrapper that has a row of its own: the model type that gives the same answers to text.
+     * Its text_config may name that, and the way back does. */
+    const char *text_type;
     const char *gguf_name;
     const char *gguf_when;       /* tells it from the plainest family of that gguf_name */
     const char *class_name;      /* in transformers, for the way back */
