@@ -128,15 +128,6 @@ const wm_family wm_olmoe = {
     .traits = PLAIN,
 };
 
-const wm_family wm_granite = {
-    .model_type = "granite",
-    .gguf_name = "granite",
-    .defaults = JSON({
-        "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32
-    }),
-    .traits = PLAIN,
-};
-
 const wm_family wm_cohere = {
     .model_type = "cohere",
     .gguf_name = "command-r",
