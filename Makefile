@@ -114,11 +114,12 @@ fuzz:
 	scripts/fixed-layout python3 fuzz/drive.py build-fuzz $(FOR) $(ONLY)
 
 abi:
-	@scripts/need abigail-tools
+	@scripts/need $(BUILD_PACKAGES) python3 abigail-tools
 	scripts/check-abi
 
 lint: tools peers
-	@scripts/need clang-format clang-tidy $(WINDOWS_PACKAGES) gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+	@scripts/need git clang-format clang-tidy $(WINDOWS_PACKAGES)
+	@scripts/need gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 	.venv/bin/python -m pip install -q ruff
 	scripts/lint $(PEERS)
 
