@@ -2,6 +2,7 @@
  * error and leave the old output alone, or else finish with the usual bytes. Nothing may leak.
  * The linker sends the library's calls here. */
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
