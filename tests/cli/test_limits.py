@@ -6,7 +6,10 @@ import resource
 import struct
 import zipfile
 
+import numpy as np
 import pytest
+from gguf import GGMLQuantizationType, GGUFWriter
+from packing import finish_gguf
 from support import IS_EMULATED, IS_SANITIZED, failure, query, run, write_header
 
 ENTRY = b'"%x":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}'
@@ -94,6 +97,28 @@ def test_a_long_array_becomes_text_without_loading_its_items(tmp_path):
     source.write_bytes(gguf(0, 1, struct.pack("<QcIIQ", 1, b"k", 9, 0, count) + b"\7" * count))
     run("convert", source, "-o", output, "--threads=1", **capped(128 << 20))
     assert b'"[' + b"7," * (count - 1) + b'7]"' in output.read_bytes()
+
+
+def test_the_way_back_decodes_more_than_fits_in_memory(tmp_path):
+    source, width = tmp_path / "a.gguf", 4096
+    writer = GGUFWriter(source, "gpt2")
+    sizes = {"block_count": 1, "context_length": 8, "attention.head_count": 32}
+    for key, size in (sizes | {"embedding_length": width, "feed_forward_length": 32}).items():
+        writer.add_uint32(f"gpt2.{key}", size)
+    writer.add_layer_norm_eps(1e-5)
+    shapes = {"token_embd": (8, width), "position_embd": (8, width), "blk.0.ffn_up": (32, width)}
+    shapes |= {"blk.0.attn_qkv": (3 * width, width), "blk.0.attn_output": (width, width)}
+    for name, (rows, columns) in (shapes | {"blk.0.ffn_down": (width, 32)}).items():
+        blocks = np.zeros((rows, columns // 32 * 18), np.uint8)
+        writer.add_tensor(f"{name}.weight", blocks, raw_dtype=GGMLQuantizationType.Q4_0)
+    for name in ["blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"]:
+        writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
+    finish_gguf(writer)
+    options = ["--target=transformers", "--threads=1"]
+    run("convert", source, "-o", tmp_path / "back", *options, **capped(128 << 20))
+    output = tmp_path / "back/model.safetensors"
+    assert output.stat().st_size > 256 << 20
+    output.unlink()
 
 
 def thue_morse(number):

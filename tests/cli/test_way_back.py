@@ -280,6 +280,19 @@ def test_changes_are_to_the_keys_that_are_read(ours):
     assert read(folder / "config.json")["max_position_embeddings"] == 99
 
 
+def test_yarn_keys_that_llama_cpp_does_not_read(ours):
+    keys = {"type": "yarn", "factor": 4.0, "yarn_beta_fast": 16.0, "yarn_attn_factor": 0.9}
+    source = rewrite(ours, {f"llama.rope.scaling.{key}": value for key, value in keys.items()})
+    folder, warnings = back(source, "--drop=rope_freqs.weight")
+    assert "yarn_attn_factor, which config.json does not get" in warnings
+    assert read(folder / "config.json")["rope_scaling"] == {
+        "rope_type": "yarn",
+        "factor": 4.0,
+        "original_max_position_embeddings": 64,
+        "beta_fast": 16.0,
+    }
+
+
 def test_keys_that_have_no_place_are_told(ours):
     warnings = back(ours, "--set=llama.novel=1", "--set=other.novel=1")[1]
     assert "llama.novel" in warnings and "other.novel" in warnings

@@ -3,6 +3,7 @@
 Each row of FAMILIES goes there and back, through our GGUF and that of llama.cpp's converter.
 """
 
+import copy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,11 @@ import pytest
 import torch
 import transformers
 from packing import finish_gguf
-from peers.families import FAMILIES, distance, outputs_of, save_family
+from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.hub import GPT2, MINILM, SMOLLM, T5, fetch
-from peers.tiny import SAMPLES, TEXT, edit_json
+from peers.libllama import examine
+from peers.llama_cpp import tool
+from peers.tiny import SAMPLES, TEXT, edit_json, random_model
 from sentencepiece import sentencepiece_model_pb2
 from support import run
 
@@ -72,6 +75,63 @@ def assert_same_answers(returned, original, auto):
 def test_each_family(name, kind, tmp_path):
     original = save_family(name, tmp_path / "original", kind)
     assert_same_answers(there_and_back(original, tmp_path), original, FAMILIES[name].auto)
+
+
+def llama3(factor, low, high, context):
+    settings = {"rope_type": "llama3", "factor": factor, "low_freq_factor": low}
+    settings |= {"high_freq_factor": high, "original_max_position_embeddings": context}
+    return {"rope_scaling": settings}
+
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+LINEAR = {"rope_type": "linear", "factor": 3.0}
+LONG = {"head_dim": 64, "rope_theta": 5e5, "max_position_embeddings": 131072}
+VARIANTS = {
+    "linear": ("llama", {"rope_scaling": LINEAR}),
+    "yarn": ("qwen2", {"rope_scaling": YARN}),
+    "yarn, sharper": ("qwen3", {"rope_scaling": YARN | {"attention_factor": 1.5}}),
+    "yarn, mscale": ("llama", {"rope_scaling": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}}),
+    "llama 3.1": ("llama", LONG | llama3(8.0, 1.0, 4.0, 8192)),
+    "llama 3.2": ("llama", LONG | llama3(32.0, 1.0, 4.0, 8192)),
+    "llama 3, short": ("llama", llama3(8.0, 1.0, 4.0, 32)),
+    "llama 3, wide blend": ("llama", {"head_dim": 64} | llama3(5.0, 0.5, 9.0, 100)),
+    "llama 3, narrow blend": ("llama", llama3(16.0, 2.0, 2.5, 64)),
+    "llama 3, no blend": ("llama", llama3(16.0, 1.0, 1.0, 64)),
+    "llama 3, none slowed in full": ("llama", llama3(8.0, 0.01, 4.0, 200)),
+    "llama 3, factor of one": ("llama", llama3(1.0, 1.0, 4.0, 32)),
+    "biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
+    "tied": ("llama", {"tie_word_embeddings": True}),
+    "gemma, untied": ("gemma3_text", {"tie_word_embeddings": False}),
+    "gemma, linear": ("gemma3_text", {"rope_scaling": LINEAR, "final_logit_softcapping": 2.0}),
+    "gemma, no window": ("gemma3_text", {"layer_types": ["full_attention"] * 4}),
+    "gpt2, untied": ("gpt2", {"tie_word_embeddings": False, "n_inner": 80}),
+    "mistral, window": ("mistral", {"sliding_window": 8}),
+    "mixtral, window": ("mixtral", {"sliding_window": 8}),
+    "bidirectional": ("qwen3", {"is_causal": False}),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_settings(name, tmp_path):
+    family, changes = VARIANTS[name]
+    original = save_family(family, tmp_path / "original")
+    model = random_model(family, **copy.deepcopy(FAMILIES[family].settings | changes))
+    model.save_pretrained(original)
+    returned = load(there_and_back(original, tmp_path))
+    assert distance(outputs_of(returned), outputs_of(model)) < 1e-5
+    assert returned.config.tie_word_embeddings == model.config.tie_word_embeddings
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "gpt2"])
+@pytest.mark.parametrize("quant", ["Q8_0", "Q4_K_M"])
+def test_llama_quantizes_file_answers_as_in_llama_cpp(name, quant, tmp_path):
+    wide, narrow = tmp_path / "wide.gguf", tmp_path / "narrow.gguf"
+    run("convert", save_family(name, tmp_path / "original"), "-o", wide, "--quant=f32")
+    tool("quantize", wide, narrow, quant, 1)
+    got = outputs_of(load(back(narrow, tmp_path / "back")))
+    # On blocks llama.cpp also rounds the activations, so it gets the values that it decodes itself.
+    tool("quantize", "--allow-requantize", narrow, wide, "F32", 1)
+    assert distance(got, examine(wide, tokens=TOKENS).outputs) < TOLERANCE
 
 
 @pytest.mark.parametrize("name", REAL)

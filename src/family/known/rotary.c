@@ -65,7 +65,9 @@ const wm_trait wm_rope_scaling = {
          " : null"},
         {"rope_scaling.attention_factor",
          "rope_scaling.rope_type == 'yarn' && @rope.scaling.attn_factor ? "
-         "@rope.scaling.attn_factor * (1 + 0.1 * log($factor)) : null"}),
+         "@rope.scaling.attn_factor * (1 + 0.1 * log($factor)) : null"},
+        {"rope_scaling.beta_fast", "$factor ? @rope.scaling.yarn_beta_fast : null"},
+        {"rope_scaling.beta_slow", "$factor ? @rope.scaling.yarn_beta_slow : null"}),
     .keys = KEYS({"rope.scaling.type", "(rope_scaling.rope_type)", TEXT, "$is_stretched"},
                  {"rope.scaling.factor", "(rope_scaling.factor)", F32, "$is_stretched"},
                  {"rope.scaling.original_context_length", "($original_context)", U32, "$is_yarn"},
@@ -88,5 +90,8 @@ const wm_trait wm_rope_scaling = {
         {"$sharpness == $usual_sharpness || !rope_local_base_freq", WM_VERDICT_ERROR,
          "has yarn rope scaling with an attention_factor or mscale of its own, which llama.cpp "
          "would apply to the sliding layers too"}),
-    .harmless = GLOBS("rope.scaling.yarn_*", "rope.scaling.finetuned", "rope.scale_linear"),
+    /* Not yarn_attn_factor: converters put either of two settings there, and transformers reads
+     * only one of them. */
+    .harmless = GLOBS("rope.scaling.yarn_beta_*", "rope.scaling.yarn_log_multiplier",
+                      "rope.scaling.finetuned", "rope.scale_linear"),
 };
