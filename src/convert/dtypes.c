@@ -169,7 +169,7 @@ wm_status wm_choose_dtypes(wm_job *job)
         dtypes[i] = wanted(job, draft->entries.items[i].tensor);
     }
     if (job->mix) {
-        wm_apply_mix(job->mix, draft, dtypes);
+        TRY(wm_apply_mix(job->mix, draft, dtypes, job->error));
     }
     changes seen = {0};
     for (size_t i = 0; i < draft->entries.count; i++) {

@@ -13,6 +13,16 @@ const wm_value *wm_config_get(const wm_config *self, const char *name)
     return wm_value_type_of(value) ? value : NULL;
 }
 
+const wm_value *wm_config_key(const wm_config *self, const char *key)
+{
+    char name[200];
+    if (self->source != WM_CONFIG_GGUF) {
+        return NULL;
+    }
+    snprintf(name, sizeof name, "%s.%s", self->name, key);
+    return wm_value_find(self->metadata, name);
+}
+
 bool wm_has_setting(const wm_config *self, const char *name)
 {
     wm_value settings = wm_object_value(&self->settings);

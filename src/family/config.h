@@ -36,6 +36,8 @@ wm_status wm_read_config(wm_config *self, wm_error *error);
 
 /* NULL if it is absent or null. */
 const wm_value *wm_config_get(const wm_config *self, const char *name);
+/* The same for a key of the GGUF that the config came from, after the architecture's name. */
+const wm_value *wm_config_key(const wm_config *self, const char *key);
 /* The name is not copied. */
 wm_status wm_config_set(wm_config *self, const char *name, wm_value value, wm_error *error);
 

@@ -199,14 +199,9 @@ static wm_value look_up(const parser *self, wm_text name)
         return wm_uint_value(self->scope->layer);
     }
     char key[LONGEST_NAME];
-    const wm_value *found = NULL;
-    if (*name.data != '@') {
-        snprintf(key, sizeof key, "%.*s", (int)name.size, name.data);
-        found = wm_config_get(config, key);
-    } else if (config->source == WM_CONFIG_GGUF) {
-        snprintf(key, sizeof key, "%s.%.*s", config->name, (int)name.size - 1, name.data + 1);
-        found = wm_value_find(config->metadata, key);
-    }
+    snprintf(key, sizeof key, "%.*s", (int)name.size, name.data);
+    const wm_value *found =
+        *key == '@' ? wm_config_key(config, key + 1) : wm_config_get(config, key);
     return found ? *found : (wm_value){0};
 }
 

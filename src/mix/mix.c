@@ -1,17 +1,56 @@
 /* The choices that llama-quantize makes without an importance matrix. */
 #include "mix/mix.h"
 
-#include <stdio.h>
+#include "family/config.h"
+#include "family/roles.h"
+#include "model/layer_name.h"
 
 static const wm_mix mixes[] = {
-    {"F32", WM_DTYPE_F32, 0, 0},        {"F16", WM_DTYPE_F16, 1, 0},
-    {"BF16", WM_DTYPE_BF16, 32, 0},     {"Q8_0", WM_DTYPE_Q8_0, 7, 0},
-    {"Q4_0", WM_DTYPE_Q4_0, 2, 0},      {"Q4_1", WM_DTYPE_Q4_1, 3, 0},
-    {"Q5_0", WM_DTYPE_Q5_0, 8, 0},      {"Q5_1", WM_DTYPE_Q5_1, 9, 0},
-    {"Q4_K_M", WM_DTYPE_Q4_K, 15, 'M'}, {"Q4_K", WM_DTYPE_Q4_K, 15, 'M'},
-    {"Q4_K_S", WM_DTYPE_Q4_K, 14, 'S'}, {"Q5_K_M", WM_DTYPE_Q5_K, 17, 'M'},
-    {"Q5_K", WM_DTYPE_Q5_K, 17, 'M'},   {"Q5_K_S", WM_DTYPE_Q5_K, 16, 'S'},
-    {"Q6_K", WM_DTYPE_Q6_K, 18, 0},
+    {"F32", WM_DTYPE_F32, 0},      {"F16", WM_DTYPE_F16, 1},      {"BF16", WM_DTYPE_BF16, 32},
+    {"Q8_0", WM_DTYPE_Q8_0, 7},    {"Q4_0", WM_DTYPE_Q4_0, 2},    {"Q4_1", WM_DTYPE_Q4_1, 3},
+    {"Q5_0", WM_DTYPE_Q5_0, 8},    {"Q5_1", WM_DTYPE_Q5_1, 9},    {"Q4_K_M", WM_DTYPE_Q4_K, 15},
+    {"Q4_K_S", WM_DTYPE_Q4_K, 14}, {"Q5_K_M", WM_DTYPE_Q5_K, 17}, {"Q5_K_S", WM_DTYPE_Q5_K, 16},
+    {"Q6_K", WM_DTYPE_Q6_K, 18},
+};
+
+/* What can be true of a tensor and its model. Positions count among the tensors of one duty. */
+enum {
+    EIGHT_EXPERTS = 1 << 0,
+    LARGE = 1 << 1, /* the 70B: eighty layers, with grouped heads */
+    SENSITIVE_HEAD = 1 << 2,
+    ORDINARY_HEAD = 1 << 3,
+    FIRST_FOUR = 1 << 4,
+    FIRST_SIXTEENTH = 1 << 5,
+    FIRST_EIGHTH = 1 << 6,
+    FAVOURED = 1 << 7, /* the first and last eighth, and every third between */
+    ODD_ROWS = 1 << 8  /* they are not whole blocks of the mix's own dtype */
+};
+
+/* The first row that fits a tensor gives its dtype. If none does, it has the mix's own. */
+static const struct exception {
+    wm_duty duty;
+    const char *mixes; /* a glob */
+    unsigned facts;    /* all must hold */
+    wm_dtype dtype;
+} exceptions[] = {
+    {WM_DUTY_LOGITS, "Q8_0", 0, WM_DTYPE_Q8_0},
+    {WM_DUTY_LOGITS, "*", SENSITIVE_HEAD, WM_DTYPE_Q8_0},
+    {WM_DUTY_LOGITS, "*", ODD_ROWS, WM_DTYPE_Q8_0},
+    {WM_DUTY_LOGITS, "*", 0, WM_DTYPE_Q6_K},
+
+    {WM_DUTY_KEY, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
+
+    {WM_DUTY_VALUE, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
+    {WM_DUTY_VALUE, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
+    {WM_DUTY_VALUE, "Q4_K_?", LARGE, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q4_K_S", FIRST_FOUR, WM_DTYPE_Q5_K},
+
+    {WM_DUTY_OUTPUT, "Q4_K_?", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+
+    {WM_DUTY_DOWN, "Q4_K_M", SENSITIVE_HEAD | FIRST_SIXTEENTH, WM_DTYPE_Q6_K},
+    {WM_DUTY_DOWN, "Q4_K_M", SENSITIVE_HEAD | FAVOURED, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
+    {WM_DUTY_DOWN, "Q4_K_S", ORDINARY_HEAD | FIRST_EIGHTH, WM_DTYPE_Q5_K},
 };
 
 static const char *const kept[] = {
@@ -34,15 +73,12 @@ static const char *const kept[] = {
     "*.patch_embd*",
     "*.patch_merger*",
 };
-static const char *const value_like[] = {"*attn_v.weight", "*attn_qkv.weight", "*attn_kv_b.weight"};
 
 wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error)
 {
-    static const char *const aliases[][2] = {{"fp16", "F16"},
-                                             {"float16", "F16"},
-                                             {"bfloat16", "BF16"},
-                                             {"fp32", "F32"},
-                                             {"float32", "F32"}};
+    static const char *const aliases[][2] = {
+        {"fp16", "F16"},    {"float16", "F16"}, {"bfloat16", "BF16"}, {"fp32", "F32"},
+        {"float32", "F32"}, {"Q4_K", "Q4_K_M"}, {"Q5_K", "Q5_K_M"}};
     for (size_t i = 0; i < COUNT_OF(aliases); i++) {
         if (wm_equal_ignoring_case(name, aliases[i][0])) {
             return wm_find_mix(aliases[i][1], mix, error);
@@ -79,75 +115,80 @@ bool wm_may_quantise(const wm_tensor *tensor)
            !wm_any_glob_matches(kept, COUNT_OF(kept), tensor->name);
 }
 
-typedef struct model_facts {
-    bool is_falcon;
-    bool is_70b;
+typedef struct mixing {
+    const wm_mix *mix;
+    unsigned facts; /* of the model */
     bool has_head;
     uint64_t experts;
     uint64_t layers;
-    uint64_t value_count; /* of the tensors like attention's V */
-} model_facts;
+    uint64_t value_count;
+    uint64_t seen[WM_DUTY_LOGITS + 1];
+} mixing;
 
-/* The first and last eighth of the layers, and every third between. */
-static bool deserves_more(uint64_t position, uint64_t count)
+static uint64_t setting(const wm_config *config, const char *name)
 {
-    return position < count / 8 || position >= 7 * count / 8 || (position - count / 8) % 3 == 2;
+    return wm_value_uint(wm_config_get(config, name));
 }
 
-static wm_dtype for_value(const wm_mix *mix, const model_facts *model, uint64_t position)
+static wm_status study_model(mixing *self, const wm_catalog *catalog, wm_error *error)
 {
-    if (model->experts == 8) {
-        return WM_DTYPE_Q8_0;
+    wm_value metadata = wm_object_value(&catalog->metadata);
+    wm_config config = {
+        .arena = catalog->arena, .catalog = catalog, .metadata = &metadata, .is_gguf = true};
+    TRY(wm_read_config(&config, error));
+    self->has_head = wm_catalog_find(catalog, wm_text_of("output.weight"));
+    self->experts = wm_value_uint(wm_config_key(&config, "expert_count"));
+    self->layers = wm_value_uint(wm_config_key(&config, "block_count"));
+    bool is_sensitive = config.family && config.family->flags & WM_FAMILY_SENSITIVE_HEAD;
+    self->facts = is_sensitive ? SENSITIVE_HEAD : ORDINARY_HEAD;
+    if (self->experts == 8) {
+        self->facts |= EIGHT_EXPERTS;
     }
-    if (mix->size == 'M' && deserves_more(position, model->value_count)) {
-        return WM_DTYPE_Q6_K;
+    if (self->layers == 80 &&
+        setting(&config, "num_key_value_heads") != setting(&config, "num_attention_heads")) {
+        self->facts |= LARGE;
     }
-    return mix->dtype == WM_DTYPE_Q4_K && (model->is_70b || (mix->size == 'S' && position < 4))
-               ? WM_DTYPE_Q5_K
-               : mix->dtype;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const char *name = catalog->entries.items[i].tensor->name;
+        self->value_count +=
+            wm_ends_with(name, ".weight") && wm_standard_purpose(name).duty == WM_DUTY_VALUE;
+    }
+    return WM_STATUS_OK;
 }
 
-static wm_dtype for_down(const wm_mix *mix, const model_facts *model, uint64_t layer)
+static unsigned facts_of(mixing *self, const wm_tensor *tensor, wm_duty duty)
 {
-    bool is_q4 = mix->dtype == WM_DTYPE_Q4_K;
-    if (mix->size == 'M' && is_q4 && model->is_falcon) {
-        return layer < model->layers / 16            ? WM_DTYPE_Q6_K
-               : deserves_more(layer, model->layers) ? WM_DTYPE_Q5_K
-                                                     : mix->dtype;
+    uint64_t position = self->seen[duty]++;
+    uint64_t count = duty == WM_DUTY_VALUE ? self->value_count : self->layers;
+    wm_layer_name_parts parts;
+    /* A layer with experts has several feed-forward blocks. */
+    if (duty == WM_DUTY_DOWN && self->experts > 1 &&
+        wm_parse_layer_name(tensor->name, NULL, &parts)) {
+        position = parts.number;
     }
-    if (mix->size == 'M' && deserves_more(layer, model->layers)) {
-        return WM_DTYPE_Q6_K;
-    }
-    return mix->size == 'S' && is_q4 && !model->is_falcon && layer < model->layers / 8
-               ? WM_DTYPE_Q5_K
-               : mix->dtype;
+    bool is_favoured =
+        position < count / 8 || position >= 7 * count / 8 || (position - count / 8) % 3 == 2;
+    bool is_odd = tensor->shape[tensor->rank - 1] % wm_dtypes[self->mix->dtype].block_values;
+    return self->facts | (position < 4 ? FIRST_FOUR : 0) |
+           (position < count / 16 ? FIRST_SIXTEENTH : 0) |
+           (position < count / 8 ? FIRST_EIGHTH : 0) | (is_favoured ? FAVOURED : 0) |
+           (is_odd ? ODD_ROWS : 0);
 }
 
-static wm_dtype preferred(const wm_mix *mix, const model_facts *model, const wm_tensor *tensor,
-                          uint64_t value_position)
+static wm_dtype preferred(mixing *self, const wm_tensor *tensor)
 {
-    const char *name = tensor->name;
-    if (strcmp(name, "output.weight") == 0 ||
-        (!model->has_head && wm_ends_with(name, "token_embd.weight"))) {
-        bool fits = tensor->shape[tensor->rank - 1] % wm_dtypes[mix->dtype].block_values == 0;
-        return model->is_falcon || !fits || mix->dtype == WM_DTYPE_Q8_0 ? WM_DTYPE_Q8_0
-                                                                        : WM_DTYPE_Q6_K;
+    wm_duty duty = wm_standard_purpose(tensor->name).duty;
+    if (duty == WM_DUTY_TOKENS && !self->has_head) {
+        duty = WM_DUTY_LOGITS;
     }
-    if (wm_any_glob_matches(value_like, COUNT_OF(value_like), name)) {
-        return for_value(mix, model, value_position);
+    unsigned facts = facts_of(self, tensor, duty);
+    for (const struct exception *row = exceptions; row < exceptions + COUNT_OF(exceptions); row++) {
+        if (row->duty == duty && !(row->facts & ~facts) &&
+            wm_glob_matches(row->mixes, self->mix->name)) {
+            return row->dtype;
+        }
     }
-    if (strstr(name, "ffn_down")) {
-        const char *digits = name + strcspn(name, "0123456789");
-        uint64_t layer;
-        return for_down(mix, model, wm_parse_digits(&digits, &layer) ? layer : 0);
-    }
-    if (model->experts == 8 && wm_ends_with(name, "attn_k.weight")) {
-        return WM_DTYPE_Q8_0;
-    }
-    return model->experts == 8 && mix->dtype == WM_DTYPE_Q4_K &&
-                   wm_ends_with(name, "attn_output.weight")
-               ? WM_DTYPE_Q5_K
-               : mix->dtype;
+    return self->mix->dtype;
 }
 
 /* For rows that are not whole blocks. */
@@ -156,47 +197,33 @@ static wm_dtype fitting(wm_dtype dtype, int64_t row)
     if (row % wm_dtypes[dtype].block_values == 0) {
         return dtype;
     }
-    return row % 32                 ? WM_DTYPE_F16
-           : dtype == WM_DTYPE_Q4_K ? WM_DTYPE_Q5_0
-           : dtype == WM_DTYPE_Q5_K ? WM_DTYPE_Q5_1
-                                    : WM_DTYPE_Q8_0;
-}
-
-static uint64_t key_of(const wm_value *metadata, const char *architecture, const char *key)
-{
-    char name[200];
-    snprintf(name, sizeof name, "%s.%s", architecture, key);
-    return wm_value_uint(wm_value_find(metadata, name));
-}
-
-void wm_apply_mix(const wm_mix *mix, const wm_catalog *catalog, wm_dtype *dtypes)
-{
-    wm_value metadata = wm_object_value(&catalog->metadata);
-    const char *architecture = wm_value_string(wm_value_find(&metadata, "general.architecture"));
-    architecture = architecture ? architecture : "";
-    model_facts model = {
-        .is_falcon = strcmp(architecture, "falcon") == 0,
-        .has_head = wm_catalog_find(catalog, wm_text_of("output.weight")),
-        .experts = key_of(&metadata, architecture, "expert_count"),
-        .layers = key_of(&metadata, architecture, "block_count"),
-    };
-    model.is_70b =
-        model.layers == 80 && key_of(&metadata, architecture, "attention.head_count_kv") !=
-                                  key_of(&metadata, architecture, "attention.head_count");
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        model.value_count += wm_any_glob_matches(value_like, COUNT_OF(value_like),
-                                                 catalog->entries.items[i].tensor->name);
+    if (row % 32) {
+        return WM_DTYPE_F16;
     }
-    uint64_t value_position = 0;
+    switch (dtype) {
+    case WM_DTYPE_Q4_K:
+        return WM_DTYPE_Q5_0;
+    case WM_DTYPE_Q5_K:
+        return WM_DTYPE_Q5_1;
+    default:
+        return WM_DTYPE_Q8_0;
+    }
+}
+
+wm_status wm_apply_mix(const wm_mix *mix, const wm_catalog *catalog, wm_dtype *dtypes,
+                       wm_error *error)
+{
+    mixing self = {.mix = mix};
+    TRY(study_model(&self, catalog, error));
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
         if (!wm_may_quantise(tensor)) {
             continue;
         }
-        bool in_blocks = wm_dtypes[mix->dtype].class == WM_CLASS_BLOCKS;
-        dtypes[i] = in_blocks ? fitting(preferred(mix, &model, tensor, value_position),
-                                        tensor->shape[tensor->rank - 1])
-                              : mix->dtype;
-        value_position += wm_any_glob_matches(value_like, COUNT_OF(value_like), tensor->name);
+        dtypes[i] = mix->dtype;
+        if (wm_dtypes[mix->dtype].class == WM_CLASS_BLOCKS) {
+            dtypes[i] = fitting(preferred(&self, tensor), tensor->shape[tensor->rank - 1]);
+        }
     }
+    return WM_STATUS_OK;
 }

@@ -8,7 +8,6 @@ typedef struct wm_mix {
     const char *name;
     wm_dtype dtype;     /* of most tensors */
     uint32_t file_type; /* general.file_type */
-    char size;          /* 'S' or 'M' for the mixes that come in two */
 } wm_mix;
 
 /* Ignores letter case. */
@@ -20,6 +19,7 @@ const wm_mix *wm_mix_of(wm_dtype dtype);
 bool wm_may_quantise(const wm_tensor *tensor);
 
 /* Sets the dtype of each tensor of a sorted catalog that may be quantised. */
-void wm_apply_mix(const wm_mix *mix, const wm_catalog *catalog, wm_dtype *dtypes);
+wm_status wm_apply_mix(const wm_mix *mix, const wm_catalog *catalog, wm_dtype *dtypes,
+                       wm_error *error);
 
 #endif

@@ -1,4 +1,6 @@
 /* Writes the report page: page.html, with the model as JSON in the place of its marker. */
+#include "family/config.h"
+#include "family/roles.h"
 #include "model/report.h"
 #include "output/document.h"
 #include "syntax/json_write.h"
@@ -14,6 +16,7 @@ static const unsigned char template[] = {
 typedef struct paging {
     wm_document document;
     wm_builder json;
+    const wm_family *family; /* or NULL */
     wm_error *error;
 } paging;
 
@@ -37,7 +40,7 @@ static void add_string(paging *self, const char *before, const char *text)
     wm_json_write_string(&self->json, wm_text_of(text));
 }
 
-/* [name, [[short name, dtype, shape, bytes, the name that it is tied to], ...]] */
+/* [name, [[short name, role, dtype, shape, bytes, the name that it is tied to], ...]] */
 static wm_status add_group(paging *self, const wm_layer *group)
 {
     add_string(self, "[", wm_layer_name(group));
@@ -45,6 +48,7 @@ static wm_status add_group(paging *self, const wm_layer *group)
     for (size_t i = 0; i < wm_layer_tensor_count(group); i++) {
         const wm_tensor *tensor = wm_layer_tensor(group, i);
         add_string(self, i ? ",\n[" : "[", wm_layer_short_name(group, i));
+        add_string(self, ",", wm_role_names[wm_role_of(self->family, tensor->name)]);
         add_string(self, ",", wm_tensor_dtype_name(tensor));
         wm_builder_string(&self->json, ",[");
         for (size_t axis = 0; axis < tensor->rank; axis++) {
@@ -99,6 +103,22 @@ static wm_status describe(const wm_model *model, const wm_report *plan, wm_repor
     return WM_STATUS_OK;
 }
 
+/* The page does not need a config, so one that cannot be read only leaves the roles to a guess. */
+static wm_status find_family(paging *self, const wm_model *model, wm_report *report)
+{
+    wm_config config = {
+        .arena = self->json.arena, .catalog = &model->catalog, .metadata = &model->metadata};
+    wm_error problem;
+    wm_status status = wm_read_config(&config, &problem);
+    TRY_ALLOC(status != WM_ERR_MEMORY, self->error);
+    if (status) {
+        wm_report_warn(report, "the tensors' roles are guessed from their names: %s",
+                       problem.message);
+    }
+    self->family = config.family;
+    return WM_STATUS_OK;
+}
+
 static wm_status run(const wm_model *model, const wm_report *plan, const wm_destination *to,
                      wm_report *report, wm_arena *arena, wm_error *error)
 {
@@ -112,6 +132,7 @@ static wm_status run(const wm_model *model, const wm_report *plan, const wm_dest
         return FAIL(error, WM_ERR_ARGUMENT, "the report for a page must be that of a plan");
     }
     TRY(wm_layers_in(arena, model, &layers, error));
+    TRY(find_family(&self, model, report));
     TRY(describe(model, plan, report, &facts, error));
     TRY(wm_guard_new(report, false, &guard, error));
     TRY(wm_document_open(&self.document, arena, guard, to, OPENING));

@@ -1,0 +1,116 @@
+/* The rules map every family to llama.cpp's names, so one table over those gives all their roles.
+ */
+#include "family/roles.h"
+
+#include "family/names.h"
+
+const char *const wm_role_names[WM_ROLE_COUNT] = {
+    [WM_ROLE_OTHER] = "other",
+    [WM_ROLE_EMBEDDING] = "embedding",
+    [WM_ROLE_ATTENTION] = "attention",
+    [WM_ROLE_RECURRENT] = "recurrent",
+    [WM_ROLE_FEED_FORWARD] = "feed-forward",
+    [WM_ROLE_EXPERT] = "expert",
+    [WM_ROLE_ROUTER] = "router",
+    [WM_ROLE_NORM] = "norm",
+    [WM_ROLE_HEAD] = "head",
+};
+
+/* The first that matches counts. They are held against the last two segments of a name. */
+static const struct {
+    const char *glob;
+    wm_purpose purpose;
+} purposes[] = {
+    {"*norm*", {WM_ROLE_NORM, WM_DUTY_OTHER}},
+    {"token_embd.*", {WM_ROLE_EMBEDDING, WM_DUTY_TOKENS}},
+    {"per_layer_token_embd.*", {WM_ROLE_EMBEDDING, WM_DUTY_TOKENS}},
+    {"*_embd.*", {WM_ROLE_EMBEDDING, WM_DUTY_OTHER}},
+    {"token_types.*", {WM_ROLE_EMBEDDING, WM_DUTY_OTHER}},
+    {"*attn_q.*", {WM_ROLE_ATTENTION, WM_DUTY_QUERY}},
+    {"*attn_k.*", {WM_ROLE_ATTENTION, WM_DUTY_KEY}},
+    {"*attn_v.*", {WM_ROLE_ATTENTION, WM_DUTY_VALUE}},
+    {"*attn_qkv.*", {WM_ROLE_ATTENTION, WM_DUTY_VALUE}},
+    {"*attn_kv_b.*", {WM_ROLE_ATTENTION, WM_DUTY_VALUE}},
+    {"*attn_output.*", {WM_ROLE_ATTENTION, WM_DUTY_OUTPUT}},
+    {"*attn_*", {WM_ROLE_ATTENTION, WM_DUTY_OTHER}},
+    {"ffn_gate_inp*", {WM_ROLE_ROUTER, WM_DUTY_OTHER}},
+    {"exp_probs_b.*", {WM_ROLE_ROUTER, WM_DUTY_OTHER}},
+    {"ffn_gate*_exps.*", {WM_ROLE_EXPERT, WM_DUTY_GATE}},
+    {"ffn_up_exps.*", {WM_ROLE_EXPERT, WM_DUTY_UP}},
+    {"ffn_down_exps.*", {WM_ROLE_EXPERT, WM_DUTY_DOWN}},
+    {"ffn_gate*", {WM_ROLE_FEED_FORWARD, WM_DUTY_GATE}},
+    {"ffn_up*", {WM_ROLE_FEED_FORWARD, WM_DUTY_UP}},
+    {"ffn_down*", {WM_ROLE_FEED_FORWARD, WM_DUTY_DOWN}},
+    {"ffn_*", {WM_ROLE_FEED_FORWARD, WM_DUTY_OTHER}},
+};
+
+/* These are held against all of it. */
+static const char *const recurrent[] = {"*.ssm_*", "*.shortconv.*", "*.time_mix_*", NULL};
+
+wm_purpose wm_standard_purpose(const char *name)
+{
+    if (wm_starts_with(name, "output.")) {
+        return (wm_purpose){WM_ROLE_HEAD, WM_DUTY_LOGITS};
+    }
+    if (wm_starts_with(name, "cls.")) {
+        return (wm_purpose){WM_ROLE_HEAD, WM_DUTY_OTHER};
+    }
+    const char *tail = name;
+    for (const char *dot = strchr(name, '.'); dot && strchr(dot + 1, '.');
+         dot = strchr(tail, '.')) {
+        tail = dot + 1;
+    }
+    for (size_t i = 0; i < COUNT_OF(purposes); i++) {
+        if (wm_glob_matches(purposes[i].glob, tail)) {
+            return purposes[i].purpose;
+        }
+    }
+    return (wm_purpose){wm_globs_match(recurrent, name) ? WM_ROLE_RECURRENT : WM_ROLE_OTHER,
+                        WM_DUTY_OTHER};
+}
+
+static wm_role guess(const char *name)
+{
+    const struct {
+        const char *const *globs;
+        wm_role role;
+    } habits[] = {
+        {GLOBS("*[Nn]orm*", "ln_*", "*.ln_*", "*.ln[0-9.]*", "*.bn[0-9.]*"), WM_ROLE_NORM},
+        {GLOBS("*router*", "*mlp.gate.*", "*moe.gate.*"), WM_ROLE_ROUTER},
+        {GLOBS("*.experts.*"), WM_ROLE_EXPERT},
+        {GLOBS("*mamba*", "*linear_attn*", "*lstm*", "*rnn*"), WM_ROLE_RECURRENT},
+        {GLOBS("*attn*", "*[Aa]ttention*"), WM_ROLE_ATTENTION},
+        {GLOBS("*head.*", "*classifier*", "*predict*", "score.*", "*embed_out.*", "proj_out.*"),
+         WM_ROLE_HEAD},
+        {GLOBS("*mlp*", "*ffn*", "*.ff.*", "*feed_forward*", "*[Dd]ense*", "*.fc[12].*"),
+         WM_ROLE_FEED_FORWARD},
+        {GLOBS("*emb*", "*wte.*", "*wpe.*", "*shared.weight"), WM_ROLE_EMBEDDING},
+    };
+    for (size_t i = 0; i < COUNT_OF(habits); i++) {
+        if (wm_globs_match(habits[i].globs, name)) {
+            return habits[i].role;
+        }
+    }
+    return WM_ROLE_OTHER;
+}
+
+/* NULL if no rule has that source. */
+static const char *target_of(const wm_family *family, const char *name)
+{
+    wm_short_name bare = wm_bare_name(family, name);
+    for (const wm_part *part = family->parts; part && part->rules; part++) {
+        for (const wm_rule *rule = part->rules; rule->source; rule++) {
+            if (wm_name_fits(rule->source, bare.text)) {
+                return rule->target;
+            }
+        }
+    }
+    return NULL;
+}
+
+wm_role wm_role_of(const wm_family *family, const char *name)
+{
+    const char *target = family ? target_of(family, name) : NULL;
+    wm_role role = wm_standard_purpose(target ? target : name).role;
+    return role || target ? role : guess(name);
+}

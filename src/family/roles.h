@@ -1,0 +1,47 @@
+/* What a tensor is for. */
+#ifndef WM_FAMILY_ROLES_H
+#define WM_FAMILY_ROLES_H
+
+#include "family/family.h"
+
+typedef enum wm_role {
+    WM_ROLE_OTHER,
+    WM_ROLE_EMBEDDING,
+    WM_ROLE_ATTENTION,
+    WM_ROLE_RECURRENT,
+    WM_ROLE_FEED_FORWARD,
+    WM_ROLE_EXPERT,
+    WM_ROLE_ROUTER,
+    WM_ROLE_NORM,
+    WM_ROLE_HEAD,
+    WM_ROLE_COUNT
+} wm_role;
+
+/* What a matrix does within its role. */
+typedef enum wm_duty {
+    WM_DUTY_OTHER,
+    WM_DUTY_TOKENS, /* the embedding of tokens */
+    WM_DUTY_QUERY,
+    WM_DUTY_KEY,
+    WM_DUTY_VALUE, /* alone, or fused with the others */
+    WM_DUTY_OUTPUT,
+    WM_DUTY_GATE,
+    WM_DUTY_UP,
+    WM_DUTY_DOWN,
+    WM_DUTY_LOGITS
+} wm_duty;
+
+typedef struct wm_purpose {
+    wm_role role;
+    wm_duty duty;
+} wm_purpose;
+
+extern const char *const wm_role_names[WM_ROLE_COUNT];
+
+/* For one of llama.cpp's names. */
+wm_purpose wm_standard_purpose(const char *name);
+/* By the rule for that name, or as one of llama.cpp's, or else as a guess from its words. The
+ * family may be NULL. */
+wm_role wm_role_of(const wm_family *family, const char *name);
+
+#endif
