@@ -70,6 +70,7 @@ extern const command stats_command;
 extern const command hash_command;
 extern const command diff_command;
 extern const command report_command;
+extern const command families_command;
 extern const command manual_command;
 extern const command completions_command;
 extern const command *const commands[]; /* ends with NULL */
@@ -177,6 +178,8 @@ bool finding_unless(const wm_report *report, const char *key);
 /* A line for each file that a job has replaced or removed, or would. */
 void print_losses(const wm_value *result);
 void print_warnings(const wm_report *report);
+/* The items of a list of the models' warnings and a job's. Any argument may be NULL. */
+void json_all_warnings(const wm_value *own, const wm_model *first, const wm_model *second);
 /* Prints the report's warnings. With --json it prints the report too, with the warnings of the
  * models added, and is then true. `second` may be NULL. */
 bool report_as_json(const arguments *args, const wm_report *report, const wm_model *first,

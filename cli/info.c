@@ -19,6 +19,9 @@ typedef struct summary {
     const wm_model *model;
     wm_layers *layers;
     uint64_t parameters;
+    const char *family;     /* or NULL */
+    const wm_value *config; /* or NULL */
+    const wm_value *config_warnings;
     dtype_total dtypes[MOST_DTYPES];
     size_t dtype_count;
 } summary;
@@ -69,13 +72,17 @@ static void print_json(const summary *self)
         json_string(wm_layer_stack(wm_layers_get(self->layers, i)));
         put_format(": %zu", stack_end(self->layers, i) - i);
     }
-    put("}, ");
+    put("}, \"family\": ");
+    json_string(self->family);
+    put(", \"config\": ");
+    json_value(self->config);
+    put(", ");
     json_model_strings("files", model, wm_model_file);
     put(", ");
     json_model_strings("foreign_globals", model, wm_model_global);
-    put(", ");
-    json_warnings(model);
-    put("}\n");
+    put(", \"warnings\": [");
+    json_all_warnings(self->config_warnings, model, NULL);
+    put("]}\n");
 }
 
 static const char *parameter_words(uint64_t count)
@@ -88,6 +95,38 @@ static const char *parameter_words(uint64_t count)
                          billions ? "billion" : "million");
 }
 
+static void add_family(table *facts, const summary *self)
+{
+    static const wm_pair sizes[] = {
+        {"hidden_size", "width"},
+        {"num_attention_heads", "heads"},
+        {"num_key_value_heads", "KV heads"},
+        {"head_dim", "head size"},
+        {"intermediate_size", "feed-forward"},
+        {"num_local_experts", "experts"},
+        {"num_experts_per_tok", "experts used"},
+        {"vocab_size", "vocabulary"},
+        {"max_position_embeddings", "context"},
+    };
+    const char *type = text_in(self->config, "model_type");
+    if (!type) {
+        type = text_in(wm_model_metadata(self->model), "general.architecture");
+    }
+    if (self->family) {
+        bool is_wrapped = type && strcmp(type, self->family) != 0;
+        TABLE_ROW(facts, "family",
+                  is_wrapped ? format_string("%s, inside %s", self->family, type) : self->family);
+    } else if (type) {
+        TABLE_ROW(facts, "family", format_string("%s (not known)", type));
+    }
+    for (size_t i = 0; type && i < COUNT_OF(sizes); i++) {
+        uint64_t size = number_in(self->config, sizes[i].key);
+        if (size) {
+            TABLE_ROW(facts, format_string("  %s", sizes[i].value), count_words(size));
+        }
+    }
+}
+
 static void print_text(const summary *self)
 {
     const wm_model *model = self->model;
@@ -97,6 +136,7 @@ static void print_text(const summary *self)
     TABLE_ROW(&facts, "files",
               files == 1 ? wm_model_file(model, 0)
                          : format_string("%s and %zu more", wm_model_file(model, 0), files - 1));
+    add_family(&facts, self);
     TABLE_ROW(&facts, "tensors", count_words(wm_model_tensor_count(model)));
     TABLE_ROW(&facts, "parameters", parameter_words(self->parameters));
     TABLE_ROW(&facts, "size",
@@ -120,12 +160,28 @@ static void print_text(const summary *self)
     table_print(&facts);
 }
 
+/* The rest is of use without a config. */
+static void find_config(summary *self)
+{
+    wm_report *report;
+    wm_error error;
+    if (wm_model_config(self->model, &report, &error)) {
+        warn("%s", error.message);
+        return;
+    }
+    print_warnings(report);
+    self->config_warnings = wm_value_find(wm_report_value(report), "warnings");
+    self->family = text_in(wm_report_value(report), "family");
+    self->config = wm_value_find(wm_report_value(report), "config");
+}
+
 static void run(const arguments *args)
 {
     summary self = {.model = open_model(args, args->operands.items[0])};
     wm_error error;
     require(wm_layers_find(self.model, NULL, &self.layers, &error), &error);
     require(wm_model_count_parameters(self.model, &self.parameters, &error), &error);
+    find_config(&self);
     total_dtypes(&self);
     if (has_option(args, "json")) {
         print_json(&self);
@@ -137,7 +193,7 @@ static void run(const arguments *args)
 const command info_command = {
     .name = "info",
     .operands = "SRC",
-    .summary = "Show the format, files, parameters, dtypes and layer stacks",
+    .summary = "Show the format, family, files, parameters, dtypes and layer stacks",
     .examples = "./model\nmodel.safetensors --json\n",
     .least_operands = 1,
     .most_operands = 1,

@@ -55,7 +55,7 @@ void print_warnings(const wm_report *report)
     }
 }
 
-static void json_all_warnings(const wm_value *own, const wm_model *first, const wm_model *second)
+void json_all_warnings(const wm_value *own, const wm_model *first, const wm_model *second)
 {
     const wm_model *models[] = {first, second};
     size_t written = 0;

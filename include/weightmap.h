@@ -174,6 +174,10 @@ WEIGHTMAP_API const wm_value *wm_value_find(const wm_value *object, const char *
 /* An item or member, borrowed from the model. Long arrays are read from the file at first use,
  * which can fail: the result is then NULL. */
 WEIGHTMAP_API const wm_value *wm_value_item(const wm_value *value, size_t index, wm_error *error);
+/* A report's value, or any other, as terminated JSON text. *size gets the bytes that this takes,
+ * which is all that happens if `buffer` is NULL. A shorter `capacity` is WM_ERR_ARGUMENT. */
+WEIGHTMAP_API wm_status wm_value_json(const wm_value *value, char *buffer, size_t capacity,
+                                      size_t *size, wm_error *error);
 
 /* ---- Models ---- */
 
@@ -190,7 +194,10 @@ enum {
     /* Messages about the model name options as this header does, or with one of these as the
      * command line or the Python package does. */
     WM_OPEN_COMMAND_LINE_WORDING = 1 << 6,
-    WM_OPEN_PYTHON_WORDING = 1 << 7
+    WM_OPEN_PYTHON_WORDING = 1 << 7,
+    /* Show a model of a known family with the names, orientations and config of its GGUF, whatever
+     * its format. Dtypes stay as they are stored, and quantised groups become weights. */
+    WM_OPEN_STANDARD = 1 << 8
 };
 
 /* Changes one of the limits on input that docs/formats.md lists. */
@@ -295,6 +302,10 @@ typedef struct wm_slice {
 WEIGHTMAP_API wm_status wm_tensor_slice(const wm_tensor *tensor, const wm_slice *slices,
                                         size_t count, wm_tensor **view, wm_error *error);
 
+/* Reverses the axes. A packed dtype must be cast first. */
+WEIGHTMAP_API wm_status wm_tensor_transpose(const wm_tensor *tensor, wm_tensor **view,
+                                            wm_error *error);
+
 enum {
     WM_CAST_SATURATE = 1 << 0 /* clamp a value that does not fit; otherwise WM_ERR_RANGE */
 };
@@ -391,6 +402,7 @@ WEIGHTMAP_API uint64_t wm_layer_bytes(const wm_layer *layer);
 WEIGHTMAP_API size_t wm_layer_tensor_count(const wm_layer *layer);
 WEIGHTMAP_API const wm_tensor *wm_layer_tensor(const wm_layer *layer, size_t index);
 WEIGHTMAP_API const char *wm_layer_short_name(const wm_layer *layer, size_t index);
+WEIGHTMAP_API const wm_tensor *wm_layer_find(const wm_layer *layer, const char *short_name);
 
 /* ---- Reports ---- */
 
@@ -400,6 +412,13 @@ typedef struct wm_report wm_report;
 
 WEIGHTMAP_API const wm_value *wm_report_value(const wm_report *report);
 WEIGHTMAP_API void wm_report_release(wm_report *report);
+
+/* ---- Families. See docs/families.md. ---- */
+
+/* The report has "family", a model type or null, and "config": the hyper-parameters under
+ * transformers' names, from config.json, params.json or a header. It is empty if there are none. */
+WEIGHTMAP_API wm_status wm_model_config(const wm_model *model, wm_report **report, wm_error *error);
+WEIGHTMAP_API wm_status wm_list_families(wm_report **report, wm_error *error);
 
 /* ---- Writing. docs/outputs.md says what is replaced and removed; reports list both. ---- */
 

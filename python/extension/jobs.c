@@ -32,6 +32,11 @@ static wm_status run_save(call *self, const wm_model *model, wm_report **report)
                             : WM_STATUS_OK;
 }
 
+static wm_status run_config(call *self, const wm_model *model, wm_report **report)
+{
+    return begin_call(self) ? wm_model_config(model, report, &self->error) : WM_STATUS_OK;
+}
+
 static wm_status run_convert(call *self, const wm_model *model, wm_report **report)
 {
     static const flag_option flags[] = {
@@ -191,10 +196,23 @@ JOB(stats)
 JOB(hash)
 JOB(diff)
 JOB(save)
+JOB(config)
 JOB(convert)
 JOB(references)
 
+static PyObject *families(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    call self = new_call(NULL);
+    wm_report *report = NULL;
+    wm_status status = begin_call(&self) ? wm_list_families(&report, &self.error) : WM_STATUS_OK;
+    return finish_job(&self, status, report);
+}
+
 PyMethodDef job_methods[] = {
+    {"families", families, METH_NOARGS, NULL},
+    {"config", config, METH_VARARGS, NULL},
     {"save", save, METH_VARARGS, NULL},
     {"convert", convert, METH_VARARGS, NULL},
     {"references", references, METH_VARARGS, NULL},

@@ -112,6 +112,19 @@ static PyObject *slice(PyObject *module, PyObject *args)
     return finish_view(&self, status, view);
 }
 
+static PyObject *transpose(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    const wm_tensor *tensor = tensor_of(capsule);
+    if (!tensor) {
+        return NULL;
+    }
+    call self = new_call(NULL);
+    wm_tensor *view = NULL;
+    wm_status status = wm_tensor_transpose(tensor, &view, &self.error);
+    return finish_view(&self, status, view);
+}
+
 static PyObject *cast(PyObject *module, PyObject *args)
 {
     (void)module;
@@ -202,11 +215,8 @@ static PyObject *load(PyObject *module, PyObject *args)
 }
 
 PyMethodDef tensor_methods[] = {
-    {"find", find, METH_VARARGS, NULL},
-    {"describe_tensor", describe_tensor, METH_O, NULL},
-    {"offset", offset_of, METH_O, NULL},
-    {"slice", slice, METH_VARARGS, NULL},
-    {"cast", cast, METH_VARARGS, NULL},
-    {"load", load, METH_VARARGS, NULL},
-    {0},
+    {"find", find, METH_VARARGS, NULL},     {"describe_tensor", describe_tensor, METH_O, NULL},
+    {"offset", offset_of, METH_O, NULL},    {"slice", slice, METH_VARARGS, NULL},
+    {"transpose", transpose, METH_O, NULL}, {"cast", cast, METH_VARARGS, NULL},
+    {"load", load, METH_VARARGS, NULL},     {0},
 };

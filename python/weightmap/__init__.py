@@ -12,7 +12,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._layers import Layer, Layers
-from ._model import Model, open
+from ._model import Model, families, open
 from ._safe_open import safe_open
 from ._tensor import Tensor, read
 
@@ -33,6 +33,7 @@ __all__ = [
     "TransferError",
     "UnsupportedError",
     "__version__",
+    "families",
     "open",
     "read",
     "safe_open",

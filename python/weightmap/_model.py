@@ -22,6 +22,7 @@ def open(
     partial: bool = False,
     strict: bool = False,
     dequantize: bool = False,
+    standard: bool = False,
     root: str | None = None,
     mmap: bool = True,
     threads: int | None = None,
@@ -41,6 +42,7 @@ def open(
         "partial": partial,
         "strict": strict,
         "dequantize": dequantize,
+        "standard": standard,
         "root": root,
         "no_mmap": not mmap,
         "threads": threads,
@@ -54,6 +56,11 @@ def open(
     model = Model(bytes(source) if in_memory else os.fsdecode(source), options)  # type: ignore[arg-type]
     warn(model.warnings)
     return model
+
+
+def families() -> list[dict[str, Any]]:
+    """What `weightmap families --json` lists."""
+    return list(_core.families()["families"])
 
 
 @functools.lru_cache(maxsize=8)
@@ -130,6 +137,23 @@ class Model(Mapping[str, Tensor], Jobs):
     @functools.cached_property
     def metadata(self) -> dict[str, Any]:
         return _core.metadata(self._handle)
+
+    @functools.cached_property
+    def _described(self) -> dict[str, Any]:
+        report = _core.config(self._handle, {})
+        warn(report["warnings"])
+        return report
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The hyper-parameters under transformers' names, whatever the format. It may be empty."""
+        return dict(self._described["config"])
+
+    @property
+    def family(self) -> str | None:
+        """The model type, if it is among `weightmap.families()`."""
+        name: str | None = self._described["family"]
+        return name
 
     @functools.cached_property
     def parameter_count(self) -> int:

@@ -66,6 +66,14 @@ class Tensor:
         handle = _core.cast(self._handle, {"dtype": name, "saturate": saturate})
         return Tensor(handle, self.name, (Tensor.astype, (self, name, saturate)))
 
+    @property
+    def T(self) -> Tensor:
+        """The axes in reverse. A packed or quantised tensor is decoded for this."""
+        return self._decoded()._transposed()
+
+    def _transposed(self) -> Tensor:
+        return Tensor(_core.transpose(self._handle), self.name, (Tensor._transposed, (self,)))
+
     def _decoded(self) -> Tensor:
         return self if _dtypes.is_plain(self.dtype_name) else self.astype("F32")
 

@@ -1,6 +1,7 @@
 /* Applies the options that reshape a model, and makes the checks that need all of it. */
 #include "assemble/finish.h"
 
+#include "family/standard.h"
 #include "scheme/scheme.h"
 
 /* A split GGUF says how large its set is, which catches renamed and mixed-up files. */
@@ -105,7 +106,11 @@ static wm_status finish(wm_model *model, wm_error *error)
     TRY(wm_catalog_index(catalog, error));
     TRY(wm_settle_schemes(catalog, error));
     wm_catalog_mend_ties(catalog);
-    return check_gathered(catalog, error);
+    TRY(check_gathered(catalog, error));
+    if (wm_catalog_has_flag(catalog, WM_OPEN_STANDARD)) {
+        return wm_standardise(model, error);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_model_finish(wm_model **model, wm_status status, wm_error *error)

@@ -42,6 +42,7 @@ static const spelling spellings[] = {
     {"--saturate", {"WM_CAST_SATURATE (or WM_CONVERT_SATURATE)", "saturate=True"}},
     {"--set", {"`metadata`", "`metadata`"}},
     {"--single", {"WM_OPEN_SINGLE", "single=True"}},
+    {"--standard", {"WM_OPEN_STANDARD", "standard=True"}},
     {"--strict", {"WM_OPEN_STRICT", "strict=True"}},
     {"--target transformers", {"`target` set to \"transformers\"", "target=\"transformers\""}},
     {"--target", {"`target`", "`target`"}},

@@ -29,6 +29,11 @@ static wm_status check_options(wm_job *job)
     if (options->target) {
         TRY(wm_check_way_back(job));
     }
+    if (job->model->catalog.is_standard && (job->translates || job->target == WM_TARGET_FOLDER)) {
+        return FAIL(job->error, WM_ERR_ARGUMENT,
+                    "a GGUF that runs and a folder with a config are made from the model's own "
+                    "names. Leave out --standard.");
+    }
     if (options->quant && options->dtype) {
         return FAIL(job->error, WM_ERR_ARGUMENT, "give --quant or --dtype, not both");
     }

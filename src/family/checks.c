@@ -4,17 +4,15 @@
 #include "syntax/json.h"
 #include "syntax/json_write.h"
 
-#define OTHER_WAY "--container-only keeps the weights as they are."
-
-static const char *convertible_families(wm_arena *arena)
+static const char *other_way(const wm_config *self)
 {
-    wm_builder names = {.arena = arena};
-    for (const wm_family *const *family = wm_families; *family; family++) {
-        if ((*family)->parts) {
-            wm_builder_format(&names, "%s%s", names.count ? ", " : "", (*family)->model_type);
-        }
+    if (wm_catalog_has_flag(self->catalog, WM_OPEN_STANDARD)) {
+        return "Leave out --standard to read the weights as they are.";
     }
-    return names.failed ? "" : names.items;
+    if (self->source == WM_CONFIG_GGUF) {
+        return "Leave out --target to keep llama.cpp's names.";
+    }
+    return "--container-only stores the weights as they are, though not for llama.cpp to run.";
 }
 
 wm_status wm_require_family(const wm_config *self, wm_error *error)
@@ -25,9 +23,9 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
     }
     if (!self->source) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s has no config.json or params.json beside it to give its architecture. Put "
-                    "it there, or pass --container-only to keep names and values as they are.",
-                    self->file);
+                    "%s has no config.json, params.json or key that gives its architecture. Put "
+                    "its config beside it. %s",
+                    self->file, other_way(self));
     }
     /* An unknown wrapper may change what its text model does. */
     bool is_wrapped = self->given != self->whole;
@@ -37,9 +35,10 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
         return WM_STATUS_OK;
     }
     return FAIL(error, WM_ERR_UNSUPPORTED,
-                "%s has the architecture '%.60s', and weightmap converts %s. Pass "
-                "--container-only to keep names and values as they are.",
-                self->file, self->name ? self->name : "(none)", convertible_families(self->arena));
+                "%s has the architecture '%.60s', for which weightmap has no rules; 'weightmap "
+                "families' lists those that it has. The model can still be listed, read, checked, "
+                "and cast or resharded as safetensors. %s",
+                self->file, self->name ? self->name : "(none)", other_way(self));
 }
 
 static wm_status check_fixed(const wm_config *self, const char *json, wm_error *error)
@@ -58,8 +57,9 @@ static wm_status check_fixed(const wm_config *self, const char *json, wm_error *
             TRY(wm_json_write(&text, &choices->value.as.items[0], false, error));
             return FAIL(error, WM_ERR_UNSUPPORTED,
                         "llama.cpp runs %s only with %s = %s, and %s gives another value, so the "
-                        "output would be wrong. " OTHER_WAY,
-                        self->family->gguf_name, choices->key, text.items, self->file);
+                        "output would be wrong. %s",
+                        self->family->gguf_name, choices->key, text.items, self->file,
+                        other_way(self));
         }
     }
     return WM_STATUS_OK;
@@ -94,8 +94,8 @@ static wm_status run_check(wm_scope *scope, const wm_check *check, wm_catalog *d
     }
     TRY(fill_in(scope, check->words, &words));
     if (check->verdict == WM_VERDICT_ERROR) {
-        return FAIL(scope->error, WM_ERR_UNSUPPORTED, "%s %.500s. " OTHER_WAY, config->file,
-                    words.items);
+        return FAIL(scope->error, WM_ERR_UNSUPPORTED, "%s %.500s. %s", config->file, words.items,
+                    other_way(config));
     }
     return wm_catalog_note(draft, scope->error, "%s %.500s", config->file, words.items);
 }

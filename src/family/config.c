@@ -173,7 +173,7 @@ wm_status wm_apply_definitions(wm_config *self, const wm_definition *definitions
 
 static wm_status read_source(wm_config *self, wm_error *error)
 {
-    if (self->is_gguf || strcmp(self->catalog->format, "gguf") == 0) {
+    if (self->is_gguf || self->catalog->is_standard || strcmp(self->catalog->format, "gguf") == 0) {
         return wm_read_gguf_keys(self, error);
     }
     TRY(wm_read_params(self, error));

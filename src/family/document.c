@@ -106,6 +106,20 @@ static wm_status put_rope_parameters(const wm_config *self, wm_members *members,
                          error);
 }
 
+static wm_status put_token_ids(const wm_config *self, wm_members *members, wm_error *error)
+{
+    static const wm_pair names[] = {{"tokenizer.ggml.bos_token_id", "bos_token_id"},
+                                    {"tokenizer.ggml.eos_token_id", "eos_token_id"},
+                                    {"tokenizer.ggml.padding_token_id", "pad_token_id"}};
+    for (size_t i = 0; self->source == WM_CONFIG_GGUF && i < COUNT_OF(names); i++) {
+        const wm_value *id = wm_value_find(self->metadata, names[i].key);
+        if (id) {
+            TRY(wm_put_member(self->arena, members, names[i].value, *id, error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_config_object(const wm_config *self, wm_value *object, wm_error *error)
 {
     wm_members members = {0};
@@ -118,6 +132,7 @@ wm_status wm_config_object(const wm_config *self, wm_value *object, wm_error *er
         TRY_ALLOC(members.items, error);
     }
     TRY(put_settings(self, true, &members, error));
+    TRY(put_token_ids(self, &members, error));
     TRY(put_rope_parameters(self, &members, error));
     *object = wm_object_value(&members);
     return WM_STATUS_OK;

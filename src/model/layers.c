@@ -316,3 +316,13 @@ const char *wm_layer_short_name(const wm_layer *layer, size_t index)
 {
     return layer && index < layer->count ? layer->tensors[index]->name + prefix_size(layer) : NULL;
 }
+
+const wm_tensor *wm_layer_find(const wm_layer *layer, const char *short_name)
+{
+    for (size_t i = 0; layer && short_name && i < layer->count; i++) {
+        if (strcmp(wm_layer_short_name(layer, i), short_name) == 0) {
+            return layer->tensors[i];
+        }
+    }
+    return NULL;
+}

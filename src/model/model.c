@@ -9,7 +9,7 @@
 static wm_status configure(wm_model *model, const wm_open_options *options, wm_error *error)
 {
     const uint32_t known = WM_OPEN_SINGLE | WM_OPEN_PARTIAL | WM_OPEN_STRICT | WM_OPEN_NO_MMAP |
-                           WM_OPEN_DEQUANTIZE | WM_OPEN_ANONYMOUS;
+                           WM_OPEN_DEQUANTIZE | WM_OPEN_ANONYMOUS | WM_OPEN_STANDARD;
     wm_settings *settings = &model->settings;
     TRY(wm_options_copy(&settings->options, sizeof settings->options, options, error));
     if (settings->options.flags & WM_OPEN_COMMAND_LINE_WORDING) {

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/arguments.h"
 #include "base/utf8.h"
 
 void wm_json_write_escaped(wm_builder *out, wm_text text)
@@ -144,4 +145,36 @@ wm_status wm_json_write(wm_builder *out, const wm_value *value, bool indented, w
     wm_builder_string(out, indented ? "\n" : "");
     TRY_ALLOC(!out->failed, error);
     return WM_STATUS_OK;
+}
+
+static wm_status copy_json(const wm_builder *text, char *buffer, size_t capacity, wm_error *error)
+{
+    if (capacity <= text->count) {
+        return FAIL(error, WM_ERR_ARGUMENT, "the JSON text takes %zu bytes, and the buffer has %zu",
+                    text->count + 1, capacity);
+    }
+    memcpy(buffer, text->items, text->count + 1);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_value_json(const wm_value *value, char *buffer, size_t capacity, size_t *size,
+                        wm_error *error)
+{
+    REQUIRE(size, "the place for the size", error);
+    *size = 0;
+    REQUIRE(value, "the value", error);
+    wm_arena arena = {0};
+    wm_builder text = {.arena = &arena};
+    wm_status status = wm_json_write(&text, value, false, error);
+    if (!status && text.failed) {
+        status = FAIL_MEMORY(error);
+    }
+    if (!status) {
+        *size = text.count + 1;
+    }
+    if (!status && buffer) {
+        status = copy_json(&text, buffer, capacity, error);
+    }
+    wm_arena_free(&arena);
+    return status;
 }

@@ -44,6 +44,21 @@ wm_status wm_tensor_slice(const wm_tensor *tensor, const wm_slice *slices, size_
                      error);
 }
 
+wm_status wm_tensor_transpose(const wm_tensor *tensor, wm_tensor **view, wm_error *error)
+{
+    REQUIRE(view, "the place for the view", error);
+    *view = NULL;
+    REQUIRE(tensor, "the tensor", error);
+    uint8_t order[WM_RANK_MAX];
+    for (size_t i = 0; i < tensor->rank; i++) {
+        order[i] = (uint8_t)(tensor->rank - 1 - i);
+    }
+    wm_owner *owner = owner_for_view_of(tensor);
+    TRY_ALLOC(owner, error);
+    return hand_over(owner, wm_make_transpose(&owner->arena, tensor, order, view, error), view,
+                     error);
+}
+
 wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags, wm_tensor **view,
                          wm_error *error)
 {

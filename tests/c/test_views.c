@@ -104,6 +104,32 @@ static pair random_concat(pair base)
     return (pair){joined, values};
 }
 
+static pair random_split(pair base)
+{
+    if (!base.tensor->rank || base.tensor->rank == MOST_AXES) {
+        return base;
+    }
+    size_t axis = (size_t)random_below(base.tensor->rank);
+    int64_t inner = 1 + (int64_t)random_below(12);
+    while (base.tensor->shape[axis] % inner) {
+        inner--;
+    }
+    wm_tensor *split;
+    CHECK_OK(wm_make_split(&scratch, base.tensor, axis, inner, &split, &last_error));
+    return (pair){split, base.values};
+}
+
+static pair random_merge(pair base)
+{
+    if (base.tensor->rank < 2) {
+        return base;
+    }
+    wm_tensor *merged;
+    CHECK_OK(wm_make_merged(&scratch, base.tensor, (size_t)random_below(base.tensor->rank - 1U),
+                            &merged, &last_error));
+    return (pair){merged, base.values};
+}
+
 static pair cast_to(pair base, wm_dtype dtype)
 {
     wm_tensor *cast;
@@ -154,12 +180,12 @@ static void check_values(pair expected, const wm_read_options *options)
 static void compositions_equal_a_naive_evaluator(void)
 {
     static pair (*const steps[])(pair) = {random_slice, random_transpose, random_concat,
-                                          random_cast};
+                                          random_cast,  random_split,     random_merge};
     static const uint64_t budgets[] = {0, 64 << 10, 1 << 20};
-    for (unsigned round = 0; round < 400; round++) {
+    for (unsigned round = 0; round < 600; round++) {
         on_case("round %u", round);
         pair current = random_tensor();
-        for (uint64_t depth = random_below(6); depth > 0; depth--) {
+        for (uint64_t depth = random_below(8); depth > 0; depth--) {
             current = steps[random_below(COUNT_OF(steps))](current);
         }
         wm_read_options options = {.struct_size = sizeof options,

@@ -25,6 +25,16 @@ from support import ROOT, names, query, write_vectors
 EXAMPLE = ROOT / "examples" / "tiny-moe"
 
 
+def test_the_config_and_the_families():
+    model, info = weightmap.open(EXAMPLE), query("info", EXAMPLE)
+    assert (model.family, model.config) == ("qwen3_moe", info["config"])
+    assert weightmap.families() == query("families")["families"]
+    standard = pickle.loads(
+        pickle.dumps(weightmap.open(ROOT / "tests/models/llama", standard=True))
+    )
+    assert "attn_q.weight" in standard.layers[0] and standard.config["hidden_size"] == 32
+
+
 def test_a_model_says_what_the_command_line_does():
     model, info = weightmap.open(EXAMPLE), query("info", EXAMPLE)
     assert list(model) == names(EXAMPLE) and len(model) == info["tensor_count"]

@@ -135,6 +135,7 @@ def test_views_are_pickled_as_recipes(file, in_memory):
     for view, want in [
         (large[::-2].astype("f64")[:9], np.arange(2**20 - 1, 2**20 - 19, -2)),
         (large[[5, 1]], [5, 1]),
+        (large[None, :3].T, [[0], [1], [2]]),
     ]:
         pickled = pickle.dumps(view)
         assert in_memory or len(pickled) < 2000
