@@ -98,7 +98,12 @@ const wm_trait wm_periodic_window = {
     .checks = CHECKS({"all(layer_types[layer] == ((layer + 1) % $period ? 'sliding_attention' : "
                       "'full_attention'))",
                       WM_VERDICT_ERROR,
-                      "has layer_types that follow no period, which llama.cpp needs"}),
+                      "has layer_types that follow no period, which llama.cpp needs"},
+                     {"contains(layer_types, 'full_attention')", WM_VERDICT_WARNING,
+                      "gives each of the {num_hidden_layers} layers a sliding window, and llama.cpp "
+                      "cannot run a model without one that sees the whole context"},
+                     {"is_causal != false || $period == 1", WM_VERDICT_ERROR,
+                      "has is_causal = false, and llama.cpp's sliding window looks only back"}),
 };
 
 const wm_family wm_unknown_family = {
