@@ -56,6 +56,8 @@ extern const wm_rule wm_expert_rules[]; /* with their router */
 extern const wm_rule wm_final_norm_rules[];
 extern const wm_rule wm_head_rules[];
 
+/* For a quantised KV cache. They can outlast the quantization_config that called for them. */
+extern const char *const wm_cache_scales[];
 /* Of a multimodal wrapper. */
 extern const char *const wm_towers[];
 

@@ -63,5 +63,6 @@ const wm_family wm_gemma3 = {
                    {wm_gated_mlp_rules},
                    {RULES({"norm.*", "output_norm.*", "hidden_size", STEPS(PLUS_ONE)})},
                    {wm_head_rules}),
+    .buffers = wm_cache_scales,
     .left_out = wm_towers,
 };

@@ -22,6 +22,7 @@ const wm_family wm_llama = {
                    {wm_gated_mlp_rules, .bias = "mlp_bias"},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
+    .buffers = wm_cache_scales,
 };
 
 /* llama.cpp does not read this key, which is there for the way back. */
@@ -58,6 +59,7 @@ const wm_family wm_mistral = {
                    {wm_gated_mlp_rules, .bias = "false"},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
+    .buffers = wm_cache_scales,
     .window = MISTRAL_WINDOW,
 };
 
@@ -99,5 +101,6 @@ const wm_family wm_mixtral = {
                    {wm_expert_rules, .flags = WM_RULE_VARIANT},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
+    .buffers = wm_cache_scales,
     .window = MISTRAL_WINDOW,
 };

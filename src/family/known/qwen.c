@@ -50,6 +50,7 @@ const wm_family wm_qwen2 = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
+    .buffers = wm_cache_scales,
     .window = WINDOW_ON_REQUEST,
 };
 
@@ -73,6 +74,7 @@ const wm_family wm_qwen3 = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
+    .buffers = wm_cache_scales,
     .window = WINDOW_ON_REQUEST,
 };
 
@@ -105,5 +107,6 @@ const wm_family wm_qwen3_moe = {
                    {wm_expert_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
+    .buffers = wm_cache_scales,
     .window = WINDOW_ON_REQUEST,
 };
