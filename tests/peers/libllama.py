@@ -55,7 +55,7 @@ FUNCTIONS = {
     "vocab_bos": (c_int32, c_void_p),
     "vocab_eos": (c_int32, c_void_p),
     "vocab_is_eog": (c_bool, c_void_p, c_int32),
-    "vocab_is_control": (c_bool, c_void_p, c_int32),
+    "vocab_get_attr": (c_int32, c_void_p, c_int32),
     "vocab_get_text": (c_char_p, c_void_p, c_int32),
     "tokenize": (c_int32, c_void_p, c_char_p, c_int32, c_void_p, c_int32, c_bool, c_bool),
     "context_default_params": (CONTEXT_PARAMS,),
@@ -68,6 +68,7 @@ FUNCTIONS = {
     "get_embeddings": (FLOATS, c_void_p),
     "get_embeddings_seq": (FLOATS, c_void_p, c_int32),
 }
+UNKNOWN, CONTROL = 1, 8
 LOG = []
 
 
@@ -145,7 +146,7 @@ def examine_here(file, texts, tokens, embeds, templates):
             bos=llama.vocab_bos(vocabulary),
             eos=llama.vocab_eos(vocabulary),
             stops={i for i in ids if llama.vocab_is_eog(vocabulary, i)},
-            controls={i for i in ids if llama.vocab_is_control(vocabulary, i)},
+            hidden={i for i in ids if llama.vocab_get_attr(vocabulary, i) & (UNKNOWN | CONTROL)},
             templates={name: text.decode() for name, text in found.items() if text is not None},
             outputs=forward(llama, model, tokens, embeds) if tokens else None,
         )

@@ -34,6 +34,8 @@ def original(name, kind):
     family, folder = FAMILIES[name], Path(STORE.name) / f"{name}-{kind}"
     folder.mkdir()
     tokenizer = TOKENIZERS[kind](folder)
+    # A copy that lost its files would find them by this path.
+    tokenizer.init_kwargs.pop("vocab_file", None)
     tokenizer.save_pretrained(folder)
     ids = {
         f"{end}_token_id": getattr(tokenizer, f"{end}_token_id") for end in ["bos", "eos", "pad"]

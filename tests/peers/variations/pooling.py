@@ -1,0 +1,60 @@
+"""Models that sentence-transformers has made into embedders."""
+
+import torch
+from peers.variations import Stage, variation
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+
+EMBEDDERS = ["bert", "llama", "mistral", "qwen2", "qwen3", "gemma3_text"]
+OLD_NAMES = {
+    "mean": "mean_tokens",
+    "cls": "cls_token",
+    "lasttoken": "lasttoken",
+    "max": "max_tokens",
+    "weightedmean": "weightedmean_tokens",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+}
+USUAL = ["mean", "cls", "lasttoken"]
+
+
+def save_embedder(case, modes, *more):
+    pooling = modules.Pooling(64, modes[0] if len(modes) == 1 else tuple(modes))
+    parts = [modules.Transformer(str(case.folder)), pooling, *more]
+    if case.rng.random() < 0.5:
+        parts.append(modules.Normalize())
+    SentenceTransformer(modules=parts, device="cpu").save(str(case.folder), create_model_card=False)
+    case.embeds = True
+    case.may_warn("has no lm_head.weight, so the output gives embeddings")
+    case.story.append(str(parts[1:]))
+    listed = case.read("modules.json")
+    if case.rng.random() < 0.5:
+        flags = {f"pooling_mode_{old}": new in modes for new, old in OLD_NAMES.items()}
+        case.write("1_Pooling/config.json", {"word_embedding_dimension": 64} | flags)
+        for module in listed:
+            module["type"] = "sentence_transformers.models." + module["type"].split(".")[-1]
+        case.story.append("in the older spelling")
+    if case.rng.random() < 0.2:
+        (case.folder / "1_Pooling").rename(case.folder / "pooler")
+        listed[1]["path"] = "pooler"
+        case.story.append("in another folder")
+    case.write("modules.json", listed)
+
+
+@variation(Stage.MODELLING, *EMBEDDERS, weight=3)
+def usual_pooling(case):
+    save_embedder(case, [case.rng.choice(USUAL)])
+
+
+@variation(Stage.MODELLING, *EMBEDDERS)
+def pooling_beyond_llama_cpp(case):
+    save_embedder(case, case.rng.choice([["max"], ["weightedmean"], ["cls", "mean"]]))
+    case.may_refuse("[Pp]ool")
+    case.may_warn("[Pp]ool", "outputs")
+
+
+@variation(Stage.MODELLING, *EMBEDDERS)
+def dense_module(case):
+    activation = case.rng.choice([torch.nn.Tanh(), torch.nn.Identity()])
+    dense = modules.Dense(64, 16, case.rng.random() < 0.5, activation)
+    save_embedder(case, [case.rng.choice(USUAL)], dense)
+    case.may_refuse("Dense")
