@@ -41,7 +41,11 @@ enum {
     /* The source's name does not begin with the family's root. */
     WM_RULE_OUTSIDE = 1 << 3,
     /* It may be tied to the embedding. */
-    WM_RULE_HEAD = 1 << 4
+    WM_RULE_HEAD = 1 << 4,
+    /* For a head: llama.cpp uses the embedding, and loads no file that has a head as well. */
+    WM_RULE_ALWAYS_TIED = 1 << 5,
+    /* For a head: llama.cpp needs one, even if it repeats the embedding. */
+    WM_RULE_NEVER_TIED = 1 << 6
 };
 
 /* In a name, '#' is the layer, and a final '*' is "weight", or "bias" where the part has those.

@@ -30,6 +30,7 @@ typedef struct wm_mapper {
     wm_catalog *draft;
     wm_error *error;
     bool is_backwards;
+    bool is_lenient;          /* what llama.cpp would not load is kept */
     wm_ledger *unused_biases; /* these two are for the way to GGUF */
     wm_ledger *absent_biases;
 

@@ -1,4 +1,5 @@
 /* Gives each tensor llama.cpp's name and form. */
+#include "base/sha256.h"
 #include "family/mapper.h"
 #include "model/layer_name.h"
 
@@ -139,6 +140,56 @@ static bool is_embedding_again(const wm_mapper *self, const wm_tensor *head)
            (head == embedding || head->tied_to || embedding->tied_to);
 }
 
+static bool add_to_digest(void *context, const void *data, size_t size)
+{
+    wm_sha256_add(context, data, size);
+    return true;
+}
+
+static wm_status digest(const wm_tensor *tensor, char *digits, wm_error *error)
+{
+    wm_sha256 state;
+    wm_sha256_start(&state);
+    TRY(wm_tensor_stream(tensor, add_to_digest, &state, NULL, error));
+    wm_sha256_finish(&state, digits);
+    return WM_STATUS_OK;
+}
+
+/* Some tools save a tied head as a copy. */
+static wm_status require_copy(const wm_mapper *self, const wm_tensor *head)
+{
+    const wm_tensor *embedding = wm_find_input(self, find_embedding(self).text);
+    char of_head[WM_SHA256_DIGITS + 1];
+    char of_embedding[WM_SHA256_DIGITS + 1] = "";
+    TRY(digest(head, of_head, self->error));
+    if (embedding) {
+        TRY(digest(embedding, of_embedding, self->error));
+    }
+    if (strcmp(of_head, of_embedding) == 0) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                "%.200s of %s differs from the embedding, which llama.cpp's %s uses in its place. "
+                "To store it, " AS_THEY_ARE,
+                head->name, self->draft->files.items[0], self->config->family->gguf_name);
+}
+
+/* `head` may be NULL. */
+static wm_status file_head(wm_mapper *self, const wm_site *site, wm_tensor *head)
+{
+    if (site->flags & WM_RULE_NEVER_TIED) {
+        if (!*find_end(self, true).text && !(site->flags & WM_RULE_VARIANT) &&
+            is_on(self, "tie_word_embeddings")) {
+            head = wm_find_input(self, find_embedding(self).text);
+        }
+    } else if (head && is_embedding_again(self, head)) {
+        head = NULL;
+    } else if (head && site->flags & WM_RULE_ALWAYS_TIED && !self->is_lenient) {
+        return require_copy(self, head);
+    }
+    return head ? wm_file_piece(self, site, head) : WM_STATUS_OK;
+}
+
 static wm_status apply(wm_mapper *self, const wm_site *site)
 {
     const wm_rule *rule = site->rule;
@@ -153,11 +204,10 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
     } else {
         TRY(claim(self, site, name.text, &input));
     }
-    if (!input ||
-        (site->flags & WM_RULE_HEAD && !site->is_bias && is_embedding_again(self, input))) {
-        return WM_STATUS_OK;
+    if (site->flags & WM_RULE_HEAD && !site->is_bias) {
+        return file_head(self, site, input);
     }
-    return wm_file_piece(self, site, input);
+    return input ? wm_file_piece(self, site, input) : WM_STATUS_OK;
 }
 
 /* ---- What is left, and what is missing ---- */
@@ -274,6 +324,7 @@ static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_e
     wm_mapper self = {.config = config,
                       .draft = draft,
                       .error = error,
+                      .is_lenient = is_lenient,
                       .unused_biases = &unused_biases,
                       .absent_biases = &absent_biases};
     TRY(wm_mapper_start(&self));

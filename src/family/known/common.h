@@ -24,6 +24,10 @@ extern const wm_trait wm_learned_positions;
 #define FIRST_POSITIONS TAKE(0, "0", "$context")
 /* For a head: tie_word_embeddings. */
 extern const wm_trait wm_head;
+/* After it, where the head is WM_RULE_ALWAYS_TIED. */
+extern const wm_trait wm_tied_head;
+/* llama.cpp takes the heads together to be as wide as the model. */
+extern const wm_trait wm_square_attention;
 extern const wm_trait wm_vocabulary_key;
 extern const wm_trait wm_silu;
 /* attention_bias and mlp_bias, for the parts' formulas. */

@@ -51,6 +51,14 @@ const wm_trait wm_head = {
     .recovered = DEFINITIONS({"tie_word_embeddings", "!has('output.weight')"}),
 };
 
+const wm_trait wm_tied_head = {.fixed = JSON({"tie_word_embeddings": [true]})};
+
+const wm_trait wm_square_attention = {
+    .checks = CHECKS({"num_attention_heads * head_dim == hidden_size", WM_VERDICT_ERROR,
+                      "has {num_attention_heads} heads of {head_dim}, and for this architecture "
+                      "llama.cpp needs them to make up the hidden_size of {hidden_size}"}),
+};
+
 const wm_trait wm_vocabulary_key = {
     .keys = KEYS({"vocab_size", "vocab_size", U32, "(vocab_size ?? 0) > 0"}),
 };
