@@ -85,10 +85,40 @@ static wm_status put_identity(const wm_config *self, wm_members *members, wm_err
                          error);
 }
 
+/* Moves a setting into an object, if it is set. */
+static wm_status move(const wm_config *self, wm_members *from, const char *name, wm_members *to,
+                      const char *new_name, wm_error *error)
+{
+    const wm_value *value = wm_config_get(self, name);
+    wm_remove_member(from, name);
+    return value ? wm_put_member(self->arena, to, new_name, *value, error) : WM_STATUS_OK;
+}
+
+static wm_status put_rope_by_type(const wm_config *self, wm_members *members, wm_error *error)
+{
+    wm_arena *arena = self->arena;
+    wm_members full = {0};
+    wm_members sliding = {0};
+    wm_members both = {0};
+    wm_remove_member(members, "rope_scaling");
+    TRY(gather(self, wm_text_of("rope_scaling"), &full, error));
+    TRY(move(self, members, "rope_theta", &full, "rope_theta", error));
+    TRY(move(self, members, "partial_rotary_factor", &full, "partial_rotary_factor", error));
+    TRY(wm_put_member(arena, &sliding, "rope_type", wm_string_value(wm_text_of("default")), error));
+    TRY(move(self, members, "rope_local_base_freq", &sliding, "rope_theta", error));
+    TRY(wm_put_member(arena, &both, "full_attention", wm_object_value(&full), error));
+    TRY(wm_put_member(arena, &both, "sliding_attention", wm_object_value(&sliding), error));
+    return wm_put_member(arena, members, "rope_parameters", wm_object_value(&both), error);
+}
+
 wm_status wm_config_document(const wm_config *self, wm_members *members, wm_error *error)
 {
     TRY(put_identity(self, members, error));
-    return put_settings(self, false, members, error);
+    TRY(put_settings(self, false, members, error));
+    if (self->family->flags & WM_FAMILY_ROPE_BY_TYPE) {
+        return put_rope_by_type(self, members, error);
+    }
+    return WM_STATUS_OK;
 }
 
 /* transformers 5 has the base beside the scaling. Where it has one set for each type of layer, the

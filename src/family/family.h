@@ -111,7 +111,7 @@ typedef struct wm_spelling {
 typedef struct wm_trait {
     /* JSON: settings, and what transformers assumes where a config is silent. Only those that are
      * named here, in `fixed` or in `derived` are read. The members of the rotary parameters are
-     * "rope_scaling.NAME". */
+     * "rope_scaling.NAME", and "$rope_parameters" stands in for a config that has none. */
     const char *defaults;
     /* JSON: settings that llama.cpp has no key for, each with a list of the values that it suits.
      */
@@ -133,11 +133,12 @@ typedef struct wm_trait {
 /* ---- Families ---- */
 
 enum {
-    WM_FAMILY_ENCODER = 1 << 0,         /* it gives embeddings, and generates no text */
-    WM_FAMILY_OWN_TOKENIZER = 1 << 1,   /* transformers uses tokenizer_class, whatever files name */
-    WM_FAMILY_LATENT_CACHE = 1 << 2,    /* it caches one compressed vector for each token */
-    WM_FAMILY_SENSITIVE_HEAD = 1 << 3,  /* llama-quantize's mixes treat it apart */
-    WM_FAMILY_SHARED_TOKENIZER = 1 << 4 /* that may lie in the folder above */
+    WM_FAMILY_ENCODER = 1 << 0,        /* it gives embeddings, and generates no text */
+    WM_FAMILY_OWN_TOKENIZER = 1 << 1,  /* transformers uses tokenizer_class, whatever files name */
+    WM_FAMILY_LATENT_CACHE = 1 << 2,   /* it caches one compressed vector for each token */
+    WM_FAMILY_SENSITIVE_HEAD = 1 << 3, /* llama-quantize's mixes treat it apart */
+    WM_FAMILY_SHARED_TOKENIZER = 1 << 4, /* that may lie in the folder above */
+    WM_FAMILY_ROPE_BY_TYPE = 1 << 5      /* only rope_parameters reach its sliding layers */
 };
 
 /* The cache of a family that says nothing else. Any value but a number leaves it unknown. */

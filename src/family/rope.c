@@ -86,6 +86,11 @@ wm_status wm_take_rope_settings(wm_config *self, wm_error *error)
     }
     const wm_value *parameters = wm_value_find(self->given, "rope_parameters");
     const wm_value *scaling = wm_value_find(self->given, "rope_scaling");
+    const wm_value *assumed = wm_config_get(self, "$rope_parameters");
+    wm_value usual = assumed ? *assumed : (wm_value){0};
+    if (!wm_value_type_of(parameters) && !wm_value_count(scaling) && usual.type) {
+        parameters = &usual;
+    }
     if (wm_has_setting(self, "rope_local_base_freq")) {
         return take_by_layer_type(self, parameters, scaling, error);
     }
