@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "family/names.h"
+
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.$@"
 
 enum {
@@ -149,8 +151,13 @@ static wm_value describe_tensor(const parser *self, wm_text function, const wm_v
 {
     const wm_tensor *tensor = NULL;
     if (name->type == WM_VALUE_STRING) {
-        tensor =
-            wm_catalog_find(self->scope->config->catalog, (wm_text){name->as.string, name->count});
+        char pattern[LONGEST_NAME];
+        snprintf(pattern, sizeof pattern, "%.*s", (int)name->count, name->as.string);
+        if (strchr(pattern, '#') && !self->is_skipping) {
+            self->scope->saw_layer = true;
+        }
+        wm_short_name spelt = wm_spell(pattern, self->scope->layer, 0, false);
+        tensor = wm_catalog_find(self->scope->config->catalog, wm_text_of(spelt.text));
     }
     if (wm_text_is(function, "has")) {
         return wm_bool_value(tensor != NULL);

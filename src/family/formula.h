@@ -14,7 +14,7 @@
  *     sqrt(x)  log(x)  round(x)  length(list)  contains(list, x)
  *     any(x)  all(x)  count(x)   over the layers
  *     first(x)                   the first layer for which x holds, or else their number
- *     has('name')  rows('name')  of a tensor of the model
+ *     has('name')  rows('name')  of a tensor of the model; '#' is the layer
  *
  * Null, zero, false and what is empty do not hold as conditions. Arithmetic on anything but a
  * number is an error that names the setting. */
