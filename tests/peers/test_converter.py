@@ -176,7 +176,8 @@ def unexplained_differences(model, our_file, their_file):
         our_form, our_value = ours.get(name, (None, None))
         their_form, their_value = theirs.get(name, (None, None))
         if our_form and their_form and our_form != their_form:
-            yield f"{name} is {our_form}, not {their_form}"
+            if not is_explained(model, f"{name}:form", our_value, their_value):
+                yield f"{name} is {our_form}, not {their_form}"
         elif np.array_equal(our_value, their_value):
             continue
         elif not is_explained(model, name, our_value, their_value):

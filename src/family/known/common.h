@@ -37,8 +37,10 @@ extern const wm_trait wm_mlp_bias;
 extern const wm_trait wm_experts;
 /* sliding_window and layer_types, with no key. */
 extern const wm_trait wm_window;
-/* The same, where the last layer of each period sees the whole context. The family's defaults give
- * sliding_window_pattern, or $usual_period if transformers has no such setting. */
+/* After it, where every layer slides in transformers and none in llama.cpp. */
+extern const wm_trait wm_unfollowed_window;
+/* As wm_window, where the last layer of each period sees the whole context. The family's defaults
+ * give sliding_window_pattern, or $usual_period if transformers has no such setting. */
 extern const wm_trait wm_periodic_window;
 
 #define ROTARY_DECODER \

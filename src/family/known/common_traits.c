@@ -91,6 +91,16 @@ const wm_trait wm_window = {
     .derived = DEFINITIONS({"sliding_window", "null"}, {"layer_types", "null"}),
 };
 
+/* llama.cpp does not read this key, which is there for the way back. */
+const wm_trait wm_unfollowed_window = {
+    .derived = DEFINITIONS({"$slides", "sliding_window && $context && sliding_window < $context"}),
+    .recovered = DEFINITIONS({"sliding_window", "@attention.sliding_window || null"}),
+    .keys = KEYS({"attention.sliding_window", "(sliding_window)", U32, "$slides"}),
+    .checks = CHECKS({"!$slides", WM_VERDICT_WARNING,
+                      "has a sliding window, which llama.cpp lacks for this architecture, so "
+                      "results differ beyond {sliding_window} tokens"}),
+};
+
 #define PATTERN "@attention.sliding_window_pattern"
 
 const wm_trait wm_periodic_window = {
@@ -102,7 +112,8 @@ const wm_trait wm_periodic_window = {
     .recovered = DEFINITIONS({"layer_types", "!length(" PATTERN ") ? null : " PATTERN
                                              "[layer] ? 'sliding_attention' : 'full_attention'"}),
     .keys = KEYS({"attention.sliding_window", "sliding_window", U32, "$period > 1"},
-                 {"attention.sliding_window_pattern", "($period)", U32, "$period > 1"}),
+                 {"attention.sliding_window_pattern", "($period)", U32,
+                  "$period > 1 && !length(" PATTERN ")"}),
     .checks = CHECKS({"all(layer_types[layer] == ((layer + 1) % $period ? 'sliding_attention' : "
                       "'full_attention'))",
                       WM_VERDICT_ERROR,

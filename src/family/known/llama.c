@@ -25,15 +25,6 @@ const wm_family wm_llama = {
     .buffers = wm_cache_scales,
 };
 
-/* llama.cpp does not read this key, which is there for the way back. */
-static const wm_trait unfollowed_window = {
-    .derived = DEFINITIONS({"$slides", "sliding_window && $context && sliding_window < $context"}),
-    .keys = KEYS({"attention.sliding_window", "sliding_window", U32, "$slides"}),
-    .checks = CHECKS({"!$slides", WM_VERDICT_WARNING,
-                      "has a sliding window, which llama.cpp lacks for this architecture, so "
-                      "results differ beyond {sliding_window} tokens"}),
-};
-
 #define MISTRAL_TRAITS \
     ROTARY_DECODER, &wm_window, &wm_silu
 #define MISTRAL_WINDOW \
@@ -51,7 +42,7 @@ const wm_family wm_mistral = {
         "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,
         "vocab_size": 32000, "sliding_window": 4096
     }),
-    .traits = TRAITS(MISTRAL_TRAITS, &wm_rope_scaling, &wm_llama3_rope, &unfollowed_window),
+    .traits = TRAITS(MISTRAL_TRAITS, &wm_rope_scaling, &wm_llama3_rope, &wm_unfollowed_window),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_interleaved_qkv_rules, .bias = "false"},
@@ -92,7 +83,7 @@ const wm_family wm_mixtral = {
         "num_experts_per_tok": 2
     }),
     .traits = TRAITS(MISTRAL_TRAITS, &wm_experts, &wm_rope_scaling, &wm_llama3_rope,
-                     &unfollowed_window, &mixtral),
+                     &wm_unfollowed_window, &mixtral),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_interleaved_qkv_rules, .bias = "false"},

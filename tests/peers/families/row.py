@@ -19,6 +19,7 @@ class Family:
     tokenizers: list  # names in TOKENIZERS; the first is the usual one
     settings: dict = field(default_factory=dict)
     embeds: bool = False  # it gives hidden states, not logits
+    has_towers: bool = False  # even as saved, there is something to leave out
     # Changes the model before it is saved, as for buffers that start at a neutral value.
     stir: Callable | None = None
     # Rewrites the saved folder as the family's makers publish it, for the same answers.
@@ -26,7 +27,7 @@ class Family:
     # Edits a saved folder so that llama.cpp's converter takes it; or why nothing can.
     help_converter: Callable | str | None = None
     # Where that converter's file differs: the keys or tensors, what must hold of our value and
-    # its value, and why.
+    # its value, and why. For a difference of type or shape, the name ends in ":form".
     explained: list = field(default_factory=list)
     # The settings that its file has no trace of, as a user would restore them on the way back.
     lost_by_converter: dict = field(default_factory=dict)
