@@ -15,7 +15,9 @@ extern const wm_trait wm_layer_norm;
 /* rope_theta, with all of each head rotated; or as much as partial_rotary_factor says. */
 extern const wm_trait wm_rope;
 extern const wm_trait wm_partial_rope;
-/* Linear and yarn. Any other type is refused, unless another trait makes $own_rope hold. */
+/* Linear and yarn. Any other type is refused, unless another trait makes $own_rope hold.
+ * So are yarn's betas without $reads_betas, and beside sliding layers with a base of their own, its
+ * attention_factor without $spares_sliding. */
 extern const wm_trait wm_rope_scaling;
 extern const wm_trait wm_llama3_rope;
 /* For a table of positions, which has this shape and step. */

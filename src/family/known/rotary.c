@@ -81,13 +81,15 @@ const wm_trait wm_rope_scaling = {
         {"rope_scaling.rope_type != 'dynamic'", WM_VERDICT_WARNING,
          "has dynamic rope scaling, which llama.cpp lacks, so results differ beyond "
          "{max_position_embeddings} tokens"},
-        {"!$is_yarn || ((rope_scaling.beta_fast || 32) == 32 && (rope_scaling.beta_slow || 1) == 1)",
+        {"!$is_yarn || $reads_betas || "
+         "((rope_scaling.beta_fast || 32) == 32 && (rope_scaling.beta_slow || 1) == 1)",
          WM_VERDICT_ERROR,
          "has yarn rope scaling with a beta_fast or beta_slow of its own, which llama.cpp does not "
          "read from a file"},
         {"!$is_yarn || rope_scaling.truncate != false", WM_VERDICT_ERROR,
          "has yarn rope scaling with truncate = false, and llama.cpp always truncates"},
-        {"$sharpness == $usual_sharpness || !rope_local_base_freq", WM_VERDICT_ERROR,
+        {"$sharpness == $usual_sharpness || !rope_local_base_freq || $spares_sliding",
+         WM_VERDICT_ERROR,
          "has yarn rope scaling with an attention_factor or mscale of its own, which llama.cpp "
          "would apply to the sliding layers too"}),
     /* Not yarn_attn_factor: converters put either of two settings there, and transformers reads
