@@ -3,18 +3,29 @@
 It brings a gguf package of its own, so it needs its own process, which is slow to start.
 """
 
+import json
 import sys
 from pathlib import Path
+
+# It reads a config through transformers, which now renames these.
+RENAMED = ["global_head_dim", "num_global_key_value_heads", "rotary_pct", "rotary_emb_base"]
+RENAMED += ["partial_rotary_factor", "rope_scaling"]
 
 
 def main(jobs: list[str]) -> None:
     home = Path(sys.prefix) / "converter"
     sys.path[:0] = [str(home), str(home / "gguf-py")]
     import convert_hf_to_gguf
-    from conversion.base import TextModel
+    from conversion.base import ModelBase, TextModel
     from conversion.gpt2 import GPT2Model
 
     recognise, modify = TextModel.get_vocab_base_pre, GPT2Model.modify_tensors
+    load = ModelBase.load_hparams
+
+    def load_as_written(folder: Path, is_mistral_format: bool) -> object:
+        written = json.loads((folder / "config.json").read_bytes())
+        kept = {key: written[key] for key in RENAMED if key in written}
+        return load(folder, is_mistral_format) | kept
 
     def recognise_or_pass(self: object, tokenizer: object) -> str:
         """It knows pre-tokenizers only by the ids that published vocabularies give."""
@@ -28,6 +39,7 @@ def main(jobs: list[str]) -> None:
         return [] if name.endswith(".attn.bias") else modify(self, data, name, layer)
 
     TextModel.get_vocab_base_pre, GPT2Model.modify_tensors = recognise_or_pass, modify_or_drop
+    ModelBase.load_hparams = staticmethod(load_as_written)
     for kind, folder, output in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):
         sys.argv[1:] = [folder, "--outfile", output, "--outtype", kind]
         convert_hf_to_gguf.main()
