@@ -60,7 +60,6 @@ static const char *const kept[] = {
     "token_types.weight",
     "*altup*",
     "*laurel*",
-    "*per_layer_model_proj*",
     "*ssm_conv1d*",
     "*shortconv.conv.weight",
     "*time_mix_first.weight",
@@ -73,6 +72,8 @@ static const char *const kept[] = {
     "*.patch_embd*",
     "*.patch_merger*",
 };
+/* These may be in any float type, and stay out of blocks. */
+static const char *const never_in_blocks[] = {"*per_layer_model_proj*", NULL};
 
 wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error)
 {
@@ -217,11 +218,13 @@ wm_status wm_apply_mix(const wm_mix *mix, const wm_catalog *catalog, wm_dtype *d
     TRY(study_model(&self, catalog, error));
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
-        if (!wm_may_quantise(tensor)) {
+        bool in_blocks = wm_dtypes[mix->dtype].class == WM_CLASS_BLOCKS;
+        if (!wm_may_quantise(tensor) ||
+            (in_blocks && wm_globs_match(never_in_blocks, tensor->name))) {
             continue;
         }
         dtypes[i] = mix->dtype;
-        if (wm_dtypes[mix->dtype].class == WM_CLASS_BLOCKS) {
+        if (in_blocks) {
             dtypes[i] = fitting(preferred(&self, tensor), tensor->shape[tensor->rank - 1]);
         }
     }
