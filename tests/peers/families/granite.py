@@ -1,5 +1,6 @@
 """Granite."""
 
+from peers.families.editing import SPACE_PREFIX
 from peers.families.row import DECODER, Family
 
 MULTIPLIERS = {
@@ -14,5 +15,6 @@ FAMILIES = {
         DECODER
         | MULTIPLIERS
         | {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True},
+        explained=[SPACE_PREFIX],
     ),
 }
