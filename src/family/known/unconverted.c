@@ -167,17 +167,6 @@ const wm_family wm_starcoder2 = {
     .traits = PLAIN,
 };
 
-const wm_family wm_smollm3 = {
-    .model_type = "smollm3",
-    .gguf_name = "smollm3",
-    .defaults = JSON({
-        "num_hidden_layers": 36, "hidden_size": 2048, "num_attention_heads": 16,
-        "num_key_value_heads": 4
-    }),
-    .traits = ODD_TRAITS,
-    .window = ODD_WINDOW,
-};
-
 const wm_family wm_glm4 = {
     .model_type = "glm4",
     .gguf_name = "glm4",
