@@ -92,15 +92,6 @@ const wm_family wm_phi = {
     .traits = PLAIN,
 };
 
-const wm_family wm_phi3 = {
-    .model_type = "phi3",
-    .gguf_name = "phi3",
-    .defaults = JSON({
-        "num_hidden_layers": 32, "hidden_size": 3072, "num_attention_heads": 32
-    }),
-    .traits = PLAIN,
-};
-
 const wm_family wm_olmo = {
     .model_type = "olmo",
     .gguf_name = "olmo",

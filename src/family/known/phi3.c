@@ -1,0 +1,150 @@
+/* Phi-3 and Phi-4, whose projections are fused, as llama.cpp takes them. */
+#include <float.h>
+
+#include "base/bytes.h"
+#include "family/formula.h"
+#include "family/known/common.h"
+
+/* ---- Longrope: a divisor for each frequency, in one list for the original context and another
+ * for beyond it. llama.cpp takes them as tensors. ---- */
+
+#define LONG_DIVISORS "rope_factors_long.weight"
+#define SHORT_DIVISORS "rope_factors_short.weight"
+
+enum {
+    MOST_FREQUENCIES = 1024
+};
+
+static wm_status add_list(const wm_config *config, const char *setting, const char *name,
+                          wm_catalog *draft, wm_error *error)
+{
+    wm_scope scope = {.config = config, .error = error};
+    const wm_value *list = wm_config_get(config, setting);
+    int64_t count;
+    TRY(wm_evaluate_count(&scope, "$rotated / 2", &count));
+    if (wm_value_type_of(list) != WM_VALUE_ARRAY || list->count != (uint64_t)count) {
+        return wm_fail_setting(&scope, wm_text_of(setting));
+    }
+    uint8_t *divisors = ARENA_ARRAY(draft->arena, uint8_t, 4 * (uint64_t)count);
+    TRY_ALLOC(divisors, error);
+    for (size_t i = 0; i < list->count; i++) {
+        double divisor = wm_value_float(wm_value_item(list, i, NULL));
+        if (!(divisor >= FLT_MIN && divisor <= FLT_MAX)) {
+            return wm_fail_setting(&scope, wm_text_of(setting));
+        }
+        wm_store_float(divisors + 4 * i, (float)divisor);
+    }
+    wm_tensor *tensor;
+    TRY(wm_make_constant(draft->arena, draft->settings->owner, name, divisors, count, &tensor,
+                         error));
+    return wm_catalog_append(draft, tensor, error);
+}
+
+static wm_status add_lists(const wm_config *config, wm_catalog *draft, wm_error *error)
+{
+    if (!wm_value_bool(wm_config_get(config, "$is_long"))) {
+        return WM_STATUS_OK;
+    }
+    TRY(add_list(config, "rope_scaling.long_factor", LONG_DIVISORS, draft, error));
+    return add_list(config, "rope_scaling.short_factor", SHORT_DIVISORS, draft, error);
+}
+
+static wm_status recover_list(wm_config *config, const char *setting, const char *name,
+                              wm_error *error)
+{
+    const wm_tensor *tensor = wm_catalog_find(config->catalog, wm_text_of(name));
+    uint64_t count = tensor ? wm_tensor_value_count(tensor) : 0;
+    uint8_t divisors[4 * MOST_FREQUENCIES];
+    if (!count || count > MOST_FREQUENCIES || tensor->dtype != WM_DTYPE_F32) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%s has no %s that transformers' longrope can take. Leave out --target to keep "
+                    "llama.cpp's names.",
+                    config->file, name);
+    }
+    TRY(wm_tensor_read(tensor, divisors, (size_t)tensor->bytes, NULL, error));
+    wm_value *items = ARENA_ARRAY(config->arena, wm_value, count);
+    TRY_ALLOC(items, error);
+    for (size_t i = 0; i < count; i++) {
+        items[i] = wm_float_value((double)wm_load_float(divisors + 4 * i));
+    }
+    return wm_config_set(config, setting, wm_array_value(items, (size_t)count), error);
+}
+
+static wm_status recover_lists(wm_config *config, wm_error *error)
+{
+    if (!wm_config_get(config, "rope_scaling.rope_type")) {
+        return WM_STATUS_OK;
+    }
+    TRY(recover_list(config, "rope_scaling.long_factor", LONG_DIVISORS, error));
+    return recover_list(config, "rope_scaling.short_factor", SHORT_DIVISORS, error);
+}
+
+/* The first releases call it "su" or "yarn". */
+static const wm_trait longrope = {
+    .defaults = JSON({
+        "original_max_position_embeddings": 4096, "rope_scaling.rope_type": "default",
+        "rope_scaling.long_factor": null, "rope_scaling.short_factor": null,
+        "rope_scaling.factor": null, "rope_scaling.attention_factor": null,
+        "rope_scaling.original_max_position_embeddings": null
+    }),
+    .derived = DEFINITIONS(
+        {"$is_long", "contains(['longrope', 'su', 'yarn'], rope_scaling.rope_type)"},
+        {"$stretch", "rope_scaling.factor ?? 1.0 * max_position_embeddings / "
+                     "original_max_position_embeddings"},
+        {"$sharpness", "!$is_long ? 1.0 : rope_scaling.attention_factor ?? ($stretch <= 1 ? 1.0 : "
+                       "sqrt(1 + log($stretch) / log(original_max_position_embeddings)))"}),
+    .recovered = DEFINITIONS(
+        {"original_max_position_embeddings", "$context"},
+        {"rope_scaling.rope_type",
+         "has('" LONG_DIVISORS "') || has('" SHORT_DIVISORS "') ? 'longrope' : null"},
+        {"rope_scaling.attention_factor",
+         "rope_scaling.rope_type ? @rope.scaling.attn_factor ?? 1.0 : null"}),
+    .keys = KEYS({"rope.scaling.original_context_length", "original_max_position_embeddings", U32},
+                 {"rope.scaling.attn_factor", "($sharpness)", F32,
+                  "$is_long || @rope.scaling.attn_factor"}),
+    .checks = CHECKS({"$is_long || rope_scaling.rope_type == 'default'", WM_VERDICT_ERROR,
+                      "has {rope_scaling.rope_type} rope scaling, which transformers' Phi-3 does "
+                      "not have"}),
+    .add_tensors = add_lists,
+    .recover = recover_lists,
+    .added = GLOBS(LONG_DIVISORS, SHORT_DIVISORS),
+};
+
+/* ---- The family ---- */
+
+/* The published configs name the code that transformers has since taken in, and have settings that
+ * neither reads. */
+static const wm_trait leftovers = {
+    .harmless = GLOBS("auto_map", "full_attn_mod", "interpolate_factor"),
+};
+
+static const wm_rule layers[] = {
+    {"layers.#.self_attn.qkv_proj.*", "blk.#.attn_qkv.*",
+     "(num_attention_heads + 2 * num_key_value_heads) * head_dim, hidden_size"},
+    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*", "hidden_size, hidden_size"},
+    {"layers.#.mlp.gate_up_proj.*", "blk.#.ffn_up.*", "2 * intermediate_size, hidden_size"},
+    {"layers.#.mlp.down_proj.*", "blk.#.ffn_down.*", "hidden_size, intermediate_size"},
+    {0},
+};
+
+const wm_family wm_phi3 = {
+    .model_type = "phi3",
+    .gguf_name = "phi3",
+    .class_name = "Phi3ForCausalLM",
+    .root = "model.",
+    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .defaults = JSON({
+        "num_hidden_layers": 32, "max_position_embeddings": 4096, "hidden_size": 3072,
+        "intermediate_size": 8192, "num_attention_heads": 32, "vocab_size": 32064,
+        "rms_norm_eps": 1e-5
+    }),
+    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_square_attention, &wm_rms_norm,
+                     &wm_partial_rope, &wm_vocabulary_key, &wm_head, &wm_silu, &wm_window,
+                     &wm_unfollowed_window, &longrope, &leftovers),
+    .parts = PARTS({wm_embedding_rules},
+                   {wm_norm_rules},
+                   {layers},
+                   {wm_final_norm_rules},
+                   {wm_head_rules}),
+    .buffers = wm_cache_scales,
+};
