@@ -33,26 +33,6 @@ const wm_family wm_qwen2_moe = {
     .window = ODD_WINDOW,
 };
 
-const wm_family wm_gemma = {
-    .model_type = "gemma",
-    .gguf_name = "gemma",
-    .defaults = JSON({
-        "num_hidden_layers": 28, "hidden_size": 3072, "num_attention_heads": 16,
-        "num_key_value_heads": 16, "head_dim": 256
-    }),
-    .traits = PLAIN,
-};
-
-const wm_family wm_gemma2 = {
-    .model_type = "gemma2",
-    .gguf_name = "gemma2",
-    .defaults = JSON({
-        "num_hidden_layers": 26, "hidden_size": 2304, "num_attention_heads": 8,
-        "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 4096, "$usual_period": 2
-    }),
-    .traits = PERIODIC,
-};
-
 const wm_family wm_gemma3n_text = {
     .model_type = "gemma3n_text",
     .gguf_name = "gemma3n",

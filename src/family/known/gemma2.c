@@ -1,0 +1,119 @@
+/* The first Gemma, and Gemma 2. Their norms are stored less one. */
+#include "family/known/common.h"
+
+static const wm_rule final_norm[] = {
+    {"norm.*", "output_norm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {0},
+};
+
+/* ---- Gemma 2 ---- */
+
+/* llama.cpp scales the attention by the head size, or in the 27B by the width over the heads. The
+ * queries take up the difference from the config's own scale. */
+#define ASSUMED_SCALAR \
+    "(num_hidden_layers == 46 ? hidden_size / num_attention_heads : head_dim ?? 256)"
+
+static const wm_trait gemma2 = {
+    .defaults = JSON({
+        "query_pre_attn_scalar": 256, "attn_logit_softcapping": 50.0,
+        "final_logit_softcapping": 30.0, "$usual_period": 2
+    }),
+    .fixed = JSON({
+        "hidden_activation": ["gelu_pytorch_tanh", "gelu_new", "gelu_fast"],
+        "use_bidirectional_attention": [false]
+    }),
+    /* Being derived, a null stays one. */
+    .derived = DEFINITIONS({"attn_logit_softcapping", "null"}, {"final_logit_softcapping", "null"}),
+    .recovered = DEFINITIONS({"query_pre_attn_scalar", ASSUMED_SCALAR},
+                             {"attn_logit_softcapping", "50.0"},
+                             {"final_logit_softcapping", "30.0"},
+                             {"sliding_window", "4096"}),
+    .keys = KEYS({"attn_logit_softcapping", "attn_logit_softcapping", F32},
+                 {"final_logit_softcapping", "final_logit_softcapping", F32},
+                 {"attention.sliding_window_pattern", "1", U32, "$period == 1"}),
+    .checks = CHECKS({"attn_logit_softcapping && final_logit_softcapping", WM_VERDICT_ERROR,
+                      "turns off attn_logit_softcapping or final_logit_softcapping, and llama.cpp "
+                      "always caps both"}),
+    /* transformers reads neither. */
+    .harmless = GLOBS("hidden_act", "sliding_window_size"),
+};
+
+static const wm_rule gemma2_norms[] = {
+    {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size",
+     STEPS(PLUS_ONE)},
+    {"layers.#.pre_feedforward_layernorm.*", "blk.#.ffn_norm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {"layers.#.post_feedforward_layernorm.*", "blk.#.post_ffw_norm.*", "hidden_size",
+     STEPS(PLUS_ONE)},
+    {0},
+};
+
+static const wm_rule scaled_qkv[] = {
+    {"layers.#.self_attn.q_proj.*", "blk.#.attn_q.*", QUERY_SHAPE,
+     STEPS(AFFINE("0", "sqrt(1.0 * " ASSUMED_SCALAR " / query_pre_attn_scalar)"))},
+    {"layers.#.self_attn.k_proj.*", "blk.#.attn_k.*", KEY_SHAPE},
+    {"layers.#.self_attn.v_proj.*", "blk.#.attn_v.*", KEY_SHAPE},
+    {0},
+};
+
+const wm_family wm_gemma2 = {
+    .model_type = "gemma2",
+    .gguf_name = "gemma2",
+    .class_name = "Gemma2ForCausalLM",
+    .tokenizer_class = "GemmaTokenizer",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 26, "max_position_embeddings": 8192, "hidden_size": 2304,
+        "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
+        "head_dim": 256, "vocab_size": 256000, "sliding_window": 4096, "tie_word_embeddings": true
+    }),
+    .traits = TRAITS(ROTARY_DECODER, &wm_tied_head, &wm_periodic_window, &gemma2, &wm_rope_scaling,
+                     &wm_attention_bias),
+    .parts = PARTS({wm_embedding_rules},
+                   {gemma2_norms},
+                   {scaled_qkv, .bias = "attention_bias"},
+                   {wm_attention_output_rules},
+                   {wm_gated_mlp_rules},
+                   {final_norm},
+                   {wm_head_rules, .flags = WM_RULE_ALWAYS_TIED}),
+    .buffers = wm_cache_scales,
+};
+
+/* ---- Gemma ---- */
+
+/* The first configs say "gelu", which transformers takes for the form with tanh. */
+static const wm_trait gemma = {
+    .fixed = JSON({
+        "hidden_act": ["gelu_pytorch_tanh", "gelu", "gelu_new", "gelu_fast"],
+        "use_bidirectional_attention": [false]
+    }),
+    .harmless = GLOBS("hidden_activation"),
+};
+
+static const wm_rule gemma_norms[] = {
+    {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {"layers.#.post_attention_layernorm.*", "blk.#.ffn_norm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {0},
+};
+
+const wm_family wm_gemma = {
+    .model_type = "gemma",
+    .gguf_name = "gemma",
+    .class_name = "GemmaForCausalLM",
+    .tokenizer_class = "GemmaTokenizer",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 28, "max_position_embeddings": 8192, "hidden_size": 3072,
+        "intermediate_size": 24576, "num_attention_heads": 16, "num_key_value_heads": 16,
+        "head_dim": 256, "vocab_size": 256000, "tie_word_embeddings": true
+    }),
+    .traits = TRAITS(ROTARY_DECODER, &wm_tied_head, &gemma, &wm_rope_scaling, &wm_attention_bias),
+    .parts = PARTS({wm_embedding_rules},
+                   {gemma_norms},
+                   {wm_qkv_rules, .bias = "attention_bias"},
+                   {wm_attention_output_rules},
+                   {wm_gated_mlp_rules},
+                   {final_norm},
+                   {wm_head_rules, .flags = WM_RULE_ALWAYS_TIED}),
+    .buffers = wm_cache_scales,
+};
