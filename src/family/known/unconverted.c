@@ -81,15 +81,6 @@ const wm_family wm_olmo = {
     .traits = PLAIN,
 };
 
-const wm_family wm_olmo2 = {
-    .model_type = "olmo2",
-    .gguf_name = "olmo2",
-    .defaults = JSON({
-        "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32
-    }),
-    .traits = PLAIN,
-};
-
 const wm_family wm_olmoe = {
     .model_type = "olmoe",
     .gguf_name = "olmoe",
