@@ -129,16 +129,6 @@ const wm_family wm_starcoder2 = {
     .traits = PLAIN,
 };
 
-const wm_family wm_glm4 = {
-    .model_type = "glm4",
-    .gguf_name = "glm4",
-    .defaults = JSON({
-        "num_hidden_layers": 40, "hidden_size": 4096, "num_attention_heads": 32,
-        "num_key_value_heads": 2, "head_dim": 128
-    }),
-    .traits = PLAIN,
-};
-
 const wm_family wm_deepseek_v2 = {
     .model_type = "deepseek_v2",
     .gguf_name = "deepseek2",
