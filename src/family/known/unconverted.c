@@ -99,16 +99,6 @@ const wm_family wm_cohere = {
     .traits = PLAIN,
 };
 
-const wm_family wm_cohere2 = {
-    .model_type = "cohere2",
-    .gguf_name = "cohere2",
-    .defaults = JSON({
-        "num_hidden_layers": 40, "hidden_size": 8192, "num_attention_heads": 64,
-        "sliding_window": 4096, "sliding_window_pattern": 4
-    }),
-    .traits = PERIODIC,
-};
-
 const wm_family wm_stablelm = {
     .model_type = "stablelm",
     .gguf_name = "stablelm",
