@@ -109,16 +109,6 @@ const wm_family wm_stablelm = {
     .traits = PLAIN,
 };
 
-const wm_family wm_starcoder2 = {
-    .model_type = "starcoder2",
-    .gguf_name = "starcoder2",
-    .defaults = JSON({
-        "num_hidden_layers": 30, "hidden_size": 3072, "num_attention_heads": 24,
-        "num_key_value_heads": 2
-    }),
-    .traits = PLAIN,
-};
-
 const wm_family wm_deepseek_v2 = {
     .model_type = "deepseek_v2",
     .gguf_name = "deepseek2",
