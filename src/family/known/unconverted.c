@@ -63,15 +63,6 @@ const wm_family wm_gpt_oss = {
     .traits = PERIODIC,
 };
 
-const wm_family wm_phi = {
-    .model_type = "phi",
-    .gguf_name = "phi2",
-    .defaults = JSON({
-        "num_hidden_layers": 24, "hidden_size": 2048, "num_attention_heads": 32
-    }),
-    .traits = PLAIN,
-};
-
 const wm_family wm_olmo = {
     .model_type = "olmo",
     .gguf_name = "olmo",
