@@ -44,15 +44,6 @@ const wm_family wm_gemma3n_text = {
     .cached = "'unknown'",
 };
 
-const wm_family wm_gpt_neox = {
-    .model_type = "gpt_neox",
-    .gguf_name = "gptneox",
-    .defaults = JSON({
-        "num_hidden_layers": 44, "hidden_size": 6144, "num_attention_heads": 64
-    }),
-    .traits = PLAIN,
-};
-
 const wm_family wm_gpt_oss = {
     .model_type = "gpt_oss",
     .gguf_name = "gpt-oss",
