@@ -50,6 +50,8 @@ wm_status wm_config_document(const wm_config *self, wm_members *members, wm_erro
 wm_status wm_require_family(const wm_config *self, wm_error *error);
 /* Before a conversion to GGUF: refuses or warns of each setting that llama.cpp would not follow. */
 wm_status wm_check_config(const wm_config *self, wm_catalog *draft, wm_error *error);
+/* llama.cpp's name for the model. */
+wm_status wm_config_architecture(const wm_config *self, const char **name, wm_error *error);
 /* Appends the architecture and its keys. */
 wm_status wm_config_keys(const wm_config *self, wm_members *keys, wm_error *error);
 /* Before a conversion from GGUF: refuses or warns of each key that the settings do not carry. */

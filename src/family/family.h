@@ -152,6 +152,8 @@ typedef struct wm_family {
      * Its text_config may name that, and the way back does. */
     const char *text_type;
     const char *gguf_name;
+    /* Architectures that llama.cpp has in its place: the first whose formula holds is written. */
+    const wm_definition *other_gguf_names;
     const char *gguf_when;       /* tells it from the plainest family of that gguf_name */
     const char *class_name;      /* in transformers, for the way back */
     const char *tokenizer_class; /* NULL for the generic one */

@@ -99,9 +99,25 @@ static const char *full_name(const wm_config *self, const char *architecture, co
     return wm_arena_format(self->arena, "%s.%s", architecture, key->name);
 }
 
+wm_status wm_config_architecture(const wm_config *self, const char **name, wm_error *error)
+{
+    wm_scope scope = {.config = self, .error = error};
+    bool is_settled = self->source == WM_CONFIG_GGUF;
+    *name = is_settled ? self->name : self->family->gguf_name;
+    for (const wm_definition *other = self->family->other_gguf_names;
+         !is_settled && other && other->name; other++) {
+        TRY(wm_holds(&scope, other->formula, &is_settled));
+        if (is_settled) {
+            *name = other->name;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_config_keys(const wm_config *self, wm_members *keys, wm_error *error)
 {
-    const char *architecture = self->family->gguf_name;
+    const char *architecture;
+    TRY(wm_config_architecture(self, &architecture, error));
     wm_scope scope = {.config = self, .error = error};
     TRY(wm_put_member(self->arena, keys, ARCHITECTURE, wm_string_value(wm_text_of(architecture)),
                       error));
@@ -124,12 +140,22 @@ wm_status wm_config_keys(const wm_config *self, wm_members *keys, wm_error *erro
 
 /* ---- Reading ---- */
 
+static bool has_architecture(const wm_family *family, const char *name)
+{
+    for (const wm_definition *other = family->other_gguf_names; other && other->name; other++) {
+        if (strcmp(other->name, name) == 0) {
+            return true;
+        }
+    }
+    return strcmp(family->gguf_name, name) == 0;
+}
+
 static wm_status choose_family(wm_config *self, wm_error *error)
 {
     wm_scope scope = {.config = self, .error = error};
     for (const wm_family *const *family = wm_families; *family; family++) {
         bool holds = false;
-        if (strcmp((*family)->gguf_name, self->name) == 0) {
+        if (has_architecture(*family, self->name)) {
             TRY(wm_holds(&scope, (*family)->gguf_when, &holds));
         }
         if (holds && (*family)->gguf_when) {

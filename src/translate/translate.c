@@ -88,8 +88,9 @@ wm_status wm_translate_weights(wm_translation *self)
     if (!pooling) {
         return WM_STATUS_OK;
     }
-    const char *key =
-        wm_arena_format(draft->arena, "%s.pooling_type", self->config.family->gguf_name);
+    const char *architecture;
+    TRY(wm_config_architecture(&self->config, &architecture, self->error));
+    const char *key = wm_arena_format(draft->arena, "%s.pooling_type", architecture);
     TRY_ALLOC(key, self->error);
     return wm_put_member(draft->arena, &draft->metadata, key,
                          wm_typed(wm_uint_value(pooling), WM_DTYPE_U32), self->error);
