@@ -17,7 +17,7 @@ extern const wm_trait wm_rope;
 extern const wm_trait wm_partial_rope;
 /* Linear and yarn. Any other type is refused, unless another trait makes $own_rope hold.
  * So are yarn's betas without $reads_betas, and beside sliding layers with a base of their own, its
- * attention_factor without $spares_sliding. */
+ * attention_factor without $spares_sliding; and truncate = false without $may_truncate. */
 extern const wm_trait wm_rope_scaling;
 extern const wm_trait wm_llama3_rope;
 /* For a table of positions, which has this shape and step. */
@@ -61,6 +61,7 @@ extern const wm_rule wm_head_norm_rules[]; /* of each head's query and key */
 extern const wm_rule wm_attention_output_rules[];
 extern const wm_rule wm_gated_mlp_rules[];
 extern const wm_rule wm_expert_rules[]; /* with their router */
+extern const wm_rule wm_mixtral_expert_rules[];
 extern const wm_rule wm_final_norm_rules[];
 extern const wm_rule wm_head_rules[];
 

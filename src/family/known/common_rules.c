@@ -62,6 +62,17 @@ const wm_rule wm_expert_rules[] = {
     {0},
 };
 
+const wm_rule wm_mixtral_expert_rules[] = {
+    {"layers.#.block_sparse_moe.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
+    {"layers.#.block_sparse_moe.experts.@.w1.*", "blk.#.ffn_gate_exps.*",
+     "intermediate_size, hidden_size"},
+    {"layers.#.block_sparse_moe.experts.@.w3.*", "blk.#.ffn_up_exps.*",
+     "intermediate_size, hidden_size"},
+    {"layers.#.block_sparse_moe.experts.@.w2.*", "blk.#.ffn_down_exps.*",
+     "hidden_size, intermediate_size"},
+    {0},
+};
+
 const wm_rule wm_final_norm_rules[] = {
     {"norm.*", "output_norm.*", "hidden_size"},
     {0},

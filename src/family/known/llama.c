@@ -58,17 +58,6 @@ static const wm_trait mixtral = {
     .spellings = SPELLINGS({"num_local_experts", {"num_experts", "num_local_experts"}}),
 };
 
-static const wm_rule mixtral_experts[] = {
-    {"layers.#.block_sparse_moe.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
-    {"layers.#.block_sparse_moe.experts.@.w1.*", "blk.#.ffn_gate_exps.*",
-     "intermediate_size, hidden_size"},
-    {"layers.#.block_sparse_moe.experts.@.w3.*", "blk.#.ffn_up_exps.*",
-     "intermediate_size, hidden_size"},
-    {"layers.#.block_sparse_moe.experts.@.w2.*", "blk.#.ffn_down_exps.*",
-     "hidden_size, intermediate_size"},
-    {0},
-};
-
 const wm_family wm_mixtral = {
     .model_type = "mixtral",
     .gguf_name = "llama",
@@ -88,7 +77,7 @@ const wm_family wm_mixtral = {
                    {wm_norm_rules},
                    {wm_interleaved_qkv_rules, .bias = "false"},
                    {wm_attention_output_rules, .bias = "false"},
-                   {mixtral_experts},
+                   {wm_mixtral_expert_rules},
                    {wm_expert_rules, .flags = WM_RULE_VARIANT},
                    {wm_final_norm_rules},
                    {wm_head_rules}),

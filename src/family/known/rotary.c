@@ -86,7 +86,7 @@ const wm_trait wm_rope_scaling = {
          WM_VERDICT_ERROR,
          "has yarn rope scaling with a beta_fast or beta_slow of its own, which llama.cpp does not "
          "read from a file"},
-        {"!$is_yarn || rope_scaling.truncate != false", WM_VERDICT_ERROR,
+        {"!$is_yarn || $may_truncate || rope_scaling.truncate != false", WM_VERDICT_ERROR,
          "has yarn rope scaling with truncate = false, and llama.cpp always truncates"},
         {"$sharpness == $usual_sharpness || !rope_local_base_freq || $spares_sliding",
          WM_VERDICT_ERROR,
