@@ -169,3 +169,38 @@ const wm_family wm_qwen3_5 = {
     .cached = HYBRID_CACHE,
     .state = DELTA_STATE,
 };
+
+/* It has no dense layers, and so no width for them. */
+static const wm_trait qwen3_5_moe = {
+    .keys = KEYS({"feed_forward_length", "intermediate_size", U32, "intermediate_size",
+                  WM_KEY_REPLACES}),
+    .harmless = GLOBS("norm_topk_prob", "decoder_sparse_step"),
+};
+
+const wm_family wm_qwen3_5_moe = {
+    .model_type = "qwen3_5_moe_text",
+    .wrappers = GLOBS("qwen3_5_moe"),
+    .gguf_name = "qwen35moe",
+    .class_name = "Qwen3_5MoeForCausalLM",
+    .tokenizer_class = "Qwen3_5Tokenizer",
+    .root = "model.",
+    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .defaults = JSON({
+        "num_hidden_layers": 40, "max_position_embeddings": 32768, "hidden_size": 2048,
+        "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "vocab_size": 248320,
+        "partial_rotary_factor": 0.25, "moe_intermediate_size": 512, "num_local_experts": 256,
+        "shared_expert_intermediate_size": 512, "num_experts_per_tok": 8
+    }),
+    .traits = TRAITS(&wm_drafting_blocks, HYBRID_TRAITS, &qwen3_5, EXPERT_TRAITS, &qwen3_5_moe),
+    .parts = PARTS({wm_embedding_rules},
+                   {norms},
+                   {gated_attention, ATTENDS},
+                   {tiled_delta_net, RECURS},
+                   {wm_expert_rules},
+                   {wm_gated_shared_expert_rules},
+                   {final_norm},
+                   {wm_head_rules}),
+    .left_out = tower_and_drafter,
+    .cached = HYBRID_CACHE,
+    .state = DELTA_STATE,
+};

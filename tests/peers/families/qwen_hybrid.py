@@ -81,3 +81,7 @@ FAMILIES = {
     "qwen3_5_text": row(QWEN3_5),
     "qwen3_5_text+small": row(QWEN3_5 | {"linear_num_key_heads": 6, "tie_word_embeddings": True}),
 }
+
+# ---- Qwen3.5 with experts ----
+
+FAMILIES["qwen3_5_moe_text"] = row(without("intermediate_size", settings=QWEN3_5) | SHARED)
