@@ -55,6 +55,14 @@ static wm_dtype wanted(const wm_job *job, const wm_tensor *tensor)
     return tensor->flags & WM_TENSOR_DEQUANTISED ? WM_DTYPE_F16 : tensor->dtype;
 }
 
+/* Weights are published in MXFP4 because they were trained for it, so no other type does better.
+ * Only a GGUF is decoded, when floats are asked for. */
+static bool stays_mxfp4(const wm_job *job, const wm_tensor *tensor)
+{
+    return tensor->dtype == WM_DTYPE_MXFP4 && job->mix &&
+           (job->translates || wm_dtypes[job->mix->dtype].class == WM_CLASS_BLOCKS);
+}
+
 typedef struct changes {
     bool substituted[WM_DTYPE_COUNT];
     bool requantised;
@@ -173,7 +181,9 @@ wm_status wm_choose_dtypes(wm_job *job)
     }
     changes seen = {0};
     for (size_t i = 0; i < draft->entries.count; i++) {
-        TRY(recast(job, &seen, &draft->entries.items[i], dtypes[i]));
+        wm_entry *entry = &draft->entries.items[i];
+        TRY(recast(job, &seen, entry,
+                   stays_mxfp4(job, entry->tensor) ? WM_DTYPE_MXFP4 : dtypes[i]));
     }
     return job->target == WM_TARGET_GGUF ? describe_in_keys(job, &seen) : WM_STATUS_OK;
 }

@@ -43,6 +43,10 @@ static wm_status transpose(const stepping *self)
     if (self->piece->is_bias || rank < 2) {
         return WM_STATUS_OK;
     }
+    const wm_tensor *blocks = wm_transposed_blocks(*tensor);
+    if (blocks) {
+        return wm_make_copy(self->arena, blocks, tensor, self->scope.error);
+    }
     uint8_t order[WM_RANK_MAX];
     for (size_t i = 0; i < rank; i++) {
         order[i] = (uint8_t)(i + 2 < rank ? i : 2 * rank - 3 - i);

@@ -37,6 +37,15 @@ wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_grou
     TRY(wm_make_reinterpreted(arena, scales, wm_dtype_of_scales(scales), scales->shape,
                               scales->rank, &exponents, grouping->error));
     TRY(wm_make_scaled(arena, values, exponents, block, 0, &group->weight, grouping->error));
-    return swapped ? wm_make_transpose(arena, group->weight, order, &group->weight, grouping->error)
-                   : WM_STATUS_OK;
+    if (!swapped) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_make_transpose(arena, group->weight, order, &group->weight, grouping->error));
+    if (exponents->dtype != WM_DTYPE_F8_E8M0) {
+        return WM_STATUS_OK;
+    }
+    wm_tensor *blocks;
+    TRY(wm_make_mxfp4(arena, tensor, exponents, &blocks, grouping->error));
+    return wm_offer_transposed_blocks(arena, group->weight, blocks, &group->weight,
+                                      grouping->error);
 }

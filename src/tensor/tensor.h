@@ -145,6 +145,16 @@ wm_status wm_make_divided(wm_arena *arena, const wm_tensor *values, const wm_ten
 wm_status wm_make_lookup(wm_arena *arena, const wm_tensor *codes, unsigned bits, int64_t count,
                          const wm_tensor *table, wm_tensor **result, wm_error *error);
 
+/* MXFP4, from U8 codes of [..., n, 16] and exponents of one byte and of [..., n], as the caller has
+ * checked. */
+wm_status wm_make_mxfp4(wm_arena *arena, const wm_tensor *codes, const wm_tensor *exponents,
+                        wm_tensor **blocks, wm_error *error);
+/* The same floats, which remember that `blocks` is exactly their transpose in the last two axes. */
+wm_status wm_offer_transposed_blocks(wm_arena *arena, const wm_tensor *floats,
+                                     const wm_tensor *blocks, wm_tensor **result, wm_error *error);
+/* Those blocks, or NULL for any other tensor. */
+const wm_tensor *wm_transposed_blocks(const wm_tensor *tensor);
+
 typedef struct wm_function {
     enum {
         WM_FUNCTION_AFFINE,
