@@ -44,16 +44,6 @@ const wm_family wm_gemma3n_text = {
     .cached = "'unknown'",
 };
 
-const wm_family wm_gpt_oss = {
-    .model_type = "gpt_oss",
-    .gguf_name = "gpt-oss",
-    .defaults = JSON({
-        "num_hidden_layers": 36, "hidden_size": 2880, "num_attention_heads": 64,
-        "num_key_value_heads": 8, "head_dim": 64, "sliding_window": 128, "$usual_period": 2
-    }),
-    .traits = PERIODIC,
-};
-
 const wm_family wm_olmo = {
     .model_type = "olmo",
     .gguf_name = "olmo",

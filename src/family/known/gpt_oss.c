@@ -1,0 +1,82 @@
+/* gpt-oss. Its experts are stored transposed, with the columns of the gate and of the up projection
+ * in turn. Transposing those that are published in MXFP4 gives their blocks as they are. */
+#include "family/known/experts.h"
+
+/* A config that says nothing of rope has the published yarn. That does not truncate the ends of its
+ * ramp, and llama.cpp does; it runs every gpt-oss so. It does not read the key for that, which is
+ * there for the way back. */
+static const wm_trait usual_yarn = {
+    .defaults = JSON({"rope_scaling.rope_type": null, "rope_parameters": null}),
+    .derived = DEFINITIONS(
+        {"$is_usual_yarn", "!rope_scaling.rope_type && !rope_parameters && !@block_count"},
+        {"rope_scaling.rope_type", "$is_usual_yarn ? 'yarn' : 'default'"},
+        {"rope_scaling.factor", "$is_usual_yarn ? 32.0 : null"},
+        {"rope_scaling.original_max_position_embeddings", "$is_usual_yarn ? 4096 : null"},
+        {"rope_scaling.truncate", "!$is_usual_yarn && !@block_count"},
+        {"$may_truncate", "true"}),
+    .keys = KEYS({"rope.scaling.truncate", "rope_scaling.truncate", FLAG,
+                  "$is_yarn && rope_scaling.truncate"}),
+};
+
+static const wm_trait gpt_oss = {
+    .fixed = JSON({"swiglu_limit": [7.0], "swiglu_alpha": [1.702], "attention_bias": [true]}),
+    .spellings = SPELLINGS({"num_local_experts", {"num_experts", "num_local_experts"}}),
+    .keys = KEYS({"expert_feed_forward_length", "(intermediate_size)", U32}),
+    .checks = CHECKS({"$period > 1", WM_VERDICT_ERROR,
+                      "has no layer with a sliding window, which llama.cpp needs for gpt-oss"}),
+    /* transformers reads none of these. */
+    .harmless = GLOBS("experts_per_token", "initial_context_length", "hidden_act"),
+};
+
+static const wm_rule norms_and_sinks[] = {
+    {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size"},
+    {"layers.#.self_attn.sinks", "blk.#.attn_sinks.weight", "num_attention_heads"},
+    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
+    {0},
+};
+
+#define EVERY_OTHER(first)                                      \
+    REARRANGE("e (n 2) ...", "e n 2 ..."), TAKE(2, first, "1"), \
+        REARRANGE("e n 1 ...", "e n ...")
+#define FUSED_SHAPE "num_local_experts, hidden_size, 2 * intermediate_size"
+#define FUSED_BIAS_SHAPE "num_local_experts, 2 * intermediate_size"
+
+static const wm_rule experts[] = {
+    {"layers.#.mlp.router.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
+    {"layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_exps.weight", FUSED_SHAPE,
+     STEPS(TRANSPOSE, EVERY_OTHER("0"))},
+    {"layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_up_exps.weight", FUSED_SHAPE,
+     STEPS(TRANSPOSE, EVERY_OTHER("1"))},
+    {"layers.#.mlp.experts.gate_up_proj_bias", "blk.#.ffn_gate_exps.bias", FUSED_BIAS_SHAPE,
+     STEPS(EVERY_OTHER("0"))},
+    {"layers.#.mlp.experts.gate_up_proj_bias", "blk.#.ffn_up_exps.bias", FUSED_BIAS_SHAPE,
+     STEPS(EVERY_OTHER("1"))},
+    {"layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps.weight",
+     "num_local_experts, intermediate_size, hidden_size", STEPS(TRANSPOSE)},
+    {"layers.#.mlp.experts.down_proj_bias", "blk.#.ffn_down_exps.bias",
+     "num_local_experts, hidden_size"},
+    {0},
+};
+
+const wm_family wm_gpt_oss = {
+    .model_type = "gpt_oss",
+    .gguf_name = "gpt-oss",
+    .class_name = "GptOssForCausalLM",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 36, "max_position_embeddings": 131072, "hidden_size": 2880,
+        "intermediate_size": 2880, "num_attention_heads": 64, "num_key_value_heads": 8,
+        "head_dim": 64, "vocab_size": 201088, "rms_norm_eps": 1e-5, "rope_theta": 150000.0,
+        "sliding_window": 128, "$usual_period": 2, "num_local_experts": 128,
+        "num_experts_per_tok": 4
+    }),
+    .traits = TRAITS(ROTARY_DECODER, &wm_periodic_window, &usual_yarn, &wm_rope_scaling,
+                     &wm_experts, &gpt_oss),
+    .parts = PARTS({wm_embedding_rules},
+                   {norms_and_sinks},
+                   {wm_qkv_rules, .bias = "true"},
+                   {wm_attention_output_rules, .bias = "true"},
+                   {experts, .bias = "true"},
+                   {wm_final_norm_rules},
+                   {wm_head_rules, .flags = WM_RULE_NEVER_TIED}),
+};
