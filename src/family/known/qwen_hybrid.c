@@ -204,3 +204,67 @@ const wm_family wm_qwen3_5_moe = {
     .cached = HYBRID_CACHE,
     .state = DELTA_STATE,
 };
+
+/* ---- Qwen3-Next ---- */
+
+/* One projection has, for each key head, its query, its key, its values and their gates. */
+#define SHARE "(" VALUE_WIDTH " / linear_num_key_heads)"
+#define OF_EACH_KEY_HEAD(start, count)                                   \
+    REARRANGE("(linear_num_key_heads n) h", "linear_num_key_heads n h"), \
+        TAKE(1, start, count), REARRANGE("linear_num_key_heads n h", "(linear_num_key_heads n) h")
+#define FUSED_SHAPE CHANNELS " + " VALUE_WIDTH ", hidden_size"
+
+static const wm_rule fused_delta_net[] = {
+    {"layers.#.linear_attn.in_proj_qkvz.*", "blk.#.attn_qkv.*", FUSED_SHAPE,
+     STEPS(OF_EACH_KEY_HEAD("0", "linear_key_head_dim"), PUT(0, "0", KEY_WIDTH))},
+    {"layers.#.linear_attn.in_proj_qkvz.*", "blk.#.attn_qkv.*", FUSED_SHAPE,
+     STEPS(OF_EACH_KEY_HEAD("linear_key_head_dim", "linear_key_head_dim"),
+           PUT(0, KEY_WIDTH, KEY_WIDTH))},
+    {"layers.#.linear_attn.in_proj_qkvz.*", "blk.#.attn_qkv.*", FUSED_SHAPE,
+     STEPS(OF_EACH_KEY_HEAD("2 * linear_key_head_dim", SHARE),
+           PUT(0, "2 * " KEY_WIDTH, VALUE_WIDTH))},
+    {"layers.#.linear_attn.in_proj_qkvz.*", "blk.#.attn_gate.*", FUSED_SHAPE,
+     STEPS(OF_EACH_KEY_HEAD("2 * linear_key_head_dim + " SHARE, SHARE))},
+    {"layers.#.linear_attn.in_proj_qkvz.*", "blk.#.ssm_in.*", FUSED_SHAPE, NULL, WM_RULE_BACK_ONLY},
+    {"layers.#.linear_attn.in_proj_ba.*", "blk.#.ssm_ba.*",
+     "2 * linear_num_value_heads, hidden_size"},
+    {"layers.#.linear_attn.conv1d.*", "blk.#.ssm_conv1d.*", CHANNELS ", 1, linear_conv_kernel_dim",
+     STEPS(FILTERS)},
+    {"layers.#.linear_attn.dt_bias", "blk.#.ssm_dt.bias", "linear_num_value_heads"},
+    {"layers.#.linear_attn.A_log", "blk.#.ssm_a", "linear_num_value_heads", STEPS(NEGATIVE_EXP)},
+    {"layers.#.linear_attn.norm.*", "blk.#.ssm_norm.*", "linear_value_head_dim"},
+    {"layers.#.linear_attn.out_proj.*", "blk.#.ssm_out.*", "hidden_size, " VALUE_WIDTH},
+    {0},
+};
+
+static const wm_trait qwen3_next = {
+    .fixed = JSON({"norm_topk_prob": [true]}),
+    .harmless = GLOBS("use_sliding_window"),
+};
+
+const wm_family wm_qwen3_next = {
+    .model_type = "qwen3_next",
+    .gguf_name = "qwen3next",
+    .class_name = "Qwen3NextForCausalLM",
+    .tokenizer_class = "Qwen2Tokenizer",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 48, "max_position_embeddings": 32768, "hidden_size": 2048,
+        "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 2,
+        "head_dim": 256, "vocab_size": 151936, "partial_rotary_factor": 0.25,
+        "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
+        "num_local_experts": 512, "num_experts_per_tok": 10
+    }),
+    .traits = TRAITS(HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer, &qwen3_next),
+    .parts = PARTS({wm_embedding_rules},
+                   {norms},
+                   {gated_attention, ATTENDS},
+                   {fused_delta_net, RECURS},
+                   {wm_expert_rules},
+                   {wm_gated_shared_expert_rules},
+                   {final_norm},
+                   {wm_head_rules}),
+    .left_out = tower_and_drafter,
+    .cached = HYBRID_CACHE,
+    .state = DELTA_STATE,
+};

@@ -1,6 +1,6 @@
 """Qwen3.5 and Qwen3-Next."""
 
-from peers.families.editing import rewrite_config, rewrite_weights
+from peers.families.editing import older, rewrite_config, rewrite_weights
 from peers.families.experts import (
     ASSUMED_ROTATION,
     ROUNDED_DECAY,
@@ -85,3 +85,13 @@ FAMILIES = {
 # ---- Qwen3.5 with experts ----
 
 FAMILIES["qwen3_5_moe_text"] = row(without("intermediate_size", settings=QWEN3_5) | SHARED)
+
+# ---- Qwen3-Next ----
+
+
+def publish_next(folder):
+    older("layer_types", full_attention_interval=3, use_sliding_window=False)(folder)
+    add_tensors(folder, "mtp.fc.weight")
+
+
+FAMILIES["qwen3_next"] = row(DELTA_NET | SHARED | {"rope_parameters": ROPE}, publish_next)
