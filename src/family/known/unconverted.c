@@ -92,17 +92,6 @@ const wm_family wm_deepseek_v2 = {
     .cached = LATENT_CACHE,
 };
 
-const wm_family wm_deepseek_v3 = {
-    .model_type = "deepseek_v3",
-    .gguf_name = "deepseek2",
-    .flags = WM_FAMILY_LATENT_CACHE,
-    .defaults = JSON({
-        "num_hidden_layers": 61, "hidden_size": 7168, "num_attention_heads": 128
-    }),
-    .traits = LATENT_TRAITS,
-    .cached = LATENT_CACHE,
-};
-
 const wm_family wm_falcon = {
     .model_type = "falcon",
     .gguf_name = "falcon",

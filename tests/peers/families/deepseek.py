@@ -1,0 +1,55 @@
+"""The families with latent attention."""
+
+from peers.families.editing import older, rewrite_config
+from peers.families.experts import (
+    GROUPED,
+    add_tensors,
+    stir_router_biases,
+    without,
+)
+from peers.families.row import Family
+from peers.tiny import edit_json
+
+LATENT = without("rope_theta") | {
+    "num_key_value_heads": 4,
+    "rms_norm_eps": 2e-6,
+    "kv_lora_rank": 32,
+    "q_lora_rank": 96,
+    "qk_nope_head_dim": 24,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 32,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+YARN |= {"beta_fast": 32.0, "beta_slow": 1.0, "rope_theta": 500.0}
+V3 = LATENT | GROUPED | {"first_k_dense_replace": 1}
+V3 |= {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}}
+MAKERS = {"auto_map": {"AutoConfig": "configuration_deepseek.Config"}, "ep_size": 1}
+MAKERS |= {"moe_layer_freq": 1, "aux_loss_alpha": 0.001, "seq_aux": True}
+ONE_GROUP = {"n_group": 1, "topk_group": 1}
+
+
+def name_sigmoid(folder):
+    edit_json(folder / "config.json", scoring_func="sigmoid")
+
+
+def publish_v3(folder):
+    older("head_dim", "qk_head_dim", "rope_interleave", topk_method="noaux_tc", **MAKERS)(folder)
+    name_sigmoid(folder)
+    add_tensors(folder, "model.layers.3.eh_proj.weight", "model.layers.3.embed_tokens.weight")
+
+
+def publish_kimi(folder):
+    publish_v3(folder)
+    rewrite_config(folder, lambda config: config.update(model_type="kimi_k2"))
+
+
+def row(settings, publish):
+    return Family(
+        ["llama3"], settings, stir=stir_router_biases, publish=publish, help_converter=name_sigmoid
+    )
+
+
+FAMILIES = {
+    "deepseek_v3": row(V3, publish_v3),
+    "deepseek_v3+kimi": row(V3 | ONE_GROUP | {"n_shared_experts": 1}, publish_kimi),
+}
