@@ -65,6 +65,14 @@ def llama3(folder):
     return transformers.TokenizersBackend(tokenizer_object=made, bos_token=bos, eos_token=eos)
 
 
+def glm(folder):
+    """With the tokens that llama.cpp's converter looks for."""
+    made = llama3(folder)
+    specials = ["<|endoftext|>", "[gMASK]", "<|user|>", "<|observation|>"]
+    made.add_special_tokens({"extra_special_tokens": specials})
+    return made
+
+
 def qwen2(folder):
     made = retrained(transformers.Qwen2Tokenizer(), ["<|endoftext|>"])
     made.add_special_tokens({"extra_special_tokens": ["<|im_start|>", "<|im_end|>"]})
@@ -88,4 +96,4 @@ def bert(folder):
 
 
 # Each takes a folder, in which it leaves any file that transformers reads but does not save.
-TOKENIZERS = {make.__name__: make for make in [llama2, gemma, llama3, qwen2, gpt2, bert]}
+TOKENIZERS = {make.__name__: make for make in [llama2, gemma, llama3, glm, qwen2, gpt2, bert]}

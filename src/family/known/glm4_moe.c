@@ -1,0 +1,43 @@
+/* GLM-4.5 and its successors: DeepSeek-V3's experts, with grouped heads, rotated in part. */
+#include "family/known/experts.h"
+
+static const wm_trait glm4_moe = {
+    .defaults = JSON({"use_qk_norm": false}),
+    .recovered = DEFINITIONS({"use_qk_norm", "has('blk.0.attn_q_norm.weight')"}),
+};
+
+static const wm_rule norms[] = {
+    {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size"},
+    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
+    {0},
+};
+
+const wm_family wm_glm4_moe = {
+    .model_type = "glm4_moe",
+    .gguf_name = "glm4moe",
+    .class_name = "Glm4MoeForCausalLM",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 46, "max_position_embeddings": 131072, "hidden_size": 4096,
+        "intermediate_size": 10944, "num_attention_heads": 96, "num_key_value_heads": 8,
+        "vocab_size": 151552, "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5,
+        "moe_intermediate_size": 1408, "num_local_experts": 128, "num_experts_per_tok": 8,
+        "first_k_dense_replace": 1, "num_nextn_predict_layers": 1
+    }),
+    .traits = TRAITS(&wm_drafting_blocks, &wm_sizes, &wm_grouped_heads, &wm_rms_norm,
+                     &wm_partial_rope, &wm_vocabulary_key, &wm_head, &wm_silu, &wm_rope_scaling,
+                     &wm_attention_bias, &wm_experts, &wm_grouped_router, &wm_sigmoid_router,
+                     &wm_narrow_experts, &wm_shared_experts, &wm_leading_dense_layers,
+                     &wm_first_k_dense, &wm_drafting_layers, &glm4_moe),
+    .parts = PARTS({wm_embedding_rules},
+                   {norms},
+                   {wm_qkv_rules, .bias = "attention_bias"},
+                   {wm_head_norm_rules, "use_qk_norm"},
+                   {wm_attention_output_rules},
+                   {wm_gated_mlp_rules, IS_DENSE},
+                   {wm_router_bias_rules, IS_SPARSE},
+                   {wm_expert_rules, IS_SPARSE},
+                   {wm_shared_expert_rules, IS_SPARSE},
+                   {wm_final_norm_rules},
+                   {wm_head_rules}),
+};
