@@ -161,3 +161,38 @@ const wm_family wm_deepseek_v3 = {
     .parts = LATENT_PARTS({wm_router_bias_rules, IS_SPARSE}, {wm_expert_rules, IS_SPARSE}),
     .cached = LATENT_CACHE,
 };
+
+/* ---- GLM-4.7-Flash ---- */
+
+#define TYPE_BY_POSITION "(" IS_DENSE " ? 'dense' : 'sparse')"
+
+static const wm_trait glm4_moe_lite = {
+    .derived = DEFINITIONS(
+        {"$dense_layers", "mlp_layer_types ? first(mlp_layer_types[layer] != 'dense') : 1"},
+        {"mlp_layer_types", TYPE_BY_POSITION}),
+    .checks = CHECKS({"all(mlp_layer_types[layer] == " TYPE_BY_POSITION ")", WM_VERDICT_ERROR,
+                      "has mlp_layer_types with a dense layer after a sparse one, which llama.cpp "
+                      "cannot follow"}),
+    .harmless = GLOBS("first_k_dense_replace"),
+};
+
+/* It computes what DeepSeek-V3 does. Only its values are as wide as its queries. */
+const wm_family wm_glm4_moe_lite = {
+    .model_type = "glm4_moe_lite",
+    .gguf_name = "deepseek2",
+    .gguf_when = HAS_SIGMOID " && @attention.key_length_mla && "
+                             "@attention.key_length_mla == @attention.value_length_mla",
+    .class_name = "Glm4MoeLiteForCausalLM",
+    .root = "model.",
+    .flags = WM_FAMILY_LATENT_CACHE,
+    .defaults = JSON({
+        "num_hidden_layers": 47, "max_position_embeddings": 202752, "hidden_size": 2048,
+        "intermediate_size": 10240, "num_attention_heads": 20, "num_key_value_heads": 20,
+        "vocab_size": 154880, "rms_norm_eps": 1e-5, "moe_intermediate_size": 1536,
+        "num_local_experts": 64, "num_experts_per_tok": 4, "routed_scaling_factor": 1.8,
+        "q_lora_rank": 768, "qk_nope_head_dim": 192, "v_head_dim": 256
+    }),
+    .traits = TRAITS(V3_TRAITS, &glm4_moe_lite),
+    .parts = LATENT_PARTS({wm_router_bias_rules, IS_SPARSE}, {wm_expert_rules, IS_SPARSE}),
+    .cached = LATENT_CACHE,
+};

@@ -2,6 +2,7 @@
 
 from peers.families.editing import older, rewrite_config
 from peers.families.experts import (
+    GLM_TOKENS,
     GROUPED,
     add_tensors,
     stir_router_biases,
@@ -53,3 +54,23 @@ FAMILIES = {
     "deepseek_v3": row(V3, publish_v3),
     "deepseek_v3+kimi": row(V3 | ONE_GROUP | {"n_shared_experts": 1}, publish_kimi),
 }
+
+# ---- GLM-4.7-Flash ----
+
+
+def publish_glm(folder):
+    added = {"first_k_dense_replace": 1, "num_nextn_predict_layers": 1, "topk_method": "noaux_tc"}
+    older("mlp_layer_types", partial_rotary_factor=1.0, **added)(folder)
+    add_tensors(folder, "model.layers.3.eh_proj.weight")
+
+
+FAMILIES["glm4_moe_lite"] = Family(
+    ["glm"],
+    LATENT | GROUPED | ONE_GROUP | {"v_head_dim": 40, "rope_theta": 500.0, "rms_norm_eps": 5e-6},
+    stir=stir_router_biases,
+    publish=publish_glm,
+    explained=[GLM_TOKENS],
+    help_converter=lambda folder: edit_json(
+        folder / "config.json", scoring_func="sigmoid", first_k_dense_replace=1
+    ),
+)
