@@ -196,3 +196,45 @@ const wm_family wm_glm4_moe_lite = {
     .parts = LATENT_PARTS({wm_router_bias_rules, IS_SPARSE}, {wm_expert_rules, IS_SPARSE}),
     .cached = LATENT_CACHE,
 };
+
+/* ---- DeepSeek-V2 ---- */
+
+/* It ranks the groups by the best expert of each, and llama.cpp by the best two, as V3 does. So the
+ * keys for groups are only ever read. */
+#define CHOOSES_GROUPS "(topk_method == 'group_limited_greedy' && topk_group < n_group)"
+
+static const wm_trait deepseek_v2 = {
+    .defaults = JSON({
+        "topk_method": "greedy", "n_group": null, "topk_group": null, "routed_scaling_factor": 1.0
+    }),
+    .fixed = JSON({"scoring_func": ["softmax"], "norm_topk_prob": [false], "mlp_bias": [false]}),
+    .spellings = SPELLINGS({"num_local_experts", {"num_experts", "n_routed_experts"}}),
+    .recovered = DEFINITIONS({"topk_method", "(n_group ?? 1) > 1 ? 'group_limited_greedy' : null"},
+                             {"routed_scaling_factor", "1.0"}),
+    .keys = KEYS({"expert_gating_func", SOFTMAX_GATING, U32},
+                 {"expert_group_count", "n_group", U32, CHOOSES_GROUPS},
+                 {"expert_group_used_count", "topk_group", U32, CHOOSES_GROUPS},
+                 {"expert_weights_norm", "false", FLAG, "@expert_weights_norm"},
+                 {"expert_weights_scale", "routed_scaling_factor", F32}),
+    .checks = CHECKS({"topk_method == 'greedy' || (topk_method == 'group_limited_greedy' && "
+                      "topk_group == n_group)",
+                      WM_VERDICT_ERROR,
+                      "has the topk_method {topk_method}, and llama.cpp would choose other "
+                      "experts: it ranks groups by their best two, and DeepSeek-V2 by the best one"}),
+};
+
+const wm_family wm_deepseek_v2 = {
+    .model_type = "deepseek_v2",
+    .gguf_name = "deepseek2",
+    .class_name = "DeepseekV2ForCausalLM",
+    .root = "model.",
+    .flags = WM_FAMILY_LATENT_CACHE,
+    .defaults = JSON({
+        "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
+        "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 102400,
+        "moe_intermediate_size": 1407, "num_local_experts": 64, "n_shared_experts": 2
+    }),
+    .traits = TRAITS(&deepseek_v2, LATENT_TRAITS, &wm_first_k_dense),
+    .parts = LATENT_PARTS({wm_expert_rules, IS_SPARSE}),
+    .cached = LATENT_CACHE,
+};

@@ -11,17 +11,6 @@ static const wm_trait odd_window = {.defaults = JSON({"use_sliding_window": fals
     "!use_sliding_window || !sliding_window ? 0 : !layer_types ? 'unknown' : " \
     "layer_types[layer] == 'sliding_attention' ? sliding_window : 0"
 
-/* GGUFs from before llama.cpp cached the latent form lack key_length_mla, and keep whole heads. */
-static const wm_trait latent = {
-    .defaults = JSON({"kv_lora_rank": 512, "qk_rope_head_dim": 64}),
-    .keys = KEYS({"attention.kv_lora_rank", "kv_lora_rank", U32},
-                 {"rope.dimension_count", "qk_rope_head_dim", U32}),
-};
-#define LATENT_TRAITS TRAITS(&wm_sizes, &wm_grouped_heads, &latent)
-#define LATENT_CACHE                                                  \
-    "@block_count && !@attention.key_length_mla ? " WM_USUAL_CACHE " : " \
-    "kv_lora_rank + qk_rope_head_dim"
-
 const wm_family wm_qwen2_moe = {
     .model_type = "qwen2_moe",
     .gguf_name = "qwen2moe",
@@ -79,17 +68,6 @@ const wm_family wm_stablelm = {
         "num_key_value_heads": 32
     }),
     .traits = PLAIN,
-};
-
-const wm_family wm_deepseek_v2 = {
-    .model_type = "deepseek_v2",
-    .gguf_name = "deepseek2",
-    .flags = WM_FAMILY_LATENT_CACHE,
-    .defaults = JSON({
-        "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32
-    }),
-    .traits = LATENT_TRAITS,
-    .cached = LATENT_CACHE,
 };
 
 const wm_family wm_falcon = {

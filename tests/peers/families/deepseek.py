@@ -4,11 +4,13 @@ from peers.families.editing import older, rewrite_config
 from peers.families.experts import (
     GLM_TOKENS,
     GROUPED,
+    ROUTED,
+    STATED_GATING,
     add_tensors,
     stir_router_biases,
     without,
 )
-from peers.families.row import Family
+from peers.families.row import Family, only_ours, only_theirs
 from peers.tiny import edit_json
 
 LATENT = without("rope_theta") | {
@@ -74,3 +76,22 @@ FAMILIES["glm4_moe_lite"] = Family(
         folder / "config.json", scoring_func="sigmoid", first_k_dense_replace=1
     ),
 )
+
+# ---- DeepSeek-V2 ----
+
+V2 = LATENT | ROUTED | {"n_routed_experts": 12, "first_k_dense_replace": 1}
+V2 |= {"rope_parameters": YARN | {"mscale": 0.707, "mscale_all_dim": 0.707}}
+V2 |= {"routed_scaling_factor": 3.0}
+FAMILIES |= {
+    name: Family(
+        ["llama3"],
+        V2 | ONE_GROUP | settings,
+        publish=older("head_dim", scoring_func="softmax", **MAKERS),
+        explained=[
+            STATED_GATING,
+            ("*.expert_group_*count", only_theirs, "One group is as good as none."),
+            ("*.q_lora_rank", only_ours(0), "llama.cpp needs it, unless there are 27 layers."),
+        ],
+    )
+    for name, settings in {"deepseek_v2": {}, "deepseek_v2+lite": {"q_lora_rank": None}}.items()
+}
