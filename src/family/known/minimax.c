@@ -1,0 +1,62 @@
+/* MiniMax-M2. */
+#include "family/known/experts.h"
+
+static const wm_trait rotary_dim = {
+    .defaults = JSON({"rotary_dim": null, "partial_rotary_factor": null}),
+    .derived =
+        DEFINITIONS({"partial_rotary_factor", "rotary_dim ? 1.0 * rotary_dim / head_dim : 1.0"}),
+};
+
+static const wm_trait minimax_m2 = {
+    /* Only the makers' code reads these. */
+    .fixed = JSON({
+        "use_qk_norm": [true], "qk_norm_type": ["per_layer"], "use_routing_bias": [true],
+        "shared_intermediate_size": [0]
+    }),
+    .spellings = SPELLINGS({"num_local_experts", {"num_experts", "num_local_experts"}}),
+    .keys = KEYS({"expert_feed_forward_length", "(intermediate_size)", U32}),
+    .harmless = GLOBS("auto_map", "attn_type_list", "layernorm_*_beta", "mlp_intermediate_size",
+                      "shared_moe_mode", "sliding_window", "*mtp*"),
+};
+
+/* One norm runs over all heads. */
+static const wm_rule query_and_key_norms[] = {
+    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "num_attention_heads * head_dim"},
+    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "num_key_value_heads * head_dim"},
+    {0},
+};
+
+static const wm_rule router_bias[] = {
+    {"layers.#.block_sparse_moe.e_score_correction_bias", "blk.#.exp_probs_b.bias",
+     "num_local_experts"},
+    {"layers.#.mlp.e_score_correction_bias", "blk.#.exp_probs_b.bias", "num_local_experts", NULL,
+     WM_RULE_VARIANT},
+    {0},
+};
+
+const wm_family wm_minimax_m2 = {
+    .model_type = "minimax_m2",
+    .gguf_name = "minimax-m2",
+    .class_name = "MiniMaxM2ForCausalLM",
+    .root = "model.",
+    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .defaults = JSON({
+        "num_hidden_layers": 62, "max_position_embeddings": 196608, "hidden_size": 3072,
+        "intermediate_size": 1536, "num_attention_heads": 48, "num_key_value_heads": 8,
+        "head_dim": 128, "vocab_size": 200064, "rope_theta": 5e6, "num_local_experts": 256,
+        "num_experts_per_tok": 8
+    }),
+    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_rms_norm, &rotary_dim, &wm_partial_rope,
+                     &wm_vocabulary_key, &wm_head, &wm_silu, &wm_rope_scaling, &wm_experts,
+                     &wm_sigmoid_router, &minimax_m2),
+    .parts = PARTS({wm_embedding_rules},
+                   {wm_norm_rules},
+                   {wm_qkv_rules},
+                   {query_and_key_norms},
+                   {wm_attention_output_rules},
+                   {router_bias},
+                   {wm_mixtral_expert_rules},
+                   {wm_expert_rules, .flags = WM_RULE_VARIANT},
+                   {wm_final_norm_rules},
+                   {wm_head_rules, .flags = WM_RULE_NEVER_TIED}),
+};
