@@ -4,24 +4,6 @@
 #define PLAIN TRAITS(&wm_sizes, &wm_grouped_heads, &wm_window)
 #define PERIODIC TRAITS(&wm_sizes, &wm_grouped_heads, &wm_periodic_window)
 
-/* These slide by a rule of their own, which only layer_types can tell. */
-static const wm_trait odd_window = {.defaults = JSON({"use_sliding_window": false})};
-#define ODD_TRAITS TRAITS(&wm_sizes, &wm_grouped_heads, &wm_window, &odd_window)
-#define ODD_WINDOW                                                     \
-    "!use_sliding_window || !sliding_window ? 0 : !layer_types ? 'unknown' : " \
-    "layer_types[layer] == 'sliding_attention' ? sliding_window : 0"
-
-const wm_family wm_qwen2_moe = {
-    .model_type = "qwen2_moe",
-    .gguf_name = "qwen2moe",
-    .defaults = JSON({
-        "num_hidden_layers": 24, "hidden_size": 2048, "num_attention_heads": 16,
-        "num_key_value_heads": 16, "sliding_window": 4096
-    }),
-    .traits = ODD_TRAITS,
-    .window = ODD_WINDOW,
-};
-
 const wm_family wm_gemma3n_text = {
     .model_type = "gemma3n_text",
     .gguf_name = "gemma3n",

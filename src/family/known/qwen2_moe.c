@@ -1,0 +1,38 @@
+/* Qwen1.5's and Qwen2's mixtures of experts. */
+#include "family/known/experts.h"
+
+/* Here every other layer slides, up to max_window_layers. */
+static const wm_trait qwen2_moe = {
+    .defaults = JSON({"qkv_bias": true}),
+    .fixed = JSON({"norm_topk_prob": [false]}),
+    .derived = DEFINITIONS({"layer_types", "layer % 2 == 0 && layer < max_window_layers && "
+                                           "use_sliding_window ? 'sliding_attention' : "
+                                           "'full_attention'"}),
+    .recovered = DEFINITIONS({"qkv_bias", "has('blk.0.attn_q.bias')"}),
+};
+
+const wm_family wm_qwen2_moe = {
+    .model_type = "qwen2_moe",
+    .gguf_name = "qwen2moe",
+    .class_name = "Qwen2MoeForCausalLM",
+    .tokenizer_class = "Qwen2Tokenizer",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 24, "max_position_embeddings": 32768, "hidden_size": 2048,
+        "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 16,
+        "vocab_size": 151936, "max_window_layers": 28, "moe_intermediate_size": 1408,
+        "shared_expert_intermediate_size": 5632, "num_local_experts": 60, "num_experts_per_tok": 4
+    }),
+    .traits = TRAITS(ROTARY_DECODER, &wm_silu, &qwen2_moe, &wm_window_on_request, &wm_rope_scaling,
+                     &wm_experts, &wm_narrow_experts, &wm_gated_shared_expert,
+                     &wm_experts_in_every_layer, &wm_square_attention),
+    .parts = PARTS({wm_embedding_rules},
+                   {wm_norm_rules},
+                   {wm_qkv_rules, .bias = "qkv_bias"},
+                   {wm_attention_output_rules},
+                   {wm_expert_rules},
+                   {wm_gated_shared_expert_rules},
+                   {wm_final_norm_rules},
+                   {wm_head_rules, .flags = WM_RULE_NEVER_TIED}),
+    .window = WINDOW_ON_REQUEST,
+};
