@@ -24,15 +24,6 @@ const wm_family wm_olmo = {
     .traits = PLAIN,
 };
 
-const wm_family wm_olmoe = {
-    .model_type = "olmoe",
-    .gguf_name = "olmoe",
-    .defaults = JSON({
-        "num_hidden_layers": 16, "hidden_size": 2048, "num_attention_heads": 16
-    }),
-    .traits = PLAIN,
-};
-
 const wm_family wm_cohere = {
     .model_type = "cohere",
     .gguf_name = "command-r",

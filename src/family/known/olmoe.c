@@ -1,0 +1,43 @@
+/* OLMoE. */
+#include "family/known/experts.h"
+
+static const wm_trait olmoe = {
+    .defaults = JSON({"clip_qkv": null}),
+    .fixed = JSON({"norm_topk_prob": [false], "attention_bias": [false]}),
+    .spellings = SPELLINGS({"num_local_experts", {"num_local_experts", "num_experts"}}),
+    .checks = CHECKS({"clip_qkv == null", WM_VERDICT_ERROR,
+                      "has a clip_qkv, which llama.cpp lacks for this architecture"},
+                     {"num_key_value_heads == num_attention_heads", WM_VERDICT_ERROR,
+                      "has fewer num_key_value_heads than heads, which llama.cpp cannot load for "
+                      "this architecture"}),
+};
+
+/* One norm runs over all heads. */
+static const wm_rule query_and_key_norms[] = {
+    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "hidden_size"},
+    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "hidden_size"},
+    {0},
+};
+
+const wm_family wm_olmoe = {
+    .model_type = "olmoe",
+    .gguf_name = "olmoe",
+    .class_name = "OlmoeForCausalLM",
+    .tokenizer_class = "GPTNeoXTokenizer",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 16, "max_position_embeddings": 4096, "hidden_size": 2048,
+        "intermediate_size": 2048, "num_attention_heads": 16, "vocab_size": 50304,
+        "rms_norm_eps": 1e-5, "num_local_experts": 64, "num_experts_per_tok": 8
+    }),
+    .traits = TRAITS(ROTARY_DECODER, &wm_silu, &wm_rope_scaling, &wm_experts,
+                     &wm_square_attention, &olmoe),
+    .parts = PARTS({wm_embedding_rules},
+                   {wm_norm_rules},
+                   {wm_qkv_rules},
+                   {query_and_key_norms},
+                   {wm_attention_output_rules},
+                   {wm_expert_rules},
+                   {wm_final_norm_rules},
+                   {wm_head_rules, .flags = WM_RULE_NEVER_TIED}),
+};
