@@ -1,0 +1,100 @@
+/* LFM2, in which most layers have a short gated convolution in place of attention. */
+#include "family/known/experts.h"
+#include "family/known/hybrid.h"
+
+#define CONVOLUTION_STATE RECURS " ? (conv_L_cache - 1) * hidden_size : 0"
+
+static const wm_trait convolutions = {
+    .defaults = JSON({"conv_L_cache": 3, "full_attn_idxs": null}),
+    .fixed = JSON({"conv_bias": [false]}),
+    .spellings = SPELLINGS({"rms_norm_eps", {"norm_eps"}},
+                           {"tie_word_embeddings", {"tie_embedding", "tie_word_embeddings"}}),
+    .derived = DEFINITIONS(
+        {"layer_types", "contains(full_attn_idxs, layer) || full_attn_idxs == null ? "
+                        "'full_attention' : 'conv'"},
+        {"$attends", "layer_types[layer] == 'full_attention'"},
+        {"$recurs", "!" ATTENDS}),
+    .recovered = DEFINITIONS({"layer_types", KV_HEADS "[layer] ? 'full_attention' : 'conv'"}),
+    .keys = KEYS({"shortconv.l_cache", "conv_L_cache", U32}),
+    /* transformers reads none of these. */
+    .harmless = GLOBS("block_dim", "block_*_init*", "block_norm_eps", "block_use_swiglu",
+                      "conv_dim*", "conv_use_xavier_init", "num_heads", "use_pos_enc", "theta",
+                      "auto_map"),
+};
+
+#define LFM2_TRAITS \
+    ROTARY_DECODER, &wm_rope_scaling, &wm_kv_heads_by_layer, &wm_square_attention, &convolutions
+
+static const wm_rule norms[] = {
+    {"layers.#.operator_norm.*", "blk.#.attn_norm.*", "hidden_size"},
+    {"layers.#.ffn_norm.*", "blk.#.ffn_norm.*", "hidden_size"},
+    {0},
+};
+
+static const wm_rule rest_of_attention[] = {
+    {"layers.#.self_attn.q_layernorm.*", "blk.#.attn_q_norm.*", "head_dim"},
+    {"layers.#.self_attn.k_layernorm.*", "blk.#.attn_k_norm.*", "head_dim"},
+    {"layers.#.self_attn.out_proj.*", "blk.#.attn_output.*", "hidden_size, hidden_size"},
+    {0},
+};
+
+static const wm_rule convolution[] = {
+    {"layers.#.conv.in_proj.*", "blk.#.shortconv.in_proj.*", "3 * hidden_size, hidden_size"},
+    {"layers.#.conv.conv.*", "blk.#.shortconv.conv.*", "hidden_size, 1, conv_L_cache",
+     STEPS(FILTERS)},
+    {"layers.#.conv.out_proj.*", "blk.#.shortconv.out_proj.*", "hidden_size, hidden_size"},
+    {0},
+};
+
+#define WIDTH "($width ?? intermediate_size)"
+
+static const wm_rule dense_mlp[] = {
+    {"layers.#.feed_forward.w1.*", "blk.#.ffn_gate.*", WIDTH ", hidden_size"},
+    {"layers.#.feed_forward.w3.*", "blk.#.ffn_up.*", WIDTH ", hidden_size"},
+    {"layers.#.feed_forward.w2.*", "blk.#.ffn_down.*", "hidden_size, " WIDTH},
+    {0},
+};
+
+/* Whatever its names say, it comes last. */
+static const wm_rule final_norm[] = {
+    {"embedding_norm.*", "token_embd_norm.*", "hidden_size"},
+    {0},
+};
+
+/* The feed-forward may be two thirds as wide as the config says, scaled and rounded up. */
+static const wm_trait adjusted_width = {
+    .defaults = JSON({
+        "block_auto_adjust_ff_dim": true, "block_ffn_dim_multiplier": 1.0, "block_multiple_of": 256
+    }),
+    .spellings = SPELLINGS({"intermediate_size", {"block_ff_dim", "intermediate_size"}}),
+    .derived = DEFINITIONS(
+        {"$width", "!block_auto_adjust_ff_dim ? intermediate_size : "
+                   "(round(block_ffn_dim_multiplier * (2 * intermediate_size / 3) - 0.4999) + "
+                   "block_multiple_of - 1) / block_multiple_of * block_multiple_of"}),
+    .recovered = DEFINITIONS({"intermediate_size", "$width"},
+                             {"block_auto_adjust_ff_dim", "false"}),
+    .keys = KEYS({"feed_forward_length", "$width", U32, NULL, WM_KEY_REPLACES}),
+};
+
+const wm_family wm_lfm2 = {
+    .model_type = "lfm2",
+    .gguf_name = "lfm2",
+    .class_name = "Lfm2ForCausalLM",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 32, "max_position_embeddings": 128000, "hidden_size": 2560,
+        "intermediate_size": 12288, "num_attention_heads": 32, "num_key_value_heads": 8,
+        "vocab_size": 65536, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true
+    }),
+    .traits = TRAITS(LFM2_TRAITS, &adjusted_width),
+    .parts = PARTS({wm_embedding_rules},
+                   {norms},
+                   {wm_qkv_rules, ATTENDS},
+                   {rest_of_attention, ATTENDS},
+                   {convolution, RECURS},
+                   {dense_mlp},
+                   {final_norm},
+                   {wm_head_rules}),
+    .cached = HYBRID_CACHE,
+    .state = CONVOLUTION_STATE,
+};
