@@ -98,3 +98,58 @@ const wm_family wm_lfm2 = {
     .cached = HYBRID_CACHE,
     .state = CONVOLUTION_STATE,
 };
+
+/* ---- With experts ---- */
+
+static const wm_trait lfm2_moe = {
+    .defaults = JSON({"num_dense_layers": 2}),
+    .fixed = JSON({
+        "use_expert_bias": [true], "norm_topk_prob": [true], "routed_scaling_factor": [1.0]
+    }),
+    .derived = DEFINITIONS({"$dense_layers", "num_dense_layers"}),
+    .recovered = DEFINITIONS({"num_dense_layers", "$dense_layers"}),
+};
+
+#define FUSED_SHAPE "num_local_experts, 2 * $expert_size, hidden_size"
+
+/* The variants are how transformers 5 holds them in memory. */
+static const wm_rule experts[] = {
+    {"layers.#.feed_forward.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
+    {"layers.#.feed_forward.expert_bias", "blk.#.exp_probs_b.bias", "num_local_experts"},
+    {"layers.#.feed_forward.experts.@.w1.*", "blk.#.ffn_gate_exps.*", "$expert_size, hidden_size"},
+    {"layers.#.feed_forward.experts.@.w3.*", "blk.#.ffn_up_exps.*", "$expert_size, hidden_size"},
+    {"layers.#.feed_forward.experts.@.w2.*", "blk.#.ffn_down_exps.*", "hidden_size, $expert_size"},
+    {"layers.#.feed_forward.experts.gate_up_proj", "blk.#.ffn_gate_exps.weight", FUSED_SHAPE,
+     STEPS(TAKE(1, "0", "$expert_size")), WM_RULE_VARIANT},
+    {"layers.#.feed_forward.experts.gate_up_proj", "blk.#.ffn_up_exps.weight", FUSED_SHAPE,
+     STEPS(TAKE(1, "$expert_size", "$expert_size")), WM_RULE_VARIANT},
+    {"layers.#.feed_forward.experts.down_proj", "blk.#.ffn_down_exps.weight",
+     "num_local_experts, hidden_size, $expert_size", NULL, WM_RULE_VARIANT},
+    {0},
+};
+
+const wm_family wm_lfm2_moe = {
+    .model_type = "lfm2_moe",
+    .gguf_name = "lfm2moe",
+    .class_name = "Lfm2MoeForCausalLM",
+    .root = "model.",
+    .defaults = JSON({
+        "num_hidden_layers": 32, "max_position_embeddings": 128000, "hidden_size": 2048,
+        "intermediate_size": 7168, "num_attention_heads": 32, "num_key_value_heads": 8,
+        "vocab_size": 65536, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "tie_word_embeddings": true,
+        "moe_intermediate_size": 1792, "num_local_experts": 32, "num_experts_per_tok": 4
+    }),
+    .traits = TRAITS(LFM2_TRAITS, &wm_experts, &wm_narrow_experts, &wm_sigmoid_router,
+                     &wm_leading_dense_layers, &lfm2_moe),
+    .parts = PARTS({wm_embedding_rules},
+                   {norms},
+                   {wm_qkv_rules, ATTENDS},
+                   {rest_of_attention, ATTENDS},
+                   {convolution, RECURS},
+                   {dense_mlp, IS_DENSE},
+                   {experts, IS_SPARSE},
+                   {final_norm},
+                   {wm_head_rules}),
+    .cached = HYBRID_CACHE,
+    .state = CONVOLUTION_STATE,
+};

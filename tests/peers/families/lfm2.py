@@ -1,7 +1,7 @@
 """LFM2."""
 
-from peers.families.editing import older
-from peers.families.experts import without
+from peers.families.editing import older, rewrite_weights
+from peers.families.experts import ROUTED, fuse_experts, stir_router_biases, without
 from peers.families.row import Family
 
 COMMON = without("rms_norm_eps") | {"norm_eps": 0.01, "conv_L_cache": 4, "num_hidden_layers": 4}
@@ -24,3 +24,18 @@ FAMILIES = {
         publish=older("tie_word_embeddings", tie_embedding=True, **MAKERS),
     ),
 }
+
+# ---- With experts ----
+
+
+def publish_fused(folder):
+    older()(folder)
+    rewrite_weights(folder, lambda weights: fuse_experts(weights, ["w1", "w3", "w2"]))
+
+
+FAMILIES["lfm2_moe"] = Family(
+    ["llama3"],
+    COMMON | ROUTED | {"num_experts": 5, "num_dense_layers": 1},
+    stir=stir_router_biases,
+    publish=publish_fused,
+)
