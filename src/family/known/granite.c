@@ -18,7 +18,7 @@ const wm_trait wm_granite_multipliers = {
 };
 
 /* With this key false, llama.cpp rotates nothing, which transformers' Granite cannot do. */
-static const wm_trait always_rotated = {
+const wm_trait wm_granite_always_rotated = {
     .keys = KEYS({"rope.scaling.finetuned", "true", FLAG, "@rope.scaling.finetuned != null"}),
 };
 
@@ -32,7 +32,8 @@ const wm_family wm_granite = {
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 32000
     }),
     .traits = TRAITS(ROTARY_DECODER, &wm_rope_scaling, &wm_llama3_rope, &wm_silu,
-                     &wm_attention_bias, &wm_mlp_bias, &wm_granite_multipliers, &always_rotated),
+                     &wm_attention_bias, &wm_mlp_bias, &wm_granite_multipliers,
+                     &wm_granite_always_rotated),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_interleaved_qkv_rules, .bias = "attention_bias"},
