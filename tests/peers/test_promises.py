@@ -54,6 +54,9 @@ def assert_keeps(new, old, place):
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for number, (ours, theirs) in enumerate(zip(new, old, strict=True)):
             assert_keeps(ours, theirs, f"{place} {number}")
+    elif isinstance(old, str) and " assumptions " in place:
+        # To a program that asks for no flags, the library names an option as C knows it.
+        assert new == old or re.sub(r"`(\w+)`", r"--\1", new) == old, place
     else:
         assert (type(new), new) == (type(old), old), place
 
