@@ -160,8 +160,10 @@ def test_the_real_client_uses_the_stand_in_and_we_use_its_cache(real_model, hub,
 )
 def test_converting_from_the_hub(real_model, hub, tmp_path, output, option):
     hub.folder = hub.cdn.folder = real_model
-    run("convert", "hf://owner/name", "-o", tmp_path / "remote" / output, option)
-    run("convert", real_model, "-o", tmp_path / output, option)
+    # A GGUF is otherwise named after its repository or its folder.
+    options = [option, "--set=general.name=m"]
+    run("convert", "hf://owner/name", "-o", tmp_path / "remote" / output, *options)
+    run("convert", real_model, "-o", tmp_path / output, *options)
     same = (tmp_path / "remote" / output).read_bytes() == (tmp_path / output).read_bytes()
     assert same
     needed = query("info", real_model if "quant" in option else tmp_path / output)["total_bytes"]

@@ -117,4 +117,4 @@ def test_a_redirect_with_a_query_out_of_order(s3):
     target = "/bucket/m.safetensors?z=%2B&a-b=2&a&a-b=1"
     s3.fault = lambda number, reply: None if number else Reply(307, {"Location": target})
     assert raw("s3://bucket/m.safetensors", "t") == BIG
-    assert s3.log[-1].path == target
+    assert (s3.log[1].path, s3.log[1].reply.status) == (target, 206)

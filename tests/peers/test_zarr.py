@@ -91,7 +91,8 @@ def test_a_sharded_bf16_model_over_http(home, tmp_path, version):
         arrays, dataset = read_both_ways(tmp_path / "r.json", remote=True)
         before = server.sent()
         assert arrays["lm_head.weight"][100].dtype == ml_dtypes.bfloat16
-        assert server.sent() - before == 1024
+        # The chunk, or only the row where zarr reads a part of a chunk.
+        assert server.sent() - before in (1024, arrays["lm_head.weight"].shape[1] * 2)
         assert_same(arrays, stored(EXAMPLE))
         assert_same(dataset, stored(EXAMPLE))
 
