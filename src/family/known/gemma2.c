@@ -29,11 +29,12 @@ static const wm_trait gemma2 = {
                              {"final_logit_softcapping", "30.0"},
                              {"sliding_window", "4096"}),
     .keys = KEYS({"attn_logit_softcapping", "attn_logit_softcapping", F32},
-                 {"final_logit_softcapping", "final_logit_softcapping", F32},
-                 {"attention.sliding_window_pattern", "1", U32, "$period == 1"}),
+                 {"final_logit_softcapping", "final_logit_softcapping", F32}),
     .checks = CHECKS({"attn_logit_softcapping && final_logit_softcapping", WM_VERDICT_ERROR,
                       "turns off attn_logit_softcapping or final_logit_softcapping, and llama.cpp "
-                      "always caps both"}),
+                      "always caps both"},
+                     {"$period > 1", WM_VERDICT_ERROR,
+                      "has no sliding layers, which llama.cpp needs for this architecture"}),
     /* transformers reads neither. */
     .harmless = GLOBS("hidden_act", "sliding_window_size"),
 };

@@ -231,9 +231,9 @@ static const wm_trait gemma4 = {
                   "final_logit_softcapping"},
                  {"embedding_length_per_layer_input", "hidden_size_per_layer_input ?? 0", U32, NULL,
                   WM_KEY_MAY_BE_ZERO}),
-    .checks = CHECKS({"use_bidirectional_attention != 'all'", WM_VERDICT_ERROR,
-                      "has use_bidirectional_attention for all tokens, which llama.cpp lacks for "
-                      "this architecture"}),
+    .checks = CHECKS({"use_bidirectional_attention != 'all' && is_causal != false",
+                      WM_VERDICT_ERROR,
+                      "has bidirectional attention, and llama.cpp's sliding window looks only back"}),
 };
 
 static const wm_trait extras = {

@@ -55,7 +55,7 @@ const wm_family wm_mistral3 = {
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 131072, "hidden_size": 4096,
         "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,
-        "vocab_size": 32000, "sliding_window": 4096
+        "vocab_size": 32000, "sliding_window": 4096, "tie_word_embeddings": true
     }),
     .traits = TRAITS(MISTRAL3_TRAITS),
     .parts = parts,

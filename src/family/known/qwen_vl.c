@@ -77,11 +77,11 @@ static wm_status count_deep_layers(wm_config *config, wm_error *error)
 
 /* Here the three positions take the frequencies in turn. One whose section is used up falls to the
  * first position in transformers, and stands still in llama.cpp. In the published models those
- * are too slow to matter. */
+ * would turn by less than a quarter of a radian over the whole context. */
 #define FIRST_STOPPED(i) "3 * " SECTION(i) " + " #i
-#define IS_NEGLIGIBLE(i)                                                        \
-    "(" FIRST_STOPPED(i) " >= head_dim / 2 || log($context) < log(rope_theta) * " \
-    "(" FIRST_STOPPED(i) ") / (head_dim / 2))"
+#define IS_NEGLIGIBLE(i)                                                                       \
+    "(" FIRST_STOPPED(i) " >= head_dim / 2 || log(4.0 * $context / (rope_scaling.factor ?? 1)) " \
+    "< log(rope_theta) * (" FIRST_STOPPED(i) ") / (head_dim / 2))"
 
 static const wm_trait qwen3_vl = {
     .derived = DEFINITIONS({"$deep_layers", "3"}),
