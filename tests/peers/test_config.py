@@ -12,15 +12,19 @@ from peers.hub import GPT2, fetch
 from support import ROOT, query, run, write_vectors
 
 TYPES = sorted({name.split("+")[0] for name in FAMILIES})
+WRAPPERS = {name.split("+")[0] for name, row in FAMILIES.items() if row.has_towers}
 
 
 @pytest.mark.parametrize("kind", TYPES)
 def test_the_defaults_are_transformers(kind, tmp_path):
     write_vectors(tmp_path / "model.safetensors", {"t": b"1"})
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+    inner = {"text_config": {"use_cache": True}} if kind in WRAPPERS else {}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": kind} | inner))
     ours = query("info", tmp_path)["config"]
-    theirs = transformers.AutoConfig.from_pretrained(tmp_path).get_text_config()
-    known = json.loads(theirs.to_json_string(use_diff=False))
+    theirs = transformers.AutoConfig.from_pretrained(tmp_path)
+    known = json.loads(theirs.get_text_config().to_json_string(use_diff=False))
+    if inner:
+        known["tie_word_embeddings"] = theirs.tie_word_embeddings
     # A null there is worked out when the model is built.
     shared = [name for name in ours if known.get(name) is not None and name != "model_type"]
     assert len(shared) > 5
@@ -31,17 +35,28 @@ def test_the_defaults_are_transformers(kind, tmp_path):
             assert ours[name] == known[name], name
 
 
+def roughly(value):
+    if isinstance(value, dict):
+        return {key: roughly(item) for key, item in value.items()}
+    return pytest.approx(value)
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_standard_view_is_the_ggufs(name, tmp_path):
     folder = save_family(name, tmp_path / "model")
     run("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")
+    # The view keeps the towers, which the GGUF leaves out.
+    towers = ["--drop=*vis[iu]*", "--drop=*connector*", "--drop=*projector*"]
+    if FAMILIES[name].has_towers:
+        run("convert", folder, "-o", tmp_path / "text", *towers)
+        folder = tmp_path / "text"
     found = query("diff", folder, tmp_path / "m.gguf", "--standard")
     assert found["equal"] and not found["mapped"]
     ours, theirs = (
         query("info", source, "--standard")["config"] for source in [folder, tmp_path / "m.gguf"]
     )
     for key, value in ours.items():
-        assert theirs[key] == (value if isinstance(value, dict) else pytest.approx(value)), key
+        assert theirs[key] == roughly(value), key
 
 
 def stage(source, first, last, given):

@@ -32,6 +32,7 @@ LATENT = {
     "num_key_value_heads": 4,
     "first_k_dense_replace": 7,
 }
+GEMMA4 = WINDOW | {"head_dim": 16, "global_head_dim": 32, "hidden_size_per_layer_input": 0}
 PLAIN = (
     "llama gemma gpt2 gpt_neox phi phi3 olmo olmo2 granite cohere stablelm starcoder2 smollm3 glm4"
 )
@@ -44,6 +45,12 @@ CASES = [
     *((kind, ON_REQUEST) for kind in ["qwen2", "qwen3"]),
     *((kind, EXPERTS) for kind in ["mixtral", "olmoe", "qwen2_moe", "qwen3_moe"]),
     ("qwen3_moe", EXPERTS | ON_REQUEST),
+    ("seed_oss", {}),
+    *((kind, WINDOW) for kind in ["ministral3", "olmo3", "exaone4", "starcoder2"]),
+    ("smollm3", WINDOW | {"use_sliding_window": True}),
+    ("gemma4_text", GEMMA4),
+    ("gemma4_text", GEMMA4 | {"num_hidden_layers": 9, "num_kv_shared_layers": 3}),
+    ("gemma4_text", GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}),
     ("gpt_oss", EXPERTS | WINDOW),
     ("deepseek_v2", LATENT),
     ("deepseek_v3", LATENT),
@@ -71,7 +78,9 @@ def test_the_cache_is_what_transformers_allocates(tmp_path, kind, settings):
     model.save_pretrained(tmp_path)
     cache = transformers.StaticCache(model.config, max_cache_len=20)
     model(torch.arange(3)[None], cache=cache)
-    want = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+    # A layer that uses an earlier one's keys allocates nothing.
+    filled = [layer for layer in cache.layers if layer.keys is not None]
+    want = sum(layer.keys.nbytes + layer.values.nbytes for layer in filled)
     assert cache_bytes(tmp_path, 20) == want
     # Older configs say only what differs from the defaults.
     written = json.loads((tmp_path / "config.json").read_bytes())

@@ -1,0 +1,157 @@
+"""Settings of the dense families that no published size has: each is followed, or refused."""
+
+import copy
+
+import pytest
+import torch
+from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
+from peers.families.editing import rewrite_config, rewrite_weights
+from peers.families.gemma4 import FULL, SLIDING
+from peers.families.mistral3 import YARN
+from peers.libllama import examine
+from peers.tiny import random_model
+from support import failure, query, run
+
+STRETCHED = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+LINEAR = {"rope_type": "linear", "factor": 3.0}
+TIED = {"tie_word_embeddings": True}
+LONGROPE = FAMILIES["phi3+long"].settings["rope_scaling"]
+
+
+def full_rope(**settings):
+    sliding = {"rope_type": "default", "rope_theta": 50.0}
+    return {"rope_parameters": {SLIDING: sliding, FULL: {"rope_theta": 500.0} | settings}}
+
+
+FOLLOWED = [
+    ("gemma4_text+31b", full_rope(rope_type="default")),
+    ("gemma4_text+31b", full_rope(rope_type="proportional", factor=3.0, partial_rotary_factor=0.3)),
+    ("gemma4_text+31b", {"rope_parameters": None, "layer_types": None, "num_hidden_layers": 8}),
+    ("gemma4_text+31b", {"tie_word_embeddings": False, "global_head_dim": 16}),
+    ("gemma4_text+e2b", {"attention_k_eq_v": True, "num_global_key_value_heads": 4}),
+    ("ministral3", {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}}),
+    ("ministral3", {"rope_parameters": YARN | {"mscale_all_dim": 0.5}}),
+    ("ministral3", {"rope_parameters": YARN | {"attention_factor": 1.5}}),
+    ("ministral3", {"rope_parameters": YARN | {"llama_4_scaling_beta": 0.0}}),
+    ("phi3+long", {"rope_scaling": LONGROPE | {"attention_factor": 1.5}}),
+    ("phi3+long", {"rope_scaling": LONGROPE | {"factor": 100.0}}),
+    ("gemma2", {"rope_scaling": LINEAR, "layer_types": [SLIDING, SLIDING, FULL]}),
+    ("olmo3", {"layer_types": [FULL] * 5}),
+    ("olmo3", {"layer_types": [SLIDING, FULL] * 2 + [SLIDING]}),
+    ("cohere2", {"sliding_window_pattern": 2, "rope_scaling": STRETCHED}),
+    ("glm4", {"rope_scaling": STRETCHED}),
+    ("smollm3", {"rope_scaling": STRETCHED}),
+    ("phi", TIED | {"num_key_value_heads": 2, "rope_scaling": LINEAR}),
+    ("gpt_neox", TIED),
+]
+
+
+def vary(name, changes, folder):
+    """Saves a model of the row with other settings, and returns it."""
+    row = FAMILIES[name]
+    settings = row.settings | changes | {"pad_token_id": None, "attn_implementation": "eager"}
+    model = random_model(name.split("+")[0], **copy.deepcopy(settings))
+    if row.stir:
+        with torch.no_grad():
+            row.stir(model)
+    model.save_pretrained(save_family(name, folder))
+    return model
+
+
+@pytest.mark.parametrize(("name", "changes"), FOLLOWED)
+def test_followed_there_and_back(name, changes, tmp_path):
+    want = outputs_of(vary(name, changes, tmp_path / "model"))
+    file, back = tmp_path / "m.gguf", tmp_path / "back"
+    run("convert", tmp_path / "model", "-o", file, "--quant=f32")
+    assert distance(examine(file, tokens=TOKENS).outputs, want) < TOLERANCE
+    run("convert", file, "-o", back, "--target", "transformers")
+    returned = FAMILIES[name].auto.from_pretrained(back, attn_implementation="eager")
+    assert distance(outputs_of(returned), want) < 1e-5
+
+
+def sizes(**layers):
+    return {"per_layer_config": {name[1:]: settings for name, settings in layers.items()}}
+
+
+WIDE = {"head_dim": 32}
+REFUSED = [
+    ("gemma4_text+e4b", {"use_bidirectional_attention": "all"}, "bidirectional"),
+    ("gemma4_text+e4b", {"num_kv_shared_layers": 2}, "num_kv_shared_layers"),
+    ("gemma4_text+e4b", full_rope(**STRETCHED), "yarn"),
+    ("gemma4_text+e4b", sizes(_2=WIDE), "per_layer_config for other layers"),
+    ("gemma4_text+e4b", sizes(_2=WIDE, _5={"head_dim": 64}), "per_layer_config that says more"),
+    ("gemma4_text+e4b", sizes(_2=WIDE, _5=WIDE | {"sliding_window": 3}), "per_layer_config"),
+    ("smollm3", {"no_rope_layers": [1] * 5}, "no_rope_layers"),
+    ("smollm3", {"layer_types": [SLIDING] * 5, "sliding_window": 8}, "window of 8"),
+    ("phi3+long", {"rope_scaling": LONGROPE | {"long_factor": [1.0]}}, "long_factor"),
+    ("phi3", {"rope_scaling": LINEAR}, "linear"),
+    ("phi3", {"head_dim": 32}, "make up the hidden_size"),
+    ("gemma2", {"attn_logit_softcapping": None}, "always caps"),
+    ("gemma2", {"layer_types": [FULL] * 3}, "no sliding layers"),
+    ("gemma", {"tie_word_embeddings": False}, "tie_word_embeddings"),
+    ("olmo3", full_rope(rope_type="default"), "one for all"),
+    ("cohere2", {"layer_types": [FULL] * 5}, "no sliding layers"),
+    ("exaone4", {"sliding_window": 8, "layer_types": [SLIDING, FULL, SLIDING]}, "64 layers"),
+    ("exaone4+32b", {"sliding_window": None, "layer_types": [FULL] * 64}, "no sliding_window"),
+    ("starcoder2", {"use_bias": False}, "use_bias"),
+    ("phi", {"qk_layernorm": True}, "qk_layernorm"),
+    ("gpt_neox", {"hidden_act": "relu"}, "hidden_act"),
+    ("qwen2_5_vl", {"rope_parameters": {"mrope_section": [1, 1, 1]}}, "mrope_section"),
+    ("qwen3_vl_moe", {"mlp_only_layers": [1]}, "mlp_only_layers"),
+]
+
+
+def edited(name, changes, folder):
+    save_family(name, folder)
+    rewrite_config(folder, lambda config: config.get("text_config", config).update(changes))
+    return folder
+
+
+@pytest.mark.parametrize(("name", "changes", "words"), REFUSED)
+def test_refused(name, changes, words, tmp_path):
+    folder = edited(name, changes, tmp_path / "model")
+    assert words in failure("convert", folder, "-o", tmp_path / "m.gguf")
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("phi3", {"sliding_window": 8}, "beyond 8 tokens"),
+        ("starcoder2", {"sliding_window": 8}, "beyond 8 tokens"),
+        ("qwen2_5_vl", {"rms_norm_eps": 0.01}, "rms_norm_eps"),
+        ("qwen3_vl", {"rope_parameters": {"mrope_section": [12, 2, 2]}}, "unrotated"),
+    ],
+)
+def test_warned_of(name, changes, words, tmp_path):
+    folder = edited(name, changes, tmp_path / "model")
+    assert words in "\n".join(query("convert", folder, "-o", tmp_path / "m.gguf")["warnings"])
+
+
+def test_a_head_that_llama_cpp_would_not_use(tmp_path):
+    folder = save_family("gemma2", tmp_path / "model")
+    rewrite_weights(folder, lambda old: old | {"lm_head.weight": -old["model.embed_tokens.weight"]})
+    assert "differs from the embedding" in failure("convert", folder, "-o", tmp_path / "m.gguf")
+
+
+def test_a_shorter_gemma4(tmp_path):
+    folder = save_family("gemma4_text+31b", tmp_path / "model")
+    model = FAMILIES["gemma4_text+31b"].auto.from_pretrained(folder)
+    del model.model.layers[3:]
+    run("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32", "--layers=0-2", "--keep-rest")
+    got = examine(tmp_path / "m.gguf", tokens=TOKENS).outputs
+    assert distance(got, outputs_of(model)) < TOLERANCE
+
+
+CACHED = "gemma4_text+e2b gemma4_text+31b ministral3 mistral3+mistral qwen2_5_vl qwen3_vl idefics3"
+CACHED += " smollm3 phi3 gemma2 olmo3 glm4 cohere2 exaone4 exaone4+32b starcoder2 phi gpt_neox"
+
+
+@pytest.mark.parametrize("name", CACHED.split())
+def test_the_cache_of_the_gguf_is_the_folders(name, tmp_path):
+    folder, file = save_family(name, tmp_path / "model"), tmp_path / "m.gguf"
+    run("convert", folder, "-o", file)
+    before, after = (
+        query("plan", *source, "--node=a=1TB", "--context=20")["nodes"][0]["kv_bytes"]
+        for source in [[folder, "--quant=f16"], [file]]
+    )
+    assert before == after > 0
