@@ -124,7 +124,7 @@ wm_status wm_config_keys(const wm_config *self, wm_members *keys, wm_error *erro
     for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
         for (const wm_key *key = (*trait)->keys; key && key->name; key++) {
             bool is_wanted;
-            wm_value value;
+            wm_value value = {0};
             TRY(wm_holds(&scope, key->when, &is_wanted));
             if (!is_wanted || is_replaced(self, key)) {
                 continue;
