@@ -24,6 +24,9 @@ def main(jobs: list[str]) -> None:
 
     def load_as_written(folder: Path, is_mistral_format: bool) -> object:
         written = json.loads((folder / "config.json").read_bytes())
+        # With transformers' defaults filled in, it takes every Nemotron-H to have experts.
+        if "hybrid_override_pattern" in written:
+            return written
         kept = {key: written[key] for key in RENAMED if key in written}
         return load(folder, is_mistral_format) | kept
 
@@ -38,14 +41,6 @@ def main(jobs: list[str]) -> None:
         """It refuses the attention masks that the published GPT-2 stores."""
         return [] if name.endswith(".attn.bias") else modify(self, data, name, layer)
 
-    load = ModelBase.load_hparams
-
-    def load_as_written(folder: Path, is_mistral_format: bool) -> object:
-        """With transformers' defaults filled in, it takes every Nemotron-H to have experts."""
-        written = json.loads((folder / "config.json").read_bytes())
-        return written if "hybrid_override_pattern" in written else load(folder, is_mistral_format)
-
-    ModelBase.load_hparams = staticmethod(load_as_written)
     TextModel.get_vocab_base_pre, GPT2Model.modify_tensors = recognise_or_pass, modify_or_drop
     ModelBase.load_hparams = staticmethod(load_as_written)
     for kind, folder, output in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):
