@@ -8,6 +8,7 @@
  * also the first. It numbers new tokens in turn, whatever ids the files give. The model was trained
  * with those ids, so here every token keeps the first one that it is given, and each difference
  * from transformers is a warning. */
+#include "model/ledger.h"
 #include "tokenizer/reading.h"
 
 typedef struct adding {
@@ -86,6 +87,12 @@ static bool is_matched_exactly(const adding *self, const wm_value *flags)
     }
     if (self->vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
         return !is_normalised;
+    }
+    /* Unigram drops the spaces beside any token, and a GGUF has no head that fills in a mask. */
+    const char *text = wm_value_string(wm_value_find(flags, "content"));
+    if (self->vocabulary->algorithm == WM_ALGORITHM_UNIGRAM ||
+        (text && wm_globs_match(GLOBS("<mask>", "[[]MASK]"), text))) {
+        return true;
     }
     return !wm_value_bool(wm_value_find(flags, "lstrip")) &&
            !wm_value_bool(wm_value_find(flags, "rstrip")) &&

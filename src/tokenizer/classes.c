@@ -1,9 +1,13 @@
 /* transformers' tokenizer classes. A generic one runs tokenizer.json as it is. The others take only
  * its tokens and its framing, and build the rest from tokenizer_config.json. */
 #include "tokenizer/pre_tokenizer.h"
-#include "tokenizer/reading.h"
+#include "tokenizer/unigram.h"
 
 #define END_OF_TEXT "<|endoftext|>"
+#define ROBERTA_SPECIALS                                  \
+    {                                                     \
+        "<s>", "</s>", "<unk>", "<pad>", "</s>", "<mask>" \
+    }
 
 /* The special tokens are in the order of wm_special. */
 static const wm_tokenizer_class classes[] = {
@@ -28,6 +32,9 @@ static const wm_tokenizer_class classes[] = {
      WM_ALGORITHM_WORD_PIECE,
      false,
      {"[CLS]", NULL, "[UNK]", "[PAD]", "[SEP]", "[MASK]"}},
+    {"RobertaTokenizer", "gpt-2", WM_ALGORITHM_BYTE_LEVEL, true, ROBERTA_SPECIALS},
+    {"XLMRobertaTokenizer", NULL, WM_ALGORITHM_UNIGRAM, true, ROBERTA_SPECIALS},
+    {"T5Tokenizer", NULL, WM_ALGORITHM_UNIGRAM, false, {NULL, "</s>", "<unk>", "<pad>"}},
 };
 
 const wm_tokenizer_class *wm_find_tokenizer_class(const char *name)
@@ -147,6 +154,9 @@ wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
     }
     if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
         return settle_case(self);
+    }
+    if (vocabulary->algorithm == WM_ALGORITHM_UNIGRAM) {
+        return wm_settle_unigram(self);
     }
     return settle_prefix(self);
 }

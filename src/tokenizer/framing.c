@@ -10,6 +10,7 @@ enum {
 typedef struct frame {
     size_t counts[2];
     int64_t ids[2]; /* the outermost */
+    size_t between; /* the texts of a pair */
 } frame;
 
 static const struct {
@@ -25,6 +26,21 @@ static void add_to_frame(frame *self, size_t side, const wm_value *id)
     self->counts[side] += id != NULL;
 }
 
+static void count_between(frame *self, const wm_value *processor)
+{
+    const char *type = wm_value_string(wm_value_find(processor, "type"));
+    const wm_value *pair = wm_value_find(processor, "pair");
+    size_t texts = 0;
+    for (size_t i = 0; i < wm_value_count(pair); i++) {
+        bool is_text = wm_value_find(wm_value_item(pair, i, NULL), "Sequence") != NULL;
+        texts += is_text;
+        self->between += texts == 1 && !is_text;
+    }
+    if (type && strcmp(type, "RobertaProcessing") == 0) {
+        self->between = 2;
+    }
+}
+
 static void read_processor(frame *self, const wm_value *processor)
 {
     const wm_value *steps = wm_value_find(processor, "processors");
@@ -33,6 +49,8 @@ static void read_processor(frame *self, const wm_value *processor)
     }
     add_to_frame(self, BEFORE, wm_value_item(wm_value_find(processor, "cls"), 1, NULL));
     add_to_frame(self, AFTER, wm_value_item(wm_value_find(processor, "sep"), 1, NULL));
+
+    count_between(self, processor);
 
     const wm_value *template = wm_value_find(processor, "single");
     size_t side = BEFORE;
@@ -122,15 +140,35 @@ static wm_status frame_word_pieces(const wm_tokenizer_reading *self, const frame
     return WM_STATUS_OK;
 }
 
+/* RoBERTa's classes and T5's frame a text in their own way, whatever the files say. */
+static bool frame_by_class(const wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    const wm_tokenizer_class *class = self->class;
+    if (!class ||
+        !(class->algorithm == WM_ALGORITHM_UNIGRAM || class->specials[WM_SPECIAL_SEPARATOR])) {
+        return false;
+    }
+    vocabulary->adds_bos = class->specials[WM_SPECIAL_BOS] != NULL;
+    vocabulary->adds_eos = true;
+    vocabulary->adds_separator = vocabulary->adds_bos;
+    return true;
+}
+
 wm_status wm_read_framing(wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
-    frame found = {{0}, {0}};
+    frame found = {{0}, {0}, 0};
     read_processor(&found, wm_value_find(&self->definition, "post_processor"));
     if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
         return frame_word_pieces(self, &found);
     }
+    if (frame_by_class(self)) {
+        return WM_STATUS_OK;
+    }
     if (self->definition.type) {
+        vocabulary->adds_separator =
+            found.between > 1 && vocabulary->specials[WM_SPECIAL_SEPARATOR] != WM_NO_TOKEN;
         TRY(apply_side(self, &found, BEFORE));
         return apply_side(self, &found, AFTER);
     }

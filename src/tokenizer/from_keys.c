@@ -315,6 +315,7 @@ static wm_status read_specials(reading *self)
         adds_bos = true;
         adds_eos = true;
     }
+    vocabulary->adds_separator = wm_value_flag(take(self, KEY("add_sep_token")), true);
     vocabulary->adds_bos = adds_bos && specials[WM_SPECIAL_BOS] != WM_NO_TOKEN;
     vocabulary->adds_eos = adds_eos && specials[WM_SPECIAL_EOS] != WM_NO_TOKEN;
     return WM_STATUS_OK;
@@ -352,7 +353,7 @@ static wm_status read_templates(reading *self)
 static const wm_ruling rulings[] = {
     /* Other keys say the same, or the model's tensors do. */
     {GLOBS(TEMPLATE_KEY "s", "tokenizer.huggingface.json", KEY("token_type_count"), KEY("scores"),
-           KEY("add_sep_token"), KEY("bos_token_id"), KEY("cls_token_id")),
+           KEY("bos_token_id"), KEY("cls_token_id")),
      WM_VERDICT_HARMLESS, NULL},
     /* For llama.cpp's filling in of code. They stay tokens like any other. */
     {GLOBS(KEY("fim_*_token_id"), KEY("prefix_token_id"), KEY("suffix_token_id"),

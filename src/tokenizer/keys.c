@@ -9,6 +9,7 @@ static const char *const algorithms[WM_ALGORITHM_COUNT] = {
     [WM_ALGORITHM_SENTENCEPIECE] = "llama",
     [WM_ALGORITHM_BYTE_LEVEL] = "gpt2",
     [WM_ALGORITHM_WORD_PIECE] = "bert",
+    [WM_ALGORITHM_UNIGRAM] = "t5",
 };
 
 static wm_status add(const wm_vocabulary *self, const char *key, wm_value value)
@@ -20,7 +21,8 @@ static wm_status write_tokens(const wm_vocabulary *self)
 {
     wm_arena *arena = self->draft->arena;
     size_t count = self->tokens.count;
-    bool scored = self->algorithm == WM_ALGORITHM_SENTENCEPIECE;
+    bool scored =
+        self->algorithm == WM_ALGORITHM_SENTENCEPIECE || self->algorithm == WM_ALGORITHM_UNIGRAM;
     wm_value *texts;
     TRY(wm_spell_tokens(self, &texts));
     wm_value *types = ARENA_ARRAY(arena, wm_value, count);
@@ -50,7 +52,35 @@ static wm_status write_tokens(const wm_vocabulary *self)
         return add(self, "tokenizer.ggml.merges",
                    wm_array_value(self->merges.items, self->merges.count));
     }
+    return WM_STATUS_OK;
+}
+
+static wm_status write_normaliser(const wm_vocabulary *self)
+{
+    wm_text table = self->character_map;
+    if (self->algorithm != WM_ALGORITHM_UNIGRAM) {
+        return WM_STATUS_OK;
+    }
+    TRY(add(self, "tokenizer.ggml.remove_extra_whitespaces",
+            wm_bool_value(self->removes_extra_spaces)));
+    if (!table.size) {
+        return WM_STATUS_OK;
+    }
+    wm_value *bytes = ARENA_ARRAY(self->draft->arena, wm_value, table.size);
+    TRY_ALLOC(bytes, self->error);
+    for (size_t i = 0; i < table.size; i++) {
+        bytes[i] = wm_int_value((uint8_t)table.data[i]);
+    }
+    return add(self, "tokenizer.ggml.precompiled_charsmap",
+               wm_typed(wm_array_value(bytes, table.size), WM_DTYPE_U8));
+}
+
+static wm_status write_type_count(const wm_vocabulary *self)
+{
     const wm_tensor *segments = wm_catalog_find(self->draft, wm_text_of("token_types.weight"));
+    if (!segments && self->algorithm != WM_ALGORITHM_WORD_PIECE) {
+        return WM_STATUS_OK;
+    }
     return add(
         self, "tokenizer.ggml.token_type_count",
         wm_typed(wm_int_value(segments && segments->rank ? segments->shape[0] : 2), WM_DTYPE_U32));
@@ -65,6 +95,9 @@ static wm_status write_specials(const wm_vocabulary *self)
             TRY(add(self, wm_specials[i].key,
                     wm_typed(wm_int_value(self->specials[i]), WM_DTYPE_U32)));
         }
+    }
+    if (self->adds_eos && has[WM_SPECIAL_SEPARATOR]) {
+        TRY(add(self, "tokenizer.ggml.add_sep_token", wm_bool_value(self->adds_separator)));
     }
     TRY(add(self, "tokenizer.ggml.add_bos_token",
             wm_bool_value(self->adds_bos && has[WM_SPECIAL_BOS])));
@@ -102,6 +135,8 @@ static wm_status write_templates(const wm_vocabulary *self)
 wm_status wm_write_tokenizer_keys(const wm_vocabulary *vocabulary)
 {
     TRY(write_tokens(vocabulary));
+    TRY(write_normaliser(vocabulary));
+    TRY(write_type_count(vocabulary));
     TRY(write_specials(vocabulary));
     return write_templates(vocabulary);
 }

@@ -3,6 +3,7 @@
 
 #include "syntax/json.h"
 #include "syntax/json_write.h"
+#include "tokenizer/unigram.h"
 
 #define CONTRACTIONS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 #define WORDS CONTRACTIONS "|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
@@ -196,6 +197,8 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
         vocabulary->algorithm = WM_ALGORITHM_SENTENCEPIECE;
     } else if (is_bpe) {
         TRY(find_byte_level(vocabulary, words, ignores_merges));
+    } else {
+        TRY(wm_recognise_unigram(self, model, found.words.items));
     }
     vocabulary->prefix = found.prefix;
     self->is_cased = found.is_cased;

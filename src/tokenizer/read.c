@@ -201,7 +201,7 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
                "is_local", "local_files_only", "backend", "files_loaded", "from_slow", "use_fast",
                "processor_class", "use_default_system_prompt", "sp_model_kwargs", "never_split",
                "do_basic_tokenize", "response_*", "chat_control_tokens", "vocab_size", "*_token_id",
-               "unsloth_*", "image_*", "_*"),
+               "unsloth_*", "extra_ids", "unk_id", "image_*", "_*"),
          WM_VERDICT_HARMLESS, NULL},
         {GLOBS("auto_map"), WM_VERDICT_WARNING,
          "so the tokenizer has code of its own, which may split text in another way"},

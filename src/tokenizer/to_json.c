@@ -90,7 +90,10 @@ static wm_special second_opening(const wm_vocabulary *self)
     }
     bool separates =
         self->adds_eos && self->specials[WM_SPECIAL_SEPARATOR] == self->specials[WM_SPECIAL_EOS];
-    return separates ? WM_SPECIAL_EOS : WM_SPECIAL_BOS;
+    if (!separates) {
+        return WM_SPECIAL_BOS;
+    }
+    return self->adds_separator ? WM_SPECIAL_EOS : WM_SPECIAL_COUNT;
 }
 
 static void write_slot_token(wm_builder *out, const wm_vocabulary *self, wm_special special)

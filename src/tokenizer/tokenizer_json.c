@@ -2,6 +2,7 @@
  * megabytes, are streamed; the small members are kept as values. */
 #include "syntax/json.h"
 #include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/unigram.h"
 
 typedef struct reading {
     wm_vocabulary *vocabulary;
@@ -81,7 +82,7 @@ static wm_status read_members(reading *self)
                 } else if (wm_json_peek(json) == '{') {
                     TRY(read_tokens(self));
                 } else {
-                    wm_json_skip(json);
+                    TRY(wm_read_scored_tokens(self->vocabulary, json));
                 }
             }
         }

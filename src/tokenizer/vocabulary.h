@@ -80,6 +80,7 @@ typedef struct wm_vocabulary {
     int64_t specials[WM_SPECIAL_COUNT]; /* ids, or WM_NO_TOKEN */
     bool adds_bos;
     bool adds_eos;
+    bool adds_separator;  /* between the texts of a pair, after the first one's end */
     wm_members templates; /* for chat, by name; one may be called "default" */
 } wm_vocabulary;
 

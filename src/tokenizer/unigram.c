@@ -1,0 +1,126 @@
+/* Unigram, as tokenizer.json has it. llama.cpp takes the same scores and the same table, and has
+ * one way of treating spaces: it splits at them, and marks the start of each word.
+ *
+ *     "normalizer": {"type": "Precompiled", "precompiled_charsmap": BASE64}
+ *     "model": {"unk_id": 2, "vocab": [["text", -7.25], ...]}
+ */
+#include "tokenizer/unigram.h"
+
+#include "base/bytes.h"
+
+wm_status wm_read_scored_tokens(wm_vocabulary *vocabulary, wm_json *json)
+{
+    wm_builder text = {.arena = vocabulary->draft->arena};
+    wm_json_enter(json, '[');
+    while (wm_json_next_item(json)) {
+        wm_text piece = {"", 0};
+        wm_value score = {0};
+        text.count = 0;
+        wm_json_enter(json, '[');
+        if (wm_json_next_item(json) && wm_json_string(json, &piece)) {
+            wm_builder_add(&text, piece.data, piece.size);
+        }
+        if (wm_json_next_item(json)) {
+            wm_json_value(json, text.arena, &score);
+        }
+        double real = wm_value_float(&score);
+        bool is_number = score.type == WM_VALUE_INT || score.type == WM_VALUE_FLOAT;
+        if (!is_number || !(real > -1e30 && real < 1e30) || wm_json_next_item(json)) {
+            wm_json_expected(json, "a token and its score");
+        }
+        TRY(json->in.status);
+        TRY_ALLOC(!text.failed, vocabulary->error);
+        TRY(wm_vocabulary_set(vocabulary, vocabulary->tokens.count,
+                              (wm_token){{text.items, text.count}, (float)real, WM_TOKEN_NORMAL}));
+    }
+    return WM_STATUS_OK;
+}
+
+/* NULL if no step has one. */
+static const wm_value *find_table(const wm_value *normaliser)
+{
+    const wm_value *table = wm_value_find(normaliser, "precompiled_charsmap");
+    const wm_value *steps = wm_value_find(normaliser, "normalizers");
+    for (size_t i = 0; !table && i < wm_value_count(steps); i++) {
+        table = find_table(wm_value_item(steps, i, NULL));
+    }
+    return table && wm_value_string(table) && table->count ? table : NULL;
+}
+
+/* The table begins with the size of its tree, which the replacements follow. */
+static wm_status read_table(const wm_tokenizer_reading *self, const char *base64)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    size_t count = strspn(base64, digits);
+    char *bytes = wm_arena_alloc(self->draft->arena, count + 1);
+    TRY_ALLOC(bytes, self->error);
+    size_t size = 0;
+    uint32_t bits = 0;
+    for (size_t i = 0; i < count; i++) {
+        bits = bits << 6 | (uint32_t)(strchr(digits, base64[i]) - digits);
+        if (i % 4) {
+            bytes[size++] = (char)(bits >> (6 - 2 * (i % 4)) & 0xFF);
+        }
+    }
+    if (base64[count + strspn(base64 + count, "=")] || size < 4 || wm_load32(bytes) >= size - 4) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%s has a damaged precompiled_charsmap. Download it again.",
+                    self->vocabulary->file);
+    }
+    self->vocabulary->character_map = (wm_text){bytes, size};
+    return WM_STATUS_OK;
+}
+
+static bool skip(const char **steps, const char *step)
+{
+    bool is_next = wm_starts_with(*steps, step);
+    *steps += is_next ? strlen(step) : 0;
+    return is_next;
+}
+
+wm_status wm_recognise_unigram(wm_tokenizer_reading *self, const wm_value *model, const char *steps)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    const wm_value *unknown = wm_value_find(model, "unk_id");
+    const wm_value *table = find_table(wm_value_find(&self->definition, "normalizer"));
+    while (skip(&steps, "Precompiled;") || skip(&steps, "Strip;") ||
+           skip(&steps, "Replace( {2,}, );") || skip(&steps, "Replace( {2,}," WM_SPACE_MARK ");")) {
+    }
+    bool splits = skip(&steps, "WhitespaceSplit;");
+    if (strcmp(steps, "Metaspace;") != 0 || wm_value_bool(wm_value_find(model, "byte_fallback")) ||
+        wm_value_type_of(unknown) != WM_VALUE_INT ||
+        !wm_vocabulary_token(vocabulary, unknown->as.integer)) {
+        return WM_STATUS_OK;
+    }
+    vocabulary->algorithm = WM_ALGORITHM_UNIGRAM;
+    vocabulary->removes_extra_spaces = splits;
+    vocabulary->specials[WM_SPECIAL_UNKNOWN] = unknown->as.integer;
+    vocabulary->tokens.items[unknown->as.integer].type = WM_TOKEN_UNKNOWN;
+    return table ? read_table(self, table->as.string) : WM_STATUS_OK;
+}
+
+wm_status wm_settle_unigram(wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    bool splits = vocabulary->removes_extra_spaces || self->class;
+    if (self->class) {
+        bool has_prefix = !self->class->has_prefix_setting ||
+                          wm_value_flag(wm_value_find(self->config, "add_prefix_space"), true);
+        vocabulary->prefix = has_prefix ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
+    }
+    if (vocabulary->prefix == WM_PREFIX_NEVER) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "the tokenizer of %s puts no space before a word, and llama.cpp's Unigram "
+                    "does, so it would split text wrongly. Name a folder with another tokenizer "
+                    "with --vocab-dir, or pass --container-only.",
+                    vocabulary->file);
+    }
+    vocabulary->removes_extra_spaces = true;
+    if (splits && vocabulary->character_map.size && vocabulary->prefix == WM_PREFIX_ALWAYS) {
+        return WM_STATUS_OK;
+    }
+    return WM_TOKENIZER_NOTE(self,
+                             "%s treats white space in another way than llama.cpp, so a text that "
+                             "has more than one space between its words may get other tokens",
+                             vocabulary->file);
+}
