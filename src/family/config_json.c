@@ -79,6 +79,17 @@ wm_status wm_take_settings(wm_config *self, wm_error *error)
     return WM_STATUS_OK;
 }
 
+static const wm_family *find_marked(const wm_config *self)
+{
+    for (const wm_family *const *family = wm_families; self->name && *family; family++) {
+        if ((*family)->marker && strcmp((*family)->text_type, self->name) == 0 &&
+            wm_value_flag(wm_value_find(self->whole, (*family)->marker), false)) {
+            return *family;
+        }
+    }
+    return wm_find_family(self->name);
+}
+
 wm_status wm_read_config_json(wm_config *self, wm_error *error)
 {
     const wm_settings *place = self->catalog->settings;
@@ -91,7 +102,7 @@ wm_status wm_read_config_json(wm_config *self, wm_error *error)
     TRY_ALLOC(self->file, error);
     self->given = self->whole;
     self->name = wm_value_string(wm_value_find(self->whole, "model_type"));
-    self->family = wm_find_family(self->name);
+    self->family = find_marked(self);
 
     const wm_value *inner = wm_value_find(self->whole, "text_config");
     if (wm_value_type_of(inner) == WM_VALUE_OBJECT) {

@@ -74,8 +74,10 @@ static wm_status put_identity(const wm_config *self, wm_members *members, wm_err
     if (!family) {
         return WM_STATUS_OK;
     }
-    if (family->class_name) {
-        wm_value name = wm_string_value(wm_text_of(family->class_name));
+    const char *class =
+        wm_config_get(self, "$labels") ? family->classifier_name : family->class_name;
+    if (class) {
+        wm_value name = wm_string_value(wm_text_of(class));
         const wm_value *names = wm_arena_copy(self->arena, &name, sizeof name);
         TRY_ALLOC(names, error);
         TRY(wm_put_member(self->arena, members, "architectures", wm_array_value(names, 1), error));

@@ -127,7 +127,7 @@ typedef struct wm_trait {
     wm_status (*read)(wm_config *config, wm_error *error); /* of a config.json, before `derived` */
     wm_status (*add_tensors)(const wm_config *config, wm_catalog *draft, wm_error *error);
     wm_status (*recover)(wm_config *config, wm_error *error); /* after `recovered` */
-    const char *const *added;                                 /* what add_tensors can make */
+    const char *const *added;                                 /* in a GGUF, and no source's */
 } wm_trait;
 
 /* ---- Families ---- */
@@ -151,11 +151,13 @@ typedef struct wm_family {
     /* Of a wrapper that has a row of its own: the model type that gives the same answers to text.
      * Its text_config may name that, and the way back does. */
     const char *text_type;
+    const char *marker; /* a setting: a config of the text_type that has it on is this family's */
     const char *gguf_name;
     /* Architectures that llama.cpp has in its place: the first whose formula holds is written. */
     const wm_definition *other_gguf_names;
     const char *gguf_when;       /* tells it from the plainest family of that gguf_name */
     const char *class_name;      /* in transformers, for the way back */
+    const char *classifier_name; /* the same, for a model that has $labels */
     const char *tokenizer_class; /* NULL for the generic one */
     const char *root;            /* what transformers puts before the rules' sources */
     unsigned flags;

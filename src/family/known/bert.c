@@ -1,5 +1,6 @@
-/* BERT. */
-#include "family/known/common.h"
+/* BERT, RoBERTa and XLM-RoBERTa, all of which llama.cpp runs as "bert". Such a file comes back as
+ * BERT, which gives the same answers. */
+#include "family/known/classifier.h"
 
 static const wm_trait bert = {
     .defaults = JSON({"type_vocab_size": 2}),
@@ -10,6 +11,9 @@ static const wm_trait bert = {
     }),
     .recovered = DEFINITIONS({"type_vocab_size", "rows('token_types.weight')"}),
     .keys = KEYS({"attention.causal", "false", FLAG}),
+    .checks = CHECKS({"!$labels || type_vocab_size < 2 || $first_position", WM_VERDICT_WARNING,
+                      "has a token type for the second text of a pair, and llama.cpp gives both "
+                      "texts the first, so it scores a pair otherwise than transformers"}),
     .harmless = GLOBS("tie_word_embeddings", "directionality", "pooler_*",
                       "attention.head_count_kv"),
 };
@@ -17,12 +21,10 @@ static const wm_trait bert = {
 static const wm_rule embeddings[] = {
     {"embeddings.word_embeddings.*", "token_embd.*", "vocab_size, hidden_size"},
     {"embeddings.position_embeddings.*", "position_embd.*", POSITIONS_SHAPE,
-     STEPS(FIRST_POSITIONS)},
+     STEPS(TAKE(0, "$first_position ?? 0", "$context"))},
     {"embeddings.token_type_embeddings.*", "token_types.*", "type_vocab_size, hidden_size"},
     {0},
 };
-
-#define SQUARE "hidden_size, hidden_size"
 
 static const wm_rule layers[] = {
     {"embeddings.LayerNorm.*", "token_embd_norm.*", "hidden_size"},
@@ -41,6 +43,7 @@ const wm_family wm_bert = {
     .model_type = "bert",
     .gguf_name = "bert",
     .class_name = "BertModel",
+    .classifier_name = "BertForSequenceClassification",
     .tokenizer_class = "BertTokenizer",
     .root = "bert.",
     .flags = WM_FAMILY_ENCODER,
@@ -49,9 +52,54 @@ const wm_family wm_bert = {
         "intermediate_size": 3072, "num_attention_heads": 12, "vocab_size": 30522,
         "layer_norm_eps": 1e-12
     }),
-    .traits = TRAITS(&wm_sizes, &wm_layer_norm, &wm_learned_positions, &bert),
-    .parts = PARTS({embeddings}, {layers, .bias = "true"}),
+    .traits = TRAITS(&wm_sizes, &wm_layer_norm, &wm_learned_positions, &bert, &wm_classifier),
+    .parts = PARTS({embeddings},
+                   {layers, .bias = "true"},
+                   {RULES({"pooler.dense.*", "cls.*", SQUARE},
+                          {"classifier.*", "cls.output.*", LABELS_SHAPE, NULL, WM_RULE_OUTSIDE}),
+                    "$labels", .bias = "true"}),
     .buffers = GLOBS("*pooler.*"),
     .left_out = GLOBS("cls.*", "*.cls.*"),
     .cached = "0",
 };
+
+/* Its positions are numbered from the one after the padding token's id. */
+static const wm_trait roberta = {
+    .defaults = JSON({"pad_token_id": 1}),
+    .derived = DEFINITIONS({"$first_position", "pad_token_id + 1"},
+                           {"$context", "max_position_embeddings - $first_position"}),
+    .checks = CHECKS({"$first_position + $context <= max_position_embeddings", WM_VERDICT_ERROR,
+                      "has learned {max_position_embeddings - $first_position} positions, so "
+                      "--context-length can be no more than that"}),
+};
+
+static const wm_part roberta_parts[] = {
+    {embeddings},
+    {layers, .bias = "true"},
+    {RULES({"classifier.dense.*", "cls.*", SQUARE},
+           {"classifier.out_proj.*", "cls.output.*", LABELS_SHAPE}),
+     "$labels", .bias = "true"},
+    {0},
+};
+
+#define ROBERTA(type, tokenizer, tokens)                                                   \
+    {                                                                                      \
+        .model_type = (type),                                                              \
+        .gguf_name = "bert",                                                               \
+        .tokenizer_class = (tokenizer),                                                    \
+        .root = "roberta.",                                                                \
+        .flags = WM_FAMILY_ENCODER,                                                        \
+        .defaults = JSON({                                                                 \
+            "num_hidden_layers": 12, "max_position_embeddings": 512, "hidden_size": 768,   \
+            "intermediate_size": 3072, "num_attention_heads": 12, "vocab_size": tokens,    \
+            "layer_norm_eps": 1e-12                                                        \
+        }),                                                                                \
+        .traits = TRAITS(&roberta, &wm_sizes, &wm_layer_norm, &bert, &wm_classifier),      \
+        .parts = roberta_parts,                                                            \
+        .buffers = GLOBS("*pooler.*"),                                                     \
+        .left_out = GLOBS("lm_head.*"),                                                    \
+        .cached = "0",                                                                     \
+    }
+
+const wm_family wm_roberta = ROBERTA("roberta", "RobertaTokenizer", 50265);
+const wm_family wm_xlm_roberta = ROBERTA("xlm-roberta", "XLMRobertaTokenizer", 30522);

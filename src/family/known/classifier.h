@@ -1,0 +1,13 @@
+/* For the families that can score a whole text. */
+#ifndef WM_FAMILY_KNOWN_CLASSIFIER_H
+#define WM_FAMILY_KNOWN_CLASSIFIER_H
+
+#include "family/known/common.h"
+
+/* It defines $labels, a list of names, where the model has such a head. */
+extern const wm_trait wm_classifier;
+
+#define LABELS_SHAPE "length($labels), hidden_size"
+#define SQUARE "hidden_size, hidden_size"
+
+#endif
