@@ -48,6 +48,9 @@ static wm_status count_sliding_layers(const wm_job *job, uint64_t *sliding)
     wm_config config = {
         .arena = job->draft.arena, .catalog = &job->draft, .metadata = &metadata, .is_gguf = true};
     TRY(wm_read_config(&config, job->error));
+    if (config.family && config.family->flags & WM_FAMILY_ENCODER) {
+        return WM_STATUS_OK;
+    }
     /* The last layer of each period sees the whole context. */
     uint64_t period = wm_value_uint(pattern ? pattern : wm_config_get(&config, "$period"));
     *sliding = period ? period - 1 : 0;

@@ -1,0 +1,84 @@
+/* ModernBERT. The first layer of each period sees the whole text, and the others a window on both
+ * sides. */
+#include "family/known/classifier.h"
+
+#define LAYER_TYPE "(layer % $stride ? 'sliding_attention' : 'full_attention')"
+
+static const wm_trait modernbert = {
+    .defaults = JSON({
+        "rope_local_base_freq": 1e4, "local_attention": 128, "global_attn_every_n_layers": 3,
+        "classifier_pooling": "cls", "classifier_activation": "gelu", "classifier_bias": false
+    }),
+    .fixed = JSON({
+        "hidden_activation": ["gelu", "gelu_new", "gelu_pytorch_tanh"], "norm_bias": [false],
+        "attention_bias": [false], "mlp_bias": [false], "rope_scaling.rope_type": ["default"]
+    }),
+    .spellings = SPELLINGS({"layer_norm_eps", {"norm_eps"}},
+                           {"rope_theta", {"global_rope_theta"}},
+                           {"rope_local_base_freq", {"local_rope_theta"}}),
+    .derived = DEFINITIONS(
+        {"$stride", "layer_types ? first(layer && layer_types[layer] == 'full_attention')"
+                    " : global_attn_every_n_layers"},
+        {"layer_types", LAYER_TYPE}),
+    .recovered = DEFINITIONS({"rope_theta", "10000.0"},
+                             {"rope_local_base_freq", "10000.0"},
+                             {"global_attn_every_n_layers",
+                              "local_attention ? @attention.sliding_window_pattern : 1"},
+                             {"local_attention", "128"},
+                             {"classifier_pooling", "'mean'"}),
+    .keys = KEYS({"rope.freq_base", "rope_theta", F32},
+                 {"rope.freq_base_swa", "rope_local_base_freq", F32},
+                 {"attention.sliding_window", "local_attention", U32},
+                 {"attention.sliding_window_pattern", "($stride)", U32},
+                 {"attention.causal", "false", FLAG}),
+    .checks = CHECKS(
+        {"all(layer_types[layer] == " LAYER_TYPE ")", WM_VERDICT_ERROR,
+         "has layer_types that follow no period, which llama.cpp needs"},
+        {"!$labels || classifier_pooling == 'mean'", WM_VERDICT_ERROR,
+         "has a classifier_pooling of {classifier_pooling}, and llama.cpp always takes the mean"},
+        {"!$labels || (classifier_activation == 'gelu' && !classifier_bias)", WM_VERDICT_ERROR,
+         "has a classifier_bias or a classifier_activation other than gelu, which llama.cpp "
+         "lacks"}),
+    /* For predicting masked words, or not read by transformers. */
+    .harmless = GLOBS("tie_word_embeddings", "decoder_bias", "sparse_pred*", "reference_compile",
+                      "deterministic_flash_attn", "repad_logits_with_grad", "rope_parameters",
+                      "rope_scaling", "position_embedding_type", "rope.scaling.type",
+                      "attention.head_count_kv", "attention.layer_norm_rms_epsilon"),
+};
+
+static const wm_rule layers[] = {
+    {"embeddings.tok_embeddings.*", "token_embd.*", "vocab_size, hidden_size"},
+    {"embeddings.norm.*", "token_embd_norm.*", "hidden_size"},
+    {"layers.#.attn.Wqkv.*", "blk.#.attn_qkv.*", "3 * hidden_size, hidden_size"},
+    {"layers.#.attn.Wo.*", "blk.#.attn_output.*", SQUARE},
+    {"layers.#.mlp_norm.*", "blk.#.ffn_norm.*", "hidden_size"},
+    {"layers.#.mlp.Wi.*", "blk.#.ffn_up.*", "2 * intermediate_size, hidden_size"},
+    {"layers.#.mlp.Wo.*", "blk.#.ffn_down.*", "hidden_size, intermediate_size"},
+    {"final_norm.*", "output_norm.*", "hidden_size"},
+    {0},
+};
+
+const wm_family wm_modernbert = {
+    .model_type = "modernbert",
+    .gguf_name = "modern-bert",
+    .class_name = "ModernBertModel",
+    .classifier_name = "ModernBertForSequenceClassification",
+    .root = "model.",
+    .flags = WM_FAMILY_ENCODER | WM_FAMILY_OWN_TOKENIZER,
+    .defaults = JSON({
+        "num_hidden_layers": 22, "max_position_embeddings": 8192, "hidden_size": 768,
+        "intermediate_size": 1152, "num_attention_heads": 12, "vocab_size": 50368,
+        "rope_theta": 1.6e5
+    }),
+    .traits = TRAITS(&wm_sizes, &wm_layer_norm, &modernbert, &wm_vocabulary_key, &wm_classifier),
+    .parts = PARTS({layers},
+                   {RULES({"layers.#.attn_norm.*", "blk.#.attn_norm.*", "hidden_size"}), "layer"},
+                   {RULES({"head.dense.*", "cls.*", SQUARE},
+                          {"head.norm.*", "cls.norm.*", "hidden_size"}),
+                    "$labels", .flags = WM_RULE_OUTSIDE},
+                   {RULES({"classifier.*", "cls.output.*", LABELS_SHAPE, NULL, WM_RULE_OUTSIDE}),
+                    "$labels", .bias = "true"}),
+    .left_out = GLOBS("head.*", "decoder.*", "cls.*"),
+    .cached = "0",
+    .window = "0",
+};
