@@ -27,7 +27,7 @@ typedef struct wm_job {
     uint64_t first_layers; /* N, if just layers 0 to N - 1 of a longer model are kept */
     const bool *share;     /* for a split: by position in the model, the tensors to write */
     wm_catalog draft;
-    wm_text_files made_files; /* on the way back: those that go beside the weights */
+    wm_made_files made_files; /* on the way back: those that go beside the weights */
     wm_output_files files;
 } wm_job;
 

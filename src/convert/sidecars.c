@@ -143,12 +143,25 @@ static wm_status copy_tokenizer(wm_job *job)
     return WM_STATUS_OK;
 }
 
+static wm_status add_module_weight(wm_job *job, const wm_made_file *made)
+{
+    wm_catalog module = wm_catalog_draft(&job->draft, job->draft.arena);
+    const char *path = wm_path_join(module.arena, job->output, made->name);
+    TRY_ALLOC(path, job->error);
+    TRY(wm_catalog_append(&module, made->tensor, job->error));
+    return wm_lay_out_safetensors(&module, path, 0, false, &job->files, job->error);
+}
+
 /* On the way back nothing is taken from beside the source, even if the output goes there. */
 static wm_status add_made_files(wm_job *job)
 {
     for (size_t i = 0; i < job->made_files.count; i++) {
-        wm_text_file *made = &job->made_files.items[i];
+        wm_made_file *made = &job->made_files.items[i];
         wm_output_file file = {0};
+        if (made->tensor) {
+            TRY(add_module_weight(job, made));
+            continue;
+        }
         TRY(wm_output_set_header(&file, &made->text, 1, job->error));
         TRY(add_file(job, made->name, &file));
     }

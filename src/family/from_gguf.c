@@ -60,7 +60,6 @@ static wm_status settle_unclaimed(wm_mapper *self)
     static const char *const none[] = {NULL};
     const wm_family *family = self->config->family;
     const wm_ruling rulings[] = {
-        {family->buffers ? family->buffers : none, WM_VERDICT_HARMLESS, NULL},
         {family->left_out ? family->left_out : none, WM_VERDICT_WARNING,
          "which transformers does not run: left out"},
         {NULL, WM_VERDICT_ERROR,

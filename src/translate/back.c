@@ -4,6 +4,8 @@
 #include "family/mapping.h"
 #include "syntax/json_write.h"
 #include "tokenizer/restore.h"
+#include "translate/heads.h"
+#include "translate/pooling.h"
 #include "translate/sampling.h"
 
 #define POOLING_FOLDER "1_Pooling"
@@ -26,7 +28,7 @@ static wm_status put(const translation *self, wm_members *members, const char *k
 static wm_status add_file(const translation *self, const char *name, const wm_builder *text)
 {
     TRY_ALLOC(!text->failed &&
-                  VECTOR_PUSH(self->arena, self->request->files, (wm_text_file){name, *text}),
+                  VECTOR_PUSH(self->arena, self->request->files, (wm_made_file){name, *text, NULL}),
               self->error);
     return WM_STATUS_OK;
 }
@@ -70,6 +72,10 @@ static wm_status add_generation_config(const translation *self)
     TRY(put_token_ids(self, &settings));
     TRY(wm_list_stop_tokens(&self->vocabulary, &stops));
     TRY(put(self, &settings, wm_specials[WM_SPECIAL_EOS].setting, stops));
+    const wm_value *start = wm_config_get(&self->config, "decoder_start_token_id");
+    if (start) {
+        TRY(put(self, &settings, "decoder_start_token_id", *start));
+    }
     TRY(wm_read_sampling_keys(self->draft, &self->keys, &settings, self->error));
     return add_settings(self, "generation_config.json", &settings);
 }
@@ -107,40 +113,90 @@ static wm_status add_tokenizer(translation *self)
     return add_settings(self, "tokenizer_config.json", &settings);
 }
 
-/* sentence-transformers' modules, in the older spelling, which all of its versions read. */
-static wm_status add_pooling(const translation *self)
+/* ---- sentence-transformers' modules, in the older spelling, which all its versions read ---- */
+
+static void list_module(wm_builder *list, size_t number, const char *path, const char *class)
 {
-    /* By llama.cpp's numbers, from 1. */
-    static const char *const modes[] = {"pooling_mode_mean_tokens", "pooling_mode_cls_token",
-                                        "pooling_mode_lasttoken"};
-    const char *key = wm_arena_format(self->arena, "%s.pooling_type", self->config.name);
-    TRY_ALLOC(key, self->error);
-    uint64_t type = wm_value_uint(wm_value_find(&self->keys, key));
-    if (!type) {
-        return WM_STATUS_OK;
-    }
-    if (type > COUNT_OF(modes)) {
-        return wm_catalog_note(self->draft, self->error,
-                               "the %s of %s is %" PRIu64 ", for which sentence-transformers has "
-                               "no module, so the output gives a vector for each token",
-                               key, self->config.file, type);
-    }
-    wm_builder modules = {.arena = self->arena};
-    wm_builder_string(&modules, "[\n"
-                                "  {\"idx\": 0, \"name\": \"0\", \"path\": \"\", "
-                                "\"type\": \"sentence_transformers.models.Transformer\"},\n"
-                                "  {\"idx\": 1, \"name\": \"1\", \"path\": \"" POOLING_FOLDER "\", "
-                                "\"type\": \"sentence_transformers.models.Pooling\"}\n"
-                                "]\n");
-    TRY(add_file(self, "modules.json", &modules));
+    wm_builder_format(list,
+                      "%s\n  {\"idx\": %zu, \"name\": \"%zu\", \"path\": \"%s\", "
+                      "\"type\": \"sentence_transformers.models.%s\"}",
+                      number ? "," : "[", number, number, path, class);
+}
+
+/* Moves the module's weight from the draft to a file of its own. */
+static wm_status add_dense_module(const translation *self, const char *folder)
+{
+    wm_catalog *draft = self->draft;
+    const char *name = wm_arena_format(self->arena, "%s." WM_DENSE_WEIGHT, folder);
+    const char *settings_file = wm_arena_format(self->arena, "%s/config.json", folder);
+    wm_made_file file = {.name = wm_arena_format(self->arena, "%s/model.safetensors", folder)};
+    TRY_ALLOC(name && settings_file && file.name, self->error);
+    size_t position = wm_catalog_position(draft, wm_text_of(name));
+    TRY(wm_make_cast(self->arena, draft->entries.items[position].tensor, WM_DTYPE_F32, 0,
+                     &file.tensor, self->error));
+    TRY(wm_tensor_rename(self->arena, file.tensor, wm_text_of(WM_DENSE_WEIGHT), self->error));
+    TRY_ALLOC(VECTOR_PUSH(self->arena, self->request->files, file), self->error);
+    draft->entries.items[position] = draft->entries.items[--draft->entries.count];
+    TRY(wm_catalog_sort(draft, self->error));
+
+    wm_members settings = {0};
+    TRY(put(self, &settings, "in_features", wm_int_value(file.tensor->shape[1])));
+    TRY(put(self, &settings, "out_features", wm_int_value(file.tensor->shape[0])));
+    TRY(put(self, &settings, "bias", wm_bool_value(false)));
+    TRY(put(self, &settings, "activation_function",
+            wm_string_value(wm_text_of("torch.nn.modules.linear.Identity"))));
+    return add_settings(self, settings_file, &settings);
+}
+
+static wm_status add_pooling(const translation *self, wm_pooling pooling)
+{
+    static const char *const modes[] = {[WM_POOLING_MEAN] = "pooling_mode_mean_tokens",
+                                        [WM_POOLING_FIRST] = "pooling_mode_cls_token",
+                                        [WM_POOLING_LAST] = "pooling_mode_lasttoken"};
     wm_members settings = {0};
     TRY(put(self, &settings, "word_embedding_dimension",
             wm_uint_value(wm_value_uint(wm_config_get(&self->config, "hidden_size")))));
-    for (size_t i = 0; i < COUNT_OF(modes); i++) {
-        TRY(put(self, &settings, modes[i], wm_bool_value(i + 1 == type)));
+    for (wm_pooling mode = WM_POOLING_MEAN; mode <= WM_POOLING_LAST; mode++) {
+        TRY(put(self, &settings, modes[mode], wm_bool_value(mode == pooling)));
     }
     return add_settings(self, POOLING_FOLDER "/config.json", &settings);
 }
+
+/* The tensors have transformers' names by now. */
+static wm_status add_modules(const translation *self)
+{
+    uint64_t pooling = wm_value_uint(wm_config_key(&self->config, "pooling_type"));
+    size_t dense_count = wm_catalog_any_matches(self->draft, "?_Dense.*") ? 2 : 0;
+    bool is_known = pooling >= WM_POOLING_MEAN && pooling <= WM_POOLING_LAST;
+    if (!is_known && dense_count) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "%s has dense modules, and no pooling for them to follow. Give it one with "
+                    "--set %s.pooling_type=1.",
+                    self->config.file, self->config.name);
+    }
+    if (!pooling || wm_config_get(&self->config, "$labels")) {
+        return WM_STATUS_OK;
+    }
+    if (!is_known) {
+        return wm_catalog_note(self->draft, self->error,
+                               "the pooling_type of %s is %" PRIu64
+                               ", for which sentence-transformers has "
+                               "no module, so the output gives a vector for each token",
+                               self->config.file, pooling);
+    }
+    wm_builder list = {.arena = self->arena};
+    list_module(&list, 0, "", "Transformer");
+    list_module(&list, 1, POOLING_FOLDER, "Pooling");
+    TRY(add_pooling(self, (wm_pooling)pooling));
+    for (size_t i = 0; i < dense_count; i++) {
+        list_module(&list, 2 + i, wm_dense_folders[i], "Dense");
+        TRY(add_dense_module(self, wm_dense_folders[i]));
+    }
+    wm_builder_string(&list, "\n]\n");
+    return add_file(self, "modules.json", &list);
+}
+
+/* ---- The other keys ---- */
 
 /* What the model is called and where it is from stays, as the metadata of the weights. */
 static wm_status keep_card(const translation *self)
@@ -206,7 +262,7 @@ wm_status wm_translate_back(const wm_way_back *request)
     if (!(self.config.family->flags & WM_FAMILY_ENCODER)) {
         TRY(add_generation_config(&self));
     }
-    TRY(add_pooling(&self));
     TRY(wm_map_from_gguf(&self.config, draft, error));
+    TRY(add_modules(&self));
     return keep_card(&self);
 }

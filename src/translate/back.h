@@ -4,18 +4,19 @@
 
 #include "model/catalog.h"
 
-typedef struct wm_text_file {
+typedef struct wm_made_file {
     const char *name; /* in the folder */
     wm_builder text;
-} wm_text_file;
+    wm_tensor *tensor; /* instead, for a safetensors file */
+} wm_made_file;
 
-typedef VECTOR(wm_text_file) wm_text_files;
+typedef VECTOR(wm_made_file) wm_made_files;
 
 typedef struct wm_way_back {
     wm_catalog *draft;    /* indexed, with the GGUF's tensors and keys */
     const char *dtype;    /* for config.json, as torch calls it */
     bool skips_tokenizer; /* since its files come from elsewhere */
-    wm_text_files *files;
+    wm_made_files *files;
     wm_error *error;
 } wm_way_back;
 

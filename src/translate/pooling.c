@@ -6,15 +6,18 @@
 #include "translate/pooling.h"
 
 #include "model/sidecar.h"
+#include "translate/heads.h"
 
 #define OTHER_WAY \
     "so the embeddings would be wrong. --container-only keeps the weights as they are."
 
 typedef struct reading {
+    wm_config *config;
     wm_catalog *draft;
     const char *folder;
     wm_pooling *pooling;
     wm_error *error;
+    size_t dense_count;
 } reading;
 
 /* Each mode has a name, and in older files a setting of its own. */
@@ -88,7 +91,32 @@ static wm_status read_pooling(const reading *self, const char *path, bool is_lis
                            path, self->folder);
 }
 
-static wm_status read_module(const reading *self, const wm_value *module)
+static wm_status read_dense(reading *self, const char *path)
+{
+    const wm_value *settings;
+    TRY(read_settings(self, wm_path_join(self->draft->arena, path, "config.json"), &settings));
+    const char *activation = wm_value_string(wm_value_find(settings, "activation_function"));
+    bool is_linear = activation && wm_ends_with(activation, ".Identity") &&
+                     !wm_value_flag(wm_value_find(settings, "bias"), true) &&
+                     !wm_value_flag(wm_value_find(settings, "use_residual"), false);
+    if (!is_linear || !*self->pooling || self->dense_count == COUNT_OF(wm_dense_folders)) {
+        return FAIL(
+            self->error, WM_ERR_UNSUPPORTED,
+            "llama.cpp would not run the Dense module '%.200s' of %s, since it has only two, "
+            "after the pooling, with no bias and no activation; " OTHER_WAY,
+            path, self->folder);
+    }
+    return wm_add_dense_module(self->config, self->draft, path, self->dense_count++, self->error);
+}
+
+static wm_status read_scoring(const reading *self, const char *path)
+{
+    const wm_value *settings;
+    TRY(read_settings(self, wm_path_join(self->draft->arena, path, "config.json"), &settings));
+    return wm_score_by_tokens(self->config, self->draft, settings, self->error);
+}
+
+static wm_status read_module(reading *self, const wm_value *module)
 {
     const char *path = wm_value_string(wm_value_find(module, "path"));
     const char *type = wm_value_string(wm_value_find(module, "type"));
@@ -99,8 +127,17 @@ static wm_status read_module(const reading *self, const wm_value *module)
         strcmp(class, "Dropout") == 0) {
         return WM_STATUS_OK;
     }
-    if (strcmp(class, "Pooling") == 0 && path && wm_path_stays_inside(path)) {
-        return read_pooling(self, path, true);
+    if (path && wm_path_stays_inside(path)) {
+        if (strcmp(class, "Pooling") == 0) {
+            return read_pooling(self, path, true);
+        }
+        if (strcmp(class, "Dense") == 0 &&
+            wm_takes_tensor(self->config, "2_Dense." WM_DENSE_WEIGHT)) {
+            return read_dense(self, path);
+        }
+        if (strcmp(class, "LogitScore") == 0 && wm_config_get(self->config, "$softmax")) {
+            return read_scoring(self, path);
+        }
     }
     return FAIL(self->error, WM_ERR_UNSUPPORTED,
                 "the modules.json of %s has the module '%.200s' (%.200s), which llama.cpp would "
@@ -124,13 +161,14 @@ static wm_status note_prompt(const reading *self)
                            self->folder, prompt);
 }
 
-wm_status wm_read_pooling(wm_catalog *draft, wm_pooling *pooling, wm_error *error)
+wm_status wm_read_pooling(wm_config *config, wm_catalog *draft, wm_pooling *pooling,
+                          wm_error *error)
 {
     enum {
         MOST_MODULES = 256
     };
     const char *folder = draft->settings->folder;
-    reading self = {draft, folder && *folder ? folder : ".", pooling, error};
+    reading self = {config, draft, folder && *folder ? folder : ".", pooling, error, 0};
     const wm_value *modules;
     *pooling = WM_POOLING_NONE;
     TRY(wm_sidecar_json(draft->settings, draft->arena, "modules.json", &modules, error));
@@ -144,6 +182,10 @@ wm_status wm_read_pooling(wm_catalog *draft, wm_pooling *pooling, wm_error *erro
     }
     for (size_t i = 0; i < modules->count; i++) {
         TRY(read_module(&self, &modules->as.items[i]));
+    }
+    if (self.dense_count == 1) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%s has one Dense module, and llama.cpp needs two, " OTHER_WAY, self.folder);
     }
     return note_prompt(&self);
 }

@@ -2,7 +2,7 @@
 #ifndef WM_TRANSLATE_POOLING_H
 #define WM_TRANSLATE_POOLING_H
 
-#include "model/catalog.h"
+#include "family/config.h"
 
 /* By llama.cpp's numbers. */
 typedef enum wm_pooling {
@@ -12,7 +12,9 @@ typedef enum wm_pooling {
     WM_POOLING_LAST
 } wm_pooling;
 
-/* Reads the files beside the draft's weights. A step that llama.cpp would skip is an error. */
-wm_status wm_read_pooling(wm_catalog *draft, wm_pooling *pooling, wm_error *error);
+/* Reads the files beside the draft's weights. A step that llama.cpp would skip is an error. Those
+ * that have weights add them to the draft. */
+wm_status wm_read_pooling(wm_config *config, wm_catalog *draft, wm_pooling *pooling,
+                          wm_error *error);
 
 #endif

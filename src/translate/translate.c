@@ -6,6 +6,7 @@
 #include "scheme/scheme.h"
 #include "tokenizer/tokenizer.h"
 #include "translate/card.h"
+#include "translate/heads.h"
 #include "translate/pooling.h"
 #include "translate/sampling.h"
 
@@ -54,7 +55,14 @@ static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
     const char *class = class_of(config);
     bool is_headless = pooling || (class && wm_ends_with(class, "Model") && !strstr(class, "Head"));
     TRY(wm_config_set(config, "$headless", wm_bool_value(is_headless), self->error));
+    TRY(wm_pair_lone_score(config, draft, self->error));
     TRY(wm_map_to_gguf(config, draft, self->error));
+    if (class && wm_ends_with(class, "CausalLM") && config->family->flags & WM_FAMILY_ENCODER) {
+        return wm_catalog_note(draft, self->error,
+                               "%s is of a %.100s, and with its settings llama.cpp gives only "
+                               "embeddings",
+                               config->file, class);
+    }
     if (!class || !(wm_ends_with(class, "Classification") || wm_ends_with(class, "Answering")) ||
         wm_catalog_any_matches(draft, "cls.*")) {
         return WM_STATUS_OK;
@@ -75,7 +83,7 @@ wm_status wm_translate_weights(wm_translation *self)
     }
     TRY(read_config(self));
     if (self->config.source == WM_CONFIG_JSON) {
-        TRY(wm_read_pooling(draft, &pooling, self->error));
+        TRY(wm_read_pooling(&self->config, draft, &pooling, self->error));
     }
     if (vocabulary_only) {
         draft->entries.count = 0;
@@ -94,6 +102,28 @@ wm_status wm_translate_weights(wm_translation *self)
     TRY_ALLOC(key, self->error);
     return wm_put_member(draft->arena, &draft->metadata, key,
                          wm_typed(wm_uint_value(pooling), WM_DTYPE_U32), self->error);
+}
+
+/* llama-server puts a query and a document into the template of this name, by plain replacement.
+ * A family's own is used if the chat template has the same task. */
+static wm_status add_reranking_template(const wm_translation *self, wm_vocabulary *vocabulary)
+{
+    const wm_value *prompt = wm_config_get(&self->config, "$reranking_prompt");
+    const char *task = wm_value_string(wm_config_get(&self->config, "$reranking_task"));
+    wm_value templates = wm_object_value(&vocabulary->templates);
+    const char *chat = wm_value_string(wm_value_find(&templates, WM_DEFAULT_TEMPLATE));
+    if (!prompt || !wm_config_get(&self->config, "$labels") ||
+        wm_value_find(&templates, "rerank")) {
+        return WM_STATUS_OK;
+    }
+    if (chat && task && strstr(chat, task)) {
+        return wm_put_member(self->draft->arena, &vocabulary->templates, "rerank", *prompt,
+                             self->error);
+    }
+    return wm_catalog_note(self->draft, self->error,
+                           "llama-server will put nothing between a query and a document; if the "
+                           "model needs a prompt, give one that has {query} and {document} with "
+                           "--set-file tokenizer.chat_template.rerank=FILE");
 }
 
 static wm_status translate_vocabulary(wm_translation *self, const wm_value *settings)
@@ -128,6 +158,7 @@ static wm_status translate_vocabulary(wm_translation *self, const wm_value *sett
     wm_vocabulary vocabulary;
     wm_vocabulary_init(&vocabulary, draft, self->error);
     TRY(wm_read_tokenizer(&vocabulary, &request));
+    TRY(add_reranking_template(self, &vocabulary));
     return wm_write_tokenizer_keys(&vocabulary);
 }
 

@@ -1,6 +1,8 @@
 /* Qwen2 and Qwen3. */
 #include "family/known/qwen.h"
 
+#include "family/known/classifier.h"
+
 const wm_trait wm_window_on_request = {
     .defaults = JSON({"use_sliding_window": false, "sliding_window": 4096}),
     .derived = DEFINITIONS({"sliding_window", "null"},
@@ -54,10 +56,26 @@ const wm_family wm_qwen2 = {
     .window = WINDOW_ON_REQUEST,
 };
 
+#define TASK \
+    "Judge whether the Document meets the requirements based on the Query and the Instruct provided"
+
+/* llama.cpp scores the last token, and takes a softmax. The prompt is Qwen3-Reranker's. */
+static const wm_trait reranker = {
+    .derived = DEFINITIONS(
+        {"$softmax", "true"},
+        {"$reranking_task", "'" TASK "'"},
+        {"$reranking_prompt",
+         "'<|im_start|>system\n" TASK ". Note that the answer can only be \"yes\" or \"no\"."
+         "<|im_end|>\n<|im_start|>user\n<Instruct>: Given a web search query, retrieve relevant "
+         "passages that answer the query\n<Query>: {query}\n<Document>: {document}<|im_end|>\n"
+         "<|im_start|>assistant\n<think>\n\n</think>\n\n'"}),
+};
+
 const wm_family wm_qwen3 = {
     .model_type = "qwen3",
     .gguf_name = "qwen3",
     .class_name = "Qwen3ForCausalLM",
+    .classifier_name = "Qwen3ForSequenceClassification",
     .tokenizer_class = "Qwen2Tokenizer",
     .root = "model.",
     .defaults = JSON({
@@ -65,7 +83,7 @@ const wm_family wm_qwen3 = {
         "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
         "head_dim": 128, "vocab_size": 151936, "max_window_layers": 28
     }),
-    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &wm_attention_bias),
+    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &wm_attention_bias, &wm_classifier, &reranker),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules, .bias = "attention_bias"},
@@ -73,7 +91,9 @@ const wm_family wm_qwen3 = {
                    {wm_attention_output_rules},
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
-                   {wm_head_rules}),
+                   {wm_head_rules, "!$labels"},
+                   {RULES({"score.*", "cls.output.*", LABELS_SHAPE, NULL, WM_RULE_OUTSIDE}),
+                    "$labels"}),
     .buffers = wm_cache_scales,
     .window = WINDOW_ON_REQUEST,
 };
