@@ -8,6 +8,14 @@ GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FLAN = "google/flan-t5-small"
+CASED_BERT = "google-bert/bert-base-cased"
+MODERNBERT = "answerdotai/ModernBERT-base"
+XLM_ROBERTA = "FacebookAI/xlm-roberta-base"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+BERT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+ROBERTA_RERANKER = "cross-encoder/stsb-distilroberta-base"
+XLM_ROBERTA_RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 
 
 def fetch(name):

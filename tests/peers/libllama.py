@@ -40,6 +40,7 @@ CONTEXT_PARAMS = structure(
 )
 BATCH = structure((c_int32, "n_tokens"), (c_void_p, "token embd pos n_seq_id seq_id logits"))
 LOGGER = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)
+RANK = 4
 FLOATS = POINTER(c_float)
 # The result, and then the arguments.
 FUNCTIONS = {
@@ -50,6 +51,8 @@ FUNCTIONS = {
     "model_free": (None, c_void_p),
     "model_get_vocab": (c_void_p, c_void_p),
     "model_n_embd_out": (c_int32, c_void_p),
+    "model_n_cls_out": (c_int32, c_void_p),
+    "model_has_encoder": (c_bool, c_void_p),
     "model_chat_template": (c_char_p, c_void_p, c_char_p),
     "vocab_n_tokens": (c_int32, c_void_p),
     "vocab_bos": (c_int32, c_void_p),
@@ -63,6 +66,7 @@ FUNCTIONS = {
     "free": (None, c_void_p),
     "pooling_type": (c_int32, c_void_p),
     "batch_get_one": (BATCH, c_void_p, c_int32),
+    "encode": (c_int32, c_void_p, BATCH),
     "decode": (c_int32, c_void_p, BATCH),
     "get_logits": (FLOATS, c_void_p),
     "get_embeddings": (FLOATS, c_void_p),
@@ -112,6 +116,8 @@ def forward(llama, model, tokens, embeds):
         ids, wanted = np.array(tokens, np.int32), np.ones(len(tokens), np.int8)
         batch = llama.batch_get_one(ids.ctypes.data, len(ids))
         batch.logits = wanted.ctypes.data
+        if llama.model_has_encoder(model):
+            require(llama.encode(context, batch) == 0)
         require(llama.decode(context, batch) == 0)
         rows, width = len(ids), llama.model_n_embd_out(model)
         if not embeds:
@@ -119,6 +125,7 @@ def forward(llama, model, tokens, embeds):
             width = llama.vocab_n_tokens(llama.model_get_vocab(model))
         elif llama.pooling_type(context):
             values, rows = llama.get_embeddings_seq(context, 0), 1
+            width = llama.model_n_cls_out(model) if llama.pooling_type(context) == RANK else width
         else:
             values = llama.get_embeddings(context)
         return np.ctypeslib.as_array(require(values), (rows, width)).copy()

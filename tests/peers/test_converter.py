@@ -59,13 +59,13 @@ EXPLAINED = [
         "llama.cpp can often work these out. We always state them.",
     ),
     (
-        "tiny-gemma3_text",
+        "tiny-gemma3_text*",
         "*.attention.sliding_window_pattern",
         only_ours(3),
         "It leaves llama.cpp to assume 6, whatever the config says.",
     ),
     (
-        "tiny-gemma3_text",
+        "tiny-gemma3_text*",
         "blk.*.attn_q_norm.weight",
         is_a_multiple,
         "llama.cpp has no key for query_pre_attn_scalar, so we put it in this weight.",
@@ -104,13 +104,13 @@ EXPLAINED = [
         "It marks the fillers of spare rows as words.",
     ),
     (
-        "tiny-gemma3_text",
+        "tiny-gemma3_text*",
         "tokenizer.ggml.tokens",
         items_differ_by(lambda a, b: a.isspace() and b == a.replace(" ", "▁")),
         "It takes added tokens only from an added_tokens_decoder, which transformers 5 omits.",
     ),
     (
-        "tiny-gemma3_text",
+        "tiny-gemma3_text*",
         "tokenizer.ggml.token_type",
         items_differ_by(lambda a, b: b == gguf.TokenType.NORMAL),
         "The same.",

@@ -23,6 +23,8 @@ def test_llama_cpp_gives_transformers_answers(name, form, tmp_path):
     warnings = query("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")["warnings"]
     got = examine(tmp_path / "m.gguf", tokens=TOKENS, embeds=family.embeds).outputs
     assert distance(got, want) < TOLERANCE
+    if family.warning:
+        assert family.warning in warnings.pop(0)
     is_whole = form == "saved" and not family.has_towers
     assert not [line for line in warnings if is_whole or "left out" not in line]
     assert query("diff", folder, tmp_path / "m.gguf")["equal"]

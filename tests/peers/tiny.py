@@ -31,17 +31,15 @@ SIZES = {
 def sentencepiece_model(**options):
     """600 tokens, trained as LLaMA's were but for the options."""
     model = io.BytesIO()
+    usual = {"model_type": "bpe", "byte_fallback": True, "normalization_rule_name": "identity"}
+    usual |= {"remove_extra_whitespaces": False}
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(TEXT.splitlines()),
         model_writer=model,
         vocab_size=600,
-        model_type="bpe",
-        byte_fallback=True,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
         num_threads=1,
         minloglevel=2,
-        **options,
+        **usual | options,
     )
     return model.getvalue()
 

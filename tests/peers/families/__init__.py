@@ -54,9 +54,11 @@ def save_family(name, folder, kind=None):
 
 
 def outputs_of(model, tokens=TOKENS):
-    """The logits or the hidden states, for each token."""
+    """The logits or the hidden states, for each token; or a classifier's scores, as one row."""
+    ids = torch.tensor([tokens])
+    more = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
     with torch.no_grad():
-        return model(torch.tensor([tokens]), use_cache=False)[0][0].float().numpy()
+        return np.atleast_2d(model(ids, use_cache=False, **more)[0][0].float().numpy())
 
 
 def distance(got, want):
