@@ -52,6 +52,7 @@ static void any_text_only_gets_shorter(void)
         for (uint64_t count = 1 + random_below(14); count; count--) {
             wm_builder_string(&text, pieces[random_below(COUNT_OF(pieces))]);
         }
+        CHECK(text.items);
         char *copy = wm_arena_string(&scratch, text.items);
         wm_strip_secrets(copy);
         CHECK(strlen(copy) < text.count || strcmp(copy, text.items) == 0);
