@@ -114,7 +114,7 @@ def tying_contradicted(case):
 @variation(Stage.PACKING, "gemma3_text")
 def inside_a_vision_model(case):
     """transformers is shown the text model alone."""
-    if not (text := loaded_whole(case)):
+    if case.embeds or not (text := loaded_whole(case)):
         return
 
     def wrap():
