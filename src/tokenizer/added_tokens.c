@@ -55,6 +55,12 @@ wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t 
     if (*id == WM_NO_TOKEN) {
         *id = (int64_t)vocabulary->tokens.count;
     }
+    /* transformers lists all of SentencePiece's own added tokens as special, even the runs of
+     * spaces that indent a text. */
+    const wm_token *token = wm_vocabulary_token(vocabulary, *id);
+    if (token && token->type == WM_TOKEN_USER && is_blank(text)) {
+        return WM_STATUS_OK;
+    }
     return set_added(vocabulary, (uint64_t)*id, text, true);
 }
 
@@ -62,10 +68,8 @@ wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text)
 {
     int64_t id = wm_vocabulary_find(self->vocabulary, text);
     const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
-    /* transformers lists all of SentencePiece's own added tokens as special, even the runs of
-     * spaces that indent a text. */
     if (token && token->type == WM_TOKEN_USER &&
-        (is_blank(text) || wm_name_set_find(&self->printed, text) != WM_TABLE_ABSENT)) {
+        wm_name_set_find(&self->printed, text) != WM_TABLE_ABSENT) {
         return WM_STATUS_OK;
     }
     return wm_add_special_token(self->vocabulary, text, &id);

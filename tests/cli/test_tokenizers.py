@@ -281,8 +281,8 @@ def test_a_special_token_can_stay_printed_only_if_it_has_no_name(model):
     model.write("added_tokens.json", {"<b>": 33, "<c>": 34, "▁▁": 35})
     model.edit(CONFIG, additional_special_tokens=["<a>", "<b>", "▁▁"])
     assert model.convert()["token_type"][32:36] == [USER, CONTROL, USER, USER]
-    model.edit(CONFIG, pad_token="<a>")
-    assert model.convert()["token_type"][32] == CONTROL
+    model.edit(CONFIG, pad_token="<a>", mask_token="▁▁")
+    assert model.convert()["token_type"][32:36] == [CONTROL, CONTROL, USER, USER]
 
 
 def test_the_config_has_the_last_word_on_whether_a_token_is_special(model):
