@@ -164,6 +164,11 @@ def test_qwen2_with_heads_of_another_size(llama):
     assert "head_dim of 4" in llama.refusal()
 
 
+def test_heads_that_do_not_divide_the_width(llama):
+    llama.configure(model_type="bert", num_attention_heads=12)
+    assert "its 12 heads do not divide" in llama.refusal()
+
+
 def test_cache_scales_beside_plain_weights(llama):
     llama.convert()
     wanted = llama.output.read_bytes()

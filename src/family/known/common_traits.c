@@ -43,7 +43,10 @@ const wm_trait wm_layer_norm = {
 const wm_trait wm_learned_positions = {
     .checks = CHECKS({"$context <= max_position_embeddings", WM_VERDICT_ERROR,
                       "has learned {max_position_embeddings} positions, so --context-length can be "
-                      "no more than that"}),
+                      "no more than that"},
+                     {"hidden_size % num_attention_heads == 0", WM_VERDICT_ERROR,
+                      "has a hidden_size of {hidden_size}, which its {num_attention_heads} heads do "
+                      "not divide"}),
 };
 
 const wm_trait wm_head = {
