@@ -119,7 +119,7 @@ def remodel(case, changes):
     case.story.append(str(changes))
 
 
-@variation(Stage.MODELLING, weight=2)
+@variation(Stage.MODELLING, *ALL, weight=2)
 def other_shapes(case):
     remodel(case, choose(case, SHAPES))
     if case.name == "qwen2":
@@ -148,12 +148,12 @@ def setting_absent_or_null(case):
     case.may_warn("will also stop at|no file names an eos_token", "extra stops")
 
 
-@variation(Stage.EDITING, weight=8)
+@variation(Stage.EDITING, *ALL, weight=8)
 def convertible_setting(case):
     case.edit(CONFIG, **choose(case, CONVERTIBLE))
 
 
-@variation(Stage.EDITING, weight=4)
+@variation(Stage.EDITING, *ALL, weight=4)
 def setting_beyond_llama_cpp(case):
     changes = choose(case, BEYOND)
     try:

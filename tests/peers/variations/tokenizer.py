@@ -353,6 +353,9 @@ def special_token_edited(case):
         case.edit(file, **{name: value})
     if name in ["cls_token", "sep_token"] and value is None:
         case.may_refuse("no cls_token or no sep_token")
+    if case.kind == "bert" and file == MAP:
+        # From there, a new token is lowercased before it is matched.
+        case.may_warn("typed.*rule for spaces", "added tokens", "text around tokens")
     case.may_warn(f"special_tokens_map.json gives the {name}")
     may_frame_otherwise(case)
     may_lose_a_space(case)
