@@ -16,6 +16,7 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BERT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 ROBERTA_RERANKER = "cross-encoder/stsb-distilroberta-base"
 XLM_ROBERTA_RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def fetch(name):

@@ -8,6 +8,7 @@ from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, sa
 from peers.families.editing import rewrite_config, rewrite_weights
 from peers.families.gemma4 import FULL, SLIDING
 from peers.families.mistral3 import YARN
+from peers.hub import SMOLVLM, fetch
 from peers.libllama import examine
 from peers.tiny import random_model
 from support import failure, query, run
@@ -155,3 +156,13 @@ def test_the_cache_of_the_gguf_is_the_folders(name, tmp_path):
         for source in [[folder, "--quant=f16"], [file]]
     )
     assert before == after > 0
+
+
+def test_the_text_model_of_the_real_smolvlm(tmp_path):
+    folder = fetch(SMOLVLM)
+    model = FAMILIES["idefics3"].auto.from_pretrained(folder, dtype="float32")
+    warnings = query("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")["warnings"]
+    got = examine(tmp_path / "m.gguf", tokens=TOKENS).outputs
+    assert distance(got, outputs_of(model)) < TOLERANCE
+    assert any("vision_model" in line and "left out" in line for line in warnings)
+    assert not any("config.json has" in line.replace("_config.json", "") for line in warnings)
