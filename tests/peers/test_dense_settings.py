@@ -134,9 +134,10 @@ def test_a_head_that_llama_cpp_would_not_use(tmp_path):
     assert "differs from the embedding" in failure("convert", folder, "-o", tmp_path / "m.gguf")
 
 
-def test_a_shorter_gemma4(tmp_path):
-    folder = save_family("gemma4_text+31b", tmp_path / "model")
-    model = FAMILIES["gemma4_text+31b"].auto.from_pretrained(folder)
+@pytest.mark.parametrize("name", ["gemma4_text+31b", "gemma4_text+e2b"])
+def test_a_shorter_gemma4(name, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    model = FAMILIES[name].auto.from_pretrained(folder)
     del model.model.layers[3:]
     run("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32", "--layers=0-2", "--keep-rest")
     got = examine(tmp_path / "m.gguf", tokens=TOKENS).outputs

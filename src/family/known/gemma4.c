@@ -246,6 +246,7 @@ static const wm_trait extras = {
         {"num_local_experts", {"num_experts"}},
         {"num_experts_per_tok", {"top_k_experts"}},
         {"moe_intermediate_size", {"expert_intermediate_size", "moe_intermediate_size"}}),
+    .derived = DEFINITIONS({"$stored_layers", "num_hidden_layers"}),
     .recovered = DEFINITIONS({"hidden_size_per_layer_input", "@embedding_length_per_layer_input"},
                              {"vocab_size_per_layer_input", "vocab_size"},
                              {"enable_moe_block", "!!num_local_experts"}),
@@ -266,11 +267,14 @@ static const wm_trait no_extras = {
 #define PER_LAYER "hidden_size_per_layer_input"
 #define KEYS_SHAPE "$key_heads[layer] * $head[layer], hidden_size"
 
+/* A shorter model takes the share of its own layers. */
 static const wm_rule layer_embeddings[] = {
     {"embed_tokens_per_layer.*", "per_layer_token_embd.*",
-     "vocab_size, num_hidden_layers * " PER_LAYER},
+     "vocab_size, $stored_layers * " PER_LAYER,
+     STEPS(TAKE(1, "0", "num_hidden_layers * " PER_LAYER))},
     {"per_layer_model_projection.*", "per_layer_model_proj.*",
-     "num_hidden_layers * " PER_LAYER ", hidden_size"},
+     "$stored_layers * " PER_LAYER ", hidden_size",
+     STEPS(TAKE(0, "0", "num_hidden_layers * " PER_LAYER))},
     {"per_layer_projection_norm.*", "per_layer_proj_norm.*", PER_LAYER},
     {0},
 };
