@@ -98,6 +98,7 @@ REFUSED = [
     ("phi", {"qk_layernorm": True}, "qk_layernorm"),
     ("gpt_neox", {"hidden_act": "relu"}, "hidden_act"),
     ("qwen2_5_vl", {"rope_parameters": {"mrope_section": [1, 1, 1]}}, "mrope_section"),
+    ("qwen3_vl", {"rope_parameters": {"mrope_section": [24, 20, 20]}}, "mrope_section"),
     ("qwen3_vl_moe", {"mlp_only_layers": [1]}, "mlp_only_layers"),
 ]
 

@@ -5,6 +5,7 @@
 /* ---- Rotary sections ---- */
 
 #define SECTION(i) "$sections[" #i "]"
+#define SECTIONS SECTION(0) " + " SECTION(1) " + " SECTION(2)
 
 /* It comes before wm_rope_scaling. Each frequency follows one of three positions, which for text
  * are equal. The sections stay out of the config on the way back. */
@@ -15,11 +16,11 @@ static const wm_trait sections = {
         {"$own_rope", "rope_scaling.rope_type == 'mrope'"}),
     .keys = KEYS({"rope.dimension_sections", "[" SECTION(0) ", " SECTION(1) ", " SECTION(2) ", 0]",
                   WM_DTYPE_I32, NULL, WM_KEY_LIST}),
-    .checks = CHECKS({"length($sections) == 3 && "
-                      SECTION(0) " + " SECTION(1) " + " SECTION(2) " >= head_dim / 2",
+    .checks = CHECKS({"length($sections) == 3 && " SECTIONS " >= head_dim / 2 && "
+                      SECTIONS " <= head_dim",
                       WM_VERDICT_ERROR,
                       "has an mrope_section of {$sections}, where llama.cpp needs three sections "
-                      "that cover half a head of {head_dim}"}),
+                      "that together are from half to all of a head of {head_dim}"}),
 };
 
 static const char *const tower[] = {"visual.*", "*.visual.*", NULL};
