@@ -233,7 +233,8 @@ static const wm_trait gemma4 = {
                   WM_KEY_MAY_BE_ZERO}),
     .checks = CHECKS({"use_bidirectional_attention != 'all' && is_causal != false",
                       WM_VERDICT_ERROR,
-                      "has bidirectional attention, and llama.cpp's sliding window looks only back"}),
+                      "has bidirectional attention, and llama.cpp's sliding window looks only "
+                      "back"}),
 };
 
 static const wm_trait extras = {
