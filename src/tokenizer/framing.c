@@ -140,13 +140,16 @@ static wm_status frame_word_pieces(const wm_tokenizer_reading *self, const frame
     return WM_STATUS_OK;
 }
 
-/* RoBERTa's classes and T5's frame a text in their own way, whatever the files say. */
+/* The classes for Unigram frame a text in their own way, and RoBERTa's does if no file says how. */
 static bool frame_by_class(const wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     const wm_tokenizer_class *class = self->class;
-    if (!class ||
-        !(class->algorithm == WM_ALGORITHM_UNIGRAM || class->specials[WM_SPECIAL_SEPARATOR])) {
+    if (!class) {
+        return false;
+    }
+    bool has_only_class = class->specials[WM_SPECIAL_SEPARATOR] && !self->definition.type;
+    if (class->algorithm != WM_ALGORITHM_UNIGRAM && !has_only_class) {
         return false;
     }
     vocabulary->adds_bos = class->specials[WM_SPECIAL_BOS] != NULL;

@@ -5,7 +5,7 @@
  *     vocab.txt     a line for each token of WordPiece */
 #include "model/sidecar.h"
 #include "tokenizer/pre_tokenizer.h"
-#include "tokenizer/reading.h"
+#include "tokenizer/unigram.h"
 
 /* The file's name and text; the text's data is NULL if there is no such file. */
 static wm_status read_text(const wm_tokenizer_reading *self, const char *name, wm_text *text)
@@ -67,6 +67,8 @@ wm_status wm_read_plain_files(wm_tokenizer_reading *self)
         return read_byte_level(self);
     case WM_ALGORITHM_WORD_PIECE:
         return read_word_pieces(self);
+    case WM_ALGORITHM_UNIGRAM:
+        return wm_read_unigram_model(self);
     default:
         return WM_STATUS_OK;
     }

@@ -43,6 +43,8 @@ wm_status wm_tokenizer_json(const wm_tokenizer_reading *self, const char *name,
 wm_status wm_read_tokenizer_json(wm_tokenizer_reading *whole, wm_source *source,
                                  const char **steps);
 /* Leaves the algorithm unknown if the file is not SentencePiece's. */
+wm_status wm_read_piece_model(wm_vocabulary *self, wm_source *source);
+/* The same, for a class that takes any such model as BPE. */
 wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source);
 wm_status wm_read_legacy_vocabulary(wm_vocabulary *self, const wm_value *metadata);
 /* vocab.json with merges.txt, or vocab.txt. Leaves the algorithm unknown if they are not there. */

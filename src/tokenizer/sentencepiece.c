@@ -53,24 +53,21 @@ static bool read_training(wm_vocabulary *self, wm_message training)
     return is_bpe;
 }
 
-/* Gives whether it leaves text as it is. */
-static bool read_normaliser(wm_vocabulary *self, wm_message normaliser)
+static void read_normaliser(wm_vocabulary *self, wm_message normaliser)
 {
-    bool has_table = false;
-    bool removes_spaces = true;
+    self->removes_extra_spaces = true;
     for (wm_field each; wm_next_field(&normaliser, &each);) {
         if (each.number == 2) {
-            has_table = each.bytes.size > 0;
+            self->character_map = each.bytes;
         } else if (each.number == 3) {
             self->prefix = each.integer ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
         } else if (each.number == 4) {
-            removes_spaces = each.integer;
+            self->removes_extra_spaces = each.integer;
         }
     }
-    return !has_table && !removes_spaces;
 }
 
-wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
+wm_status wm_read_piece_model(wm_vocabulary *self, wm_source *source)
 {
     TRY(wm_catalog_limit(self->draft, WM_LIMIT_HEADER_BYTES, source->size, source->name,
                          self->error));
@@ -85,7 +82,6 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
 
     bool damaged = false;
     bool is_bpe = false;
-    bool is_plain = true;
     bool complete = false;
     wm_message whole = {bytes, &damaged};
     for (wm_field each; wm_next_field(&whole, &each);) {
@@ -96,7 +92,7 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
         } else if (each.number == 2) {
             is_bpe = read_training(self, inner);
         } else if (each.number == 3) {
-            is_plain = read_normaliser(self, inner);
+            read_normaliser(self, inner);
         }
     }
     if (damaged || !complete) {
@@ -104,7 +100,21 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
                     "%s is a truncated or damaged SentencePiece model. Download it again.",
                     source->name);
     }
-    if (is_bpe && is_plain) {
+    if (!is_bpe) {
+        self->algorithm = WM_ALGORITHM_UNIGRAM;
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
+{
+    TRY(wm_read_piece_model(self, source));
+    if (!self->algorithm) {
+        return WM_STATUS_OK;
+    }
+    bool is_bpe = self->algorithm == WM_ALGORITHM_SENTENCEPIECE;
+    self->algorithm = WM_ALGORITHM_SENTENCEPIECE;
+    if (is_bpe && !self->character_map.size && !self->removes_extra_spaces) {
         return WM_STATUS_OK;
     }
     return wm_catalog_note(

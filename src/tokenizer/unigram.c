@@ -1,5 +1,5 @@
-/* Unigram, as tokenizer.json has it. llama.cpp takes the same scores and the same table, and has
- * one way of treating spaces: it splits at them, and marks the start of each word.
+/* Reads Unigram. llama.cpp takes the same scores and the same table, and has one way of treating
+ * spaces: it splits at them, and marks the start of each word. In tokenizer.json:
  *
  *     "normalizer": {"type": "Precompiled", "precompiled_charsmap": BASE64}
  *     "model": {"unk_id": 2, "vocab": [["text", -7.25], ...]}
@@ -48,6 +48,16 @@ static const wm_value *find_table(const wm_value *normaliser)
 }
 
 /* The table begins with the size of its tree, which the replacements follow. */
+static wm_status set_table(wm_vocabulary *vocabulary, wm_text table)
+{
+    if (table.size < 4 || wm_load32(table.data) >= table.size - 4) {
+        return FAIL(vocabulary->error, WM_ERR_FORMAT,
+                    "%s has a damaged precompiled_charsmap. Download it again.", vocabulary->file);
+    }
+    vocabulary->character_map = table;
+    return WM_STATUS_OK;
+}
+
 static wm_status read_table(const wm_tokenizer_reading *self, const char *base64)
 {
     static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -62,13 +72,8 @@ static wm_status read_table(const wm_tokenizer_reading *self, const char *base64
             bytes[size++] = (char)(bits >> (6 - 2 * (i % 4)) & 0xFF);
         }
     }
-    if (base64[count + strspn(base64 + count, "=")] || size < 4 || wm_load32(bytes) >= size - 4) {
-        return FAIL(self->error, WM_ERR_FORMAT,
-                    "%s has a damaged precompiled_charsmap. Download it again.",
-                    self->vocabulary->file);
-    }
-    self->vocabulary->character_map = (wm_text){bytes, size};
-    return WM_STATUS_OK;
+    bool is_whole = !base64[count + strspn(base64 + count, "=")];
+    return set_table(self->vocabulary, (wm_text){bytes, is_whole ? size : 0});
 }
 
 static bool skip(const char **steps, const char *step)
@@ -98,6 +103,76 @@ wm_status wm_recognise_unigram(wm_tokenizer_reading *self, const wm_value *model
     vocabulary->tokens.items[unknown->as.integer].type = WM_TOKEN_UNKNOWN;
     return table ? read_table(self, table->as.string) : WM_STATUS_OK;
 }
+
+/* ---- From SentencePiece's own file, to which each class adds some tokens ---- */
+
+static wm_status append(wm_vocabulary *vocabulary, const char *text, wm_token_type type)
+{
+    TRY_ALLOC(text, vocabulary->error);
+    return wm_vocabulary_set(vocabulary, vocabulary->tokens.count,
+                             (wm_token){wm_text_of(text), 0, type});
+}
+
+/* Four tokens take the place of the first three, and the mask comes last. */
+static wm_status renumber_as_fairseq(wm_vocabulary *vocabulary, const wm_vocabulary *pieces)
+{
+    TRY(append(vocabulary, "<s>", WM_TOKEN_CONTROL));
+    TRY(append(vocabulary, "<pad>", WM_TOKEN_CONTROL));
+    TRY(append(vocabulary, "</s>", WM_TOKEN_CONTROL));
+    TRY(append(vocabulary, "<unk>", WM_TOKEN_UNKNOWN));
+    for (size_t id = 3; id < pieces->tokens.count; id++) {
+        TRY(wm_vocabulary_set(vocabulary, id + 1, pieces->tokens.items[id]));
+    }
+    return append(vocabulary, "<mask>", WM_TOKEN_CONTROL);
+}
+
+/* They count down. */
+static wm_status add_sentinels(const wm_tokenizer_reading *self, const wm_vocabulary *pieces)
+{
+    enum {
+        USUAL_SENTINELS = 100,
+        MOST_SENTINELS = 65536
+    };
+    const wm_value *stated = wm_value_find(self->config, "extra_ids");
+    uint64_t count = wm_value_type_of(stated) ? wm_value_uint(stated) : USUAL_SENTINELS;
+    if (count > MOST_SENTINELS) {
+        return FAIL(self->error, WM_ERR_FORMAT, "%s has more than %d extra_ids. Correct it.",
+                    self->config_file, MOST_SENTINELS);
+    }
+    for (size_t id = 0; id < pieces->tokens.count; id++) {
+        TRY(wm_vocabulary_set(self->vocabulary, id, pieces->tokens.items[id]));
+    }
+    while (count--) {
+        TRY(append(self->vocabulary,
+                   wm_arena_format(self->draft->arena, "<extra_id_%" PRIu64 ">", count),
+                   WM_TOKEN_CONTROL));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_read_unigram_model(wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    bool is_fairseq = self->class->specials[WM_SPECIAL_BOS] != NULL;
+    wm_source *source;
+    wm_vocabulary pieces;
+    wm_vocabulary_init(&pieces, self->draft, self->error);
+    TRY(wm_tokenizer_file(self, is_fairseq ? "sentencepiece.bpe.model" : "spiece.model", &source));
+    if (source) {
+        TRY(wm_read_piece_model(&pieces, source));
+    }
+    if (pieces.algorithm != WM_ALGORITHM_UNIGRAM) {
+        return WM_STATUS_OK;
+    }
+    vocabulary->algorithm = pieces.algorithm;
+    vocabulary->file = pieces.file;
+    if (pieces.character_map.size) {
+        TRY(set_table(vocabulary, pieces.character_map));
+    }
+    return is_fairseq ? renumber_as_fairseq(vocabulary, &pieces) : add_sentinels(self, &pieces);
+}
+
+/* ---- From either ---- */
 
 wm_status wm_settle_unigram(wm_tokenizer_reading *self)
 {

@@ -423,3 +423,44 @@ def test_templates_in_a_setting(model, file):
     for setting in [dict(pairs), [{"name": name, "template": text} for name, text in pairs]]:
         model.edit(file, chat_template=setting)
         assert templates(model.convert()) == NAMED
+
+
+def unigram(model, part=None, **changes):
+    model.take("unigram")
+    if part:
+        model.edit(DEFINITION, **{part: model.read(DEFINITION)[part] | changes})
+    return model
+
+
+def test_unigram(model):
+    keys = unigram(model).convert()
+    assert (keys["model"], keys["tokens"][5], keys["scores"][5]) == ("t5", "▁the", -2.25)
+    assert keys["token_type"][:5] == [CONTROL, CONTROL, CONTROL, UNKNOWN, NORMAL]
+    assert keys["precompiled_charsmap"] == [0, 4, 0, 0] + [0] * 1025
+    flags = ["add_space_prefix", "remove_extra_whitespaces", "add_eos_token", "add_sep_token"]
+    assert all(keys[flag] for flag in flags)
+
+
+def test_unigram_that_keeps_runs_of_spaces(model):
+    unigram(model, "pre_tokenizer", type="Metaspace").convert("treats white space in another way")
+    model.edit(CONFIG, tokenizer_class="XLMRobertaTokenizerFast")
+    model.convert()
+    model.edit(CONFIG, add_prefix_space=False)
+    assert "puts no space before a word" in model.refusal()
+
+
+@pytest.mark.parametrize(
+    ("part", "changes", "words"),
+    [
+        ("normalizer", {"precompiled_charsmap": "AAQAAAAA"}, "damaged precompiled_charsmap"),
+        ("normalizer", {"precompiled_charsmap": "AAAAAAAA?"}, "damaged precompiled_charsmap"),
+        ("normalizer", {"type": "Lowercase"}, "unknown pre-tokenizer"),
+        ("model", {"byte_fallback": True}, "unknown pre-tokenizer"),
+        ("model", {"unk_id": 32}, "unknown pre-tokenizer"),
+        ("model", {"vocab": [["a"]]}, "a token and its score"),
+        ("model", {"vocab": [["a", 1e300]]}, "a token and its score"),
+        ("model", {"vocab": [["a", 0, 0]]}, "a token and its score"),
+    ],
+)
+def test_unigram_beyond_llama_cpp(model, part, changes, words):
+    assert words in unigram(model, part, **changes).refusal()

@@ -87,7 +87,7 @@ def test_tensors_and_settings_come_back(ours):
     }
 
 
-@pytest.mark.parametrize("kind", ["llama", "metaspace", "sentencepiece", "wordpiece"])
+@pytest.mark.parametrize("kind", ["llama", "metaspace", "sentencepiece", "wordpiece", "unigram"])
 def test_there_and_back_and_there_again(kind, tmp_path):
     first, second = tmp_path / "first.gguf", tmp_path / "second.gguf"
     run("convert", MODELS / "llama", "-o", first, "--vocab-dir", MODELS / kind)

@@ -86,6 +86,21 @@ def test_real_tokenizers(name, tmp_path):
     assert examine(file, texts).framed == {text: theirs(text).input_ids for text in texts}
 
 
+@pytest.mark.parametrize("name", [hub.FLAN, hub.XLM_ROBERTA, hub.ROBERTA_RERANKER])
+def test_real_tokenizers_from_their_older_files(name, tmp_path):
+    (tmp_path / "old").mkdir()
+    for file in hub.fetch(name).iterdir():
+        if file.name != "tokenizer.json":
+            (tmp_path / "old" / file.name).symlink_to(file)
+    keys = []
+    for folder in [hub.fetch(name), tmp_path / "old"]:
+        job = ["convert", folder, "-o", tmp_path / "v.gguf", "--vocab-only", "--force"]
+        assert not query(*job)["warnings"]
+        found = query("meta", tmp_path / "v.gguf")["metadata"]
+        keys.append({key: value for key, value in found.items() if key.startswith("tokenizer.")})
+    assert [key for key in keys[0] | keys[1] if keys[0].get(key) != keys[1].get(key)] == []
+
+
 @pytest.mark.parametrize(
     ("name", "warnings"),
     [(hub.MULTILINGUAL, []), (hub.XLM_ROBERTA, ["lm_head"]), (hub.MODERNBERT, ["head"])],
@@ -242,6 +257,7 @@ def test_a_qwen3_classifier_gives_probabilities(labels, tmp_path):
         ("modernbert", {"layer_types": ["sliding_attention"] * 3}, "follow no period"),
         ("modernbert", {"rope_scaling": {"rope_type": "linear", "factor": 2}}, "rope_type"),
         ("bert+classifier", {"architectures": ["BertForTokenClassification"]}, "classifier."),
+        ("roberta", {"num_attention_heads": 12}, "do not divide"),
         ("t5", {"dense_act_fn": "gelu"}, "only relu and gated-gelu"),
         ("t5", {"relative_attention_max_distance": 64}, "relative_attention_max_distance"),
         ("t5", {"num_layers": 1}, "more layers in its decoder"),

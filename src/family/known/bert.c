@@ -11,7 +11,8 @@ static const wm_trait bert = {
     }),
     .recovered = DEFINITIONS({"type_vocab_size", "rows('token_types.weight')"}),
     .keys = KEYS({"attention.causal", "false", FLAG}),
-    .checks = CHECKS({"!$labels || type_vocab_size < 2 || $first_position", WM_VERDICT_WARNING,
+    .checks = CHECKS(WHOLE_HEADS,
+                     {"!$labels || type_vocab_size < 2 || $first_position", WM_VERDICT_WARNING,
                       "has a token type for the second text of a pair, and llama.cpp gives both "
                       "texts the first, so it scores a pair otherwise than transformers"}),
     .harmless = GLOBS("tie_word_embeddings", "directionality", "pooler_*",

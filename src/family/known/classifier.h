@@ -7,6 +7,10 @@
 /* It defines $labels, a list of names, where the model has such a head. */
 extern const wm_trait wm_classifier;
 
+#define WHOLE_HEADS                                              \
+    {"hidden_size % num_attention_heads == 0", WM_VERDICT_ERROR, \
+     "has {num_attention_heads} heads, which do not divide its hidden_size of {hidden_size}"}
+
 #define LABELS_SHAPE "length($labels), hidden_size"
 #define SQUARE "hidden_size, hidden_size"
 

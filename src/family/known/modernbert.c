@@ -32,6 +32,7 @@ static const wm_trait modernbert = {
                  {"attention.sliding_window_pattern", "($stride)", U32},
                  {"attention.causal", "false", FLAG}),
     .checks = CHECKS(
+        WHOLE_HEADS,
         {"all(layer_types[layer] == " LAYER_TYPE ")", WM_VERDICT_ERROR,
          "has layer_types that follow no period, which llama.cpp needs"},
         {"!$labels || classifier_pooling == 'mean'", WM_VERDICT_ERROR,

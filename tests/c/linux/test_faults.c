@@ -121,6 +121,12 @@ static wm_status to_gguf_with_pieces(const wm_model *model, const char *output, 
                       report);
 }
 
+static wm_status to_gguf_with_unigram(const wm_model *model, const char *output, wm_report **report)
+{
+    return convert_as(model, output, (wm_convert_options){.vocab_folder = MODELS "unigram"},
+                      report);
+}
+
 /* The output is that of the weights, and the job names their folder. */
 static wm_status way_back(const wm_model *model, const char *output, wm_report **report)
 {
@@ -172,6 +178,7 @@ static const job jobs[] = {
     {MODELS "llama", to_shards, "out.safetensors"},
     {MODELS "llama", to_gguf, "out.gguf"},
     {MODELS "llama", to_gguf_with_pieces, "out.gguf"},
+    {MODELS "llama", to_gguf_with_unigram, "out.gguf"},
     {MODELS "gguf/llama.gguf", way_back, "model.safetensors"},
     {MODELS "llama", plan_and_page, "out.html"},
     {MODELS "llama", diff, "out"},
