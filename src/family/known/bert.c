@@ -66,7 +66,11 @@ const wm_family wm_bert = {
 
 /* Its positions are numbered from the one after the padding token's id. */
 static const wm_trait roberta = {
-    .defaults = JSON({"pad_token_id": 1}),
+    .defaults = JSON({
+        "num_hidden_layers": 12, "max_position_embeddings": 512, "hidden_size": 768,
+        "intermediate_size": 3072, "num_attention_heads": 12, "layer_norm_eps": 1e-12,
+        "pad_token_id": 1
+    }),
     .derived = DEFINITIONS({"$first_position", "pad_token_id + 1"},
                            {"$context", "max_position_embeddings - $first_position"}),
     .checks = CHECKS({"$first_position + $context <= max_position_embeddings", WM_VERDICT_ERROR,
@@ -83,24 +87,30 @@ static const wm_part roberta_parts[] = {
     {0},
 };
 
-#define ROBERTA(type, tokenizer, tokens)                                                   \
-    {                                                                                      \
-        .model_type = (type),                                                              \
-        .gguf_name = "bert",                                                               \
-        .tokenizer_class = (tokenizer),                                                    \
-        .root = "roberta.",                                                                \
-        .flags = WM_FAMILY_ENCODER,                                                        \
-        .defaults = JSON({                                                                 \
-            "num_hidden_layers": 12, "max_position_embeddings": 512, "hidden_size": 768,   \
-            "intermediate_size": 3072, "num_attention_heads": 12, "vocab_size": tokens,    \
-            "layer_norm_eps": 1e-12                                                        \
-        }),                                                                                \
-        .traits = TRAITS(&roberta, &wm_sizes, &wm_layer_norm, &bert, &wm_classifier),      \
-        .parts = roberta_parts,                                                            \
-        .buffers = GLOBS("*pooler.*"),                                                     \
-        .left_out = GLOBS("lm_head.*"),                                                    \
-        .cached = "0",                                                                     \
-    }
+const wm_family wm_roberta = {
+    .model_type = "roberta",
+    .gguf_name = "bert",
+    .tokenizer_class = "RobertaTokenizer",
+    .root = "roberta.",
+    .flags = WM_FAMILY_ENCODER,
+    .defaults = JSON({"vocab_size": 50265}),
+    .traits = TRAITS(&roberta, &wm_sizes, &wm_layer_norm, &bert, &wm_classifier),
+    .parts = roberta_parts,
+    .buffers = GLOBS("*pooler.*"),
+    .left_out = GLOBS("lm_head.*"),
+    .cached = "0",
+};
 
-const wm_family wm_roberta = ROBERTA("roberta", "RobertaTokenizer", 50265);
-const wm_family wm_xlm_roberta = ROBERTA("xlm-roberta", "XLMRobertaTokenizer", 30522);
+const wm_family wm_xlm_roberta = {
+    .model_type = "xlm-roberta",
+    .gguf_name = "bert",
+    .tokenizer_class = "XLMRobertaTokenizer",
+    .root = "roberta.",
+    .flags = WM_FAMILY_ENCODER,
+    .defaults = JSON({"vocab_size": 30522}),
+    .traits = TRAITS(&roberta, &wm_sizes, &wm_layer_norm, &bert, &wm_classifier),
+    .parts = roberta_parts,
+    .buffers = GLOBS("*pooler.*"),
+    .left_out = GLOBS("lm_head.*"),
+    .cached = "0",
+};
