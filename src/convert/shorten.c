@@ -71,6 +71,9 @@ static wm_status shorten_stack(wm_job *job, wm_text prefix, uint64_t layers)
             const wm_value *items;
             TRY(wm_value_items(value, &items, job->error));
             *value = wm_typed(wm_array_value(items, (size_t)job->first_layers), value->dtype);
+        } else if (wm_ends_with(key, ".decoder_block_count") &&
+                   wm_value_uint(value) > job->first_layers) {
+            *value = wm_typed(wm_uint_value(job->first_layers), value->dtype);
         } else if (wm_globs_match(from_the_end, key) && wm_value_uint(value)) {
             TRY(wm_catalog_note(&job->draft, job->error,
                                 "%s counts back from the last layer, which is now another; change "

@@ -32,6 +32,9 @@ static wm_status read_config(wm_translation *self)
     if (self->layers) {
         TRY(wm_config_set(config, "num_hidden_layers", wm_uint_value(self->layers), self->error));
     }
+    if (self->layers && wm_value_uint(wm_config_get(config, "num_decoder_layers")) > self->layers) {
+        TRY(wm_config_set(config, "num_decoder_layers", wm_uint_value(self->layers), self->error));
+    }
     if (options->rope_base > 0 && !wm_config_get(config, "rope_theta")) {
         TRY(wm_catalog_note(self->draft, self->error,
                             "%s has no rotary positions, so --rope-base changes nothing",

@@ -113,7 +113,9 @@ def test_dense_modules_go_there_and_back(embedder):
     assert keys["gemma-embedding.dense_2_feat_out"] == keys["gemma-embedding.dense_3_feat_in"] == 48
     returned = back(file)
     assert not [name for name in names(returned) if "Dense" in name]
-    for module, path in zip(read(returned / "modules.json")[2:], ["a_Dense", "b_Dense"], strict=True):
+    for module, path in zip(
+        read(returned / "modules.json")[2:], ["a_Dense", "b_Dense"], strict=True
+    ):
         assert query("diff", returned / module["path"], embedder / path)["equal"]
     job = ["convert", file, "-o", embedder / "other", "--target=transformers"]
     assert "no pooling for them" in failure(*job, "--unset=gemma-embedding.pooling_type")

@@ -161,6 +161,17 @@ def test_t5_gives_transformers_text(name, tmp_path):
     assert generated(back(file)) == want
 
 
+def test_t5_is_shortened_in_both_stacks(tmp_path):
+    folder = save_family("t5+flan", tmp_path / "model")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    del model.encoder.block[1:], model.decoder.block[1:]
+    for source in [folder, convert(folder, tmp_path / "whole.gguf")]:
+        options = ["--layers=0", "--keep-rest", "--quant=f32", "--force"]
+        run("convert", source, "-o", tmp_path / "m.gguf", *options)
+        got = examine(tmp_path / "m.gguf", tokens=TOKENS).outputs
+        assert distance(got, outputs_of(model)) < TOLERANCE
+
+
 def save_embedder(name, folder, pooling, *more):
     save_family(name, folder)
     steps = [modules.Transformer(str(folder)), modules.Pooling(64, pooling), *more]
