@@ -154,6 +154,12 @@ def test_a_window_that_looks_ahead(gemma):
     assert gemma.convert()[0]["gemma3.attention.causal"] is False
 
 
+def test_a_null_is_causal_is_false_as_in_transformers(llama):
+    assert "llama.attention.causal" not in llama.convert()[0]
+    llama.configure(is_causal=None)
+    assert llama.convert()[0]["llama.attention.causal"] is False
+
+
 def test_qwen2_with_heads_of_another_size(llama):
     shapes = {"self_attn.o_proj.weight": (WIDTH, 16)}
     for part, rows in {"q": 16, "k": 8, "v": 8}.items():

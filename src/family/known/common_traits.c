@@ -18,7 +18,7 @@ const wm_trait wm_sizes = {
 };
 
 const wm_trait wm_grouped_heads = {
-    .defaults = JSON({"is_causal": null}),
+    .defaults = JSON({"is_causal": true}),
     .derived = DEFINITIONS({"num_key_value_heads", "num_attention_heads"},
                            {"head_dim", "hidden_size / num_attention_heads"}),
     .keys = KEYS({"attention.head_count_kv", "num_key_value_heads", U32},
