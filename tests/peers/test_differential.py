@@ -28,7 +28,10 @@ FITTING = {
 
 def start(name, kind, tmp_path, rng=None):
     folder = save_family(name, tmp_path / "model", kind)
-    return Case(name, kind, folder, rng, embeds=FAMILIES[name].embeds)
+    case = Case(name, kind, folder, rng, embeds=FAMILIES[name].embeds)
+    if "vision_config" in case.read("config.json"):
+        case.may_warn("which the GGUF does not run")
+    return case
 
 
 def companions(first, name, kind, rng):
@@ -43,7 +46,10 @@ def companions(first, name, kind, rng):
     return sorted(chosen, key=lambda key: VARIATIONS[key].stage)
 
 
-@pytest.mark.parametrize(("name", "kind"), PAIRS)
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(name, kind) for name in FAMILIES if "+" not in name for kind in FAMILIES[name].tokenizers],
+)
 def test_as_saved(name, kind, tmp_path):
     case = start(name, kind, tmp_path)
     assert judge(case) == ("same", []), case.story

@@ -140,6 +140,8 @@ def setting_absent_or_null(case):
         case.edit(CONFIG, key)
     else:
         case.edit(CONFIG, **{key: None})
+    if key.endswith("_bias"):
+        case.may_warn("there is no such bias|which the weights lack")
     if key == "norm_topk_prob":
         may_report(case, key)
     if key in ["sliding_window", "max_position_embeddings"]:

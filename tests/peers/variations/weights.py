@@ -29,7 +29,7 @@ def on_each_layer(model, wrap):
 
 
 def with_adapter(model):
-    targets = ["q_proj", "v_proj", "c_attn", "query"]
+    targets = ["q_proj", "v_proj", "qkv_proj", "c_attn", "query", "query_key_value"]
     is_transposed = model.config.model_type == "gpt2"
     config = peft.LoraConfig(
         r=2, target_modules=targets, init_lora_weights=False, fan_in_fan_out=is_transposed
