@@ -50,6 +50,13 @@ static wm_status settle(const naming *self, wm_special special)
     const char *usual = reading->class ? reading->class->specials[special] : NULL;
     int64_t *id = &vocabulary->specials[special];
     reading->is_null[special] = given && !content_of(given);
+    /* Unigram gives its own unk_id for text without a token, whatever the unk_token is. */
+    int64_t named;
+    if (special == WM_SPECIAL_UNKNOWN && vocabulary->algorithm == WM_ALGORITHM_UNIGRAM &&
+        *id != WM_NO_TOKEN) {
+        named = *id;
+        id = &named;
+    }
     TRY(add_token(self, given, id));
     if (!given && usual && wm_vocabulary_find(vocabulary, wm_text_of(usual)) != WM_NO_TOKEN) {
         TRY(wm_add_special_token(vocabulary, wm_text_of(usual), id));
