@@ -22,6 +22,9 @@ static const wm_splitting splittings[] = {
     {"llama-bpe", WM_SPLITTING_IGNORES_MERGES, {WORDS "\\p{N}{1,3}" PUNCTUATION}},
     {"smaug-bpe", 0, {WORDS "\\p{N}{1,3}" PUNCTUATION}},
     {"qwen2", WM_SPLITTING_COMPOSES, {WORDS "\\p{N}" PUNCTUATION}},
+    {"qwen35",
+     WM_SPLITTING_COMPOSES,
+     {CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES}},
     {"tekken", WM_SPLITTING_IGNORES_MERGES, {CASED("", "\\p{N}")}},
 };
 

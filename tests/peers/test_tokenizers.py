@@ -13,6 +13,7 @@ from support import failure, query, run
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors, trainers
 from transformers.convert_slow_tokenizer import TikTokenConverter
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
+from transformers.models.qwen3_5 import tokenization_qwen3_5
 
 TEKKEN = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
@@ -88,6 +89,7 @@ def test_sentencepiece_saved_as_tokenizer_json(llama):
     ("name", "pattern", "whole_words"),
     [
         ("qwen2", PRETOKENIZE_REGEX, False),
+        ("qwen35", tokenization_qwen3_5.PRETOKENIZE_REGEX, False),
         ("llama-bpe", TikTokenConverter().pattern, True),
         ("smaug-bpe", TikTokenConverter().pattern, False),
         ("tekken", TEKKEN, True),
