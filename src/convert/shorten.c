@@ -1,4 +1,5 @@
 /* Makes a GGUF's keys true of a model that keeps only its first layers. */
+#include "base/checked.h"
 #include "convert/conversion.h"
 #include "family/config.h"
 
@@ -8,7 +9,7 @@
 static const char *const never_by_layer[] = {"*.dimension_sections", "*.output_labels",
                                              "*.image_mean", "*.image_std", NULL};
 /* These count layers back from the last. */
-static const char *const from_the_end[] = {"*.nextn_predict_layers", "*.shared_kv_layers", NULL};
+static const char *const from_the_end[] = {"*.shared_kv_layers", NULL};
 
 wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding)
 {
@@ -57,6 +58,30 @@ static wm_status count_sliding_layers(const wm_job *job, uint64_t *sliding)
     return WM_STATUS_OK;
 }
 
+/* A translation has said this already, when it checked the config. */
+static wm_status note_recurrent_layers(wm_job *job)
+{
+    wm_value metadata = wm_object_value(&job->draft.metadata);
+    wm_config config = {
+        .arena = job->draft.arena, .catalog = &job->draft, .metadata = &metadata, .is_gguf = true};
+    if (job->translates || job->options.target) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_read_config(&config, job->error));
+    const wm_value *attends = wm_config_get(&config, "$attends");
+    size_t first = 0;
+    while (first < wm_value_count(attends) && !wm_value_bool(&attends->as.items[first])) {
+        first++;
+    }
+    if (first < job->first_layers || first == wm_value_count(attends)) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_note(&job->draft, job->error,
+                           "no layer that is kept has attention, and llama.cpp cannot run such a "
+                           "model; --layers 0-%zu keeps one that has",
+                           first);
+}
+
 /* `prefix` begins the keys of a stack, which had `layers`. */
 static wm_status shorten_stack(wm_job *job, wm_text prefix, uint64_t layers)
 {
@@ -74,6 +99,11 @@ static wm_status shorten_stack(wm_job *job, wm_text prefix, uint64_t layers)
         } else if (wm_ends_with(key, ".decoder_block_count") &&
                    wm_value_uint(value) > job->first_layers) {
             *value = wm_typed(wm_uint_value(job->first_layers), value->dtype);
+        } else if (wm_ends_with(key, ".nextn_predict_layers")) {
+            /* Those that only draft tokens are the last, and so the first to go. */
+            uint64_t drafting = wm_value_uint(value);
+            drafting -= wm_min(drafting, layers - job->first_layers);
+            *value = wm_typed(wm_uint_value(drafting), value->dtype);
         } else if (wm_globs_match(from_the_end, key) && wm_value_uint(value)) {
             TRY(wm_catalog_note(&job->draft, job->error,
                                 "%s counts back from the last layer, which is now another; change "
@@ -93,6 +123,7 @@ wm_status wm_shorten_metadata(wm_job *job)
     uint64_t sliding;
     TRY(count_sliding_layers(job, &sliding));
     TRY(wm_note_sliding_layers(job, sliding));
+    TRY(note_recurrent_layers(job));
     size_t stacks = 0;
     for (size_t i = 0; i < draft->metadata.count; i++) {
         wm_member *member = &draft->metadata.items[i];

@@ -63,11 +63,12 @@ def test_a_gguf_of_sliding_layers_alone(tmp_path, pattern, layers):
 
 @pytest.mark.parametrize("count", [4, 300])
 def test_the_arrays_of_a_gguf(tmp_path, count):
-    alone = {"rope.dimension_sections": [1, 2, 3, 4], "nextn_predict_layers": 1}
-    keys = alone | {"attention.head_count_kv": list(range(count))}
+    alone = {"rope.dimension_sections": [1, 2, 3, 4], "attention.shared_kv_layers": 1}
+    keys = alone | {"attention.head_count_kv": list(range(count)), "nextn_predict_layers": 1}
     found, warnings = shorten_gguf(tmp_path, "x", keys, "0-1", count)
-    assert found == alone | {"block_count": 2, "attention.head_count_kv": [0, 1]}
-    assert "x.nextn_predict_layers" in warnings
+    shortened = {"block_count": 2, "attention.head_count_kv": [0, 1], "nextn_predict_layers": 0}
+    assert found == alone | shortened
+    assert "x.attention.shared_kv_layers" in warnings
 
 
 @pytest.mark.parametrize("value", ["four", [4]])
