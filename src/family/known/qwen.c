@@ -2,6 +2,7 @@
 #include "family/known/qwen.h"
 
 #include "family/known/classifier.h"
+#include "family/known/experts.h"
 
 const wm_trait wm_window_on_request = {
     .defaults = JSON({"use_sliding_window": false, "sliding_window": 4096}),
@@ -98,12 +99,7 @@ const wm_family wm_qwen3 = {
     .window = WINDOW_ON_REQUEST,
 };
 
-static const wm_trait qwen3_moe = {
-    .defaults = JSON({"mlp_only_layers": null}),
-    .fixed = JSON({"norm_topk_prob": [true], "decoder_sparse_step": [1]}),
-    .checks = CHECKS({"!any(contains(mlp_only_layers, layer))", WM_VERDICT_ERROR,
-                      "has mlp_only_layers, and llama.cpp needs experts in every layer"}),
-};
+static const wm_trait qwen3_moe = {.fixed = JSON({"norm_topk_prob": [true]})};
 
 const wm_family wm_qwen3_moe = {
     .model_type = "qwen3_moe",
@@ -118,7 +114,7 @@ const wm_family wm_qwen3_moe = {
         "num_experts_per_tok": 8, "norm_topk_prob": false
     }),
     .traits = TRAITS(QWEN_TRAITS, &wm_experts, &wm_narrow_experts, &wm_rope_scaling,
-                     &wm_attention_bias, &qwen3_moe),
+                     &wm_attention_bias, &wm_experts_in_every_layer, &qwen3_moe),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules, .bias = "attention_bias"},

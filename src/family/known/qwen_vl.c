@@ -1,6 +1,6 @@
 /* The text models of Qwen2.5-VL and Qwen3-VL. For text they answer as Qwen2 and Qwen3 do, and they
  * come back as those. */
-#include "family/known/qwen.h"
+#include "family/known/experts.h"
 
 /* ---- Rotary sections ---- */
 
@@ -143,11 +143,7 @@ static wm_status find_layout(wm_config *config, wm_error *error)
 
 /* This family always normalises the experts' shares, which Qwen3's must be told to do. */
 static const wm_trait qwen3_vl_moe = {
-    .defaults = JSON({"mlp_only_layers": null}),
-    .fixed = JSON({"decoder_sparse_step": [1]}),
     .recovered = DEFINITIONS({"norm_topk_prob", "true"}),
-    .checks = CHECKS({"!any(contains(mlp_only_layers, layer))", WM_VERDICT_ERROR,
-                      "has mlp_only_layers, and llama.cpp needs experts in every layer"}),
     .harmless = GLOBS("norm_topk_prob"),
     .read = find_layout,
 };
@@ -179,7 +175,8 @@ const wm_family wm_qwen3_vl_moe = {
         "vocab_size": 151936, "rope_theta": 5e5, "moe_intermediate_size": 1408,
         "num_local_experts": 60, "num_experts_per_tok": 4, "$usual_sections": [24, 20, 20]
     }),
-    .traits = TRAITS(QWEN3_VL_TRAITS, &wm_experts, &wm_narrow_experts, &qwen3_vl_moe),
+    .traits = TRAITS(QWEN3_VL_TRAITS, &wm_experts, &wm_narrow_experts, &wm_experts_in_every_layer,
+                     &qwen3_vl_moe),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules, .bias = "attention_bias"},
