@@ -71,7 +71,7 @@ const wm_trait wm_silu = {.fixed = JSON({"hidden_act": ["silu", "swish"]})};
 const wm_trait wm_attention_bias = {
     .defaults = JSON({"attention_bias": false}),
     .recovered = DEFINITIONS(
-        {"attention_bias", "has('blk.0.attn_q.bias') || has('blk.0.attn_output.bias')"}),
+        {"attention_bias", "any(has('blk.#.attn_q.bias') || has('blk.#.attn_output.bias'))"}),
 };
 
 const wm_trait wm_mlp_bias = {

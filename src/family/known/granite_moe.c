@@ -62,6 +62,7 @@ static const wm_trait granite4 = {
         {"$attends", "layer_types[layer] == 'full_attention' || layer_types[layer] == 'attention'"},
         {"$recurs", "layer_types[layer] == 'linear_attention' || layer_types[layer] == 'mamba' || "
                     "!layer_types"},
+        {"$runs_without_state", "true"},
         {"$inner_size", "mamba_expand * hidden_size"},
         {"$has_experts", "num_local_experts > 0"},
         {"$width", "$has_experts ? intermediate_size : shared_intermediate_size"}),
@@ -105,13 +106,13 @@ const wm_family wm_granitemoehybrid = {
         "num_local_experts": 8, "num_experts_per_tok": 2, "ssm_state_size": 256, "n_groups": 1,
         "mamba_num_heads": 128
     }),
-    .traits = TRAITS(GRANITE_TRAITS, &wm_kv_heads_by_layer, &granite4, &wm_mamba2,
+    .traits = TRAITS(GRANITE_TRAITS, &wm_hybrid, &wm_kv_heads_by_layer, &granite4, &wm_mamba2,
                      &wm_optional_experts),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_interleaved_qkv_rules, ATTENDS, .bias = "attention_bias"},
                    {wm_attention_output_rules, ATTENDS, .bias = "attention_bias"},
-                   MAMBA2_PARTS("layers.#.mamba."),
+                   MAMBA2_PART("layers.#.mamba."),
                    EXPERT_PARTS,
                    {SHARED_MLP("_shexp"), "$has_experts"},
                    {SHARED_MLP(""), "!$has_experts"},

@@ -8,6 +8,8 @@
 #define RECURS "$recurs[layer]"
 #define HYBRID_CACHE ATTENDS " ? " WM_USUAL_CACHE " : 0"
 
+/* Each has this. llama.cpp needs layers of both kinds, unless $runs_without_state holds. */
+extern const wm_trait wm_hybrid;
 /* llama.cpp knows a layer without attention by its having no KV heads. */
 extern const wm_trait wm_kv_heads_by_layer;
 #define KV_HEADS "@attention.head_count_kv"

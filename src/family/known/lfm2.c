@@ -22,8 +22,9 @@ static const wm_trait convolutions = {
                       "auto_map"),
 };
 
-#define LFM2_TRAITS \
-    ROTARY_DECODER, &wm_rope_scaling, &wm_kv_heads_by_layer, &wm_square_attention, &convolutions
+#define LFM2_TRAITS                                                                            \
+    ROTARY_DECODER, &wm_rope_scaling, &wm_hybrid, &wm_kv_heads_by_layer, &wm_square_attention, \
+        &convolutions
 
 static const wm_rule norms[] = {
     {"layers.#.operator_norm.*", "blk.#.attn_norm.*", "hidden_size"},

@@ -5,10 +5,10 @@
 const wm_trait wm_mamba2 = {
     .defaults = JSON({
         "conv_kernel": 4, "ssm_state_size": null, "n_groups": null, "mamba_num_heads": null,
-        "use_conv_bias": true, "time_step_limit": null,
+        "time_step_limit": null,
         "$unlimited": [[0.0, Infinity], [0.0, {"__float__": "Infinity"}]]
     }),
-    .recovered = DEFINITIONS({"use_conv_bias", "any(has('blk.#.ssm_conv1d.bias'))"}),
+    .fixed = JSON({"use_conv_bias": [true]}),
     .keys = KEYS({"ssm.conv_kernel", "conv_kernel", U32},
                  {"ssm.state_size", "ssm_state_size", U32},
                  {"ssm.group_count", "n_groups", U32},

@@ -15,20 +15,19 @@ extern const wm_trait wm_mamba2;
 
 #define AS_COLUMN REARRANGE("n", "n 1")
 
-/* The parts of such a layer, whose tensors' names begin with `prefix`. */
-#define MAMBA2_PARTS(prefix)                                                                       \
+/* The part for such a layer, whose tensors' names begin with `prefix`. */
+#define MAMBA2_PART(prefix)                                                                        \
     {RULES({prefix "in_proj.*", "blk.#.ssm_in.*",                                                  \
             "$inner_size + " MAMBA2_CHANNELS " + mamba_num_heads, hidden_size"},                   \
            {prefix "conv1d.weight", "blk.#.ssm_conv1d.weight", MAMBA2_CHANNELS ", 1, conv_kernel", \
             STEPS(FILTERS)},                                                                       \
+           {prefix "conv1d.bias", "blk.#.ssm_conv1d.bias", MAMBA2_CHANNELS},                       \
            {prefix "dt_bias", "blk.#.ssm_dt.bias", "mamba_num_heads"},                             \
            {prefix "A_log", "blk.#.ssm_a", "mamba_num_heads", STEPS(AS_COLUMN, NEGATIVE_EXP)},     \
            {prefix "D", "blk.#.ssm_d", "mamba_num_heads", STEPS(AS_COLUMN)},                       \
            {prefix "norm.*", "blk.#.ssm_norm.*", "$inner_size",                                    \
             STEPS(REARRANGE("(n_groups n)", "n_groups n"))},                                       \
            {prefix "out_proj.*", "blk.#.ssm_out.*", "hidden_size, $inner_size"}),                  \
-     RECURS},                                                                                      \
-    {RULES({prefix "conv1d.bias", "blk.#.ssm_conv1d.bias", MAMBA2_CHANNELS}),                      \
-     RECURS " && use_conv_bias"}
+     RECURS}
 
 #endif

@@ -24,8 +24,7 @@ static const wm_trait delta_net = {
                       " : full_attention_interval"},
         {"layer_types", TYPE_BY_INTERVAL},
         {"$attends", "layer_types[layer] == 'full_attention'"},
-        {"$recurs", "!" ATTENDS},
-        {"$has_other_layers", "true"}),
+        {"$recurs", "!" ATTENDS}),
     .recovered = DEFINITIONS({"linear_value_head_dim", "@ssm.inner_size / linear_num_value_heads"},
                              {"full_attention_interval", "$interval"}),
     .keys = KEYS({"ssm.conv_kernel", "linear_conv_kernel_dim", U32},
@@ -47,7 +46,7 @@ static const wm_trait delta_net = {
 
 #define HYBRID_TRAITS                                                                           \
     &wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_partial_rope, &wm_vocabulary_key, &wm_head, \
-        &wm_silu, &wm_rope_scaling, &delta_net, &unbiased
+        &wm_silu, &wm_rope_scaling, &wm_hybrid, &delta_net, &unbiased
 #define EXPERT_TRAITS &wm_experts, &wm_narrow_experts, &wm_gated_shared_expert
 
 static const wm_trait unbiased = {.fixed = JSON({"attention_bias": [false]})};
