@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import multiprocessing
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -161,6 +162,24 @@ def examine_here(file, texts, tokens, embeds, templates):
         llama.model_free(model)
 
 
+def allocate_here(file, tokens, sequences):
+    llama = library()
+    model = require(llama.model_load_from_file(bytes(file), llama.model_default_params()))
+    options = llama.context_default_params()
+    options.n_ctx, options.n_seq_max = tokens, sequences
+    options.n_batch = options.n_ubatch = sequences
+    options.kv_unified, options.swa_full = True, False
+    LOG.clear()
+    try:
+        llama.free(require(llama.init_from_model(model, options)))
+    finally:
+        llama.model_free(model)
+    return [
+        sum(map(float, re.findall(rf"{kind} buffer size = +([\d.]+) MiB", "".join(LOG)))) * 2**20
+        for kind in ["KV", "RS"]
+    ]
+
+
 @functools.cache
 def worker():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
@@ -174,3 +193,9 @@ def examine(file, texts=(), tokens=(), embeds=False, templates=()):
     except BrokenProcessPool:
         worker.cache_clear()
         raise AssertionError(f"llama.cpp crashed on {file}") from None
+
+
+def allocated(file, tokens, sequences):
+    """The bytes of llama.cpp's KV cache for so many tokens in F16, and of its recurrent state for
+    so many sequences. It tells them only to a hundredth of a MiB."""
+    return worker().submit(allocate_here, file, tokens, sequences).result(300)

@@ -54,6 +54,11 @@ CASES = [
     ("gpt_oss", EXPERTS | WINDOW),
     ("deepseek_v2", LATENT),
     ("deepseek_v3", LATENT),
+    ("glm4_moe_lite", LATENT | {"mlp_layer_types": ["dense"] * 7}),
+    ("glm4_moe", {"first_k_dense_replace": 7}),
+    *((kind, EXPERTS) for kind in ["minimax_m2", "granitemoe"]),
+    ("qwen2_moe", EXPERTS | ON_REQUEST),
+    ("llama4_text", EXPERTS | {"attention_chunk_size": 6, "intermediate_size_mlp": 8}),
 ]
 
 

@@ -1,0 +1,330 @@
+"""Families with experts, latent attention or recurrent layers, beyond what their rows can say."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import torch
+import transformers
+from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
+from peers.families.editing import rewrite_config, rewrite_weights
+from peers.libllama import allocated, examine
+from peers.llama_cpp import EXACT, tool
+from peers.tiny import edit_json, random_model
+from support import failure, query, run
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+HYBRIDS = ("qwen3_5", "qwen3_next", "lfm2", "granitemoehybrid", "nemotron_h")
+LATENT = ("deepseek", "glm4_moe_lite")
+
+
+def answers(folder, tokens=TOKENS):
+    return outputs_of(transformers.AutoModelForCausalLM.from_pretrained(folder), tokens)
+
+
+def convert(folder, *options):
+    output = folder.with_suffix(".gguf")
+    said = query("convert", folder, "-o", output, "--force", *options or ["--quant=f32"])
+    return output, "\n".join(said["warnings"])
+
+
+def error_of(file, want, tokens=TOKENS):
+    return distance(examine(file, tokens=tokens).outputs, want)
+
+
+def convert_as_llama_cpp_does(folder, kind="f32"):
+    output = folder.with_name("theirs.gguf")
+    command = [sys.executable, Path(__file__).with_name("converter.py"), kind, folder, output]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return output
+
+
+def change_rope(folder, **changes):
+    rewrite_config(folder, lambda config: config["rope_parameters"].update(changes))
+
+
+# ---- The cache ----
+
+
+def planned(source, context):
+    plan = query("plan", source, "--node=a=1TB", "--context", context, "--kv-dtype=f16")
+    return plan["nodes"][0]["kv_bytes"]
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name.startswith(HYBRIDS + LATENT)])
+def test_the_cache_is_what_llama_cpp_allocates(name, tmp_path):
+    tokens, sequences = 32768, 256
+    folder = save_family(name, tmp_path / "model")
+    file, _ = convert(folder)
+    cache, state = allocated(file, tokens, sequences)
+    for source in [folder, file]:
+        for_tokens = planned(source, 2 * tokens) - planned(source, tokens)
+        for_sequences = (planned(source, tokens) - for_tokens) * sequences
+        assert (for_tokens, for_sequences) == pytest.approx((cache, state), abs=2**20 / 199)
+    assert cache and bool(state) == (name.startswith(HYBRIDS) and "+attention" not in name)
+
+
+# ---- Packed weights ----
+
+
+@pytest.fixture(scope="module")
+def packed(tmp_path_factory):
+    """gpt-oss in MXFP4, and the same model as transformers decodes it."""
+    root, random = tmp_path_factory.mktemp("mxfp4"), torch.Generator().manual_seed(0)
+    folder, plain = save_family("gpt_oss", root / "packed"), save_family("gpt_oss", root / "plain")
+    decoded = {}
+
+    def pack(weights):
+        for name in [name for name in weights if name.endswith("_proj")]:
+            experts, inputs, outputs = weights.pop(name).shape
+            shape = (experts, outputs, inputs // 32)
+            codes = torch.randint(256, (*shape, 16), dtype=torch.uint8, generator=random)
+            scales = torch.randint(119, 123, shape, dtype=torch.uint8, generator=random)
+            weights |= {f"{name}_blocks": codes, f"{name}_scales": scales}
+            decoded[name] = convert_moe_packed_tensors(codes, scales, dtype=torch.float32)
+        return weights
+
+    rewrite_weights(folder, pack)
+    rewrite_weights(plain, lambda weights: weights | decoded)
+    kept = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens"]
+    method = {"quant_method": "mxfp4", "modules_to_not_convert": [*kept, "lm_head"]}
+    edit_json(folder / "config.json", quantization_config=method)
+    return folder, plain
+
+
+def mxfp4_in(file):
+    tensors = gguf.GGUFReader(file).tensors
+    return {t.name: t.data.tobytes() for t in tensors if t.tensor_type.name == "MXFP4"}
+
+
+def test_mxfp4_is_repacked_under_any_mix(packed, tmp_path):
+    folder, _ = packed
+    want = mxfp4_in(convert_as_llama_cpp_does(folder))
+    assert len(want) == 9
+    mixes = [[f"--quant={mix}"] for mix in ["f32", "bf16", "q8_0", "q4_k_m"]]
+    for options in [["--threads=2"], ["--dequantize", "--quant=q4_0"], *mixes]:
+        file, warnings = convert(folder, *options)
+        assert mxfp4_in(file) == want and not warnings
+    run("convert", file, "-o", tmp_path / "again.gguf", "--quant=q4_0")
+    assert mxfp4_in(tmp_path / "again.gguf") == want
+
+
+def test_mxfp4_gives_transformers_answers(packed, tmp_path):
+    folder, plain = packed
+    file, want = convert(folder)[0], answers(plain)
+    # To multiply by blocks, llama.cpp rounds the activations to 8 bits.
+    assert error_of(file, want) < 0.05
+    run("convert", file, "-o", tmp_path / "floats.gguf", "--quant=f32")
+    assert not mxfp4_in(tmp_path / "floats.gguf")
+    assert error_of(tmp_path / "floats.gguf", want) < TOLERANCE
+    assert query("diff", folder, file)["equal"]
+    run("convert", file, "-o", tmp_path / "back", "--target=transformers")
+    assert distance(answers(tmp_path / "back"), want) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["deepseek_v3", "minimax_m2", "qwen3_5_moe_text", "qwen3_next"])
+def test_fp8_converts_directly(name, tmp_path):
+    folder, plain = save_family(name, tmp_path / "fp8"), save_family(name, tmp_path / "plain")
+    decoded = {}
+
+    def pack(weights):
+        for key, weight in list(weights.items()):
+            if weight.ndim == 2 and "layers" in key and "gate.weight" not in key:
+                rows, columns = weight.shape
+                scales = (1 + torch.rand(-(-rows // 32), -(-columns // 32))) / 256
+                wide = torch.kron(scales, torch.ones(32, 32))[:rows, :columns]
+                codes = (weight / wide).to(torch.float8_e4m3fn)
+                weights |= {key: codes, f"{key}_scale_inv": scales}
+                decoded[key] = codes.float() * wide
+        return weights
+
+    rewrite_weights(folder, pack)
+    rewrite_weights(plain, lambda weights: weights | decoded)
+    method = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [32, 32]}
+    edit_json(folder / "config.json", quantization_config=method)
+    file, warnings = convert(folder)
+    assert error_of(file, answers(plain)) < TOLERANCE and not warnings
+
+
+# ---- Positions ----
+
+
+@pytest.mark.parametrize("rope", ["silent", "unscaled", "untruncated"])
+def test_gpt_oss_has_its_usual_yarn_unless_told(rope, tmp_path):
+    folder = save_family("gpt_oss", tmp_path / "model")
+    usual = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096}
+    parameters = {"unscaled": {"rope_type": "default"}, "untruncated": usual | {"truncate": False}}
+    edit_json(folder / "config.json", rope_parameters=parameters.get(rope))
+    file, warnings = convert(folder)
+    want = answers(folder)
+    assert error_of(file, want) < TOLERANCE and not warnings
+    run("convert", file, "-o", tmp_path / "back", "--target=transformers")
+    assert distance(answers(tmp_path / "back"), want) < 1e-5
+
+
+def test_kimis_betas_are_given_on_llama_cpps_command_line(tmp_path):
+    folder = save_family("deepseek_v3+kimi", tmp_path / "model")
+    change_rope(folder, beta_fast=1.0)
+    file, warning = convert(folder)
+    options = warning.partition("Run it with ")[2].split()
+    saving = ["--save-logits", "--logits-output-dir", tmp_path / "logits"]
+    tool("debug", "-m", file, "-p", "one two three four " * 4, *EXACT, "-t", 1, *saving, *options)
+    tokens, logits = sorted((tmp_path / "logits").glob("*.bin"))
+    tokens = np.fromfile(tokens, np.int32).tolist()
+    want = answers(folder, tokens)
+    assert distance(np.fromfile(logits, np.float32), want[-1]) < TOLERANCE
+    assert error_of(file, want, tokens) > TOLERANCE
+
+
+def test_llama4_beyond_its_first_chunk(tmp_path):
+    folder = save_family("llama4_text", tmp_path / "model")
+    # Time goes with the heads and the square of the tokens.
+    one_head = {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 16}
+    random_model("llama4_text", **FAMILIES["llama4_text"].settings | one_head).save_pretrained(
+        folder
+    )
+    tokens = np.random.default_rng(0).integers(4, 600, 8192 + 48).tolist()
+    got = examine(convert(folder)[0], tokens=tokens).outputs
+    assert distance(got[-48:], answers(folder, tokens)[-48:]) < TOLERANCE
+
+
+# ---- What llama.cpp cannot follow ----
+
+
+def test_llama_cpp_chooses_other_groups_than_deepseek_v2(tmp_path):
+    folder = save_family("deepseek_v2", tmp_path / "model")
+    edit_json(folder / "config.json", topk_method="group_limited_greedy", n_group=4, topk_group=2)
+    assert "group_limited_greedy" in failure("convert", folder, "-o", tmp_path / "m.gguf")
+    want, theirs = answers(folder), convert_as_llama_cpp_does(folder)
+    run("convert", theirs, "-o", tmp_path / "m.gguf", "--set=tokenizer.ggml.pre=llama-bpe")
+    assert error_of(tmp_path / "m.gguf", want) > 10 * TOLERANCE
+    run("convert", theirs, "-o", tmp_path / "back", "--target=transformers", "--vocab-dir", folder)
+    assert distance(answers(tmp_path / "back"), want) < 1e-5
+
+
+def sections(*sizes):
+    return {"rope_parameters": {"partial_rotary_factor": 0.5, "mrope_section": sizes}}
+
+
+FULL, LINEAR = "full_attention", "linear_attention"
+YARN = {"rope_type": "yarn", "factor": 4.0}
+REFUSED = [
+    ("qwen3_5_text", {"layer_types": [LINEAR, FULL, FULL, LINEAR]}, "follow no interval"),
+    ("qwen3_5_text", {"linear_key_head_dim": 32}, "one size for both"),
+    ("qwen3_5_text", {"linear_num_key_heads": 4}, "does not divide"),
+    ("qwen3_5_text", sections(6, 1, 1), "three even sections"),
+    ("qwen3_5_text", sections(3, 3), "mrope_section"),
+    ("qwen3_next", {"mlp_only_layers": [1]}, "experts in every layer"),
+    ("qwen3_next", {"norm_topk_prob": False}, "norm_topk_prob = true"),
+    ("gpt_oss", {"swiglu_limit": 5.0}, "swiglu_limit = 7"),
+    ("gpt_oss", {"layer_types": [FULL] * 3}, "no layer with a sliding window"),
+    ("deepseek_v3", {"rope_interleave": False}, "rope_interleave = true"),
+    ("deepseek_v3", {"rope_parameters": YARN}, "given and equal"),
+    ("deepseek_v3", {"rope_parameters": YARN | {"mscale": 1, "mscale_all_dim": 2}}, "and equal"),
+    ("deepseek_v3", {"rope_parameters": YARN | {"rope_type": "linear"}}, "follows only yarn"),
+    ("deepseek_v3", {"num_hidden_layers": 27}, "27 layers to have none"),
+    ("deepseek_v3", {"n_group": 5}, "n_group of 5"),
+    ("deepseek_v3", {"scoring_func": "softmax"}, "scoring_func"),
+    ("glm4_moe_lite", {"mlp_layer_types": ["dense", "sparse", "dense"]}, "after a sparse one"),
+    ("qwen2_moe", {"norm_topk_prob": True}, "norm_topk_prob = false"),
+    ("olmoe", {"clip_qkv": 8.0}, "clip_qkv"),
+    ("llama4_text", {"attention_chunk_size": 8}, "assumes 8192"),
+    ("llama4_text", {"no_rope_layers": [1, 0, 1, 0]}, "every fourth"),
+    ("llama4_text", {"attn_temperature_tuning": False}, "attn_temperature_tuning"),
+    ("llama4_text", {"use_qk_norm": False}, "unless there are 128"),
+    ("llama4_text", {"moe_layers": [0]}, "moe_layers"),
+    ("lfm2", {"conv_bias": True}, "conv_bias = false"),
+    ("lfm2_moe", {"routed_scaling_factor": 2.0}, "routed_scaling_factor = 1"),
+    ("granitemoehybrid", {"time_step_limit": [0.0, 0.5]}, "does not limit"),
+    ("granitemoehybrid", {"mamba_expand": 4}, "mamba_expand = 2"),
+    ("nemotron_h", {"use_conv_bias": False}, "use_conv_bias = true"),
+    ("nemotron_h", {"layers_block_type": ["mamba", "mlp", "moe"]}, "both mlp and moe"),
+    ("nemotron_h", {"layers_block_type": None, "hybrid_override_pattern": "M?"}, "type of layer"),
+]
+
+
+@pytest.mark.parametrize(("name", "changes", "words"), REFUSED)
+def test_a_setting_is_refused_by_name(name, changes, words, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    edit_json(folder / "config.json", **changes)
+    assert words in failure("convert", folder, "-o", tmp_path / "m.gguf")
+
+
+# ---- Other forms ----
+
+
+@pytest.mark.parametrize("name", ["gpt_oss", "qwen2_moe", "olmoe", "minimax_m2"])
+def test_a_tied_head_is_written_where_llama_cpp_needs_one(name, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    edit_json(folder / "config.json", tie_word_embeddings=True)
+    rewrite_weights(folder, lambda old: {key: old[key] for key in old if key != "lm_head.weight"})
+    assert error_of(convert(folder)[0], answers(folder)) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_text", "lfm2_moe", "granitemoehybrid", "nemotron_h"])
+def test_the_first_layers_of_a_hybrid_run_if_one_has_attention(name, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    del model.model.layers[3:]
+    file, warnings = convert(folder, "--quant=f32", "--layers=0-2")
+    assert error_of(file, outputs_of(model)) < TOLERANCE and not warnings
+    for source in [folder, file]:
+        report = query("convert", source, "-o", tmp_path / "one.gguf", "--layers=0-0", "--force")
+        assert ["cannot run" in warning for warning in report["warnings"]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("nemotron_h", {"mlp_bias": True}),
+        ("granitemoehybrid", {"layer_types": [FULL] * 3}),
+        ("granitemoehybrid", {"position_embedding_type": "rope", "attention_bias": True}),
+        ("qwen2_moe", {"qkv_bias": False}),
+        ("deepseek_v3", {"topk_group": 3, "norm_topk_prob": False, "first_k_dense_replace": 0}),
+        ("deepseek_v2", {"n_group": 4, "topk_group": 2, "q_lora_rank": None}),
+    ],
+)
+def test_settings_that_no_published_model_has(name, changes, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    random_model(name, **FAMILIES[name].settings | changes).save_pretrained(folder)
+    want, (file, _) = answers(folder), convert(folder)
+    assert error_of(file, want) < TOLERANCE
+    run("convert", file, "-o", tmp_path / "back", "--target=transformers")
+    assert distance(answers(tmp_path / "back"), want) < 1e-5
+
+
+def test_llama_cpp_needs_a_recurrent_layer_in_a_hybrid(tmp_path):
+    folder = save_family("lfm2", tmp_path / "model")
+    settings = FAMILIES["lfm2"].settings | {"layer_types": [FULL] * 4}
+    random_model("lfm2", **settings).save_pretrained(folder)
+    file, warning = convert(folder)
+    assert "no recurrent layer" in warning
+    with pytest.raises(AssertionError, match="crashed"):
+        examine(file, tokens=TOKENS)
+
+
+def test_blocks_that_only_draft_do_not_come_back(tmp_path):
+    folder = save_family("glm4_moe+air", tmp_path / "model")
+    # llama.cpp's converter follows only the usual factor.
+    change_rope(folder, partial_rotary_factor=0.5)
+    want, planned_before = answers(folder), planned(folder, 100)
+    assert json.loads((folder / "config.json").read_bytes())["num_nextn_predict_layers"] == 1
+
+    def add_drafter(weights):
+        last = {key: weights[key] for key in weights if "layers.2." in key}
+        return weights | {key.replace("layers.2.", "layers.3."): last[key] for key in last}
+
+    rewrite_weights(folder, add_drafter)
+    theirs, back = convert_as_llama_cpp_does(folder), tmp_path / "back"
+    said = query("convert", theirs, "-o", back, "--target=transformers", "--vocab-dir", folder)
+    assert ["only draft" in warning for warning in said["warnings"]] == [True]
+    assert distance(answers(back), want) < 1e-5
+    shorter = ["--target=transformers", "--vocab-dir", folder, "--layers=0-1"]
+    run("convert", theirs, "-o", tmp_path / "shorter", *shorter)
+    assert json.loads((tmp_path / "shorter/config.json").read_bytes())["num_hidden_layers"] == 2
+    assert planned(theirs, 100) == planned(folder, 100) == planned_before
