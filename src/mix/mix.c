@@ -145,7 +145,7 @@ static wm_status study_model(mixing *self, const wm_catalog *catalog, wm_error *
     if (self->experts == 8) {
         self->facts |= EIGHT_EXPERTS;
     }
-    if (self->layers == 80 &&
+    if (config.family && config.family->flags & WM_FAMILY_HAS_70B && self->layers == 80 &&
         setting(&config, "num_key_value_heads") != setting(&config, "num_attention_heads")) {
         self->facts |= LARGE;
     }

@@ -1,9 +1,12 @@
 """Each family, on a small random model, against transformers and llama.cpp's tools."""
 
+import copy
+
 import pytest
 from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.libllama import examine
 from peers.llama_cpp import tool
+from peers.tiny import random_model
 from support import query, run
 
 FORMS = [(name, "saved") for name in FAMILIES]
@@ -33,6 +36,19 @@ def test_llama_cpp_gives_transformers_answers(name, form, tmp_path):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_mix_is_llama_quantizes(name, tmp_path):
     folder = save_family(name, tmp_path / "model")
+    wide, ours, theirs = (tmp_path / f"{stem}.gguf" for stem in ["f32", "ours", "theirs"])
+    run("convert", folder, "-o", wide, "--quant=f32")
+    run("convert", folder, "-o", ours, "--quant=q4_k_m")
+    tool("quantize", wide, theirs, "Q4_K_M", 1)
+    assert types_in(ours) == types_in(theirs)
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen2_moe", "qwen2_5_vl"])
+def test_eighty_layers_are_a_70b_only_in_some_families(name, tmp_path):
+    family, folder = FAMILIES[name], save_family(name, tmp_path / "model")
+    settings = copy.deepcopy(family.settings)
+    settings.get("text_config", settings)["num_hidden_layers"] = 80
+    random_model(name, family.auto, **settings).save_pretrained(folder)
     wide, ours, theirs = (tmp_path / f"{stem}.gguf" for stem in ["f32", "ours", "theirs"])
     run("convert", folder, "-o", wide, "--quant=f32")
     run("convert", folder, "-o", ours, "--quant=q4_k_m")

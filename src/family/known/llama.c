@@ -9,6 +9,7 @@ const wm_family wm_llama = {
     .gguf_name = "llama",
     .class_name = "LlamaForCausalLM",
     .root = "model.",
+    .flags = WM_FAMILY_HAS_70B,
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 32000
@@ -36,7 +37,7 @@ const wm_family wm_mistral = {
     .gguf_when = "@attention.sliding_window && !@expert_count",
     .class_name = "MistralForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_HAS_70B,
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 131072, "hidden_size": 4096,
         "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,

@@ -39,7 +39,7 @@ const wm_family wm_qwen2 = {
     .class_name = "Qwen2ForCausalLM",
     .tokenizer_class = "Qwen2Tokenizer",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_HAS_70B,
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 32768, "hidden_size": 4096,
         "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,

@@ -18,6 +18,7 @@ const wm_family wm_gemma3n_text = {
 const wm_family wm_olmo = {
     .model_type = "olmo",
     .gguf_name = "olmo",
+    .flags = WM_FAMILY_HAS_70B,
     .defaults = JSON({
         "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32
     }),
