@@ -220,7 +220,7 @@ static const wm_trait deepseek_v2 = {
                       "topk_group == n_group)",
                       WM_VERDICT_ERROR,
                       "has the topk_method {topk_method}, and llama.cpp would choose other "
-                      "experts: it ranks groups by their best two, and DeepSeek-V2 by the best one"}),
+                      "experts: it ranks groups by their best two, and this family by one"}),
 };
 
 const wm_family wm_deepseek_v2 = {
