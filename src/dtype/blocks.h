@@ -11,6 +11,9 @@ static inline float wm_half_at(const uint8_t *bytes)
     return wm_minifloat_decode(MINIFLOAT_F16, wm_load16(bytes));
 }
 
+static const float wm_iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                        1,    13,   25,  38,  53,  69,  89,  113};
+
 /* Q4_K and Q5_K keep eight 6-bit scales and eight 6-bit minimums in twelve bytes. The first four
  * of each have a byte to themselves, whose top two bits belong to the last four; those have their
  * low nibbles in the last four bytes. This gives each set as the bytes of a word. */

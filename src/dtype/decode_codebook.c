@@ -130,8 +130,6 @@ static void block_IQ1_M(const uint8_t *in, float *out)
     }
 }
 
-static const float iq4_levels[] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                   1,    13,   25,  38,  53,  69,  89,  113};
 /* Twice the values of F4, with no negative zero, as ggml has them. */
 static const float fp4_levels[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
@@ -148,7 +146,7 @@ static void look_up(float scale, const float *levels, const uint8_t *bytes, size
 /* 32 values: d, nibbles. */
 static void block_IQ4_NL(const uint8_t *in, float *out)
 {
-    look_up(wm_half_at(in), iq4_levels, in + 2, 16, out);
+    look_up(wm_half_at(in), wm_iq4_levels, in + 2, 16, out);
 }
 
 /* The top 2 bits and the low nibbles of 8 scales, which are offset by 32; nibbles. */
@@ -156,7 +154,7 @@ static void block_IQ4_XS(const uint8_t *in, float *out)
 {
     for (size_t run = 0; run < 8; run++) {
         int scale = (int)nibble(in + 4, run) | (wm_load16(in + 2) >> (2 * run) & 3) << 4;
-        look_up(wm_half_at(in) * (float)(scale - 32), iq4_levels, in + 8 + 16 * run, 16,
+        look_up(wm_half_at(in) * (float)(scale - 32), wm_iq4_levels, in + 8 + 16 * run, 16,
                 out + 32 * run);
     }
 }

@@ -70,6 +70,11 @@ static inline lanes high(lanes a, lanes b)
     return if_greater(a, b, a, b);
 }
 
+static inline lanes pick(const float *table, lanes index)
+{
+    RETURN_EACH(table[(int)index.at[i]]);
+}
+
 static inline void load_runs(const float *values, size_t length, lanes *x)
 {
     for (size_t i = 0; i < 8 * length; i++) {

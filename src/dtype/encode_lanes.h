@@ -1,86 +1,9 @@
-/* The block encoders, written once over eight lanes of floats. Each lane holds a whole block or
- * run, so no sum ever crosses lanes, and every tier rounds alike. A tier includes this after it
- * has defined `lanes` and these, where low() and high() give their second argument for a NaN:
- *
- *     all, plus, minus, times, over, low, high, root, if_greater(a, b, yes, no), get, put
- *     load_runs(values, length, x)     lane j of x[i] is values[j * length + i]
- *     store_runs(q, length, bytes)     the reverse, truncating each lane to a byte
- *
- * The layouts are in decode_linear.c. The arithmetic, and for the K types the candidate scales and
- * the weights of the errors, are those that define ggml's output. */
-#include <math.h>
-
-#include "dtype/blocks.h"
-
-enum {
-    LANES = 8,
-    GROUP = 256
-};
-
-static inline lanes magnitude(lanes x)
-{
-    return high(minus(all(0), x), x);
-}
-
-static inline lanes clamped(lanes x, float least, float most)
-{
-    return low(high(x, all(least)), all(most));
-}
-
-/* Adding 1.5 * 2^23 leaves no room for a fraction. */
-static inline lanes nearest(lanes x)
-{
-    return minus(plus(x, all(0x1.8p23F)), all(0x1.8p23F));
-}
-
-static inline lanes inverse_or_zero(lanes x)
-{
-    return if_greater(magnitude(x), all(0), over(all(1), x), all(0));
-}
-
-/* The first value of the greatest magnitude. */
-static inline lanes extreme(const lanes *x, size_t length)
-{
-    lanes found = all(0);
-    lanes size = all(0);
-    for (size_t i = 0; i < length; i++) {
-        found = if_greater(magnitude(x[i]), size, x[i], found);
-        size = high(magnitude(x[i]), size);
-    }
-    return found;
-}
-
-static inline void find_range(const lanes *x, lanes *least, lanes *most)
-{
-    *least = x[0];
-    *most = x[0];
-    for (size_t i = 1; i < 32; i++) {
-        *least = low(x[i], *least);
-        *most = high(x[i], *most);
-    }
-}
-
-/* No block type reaches 2^30, and the sums in a search would overflow on far larger values. Scaling
- * turns those into infinities, and an infinity times zero is NaN. */
-static inline bool all_in_range(const float *values)
-{
-    lanes sums[4] = {all(0), all(0), all(0), all(0)};
-    for (size_t i = 0; i < GROUP / LANES; i++) {
-        sums[i % 4] =
-            plus(sums[i % 4], times(times(get(values + LANES * i), all(0x1p98F)), all(0)));
-    }
-    float each[LANES];
-    put(each, plus(plus(sums[0], sums[1]), plus(sums[2], sums[3])));
-    return each[0] + each[1] + each[2] + each[3] + each[4] + each[5] + each[6] + each[7] == 0;
-}
-
-/* Gives the value that was stored. */
-static inline float store_half(uint8_t *out, float value, bool *fits)
-{
-    wm_store_le(out, 2, wm_minifloat_encode(MINIFLOAT_F16, value, fits));
-    *fits = *fits && isfinite(value);
-    return wm_half_at(out);
-}
+/* The encoders that give ggml's output: their arithmetic, and for the K types their candidate
+ * scales and the weights of the errors, are those that define it. A lane holds a block or a run. */
+#include "dtype/lanes.h"
+#include "dtype/multiply_lanes.h"
+#include "dtype/pack.h"
+#include "dtype/search_lanes.h"
 
 /* Eight blocks of 32 values: Q4_0, Q4_1, Q5_0, Q5_1 or Q8_0. */
 static inline bool eight_blocks(unsigned bits, bool has_offset, const float *in, uint8_t *out)
@@ -93,7 +16,7 @@ static inline bool eight_blocks(unsigned bits, bool has_offset, const float *in,
     lanes d;
     load_runs(in, 32, x);
     if (has_offset) {
-        find_range(x, &least, &most);
+        find_range(x, 32, &least, &most);
         d = over(minus(most, least), all(top));
     } else {
         d = bits == 8 ? over(magnitude(extreme(x, 32)), all(127))
@@ -123,19 +46,7 @@ static inline bool eight_blocks(unsigned bits, bool has_offset, const float *in,
             store_half(out + 2, offsets[block], &fits);
         }
         out += has_offset ? 4 : 2;
-        if (bits == 5) {
-            /* The product gathers one bit of each of eight bytes into the top byte. */
-            for (size_t i = 0; i < 4; i++) {
-                *out++ = (uint8_t)((wm_load64(q + 8 * i) >> 4 & 0x0101010101010101) *
-                                       0x0102040810204080 >>
-                                   56);
-            }
-        }
-        size_t size = bits == 8 ? 32 : 16;
-        for (size_t i = 0; i < size; i++) {
-            out[i] = (uint8_t)(bits == 8 ? q[i] : (q[i] & 15) | q[16 + i] << 4);
-        }
-        out += size;
+        out = wm_pack_32(bits, q, out);
     }
     return fits;
 }
@@ -172,7 +83,7 @@ static inline void fit_lines(const lanes *x, float top, float first_trial, int t
     }
     lanes offset;
     lanes most;
-    find_range(x, &offset, &most);
+    find_range(x, 32, &offset, &most);
     offset = low(offset, all(0));
     lanes floor = offset;
     lanes density = over(all(top), minus(most, offset));
@@ -241,31 +152,12 @@ static inline bool block_with_offsets(unsigned bits, const float *in, uint8_t *o
     uint8_t minimums[LANES];
     scale = in_six_bits(scale, out, scales, &fits);
     lanes minimum = in_six_bits(minus(all(0), offset), out + 2, minimums, &fits);
-    for (size_t i = 0; i < 4; i++) {
-        out[4 + i] = (uint8_t)(scales[i] | scales[4 + i] >> 4 << 6);
-        out[8 + i] = (uint8_t)(minimums[i] | minimums[4 + i] >> 4 << 6);
-        out[12 + i] = (uint8_t)((scales[4 + i] & 15) | minimums[4 + i] << 4);
-    }
     for (size_t i = 0; i < 32; i++) {
         x[i] = nearest(clamped(over(plus(x[i], minimum), scale), 0, top));
     }
     uint8_t q[GROUP];
     store_runs(x, 32, q);
-    out += 16;
-    if (bits == 5) {
-        memset(out, 0, 32);
-        for (size_t run = 0; run < LANES; run++) {
-            for (size_t i = 0; i < 32; i++) {
-                out[i] |= (uint8_t)(q[32 * run + i] >> 4 << run);
-            }
-        }
-        out += 32;
-    }
-    for (size_t pair = 0; pair < 4; pair++) {
-        for (size_t i = 0; i < 32; i++) {
-            out[32 * pair + i] = (uint8_t)((q[64 * pair + i] & 15) | q[64 * pair + 32 + i] << 4);
-        }
-    }
+    wm_pack_with_offsets(bits, scales, minimums, q, out);
     return fits;
 }
 
@@ -328,13 +220,7 @@ static inline bool block_Q6_K(const float *in, uint8_t *out)
         }
         uint8_t q[128];
         store_runs(x[half], 16, q);
-        for (size_t i = 0; i < 64; i++) {
-            out[64 * half + i] = (uint8_t)((q[i] & 15) | q[64 + i] << 4);
-        }
-        for (size_t i = 0; i < 32; i++) {
-            out[128 + 32 * half + i] = (uint8_t)(q[i] >> 4 | q[32 + i] >> 4 << 2 |
-                                                 q[64 + i] >> 4 << 4 | q[96 + i] >> 4 << 6);
-        }
+        wm_pack_half_of_Q6_K(half, q, out);
     }
     return fits;
 }
@@ -384,6 +270,8 @@ GROUP_ENCODER(Q6_K, block_Q6_K(in, out))
 
 static void install_encoders(wm_kernels *kernels)
 {
+    kernels->multiply = multiply;
+    install_searches(kernels);
     INSTALL_ENCODER(Q4_0);
     INSTALL_ENCODER(Q4_1);
     INSTALL_ENCODER(Q5_0);

@@ -9,6 +9,36 @@ typedef void (*wm_decode_fn)(const uint8_t *in, float *out, size_t blocks);
 /* False if a value does not fit the type; the output is then unspecified. */
 typedef bool (*wm_encode_fn)(const float *in, uint8_t *out, size_t blocks);
 
+enum {
+    WM_SEARCH_ROWS = 8,
+    WM_SEARCH_COLUMNS = 256,
+    WM_DIRECTIONS = 4,
+    WM_BATCH = 64
+};
+
+/* What an error in one column costs. The inputs of a layer vary together along a few directions, so
+ * errors there add up, and later columns can be rounded so as to cancel them. */
+typedef struct wm_column {
+    float weight;               /* above zero */
+    float loads[WM_DIRECTIONS]; /* what an error adds along each */
+    float gains[WM_DIRECTIONS]; /* how far the value moves against what has been added so far */
+} wm_column;
+
+/* The next columns of some rows, to be encoded with the least weighted error. */
+typedef struct wm_search {
+    float values[WM_SEARCH_ROWS * WM_SEARCH_COLUMNS]; /* a row has WM_SEARCH_COLUMNS places */
+    size_t row_count;                                 /* the other rows must be finite */
+    size_t column_count;                              /* whole blocks */
+    const wm_column *columns;
+    bool has_directions;
+    float carried[WM_DIRECTIONS][WM_SEARCH_ROWS]; /* zero at the start of the rows */
+    uint8_t *out;
+    size_t out_stride;
+} wm_search;
+
+/* False if a value does not fit the type. */
+typedef bool (*wm_search_fn)(wm_search *search);
+
 typedef struct wm_sums {
     double first;  /* of the distances from an origin */
     double second; /* of their squares; not finite if a value is not */
@@ -39,6 +69,11 @@ static inline float wm_scale_code(wm_scaling by, uint8_t code)
 typedef struct wm_kernels {
     wm_decode_fn decode[WM_DTYPE_COUNT];
     wm_encode_fn encode[WM_DTYPE_COUNT];
+    wm_search_fn search[WM_DTYPE_COUNT];
+    /* The matrix is little-endian F32. `in` has WM_BATCH floats for each of its columns, and `out`
+     * for each of its rows. */
+    void (*multiply)(const uint8_t *matrix, size_t rows, size_t columns, const float *in,
+                     float *out);
     /* The count is a multiple of 8. */
     void (*sum_moments)(const float *values, size_t count, double origin, wm_sums *sums);
     void (*sum_gaps)(const float *a, const float *b, size_t count, wm_gaps *gaps);

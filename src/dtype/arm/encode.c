@@ -66,6 +66,17 @@ static inline lanes high(lanes a, lanes b)
     return if_greater(a, b, a, b);
 }
 
+static inline lanes pick(const float *table, lanes index)
+{
+    uint8x16x4_t bytes = vld1q_u8_x4((const uint8_t *)table);
+    for (size_t half = 0; half < 2; half++) {
+        uint32x4_t places =
+            vmlaq_n_u32(vdupq_n_u32(0x03020100), vcvtq_u32_f32(index.val[half]), 0x04040404);
+        index.val[half] = vreinterpretq_f32_u8(vqtbl4q_u8(bytes, vreinterpretq_u8_u32(places)));
+    }
+    return index;
+}
+
 static inline void transpose(float32x4_t *rows)
 {
     float32x4x2_t even = vzipq_f32(rows[0], rows[2]);

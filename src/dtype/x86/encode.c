@@ -20,6 +20,14 @@ ALWAYS_INLINE lanes if_greater(lanes a, lanes b, lanes yes, lanes no)
     return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_GT_OQ));
 }
 
+ALWAYS_INLINE lanes pick(const float *table, lanes index)
+{
+    __m256i position = _mm256_cvttps_epi32(index);
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(get(table), position),
+                            _mm256_permutevar8x32_ps(get(table + 8), position),
+                            _mm256_castsi256_ps(_mm256_slli_epi32(position, 28)));
+}
+
 /* Transposes the 4 x 4 matrix in each half of four registers. */
 ALWAYS_INLINE void transpose_halves(lanes *rows)
 {

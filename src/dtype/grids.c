@@ -1,0 +1,103 @@
+/* The grids. The layouts are in decode_linear.c and decode_codebook.c. */
+#include "dtype/grids.h"
+
+/* Defines pack_NAME for a block that has one run. */
+#define ONE_RUN(name, bits, codes_at)                                                             \
+    static void pack_##name(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums, \
+                            uint8_t *block)                                                       \
+    {                                                                                             \
+        (void)scales;                                                                             \
+        (void)minimums;                                                                           \
+        wm_pack_32(bits, codes, block + (codes_at));                                              \
+    }
+
+ONE_RUN(Q4_0, 4, 2)
+ONE_RUN(Q4_1, 4, 4)
+ONE_RUN(Q5_0, 5, 2)
+ONE_RUN(Q5_1, 5, 4)
+
+static void pack_Q2_K(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
+                      uint8_t *block)
+{
+    for (size_t run = 0; run < 16; run++) {
+        block[run] = (uint8_t)(scales[run] | minimums[run] << 4);
+    }
+    wm_pack_pairs(codes, 0, block + 16);
+    wm_pack_pairs(codes + 128, 0, block + 48);
+}
+
+static void pack_Q3_K(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
+                      uint8_t *block)
+{
+    (void)minimums;
+    wm_pack_bits(codes, 2, block);
+    wm_pack_pairs(codes, 0, block + 32);
+    wm_pack_pairs(codes + 128, 0, block + 64);
+    wm_pack_nibbles(scales, 8, block + 96);
+    memset(block + 104, 0, 4);
+    for (size_t run = 0; run < 16; run++) {
+        block[104 + run % 4] |= (uint8_t)(scales[run] >> 4 << (run / 4 * 2));
+    }
+}
+
+static void pack_Q4_K(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
+                      uint8_t *block)
+{
+    wm_pack_with_offsets(4, scales, minimums, codes, block);
+}
+
+static void pack_Q5_K(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
+                      uint8_t *block)
+{
+    wm_pack_with_offsets(5, scales, minimums, codes, block);
+}
+
+static void pack_Q6_K(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
+                      uint8_t *block)
+{
+    (void)minimums;
+    wm_pack_half_of_Q6_K(0, codes, block);
+    wm_pack_half_of_Q6_K(1, codes + 128, block);
+    for (size_t run = 0; run < 16; run++) {
+        block[192 + run] = (uint8_t)(scales[run] - 128);
+    }
+}
+
+static void pack_IQ4_XS(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
+                        uint8_t *block)
+{
+    (void)minimums;
+    unsigned top_bits = 0;
+    for (size_t run = 0; run < 8; run++) {
+        top_bits |= (unsigned)scales[run] >> 4 << (2 * run);
+        wm_pack_nibbles(codes + 32 * run, 16, block + 8 + 16 * run);
+    }
+    wm_store_le(block + 2, 2, top_bits);
+    for (size_t pair = 0; pair < 4; pair++) {
+        wm_pack_nibbles(scales + 2 * pair, 1, block + 4 + pair);
+    }
+}
+
+static const wm_grid grids[] = {
+    {WM_DTYPE_Q4_0, WM_GRID_CENTRED, 32, -8, 7, 0, 0, 0, -1.2F, 1.4F, 12, pack_Q4_0},
+    {WM_DTYPE_Q5_0, WM_GRID_CENTRED, 32, -16, 15, 0, 0, 0, -2.0F, 1.2F, 12, pack_Q5_0},
+    {WM_DTYPE_Q3_K, WM_GRID_CENTRED, 16, -4, 3, -32, 31, 108, -0.8F, 1.1F, 9, pack_Q3_K},
+    {WM_DTYPE_Q6_K, WM_GRID_CENTRED, 16, -32, 31, -128, 127, 208, -4.0F, 0.8F, 12, pack_Q6_K},
+    {WM_DTYPE_Q4_1, WM_GRID_OFFSET, 32, 0, 15, 0, 0, 0, -0.6F, 0.8F, 16, pack_Q4_1},
+    {WM_DTYPE_Q5_1, WM_GRID_OFFSET, 32, 0, 31, 0, 0, 0, -0.8F, 0.7F, 16, pack_Q5_1},
+    {WM_DTYPE_Q2_K, WM_GRID_OFFSET, 16, 0, 3, 0, 15, 80, -0.3F, 0.9F, 12, pack_Q2_K},
+    {WM_DTYPE_Q4_K, WM_GRID_OFFSET, 32, 0, 15, 0, 63, 0, -0.6F, 0.8F, 16, pack_Q4_K},
+    {WM_DTYPE_Q5_K, WM_GRID_OFFSET, 32, 0, 31, 0, 63, 0, -0.8F, 0.7F, 16, pack_Q5_K},
+    {WM_DTYPE_IQ4_NL, WM_GRID_CURVED, 32, -127, 113, 0, 0, 0, -22, 22, 16, pack_Q4_0},
+    {WM_DTYPE_IQ4_XS, WM_GRID_CURVED, 32, -127, 113, -32, 31, 0, -22, 22, 16, pack_IQ4_XS},
+};
+
+const wm_grid *wm_grid_of(wm_dtype dtype)
+{
+    for (size_t i = 0; i < COUNT_OF(grids); i++) {
+        if (grids[i].dtype == dtype) {
+            return &grids[i];
+        }
+    }
+    return NULL;
+}

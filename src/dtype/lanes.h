@@ -1,0 +1,88 @@
+/* The block encoders are written once, over eight lanes of floats. No sum ever crosses lanes, so
+ * every tier rounds alike. A tier includes them after it has defined `lanes` and these, where low()
+ * and high() give their second argument for a NaN:
+ *
+ *     all, plus, minus, times, over, low, high, root, if_greater(a, b, yes, no), get, put
+ *     pick(table, index)               of sixteen floats, by whole numbers from 0 to 15
+ *     load_runs(values, length, x)     lane j of x[i] is values[j * length + i]
+ *     store_runs(q, length, bytes)     the reverse, truncating each lane to a byte
+ *
+ * The layouts are in decode_linear.c and decode_codebook.c. */
+#ifndef WM_DTYPE_LANES_H
+#define WM_DTYPE_LANES_H
+
+#include <math.h>
+
+#include "dtype/blocks.h"
+
+enum {
+    LANES = 8,
+    GROUP = 256
+};
+
+static inline lanes magnitude(lanes x)
+{
+    return high(minus(all(0), x), x);
+}
+
+static inline lanes clamped(lanes x, float least, float most)
+{
+    return low(high(x, all(least)), all(most));
+}
+
+/* Adding 1.5 * 2^23 leaves no room for a fraction. */
+static inline lanes nearest(lanes x)
+{
+    return minus(plus(x, all(0x1.8p23F)), all(0x1.8p23F));
+}
+
+static inline lanes inverse_or_zero(lanes x)
+{
+    return if_greater(magnitude(x), all(0), over(all(1), x), all(0));
+}
+
+/* The first value of the greatest magnitude. */
+static inline lanes extreme(const lanes *x, size_t length)
+{
+    lanes found = all(0);
+    lanes size = all(0);
+    for (size_t i = 0; i < length; i++) {
+        found = if_greater(magnitude(x[i]), size, x[i], found);
+        size = high(magnitude(x[i]), size);
+    }
+    return found;
+}
+
+static inline void find_range(const lanes *x, size_t length, lanes *least, lanes *most)
+{
+    *least = x[0];
+    *most = x[0];
+    for (size_t i = 1; i < length; i++) {
+        *least = low(x[i], *least);
+        *most = high(x[i], *most);
+    }
+}
+
+/* No block type reaches 2^30, and the sums in a search would overflow on far larger values. Scaling
+ * turns those into infinities, and an infinity times zero is NaN. */
+static inline bool all_in_range(const float *values)
+{
+    lanes sums[4] = {all(0), all(0), all(0), all(0)};
+    for (size_t i = 0; i < GROUP / LANES; i++) {
+        sums[i % 4] =
+            plus(sums[i % 4], times(times(get(values + LANES * i), all(0x1p98F)), all(0)));
+    }
+    float each[LANES];
+    put(each, plus(plus(sums[0], sums[1]), plus(sums[2], sums[3])));
+    return each[0] + each[1] + each[2] + each[3] + each[4] + each[5] + each[6] + each[7] == 0;
+}
+
+/* Gives the value that was stored. */
+static inline float store_half(uint8_t *out, float value, bool *fits)
+{
+    wm_store_le(out, 2, wm_minifloat_encode(MINIFLOAT_F16, value, fits));
+    *fits = *fits && isfinite(value);
+    return wm_half_at(out);
+}
+
+#endif
