@@ -63,6 +63,7 @@ const wm_family wm_gemma2 = {
     .class_name = "Gemma2ForCausalLM",
     .tokenizer_class = "GemmaTokenizer",
     .root = "model.",
+    .flags = WM_FAMILY_SCALED_TOKENS,
     .defaults = JSON({
         "num_hidden_layers": 26, "max_position_embeddings": 8192, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
@@ -103,6 +104,7 @@ const wm_family wm_gemma = {
     .class_name = "GemmaForCausalLM",
     .tokenizer_class = "GemmaTokenizer",
     .root = "model.",
+    .flags = WM_FAMILY_SCALED_TOKENS,
     .defaults = JSON({
         "num_hidden_layers": 28, "max_position_embeddings": 8192, "hidden_size": 3072,
         "intermediate_size": 24576, "num_attention_heads": 16, "num_key_value_heads": 16,
