@@ -189,6 +189,11 @@ bool report_as_json(const arguments *args, const wm_report *report, const wm_mod
 
 void print_files(const wm_value *result);
 
+/* ---- types.c ---- */
+
+/* A line for each output of a conversion that chose types, and with `shows_all` the choice. */
+void print_types(const wm_value *outputs, bool shows_all);
+
 /* ---- progress.c ---- */
 
 typedef struct progress {

@@ -56,8 +56,15 @@ static wm_convert_options read_options(const arguments *args)
         .norm_eps = option_real(args, "norm-eps"),
         .rope_base = option_real(args, "rope-base"),
         .target = option_value(args, "target"),
+        .imatrix = option_path(args, "imatrix"),
+        .size = option_size(args, "size"),
+        .types_from = option_path(args, "types-from"),
     };
     options.renames = option_pairs(args, "rename", &options.rename_count);
+    if (has_option(args, "size") && !options.size) {
+        die(EXIT_USAGE, "--size takes a size above zero, such as 4GiB");
+    }
+    options.tensor_types = option_pairs(args, "tensor-type", &options.tensor_type_count);
     options.metadata = read_changes(args, &options.metadata_count);
     return options;
 }
@@ -94,6 +101,9 @@ static void run(const arguments *args)
     wm_error error;
     end_progress(&bar, wm_model_convert(model, output, &options, &report, &error), &error);
     if (!report_as_json(args, report, model, NULL)) {
+        bool shows_all = options.flags & WM_CONVERT_DRY_RUN &&
+                         (options.size || options.tensor_type_count || options.types_from);
+        print_types(wm_value_find(wm_report_value(report), "types"), shows_all);
         print_files(wm_report_value(report));
     }
 }
@@ -102,8 +112,13 @@ static const option options[] = {
     {"output", "OUT", "a .safetensors file, a .gguf file or a folder", 'o'},
     {"target", "transformers", "undo a GGUF's mapping: write a folder that transformers loads", 0},
     {"dtype", "T", "cast the float tensors", 0},
-    {"quant", "Q",
-     "for GGUF: F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K_S/M, Q5_K_S/M, Q6_K", 0},
+    {"quant", "Q[,Q...]",
+     "for GGUF: a mix such as Q4_K_M, IQ4_XS or F16; several go to a {quant} in OUT", 0},
+    {"size", "SIZE", "for GGUF: choose the types so that it takes at most this", 0},
+    {"imatrix", "FILE|estimate", "quantise by importance: from llama-imatrix, or from the weights",
+     0},
+    {"tensor-type", "GLOB=TYPE", "for GGUF: give these tensors that type; can be repeated", 0},
+    {"types-from", "SRC", "for GGUF: give each tensor the type that it has in that GGUF", 0},
     {"saturate", NULL, "clamp values that do not fit the dtype, instead of failing", 0},
     {"layers", "0-7,12", "write only these layers", 0},
     {"keep-rest", NULL, "with --layers, also write the embeddings and the head", 0},
@@ -129,7 +144,8 @@ const command convert_command = {
     .name = "convert",
     .operands = "SRC -o OUT",
     .summary = "Write a model as safetensors, or as a GGUF that llama.cpp runs",
-    .examples = "./model -o model.gguf --quant q4_k_m\nmodel.pt --root state_dict -o ./out --dtype "
+    .examples = "./model -o model.gguf --quant q4_k_m\n./model -o model.gguf --size 4GiB\n"
+                "model.pt --root state_dict -o ./out --dtype "
                 "bf16 --max-shard-size 5GB\n./model -o part.safetensors --layers 8-15\n"
                 "model.gguf -o ./out --target transformers\n",
     .least_operands = 1,

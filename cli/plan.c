@@ -21,6 +21,7 @@ static wm_plan_options read_plan_options(const arguments *args)
         .context = option_tokens(args, "context", 0, INT64_MAX),
         .reserve = option_size(args, "reserve"),
         .quant = option_value(args, "quant"),
+        .size = option_size(args, "size"),
     };
 }
 
@@ -124,7 +125,7 @@ static void run_report(const arguments *args)
     wm_report *plan = NULL;
     wm_report *report;
     wm_error error;
-    if (options.node_count || options.context || options.reserve || options.quant) {
+    if (options.node_count || options.context || options.reserve || options.quant || options.size) {
         require(wm_model_plan(model, &options, &plan, &error), &error);
         print_warnings(plan);
     }
@@ -142,7 +143,9 @@ static void run_report(const arguments *args)
     {"context", "N", "add the KV cache for so many tokens (default: 0)", 0}, \
     {"kv-dtype", "T", "the dtype of that cache (default: the model's, or F16 for GGUF)", 0}, \
     {"reserve", "SIZE", "keep so much free on each node (default: 0)", 0}
-#define QUANT_OPTION {"quant", "Q", "plan for the sizes after 'convert --quant Q'", 0}
+#define QUANT_OPTION                                                   \
+    {"quant", "Q", "plan for the sizes after 'convert --quant Q'", 0}, \
+    {"size", "SIZE", "the same, for 'convert --size SIZE'", 0}
 /* clang-format on */
 
 static const option plan_options[] = {

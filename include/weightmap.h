@@ -310,8 +310,9 @@ enum {
     WM_CAST_SATURATE = 1 << 0 /* clamp a value that does not fit; otherwise WM_ERR_RANGE */
 };
 
-/* Casts to a float dtype, rounding to nearest even; to Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K or
- * Q6_K; or from an integer to a wider, signed one. The same dtype leaves every byte alone. */
+/* Casts to a float dtype, rounding to nearest even; to Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K,
+ * IQ4_NL or IQ4_XS; or from an integer to a wider, signed one. The same dtype leaves every byte
+ * alone. */
 WEIGHTMAP_API wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags,
                                        wm_tensor **view, wm_error *error);
 WEIGHTMAP_API void wm_tensor_release(wm_tensor *view);
@@ -482,7 +483,7 @@ typedef struct wm_convert_options {
     uint64_t memory_budget;
     wm_progress_fn progress; /* counts bytes of output */
     void *progress_context;
-    const char *quant;       /* "Q4_K_M" */
+    const char *quant;       /* "Q4_K_M"; or several, with commas, and "{quant}" in the output */
     const char *layers;      /* "0-7,12" */
     const char *const *only; /* globs */
     size_t only_count;
@@ -498,6 +499,12 @@ typedef struct wm_convert_options {
     double norm_eps;
     double rope_base;
     const char *target; /* "transformers": a GGUF as a folder that it loads */
+    /* These four are in docs/quantising.md. */
+    const char *imatrix;         /* a location, or "estimate" */
+    uint64_t size;               /* the most bytes that a GGUF may take */
+    const wm_pair *tensor_types; /* a glob and a dtype's name; the last match counts */
+    size_t tensor_type_count;
+    const char *types_from; /* the location of a GGUF */
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is
@@ -547,6 +554,7 @@ typedef struct wm_plan_options {
     const char *quant;                /* plan for the sizes after this conversion to GGUF */
     const wm_destination *device_map; /* for Accelerate */
     const wm_destination *topology;   /* for cake */
+    uint64_t size;                    /* as `quant`, for a conversion to that size */
 } wm_plan_options;
 
 /* Gives each node a run of layers. A model that does not fit is no error: see "fits". */

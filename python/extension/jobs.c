@@ -57,6 +57,9 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         .progress_context = self,
         .quant = option_text(self, "quant"),
         .layers = option_text(self, "layers"),
+        .imatrix = option_text(self, "imatrix"),
+        .size = option_number(self, "size"),
+        .types_from = option_text(self, "types_from"),
         .max_shard_bytes = option_number(self, "max_shard_size"),
         .vocab_folder = option_text(self, "vocab_dir"),
         .context_length = option_number(self, "context_length"),
@@ -66,6 +69,7 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
     };
     options.only = option_texts(self, "only", &options.only_count);
     options.drop = option_texts(self, "drop", &options.drop_count);
+    options.tensor_types = option_pairs(self, "tensor_types", &options.tensor_type_count);
     options.renames = option_pairs(self, "rename", &options.rename_count);
     options.metadata = option_pairs(self, "metadata", &options.metadata_count);
     return begin_call(self)
@@ -114,6 +118,7 @@ static wm_plan_options plan_options(call *self, wm_destination *outputs)
         .node_count = count,
         .context = option_number(self, "context"),
         .reserve = option_number(self, "reserve"),
+        .size = option_number(self, "size"),
         .quant = option_text(self, "quant"),
         .device_map = outputs[0].path ? &outputs[0] : NULL,
         .topology = outputs[1].path ? &outputs[1] : NULL,

@@ -43,6 +43,10 @@ class Jobs(abc.ABC):
         target: str | None = None,
         dtype: Any = None,
         quant: str | None = None,
+        size: Size | None = None,
+        imatrix: Path | None = None,
+        tensor_types: Mapping[str, str] | None = None,
+        types_from: Path | None = None,
         saturate: bool = False,
         layers: str | None = None,
         keep_rest: bool = False,
@@ -72,6 +76,10 @@ class Jobs(abc.ABC):
             target=target,
             dtype=None if dtype is None else _dtypes.name_of(dtype),
             quant=quant,
+            size=_arguments.size(size),
+            imatrix=_arguments.path(imatrix),
+            tensor_types=list((tensor_types or {}).items()),
+            types_from=_arguments.path(types_from),
             saturate=saturate,
             layers=layers,
             keep_rest=keep_rest,
@@ -151,6 +159,7 @@ class Jobs(abc.ABC):
         reserve: Size = 0,
         kv_dtype: Any = None,
         quant: str | None = None,
+        size: Size | None = None,
         device_map: Path | None = None,
         topology: Path | None = None,
         force: bool = False,
@@ -160,6 +169,7 @@ class Jobs(abc.ABC):
             _core.plan,
             **_placing(nodes, context, reserve, kv_dtype),
             quant=quant,
+            size=_arguments.size(size),
             device_map=_arguments.path(device_map),
             topology=_arguments.path(topology),
             force=force,
@@ -198,6 +208,7 @@ class Jobs(abc.ABC):
         reserve: Size = 0,
         kv_dtype: Any = None,
         quant: str | None = None,
+        size: Size | None = None,
         force: bool = False,
     ) -> Report:
         """Writes one self-contained HTML page, with the placement if nodes are given."""
@@ -206,6 +217,7 @@ class Jobs(abc.ABC):
             **_placing(nodes or {}, context, reserve, kv_dtype),
             output=_arguments.path(output),
             quant=quant,
+            size=_arguments.size(size),
             force=force,
         )
 

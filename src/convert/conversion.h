@@ -6,6 +6,7 @@
 #include "mix/mix.h"
 #include "model/report.h"
 #include "output/file.h"
+#include "tensor/quantised.h"
 #include "translate/back.h"
 
 typedef enum wm_target {
@@ -13,6 +14,14 @@ typedef enum wm_target {
     WM_TARGET_FOLDER,
     WM_TARGET_GGUF
 } wm_target;
+
+/* In an output's name, this stands for each mix's. */
+#define WM_MIX_MARK "{quant}"
+
+typedef struct wm_named_mix {
+    const char *name; /* as the caller spelt it */
+    const wm_mix *mix;
+} wm_named_mix;
 
 typedef struct wm_job {
     const wm_model *model;
@@ -23,27 +32,47 @@ typedef struct wm_job {
     const char *weights_path; /* before any shard number */
     bool translates;          /* to llama.cpp's names and forms */
     bool is_in_place;         /* the output is the source's folder */
-    const wm_mix *mix;
-    uint64_t first_layers; /* N, if just layers 0 to N - 1 of a longer model are kept */
-    const bool *share;     /* for a split: by position in the model, the tensors to write */
+    bool quantises;           /* some option chooses a GGUF's types */
+    VECTOR(wm_named_mix) mixes;
+    const wm_mix *mix;             /* of this output, or NULL */
+    uint64_t budget;               /* bytes for its tensors, or 0 */
+    const wm_catalog *other_types; /* or NULL */
+    wm_guide *guides;              /* by position in the sorted draft; NULL without importance */
+    size_t forced_count;           /* of tensors whose rows did not suit their types */
+    uint64_t first_layers;         /* N, if just layers 0 to N - 1 of a longer model are kept */
+    const bool *share;             /* for a split: by position in the model, the tensors to write */
     wm_catalog draft;
     wm_made_files made_files; /* on the way back: those that go beside the weights */
     wm_output_files files;
 } wm_job;
 
-/* Takes every step up to the writing. The job has its model, its error and an empty draft. */
+/* Takes every step up to the writing of one output. The job has its model, its error and an empty
+ * draft. */
 wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *options);
 /* Puts the files and the warnings of some jobs in a report. */
 void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool written);
-/* The tensors of a conversion to GGUF, as a model that lives as long as `arena`. Without `quant`
- * they keep their precision. `flags` may be WM_CONVERT_CONTAINER_ONLY. */
-wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *quant, uint32_t flags,
+/* The tensors of a conversion to GGUF, as a model that lives as long as `arena`. Without a `quant`
+ * or a `size`, which here counts the tensors alone, they keep their precision. */
+wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
                           const wm_model **preview, wm_error *error);
 
 /* ---- The steps ---- */
 
-/* Makes the draft what the output will hold, by the steps below. It plans no file. */
+/* The steps that all of a job's outputs share: the draft gets its tensors, not yet cast. */
+wm_status wm_describe_source(wm_job *job);
+/* The rest: the draft becomes what one output will hold. It plans no file. */
 wm_status wm_describe_output(wm_job *job);
+/* Checks the options that choose types, and finds the mixes. */
+wm_status wm_check_quantising(wm_job *job);
+/* Sorts the draft, and opens the files that those options name. */
+wm_status wm_prepare_quantising(wm_job *job);
+/* Whether the guides are yet to be filled by an estimate. */
+bool wm_estimates(const wm_job *job);
+/* An output's types, for the report. */
+wm_value wm_describe_types(wm_report *report, const wm_job *job);
+/* A tensor in a dtype, as the job's options say. `guide` may be NULL. */
+wm_status wm_encode_tensor(const wm_job *job, wm_arena *arena, const wm_tensor *tensor,
+                           wm_dtype dtype, const wm_guide *guide, wm_tensor **result);
 /* For a job with the target "transformers": checks its options. */
 wm_status wm_check_way_back(const wm_job *job);
 /* For such a job, every step after the selection. The caller's changes are to the GGUF's keys. */
@@ -75,8 +104,12 @@ wm_status wm_correct_config(wm_job *job, wm_value *config);
 wm_status wm_lay_out_sidecars(wm_job *job);
 /* Claims the files that are not kept, and condemns what an older output would leave behind. */
 wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consent);
-/* Claims the files and, unless this is a dry run, writes them. They appear together. */
-wm_status wm_deliver(wm_job *job, wm_report *report);
+/* Claims the files of some outputs of `source` and, unless this is a dry run, writes them. They
+ * appear together. */
+wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm_report *report);
+/* Writes such outputs, which are GGUFs with their claims, from one reading of the source. */
+wm_status wm_write_together(const wm_job *source, wm_job *const *jobs, size_t count,
+                            wm_guard *guard);
 /* Claims and writes the files of several jobs, and reports them. Each appears once it is finished,
  * and a second run keeps those. `options` has the progress of all. */
 wm_status wm_deliver_resumably(wm_job *const *jobs, size_t count, wm_guard *guard,

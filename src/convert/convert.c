@@ -2,6 +2,7 @@
 #include "base/address.h"
 #include "base/arguments.h"
 #include "convert/conversion.h"
+#include "mix/budget.h"
 #include "scheme/scheme.h"
 #include "translate/translate.h"
 
@@ -57,7 +58,7 @@ static wm_status check_options(wm_job *job)
         options->quant = wm_dtype_name(options->dtype);
         options->dtype = WM_DTYPE_UNKNOWN;
     }
-    return options->quant ? wm_find_mix(options->quant, &job->mix, job->error) : WM_STATUS_OK;
+    return wm_check_quantising(job);
 }
 
 /* A preview wants only the sizes of the tensors, so it does without a tokenizer. */
@@ -71,7 +72,7 @@ static wm_status translate(wm_job *job)
     return job->output ? wm_translate(&translation) : wm_translate_weights(&translation);
 }
 
-wm_status wm_describe_output(wm_job *job)
+wm_status wm_describe_source(wm_job *job)
 {
     TRY(check_options(job));
     TRY(wm_select_tensors(job));
@@ -85,8 +86,16 @@ wm_status wm_describe_output(wm_job *job)
     if (job->first_layers && (job->translates || strcmp(job->draft.format, "gguf") == 0)) {
         TRY(wm_shorten_metadata(job));
     }
+    return job->quantises ? wm_prepare_quantising(job) : WM_STATUS_OK;
+}
+
+wm_status wm_describe_output(wm_job *job)
+{
+    if (job->options.target) {
+        return WM_STATUS_OK;
+    }
     /* A preview without a mix is of the tensors in the types that they have. */
-    if (job->output || job->mix) {
+    if (job->output || job->quantises) {
         TRY(wm_choose_dtypes(job));
     }
     return wm_edit_metadata(job);
@@ -105,12 +114,17 @@ static wm_status note_unknown_family(wm_job *job)
                            job->output);
 }
 
-wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *options)
+static wm_status start(wm_job *job, const char *output, const wm_convert_options *options)
+{
+    TRY(wm_options_copy(&job->options, sizeof job->options, options, job->error));
+    TRY(wm_choose_target(job, output));
+    return wm_describe_source(job);
+}
+
+static wm_status lay_out_files(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
     wm_error *error = job->error;
-    TRY(wm_options_copy(&job->options, sizeof job->options, options, error));
-    TRY(wm_choose_target(job, output));
     TRY(wm_describe_output(job));
     if (job->target == WM_TARGET_GGUF && job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
         TRY(note_unknown_family(job));
@@ -128,6 +142,73 @@ wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *
                                         &job->files, error);
 }
 
+wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *options)
+{
+    TRY(start(job, output, options));
+    return lay_out_files(job);
+}
+
+/* A copy whose draft can be changed, and the source's stay as it is. */
+static wm_status branch(const wm_job *source, wm_job *job)
+{
+    wm_catalog *draft = &job->draft;
+    *job = *source;
+    draft->names = (wm_table){0};
+    draft->warnings.capacity = draft->warnings.count;
+    draft->entries.capacity = draft->entries.count;
+    draft->metadata.capacity = draft->metadata.count;
+    draft->entries.items =
+        wm_arena_copy(draft->arena, draft->entries.items, draft->entries.count * sizeof(wm_entry));
+    draft->metadata.items = wm_arena_copy(draft->arena, draft->metadata.items,
+                                          draft->metadata.count * sizeof(wm_member));
+    TRY_ALLOC(draft->entries.items && draft->metadata.items, job->error);
+    return WM_STATUS_OK;
+}
+
+static wm_status lay_out_mix(const wm_job *source, const wm_named_mix *named, wm_job *job)
+{
+    wm_builder path = {.arena = source->draft.arena};
+    const char *rest = source->output;
+    for (const char *mark; (mark = strstr(rest, WM_MIX_MARK)); rest = mark + strlen(WM_MIX_MARK)) {
+        wm_builder_add(&path, rest, (size_t)(mark - rest));
+        wm_builder_string(&path, named->name);
+    }
+    wm_builder_string(&path, rest);
+    TRY_ALLOC(!path.failed, source->error);
+    TRY(branch(source, job));
+    job->mix = named->mix;
+    job->output = job->weights_path = path.items;
+    return lay_out_files(job);
+}
+
+/* What the headers take is known only from a layout, so the budget is cut until one fits. */
+static wm_status lay_out_within_size(const wm_job *source, wm_job *job)
+{
+    uint64_t size = source->options.size;
+    for (uint64_t budget = size;;) {
+        TRY(branch(source, job));
+        job->budget = budget;
+        TRY(lay_out_files(job));
+        uint64_t total = wm_output_bytes(&job->files);
+        uint64_t tensors = 0;
+        for (size_t i = 0; i < job->draft.entries.count; i++) {
+            const wm_tensor *tensor = job->draft.entries.items[i].tensor;
+            tensors += wm_padded_bytes(tensor, tensor->dtype);
+        }
+        if (total <= size) {
+            return WM_STATUS_OK;
+        }
+        if (tensors > budget || budget == 1) {
+            return FAIL(job->error, WM_ERR_ARGUMENT,
+                        "no GGUF of %s fits in %s. The least that can be met is --size %" PRIu64
+                        " (%s).",
+                        job->draft.files.items[0], wm_size_words(size).text, total,
+                        wm_size_words(total).text);
+        }
+        budget = total - tensors < size ? size - (total - tensors) : 1;
+    }
+}
+
 void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool written)
 {
     wm_list files = {0};
@@ -141,7 +222,7 @@ void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool w
                                   {"kept", wm_bool_value(file->is_kept)}));
         }
         for (size_t i = 0; i < jobs[j]->draft.warnings.count; i++) {
-            /* The shares of a split have the same source, and so the same things to say of it. */
+            /* The outputs have the same source, and so the same things to say of it. */
             const char *warning = jobs[j]->draft.warnings.items[i];
             if (!j || !wm_strings_contain(&jobs[0]->draft.warnings, warning)) {
                 wm_report_warn(report, "%s", warning);
@@ -161,8 +242,30 @@ static wm_status run(const wm_model *model, const char *output, const wm_convert
     wm_job job = {.model = model,
                   .error = error,
                   .draft = wm_catalog_draft(&model->catalog, wm_report_arena(report))};
-    TRY(wm_lay_out(&job, output, options));
-    return wm_deliver(&job, report);
+    TRY(start(&job, output, options));
+    if (!job.quantises) {
+        TRY(lay_out_files(&job));
+        return wm_deliver(&job, (wm_job *[]){&job}, 1, report);
+    }
+    size_t count = job.mixes.count ? job.mixes.count : 1;
+    wm_job **outputs = ARENA_ARRAY(job.draft.arena, wm_job *, count);
+    wm_list types = {0};
+    TRY_ALLOC(outputs, error);
+    for (size_t i = 0; i < count; i++) {
+        outputs[i] = ARENA_NEW(job.draft.arena, wm_job);
+        TRY_ALLOC(outputs[i], error);
+        if (job.mixes.count) {
+            TRY(lay_out_mix(&job, &job.mixes.items[i], outputs[i]));
+        } else if (job.options.size) {
+            TRY(lay_out_within_size(&job, outputs[i]));
+        } else {
+            TRY(branch(&job, outputs[i]));
+            TRY(lay_out_files(outputs[i]));
+        }
+        wm_report_push(report, &types, wm_describe_types(report, outputs[i]));
+    }
+    wm_report_set(report, "types", wm_list_value(&types));
+    return wm_deliver(&job, outputs, count, report);
 }
 
 wm_status wm_model_convert(const wm_model *model, const char *output,

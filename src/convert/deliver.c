@@ -2,6 +2,7 @@
 #include "convert/conversion.h"
 #include "convert/model_folder.h"
 #include "io/numbered.h"
+#include "mix/importance.h"
 
 /* Whether a file is the weights called `whole`, one of their shards, or their index. */
 static bool belongs_to(const char *name, const char *whole)
@@ -155,23 +156,35 @@ wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consen
     return condemn_companions(job, guard, consent, had_weights);
 }
 
-wm_status wm_deliver(wm_job *job, wm_report *report)
+wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm_report *report)
 {
-    const wm_convert_options *chosen = &job->options;
+    const wm_convert_options *chosen = &source->options;
     bool is_dry_run = chosen->flags & WM_CONVERT_DRY_RUN;
-    wm_consent consent = {.output = job->output, .force = chosen->flags & WM_CONVERT_FORCE};
+    wm_error *error = source->error;
     wm_guard *guard;
-    TRY(wm_guard_new(report, is_dry_run, &guard, job->error));
-    TRY(wm_claim_output(job, guard, &consent));
-    wm_report_jobs(report, &job, 1, !is_dry_run);
+    TRY(wm_guard_new(report, is_dry_run, &guard, error));
+    for (size_t i = 0; i < count; i++) {
+        wm_consent consent = {.output = jobs[i]->output, .force = chosen->flags & WM_CONVERT_FORCE};
+        TRY(wm_claim_output(jobs[i], guard, &consent));
+    }
+    wm_report_jobs(report, jobs, count, !is_dry_run);
     if (is_dry_run) {
         return WM_STATUS_OK;
     }
-    for (size_t i = 0; i < job->files.count; i++) {
-        TRY(wm_guard_make_folders(guard, job->files.items[i].path));
+    for (size_t j = 0; j < count; j++) {
+        for (size_t i = 0; i < jobs[j]->files.count; i++) {
+            TRY(wm_guard_make_folders(guard, jobs[j]->files.items[i].path));
+        }
     }
     wm_read_options options = {sizeof options, chosen->threads, chosen->memory_budget,
                                chosen->progress, chosen->progress_context};
-    TRY(wm_output_write(guard, job->files.items, job->files.count, &options, job->error));
+    if (wm_estimates(source)) {
+        TRY(wm_estimate_importance(&source->draft, &options, source->guides, error));
+    }
+    if (count > 1) {
+        TRY(wm_write_together(source, jobs, count, guard));
+    } else {
+        TRY(wm_output_write(guard, jobs[0]->files.items, jobs[0]->files.count, &options, error));
+    }
     return wm_guard_commit(guard);
 }

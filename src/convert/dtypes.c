@@ -2,6 +2,7 @@
 #include "convert/conversion.h"
 #include "dtype/convert.h"
 #include "format/ggml_types.h"
+#include "mix/choice.h"
 #include "scheme/scheme.h"
 
 static bool is_real(wm_dtype dtype)
@@ -55,14 +56,6 @@ static wm_dtype wanted(const wm_job *job, const wm_tensor *tensor)
     return tensor->flags & WM_TENSOR_DEQUANTISED ? WM_DTYPE_F16 : tensor->dtype;
 }
 
-/* Weights are published in MXFP4 because they were trained for it, so no other type does better.
- * Only a GGUF is decoded, when floats are asked for. */
-static bool stays_mxfp4(const wm_job *job, const wm_tensor *tensor)
-{
-    return tensor->dtype == WM_DTYPE_MXFP4 && job->mix &&
-           (job->translates || wm_dtypes[job->mix->dtype].class == WM_CLASS_BLOCKS);
-}
-
 typedef struct changes {
     bool substituted[WM_DTYPE_COUNT];
     bool requantised;
@@ -97,8 +90,19 @@ static wm_status note_change(wm_job *job, changes *seen, wm_dtype from, wm_dtype
     return WM_STATUS_OK;
 }
 
-static wm_status recast(wm_job *job, changes *seen, wm_entry *entry, wm_dtype asked)
+wm_status wm_encode_tensor(const wm_job *job, wm_arena *arena, const wm_tensor *tensor,
+                           wm_dtype dtype, const wm_guide *guide, wm_tensor **result)
 {
+    if (guide && wm_dtypes[dtype].class == WM_CLASS_BLOCKS) {
+        return wm_make_quantised(arena, tensor, dtype, guide, result, job->error);
+    }
+    uint32_t flags = job->options.flags & WM_CONVERT_SATURATE ? WM_CAST_SATURATE : 0;
+    return wm_make_cast(arena, tensor, dtype, flags, result, job->error);
+}
+
+static wm_status recast(wm_job *job, changes *seen, size_t position, wm_dtype asked)
+{
+    wm_entry *entry = &job->draft.entries.items[position];
     wm_arena *arena = job->draft.arena;
     const wm_tensor *tensor = entry->tensor;
     bool same_format =
@@ -114,9 +118,8 @@ static wm_status recast(wm_job *job, changes *seen, wm_entry *entry, wm_dtype as
     }
     TRY(note_change(job, seen, tensor->dtype, asked, dtype));
     seen->values[dtype] += wm_tensor_value_count(tensor);
-    TRY(wm_make_cast(arena, tensor, dtype,
-                     job->options.flags & WM_CONVERT_SATURATE ? WM_CAST_SATURATE : 0,
-                     &entry->tensor, job->error));
+    TRY(wm_encode_tensor(job, arena, tensor, dtype, job->guides ? &job->guides[position] : NULL,
+                         &entry->tensor));
     if (job->target != WM_TARGET_GGUF || !wm_tensor_is_ragged(entry->tensor)) {
         return WM_STATUS_OK;
     }
@@ -136,7 +139,10 @@ static wm_status describe_in_keys(wm_job *job, const changes *seen)
         commonest = seen->values[dtype] > seen->values[commonest] ? dtype : commonest;
         quantised = quantised || (seen->values[dtype] && wm_dtypes[dtype].class == WM_CLASS_BLOCKS);
     }
-    const wm_mix *mix = job->mix ? job->mix : job->translates ? wm_mix_of(commonest) : NULL;
+    const wm_mix *mix = job->mix;
+    if (!mix && (job->translates || job->quantises)) {
+        mix = wm_mix_of(commonest);
+    }
     if (mix) {
         TRY(wm_put_member(draft->arena, &draft->metadata, "general.file_type",
                           wm_typed(wm_uint_value(mix->file_type), WM_DTYPE_U32), job->error));
@@ -167,7 +173,7 @@ static wm_status check_no_groups(const wm_job *job)
 wm_status wm_choose_dtypes(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
-    if (!job->translates && job->output && (job->mix || job->options.dtype)) {
+    if (!job->translates && job->output && (job->quantises || job->options.dtype)) {
         TRY(check_no_groups(job));
     }
     TRY(wm_catalog_sort(draft, job->error));
@@ -176,14 +182,22 @@ wm_status wm_choose_dtypes(wm_job *job)
     for (size_t i = 0; i < draft->entries.count; i++) {
         dtypes[i] = wanted(job, draft->entries.items[i].tensor);
     }
-    if (job->mix) {
-        TRY(wm_apply_mix(job->mix, draft, dtypes, job->error));
+    if (job->quantises) {
+        /* MXFP4 is decoded only when floats are asked of a GGUF. */
+        bool decodes =
+            !job->translates && job->mix && wm_dtypes[job->mix->dtype].class != WM_CLASS_BLOCKS;
+        wm_choice choice = {.mix = job->mix,
+                            .budget = job->budget,
+                            .has_measurements = job->guides && !wm_estimates(job),
+                            .keeps_mxfp4 = !decodes,
+                            .by_name = job->options.tensor_types,
+                            .by_name_count = job->options.tensor_type_count,
+                            .other = job->other_types};
+        TRY(wm_choose_types(&choice, draft, dtypes, &job->forced_count, job->error));
     }
     changes seen = {0};
     for (size_t i = 0; i < draft->entries.count; i++) {
-        wm_entry *entry = &draft->entries.items[i];
-        TRY(recast(job, &seen, entry,
-                   stays_mxfp4(job, entry->tensor) ? WM_DTYPE_MXFP4 : dtypes[i]));
+        TRY(recast(job, &seen, i, dtypes[i]));
     }
     return job->target == WM_TARGET_GGUF ? describe_in_keys(job, &seen) : WM_STATUS_OK;
 }

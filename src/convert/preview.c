@@ -6,7 +6,7 @@ static void release_model(void *model)
     wm_model_release(model);
 }
 
-wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *quant, uint32_t flags,
+wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
                           const wm_model **preview, wm_error *error)
 {
     wm_model *made = wm_owner_new(sizeof *made);
@@ -16,10 +16,12 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const char *qu
     made->settings = model->settings;
     made->settings.owner = &made->owner;
     wm_job job = {.model = model,
-                  .options = {.flags = flags, .quant = quant},
+                  .options = *options,
+                  .budget = options->size,
                   .error = error,
                   .target = WM_TARGET_GGUF,
                   .draft = wm_catalog_draft(&model->catalog, &made->owner.arena)};
+    TRY(wm_describe_source(&job));
     TRY(wm_describe_output(&job));
     made->catalog = job.draft;
     made->catalog.settings = &made->settings;

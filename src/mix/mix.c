@@ -1,4 +1,4 @@
-/* The choices that llama-quantize makes without an importance matrix. */
+/* The choices that llama-quantize makes. */
 #include "mix/mix.h"
 
 #include "family/config.h"
@@ -6,11 +6,13 @@
 #include "model/layer_name.h"
 
 static const wm_mix mixes[] = {
-    {"F32", WM_DTYPE_F32, 0},      {"F16", WM_DTYPE_F16, 1},      {"BF16", WM_DTYPE_BF16, 32},
-    {"Q8_0", WM_DTYPE_Q8_0, 7},    {"Q4_0", WM_DTYPE_Q4_0, 2},    {"Q4_1", WM_DTYPE_Q4_1, 3},
-    {"Q5_0", WM_DTYPE_Q5_0, 8},    {"Q5_1", WM_DTYPE_Q5_1, 9},    {"Q4_K_M", WM_DTYPE_Q4_K, 15},
-    {"Q4_K_S", WM_DTYPE_Q4_K, 14}, {"Q5_K_M", WM_DTYPE_Q5_K, 17}, {"Q5_K_S", WM_DTYPE_Q5_K, 16},
-    {"Q6_K", WM_DTYPE_Q6_K, 18},
+    {"F32", WM_DTYPE_F32, 0},      {"F16", WM_DTYPE_F16, 1},        {"BF16", WM_DTYPE_BF16, 32},
+    {"Q8_0", WM_DTYPE_Q8_0, 7},    {"Q4_0", WM_DTYPE_Q4_0, 2},      {"Q4_1", WM_DTYPE_Q4_1, 3},
+    {"Q5_0", WM_DTYPE_Q5_0, 8},    {"Q5_1", WM_DTYPE_Q5_1, 9},      {"Q4_K_M", WM_DTYPE_Q4_K, 15},
+    {"Q4_K_S", WM_DTYPE_Q4_K, 14}, {"Q5_K_M", WM_DTYPE_Q5_K, 17},   {"Q5_K_S", WM_DTYPE_Q5_K, 16},
+    {"Q6_K", WM_DTYPE_Q6_K, 18},   {"IQ4_NL", WM_DTYPE_IQ4_NL, 25}, {"IQ4_XS", WM_DTYPE_IQ4_XS, 30},
+    {"Q3_K_M", WM_DTYPE_Q3_K, 12}, {"Q3_K_S", WM_DTYPE_Q3_K, 11},   {"Q3_K_L", WM_DTYPE_Q3_K, 13},
+    {"Q2_K", WM_DTYPE_Q2_K, 10},   {"Q2_K_S", WM_DTYPE_Q2_K, 21},
 };
 
 /* What can be true of a tensor and its model. Positions count among the tensors of one duty. */
@@ -23,7 +25,11 @@ enum {
     FIRST_SIXTEENTH = 1 << 5,
     FIRST_EIGHTH = 1 << 6,
     FAVOURED = 1 << 7, /* the first and last eighth, and every third between */
-    ODD_ROWS = 1 << 8  /* they are not whole blocks of the mix's own dtype */
+    FIRST_TWO = 1 << 8,
+    WELL_GROUPED = 1 << 9, /* four heads or more share a key */
+    MEASURED = 1 << 10,    /* there is an importance matrix */
+    UNMEASURED = 1 << 11,
+    ODD_ROWS = 1 << 12 /* they are not whole blocks of the mix's own dtype */
 };
 
 /* The first row that fits a tensor gives its dtype. If none does, it has the mix's own. */
@@ -42,15 +48,40 @@ static const struct exception {
 
     {WM_DUTY_VALUE, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
     {WM_DUTY_VALUE, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
-    {WM_DUTY_VALUE, "Q4_K_?", LARGE, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q[34]_K_?", LARGE, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q2_K", LARGE, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q2_K_S", LARGE | WELL_GROUPED, WM_DTYPE_Q5_K},
     {WM_DUTY_VALUE, "Q4_K_S", FIRST_FOUR, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "IQ4_*", WELL_GROUPED, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q3_K_L", 0, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q3_K_M", FIRST_TWO, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q3_K_M", 0, WM_DTYPE_Q4_K},
+    {WM_DUTY_VALUE, "Q2_K*", WELL_GROUPED, WM_DTYPE_Q4_K},
+    {WM_DUTY_VALUE, "Q2_K", 0, WM_DTYPE_Q3_K},
 
-    {WM_DUTY_OUTPUT, "Q4_K_?", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_DUTY_OUTPUT, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
+    {WM_DUTY_OUTPUT, "Q[34]_K_[SM]", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_DUTY_OUTPUT, "IQ4_*", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_DUTY_OUTPUT, "Q2_K", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_DUTY_OUTPUT, "Q3_K_L", EIGHT_EXPERTS, WM_DTYPE_Q3_K},
+    {WM_DUTY_OUTPUT, "Q3_K_L", 0, WM_DTYPE_Q5_K},
+    {WM_DUTY_OUTPUT, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
+    {WM_DUTY_OUTPUT, "Q2_K", ORDINARY_HEAD, WM_DTYPE_Q3_K},
 
     {WM_DUTY_DOWN, "Q4_K_M", SENSITIVE_HEAD | FIRST_SIXTEENTH, WM_DTYPE_Q6_K},
     {WM_DUTY_DOWN, "Q4_K_M", SENSITIVE_HEAD | FAVOURED, WM_DTYPE_Q5_K},
     {WM_DUTY_DOWN, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
     {WM_DUTY_DOWN, "Q4_K_S", ORDINARY_HEAD | FIRST_EIGHTH, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "IQ4_*", UNMEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "Q5_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_1},
+    {WM_DUTY_DOWN, "Q4_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q4_1},
+    {WM_DUTY_DOWN, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
+    {WM_DUTY_DOWN, "Q3_K_L", 0, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "Q3_K_M", FIRST_SIXTEENTH, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
+    {WM_DUTY_DOWN, "Q3_K_M", FAVOURED, WM_DTYPE_Q4_K},
+    {WM_DUTY_DOWN, "Q2_K_S", FIRST_EIGHTH, WM_DTYPE_Q4_K},
+    {WM_DUTY_DOWN, "Q2_K", 0, WM_DTYPE_Q3_K},
 };
 
 static const char *const kept[] = {
@@ -79,7 +110,7 @@ wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error)
 {
     static const char *const aliases[][2] = {
         {"fp16", "F16"},    {"float16", "F16"}, {"bfloat16", "BF16"}, {"fp32", "F32"},
-        {"float32", "F32"}, {"Q4_K", "Q4_K_M"}, {"Q5_K", "Q5_K_M"}};
+        {"float32", "F32"}, {"Q3_K", "Q3_K_M"}, {"Q4_K", "Q4_K_M"},   {"Q5_K", "Q5_K_M"}};
     for (size_t i = 0; i < COUNT_OF(aliases); i++) {
         if (wm_equal_ignoring_case(name, aliases[i][0])) {
             return wm_find_mix(aliases[i][1], mix, error);
@@ -91,8 +122,9 @@ wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error)
         }
     }
     return FAIL(error, WM_ERR_ARGUMENT,
-                "cannot quantise to '%s'. Choose F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, "
-                "Q4_K_S, Q4_K_M, Q5_K_S, Q5_K_M or Q6_K.",
+                "cannot quantise to '%.100s'. Choose F32, F16, BF16, Q8_0, Q6_K, Q5_K_M, Q5_K_S, "
+                "Q5_1, Q5_0, Q4_K_M, Q4_K_S, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K_L, Q3_K_M, Q3_K_S, "
+                "Q2_K or Q2_K_S.",
                 name);
 }
 
@@ -116,6 +148,11 @@ bool wm_may_quantise(const wm_tensor *tensor)
            !wm_any_glob_matches(kept, COUNT_OF(kept), tensor->name);
 }
 
+bool wm_may_be_in_blocks(const wm_tensor *tensor)
+{
+    return wm_may_quantise(tensor) && !wm_globs_match(never_in_blocks, tensor->name);
+}
+
 typedef struct mixing {
     const wm_mix *mix;
     unsigned facts; /* of the model */
@@ -126,9 +163,15 @@ typedef struct mixing {
     uint64_t seen[WM_DUTY_LOGITS + 1];
 } mixing;
 
-static uint64_t setting(const wm_config *config, const char *name)
+static wm_status of_first_layer(const wm_config *config, const char *key, uint64_t usually,
+                                uint64_t *count, wm_error *error)
 {
-    return wm_value_uint(wm_config_get(config, name));
+    const wm_value *value = wm_config_key(config, key);
+    if (wm_value_type_of(value) == WM_VALUE_ARRAY && value->count) {
+        TRY(wm_value_items(value, &value, error));
+    }
+    *count = value ? wm_value_uint(value) : usually;
+    return WM_STATUS_OK;
 }
 
 static wm_status study_model(mixing *self, const wm_catalog *catalog, wm_error *error)
@@ -141,12 +184,19 @@ static wm_status study_model(mixing *self, const wm_catalog *catalog, wm_error *
     self->experts = wm_value_uint(wm_config_key(&config, "expert_count"));
     self->layers = wm_value_uint(wm_config_key(&config, "block_count"));
     bool is_sensitive = config.family && config.family->flags & WM_FAMILY_SENSITIVE_HEAD;
-    self->facts = is_sensitive ? SENSITIVE_HEAD : ORDINARY_HEAD;
+    self->facts |= is_sensitive ? SENSITIVE_HEAD : ORDINARY_HEAD;
     if (self->experts == 8) {
         self->facts |= EIGHT_EXPERTS;
     }
+    uint64_t heads;
+    uint64_t key_heads;
+    TRY(of_first_layer(&config, "attention.head_count", 0, &heads, error));
+    TRY(of_first_layer(&config, "attention.head_count_kv", heads, &key_heads, error));
+    if (key_heads && heads / key_heads >= 4) {
+        self->facts |= WELL_GROUPED;
+    }
     if (config.family && config.family->flags & WM_FAMILY_HAS_70B && self->layers == 80 &&
-        setting(&config, "num_key_value_heads") != setting(&config, "num_attention_heads")) {
+        heads != key_heads) {
         self->facts |= LARGE;
     }
     for (size_t i = 0; i < catalog->entries.count; i++) {
@@ -170,7 +220,7 @@ static unsigned facts_of(mixing *self, const wm_tensor *tensor, wm_duty duty)
     bool is_favoured =
         position < count / 8 || position >= 7 * count / 8 || (position - count / 8) % 3 == 2;
     bool is_odd = tensor->shape[tensor->rank - 1] % wm_dtypes[self->mix->dtype].block_values;
-    return self->facts | (position < 4 ? FIRST_FOUR : 0) |
+    return self->facts | (position < 2 ? FIRST_TWO : 0) | (position < 4 ? FIRST_FOUR : 0) |
            (position < count / 16 ? FIRST_SIXTEENTH : 0) |
            (position < count / 8 ? FIRST_EIGHTH : 0) | (is_favoured ? FAVOURED : 0) |
            (is_odd ? ODD_ROWS : 0);
@@ -192,8 +242,7 @@ static wm_dtype preferred(mixing *self, const wm_tensor *tensor)
     return self->mix->dtype;
 }
 
-/* For rows that are not whole blocks. */
-static wm_dtype fitting(wm_dtype dtype, int64_t row)
+wm_dtype wm_fitting_type(wm_dtype dtype, int64_t row)
 {
     if (row % wm_dtypes[dtype].block_values == 0) {
         return dtype;
@@ -202,6 +251,11 @@ static wm_dtype fitting(wm_dtype dtype, int64_t row)
         return WM_DTYPE_F16;
     }
     switch (dtype) {
+    case WM_DTYPE_Q2_K:
+    case WM_DTYPE_Q3_K:
+        return WM_DTYPE_Q4_0;
+    case WM_DTYPE_IQ4_XS:
+        return WM_DTYPE_IQ4_NL;
     case WM_DTYPE_Q4_K:
         return WM_DTYPE_Q5_0;
     case WM_DTYPE_Q5_K:
@@ -211,21 +265,18 @@ static wm_dtype fitting(wm_dtype dtype, int64_t row)
     }
 }
 
-wm_status wm_apply_mix(const wm_mix *mix, const wm_catalog *catalog, wm_dtype *dtypes,
-                       wm_error *error)
+wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalog *catalog,
+                       wm_dtype *dtypes, wm_error *error)
 {
-    mixing self = {.mix = mix};
+    mixing self = {.mix = mix, .facts = has_measurements ? MEASURED : UNMEASURED};
+    bool in_blocks = wm_dtypes[mix->dtype].class == WM_CLASS_BLOCKS;
     TRY(study_model(&self, catalog, error));
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
-        bool in_blocks = wm_dtypes[mix->dtype].class == WM_CLASS_BLOCKS;
-        if (!wm_may_quantise(tensor) ||
-            (in_blocks && wm_globs_match(never_in_blocks, tensor->name))) {
-            continue;
-        }
-        dtypes[i] = mix->dtype;
-        if (in_blocks) {
-            dtypes[i] = fitting(preferred(&self, tensor), tensor->shape[tensor->rank - 1]);
+        if (in_blocks && wm_may_be_in_blocks(tensor)) {
+            dtypes[i] = preferred(&self, tensor);
+        } else if (!in_blocks && wm_may_quantise(tensor)) {
+            dtypes[i] = mix->dtype;
         }
     }
     return WM_STATUS_OK;

@@ -94,6 +94,14 @@ static bool report(void *context, uint64_t done, uint64_t total)
     return self->caller.progress(self->caller.progress_context, self->done + in_file, self->total);
 }
 
+wm_status wm_output_begin(wm_guard *guard, const wm_output_file *file, wm_sink **sink,
+                          wm_error *error)
+{
+    TRY(wm_guard_open(guard, file->claim, sink));
+    TRY(wm_sink_set_size(*sink, file->size, error));
+    return wm_sink_write(*sink, 0, file->header.data, file->header.size, error);
+}
+
 static wm_status write_file(writing *self, wm_guard *guard, wm_error *error)
 {
     const wm_output_file *file = self->file;
@@ -101,9 +109,7 @@ static wm_status write_file(writing *self, wm_guard *guard, wm_error *error)
     options.struct_size = sizeof options;
     options.progress = options.progress ? report : NULL;
     options.progress_context = self;
-    TRY(wm_guard_open(guard, file->claim, &self->sink));
-    TRY(wm_sink_set_size(self->sink, file->size, error));
-    TRY(wm_sink_write(self->sink, 0, file->header.data, file->header.size, error));
+    TRY(wm_output_begin(guard, file, &self->sink, error));
     TRY(wm_read_tiles(file->tensors.items, file->tensors.count, write_tile, self, &options, error));
     self->done += file->size;
     return wm_sink_finish(self->sink, error);

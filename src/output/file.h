@@ -26,6 +26,9 @@ wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *
 wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_t alignment,
                                wm_error *error);
 
+/* Opens a file that has its claim, and writes its header. */
+wm_status wm_output_begin(wm_guard *guard, const wm_output_file *file, wm_sink **sink,
+                          wm_error *error);
 /* Writes files that have their claims, for the guard to publish. */
 wm_status wm_output_write(wm_guard *guard, const wm_output_file *files, size_t count,
                           const wm_read_options *options, wm_error *error);

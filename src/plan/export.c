@@ -157,13 +157,13 @@ static wm_status check_files_differ(const wm_plan *plan)
 wm_status wm_export_plan(const wm_plan *plan, bool fits)
 {
     const wm_plan_options *options = &plan->options;
-    if (options->quant && options->device_map) {
-        return FAIL(
-            plan->error, WM_ERR_ARGUMENT,
-            "a device map is for transformers, and --quant for a GGUF. Give one of the two.");
+    if (wm_plans_gguf(options) && options->device_map) {
+        return FAIL(plan->error, WM_ERR_ARGUMENT,
+                    "a device map is for transformers, and --quant or --size for a GGUF. Give one "
+                    "of the two.");
     }
     wm_value map = {0};
-    if (!options->quant) {
+    if (!wm_plans_gguf(options)) {
         TRY(make_device_map(plan, &map));
     }
     wm_report_set(plan->report, "device_map", map);

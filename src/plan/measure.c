@@ -30,19 +30,31 @@ static const char *main_stack(const wm_layers *layers)
 static wm_status preview_conversion(wm_plan *plan, bool *renamed)
 {
     const wm_model *source = plan->model;
-    const char *quant = plan->options.quant;
+    wm_convert_options options = {.quant = plan->options.quant, .size = plan->options.size};
+    const char *option = options.quant
+                             ? wm_arena_format(plan->arena, "--quant %s", options.quant)
+                             : wm_arena_format(plan->arena, "--size %" PRIu64, options.size);
+    TRY_ALLOC(option, plan->error);
     wm_error problem;
-    wm_status status = wm_preview_gguf(plan->arena, source, quant, 0, &plan->model, &problem);
+    wm_status status = wm_preview_gguf(plan->arena, source, &options, &plan->model, &problem);
     *renamed = !status && strcmp(source->catalog.format, "gguf") != 0;
-    if (status == WM_ERR_UNSUPPORTED) {
+    if (status == WM_ERR_UNSUPPORTED && options.quant) {
         ASSUME(plan,
-               "sizes are those of 'convert --dequantize --container-only --quant %s', since "
-               "weightmap cannot make a GGUF that runs of this model",
-               quant);
-        return wm_preview_gguf(plan->arena, source, quant, WM_CONVERT_CONTAINER_ONLY, &plan->model,
-                               plan->error);
+               "sizes are those of 'convert --dequantize --container-only %s', since weightmap "
+               "cannot make a GGUF that runs of this model",
+               option);
+        options.flags = WM_CONVERT_CONTAINER_ONLY;
+        return wm_preview_gguf(plan->arena, source, &options, &plan->model, plan->error);
     }
-    ASSUME(plan, "sizes are those of 'convert --quant %s'", quant);
+    ASSUME(plan, "sizes are those of 'convert %s'%s", option,
+           options.size ? ", but that here the tensors also get the bytes of its header" : "");
+    if (!status && options.size && wm_model_bytes(plan->model) > options.size) {
+        return FAIL(plan->error, WM_ERR_ARGUMENT,
+                    "the tensors of %s do not fit in %s. The least that can be met is --size "
+                    "%" PRIu64 ".",
+                    source->catalog.files.items[0], wm_size_words(options.size).text,
+                    wm_model_bytes(plan->model));
+    }
     return status ? FAIL(plan->error, status, "%s", problem.message) : WM_STATUS_OK;
 }
 
@@ -52,7 +64,7 @@ static wm_status find_layers(wm_plan *plan)
     bool renamed = false;
     TRY(wm_layers_in(plan->arena, plan->model, &original, plan->error));
     plan->layers = original;
-    if (plan->options.quant) {
+    if (wm_plans_gguf(&plan->options)) {
         TRY(preview_conversion(plan, &renamed));
         TRY(wm_layers_in(plan->arena, plan->model, &plan->layers, plan->error));
     } else {
@@ -173,7 +185,7 @@ static wm_dtype cache_dtype(const wm_plan *plan)
     if (plan->options.kv_dtype) {
         return plan->options.kv_dtype;
     }
-    if (plan->options.quant || wm_starts_with(plan->model->catalog.format, "gg")) {
+    if (wm_plans_gguf(&plan->options) || wm_starts_with(plan->model->catalog.format, "gg")) {
         return WM_DTYPE_F16;
     }
     const wm_value *named =

@@ -45,4 +45,10 @@ wm_status wm_measure_groups(wm_plan *plan);
 /* Adds the device map to the report, and writes the files that the options ask for. */
 wm_status wm_export_plan(const wm_plan *plan, bool fits);
 
+/* Whether the plan is for a conversion of the model. */
+static inline bool wm_plans_gguf(const wm_plan_options *options)
+{
+    return options->quant || options->size;
+}
+
 #endif

@@ -103,8 +103,8 @@ static wm_status run(const wm_model *model, const char *folder, const wm_plan_op
     bool fits;
     TRY(wm_options_copy(&self.options, sizeof self.options, options, error));
     TRY(wm_make_plan(&self.plan, model, placing, report, &fits, error));
-    if (self.plan.options.quant || self.options.flags & ~(uint32_t)WM_SPLIT_FORCE || !folder ||
-        !*folder) {
+    if (wm_plans_gguf(&self.plan.options) || self.options.flags & ~(uint32_t)WM_SPLIT_FORCE ||
+        !folder || !*folder) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "a split needs a folder, and takes no quantisation and no unknown flag. "
                     "Convert first.");

@@ -1,0 +1,218 @@
+/* Writes several GGUFs from one reading of their source. In each round some rows are read into
+ * memory, and each output's recipe is made again over that copy. */
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "convert/conversion.h"
+#include "tensor/reader.h"
+
+enum {
+    ROUND_BYTES = 32 << 20
+};
+
+/* Where one output has got to. */
+typedef struct cursor {
+    const wm_output_file *file;
+    wm_sink **sink; /* that file's */
+    size_t tensor;  /* in it */
+} cursor;
+
+typedef struct destination {
+    wm_sink *sink;
+    uint64_t offset;
+} destination;
+
+typedef struct writing {
+    wm_job *const *jobs;
+    size_t count;
+    cursor *cursors;
+    wm_read_options options;
+    wm_error *error;
+    uint8_t *memory;
+    uint64_t done;
+    uint64_t total;
+    /* The round. */
+    wm_arena arena;
+    size_t used;
+    VECTOR(wm_read_request) inputs;
+    VECTOR(wm_read_request) outputs;
+    VECTOR(destination) destinations;
+} writing;
+
+static wm_status write_tile(void *context, const wm_tile *tile, wm_error *error)
+{
+    const destination *to = &((const writing *)context)->destinations.items[tile->request];
+    return wm_sink_write(to->sink, to->offset + tile->offset, tile->data, tile->size, error);
+}
+
+static wm_status finish_round(writing *self)
+{
+    const wm_convert_options *chosen = &self->jobs[0]->options;
+    TRY(wm_read_batch(self->inputs.items, self->inputs.count, &self->options, self->error));
+    TRY(wm_read_tiles(self->outputs.items, self->outputs.count, write_tile, self, &self->options,
+                      self->error));
+    wm_arena_free(&self->arena);
+    self->used = 0;
+    memset(&self->inputs, 0, sizeof self->inputs);
+    memset(&self->outputs, 0, sizeof self->outputs);
+    memset(&self->destinations, 0, sizeof self->destinations);
+    if (chosen->progress && !chosen->progress(chosen->progress_context, self->done, self->total)) {
+        return FAIL_CANCELLED(self->error);
+    }
+    return WM_STATUS_OK;
+}
+
+/* `row` counts through all the matrices of a stack. */
+static wm_status add_output(writing *self, size_t job, const wm_tensor *part, uint64_t row)
+{
+    const cursor *at = &self->cursors[job];
+    const wm_tensor *whole = at->file->tensors.items[at->tensor].tensor;
+    destination to = {*at->sink, at->file->offsets.items[at->tensor]};
+    if (row) {
+        uint64_t rows = wm_tensor_value_count(whole) / (uint64_t)whole->shape[whole->rank - 1];
+        to.offset += row * (whole->bytes / rows);
+    }
+    self->done += part->bytes;
+    TRY_ALLOC(VECTOR_PUSH(&self->arena, &self->outputs, (wm_read_request){.tensor = part}) &&
+                  VECTOR_PUSH(&self->arena, &self->destinations, to),
+              self->error);
+    return WM_STATUS_OK;
+}
+
+static wm_status hold_in_memory(writing *self, const wm_tensor *input, wm_tensor **held)
+{
+    wm_read_request request = {input, self->memory + self->used, (size_t)input->bytes};
+    wm_source *source = wm_memory_source(&self->arena, input->name, request.buffer, request.size);
+    wm_tensor *bytes;
+    TRY_ALLOC(source && VECTOR_PUSH(&self->arena, &self->inputs, request), self->error);
+    self->used += request.size;
+    TRY(wm_make_vector(&self->arena, input->owner, input->name, source, WM_DTYPE_U8, &bytes,
+                       self->error));
+    return wm_make_reinterpreted(&self->arena, bytes, input->dtype, input->shape, input->rank, held,
+                                 self->error);
+}
+
+static wm_status guide_for(writing *self, size_t position, int64_t matrix, const wm_guide **guide)
+{
+    const wm_guide *guides = self->jobs[0]->guides;
+    *guide = guides ? &guides[position] : NULL;
+    if (!guides || !guides[position].importance || guides[position].importance->shape[0] == 1) {
+        return WM_STATUS_OK;
+    }
+    wm_tensor *row;
+    TRY(wm_make_slice(&self->arena, guides[position].importance,
+                      &(wm_slice){WM_SLICE_RANGE, matrix, matrix + 1, 1}, 1, &row, self->error));
+    *guide =
+        wm_arena_copy(&self->arena, &(wm_guide){row, guides[position].directions}, sizeof **guide);
+    TRY_ALLOC(*guide, self->error);
+    return WM_STATUS_OK;
+}
+
+static wm_status add_rows(writing *self, const wm_tensor *source, size_t position, int64_t matrix,
+                          int64_t first, int64_t count)
+{
+    const wm_slice slices[] = {{.kind = WM_SLICE_INDEX, .start = matrix},
+                               {WM_SLICE_RANGE, first, first + count, 1}};
+    const wm_guide *guide;
+    wm_tensor *rows;
+    TRY(wm_make_slice(&self->arena, source, slices + 3 - source->rank, source->rank - 1U, &rows,
+                      self->error));
+    TRY(hold_in_memory(self, rows, &rows));
+    TRY(guide_for(self, position, matrix, &guide));
+    for (size_t job = 0; job < self->count; job++) {
+        wm_dtype dtype = self->jobs[job]->draft.entries.items[position].tensor->dtype;
+        wm_tensor *part;
+        TRY(wm_encode_tensor(self->jobs[job], &self->arena, rows, dtype, guide, &part));
+        TRY(add_output(self, job, part,
+                       (uint64_t)(matrix * source->shape[source->rank - 2] + first)));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status add_matrices(writing *self, const wm_tensor *source, size_t position,
+                              uint64_t row_bytes)
+{
+    int64_t rows = source->shape[source->rank - 2];
+    for (int64_t matrix = 0; matrix < (source->rank == 3 ? source->shape[0] : 1); matrix++) {
+        for (int64_t first = 0; first < rows;) {
+            uint64_t left = (uint64_t)(rows - first);
+            if (self->used + wm_min(left * row_bytes, ROUND_BYTES / 2) > ROUND_BYTES) {
+                TRY(finish_round(self));
+            }
+            int64_t count = (int64_t)wm_min(left, (ROUND_BYTES - self->used) / row_bytes);
+            TRY(add_rows(self, source, position, matrix, first, count));
+            first += count;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* What is not a matrix is small, and each output reads it for itself. */
+static wm_status add_tensor(writing *self, const wm_tensor *source, size_t position)
+{
+    if ((source->rank == 2 || source->rank == 3) && source->bytes && source->dtype &&
+        !wm_tensor_is_ragged(source)) {
+        uint64_t rows = wm_tensor_value_count(source) / (uint64_t)source->shape[source->rank - 1];
+        if (source->bytes / rows <= ROUND_BYTES / 2) {
+            return add_matrices(self, source, position, source->bytes / rows);
+        }
+    }
+    for (size_t job = 0; job < self->count; job++) {
+        TRY(add_output(self, job, self->jobs[job]->draft.entries.items[position].tensor, 0));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status write_tensors(writing *self, const wm_catalog *source)
+{
+    for (size_t i = 0; i < source->entries.count; i++) {
+        for (cursor *at = self->cursors; i && at < self->cursors + self->count; at++) {
+            if (++at->tensor == at->file->tensors.count) {
+                *at = (cursor){at->file + 1, at->sink + 1, 0};
+            }
+        }
+        TRY(add_tensor(self, source->entries.items[i].tensor, i));
+    }
+    self->done = self->total;
+    return finish_round(self);
+}
+
+static wm_status run(writing *self, const wm_catalog *source, wm_guard *guard)
+{
+    size_t file_count = 0;
+    for (size_t job = 0; job < self->count; job++) {
+        file_count += self->jobs[job]->files.count;
+        self->total += wm_output_bytes(&self->jobs[job]->files);
+    }
+    wm_sink **sinks = ARENA_ARRAY(source->arena, wm_sink *, file_count);
+    self->cursors = ARENA_ARRAY(source->arena, cursor, self->count);
+    TRY_ALLOC(sinks && self->cursors && self->memory, self->error);
+    wm_sink **next = sinks;
+    for (size_t job = 0; job < self->count; job++) {
+        const wm_output_files *files = &self->jobs[job]->files;
+        self->cursors[job] = (cursor){files->items, next, 0};
+        for (size_t i = 0; i < files->count; i++) {
+            TRY(wm_output_begin(guard, &files->items[i], next++, self->error));
+        }
+    }
+    TRY(write_tensors(self, source));
+    for (size_t i = 0; i < file_count; i++) {
+        TRY(wm_sink_finish(sinks[i], self->error));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_write_together(const wm_job *source, wm_job *const *jobs, size_t count,
+                            wm_guard *guard)
+{
+    writing self = {.jobs = jobs,
+                    .count = count,
+                    .options = {sizeof self.options, source->options.threads,
+                                source->options.memory_budget, NULL, NULL},
+                    .error = source->error,
+                    .memory = malloc(ROUND_BYTES)};
+    wm_status status = run(&self, &source->draft, guard);
+    wm_arena_free(&self.arena);
+    free(self.memory);
+    return status;
+}
