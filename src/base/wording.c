@@ -43,6 +43,7 @@ static const spelling spellings[] = {
     {"--rope-base", {"`rope_base`", "`rope_base`"}},
     {"--saturate", {"WM_CAST_SATURATE (or WM_CONVERT_SATURATE)", "saturate=True"}},
     {"--set", {"`metadata`", "`metadata`"}},
+    {"--set-file", {"`metadata`, giving", "`metadata`, giving"}},
     {"--single", {"WM_OPEN_SINGLE", "single=True"}},
     {"--size", {"`size`", "`size`"}},
     {"--standard", {"WM_OPEN_STANDARD", "standard=True"}},
