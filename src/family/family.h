@@ -140,7 +140,8 @@ enum {
     WM_FAMILY_SHARED_TOKENIZER = 1 << 4, /* that may lie in the folder above */
     WM_FAMILY_ROPE_BY_TYPE = 1 << 5,     /* only rope_parameters reach its sliding layers */
     WM_FAMILY_HAS_70B = 1 << 6,          /* llama.cpp takes eighty layers for that size */
-    WM_FAMILY_SCALED_TOKENS = 1 << 7     /* embeddings are multiplied by the root of their width */
+    WM_FAMILY_SCALED_TOKENS = 1 << 7,    /* embeddings are multiplied by the root of their width */
+    WM_FAMILY_MERGED_PIECES = 1 << 8     /* llama.cpp runs its SentencePiece by the merges */
 };
 
 /* The cache of a family that says nothing else. Any value but a number leaves it unknown. */

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "model/ledger.h"
+#include "tokenizer/merged_pieces.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/restore.h"
 
@@ -20,7 +21,7 @@ typedef struct kind {
 
 static const kind kinds[] = {
     {"llama", WM_ALGORITHM_SENTENCEPIECE, true, true, false, {1, 2, 0, -1, -1, -1}},
-    {"gemma4", WM_ALGORITHM_SENTENCEPIECE, false, true, false, {-1, -1, -1, -1, -1, -1}},
+    {WM_MERGED_PIECES, WM_ALGORITHM_SENTENCEPIECE, false, true, false, {-1, -1, -1, -1, -1, -1}},
     {"gpt2", WM_ALGORITHM_BYTE_LEVEL, false, false, false, {-1, -1, -1, -1, -1, -1}},
     {"bert", WM_ALGORITHM_WORD_PIECE, false, true, true, {101, -1, 100, 0, 102, 103}},
     {"t5", WM_ALGORITHM_UNIGRAM, false, false, true, {-1, 1, 2, 0, -1, -1}},
@@ -389,6 +390,9 @@ wm_status wm_read_tokenizer_keys(wm_vocabulary *vocabulary, const wm_value *meta
         TRY(read_case(&self));
     } else if (vocabulary->algorithm != WM_ALGORITHM_UNIGRAM) {
         TRY(read_merges(&self));
+    }
+    if (strcmp(name, WM_MERGED_PIECES) == 0) {
+        wm_retype_chat_markup(vocabulary, WM_TOKEN_CONTROL);
     }
     TRY(read_specials(&self));
     TRY(read_templates(&self));

@@ -1,4 +1,5 @@
 /* A tokenizer as GGUF's keys. */
+#include "tokenizer/merged_pieces.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/spelling.h"
 
@@ -15,6 +16,17 @@ static const char *const algorithms[WM_ALGORITHM_COUNT] = {
 static wm_status add(const wm_vocabulary *self, const char *key, wm_value value)
 {
     return wm_catalog_add_metadata(self->draft, key, value, self->error);
+}
+
+static wm_status write_kind(const wm_vocabulary *self)
+{
+    if (self->runs_merges) {
+        return add(self, "tokenizer.ggml.model", wm_string_value(wm_text_of(WM_MERGED_PIECES)));
+    }
+    const char *splitting = self->splitting ? self->splitting->name : "default";
+    TRY(add(self, "tokenizer.ggml.model",
+            wm_string_value(wm_text_of(algorithms[self->algorithm]))));
+    return add(self, "tokenizer.ggml.pre", wm_string_value(wm_text_of(splitting)));
 }
 
 static wm_status write_tokens(const wm_vocabulary *self)
@@ -35,20 +47,17 @@ static wm_status write_tokens(const wm_vocabulary *self)
             scores[id] = wm_float_value(token->score);
         }
     }
-    const char *splitting = self->splitting ? self->splitting->name : "default";
-    TRY(add(self, "tokenizer.ggml.model",
-            wm_string_value(wm_text_of(algorithms[self->algorithm]))));
-    TRY(add(self, "tokenizer.ggml.pre", wm_string_value(wm_text_of(splitting))));
+    TRY(write_kind(self));
     TRY(add(self, "tokenizer.ggml.tokens", wm_array_value(texts, count)));
     TRY(add(self, "tokenizer.ggml.token_type",
             wm_typed(wm_array_value(types, count), WM_DTYPE_I32)));
     if (scored) {
         TRY(add(self, "tokenizer.ggml.scores",
                 wm_typed(wm_array_value(scores, count), WM_DTYPE_F32)));
-        return add(self, "tokenizer.ggml.add_space_prefix",
-                   wm_bool_value(self->prefix != WM_PREFIX_NEVER));
+        TRY(add(self, "tokenizer.ggml.add_space_prefix",
+                wm_bool_value(self->prefix != WM_PREFIX_NEVER)));
     }
-    if (self->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
+    if (self->algorithm == WM_ALGORITHM_BYTE_LEVEL || self->runs_merges) {
         return add(self, "tokenizer.ggml.merges",
                    wm_array_value(self->merges.items, self->merges.count));
     }

@@ -1,7 +1,7 @@
 /* Gathers a tokenizer from its files. */
 #include "model/ledger.h"
 #include "model/sidecar.h"
-#include "tokenizer/reading.h"
+#include "tokenizer/merged_pieces.h"
 
 wm_status wm_tokenizer_file(const wm_tokenizer_reading *self, const char *name, wm_source **source)
 {
@@ -251,5 +251,8 @@ wm_status wm_read_tokenizer(wm_vocabulary *vocabulary, const wm_tokenizer_reques
     int64_t named_end = vocabulary->specials[WM_SPECIAL_EOS];
     TRY(wm_read_framing(&self));
     TRY(fit_to_embedding(&self));
+    if (request->prefers_merges) {
+        TRY(wm_try_merged_pieces(&self));
+    }
     return request->stops_file ? wm_place_stop_tokens(&self, named_end) : WM_STATUS_OK;
 }

@@ -43,7 +43,8 @@ static wm_text usual_spelling(const spelling *self, const wm_token *token)
         return as_word_piece(self->arena, token->text);
     }
     /* llama.cpp looks for these in the raw text. */
-    if (algorithm == WM_ALGORITHM_SENTENCEPIECE && token->type == WM_TOKEN_USER) {
+    if (algorithm == WM_ALGORITHM_SENTENCEPIECE && token->type == WM_TOKEN_USER &&
+        !self->vocabulary->runs_merges) {
         return wm_text_replacing(self->arena, token->text, WM_SPACE_MARK, " ");
     }
     return token->text;

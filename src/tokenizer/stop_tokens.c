@@ -4,11 +4,11 @@
 
 bool wm_token_stops_by_text(const wm_token *token)
 {
-    static const char *const texts[] = {"<|eot_id|>",    "<|eom_id|>",         "<|im_end|>",
-                                        "<|end|>",       "<|return|>",         "<|call|>",
-                                        "<|endoftext|>", "<|end_of_text|>",    "<end_of_turn>",
-                                        "<EOT>",         "<end_of_utterance>", "</s>",
-                                        "<eos>"};
+    static const char *const texts[] = {
+        "<|eot_id|>",    "<|eom_id|>", "<|im_end|>",         "<|end|>",
+        "<|return|>",    "<|call|>",   "<|endoftext|>",      "<|end_of_text|>",
+        "<end_of_turn>", "<EOT>",      "<end_of_utterance>", "</s>",
+        "<eos>",         "<turn|>",    "<|tool_response>"};
     return wm_any_glob_matches(texts, COUNT_OF(texts), token->text.data);
 }
 

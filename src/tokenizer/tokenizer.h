@@ -15,6 +15,7 @@ typedef struct wm_tokenizer_request {
     bool is_from_meta;        /* Meta's downloads keep one tokenizer above the models' folders */
     const char *usual_class;  /* in transformers, unless the files name another */
     bool insists;             /* on that class, whatever they name */
+    bool prefers_merges;      /* to scores, for SentencePiece's BPE */
     const wm_value *config;   /* the model's */
     const wm_value *stops;    /* an id or a list of them: where transformers ends a text */
     const char *stops_file;   /* NULL if the model generates no text */

@@ -140,6 +140,7 @@ static wm_status translate_vocabulary(wm_translation *self, const wm_value *sett
         .is_from_meta = family->flags & WM_FAMILY_SHARED_TOKENIZER && !elsewhere,
         .usual_class = elsewhere ? NULL : family->tokenizer_class,
         .insists = family->flags & WM_FAMILY_OWN_TOKENIZER && !elsewhere,
+        .prefers_merges = family->flags & WM_FAMILY_MERGED_PIECES,
         .config = settings,
         .stops = wm_value_find(settings, "eos_token_id"),
         .stops_file = family->flags & WM_FAMILY_ENCODER ? NULL : "config.json",

@@ -55,10 +55,12 @@ class Folder:
         template = {"type": "TemplateProcessing", "single": slots, "special_tokens": ids}
         self.edit(DEFINITION, post_processor={"type": "Sequence", "processors": [template]})
 
-    def convert(self, *expected):
+    def convert(self, *expected, args=()):
         """The tokenizer's keys. There must be just one warning with each of the words expected."""
         output = self.path.parent / "m.gguf"
-        said = run("convert", self.path, "-o", output, "--force").stderr.decode().splitlines()
+        said = (
+            run("convert", self.path, "-o", output, "--force", *args).stderr.decode().splitlines()
+        )
         # The tiny SentencePiece vocabularies have no room for them.
         said = [line for line in said if "warning" in line and "no tokens for bytes" not in line]
         assert len(said) == len(expected), said
@@ -119,6 +121,33 @@ def test_without_a_post_processor_the_config_frames_a_text(model):
     model.edit(CONFIG, add_bos_token=True, bos_token=None, eos_token=None)
     keys = model.convert()
     assert (keys["add_bos_token"], keys["add_eos_token"]) == (False, False)
+
+
+# ---- SentencePiece's BPE by its merges ----
+
+
+def gemma4_keys(model, *expected):
+    model.write("config.json", {"model_type": "gemma4_text", "vocab_size": ROWS, "eos_token_id": 1})
+    return model.convert(*expected, args=["--vocab-only"])
+
+
+def test_gemma4_runs_the_merges_where_llama_cpp_can(model):
+    model.take("metaspace")
+    definition = model.read(DEFINITION)
+    first = len(definition["model"]["vocab"])
+    model.edit(CONFIG, tokenizer_class="GemmaTokenizer", add_prefix_space=False, bos_token="<s>")
+    model.add("<|turn>", "<|channel>", first=first, special=True)
+    model.add("▁▁▁▁", "a▁b", first=first + 2, normalized=False)
+    model.frame("A")
+    keys = gemma4_keys(model, "begins every text with <s>")
+    assert (keys["model"], keys["add_bos_token"], "pre" in keys) == ("gemma4", True, False)
+    assert len(keys["merges"]) == len(definition["model"]["merges"])
+    assert keys["tokens"][first + 2 : first + 4] == ["▁▁▁▁", "a▁b"]
+    assert keys["token_type"][first : first + 4] == [CONTROL, USER, NORMAL, USER]
+
+    definition["model"]["merges"].append(["a", "\n"])
+    model.edit(DEFINITION, model=definition["model"])
+    assert gemma4_keys(model)["model"] == "llama"
 
 
 # ---- Spaces and classes ----

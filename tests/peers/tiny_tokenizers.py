@@ -51,6 +51,20 @@ def gemma(folder):
     return from_pieces(transformers.GemmaTokenizer, folder, pieces)
 
 
+def gemma4(folder):
+    """Only a tokenizer.json, in which runs of spaces and markup are ordinary tokens."""
+    model = json.loads(gemma(folder).backend_tokenizer.to_str())["model"]
+    (folder / "tokenizer.model").unlink()
+    # llama.cpp's converter drops any row of the embedding that has no token.
+    words = [*model["vocab"], "<|turn>", "<turn|>", *(f"<unused{i}>" for i in range(1, 99))][:640]
+    return transformers.GemmaTokenizer(
+        vocab={word: i for i, word in enumerate(words)},
+        merges=[tuple(pair) for pair in model["merges"]],
+        add_bos_token=True,
+        extra_special_tokens=["<|turn>", "<turn|>"],
+    )
+
+
 def llama3(folder):
     made = Tokenizer(models.BPE(ignore_merges=True))
     split = pre_tokenizers.Split(Regex(TikTokenConverter().pattern), "isolated")
@@ -96,4 +110,6 @@ def bert(folder):
 
 
 # Each takes a folder, in which it leaves any file that transformers reads but does not save.
-TOKENIZERS = {make.__name__: make for make in [llama2, gemma, llama3, glm, qwen2, gpt2, bert]}
+TOKENIZERS = {
+    make.__name__: make for make in [llama2, gemma, gemma4, llama3, glm, qwen2, gpt2, bert]
+}

@@ -372,7 +372,7 @@ const wm_family wm_gemma4 = {
     .gguf_name = "gemma4",
     .class_name = "Gemma4ForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_SCALED_TOKENS,
+    .flags = WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_SCALED_TOKENS | WM_FAMILY_MERGED_PIECES,
     .defaults = JSON({
         "num_hidden_layers": 30, "max_position_embeddings": 131072, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
@@ -393,7 +393,7 @@ const wm_family wm_gemma4_unified = {
     .gguf_name = "gemma4",
     .class_name = "Gemma4UnifiedForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_SCALED_TOKENS,
+    .flags = WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_SCALED_TOKENS | WM_FAMILY_MERGED_PIECES,
     .defaults = JSON({
         "num_hidden_layers": 30, "max_position_embeddings": 262144, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,

@@ -72,21 +72,13 @@ def publish(folder):
     rewrite_weights(folder, add_towers_and_unused_keys)
 
 
-TOKENIZER = (
-    " ".join(f"tokenizer.ggml.{key}" for key in ["model", "pre", "merges", "scores", "token*"]),
-    lambda ours, theirs: True,
-    "This tokenizer is of Gemma 3's kind. It writes Gemma 4's kind, whatever the files hold.",
-)
-
-
 def row(settings, help_converter=lambda folder: rewrite_config(folder, name_global_sizes)):
     return Family(
-        ["gemma"],
+        ["gemma4"],
         settings,
         stir=stir,
         publish=publish,
         help_converter=help_converter,
-        explained=[TOKENIZER],
     )
 
 
