@@ -4,6 +4,14 @@
 #include "tokenizer/unigram.h"
 
 #define END_OF_TEXT "<|endoftext|>"
+#define GPT2_SPECIALS                         \
+    {                                         \
+        END_OF_TEXT, END_OF_TEXT, END_OF_TEXT \
+    }
+#define QWEN_SPECIALS                               \
+    {                                               \
+        NULL, END_OF_TEXT, END_OF_TEXT, END_OF_TEXT \
+    }
 #define ROBERTA_SPECIALS                                  \
     {                                                     \
         "<s>", "</s>", "<unk>", "<pad>", "</s>", "<mask>" \
@@ -11,30 +19,38 @@
 
 /* The special tokens are in the order of wm_special. */
 static const wm_tokenizer_class classes[] = {
-    {"LlamaTokenizer", NULL, WM_ALGORITHM_SENTENCEPIECE, true, {"<s>", "</s>", "<unk>"}},
+    {"LlamaTokenizer",
+     NULL,
+     WM_ALGORITHM_SENTENCEPIECE,
+     WM_CLASS_READS_PREFIX,
+     {"<s>", "</s>", "<unk>"}},
     {"GemmaTokenizer",
      NULL,
      WM_ALGORITHM_SENTENCEPIECE,
-     false,
+     0,
      {"<bos>", "<eos>", "<unk>", "<pad>", NULL, "<mask>"}},
-    {"GPT2Tokenizer",
-     "gpt-2",
+    {"GPT2Tokenizer", "gpt-2", WM_ALGORITHM_BYTE_LEVEL, WM_CLASS_READS_PREFIX, GPT2_SPECIALS},
+    {"CodeGenTokenizer", "gpt-2", WM_ALGORITHM_BYTE_LEVEL, WM_CLASS_READS_PREFIX, GPT2_SPECIALS},
+    {"GPTNeoXTokenizer",
+     "olmo",
      WM_ALGORITHM_BYTE_LEVEL,
-     true,
-     {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT}},
-    {"Qwen2Tokenizer",
-     "qwen2",
+     WM_CLASS_READS_PREFIX | WM_CLASS_DROPS_FRAMING,
+     {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT, "<|padding|>"}},
+    {"CohereTokenizer",
+     "command-r",
      WM_ALGORITHM_BYTE_LEVEL,
-     true,
-     {NULL, END_OF_TEXT, END_OF_TEXT, END_OF_TEXT}},
+     WM_CLASS_READS_PREFIX,
+     {"<BOS_TOKEN>", "<|END_OF_TURN_TOKEN|>", "<UNK>", "<PAD>"}},
+    {"Qwen2Tokenizer", "qwen2", WM_ALGORITHM_BYTE_LEVEL, WM_CLASS_READS_PREFIX, QWEN_SPECIALS},
+    {"Qwen3_5Tokenizer", "qwen35", WM_ALGORITHM_BYTE_LEVEL, WM_CLASS_READS_PREFIX, QWEN_SPECIALS},
     {"BertTokenizer",
      NULL,
      WM_ALGORITHM_WORD_PIECE,
-     false,
+     0,
      {"[CLS]", NULL, "[UNK]", "[PAD]", "[SEP]", "[MASK]"}},
-    {"RobertaTokenizer", "gpt-2", WM_ALGORITHM_BYTE_LEVEL, true, ROBERTA_SPECIALS},
-    {"XLMRobertaTokenizer", NULL, WM_ALGORITHM_UNIGRAM, true, ROBERTA_SPECIALS},
-    {"T5Tokenizer", NULL, WM_ALGORITHM_UNIGRAM, false, {NULL, "</s>", "<unk>", "<pad>"}},
+    {"RobertaTokenizer", "gpt-2", WM_ALGORITHM_BYTE_LEVEL, WM_CLASS_READS_PREFIX, ROBERTA_SPECIALS},
+    {"XLMRobertaTokenizer", NULL, WM_ALGORITHM_UNIGRAM, WM_CLASS_READS_PREFIX, ROBERTA_SPECIALS},
+    {"T5Tokenizer", NULL, WM_ALGORITHM_UNIGRAM, 0, {NULL, "</s>", "<unk>", "<pad>"}},
 };
 
 const wm_tokenizer_class *wm_find_tokenizer_class(const char *name)
@@ -73,7 +89,7 @@ static wm_status settle_prefix(wm_tokenizer_reading *self)
     bool had_prefix = vocabulary->prefix != WM_PREFIX_NEVER;
     if (self->class) {
         vocabulary->prefix = WM_PREFIX_NEVER;
-        if (self->class->has_prefix_setting && wm_value_flag(setting, is_pieces)) {
+        if (self->class->flags & WM_CLASS_READS_PREFIX && wm_value_flag(setting, is_pieces)) {
             vocabulary->prefix = is_on(self, "legacy", false) ? WM_PREFIX_ALWAYS : WM_PREFIX_FIRST;
         }
         self->normalises_spaces = false;
@@ -129,9 +145,9 @@ static bool merges_digits(const wm_vocabulary *vocabulary)
 /* Setting digits apart, as SmolLM does, gives the same numbers as long as no merge has a digit. */
 static bool splits_alike(const wm_vocabulary *vocabulary, const wm_tokenizer_class *class)
 {
-    return vocabulary->splitting == wm_find_splitting(class->splitting) ||
-           (wm_splitting_refines(vocabulary->splitting, class->splitting) &&
-            !merges_digits(vocabulary));
+    unsigned differing = vocabulary->splitting->flags ^ wm_find_splitting(class->splitting)->flags;
+    return wm_splitting_refines(vocabulary->splitting, class->splitting) &&
+           !(differing & WM_SPLITTING_EACH_DIGIT && merges_digits(vocabulary));
 }
 
 wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
@@ -143,6 +159,8 @@ wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
         self->class = NULL;
     } else if (class && class->splitting) {
         differs = !splits_alike(vocabulary, class);
+        /* No class keeps that setting. */
+        self->ignores_merges = self->ignores_merges && differs;
     }
     /* transformers knows that this class is often named for byte-level files, and ignores it. */
     bool is_ignored = class == &classes[0] && vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL;

@@ -169,6 +169,13 @@ wm_status wm_read_framing(wm_tokenizer_reading *self)
     if (frame_by_class(self)) {
         return WM_STATUS_OK;
     }
+    if (self->class && self->class->flags & WM_CLASS_DROPS_FRAMING &&
+        (found.counts[BEFORE] || found.counts[AFTER])) {
+        TRY(WM_TOKENIZER_NOTE(
+            self,
+            "%s puts tokens around a text; they are kept, while the %s of transformers drops them",
+            vocabulary->file, self->class->name));
+    }
     if (self->definition.type) {
         vocabulary->adds_separator =
             found.between > 1 && vocabulary->specials[WM_SPECIAL_SEPARATOR] != WM_NO_TOKEN;

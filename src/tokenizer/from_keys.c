@@ -33,14 +33,18 @@ static const struct {
     const char *splitting;
     const char *const *names;
 } synonyms[] = {
-    {"gpt-2", GLOBS("phi-2", "gigachat", "a.x-4.0", "mellum", "modern-bert", "roberta-bpe",
-                    "exaone4", "mpt", "olmo", "jais", "trillion", "granite-docling")},
-    {"smollm", GLOBS("starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b")},
+    {"gpt-2", GLOBS("phi-2", "gigachat", "a.x-4.0", "mellum", "roberta-bpe", "exaone4", "jais",
+                    "trillion", "granite-docling")},
+    {"olmo", GLOBS("modern-bert", "mpt")},
+    {"smollm", GLOBS("starcoder", "refact", "codeshell", "exaone", "minerva-7b")},
     {"llama-bpe", GLOBS("llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2",
                         "jina-v5-nano")},
     {"smaug-bpe", GLOBS("dbrx")},
-    {"qwen2",
-     GLOBS("deepseek-r1-qwen", "kormo", "f2llmv2", "megrez", "stablelm2", "hunyuan", "solar-open")},
+    {"glm4", GLOBS("chatglm-bpe")},
+    {"gpt-4o", GLOBS("llama4", "kanana2", "talkie")},
+    {"deepseek-v3", GLOBS("hunyuan-dense", "joyai-llm")},
+    {"qwen2", GLOBS("deepseek-r1-qwen", "kormo", "f2llmv2", "megrez", "stablelm2", "hunyuan",
+                    "grok-2", "solar-open")},
 };
 static const char *const splittings_with_bos[] = {"llama-bpe", "tekken", NULL};
 

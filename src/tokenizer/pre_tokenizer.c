@@ -1,65 +1,8 @@
-/* The table of pre-tokenizers, and the recognition of a pipeline by the words for its steps. */
+/* The recognition of a pipeline by the words for its steps. */
 #include "tokenizer/pre_tokenizer.h"
 
 #include "syntax/json.h"
-#include "syntax/json_write.h"
 #include "tokenizer/unigram.h"
-
-#define CONTRACTIONS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define WORDS CONTRACTIONS "|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
-#define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define PUNCTUATION "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES
-#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define CASED(ending, digits)                                                      \
-    LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits \
-               "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES
-
-static const wm_splitting splittings[] = {
-    {"gpt-2", 0, {NULL}},
-    {"smollm", WM_SPLITTING_EACH_DIGIT, {NULL}},
-    {"llama-bpe", WM_SPLITTING_IGNORES_MERGES, {WORDS "\\p{N}{1,3}" PUNCTUATION}},
-    {"smaug-bpe", 0, {WORDS "\\p{N}{1,3}" PUNCTUATION}},
-    {"qwen2", WM_SPLITTING_COMPOSES, {WORDS "\\p{N}" PUNCTUATION}},
-    {"qwen35",
-     WM_SPLITTING_COMPOSES,
-     {CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES}},
-    {"tekken", WM_SPLITTING_IGNORES_MERGES, {CASED("", "\\p{N}")}},
-};
-
-const wm_splitting *wm_find_splitting(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(splittings); i++) {
-        if (strcmp(name, splittings[i].name) == 0) {
-            return &splittings[i];
-        }
-    }
-    return NULL;
-}
-
-bool wm_splitting_refines(const wm_splitting *splitting, const char *name)
-{
-    const wm_splitting *named = wm_find_splitting(name);
-    return splitting == named || (!splitting->patterns[0] && !named->patterns[0]);
-}
-
-void wm_write_pre_tokenizer(wm_builder *out, const wm_splitting *splitting)
-{
-    wm_builder_string(out, "{\"type\": \"Sequence\", \"pretokenizers\": [");
-    if (splitting->flags & WM_SPLITTING_EACH_DIGIT) {
-        wm_builder_string(out, "{\"type\": \"Digits\", \"individual_digits\": true}, ");
-    }
-    for (size_t i = 0; i < COUNT_OF(splitting->patterns) && splitting->patterns[i]; i++) {
-        wm_builder_string(out, "{\"type\": \"Split\", \"pattern\": {\"Regex\": ");
-        wm_json_write_string(out, wm_text_of(splitting->patterns[i]));
-        wm_builder_string(out, "}, \"behavior\": \"Isolated\", \"invert\": false}, ");
-    }
-    wm_builder_format(out,
-                      "{\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"trim_offsets\": "
-                      "true, \"use_regex\": %s}]}",
-                      splitting->patterns[0] ? "false" : "true");
-}
 
 /* The words for a pipeline, and the settings that they leave out. */
 typedef struct description {
@@ -90,6 +33,27 @@ static void describe_metaspace(const wm_value *step, description *out)
     out->splits_at_spaces = is_on(step, "split", true);
 }
 
+static void describe_split(const wm_value *step, wm_builder *words)
+{
+    const wm_value *pattern = wm_value_find(step, "pattern");
+    const char *regex = text_of(pattern, "Regex");
+    const char *behaviour = text_of(step, "behavior");
+    /* Keeping the matches and removing the rest are the same for a pattern that covers all. Of the
+     * known ones, those do that have a branch for what is neither a space nor a letter. */
+    bool covers_all = strstr(regex, "| ?[^\\s\\p{L}") != NULL;
+    bool keeps_matches = is_on(step, "invert", false) && strcmp(behaviour, "Removed") == 0;
+    bool isolates = strcmp(behaviour, "Isolated") == 0 || (keeps_matches && covers_all);
+    wm_builder_format(words, "%s %s", isolates ? "" : behaviour, text_of(pattern, "String"));
+    /* A line end means the same as its escape. */
+    for (; *regex; regex++) {
+        if (*regex == '\r' || *regex == '\n') {
+            wm_builder_string(words, *regex == '\r' ? "\\r" : "\\n");
+        } else {
+            wm_builder_add(words, regex, 1);
+        }
+    }
+}
+
 static void describe_steps(const wm_value *step, description *out)
 {
     wm_builder *words = &out->words;
@@ -113,11 +77,7 @@ static void describe_steps(const wm_value *step, description *out)
     } else if (strcmp(type, "Digits") == 0) {
         wm_builder_string(words, is_on(step, "individual_digits", false) ? "+each" : "");
     } else if (strcmp(type, "Split") == 0) {
-        /* Keeping the matches and removing the rest are the same for a pattern that covers all. */
-        bool isolates = strcmp(text_of(step, "behavior"),
-                               is_on(step, "invert", false) ? "Removed" : "Isolated") == 0;
-        wm_builder_format(words, "%s %s%s", isolates ? "" : text_of(step, "behavior"),
-                          text_of(pattern, "Regex"), text_of(pattern, "String"));
+        describe_split(step, words);
     } else if (strcmp(type, "Metaspace") == 0) {
         describe_metaspace(step, out);
     } else if (strcmp(type, "Prepend") == 0) {
@@ -154,25 +114,53 @@ static bool is_sentencepiece(const char *steps)
     return false;
 }
 
-static wm_status find_byte_level(wm_vocabulary *vocabulary, const char *steps, bool ignores_merges)
+/* `flags` are those that the tokenizer has. Ignoring merges counts for more than composing. */
+static unsigned misfit_of(const wm_splitting *row, unsigned flags)
+{
+    unsigned differing = row->flags ^ flags;
+    return (differing & WM_SPLITTING_IGNORES_MERGES ? 2 : 0) +
+           (differing & WM_SPLITTING_COMPOSES ? 1 : 0);
+}
+
+static wm_status find_byte_level(wm_vocabulary *vocabulary, const char *steps, unsigned flags)
 {
     wm_arena *arena = vocabulary->draft->arena;
-    for (size_t i = 0; i < COUNT_OF(splittings) && !vocabulary->algorithm; i++) {
+    for (const wm_splitting *row = wm_splittings; row->name; row++) {
         wm_builder text = {.arena = arena};
         description known = {.words = {.arena = arena}};
         wm_value definition;
-        wm_write_pre_tokenizer(&text, &splittings[i]);
+        wm_write_pre_tokenizer(&text, row);
         TRY_ALLOC(!text.failed, vocabulary->error);
         TRY(wm_json_read_table(text.items, arena, &definition, vocabulary->error));
         describe_steps(&definition, &known);
         TRY_ALLOC(known.words.items && !known.words.failed, vocabulary->error);
+        const wm_splitting *best = vocabulary->splitting;
         if (strcmp(steps, known.words.items) == 0 &&
-            ignores_merges == ((splittings[i].flags & WM_SPLITTING_IGNORES_MERGES) != 0)) {
+            (!best || misfit_of(row, flags) < misfit_of(best, flags))) {
             vocabulary->algorithm = WM_ALGORITHM_BYTE_LEVEL;
-            vocabulary->splitting = &splittings[i];
+            vocabulary->splitting = row;
         }
     }
     return WM_STATUS_OK;
+}
+
+static wm_status recognise_byte_level(wm_tokenizer_reading *self, const char *steps)
+{
+    bool folds = wm_starts_with(steps, "NFKC;");
+    unsigned flags = self->ignores_merges ? WM_SPLITTING_IGNORES_MERGES : 0;
+    if (folds || wm_starts_with(steps, "NFC;")) {
+        flags |= WM_SPLITTING_COMPOSES;
+        steps = strchr(steps, ';') + 1;
+    }
+    TRY(find_byte_level(self->vocabulary, steps, flags));
+    if (!folds || !self->vocabulary->algorithm) {
+        return WM_STATUS_OK;
+    }
+    return WM_TOKENIZER_NOTE(
+        self,
+        "%s normalises text to NFKC, which llama.cpp does not, so wide letters, "
+        "ligatures and the like get other tokens; normalise each prompt first",
+        self->vocabulary->file);
 }
 
 wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *model,
@@ -189,7 +177,7 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
     if (wm_starts_with(words, "NFC;")) {
         words += strlen("NFC;");
     }
-    bool ignores_merges = is_on(model, "ignore_merges", false);
+    self->ignores_merges = is_on(model, "ignore_merges", false);
     const char *continuing = text_of(model, "continuing_subword_prefix");
     bool is_bpe =
         vocabulary->merges.count && !*continuing && !*text_of(model, "end_of_word_suffix");
@@ -199,7 +187,7 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
     } else if (is_bpe && is_on(model, "byte_fallback", false) && is_sentencepiece(words)) {
         vocabulary->algorithm = WM_ALGORITHM_SENTENCEPIECE;
     } else if (is_bpe) {
-        TRY(find_byte_level(vocabulary, words, ignores_merges));
+        TRY(recognise_byte_level(self, found.words.items));
     } else {
         TRY(wm_recognise_unigram(self, model, found.words.items));
     }
@@ -207,9 +195,8 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
     self->is_cased = found.is_cased;
     self->normalises_spaces = found.normalises_spaces;
     self->splits_at_spaces = found.splits_at_spaces;
-    *steps =
-        wm_arena_format(self->draft->arena, "%.20s with %sthe steps '%s'", text_of(model, "type"),
-                        ignores_merges ? "ignore_merges and " : "", found.words.items);
+    *steps = wm_arena_format(self->draft->arena, "%.20s with the steps '%s'",
+                             text_of(model, "type"), found.words.items);
     TRY_ALLOC(*steps, self->error);
     return WM_STATUS_OK;
 }

@@ -7,15 +7,19 @@
 
 enum {
     WM_SPLITTING_IGNORES_MERGES = 1 << 0, /* a word that is a token is taken whole */
-    WM_SPLITTING_EACH_DIGIT = 1 << 1,     /* before anything else */
-    WM_SPLITTING_COMPOSES = 1 << 2        /* to NFC; llama.cpp takes its input to be so already */
+    WM_SPLITTING_EACH_DIGIT = 1 << 1,     /* after the patterns */
+    WM_SPLITTING_COMPOSES = 1 << 2,       /* to NFC; llama.cpp takes its input to be so already */
+    WM_SPLITTING_OWNER_IGNORES_MERGES = 1 << 3 /* its models' tokenizers do, and llama.cpp not */
 };
 
 typedef struct wm_splitting {
     const char *name;
     unsigned flags;
-    const char *patterns[3]; /* applied in turn; with none, ByteLevel uses its own */
+    const char *patterns[5]; /* applied in turn; with none, ByteLevel uses its own */
 } wm_splitting;
+
+/* It ends with a row that has no name. */
+extern const wm_splitting wm_splittings[];
 
 /* By llama.cpp's name. NULL if it is unknown. */
 const wm_splitting *wm_find_splitting(const char *name);
@@ -28,5 +32,7 @@ void wm_write_pre_tokenizer(wm_builder *out, const wm_splitting *splitting);
  * the tokens and the merges. */
 wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *model,
                                  const char **steps);
+/* Warns if llama.cpp and the tokenizer disagree on ignoring merges, and that matters. */
+wm_status wm_check_whole_words(const wm_tokenizer_reading *self);
 
 #endif

@@ -2,6 +2,7 @@
 #include "model/ledger.h"
 #include "model/sidecar.h"
 #include "tokenizer/merged_pieces.h"
+#include "tokenizer/pre_tokenizer.h"
 
 wm_status wm_tokenizer_file(const wm_tokenizer_reading *self, const char *name, wm_source **source)
 {
@@ -201,7 +202,7 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
                "is_local", "local_files_only", "backend", "files_loaded", "from_slow", "use_fast",
                "processor_class", "use_default_system_prompt", "sp_model_kwargs", "never_split",
                "do_basic_tokenize", "response_*", "chat_control_tokens", "vocab_size", "*_token_id",
-               "unsloth_*", "extra_ids", "unk_id", "image_*", "_*"),
+               "unsloth_*", "return_token_type_ids", "extra_ids", "unk_id", "image_*", "_*"),
          WM_VERDICT_HARMLESS, NULL},
         {GLOBS("auto_map"), WM_VERDICT_WARNING,
          "so the tokenizer has code of its own, which may split text in another way"},
@@ -233,6 +234,8 @@ static wm_status read_files(wm_tokenizer_reading *self)
     TRY(wm_read_chat_templates(self));
     if (self->vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
         TRY(check_pieces(self));
+    } else if (self->vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
+        TRY(wm_check_whole_words(self));
     }
     return account_for_settings(self);
 }

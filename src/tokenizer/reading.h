@@ -4,12 +4,17 @@
 
 #include "tokenizer/tokenizer.h"
 
+enum {
+    WM_CLASS_READS_PREFIX = 1 << 0, /* from add_prefix_space */
+    WM_CLASS_DROPS_FRAMING = 1 << 1 /* that tokenizer.json has */
+};
+
 /* One of transformers' classes that build their own pipeline around the tokens of the files. */
 typedef struct wm_tokenizer_class {
     const char *name;
     const char *splitting;
     wm_algorithm algorithm;
-    bool has_prefix_setting; /* it reads add_prefix_space */
+    unsigned flags;
     const char *specials[WM_SPECIAL_COUNT];
 } wm_tokenizer_class;
 
@@ -22,6 +27,7 @@ typedef struct wm_tokenizer_reading {
     const char *config_file;
     wm_value definition; /* tokenizer.json without its tokens and merges; null if there is none */
     const wm_tokenizer_class *class; /* NULL for one that takes the files as they are */
+    bool ignores_merges;             /* a word that is a token is taken whole */
     bool is_cased;                   /* of WordPiece */
     bool normalises_spaces;          /* the leading space is added before tokens are looked for */
     bool splits_at_spaces;           /* although it is SentencePiece */

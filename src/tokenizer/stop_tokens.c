@@ -4,12 +4,30 @@
 
 bool wm_token_stops_by_text(const wm_token *token)
 {
-    static const char *const texts[] = {
-        "<|eot_id|>",    "<|eom_id|>", "<|im_end|>",         "<|end|>",
-        "<|return|>",    "<|call|>",   "<|endoftext|>",      "<|end_of_text|>",
-        "<end_of_turn>", "<EOT>",      "<end_of_utterance>", "</s>",
-        "<eos>",         "<turn|>",    "<|tool_response>"};
-    return wm_any_glob_matches(texts, COUNT_OF(texts), token->text.data);
+    static const char *const texts[] = {"<|eot_id|>",
+                                        "<|eom_id|>",
+                                        "<|im_end|>",
+                                        "<|end|>",
+                                        "<|return|>",
+                                        "<|call|>",
+                                        "<|endoftext|>",
+                                        "<|end_of_text|>",
+                                        "<end_of_turn>",
+                                        "<EOT>",
+                                        "<end_of_utterance>",
+                                        "</s>",
+                                        "<eos>",
+                                        "<turn|>",
+                                        "<|tool_response>",
+                                        "[EOT]",
+                                        "[EOS]",
+                                        u8"<\uFF5Cend\u2581of\u2581sentence\uFF5C>"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        if (wm_text_is(token->text, texts[i])) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* False if all three keys hold other tokens. */

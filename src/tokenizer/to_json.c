@@ -216,7 +216,8 @@ static void write_byte_level(wm_builder *out, const wm_vocabulary *self)
                            "\"trim_offsets\": true, \"use_regex\": true}");
     start_member(out, "model");
     wm_builder_format(out, "{\"type\": \"BPE\", \"ignore_merges\": %s",
-                      truth(self->splitting->flags & WM_SPLITTING_IGNORES_MERGES));
+                      truth(self->splitting->flags &
+                            (WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_OWNER_IGNORES_MERGES)));
     write_ids(out, self);
     write_merges(out, self);
 }

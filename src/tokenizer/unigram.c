@@ -179,7 +179,7 @@ wm_status wm_settle_unigram(wm_tokenizer_reading *self)
     wm_vocabulary *vocabulary = self->vocabulary;
     bool splits = vocabulary->removes_extra_spaces || self->class;
     if (self->class) {
-        bool has_prefix = !self->class->has_prefix_setting ||
+        bool has_prefix = !(self->class->flags & WM_CLASS_READS_PREFIX) ||
                           wm_value_flag(wm_value_find(self->config, "add_prefix_space"), true);
         vocabulary->prefix = has_prefix ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
     }

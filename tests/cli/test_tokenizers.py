@@ -190,9 +190,46 @@ def test_text_is_taken_to_be_composed_but_no_more(model, kind):
     shutil.copy(MODELS / kind / DEFINITION, model.path)
     wanted = model.convert()
     model.edit(DEFINITION, normalizer={"type": "NFC"})
-    assert model.convert() == wanted
+    assert model.convert() == wanted | ({"pre": "olmo"} if kind == "llama" else {})
     model.edit(DEFINITION, normalizer={"type": "NFKC"})
-    assert "with the steps 'NFKC;" in model.refusal()
+    if kind == "llama":
+        assert model.convert("normalises text to NFKC")["pre"] == "olmo"
+    else:
+        assert "with the steps 'NFKC;" in model.refusal()
+
+
+def split_by(model, *patterns, **options):
+    split = {"type": "Split", "behavior": "Isolated"} | options
+    steps = [split | {"pattern": {"Regex": pattern}} for pattern in patterns]
+    steps += [{"type": "Digits", "individual_digits": True}]
+    steps += [{"type": "ByteLevel", "use_regex": False, "add_prefix_space": False}]
+    model.edit(DEFINITION, pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
+
+
+@pytest.mark.parametrize("line_ends", ["[\r\n]", r"[\r\n]"])
+def test_patterns_in_turn(model, line_ends):
+    patterns = [line_ends, r"\s?\p{L}+", r"\s?\p{P}+", "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"]
+    split_by(model, *patterns)
+    assert model.convert()["pre"] == "deepseek-coder"
+    # This would drop all that lies between the matches.
+    split_by(model, *patterns, behavior="Removed", invert=True)
+    (model.path.parent / "m.gguf").unlink()
+    assert "unknown pre-tokenizer" in model.refusal()
+
+
+def test_ignoring_merges_matters_only_for_tokens_out_of_their_reach(model):
+    vocab = {text: i for i, text in enumerate(["<s>", "</s>", *"abc", "ab", "bc", "abc"])}
+    bpe = {"type": "BPE", "vocab": vocab, "ignore_merges": True}
+    model.edit(DEFINITION, model=bpe | {"merges": ["a b", "b c", "ab c"]})
+    assert model.convert("only 8 tokens")["pre"] == "gpt-2"
+    model.edit(DEFINITION, model=bpe | {"merges": ["b c", "a b", "ab c"]})
+    model.convert("split by llama.cpp, and not by the tokenizer: abc", "only 8 tokens")
+
+
+def test_a_class_that_would_drop_the_tokens_around_a_text(model):
+    model.frame("A </s>")
+    model.edit(CONFIG, tokenizer_class="GPTNeoXTokenizerFast")
+    assert model.convert("GPTNeoXTokenizer of transformers drops them")["add_eos_token"]
 
 
 def test_a_class_that_would_split_otherwise(model):

@@ -8,18 +8,8 @@ import sentencepiece
 import transformers
 from peers.hub import GPT2, MINILM, SMOLLM, fetch
 from peers.llama_cpp import token_ids
-from peers.tiny import SAMPLES, SIZES, TEXT, edit_json, sentencepiece_model
+from peers.tiny import SAMPLES, SIZES, edit_json, sentencepiece_model
 from support import failure, query, run
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors, trainers
-from transformers.convert_slow_tokenizer import TikTokenConverter
-from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
-from transformers.models.qwen3_5 import tokenization_qwen3_5
-
-TEKKEN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 
 def vocabulary_of(source, folder):
@@ -83,39 +73,6 @@ def test_sentencepiece_saved_as_tokenizer_json(llama):
     file = vocabulary_of(llama, llama)
     for text in SAMPLES:
         assert token_ids(file, text) == theirs(text).input_ids
-
-
-@pytest.mark.parametrize(
-    ("name", "pattern", "whole_words"),
-    [
-        ("qwen2", PRETOKENIZE_REGEX, False),
-        ("qwen35", tokenization_qwen3_5.PRETOKENIZE_REGEX, False),
-        ("llama-bpe", TikTokenConverter().pattern, True),
-        ("smaug-bpe", TikTokenConverter().pattern, False),
-        ("tekken", TEKKEN, True),
-    ],
-)
-def test_byte_level_definitions(llama, name, pattern, whole_words):
-    theirs = Tokenizer(models.BPE(ignore_merges=whole_words))
-    steps = [
-        pre_tokenizers.Split(Regex(pattern), "isolated"),
-        pre_tokenizers.ByteLevel(False, use_regex=False),
-    ]
-    theirs.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    trainer = trainers.BpeTrainer(
-        vocab_size=700,
-        special_tokens=["<|begin|>"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-    )
-    theirs.train_from_iterator([TEXT[:9000], *SAMPLES * 20], trainer)
-    theirs.post_processor = processors.TemplateProcessing(
-        single="<|begin|> $A", special_tokens=[("<|begin|>", 0)]
-    )
-    theirs.save(str(llama / "tokenizer.json"))
-    file = vocabulary_of(llama, llama)
-    assert query("meta", file)["metadata"]["tokenizer.ggml.pre"] == name
-    for text in SAMPLES:
-        assert token_ids(file, text) == theirs.encode(text).ids
 
 
 def test_an_unknown_pre_tokenizer_is_an_error(llama):

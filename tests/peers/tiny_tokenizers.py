@@ -93,6 +93,23 @@ def qwen2(folder):
     return made
 
 
+def qwen35(folder):
+    made = retrained(transformers.Qwen3_5Tokenizer(), ["<|endoftext|>"])
+    made.add_special_tokens({"extra_special_tokens": ["<|im_start|>", "<|im_end|>"]})
+    return made
+
+
+def neox(folder):
+    return retrained(transformers.GPTNeoXTokenizer(), ["<|endoftext|>", "<|padding|>"])
+
+
+def cohere(folder):
+    specials = ["<PAD>", "<UNK>", "<CLS>", "<SEP>", "<MASK_TOKEN>", "<BOS_TOKEN>"]
+    made = retrained(transformers.CohereTokenizer(), [*specials, "<|END_OF_TURN_TOKEN|>"])
+    made.add_bos_token = True
+    return made
+
+
 def gpt2(folder):
     return retrained(transformers.GPT2Tokenizer(), ["<|endoftext|>"])
 
@@ -111,5 +128,6 @@ def bert(folder):
 
 # Each takes a folder, in which it leaves any file that transformers reads but does not save.
 TOKENIZERS = {
-    make.__name__: make for make in [llama2, gemma, gemma4, llama3, glm, qwen2, gpt2, bert]
+    make.__name__: make
+    for make in [llama2, gemma, gemma4, llama3, glm, qwen2, qwen35, neox, cohere, gpt2, bert]
 }

@@ -184,7 +184,7 @@ const wm_family wm_glm4_moe_lite = {
                              "@attention.key_length_mla == @attention.value_length_mla",
     .class_name = "Glm4MoeLiteForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_LATENT_CACHE,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_LATENT_CACHE,
     .defaults = JSON({
         "num_hidden_layers": 47, "max_position_embeddings": 202752, "hidden_size": 2048,
         "intermediate_size": 10240, "num_attention_heads": 20, "num_key_value_heads": 20,

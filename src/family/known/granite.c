@@ -27,6 +27,7 @@ const wm_family wm_granite = {
     .gguf_name = "granite",
     .class_name = "GraniteForCausalLM",
     .root = "model.",
+    .flags = WM_FAMILY_OWN_TOKENIZER,
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 32000

@@ -29,6 +29,7 @@ const wm_family wm_granitemoe = {
     .gguf_name = "granitemoe",
     .class_name = "GraniteMoeForCausalLM",
     .root = "model.",
+    .flags = WM_FAMILY_OWN_TOKENIZER,
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 32000,
@@ -100,6 +101,7 @@ const wm_family wm_granitemoehybrid = {
     .gguf_when = "@ssm.conv_kernel",
     .class_name = "GraniteMoeHybridForCausalLM",
     .root = "model.",
+    .flags = WM_FAMILY_OWN_TOKENIZER,
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 32000,

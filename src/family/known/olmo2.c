@@ -28,6 +28,7 @@ const wm_family wm_olmo2 = {
     .gguf_name = "olmo2",
     .class_name = "Olmo2ForCausalLM",
     .root = "model.",
+    .flags = WM_FAMILY_OWN_TOKENIZER,
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 50304,
@@ -56,7 +57,7 @@ const wm_family wm_olmo3 = {
     .gguf_when = "@attention.sliding_window",
     .class_name = "Olmo3ForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_ROPE_BY_TYPE,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_ROPE_BY_TYPE,
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 50304,

@@ -25,6 +25,6 @@ UNSCALED = (
 )
 FAMILIES = {
     "cohere2": Family(
-        ["gpt2"], COHERE2, publish=publish, help_converter=publish, explained=[PERIOD, UNSCALED]
+        ["cohere"], COHERE2, publish=publish, help_converter=publish, explained=[PERIOD, UNSCALED]
     )
 }

@@ -20,7 +20,7 @@ def publish(folder):
 
 def row(settings):
     return Family(
-        ["gpt2"],
+        ["neox"],
         settings,
         publish=publish,
         help_converter=name_as_first,

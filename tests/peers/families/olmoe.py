@@ -5,7 +5,7 @@ from peers.families.row import DECODER, Family
 
 FAMILIES = {
     "olmoe": Family(
-        ["gpt2"],
+        ["neox"],
         DECODER | {"num_key_value_heads": 4, "num_experts": 5, "num_experts_per_tok": 3},
         publish=older(),
         explained=[

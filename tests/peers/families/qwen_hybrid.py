@@ -65,9 +65,9 @@ def wrap(folder):
     add_tensors(folder, "model.visual.blocks.0.attn.qkv.weight", "mtp.layers.0.mlp.up_proj.weight")
 
 
-def row(settings, publish=wrap):
+def row(settings, publish=wrap, tokenizer="qwen35"):
     return Family(
-        ["qwen2"],
+        [tokenizer],
         settings,
         stir=slow_decay,
         publish=publish,
@@ -94,4 +94,4 @@ def publish_next(folder):
     add_tensors(folder, "mtp.fc.weight")
 
 
-FAMILIES["qwen3_next"] = row(DELTA_NET | SHARED | {"rope_parameters": ROPE}, publish_next)
+FAMILIES["qwen3_next"] = row(DELTA_NET | SHARED | {"rope_parameters": ROPE}, publish_next, "qwen2")

@@ -185,7 +185,7 @@ def definition_edited(case):
     case.story.append(f"tokenizer.json with {change!s:.200}")
     if change in other:
         case.may_refuse("unknown pre-tokenizer")
-        case.may_warn("cannot split text as", *TOKEN_ASPECTS)
+        case.may_warn("cannot split text as|to NFKC|merges do not lead to", *TOKEN_ASPECTS)
         may_take_another_class(case)
         may_lose_a_space(case)
     if change == {"post_processor": None}:
