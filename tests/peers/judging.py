@@ -89,9 +89,10 @@ def load_model(case):
 
 
 def their_outputs(case):
+    # First, since sentence-transformers does not say when weights are missing.
+    model = load_model(case)
     if (case.folder / "modules.json").exists():
         return their_sentence_vector(case), None
-    model = load_model(case)
     stops = None if case.embeds else model.generation_config.eos_token_id
     return outputs_of(model), stops
 

@@ -83,6 +83,12 @@ EXPLAINED = [
         only_theirs,
         "llama.cpp's byte-level BPE does not read it.",
     ),
+    (
+        "gpt2",
+        "tokenizer.ggml.unknown_token_id",
+        only_ours(50256),
+        "No file names it. As in transformers, it comes from the tokenizer's class.",
+    ),
     ("*", "tokenizer.ggml.add_sep_token", only_theirs, "It is for the pairs that rerankers take."),
     ("*", "tokenizer.ggml.normalizer.lowercase", only_theirs, "Our llama.cpp does not read it."),
     (

@@ -217,6 +217,8 @@ def old_rope(case, scaling, base):
         scaling = {"type": scaling["rope_type"]} | {
             key: value for key, value in scaling.items() if kept or key != "rope_type"
         }
+        if case.name in GEMMA and not kept:
+            case.may_warn("overlooks it unless it is called rope_type", "outputs")
     if scaling == {"rope_type": "default"}:
         scaling = None
     local = {"rope_local_base_freq": base / 10} if case.name in GEMMA else {}
@@ -241,8 +243,6 @@ def rope_in_each_spelling(case):
     keys = ["rope_parameters", "rope_scaling", "rope_theta", "rope_local_base_freq"]
     in_either_order(case, *keys, **case.rng.choice(choices))
     case.may_warn("rope_parameters")
-    if case.name in GEMMA:
-        case.may_warn("overlooks it unless it is called rope_type", "outputs")
 
 
 @variation(Stage.EDITING, *ROTARY, weight=2)
