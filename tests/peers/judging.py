@@ -1,5 +1,6 @@
 """Holds llama.cpp, on our GGUF of a folder, against transformers on that folder."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -25,6 +26,7 @@ STOPS_BY_TEXT = r"</s>|<eos>|<end_of_turn>|<turn\|>|<\|(endoftext|end_of_text|im
 # Its own converter hides these, even if the tokenizer does not.
 LOOKS_SPECIAL = r"<[|｜].*[|｜]>|<unused\d+>|<mask>|<pad>"
 TOKEN_ASPECTS = ["plain text", "leading space", "added tokens", "text around tokens"]
+KNOWN_OUTPUTS = {}
 
 
 @dataclass
@@ -70,6 +72,25 @@ class Case:
         self.story.append(f"{name}: without {absent}, with {changes}")
         self.write(name, {k: v for k, v in self.read(name).items() if k not in absent} | changes)
 
+    @property
+    def model_type(self):
+        return self.name.split("+")[0]
+
+    @property
+    def settings(self):
+        """Those of the text model, which a wrapper keeps apart from its own."""
+        config = self.read("config.json")
+        return config.get("text_config", config)
+
+    def write_settings(self, settings):
+        config = self.read("config.json")
+        is_wrapped = "text_config" in config
+        self.write("config.json", config | {"text_config": settings} if is_wrapped else settings)
+
+    def configure(self, *absent, **changes):
+        self.story.append(f"settings: without {absent}, with {changes}")
+        self.write_settings({k: v for k, v in self.settings.items() if k not in absent} | changes)
+
 
 def load_tokenizer(case):
     tokenizer = transformers.AutoTokenizer.from_pretrained(case.folder)
@@ -80,7 +101,8 @@ def load_tokenizer(case):
 
 
 def load_model(case):
-    auto = transformers.AutoModel if case.embeds else FAMILIES[case.name].auto
+    is_embedder = (case.folder / "modules.json").exists()
+    auto = transformers.AutoModel if is_embedder else FAMILIES[case.name].auto
     model, report = auto.from_pretrained(
         case.folder, output_loading_info=True, dtype="float32", attn_implementation="eager"
     )
@@ -88,13 +110,23 @@ def load_model(case):
     return model
 
 
-def their_outputs(case):
+def work_out_outputs(case):
     # First, since sentence-transformers does not say when weights are missing.
     model = load_model(case)
     if (case.folder / "modules.json").exists():
         return their_sentence_vector(case), None
     stops = None if case.embeds else model.generation_config.eos_token_id
     return outputs_of(model), stops
+
+
+def their_outputs(case):
+    """And the stops. Most cases change only the tokenizer, so these are kept."""
+    patterns = ["config.json", "generation_config.json", "model*", "*.bin", "modules.json", "*/*"]
+    files = sorted(file for pattern in patterns for file in case.folder.glob(pattern))
+    key = (case.name, *(hashlib.sha1(file.read_bytes()).digest() for file in files))
+    if key not in KNOWN_OUTPUTS:
+        KNOWN_OUTPUTS[key] = work_out_outputs(case)
+    return KNOWN_OUTPUTS[key]
 
 
 def their_sentence_vector(case):
@@ -214,7 +246,11 @@ def differences(case, theirs, file, runs):
     texts = texts_for(case, tokenizer) if tokenizer else {}
     every = [FRAMED_TEXT, *(text for samples in texts.values() for text in samples)]
     templates = [*templates_of(tokenizer)] if tokenizer else []
-    ours = examine(file, every, TOKENS if runs else (), case.embeds, templates)
+    try:
+        ours = examine(file, every, TOKENS if runs else (), case.embeds, templates)
+    except AssertionError as error:
+        yield "llama.cpp", str(error)
+        return
     if tokenizer:
         yield from token_differences(tokenizer, texts, ours)
         yield from hiding_differences(case, tokenizer, ours)

@@ -2,11 +2,13 @@
 ids, stops and logits of transformers, or we warn or refuse for a reason that is true.
 
 Each case has the variation that it is named after, and up to two more. Its name is its seed.
-WEIGHTMAP_ROUNDS=100 runs a hundred times as many, and WEIGHTMAP_FAMILIES names other families.
+WEIGHTMAP_ROUNDS=100 runs a hundred times as many, and WEIGHTMAP_FAMILIES names the only
+families to vary.
 """
 
 import os
 import random
+from hashlib import sha1
 
 import pytest
 import torch
@@ -15,9 +17,7 @@ from peers.judging import Case, judge
 from peers.variations import VARIATIONS, Stage, config, pooling, tokenizer, weights  # noqa: F401
 
 ROUNDS = int(os.environ.get("WEIGHTMAP_ROUNDS", 1))
-# A list of its own, so that a new family does not give every case another model.
-USUAL = "llama mistral mixtral qwen2 qwen3 qwen3_moe gemma3_text gpt2 bert"
-NAMES = os.environ.get("WEIGHTMAP_FAMILIES", USUAL).split()
+NAMES = os.environ.get("WEIGHTMAP_FAMILIES", "").split() or FAMILIES
 PAIRS = [(name, kind) for name in NAMES for kind in FAMILIES[name].tokenizers]
 FITTING = {
     key: pairs
@@ -29,8 +29,10 @@ FITTING = {
 def start(name, kind, tmp_path, rng=None):
     folder = save_family(name, tmp_path / "model", kind)
     case = Case(name, kind, folder, rng, embeds=FAMILIES[name].embeds)
-    if "vision_config" in case.read("config.json"):
+    if FAMILIES[name].has_towers:
         case.may_warn("which the GGUF does not run")
+    if FAMILIES[name].warning:
+        case.may_warn(FAMILIES[name].warning)
     return case
 
 
@@ -46,10 +48,7 @@ def companions(first, name, kind, rng):
     return sorted(chosen, key=lambda key: VARIATIONS[key].stage)
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [(name, kind) for name in FAMILIES if "+" not in name for kind in FAMILIES[name].tokenizers],
-)
+@pytest.mark.parametrize(("name", "kind"), PAIRS)
 def test_as_saved(name, kind, tmp_path):
     case = start(name, kind, tmp_path)
     assert judge(case) == ("same", []), case.story
@@ -62,7 +61,10 @@ def test_as_saved(name, kind, tmp_path):
 def test_varied(first, number, tmp_path, record_property):
     rng = random.Random(f"{first} {number}")
     torch.manual_seed(number)
-    name, kind = rng.choice(FITTING[first])
+    # Each pair draws its own lot, so that a new family changes only the cases that it wins.
+    name, kind = max(
+        FITTING[first], key=lambda pair: sha1(f"{first} {number} {pair}".encode()).digest()
+    )
     case = start(name, kind, tmp_path, rng)
     for key in companions(first, name, kind, rng):
         case.story.append(f"== {key}")

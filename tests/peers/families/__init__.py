@@ -4,6 +4,7 @@ A family is a row in the FAMILIES of any module here. Its name is a model type, 
 after it for a variant.
 """
 
+import copy
 import functools
 import pkgutil
 import shutil
@@ -29,6 +30,16 @@ FAMILIES = {
 STORE = tempfile.TemporaryDirectory()
 
 
+def model_of(name, settings):
+    family = FAMILIES[name]
+    # A config changes the objects that it is given.
+    model = random_model(name.split("+")[0], family.auto, **copy.deepcopy(settings))
+    if family.stir:
+        with torch.no_grad():
+            family.stir(model)
+    return model
+
+
 @functools.cache
 def original(name, kind):
     family, folder = FAMILIES[name], Path(STORE.name) / f"{name}-{kind}"
@@ -40,11 +51,7 @@ def original(name, kind):
     ids = {
         f"{end}_token_id": getattr(tokenizer, f"{end}_token_id") for end in ["bos", "eos", "pad"]
     }
-    model = random_model(name.split("+")[0], family.auto, **family.settings | ids)
-    if family.stir:
-        with torch.no_grad():
-            family.stir(model)
-    model.save_pretrained(folder)
+    model_of(name, family.settings | ids).save_pretrained(folder)
     return folder
 
 

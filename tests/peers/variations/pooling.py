@@ -1,11 +1,12 @@
 """Models that sentence-transformers has made into embedders."""
 
 import torch
+from peers.families import FAMILIES
 from peers.variations import Stage, variation
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
-EMBEDDERS = ["bert", "llama", "mistral", "qwen2", "qwen3", "gemma3_text"]
+EMBEDDERS = [name for name, row in FAMILIES.items() if not row.head and not row.has_towers]
 OLD_NAMES = {
     "mean": "mean_tokens",
     "cls": "cls_token",
@@ -17,19 +18,25 @@ OLD_NAMES = {
 USUAL = ["mean", "cls", "lasttoken"]
 
 
+def width_of(case):
+    return FAMILIES[case.name].settings["hidden_size"]
+
+
 def save_embedder(case, modes, *more):
-    pooling = modules.Pooling(64, modes[0] if len(modes) == 1 else tuple(modes))
+    pooling = modules.Pooling(width_of(case), modes[0] if len(modes) == 1 else tuple(modes))
     parts = [modules.Transformer(str(case.folder)), pooling, *more]
     if case.rng.random() < 0.5:
         parts.append(modules.Normalize())
     SentenceTransformer(modules=parts, device="cpu").save(str(case.folder), create_model_card=False)
     case.embeds = True
     case.may_warn("has no lm_head.weight, so the output gives embeddings")
+    if case.name == "phi":
+        case.may_refuse("has no lm_head.bias, which llama.cpp needs")
     case.story.append(str(parts[1:]))
     listed = case.read("modules.json")
     if case.rng.random() < 0.5:
         flags = {f"pooling_mode_{old}": new in modes for new, old in OLD_NAMES.items()}
-        case.write("1_Pooling/config.json", {"word_embedding_dimension": 64} | flags)
+        case.write("1_Pooling/config.json", {"word_embedding_dimension": width_of(case)} | flags)
         for module in listed:
             module["type"] = "sentence_transformers.models." + module["type"].split(".")[-1]
         case.story.append("in the older spelling")
@@ -55,6 +62,6 @@ def pooling_beyond_llama_cpp(case):
 @variation(Stage.MODELLING, *EMBEDDERS)
 def dense_module(case):
     activation = case.rng.choice([torch.nn.Tanh(), torch.nn.Identity()])
-    dense = modules.Dense(64, 16, case.rng.random() < 0.5, activation)
+    dense = modules.Dense(width_of(case), 16, case.rng.random() < 0.5, activation)
     save_embedder(case, [case.rng.choice(USUAL)], dense)
     case.may_refuse("Dense")

@@ -13,7 +13,8 @@ from transformers import AutoTokenizer
 
 CONFIG, MAP = "tokenizer_config.json", "special_tokens_map.json"
 PIECES = ["llama2 tokens", "gemma tokens"]
-GENERATIVE = [*PIECES, "llama3 tokens", "qwen2 tokens", "gpt2 tokens"]
+GENERATIVE = [*PIECES, "llama3 tokens", "qwen2 tokens", "gpt2 tokens", "glm tokens"]
+ENCODING = ["bert", "modernbert", "roberta", "xlm_roberta", "t5"]
 TEMPLATES = [
     "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}",
     "{{ bos_token }}{{ messages[0].content }}«é»{{ eos_token }}\n",
@@ -208,7 +209,7 @@ def save_as_before(case, version):
     elif case.rng.random() < 0.3 and not config["tokenizer_class"].endswith("Fast"):
         config["tokenizer_class"] += "Fast"
     framed = tokenizer("").input_ids
-    if case.kind != "bert":
+    if case.kind not in ENCODING:
         config["add_bos_token"] = tokenizer.bos_token_id in framed[:1]
         config["add_eos_token"] = tokenizer.eos_token_id in framed[config["add_bos_token"] :]
     if version == "late":

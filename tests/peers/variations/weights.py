@@ -29,17 +29,22 @@ def on_each_layer(model, wrap):
 
 
 def with_adapter(model):
-    targets = ["q_proj", "v_proj", "qkv_proj", "c_attn", "query", "query_key_value"]
+    names = r"q|q_proj|q_a_proj|v_proj|qkv_proj|Wqkv|c_attn|query|query_key_value"
     is_transposed = model.config.model_type == "gpt2"
     config = peft.LoraConfig(
-        r=2, target_modules=targets, init_lora_weights=False, fan_in_fan_out=is_transposed
+        r=2, target_modules=rf".*\.({names})", init_lora_weights=False, fan_in_fan_out=is_transposed
     )
     return peft.get_peft_model(model, config)
 
 
 def parameters_of(model):
     """Under the names of the modules themselves, which some wrappers hide from state_dict."""
-    return {name: weight.data for name, weight in model.named_parameters(remove_duplicate=False)}
+    weights = dict(model.named_parameters(remove_duplicate=False))
+    saved = {tensor.data_ptr() for tensor in model.state_dict().values()}
+    weights |= {
+        name: buffer for name, buffer in model.named_buffers() if buffer.data_ptr() in saved
+    }
+    return {name: weight.data for name, weight in weights.items()}
 
 
 WRAPPERS = {
@@ -96,7 +101,9 @@ def tensors_of_older_versions(case):
         tensors["bert.embeddings.position_ids"] = torch.arange(256)[None]
         tensors["cls.predictions.bias"] = torch.ones(640)
         case.may_warn("cls.predictions.bias")
-    else:
+    elif case.embeds and "embeddings.word_embeddings.weight" in tensors:
+        tensors["embeddings.position_ids"] = torch.arange(256)[None]
+    elif "model.layers.0.self_attn.o_proj.weight" in tensors:
         tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = torch.ones(8)
         tensors["model.layers.0.self_attn.k_scale"] = torch.tensor(0.5)
     store(case, tensors)
