@@ -141,7 +141,8 @@ enum {
     WM_FAMILY_ROPE_BY_TYPE = 1 << 5,     /* only rope_parameters reach its sliding layers */
     WM_FAMILY_HAS_70B = 1 << 6,          /* llama.cpp takes eighty layers for that size */
     WM_FAMILY_SCALED_TOKENS = 1 << 7,    /* embeddings are multiplied by the root of their width */
-    WM_FAMILY_MERGED_PIECES = 1 << 8     /* llama.cpp runs its SentencePiece by the merges */
+    WM_FAMILY_MERGED_PIECES = 1 << 8,    /* llama.cpp runs its SentencePiece by the merges */
+    WM_FAMILY_ENDS_UNWINDOWED = 1 << 9   /* in transformers its last layer never slides */
 };
 
 /* The cache of a family that says nothing else. Any value but a number leaves it unknown. */
@@ -154,7 +155,7 @@ typedef struct wm_family {
     /* Of a wrapper that has a row of its own: the model type that gives the same answers to text.
      * Its text_config may name that, and the way back does. */
     const char *text_type;
-    const char *marker; /* a setting: a config of the text_type that has it on is this family's */
+    const char *marker; /* a setting: only a config that has it on is this row's */
     const char *gguf_name;
     /* Architectures that llama.cpp has in its place: the first whose formula holds is written. */
     const wm_definition *other_gguf_names;
@@ -179,7 +180,7 @@ extern const wm_family *const wm_families[];
 /* What is read of a GGUF whose architecture is unknown. */
 extern const wm_family wm_unknown_family;
 
-/* By its own model type or a wrapper's. NULL if there is none. */
+/* The first that has this model type, or a wrapper of it. NULL if there is none. */
 const wm_family *wm_find_family(const char *model_type);
 
 #endif

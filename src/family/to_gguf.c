@@ -6,6 +6,9 @@
 #define AS_THEY_ARE "pass --container-only to keep names and values as they are."
 #define WHOLE_MODEL "Convert the whole model, or pass --container-only."
 
+/* For a quantised KV cache. They can outlast the quantization_config that called for them. */
+static const char *const cache_scales[] = {"*.[qkv]_scale", "*.kv_scale", NULL};
+
 static wm_short_name source_name(const wm_site *site, uint64_t expert)
 {
     return wm_spell(site->rule->source, site->layer, expert, site->is_bias);
@@ -174,13 +177,24 @@ static wm_status require_copy(const wm_mapper *self, const wm_tensor *head)
                 head->name, self->draft->files.items[0], self->config->family->gguf_name);
 }
 
+static wm_status note_missing_head(const wm_mapper *self, const wm_site *site)
+{
+    return wm_catalog_note(self->draft, self->error,
+                           "%s has no %s, so the output gives embeddings, and no useful text",
+                           self->draft->files.items[0], source_name(site, 0).text);
+}
+
 /* `head` may be NULL. */
 static wm_status file_head(wm_mapper *self, const wm_site *site, wm_tensor *head)
 {
     if (site->flags & WM_RULE_NEVER_TIED) {
+        bool is_tied = is_on(self, "tie_word_embeddings");
         if (!*find_end(self, true).text && !(site->flags & WM_RULE_VARIANT) &&
-            is_on(self, "tie_word_embeddings")) {
+            (is_tied || is_on(self, "$headless"))) {
             head = wm_find_input(self, find_embedding(self).text);
+            if (!is_tied) {
+                TRY(note_missing_head(self, site));
+            }
         }
     } else if (head && is_embedding_again(self, head)) {
         head = NULL;
@@ -253,6 +267,7 @@ static wm_status settle_unclaimed(wm_mapper *self)
     const wm_ruling rulings[] = {
         {GLOBS("*rotary_emb*.inv_freq", "*rope.freqs", "*.position_ids", "*.token_type_ids"),
          WM_VERDICT_HARMLESS, NULL},
+        {cache_scales, WM_VERDICT_HARMLESS, NULL},
         {family->buffers ? family->buffers : none, WM_VERDICT_HARMLESS, NULL},
         {family->left_out ? family->left_out : none, WM_VERDICT_WARNING,
          "which the GGUF does not run: left out"},
@@ -290,9 +305,7 @@ static wm_status require(wm_mapper *self, const wm_site *site)
         return wm_ledger_enter(self->absent_biases, name.text, self->error);
     }
     if (site->flags & WM_RULE_HEAD && !site->is_bias && is_on(self, "$headless")) {
-        return wm_catalog_note(self->draft, self->error,
-                               "%s has no %s, so the output gives embeddings, and no useful text",
-                               file, name.text);
+        return note_missing_head(self, site);
     }
     return FAIL(self->error, WM_ERR_INCOMPLETE,
                 "%s has no %s, which llama.cpp needs as %s. " WHOLE_MODEL, file, name.text,
@@ -304,7 +317,8 @@ static wm_status keep_unclaimed(wm_mapper *self)
     const char *const *buffers = self->config->family->buffers;
     for (size_t i = 0; i < self->draft->entries.count; i++) {
         const wm_tensor *tensor = self->draft->entries.items[i].tensor;
-        if (!self->is_claimed[i] && !(buffers && wm_globs_match(buffers, tensor->name))) {
+        if (!self->is_claimed[i] && !wm_globs_match(cache_scales, tensor->name) &&
+            !(buffers && wm_globs_match(buffers, tensor->name))) {
             TRY(wm_emit(self, tensor, tensor->name));
         }
     }

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import ROOT, failure, query
+from support import ROOT, failure, query, raw
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 WIDTH, HEAD, EXPERTS, EXPERT_WIDTH = 32, 8, 4, 16
@@ -160,6 +160,23 @@ def test_a_null_is_causal_is_false_as_in_transformers(llama):
     assert llama.convert()[0]["llama.attention.causal"] is False
 
 
+@pytest.mark.parametrize("kind", ["gpt2", "gpt_neox", "deepseek_v2"])
+def test_is_causal_without_grouped_heads(llama, kind):
+    llama.write("config.json", {"model_type": kind, "is_causal": False, "num_experts_per_tok": 2})
+    keys, _ = llama.convert("--vocab-only")
+    assert keys[f"{keys['general.architecture']}.attention.causal"] is False
+
+
+def test_an_embedder_gets_the_head_that_llama_cpp_needs(llama):
+    llama.put({"self_attn.q_norm.weight": WIDTH, "self_attn.k_norm.weight": 2 * HEAD}, ["lm_head"])
+    tensors = load_file(llama.weights)
+    renamed = {k.replace("input_layer", "post_feedforward_layer"): t for k, t in tensors.items()}
+    save_file(renamed, llama.weights)
+    llama.configure(model_type="olmo2", architectures=["Olmo2Model"], tie_word_embeddings=False)
+    assert "gives embeddings" in llama.convert()[1][0]
+    assert raw(llama.output, "output.weight") == raw(llama.output, "token_embd.weight")
+
+
 def test_qwen2_with_heads_of_another_size(llama):
     shapes = {"self_attn.o_proj.weight": (WIDTH, 16)}
     for part, rows in {"q": 16, "k": 8, "v": 8}.items():
@@ -178,5 +195,5 @@ def test_heads_that_do_not_divide_the_width(llama):
 def test_cache_scales_beside_plain_weights(llama):
     llama.convert()
     wanted = llama.output.read_bytes()
-    llama.put({"self_attn.k_scale": 1, "self_attn.v_scale": 1})
+    llama.put({"self_attn.k_scale": 1, "self_attn.v_scale": 1, "mixer.k_scale": 1})
     assert llama.convert()[1] == [] and llama.output.read_bytes() == wanted

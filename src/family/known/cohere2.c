@@ -36,5 +36,4 @@ const wm_family wm_cohere2 = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules, .flags = WM_RULE_ALWAYS_TIED}),
-    .buffers = wm_cache_scales,
 };

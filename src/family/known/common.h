@@ -10,6 +10,8 @@
 extern const wm_trait wm_sizes;
 /* num_key_value_heads, head_dim and is_causal. */
 extern const wm_trait wm_grouped_heads;
+/* is_causal alone. */
+extern const wm_trait wm_causal;
 extern const wm_trait wm_rms_norm;
 extern const wm_trait wm_layer_norm;
 /* rope_theta, with all of each head rotated; or as much as partial_rotary_factor says. */
@@ -65,8 +67,6 @@ extern const wm_rule wm_mixtral_expert_rules[];
 extern const wm_rule wm_final_norm_rules[];
 extern const wm_rule wm_head_rules[];
 
-/* For a quantised KV cache. They can outlast the quantization_config that called for them. */
-extern const char *const wm_cache_scales[];
 /* Of a multimodal wrapper. */
 extern const char *const wm_towers[];
 

@@ -83,5 +83,4 @@ const wm_rule wm_head_rules[] = {
     {0},
 };
 
-const char *const wm_cache_scales[] = {"*attn.[qkv]_scale", "*attn.kv_scale", NULL};
 const char *const wm_towers[] = {"*vision_tower.*", "*multi_modal_projector.*", NULL};

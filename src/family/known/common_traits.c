@@ -17,6 +17,10 @@ const wm_trait wm_sizes = {
     .harmless = GLOBS("pooling_type", "vocab_size"),
 };
 
+#define CAUSAL_KEY {"attention.causal", "is_causal", FLAG, "is_causal == false"}
+
+const wm_trait wm_causal = {.defaults = JSON({"is_causal": true}), .keys = KEYS(CAUSAL_KEY)};
+
 const wm_trait wm_grouped_heads = {
     .defaults = JSON({"is_causal": true}),
     .derived = DEFINITIONS({"num_key_value_heads", "num_attention_heads"},
@@ -24,7 +28,7 @@ const wm_trait wm_grouped_heads = {
     .keys = KEYS({"attention.head_count_kv", "num_key_value_heads", U32},
                  {"attention.key_length", "head_dim", U32},
                  {"attention.value_length", "(head_dim)", U32},
-                 {"attention.causal", "is_causal", FLAG, "is_causal == false"}),
+                 CAUSAL_KEY),
     .checks = CHECKS({"num_attention_heads % num_key_value_heads == 0", WM_VERDICT_ERROR,
                       "has {num_attention_heads} heads, which its num_key_value_heads of "
                       "{num_key_value_heads} does not divide"}),

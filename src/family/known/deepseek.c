@@ -84,7 +84,7 @@ static const wm_trait latent_yarn = {
 #define LATENT_TRAITS                                                                       \
     &wm_sizes, &wm_rms_norm, &wm_rope, &wm_vocabulary_key, &wm_head, &wm_silu,              \
         &latent_attention, &wm_rope_scaling, &latent_yarn, &wm_experts, &wm_narrow_experts, \
-        &wm_shared_experts, &wm_leading_dense_layers
+        &wm_shared_experts, &wm_leading_dense_layers, &wm_causal
 
 static const wm_rule whole_queries[] = {
     {"layers.#.self_attn.q_proj.*", "blk.#.attn_q.*",

@@ -40,5 +40,4 @@ const wm_family wm_exaone4 = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
 };

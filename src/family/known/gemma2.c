@@ -78,7 +78,6 @@ const wm_family wm_gemma2 = {
                    {wm_gated_mlp_rules},
                    {final_norm},
                    {wm_head_rules, .flags = WM_RULE_ALWAYS_TIED}),
-    .buffers = wm_cache_scales,
 };
 
 /* ---- Gemma ---- */
@@ -118,5 +117,4 @@ const wm_family wm_gemma = {
                    {wm_gated_mlp_rules},
                    {final_norm},
                    {wm_head_rules, .flags = WM_RULE_ALWAYS_TIED}),
-    .buffers = wm_cache_scales,
 };

@@ -233,8 +233,8 @@ static const wm_trait gemma4 = {
                   WM_KEY_MAY_BE_ZERO}),
     .checks = CHECKS({"use_bidirectional_attention != 'all' && is_causal != false",
                       WM_VERDICT_ERROR,
-                      "has bidirectional attention, and llama.cpp's sliding window looks only "
-                      "back"}),
+                      "has use_bidirectional_attention = all or is_causal = false, and llama.cpp's "
+                      "sliding window looks only back"}),
 };
 
 static const wm_trait extras = {
@@ -352,17 +352,19 @@ static const wm_part parts[] = {
     {0},
 };
 
-/* The published models keep keys and values in the layers that use earlier ones. The scales are
- * for a quantised cache. */
+/* The published models keep keys and values in the layers that use earlier ones. */
 static const char *const unused[] = {
     "*layers.*.self_attn.[kv]_proj.weight", "*layers.*.self_attn.k_norm.weight",
-    "blk.*.attn_[kv].weight", "blk.*.attn_k_norm.weight", "*attn.[qkv]_scale", NULL};
+    "blk.*.attn_[kv].weight", "blk.*.attn_k_norm.weight", NULL};
 static const char *const towers[] = {"*vision_tower.*", "*audio_tower.*",     "*embed_vision.*",
                                      "*embed_audio.*",  "*vision_embedder.*", NULL};
 
 #define GEMMA4_TRAITS                                                                       \
     &wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_vocabulary_key, &wm_head, &layer_types, \
     &proportional_rope, &gemma4
+#define GEMMA4_FLAGS                                                              \
+    (WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_SCALED_TOKENS | WM_FAMILY_MERGED_PIECES | \
+     WM_FAMILY_ENDS_UNWINDOWED)
 #define CACHED HAS_KEYS " ? 2 * $key_heads[layer] * $head[layer] : 0"
 #define WINDOW "$slides[layer] ? sliding_window : 0"
 
@@ -372,7 +374,7 @@ const wm_family wm_gemma4 = {
     .gguf_name = "gemma4",
     .class_name = "Gemma4ForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_SCALED_TOKENS | WM_FAMILY_MERGED_PIECES,
+    .flags = GEMMA4_FLAGS,
     .defaults = JSON({
         "num_hidden_layers": 30, "max_position_embeddings": 131072, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
@@ -393,7 +395,7 @@ const wm_family wm_gemma4_unified = {
     .gguf_name = "gemma4",
     .class_name = "Gemma4UnifiedForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_SCALED_TOKENS | WM_FAMILY_MERGED_PIECES,
+    .flags = GEMMA4_FLAGS,
     .defaults = JSON({
         "num_hidden_layers": 30, "max_position_embeddings": 262144, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,

@@ -30,5 +30,4 @@ const wm_family wm_glm4 = {
                    {after_attention},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
 };

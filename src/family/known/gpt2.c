@@ -45,7 +45,7 @@ const wm_family wm_gpt2 = {
         "num_hidden_layers": 12, "max_position_embeddings": 1024, "hidden_size": 768,
         "num_attention_heads": 12, "vocab_size": 50257, "tie_word_embeddings": true
     }),
-    .traits = TRAITS(&wm_sizes, &wm_layer_norm, &wm_learned_positions, &wm_head, &gpt2),
+    .traits = TRAITS(&wm_sizes, &wm_layer_norm, &wm_learned_positions, &wm_head, &wm_causal, &gpt2),
     .parts = PARTS({embeddings}, {layers, .bias = "true"}, {wm_head_rules}),
     .buffers = GLOBS("*h.*.attn.bias", "*h.*.attn.masked_bias"),
     .cached = "2 * hidden_size",

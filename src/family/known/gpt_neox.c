@@ -50,7 +50,8 @@ const wm_family wm_gpt_neox = {
         "partial_rotary_factor": 0.25
     }),
     .traits = TRAITS(&wm_sizes, &whole_heads, &wm_square_attention, &wm_layer_norm,
-                     &wm_partial_rope, &wm_vocabulary_key, &wm_head, &wm_rope_scaling, &gpt_neox),
+                     &wm_partial_rope, &wm_vocabulary_key, &wm_head, &wm_rope_scaling,
+                     &wm_causal, &gpt_neox),
     .parts = PARTS({RULES({"embed_in.*", "token_embd.*", "vocab_size, hidden_size"})},
                    {wm_norm_rules, .bias = "true"},
                    {layers, .bias = "true"},

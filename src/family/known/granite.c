@@ -42,5 +42,4 @@ const wm_family wm_granite = {
                    {wm_gated_mlp_rules, .bias = "mlp_bias"},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
 };

@@ -27,6 +27,5 @@ const wm_family wm_idefics3 = {
                    {wm_gated_mlp_rules, .bias = "mlp_bias"},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .left_out = GLOBS("*vision_model.*", "*connector.*"),
 };

@@ -23,7 +23,6 @@ const wm_family wm_llama = {
                    {wm_gated_mlp_rules, .bias = "mlp_bias"},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
 };
 
 #define MISTRAL_TRAITS \
@@ -51,7 +50,6 @@ const wm_family wm_mistral = {
                    {wm_gated_mlp_rules, .bias = "false"},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .window = MISTRAL_WINDOW,
 };
 
@@ -82,6 +80,5 @@ const wm_family wm_mixtral = {
                    {wm_expert_rules, .flags = WM_RULE_VARIANT},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .window = MISTRAL_WINDOW,
 };

@@ -59,7 +59,6 @@ const wm_family wm_mistral3 = {
     }),
     .traits = TRAITS(MISTRAL3_TRAITS),
     .parts = parts,
-    .buffers = wm_cache_scales,
     .left_out = wm_towers,
     .window = WINDOW,
 };
@@ -96,7 +95,6 @@ const wm_family wm_ministral3 = {
     }),
     .traits = TRAITS(MISTRAL3_TRAITS, &temperature),
     .parts = parts,
-    .buffers = wm_cache_scales,
     .left_out = wm_towers,
     .window = WINDOW,
 };

@@ -36,7 +36,6 @@ const wm_family wm_olmo2 = {
     }),
     .traits = TRAITS(OLMO_TRAITS),
     .parts = parts,
-    .buffers = wm_cache_scales,
 };
 
 /* ---- Olmo 3 ---- */
@@ -65,5 +64,4 @@ const wm_family wm_olmo3 = {
     }),
     .traits = TRAITS(OLMO_TRAITS, &wm_periodic_window, &olmo3),
     .parts = parts,
-    .buffers = wm_cache_scales,
 };

@@ -34,5 +34,4 @@ const wm_family wm_phi = {
                    {wm_qkv_rules, .bias = "true"},
                    {after_attention, .bias = "true"},
                    {wm_head_rules, .bias = "true", .flags = WM_RULE_NEVER_TIED}),
-    .buffers = wm_cache_scales,
 };

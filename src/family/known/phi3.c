@@ -146,5 +146,4 @@ const wm_family wm_phi3 = {
                    {layers},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
 };

@@ -53,7 +53,6 @@ const wm_family wm_qwen2 = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .window = WINDOW_ON_REQUEST,
 };
 
@@ -95,7 +94,6 @@ const wm_family wm_qwen3 = {
                    {wm_head_rules, "!$labels"},
                    {RULES({"score.*", "cls.output.*", LABELS_SHAPE, NULL, WM_RULE_OUTSIDE}),
                     "$labels"}),
-    .buffers = wm_cache_scales,
     .window = WINDOW_ON_REQUEST,
 };
 
@@ -123,6 +121,5 @@ const wm_family wm_qwen3_moe = {
                    {wm_expert_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .window = WINDOW_ON_REQUEST,
 };

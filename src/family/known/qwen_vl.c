@@ -58,7 +58,6 @@ const wm_family wm_qwen2_5_vl = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .left_out = tower,
     .window = WINDOW_ON_REQUEST,
 };
@@ -119,7 +118,6 @@ const wm_family wm_qwen3_vl = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .left_out = tower,
 };
 
@@ -186,6 +184,5 @@ const wm_family wm_qwen3_vl_moe = {
                    {transposed_experts, "$inputs_first"},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .left_out = tower,
 };

@@ -29,5 +29,4 @@ const wm_family wm_seed_oss = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
 };

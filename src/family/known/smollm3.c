@@ -41,6 +41,5 @@ const wm_family wm_smollm3 = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .window = WINDOW,
 };

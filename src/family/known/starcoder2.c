@@ -38,5 +38,4 @@ const wm_family wm_starcoder2 = {
                    {mlp, .bias = "true"},
                    {wm_final_norm_rules, .bias = "true"},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
 };
