@@ -87,6 +87,10 @@ wm_status wm_select_tensors(wm_job *job);
 wm_status wm_choose_dtypes(wm_job *job);
 /* Carries the model's metadata over to the draft. */
 wm_status wm_carry_metadata(wm_job *job);
+/* Cuts the tensors that have a stretch for each layer to those of the first layers. */
+wm_status wm_shorten_tensors(wm_job *job);
+/* Refuses a shorter folder if transformers would take its last layer for another type. */
+wm_status wm_check_last_layer(const wm_job *job);
 /* Fits a GGUF's keys to the first layers, which are all that is kept. */
 wm_status wm_shorten_metadata(wm_job *job);
 /* Warns if no more layers are kept than the model's first `sliding`, which have sliding windows. */

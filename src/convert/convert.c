@@ -76,6 +76,9 @@ wm_status wm_describe_source(wm_job *job)
 {
     TRY(check_options(job));
     TRY(wm_select_tensors(job));
+    if (job->first_layers && !job->translates) {
+        TRY(wm_shorten_tensors(job));
+    }
     if (job->options.target) {
         return wm_describe_way_back(job);
     }

@@ -1,4 +1,4 @@
-/* Makes a GGUF's keys true of a model that keeps only its first layers. */
+/* Makes the tensors and a GGUF's keys true of a model that keeps only its first layers. */
 #include "base/checked.h"
 #include "convert/conversion.h"
 #include "family/config.h"
@@ -8,8 +8,78 @@
 /* An array that is as long as the layers has an item for each, unless it is one of these. */
 static const char *const never_by_layer[] = {"*.dimension_sections", "*.output_labels",
                                              "*.image_mean", "*.image_std", NULL};
-/* These count layers back from the last. */
-static const char *const from_the_end[] = {"*.shared_kv_layers", NULL};
+/* These count layers back from the last, which are the first to go. */
+static const char *const from_the_end[] = {"*.shared_kv_layers", "*.nextn_predict_layers", NULL};
+
+/* These lie outside the layers, and have a stretch of one axis for each. */
+static const struct {
+    const char *const *names;
+    size_t axis;
+} shared_out[] = {
+    {GLOBS("*embed_tokens_per_layer.weight", "per_layer_token_embd.weight"), 1},
+    {GLOBS("*per_layer_model_projection.weight", "per_layer_model_proj.weight"), 0},
+};
+
+static wm_status read_source_config(const wm_job *job, wm_config *config)
+{
+    *config = (wm_config){.arena = job->draft.arena,
+                          .catalog = &job->model->catalog,
+                          .metadata = &job->model->metadata};
+    return wm_read_config(config, job->error);
+}
+
+static wm_status keep_first_stretches(wm_job *job, wm_tensor **tensor, size_t axis)
+{
+    wm_config config;
+    TRY(read_source_config(job, &config));
+    const wm_tensor *whole = *tensor;
+    uint64_t layers = wm_value_uint(wm_config_get(&config, "num_hidden_layers"));
+    if (whole->rank != 2 || layers < job->first_layers || (uint64_t)whole->shape[axis] % layers) {
+        return wm_catalog_note(&job->draft, job->error,
+                               "%.200s has a part for each layer, and is kept whole since no "
+                               "config gives a number of layers that fits it",
+                               whole->name);
+    }
+    wm_slice slices[2] = {{WM_SLICE_RANGE, 0, whole->shape[0], 1},
+                          {WM_SLICE_RANGE, 0, whole->shape[1], 1}};
+    slices[axis].stop = (int64_t)((uint64_t)whole->shape[axis] / layers * job->first_layers);
+    TRY(wm_make_slice(job->draft.arena, whole, slices, 2, tensor, job->error));
+    return wm_tensor_rename(job->draft.arena, *tensor, wm_tensor_text(whole), job->error);
+}
+
+wm_status wm_shorten_tensors(wm_job *job)
+{
+    for (size_t i = 0; i < job->draft.entries.count; i++) {
+        wm_tensor **tensor = &job->draft.entries.items[i].tensor;
+        for (size_t j = 0; j < COUNT_OF(shared_out); j++) {
+            if (wm_globs_match(shared_out[j].names, (*tensor)->name)) {
+                TRY(keep_first_stretches(job, tensor, shared_out[j].axis));
+            }
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_check_last_layer(const wm_job *job)
+{
+    wm_config config;
+    TRY(read_source_config(job, &config));
+    if (!config.family || !(config.family->flags & WM_FAMILY_ENDS_UNWINDOWED)) {
+        return WM_STATUS_OK;
+    }
+    const wm_value *slides = wm_config_get(&config, "$slides");
+    uint64_t last = job->first_layers - 1;
+    while (last < wm_value_count(slides) && wm_value_bool(&slides->as.items[last])) {
+        last++;
+    }
+    if (last < job->first_layers) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(job->error, WM_ERR_ARGUMENT,
+                "layer %" PRIu64 " has a sliding window, and transformers runs the last layer of "
+                "%s without one. Give --layers 0-%" PRIu64 ".",
+                job->first_layers - 1, config.family->model_type, last);
+}
 
 wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding)
 {
@@ -99,16 +169,10 @@ static wm_status shorten_stack(wm_job *job, wm_text prefix, uint64_t layers)
         } else if (wm_ends_with(key, ".decoder_block_count") &&
                    wm_value_uint(value) > job->first_layers) {
             *value = wm_typed(wm_uint_value(job->first_layers), value->dtype);
-        } else if (wm_ends_with(key, ".nextn_predict_layers")) {
-            /* Those that only draft tokens are the last, and so the first to go. */
-            uint64_t drafting = wm_value_uint(value);
-            drafting -= wm_min(drafting, layers - job->first_layers);
-            *value = wm_typed(wm_uint_value(drafting), value->dtype);
-        } else if (wm_globs_match(from_the_end, key) && wm_value_uint(value)) {
-            TRY(wm_catalog_note(&job->draft, job->error,
-                                "%s counts back from the last layer, which is now another; change "
-                                "it with --set",
-                                key));
+        } else if (wm_globs_match(from_the_end, key)) {
+            uint64_t count = wm_value_uint(value);
+            count -= wm_min(count, layers - job->first_layers);
+            *value = wm_typed(wm_uint_value(count), value->dtype);
         }
     }
     return WM_STATUS_OK;

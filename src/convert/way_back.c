@@ -68,6 +68,7 @@ wm_status wm_describe_way_back(wm_job *job)
 {
     TRY(wm_carry_metadata(job));
     if (job->first_layers) {
+        TRY(wm_check_last_layer(job));
         TRY(wm_shorten_metadata(job));
     }
     TRY(wm_edit_metadata(job));

@@ -6,7 +6,8 @@ import gguf
 import numpy as np
 import pytest
 from packing import finish_gguf
-from support import query, write_vectors
+from safetensors.numpy import load_file, save_file
+from support import failure, query, run, write_vectors
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 
@@ -63,12 +64,45 @@ def test_a_gguf_of_sliding_layers_alone(tmp_path, pattern, layers):
 
 @pytest.mark.parametrize("count", [4, 300])
 def test_the_arrays_of_a_gguf(tmp_path, count):
-    alone = {"rope.dimension_sections": [1, 2, 3, 4], "attention.shared_kv_layers": 1}
+    alone = {"rope.dimension_sections": [1, 2, 3, 4]}
     keys = alone | {"attention.head_count_kv": list(range(count)), "nextn_predict_layers": 1}
+    keys["attention.shared_kv_layers"] = count - 1
     found, warnings = shorten_gguf(tmp_path, "x", keys, "0-1", count)
     shortened = {"block_count": 2, "attention.head_count_kv": [0, 1], "nextn_predict_layers": 0}
-    assert found == alone | shortened
-    assert "x.attention.shared_kv_layers" in warnings
+    assert (found, warnings) == (alone | shortened | {"attention.shared_kv_layers": 1}, "[]")
+
+
+def test_a_config_that_counts_from_the_last_layer_or_numbers_them(tmp_path):
+    sizes = {"1": {"head_dim": 8}, "3": {"head_dim": 8}}
+    before = {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "per_layer_config": sizes}
+    before["vision_config"] = {"depth": 4, "deepstack_visual_indexes": [1, 3]}
+    after = {"num_hidden_layers": 3, "num_kv_shared_layers": 1}
+    after["per_layer_config"] = {"1": sizes["1"]}
+    after["vision_config"] = {"depth": 3, "deepstack_visual_indexes": [1]}
+    assert shorten_folder(tmp_path, before, "0-2") == (after, "[]")
+
+
+def test_a_config_that_has_only_a_list_of_layers(tmp_path):
+    config, _ = shorten_folder(tmp_path, {"layers_block_type": ["mamba", "mlp"] * 2}, "0-1")
+    assert config == {"layers_block_type": ["mamba", "mlp"]}
+
+
+def test_tensors_with_a_stretch_for_each_layer(tmp_path):
+    table = np.arange(24, dtype="f4").reshape(3, 8)
+    shared = {"embed_tokens_per_layer.weight": table}
+    shared["per_layer_model_projection.weight"] = table.T.copy()
+    save_file(shared | {f"layers.{i}.w": table for i in range(4)}, tmp_path / "model.safetensors")
+    job = ["convert", tmp_path, "-o", tmp_path / "out", "--layers=0-1", "--keep-rest", "--force"]
+    assert "is kept whole" in query(*job)["warnings"][0]
+
+    config = {"model_type": "gemma4_text", "num_hidden_layers": 4}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"layer_types": [SLIDING, FULL] * 2}))
+    run(*job)
+    found = load_file(tmp_path / "out/model.safetensors")
+    assert np.array_equal(found["embed_tokens_per_layer.weight"], table[:, :4])
+    assert np.array_equal(found["per_layer_model_projection.weight"], table.T[:4])
+    job[4] = "--layers=0-2"
+    assert "Give --layers 0-3" in failure(*job, status=2)
 
 
 @pytest.mark.parametrize("value", ["four", [4]])

@@ -1,16 +1,12 @@
 """Settings of the dense families that no published size has: each is followed, or refused."""
 
-import copy
-
 import pytest
-import torch
-from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
+from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, model_of, outputs_of, save_family
 from peers.families.editing import rewrite_config, rewrite_weights
 from peers.families.gemma4 import FULL, SLIDING
 from peers.families.mistral3 import YARN
 from peers.hub import SMOLVLM, fetch
 from peers.libllama import examine
-from peers.tiny import random_model
 from support import failure, query, run
 
 STRETCHED = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
@@ -49,12 +45,8 @@ FOLLOWED = [
 
 def vary(name, changes, folder):
     """Saves a model of the row with other settings, and returns it."""
-    row = FAMILIES[name]
-    settings = row.settings | changes | {"pad_token_id": None, "attn_implementation": "eager"}
-    model = random_model(name.split("+")[0], **copy.deepcopy(settings))
-    if row.stir:
-        with torch.no_grad():
-            row.stir(model)
+    fixed = {"pad_token_id": None, "attn_implementation": "eager"}
+    model = model_of(name, FAMILIES[name].settings | changes | fixed)
     model.save_pretrained(save_family(name, folder))
     return model
 
@@ -135,14 +127,27 @@ def test_a_head_that_llama_cpp_would_not_use(tmp_path):
     assert "differs from the embedding" in failure("convert", folder, "-o", tmp_path / "m.gguf")
 
 
-@pytest.mark.parametrize("name", ["gemma4_text+31b", "gemma4_text+e2b"])
-def test_a_shorter_gemma4(name, tmp_path):
-    folder = save_family(name, tmp_path / "model")
-    model = FAMILIES[name].auto.from_pretrained(folder)
-    del model.model.layers[3:]
-    run("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32", "--layers=0-2", "--keep-rest")
-    got = examine(tmp_path / "m.gguf", tokens=TOKENS).outputs
-    assert distance(got, outputs_of(model)) < TOLERANCE
+DEEPER = {"num_hidden_layers": 9, "layer_types": [SLIDING, SLIDING, FULL] * 3}
+
+
+@pytest.mark.parametrize(
+    ("name", "shared", "kept"), [("31b", 0, 3), ("e2b", 6, 3), ("e2b", 6, 6), ("e4b", 3, 3)]
+)
+def test_a_shorter_gemma4(name, shared, kept, tmp_path):
+    name, folder, whole = f"gemma4_text+{name}", tmp_path / "model", tmp_path / "whole.gguf"
+    model = vary(name, DEEPER | {"num_kv_shared_layers": shared}, folder)
+    del model.model.layers[kept:]
+    want, options = outputs_of(model), [f"--layers=0-{kept - 1}", "--keep-rest", "--force"]
+    run("convert", folder, "-o", whole, "--quant=f32")
+    for source, target in [(folder, []), (whole, ["--target=transformers"])]:
+        file, short = tmp_path / "m.gguf", tmp_path / "short"
+        assert not query("convert", source, "-o", file, "--quant=f32", *options)["warnings"]
+        assert distance(examine(file, tokens=TOKENS).outputs, want) < TOLERANCE
+        assert not query("convert", source, "-o", short, *target, *options)["warnings"]
+        loaded, report = FAMILIES[name].auto.from_pretrained(short, output_loading_info=True)
+        assert distance(outputs_of(loaded), want) < 1e-5 and not any(report.values())
+        job = ["convert", source, "-o", short, *target, *options[1:], "--layers=0-3"]
+        assert "Give --layers 0-5" in failure(*job, status=2)
 
 
 CACHED = "gemma4_text+e2b gemma4_text+31b ministral3 mistral3+mistral qwen2_5_vl qwen3_vl idefics3"

@@ -3,6 +3,8 @@
 import copy
 
 import pytest
+import torch
+import transformers
 from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.libllama import examine
 from peers.llama_cpp import tool
@@ -31,6 +33,34 @@ def test_llama_cpp_gives_transformers_answers(name, form, tmp_path):
     is_whole = form == "saved" and not family.has_towers
     assert not [line for line in warnings if is_whole or "left out" not in line]
     assert query("diff", folder, tmp_path / "m.gguf")["equal"]
+
+
+def test_each_listed_family_is_one_of_transformers_and_has_a_row():
+    rows = {name.split("+")[0] for name in FAMILIES}
+    for family in query("families")["families"]:
+        assert family["name"] in transformers.CONFIG_MAPPING
+        assert not family["converts"] or rows & {family["name"], *family["wrappers"]}
+
+
+def states_of(model):
+    ids = torch.tensor([TOKENS])
+    if model.config.is_encoder_decoder:
+        model = model.encoder
+    with torch.no_grad():
+        return model(ids, use_cache=False, output_hidden_states=True).hidden_states
+
+
+# Gemma 4 cannot end in a sliding layer, so test_dense_settings.py has a deeper one.
+@pytest.mark.parametrize("name", [name for name in FAMILIES if not name.startswith("gemma4")])
+def test_the_first_layers_load_as_a_model(name, tmp_path):
+    folder, auto = save_family(name, tmp_path / "model"), FAMILIES[name].auto
+    run("convert", folder, "-o", tmp_path / "short", "--layers=0-1", "--keep-rest")
+    model, report = auto.from_pretrained(tmp_path / "short", output_loading_info=True)
+    # What Qwen3-VL's tower took from a layer that is gone is kept, and does no harm.
+    assert all("deepstack_merger" in key for keys in report.values() for key in keys)
+    got, want = states_of(model), states_of(auto.from_pretrained(folder))
+    # The last has been through the final norm.
+    assert len(got) == 3 and torch.equal(got[1], want[1])
 
 
 @pytest.mark.parametrize("name", FAMILIES)
