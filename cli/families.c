@@ -21,10 +21,13 @@ static void run(const arguments *args)
     }
     const wm_value *families = wm_value_find(wm_report_value(report), "families");
     table rows = {.alignment = "llll", .has_heading = true};
-    TABLE_ROW(&rows, "model_type", "in llama.cpp", "converts", "also inside");
+    TABLE_ROW(&rows, "model_type", "in llama.cpp", "converts", "also under");
     for (size_t i = 0; i < wm_value_count(families); i++) {
         const wm_value *family = item_of(families, i);
-        TABLE_ROW(&rows, text_in(family, "name"), text_in(family, "architecture"),
+        const char *name = text_in(family, "name");
+        const char *setting = text_in(family, "setting");
+        TABLE_ROW(&rows, setting ? format_string("%s with %s", name, setting) : name,
+                  text_in(family, "architecture"),
                   wm_value_bool(wm_value_find(family, "converts")) ? "yes" : "no",
                   joined(wm_value_find(family, "wrappers")));
     }

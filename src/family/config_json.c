@@ -82,7 +82,7 @@ wm_status wm_take_settings(wm_config *self, wm_error *error)
 static const wm_family *find_marked(const wm_config *self)
 {
     for (const wm_family *const *family = wm_families; self->name && *family; family++) {
-        if ((*family)->marker && strcmp((*family)->text_type, self->name) == 0 &&
+        if ((*family)->marker && strcmp((*family)->model_type, self->name) == 0 &&
             wm_value_flag(wm_value_find(self->whole, (*family)->marker), false)) {
             return *family;
         }

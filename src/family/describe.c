@@ -35,9 +35,12 @@ static wm_value describe_family(wm_report *report, const wm_family *family)
 {
     wm_list wrappers = {0};
     for (const char *const *name = family->wrappers; name && *name; name++) {
-        wm_report_push(report, &wrappers, wm_name_value(*name));
+        if (strcmp(*name, family->model_type) != 0) {
+            wm_report_push(report, &wrappers, wm_name_value(*name));
+        }
     }
     return RECORD(report, {"name", wm_name_value(family->model_type)},
+                  {"setting", wm_name_value(family->marker)},
                   {"wrappers", wm_list_value(&wrappers)},
                   {"architecture", wm_name_value(family->gguf_name)},
                   {"converts", wm_bool_value(family->parts != NULL)});

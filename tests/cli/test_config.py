@@ -95,7 +95,26 @@ def test_roles_are_guessed_for_an_unknown_family(tmp_path):
 
 
 def test_the_families_are_listed():
-    rows = {family["name"]: family for family in query("families")["families"]}
-    assert rows["gemma3_text"]["architecture"] == "gemma3" and rows["gemma3_text"]["converts"]
-    assert "gemma3" in rows["gemma3_text"]["wrappers"] and not rows["falcon"]["converts"]
+    rows = {(row["name"], row["setting"]): row for row in query("families")["families"]}
+    plain, embedder = rows["gemma3_text", None], rows["gemma3_text", "use_bidirectional_attention"]
+    assert (plain["architecture"], embedder["architecture"]) == ("gemma3", "gemma-embedding")
+    assert plain["wrappers"] == ["gemma3"]
+    assert plain["converts"] and not rows["falcon", None]["converts"]
     assert len(text("families").splitlines()) == len(rows) + 1
+
+
+def test_the_manual_has_the_same_families():
+    page = (ROOT / "docs/families.md").read_text(encoding="utf-8")
+    table = page.partition("## The families")[2].partition("\n## ")[0]
+    rows = [line.split("|")[1:4] for line in table.splitlines() if line.startswith("| `")]
+    written = [[re.findall("`(.*?)`", cell) for cell in row] for row in rows]
+    listed = query("families")["families"]
+    assert sorted(written) == sorted(
+        [list(filter(None, [row["name"], row["setting"]])), row["wrappers"], [row["architecture"]]]
+        for row in listed
+        if row["converts"]
+    )
+    unconverted = re.search(r"knows only the sizes of (.*?)\.\s", table, re.S)[1]
+    assert set(re.findall("`(.*?)`", unconverted)) == {
+        row["name"] for row in listed if not row["converts"]
+    }

@@ -70,7 +70,6 @@ const wm_family wm_gemma3 = {
                    {wm_gated_mlp_rules},
                    {final_norm},
                    {wm_head_rules}),
-    .buffers = wm_cache_scales,
     .left_out = wm_towers,
 };
 
@@ -89,8 +88,7 @@ static const wm_trait embedder = {
 };
 
 const wm_family wm_embeddinggemma = {
-    .model_type = "embeddinggemma",
-    .text_type = "gemma3_text",
+    .model_type = "gemma3_text",
     .marker = "use_bidirectional_attention",
     .gguf_name = "gemma-embedding",
     .class_name = "Gemma3TextModel",
