@@ -23,6 +23,7 @@ TARGETS = [
     "pickle",
     "npy",
     "tokenizers",
+    "ranks",
     "card",
     "quantisation",
     "sidecars",
@@ -51,6 +52,8 @@ SIDECARS = [
 def target_of(name: str, content: bytes) -> str | None:
     if content in SIDECARS:
         return "sidecars"
+    if name in ["tekken.json", "tiktoken.model"]:
+        return "ranks"
     if name == "config.json" and b"quantization_config" in content:
         return "quantisation"
     if name.endswith(".json"):

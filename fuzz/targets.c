@@ -48,6 +48,10 @@ static const target targets[] = {
      "tokenizer.json",
      "",
      {{"model.safetensors", LLAMA "model.safetensors"}, {"config.json", LLAMA "config.json"}}},
+    {"ranks",
+     "tekken.json",
+     "",
+     {{"model.safetensors", LLAMA "model.safetensors"}, {"config.json", LLAMA "config.json"}}},
     {"card",
      "README.md",
      "",
@@ -113,6 +117,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     if (strcmp(TARGET, "tokenizers") == 0 && !wm_text_starts(input, "{")) {
         try_as("tokenizer.model", "", input);
+    } else if (strcmp(TARGET, "ranks") == 0 && !wm_text_starts(input, "{")) {
+        try_as("tiktoken.model", "", input);
     } else if (strcmp(TARGET, "pickle") == 0 && size > 2 && data[2] == 0x8A) {
         /* The magic number of the format before zip. */
         try_as("m.pt", "m.pt", input);

@@ -159,8 +159,10 @@ wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
         self->class = NULL;
     } else if (class && class->splitting) {
         differs = !splits_alike(vocabulary, class);
-        /* No class keeps that setting. */
-        self->ignores_merges = self->ignores_merges && differs;
+        /* No class takes that setting from tokenizer.json. */
+        if (!differs && self->definition.type) {
+            self->ignores_merges = false;
+        }
     }
     /* transformers knows that this class is often named for byte-level files, and ignores it. */
     bool is_ignored = class == &classes[0] && vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL;

@@ -189,7 +189,8 @@ wm_status wm_read_framing(wm_tokenizer_reading *self)
         vocabulary->adds_bos = false;
         return WM_STATUS_OK;
     }
-    if (vocabulary->adds_bos && !wm_value_type_of(adds_bos) && !self->request->is_from_meta) {
+    if (vocabulary->adds_bos && !wm_value_type_of(adds_bos) && !self->request->is_from_meta &&
+        !self->knows_own_code) {
         TRY(WM_TOKENIZER_NOTE(self,
                               "no file says whether a text begins with the bos_token. It does "
                               "here, as is usual with %s, but not in transformers 5; an "

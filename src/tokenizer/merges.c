@@ -22,20 +22,6 @@ void wm_split_merge(const wm_value *merge, wm_text *left, wm_text *right)
     *right = space ? (wm_text){space + 1, (size_t)(end - space - 1)} : (wm_text){end, 0};
 }
 
-static wm_status add_merge(wm_vocabulary *self, wm_text left, wm_text right)
-{
-    wm_arena *arena = self->draft->arena;
-    size_t size = left.size + 1 + right.size;
-    char *text = wm_arena_alloc(arena, size + 1);
-    TRY_ALLOC(text && VECTOR_PUSH(arena, &self->merges, wm_string_value((wm_text){text, size})),
-              self->error);
-    memcpy(text, left.data, left.size);
-    text[left.size] = ' ';
-    memcpy(text + left.size + 1, right.data, right.size);
-    text[size] = '\0';
-    return WM_STATUS_OK;
-}
-
 /* ---- From a list ---- */
 
 typedef struct taking {
@@ -64,7 +50,7 @@ static wm_status take_merge(void *context, size_t index, const wm_value *merge, 
         wm_vocabulary_find(vocabulary, joined) == WM_NO_TOKEN) {
         return WM_STATUS_OK;
     }
-    return add_merge(vocabulary, left, right);
+    return wm_vocabulary_add_merge(vocabulary, left, right);
 }
 
 wm_status wm_take_merges(wm_vocabulary *vocabulary, const wm_value *listed)
@@ -126,7 +112,7 @@ static wm_status add_cuts(wm_vocabulary *self, const wm_token *token, uint64_t *
         wm_text right = {text.data + cut, text.size - cut};
         if (is_part(self, left) && is_part(self, right)) {
             *bytes += sizeof(wm_value) + text.size;
-            TRY(add_merge(self, left, right));
+            TRY(wm_vocabulary_add_merge(self, left, right));
         }
     }
     return wm_catalog_limit(self->draft, WM_LIMIT_HEADER_BYTES, *bytes, self->file, self->error);

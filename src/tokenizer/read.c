@@ -3,6 +3,7 @@
 #include "model/sidecar.h"
 #include "tokenizer/merged_pieces.h"
 #include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/ranks.h"
 
 wm_status wm_tokenizer_file(const wm_tokenizer_reading *self, const char *name, wm_source **source)
 {
@@ -20,13 +21,19 @@ wm_status wm_tokenizer_json(const wm_tokenizer_reading *self, const char *name,
     return WM_STATUS_OK;
 }
 
+static wm_status open_model_file(const wm_tokenizer_reading *self, wm_source **source)
+{
+    TRY(wm_tokenizer_file(self, "tokenizer.model", source));
+    if (!*source && self->request->is_from_meta) {
+        TRY(wm_tokenizer_file(self, "../tokenizer.model", source));
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status read_pieces(const wm_tokenizer_reading *self, wm_vocabulary *pieces)
 {
     wm_source *source;
-    TRY(wm_tokenizer_file(self, "tokenizer.model", &source));
-    if (!source && self->request->is_from_meta) {
-        TRY(wm_tokenizer_file(self, "../tokenizer.model", &source));
-    }
+    TRY(open_model_file(self, &source));
     return source ? wm_read_sentencepiece(pieces, source) : WM_STATUS_OK;
 }
 
@@ -83,6 +90,31 @@ static wm_status fall_back_on_pieces(const wm_tokenizer_reading *self, const cha
                 file, steps);
 }
 
+static wm_status read_ranks(wm_tokenizer_reading *self)
+{
+    static const char *const other_names[] = {"tiktoken.model", "qwen.tiktoken"};
+    wm_source *source;
+    TRY(wm_tokenizer_file(self, "tekken.json", &source));
+    if (source) {
+        return wm_read_tekken(self, source);
+    }
+    TRY(open_model_file(self, &source));
+    for (size_t i = 0; !source && i < COUNT_OF(other_names); i++) {
+        TRY(wm_tokenizer_file(self, other_names[i], &source));
+    }
+    if (!source) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_read_tiktoken(self, source));
+    if (self->vocabulary->algorithm) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(self->error, WM_ERR_FORMAT,
+                "%s is neither a SentencePiece model nor a tiktoken file. Download it again, or "
+                "name a folder that has a tokenizer with --vocab-dir.",
+                source->name);
+}
+
 static wm_status read_tokens(wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
@@ -91,19 +123,23 @@ static wm_status read_tokens(wm_tokenizer_reading *self)
     if (source) {
         const char *steps;
         TRY(wm_read_tokenizer_json(self, source, &steps));
-        return vocabulary->algorithm ? WM_STATUS_OK : fall_back_on_pieces(self, steps);
+        return vocabulary->algorithm ? wm_take_tekken_pattern(self)
+                                     : fall_back_on_pieces(self, steps);
     }
     TRY(read_pieces(self, vocabulary));
     if (!vocabulary->algorithm) {
         TRY(wm_read_plain_files(self));
+    }
+    if (!vocabulary->algorithm) {
+        TRY(read_ranks(self));
     }
     if (vocabulary->algorithm) {
         return WM_STATUS_OK;
     }
     const char *folder = self->request->place->folder;
     return FAIL(self->error, WM_ERR_INCOMPLETE,
-                "%s has neither a tokenizer.json nor a SentencePiece tokenizer.model. Name a "
-                "folder that has one with --vocab-dir.",
+                "%s has neither a tokenizer.json nor a SentencePiece tokenizer.model, Tekken or "
+                "tiktoken file. Name a folder that has one with --vocab-dir.",
                 folder && *folder ? folder : "the model's folder");
 }
 
@@ -204,7 +240,7 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
                "do_basic_tokenize", "response_*", "chat_control_tokens", "vocab_size", "*_token_id",
                "unsloth_*", "return_token_type_ids", "extra_ids", "unk_id", "image_*", "_*"),
          WM_VERDICT_HARMLESS, NULL},
-        {GLOBS("auto_map"), WM_VERDICT_WARNING,
+        {GLOBS("auto_map"), self->knows_own_code ? WM_VERDICT_HARMLESS : WM_VERDICT_WARNING,
          "so the tokenizer has code of its own, which may split text in another way"},
         {NULL, WM_VERDICT_WARNING, "which llama.cpp has no place for"},
     };

@@ -28,10 +28,11 @@ typedef struct wm_tokenizer_reading {
     wm_value definition; /* tokenizer.json without its tokens and merges; null if there is none */
     const wm_tokenizer_class *class; /* NULL for one that takes the files as they are */
     bool ignores_merges;             /* a word that is a token is taken whole */
-    bool is_cased;                   /* of WordPiece */
-    bool normalises_spaces;          /* the leading space is added before tokens are looked for */
-    bool splits_at_spaces;           /* although it is SentencePiece */
-    wm_name_set printed; /* added tokens of which a file says that they are not special */
+    bool knows_own_code;    /* what the owner's code adds to a file of ranks is built in here */
+    bool is_cased;          /* of WordPiece */
+    bool normalises_spaces; /* the leading space is added before tokens are looked for */
+    bool splits_at_spaces;  /* although it is SentencePiece */
+    wm_name_set printed;    /* added tokens of which a file says that they are not special */
     bool is_null[WM_SPECIAL_COUNT]; /* a file says that there is no such token */
 } wm_tokenizer_reading;
 

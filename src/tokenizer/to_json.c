@@ -1,5 +1,6 @@
 /* Writes Hugging Face's tokenizer.json. Every token is in the model's vocabulary, the added ones
  * too, since only there does a token keep an id that is out of turn. */
+#include "syntax/base64.h"
 #include "syntax/json_write.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/restore.h"
@@ -240,28 +241,12 @@ static void write_word_piece(wm_builder *out, const wm_vocabulary *self)
     write_ids(out, self);
 }
 
-static void write_base64(wm_builder *out, wm_text bytes)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t at = 0; at < bytes.size; at += 3) {
-        uint8_t in[3] = {0};
-        size_t count = (size_t)wm_min(sizeof in, bytes.size - at);
-        memcpy(in, bytes.data + at, count);
-        uint32_t bits = (uint32_t)in[0] << 16 | (uint32_t)in[1] << 8 | in[2];
-        char group[] = "====";
-        for (size_t i = 0; i <= count; i++) {
-            group[i] = digits[bits >> (18 - 6 * i) & 63];
-        }
-        wm_builder_string(out, group);
-    }
-}
-
 static wm_status write_unigram(wm_builder *out, const wm_vocabulary *self)
 {
     if (self->character_map.size) {
         start_member(out, "normalizer");
         wm_builder_string(out, "{\"type\": \"Precompiled\", \"precompiled_charsmap\": \"");
-        write_base64(out, self->character_map);
+        wm_base64_encode(out, self->character_map);
         wm_builder_string(out, "\"}");
     }
     start_member(out, "pre_tokenizer");

@@ -7,6 +7,7 @@
 #include "tokenizer/unigram.h"
 
 #include "base/bytes.h"
+#include "syntax/base64.h"
 
 wm_status wm_read_scored_tokens(wm_vocabulary *vocabulary, wm_json *json)
 {
@@ -60,20 +61,11 @@ static wm_status set_table(wm_vocabulary *vocabulary, wm_text table)
 
 static wm_status read_table(const wm_tokenizer_reading *self, const char *base64)
 {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    size_t count = strspn(base64, digits);
-    char *bytes = wm_arena_alloc(self->draft->arena, count + 1);
-    TRY_ALLOC(bytes, self->error);
-    size_t size = 0;
-    uint32_t bits = 0;
-    for (size_t i = 0; i < count; i++) {
-        bits = bits << 6 | (uint32_t)(strchr(digits, base64[i]) - digits);
-        if (i % 4) {
-            bytes[size++] = (char)(bits >> (6 - 2 * (i % 4)) & 0xFF);
-        }
-    }
-    bool is_whole = !base64[count + strspn(base64 + count, "=")];
-    return set_table(self->vocabulary, (wm_text){bytes, is_whole ? size : 0});
+    wm_builder bytes = {.arena = self->draft->arena};
+    wm_builder_string(&bytes, "");
+    bool is_whole = wm_base64_decode(&bytes, wm_text_of(base64));
+    TRY_ALLOC(!bytes.failed, self->error);
+    return set_table(self->vocabulary, (wm_text){bytes.items, is_whole ? bytes.count : 0});
 }
 
 static bool skip(const char **steps, const char *step)

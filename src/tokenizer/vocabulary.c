@@ -79,6 +79,20 @@ wm_status wm_vocabulary_set_replacing(wm_vocabulary *self, uint64_t id, wm_token
     return wm_vocabulary_set(self, id, token);
 }
 
+wm_status wm_vocabulary_add_merge(wm_vocabulary *self, wm_text left, wm_text right)
+{
+    wm_arena *arena = self->draft->arena;
+    size_t size = left.size + 1 + right.size;
+    char *text = wm_arena_alloc(arena, size + 1);
+    TRY_ALLOC(text && VECTOR_PUSH(arena, &self->merges, wm_string_value((wm_text){text, size})),
+              self->error);
+    memcpy(text, left.data, left.size);
+    text[left.size] = ' ';
+    memcpy(text + left.size + 1, right.data, right.size);
+    text[size] = '\0';
+    return WM_STATUS_OK;
+}
+
 static wm_text text_at(const void *context, size_t id)
 {
     const wm_vocabulary *self = context;

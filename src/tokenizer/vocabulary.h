@@ -93,6 +93,7 @@ wm_status wm_vocabulary_set(wm_vocabulary *self, uint64_t id, wm_token token);
 /* The same, with each `old` in the text replaced. */
 wm_status wm_vocabulary_set_replacing(wm_vocabulary *self, uint64_t id, wm_token token,
                                       const char *old, const char *new);
+wm_status wm_vocabulary_add_merge(wm_vocabulary *self, wm_text left, wm_text right);
 wm_status wm_vocabulary_index(wm_vocabulary *self);
 /* In an indexed vocabulary. WM_NO_TOKEN if there is no such token. */
 int64_t wm_vocabulary_find(const wm_vocabulary *self, wm_text text);

@@ -1,6 +1,7 @@
 """The tokenizer's keys, from files that are missing, stale or in disagreement. In tests/peers,
 transformers and llama.cpp are the judges of these rules."""
 
+import base64
 import json
 import shutil
 
@@ -198,10 +199,10 @@ def test_text_is_taken_to_be_composed_but_no_more(model, kind):
         assert "with the steps 'NFKC;" in model.refusal()
 
 
-def split_by(model, *patterns, **options):
+def split_by(model, *patterns, digits=True, **options):
     split = {"type": "Split", "behavior": "Isolated"} | options
     steps = [split | {"pattern": {"Regex": pattern}} for pattern in patterns]
-    steps += [{"type": "Digits", "individual_digits": True}]
+    steps += [{"type": "Digits", "individual_digits": True}] * digits
     steps += [{"type": "ByteLevel", "use_regex": False, "add_prefix_space": False}]
     model.edit(DEFINITION, pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
 
@@ -530,3 +531,94 @@ def test_unigram_that_keeps_runs_of_spaces(model):
 )
 def test_unigram_beyond_llama_cpp(model, part, changes, words):
     assert words in unigram(model, part, **changes).refusal()
+
+
+# ---- Tekken and tiktoken ----
+
+RANKED = ["a", "b", "c", "Ġ", "Ċ", "ġ", "Ń", "ÿ", "bc", "ab", "abc", "Ġa", "ĠĠ", "Ġabc"]
+TEKKEN = "tekken.json"
+
+
+def test_tekken(model):
+    model.take("tekken")
+    model.edit("config.json", eos_token_id=2)
+    keys = model.convert()
+    assert keys["tokens"][2:5] == ["</s>", "[THINK]", "<SPECIAL_4>"]
+    assert keys["tokens"][21:33] == [*RANKED[:11], "[PAD32]"]
+    assert keys["token_type"][:22] == [CONTROL] * 21 + [NORMAL]
+    assert keys["merges"] == ["b c", "a b", "a bc", "ab c"]
+    assert (keys["pre"], keys["bos_token_id"], keys["add_bos_token"]) == ("tekken", 1, True)
+    model.edit(TEKKEN, special_tokens=None)
+    assert model.convert()["tokens"][19:21] == ["[TOOL_CONTENT]", "<SPECIAL_20>"]
+
+
+@pytest.mark.parametrize(
+    ("config", "changes", "words"),
+    [
+        ({"pattern": None}, {}, "no usable pattern"),
+        ({"pattern": r"\w+"}, {}, "unknown pattern"),
+        ({"default_vocab_size": 36}, {}, "no usable default_vocab_size"),
+        ({"default_num_special_tokens": 3}, {}, "no usable default_num_special_tokens"),
+        ({}, {"vocab": [{"rank": 1, "token_bytes": "YQ=="}]}, "no usable vocab"),
+        ({}, {"special_tokens": [{"rank": 1, "token_str": "<s>"}]}, "no usable special_tokens"),
+    ],
+)
+def test_a_damaged_tekken_file(model, config, changes, words):
+    model.take("tekken")
+    model.edit(TEKKEN, config=model.read(TEKKEN)["config"] | config, **changes)
+    assert words in model.refusal()
+
+
+def test_tekkens_pattern_outranks_the_usual_one_of_transformers(model):
+    usual = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    usual += r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    split_by(model, usual, digits=False)
+    model.edit(DEFINITION, model=model.read(DEFINITION)["model"] | {"ignore_merges": True})
+    assert model.convert()["pre"] == "llama-bpe"
+    shutil.copy(MODELS / "tekken" / TEKKEN, model.path)
+    assert model.convert("split as tekken.json says")["pre"] == "tekken"
+
+
+def test_tiktoken_with_listed_tokens(model):
+    model.take("tiktoken")
+    model.edit("config.json", eos_token_id=31)
+    model.write(CONFIG, {"added_tokens_decoder": decoder(start=14, end=31), "eos_token": "<end>"})
+    keys = model.convert("Llama 3's way is assumed")
+    assert keys["tokens"][:16] == [*RANKED, "<start>", "<|reserved_token_15|>"]
+    assert keys["token_type"][14:32] == [CONTROL] * 18
+    assert (keys["pre"], keys["add_bos_token"], keys["eos_token_id"]) == ("llama-bpe", False, 31)
+    model.edit(CONFIG, tokenizer_class="TikTokenTokenizer", auto_map={"AutoTokenizer": ["a.B"]})
+    assert model.convert()["pre"] == "kimi-k2"
+
+
+def test_a_published_tiktoken_file_brings_its_special_tokens(model):
+    model.take("tiktoken")
+    tokens = [b"%d" % number for number in range(127_999)] + ["锦".encode()]
+    lines = [f"{base64.b64encode(token).decode()} {rank}" for rank, token in enumerate(tokens)]
+    model.write("tokenizer.model", "\r\n".join(lines))
+    model.edit("config.json", vocab_size=128_256, eos_token_id=128_001)
+    keys = model.convert(args=["--vocab-only"])
+    assert (keys["pre"], keys["bos_token_id"], keys["add_bos_token"]) == (
+        "llama-bpe",
+        128_000,
+        True,
+    )
+    assert keys["tokens"][128_009] == "<|eot_id|>"
+    assert keys["tokens"][-1] == "<|reserved_special_token_245|>"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("text", "neither a SentencePiece model nor a tiktoken file"),
+        ("YQ== 0\n\nYg== 2", "line 3 of"),
+        ("YQ== 0\nYg", "not a token and the rank 1"),
+        ("YQ== 0\nY?== 1", "not in base64"),
+        ("YQ== 0\n" + "YWFh" * 86 + " 1", "longer than 256 bytes"),
+        ("YQ== 0\n", "no token that joins two others"),
+    ],
+)
+def test_a_damaged_tiktoken_file(model, text, words):
+    model.take("tiktoken")
+    model.write("tiktoken.model", text)
+    assert words in model.refusal()

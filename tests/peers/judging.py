@@ -22,7 +22,8 @@ PLAIN_TEXTS = [text.replace("안녕하세요", "").replace("❤️", "") for tex
 PLAIN_TEXTS.append("one  two   three    four")
 FRAMED_TEXT = "the value of a name"
 # It also stops at tokens that are spelled like these, and hides them.
-STOPS_BY_TEXT = r"</s>|<eos>|<end_of_turn>|<turn\|>|<\|(endoftext|end_of_text|im_end|eo[tm]_id)\|>|\[PAD\]|<PAD>"
+STOPS_BY_TEXT = r"</s>|<eos>|<end_of_turn>|<turn\|>|<\|(endoftext|end_of_text|im_end|eo[tm]_id)\|>"
+STOPS_BY_TEXT += r"|\[PAD\]|<PAD>"
 # Its own converter hides these, even if the tokenizer does not.
 LOOKS_SPECIAL = r"<[|｜].*[|｜]>|<unused\d+>|<mask>|<pad>"
 TOKEN_ASPECTS = ["plain text", "leading space", "added tokens", "text around tokens"]
