@@ -1,6 +1,14 @@
 /* weightmap diff: what differs between two models. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "cli.h"
 #include "print.h"
+
+enum {
+    WORST = 10
+};
 
 static const char *described(const wm_value *row, const char *dtype, const char *shape)
 {
@@ -15,31 +23,38 @@ static const char *described(const wm_value *row, const char *dtype, const char 
 
 static void add_distance(table *rows, const char *mark, const char *name, const wm_value *row)
 {
-    bool is_measured = wm_value_type_of(wm_value_find(row, "max_abs")) != WM_VALUE_NULL ||
-                       !text_in(row, "dtype_a");
-    TABLE_ROW(rows, mark, name, figure_in(row, "max_abs"), figure_in(row, "rms"),
-              figure_in(row, "cosine_distance"),
-              is_measured ? ""
-                          : format_string("%s -> %s", described(row, "dtype_a", "shape_a"),
-                                          described(row, "dtype_b", "shape_b")));
-}
-
-static size_t add_alone(table *rows, const char *mark, const wm_value *names)
-{
-    for (size_t i = 0; i < wm_value_count(names); i++) {
-        TABLE_ROW(rows, mark, wm_value_string(item_of(names, i)));
+    bool is_measured = wm_value_type_of(wm_value_find(row, "max_abs")) != WM_VALUE_NULL;
+    uint64_t shared = number_in(row, "shared_rows");
+    const char *remark = "";
+    if (shared || (!is_measured && text_in(row, "dtype_a"))) {
+        remark = format_string("%s -> %s", described(row, "dtype_a", "shape_a"),
+                               described(row, "dtype_b", "shape_b"));
     }
-    return wm_value_count(names);
+    if (shared) {
+        remark = format_string("%s, over the first %s", remark, counted(shared, "row"));
+    }
+    TABLE_ROW(rows, mark, name, figure_in(row, "max_abs"), figure_in(row, "rms"),
+              figure_in(row, "cosine_distance"), remark);
 }
 
-static void print_text(const wm_value *result, bool equal)
+static void add_alone(table *rows, const wm_value *result)
+{
+    static const char *const sides[][2] = {{"-", "only_in_a"}, {"+", "only_in_b"}};
+    for (size_t side = 0; side < 2; side++) {
+        const wm_value *names = wm_value_find(result, sides[side][1]);
+        for (size_t i = 0; i < wm_value_count(names); i++) {
+            TABLE_ROW(rows, sides[side][0], wm_value_string(item_of(names, i)));
+        }
+    }
+}
+
+static void print_all(const wm_value *result)
 {
     const wm_value *changed = wm_value_find(result, "changed");
     const wm_value *layers = wm_value_find(result, "layers");
     table rows = {.alignment = "llrrrl", .has_heading = true};
     TABLE_ROW(&rows, "", "name", "largest", "RMS", "1 - cosine");
-    size_t removed = add_alone(&rows, "-", wm_value_find(result, "only_in_a"));
-    size_t added = add_alone(&rows, "+", wm_value_find(result, "only_in_b"));
+    add_alone(&rows, result);
     for (size_t i = 0; i < wm_value_count(changed); i++) {
         add_distance(&rows, "~", text_in(item_of(changed, i), "name"), item_of(changed, i));
     }
@@ -52,9 +67,100 @@ static void print_text(const wm_value *result, bool equal)
         }
         add_distance(&rows, "", "overall", wm_value_find(result, "overall"));
     }
-    if (!equal) {
-        table_print(&rows);
-        put("\n");
+    table_print(&rows);
+    put("\n");
+}
+
+/* What was reshaped, or has no such figure, is no mere error of rounding, and comes first. */
+static double badness(const wm_value *row)
+{
+    const wm_value *relative = wm_value_find(row, "relative_rms");
+    if (wm_value_type_of(relative) == WM_VALUE_NULL || number_in(row, "shared_rows")) {
+        return HUGE_VAL;
+    }
+    return wm_value_float(relative);
+}
+
+static int worst_first(const void *left, const void *right)
+{
+    const wm_value *a = *(const wm_value *const *)left;
+    const wm_value *b = *(const wm_value *const *)right;
+    if (badness(a) == badness(b)) {
+        return strcmp(text_in(a, "name"), text_in(b, "name"));
+    }
+    return badness(a) > badness(b) ? -1 : 1;
+}
+
+static const char *relative_error(const wm_value *row)
+{
+    const wm_value *relative = wm_value_find(row, "relative_rms");
+    if (wm_value_type_of(relative) == WM_VALUE_NULL) {
+        return "-";
+    }
+    return format_string("%.2f%%", 100 * wm_value_float(relative));
+}
+
+static const char *types_of(const wm_value *row)
+{
+    if (isinf(badness(row))) {
+        return format_string("%s -> %s", described(row, "dtype_a", "shape_a"),
+                             described(row, "dtype_b", "shape_b"));
+    }
+    return format_string("%s -> %s", text_in(row, "dtype_a"), text_in(row, "dtype_b"));
+}
+
+static void add_error(table *rows, const char *mark, const char *name, const wm_value *row,
+                      const char *remark)
+{
+    TABLE_ROW(rows, mark, name, relative_error(row), figure_in(row, "max_abs"),
+              figure_in(row, "rms"), remark);
+}
+
+/* Quantising changes nearly every tensor a little, so a list of them all would say nothing. */
+static void print_worst(const wm_value *result)
+{
+    const wm_value *changed = wm_value_find(result, "changed");
+    const wm_value *roles = wm_value_find(result, "roles");
+    size_t count = wm_value_count(changed);
+    const wm_value **ranked = allocate(count, sizeof *ranked);
+    for (size_t i = 0; i < count; i++) {
+        ranked[i] = item_of(changed, i);
+    }
+    qsort(ranked, count, sizeof *ranked, worst_first);
+    table rows = {.alignment = "llrrrl", .has_heading = true};
+    TABLE_ROW(&rows, "", "worst first", "error", "largest", "RMS");
+    add_alone(&rows, result);
+    size_t shown = 0;
+    for (; shown < count && (shown < WORST || isinf(badness(ranked[shown]))); shown++) {
+        add_error(&rows, "~", text_in(ranked[shown], "name"), ranked[shown],
+                  types_of(ranked[shown]));
+    }
+    if (shown < count) {
+        TABLE_ROW(&rows, "", format_string("and %zu more: see --all", count - shown));
+    }
+    TABLE_ROW(&rows, "");
+    for (size_t i = 0; i < wm_value_count(roles); i++) {
+        const wm_value *role = item_of(roles, i);
+        add_error(&rows, "", text_in(role, "name"), role,
+                  counted(number_in(role, "tensor_count"), "tensor"));
+    }
+    add_error(&rows, "", "overall", wm_value_find(result, "overall"), "");
+    table_print(&rows);
+    put("\n");
+}
+
+static size_t count_in(const wm_value *result, const char *key)
+{
+    return wm_value_count(wm_value_find(result, key));
+}
+
+static void print_text(const wm_value *result, bool equal, bool shows_all)
+{
+    if (!shows_all && count_in(result, "changed") &&
+        wm_value_bool(wm_value_find(result, "quantised"))) {
+        print_worst(result);
+    } else if (!equal) {
+        print_all(result);
     }
     put(wm_value_bool(wm_value_find(result, "mapped"))
             ? "Compared under llama.cpp's names, in its order of rows.\n"
@@ -64,7 +170,8 @@ static void print_text(const wm_value *result, bool equal)
                 equal ? format_string("Equal: %s.", same)
                       : format_string(
                             "%zu changed, %zu only in the first, %zu only in the second; %s equal.",
-                            wm_value_count(changed), removed, added, same));
+                            count_in(result, "changed"), count_in(result, "only_in_a"),
+                            count_in(result, "only_in_b"), same));
 }
 
 static void run(const arguments *args)
@@ -79,12 +186,13 @@ static void run(const arguments *args)
     end_progress(&bar, wm_model_diff(a, b, tolerance, &options, &report, &error), &error);
     bool equal = finding_unless(report, "equal");
     if (!report_as_json(args, report, a, b)) {
-        print_text(wm_report_value(report), equal);
+        print_text(wm_report_value(report), equal, has_option(args, "all"));
     }
 }
 
 static const option options[] = {
     {"tolerance", "X", "take values that differ by at most X as equal (default: 0)", 0},
+    {"all", NULL, "against a quantised model, list every tensor and layer, not just the worst", 0},
     {0},
 };
 

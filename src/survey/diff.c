@@ -1,6 +1,8 @@
 /* Pairs two models' tensors by name, and reports on each tensor and layer. */
 #include "base/arguments.h"
+#include "base/checked.h"
 #include "convert/conversion.h"
+#include "family/roles.h"
 #include "survey/distance.h"
 
 typedef struct comparing {
@@ -76,6 +78,40 @@ static wm_status list_side(comparing *self, size_t side, const wm_tensor ***tens
     return WM_STATUS_OK;
 }
 
+/* A vocabulary that was resized keeps its first tokens. Zero for any other two tensors. */
+static int64_t shared_rows(const wm_tensor *a, const wm_tensor *b)
+{
+    if (!a->dtype || !b->dtype || a->rank != b->rank || a->rank < 1 || a->rank > 2 ||
+        a->shape[0] == b->shape[0] || (a->rank == 2 && a->shape[1] != b->shape[1]) ||
+        wm_tensor_is_ragged(a) || wm_tensor_is_ragged(b)) {
+        return 0;
+    }
+    wm_role role = wm_role_of(NULL, a->name);
+    if (role != WM_ROLE_EMBEDDING && role != WM_ROLE_HEAD) {
+        return 0;
+    }
+    return (int64_t)wm_min((uint64_t)a->shape[0], (uint64_t)b->shape[0]);
+}
+
+static wm_status add_pair(comparing *self, const wm_tensor *a, const wm_tensor *b)
+{
+    const wm_tensor *sides[] = {a, b};
+    wm_slice rows = {WM_SLICE_RANGE, 0, shared_rows(a, b), 1};
+    if (!wm_can_compare(a, b) || !(rows.stop || same_shape(a, b))) {
+        return WM_STATUS_OK;
+    }
+    for (size_t side = 0; side < 2; side++) {
+        wm_tensor *part = NULL;
+        if (rows.stop) {
+            TRY(wm_make_slice(self->survey->arena, sides[side], &rows, 1, &part,
+                              self->survey->error));
+        }
+        self->pairs[side][self->pair_count] = part ? part : sides[side];
+    }
+    *pair_slot(self, a) = ++self->pair_count;
+    return WM_STATUS_OK;
+}
+
 static wm_status measure(comparing *self, const wm_tensor **tensors, size_t count)
 {
     wm_arena *arena = self->survey->arena;
@@ -86,10 +122,8 @@ static wm_status measure(comparing *self, const wm_tensor **tensors, size_t coun
     TRY_ALLOC(self->pairs[0] && self->pairs[1] && self->pair_of, self->survey->error);
     for (size_t i = 0; i < count; i++) {
         const wm_tensor *other = wm_model_find(self->sides[1], tensors[i]->name);
-        if (other && same_shape(tensors[i], other) && wm_can_compare(tensors[i], other)) {
-            self->pairs[0][self->pair_count] = tensors[i];
-            self->pairs[1][self->pair_count++] = other;
-            *pair_slot(self, tensors[i]) = self->pair_count;
+        if (other) {
+            TRY(add_pair(self, tensors[i], other));
         }
     }
     return wm_scan_run(self->survey, &(wm_scan){self->pairs[0], self->pairs[1], self->pair_count,
@@ -99,6 +133,7 @@ static wm_status measure(comparing *self, const wm_tensor **tensors, size_t coun
 
 #define DISTANCE_MEMBERS(distance)                                                  \
     {"max_abs", wm_distance_largest(distance)}, {"rms", wm_distance_rms(distance)}, \
+        {"relative_rms", wm_distance_relative(distance)},                           \
     {                                                                               \
         "cosine_distance", wm_distance_cosine(distance)                             \
     }
@@ -118,25 +153,57 @@ static size_t report_tensors(const comparing *self, const wm_tensor **tensors, s
         size_t pair = *pair_slot(self, a);
         const wm_distance *distance = pair ? &self->distances[pair - 1] : &unmeasured;
         wm_distance_merge(&overall, distance);
-        if (!b || (pair && distance->gaps.largest <= self->tolerance)) {
+        if (!b || (pair && same_shape(a, b) && distance->gaps.largest <= self->tolerance)) {
             unchanged += b != NULL;
             continue;
         }
+        int64_t rows = pair ? shared_rows(a, b) : 0;
         if (!same_shape(a, b)) {
             wm_report_push(report, &reshaped, wm_name_value(a->name));
         }
-        wm_report_push(report, &changed,
-                       RECORD(report, {"name", wm_name_value(a->name)}, DISTANCE_MEMBERS(distance),
-                              {"dtype_a", wm_name_value(wm_tensor_dtype_name(a))},
-                              {"dtype_b", wm_name_value(wm_tensor_dtype_name(b))},
-                              {"shape_a", wm_report_shape(report, a)},
-                              {"shape_b", wm_report_shape(report, b)}));
+        wm_report_push(
+            report, &changed,
+            RECORD(report, {"name", wm_name_value(a->name)}, DISTANCE_MEMBERS(distance),
+                   {"dtype_a", wm_name_value(wm_tensor_dtype_name(a))},
+                   {"dtype_b", wm_name_value(wm_tensor_dtype_name(b))},
+                   {"shape_a", wm_report_shape(report, a)}, {"shape_b", wm_report_shape(report, b)},
+                   {"shared_rows", rows ? wm_uint_value((uint64_t)rows) : (wm_value){0}}));
     }
     wm_report_set(report, "changed", wm_list_value(&changed));
     wm_report_set(report, "reshaped", wm_list_value(&reshaped));
     wm_report_set(report, "unchanged_count", wm_uint_value(unchanged));
     wm_report_set(report, "overall", RECORD(report, DISTANCE_MEMBERS(&overall)));
     return changed.count;
+}
+
+static bool is_quantised(const wm_tensor *tensor)
+{
+    return wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS ||
+           tensor->flags & WM_TENSOR_DEQUANTISED;
+}
+
+static void report_roles(const comparing *self)
+{
+    wm_distance distances[WM_ROLE_COUNT] = {{.count = 0}};
+    uint64_t counts[WM_ROLE_COUNT] = {0};
+    bool has_quantised = false;
+    for (size_t i = 0; i < self->pair_count; i++) {
+        wm_role role = wm_role_of(NULL, self->pairs[0][i]->name);
+        wm_distance_merge(&distances[role], &self->distances[i]);
+        counts[role]++;
+        has_quantised |= is_quantised(self->pairs[0][i]) || is_quantised(self->pairs[1][i]);
+    }
+    wm_list rows = {0};
+    for (size_t role = 0; role < WM_ROLE_COUNT; role++) {
+        if (counts[role]) {
+            wm_report_push(self->report, &rows,
+                           RECORD(self->report, {"name", wm_name_value(wm_role_names[role])},
+                                  {"tensor_count", wm_uint_value(counts[role])},
+                                  DISTANCE_MEMBERS(&distances[role])));
+        }
+    }
+    wm_report_set(self->report, "roles", wm_list_value(&rows));
+    wm_report_set(self->report, "quantised", wm_bool_value(has_quantised));
 }
 
 static wm_status report_layers(const comparing *self)
@@ -191,6 +258,7 @@ static wm_status run(wm_survey *survey, const void *context)
     wm_report_set(self.report, "mapped", wm_bool_value(mapped));
     wm_report_set(self.report, "equal",
                   wm_bool_value(!changed && !alone[0].count && !alone[1].count));
+    report_roles(&self);
     return report_layers(&self);
 }
 

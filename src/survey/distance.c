@@ -101,6 +101,14 @@ wm_value wm_distance_rms(const wm_distance *distance)
                            : (wm_value){0};
 }
 
+wm_value wm_distance_relative(const wm_distance *distance)
+{
+    if (!(distance->gaps.a_squares > 0)) {
+        return (wm_value){0};
+    }
+    return wm_float_value(sqrt(distance->gaps.squares / distance->gaps.a_squares));
+}
+
 /* One less the cosine. From the squared gaps it keeps its digits when the two are close. */
 wm_value wm_distance_cosine(const wm_distance *distance)
 {

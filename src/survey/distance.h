@@ -19,5 +19,7 @@ void wm_distance_merge(void *total, const void *summary);
 wm_value wm_distance_largest(const wm_distance *distance);
 wm_value wm_distance_rms(const wm_distance *distance);
 wm_value wm_distance_cosine(const wm_distance *distance);
+/* The RMS of the differences over that of the first tensor. */
+wm_value wm_distance_relative(const wm_distance *distance);
 
 #endif

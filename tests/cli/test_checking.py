@@ -23,6 +23,7 @@ from support import (
     write_shards,
     write_vectors,
 )
+from wide_models import values_in, write_model
 
 RNG = np.random.default_rng(0)
 LARGE = RNG.normal(3, 0.01, (701, 1003)).astype("f4")
@@ -235,3 +236,29 @@ def test_verify_checks_a_blob_against_its_name(tmp_path):
     blob = shutil.move(write_vectors(tmp_path / "m", {"a": b"1"}), tmp_path / "blobs" / ("0" * 64))
     (tmp_path / "model.safetensors").symlink_to(blob)
     assert "SHA-256" in text("verify", tmp_path, status=1) and raw(tmp_path, "a") == b"1"
+
+
+def test_a_diff_against_a_quantised_model_leads_with_the_worst(tmp_path):
+    source, output = write_model(tmp_path / "m.gguf"), tmp_path / "q.gguf"
+    run("convert", source, "-o", output, "--quant=q8_0", "--tensor-type=blk.1.ffn_up.weight=q2_k")
+    lines = text("diff", source, output, status=1).splitlines()
+    assert lines[1].split()[:2] == ["~", "blk.1.ffn_up.weight"] and "F16 -> Q2_K" in lines[1]
+    assert "and 6 more" in lines[11] and any("feed-forward" in line for line in lines)
+    assert text("diff", source, output, "--all", status=1).count("~") == 16
+    a, b = values_in(source), values_in(output)
+    names = [name for name in a if ".ffn_" in name and "norm" not in name]
+    want = np.linalg.norm([a[n] - b[n] for n in names]) / np.linalg.norm([a[n] for n in names])
+    roles = {row["name"]: row for row in query("diff", source, output, status=1)["roles"]}
+    assert roles["feed-forward"]["relative_rms"] == pytest.approx(want, rel=1e-4)
+
+
+@pytest.mark.parametrize("mix", ["f16", "q8_0"])
+def test_a_diff_compares_the_shared_rows_of_a_resized_embedding(mix, tmp_path):
+    small, large = (write_model(tmp_path / f"{n}.gguf", layers=1, tokens=n) for n in [40, 48])
+    run("convert", large, "-o", tmp_path / "q.gguf", "--quant", mix)
+    result = query("diff", small, tmp_path / "q.gguf", status=1)
+    assert result["reshaped"] == ["output.weight", "token_embd.weight"]
+    row = result["changed"][-1]
+    gaps = values_in(tmp_path / "q.gguf")[row["name"]][:40] - values_in(small)[row["name"]]
+    assert (row["shared_rows"], row["max_abs"]) == (40, pytest.approx(abs(gaps).max()))
+    assert "[48, 256]" in text("diff", small, tmp_path / "q.gguf", status=1)
