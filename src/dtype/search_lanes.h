@@ -104,16 +104,18 @@ static void try_offset(fitting *self, lanes density, lanes origin)
         sum_qx = plus(sum_qx, times(q, self->weighted[i]));
     }
     lanes mean_q = over(sum_q, self->sum_w);
+    lanes mean_x = over(self->sum_x, self->sum_w);
     lanes spread = minus(sum_qq, times(mean_q, sum_q));
     lanes covariance = minus(sum_qx, times(mean_q, self->sum_x));
     /* Where nearly all the weight is on one code, any line through that is as good. */
-    line found = {if_greater(spread, times(sum_qq, all(1e-5F)), over(covariance, spread),
-                             inverse_or_zero(density)),
-                  all(0)};
-    found.scale = snapped(found.scale, self->unit.scale, grid);
-    lanes ideal = minus(over(self->sum_x, self->sum_w), times(found.scale, mean_q));
-    found.offset = snapped(ideal, self->unit.offset, grid);
-    lanes miss = minus(found.offset, ideal);
+    lanes scale = if_greater(spread, times(sum_qq, all(1e-5F)), over(covariance, spread),
+                             inverse_or_zero(density));
+    line found = {snapped(scale, self->unit.scale, grid), all(0)};
+    found.offset = snapped(minus(mean_x, times(found.scale, mean_q)), self->unit.offset, grid);
+    /* The offset may be far from what was wanted, since it cannot be above zero. */
+    scale = over(minus(sum_qx, times(found.offset, sum_q)), sum_qq);
+    found.scale = if_greater(sum_qq, all(0), snapped(scale, self->unit.scale, grid), found.scale);
+    lanes miss = minus(found.offset, minus(mean_x, times(found.scale, mean_q)));
     /* This leaves out the error of the mean alone, which is the same in every trial. */
     keep_if_better(
         self, found,

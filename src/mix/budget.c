@@ -15,9 +15,9 @@ static const struct {
     wm_dtype dtype;
     double noise;
 } types[] = {
-    {WM_DTYPE_Q2_K, 0.075},    {WM_DTYPE_Q3_K, 0.021},   {WM_DTYPE_IQ4_XS, 0.0056},
-    {WM_DTYPE_IQ4_NL, 0.0055}, {WM_DTYPE_Q4_K, 0.0047},  {WM_DTYPE_Q4_1, 0.0046},
-    {WM_DTYPE_Q5_0, 0.0016},   {WM_DTYPE_Q5_K, 0.0012},  {WM_DTYPE_Q5_1, 0.0011},
+    {WM_DTYPE_Q2_K, 0.068},    {WM_DTYPE_Q3_K, 0.0207},  {WM_DTYPE_IQ4_XS, 0.0055},
+    {WM_DTYPE_IQ4_NL, 0.0054}, {WM_DTYPE_Q4_K, 0.0049},  {WM_DTYPE_Q4_1, 0.0048},
+    {WM_DTYPE_Q5_0, 0.0016},   {WM_DTYPE_Q5_K, 0.00122}, {WM_DTYPE_Q5_1, 0.00111},
     {WM_DTYPE_Q6_K, 0.00028},  {WM_DTYPE_Q8_0, 0.00003},
 };
 

@@ -92,6 +92,76 @@ static void block_encoders_agree(void)
     }
 }
 
+static float random_float(void)
+{
+    return ((float)random_below(20001) - 10000) / 7001;
+}
+
+static void fill_search(wm_search *search, wm_column *columns, int round)
+{
+    *search = (wm_search){.row_count = 1 + (size_t)round % WM_SEARCH_ROWS,
+                          .column_count = WM_SEARCH_COLUMNS,
+                          .columns = columns,
+                          .has_directions = round % 2,
+                          .out_stride = WM_SEARCH_COLUMNS};
+    for (size_t i = 0; i < COUNT_OF(search->values); i++) {
+        float value = i / 32 % 7 ? random_float() : (float)(i / 224 % 3) - 1;
+        search->values[i] = ldexpf(value, 8 - 3 * round);
+    }
+    for (size_t i = 0; i < WM_SEARCH_COLUMNS; i++) {
+        columns[i].weight = ldexpf(1.1F, (int)random_below(30) - 23);
+        for (size_t k = 0; k < WM_DIRECTIONS; k++) {
+            columns[i].loads[k] = random_float();
+            columns[i].gains[k] = columns[i].loads[k] / 50;
+        }
+    }
+}
+
+static void searches_agree(void)
+{
+    for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
+        for (int round = 0; scalar.search[dtype] && round < 16; round++) {
+            on_case("%s, round %d", wm_dtype_name(dtype), round);
+            wm_column columns[WM_SEARCH_COLUMNS];
+            wm_search searches[2];
+            uint8_t blocks[2][WM_SEARCH_ROWS * WM_SEARCH_COLUMNS] = {{0}};
+            fill_search(&searches[0], columns, round);
+            searches[1] = searches[0];
+            searches[0].out = blocks[0];
+            searches[1].out = blocks[1];
+            CHECK(scalar.search[dtype](&searches[0]) && best.search[dtype](&searches[1]));
+            CHECK(memcmp(blocks[0], blocks[1], sizeof blocks[0]) == 0);
+        }
+    }
+}
+
+static void products_agree(void)
+{
+    enum {
+        ROWS = 7,
+        COLUMNS = 45
+    };
+    uint8_t matrix[4 * ROWS * COLUMNS];
+    float in[COLUMNS * WM_BATCH];
+    float out[2][ROWS * WM_BATCH];
+    for (size_t at = 0; at < sizeof matrix; at += 4) {
+        wm_store_float(matrix + at, random_float());
+    }
+    for (size_t i = 0; i < COUNT_OF(in); i++) {
+        in[i] = random_float();
+    }
+    scalar.multiply(matrix, ROWS, COLUMNS, in, out[0]);
+    best.multiply(matrix, ROWS, COLUMNS, in, out[1]);
+    for (size_t i = 0; i < COUNT_OF(out[0]); i++) {
+        double want = 0;
+        for (size_t j = 0; j < COLUMNS; j++) {
+            want += (double)wm_load_float(matrix + 4 * (i / WM_BATCH * COLUMNS + j)) *
+                    (double)in[j * WM_BATCH + i % WM_BATCH];
+        }
+        CHECK(out[0][i] == out[1][i] && fabs((double)out[0][i] - want) < 1e-4);
+    }
+}
+
 static void sums_agree(void)
 {
     float values[2][512];
@@ -212,6 +282,8 @@ void run_tests(void)
     RUN(decoders_agree_on_every_pattern);
     RUN(encoders_agree_around_every_pattern);
     RUN(block_encoders_agree);
+    RUN(searches_agree);
+    RUN(products_agree);
     RUN(doubles_round_once_to_nearest_even);
     RUN(large_integers_round_once);
 }
