@@ -3,6 +3,16 @@
 
 #include "mix/probe.h"
 
+/* `gates` is as wide as the signal, or empty. */
+static void apply_gates(wm_signal signal, wm_signal gates)
+{
+    for (size_t i = 0; i < gates.width; i++) {
+        for (size_t t = 0; t < WM_BATCH; t++) {
+            signal.channels[i][t] *= gates.channels[i][t];
+        }
+    }
+}
+
 /* ---- Attention ---- */
 
 static wm_signal part_of(wm_signal signal, size_t first, size_t width)
@@ -25,14 +35,43 @@ static wm_status count_heads(const wm_probe *self, const char *key, size_t usual
     return WM_STATUS_OK;
 }
 
+/* A layer may have no values but its keys. */
+static wm_status project_keys(wm_probe *self, wm_signal in, wm_attention *attention)
+{
+    TRY(wm_probe_apply(self, "attn_k", in, &attention->keys));
+    TRY(wm_probe_apply(self, "attn_v", in, &attention->values));
+    if (attention->values.channels || !attention->keys.channels) {
+        return WM_STATUS_OK;
+    }
+    return wm_probe_copy(self, attention->keys, &attention->values);
+}
+
+/* Where each head's query is followed by as many gates, this takes those out. */
+static wm_status take_gates(wm_probe *self, wm_attention *attention, wm_signal *gates)
+{
+    size_t size = attention->keys.width / attention->key_heads;
+    wm_channel *queries = attention->queries.channels;
+    *gates = (wm_signal){0};
+    if (!size || attention->queries.width != 2 * size * attention->heads) {
+        return WM_STATUS_OK;
+    }
+    attention->queries.width /= 2;
+    TRY(wm_new_signal(&self->scratch, attention->queries.width, gates, self->error));
+    for (size_t at = 0; at < gates->width; at += size) {
+        memcpy(gates->channels + at, queries + 2 * at + size, size * sizeof *queries);
+        memmove(queries + at, queries + 2 * at, size * sizeof *queries);
+    }
+    wm_activate(*gates, WM_ACTIVATION_SIGMOID);
+    return WM_STATUS_OK;
+}
+
 static wm_status project_heads(wm_probe *self, wm_signal in, wm_attention *attention)
 {
     wm_signal fused;
     TRY(wm_probe_apply(self, "attn_qkv", in, &fused));
     if (!fused.channels) {
         TRY(wm_probe_apply(self, "attn_q", in, &attention->queries));
-        TRY(wm_probe_apply(self, "attn_k", in, &attention->keys));
-        return wm_probe_apply(self, "attn_v", in, &attention->values);
+        return project_keys(self, in, attention);
     }
     size_t size = fused.width / (attention->heads + 2 * attention->key_heads);
     size_t key_width = attention->key_heads * size;
@@ -66,7 +105,9 @@ wm_status wm_probe_mixing(wm_probe *self, wm_signal in, wm_signal *out)
         attention.heads % attention.key_heads) {
         return WM_STATUS_OK;
     }
+    wm_signal gates;
     TRY(project_heads(self, in, &attention));
+    TRY(take_gates(self, &attention, &gates));
     if (!is_ordinary(&attention)) {
         return WM_STATUS_OK;
     }
@@ -77,6 +118,7 @@ wm_status wm_probe_mixing(wm_probe *self, wm_signal in, wm_signal *out)
     TRY(wm_probe_norm(self, "attn_k_norm", attention.keys));
     TRY(wm_new_signal(&self->scratch, attention.queries.width, &mixed, self->error));
     wm_attend(&attention, mixed);
+    apply_gates(mixed, gates);
     TRY(wm_probe_note(self, GLOBS(output), mixed, WM_DETAIL_DIRECTIONS));
     return wm_probe_apply(self, output, mixed, out);
 }
@@ -95,11 +137,7 @@ static wm_signal activate(const wm_probe *self, wm_signal gate, wm_signal up, si
         return (wm_signal){0};
     }
     wm_activate(gate.channels ? gate : up, self->activation);
-    for (size_t i = 0; i < gate.width; i++) {
-        for (size_t t = 0; t < WM_BATCH; t++) {
-            up.channels[i][t] *= gate.channels[i][t];
-        }
-    }
+    apply_gates(up, gate);
     return up;
 }
 

@@ -92,6 +92,13 @@ void wm_activate(wm_signal signal, wm_activation activation)
         }
         return;
     }
+    if (activation == WM_ACTIVATION_SIGMOID) {
+        for (size_t i = 0; i < count; i++) {
+            float tail = decay(fabsf(values[i]));
+            values[i] = (values[i] > 0 ? 1 : tail) / (1 + tail);
+        }
+        return;
+    }
     /* GELU is much like a steeper SiLU. */
     float slope = activation == WM_ACTIVATION_GELU ? 1.702F : 1;
     for (size_t i = 0; i < count; i++) {

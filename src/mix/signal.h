@@ -17,7 +17,8 @@ typedef enum wm_activation {
     WM_ACTIVATION_SILU,
     WM_ACTIVATION_GELU,
     WM_ACTIVATION_RELU,
-    WM_ACTIVATION_SQUARED_RELU
+    WM_ACTIVATION_SQUARED_RELU,
+    WM_ACTIVATION_SIGMOID
 } wm_activation;
 
 typedef struct wm_attention {

@@ -1,6 +1,7 @@
 """Each family, on a small random model, against transformers and llama.cpp's tools."""
 
 import copy
+import re
 
 import pytest
 import torch
@@ -71,6 +72,24 @@ def test_the_mix_is_llama_quantizes(name, tmp_path):
     run("convert", folder, "-o", ours, "--quant=q4_k_m")
     tool("quantize", wide, theirs, "Q4_K_M", 1)
     assert types_in(ours) == types_in(theirs)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_estimate_guides_nearly_every_matrix(name, tmp_path):
+    """One that it does not reach is rounded as if it had been given even importance."""
+    folder = save_family(name, tmp_path / "model")
+    files = {imatrix: tmp_path / f"{imatrix}.gguf" for imatrix in ["none", "estimate"]}
+    run("convert", folder, "-o", files["none"], "--quant=iq4_nl")
+    run("convert", folder, "-o", files["estimate"], "--quant=iq4_nl", "--imatrix=estimate")
+    types = types_in(files["estimate"])
+    matrices = {name for name in types if "blk." in name and types[name] == "IQ4_NL"}
+    guided = {row["name"] for row in query("diff", *files.values(), status=1)["changed"]}
+    unreached = r"ssm_out|conv.out_proj|cross_attn|_[qv]_b|inp_gate|\.proj|latent"
+    if "latent" in name:
+        unreached += "|_exps"
+    if any("_kv_a_" in tensor or "per_layer" in tensor for tensor in types):
+        unreached += "|attn_output"
+    assert matrices and not [each for each in matrices - guided if not re.search(unreached, each)]
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen2_moe", "qwen2_5_vl"])
