@@ -1,11 +1,15 @@
 /* Importance from llama-imatrix. For each weight it has NAME.in_sum2: the sums of the squares of
  * its inputs, in a row for each expert. Only the proportions within a row matter, so the counts
  * beside them are not needed. */
+#include <stdio.h>
+
+#include "base/checked.h"
 #include "family/roles.h"
 #include "format/format.h"
 #include "io/inputs.h"
 #include "mix/importance.h"
 #include "mix/mix.h"
+#include "model/layer_name.h"
 #include "remote/remote.h"
 
 #define SUMS ".in_sum2"
@@ -193,6 +197,29 @@ static const char *find_stray_entry(const reading *self)
     return NULL;
 }
 
+/* NULL if the file reaches the model's last layer. llama-imatrix runs no layer that only drafts. */
+static const char *find_layer_beyond(const reading *self)
+{
+    wm_layer_name_parts parts;
+    uint64_t reached = 0;
+    for (size_t i = 0; i < self->file->entries.count; i++) {
+        if (wm_parse_layer_name(self->file->entries.items[i].tensor->name, NULL, &parts)) {
+            reached = wm_max(reached, parts.number);
+        }
+    }
+    for (size_t i = 0; i < self->lacking.count; i++) {
+        const char *name = self->lacking.items[i];
+        char drafting[300];
+        if (wm_parse_layer_name(name, NULL, &parts) && parts.number > reached) {
+            snprintf(drafting, sizeof drafting, "%.*s.nextn.eh_proj.weight", (int)parts.size, name);
+            if (!wm_catalog_find(self->catalog, wm_text_of(drafting))) {
+                return name;
+            }
+        }
+    }
+    return NULL;
+}
+
 static wm_status judge_fit(const reading *self, bool is_partial)
 {
     const char *stray = is_partial ? NULL : find_stray_entry(self);
@@ -207,6 +234,12 @@ static wm_status judge_fit(const reading *self, bool is_partial)
             self->error, WM_ERR_FORMAT,
             "%s is for another model: it has %.200s, and there is no such weight. " OWN_FILE,
             self->name, stray);
+    }
+    const char *beyond = find_layer_beyond(self);
+    if (beyond) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%s is for another model: its layers end before %.200s. " OWN_FILE, self->name,
+                    beyond);
     }
     if (self->lacking.count > self->used_count) {
         return FAIL(self->error, WM_ERR_FORMAT,
