@@ -27,6 +27,7 @@ TARGETS = [
     "card",
     "quantisation",
     "sidecars",
+    "imatrix",
 ]
 MARKS = [
     (8, b"{", "safetensors"),
@@ -56,6 +57,8 @@ def target_of(name: str, content: bytes) -> str | None:
         return "ranks"
     if name == "config.json" and b"quantization_config" in content:
         return "quantisation"
+    if name.endswith(".dat"):
+        return "imatrix"
     if name.endswith(".json"):
         return "index" if ".index." in name else "tokenizers" if "token" in name else "json"
     return next((target for at, mark, target in MARKS if content.startswith(mark, at)), None)

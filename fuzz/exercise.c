@@ -4,6 +4,7 @@
 
 #include "assemble/open.h"
 #include "fuzz.h"
+#include "mix/importance.h"
 #include "syntax/json.h"
 #include "syntax/json_write.h"
 
@@ -95,6 +96,9 @@ static void plan_and_translate(const wm_model *model)
     bool is_gguf = strcmp(wm_model_format(model), "gguf") == 0;
     wm_model_convert(model, is_gguf ? "out.gguf" : "out/", &shorten, NULL, NULL);
     convert.quant = NULL;
+    convert.size = 8000;
+    wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
+    convert.size = 0;
     convert.target = "transformers";
     wm_model_convert(model, "out/", &convert, NULL, NULL);
 }
@@ -144,6 +148,26 @@ void exercise(const memory_store *folder, const char *path, uint32_t flags)
         read_tensors(model);
         run_other_jobs(model);
     }
+    wm_model_release(model);
+}
+
+void read_plain_imatrix(const memory_store *folder, wm_text content)
+{
+    wm_model *model;
+    if (wm_model_open_in(&folder->store, "", NULL, &model, NULL)) {
+        abort();
+    }
+    wm_arena arena = {0};
+    wm_catalog file = {.settings = &model->settings, .arena = &arena, .format = "imatrix"};
+    wm_source *source = wm_memory_source(&arena, "i.dat", content.data, content.size);
+    bool is_accepted = source && !wm_describe_plain_imatrix(&file, source, NULL);
+    for (size_t i = 0; is_accepted && i < file.entries.count; i++) {
+        float *values;
+        if (wm_load_floats(&arena, file.entries.items[i].tensor, NULL, &values, NULL)) {
+            abort();
+        }
+    }
+    wm_arena_free(&arena);
     wm_model_release(model);
 }
 

@@ -25,6 +25,9 @@ void memory_store_init(memory_store *self);
 /* Opens, lists and reads a model, and runs every job on it that writes no file. Errors are
  * expected; it aborts if two ways of reading disagree. */
 void exercise(const memory_store *folder, const char *path, uint32_t flags);
+/* Parses llama-imatrix's plain format for the folder's model, and aborts if an entry that it
+ * accepts cannot be read. */
+void read_plain_imatrix(const memory_store *folder, wm_text content);
 /* Parses JSON, and aborts unless what is written of it parses to the same. */
 void round_trip_json(wm_text text);
 

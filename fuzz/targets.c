@@ -59,6 +59,7 @@ static const target targets[] = {
       {"config.json", LLAMA "config.json"},
       {"tokenizer.json", LLAMA "tokenizer.json"}}},
     {"quantisation", "config.json", "", {{"model.safetensors", GPTQ "model.safetensors"}}},
+    {"imatrix", NULL, "", {{"model.safetensors", LLAMA "model.safetensors"}}},
     {"sidecars",
      NULL,
      "",
@@ -122,6 +123,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     } else if (strcmp(TARGET, "pickle") == 0 && size > 2 && data[2] == 0x8A) {
         /* The magic number of the format before zip. */
         try_as("m.pt", "m.pt", input);
+    } else if (strcmp(TARGET, "imatrix") == 0) {
+        read_plain_imatrix(&companions, input);
     } else if (strcmp(TARGET, "sidecars") == 0) {
         for (size_t i = 0; i < COUNT_OF(sidecars); i++) {
             try_as(sidecars[i], "", input);
