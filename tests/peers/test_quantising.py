@@ -1,14 +1,19 @@
 """Our encoders and mixes, beside ggml's and llama-quantize's."""
 
 import ctypes
+from fnmatch import fnmatch
+from itertools import cycle
 
 import gguf
 import numpy as np
 import pytest
+from peers.families import TOKENS, distance
+from peers.libllama import examine
 from peers.llama_cpp import GGML, decode, pointer, tool
-from peers.tiny import SIZES, random_model, save
+from peers.tiny import SIZES, TEXT, random_model, save
 from safetensors.numpy import save_file
 from support import query, raw, run
+from wide_models import types_in
 
 RNG = np.random.default_rng(0)
 SHAPE = (257, 1024)
@@ -34,6 +39,7 @@ MIXES = [
     "Q5_K_M",
     "Q6_K",
 ]
+LOW_MIXES = ["IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K"]
 MODELS = {
     "dense": ("llama", {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 17}),
     "odd rows, tied": (
@@ -48,6 +54,10 @@ MODELS = {
     "eight experts": (
         "mixtral",
         {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 3},
+    ),
+    "four heads to a key": (
+        "llama",
+        {"hidden_size": 256, "intermediate_size": 256, "num_key_value_heads": 1},
     ),
     "fused": ("gpt2", {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 8}),
 }
@@ -80,7 +90,9 @@ def test_each_tensor_gets_llama_quantizes_type(name, tmp_path):
         tmp_path / f"{stem}.gguf" for stem in ["f32", "ours", "again", "theirs"]
     )
     run("convert", source, "-o", wide)
-    for mix in MIXES if name == "dense" else ["Q4_K_S", "Q4_K_M", "Q5_K_M", "Q6_K"]:
+    mixes = MIXES if name == "dense" else ["Q4_K_S", "Q4_K_M", "Q5_K_M", "Q6_K"]
+    # It has no IQ4 for rows that are not whole blocks of 32.
+    for mix in mixes + LOW_MIXES[2 if name.startswith("odd") else 0 :]:
         tool("quantize", wide, theirs, mix, 2)
         run("convert", source, "-o", ours, "--quant", mix, "-f")
         run("convert", wide, "-o", again, "--quant", mix.lower(), "-f", "--threads=1")
@@ -91,3 +103,77 @@ def test_each_tensor_gets_llama_quantizes_type(name, tmp_path):
         assert len({str(query("meta", file, "general.file_type")) for file in (ours, theirs)}) == 1
         same_bytes = ours.read_bytes() == again.read_bytes()
         assert same_bytes, mix
+
+
+def ggml_blocks(number, values, importance=None):
+    blocks = np.empty(GGML.ggml_row_size(number, ctypes.c_int64(values.size)), np.uint8)
+    extents = map(ctypes.c_int64, [0, *values.shape])
+    weights = None if importance is None else pointer(importance)
+    GGML.ggml_quantize_chunk(number, pointer(values), pointer(blocks), *extents, weights)
+    return blocks
+
+
+@pytest.mark.parametrize("dtype", ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS"])
+def test_the_low_types_have_no_more_error_than_ggmls(dtype, tmp_path):
+    number = int(gguf.GGMLQuantizationType[dtype])
+    tensors = {name: values.astype(np.float32) for name, values in DATA.items()}
+    save_file(tensors, tmp_path / "m.safetensors")
+    for name, values in tensors.items():
+        ours, theirs = (
+            np.linalg.norm(decode(number, bytes(data)) - values.ravel().astype("f8"))
+            for data in (raw(tmp_path, name, "--dtype", dtype), ggml_blocks(number, values))
+        )
+        # Scales are rounded, so values that one grid could hold exactly are still a little off.
+        assert ours <= theirs * 1.01 + np.linalg.norm(values) / 100, name
+
+
+@pytest.fixture(scope="module", params=["dense", "eight experts", "fused"])
+def measured(request, tmp_path_factory):
+    """A GGUF, with llama-imatrix's files of it beside it."""
+    folder = tmp_path_factory.mktemp("measured")
+    kind, settings = MODELS[request.param]
+    settings = SIZES | settings | {"num_hidden_layers": min(settings["num_hidden_layers"], 8)}
+    run("convert", save(random_model(kind, **settings), folder / "in"), "-o", folder / "wide.gguf")
+    (folder / "text.txt").write_text(TEXT)
+    for form in ["gguf", "dat"]:
+        options = ["-c", 64, "--chunks", 4, "--no-ppl", "-t", 1, "--output-format", form]
+        options += ["-f", folder / "text.txt", "-o", folder / f"imatrix.{form}"]
+        tool("imatrix", "-m", folder / "wide.gguf", *options)
+    return folder / "wide.gguf"
+
+
+def test_with_importance_the_types_and_keys_are_llama_quantizes(measured, tmp_path):
+    ours, theirs = tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
+    file = measured.with_name("imatrix.gguf")
+    for mix in ["Q4_0", "Q5_0", "IQ4_XS", "Q3_K_M", "Q2_K_S"]:
+        tool("quantize", "--imatrix", file, measured, theirs, mix, 2)
+        result = query("convert", measured, "-o", ours, "-f", "--quant", mix, "--imatrix", file)
+        assert types_in(ours) == types_in(theirs) and not result["warnings"], mix
+    keys = [query("meta", each)["metadata"] for each in (ours, theirs)]
+    # It has the whole path, which says nothing to whoever gets the file.
+    assert keys[1].pop("quantize.imatrix.file").endswith(keys[0].pop("quantize.imatrix.file"))
+    assert keys[0] == keys[1]
+
+
+def test_the_older_format_gives_the_same_within_rounding(measured, tmp_path):
+    for form in ["gguf", "dat"]:
+        options = ["--quant=q4_k_m", "--imatrix", measured.with_name(f"imatrix.{form}")]
+        run("convert", measured, "-o", tmp_path / f"{form}.gguf", *options)
+    gap = query("diff", tmp_path / "gguf.gguf", tmp_path / "dat.gguf", "--tolerance=1")
+    assert gap["overall"]["relative_rms"] < 0.002
+
+
+def test_llama_cpp_runs_every_type_as_its_values_say(measured, tmp_path):
+    """Against the same values in F32, only the rounding of the activations is left."""
+    output, decoded = tmp_path / "q.gguf", tmp_path / "decoded.gguf"
+    dtypes = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "Q4_0", "Q4_1"]
+    dtypes += ["Q5_0", "Q5_1"]
+    names = [name for name in types_in(measured) if fnmatch(name, "blk.*n_[qkvoud]*.weight")]
+    options = [f"--tensor-type={n}={dtype}" for n, dtype in zip(names, cycle(dtypes), strict=False)]
+    run("convert", measured, "-o", output, "--imatrix=estimate", *options)
+    run("convert", output, "-o", decoded, "--quant=f32")
+    assert set(dtypes) <= set(types_in(output).values())
+    got, want, exact = (
+        examine(file, tokens=TOKENS).outputs for file in (output, decoded, measured)
+    )
+    assert distance(got, want) < distance(want, exact) / 2

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import wide_models
 from servers import Reply
 from support import ROOT, failure, query, raw, run, write_vectors
 
@@ -62,3 +63,27 @@ def test_the_way_back_from_a_server(web, tmp_path):
         run("convert", source, "-o", tmp_path / name, "--target=transformers")
     for name in ["model.safetensors", "config.json", "tokenizer.json"]:
         assert (tmp_path / "remote" / name).read_bytes() == (tmp_path / "local" / name).read_bytes()
+
+
+def test_several_mixes_fetch_the_source_once(web, tmp_path):
+    source = wide_models.write_model(tmp_path / "m.gguf", layers=8)
+    output = tmp_path / "out" / "{quant}.gguf"
+    run("convert", f"{web.url}/m.gguf", "-o", output, "--quant=q4_k_m,q6_k,q8_0")
+    assert web.sent() < 1.3 * source.stat().st_size and len(list(output.parent.iterdir())) == 3
+
+
+def test_an_estimate_says_that_it_fetches_twice(web, tmp_path):
+    source = wide_models.write_model(tmp_path / "m.gguf", layers=8)
+    done = run("convert", f"{web.url}/m.gguf", "-o", tmp_path / "o.gguf", "--size=2MB")
+    assert done.stderr.count(b"reads the weights twice") == 1
+    assert web.sent() < 2.3 * source.stat().st_size
+
+
+@pytest.mark.parametrize("name", ["llama.gguf", "llama.dat"])
+def test_importance_and_types_from_a_server(web, name, tmp_path):
+    source = ROOT / "tests/models/gguf/llama.gguf"
+    shutil.copy(ROOT / "tests/models/imatrix" / name, tmp_path)
+    run("convert", source, "-o", tmp_path / "a.gguf", "--quant=q4_0", "--imatrix", tmp_path / name)
+    options = [f"--imatrix={web.url}/{name}", f"--types-from={web.url}/a.gguf"]
+    run("convert", source, "-o", tmp_path / "b.gguf", *options)
+    assert query("diff", tmp_path / "a.gguf", tmp_path / "b.gguf")["equal"]

@@ -115,6 +115,25 @@ static wm_status to_gguf(const wm_model *model, const char *output, wm_report **
                       report);
 }
 
+static wm_status to_size(const wm_model *model, const char *output, wm_report **report)
+{
+    return convert_as(model, output,
+                      (wm_convert_options){.size = 8000,
+                                           .tensor_types = &(wm_pair){"*_q.weight", "Q8_0"},
+                                           .tensor_type_count = 1},
+                      report);
+}
+
+static wm_status to_two_mixes(const wm_model *model, const char *output, wm_report **report)
+{
+    char pattern[PATH_MAX];
+    snprintf(pattern, sizeof pattern, "%.*s{quant}.gguf", (int)(wm_path_name(output) - output),
+             output);
+    return convert_as(
+        model, pattern,
+        (wm_convert_options){.quant = "q4_0,q8_0", .imatrix = MODELS "imatrix/llama.dat"}, report);
+}
+
 static wm_status to_gguf_with_pieces(const wm_model *model, const char *output, wm_report **report)
 {
     return convert_as(model, output, (wm_convert_options){.vocab_folder = MODELS "sentencepiece"},
@@ -179,6 +198,8 @@ static const job jobs[] = {
     {MODELS "llama", to_gguf, "out.gguf"},
     {MODELS "llama", to_gguf_with_pieces, "out.gguf"},
     {MODELS "llama", to_gguf_with_unigram, "out.gguf"},
+    {MODELS "gguf/llama.gguf", to_size, "out.gguf"},
+    {MODELS "gguf/llama.gguf", to_two_mixes, "q8_0.gguf"},
     {MODELS "gguf/llama.gguf", way_back, "model.safetensors"},
     {MODELS "llama", plan_and_page, "out.html"},
     {MODELS "llama", diff, "out"},
