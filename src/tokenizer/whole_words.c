@@ -98,7 +98,8 @@ wm_status wm_check_whole_words(const wm_tokenizer_reading *self)
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
         const wm_token *token = &vocabulary->tokens.items[id];
         if (token->type == WM_TOKEN_NORMAL && !merges_reach(&scratch, token->text)) {
-            TRY_ALLOC(VECTOR_PUSH(arena, &missed, token->text.data), self->error);
+            const char *number = wm_arena_format(arena, "%zu", id);
+            TRY_ALLOC(number && VECTOR_PUSH(arena, &missed, number), self->error);
         }
     }
     if (!missed.count) {
@@ -108,7 +109,7 @@ wm_status wm_check_whole_words(const wm_tokenizer_reading *self)
     TRY_ALLOC(names, self->error);
     return WM_TOKENIZER_NOTE(self,
                              "%s has tokens that its merges do not lead to; such a word is split "
-                             "%s: %.200s",
+                             "%s. Their ids are %.200s",
                              vocabulary->file,
                              self->ignores_merges ? "by llama.cpp, and not by the tokenizer"
                                                   : "by the tokenizer, and not by llama.cpp",

@@ -224,7 +224,7 @@ def test_ignoring_merges_matters_only_for_tokens_out_of_their_reach(model):
     model.edit(DEFINITION, model=bpe | {"merges": ["a b", "b c", "ab c"]})
     assert model.convert("only 8 tokens")["pre"] == "gpt-2"
     model.edit(DEFINITION, model=bpe | {"merges": ["b c", "a b", "ab c"]})
-    model.convert("split by llama.cpp, and not by the tokenizer: abc", "only 8 tokens")
+    model.convert("split by llama.cpp, and not by the tokenizer. Their ids are 7", "only 8 tokens")
 
 
 def test_a_class_that_would_drop_the_tokens_around_a_text(model):

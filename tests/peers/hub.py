@@ -17,6 +17,13 @@ BERT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 ROBERTA_RERANKER = "cross-encoder/stsb-distilroberta-base"
 XLM_ROBERTA_RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+PYTHIA = "EleutherAI/pythia-160m"
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
+
+
+def fetch_tokenizer(name):
+    """With the config, and without the weights."""
+    return Path(snapshot_download(name, allow_patterns=["config.json", "*token*.json", "*.jinja"]))
 
 
 def fetch(name):
