@@ -10,6 +10,7 @@
  * from transformers is a warning. */
 #include "model/ledger.h"
 #include "tokenizer/reading.h"
+#include "tokenizer/stripping.h"
 
 typedef struct adding {
     wm_tokenizer_reading *reading;
@@ -18,6 +19,7 @@ typedef struct adding {
     wm_strings out_of_turn;
     wm_strings unseen; /* by transformers */
     wm_strings inexact;
+    wm_name_set stripping; /* the white space after them, and otherwise exact */
 } adding;
 
 static bool looks_special(wm_text text)
@@ -81,8 +83,17 @@ static wm_status list(const adding *self, wm_strings *names, const char *name)
     return WM_STATUS_OK;
 }
 
-/* llama.cpp looks for the very bytes, anywhere in the text as it was typed. */
-static bool is_matched_exactly(const adding *self, const wm_value *flags)
+/* Two algorithms drop the spaces beside any token, and a GGUF has no head that fills in a mask. */
+static bool spaces_are_lost(const wm_vocabulary *vocabulary, const char *text)
+{
+    return vocabulary->algorithm == WM_ALGORITHM_UNIGRAM ||
+           vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE ||
+           wm_globs_match(GLOBS("<mask>", "[[]MASK]"), text);
+}
+
+/* llama.cpp looks for the very bytes, anywhere in the text as it was typed. The space after them is
+ * another matter. */
+static bool is_matched_exactly(const adding *self, const char *text, const wm_value *flags)
 {
     bool is_special = wm_value_bool(wm_value_find(flags, "special"));
     bool is_normalised = wm_value_flag(wm_value_find(flags, "normalized"), !is_special);
@@ -92,14 +103,10 @@ static bool is_matched_exactly(const adding *self, const wm_value *flags)
     if (self->vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
         return !is_normalised;
     }
-    /* Unigram drops the spaces beside any token, and a GGUF has no head that fills in a mask. */
-    const char *text = wm_value_string(wm_value_find(flags, "content"));
-    if (self->vocabulary->algorithm == WM_ALGORITHM_UNIGRAM ||
-        (text && wm_globs_match(GLOBS("<mask>", "[[]MASK]"), text))) {
+    if (spaces_are_lost(self->vocabulary, text)) {
         return true;
     }
     return !wm_value_bool(wm_value_find(flags, "lstrip")) &&
-           !wm_value_bool(wm_value_find(flags, "rstrip")) &&
            !(is_normalised && self->reading->normalises_spaces);
 }
 
@@ -130,8 +137,13 @@ static wm_status add(adding *self, uint64_t id, const wm_value *content, const w
             return WM_STATUS_OK;
         }
     }
-    if (!is_matched_exactly(self, flags)) {
+    if (!is_matched_exactly(self, text.data, flags)) {
         TRY(list(self, &self->inexact, text.data));
+    } else if (wm_value_bool(wm_value_find(flags, "rstrip")) &&
+               !spaces_are_lost(vocabulary, text.data)) {
+        TRY_ALLOC(wm_name_set_add(&self->stripping, vocabulary->draft->arena, text) !=
+                      WM_TABLE_ABSENT,
+                  vocabulary->error);
     }
     bool is_special = wm_value_bool(wm_value_find(flags, "special"));
     if (flags && !is_special) {
@@ -244,6 +256,10 @@ wm_status wm_read_added_tokens(wm_tokenizer_reading *reading)
     TRY(add_from_decoder(&self, decoder));
     TRY(add_from_own_file(&self, decoder != NULL));
     TRY(find_gap(&self, first_added));
+    self.vocabulary->strips_spaces = wm_stripping_fits(self.vocabulary, &self.stripping);
+    for (size_t i = 0; !self.vocabulary->strips_spaces && i < self.stripping.count; i++) {
+        TRY(list(&self, &self.inexact, self.stripping.items[i].data));
+    }
     TRY(report(&self, &self.in_conflict,
                "but its files disagree on the ids, so transformers may give other ones"));
     TRY(report(&self, &self.out_of_turn,

@@ -5,6 +5,7 @@
 #include "tokenizer/merged_pieces.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/restore.h"
+#include "tokenizer/stripping.h"
 
 #define KEY(name) "tokenizer.ggml." name
 #define TEMPLATE_KEY "tokenizer.chat_template"
@@ -399,6 +400,11 @@ wm_status wm_read_tokenizer_keys(wm_vocabulary *vocabulary, const wm_value *meta
         wm_retype_chat_markup(vocabulary, WM_TOKEN_CONTROL);
     }
     TRY(read_specials(&self));
+    vocabulary->strips_spaces = wm_name_asks_stripping(vocabulary, metadata);
+    /* Otherwise the word after a token would lose its space altogether. */
+    if (vocabulary->strips_spaces && vocabulary->prefix == WM_PREFIX_FIRST) {
+        vocabulary->prefix = WM_PREFIX_ALWAYS;
+    }
     TRY(read_templates(&self));
     return wm_ledger_settle(&self.ledger, rulings, self.error);
 }

@@ -2,6 +2,7 @@
 #include "tokenizer/merged_pieces.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/spelling.h"
+#include "tokenizer/stripping.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
 
@@ -143,6 +144,9 @@ static wm_status write_templates(const wm_vocabulary *self)
 
 wm_status wm_write_tokenizer_keys(const wm_vocabulary *vocabulary)
 {
+    if (vocabulary->strips_spaces) {
+        TRY(wm_name_for_stripping(vocabulary));
+    }
     TRY(write_tokens(vocabulary));
     TRY(write_normaliser(vocabulary));
     TRY(write_type_count(vocabulary));

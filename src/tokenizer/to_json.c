@@ -4,6 +4,7 @@
 #include "syntax/json_write.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/restore.h"
+#include "tokenizer/stripping.h"
 
 #define MARK "\"" WM_SPACE_MARK "\""
 #define MARKS_TO_SPACES                                                                  \
@@ -46,8 +47,9 @@ static void write_added_tokens(wm_builder *out, const wm_vocabulary *self)
         wm_builder_format(out, "{\"id\": %zu, \"content\": ", id);
         wm_json_write_string(out, token->text);
         wm_builder_format(out,
-                          ", \"single_word\": false, \"lstrip\": false, \"rstrip\": false, "
+                          ", \"single_word\": false, \"lstrip\": false, \"rstrip\": %s, "
                           "\"normalized\": %s, \"special\": %s}",
+                          truth(self->strips_spaces && wm_token_strips(token)),
                           truth(!is_special && self->algorithm == WM_ALGORITHM_WORD_PIECE),
                           truth(is_special));
     }

@@ -71,8 +71,9 @@ typedef struct wm_vocabulary {
     wm_algorithm algorithm;
     const struct wm_splitting *splitting; /* of a byte-level one */
     wm_prefix prefix;
-    bool runs_merges; /* of SentencePiece's BPE: llama.cpp is to use those, not the scores */
-    bool keeps_case;  /* of WordPiece */
+    bool runs_merges;   /* of SentencePiece's BPE: llama.cpp is to use those, not the scores */
+    bool strips_spaces; /* after added tokens, by the rule of stripping.h */
+    bool keeps_case;    /* of WordPiece */
     bool removes_extra_spaces;          /* of Unigram */
     wm_text character_map;              /* of Unigram: SentencePiece's compiled normaliser */
     VECTOR(wm_token) tokens;            /* by id */

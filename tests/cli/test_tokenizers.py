@@ -405,6 +405,27 @@ def test_a_rule_for_matching_is_reported(model, rule):
     model.convert("adds <a>, with a rule")
 
 
+@pytest.mark.parametrize(
+    ("saved_from", "name"), [("Phi-3-mini", "Phi-3 Mini"), ("tuned", "Tuned (Phi-3)")]
+)
+def test_the_name_makes_llama_cpp_drop_spaces_after_tokens(model, saved_from, name):
+    model.take("metaspace")
+    model.edit("config.json", _name_or_path=saved_from)
+    model.edit(CONFIG, tokenizer_class="LlamaTokenizer", legacy=True)
+    added = model.read(DEFINITION)["added_tokens"]
+    model.edit(DEFINITION, added_tokens=[t | {"rstrip": t["content"] == "</s>"} for t in added])
+    model.add("<|endoftext|>", special=True)
+    model.add("<|user|>", first=33, special=True, rstrip=True)
+    assert model.convert()["general.name"] == name
+    back = model.path.parent / "back"
+    run("convert", model.path.parent / "m.gguf", "-o", back, "--target", "transformers")
+    returned = json.loads((back / DEFINITION).read_bytes())["added_tokens"]
+    assert [token["content"] for token in returned if token["rstrip"]] == ["</s>", "<|user|>"]
+
+    model.add("<|other|>", first=34, special=True)
+    assert "Phi-3" not in model.convert("rule for spaces")["general.name"]
+
+
 def test_no_two_tokens_are_spelled_alike(model):
     model.add("[PAD33]", "[PAD33.0]", first=34)
     tokens = model.convert("leave a gap")["tokens"]

@@ -101,7 +101,7 @@ def model_with(keys, folder):
         if key.startswith("llama.") and key != "llama.vocab_size":
             writer.add_key_value(key, field.contents(), *field.types)
     for key, value in keys.items():
-        if key.startswith("tokenizer.ggml."):
+        if key.startswith(("tokenizer.ggml.", "general.name")):
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for tensor in reader.tensors:
         is_embedding = tensor.name == "token_embd.weight"
@@ -136,6 +136,16 @@ def test_vocabularies_of_llama_cpp(name, model_type, tmp_path):
         # docs/tokenizers.md has this difference.
         if name != "phi-3" or not text.startswith(" "):
             assert returned.encode(text, add_special_tokens=False).ids == ids, text
+    if name == "phi-3":
+        chat = "<|user|>\nHello<|end|>\n<|assistant|>\n"
+        ids = returned.encode(chat, add_special_tokens=False).ids
+        assert [*map(returned.id_to_token, ids)] == [
+            "<|user|>",
+            "▁Hello",
+            "<|end|>",
+            "<|assistant|>",
+        ]
+        assert examine(tmp_path / "again.gguf", [chat]).bare[chat] == ids
     if name == "gemma-4":
         ours = query("meta", tmp_path / "again.gguf")["metadata"]
         assert all(ours[key] == theirs[key] for key in theirs if "tokenizer.ggml." in key)
