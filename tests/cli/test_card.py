@@ -147,6 +147,19 @@ def test_the_name_is_the_same_however_the_folder_is_reached(llama, source):
     assert convert(llama, source=source)[0]["name"] == "Tiny Llama v1.5"
 
 
+@pytest.mark.parametrize(
+    ("place", "name"),
+    [
+        ("models--owner--tiny-7b/snapshots/0123abcd", "Tiny 7b"),
+        ("models--gpt2/snapshots/0123abcd", "Gpt2"),
+        ("models--owner--tiny-7b/snapshots/0123abcd/draft", "Draft"),
+        ("runs/snapshots/best", "Best"),
+    ],
+)
+def test_a_snapshot_in_the_hubs_cache_has_its_repositorys_name(llama, tmp_path, place, name):
+    assert convert(shutil.copytree(llama, tmp_path / place), source=".")[0]["name"] == name
+
+
 def sample_with(folder, **settings):
     (folder / "generation_config.json").write_text(json.dumps(settings))
     said = convert(folder)[1]
