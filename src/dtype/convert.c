@@ -10,7 +10,7 @@
 #include "dtype/minifloat.h"
 
 enum {
-    CHUNK = 2048
+    CHUNK = WM_SEARCH_ROWS * WM_SEARCH_COLUMNS
 };
 
 static bool is_wide(wm_dtype dtype)

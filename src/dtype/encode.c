@@ -4,15 +4,15 @@
 #include "dtype/kernels.h"
 
 typedef struct lanes {
-    float at[8];
+    float at[16];
 } lanes;
 
 /* Returns the lanes that an expression in i gives. */
-#define RETURN_EACH(expression)      \
-    lanes result;                    \
-    for (size_t i = 0; i < 8; i++) { \
-        result.at[i] = (expression); \
-    }                                \
+#define RETURN_EACH(expression)       \
+    lanes result;                     \
+    for (size_t i = 0; i < 16; i++) { \
+        result.at[i] = (expression);  \
+    }                                 \
     return result
 
 static inline lanes all(float value)
@@ -77,14 +77,14 @@ static inline lanes pick(const float *table, lanes index)
 
 static inline void load_runs(const float *values, size_t length, lanes *x)
 {
-    for (size_t i = 0; i < 8 * length; i++) {
+    for (size_t i = 0; i < 16 * length; i++) {
         x[i % length].at[i / length] = values[i];
     }
 }
 
 static inline void store_runs(const lanes *q, size_t length, uint8_t *bytes)
 {
-    for (size_t i = 0; i < 8 * length; i++) {
+    for (size_t i = 0; i < 16 * length; i++) {
         bytes[i] = (uint8_t)(int)q[i % length].at[i / length];
     }
 }

@@ -5,8 +5,13 @@
 #include "dtype/pack.h"
 #include "dtype/search_lanes.h"
 
-/* Eight blocks of 32 values: Q4_0, Q4_1, Q5_0, Q5_1 or Q8_0. */
-static inline bool eight_blocks(unsigned bits, bool has_offset, const float *in, uint8_t *out)
+enum {
+    SPAN = 32 * LANES, /* the values that are encoded at once */
+    RUNS = GROUP / 32  /* in a block of Q4_K or Q5_K */
+};
+
+/* Blocks of 32 values: Q4_0, Q4_1, Q5_0, Q5_1 or Q8_0. */
+static inline bool small_blocks(unsigned bits, bool has_offset, const float *in, uint8_t *out)
 {
     float top = (float)((1 << bits) - 1);
     float middle = (float)(1 << (bits - 1));
@@ -31,7 +36,7 @@ static inline bool eight_blocks(unsigned bits, bool has_offset, const float *in,
                                    -128, 127.5F)
                          : clamped(plus(scaled, all(has_offset ? 0.5F : middle + 0.5F)), 0, top);
     }
-    uint8_t codes[GROUP];
+    uint8_t codes[SPAN];
     float scales[LANES];
     float offsets[LANES];
     store_runs(x, 32, codes);
@@ -121,26 +126,37 @@ static inline void fit_lines(const lanes *x, float top, float first_trial, int t
     *best_offset = if_greater(most, floor, offset, floor);
 }
 
-/* Stores the unit of eight values as a half, and gives each as a 6-bit multiple of it. */
-static inline lanes in_six_bits(lanes values, uint8_t *half, uint8_t *multiples, bool *fits)
+/* Stores the unit of each block's values as a half, and gives each as a 6-bit multiple of it. */
+static inline lanes in_six_bits(lanes values, uint8_t *half, size_t block_bytes, uint8_t *multiples,
+                                bool *fits)
 {
     float each[LANES];
+    float densities[LANES];
+    float units[LANES];
     put(each, values);
-    float most = 0;
-    for (size_t i = 0; i < LANES; i++) {
-        most = each[i] > most ? each[i] : most;
+    for (size_t first = 0; first < LANES; first += RUNS, half += block_bytes) {
+        float most = 0;
+        for (size_t i = first; i < first + RUNS; i++) {
+            most = each[i] > most ? each[i] : most;
+        }
+        float unit = store_half(half, most / 63, fits);
+        for (size_t i = first; i < first + RUNS; i++) {
+            densities[i] = most > 0 ? 63 / most : 0;
+            units[i] = unit;
+        }
     }
-    lanes rounded = nearest(clamped(times(all(most > 0 ? 63 / most : 0), values), 0, 63));
+    lanes rounded = nearest(clamped(times(get(densities), values), 0, 63));
     put(each, rounded);
     for (size_t i = 0; i < LANES; i++) {
         multiples[i] = (uint8_t)each[i];
     }
-    return times(all(store_half(half, most / 63, fits)), rounded);
+    return times(get(units), rounded);
 }
 
-/* One block of Q4_K or Q5_K. */
-static inline bool block_with_offsets(unsigned bits, const float *in, uint8_t *out)
+/* Blocks of Q4_K or Q5_K. */
+static inline bool blocks_with_offsets(unsigned bits, const float *in, uint8_t *out)
 {
+    size_t block_bytes = 16 + GROUP / 8 * (size_t)bits;
     float top = (float)((1 << bits) - 1);
     lanes x[32];
     lanes scale;
@@ -150,14 +166,16 @@ static inline bool block_with_offsets(unsigned bits, const float *in, uint8_t *o
     bool fits = true;
     uint8_t scales[LANES];
     uint8_t minimums[LANES];
-    scale = in_six_bits(scale, out, scales, &fits);
-    lanes minimum = in_six_bits(minus(all(0), offset), out + 2, minimums, &fits);
+    scale = in_six_bits(scale, out, block_bytes, scales, &fits);
+    lanes minimum = in_six_bits(minus(all(0), offset), out + 2, block_bytes, minimums, &fits);
     for (size_t i = 0; i < 32; i++) {
         x[i] = nearest(clamped(over(plus(x[i], minimum), scale), 0, top));
     }
-    uint8_t q[GROUP];
+    uint8_t q[SPAN];
     store_runs(x, 32, q);
-    wm_pack_with_offsets(bits, scales, minimums, q, out);
+    for (size_t run = 0; run < LANES; run += RUNS, out += block_bytes) {
+        wm_pack_with_offsets(bits, scales + run, minimums + run, q + 32 * run, out);
+    }
     return fits;
 }
 
@@ -189,15 +207,13 @@ static inline lanes fit_scales(const lanes *x)
 
 static inline bool block_Q6_K(const float *in, uint8_t *out)
 {
-    lanes x[2][16];
-    float scales[2 * LANES];
-    for (size_t half = 0; half < 2; half++) {
-        load_runs(in + 128 * half, 16, x[half]);
-        put(scales + LANES * half, fit_scales(x[half]));
-    }
+    lanes x[16];
+    float scales[LANES];
+    load_runs(in, 16, x);
+    put(scales, fit_scales(x));
     float peak = 0;
     bool fits = true;
-    for (size_t i = 0; i < COUNT_OF(scales); i++) {
+    for (size_t i = 0; i < LANES; i++) {
         fits = fits && isfinite(scales[i]);
         peak = fabsf(scales[i]) > fabsf(peak) ? scales[i] : peak;
     }
@@ -207,66 +223,63 @@ static inline bool block_Q6_K(const float *in, uint8_t *out)
     }
     float density = -128 / peak;
     float d = store_half(out + 208, 1 / density, &fits);
-    for (size_t half = 0; half < 2; half++) {
-        lanes multiples =
-            nearest(clamped(times(all(density), get(scales + LANES * half)), -128, 127));
-        put(scales + LANES * half, multiples);
-        for (size_t i = LANES * half; i < LANES * (half + 1); i++) {
-            out[192 + i] = (uint8_t)(int8_t)scales[i];
-        }
-        for (size_t i = 0; i < 16; i++) {
-            x[half][i] = plus(nearest(clamped(over(x[half][i], times(all(d), multiples)), -32, 31)),
-                              all(32));
-        }
-        uint8_t q[128];
-        store_runs(x[half], 16, q);
-        wm_pack_half_of_Q6_K(half, q, out);
+    lanes multiples = nearest(clamped(times(all(density), get(scales)), -128, 127));
+    put(scales, multiples);
+    for (size_t i = 0; i < LANES; i++) {
+        out[192 + i] = (uint8_t)(int8_t)scales[i];
     }
+    for (size_t i = 0; i < 16; i++) {
+        x[i] = plus(nearest(clamped(over(x[i], times(all(d), multiples)), -32, 31)), all(32));
+    }
+    uint8_t q[GROUP];
+    store_runs(x, 16, q);
+    wm_pack_half_of_Q6_K(0, q, out);
+    wm_pack_half_of_Q6_K(1, q + 128, out);
     return fits;
 }
 
-/* Defines encode_NAME from an expression that encodes 256 values at `in` to `out`. */
-#define GROUP_ENCODER(name, expression)                                                   \
-    static bool group_##name(const float *in, uint8_t *out)                               \
-    {                                                                                     \
-        return all_in_range(in) && (expression);                                          \
-    }                                                                                     \
-    static bool encode_##name(const float *in, uint8_t *out, size_t blocks)               \
-    {                                                                                     \
-        return encode_groups(group_##name, &wm_dtypes[WM_DTYPE_##name], in, out, blocks); \
+/* Defines encode_NAME from an expression that encodes a span at `in` to `out`. */
+#define SPAN_ENCODER(name, expression)                                                  \
+    static bool span_##name(const float *in, uint8_t *out)                              \
+    {                                                                                   \
+        return all_in_range(in, SPAN) && (expression);                                  \
+    }                                                                                   \
+    static bool encode_##name(const float *in, uint8_t *out, size_t blocks)             \
+    {                                                                                   \
+        return encode_spans(span_##name, &wm_dtypes[WM_DTYPE_##name], in, out, blocks); \
     }
 
-static bool encode_groups(bool (*group)(const float *, uint8_t *), const wm_dtype_info *type,
-                          const float *in, uint8_t *out, size_t blocks)
+static bool encode_spans(bool (*span)(const float *, uint8_t *), const wm_dtype_info *type,
+                         const float *in, uint8_t *out, size_t blocks)
 {
-    size_t per_group = GROUP / type->block_values;
-    for (; blocks >= per_group;
-         blocks -= per_group, in += GROUP, out += per_group * type->block_bytes) {
-        if (!group(in, out)) {
+    size_t per_span = SPAN / type->block_values;
+    for (; blocks >= per_span;
+         blocks -= per_span, in += SPAN, out += per_span * type->block_bytes) {
+        if (!span(in, out)) {
             return false;
         }
     }
     if (!blocks) {
         return true;
     }
-    float padded[GROUP] = {0};
-    uint8_t encoded[2 * GROUP];
+    float padded[SPAN] = {0};
+    uint8_t encoded[2 * SPAN];
     memcpy(padded, in, blocks * type->block_values * sizeof *in);
-    if (!group(padded, encoded)) {
+    if (!span(padded, encoded)) {
         return false;
     }
     memcpy(out, encoded, blocks * type->block_bytes);
     return true;
 }
 
-GROUP_ENCODER(Q4_0, eight_blocks(4, false, in, out))
-GROUP_ENCODER(Q4_1, eight_blocks(4, true, in, out))
-GROUP_ENCODER(Q5_0, eight_blocks(5, false, in, out))
-GROUP_ENCODER(Q5_1, eight_blocks(5, true, in, out))
-GROUP_ENCODER(Q8_0, eight_blocks(8, false, in, out))
-GROUP_ENCODER(Q4_K, block_with_offsets(4, in, out))
-GROUP_ENCODER(Q5_K, block_with_offsets(5, in, out))
-GROUP_ENCODER(Q6_K, block_Q6_K(in, out))
+SPAN_ENCODER(Q4_0, small_blocks(4, false, in, out))
+SPAN_ENCODER(Q4_1, small_blocks(4, true, in, out))
+SPAN_ENCODER(Q5_0, small_blocks(5, false, in, out))
+SPAN_ENCODER(Q5_1, small_blocks(5, true, in, out))
+SPAN_ENCODER(Q8_0, small_blocks(8, false, in, out))
+SPAN_ENCODER(Q4_K, blocks_with_offsets(4, in, out))
+SPAN_ENCODER(Q5_K, blocks_with_offsets(5, in, out))
+SPAN_ENCODER(Q6_K, block_Q6_K(in, out) && block_Q6_K(in + GROUP, out + 210))
 
 static void install_encoders(wm_kernels *kernels)
 {

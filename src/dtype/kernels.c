@@ -4,7 +4,7 @@
 wm_tier wm_best_tier(void)
 {
 #if defined(WM_HAVE_AVX2)
-    return wm_cpu_has_avx2() ? WM_TIER_AVX2 : WM_TIER_SCALAR;
+    return wm_x86_tier();
 #elif defined(WM_HAVE_NEON)
     return WM_TIER_NEON;
 #else
@@ -30,6 +30,9 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
         wm_install_sums_avx2(kernels);
         wm_install_encoders_avx2(kernels);
         wm_install_decoders_avx2(kernels);
+        if (tier == WM_TIER_AVX512) {
+            wm_install_encoders_avx512(kernels);
+        }
 #endif
     }
 }

@@ -10,7 +10,7 @@ typedef void (*wm_decode_fn)(const uint8_t *in, float *out, size_t blocks);
 typedef bool (*wm_encode_fn)(const float *in, uint8_t *out, size_t blocks);
 
 enum {
-    WM_SEARCH_ROWS = 8,
+    WM_SEARCH_ROWS = 16,
     WM_SEARCH_COLUMNS = 256,
     WM_DIRECTIONS = 4,
     WM_BATCH = 64
@@ -84,6 +84,7 @@ typedef struct wm_kernels {
 typedef enum wm_tier {
     WM_TIER_SCALAR,
     WM_TIER_AVX2,
+    WM_TIER_AVX512, /* AVX2, with wider block encoders */
     WM_TIER_NEON
 } wm_tier;
 
@@ -102,7 +103,8 @@ void wm_install_codebook_decoders(wm_kernels *kernels);
 void wm_install_encoders(wm_kernels *kernels);
 void wm_install_sums(wm_kernels *kernels);
 
-bool wm_cpu_has_avx2(void);
+wm_tier wm_x86_tier(void);
+void wm_install_encoders_avx512(wm_kernels *kernels);
 void wm_install_encoders_avx2(wm_kernels *kernels);
 void wm_install_decoders_avx2(wm_kernels *kernels);
 void wm_install_floats_avx2(wm_kernels *kernels);

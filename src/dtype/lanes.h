@@ -1,4 +1,4 @@
-/* The block encoders are written once, over eight lanes of floats. No sum ever crosses lanes, so
+/* The block encoders are written once, over sixteen lanes of floats. No sum ever crosses lanes, so
  * every tier rounds alike. A tier includes them after it has defined `lanes` and these, where low()
  * and high() give their second argument for a NaN:
  *
@@ -16,7 +16,7 @@
 #include "dtype/blocks.h"
 
 enum {
-    LANES = 8,
+    LANES = 16,
     GROUP = 256
 };
 
@@ -65,16 +65,22 @@ static inline void find_range(const lanes *x, size_t length, lanes *least, lanes
 
 /* No block type reaches 2^30, and the sums in a search would overflow on far larger values. Scaling
  * turns those into infinities, and an infinity times zero is NaN. */
-static inline bool all_in_range(const float *values)
+static inline bool all_in_range(const float *values, size_t count)
 {
-    lanes sums[4] = {all(0), all(0), all(0), all(0)};
-    for (size_t i = 0; i < GROUP / LANES; i++) {
-        sums[i % 4] =
-            plus(sums[i % 4], times(times(get(values + LANES * i), all(0x1p98F)), all(0)));
+    lanes sums[2] = {all(0), all(0)};
+    for (size_t at = 0; at < count; at += 2 * (size_t)LANES) {
+        for (size_t i = 0; i < 2; i++) {
+            lanes scaled = times(get(values + at + i * LANES), all(0x1p98F));
+            sums[i] = plus(sums[i], times(scaled, all(0)));
+        }
     }
     float each[LANES];
-    put(each, plus(plus(sums[0], sums[1]), plus(sums[2], sums[3])));
-    return each[0] + each[1] + each[2] + each[3] + each[4] + each[5] + each[6] + each[7] == 0;
+    bool are_zero = true;
+    put(each, plus(sums[0], sums[1]));
+    for (size_t i = 0; i < LANES; i++) {
+        are_zero &= each[i] == 0;
+    }
+    return are_zero;
 }
 
 /* Gives the value that was stored. */

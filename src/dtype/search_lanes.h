@@ -307,10 +307,8 @@ static bool search_grid(wm_dtype dtype, wm_search *search)
     lanes *carried = search->has_directions ? sums : NULL;
     lanes scales[16] = {0};
     lanes minimums[16] = {0};
-    for (size_t row = 0; row < LANES; row++) {
-        if (!all_in_range(search->values + row * GROUP)) {
-            return false;
-        }
+    if (!all_in_range(search->values, COUNT_OF(search->values))) {
+        return false;
     }
     load_runs(search->values, GROUP, x);
     for (size_t k = 0; k < WM_DIRECTIONS; k++) {

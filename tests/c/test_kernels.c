@@ -284,6 +284,12 @@ void run_tests(void)
     RUN(block_encoders_agree);
     RUN(searches_agree);
     RUN(products_agree);
+    if (wm_best_tier() == WM_TIER_AVX512) {
+        wm_kernels_init(&best, WM_TIER_AVX2);
+        RUN(block_encoders_agree);
+        RUN(searches_agree);
+        RUN(products_agree);
+    }
     RUN(doubles_round_once_to_nearest_even);
     RUN(large_integers_round_once);
 }

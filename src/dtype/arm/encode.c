@@ -1,58 +1,63 @@
-/* The block encoders' NEON tier: lanes as two registers. */
+/* The block encoders' NEON tier: lanes as four registers. */
 #include <arm_neon.h>
 
 #include "dtype/kernels.h"
 
-typedef float32x4x2_t lanes;
+typedef float32x4x4_t lanes;
 
-#define BOTH(operation, a, b) \
-    ((lanes){{operation((a).val[0], (b).val[0]), operation((a).val[1], (b).val[1])}})
+/* Returns the lanes that an expression in i gives for each register. */
+#define RETURN_EACH(expression)       \
+    lanes result;                     \
+    for (size_t i = 0; i < 4; i++) {  \
+        result.val[i] = (expression); \
+    }                                 \
+    return result
 
 static inline lanes all(float value)
 {
-    return (lanes){{vdupq_n_f32(value), vdupq_n_f32(value)}};
+    RETURN_EACH(vdupq_n_f32(value));
 }
 
 static inline lanes get(const float *values)
 {
-    return (lanes){{vld1q_f32(values), vld1q_f32(values + 4)}};
+    RETURN_EACH(vld1q_f32(values + 4 * i));
 }
 
 static inline void put(float *values, lanes x)
 {
-    vst1q_f32(values, x.val[0]);
-    vst1q_f32(values + 4, x.val[1]);
+    for (size_t i = 0; i < 4; i++) {
+        vst1q_f32(values + 4 * i, x.val[i]);
+    }
 }
 
 static inline lanes plus(lanes a, lanes b)
 {
-    return BOTH(vaddq_f32, a, b);
+    RETURN_EACH(vaddq_f32(a.val[i], b.val[i]));
 }
 
 static inline lanes minus(lanes a, lanes b)
 {
-    return BOTH(vsubq_f32, a, b);
+    RETURN_EACH(vsubq_f32(a.val[i], b.val[i]));
 }
 
 static inline lanes times(lanes a, lanes b)
 {
-    return BOTH(vmulq_f32, a, b);
+    RETURN_EACH(vmulq_f32(a.val[i], b.val[i]));
 }
 
 static inline lanes over(lanes a, lanes b)
 {
-    return BOTH(vdivq_f32, a, b);
+    RETURN_EACH(vdivq_f32(a.val[i], b.val[i]));
 }
 
 static inline lanes root(lanes a)
 {
-    return (lanes){{vsqrtq_f32(a.val[0]), vsqrtq_f32(a.val[1])}};
+    RETURN_EACH(vsqrtq_f32(a.val[i]));
 }
 
 static inline lanes if_greater(lanes a, lanes b, lanes yes, lanes no)
 {
-    return (lanes){{vbslq_f32(vcgtq_f32(a.val[0], b.val[0]), yes.val[0], no.val[0]),
-                    vbslq_f32(vcgtq_f32(a.val[1], b.val[1]), yes.val[1], no.val[1])}};
+    RETURN_EACH(vbslq_f32(vcgtq_f32(a.val[i], b.val[i]), yes.val[i], no.val[i]));
 }
 
 /* NEON's own minimum and maximum treat NaN and signed zeros otherwise. */
@@ -69,10 +74,10 @@ static inline lanes high(lanes a, lanes b)
 static inline lanes pick(const float *table, lanes index)
 {
     uint8x16x4_t bytes = vld1q_u8_x4((const uint8_t *)table);
-    for (size_t half = 0; half < 2; half++) {
+    for (size_t part = 0; part < 4; part++) {
         uint32x4_t places =
-            vmlaq_n_u32(vdupq_n_u32(0x03020100), vcvtq_u32_f32(index.val[half]), 0x04040404);
-        index.val[half] = vreinterpretq_f32_u8(vqtbl4q_u8(bytes, vreinterpretq_u8_u32(places)));
+            vmlaq_n_u32(vdupq_n_u32(0x03020100), vcvtq_u32_f32(index.val[part]), 0x04040404);
+        index.val[part] = vreinterpretq_f32_u8(vqtbl4q_u8(bytes, vreinterpretq_u8_u32(places)));
     }
     return index;
 }
@@ -89,15 +94,15 @@ static inline void transpose(float32x4_t *rows)
 
 static inline void load_runs(const float *values, size_t length, lanes *x)
 {
-    for (size_t half = 0; half < 2; half++) {
+    for (size_t part = 0; part < 4; part++) {
         for (size_t at = 0; at < length; at += 4) {
             float32x4_t rows[4];
             for (size_t i = 0; i < 4; i++) {
-                rows[i] = vld1q_f32(values + (4 * half + i) * length + at);
+                rows[i] = vld1q_f32(values + (4 * part + i) * length + at);
             }
             transpose(rows);
             for (size_t i = 0; i < 4; i++) {
-                x[at + i].val[half] = rows[i];
+                x[at + i].val[part] = rows[i];
             }
         }
     }
@@ -105,7 +110,7 @@ static inline void load_runs(const float *values, size_t length, lanes *x)
 
 static inline void store_runs(const lanes *q, size_t length, uint8_t *bytes)
 {
-    for (size_t half = 0; half < 2; half++) {
+    for (size_t part = 0; part < 4; part++) {
         for (size_t at = 0; at < length; at += 16) {
             /* Four values go into the bytes of each lane, which leaves a quarter as much to turn.
              */
@@ -113,13 +118,13 @@ static inline void store_runs(const lanes *q, size_t length, uint8_t *bytes)
             for (size_t word = 0; word < 4; word++) {
                 int32x4_t packed = vdupq_n_s32(0);
                 for (size_t i = 4; i-- > 0;) {
-                    packed = vsliq_n_s32(vcvtq_s32_f32(q[at + 4 * word + i].val[half]), packed, 8);
+                    packed = vsliq_n_s32(vcvtq_s32_f32(q[at + 4 * word + i].val[part]), packed, 8);
                 }
                 words[word] = vreinterpretq_f32_s32(packed);
             }
             transpose(words);
             for (size_t i = 0; i < 4; i++) {
-                vst1q_u8(bytes + (4 * half + i) * length + at, vreinterpretq_u8_f32(words[i]));
+                vst1q_u8(bytes + (4 * part + i) * length + at, vreinterpretq_u8_f32(words[i]));
             }
         }
     }

@@ -1,4 +1,4 @@
-/* Asks the processor, and the system, whether the AVX2 tier can run. */
+/* Asks the processor, and the system, which tier can run. */
 #include <stdatomic.h>
 
 #include "dtype/kernels.h"
@@ -40,26 +40,38 @@ static uint32_t saved_state(void)
 #endif
 }
 
-static bool detect(void)
+static bool has_all(uint32_t bits, uint32_t wanted)
 {
-    const uint32_t fma_osxsave_avx_f16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
-    const uint32_t xmm_and_ymm = 6;
-    const uint32_t avx2 = 1U << 5;
-    return (identify(1, ECX) & fma_osxsave_avx_f16c) == fma_osxsave_avx_f16c &&
-           (saved_state() & xmm_and_ymm) == xmm_and_ymm && (identify(7, EBX) & avx2);
+    return (bits & wanted) == wanted;
 }
 
-bool wm_cpu_has_avx2(void)
+static wm_tier detect(void)
+{
+    const uint32_t fma_osxsave_avx_f16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
+    const uint32_t xmm_and_ymm = 0x06;
+    const uint32_t masks_and_zmm = 0xE0;
+    const uint32_t avx2 = 1U << 5;
+    /* MSVC cannot be kept to the foundation alone. */
+    const uint32_t avx512_f_dq_cd_bw_vl = 1U << 16 | 1U << 17 | 1U << 28 | 1U << 30 | 1U << 31;
+    if (!has_all(identify(1, ECX), fma_osxsave_avx_f16c) || !has_all(saved_state(), xmm_and_ymm)) {
+        return WM_TIER_SCALAR;
+    }
+    uint32_t features = identify(7, EBX);
+    if (!has_all(features, avx2)) {
+        return WM_TIER_SCALAR;
+    }
+    if (has_all(features, avx512_f_dq_cd_bw_vl) && has_all(saved_state(), masks_and_zmm)) {
+        return WM_TIER_AVX512;
+    }
+    return WM_TIER_AVX2;
+}
+
+wm_tier wm_x86_tier(void)
 {
     /* In a virtual machine each question traps, so the answer, which never changes, is kept. */
-    enum {
-        NOT_ASKED,
-        NO,
-        YES
-    };
-    static atomic_int answer;
-    if (atomic_load(&answer) == NOT_ASKED) {
-        atomic_store(&answer, detect() ? YES : NO);
+    static atomic_int answer = -1;
+    if (atomic_load(&answer) < 0) {
+        atomic_store(&answer, (int)detect());
     }
-    return atomic_load(&answer) == YES;
+    return (wm_tier)atomic_load(&answer);
 }
