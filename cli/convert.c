@@ -59,6 +59,7 @@ static wm_convert_options read_options(const arguments *args)
         .imatrix = option_path(args, "imatrix"),
         .size = option_size(args, "size"),
         .types_from = option_path(args, "types-from"),
+        .mmproj = option_path(args, "mmproj"),
     };
     options.renames = option_pairs(args, "rename", &options.rename_count);
     if (has_option(args, "size") && !options.size) {
@@ -111,6 +112,7 @@ static void run(const arguments *args)
 static const option options[] = {
     {"output", "OUT", "a .safetensors file, a .gguf file or a folder", 'o'},
     {"target", "transformers", "undo a GGUF's mapping: write a folder that transformers loads", 0},
+    {"mmproj", "FILE", "for GGUF: also write the vision projector, to this .gguf file", 0},
     {"dtype", "T", "cast the float tensors", 0},
     {"quant", "Q[,Q...]",
      "for GGUF: a mix such as Q4_K_M, IQ4_XS or F16; several go to a {quant} in OUT", 0},

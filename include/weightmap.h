@@ -505,6 +505,7 @@ typedef struct wm_convert_options {
     const wm_pair *tensor_types; /* a glob and a dtype's name; the last match counts */
     size_t tensor_type_count;
     const char *types_from; /* the location of a GGUF */
+    const char *mmproj;     /* a .gguf file, for the vision projector */
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is

@@ -60,6 +60,7 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         .imatrix = option_text(self, "imatrix"),
         .size = option_number(self, "size"),
         .types_from = option_text(self, "types_from"),
+        .mmproj = option_text(self, "mmproj"),
         .max_shard_bytes = option_number(self, "max_shard_size"),
         .vocab_folder = option_text(self, "vocab_dir"),
         .context_length = option_number(self, "context_length"),

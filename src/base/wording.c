@@ -28,6 +28,7 @@ static const spelling spellings[] = {
     {"--layers", {"`layers`", "`layers`"}},
     {"--limit", {"`limits`, giving", "`limits`, giving"}},
     {"--max-shard-size", {"`max_shard_bytes`", "`max_shard_size`"}},
+    {"--mmproj", {"`mmproj`", "`mmproj`"}},
     {"--node first=24GiB --node second=16GiB",
      {"`nodes` with a wm_node for each", "{\"first\": \"24GiB\", \"second\": \"16GiB\"}"}},
     {"--node", {"`nodes`", "`nodes`"}},

@@ -8,6 +8,7 @@
 #include "output/file.h"
 #include "tensor/quantised.h"
 #include "translate/back.h"
+#include "translate/translate.h"
 
 typedef enum wm_target {
     WM_TARGET_SAFETENSORS,
@@ -41,6 +42,7 @@ typedef struct wm_job {
     size_t forced_count;           /* of tensors whose rows did not suit their types */
     uint64_t first_layers;         /* N, if just layers 0 to N - 1 of a longer model are kept */
     const bool *share;             /* for a split: by position in the model, the tensors to write */
+    struct wm_job *projector;      /* the second output, laid out; or NULL */
     wm_catalog draft;
     wm_made_files made_files; /* on the way back: those that go beside the weights */
     wm_output_files files;
@@ -73,6 +75,10 @@ wm_value wm_describe_types(wm_report *report, const wm_job *job);
 /* A tensor in a dtype, as the job's options say. `guide` may be NULL. */
 wm_status wm_encode_tensor(const wm_job *job, wm_arena *arena, const wm_tensor *tensor,
                            wm_dtype dtype, const wm_guide *guide, wm_tensor **result);
+/* For a job with an `mmproj`: checks that option. */
+wm_status wm_check_projector(const wm_job *job);
+/* After the text model's translation: lays out the projector, or warns that it is left out. */
+wm_status wm_lay_out_projector(wm_job *job, const wm_translation *text);
 /* For a job with the target "transformers": checks its options. */
 wm_status wm_check_way_back(const wm_job *job);
 /* For such a job, every step after the selection. The caller's changes are to the GGUF's keys. */
@@ -108,8 +114,8 @@ wm_status wm_correct_config(wm_job *job, wm_value *config);
 wm_status wm_lay_out_sidecars(wm_job *job);
 /* Claims the files that are not kept, and condemns what an older output would leave behind. */
 wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consent);
-/* Claims the files of some outputs of `source` and, unless this is a dry run, writes them. They
- * appear together. */
+/* Claims the files of some outputs of `source`, and of its projector, and unless this is a dry run
+ * writes them. They appear together. */
 wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm_report *report);
 /* Writes such outputs, which are GGUFs with their claims, from one reading of the source. */
 wm_status wm_write_together(const wm_job *source, wm_job *const *jobs, size_t count,

@@ -4,7 +4,6 @@
 #include "convert/conversion.h"
 #include "mix/budget.h"
 #include "scheme/scheme.h"
-#include "translate/translate.h"
 
 static wm_status check_options(wm_job *job)
 {
@@ -29,6 +28,9 @@ static wm_status check_options(wm_job *job)
     }
     if (options->target) {
         TRY(wm_check_way_back(job));
+    }
+    if (options->mmproj) {
+        TRY(wm_check_projector(job));
     }
     if (job->model->catalog.is_standard && (job->translates || job->target == WM_TARGET_FOLDER)) {
         return FAIL(job->error, WM_ERR_ARGUMENT,
@@ -69,7 +71,11 @@ static wm_status translate(wm_job *job)
                                   .options = &job->options,
                                   .layers = job->first_layers,
                                   .error = job->error};
-    return job->output ? wm_translate(&translation) : wm_translate_weights(&translation);
+    if (!job->output) {
+        return wm_translate_weights(&translation);
+    }
+    TRY(wm_translate(&translation));
+    return wm_lay_out_projector(job, &translation);
 }
 
 wm_status wm_describe_source(wm_job *job)

@@ -156,12 +156,67 @@ wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consen
     return condemn_companions(job, guard, consent, had_weights);
 }
 
+/* Folders that are yet to be made cannot be told apart, so they count as one. */
+static wm_status check_apart(const wm_job *job, const wm_job *projector)
+{
+    wm_arena *arena = job->draft.arena;
+    const char *names[] = {wm_path_name(job->output), wm_path_name(projector->output)};
+    if (!wm_equal_ignoring_case(names[0], names[1]) && !belongs_to(names[0], names[1]) &&
+        !belongs_to(names[1], names[0])) {
+        return WM_STATUS_OK;
+    }
+    const char *folders[] = {wm_path_folder(arena, job->output),
+                             wm_path_folder(arena, projector->output)};
+    wm_os_identity found[2];
+    TRY_ALLOC(folders[0] && folders[1], job->error);
+    if (wm_os_identify(*folders[0] ? folders[0] : ".", true, &found[0]) &&
+        wm_os_identify(*folders[1] ? folders[1] : ".", true, &found[1]) &&
+        !wm_os_same(found[0], found[1])) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(job->error, WM_ERR_ARGUMENT,
+                "%s and %s would be taken for one model. Give --mmproj another name.", job->output,
+                projector->output);
+}
+
+/* Lists the projector after the other outputs. */
+static wm_status add_projector(const wm_job *source, wm_job *const **jobs, size_t *count)
+{
+    wm_job **all = ARENA_ARRAY(source->draft.arena, wm_job *, *count + 1);
+    TRY_ALLOC(all, source->error);
+    for (size_t i = 0; i < *count; i++) {
+        all[i] = (*jobs)[i];
+        TRY(check_apart(all[i], source->projector));
+    }
+    all[(*count)++] = source->projector;
+    *jobs = all;
+    return WM_STATUS_OK;
+}
+
+/* In one call, so that the progress is that of all. */
+static wm_status write_files(wm_job *const *jobs, size_t count, wm_guard *guard,
+                             const wm_read_options *options)
+{
+    wm_output_files files = {0};
+    wm_error *error = jobs[0]->error;
+    for (size_t j = 0; j < count; j++) {
+        for (size_t i = 0; i < jobs[j]->files.count; i++) {
+            TRY_ALLOC(VECTOR_PUSH(jobs[j]->draft.arena, &files, jobs[j]->files.items[i]), error);
+        }
+    }
+    return wm_output_write(guard, files.items, files.count, options, error);
+}
+
 wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm_report *report)
 {
     const wm_convert_options *chosen = &source->options;
     bool is_dry_run = chosen->flags & WM_CONVERT_DRY_RUN;
     wm_error *error = source->error;
+    size_t model_count = count;
     wm_guard *guard;
+    if (source->projector) {
+        TRY(add_projector(source, &jobs, &count));
+    }
     TRY(wm_guard_new(report, is_dry_run, &guard, error));
     for (size_t i = 0; i < count; i++) {
         wm_consent consent = {.output = jobs[i]->output, .force = chosen->flags & WM_CONVERT_FORCE};
@@ -181,10 +236,15 @@ wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm
     if (wm_estimates(source)) {
         TRY(wm_estimate_importance(&source->draft, &options, source->guides, error));
     }
-    if (count > 1) {
-        TRY(wm_write_together(source, jobs, count, guard));
-    } else {
-        TRY(wm_output_write(guard, jobs[0]->files.items, jobs[0]->files.count, &options, error));
+    if (model_count == 1) {
+        TRY(write_files(jobs, count, guard, &options));
+        return wm_guard_commit(guard);
+    }
+    TRY(wm_write_together(source, jobs, model_count, guard));
+    if (source->projector) {
+        /* The progress has reached its end, and must not start again. */
+        options.progress = NULL;
+        TRY(write_files(&source->projector, 1, guard, &options));
     }
     return wm_guard_commit(guard);
 }

@@ -6,6 +6,9 @@
 
 static const char *other_way(const wm_config *self)
 {
+    if (wm_is_projector(self)) {
+        return "Leave out --mmproj to convert the text model alone.";
+    }
     if (wm_catalog_has_flag(self->catalog, WM_OPEN_STANDARD)) {
         return "Leave out --standard to read the weights as they are.";
     }
@@ -58,8 +61,8 @@ static wm_status check_fixed(const wm_config *self, const char *json, wm_error *
             return FAIL(error, WM_ERR_UNSUPPORTED,
                         "llama.cpp runs %s only with %s = %s, and %s gives another value, so the "
                         "output would be wrong. %s",
-                        self->family->gguf_name, choices->key, text.items, self->file,
-                        other_way(self));
+                        wm_is_projector(self) ? self->family->model_type : self->family->gguf_name,
+                        choices->key, text.items, self->file, other_way(self));
         }
     }
     return WM_STATUS_OK;

@@ -31,6 +31,11 @@ struct wm_config {
     const wm_error *problem; /* the first setting that was unusable, or NULL */
 };
 
+static inline bool wm_is_projector(const wm_config *self)
+{
+    return self->family && self->family->flags & WM_FAMILY_PROJECTOR;
+}
+
 /* A model with no config, or of no known family, is no error. */
 wm_status wm_read_config(wm_config *self, wm_error *error);
 

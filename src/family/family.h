@@ -142,7 +142,8 @@ enum {
     WM_FAMILY_HAS_70B = 1 << 6,          /* llama.cpp takes eighty layers for that size */
     WM_FAMILY_SCALED_TOKENS = 1 << 7,    /* embeddings are multiplied by the root of their width */
     WM_FAMILY_MERGED_PIECES = 1 << 8,    /* llama.cpp runs its SentencePiece by the merges */
-    WM_FAMILY_ENDS_UNWINDOWED = 1 << 9   /* in transformers its last layer never slides */
+    WM_FAMILY_ENDS_UNWINDOWED = 1 << 9,  /* in transformers its last layer never slides */
+    WM_FAMILY_PROJECTOR = 1 << 10        /* it stands for a section of one: see projector.h */
 };
 
 /* The cache of a family that says nothing else. Any value but a number leaves it unknown. */

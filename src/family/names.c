@@ -6,6 +6,8 @@
 /* What a model's class, a multimodal wrapper, PEFT and DDP put first. */
 static const char *const prefixes[] = {"model.",       "language_model.", "text_model.",
                                        "transformer.", "base_model.",     "module."};
+/* What wrappers put before a vision tower. */
+static const char *const tower_prefixes[] = {"vision_tower.", "vision_model.", "visual."};
 /* What torch.compile, FSDP, activation checkpointing and PEFT put anywhere. */
 static const char *const infixes[] = {"_orig_mod.", "_fsdp_wrapped_module.",
                                       "_checkpoint_wrapped_module.", "base_layer."};
@@ -25,6 +27,9 @@ static size_t length_to_skip(const wm_family *family, const char *rest, bool is_
     size_t length = length_of_any(infixes, COUNT_OF(infixes), rest);
     if (!length && is_first) {
         length = length_of_any(prefixes, COUNT_OF(prefixes), rest);
+    }
+    if (!length && is_first && family->flags & WM_FAMILY_PROJECTOR) {
+        length = length_of_any(tower_prefixes, COUNT_OF(tower_prefixes), rest);
     }
     if (!length && is_first && family->root) {
         length = length_of_any(&family->root, 1, rest);

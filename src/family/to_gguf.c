@@ -9,6 +9,11 @@
 /* For a quantised KV cache. They can outlast the quantization_config that called for them. */
 static const char *const cache_scales[] = {"*.[qkv]_scale", "*.kv_scale", NULL};
 
+static const char *other_way(const wm_mapper *self)
+{
+    return wm_is_projector(self->config) ? "leave out --mmproj." : AS_THEY_ARE;
+}
+
 static wm_short_name source_name(const wm_site *site, uint64_t expert)
 {
     return wm_spell(site->rule->source, site->layer, expert, site->is_bias);
@@ -76,8 +81,9 @@ static wm_status drop_bias(const wm_mapper *self, const wm_site *site, const wm_
     if (!site->part->bias) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "llama.cpp's %s has no place for %.200s of %s. If the model does not use it, "
-                    "leave it out with --drop; or " AS_THEY_ARE,
-                    self->config->family->gguf_name, bias->name, self->draft->files.items[0]);
+                    "leave it out with --drop; or %s",
+                    wm_is_projector(self->config) ? "projector" : self->config->family->gguf_name,
+                    bias->name, self->draft->files.items[0], other_way(self));
     }
     return wm_ledger_enter(self->unused_biases, bias->name, self->error);
 }
@@ -261,9 +267,12 @@ static wm_status settle_unclaimed(wm_mapper *self)
     const char *unknown = wm_arena_format(
         self->draft->arena,
         "which no rule for %s maps. If the model does not use that, leave it out with --drop; "
-        "or " AS_THEY_ARE,
-        family->model_type);
-    TRY_ALLOC(unknown, self->error);
+        "or %s",
+        family->model_type, other_way(self));
+    const char *unmerged = wm_arena_format(
+        self->draft->arena, "which is an adapter that is not merged. Merge it first, or %s",
+        other_way(self));
+    TRY_ALLOC(unknown && unmerged, self->error);
     const wm_ruling rulings[] = {
         {GLOBS("*rotary_emb*.inv_freq", "*rope.freqs", "*.position_ids", "*.token_type_ids"),
          WM_VERDICT_HARMLESS, NULL},
@@ -271,8 +280,7 @@ static wm_status settle_unclaimed(wm_mapper *self)
         {family->buffers ? family->buffers : none, WM_VERDICT_HARMLESS, NULL},
         {family->left_out ? family->left_out : none, WM_VERDICT_WARNING,
          "which the GGUF does not run: left out"},
-        {GLOBS("*.lora_*"), WM_VERDICT_ERROR,
-         "which is an adapter that is not merged. Merge it first, or " AS_THEY_ARE},
+        {GLOBS("*.lora_*"), WM_VERDICT_ERROR, unmerged},
         {GLOBS("*classifier.*", "score.*", "*.score.*", "*qa_outputs.*"), WM_VERDICT_ERROR,
          "a head that gives the model's answers, and that no rule maps. To store it, " AS_THEY_ARE},
         {NULL, WM_VERDICT_ERROR, unknown},
@@ -307,9 +315,10 @@ static wm_status require(wm_mapper *self, const wm_site *site)
     if (site->flags & WM_RULE_HEAD && !site->is_bias && is_on(self, "$headless")) {
         return note_missing_head(self, site);
     }
-    return FAIL(self->error, WM_ERR_INCOMPLETE,
-                "%s has no %s, which llama.cpp needs as %s. " WHOLE_MODEL, file, name.text,
-                wm_spell(site->rule->target, site->layer, 0, site->is_bias).text);
+    return FAIL(self->error, WM_ERR_INCOMPLETE, "%s has no %s, which llama.cpp needs as %s. %s",
+                file, name.text, wm_spell(site->rule->target, site->layer, 0, site->is_bias).text,
+                wm_is_projector(self->config) ? "Convert the whole model, or leave out --mmproj."
+                                              : WHOLE_MODEL);
 }
 
 static wm_status keep_unclaimed(wm_mapper *self)

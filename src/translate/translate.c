@@ -51,6 +51,23 @@ static const char *class_of(const wm_config *config)
     return is_listed ? wm_value_string(&names->as.items[0]) : NULL;
 }
 
+static wm_status set_tower_aside(wm_translation *self)
+{
+    wm_catalog *draft = self->draft;
+    size_t kept = 0;
+    self->tower = (wm_ledger){.catalog = draft, .place = draft->files.items[0]};
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        const char *name = draft->entries.items[i].tensor->name;
+        if (wm_globs_match(self->projector->tensors, name)) {
+            TRY(wm_ledger_enter(&self->tower, name, self->error));
+        } else {
+            draft->entries.items[kept++] = draft->entries.items[i];
+        }
+    }
+    draft->entries.count = kept;
+    return wm_catalog_index(draft, self->error);
+}
+
 static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
 {
     wm_catalog *draft = self->draft;
@@ -58,6 +75,9 @@ static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
     const char *class = class_of(config);
     bool is_headless = pooling || (class && wm_ends_with(class, "Model") && !strstr(class, "Head"));
     TRY(wm_config_set(config, "$headless", wm_bool_value(is_headless), self->error));
+    if (self->projector) {
+        TRY(set_tower_aside(self));
+    }
     TRY(wm_pair_lone_score(config, draft, self->error));
     TRY(wm_map_to_gguf(config, draft, self->error));
     if (class && wm_ends_with(class, "CausalLM") && config->family->flags & WM_FAMILY_ENCODER) {
@@ -76,7 +96,7 @@ static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
                            config->file, class);
 }
 
-wm_status wm_translate_weights(wm_translation *self)
+static wm_status translate_weights(wm_translation *self, bool finds_projector)
 {
     wm_catalog *draft = self->draft;
     bool vocabulary_only = self->options->flags & WM_CONVERT_VOCAB_ONLY;
@@ -85,6 +105,9 @@ wm_status wm_translate_weights(wm_translation *self)
         TRY(wm_dequantize(draft, self->error));
     }
     TRY(read_config(self));
+    if (finds_projector) {
+        self->projector = wm_find_projector(&self->config);
+    }
     if (self->config.source == WM_CONFIG_JSON) {
         TRY(wm_read_pooling(&self->config, draft, &pooling, self->error));
     }
@@ -105,6 +128,11 @@ wm_status wm_translate_weights(wm_translation *self)
     TRY_ALLOC(key, self->error);
     return wm_put_member(draft->arena, &draft->metadata, key,
                          wm_typed(wm_uint_value(pooling), WM_DTYPE_U32), self->error);
+}
+
+wm_status wm_translate_weights(wm_translation *self)
+{
+    return translate_weights(self, false);
 }
 
 /* llama-server puts a query and a document into the template of this name, by plain replacement.
@@ -169,7 +197,7 @@ static wm_status translate_vocabulary(wm_translation *self, const wm_value *sett
 wm_status wm_translate(wm_translation *self)
 {
     wm_value settings;
-    TRY(wm_translate_weights(self));
+    TRY(translate_weights(self, true));
     TRY(wm_config_object(&self->config, &settings, self->error));
     TRY(wm_write_card_keys(self->draft, self->draft->settings, &settings, self->error));
     return translate_vocabulary(self, &settings);

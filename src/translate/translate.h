@@ -2,7 +2,7 @@
 #ifndef WM_TRANSLATE_TRANSLATE_H
 #define WM_TRANSLATE_TRANSLATE_H
 
-#include "family/config.h"
+#include "family/projector.h"
 
 typedef struct wm_translation {
     wm_catalog *draft; /* the source's tensors at first, and in the end the GGUF's */
@@ -10,12 +10,15 @@ typedef struct wm_translation {
     const wm_convert_options *options;
     uint64_t layers; /* to cut the model to, or 0 */
     wm_error *error;
-    wm_config config; /* zero at first */
+    /* These are zero at first. */
+    wm_config config;
+    const wm_projector *projector; /* NULL if the model has none that is known */
+    wm_ledger tower;               /* the projector's tensors, which wm_translate leaves out */
 } wm_translation;
 
 /* The tensors and the architecture's keys. */
 wm_status wm_translate_weights(wm_translation *self);
-/* Those, and the card, the sampling defaults and the vocabulary. */
+/* Those, and the card, the sampling defaults and the vocabulary. The caller settles `tower`. */
 wm_status wm_translate(wm_translation *self);
 
 #endif

@@ -1,4 +1,4 @@
-"""Runs llama.cpp's own converter: converter.py TYPE FOLDER OUTPUT [TYPE FOLDER OUTPUT...]
+"""Runs llama.cpp's own converter: converter.py [--mmproj] (TYPE FOLDER OUTPUT)...
 
 It brings a gguf package of its own, so it needs its own process, which is slow to start.
 """
@@ -43,8 +43,9 @@ def main(jobs: list[str]) -> None:
 
     TextModel.get_vocab_base_pre, GPT2Model.modify_tensors = recognise_or_pass, modify_or_drop
     ModelBase.load_hparams = staticmethod(load_as_written)
+    flags = [jobs.pop(0)] if jobs[0] == "--mmproj" else []
     for kind, folder, output in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):
-        sys.argv[1:] = [folder, "--outfile", output, "--outtype", kind]
+        sys.argv[1:] = [folder, "--outfile", output, "--outtype", kind, *flags]
         convert_hf_to_gguf.main()
 
 

@@ -51,6 +51,7 @@ FUNCTIONS = {
     "model_load_from_file": (c_void_p, c_char_p, MODEL_PARAMS),
     "model_free": (None, c_void_p),
     "model_get_vocab": (c_void_p, c_void_p),
+    "model_n_embd_inp": (c_int32, c_void_p),
     "model_n_embd_out": (c_int32, c_void_p),
     "model_n_cls_out": (c_int32, c_void_p),
     "model_has_encoder": (c_bool, c_void_p),

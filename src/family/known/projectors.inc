@@ -1,0 +1,2 @@
+/* Every vision projector, by the name of its row. */
+PROJECTOR(wm_idefics3_projector)

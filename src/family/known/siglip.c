@@ -1,0 +1,79 @@
+/* The projectors whose tower is a SigLIP. */
+#include "family/known/vision.h"
+
+static const wm_trait siglip = {
+    .defaults = JSON({
+        "intermediate_size": 3072, "num_hidden_layers": 12, "image_size": 224,
+        "layer_norm_eps": 1e-6
+    }),
+    .derived = DEFINITIONS({"$epsilon", "layer_norm_eps"}, {"$side", "image_size / patch_size"}),
+};
+
+static const wm_rule tower[] = {
+    {"embeddings.patch_embedding.*", "v.patch_embd.*", PATCH_SHAPE},
+    {"embeddings.position_embedding.weight", "v.position_embd.weight",
+     "$side * $side, hidden_size"},
+    {"encoder.layers.#.layer_norm1.*", "v.blk.#.ln1.*", "hidden_size"},
+    {"encoder.layers.#.self_attn.q_proj.*", "v.blk.#.attn_q.*", SQUARE},
+    {"encoder.layers.#.self_attn.k_proj.*", "v.blk.#.attn_k.*", SQUARE},
+    {"encoder.layers.#.self_attn.v_proj.*", "v.blk.#.attn_v.*", SQUARE},
+    {"encoder.layers.#.self_attn.out_proj.*", "v.blk.#.attn_out.*", SQUARE},
+    {"encoder.layers.#.layer_norm2.*", "v.blk.#.ln2.*", "hidden_size"},
+    {"encoder.layers.#.mlp.fc1.*", "v.blk.#.ffn_up.*", WIDENING},
+    {"encoder.layers.#.mlp.fc2.*", "v.blk.#.ffn_down.*", NARROWING},
+    {"post_layernorm.*", "v.post_ln.*", "hidden_size"},
+    {0},
+};
+
+static const wm_trait halves = {.defaults = JSON({"$usual_mean": 0.5, "$usual_std": 0.5})};
+static const char *const embeddings[] = {"v.patch_embd.*", NULL};
+
+/* ---- Idefics3 and SmolVLM ---- */
+
+static const wm_trait idefics3_wrapper = {
+    .defaults = JSON({"scale_factor": 2}),
+    /* SmolVLM2 has this from the training code. */
+    .harmless = GLOBS("use_reentrant_checkpointing"),
+};
+
+/* Squares of patches become one token each. */
+static const wm_trait idefics3_tower = {
+    .keys = KEYS({"projector_type", "'idefics3'", TEXT},
+                 {"vision.projector.scale_factor", "wrapper.scale_factor", U32}),
+    .checks = CHECKS({"$side % wrapper.scale_factor == 0", WM_VERDICT_ERROR,
+                      "has a scale_factor of {wrapper.scale_factor}, which does not divide a side "
+                      "of {$side} patches"}),
+    /* transformers takes the sizes from the processor. */
+    .harmless = GLOBS("size", "max_image_size", "use_base_siglip"),
+};
+
+/* A picture is scaled to the longest edge, and cut into tiles. */
+static const wm_trait idefics3_images = {
+    .defaults = JSON({
+        "size.longest_edge": 1456, "max_image_size.longest_edge": 364, "do_image_splitting": true
+    }),
+    .keys = KEYS({"vision.preproc_image_size", "size.longest_edge", U32}),
+    .checks = CHECKS({"max_image_size.longest_edge == tower.image_size", WM_VERDICT_WARNING,
+                      "has tiles of {max_image_size.longest_edge} pixels, and llama.cpp makes "
+                      "them {tower.image_size}, the tower's image_size, so results differ"},
+                     {"do_image_splitting", WM_VERDICT_WARNING,
+                      "turns do_image_splitting off, and llama.cpp cuts pictures into tiles all "
+                      "the same, so results differ"}),
+    .harmless = GLOBS("video_sampling.*"),
+};
+
+const wm_projector wm_idefics3_projector = {
+    .name = "Idefics3's projector",
+    .wrappers = GLOBS("idefics3", "smolvlm"),
+    .tensors = GLOBS("*vision_model.*", "*connector.*"),
+    .defaults = JSON({"hidden_size": 1152, "num_attention_heads": 16, "patch_size": 32}),
+    .traits = {TRAITS(&wm_vision_wrapper, &idefics3_wrapper),
+               TRAITS(&wm_vision_tower, &siglip, &wm_unswapped_mlp, &idefics3_tower),
+               TRAITS(&halves, &wm_image_processor, &idefics3_images),
+               TRAITS(&wm_processor)},
+    .parts = PARTS({tower, .bias = "true"},
+                   {RULES({"connector.modality_projection.proj.*", "mm.model.fc.*",
+                           "text.hidden_size, "
+                           "hidden_size * wrapper.scale_factor * wrapper.scale_factor"})}),
+    .always_f32 = embeddings,
+};

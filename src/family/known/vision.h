@@ -1,0 +1,27 @@
+/* The traits and rules that vision projectors share. */
+#ifndef WM_FAMILY_KNOWN_VISION_H
+#define WM_FAMILY_KNOWN_VISION_H
+
+#include "family/known/notation.h"
+#include "family/projector.h"
+
+/* ---- Each section has one of these ---- */
+
+extern const wm_trait wm_vision_wrapper;
+/* The sizes and the activation. The row gives image_size and $epsilon. */
+extern const wm_trait wm_vision_tower;
+/* The row gives $usual_mean and $usual_std. */
+extern const wm_trait wm_image_processor;
+extern const wm_trait wm_processor;
+
+/* ---- For some ---- */
+
+/* For a tower of a type whose oldest GGUFs had ffn_up and ffn_down the wrong way round. */
+extern const wm_trait wm_unswapped_mlp;
+
+#define SQUARE "hidden_size, hidden_size"
+#define WIDENING "intermediate_size, hidden_size"
+#define NARROWING "hidden_size, intermediate_size"
+#define PATCH_SHAPE "hidden_size, 3, patch_size, patch_size"
+
+#endif

@@ -1,0 +1,90 @@
+"""A small random model with each kind of vision projector, and what transformers makes of a
+picture with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import transformers
+from peers.families import FAMILIES
+from peers.families.row import only_theirs
+from peers.tiny import random_model
+from peers.tiny_tokenizers import TOKENIZERS
+
+COLOURS = {"image_mean": [0.4, 0.5, 0.7], "image_std": [0.2, 0.3, 0.25]}
+
+
+def picture(height, width):
+    return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def features(model, inputs):
+    output = model.model.get_image_features(**inputs, return_dict=True).pooler_output
+    return torch.cat(list(output)).flatten(0, -2)
+
+
+@dataclass
+class Projector:
+    tokenizer: str
+    settings: dict
+    processor: str  # transformers' class, without "ImageProcessorPil"
+    preparation: dict  # its settings
+    picture: np.ndarray  # of a size that neither side changes: they have different filters
+    inputs: tuple = ("pixel_values",)
+    features: Callable = features
+    tokens: tuple = ()  # that the vocabulary needs
+    stir: Callable | None = None
+    publish: Callable | None = None  # as a Family's
+    warnings: tuple = ()  # words of each that llama.cpp's limits call for
+    explained: list = field(default_factory=list)  # as a Family's
+
+    def image_processor(self, **changes):
+        kind = getattr(transformers, f"{self.processor}ImageProcessorPil")
+        return kind(**self.preparation | changes)
+
+    def save(self, name, folder):
+        tokenizer = TOKENIZERS[self.tokenizer](folder)
+        tokenizer.add_tokens(list(self.tokens), special_tokens=True)
+        tokenizer.save_pretrained(folder)
+        auto = transformers.AutoModelForImageTextToText
+        model = random_model(name.split("+")[0], auto, **self.settings)
+        if self.stir:
+            with torch.no_grad():
+                self.stir(model)
+        model.save_pretrained(folder)
+        self.image_processor().save_pretrained(folder)
+        return model
+
+    def prepare(self, picture, **changes):
+        inputs = self.image_processor(**changes)(picture, return_tensors="pt")
+        return {key: inputs[key] for key in self.inputs}
+
+    def expected(self, model, picture, **changes):
+        with torch.no_grad():
+            return self.features(model, self.prepare(picture, **changes)).numpy()
+
+
+PROJECTORS = {}
+
+# ---- SigLIP ----
+
+SIGLIP = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 4}
+SIGLIP |= {"num_attention_heads": 2, "image_size": 48, "patch_size": 8, "layer_norm_eps": 0.01}
+
+
+def idefics3(kind, processor, **tower):
+    return Projector(
+        "gpt2",
+        FAMILIES[kind].settings | {"vision_config": SIGLIP | tower, "scale_factor": 3},
+        processor,
+        COLOURS | {"size": {"longest_edge": 48}, "max_image_size": {"longest_edge": 48}},
+        picture(48, 48),
+        # llama.cpp gives a lone tile, and then the whole picture, which is the same.
+        features=lambda model, inputs: features(model, inputs).repeat(2, 1),
+    )
+
+
+PROJECTORS["idefics3"] = idefics3("idefics3", "Idefics3")
+PROJECTORS["smolvlm"] = idefics3("smolvlm", "SmolVLM", hidden_act="quick_gelu")
+PROJECTORS["smolvlm"].explained = [("clip.use_gelu", only_theirs, "It does not read hidden_act.")]

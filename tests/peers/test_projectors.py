@@ -1,0 +1,193 @@
+"""Vision projectors: what libmtmd makes of a picture against transformers, and our file against
+that of llama.cpp's converter. Each is a row of PROJECTORS."""
+
+import fnmatch
+import functools
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from peers.families import TOLERANCE, distance
+from peers.families.row import only_theirs
+from peers.hub import SMOLVLM, fetch
+from peers.libmtmd import look
+from peers.llama_cpp import tool
+from peers.projectors import PROJECTORS, features, picture
+from peers.test_converter import contents
+from peers.tiny import edit_json
+from PIL import Image, ImageDraw
+from support import query
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """Gives a row's folder and its model."""
+
+    @functools.cache
+    def save(name):
+        folder = tmp_path_factory.mktemp("saved") / "model"
+        folder.mkdir()
+        return folder, PROJECTORS[name].save(name, folder)
+
+    return save
+
+
+def convert(folder, into, quant="f32"):
+    """The two files, and the warnings that the second brings."""
+    files = into / "m.gguf", into / "p.gguf"
+    both = query("convert", folder, "-o", files[0], "--mmproj", files[1], "--quant", quant)
+    alone = query("convert", folder, "-o", into / "alone.gguf", "--dry-run")["warnings"]
+    assert sum("--mmproj" in line for line in alone) == 1
+    return files, [line for line in both["warnings"] if line not in alone]
+
+
+def link_smolvlm(folder):
+    folder.mkdir()
+    for file in fetch(SMOLVLM).iterdir():
+        (folder / file.name).symlink_to(file)
+    return folder
+
+
+def nest_image_processor(folder):
+    """As a processor saves it in transformers 5. The file that it leaves there no longer counts."""
+    settings = json.loads((folder / "preprocessor_config.json").read_bytes())
+    whole = {"image_processor": settings, "processor_class": "Processor"}
+    (folder / "processor_config.json").write_text(json.dumps(whole))
+    edit_json(folder / "preprocessor_config.json", image_mean=[0.1] * 3, do_normalize=True)
+
+
+@pytest.mark.parametrize("is_published", [False, True], ids=["saved", "published"])
+@pytest.mark.parametrize("name", PROJECTORS)
+def test_a_picture_gives_the_same_tokens(saved, name, is_published, tmp_path):
+    row, (folder, model) = PROJECTORS[name], saved(name)
+    folder = shutil.copytree(folder, tmp_path / "model")
+    if not is_published:
+        nest_image_processor(folder)
+    elif row.publish:
+        row.publish(folder)
+    files, warnings = convert(folder, tmp_path)
+    assert len(warnings) == len(row.warnings), warnings
+    assert all(words in line for words, line in zip(row.warnings, warnings, strict=True))
+    assert distance(look(*files, row.picture).tokens, row.expected(model, row.picture)) < TOLERANCE
+
+
+@pytest.mark.parametrize(("quant", "most"), [("f16", 0.01), ("bf16", 0.05), ("q8_0", 0.1)])
+@pytest.mark.parametrize("name", PROJECTORS)
+def test_each_type_runs(saved, name, quant, most, tmp_path):
+    row, (folder, model) = PROJECTORS[name], saved(name)
+    files, _ = convert(folder, tmp_path, quant)
+    assert distance(look(*files, row.picture).tokens, row.expected(model, row.picture)) < most
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"do_normalize": False},
+        {"rescale_factor": 0.01},
+        {"do_rescale": False, "image_mean": [99, 120, 140], "image_std": [50, 60, 70]},
+        {"image_mean": 0.25, "image_std": 0.75},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_colours_are_prepared_as_the_processor_says(saved, changes, tmp_path):
+    row, (folder, model) = PROJECTORS["idefics3"], saved("idefics3")
+    folder = shutil.copytree(folder, tmp_path / "model")
+    edit_json(folder / "preprocessor_config.json", **changes)
+    got = look(*convert(folder, tmp_path)[0], row.picture).tokens
+    assert distance(got, row.expected(model, row.picture, **changes)) < TOLERANCE
+    assert distance(got, row.expected(model, row.picture)) > 4 * TOLERANCE
+
+
+def test_a_large_picture_is_cut_into_the_same_tiles(saved, tmp_path):
+    row, (folder, model) = PROJECTORS["idefics3"], saved("idefics3")
+    folder = shutil.copytree(folder, tmp_path / "model")
+    size, large = {"longest_edge": 144}, picture(96, 144)
+    edit_json(folder / "preprocessor_config.json", size=size)
+    got = look(*convert(folder, tmp_path)[0], large).tokens
+    want = features(model, row.prepare(large, size=size)).detach().numpy()
+    assert got.shape == want.shape == (7 * 4, 64)
+    # The last is the whole picture, which each shrinks with its own filter.
+    assert distance(got[:-4], want[:-4]) < TOLERANCE
+
+
+# ---- llama.cpp's converter ----
+
+EXPLAINED = [
+    ("general.basename general.*.version", only_theirs, "It guesses these from a name."),
+    ("general.quantization_version", only_theirs, "We write it where there are blocks."),
+    (
+        "general.dataset.*.repo_url",
+        lambda ours, theirs: ours.replace("/datasets/", "/") == theirs,
+        "Its address is that of a model, and leads nowhere.",
+    ),
+]
+KINDS = ["f32", "f16", "bf16", "q8_0"]
+JOBS = [(name, kind) for name in PROJECTORS for kind in KINDS] + [("real", "f16")]
+
+
+@pytest.fixture(scope="module")
+def theirs(request, saved, tmp_path_factory):
+    root = tmp_path_factory.mktemp("theirs")
+    tests = [item for item in request.session.items if "theirs" in item.fixturenames]
+    chosen = {(test.callspec.params["name"], test.callspec.params["kind"]) for test in tests}
+    for name in {name for name, _ in chosen}:
+        if name == "real":
+            link_smolvlm(root / name)
+            continue
+        shutil.copytree(saved(name)[0], root / name)
+        if PROJECTORS[name].publish:
+            PROJECTORS[name].publish(root / name)
+    jobs = [part for name, kind in chosen for part in [kind, root / name, root / f"{name}.{kind}"]]
+    command = [sys.executable, Path(__file__).with_name("converter.py"), "--mmproj", *jobs]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return root
+
+
+def differences(our_file, their_file, explained):
+    ours, theirs = contents(our_file), contents(their_file)
+    for key in sorted({*ours, *theirs}):
+        our_form, our_value = ours.get(key, (None, None))
+        their_form, their_value = theirs.get(key, (None, None))
+        if our_form and their_form and our_form != their_form:
+            yield f"{key} is {our_form}, not {their_form}"
+        elif not np.array_equal(our_value, their_value) and not any(
+            any(fnmatch.fnmatch(key, glob) for glob in globs.split())
+            and holds(our_value, their_value)
+            for globs, holds, _ in explained
+        ):
+            yield f"{key} is {our_value!s:.80}, not {their_value!s:.80}"
+
+
+@pytest.mark.parametrize(("name", "kind"), JOBS)
+def test_each_difference_from_the_converter_is_explained(theirs, name, kind, tmp_path):
+    files, _ = convert(theirs / name, tmp_path, kind)
+    explained = EXPLAINED + (PROJECTORS[name].explained if name in PROJECTORS else [])
+    found = list(differences(files[1], theirs / f"{name}.{kind}", explained))
+    assert not found, "\n".join(found)
+
+
+# ---- A real model ----
+
+
+def test_smolvlm_describes_a_picture(tmp_path):
+    folder = link_smolvlm(tmp_path / "model")
+    # As published it makes seventeen tiles of every picture, which takes eight times as long.
+    settings = json.loads((folder / "preprocessor_config.json").read_bytes())
+    (folder / "preprocessor_config.json").unlink()
+    settings["size"] = {"longest_edge": 512}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    files, warnings = convert(folder, tmp_path)
+    assert warnings == []
+    picture = Image.new("RGB", (512, 512), "white")
+    ImageDraw.Draw(picture).ellipse((96, 96, 416, 416), "red")
+    picture.save(tmp_path / "picture.png")
+    asked = ["--image", tmp_path / "picture.png", "-p", "Describe this picture."]
+    quick = ["--temp", 0, "-n", 20, "--no-warmup", "-t", 1]
+    said = tool("mtmd-cli", "-m", files[0], "--mmproj", files[1], *asked, *quick).stdout.lower()
+    assert b"red" in said
+    assert b"circ" in said
