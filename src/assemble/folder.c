@@ -62,22 +62,33 @@ wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder 
 {
     const wm_store *store = catalog->settings->store;
     *folder = (wm_folder){.path = path};
-    wm_strings names = {0};
-    TRY(store->list(store, catalog->arena, path, &names, error));
-    size_t kept = 0;
-    for (size_t i = 0; i < names.count; i++) {
-        const char *name = names.items[i];
+    wm_strings all = {0};
+    TRY(store->list(store, catalog->arena, path, &all, error));
+    TRY_ALLOC(wm_strings_sort(catalog->arena, &all), error);
+    folder->all = all;
+    for (size_t i = 0; i < all.count; i++) {
+        const char *name = all.items[i];
         if (family_of(name) != NO_FAMILY &&
             !wm_any_glob_matches(not_weights, COUNT_OF(not_weights), name)) {
-            names.items[kept++] = name;
+            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &folder->names, name), error);
         } else if (*name != '.') {
             TRY_ALLOC(VECTOR_PUSH(catalog->arena, &folder->others, name), error);
         }
     }
-    names.count = kept;
-    TRY_ALLOC(wm_strings_sort(catalog->arena, &names), error);
-    folder->names = names;
     return WM_STATUS_OK;
+}
+
+wm_bid wm_folder_bid(const wm_folder *folder)
+{
+    for (size_t i = 0; i < folder->names.count; i++) {
+        const char *name = folder->names.items[i];
+        for (size_t j = 0; j < COUNT_OF(usual_names); j++) {
+            if (wm_starts_with(name, usual_names[j])) {
+                return WM_BID_SURE;
+            }
+        }
+    }
+    return folder->names.count ? WM_BID_POSSIBLE : WM_BID_NONE;
 }
 
 /* Lower is better. `whole` is the name without a shard number or ".index.json". */
@@ -101,7 +112,7 @@ static size_t rank_of(const char *name, const char *whole, bool numbered)
     return ((size_t)standing * NO_FAMILY + family_of(name)) * 3 + form;
 }
 
-static wm_status fail_no_weights(wm_arena *arena, const wm_folder *folder, wm_error *error)
+wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm_error *error)
 {
     wm_strings checkpoints = {0};
     for (size_t i = 0; i < folder->others.count; i++) {
@@ -170,7 +181,7 @@ wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, c
         }
     }
     if (!best.count) {
-        return fail_no_weights(arena, folder, error);
+        return wm_folder_fail_no_weights(arena, folder, error);
     }
     if (best.count > 1) {
         const char *choices = wm_strings_summary(arena, &best, 24);

@@ -3,13 +3,14 @@
 #ifndef WM_ASSEMBLE_FOLDER_H
 #define WM_ASSEMBLE_FOLDER_H
 
+#include "format/format.h"
 #include "io/numbered.h"
-#include "model/catalog.h"
 
 typedef struct wm_folder {
     const char *path;
-    wm_strings others; /* every name that is not below */
-    wm_strings names;  /* of weight files and indexes alone, in natural order */
+    wm_strings all;    /* every name, hidden ones too, in natural order */
+    wm_strings names;  /* of weight files and indexes alone */
+    wm_strings others; /* the rest, without the hidden ones */
 } wm_folder;
 
 /* Meta's "consolidated.01.pth". */
@@ -21,9 +22,14 @@ bool wm_same_family(const char *a, const char *b);
 
 wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder *folder,
                          wm_error *error);
+/* What the folder's weight files bid, as a model of the ordinary kind: sure for a name that
+ * transformers or diffusers loads, and possible for any other. */
+wm_bid wm_folder_bid(const wm_folder *folder);
 /* Picks the file or index to open, by the order that docs/formats.md gives. */
 wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, const char **name,
                            wm_error *error);
+/* Explains a folder with no weight files. */
+wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm_error *error);
 /* A member of the one complete numbered set that is named like `like`, or NULL. */
 const char *wm_folder_complete_set(const wm_folder *folder, const char *like);
 /* Notes the weight files that are not among the catalog's. */

@@ -1,6 +1,7 @@
 /* Works out which files a location stands for, and makes a model of them. */
 #include "assemble/open.h"
 
+#include "assemble/claim.h"
 #include "assemble/finish.h"
 #include "assemble/parallel_sets.h"
 #include "assemble/shards.h"
@@ -103,25 +104,6 @@ static wm_status open_with_siblings(wm_catalog *catalog, const wm_folder *folder
     return single ? WM_STATUS_OK : wm_join_parallel_set(catalog, folder, name, error);
 }
 
-/* Sets *unpacked to the folder, or its only subfolder, if that is an unpacked PyTorch archive. */
-static wm_status find_unpacked(wm_catalog *catalog, const wm_folder *folder, const char **unpacked,
-                               wm_error *error)
-{
-    *unpacked = !folder->names.count && wm_strings_contain(&folder->others, "data.pkl")
-                    ? folder->path
-                    : NULL;
-    if (*unpacked || folder->names.count || folder->others.count != 1) {
-        return WM_STATUS_OK;
-    }
-    const char *inner = wm_path_join(catalog->arena, folder->path, folder->others.items[0]);
-    const char *pickle = wm_path_join(catalog->arena, folder->others.items[0], "data.pkl");
-    TRY_ALLOC(inner && pickle, error);
-    wm_source *source;
-    TRY(wm_sidecar_open(catalog->settings, catalog->arena, pickle, &source, error));
-    *unpacked = source ? inner : NULL;
-    return WM_STATUS_OK;
-}
-
 static wm_status open_folder(wm_catalog *catalog, const char *path, wm_error *error)
 {
     if (wm_catalog_has_flag(catalog, WM_OPEN_SINGLE)) {
@@ -131,9 +113,9 @@ static wm_status open_folder(wm_catalog *catalog, const char *path, wm_error *er
     const char *name;
     wm_source *source;
     TRY(wm_folder_list(catalog, path, &folder, error));
-    TRY(find_unpacked(catalog, &folder, &name, error));
-    if (name) {
-        return wm_describe_torch_folder(catalog, name, error);
+    const wm_claim *claim = wm_claim_of_folder(&folder);
+    if (claim) {
+        return claim->open(catalog, &folder, error);
     }
     TRY(wm_folder_choose(catalog, &folder, &name, error));
     TRY(open_sibling(catalog, &folder, name, &source, error));
@@ -148,13 +130,14 @@ static wm_status open_file(wm_catalog *catalog, const char *path, wm_error *erro
     wm_source *source;
     TRY(store->open(store, catalog->arena, path, &source, error));
     wm_folder folder = {.path = catalog->settings->folder};
-    if (strcmp(wm_path_name(path), "data.pkl") == 0) {
-        return wm_describe_torch_folder(catalog, folder.path, error);
-    }
     /* A file can be readable where its folder cannot be listed. Numbered sets need no listing. */
     if (!wm_catalog_has_flag(catalog, WM_OPEN_SINGLE) && !store->lists_on_request &&
         wm_folder_list(catalog, folder.path, &folder, NULL) == WM_ERR_MEMORY) {
         return FAIL_MEMORY(error);
+    }
+    const wm_claim *claim = wm_claim_of_marker(wm_path_name(path));
+    if (claim) {
+        return claim->open(catalog, &folder, error);
     }
     const char *index_name = NULL;
     TRY(open_with_siblings(catalog, &folder, source, wm_path_name(path), &index_name, error));

@@ -4,10 +4,11 @@
 #include "base/checked.h"
 #include "model/ledger.h"
 
-static bool probe(wm_text head, uint64_t size)
+static wm_bid bid(wm_text head, uint64_t size)
 {
     (void)size;
-    return wm_text_starts(head, "PK\3\4") || wm_text_starts(head, "PK\5\6");
+    bool has_magic = wm_text_starts(head, "PK\3\4") || wm_text_starts(head, "PK\5\6");
+    return has_magic ? WM_BID_LIKELY : WM_BID_NONE;
 }
 
 static wm_status describe_members(wm_catalog *catalog, wm_zip *zip, wm_error *error)
@@ -88,7 +89,7 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
 }
 
 /* The reader that takes over gives the format its real name. */
-const wm_format wm_zip_format = {"zip", probe, describe};
+const wm_format wm_zip_format = {"zip", bid, describe};
 
 wm_status wm_check_expansion(const wm_catalog *catalog, const char *file, uint64_t file_size,
                              wm_error *error)

@@ -3,7 +3,6 @@
 
 #include "base/checked.h"
 
-/* safetensors comes first: its length prefix can look like any other format's magic. */
 static const wm_format *const formats[] = {&wm_safetensors_format, &wm_gguf_format, &wm_zip_format,
                                            &wm_torch_format,       &wm_ggml_format, &wm_npy_format};
 
@@ -15,12 +14,16 @@ wm_status wm_read_head(wm_source *source, wm_head *head, wm_error *error)
 
 const wm_format *wm_format_of(const wm_source *source, const wm_head *head)
 {
+    const wm_format *winner = NULL;
+    wm_bid highest = WM_BID_NONE;
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        if (formats[i]->probe((wm_text){head->bytes, head->size}, source->size)) {
-            return formats[i];
+        wm_bid bid = formats[i]->bid((wm_text){head->bytes, head->size}, source->size);
+        if (bid > highest) {
+            highest = bid;
+            winner = formats[i];
         }
     }
-    return NULL;
+    return winner;
 }
 
 wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *head, wm_error *error)

@@ -1,14 +1,23 @@
-/* A format tells its files by their first bytes, and describes one into a catalog without reading
- * tensor data. To add one, write its file and add it to the table in format.c. */
+/* A format bids on a file by its first bytes, and describes it into a catalog without reading
+ * tensor data. To add one, write its file and add it to the table in format.c. A format whose model
+ * is a whole folder makes a claim instead: see assemble/claim.h. */
 #ifndef WM_FORMAT_FORMAT_H
 #define WM_FORMAT_FORMAT_H
 
 #include "model/catalog.h"
 
+/* How sure a reader is that a file or a folder is its own. The highest bid wins. */
+typedef enum wm_bid {
+    WM_BID_NONE,
+    WM_BID_POSSIBLE, /* nothing speaks against it */
+    WM_BID_LIKELY,   /* a short magic number, or a suffix */
+    WM_BID_SURE      /* a structure that no other has */
+} wm_bid;
+
 typedef struct wm_format {
     const char *name;
     /* `head` is the start of a file of `size` bytes, followed by zeros. */
-    bool (*probe)(wm_text head, uint64_t size);
+    wm_bid (*bid)(wm_text head, uint64_t size);
     wm_status (*describe)(wm_catalog *catalog, wm_source *source, wm_error *error);
 } wm_format;
 
@@ -30,7 +39,7 @@ typedef struct wm_head {
 } wm_head;
 
 wm_status wm_read_head(wm_source *source, wm_head *head, wm_error *error);
-/* NULL if no format claims the file. */
+/* NULL if no format bids. */
 const wm_format *wm_format_of(const wm_source *source, const wm_head *head);
 /* Describes a file of any format into an empty catalog, or says what it is instead. */
 wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *head, wm_error *error);
@@ -43,7 +52,7 @@ wm_status wm_describe_torch_folder(wm_catalog *catalog, const char *folder, wm_e
 wm_status wm_check_ranges(wm_catalog *catalog, const wm_source *source, uint64_t alignment,
                           uint64_t *end, wm_error *error);
 
-/* Explains a file that no format claims. */
+/* Explains a file that no format bids on. */
 wm_status wm_diagnose(const wm_source *source, wm_text head, wm_error *error);
 
 #endif

@@ -40,11 +40,12 @@ typedef struct legacy {
     uint64_t end;         /* of the last record, which may be past the end of the file */
 } legacy;
 
-static bool probe(wm_text head, uint64_t size)
+static wm_bid bid(wm_text head, uint64_t size)
 {
     (void)size;
-    return wm_text_starts(head, "lmgg") || wm_text_starts(head, "fmgg") ||
-           wm_text_starts(head, "tjgg") || wm_text_starts(head, "algg");
+    bool has_magic = wm_text_starts(head, "lmgg") || wm_text_starts(head, "fmgg") ||
+                     wm_text_starts(head, "tjgg") || wm_text_starts(head, "algg");
+    return has_magic ? WM_BID_LIKELY : WM_BID_NONE;
 }
 
 static wm_status refuse(const legacy *self, const char *layout)
@@ -368,4 +369,4 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     return status;
 }
 
-const wm_format wm_ggml_format = {"ggml", probe, describe};
+const wm_format wm_ggml_format = {"ggml", bid, describe};

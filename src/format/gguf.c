@@ -39,10 +39,10 @@ typedef struct header {
     bool refuted[WM_DTYPE_COUNT];
 } header;
 
-static bool probe(wm_text head, uint64_t size)
+static wm_bid bid(wm_text head, uint64_t size)
 {
     (void)size;
-    return wm_text_starts(head, "GGUF");
+    return wm_text_starts(head, "GGUF") ? WM_BID_LIKELY : WM_BID_NONE;
 }
 
 static wm_status read_key(header *self)
@@ -309,4 +309,4 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     return status;
 }
 
-const wm_format wm_gguf_format = {"gguf", probe, describe};
+const wm_format wm_gguf_format = {"gguf", bid, describe};

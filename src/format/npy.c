@@ -19,10 +19,10 @@ typedef struct array_header {
     int64_t shape[WM_RANK_MAX + 1];
 } array_header;
 
-static bool probe(wm_text head, uint64_t size)
+static wm_bid bid(wm_text head, uint64_t size)
 {
     (void)size;
-    return wm_text_starts(head, "\x93NUMPY");
+    return wm_text_starts(head, "\x93NUMPY") ? WM_BID_LIKELY : WM_BID_NONE;
 }
 
 /* What follows a key of the dict, in either kind of quotes. */
@@ -149,7 +149,7 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     return describe_array(catalog, source, wm_lone_tensor_name(catalog, source), error);
 }
 
-const wm_format wm_npy_format = {"npy", probe, describe};
+const wm_format wm_npy_format = {"npy", bid, describe};
 
 wm_status wm_describe_npz(wm_catalog *catalog, wm_zip *zip, wm_error *error)
 {

@@ -38,20 +38,22 @@ typedef struct fields {
     int64_t shape[WM_RANK_MAX];
 } fields;
 
-static bool probe(wm_text head, uint64_t size)
+static wm_bid bid(wm_text head, uint64_t size)
 {
     if (head.size <= LENGTH_BYTES) {
-        return false;
+        return WM_BID_NONE;
     }
     /* A length past the end may be a cut download, but other magic numbers give terabytes. */
     uint64_t length = wm_load64(head.data);
     const char *text = head.data + LENGTH_BYTES;
     text += strspn(text, " \t\r\n");
     if (*text != '{' || length < 2 || length > wm_max(size, UINT32_MAX)) {
-        return false;
+        return WM_BID_NONE;
     }
     text += 1 + strspn(text + 1, " \t\r\n");
-    return *text == '"' || *text == '}' || text == head.data + head.size;
+    bool is_json = *text == '"' || *text == '}' || text == head.data + head.size;
+    /* This outbids a magic number, since the length can look like any of them. */
+    return is_json ? WM_BID_SURE : WM_BID_NONE;
 }
 
 static wm_status read_dtype(header *self, wm_tensor *tensor)
@@ -267,4 +269,4 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     return wm_catalog_check_length(catalog, source, self.end, error);
 }
 
-const wm_format wm_safetensors_format = {"safetensors", probe, describe};
+const wm_format wm_safetensors_format = {"safetensors", bid, describe};

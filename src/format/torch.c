@@ -124,14 +124,16 @@ wm_status wm_describe_torch_folder(wm_catalog *catalog, const char *folder, wm_e
     return read_container(catalog, &from, file, wm_text_of("tensor"), error);
 }
 
-static bool probe_non_zip(wm_text head, uint64_t size)
+static wm_bid bid_non_zip(wm_text head, uint64_t size)
 {
     /* The magic number comes after the protocol and, from protocol 4, a frame. */
     static const char magic[] = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
     (void)size;
     size_t at = head.data[2] == '\x95' ? 11 : 2;
-    return (head.data[0] == '\x80' && memcmp(head.data + at, magic, sizeof magic - 1) == 0) ||
-           wm_text_starts(head, "L119547037146038801333356L");
+    bool has_magic =
+        (head.data[0] == '\x80' && memcmp(head.data + at, magic, sizeof magic - 1) == 0) ||
+        wm_text_starts(head, "L119547037146038801333356L");
+    return has_magic ? WM_BID_LIKELY : WM_BID_NONE;
 }
 
 /* The counts in the data repeat those in the pickle, so placing the storages reads nothing. */
@@ -182,4 +184,4 @@ static wm_status describe_non_zip(wm_catalog *catalog, wm_source *source, wm_err
     return wm_check_expansion(catalog, source->name, source->size, error);
 }
 
-const wm_format wm_torch_format = {"pytorch", probe_non_zip, describe_non_zip};
+const wm_format wm_torch_format = {"pytorch", bid_non_zip, describe_non_zip};

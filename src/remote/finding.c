@@ -10,13 +10,15 @@ static const wm_doubt_kind unversioned = {
     "while it is read, old and new bytes can be mixed unnoticed",
     3};
 
+/* The markers of assemble/claim.h come last, so that an ordinary model never pays for them. */
 static const char *const usual_names[] = {"model.safetensors",
                                           "model.safetensors.index.json",
                                           "diffusion_pytorch_model.safetensors",
                                           "diffusion_pytorch_model.safetensors.index.json",
                                           "pytorch_model.bin",
                                           "pytorch_model.bin.index.json",
-                                          "consolidated.00.pth"};
+                                          "consolidated.00.pth",
+                                          "data.pkl"};
 /* A dot alone tells nothing: folders have names such as Qwen2.5-0.5B. */
 static const char *const file_names[] = {"*.safetensors", "*.gguf", "*.json", "*.bin",
                                          "*.pt",          "*.pth",  "*.ckpt", "*.np[yz]"};

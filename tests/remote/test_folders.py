@@ -25,3 +25,8 @@ def test_a_repository_is_accounted_for(hub, tmp_path):
     result = query("convert", "hf://owner/name", "-o", tmp_path / "out")
     assert (tmp_path / "out/1_Pooling/config.json").read_text() == "{}"
     assert "has lexicon.dat, which" in result["warnings"][-1]
+
+
+def test_a_marker_tells_a_folder_on_a_server_without_listings(web, tmp_path):
+    (tmp_path / "data.pkl").write_bytes(b"\x80\2}.")
+    assert query("info", f"{web.url}/")["format"] == "pytorch"

@@ -1,0 +1,66 @@
+/* The table of claims on folders. */
+#include "assemble/claim.h"
+
+#include "model/sidecar.h"
+
+static wm_bid bid_unpacked(const wm_folder *folder)
+{
+    return wm_strings_contain(&folder->others, "data.pkl") ? WM_BID_POSSIBLE : WM_BID_NONE;
+}
+
+static wm_status open_unpacked(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
+{
+    return wm_describe_torch_folder(catalog, folder->path, error);
+}
+
+static wm_bid bid_wrapped(const wm_folder *folder)
+{
+    return folder->others.count == 1 ? WM_BID_POSSIBLE : WM_BID_NONE;
+}
+
+static wm_status open_wrapped(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
+{
+    const char *inner = wm_path_join(catalog->arena, folder->path, folder->others.items[0]);
+    const char *pickle = wm_path_join(catalog->arena, folder->others.items[0], "data.pkl");
+    TRY_ALLOC(inner && pickle, error);
+    wm_source *source;
+    TRY(wm_sidecar_open(catalog->settings, catalog->arena, pickle, &source, error));
+    if (!source) {
+        return wm_folder_fail_no_weights(catalog->arena, folder, error);
+    }
+    return wm_describe_torch_folder(catalog, inner, error);
+}
+
+/* A PyTorch archive that was unpacked, and the folder that it was unpacked in. */
+static const wm_claim unpacked_archive = {"data.pkl", bid_unpacked, open_unpacked};
+static const wm_claim wrapped_archive = {NULL, bid_wrapped, open_wrapped};
+
+/* Of equal bids, the first wins. */
+static const wm_claim *const claims[] = {
+    &unpacked_archive,
+    &wrapped_archive,
+};
+
+const wm_claim *wm_claim_of_folder(const wm_folder *folder)
+{
+    const wm_claim *winner = NULL;
+    wm_bid highest = wm_folder_bid(folder);
+    for (size_t i = 0; i < COUNT_OF(claims); i++) {
+        wm_bid bid = claims[i]->bid(folder);
+        if (bid > highest) {
+            highest = bid;
+            winner = claims[i];
+        }
+    }
+    return winner;
+}
+
+const wm_claim *wm_claim_of_marker(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(claims); i++) {
+        if (claims[i]->marker && strcmp(claims[i]->marker, name) == 0) {
+            return claims[i];
+        }
+    }
+    return NULL;
+}
