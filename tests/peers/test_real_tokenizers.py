@@ -10,6 +10,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+import sentencepiece
 import transformers
 from packing import finish_gguf
 from peers.hub import PYTHIA, SMOLLM3, fetch_tokenizer
@@ -83,6 +84,16 @@ def test_definitions(name, tmp_path):
     assert_ids(file, theirs(TEXTS).input_ids)
 
 
+def test_mistrals_sentencepiece(tmp_path):
+    source = OWNERS / "mistral_common/data/mistral_instruct_tokenizer_241114.model.v7"
+    shutil.copy(source, tmp_path / "tokenizer.model")
+    theirs = sentencepiece.SentencePieceProcessor(str(source))
+    file, _ = vocabulary_of(tmp_path, theirs.vocab_size())
+    assert examine(file, TEXTS).framed == {
+        text: theirs.encode(text, add_bos=True) for text in TEXTS
+    }
+
+
 def recorded(name):
     """The texts in llama.cpp's archive, with the ids that transformers gave for them."""
     texts = (ARCHIVE / f"ggml-vocab-{name}.gguf.inp").read_bytes().decode()
@@ -121,6 +132,7 @@ def model_with(keys, folder):
         ("deepseek-llm", "llama"),
         ("starcoder", "starcoder2"),
         ("phi-3", "phi3"),
+        ("llama-spm", "llama"),
     ],
 )
 def test_vocabularies_of_llama_cpp(name, model_type, tmp_path):
@@ -134,7 +146,7 @@ def test_vocabularies_of_llama_cpp(name, model_type, tmp_path):
     assert examine(tmp_path / "again.gguf", [*wanted]).bare == wanted
     for text, ids in wanted.items():
         # docs/tokenizers.md has this difference.
-        if name != "phi-3" or not text.startswith(" "):
+        if theirs["tokenizer.ggml.model"] != "llama" or not text.startswith(" "):
             assert returned.encode(text, add_special_tokens=False).ids == ids, text
     if name == "phi-3":
         chat = "<|user|>\nHello<|end|>\n<|assistant|>\n"
