@@ -55,8 +55,7 @@ def gemma4(folder):
     """Only a tokenizer.json, in which runs of spaces and markup are ordinary tokens."""
     model = json.loads(gemma(folder).backend_tokenizer.to_str())["model"]
     (folder / "tokenizer.model").unlink()
-    # llama.cpp's converter drops any row of the embedding that has no token.
-    words = [*model["vocab"], "<|turn>", "<turn|>", *(f"<unused{i}>" for i in range(1, 99))][:640]
+    words = [*model["vocab"], "<|turn>", "<turn|>"]
     return transformers.GemmaTokenizer(
         vocab={word: i for i, word in enumerate(words)},
         merges=[tuple(pair) for pair in model["merges"]],

@@ -1,5 +1,7 @@
 """Gemma 4, in the shapes of its published sizes."""
 
+import json
+
 import torch
 from peers.families.editing import rewrite_config, rewrite_weights
 from peers.families.row import DECODER, ROWS, Family
@@ -72,7 +74,16 @@ def publish(folder):
     rewrite_weights(folder, add_towers_and_unused_keys)
 
 
-def row(settings, help_converter=lambda folder: rewrite_config(folder, name_global_sizes)):
+def help_converter(folder):
+    """It drops any row of the embedding that has no token."""
+    rewrite_config(folder, name_global_sizes)
+    definition = json.loads((folder / "tokenizer.json").read_bytes())
+    vocab = definition["model"]["vocab"]
+    vocab |= {f"<unused{i}>": i for i in range(len(vocab), ROWS)}
+    (folder / "tokenizer.json").write_text(json.dumps(definition))
+
+
+def row(settings, help_converter=help_converter):
     return Family(
         ["gemma4"],
         settings,

@@ -294,6 +294,9 @@ def tokenizer_files_missing(case):
     for file in case.rng.sample(there, min(len(there), case.rng.randint(1, 2))):
         (case.folder / file).unlink()
         case.story.append(f"no {file}")
+    if case.kind == "t5":
+        # Without its config, the class adds a hundred tokens.
+        case.may_warn("no embedding: <extra_id_")
     may_lack_settings(case)
 
 
@@ -415,8 +418,8 @@ def tokenizer_class_edited(case):
     case.edit(CONFIG, "tokenizer_class")
     if name := case.rng.choice(names):
         case.edit(case.rng.choice([CONFIG, CONFIG, "config.json"]), tokenizer_class=name)
-    if (case.kind, name) == ("gemma", "LlamaTokenizerFast"):
-        # Runs of spaces are added tokens there.
+    if case.kind in ["gemma", "gemma4"] and name == "LlamaTokenizerFast":
+        # It has more added tokens than the usual three.
         case.may_warn("space after each special token", *TOKEN_ASPECTS)
     may_lack_settings(case)
 
