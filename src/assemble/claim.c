@@ -32,18 +32,18 @@ static wm_status open_wrapped(wm_catalog *catalog, const wm_folder *folder, wm_e
 }
 
 /* A PyTorch archive that was unpacked, and the folder that it was unpacked in. */
-static const wm_claim unpacked_archive = {"data.pkl", bid_unpacked, open_unpacked};
-static const wm_claim wrapped_archive = {NULL, bid_wrapped, open_wrapped};
+static const wm_claimant unpacked_archive = {"data.pkl", bid_unpacked, open_unpacked};
+static const wm_claimant wrapped_archive = {NULL, bid_wrapped, open_wrapped};
 
 /* Of equal bids, the first wins. */
-static const wm_claim *const claims[] = {
+static const wm_claimant *const claims[] = {
     &unpacked_archive,
     &wrapped_archive,
 };
 
-const wm_claim *wm_claim_of_folder(const wm_folder *folder)
+const wm_claimant *wm_claim_of_folder(const wm_folder *folder)
 {
-    const wm_claim *winner = NULL;
+    const wm_claimant *winner = NULL;
     wm_bid highest = wm_folder_bid(folder);
     for (size_t i = 0; i < COUNT_OF(claims); i++) {
         wm_bid bid = claims[i]->bid(folder);
@@ -55,7 +55,7 @@ const wm_claim *wm_claim_of_folder(const wm_folder *folder)
     return winner;
 }
 
-const wm_claim *wm_claim_of_marker(const char *name)
+const wm_claimant *wm_claim_of_marker(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(claims); i++) {
         if (claims[i]->marker && strcmp(claims[i]->marker, name) == 0) {

@@ -5,7 +5,7 @@
 
 #include "assemble/folder.h"
 
-typedef struct wm_claim {
+typedef struct wm_claimant {
     /* Optional. A file that every such folder has; to name it is to name the folder. A server
      * without listings finds the folder if the marker is among the names in remote/finding.c. */
     const char *marker;
@@ -14,11 +14,11 @@ typedef struct wm_claim {
     /* Fills an empty catalog, with its format and its files. Where the store cannot list, or the
      * marker was named, the folder may show no name but the marker, or none. */
     wm_status (*open)(wm_catalog *catalog, const wm_folder *folder, wm_error *error);
-} wm_claim;
+} wm_claimant;
 
 /* NULL if the folder is to be opened by its weight files. */
-const wm_claim *wm_claim_of_folder(const wm_folder *folder);
+const wm_claimant *wm_claim_of_folder(const wm_folder *folder);
 /* NULL if the name is no marker. */
-const wm_claim *wm_claim_of_marker(const char *name);
+const wm_claimant *wm_claim_of_marker(const char *name);
 
 #endif

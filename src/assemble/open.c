@@ -113,7 +113,7 @@ static wm_status open_folder(wm_catalog *catalog, const char *path, wm_error *er
     const char *name;
     wm_source *source;
     TRY(wm_folder_list(catalog, path, &folder, error));
-    const wm_claim *claim = wm_claim_of_folder(&folder);
+    const wm_claimant *claim = wm_claim_of_folder(&folder);
     if (claim) {
         return claim->open(catalog, &folder, error);
     }
@@ -135,7 +135,7 @@ static wm_status open_file(wm_catalog *catalog, const char *path, wm_error *erro
         wm_folder_list(catalog, folder.path, &folder, NULL) == WM_ERR_MEMORY) {
         return FAIL_MEMORY(error);
     }
-    const wm_claim *claim = wm_claim_of_marker(wm_path_name(path));
+    const wm_claimant *claim = wm_claim_of_marker(wm_path_name(path));
     if (claim) {
         return claim->open(catalog, &folder, error);
     }
