@@ -44,6 +44,18 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
                 self->file, self->name ? self->name : "(none)", other_way(self));
 }
 
+/* What the config calls a setting. */
+static const char *spelled(const wm_config *self, const char *setting)
+{
+    const wm_spelling *spelling = wm_spelling_of(self, setting);
+    for (size_t i = 0; spelling && i < COUNT_OF(spelling->names) && spelling->names[i]; i++) {
+        if (wm_value_find(self->given, spelling->names[i])) {
+            return spelling->names[i];
+        }
+    }
+    return setting;
+}
+
 static wm_status check_fixed(const wm_config *self, const char *json, wm_error *error)
 {
     wm_value fixed;
@@ -62,7 +74,7 @@ static wm_status check_fixed(const wm_config *self, const char *json, wm_error *
                         "llama.cpp runs %s only with %s = %s, and %s gives another value, so the "
                         "output would be wrong. %s",
                         wm_is_projector(self) ? self->family->model_type : self->family->gguf_name,
-                        choices->key, text.items, self->file, other_way(self));
+                        spelled(self, choices->key), text.items, self->file, other_way(self));
         }
     }
     return WM_STATUS_OK;

@@ -150,7 +150,9 @@ def test_a_config_of_sliding_layers_alone(gemma):
 def test_a_window_that_looks_ahead(gemma):
     gemma.configure(is_causal=False)
     assert "is_causal" in gemma.refusal()
-    gemma.configure(layer_types=[FULL, FULL])
+    gemma.configure(use_bidirectional_attention=True)
+    assert gemma.convert()[0]["general.architecture"] == "gemma-embedding"
+    gemma.configure(layer_types=[FULL, FULL], use_bidirectional_attention=False)
     assert gemma.convert()[0]["gemma3.attention.causal"] is False
 
 
@@ -160,11 +162,16 @@ def test_a_null_is_causal_is_false_as_in_transformers(llama):
     assert llama.convert()[0]["llama.attention.causal"] is False
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "gpt_neox", "deepseek_v2"])
+@pytest.mark.parametrize("kind", ["gpt2", "gpt_neox", "deepseek_v2", "t5"])
 def test_is_causal_without_grouped_heads(llama, kind):
     llama.write("config.json", {"model_type": kind, "is_causal": False, "num_experts_per_tok": 2})
     keys, _ = llama.convert("--vocab-only")
     assert keys[f"{keys['general.architecture']}.attention.causal"] is False
+
+
+def test_a_refusal_spells_a_setting_as_the_config_does(llama):
+    llama.configure(model_type="granitemoehybrid", mamba_conv_bias=False)
+    assert "only with mamba_conv_bias = true" in llama.refusal()
 
 
 def test_an_embedder_gets_the_head_that_llama_cpp_needs(llama):

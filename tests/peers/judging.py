@@ -266,6 +266,8 @@ def judge(case):
     """Gives the outcome in a word, and a list of faults."""
     theirs = ask_transformers(case)
     case.story += theirs.errors
+    if theirs.tokenizer and len(theirs.tokenizer) > ROWS:
+        case.may_warn("have no embedding")
     for change in case.afterwards:
         change()
     file = case.folder.parent / "model.gguf"

@@ -128,7 +128,7 @@ const wm_trait wm_periodic_window = {
                      {"contains(layer_types, 'full_attention')", WM_VERDICT_WARNING,
                       "gives each of the {num_hidden_layers} layers a sliding window, and llama.cpp "
                       "cannot run a model without one that sees the whole context"},
-                     {"is_causal != false || $period == 1", WM_VERDICT_ERROR,
+                     {"is_causal != false || $period == 1 || $embeds", WM_VERDICT_ERROR,
                       "has is_causal = false, and llama.cpp's sliding window looks only back"}),
 };
 

@@ -99,7 +99,7 @@ const wm_family wm_t5 = {
         "intermediate_size": 2048, "num_attention_heads": 8, "vocab_size": 32128,
         "tie_word_embeddings": true
     }),
-    .traits = TRAITS(&wm_sizes, &wm_rms_norm, &wm_head, &t5),
+    .traits = TRAITS(&wm_sizes, &wm_rms_norm, &wm_head, &wm_causal, &t5),
     .parts = PARTS({encoder},
                    {POSITIONS(ENCODER(0), "enc.blk.#."), .layers = "1"},
                    {PLAIN(ENCODER(1), "enc.blk.#."), "!$is_gated"},

@@ -66,7 +66,7 @@ CONVERTIBLE = [
     (["qwen3_moe"], {"mlp_only_layers": [7]}),
     (["mixtral", "qwen3_moe"], {"num_experts_per_tok": 1, "router_aux_loss_coef": 0.5}),
     (["mixtral"], {"router_jitter_noise": 0.1}),
-    (ROTARY, {"original_max_position_embeddings": 32}),
+    ([*LLAMAS, *QWENS, *GEMMA, "phi3"], {"original_max_position_embeddings": 32}),
     (ROTARY, {"max_position_embeddings": 1024}),
     (set(ALL) - set(CLASSIFIERS), {"architectures": ["TunedModel"]}),
     (ALL, {"bos_token_id": 0, "pad_token_id": -1}),
@@ -130,6 +130,7 @@ FAR_REACHING += r"|attn_temperature_tuning|relative_attention_max_distance"
 WORDS = {
     "layer_types|sliding_window|max_position": "sliding (window|layer)|layers with a window",
     "rope_parameters|head_dim|hidden_size|attention_heads": "mrope_section",
+    "bias": "has no place for .*bias",
     "no_rope_layer_interval": "no_rope_layers",
     "architectures": "a head that gives the model's answers",
 }
@@ -326,6 +327,7 @@ def may_refuse_rope(case):
     for names, words in ROPE_LIMITS.items():
         if re.match(names, case.name):
             case.may_refuse(words)
+            case.may_warn("has the rotary setting .* and ignores")
 
 
 @variation(Stage.EDITING, *ROTARY, weight=8)

@@ -13,7 +13,8 @@ from transformers import AutoTokenizer
 
 CONFIG, MAP = "tokenizer_config.json", "special_tokens_map.json"
 PIECES = ["llama2 tokens", "gemma tokens"]
-GENERATIVE = [*PIECES, "llama3 tokens", "qwen2 tokens", "gpt2 tokens", "glm tokens"]
+BYTES = [f"{kind} tokens" for kind in ["llama3", "glm", "qwen2", "qwen35", "gpt2", "neox", "cohere"]]
+GENERATIVE = [*PIECES, *BYTES, "gemma4 tokens"]
 ENCODING = ["bert", "modernbert", "roberta", "xlm_roberta", "t5"]
 TEMPLATES = [
     "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}",
@@ -89,7 +90,6 @@ def added_tokens_with_rules(case):
 @variation(Stage.TRAINING)
 def more_tokens_than_embeddings(case):
     retouch(case, lambda t: t.add_tokens([f"<x{i}>" for i in range(ROWS + 2 - len(t))], True))
-    case.may_warn("have no embedding")
     case.may_warn("which is no token|no file names an eos_token")
 
 
@@ -140,9 +140,11 @@ def own_post_processor(case):
     case.may_warn("puts 2 tokens before a text", "frame")
 
 
-@variation(Stage.TRAINING, "llama2 tokens", "qwen2 tokens", "gpt2 tokens")
+@variation(Stage.TRAINING, "llama2 tokens", "roberta tokens", "xlm_roberta tokens", *BYTES)
 def prefix_space_switched(case):
-    retouch(case, lambda tokenizer: None, add_prefix_space=case.kind != "llama2")
+    retouch(
+        case, lambda tokenizer: None, add_prefix_space=case.kind not in ["llama2", "xlm_roberta"]
+    )
     may_prefix_otherwise(case)
 
 
@@ -151,7 +153,7 @@ def may_prefix_otherwise(case):
     case.may_warn("disagree; .* space is put before a text")
 
 
-@variation(Stage.TRAINING, "llama3 tokens", "qwen2 tokens", "gpt2 tokens", *PIECES)
+@variation(Stage.TRAINING, *GENERATIVE, "roberta tokens", "modernbert tokens")
 def merges_appended(case):
     """As when a vocabulary is extended to another language, in the place of its last words."""
     definition = case.read("tokenizer.json")
