@@ -117,6 +117,10 @@ wm_status wm_config_document(const wm_config *self, wm_members *members, wm_erro
 {
     TRY(put_identity(self, members, error));
     TRY(put_settings(self, false, members, error));
+    /* transformers would apply a true one to the layers that are meant to look both ways. */
+    if (wm_value_bool(wm_config_get(self, "is_causal"))) {
+        wm_remove_member(members, "is_causal");
+    }
     if (self->family->flags & WM_FAMILY_ROPE_BY_TYPE) {
         return put_rope_by_type(self, members, error);
     }

@@ -112,6 +112,7 @@ def test_dense_modules_go_there_and_back(embedder):
     file, keys = convert(embedder)
     assert keys["gemma-embedding.dense_2_feat_out"] == keys["gemma-embedding.dense_3_feat_in"] == 48
     returned = back(file)
+    assert "is_causal" not in read(returned / "config.json")
     assert not [name for name in names(returned) if "Dense" in name]
     for module, path in zip(
         read(returned / "modules.json")[2:], ["a_Dense", "b_Dense"], strict=True
