@@ -1,10 +1,11 @@
-"""Runs llama.cpp's own converter: converter.py [--mmproj] (TYPE FOLDER OUTPUT)...
+"""Runs llama.cpp's own converter. It brings a gguf package of its own, so it lives in another
+process, which is kept since it is slow to start."""
 
-It brings a gguf package of its own, so it needs its own process, which is slow to start.
-"""
-
+import functools
 import json
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 # It reads a config through transformers, which now renames these.
@@ -12,7 +13,8 @@ RENAMED = ["global_head_dim", "num_global_key_value_heads", "rotary_pct", "rotar
 RENAMED += ["partial_rotary_factor", "rope_scaling"]
 
 
-def main(jobs: list[str]) -> None:
+@functools.cache
+def program():
     home = Path(sys.prefix) / "converter"
     sys.path[:0] = [str(home), str(home / "gguf-py")]
     import convert_hf_to_gguf
@@ -43,11 +45,20 @@ def main(jobs: list[str]) -> None:
 
     TextModel.get_vocab_base_pre, GPT2Model.modify_tensors = recognise_or_pass, modify_or_drop
     ModelBase.load_hparams = staticmethod(load_as_written)
-    flags = [jobs.pop(0)] if jobs[0] == "--mmproj" else []
-    for kind, folder, output in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):
-        sys.argv[1:] = [folder, "--outfile", output, "--outtype", kind, *flags]
-        convert_hf_to_gguf.main()
+    return convert_hf_to_gguf.main
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:])
+def convert_here(arguments):
+    sys.argv[1:] = arguments
+    program()()
+
+
+@functools.cache
+def worker():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def convert_as_llama_cpp_does(folder, output, kind="f32", *options):
+    arguments = [str(folder), "--outfile", str(output), "--outtype", kind, *options]
+    worker().submit(convert_here, arguments).result(600)
+    return output

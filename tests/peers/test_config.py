@@ -25,6 +25,8 @@ def test_the_defaults_are_transformers(kind, tmp_path):
     known = json.loads(theirs.get_text_config().to_json_string(use_diff=False))
     if inner:
         known["tie_word_embeddings"] = theirs.tie_word_embeddings
+    if known.get("use_sliding_window") is False:
+        known["sliding_window"] = None
     # A null there is worked out when the model is built.
     shared = [name for name in ours if known.get(name) is not None and name != "model_type"]
     assert len(shared) > 5

@@ -4,13 +4,11 @@ Each row of FAMILIES is compared. A difference that is right is a row of EXPLAIN
 """
 
 import fnmatch
-import subprocess
-import sys
-from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
+from peers.converter import convert_as_llama_cpp_does
 from peers.families import FAMILIES, save_family
 from peers.families.row import is_a_multiple, items_differ_by, only_ours, only_theirs
 from peers.hub import GPT2, MINILM, SMOLLM, fetch
@@ -145,20 +143,6 @@ JOBS = [(name, "f16") for name in [*TINY, *REAL]]
 JOBS += [(name, kind) for name in ["tiny-llama", "tiny-mixtral"] for kind in ["f32", "bf16"]]
 
 
-@pytest.fixture(scope="module")
-def converted(request, tmp_path_factory):
-    root = tmp_path_factory.mktemp("converted")
-    tests = [item for item in request.session.items if item.module is request.module]
-    chosen = [(test.callspec.params["model"], test.callspec.params["kind"]) for test in tests]
-    for name in {name for name, _ in chosen}:
-        prepare(root / name)
-    jobs = [part for name, kind in chosen for part in [kind, root / name, root / f"{name}.{kind}"]]
-    script = Path(__file__).with_name("converter.py")
-    done = subprocess.run([sys.executable, script, *jobs], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return root
-
-
 def contents(file):
     """For each key and tensor, its form and its value."""
     reader = gguf.GGUFReader(file)
@@ -191,7 +175,10 @@ def unexplained_differences(model, our_file, their_file):
 
 
 @pytest.mark.parametrize(("model", "kind"), JOBS)
-def test_each_difference_is_explained(converted, model, kind, tmp_path):
-    run("convert", converted / model, "-o", tmp_path / "m.gguf", "--quant", kind)
-    found = list(unexplained_differences(model, tmp_path / "m.gguf", converted / f"{model}.{kind}"))
+def test_each_difference_is_explained(model, kind, tmp_path):
+    folder, ours = tmp_path / model, tmp_path / "ours.gguf"
+    prepare(folder)
+    run("convert", folder, "-o", ours, "--quant", kind)
+    theirs = convert_as_llama_cpp_does(folder, tmp_path / "theirs.gguf", kind)
+    found = list(unexplained_differences(model, ours, theirs))
     assert not found, "\n".join(found)

@@ -2,10 +2,7 @@
 
 import contextlib
 import json
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +11,7 @@ import servers
 import torch
 import transformers
 from peers import hub
+from peers.converter import convert_as_llama_cpp_does
 from peers.families import TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.libllama import examine
 from peers.llama_cpp import PREFIX, tool
@@ -137,8 +135,7 @@ def test_a_bert_cross_encoder_gets_one_token_type(tmp_path):
 def test_llama_cpp_lowers_the_case_for_a_cased_bert(tmp_path):
     folder, file = hub.fetch(hub.CASED_BERT), tmp_path / "theirs.gguf"
     assert "keeps capitals" in failure("convert", folder, "-o", tmp_path / "m.gguf")
-    script = Path(__file__).with_name("converter.py")
-    subprocess.run([sys.executable, script, "f16", folder, file], capture_output=True, check=True)
+    convert_as_llama_cpp_does(folder, file, "f16")
     theirs, text = transformers.AutoTokenizer.from_pretrained(folder), "Apple in Paris"
     got = examine(file, [text]).framed[text]
     assert got == theirs(text.lower()).input_ids != theirs(text).input_ids

@@ -1,15 +1,13 @@
 """Families with experts, latent attention or recurrent layers, beyond what their rows can say."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 import torch
 import transformers
+from peers.converter import convert_as_llama_cpp_does
 from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.families.editing import rewrite_config, rewrite_weights
 from peers.libllama import allocated, examine
@@ -36,12 +34,8 @@ def error_of(file, want, tokens=TOKENS):
     return distance(examine(file, tokens=tokens).outputs, want)
 
 
-def convert_as_llama_cpp_does(folder, kind="f32"):
-    output = folder.with_name("theirs.gguf")
-    command = [sys.executable, Path(__file__).with_name("converter.py"), kind, folder, output]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return output
+def their_file(folder):
+    return convert_as_llama_cpp_does(folder, folder.with_name("theirs.gguf"))
 
 
 def change_rope(folder, **changes):
@@ -104,7 +98,7 @@ def mxfp4_in(file):
 
 def test_mxfp4_is_repacked_under_any_mix(packed, tmp_path):
     folder, _ = packed
-    want = mxfp4_in(convert_as_llama_cpp_does(folder))
+    want = mxfp4_in(their_file(folder))
     assert len(want) == 9
     mixes = [[f"--quant={mix}"] for mix in ["f32", "bf16", "q8_0", "q4_k_m"]]
     for options in [["--threads=2"], ["--dequantize", "--quant=q4_0"], *mixes]:
@@ -200,7 +194,7 @@ def test_llama_cpp_chooses_other_groups_than_deepseek_v2(tmp_path):
     folder = save_family("deepseek_v2", tmp_path / "model")
     edit_json(folder / "config.json", topk_method="group_limited_greedy", n_group=4, topk_group=2)
     assert "group_limited_greedy" in failure("convert", folder, "-o", tmp_path / "m.gguf")
-    want, theirs = answers(folder), convert_as_llama_cpp_does(folder)
+    want, theirs = answers(folder), their_file(folder)
     run("convert", theirs, "-o", tmp_path / "m.gguf", "--set=tokenizer.ggml.pre=llama-bpe")
     assert error_of(tmp_path / "m.gguf", want) > 10 * TOLERANCE
     run("convert", theirs, "-o", tmp_path / "back", "--target=transformers", "--vocab-dir", folder)
@@ -320,7 +314,7 @@ def test_blocks_that_only_draft_do_not_come_back(tmp_path):
         return weights | {key.replace("layers.2.", "layers.3."): last[key] for key in last}
 
     rewrite_weights(folder, add_drafter)
-    theirs, back = convert_as_llama_cpp_does(folder), tmp_path / "back"
+    theirs, back = their_file(folder), tmp_path / "back"
     said = query("convert", theirs, "-o", back, "--target=transformers", "--vocab-dir", folder)
     assert ["only draft" in warning for warning in said["warnings"]] == [True]
     assert distance(answers(back), want) < 1e-5

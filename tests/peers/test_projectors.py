@@ -5,12 +5,10 @@ import fnmatch
 import functools
 import json
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from peers.converter import convert_as_llama_cpp_does
 from peers.families import TOLERANCE, distance
 from peers.families.row import only_theirs
 from peers.hub import SMOLVLM, fetch
@@ -141,10 +139,8 @@ def theirs(request, saved, tmp_path_factory):
         shutil.copytree(saved(name)[0], root / name)
         if PROJECTORS[name].publish:
             PROJECTORS[name].publish(root / name)
-    jobs = [part for name, kind in chosen for part in [kind, root / name, root / f"{name}.{kind}"]]
-    command = [sys.executable, Path(__file__).with_name("converter.py"), "--mmproj", *jobs]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
+    for name, kind in chosen:
+        convert_as_llama_cpp_does(root / name, root / f"{name}.{kind}", kind, "--mmproj")
     return root
 
 

@@ -4,15 +4,13 @@ Each row of FAMILIES goes there and back, through our GGUF and that of llama.cpp
 """
 
 import copy
-import subprocess
-import sys
-from pathlib import Path
 
 import gguf
 import pytest
 import torch
 import transformers
 from packing import finish_gguf
+from peers.converter import convert_as_llama_cpp_does
 from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.hub import GPT2, MINILM, SMOLLM, T5, fetch
 from peers.libllama import examine
@@ -140,43 +138,28 @@ def test_real_models(name, tmp_path):
     assert_same_answers(there_and_back(original, tmp_path), original, auto_of(name))
 
 
-@pytest.fixture(scope="module")
-def converted(request, tmp_path_factory):
-    """A folder with each original that is asked for, and its GGUF by llama.cpp's converter."""
-    root = tmp_path_factory.mktemp("converted")
-    tests = [item for item in request.session.items if item.module is request.module]
-    for name in [
-        test.callspec.params["name"] for test in tests if "converted" in test.fixturenames
-    ]:
-        if name in REAL:
-            (root / name).symlink_to(fetch(REAL[name]))
-            continue
-        folder = save_family(name, root / f"tiny-{name}")
-        if FAMILIES[name].help_converter:
-            FAMILIES[name].help_converter(folder)
-    jobs = [part for folder in root.iterdir() for part in ["f32", folder, f"{folder}.gguf"]]
-    script = Path(__file__).with_name("converter.py")
-    done = subprocess.run([sys.executable, script, *jobs], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return root
-
-
 @pytest.mark.parametrize(
     "name", [name for name, row in FAMILIES.items() if not isinstance(row.help_converter, str)]
 )
-def test_each_family_from_the_converter(converted, name, tmp_path):
+def test_each_family_from_the_converter(name, tmp_path):
     row, original = FAMILIES[name], save_family(name, tmp_path / "original")
+    folder = save_family(name, tmp_path / f"tiny-{name}")
+    if row.help_converter:
+        row.help_converter(folder)
+    theirs = convert_as_llama_cpp_does(folder, tmp_path / "theirs.gguf")
     # It recognises only published tokenizers, which the next test has.
-    returned = back(converted / f"tiny-{name}.gguf", tmp_path / "back", "--vocab-dir", original)
+    returned = back(theirs, tmp_path / "back", "--vocab-dir", original)
     edit_json(returned / "config.json", **row.lost_by_converter)
     got, want = (outputs_of(load(folder, row.auto)) for folder in [returned, original])
     assert distance(got, want) < 1e-5
 
 
 @pytest.mark.parametrize("name", REAL)
-def test_real_models_from_the_converter(converted, name, tmp_path):
-    returned = back(converted / f"{name}.gguf", tmp_path / "back")
-    assert_same_answers(returned, converted / name, auto_of(name))
+def test_real_models_from_the_converter(name, tmp_path):
+    original = tmp_path / name
+    original.symlink_to(fetch(REAL[name]))
+    theirs = convert_as_llama_cpp_does(original, tmp_path / "theirs.gguf")
+    assert_same_answers(back(theirs, tmp_path / "back"), original, auto_of(name))
 
 
 def test_a_quantised_model_chats(tmp_path):

@@ -13,7 +13,8 @@ from transformers import AutoTokenizer
 
 CONFIG, MAP = "tokenizer_config.json", "special_tokens_map.json"
 PIECES = ["llama2 tokens", "gemma tokens"]
-BYTES = [f"{kind} tokens" for kind in ["llama3", "glm", "qwen2", "qwen35", "gpt2", "neox", "cohere"]]
+BYTE_LEVEL = ["llama3", "glm", "qwen2", "qwen35", "gpt2", "neox", "cohere"]
+BYTES = [f"{kind} tokens" for kind in BYTE_LEVEL]
 GENERATIVE = [*PIECES, *BYTES, "gemma4 tokens"]
 ENCODING = ["bert", "modernbert", "roberta", "xlm_roberta", "t5"]
 TEMPLATES = [
