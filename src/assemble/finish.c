@@ -9,7 +9,7 @@ static wm_status check_split(wm_catalog *catalog, const wm_value *metadata, wm_e
 {
     uint64_t files = wm_value_uint(wm_value_find(metadata, "split.count"));
     uint64_t tensors = wm_value_uint(wm_value_find(metadata, "split.tensors.count"));
-    if (strcmp(catalog->format, "gguf") != 0 || files <= 1 || catalog->incomplete ||
+    if (!wm_format_has(catalog, WM_FORMAT_GGUF_KEYS) || files <= 1 || catalog->incomplete ||
         wm_catalog_has_flag(catalog, WM_OPEN_SINGLE)) {
         return WM_STATUS_OK;
     }

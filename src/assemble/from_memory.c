@@ -59,6 +59,7 @@ wm_status wm_model_from_tensors(const wm_tensor_data *tensors, size_t count, wm_
     TRY(wm_model_new(NULL, model, error));
     wm_catalog *catalog = &(*model)->catalog;
     catalog->format = "memory";
+    catalog->traits = WM_FORMAT_FINAL_NAMES;
     /* The caller has the data already, and a borrow could not keep it alive. */
     (*model)->owner.may_map = false;
     wm_status status = VECTOR_PUSH(catalog->arena, &catalog->files, "the caller's memory")

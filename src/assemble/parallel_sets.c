@@ -164,7 +164,7 @@ wm_status wm_join_parallel_set(wm_catalog *catalog, const wm_folder *folder, con
     uint64_t rank;
     const char *suffix;
     bool is_meta = wm_parse_consolidated(name, &rank, &suffix);
-    if (!is_meta && strcmp(catalog->format, "ggml") != 0) {
+    if (!is_meta && !wm_format_has(catalog, WM_FORMAT_LEGACY_HEADER)) {
         return WM_STATUS_OK;
     }
     joining self = {.catalog = catalog, .error = error};

@@ -127,6 +127,7 @@ static wm_status gather_part(wm_catalog *catalog, const wm_catalog *part, wm_nam
                     part->files.items[0], part->format, catalog->files.items[0], catalog->format);
     }
     catalog->format = part->format;
+    catalog->traits = part->traits;
     TRY_ALLOC(VECTOR_PUSH(arena, &catalog->files, part->files.items[0]), error);
     for (size_t i = 0; i < part->warnings.count; i++) {
         TRY_ALLOC(VECTOR_PUSH(arena, &catalog->warnings, part->warnings.items[i]), error);

@@ -10,10 +10,9 @@ static wm_status check_options(wm_job *job)
     const uint32_t known = WM_CONVERT_FORCE | WM_CONVERT_DRY_RUN | WM_CONVERT_SATURATE |
                            WM_CONVERT_KEEP_REST | WM_CONVERT_CONTAINER_ONLY | WM_CONVERT_VOCAB_ONLY;
     wm_convert_options *options = &job->options;
-    const char *format = job->draft.format;
     bool to_gguf = job->target == WM_TARGET_GGUF;
-    bool from_gguf = strcmp(format, "gguf") == 0;
-    job->translates = to_gguf && !from_gguf && strcmp(format, "memory") != 0 &&
+    bool from_gguf = wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS);
+    job->translates = to_gguf && !from_gguf && !wm_format_has(&job->draft, WM_FORMAT_FINAL_NAMES) &&
                       !(options->flags & WM_CONVERT_CONTAINER_ONLY);
     REQUIRE(wm_strings_given(options->only, options->only_count) &&
                 wm_strings_given(options->drop, options->drop_count),
@@ -92,7 +91,7 @@ wm_status wm_describe_source(wm_job *job)
         TRY(wm_dequantize(&job->draft, job->error));
     }
     TRY(job->translates ? translate(job) : wm_carry_metadata(job));
-    if (job->first_layers && (job->translates || strcmp(job->draft.format, "gguf") == 0)) {
+    if (job->first_layers && (job->translates || wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS))) {
         TRY(wm_shorten_metadata(job));
     }
     return job->quantises ? wm_prepare_quantising(job) : WM_STATUS_OK;

@@ -105,8 +105,8 @@ static wm_status recast(wm_job *job, changes *seen, size_t position, wm_dtype as
     wm_entry *entry = &job->draft.entries.items[position];
     wm_arena *arena = job->draft.arena;
     const wm_tensor *tensor = entry->tensor;
-    bool same_format =
-        strcmp(job->draft.format, job->target == WM_TARGET_GGUF ? "gguf" : "safetensors") == 0;
+    bool same_format = wm_format_has(
+        &job->draft, job->target == WM_TARGET_GGUF ? WM_FORMAT_GGUF_KEYS : WM_FORMAT_NAMED_DTYPES);
     if (!asked && same_format) {
         return WM_STATUS_OK;
     }

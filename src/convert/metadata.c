@@ -5,7 +5,7 @@ wm_status wm_carry_metadata(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
     const wm_members *source = &job->model->catalog.metadata;
-    bool from_gguf = strcmp(draft->format, "gguf") == 0;
+    bool from_gguf = wm_format_has(draft, WM_FORMAT_GGUF_KEYS);
     wm_name_set keys = {0};
     for (size_t i = 0; i < source->count; i++) {
         wm_member member = source->items[i];

@@ -180,7 +180,7 @@ wm_status wm_lay_out_sidecars(wm_job *job)
                        wm_os_identify(settings->address, true, &source) &&
                        wm_os_identify(job->output, true, &output) && wm_os_same(source, output);
     /* Whatever lies beside a ggml file describes other names and another order of rows. */
-    if (!settings->folder || wm_starts_with(job->draft.format, "gg")) {
+    if (!settings->folder || wm_format_has(&job->draft, WM_FORMAT_OWN_SETTINGS)) {
         return WM_STATUS_OK;
     }
     wm_model_folder folder;

@@ -15,7 +15,7 @@ static wm_status check_target(const wm_job *job)
                     "--target writes several files, and '%s' names one. Name a folder.",
                     job->output);
     }
-    if (strcmp(job->draft.format, "gguf") != 0) {
+    if (!wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS)) {
         return FAIL(job->error, WM_ERR_ARGUMENT,
                     "--target is for a GGUF, and %s is none. Leave it out to keep the model's "
                     "names, or first convert the model to GGUF.",
@@ -83,7 +83,7 @@ wm_status wm_describe_way_back(wm_job *job)
 
 wm_status wm_note_gguf_names(wm_job *job)
 {
-    if (strcmp(job->draft.format, "gguf") != 0 ||
+    if (!wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS) ||
         !(wm_catalog_any_matches(&job->draft, "token_embd.weight") ||
           wm_catalog_any_matches(&job->draft, "blk.[0-9]*"))) {
         return WM_STATUS_OK;

@@ -173,12 +173,13 @@ wm_status wm_apply_definitions(wm_config *self, const wm_definition *definitions
 
 static wm_status read_source(wm_config *self, wm_error *error)
 {
-    if (self->is_gguf || self->catalog->is_standard || strcmp(self->catalog->format, "gguf") == 0) {
+    if (self->is_gguf || self->catalog->is_standard ||
+        wm_format_has(self->catalog, WM_FORMAT_GGUF_KEYS)) {
         return wm_read_gguf_keys(self, error);
     }
     TRY(wm_read_params(self, error));
     /* Whatever lies beside a legacy file describes another model, or other names. */
-    if (self->source || strcmp(self->catalog->format, "ggml") == 0) {
+    if (self->source || wm_format_has(self->catalog, WM_FORMAT_LEGACY_HEADER)) {
         return WM_STATUS_OK;
     }
     return wm_read_config_json(self, error);

@@ -9,7 +9,7 @@ wm_status wm_standardise(wm_model *model, wm_error *error)
 {
     wm_catalog *catalog = &model->catalog;
     wm_config config = {.arena = catalog->arena, .catalog = catalog, .metadata = &model->metadata};
-    if (strcmp(catalog->format, "gguf") == 0) {
+    if (wm_format_has(catalog, WM_FORMAT_GGUF_KEYS)) {
         return WM_STATUS_OK;
     }
     TRY(wm_dequantize(catalog, error));

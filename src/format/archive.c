@@ -89,7 +89,7 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
 }
 
 /* The reader that takes over gives the format its real name. */
-const wm_format wm_zip_format = {"zip", bid, describe};
+const wm_format wm_zip_format = {"zip", bid, describe, 0};
 
 wm_status wm_check_expansion(const wm_catalog *catalog, const char *file, uint64_t file_size,
                              wm_error *error)

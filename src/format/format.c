@@ -33,6 +33,7 @@ wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *hea
         return wm_diagnose(source, (wm_text){head->bytes, head->size}, error);
     }
     catalog->format = format->name;
+    catalog->traits = format->traits;
     TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name) &&
                   VECTOR_PUSH(catalog->arena, &catalog->sources, source),
               error);

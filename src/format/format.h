@@ -19,6 +19,7 @@ typedef struct wm_format {
     /* `head` is the start of a file of `size` bytes, followed by zeros. */
     wm_bid (*bid)(wm_text head, uint64_t size);
     wm_status (*describe)(wm_catalog *catalog, wm_source *source, wm_error *error);
+    uint32_t traits;
 } wm_format;
 
 extern const wm_format wm_safetensors_format;

@@ -369,4 +369,4 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     return status;
 }
 
-const wm_format wm_ggml_format = {"ggml", bid, describe};
+const wm_format wm_ggml_format = {"ggml", bid, describe, WM_FORMAT_LEGACY_HEADER};

@@ -309,4 +309,4 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     return status;
 }
 
-const wm_format wm_gguf_format = {"gguf", bid, describe};
+const wm_format wm_gguf_format = {"gguf", bid, describe, WM_FORMAT_GGUF_KEYS};

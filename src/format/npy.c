@@ -149,7 +149,7 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     return describe_array(catalog, source, wm_lone_tensor_name(catalog, source), error);
 }
 
-const wm_format wm_npy_format = {"npy", bid, describe};
+const wm_format wm_npy_format = {"npy", bid, describe, 0};
 
 wm_status wm_describe_npz(wm_catalog *catalog, wm_zip *zip, wm_error *error)
 {

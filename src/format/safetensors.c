@@ -269,4 +269,4 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     return wm_catalog_check_length(catalog, source, self.end, error);
 }
 
-const wm_format wm_safetensors_format = {"safetensors", bid, describe};
+const wm_format wm_safetensors_format = {"safetensors", bid, describe, WM_FORMAT_NAMED_DTYPES};

@@ -184,4 +184,4 @@ static wm_status describe_non_zip(wm_catalog *catalog, wm_source *source, wm_err
     return wm_check_expansion(catalog, source->name, source->size, error);
 }
 
-const wm_format wm_torch_format = {"pytorch", bid_non_zip, describe_non_zip};
+const wm_format wm_torch_format = {"pytorch", bid_non_zip, describe_non_zip, 0};

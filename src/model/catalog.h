@@ -26,10 +26,25 @@ typedef struct wm_entry {
     uint64_t hash;
 } wm_entry;
 
+/* What a format states of its files. Code asks for these, and never for a format's name. */
+enum {
+    /* llama.cpp's tensor names and types, and its keys for the settings and the tokenizer. */
+    WM_FORMAT_GGUF_KEYS = 1 << 0,
+    /* A few sizes and a vocabulary in a fixed header, and perhaps parts that each hold a slice. */
+    WM_FORMAT_LEGACY_HEADER = 1 << 1,
+    /* Either way, the files beside it describe the model that it was made from. */
+    WM_FORMAT_OWN_SETTINGS = WM_FORMAT_GGUF_KEYS | WM_FORMAT_LEGACY_HEADER,
+    /* Dtypes are spelled as in safetensors, so an unknown one can be written there again. */
+    WM_FORMAT_NAMED_DTYPES = 1 << 2,
+    /* The caller has named the tensors for the output, so they are never translated. */
+    WM_FORMAT_FINAL_NAMES = 1 << 3
+};
+
 typedef struct wm_catalog {
     const wm_settings *settings;
     wm_arena *arena;
-    const char *format;
+    const char *format; /* its name, for people */
+    uint32_t traits;
     VECTOR(wm_entry) entries;
     wm_members metadata;
     wm_strings files;
@@ -50,7 +65,14 @@ static inline wm_catalog wm_catalog_draft(const wm_catalog *source, wm_arena *ar
     return (wm_catalog){.settings = source->settings,
                         .arena = arena,
                         .format = source->format,
+                        .traits = source->traits,
                         .files = source->files};
+}
+
+/* Whether the format has any of these traits. */
+static inline bool wm_format_has(const wm_catalog *catalog, uint32_t traits)
+{
+    return catalog->traits & traits;
 }
 
 static inline bool wm_catalog_has_flag(const wm_catalog *catalog, uint32_t flag)

@@ -37,7 +37,7 @@ static wm_status preview_conversion(wm_plan *plan, bool *renamed)
     TRY_ALLOC(option, plan->error);
     wm_error problem;
     wm_status status = wm_preview_gguf(plan->arena, source, &options, &plan->model, &problem);
-    *renamed = !status && strcmp(source->catalog.format, "gguf") != 0;
+    *renamed = !status && !wm_format_has(&source->catalog, WM_FORMAT_GGUF_KEYS);
     if (status == WM_ERR_UNSUPPORTED && options.quant) {
         ASSUME(plan,
                "sizes are those of 'convert --dequantize --container-only %s', since weightmap "
@@ -185,7 +185,8 @@ static wm_dtype cache_dtype(const wm_plan *plan)
     if (plan->options.kv_dtype) {
         return plan->options.kv_dtype;
     }
-    if (wm_plans_gguf(&plan->options) || wm_starts_with(plan->model->catalog.format, "gg")) {
+    if (wm_plans_gguf(&plan->options) ||
+        wm_format_has(&plan->model->catalog, WM_FORMAT_OWN_SETTINGS)) {
         return WM_DTYPE_F16;
     }
     const wm_value *named =
@@ -278,7 +279,7 @@ wm_status wm_measure_groups(wm_plan *plan)
 {
     const wm_model *source = plan->model;
     /* Whatever lies beside a ggml file describes another model, or other names. */
-    if (!wm_starts_with(source->catalog.format, "gg")) {
+    if (!wm_format_has(&source->catalog, WM_FORMAT_OWN_SETTINGS)) {
         TRY(wm_sidecar_settings(&source->settings, plan->arena, "config.json", &plan->config,
                                 plan->error));
     }

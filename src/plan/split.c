@@ -45,7 +45,7 @@ static wm_status lay_out_share(splitting *self, const char *folder, size_t node)
                     "the node '%s' cannot be the name of a folder. Give it a plainer one.", name);
     }
     /* safetensors has no blocks, so ggml's files stay in ggml's format. */
-    bool to_gguf = wm_starts_with(plan->model->catalog.format, "gg");
+    bool to_gguf = wm_format_has(&plan->model->catalog, WM_FORMAT_OWN_SETTINGS);
     const char *inside = wm_arena_format(plan->arena, "%s/%s", name, to_gguf ? "model.gguf" : "");
     const char *output = inside ? wm_path_join(plan->arena, folder, inside) : NULL;
     wm_job *job = ARENA_NEW(plan->arena, wm_job);

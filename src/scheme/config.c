@@ -109,7 +109,7 @@ wm_status wm_config_declares_scheme(wm_grouping *grouping, bool *declares)
 {
     const wm_value *found = NULL;
     /* A config beside a GGUF describes the model that it was made from. */
-    if (strcmp(grouping->catalog->format, "gguf") != 0) {
+    if (!wm_format_has(grouping->catalog, WM_FORMAT_GGUF_KEYS)) {
         TRY(read_main_config(grouping, &found));
     }
     *declares = wm_value_key(found, 0) != NULL;

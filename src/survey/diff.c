@@ -33,7 +33,7 @@ static wm_status map_names(comparing *self, bool *mapped)
     const wm_model *model = self->sides[source];
     *mapped = false;
     if (has_llama_cpp_names(model) || !has_llama_cpp_names(self->sides[!source]) ||
-        strcmp(model->catalog.format, "gguf") == 0) {
+        wm_format_has(&model->catalog, WM_FORMAT_GGUF_KEYS)) {
         return WM_STATUS_OK;
     }
     wm_error problem;

@@ -184,7 +184,7 @@ static wm_status translate_vocabulary(wm_translation *self, const wm_value *sett
     if (elsewhere) {
         place.store = wm_local_store();
         place.folder = elsewhere;
-    } else if (strcmp(draft->format, "ggml") == 0) {
+    } else if (wm_format_has(draft, WM_FORMAT_LEGACY_HEADER)) {
         request.legacy = self->source_metadata;
     }
     wm_vocabulary vocabulary;

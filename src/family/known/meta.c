@@ -98,7 +98,7 @@ wm_status wm_read_params(wm_config *self, wm_error *error)
     }
     self->source = WM_CONFIG_PARAMS;
     self->whole = self->metadata;
-    if (strcmp(self->catalog->format, "ggml") != 0) {
+    if (!wm_format_has(self->catalog, WM_FORMAT_LEGACY_HEADER)) {
         TRY(wm_sidecar_settings(place, self->arena, "params.json", &self->whole, error));
         if (!self->whole) {
             wm_error_set(&problem, WM_ERR_UNSUPPORTED,
