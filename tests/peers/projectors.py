@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import transformers
 from peers.families import FAMILIES
+from peers.families.editing import rewrite_weights
 from peers.families.row import only_theirs
 from peers.tiny import random_model
 from peers.tiny_tokenizers import TOKENIZERS
@@ -88,3 +89,32 @@ def idefics3(kind, processor, **tower):
 PROJECTORS["idefics3"] = idefics3("idefics3", "Idefics3")
 PROJECTORS["smolvlm"] = idefics3("smolvlm", "SmolVLM", hidden_act="quick_gelu")
 PROJECTORS["smolvlm"].explained = [("clip.use_gelu", only_theirs, "It does not read hidden_act.")]
+
+
+def as_transformers_4(folder):
+    """Its names, which transformers 5 reads too."""
+
+    def rename(name):
+        name = name.removeprefix("model.").replace("vision_model.", "")
+        return name.replace("vision_tower.", "vision_tower.vision_model.")
+
+    rewrite_weights(folder, lambda old: {rename(name): old[name] for name in old})
+
+
+def gemma3(tokens, **tower):
+    return Projector(
+        "gemma",
+        {
+            "text_config": FAMILIES["gemma3_text"].settings,
+            "vision_config": SIGLIP | {"image_size": 64} | tower,
+            "mm_tokens_per_image": tokens,
+        },
+        "Gemma3",
+        COLOURS | {"size": {"height": 64, "width": 64}, "image_seq_length": tokens},
+        picture(64, 64),
+        publish=as_transformers_4,
+    )
+
+
+PROJECTORS["gemma3"] = gemma3(4, vision_use_head=False)
+PROJECTORS["gemma3+head"] = gemma3(16)

@@ -77,3 +77,55 @@ const wm_projector wm_idefics3_projector = {
                            "hidden_size * wrapper.scale_factor * wrapper.scale_factor"})}),
     .always_f32 = embeddings,
 };
+
+/* ---- Gemma 3 ---- */
+
+static const wm_trait gemma3_wrapper = {.defaults = JSON({"mm_tokens_per_image": 256})};
+
+/* Squares of patches are averaged. llama.cpp assumes that they have a side of 4. */
+static const wm_trait gemma3_tower = {
+    .derived = DEFINITIONS({"$pooled", "$side / round(sqrt(wrapper.mm_tokens_per_image))"}),
+    .keys = KEYS({"projector_type", "'gemma3'", TEXT},
+                 {"vision.projector.scale_factor", "$pooled", U32, "$pooled != 4"}),
+    .checks = CHECKS({"$side * $side == $pooled * $pooled * wrapper.mm_tokens_per_image",
+                      WM_VERDICT_ERROR,
+                      "has an mm_tokens_per_image of {wrapper.mm_tokens_per_image}, which is no "
+                      "even division of {$side} by {$side} patches"}),
+    .harmless = GLOBS("vision_use_head"),
+};
+
+static const wm_trait gemma3_images = {
+    .defaults = JSON({"size.height": 224, "size.width": 224, "do_pan_and_scan": false}),
+    .checks = CHECKS({"size.height == tower.image_size && size.width == tower.image_size",
+                      WM_VERDICT_WARNING,
+                      "has a size of {size.width} by {size.height}, and llama.cpp takes the "
+                      "tower's image_size of {tower.image_size}"},
+                     {"!do_pan_and_scan", WM_VERDICT_WARNING,
+                      "has do_pan_and_scan, and llama.cpp adds no crops of a wide or tall picture"}),
+    .harmless = GLOBS("pan_and_scan_*"),
+};
+
+static const wm_rule gemma3_rules[] = {
+    {"multi_modal_projector.mm_soft_emb_norm.*", "mm.soft_emb_norm.*", "hidden_size",
+     STEPS(PLUS_ONE)},
+    {"multi_modal_projector.mm_input_projection_weight", "mm.input_projection.weight",
+     "hidden_size, text.hidden_size"},
+    {0},
+};
+
+const wm_projector wm_gemma3_projector = {
+    .name = "Gemma 3's projector",
+    .wrappers = GLOBS("gemma3"),
+    .tensors = GLOBS("*vision_tower.*", "*multi_modal_projector.*"),
+    .defaults = JSON({"hidden_size": 768, "num_attention_heads": 12, "patch_size": 16}),
+    .traits = {TRAITS(&wm_vision_wrapper, &gemma3_wrapper),
+               TRAITS(&wm_vision_tower, &siglip, &wm_unswapped_mlp, &gemma3_tower),
+               TRAITS(&halves, &wm_image_processor, &gemma3_images),
+               TRAITS(&wm_processor)},
+    .parts = PARTS({tower, .bias = "true"}, {gemma3_rules}),
+    /* SigLIP's own pooling, which Gemma does not use. */
+    .buffers = GLOBS("*.head.*"),
+    .always_f32 = embeddings,
+    /* llama.cpp transposes it as it runs. */
+    .always_f16 = GLOBS("mm.input_projection.*"),
+};
