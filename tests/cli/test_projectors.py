@@ -235,6 +235,32 @@ def test_a_setting_that_cannot_run_is_refused(model, file, section, changes, wor
     assert "--mmproj" not in alone(model)
 
 
+def test_qwen3s_mergers_are_numbered_by_their_layers(tmp_path):
+    block = {"attn.qkv": (24, 8), "attn.proj": (8, 8), "norm1": (8,), "norm2": (8,)}
+    block |= {"mlp.linear_fc1": (4, 8), "mlp.linear_fc2": (8, 4)}
+    merger = {"norm": (32,), "linear_fc1": (32, 32), "linear_fc2": (32, 32)}
+    shapes = with_biases("visual.", {"patch_embed.proj": (8, 3, 2, 2, 2)})
+    shapes |= with_biases("visual.merger.", merger | {"norm": (8,)})
+    shapes |= {"visual.pos_embed.weight": (4, 8)}
+    shapes |= {f"model.layers.0.self_attn.{part}_norm.weight": (8,) for part in "qk"}
+    for number in range(3):
+        shapes |= with_biases(f"visual.blocks.{number}.", block)
+    for number in range(2):
+        shapes |= with_biases(f"visual.deepstack_merger_list.{number}.", merger)
+    tower = {"depth": 3, "hidden_size": 8, "intermediate_size": 4, "num_heads": 2, "patch_size": 2}
+    tower |= {"num_position_embeddings": 4, "deepstack_visual_indexes": [2, 0]}
+    images = {"patch_size": 2, "min_pixels": 64, "max_pixels": 1600}
+    text = {"model_type": "qwen3_vl_text", "head_dim": 8}
+    text["rope_scaling"] = {"mrope_section": [2, 1, 1]}
+    model = wrap(tmp_path / "model", "qwen3_vl", tower, shapes, images, **text)
+    assert "--image-min-tokens 4 --image-max-tokens 100" in said(*both(model))
+    assert keys(model)["clip.vision.is_deepstack_layers"] == [True, False, True]
+    source = floats(model, "visual.deepstack_merger_list.0.norm.bias")
+    assert np.array_equal(floats(tmp_path / "p.gguf", "v.deepstack.2.norm.bias"), source)
+    edit(model / "config.json", "vision_config", deepstack_visual_indexes=[2, 3])
+    assert "tower's 3 layers" in failure(*both(model, "--force"))
+
+
 def test_the_processors_own_image_settings_count(model):
     nested = {"image_processor": {"image_mean": [0, 0.25, 0.5], "image_std": 2}}
     (model / "processor_config.json").write_text(json.dumps(nested))

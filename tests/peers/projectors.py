@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import transformers
 from peers.families import FAMILIES
-from peers.families.editing import rewrite_weights
+from peers.families.editing import rewrite_config, rewrite_weights
 from peers.families.row import only_theirs
 from peers.tiny import random_model
 from peers.tiny_tokenizers import TOKENIZERS
@@ -118,3 +118,63 @@ def gemma3(tokens, **tower):
 
 PROJECTORS["gemma3"] = gemma3(4, vision_use_head=False)
 PROJECTORS["gemma3+head"] = gemma3(16)
+
+# ---- Qwen ----
+
+
+def with_taps(model, inputs):
+    """llama.cpp puts the outputs of the tapped layers after each token."""
+    output = model.model.visual(inputs["pixel_values"], inputs["image_grid_thw"], return_dict=True)
+    return torch.cat([output.pooler_output, *(getattr(output, "deepstack_features", 0) or [])], 1)
+
+
+def quieten_patches(model):
+    """They would drown the positions, and the epsilon of the first norm."""
+    model.model.visual.patch_embed.proj.weight.mul_(0.1)
+
+
+def qwen(text, tower, picture, **more):
+    pixels = 4 * tower["patch_size"] ** 2
+    size = {"shortest_edge": 8 * pixels, "longest_edge": 4096 * pixels}
+    return Projector(
+        "qwen2",
+        {"text_config": text, "vision_config": tower},
+        "Qwen2VL",
+        COLOURS | {"size": size, "patch_size": tower["patch_size"]},
+        picture,
+        ("pixel_values", "image_grid_thw"),
+        with_taps,
+        stir=quieten_patches,
+        **more,
+    )
+
+
+def drop_tower_rope(folder):
+    """transformers 4 had no such setting."""
+    rewrite_config(folder, lambda config: config["vision_config"].pop("rope_parameters"))
+
+
+QWEN = {"depth": 4, "hidden_size": 32, "intermediate_size": 48, "num_heads": 2}
+QWEN |= {"out_hidden_size": 64}
+EPSILON = (
+    "*.layer_norm_epsilon",
+    lambda ours, theirs: np.isclose(ours, 1e-6),
+    "It takes the text model's, and transformers' tower has this one always.",
+)
+
+
+def qwen3(text, **tower):
+    return qwen(
+        text,
+        QWEN | {"patch_size": 8, "num_position_embeddings": 64} | tower,
+        picture(64, 64),
+        publish=drop_tower_rope,
+        warnings=["unless a picture is 64 pixels square"],
+        explained=[EPSILON],
+    )
+
+
+for kind, taps in {"qwen3_vl": [1, 2], "qwen3_vl_moe": [3, 0]}.items():
+    PROJECTORS[kind] = qwen3(FAMILIES[kind].settings["text_config"], deepstack_visual_indexes=taps)
+for kind in ["qwen3_5", "qwen3_5_moe"]:
+    PROJECTORS[kind] = qwen3(FAMILIES[f"{kind}_text"].settings)

@@ -1,6 +1,7 @@
 """Vision projectors: what libmtmd makes of a picture against transformers, and our file against
 that of llama.cpp's converter. Each is a row of PROJECTORS."""
 
+import copy
 import fnmatch
 import functools
 import json
@@ -165,6 +166,19 @@ def test_each_difference_from_the_converter_is_explained(theirs, name, kind, tmp
     explained = EXPLAINED + (PROJECTORS[name].explained if name in PROJECTORS else [])
     found = list(differences(files[1], theirs / f"{name}.{kind}", explained))
     assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("qwen3_vl", "f32")])
+def test_llama_cpp_stretches_qwen3s_positions_in_its_own_way(saved, theirs, name, kind, tmp_path):
+    """Its converter's file has the same fault, and the table of positions is all of it."""
+    row, (folder, model) = PROJECTORS[name], saved(name)
+    (text, ours), _ = convert(folder, tmp_path)
+    wide = picture(64, 128)
+    for file in [ours, theirs / f"{name}.{kind}"]:
+        assert distance(look(text, file, wide).tokens, row.expected(model, wide)) > TOLERANCE
+    model = copy.deepcopy(model)
+    model.model.visual.interpolation_align_corners = False
+    assert distance(look(text, ours, wide).tokens, row.expected(model, wide)) < TOLERANCE
 
 
 # ---- A real model ----

@@ -6,7 +6,9 @@ static const wm_trait siglip = {
         "intermediate_size": 3072, "num_hidden_layers": 12, "image_size": 224,
         "layer_norm_eps": 1e-6
     }),
-    .derived = DEFINITIONS({"$epsilon", "layer_norm_eps"}, {"$side", "image_size / patch_size"}),
+    .derived = DEFINITIONS({"$epsilon", "layer_norm_eps"},
+                           {"$image_size", "image_size"},
+                           {"$side", "image_size / patch_size"}),
 };
 
 static const wm_rule tower[] = {

@@ -15,7 +15,7 @@ const wm_trait wm_vision_tower = {
     }),
     .keys = KEYS({"has_vision_encoder", "true", FLAG},
                  {"vision.projection_dim", "text.hidden_size", U32},
-                 {"vision.image_size", "image_size", U32},
+                 {"vision.image_size", "$image_size", U32},
                  {"vision.patch_size", "patch_size", U32},
                  {"vision.embedding_length", "hidden_size", U32},
                  {"vision.feed_forward_length", "intermediate_size", U32},
@@ -33,6 +33,11 @@ const wm_trait wm_unswapped_mlp = {
     .checks = CHECKS({"intermediate_size != hidden_size", WM_VERDICT_ERROR,
                       "has a vision tower whose intermediate_size equals its hidden_size, for "
                       "which llama.cpp swaps the two matrices of each MLP"}),
+};
+
+const wm_trait wm_axial_rope = {
+    .fixed = JSON({"rope_theta": [1e4], "rope_scaling.rope_type": ["axial", "default"]}),
+    .harmless = GLOBS("rope_scaling", "rope_parameters"),
 };
 
 /* llama.cpp always divides by 255 and normalises, so the mean and the deviation take up whatever

@@ -8,7 +8,7 @@
 /* ---- Each section has one of these ---- */
 
 extern const wm_trait wm_vision_wrapper;
-/* The sizes and the activation. The row gives image_size and $epsilon. */
+/* The sizes and the activation. The row gives $image_size and $epsilon. */
 extern const wm_trait wm_vision_tower;
 /* The row gives $usual_mean and $usual_std. */
 extern const wm_trait wm_image_processor;
@@ -18,6 +18,8 @@ extern const wm_trait wm_processor;
 
 /* For a tower of a type whose oldest GGUFs had ffn_up and ffn_down the wrong way round. */
 extern const wm_trait wm_unswapped_mlp;
+/* For a tower that rotates by row and by column. llama.cpp has no key for the base. */
+extern const wm_trait wm_axial_rope;
 
 #define SQUARE "hidden_size, hidden_size"
 #define WIDENING "intermediate_size, hidden_size"

@@ -1,0 +1,166 @@
+/* Qwen's projectors. Pictures keep their shape, and each two by two patches become a token. */
+#include "family/known/vision.h"
+
+static const char *const tensors[] = {"visual.*", "*.visual.*", NULL};
+
+static const wm_trait tower = {
+    .fixed = JSON({"spatial_merge_size": [2], "temporal_patch_size": [2]}),
+    .spellings = SPELLINGS({"num_hidden_layers", {"num_hidden_layers", "depth"}},
+                           {"num_attention_heads", {"num_attention_heads", "num_heads"}},
+                           {"num_channels", {"in_channels"}}),
+    .derived = DEFINITIONS({"$epsilon", "0.000001"}, {"$merged", "4 * hidden_size"}),
+    /* The last matrix is held against the text model's width. */
+    .harmless = GLOBS("out_hidden_size"),
+};
+
+#define TOKEN_PIXELS "(4 * tower.patch_size * tower.patch_size)"
+
+/* llama.cpp's limits on a picture are options of its programs, which no key sets. */
+static const wm_trait images = {
+    .defaults = JSON({
+        "$usual_mean": [0.48145466, 0.4578275, 0.40821073],
+        "$usual_std": [0.26862954, 0.26130258, 0.27577711],
+        "patch_size": 14, "min_pixels": null, "max_pixels": null,
+        "size.shortest_edge": 3136, "size.longest_edge": 1003520
+    }),
+    .fixed = JSON({"merge_size": [2], "temporal_patch_size": [2]}),
+    .derived = DEFINITIONS(
+        {"$fewest", "((min_pixels ?? size.shortest_edge) + " TOKEN_PIXELS " - 1) / " TOKEN_PIXELS},
+        {"$most", "(max_pixels ?? size.longest_edge) / " TOKEN_PIXELS}),
+    .checks = CHECKS({"patch_size == tower.patch_size", WM_VERDICT_WARNING,
+                      "has a patch_size of {patch_size}, and llama.cpp takes the tower's, which "
+                      "is {tower.patch_size}"},
+                     {"$fewest == 8 && $most == 4096", WM_VERDICT_WARNING,
+                      "gives a picture {$fewest} to {$most} tokens, and llama.cpp 8 to 4096, "
+                      "unless it is run with --image-min-tokens {$fewest} --image-max-tokens "
+                      "{$most}"}),
+    .harmless = GLOBS("size.m??_pixels"),
+};
+
+/* A picture counts as two equal frames, and llama.cpp has a convolution for each. */
+#define FRAME(number) STEPS(TAKE(2, #number, "1"), REARRANGE("o c 1 h w", "o c h w"))
+#define FRAMES_SHAPE "hidden_size, 3, 2, patch_size, patch_size"
+
+static const wm_rule frames[] = {
+    {"patch_embed.proj.weight", "v.patch_embd.weight", FRAMES_SHAPE, FRAME(0)},
+    {"patch_embed.proj.weight", "v.patch_embd.weight.1", FRAMES_SHAPE, FRAME(1)},
+    {0},
+};
+
+static const wm_rule norms[] = {
+    {"blocks.#.norm1.*", "v.blk.#.ln1.*", "hidden_size"},
+    {"blocks.#.norm2.*", "v.blk.#.ln2.*", "hidden_size"},
+    {0},
+};
+
+#define FUSED_SHAPE "3 * hidden_size, hidden_size"
+
+/* ---- Qwen3-VL and Qwen3.5 ---- */
+
+#define TAPS "deepstack_visual_indexes"
+
+/* transformers numbers the mergers of the tapped layers from 0, and llama.cpp by their layers. */
+static wm_status renumber_mergers(const wm_config *config, wm_catalog *draft, wm_error *error)
+{
+    static const char prefix[] = "v.deepstack.";
+    const wm_value *taps = wm_config_get(config, TAPS);
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        wm_tensor *tensor = draft->entries.items[i].tensor;
+        if (!wm_starts_with(tensor->name, prefix)) {
+            continue;
+        }
+        const char *rest = tensor->name + strlen(prefix);
+        uint64_t number = 0;
+        wm_parse_digits(&rest, &number);
+        uint64_t layer = wm_value_uint(wm_value_item(taps, (size_t)number, NULL));
+        const char *name = wm_arena_format(draft->arena, "%s%" PRIu64 "%s", prefix, layer, rest);
+        TRY_ALLOC(name, error);
+        TRY(wm_tensor_rename(draft->arena, tensor, wm_text_of(name), error));
+    }
+    return WM_STATUS_OK;
+}
+
+static const char qwen3_defaults[] = JSON({
+    "num_hidden_layers": 27, "hidden_size": 1152, "intermediate_size": 4304,
+    "num_attention_heads": 16, "patch_size": 16, "num_position_embeddings": 2304
+});
+
+/* The table of positions is a square, which is stretched to each picture. transformers keeps its
+ * corners in place, and llama.cpp its edges. */
+static const wm_trait qwen3 = {
+    .derived = DEFINITIONS({"$side", "round(sqrt(num_position_embeddings))"},
+                           {"$image_size", "$side * patch_size"}),
+    .keys = KEYS({"projector_type", "'qwen3vl_merger'", TEXT},
+                 {"vision.spatial_merge_size", "spatial_merge_size", U32},
+                 {"vision.is_deepstack_layers", "contains(" TAPS ", layer)", FLAG, NULL,
+                  WM_KEY_BY_LAYER}),
+    .checks = CHECKS({"$side * $side == num_position_embeddings", WM_VERDICT_ERROR,
+                      "has {num_position_embeddings} positions in its vision tower, where "
+                      "llama.cpp needs a square"},
+                     {"false", WM_VERDICT_WARNING,
+                      "has a vision tower whose positions llama.cpp interpolates in another way "
+                      "than transformers, so results differ unless a picture is {$image_size} "
+                      "pixels square"}),
+    /* Qwen3.5 is published with an empty list, and transformers reads none for it. */
+    .harmless = GLOBS(TAPS),
+};
+
+static const wm_trait taps = {
+    .defaults = JSON({"deepstack_visual_indexes": [8, 16, 24]}),
+    .checks = CHECKS({"count(contains(" TAPS ", layer)) == length(" TAPS ")", WM_VERDICT_ERROR,
+                      "has the " TAPS " {" TAPS "}, which are not each another of the tower's "
+                      "{num_hidden_layers} layers"}),
+    .add_tensors = renumber_mergers,
+};
+
+static const wm_rule qwen3_rules[] = {
+    {"patch_embed.proj.bias", "v.patch_embd.bias", "hidden_size"},
+    {"pos_embed.weight", "v.position_embd.weight", "num_position_embeddings, hidden_size"},
+    {"blocks.#.attn.qkv.*", "v.blk.#.attn_qkv.*", FUSED_SHAPE},
+    {"blocks.#.attn.proj.*", "v.blk.#.attn_out.*", SQUARE},
+    {"blocks.#.mlp.linear_fc1.*", "v.blk.#.ffn_up.*", WIDENING},
+    {"blocks.#.mlp.linear_fc2.*", "v.blk.#.ffn_down.*", NARROWING},
+    {"merger.norm.*", "v.post_ln.*", "hidden_size"},
+    {"merger.linear_fc1.*", "mm.0.*", "$merged, $merged"},
+    {"merger.linear_fc2.*", "mm.2.*", "text.hidden_size, $merged"},
+    {0},
+};
+
+static const wm_rule tap_rules[] = {
+    {"deepstack_merger_list.#.norm.*", "v.deepstack.#.norm.*", "$merged"},
+    {"deepstack_merger_list.#.linear_fc1.*", "v.deepstack.#.fc1.*", "$merged, $merged"},
+    {"deepstack_merger_list.#.linear_fc2.*", "v.deepstack.#.fc2.*", "text.hidden_size, $merged"},
+    {0},
+};
+
+static const wm_part qwen3_parts[] = {
+    {frames},
+    {norms, .bias = "true"},
+    {qwen3_rules, .bias = "true"},
+    {tap_rules, .bias = "true", .layers = "length(" TAPS ")"},
+    {0},
+};
+
+const wm_projector wm_qwen3_vl_projector = {
+    .name = "Qwen3-VL's projector",
+    .wrappers = GLOBS("qwen3_vl", "qwen3_vl_moe"),
+    .tensors = tensors,
+    .defaults = qwen3_defaults,
+    .traits = {TRAITS(&wm_vision_wrapper),
+               TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &qwen3, &taps),
+               TRAITS(&images, &wm_image_processor),
+               TRAITS(&wm_processor)},
+    .parts = qwen3_parts,
+};
+
+const wm_projector wm_qwen3_5_projector = {
+    .name = "Qwen3.5's projector",
+    .wrappers = GLOBS("qwen3_5", "qwen3_5_moe"),
+    .tensors = tensors,
+    .defaults = qwen3_defaults,
+    .traits = {TRAITS(&wm_vision_wrapper),
+               TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &qwen3),
+               TRAITS(&images, &wm_image_processor),
+               TRAITS(&wm_processor)},
+    .parts = qwen3_parts,
+};
