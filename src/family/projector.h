@@ -26,6 +26,9 @@ typedef struct wm_projector {
     /* Globs: matrices that llama.cpp's converter writes as F32, or as F16, whatever is asked. */
     const char *const *always_f32;
     const char *const *always_f16;
+    /* A token whose row of the text's embedding it repeats, and that tensor's name; or NULL. */
+    const char *token;
+    const char *token_tensor;
 } wm_projector;
 
 /* It must stay where it is once it is read. */

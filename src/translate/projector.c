@@ -1,7 +1,7 @@
 /* The steps of a projector's translation: settings, tensors, keys and card. */
 #include "translate/projector.h"
 
-#include "family/mapping.h"
+#include "family/mapper.h"
 #include "scheme/scheme.h"
 #include "translate/card.h"
 
@@ -24,12 +24,39 @@ static wm_status keep_tower(const wm_projector *projector, wm_catalog *draft, wm
     return wm_dequantize(draft, error);
 }
 
+static wm_status add_token_row(const wm_translation *text, wm_catalog *draft, wm_error *error)
+{
+    const wm_projector *projector = text->projector;
+    wm_value keys = wm_object_value(&text->draft->metadata);
+    const wm_value *tokens = wm_value_find(&keys, "tokenizer.ggml.tokens");
+    const wm_tensor *embedding = wm_catalog_find(text->draft, wm_text_of(WM_EMBEDDING_NAME));
+    wm_value wanted = wm_string_value(wm_text_of(projector->token));
+    for (size_t id = 0; id < wm_value_count(tokens); id++) {
+        if (wm_values_equal(wm_value_item(tokens, id, NULL), &wanted)) {
+            wm_slice slice = {.kind = WM_SLICE_INDEX, .start = (int64_t)id};
+            wm_tensor *row;
+            TRY(wm_make_slice(draft->arena, embedding, &slice, 1, &row, error));
+            TRY(wm_tensor_rename(draft->arena, row, wm_text_of(projector->token_tensor), error));
+            row->tied_to = NULL;
+            TRY(wm_catalog_append(draft, row, error));
+            return wm_catalog_sort(draft, error);
+        }
+    }
+    return FAIL(error, WM_ERR_INCOMPLETE,
+                "the tokenizer of %s has no %s, which %s needs. Name the model's own with "
+                "--vocab-dir, or leave out --mmproj.",
+                draft->files.items[0], projector->token, projector->name);
+}
+
 wm_status wm_translate_projector(const wm_translation *text, wm_catalog *draft, wm_error *error)
 {
     wm_projector_config config;
     TRY(keep_tower(text->projector, draft, error));
     TRY(wm_read_projector_config(&config, text->projector, &text->config, draft, error));
     TRY(wm_map_to_gguf(&config.sections[WM_SECTION_TOWER], draft, error));
+    if (text->projector->token) {
+        TRY(add_token_row(text, draft, error));
+    }
     for (size_t i = 0; i < WM_SECTION_COUNT; i++) {
         TRY(wm_config_keys(&config.sections[i], &draft->metadata, error));
     }

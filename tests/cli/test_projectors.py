@@ -261,6 +261,28 @@ def test_qwen3s_mergers_are_numbered_by_their_layers(tmp_path):
     assert "tower's 3 layers" in failure(*both(model, "--force"))
 
 
+def test_mistrals_projector_has_the_embedding_of_a_token(tmp_path):
+    layer = {f"attention.{part}_proj": (8, 8) for part in "qkvo"}
+    layer |= {f"feed_forward.{part}_proj": (8, 8) for part in ["gate", "up", "down"]}
+    layer |= {"attention_norm": (8,), "ffn_norm": (8,)}
+    last = {"norm": (8,), "patch_merger.merging_layer": (8, 32)}
+    last |= {"linear_1": (32, 8), "linear_2": (32, 32)}
+    shapes = {"vision_tower.patch_conv.weight": (8, 3, 2, 2), "vision_tower.ln_pre.weight": (8,)}
+    shapes |= {f"vision_tower.transformer.layers.0.{name}.weight": layer[name] for name in layer}
+    shapes |= {f"multi_modal_projector.{name}.weight": last[name] for name in last}
+    tower = {"num_hidden_layers": 1, "hidden_size": 8, "intermediate_size": 8, "patch_size": 2}
+    tower |= {"num_attention_heads": 2}
+    images = {"size": {"longest_edge": 40}}
+    model = wrap(tmp_path / "model", "mistral3", tower, shapes, images, model_type="mistral")
+    assert "has no [IMG_BREAK]" in failure(*both(model))
+    assert "--mmproj" not in alone(model)
+    tokenizer = (model / "tokenizer.json").read_bytes()
+    (model / "tokenizer.json").write_bytes(tokenizer.replace(b"</s>", b"[IMG_BREAK]"))
+    assert "--image-max-tokens 100" in said(*both(model))
+    row = floats(model, "model.embed_tokens.weight").reshape(32, 32)[1]
+    assert np.array_equal(floats(tmp_path / "p.gguf", "v.token_embd.img_break"), row)
+
+
 def test_the_processors_own_image_settings_count(model):
     nested = {"image_processor": {"image_mean": [0, 0.25, 0.5], "image_std": 2}}
     (model / "processor_config.json").write_text(json.dumps(nested))

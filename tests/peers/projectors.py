@@ -1,6 +1,7 @@
 """A small random model with each kind of vision projector, and what transformers makes of a
 picture with it."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,8 +9,8 @@ import numpy as np
 import torch
 import transformers
 from peers.families import FAMILIES
-from peers.families.editing import rewrite_config, rewrite_weights
-from peers.families.row import only_theirs
+from peers.families.editing import flatten_rope, rewrite_config, rewrite_weights
+from peers.families.row import only_ours, only_theirs
 from peers.tiny import random_model
 from peers.tiny_tokenizers import TOKENIZERS
 
@@ -178,3 +179,51 @@ for kind, taps in {"qwen3_vl": [1, 2], "qwen3_vl_moe": [3, 0]}.items():
     PROJECTORS[kind] = qwen3(FAMILIES[kind].settings["text_config"], deepstack_visual_indexes=taps)
 for kind in ["qwen3_5", "qwen3_5_moe"]:
     PROJECTORS[kind] = qwen3(FAMILIES[f"{kind}_text"].settings)
+
+# ---- Pixtral ----
+
+BREAK = 604
+PIXTRAL = {"model_type": "pixtral", "hidden_size": 32, "intermediate_size": 48, "patch_size": 4}
+PIXTRAL |= {"num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 384}
+
+
+def with_breaks(model, inputs):
+    """llama.cpp puts the token that ends a row among the picture's."""
+    rows = int(inputs["image_sizes"][0][0]) // (4 * model.config.spatial_merge_size)
+    tokens = features(model, inputs).unflatten(0, (rows, -1))
+    breaks = model.get_input_embeddings().weight[BREAK].expand(rows, 1, -1)
+    return torch.cat([tokens, breaks], 1).flatten(0, 1)[:-1]
+
+
+def publish_mistral3(folder):
+    rewrite_weights(folder, lambda old: {name.removeprefix("model."): old[name] for name in old})
+    rewrite_config(folder, lambda config: flatten_rope(config["vision_config"]))
+    rewrite_config(folder, lambda config: config["vision_config"].pop("rope_scaling"))
+    tokens = {"image_break_token": "[IMG_BREAK]", "image_token": "[IMG]", "patch_size": 4}
+    (folder / "processor_config.json").write_text(json.dumps(tokens))
+
+
+def mistral3(name, merge, activation, **wrapper):
+    settings = FAMILIES[name].settings | wrapper | {"spatial_merge_size": merge}
+    settings["text_config"] = settings["text_config"] | {"rms_norm_eps": 1e-5}
+    return Projector(
+        "llama3",
+        settings | {"vision_config": PIXTRAL | {"hidden_act": activation}},
+        "Pixtral",
+        COLOURS | {"size": {"longest_edge": 32 * 4 * merge}, "patch_size": 4 * merge},
+        picture(48, 72),
+        ("pixel_values", "image_sizes"),
+        with_breaks,
+        ["[IMG_BREAK]", "[IMG_END]"],
+        publish=publish_mistral3,
+        explained=[
+            ("*.img_break", only_ours(), "It skips the text's tensors, and so loses this one."),
+            ("GGUF.tensor_count", lambda ours, theirs: ours == theirs + 1, "The same."),
+        ],
+    )
+
+
+PROJECTORS["mistral3+ministral3"] = mistral3("mistral3+ministral3", 2, "silu")
+PROJECTORS["mistral3+mistral"] = mistral3(
+    "mistral3+mistral", 3, "gelu", multimodal_projector_bias=True
+)
