@@ -2,6 +2,7 @@
 picture with it."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -179,6 +180,24 @@ for kind, taps in {"qwen3_vl": [1, 2], "qwen3_vl_moe": [3, 0]}.items():
     PROJECTORS[kind] = qwen3(FAMILIES[kind].settings["text_config"], deepstack_visual_indexes=taps)
 for kind in ["qwen3_5", "qwen3_5_moe"]:
     PROJECTORS[kind] = qwen3(FAMILIES[f"{kind}_text"].settings)
+
+
+def publish_qwen2_5(folder):
+    drop_tower_rope(folder)
+    rewrite_config(folder, lambda config: config["vision_config"].update(in_chans=3))
+    FAMILIES["qwen2_5_vl"].publish(folder)
+    rewrite_weights(folder, lambda old: {re.sub("^model.visual", "visual", n): old[n] for n in old})
+    images = {"min_pixels": 8 * 28 * 28, "max_pixels": 4096 * 28 * 28, "merge_size": 2}
+    (folder / "preprocessor_config.json").write_text(json.dumps(COLOURS | images))
+
+
+# The picture has whole windows, and parts of them.
+PROJECTORS["qwen2_5_vl"] = qwen(
+    FAMILIES["qwen2_5_vl"].settings["text_config"],
+    QWEN | {"patch_size": 14, "fullatt_block_indexes": [1, 3]},
+    picture(168, 252),
+    publish=publish_qwen2_5,
+)
 
 # ---- Pixtral ----
 

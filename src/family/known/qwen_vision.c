@@ -55,6 +55,58 @@ static const wm_rule norms[] = {
 
 #define FUSED_SHAPE "3 * hidden_size, hidden_size"
 
+/* ---- Qwen2.5-VL ---- */
+
+#define FULL "fullatt_block_indexes"
+
+/* Most layers attend within windows. llama.cpp knows the others by their period. */
+static const wm_trait qwen2_5 = {
+    .defaults = JSON({"fullatt_block_indexes": [7, 15, 23, 31]}),
+    .fixed = JSON({"window_size": [112]}),
+    /* llama.cpp wants a size, and takes each picture's own. */
+    .derived = DEFINITIONS({"$image_size", "560"},
+                           {"$period", "first(contains(" FULL ", layer)) + 1"}),
+    .keys = KEYS({"projector_type", "'qwen2.5vl_merger'", TEXT},
+                 {"vision.n_wa_pattern", "$period", U32}),
+    .checks = CHECKS({"all(contains(" FULL ", layer) == ((layer + 1) % $period == 0))",
+                      WM_VERDICT_ERROR,
+                      "has the " FULL " {" FULL "}, where llama.cpp needs every layer of one "
+                      "period"}),
+    /* The last is for video, and transformers reads none of the others. */
+    .harmless = GLOBS("in_chans", "spatial_patch_size", "tokens_per_second"),
+};
+
+static const wm_rule qwen2_5_rules[] = {
+    {"blocks.#.attn.qkv.*", "v.blk.#.attn_q.*", FUSED_SHAPE, STEPS(TAKE(0, "0", "hidden_size"))},
+    {"blocks.#.attn.qkv.*", "v.blk.#.attn_k.*", FUSED_SHAPE,
+     STEPS(TAKE(0, "hidden_size", "hidden_size"))},
+    {"blocks.#.attn.qkv.*", "v.blk.#.attn_v.*", FUSED_SHAPE,
+     STEPS(TAKE(0, "2 * hidden_size", "hidden_size"))},
+    {"blocks.#.attn.proj.*", "v.blk.#.attn_out.*", SQUARE},
+    {"blocks.#.mlp.gate_proj.*", "v.blk.#.ffn_gate.*", WIDENING},
+    {"blocks.#.mlp.up_proj.*", "v.blk.#.ffn_up.*", WIDENING},
+    {"blocks.#.mlp.down_proj.*", "v.blk.#.ffn_down.*", NARROWING},
+    {"merger.ln_q.weight", "v.post_ln.weight", "hidden_size"},
+    {"merger.mlp.0.*", "mm.0.*", "$merged, $merged"},
+    {"merger.mlp.2.*", "mm.2.*", "text.hidden_size, $merged"},
+    {0},
+};
+
+const wm_projector wm_qwen2_5_vl_projector = {
+    .name = "Qwen2.5-VL's projector",
+    .wrappers = GLOBS("qwen2_5_vl"),
+    .tensors = tensors,
+    .defaults = JSON({
+        "num_hidden_layers": 32, "hidden_size": 3584, "intermediate_size": 3420,
+        "num_attention_heads": 16, "patch_size": 14, "hidden_act": "silu"
+    }),
+    .traits = {TRAITS(&wm_vision_wrapper),
+               TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &wm_unswapped_mlp, &qwen2_5),
+               TRAITS(&images, &wm_image_processor),
+               TRAITS(&wm_processor)},
+    .parts = PARTS({frames}, {norms}, {qwen2_5_rules, .bias = "true"}),
+};
+
 /* ---- Qwen3-VL and Qwen3.5 ---- */
 
 #define TAPS "deepstack_visual_indexes"
