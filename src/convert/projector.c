@@ -27,6 +27,9 @@ static wm_status fail_without_projector(const wm_job *job, const wm_config *conf
 {
     wm_builder known = {.arena = job->draft.arena};
     for (const wm_projector *const *projector = wm_projectors; *projector; projector++) {
+        if ((*projector)->refusal) {
+            continue;
+        }
         for (const char *const *name = (*projector)->wrappers; *name; name++) {
             wm_builder_format(&known, "%s%s", known.count ? ", " : "", *name);
         }

@@ -51,6 +51,12 @@ static wm_status add_token_row(const wm_translation *text, wm_catalog *draft, wm
 wm_status wm_translate_projector(const wm_translation *text, wm_catalog *draft, wm_error *error)
 {
     wm_projector_config config;
+    if (text->projector->refusal) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%s has %s, which llama.cpp (build 9222) runs wrongly: %s. Leave out --mmproj "
+                    "to convert the text model alone.",
+                    draft->files.items[0], text->projector->name, text->projector->refusal);
+    }
     TRY(keep_tower(text->projector, draft, error));
     TRY(wm_read_projector_config(&config, text->projector, &text->config, draft, error));
     TRY(wm_map_to_gguf(&config.sections[WM_SECTION_TOWER], draft, error));

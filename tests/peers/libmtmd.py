@@ -39,7 +39,6 @@ FUNCTIONS = {
     "tokenize": (c_int32, c_void_p, c_void_p, POINTER(TEXT), POINTER(c_void_p), c_size_t),
     "encode_chunk": (c_int32, c_void_p, c_void_p),
     "get_output_embd": (FLOATS, c_void_p),
-    "decode_use_non_causal": (c_bool, c_void_p, c_void_p),
 }
 IMAGE = 1
 
@@ -79,20 +78,15 @@ def look_here(model_file, projector_file, picture):
     options.n_threads, options.flash_attn_type = 1, 0
     try:
         context = require(mtmd.init_from_file(bytes(projector_file), model, options))
-        width = llama.model_n_embd_inp(model)
-        seen = SimpleNamespace(
-            tokens=encode(mtmd, context, options.media_marker, picture, width),
-            is_causal=not mtmd.decode_use_non_causal(context, None),
-        )
+        tokens = encode(mtmd, context, options.media_marker, picture, llama.model_n_embd_inp(model))
         mtmd.free(context)
-        return seen
+        return tokens
     finally:
         llama.model_free(model)
 
 
 def look(model_file, projector_file, picture):
-    """For rows of RGB bytes: what the text model gets for each of their `tokens`, and whether it
-    reads those as it does text."""
+    """For rows of RGB bytes: what the text model gets for each of their tokens."""
     try:
         return libllama.worker().submit(look_here, model_file, projector_file, picture).result(300)
     except BrokenProcessPool:

@@ -11,6 +11,7 @@ import torch
 import transformers
 from peers.families import FAMILIES
 from peers.families.editing import flatten_rope, rewrite_config, rewrite_weights
+from peers.families.gemma4 import DENSE
 from peers.families.row import only_ours, only_theirs
 from peers.tiny import random_model
 from peers.tiny_tokenizers import TOKENIZERS
@@ -246,3 +247,22 @@ PROJECTORS["mistral3+ministral3"] = mistral3("mistral3+ministral3", 2, "silu")
 PROJECTORS["mistral3+mistral"] = mistral3(
     "mistral3+mistral", 3, "gelu", multimodal_projector_bias=True
 )
+
+# ---- Gemma 4, which llama.cpp runs wrongly ----
+
+GEMMA4_TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "head_dim": 16}
+GEMMA4_TOWER |= {"num_attention_heads": 2, "num_key_value_heads": 2}
+GEMMA4_TOWER |= {"patch_size": 4, "position_embedding_size": 64}
+# llama.cpp's converter takes no Gemma 4 without one.
+AUDIO = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+AUDIO |= {"output_proj_dims": 32, "subsampling_conv_channels": [8, 4]}
+REFUSED = {
+    "gemma4": Projector(
+        "gemma",
+        {"text_config": DENSE, "vision_config": GEMMA4_TOWER, "audio_config": AUDIO},
+        "Gemma4",
+        {"patch_size": 4},
+        picture(168, 240),
+        ("pixel_values", "image_position_ids"),
+    )
+}

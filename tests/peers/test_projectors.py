@@ -15,11 +15,11 @@ from peers.families.row import only_theirs
 from peers.hub import SMOLVLM, fetch
 from peers.libmtmd import look
 from peers.llama_cpp import tool
-from peers.projectors import PROJECTORS, features, picture
+from peers.projectors import PROJECTORS, REFUSED, features, picture
 from peers.test_converter import contents
 from peers.tiny import edit_json
 from PIL import Image, ImageDraw
-from support import query
+from support import failure, query
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def saved(tmp_path_factory):
     def save(name):
         folder = tmp_path_factory.mktemp("saved") / "model"
         folder.mkdir()
-        return folder, PROJECTORS[name].save(name, folder)
+        return folder, (PROJECTORS | REFUSED)[name].save(name, folder)
 
     return save
 
@@ -71,7 +71,7 @@ def test_a_picture_gives_the_same_tokens(saved, name, is_published, tmp_path):
     files, warnings = convert(folder, tmp_path)
     assert len(warnings) == len(row.warnings), warnings
     assert all(words in line for words, line in zip(row.warnings, warnings, strict=True))
-    assert distance(look(*files, row.picture).tokens, row.expected(model, row.picture)) < TOLERANCE
+    assert distance(look(*files, row.picture), row.expected(model, row.picture)) < TOLERANCE
 
 
 @pytest.mark.parametrize(("quant", "most"), [("f16", 0.01), ("bf16", 0.05), ("q8_0", 0.1)])
@@ -79,7 +79,7 @@ def test_a_picture_gives_the_same_tokens(saved, name, is_published, tmp_path):
 def test_each_type_runs(saved, name, quant, most, tmp_path):
     row, (folder, model) = PROJECTORS[name], saved(name)
     files, _ = convert(folder, tmp_path, quant)
-    assert distance(look(*files, row.picture).tokens, row.expected(model, row.picture)) < most
+    assert distance(look(*files, row.picture), row.expected(model, row.picture)) < most
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_colours_are_prepared_as_the_processor_says(saved, changes, tmp_path):
     row, (folder, model) = PROJECTORS["idefics3"], saved("idefics3")
     folder = shutil.copytree(folder, tmp_path / "model")
     edit_json(folder / "preprocessor_config.json", **changes)
-    got = look(*convert(folder, tmp_path)[0], row.picture).tokens
+    got = look(*convert(folder, tmp_path)[0], row.picture)
     assert distance(got, row.expected(model, row.picture, **changes)) < TOLERANCE
     assert distance(got, row.expected(model, row.picture)) > 4 * TOLERANCE
 
@@ -106,7 +106,7 @@ def test_a_large_picture_is_cut_into_the_same_tiles(saved, tmp_path):
     folder = shutil.copytree(folder, tmp_path / "model")
     size, large = {"longest_edge": 144}, picture(96, 144)
     edit_json(folder / "preprocessor_config.json", size=size)
-    got = look(*convert(folder, tmp_path)[0], large).tokens
+    got = look(*convert(folder, tmp_path)[0], large)
     want = features(model, row.prepare(large, size=size)).detach().numpy()
     assert got.shape == want.shape == (7 * 4, 64)
     # The last is the whole picture, which each shrinks with its own filter.
@@ -138,7 +138,7 @@ def theirs(request, saved, tmp_path_factory):
             link_smolvlm(root / name)
             continue
         shutil.copytree(saved(name)[0], root / name)
-        if PROJECTORS[name].publish:
+        if name in PROJECTORS and PROJECTORS[name].publish:
             PROJECTORS[name].publish(root / name)
     for name, kind in chosen:
         convert_as_llama_cpp_does(root / name, root / f"{name}.{kind}", kind, "--mmproj")
@@ -175,10 +175,24 @@ def test_llama_cpp_stretches_qwen3s_positions_in_its_own_way(saved, theirs, name
     (text, ours), _ = convert(folder, tmp_path)
     wide = picture(64, 128)
     for file in [ours, theirs / f"{name}.{kind}"]:
-        assert distance(look(text, file, wide).tokens, row.expected(model, wide)) > TOLERANCE
+        assert distance(look(text, file, wide), row.expected(model, wide)) > TOLERANCE
     model = copy.deepcopy(model)
     model.model.visual.interpolation_align_corners = False
-    assert distance(look(text, ours, wide).tokens, row.expected(model, wide)) < TOLERANCE
+    assert distance(look(text, ours, wide), row.expected(model, wide)) < TOLERANCE
+
+
+@pytest.mark.parametrize(("name", "kind"), [("gemma4", "f32")])
+def test_llama_cpp_gives_gemma_4s_tokens_the_wrong_size(saved, theirs, name, kind, tmp_path):
+    row, (folder, model), text = REFUSED[name], saved(name), tmp_path / "m.gguf"
+    assert "runs wrongly" in failure("convert", folder, "-o", text, "--mmproj", tmp_path / "p.gguf")
+    warnings = "\n".join(query("convert", folder, "-o", text)["warnings"])
+    assert "model.audio_tower" in warnings
+    assert "model.vision_tower" in warnings
+    assert "--mmproj" not in warnings
+    got = look(text, theirs / f"{name}.{kind}", row.picture)
+    want = row.expected(model, row.picture)
+    assert distance(got, want) > 0.3
+    assert distance(got, want / np.sqrt((want**2).mean(1, keepdims=True))) < 0.02
 
 
 # ---- A real model ----

@@ -240,6 +240,12 @@ def test_the_way_back_from_gguf(tmp_path):
     assert "model.norm.weight" in weightmap.open(tmp_path / "back")
 
 
+def test_a_projector_is_asked_for_by_a_path(tmp_path):
+    model = weightmap.open(ROOT / "tests/models/llama")
+    with pytest.raises(weightmap.UnsupportedError, match="Leave out `mmproj` to convert"):
+        model.convert(tmp_path / "m.gguf", mmproj=tmp_path / "p.gguf")
+
+
 def test_messages_name_arguments_and_not_flags(tmp_path):
     whole = write_vectors(tmp_path / "whole.safetensors", {"t": b"1234"})
     with pytest.raises(weightmap.FormatError, match="pass partial=True to"):
