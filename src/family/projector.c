@@ -56,6 +56,32 @@ static wm_status add_members(wm_arena *arena, const char *prefix, const wm_value
     return WM_STATUS_OK;
 }
 
+static wm_status give_members(wm_config *section, const wm_members *members, wm_error *error)
+{
+    wm_value object = wm_object_value(members);
+    section->given = section->whole = wm_arena_copy(section->arena, &object, sizeof object);
+    TRY_ALLOC(section->given, error);
+    return WM_STATUS_OK;
+}
+
+/* The text model's settings may lie at the top, or be repeated there, and are accounted for. */
+static wm_status place_wrapper(wm_config *section, const wm_config *text, wm_error *error)
+{
+    wm_members own = {0};
+    wm_members defaults = {0};
+    TRY(wm_gather_defaults(section, &defaults, error));
+    for (size_t i = 0; i < text->whole->count; i++) {
+        const wm_member *member = &text->whole->as.members[i];
+        bool is_texts = text->given == text->whole || wm_has_setting(text, member->key) ||
+                        wm_starts_with(member->key, "rope_");
+        if (wm_find_member(&defaults, member->key) || !is_texts) {
+            TRY_ALLOC(VECTOR_PUSH(section->arena, &own, *member), error);
+        }
+    }
+    section->file = text->file;
+    return give_members(section, &own, error);
+}
+
 static wm_status flatten(wm_config *section, wm_error *error)
 {
     wm_members flat = {0};
@@ -67,10 +93,7 @@ static wm_status flatten(wm_config *section, wm_error *error)
             TRY_ALLOC(VECTOR_PUSH(section->arena, &flat, *member), error);
         }
     }
-    wm_value object = wm_object_value(&flat);
-    section->given = section->whole = wm_arena_copy(section->arena, &object, sizeof object);
-    TRY_ALLOC(section->given, error);
-    return WM_STATUS_OK;
+    return give_members(section, &flat, error);
 }
 
 /* transformers 5 saves the image processor inside the processor, and looks there first. */
@@ -139,9 +162,7 @@ wm_status wm_read_projector_config(wm_projector_config *self, const wm_projector
                                   .source = WM_CONFIG_JSON,
                                   .family = &self->rows[i]};
     }
-    /* Where the text model's settings lie at the top, all there have been accounted for. */
-    const wm_value *top = text->given == text->whole ? NULL : text->whole;
-    TRY(place_section(&sections[WM_SECTION_WRAPPER], "config.json", text->whole, error));
+    TRY(place_wrapper(&sections[WM_SECTION_WRAPPER], text, error));
     TRY(place_section(&sections[WM_SECTION_TOWER], "config.json",
                       wm_value_find(text->whole, "vision_config"), error));
     TRY(place_processors(sections, error));
@@ -151,9 +172,6 @@ wm_status wm_read_projector_config(wm_projector_config *self, const wm_projector
     TRY(add_members(draft->arena, "text", &text_settings, &known, error));
     for (size_t i = 0; i < WM_SECTION_COUNT; i++) {
         TRY(read_section(&sections[i], prefixes[i], &known, error));
-        if (i == WM_SECTION_WRAPPER) {
-            sections[i].given = top;
-        }
         TRY(wm_check_config(&sections[i], draft, error));
     }
     return WM_STATUS_OK;

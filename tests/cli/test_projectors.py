@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import ROOT, failure, floats, names, query, run
+from support import ROOT, failure, floats, names, query, run, write_bytes_as
 
 RNG = np.random.default_rng(0)
 IMAGES = "preprocessor_config.json"
@@ -281,6 +281,27 @@ def test_mistrals_projector_has_the_embedding_of_a_token(tmp_path):
     assert "--image-max-tokens 100" in said(*both(model))
     row = floats(model, "model.embed_tokens.weight").reshape(32, 32)[1]
     assert np.array_equal(floats(tmp_path / "p.gguf", "v.token_embd.img_break"), row)
+
+
+def test_the_text_models_settings_may_be_repeated_at_the_top(model):
+    before = said(*both(model, "--dry-run"))
+    edit(model / "config.json", **json.loads((model / "config.json").read_bytes())["text_config"])
+    edit(model / "config.json", model_type="idefics3")
+    assert said(*both(model)) == before
+
+
+@pytest.mark.parametrize("name", ["layers.0.mlp.up_proj", "vision_model.encoder.layers.0.mlp.fc1"])
+def test_a_quantised_source(model, tmp_path, name):
+    path = model / "model.safetensors"
+    tensors = {key: ("F16", old.shape, old.tobytes()) for key, old in load_file(path).items()}
+    tensors[f"model.{name}.weight"] = "F8_E4M3", (8, 32), bytes([0x38, 0x40] * 128)
+    tensors[f"model.{name}.weight_scale_inv"] = "F32", (1, 1), np.float32(0.5).tobytes()
+    write_bytes_as(path, tensors)
+    scheme = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    edit(model / "config.json", quantization_config=scheme)
+    assert "quantiz" not in said(*both(model))
+    file, prefix = ("p.gguf", "v.") if "vision" in name else ("m.gguf", "")
+    assert floats(tmp_path / file, f"{prefix}blk.0.ffn_up.weight").tolist() == [0.5, 1] * 128
 
 
 def test_the_processors_own_image_settings_count(model):

@@ -2,9 +2,8 @@
 #include "family/known/vision.h"
 
 const wm_trait wm_vision_wrapper = {
-    /* The text model's reader has the first four. The tensors of an audio tower are reported. */
-    .harmless = GLOBS("text_config", "tie_word_embeddings", "vocab_size", "hidden_size",
-                      "vision_config", "audio_config", "*_token_index"),
+    /* An audio tower is reported by its tensors. */
+    .harmless = GLOBS("text_config", "vision_config", "audio_config", "*_token_index"),
 };
 
 /* llama.cpp has only the tanh form of GELU, which is within 0.0005 of the exact one. */
