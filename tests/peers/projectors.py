@@ -86,6 +86,7 @@ def idefics3(kind, processor, **tower):
         picture(48, 48),
         # llama.cpp gives a lone tile, and then the whole picture, which is the same.
         features=lambda model, inputs: features(model, inputs).repeat(2, 1),
+        warnings=["adds black borders"],
     )
 
 
@@ -116,6 +117,7 @@ def gemma3(tokens, **tower):
         COLOURS | {"size": {"height": 64, "width": 64}, "image_seq_length": tokens},
         picture(64, 64),
         publish=as_transformers_4,
+        warnings=["adds black borders"],
     )
 
 

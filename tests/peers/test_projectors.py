@@ -113,6 +113,16 @@ def test_a_large_picture_is_cut_into_the_same_tiles(saved, tmp_path):
     assert distance(got[:-4], want[:-4]) < TOLERANCE
 
 
+@pytest.mark.parametrize(("name", "side"), [("gemma3", 64), ("idefics3", 48)])
+def test_llama_cpp_fills_a_square_with_black(saved, name, side, tmp_path):
+    row, (folder, model) = PROJECTORS[name], saved(name)
+    wide = np.full((side // 2, side, 3), 200, np.uint8)
+    framed = np.pad(wide, [(side // 4, side // 4), (0, 0), (0, 0)])
+    got = look(*convert(folder, tmp_path)[0], wide)[:4]
+    assert distance(got, row.expected(model, framed)[:4]) < TOLERANCE
+    assert distance(got, row.expected(model, wide)[:4]) > 0.1
+
+
 # ---- llama.cpp's converter ----
 
 EXPLAINED = [
@@ -206,7 +216,7 @@ def test_smolvlm_describes_a_picture(tmp_path):
     settings["size"] = {"longest_edge": 512}
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
     files, warnings = convert(folder, tmp_path)
-    assert warnings == []
+    assert ["adds black borders" in line for line in warnings] == [True]
     picture = Image.new("RGB", (512, 512), "white")
     ImageDraw.Draw(picture).ellipse((96, 96, 416, 416), "red")
     picture.save(tmp_path / "picture.png")

@@ -58,6 +58,9 @@ static const wm_trait idefics3_images = {
     .checks = CHECKS({"max_image_size.longest_edge == tower.image_size", WM_VERDICT_WARNING,
                       "has tiles of {max_image_size.longest_edge} pixels, and llama.cpp makes "
                       "them {tower.image_size}, the tower's image_size, so results differ"},
+                     {"false", WM_VERDICT_WARNING,
+                      "stretches a picture to whole tiles, and llama.cpp adds black borders, so "
+                      "results differ unless it fills them"},
                      {"do_image_splitting", WM_VERDICT_WARNING,
                       "turns do_image_splitting off, and llama.cpp cuts pictures into tiles all "
                       "the same, so results differ"}),
@@ -102,8 +105,11 @@ static const wm_trait gemma3_images = {
                       WM_VERDICT_WARNING,
                       "has a size of {size.width} by {size.height}, and llama.cpp takes the "
                       "tower's image_size of {tower.image_size}"},
+                     {"false", WM_VERDICT_WARNING,
+                      "stretches a picture to a square, and llama.cpp adds black borders, so "
+                      "results differ unless it is square"},
                      {"!do_pan_and_scan", WM_VERDICT_WARNING,
-                      "has do_pan_and_scan, and llama.cpp adds no crops of a wide or tall picture"}),
+                      "has do_pan_and_scan, and llama.cpp adds no crops of a long picture"}),
     .harmless = GLOBS("pan_and_scan_*"),
 };
 
