@@ -41,6 +41,7 @@ FUNCTIONS = {
     "get_output_embd": (FLOATS, c_void_p),
 }
 IMAGE = 1
+M_PERTURB = -6
 
 
 @functools.cache
@@ -76,12 +77,17 @@ def look_here(model_file, projector_file, picture):
     options = mtmd.context_params_default()
     options.use_gpu = options.warmup = False
     options.n_threads, options.flash_attn_type = 1, 0
+    # For Pixtral it clears fresh memory by multiplying it by zero, which keeps any NaN that malloc
+    # left there. With this setting glibc fills each allocation with zeros.
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_PERTURB, 0xFF)
     try:
         context = require(mtmd.init_from_file(bytes(projector_file), model, options))
         tokens = encode(mtmd, context, options.media_marker, picture, llama.model_n_embd_inp(model))
         mtmd.free(context)
         return tokens
     finally:
+        mallopt(M_PERTURB, 0)
         llama.model_free(model)
 
 
