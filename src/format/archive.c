@@ -11,6 +11,35 @@ static wm_bid bid(wm_text head, uint64_t size)
     return has_magic ? WM_BID_LIKELY : WM_BID_NONE;
 }
 
+#define PT2_REFUSAL                                                                                \
+    "is a .pt2 archive of torch.export, which weightmap does not read. If you trust it, save its " \
+    "weights in Python: torch.save(torch.export.load(PATH).state_dict, 'model.pt')"
+
+static const struct {
+    const char *member;
+    const char *verdict;
+} unread[] = {
+    {"*/archive_format", PT2_REFUSAL},
+    {"serialized_exported_program.json", PT2_REFUSAL},
+    {"model.weights.h5",
+     "is a Keras model, which weightmap does not read. Save its weights in Python: "
+     "numpy.savez('model.npz', **{w.path: w.numpy() for w in "
+     "keras.saving.load_model(PATH).weights})"},
+};
+
+static wm_status refuse_unread(const wm_zip *zip, wm_error *error)
+{
+    for (size_t i = 0; i < zip->names.count; i++) {
+        for (size_t j = 0; j < COUNT_OF(unread); j++) {
+            if (wm_glob_matches(unread[j].member, zip->names.items[i].data)) {
+                return FAIL(error, WM_ERR_UNSUPPORTED, "%s %s", zip->source->name,
+                            unread[j].verdict);
+            }
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status describe_members(wm_catalog *catalog, wm_zip *zip, wm_error *error)
 {
     const wm_source *source = zip->source;
@@ -39,6 +68,7 @@ static wm_status describe_members(wm_catalog *catalog, wm_zip *zip, wm_error *er
     if (has_arrays) {
         return wm_describe_npz(catalog, zip, error);
     }
+    TRY(refuse_unread(zip, error));
     return FAIL(error, WM_ERR_UNSUPPORTED,
                 "%s is a zip archive, but neither a PyTorch checkpoint nor an .npz. Unpack it, and "
                 "open what is inside.",

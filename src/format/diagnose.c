@@ -6,6 +6,11 @@
         bytes, sizeof(bytes) - 1 \
     }
 
+#define HDF5_REMEDY                                            \
+    "Use a safetensors copy, or save its arrays in Python: "   \
+    "f = h5py.File(PATH); names = []; f.visit(names.append); " \
+    "numpy.savez('model.npz', **{n: f[n] for n in names if isinstance(f[n], h5py.Dataset)})"
+
 static const struct {
     wm_text magic;
     const char *verdict;
@@ -20,7 +25,9 @@ static const struct {
     {MAGIC("\x28\xB5\x2F\xFD"), "is compressed with zstd. Unpack it first."},
     {MAGIC("\xFD\x37zXZ"), "is compressed with xz. Unpack it first."},
     {MAGIC("7z\xBC\xAF"), "is a 7-Zip archive. Unpack it first."},
-    {MAGIC("\x89HDF"), "is an HDF5 file, which weightmap does not read. Use a safetensors copy."},
+    {MAGIC("\x89HDF"),
+     "is an HDF5 file, as Keras and TensorFlow save, which weightmap does not read. " HDF5_REMEDY},
+    {MAGIC("\x0C\xDB\x3A\x2A"), "is the manifest of " WM_ORBAX_REFUSAL},
     {MAGIC("ccgg"), "is a GGML file in ggllm.cpp's Falcon layout, which weightmap does not read. "
                     "Convert the original model instead."},
     {MAGIC("\x80"), "is a plain pickle, or the start of a truncated checkpoint. weightmap reads "
@@ -30,6 +37,16 @@ static const struct {
                  "the Hub, /resolve/ in place of /blob/)."},
     {MAGIC("{"), "is JSON, not weights or an index of them. Open the model's folder instead."},
 };
+
+/* A MessagePack map whose first key is a short string. */
+static bool is_msgpack(wm_text head)
+{
+    const uint8_t *bytes = (const uint8_t *)head.data;
+    bool is_long_map = bytes[0] == 0xDE;
+    const uint8_t *key = bytes + (is_long_map ? 3 : 1);
+    return (is_long_map || (bytes[0] > 0x80 && bytes[0] <= 0x8F)) && key[0] > 0xA0 &&
+           key[0] <= 0xBF && key[1] > ' ' && key[1] < 0x7F;
+}
 
 wm_status wm_diagnose(const wm_source *source, wm_text head, wm_error *error)
 {
@@ -60,6 +77,14 @@ wm_status wm_diagnose(const wm_source *source, wm_text head, wm_error *error)
             memcmp(head.data + skipped, magic.data, magic.size) == 0) {
             return FAIL(error, WM_ERR_FORMAT, "%s %s", name, impostors[i].verdict);
         }
+    }
+    if (is_msgpack(head)) {
+        return FAIL(
+            error, WM_ERR_FORMAT,
+            "%s is a MessagePack file, as Flax saves, which weightmap does not read. Use a "
+            "safetensors copy, or save its arrays in Python: "
+            "tree = flax.serialization.msgpack_restore(open(PATH, 'rb').read()); " WM_SAVE_JAX_TREE,
+            name);
     }
     if (head.size > 262 && memcmp(head.data + 257, "ustar", 5) == 0) {
         return FAIL(error, WM_ERR_UNSUPPORTED, "%s is a tar archive. Unpack it first.", name);

@@ -28,6 +28,7 @@ extern const wm_format wm_ggml_format;
 extern const wm_format wm_zip_format;
 extern const wm_format wm_torch_format;
 extern const wm_format wm_npy_format;
+extern const wm_format wm_onnx_format;
 
 enum {
     WM_HEAD_BYTES = 512
@@ -52,6 +53,14 @@ wm_status wm_describe_torch_folder(wm_catalog *catalog, const char *folder, wm_e
  * *end is where the data starts, and becomes where it ends. */
 wm_status wm_check_ranges(wm_catalog *catalog, const wm_source *source, uint64_t alignment,
                           uint64_t *end, wm_error *error);
+
+#define WM_SAVE_JAX_TREE                                                                 \
+    "safetensors.numpy.save_file({jax.tree_util.keystr(k, simple=True, separator='.'): " \
+    "numpy.asarray(v) for k, v in jax.tree.leaves_with_path(tree)}, 'model.safetensors')"
+#define WM_ORBAX_REFUSAL                                                                         \
+    "an Orbax checkpoint, as Flax and JAX save, which weightmap does not read. Save its arrays " \
+    "in Python: tree = "                                                                         \
+    "orbax.checkpoint.PyTreeCheckpointer().restore(os.path.abspath(FOLDER)); " WM_SAVE_JAX_TREE
 
 /* Explains a file that no format bids on. */
 wm_status wm_diagnose(const wm_source *source, wm_text head, wm_error *error);
