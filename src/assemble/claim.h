@@ -16,6 +16,13 @@ typedef struct wm_claimant {
     wm_status (*open)(wm_catalog *catalog, const wm_folder *folder, wm_error *error);
 } wm_claimant;
 
+/* A folder whose only weights are ONNX files, or in a format that is refused by name. */
+extern const wm_claimant wm_onnx_claimant;
+extern const wm_claimant wm_unread_claimant;
+
+/* Opens a folder as if no format had claimed it. */
+wm_status wm_open_weight_files(wm_catalog *catalog, const wm_folder *folder, wm_error *error);
+
 /* NULL if the folder is to be opened by its weight files. */
 const wm_claimant *wm_claim_of_folder(const wm_folder *folder);
 /* NULL if the name is no marker. */

@@ -104,24 +104,29 @@ static wm_status open_with_siblings(wm_catalog *catalog, const wm_folder *folder
     return single ? WM_STATUS_OK : wm_join_parallel_set(catalog, folder, name, error);
 }
 
+wm_status wm_open_weight_files(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
+{
+    const char *name;
+    wm_source *source;
+    TRY(wm_folder_choose(catalog, folder, &name, error));
+    TRY(open_sibling(catalog, folder, name, &source, error));
+    const char *chosen = name;
+    TRY(open_with_siblings(catalog, folder, source, name, &chosen, error));
+    return wm_folder_note_unused(catalog, folder, chosen, error);
+}
+
 static wm_status open_folder(wm_catalog *catalog, const char *path, wm_error *error)
 {
     if (wm_catalog_has_flag(catalog, WM_OPEN_SINGLE)) {
         return FAIL(error, WM_ERR_ARGUMENT, "%s is a folder. With --single, name one file.", path);
     }
     wm_folder folder;
-    const char *name;
-    wm_source *source;
     TRY(wm_folder_list(catalog, path, &folder, error));
     const wm_claimant *claim = wm_claim_of_folder(&folder);
     if (claim) {
         return claim->open(catalog, &folder, error);
     }
-    TRY(wm_folder_choose(catalog, &folder, &name, error));
-    TRY(open_sibling(catalog, &folder, name, &source, error));
-    const char *chosen = name;
-    TRY(open_with_siblings(catalog, &folder, source, name, &chosen, error));
-    return wm_folder_note_unused(catalog, &folder, chosen, error);
+    return wm_open_weight_files(catalog, &folder, error);
 }
 
 static wm_status open_file(wm_catalog *catalog, const char *path, wm_error *error)

@@ -36,6 +36,13 @@ static wm_status check_options(wm_job *job)
                     "a GGUF that runs and a folder with a config are made from the model's own "
                     "names. Leave out --standard.");
     }
+    if (job->output && job->translates && wm_format_has(&job->draft, WM_FORMAT_GRAPH)) {
+        return FAIL(job->error, WM_ERR_UNSUPPORTED,
+                    "%s is an exported graph, whose weights may be renamed, fused or transposed. "
+                    "Convert the model that it was exported from, or keep the tensors alone with "
+                    "--container-only.",
+                    job->draft.files.items[0]);
+    }
     if (options->quant && options->dtype) {
         return FAIL(job->error, WM_ERR_ARGUMENT, "give --quant or --dtype, not both");
     }

@@ -4,7 +4,8 @@
 #include "base/checked.h"
 
 static const wm_format *const formats[] = {&wm_safetensors_format, &wm_gguf_format, &wm_zip_format,
-                                           &wm_torch_format,       &wm_ggml_format, &wm_npy_format};
+                                           &wm_torch_format,       &wm_ggml_format, &wm_npy_format,
+                                           &wm_onnx_format};
 
 wm_status wm_read_head(wm_source *source, wm_head *head, wm_error *error)
 {

@@ -81,21 +81,6 @@ static bool holds_its_values(const array *described)
            wm_dtype_size(described->dtype, values, &bytes) && bytes == described->data.size;
 }
 
-/* NULL when memory runs out. */
-static wm_source *source_of(const wm_torch *torch, wm_text data)
-{
-    wm_arena *arena = torch->catalog->arena;
-    wm_source *source = wm_memory_source(arena, torch->file, data.data, data.size);
-    wm_source_type *type = ARENA_NEW(arena, wm_source_type);
-    if (!source || !type) {
-        return NULL;
-    }
-    /* It has the file's name, but its offsets are not the file's. */
-    *type = (wm_source_type){.read = source->type->read, .is_decoded = true};
-    source->type = type;
-    return source;
-}
-
 /* Axis i of the tensor is axis order[i] of the data. */
 static wm_status add_array(wm_walker *self, const array *described, const uint8_t *order,
                            wm_tensor **added)
@@ -117,7 +102,8 @@ static wm_status add_array(wm_walker *self, const array *described, const uint8_
         strides[i] = stored[order ? order[i] : i];
     }
 
-    wm_source *source = source_of(self->torch, described->data);
+    wm_source *source = wm_decoded_source(catalog->arena, self->torch->file, described->data.data,
+                                          described->data.size);
     TRY_ALLOC(source, error);
     uint64_t values;
     TRY(wm_walker_spend(self, self->path.count));

@@ -119,3 +119,11 @@ void wm_cursor_skip(wm_cursor *cursor, uint64_t size)
         wm_cursor_expect(cursor, size, 1);
     }
 }
+
+void wm_cursor_leap(wm_cursor *cursor, uint64_t size)
+{
+    if (cursor->source->is_remote && size > FIRST_REMOTE_FETCH) {
+        cursor->fetch = REMOTE_FETCH_AFTER_JUMP;
+    }
+    wm_cursor_skip(cursor, size);
+}

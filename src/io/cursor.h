@@ -67,6 +67,9 @@ bool wm_cursor_note(wm_cursor *cursor, wm_status status);
 /* Checks that `count` items of `size` bytes are left. Do so before allocating for them. */
 bool wm_cursor_expect(wm_cursor *cursor, uint64_t count, uint64_t size);
 void wm_cursor_skip(wm_cursor *cursor, uint64_t size);
+/* The same, in a file that is mostly skipped. A remote one is then not fetched through, even where
+ * that would save requests. */
+void wm_cursor_leap(wm_cursor *cursor, uint64_t size);
 
 /* The next bytes, valid until the next read. */
 static inline char *wm_cursor_take(wm_cursor *cursor, uint64_t size)

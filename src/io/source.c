@@ -114,3 +114,13 @@ wm_source *wm_memory_source(wm_arena *arena, const char *name, const void *data,
     self->data = data;
     return &self->source;
 }
+
+wm_source *wm_decoded_source(wm_arena *arena, const char *name, const void *data, size_t size)
+{
+    static const wm_source_type type = {.read = read_memory, .is_decoded = true};
+    wm_source *source = wm_memory_source(arena, name, data, size);
+    if (source) {
+        source->type = &type;
+    }
+    return source;
+}

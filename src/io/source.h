@@ -72,6 +72,8 @@ void wm_mapping_release(wm_mapping *mapping);
 
 /* Neither the name nor the data is copied. */
 wm_source *wm_memory_source(wm_arena *arena, const char *name, const void *data, size_t size);
+/* The same, for bytes that were decoded from the file of that name, and have no offset in it. */
+wm_source *wm_decoded_source(wm_arena *arena, const char *name, const void *data, size_t size);
 wm_status wm_file_source(wm_arena *arena, const char *path, wm_source **source, wm_error *error);
 /* The same, for a file that messages call by another name. */
 wm_status wm_file_source_as(wm_arena *arena, const char *path, const char *name, wm_source **source,

@@ -37,7 +37,9 @@ enum {
     /* Dtypes are spelled as in safetensors, so an unknown one can be written there again. */
     WM_FORMAT_NAMED_DTYPES = 1 << 2,
     /* The caller has named the tensors for the output, so they are never translated. */
-    WM_FORMAT_FINAL_NAMES = 1 << 3
+    WM_FORMAT_FINAL_NAMES = 1 << 3,
+    /* Its tensors are a graph's, which an exporter may have renamed, fused or transposed. */
+    WM_FORMAT_GRAPH = 1 << 4
 };
 
 typedef struct wm_catalog {

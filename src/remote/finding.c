@@ -18,10 +18,11 @@ static const char *const usual_names[] = {"model.safetensors",
                                           "pytorch_model.bin",
                                           "pytorch_model.bin.index.json",
                                           "consolidated.00.pth",
+                                          "model.onnx",
                                           "data.pkl"};
 /* A dot alone tells nothing: folders have names such as Qwen2.5-0.5B. */
-static const char *const file_names[] = {"*.safetensors", "*.gguf", "*.json", "*.bin",
-                                         "*.pt",          "*.pth",  "*.ckpt", "*.np[yz]"};
+static const char *const file_names[] = {"*.safetensors", "*.gguf", "*.json",   "*.bin", "*.pt",
+                                         "*.pth",         "*.ckpt", "*.np[yz]", "*.onnx"};
 
 static bool is_denied(const wm_finder *self, const wm_http_reply *reply)
 {

@@ -4,10 +4,7 @@
 #include "base/checked.h"
 
 enum {
-    VARINT = 0,
-    FIXED_64 = 1,
-    DELIMITED = 2,
-    FIXED_32 = 5
+    LONGEST_VARINT = 10
 };
 
 static wm_text take(wm_message *from, uint64_t size)
@@ -18,7 +15,7 @@ static wm_text take(wm_message *from, uint64_t size)
     return taken;
 }
 
-static uint64_t take_varint(wm_message *from)
+uint64_t wm_take_varint(wm_message *from)
 {
     uint64_t value = 0;
     for (unsigned shift = 0; shift < 64; shift += 7) {
@@ -39,23 +36,82 @@ bool wm_next_field(wm_message *from, wm_field *found)
     if (!from->rest.size || *from->damaged) {
         return false;
     }
-    uint64_t tag = take_varint(from);
+    uint64_t tag = wm_take_varint(from);
     *found = (wm_field){tag / 8, 0, {"", 0}};
     switch (tag % 8) {
-    case VARINT:
-        found->integer = take_varint(from);
+    case WM_WIRE_VARINT:
+        found->integer = wm_take_varint(from);
         break;
-    case FIXED_64:
+    case WM_WIRE_FIXED_64:
         found->bytes = take(from, 8);
         break;
-    case DELIMITED:
-        found->bytes = take(from, take_varint(from));
+    case WM_WIRE_DELIMITED:
+        found->bytes = take(from, wm_take_varint(from));
         break;
-    case FIXED_32:
+    case WM_WIRE_FIXED_32:
         found->bytes = take(from, 4);
         break;
     default:
         *from->damaged = true;
     }
     return !*from->damaged;
+}
+
+bool wm_message_is_damaged(wm_cursor *in)
+{
+    return wm_cursor_note(in, FAIL(in->error, WM_ERR_FORMAT,
+                                   "%s is damaged near byte %" PRIu64 ". Download it again.",
+                                   in->source->name, wm_cursor_offset(in)));
+}
+
+bool wm_next_tag(wm_cursor *in, uint64_t end, wm_tag *tag)
+{
+    if (!in->status && tag->end > wm_cursor_offset(in)) {
+        wm_cursor_leap(in, tag->end - wm_cursor_offset(in));
+    }
+    uint64_t offset = wm_cursor_offset(in);
+    if (in->status || offset >= end) {
+        return false;
+    }
+    wm_cursor_has(in, (size_t)2 * LONGEST_VARINT);
+    bool damaged = false;
+    wm_message from = {{in->at, (size_t)(in->end - in->at)}, &damaged};
+    uint64_t key = wm_take_varint(&from);
+    *tag = (wm_tag){.number = key / 8, .type = (wm_wire_type)(key % 8)};
+    uint64_t size = 0;
+    const char *value = from.rest.data;
+    switch (key % 8) {
+    case WM_WIRE_VARINT:
+        tag->integer = wm_take_varint(&from);
+        size = (uint64_t)(from.rest.data - value);
+        break;
+    case WM_WIRE_FIXED_64:
+        size = 8;
+        break;
+    case WM_WIRE_DELIMITED:
+        size = wm_take_varint(&from);
+        value = from.rest.data;
+        break;
+    case WM_WIRE_FIXED_32:
+        size = 4;
+        break;
+    default:
+        damaged = true;
+    }
+    if (damaged || !tag->number) {
+        return wm_message_is_damaged(in);
+    }
+    in->at += value - in->at;
+    tag->start = wm_cursor_offset(in);
+    tag->end = tag->start + size;
+    if (!wm_cursor_expect(in, size, 1)) {
+        return false;
+    }
+    return tag->end <= end || wm_message_is_damaged(in);
+}
+
+wm_text wm_tag_bytes(wm_cursor *in, const wm_tag *tag)
+{
+    const char *bytes = wm_cursor_take(in, tag->end - tag->start);
+    return bytes ? (wm_text){bytes, (size_t)(tag->end - tag->start)} : wm_text_of("");
 }
