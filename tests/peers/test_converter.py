@@ -4,6 +4,7 @@ Each row of FAMILIES is compared. A difference that is right is a row of EXPLAIN
 """
 
 import fnmatch
+from unittest import mock
 
 import gguf
 import numpy as np
@@ -145,7 +146,9 @@ JOBS += [(name, kind) for name in ["tiny-llama", "tiny-mixtral"] for kind in ["f
 
 def contents(file):
     """For each key and tensor, its form and its value."""
-    reader = gguf.GGUFReader(file)
+    # It takes a slice for each token, and those of a mapping are slow.
+    with mock.patch("numpy.memmap", lambda path, mode: np.fromfile(path, np.uint8)):
+        reader = gguf.GGUFReader(file)
     keys = {key: (field.types, field.contents()) for key, field in reader.fields.items()}
     del keys["GGUF.kv_count"]
     return keys | {t.name: ((t.tensor_type, t.shape.tolist()), t.data) for t in reader.tensors}

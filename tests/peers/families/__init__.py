@@ -41,8 +41,9 @@ def model_of(name, settings):
 
 
 @functools.cache
-def original(name, kind):
-    family, folder = FAMILIES[name], Path(STORE.name) / f"{name}-{kind}"
+def saved_tokenizer(kind):
+    """Its folder, and the ids that go in a model's config."""
+    folder = Path(STORE.name) / kind
     folder.mkdir()
     tokenizer = TOKENIZERS[kind](folder)
     # A copy that lost its files would find them by this path.
@@ -51,7 +52,14 @@ def original(name, kind):
     ids = {
         f"{end}_token_id": getattr(tokenizer, f"{end}_token_id") for end in ["bos", "eos", "pad"]
     }
-    model_of(name, family.settings | ids).save_pretrained(folder)
+    return folder, ids
+
+
+@functools.cache
+def original(name, kind):
+    tokenizer, ids = saved_tokenizer(kind)
+    folder = shutil.copytree(tokenizer, Path(STORE.name) / f"{name}-{kind}")
+    model_of(name, FAMILIES[name].settings | ids).save_pretrained(folder)
     return folder
 
 
