@@ -169,6 +169,27 @@ def test_is_causal_without_grouped_heads(llama, kind):
     assert keys[f"{keys['general.architecture']}.attention.causal"] is False
 
 
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"model_type": "llama4_text", "is_causal": False}, "within the chunks"),
+        ({"model_type": "phi", "partial_rotary_factor": 0.4}, "rotates 3 of a head's 8"),
+        ({"model_type": "phi", "partial_rotary_factor": 0.1}, "rotates 0 of a head's 8"),
+    ],
+)
+def test_settings_that_llama_cpp_would_run_otherwise(llama, settings, words):
+    llama.configure(**settings)
+    assert words in llama.refusal()
+
+
+def test_longrope_depends_on_the_context_that_is_set(llama):
+    factors = {"rope_type": "longrope", "long_factor": [2] * 4, "short_factor": [1] * 4}
+    llama.configure(model_type="phi3", rope_scaling=factors, max_position_embeddings=64)
+    llama.configure(original_max_position_embeddings=16)
+    assert "run it with -c 16" in str(llama.convert("--vocab-only")[1])
+    assert "long_factor" not in str(llama.convert("--vocab-only", "--context-length=16")[1])
+
+
 def test_a_refusal_spells_a_setting_as_the_config_does(llama):
     llama.configure(model_type="granitemoehybrid", mamba_conv_bias=False)
     assert "only with mamba_conv_bias = true" in llama.refusal()

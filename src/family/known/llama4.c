@@ -26,6 +26,9 @@ static const wm_trait positions = {
     /* With a window of 0, llama.cpp rotates all layers but the last, which no config says. */
     .keys = KEYS({"attention.sliding_window", CHUNK_SIZE, U32, "@attention.sliding_window == 0"}),
     .checks = CHECKS(
+        {"is_causal != false", WM_VERDICT_ERROR,
+         "has is_causal = false, which llama.cpp would also apply within the chunks, where "
+         "transformers does not"},
         {"all($rotates[layer] == ((layer + 1) % 4 != 0))", WM_VERDICT_ERROR,
          "has no_rope_layers other than every fourth, which llama.cpp assumes"},
         {"all(" IN_EFFECT(CHUNK) " == " IN_EFFECT(ASSUMED_CHUNK) ")", WM_VERDICT_ERROR,

@@ -104,7 +104,13 @@ static const wm_trait longrope = {
                   "$is_long || @rope.scaling.attn_factor"}),
     .checks = CHECKS({"$is_long || rope_scaling.rope_type == 'default'", WM_VERDICT_ERROR,
                       "has {rope_scaling.rope_type} rope scaling, which transformers' Phi-3 does "
-                      "not have"}),
+                      "not have"},
+                     {"!$is_long || $context <= original_max_position_embeddings",
+                      WM_VERDICT_WARNING,
+                      "has a long_factor, which transformers uses for texts of more than "
+                      "{original_max_position_embeddings} tokens, and llama.cpp for any text once "
+                      "its context is larger. For short texts, run it with -c "
+                      "{original_max_position_embeddings}"}),
     .add_tensors = add_lists,
     .recover = recover_lists,
     .added = GLOBS(LONG_DIVISORS, SHORT_DIVISORS),

@@ -22,6 +22,9 @@ const wm_trait wm_partial_rope = {
                               "$rotated ? 1.0 * $rotated / (head_dim ?? hidden_size / "
                               "num_attention_heads) : 1.0"}),
     .keys = KEYS({"rope.dimension_count", "$rotated", U32}, {"rope.freq_base", "rope_theta", F32}),
+    .checks = CHECKS({"$rotated > 0 && $rotated % 2 == 0", WM_VERDICT_ERROR,
+                      "has a partial_rotary_factor that rotates {$rotated} of a head's {head_dim} "
+                      "values, and llama.cpp needs one or more whole pairs"}),
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
 };
 

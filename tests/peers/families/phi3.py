@@ -52,8 +52,14 @@ EXPLAINED = [
 
 
 def row(tokenizers, settings):
+    warning = "has a long_factor" if "rope_scaling" in settings else None
     return Family(
-        tokenizers, settings, publish=publish, help_converter=publish, explained=EXPLAINED
+        tokenizers,
+        settings,
+        warning=warning,
+        publish=publish,
+        help_converter=publish,
+        explained=EXPLAINED,
     )
 
 
