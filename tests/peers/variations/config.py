@@ -29,6 +29,7 @@ ALL = list(FAMILIES)
 CLASSIFIERS = [name for name in FAMILIES if name.endswith("+classifier")]
 ROTARY = having("rope_parameters")
 GROUPED = [name for name in having("num_key_value_heads") if name not in having("kv_lora_rank")]
+GROUPED_AND_ROTARY = set(GROUPED) & set(ROTARY)
 SILU = [name for name in having("hidden_act") if CONFIGS[name].hidden_act == "silu"]
 ALIASED = [name for name, config in CONFIGS.items() if config.attribute_map]
 
@@ -70,7 +71,8 @@ CONVERTIBLE = [
     (ROTARY, {"max_position_embeddings": 1024}),
     (set(ALL) - set(CLASSIFIERS), {"architectures": ["TunedModel"]}),
     (ALL, {"bos_token_id": 0, "pad_token_id": -1}),
-    (ROTARY, {"partial_rotary_factor": 1.0, "attention_dropout": 0.1}),
+    (GROUPED_AND_ROTARY, {"partial_rotary_factor": 1.0}),
+    (ALL, {"attention_dropout": 0.1}),
     (ALL, {"torch_dtype": "bfloat16", "use_cache": False, "_name_or_path": "org/tuned-phi3"}),
     (ALL, {"unsloth_version": "2025.1", "_attn_implementation_autoset": True}),
 ]
@@ -128,8 +130,11 @@ FAR_REACHING = r"sliding_window|max_position_embeddings|attention_chunk_size|flo
 FAR_REACHING += r"|attn_temperature_tuning|relative_attention_max_distance"
 # What reports call a setting, other than its name.
 WORDS = {
-    "layer_types|sliding_window|max_position": "sliding (window|layer)|layers with a window",
-    "rope_parameters|head_dim|hidden_size|attention_heads": "mrope_section",
+    "layer_types|sliding_window|max_position": "sliding[ _](window|layer)|layers with a window",
+    "rope_parameters|head_dim|hidden_size|attention_heads": "mrope_section|whole pairs",
+    "attention_heads": "fewer num_key_value_heads",
+    "original_max": "long_factor",
+    "is_gated_act": "only relu and gated-gelu",
     "bias": "has no place for .*bias",
     "no_rope_layer_interval": "no_rope_layers",
     "architectures": "a head that gives the model's answers",
@@ -244,6 +249,8 @@ def convertible_setting(case):
 def setting_beyond_llama_cpp(case):
     changes = choose(case, BEYOND)
     may_report_effect(case, next(iter(changes)), lambda: case.configure(**changes))
+    if "use_bidirectional_attention" in changes:
+        case.may_warn("gives only embeddings", "outputs", "missed stops")
 
 
 @variation(Stage.EDITING, *GEMMA)

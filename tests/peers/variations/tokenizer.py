@@ -43,7 +43,20 @@ def may_stop_elsewhere(case):
     case.may_warn("no file names an eos_token", "extra stops")
 
 
+def may_keep_another_frame(case):
+    if case.kind == "gemma4":
+        case.may_warn("begins every text with <bos>", "frame")
+    if case.kind == "neox":
+        case.may_warn("GPTNeoXTokenizer of transformers drops them", "frame")
+
+
+def may_take_cls_for_bos(case):
+    if case.kind == "modernbert":
+        case.may_warn("so the chat template gets that too")
+
+
 def may_frame_otherwise(case):
+    may_keep_another_frame(case)
     case.may_warn("the add_[be]os_token of .* disagree")
     case.may_warn("so the chat template gets that too", "template's tokens")
     may_stop_elsewhere(case)
@@ -115,6 +128,7 @@ def chat_templates(case):
     in_files = case.rng.random() < 0.5
     tokenizer.save_pretrained(case.folder, save_jinja_files=in_files)
     case.story.append(f"{names}, in_files={in_files}")
+    may_take_cls_for_bos(case)
     may_lose_a_space(case)
 
 
@@ -123,6 +137,7 @@ def framing_switched(case):
     name, value = case.rng.choice(["add_bos_token", "add_eos_token"]), case.rng.random() < 0.6
     case.story.append(f"{name}={value}")
     retouch(case, lambda tokenizer: setattr(tokenizer, name, value))
+    may_keep_another_frame(case)
 
 
 @variation(Stage.TRAINING, *GENERATIVE, weight=2)
@@ -150,6 +165,8 @@ def prefix_space_switched(case):
 
 
 def may_prefix_otherwise(case):
+    if case.kind == "xlm_roberta":
+        case.may_refuse("puts no space before a word")
     case.may_warn("puts a space before a text, which llama.cpp does not", *TOKEN_ASPECTS)
     case.may_warn("disagree; .* space is put before a text")
 
@@ -286,7 +303,8 @@ def may_lack_settings(case):
 
 
 def may_take_another_class(case):
-    case.may_warn("while transformers would use", *TOKEN_ASPECTS, "hidden tokens", "frame")
+    others = ["hidden tokens", "frame", "template's tokens"]
+    case.may_warn("while transformers would use", *TOKEN_ASPECTS, *others)
 
 
 @variation(Stage.EDITING, weight=6)
@@ -432,6 +450,7 @@ def template_edited_in_one_place(case):
     (case.folder / "chat_template.jinja").write_bytes(TEMPLATES[0].replace("\n", "\r\n").encode())
     case.edit(CONFIG, chat_template=case.rng.choice([None, *TEMPLATES[:2]]))
     case.may_warn("another chat_template")
+    may_take_cls_for_bos(case)
     may_lose_a_space(case)
 
 

@@ -116,6 +116,8 @@ def tying_contradicted(case):
         "config.json", tie_word_embeddings=not case.read("config.json").get("tie_word_embeddings")
     )
     case.may_warn("tie_word_embeddings")
+    if case.embeds:
+        case.may_warn("so the output gives embeddings")
 
 
 @variation(Stage.PACKING, "gemma3_text")
