@@ -14,10 +14,12 @@ def bit_stream(values, bits):
     return np.ascontiguousarray(packed).view("<i4")
 
 
-def random_groups(rng, outputs, inputs, bits, group_of):
+def random_groups(rng, outputs, inputs, bits, group_of, symmetric=False):
     groups = group_of.max() + 1
     codes = rng.integers(0, 2**bits, (outputs, inputs))
     zeros = rng.integers(0, 2**bits, (groups, outputs))
+    if symmetric:
+        zeros[:] = 2 ** (bits - 1)
     scales = (rng.uniform(0.1, 0.4, (groups, outputs)) / 2**bits).astype(np.float16)
     weight = scales[group_of].T.astype(np.float32) * (codes - zeros[group_of].T).astype(np.float32)
     return codes, zeros, scales, np.ascontiguousarray(weight)
@@ -53,6 +55,24 @@ def awq(rng, outputs, inputs, size=32):
         "qzeros": bit_stream(zeros[:, order], 4),
     }
     return tensors | {"scales": scales}, weight
+
+
+def packed_integers(rng, outputs, inputs, bits=4, size=32, symmetric=True, reorder=False):
+    """compressed-tensors' tensors of a random layer, its settings, and the weight."""
+    group_of = np.arange(inputs) // (size or inputs)
+    group_of = rng.permutation(group_of) if reorder else group_of
+    codes, zeros, scales, weight = random_groups(rng, outputs, inputs, bits, group_of, symmetric)
+    tensors = {
+        "weight_packed": bit_stream(codes, bits),
+        "weight_scale": scales.T.copy(),
+        "weight_shape": np.array(weight.shape),
+    }
+    if not symmetric:
+        tensors["weight_zero_point"] = bit_stream(zeros, bits).T.copy()
+    if reorder:
+        tensors["weight_g_idx"] = group_of.astype(np.int32)
+    settings = {"type": "int", "num_bits": bits, "group_size": size, "symmetric": symmetric}
+    return tensors, settings | {"actorder": "group" if reorder else None}, weight
 
 
 # Type number: values in a block, bits, whether there is an offset.

@@ -105,6 +105,12 @@ wm_status wm_group_either_setting(wm_grouping *grouping, const char *key, const 
     return wm_value_type_of(*value) ? WM_STATUS_OK : wm_group_setting(grouping, other_key, value);
 }
 
+bool wm_says(const wm_value *object, const char *key, const char *word)
+{
+    const char *text = wm_value_string(wm_value_find(object, key));
+    return text && wm_equal_ignoring_case(text, word);
+}
+
 wm_status wm_config_declares_scheme(wm_grouping *grouping, bool *declares)
 {
     const wm_value *found = NULL;

@@ -3,25 +3,9 @@
 #include "base/checked.h"
 #include "scheme/gptq_dialect.h"
 
-#define WRONG_CONFIG " Check that the config belongs to these weights."
-
-static bool is_matrix(const wm_tensor *tensor, bool of_words)
-{
-    return tensor && tensor->rank == 2 && tensor->bytes && tensor->shape[0] <= INT32_MAX &&
-           tensor->shape[1] <= INT32_MAX &&
-           (of_words ? tensor->dtype == WM_DTYPE_I32 || tensor->dtype == WM_DTYPE_U32
-                     : wm_dtypes[tensor->dtype].class == WM_CLASS_FLOAT);
-}
-
 static bool is_width(uint64_t bits)
 {
     return bits >= 2 && bits <= 8;
-}
-
-static bool is_group_list(const wm_tensor *tensor)
-{
-    return tensor && tensor->rank == 1 && tensor->shape[0] <= INT32_MAX &&
-           (tensor->dtype == WM_DTYPE_I32 || tensor->dtype == WM_DTYPE_I64);
 }
 
 static wm_status group_early(wm_grouping *grouping, wm_group *group, wm_packed *packed)
@@ -79,7 +63,7 @@ static bool read_shapes(wm_packed *packed)
     const wm_tensor *groups = packed->groups;
     return (words[1] == outputs ? words[0] * 32 % packed->bits == 0
                                 : words[1] * 8 == outputs && packed->bits == 4) &&
-           (!groups || (is_group_list(groups) && groups->shape[0] == packed->inputs));
+           (!groups || (wm_is_index_list(groups) && groups->shape[0] == packed->inputs));
 }
 
 /* GPTQModel pads the last word of a row or a column. Only g_idx then tells the inputs, and the
@@ -88,7 +72,7 @@ static bool read_padded_shapes(wm_packed *packed)
 {
     const wm_tensor *groups = packed->groups;
     int64_t outputs = packed->scales->shape[1];
-    if (!is_group_list(groups) || packed->words->shape[1] != outputs ||
+    if (!wm_is_index_list(groups) || packed->words->shape[1] != outputs ||
         packed->zeros->shape[0] != packed->scales->shape[0]) {
         return false;
     }
@@ -151,13 +135,13 @@ wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, w
     group->suffix = ".weight";
     if (!packed.zeros) {
         packed.zeros = wm_group_take(grouping, group, ".zeros");
-        if (is_matrix(tensor, true) && packed.scales && packed.zeros && !packed.groups &&
+        if (wm_is_word_matrix(tensor) && packed.scales && packed.zeros && !packed.groups &&
             wm_dtypes[packed.zeros->dtype].class == WM_CLASS_FLOAT) {
             return group_early(grouping, group, &packed);
         }
     }
-    if (!is_matrix(tensor, true) || !is_matrix(packed.zeros, true) || !packed.scales ||
-        !is_matrix(packed.scales, false) ||
+    if (!wm_is_word_matrix(tensor) || !wm_is_word_matrix(packed.zeros) || !packed.scales ||
+        !wm_is_float_matrix(packed.scales) ||
         !(read_shapes(&packed) || read_padded_shapes(&packed))) {
         return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
                              "its qweight, qzeros, scales and g_idx are missing or fit neither "

@@ -36,6 +36,7 @@ wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, w
 wm_status wm_group_fp8(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_bitsandbytes(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_packed_integers(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 
 /* ---- Their tools ---- */
 
@@ -50,6 +51,13 @@ static inline bool wm_is_narrow_float(wm_dtype dtype)
     const wm_dtype_info *type = &wm_dtypes[dtype];
     return type->class == WM_CLASS_FLOAT && type->block_bytes <= type->block_values;
 }
+
+/* These three take NULL, and refuse sizes whose products could overflow. */
+bool wm_is_word_matrix(const wm_tensor *tensor);
+bool wm_is_float_matrix(const wm_tensor *tensor);
+bool wm_is_index_list(const wm_tensor *tensor);
+
+#define WRONG_CONFIG " Check that the config belongs to these weights."
 
 /* U8 scales are exponents. */
 wm_dtype wm_dtype_of_scales(const wm_tensor *scales);
@@ -66,6 +74,8 @@ wm_status wm_group_setting(wm_grouping *grouping, const char *key, const wm_valu
 /* The same, for a setting that goes by two names. */
 wm_status wm_group_either_setting(wm_grouping *grouping, const char *key, const char *other_key,
                                   const wm_value **value);
+/* Whether an object has this string under the key, in either case. */
+bool wm_says(const wm_value *object, const char *key, const char *word);
 /* Whether the model's config.json says that it is quantised. */
 wm_status wm_config_declares_scheme(wm_grouping *grouping, bool *declares);
 /* Refuses an unknown method, and accounts for every setting. */

@@ -124,8 +124,8 @@ wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised)
         }
     }
     TRY(refuse_all(&self.parts,
-                   "which would change the weights, and belongs to no complete group of GPTQ, AWQ, "
-                   "FP8, MXFP4 or bitsandbytes 4-bit tensors.",
+                   "which would change the weights, and belongs to no complete group of a scheme "
+                   "that weightmap decodes.",
                    error));
     TRY(refuse_all(&self.bare, "quantised, and with no scales that weightmap knows.", error));
     const wm_ruling rulings[] = {

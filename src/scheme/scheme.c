@@ -6,8 +6,10 @@
 #include "model/model.h"
 #include "scheme/group.h"
 
-static const wm_scheme_fn schemes[] = {wm_group_gptq_or_awq, wm_group_fp8, wm_group_mxfp4,
-                                       wm_group_bitsandbytes};
+static const wm_scheme_fn schemes[] = {
+    wm_group_gptq_or_awq,     wm_group_fp8, wm_group_mxfp4, wm_group_bitsandbytes,
+    wm_group_packed_integers,
+};
 
 /* What a runtime needs to quantise activations, and the marks that ComfyUI leaves. */
 static const char *const *const for_activations =
@@ -107,13 +109,39 @@ static wm_status dequantise(wm_catalog *catalog, wm_error *error)
     return wm_check_leftovers(&grouping, is_quantised);
 }
 
+/* Packed codes that cannot be understood are counted as stored, which is far too few. The first
+ * layer speaks for all, so that opening a model stays quick. */
+static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
+{
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const wm_tensor *tensor = catalog->entries.items[i].tensor;
+        if (!wm_ends_with(tensor->name, ".weight_packed")) {
+            continue;
+        }
+        wm_error problem;
+        wm_group group;
+        wm_grouping grouping = grouping_of(catalog, &problem);
+        grouping.result = NULL;
+        wm_status status = find_group(&grouping, i, &group);
+        if (status == WM_ERR_FORMAT || status == WM_ERR_UNSUPPORTED) {
+            return wm_catalog_note(catalog, error,
+                                   "weights are listed and counted as stored, so the model has "
+                                   "more parameters than are shown: %s",
+                                   problem.message);
+        }
+        return status ? FAIL(error, status, "%s", problem.message) : WM_STATUS_OK;
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_settle_schemes(wm_catalog *catalog, wm_error *error)
 {
     if (wm_catalog_has_flag(catalog, WM_OPEN_DEQUANTIZE)) {
         return dequantise(catalog, error);
     }
     wm_grouping grouping = grouping_of(catalog, error);
-    return wm_note_foreign_scheme(&grouping);
+    TRY(wm_note_foreign_scheme(&grouping));
+    return note_uncounted(catalog, error);
 }
 
 wm_status wm_dequantize(wm_catalog *draft, wm_error *error)

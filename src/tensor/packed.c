@@ -1,5 +1,5 @@
-/* Unpacks GPTQ and AWQ. The files hold the weight transposed, so the words are turned round while
- * they are still packed, which is a fraction of the bytes. */
+/* Unpacks integers from words. GPTQ and AWQ hold the weight transposed, so the words are turned
+ * round while they are still packed, which is a fraction of the bytes. */
 #include "tensor/packed.h"
 
 #include "base/bytes.h"
@@ -26,14 +26,14 @@ static int64_t words_for(const wm_packed *self, int64_t values)
 static uint64_t cover_packed(const wm_tensor *tensor, wm_region *region)
 {
     const wm_packed *self = tensor->detail;
-    wm_axis_align(&region->axes[0], RUN, tensor->shape[0]);
+    wm_axis_align(&region->axes[0], self->by_rows ? 1 : RUN, tensor->shape[0]);
     wm_axis_align(&region->axes[1], RUN, tensor->shape[1]);
     int64_t outputs = region->axes[0].count;
     int64_t inputs = region->axes[1].count;
     /* With activation order, any input may be in any group. */
     int64_t groups = self->groups ? self->scales->shape[0] : inputs / self->group_size + 2;
     return (uint64_t)(4 * words_for(self, inputs) * outputs + 13 * inputs +
-                      groups * (9 * outputs + 12));
+                      groups * (9 * outputs + 12 + (self->by_rows ? RUN : 0)));
 }
 
 /* Value i of a stream of bits. */
@@ -105,10 +105,18 @@ static wm_status load_zeros(const wm_packed *self, const group_list *groups, con
         *zeros = stored.out;
         return WM_STATUS_OK;
     }
-    rectangle(&stored, groups->first, groups->count, words_for(self, outputs->start),
-              words_for(self, outputs->count));
+    size_t count = (size_t)(groups->count * outputs->count);
+    TRY(wm_worker_take(worker, 4 * (uint64_t)count, zeros));
+    if (!self->zeros) {
+        for (size_t i = 0; i < count; i++) {
+            wm_store_float(*zeros + 4 * i, (float)(1U << (self->bits - 1)));
+        }
+        return WM_STATUS_OK;
+    }
+    int64_t skipped = outputs->start % RUN;
+    rectangle(&stored, groups->first, groups->count, words_for(self, outputs->start - skipped),
+              words_for(self, skipped + outputs->count));
     TRY(wm_fill_scratch(self->zeros, &stored, worker));
-    TRY(wm_worker_take(worker, 4 * (uint64_t)(groups->count * outputs->count), zeros));
     /* A zero point of 0, less one, was stored as all ones, so the sum wraps. */
     uint32_t addend = self->packing == WM_PACKING_GPTQ_V1;
     uint8_t *out = *zeros;
@@ -118,7 +126,7 @@ static wm_status load_zeros(const wm_packed *self, const group_list *groups, con
         for (size_t i = 0; self->zero_addends && i < (size_t)stored.axes[1].count; i++) {
             wm_store_le(row + 4 * i, 4, wm_load32(row + 4 * i) + self->zero_addends[i % 3]);
         }
-        for (size_t n = 0; n < (size_t)outputs->count; n++, out += 4) {
+        for (size_t n = (size_t)skipped; n < (size_t)(skipped + outputs->count); n++, out += 4) {
             uint32_t zero = self->packing == WM_PACKING_AWQ ? from_awq(row, n)
                                                             : from_stream(row, self->bits, n);
             wm_store_float(out, (float)((zero + addend) & ((1U << self->bits) - 1)));
@@ -222,25 +230,39 @@ static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, w
     return WM_STATUS_OK;
 }
 
+/* Makes a member F32 if it is of floats, and puts its outputs last. */
+static wm_status prepare(wm_arena *arena, bool by_rows, bool of_floats, const wm_tensor **member,
+                         wm_error *error)
+{
+    wm_tensor *made;
+    if (*member && by_rows) {
+        TRY(wm_make_transpose(arena, *member, (uint8_t[]){1, 0}, &made, error));
+        *member = made;
+    }
+    if (*member && of_floats) {
+        TRY(wm_make_cast(arena, *member, WM_DTYPE_F32, 0, &made, error));
+        *member = made;
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor **weight,
                            wm_error *error)
 {
     static const wm_tensor_kind kind = {
         .fill = fill_packed, .cover = cover_packed, .gathers_columns = true};
-    wm_packed *detail = wm_arena_copy(arena, packed, sizeof *packed);
-    TRY_ALLOC(detail, error);
-    wm_tensor *wide;
-    TRY(wm_make_cast(arena, packed->scales, WM_DTYPE_F32, 0, &wide, error));
-    detail->scales = wide;
-    if (packed->packing == WM_PACKING_GPTQ_EARLY) {
-        TRY(wm_make_cast(arena, packed->zeros, WM_DTYPE_F32, 0, &wide, error));
-        detail->zeros = wide;
-    }
+    wm_packed *self = wm_arena_copy(arena, packed, sizeof *packed);
+    TRY_ALLOC(self, error);
+    TRY(prepare(arena, self->by_rows, false, &self->words, error));
+    TRY(prepare(arena, self->by_rows, true, &self->scales, error));
+    TRY(prepare(arena, self->by_rows, self->packing == WM_PACKING_GPTQ_EARLY, &self->zeros, error));
     TRY(wm_tensor_derive(arena, packed->words, &kind, WM_DTYPE_F32,
-                         (int64_t[]){packed->scales->shape[1], packed->inputs}, 2, weight, error));
-    (*weight)->detail = detail;
-    (*weight)->flags |= WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED;
-    wm_tensor_add_input(*weight, detail->scales);
-    wm_tensor_add_input(*weight, detail->zeros);
+                         (int64_t[]){self->scales->shape[1], self->inputs}, 2, weight, error));
+    (*weight)->detail = self;
+    (*weight)->flags |= WM_TENSOR_COMPUTED | (self->by_rows ? 0 : WM_TENSOR_TRANSPOSED);
+    wm_tensor_add_input(*weight, packed->scales);
+    if (packed->zeros) {
+        wm_tensor_add_input(*weight, packed->zeros);
+    }
     return WM_STATUS_OK;
 }

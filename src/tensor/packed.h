@@ -1,4 +1,4 @@
-/* The weights of GPTQ and AWQ: small integers packed into 32-bit words, with a scale and a zero
+/* The weights of GPTQ and its kin: small integers packed into 32-bit words, with a scale and a zero
  * point for each output and each group of inputs. With N outputs, K inputs and G groups:
  *
  *     W[n, k] = scales[g, n] (q[k, n] - zeros[g, n]), where g is the group of k
@@ -26,7 +26,9 @@ typedef struct wm_packed {
     int64_t inputs;
     int64_t group_size;     /* used if there is no `groups` */
     const wm_tensor *words; /* I32 */
-    const wm_tensor *zeros;
+    /* `words`, `zeros` and `scales` are stored with their axes swapped: outputs first. */
+    bool by_rows;
+    const wm_tensor *zeros; /* NULL if each is the middle code, 2^(bits - 1) */
     /* NULL, or three numbers that are added in turn to the words of each row of `zeros`. */
     const uint32_t *zero_addends;
     const wm_tensor *scales; /* [G, N] */

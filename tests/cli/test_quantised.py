@@ -288,6 +288,7 @@ def translated_types(model):
     [
         ({"weight": np.ones((4, 4), "u4"), "scales": ONE, "biases": ONE}, "MLX"),
         ({"weight_packed": np.ones((4, 4), "i4"), "weight_scale": ONE}, "compressed-tensors"),
+        ({"q_weight": np.ones((4, 4), "i4"), "q_scale": ONE}, "EXL2"),
     ],
 )
 def test_a_scheme_that_is_not_decoded_is_named(tmp_path, parts, scheme):

@@ -1,0 +1,71 @@
+"""The schemes that store a weight by rows, against their formulas worked in NumPy."""
+
+import json
+
+import numpy as np
+import pytest
+from packing import packed_integers
+from safetensors.numpy import save_file
+from support import failure, floats, query, warnings
+
+RNG = np.random.default_rng(0)
+
+
+def save(folder, tensors, config, key="quantization_config", file="config.json"):
+    save_file({f"l.{name}": part for name, part in tensors.items()}, folder / "model.safetensors")
+    (folder / file).write_text(json.dumps({key: config}))
+    return folder
+
+
+def check(model, want):
+    [listed] = query("ls", model, "--dequantize")["tensors"]
+    assert (listed["name"], listed["shape"]) == ("l.weight", list(want.shape))
+    np.testing.assert_array_equal(floats(model, "l.weight", "--dequantize"), want.ravel())
+    sliced = floats(model, "l.weight", "--dequantize", "--slice", "...,-3:4:-5,7::3")
+    np.testing.assert_array_equal(sliced, want[..., -3:4:-5, 7::3].ravel())
+    assert query("info", model)["parameter_count"] == want.size
+    assert warnings(model) == warnings(model, "--dequantize") == ""
+
+
+def refusal(model):
+    return failure("ls", model, "--dequantize")
+
+
+def in_sets(*weights):
+    sets = {f"group_{i}": {"weights": settings} for i, settings in enumerate(weights)}
+    return {"quant_method": "compressed-tensors", "config_groups": sets}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "bits", "size", "symmetric", "reorder"),
+    [
+        (384, 4, 128, True, False),
+        (384, 4, 32, False, True),
+        (101, 4, None, False, False),
+        (96, 8, 16, True, True),
+        *((192, bits, 64, False, False) for bits in [1, 2, 3, 5, 6, 7]),
+    ],
+)
+def test_packed_integers(tmp_path, inputs, bits, size, symmetric, reorder):
+    tensors, settings, weight = packed_integers(RNG, 77, inputs, bits, size, symmetric, reorder)
+    others = [{"num_bits": 8, "group_size": 64}, {"num_bits": 4, "type": "float"}, None]
+    check(save(tmp_path, tensors, in_sets(*others, settings)), weight)
+
+
+@pytest.mark.parametrize(
+    ("parts", "changes", "words"),
+    [
+        ({}, {"symmetric": False}, "config_groups"),
+        ({}, {"actorder": "group"}, "config_groups"),
+        ({}, {"num_bits": 2, "group_size": 64}, "config_groups"),
+        # Three bits as older versions packed them, ten to a word.
+        ({"weight_packed": np.ones((8, 7), "i4")}, {"num_bits": 3}, "config_groups"),
+        ({"weight_shape": np.array([9, 64])}, {}, "weight_shape"),
+        ({"weight_zero_point": np.zeros((8, 2), "i1")}, {}, "packed integers"),
+    ],
+)
+def test_packed_integers_are_never_guessed(tmp_path, parts, changes, words):
+    tensors, settings, _ = packed_integers(RNG, 8, 64)
+    model = save(tmp_path, tensors | parts, in_sets(settings | changes))
+    assert words in refusal(model)
+    assert "more parameters" in warnings(model)
