@@ -111,6 +111,13 @@ bool wm_says(const wm_value *object, const char *key, const char *word)
     return text && wm_equal_ignoring_case(text, word);
 }
 
+bool wm_is_by_modelopt(const wm_grouping *grouping)
+{
+    /* Its own file names no method. */
+    return wm_says(grouping->config, "quant_method", "modelopt") ||
+           wm_value_string(wm_value_find(grouping->config, "quant_algo"));
+}
+
 wm_status wm_config_declares_scheme(wm_grouping *grouping, bool *declares)
 {
     const wm_value *found = NULL;

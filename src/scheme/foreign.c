@@ -16,7 +16,6 @@ static const foreign_scheme schemes[] = {
     {"EXL3", ".trellis", ".suh", true},
     {"HQQ", ".W_q", ".scale", true},
     {"AQLM", ".codes", ".codebooks", true},
-    {"compressed-tensors' 8-bit integer layout", ".weight", ".weight_scale", false},
     {"bitsandbytes' 8-bit layout", ".weight", ".SCB", false},
     {"PyTorch's own quantised form", "", ".q_zero_point", false},
 };

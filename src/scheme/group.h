@@ -37,6 +37,7 @@ wm_status wm_group_fp8(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
 wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_bitsandbytes(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_packed_integers(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_int8(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 
 /* ---- Their tools ---- */
 
@@ -76,6 +77,8 @@ wm_status wm_group_either_setting(wm_grouping *grouping, const char *key, const 
                                   const wm_value **value);
 /* Whether an object has this string under the key, in either case. */
 bool wm_says(const wm_value *object, const char *key, const char *word);
+/* Once a setting has been asked for. */
+bool wm_is_by_modelopt(const wm_grouping *grouping);
 /* Whether the model's config.json says that it is quantised. */
 wm_status wm_config_declares_scheme(wm_grouping *grouping, bool *declares);
 /* Refuses an unknown method, and accounts for every setting. */

@@ -1,4 +1,5 @@
-/* Values times a coarser tensor of scales, plus a constant; or divided by it. All are F32. */
+/* Values times a coarser tensor of scales, plus a constant; or divided by it, or less it. All are
+ * F32. */
 #include "base/bytes.h"
 #include "base/checked.h"
 #include "tensor/fill.h"
@@ -8,7 +9,11 @@ typedef struct scaled {
     const wm_tensor *scales;
     const int64_t *block;
     float addend;
-    bool divides;
+    enum {
+        MULTIPLY,
+        DIVIDE,
+        SUBTRACT
+    } operation;
 } scaled;
 
 static void region_of_scales(const scaled *self, const wm_region *region, wm_region *scales)
@@ -33,7 +38,13 @@ static uint64_t cover_scaled(const wm_tensor *tensor, wm_region *region)
 
 static void scale_run(const scaled *self, uint8_t *values, size_t count, float scale)
 {
-    if (self->divides) {
+    if (self->operation == SUBTRACT) {
+        for (size_t i = 0; i < count; i++) {
+            wm_store_float(values + 4 * i, wm_load_float(values + 4 * i) - scale);
+        }
+        return;
+    }
+    if (self->operation == DIVIDE) {
         for (size_t i = 0; i < count; i++) {
             wm_store_float(values + 4 * i, wm_load_float(values + 4 * i) / scale);
         }
@@ -105,7 +116,7 @@ static wm_status make(wm_arena *arena, const scaled *recipe, wm_tensor **result,
     TRY_ALLOC(detail, error);
     *detail = (scaled){wide_values, wide_scales,
                        wm_arena_copy(arena, block, values->rank * sizeof *block), recipe->addend,
-                       recipe->divides};
+                       recipe->operation};
     TRY_ALLOC(detail->block, error);
     TRY(wm_tensor_derive(arena, wide_values, &kind, WM_DTYPE_F32, values->shape, values->rank,
                          result, error));
@@ -117,11 +128,17 @@ static wm_status make(wm_arena *arena, const scaled *recipe, wm_tensor **result,
 wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tensor *scales,
                          const int64_t *block, float addend, wm_tensor **result, wm_error *error)
 {
-    return make(arena, &(scaled){values, scales, block, addend, false}, result, error);
+    return make(arena, &(scaled){values, scales, block, addend, MULTIPLY}, result, error);
 }
 
 wm_status wm_make_divided(wm_arena *arena, const wm_tensor *values, const wm_tensor *divisors,
                           const int64_t *block, wm_tensor **result, wm_error *error)
 {
-    return make(arena, &(scaled){values, divisors, block, 0, true}, result, error);
+    return make(arena, &(scaled){values, divisors, block, 0, DIVIDE}, result, error);
+}
+
+wm_status wm_make_shifted(wm_arena *arena, const wm_tensor *values, const wm_tensor *zeros,
+                          const int64_t *block, wm_tensor **result, wm_error *error)
+{
+    return make(arena, &(scaled){values, zeros, block, 0, SUBTRACT}, result, error);
 }

@@ -141,6 +141,9 @@ wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tens
 /* The same with a division, which rounds otherwise than multiplying by a reciprocal. */
 wm_status wm_make_divided(wm_arena *arena, const wm_tensor *values, const wm_tensor *divisors,
                           const int64_t *block, wm_tensor **result, wm_error *error);
+/* The same with a subtraction. */
+wm_status wm_make_shifted(wm_arena *arena, const wm_tensor *values, const wm_tensor *zeros,
+                          const int64_t *block, wm_tensor **result, wm_error *error);
 /* F32: the table's entry for each of `count` codes of 4 or 8 bits. */
 wm_status wm_make_lookup(wm_arena *arena, const wm_tensor *codes, unsigned bits, int64_t count,
                          const wm_tensor *table, wm_tensor **result, wm_error *error);

@@ -235,7 +235,7 @@ BYTES = np.ones((4, 4), "i1")
     [
         ({"weight": FP8, "qscale_weight": ONE}, None, "l.qscale_weight"),
         ({"weight": BYTES, "scale": ONE.astype(ml_dtypes.float8_e8m0fnu)}, None, "l.scale"),
-        ({"weight": BYTES, "weight_scale": ONE}, None, "l.weight in compressed-tensors' 8-bit"),
+        ({"weight": BYTES, "weight_scale": ONE}, None, "a config by compressed-tensors"),
         ({"weight": BYTES, "weights_scaling_factor": ONE}, None, "l.weights_scaling_factor"),
         ({"weight._data": BYTES, "weight._scale": ONE}, None, "l.weight._scale"),
         ({"weight": FP8, "weight_scale": ONE, "pre_quant_scale": ONE}, None, "l.pre_quant_scale"),

@@ -69,3 +69,20 @@ def test_packed_integers_are_never_guessed(tmp_path, parts, changes, words):
     model = save(tmp_path, tensors | parts, in_sets(settings | changes))
     assert words in refusal(model)
     assert "more parameters" in warnings(model)
+
+
+BYTES = RNG.integers(-128, 128, (40, 96), np.int8)
+
+
+@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize("shape", [(1, 1), (40, 1), (40, 3)])
+def test_integers_in_bytes(tmp_path, shape, symmetric):
+    tensors = {"weight": BYTES, "weight_scale": RNG.random(shape, "f4")}
+    config = in_sets({"type": "int", "group_size": 32, "symmetric": symmetric})
+    zeros = np.zeros(shape, "i1")
+    if not symmetric:
+        assert "weight_zero_point" in refusal(save(tmp_path, tensors, config))
+        tensors["weight_zero_point"] = zeros = RNG.integers(-128, 128, shape, np.int8)
+    size = 96 // shape[1]
+    want = (BYTES.astype("f4") - zeros.repeat(size, 1)) * tensors["weight_scale"].repeat(size, 1)
+    check(save(tmp_path, tensors | {"input_scale": np.ones(1, "f4")}, config), want)

@@ -1,0 +1,144 @@
+/* Works out which values of a weight each scale covers, from the shapes and the config. */
+#include "scheme/grid.h"
+
+#include "base/checked.h"
+
+enum {
+    MODELOPT_BLOCK = 128
+};
+
+/* Edge blocks may be partial, so the shapes never reveal a block's size. The config offers sizes,
+ * and the shapes choose among them. */
+typedef struct search {
+    const wm_tensor *weight;
+    wm_grid *grid;
+    bool offered;
+    bool found;
+    bool ambiguous;
+} search;
+
+static void offer(search *self, int64_t rows, int64_t columns)
+{
+    size_t rank = self->weight->rank;
+    int64_t block[WM_RANK_MAX];
+    self->offered = true;
+    for (size_t i = 0; i < rank; i++) {
+        int64_t extent = self->weight->shape[i];
+        int64_t size = i + 2 < rank ? 1 : i + 2 == rank ? rows : columns;
+        if (size <= 0 ||
+            wm_divide_up((uint64_t)extent, (uint64_t)size) != (uint64_t)self->grid->shape[i]) {
+            return;
+        }
+        block[i] = size < extent ? size : extent;
+    }
+    if (self->found && memcmp(self->grid->block, block, rank * sizeof *block) != 0) {
+        self->ambiguous = true;
+    }
+    memcpy(self->grid->block, block, rank * sizeof *block);
+    self->found = true;
+}
+
+static void offer_pair(search *self, const wm_value *sizes)
+{
+    if (wm_value_count(sizes)) {
+        offer(self, wm_value_int(wm_value_item(sizes, 0, NULL)),
+              wm_value_int(wm_value_item(sizes, 1, NULL)));
+    }
+}
+
+static void offer_row_group(search *self, const wm_value *settings)
+{
+    int64_t size = wm_value_int(wm_value_find(settings, "group_size"));
+    if (size > 0) {
+        offer(self, 1, size);
+    }
+}
+
+/* compressed-tensors and ModelOpt describe each set of layers in config_groups. */
+static wm_status offer_from_config(wm_grouping *grouping, search *self)
+{
+    const wm_value *sizes;
+    const wm_value *groups;
+    TRY(wm_group_setting(grouping, "weight_block_size", &sizes));
+    TRY(wm_group_setting(grouping, "config_groups", &groups));
+    offer_pair(self, sizes);
+    for (size_t i = 0; wm_value_key(groups, i); i++) {
+        const wm_value *weights = wm_value_find(wm_value_item(groups, i, NULL), "weights");
+        offer_pair(self, wm_value_find(weights, "block_structure"));
+        offer_row_group(self, weights);
+    }
+    return WM_STATUS_OK;
+}
+
+/* AutoRound gives the length of a group within a row, for the model and for single layers. */
+static wm_status offer_row_groups(wm_grouping *grouping, search *self)
+{
+    const wm_value *layers;
+    TRY(wm_group_setting(grouping, "extra_config", &layers));
+    offer_row_group(self, grouping->config);
+    for (size_t i = 0; wm_value_key(layers, i); i++) {
+        offer_row_group(self, wm_value_item(layers, i, NULL));
+    }
+    return WM_STATUS_OK;
+}
+
+/* ModelOpt's square blocks have scales of shape [rows, 1, columns, 1]. */
+static bool has_modelopt_shape(const wm_tensor *weight, const wm_tensor *scales)
+{
+    return weight->rank == 2 && scales->rank == 4 && scales->shape[1] == 1 && scales->shape[3] == 1;
+}
+
+static wm_status search_blocks(wm_grouping *grouping, const wm_tensor *scales, search *self)
+{
+    if (has_modelopt_shape(self->weight, scales)) {
+        self->grid->shape[1] = scales->shape[2];
+    } else if (scales->rank != self->weight->rank) {
+        return WM_STATUS_OK;
+    }
+    TRY(offer_from_config(grouping, self));
+    if (scales->rank == self->weight->rank) {
+        return offer_row_groups(grouping, self);
+    }
+    if (!self->offered) {
+        const wm_value *stated;
+        TRY(wm_group_setting(grouping, "group_size", &stated));
+        int64_t size = wm_value_int(stated) > 0 ? wm_value_int(stated) : MODELOPT_BLOCK;
+        offer(self, size, size);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_find_grid(wm_grouping *grouping, const wm_group *group, const wm_tensor *weight,
+                       const wm_tensor *scales, wm_grid *result)
+{
+    bool lone = wm_tensor_value_count(scales) == 1;
+    bool by_axes = lone || scales->rank <= weight->rank;
+    for (size_t i = 0; i < weight->rank; i++) {
+        result->shape[i] = !lone && i < scales->rank ? scales->shape[i] : 1;
+        by_axes = by_axes && (result->shape[i] == 1 || result->shape[i] == weight->shape[i]);
+    }
+    /* These give the same values whatever the blocks are called. */
+    if (by_axes) {
+        for (size_t i = 0; i < weight->rank; i++) {
+            result->block[i] = result->shape[i] == 1 ? weight->shape[i] : 1;
+        }
+        return WM_STATUS_OK;
+    }
+    search blocks = {.weight = weight, .grid = result};
+    TRY(search_blocks(grouping, scales, &blocks));
+    if (blocks.found && !blocks.ambiguous) {
+        return WM_STATUS_OK;
+    }
+    const char *problem = "no config gives a weight_block_size or a block_structure. Put the "
+                          "model's own config.json beside it";
+    if (blocks.ambiguous) {
+        problem = "several of the config's block sizes fit those. Start from the unquantised model";
+    } else if (blocks.offered) {
+        problem = "the config's block size does not fit those. Check that the config belongs to "
+                  "these weights";
+    }
+    return wm_group_fail(grouping, group, WM_ERR_FORMAT,
+                         "its shape is %s and its scales' is %s, and %s.",
+                         wm_shape_words(weight->shape, weight->rank).text,
+                         wm_shape_words(scales->shape, scales->rank).text, problem);
+}

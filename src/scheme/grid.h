@@ -1,0 +1,16 @@
+/* Scales for a whole weight, for its rows, for groups within a row, or for blocks. */
+#ifndef WM_SCHEME_GRID_H
+#define WM_SCHEME_GRID_H
+
+#include "scheme/group.h"
+
+/* How scales lie over a weight. Both have the weight's rank. */
+typedef struct wm_grid {
+    int64_t block[WM_RANK_MAX]; /* the values that one scale covers */
+    int64_t shape[WM_RANK_MAX]; /* of the scales */
+} wm_grid;
+
+wm_status wm_find_grid(wm_grouping *grouping, const wm_group *group, const wm_tensor *weight,
+                       const wm_tensor *scales, wm_grid *result);
+
+#endif
