@@ -111,6 +111,17 @@ bool wm_says(const wm_value *object, const char *key, const char *word)
     return text && wm_equal_ignoring_case(text, word);
 }
 
+const wm_value *wm_layer_setting(const wm_value *object, const wm_group *group)
+{
+    const wm_value *found = NULL;
+    for (size_t i = 0; wm_value_key(object, i); i++) {
+        if (wm_text_is(group->stem, wm_value_key(object, i))) {
+            found = wm_value_item(object, i, NULL);
+        }
+    }
+    return found;
+}
+
 bool wm_is_by_modelopt(const wm_grouping *grouping)
 {
     /* Its own file names no method. */

@@ -11,7 +11,6 @@ typedef struct foreign_scheme {
 
 static const foreign_scheme schemes[] = {
     {"MLX's quantised layout", ".weight", ".scales", true},
-    {"ModelOpt's 4-bit layout", ".weight", ".weight_scale_2", true},
     {"EXL2", ".q_weight", ".q_scale", true},
     {"EXL3", ".trellis", ".suh", true},
     {"HQQ", ".W_q", ".scale", true},

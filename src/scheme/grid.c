@@ -142,3 +142,27 @@ wm_status wm_find_grid(wm_grouping *grouping, const wm_group *group, const wm_te
                          wm_shape_words(weight->shape, weight->rank).text,
                          wm_shape_words(scales->shape, scales->rank).text, problem);
 }
+
+bool wm_has_row_groups(const wm_tensor *codes, const wm_tensor *scales, int64_t items)
+{
+    size_t last = codes->rank - 1U;
+    return scales->rank == codes->rank &&
+           memcmp(codes->shape, scales->shape, last * sizeof *codes->shape) == 0 &&
+           codes->shape[last] % items == 0 && codes->shape[last] / items == scales->shape[last];
+}
+
+wm_status wm_scale_row_groups(wm_grouping *grouping, wm_group *group, const wm_tensor *codes,
+                              wm_dtype dtype, const wm_tensor *scales, int64_t size)
+{
+    int64_t shape[WM_RANK_MAX];
+    int64_t block[WM_RANK_MAX];
+    for (size_t i = 0; i < scales->rank; i++) {
+        block[i] = i + 1 == scales->rank ? size : 1;
+        shape[i] = scales->shape[i] * block[i];
+    }
+    wm_tensor *values;
+    TRY(wm_make_reinterpreted(grouping->arena, codes, dtype, shape, scales->rank, &values,
+                              grouping->error));
+    return wm_make_scaled(grouping->arena, values, scales, block, 0, &group->weight,
+                          grouping->error);
+}

@@ -13,4 +13,10 @@ typedef struct wm_grid {
 wm_status wm_find_grid(wm_grouping *grouping, const wm_group *group, const wm_tensor *weight,
                        const wm_tensor *scales, wm_grid *result);
 
+/* Whether there is one scale for each `items` along the last axis of the codes. */
+bool wm_has_row_groups(const wm_tensor *codes, const wm_tensor *scales, int64_t items);
+/* Makes the group's weight of codes that hold small floats, with a scale for each `size`. */
+wm_status wm_scale_row_groups(wm_grouping *grouping, wm_group *group, const wm_tensor *codes,
+                              wm_dtype dtype, const wm_tensor *scales, int64_t size);
+
 #endif

@@ -38,6 +38,7 @@ wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_grou
 wm_status wm_group_bitsandbytes(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_packed_integers(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_int8(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 
 /* ---- Their tools ---- */
 
@@ -77,6 +78,8 @@ wm_status wm_group_either_setting(wm_grouping *grouping, const char *key, const 
                                   const wm_value **value);
 /* Whether an object has this string under the key, in either case. */
 bool wm_says(const wm_value *object, const char *key, const char *word);
+/* The member of an object whose key is the group's stem, or NULL. */
+const wm_value *wm_layer_setting(const wm_value *object, const wm_group *group);
 /* Once a setting has been asked for. */
 bool wm_is_by_modelopt(const wm_grouping *grouping);
 /* Whether the model's config.json says that it is quantised. */

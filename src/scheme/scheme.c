@@ -8,7 +8,7 @@
 
 static const wm_scheme_fn schemes[] = {
     wm_group_gptq_or_awq,     wm_group_fp8,  wm_group_mxfp4, wm_group_bitsandbytes,
-    wm_group_packed_integers, wm_group_int8,
+    wm_group_packed_integers, wm_group_int8, wm_group_fp4,
 };
 
 /* What a runtime needs to quantise activations, and the marks that ComfyUI leaves. */
@@ -109,13 +109,19 @@ static wm_status dequantise(wm_catalog *catalog, wm_error *error)
     return wm_check_leftovers(&grouping, is_quantised);
 }
 
+static bool may_be_packed(const wm_tensor *tensor)
+{
+    return wm_ends_with(tensor->name, ".weight_packed") ||
+           (tensor->dtype == WM_DTYPE_U8 && wm_ends_with(tensor->name, ".weight"));
+}
+
 /* Packed codes that cannot be understood are counted as stored, which is far too few. The first
  * layer speaks for all, so that opening a model stays quick. */
 static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
 {
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
-        if (!wm_ends_with(tensor->name, ".weight_packed")) {
+        if (!may_be_packed(tensor)) {
             continue;
         }
         wm_error problem;

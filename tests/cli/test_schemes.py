@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 from packing import packed_integers
@@ -86,3 +87,43 @@ def test_integers_in_bytes(tmp_path, shape, symmetric):
     size = 96 // shape[1]
     want = (BYTES.astype("f4") - zeros.repeat(size, 1)) * tensors["weight_scale"].repeat(size, 1)
     check(save(tmp_path, tensors | {"input_scale": np.ones(1, "f4")}, config), want)
+
+
+PAIRS = RNG.integers(0, 256, (3, 40, 48), np.uint8)
+F4 = np.stack([PAIRS & 15, PAIRS >> 4], -1).view(ml_dtypes.float4_e2m1fn).astype("f4")
+F4 = F4.reshape(3, 40, 96)
+E4M3 = RNG.uniform(1, 400, (3, 40, 6)).astype(ml_dtypes.float8_e4m3fn)
+EXPONENTS = RNG.integers(120, 130, (3, 40, 3), np.uint8)
+POWERS = np.exp2(EXPONENTS.astype("f4") - 127).repeat(32, -1)
+
+
+@pytest.mark.parametrize(
+    "config", [in_sets({"type": "float", "num_bits": 4}), {"data_type": "nv_fp"}]
+)
+def test_nvfp4_with_a_scale_that_divides(tmp_path, config):
+    overall = np.float32([1234.5])
+    tensors = {"weight_packed": PAIRS[0], "weight_scale": E4M3[0], "weight_global_scale": overall}
+    check(save(tmp_path, tensors, config), F4[0] * (E4M3[0].astype("f4") / overall).repeat(16, 1))
+    del tensors["weight_global_scale"]
+    assert "NVFP4" in refusal(save(tmp_path, tensors, config))
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_modelopts_nvfp4(tmp_path, shape):
+    overall = np.asarray(RNG.random(shape, "f4"))
+    tensors = {"weight": PAIRS, "weight_scale": E4M3, "weight_scale_2": overall}
+    assert "more parameters" in warnings(save(tmp_path, tensors, None))
+    save(tmp_path, tensors, {"quant_algo": "NVFP4"}, "quantization", "hf_quant_config.json")
+    check(tmp_path, F4 * (E4M3.astype("f4") * overall.reshape(-1, 1, 1)).repeat(16, 2))
+    for_comfyui = {f"l.{name}": part for name, part in tensors.items()}
+    save_file(for_comfyui, tmp_path / "model.safetensors", {"quantization_config": "{}"})
+    assert "in the order" in refusal(tmp_path)
+
+
+def test_mxfp4_is_told_from_integers(tmp_path):
+    tensors = {"weight_packed": PAIRS[0], "weight_scale": EXPONENTS[0]}
+    of_floats, of_integers = {"data_type": "mx_fp"}, {"data_type": "mx_int"}
+    for config in [of_floats, of_integers | {"extra_config": {"l": of_floats}}]:
+        check(save(tmp_path, tensors, config), F4[0] * POWERS[0])
+    for config in [of_integers, of_floats | {"extra_config": {".*": of_integers}}]:
+        assert "MXFP4" in refusal(save(tmp_path, tensors, config))
