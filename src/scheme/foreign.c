@@ -15,7 +15,6 @@ static const foreign_scheme schemes[] = {
     {"EXL3", ".trellis", ".suh", true},
     {"HQQ", ".W_q", ".scale", true},
     {"AQLM", ".codes", ".codebooks", true},
-    {"bitsandbytes' 8-bit layout", ".weight", ".SCB", false},
     {"PyTorch's own quantised form", "", ".q_zero_point", false},
 };
 

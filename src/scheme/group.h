@@ -39,6 +39,8 @@ wm_status wm_group_bitsandbytes(wm_grouping *grouping, const wm_tensor *tensor, 
 wm_status wm_group_packed_integers(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_int8(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_bitsandbytes_int8(wm_grouping *grouping, const wm_tensor *tensor,
+                                     wm_group *group);
 
 /* ---- Their tools ---- */
 

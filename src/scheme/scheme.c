@@ -8,7 +8,7 @@
 
 static const wm_scheme_fn schemes[] = {
     wm_group_gptq_or_awq,     wm_group_fp8,  wm_group_mxfp4, wm_group_bitsandbytes,
-    wm_group_packed_integers, wm_group_int8, wm_group_fp4,
+    wm_group_packed_integers, wm_group_int8, wm_group_fp4,   wm_group_bitsandbytes_int8,
 };
 
 /* What a runtime needs to quantise activations, and the marks that ComfyUI leaves. */

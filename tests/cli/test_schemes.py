@@ -127,3 +127,12 @@ def test_mxfp4_is_told_from_integers(tmp_path):
         check(save(tmp_path, tensors, config), F4[0] * POWERS[0])
     for config in [of_integers, of_floats | {"extra_config": {".*": of_integers}}]:
         assert "MXFP4" in refusal(save(tmp_path, tensors, config))
+
+
+def test_bitsandbytes_in_8_bits(tmp_path):
+    tensors = {"weight": BYTES, "SCB": RNG.random(40, "f4"), "weight_format": np.array(0, "u1")}
+    config = {"quant_method": "bitsandbytes", "load_in_8bit": True, "llm_int8_threshold": 6.0}
+    check(save(tmp_path, tensors, config), BYTES * tensors["SCB"][:, None] * np.float32(1 / 127))
+    assert "tiles" in refusal(
+        save(tmp_path, tensors | {"weight_format": np.array(2, "u1")}, config)
+    )
