@@ -56,6 +56,30 @@ static wm_status add_copy(wm_job *job, const wm_settings *place, const char *nam
     return add_file(job, name, &file);
 }
 
+static wm_status add_json(wm_job *job, const char *name, const wm_value *value)
+{
+    wm_builder text = {.arena = job->draft.arena};
+    wm_output_file file = {0};
+    TRY(wm_json_write(&text, value, true, job->error));
+    TRY(wm_output_set_header(&file, &text, 1, job->error));
+    return add_file(job, name, &file);
+}
+
+static wm_status add_dequantised_params(wm_job *job, const char *name)
+{
+    wm_catalog *draft = &job->draft;
+    const wm_value *found;
+    TRY(wm_sidecar_json(draft->settings, draft->arena, name, &found, job->error));
+    if (!wm_value_find(found, "quantization") && !wm_value_find(found, "quantization_config")) {
+        return add_copy(job, draft->settings, name);
+    }
+    wm_members members = {(wm_member *)found->as.members, found->count, found->count};
+    wm_remove_member(&members, "quantization");
+    wm_remove_member(&members, "quantization_config");
+    wm_value params = wm_object_value(&members);
+    return add_json(job, name, &params);
+}
+
 static wm_status add_config(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
@@ -65,12 +89,8 @@ static wm_status add_config(wm_job *job)
         return found ? add_copy(job, draft->settings, "config.json") : WM_STATUS_OK;
     }
     wm_value config = *found;
-    wm_builder text = {.arena = draft->arena};
-    wm_output_file file = {0};
     TRY(wm_correct_config(job, &config));
-    TRY(wm_json_write(&text, &config, true, job->error));
-    TRY(wm_output_set_header(&file, &text, 1, job->error));
-    return add_file(job, "config.json", &file);
+    return add_json(job, "config.json", &config);
 }
 
 /* An adapter is a companion to its base, but not to itself. */
@@ -84,6 +104,9 @@ static wm_status add_companion(wm_job *job, const char *name)
 {
     if (strcmp(name, "config.json") == 0) {
         return add_config(job);
+    }
+    if (strcmp(name, "params.json") == 0 && wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE)) {
+        return add_dequantised_params(job, name);
     }
     bool is_outdated = wm_companion_of(name) == WM_COMPANION_QUANTISED &&
                        wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE);

@@ -15,15 +15,17 @@ static const char *const *const layout_keys =
           "format", "fmt", "scale_fmt", "scale_dtype", "checkpoint_format", "packing_format",
           "pack_dtype", "data_type", "expert_dtype", "weight_block_size", "weight_scale_method",
           "weight_scale_semantics", "config_groups", "sparsity_config", "quantization_status",
-          "dynamic", "extra_config", "*load_in_[48]bit", "bnb_4bit_*", "meta");
+          "dynamic", "extra_config", "*load_in_[48]bit", "bnb_4bit_*", "meta", "qformat_weight",
+          "qscheme_weight", "block_size_in", "block_size_out");
 /* Which layers were quantised. */
 static const char *const *const selection_keys =
     GLOBS("lm_head", "ignore", "ignored_layers", "exclude_modules", "modules_*", "*block_name*",
           "module_name_*", "quant_block_list", "quantized_layers", "llm_int8_*");
 /* How a runtime computes, and what it does to activations and the cache. */
-static const char *const *const runtime_keys = GLOBS(
-    "act_*", "activation*", "*kv_cache*", "static_kv_*", "static_attention_*", "backend",
-    "*exllama*", "use_cuda_fp16", "max_input_length", "do_fuse", "fuse_max_seq_len", "dequantize");
+static const char *const *const runtime_keys =
+    GLOBS("act_*", "qscheme_act", "qdynamic_act", "activation*", "*kv_cache*", "static_kv_*",
+          "static_attention_*", "backend", "*exllama*", "use_cuda_fp16", "max_input_length",
+          "do_fuse", "fuse_max_seq_len", "dequantize");
 /* How the codes were searched for, and by what. */
 static const char *const *const history_keys =
     GLOBS("damp_*", "true_sequential", "dataset", "tokenizer", "batch_size", "pad_token_id",
@@ -65,7 +67,9 @@ static wm_status read_config(wm_grouping *grouping)
     static const struct {
         const char *name;
         const char *key; /* that the settings are under, or NULL */
-    } own_files[] = {{"hf_quant_config.json", "quantization"},
+    } own_files[] = {{"params.json", "quantization"},
+                     {"params.json", "quantization_config"},
+                     {"hf_quant_config.json", "quantization"},
                      {"quant_config.json", NULL},
                      {"quantize_config.json", NULL}};
     wm_members merged = {0};

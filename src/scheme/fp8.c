@@ -37,10 +37,10 @@ wm_status wm_group_fp8(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     if (!is_weight) {
         wm_group_start(group, tensor, "");
     }
-    /* The last two are what DeepSeek's own code and ComfyUI write. */
-    static const char *const suffixes[2][4] = {
+    /* The last three are what DeepSeek's own code, ComfyUI and Mistral write. */
+    static const char *const suffixes[2][5] = {
         {"_scale_inv", "_scale"},
-        {".weight_scale_inv", ".weight_scale", ".scale", ".scale_weight"}};
+        {".weight_scale_inv", ".weight_scale", ".scale", ".scale_weight", ".qscale_weight"}};
     const wm_tensor *scales = NULL;
     for (size_t i = 0; !scales && i < COUNT_OF(suffixes[0]) && suffixes[is_weight][i]; i++) {
         scales = wm_group_take(grouping, group, suffixes[is_weight][i]);

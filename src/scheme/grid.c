@@ -62,6 +62,12 @@ static wm_status offer_from_config(wm_grouping *grouping, search *self)
     TRY(wm_group_setting(grouping, "weight_block_size", &sizes));
     TRY(wm_group_setting(grouping, "config_groups", &groups));
     offer_pair(self, sizes);
+    /* Mistral's spelling. */
+    const wm_value *rows = wm_value_find(grouping->config, "block_size_out");
+    if (rows) {
+        offer(self, wm_value_int(rows),
+              wm_value_int(wm_value_find(grouping->config, "block_size_in")));
+    }
     for (size_t i = 0; wm_value_key(groups, i); i++) {
         const wm_value *weights = wm_value_find(wm_value_item(groups, i, NULL), "weights");
         offer_pair(self, wm_value_find(weights, "block_structure"));

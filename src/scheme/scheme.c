@@ -14,9 +14,9 @@ static const wm_scheme_fn schemes[] = {
 /* What a runtime needs to quantise activations, and the marks that ComfyUI leaves. */
 static const char *const *const for_activations =
     GLOBS("*.input_scale", "*.input_scale_ub", "*.input_global_scale", "*.input_zero_point",
-          "*.scale_input", "*[._]activation_scale", "*_proj_input_scale", "*_proj.output_scale",
-          "*_proj.output_zero_point", "*.k_proj.k_bias", "*.v_proj.v_bias", "*.comfy_quant",
-          "*scaled_fp8");
+          "*.scale_input", "*.qscale_act", "*[._]activation_scale", "*_proj_input_scale",
+          "*_proj.output_scale", "*_proj.output_zero_point", "*.k_proj.k_bias", "*.v_proj.v_bias",
+          "*.comfy_quant", "*scaled_fp8");
 /* The same for the KV cache and for attention. */
 static const char *const *const for_attention = GLOBS(
     "*.[qkv]_scale", "*.[qkv]_zero_point", "*.[qkv]_global_scale", "*.kv_scale", "*.prob_scale");

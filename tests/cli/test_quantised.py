@@ -233,7 +233,7 @@ BYTES = np.ones((4, 4), "i1")
 @pytest.mark.parametrize(
     ("tensors", "config", "culprit"),
     [
-        ({"weight": FP8, "qscale_weight": ONE}, None, "l.qscale_weight"),
+        ({"weight": FP8, "row_scale": ONE}, None, "l.row_scale"),
         ({"weight": BYTES, "scale": ONE.astype(ml_dtypes.float8_e8m0fnu)}, None, "l.scale"),
         ({"weight": BYTES, "weight_scale": ONE}, None, "a config by compressed-tensors"),
         ({"weight": BYTES, "weights_scaling_factor": ONE}, None, "l.weights_scaling_factor"),
@@ -252,8 +252,8 @@ def test_codes_are_not_passed_off_as_weights(save, tensors, config, culprit):
 
 def test_codes_of_an_unknown_scheme_are_not_cast(save, tmp_path):
     cast = ["--dtype=bf16", "-o", tmp_path / "out" / "m.safetensors"]
-    model = save({"weight": FP8, "qscale_weight": ONE}, None)
-    assert "qscale_weight" in failure("convert", model, *cast)
+    model = save({"weight": FP8, "row_scale": ONE}, None)
+    assert "row_scale" in failure("convert", model, *cast)
     run("convert", save({"weight": FP8, "bias": ONE}, None), *cast)
 
 

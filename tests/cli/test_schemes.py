@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from packing import packed_integers
 from safetensors.numpy import save_file
-from support import failure, floats, query, warnings
+from support import failure, floats, query, run, warnings
 
 RNG = np.random.default_rng(0)
 
@@ -136,3 +136,16 @@ def test_bitsandbytes_in_8_bits(tmp_path):
     assert "tiles" in refusal(
         save(tmp_path, tensors | {"weight_format": np.array(2, "u1")}, config)
     )
+
+
+@pytest.mark.parametrize("blocks", [{}, {"block_size_out": 16, "block_size_in": 64}])
+def test_mistrals_fp8(tmp_path, blocks):
+    codes = BYTES.astype(ml_dtypes.float8_e4m3fn)
+    scales = np.asarray(RNG.random((3, 2) if blocks else ()), ml_dtypes.bfloat16)
+    tensors = {"weight": codes, "qscale_weight": scales, "qscale_act": np.ones(1, "f4")}
+    config = {"qformat_weight": "fp8_e4m3", "qscheme_act": "TENSOR"} | blocks
+    spread = scales.repeat(16, 0).repeat(64, 1)[:40, :96] if blocks else scales
+    model = save(tmp_path, tensors, config, "quantization", "params.json")
+    check(model, codes.astype("f4") * spread.astype("f4"))
+    run("convert", model, "--dequantize", "-o", f"{model}/plain/")
+    assert json.loads((model / "plain" / "params.json").read_bytes()) == {}

@@ -26,6 +26,7 @@ static const wm_trait params = {
         {"rope_scaling.high_freq_factor", "use_scaled_rope ? 4.0 : null"},
         {"rope_scaling.original_max_position_embeddings", "use_scaled_rope ? 8192 : null"}),
     .harmless = GLOBS("multiple_of", "ffn_dim_multiplier", "hidden_dim", "max_batch_size",
+ "quantization", "quantization_config",
                       /* The rest of a legacy header. */
                       "n_vocab", "n_mult", "n_rot", "ftype", "tokens", "scores", "container",
                       "version"),
