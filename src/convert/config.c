@@ -136,6 +136,7 @@ static wm_status correct(wm_job *job, wm_value *config)
     if (wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE)) {
         wm_remove_member(&members, "quantization_config");
         wm_remove_member(&members, "compression_config");
+        wm_remove_member(&members, "quantization");
     }
     config->count = members.count;
     if (job->first_layers) {

@@ -146,7 +146,7 @@ wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_e
     const wm_ruling rulings[] = {
         /* Those that other steps read. */
         {GLOBS("model_type", "architectures", "quantization_config", "compression_config",
-               "tokenizer_class", "*_token_id"),
+               "quantization", "tokenizer_class", "*_token_id"),
          WM_VERDICT_HARMLESS, NULL},
         /* Training, loading, and what a call returns. */
         {GLOBS("_*", "*dtype", "*_version", "*name_or_path", "*drop*", "initializer_*", "init_*",

@@ -13,6 +13,7 @@ wm_status wm_standardise(wm_model *model, wm_error *error)
         return WM_STATUS_OK;
     }
     TRY(wm_dequantize(catalog, error));
+    TRY(wm_require_usual_tensors(catalog, &model->metadata, error));
     TRY(wm_read_config(&config, error));
     TRY(wm_require_family(&config, error));
     TRY(wm_check_config(&config, catalog, error));

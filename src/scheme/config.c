@@ -15,8 +15,8 @@ static const char *const *const layout_keys =
           "format", "fmt", "scale_fmt", "scale_dtype", "checkpoint_format", "packing_format",
           "pack_dtype", "data_type", "expert_dtype", "weight_block_size", "weight_scale_method",
           "weight_scale_semantics", "config_groups", "sparsity_config", "quantization_status",
-          "dynamic", "extra_config", "*load_in_[48]bit", "bnb_4bit_*", "meta", "qformat_weight",
-          "qscheme_weight", "block_size_in", "block_size_out");
+          "dynamic", "extra_config", "*load_in_[48]bit", "bnb_4bit_*", "meta", "mode",
+          "qformat_weight", "qscheme_weight", "block_size_in", "block_size_out");
 /* Which layers were quantised. */
 static const char *const *const selection_keys =
     GLOBS("lm_head", "ignore", "ignored_layers", "exclude_modules", "modules_*", "*block_name*",
@@ -41,7 +41,11 @@ static wm_status read_main_config(wm_grouping *grouping, const wm_value **found)
     const wm_value *whole;
     TRY(wm_sidecar_settings(grouping->catalog->settings, grouping->arena, "config.json", &whole,
                             grouping->error));
-    *found = wm_value_find(whole, "quantization_config");
+    /* MLX reads its own key, and may leave that of the model which it converted. */
+    *found = wm_value_find(whole, "quantization");
+    if (!wm_value_find(*found, "bits")) {
+        *found = wm_value_find(whole, "quantization_config");
+    }
     if (!wm_value_count(*found)) {
         *found = wm_value_find(wm_value_find(whole, "text_config"), "quantization_config");
     }
@@ -214,7 +218,10 @@ wm_status wm_check_quantisation_config(wm_grouping *grouping)
     wm_ledger ledger = {.catalog = grouping->result, .place = file};
     for (size_t i = 0; wm_value_key(config, i); i++) {
         const char *key = wm_value_key(config, i);
-        if (is_in_use(wm_value_item(config, i, NULL))) {
+        const wm_value *value = wm_value_item(config, i, NULL);
+        bool is_layer =
+            grouping->has_layer_keys && (wm_value_find(value, "bits") || strchr(key, '.'));
+        if (is_in_use(value) && !is_layer) {
             TRY(wm_ledger_enter(&ledger, key, error));
         }
     }

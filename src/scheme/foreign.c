@@ -10,7 +10,6 @@ typedef struct foreign_scheme {
 } foreign_scheme;
 
 static const foreign_scheme schemes[] = {
-    {"MLX's quantised layout", ".weight", ".scales", true},
     {"EXL2", ".q_weight", ".q_scale", true},
     {"EXL3", ".trellis", ".suh", true},
     {"HQQ", ".W_q", ".scale", true},

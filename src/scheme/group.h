@@ -14,7 +14,8 @@ typedef struct wm_grouping {
     const wm_value *config;
     const char *config_file; /* the one whose settings win */
     bool config_read;
-    bool warned; /* what is wrong with one layer is mostly wrong with all */
+    bool has_layer_keys; /* the config has settings under the names of layers */
+    bool warned;         /* what is wrong with one layer is mostly wrong with all */
     wm_builder name;
 } wm_grouping;
 
@@ -41,6 +42,11 @@ wm_status wm_group_int8(wm_grouping *grouping, const wm_tensor *tensor, wm_group
 wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_bitsandbytes_int8(wm_grouping *grouping, const wm_tensor *tensor,
                                      wm_group *group);
+wm_status wm_group_mlx(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+
+/* Reports a model that MLX saved, quantised or not, and changed beyond its names. */
+wm_status wm_check_mlx_changes(wm_catalog *catalog, const wm_value *header, bool is_error,
+                               wm_error *error);
 
 /* ---- Their tools ---- */
 

@@ -7,8 +7,15 @@
 #include "scheme/group.h"
 
 static const wm_scheme_fn schemes[] = {
-    wm_group_gptq_or_awq,     wm_group_fp8,  wm_group_mxfp4, wm_group_bitsandbytes,
-    wm_group_packed_integers, wm_group_int8, wm_group_fp4,   wm_group_bitsandbytes_int8,
+    wm_group_gptq_or_awq,
+    wm_group_fp8,
+    wm_group_mxfp4,
+    wm_group_bitsandbytes,
+    wm_group_packed_integers,
+    wm_group_int8,
+    wm_group_fp4,
+    wm_group_bitsandbytes_int8,
+    wm_group_mlx,
 };
 
 /* What a runtime needs to quantise activations, and the marks that ComfyUI leaves. */
@@ -112,7 +119,8 @@ static wm_status dequantise(wm_catalog *catalog, wm_error *error)
 static bool may_be_packed(const wm_tensor *tensor)
 {
     return wm_ends_with(tensor->name, ".weight_packed") ||
-           (tensor->dtype == WM_DTYPE_U8 && wm_ends_with(tensor->name, ".weight"));
+           ((tensor->dtype == WM_DTYPE_U8 || tensor->dtype == WM_DTYPE_U32) &&
+            wm_ends_with(tensor->name, ".weight"));
 }
 
 /* Packed codes that cannot be understood are counted as stored, which is far too few. The first
@@ -143,7 +151,9 @@ static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
 wm_status wm_settle_schemes(wm_catalog *catalog, wm_error *error)
 {
     if (wm_catalog_has_flag(catalog, WM_OPEN_DEQUANTIZE)) {
-        return dequantise(catalog, error);
+        TRY(dequantise(catalog, error));
+        wm_value metadata = wm_object_value(&catalog->metadata);
+        return wm_check_mlx_changes(catalog, &metadata, false, error);
     }
     wm_grouping grouping = grouping_of(catalog, error);
     TRY(wm_note_foreign_scheme(&grouping));
@@ -156,6 +166,11 @@ wm_status wm_dequantize(wm_catalog *draft, wm_error *error)
         return wm_catalog_index(draft, error);
     }
     return dequantise(draft, error);
+}
+
+wm_status wm_require_usual_tensors(wm_catalog *draft, const wm_value *metadata, wm_error *error)
+{
+    return wm_check_mlx_changes(draft, metadata, true, error);
 }
 
 wm_status wm_check_float_codes(const wm_catalog *catalog, wm_arena *arena, wm_error *error)

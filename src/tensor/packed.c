@@ -23,6 +23,11 @@ static int64_t words_for(const wm_packed *self, int64_t values)
     return (values * self->bits + 31) / 32;
 }
 
+static bool has_float_zeros(const wm_packed *self)
+{
+    return self->packing == WM_PACKING_GPTQ_EARLY || self->packing == WM_PACKING_MLX;
+}
+
 static uint64_t cover_packed(const wm_tensor *tensor, wm_region *region)
 {
     const wm_packed *self = tensor->detail;
@@ -99,7 +104,7 @@ static wm_status load_zeros(const wm_packed *self, const group_list *groups, con
                             wm_worker *worker, uint8_t **zeros)
 {
     wm_region stored;
-    if (self->packing == WM_PACKING_GPTQ_EARLY) {
+    if (has_float_zeros(self)) {
         rectangle(&stored, groups->first, groups->count, outputs->start, outputs->count);
         TRY(wm_fill_scratch(self->zeros, &stored, worker));
         *zeros = stored.out;
@@ -195,6 +200,14 @@ static void scale_row(const wm_kernels *kernels, const group_list *groups,
     }
 }
 
+static inline wm_scaling scaling_of(const wm_packed *self, float scale, float zero)
+{
+    if (!has_float_zeros(self)) {
+        return (wm_scaling){scale, zero, 0};
+    }
+    return (wm_scaling){scale, 0, self->packing == WM_PACKING_MLX ? -zero : zero};
+}
+
 static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
 {
     const wm_packed *self = tensor->detail;
@@ -215,14 +228,12 @@ static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, w
     TRY(wm_worker_take(worker, (uint64_t)groups.count * sizeof(wm_scaling), &memory));
 
     wm_scaling *scalings = (wm_scaling *)(void *)memory;
-    bool is_early = self->packing == WM_PACKING_GPTQ_EARLY;
     size_t count = (size_t)inputs->count;
     for (size_t n = 0; n < (size_t)outputs->count; n++) {
         for (size_t group = 0; group < (size_t)groups.count; group++) {
             size_t at = 4 * (group * (size_t)outputs->count + n);
-            float zero = wm_load_float(zeros + at);
-            scalings[group] = (wm_scaling){wm_load_float(scales.out + at), is_early ? 0 : zero,
-                                           is_early ? zero : 0};
+            scalings[group] =
+                scaling_of(self, wm_load_float(scales.out + at), wm_load_float(zeros + at));
         }
         unpack_row(self, &words, n, count, codes);
         scale_row(worker->kernels, &groups, scalings, codes, count, region->out + 4 * n * count);
@@ -255,7 +266,7 @@ wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor *
     TRY_ALLOC(self, error);
     TRY(prepare(arena, self->by_rows, false, &self->words, error));
     TRY(prepare(arena, self->by_rows, true, &self->scales, error));
-    TRY(prepare(arena, self->by_rows, self->packing == WM_PACKING_GPTQ_EARLY, &self->zeros, error));
+    TRY(prepare(arena, self->by_rows, has_float_zeros(self), &self->zeros, error));
     TRY(wm_tensor_derive(arena, packed->words, &kind, WM_DTYPE_F32,
                          (int64_t[]){self->scales->shape[1], self->inputs}, 2, weight, error));
     (*weight)->detail = self;

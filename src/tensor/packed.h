@@ -15,6 +15,8 @@ typedef enum wm_packing {
     WM_PACKING_GPTQ_V2,
     /* `zeros` is floats, shaped as the scales: W = scales q - zeros. */
     WM_PACKING_GPTQ_EARLY,
+    /* The same, with W = scales q + zeros. */
+    WM_PACKING_MLX,
     /* A word of `words` [K, N / 8] or of `zeros` [G, N / 8] holds outputs 0 2 4 6 1 3 5 7. */
     WM_PACKING_AWQ
 } wm_packing;

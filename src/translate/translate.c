@@ -103,6 +103,7 @@ static wm_status translate_weights(wm_translation *self, bool finds_projector)
     wm_pooling pooling = WM_POOLING_NONE;
     if (!vocabulary_only) {
         TRY(wm_dequantize(draft, self->error));
+        TRY(wm_require_usual_tensors(draft, self->source_metadata, self->error));
     }
     TRY(read_config(self));
     if (finds_projector) {

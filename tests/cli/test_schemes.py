@@ -1,13 +1,14 @@
 """The schemes that store a weight by rows, against their formulas worked in NumPy."""
 
 import json
+import shutil
 
 import ml_dtypes
 import numpy as np
 import pytest
-from packing import packed_integers
-from safetensors.numpy import save_file
-from support import failure, floats, query, run, warnings
+from packing import bit_stream, packed_integers
+from safetensors.numpy import load_file, save_file
+from support import ROOT, failure, floats, query, run, warnings
 
 RNG = np.random.default_rng(0)
 
@@ -149,3 +150,37 @@ def test_mistrals_fp8(tmp_path, blocks):
     check(model, codes.astype("f4") * spread.astype("f4"))
     run("convert", model, "--dequantize", "-o", f"{model}/plain/")
     assert json.loads((model / "plain" / "params.json").read_bytes()) == {}
+
+
+@pytest.mark.parametrize(
+    ("rows", "bits", "size"), [((40,), 2, 32), ((40,), 3, 64), ((3, 40), 4, 64), ((40,), 6, 128)]
+)
+def test_mlx(tmp_path, rows, bits, size):
+    codes = RNG.integers(0, 2**bits, (*rows, 256))
+    scales, biases = RNG.normal(size=(2, *rows, 256 // size)).astype(ml_dtypes.bfloat16)
+    tensors = {"weight": bit_stream(codes, bits).view("u4"), "scales": scales, "biases": biases}
+    want = codes.astype("f4") * scales.astype("f4").repeat(size, -1)
+    want += biases.astype("f4").repeat(size, -1)
+    settings = {"bits": bits, "group_size": size}
+    others = {"bits": 8, "group_size": 128, "other.layer": True}
+    for config in [settings, others | {"l": settings}]:
+        check(save(tmp_path, tensors, config, "quantization"), want)
+    run("convert", tmp_path, "--dequantize", "-o", f"{tmp_path}/plain/")
+    assert json.loads((tmp_path / "plain" / "config.json").read_bytes()) == {}
+    for config in [None, others, settings | {"mode": "new"}]:
+        assert "MLX" in refusal(save(tmp_path, tensors, config, "quantization"))
+
+
+def test_mlx_with_codes_of_floats(tmp_path):
+    tensors = {"weight": PAIRS.view("u4"), "scales": EXPONENTS}
+    check(save(tmp_path, tensors, {"bits": 4, "group_size": 32, "mode": "mxfp4"}), F4 * POWERS)
+
+
+def test_what_mlx_rearranges_is_not_translated(tmp_path):
+    model = shutil.copytree(ROOT / "tests" / "models" / "llama", tmp_path / "m")
+    tensors = load_file(model / "model.safetensors")
+    tensors["model.layers.0.mixer.conv1d.weight"] = np.ones((8, 4, 1), "f4")
+    save_file(tensors, model / "model.safetensors", {"format": "mlx"})
+    assert "MLX rearranges" in failure("convert", model, "-o", tmp_path / "m.gguf")
+    assert "MLX rearranges" in failure("ls", model, "--standard")
+    assert "MLX rearranges" in warnings(model, "--dequantize")

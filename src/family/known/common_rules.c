@@ -47,7 +47,13 @@ const wm_rule wm_gated_mlp_rules[] = {
 
 #define FUSED_SHAPE "num_local_experts, 2 * $expert_size, hidden_size"
 
-/* The variants are how transformers 5 holds them in memory. */
+/* How MLX saves the experts of a block. */
+#define SWITCHED_EXPERTS(block, size) \
+    {"layers.#." block ".switch_mlp.gate_proj.weight", "blk.#.ffn_gate_exps.weight", "num_local_experts, " size ", hidden_size", NULL, WM_RULE_VARIANT}, \
+    {"layers.#." block ".switch_mlp.up_proj.weight", "blk.#.ffn_up_exps.weight", "num_local_experts, " size ", hidden_size", NULL, WM_RULE_VARIANT}, \
+    {"layers.#." block ".switch_mlp.down_proj.weight", "blk.#.ffn_down_exps.weight", "num_local_experts, hidden_size, " size, NULL, WM_RULE_VARIANT}
+
+/* The fused variants are how transformers 5 holds them in memory. */
 const wm_rule wm_expert_rules[] = {
     {"layers.#.mlp.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
     {"layers.#.mlp.experts.@.gate_proj.*", "blk.#.ffn_gate_exps.*", "$expert_size, hidden_size"},
@@ -59,6 +65,7 @@ const wm_rule wm_expert_rules[] = {
      STEPS(TAKE(1, "$expert_size", "$expert_size")), WM_RULE_VARIANT},
     {"layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps.weight",
      "num_local_experts, hidden_size, $expert_size", NULL, WM_RULE_VARIANT},
+    SWITCHED_EXPERTS("mlp", "$expert_size"),
     {0},
 };
 
@@ -70,6 +77,7 @@ const wm_rule wm_mixtral_expert_rules[] = {
      "intermediate_size, hidden_size"},
     {"layers.#.block_sparse_moe.experts.@.w2.*", "blk.#.ffn_down_exps.*",
      "hidden_size, intermediate_size"},
+    SWITCHED_EXPERTS("block_sparse_moe", "intermediate_size"),
     {0},
 };
 
