@@ -25,7 +25,17 @@ def random_groups(rng, outputs, inputs, bits, group_of, symmetric=False):
     return codes, zeros, scales, np.ascontiguousarray(weight)
 
 
-def gptq(rng, outputs, inputs, bits=4, size=32, reorder=False, version=1, subtrahends=None):
+def gptq(
+    rng,
+    outputs,
+    inputs,
+    bits=4,
+    size=32,
+    reorder=False,
+    version=1,
+    subtrahends=None,
+    symmetric=False,
+):
     """Gives a random layer's tensors, and the weight that they stand for.
 
     Version 1 takes one from each zero point. GPTQModel instead takes `subtrahends`, in turn, from
@@ -33,7 +43,7 @@ def gptq(rng, outputs, inputs, bits=4, size=32, reorder=False, version=1, subtra
     """
     group_of = np.arange(inputs) // size
     group_of = rng.permutation(group_of) if reorder else group_of
-    codes, zeros, scales, weight = random_groups(rng, outputs, inputs, bits, group_of)
+    codes, zeros, scales, weight = random_groups(rng, outputs, inputs, bits, group_of, symmetric)
     if subtrahends:
         words = bit_stream(zeros, bits).view("<u4")
         stored = (words - np.resize(np.uint32(subtrahends), words.shape[1])).view("<i4")

@@ -4,6 +4,7 @@
 #include "format/ggml_types.h"
 #include "mix/choice.h"
 #include "scheme/scheme.h"
+#include "tensor/repack.h"
 
 static bool is_real(wm_dtype dtype)
 {
@@ -59,6 +60,9 @@ static wm_dtype wanted(const wm_job *job, const wm_tensor *tensor)
 typedef struct changes {
     bool substituted[WM_DTYPE_COUNT];
     bool requantised;
+    size_t repacked;                 /* tensors that became Q4_0 with the codes that they had */
+    size_t inexact;                  /* those of them with a scale that F16 does not hold */
+    size_t reencoded;                /* dequantised tensors that became Q4_0 by their values */
     uint64_t values[WM_DTYPE_COUNT]; /* written in each dtype */
 } changes;
 
@@ -100,6 +104,46 @@ wm_status wm_encode_tensor(const wm_job *job, wm_arena *arena, const wm_tensor *
     return wm_make_cast(arena, tensor, dtype, flags, result, job->error);
 }
 
+/* Sets *blocks to NULL unless the tensor can have this dtype with the codes that it has. */
+static wm_status repack(wm_job *job, changes *seen, const wm_tensor *tensor, wm_dtype dtype,
+                        wm_tensor **blocks)
+{
+    *blocks = NULL;
+    if (dtype != WM_DTYPE_Q4_0 || !(tensor->flags & WM_TENSOR_DEQUANTISED)) {
+        return WM_STATUS_OK;
+    }
+    wm_repacking repacking = {.arena = job->draft.arena, .error = job->error};
+    TRY(wm_as_q4_0(&repacking, tensor, blocks));
+    seen->repacked += *blocks != NULL;
+    seen->inexact += *blocks && repacking.rounded;
+    seen->reencoded += !*blocks;
+    return WM_STATUS_OK;
+}
+
+static wm_status note_repacking(wm_job *job, const changes *seen)
+{
+    wm_catalog *draft = &job->draft;
+    if (seen->repacked > seen->inexact) {
+        TRY(wm_catalog_note(draft, job->error,
+                            "symmetric 4-bit groups are repacked as Q4_0 with no further loss, in "
+                            "%zu of the tensors",
+                            seen->repacked - seen->inexact));
+    }
+    if (seen->inexact) {
+        TRY(wm_catalog_note(draft, job->error,
+                            "symmetric 4-bit groups are repacked as Q4_0 with their integers kept "
+                            "and some scales rounded to F16, in %zu of the tensors",
+                            seen->inexact));
+    }
+    if (!seen->reencoded) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_note(draft, job->error,
+                           "quantised weights are rounded again for Q4_0, in %zu of the tensors; "
+                           "only symmetric 4-bit groups of whole blocks can be repacked",
+                           seen->reencoded);
+}
+
 static wm_status recast(wm_job *job, changes *seen, size_t position, wm_dtype asked)
 {
     wm_entry *entry = &job->draft.entries.items[position];
@@ -118,6 +162,12 @@ static wm_status recast(wm_job *job, changes *seen, size_t position, wm_dtype as
     }
     TRY(note_change(job, seen, tensor->dtype, asked, dtype));
     seen->values[dtype] += wm_tensor_value_count(tensor);
+    wm_tensor *blocks;
+    TRY(repack(job, seen, tensor, dtype, &blocks));
+    if (blocks) {
+        entry->tensor = blocks;
+        return WM_STATUS_OK;
+    }
     TRY(wm_encode_tensor(job, arena, tensor, dtype, job->guides ? &job->guides[position] : NULL,
                          &entry->tensor));
     if (job->target != WM_TARGET_GGUF || !wm_tensor_is_ragged(entry->tensor)) {
@@ -199,5 +249,6 @@ wm_status wm_choose_dtypes(wm_job *job)
     for (size_t i = 0; i < draft->entries.count; i++) {
         TRY(recast(job, &seen, i, dtypes[i]));
     }
+    TRY(note_repacking(job, &seen));
     return job->target == WM_TARGET_GGUF ? describe_in_keys(job, &seen) : WM_STATUS_OK;
 }

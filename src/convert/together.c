@@ -120,9 +120,15 @@ static wm_status add_rows(writing *self, const wm_tensor *source, size_t positio
     TRY(hold_in_memory(self, rows, &rows));
     TRY(guide_for(self, position, matrix, &guide));
     for (size_t job = 0; job < self->count; job++) {
-        wm_dtype dtype = self->jobs[job]->draft.entries.items[position].tensor->dtype;
+        const wm_tensor *whole = self->jobs[job]->draft.entries.items[position].tensor;
         wm_tensor *part;
-        TRY(wm_encode_tensor(self->jobs[job], &self->arena, rows, dtype, guide, &part));
+        /* The copy has the values and not the codes, so those are read again. */
+        if (whole->flags & WM_TENSOR_REPACKED) {
+            TRY(wm_make_slice(&self->arena, whole, slices + 3 - source->rank, source->rank - 1U,
+                              &part, self->error));
+        } else {
+            TRY(wm_encode_tensor(self->jobs[job], &self->arena, rows, whole->dtype, guide, &part));
+        }
         TRY(add_output(self, job, part,
                        (uint64_t)(matrix * source->shape[source->rank - 2] + first)));
     }

@@ -1,6 +1,7 @@
 /* Tensors joined along one axis. Each part fills its own stretch of the output. */
 #include "base/checked.h"
 #include "tensor/fill.h"
+#include "tensor/repack.h"
 
 typedef struct concat {
     size_t axis;
@@ -43,10 +44,27 @@ static bool can_join(const wm_tensor *a, const wm_tensor *b, size_t axis)
     return alike;
 }
 
+static wm_status repack_concat(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks)
+{
+    const concat *self = tensor->detail;
+    const wm_tensor **parts = ARENA_ARRAY(repacking->arena, const wm_tensor *, self->count);
+    TRY_ALLOC(parts, repacking->error);
+    for (size_t i = 0; i < self->count; i++) {
+        wm_tensor *part;
+        TRY(wm_as_q4_0(repacking, self->parts[i], &part));
+        if (!part) {
+            return WM_STATUS_OK;
+        }
+        parts[i] = part;
+    }
+    return wm_make_concat(repacking->arena, parts, self->count, self->axis, blocks,
+                          repacking->error);
+}
+
 wm_status wm_make_concat(wm_arena *arena, const wm_tensor *const *parts, size_t count, size_t axis,
                          wm_tensor **joined, wm_error *error)
 {
-    static const wm_tensor_kind kind = {.fill = fill_concat};
+    static const wm_tensor_kind kind = {.fill = fill_concat, .repack = repack_concat};
     const wm_tensor *first = parts[0];
     uint64_t extent = 0;
     for (size_t i = 0; i < count; i++) {

@@ -52,6 +52,8 @@ struct wm_tensor_kind {
     uint64_t (*cover)(const wm_tensor *tensor, wm_region *region);
     /* Optional: the one tensor that this is made from, if all of that is needed for all of it. */
     const wm_tensor *(*input)(const wm_tensor *tensor);
+    /* Optional: see wm_as_q4_0(), which has set *blocks to NULL. */
+    wm_status (*repack)(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks);
     /* Its rows are columns of a file. Fewer, wider reads then gain more than the cache would. */
     bool gathers_columns;
 };

@@ -2,9 +2,13 @@
  * round while they are still packed, which is a fraction of the bytes. */
 #include "tensor/packed.h"
 
+#include <math.h>
+
 #include "base/bytes.h"
 #include "base/checked.h"
+#include "dtype/minifloat.h"
 #include "tensor/fill.h"
+#include "tensor/repack.h"
 
 /* So many values fill whole words at any width. */
 enum {
@@ -241,6 +245,133 @@ static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, w
     return WM_STATUS_OK;
 }
 
+/* ---- As Q4_0: a block is an F16 scale, and 16 bytes of which byte i has codes i and i + 16 ----
+ */
+
+enum {
+    Q4_0_BYTES = 2 + RUN / 2
+};
+
+static wm_status fill_blocks(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
+{
+    const wm_packed *self = tensor->detail;
+    const wm_axis *outputs = &region->axes[0];
+    const wm_axis *inputs = &region->axes[1];
+    group_list groups;
+    wm_region scales;
+    wm_region words;
+    uint8_t *codes;
+    TRY(list_groups(self, inputs, worker, &groups));
+    rectangle(&scales, groups.first, groups.count, outputs->start, outputs->count);
+    TRY(wm_fill_scratch(self->scales, &scales, worker));
+    TRY(load_words(self, inputs, outputs, worker, &words));
+    TRY(wm_worker_take(worker, (uint64_t)inputs->count + RUN, &codes));
+    uint8_t *block = region->out;
+    for (int64_t n = 0; n < outputs->count; n++) {
+        unpack_row(self, &words, (size_t)n, (size_t)inputs->count, codes);
+        for (int64_t k = 0; k < inputs->count; k += RUN, block += Q4_0_BYTES) {
+            int64_t at = (groups.of_input[k] - groups.first) * outputs->count + n;
+            memcpy(block, scales.out + 2 * at, 2);
+            for (int64_t i = 0; i < RUN / 2; i++) {
+                block[2 + i] = (uint8_t)(codes[k + i] | codes[k + i + RUN / 2] << 4);
+            }
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+typedef struct inspection {
+    const wm_packed *packed;
+    uint64_t seen;
+    uint64_t group; /* of the current run */
+    uint64_t rounded;
+} inspection;
+
+static bool stays_in_runs(void *context, const void *data, size_t size)
+{
+    inspection *self = context;
+    size_t width = wm_dtypes[self->packed->groups->dtype].block_bytes;
+    for (size_t at = 0; at < size; at += width, self->seen++) {
+        uint64_t group = wm_load_le((const uint8_t *)data + at, width);
+        if (self->seen % RUN && group != self->group) {
+            return false;
+        }
+        self->group = group;
+    }
+    return true;
+}
+
+static bool has_middle_zeros(void *context, const void *data, size_t size)
+{
+    const wm_packed *packed = ((const inspection *)context)->packed;
+    uint32_t wanted = packed->packing == WM_PACKING_GPTQ_V1 ? 0x77777777 : 0x88888888;
+    /* At 4 bits, the three addends are the same. */
+    uint32_t addend = packed->zero_addends ? packed->zero_addends[0] : 0;
+    for (size_t at = 0; at < size; at += 4) {
+        if (wm_load32((const uint8_t *)data + at) + addend != wanted) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool fits_f16(void *context, const void *data, size_t size)
+{
+    inspection *self = context;
+    for (size_t at = 0; at < size; at += 4) {
+        float scale = wm_load_float((const uint8_t *)data + at);
+        bool fits = true;
+        uint32_t code = wm_minifloat_encode(MINIFLOAT_F16, scale, &fits);
+        if (!fits || !isfinite(scale)) {
+            return false;
+        }
+        self->rounded += wm_minifloat_decode(MINIFLOAT_F16, code) != scale;
+    }
+    return true;
+}
+
+/* WM_ERR_CANCELLED if the layer has no Q4_0 form. The smallest tensor comes first. */
+static wm_status inspect(inspection *self, wm_error *error)
+{
+    const wm_packed *packed = self->packed;
+    if (packed->groups) {
+        TRY(wm_tensor_stream(packed->groups, stays_in_runs, self, NULL, error));
+    }
+    if (packed->zeros) {
+        TRY(wm_tensor_stream(packed->zeros, has_middle_zeros, self, NULL, error));
+    }
+    return wm_tensor_stream(packed->scales, fits_f16, self, NULL, error);
+}
+
+static wm_status repack_packed(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks)
+{
+    static const wm_tensor_kind kind = {
+        .fill = fill_blocks, .cover = cover_packed, .gathers_columns = true};
+    const wm_packed *packed = tensor->detail;
+    wm_error *error = repacking->error;
+    if (packed->bits != 4 || has_float_zeros(packed) || packed->inputs % RUN ||
+        (!packed->groups && packed->group_size % RUN)) {
+        return WM_STATUS_OK;
+    }
+    inspection found = {.packed = packed};
+    wm_status status = inspect(&found, error);
+    if (status) {
+        return status == WM_ERR_CANCELLED ? WM_STATUS_OK : status;
+    }
+    repacking->rounded += found.rounded;
+    wm_tensor *scales;
+    wm_packed *self = wm_arena_copy(repacking->arena, packed, sizeof *packed);
+    TRY_ALLOC(self, error);
+    TRY(wm_make_cast(repacking->arena, packed->scales, WM_DTYPE_F16, 0, &scales, error));
+    self->scales = scales;
+    TRY(wm_tensor_derive(repacking->arena, tensor, &kind, WM_DTYPE_Q4_0, tensor->shape, 2, blocks,
+                         error));
+    (*blocks)->detail = self;
+    return WM_STATUS_OK;
+}
+
+/* ---- Making the tensor ---- */
+
 /* Makes a member F32 if it is of floats, and puts its outputs last. */
 static wm_status prepare(wm_arena *arena, bool by_rows, bool of_floats, const wm_tensor **member,
                          wm_error *error)
@@ -260,8 +391,10 @@ static wm_status prepare(wm_arena *arena, bool by_rows, bool of_floats, const wm
 wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor **weight,
                            wm_error *error)
 {
-    static const wm_tensor_kind kind = {
-        .fill = fill_packed, .cover = cover_packed, .gathers_columns = true};
+    static const wm_tensor_kind kind = {.fill = fill_packed,
+                                        .cover = cover_packed,
+                                        .repack = repack_packed,
+                                        .gathers_columns = true};
     wm_packed *self = wm_arena_copy(arena, packed, sizeof *packed);
     TRY_ALLOC(self, error);
     TRY(prepare(arena, self->by_rows, false, &self->words, error));

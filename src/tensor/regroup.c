@@ -2,6 +2,7 @@
  * any rearrangement of a tensor. For a stored tensor both are often just other strides. */
 #include "base/checked.h"
 #include "tensor/fill.h"
+#include "tensor/repack.h"
 
 typedef struct regrouping {
     const wm_tensor *base;
@@ -64,10 +65,23 @@ static wm_status fill_split(const wm_tensor *tensor, const wm_region *region, wm
     return wm_fill(self->base, &joined, worker);
 }
 
+static wm_status repack_split(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks)
+{
+    const regrouping *self = tensor->detail;
+    TRY(wm_as_q4_0(repacking, self->base, blocks));
+    if (!*blocks) {
+        return WM_STATUS_OK;
+    }
+    wm_status status = wm_make_split(repacking->arena, *blocks, self->axis,
+                                     tensor->shape[self->axis + 1], blocks, repacking->error);
+    return wm_repacked_unless_cut(status, blocks);
+}
+
 wm_status wm_make_split(wm_arena *arena, const wm_tensor *base, size_t axis, int64_t inner,
                         wm_tensor **result, wm_error *error)
 {
-    static const wm_tensor_kind kind = {.fill = fill_split, .cover = cover_split};
+    static const wm_tensor_kind kind = {
+        .fill = fill_split, .cover = cover_split, .repack = repack_split};
     size_t rank = base->rank + 1U;
     if (!base->dtype || wm_tensor_is_ragged(base) || axis >= base->rank || rank > WM_RANK_MAX ||
         inner <= 0 || base->shape[axis] % inner || inner % unit_along(base, axis)) {
@@ -124,10 +138,20 @@ static wm_status fill_merged(const wm_tensor *tensor, const wm_region *region, w
     return WM_STATUS_OK;
 }
 
+static wm_status repack_merged(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks)
+{
+    const regrouping *self = tensor->detail;
+    TRY(wm_as_q4_0(repacking, self->base, blocks));
+    if (!*blocks) {
+        return WM_STATUS_OK;
+    }
+    return wm_make_merged(repacking->arena, *blocks, self->axis, blocks, repacking->error);
+}
+
 wm_status wm_make_merged(wm_arena *arena, const wm_tensor *base, size_t axis, wm_tensor **result,
                          wm_error *error)
 {
-    static const wm_tensor_kind kind = {.fill = fill_merged};
+    static const wm_tensor_kind kind = {.fill = fill_merged, .repack = repack_merged};
     size_t rank = base->rank - 1U;
     int64_t shape[WM_RANK_MAX];
     for (size_t i = 0; i < rank; i++) {

@@ -9,6 +9,7 @@
 #include "io/source.h"
 
 typedef struct wm_tensor_kind wm_tensor_kind;
+typedef struct wm_repacking wm_repacking;
 
 /* What keeps tensors alive: a model, or the handle of a view. It lives in its own arena. */
 typedef struct wm_owner {
@@ -35,6 +36,8 @@ enum {
     WM_TENSOR_REMOTE = 1 << 2,
     /* Its values were decoded from a quantised group, so its F32 overstates their precision. */
     WM_TENSOR_DEQUANTISED = 1 << 3,
+    /* It is what wm_as_q4_0() gave, and encoding its values again would not give its bytes. */
+    WM_TENSOR_REPACKED = 1 << 7,
     WM_TENSOR_INHERITED =
         WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED | WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED
 };

@@ -1,6 +1,7 @@
 /* Slices and transposes. Both map each axis of the view to an axis of its base. A view of a
  * stored tensor is just other strides, so it stays a stored tensor and can be borrowed. */
 #include "tensor/fill.h"
+#include "tensor/repack.h"
 
 enum {
     NO_AXIS = UINT8_MAX
@@ -86,9 +87,11 @@ static wm_status fold_into_strides(wm_arena *arena, const view_map *map, wm_tens
     return wm_stored_set_strides(arena, view, strides, error);
 }
 
+static wm_status repack_view(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks);
+
 static wm_status make_view(wm_arena *arena, const view_map *map, wm_tensor **view, wm_error *error)
 {
-    static const wm_tensor_kind view_kind = {.fill = fill_view};
+    static const wm_tensor_kind view_kind = {.fill = fill_view, .repack = repack_view};
     const wm_tensor *base = map->base;
     bool stored = base->kind == &wm_stored_kind;
     TRY(check_blocks(map, error));
@@ -100,6 +103,18 @@ static wm_status make_view(wm_arena *arena, const view_map *map, wm_tensor **vie
     (*view)->detail = wm_arena_copy(arena, map, sizeof *map);
     TRY_ALLOC((*view)->detail, error);
     return WM_STATUS_OK;
+}
+
+static wm_status repack_view(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks)
+{
+    view_map map = *(const view_map *)tensor->detail;
+    TRY(wm_as_q4_0(repacking, map.base, blocks));
+    if (!*blocks) {
+        return WM_STATUS_OK;
+    }
+    map.base = *blocks;
+    return wm_repacked_unless_cut(make_view(repacking->arena, &map, blocks, repacking->error),
+                                  blocks);
 }
 
 static void add_axis(view_map *map, size_t base_axis, int64_t count, int64_t step)
