@@ -2,12 +2,15 @@
 
 Usage: packers.py FOLDER SEED COUNT, with the packages of packers.txt on PYTHONPATH.
 Writes COUNT cases for each packer to FOLDER/PACKER/N. The weights of each are in N.npz.
+FOLDER/whole gets a few models that can be run.
 """
 
+import copy
 import gc
 import json
 import random
 import sys
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +18,8 @@ import numpy as np
 import torch
 import transformers
 from safetensors.torch import save_file
+
+TOKENS = list(range(1, 600, 25))
 
 
 def random_weight(outputs, inputs):
@@ -202,7 +207,6 @@ def auto_round_fp8(folder, rng, number):
 
 def compressed_tensors(folder, rng, number):
     from compressed_tensors import quantization as library
-    from compressed_tensors.compressors import ModelCompressor
 
     def weights(strategy):
         extra = {
@@ -229,12 +233,7 @@ def compressed_tensors(folder, rng, number):
     for name, value in model.named_parameters():
         if name.endswith("_scale"):
             value.data.uniform_(0.002, 0.01)
-    compressor = ModelCompressor.from_pretrained_model(model)
-    compressor.compress_model(model)
-    model.save_pretrained(folder)
-    compressor.update_config(folder)
-    compressor.decompress_model(model)
-    return {f"{name}.weight": layer.weight for name, layer in projections(model).items()}
+    return compress(model, folder)
 
 
 def transformers_fp8(folder, rng, number):
@@ -253,8 +252,6 @@ def transformers_fp8(folder, rng, number):
 
 
 def modelopt(folder, rng, number):
-    import copy
-
     import modelopt.torch.quantization as library
     from modelopt.torch.export import export_hf_checkpoint
     from modelopt.torch.quantization.qtensor import FP8QTensor
@@ -288,6 +285,210 @@ def modelopt(folder, rng, number):
     return {f"{name}.weight": weight_of(f"{name}.weight") for name in projections(model)}
 
 
+def calibrated(model, groups):
+    """Gives the layers compressed-tensors' scales and zero points, from their extremes."""
+    from compressed_tensors import quantization as library
+    from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+
+    config = library.QuantizationConfig(config_groups=groups, ignore=["lm_head"])
+    library.apply_quantization_config(model, config)
+    for layer in projections(model).values():
+        weight = layer.weight.data
+        overall = None
+        if hasattr(layer, "weight_global_scale"):
+            overall = layer.weight_global_scale.data = generate_gparam(weight.min(), weight.max())
+        parts = weight.reshape(*layer.weight_scale.shape, -1)
+        scale, zero = calculate_qparams(
+            parts.amin(-1), parts.amax(-1), layer.quantization_scheme.weights, overall
+        )
+        layer.weight_scale.data.copy_(scale)
+        if hasattr(layer, "weight_zero_point"):
+            layer.weight_zero_point.data.copy_(zero)
+    return model
+
+
+def compress(model, folder):
+    """Saves the model, and leaves it with the weights that compressed-tensors decodes."""
+    from compressed_tensors.compressors import ModelCompressor
+
+    compressor = ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(folder)
+    compressor.update_config(folder)
+    compressor.decompress_model(model)
+    return {f"{name}.weight": layer.weight for name, layer in projections(model).items()}
+
+
+def compressed_integers(folder, rng, number):
+    def weights(bits):
+        size = rng.choice([None, 16, 32, 128])
+        grouping = {"strategy": "group", "group_size": size} if size else {"strategy": "channel"}
+        return {"num_bits": bits, "symmetric": rng.random() < 0.5} | grouping
+
+    groups = {
+        "mlp": {
+            "targets": ["re:.*mlp.*_proj"],
+            "weights": weights([4, 8, 2, 3, 5, 6, 7][number % 7]),
+        },
+        "attention": {"targets": ["re:.*attn.*_proj"], "weights": weights(rng.choice([4, 8]))},
+    }
+    # With activations of 8 bits, as in W8A8, the weights are not packed.
+    if number % 2:
+        groups["attention"]["weights"] = weights(8)
+        groups["attention"]["input_activations"] = {"strategy": "tensor", "symmetric": False}
+    return compress(calibrated(random_llama(), groups), folder)
+
+
+def compressed_fp4(folder, rng, number):
+    preset = ["NVFP4", "MXFP4", "NVFP4A16", "MXFP4A16"][number % 4]
+    return compress(calibrated(random_llama(), {preset: ["Linear"]}), folder)
+
+
+def auto_round_fp4(folder, rng, number):
+    rounding = rounding_of(random_llama(), scheme="MXFP4")
+    model, _ = rounding.quantize()
+    want = {f"{name}.weight": layer.weight.clone() for name, layer in projections(model).items()}
+    rounding.save_quantized(str(folder), format=["auto_round", "llm_compressor"][number % 2])
+    lift_saved_files(folder)
+    return want
+
+
+def export_by_modelopt(model, recipe, folder):
+    """Saves the model, and gives the weights that ModelOpt decodes."""
+    import modelopt.torch.quantization as library
+    from modelopt.torch.export import export_hf_checkpoint
+    from modelopt.torch.quantization.qtensor import INT8QTensor, NVFP4QTensor
+    from safetensors.torch import load_file
+
+    model.config.architectures = [type(model).__name__]
+    shapes = {f"{name}.weight": layer.weight.shape for name, layer in projections(model).items()}
+    library.quantize(model, copy.deepcopy(getattr(library, recipe)), None)
+    export_hf_checkpoint(model, export_dir=folder)
+    stored = load_file(folder / "model.safetensors")
+
+    def weight_of(name):
+        made = (shapes[name], torch.float32, stored[name])
+        scale = stored[name + "_scale"]
+        if name + "_scale_2" not in stored:
+            return INT8QTensor(*made).dequantize(scale=scale[:, None], block_sizes=None)
+        overall = stored[name + "_scale_2"]
+        return NVFP4QTensor(*made).dequantize(
+            scale=scale, double_scale=overall, block_sizes={-1: 16}
+        )
+
+    return {name: weight_of(name) for name in shapes}
+
+
+def modelopt_nvfp4_and_int8(folder, rng, number):
+    recipe = ["W4A16_NVFP4_CFG", "INT8_WEIGHT_ONLY_CFG", "NVFP4_DEFAULT_CFG"][number % 3]
+    return export_by_modelopt(random_llama(), recipe, folder)
+
+
+def load_in_8_bits(model, folder):
+    """Saves the model, and gives the weights that bitsandbytes decodes."""
+    from bitsandbytes.functional import int8_vectorwise_dequant
+
+    with tempfile.TemporaryDirectory() as plain:
+        model.save_pretrained(plain)
+        config = transformers.BitsAndBytesConfig(load_in_8bit=True)
+        model = type(model).from_pretrained(plain, quantization_config=config, device_map="cpu")
+        model.save_pretrained(folder)
+    return {
+        f"{name}.weight": int8_vectorwise_dequant(layer.weight.data, layer.weight.SCB)
+        for name, layer in projections(model).items()
+    }
+
+
+def bitsandbytes_int8(folder, rng, number):
+    return load_in_8_bits(random_llama(rng.choice([40, 128])), folder)
+
+
+def convert_by_mlx(model, folder, choose=None, **choices):
+    """Saves the model as mlx-lm's conversion does, but for the tokenizer, and gives MLX's."""
+    from mlx_lm import utils
+
+    with tempfile.TemporaryDirectory() as plain:
+        model.save_pretrained(plain)
+        converted, config = utils.load_model(Path(plain))
+    converted, config = utils.quantize_model(converted, config, quant_predicate=choose, **choices)
+    utils.save_model(folder, converted)
+    utils.save_config(config, folder / "config.json")
+    return converted
+
+
+def mlx(folder, rng, number):
+    import mlx.core as mx
+
+    kinds = [{"bits": bits} for bits in [4, 2, 3, 5, 6, 8]]
+    kinds += [{"mode": mode, "bits": None} for mode in ["mxfp4", "nvfp4", "mxfp8"]]
+    kind = kinds[number % len(kinds)]
+    own = {
+        "lm_head": {"bits": rng.choice([3, 6, 8]), "group_size": rng.choice([32, 128])},
+        "model.layers.0.mlp.up_proj": {"bits": 8},
+        "model.layers.0.mlp.down_proj": False,
+    }
+    model = convert_by_mlx(
+        random_llama().to(rng.choice([torch.bfloat16, torch.float16])),
+        folder,
+        lambda name, layer: own.get(name, True),
+        group_size=kind["bits"] and rng.choice([32, 64, 128]),
+        **kind,
+    )
+
+    def weight_of(layer):
+        parts = [layer.scales]
+        if layer.mode == "affine":
+            parts = [layer.scales.astype(mx.float32), layer.biases.astype(mx.float32)]
+        settings = {"group_size": layer.group_size, "bits": layer.bits, "mode": layer.mode}
+        values = mx.dequantize(layer.weight, *parts, **settings, dtype=mx.float32)
+        return torch.tensor(np.array(values))
+
+    layers = model.named_modules()
+    return {f"{name}.weight": weight_of(layer) for name, layer in layers if "scales" in layer}
+
+
+def whole_model(kind, **settings):
+    """It has room for the tokenizer of tiny.py, and weights so large that attention matters."""
+    sizes = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32, "vocab_size": 608}
+    config = transformers.AutoConfig.for_model(kind, **sizes | settings)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for weight in model.parameters():
+        weight.data += torch.randn_like(weight) * 0.1
+    return model
+
+
+def write_whole_models(root):
+    """One of each main kind. Beside each folder are its logits after TOKENS."""
+
+    def by_transformers(name, write):
+        model = whole_model("llama", intermediate_size=256)
+        weights = write(copy.deepcopy(model), root / name)
+        assert not model.load_state_dict(weights, strict=False).unexpected_keys
+        np.save(root / name, model(torch.tensor([TOKENS])).logits[0].detach().numpy())
+
+    def by_mlx(name, model):
+        import mlx.core as mx
+
+        converted = convert_by_mlx(model, root / name, group_size=32, bits=4)
+        np.save(root / name, np.array(converted(mx.array([TOKENS]))[0]))
+
+    def compressing(preset, dtype=torch.float32):
+        def write(model, folder):
+            for layer in projections(model).values():
+                layer.to(dtype)
+            return compress(calibrated(model, {preset: ["Linear"]}), folder)
+
+        return write
+
+    by_transformers("w8a8", compressing("W8A8"))
+    by_transformers("w4a16", compressing("W4A16", torch.float16))
+    by_transformers("nvfp4", lambda model, to: export_by_modelopt(model, "W4A16_NVFP4_CFG", to))
+    by_transformers("bitsandbytes", load_in_8_bits)
+    by_mlx("mlx", whole_model("llama"))
+    by_mlx("mlx_experts", whole_model("mixtral", num_local_experts=4))
+
+
 PACKERS = [
     transformers_fp8,
     compressed_tensors,
@@ -296,6 +497,12 @@ PACKERS = [
     auto_round_fp8,
     gptqmodel_integers,
     gptqmodel_fp8,
+    compressed_integers,
+    compressed_fp4,
+    auto_round_fp4,
+    modelopt_nvfp4_and_int8,
+    bitsandbytes_int8,
+    mlx,
 ]
 
 if __name__ == "__main__":
@@ -313,3 +520,5 @@ if __name__ == "__main__":
                 folder.with_suffix(".npz"),
                 **{name: value.detach().float().numpy() for name, value in want.items()},
             )
+    torch.manual_seed(seed)
+    write_whole_models(root / "whole")

@@ -8,8 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
+import libllama
+import ml_dtypes
 import numpy as np
 import pytest
+import tiny
 from safetensors.numpy import load_file
 from support import query, run
 
@@ -23,7 +27,14 @@ PACKERS = [
     "compressed_tensors",
     "transformers_fp8",
     "modelopt",
+    "compressed_integers",
+    "compressed_fp4",
+    "auto_round_fp4",
+    "modelopt_nvfp4_and_int8",
+    "bitsandbytes_int8",
+    "mlx",
 ]
+WHOLE = ["w8a8", "w4a16", "nvfp4", "bitsandbytes", "mlx", "mlx_experts"]
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +61,9 @@ def test_values_equal_the_packers_own(packed, tmp_path):
     for packer in PACKERS:
         for number in range(CASES):
             check(packed / packer / str(number), tmp_path / "plain.safetensors")
+    for kind in WHOLE:
+        check_logits(packed / "whole" / kind)
+    check_repacking(packed / "whole" / "w4a16")
 
 
 def check(model, output):
@@ -57,6 +71,36 @@ def check(model, output):
     run("convert", model, "--dequantize", "--dtype=f32", "-o", output, "--force")
     got = load_file(output)
     for name, want in np.load(model.with_suffix(".npz")).items():
+        if model.parent.name == "compressed_fp4":
+            # It decodes to nothing wider.
+            got[name] = got[name].astype(ml_dtypes.bfloat16).astype("f4")
         np.testing.assert_array_equal(got[name], want, f"{name} of {model}")
     assert all(name.endswith((".weight", ".bias")) for name in got)
     assert query("info", model)["parameter_count"] == sum(value.size for value in got.values())
+
+
+def logit_error(model, quant):
+    file = model / f"{quant}.gguf"
+    said = query("convert", model, "--quant", quant, "-o", file, "--force")["warnings"]
+    want = np.load(model.with_suffix(".npy"))
+    got = libllama.examine(file, tokens=list(range(1, 600, 25))).outputs
+    return np.linalg.norm(got - want) / np.linalg.norm(want), said
+
+
+def check_logits(model):
+    (model / "tokenizer.model").write_bytes(tiny.sentencepiece_model())
+    (model / "tokenizer_config.json").write_text('{"add_bos_token": true}')
+    error, said = logit_error(model, "f32")
+    # compressed-tensors rounds this one's weights to F16, as its scales are.
+    assert error < (0.005 if model.name == "w4a16" else 0.0001) and said == [], model
+
+
+def check_repacking(model):
+    error, [said] = logit_error(model, "q4_0")
+    # llama.cpp rounds the inputs of each product to 8 bits, and the embedding is quantised too.
+    assert error < 0.2 and "no further loss, in 14 of" in said
+    floats = {tensor.name: tensor.data for tensor in gguf.GGUFReader(model / "f32.gguf").tensors}
+    for tensor in gguf.GGUFReader(model / "q4_0.gguf").tensors:
+        if tensor.name.startswith("blk."):
+            values = gguf.dequantize(tensor.data, tensor.tensor_type)
+            np.testing.assert_array_equal(values, floats[tensor.name], tensor.name)
