@@ -32,28 +32,6 @@ const wm_tensor *wm_group_take(wm_grouping *grouping, wm_group *group, const cha
     return grouping->catalog->entries.items[position].tensor;
 }
 
-static bool is_matrix(const wm_tensor *tensor)
-{
-    return tensor && tensor->rank == 2 && tensor->bytes && tensor->shape[0] <= INT32_MAX &&
-           tensor->shape[1] <= INT32_MAX;
-}
-
-bool wm_is_word_matrix(const wm_tensor *tensor)
-{
-    return is_matrix(tensor) && (tensor->dtype == WM_DTYPE_I32 || tensor->dtype == WM_DTYPE_U32);
-}
-
-bool wm_is_float_matrix(const wm_tensor *tensor)
-{
-    return is_matrix(tensor) && wm_dtypes[tensor->dtype].class == WM_CLASS_FLOAT;
-}
-
-bool wm_is_index_list(const wm_tensor *tensor)
-{
-    return tensor && tensor->rank == 1 && tensor->shape[0] <= INT32_MAX &&
-           (tensor->dtype == WM_DTYPE_I32 || tensor->dtype == WM_DTYPE_I64);
-}
-
 wm_dtype wm_dtype_of_scales(const wm_tensor *scales)
 {
     return scales->dtype == WM_DTYPE_U8 ? WM_DTYPE_F8_E8M0 : scales->dtype;

@@ -62,10 +62,28 @@ static inline bool wm_is_narrow_float(wm_dtype dtype)
     return type->class == WM_CLASS_FLOAT && type->block_bytes <= type->block_values;
 }
 
-/* These three take NULL, and refuse sizes whose products could overflow. */
-bool wm_is_word_matrix(const wm_tensor *tensor);
-bool wm_is_float_matrix(const wm_tensor *tensor);
-bool wm_is_index_list(const wm_tensor *tensor);
+/* These take NULL, and refuse sizes whose products could overflow. */
+static inline bool wm_is_matrix(const wm_tensor *tensor)
+{
+    return tensor && tensor->rank == 2 && tensor->bytes && tensor->shape[0] <= INT32_MAX &&
+           tensor->shape[1] <= INT32_MAX;
+}
+
+static inline bool wm_is_word_matrix(const wm_tensor *tensor)
+{
+    return wm_is_matrix(tensor) && (tensor->dtype == WM_DTYPE_I32 || tensor->dtype == WM_DTYPE_U32);
+}
+
+static inline bool wm_is_float_matrix(const wm_tensor *tensor)
+{
+    return wm_is_matrix(tensor) && wm_dtypes[tensor->dtype].class == WM_CLASS_FLOAT;
+}
+
+static inline bool wm_is_index_list(const wm_tensor *tensor)
+{
+    return tensor && tensor->rank == 1 && tensor->shape[0] <= INT32_MAX &&
+           (tensor->dtype == WM_DTYPE_I32 || tensor->dtype == WM_DTYPE_I64);
+}
 
 #define WRONG_CONFIG " Check that the config belongs to these weights."
 

@@ -110,7 +110,7 @@ wm_status wm_group_mlx(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     if (!grouping->result) {
         return WM_STATUS_OK;
     }
-    if (kind.codes) {
+    if (!biases) {
         wm_tensor *factors;
         TRY(wm_make_reinterpreted(grouping->arena, scales, kind.scales, scales->shape, scales->rank,
                                   &factors, grouping->error));
