@@ -9,11 +9,10 @@ import sys
 from pathlib import Path
 
 import gguf
-import libllama
 import ml_dtypes
 import numpy as np
 import pytest
-import tiny
+from peers import libllama, tiny
 from safetensors.numpy import load_file
 from support import query, run
 
@@ -79,9 +78,9 @@ def check(model, output):
     assert query("info", model)["parameter_count"] == sum(value.size for value in got.values())
 
 
-def logit_error(model, quant):
-    file = model / f"{quant}.gguf"
-    said = query("convert", model, "--quant", quant, "-o", file, "--force")["warnings"]
+def logit_error(model, quant, *options):
+    file = model.with_suffix(f".{quant}.gguf")
+    said = query("convert", model, "--quant", quant, "-o", file, *options)["warnings"]
     want = np.load(model.with_suffix(".npy"))
     got = libllama.examine(file, tokens=list(range(1, 600, 25))).outputs
     return np.linalg.norm(got - want) / np.linalg.norm(want), said
@@ -96,11 +95,13 @@ def check_logits(model):
 
 
 def check_repacking(model):
-    error, [said] = logit_error(model, "q4_0")
-    # llama.cpp rounds the inputs of each product to 8 bits, and the embedding is quantised too.
-    assert error < 0.2 and "no further loss, in 14 of" in said
-    floats = {tensor.name: tensor.data for tensor in gguf.GGUFReader(model / "f32.gguf").tensors}
-    for tensor in gguf.GGUFReader(model / "q4_0.gguf").tensors:
+    unquantised = [f"--tensor-type={name}.weight=f32" for name in ["token_embd", "output"]]
+    error, [said] = logit_error(model, "q4_0", *unquantised)
+    # llama.cpp rounds the inputs of each product to 8 bits.
+    assert error < 0.05 and "no further loss, in 14 of" in said
+    plain = gguf.GGUFReader(model.with_suffix(".f32.gguf"))
+    floats = {tensor.name: tensor.data for tensor in plain.tensors}
+    for tensor in gguf.GGUFReader(model.with_suffix(".q4_0.gguf")).tensors:
         if tensor.name.startswith("blk."):
             values = gguf.dequantize(tensor.data, tensor.tensor_type)
             np.testing.assert_array_equal(values, floats[tensor.name], tensor.name)
