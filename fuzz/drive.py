@@ -23,6 +23,7 @@ TARGETS = [
     "pickle",
     "npy",
     "onnx",
+    "pipeline",
     "tokenizers",
     "ranks",
     "card",
@@ -59,6 +60,8 @@ def target_of(name: str, content: bytes) -> str | None:
         return "ranks"
     if name == "config.json" and b"quantization_config" in content:
         return "quantisation"
+    if name == "model_index.json":
+        return "pipeline"
     if name.endswith(".dat"):
         return "imatrix"
     if name.endswith(".json"):

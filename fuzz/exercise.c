@@ -96,6 +96,9 @@ static void plan_and_translate(const wm_model *model)
     bool is_gguf = strcmp(wm_model_format(model), "gguf") == 0;
     wm_model_convert(model, is_gguf ? "out.gguf" : "out/", &shorten, NULL, NULL);
     convert.quant = NULL;
+    if (strcmp(wm_model_format(model), "diffusers") == 0) {
+        wm_model_convert(model, "out/", &convert, NULL, NULL);
+    }
     convert.size = 8000;
     wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
     convert.size = 0;

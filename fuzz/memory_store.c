@@ -19,8 +19,13 @@ static wm_status list(const wm_store *store, wm_arena *arena, const char *folder
                       wm_error *error)
 {
     const memory_store *self = (const memory_store *)store;
-    for (size_t i = 0; !*folder && i < self->count; i++) {
-        TRY_ALLOC(VECTOR_PUSH(arena, names, self->files[i].name), error);
+    const char *prefix = wm_path_join(arena, folder, "");
+    TRY_ALLOC(prefix, error);
+    for (size_t i = 0; i < self->count; i++) {
+        const char *path = self->files[i].name;
+        if (wm_starts_with(path, prefix) && wm_path_name(path) == path + strlen(prefix)) {
+            TRY_ALLOC(VECTOR_PUSH(arena, names, wm_path_name(path)), error);
+        }
     }
     return WM_STATUS_OK;
 }

@@ -37,10 +37,8 @@ static const wm_claimant wrapped_archive = {NULL, bid_wrapped, open_wrapped};
 
 /* Of equal bids, the first wins. */
 static const wm_claimant *const claims[] = {
-    &unpacked_archive,
-    &wm_onnx_claimant,
-    &wm_unread_claimant,
-    &wrapped_archive,
+    &unpacked_archive,   &wm_pipeline_claimant, &wm_onnx_claimant,
+    &wm_unread_claimant, &wrapped_archive,
 };
 
 const wm_claimant *wm_claim_of_folder(const wm_folder *folder)

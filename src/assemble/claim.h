@@ -16,6 +16,7 @@ typedef struct wm_claimant {
     wm_status (*open)(wm_catalog *catalog, const wm_folder *folder, wm_error *error);
 } wm_claimant;
 
+extern const wm_claimant wm_pipeline_claimant;
 /* A folder whose only weights are ONNX files, or in a format that is refused by name. */
 extern const wm_claimant wm_onnx_claimant;
 extern const wm_claimant wm_unread_claimant;

@@ -98,13 +98,18 @@ static wm_status finish(wm_model *model, wm_error *error)
 {
     wm_catalog *catalog = &model->catalog;
     const char *root = model->settings.options.root;
+    if (catalog->pipeline) {
+        TRY(wm_join_pipeline(model, &root, error));
+    }
     model->metadata = wm_object_value(&catalog->metadata);
     TRY(check_split(catalog, &model->metadata, error));
     if (root && *root) {
         TRY(keep_root(catalog, root, error));
     }
     TRY(wm_catalog_index(catalog, error));
-    TRY(wm_settle_schemes(catalog, error));
+    if (!catalog->pipeline) {
+        TRY(wm_settle_schemes(catalog, error));
+    }
     wm_catalog_mend_ties(catalog);
     TRY(check_gathered(catalog, error));
     if (wm_catalog_has_flag(catalog, WM_OPEN_STANDARD)) {

@@ -7,6 +7,7 @@
 #include "assemble/shards.h"
 #include "base/arguments.h"
 #include "format/format.h"
+#include "model/pipeline.h"
 #include "model/sidecar.h"
 #include "os/watch.h"
 #include "remote/remote.h"
@@ -112,6 +113,11 @@ wm_status wm_open_weight_files(wm_catalog *catalog, const wm_folder *folder, wm_
     TRY(open_sibling(catalog, folder, name, &source, error));
     const char *chosen = name;
     TRY(open_with_siblings(catalog, folder, source, name, &chosen, error));
+    if (wm_strings_contain(&folder->others, WM_PIPELINE_INDEX)) {
+        TRY(wm_catalog_note(
+            catalog, error,
+            "using %s; for the diffusers pipeline beside it, name its " WM_PIPELINE_INDEX, chosen));
+    }
     return wm_folder_note_unused(catalog, folder, chosen, error);
 }
 

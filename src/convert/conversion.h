@@ -43,6 +43,9 @@ typedef struct wm_job {
     uint64_t first_layers;         /* N, if just layers 0 to N - 1 of a longer model are kept */
     const bool *share;             /* for a split: by position in the model, the tensors to write */
     struct wm_job *projector;      /* the second output, laid out; or NULL */
+    VECTOR(struct wm_job *) components; /* of a pipeline, laid out */
+    bool replaces_pipeline; /* an older one is where this one, or this component's, goes */
+    wm_strings accounted;   /* names beside the source that a pipeline's steps have dealt with */
     wm_catalog draft;
     wm_made_files made_files; /* on the way back: those that go beside the weights */
     wm_output_files files;
@@ -112,6 +115,13 @@ const char *wm_torch_dtype_name(wm_dtype dtype);
 wm_status wm_correct_config(wm_job *job, wm_value *config);
 /* Lays out the config and tokenizer files that go into an output folder. */
 wm_status wm_lay_out_sidecars(wm_job *job);
+/* Lays out a copy of one file beside the source, if that is there. */
+wm_status wm_lay_out_copy(wm_job *job, const char *name);
+/* For a source that is a pipeline: refuses what cannot be made of it. */
+wm_status wm_check_pipeline(const wm_job *job);
+bool wm_writes_pipeline(const wm_job *job);
+/* For such a job, every step after the source's. */
+wm_status wm_lay_out_pipeline(wm_job *job);
 /* Claims the files that are not kept, and condemns what an older output would leave behind. */
 wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consent);
 /* Claims the files of some outputs of `source`, and of its projector, and unless this is a dry run

@@ -36,6 +36,9 @@ static wm_status check_options(wm_job *job)
                     "a GGUF that runs and a folder with a config are made from the model's own "
                     "names. Leave out --standard.");
     }
+    if (job->model->catalog.pipeline) {
+        TRY(wm_check_pipeline(job));
+    }
     if (job->output && job->translates && wm_format_has(&job->draft, WM_FORMAT_GRAPH)) {
         return FAIL(job->error, WM_ERR_UNSUPPORTED,
                     "%s is an exported graph, whose weights may be renamed, fused or transposed. "
@@ -140,6 +143,9 @@ static wm_status lay_out_files(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
     wm_error *error = job->error;
+    if (wm_writes_pipeline(job)) {
+        return wm_lay_out_pipeline(job);
+    }
     TRY(wm_describe_output(job));
     if (job->target == WM_TARGET_GGUF && job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
         TRY(note_unknown_family(job));

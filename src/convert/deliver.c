@@ -139,7 +139,7 @@ wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consen
 {
     wm_strings stale = {0};
     TRY(find_stale_weights(job, &stale));
-    bool had_weights = stale.count > 0;
+    bool had_weights = stale.count > 0 || job->replaces_pipeline;
     for (size_t i = 0; i < job->files.count; i++) {
         wm_output_file *file = &job->files.items[i];
         if (file->is_kept) {
@@ -193,6 +193,19 @@ static wm_status add_projector(const wm_job *source, wm_job *const **jobs, size_
     return WM_STATUS_OK;
 }
 
+/* Lists a pipeline's components before its own job, so that the index appears last. */
+static wm_status add_components(const wm_job *source, wm_job *const **jobs, size_t *count)
+{
+    wm_job **all = ARENA_ARRAY(source->draft.arena, wm_job *, source->components.count + 1);
+    TRY_ALLOC(all, source->error);
+    for (*count = 0; *count < source->components.count; ++*count) {
+        all[*count] = source->components.items[*count];
+    }
+    all[(*count)++] = **jobs;
+    *jobs = all;
+    return WM_STATUS_OK;
+}
+
 /* In one call, so that the progress is that of all. */
 static wm_status write_files(wm_job *const *jobs, size_t count, wm_guard *guard,
                              const wm_read_options *options)
@@ -217,9 +230,15 @@ wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm
     if (source->projector) {
         TRY(add_projector(source, &jobs, &count));
     }
+    if (source->components.count) {
+        TRY(add_components(source, &jobs, &count));
+    }
     TRY(wm_guard_new(report, is_dry_run, &guard, error));
     for (size_t i = 0; i < count; i++) {
         wm_consent consent = {.output = jobs[i]->output, .force = chosen->flags & WM_CONVERT_FORCE};
+        if (source->components.count) {
+            consent.output = source->output;
+        }
         TRY(wm_claim_output(jobs[i], guard, &consent));
     }
     wm_report_jobs(report, jobs, count, !is_dry_run);

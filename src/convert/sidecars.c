@@ -93,6 +93,11 @@ static wm_status add_config(wm_job *job)
     return add_json(job, "config.json", &config);
 }
 
+wm_status wm_lay_out_copy(wm_job *job, const char *name)
+{
+    return add_copy(job, job->draft.settings, name);
+}
+
 /* An adapter is a companion to its base, but not to itself. */
 static bool is_the_model(const wm_job *job, const char *name)
 {
@@ -125,7 +130,7 @@ static wm_status account_for(wm_job *job, const wm_model_folder *folder)
     for (size_t i = 0; i < folder->names.count; i++) {
         const char *name = folder->names.items[i];
         TRY(wm_ledger_enter(&ledger, name, job->error));
-        if (wm_companion_of(name)) {
+        if (wm_companion_of(name) || wm_strings_contain(&job->accounted, name)) {
             wm_ledger_use(&ledger, name);
         }
     }
@@ -217,6 +222,7 @@ wm_status wm_lay_out_sidecars(wm_job *job)
         TRY(add_companion(job, folder.usual.items[i]));
     }
     /* The neighbours of a lone file, such as other downloads, have nothing to do with it. */
-    bool is_lone = !job->files.count && strcmp(settings->location, settings->folder) != 0;
+    bool is_lone = !job->files.count && !job->model->catalog.pipeline &&
+                   strcmp(settings->location, settings->folder) != 0;
     return is_lone || job->is_in_place ? WM_STATUS_OK : account_for(job, &folder);
 }

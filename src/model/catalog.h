@@ -55,10 +55,11 @@ typedef struct wm_catalog {
     wm_strings faults;      /* the warnings that are departures from the format, or missing parts */
     uint64_t claimed_bytes; /* by an index, or 0 */
     wm_strings globals;
-    bool thinned;     /* tensors were dropped, perhaps some that others are tied to */
-    bool incomplete;  /* something is missing, and was let pass */
-    bool is_standard; /* it was given a GGUF's names and keys as it was opened */
-    wm_table names;   /* filled by wm_catalog_index */
+    struct wm_pipeline *pipeline; /* or NULL */
+    bool thinned;                 /* tensors were dropped, perhaps some that others are tied to */
+    bool incomplete;              /* something is missing, and was let pass */
+    bool is_standard;             /* it was given a GGUF's names and keys as it was opened */
+    wm_table names;               /* filled by wm_catalog_index */
 } wm_catalog;
 
 /* An empty catalog in `arena`, for tensors that will be made from those of `source`. */

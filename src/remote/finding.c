@@ -19,6 +19,7 @@ static const char *const usual_names[] = {"model.safetensors",
                                           "pytorch_model.bin.index.json",
                                           "consolidated.00.pth",
                                           "model.onnx",
+                                          "model_index.json",
                                           "data.pkl"};
 /* A dot alone tells nothing: folders have names such as Qwen2.5-0.5B. */
 static const char *const file_names[] = {"*.safetensors", "*.gguf", "*.json",   "*.bin", "*.pt",

@@ -3,7 +3,7 @@
 
 #include "base/arguments.h"
 #include "model/ledger.h"
-#include "model/model.h"
+#include "model/pipeline.h"
 #include "scheme/group.h"
 
 static const wm_scheme_fn schemes[] = {
@@ -227,10 +227,28 @@ static wm_status count_parameters(wm_grouping *grouping, uint64_t *count)
     return WM_STATUS_OK;
 }
 
+/* Each has its own config. */
+static wm_status count_components(const wm_pipeline *pipeline, uint64_t *count, wm_error *error)
+{
+    *count = 0;
+    for (size_t i = 0; i < pipeline->components.count; i++) {
+        const wm_component *component = pipeline->components.items[i];
+        uint64_t own = 0;
+        if (component->kind == WM_COMPONENT_WEIGHTS) {
+            TRY(wm_model_count_parameters(&component->model, &own, error));
+        }
+        *count += own;
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count, wm_error *error)
 {
     REQUIRE(model, "the model", error);
     REQUIRE(count, "the place for the count", error);
+    if (model->catalog.pipeline) {
+        return count_components(model->catalog.pipeline, count, error);
+    }
     wm_arena arena = {0};
     wm_error problem;
     wm_grouping grouping = {

@@ -2,7 +2,8 @@
 
 import json
 
-from support import query, write_vectors
+import pytest
+from support import query, raw, write_vectors
 
 
 def write_model(folder):
@@ -30,3 +31,18 @@ def test_a_repository_is_accounted_for(hub, tmp_path):
 def test_a_marker_tells_a_folder_on_a_server_without_listings(web, tmp_path):
     (tmp_path / "data.pkl").write_bytes(b"\x80\2}.")
     assert query("info", f"{web.url}/")["format"] == "pytorch"
+
+
+@pytest.mark.parametrize("kind", ["web", "bucket", "hub"])
+def test_a_pipeline(request, tmp_path, kind):
+    server = request.getfixturevalue(kind)
+    index = {"scheduler": ["diffusers", "DDIMScheduler"], "unet": ["net", "Net"]}
+    files = ["model_index.json", "scheduler/scheduler_config.json", "unet/net.py"]
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(json.dumps(index))
+    write_vectors(tmp_path / "unet/diffusion_pytorch_model.safetensors", {"w": b"1"})
+    address = "hf://owner/name" if kind == "hub" else f"{server.address}/"
+    query("convert", address, "-o", tmp_path / "out")
+    assert all(json.loads((tmp_path / "out" / name).read_text()) == index for name in files)
+    assert raw(tmp_path / "out", "unet.w") == b"1"
