@@ -71,6 +71,7 @@ def target_of(name: str, content: bytes) -> str | None:
 
 def seeds() -> Iterator[tuple[str, bytes]]:
     yield from (("", content) for content in SIDECARS)
+    yield "model_index.json", b'{"unet": ["a", "MultiNet"], "text_encoder": ["b", "Encoder"]}'
     for folder in ["tests/corpus", "tests/models"]:
         for path in sorted((ROOT / folder).rglob("*")):
             if not path.is_file() or path.name == "case.json":

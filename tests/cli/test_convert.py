@@ -34,10 +34,12 @@ from support import (
 EXAMPLE = ROOT / "examples" / "tiny-moe"
 # The output formats have no place for what these hold.
 UNWRITABLE = {
-    "gguf/unknown-type": ".safetensors",
-    "safetensors/future-dtype": ".gguf",
-    "safetensors/every-dtype": ".gguf",
-    "torch/every-dtype": ".gguf",
+    "gguf/unknown-type": [".safetensors"],
+    "onnx/raw": [".safetensors", ".gguf"],
+    "onnx/typed": [".safetensors", ".gguf"],
+    "safetensors/future-dtype": [".gguf"],
+    "safetensors/every-dtype": [".gguf"],
+    "torch/every-dtype": [".gguf"],
 }
 posix_only = pytest.mark.skipif(IS_WINDOWS, reason="it needs signals, modes or resource limits")
 
@@ -57,7 +59,7 @@ def test_the_corpus_survives(name, suffix, tmp_path):
     source, args = CORPUS / name / CASES[name]["open"], CASES[name].get("args", [])
     output = tmp_path / f"out{suffix}"
     command = ["convert", source, *args, "-o", output, "--container-only"]
-    if UNWRITABLE.get(name) == suffix:
+    if suffix in UNWRITABLE.get(name, []):
         assert "--drop" in failure(*command) and not list(tmp_path.iterdir())
         return
     run(*command)

@@ -15,8 +15,7 @@ UNET = "unet/diffusion_pytorch_model.safetensors"
 def source(tmp_path):
     folder = shutil.copytree(MODELS / "pipeline", tmp_path / "in")
     shutil.copytree(MODELS / "llama", folder / "text_encoder")
-    add(folder, "scheduler/scheduler_config.json", "unet/config.json")
-    write_vectors(folder / UNET, {"w": b"12"})
+    change_index(folder, text_encoder=["transformers", "LlamaModel"])
     return folder
 
 
@@ -94,7 +93,7 @@ def test_a_missing_component(source, tmp_path, content):
 
 def test_each_component_has_its_own_quantisation(source):
     shutil.rmtree(source / "text_encoder")
-    alone = shutil.copytree(next(CORPUS.glob("quantised/gptq*")), source / "text_encoder")
+    alone = shutil.copytree(CORPUS / "quantised/gptq-4bit", source / "text_encoder")
     count = query("info", alone)["parameter_count"]
     assert query("info", source)["parameter_count"] == count + 2
     name = next(name for name in names(alone, "--dequantize") if name.endswith(".weight"))

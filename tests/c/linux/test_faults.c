@@ -154,6 +154,15 @@ static wm_status way_back(const wm_model *model, const char *output, wm_report *
     return convert_as(model, folder, (wm_convert_options){.target = "transformers"}, report);
 }
 
+/* A dry run, since its files would be in subfolders. */
+static wm_status to_pipeline(const wm_model *model, const char *output, wm_report **report)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s", (int)(wm_path_name(output) - output), output);
+    wm_convert_options options = {.struct_size = sizeof options, .flags = WM_CONVERT_DRY_RUN};
+    return wm_model_convert(model, folder, &options, report, &last_error);
+}
+
 static wm_status references(const wm_model *model, const char *output, wm_report **report)
 {
     wm_reference_options options = {.struct_size = sizeof options, .flags = WM_REFERENCES_NESTED};
@@ -213,6 +222,9 @@ static const job jobs[] = {
     {CORPUS "/torch/before-zip", to_shards, "out.safetensors"},
     {CORPUS "/torch/training-checkpoint", hash, "out"},
     {CORPUS "/torch/meta-llama3", hash, "out"},
+    {CORPUS "/onnx/nested", hash, "out"},
+    {CORPUS "/onnx/file-for-each", hash, "out"},
+    {MODELS "pipeline", to_pipeline, "out"},
     {CORPUS "/numpy/npz", verify, "out"},
     {CORPUS "/quantised/gptq-4bit", to_shards, "out.safetensors"},
     {CORPUS "/quantised/fp8-blocks", hash, "out"},
