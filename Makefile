@@ -124,7 +124,7 @@ lint: tools peers
 	scripts/lint $(PEERS)
 
 bench: tools peers
-	@scripts/need nginx-light curl fio
+	@scripts/need nginx-light curl fio fortunes
 	$(PEERS)/bin/python -m pip install -q -r bench/requirements.txt
 	PYTHONPATH=tests $(PEERS)/bin/python bench/run.py $(ONLY)
 

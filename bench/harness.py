@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 BUILD = ROOT / "build"
 HELPERS = BUILD / "bench"
 PROGRAM = BUILD / "weightmap"
+LLAMA_CPP = Path(sys.prefix) / "bin"
 LIBGGML = Path(sys.prefix) / "lib" / "libggml-base.so"
 OUTPUT = BUILD / "workloads" / "output"
 THREADS = len(os.sched_getaffinity(0))
@@ -86,17 +87,21 @@ def process(*command: object, answer: str | None = None) -> Side:
     return measure
 
 
-def writer(*command: object, gib: int = 3, check: Callable[[], str] | None = None) -> Side:
-    """Times a process that writes OUTPUT, which is then checked, and removed unsynced."""
+def writing(side: Side, gib: int = 3, check: Callable[[], str] | None = None) -> Side:
+    """For a side that writes OUTPUT, which is then checked, and removed unsynced."""
 
     def measure() -> Sample:
         touch_memory(gib)
-        sample = dataclasses.replace(process(*command)(), answer=check() if check else None)
+        sample = dataclasses.replace(side(), answer=check() if check else None)
         for file in OUTPUT.parent.glob(f"{OUTPUT.name}.*"):
             file.unlink()
         return sample
 
     return measure
+
+
+def writer(*command: object, gib: int = 3, check: Callable[[], str] | None = None) -> Side:
+    return writing(process(*command), gib, check)
 
 
 def self_timed(*command: object, gib: int = 0) -> Side:

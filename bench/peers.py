@@ -26,6 +26,7 @@ IMPORTS = {
     "runai_load": "runai_model_streamer",
     "fastsafetensors_load": "fastsafetensors",
     "hub_metadata": "huggingface_hub.hf_api",
+    "llama_cpp_convert": "convert_hf_to_gguf",
 }
 
 
@@ -137,9 +138,26 @@ def hub_metadata(package: Any, endpoint: str) -> Answer:
     return lambda: len(metadata.weight_map)
 
 
+def llama_cpp_convert(package: Any, folder: str, output: str, dtype: str) -> Answer:
+    sys.argv[1:] = [folder, "--outfile", output, "--outtype", dtype]
+    package.main()
+    return lambda: "-"
+
+
+def import_converter() -> None:
+    """It has a gguf package of its own, and would import the rest while it is timed."""
+    home = Path(sys.prefix) / "converter"
+    sys.path[:0] = [str(home), str(home / "gguf-py")]
+    for name in ["conversion.llama", "conversion.qwen", "transformers.models.auto.modeling_auto"]:
+        importlib.import_module(name)
+    importlib.import_module("transformers.models.auto.tokenization_auto")
+
+
 def main(job: str, threads: str, gib: str, *operands: str) -> None:
     torch.set_num_threads(int(threads))
     os.environ["RUNAI_STREAMER_CONCURRENCY"] = threads
+    if job == "llama_cpp_convert":
+        import_converter()
     package = [importlib.import_module(IMPORTS[job])] if job in IMPORTS else []
     if int(gib):
         touch_memory(int(gib))

@@ -1,5 +1,6 @@
-"""Times weightmap beside its peers: run.py [GROUP...]. The chart goes to build/speed.svg."""
+"""Times weightmap beside its peers: run.py [GROUP...]. The charts go to build/."""
 
+import itertools
 import json
 import os
 import sys
@@ -7,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
+import quality
+import quality_chart
 import results
 import servers
 import weightmap
@@ -15,6 +18,7 @@ from harness import (
     BUILD,
     HELPERS,
     LIBGGML,
+    LLAMA_CPP,
     OUTPUT,
     PROGRAM,
     ROOT,
@@ -30,9 +34,8 @@ from harness import (
     self_timed,
     touch_memory,
     writer,
+    writing,
 )
-
-LLAMA_CPP = Path(sys.prefix) / "bin"
 
 
 def tensor_count(source: Path) -> str:
@@ -230,6 +233,54 @@ def converting() -> Iterator[Comparison]:
     yield Comparison("22 GB to Q4_0", writer(*convert, workloads.llama_times_ten()), rounds=1)
 
 
+def families() -> Iterator[Comparison]:
+    output = Path(f"{OUTPUT}.gguf")
+
+    def shapes() -> str:
+        return str(
+            [(name, each.shape, each.dtype) for name, each in weightmap.open(output).items()]
+        )
+
+    models = {"dense": workloads.dense, "MoE": workloads.experts, "hybrid": workloads.hybrid}
+    for (kind, workload), mix in itertools.product(models.items(), ["BF16", "Q8_0"]):
+        model = workload()
+        size = (model / "model.safetensors").stat().st_size
+        theirs = python_job("llama_cpp_convert", model, output, mix.lower())
+        yield Comparison(
+            f"A {kind} model of {size / 1e9:.1f} GB to {mix}",
+            writer(PROGRAM, "convert", model, "-o", output, "--quant", mix, check=shapes),
+            {"convert_hf_to_gguf.py": writing(theirs, check=shapes)},
+            rounds=3,
+            warm=(model,),
+        )
+
+
+def importance() -> Iterator[Comparison]:
+    folder, output = workloads.measured_layers(), Path(f"{OUTPUT}.gguf")
+    source, guide = folder / "model.gguf", ["--imatrix", folder / "imatrix.gguf"]
+    for dtype in "Q2_K Q3_K IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K Q5_0 Q5_1 Q5_K Q6_K Q8_0".split():  # noqa: SIM905
+        ours = [PROGRAM, "convert", source, "-o", output, f"--tensor-type=*={dtype}", *guide]
+        theirs = [LLAMA_CPP / "llama-quantize", "--pure", *guide, source, output, dtype, THREADS]
+        yield Comparison(
+            f"176 MB to {dtype}, with importance",
+            writer(*ours, gib=1),
+            {"llama-quantize": writer(*theirs, gib=1)},
+            rounds=3,
+        )
+    convert = [PROGRAM, "convert", workloads.llama(), "-o"]
+    yield Comparison(
+        "2.2 GB to Q4_K_M, with the estimate",
+        writer(*convert, output, "--quant=q4_k_m", "--imatrix=estimate"),
+        rounds=3,
+        warm=(workloads.llama(),),
+    )
+    yield Comparison(
+        "2.2 GB to Q4_K_M, Q6_K and Q8_0 at once",
+        writer(*convert, f"{OUTPUT}.{{quant}}.gguf", "--quant=q4_k_m,q6_k,q8_0"),
+        rounds=3,
+    )
+
+
 def checking() -> Iterator[Comparison]:
     base, tuned = (
         workloads.llama() / "model.safetensors",
@@ -285,20 +336,48 @@ def remote() -> Iterator[Comparison]:
         )
 
 
-ALL = [listing, loading, cold, python, decoding, dequantising, converting, checking, remote]
+ALL = [
+    listing,
+    loading,
+    cold,
+    python,
+    decoding,
+    dequantising,
+    converting,
+    families,
+    importance,
+    checking,
+    remote,
+]
 GROUPS = {group.__name__: group for group in ALL}
 
 
-def main(names: list[str]) -> None:
-    if set(names) - set(GROUPS):
-        sys.exit(f"the groups are: {' '.join(GROUPS)}")
+def time_groups(names: list[str]) -> None:
     print(results.HEADING)
     finished = []
-    for name in names or GROUPS:
+    for name in names:
         for comparison in GROUPS[name]():
             finished.append(compare(comparison))
             print(results.row(finished[-1]), flush=True)
     (BUILD / "speed.svg").write_text(results.chart(finished))
+
+
+def judge_quality() -> None:
+    finished: quality.Results = {}
+    print()
+    for row in quality.rows(finished):
+        print(row, flush=True)
+    (BUILD / "quality.svg").write_text(quality_chart.draw(finished))
+
+
+def main(names: list[str]) -> None:
+    known = [*GROUPS, "quality"]
+    if set(names) - set(known):
+        sys.exit(f"the groups are: {' '.join(known)}")
+    if timed := [name for name in names or known if name in GROUPS]:
+        time_groups(timed)
+    if "quality" in (names or known):
+        judge_quality()
 
 
 if __name__ == "__main__":

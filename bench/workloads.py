@@ -11,7 +11,9 @@ from pathlib import Path
 import gguf
 import numpy as np
 import torch
+import transformers
 from harness import BUILD, PROGRAM, output_of
+from packing import finish_gguf
 from safetensors.torch import load_file, save_file
 
 Spec = tuple[str, str, list[int]]
@@ -223,7 +225,55 @@ def large_vocabulary(folder: Path) -> None:
     writer.add_token_merges([f"{tokens[a][:5]} {tokens[b][:5]}" for a, b in pairs])
     for number in range(291):
         writer.add_tensor(f"blk.{number // 9}.w{number % 9}.weight", np.zeros((8, 8), np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer)
+
+
+def save_random(folder: Path, kind: str, **settings: object) -> None:
+    """As transformers saves it, in BF16, with GPT-2's tokenizer."""
+    config = transformers.AutoConfig.for_model(kind, vocab_size=50304, **settings)
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    torch.manual_seed(0)
+    for weight in model.to_empty(device="cpu").parameters():
+        weight.data.copy_(torch.randn(weight.shape) / 50)
+    model.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained(folder)
+
+
+HEADS = {"hidden_size": 2048, "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 128}
+
+
+@workload
+def dense(folder: Path) -> None:
+    save_random(folder, "llama", num_hidden_layers=18, intermediate_size=5632, **HEADS)
+
+
+@workload
+def experts(folder: Path) -> None:
+    sizes = {"num_hidden_layers": 5, "num_experts": 32, "moe_intermediate_size": 768}
+    save_random(folder, "qwen3_moe", **sizes, **HEADS)
+
+
+@workload
+def hybrid(folder: Path) -> None:
+    rope = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}
+    sizes = {"num_hidden_layers": 12, "intermediate_size": 6144}
+    save_random(folder, "qwen3_5_text", rope_parameters=rope, **sizes, **HEADS)
+
+
+@workload
+def measured_layers(folder: Path) -> None:
+    """Two layers of the 2.2 GB model, and an importance matrix of random values for them."""
+    output_of(PROGRAM, "convert", llama(), "-o", folder / "model.gguf", "--layers=0-1")
+    rng = np.random.default_rng(0)
+    writer = gguf.GGUFWriter(folder / "imatrix.gguf", "")
+    writer.add_type("imatrix")
+    writer.add_array("imatrix.datasets", ["none"])
+    writer.add_uint32("imatrix.chunk_count", 1)
+    writer.add_uint32("imatrix.chunk_size", 1)
+    for tensor in gguf.GGUFReader(folder / "model.gguf").tensors:
+        if len(tensor.shape) == 2:
+            sums = rng.lognormal(size=(1, int(tensor.shape[0]))).astype(np.float32)
+            writer.add_tensor(f"{tensor.name}.in_sum2", sums)
+            writer.add_tensor(f"{tensor.name}.counts", np.ones((1, 1), np.float32))
+    finish_gguf(writer)
