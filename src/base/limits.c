@@ -46,6 +46,13 @@ wm_status wm_limits_init(wm_limits *limits, const wm_limit *changes, size_t coun
     return WM_STATUS_OK;
 }
 
+void wm_limits_list(const wm_limits *limits, wm_limit *changes)
+{
+    for (size_t id = 0; id < WM_LIMIT_COUNT; id++) {
+        changes[id] = (wm_limit){table[id].name, limits->values[id]};
+    }
+}
+
 void wm_limit_report(const wm_limits *limits, wm_limit_id id, const char *file, wm_error *error)
 {
     wm_error_set(error, WM_ERR_LIMIT,

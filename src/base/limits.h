@@ -28,6 +28,9 @@ typedef struct wm_limits {
 /* The defaults, with the caller's changes. */
 wm_status wm_limits_init(wm_limits *limits, const wm_limit *changes, size_t count, wm_error *error);
 
+/* The reverse: fills WM_LIMIT_COUNT changes that would give these limits. */
+void wm_limits_list(const wm_limits *limits, wm_limit *changes);
+
 void wm_limit_report(const wm_limits *limits, wm_limit_id id, const char *file, wm_error *error);
 
 static inline wm_status wm_limit_check(const wm_limits *limits, wm_limit_id id, uint64_t amount,

@@ -2,6 +2,7 @@
 #include "base/arguments.h"
 #include "convert/conversion.h"
 #include "mix/importance.h"
+#include "model/companion.h"
 
 #define ESTIMATE "estimate"
 

@@ -9,6 +9,7 @@
 #include "io/inputs.h"
 #include "mix/importance.h"
 #include "mix/mix.h"
+#include "model/companion.h"
 #include "model/layer_name.h"
 #include "remote/remote.h"
 
@@ -29,44 +30,11 @@ typedef struct reading {
 
 /* ---- Opening ---- */
 
-static wm_open_options options_like(const wm_settings *settings)
-{
-    const wm_open_options *given = &settings->options;
-    return (wm_open_options){.struct_size = sizeof *given,
-                             .flags = (given->flags & (WM_OPEN_ANONYMOUS | WM_OPEN_NO_MMAP)) |
-                                      WM_OPEN_COMMAND_LINE_WORDING,
-                             .threads = given->threads,
-                             .timeout_seconds = given->timeout_seconds,
-                             .attempts = given->attempts,
-                             .notice = given->notice,
-                             .notice_context = given->notice_context};
-}
-
-static void release_model(void *model)
-{
-    wm_model_release(model);
-}
-
-wm_status wm_open_companion(const wm_catalog *catalog, const char *location, const wm_model **model,
-                            wm_error *error)
-{
-    wm_open_options options = options_like(catalog->settings);
-    wm_model *opened;
-    TRY(wm_model_open(location, &options, &opened, error));
-    TRY_ALLOC(wm_arena_defer(catalog->arena, release_model, opened), error);
-    for (size_t i = 0; i < opened->catalog.sources.count; i++) {
-        TRY(wm_inputs_add(catalog->settings->owner->inputs, opened->catalog.sources.items[i],
-                          error));
-    }
-    *model = opened;
-    return WM_STATUS_OK;
-}
-
 static wm_status open_file(reading *self, const char *location)
 {
     const wm_settings *settings = self->catalog->settings;
     wm_arena *arena = self->catalog->arena;
-    wm_open_options like = options_like(settings);
+    wm_open_options like = wm_companion_options(settings);
     const wm_open_options *options = wm_arena_copy(arena, &like, sizeof like);
     wm_catalog *plain = ARENA_NEW(arena, wm_catalog);
     TRY_ALLOC(options && plain, self->error);

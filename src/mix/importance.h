@@ -18,10 +18,6 @@ wm_status wm_estimate_importance(const wm_catalog *catalog, const wm_read_option
 
 /* ---- Shared among the files of this folder ---- */
 
-/* Opens another file with the catalog's credentials and limits. It lasts as long as the catalog's
- * arena, and no job on the catalog's model will write over it. */
-wm_status wm_open_companion(const wm_catalog *catalog, const char *location, const wm_model **model,
-                            wm_error *error);
 /* Describes the older, plain form of llama-imatrix's file as the GGUF form would be. */
 wm_status wm_describe_plain_imatrix(wm_catalog *catalog, wm_source *source, wm_error *error);
 /* `rows` rows of the host's floats, which are copied, as an F32 tensor. */

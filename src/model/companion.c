@@ -1,0 +1,45 @@
+/* Opens a model on behalf of another. */
+#include "model/companion.h"
+
+#include "io/inputs.h"
+
+wm_open_options wm_companion_options(const wm_settings *settings)
+{
+    const wm_open_options *given = &settings->options;
+    /* An error is put in the caller's words when it leaves the library. */
+    uint32_t flags = given->flags & (WM_OPEN_ANONYMOUS | WM_OPEN_NO_MMAP);
+    return (wm_open_options){.struct_size = sizeof *given,
+                             .flags = flags | WM_OPEN_COMMAND_LINE_WORDING,
+                             .threads = given->threads,
+                             .timeout_seconds = given->timeout_seconds,
+                             .attempts = given->attempts,
+                             .notice = given->notice,
+                             .notice_context = given->notice_context};
+}
+
+static void release_model(void *model)
+{
+    wm_model_release(model);
+}
+
+wm_status wm_open_companion(wm_catalog *catalog, const char *location, const wm_model **model,
+                            wm_error *error)
+{
+    wm_open_options options = wm_companion_options(catalog->settings);
+    wm_limit limits[WM_LIMIT_COUNT];
+    wm_model *opened;
+    wm_limits_list(&catalog->settings->limits, limits);
+    options.limits = limits;
+    options.limit_count = WM_LIMIT_COUNT;
+    TRY(wm_model_open(location, &options, &opened, error));
+    TRY_ALLOC(wm_arena_defer(catalog->arena, release_model, opened), error);
+    for (size_t i = 0; i < opened->catalog.sources.count; i++) {
+        TRY(wm_inputs_add(catalog->settings->owner->inputs, opened->catalog.sources.items[i],
+                          error));
+    }
+    for (size_t i = 0; i < opened->catalog.warnings.count; i++) {
+        TRY(wm_catalog_note(catalog, error, "%s", opened->catalog.warnings.items[i]));
+    }
+    *model = opened;
+    return WM_STATUS_OK;
+}
