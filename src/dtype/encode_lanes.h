@@ -284,6 +284,7 @@ SPAN_ENCODER(Q6_K, block_Q6_K(in, out) && block_Q6_K(in + GROUP, out + 210))
 static void install_encoders(wm_kernels *kernels)
 {
     kernels->multiply = multiply;
+    kernels->add_product = add_product;
     install_searches(kernels);
     INSTALL_ENCODER(Q4_0);
     INSTALL_ENCODER(Q4_1);

@@ -13,7 +13,8 @@ enum {
     WM_SEARCH_ROWS = 16,
     WM_SEARCH_COLUMNS = 256,
     WM_DIRECTIONS = 4,
-    WM_BATCH = 64
+    WM_BATCH = 64,
+    WM_PRODUCT_ROWS = 4
 };
 
 /* What an error in one column costs. The inputs of a layer vary together along a few directions, so
@@ -38,6 +39,17 @@ typedef struct wm_search {
 
 /* False if a value does not fit the type. */
 typedef bool (*wm_search_fn)(wm_search *search);
+
+/* scale * left right, for at most WM_PRODUCT_ROWS rows. */
+typedef struct wm_addend {
+    const float *left;  /* `rank` to a row */
+    const float *right; /* `stride` to a row */
+    size_t rows;
+    size_t rank;
+    size_t columns;
+    size_t stride;
+    float scale;
+} wm_addend;
 
 typedef struct wm_sums {
     double first;  /* of the distances from an origin */
@@ -74,6 +86,8 @@ typedef struct wm_kernels {
      * for each of its rows. */
     void (*multiply)(const uint8_t *matrix, size_t rows, size_t columns, const float *in,
                      float *out);
+    /* `values` has WM_PRODUCT_ROWS rows of the addend's columns. */
+    void (*add_product)(const wm_addend *addend, float *values);
     /* The count is a multiple of 8. */
     void (*sum_moments)(const float *values, size_t count, double origin, wm_sums *sums);
     void (*sum_gaps)(const float *a, const float *b, size_t count, wm_gaps *gaps);

@@ -1,4 +1,4 @@
-/* A matrix times a batch of vectors. A lane holds a vector, so each sum is made in order. */
+/* Products of matrices. A lane holds a column of the result, so each sum is made in order. */
 #include "base/checked.h"
 #include "dtype/lanes.h"
 
@@ -27,6 +27,38 @@ static void multiply(const uint8_t *matrix, size_t rows, size_t columns, const f
             for (size_t part = 0; part < PARTS; part++) {
                 put(out + row * WM_BATCH + part * LANES, sums[part]);
             }
+        }
+    }
+}
+
+static void add_product(const wm_addend *addend, float *values)
+{
+    const size_t columns = addend->columns;
+    const float *left[WM_PRODUCT_ROWS];
+    for (size_t row = 0; row < WM_PRODUCT_ROWS; row++) {
+        left[row] = addend->left + (row < addend->rows ? row * addend->rank : 0);
+    }
+    size_t at = 0;
+    for (; at + LANES <= columns; at += LANES) {
+        lanes sums[WM_PRODUCT_ROWS] = {all(0), all(0), all(0), all(0)};
+        for (size_t k = 0; k < addend->rank; k++) {
+            lanes right = get(addend->right + k * addend->stride + at);
+            for (size_t row = 0; row < WM_PRODUCT_ROWS; row++) {
+                sums[row] = plus(sums[row], times(all(left[row][k]), right));
+            }
+        }
+        for (size_t row = 0; row < WM_PRODUCT_ROWS; row++) {
+            float *place = values + row * columns + at;
+            put(place, plus(get(place), times(all(addend->scale), sums[row])));
+        }
+    }
+    for (; at < columns; at++) {
+        for (size_t row = 0; row < addend->rows; row++) {
+            float sum = 0;
+            for (size_t k = 0; k < addend->rank; k++) {
+                sum += left[row][k] * addend->right[k * addend->stride + at];
+            }
+            values[row * columns + at] += addend->scale * sum;
         }
     }
 }

@@ -45,6 +45,11 @@ static const wm_tensor *input_of_cast(const wm_tensor *tensor)
     return ((const cast_detail *)tensor->detail)->base;
 }
 
+const wm_tensor *wm_input_of_cast(const wm_tensor *tensor)
+{
+    return tensor->kind->fill == fill_cast ? input_of_cast(tensor) : NULL;
+}
+
 /* A ragged tensor has no rows of whole blocks, but as one long row it has. */
 static wm_status cast_ragged(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, uint32_t flags,
                              wm_tensor **cast, wm_error *error)

@@ -3,11 +3,13 @@
 
 #include <stdlib.h>
 
+#include "base/bytes.h"
 #include "base/checked.h"
 #include "tensor/strided.h"
 
 enum {
-    SCRATCH_ALIGNMENT = 64
+    SCRATCH_ALIGNMENT = 64,
+    MOST_KEPT = 4
 };
 
 wm_status wm_worker_read(wm_worker *worker, wm_source *source, uint64_t offset, void *buffer,
@@ -105,6 +107,95 @@ wm_status wm_fill_scratch(const wm_tensor *tensor, wm_region *region, wm_worker 
     wm_region_pack(region, tensor->dtype, memory);
     return wm_fill(tensor, region, worker);
 }
+
+static const float *to_host_floats(void *memory, size_t count)
+{
+    float *values = memory;
+    for (size_t i = 0; i < count; i++) {
+        values[i] = wm_load_float((const uint8_t *)&values[i]);
+    }
+    return values;
+}
+
+wm_status wm_fill_floats(const wm_tensor *tensor, wm_region *region, wm_worker *worker,
+                         const float **values)
+{
+    TRY(wm_fill_scratch(tensor, region, worker));
+    *values = to_host_floats(region->out, (size_t)wm_region_values(region));
+    return WM_STATUS_OK;
+}
+
+/* ---- What a worker keeps, with the latest first ---- */
+
+typedef struct wm_kept {
+    struct wm_kept *next;
+    const wm_tensor *tensor;
+    int64_t matrix;
+    size_t size;
+    float values[];
+} wm_kept;
+
+static void forget(wm_kept **first)
+{
+    while (*first) {
+        wm_kept *next = (*first)->next;
+        free(*first);
+        *first = next;
+    }
+}
+
+wm_status wm_worker_keep(wm_worker *worker, const wm_tensor *tensor, int64_t matrix,
+                         const float **values)
+{
+    wm_region region;
+    wm_region_whole(&region, tensor);
+    if (tensor->rank == 3) {
+        region.axes[0] = (wm_axis){matrix, 1, 1, 0};
+    }
+    uint64_t size = wm_region_bytes(&region, WM_DTYPE_F32);
+    uint64_t total = size;
+    wm_kept **end = &worker->kept;
+    *values = NULL;
+    for (wm_kept *each = worker->kept; each; each = each->next) {
+        if (each->tensor == tensor && each->matrix == matrix) {
+            *values = each->values;
+            return WM_STATUS_OK;
+        }
+    }
+    if (size > worker->capacity) {
+        return WM_STATUS_OK;
+    }
+    for (size_t count = 1; *end && count < MOST_KEPT && total + (*end)->size <= worker->capacity;
+         count++) {
+        total += (*end)->size;
+        end = &(*end)->next;
+    }
+    forget(end);
+    wm_kept *kept = malloc(sizeof *kept + (size_t)size);
+    TRY_ALLOC(kept, worker->error);
+    wm_region_pack(&region, WM_DTYPE_F32, (uint8_t *)kept->values);
+    wm_status status = wm_fill(tensor, &region, worker);
+    if (status) {
+        free(kept);
+        return status;
+    }
+    kept->next = worker->kept;
+    kept->tensor = tensor;
+    kept->matrix = matrix;
+    kept->size = (size_t)size;
+    worker->kept = kept;
+    *values = to_host_floats(kept->values, (size_t)size / 4);
+    return WM_STATUS_OK;
+}
+
+void wm_worker_end(wm_worker *worker)
+{
+    free(worker->scratch);
+    wm_arena_free(&worker->apart);
+    forget(&worker->kept);
+}
+
+/* ---- Covering and halving ---- */
 
 /* The axis to halve, or the rank if the region is a single block. */
 static size_t axis_to_halve(const wm_tensor *tensor, const wm_region *region)

@@ -43,6 +43,8 @@ typedef struct wm_worker {
         uint64_t size;
         uint8_t *data;
     } held;
+    /* Small matrices that many tiles need. Together they take at most as much as the scratch. */
+    struct wm_kept *kept;
 } wm_worker;
 
 struct wm_tensor_kind {
@@ -63,6 +65,17 @@ wm_status wm_fill(const wm_tensor *tensor, const wm_region *region, wm_worker *w
 /* Fills the region's values, packed, into fresh scratch, and leaves region->out pointing there.
  * The scratch is given back when the calling kind's `fill` returns. */
 wm_status wm_fill_scratch(const wm_tensor *tensor, wm_region *region, wm_worker *worker);
+
+/* The same for an F32 tensor, as the host's floats. */
+wm_status wm_fill_floats(const wm_tensor *tensor, wm_region *region, wm_worker *worker,
+                         const float **values);
+/* A matrix of an F32 tensor of two or three axes, as the host's floats, or NULL if it is too large.
+ * It is read only if the worker does not have it, and lasts until the worker next fills anything.
+ */
+wm_status wm_worker_keep(wm_worker *worker, const wm_tensor *tensor, int64_t matrix,
+                         const float **values);
+/* Frees all of its memory. */
+void wm_worker_end(wm_worker *worker);
 
 wm_status wm_worker_read(wm_worker *worker, wm_source *source, uint64_t offset, void *buffer,
                          size_t size);

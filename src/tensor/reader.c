@@ -237,8 +237,7 @@ static wm_status finish(reader *self, wm_status status, wm_error *error)
         wm_watcher_swap(self->outer);
     }
     for (size_t i = 0; self->workers && i < self->threads; i++) {
-        free(self->workers[i].scratch);
-        wm_arena_free(&self->workers[i].apart);
+        wm_worker_end(&self->workers[i]);
     }
     wm_arena_free(&self->arena);
     return status;

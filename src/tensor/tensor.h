@@ -37,9 +37,11 @@ enum {
     /* Its values were decoded from a quantised group, so its F32 overstates their precision. */
     WM_TENSOR_DEQUANTISED = 1 << 3,
     /* It is what wm_as_q4_0() gave, and encoding its values again would not give its bytes. */
-    WM_TENSOR_REPACKED = 1 << 7,
-    WM_TENSOR_INHERITED =
-        WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED | WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED
+    WM_TENSOR_REPACKED = 1 << 4,
+    /* An adapter has changed some of it. */
+    WM_TENSOR_ADAPTED = 1 << 5,
+    WM_TENSOR_INHERITED = WM_TENSOR_ADAPTED | WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED |
+                          WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED
 };
 
 struct wm_tensor {
@@ -126,6 +128,8 @@ wm_status wm_make_reshape(wm_arena *arena, const wm_tensor *vector, const int64_
                           size_t rank, wm_tensor **view, wm_error *error);
 wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, uint32_t flags,
                        wm_tensor **cast, wm_error *error);
+/* NULL for a tensor that is no cast. */
+const wm_tensor *wm_input_of_cast(const wm_tensor *tensor);
 wm_status wm_make_concat(wm_arena *arena, const wm_tensor *const *parts, size_t count, size_t axis,
                          wm_tensor **joined, wm_error *error);
 /* An axis becomes two, of which the second has `inner` items. */

@@ -162,6 +162,38 @@ static void products_agree(void)
     }
 }
 
+static void added_products_agree(void)
+{
+    enum {
+        RANK = 5,
+        COLUMNS = 37,
+        STRIDE = 40
+    };
+    float left[WM_PRODUCT_ROWS * RANK];
+    float right[RANK * STRIDE];
+    for (size_t i = 0; i < COUNT_OF(right); i++) {
+        left[i % COUNT_OF(left)] = random_float();
+        right[i] = random_float();
+    }
+    for (size_t rows = 1; rows <= WM_PRODUCT_ROWS; rows++) {
+        const wm_addend addend = {left, right, rows, RANK, COLUMNS, STRIDE, 0.3F};
+        float values[2][WM_PRODUCT_ROWS * COLUMNS];
+        for (size_t i = 0; i < COUNT_OF(values[0]); i++) {
+            values[0][i] = values[1][i] = (float)(i % 3);
+        }
+        scalar.add_product(&addend, values[0]);
+        best.add_product(&addend, values[1]);
+        for (size_t i = 0; i < rows * COLUMNS; i++) {
+            double want = (double)(i % 3);
+            for (size_t k = 0; k < RANK; k++) {
+                want += 0.3 * (double)left[i / COLUMNS * RANK + k] *
+                        (double)right[k * STRIDE + i % COLUMNS];
+            }
+            CHECK(values[0][i] == values[1][i] && fabs((double)values[0][i] - want) < 1e-4);
+        }
+    }
+}
+
 static void sums_agree(void)
 {
     float values[2][512];
@@ -284,11 +316,13 @@ void run_tests(void)
     RUN(block_encoders_agree);
     RUN(searches_agree);
     RUN(products_agree);
+    RUN(added_products_agree);
     if (wm_best_tier() == WM_TIER_AVX512) {
         wm_kernels_init(&best, WM_TIER_AVX2);
         RUN(block_encoders_agree);
         RUN(searches_agree);
         RUN(products_agree);
+        RUN(added_products_agree);
     }
     RUN(doubles_round_once_to_nearest_even);
     RUN(large_integers_round_once);
