@@ -1,6 +1,40 @@
 /* The public reports of a model's config, and of the families. */
 #include "family/config.h"
 #include "model/report.h"
+#include "model/sidecar.h"
+
+static wm_value or_null(const wm_value *value)
+{
+    return value ? *value : (wm_value){0};
+}
+
+/* Only a model that looks like an adapter is worth a request for its config. */
+static wm_status describe_adapter(const wm_model *model, wm_report *report, wm_error *error)
+{
+    /* Our name, PEFT's and a GGUF's. */
+    static const char *const keys[][3] = {
+        {"method", "peft_type", "adapter.type"},
+        {"base", "base_model_name_or_path", "general.base_model.0.name"},
+        {"rank", "r", ""},
+        {"alpha", "lora_alpha", "adapter.lora.alpha"}};
+    const wm_catalog *catalog = &model->catalog;
+    const wm_value *settings = NULL;
+    bool is_gguf = wm_value_find(&model->metadata, keys[0][2]);
+    if (is_gguf) {
+        settings = &model->metadata;
+    } else if (catalog->files.count &&
+               wm_starts_with(wm_path_name(catalog->files.items[0]), "adapter_")) {
+        TRY(wm_sidecar_settings(catalog->settings, wm_report_arena(report), "adapter_config.json",
+                                &settings, error));
+    }
+    wm_members members = {0};
+    for (size_t i = 0; settings && i < COUNT_OF(keys); i++) {
+        TRY(wm_put_member(wm_report_arena(report), &members, keys[i][0],
+                          or_null(wm_value_find(settings, keys[i][1 + is_gguf])), error));
+    }
+    wm_report_set(report, "adapter", settings ? wm_object_value(&members) : (wm_value){0});
+    return WM_STATUS_OK;
+}
 
 static wm_status describe_config(const wm_model *model, wm_report *report, wm_error *error)
 {
@@ -12,6 +46,7 @@ static wm_status describe_config(const wm_model *model, wm_report *report, wm_er
     wm_report_set(report, "family",
                   wm_name_value(config.family ? config.family->model_type : NULL));
     wm_report_set(report, "config", object);
+    TRY(describe_adapter(model, report, error));
     if (config.problem) {
         wm_report_warn(report, "%s", config.problem->message);
     }

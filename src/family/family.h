@@ -168,12 +168,13 @@ typedef struct wm_family {
     unsigned flags;
     const char *defaults; /* as a trait's, and before those */
     const wm_trait *const *traits;
-    const wm_part *parts;        /* NULL for a family that can be planned for, but not converted */
-    const char *const *buffers;  /* globs: tensors that are worked out afresh, or never used */
-    const char *const *left_out; /* globs: tensors of something that the GGUF does not run */
-    const char *cached;          /* values for each token in a layer; NULL: the usual */
-    const char *window;          /* the most tokens that a layer keeps; NULL: as layer_types says */
-    const char *state;           /* values that a recurrent layer keeps, whatever the context */
+    const wm_part *parts;         /* NULL for a family that can be planned for, but not converted */
+    const char *const *buffers;   /* globs: tensors that are worked out afresh, or never used */
+    const char *const *left_out;  /* globs: tensors of something that the GGUF does not run */
+    const char *const *unadapted; /* globs: where llama.cpp ignores an adapter, or aborts */
+    const char *cached;           /* values for each token in a layer; NULL: the usual */
+    const char *window; /* the most tokens that a layer keeps; NULL: as layer_types says */
+    const char *state;  /* values that a recurrent layer keeps, whatever the context */
 } wm_family;
 
 /* Ends with NULL. */

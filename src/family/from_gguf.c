@@ -1,6 +1,11 @@
 /* Gives each tensor of a GGUF transformers' name and form. */
+#include "base/checked.h"
 #include "family/mapper.h"
 #include "model/layer_name.h"
+
+enum {
+    MOST_EXPERTS = 1 << 16
+};
 
 static wm_short_name target_name(const wm_site *site)
 {
@@ -111,6 +116,21 @@ static wm_status emit_experts(wm_mapper *self, const wm_site *site, const wm_ten
     return WM_STATUS_OK;
 }
 
+static wm_status emit_all(wm_mapper *self)
+{
+    for (size_t i = 0; i < self->outputs.count; i++) {
+        const wm_site *site = &self->outputs.items[i].site;
+        wm_tensor *tensor;
+        TRY(wm_join_pieces(self, &self->outputs.items[i], &tensor));
+        if (strchr(site->rule->source, '@')) {
+            TRY(emit_experts(self, site, tensor));
+        } else {
+            TRY(emit(self, site, 0, tensor));
+        }
+    }
+    return wm_mapper_finish(self);
+}
+
 wm_status wm_map_from_gguf(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
     wm_mapper self = {.config = config, .draft = draft, .error = error, .is_backwards = true};
@@ -118,15 +138,43 @@ wm_status wm_map_from_gguf(const wm_config *config, wm_catalog *draft, wm_error 
     TRY(wm_each_site(&self, apply));
     TRY(settle_unclaimed(&self));
     TRY(wm_each_site(&self, require));
-    for (size_t i = 0; i < self.outputs.count; i++) {
-        const wm_site *site = &self.outputs.items[i].site;
-        wm_tensor *tensor;
-        TRY(wm_join_pieces(&self, &self.outputs.items[i], &tensor));
-        if (strchr(site->rule->source, '@')) {
-            TRY(emit_experts(&self, site, tensor));
-        } else {
-            TRY(emit(&self, site, 0, tensor));
+    return emit_all(&self);
+}
+
+/* ---- In a given spelling ---- */
+
+static wm_status apply_if_named(wm_mapper *self, const wm_site *site)
+{
+    const wm_tensor *input = wm_find_input(self, target_name(site).text);
+    bool is_stack = input && input->rank && strchr(site->rule->source, '@');
+    uint64_t count = is_stack ? wm_min((uint64_t)input->shape[0], MOST_EXPERTS) : 1;
+    for (uint64_t i = 0; input && site->flags & WM_RULE_VARIANT && i < count; i++) {
+        wm_short_name name = wm_spell(site->rule->source, site->layer, i, site->is_bias);
+        if (wm_name_set_find(self->spelling, wm_text_of(name.text)) != WM_TABLE_ABSENT) {
+            return apply(self, site);
         }
     }
-    return wm_mapper_finish(&self);
+    return WM_STATUS_OK;
+}
+
+static wm_status apply_if_left(wm_mapper *self, const wm_site *site)
+{
+    size_t input = wm_name_set_find(&self->input_names, wm_text_of(target_name(site).text));
+    if (site->flags & WM_RULE_VARIANT || input == WM_TABLE_ABSENT || self->is_spoken_for[input]) {
+        return WM_STATUS_OK;
+    }
+    return apply(self, site);
+}
+
+wm_status wm_map_to_spelling(const wm_config *config, const wm_name_set *names, wm_catalog *draft,
+                             wm_error *error)
+{
+    wm_mapper self = {
+        .config = config, .draft = draft, .error = error, .is_backwards = true, .spelling = names};
+    TRY(wm_mapper_start(&self));
+    TRY(wm_each_site(&self, apply_if_named));
+    self.is_spoken_for = wm_arena_copy(draft->arena, self.is_claimed, draft->entries.count);
+    TRY_ALLOC(self.is_spoken_for, error);
+    TRY(wm_each_site(&self, apply_if_left));
+    return emit_all(&self);
 }

@@ -1,6 +1,8 @@
 /* Inputs, sites, pieces and outputs. */
 #include "family/mapper.h"
 
+#include "tensor/product.h"
+
 /* ---- Inputs ---- */
 
 static wm_status fail_as_twins(const wm_mapper *self, const char *one, const char *other,
@@ -79,7 +81,8 @@ static wm_status visit_rule(wm_mapper *self, const wm_part *part, const wm_rule 
     wm_site site = {part, rule, part->flags | rule->flags, 0, false};
     wm_scope scope = wm_scope_at(self, &site);
     uint64_t layers = 1;
-    if (site.flags & (self->is_backwards ? WM_RULE_VARIANT : WM_RULE_BACK_ONLY)) {
+    if (!self->spelling &&
+        site.flags & (self->is_backwards ? WM_RULE_VARIANT : WM_RULE_BACK_ONLY)) {
         return WM_STATUS_OK;
     }
     if (strchr(rule->target, '#')) {
@@ -198,6 +201,17 @@ wm_status wm_join_tensors(const wm_mapper *self, const wm_tensor **tensors, size
 {
     wm_arena *arena = self->draft->arena;
     bool is_mixed = false;
+    TRY(wm_join_products(arena, tensors, count, axis, joined, self->error));
+    if (*joined) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 0; axis == WM_NEW_STACK && i < count; i++) {
+        wm_tensor *one;
+        TRY(wm_make_slice(arena, tensors[i], &(wm_slice){.kind = WM_SLICE_NEW_AXIS}, 1, &one,
+                          self->error));
+        tensors[i] = one;
+    }
+    axis = axis == WM_NEW_STACK ? 0 : axis;
     for (size_t i = 1; i < count; i++) {
         is_mixed = is_mixed || tensors[i]->dtype != tensors[0]->dtype;
     }

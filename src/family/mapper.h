@@ -33,9 +33,11 @@ typedef struct wm_mapper {
     bool is_lenient;          /* what llama.cpp would not load is kept */
     wm_ledger *unused_biases; /* these two are for the way to GGUF */
     wm_ledger *absent_biases;
+    const wm_name_set *spelling; /* on the way back: the names for which variants are written */
 
     wm_name_set input_names; /* in the order of the draft's entries */
     bool *is_claimed;
+    const bool *is_spoken_for; /* by a variant */
     wm_name_set output_names;
     VECTOR(wm_output) outputs;
     wm_catalog result;
@@ -61,7 +63,8 @@ wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_te
 wm_status wm_file_piece(wm_mapper *self, const wm_site *site, wm_tensor *input);
 /* Whether the site's output has the piece that it would give. */
 wm_status wm_has_piece(const wm_mapper *self, const wm_site *site, bool *has);
-/* Tensors of different dtypes are joined as F32. The list may be changed. */
+/* Tensors of different dtypes are joined as F32. The axis may be WM_NEW_STACK. The list may be
+ * changed. */
 wm_status wm_join_tensors(const wm_mapper *self, const wm_tensor **tensors, size_t count,
                           size_t axis, wm_tensor **joined);
 wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **joined);

@@ -94,23 +94,31 @@ static wm_role guess(const char *name)
     return WM_ROLE_OTHER;
 }
 
-/* NULL if no rule has that source. */
-static const char *target_of(const wm_family *family, const char *name)
+const wm_rule *wm_rule_for(const wm_family *family, const char *name)
 {
     wm_short_name bare = wm_bare_name(family, name);
     for (const wm_part *part = family->parts; part && part->rules; part++) {
         for (const wm_rule *rule = part->rules; rule->source; rule++) {
             if (wm_name_fits(rule->source, bare.text)) {
-                return rule->target;
+                return rule;
             }
         }
     }
     return NULL;
 }
 
+bool wm_rule_transposes(const wm_rule *rule)
+{
+    bool transposes = false;
+    for (const wm_step *step = rule->steps; step && step->kind; step++) {
+        transposes ^= step->kind == WM_STEP_TRANSPOSE;
+    }
+    return transposes;
+}
+
 wm_role wm_role_of(const wm_family *family, const char *name)
 {
-    const char *target = family ? target_of(family, name) : NULL;
-    wm_role role = wm_standard_purpose(target ? target : name).role;
-    return role || target ? role : guess(name);
+    const wm_rule *rule = family ? wm_rule_for(family, name) : NULL;
+    wm_role role = wm_standard_purpose(rule ? rule->target : name).role;
+    return role || rule ? role : guess(name);
 }

@@ -40,6 +40,10 @@ extern const char *const wm_role_names[WM_ROLE_COUNT];
 
 /* For one of llama.cpp's names. */
 wm_purpose wm_standard_purpose(const char *name);
+/* The first rule that has a tensor of that name as its source, or NULL. */
+const wm_rule *wm_rule_for(const wm_family *family, const char *name);
+/* Whether the source's rows are the layer's inputs. */
+bool wm_rule_transposes(const wm_rule *rule);
 /* By the rule for that name, or as one of llama.cpp's, or else as a guess from its words. The
  * family may be NULL. */
 wm_role wm_role_of(const wm_family *family, const char *name);

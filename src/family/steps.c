@@ -1,6 +1,8 @@
 /* Each step and its inverse, as recipes. */
 #include "family/steps.h"
 
+#include "tensor/product.h"
+
 typedef struct stepping {
     wm_scope scope;
     wm_arena *arena;
@@ -152,10 +154,84 @@ static wm_status take_step_or_decode(stepping *self)
     return take_step(self);
 }
 
+/* ---- The form for a product of two factors ---- */
+
+enum {
+    LEFT,
+    RIGHT,
+    NEITHER
+};
+
+static const char *last_word(const char *pattern)
+{
+    const char *space = strrchr(pattern, ' ');
+    return space ? space + 1 : pattern;
+}
+
+/* A step that scales, or moves only rows, is for the left factor; one that moves columns is for the
+ * right. */
+static size_t side_for(const wm_step *step, wm_tensor *const *factors)
+{
+    size_t rank = factors[LEFT]->rank;
+    size_t for_columns = factors[RIGHT]->rank == rank ? RIGHT : NEITHER;
+    if (step->kind == WM_STEP_TAKE || step->kind == WM_STEP_PUT) {
+        bool is_last = step->axis == -1 || step->axis + 1 == (int)rank;
+        return is_last ? for_columns : LEFT;
+    }
+    if (step->kind == WM_STEP_AFFINE) {
+        return strcmp(step->first, "0") == 0 ? LEFT : NEITHER;
+    }
+    if (step->kind != WM_STEP_REARRANGE) {
+        return step->kind == WM_STEP_TRANSPOSE ? for_columns : NEITHER;
+    }
+    const char *last = last_word(step->first);
+    if (!strchr(last, ')') && strcmp(last, last_word(step->second)) == 0) {
+        return LEFT;
+    }
+    bool keeps_rows = step->first[1] == ' ' && strncmp(step->first, step->second, 2) == 0;
+    return keeps_rows && rank == 2 ? for_columns : NEITHER;
+}
+
+/* Leaves the piece as it was unless the steps give a product again. */
+static wm_status take_steps_on_factors(stepping self, const wm_product *product)
+{
+    wm_piece *whole = self.piece;
+    wm_piece piece = *whole;
+    wm_tensor *factors[2];
+    self.piece = &piece;
+    TRY(wm_make_copy(self.arena, product->left, &factors[LEFT], self.scope.error));
+    TRY(wm_make_copy(self.arena, product->right, &factors[RIGHT], self.scope.error));
+    for (; piece.start == WM_WHOLE && (self.step = step_at(&piece, piece.taken)); piece.taken++) {
+        size_t side = side_for(self.step, factors);
+        if (side == NEITHER || (side == RIGHT && joins(&piece, self.step))) {
+            return WM_STATUS_OK;
+        }
+        if (self.step->kind == WM_STEP_TRANSPOSE) {
+            piece.tensor = factors[RIGHT];
+            TRY(take_step(&self));
+            factors[RIGHT] = factors[LEFT];
+            factors[LEFT] = piece.tensor;
+        }
+        piece.tensor = factors[side];
+        TRY(take_step(&self));
+        factors[side] = piece.tensor;
+    }
+    if (factors[LEFT]->rank != factors[RIGHT]->rank) {
+        return WM_STATUS_OK;
+    }
+    *whole = piece;
+    return wm_make_product(self.arena, NULL,
+                           (wm_product){factors[LEFT], factors[RIGHT], product->scale},
+                           &whole->tensor, self.scope.error);
+}
+
 wm_status wm_take_steps(const wm_config *config, wm_piece *piece, wm_error *error)
 {
     stepping self = {{config, piece->layer, error, false}, config->arena, piece, NULL};
     piece->start = WM_WHOLE;
+    if (wm_factors_of(piece->tensor)) {
+        TRY(take_steps_on_factors(self, wm_factors_of(piece->tensor)));
+    }
     while (piece->start == WM_WHOLE && (self.step = step_at(piece, piece->taken))) {
         TRY(take_step_or_decode(&self));
         piece->taken++;

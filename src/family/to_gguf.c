@@ -2,6 +2,7 @@
 #include "base/sha256.h"
 #include "family/mapper.h"
 #include "model/layer_name.h"
+#include "tensor/product.h"
 
 #define AS_THEY_ARE "pass --container-only to keep names and values as they are."
 #define WHOLE_MODEL "Convert the whole model, or pass --container-only."
@@ -130,15 +131,13 @@ static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor *
         }
         TRY(claim(self, site, name.text, &expert));
         if (expert) {
-            TRY(wm_make_slice(arena, expert, &(wm_slice){.kind = WM_SLICE_NEW_AXIS}, 1, &expert,
-                              self->error));
             TRY_ALLOC(VECTOR_PUSH(arena, &experts, expert), self->error);
         }
     }
     if (!experts.count) {
         return WM_STATUS_OK;
     }
-    return wm_join_tensors(self, experts.items, experts.count, 0, stack);
+    return wm_join_tensors(self, experts.items, experts.count, WM_NEW_STACK, stack);
 }
 
 /* Without a head, llama.cpp uses the embedding. */
@@ -270,7 +269,8 @@ static wm_status settle_unclaimed(wm_mapper *self)
         "or %s",
         family->model_type, other_way(self));
     const char *unmerged = wm_arena_format(
-        self->draft->arena, "which is an adapter that is not merged. Merge it first, or %s",
+        self->draft->arena,
+        "which is an adapter that is not merged. Give it as --lora with its base, or %s",
         other_way(self));
     TRY_ALLOC(unknown && unmerged, self->error);
     const wm_ruling rulings[] = {

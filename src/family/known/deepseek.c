@@ -142,6 +142,8 @@ static const wm_trait biased_router = {.fixed = JSON({"topk_method": ["noaux_tc"
 #define V3_TRAITS \
     &wm_grouped_router, &wm_sigmoid_router, &biased_router, &wm_drafting_layers, LATENT_TRAITS
 
+static const char *const unadapted[] = {"*.attn_[qkv]*", "output.weight", NULL};
+
 const wm_family wm_deepseek_v3 = {
     .model_type = "deepseek_v3",
     .wrappers = GLOBS("kimi_k2"),
@@ -150,6 +152,7 @@ const wm_family wm_deepseek_v3 = {
     .class_name = "DeepseekV3ForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_LATENT_CACHE,
+    .unadapted = unadapted,
     .defaults = JSON({
         "num_hidden_layers": 61, "max_position_embeddings": 4096, "hidden_size": 7168,
         "intermediate_size": 18432, "num_attention_heads": 128, "num_key_value_heads": 128,
@@ -185,6 +188,7 @@ const wm_family wm_glm4_moe_lite = {
     .class_name = "Glm4MoeLiteForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_LATENT_CACHE,
+    .unadapted = unadapted,
     .defaults = JSON({
         "num_hidden_layers": 47, "max_position_embeddings": 202752, "hidden_size": 2048,
         "intermediate_size": 10240, "num_attention_heads": 20, "num_key_value_heads": 20,
@@ -229,6 +233,7 @@ const wm_family wm_deepseek_v2 = {
     .class_name = "DeepseekV2ForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_LATENT_CACHE,
+    .unadapted = unadapted,
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 102400,

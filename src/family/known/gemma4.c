@@ -372,6 +372,7 @@ const wm_family wm_gemma4 = {
     .model_type = "gemma4_text",
     .wrappers = GLOBS("gemma4"),
     .gguf_name = "gemma4",
+    .unadapted = GLOBS("per_layer_model_proj.*"),
     .class_name = "Gemma4ForCausalLM",
     .root = "model.",
     .flags = GEMMA4_FLAGS,

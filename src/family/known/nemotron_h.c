@@ -133,6 +133,7 @@ const wm_family wm_nemotron_h = {
                    {RULES({"norm_f.*", "output_norm.*", "hidden_size"})},
                    {wm_head_rules}),
     .left_out = GLOBS("mtp.*"),
+    .unadapted = GLOBS("*.ffn_latent_*"),
     .cached = HYBRID_CACHE,
     .state = MAMBA2_STATE,
 };
