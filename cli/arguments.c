@@ -11,6 +11,8 @@ const option common_options[] = {
     {"strict", NULL, "make a departure from the format an error", 0},
     {"dequantize", NULL, "show GPTQ, AWQ, FP8, MXFP4 and NF4 layers as plain weights", 0},
     {"standard", NULL, "show a known family with the names and forms of its GGUF", 0},
+    {"lora", "ADAPTER", "merge this LoRA adapter into the model; can be repeated", 0},
+    {"lora-scale", "X", "scale the adapter before this option (default: 1)", 0},
     {"root", "KEY", "use only the tensors under KEY, and drop that prefix", 0},
     {"no-mmap", NULL, "never map a file into memory", 0},
     {"threads", "N", "threads to use (default: one for each core)", 0},

@@ -109,7 +109,9 @@ string_list option_values(const arguments *args, const char *name);
 uint64_t option_number(const arguments *args, const char *name, uint64_t most);
 /* The same, from `least`, and with k for 1,024 and M for 1,024 k. */
 uint64_t option_tokens(const arguments *args, const char *name, uint64_t least, uint64_t most);
-/* As option_value(), with the home folder for a leading ~. */
+/* With the home folder for a leading ~. */
+const char *expand_home(const char *path);
+/* As option_value(), with that. */
 const char *option_path(const arguments *args, const char *name);
 /* All of a file that an option names. */
 const char *read_text(const char *path);

@@ -21,6 +21,7 @@ typedef struct summary {
     uint64_t parameters;
     const char *family;     /* or NULL */
     const wm_value *config; /* or NULL */
+    const wm_value *adapter;
     const wm_value *config_warnings;
     dtype_total dtypes[MOST_DTYPES];
     size_t dtype_count;
@@ -76,6 +77,8 @@ static void print_json(const summary *self)
     json_string(self->family);
     put(", \"config\": ");
     json_value(self->config);
+    put(", \"adapter\": ");
+    json_value(self->adapter);
     put(", ");
     json_model_strings("files", model, wm_model_file);
     put(", ");
@@ -127,6 +130,23 @@ static void add_family(table *facts, const summary *self)
     }
 }
 
+static void add_adapter(table *facts, const wm_value *adapter)
+{
+    const char *base = text_in(adapter, "base");
+    if (!text_in(adapter, "method")) {
+        return;
+    }
+    TABLE_ROW(facts, "adapter", text_in(adapter, "method"));
+    TABLE_ROW(facts, "  base", base && *base ? base : "not recorded");
+    for (size_t i = 0; wm_value_key(adapter, i); i++) {
+        double number = wm_value_float(item_of(adapter, i));
+        if (number != 0) {
+            TABLE_ROW(facts, format_string("  %s", wm_value_key(adapter, i)),
+                      format_string("%g", number));
+        }
+    }
+}
+
 static void print_text(const summary *self)
 {
     const wm_model *model = self->model;
@@ -136,6 +156,7 @@ static void print_text(const summary *self)
     TABLE_ROW(&facts, "files",
               files == 1 ? wm_model_file(model, 0)
                          : format_string("%s and %zu more", wm_model_file(model, 0), files - 1));
+    add_adapter(&facts, self->adapter);
     add_family(&facts, self);
     TABLE_ROW(&facts, "tensors", count_words(wm_model_tensor_count(model)));
     TABLE_ROW(&facts, "parameters", parameter_words(self->parameters));
@@ -171,6 +192,7 @@ static void find_config(summary *self)
     }
     print_warnings(report);
     self->config_warnings = wm_value_find(wm_report_value(report), "warnings");
+    self->adapter = wm_value_find(wm_report_value(report), "adapter");
     self->family = text_in(wm_report_value(report), "family");
     self->config = wm_value_find(wm_report_value(report), "config");
 }

@@ -1,5 +1,6 @@
 /* Opening a model with the common options, and the output that several commands share. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli.h"
@@ -29,6 +30,33 @@ static const wm_limit *parse_limits(const arguments *args, uint32_t *count)
     return limits;
 }
 
+/* A scale is for the adapter before it, or else for the first. */
+static void parse_adapters(const arguments *args, wm_open_options *options)
+{
+    string_list locations = option_values(args, "lora");
+    double *scales = allocate(locations.count + 1, sizeof *scales);
+    for (size_t i = 0; i < locations.count; i++) {
+        locations.items[i] = expand_home(locations.items[i]);
+        scales[i] = 1;
+    }
+    size_t seen = 0;
+    for (size_t i = 0; i < args->names.count; i++) {
+        const char *text = args->values.items[i];
+        char *end;
+        seen += strcmp(args->names.items[i], "lora") == 0;
+        if (strcmp(args->names.items[i], "lora-scale") != 0) {
+            continue;
+        }
+        scales[seen ? seen - 1 : 0] = strtod(text, &end);
+        if (!*text || *end || !locations.count) {
+            die(EXIT_USAGE, "--lora-scale takes a number, and goes with --lora");
+        }
+    }
+    options->loras = locations.items;
+    options->lora_scales = scales;
+    options->lora_count = locations.count;
+}
+
 static void show_notice(void *context, const char *message)
 {
     (void)context;
@@ -45,6 +73,10 @@ wm_model *open_quietly(const arguments *args, const char *location, uint32_t on,
     options.attempts = (uint32_t)option_number(args, "attempts", 1000);
     options.notice = show_notice;
     options.limits = parse_limits(args, &options.limit_count);
+    /* In a comparison, adapters are for the first model. */
+    if (location == args->operands.items[0]) {
+        parse_adapters(args, &options);
+    }
     options.flags = (option_flags(args, open_flags) | WM_OPEN_COMMAND_LINE_WORDING | on) & ~off;
     wm_model *model;
     wm_error error;

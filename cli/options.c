@@ -83,7 +83,7 @@ uint64_t option_tokens(const arguments *args, const char *name, uint64_t least, 
 }
 
 /* Shells leave the tilde in --output=~/x alone. */
-static const char *expand_home(const char *path)
+const char *expand_home(const char *path)
 {
     if (!path || (strcmp(path, "~") != 0 && strncmp(path, "~/", 2) != 0)) {
         return path;

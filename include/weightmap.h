@@ -222,6 +222,10 @@ typedef struct wm_open_options {
      * called on any thread, for as long as the model or any view of it is read. */
     void (*notice)(void *context, const char *message);
     void *notice_context;
+    /* The locations of LoRA adapters to merge, in order. They imply WM_OPEN_DEQUANTIZE. */
+    const char *const *loras;
+    const double *lora_scales; /* one for each; NULL: all are 1 */
+    size_t lora_count;
 } wm_open_options;
 
 /* Opens a file, a folder, an index or any member of a shard set, reading headers alone. The
@@ -506,6 +510,7 @@ typedef struct wm_convert_options {
     size_t tensor_type_count;
     const char *types_from; /* the location of a GGUF */
     const char *mmproj;     /* a .gguf file, for the vision projector */
+    const char *base;       /* the location of an adapter's base: write it for llama.cpp */
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is

@@ -160,6 +160,19 @@ const char **option_amounts(call *self, const char *name, uint64_t **numbers, si
     return texts;
 }
 
+const char **option_weighted(call *self, const char *name, double **weights, size_t *count)
+{
+    PyObject *list = option(self, name);
+    const char **texts = room_for(self, list, sizeof *texts, count);
+    *weights = texts ? room_for(self, list, sizeof **weights, count) : NULL;
+    for (size_t i = 0; *weights && i < *count; i++) {
+        PyObject *weight = part_of(list, i, 1);
+        (*weights)[i] = weight ? PyFloat_AsDouble(weight) : 1;
+        texts[i] = call_text(self, part_of(list, i, 0));
+    }
+    return texts;
+}
+
 static bool on_output(void *context, const void *data, size_t size)
 {
     call *self = context;

@@ -48,6 +48,7 @@ const char **option_texts(call *self, const char *name, size_t *count);
 wm_pair *option_pairs(call *self, const char *name, size_t *count);
 /* For a list of (text, number): gives the texts, and the numbers in *numbers. */
 const char **option_amounts(call *self, const char *name, uint64_t **numbers, size_t *count);
+const char **option_weighted(call *self, const char *name, double **weights, size_t *count);
 wm_destination option_destination(call *self, const char *name);
 wm_read_options option_reading(call *self);
 

@@ -57,6 +57,7 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         .progress_context = self,
         .quant = option_text(self, "quant"),
         .layers = option_text(self, "layers"),
+        .base = option_text(self, "base"),
         .imatrix = option_text(self, "imatrix"),
         .size = option_number(self, "size"),
         .types_from = option_text(self, "types_from"),

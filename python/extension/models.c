@@ -92,6 +92,9 @@ static PyObject *open_model(PyObject *module, PyObject *args)
         .attempts = option_small(&self, "attempts"),
         .notice = log_notice,
     };
+    double *scales;
+    options.loras = option_weighted(&self, "loras", &scales, &options.lora_count);
+    options.lora_scales = scales;
     const char *data = PyBytes_Check(source) ? PyBytes_AsString(source) : NULL;
     size_t size = data ? (size_t)PyBytes_Size(source) : 0;
     const char *location = data ? NULL : call_text(&self, source);

@@ -1,7 +1,7 @@
 """Turns what is handy to pass into what the extension takes."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ._errors import ArgumentError
 
@@ -29,3 +29,14 @@ def size(value: Size | None) -> int | None:
     power = "kmgt".index(unit[0]) + 1 if unit else 0
     factor: int = (1024 if "i" in unit else 1000) ** power
     return round(float(number) * factor)
+
+
+def adapters(
+    locations: Path | Sequence[Path] | None, scales: float | Sequence[float]
+) -> list[tuple[str, float]]:
+    """Each adapter with its scale. A single scale is for all."""
+    many = [locations] if isinstance(locations, str | os.PathLike) else list(locations or [])
+    each = list(scales) if isinstance(scales, Sequence) else [scales] * len(many)
+    if len(each) != len(many) or (not many and scales != 1):
+        raise ArgumentError("lora_scale goes with lora: one number, or one for each adapter")
+    return [(os.fsdecode(at), float(scale)) for at, scale in zip(many, each, strict=True)]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _core, _display
-from ._arguments import Path
+from ._arguments import Path, adapters
 from ._errors import ArgumentError, MissingTensorError, warn
 from ._jobs import Jobs
 from ._layers import Layer, Layers
@@ -23,6 +23,8 @@ def open(
     strict: bool = False,
     dequantize: bool = False,
     standard: bool = False,
+    lora: Path | Sequence[Path] | None = None,
+    lora_scale: float | Sequence[float] = 1.0,
     root: str | None = None,
     mmap: bool = True,
     threads: int | None = None,
@@ -51,6 +53,7 @@ def open(
         "timeout": timeout,
         "attempts": attempts,
         "limits": list((limits or {}).items()),
+        "loras": adapters(lora, lora_scale),
     }
     in_memory = isinstance(source, bytes | bytearray | memoryview)
     model = Model(bytes(source) if in_memory else os.fsdecode(source), options)  # type: ignore[arg-type]
@@ -63,10 +66,17 @@ def families() -> list[dict[str, Any]]:
     return list(_core.families()["families"])
 
 
+def _anchored(location: str) -> str:
+    """As it would be found from any working folder."""
+    is_fixed = "://" in location or os.path.isabs(location)
+    return location if is_fixed else os.path.join(os.getcwd(), location)
+
+
 @functools.lru_cache(maxsize=8)
 def _reopen(token: bytes, source: str | bytes, options: tuple[tuple[str, Any], ...]) -> Model:
     """A worker gets the same model with each task, and reads its headers only once."""
-    model = Model(source, dict(options) | {"limits": list(dict(options)["limits"])})
+    given = {key: list(value) if isinstance(value, tuple) else value for key, value in options}
+    model = Model(source, given)
     model._token = token
     return model
 
@@ -89,9 +99,10 @@ class Model(Mapping[str, Tensor], Jobs):
         self._token = os.urandom(16)
         if self.location and self.location.startswith("hf://"):
             source, options = self.location, options | {"revision": None}
-        elif isinstance(source, str) and "://" not in source:
-            source = source if os.path.isabs(source) else os.path.join(os.getcwd(), source)
-        self._source, self._options = source, options
+        elif isinstance(source, str):
+            source = _anchored(source)
+        loras = [(_anchored(location), scale) for location, scale in options.get("loras", [])]
+        self._source, self._options = source, options | {"loras": loras}
 
     @property
     def _handle(self) -> _core.ModelHandle:
@@ -110,8 +121,8 @@ class Model(Mapping[str, Tensor], Jobs):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = self._options | {"limits": tuple(self._options["limits"])}
-        return _reopen, (self._token, self._source, tuple(options.items()))
+        options = [(k, tuple(v) if isinstance(v, list) else v) for k, v in self._options.items()]
+        return _reopen, (self._token, self._source, tuple(options))
 
     def __getitem__(self, name: str) -> Tensor:
         handle = (

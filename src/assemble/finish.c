@@ -1,6 +1,7 @@
 /* Applies the options that reshape a model, and makes the checks that need all of it. */
 #include "assemble/finish.h"
 
+#include "adapter/adapter.h"
 #include "family/standard.h"
 #include "scheme/scheme.h"
 
@@ -112,6 +113,9 @@ static wm_status finish(wm_model *model, wm_error *error)
     }
     wm_catalog_mend_ties(catalog);
     TRY(check_gathered(catalog, error));
+    if (model->settings.options.lora_count) {
+        TRY(wm_merge_adapters(model, error));
+    }
     if (wm_catalog_has_flag(catalog, WM_OPEN_STANDARD)) {
         return wm_standardise(model, error);
     }

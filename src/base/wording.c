@@ -11,6 +11,7 @@ typedef struct spelling {
 /* The first row that matches counts, so a phrase comes before its flag. */
 static const spelling spellings[] = {
     {"--anonymous", {"WM_OPEN_ANONYMOUS", "anonymous=True"}},
+    {"--base", {"`base`", "`base`"}},
     {"--base-url", {"`base_url`", "`base_url`"}},
     {"--container-only", {"WM_CONVERT_CONTAINER_ONLY", "container_only=True"}},
     {"--context", {"`context`", "`context`"}},
@@ -27,6 +28,8 @@ static const spelling spellings[] = {
     {"--keep-rest", {"WM_CONVERT_KEEP_REST", "keep_rest=True"}},
     {"--layers", {"`layers`", "`layers`"}},
     {"--limit", {"`limits`, giving", "`limits`, giving"}},
+    {"--lora", {"`loras`", "`lora`"}},
+    {"--lora-scale", {"`lora_scales`", "`lora_scale`"}},
     {"--max-shard-size", {"`max_shard_bytes`", "`max_shard_size`"}},
     {"--mmproj", {"`mmproj`", "`mmproj`"}},
     {"--node first=24GiB --node second=16GiB",

@@ -82,6 +82,12 @@ wm_status wm_encode_tensor(const wm_job *job, wm_arena *arena, const wm_tensor *
 wm_status wm_check_projector(const wm_job *job);
 /* After the text model's translation: lays out the projector, or warns that it is left out. */
 wm_status wm_lay_out_projector(wm_job *job, const wm_translation *text);
+/* Checks the option `base`, or that it is not needed. */
+wm_status wm_check_adapter(wm_job *job);
+/* For a merged model of blocks: uses the sums themselves, or warns that they are rounded. */
+wm_status wm_skip_rounding(wm_job *job);
+/* For a merged GGUF whose metadata has been carried over: uses the adapter's tokenizer. */
+wm_status wm_carry_tokenizer(wm_job *job);
 /* For a job with the target "transformers": checks its options. */
 wm_status wm_check_way_back(const wm_job *job);
 /* For such a job, every step after the selection. The caller's changes are to the GGUF's keys. */

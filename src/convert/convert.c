@@ -1,4 +1,5 @@
 /* The steps of a conversion, in order, and its report. */
+#include "adapter/adapter.h"
 #include "base/address.h"
 #include "base/arguments.h"
 #include "convert/conversion.h"
@@ -55,6 +56,7 @@ static wm_status check_options(wm_job *job)
                     "--quant, block dtypes and --vocab-only need an output that ends in .gguf. For "
                     "safetensors, use --dtype with a float type.");
     }
+    TRY(wm_check_adapter(job));
     if (!job->translates &&
         ((options->vocab_folder && !options->target) || options->context_length ||
          options->norm_eps > 0 || options->rope_base > 0)) {
@@ -91,6 +93,10 @@ wm_status wm_describe_source(wm_job *job)
 {
     TRY(check_options(job));
     TRY(wm_select_tensors(job));
+    if (job->options.base) {
+        return wm_translate_adapter(&job->draft, job->options.base, job->error);
+    }
+    TRY(wm_skip_rounding(job));
     if (job->first_layers && !job->translates) {
         TRY(wm_shorten_tensors(job));
     }

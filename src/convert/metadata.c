@@ -21,6 +21,7 @@ wm_status wm_carry_metadata(wm_job *job)
                   job->error);
         draft->metadata.items[number] = member;
     }
+    TRY(wm_carry_tokenizer(job));
     bool to_gguf = job->target == WM_TARGET_GGUF;
     const char *key = to_gguf ? "general.architecture" : "format";
     if (wm_find_member(&draft->metadata, key)) {

@@ -38,7 +38,7 @@ static wm_status make_stamp(resuming *self)
     const wm_catalog *catalog = &self->job->model->catalog;
     const wm_open_options *opened = &catalog->settings->options;
     bool is_versioned = catalog->sources.count && catalog->settings->store &&
-                        catalog->settings->store->is_remote && !opened->root;
+                        catalog->settings->store->is_remote && !opened->root && !opened->lora_count;
     uint64_t hash = opened->flags;
     for (size_t i = 0; is_versioned && i < catalog->sources.count; i++) {
         const wm_source *source = catalog->sources.items[i];

@@ -15,15 +15,6 @@ static const char *const for_people[] = {".*",          "*/.*",    "*.md",  "REA
                                          "*.pdf",       "*.chk",   NULL};
 static const char *const from_training[] = {
     "trainer_state.json", "*_results.json", "checkpoint-*", "runs", "eval", "__pycache__", NULL};
-static const char *const token_lists[] = {
-    "tokenizer.json", "*.model", "*.model.v*", "tekken.json", "vocab.*", "*.tiktoken", NULL};
-static const char *const tokenizer_parts[] = {"tokenizer_config.json",
-                                              "special_tokens_map.json",
-                                              "added_tokens.json",
-                                              "merges.txt",
-                                              "*chat_template*",
-                                              "tokenization_*.py",
-                                              NULL};
 /* The opening of a model has told of the weights that it left out. */
 static const wm_ruling rulings[] = {
     {other_weights, WM_VERDICT_HARMLESS, NULL},
@@ -115,6 +106,8 @@ static wm_status add_companion(wm_job *job, const char *name)
     }
     bool is_outdated = wm_companion_of(name) == WM_COMPANION_QUANTISED &&
                        wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE);
+    /* transformers would apply it a second time. */
+    is_outdated |= job->draft.settings->overlay && wm_starts_with(name, "adapter_");
     bool is_there = job->is_in_place && wm_path_name(name) != name;
     if (is_outdated || is_there || is_the_model(job, name)) {
         return WM_STATUS_OK;
@@ -146,6 +139,32 @@ static wm_status account_for(wm_job *job, const wm_model_folder *folder)
     return wm_ledger_settle(&ledger, rulings, job->error);
 }
 
+static bool is_for_tokenizer(const char *name)
+{
+    return wm_companion_of(name) &&
+           (wm_is_tokenizer_file(name) || wm_glob_matches("tokenization_*.py", name));
+}
+
+/* Adds the names that only an adapter's folder has. The rest come from there if it has them. */
+static wm_status list_adapters_files(wm_job *job, wm_model_folder *folder)
+{
+    const wm_overlay *overlay = job->draft.settings->overlay;
+    wm_model_folder own = {0};
+    if (overlay && overlay->tokenizer) {
+        TRY(wm_list_model_folder(overlay->tokenizer, job->draft.arena, &own, job->error));
+    }
+    for (size_t i = 0; i < own.names.count + own.usual.count; i++) {
+        const char *name =
+            i < own.names.count ? own.names.items[i] : own.usual.items[i - own.names.count];
+        if ((is_for_tokenizer(name) || strcmp(name, "generation_config.json") == 0) &&
+            !wm_strings_contain(&folder->names, name) &&
+            !wm_strings_contain(&folder->usual, name)) {
+            TRY_ALLOC(VECTOR_PUSH(job->draft.arena, &folder->names, name), job->error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status copy_tokenizer(wm_job *job)
 {
     wm_settings place = *job->draft.settings;
@@ -156,10 +175,9 @@ static wm_status copy_tokenizer(wm_job *job)
     bool has_tokens = false;
     for (size_t i = 0; i < folder.names.count; i++) {
         const char *name = folder.names.items[i];
-        bool is_tokens = wm_globs_match(token_lists, name);
-        if (wm_companion_of(name) && (is_tokens || wm_globs_match(tokenizer_parts, name))) {
+        if (is_for_tokenizer(name)) {
             TRY(add_copy(job, &place, name));
-            has_tokens = has_tokens || is_tokens;
+            has_tokens = has_tokens || wm_is_token_list(name);
         }
     }
     if (!has_tokens) {
@@ -213,6 +231,7 @@ wm_status wm_lay_out_sidecars(wm_job *job)
     }
     wm_model_folder folder;
     TRY(wm_list_model_folder(settings, job->draft.arena, &folder, job->error));
+    TRY(list_adapters_files(job, &folder));
     for (size_t i = 0; i < folder.names.count; i++) {
         if (wm_companion_of(folder.names.items[i])) {
             TRY(add_companion(job, folder.names.items[i]));

@@ -8,6 +8,14 @@
 #include "io/store.h"
 #include "tensor/tensor.h"
 
+/* What adapters change in the files beside a model's weights. */
+typedef struct wm_overlay {
+    const char *folder;                  /* the model's, to which alone this applies */
+    wm_members config;                   /* settings of config.json */
+    const struct wm_settings *tokenizer; /* whose folder has files to use first; or NULL */
+    bool has_tokens; /* that folder has a whole tokenizer, so none of the model's is used */
+} wm_overlay;
+
 /* How a model is being opened. */
 typedef struct wm_settings {
     wm_owner *owner;
@@ -15,6 +23,7 @@ typedef struct wm_settings {
     const char *location;
     const char *folder;
     const char *address; /* of the folder, as another program would need it; or NULL */
+    wm_overlay *overlay; /* or NULL */
     wm_open_options options;
     wm_limits limits;
     uint64_t hash_key;

@@ -22,6 +22,9 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     if (settings->options.flags & ~known) {
         return FAIL(error, WM_ERR_ARGUMENT, "unknown flag for opening a model");
     }
+    if (settings->options.lora_count) {
+        settings->options.flags |= WM_OPEN_DEQUANTIZE;
+    }
     const wm_limit *limits = settings->options.limits;
     for (size_t i = 0; i < settings->options.limit_count; i++) {
         REQUIRE(limits && limits[i].name, "the name of a limit", error);

@@ -25,4 +25,12 @@ wm_status wm_sidecar_text(const wm_settings *settings, wm_arena *arena, const ch
 wm_status wm_sidecar_list(const wm_settings *settings, wm_arena *arena, const char *subfolder,
                           wm_strings *names, wm_error *error);
 
+/* ---- Adapters' files. The functions above use them in place of the model's own. ---- */
+
+/* Whether a file is a tokenizer's list of tokens; and whether it is any part of one. */
+bool wm_is_token_list(const char *name);
+bool wm_is_tokenizer_file(const char *name);
+/* If an adapter's folder has any of a tokenizer, the model takes that. */
+wm_status wm_overlay_tokenizer(wm_settings *settings, const wm_settings *adapter, wm_error *error);
+
 #endif

@@ -20,6 +20,7 @@ static const char *const usual_names[] = {"model.safetensors",
                                           "consolidated.00.pth",
                                           "model.onnx",
                                           "model_index.json",
+                                          "adapter_model.safetensors",
                                           "data.pkl"};
 /* A dot alone tells nothing: folders have names such as Qwen2.5-0.5B. */
 static const char *const file_names[] = {"*.safetensors", "*.gguf", "*.json",   "*.bin", "*.pt",

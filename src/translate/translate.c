@@ -175,6 +175,10 @@ static wm_status translate_vocabulary(wm_translation *self, const wm_value *sett
         .stops_file = family->flags & WM_FAMILY_ENCODER ? NULL : "config.json",
         .rows = wm_value_uint(wm_config_get(&self->config, "vocab_size"))};
     const wm_value *generation;
+    if (self->config.source == WM_CONFIG_GGUF) {
+        place = *place.overlay->tokenizer;
+        place.owner = draft->settings->owner;
+    }
     TRY(wm_sidecar_settings(&place, draft->arena, "generation_config.json", &generation,
                             self->error));
     if (generation && request.stops_file) {
@@ -185,7 +189,8 @@ static wm_status translate_vocabulary(wm_translation *self, const wm_value *sett
     if (elsewhere) {
         place.store = wm_local_store();
         place.folder = elsewhere;
-    } else if (wm_format_has(draft, WM_FORMAT_LEGACY_HEADER)) {
+    } else if (wm_format_has(draft, WM_FORMAT_LEGACY_HEADER) &&
+               !(place.overlay && place.overlay->has_tokens)) {
         request.legacy = self->source_metadata;
     }
     wm_vocabulary vocabulary;
@@ -201,5 +206,39 @@ wm_status wm_translate(wm_translation *self)
     TRY(translate_weights(self, true));
     TRY(wm_config_object(&self->config, &settings, self->error));
     TRY(wm_write_card_keys(self->draft, self->draft->settings, &settings, self->error));
+    return translate_vocabulary(self, &settings);
+}
+
+wm_status wm_replace_tokenizer(wm_translation *self)
+{
+    static const char *const stop_keys[] = {"tokenizer.ggml.eos_token_id",
+                                            "tokenizer.ggml.eot_token_id",
+                                            "tokenizer.ggml.eom_token_id"};
+    wm_catalog *draft = self->draft;
+    wm_value stops[COUNT_OF(stop_keys)];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(stop_keys); i++) {
+        const wm_value *id = wm_value_find(self->source_metadata, stop_keys[i]);
+        if (id) {
+            stops[count++] = *id;
+        }
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < draft->metadata.count; i++) {
+        if (!wm_starts_with(draft->metadata.items[i].key, "tokenizer.")) {
+            draft->metadata.items[kept++] = draft->metadata.items[i];
+        }
+    }
+    draft->metadata.count = kept;
+    self->config =
+        (wm_config){.arena = draft->arena, .catalog = draft, .metadata = self->source_metadata};
+    TRY(wm_read_config(&self->config, self->error));
+    TRY(wm_require_family(&self->config, self->error));
+    const wm_member *rows = wm_find_member(&draft->settings->overlay->config, "vocab_size");
+    if (rows) {
+        TRY(wm_config_set(&self->config, "vocab_size", rows->value, self->error));
+    }
+    wm_member setting = {"eos_token_id", wm_array_value(stops, count)};
+    wm_value settings = wm_object_value(&(wm_members){&setting, 1, 1});
     return translate_vocabulary(self, &settings);
 }

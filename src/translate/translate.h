@@ -21,4 +21,7 @@ wm_status wm_translate_weights(wm_translation *self);
 /* Those, and the card, the sampling defaults and the vocabulary. The caller settles `tower`. */
 wm_status wm_translate(wm_translation *self);
 
+/* For a draft of a merged GGUF: the tokenizer's keys alone, from the adapter's files. */
+wm_status wm_replace_tokenizer(wm_translation *self);
+
 #endif

@@ -1,0 +1,122 @@
+/* An adapter names the modules of a model in transformers' memory. The base may be a GGUF, or
+ * Meta's files, or have each expert apart where the adapter has them stacked. The family's rules
+ * take such a base to llama.cpp's form, and from there to the adapter's; and the result goes back
+ * the same way. */
+#include "adapter/changes.h"
+#include "family/mapping.h"
+
+wm_status wm_copy_catalog(wm_arena *arena, const wm_catalog *catalog, wm_catalog *draft,
+                          wm_error *error)
+{
+    *draft = wm_catalog_draft(catalog, arena);
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        TRY(wm_catalog_append(draft, catalog->entries.items[i].tensor, error));
+    }
+    return wm_catalog_index(draft, error);
+}
+
+static bool has_rules(const wm_config *config)
+{
+    return config->family && config->family->parts && !config->problem;
+}
+
+wm_status wm_bridge_start(wm_bridge *self, wm_arena *arena, const wm_model *base, wm_error *error)
+{
+    *self = (wm_bridge){
+        .base = {.arena = arena, .catalog = &base->catalog, .metadata = &base->metadata},
+        .common = &self->base};
+    TRY(wm_read_config(&self->base, error));
+    if (has_rules(&self->base) && self->base.source == WM_CONFIG_PARAMS) {
+        wm_members keys = {0};
+        wm_catalog *standard = ARENA_NEW(arena, wm_catalog);
+        TRY_ALLOC(standard, error);
+        TRY(wm_copy_catalog(arena, &base->catalog, standard, error));
+        TRY(wm_bridge_from_base(self, standard, error));
+        TRY(wm_config_keys(&self->base, &keys, error));
+        self->keys = wm_object_value(&keys);
+        self->other = (wm_config){
+            .arena = arena, .catalog = standard, .metadata = &self->keys, .is_gguf = true};
+        self->common = &self->other;
+        TRY(wm_read_config(&self->other, error));
+    }
+    self->family = has_rules(self->common) ? self->common->family : NULL;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_bridge_from_base(wm_bridge *self, wm_catalog *draft, wm_error *error)
+{
+    if (self->base.source == WM_CONFIG_GGUF) {
+        return WM_STATUS_OK;
+    }
+    return wm_map_to_standard(&self->base, draft, error);
+}
+
+static wm_status add_name(wm_name_set *names, const wm_config *config, const char *name,
+                          wm_error *error)
+{
+    wm_short_name bare = wm_bare_name(config->family, name);
+    TRY_ALLOC(wm_name_set_add(names, config->arena, wm_text_of(bare.text)) != WM_TABLE_ABSENT,
+              error);
+    return WM_STATUS_OK;
+}
+
+/* An earlier adapter may have resized the vocabulary. */
+static wm_status map_back(wm_config *config, const wm_name_set *names, wm_catalog *draft,
+                          wm_error *error)
+{
+    const wm_tensor *embedding = wm_catalog_find(draft, wm_text_of("token_embd.weight"));
+    if (embedding && embedding->rank) {
+        TRY(wm_config_set(config, "vocab_size", wm_int_value(embedding->shape[0]), error));
+    }
+    return wm_map_to_spelling(config, names, draft, error);
+}
+
+wm_status wm_bridge_to_adapter(wm_bridge *self, const wm_adapter *adapter, wm_catalog *draft)
+{
+    wm_name_set names = {0};
+    if (adapter->architecture) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 0; i < adapter->changes.count; i++) {
+        if (!adapter->changes.items[i].is_done) {
+            TRY(add_name(&names, self->common, adapter->changes.items[i].name, adapter->error));
+        }
+    }
+    return map_back(self->common, &names, draft, adapter->error);
+}
+
+wm_status wm_bridge_to_base(wm_bridge *self, wm_catalog *draft, wm_error *error)
+{
+    const wm_catalog *base = self->base.catalog;
+    wm_name_set names = {0};
+    if (self->base.source == WM_CONFIG_GGUF) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 0; i < base->entries.count; i++) {
+        TRY(add_name(&names, &self->base, base->entries.items[i].tensor->name, error));
+    }
+    return map_back(&self->base, &names, draft, error);
+}
+
+wm_status wm_settle_changes(const wm_adapter *self, const wm_bridge *bridge, bool is_for_gguf)
+{
+    static const char *const none[] = {NULL};
+    const char *const *left_out = bridge->family && is_for_gguf ? bridge->family->left_out : NULL;
+    const char *base = wm_value_string(wm_value_find(self->config, "base_model_name_or_path"));
+    const char *words = wm_arena_format(
+        self->catalog->arena,
+        "and %s has no such tensor. Use the model that the adapter was trained on%s%.200s.",
+        bridge->base.catalog->files.items[0], base && *base ? ", " : "", base ? base : "");
+    TRY_ALLOC(words, self->error);
+    const wm_ruling rulings[] = {
+        {left_out ? left_out : none, WM_VERDICT_WARNING, "which the GGUF does not run: left out"},
+        {NULL, WM_VERDICT_ERROR, words},
+    };
+    wm_ledger ledger = {.catalog = self->catalog, .place = self->name};
+    for (size_t i = 0; i < self->changes.count; i++) {
+        if (!self->changes.items[i].is_done) {
+            TRY(wm_ledger_enter(&ledger, self->changes.items[i].name, self->error));
+        }
+    }
+    return wm_ledger_settle(&ledger, rulings, self->error);
+}

@@ -1,0 +1,128 @@
+/* Finds what an adapter means among a base's tensors, whatever classes and wrappers put before
+ * them. */
+#include "adapter/changes.h"
+
+#define AMBIGUOUS SIZE_MAX
+
+static wm_short_name key_of(const wm_family *family, const char *name)
+{
+    /* transformers 5 has dropped this level from the towers that it loads. */
+    static const char level[] = "vision_model.";
+    wm_short_name key = wm_bare_name(family ? family : &wm_unknown_family, name);
+    char *at = strstr(key.text, level);
+    if (at && at != key.text) {
+        memmove(at, at + strlen(level), strlen(at + strlen(level)) + 1);
+    }
+    return key;
+}
+
+static wm_status enter(wm_finder *self, size_t position, wm_error *error)
+{
+    wm_arena *arena = self->catalog->arena;
+    wm_short_name key = key_of(self->family, self->catalog->entries.items[position].tensor->name);
+    size_t number = wm_name_set_add(&self->keys, arena, wm_text_of(key.text));
+    TRY_ALLOC(number != WM_TABLE_ABSENT, error);
+    if (number < self->positions.count) {
+        self->positions.items[number] = AMBIGUOUS;
+        return WM_STATUS_OK;
+    }
+    TRY_ALLOC(VECTOR_PUSH(arena, &self->positions, position), error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_finder_start(wm_finder *self, wm_error *error)
+{
+    for (size_t i = 0; i < self->catalog->entries.count; i++) {
+        TRY(enter(self, i, error));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_entry *wm_finder_find(const wm_finder *self, const char *name)
+{
+    size_t position = wm_catalog_position(self->catalog, wm_text_of(name));
+    if (position != WM_TABLE_ABSENT) {
+        return &self->catalog->entries.items[position];
+    }
+    size_t number = wm_name_set_find(&self->keys, wm_text_of(key_of(self->family, name).text));
+    if (number == WM_TABLE_ABSENT || self->positions.items[number] == AMBIGUOUS) {
+        return NULL;
+    }
+    return &self->catalog->entries.items[self->positions.items[number]];
+}
+
+wm_status wm_finder_add(wm_finder *self, const wm_tensor *tensor, const char *name, wm_error *error)
+{
+    wm_catalog *catalog = self->catalog;
+    wm_tensor *copy;
+    TRY(wm_make_copy(catalog->arena, tensor, &copy, error));
+    TRY(wm_tensor_rename(catalog->arena, copy, wm_text_of(name), error));
+    copy->flags |= WM_TENSOR_ADAPTED;
+    copy->owner = catalog->settings->owner;
+    TRY(wm_catalog_append(catalog, copy, error));
+    TRY(wm_catalog_index(catalog, error));
+    return enter(self, catalog->entries.count - 1, error);
+}
+
+wm_change *wm_find_change(const wm_adapter *self, const wm_family *family, const char *name)
+{
+    wm_short_name key = key_of(family, name);
+    for (size_t i = 0; *name && i < self->changes.count; i++) {
+        if (strcmp(key_of(family, self->changes.items[i].name).text, key.text) == 0) {
+            return &self->changes.items[i];
+        }
+    }
+    return NULL;
+}
+
+/* ---- The embedding and the head ---- */
+
+static wm_ends ends_by_rules(const wm_bridge *bridge)
+{
+    const wm_family *family = bridge->family;
+    wm_ends ends = {{""}, {""}, false};
+    for (const wm_part *part = family->parts; part->rules; part++) {
+        for (const wm_rule *rule = part->rules; rule->source; rule++) {
+            if ((rule->flags | part->flags) & (WM_RULE_VARIANT | WM_RULE_BACK_ONLY)) {
+                continue;
+            }
+            if (rule->flags & WM_RULE_HEAD) {
+                ends.head = wm_spell(rule->source, 0, 0, false);
+            } else if (wm_name_fits(rule->target, "token_embd.weight")) {
+                ends.embedding = wm_spell(rule->source, 0, 0, false);
+            }
+        }
+    }
+    ends.are_tied = *ends.head.text &&
+                    wm_value_flag(wm_config_get(bridge->common, "tie_word_embeddings"), false);
+    return ends;
+}
+
+static wm_ends ends_by_guess(const wm_bridge *bridge, const wm_catalog *base)
+{
+    static const char *const embeddings[] = {"*embed_tokens.weight", "*wte.weight",
+                                             "*word_embeddings.weight", "shared.weight", NULL};
+    const wm_value *classes = wm_value_find(bridge->base.whole, "architectures");
+    wm_ends ends = {{""}, {"lm_head.weight"}, false};
+    for (size_t i = 0; !*ends.embedding.text && i < base->entries.count; i++) {
+        if (wm_globs_match(embeddings, base->entries.items[i].tensor->name)) {
+            ends.embedding = key_of(NULL, base->entries.items[i].tensor->name);
+        }
+    }
+    if (wm_value_type_of(classes) == WM_VALUE_ARRAY && classes->count) {
+        const char *class = wm_value_string(&classes->as.items[0]);
+        ends.are_tied =
+            class && wm_globs_match(GLOBS("*CausalLM", "*LMHeadModel", "*Generation"), class) &&
+            wm_value_flag(wm_value_find(bridge->base.whole, "tie_word_embeddings"), true);
+    }
+    return ends;
+}
+
+wm_ends wm_find_ends(const wm_bridge *bridge, const wm_finder *base)
+{
+    wm_ends ends = bridge->family ? ends_by_rules(bridge) : ends_by_guess(bridge, base->catalog);
+    if (!*ends.embedding.text || !wm_finder_find(base, ends.embedding.text)) {
+        return (wm_ends){{""}, {""}, false};
+    }
+    return ends;
+}
