@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 LARGEST = 32_000
 TARGETS = [
+    "adapter",
     "json",
     "safetensors",
     "index",
@@ -56,6 +57,8 @@ SIDECARS = [
 def target_of(name: str, content: bytes) -> str | None:
     if content in SIDECARS:
         return "sidecars"
+    if name.startswith("adapter_"):
+        return "adapter"
     if name in ["tekken.json", "tiktoken.model"]:
         return "ranks"
     if name == "config.json" and b"quantization_config" in content:

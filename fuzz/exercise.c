@@ -174,6 +174,17 @@ void read_plain_imatrix(const memory_store *folder, wm_text content)
     wm_model_release(model);
 }
 
+void fit_adapter(const memory_store *folder, const char *base)
+{
+    wm_convert_options options = {
+        .struct_size = sizeof options, .flags = WM_CONVERT_DRY_RUN, .base = base};
+    wm_model *model;
+    if (!wm_model_open_in(&folder->store, "adapter_model.safetensors", NULL, &model, NULL)) {
+        wm_model_convert(model, "out.gguf", &options, NULL, NULL);
+        wm_model_release(model);
+    }
+}
+
 void round_trip_json(wm_text text)
 {
     wm_arena arena = {0};

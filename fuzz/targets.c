@@ -6,6 +6,7 @@
 #include "fuzz.h"
 
 #define LLAMA ROOT "/tests/models/llama/"
+#define ADAPTER ROOT "/tests/models/adapter/"
 #define GPTQ ROOT "/tests/corpus/quantised/gptq-4bit/"
 #define SHARDED ROOT "/tests/corpus/safetensors/sharded/"
 
@@ -73,6 +74,11 @@ static const target targets[] = {
       {"config.json", LLAMA "config.json"},
       {"tokenizer.json", LLAMA "tokenizer.json"}}},
     {"quantisation", "config.json", "", {{"model.safetensors", GPTQ "model.safetensors"}}},
+    {"adapter",
+     NULL,
+     "",
+     {{"adapter_config.json", ADAPTER "adapter_config.json"},
+      {"adapter_model.safetensors", ADAPTER "adapter_model.safetensors"}}},
     {"imatrix", NULL, "", {{"model.safetensors", LLAMA "model.safetensors"}}},
     {"sidecars",
      NULL,
@@ -137,6 +143,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     } else if (strcmp(TARGET, "pickle") == 0 && size > 2 && data[2] == 0x8A) {
         /* The magic number of the format before zip. */
         try_as("m.pt", "m.pt", input);
+    } else if (strcmp(TARGET, "adapter") == 0) {
+        memory_store folder = companions;
+        folder.files[!wm_text_starts(input, "{")].content = input;
+        fit_adapter(&folder, LLAMA);
     } else if (strcmp(TARGET, "imatrix") == 0) {
         read_plain_imatrix(&companions, input);
     } else if (strcmp(TARGET, "sidecars") == 0) {

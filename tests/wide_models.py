@@ -26,6 +26,7 @@ def write_model(path, layers=2, experts=0, **sizes):
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(layers)
     writer.add_embedding_length(sizes.get("width", WIDTH))
+    writer.add_feed_forward_length(sizes.get("width", WIDTH))
     writer.add_head_count(8)
     writer.add_head_count_kv(2)
     if experts:

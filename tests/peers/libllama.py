@@ -66,6 +66,8 @@ FUNCTIONS = {
     "context_default_params": (CONTEXT_PARAMS,),
     "init_from_model": (c_void_p, c_void_p, CONTEXT_PARAMS),
     "free": (None, c_void_p),
+    "adapter_lora_init": (c_void_p, c_void_p, c_char_p),
+    "set_adapters_lora": (c_int32, c_void_p, POINTER(c_void_p), c_size_t, FLOATS),
     "pooling_type": (c_int32, c_void_p),
     "batch_get_one": (BATCH, c_void_p, c_int32),
     "encode": (c_int32, c_void_p, BATCH),
@@ -106,7 +108,7 @@ def tokenize(llama, vocabulary, text, framed):
     return ids[:count].tolist()
 
 
-def forward(llama, model, tokens, embeds):
+def forward(llama, model, tokens, embeds, adapter=None):
     options = llama.context_default_params()
     options.n_ctx = options.n_batch = options.n_ubatch = 64 * (len(tokens) // 64 + 1)
     options.n_threads = options.n_threads_batch = 1
@@ -115,6 +117,9 @@ def forward(llama, model, tokens, embeds):
     options.embeddings = embeds
     context = require(llama.init_from_model(model, options))
     try:
+        if adapter:
+            loaded = c_void_p(require(llama.adapter_lora_init(model, bytes(adapter))))
+            require(llama.set_adapters_lora(context, loaded, 1, c_float(1)) == 0)
         ids, wanted = np.array(tokens, np.int32), np.ones(len(tokens), np.int8)
         batch = llama.batch_get_one(ids.ctypes.data, len(ids))
         batch.logits = wanted.ctypes.data
@@ -135,7 +140,7 @@ def forward(llama, model, tokens, embeds):
         llama.free(context)
 
 
-def examine_here(file, texts, tokens, embeds, templates):
+def examine_here(file, texts, tokens, embeds, templates, adapter):
     llama = library()
     LOG.clear()
     options = llama.model_default_params()
@@ -157,7 +162,7 @@ def examine_here(file, texts, tokens, embeds, templates):
             stops={i for i in ids if llama.vocab_is_eog(vocabulary, i)},
             hidden={i for i in ids if llama.vocab_get_attr(vocabulary, i) & (UNKNOWN | CONTROL)},
             templates={name: text.decode() for name, text in found.items() if text is not None},
-            outputs=forward(llama, model, tokens, embeds) if tokens else None,
+            outputs=forward(llama, model, tokens, embeds, adapter) if tokens else None,
         )
     finally:
         llama.model_free(model)
@@ -186,11 +191,12 @@ def worker():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def examine(file, texts=(), tokens=(), embeds=False, templates=()):
+def examine(file, texts=(), tokens=(), embeds=False, templates=(), adapter=None):
     """What llama.cpp makes of a file: the ids of `texts`, with the tokens around them and without;
     its special tokens; the named `templates`; and for `tokens`, the logits or the embeddings."""
     try:
-        return worker().submit(examine_here, file, texts, tokens, embeds, templates).result(300)
+        asked = worker().submit(examine_here, file, texts, tokens, embeds, templates, adapter)
+        return asked.result(300)
     except BrokenProcessPool:
         worker.cache_clear()
         raise AssertionError(f"llama.cpp crashed on {file}") from None

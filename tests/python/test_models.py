@@ -21,6 +21,7 @@ from safetensors import numpy as theirs
 from safetensors import safe_open
 from servers import Reply
 from support import ROOT, names, query, write_vectors
+from wide_models import types_in, write_model
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
 
@@ -261,3 +262,26 @@ def test_messages_name_arguments_and_not_flags(tmp_path):
         weightmap.numpy.save_file({"__metadata__": np.ones(1)}, tmp_path / "named")
     assumed = str(weightmap.open(EXAMPLE).plan({"a": "1GB"})["assumptions"])
     assert "`reserve`" in assumed and "--" not in assumed
+
+
+def test_adapters_are_merged_and_travel_with_a_pickle(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT / "tests/models")
+    base, name = weightmap.open("llama"), "model.layers.0.mlp.up_proj.weight"
+    whole = weightmap.open("llama", lora=Path("adapter"))[name].numpy()
+    halves = weightmap.open("llama", lora=["adapter"] * 2, lora_scale=[0.25, 0.75])[name]
+    weightmap.open("adapter").convert(tmp_path / "a.gguf", base="llama")
+    with pytest.raises(weightmap.ArgumentError, match="one for each"):
+        weightmap.open("llama", lora="adapter", lora_scale=[1, 2])
+    monkeypatch.chdir(tmp_path)
+    assert not np.allclose(base[name].numpy(), whole, atol=1e-2)
+    assert np.allclose(pickle.loads(pickle.dumps(halves)).numpy(), whole, atol=1e-3)
+    assert "blk.0.ffn_up.weight.lora_a" in weightmap.open("a.gguf")
+
+
+def test_the_choice_of_types_has_its_arguments(tmp_path):
+    model, first = weightmap.open(write_model(tmp_path / "wide.gguf")), tmp_path / "first.gguf"
+    model.convert(first, size="500KB", tensor_types={"*.attn_v.weight": "q8_0"})
+    model.convert(tmp_path / "second.gguf", types_from=first, imatrix="estimate")
+    assert first.stat().st_size <= 500_000 and types_in(first)["blk.1.attn_v.weight"] == "Q8_0"
+    assert model.plan({"a": "500KB"}, size="490KB")["fits"]
+    assert weightmap.open(first).diff(weightmap.open(tmp_path / "second.gguf"))["equal"]

@@ -6,8 +6,9 @@ import shutil
 import numpy as np
 import pytest
 import wide_models
+from safetensors.numpy import save_file
 from servers import Reply
-from support import ROOT, failure, query, raw, run, write_vectors
+from support import ROOT, failure, floats, query, raw, run, write_vectors
 
 LAYER = 1 << 20
 
@@ -87,3 +88,15 @@ def test_importance_and_types_from_a_server(web, name, tmp_path):
     options = [f"--imatrix={web.url}/{name}", f"--types-from={web.url}/a.gguf"]
     run("convert", source, "-o", tmp_path / "b.gguf", *options)
     assert query("diff", tmp_path / "a.gguf", tmp_path / "b.gguf")["equal"]
+
+
+def test_a_slice_of_a_merged_tensor_fetches_only_what_it_needs(web, tmp_path):
+    weight, left = np.ones([4096, 512], "f4"), np.arange(8192, dtype="f4").reshape(4096, 2)
+    (tmp_path / "tuned").mkdir()
+    (tmp_path / "tuned/adapter_config.json").write_text('{"peft_type": "LORA", "r": 2}')
+    factors = {"w.lora_A.weight": weight[:2], "w.lora_B.weight": left}
+    save_file(factors, tmp_path / "tuned/adapter_model.safetensors")
+    save_file({"w.weight": weight}, tmp_path / "m.safetensors")
+    options = ["--lora", f"{web.url}/tuned/", "--slice=3000"]
+    assert set(floats(f"{web.url}/m.safetensors", "w.weight", *options)) == {1 + 4 * 12001}
+    assert web.sent() < weight.nbytes / 8

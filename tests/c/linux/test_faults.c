@@ -146,6 +146,25 @@ static wm_status to_gguf_with_unigram(const wm_model *model, const char *output,
                       report);
 }
 
+static wm_status to_adapter(const wm_model *model, const char *output, wm_report **report)
+{
+    return convert_as(model, output, (wm_convert_options){.base = MODELS "llama"}, report);
+}
+
+static wm_status diff_merged(const wm_model *model, const char *output, wm_report **report)
+{
+    wm_open_options options = {.struct_size = sizeof options,
+                               .threads = 1,
+                               .loras = (const char *[]){MODELS "adapter"},
+                               .lora_count = 1};
+    wm_model *merged;
+    (void)output;
+    TRY(wm_model_open(MODELS "gguf/llama.gguf", &options, &merged, &last_error));
+    wm_status status = wm_model_diff(model, merged, 0, NULL, report, &last_error);
+    wm_model_release(merged);
+    return status;
+}
+
 /* The output is that of the weights, and the job names their folder. */
 static wm_status way_back(const wm_model *model, const char *output, wm_report **report)
 {
@@ -210,6 +229,8 @@ static const job jobs[] = {
     {MODELS "gguf/llama.gguf", to_size, "out.gguf"},
     {MODELS "gguf/llama.gguf", to_two_mixes, "q8_0.gguf"},
     {MODELS "gguf/llama.gguf", way_back, "model.safetensors"},
+    {MODELS "gguf/llama.gguf", diff_merged, "out"},
+    {MODELS "adapter", to_adapter, "out.gguf"},
     {MODELS "llama", plan_and_page, "out.html"},
     {MODELS "llama", diff, "out"},
     {CORPUS "/safetensors/sharded", references, "out.json"},
