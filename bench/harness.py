@@ -3,6 +3,7 @@
 import dataclasses
 import mmap
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -94,7 +95,7 @@ def writing(side: Side, gib: int = 3, check: Callable[[], str] | None = None) ->
         touch_memory(gib)
         sample = dataclasses.replace(side(), answer=check() if check else None)
         for file in OUTPUT.parent.glob(f"{OUTPUT.name}.*"):
-            file.unlink()
+            shutil.rmtree(file) if file.is_dir() else file.unlink()
         return sample
 
     return measure

@@ -26,6 +26,7 @@ IMPORTS = {
     "runai_load": "runai_model_streamer",
     "fastsafetensors_load": "fastsafetensors",
     "hub_metadata": "huggingface_hub.hf_api",
+    "peft_merge": "peft",
     "llama_cpp_convert": "convert_hf_to_gguf",
 }
 
@@ -144,6 +145,12 @@ def llama_cpp_convert(package: Any, folder: str, output: str, dtype: str) -> Ans
     return lambda: "-"
 
 
+def peft_merge(package: Any, folder: str, adapter: str, output: str) -> Answer:
+    model = sys.modules["transformers"].AutoModelForCausalLM.from_pretrained(folder, dtype="auto")
+    package.PeftModel.from_pretrained(model, adapter).merge_and_unload().save_pretrained(output)
+    return lambda: "-"
+
+
 def import_converter() -> None:
     """It has a gguf package of its own, and would import the rest while it is timed."""
     home = Path(sys.prefix) / "converter"
@@ -158,6 +165,8 @@ def main(job: str, threads: str, gib: str, *operands: str) -> None:
     os.environ["RUNAI_STREAMER_CONCURRENCY"] = threads
     if job == "llama_cpp_convert":
         import_converter()
+    if job == "peft_merge":
+        importlib.import_module("transformers.models.llama.modeling_llama")
     package = [importlib.import_module(IMPORTS[job])] if job in IMPORTS else []
     if int(gib):
         touch_memory(int(gib))

@@ -281,6 +281,26 @@ def importance() -> Iterator[Comparison]:
     )
 
 
+def merging() -> Iterator[Comparison]:
+    model, adapter, output = workloads.llama(), workloads.adapter(), Path(f"{OUTPUT}.merged")
+
+    def change() -> str:
+        return f"{weightmap.open(model).diff(weightmap.open(output))['overall']['rms']:.3g}"
+
+    yield Comparison(
+        "Merge a rank-16 adapter into 2.2 GB",
+        writer(PROGRAM, "convert", model, "--lora", adapter, "-o", f"{output}/", check=change),
+        {"PEFT": writing(python_job("peft_merge", model, adapter, output, gib=6), check=change)},
+        rounds=3,
+        warm=(model, adapter),
+        headline="Merge an adapter into 2.2 GB",
+    )
+    larger = [workloads.llama_times_ten(), "--lora", workloads.adapter_times_ten()]
+    yield Comparison(
+        "The same into 22 GB", writer(PROGRAM, "convert", *larger, "-o", f"{output}/"), rounds=1
+    )
+
+
 def checking() -> Iterator[Comparison]:
     base, tuned = (
         workloads.llama() / "model.safetensors",
@@ -346,6 +366,7 @@ ALL = [
     converting,
     families,
     importance,
+    merging,
     checking,
     remote,
 ]

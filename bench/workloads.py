@@ -198,6 +198,30 @@ def llama_times_ten(folder: Path) -> None:
     write_llama_config(folder, 247)
 
 
+def write_adapter(folder: Path, base: Path) -> None:
+    """Of rank 16, on every linear layer."""
+    torch.manual_seed(0)
+    factors = {}
+    for tensor in json.loads(output_of(PROGRAM, "ls", base, "--json"))["tensors"]:
+        if tensor["name"].endswith("_proj.weight"):
+            module = "base_model.model." + tensor["name"].removesuffix(".weight")
+            factors[f"{module}.lora_A.weight"] = torch.randn(16, tensor["shape"][1]) / 50
+            factors[f"{module}.lora_B.weight"] = torch.randn(tensor["shape"][0], 16) / 50
+    save_file(factors, folder / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": 16, "lora_alpha": 32, "target_modules": ".*_proj"}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+
+
+@workload
+def adapter(folder: Path) -> None:
+    write_adapter(folder, llama())
+
+
+@workload
+def adapter_times_ten(folder: Path) -> None:
+    write_adapter(folder, llama_times_ten())
+
+
 @workload
 def llama_tuned(folder: Path) -> None:
     tensors = load_file(llama() / "model.safetensors")
