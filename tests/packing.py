@@ -147,3 +147,12 @@ def finish_gguf(writer):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def modelopt_int4(rng, outputs, inputs, size):
+    """The tensors, and the weight that they stand for."""
+    codes = rng.integers(-8, 8, (outputs, inputs))
+    scales = rng.uniform(0.01, 0.02, (outputs, -(-inputs // size))).astype("f2")
+    pairs = (codes[::2] & 15 | (codes[1::2] & 15) << 4).astype("u1")
+    weight = codes.astype("f4") * scales.astype("f4").repeat(size, 1)[:, :inputs]
+    return {"weight": pairs, "weight_scale": scales}, weight

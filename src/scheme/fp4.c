@@ -4,14 +4,15 @@
  *                            codes            group  scales
  *     compressed-tensors     X.weight_packed  16     E4M3, divided by X.weight_global_scale
  *     and AutoRound          X.weight_packed  32     exponents
- *     ModelOpt               X.weight         16     E4M3, times X.weight_scale_2
+ *     ModelOpt               X.weight         16, 32 E4M3, times X.weight_scale_2
+ *                            X.weight         32     exponents
  *
  * Other codes and other orders have the same names and shapes, so the config must agree. */
 #include "scheme/grid.h"
 
 enum {
-    NVFP4_GROUP = 16,
-    MXFP4_GROUP = 32
+    SHORT_GROUP = 16,
+    LONG_GROUP = 32
 };
 
 /* AutoRound has a data_type for the model, and may have another for a layer. */
@@ -88,7 +89,7 @@ wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     const wm_tensor *scales = wm_group_take(grouping, group, ".weight_scale");
     const wm_tensor *overall =
         wm_group_take(grouping, group, is_packed ? ".weight_global_scale" : ".weight_scale_2");
-    if (!is_packed && !overall) {
+    if (!is_packed && !overall && !(scales && scales->dtype == WM_DTYPE_U8)) {
         return WM_STATUS_OK;
     }
     bool is_fp4;
@@ -97,7 +98,9 @@ wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     } else {
         TRY(check_modelopt(grouping, &is_fp4));
     }
-    int64_t size = overall ? NVFP4_GROUP : MXFP4_GROUP;
+    bool has_long_groups =
+        !overall || (!is_packed && scales && wm_has_row_groups(tensor, scales, LONG_GROUP / 2));
+    int64_t size = has_long_groups ? LONG_GROUP : SHORT_GROUP;
     if (!is_fp4 || !scales || scales->dtype != (overall ? WM_DTYPE_F8_E4M3 : WM_DTYPE_U8) ||
         !wm_has_row_groups(tensor, scales, size / 2)) {
         return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,

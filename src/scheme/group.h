@@ -39,11 +39,14 @@ wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_grou
 wm_status wm_group_bitsandbytes(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_packed_integers(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_int8(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_modelopt_int4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_bitsandbytes_int8(wm_grouping *grouping, const wm_tensor *tensor,
                                      wm_group *group);
 wm_status wm_group_mlx(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 
+/* Adds ModelOpt's scales of the inputs, if there are any, to a group that a scheme has claimed. */
+wm_status wm_fold_smoothing(wm_grouping *grouping, wm_group *group);
 /* Reports a model that MLX saved, quantised or not, and changed beyond its names. */
 wm_status wm_check_mlx_changes(wm_catalog *catalog, const wm_value *header, bool is_error,
                                wm_error *error);

@@ -7,15 +7,9 @@
 #include "scheme/group.h"
 
 static const wm_scheme_fn schemes[] = {
-    wm_group_gptq_or_awq,
-    wm_group_fp8,
-    wm_group_mxfp4,
-    wm_group_bitsandbytes,
-    wm_group_packed_integers,
-    wm_group_int8,
-    wm_group_fp4,
-    wm_group_bitsandbytes_int8,
-    wm_group_mlx,
+    wm_group_gptq_or_awq,       wm_group_fp8,  wm_group_mxfp4,         wm_group_bitsandbytes,
+    wm_group_packed_integers,   wm_group_int8, wm_group_modelopt_int4, wm_group_fp4,
+    wm_group_bitsandbytes_int8, wm_group_mlx,
 };
 
 /* What a runtime needs to quantise activations, and the marks that ComfyUI leaves. */
@@ -40,7 +34,12 @@ static wm_status find_group(wm_grouping *grouping, size_t position, wm_group *gr
         TRY_ALLOC(!grouping->name.failed, grouping->error);
         TRY(status);
     }
-    return WM_STATUS_OK;
+    if (!group->suffix) {
+        return WM_STATUS_OK;
+    }
+    wm_status status = wm_fold_smoothing(grouping, group);
+    TRY_ALLOC(!grouping->name.failed, grouping->error);
+    return status;
 }
 
 /* `tensors` is by position. A group's weight takes the place of its main tensor, and its other

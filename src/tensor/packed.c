@@ -35,7 +35,8 @@ static bool has_float_zeros(const wm_packed *self)
 static uint64_t cover_packed(const wm_tensor *tensor, wm_region *region)
 {
     const wm_packed *self = tensor->detail;
-    wm_axis_align(&region->axes[0], self->by_rows ? 1 : RUN, tensor->shape[0]);
+    int64_t together = self->packing == WM_PACKING_PAIRS ? 2 : 1;
+    wm_axis_align(&region->axes[0], self->by_rows ? together : RUN, tensor->shape[0]);
     wm_axis_align(&region->axes[1], RUN, tensor->shape[1]);
     int64_t outputs = region->axes[0].count;
     int64_t inputs = region->axes[1].count;
@@ -149,16 +150,19 @@ static wm_status load_zeros(const wm_packed *self, const group_list *groups, con
 static wm_status load_words(const wm_packed *self, const wm_axis *inputs, const wm_axis *outputs,
                             wm_worker *worker, wm_region *words)
 {
-    if (self->packing == WM_PACKING_AWQ) {
+    int64_t width = wm_dtypes[self->words->dtype].block_bytes;
+    if (self->packing == WM_PACKING_PAIRS) {
+        rectangle(words, inputs->start, inputs->count, outputs->start / 2, outputs->count / 2);
+    } else if (self->packing == WM_PACKING_AWQ) {
         rectangle(words, inputs->start, inputs->count, words_for(self, outputs->start),
                   words_for(self, outputs->count));
     } else {
         rectangle(words, words_for(self, inputs->start), words_for(self, inputs->count),
                   outputs->start, outputs->count);
     }
-    words->axes[0].stride = 4;
-    words->axes[1].stride = 4 * words->axes[0].count;
-    TRY(wm_worker_take(worker, 4 * wm_region_values(words), &words->out));
+    words->axes[0].stride = width;
+    words->axes[1].stride = width * words->axes[0].count;
+    TRY(wm_worker_take(worker, (uint64_t)width * wm_region_values(words), &words->out));
     return wm_fill(self->words, words, worker);
 }
 
@@ -167,11 +171,18 @@ static void unpack_row(const wm_packed *self, const wm_region *words, size_t n, 
                        uint8_t *restrict codes)
 {
     bool is_awq = self->packing == WM_PACKING_AWQ;
-    const uint8_t *restrict in = words->out + (is_awq ? n / 8 : n) * (size_t)words->axes[1].stride;
+    bool is_paired = self->packing == WM_PACKING_PAIRS;
+    size_t row = is_awq ? n / 8 : is_paired ? n / 2 : n;
+    const uint8_t *restrict in = words->out + row * (size_t)words->axes[1].stride;
     unsigned bits = self->bits;
     if (is_awq) {
         for (size_t k = 0; k < count; k++) {
             codes[k] = (uint8_t)from_awq(in + 4 * k, n % 8);
+        }
+    } else if (is_paired) {
+        /* Flipping the sign bit adds 8, which is the zero point. */
+        for (size_t k = 0; k < count; k++) {
+            codes[k] = (uint8_t)((in[k] >> (n % 2 * 4) & 15) ^ 8);
         }
     } else if (bits == 4) {
         for (size_t i = 0; i < (count + 1) / 2; i++) {

@@ -18,7 +18,9 @@ typedef enum wm_packing {
     /* The same, with W = scales q + zeros. */
     WM_PACKING_MLX,
     /* A word of `words` [K, N / 8] or of `zeros` [G, N / 8] holds outputs 0 2 4 6 1 3 5 7. */
-    WM_PACKING_AWQ
+    WM_PACKING_AWQ,
+    /* A byte of `words`, U8 [K, N / 2], holds two outputs' signed codes. There are no `zeros`. */
+    WM_PACKING_PAIRS
 } wm_packing;
 
 /* The caller has checked the shapes against each other. */
@@ -27,7 +29,7 @@ typedef struct wm_packed {
     unsigned bits;
     int64_t inputs;
     int64_t group_size;     /* used if there is no `groups` */
-    const wm_tensor *words; /* I32 */
+    const wm_tensor *words; /* I32, but for pairs */
     /* `words`, `zeros` and `scales` are stored with their axes swapped: outputs first. */
     bool by_rows;
     const wm_tensor *zeros; /* NULL if each is the middle code, 2^(bits - 1) */

@@ -238,7 +238,7 @@ BYTES = np.ones((4, 4), "i1")
         ({"weight": BYTES, "weight_scale": ONE}, None, "a config by compressed-tensors"),
         ({"weight": BYTES, "weights_scaling_factor": ONE}, None, "l.weights_scaling_factor"),
         ({"weight._data": BYTES, "weight._scale": ONE}, None, "l.weight._scale"),
-        ({"weight": FP8, "weight_scale": ONE, "pre_quant_scale": ONE}, None, "l.pre_quant_scale"),
+        ({"weight": FP8, "weight_scale": ONE, "pre_quant_scale": ONE}, None, "pre_quant_scale"),
         ({"weight": FP8, "weight_scale": ONE, "weight_zero_point": ONE}, None, "zero_point"),
         ({"weight": FP8}, {"quant_method": "fp8"}, "l.weight, quantised"),
         ({"act.scales": ONE}, {"quant_method": "awq"}, "l.act.scales"),

@@ -7,7 +7,7 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
-from packing import gptq, packed_integers
+from packing import gptq, modelopt_int4, packed_integers
 from safetensors.numpy import load_file, save_file
 from support import ROOT, query, run
 
@@ -34,6 +34,10 @@ def by_gptq(shape, config=(), **choices):
     tensors, _ = gptq(RNG, *shape, **{"symmetric": True} | choices)
     in_order = {"g_idx": np.arange(shape[1], dtype="i4") // 32}
     return in_order | tensors, {"bits": 4, "group_size": 32, "sym": True} | dict(config)
+
+
+def by_modelopt(shape):
+    return modelopt_int4(RNG, *shape, 64)[0], {"quant_algo": "W4A16_AWQ", "group_size": 64}
 
 
 def quantised(folder, pack, layers=DENSE, **settings):
@@ -75,6 +79,7 @@ def convert(model):
         lambda shape: compressed(shape, size=None),
         lambda shape: compressed(shape, lambda scales: -scales.astype(ml_dtypes.bfloat16), size=64),
         by_gptq,
+        by_modelopt,
         lambda shape: by_gptq(shape, {"packing_format": "auto_round"}, version=2),
         lambda shape: by_gptq(shape, {"pack_dtype": "int32"}, subtrahends=[0x11111111]),
     ],

@@ -6,7 +6,7 @@ import shutil
 import ml_dtypes
 import numpy as np
 import pytest
-from packing import bit_stream, packed_integers
+from packing import bit_stream, modelopt_int4, packed_integers
 from safetensors.numpy import load_file, save_file
 from support import ROOT, failure, floats, query, run, warnings
 
@@ -119,6 +119,47 @@ def test_modelopts_nvfp4(tmp_path, shape):
     for_comfyui = {f"l.{name}": part for name, part in tensors.items()}
     save_file(for_comfyui, tmp_path / "model.safetensors", {"quantization_config": "{}"})
     assert "in the order" in refusal(tmp_path)
+
+
+def by_modelopt(folder, tensors, **config):
+    return save(folder, tensors, config, "quantization", "hf_quant_config.json")
+
+
+def test_modelopts_fp4_in_groups_of_32(tmp_path):
+    tensors = {"weight": PAIRS[0], "weight_scale": EXPONENTS[0]}
+    assert "MXFP4" in refusal(save(tmp_path, tensors, None))
+    check(by_modelopt(tmp_path, tensors, quant_algo="MXFP4"), F4[0] * POWERS[0])
+    scales = E4M3[0, :, :3].copy()
+    tensors |= {"weight_scale": scales, "weight_scale_2": np.array(2, "f4")}
+    want = F4[0] * (scales.astype("f4") * 2).repeat(32, 1)
+    check(by_modelopt(tmp_path, tensors, quant_algo="W4A8_NVFP4_FP8"), want)
+
+
+def test_modelopts_int4(tmp_path):
+    tensors, want = modelopt_int4(RNG, 42, 192, 128)
+    settings = {"quant_algo": "W4A16_AWQ", "group_size": 128, "has_zero_point": False}
+    check(by_modelopt(tmp_path, tensors, **settings), want)
+    mixed = {"quant_algo": "MIXED_PRECISION", "quantized_layers": {"l": settings}}
+    check(by_modelopt(tmp_path, tensors, **mixed), want)
+    for changes in [{"group_size": 64}, {"has_zero_point": True}, {"quant_algo": "NVFP4"}]:
+        assert "ModelOpt's INT4" in refusal(by_modelopt(tmp_path, tensors, **settings | changes))
+
+
+def test_modelopts_smoothing(tmp_path):
+    scales, factors = RNG.random(40, "f4"), RNG.random(96, "f4")
+    tensors = {"weight": BYTES, "weight_scale": scales, "pre_quant_scale": factors}
+    assert "pre_quant_scale" in refusal(save(tmp_path, tensors, in_sets({"type": "int"})))
+    (tmp_path / "config.json").unlink()
+    config = {"quant_algo": "W8A8_SQ_PER_CHANNEL", "pre_quant_scale": True}
+    check(by_modelopt(tmp_path, tensors, **config), BYTES * scales[:, None] * factors)
+    for name in ["pre_quant_scale", "svdquant_lora_a"]:
+        assert name in refusal(by_modelopt(tmp_path, tensors | {name: scales}, **config))
+
+
+def test_sparse_weights_do_not_pass_for_plain(tmp_path):
+    tensors = {"compressed": np.ones((8, 4), "f4"), "bitmask": np.full((8, 1), 0x33, "u1")}
+    config = in_sets() | {"sparsity_config": {"format": "sparse-24-bitmask"}}
+    assert "l.bitmask" in refusal(save(tmp_path, tensors, config))
 
 
 def test_mxfp4_is_told_from_integers(tmp_path):

@@ -357,7 +357,7 @@ def export_by_modelopt(model, recipe, folder):
     """Saves the model, and gives the weights that ModelOpt decodes."""
     import modelopt.torch.quantization as library
     from modelopt.torch.export import export_hf_checkpoint
-    from modelopt.torch.quantization.qtensor import INT8QTensor, NVFP4QTensor
+    from modelopt.torch.quantization.qtensor import INT8QTensor, MXFP4QTensor, NVFP4QTensor
     from safetensors.torch import load_file
 
     model.config.architectures = [type(model).__name__]
@@ -369,19 +369,49 @@ def export_by_modelopt(model, recipe, folder):
     def weight_of(name):
         made = (shapes[name], torch.float32, stored[name])
         scale = stored[name + "_scale"]
+        if scale.dtype == torch.uint8:
+            scale = scale.reshape(-1, 1)
+            return MXFP4QTensor(*made).dequantize(scale=scale, block_sizes={-1: 32})
         if name + "_scale_2" not in stored:
             return INT8QTensor(*made).dequantize(scale=scale[:, None], block_sizes=None)
         overall = stored[name + "_scale_2"]
-        return NVFP4QTensor(*made).dequantize(
-            scale=scale, double_scale=overall, block_sizes={-1: 16}
-        )
+        sizes = {-1: shapes[name][1] // scale.shape[1]}
+        return NVFP4QTensor(*made).dequantize(scale=scale, double_scale=overall, block_sizes=sizes)
 
     return {name: weight_of(name) for name in shapes}
 
 
-def modelopt_nvfp4_and_int8(folder, rng, number):
-    recipe = ["W4A16_NVFP4_CFG", "INT8_WEIGHT_ONLY_CFG", "NVFP4_DEFAULT_CFG"][number % 3]
-    return export_by_modelopt(random_llama(), recipe, folder)
+def modelopt_fp4_and_int8(folder, rng, number):
+    recipes = [
+        "W4A16_NVFP4",
+        "INT8_WEIGHT_ONLY",
+        "NVFP4_DEFAULT",
+        "MXFP4_DEFAULT",
+        "W4A8_NVFP4_FP8",
+    ]
+    return export_by_modelopt(random_llama(), recipes[number % len(recipes)] + "_CFG", folder)
+
+
+def modelopt_as_it_runs(folder, rng, number):
+    """It decodes few of these, so the weights are those of its own simulated layers."""
+    import modelopt.torch.quantization as library
+    from modelopt.torch.export import export_hf_checkpoint
+    from modelopt.torch.export.unified_export_hf import requantize_resmooth_fused_llm_layers
+
+    recipes = ["INT4_AWQ_CFG", "INT8_SMOOTHQUANT_CFG", "INT4_BLOCKWISE_WEIGHT_ONLY_CFG"]
+    recipe = copy.deepcopy(getattr(library, recipes[number % len(recipes)]))
+    model = random_llama(rng.choice([128, 256]))
+    model.config.architectures = [type(model).__name__]
+    library.quantize(model, recipe, lambda model: model(torch.randint(64, (1, 8))))
+    # The export begins with this, which moves some scales of inputs into the norms.
+    requantize_resmooth_fused_llm_layers(model)
+    want = {}
+    for name, layer in projections(model).items():
+        factors = layer.input_quantizer.pre_quant_scale
+        weight = layer.weight_quantizer(layer.weight)
+        want[f"{name}.weight"] = weight if factors is None else weight * factors
+    export_hf_checkpoint(model, export_dir=folder)
+    return want
 
 
 def load_in_8_bits(model, folder):
@@ -500,7 +530,8 @@ PACKERS = [
     compressed_integers,
     compressed_fp4,
     auto_round_fp4,
-    modelopt_nvfp4_and_int8,
+    modelopt_fp4_and_int8,
+    modelopt_as_it_runs,
     bitsandbytes_int8,
     mlx,
 ]

@@ -29,7 +29,8 @@ PACKERS = [
     "compressed_integers",
     "compressed_fp4",
     "auto_round_fp4",
-    "modelopt_nvfp4_and_int8",
+    "modelopt_fp4_and_int8",
+    "modelopt_as_it_runs",
     "bitsandbytes_int8",
     "mlx",
 ]
@@ -73,7 +74,11 @@ def check(model, output):
         if model.parent.name == "compressed_fp4":
             # It decodes to nothing wider.
             got[name] = got[name].astype(ml_dtypes.bfloat16).astype("f4")
-        np.testing.assert_array_equal(got[name], want, f"{name} of {model}")
+        if model.parent.name == "modelopt_as_it_runs":
+            # That divides where the export multiplies, so a rare tie rounds the other way.
+            assert np.isclose(got[name], want, rtol=1e-6, atol=0).mean() > 0.9995, (name, model)
+        else:
+            np.testing.assert_array_equal(got[name], want, f"{name} of {model}")
     assert all(name.endswith((".weight", ".bias")) for name in got)
     assert query("info", model)["parameter_count"] == sum(value.size for value in got.values())
 
