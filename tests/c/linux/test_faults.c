@@ -249,6 +249,9 @@ static const job jobs[] = {
     {CORPUS "/numpy/npz", verify, "out"},
     {CORPUS "/quantised/gptq-4bit", to_shards, "out.safetensors"},
     {CORPUS "/quantised/fp8-blocks", hash, "out"},
+    {CORPUS "/quantised/compressed-int4", hash, "out"},
+    {CORPUS "/quantised/modelopt-nvfp4", hash, "out"},
+    {CORPUS "/quantised/mlx-3bit", hash, "out"},
 };
 
 static uint64_t digest_value(const wm_value *value, uint64_t digest)
