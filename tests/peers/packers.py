@@ -398,8 +398,8 @@ def modelopt_as_it_runs(folder, rng, number):
     from modelopt.torch.export import export_hf_checkpoint
     from modelopt.torch.export.unified_export_hf import requantize_resmooth_fused_llm_layers
 
-    recipes = ["INT4_AWQ_CFG", "INT8_SMOOTHQUANT_CFG", "INT4_BLOCKWISE_WEIGHT_ONLY_CFG"]
-    recipe = copy.deepcopy(getattr(library, recipes[number % len(recipes)]))
+    recipes = ["INT4_AWQ", "INT8_SMOOTHQUANT", "INT4_BLOCKWISE_WEIGHT_ONLY", "W4A8_AWQ_BETA"]
+    recipe = copy.deepcopy(getattr(library, recipes[number % len(recipes)] + "_CFG"))
     model = random_llama(rng.choice([128, 256]))
     model.config.architectures = [type(model).__name__]
     library.quantize(model, recipe, lambda model: model(torch.randint(64, (1, 8))))
@@ -408,7 +408,11 @@ def modelopt_as_it_runs(folder, rng, number):
     want = {}
     for name, layer in projections(model).items():
         factors = layer.input_quantizer.pre_quant_scale
-        weight = layer.weight_quantizer(layer.weight)
+        quantizer = layer.weight_quantizer
+        # W4A8's second step, to FP8, is left to the runtime.
+        if isinstance(quantizer, torch.nn.Sequential):
+            quantizer = quantizer[0]
+        weight = quantizer(layer.weight)
         want[f"{name}.weight"] = weight if factors is None else weight * factors
     export_hf_checkpoint(model, export_dir=folder)
     return want
