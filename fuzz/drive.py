@@ -29,6 +29,7 @@ TARGETS = [
     "ranks",
     "card",
     "quantisation",
+    "schemes",
     "sidecars",
     "imatrix",
 ]
@@ -57,6 +58,8 @@ SIDECARS = [
 def target_of(name: str, content: bytes) -> str | None:
     if content in SIDECARS:
         return "sidecars"
+    if name == "quantised":
+        return "schemes"
     if name.startswith("adapter_"):
         return "adapter"
     if name in ["tekken.json", "tiktoken.model"]:
@@ -75,6 +78,9 @@ def target_of(name: str, content: bytes) -> str | None:
 def seeds() -> Iterator[tuple[str, bytes]]:
     yield from (("", content) for content in SIDECARS)
     yield "model_index.json", b'{"unet": ["a", "MultiNet"], "text_encoder": ["b", "Encoder"]}'
+    for case in sorted((ROOT / "tests/corpus/quantised").iterdir()):
+        parts = [(case / name).read_bytes() for name in ["config.json", "model.safetensors"]]
+        yield "quantised", b"\0".join(parts)
     for folder in ["tests/corpus", "tests/models"]:
         for path in sorted((ROOT / folder).rglob("*")):
             if not path.is_file() or path.name == "case.json":

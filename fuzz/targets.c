@@ -74,6 +74,7 @@ static const target targets[] = {
       {"config.json", LLAMA "config.json"},
       {"tokenizer.json", LLAMA "tokenizer.json"}}},
     {"quantisation", "config.json", "", {{"model.safetensors", GPTQ "model.safetensors"}}},
+    {"schemes", NULL, "", {{0}}},
     {"adapter",
      NULL,
      "",
@@ -130,6 +131,20 @@ static void try_as(const char *name, const char *opens, wm_text input)
              (input.size & 1 ? WM_OPEN_PARTIAL : 0) | (input.size & 2 ? WM_OPEN_DEQUANTIZE : 0));
 }
 
+/* A config, a zero byte, and the weights. A scheme is read only where the two agree. */
+static void try_as_quantised(wm_text input)
+{
+    const char *end = memchr(input.data, 0, input.size);
+    if (!end) {
+        return;
+    }
+    size_t size = (size_t)(end - input.data);
+    memory_store folder = companions;
+    folder.files[folder.count++] = (memory_file){"config.json", {input.data, size}};
+    folder.files[folder.count++] = (memory_file){"m.safetensors", {end + 1, input.size - size - 1}};
+    exercise(&folder, "m.safetensors", WM_OPEN_DEQUANTIZE);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     wm_text input = {(const char *)data, size};
@@ -147,6 +162,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         memory_store folder = companions;
         folder.files[!wm_text_starts(input, "{")].content = input;
         fit_adapter(&folder, LLAMA);
+    } else if (strcmp(TARGET, "schemes") == 0) {
+        try_as_quantised(input);
     } else if (strcmp(TARGET, "imatrix") == 0) {
         read_plain_imatrix(&companions, input);
     } else if (strcmp(TARGET, "sidecars") == 0) {
