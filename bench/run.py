@@ -10,6 +10,7 @@ from unittest import mock
 
 import quality
 import quality_chart
+import ranks
 import results
 import servers
 import weightmap
@@ -367,6 +368,7 @@ ALL = [
     families,
     importance,
     merging,
+    ranks.joining,
     checking,
     remote,
 ]

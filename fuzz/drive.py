@@ -13,6 +13,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 LARGEST = 32_000
+# Each of these is seeded from the checkpoints of one kind.
+DISTRIBUTED = {
+    "dcp": "dcp-*/*",
+    "dcp_safetensors": "safe/*",
+    "fsdp": "ranks-*/*",
+    "zero2": "zero-2/*/*",
+    "zero3": "zero-3/*/*",
+}
 TARGETS = [
     "adapter",
     "json",
@@ -32,6 +40,7 @@ TARGETS = [
     "schemes",
     "sidecars",
     "imatrix",
+    *DISTRIBUTED,
 ]
 MARKS = [
     (8, b"{", "safetensors"),
@@ -83,7 +92,7 @@ def seeds() -> Iterator[tuple[str, bytes]]:
         yield "quantised", b"\0".join(parts)
     for folder in ["tests/corpus", "tests/models"]:
         for path in sorted((ROOT / folder).rglob("*")):
-            if not path.is_file() or path.name == "case.json":
+            if not path.is_file() or path.name == "case.json" or "distributed" in path.parts[-4:]:
                 continue
             yield path.name, path.read_bytes()
             if zipfile.is_zipfile(path):
@@ -121,6 +130,10 @@ def main(folder: str, seconds: str | None = None, *targets: str) -> None:
         if target := target_of(name, content):
             (build / "seeds" / target).mkdir(parents=True, exist_ok=True)
             (build / "seeds" / target / str(number)).write_bytes(content)
+    for target, glob in DISTRIBUTED.items():
+        (build / "seeds" / target).mkdir(parents=True, exist_ok=True)
+        for number, path in enumerate(sorted((ROOT / "tests/models/distributed").glob(glob))):
+            (build / "seeds" / target / str(number)).write_bytes(path.read_bytes())
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(lambda target: fuzz(build, target, seconds), targets or TARGETS))
     print(f"{sum(passed)} passed, {len(passed) - sum(passed)} failed")

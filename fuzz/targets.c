@@ -9,6 +9,15 @@
 #define ADAPTER ROOT "/tests/models/adapter/"
 #define GPTQ ROOT "/tests/corpus/quantised/gptq-4bit/"
 #define SHARDED ROOT "/tests/corpus/safetensors/sharded/"
+#define SAVED(folder, name)                                     \
+    {                                                           \
+        name, ROOT "/tests/models/distributed/" folder "/" name \
+    }
+#define EACH_RANK(folder, before, after)                              \
+    SAVED(folder, before "0" after), SAVED(folder, before "1" after), \
+        SAVED(folder, before "2" after), SAVED(folder, before "3" after)
+/* For `file`: the input takes the place of the companion that it is most like. */
+#define ANY_COMPANION "*"
 
 typedef struct target {
     const char *name;
@@ -80,6 +89,25 @@ static const target targets[] = {
      "",
      {{"adapter_config.json", ADAPTER "adapter_config.json"},
       {"adapter_model.safetensors", ADAPTER "adapter_model.safetensors"}}},
+    {"dcp",
+     ANY_COMPANION,
+     "",
+     {SAVED("dcp-toy", ".metadata"), EACH_RANK("dcp-toy", "__", "_0.distcp")}},
+    {"dcp_safetensors",
+     ANY_COMPANION,
+     "",
+     {SAVED("safe", ".metadata"), EACH_RANK("safe", "__", "_0.distcp")}},
+    {"fsdp", ANY_COMPANION, "", {EACH_RANK("ranks-placed", "model_world_size_4_rank_", ".pt")}},
+    {"zero2",
+     ANY_COMPANION,
+     "",
+     {SAVED("zero-2/global_step1", "mp_rank_00_model_states.pt"),
+      EACH_RANK("zero-2/global_step1", "bf16_zero_pp_rank_", "_mp_rank_00_optim_states.pt")}},
+    {"zero3",
+     ANY_COMPANION,
+     "",
+     {EACH_RANK("zero-3/global_step1", "zero_pp_rank_", "_mp_rank_00_model_states.pt"),
+      EACH_RANK("zero-3/global_step1", "bf16_zero_pp_rank_", "_mp_rank_00_optim_states.pt")}},
     {"imatrix", NULL, "", {{"model.safetensors", LLAMA "model.safetensors"}}},
     {"sidecars",
      NULL,
@@ -145,6 +173,26 @@ static void try_as_quantised(wm_text input)
     exercise(&folder, "m.safetensors", WM_OPEN_DEQUANTIZE);
 }
 
+static void try_as_companion(wm_text input)
+{
+    memory_store folder = companions;
+    size_t likest = 0;
+    size_t most = 0;
+    for (size_t i = 0; i < folder.count; i++) {
+        wm_text own = folder.files[i].content;
+        size_t equal = 0;
+        for (size_t at = 0; at < own.size && at < input.size; at++) {
+            equal += own.data[at] == input.data[at];
+        }
+        if (equal > most) {
+            most = equal;
+            likest = i;
+        }
+    }
+    folder.files[likest].content = input;
+    exercise(&folder, "", input.size & 1 ? WM_OPEN_PARTIAL : 0);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     wm_text input = {(const char *)data, size};
@@ -170,6 +218,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         for (size_t i = 0; i < COUNT_OF(sidecars); i++) {
             try_as(sidecars[i], "", input);
         }
+    } else if (strcmp(chosen->file, ANY_COMPANION) == 0) {
+        try_as_companion(input);
     } else {
         try_as(chosen->file, chosen->opens, input);
     }

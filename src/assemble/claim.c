@@ -1,6 +1,7 @@
 /* The table of claims on folders. */
 #include "assemble/claim.h"
 
+#include "assemble/distributed.h"
 #include "model/sidecar.h"
 
 static wm_bid bid_unpacked(const wm_folder *folder)
@@ -31,14 +32,43 @@ static wm_status open_wrapped(wm_catalog *catalog, const wm_folder *folder, wm_e
     return wm_describe_torch_folder(catalog, inner, error);
 }
 
+static wm_bid bid_latest(const wm_folder *folder)
+{
+    return wm_strings_contain(&folder->others, "latest") ? WM_BID_POSSIBLE : WM_BID_NONE;
+}
+
+/* Trainers other than DeepSpeed give that name to a folder or to a link. */
+static wm_status open_latest(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
+{
+    const char *path;
+    TRY(wm_find_latest_step(catalog, folder, &path, error));
+    if (path) {
+        return wm_open_zero(catalog, path, error);
+    }
+    if (bid_wrapped(folder)) {
+        return open_wrapped(catalog, folder, error);
+    }
+    return wm_folder_fail_no_weights(catalog->arena, folder, error);
+}
+
+static const wm_claimant latest_step = {NULL, bid_latest, open_latest};
 /* A PyTorch archive that was unpacked, and the folder that it was unpacked in. */
 static const wm_claimant unpacked_archive = {"data.pkl", bid_unpacked, open_unpacked};
 static const wm_claimant wrapped_archive = {NULL, bid_wrapped, open_wrapped};
 
 /* Of equal bids, the first wins. */
 static const wm_claimant *const claims[] = {
-    &unpacked_archive,   &wm_pipeline_claimant, &wm_onnx_claimant,
-    &wm_unread_claimant, &wrapped_archive,
+    &unpacked_archive,
+    &wm_pipeline_claimant,
+    &wm_dcp_claimant,
+    &wm_accelerate_claimant,
+    &wm_safetensors_ranks_claimant,
+    &wm_zero_claimant,
+    &wm_rank_files_claimant,
+    &latest_step,
+    &wm_onnx_claimant,
+    &wm_unread_claimant,
+    &wrapped_archive,
 };
 
 const wm_claimant *wm_claim_of_folder(const wm_folder *folder)

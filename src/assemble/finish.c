@@ -91,7 +91,7 @@ static wm_status check_gathered(wm_catalog *catalog, wm_error *error)
     }
     return wm_catalog_warn(catalog, error,
                            "the weights of %s have shape [0], as when ZeRO-3 saves without "
-                           "gathering them; DeepSpeed's zero_to_fp32.py can rebuild them",
+                           "gathering them; open the folder of DeepSpeed's checkpoint instead",
                            catalog->files.items[0]);
 }
 

@@ -1,8 +1,6 @@
 /* The naming habits of checkpoint folders. */
 #include "assemble/folder.h"
 
-#include "syntax/zip.h"
-
 /* Formats by suffix, in order of preference. */
 static const char *const families[] = {".safetensors", ".gguf", ".pth", ".pt",
                                        ".ckpt",        ".bin",  ".npz", ".npy"};
@@ -12,9 +10,9 @@ enum {
 
 /* Trainers save these beside the weights, with the same suffixes. */
 static const char *const not_weights[] = {
-    ".*",         "training_args.*", "optimizer*", "*optim_states*", "scheduler*",
-    "rng_state*", "random_states*",  "scaler.*",   "trainer_state*", "imatrix*",
-    "*.imatrix.*"};
+    ".*",          "training_args.*", "optimizer*",         "*optim_states*", "scheduler*",
+    "rng_state*",  "random_states*",  "scaler.*",           "trainer_state*", "imatrix*",
+    "*.imatrix.*", "optim_*rank_*",   "extra_state_*rank_*"};
 /* The names that Hugging Face's libraries load, and then their variants such as fp16. */
 static const char *const usual_names[] = {"model.safetensors", "pytorch_model.bin",
                                           "diffusion_pytorch_model.safetensors",
@@ -117,12 +115,6 @@ wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm
     wm_strings checkpoints = {0};
     for (size_t i = 0; i < folder->others.count; i++) {
         const char *name = folder->others.items[i];
-        if (wm_ends_with(name, ".distcp")) {
-            return FAIL(error, WM_ERR_UNSUPPORTED,
-                        "%s is a distributed checkpoint, whose .distcp files each have one rank's "
-                        "pieces. " WM_DISTCP_REMEDY,
-                        folder->path);
-        }
         if (wm_glob_matches("checkpoint-[0-9]*", name)) {
             TRY_ALLOC(VECTOR_PUSH(arena, &checkpoints, name), error);
         }

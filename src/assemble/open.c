@@ -2,6 +2,7 @@
 #include "assemble/open.h"
 
 #include "assemble/claim.h"
+#include "assemble/distributed.h"
 #include "assemble/finish.h"
 #include "assemble/parallel_sets.h"
 #include "assemble/shards.h"
@@ -97,6 +98,16 @@ static wm_status open_with_siblings(wm_catalog *catalog, const wm_folder *folder
         *by_index = wm_path_name(index.source->name);
         return wm_open_indexed(catalog, folder, &index, error);
     }
+    if (!single && wm_is_safetensors_rank(name)) {
+        return wm_safetensors_ranks_claimant.open(catalog, folder, error);
+    }
+    bool is_joined = false;
+    if (!single) {
+        TRY(wm_join_rank_files(catalog, folder, source, name, &is_joined, error));
+    }
+    if (is_joined) {
+        return WM_STATUS_OK;
+    }
     wm_numbered numbered;
     if (!single && wm_parse_numbered(name, &numbered)) {
         return wm_open_numbered(catalog, folder, name, error);
@@ -174,6 +185,9 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
                            error));
     }
     TRY(is_folder ? open_folder(catalog, path, error) : open_file(catalog, path, error));
+    if (catalog->sidecar_folder) {
+        model->settings.folder = catalog->sidecar_folder;
+    }
     /* A remote store may have served a file from a local cache. */
     for (size_t i = 0; store->is_remote && i < catalog->sources.count; i++) {
         TRY(wm_inputs_add(model->owner.inputs, catalog->sources.items[i], error));

@@ -21,20 +21,20 @@ typedef struct describing {
     const char *folder;
     wm_part *parts;
     size_t count;
+    wm_part_reader read;
+    void *context;
     own_arena arenas[WM_THREADS_MAX];
 } describing;
 
-static wm_status describe_file(wm_catalog *catalog, const char *folder, const char *name,
-                               wm_error *error)
+static wm_status read_file(const describing *self, size_t part, wm_catalog *catalog,
+                           wm_error *error)
 {
     const wm_store *store = catalog->settings->store;
-    const char *path = wm_path_join(catalog->arena, folder, name);
+    const char *path = wm_path_join(catalog->arena, self->folder, self->parts[part].name);
     TRY_ALLOC(path, error);
     wm_source *source;
-    wm_head head;
     TRY(store->open(store, catalog->arena, path, &source, error));
-    TRY(wm_read_head(source, &head, error));
-    return wm_describe(catalog, source, &head, error);
+    return self->read(self->context, part, catalog, source, error);
 }
 
 static wm_status describe_part(void *context, unsigned worker, uint64_t task, wm_error *error)
@@ -48,7 +48,7 @@ static wm_status describe_part(void *context, unsigned worker, uint64_t task, wm
     wm_part *part = &self->parts[task];
     wm_catalog catalog = {.settings = self->settings, .arena = &self->arenas[worker].arena};
     wm_error problem;
-    part->status = describe_file(&catalog, self->folder, part->name, &problem);
+    part->status = read_file(self, (size_t)task, &catalog, &problem);
     if (part->status == WM_ERR_MEMORY || part->status == WM_ERR_CANCELLED) {
         return FAIL(error, part->status, "%s", problem.message);
     }
@@ -61,11 +61,15 @@ static wm_status describe_part(void *context, unsigned worker, uint64_t task, wm
     return WM_STATUS_OK;
 }
 
-wm_status wm_parts_describe(wm_catalog *catalog, const char *folder, wm_part *parts, size_t count,
-                            wm_error *error)
+wm_status wm_parts_read(wm_catalog *catalog, const char *folder, wm_part *parts, size_t count,
+                        wm_part_reader read, void *context, wm_error *error)
 {
-    describing self = {
-        .settings = catalog->settings, .folder = folder, .parts = parts, .count = count};
+    describing self = {.settings = catalog->settings,
+                       .folder = folder,
+                       .parts = parts,
+                       .count = count,
+                       .read = read,
+                       .context = context};
     unsigned threads = catalog->settings->options.threads;
     threads =
         wm_thread_count(!threads && catalog->settings->store->is_remote ? REMOTE_THREADS : threads);
@@ -78,6 +82,21 @@ wm_status wm_parts_describe(wm_catalog *catalog, const char *folder, wm_part *pa
         parts[i].catalog.arena = catalog->arena;
     }
     return status;
+}
+
+static wm_status describe_any(void *context, size_t part, wm_catalog *catalog, wm_source *source,
+                              wm_error *error)
+{
+    (void)context, (void)part;
+    wm_head head;
+    TRY(wm_read_head(source, &head, error));
+    return wm_describe(catalog, source, &head, error);
+}
+
+wm_status wm_parts_describe(wm_catalog *catalog, const char *folder, wm_part *parts, size_t count,
+                            wm_error *error)
+{
+    return wm_parts_read(catalog, folder, parts, count, describe_any, NULL, error);
 }
 
 static wm_status report_absent(wm_catalog *catalog, const char *folder, const wm_parts *parts,

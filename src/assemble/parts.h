@@ -17,6 +17,12 @@ typedef VECTOR(wm_part) wm_parts;
 wm_status wm_parts_describe(wm_catalog *catalog, const char *folder, wm_part *parts, size_t count,
                             wm_error *error);
 
+/* The same, where `read` fills a part's empty catalog. It is called on several threads. */
+typedef wm_status (*wm_part_reader)(void *context, size_t part, wm_catalog *catalog,
+                                    wm_source *source, wm_error *error);
+wm_status wm_parts_read(wm_catalog *catalog, const char *folder, wm_part *parts, size_t count,
+                        wm_part_reader read, void *context, wm_error *error);
+
 /* Reports every part that failed, and gathers the files, warnings and metadata of the others.
  * `total_bytes` is what all parts should hold, or 0 if that is not known. */
 wm_status wm_parts_gather(wm_catalog *catalog, const char *folder, const wm_parts *parts,

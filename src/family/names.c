@@ -3,9 +3,10 @@
 
 #include <stdio.h>
 
-/* What a model's class, a multimodal wrapper, PEFT and DDP put first. */
+/* What a model's class, a multimodal wrapper, PEFT, DDP and a trainer's checkpoint put first. */
 static const char *const prefixes[] = {"model.",       "language_model.", "text_model.",
-                                       "transformer.", "base_model.",     "module."};
+                                       "transformer.", "base_model.",     "module.",
+                                       "app.",         "state_dict."};
 /* What wrappers put before a vision tower. */
 static const char *const tower_prefixes[] = {"vision_tower.", "vision_model.", "visual."};
 /* What torch.compile, FSDP, activation checkpointing and PEFT put anywhere. */

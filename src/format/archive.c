@@ -40,7 +40,8 @@ static wm_status refuse_unread(const wm_zip *zip, wm_error *error)
     return WM_STATUS_OK;
 }
 
-static wm_status describe_members(wm_catalog *catalog, wm_zip *zip, wm_error *error)
+static wm_status describe_members(wm_catalog *catalog, wm_zip *zip, const wm_torch_visitor *visitor,
+                                  wm_error *error)
 {
     const wm_source *source = zip->source;
     const wm_text *pickle = NULL;
@@ -63,7 +64,7 @@ static wm_status describe_members(wm_catalog *catalog, wm_zip *zip, wm_error *er
         const char *prefix =
             wm_arena_copy(catalog->arena, pickle->data, pickle->size - strlen("data.pkl"));
         TRY_ALLOC(prefix, error);
-        return wm_describe_torch_zip(catalog, zip, prefix, error);
+        return wm_describe_torch_zip(catalog, zip, prefix, visitor, error);
     }
     if (has_arrays) {
         return wm_describe_npz(catalog, zip, error);
@@ -87,7 +88,7 @@ static wm_status account_for_the_rest(wm_catalog *catalog, const wm_zip *zip, wm
                             wm_size_words(zip->stray_bytes).text));
     }
     /* With a single record, nothing but the name tells it from a checkpoint. */
-    if (wm_ends_with(file, ".distcp")) {
+    if (wm_ends_with(file, ".distcp") && !zip->source->archive) {
         TRY(wm_catalog_warn(
             catalog, error,
             "%s has only one rank's pieces of a distributed checkpoint. " WM_DISTCP_REMEDY, file));
@@ -109,13 +110,19 @@ static wm_status account_for_the_rest(wm_catalog *catalog, const wm_zip *zip, wm
     return wm_ledger_settle(&ledger, rulings, error);
 }
 
-static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)
+wm_status wm_describe_archive(wm_catalog *catalog, wm_source *source,
+                              const wm_torch_visitor *visitor, wm_error *error)
 {
     wm_zip zip;
     source->is_archive = true;
     TRY(wm_zip_read(&zip, catalog->arena, source, &catalog->settings->limits, error));
-    TRY(describe_members(catalog, &zip, error));
+    TRY(describe_members(catalog, &zip, visitor, error));
     return account_for_the_rest(catalog, &zip, error);
+}
+
+static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)
+{
+    return wm_describe_archive(catalog, source, NULL, error);
 }
 
 /* The reader that takes over gives the format its real name. */

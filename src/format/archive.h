@@ -5,9 +5,14 @@
 #include "format/format.h"
 #include "syntax/zip.h"
 
+typedef struct wm_torch_visitor wm_torch_visitor;
+
+/* The visitor, which may be NULL, takes the place of the usual walk over a PyTorch pickle. */
+wm_status wm_describe_archive(wm_catalog *catalog, wm_source *source,
+                              const wm_torch_visitor *visitor, wm_error *error);
 /* `prefix` is the folder in the archive that holds data.pkl, with its slash. */
 wm_status wm_describe_torch_zip(wm_catalog *catalog, wm_zip *zip, const char *prefix,
-                                wm_error *error);
+                                const wm_torch_visitor *visitor, wm_error *error);
 wm_status wm_describe_npz(wm_catalog *catalog, wm_zip *zip, wm_error *error);
 
 /* From NumPy's spelling, such as "<f4" or "f4". */

@@ -14,20 +14,33 @@ typedef struct container {
     wm_zip *zip;
     const char *prefix;
     uint64_t size;
+    const wm_torch_visitor *visitor;
 } container;
 
 static void start(wm_torch *torch, wm_catalog *catalog, const char *file, wm_text lone_name,
-                  wm_error *error)
+                  const wm_torch_visitor *visitor, wm_error *error)
 {
     *torch = (wm_torch){
         .catalog = catalog,
         .file = file,
         .lone_name = lone_name,
         .error = error,
-        .unpickler = {.arena = catalog->arena, .limits = &catalog->settings->limits},
+        .unpickler = {.arena = visitor ? visitor->scratch : catalog->arena,
+                      .limits = &catalog->settings->limits},
         .left_out = {.catalog = catalog, .place = file},
+        .visitor = visitor,
     };
     catalog->format = "pytorch";
+}
+
+static wm_status read_values(wm_torch *torch, wm_pickle *root, const char *prefix)
+{
+    if (torch->visitor) {
+        TRY(torch->visitor->visit(torch->visitor->context, torch, root));
+    } else {
+        TRY(wm_torch_walk(torch, root, prefix));
+    }
+    return wm_torch_report(torch);
 }
 
 /* Sets *source to NULL if there is no such member. */
@@ -76,15 +89,14 @@ static wm_status read_object(wm_torch *torch, container *from, wm_source *pickle
         TRY(open_member(torch, from, folder, torch->storage_keys.items[i].data, &storage->source));
         storage->is_whole_source = storage->source != NULL;
     }
-    TRY(wm_torch_walk(torch, root, prefix));
-    return wm_torch_report(torch);
+    return read_values(torch, root, prefix);
 }
 
 static wm_status read_container(wm_catalog *catalog, container *from, const char *file,
                                 wm_text lone_name, wm_error *error)
 {
     wm_torch torch;
-    start(&torch, catalog, file, lone_name, error);
+    start(&torch, catalog, file, lone_name, from->visitor, error);
     wm_source *member;
     TRY(open_member(&torch, from, "", "byteorder", &member));
     /* "big" and "little" differ in length, which saves reading it. */
@@ -98,9 +110,9 @@ static wm_status read_container(wm_catalog *catalog, container *from, const char
     TRY(read_object(&torch, from, member, "data/", ""));
 
     TRY(open_member(&torch, from, "", "constants.pkl", &member));
-    if (member) {
+    if (member && !from->visitor) {
         /* Freezing a TorchScript module turns its weights into nameless constants. */
-        start(&torch, catalog, file, lone_name, error);
+        start(&torch, catalog, file, lone_name, from->visitor, error);
         torch.big_endian = big_endian;
         TRY(read_object(&torch, from, member, "constants/", "constants"));
         catalog->format = "torchscript";
@@ -109,9 +121,9 @@ static wm_status read_container(wm_catalog *catalog, container *from, const char
 }
 
 wm_status wm_describe_torch_zip(wm_catalog *catalog, wm_zip *zip, const char *prefix,
-                                wm_error *error)
+                                const wm_torch_visitor *visitor, wm_error *error)
 {
-    container from = {zip, prefix, zip->source->size};
+    container from = {.zip = zip, .prefix = prefix, .size = zip->source->size, .visitor = visitor};
     return read_container(catalog, &from, zip->source->name,
                           wm_lone_tensor_name(catalog, zip->source), error);
 }
@@ -160,7 +172,8 @@ static wm_status place_storages(wm_torch *torch, wm_source *source, const wm_pic
     return WM_STATUS_OK;
 }
 
-static wm_status describe_non_zip(wm_catalog *catalog, wm_source *source, wm_error *error)
+static wm_status read_non_zip(wm_catalog *catalog, wm_source *source,
+                              const wm_torch_visitor *visitor, wm_error *error)
 {
     enum {
         OBJECT = 3,
@@ -168,7 +181,7 @@ static wm_status describe_non_zip(wm_catalog *catalog, wm_source *source, wm_err
         PICKLES
     };
     wm_torch torch;
-    start(&torch, catalog, source->name, wm_lone_tensor_name(catalog, source), error);
+    start(&torch, catalog, source->name, wm_lone_tensor_name(catalog, source), visitor, error);
     wm_cursor in;
     wm_pickle *pickles[PICKLES];
     wm_cursor_open(&in, source, 0, source->size, error);
@@ -179,9 +192,34 @@ static wm_status describe_non_zip(wm_catalog *catalog, wm_source *source, wm_err
     TRY(wm_cursor_close(&in));
     TRY(wm_torch_list_storages(&torch));
     TRY(place_storages(&torch, source, pickles[KEYS], data_start));
-    TRY(wm_torch_walk(&torch, pickles[OBJECT], ""));
-    TRY(wm_torch_report(&torch));
+    TRY(read_values(&torch, pickles[OBJECT], ""));
     return wm_check_expansion(catalog, source->name, source->size, error);
 }
 
+static wm_status describe_non_zip(wm_catalog *catalog, wm_source *source, wm_error *error)
+{
+    return read_non_zip(catalog, source, NULL, error);
+}
+
 const wm_format wm_torch_format = {"pytorch", bid_non_zip, describe_non_zip, 0};
+
+wm_status wm_torch_visit(wm_catalog *catalog, wm_source *source, wm_torch_visit_fn visit,
+                         void *context, wm_error *error)
+{
+    wm_head head;
+    TRY(wm_read_head(source, &head, error));
+    const wm_format *format = wm_format_of(source, &head);
+    if (format != &wm_zip_format && format != &wm_torch_format) {
+        return wm_describe(catalog, source, &head, error);
+    }
+    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name) &&
+                  VECTOR_PUSH(catalog->arena, &catalog->sources, source),
+              error);
+    wm_arena scratch = {0};
+    wm_torch_visitor visitor = {visit, context, &scratch};
+    wm_status status = format == &wm_zip_format
+                           ? wm_describe_archive(catalog, source, &visitor, error)
+                           : read_non_zip(catalog, source, &visitor, error);
+    wm_arena_free(&scratch);
+    return status;
+}

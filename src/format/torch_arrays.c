@@ -65,7 +65,11 @@ static wm_status read_data(wm_walker *self, wm_pickle *value, wm_text *data)
         /* An array that has several names is then decoded once. */
         *value = (wm_pickle){.kind = WM_PICKLE_BYTES, .as.text = *data};
     } else if (value->kind == WM_PICKLE_BYTES || value->kind == WM_PICKLE_STRING) {
-        *data = value->as.text;
+        *data = (wm_text){wm_torch_keep(self->torch, value->as.text), value->as.text.size};
+        TRY_ALLOC(data->data, self->torch->error);
+        if (data->data != value->as.text.data) {
+            TRY(wm_walker_spend(self, data->size));
+        }
     } else if (wm_pickle_arguments(value, "__builtin__.bytes")) {
         *data = wm_text_of("");
     }

@@ -6,13 +6,13 @@ enum {
     MOST_NAMED = 3
 };
 
-static wm_status list_foreign_globals(const wm_torch *torch)
+wm_status wm_torch_list_globals(wm_catalog *catalog, const wm_unpickler *unpickler, wm_error *error)
 {
-    wm_catalog *catalog = torch->catalog;
-    for (size_t i = 0; i < torch->unpickler.globals.count; i++) {
-        const char *name = torch->unpickler.globals.items[i].data;
+    for (size_t i = 0; i < unpickler->globals.count; i++) {
+        const char *name = unpickler->globals.items[i].data;
         if (!wm_torch_knows_global(name)) {
-            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->globals, name), torch->error);
+            const char *kept = wm_arena_string(catalog->arena, name);
+            TRY_ALLOC(kept && VECTOR_PUSH(catalog->arena, &catalog->globals, kept), error);
         }
     }
     return WM_STATUS_OK;
@@ -36,8 +36,8 @@ static wm_status report_missing_data(const wm_torch *torch)
     }
     if (torch->distributed.count) {
         TRY(wm_catalog_warn(catalog, error,
-                            "%s holds only one rank's shard of %s; to get whole weights, save "
-                            "what get_model_state_dict gives with full_state_dict=True",
+                            "%s holds only one rank's shard of %s; for whole weights, put all "
+                            "ranks' files in one folder, named like model_rank_0.pt, and open that",
                             torch->file, distributed));
     }
     return WM_STATUS_OK;
@@ -95,7 +95,7 @@ static wm_status report_unused_data(const wm_torch *torch)
 
 wm_status wm_torch_report(const wm_torch *torch)
 {
-    TRY(list_foreign_globals(torch));
+    TRY(wm_torch_list_globals(torch->catalog, &torch->unpickler, torch->error));
     TRY(report_missing_data(torch));
     TRY(report_composites(torch, &torch->quantised,
                           "quantised, and listed as integers, with a q_scale and a q_zero_point "
@@ -104,7 +104,9 @@ wm_status wm_torch_report(const wm_torch *torch)
                           "sparse, and listed as indices, values and a size under the same name"));
     TRY(report_composites(torch, &torch->subclassed,
                           "no plain tensor, and listed as parts under the same name"));
-    TRY(report_unused_data(torch));
+    if (!torch->visitor) {
+        TRY(report_unused_data(torch));
+    }
     /* Trainers save the states of random generators, and an optimizer numbers its parameters. */
     const wm_ruling rulings[] = {
         {GLOBS("*rng_state*", "*random_state*", "*param_groups.*.params"), WM_VERDICT_HARMLESS,

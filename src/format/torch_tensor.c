@@ -29,6 +29,18 @@ static const struct {
     {"storage.UntypedStorage", WM_DTYPE_U8},
     {"UntypedStorage", WM_DTYPE_U8},
     {"storage._UntypedStorage", WM_DTYPE_U8},
+    {"float32", WM_DTYPE_F32},
+    {"bfloat16", WM_DTYPE_BF16},
+    {"float16", WM_DTYPE_F16},
+    {"float64", WM_DTYPE_F64},
+    {"int64", WM_DTYPE_I64},
+    {"int32", WM_DTYPE_I32},
+    {"int16", WM_DTYPE_I16},
+    {"int8", WM_DTYPE_I8},
+    {"uint8", WM_DTYPE_U8},
+    {"bool", WM_DTYPE_BOOL},
+    {"complex64", WM_DTYPE_C64},
+    {"complex128", WM_DTYPE_C128},
     {"uint16", WM_DTYPE_U16},
     {"uint32", WM_DTYPE_U32},
     {"uint64", WM_DTYPE_U64},
@@ -47,7 +59,7 @@ static const struct {
     {"bits4x2", WM_DTYPE_U8},
 };
 
-static wm_dtype dtype_called(const char *name)
+wm_dtype wm_torch_dtype(const char *name)
 {
     if (!name || !wm_starts_with(name, "torch.")) {
         return WM_DTYPE_UNKNOWN;
@@ -63,13 +75,22 @@ static wm_dtype dtype_called(const char *name)
 
 bool wm_torch_is_type(const char *name)
 {
-    return dtype_called(name) != WM_DTYPE_UNKNOWN;
+    return wm_torch_dtype(name) != WM_DTYPE_UNKNOWN;
 }
 
-static bool read_count(const wm_pickle *value, uint64_t *count)
+bool wm_torch_size(const wm_pickle *value, int64_t *shape, size_t *rank)
 {
-    *count = value && value->kind == WM_PICKLE_INT ? (uint64_t)value->as.integer : UINT64_MAX;
-    return *count <= INT64_MAX;
+    const wm_pickle *dimensions = wm_pickle_item(wm_pickle_arguments(value, "torch.Size"), 0);
+    uint64_t values;
+    return wm_pickle_shape(dimensions ? dimensions : value, shape, rank) &&
+           wm_shape_count(shape, *rank, &values);
+}
+
+const char *wm_torch_keep(const wm_torch *torch, wm_text text)
+{
+    wm_arena *lasting = torch->catalog->arena;
+    return torch->unpickler.arena == lasting ? text.data
+                                             : wm_arena_copy(lasting, text.data, text.size);
 }
 
 /* NULL for the id of anything else, such as a module's source. */
@@ -93,9 +114,9 @@ wm_status wm_torch_list_storages(wm_torch *torch)
         }
         /* With an unknown class, the items are taken to be bytes. */
         wm_torch_storage storage = {
-            .dtype = dtype_called(wm_pickle_text(wm_pickle_item(id, 1), WM_PICKLE_GLOBAL))};
+            .dtype = wm_torch_dtype(wm_pickle_text(wm_pickle_item(id, 1), WM_PICKLE_GLOBAL))};
         uint64_t count;
-        if (key->size > 255 || !read_count(wm_pickle_item(id, 4), &count) ||
+        if (key->size > 255 || !wm_pickle_count(wm_pickle_item(id, 4), &count) ||
             !wm_dtype_size(storage.dtype, count, &storage.bytes)) {
             return FAIL(
                 torch->error, WM_ERR_FORMAT,
@@ -126,8 +147,8 @@ static bool read_layout(const wm_pickle *arguments, layout *view, uint64_t *end)
     uint64_t width = wm_dtypes[view->dtype].block_bytes;
     const wm_pickle *window = wm_pickle_item(wm_pickle_item(arguments, 0)->as.id, 5);
     uint64_t first = 0;
-    if ((wm_pickle_item(window, 1) && !read_count(wm_pickle_item(window, 1), &first)) ||
-        !read_count(wm_pickle_item(arguments, 1), &view->offset) ||
+    if ((wm_pickle_item(window, 1) && !wm_pickle_count(wm_pickle_item(window, 1), &first)) ||
+        !wm_pickle_count(wm_pickle_item(arguments, 1), &view->offset) ||
         !wm_add(view->offset, first, &view->offset) ||
         !wm_multiply(view->offset, width, &view->offset) || !wm_add(view->offset, width, end)) {
         return false;
@@ -137,8 +158,8 @@ static bool read_layout(const wm_pickle *arguments, layout *view, uint64_t *end)
         uint64_t extent;
         uint64_t stride;
         uint64_t reach;
-        if (!read_count(wm_pickle_item(wm_pickle_item(arguments, 2), i), &extent) ||
-            !read_count(wm_pickle_item(wm_pickle_item(arguments, 3), i), &stride) ||
+        if (!wm_pickle_count(wm_pickle_item(wm_pickle_item(arguments, 2), i), &extent) ||
+            !wm_pickle_count(wm_pickle_item(wm_pickle_item(arguments, 3), i), &stride) ||
             !wm_multiply(extent > 1 ? stride : 0, width, &stride) ||
             !wm_multiply(extent ? extent - 1 : 0, stride, &reach) || !wm_add(*end, reach, end)) {
             return false;
@@ -235,7 +256,8 @@ static wm_status add_opaque(wm_torch *torch, wm_text name, const layout *view, c
                              torch->error));
     tensor->offset = storage->offset;
     tensor->bytes = storage->bytes;
-    tensor->detail = type ? type : "?";
+    tensor->detail = wm_torch_keep(torch, wm_text_of(type ? type : "?"));
+    TRY_ALLOC(tensor->detail, torch->error);
     return wm_catalog_warn(
         torch->catalog, torch->error,
         "%s gives %.200s the unknown dtype %.60s, so only its storage's raw bytes can be read",
@@ -259,7 +281,7 @@ wm_status wm_torch_add_tensor(wm_torch *torch, wm_text name, const wm_pickle *ar
         type =
             wm_pickle_text(dtype ? dtype : wm_pickle_item(reference->as.id, 1), WM_PICKLE_GLOBAL);
         view.storage = wm_name_set_find(&torch->storage_keys, *key);
-        view.dtype = (uint64_t)dtype_called(type);
+        view.dtype = (uint64_t)wm_torch_dtype(type);
         view.negated = (is_set(flags, "neg") ? 3U : 0U) ^ (is_set(flags, "conj") ? 2U : 0U);
         view.rank = shape->as.items.count;
         storage = read_layout(arguments, &view, &end) ? &torch->storages.items[view.storage] : NULL;

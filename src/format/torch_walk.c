@@ -191,6 +191,20 @@ static uint64_t weight_of(const wm_value *value)
     return bytes;
 }
 
+/* An array's items are the walk's own. */
+static bool keep_strings(const wm_torch *torch, wm_value *value)
+{
+    if (value->type == WM_VALUE_STRING) {
+        value->as.string = wm_torch_keep(torch, (wm_text){value->as.string, value->count});
+        return value->as.string != NULL;
+    }
+    bool kept = true;
+    for (size_t i = 0; kept && value->type == WM_VALUE_ARRAY && i < value->count; i++) {
+        kept = keep_strings(torch, (wm_value *)&value->as.items[i]);
+    }
+    return kept;
+}
+
 wm_status wm_walker_add_metadata(wm_walker *self, wm_value value)
 {
     wm_catalog *catalog = self->torch->catalog;
@@ -199,6 +213,7 @@ wm_status wm_walker_add_metadata(wm_walker *self, wm_value value)
         return WM_STATUS_OK;
     }
     TRY(wm_walker_spend(self, name.size + weight_of(&value)));
+    TRY_ALLOC(keep_strings(self->torch, &value), self->torch->error);
     return wm_catalog_add_metadata(catalog, wm_arena_copy(catalog->arena, name.data, name.size),
                                    value, self->torch->error);
 }
@@ -332,6 +347,9 @@ static wm_status walk_call(wm_walker *self, const wm_pickle_call *call)
     }
     if (what == ARRAY) {
         return wm_walk_array(self, call->state);
+    }
+    if (what == SUBCLASS && self->torch->shards && wm_is_sharded(call->arguments)) {
+        return wm_walk_sharded(self, call->arguments);
     }
     if (what == SUBCLASS) {
         const char *function = wm_pickle_text(wm_pickle_item(call->arguments, 0), WM_PICKLE_GLOBAL);

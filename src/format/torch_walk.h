@@ -47,4 +47,9 @@ wm_status wm_walk_sparse(wm_walker *self, const wm_pickle *arguments);
 /* Its parts are in its state, which the caller walks. */
 wm_status wm_walk_wrapper_subclass(wm_walker *self, const wm_pickle *arguments);
 
+/* ---- DTensor and ShardedTensor, by the arguments of _rebuild_from_type: torch_sharded.c ---- */
+
+bool wm_is_sharded(const wm_pickle *arguments);
+wm_status wm_walk_sharded(wm_walker *self, const wm_pickle *arguments);
+
 #endif

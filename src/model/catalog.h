@@ -64,6 +64,7 @@ typedef struct wm_catalog {
     wm_strings faults;      /* the warnings that are departures from the format, or missing parts */
     uint64_t claimed_bytes; /* by an index, or 0 */
     wm_strings globals;
+    const char *sidecar_folder;   /* if the config is not beside the weights; otherwise NULL */
     struct wm_pipeline *pipeline; /* or NULL */
     bool thinned;                 /* tensors were dropped, perhaps some that others are tied to */
     bool incomplete;              /* something is missing, and was let pass */

@@ -45,6 +45,34 @@ bool wm_is_embedding_name(const char *name)
     return wm_any_glob_matches(globs, COUNT_OF(globs), name) && !strstr(name, "embed_out");
 }
 
+static bool is_optimizer_word(wm_text segment)
+{
+    return wm_text_is(segment, "optim") || wm_text_is(segment, "opt_state") ||
+           wm_text_starts(segment, "optimizer") || wm_text_starts(segment, "optim_");
+}
+
+/* What torch's optimizers keep under "state", whatever the key before that is. */
+static bool is_optimizer_slot(const char *name)
+{
+    static const char *const globs[] = {"*.step", "*exp_avg", "*exp_avg_sq", "*.momentum_buffer"};
+    return wm_any_glob_matches(globs, COUNT_OF(globs), name);
+}
+
+size_t wm_optimizer_key_size(const char *name)
+{
+    const char *dot;
+    for (const char *at = name; (dot = strchr(at, '.')) != NULL; at = dot + 1) {
+        wm_text segment = {at, (size_t)(dot - at)};
+        if (*at == 'o' && is_optimizer_word(segment)) {
+            return (size_t)(dot - name);
+        }
+        if (wm_text_is(segment, "state") && is_optimizer_slot(dot)) {
+            return at > name + 1 ? (size_t)(at - 1 - name) : (size_t)(dot - name);
+        }
+    }
+    return 0;
+}
+
 int wm_stack_rank(const char *stack)
 {
     static const char *const towers[] = {"*vision*", "*visual*", "*audio*", "v.*", "a.*"};

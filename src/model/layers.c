@@ -85,7 +85,8 @@ static wm_status place(grouping *self, const wm_tensor *tensor, wm_layer **layer
     wm_layer_name_parts parts;
     *layer = NULL;
     if (!wm_parse_layer_name(tensor->name, self->prefix, &parts) ||
-        parts.number >= self->number_limit) {
+        parts.number >= self->number_limit ||
+        (!self->prefix && wm_optimizer_key_size(tensor->name))) {
         return WM_STATUS_OK;
     }
     *layer = layer_called(self, tensor->name, &parts);
@@ -142,8 +143,9 @@ static wm_status assign(grouping *self, const wm_catalog *catalog, wm_layer **ho
     for (size_t i = 0; i < catalog->entries.count; i++) {
         if (!homes[i] || (self->any_holds_layers && !homes[i]->stack->holds_layers)) {
             const wm_tensor *tensor = catalog->entries.items[i].tensor;
-            homes[i] = wm_is_embedding_name(tensor->name) ? &self->result->embeddings
-                                                          : &self->result->rest;
+            bool is_embedding =
+                wm_is_embedding_name(tensor->name) && !wm_optimizer_key_size(tensor->name);
+            homes[i] = is_embedding ? &self->result->embeddings : &self->result->rest;
             homes[i]->bytes += tensor->tied_to ? 0 : tensor->bytes;
         }
         homes[i]->count++;

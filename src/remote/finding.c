@@ -21,7 +21,9 @@ static const char *const usual_names[] = {"model.safetensors",
                                           "model.onnx",
                                           "model_index.json",
                                           "adapter_model.safetensors",
-                                          "data.pkl"};
+                                          "data.pkl",
+                                          ".metadata",
+                                          "latest"};
 /* A dot alone tells nothing: folders have names such as Qwen2.5-0.5B. */
 static const char *const file_names[] = {"*.safetensors", "*.gguf", "*.json",   "*.bin", "*.pt",
                                          "*.pth",         "*.ckpt", "*.np[yz]", "*.onnx"};

@@ -512,3 +512,53 @@ wm_pickle *wm_pickle_find(const wm_pickle *dict, const char *key)
     }
     return NULL;
 }
+
+const wm_pickles *wm_pickle_pairs(const wm_pickle *value)
+{
+    if (wm_pickle_arguments(value, "collections.OrderedDict")) {
+        return &value->as.call->pairs;
+    }
+    return value && value->kind == WM_PICKLE_DICT ? &value->as.items : NULL;
+}
+
+const char *wm_pickle_class(const wm_pickle *object)
+{
+    return object && object->kind == WM_PICKLE_CALL
+               ? wm_pickle_text(object->as.call->function, WM_PICKLE_GLOBAL)
+               : NULL;
+}
+
+wm_pickle *wm_pickle_state(const wm_pickle *object)
+{
+    return object && object->kind == WM_PICKLE_CALL ? object->as.call->state : NULL;
+}
+
+wm_pickle *wm_pickle_field(const wm_pickle *record, const char *key)
+{
+    enum {
+        MOST_FIELDS = 64
+    };
+    const wm_pickles *pairs = wm_pickle_pairs(record);
+    if (!pairs) {
+        /* An object with slots has them in the second of two dicts. */
+        const wm_pickle *state = wm_pickle_state(record);
+        const wm_pickle *slots = wm_pickle_item(state, 1);
+        pairs = wm_pickle_pairs(slots ? slots : state);
+    }
+    for (size_t i = 0; pairs && i < pairs->count / 2 && i < MOST_FIELDS; i++) {
+        const char *name = wm_pickle_text(pairs->items[2 * i], WM_PICKLE_STRING);
+        if (name && strcmp(name, key) == 0) {
+            return pairs->items[2 * i + 1];
+        }
+    }
+    return NULL;
+}
+
+bool wm_pickle_count(const wm_pickle *value, uint64_t *count)
+{
+    if (!value || value->kind != WM_PICKLE_INT || value->as.integer < 0) {
+        return false;
+    }
+    *count = (uint64_t)value->as.integer;
+    return true;
+}

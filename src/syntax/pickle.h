@@ -67,6 +67,17 @@ wm_pickle *wm_pickle_arguments(const wm_pickle *value, const char *function);
 /* In a dict, by a string key. */
 wm_pickle *wm_pickle_find(const wm_pickle *dict, const char *key);
 
+/* The keys and values of a dict or an OrderedDict. */
+const wm_pickles *wm_pickle_pairs(const wm_pickle *value);
+/* An object's class, and its state. */
+const char *wm_pickle_class(const wm_pickle *object);
+wm_pickle *wm_pickle_state(const wm_pickle *object);
+/* An object's attribute or a dict's item. Only the first 64 are searched, since a hostile pickle
+ * can refer to one large dict any number of times. */
+wm_pickle *wm_pickle_field(const wm_pickle *record, const char *key);
+
+/* False unless the value is an integer, and not negative. */
+bool wm_pickle_count(const wm_pickle *value, uint64_t *count);
 /* False unless the value is a sequence of at most WM_RANK_MAX integers. */
 bool wm_pickle_shape(const wm_pickle *value, int64_t *shape, size_t *rank);
 

@@ -75,7 +75,7 @@ static wm_status check_not_joined(wm_source *source, uint64_t stated, uint64_t a
     return FAIL(
         error, WM_ERR_UNSUPPORTED,
         "%s is several zip archives, one after another. If it is a .distcp file, it has one "
-        "rank's pieces of a distributed checkpoint. " WM_DISTCP_REMEDY,
+        "rank's pieces of a distributed checkpoint. " WM_DISTCP_REMEDY ".",
         source->name);
 }
 
@@ -247,6 +247,7 @@ wm_status wm_zip_read(wm_zip *zip, wm_arena *arena, wm_source *source, const wm_
 typedef struct stored_member {
     wm_source source;
     uint64_t header_offset;
+    uint32_t crc;
     atomic_uint_least64_t start; /* 0 until it is known */
 } stored_member;
 
@@ -313,6 +314,7 @@ wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *
     self->source.size = entry->stored_size;
     self->source.archive = zip->source;
     self->header_offset = entry->header_offset;
+    self->crc = entry->crc;
     *source = &self->source;
     if (entry->method == STORED) {
         return WM_STATUS_OK;
@@ -320,4 +322,9 @@ wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *
     zip->pool = zip->pool ? zip->pool : wm_inflate_pool_new(zip->arena);
     return wm_inflate_source(zip->arena, zip->pool, &self->source, entry->size, entry->crc, source,
                              error);
+}
+
+uint32_t wm_zip_crc(const wm_source *source)
+{
+    return source && source->type->read == read_member ? ((const stored_member *)source)->crc : 0;
 }

@@ -6,9 +6,7 @@
 #include "base/limits.h"
 #include "io/inflate.h"
 
-#define WM_DISTCP_REMEDY                                                                       \
-    "Join them with: python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER " \
-    "model.pt"
+#define WM_DISTCP_REMEDY "To join them, open the folder that it is in"
 
 typedef struct wm_zip_member {
     uint64_t header_offset;
@@ -36,5 +34,7 @@ wm_status wm_zip_read(wm_zip *zip, wm_arena *arena, wm_source *source, const wm_
 
 /* Reads nothing: where a member's data starts is found out when that is first needed. */
 wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *error);
+/* The CRC that its archive gives a member that is not compressed. 0 for any other source. */
+uint32_t wm_zip_crc(const wm_source *source);
 
 #endif

@@ -2,6 +2,7 @@
 #include "translate/translate.h"
 
 #include "family/mapping.h"
+#include "model/layer_name.h"
 #include "model/sidecar.h"
 #include "scheme/scheme.h"
 #include "tokenizer/tokenizer.h"
@@ -68,6 +69,28 @@ static wm_status set_tower_aside(wm_translation *self)
     return wm_catalog_index(draft, self->error);
 }
 
+static wm_status leave_optimizer_out(wm_catalog *draft, wm_error *error)
+{
+    static const wm_ruling rulings[] = {
+        {NULL, WM_VERDICT_WARNING, "which is an optimizer's state: left out"}};
+    wm_ledger ledger = {.catalog = draft, .place = draft->files.items[0]};
+    size_t kept = 0;
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        const char *name = draft->entries.items[i].tensor->name;
+        if (wm_optimizer_key_size(name)) {
+            TRY(wm_ledger_enter(&ledger, name, error));
+        } else {
+            draft->entries.items[kept++] = draft->entries.items[i];
+        }
+    }
+    if (kept == draft->entries.count) {
+        return WM_STATUS_OK;
+    }
+    draft->entries.count = kept;
+    TRY(wm_catalog_index(draft, error));
+    return wm_ledger_settle(&ledger, rulings, error);
+}
+
 static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
 {
     wm_catalog *draft = self->draft;
@@ -102,6 +125,7 @@ static wm_status translate_weights(wm_translation *self, bool finds_projector)
     bool vocabulary_only = self->options->flags & WM_CONVERT_VOCAB_ONLY;
     wm_pooling pooling = WM_POOLING_NONE;
     if (!vocabulary_only) {
+        TRY(leave_optimizer_out(draft, self->error));
         TRY(wm_dequantize(draft, self->error));
         TRY(wm_require_usual_tensors(draft, self->source_metadata, self->error));
     }

@@ -72,4 +72,4 @@ def test_archives_that_were_joined(tmp_path):
         file.write_bytes(record * 2)
         assert "several zip archives" in failure("ls", file)
     (tmp_path / "m.pt").unlink()
-    assert "dcp_to_torch" in failure("ls", tmp_path)
+    assert "without its .metadata" in failure("ls", tmp_path)

@@ -1,8 +1,6 @@
 """What torch.save writes besides plain tensors is listed in full, or reported."""
 
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -116,14 +114,12 @@ def test_one_ranks_dtensors(file):
     assert "one rank's shard" in failure("ls", file, "--strict")
 
 
-def test_a_distributed_checkpoint_and_its_remedy(tmp_path):
+def test_a_distributed_checkpoint_of_one_process(tmp_path):
     weights = {"a": DENSE, "b": DENSE + 1}
     folder = tmp_path / "saved"
     torch.distributed.checkpoint.save(weights, checkpoint_id=folder, no_dist=True)
     assert "one rank's pieces" in failure("ls", folder / "__0_0.distcp")
-    remedy = failure("ls", folder).split("python ")[1].replace("FOLDER", "saved").split()
-    subprocess.run([sys.executable, *remedy], cwd=tmp_path, check=True)
-    assert_reads_equal(tmp_path / "model.pt", weights)
+    assert_reads_equal(folder, weights)
 
     torch.distributed.checkpoint.save({"a": DENSE}, checkpoint_id=tmp_path / "one", no_dist=True)
     assert "one rank's pieces" in warnings(tmp_path / "one" / "__0_0.distcp")

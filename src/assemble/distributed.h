@@ -1,0 +1,67 @@
+/* Distributed checkpoints: the files that the ranks of a training run leave, joined into a model.
+ */
+#ifndef WM_ASSEMBLE_DISTRIBUTED_H
+#define WM_ASSEMBLE_DISTRIBUTED_H
+
+#include "assemble/claim.h"
+#include "assemble/parts.h"
+#include "format/pieces.h"
+
+/* ---- What they share: distributed.c ---- */
+
+/* Reads the number in a name such as "model_rank_03.pt". */
+typedef struct wm_ranked_name {
+    wm_text before;
+    wm_text digits;
+    const char *after;
+    uint64_t rank;
+} wm_ranked_name;
+bool wm_parse_ranked(const char *name, wm_ranked_name *ranked);
+
+/* "FOLDER lacks rank 2 (FILE)", for the parts that were not found; or NULL if there are none. */
+wm_status wm_name_missing_ranks(const wm_catalog *catalog, const char *folder,
+                                const wm_parts *parts, const char **words, wm_error *error);
+/* wm_parts_gather, which names a missing file by its rank. */
+wm_status wm_gather_ranks(wm_catalog *catalog, const char *folder, const wm_parts *parts,
+                          wm_error *error);
+/* The last step, once the catalog has its files and its tensors. */
+wm_status wm_finish_distributed(wm_catalog *catalog, const char *folder, const char *format,
+                                wm_error *error);
+
+/* ---- pieces.c ---- */
+
+wm_status wm_append_pieces(wm_catalog *catalog, wm_pieces *all, const wm_pieces *more,
+                           wm_error *error);
+/* Adds a tensor for each name among the pieces, which must cover it exactly. Of several pieces in
+ * one place, the first counts. */
+wm_status wm_join_rank_pieces(wm_catalog *catalog, const char *folder, const wm_pieces *pieces,
+                              wm_error *error);
+
+/* ---- torch.distributed.checkpoint: dcp.c ---- */
+
+extern const wm_claimant wm_dcp_claimant;
+/* A trainer's checkpoint that has one in the subfolder that accelerate makes. */
+extern const wm_claimant wm_accelerate_claimant;
+
+/* ---- What its HuggingFaceStorageWriter saves: safetensors_ranks.c ---- */
+
+extern const wm_claimant wm_safetensors_ranks_claimant;
+bool wm_is_safetensors_rank(const char *name);
+
+/* ---- A torch.save file for each rank: rank_files.c ---- */
+
+extern const wm_claimant wm_rank_files_claimant;
+/* Joins a file with those of the other ranks, if its name has a rank and it holds shards. */
+wm_status wm_join_rank_files(wm_catalog *catalog, const wm_folder *folder, wm_source *source,
+                             const char *name, bool *is_joined, wm_error *error);
+
+/* ---- DeepSpeed: zero.c ---- */
+
+/* The folder of one step. */
+extern const wm_claimant wm_zero_claimant;
+wm_status wm_open_zero(wm_catalog *catalog, const char *folder, wm_error *error);
+/* The step's folder that the file "latest" names, or NULL if that is no such file. */
+wm_status wm_find_latest_step(const wm_catalog *catalog, const wm_folder *folder, const char **path,
+                              wm_error *error);
+
+#endif
