@@ -48,7 +48,7 @@ def test_listing_a_file(web, size, requests):
     header = b'{"t":{"dtype":"U8","shape":[500000],"data_offsets":[0,500000]}}'
     write_header(web.folder / "m.safetensors", header.ljust(size), bytes(500_000))
     assert query("info", f"{web.url}/m.safetensors")["tensor_count"] == 1
-    assert len(web.log) == requests
+    assert [seen.path for seen in web.log] == ["/m.safetensors"] * requests + ["/config.json"]
 
 
 @pytest.mark.parametrize(
