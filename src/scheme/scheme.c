@@ -147,12 +147,27 @@ static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
     return WM_STATUS_OK;
 }
 
+/* Packed weights are stored as integers. */
+static bool has_integers(const wm_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        wm_dtype_class class = wm_dtypes[catalog->entries.items[i].tensor->dtype].class;
+        if (class == WM_CLASS_SIGNED || class == WM_CLASS_UNSIGNED) {
+            return true;
+        }
+    }
+    return false;
+}
+
 wm_status wm_settle_schemes(wm_catalog *catalog, wm_error *error)
 {
     if (wm_catalog_has_flag(catalog, WM_OPEN_DEQUANTIZE)) {
         TRY(dequantise(catalog, error));
         wm_value metadata = wm_object_value(&catalog->metadata);
         return wm_check_mlx_changes(catalog, &metadata, false, error);
+    }
+    if (!has_integers(catalog)) {
+        return WM_STATUS_OK;
     }
     wm_grouping grouping = grouping_of(catalog, error);
     TRY(wm_note_foreign_scheme(&grouping));
