@@ -73,6 +73,10 @@ static double sensitivity_of(const wm_catalog *catalog, const wm_tensor *tensor,
     if (duty == WM_DUTY_TOKENS && tensor == wm_find_head(catalog)) {
         return sensitivities[WM_DUTY_TOKENS] + sensitivities[WM_DUTY_LOGITS];
     }
+    /* Those two models tie their heads. Pythia's own head is far more sensitive than theirs. */
+    if (duty == WM_DUTY_LOGITS) {
+        return 6 * sensitivities[duty];
+    }
     if (!wm_parse_layer_name(tensor->name, NULL, &parts)) {
         return sensitivities[duty];
     }
