@@ -46,10 +46,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   list(FILTER x86_sources EXCLUDE REGEX "/cpu\\.c$")
   set_source_files_properties(${x86_sources} PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
   set_source_files_properties(src/dtype/x86/encode_avx512.c PROPERTIES COMPILE_OPTIONS "${avx512_flags}")
+  set_source_files_properties(src/dtype/x86/sha256.c PROPERTIES COMPILE_OPTIONS "${x86_sha_flags}")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$" AND CMAKE_C_BYTE_ORDER STREQUAL LITTLE_ENDIAN)
   file(GLOB arm_sources CONFIGURE_DEPENDS src/dtype/arm/*.c)
   list(APPEND library_sources ${arm_sources})
   list(APPEND library_definitions WM_HAVE_NEON)
+  set_source_files_properties(src/dtype/arm/sha256.c PROPERTIES COMPILE_OPTIONS "${arm_sha_flags}")
 endif()
 
 weightmap_embed(src/page/page.html)

@@ -5,6 +5,8 @@ if(MSVC)
   add_compile_definitions(_CRT_SECURE_NO_WARNINGS)
   set(avx2_flags /arch:AVX2)
   set(avx512_flags /arch:AVX512)
+  set(x86_sha_flags "")
+  set(arm_sha_flags "")
   return()
 endif()
 
@@ -32,6 +34,9 @@ else()
   add_compile_definitions(_GNU_SOURCE _DARWIN_C_SOURCE _FILE_OFFSET_BITS=64)
 endif()
 set(avx512_flags ${avx2_flags} -mavx512f)
+# The SHA instructions have no AVX form, and mixing the two is slow on some processors.
+set(x86_sha_flags -msse4.1 -msha)
+set(arm_sha_flags -march=armv8-a+crypto)
 
 if(WEIGHTMAP_SANITIZE)
   add_compile_options(-fsanitize=${WEIGHTMAP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)

@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 
-static const uint32_t round_constants[64] = {
+const uint32_t wm_sha256_round_constants[64] = {
     0x428A2F98, 0x71374491, 0xB5C0FBCF, 0xE9B5DBA5, 0x3956C25B, 0x59F111F1, 0x923F82A4, 0xAB1C5ED5,
     0xD807AA98, 0x12835B01, 0x243185BE, 0x550C7DC3, 0x72BE5D74, 0x80DEB1FE, 0x9BDC06A7, 0xC19BF174,
     0xE49B69C1, 0xEFBE4786, 0x0FC19DC6, 0x240CA1CC, 0x2DE92C6F, 0x4A7484AA, 0x5CB0A9DC, 0x76F988DA,
@@ -51,7 +51,7 @@ static void compress(uint32_t *state, const uint8_t *block)
     memcpy(v, state, sizeof v);
     for (size_t i = 0; i < 64; i += 8) {
         for (unsigned turn = 0; turn < 8; turn++) {
-            one_round(v, turn, round_constants[i + turn] + w[i + turn]);
+            one_round(v, turn, wm_sha256_round_constants[i + turn] + w[i + turn]);
         }
     }
     for (size_t i = 0; i < 8; i++) {
@@ -59,9 +59,17 @@ static void compress(uint32_t *state, const uint8_t *block)
     }
 }
 
+void wm_sha256_compress(uint32_t *state, const uint8_t *blocks, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        compress(state, blocks + i * WM_SHA256_BLOCK);
+    }
+}
+
 void wm_sha256_start(wm_sha256 *self)
 {
-    *self = (wm_sha256){.state = {0x6A09E667, 0xBB67AE85, 0x3C6EF372, 0xA54FF53A, 0x510E527F,
+    *self = (wm_sha256){.compress = wm_sha256_compress,
+                        .state = {0x6A09E667, 0xBB67AE85, 0x3C6EF372, 0xA54FF53A, 0x510E527F,
                                   0x9B05688C, 0x1F83D9AB, 0x5BE0CD19}};
 }
 
@@ -70,9 +78,14 @@ void wm_sha256_add(wm_sha256 *self, const void *data, size_t size)
     for (size_t done = 0; done < size;) {
         size_t held = (size_t)(self->size % sizeof self->block);
         size_t taken = (size_t)wm_min(sizeof self->block - held, size - done);
-        memcpy(self->block + held, (const uint8_t *)data + done, taken);
-        if (held + taken == sizeof self->block) {
-            compress(self->state, self->block);
+        if (taken == sizeof self->block) {
+            taken = (size - done) / taken * taken;
+            self->compress(self->state, (const uint8_t *)data + done, taken / sizeof self->block);
+        } else {
+            memcpy(self->block + held, (const uint8_t *)data + done, taken);
+            if (held + taken == sizeof self->block) {
+                self->compress(self->state, self->block, 1);
+            }
         }
         self->size += taken;
         done += taken;

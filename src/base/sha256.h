@@ -11,7 +11,13 @@ enum {
     WM_SHA256_DIGITS = 64
 };
 
+extern const uint32_t wm_sha256_round_constants[64];
+
+typedef void (*wm_sha256_fn)(uint32_t *state, const uint8_t *blocks, size_t count);
+void wm_sha256_compress(uint32_t *state, const uint8_t *blocks, size_t count);
+
 typedef struct wm_sha256 {
+    wm_sha256_fn compress; /* that above, unless a faster kernel is put in its place */
     uint32_t state[8];
     uint8_t block[WM_SHA256_BLOCK];
     uint64_t size;

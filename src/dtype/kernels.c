@@ -14,7 +14,7 @@ wm_tier wm_best_tier(void)
 
 void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
 {
-    *kernels = (wm_kernels){0};
+    *kernels = (wm_kernels){.compress_sha256 = wm_sha256_compress};
     wm_install_floats(kernels);
     wm_install_encoders(kernels);
     wm_install_sums(kernels);
@@ -25,11 +25,15 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
         wm_install_floats_neon(kernels);
         wm_install_encoders_neon(kernels);
         wm_install_decoders_neon(kernels);
+        wm_install_sha256_neon(kernels);
 #elif defined(WM_HAVE_AVX2)
         wm_install_floats_avx2(kernels);
         wm_install_sums_avx2(kernels);
         wm_install_encoders_avx2(kernels);
         wm_install_decoders_avx2(kernels);
+        if (wm_x86_has_sha()) {
+            wm_install_sha256_x86(kernels);
+        }
         if (tier == WM_TIER_AVX512) {
             wm_install_encoders_avx512(kernels);
         }

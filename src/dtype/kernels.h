@@ -3,6 +3,7 @@
 #ifndef WM_DTYPE_KERNELS_H
 #define WM_DTYPE_KERNELS_H
 
+#include "base/sha256.h"
 #include "dtype/dtype.h"
 
 typedef void (*wm_decode_fn)(const uint8_t *in, float *out, size_t blocks);
@@ -93,6 +94,7 @@ typedef struct wm_kernels {
     void (*sum_gaps)(const float *a, const float *b, size_t count, wm_gaps *gaps);
     /* Writes little-endian F32. The count is a multiple of 32. */
     void (*scale_codes)(const uint8_t *codes, size_t count, const wm_scaling *by, uint8_t *out);
+    wm_sha256_fn compress_sha256;
 } wm_kernels;
 
 typedef enum wm_tier {
@@ -118,6 +120,8 @@ void wm_install_encoders(wm_kernels *kernels);
 void wm_install_sums(wm_kernels *kernels);
 
 wm_tier wm_x86_tier(void);
+bool wm_x86_has_sha(void);
+void wm_install_sha256_x86(wm_kernels *kernels);
 void wm_install_encoders_avx512(wm_kernels *kernels);
 void wm_install_encoders_avx2(wm_kernels *kernels);
 void wm_install_decoders_avx2(wm_kernels *kernels);
@@ -127,5 +131,6 @@ void wm_install_sums_avx2(wm_kernels *kernels);
 void wm_install_encoders_neon(wm_kernels *kernels);
 void wm_install_decoders_neon(wm_kernels *kernels);
 void wm_install_floats_neon(wm_kernels *kernels);
+void wm_install_sha256_neon(wm_kernels *kernels);
 
 #endif

@@ -302,8 +302,25 @@ static void large_integers_round_once(void)
     CHECK(decoded(WM_DTYPE_BF16, wm_load16(out)) == 0x1.02p62F);
 }
 
+static void every_tier_gives_the_same_sha256(void)
+{
+    wm_kernels kernels;
+    wm_kernels_init(&kernels, wm_best_tier());
+    uint8_t blocks[5 * WM_SHA256_BLOCK + 1];
+    for (size_t i = 0; i < sizeof blocks; i++) {
+        blocks[i] = (uint8_t)random_below(256);
+    }
+    wm_sha256 plain;
+    wm_sha256_start(&plain);
+    wm_sha256 fast = plain;
+    wm_sha256_compress(plain.state, blocks + 1, 5);
+    kernels.compress_sha256(fast.state, blocks + 1, 5);
+    CHECK(memcmp(plain.state, fast.state, sizeof plain.state) == 0);
+}
+
 void run_tests(void)
 {
+    RUN(every_tier_gives_the_same_sha256);
     wm_kernels_init(&scalar, WM_TIER_SCALAR);
     wm_kernels_init(&best, wm_best_tier());
 #if defined(__AARCH64EL__)

@@ -66,12 +66,21 @@ static wm_tier detect(void)
     return WM_TIER_AVX2;
 }
 
+/* In a virtual machine each question traps, so the answers, which never change, are kept. */
 wm_tier wm_x86_tier(void)
 {
-    /* In a virtual machine each question traps, so the answer, which never changes, is kept. */
     static atomic_int answer = -1;
     if (atomic_load(&answer) < 0) {
         atomic_store(&answer, (int)detect());
     }
     return (wm_tier)atomic_load(&answer);
+}
+
+bool wm_x86_has_sha(void)
+{
+    static atomic_int answer = -1;
+    if (atomic_load(&answer) < 0) {
+        atomic_store(&answer, has_all(identify(7, EBX), 1U << 29));
+    }
+    return atomic_load(&answer);
 }
