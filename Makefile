@@ -105,8 +105,8 @@ test-sanitized: .venv/ready
 	scripts/check-coverage build-asan
 
 test-threads:
-	$(call sanitized,build-tsan,thread) --target test_threads test_reading test_writing
-	scripts/fixed-layout $(CTEST) build-tsan -R 'threads|reading|writing'
+	$(call sanitized,build-tsan,thread) --target test_threads test_reading test_writing test_layouts test_ring
+	scripts/fixed-layout $(CTEST) build-tsan -R 'threads|reading|writing|layouts|test_ring'
 
 # FOR=300 runs each target for so many seconds, and ONLY then names some of them.
 fuzz:
@@ -124,7 +124,7 @@ lint: tools peers
 	scripts/lint $(PEERS)
 
 bench: tools peers
-	@scripts/need nginx-light curl fio fortunes
+	@scripts/need nginx-light curl fio fortunes openssl
 	$(PEERS)/bin/python -m pip install -q -r bench/requirements.txt
 	PYTHONPATH=tests $(PEERS)/bin/python bench/run.py $(ONLY)
 

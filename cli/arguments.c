@@ -15,6 +15,7 @@ const option common_options[] = {
     {"lora-scale", "X", "scale the adapter before this option (default: 1)", 0},
     {"root", "KEY", "use only the tensors under KEY, and drop that prefix", 0},
     {"no-mmap", NULL, "never map a file into memory", 0},
+    {"direct", NULL, "read past the page cache", 0},
     {"threads", "N", "threads to use (default: one for each core)", 0},
     {"revision", "R", "the branch, tag or commit of a model on the Hub", 0},
     {"anonymous", NULL, "send no credentials to the Hub or to S3", 0},

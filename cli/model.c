@@ -11,10 +11,15 @@ enum {
 };
 
 static const flag_option open_flags[] = {
-    {"single", WM_OPEN_SINGLE},         {"partial", WM_OPEN_PARTIAL},
-    {"strict", WM_OPEN_STRICT},         {"no-mmap", WM_OPEN_NO_MMAP},
-    {"dequantize", WM_OPEN_DEQUANTIZE}, {"standard", WM_OPEN_STANDARD},
-    {"anonymous", WM_OPEN_ANONYMOUS},   {0},
+    {"single", WM_OPEN_SINGLE},
+    {"partial", WM_OPEN_PARTIAL},
+    {"strict", WM_OPEN_STRICT},
+    {"no-mmap", WM_OPEN_NO_MMAP},
+    {"dequantize", WM_OPEN_DEQUANTIZE},
+    {"standard", WM_OPEN_STANDARD},
+    {"anonymous", WM_OPEN_ANONYMOUS},
+    {"direct", WM_OPEN_DIRECT},
+    {0},
 };
 
 static const wm_limit *parse_limits(const arguments *args, uint32_t *count)

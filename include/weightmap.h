@@ -197,7 +197,10 @@ enum {
     WM_OPEN_PYTHON_WORDING = 1 << 7,
     /* Show a model of a known family with the names, orientations and config of its GGUF, whatever
      * its format. Dtypes stay as they are stored, and quantised groups become weights. */
-    WM_OPEN_STANDARD = 1 << 8
+    WM_OPEN_STANDARD = 1 << 8,
+    /* Read past the page cache, and never map. This is quickest into a buffer whose address equals
+     * wm_tensor_offset() modulo 4096. Where it is refused, the cache is used, with a warning. */
+    WM_OPEN_DIRECT = 1 << 9
 };
 
 /* Changes one of the limits on input that docs/formats.md lists. */
@@ -325,8 +328,10 @@ WEIGHTMAP_API void wm_tensor_release(wm_tensor *view);
 
 typedef struct wm_read_options {
     uint32_t struct_size;
-    uint32_t threads;       /* 0: as the model was opened */
-    uint64_t memory_budget; /* working memory of all threads together; 0: 16 MiB each */
+    uint32_t threads; /* 0: as the model was opened */
+    /* The working memory of all threads together. 0: 16 MiB each, and up to 256 MiB more for a
+     * tensor that is stored transposed. */
+    uint64_t memory_budget;
     wm_progress_fn progress;
     void *progress_context;
 } wm_read_options;
@@ -349,6 +354,32 @@ typedef bool (*wm_stream_fn)(void *context, const void *data, size_t size);
 WEIGHTMAP_API wm_status wm_tensor_stream(const wm_tensor *tensor, wm_stream_fn receive,
                                          void *context, const wm_read_options *options,
                                          wm_error *error);
+
+/* Some of a tensor's bytes, in a buffer of a ring. */
+typedef struct wm_segment {
+    size_t tensor;   /* its position among those asked for */
+    uint64_t offset; /* in its bytes */
+    const void *data;
+    size_t size;
+} wm_segment;
+
+/* Buffers of the caller's, such as pinned ones on the way to a GPU. Both functions are called on
+ * the calling thread, and cancel the read by giving NULL or false. */
+typedef struct wm_ring {
+    uint32_t struct_size;
+    uint32_t depth;     /* the most buffers that are acquired and not yet committed; at least 1 */
+    size_t buffer_size; /* at least 64 KiB */
+    void *(*acquire)(void *context);
+    /* Gives the buffers back, in the order in which they were acquired. Each has a part of one
+     * tensor, or several whole ones with no gap between them. */
+    bool (*commit)(void *context, const wm_segment *segments, size_t count);
+    void *context;
+} wm_ring;
+
+/* Fills the ring's buffers on all threads, while the caller moves earlier ones on. */
+WEIGHTMAP_API wm_status wm_read_ring(const wm_tensor *const *tensors, size_t count,
+                                     const wm_ring *ring, const wm_read_options *options,
+                                     wm_error *error);
 /* Writes a NumPy .npy file. A file already at `path` is replaced once the new one is whole, unless
  * the tensor's model was read from it: that is WM_ERR_EXISTS. See also wm_tensor_write_npy(). */
 WEIGHTMAP_API wm_status wm_tensor_save_npy(const wm_tensor *tensor, const char *path,

@@ -95,6 +95,20 @@ static wm_status check_gathered(wm_catalog *catalog, wm_error *error)
                            catalog->files.items[0]);
 }
 
+static wm_status check_direct(wm_catalog *catalog, wm_error *error)
+{
+    for (size_t i = 0; i < catalog->sources.count; i++) {
+        const wm_source *file = catalog->sources.items[i];
+        if (!file->is_direct) {
+            return wm_catalog_warn(catalog, error, "--direct has no effect on %s, %s", file->name,
+                                   file->on_disk && !file->path
+                                       ? "whose file system refuses direct reads: the cache is used"
+                                       : "which is no local file");
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status finish(wm_model *model, wm_error *error)
 {
     wm_catalog *catalog = &model->catalog;
@@ -113,6 +127,9 @@ static wm_status finish(wm_model *model, wm_error *error)
     }
     wm_catalog_mend_ties(catalog);
     TRY(check_gathered(catalog, error));
+    if (model->owner.is_direct) {
+        TRY(check_direct(catalog, error));
+    }
     if (model->settings.options.lora_count) {
         TRY(wm_merge_adapters(model, error));
     }

@@ -171,7 +171,9 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
 {
     wm_catalog *catalog = &model->catalog;
     if (store == wm_local_store()) {
-        TRY(wm_anchor_local_store(catalog->arena, model->owner.inputs, &store, error));
+        uint32_t flags =
+            model->settings.options.flags | (model->owner.is_direct ? WM_OPEN_DIRECT : 0);
+        TRY(wm_anchor_local_store(catalog->arena, model->owner.inputs, flags, &store, error));
     }
     bool is_folder;
     TRY(store->is_folder(store, path, &is_folder, error));

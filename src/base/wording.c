@@ -18,6 +18,7 @@ static const spelling spellings[] = {
     {"--context-length", {"`context_length`", "`context_length`"}},
     {"--dequantize", {"WM_OPEN_DEQUANTIZE", "dequantize=True"}},
     {"--dims", {"`dimensions`", "`dims`"}},
+    {"--direct", {"WM_OPEN_DIRECT", "direct=True"}},
     {"--drop", {"`drop`", "`drop`"}},
     {"--dtype f32", {"wm_tensor_cast()", "astype()"}},
     {"--dtype", {"`dtype`", "`dtype`"}},

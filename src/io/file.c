@@ -1,13 +1,21 @@
 /* The source over a local file. It keeps its handle while the process has plenty. Otherwise it
  * opens the file for each read, so a model may have more shards than the limit on open files. */
+#include <stdlib.h>
+
+#include "base/checked.h"
 #include "io/source.h"
+
+enum {
+    LARGEST_BOUNCE = 2 << 20
+};
 
 typedef struct file_source {
     wm_source source;
     wm_os_file kept;
     const char *absolute; /* for reopening, whatever the current folder is by then */
     wm_os_stamp stamp;
-    _Atomic(wm_mapping *) whole; /* made at the first read-only borrow */
+    bool may_gather;
+    _Atomic(wm_mapping *) whole; /* made at the first gathering or read-only borrow */
 } file_source;
 
 static wm_status fail_changed(const file_source *self, wm_error *error)
@@ -28,6 +36,9 @@ static wm_status acquire(const file_source *self, wm_os_file *file, wm_error *er
     TRY(wm_os_open(self->absolute, self->source.name, file, &now, error));
     if (now.identity == self->stamp.identity && now.size == self->stamp.size &&
         now.modified == self->stamp.modified) {
+        if (self->source.is_direct) {
+            wm_os_bypass_cache(file);
+        }
         return WM_STATUS_OK;
     }
     wm_os_close(*file);
@@ -41,22 +52,68 @@ static void give_back(const file_source *self, wm_os_file file)
     }
 }
 
+/* Reads at least `needed` bytes, and at most `size`. */
+static wm_status read_enough(const file_source *self, wm_os_file file, uint64_t offset,
+                             uint8_t *buffer, size_t needed, size_t size, wm_error *error)
+{
+    for (size_t done = 0, count = 0; done < needed; done += count) {
+        TRY(wm_os_read(file, self->source.name, offset + done, buffer + done, size - done, &count,
+                       error));
+        if (!count || (self->source.is_direct && done + count < needed && count % WM_OS_BLOCK)) {
+            return fail_changed(self, error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* Reads the blocks around the range into aligned memory, and copies from there. */
+static wm_status bounce(const file_source *self, wm_os_file file, uint64_t offset, uint8_t *buffer,
+                        size_t size, wm_error *error)
+{
+    if (!size) {
+        return WM_STATUS_OK;
+    }
+    uint8_t *memory = malloc((size_t)wm_min(size, LARGEST_BOUNCE) + 3 * (size_t)WM_OS_BLOCK);
+    TRY_ALLOC(memory, error);
+    uint8_t *blocks = memory + (0 - (uintptr_t)memory) % WM_OS_BLOCK;
+    wm_status status = WM_STATUS_OK;
+    for (size_t done = 0, count = 0; !status && done < size; done += count) {
+        size_t lead = (size_t)((offset + done) % WM_OS_BLOCK);
+        count = (size_t)wm_min(size - done, LARGEST_BOUNCE - lead);
+        status = read_enough(self, file, offset + done - lead, blocks, lead + count,
+                             (size_t)wm_round_up(lead + count, WM_OS_BLOCK), error);
+        if (!status) {
+            memcpy(buffer + done, blocks + lead, count);
+        }
+    }
+    free(memory);
+    return status;
+}
+
+static wm_status read_directly(const file_source *self, wm_os_file file, uint64_t offset,
+                               uint8_t *buffer, size_t size, wm_error *error)
+{
+    /* The two ends are reads of their own, which a short range does not repay. */
+    if (size < 64 * KIB || ((uintptr_t)buffer - offset) % WM_OS_BLOCK) {
+        return bounce(self, file, offset, buffer, size, error);
+    }
+    size_t head = (size_t)((0 - offset) % WM_OS_BLOCK);
+    size_t tail = (size - head) % WM_OS_BLOCK;
+    size_t middle = size - head - tail;
+    TRY(bounce(self, file, offset, buffer, head, error));
+    TRY(read_enough(self, file, offset + head, buffer + head, middle, middle, error));
+    return bounce(self, file, offset + head + middle, buffer + head + middle, tail, error);
+}
+
 static wm_status read_file(wm_source *source, uint64_t offset, void *buffer, size_t size,
                            wm_error *error)
 {
     const file_source *self = (file_source *)source;
     wm_os_file file;
     TRY(acquire(self, &file, error));
-    wm_status status = WM_STATUS_OK;
-    for (size_t done = 0; !status && done < size;) {
-        size_t count = 0;
-        status = wm_os_read(file, source->name, offset + done, (uint8_t *)buffer + done,
-                            size - done, &count, error);
-        if (!status && !count) {
-            status = fail_changed(self, error);
-        }
-        done += count;
-    }
+    wm_status status = source->is_direct
+                           ? read_directly(self, file, offset, buffer, size, error)
+                           : read_enough(self, file, offset, buffer, size, size, error);
     give_back(self, file);
     return status;
 }
@@ -110,6 +167,18 @@ static wm_mapping *share_whole(file_source *self)
     return whole;
 }
 
+static bool gather_file(wm_source *source, wm_runs runs, void *buffer)
+{
+    /* Beyond these, mapping the pages costs more than the system calls that it saves. */
+    file_source *self = (file_source *)source;
+    bool pays = runs.count >= 32 && runs.size <= 4 * KIB &&
+                runs.stride <= wm_max(16 * (uint64_t)runs.size, 4 * KIB);
+    wm_mapping *whole = self->may_gather && pays ? share_whole(self) : NULL;
+    bool gathered = whole && wm_os_gather(&whole->os, runs, buffer);
+    wm_mapping_release(whole);
+    return gathered;
+}
+
 static wm_status map_file(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,
                           wm_mapping **mapping, uint8_t **data, wm_error *error)
 {
@@ -134,29 +203,37 @@ static void close_file(void *resource)
     }
 }
 
-wm_status wm_file_source_as(wm_arena *arena, const char *path, const char *name, wm_source **source,
-                            wm_error *error)
+wm_status wm_file_source_as(wm_arena *arena, const char *path, const char *name, uint32_t flags,
+                            wm_source **source, wm_error *error)
 {
-    static const wm_source_type type = {.read = read_file, .check = check_file, .map = map_file};
+    static const wm_source_type type = {
+        .read = read_file, .gather = gather_file, .check = check_file, .map = map_file};
     file_source *self = ARENA_NEW(arena, file_source);
     path = wm_arena_string(arena, path);
     name = wm_arena_string(arena, name);
     TRY_ALLOC(self && path && name, error);
     TRY(wm_os_open(path, name, &self->kept, &self->stamp, error));
     TRY_ALLOC(wm_arena_defer(arena, close_file, self), error);
+    bool is_direct = flags & WM_OPEN_DIRECT && wm_os_bypass_cache(&self->kept);
+    self->may_gather = WM_OS_GATHERS && !is_direct && !(flags & WM_OPEN_NO_MMAP);
     if (!wm_os_can_keep(self->kept)) {
         wm_os_close(self->kept);
         self->kept = WM_OS_NO_FILE;
         TRY(wm_os_absolute(path, arena, &self->absolute, error));
     }
-    /* Copying this much from the page cache costs about as much as a system call. */
-    self->source = (wm_source){
-        .type = &type, .name = name, .on_disk = path, .size = self->stamp.size, .gap = 2048};
+    /* Getting this much costs about as much as one more request, run or system call. */
+    uint64_t gap = is_direct ? 256 * KIB : self->may_gather ? 512 : 2048;
+    self->source = (wm_source){.type = &type,
+                               .name = name,
+                               .on_disk = path,
+                               .size = self->stamp.size,
+                               .gap = gap,
+                               .is_direct = is_direct};
     *source = &self->source;
     return WM_STATUS_OK;
 }
 
 wm_status wm_file_source(wm_arena *arena, const char *path, wm_source **source, wm_error *error)
 {
-    return wm_file_source_as(arena, path, path, source, error);
+    return wm_file_source_as(arena, path, path, 0, source, error);
 }

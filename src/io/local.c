@@ -5,6 +5,7 @@ typedef struct local_store {
     wm_store store;
     const char *anchor; /* the folder that relative paths start from; NULL: the current one */
     wm_inputs *inputs;  /* or NULL */
+    uint32_t flags;
 } local_store;
 
 static bool is_relative(const char *path)
@@ -23,10 +24,11 @@ static const char *resolve(const wm_store *store, wm_arena *arena, const char *p
 static wm_status open_file(const wm_store *store, wm_arena *arena, const char *path,
                            wm_source **source, wm_error *error)
 {
+    const local_store *self = (const local_store *)store;
     const char *resolved = resolve(store, arena, path);
     TRY_ALLOC(resolved, error);
-    TRY(wm_file_source_as(arena, resolved, path, source, error));
-    return wm_inputs_add(((const local_store *)store)->inputs, *source, error);
+    TRY(wm_file_source_as(arena, resolved, path, self->flags, source, error));
+    return wm_inputs_add(self->inputs, *source, error);
 }
 
 static wm_status list_folder(const wm_store *store, wm_arena *arena, const char *folder,
@@ -81,12 +83,12 @@ const wm_store *wm_local_store(void)
     return &unanchored.store;
 }
 
-wm_status wm_anchor_local_store(wm_arena *arena, wm_inputs *inputs, const wm_store **store,
-                                wm_error *error)
+wm_status wm_anchor_local_store(wm_arena *arena, wm_inputs *inputs, uint32_t flags,
+                                const wm_store **store, wm_error *error)
 {
     local_store *self = ARENA_NEW(arena, local_store);
     TRY_ALLOC(self, error);
-    *self = (local_store){.store = unanchored.store, .inputs = inputs};
+    *self = (local_store){.store = unanchored.store, .inputs = inputs, .flags = flags};
     *store = &self->store;
     /* A process can be in a folder that is gone, or whose parents it may not enter. */
     const char *current;

@@ -25,6 +25,20 @@ wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_
     return size ? source->type->read(source, offset, buffer, size, error) : WM_STATUS_OK;
 }
 
+wm_status wm_source_gather(wm_source *source, wm_runs runs, void *buffer, wm_error *error)
+{
+    if (runs.count > 1 && source->type->gather &&
+        wm_within(runs.offset, (runs.count - 1) * runs.stride + runs.size, source->size) &&
+        source->type->gather(source, runs, buffer)) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 0; i < runs.count; i++) {
+        TRY(wm_source_read(source, runs.offset + i * runs.stride, (uint8_t *)buffer + i * runs.size,
+                           runs.size, error));
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_source_text(wm_source *source, wm_arena *arena, uint64_t most, wm_text *text,
                          wm_error *error)
 {

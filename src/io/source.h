@@ -20,6 +20,9 @@ typedef struct wm_source_type {
     /* The range is not empty and lies within the source. */
     wm_status (*read)(wm_source *source, uint64_t offset, void *buffer, size_t size,
                       wm_error *error);
+    /* Optional. A quicker way to the runs than a read for each. If it gives false, they are read.
+     */
+    bool (*gather)(wm_source *source, wm_runs runs, void *buffer);
     /* Optional. Fails if the bytes may have changed since the source was opened. */
     wm_status (*check)(wm_source *source, wm_error *error);
     /* Optional. Gives a reference to a mapping, and the range's address in it. */
@@ -43,8 +46,18 @@ struct wm_source {
     uint64_t gap;
     /* Each read costs a round trip, so make few, large ones, and several at once. */
     bool is_remote;
+    /* So does each read past the page cache. It needs no copy if the buffer's address and the
+     * offset in the file are equal modulo WM_OS_BLOCK. */
+    bool is_direct;
+    /* Going back costs a new start. */
+    bool is_sequential;
     bool is_archive;
 };
+
+static inline bool wm_source_rereads_slowly(const wm_source *source)
+{
+    return source->is_remote || source->is_direct || source->is_sequential;
+}
 
 static inline wm_source *wm_source_file(wm_source *source)
 {
@@ -59,6 +72,8 @@ static inline const char *wm_source_path(const wm_source *source)
 /* Reads all of the range, or fails. */
 wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_t size,
                          wm_error *error);
+/* Packs all of the runs into the buffer, or fails. */
+wm_status wm_source_gather(wm_source *source, wm_runs runs, void *buffer, wm_error *error);
 /* All of a text file of at most `most` bytes, terminated and without a byte-order mark. */
 wm_status wm_source_text(wm_source *source, wm_arena *arena, uint64_t most, wm_text *text,
                          wm_error *error);
@@ -75,8 +90,9 @@ wm_source *wm_memory_source(wm_arena *arena, const char *name, const void *data,
 /* The same, for bytes that were decoded from the file of that name, and have no offset in it. */
 wm_source *wm_decoded_source(wm_arena *arena, const char *name, const void *data, size_t size);
 wm_status wm_file_source(wm_arena *arena, const char *path, wm_source **source, wm_error *error);
-/* The same, for a file that messages call by another name. */
-wm_status wm_file_source_as(wm_arena *arena, const char *path, const char *name, wm_source **source,
-                            wm_error *error);
+/* The same, for a file that messages call by another name. Of the flags for opening a model, it
+ * heeds WM_OPEN_NO_MMAP and WM_OPEN_DIRECT. */
+wm_status wm_file_source_as(wm_arena *arena, const char *path, const char *name, uint32_t flags,
+                            wm_source **source, wm_error *error);
 
 #endif

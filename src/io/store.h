@@ -33,9 +33,10 @@ struct wm_store {
 
 const wm_store *wm_local_store(void);
 /* The local store for one model. Relative paths keep the meaning that they have now, whatever the
- * current folder is later, and each file that is opened is added to `inputs`. */
-wm_status wm_anchor_local_store(wm_arena *arena, wm_inputs *inputs, const wm_store **store,
-                                wm_error *error);
+ * current folder is later, and each file that is opened is added to `inputs`. The flags are as
+ * for wm_file_source_as(). */
+wm_status wm_anchor_local_store(wm_arena *arena, wm_inputs *inputs, uint32_t flags,
+                                const wm_store **store, wm_error *error);
 
 /* Sets *source to NULL if there is no such file. */
 wm_status wm_store_open_if_there(const wm_store *store, wm_arena *arena, const char *path,

@@ -17,8 +17,10 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     } else if (settings->options.flags & WM_OPEN_PYTHON_WORDING) {
         model->owner.wording = WM_WORDING_PYTHON;
     }
+    model->owner.is_direct = settings->options.flags & WM_OPEN_DIRECT;
     /* The flags that stay bear on the tensors, and a split that resumes compares them. */
-    settings->options.flags &= ~(uint32_t)(WM_OPEN_COMMAND_LINE_WORDING | WM_OPEN_PYTHON_WORDING);
+    settings->options.flags &=
+        ~(uint32_t)(WM_OPEN_DIRECT | WM_OPEN_COMMAND_LINE_WORDING | WM_OPEN_PYTHON_WORDING);
     if (settings->options.flags & ~known) {
         return FAIL(error, WM_ERR_ARGUMENT, "unknown flag for opening a model");
     }
@@ -34,7 +36,7 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     model->owner.inputs = wm_inputs_new(&model->owner.arena);
     TRY_ALLOC(model->owner.inputs, error);
     model->owner.threads = settings->options.threads;
-    model->owner.may_map = !(settings->options.flags & WM_OPEN_NO_MMAP);
+    model->owner.may_map = !(settings->options.flags & WM_OPEN_NO_MMAP) && !model->owner.is_direct;
     model->catalog = (wm_catalog){.settings = settings, .arena = &model->owner.arena};
     return wm_limits_init(&settings->limits, limits, settings->options.limit_count, error);
 }

@@ -1,4 +1,4 @@
-/* Files, mappings and threads. posix.c and win32.c are the only code that knows the system.
+/* Files, mappings and threads. posix*.c and win32*.c are the only code that knows the system.
  * Nothing here reads or moves a file offset, so threads and mappings cannot disturb each other. */
 #ifndef WM_OS_OS_H
 #define WM_OS_OS_H
@@ -62,6 +62,12 @@ wm_status wm_os_stamp_of(wm_os_file file, const char *name, wm_os_stamp *stamp, 
 /* One attempt, which may be short. *done is 0 at the end of the file. */
 wm_status wm_os_read(wm_os_file file, const char *name, uint64_t offset, void *buffer, size_t size,
                      size_t *done, wm_error *error);
+enum {
+    WM_OS_BLOCK = 4096
+};
+/* Makes reads go past the page cache, and may replace the handle. Their offsets, sizes and
+ * addresses must then be multiples of WM_OS_BLOCK. False if the file system refuses. */
+bool wm_os_bypass_cache(wm_os_file *file);
 /* False once the process is running short of handles. */
 bool wm_os_can_keep(wm_os_file file);
 /* Prepares for `count` more open files. Call it before starting the threads that open them. */
@@ -70,6 +76,8 @@ void wm_os_close(wm_os_file file);
 
 /* Creates `path`, which must not exist, with the permissions of `replaces` if that does. */
 wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file, wm_error *error);
+/* A file to write and read that is gone once it is closed, or WM_OS_NO_FILE. */
+wm_os_file wm_os_temporary(void);
 wm_status wm_os_set_size(wm_os_file file, const char *name, uint64_t size, wm_error *error);
 wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const void *data,
                       size_t size, wm_error *error);
@@ -102,6 +110,23 @@ wm_status wm_os_map(wm_os_file file, const char *name, uint64_t offset, uint64_t
                     bool copy_on_write, wm_os_mapping *mapping, wm_error *error);
 void wm_os_unmap(const wm_os_mapping *mapping);
 
+/* `count` runs of `size` bytes, which start `stride` bytes apart. */
+typedef struct wm_runs {
+    uint64_t offset;
+    uint64_t stride;
+    size_t size;
+    size_t count;
+} wm_runs;
+
+/* Has the system pack runs of a read-only mapping into `buffer`. Where a plain copy would die of
+ * SIGBUS, this gives false, as it does if the system has no such call or forbids it. */
+bool wm_os_gather(const wm_os_mapping *mapping, wm_runs runs, void *buffer);
+#ifdef __linux__
+#define WM_OS_GATHERS true
+#else
+#define WM_OS_GATHERS false
+#endif
+
 /* ---- The process ---- */
 
 /* NULL if the variable is unset or empty. */
@@ -125,5 +150,17 @@ void wm_os_sleep(uint64_t milliseconds);
 /* NULL if no thread can be had. */
 wm_os_thread *wm_os_thread_start(void (*run)(void *), void *argument);
 void wm_os_thread_join(wm_os_thread *thread);
+
+/* A mutex with one condition. */
+typedef struct wm_os_lock wm_os_lock;
+
+/* NULL if none can be had. */
+wm_os_lock *wm_os_lock_new(void);
+void wm_os_lock_free(wm_os_lock *lock);
+void wm_os_lock_enter(wm_os_lock *lock);
+void wm_os_lock_leave(wm_os_lock *lock);
+/* Leaves the lock until a wake, or for at most a tenth of a second. */
+void wm_os_lock_wait(wm_os_lock *lock);
+void wm_os_lock_wake_all(wm_os_lock *lock);
 
 #endif

@@ -56,12 +56,19 @@ static void help(void *argument)
 wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, void *context,
                       wm_error *error)
 {
+    return wm_parallel_then(task_count, threads, run, NULL, context, error);
+}
+
+wm_status wm_parallel_then(uint64_t task_count, unsigned threads, wm_task_fn run,
+                           wm_status (*then)(void *context, wm_error *error), void *context,
+                           wm_error *error)
+{
     threads = (unsigned)wm_min(threads, task_count);
     if (threads <= 1) {
         for (uint64_t task = 0; task < task_count; task++) {
             TRY(run(context, 0, task, error));
         }
-        return WM_STATUS_OK;
+        return then ? then(context, error) : WM_STATUS_OK;
     }
     runner *runners = calloc(threads, sizeof *runners);
     TRY_ALLOC(runners, error);
@@ -75,6 +82,9 @@ wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, voi
         helpers += runners[i].thread != NULL;
     }
     take_tasks(&runners[0]);
+    if (then && !runners[0].status) {
+        runners[0].status = then(context, &runners[0].error);
+    }
     /* Only this thread can learn that the others should stop waiting. */
     while (shared.watch && atomic_load(&shared.helpers_done) < helpers && wm_may_wait()) {
         wm_os_sleep(1);

@@ -18,5 +18,10 @@ unsigned wm_thread_count(unsigned wanted);
 /* Starts tasks in order, and none after a failure. Reports the failure of the lowest task. */
 wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, void *context,
                       wm_error *error);
+/* The same. When no task is left to start, the calling thread runs `then`, unless that is NULL or
+ * one of its own tasks has failed. Other threads may still be at work. */
+wm_status wm_parallel_then(uint64_t task_count, unsigned threads, wm_task_fn run,
+                           wm_status (*then)(void *context, wm_error *error), void *context,
+                           wm_error *error);
 
 #endif

@@ -5,15 +5,14 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -21,8 +20,7 @@
 
 enum {
     HUGE_PAGE = 2 << 20,
-    LARGEST_TRANSFER = 1 << 30, /* macOS refuses a read of 2 GiB */
-    THREAD_STACK = 2 << 20      /* musl and macOS give far less by default */
+    LARGEST_TRANSFER = 1 << 30 /* macOS refuses a read of 2 GiB */
 };
 
 static wm_status fail(wm_error *error, const char *action, const char *name)
@@ -176,6 +174,28 @@ wm_status wm_os_read(wm_os_file file, const char *name, uint64_t offset, void *b
     return WM_STATUS_OK;
 }
 
+bool wm_os_bypass_cache(wm_os_file *file)
+{
+    int descriptor = (int)*file;
+#if defined(O_DIRECT)
+    if (fcntl(descriptor, F_SETFL, O_DIRECT) != 0) {
+        return false;
+    }
+    /* Some file systems refuse only once a read comes, and some want larger blocks. */
+    _Alignas(WM_OS_BLOCK) char block[WM_OS_BLOCK];
+    if (pread(descriptor, block, sizeof block, WM_OS_BLOCK) >= 0) {
+        return true;
+    }
+    fcntl(descriptor, F_SETFL, 0);
+    return false;
+#elif defined(F_NOCACHE)
+    return fcntl(descriptor, F_NOCACHE, 1) == 0;
+#else
+    (void)descriptor;
+    return false;
+#endif
+}
+
 bool wm_os_can_keep(wm_os_file file)
 {
     /* A new descriptor is the lowest free one, so it counts the process's open files. */
@@ -218,6 +238,19 @@ wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file,
     }
     *file = descriptor;
     return WM_STATUS_OK;
+}
+
+wm_os_file wm_os_temporary(void)
+{
+    const char *folder = getenv("TMPDIR");
+    char path[4096];
+    snprintf(path, sizeof path, "%s/weightmap-XXXXXX", folder && *folder ? folder : "/tmp");
+    int descriptor = mkostemp(path, O_CLOEXEC);
+    if (descriptor < 0) {
+        return WM_OS_NO_FILE;
+    }
+    unlink(path);
+    return descriptor;
 }
 
 wm_status wm_os_set_size(wm_os_file file, const char *name, uint64_t size, wm_error *error)
@@ -363,6 +396,40 @@ void wm_os_unmap(const wm_os_mapping *mapping)
     munmap(mapping->base, mapping->size);
 }
 
+bool wm_os_gather(const wm_os_mapping *mapping, wm_runs runs, void *buffer)
+{
+#ifdef __linux__
+    enum {
+        MOST_RUNS = 1024,
+        LONGEST_SPAN = 8 << 20
+    };
+    struct iovec from[MOST_RUNS];
+    size_t most = (size_t)wm_min(MOST_RUNS, LONGEST_SPAN / wm_max(runs.stride, 1) + 1);
+    pid_t self = getpid();
+    bool copied = true;
+    for (size_t done = 0, count = 0; copied && done < runs.count; done += count) {
+        uint8_t *first = mapping->data + runs.offset + done * runs.stride;
+        count = (size_t)wm_min(most, runs.count - done);
+        for (size_t i = 0; i < count; i++) {
+            from[i] = (struct iovec){first + i * runs.stride, runs.size};
+        }
+        struct iovec to = {(uint8_t *)buffer + done * runs.size, count * runs.size};
+        copied = process_vm_writev(self, from, count, &to, 1, 0) == (ssize_t)to.iov_len;
+        /* Pages that stayed mapped would count as this process's memory. The system maps whole
+         * blocks of the cache around each page that is touched. */
+        uint64_t start = runs.offset + done * runs.stride;
+        uint64_t end = wm_round_up(start + (count - 1) * runs.stride + runs.size, HUGE_PAGE);
+        start -= start % HUGE_PAGE;
+        madvise((uint8_t *)mapping->base + start, (size_t)(wm_min(end, mapping->size) - start),
+                MADV_DONTNEED);
+    }
+    return copied;
+#else
+    (void)mapping, (void)runs, (void)buffer;
+    return false;
+#endif
+}
+
 void *wm_buffer_alloc(size_t size)
 {
     if (size > SIZE_MAX / 2) {
@@ -452,51 +519,4 @@ struct tm wm_os_utc(void)
     struct tm utc = {0};
     gmtime_r(&now, &utc);
     return utc;
-}
-
-struct wm_os_thread {
-    pthread_t id;
-    void (*run)(void *);
-    void *argument;
-};
-
-static void *thread_main(void *argument)
-{
-    const wm_os_thread *thread = argument;
-    thread->run(thread->argument);
-    return NULL;
-}
-
-wm_os_thread *wm_os_thread_start(void (*run)(void *), void *argument)
-{
-    wm_os_thread *thread = malloc(sizeof *thread);
-    pthread_attr_t attributes;
-    if (!thread || pthread_attr_init(&attributes) != 0) {
-        free(thread);
-        return NULL;
-    }
-    thread->run = run;
-    thread->argument = argument;
-    pthread_attr_setstacksize(&attributes, THREAD_STACK);
-    /* The program's signals belong to the program's threads. Faults stay deliverable. */
-    sigset_t blocked;
-    sigset_t before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    int failed = pthread_create(&thread->id, &attributes, thread_main, thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    if (failed) {
-        free(thread);
-        return NULL;
-    }
-    return thread;
-}
-
-void wm_os_thread_join(wm_os_thread *thread)
-{
-    pthread_join(thread->id, NULL);
-    free(thread);
 }

@@ -3,7 +3,6 @@
 #include "os/os.h"
 
 #define WIN32_LEAN_AND_MEAN
-#include <process.h>
 #include <stdlib.h>
 #include <string.h>
 #include <wchar.h>
@@ -12,8 +11,7 @@
 #include "base/checked.h"
 
 enum {
-    LARGEST_TRANSFER = 1 << 30,
-    THREAD_STACK = 2 << 20
+    LARGEST_TRANSFER = 1 << 30
 };
 
 static char *to_utf8(const wchar_t *wide, wm_arena *arena)
@@ -252,6 +250,19 @@ wm_status wm_os_read(wm_os_file file, const char *name, uint64_t offset, void *b
                                                              : fail_with(code, error, "read", name);
 }
 
+bool wm_os_bypass_cache(wm_os_file *file)
+{
+    HANDLE handle = ReOpenFile((HANDLE)*file, GENERIC_READ,
+                               FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+                               FILE_FLAG_OVERLAPPED | FILE_FLAG_NO_BUFFERING);
+    if (handle == INVALID_HANDLE_VALUE) {
+        return false;
+    }
+    CloseHandle((HANDLE)*file);
+    *file = (wm_os_file)handle;
+    return true;
+}
+
 bool wm_os_can_keep(wm_os_file file)
 {
     /* A process may hold sixteen million handles. */
@@ -273,6 +284,18 @@ wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file,
 {
     *file = (wm_os_file)open_handle(path, GENERIC_WRITE, CREATE_NEW, FILE_FLAG_OVERLAPPED);
     return *file == WM_OS_NO_FILE ? fail(error, "create", replaces) : WM_STATUS_OK;
+}
+
+wm_os_file wm_os_temporary(void)
+{
+    wchar_t folder[MAX_PATH + 1];
+    wchar_t path[MAX_PATH];
+    if (!GetTempPathW(COUNT_OF(folder), folder) || !GetTempFileNameW(folder, L"wm", 0, path)) {
+        return WM_OS_NO_FILE;
+    }
+    return (wm_os_file)CreateFileW(
+        path, GENERIC_READ | GENERIC_WRITE, 0, NULL, CREATE_ALWAYS,
+        FILE_ATTRIBUTE_TEMPORARY | FILE_FLAG_DELETE_ON_CLOSE | FILE_FLAG_OVERLAPPED, NULL);
 }
 
 wm_status wm_os_set_size(wm_os_file file, const char *name, uint64_t size, wm_error *error)
@@ -447,6 +470,12 @@ void wm_os_unmap(const wm_os_mapping *mapping)
     UnmapViewOfFile(mapping->base);
 }
 
+bool wm_os_gather(const wm_os_mapping *mapping, wm_runs runs, void *buffer)
+{
+    (void)mapping, (void)runs, (void)buffer;
+    return false;
+}
+
 void *wm_buffer_alloc(size_t size)
 {
     /* Large pages need a privilege that programs rarely hold. */
@@ -513,41 +542,4 @@ struct tm wm_os_utc(void)
     struct tm utc = {0};
     gmtime_s(&utc, &now);
     return utc;
-}
-
-struct wm_os_thread {
-    HANDLE handle;
-    void (*run)(void *);
-    void *argument;
-};
-
-static unsigned __stdcall thread_main(void *argument)
-{
-    const wm_os_thread *thread = argument;
-    thread->run(thread->argument);
-    return 0;
-}
-
-wm_os_thread *wm_os_thread_start(void (*run)(void *), void *argument)
-{
-    wm_os_thread *thread = malloc(sizeof *thread);
-    if (!thread) {
-        return NULL;
-    }
-    thread->run = run;
-    thread->argument = argument;
-    thread->handle = (HANDLE)_beginthreadex(NULL, THREAD_STACK, thread_main, thread,
-                                            STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
-    if (!thread->handle) {
-        free(thread);
-        return NULL;
-    }
-    return thread;
-}
-
-void wm_os_thread_join(wm_os_thread *thread)
-{
-    WaitForSingleObject(thread->handle, INFINITE);
-    CloseHandle(thread->handle);
-    free(thread);
 }

@@ -126,9 +126,13 @@ static wm_status measure(comparing *self, const wm_tensor **tensors, size_t coun
             TRY(add_pair(self, tensors[i], other));
         }
     }
-    return wm_scan_run(self->survey, &(wm_scan){self->pairs[0], self->pairs[1], self->pair_count,
-                                                sizeof(wm_distance), wm_distance_summarise,
-                                                wm_distance_merge, self->distances});
+    return wm_scan_run(self->survey, &(wm_scan){.tensors = self->pairs[0],
+                                                .partners = self->pairs[1],
+                                                .count = self->pair_count,
+                                                .summary_size = sizeof(wm_distance),
+                                                .summarise = wm_distance_summarise,
+                                                .merge = wm_distance_merge,
+                                                .totals = self->distances});
 }
 
 #define DISTANCE_MEMBERS(distance)                                                  \

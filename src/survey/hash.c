@@ -65,8 +65,12 @@ static wm_status run(wm_survey *survey, const void *context)
         hashes[i] = hash_description(&text, survey->tensors[i]);
     }
     TRY_ALLOC(hashes && !text.failed, survey->error);
-    TRY(wm_scan_run(survey, &(wm_scan){survey->tensors, NULL, survey->count, sizeof *hashes,
-                                       summarise, merge, hashes}));
+    TRY(wm_scan_run(survey, &(wm_scan){.tensors = survey->tensors,
+                                       .count = survey->count,
+                                       .summary_size = sizeof *hashes,
+                                       .summarise = summarise,
+                                       .merge = merge,
+                                       .totals = hashes}));
     uint64_t whole;
     TRY(hash_model(survey, hashes, &whole));
     wm_list rows = {0};

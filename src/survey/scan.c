@@ -84,9 +84,15 @@ static wm_status run_batch(scanning *self, size_t end, wm_arena *arena)
     self->summaries = wm_arena_array(arena, self->first_piece[end] - self->first_piece[self->start],
                                      scan->summary_size);
     TRY_ALLOC(self->summaries, self->survey->error);
-    TRY(wm_read_even_tiles(self->requests + self->start,
-                           scan->partners ? scan->partners + self->start : NULL, end - self->start,
-                           summarise_tile, self, &options, self->survey->error));
+    wm_reading reading = {.requests = self->requests + self->start,
+                          .count = end - self->start,
+                          .is_even = true,
+                          .partners = scan->partners ? scan->partners + self->start : NULL,
+                          .consume = summarise_tile,
+                          .context = self,
+                          .receive = scan->receive,
+                          .receiver = scan->receiver};
+    TRY(wm_read(&reading, &options, self->survey->error));
     for (size_t i = self->start; i < end; i++) {
         for (uint64_t piece = self->first_piece[i]; piece < self->first_piece[i + 1]; piece++) {
             scan->merge((uint8_t *)scan->totals + i * scan->summary_size, summary_at(self, piece));

@@ -36,6 +36,9 @@ typedef struct wm_scan {
     /* Adds a summary to the total of its tensor. */
     void (*merge)(void *total, const void *summary);
     void *totals; /* for each tensor, of `summary_size` */
+    /* Optional. Gets the bytes of all the tensors, as in a wm_reading. */
+    wm_stream_fn receive;
+    void *receiver;
 } wm_scan;
 
 wm_status wm_scan_run(const wm_survey *survey, const wm_scan *scan);

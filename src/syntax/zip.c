@@ -277,6 +277,17 @@ static wm_status read_member(wm_source *source, uint64_t offset, void *buffer, s
     return wm_source_read(source->archive, start + offset, buffer, size, error);
 }
 
+static bool gather_member(wm_source *source, wm_runs runs, void *buffer)
+{
+    wm_source *archive = source->archive;
+    uint64_t start;
+    if (!archive->type->gather || find_start(source, &start, NULL)) {
+        return false;
+    }
+    runs.offset += start;
+    return archive->type->gather(archive, runs, buffer);
+}
+
 static wm_status check_member(wm_source *source, wm_error *error)
 {
     return wm_source_check(source->archive, error);
@@ -293,8 +304,11 @@ static wm_status map_member(wm_source *source, uint64_t offset, uint64_t size, b
 
 wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *error)
 {
-    static const wm_source_type type = {
-        .read = read_member, .check = check_member, .map = map_member, .find_start = find_start};
+    static const wm_source_type type = {.read = read_member,
+                                        .gather = gather_member,
+                                        .check = check_member,
+                                        .map = map_member,
+                                        .find_start = find_start};
     wm_zip_member *entry = &zip->members.items[member];
     entry->opened = true;
     if (entry->encrypted || (entry->method != STORED && entry->method != DEFLATED)) {

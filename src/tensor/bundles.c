@@ -1,4 +1,4 @@
-/* Sorts the small tensors by place, and chains those that are near. */
+/* Chains small tensors into bundles. */
 #include "tensor/bundles.h"
 
 #include "base/checked.h"
@@ -25,22 +25,32 @@ static bool can_join(const wm_bundling *leader, const wm_bundling *next, uint64_
            next->offset + next->size - leader->offset <= most;
 }
 
-wm_status wm_find_bundles(wm_arena *arena, const wm_read_request *requests, size_t count,
-                          uint64_t most, wm_bundling **bundling, wm_error *error)
+static void join(wm_bundling *all, wm_bundling *leader, wm_bundling *last, wm_bundling *next)
 {
-    wm_bundling *all = ARENA_ARRAY(arena, wm_bundling, count);
+    leader->followers++;
+    leader->bytes += next->bytes;
+    last->next = (size_t)(next - all) + 1;
+    *next = (wm_bundling){.follows = true};
+}
+
+wm_status wm_bundle_by_place(wm_arena *arena, const wm_read_request *requests, size_t count,
+                             uint64_t most, uint64_t most_given, wm_bundling *all, wm_error *error)
+{
     const void **sorted = ARENA_ARRAY(arena, const void *, 2 * (uint64_t)count);
-    TRY_ALLOC(all && sorted, error);
+    TRY_ALLOC(sorted, error);
     size_t small = 0;
     for (size_t i = 0; i < count; i++) {
         const wm_tensor *stored = requests[i].tensor;
         while (stored->kind->input) {
             stored = stored->kind->input(stored);
         }
-        if (wm_tensor_is_plain(stored) && stored->source->is_remote && stored->bytes &&
+        if (wm_tensor_is_plain(stored) &&
+            (stored->source->is_remote || stored->source->is_direct) && stored->bytes &&
             wm_max(stored->bytes, requests[i].tensor->bytes) <= most / 2) {
-            all[i] = (wm_bundling){
-                .source = stored->source, .offset = stored->offset, .size = stored->bytes};
+            all[i] = (wm_bundling){.source = stored->source,
+                                   .offset = stored->offset,
+                                   .size = stored->bytes,
+                                   .bytes = requests[i].tensor->bytes};
             sorted[small++] = &all[i];
         }
     }
@@ -49,15 +59,29 @@ wm_status wm_find_bundles(wm_arena *arena, const wm_read_request *requests, size
     wm_bundling *last = NULL;
     for (size_t i = 0; i < small; i++) {
         wm_bundling *entry = (wm_bundling *)sorted[i];
-        if (leader && can_join(leader, entry, most)) {
+        if (leader && can_join(leader, entry, most) && leader->bytes + entry->bytes <= most_given) {
             leader->size = wm_max(leader->size, entry->offset + entry->size - leader->offset);
-            last->next = (size_t)(entry - all) + 1;
-            *entry = (wm_bundling){.follows = true};
+            join(all, leader, last, entry);
         } else {
             leader = entry;
         }
         last = entry;
     }
-    *bundling = all;
     return WM_STATUS_OK;
+}
+
+void wm_bundle_in_order(const wm_read_request *requests, size_t count, uint64_t most,
+                        wm_bundling *all)
+{
+    wm_bundling *leader = NULL;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bytes = all[i].bytes = requests[i].tensor->bytes;
+        if (!bytes || bytes > most / 2) {
+            leader = NULL;
+        } else if (leader && leader->bytes + bytes <= most) {
+            join(all, leader, &all[i - 1], &all[i]);
+        } else {
+            leader = &all[i];
+        }
+    }
 }

@@ -9,17 +9,21 @@
 
 enum {
     SCRATCH_ALIGNMENT = 64,
-    MOST_KEPT = 4
+    MOST_KEPT = 4,
+    NARROWEST = 64 /* columns, of a piece of a transposed tensor */
 };
 
-wm_status wm_worker_read(wm_worker *worker, wm_source *source, uint64_t offset, void *buffer,
-                         size_t size)
+wm_status wm_worker_read(wm_worker *worker, wm_source *source, wm_runs runs, void *buffer)
 {
-    if (source != worker->held.source || offset < worker->held.offset ||
-        !wm_within(offset - worker->held.offset, size, worker->held.size)) {
-        return wm_source_read(source, offset, buffer, size, worker->error);
+    uint64_t span = (runs.count - 1) * runs.stride + runs.size;
+    if (source != worker->held.source || runs.offset < worker->held.offset ||
+        !wm_within(runs.offset - worker->held.offset, span, worker->held.size)) {
+        return wm_source_gather(source, runs, buffer, worker->error);
     }
-    memcpy(buffer, worker->held.data + (offset - worker->held.offset), size);
+    const uint8_t *first = worker->held.data + (runs.offset - worker->held.offset);
+    for (size_t i = 0; i < runs.count; i++) {
+        memcpy((uint8_t *)buffer + i * runs.size, first + i * runs.stride, runs.size);
+    }
     return WM_STATUS_OK;
 }
 
@@ -197,49 +201,63 @@ void wm_worker_end(wm_worker *worker)
 
 /* ---- Covering and halving ---- */
 
-/* The axis to halve, or the rank if the region is a single block. */
-static size_t axis_to_halve(const wm_tensor *tensor, const wm_region *region)
+/* Rows go first, so that they stay whole. A transposed tensor keeps enough of them for long runs in
+ * its source, and is then cut across them. */
+size_t wm_axis_to_halve(const wm_tensor *tensor, const wm_region *region)
 {
-    size_t best = region->rank;
-    for (size_t i = 0; i < region->rank; i++) {
-        if (region->axes[i].count <= unit_of(region, i, tensor->dtype)) {
-            continue;
-        }
-        if (!(tensor->flags & WM_TENSOR_TRANSPOSED)) {
-            return i;
-        }
-        if (best == region->rank || region->axes[i].count > region->axes[best].count) {
-            best = i;
+    if (!region->rank) {
+        return 0;
+    }
+    size_t last = region->rank - 1;
+    int64_t width = region->axes[last].count;
+    bool is_wide = width > unit_of(region, last, tensor->dtype);
+    if (tensor->transposed && !(tensor->flags & WM_TENSOR_WHOLE_ROWS) && is_wide &&
+        width > NARROWEST && wm_region_values(region) <= (uint64_t)width << tensor->transposed) {
+        return last;
+    }
+    for (size_t i = 0; i < last; i++) {
+        size_t axis = tensor->flags & WM_TENSOR_REVERSED ? last - 1 - i : i;
+        if (region->axes[axis].count > 1) {
+            return axis;
         }
     }
-    return best;
+    return is_wide ? last : region->rank;
+}
+
+void wm_region_halve(wm_region *region, wm_dtype dtype, size_t axis, bool keeps_second)
+{
+    /* Cutting at a power of two keeps blocks and groups whole, whatever their size. */
+    wm_axis *cut = &region->axes[axis];
+    int64_t unit = unit_of(region, axis, dtype);
+    int64_t first = unit;
+    while (first < cut->count - first) {
+        first *= 2;
+    }
+    if (keeps_second) {
+        region->out += first / unit * cut->stride;
+        cut->start += first * cut->step;
+    }
+    cut->count = keeps_second ? cut->count - first : first;
 }
 
 static wm_status fill_halves(const wm_tensor *tensor, const wm_region *region, size_t cut,
                              wm_region *half, wm_worker *worker)
 {
-    /* Cutting at a power of two keeps blocks and groups whole, whatever their size. */
-    const wm_axis *whole = &region->axes[cut];
-    int64_t unit = unit_of(region, cut, tensor->dtype);
-    int64_t first = unit;
-    while (first < whole->count - first) {
-        first *= 2;
+    for (int side = 0; side < 2; side++) {
+        wm_region_copy(half, region);
+        wm_region_halve(half, tensor->dtype, cut, side);
+        TRY(wm_fill(tensor, half, worker));
     }
-    wm_region_copy(half, region);
-    half->axes[cut].count = first;
-    TRY(wm_fill(tensor, half, worker));
-    half->out += first / unit * whole->stride;
-    half->axes[cut].start += first * whole->step;
-    half->axes[cut].count = whole->count - first;
-    return wm_fill(tensor, half, worker);
+    return WM_STATUS_OK;
 }
 
-static bool same_placement(const wm_region *region, const wm_region *cover)
+static bool same_placement(const wm_region *region, const wm_region *cover, bool any_row_stride)
 {
     for (size_t i = 0; i < region->rank; i++) {
         const wm_axis *a = &region->axes[i];
         const wm_axis *b = &cover->axes[i];
-        if (a->count != b->count || (a->count > 1 && a->stride != b->stride)) {
+        bool minds_stride = a->count > 1 && (i || !any_row_stride);
+        if (a->count != b->count || (minds_stride && a->stride != b->stride)) {
             return false;
         }
     }
@@ -266,17 +284,23 @@ static wm_status fill_computed(const wm_tensor *tensor, const wm_region *region,
     wm_region_copy(&cover, region);
     uint64_t needed = tensor->kind->cover(tensor, &cover);
     wm_region_pack(&cover, tensor->dtype, region->out);
-    bool in_place = same_placement(region, &cover);
+    bool in_place = same_placement(region, &cover, tensor->kind->takes_row_stride);
     uint64_t staging = in_place ? 0 : wm_region_bytes(&cover, tensor->dtype);
 
-    size_t cut = axis_to_halve(tensor, region);
-    uint64_t room = tensor->kind->gathers_columns && in_place
-                        ? (worker->capacity - worker->used) / 2
-                        : wm_worker_room(worker);
+    size_t cut = wm_axis_to_halve(tensor, region);
+    uint64_t room =
+        tensor->transposed ? wm_worker_room_to_transpose(worker) : wm_worker_room(worker);
+    /* Packed words are a fraction of their output, so the cache matters less than long reads. */
+    if (tensor->transposed && tensor->kind->takes_row_stride && in_place) {
+        room = (worker->capacity - worker->used) / 2;
+    }
     if (needed + staging > room && cut < region->rank) {
         return fill_halves(tensor, region, cut, &cover, worker);
     }
     if (in_place) {
+        if (tensor->kind->takes_row_stride) {
+            cover.axes[0].stride = region->axes[0].stride;
+        }
         return tensor->kind->fill(tensor, &cover, worker);
     }
     TRY(wm_worker_take(worker, staging, &cover.out));

@@ -8,6 +8,7 @@
 #define WM_TENSOR_FILL_H
 
 #include "dtype/kernels.h"
+#include "io/spool.h"
 #include "tensor/tensor.h"
 
 /* Positions start, start + step, ... go to memory `stride` bytes apart. The step is positive; a
@@ -27,7 +28,7 @@ typedef struct wm_region {
     wm_axis axes[WM_RANK_MAX];
 } wm_region;
 
-/* One thread's means. Its scratch memory is a stack. */
+/* What one thread works with. Its scratch memory is a stack. */
 typedef struct wm_worker {
     const wm_kernels *kernels;
     wm_error *error;
@@ -43,6 +44,7 @@ typedef struct wm_worker {
         uint64_t size;
         uint8_t *data;
     } held;
+    wm_spool *spool; /* while it fills a part of a band */
     /* Small matrices that many tiles need. Together they take at most as much as the scratch. */
     struct wm_kept *kept;
 } wm_worker;
@@ -56,8 +58,8 @@ struct wm_tensor_kind {
     const wm_tensor *(*input)(const wm_tensor *tensor);
     /* Optional: see wm_as_q4_0(), which has set *blocks to NULL. */
     wm_status (*repack)(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks);
-    /* Its rows are columns of a file. Fewer, wider reads then gain more than the cache would. */
-    bool gathers_columns;
+    /* It is a matrix, and the rows of its output may lie apart. */
+    bool takes_row_stride;
 };
 
 wm_status wm_fill(const wm_tensor *tensor, const wm_region *region, wm_worker *worker);
@@ -77,14 +79,19 @@ wm_status wm_worker_keep(wm_worker *worker, const wm_tensor *tensor, int64_t mat
 /* Frees all of its memory. */
 void wm_worker_end(wm_worker *worker);
 
-wm_status wm_worker_read(wm_worker *worker, wm_source *source, uint64_t offset, void *buffer,
-                         size_t size);
+wm_status wm_worker_read(wm_worker *worker, wm_source *source, wm_runs runs, void *buffer);
 wm_status wm_worker_take(wm_worker *worker, uint64_t size, uint8_t **memory);
 /* Half of what is left stays for the steps below this one. */
 static inline uint64_t wm_worker_room(const wm_worker *worker)
 {
     size_t half = (worker->capacity - worker->used) / 2;
     return half < worker->piece ? half : worker->piece;
+}
+/* A transposition needs long runs on both sides, which is worth more than the nearest cache. */
+static inline uint64_t wm_worker_room_to_transpose(const wm_worker *worker)
+{
+    size_t half = (worker->capacity - worker->used) / 2;
+    return half < 4 * worker->piece ? half : 4 * worker->piece;
 }
 
 void wm_region_whole(wm_region *region, const wm_tensor *tensor);
@@ -93,6 +100,10 @@ uint64_t wm_region_values(const wm_region *region);
 uint64_t wm_region_bytes(const wm_region *region, wm_dtype dtype);
 /* Sets row-major strides with no gaps. */
 void wm_region_pack(wm_region *region, wm_dtype dtype, uint8_t *out);
+/* The axis along which a region is best cut in two, or its rank if it is a single block. */
+size_t wm_axis_to_halve(const wm_tensor *tensor, const wm_region *region);
+/* Leaves only one of the two halves. */
+void wm_region_halve(wm_region *region, wm_dtype dtype, size_t axis, bool keeps_second);
 /* Grows an axis to a step of 1 between multiples of `unit`, but not past `extent`. */
 void wm_axis_align(wm_axis *axis, int64_t unit, int64_t extent);
 

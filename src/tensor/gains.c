@@ -112,11 +112,11 @@ wm_status wm_make_gains(wm_arena *arena, const wm_tensor *matrix, const wm_tenso
     TRY(wm_make_cast(arena, magnitudes, WM_DTYPE_F32, 0, &floats, error));
     self->matrix = matrix;
     self->magnitudes = floats;
-    self->remembers = remembers;
+    self->remembers = remembers || matrix->transposed;
     TRY(wm_tensor_derive(arena, matrix, &kind, WM_DTYPE_F32, (int64_t[]){matrix->shape[0], 1}, 2,
                          result, error));
     (*result)->detail = self;
     wm_tensor_add_input(*result, floats);
-    (*result)->flags &= (uint8_t)~WM_TENSOR_TRANSPOSED;
+    (*result)->transposed = 0;
     return WM_STATUS_OK;
 }

@@ -12,6 +12,7 @@ static wm_owner *owner_for_view_of(const wm_tensor *tensor)
     owner->threads = tensor->owner->threads;
     owner->wording = tensor->owner->wording;
     owner->may_map = tensor->owner->may_map;
+    owner->is_direct = tensor->owner->is_direct;
     if (!wm_owner_hold(&owner->arena, tensor->owner)) {
         wm_owner_release(owner);
         return NULL;

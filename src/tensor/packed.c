@@ -251,7 +251,8 @@ static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, w
                 scaling_of(self, wm_load_float(scales.out + at), wm_load_float(zeros + at));
         }
         unpack_row(self, &words, n, count, codes);
-        scale_row(worker->kernels, &groups, scalings, codes, count, region->out + 4 * n * count);
+        scale_row(worker->kernels, &groups, scalings, codes, count,
+                  region->out + (int64_t)n * outputs->stride);
     }
     return WM_STATUS_OK;
 }
@@ -277,8 +278,8 @@ static wm_status fill_blocks(const wm_tensor *tensor, const wm_region *region, w
     TRY(wm_fill_scratch(self->scales, &scales, worker));
     TRY(load_words(self, inputs, outputs, worker, &words));
     TRY(wm_worker_take(worker, (uint64_t)inputs->count + RUN, &codes));
-    uint8_t *block = region->out;
     for (int64_t n = 0; n < outputs->count; n++) {
+        uint8_t *block = region->out + n * outputs->stride;
         unpack_row(self, &words, (size_t)n, (size_t)inputs->count, codes);
         for (int64_t k = 0; k < inputs->count; k += RUN, block += Q4_0_BYTES) {
             int64_t at = (groups.of_input[k] - groups.first) * outputs->count + n;
@@ -357,7 +358,7 @@ static wm_status inspect(inspection *self, wm_error *error)
 static wm_status repack_packed(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks)
 {
     static const wm_tensor_kind kind = {
-        .fill = fill_blocks, .cover = cover_packed, .gathers_columns = true};
+        .fill = fill_blocks, .cover = cover_packed, .takes_row_stride = true};
     const wm_packed *packed = tensor->detail;
     wm_error *error = repacking->error;
     if (packed->bits != 4 || has_float_zeros(packed) || packed->inputs % RUN ||
@@ -405,7 +406,7 @@ wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor *
     static const wm_tensor_kind kind = {.fill = fill_packed,
                                         .cover = cover_packed,
                                         .repack = repack_packed,
-                                        .gathers_columns = true};
+                                        .takes_row_stride = true};
     wm_packed *self = wm_arena_copy(arena, packed, sizeof *packed);
     TRY_ALLOC(self, error);
     TRY(prepare(arena, self->by_rows, false, &self->words, error));
@@ -414,10 +415,13 @@ wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor *
     TRY(wm_tensor_derive(arena, packed->words, &kind, WM_DTYPE_F32,
                          (int64_t[]){self->scales->shape[1], self->inputs}, 2, weight, error));
     (*weight)->detail = self;
-    (*weight)->flags |= WM_TENSOR_COMPUTED | (self->by_rows ? 0 : WM_TENSOR_TRANSPOSED);
+    (*weight)->flags |= WM_TENSOR_COMPUTED;
     wm_tensor_add_input(*weight, packed->scales);
     if (packed->zeros) {
         wm_tensor_add_input(*weight, packed->zeros);
     }
+    /* A word of GPTQ's has some eight values of one row. */
+    bool packs_rows = self->packing == WM_PACKING_AWQ || self->packing == WM_PACKING_PAIRS;
+    (*weight)->transposed = self->by_rows ? 0 : WM_RUN_VALUES_LOG2 - (packs_rows ? 0 : 3);
     return WM_STATUS_OK;
 }

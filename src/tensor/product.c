@@ -144,6 +144,7 @@ wm_status wm_make_product(wm_arena *arena, const wm_tensor *base, wm_product pro
     (*result)->detail = self;
     (*result)->source = NULL;
     (*result)->flags = flags | WM_TENSOR_COMPUTED | WM_TENSOR_ADAPTED;
+    (*result)->transposed = base ? base->transposed : 0;
     return WM_STATUS_OK;
 }
 

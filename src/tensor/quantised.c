@@ -155,7 +155,7 @@ static wm_status fill_matrix(const wm_tensor *tensor, const wm_region *region,
     batch->count = 1;
     uint64_t row_bytes = wm_region_bytes(&input, self->base->dtype);
     uint64_t spare = (worker->capacity - worker->used) / 2;
-    uint64_t room = tensor->flags & WM_TENSOR_TRANSPOSED ? spare : wm_worker_room(worker);
+    uint64_t room = tensor->transposed ? spare : wm_worker_room(worker);
     uint64_t most = wm_max(room / row_bytes / WM_SEARCH_ROWS, 1) * WM_SEARCH_ROWS;
     most = wm_max(wm_min(most, spare / row_bytes), 1);
     size_t used = worker->used;
@@ -226,6 +226,7 @@ wm_status wm_make_quantised(wm_arena *arena, const wm_tensor *base, wm_dtype dty
         base = floats;
     }
     (*result)->kind = &kind;
+    (*result)->flags |= WM_TENSOR_WHOLE_ROWS;
     (*result)->detail = wm_arena_copy(arena, &(quantised){base, guide}, sizeof(quantised));
     TRY_ALLOC((*result)->detail, error);
     return WM_STATUS_OK;

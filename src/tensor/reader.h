@@ -17,17 +17,39 @@ typedef struct wm_tile {
 /* Called on any thread, in no order. The data is valid until it returns. */
 typedef wm_status (*wm_tile_fn)(void *context, const wm_tile *tile, wm_error *error);
 
-/* Hands every tile to `consume`. The requests' buffers are not used. */
-wm_status wm_read_tiles(const wm_read_request *requests, size_t count, wm_tile_fn consume,
-                        void *context, const wm_read_options *options, wm_error *error);
+/* What to read, and where it goes. With none of `consume`, `ring` and `receive`, it goes to the
+ * requests' buffers, which are otherwise not used. */
+typedef struct wm_reading {
+    const wm_read_request *requests;
+    size_t count;
+    /* Tiles start at multiples of wm_even_values() for 1 MiB, whatever the tensor is made of. Leave
+     * the budget unset. */
+    bool is_even;
+    /* Only for even tiles: each comes with the same values of another tensor. */
+    const wm_tensor *const *partners;
+    wm_tile_fn consume;
+    void *context;
+    /* At most one of these two. They get a tile after `consume`, on the calling thread. Tensors
+     * come in order, except that small remote ones that follow each other in a file stay together.
+     */
+    const wm_ring *ring;
+    wm_stream_fn receive;
+    void *receiver;
+} wm_reading;
+
+wm_status wm_read(const wm_reading *reading, const wm_read_options *options, wm_error *error);
+
+static inline wm_status wm_read_tiles(const wm_read_request *requests, size_t count,
+                                      wm_tile_fn consume, void *context,
+                                      const wm_read_options *options, wm_error *error)
+{
+    wm_reading reading = {
+        .requests = requests, .count = count, .consume = consume, .context = context};
+    return wm_read(&reading, options, error);
+}
 
 /* The largest power of two such that so many values take at most `bytes` in either tensor. A
  * tensor of an unknown dtype counts its bytes as values. `partner` may be NULL. */
 uint64_t wm_even_values(const wm_tensor *tensor, const wm_tensor *partner, uint64_t bytes);
-/* Tiles here start at multiples of wm_even_values() for 1 MiB, whatever the tensor is made of. With
- * `partners`, each tile comes with the same values of another tensor. Leave the budget unset. */
-wm_status wm_read_even_tiles(const wm_read_request *requests, const wm_tensor *const *partners,
-                             size_t count, wm_tile_fn consume, void *context,
-                             const wm_read_options *options, wm_error *error);
 
 #endif

@@ -5,25 +5,36 @@
 #include "tensor/fill.h"
 #include "tensor/strided.h"
 
+enum {
+    SHORT_RUN = 4096,
+    FEWEST_ROWS = 64 /* that are transposed at once, so that whole cache lines are written */
+};
+
 typedef struct gather {
     const wm_tensor *tensor;
+    wm_source *source; /* NULL for a reshaped vector */
     wm_worker *worker;
     int64_t run;
     int64_t gap;
 } gather;
 
-static wm_status fetch(const gather *self, int64_t offset, int64_t size, uint8_t *out)
+/* Packs `count` runs of `size` bytes, which lie `stride` apart. */
+static wm_status fetch(const gather *self, int64_t offset, int64_t stride, int64_t size,
+                       int64_t count, uint8_t *out)
 {
-    const wm_tensor *tensor = self->tensor;
-    if (tensor->kind == &wm_stored_kind) {
-        return wm_worker_read(self->worker, tensor->source, (uint64_t)offset, out, (size_t)size);
+    if (self->source) {
+        wm_runs runs = {(uint64_t)offset, (uint64_t)stride, (size_t)size, (size_t)count};
+        return wm_worker_read(self->worker, self->source, runs, out);
     }
-    int64_t width = wm_dtypes[tensor->dtype].block_bytes;
+    int64_t width = wm_dtypes[self->tensor->dtype].block_bytes;
     wm_region line;
-    line.out = out;
     line.rank = 1;
-    line.axes[0] = (wm_axis){offset / width, size / width, 1, width};
-    return wm_fill(tensor->detail, &line, self->worker);
+    for (int64_t i = 0; i < count; i++) {
+        line.out = out + i * size;
+        line.axes[0] = (wm_axis){(offset + i * stride) / width, size / width, 1, width};
+        TRY(wm_fill(self->tensor->detail, &line, self->worker));
+    }
+    return WM_STATUS_OK;
 }
 
 static bool is_dense(const gather *self, const wm_leg *legs, size_t count)
@@ -50,11 +61,30 @@ static wm_status fetch_and_pick(const gather *self, wm_leg *legs, size_t count, 
     size_t used = self->worker->used;
     uint8_t *bytes;
     TRY(wm_worker_take(self->worker, (uint64_t)span, &bytes));
-    for (int64_t i = 0; i < fetches; i++) {
-        TRY(fetch(self, offset + i * stride, span - (fetches - 1) * pitch, bytes + i * pitch));
-    }
+    TRY(fetch(self, offset, stride, span - (fetches - 1) * pitch, fetches, bytes));
     wm_walk_copy(legs, count, self->run, bytes, out);
     self->worker->used = used;
+    return WM_STATUS_OK;
+}
+
+static wm_status gather_legs(const gather *self, wm_leg *legs, size_t count, int64_t offset,
+                             uint8_t *out);
+
+/* Goes along the second leg, `most` items at a time, with the others inside it. */
+static wm_status gather_across(const gather *self, const wm_leg *legs, size_t count, int64_t most,
+                               int64_t offset, uint8_t *out)
+{
+    wm_leg inner[WM_RANK_MAX];
+    memcpy(inner, legs, count * sizeof *legs);
+    size_t dropped = most == 1;
+    inner[dropped] = legs[0];
+    for (int64_t done = 0; done < legs[1].count; done += most) {
+        if (!dropped) {
+            inner[1].count = (int64_t)wm_min((uint64_t)most, (uint64_t)(legs[1].count - done));
+        }
+        TRY(gather_legs(self, inner + dropped, count - dropped, offset + done * legs[1].from,
+                        out + done * legs[1].to));
+    }
     return WM_STATUS_OK;
 }
 
@@ -62,20 +92,35 @@ static wm_status gather_legs(const gather *self, wm_leg *legs, size_t count, int
                              uint8_t *out)
 {
     if (count == 0) {
-        return fetch(self, offset, self->run, out);
+        return fetch(self, offset, 0, self->run, 1, out);
     }
     wm_leg outer = legs[0];
     int64_t item = wm_walk_span(legs + 1, count - 1, self->run);
-    int64_t spare = (int64_t)wm_worker_room(self->worker) - item;
     bool dense = is_dense(self, legs, count);
-    /* Rows that become columns are picked several at a time, however far apart they lie. */
-    bool turns = count == 2 && outer.to == self->run && is_dense(self, legs + 1, 1);
-    int64_t pitch = dense ? outer.from : item;
-    int64_t batch = 1;
-    if (spare >= 0 && (dense || turns)) {
-        batch = pitch ? spare / pitch + 1 : outer.count;
+    if (count == 1 && !dense && outer.to == self->run) {
+        return fetch(self, offset, outer.from, self->run, outer.count, out);
+    }
+    bool transposes = count > 1 && outer.to == self->run;
+    int64_t room = (int64_t)(transposes ? wm_worker_room_to_transpose(self->worker)
+                                        : wm_worker_room(self->worker));
+    bool is_compact = is_dense(self, legs + 1, count - 1);
+    int64_t longest = room / FEWEST_ROWS;
+    if (transposes && longest > self->gap + self->run && (item > longest || !is_compact)) {
+        if (count > 2) {
+            return gather_across(self, legs, count, 1, offset, out);
+        }
+        if (is_compact) {
+            return gather_across(self, legs, count, (longest - self->run) / legs[1].from + 1,
+                                 offset, out);
+        }
     }
 
+    /* Short items are picked several at a time, however far apart they lie. */
+    int64_t pitch = dense ? outer.from : item;
+    int64_t batch = 1;
+    if (item <= room && (dense || (is_compact && (transposes || item <= SHORT_RUN)))) {
+        batch = pitch ? (room - item) / pitch + 1 : outer.count;
+    }
     wm_status status = WM_STATUS_OK;
     for (int64_t done = 0; !status && done < outer.count; done += batch) {
         int64_t from = offset + done * outer.from;
@@ -114,8 +159,12 @@ wm_status wm_stored_set_strides(wm_arena *arena, wm_tensor *tensor, const int64_
     int64_t kept[WM_RANK_MAX];
     row_major_strides(tensor, kept);
     bool row_major = true;
-    bool transposed = false;
-    int64_t previous = INT64_MAX;
+    /* Of the axes that move through the source: the first, the last, and the one in the least
+     * steps. */
+    size_t first = tensor->rank;
+    size_t last = 0;
+    size_t innermost = 0;
+    int64_t least = INT64_MAX;
     for (size_t i = 0; i < tensor->rank && tensor->bytes; i++) {
         /* The stride along an axis of one item means nothing, and files hold anything there. */
         if (tensor->shape[i] <=
@@ -125,14 +174,37 @@ wm_status wm_stored_set_strides(wm_arena *arena, wm_tensor *tensor, const int64_
         row_major = row_major && strides[i] == kept[i];
         kept[i] = strides[i];
         int64_t distance = strides[i] < 0 ? -strides[i] : strides[i];
-        transposed = transposed || distance > previous;
-        previous = distance ? distance : previous;
+        if (!distance) {
+            continue;
+        }
+        first = i < first ? i : first;
+        last = i;
+        if (distance <= least) {
+            least = distance;
+            innermost = i;
+        }
     }
-    tensor->flags = (uint8_t)((tensor->flags & ~WM_TENSOR_TRANSPOSED) |
-                              (transposed ? WM_TENSOR_TRANSPOSED : 0));
+    tensor->transposed = innermost == last ? 0 : WM_RUN_VALUES_LOG2;
+    tensor->flags &= (uint8_t)~WM_TENSOR_REVERSED;
+    if (innermost == first && first + 1 < last) {
+        tensor->flags |= WM_TENSOR_REVERSED;
+    }
     tensor->detail = row_major ? NULL : wm_arena_copy(arena, kept, tensor->rank * sizeof *kept);
     TRY_ALLOC(row_major || tensor->detail, error);
     return WM_STATUS_OK;
+}
+
+/* The bytes of its source that a stored tensor lies within. */
+static wm_range extent_of(const wm_tensor *tensor, const int64_t *strides)
+{
+    const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
+    wm_range extent = {tensor->offset, tensor->offset + type->block_bytes};
+    for (size_t i = 0; i < tensor->rank; i++) {
+        int64_t unit = i + 1 == tensor->rank ? type->block_values : 1;
+        int64_t reach = (tensor->shape[i] / unit - 1) * strides[i];
+        *(reach < 0 ? &extent.start : &extent.end) += (uint64_t)reach;
+    }
+    return extent;
 }
 
 static wm_status fill_strided(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
@@ -149,8 +221,17 @@ static wm_status fill_strided(const wm_tensor *tensor, const wm_region *region, 
         wm_walk_add(&walk, axis->count / unit, axis->step * strides[i], axis->stride);
     }
     wm_walk_simplify(&walk);
-    gather self = {tensor, worker, walk.run, tensor->source ? (int64_t)tensor->source->gap : 0};
-    return gather_legs(&self, walk.legs, walk.count, (int64_t)tensor->offset + walk.from, walk.to);
+    uint64_t start = tensor->offset + (uint64_t)walk.from;
+    wm_source *source = tensor->source;
+    bool is_stored = tensor->kind == &wm_stored_kind;
+    if (is_stored && worker->spool && wm_source_rereads_slowly(source)) {
+        wm_range wanted = {start, start + (uint64_t)wm_walk_span(walk.legs, walk.count, walk.run)};
+        TRY(wm_spool_fetch(worker->spool, &source, extent_of(tensor, strides), wanted,
+                           worker->error));
+    }
+    gather self = {tensor, is_stored ? source : NULL, worker, walk.run,
+                   source ? (int64_t)source->gap : 0};
+    return gather_legs(&self, walk.legs, walk.count, (int64_t)start, walk.to);
 }
 
 static wm_status fill_stored(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)

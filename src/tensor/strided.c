@@ -82,8 +82,86 @@ static void copy_leg(wm_leg leg, int64_t run, const uint8_t *from, uint8_t *to)
     }
 }
 
-/* Goes through bands of a few input rows, so that each output cache line is written at once. */
-static void transpose(wm_leg rows, wm_leg columns, int64_t run, const uint8_t *from, uint8_t *to)
+enum {
+    VECTOR_BYTES = 16,
+    ROWS_AT_ONCE = 512
+};
+
+/* Transposes a square whose rows are one vector each. Each round interleaves the first half of the
+ * values with the second, which compilers turn into their target's shuffles. */
+#define DEFINE_SQUARE(name, type, rounds)                                          \
+    static inline void name(const uint8_t *from, int64_t from_stride, uint8_t *to, \
+                            int64_t to_stride)                                     \
+    {                                                                              \
+        enum {                                                                     \
+            SIDE = VECTOR_BYTES / sizeof(type),                                    \
+            HALF = SIDE * SIDE / 2                                                 \
+        };                                                                         \
+        type values[(rounds) + 1][2 * HALF];                                       \
+        for (int64_t i = 0; i < SIDE; i++) {                                       \
+            memcpy(&values[0][i * SIDE], from + i * from_stride, VECTOR_BYTES);    \
+        }                                                                          \
+        for (size_t round = 0; round < (rounds); round++) {                        \
+            for (size_t i = 0; i < HALF; i++) {                                    \
+                values[round + 1][2 * i] = values[round][i];                       \
+                values[round + 1][2 * i + 1] = values[round][HALF + i];            \
+            }                                                                      \
+        }                                                                          \
+        for (int64_t i = 0; i < SIDE; i++) {                                       \
+            memcpy(to + i * to_stride, &values[rounds][i * SIDE], VECTOR_BYTES);   \
+        }                                                                          \
+    }
+
+DEFINE_SQUARE(square_of_bytes, uint8_t, 4)
+DEFINE_SQUARE(square_of_halves, uint16_t, 3)
+
+static inline void square_of_words(const uint8_t *from, int64_t from_stride, uint8_t *to,
+                                   int64_t to_stride)
+{
+    uint32_t rows[4][4];
+    uint32_t columns[4 * 4];
+    for (int64_t i = 0; i < 4; i++) {
+        memcpy(rows[i], from + i * from_stride, VECTOR_BYTES);
+    }
+    /* gcc would unroll so short a loop before it saw the shuffle in it. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC unroll 1
+#endif
+    for (size_t column = 0; column < 4; column++) {
+        for (size_t row = 0; row < 4; row++) {
+            columns[4 * column + row] = rows[row][column];
+        }
+    }
+    for (int64_t i = 0; i < 4; i++) {
+        memcpy(to + i * to_stride, &columns[4 * i], VECTOR_BYTES);
+    }
+}
+
+/* Writes a few rows of the output at a time, each in order. Both counts are whole squares. */
+static inline void transpose_squares(wm_leg rows, wm_leg columns, int64_t run, const uint8_t *from,
+                                     uint8_t *to)
+{
+    int64_t side = VECTOR_BYTES / run;
+    for (int64_t first = 0; first < rows.count; first += ROWS_AT_ONCE) {
+        int64_t end = first + ROWS_AT_ONCE < rows.count ? first + ROWS_AT_ONCE : rows.count;
+        for (int64_t column = 0; column < columns.count; column += side) {
+            for (int64_t row = first; row < end; row += side) {
+                const uint8_t *in = from + row * rows.from + column * run;
+                uint8_t *out = to + column * columns.to + row * run;
+                if (run == 1) {
+                    square_of_bytes(in, rows.from, out, columns.to);
+                } else if (run == 2) {
+                    square_of_halves(in, rows.from, out, columns.to);
+                } else {
+                    square_of_words(in, rows.from, out, columns.to);
+                }
+            }
+        }
+    }
+}
+
+static void transpose_singly(wm_leg rows, wm_leg columns, int64_t run, const uint8_t *from,
+                             uint8_t *to)
 {
     enum {
         BAND = 16
@@ -97,6 +175,36 @@ static void transpose(wm_leg rows, wm_leg columns, int64_t run, const uint8_t *f
     }
 }
 
+/* The input's rows become the output's columns. */
+static void transpose(wm_leg rows, wm_leg columns, int64_t run, const uint8_t *from, uint8_t *to)
+{
+    if (columns.from != run || (run != 1 && run != 2 && run != 4)) {
+        transpose_singly(rows, columns, run, from, to);
+        return;
+    }
+    int64_t side = VECTOR_BYTES / run;
+    wm_leg odd_rows = {rows.count % side, rows.from, rows.to};
+    wm_leg odd_columns = {columns.count % side, columns.from, columns.to};
+    rows.count -= odd_rows.count;
+    if (odd_rows.count) {
+        transpose_singly(odd_rows, columns, run, from + rows.count * rows.from,
+                         to + rows.count * rows.to);
+    }
+    columns.count -= odd_columns.count;
+    if (odd_columns.count) {
+        transpose_singly(rows, odd_columns, run, from + columns.count * columns.from,
+                         to + columns.count * columns.to);
+    }
+    /* Each call has a constant run. */
+    if (run == 1) {
+        transpose_squares(rows, columns, 1, from, to);
+    } else if (run == 2) {
+        transpose_squares(rows, columns, 2, from, to);
+    } else {
+        transpose_squares(rows, columns, 4, from, to);
+    }
+}
+
 void wm_walk_copy(const wm_leg *legs, size_t count, int64_t run, const uint8_t *from, uint8_t *to)
 {
     if (count == 0) {
@@ -106,8 +214,14 @@ void wm_walk_copy(const wm_leg *legs, size_t count, int64_t run, const uint8_t *
     } else if (count == 2 && legs[0].to == run) {
         transpose(legs[0], legs[1], run, from, to);
     } else {
-        for (int64_t i = 0; i < legs[0].count; i++) {
-            wm_walk_copy(legs + 1, count - 1, run, from + i * legs[0].from, to + i * legs[0].to);
+        /* The leg along which the output is contiguous is kept for the transposition. */
+        size_t outer = legs[0].to == run;
+        wm_leg inner[WM_RANK_MAX];
+        memcpy(inner, legs + 1, (count - 1) * sizeof *legs);
+        inner[0] = legs[!outer];
+        for (int64_t i = 0; i < legs[outer].count; i++) {
+            wm_walk_copy(inner, count - 1, run, from + i * legs[outer].from,
+                         to + i * legs[outer].to);
         }
     }
 }

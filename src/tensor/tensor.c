@@ -100,6 +100,7 @@ wm_status wm_tensor_derive(wm_arena *arena, const wm_tensor *base, const wm_tens
         .dtype = (uint8_t)dtype,
         .rank = (uint8_t)rank,
         .flags = base->flags & WM_TENSOR_INHERITED,
+        .transposed = base->transposed,
     };
     *tensor = made;
     return WM_STATUS_OK;
@@ -108,6 +109,9 @@ wm_status wm_tensor_derive(wm_arena *arena, const wm_tensor *base, const wm_tens
 void wm_tensor_add_input(wm_tensor *tensor, const wm_tensor *input)
 {
     tensor->flags |= input->flags & WM_TENSOR_INHERITED;
+    if (!tensor->transposed) {
+        tensor->transposed = input->transposed;
+    }
     /* The members of one archive are different sources with one name. */
     if (tensor->source && (!input->source || input->source->name != tensor->source->name)) {
         tensor->source = NULL;

@@ -19,6 +19,7 @@ typedef struct wm_owner {
     unsigned threads;
     wm_wording wording;
     bool may_map;
+    bool is_direct;
 } wm_owner;
 
 /* `size` zeroed bytes that begin with an owner, which has one reference. */
@@ -28,8 +29,8 @@ void wm_owner_release(wm_owner *owner);
 bool wm_owner_hold(wm_arena *arena, wm_owner *other);
 
 enum {
-    /* Neighbours along the last axis lie far apart in the source, so square tiles read best. */
-    WM_TENSOR_TRANSPOSED = 1 << 0,
+    /* It is transposed, has over two axes, and is stored with the first of them innermost. */
+    WM_TENSOR_REVERSED = 1 << 0,
     /* Reading runs kernels. */
     WM_TENSOR_COMPUTED = 1 << 1,
     /* Some of its bytes come from a remote source. */
@@ -40,8 +41,15 @@ enum {
     WM_TENSOR_REPACKED = 1 << 4,
     /* An adapter has changed some of it. */
     WM_TENSOR_ADAPTED = 1 << 5,
-    WM_TENSOR_INHERITED = WM_TENSOR_ADAPTED | WM_TENSOR_TRANSPOSED | WM_TENSOR_COMPUTED |
-                          WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED
+    /* A part of a row costs as much as all of it. */
+    WM_TENSOR_WHOLE_ROWS = 1 << 6,
+    WM_TENSOR_INHERITED = WM_TENSOR_ADAPTED | WM_TENSOR_REVERSED | WM_TENSOR_COMPUTED |
+                          WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED | WM_TENSOR_WHOLE_ROWS
+};
+
+/* A read of so many values that lie side by side costs little more than copying them. */
+enum {
+    WM_RUN_VALUES_LOG2 = 10
 };
 
 struct wm_tensor {
@@ -61,6 +69,9 @@ struct wm_tensor {
     uint8_t dtype;
     uint8_t rank;
     uint8_t flags;
+    /* Zero unless it is transposed, which is to say that its rows are columns of the source. Then,
+     * log2 of the rows to read at once, so that the source gives runs of a good length. */
+    uint8_t transposed;
 };
 
 static inline wm_text wm_tensor_text(const wm_tensor *tensor)

@@ -57,9 +57,19 @@ uint64_t wm_even_values(const wm_tensor *tensor, const wm_tensor *partner, uint6
     return partner ? wm_min(values, wm_even_values(partner, NULL, bytes)) : values;
 }
 
-/* Sets the largest region that starts at `offset` and is within `size`, and gives its bytes. */
-static uint64_t next_region(const wm_tensor *tensor, uint64_t offset, uint64_t size,
-                            wm_region *region)
+uint64_t wm_tile_offset(wm_tiling tiling, uint64_t number)
+{
+    uint64_t line = number / tiling.per_line;
+    return (line * tiling.extent + number % tiling.per_line * tiling.per_tile) * tiling.unit_bytes;
+}
+
+size_t wm_tile_size(wm_tiling tiling, uint64_t offset)
+{
+    uint64_t left = tiling.extent - offset / tiling.unit_bytes % tiling.extent;
+    return (size_t)(wm_min(tiling.per_tile, left) * tiling.unit_bytes);
+}
+
+uint64_t wm_region_at(const wm_tensor *tensor, uint64_t offset, uint64_t size, wm_region *region)
 {
     uint64_t unit_bytes = wm_dtypes[tensor->dtype].block_bytes;
     wm_region_whole(region, tensor);
@@ -89,12 +99,13 @@ wm_status wm_fill_bytes(const wm_tensor *tensor, uint64_t offset, size_t size, u
                         wm_worker *worker)
 {
     if (wm_tensor_is_plain(tensor)) {
-        TRY(wm_worker_read(worker, tensor->source, tensor->offset + offset, out, size));
+        TRY(wm_worker_read(worker, tensor->source, (wm_runs){tensor->offset + offset, 0, size, 1},
+                           out));
         return wm_source_check(tensor->source, worker->error);
     }
     for (uint64_t done = 0; done < size;) {
         wm_region region;
-        uint64_t bytes = next_region(tensor, offset + done, size - done, &region);
+        uint64_t bytes = wm_region_at(tensor, offset + done, size - done, &region);
         wm_region_pack(&region, tensor->dtype, out + done);
         TRY(wm_fill(tensor, &region, worker));
         done += bytes;

@@ -18,6 +18,12 @@ wm_tiling wm_tile_by_rows(const wm_tensor *tensor, uint64_t tile_bytes);
 /* Tiles of `values` values, whatever the shape. */
 wm_tiling wm_tile_evenly(const wm_tensor *tensor, uint64_t values);
 
+/* Where a tile starts in the tensor's bytes, and the size of the tile that starts there. */
+uint64_t wm_tile_offset(wm_tiling tiling, uint64_t number);
+size_t wm_tile_size(wm_tiling tiling, uint64_t offset);
+
+/* Sets the largest region that starts at `offset` and is within `size`, and gives its bytes. */
+uint64_t wm_region_at(const wm_tensor *tensor, uint64_t offset, uint64_t size, wm_region *region);
 /* The run is whole blocks. */
 wm_status wm_fill_bytes(const wm_tensor *tensor, uint64_t offset, size_t size, uint8_t *out,
                         wm_worker *worker);

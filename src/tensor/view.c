@@ -133,7 +133,9 @@ wm_status wm_make_transpose(wm_arena *arena, const wm_tensor *base, const uint8_
     }
     TRY(make_view(arena, &map, view, error));
     if (base->kind != &wm_stored_kind && base->rank && order[base->rank - 1] != base->rank - 1) {
-        (*view)->flags |= WM_TENSOR_TRANSPOSED;
+        bool is_reversed = base->rank > 2 && order[0] == base->rank - 1;
+        (*view)->flags |= is_reversed ? WM_TENSOR_REVERSED : 0;
+        (*view)->transposed = WM_RUN_VALUES_LOG2;
     }
     return WM_STATUS_OK;
 }

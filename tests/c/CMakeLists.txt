@@ -6,7 +6,7 @@ target_link_libraries(test_support PUBLIC weightmap::static $<$<NOT:$<PLATFORM_I
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CROSSCOMPILING)
-  list(APPEND test_sources linux/test_faults.c linux/test_publishing.c)
+  list(APPEND test_sources linux/test_faults.c linux/test_publishing.c linux/test_refusals.c)
 endif()
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
@@ -21,6 +21,9 @@ if(TARGET test_faults)
   endforeach()
   foreach(function fsync link mkdir rename unlink)
     target_link_options(test_publishing PRIVATE LINKER:--wrap=${function})
+  endforeach()
+  foreach(function fcntl64 process_vm_writev)
+    target_link_options(test_refusals PRIVATE LINKER:--wrap=${function})
   endforeach()
 endif()
 
