@@ -15,13 +15,18 @@ typedef struct inflated {
     uint32_t crc;
 } inflated;
 
+enum {
+    MOST_MARKS = 256, /* of about 40 KiB each */
+    MARKS_IN_A_SKIP = 32,
+    CLOSEST_MARKS = 256 << 10
+};
+
 typedef struct decoder {
     z_stream stream;
     const inflated *member;
     uint64_t consumed;
     uint64_t produced;
     uLong crc;
-    uint8_t skipped[16 << 10];
     size_t input_size;
     uint8_t input[];
 } decoder;
@@ -34,9 +39,16 @@ typedef struct slot {
     atomic_uint_least64_t produced;
 } slot;
 
-struct wm_inflate_pool {
-    slot slots[WM_THREADS_MAX];
+typedef struct shelf {
+    slot *slots;
+    size_t count;
     atomic_uint turn;
+} shelf;
+
+struct wm_inflate_pool {
+    shelf resting; /* where reads ended */
+    shelf marks;   /* copies without input, which are copied again to be used */
+    slot slots[WM_THREADS_MAX + MOST_MARKS];
 };
 
 static void free_decoder(decoder *self)
@@ -50,7 +62,7 @@ static void free_decoder(decoder *self)
 static void free_pool(void *resource)
 {
     wm_inflate_pool *pool = resource;
-    for (size_t i = 0; i < WM_THREADS_MAX; i++) {
+    for (size_t i = 0; i < COUNT_OF(pool->slots); i++) {
         free_decoder(atomic_load(&pool->slots[i].idle));
     }
 }
@@ -58,48 +70,87 @@ static void free_pool(void *resource)
 wm_inflate_pool *wm_inflate_pool_new(wm_arena *arena)
 {
     wm_inflate_pool *pool = ARENA_NEW(arena, wm_inflate_pool);
-    return pool && wm_arena_defer(arena, free_pool, pool) ? pool : NULL;
+    if (!pool || !wm_arena_defer(arena, free_pool, pool)) {
+        return NULL;
+    }
+    pool->resting.slots = pool->slots;
+    pool->resting.count = WM_THREADS_MAX;
+    pool->marks.slots = pool->slots + WM_THREADS_MAX;
+    pool->marks.count = MOST_MARKS;
+    return pool;
 }
 
-static void put_back(wm_inflate_pool *pool, decoder *self)
+/* On a full shelf, the slots are given up in turn. */
+static void put(shelf *onto, decoder *self)
 {
     size_t at = 0;
-    while (at < WM_THREADS_MAX && atomic_load(&pool->slots[at].idle)) {
+    while (at < onto->count && atomic_load(&onto->slots[at].idle)) {
         at++;
     }
     slot *place =
-        &pool->slots[at < WM_THREADS_MAX ? at : atomic_fetch_add(&pool->turn, 1) % WM_THREADS_MAX];
+        &onto->slots[at < onto->count ? at : atomic_fetch_add(&onto->turn, 1) % onto->count];
     atomic_store(&place->member, self->member);
     atomic_store(&place->produced, self->produced);
     free_decoder(atomic_exchange(&place->idle, self));
 }
 
-static decoder *take_decoder(const inflated *member, uint64_t offset)
+/* The member's decoder that has produced the most between `least` and `most`, or NULL. */
+static decoder *take(shelf *from, const inflated *member, uint64_t least, uint64_t most)
 {
     slot *best = NULL;
-    uint64_t nearest = 0;
-    for (slot *each = member->pool->slots; each < member->pool->slots + WM_THREADS_MAX; each++) {
+    for (slot *each = from->slots; each < from->slots + from->count; each++) {
         uint64_t produced = atomic_load(&each->produced);
-        if (atomic_load(&each->idle) && atomic_load(&each->member) == member &&
-            produced <= offset && produced >= nearest) {
+        if (atomic_load(&each->idle) && atomic_load(&each->member) == member && produced <= most &&
+            produced >= least) {
             best = each;
-            nearest = produced;
+            least = produced;
         }
     }
     decoder *self = best ? atomic_exchange(&best->idle, NULL) : NULL;
-    if (self && self->member == member && self->produced <= offset) {
+    if (self && self->member == member && self->produced <= most) {
         return self;
     }
     free_decoder(self);
-    size_t input_size =
-        (size_t)wm_min(member->compressed->size, member->compressed->is_remote ? MIB : 32 * KIB);
-    self = calloc(1, sizeof *self + input_size);
-    if (!self || inflateInit2(&self->stream, -MAX_WBITS) != Z_OK) {
+    return NULL;
+}
+
+/* A decoder at the same place as another, or at the start if that is NULL. */
+static decoder *new_decoder(const inflated *member, decoder *like, size_t input_size)
+{
+    decoder *self = calloc(1, sizeof *self + input_size);
+    if (!self || (like ? inflateCopy(&self->stream, &like->stream)
+                       : inflateInit2(&self->stream, -MAX_WBITS)) != Z_OK) {
         free(self);
         return NULL;
     }
+    if (like) {
+        self->consumed = like->consumed - like->stream.avail_in;
+        self->produced = like->produced;
+        self->crc = like->crc;
+        self->stream.avail_in = 0;
+    }
     self->member = member;
     self->input_size = input_size;
+    return self;
+}
+
+static decoder *nearest_decoder(const inflated *member, uint64_t offset)
+{
+    wm_inflate_pool *pool = member->pool;
+    decoder *resting = take(&pool->resting, member, 0, offset);
+    decoder *mark = take(&pool->marks, member, resting ? resting->produced + 1 : 0, offset);
+    if (resting && !mark) {
+        return resting;
+    }
+    if (resting) {
+        put(&pool->resting, resting);
+    }
+    const wm_source *compressed = member->compressed;
+    uint64_t input_size = wm_source_rereads_slowly(compressed) ? MIB : 32 * KIB;
+    decoder *self = new_decoder(member, mark, (size_t)wm_min(compressed->size, input_size));
+    if (mark) {
+        put(&pool->marks, mark);
+    }
     return self;
 }
 
@@ -136,17 +187,30 @@ static wm_status produce(decoder *self, uint8_t *out, uInt size, wm_error *error
     return WM_STATUS_OK;
 }
 
+static wm_status skip_to(decoder *self, uint64_t offset, wm_error *error)
+{
+    uint8_t skipped[16 << 10];
+    uint64_t spacing = wm_max((offset - self->produced) / MARKS_IN_A_SKIP, CLOSEST_MARKS);
+    uint64_t marked = self->produced;
+    while (self->produced < offset) {
+        TRY(produce(self, skipped, (uInt)wm_min(sizeof skipped, offset - self->produced), error));
+        if (self->produced - marked >= spacing) {
+            decoder *mark = new_decoder(self->member, self, 0);
+            TRY_ALLOC(mark, error);
+            put(&self->member->pool->marks, mark);
+            marked = self->produced;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status read_inflated(wm_source *source, uint64_t offset, void *buffer, size_t size,
                                wm_error *error)
 {
     const inflated *member = (inflated *)source;
-    decoder *self = take_decoder(member, offset);
+    decoder *self = nearest_decoder(member, offset);
     TRY_ALLOC(self, error);
-    wm_status status = WM_STATUS_OK;
-    while (!status && self->produced < offset) {
-        status = produce(self, self->skipped,
-                         (uInt)wm_min(sizeof self->skipped, offset - self->produced), error);
-    }
+    wm_status status = skip_to(self, offset, error);
     while (!status && self->produced < offset + size) {
         status = produce(self, (uint8_t *)buffer + (self->produced - offset),
                          (uInt)wm_min(GIB, offset + size - self->produced), error);
@@ -154,7 +218,7 @@ static wm_status read_inflated(wm_source *source, uint64_t offset, void *buffer,
     if (status || self->produced == source->size) {
         free_decoder(self);
     } else {
-        put_back(member->pool, self);
+        put(&member->pool->resting, self);
     }
     return status;
 }
@@ -175,7 +239,8 @@ wm_status wm_inflate_source(wm_arena *arena, wm_inflate_pool *pool, wm_source *c
                         .name = compressed->name,
                         .archive = compressed->archive,
                         .size = size,
-                        .gap = 4096},
+                        .gap = 64 * KIB,
+                        .is_sequential = true},
                        compressed,
                        pool,
                        crc};

@@ -1,5 +1,6 @@
 /* A source over a deflate stream. Deflate can only be read forwards, so the decoders that earlier
- * reads left are kept in a pool, and a read carries on from the nearest one. */
+ * reads left are kept in a pool, and a read carries on from the nearest one. A decoder that skips
+ * leaves copies of itself on the way, so reading in any order takes about linear time. */
 #ifndef WM_IO_INFLATE_H
 #define WM_IO_INFLATE_H
 
