@@ -10,29 +10,26 @@
 #include "base/sha256.h"
 #include "syntax/zip.h"
 
-typedef struct summing {
-    wm_sha256 digest;
-    unsigned long crc;
-} summing;
-
-static wm_status stream_source(const wm_survey *survey, wm_source *source, wm_stream_fn receive,
-                               summing *sums, wm_error *error)
-{
-    const wm_scan_options *given = &survey->options;
-    wm_read_options options = {sizeof options, 0, 0, given->progress, given->progress_context};
-    wm_tensor *bytes;
-    TRY(wm_make_vector(survey->arena, survey->model->settings.owner, source->name, source,
-                       WM_DTYPE_U8, &bytes, error));
-    return wm_tensor_stream(bytes, receive, sums, &options, error);
-}
-
 #ifdef WM_HAVE_ZLIB
 
 static bool add_to_crc(void *context, const void *data, size_t size)
 {
-    summing *sums = context;
-    sums->crc = crc32(sums->crc, data, (uInt)size);
+    unsigned long *crc = context;
+    *crc = crc32(*crc, data, (uInt)size);
     return true;
+}
+
+static wm_status find_crc(const wm_survey *survey, wm_zip *zip, size_t number, unsigned long *crc,
+                          wm_error *error)
+{
+    const wm_scan_options *given = &survey->options;
+    wm_read_options options = {sizeof options, 0, 0, given->progress, given->progress_context};
+    wm_source *member;
+    wm_tensor *bytes;
+    TRY(wm_zip_open(zip, number, &member, error));
+    TRY(wm_make_vector(survey->arena, survey->model->settings.owner, member->name, member,
+                       WM_DTYPE_U8, &bytes, error));
+    return wm_tensor_stream(bytes, add_to_crc, crc, &options, error);
 }
 
 static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_checksums *result)
@@ -44,18 +41,16 @@ static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_chec
         if (!zip.members.items[i].crc) {
             continue;
         }
-        summing sums = {.crc = 0};
-        wm_source *member;
+        unsigned long crc = 0;
         wm_error problem;
         TRY(wm_limit_check(&survey->model->settings.limits, WM_LIMIT_EXPANSION,
                            zip.members.items[i].size / wm_max(file->size, 16 * MIB), file->name,
                            survey->error));
-        wm_status status = wm_zip_open(&zip, i, &member, &problem);
-        status = status ? status : stream_source(survey, member, add_to_crc, &sums, &problem);
+        wm_status status = find_crc(survey, &zip, i, &crc, &problem);
         if (status && status != WM_ERR_FORMAT) {
             return FAIL(survey->error, status, "%s", problem.message);
         }
-        if (status || sums.crc != zip.members.items[i].crc) {
+        if (status || crc != zip.members.items[i].crc) {
             wm_report_push(survey->report, &result->failures,
                            wm_report_format(survey->report,
                                             "%s fails the CRC of its member %s. Download it again.",
@@ -107,11 +102,12 @@ static wm_status find_local_digest(const wm_survey *survey, const char *path, co
 
 static bool add_to_digest(void *context, const void *data, size_t size)
 {
-    wm_sha256_add(&((summing *)context)->digest, data, size);
+    wm_sha256_add(context, data, size);
     return true;
 }
 
-static wm_status check_digest(const wm_survey *survey, wm_source *file, wm_checksums *result)
+static wm_status check_digest(const wm_survey *survey, wm_stats_table *table, wm_source *file,
+                              wm_checksums *result)
 {
     const wm_store *store = survey->model->settings.store;
     const char *published =
@@ -122,11 +118,14 @@ static wm_status check_digest(const wm_survey *survey, wm_source *file, wm_check
     if (!is_digest(published)) {
         return WM_STATUS_OK;
     }
-    summing sums;
+    wm_kernels kernels;
+    wm_sha256 digest;
     char digits[WM_SHA256_DIGITS + 1];
-    wm_sha256_start(&sums.digest);
-    TRY(stream_source(survey, file, add_to_digest, &sums, survey->error));
-    wm_sha256_finish(&sums.digest, digits);
+    wm_kernels_init(&kernels, wm_best_tier());
+    wm_sha256_start(&digest);
+    digest.compress = kernels.compress_sha256;
+    TRY(wm_stats_of_file(survey, table, file, add_to_digest, &digest));
+    wm_sha256_finish(&digest, digits);
     if (memcmp(digits, published, WM_SHA256_DIGITS) != 0) {
         wm_report_push(
             survey->report, &result->failures,
@@ -138,14 +137,16 @@ static wm_status check_digest(const wm_survey *survey, wm_source *file, wm_check
     return WM_STATUS_OK;
 }
 
-wm_status wm_check_checksums(const wm_survey *survey, wm_checksums *result)
+wm_status wm_check_checksums(const wm_survey *survey, wm_stats_table *table, wm_checksums *result)
 {
     const wm_catalog *catalog = &survey->model->catalog;
     *result = (wm_checksums){0};
     for (size_t i = 0; i < catalog->sources.count; i++) {
         wm_source *file = catalog->sources.items[i];
-        TRY(file->is_archive ? check_archive(survey, file, result) : WM_STATUS_OK);
-        TRY(check_digest(survey, file, result));
+        if (file->is_archive) {
+            TRY(check_archive(survey, file, result));
+        }
+        TRY(check_digest(survey, table, file, result));
     }
     return WM_STATUS_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef WM_SURVEY_CHECKSUMS_H
 #define WM_SURVEY_CHECKSUMS_H
 
-#include "survey/scan.h"
+#include "survey/stats.h"
 
 typedef struct wm_checksums {
     wm_list failures; /* messages */
@@ -10,6 +10,7 @@ typedef struct wm_checksums {
     uint64_t digests;
 } wm_checksums;
 
-wm_status wm_check_checksums(const wm_survey *survey, wm_checksums *result);
+/* A file that is read for its digest adds its tensors to the table. */
+wm_status wm_check_checksums(const wm_survey *survey, wm_stats_table *table, wm_checksums *result);
 
 #endif

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "survey/layout.h"
 
 static void merge(void *total, const void *summary)
 {
@@ -85,7 +86,7 @@ static void summarise(const wm_piece *piece, void *summary)
     }
 }
 
-wm_status wm_gather_stats(const wm_survey *survey, wm_stats **stats)
+wm_status wm_stats_start(const wm_survey *survey, wm_stats_table *table)
 {
     for (size_t i = 0; i < survey->count; i++) {
         if (survey->tensors[i]->dtype == WM_DTYPE_UNKNOWN) {
@@ -94,9 +95,51 @@ wm_status wm_gather_stats(const wm_survey *survey, wm_stats **stats)
                            survey->tensors[i]->name, wm_tensor_dtype_name(survey->tensors[i]));
         }
     }
-    *stats = ARENA_ARRAY(survey->arena, wm_stats, survey->count);
-    return wm_scan_run(survey, &(wm_scan){survey->tensors, NULL, survey->count, sizeof **stats,
-                                          summarise, merge, *stats});
+    table->stats = ARENA_ARRAY(survey->arena, wm_stats, survey->count);
+    table->is_done = ARENA_ARRAY(survey->arena, bool, survey->count);
+    TRY_ALLOC(table->stats && table->is_done, survey->error);
+    return WM_STATUS_OK;
+}
+
+static wm_status scan_layout(const wm_survey *survey, wm_stats_table *table,
+                             const wm_layout *layout, wm_stream_fn receive, void *receiver)
+{
+    wm_stats *found = ARENA_ARRAY(survey->arena, wm_stats, layout->tensors.count);
+    TRY(wm_scan_run(survey, &(wm_scan){.tensors = layout->tensors.items,
+                                       .count = layout->tensors.count,
+                                       .summary_size = sizeof *found,
+                                       .summarise = summarise,
+                                       .merge = merge,
+                                       .totals = found,
+                                       .receive = receive,
+                                       .receiver = receiver}));
+    for (size_t i = 0; i < layout->tensors.count; i++) {
+        size_t position = layout->positions.items[i];
+        if (position != WM_NO_TENSOR) {
+            table->stats[position] = found[i];
+            table->is_done[position] = true;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_stats_of_file(const wm_survey *survey, wm_stats_table *table, wm_source *file,
+                           wm_stream_fn receive, void *receiver)
+{
+    wm_layout layout = {0};
+    TRY(wm_lay_out_file(survey, file, &layout));
+    return scan_layout(survey, table, &layout, receive, receiver);
+}
+
+wm_status wm_stats_finish(const wm_survey *survey, wm_stats_table *table)
+{
+    wm_layout rest = {0};
+    for (size_t i = 0; i < survey->count; i++) {
+        if (!table->is_done[i]) {
+            TRY(wm_layout_add(survey, &rest, survey->tensors[i], i));
+        }
+    }
+    return scan_layout(survey, table, &rest, NULL, NULL);
 }
 
 static wm_value real_if(bool known, double real)
@@ -113,13 +156,14 @@ static wm_status run(wm_survey *survey, const void *context)
 {
     (void)context;
     wm_report *report = survey->report;
-    wm_stats *all;
+    wm_stats_table table;
     TRY(wm_select_for_survey(survey));
-    TRY(wm_gather_stats(survey, &all));
+    TRY(wm_stats_start(survey, &table));
+    TRY(wm_stats_finish(survey, &table));
     wm_list rows = {0};
     for (size_t i = 0; i < survey->count; i++) {
         const wm_tensor *tensor = survey->tensors[i];
-        const wm_stats *stats = &all[i];
+        const wm_stats *stats = &table.stats[i];
         bool known = tensor->dtype != WM_DTYPE_UNKNOWN;
         wm_value row = RECORD(
             report, {"name", wm_name_value(tensor->name)},

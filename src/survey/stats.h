@@ -16,7 +16,19 @@ typedef struct wm_stats {
     uint64_t infinities;
 } wm_stats;
 
-/* One for each of the survey's tensors. Those of an unknown dtype get zeros, and a warning. */
-wm_status wm_gather_stats(const wm_survey *survey, wm_stats **stats);
+/* One entry for each of a survey's tensors. Those of an unknown dtype get zeros. */
+typedef struct wm_stats_table {
+    wm_stats *stats;
+    bool *is_done;
+} wm_stats_table;
+
+/* Warns of each unknown dtype. */
+wm_status wm_stats_start(const wm_survey *survey, wm_stats_table *table);
+/* Gives all of a file's bytes to `receive`, in order, and on the way does the tensors that lie in
+ * the file as they are. */
+wm_status wm_stats_of_file(const wm_survey *survey, wm_stats_table *table, wm_source *file,
+                           wm_stream_fn receive, void *receiver);
+/* Does the tensors that are left. */
+wm_status wm_stats_finish(const wm_survey *survey, wm_stats_table *table);
 
 #endif

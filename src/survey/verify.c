@@ -4,6 +4,7 @@
 
 typedef struct verifying {
     const wm_survey *survey;
+    wm_stats_table table;
     wm_list findings;
     wm_list notes;
 } verifying;
@@ -46,9 +47,8 @@ static wm_status check_values(verifying *self)
 {
     wm_survey survey = *self->survey;
     wm_error problem;
-    wm_stats *all;
     survey.error = &problem;
-    wm_status status = wm_gather_stats(&survey, &all);
+    wm_status status = wm_stats_finish(&survey, &self->table);
     if (status == WM_ERR_FORMAT) {
         add(self, &self->findings, "format", NULL,
             wm_report_format(survey.report, "%s", problem.message));
@@ -59,7 +59,7 @@ static wm_status check_values(verifying *self)
     }
     for (size_t i = 0; i < survey.count; i++) {
         const wm_tensor *tensor = survey.tensors[i];
-        const wm_stats *stats = &all[i];
+        const wm_stats *stats = &self->table.stats[i];
         if (stats->nans || stats->infinities) {
             add(self, &self->findings, "non_finite", tensor,
                 wm_report_format(survey.report,
@@ -81,7 +81,8 @@ static wm_status run(wm_survey *survey, const void *context)
     wm_checksums sums;
     TRY(wm_select_for_survey(survey));
     check_headers(&self);
-    TRY(wm_check_checksums(survey, &sums));
+    TRY(wm_stats_start(survey, &self.table));
+    TRY(wm_check_checksums(survey, &self.table, &sums));
     for (size_t i = 0; i < sums.failures.count; i++) {
         add(&self, &self.findings, "checksum", NULL, sums.failures.items[i]);
     }
