@@ -79,12 +79,15 @@ static wm_status add_output(writing *self, size_t job, const wm_tensor *part, ui
     return WM_STATUS_OK;
 }
 
-static wm_status hold_in_memory(writing *self, const wm_tensor *input, wm_tensor **held)
+/* Unless its bytes are there already, the round will read them. */
+static wm_status hold_in_memory(writing *self, const wm_tensor *input, bool is_there,
+                                wm_tensor **held)
 {
     wm_read_request request = {input, self->memory + self->used, (size_t)input->bytes};
     wm_source *source = wm_memory_source(&self->arena, input->name, request.buffer, request.size);
     wm_tensor *bytes;
-    TRY_ALLOC(source && VECTOR_PUSH(&self->arena, &self->inputs, request), self->error);
+    TRY_ALLOC(source && (is_there || VECTOR_PUSH(&self->arena, &self->inputs, request)),
+              self->error);
     self->used += request.size;
     TRY(wm_make_vector(&self->arena, input->owner, input->name, source, WM_DTYPE_U8, &bytes,
                        self->error));
@@ -108,16 +111,44 @@ static wm_status guide_for(writing *self, size_t position, int64_t matrix, const
     return WM_STATUS_OK;
 }
 
-static wm_status add_rows(writing *self, const wm_tensor *source, size_t position, int64_t matrix,
-                          int64_t first, int64_t count)
+/* The next rows of a source, which are in one matrix and fit into the round. */
+typedef struct batch {
+    writing *writing;
+    const wm_tensor *source;
+    size_t position;
+    uint64_t row_bytes;
+    int64_t matrix;
+    int64_t first;
+    int64_t count;
+    uint64_t received; /* bytes of them, if the source is streamed */
+    wm_status status;
+} batch;
+
+static wm_status begin_batch(batch *next)
 {
+    writing *self = next->writing;
+    uint64_t left = (uint64_t)(next->source->shape[next->source->rank - 2] - next->first);
+    if (self->used + wm_min(left * next->row_bytes, ROUND_BYTES / 2) > ROUND_BYTES) {
+        TRY(finish_round(self));
+    }
+    next->count = (int64_t)wm_min(left, (ROUND_BYTES - self->used) / next->row_bytes);
+    return WM_STATUS_OK;
+}
+
+static wm_status add_batch(batch *next)
+{
+    writing *self = next->writing;
+    const wm_tensor *source = next->source;
+    size_t position = next->position;
+    int64_t matrix = next->matrix;
+    int64_t first = next->first;
     const wm_slice slices[] = {{.kind = WM_SLICE_INDEX, .start = matrix},
-                               {WM_SLICE_RANGE, first, first + count, 1}};
+                               {WM_SLICE_RANGE, first, first + next->count, 1}};
     const wm_guide *guide;
     wm_tensor *rows;
     TRY(wm_make_slice(&self->arena, source, slices + 3 - source->rank, source->rank - 1U, &rows,
                       self->error));
-    TRY(hold_in_memory(self, rows, &rows));
+    TRY(hold_in_memory(self, rows, next->received != 0, &rows));
     TRY(guide_for(self, position, matrix, &guide));
     for (size_t job = 0; job < self->count; job++) {
         const wm_tensor *whole = self->jobs[job]->draft.entries.items[position].tensor;
@@ -132,23 +163,53 @@ static wm_status add_rows(writing *self, const wm_tensor *source, size_t positio
         TRY(add_output(self, job, part,
                        (uint64_t)(matrix * source->shape[source->rank - 2] + first)));
     }
+    next->first = (first + next->count) % source->shape[source->rank - 2];
+    next->matrix += !next->first;
+    next->received = 0;
     return WM_STATUS_OK;
+}
+
+static wm_status take_bytes(batch *next, const uint8_t *data, size_t size)
+{
+    for (size_t done = 0, count = 0; done < size; done += count) {
+        if (!next->received) {
+            TRY(begin_batch(next));
+        }
+        uint64_t bytes = (uint64_t)next->count * next->row_bytes;
+        count = (size_t)wm_min(size - done, bytes - next->received);
+        memcpy(next->writing->memory + next->writing->used + next->received, data + done, count);
+        next->received += count;
+        if (next->received == bytes) {
+            TRY(add_batch(next));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static bool receive(void *context, const void *data, size_t size)
+{
+    batch *next = context;
+    next->status = take_bytes(next, data, size);
+    return !next->status;
 }
 
 static wm_status add_matrices(writing *self, const wm_tensor *source, size_t position,
                               uint64_t row_bytes)
 {
-    int64_t rows = source->shape[source->rank - 2];
-    for (int64_t matrix = 0; matrix < (source->rank == 3 ? source->shape[0] : 1); matrix++) {
-        for (int64_t first = 0; first < rows;) {
-            uint64_t left = (uint64_t)(rows - first);
-            if (self->used + wm_min(left * row_bytes, ROUND_BYTES / 2) > ROUND_BYTES) {
-                TRY(finish_round(self));
-            }
-            int64_t count = (int64_t)wm_min(left, (ROUND_BYTES - self->used) / row_bytes);
-            TRY(add_rows(self, source, position, matrix, first, count));
-            first += count;
-        }
+    batch next = {.writing = self, .source = source, .position = position, .row_bytes = row_bytes};
+    /* A round's rows of a transposed tensor would be a pass over its source for each round. */
+    if (source->transposed && source->bytes > ROUND_BYTES / 2) {
+        wm_error problem;
+        wm_read_request request = {.tensor = source};
+        wm_reading reading = {
+            .requests = &request, .count = 1, .receive = receive, .receiver = &next};
+        wm_status status = wm_read(&reading, &self->options, &problem);
+        TRY(next.status);
+        return status ? FAIL(self->error, status, "%s", problem.message) : WM_STATUS_OK;
+    }
+    while (next.matrix < (source->rank == 3 ? source->shape[0] : 1)) {
+        TRY(begin_batch(&next));
+        TRY(add_batch(&next));
     }
     return WM_STATUS_OK;
 }
