@@ -79,23 +79,31 @@ const wm_tensor *tensor_of(PyObject *capsule);
 
 /* ---- memory.c ---- */
 
+enum {
+    PAGE = 4096
+};
+
 /* Bytes for an array: a borrow, or memory of its own. */
 typedef struct memory {
     void *data;
     size_t size;
     wm_borrow *borrow;
     void *allocation;
+    size_t allocated;
     bool is_writable;
 } memory;
 
 PyObject *new_buffer_type(void);
-/* The module's state is its buffer type. Takes over the borrow; with none, it allocates. */
-PyObject *new_buffer(PyObject *module, uint64_t size, wm_borrow *borrow, bool is_writable);
+/* The module's state is its buffer type. Takes over the borrow; with none, it allocates, and
+ * large memory starts `lead` bytes into a page. */
+PyObject *new_buffer(PyObject *module, uint64_t size, size_t lead, wm_borrow *borrow,
+                     bool is_writable);
 memory *memory_of(PyObject *object);
 void release_memory(memory *self);
 
 extern PyMethodDef model_methods[];
 extern PyMethodDef tensor_methods[];
+extern PyMethodDef reading_methods[];
 extern PyMethodDef job_methods[];
 extern PyMethodDef dlpack_methods[];
 

@@ -17,7 +17,7 @@ void release_memory(memory *self)
 {
     wm_borrow_release(self->borrow);
     if (self->size >= LARGE) {
-        wm_buffer_free(self->allocation, self->size);
+        wm_buffer_free(self->allocation, self->allocated);
     } else {
         free(self->allocation);
     }
@@ -62,7 +62,8 @@ PyObject *new_buffer_type(void)
     return PyType_FromSpec(&spec);
 }
 
-PyObject *new_buffer(PyObject *module, uint64_t size, wm_borrow *borrow, bool is_writable)
+PyObject *new_buffer(PyObject *module, uint64_t size, size_t lead, wm_borrow *borrow,
+                     bool is_writable)
 {
     PyTypeObject **type = PyModule_GetState(module);
     PyObject *object = size <= PY_SSIZE_T_MAX ? PyType_GenericAlloc(*type, 0) : PyErr_NoMemory();
@@ -76,11 +77,14 @@ PyObject *new_buffer(PyObject *module, uint64_t size, wm_borrow *borrow, bool is
         self->data = wm_borrow_data(borrow);
         return object;
     }
-    self->allocation = size >= LARGE ? wm_buffer_alloc(self->size) : malloc(self->size + ALIGNMENT);
+    bool is_large = size >= LARGE;
+    self->allocated = self->size + (is_large ? lead : ALIGNMENT);
+    self->allocation = is_large ? wm_buffer_alloc(self->allocated) : malloc(self->allocated);
     if (!self->allocation) {
         Py_DECREF(object);
         return PyErr_NoMemory();
     }
-    self->data = (char *)self->allocation + (0 - (uintptr_t)self->allocation) % ALIGNMENT;
+    self->data = (char *)self->allocation +
+                 (is_large ? lead : (0 - (uintptr_t)self->allocation) % ALIGNMENT);
     return object;
 }

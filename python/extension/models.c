@@ -59,10 +59,15 @@ static void log_notice(void *context, const char *message)
 static PyObject *open_model(PyObject *module, PyObject *args)
 {
     static const flag_option flags[] = {
-        {"single", WM_OPEN_SINGLE},         {"partial", WM_OPEN_PARTIAL},
-        {"strict", WM_OPEN_STRICT},         {"no_mmap", WM_OPEN_NO_MMAP},
-        {"dequantize", WM_OPEN_DEQUANTIZE}, {"standard", WM_OPEN_STANDARD},
-        {"anonymous", WM_OPEN_ANONYMOUS},   {0},
+        {"single", WM_OPEN_SINGLE},
+        {"partial", WM_OPEN_PARTIAL},
+        {"strict", WM_OPEN_STRICT},
+        {"no_mmap", WM_OPEN_NO_MMAP},
+        {"dequantize", WM_OPEN_DEQUANTIZE},
+        {"standard", WM_OPEN_STANDARD},
+        {"anonymous", WM_OPEN_ANONYMOUS},
+        {"direct", WM_OPEN_DIRECT},
+        {0},
     };
     (void)module;
     PyObject *source;

@@ -14,7 +14,8 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void)
 {
-    PyMethodDef *tables[] = {model_methods, tensor_methods, job_methods, dlpack_methods};
+    PyMethodDef *tables[] = {model_methods, tensor_methods, reading_methods, job_methods,
+                             dlpack_methods};
     PyObject *module = PyModule_Create(&definition);
     if (!module) {
         return NULL;

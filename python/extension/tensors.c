@@ -1,4 +1,4 @@
-/* Tensors, their views, and getting at their values. */
+/* Tensors and their views. */
 #include "core.h"
 
 #define TENSOR "weightmap.tensor"
@@ -144,79 +144,12 @@ static PyObject *cast(PyObject *module, PyObject *args)
     return finish_view(&self, status, view);
 }
 
-/* Arrays need their values aligned, which a file does not promise. */
-static wm_borrow *if_aligned(const wm_tensor *tensor, wm_borrow *borrow)
-{
-    uint32_t width = wm_dtype_block_values(wm_tensor_dtype(tensor)) == 1
-                         ? wm_dtype_block_bytes(wm_tensor_dtype(tensor))
-                         : 1;
-    if (borrow && (uintptr_t)wm_borrow_data(borrow) % width == 0) {
-        return borrow;
-    }
-    wm_borrow_release(borrow);
-    return NULL;
-}
-
-/* Gives a buffer for each tensor. With "map", those that can be are borrowed, "writable" or not.
- * The others are read in one batch, or with "must_map" are a BufferError. */
-static PyObject *load(PyObject *module, PyObject *args)
-{
-    PyObject *list;
-    PyObject *given;
-    if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &list, &PyDict_Type, &given)) {
-        return NULL;
-    }
-    call self = new_call(given);
-    size_t count = (size_t)PyList_Size(list);
-    const wm_tensor **tensors = call_memory(&self, count, sizeof(const wm_tensor *));
-    wm_borrow **borrows = call_memory(&self, count, sizeof(wm_borrow *));
-    wm_read_request *requests = call_memory(&self, count, sizeof *requests);
-    for (size_t i = 0; i < count && !PyErr_Occurred(); i++) {
-        tensors[i] = tensor_of(PyList_GetItem(list, (Py_ssize_t)i));
-    }
-    wm_read_options options = option_reading(&self);
-    uint32_t flags = option_bool(&self, "writable") ? WM_BORROW_WRITABLE : 0;
-    bool maps = option_bool(&self, "map");
-    bool must_map = option_bool(&self, "must_map");
-    wm_status status = maps && !PyErr_Occurred()
-                           ? wm_borrow_batch(tensors, count, flags, borrows, &self.error)
-                           : WM_STATUS_OK;
-
-    PyObject *buffers = status || PyErr_Occurred() ? NULL : PyList_New(0);
-    size_t unread = 0;
-    for (size_t i = 0; borrows && i < count; i++) {
-        if (!buffers) {
-            wm_borrow_release(borrows[i]);
-            continue;
-        }
-        wm_borrow *borrow = if_aligned(tensors[i], borrows[i]);
-        if (must_map && !borrow && wm_tensor_bytes(tensors[i])) {
-            PyErr_Format(PyExc_BufferError,
-                         "%s cannot be had without a copy, since it is not one aligned run of "
-                         "values in a file that can be mapped. Leave out copy=False.",
-                         wm_tensor_name(tensors[i]));
-            Py_CLEAR(buffers);
-            continue;
-        }
-        PyObject *buffer = new_buffer(module, wm_tensor_bytes(tensors[i]), borrow, flags);
-        if (buffer && !memory_of(buffer)->borrow) {
-            requests[unread++] =
-                (wm_read_request){tensors[i], memory_of(buffer)->data, memory_of(buffer)->size};
-        }
-        append(&buffers, buffer);
-    }
-    if (buffers && unread && begin_call(&self)) {
-        status = wm_read_batch(requests, unread, &options, &self.error);
-    }
-    if (!end_call(&self, status)) {
-        Py_CLEAR(buffers);
-    }
-    return buffers;
-}
-
 PyMethodDef tensor_methods[] = {
-    {"find", find, METH_VARARGS, NULL},     {"describe_tensor", describe_tensor, METH_O, NULL},
-    {"offset", offset_of, METH_O, NULL},    {"slice", slice, METH_VARARGS, NULL},
-    {"transpose", transpose, METH_O, NULL}, {"cast", cast, METH_VARARGS, NULL},
-    {"load", load, METH_VARARGS, NULL},     {0},
+    {"find", find, METH_VARARGS, NULL},
+    {"describe_tensor", describe_tensor, METH_O, NULL},
+    {"offset", offset_of, METH_O, NULL},
+    {"slice", slice, METH_VARARGS, NULL},
+    {"transpose", transpose, METH_O, NULL},
+    {"cast", cast, METH_VARARGS, NULL},
+    {0},
 };

@@ -13,8 +13,9 @@ from ._errors import (
 )
 from ._layers import Layer, Layers
 from ._model import Model, families, open
+from ._reading import iterate, read
 from ._safe_open import safe_open
-from ._tensor import Tensor, read
+from ._tensor import Tensor
 
 SafetensorError = Error
 
@@ -34,6 +35,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "families",
+    "iterate",
     "open",
     "read",
     "safe_open",

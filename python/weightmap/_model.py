@@ -27,6 +27,7 @@ def open(
     lora_scale: float | Sequence[float] = 1.0,
     root: str | None = None,
     mmap: bool = True,
+    direct: bool = False,
     threads: int | None = None,
     revision: str | None = None,
     anonymous: bool = False,
@@ -47,6 +48,7 @@ def open(
         "standard": standard,
         "root": root,
         "no_mmap": not mmap,
+        "direct": direct,
         "threads": threads,
         "revision": revision,
         "anonymous": anonymous,
@@ -130,7 +132,8 @@ class Model(Mapping[str, Tensor], Jobs):
         )
         if handle is None:
             raise MissingTensorError(f"{self.files[0]} has no tensor called {name!r}")
-        return Tensor(handle, name, (Model.__getitem__, (self, name)))
+        recipe = (Model.__getitem__, (self, name))
+        return Tensor(handle, name, recipe, self._options.get("direct", False))
 
     def __iter__(self) -> Iterator[str]:
         return iter(_core.select(self._handle, {}))

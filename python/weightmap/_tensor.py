@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,14 +15,23 @@ if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
 
-Key = TypeVar("Key")
 _CPU = (1, 0)
 
 
 class Tensor:
     """A tensor that has not been read. Indexing and casts give others, and read nothing."""
 
-    __slots__ = ("_handle", "_recipe", "dtype_name", "file", "name", "nbytes", "shape", "tied_to")
+    __slots__ = (
+        "_handle",
+        "_is_direct",
+        "_recipe",
+        "dtype_name",
+        "file",
+        "name",
+        "nbytes",
+        "shape",
+        "tied_to",
+    )
 
     name: str
     shape: tuple[int, ...]
@@ -35,10 +44,15 @@ class Tensor:
     """The name of the earlier tensor that has the very same storage."""
 
     def __init__(
-        self, handle: _core.TensorHandle, name: str, recipe: tuple[Callable[..., Tensor], Any]
+        self,
+        handle: _core.TensorHandle,
+        name: str,
+        recipe: tuple[Callable[..., Tensor], Any],
+        is_direct: bool = False,
     ) -> None:
         # The recipe makes this tensor again when it is unpickled, and keeps its inputs alive.
         self._handle, self.name, self._recipe = handle, name, recipe
+        self._is_direct = is_direct
         self.dtype_name, shape, self.nbytes, self.file, self.tied_to = _core.describe_tensor(handle)
         self.shape = tuple(shape)
 
@@ -64,7 +78,7 @@ class Tensor:
         """A cast. Reading a value that does not fit is an error, unless `saturate` clamps it."""
         name = _dtypes.name_of(dtype)
         handle = _core.cast(self._handle, {"dtype": name, "saturate": saturate})
-        return Tensor(handle, self.name, (Tensor.astype, (self, name, saturate)))
+        return Tensor(handle, self.name, (Tensor.astype, (self, name, saturate)), self._is_direct)
 
     @property
     def T(self) -> Tensor:
@@ -72,7 +86,8 @@ class Tensor:
         return self._decoded()._transposed()
 
     def _transposed(self) -> Tensor:
-        return Tensor(_core.transpose(self._handle), self.name, (Tensor._transposed, (self,)))
+        handle = _core.transpose(self._handle)
+        return Tensor(handle, self.name, (Tensor._transposed, (self,)), self._is_direct)
 
     def _decoded(self) -> Tensor:
         return self if _dtypes.is_plain(self.dtype_name) else self.astype("F32")
@@ -82,7 +97,7 @@ class Tensor:
             handle = _core.slice(self._handle, [_indexing.fields(item) for item in key])
         except ArgumentError as error:
             raise SubscriptError(*error.args) from None
-        return Tensor(handle, self.name, (Tensor._sliced, (self, key)))
+        return Tensor(handle, self.name, (Tensor._sliced, (self, key)), self._is_direct)
 
     def __getitem__(self, key: Any) -> Tensor:
         """Indexes as NumPy does. A key with arrays in it reads the rows that it needs at once."""
@@ -185,14 +200,29 @@ def _from_array(name: str, array: NDArray[Any]) -> Tensor:
     return Tensor(handle, name, (_from_array, (name, array)))
 
 
+def _load(tensors: list[Tensor], **options: Any) -> list[Any]:
+    options["as_in_file"] = any(tensor._is_direct for tensor in tensors)
+    return _core.load([tensor._handle for tensor in tensors], options)
+
+
 def to_numpy(tensors: list[Tensor], copy: bool, threads: int | None = None) -> list[NDArray[Any]]:
     decoded = [tensor._decoded() for tensor in tensors]
-    options = {"map": not copy, "threads": threads}
-    buffers = _core.load([tensor._handle for tensor in decoded], options)
+    buffers = _load(decoded, map=not copy, threads=threads)
     return [
         np.frombuffer(buffer, tensor.dtype).reshape(tensor.shape)
         for tensor, buffer in zip(decoded, buffers, strict=True)
     ]
+
+
+def _torch_form(tensor: Tensor) -> tuple[tuple[int, ...], torch.dtype]:
+    import torch
+
+    shape = tensor.shape
+    if tensor.dtype_name != "F4":
+        return shape, getattr(torch, _dtypes.array_name(tensor.dtype_name))
+    if shape[-1] % 2:
+        raise UnsupportedError(f"{tensor.name} is F4 with rows of odd length. Cast it.")
+    return (*shape[:-1], shape[-1] // 2), getattr(torch, _dtypes.PACKED_F4)
 
 
 def to_torch(
@@ -206,51 +236,24 @@ def to_torch(
     import torch
 
     device = torch.device(device)
-    if device.type != "cpu" and len(tensors) > 1:
-        # One at a time, so that the whole model is never in the host's memory.
-        return [to_torch([tensor], device, copy, threads, pack_f4)[0] for tensor in tensors]
     tensors = [t if pack_f4 and t.dtype_name == "F4" else t._decoded() for t in tensors]
-    options = {"map": not copy, "writable": True, "threads": threads}
-    buffers = _core.load([tensor._handle for tensor in tensors], options)
-    results = []
-    for tensor, buffer in zip(tensors, buffers, strict=True):
-        shape = tensor.shape
-        if tensor.dtype_name == "F4":
-            if shape[-1] % 2:
-                raise UnsupportedError(f"{tensor.name} is F4 with rows of odd length. Cast it.")
-            shape, dtype = (*shape[:-1], shape[-1] // 2), getattr(torch, _dtypes.PACKED_F4)
-        else:
-            dtype = getattr(torch, _dtypes.array_name(tensor.dtype_name))
-        if not tensor.nbytes:
-            results.append(torch.empty(shape, dtype=dtype, device=device))
-            continue
-        values = torch.frombuffer(buffer, dtype=dtype).view(shape)
-        results.append(values if device.type == "cpu" else values.to(device))
-    return results
+    forms = [_torch_form(tensor) for tensor in tensors]
+    if device.type != "cpu":
+        from ._device import send
+
+        results = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in forms]
+        send([tensor._handle for tensor in tensors], results, threads)
+        return results
+    buffers = _load(tensors, map=not copy, writable=True, threads=threads)
+    return [
+        torch.frombuffer(buffer, dtype=dtype).view(shape)
+        if tensor.nbytes
+        else torch.empty(shape, dtype=dtype, device=device)
+        for tensor, buffer, (shape, dtype) in zip(tensors, buffers, forms, strict=True)
+    ]
 
 
 def wants_torch(framework: str) -> bool:
     if framework not in ("numpy", "np", "torch", "pt", "pytorch"):
         raise ArgumentError(f"the framework is 'numpy' or 'torch', not {framework!r}")
     return framework not in ("numpy", "np")
-
-
-def read(
-    tensors: Mapping[Key, Tensor],
-    framework: str = "numpy",
-    *,
-    device: Any = "cpu",
-    copy: bool = True,
-    threads: int | None = None,
-) -> dict[Key, Any]:
-    """Reads many tensors, slices or casts in one call that keeps all threads busy.
-
-    The framework is "numpy" or "torch". Without `copy`, what can be mapped is not read.
-    """
-    listed = list(tensors.values())
-    arrays: list[Any]
-    if wants_torch(framework):
-        arrays = to_torch(listed, device, copy, threads)
-    else:
-        arrays = to_numpy(listed, copy, threads)
-    return dict(zip(tensors, arrays, strict=True))

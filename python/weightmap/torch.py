@@ -15,10 +15,10 @@ State = Mapping[str, torch.Tensor]
 
 
 def load_file(
-    filename: Path, device: Any = "cpu", *, backend: str = "mmap"
+    filename: Path, device: Any = "cpu", *, backend: str = "mmap", direct: bool = False
 ) -> dict[str, torch.Tensor]:
-    """With the backend "pread" the tensors own their memory; otherwise they map the file."""
-    with safe_open(filename, "torch", device, backend=backend) as file:
+    """On the CPU the tensors map the file, unless the backend is "pread" or the read is direct."""
+    with safe_open(filename, "torch", device, backend=backend, direct=direct) as file:
         return file.get_tensors()
 
 

@@ -5,11 +5,24 @@ import re
 import subprocess
 import sys
 
+import diffusers
 import pytest
 from peers import hub
+from peers.test_pipelines import components
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# What is run after a page's own Python.
+CHECKS = {
+    "loading.md": """
+tokens = torch.tensor([[1, 2, 3]], device=device)
+theirs = transformers.AutoModelForCausalLM.from_pretrained("./model", device_map=device)
+assert torch.equal(model(tokens).logits, theirs(tokens).logits)
+theirs = kind.from_pretrained("./pipeline", subfolder="unet").to(device)
+torch.testing.assert_close(pipeline.unet.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+"""
+}
 
 
 def blocks(page, language):
@@ -27,8 +40,10 @@ def test_the_examples_run(tmp_path, page):
         )
 
     (tmp_path / "model").symlink_to(hub.fetch(hub.SMOLLM))
+    if "./pipeline" in blocks(page, "python"):
+        diffusers.StableDiffusionPipeline(**components()).save_pretrained(tmp_path / "pipeline")
     call("sh", "-ec", blocks(page, "sh"))
-    call(sys.executable, "-c", blocks(page, "python"))
+    call(sys.executable, "-c", blocks(page, "python") + CHECKS.get(page.name, ""))
     if program := blocks(page, "c"):
         library = [ROOT / "build/libweightmap.a", "-lz", "-lm"]
         call(
