@@ -117,10 +117,12 @@ def self_timed(*command: object, gib: int = 0) -> Side:
     return measure
 
 
-def python_job(job: str, *operands: object, gib: int = 0) -> Side:
+def python_job(
+    job: str, *operands: object, gib: int = 0, threads: int = THREADS, repeated: bool = False
+) -> Side:
     """Runs a job of peers.py in a fresh interpreter. Imports are not timed."""
     script = Path(__file__).with_name("peers.py")
-    return self_timed(sys.executable, script, job, THREADS, gib, *operands)
+    return self_timed(sys.executable, script, job, threads, gib, 5 if repeated else 0, *operands)
 
 
 def scaled(side: Side, factor: float) -> Side:

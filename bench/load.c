@@ -1,6 +1,7 @@
 /* Times one load into fresh memory. Prints the seconds, the sum of its 16-bit words, and the peak.
  *
  *   bench_load raw|f32|slices SRC THREADS   through weightmap, from opening to the last byte
+ *   bench_load direct SRC THREADS           the same as raw, past the page cache
  *   bench_load pread FILE THREADS           a safetensors file's data by bare pread
  *   bench_load fill SRC THREADS             memset of as many bytes as SRC has in F32
  */
@@ -16,7 +17,8 @@
 #include "weightmap.h"
 
 enum {
-    MOST_THREADS = 64
+    MOST_THREADS = 64,
+    PAGE = 4096
 };
 
 typedef struct span {
@@ -52,10 +54,10 @@ static wm_tensor *view_of(const wm_tensor *tensor, const char *how)
     return view;
 }
 
-static wm_model *open_model(const char *path, uint32_t threads)
+static wm_model *open_model(const char *path, uint32_t flags, uint32_t threads)
 {
     wm_open_options options = {
-        .struct_size = sizeof options, .flags = WM_OPEN_DEQUANTIZE, .threads = threads};
+        .struct_size = sizeof options, .flags = WM_OPEN_DEQUANTIZE | flags, .threads = threads};
     wm_model *model;
     require(!wm_model_open(path, &options, &model, NULL));
     return model;
@@ -63,7 +65,8 @@ static wm_model *open_model(const char *path, uint32_t threads)
 
 static span load_with_weightmap(const char *path, const char *how, uint32_t threads)
 {
-    const wm_model *model = open_model(path, threads);
+    bool is_direct = strcmp(how, "direct") == 0;
+    const wm_model *model = open_model(path, is_direct ? WM_OPEN_DIRECT : 0, threads);
     size_t count = wm_model_tensor_count(model);
     wm_read_request *requests = calloc(count + 1, sizeof *requests);
     require(requests);
@@ -73,8 +76,13 @@ static span load_with_weightmap(const char *path, const char *how, uint32_t thre
         requests[i] = (wm_read_request){view, NULL, (size_t)wm_tensor_bytes(view)};
         all.size += requests[i].size;
     }
-    all.data = wm_buffer_alloc(all.size);
+    /* The tensors follow each other in the file, so all of them then lie as they do there. */
+    int64_t offset = 0;
+    require(!is_direct ||
+            (!wm_model_warning_count(model) && !wm_tensor_offset(requests->tensor, &offset, NULL)));
+    all.data = wm_buffer_alloc(all.size + PAGE);
     require(all.data);
+    all.data += offset % PAGE;
     for (size_t i = 0, at = 0; i < count; at += requests[i++].size) {
         requests[i].buffer = all.data + at;
     }
@@ -146,7 +154,7 @@ int main(int argc, char **argv)
     double start = seconds_now();
     bool fills = strcmp(argv[1], "fill") == 0;
     span all =
-        fills ? in_parallel((span){.size = (size_t)wm_model_bytes(open_model(argv[2], threads))},
+        fills ? in_parallel((span){.size = (size_t)wm_model_bytes(open_model(argv[2], 0, threads))},
                             fill_span, threads)
         : strcmp(argv[1], "pread") == 0 ? in_parallel(data_of(argv[2]), read_span, threads)
                                         : load_with_weightmap(argv[2], argv[1], threads);

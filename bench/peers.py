@@ -1,19 +1,21 @@
-"""The sides of comparisons that run in Python: peers.py JOB THREADS GIB OPERAND...
+"""The sides of comparisons that run in Python: peers.py JOB THREADS GIB REHEARSALS OPERAND...
 
-Prints the seconds that the work took, and an answer to check against ours.
+Prints the seconds that the work took the last time, and an answer to check against ours.
 """
 
+import functools
+import gc
 import importlib
 import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from harness import touch_memory
+from harness import THREADS, touch_memory
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch.utils.dlpack import from_dlpack
@@ -22,6 +24,10 @@ from torch.utils.dlpack import from_dlpack
 Answer = Callable[[], object]
 IMPORTS = {
     "weightmap_load": "weightmap.torch",
+    "weightmap_slices": "weightmap",
+    "weightmap_slices_again": "weightmap",
+    "weightmap_get_slices": "weightmap",
+    "weightmap_steps": "weightmap",
     "ztensor_load": "ztensor",
     "runai_load": "runai_model_streamer",
     "fastsafetensors_load": "fastsafetensors",
@@ -77,17 +83,45 @@ def fastsafetensors_load(package: Any, file: str) -> Answer:
         return word_sum(map(opened.get_tensor, opened.keys()))
 
 
+def share_of(name: str, shape: Sequence[int]) -> tuple[slice, ...]:
+    """That of the fourth of eight ranks, as load.c has it."""
+    by_columns = "o_proj" in name or "down_proj" in name
+    share = slice(shape[by_columns] * 3 // 8, shape[by_columns] * 4 // 8)
+    return (slice(None),) if len(shape) == 1 else (slice(None), share) if by_columns else (share,)
+
+
+def get_slices(opened: Any) -> Iterator[torch.Tensor]:
+    for name in opened.keys():  # noqa: SIM118 (it is not a dict)
+        whole = opened.get_slice(name)
+        yield whole[share_of(name, whole.get_shape())]
+
+
 def rank_slices(file: str) -> Answer:
-    """The fourth of eight ranks, as load.c has it."""
-    tensors = []
     with safe_open(file, "pt") as opened:
-        for name in opened.keys():  # noqa: SIM118 (it is not a dict)
-            whole = opened.get_slice(name)
-            shape, by_columns = whole.get_shape(), "o_proj" in name or "down_proj" in name
-            share = slice(shape[by_columns] * 3 // 8, shape[by_columns] * 4 // 8)
-            part = whole[:] if len(shape) == 1 else whole[:, share] if by_columns else whole[share]
-            tensors.append(part.clone(memory_format=torch.contiguous_format))
-    return word_sum(tensors)
+        return word_sum(t.clone(memory_format=torch.contiguous_format) for t in get_slices(opened))
+
+
+def weightmap_get_slices(package: Any, file: str) -> Answer:
+    with package.safe_open(file, "pt", backend="pread") as opened:
+        return word_sum(get_slices(opened))
+
+
+def weightmap_slices(package: Any, file: str, out: dict[str, Any] | None = None) -> Answer:
+    model = package.open(file)
+    slices = {name: whole[share_of(name, whole.shape)] for name, whole in model.items()}
+    tensors = package.read(slices, "torch", out=out)
+    if out is not None:
+        out.update(tensors)
+    return word_sum(tensors.values())
+
+
+weightmap_slices_again = functools.partial(weightmap_slices, out={})
+
+
+def weightmap_steps(package: Any, file: str, way: str) -> Answer:
+    whole = package.open(file)["w"]
+    starts = range(0, len(whole), 256)[:: -1 if way == "backwards" else 1]
+    return word_sum(whole[start : start + 256].torch() for start in starts)
 
 
 def dequantise(file: str, scheme: str) -> Answer:
@@ -160,8 +194,8 @@ def import_converter() -> None:
     importlib.import_module("transformers.models.auto.tokenization_auto")
 
 
-def main(job: str, threads: str, gib: str, *operands: str) -> None:
-    torch.set_num_threads(int(threads))
+def main(job: str, threads: str, gib: str, rehearsals: str, *operands: str) -> None:
+    torch.set_num_threads(min(int(threads), THREADS))
     os.environ["RUNAI_STREAMER_CONCURRENCY"] = threads
     if job == "llama_cpp_convert":
         import_converter()
@@ -170,6 +204,10 @@ def main(job: str, threads: str, gib: str, *operands: str) -> None:
     package = [importlib.import_module(IMPORTS[job])] if job in IMPORTS else []
     if int(gib):
         touch_memory(int(gib))
+    # Each collection would go through all that torch has imported, which is no part of the work.
+    gc.disable()
+    for _ in range(int(rehearsals)):
+        globals()[job](*package, *operands)
     start = time.perf_counter()
     answer = globals()[job](*package, *operands)
     print(time.perf_counter() - start, answer(), flush=True)

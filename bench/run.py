@@ -1,16 +1,17 @@
 """Times weightmap beside its peers: run.py [GROUP...]. The charts go to build/."""
 
 import itertools
-import json
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
+import gpu
 import quality
 import quality_chart
 import ranks
+import reading
 import results
 import servers
 import weightmap
@@ -25,15 +26,12 @@ from harness import (
     ROOT,
     THREADS,
     Comparison,
-    Sample,
     Side,
     compare,
-    output_of,
     process,
     python_job,
     scaled,
     self_timed,
-    touch_memory,
     writer,
     writing,
 )
@@ -41,10 +39,6 @@ from harness import (
 
 def tensor_count(source: Path) -> str:
     return str(len(weightmap.open(source)))
-
-
-def load(how: str, file: Path, gib: int = 3) -> Side:
-    return self_timed(HELPERS / "bench_load", how, file, THREADS, gib=gib)
 
 
 def listing() -> Iterator[Comparison]:
@@ -93,87 +87,6 @@ def listing() -> Iterator[Comparison]:
     )
 
 
-def loaders(file: Path) -> dict[str, Side]:
-    return {
-        "safetensors, `clone`": python_job("load_and_clone", file, gib=3),
-        "safetensors, `pread`": python_job("safetensors_load", file, "pread", gib=3),
-        "ztensor": python_job("ztensor_load", file, gib=3),
-        "runai-model-streamer": python_job("runai_load", file, gib=3),
-        "fastsafetensors": python_job("fastsafetensors_load", file, gib=3),
-    }
-
-
-def loading() -> Iterator[Comparison]:
-    file = workloads.llama() / "model.safetensors"
-    yield Comparison(
-        "Load 2.2 GB, warm",
-        load("raw", file),
-        loaders(file),
-        {"bare `pread`": load("pread", file)},
-        rounds=7,
-        warm=(file,),
-        headline="Load 2.2 GB into memory",
-    )
-    yield Comparison(
-        "The same, as F32",
-        load("f32", file, 5),
-        {"safetensors": python_job("load_as_f32", file, gib=5)},
-        rounds=3,
-        warm=(file,),
-    )
-    yield Comparison(
-        "One of eight ranks' slices",
-        load("slices", file, 1),
-        {"`get_slice`": python_job("rank_slices", file, gib=1)},
-        rounds=11,
-        warm=(file,),
-    )
-
-
-def cold() -> Iterator[Comparison]:
-    file = workloads.llama() / "model.safetensors"
-
-    def fio() -> Sample:
-        options = (
-            "--name=read --readonly --rw=read --direct=1 --ioengine=libaio --iodepth=32 --bs=4M"
-        )
-        # With its buffers on small pages, fio gets less than half as much from a virtual disk.
-        command = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", "fio", f"--filename={file}"]
-        touch_memory(1)
-        job = json.loads(output_of(*command, *options.split(), "--output-format=json"))
-        return Sample(file.stat().st_size / job["jobs"][0]["read"]["bw_bytes"])
-
-    yield Comparison(
-        "Load 2.2 GB, cold",
-        load("raw", file, 5),
-        loaders(file),
-        {"`fio`": fio},
-        cold=file,
-    )
-
-
-def python() -> Iterator[Comparison]:
-    timed = "start = time.perf_counter(); import weightmap; print(time.perf_counter() - start, '-')"
-    yield Comparison(
-        "`import weightmap`, after NumPy",
-        self_timed(sys.executable, "-c", f"import time, numpy; {timed}"),
-    )
-    file = workloads.llama() / "model.safetensors"
-    yield Comparison(
-        "Python's `load_file`, owned",
-        python_job("weightmap_load", file, "pread", gib=3),
-        dict(list(loaders(file).items())[:2]),
-        rounds=3,
-        warm=(file,),
-    )
-    yield Comparison(
-        "Python's `load_file`, mapped",
-        python_job("weightmap_load", file, "mmap"),
-        {"safetensors": python_job("safetensors_load", file, "mmap")},
-        rounds=3,
-    )
-
-
 def decoding() -> Iterator[Comparison]:
     def side(who: str, dtype: str) -> Side:
         return self_timed(HELPERS / "bench_ggml", LIBGGML, who, dtype)
@@ -192,9 +105,9 @@ def dequantising() -> Iterator[Comparison]:
         file = workloads.quantised() / scheme / "model.safetensors"
         yield Comparison(
             f"Dequantise {scheme.upper()} to 1 GiB",
-            load("f32", file, 2),
+            reading.load("f32", file, 2),
             {"torch": python_job("dequantise", file, scheme, gib=2)},
-            {"`memset`": load("fill", file, 2)},
+            {"`memset`": reading.load("fill", file, 2)},
             warm=(file,),
         )
 
@@ -330,6 +243,14 @@ def checking() -> Iterator[Comparison]:
         rounds=3,
         warm=(file,),
     )
+    folder = workloads.llama_downloaded()
+    yield Comparison(
+        "`verify` with a SHA-256, 2.2 GB",
+        process(PROGRAM, "verify", folder),
+        {"`openssl dgst`": process("openssl", "dgst", "-sha256", folder / "model.safetensors")},
+        rounds=3,
+        warm=(folder,),
+    )
 
 
 def remote() -> Iterator[Comparison]:
@@ -359,9 +280,10 @@ def remote() -> Iterator[Comparison]:
 
 ALL = [
     listing,
-    loading,
-    cold,
-    python,
+    reading.loading,
+    reading.cold,
+    reading.python,
+    reading.layouts,
     decoding,
     dequantising,
     converting,
@@ -371,6 +293,7 @@ ALL = [
     ranks.joining,
     checking,
     remote,
+    gpu.gpu,
 ]
 GROUPS = {group.__name__: group for group in ALL}
 

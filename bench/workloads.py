@@ -1,6 +1,8 @@
 """Generates the models that the benchmarks use. Each is made once, and kept under build/."""
 
 import functools
+import hashlib
+import itertools
 import json
 import math
 import shutil
@@ -138,6 +140,38 @@ def quantised(folder: Path) -> None:
 
 
 @workload
+def large_layers(folder: Path) -> None:
+    """In each scheme, one layer of 28672 x 8192, and one with a quarter of those outputs."""
+    torch.manual_seed(0)
+    for scheme, outputs in itertools.product(["gptq", "awq"], [7168, 28672]):
+        shape = (8192, outputs // 8) if scheme == "awq" else (1024, outputs)
+        tensors = {
+            "w.qweight": torch.randint(-(2**31), 2**31, shape, dtype=torch.int32),
+            "w.qzeros": torch.randint(-(2**31), 2**31, (64, outputs // 8), dtype=torch.int32),
+            "w.scales": torch.rand(64, outputs).half(),
+        }
+        place = folder / f"{scheme}-{outputs}"
+        place.mkdir()
+        save_file(tensors, place / "model.safetensors")
+        settings = {"quant_method": scheme, "bits": 4, "group_size": 128}
+        (place / "config.json").write_text(json.dumps({"quantization_config": settings}))
+
+
+@workload
+def transposed(folder: Path) -> None:
+    """The same F16 values of 4096 x 128256, stored by rows and by columns."""
+    values = np.random.default_rng(0).integers(0, 0x3C00, (4096, 128256), "u2").view("f2")
+    torch.save({"w": torch.from_numpy(values)}, folder / "rows.pt")
+    torch.save({"w": torch.from_numpy(values).T.contiguous().T}, folder / "columns.pt")
+
+
+@workload
+def deflated(folder: Path) -> None:
+    values = np.random.default_rng(0).integers(0, 256, (32768, 1024)).astype("f4")
+    np.savez_compressed(folder / "model.npz", w=values)
+
+
+@workload
 def llama(folder: Path) -> None:
     """TinyLlama's tensors, 2.2 GB of random BF16."""
     shapes = {"model.embed_tokens": [32000, 2048], "model.norm": [2048], "lm_head": [32000, 2048]}
@@ -175,6 +209,17 @@ def write_llama_config(folder: Path, layers: int) -> None:
     splitter = {"type": "ByteLevel", "add_prefix_space": False}
     model = {"vocab": {f"t{i}": i for i in range(32000)}, "merges": ["t 1"]}
     (folder / "tokenizer.json").write_text(json.dumps({"pre_tokenizer": splitter, "model": model}))
+
+
+@workload
+def llama_downloaded(folder: Path) -> None:
+    """With the digest that the Hub's client leaves beside a download."""
+    (folder / "model.safetensors").hardlink_to(llama() / "model.safetensors")
+    with (folder / "model.safetensors").open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    notes = folder / ".cache/huggingface/download"
+    notes.mkdir(parents=True)
+    (notes / "model.safetensors.metadata").write_text(f"{'0' * 40}\n{digest}\n0\n")
 
 
 @workload
