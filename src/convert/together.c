@@ -146,7 +146,7 @@ static wm_status add_batch(batch *next)
                                {WM_SLICE_RANGE, first, first + next->count, 1}};
     const wm_guide *guide;
     wm_tensor *rows;
-    TRY(wm_make_slice(&self->arena, source, slices + 3 - source->rank, source->rank - 1U, &rows,
+    TRY(wm_make_slice(&self->arena, source, slices + (3 - source->rank), source->rank - 1U, &rows,
                       self->error));
     TRY(hold_in_memory(self, rows, next->received != 0, &rows));
     TRY(guide_for(self, position, matrix, &guide));
@@ -155,7 +155,7 @@ static wm_status add_batch(batch *next)
         wm_tensor *part;
         /* The copy has the values and not the codes, so those are read again. */
         if (whole->flags & WM_TENSOR_REPACKED) {
-            TRY(wm_make_slice(&self->arena, whole, slices + 3 - source->rank, source->rank - 1U,
+            TRY(wm_make_slice(&self->arena, whole, slices + (3 - source->rank), source->rank - 1U,
                               &part, self->error));
         } else {
             TRY(wm_encode_tensor(self->jobs[job], &self->arena, rows, whole->dtype, guide, &part));

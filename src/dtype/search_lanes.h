@@ -240,13 +240,15 @@ static void round_run(const fitting *self, lanes *x, lanes *carried)
 
 /* ---- Blocks ---- */
 
-/* Stores each row's value as a half at that place in its block, and gives what was stored. */
+/* Stores each row's value as a half at that place in its block, and gives what was stored. The
+ * lanes beyond the rows get zero. */
 static lanes store_halves(const wm_search *search, uint8_t *place, lanes values, bool *fits)
 {
     float each[LANES];
     put(each, values);
-    for (size_t row = 0; row < search->row_count; row++) {
-        each[row] = store_half(place + row * search->out_stride, each[row], fits);
+    for (size_t row = 0; row < LANES; row++) {
+        bool is_used = row < search->row_count;
+        each[row] = is_used ? store_half(place + row * search->out_stride, each[row], fits) : 0;
     }
     return get(each);
 }
