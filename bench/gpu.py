@@ -4,6 +4,7 @@ The group needs a torch with CUDA, and the packages of gpu-requirements.txt.
 """
 
 import contextlib
+import functools
 import gc
 import importlib
 import sys
@@ -49,7 +50,7 @@ def streamed(package: Any, file: str, device: str) -> Tensors:
 
 LOADERS: dict[str, tuple[str, Callable[[Any, str, str], Tensors]]] = {
     "weightmap": ("weightmap.torch", ours),
-    "weightmap, direct": ("weightmap.torch", lambda *given: ours(*given, direct=True)),
+    "weightmap, direct": ("weightmap.torch", functools.partial(ours, direct=True)),
     "safetensors": (
         "safetensors.torch",
         lambda st, *given: st.load_file(*given).values(),

@@ -18,8 +18,10 @@ import torch.distributed.checkpoint as dcp
 import workloads
 from harness import OUTPUT, PROGRAM, Comparison, output_of, self_timed, writer, writing
 from safetensors.torch import load_file
+from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
-from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Shard
 
 RANKS = 4
 
@@ -36,7 +38,7 @@ class SparseFile(io.FileIO):
 
 
 @contextmanager
-def sparse_stream(path: Path, mode: str) -> Iterator[io.IOBase]:
+def sparse_stream(path: Path, mode: str) -> Iterator[Any]:
     with SparseFile(path, mode) if str(path).endswith(".distcp") else open(path, mode) as file:
         yield file
 
@@ -51,8 +53,7 @@ def read_weights(model: Path, is_hole: bool) -> dict[str, torch.Tensor]:
 def save_rank(rank: int, meeting: str, model: Path, folder: Path, is_hole: bool) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    store = dist.FileStore(f"{meeting}/store", RANKS)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS)
+    dist.init_process_group("gloo", f"file://{meeting}/store", rank=rank, world_size=RANKS)
     mesh = init_device_mesh("cpu", (RANKS,))
     zeros: dict[torch.Size, torch.Tensor] = {}
     state = {}
@@ -61,7 +62,7 @@ def save_rank(rank: int, meeting: str, model: Path, folder: Path, is_hole: bool)
         if is_hole:
             part = zeros.setdefault(part.shape, part.contiguous())
         state[name] = DTensor.from_local(part, mesh, [Shard(0)])
-    storage: Any = dcp.FileSystemWriter(folder, sync_files=False)
+    storage: Any = FileSystemWriter(folder, sync_files=False)
     if is_hole:
         storage.fs.create_stream = sparse_stream
     dcp.save(state, storage_writer=storage)  # type: ignore[attr-defined,unused-ignore]

@@ -9,6 +9,7 @@ import shutil
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -300,8 +301,9 @@ def large_vocabulary(folder: Path) -> None:
 def save_random(folder: Path, kind: str, **settings: object) -> None:
     """As transformers saves it, in BF16, with GPT-2's tokenizer."""
     config = transformers.AutoConfig.for_model(kind, vocab_size=50304, **settings)
+    loader: Any = transformers.AutoModelForCausalLM
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        model = loader.from_config(config, dtype=torch.bfloat16)
     torch.manual_seed(0)
     for weight in model.to_empty(device="cpu").parameters():
         weight.data.copy_(torch.randn(weight.shape) / 50)

@@ -133,7 +133,7 @@ class Model(Mapping[str, Tensor], Jobs):
         if handle is None:
             raise MissingTensorError(f"{self.files[0]} has no tensor called {name!r}")
         recipe = (Model.__getitem__, (self, name))
-        return Tensor(handle, name, recipe, self._options.get("direct", False))
+        return Tensor(handle, name, recipe, bool(self._options.get("direct")))
 
     def __iter__(self) -> Iterator[str]:
         return iter(_core.select(self._handle, {}))

@@ -36,6 +36,7 @@ typedef struct rough_store {
     atomic_uint_least64_t furthest; /* the end of the furthest read */
     uint64_t failing_read;          /* counted from 1; 0 for none */
     uint64_t delay_nanoseconds;
+    uint64_t gap; /* of the sources that it opens */
     atomic_int under_way;
     atomic_bool overlapped; /* two reads were under way at once */
 } rough_store;

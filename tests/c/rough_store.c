@@ -39,6 +39,7 @@ static wm_status open_roughly(const wm_store *store, wm_arena *arena, const char
     TRY(wm_file_source(arena, path, &self->file, problem));
     self->source = (wm_source){.type = &type, .name = self->file->name, .size = self->file->size};
     self->store = (rough_store *)store;
+    self->source.gap = self->store->gap;
     *source = &self->source;
     return WM_STATUS_OK;
 }
