@@ -141,6 +141,8 @@ def rounding_of(model, **choices):
         disable_model_free=True,
         low_cpu_mem_usage=False,
         device_map="cpu",
+        # Otherwise the values depend on whether the processor has BF16.
+        amp=False,
         **choices,
     )
 

@@ -157,7 +157,9 @@ def test_a_dry_run_describes_the_whole_model(model):
     output = model.with_name("m.gguf")
     report = query("convert", model, "-o", output, "--quant=bf16", "--dry-run")
     assert report["total_bytes"] / 2e9 == pytest.approx(billions, abs=1)
-    assert all("left out" in warning for warning in report["warnings"]), report["warnings"]
+    # The tokenizer is a stand-in, and not the family's own.
+    said = [warning for warning in report["warnings"] if "tokenizer.json" not in warning]
+    assert all("left out" in warning for warning in said), said
     assert not output.exists()
 
 
