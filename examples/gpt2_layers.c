@@ -166,7 +166,7 @@ static float *read_input(const wm_model *model, bool has_ids, size_t context)
         free(token);
         free(place);
     }
-    tokens = count / width;
+    tokens = count ? count / width : 0;
     return x;
 }
 

@@ -123,7 +123,7 @@ static wm_status find_parameter(const wm_adapter *self, const path *module, cons
         const char *name =
             wm_arena_format(self->catalog->arena, "%s.%s", module->name.text, last ? last : "");
         TRY_ALLOC(name, self->error);
-        if (!ends_in(name, target)) {
+        if (!last || !ends_in(name, target)) {
             continue;
         }
         const char **place = &found[!strstr(last, "down") && !strstr(last, "output")];

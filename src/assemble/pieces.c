@@ -194,7 +194,7 @@ static wm_status join_group(joining *self, group *parts)
 {
     wm_arena *arena = self->catalog->arena;
     const wm_piece *first = parts->pieces.items[0];
-    int64_t shape[WM_RANK_MAX];
+    int64_t shape[WM_RANK_MAX] = {0};
     uint64_t present;
     uint64_t values;
     TRY(find_shape(self, parts, shape));

@@ -129,7 +129,7 @@ static wm_status cut_each(joining *self, const wm_zero_parameters *parameters, t
 {
     for (size_t i = 0; i < parameters->count; i++) {
         const wm_zero_parameter *parameter = &parameters->items[i];
-        uint64_t share = wm_divide_up(parameter->values, self->ranks);
+        uint64_t share = wm_divide_up(parameter->values, wm_max(self->ranks, 1));
         uint64_t left = parameter->values;
         const wm_tensor *like = tapes[0].vectors[wm_min(i, tapes[0].count - 1)];
         for (size_t rank = 0; rank < self->ranks; rank++) {

@@ -232,7 +232,7 @@ static wm_status record_origin(const reading *self)
     uint64_t chunks = wm_value_uint(wm_value_find(&metadata, "imatrix.chunk_count"));
     const wm_member keys[] = {
         {"quantize.imatrix.file", wm_string_value(wm_text_of(wm_path_name(self->name)))},
-        {"quantize.imatrix.dataset", wm_value_string(first) ? *first : (wm_value){0}},
+        {"quantize.imatrix.dataset", first && wm_value_string(first) ? *first : (wm_value){0}},
         {"quantize.imatrix.entries_count",
          wm_typed(wm_uint_value(self->entry_count), WM_DTYPE_U32)},
         {"quantize.imatrix.chunks_count", wm_typed(wm_uint_value(chunks), WM_DTYPE_U32)},

@@ -6,7 +6,7 @@
 /* `gates` is as wide as the signal, or empty. */
 static void apply_gates(wm_signal signal, wm_signal gates)
 {
-    for (size_t i = 0; i < gates.width; i++) {
+    for (size_t i = 0; gates.channels && i < gates.width; i++) {
         for (size_t t = 0; t < WM_BATCH; t++) {
             signal.channels[i][t] *= gates.channels[i][t];
         }

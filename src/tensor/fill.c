@@ -298,7 +298,7 @@ static wm_status fill_computed(const wm_tensor *tensor, const wm_region *region,
         return fill_halves(tensor, region, cut, &cover, worker);
     }
     if (in_place) {
-        if (tensor->kind->takes_row_stride) {
+        if (region->rank == 2 && tensor->kind->takes_row_stride) {
             cover.axes[0].stride = region->axes[0].stride;
         }
         return tensor->kind->fill(tensor, &cover, worker);

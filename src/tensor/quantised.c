@@ -49,7 +49,7 @@ static wm_status read_weights(const wm_tensor *importance, int64_t matrix, wm_co
         *unit += (double)value / (double)count;
     }
     for (size_t i = 0; i < count; i++) {
-        double weight = *unit > 0 ? (double)wm_load_float(values + 4 * i) / *unit : 1;
+        double weight = values && *unit > 0 ? (double)wm_load_float(values + 4 * i) / *unit : 1;
         columns[i] = (wm_column){.weight = (float)(weight + 1e-7)};
     }
     return WM_STATUS_OK;
