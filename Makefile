@@ -10,6 +10,12 @@ TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3-dev python3-venv ca-certificates l
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
 CLANG_PACKAGES = $(TEST_PACKAGES) clang libclang-rt-dev llvm
 PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config dpkg-dev file
+LINT_PACKAGES = git clang-format clang-tidy gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+CROSS_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-s390x-linux-gnu \
+	libc6-dev-s390x-cross gcc-i686-linux-gnu libc6-dev-i386-cross
+# These tests are about what is in a file, and ask nothing of the system. NOT_UNDER_WINE= runs them.
+NOT_UNDER_WINE ?= card choosing_types config ggml heads model_settings pickle pickled_values \
+	projectors quantised repacking schemes shortening tokenizers translating typing way_back
 # What runs under qemu. EMULATED=tests/cli takes some minutes more.
 EMULATED ?= tests/cli/test_corpus.py tests/cli/test_round_trips.py
 
@@ -21,7 +27,7 @@ build = cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) $(2) && cmake --bu
 install_wheel = $(1)/bin/python -m pip install -q --no-deps --force-reinstall build-wheel/dist/*.whl
 
 .PHONY: all demo test test-peers test-windows test-cross test-aarch64 test-s390x test-i686
-.PHONY: test-sanitized test-threads fuzz abi lint bench clean tools wheel fetch-peers peers
+.PHONY: test-sanitized test-threads fuzz abi lint bench clean tools wheel fetch-peers peers packages
 
 all:
 	$(call build,build)
@@ -30,6 +36,11 @@ demo:
 	@scripts/need $(BUILD_PACKAGES)
 	@$(MAKE) all
 	build/weightmap layers examples/tiny-moe
+
+# What all the targets of .ci/run would install, at once.
+packages:
+	@scripts/need $(CLANG_PACKAGES) $(WINDOWS_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES) \
+		$(CROSS_PACKAGES) abigail-tools
 
 tools:
 	@scripts/need $(TEST_PACKAGES)
@@ -65,7 +76,8 @@ test-windows: .venv/ready
 	@scripts/need $(WINDOWS_PACKAGES)
 	$(call build,build-win,-DWEIGHTMAP_TESTS=ON --toolchain cmake/mingw-w64.cmake)
 	scripts/with-wine $(CTEST) build-win
-	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) tests/cli
+	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) tests/cli \
+		$(NOT_UNDER_WINE:%=--ignore=tests/cli/test_%.py)
 
 test-cross: test-aarch64 test-s390x test-i686
 
@@ -118,8 +130,7 @@ abi:
 	scripts/check-abi
 
 lint: tools peers
-	@scripts/need git clang-format clang-tidy $(WINDOWS_PACKAGES)
-	@scripts/need gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+	@scripts/need $(LINT_PACKAGES) $(WINDOWS_PACKAGES)
 	.venv/bin/python -m pip install -q ruff
 	scripts/lint $(PEERS)
 
