@@ -322,7 +322,7 @@ def dense(folder: Path) -> None:
 @workload
 def experts(folder: Path) -> None:
     sizes = {"num_hidden_layers": 5, "num_experts": 32, "moe_intermediate_size": 768}
-    save_random(folder, "qwen3_moe", **sizes, **HEADS)
+    save_random(folder, "qwen3_moe", norm_topk_prob=True, **sizes, **HEADS)
 
 
 @workload
