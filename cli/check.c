@@ -37,17 +37,15 @@ static bool is_finding(const wm_value *findings, const char *message)
     return false;
 }
 
-static void run_verify(const arguments *args)
+/* `model` is NULL for references. */
+static void print_findings(const arguments *args, const wm_report *report, const wm_model *model,
+                           const char *scope)
 {
-    /* What is missing or out of form is then a finding, and the rest is still checked. */
-    const wm_model *model =
-        open_quietly(args, args->operands.items[0], WM_OPEN_PARTIAL, WM_OPEN_STRICT);
-    const wm_report *report = scan(args, model, wm_model_verify);
     const wm_value *result = wm_report_value(report);
     const wm_value *findings = wm_value_find(result, "findings");
     const wm_value *notes = wm_value_find(result, "notes");
     bool is_sound = finding_unless(report, "ok");
-    if (report_as_json(args, report, model, NULL)) {
+    if (report_as_json(args, report, &model, model != NULL)) {
         return;
     }
     for (size_t i = 0; i < wm_model_warning_count(model) && i < MOST_NOTES; i++) {
@@ -65,20 +63,54 @@ static void run_verify(const arguments *args)
     for (size_t i = 0; i < wm_value_count(findings); i++) {
         put_format("finding: %s\n", printable(text_in(item_of(findings, i), "message")));
     }
-    put_verdict(
-        is_sound,
-        format_string("%s in %s, %s and %s.",
-                      is_sound ? "No findings" : counted(wm_value_count(findings), "finding"),
-                      counted(number_in(result, "tensor_count"), "tensor"),
-                      counted(number_in(result, "crc_count"), "CRC"),
-                      counted(number_in(result, "sha256_count"), "SHA-256 digest")));
+    const char *count = is_sound ? "No findings" : counted(wm_value_count(findings), "finding");
+    put_verdict(is_sound, format_string("%s in %s.", count, scope));
+}
+
+/* False if the operand is not a file of references. */
+static bool verify_references(const arguments *args, const wm_open_options *options)
+{
+    wm_report *report;
+    wm_error error;
+    wm_status status = wm_verify_references(args->operands.items[0], options, &report, &error);
+    if (status == WM_ERR_ARGUMENT) {
+        return false;
+    }
+    require(status, &error);
+    if (args->operands.count > 1) {
+        die(EXIT_USAGE, "references are checked by the file, so leave out the globs");
+    }
+    uint64_t count = number_in(wm_report_value(report), "source_count");
+    print_findings(args, report, NULL, counted(count, "referenced file"));
+    return true;
+}
+
+static void run_verify(const arguments *args)
+{
+    /* What is missing or out of form is then a finding, and the rest is still checked. */
+    wm_open_options options = open_options(args, args->operands.items[0]);
+    options.flags = (options.flags | WM_OPEN_PARTIAL) & ~(uint32_t)WM_OPEN_STRICT;
+    wm_model *model;
+    wm_error error;
+    wm_status status = wm_model_open(args->operands.items[0], &options, &model, &error);
+    if ((status == WM_ERR_FORMAT || status == WM_ERR_LIMIT) && verify_references(args, &options)) {
+        return;
+    }
+    require(status, &error);
+    const wm_report *report = scan(args, model, wm_model_verify);
+    const wm_value *result = wm_report_value(report);
+    print_findings(args, report, model,
+                   format_string("%s, %s and %s",
+                                 counted(number_in(result, "tensor_count"), "tensor"),
+                                 counted(number_in(result, "crc_count"), "CRC"),
+                                 counted(number_in(result, "sha256_count"), "SHA-256 digest")));
 }
 
 static void run_stats(const arguments *args)
 {
     const wm_model *model = open_model(args, args->operands.items[0]);
     const wm_report *report = scan(args, model, wm_model_stats);
-    if (report_as_json(args, report, model, NULL)) {
+    if (report_as_json(args, report, &model, 1)) {
         return;
     }
     const wm_value *tensors = wm_value_find(wm_report_value(report), "tensors");
@@ -97,7 +129,7 @@ static void run_hash(const arguments *args)
 {
     const wm_model *model = open_model(args, args->operands.items[0]);
     const wm_report *report = scan(args, model, wm_model_hash);
-    if (report_as_json(args, report, model, NULL)) {
+    if (report_as_json(args, report, &model, 1)) {
         return;
     }
     const wm_value *result = wm_report_value(report);
@@ -114,7 +146,7 @@ const command verify_command = {
     .name = "verify",
     .operands = "SRC [GLOB...]",
     .summary = "Check the format, the checksums and the values",
-    .examples = "./model\nhf://owner/name --json\n",
+    .examples = "./model\nhf://owner/name --json\nreferences.json\n",
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .run = run_verify,

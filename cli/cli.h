@@ -152,10 +152,9 @@ const char *suggestion_words(const suggestion *self, const char *prefix);
 
 /* ---- model.c ---- */
 
-/* Opens a model with the common options, and with some flags forced on and off. */
-wm_model *open_quietly(const arguments *args, const char *location, uint32_t on, uint32_t off);
-
-/* Forces no flag, and prints the model's warnings. */
+/* What the common options ask of the model at one of the operands. */
+wm_open_options open_options(const arguments *args, const char *location);
+/* Opens it with those, and prints its warnings. */
 wm_model *open_model(const arguments *args, const char *location);
 /* A member whose value is the list of strings that `item` gives. */
 void json_model_strings(const char *key, const wm_model *model,
@@ -180,12 +179,12 @@ bool finding_unless(const wm_report *report, const char *key);
 /* A line for each file that a job has replaced or removed, or would. */
 void print_losses(const wm_value *result);
 void print_warnings(const wm_report *report);
-/* The items of a list of the models' warnings and a job's. Any argument may be NULL. */
-void json_all_warnings(const wm_value *own, const wm_model *first, const wm_model *second);
+/* The items of a list of the models' warnings and a job's. `own` may be NULL. */
+void json_all_warnings(const wm_value *own, const wm_model *const *models, size_t count);
 /* Prints the report's warnings. With --json it prints the report too, with the warnings of the
- * models added, and is then true. `second` may be NULL. */
-bool report_as_json(const arguments *args, const wm_report *report, const wm_model *first,
-                    const wm_model *second);
+ * models added, and is then true. */
+bool report_as_json(const arguments *args, const wm_report *report, const wm_model *const *models,
+                    size_t count);
 
 /* ---- convert.c ---- */
 

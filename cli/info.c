@@ -84,7 +84,7 @@ static void print_json(const summary *self)
     put(", ");
     json_model_strings("foreign_globals", model, wm_model_global);
     put(", \"warnings\": [");
-    json_all_warnings(self->config_warnings, model, NULL);
+    json_all_warnings(self->config_warnings, &model, 1);
     put("]}\n");
 }
 

@@ -68,7 +68,7 @@ static void show_notice(void *context, const char *message)
     warn("%s", message);
 }
 
-wm_model *open_quietly(const arguments *args, const char *location, uint32_t on, uint32_t off)
+wm_open_options open_options(const arguments *args, const char *location)
 {
     wm_open_options options = {.struct_size = sizeof options,
                                .threads = (uint32_t)option_number(args, "threads", 1024)};
@@ -78,20 +78,20 @@ wm_model *open_quietly(const arguments *args, const char *location, uint32_t on,
     options.attempts = (uint32_t)option_number(args, "attempts", 1000);
     options.notice = show_notice;
     options.limits = parse_limits(args, &options.limit_count);
-    /* In a comparison, adapters are for the first model. */
+    /* Among several, adapters are for the first model. */
     if (location == args->operands.items[0]) {
         parse_adapters(args, &options);
     }
-    options.flags = (option_flags(args, open_flags) | WM_OPEN_COMMAND_LINE_WORDING | on) & ~off;
-    wm_model *model;
-    wm_error error;
-    require(wm_model_open(location, &options, &model, &error), &error);
-    return model;
+    options.flags = option_flags(args, open_flags) | WM_OPEN_COMMAND_LINE_WORDING;
+    return options;
 }
 
 wm_model *open_model(const arguments *args, const char *location)
 {
-    wm_model *model = open_quietly(args, location, 0, 0);
+    wm_open_options options = open_options(args, location);
+    wm_model *model;
+    wm_error error;
+    require(wm_model_open(location, &options, &model, &error), &error);
     size_t count = wm_model_warning_count(model);
     for (size_t i = 0; i < count && i < MOST_WARNINGS; i++) {
         warn("%s", wm_model_warning(model, i));

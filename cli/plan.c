@@ -85,7 +85,7 @@ static void run_plan(const arguments *args)
     wm_error error;
     require(wm_model_plan(model, &options, &report, &error), &error);
     finding_unless(report, "fits");
-    if (!report_as_json(args, report, model, NULL)) {
+    if (!report_as_json(args, report, &model, 1)) {
         print_plan(wm_report_value(report));
         print_losses(wm_report_value(report));
     }
@@ -107,7 +107,7 @@ static void run_split(const arguments *args)
     wm_error error;
     end_progress(&bar, wm_model_split(model, to.path, &plan, &options, &report, &error), &error);
     bool fits = finding_unless(report, "fits");
-    if (report_as_json(args, report, model, NULL)) {
+    if (report_as_json(args, report, &model, 1)) {
         return;
     }
     print_plan(wm_report_value(report));
@@ -130,7 +130,7 @@ static void run_report(const arguments *args)
         print_warnings(plan);
     }
     require(wm_model_write_page(model, plan, &to, &report, &error), &error);
-    if (!report_as_json(args, report, model, NULL)) {
+    if (!report_as_json(args, report, &model, 1)) {
         print_losses(wm_report_value(report));
         put_format("wrote %s (%s)\n", printable(to.path),
                    size_words(number_in(wm_report_value(report), "size_bytes")));

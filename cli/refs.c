@@ -1,16 +1,49 @@
 /* weightmap refs: the model's files as a virtual Zarr dataset. */
+#include <string.h>
+
 #include "cli.h"
 #include "print.h"
+
+static uint32_t stacking_flags(const arguments *args)
+{
+    string_list given = option_values(args, "stack");
+    uint32_t flags = 0;
+    for (size_t i = 0; i < given.count; i++) {
+        if (strcmp(given.items[i], "layers") == 0) {
+            flags |= WM_REFERENCES_STACK_LAYERS;
+        } else if (strcmp(given.items[i], "step") == 0) {
+            flags |= WM_REFERENCES_STACK_STEPS;
+        } else {
+            die(EXIT_USAGE, "--stack takes 'layers' or 'step', not '%s'. For both, give it twice.",
+                given.items[i]);
+        }
+    }
+    return flags;
+}
+
+static bool has_narrow_floats(const wm_model *model)
+{
+    bool found = false;
+    for (size_t i = 0; !found && i < wm_model_tensor_count(model); i++) {
+        const char *dtype = wm_tensor_dtype_name(wm_model_tensor(model, i));
+        found = strcmp(dtype, "BF16") == 0 || strncmp(dtype, "F8_", 3) == 0;
+    }
+    return found;
+}
 
 static void run(const arguments *args)
 {
     static const flag_option flags[] = {
-        {"nested", WM_REFERENCES_NESTED}, {"as-unsigned", WM_REFERENCES_UNSIGNED}, {0}};
+        {"nested", WM_REFERENCES_NESTED},
+        {"as-unsigned", WM_REFERENCES_UNSIGNED},
+        {"shared-dims", WM_REFERENCES_SHARED_DIMENSIONS},
+        {0},
+    };
     wm_destination to = option_destination(args, "output", true);
     string_list drop = option_values(args, "drop");
     wm_reference_options options = {
         .struct_size = sizeof options,
-        .flags = option_flags(args, flags),
+        .flags = option_flags(args, flags) | stacking_flags(args),
         .zarr_format = (uint32_t)option_number(args, "zarr-format", 3),
         .chunk_bytes = option_size(args, "chunk-size"),
         .base_url = option_value(args, "base-url"),
@@ -18,16 +51,26 @@ static void run(const arguments *args)
         .drop_count = drop.count,
     };
     options.dimensions = option_pairs(args, "dims", &options.dimension_count);
-    const wm_model *model = open_model(args, args->operands.items[0]);
+    size_t count = args->operands.count;
+    const wm_model **models = allocate(count, sizeof(const wm_model *));
+    for (size_t i = 0; i < count; i++) {
+        models[i] = open_model(args, args->operands.items[i]);
+    }
+    options.others = models + 1;
+    options.other_count = count - 1;
     wm_report *report;
     wm_error error;
-    require(wm_model_write_references(model, &to, &options, &report, &error), &error);
+    require(wm_model_write_references(models[0], &to, &options, &report, &error), &error);
     const wm_value *result = wm_report_value(report);
-    if (!report_as_json(args, report, model, NULL)) {
-        print_losses(result);
-        put_format("wrote %s: %s in %s\n", printable(to.path),
-                   counted(number_in(result, "array_count"), "array"),
-                   counted(number_in(result, "chunk_count"), "chunk"));
+    if (report_as_json(args, report, models, count)) {
+        return;
+    }
+    print_losses(result);
+    put_format("wrote %s: %s in %s\n", printable(to.path),
+               counted(number_in(result, "array_count"), "array"),
+               counted(number_in(result, "chunk_count"), "chunk"));
+    if (!(options.flags & WM_REFERENCES_UNSIGNED) && has_narrow_floats(models[0])) {
+        put("note: BF16 and FP8 arrays need weightmap's Python package, and a cast before a sum\n");
     }
 }
 
@@ -37,6 +80,8 @@ static const option options[] = {
     {"chunk-size", "SIZE", "cut tensors into chunks of about this size (default: 8MiB)", 0},
     {"base-url", "URL", "where readers will find the model's folder", 0},
     {"nested", NULL, "make a group for each dot in a name", 0},
+    {"stack", "layers|step", "one array for all layers, or for all the SRCs; can be repeated", 0},
+    {"shared-dims", NULL, "name dimensions by what they run over, such as hidden and token", 0},
     {"dims", "GLOB=A,B", "name the dimensions of the tensors that match; can be repeated", 0},
     {"drop", "GLOB", "leave out the tensors that match; can be repeated", 0},
     {"as-unsigned", NULL, "show BF16 and FP8 as unsigned integers, which any reader knows", 0},
@@ -46,12 +91,13 @@ static const option options[] = {
 
 const command refs_command = {
     .name = "refs",
-    .operands = "SRC -o F.json",
+    .operands = "SRC... -o F.json",
     .summary = "Write references that make the model a virtual Zarr dataset",
     .examples = "./model -o model.json\n./model -o model.json --base-url https://example.com/model "
-                "--dims '*embed*=token,width'\n",
+                "--dims '*embed*=token,width'\n"
+                "run/checkpoint-* -o run.json --stack step --stack layers --shared-dims\n",
     .least_operands = 1,
-    .most_operands = 1,
+    .most_operands = SIZE_MAX,
     .options = options,
     .run = run,
 };

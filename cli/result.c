@@ -55,11 +55,10 @@ void print_warnings(const wm_report *report)
     }
 }
 
-void json_all_warnings(const wm_value *own, const wm_model *first, const wm_model *second)
+void json_all_warnings(const wm_value *own, const wm_model *const *models, size_t count)
 {
-    const wm_model *models[] = {first, second};
     size_t written = 0;
-    for (size_t m = 0; m < COUNT_OF(models) && models[m]; m++) {
+    for (size_t m = 0; m < count; m++) {
         for (size_t i = 0; i < wm_model_warning_count(models[m]); i++) {
             put(written++ ? ", " : "");
             json_string(wm_model_warning(models[m], i));
@@ -71,8 +70,8 @@ void json_all_warnings(const wm_value *own, const wm_model *first, const wm_mode
     }
 }
 
-bool report_as_json(const arguments *args, const wm_report *report, const wm_model *first,
-                    const wm_model *second)
+bool report_as_json(const arguments *args, const wm_report *report, const wm_model *const *models,
+                    size_t count)
 {
     const wm_value *result = wm_report_value(report);
     const wm_value *warnings = wm_value_find(result, "warnings");
@@ -91,7 +90,7 @@ bool report_as_json(const arguments *args, const wm_report *report, const wm_mod
         put(",\n");
     }
     put("\"warnings\": [");
-    json_all_warnings(warnings, first, second);
+    json_all_warnings(warnings, models, count);
     put("]}\n");
     return true;
 }

@@ -40,6 +40,7 @@ TARGETS = [
     "schemes",
     "sidecars",
     "imatrix",
+    "references",
     *DISTRIBUTED,
 ]
 MARKS = [
@@ -67,6 +68,8 @@ SIDECARS = [
 def target_of(name: str, content: bytes) -> str | None:
     if content in SIDECARS:
         return "sidecars"
+    if name == "references":
+        return name
     if name == "quantised":
         return "schemes"
     if name.startswith("adapter_"):
@@ -86,6 +89,8 @@ def target_of(name: str, content: bytes) -> str | None:
 
 def seeds() -> Iterator[tuple[str, bytes]]:
     yield from (("", content) for content in SIDECARS)
+    source = b'{"size": 9, "url": "a", "etag": "b", "xxh64": "%016d", "ranges": [[0, 9]]}' % 0
+    yield "references", b'{"version": 1, "refs": {"a/c": ["a", 8, 1]}, "sources": [%b]}' % source
     yield "model_index.json", b'{"unet": ["a", "MultiNet"], "text_encoder": ["b", "Encoder"]}'
     for case in sorted((ROOT / "tests/corpus/quantised").iterdir()):
         parts = [(case / name).read_bytes() for name in ["config.json", "model.safetensors"]]

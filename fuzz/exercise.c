@@ -7,6 +7,7 @@
 #include "mix/importance.h"
 #include "syntax/json.h"
 #include "syntax/json_write.h"
+#include "zarr/sources.h"
 
 /* Small files can describe huge tensors, which would only make the search slow. */
 enum {
@@ -116,6 +117,11 @@ static void run_other_jobs(const wm_model *model)
                                        .base_url = "/"};
     wm_model_write_page(model, NULL, &nowhere, NULL, NULL);
     wm_model_write_references(model, &nowhere, &references, NULL, NULL);
+    references.flags |=
+        WM_REFERENCES_STACK_LAYERS | WM_REFERENCES_STACK_STEPS | WM_REFERENCES_SHARED_DIMENSIONS;
+    references.others = &model;
+    references.other_count = 1;
+    wm_model_write_references(model, &nowhere, &references, NULL, NULL);
     wm_model_convert(model, "out.safetensors", &convert, NULL, NULL);
     uint64_t bytes = 0;
     for (size_t i = 0; i < wm_model_tensor_count(model) && bytes <= MOST_BYTES; i++) {
@@ -172,6 +178,30 @@ void read_plain_imatrix(const memory_store *folder, wm_text content)
     }
     wm_arena_free(&arena);
     wm_model_release(model);
+}
+
+void read_references(wm_text content)
+{
+    wm_model *empty;
+    if (wm_model_new(NULL, &empty, NULL)) {
+        abort();
+    }
+    wm_arena arena = {0};
+    wm_zarr_records records = {0};
+    wm_source *source = wm_memory_source(&arena, "r.json", content.data, content.size);
+    bool is_accepted =
+        source && !wm_zarr_read_sources(source, &empty->settings.limits, &arena, &records, NULL);
+    for (size_t i = 0; is_accepted && i < records.count; i++) {
+        const wm_zarr_record *record = records.items[i];
+        for (size_t j = 0; j < record->range_count; j++) {
+            const uint64_t *range = record->ranges[j];
+            if (range[0] > record->size || range[1] > record->size - range[0]) {
+                abort();
+            }
+        }
+    }
+    wm_arena_free(&arena);
+    wm_model_release(empty);
 }
 
 void fit_adapter(const memory_store *folder, const char *base)

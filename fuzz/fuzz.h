@@ -28,6 +28,9 @@ void exercise(const memory_store *folder, const char *path, uint32_t flags);
 /* Parses llama-imatrix's plain format for the folder's model, and aborts if an entry that it
  * accepts cannot be read. */
 void read_plain_imatrix(const memory_store *folder, wm_text content);
+/* Parses the sources of Kerchunk references, and opens none of them. Aborts if a range that it
+ * accepts is outside its file. */
+void read_references(wm_text content);
 /* Fits the folder's adapter to the base at that path. */
 void fit_adapter(const memory_store *folder, const char *base);
 /* Parses JSON, and aborts unless what is written of it parses to the same. */

@@ -109,6 +109,7 @@ static const target targets[] = {
      {EACH_RANK("zero-3/global_step1", "zero_pp_rank_", "_mp_rank_00_model_states.pt"),
       EACH_RANK("zero-3/global_step1", "bf16_zero_pp_rank_", "_mp_rank_00_optim_states.pt")}},
     {"imatrix", NULL, "", {{"model.safetensors", LLAMA "model.safetensors"}}},
+    {"references", NULL, "", {{NULL}}},
     {"sidecars",
      NULL,
      "",
@@ -214,6 +215,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         try_as_quantised(input);
     } else if (strcmp(TARGET, "imatrix") == 0) {
         read_plain_imatrix(&companions, input);
+    } else if (strcmp(TARGET, "references") == 0) {
+        read_references(input);
     } else if (strcmp(TARGET, "sidecars") == 0) {
         for (size_t i = 0; i < COUNT_OF(sidecars); i++) {
             try_as(sidecars[i], "", input);

@@ -553,8 +553,12 @@ enum {
     WM_REFERENCES_NESTED = 1 << 0,   /* a group for each dot in a name */
     WM_REFERENCES_UNSIGNED = 1 << 1, /* BF16 and FP8 as unsigned integers */
     /* No chunks, for a store that reads them itself. Every tensor that can be decoded is then an
-     * array, and packed dtypes are F32. */
-    WM_REFERENCES_METADATA_ONLY = 1 << 2
+     * array, and packed dtypes are F32. The report's "members" has, by the path of each array, a
+     * checkpoint's position and a tensor's name for each place along its leading axes. */
+    WM_REFERENCES_METADATA_ONLY = 1 << 2,
+    WM_REFERENCES_STACK_LAYERS = 1 << 3,     /* one array for each short name, along "layer" */
+    WM_REFERENCES_STACK_STEPS = 1 << 4,      /* the model and `others`, along "step" */
+    WM_REFERENCES_SHARED_DIMENSIONS = 1 << 5 /* name axes by what they run over */
 };
 
 typedef struct wm_reference_options {
@@ -567,12 +571,19 @@ typedef struct wm_reference_options {
     size_t drop_count;
     const wm_pair *dimensions; /* a glob, and names with commas between; the last match counts */
     size_t dimension_count;
+    const wm_model *const *others; /* more checkpoints, to stack as steps */
+    size_t other_count;
+    wm_dtype dtype; /* of every float array, if there is only metadata; 0: as stored */
 } wm_reference_options;
 
 /* Writes Kerchunk references, which make the model's files a Zarr store. See docs/zarr.md. */
 WEIGHTMAP_API wm_status wm_model_write_references(const wm_model *model, const wm_destination *to,
                                                   const wm_reference_options *options,
                                                   wm_report **report, wm_error *error);
+/* Checks that the files which references lead to are still those that they were made from. The
+ * report is as wm_model_verify()'s. WM_ERR_ARGUMENT if the file at `location` is not references. */
+WEIGHTMAP_API wm_status wm_verify_references(const char *location, const wm_open_options *options,
+                                             wm_report **report, wm_error *error);
 
 /* ---- Placing a model on machines. See docs/planning.md. ---- */
 

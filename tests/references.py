@@ -1,5 +1,6 @@
 """Reads Kerchunk references by the letter of the specifications, with no Zarr library."""
 
+import base64
 import itertools
 import json
 from pathlib import Path
@@ -33,6 +34,15 @@ def name_of(path):
     return ".".join("" if part == "%" else unquote(part) for part in path.split("/"))
 
 
+def resolve(reference):
+    if isinstance(reference, str):
+        return base64.b64decode(reference.removeprefix("base64:"))
+    address, offset, size = reference
+    with local(address).open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
 def content(refs, path, width):
     shape, chunks, node = arrays(refs)[path]
     grid = [-(-extent // size) for extent, size in zip(shape, chunks, strict=True)]
@@ -40,9 +50,6 @@ def content(refs, path, width):
     for place in itertools.product(*map(range, grid)):
         digits = [*map(str, place)]
         key = "/".join(["c", *digits]) if node["zarr_format"] == 3 else ".".join(digits) or "0"
-        address, offset, size = refs[f"{path}/{key}"]
-        with local(address).open("rb") as file:
-            file.seek(offset)
-            chunk = np.frombuffer(file.read(size), whole.dtype).reshape(chunks)
+        chunk = np.frombuffer(resolve(refs[f"{path}/{key}"]), whole.dtype).reshape(chunks)
         whole[tuple(slice(at * n, at * n + n) for at, n in zip(place, chunks, strict=True))] = chunk
     return whole[(*map(slice, shape), ...)].tobytes()

@@ -51,6 +51,8 @@ static const spelling spellings[] = {
     {"--set-file", {"`metadata`, giving", "`metadata`, giving"}},
     {"--single", {"WM_OPEN_SINGLE", "single=True"}},
     {"--size", {"`size`", "`size`"}},
+    {"--stack step", {"WM_REFERENCES_STACK_STEPS", "stack=\"step\""}},
+    {"--stack", {"WM_REFERENCES_STACK_LAYERS", "`stack`"}},
     {"--standard", {"WM_OPEN_STANDARD", "standard=True"}},
     {"--strict", {"WM_OPEN_STRICT", "strict=True"}},
     {"--target transformers", {"`target` set to \"transformers\"", "target=\"transformers\""}},

@@ -174,6 +174,11 @@ static wm_status permit(wm_guard *guard, const wm_consent *consent, const char *
     return object(guard, path, consent->objection ? consent->objection : "already exists", action);
 }
 
+wm_status wm_guard_add_inputs(wm_guard *guard, const wm_model *model)
+{
+    return wm_inputs_identify(model->owner.inputs, guard->arena, &guard->inputs, guard->error);
+}
+
 wm_status wm_guard_protects(wm_guard *guard, const wm_consent *consent, const char *path,
                             bool *protects)
 {

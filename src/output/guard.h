@@ -28,6 +28,8 @@ wm_status wm_guard_new(wm_report *report, bool is_dry_run, wm_guard **guard, wm_
 
 /* ---- Before anything is changed ---- */
 
+/* The job reads that model's files too. */
+wm_status wm_guard_add_inputs(wm_guard *guard, const wm_model *model);
 /* Whether the path is an input that not even force may touch. */
 wm_status wm_guard_protects(wm_guard *guard, const wm_consent *consent, const char *path,
                             bool *protects);

@@ -4,15 +4,15 @@
 
 #include "base/value.h"
 #include "zarr/chunks.h"
+#include "zarr/dataset.h"
 
-typedef struct wm_zarr_array {
-    const wm_tensor *tensor;
-    wm_dtype dtype; /* as the array has it */
-    wm_chunking chunks;
+/* An array, as it is laid out. A chunk has one position along each leading axis. */
+typedef struct wm_zarr_node {
+    const wm_zarr_array *array;
+    wm_chunking chunks; /* of each member */
     wm_text path;
     wm_text flat_name;
-    const char *dimensions; /* the names given, with commas between; or NULL */
-} wm_zarr_array;
+} wm_zarr_node;
 
 typedef struct wm_zarr_writer {
     wm_builder *out;
@@ -27,6 +27,8 @@ bool wm_zarr_has_dtype(wm_dtype dtype);
 void wm_zarr_begin_key(wm_zarr_writer *self, wm_text path, const char *rest);
 /* `attributes` is an object, or NULL. */
 wm_status wm_zarr_write_group(wm_zarr_writer *self, wm_text path, const wm_value *attributes);
-wm_status wm_zarr_write_array(wm_zarr_writer *self, const wm_zarr_array *array);
+wm_status wm_zarr_write_array(wm_zarr_writer *self, const wm_zarr_node *node);
+/* The array of an axis's labels, whose one chunk is in the references themselves. */
+wm_status wm_zarr_write_coordinate(wm_zarr_writer *self, const wm_zarr_axis *axis);
 
 #endif

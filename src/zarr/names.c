@@ -47,7 +47,15 @@ void wm_zarr_escape(wm_builder *path, wm_text name)
     wm_builder_add(path, name.data + written, name.size - written);
 }
 
-void wm_zarr_nest(wm_builder *path, const wm_catalog *catalog, wm_text name)
+static bool is_array(const wm_zarr_dataset *dataset, wm_text name)
+{
+    if (dataset->axes.count) {
+        return wm_name_set_find(&dataset->names, name) != WM_TABLE_ABSENT;
+    }
+    return wm_catalog_find(&dataset->checkpoints.items[0]->catalog, name);
+}
+
+void wm_zarr_path(wm_builder *path, const wm_zarr_dataset *dataset, wm_text name)
 {
     /* Each group's key repeats those above it, so their size is the square of the depth. */
     enum {
@@ -55,11 +63,13 @@ void wm_zarr_nest(wm_builder *path, const wm_catalog *catalog, wm_text name)
     };
     size_t start = 0;
     size_t depth = 0;
-    for (size_t at = 0; at < name.size && depth < DEEPEST; at++) {
+    size_t deepest = wm_zarr_has_flag(dataset, WM_REFERENCES_NESTED) ? DEEPEST : 0;
+    path->count = 0;
+    for (size_t at = 0; at < name.size && depth < deepest; at++) {
         if (name.data[at] != '.') {
             continue;
         }
-        if (wm_catalog_find(catalog, (wm_text){name.data, at})) {
+        if (is_array(dataset, (wm_text){name.data, at})) {
             break;
         }
         wm_zarr_escape(path, (wm_text){name.data + start, at - start});

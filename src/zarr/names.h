@@ -2,11 +2,12 @@
 #ifndef WM_ZARR_NAMES_H
 #define WM_ZARR_NAMES_H
 
-#include "model/catalog.h"
+#include "zarr/dataset.h"
 
 /* Appends one node's name. */
 void wm_zarr_escape(wm_builder *path, wm_text name);
-/* Appends a path with a group for each dot, as far as no tensor has the name of such a group. */
-void wm_zarr_nest(wm_builder *path, const wm_catalog *catalog, wm_text name);
+/* Sets the path of an array. A nested one has a group for each dot, as far as no array has the name
+ * of such a group. */
+void wm_zarr_path(wm_builder *path, const wm_zarr_dataset *dataset, wm_text name);
 
 #endif

@@ -1,199 +1,130 @@
 /* Writes a model as Kerchunk references, which make its files a Zarr store without a copy.
  *
  *   {"version":1,"refs":{"zarr.json":"{...}", "NAME/zarr.json":"{...}",
- *                        "NAME/c/0/0":[address, offset, length], ...}}
+ *                        "NAME/c/0/0":[address, offset, length], ...},
+ *    "sources":[...]}
  */
-#include "base/arguments.h"
 #include "base/checked.h"
-#include "base/utf8.h"
-#include "model/report.h"
 #include "os/parallel.h"
 #include "output/document.h"
-#include "remote/url.h"
-#include "syntax/json_write.h"
 #include "zarr/metadata.h"
 #include "zarr/names.h"
+#include "zarr/sources.h"
 
 enum {
-    USUAL_CHUNK = 8 << 20,
     REMOTE_THREADS = 16
 };
 
 typedef struct referencing {
-    const wm_model *model;
-    wm_reference_options options;
-    wm_report *report;
-    wm_arena arena;
+    wm_zarr_dataset dataset;
     wm_error *error;
-    const wm_tensor **tensors;
-    size_t count;
     wm_document document;
     wm_zarr_writer writer;
+    wm_zarr_sources sources;
     wm_name_set groups;
     wm_builder path;
     wm_builder flat_name;
-    const char *file; /* the latest, and what begins a reference to it */
-    wm_builder address;
+    wm_name_set shapes;
+    VECTOR(uint64_t) rooms; /* by shape: the fewest bytes that follow a tensor of it in its file */
+    wm_strings stripped;    /* arrays that lose their members' header keys */
+    wm_members members;     /* for the report */
     uint64_t chunk_count;
 } referencing;
 
-static bool has_flag(const referencing *self, uint32_t flag)
+static bool has_chunks(const referencing *self, const wm_zarr_array *array)
 {
-    return self->options.flags & flag;
-}
-
-static wm_dtype array_dtype(const referencing *self, const wm_tensor *tensor)
-{
-    const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
-    if (type->block_values > 1) {
-        return has_flag(self, WM_REFERENCES_METADATA_ONLY) ? WM_DTYPE_F32 : tensor->dtype;
-    }
-    if (has_flag(self, WM_REFERENCES_UNSIGNED) && type->class == WM_CLASS_FLOAT && !type->numpy) {
-        return type->block_bytes == 1 ? WM_DTYPE_U8 : WM_DTYPE_U16;
-    }
-    return tensor->dtype;
-}
-
-/* Why a tensor can be no array, or NULL. */
-static const char *obstacle(const referencing *self, const wm_tensor *tensor)
-{
-    if (!wm_zarr_has_dtype(array_dtype(self, tensor))) {
-        return wm_tensor_dtype_name(tensor);
-    }
-    if (has_flag(self, WM_REFERENCES_METADATA_ONLY) || !tensor->bytes) {
-        return NULL;
-    }
-    if (!wm_tensor_is_plain(tensor)) {
-        return tensor->kind == &wm_stored_kind ? "strided" : "joined, byte-swapped or computed";
-    }
-    return tensor->source->type->is_decoded ? "compressed or pickled" : NULL;
-}
-
-static wm_status choose_tensors(referencing *self)
-{
-    const wm_catalog *catalog = &self->model->catalog;
-    wm_strings refused = {0};
-    self->tensors = ARENA_ARRAY(&self->arena, const wm_tensor *, catalog->entries.count);
-    TRY_ALLOC(self->tensors, self->error);
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        const wm_tensor *tensor = catalog->entries.items[i].tensor;
-        if (wm_any_glob_matches(self->options.drop, self->options.drop_count, tensor->name)) {
-            continue;
-        }
-        self->tensors[self->count++] = tensor;
-        if (obstacle(self, tensor)) {
-            const char *words = wm_arena_format(&self->arena, "%.80s (%.40s)", tensor->name,
-                                                obstacle(self, tensor));
-            TRY_ALLOC(words && VECTOR_PUSH(&self->arena, &refused, words), self->error);
-        }
-    }
-    if (!refused.count) {
-        return WM_STATUS_OK;
-    }
-    const char *names = wm_strings_summary(&self->arena, &refused, 4);
-    TRY_ALLOC(names, self->error);
-    return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                "%.200s has tensors that are not plain Zarr values in one run of bytes: %s. Leave "
-                "them out with --drop, convert the model to safetensors first, or let "
-                "weightmap.zarr.Store decode them.",
-                catalog->files.items[0], names);
+    return wm_zarr_tensor(array)->bytes &&
+           !wm_zarr_has_flag(&self->dataset, WM_REFERENCES_METADATA_ONLY);
 }
 
 /* Each member of a remote archive takes a request to place, so make those side by side. */
-static wm_status place_tensor(void *context, unsigned worker, uint64_t task, wm_error *error)
+static wm_status place_array(void *context, unsigned worker, uint64_t task, wm_error *error)
 {
     (void)worker;
-    int64_t offset;
-    return wm_tensor_offset(((referencing *)context)->tensors[task], &offset, error);
-}
-
-static wm_status find_dimensions(const referencing *self, wm_zarr_array *array)
-{
-    for (size_t i = 0; i < self->options.dimension_count; i++) {
-        const wm_pair *rule = &self->options.dimensions[i];
-        array->dimensions =
-            wm_glob_matches(rule->key, array->tensor->name) ? rule->value : array->dimensions;
+    const referencing *self = context;
+    const wm_zarr_array *array = &self->dataset.arrays.items[task];
+    for (size_t i = 0; has_chunks(self, array) && i < array->member_count; i++) {
+        int64_t offset;
+        TRY(wm_tensor_offset(array->members[i].tensor, &offset, error));
     }
-    const char *given = array->dimensions;
-    size_t count = given && *given;
-    for (; given && *given; given++) {
-        count += *given == ',';
-    }
-    if (!given || count == array->tensor->rank) {
-        return WM_STATUS_OK;
-    }
-    return FAIL(self->error, WM_ERR_ARGUMENT,
-                "%.200s has shape %s, and '%.200s' names %zu dimensions. Give one name for each.",
-                array->tensor->name, wm_shape_words(array->tensor->shape, array->tensor->rank).text,
-                array->dimensions, count);
-}
-
-static wm_status find_address(referencing *self, const wm_source *source)
-{
-    const wm_settings *settings = &self->model->settings;
-    const char *path = wm_source_path(source);
-    if (path == self->file) {
-        return WM_STATUS_OK;
-    }
-    const char *base = self->options.base_url ? self->options.base_url : settings->address;
-    if (!base || !settings->folder) {
-        return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                    "a model in memory has no address to refer to. Save it first.");
-    }
-    const char *folder = wm_path_join(&self->arena, settings->folder, "");
-    TRY_ALLOC(folder, self->error);
-    const char *name = path + (wm_starts_with(path, folder) ? strlen(folder) : 0);
-    name = wm_url_is_http(base) ? wm_url_encode(&self->arena, name, true) : name;
-    const char *address = name ? wm_path_join(&self->arena, base, name) : NULL;
-    TRY_ALLOC(address, self->error);
-    if (!wm_utf8_valid(address, strlen(address))) {
-        return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                    "the path %s is not UTF-8, so JSON cannot refer to it. Rename what is not, or "
-                    "give the folder another address with --base-url.",
-                    address);
-    }
-    self->file = path;
-    self->address.count = 0;
-    wm_builder_string(&self->address, "\":[");
-    wm_json_write_string(&self->address, wm_text_of(address));
-    wm_builder_string(&self->address, ",");
-    TRY_ALLOC(!self->address.failed, self->error);
     return WM_STATUS_OK;
 }
 
-static void write_chunk_key(referencing *self, const wm_zarr_array *array, uint64_t number)
+static wm_status find_room(referencing *self, const wm_zarr_array *array, uint64_t **room)
 {
-    const wm_tensor *tensor = array->tensor;
-    const wm_chunking *cut = &array->chunks;
-    uint64_t place[WM_RANK_MAX];
-    for (size_t i = tensor->rank; i-- > 0;) {
-        uint64_t extent = i < cut->axis    ? (uint64_t)tensor->shape[i]
-                          : i == cut->axis ? cut->per_line
-                                           : 1;
+    const wm_tensor *tensor = wm_zarr_tensor(array);
+    wm_arena *arena = self->dataset.arena;
+    int64_t key[WM_RANK_MAX + 1] = {array->dtype};
+    for (size_t i = 0; i < tensor->rank; i++) {
+        key[i + 1] = tensor->shape[i];
+    }
+    size_t number = wm_name_set_add(&self->shapes, arena,
+                                    (wm_text){(char *)key, (tensor->rank + 1U) * sizeof *key});
+    TRY_ALLOC(number != WM_TABLE_ABSENT &&
+                  (number < self->rooms.count || VECTOR_PUSH(arena, &self->rooms, UINT64_MAX)),
+              self->error);
+    *room = &self->rooms.items[number];
+    return WM_STATUS_OK;
+}
+
+/* Tensors of one shape and dtype get the same chunks, so the tightest of them decides. */
+static wm_status measure_room(referencing *self, const wm_zarr_array *array)
+{
+    uint64_t *room;
+    TRY(find_room(self, array, &room));
+    for (size_t i = 0; has_chunks(self, array) && i < array->member_count; i++) {
+        const wm_tensor *tensor = array->members[i].tensor;
+        int64_t offset;
+        TRY(wm_tensor_offset(tensor, &offset, self->error));
+        *room =
+            wm_min(*room, wm_source_file(tensor->source)->size - (uint64_t)offset - tensor->bytes);
+    }
+    return WM_STATUS_OK;
+}
+
+/* `number` counts the array's chunks in row-major order. */
+static void write_chunk_key(referencing *self, const wm_zarr_node *node, uint64_t number)
+{
+    const wm_zarr_array *array = node->array;
+    const wm_tensor *tensor = wm_zarr_tensor(array);
+    const wm_chunking *cut = &node->chunks;
+    size_t rank = array->axis_count + tensor->rank;
+    uint64_t place[WM_ZARR_MOST_AXES + WM_RANK_MAX];
+    for (size_t i = rank; i-- > 0;) {
+        size_t own = i - array->axis_count;
+        uint64_t extent = i < array->axis_count ? array->axes[i]->count
+                          : own < cut->axis     ? (uint64_t)tensor->shape[own]
+                          : own == cut->axis    ? cut->per_line
+                                                : 1;
         place[i] = number % extent;
         number /= extent;
     }
     bool version_2 = self->writer.version_2;
-    wm_zarr_begin_key(&self->writer, array->path, !version_2 ? "c" : tensor->rank ? "" : "0");
-    for (size_t i = 0; i < tensor->rank; i++) {
+    wm_zarr_begin_key(&self->writer, node->path, !version_2 ? "c" : rank ? "" : "0");
+    for (size_t i = 0; i < rank; i++) {
         wm_builder_add(self->writer.out, version_2 ? "." : "/", i > 0 || !version_2);
         wm_builder_number(self->writer.out, place[i]);
     }
 }
 
-static wm_status write_chunks(referencing *self, const wm_zarr_array *array, uint64_t offset)
+static wm_status write_chunks(referencing *self, const wm_zarr_node *node, size_t member)
 {
-    const wm_tensor *tensor = array->tensor;
-    const wm_chunking *cut = &array->chunks;
+    const wm_tensor *tensor = node->array->members[member].tensor;
+    const wm_chunking *cut = &node->chunks;
     wm_builder *out = self->writer.out;
     uint64_t line_bytes = cut->unit_bytes * (tensor->rank ? (uint64_t)tensor->shape[cut->axis] : 1);
     uint64_t chunk_bytes = cut->unit_bytes * cut->length;
     uint64_t count = tensor->bytes / line_bytes * cut->per_line;
-    TRY(find_address(self, tensor->source));
+    int64_t offset;
+    wm_text address;
+    TRY(wm_tensor_offset(tensor, &offset, self->error));
+    TRY(wm_zarr_refer(&self->sources, &node->array->members[member], (uint64_t)offset, &address));
     for (uint64_t i = 0; i < count; i++) {
-        write_chunk_key(self, array, i);
-        wm_builder_add(out, self->address.items, self->address.count);
-        wm_builder_number(out, offset + i / cut->per_line * line_bytes +
+        write_chunk_key(self, node, member * count + i);
+        wm_builder_string(out, "\":[");
+        wm_builder_add(out, address.data, address.size);
+        wm_builder_string(out, ",");
+        wm_builder_number(out, (uint64_t)offset + i / cut->per_line * line_bytes +
                                    i % cut->per_line * chunk_bytes);
         wm_builder_string(out, ",");
         wm_builder_number(out, chunk_bytes);
@@ -201,11 +132,11 @@ static wm_status write_chunks(referencing *self, const wm_zarr_array *array, uin
         TRY(wm_document_drain(&self->document, self->error));
     }
     self->chunk_count += count;
-    if (cut->length > 1 && chunk_bytes / 4 > self->options.chunk_bytes) {
-        wm_report_warn(
-            self->report,
-            "%s has chunks of %s: its length has no fitting divisor, and it ends its file",
-            tensor->name, wm_size_words(chunk_bytes).text);
+    if (!member && cut->length > 1 && chunk_bytes / 4 > self->dataset.options.chunk_bytes) {
+        wm_report_warn(self->dataset.report,
+                       "%s has chunks of %s: its length has no fitting divisor, and a tensor of "
+                       "its shape ends a file",
+                       tensor->name, wm_size_words(chunk_bytes).text);
     }
     return WM_STATUS_OK;
 }
@@ -217,7 +148,8 @@ static wm_status write_parents(referencing *self, wm_text path)
             continue;
         }
         size_t known = self->groups.count;
-        size_t number = wm_name_set_add(&self->groups, &self->arena, (wm_text){path.data, at});
+        size_t number =
+            wm_name_set_add(&self->groups, self->dataset.arena, (wm_text){path.data, at});
         TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
         if (number == known) {
             TRY(wm_zarr_write_group(&self->writer, (wm_text){path.data, at}, NULL));
@@ -226,99 +158,128 @@ static wm_status write_parents(referencing *self, wm_text path)
     return WM_STATUS_OK;
 }
 
-static wm_status name_array(referencing *self, wm_zarr_array *array)
+static wm_status name_node(referencing *self, wm_zarr_node *node)
 {
-    self->flat_name.count = self->path.count = 0;
-    wm_zarr_escape(&self->flat_name, wm_tensor_text(array->tensor));
-    array->path = array->flat_name = (wm_text){self->flat_name.items, self->flat_name.count};
+    self->flat_name.count = 0;
+    wm_zarr_escape(&self->flat_name, node->array->name);
+    node->path = node->flat_name = (wm_text){self->flat_name.items, self->flat_name.count};
     TRY_ALLOC(!self->flat_name.failed, self->error);
-    if (!has_flag(self, WM_REFERENCES_NESTED)) {
+    if (!wm_zarr_has_flag(&self->dataset, WM_REFERENCES_NESTED)) {
         return WM_STATUS_OK;
     }
-    wm_zarr_nest(&self->path, &self->model->catalog, wm_tensor_text(array->tensor));
+    wm_zarr_path(&self->path, &self->dataset, node->array->name);
     TRY_ALLOC(!self->path.failed, self->error);
-    array->path = (wm_text){self->path.items, self->path.count};
-    return write_parents(self, array->path);
+    node->path = (wm_text){self->path.items, self->path.count};
+    return write_parents(self, node->path);
 }
 
-static wm_status write_tensor(referencing *self, const wm_tensor *tensor)
+static wm_status report_members(referencing *self, const wm_zarr_node *node)
 {
-    wm_zarr_array array = {.tensor = tensor, .dtype = array_dtype(self, tensor)};
-    bool has_chunks = tensor->bytes && !has_flag(self, WM_REFERENCES_METADATA_ONLY);
-    int64_t offset = 0;
-    if (has_chunks) {
-        TRY(wm_tensor_offset(tensor, &offset, self->error));
+    wm_report *report = self->dataset.report;
+    wm_arena *arena = wm_report_arena(report);
+    wm_list members = {0};
+    for (size_t i = 0; i < node->array->member_count; i++) {
+        const wm_zarr_member *member = &node->array->members[i];
+        wm_list pair = {0};
+        wm_report_push(report, &pair, wm_uint_value(member->checkpoint));
+        wm_report_push(report, &pair, wm_report_format(report, "%s", member->tensor->name));
+        wm_report_push(report, &members, wm_list_value(&pair));
     }
-    uint64_t room = has_chunks
-                        ? wm_source_file(tensor->source)->size - (uint64_t)offset - tensor->bytes
-                        : UINT64_MAX;
-    array.chunks = wm_choose_chunks(tensor, wm_dtypes[array.dtype].block_bytes,
-                                    self->options.chunk_bytes, room);
-    TRY(find_dimensions(self, &array));
-    TRY(name_array(self, &array));
-    TRY(wm_zarr_write_array(&self->writer, &array));
-    return has_chunks ? write_chunks(self, &array, (uint64_t)offset)
-                      : wm_document_drain(&self->document, self->error);
+    const char *path = wm_arena_copy(arena, node->path.data, node->path.size);
+    TRY_ALLOC(path &&
+                  VECTOR_PUSH(arena, &self->members, (wm_member){path, wm_list_value(&members)}),
+              self->error);
+    return WM_STATUS_OK;
 }
 
-static wm_status check_options(referencing *self)
+static bool has_extras(const wm_zarr_array *array)
 {
-    const uint32_t known =
-        WM_REFERENCES_NESTED | WM_REFERENCES_UNSIGNED | WM_REFERENCES_METADATA_ONLY;
-    wm_reference_options *options = &self->options;
-    REQUIRE(wm_strings_given(options->drop, options->drop_count), "a glob", self->error);
-    REQUIRE(wm_keys_given(options->dimensions, options->dimension_count), "a glob", self->error);
-    if (!options->zarr_format) {
-        options->zarr_format = 3;
+    bool found = false;
+    for (size_t i = 0; !found && i < array->member_count; i++) {
+        found = wm_value_count(array->members[i].tensor->extras) > 0;
     }
-    if (!options->chunk_bytes) {
-        options->chunk_bytes = USUAL_CHUNK;
+    return found;
+}
+
+static wm_status write_array(referencing *self, const wm_zarr_array *array)
+{
+    uint64_t *room;
+    TRY(find_room(self, array, &room));
+    wm_zarr_node node = {.array = array,
+                         .chunks = wm_choose_chunks(wm_zarr_tensor(array),
+                                                    wm_dtypes[array->dtype].block_bytes,
+                                                    self->dataset.options.chunk_bytes, *room)};
+    TRY(name_node(self, &node));
+    TRY(wm_zarr_write_array(&self->writer, &node));
+    if (array->member_count > 1 && has_extras(array)) {
+        TRY_ALLOC(VECTOR_PUSH(self->dataset.arena, &self->stripped, array->name.data), self->error);
     }
-    if (options->flags & ~known || options->zarr_format < 2 || options->zarr_format > 3) {
-        return FAIL(self->error, WM_ERR_ARGUMENT,
-                    "the Zarr format must be 2 or 3, and every flag a known one");
+    for (size_t i = 0; has_chunks(self, array) && i < array->member_count; i++) {
+        TRY(write_chunks(self, &node, i));
     }
-    for (size_t i = 0; i < options->drop_count + options->dimension_count; i++) {
-        bool drops = i < options->drop_count;
-        const char *glob =
-            drops ? options->drop[i] : options->dimensions[i - options->drop_count].key;
-        if (!wm_catalog_any_matches(&self->model->catalog, glob)) {
-            wm_report_warn(self->report, "--%s '%s' matches no tensor", drops ? "drop" : "dims",
-                           glob);
-        }
+    if (wm_zarr_has_flag(&self->dataset, WM_REFERENCES_METADATA_ONLY)) {
+        TRY(report_members(self, &node));
+    }
+    return wm_document_drain(&self->document, self->error);
+}
+
+static wm_status write_nodes(referencing *self)
+{
+    const wm_zarr_dataset *dataset = &self->dataset;
+    const wm_model *model = dataset->checkpoints.items[0];
+    if (model->settings.store && model->settings.store->is_remote) {
+        TRY(wm_parallel(dataset->arrays.count, REMOTE_THREADS, place_array, self, self->error));
+    }
+    for (size_t i = 0; i < dataset->arrays.count; i++) {
+        TRY(measure_room(self, &dataset->arrays.items[i]));
+    }
+    TRY(wm_zarr_write_group(&self->writer, wm_text_of(""), &model->metadata));
+    for (size_t i = 0; i < dataset->axes.count; i++) {
+        TRY(wm_zarr_write_coordinate(&self->writer, dataset->axes.items[i]));
+    }
+    for (size_t i = 0; i < dataset->arrays.count; i++) {
+        TRY(write_array(self, &dataset->arrays.items[i]));
+    }
+    if (self->stripped.count) {
+        const char *names = wm_strings_summary(dataset->arena, &self->stripped, 4);
+        TRY_ALLOC(names, self->error);
+        wm_report_warn(dataset->report,
+                       "the extra keys in the headers of stacked tensors are not among the "
+                       "attributes of %s",
+                       names);
     }
     return WM_STATUS_OK;
 }
 
-static wm_status run(referencing *self, const wm_destination *to,
+static wm_status run(referencing *self, const wm_model *model, const wm_destination *to,
                      const wm_reference_options *options)
 {
-    const wm_store *store = self->model->settings.store;
-    TRY(wm_options_copy(&self->options, sizeof self->options, options, self->error));
-    TRY(check_options(self));
-    TRY(choose_tensors(self));
-    bool is_distant = store && store->is_remote && !has_flag(self, WM_REFERENCES_METADATA_ONLY);
-    if (is_distant) {
-        TRY(wm_parallel(self->count, REMOTE_THREADS, place_tensor, self, self->error));
-    }
-
-    self->path = self->flat_name = self->address = (wm_builder){.arena = &self->arena};
+    wm_zarr_dataset *dataset = &self->dataset;
+    wm_report *report = dataset->report;
+    TRY(wm_zarr_describe(dataset, model, options));
+    self->sources.dataset = dataset;
+    self->path = self->flat_name = (wm_builder){.arena = dataset->arena};
     self->writer = (wm_zarr_writer){.out = &self->document.text,
                                     .scratch = self->path,
-                                    .version_2 = self->options.zarr_format == 2,
+                                    .version_2 = dataset->options.zarr_format == 2,
                                     .error = self->error};
     wm_guard *guard;
-    TRY(wm_guard_new(self->report, false, &guard, self->error));
-    TRY(wm_document_open(&self->document, &self->arena, guard, to, "{\"version\":1,\"refs\":{"));
-    TRY(wm_zarr_write_group(&self->writer, wm_text_of(""), &self->model->metadata));
-    for (size_t i = 0; i < self->count; i++) {
-        TRY(write_tensor(self, self->tensors[i]));
+    TRY(wm_guard_new(report, false, &guard, self->error));
+    for (size_t i = 1; i < dataset->checkpoints.count; i++) {
+        TRY(wm_guard_add_inputs(guard, dataset->checkpoints.items[i]));
     }
-    wm_builder_string(&self->document.text, "\n}}\n");
+    TRY(wm_document_open(&self->document, dataset->arena, guard, to, "{\"version\":1,\"refs\":{"));
+    TRY(write_nodes(self));
+    wm_builder_string(&self->document.text, "\n},\"sources\":");
+    TRY(wm_zarr_write_sources(&self->sources, &self->document.text));
+    wm_builder_string(&self->document.text, "}\n");
     TRY(wm_document_close(&self->document, self->error));
-    wm_report_set(self->report, "array_count", wm_uint_value(self->count));
-    wm_report_set(self->report, "chunk_count", wm_uint_value(self->chunk_count));
-    wm_report_set(self->report, "size_bytes", wm_uint_value(self->document.size));
+    wm_report_set(report, "array_count", wm_uint_value(dataset->arrays.count));
+    wm_report_set(report, "chunk_count", wm_uint_value(self->chunk_count));
+    wm_report_set(report, "size_bytes", wm_uint_value(self->document.size));
+    if (wm_zarr_has_flag(dataset, WM_REFERENCES_METADATA_ONLY)) {
+        wm_report_set(report, "members", wm_object_value(&self->members));
+    }
     return wm_guard_commit(guard);
 }
 
@@ -326,11 +287,12 @@ wm_status wm_model_write_references(const wm_model *model, const wm_destination 
                                     const wm_reference_options *options, wm_report **report,
                                     wm_error *error)
 {
-    referencing self = {.model = model, .error = error};
-    wm_status status = wm_report_start(model, &self.report, error);
+    wm_arena arena = {0};
+    referencing self = {.dataset = {.arena = &arena, .error = error}, .error = error};
+    wm_status status = wm_report_start(model, &self.dataset.report, error);
     if (!status) {
-        status = run(&self, to, options);
+        status = run(&self, model, to, options);
     }
-    wm_arena_free(&self.arena);
-    return wm_report_finish(self.report, status, report, error);
+    wm_arena_free(&arena);
+    return wm_report_finish(self.dataset.report, status, report, error);
 }

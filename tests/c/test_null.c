@@ -107,6 +107,7 @@ static void jobs_without_a_model_are_refused(void)
     CHECK(!report);
     REFUSED(wm_model_save(NULL, &to, NULL, 0, NULL, error));
     REFUSED(wm_model_write_references(NULL, &to, NULL, &report, error));
+    REFUSED(wm_verify_references(NULL, NULL, &report, error));
     REFUSED(wm_model_plan(NULL, plan, &report, error));
     REFUSED(wm_model_split(NULL, to.path, plan, NULL, &report, error));
     REFUSED(wm_model_split(open_example(), NULL, plan, NULL, &report, error));
@@ -139,6 +140,10 @@ static void jobs_with_a_gap_in_their_options_are_refused(void)
                                       NULL, error));
     REFUSED(wm_model_write_references(
         model, &to, OPTIONS(wm_reference_options, .dimension_count = 1), NULL, error));
+    REFUSED(wm_model_write_references(
+        model, &to,
+        OPTIONS(wm_reference_options, .flags = WM_REFERENCES_STACK_STEPS, .other_count = 1), NULL,
+        error));
     REFUSED(wm_model_plan(model, OPTIONS(wm_plan_options, .node_count = 1), NULL, error));
     REFUSED(wm_model_write_page(model, NULL, NULL, NULL, error));
     REFUSED(wm_model_hash(model, OPTIONS(wm_scan_options, .glob_count = 1), NULL, error));

@@ -189,6 +189,18 @@ static wm_status references(const wm_model *model, const char *output, wm_report
                                      &options, report, &last_error);
 }
 
+static wm_status stacked(const wm_model *model, const char *output, wm_report **report)
+{
+    wm_reference_options options = {.struct_size = sizeof options,
+                                    .flags = WM_REFERENCES_STACK_LAYERS |
+                                             WM_REFERENCES_STACK_STEPS |
+                                             WM_REFERENCES_SHARED_DIMENSIONS,
+                                    .others = &model,
+                                    .other_count = 1};
+    return wm_model_write_references(model, &(wm_destination){.path = output, .replace = true},
+                                     &options, report, &last_error);
+}
+
 static const wm_node nodes[] = {{"a", MIB}, {"b", MIB}};
 
 static wm_status plan_and_page(const wm_model *model, const char *output, wm_report **report)
@@ -234,6 +246,7 @@ static const job jobs[] = {
     {MODELS "llama", plan_and_page, "out.html"},
     {MODELS "llama", diff, "out"},
     {CORPUS "/safetensors/sharded", references, "out.json"},
+    {MODELS "llama", stacked, "out.json"},
     {CORPUS "/safetensors/overlay", hash, "out"},
     {CORPUS "/safetensors/stale-index", verify, "out"},
     {CORPUS "/gguf/split", to_gguf, "out.gguf"},
