@@ -12,9 +12,11 @@ from distributed import Client
 
 def layer_norms(source: str, client: Client, chunk_size: str = "64MiB") -> dict[str, float]:
     model = weightmap.open(source)
-    dataset = xr.open_dataset(source, engine="weightmap", chunks={}, chunk_size=chunk_size)
+    dataset = xr.open_dataset(
+        source, engine="weightmap", dtype="float64", chunks={}, chunk_size=chunk_size
+    )
     squares = {
-        layer.name: sum((dataset[t.name].data.astype("f8") ** 2).sum() for t in layer.values())
+        layer.name: sum((dataset[t.name].data ** 2).sum() for t in layer.values())
         for layer in model.layers
     }
     totals = client.compute(list(squares.values()), sync=True)

@@ -136,6 +136,16 @@ const char **option_texts(call *self, const char *name, size_t *count)
     return texts;
 }
 
+const wm_model **option_models(call *self, const char *name, size_t *count)
+{
+    PyObject *list = option(self, name);
+    const wm_model **models = room_for(self, list, sizeof(const wm_model *), count);
+    for (size_t i = 0; i < *count && !PyErr_Occurred(); i++) {
+        models[i] = model_of(PyList_GetItem(list, (Py_ssize_t)i));
+    }
+    return models;
+}
+
 wm_pair *option_pairs(call *self, const char *name, size_t *count)
 {
     PyObject *list = option(self, name);

@@ -43,7 +43,8 @@ double option_real(call *self, const char *name);
 wm_dtype option_dtype(call *self, const char *name);
 bool option_bool(call *self, const char *name);
 uint32_t option_flags(call *self, const flag_option *flags);
-/* The next three take lists. */
+/* These take lists. */
+const wm_model **option_models(call *self, const char *name, size_t *count);
 const char **option_texts(call *self, const char *name, size_t *count);
 wm_pair *option_pairs(call *self, const char *name, size_t *count);
 /* For a list of (text, number): gives the texts, and the numbers in *numbers. */
@@ -75,6 +76,7 @@ void append(PyObject **list, PyObject *item);
 wm_model *model_of(PyObject *capsule);
 /* For a method that takes a model and a dict. Unless this gives NULL, end the call. */
 const wm_model *start_job(PyObject *args, call *self);
+wm_open_options option_opening(call *self);
 const wm_tensor *tensor_of(PyObject *capsule);
 
 /* ---- memory.c ---- */

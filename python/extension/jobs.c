@@ -85,6 +85,9 @@ static wm_status run_references(call *self, const wm_model *model, wm_report **r
         {"nested", WM_REFERENCES_NESTED},
         {"as_unsigned", WM_REFERENCES_UNSIGNED},
         {"metadata_only", WM_REFERENCES_METADATA_ONLY},
+        {"stack_layers", WM_REFERENCES_STACK_LAYERS},
+        {"stack_steps", WM_REFERENCES_STACK_STEPS},
+        {"shared_dims", WM_REFERENCES_SHARED_DIMENSIONS},
         {0},
     };
     wm_destination to = option_destination(self, "output");
@@ -94,7 +97,9 @@ static wm_status run_references(call *self, const wm_model *model, wm_report **r
         .zarr_format = option_small(self, "zarr_format"),
         .chunk_bytes = option_number(self, "chunk_size"),
         .base_url = option_text(self, "base_url"),
+        .dtype = option_dtype(self, "dtype"),
     };
+    options.others = option_models(self, "others", &options.other_count);
     options.drop = option_texts(self, "drop", &options.drop_count);
     options.dimensions = option_pairs(self, "dims", &options.dimension_count);
     return begin_call(self) ? wm_model_write_references(model, &to, &options, report, &self->error)
@@ -217,7 +222,27 @@ static PyObject *families(PyObject *module, PyObject *unused)
     return finish_job(&self, status, report);
 }
 
+static PyObject *verify_references(PyObject *module, PyObject *args)
+{
+    (void)module;
+    PyObject *path;
+    PyObject *given;
+    if (!PyArg_ParseTuple(args, "UO!", &path, &PyDict_Type, &given)) {
+        return NULL;
+    }
+    call self = new_call(given);
+    wm_open_options options = option_opening(&self);
+    const char *location = call_text(&self, path);
+    wm_report *report = NULL;
+    wm_status status = WM_STATUS_OK;
+    if (begin_call(&self)) {
+        status = wm_verify_references(location, &options, &report, &self.error);
+    }
+    return finish_job(&self, status, report);
+}
+
 PyMethodDef job_methods[] = {
+    {"verify_references", verify_references, METH_VARARGS, NULL},
     {"families", families, METH_NOARGS, NULL},
     {"config", config, METH_VARARGS, NULL},
     {"save", save, METH_VARARGS, NULL},

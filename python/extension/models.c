@@ -55,8 +55,7 @@ static void log_notice(void *context, const char *message)
     PyGILState_Release(state);
 }
 
-/* The source is a location, or bytes, which the caller keeps alive. */
-static PyObject *open_model(PyObject *module, PyObject *args)
+wm_open_options option_opening(call *self)
 {
     static const flag_option flags[] = {
         {"single", WM_OPEN_SINGLE},
@@ -69,6 +68,36 @@ static PyObject *open_model(PyObject *module, PyObject *args)
         {"direct", WM_OPEN_DIRECT},
         {0},
     };
+    uint64_t *values;
+    size_t count;
+    const char **names = option_amounts(self, "limits", &values, &count);
+    wm_limit *limits = call_memory(self, count, sizeof *limits);
+    for (size_t i = 0; limits && i < count; i++) {
+        limits[i] = (wm_limit){names[i], values[i]};
+    }
+    wm_open_options options = {
+        .struct_size = sizeof options,
+        .flags = option_flags(self, flags) | WM_OPEN_PYTHON_WORDING,
+        .threads = option_small(self, "threads"),
+        .limit_count = (uint32_t)count,
+        .limits = limits,
+        .progress = on_progress,
+        .progress_context = self,
+        .root = option_text(self, "root"),
+        .revision = option_text(self, "revision"),
+        .timeout_seconds = option_small(self, "timeout"),
+        .attempts = option_small(self, "attempts"),
+        .notice = log_notice,
+    };
+    double *scales;
+    options.loras = option_weighted(self, "loras", &scales, &options.lora_count);
+    options.lora_scales = scales;
+    return options;
+}
+
+/* The source is a location, or bytes, which the caller keeps alive. */
+static PyObject *open_model(PyObject *module, PyObject *args)
+{
     (void)module;
     PyObject *source;
     PyObject *given;
@@ -76,30 +105,7 @@ static PyObject *open_model(PyObject *module, PyObject *args)
         return NULL;
     }
     call self = new_call(given);
-    uint64_t *values;
-    size_t count;
-    const char **names = option_amounts(&self, "limits", &values, &count);
-    wm_limit *limits = call_memory(&self, count, sizeof *limits);
-    for (size_t i = 0; limits && i < count; i++) {
-        limits[i] = (wm_limit){names[i], values[i]};
-    }
-    wm_open_options options = {
-        .struct_size = sizeof options,
-        .flags = option_flags(&self, flags) | WM_OPEN_PYTHON_WORDING,
-        .threads = option_small(&self, "threads"),
-        .limit_count = (uint32_t)count,
-        .limits = limits,
-        .progress = on_progress,
-        .progress_context = &self,
-        .root = option_text(&self, "root"),
-        .revision = option_text(&self, "revision"),
-        .timeout_seconds = option_small(&self, "timeout"),
-        .attempts = option_small(&self, "attempts"),
-        .notice = log_notice,
-    };
-    double *scales;
-    options.loras = option_weighted(&self, "loras", &scales, &options.lora_count);
-    options.lora_scales = scales;
+    wm_open_options options = option_opening(&self);
     const char *data = PyBytes_Check(source) ? PyBytes_AsString(source) : NULL;
     size_t size = data ? (size_t)PyBytes_Size(source) : 0;
     const char *location = data ? NULL : call_text(&self, source);

@@ -11,6 +11,7 @@ from ._errors import (
     TransferError,
     UnsupportedError,
 )
+from ._jobs import verify_references
 from ._layers import Layer, Layers
 from ._model import Model, families, open
 from ._reading import iterate, read
@@ -39,4 +40,5 @@ __all__ = [
     "open",
     "read",
     "safe_open",
+    "verify_references",
 ]

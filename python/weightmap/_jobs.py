@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import abc
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import _arguments, _core, _dtypes
 from ._arguments import Globs, Path, Size
-from ._errors import warn
+from ._errors import ArgumentError, warn
 
 Progress = Callable[[int, int], object]
 Report = dict[str, Any]
@@ -22,6 +23,24 @@ def _placing(nodes: Nodes, context: int, reserve: Size, kv_dtype: Any) -> dict[s
         "reserve": _arguments.size(reserve),
         "kv_dtype": None if kv_dtype is None else _dtypes.name_of(kv_dtype),
     }
+
+
+def verify_references(
+    location: Path,
+    *,
+    anonymous: bool = False,
+    timeout: int | None = None,
+    attempts: int | None = None,
+    limits: Mapping[str, int] | None = None,
+) -> Report:
+    """Checks that the files which references lead to are those that they were made from."""
+    options = {
+        "anonymous": anonymous,
+        "timeout": timeout,
+        "attempts": attempts,
+        "limits": list((limits or {}).items()),
+    }
+    return _core.verify_references(os.fsdecode(location), options)
 
 
 class Jobs(abc.ABC):
@@ -114,34 +133,49 @@ class Jobs(abc.ABC):
         dims: Mapping[str, Sequence[str]] | None = None,
         drop: Globs = (),
         as_unsigned: bool = False,
+        stack: Globs = (),
+        others: Sequence[Jobs] = (),
+        shared_dims: bool = False,
         force: bool = False,
     ) -> dict[str, Any]:
         """Kerchunk references, as `weightmap refs` makes them. `dims` has names for each glob.
 
+        `stack` is "layers", "step" or both; the steps are this model and `others`.
         Gives the references; or with `output` writes them there, and gives the job's report.
         """
-        return self._references(
+        references, report = self._references(
             _arguments.path(output),
-            chunk_size,
-            dims,
-            drop,
+            chunk_size=chunk_size,
+            dims=dims,
+            drop=drop,
+            stack=stack,
+            others=others,
+            shared_dims=shared_dims,
             zarr_format=zarr_format,
             base_url=base_url,
             nested=nested,
             as_unsigned=as_unsigned,
             force=force,
         )
+        return references if output is None else report
 
     def _references(
         self,
         output: str | None,
+        *,
         chunk_size: Size | None,
         dims: Mapping[str, Sequence[str]] | None,
         drop: Globs,
+        stack: Globs,
+        others: Sequence[Jobs],
         **options: Any,
-    ) -> dict[str, Any]:
+    ) -> tuple[dict[str, Any], Report]:
+        """The references are empty if they went to `output`."""
         import json
 
+        axes = _arguments.globs(stack or ())
+        if not set(axes) <= {"layers", "step"}:
+            raise ArgumentError(f"stack is 'layers', 'step' or a list of both, not {stack!r}")
         text = bytearray()
         report = self._run(
             _core.references,
@@ -151,9 +185,12 @@ class Jobs(abc.ABC):
                 (glob, ",".join(_arguments.globs(names))) for glob, names in (dims or {}).items()
             ],
             drop=_arguments.globs(drop),
+            stack_layers="layers" in axes,
+            stack_steps="step" in axes,
+            others=[other._handle for other in others],
             **options,
         )
-        return dict(json.loads(text)) if output is None else report
+        return json.loads(text or "{}"), report
 
     def plan(
         self,

@@ -74,9 +74,9 @@ def _anchored(location: str) -> str:
     return location if is_fixed else os.path.join(os.getcwd(), location)
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=64)
 def _reopen(token: bytes, source: str | bytes, options: tuple[tuple[str, Any], ...]) -> Model:
-    """A worker gets the same model with each task, and reads its headers only once."""
+    """A worker gets the same models with each task, and reads their headers only once."""
     given = {key: list(value) if isinstance(value, tuple) else value for key, value in options}
     model = Model(source, given)
     model._token = token

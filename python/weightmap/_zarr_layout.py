@@ -1,12 +1,20 @@
 """A model's Zarr metadata, as the library lays it out, for the readers that decode."""
 
+import base64
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from ._arguments import Globs, Size
-from ._model import Model
+import numpy as np
+
+from . import _dtypes
+from ._arguments import Path
+from ._errors import ArgumentError, warn
+from ._model import Model, as_model
+from ._tensor import Tensor
+
+Checkpoints = Model | Path | Sequence[Model | Path]
 
 
 def tensor_name(path: str) -> str:
@@ -22,20 +30,68 @@ def nodes_in(references: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return {
         key.removesuffix("zarr.json").removesuffix("/"): json.loads(value)
         for key, value in references["refs"].items()
-        if isinstance(value, str)
+        if key.endswith("zarr.json")
     }
 
 
-def decoded_nodes(
-    model: Model,
-    chunk_size: Size | None,
-    dims: Mapping[str, Sequence[str]] | None,
-    drop: Globs,
-    nested: bool = False,
-) -> dict[str, dict[str, Any]]:
-    return nodes_in(
-        model._references(None, chunk_size, dims, drop, nested=nested, metadata_only=True)
-    )
+def coordinates_in(references: Mapping[str, Any]) -> dict[str, bytes]:
+    """The one chunk of each leading dimension's labels, by its name."""
+    return {
+        key.removesuffix("/c/0"): base64.b64decode(value.removeprefix("base64:"))
+        for key, value in references["refs"].items()
+        if isinstance(value, str) and value.startswith("base64:")
+    }
+
+
+def open_all(source: Checkpoints, **options: Any) -> list[Model]:
+    sources: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
+    if not sources:
+        raise ArgumentError("the list of checkpoints is empty")
+    return [as_model(each, **options) for each in sources]
+
+
+class Layout:
+    """The groups and arrays of a dataset, and the tensors behind each array."""
+
+    def __init__(self, models: Sequence[Model], dtype: Any, **options: Any) -> None:
+        references, report = models[0]._references(
+            None,
+            others=models[1:],
+            dtype=None if dtype is None else _dtypes.name_of(dtype),
+            metadata_only=True,
+            **options,
+        )
+        self.nodes = nodes_in(references)
+        self.coordinates = coordinates_in(references)
+        self._models, self._members = models, report["members"]
+        narrow = {node.get("data_type", "") for node in self.nodes.values()}
+        narrow = {name for name in narrow if name.startswith(("bfloat16", "float8"))}
+        if narrow and dtype is None:
+            warn(
+                [
+                    f"NumPy and Dask add up {', '.join(sorted(narrow))} values in that type, so "
+                    "sums, means and norms come out far off. Pass dtype='float32', or cast first."
+                ]
+            )
+
+    def stacked_shape(self, path: str) -> tuple[int, ...]:
+        """The lengths of the leading dimensions."""
+        shape = self.nodes[path]["shape"]
+        return tuple(shape[: len(shape) - self._tensor(path, 0).ndim])
+
+    def tensor(self, path: str, place: Sequence[int]) -> Tensor:
+        """The one at a place along the leading dimensions."""
+        return self._tensor(path, int(np.ravel_multi_index(place, self.stacked_shape(path))))
+
+    def tensors(self, path: str) -> list[Tensor]:
+        """In row-major order of the leading dimensions."""
+        return [self._tensor(path, number) for number in range(len(self._members[path]))]
+
+    def _tensor(self, path: str, number: int) -> Tensor:
+        checkpoint, name = self._members[path][number]
+        tensor: Tensor = self._models[checkpoint][name]
+        dtype = _dtypes.name_of(self.nodes[path]["data_type"])
+        return tensor if tensor.dtype_name == dtype else tensor.astype(dtype)
 
 
 def chunk_shape(node: Mapping[str, Any]) -> tuple[int, ...]:

@@ -13,9 +13,8 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from . import _zarr_dtypes
-from ._arguments import Globs, Path, Size
-from ._model import Model, as_model
-from ._zarr_layout import chunk_shape, decoded_nodes, grid_shape, tensor_name
+from ._arguments import Globs, Size, globs
+from ._zarr_layout import Checkpoints, Layout, chunk_shape, grid_shape, open_all, tensor_name
 
 __all__ = ["Store", "tensor_name"]
 
@@ -36,7 +35,8 @@ def _bounds(request: ByteRequest | None, size: int) -> tuple[int, int]:
 class Store(zarr.abc.store.Store):
     """Each tensor is an array in Zarr's version 3. Quantised and packed dtypes are float32.
 
-    The options are those of `Model.references`, and the rest go to `weightmap.open`.
+    `source` may be a list, for stack="step". `dtype` casts every float array as it is read. Other
+    options are those of `Model.references`, and the rest go to `weightmap.open`.
     """
 
     supports_writes = False
@@ -45,22 +45,34 @@ class Store(zarr.abc.store.Store):
 
     def __init__(
         self,
-        source: Model | Path,
+        source: Checkpoints,
         *,
         chunk_size: Size | None = None,
         nested: bool = False,
         dims: Mapping[str, Sequence[str]] | None = None,
         drop: Globs = (),
+        stack: Globs = (),
+        shared_dims: bool = False,
+        dtype: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(read_only=True)
-        self.model = as_model(source, **options)
-        self._layout = (chunk_size, dims, drop if isinstance(drop, str) else list(drop), nested)
-        self._nodes = decoded_nodes(self.model, *self._layout)
+        models = open_all(source, **options)
+        arrangement = {
+            "chunk_size": chunk_size,
+            "nested": nested,
+            "dims": dims,
+            "drop": globs(drop),
+            "stack": stack,
+            "shared_dims": shared_dims,
+        }
+        self.model = models[0]
+        self._identity = ([model._token for model in models], dtype, arrangement)
+        self._layout = Layout(models, dtype, **arrangement)
+        self._nodes = self._layout.nodes
 
     def __eq__(self, other: object) -> bool:
-        mine = (self.model._token, self._layout)
-        return isinstance(other, Store) and mine == (other.model._token, other._layout)
+        return isinstance(other, Store) and self._identity == other._identity
 
     def __repr__(self) -> str:
         return f"<weightmap.zarr.Store of {self.model!r}>"
@@ -85,8 +97,11 @@ class Store(zarr.abc.store.Store):
 
     def _read_chunk(self, path: str, place: Sequence[int], request: ByteRequest | None) -> Any:
         """Reads just the rows that the range touches. A chunk at an edge is padded with zeros."""
-        tensor = self.model[tensor_name(path)]._decoded()
-        shape = chunk_shape(self._nodes[path])
+        if (labels := self._layout.coordinates.get(path)) is not None:
+            return np.frombuffer(labels, np.uint8)[slice(*_bounds(request, len(labels)))]
+        stacked = len(self._layout.stacked_shape(path))
+        tensor = self._layout.tensor(path, place[:stacked])
+        place, shape = place[stacked:], chunk_shape(self._nodes[path])[stacked:]
         part = tensor[
             tuple(slice(at * n, (at + 1) * n) for at, n in zip(place, shape, strict=True))
         ]

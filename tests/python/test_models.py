@@ -146,6 +146,16 @@ def test_references_to_the_hub_are_pinned(hub, tmp_path):
     assert address == f"{hub.url}/owner/name/resolve/{hub.FIRST}/model.safetensors"
 
 
+def test_references_to_a_server_are_verified(web, tmp_path):
+    write_vectors(tmp_path / "m.safetensors", {"a": b"12"})
+    weightmap.open(f"{web.url}/m.safetensors").references(tmp_path / "r.json")
+    assert weightmap.verify_references(tmp_path / "r.json") == query("verify", tmp_path / "r.json")
+    write_vectors(tmp_path / "m.safetensors", {"a": b"21"})
+    assert not weightmap.verify_references(f"{web.url}/r.json")["ok"]
+    with pytest.raises(weightmap.ArgumentError, match="not a file of Kerchunk references"):
+        weightmap.verify_references(tmp_path / "m.safetensors")
+
+
 def test_references_hold_no_secret(web, tmp_path):
     write_vectors(tmp_path / "a b", {"a": b"1"})
     model = weightmap.open(web.url.replace("://", "://me:secret@") + "/a%20b?key=secret")
