@@ -9,7 +9,8 @@ BUILD_PACKAGES = gcc libc6-dev cmake zlib1g-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3-dev python3-venv ca-certificates libcurl4-openssl-dev
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
 CLANG_PACKAGES = $(TEST_PACKAGES) clang libclang-rt-dev llvm
-PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config dpkg-dev file
+PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config dpkg-dev file \
+	mesa-vulkan-drivers
 LINT_PACKAGES = git clang-format clang-tidy gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 CROSS_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-s390x-linux-gnu \
 	libc6-dev-s390x-cross gcc-i686-linux-gnu libc6-dev-i386-cross

@@ -59,8 +59,9 @@ static void print_json(const summary *self)
     put("{\"format\": ");
     json_string(wm_model_format(model));
     put_format(", \"tensor_count\": %zu, \"parameter_count\": %" PRIu64
-               ", \"total_bytes\": %" PRIu64,
-               wm_model_tensor_count(model), self->parameters, wm_model_bytes(model));
+               ", \"buffer_count\": %" PRIu64 ", \"total_bytes\": %" PRIu64,
+               wm_model_tensor_count(model), self->parameters, wm_model_count_buffers(model),
+               wm_model_bytes(model));
     put(", \"bytes_by_dtype\": {");
     for (size_t i = 0; i < self->dtype_count; i++) {
         put(i ? ", " : "");
@@ -160,6 +161,9 @@ static void print_text(const summary *self)
     add_family(&facts, self);
     TABLE_ROW(&facts, "tensors", count_words(wm_model_tensor_count(model)));
     TABLE_ROW(&facts, "parameters", parameter_words(self->parameters));
+    if (wm_model_count_buffers(model)) {
+        TABLE_ROW(&facts, "buffer values", parameter_words(wm_model_count_buffers(model)));
+    }
     TABLE_ROW(&facts, "size",
               format_string("%s (%s)", size_words(wm_model_bytes(model)),
                             counted(wm_model_bytes(model), "byte")));

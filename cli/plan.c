@@ -13,12 +13,16 @@ static wm_plan_options read_plan_options(const arguments *args)
         nodes[i].name = split_pair(given.items[i], "node", &size);
         nodes[i].capacity = parse_size(size, "node");
     }
+    const char *context = option_value(args, "context");
+    bool seeks_context = context && strcmp(context, "max") == 0;
     return (wm_plan_options){
         .struct_size = sizeof(wm_plan_options),
         .kv_dtype = option_dtype(args, "kv-dtype"),
         .nodes = nodes,
         .node_count = given.count,
-        .context = option_tokens(args, "context", 0, INT64_MAX),
+        .flags = (has_option(args, "fill") ? WM_PLAN_FILL : 0) |
+                 (seeks_context ? WM_PLAN_LONGEST_CONTEXT : 0),
+        .context = seeks_context ? 0 : option_tokens(args, "context", 0, INT64_MAX),
         .reserve = option_size(args, "reserve"),
         .quant = option_value(args, "quant"),
         .size = option_size(args, "size"),
@@ -39,7 +43,37 @@ static const char *layer_words(const wm_value *layers)
                                       last + (strncmp(first, last, stack) == 0 ? stack : 0), count);
 }
 
-static void print_plan(const wm_value *plan)
+static const char *share_words(const wm_value *node)
+{
+    return format_string("%.1f%%", 100 * (double)number_in(node, "total_bytes") /
+                                       (double)number_in(node, "capacity_bytes"));
+}
+
+static void print_llama_cpp(const wm_value *placement)
+{
+    const wm_value *devices = wm_value_find(placement, "devices");
+    bool is_host_named = false;
+    table rows = {.alignment = "lrrrrrrr", .has_heading = true};
+    put_format("\nFor llama.cpp: %s\n", text_in(placement, "arguments"));
+    TABLE_ROW(&rows, "device", "layers", "weights", "KV cache", "compute", "total", "used");
+    for (size_t i = 0; i < wm_value_count(devices); i++) {
+        const wm_value *device = item_of(devices, i);
+        is_host_named = number_in(device, "capacity_bytes");
+        TABLE_ROW(&rows, text_in(device, "name"), figure_in(device, "layer_count"),
+                  size_words(number_in(device, "weight_bytes")),
+                  size_words(number_in(device, "kv_bytes")),
+                  size_words(number_in(device, "compute_bytes")),
+                  size_words(number_in(device, "total_bytes")),
+                  is_host_named ? share_words(device) : "");
+    }
+    table_print(&rows);
+    if (!wm_value_bool(wm_value_find(placement, "fits"))) {
+        put(is_host_named ? "That is more than the cpu has.\n"
+                          : "Not all of it fits on the GPUs, so the cpu takes the rest.\n");
+    }
+}
+
+static void print_plan(const wm_value *plan, const wm_plan_options *options)
 {
     const wm_value *nodes = wm_value_find(plan, "nodes");
     const wm_value *assumptions = wm_value_find(plan, "assumptions");
@@ -54,9 +88,7 @@ static void print_plan(const wm_value *plan)
         TABLE_ROW(&rows, text_in(node, "name"), layer_words(wm_value_find(node, "layers")),
                   size_words(number_in(node, "weight_bytes")),
                   cache_is_known ? size_words(number_in(node, "kv_bytes")) : "unknown",
-                  size_words(capacity),
-                  format_string("%.1f%%",
-                                100 * (double)number_in(node, "total_bytes") / (double)capacity),
+                  size_words(capacity), share_words(node),
                   over ? format_string("%s over", size_words(over)) : "");
     }
     table_print(&rows);
@@ -66,6 +98,12 @@ static void print_plan(const wm_value *plan)
     }
     uint64_t shortfall = number_in(plan, "shortfall_bytes");
     put("\n");
+    if (!shortfall && options->flags & WM_PLAN_LONGEST_CONTEXT) {
+        put_format("The longest context is %s.\n", counted(number_in(plan, "context"), "token"));
+    }
+    if (!shortfall && options->quant && strcmp(options->quant, "max") == 0) {
+        put_format("The largest quantisation is %s.\n", text_in(plan, "quant"));
+    }
     put_verdict(!shortfall, shortfall
                                 ? format_string("It does not fit, by %s (%s).",
                                                 size_words(shortfall), counted(shortfall, "byte"))
@@ -86,7 +124,11 @@ static void run_plan(const arguments *args)
     require(wm_model_plan(model, &options, &report, &error), &error);
     finding_unless(report, "fits");
     if (!report_as_json(args, report, &model, 1)) {
-        print_plan(wm_report_value(report));
+        const wm_value *llama_cpp = wm_value_find(wm_report_value(report), "llama_cpp");
+        print_plan(wm_report_value(report), &options);
+        if (wm_value_count(llama_cpp)) {
+            print_llama_cpp(llama_cpp);
+        }
         print_losses(wm_report_value(report));
     }
 }
@@ -110,7 +152,7 @@ static void run_split(const arguments *args)
     if (report_as_json(args, report, &model, 1)) {
         return;
     }
-    print_plan(wm_report_value(report));
+    print_plan(wm_report_value(report), &plan);
     if (fits) {
         put("\n");
         print_files(wm_report_value(report));
@@ -125,7 +167,8 @@ static void run_report(const arguments *args)
     wm_report *plan = NULL;
     wm_report *report;
     wm_error error;
-    if (options.node_count || options.context || options.reserve || options.quant || options.size) {
+    if (options.node_count || options.context || options.reserve || options.quant || options.size ||
+        options.flags) {
         require(wm_model_plan(model, &options, &plan, &error), &error);
         print_warnings(plan);
     }
@@ -140,11 +183,12 @@ static void run_report(const arguments *args)
 /* clang-format off */
 #define NODE_OPTIONS \
     {"node", "NAME=SIZE", "a machine and its memory; give one for each, in order", 0}, \
-    {"context", "N", "add the KV cache for so many tokens (default: 0)", 0}, \
+    {"fill", NULL, "fill each node in turn, in place of balancing them", 0}, \
+    {"context", "N|max", "add the KV cache for so many tokens, or the most that fit (default: 0)", 0}, \
     {"kv-dtype", "T", "the dtype of that cache (default: the model's, or F16 for GGUF)", 0}, \
     {"reserve", "SIZE", "keep so much free on each node (default: 0)", 0}
 #define QUANT_OPTION                                                   \
-    {"quant", "Q", "plan for the sizes after 'convert --quant Q'", 0}, \
+    {"quant", "Q|max", "plan for the sizes after 'convert --quant Q', or the largest that fits", 0}, \
     {"size", "SIZE", "the same, for 'convert --size SIZE'", 0}
 /* clang-format on */
 
@@ -162,7 +206,8 @@ const command plan_command = {
     .operands = "SRC --node NAME=SIZE...",
     .summary = "Work out which layers go on which machine",
     .examples = "./model --node desk=24GiB --node laptop=16GiB --context 8192 --reserve "
-                "1GiB\n./model --node 0=24GiB --node cpu=64GiB --device-map map.json\n",
+                "1GiB\n./model --node 0=24GiB --node cpu=64GiB --fill --device-map map.json\n"
+                "model.gguf --node gpu=8GiB --context max\n",
     .least_operands = 1,
     .most_operands = 1,
     .options = plan_options,

@@ -255,8 +255,10 @@ WEIGHTMAP_API const wm_value *wm_model_metadata(const wm_model *model); /* an ob
 WEIGHTMAP_API size_t wm_model_global_count(const wm_model *model);
 WEIGHTMAP_API const char *wm_model_global(const wm_model *model, size_t index);
 /* Both totals count tied tensors once. Parameters are logical ones: a quantised group counts as
- * the weight that it stands for, and finding those may read its small descriptors. */
+ * the weight that it stands for, and finding those may read its small descriptors. Values that
+ * are known not to be learnt, such as masks and running means, count as buffers instead. */
 WEIGHTMAP_API uint64_t wm_model_bytes(const wm_model *model);
+WEIGHTMAP_API uint64_t wm_model_count_buffers(const wm_model *model);
 WEIGHTMAP_API wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count,
                                                   wm_error *error);
 
@@ -592,17 +594,23 @@ typedef struct wm_node {
     uint64_t capacity; /* in bytes */
 } wm_node;
 
+enum {
+    WM_PLAN_FILL = 1 << 0,           /* fill each node in turn, in place of balancing them */
+    WM_PLAN_LONGEST_CONTEXT = 1 << 1 /* in place of `context`, the longest that fits */
+};
+
 typedef struct wm_plan_options {
     uint32_t struct_size;
     wm_dtype kv_dtype; /* 0: what the model's usual runtime takes */
     const wm_node *nodes;
     size_t node_count;
-    uint64_t context;                 /* tokens in the KV cache */
-    uint64_t reserve;                 /* bytes kept free on each node */
-    const char *quant;                /* plan for the sizes after this conversion to GGUF */
+    uint64_t context;  /* tokens in the KV cache */
+    uint64_t reserve;  /* bytes kept free on each node */
+    const char *quant; /* sizes after this conversion; "max": the largest that fits */
     const wm_destination *device_map; /* for Accelerate */
     const wm_destination *topology;   /* for cake */
     uint64_t size;                    /* as `quant`, for a conversion to that size */
+    uint64_t flags;
 } wm_plan_options;
 
 /* Gives each node a run of layers. A model that does not fit is no error: see "fits". */

@@ -109,6 +109,8 @@ static wm_status run_references(call *self, const wm_model *model, wm_report **r
 /* `outputs` is room for two destinations. */
 static wm_plan_options plan_options(call *self, wm_destination *outputs)
 {
+    static const flag_option flags[] = {
+        {"fill", WM_PLAN_FILL}, {"longest_context", WM_PLAN_LONGEST_CONTEXT}, {0}};
     uint64_t *capacities;
     size_t count;
     const char **names = option_amounts(self, "nodes", &capacities, &count);
@@ -121,6 +123,7 @@ static wm_plan_options plan_options(call *self, wm_destination *outputs)
     return (wm_plan_options){
         .struct_size = sizeof(wm_plan_options),
         .kv_dtype = option_dtype(self, "kv_dtype"),
+        .flags = option_flags(self, flags),
         .nodes = nodes,
         .node_count = count,
         .context = option_number(self, "context"),

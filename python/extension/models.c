@@ -185,6 +185,13 @@ static PyObject *metadata(PyObject *module, PyObject *capsule)
     return model ? from_value(wm_model_metadata(model)) : NULL;
 }
 
+static PyObject *count_buffers(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    const wm_model *model = model_of(capsule);
+    return model ? PyLong_FromUnsignedLongLong(wm_model_count_buffers(model)) : NULL;
+}
+
 static PyObject *count_parameters(PyObject *module, PyObject *capsule)
 {
     (void)module;
@@ -264,6 +271,7 @@ PyMethodDef model_methods[] = {
     {"from_tensors", from_tensors, METH_O, NULL},
     {"describe_model", describe_model, METH_O, NULL},
     {"metadata", metadata, METH_O, NULL},
+    {"count_buffers", count_buffers, METH_O, NULL},
     {"count_parameters", count_parameters, METH_O, NULL},
     {"select", select_names, METH_VARARGS, NULL},
     {"layers", find_layers, METH_VARARGS, NULL},

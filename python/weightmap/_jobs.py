@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from . import _arguments, _core, _dtypes
 from ._arguments import Globs, Path, Size
@@ -14,12 +14,17 @@ from ._errors import ArgumentError, warn
 Progress = Callable[[int, int], object]
 Report = dict[str, Any]
 Nodes = Mapping[str, Size]
+Context = int | Literal["max"]
 
 
-def _placing(nodes: Nodes, context: int, reserve: Size, kv_dtype: Any) -> dict[str, Any]:
+def _placing(
+    nodes: Nodes, fill: bool, context: Context, reserve: Size, kv_dtype: Any
+) -> dict[str, Any]:
     return {
         "nodes": [(str(name), _arguments.size(size)) for name, size in nodes.items()],
-        "context": context,
+        "fill": fill,
+        "context": 0 if context == "max" else context,
+        "longest_context": context == "max",
         "reserve": _arguments.size(reserve),
         "kv_dtype": None if kv_dtype is None else _dtypes.name_of(kv_dtype),
     }
@@ -196,7 +201,8 @@ class Jobs(abc.ABC):
         self,
         nodes: Nodes,
         *,
-        context: int = 0,
+        fill: bool = False,
+        context: Context = 0,
         reserve: Size = 0,
         kv_dtype: Any = None,
         quant: str | None = None,
@@ -208,7 +214,7 @@ class Jobs(abc.ABC):
         """Gives runs of layers to the nodes, in their order: {"desk": "24GiB", "mini": "8GB"}."""
         return self._run(
             _core.plan,
-            **_placing(nodes, context, reserve, kv_dtype),
+            **_placing(nodes, fill, context, reserve, kv_dtype),
             quant=quant,
             size=_arguments.size(size),
             device_map=_arguments.path(device_map),
@@ -222,7 +228,8 @@ class Jobs(abc.ABC):
         output: Path,
         *,
         node: str | None = None,
-        context: int = 0,
+        fill: bool = False,
+        context: Context = 0,
         reserve: Size = 0,
         kv_dtype: Any = None,
         max_shard_size: Size | None = None,
@@ -232,7 +239,7 @@ class Jobs(abc.ABC):
         """If the plan fits, writes each node's share, or that of `node`, inside `output`."""
         return self._run(
             _core.split,
-            **_placing(nodes, context, reserve, kv_dtype),
+            **_placing(nodes, fill, context, reserve, kv_dtype),
             output=_arguments.path(output),
             node=node,
             max_shard_size=_arguments.size(max_shard_size),
@@ -245,7 +252,8 @@ class Jobs(abc.ABC):
         output: Path,
         nodes: Nodes | None = None,
         *,
-        context: int = 0,
+        fill: bool = False,
+        context: Context = 0,
         reserve: Size = 0,
         kv_dtype: Any = None,
         quant: str | None = None,
@@ -255,7 +263,7 @@ class Jobs(abc.ABC):
         """Writes one self-contained HTML page, with the placement if nodes are given."""
         return self._run(
             _core.page,
-            **_placing(nodes or {}, context, reserve, kv_dtype),
+            **_placing(nodes or {}, fill, context, reserve, kv_dtype),
             output=_arguments.path(output),
             quant=quant,
             size=_arguments.size(size),

@@ -175,6 +175,11 @@ class Model(Mapping[str, Tensor], Jobs):
         return _core.count_parameters(self._handle)
 
     @functools.cached_property
+    def buffer_count(self) -> int:
+        """Values that are known not to be learnt, such as masks. They are not parameters."""
+        return _core.count_buffers(self._handle)
+
+    @functools.cached_property
     def _groups(self) -> list[tuple[str, str, int, int, list[str]]]:
         # Layers refer to the model, so keeping them here would keep its files open too long.
         return _core.layers(self._handle, {})

@@ -33,6 +33,12 @@ class _Array(BackendArray):
         self.tensors, self.stacked_shape = tensors, stacked_shape
         self.shape, self.dtype = stacked_shape + tensors[0].shape, tensors[0].dtype
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Version 0.1 pickled a single tensor.
+        if "tensor" in state:
+            state |= {"tensors": [state.pop("tensor")], "stacked_shape": ()}
+        self.__dict__.update(state)
+
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         support = indexing.IndexingSupport.OUTER_1VECTOR
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
@@ -118,7 +124,16 @@ class Backend(BackendEntrypoint):
     open_dataset_parameters = ("filename_or_obj", "drop_variables")
     supports_groups = True
 
-    def open_dataset(self, filename_or_obj: Any, **options: Any) -> xr.Dataset:
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        chunk_size: _arguments.Size | None = None,
+        dims: Mapping[str, Sequence[str]] | None = None,
+        **options: Any,
+    ) -> xr.Dataset:
+        options |= {"drop_variables": drop_variables, "chunk_size": chunk_size, "dims": dims}
         return _open_groups(filename_or_obj, False, **options)["/"]
 
     def open_groups_as_dict(self, filename_or_obj: Any, **options: Any) -> dict[str, xr.Dataset]:

@@ -71,6 +71,15 @@ class Store(zarr.abc.store.Store):
         self._layout = Layout(models, dtype, **arrangement)
         self._nodes = self._layout.nodes
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        # Version 0.1 pickled the options in the layout's place.
+        if isinstance(state["_layout"], tuple):
+            options = dict(
+                zip(["chunk_size", "dims", "drop", "nested"], state["_layout"], strict=True)
+            )
+            Store.__init__(self, self.model, **options)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Store) and self._identity == other._identity
 

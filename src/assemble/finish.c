@@ -2,6 +2,7 @@
 #include "assemble/finish.h"
 
 #include "adapter/adapter.h"
+#include "base/checked.h"
 #include "family/standard.h"
 #include "scheme/scheme.h"
 
@@ -27,6 +28,25 @@ static wm_status check_split(wm_catalog *catalog, const wm_value *metadata, wm_e
                                   catalog->files.items[0], catalog->entries.count, tensors);
     }
     return WM_STATUS_OK;
+}
+
+static wm_status check_share(wm_catalog *catalog, const wm_value *metadata, wm_error *error)
+{
+    const char *node = wm_value_string(wm_value_find(metadata, WM_SHARE_NODE));
+    const char *layers = wm_value_string(wm_value_find(metadata, WM_SHARE_LAYERS));
+    if (!node || !layers || wm_catalog_has_flag(catalog, WM_OPEN_PARTIAL)) {
+        return WM_STATUS_OK;
+    }
+    const char *comma = strrchr(layers, ',');
+    return wm_catalog_note(
+        catalog, error,
+        "%s is no whole model, but the share of node '%.100s', with %.*s%s%.100s. "
+        "Pass --partial if that is what you want.",
+        catalog->files.items[0], node, comma ? (int)wm_min(strcspn(layers, ","), 100) : 0, layers,
+        comma ? " to " : "",
+        comma     ? comma + 1
+        : *layers ? layers
+                  : "no layers");
 }
 
 static wm_status fail_no_root(wm_catalog *catalog, const char *root, wm_error *error)
@@ -118,6 +138,7 @@ static wm_status finish(wm_model *model, wm_error *error)
     }
     model->metadata = wm_object_value(&catalog->metadata);
     TRY(check_split(catalog, &model->metadata, error));
+    TRY(check_share(catalog, &model->metadata, error));
     if (root && *root) {
         TRY(keep_root(catalog, root, error));
     }

@@ -87,6 +87,17 @@ char *wm_arena_string(wm_arena *arena, const char *string)
     return wm_arena_copy(arena, string, strlen(string));
 }
 
+char *wm_arena_lower_case(wm_arena *arena, const char *string)
+{
+    char *lower = wm_arena_string(arena, string);
+    for (char *at = lower; at && *at; at++) {
+        if (*at >= 'A' && *at <= 'Z') {
+            *at += 'a' - 'A';
+        }
+    }
+    return lower;
+}
+
 char *wm_arena_vformat(wm_arena *arena, const char *format, va_list arguments)
 {
     va_list again;

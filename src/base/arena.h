@@ -39,6 +39,8 @@ void *wm_arena_array(wm_arena *arena, uint64_t count, size_t item_size);
 /* Copies `size` bytes and adds a terminator. */
 void *wm_arena_copy(wm_arena *arena, const void *data, size_t size);
 char *wm_arena_string(wm_arena *arena, const char *string);
+/* A copy, with the ASCII letters in lower case. */
+char *wm_arena_lower_case(wm_arena *arena, const char *string);
 char *wm_arena_format(wm_arena *arena, const char *format, ...) WM_PRINTF(2, 3);
 char *wm_arena_vformat(wm_arena *arena, const char *format, va_list arguments) WM_PRINTF(2, 0);
 

@@ -22,6 +22,7 @@ static const spelling spellings[] = {
     {"--drop", {"`drop`", "`drop`"}},
     {"--dtype f32", {"wm_tensor_cast()", "astype()"}},
     {"--dtype", {"`dtype`", "`dtype`"}},
+    {"--fill", {"WM_PLAN_FILL", "fill=True"}},
     {"--for", {"`node`", "`node`"}},
     {"--force", {"WM_CONVERT_FORCE (or WM_SPLIT_FORCE, or `replace`)", "force=True"}},
     {"--imatrix estimate", {"\"estimate\" as `imatrix`", "imatrix=\"estimate\""}},

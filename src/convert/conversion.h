@@ -42,6 +42,7 @@ typedef struct wm_job {
     size_t forced_count;           /* of tensors whose rows did not suit their types */
     uint64_t first_layers;         /* N, if just layers 0 to N - 1 of a longer model are kept */
     const bool *share;             /* for a split: by position in the model, the tensors to write */
+    wm_members marks;              /* and the metadata that says which share it is */
     struct wm_job *projector;      /* the second output, laid out; or NULL */
     VECTOR(struct wm_job *) components; /* of a pipeline, laid out */
     bool replaces_pipeline; /* an older one is where this one, or this component's, goes */

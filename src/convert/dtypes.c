@@ -207,6 +207,7 @@ static wm_status check_no_groups(const wm_job *job)
 {
     uint64_t logical;
     TRY(wm_model_count_parameters(job->model, &logical, job->error));
+    logical += wm_model_count_buffers(job->model);
     for (size_t i = 0; i < job->model->catalog.entries.count; i++) {
         const wm_tensor *tensor = job->model->catalog.entries.items[i].tensor;
         logical -= tensor->tied_to ? 0 : wm_tensor_value_count(tensor);

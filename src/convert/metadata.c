@@ -34,6 +34,10 @@ wm_status wm_carry_metadata(wm_job *job)
 wm_status wm_edit_metadata(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
+    for (size_t i = 0; i < job->marks.count; i++) {
+        const wm_member *mark = &job->marks.items[i];
+        TRY(wm_put_member(draft->arena, &draft->metadata, mark->key, mark->value, job->error));
+    }
     for (size_t i = 0; i < job->options.metadata_count; i++) {
         const wm_pair *change = &job->options.metadata[i];
         const wm_member *old = wm_find_member(&draft->metadata, change->key);

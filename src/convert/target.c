@@ -11,17 +11,6 @@ static const char *const slips[] = {
     ".s*tensor", ".s*tensors", ".safetensors?", ".safetens??", ".safetens???", ".sft", ".ggu",
     ".guf",      ".gguf?",     ".ggfu",         ".guff",       ".gugf",        NULL};
 
-static char *lower_case(wm_arena *arena, const char *text)
-{
-    char *lower = wm_arena_string(arena, text);
-    for (char *at = lower; at && *at; at++) {
-        if (*at >= 'A' && *at <= 'Z') {
-            *at += 'a' - 'A';
-        }
-    }
-    return lower;
-}
-
 static wm_status check_new_folder(wm_job *job, const char *suffix)
 {
     const char *output = job->output;
@@ -78,7 +67,7 @@ wm_status wm_choose_target(wm_job *job, const char *output)
     }
     const char *name = wm_path_name(output);
     const char *dot = strrchr(name, '.');
-    const char *suffix = lower_case(job->draft.arena, dot ? dot : "");
+    const char *suffix = wm_arena_lower_case(job->draft.arena, dot ? dot : "");
     job->output = job->weights_path = wm_arena_string(job->draft.arena, output);
     TRY_ALLOC(suffix && job->output, job->error);
     if (wm_os_kind_of(output) == WM_OS_FOLDER) {

@@ -14,6 +14,7 @@ const char *const wm_role_names[WM_ROLE_COUNT] = {
     [WM_ROLE_ROUTER] = "router",
     [WM_ROLE_NORM] = "norm",
     [WM_ROLE_HEAD] = "head",
+    [WM_ROLE_CONVOLUTION] = "convolution",
 };
 
 /* The first that matches counts. They are held against the last two segments of a name. */
@@ -75,7 +76,9 @@ static wm_role guess(const char *name)
         const char *const *globs;
         wm_role role;
     } habits[] = {
-        {GLOBS("*[Nn]orm*", "ln_*", "*.ln_*", "*.ln[0-9.]*", "*.bn[0-9.]*"), WM_ROLE_NORM},
+        {GLOBS("*[Nn]orm*", "ln_*", "*.ln_*", "*.ln[0-9.]*", "*.bn[0-9.]*", "bn[0-9.]*",
+               "*.downsample.1.*"),
+         WM_ROLE_NORM},
         {GLOBS("*router*", "*mlp.gate.*", "*moe.gate.*"), WM_ROLE_ROUTER},
         {GLOBS("*.experts.*"), WM_ROLE_EXPERT},
         {GLOBS("*mamba*", "*linear_attn*", "*lstm*", "*rnn*"), WM_ROLE_RECURRENT},
@@ -85,6 +88,7 @@ static wm_role guess(const char *name)
         {GLOBS("*mlp*", "*ffn*", "*.ff.*", "*feed_forward*", "*[Dd]ense*", "*.fc[12].*"),
          WM_ROLE_FEED_FORWARD},
         {GLOBS("*emb*", "*wte.*", "*wpe.*", "*shared.weight"), WM_ROLE_EMBEDDING},
+        {GLOBS("*conv*", "*.downsample.*", "*input_projection.*"), WM_ROLE_CONVOLUTION},
     };
     for (size_t i = 0; i < COUNT_OF(habits); i++) {
         if (wm_globs_match(habits[i].globs, name)) {

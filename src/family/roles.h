@@ -14,6 +14,7 @@ typedef enum wm_role {
     WM_ROLE_ROUTER,
     WM_ROLE_NORM,
     WM_ROLE_HEAD,
+    WM_ROLE_CONVOLUTION,
     WM_ROLE_COUNT
 } wm_role;
 

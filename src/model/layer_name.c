@@ -9,7 +9,8 @@ static bool is_layer_word(wm_text segment)
             return true;
         }
     }
-    return wm_text_is(segment, "h") || wm_text_is(segment, "blk");
+    return wm_text_is(segment, "h") || wm_text_is(segment, "blk") ||
+           wm_text_is(segment, "attentions");
 }
 
 bool wm_parse_layer_name(const char *name, const wm_text *stack, wm_layer_name_parts *parts)
@@ -71,14 +72,4 @@ size_t wm_optimizer_key_size(const char *name)
         }
     }
     return 0;
-}
-
-int wm_stack_rank(const char *stack)
-{
-    static const char *const towers[] = {"*vision*", "*visual*", "*audio*", "v.*", "a.*"};
-    static const char *const encoders[] = {"*encoder*", "enc.*"};
-    if (wm_any_glob_matches(towers, COUNT_OF(towers), stack)) {
-        return 0;
-    }
-    return wm_any_glob_matches(encoders, COUNT_OF(encoders), stack) ? 1 : 2;
 }

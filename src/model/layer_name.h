@@ -21,7 +21,4 @@ bool wm_is_embedding_name(const char *name);
  */
 size_t wm_optimizer_key_size(const char *name);
 
-/* Stacks that data passes earlier get lower ranks: towers, then encoders, then the rest. */
-int wm_stack_rank(const char *stack);
-
 #endif

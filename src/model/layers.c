@@ -3,6 +3,7 @@
 #include "base/sort.h"
 #include "model/layer_name.h"
 #include "model/model.h"
+#include "model/order.h"
 #include "os/parallel.h"
 
 enum {
@@ -11,7 +12,7 @@ enum {
 
 typedef struct stack {
     const char *name;
-    int rank;
+    uint64_t rank;
     /* False for a bare sequence of modules, such as a projector, whose members have no parts. */
     bool holds_layers;
 } stack;
@@ -23,6 +24,7 @@ struct wm_layer {
     uint64_t bytes;
     const wm_tensor **tensors;
     size_t count;
+    bool is_wrapper; /* it has a stack within it, and so is no layer itself */
 };
 
 struct wm_layers {
@@ -115,7 +117,7 @@ static int compare_layers(const void *left, const void *right, const void *conte
         return (a->number > b->number) - (a->number < b->number);
     }
     if (a->stack->rank != b->stack->rank) {
-        return a->stack->rank - b->stack->rank;
+        return a->stack->rank < b->stack->rank ? -1 : 1;
     }
     return wm_natural_compare(wm_text_of(a->stack->name), wm_text_of(b->stack->name), 0);
 }
@@ -123,6 +125,20 @@ static int compare_layers(const void *left, const void *right, const void *conte
 static size_t prefix_size(const wm_layer *layer)
 {
     return layer->name.size + (layer->number >= 0);
+}
+
+static void find_wrappers(const grouping *self)
+{
+    for (size_t i = 0; i < self->stacks.count; i++) {
+        const char *name = self->stacks.items[i]->name;
+        wm_layer_name_parts parts;
+        if (!self->prefix && wm_parse_layer_name(name, NULL, &parts)) {
+            size_t outer = wm_name_set_find(&self->layer_names, (wm_text){name, parts.size});
+            if (outer != WM_TABLE_ABSENT) {
+                self->result->layers.items[outer]->is_wrapper = true;
+            }
+        }
+    }
 }
 
 /* Gives each tensor a group, and each group its count. */
@@ -140,8 +156,10 @@ static wm_status assign(grouping *self, const wm_catalog *catalog, wm_layer **ho
             latest->bytes += tensor->tied_to ? 0 : tensor->bytes;
         }
     }
+    find_wrappers(self);
     for (size_t i = 0; i < catalog->entries.count; i++) {
-        if (!homes[i] || (self->any_holds_layers && !homes[i]->stack->holds_layers)) {
+        if (!homes[i] || homes[i]->is_wrapper ||
+            (self->any_holds_layers && !homes[i]->stack->holds_layers)) {
             const wm_tensor *tensor = catalog->entries.items[i].tensor;
             bool is_embedding =
                 wm_is_embedding_name(tensor->name) && !wm_optimizer_key_size(tensor->name);

@@ -4,83 +4,6 @@
 #include "plan/plan.h"
 #include "syntax/json_write.h"
 
-/* A node that is named like a device is that device. Any other is the GPU of its position. */
-static wm_value device_of(const wm_plan *plan, size_t node)
-{
-    static const char *const devices[] = {"cpu",    "disk",  "mps",   "cuda",
-                                          "cuda:*", "xpu:*", "npu:*", "hpu:*"};
-    const char *name = plan->options.nodes[node].name;
-    const char *end = name;
-    uint64_t number;
-    if (wm_parse_digits(&end, &number) && !*end) {
-        return wm_uint_value(number);
-    }
-    return wm_any_glob_matches(devices, COUNT_OF(devices), name)
-               ? wm_report_format(plan->report, "%s", name)
-               : wm_uint_value(node);
-}
-
-typedef struct device_map {
-    const wm_plan *plan;
-    wm_name_set modules;
-    wm_members members; /* numbered as the modules */
-} device_map;
-
-static wm_status assign(device_map *self, wm_text module, size_t node)
-{
-    wm_arena *arena = self->plan->arena;
-    size_t number = wm_name_set_add(&self->modules, arena, module);
-    TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                  (number < self->members.count ||
-                   VECTOR_PUSH(
-                       arena, &self->members,
-                       (wm_member){self->modules.items[number].data, device_of(self->plan, node)})),
-              self->plan->error);
-    return WM_STATUS_OK;
-}
-
-/* A loose tensor goes by the module that holds it, if that has only weights and biases. */
-static wm_status assign_loose(device_map *self, const wm_layer *group, size_t node)
-{
-    for (size_t i = 0; i < wm_layer_tensor_count(group); i++) {
-        wm_text name = wm_tensor_text(wm_layer_tensor(group, i));
-        name.size -= wm_text_ends(name, ".weight") ? strlen(".weight")
-                     : wm_text_ends(name, ".bias") ? strlen(".bias")
-                                                   : 0;
-        TRY(assign(self, name, node));
-    }
-    return WM_STATUS_OK;
-}
-
-static bool has_tied_head(const wm_plan *plan)
-{
-    bool shares = false;
-    for (size_t i = 0; i < plan->repeats.count; i++) {
-        shares = shares || (!plan->repeats.items[i].earlier &&
-                            plan->repeats.items[i].group > plan->layer_count);
-    }
-    return plan->tied_head || (shares && wm_model_find(plan->model, "lm_head.weight"));
-}
-
-static wm_status make_device_map(const wm_plan *plan, wm_value *map)
-{
-    device_map self = {.plan = plan};
-    size_t last = plan->options.node_count - 1;
-    TRY(assign_loose(&self, wm_layers_embeddings(plan->layers), 0));
-    for (size_t node = 0; node <= last; node++) {
-        for (size_t i = plan->starts[node]; i < plan->starts[node + 1]; i++) {
-            TRY(assign(&self, wm_text_of(plan->layer_names[i]), node));
-        }
-    }
-    /* Within one process a tied head is the embedding's own tensor, and cannot be elsewhere. */
-    if (has_tied_head(plan)) {
-        TRY(assign(&self, wm_text_of("lm_head"), 0));
-    }
-    TRY(assign_loose(&self, wm_layers_rest(plan->layers), last));
-    *map = wm_object_value(&self.members);
-    return WM_STATUS_OK;
-}
-
 static wm_status write_device_map(const wm_plan *plan, const wm_value *map)
 {
     wm_document document;
@@ -126,11 +49,15 @@ static wm_status write_topology(const wm_plan *plan)
         wm_builder_string(out, ":\n  host: ");
         write_yaml_string(out, name, strchr(name, ':') ? "" : ":10128");
         wm_builder_string(out, "\n  layers:");
+        bool is_empty = true;
         for (size_t i = plan->starts[node]; i < plan->starts[node + 1]; i++) {
-            wm_builder_string(out, "\n    - ");
-            write_yaml_string(out, plan->layer_names[i], "");
+            if (plan->groups[i].layer) {
+                wm_builder_string(out, "\n    - ");
+                write_yaml_string(out, plan->groups[i].name, "");
+                is_empty = false;
+            }
         }
-        wm_builder_string(out, plan->starts[node] < plan->starts[node + 1] ? "\n" : " []\n");
+        wm_builder_string(out, is_empty ? " []\n" : "\n");
     }
     return wm_document_close(&document, plan->error);
 }
@@ -162,9 +89,15 @@ wm_status wm_export_plan(const wm_plan *plan, bool fits)
                     "a device map is for transformers, and --quant or --size for a GGUF. Give one "
                     "of the two.");
     }
+    if (options->device_map && wm_format_has(&plan->model->catalog, WM_FORMAT_OWN_SETTINGS)) {
+        return FAIL(plan->error, WM_ERR_UNSUPPORTED,
+                    "a device map is for transformers, which would reject the names in %s. Convert "
+                    "it with --target transformers, and plan for that.",
+                    plan->model->catalog.files.items[0]);
+    }
     wm_value map = {0};
     if (!wm_plans_gguf(options)) {
-        TRY(make_device_map(plan, &map));
+        TRY(wm_make_device_map(plan, &map));
     }
     wm_report_set(plan->report, "device_map", map);
     if (!fits && (options->device_map || options->topology)) {

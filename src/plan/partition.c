@@ -101,3 +101,23 @@ wm_status wm_partition_solve(const wm_partition *problem, wm_arena *arena, size_
     even_out(problem, *starts, best);
     return WM_STATUS_OK;
 }
+
+static bool holds(const wm_partition *problem, size_t node, size_t first, size_t end)
+{
+    return problem->load(problem->context, node, first, end) <= problem->nodes[node].capacity;
+}
+
+bool wm_partition_fill(const wm_partition *problem, size_t *starts)
+{
+    bool fits = true;
+    starts[0] = 0;
+    for (size_t node = 0; node < problem->node_count; node++) {
+        size_t end = node + 1 < problem->node_count ? starts[node] : problem->item_count;
+        while (end < problem->item_count && holds(problem, node, starts[node], end + 1)) {
+            end++;
+        }
+        starts[node + 1] = end;
+        fits = fits && holds(problem, node, starts[node], end);
+    }
+    return fits;
+}

@@ -5,41 +5,104 @@
 #include "plan/partition.h"
 
 enum {
-    MOST_TRIAL_STEPS = 1 << 22
+    MOST_TRIAL_STEPS = 1 << 22,
+    UNEQUAL = 8 /* times the first node's capacity */
 };
 
-/* Turns a node's range of layers into its range of groups. */
-static void widen(const wm_plan *plan, size_t node, size_t *first, size_t *end)
+static uint64_t weights_of(const wm_plan *plan, size_t first, size_t end)
 {
-    *first += node > 0;
-    *end += node + 1 == plan->options.node_count ? 2 : 1;
-}
-
-void wm_plan_groups_of(const wm_plan *plan, size_t node, size_t *first, size_t *end)
-{
-    *first = plan->starts[node];
-    *end = plan->starts[node + 1];
-    widen(plan, node, first, end);
-}
-
-static uint64_t weights_on(const wm_plan *plan, size_t node, size_t first, size_t end)
-{
-    widen(plan, node, &first, &end);
     uint64_t bytes = plan->weights_before[end] - plan->weights_before[first];
     for (size_t i = 0; i < plan->repeats.count; i++) {
         const wm_repeat *repeat = &plan->repeats.items[i];
-        bytes += repeat->earlier < first && repeat->group >= first && repeat->group < end
-                     ? repeat->bytes
-                     : 0;
+        if (repeat->earlier < first && repeat->group >= first && repeat->group < end) {
+            bytes += repeat->bytes;
+        }
     }
     return bytes;
 }
 
-static uint64_t load_on(const void *context, size_t node, size_t first, size_t end)
+static uint64_t load_of_groups(const void *context, size_t node, size_t first, size_t end)
 {
+    (void)node;
     const wm_plan *plan = context;
-    return weights_on(plan, node, first, end) +
-           (plan->cache_before[end] - plan->cache_before[first]) + plan->options.reserve;
+    return weights_of(plan, first, end) + (plan->cache_before[end] - plan->cache_before[first]) +
+           plan->options.reserve;
+}
+
+/* In a balanced plan, the first node has the first group and the last node the last. */
+static size_t first_group(const wm_plan *plan, size_t node, size_t first_layer)
+{
+    return first_layer + (node > 0) + (node == plan->options.node_count);
+}
+
+static uint64_t load_of_layers(const void *context, size_t node, size_t first, size_t end)
+{
+    return load_of_groups(context, node, first_group(context, node, first),
+                          first_group(context, node + 1, end));
+}
+
+static size_t layers_of(const wm_plan *plan, const size_t *starts, size_t node)
+{
+    size_t first = wm_max(starts[node], 1);
+    return wm_max(wm_min(starts[node + 1], plan->layer_count + 1), first) - first;
+}
+
+static wm_status fill(const wm_plan *plan, size_t **starts)
+{
+    wm_partition problem = {plan->options.nodes, plan->options.node_count, plan->layer_count + 2,
+                            load_of_groups, plan};
+    *starts = ARENA_ARRAY(plan->arena, size_t, (uint64_t)problem.node_count + 1);
+    TRY_ALLOC(*starts, plan->error);
+    wm_partition_fill(&problem, *starts);
+    return WM_STATUS_OK;
+}
+
+static wm_status balance(wm_plan *plan)
+{
+    wm_partition problem = {plan->options.nodes, plan->options.node_count, plan->layer_count,
+                            load_of_layers, plan};
+    TRY(wm_partition_solve(&problem, plan->arena, &plan->starts, plan->error));
+    for (size_t node = 0; node <= problem.node_count; node++) {
+        plan->starts[node] = first_group(plan, node, plan->starts[node]);
+    }
+    return WM_STATUS_OK;
+}
+
+static uint64_t shortfall_of(const wm_plan *plan, size_t node)
+{
+    uint64_t load = load_of_groups(plan, node, plan->starts[node], plan->starts[node + 1]);
+    return load - wm_min(load, plan->options.nodes[node].capacity);
+}
+
+wm_status wm_place_groups(wm_plan *plan, uint64_t *shortfall)
+{
+    size_t count = plan->layer_count + 2;
+    uint64_t most;
+    TRY(wm_measure_caches(plan));
+    if (!wm_add(plan->weights_before[count], plan->cache_before[count], &most) ||
+        !wm_add(most, plan->options.reserve, &most) ||
+        !wm_multiply(most, plan->options.node_count, &most)) {
+        return FAIL(plan->error, WM_ERR_ARGUMENT,
+                    "the sizes are beyond counting. Check --context and --reserve.");
+    }
+    /* Each trial of the search goes through the ties. */
+    if (plan->repeats.count > MOST_TRIAL_STEPS / (plan->layer_count + 1)) {
+        return FAIL(
+            plan->error, WM_ERR_UNSUPPORTED,
+            "%s has too many ties between its layers to plan. Convert it first, which undoes them.",
+            plan->source->catalog.files.items[0]);
+    }
+    TRY(plan->options.flags & WM_PLAN_FILL ? fill(plan, &plan->starts) : balance(plan));
+    *shortfall = 0;
+    for (size_t node = 0; node < plan->options.node_count; node++) {
+        *shortfall += shortfall_of(plan, node);
+    }
+    return WM_STATUS_OK;
+}
+
+static bool seeks_quantisation(const wm_plan_options *options)
+{
+    return options->quant && strcmp(options->quant, "max") == 0;
 }
 
 static wm_status check_options(wm_plan *plan)
@@ -52,6 +115,14 @@ static wm_status check_options(wm_plan *plan)
     }
     if (options->kv_dtype && !wm_dtype_name(options->kv_dtype)) {
         return FAIL(plan->error, WM_ERR_ARGUMENT, "unknown dtype for the KV cache");
+    }
+    if (options->flags & ~(uint64_t)(WM_PLAN_FILL | WM_PLAN_LONGEST_CONTEXT)) {
+        return FAIL(plan->error, WM_ERR_ARGUMENT, "a plan takes no unknown flag");
+    }
+    if (seeks_quantisation(options) &&
+        (options->size || options->flags & WM_PLAN_LONGEST_CONTEXT)) {
+        return FAIL(plan->error, WM_ERR_ARGUMENT,
+                    "the largest quantisation is sought for a given --context, and with no --size");
     }
     for (size_t i = 0; i < options->node_count; i++) {
         const wm_node *node = &options->nodes[i];
@@ -68,70 +139,126 @@ static wm_status check_options(wm_plan *plan)
     return WM_STATUS_OK;
 }
 
-/* Gives the bytes by which the node is too small. */
-static uint64_t report_node(const wm_plan *plan, size_t node, wm_list *rows)
+static bool holds_embedding(const wm_plan *plan, size_t first, size_t end)
+{
+    bool holds = false;
+    for (size_t at = first; at < end; at++) {
+        for (size_t i = 0; i < plan->groups[at].loose.count; i++) {
+            holds = holds || plan->groups[at].loose.items[i] == plan->embedding;
+        }
+    }
+    return holds;
+}
+
+static wm_value describe_node(const wm_plan *plan, size_t node)
 {
     wm_report *report = plan->report;
     const wm_node *given = &plan->options.nodes[node];
     size_t first = plan->starts[node];
     size_t end = plan->starts[node + 1];
-    uint64_t load = load_on(plan, node, first, end);
-    uint64_t over = load - wm_min(load, given->capacity);
-    wm_list names = {0};
-    for (size_t i = first; i < end; i++) {
-        wm_report_push(report, &names, wm_name_value(plan->layer_names[i]));
+    wm_list layers = {0};
+    wm_list loose = {0};
+    for (size_t at = first; at < end; at++) {
+        const wm_plan_group *group = &plan->groups[at];
+        if (group->layer) {
+            wm_report_push(report, &layers, wm_name_value(group->name));
+        }
+        for (size_t i = 0; i < group->loose.count; i++) {
+            if (group->loose.items[i] != plan->embedding || !holds_embedding(plan, first, at)) {
+                wm_report_push(report, &loose, wm_name_value(group->loose.items[i]->name));
+            }
+        }
     }
-    wm_value cache = plan->cache_is_known
-                         ? wm_uint_value(plan->cache_before[end] - plan->cache_before[first])
-                         : (wm_value){0};
-    wm_report_push(
-        report, rows,
-        RECORD(report, {"name", wm_report_format(report, "%s", given->name)},
-               {"capacity_bytes", wm_uint_value(given->capacity)},
-               {"layers", wm_list_value(&names)},
-               {"weight_bytes", wm_uint_value(weights_on(plan, node, first, end))},
-               {"kv_bytes", cache}, {"reserve_bytes", wm_uint_value(plan->options.reserve)},
-               {"total_bytes", wm_uint_value(load)}, {"shortfall_bytes", wm_uint_value(over)}));
-    return over;
+    wm_value cache = {0};
+    if (plan->cache_is_known || !plan->options.context) {
+        cache = wm_uint_value(plan->cache_before[end] - plan->cache_before[first]);
+    }
+    return RECORD(report, {"name", wm_report_format(report, "%s", given->name)},
+                  {"capacity_bytes", wm_uint_value(given->capacity)},
+                  {"layers", wm_list_value(&layers)}, {"other_tensors", wm_list_value(&loose)},
+                  {"weight_bytes", wm_uint_value(weights_of(plan, first, end))},
+                  {"kv_bytes", cache}, {"reserve_bytes", wm_uint_value(plan->options.reserve)},
+                  {"total_bytes", wm_uint_value(load_of_groups(plan, node, first, end))},
+                  {"shortfall_bytes", wm_uint_value(shortfall_of(plan, node))});
+}
+
+/* Equal shares suit equal machines, and waste a small, fast one before a large one. */
+static wm_status suggest_filling(const wm_plan *plan)
+{
+    const wm_node *nodes = plan->options.nodes;
+    size_t *filled;
+    TRY(fill(plan, &filled));
+    size_t now = layers_of(plan, plan->starts, 0);
+    size_t then = layers_of(plan, filled, 0);
+    uint64_t last = nodes[plan->options.node_count - 1].capacity;
+    if (then > now && (!now || last / UNEQUAL >= nodes[0].capacity)) {
+        wm_report_warn(plan->report,
+                       "%s gets %zu of the %zu layers, since the nodes are given equal shares of "
+                       "their capacity. With --fill it gets %zu.",
+                       nodes[0].name, now, plan->layer_count, then);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status describe(wm_plan *plan, uint64_t shortfall, bool is_sought, bool *fits)
+{
+    wm_report *report = plan->report;
+    wm_list rows = {0};
+    wm_value llama_cpp = {0};
+    uint64_t llama_cpp_shortfall;
+    for (size_t node = 0; node < plan->options.node_count; node++) {
+        wm_report_push(report, &rows, describe_node(plan, node));
+    }
+    wm_describe_caches(plan);
+    if (plan->options.reserve) {
+        WM_ASSUME(plan, "%s on each node is kept for activations and the runtime",
+                  wm_size_words(plan->options.reserve).text);
+    } else {
+        WM_ASSUME(plan, "nothing is kept for activations and the runtime; --reserve does that");
+    }
+    if (!(plan->options.flags & WM_PLAN_FILL)) {
+        TRY(suggest_filling(plan));
+    }
+    TRY(wm_plan_llama_cpp(plan, &llama_cpp, &llama_cpp_shortfall));
+    /* The most that fits is what llama.cpp can run, and there may be no such thing. */
+    if (is_sought) {
+        shortfall = wm_max(shortfall, llama_cpp_shortfall);
+    }
+    *fits = !shortfall;
+    const char *quant = plan->options.quant;
+    wm_report_set(report, "fits", wm_bool_value(!shortfall));
+    wm_report_set(report, "shortfall_bytes", wm_uint_value(shortfall));
+    wm_report_set(report, "context", wm_uint_value(plan->options.context));
+    wm_report_set(report, "quant", quant ? wm_report_format(report, "%s", quant) : (wm_value){0});
+    wm_report_set(report, "nodes", wm_list_value(&rows));
+    wm_report_set(report, "assumptions", wm_list_value(&plan->assumptions));
+    wm_report_set(report, "llama_cpp", llama_cpp);
+    return WM_STATUS_OK;
 }
 
 wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_options *options,
                        wm_report *report, bool *fits, wm_error *error)
 {
-    *plan = (wm_plan){
-        .model = model, .report = report, .arena = wm_report_arena(report), .error = error};
+    *plan = (wm_plan){.source = model,
+                      .model = model,
+                      .report = report,
+                      .arena = wm_report_arena(report),
+                      .error = error};
     TRY(wm_options_copy(&plan->options, sizeof plan->options, options, error));
     TRY(check_options(plan));
     TRY(wm_guard_new(report, false, &plan->guard, error));
-    TRY(wm_measure_groups(plan));
-    uint64_t most;
-    if (!wm_add(plan->weights_before[plan->layer_count + 2], plan->cache_before[plan->layer_count],
-                &most) ||
-        !wm_add(most, plan->options.reserve, &most) ||
-        !wm_multiply(most, plan->options.node_count, &most)) {
-        return FAIL(error, WM_ERR_ARGUMENT,
-                    "the sizes are beyond counting. Check --context and --reserve.");
+    bool is_sought =
+        seeks_quantisation(&plan->options) || plan->options.flags & WM_PLAN_LONGEST_CONTEXT;
+    if (seeks_quantisation(&plan->options)) {
+        TRY(wm_find_largest_quantisation(plan));
     }
-    /* Each trial of the search goes through the ties. */
-    if (plan->repeats.count > MOST_TRIAL_STEPS / (plan->layer_count + 1)) {
-        return FAIL(
-            error, WM_ERR_UNSUPPORTED,
-            "%s has too many ties between its layers to plan. Convert it first, which undoes them.",
-            model->catalog.files.items[0]);
+    TRY(wm_measure_weights(plan));
+    if (plan->options.flags & WM_PLAN_LONGEST_CONTEXT) {
+        TRY(wm_find_longest_context(plan));
     }
-    wm_partition problem = {plan->options.nodes, plan->options.node_count, plan->layer_count,
-                            load_on, plan};
-    TRY(wm_partition_solve(&problem, plan->arena, &plan->starts, error));
-    wm_list rows = {0};
-    uint64_t shortfall = 0;
-    for (size_t node = 0; node < problem.node_count; node++) {
-        shortfall += report_node(plan, node, &rows);
-    }
-    *fits = !shortfall;
-    wm_report_set(report, "fits", wm_bool_value(*fits));
-    wm_report_set(report, "shortfall_bytes", wm_uint_value(shortfall));
-    wm_report_set(report, "nodes", wm_list_value(&rows));
-    wm_report_set(report, "assumptions", wm_list_value(&plan->assumptions));
+    uint64_t shortfall;
+    TRY(wm_place_groups(plan, &shortfall));
+    TRY(describe(plan, shortfall, is_sought, fits));
     return wm_export_plan(plan, *fits);
 }
 

@@ -1,9 +1,19 @@
-/* A placement of a model on nodes. The model is a row of groups: the embeddings, each layer, and
- * the rest. The first node has the first group, and the last node the last. */
+/* A placement of a model on nodes. The model is a row of groups in the order of execution: what
+ * comes before all layers, each layer, and what comes after all. Each node gets a run of them. */
 #ifndef WM_PLAN_PLAN_H
 #define WM_PLAN_PLAN_H
 
+#include "family/cache.h"
 #include "output/guard.h"
+
+typedef struct wm_plan_group {
+    const wm_layer *layer; /* NULL at the two ends */
+    const char *name;      /* of the layer, as the source has it */
+    /* Tensors outside the layers. An embedding is also where it stands for a copy that the file
+     * leaves out. */
+    VECTOR(const wm_tensor *) loose;
+    const wm_layer_cache *cache; /* or NULL */
+} wm_plan_group;
 
 /* Storage that a group shares with an earlier one. A node that has both holds it once. */
 typedef struct wm_repeat {
@@ -13,42 +23,89 @@ typedef struct wm_repeat {
 } wm_repeat;
 
 typedef struct wm_plan {
+    const wm_model *source;
     const wm_model *model; /* with --quant, as it would be after the conversion */
     wm_plan_options options;
     wm_report *report;
     wm_guard *guard;
     wm_arena *arena;
     wm_error *error;
-    const wm_value *config;
+    const wm_value *config; /* the source's config.json, or NULL */
+    wm_config settings;
     const wm_layers *layers;
     size_t layer_count;
-    const char **layer_names;   /* as the source has them */
-    const wm_tensor *tied_head; /* the embedding, if it also stands for a head that is not stored */
+    wm_plan_group *groups;      /* two more than the layers */
+    wm_name_set holders;        /* the modules that have layers within them, from "" on */
+    const wm_tensor *embedding; /* of tokens, or NULL */
+    bool lacks_head;            /* the embedding stands for it */
     uint64_t *weights_before;   /* by group, and then the total; without repeats */
-    uint64_t *cache_before;     /* likewise, by layer */
+    uint64_t *cache_before;     /* likewise */
     bool cache_is_known;
     VECTOR(wm_repeat) repeats;
     wm_list assumptions;
-    size_t *starts; /* each node's first layer, and then the number of layers */
+    size_t *starts; /* each node's first group, and then the number of groups */
 } wm_plan;
 
-/* Works the plan out, and puts it in the report. Sets *fits. */
-wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_options *options,
-                       wm_report *report, bool *fits, wm_error *error);
-/* The groups of a node are from *first up to *end. */
-void wm_plan_groups_of(const wm_plan *plan, size_t node, size_t *first, size_t *end);
+#define WM_ASSUME(plan, ...)                            \
+    wm_report_say((plan)->report, &(plan)->assumptions, \
+                  wm_report_format((plan)->report, __VA_ARGS__))
 
-/* ---- Its steps ---- */
+static inline size_t wm_group_size(const wm_plan_group *group)
+{
+    return wm_layer_tensor_count(group->layer) + group->loose.count;
+}
 
-/* Fills in the layers, and the sizes of their weights and caches. */
-wm_status wm_measure_groups(wm_plan *plan);
-/* Adds the device map to the report, and writes the files that the options ask for. */
-wm_status wm_export_plan(const wm_plan *plan, bool fits);
+static inline const wm_tensor *wm_group_tensor(const wm_plan_group *group, size_t index)
+{
+    return index < group->loose.count ? group->loose.items[index]
+                                      : wm_layer_tensor(group->layer, index - group->loose.count);
+}
 
 /* Whether the plan is for a conversion of the model. */
 static inline bool wm_plans_gguf(const wm_plan_options *options)
 {
     return options->quant || options->size;
 }
+
+/* Works the plan out, and puts it in the report. Sets *fits. */
+wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_options *options,
+                       wm_report *report, bool *fits, wm_error *error);
+
+/* ---- Its steps ---- */
+
+/* Fills in the groups, and the sizes of their weights. */
+wm_status wm_measure_weights(wm_plan *plan);
+/* Its first step: makes the groups of the layers that were found. */
+wm_status wm_line_up(wm_plan *plan);
+/* The outermost module of a loose tensor that has no layers within it. It may be the tensor. */
+wm_text wm_loose_module(const wm_plan *plan, const char *name);
+/* The stack that decodes text: the longest of those that are no tower and no encoder. */
+const char *wm_main_stack(const wm_layers *layers);
+/* The class that the config names, or NULL. */
+const char *wm_class_name(const wm_plan *plan);
+
+/* The most tokens that the model was made for, or failing that INT32_MAX. */
+uint64_t wm_trained_context(const wm_plan *plan);
+/* Sets the sizes of the caches for the context in the options. It can be called again. */
+wm_status wm_measure_caches(wm_plan *plan);
+/* False if that is beyond counting. */
+bool wm_count_cache(const wm_plan *plan, const wm_layer_cache *layer, uint64_t tokens,
+                    uint64_t *bytes);
+void wm_describe_caches(wm_plan *plan);
+
+/* Cuts the row for the context in the options, and gives the bytes that the nodes do not hold. */
+wm_status wm_place_groups(wm_plan *plan, uint64_t *shortfall);
+/* These set the option to what they find, or to the least if nothing fits. The first comes before
+ * the weights are measured, and the second after. */
+wm_status wm_find_largest_quantisation(wm_plan *plan);
+wm_status wm_find_longest_context(wm_plan *plan);
+
+/* For a GGUF that llama.cpp generates text with: its own placement, the arguments for it, and the
+ * bytes that the nodes do not hold. For any other model there are none. `value` may be NULL. */
+wm_status wm_plan_llama_cpp(const wm_plan *plan, wm_value *value, uint64_t *shortfall);
+
+wm_status wm_make_device_map(const wm_plan *plan, wm_value *map);
+/* Adds the device map to the report, and writes the files that the options ask for. */
+wm_status wm_export_plan(const wm_plan *plan, bool fits);
 
 #endif

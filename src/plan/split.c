@@ -10,29 +10,53 @@ typedef struct splitting {
     VECTOR(wm_job *) jobs;
 } splitting;
 
-static void want(const wm_plan *plan, const wm_tensor *tensor, bool *wanted)
-{
-    wanted[wm_catalog_position(&plan->model->catalog, wm_tensor_text(tensor))] = true;
-}
-
 static wm_status choose_share(const wm_plan *plan, size_t node, wm_job *job, size_t *count)
 {
     bool *wanted = ARENA_ARRAY(plan->arena, bool, wm_model_tensor_count(plan->model));
     TRY_ALLOC(wanted, plan->error);
-    size_t group;
-    size_t end;
     *count = 0;
-    for (wm_plan_groups_of(plan, node, &group, &end); group < end; group++) {
-        const wm_layer *members = wm_layers_group(plan->layers, group);
-        for (size_t i = 0; i < wm_layer_tensor_count(members); i++, ++*count) {
-            want(plan, wm_layer_tensor(members, i), wanted);
+    for (size_t at = plan->starts[node]; at < plan->starts[node + 1]; at++) {
+        for (size_t i = 0; i < wm_group_size(&plan->groups[at]); i++, ++*count) {
+            wm_text name = wm_tensor_text(wm_group_tensor(&plan->groups[at], i));
+            wanted[wm_catalog_position(&plan->model->catalog, name)] = true;
         }
     }
-    if (plan->tied_head && node + 1 == plan->options.node_count) {
-        want(plan, plan->tied_head, wanted);
-        ++*count;
-    }
     job->share = wanted;
+    return WM_STATUS_OK;
+}
+
+static wm_status mark_share(const wm_plan *plan, size_t node, wm_job *job)
+{
+    wm_builder layers = {.arena = plan->arena};
+    for (size_t at = plan->starts[node]; at < plan->starts[node + 1]; at++) {
+        if (plan->groups[at].layer) {
+            wm_builder_format(&layers, "%s%s", layers.count ? "," : "", plan->groups[at].name);
+        }
+    }
+    TRY_ALLOC(!layers.failed, plan->error);
+    TRY(wm_put_member(plan->arena, &job->marks, WM_SHARE_NODE,
+                      wm_name_value(plan->options.nodes[node].name), plan->error));
+    return wm_put_member(plan->arena, &job->marks, WM_SHARE_LAYERS,
+                         wm_name_value(layers.count ? layers.items : ""), plan->error);
+}
+
+/* Whether a file of the share is there already, as version 0.1 wrote it. */
+static wm_status find_unmarked(const wm_job *job, bool *is_unmarked)
+{
+    wm_open_options options = {.struct_size = sizeof options,
+                               .flags = WM_OPEN_SINGLE | WM_OPEN_PARTIAL};
+    for (size_t i = 0; i < job->files.count; i++) {
+        const wm_output_file *file = &job->files.items[i];
+        if (file->header.size && file->tensors.count &&
+            wm_os_kind_of(file->path) == WM_OS_REGULAR) {
+            wm_model *found;
+            wm_status status = wm_model_open(file->path, &options, &found, NULL);
+            TRY_ALLOC(status != WM_ERR_MEMORY, job->error);
+            *is_unmarked = !status && !wm_value_find(&found->metadata, WM_SHARE_NODE);
+            wm_model_release(found);
+            break;
+        }
+    }
     return WM_STATUS_OK;
 }
 
@@ -65,7 +89,20 @@ static wm_status lay_out_share(splitting *self, const char *folder, size_t node)
         .max_shard_bytes =
             self->options.max_shard_bytes ? self->options.max_shard_bytes : USUAL_SHARD,
     };
+    wm_job unmarked = *job;
+    bool is_unmarked = false;
+    if (plan->starts[node + 1] - plan->starts[node] < plan->layer_count + 2) {
+        TRY(mark_share(plan, node, job));
+    }
     TRY(wm_lay_out(job, output, &options));
+    /* Files without the marks are finished work too, and the rest of their set must match them. */
+    if (job->marks.count && !(self->options.flags & WM_SPLIT_FORCE)) {
+        TRY(find_unmarked(job, &is_unmarked));
+    }
+    if (is_unmarked) {
+        *job = unmarked;
+        TRY(wm_lay_out(job, output, &options));
+    }
     TRY_ALLOC(VECTOR_PUSH(plan->arena, &self->jobs, job), plan->error);
     return WM_STATUS_OK;
 }

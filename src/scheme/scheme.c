@@ -208,6 +208,34 @@ static uint64_t counted_values(const wm_catalog *catalog, size_t position)
     return tensor->tied_to ? 0 : wm_tensor_value_count(tensor);
 }
 
+static bool is_buffer(const wm_tensor *tensor)
+{
+    static const char *const names[] = {
+        "masked_bias", "position_ids",        "inv_freq",          "running_mean",
+        "running_var", "num_batches_tracked", "final_logits_bias", "relative_position_index"};
+    const char *dot = strrchr(tensor->name, '.');
+    const char *last = dot ? dot + 1 : tensor->name;
+    bool is_named = false;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        is_named = is_named || (*last == *names[i] && strcmp(last, names[i]) == 0);
+    }
+    /* GPT-2 and its kin call their causal mask a bias. */
+    return is_named || strcmp(tensor->name, "rope_freqs.weight") == 0 ||
+           (tensor->rank == 4 &&
+            wm_globs_match(GLOBS("*attn.bias", "*attention.bias"), tensor->name));
+}
+
+uint64_t wm_model_count_buffers(const wm_model *model)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; model && i < model->catalog.entries.count; i++) {
+        if (is_buffer(model->catalog.entries.items[i].tensor)) {
+            count += counted_values(&model->catalog, i);
+        }
+    }
+    return count;
+}
+
 static wm_status count_parameters(wm_grouping *grouping, uint64_t *count)
 {
     const wm_catalog *catalog = grouping->catalog;
@@ -269,6 +297,7 @@ wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count, wm_e
         .catalog = &model->catalog, .arena = &arena, .error = &problem, .name = {.arena = &arena}};
     wm_status status = count_parameters(&grouping, count);
     wm_arena_free(&arena);
+    *count -= wm_model_count_buffers(model);
     if (status) {
         wm_error_set(error, status, "%s", problem.message);
     }

@@ -56,6 +56,7 @@ static void questions_are_refused(void)
     wm_layers *layers;
     uint64_t parameters;
     size_t count;
+    CHECK(!wm_model_count_buffers(NULL));
     REFUSED(wm_model_count_parameters(NULL, &parameters, error));
     REFUSED(wm_model_count_parameters(model, NULL, error));
     REFUSED(wm_model_select(NULL, NULL, 0, tensors, &count, error));

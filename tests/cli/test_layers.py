@@ -29,6 +29,16 @@ def layer_names(*args):
         ),
         ("0.model.encoder.layer.3.w", "0.model.encoder.layer.3"),
         ("layer1.0.conv1.weight layer2.0.conv1.weight fc.weight", "layer1.0 layer2.0"),
+        (
+            "mid_block.attentions.0.norm.w mid_block.attentions.0.transformer_blocks.0.w "
+            "up_blocks.0.w down_blocks.0.attentions.0.w",
+            "down_blocks.0 mid_block.attentions.0 up_blocks.0",
+        ),
+        ("stages.0.norm.w stages.0.blocks.0.w", "stages.0.blocks.0"),
+        (
+            "encoder.layers.0.w feature_extractor.conv_layers.0.w",
+            "feature_extractor.conv_layers.0 encoder.layers.0",
+        ),
         ("0.weight 2.weight", "0 2"),
         ("ema.0 ema.1", ""),
     ],

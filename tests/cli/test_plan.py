@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 from fractions import Fraction
 
@@ -14,6 +15,7 @@ from safetensors.numpy import load_file
 from support import ROOT, failure, names, query, raw, run, text, write_header, write_vectors
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
+LLAMA = ROOT / "tests" / "models" / "llama"
 TWO = ["--node", "a=100kB", "--node", "b=100kB"]
 
 
@@ -225,3 +227,71 @@ def test_a_fine_tune_is_not_taken_for_finished_work(tmp_path):
 def test_a_split_stays_in_its_folder(tmp_path, args):
     failure("split", EXAMPLE, *args, "-o", tmp_path / "out", status=2)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_small_node_is_filled_on_request():
+    unequal = ["--node=gpu=80kB", "--node=cpu=64GiB"]
+    plan = query("plan", EXAMPLE, *unequal)
+    assert not plan["nodes"][0]["layers"] and "With --fill it gets 2" in plan["warnings"][0]
+    plan = query("plan", EXAMPLE, *unequal, "--fill")
+    assert [len(node["layers"]) for node in plan["nodes"]] == [2, 2] and not plan["warnings"]
+    plan = query("plan", EXAMPLE, "--node=gpu=1MB", "--node=cpu=64GiB", "--fill")
+    assert plan["nodes"][1]["total_bytes"] == 0 and set(plan["device_map"].values()) == {0}
+    assert query("plan", EXAMPLE, *nodes([80_000, 70_000]), "--fill", status=1)["shortfall_bytes"]
+    assert not query("plan", EXAMPLE, *TWO)["warnings"]
+
+
+def test_loose_tensors_go_with_their_own_stack(tmp_path):
+    row = """encoder.conv1.weight encoder.layers.0.w encoder.layer_norm.weight
+        decoder.embed_positions.weight decoder.layers.0.w decoder.odd.weight"""
+    model = write_vectors(tmp_path / "m", {name: bytes(10) for name in row.split()})
+    plan = query("split", model, *nodes([30, 30]), "-o", tmp_path / "out")
+    for node, stack in zip(["n0", "n1"], ["encoder", "decoder"], strict=True):
+        assert {name.split(".")[0] for name in names(tmp_path / "out" / node)} == {stack}
+    guesses = [line for line in plan["assumptions"] if "guess" in line]
+    assert guesses[0].endswith("encoder.layers, decoder.layers")
+    assert guesses[1].endswith(": decoder.odd.weight")
+    assert not [line for line in query("plan", EXAMPLE, *TWO)["assumptions"] if "guess" in line]
+
+
+def test_the_longest_context():
+    longest = query("plan", EXAMPLE, "--node=a=160kB", "--context=max")["context"]
+    assert query("plan", EXAMPLE, "--node=a=160kB", "--context", longest)["fits"]
+    run("plan", EXAMPLE, "--node=a=160kB", "--context", longest + 1, status=1)
+    trained = json.loads((EXAMPLE / "config.json").read_bytes())["max_position_embeddings"]
+    assert f"is {trained:,} tokens" in text("plan", EXAMPLE, "--node=a=1GB", "--context=max")
+    assert "longest" not in text("plan", EXAMPLE, "--node=a=1kB", "--context=max", status=1)
+    assert "unknown" in failure("plan", CORPUS / "gguf/split", *TWO, "--context=max")
+
+
+def test_the_largest_quantisation():
+    def needs(quant):
+        plan = query("plan", LLAMA, "--node=gpu=1GB", "--quant", quant)
+        return plan["llama_cpp"]["devices"][0]["total_bytes"]
+
+    assert query("plan", LLAMA, f"--node=gpu={needs('q8_0')}", "--quant=max")["quant"] == "Q8_0"
+    less = query("plan", LLAMA, f"--node=gpu={needs('q8_0') - 1}", "--quant=max")
+    assert needs(less["quant"]) < needs("q8_0") and less["llama_cpp"]["fits"]
+    none = text("plan", LLAMA, f"--node=gpu={needs('q2_k') - 1}", "--quant=max", status=1)
+    assert "largest" not in none and "Not all of it fits on the GPUs" in none
+    failure("plan", LLAMA, *TWO, "--quant=max", "--context=max", status=2)
+
+
+def test_a_gguf_has_arguments_for_llama_cpp_and_no_device_map(tmp_path):
+    model = LLAMA.parent / "gguf/llama.gguf"
+    shown = text("plan", model, *nodes(["1GB", "1GB"]), "--context=100", "--kv-dtype=q8_0")
+    assert re.search(r"For llama.cpp: -c 100 -np 1 -ngl \d --tensor-split \d,\d -ctk q8_0", shown)
+    assert "-ngl 0\n" in text("plan", model, "--node=cpu=1GB")
+    assert "--target transformers" in failure("plan", model, *TWO, "--device-map", tmp_path / "m")
+    assert query("plan", EXAMPLE, *TWO)["llama_cpp"] is None
+
+
+@pytest.mark.parametrize("source", [EXAMPLE, LLAMA.parent / "gguf/llama.gguf"])
+def test_a_share_says_what_it_is(tmp_path, source):
+    layers = query("split", source, *nodes(["1MB", "9MB"]), "-o", tmp_path)["nodes"][1]["layers"]
+    assert text("meta", tmp_path / "n1", "weightmap.share.layers").strip() == ",".join(layers)
+    [warning] = query("ls", tmp_path / "n1")["warnings"]
+    assert "share of node 'n1'" in warning and layers[0] in warning and layers[-1] in warning
+    assert not query("ls", tmp_path / "n1", "--partial")["warnings"]
+    run("split", source, "--node=all=1MB", "-o", tmp_path)
+    assert not query("ls", tmp_path / "all")["warnings"]

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 
+from peers import hub
 from support import ROOT, run, write_header, write_vectors
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
@@ -42,6 +43,14 @@ def evaluate(page, body):
     ]
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout
     return json.loads(html.unescape(re.search(r"<pre[^>]*>(.*)</pre>", dom, re.S)[1]))
+
+
+def test_a_convolutional_backbone_has_roles(tmp_path):
+    run("report", hub.fetch_weights("facebook/detr-resnet-50"), "-o", tmp_path / "p.html")
+    roles = evaluate(
+        tmp_path / "p.html", "return gather(tensors, t => t.role).map(set => set.key);"
+    )
+    assert roles[0] == "convolution" and "other" not in roles
 
 
 def test_the_page_shows_the_model(tmp_path):

@@ -169,9 +169,11 @@ def steps(session):
 
 
 def without_wording(value, words):
-    """Messages may be reworded or added, and a GGUF or a page may gain text."""
+    """Messages may be reworded or added, and GGUFs, shares, references and pages may gain text."""
     free = {"warnings", "message"}
-    if words[0] == "report" or (words[0] == "convert" and ".gguf" in " ".join(words)):
+    if words[0] in ("report", "refs") or (words[0] == "convert" and ".gguf" in " ".join(words)):
+        free |= {"size_bytes", "total_bytes"}
+    if words[0] == "split" and isinstance(value, dict) and {"path", "files"} & set(value):
         free |= {"size_bytes", "total_bytes"}
     if isinstance(value, list):
         return [without_wording(item, words) for item in value]
@@ -197,6 +199,10 @@ def transcript(old, folder, session, program, environment):
     for path in (Path(top, name) for top, _, names in os.walk(folder) for name in names):
         is_free = path.suffix in (".gguf", ".html")
         found[str(path)] = is_free or hashlib.sha256(path.read_bytes()).hexdigest()
+        if " refs " in session:
+            found[str(path)] = path.suffix != ".json" or json.loads(path.read_bytes())["refs"]
+        if "split" in session and path.suffix == ".safetensors":
+            found[str(path)] = json.loads(run_old(old, "hash", path, "--single", "--json"))["hash"]
     shutil.rmtree(folder)
     return found
 
@@ -334,6 +340,15 @@ def test_hashes_of_version_1(old, tmp_path):
         assert_keeps(query("hash", *source), before, str(source))
 
 
+def test_shares_that_the_release_wrote_are_kept_and_completed(old, tmp_path):
+    split = ["split", old / "examples/tiny-moe", *NODES.split(), "--max-shard-size=20KB"]
+    run_old(old, *split, "-o", tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.glob("*/*")}
+    min(tmp_path.glob("b/*.safetensors")).unlink()
+    assert [file["kept"] for file in query(*split, "-o", tmp_path)["files"]].count(False) == 1
+    assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+
+
 @pytest.mark.parametrize("kind", ["web", "bucket", "hub"])
 def test_a_split_that_the_release_began_is_resumed_by_its_stamp(old, request, home, kind):
     server = request.getfixturevalue(kind)
@@ -380,4 +395,5 @@ def test_old_references_keep_their_names_dtypes_and_values(old, tmp_path, case, 
         assert (arrays[name].dtype, arrays[name].shape) == (dtype, tensor.shape), name
         assert arrays[name].tobytes() == tensor.tobytes(), name
     text(*command, tmp_path / "new.json")
-    assert (tmp_path / "new.json").read_bytes() == (tmp_path / "old.json").read_bytes()
+    new, before = (json.loads((tmp_path / name).read_bytes()) for name in ["new.json", "old.json"])
+    assert new["refs"] == before["refs"] and new["version"] == before["version"]

@@ -36,7 +36,8 @@ def test_real_model(name, sharded, tmp_path):
     assert [(layer["name"], layer["total_bytes"]) for layer in found] == list(
         zip(layers, sizes, strict=True)
     )
-    assert query("info", source)["parameter_count"] == sum(v.numel() for v in want.values())
+    info = query("info", source)
+    assert info["parameter_count"] + info["buffer_count"] == sum(v.numel() for v in want.values())
 
 
 def test_slices_and_casts_of_a_real_matrix():

@@ -109,11 +109,13 @@ def test_jobs_give_what_their_commands_print(tmp_path):
     model, nodes = weightmap.open(EXAMPLE), {"a": "100kB", "b": 100_000}
     words = ["--node=a=100kB", "--node=b=100000", "--context=9", "--reserve=1KiB"]
     assert model.plan(nodes, context=9, reserve="1KiB") == query("plan", EXAMPLE, *words)
+    longest = query("plan", EXAMPLE, *words[:2], "--fill", "--context=max")
+    assert model.plan(nodes, fill=True, context="max")["nodes"] == longest["nodes"]
     assert model.stats("*norm*") == query("stats", EXAMPLE, "*norm*")
     assert (model.hash(), model.verify()) == (query("hash", EXAMPLE), query("verify", EXAMPLE))
     assert model.split(nodes, tmp_path, node="b")["written"]
-    assert model.diff(weightmap.open(tmp_path / "b")) == query(
-        "diff", EXAMPLE, tmp_path / "b", status=1
+    assert model.diff(weightmap.open(tmp_path / "b", partial=True)) == query(
+        "diff", EXAMPLE, tmp_path / "b", "--partial", status=1
     )
     model.report(tmp_path / "a.html", nodes, context=9, reserve=1024)
     query("report", EXAMPLE, "-o", tmp_path / "b.html", *words)

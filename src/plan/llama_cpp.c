@@ -1,0 +1,351 @@
+/* Places a GGUF as llama.cpp does. The embeddings stay in the host's memory. -ngl takes layers from
+ * the end, with the head as one more, and --tensor-split deals those out to the GPUs in order.
+ * --n-cpu-moe leaves the experts of the first layers with the host.
+ *
+ * Weights and caches are exact. A compute buffer is estimated as the largest of three moments in a
+ * batch: the widest step of a layer, the narrowing of the attention mask to F16, and the logits. */
+#include "base/checked.h"
+#include "family/roles.h"
+#include "plan/partition.h"
+#include "plan/plan.h"
+
+enum {
+    USUAL_CONTEXT = 4096,
+    CACHE_STEP = 256,
+    BATCH = 512,
+    BATCH_BYTES = BATCH * sizeof(float), /* for each value that a token has */
+    WIDEST = 1 << 24,
+    MOST_EXPERTS = 1 << 12
+};
+
+#define MOST_BYTES ((uint64_t)1 << 60)
+
+typedef struct usage {
+    uint64_t weights;
+    uint64_t cache;
+    uint64_t compute;
+} usage;
+
+/* Sums over the layers before one. */
+typedef struct sums {
+    uint64_t weights;
+    uint64_t experts;
+    uint64_t cache;
+} sums;
+
+typedef struct offloading {
+    const wm_plan *plan;
+    uint64_t context;
+    VECTOR(wm_node) gpus;
+    wm_node host; /* its capacity is 0 if no node is named so */
+    size_t count; /* the layers and the head */
+    sums *before;
+    uint64_t input_bytes;
+    uint64_t largest_tensor; /* in a layer */
+    uint64_t hidden;         /* these are for one batch */
+    uint64_t step;
+    uint64_t mask;
+    uint64_t logits;
+    size_t first_on_gpu; /* these are the choice */
+    size_t host_experts;
+} offloading;
+
+static uint64_t padded(uint64_t tokens)
+{
+    return wm_divide_up(tokens, CACHE_STEP) * CACHE_STEP;
+}
+
+static uint64_t extent_of(const wm_tensor *tensor, size_t from_end)
+{
+    return wm_min((uint64_t)tensor->shape[tensor->rank - from_end], WIDEST);
+}
+
+/* The values that a token has at once around this matrix: a gate, an input and their product. */
+static uint64_t step_values(const wm_plan *plan, const wm_tensor *tensor, wm_purpose purpose)
+{
+    if (purpose.role != WM_ROLE_FEED_FORWARD && purpose.role != WM_ROLE_EXPERT) {
+        return 3 * extent_of(tensor, 2);
+    }
+    if (purpose.duty != WM_DUTY_DOWN || wm_ends_with(tensor->name, ".bias")) {
+        return 0;
+    }
+    if (purpose.role == WM_ROLE_FEED_FORWARD) {
+        return 3 * extent_of(tensor, 1);
+    }
+    uint64_t used = wm_value_uint(wm_config_key(&plan->settings, "expert_used_count"));
+    uint64_t width = extent_of(tensor, 2);
+    return wm_min(used, MOST_EXPERTS) * (width + wm_max(3 * extent_of(tensor, 1), width));
+}
+
+static void measure_layer(offloading *self, const wm_layer *layer, sums *total)
+{
+    for (size_t i = 0; i < wm_layer_tensor_count(layer); i++) {
+        const wm_tensor *tensor = wm_layer_tensor(layer, i);
+        wm_purpose purpose = wm_standard_purpose(tensor->name);
+        total->weights += tensor->bytes;
+        total->experts += purpose.role == WM_ROLE_EXPERT ? tensor->bytes : 0;
+        self->largest_tensor = wm_max(self->largest_tensor, tensor->bytes);
+        if (tensor->rank >= 2 && !strstr(tensor->name, "conv1d")) {
+            self->step = wm_max(self->step, BATCH_BYTES * step_values(self->plan, tensor, purpose));
+        }
+    }
+}
+
+/* Gives the bytes that go with the head. */
+static uint64_t measure_ends(offloading *self)
+{
+    const wm_plan *plan = self->plan;
+    const wm_layer *outside[] = {wm_layers_embeddings(plan->layers), wm_layers_rest(plan->layers)};
+    uint64_t head = plan->lacks_head ? plan->embedding->bytes : 0;
+    for (size_t side = 0; side < COUNT_OF(outside); side++) {
+        for (size_t i = 0; i < wm_layer_tensor_count(outside[side]); i++) {
+            const wm_tensor *tensor = wm_layer_tensor(outside[side], i);
+            if (wm_standard_purpose(tensor->name).role == WM_ROLE_EMBEDDING) {
+                self->input_bytes += tensor->bytes;
+            } else {
+                head += tensor->bytes;
+            }
+        }
+    }
+    self->hidden = BATCH_BYTES * extent_of(plan->embedding, 1);
+    self->logits = BATCH_BYTES * extent_of(plan->embedding, 2) + 2 * self->hidden;
+    return head;
+}
+
+/* False if the sizes are beyond counting. */
+static bool measure(offloading *self)
+{
+    const wm_plan *plan = self->plan;
+    uint64_t whole = padded(self->context);
+    uint64_t sliding = 0;
+    for (size_t i = 0; i < plan->layer_count; i++) {
+        const wm_plan_group *group = &plan->groups[i + 1];
+        uint64_t tokens = whole;
+        uint64_t bytes;
+        if (group->cache->window) {
+            tokens = sliding = padded(wm_min(whole, wm_min(group->cache->window, whole) + BATCH));
+        }
+        sums *total = &self->before[i + 1];
+        *total = self->before[i];
+        measure_layer(self, group->layer, total);
+        if (!wm_count_cache(plan, group->cache, tokens, &bytes) ||
+            !wm_add(total->cache, bytes, &total->cache)) {
+            return false;
+        }
+    }
+    sums *total = &self->before[self->count];
+    *total = self->before[plan->layer_count];
+    total->weights += measure_ends(self);
+    self->mask = BATCH_BYTES * (whole + sliding);
+    self->step += 3 * self->hidden;
+    return total->cache < MOST_BYTES && total->weights < MOST_BYTES &&
+           plan->options.reserve < MOST_BYTES;
+}
+
+static uint64_t host_expert_bytes(const offloading *self, size_t first, size_t end)
+{
+    return self->before[wm_min(end, self->host_experts)].experts -
+           self->before[wm_min(first, self->host_experts)].experts;
+}
+
+static usage usage_of(const offloading *self, size_t first, size_t end, bool narrows_mask)
+{
+    usage used = {self->before[end].weights - self->before[first].weights,
+                  self->before[end].cache - self->before[first].cache, 0};
+    if (first < end && first + 1 < self->count) {
+        used.compute =
+            self->mask / 2 + wm_max(self->step, narrows_mask ? self->mask + 4 * self->hidden : 0);
+    }
+    if (first < end && end == self->count) {
+        used.compute = wm_max(used.compute, self->logits);
+    }
+    return used;
+}
+
+/* `first` and `end` count from the first layer on a GPU. */
+static usage usage_of_gpu(const offloading *self, size_t gpu, size_t first, size_t end)
+{
+    size_t start = self->first_on_gpu;
+    usage used = usage_of(self, start + first, start + end, !first);
+    used.weights -= host_expert_bytes(self, start + first, start + end);
+    /* For a prompt, the first GPU borrows the host's weights, one tensor at a time. */
+    if (!gpu && (start || self->host_experts)) {
+        used.compute = wm_max(used.compute, self->step + self->largest_tensor);
+    }
+    return used;
+}
+
+static usage usage_of_host(const offloading *self)
+{
+    size_t end = self->first_on_gpu;
+    usage used = usage_of(self, 0, end, true);
+    used.weights += self->input_bytes + host_expert_bytes(self, end, self->count);
+    if (end == self->count && self->plan->lacks_head) {
+        used.weights -= self->plan->embedding->bytes;
+    }
+    /* The inputs then have a buffer of their own. */
+    if (self->gpus.count) {
+        uint64_t work = wm_max(end ? self->step : 0, end == self->count ? self->logits : 0);
+        used.compute = self->mask + 2 * self->hidden + work;
+    }
+    return used;
+}
+
+static uint64_t total_of(usage used)
+{
+    return used.weights + used.cache + used.compute;
+}
+
+static uint64_t load_on(const void *context, size_t gpu, size_t first, size_t end)
+{
+    const offloading *self = context;
+    return total_of(usage_of_gpu(self, gpu, first, end)) + self->plan->options.reserve;
+}
+
+/* Each concession gives the host one more layer's experts, and after those one more layer. */
+static wm_partition concede(offloading *self, size_t concessions)
+{
+    size_t with_experts = self->before[self->count].experts ? self->count - 1 : 0;
+    self->host_experts = wm_min(concessions, with_experts);
+    self->first_on_gpu = concessions - self->host_experts;
+    return (wm_partition){self->gpus.items, self->gpus.count, self->count - self->first_on_gpu,
+                          load_on, self};
+}
+
+/* Makes the fewest concessions that let the GPUs hold the rest. */
+static wm_status choose(offloading *self, wm_arena *arena, size_t **starts)
+{
+    size_t least = 0;
+    size_t most = self->count + (self->before[self->count].experts ? self->count - 1 : 0);
+    *starts = ARENA_ARRAY(arena, size_t, (uint64_t)self->gpus.count + 1);
+    TRY_ALLOC(*starts, self->plan->error);
+    if (!self->gpus.count) {
+        self->first_on_gpu = self->count;
+        return WM_STATUS_OK;
+    }
+    /* The first concession costs memory too, so having none is tried by itself. */
+    for (size_t trial = 0; least < most; trial = least + (most - least) / 2) {
+        wm_partition problem = concede(self, trial);
+        if (wm_partition_fill(&problem, *starts)) {
+            most = trial;
+        } else {
+            least = trial + 1;
+        }
+    }
+    wm_partition problem = concede(self, least);
+    if (self->plan->options.flags & WM_PLAN_FILL) {
+        wm_partition_fill(&problem, *starts);
+        return WM_STATUS_OK;
+    }
+    return wm_partition_solve(&problem, arena, starts, self->plan->error);
+}
+
+static wm_value arguments_for(const offloading *self, const size_t *starts)
+{
+    const wm_plan *plan = self->plan;
+    wm_builder words = {.arena = plan->arena};
+    size_t on_gpus = self->count - self->first_on_gpu;
+    wm_builder_format(&words, "-c %" PRIu64 " -np 1 -ngl %zu", self->context, on_gpus);
+    for (size_t i = 0; on_gpus && self->gpus.count > 1 && i < self->gpus.count; i++) {
+        wm_builder_format(&words, "%s%zu", i ? "," : " --tensor-split ", starts[i + 1] - starts[i]);
+    }
+    if (on_gpus && self->host_experts) {
+        wm_builder_format(&words, " --n-cpu-moe %zu", self->host_experts);
+    }
+    if (plan->options.kv_dtype) {
+        const char *type = wm_arena_lower_case(plan->arena, wm_dtypes[plan->options.kv_dtype].name);
+        words.failed |= !type;
+        wm_builder_format(&words, " -ctk %s -ctv %s", type ? type : "", type ? type : "");
+    }
+    plan->report->failed |= words.failed;
+    return wm_string_value((wm_text){words.items, words.count});
+}
+
+static uint64_t report_device(const offloading *self, const wm_node *node, size_t layers,
+                              usage used, wm_list *rows)
+{
+    wm_report *report = self->plan->report;
+    wm_report_push(
+        report, rows,
+        RECORD(
+            report, {"name", wm_report_format(report, "%s", node->name)},
+            {"capacity_bytes", node->capacity ? wm_uint_value(node->capacity) : (wm_value){0}},
+            {"layer_count", wm_uint_value(layers)}, {"weight_bytes", wm_uint_value(used.weights)},
+            {"kv_bytes", wm_uint_value(used.cache)}, {"compute_bytes", wm_uint_value(used.compute)},
+            {"total_bytes", wm_uint_value(total_of(used))}));
+    return total_of(used);
+}
+
+static wm_value describe(const offloading *self, const size_t *starts, bool fits)
+{
+    wm_list rows = {0};
+    uint64_t total = 0;
+    for (size_t i = 0; i < self->gpus.count; i++) {
+        total += report_device(self, &self->gpus.items[i], starts[i + 1] - starts[i],
+                               usage_of_gpu(self, i, starts[i], starts[i + 1]), &rows);
+    }
+    total += report_device(self, &self->host, self->first_on_gpu, usage_of_host(self), &rows);
+    return RECORD(self->plan->report, {"fits", wm_bool_value(fits)},
+                  {"arguments", arguments_for(self, starts)}, {"devices", wm_list_value(&rows)},
+                  {"total_bytes", wm_uint_value(total)});
+}
+
+/* A whole decoder, with the cache of every layer known. */
+static bool is_plannable(const wm_plan *plan)
+{
+    const wm_config *config = &plan->settings;
+    bool is_whole = plan->embedding && plan->embedding->rank == 2 &&
+                    wm_value_uint(wm_config_key(config, "block_count")) == plan->layer_count;
+    for (size_t i = 1; is_whole && i <= plan->layer_count; i++) {
+        is_whole = plan->groups[i].cache != NULL;
+    }
+    return is_whole && plan->cache_is_known && !(config->family->flags & WM_FAMILY_ENCODER) &&
+           plan->options.context <= INT32_MAX;
+}
+
+static wm_status run(offloading *self, wm_arena *arena, wm_value *value, uint64_t *shortfall)
+{
+    const wm_plan *plan = self->plan;
+    for (size_t i = 0; i < plan->options.node_count; i++) {
+        wm_node node = plan->options.nodes[i];
+        if (wm_equal_ignoring_case(node.name, "cpu") || wm_equal_ignoring_case(node.name, "disk")) {
+            self->host.capacity += wm_min(node.capacity, MOST_BYTES);
+        } else {
+            TRY_ALLOC(VECTOR_PUSH(arena, &self->gpus, node), plan->error);
+        }
+    }
+    self->before = ARENA_ARRAY(arena, sums, (uint64_t)self->count + 1);
+    TRY_ALLOC(self->before, plan->error);
+    if (!measure(self)) {
+        return WM_STATUS_OK;
+    }
+    size_t *starts;
+    TRY(choose(self, arena, &starts));
+    usage host = usage_of_host(self);
+    uint64_t load = total_of(host) + plan->options.reserve;
+    *shortfall = self->host.capacity ? load - wm_min(load, self->host.capacity)
+                                     : host.weights + host.cache - self->input_bytes;
+    if (value) {
+        *value = describe(self, starts, !*shortfall);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_plan_llama_cpp(const wm_plan *plan, wm_value *value, uint64_t *shortfall)
+{
+    *shortfall = 0;
+    if (!is_plannable(plan)) {
+        return WM_STATUS_OK;
+    }
+    offloading self = {.plan = plan,
+                       .context = plan->options.context,
+                       .host.name = "cpu",
+                       .count = plan->layer_count + 1};
+    if (!self.context) {
+        self.context = wm_min(USUAL_CONTEXT, wm_trained_context(plan));
+    }
+    wm_arena arena = {0};
+    wm_status status = run(&self, &arena, value, shortfall);
+    wm_arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,65 @@
+"""transformers loads each model under our device map, and gives the same outputs."""
+
+import json
+
+import pytest
+import torch
+import transformers
+from peers import hub
+from peers.families import FAMILIES, TOKENS, save_family
+from peers.tiny import SIZES, random_model
+from support import query, run
+
+TEXT = {"input_ids": torch.tensor([TOKENS])}
+ANSWER = {"decoder_input_ids": torch.tensor([TOKENS[:5]])}
+NOISE = torch.randn(240_000, generator=torch.Generator().manual_seed(0))
+REAL = {
+    hub.GPT2: TEXT,
+    hub.T5: TEXT | ANSWER,
+    hub.WHISPER: {"input_features": NOISE.view(1, 80, 3000)} | ANSWER,
+    hub.WAV2VEC2: {"input_values": NOISE[None, :8000]},
+    hub.CASED_BERT: TEXT,
+}
+
+
+def assert_runs_as_mapped(folder, scratch, inputs, nodes):
+    run("plan", folder, *nodes, "--device-map", scratch / "map.json")
+    device_map = json.loads((scratch / "map.json").read_bytes())
+    assert set(device_map.values()) == {"cpu", "disk"}
+    kind = getattr(
+        transformers, json.loads((folder / "config.json").read_bytes())["architectures"][0]
+    )
+    mapped = kind.from_pretrained(folder, device_map=device_map, offload_folder=scratch / "offload")
+    with torch.no_grad():
+        torch.testing.assert_close(mapped(**inputs)[0], kind.from_pretrained(folder)(**inputs)[0])
+
+
+@pytest.mark.parametrize("mode", ["balanced", "filled"])
+@pytest.mark.parametrize("name", REAL)
+def test_real_models(tmp_path, name, mode):
+    folder = hub.fetch_weights(name)
+    size = query("info", folder)["total_bytes"]
+    first = [f"--node=cpu={size}"] if mode == "balanced" else [f"--node=cpu={size * 0.8}", "--fill"]
+    assert_runs_as_mapped(folder, tmp_path, REAL[name], [*first, f"--node=disk={size}"])
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in FAMILIES if "+" not in name or "flan" in name or "mistral3" in name]
+)
+def test_each_family(tmp_path, name):
+    inputs = TEXT | (ANSWER if name.startswith("t5") else {}) | {"use_cache": False}
+    folder = save_family(name, tmp_path / "model")
+    assert_runs_as_mapped(folder, tmp_path, inputs, ["--node=cpu=1GB", "--node=disk=1GB"])
+
+
+@pytest.mark.parametrize("kind", ["gemma3", "bart"])
+def test_modules_that_are_renamed_or_not_stored(tmp_path, kind):
+    tower = {key: SIZES[key] for key in ["hidden_size", "intermediate_size", "num_attention_heads"]}
+    if kind == "gemma3":
+        auto = transformers.AutoModelForImageTextToText
+        settings = {"text_config": SIZES, "vision_config": tower | {"num_hidden_layers": 2}}
+    else:
+        auto = transformers.AutoModelForSeq2SeqLM
+        settings = {"d_model": 32, "encoder_layers": 2, "decoder_layers": 2, "vocab_size": 608}
+    random_model(kind, auto, **settings).save_pretrained(tmp_path)
+    assert_runs_as_mapped(tmp_path, tmp_path, TEXT, ["--node=cpu=1GB", "--node=disk=1GB"])
