@@ -28,7 +28,7 @@ build = cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) $(2) && cmake --bu
 install_wheel = $(1)/bin/python -m pip install -q --no-deps --force-reinstall build-wheel/dist/*.whl
 
 .PHONY: all demo test test-peers test-windows test-cross test-aarch64 test-s390x test-i686
-.PHONY: test-sanitized test-threads fuzz abi lint bench clean tools wheel fetch-peers peers packages
+.PHONY: macos dist test-sanitized test-threads fuzz abi lint bench clean tools wheel fetch-peers peers packages
 
 all:
 	$(call build,build)
@@ -41,7 +41,7 @@ demo:
 # What all the targets of .ci/run would install, at once.
 packages:
 	@scripts/need $(CLANG_PACKAGES) $(WINDOWS_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES) \
-		$(CROSS_PACKAGES) abigail-tools
+		$(CROSS_PACKAGES) abigail-tools patchelf
 
 tools:
 	@scripts/need $(TEST_PACKAGES)
@@ -59,6 +59,13 @@ wheel: .venv/ready
 		--no-deps --no-build-isolation --config-settings build-dir=build-wheel -w build-wheel/dist
 	$(call install_wheel,.venv)
 
+# The wheel, with the oldest manylinux tag that this system's C library allows.
+dist: wheel
+	@scripts/need patchelf
+	.venv/bin/python -m pip install -q auditwheel
+	rm -rf build-wheel/manylinux
+	.venv/bin/auditwheel repair -w build-wheel/manylinux build-wheel/dist/*.whl
+
 test: tools wheel
 	$(CTEST) build
 	$(PYTEST) tests/cli tests/remote tests/python
@@ -69,7 +76,7 @@ fetch-peers:
 peers: wheel fetch-peers
 	$(call install_wheel,$(PEERS))
 
-test-peers: tools peers test-windows
+test-peers: tools peers dist test-windows
 	@scripts/need $(PEER_PACKAGES)
 	$(PEERS)/bin/python -m pytest -q -n $(JOBS) --dist loadfile tests/peers
 
@@ -79,6 +86,10 @@ test-windows: .venv/ready
 	scripts/with-wine $(CTEST) build-win
 	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) tests/cli \
 		$(NOT_UNDER_WINE:%=--ignore=tests/cli/test_%.py)
+	scripts/windows-libcurl build-win/remote
+	cp build-win/weightmap.exe build-win/remote
+	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/remote/weightmap.exe" \
+		scripts/with-wine $(PYTEST) tests/remote
 
 test-cross: test-aarch64 test-s390x test-i686
 
@@ -99,6 +110,15 @@ test-s390x: .venv/ready
 
 test-i686: .venv/ready
 	$(call cross,i686,i386,json|text|files)
+
+# It can only be built here, so it is not optimised.
+macos: .venv/ready
+	@scripts/need llvm
+	.venv/bin/python -m pip install -q ziglang==0.17.1
+	for target in aarch64 x86_64; do \
+		$(call build,build-macos-$$target,-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-O0 -g0 -fno-sanitize=all" \
+			-DTARGET=$$target -DPYTHON=$(CURDIR)/.venv/bin/python --toolchain cmake/zig-macos.cmake) || exit; \
+	done
 
 # $(call sanitized,FOLDER,SANITIZERS,OPTIONS)
 define sanitized

@@ -167,6 +167,11 @@ void exit_if_interrupted(void)
 {
     handle_unless_ignored(SIG_DFL);
     if (caught) {
+#ifdef _WIN32
+        /* There raise() gives the status 3, which is ours for bad input. */
+        ExitProcess(STATUS_CONTROL_C_EXIT);
+#else
         raise(caught);
+#endif
     }
 }

@@ -34,7 +34,7 @@ bool show_progress(void *context, uint64_t done, uint64_t total)
         double rate = now > self->started ? (double)done / (now - self->started) : 0;
         char bar[BAR_WIDTH + 1] = {0};
         memset(bar, '-', BAR_WIDTH);
-        memset(bar, '#', (size_t)(share * BAR_WIDTH));
+        memset(bar, '#', (size_t)(share * (double)BAR_WIDTH));
         fprintf(stderr, "\r[%s] %3.0f%% of %s  %4.0f MiB/s", bar, 100 * share, size_words(total),
                 rate / (1 << 20));
         if (rate > 0) {

@@ -3,10 +3,6 @@
 if(MSVC)
   add_compile_options(/W3 /utf-8 /fp:precise /experimental:c11atomics $<$<BOOL:${WEIGHTMAP_WERROR}>:/WX>)
   add_compile_definitions(_CRT_SECURE_NO_WARNINGS)
-  set(avx2_flags /arch:AVX2)
-  set(avx512_flags /arch:AVX512)
-  set(x86_sha_flags "")
-  set(arm_sha_flags "")
   return()
 endif()
 
@@ -15,7 +11,6 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wundef
   $<$<BOOL:${WEIGHTMAP_WERROR}>:-Werror>)
 # Fusing a multiply and an add would make values depend on the processor.
 add_compile_options(-ffp-contract=off -fno-math-errno)
-set(avx2_flags -mavx2 -mf16c -mfma)
 if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND CMAKE_SYSTEM_PROCESSOR MATCHES "86|AMD64|amd64")
   # So would the x87's wider registers.
   add_compile_options(-msse2 -mfpmath=sse)
@@ -26,17 +21,9 @@ if(MINGW)
   add_link_options(-static-libgcc)
   # Its isnan() and kin narrow their argument, in a branch that is never taken.
   add_compile_options(-Wno-float-conversion)
-  if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
-    # gcc spills AVX registers to a stack that Windows aligns to only 16 bytes.
-    list(APPEND avx2_flags -Wa,-muse-unaligned-vector-move)
-  endif()
 else()
   add_compile_definitions(_GNU_SOURCE _DARWIN_C_SOURCE _FILE_OFFSET_BITS=64)
 endif()
-set(avx512_flags ${avx2_flags} -mavx512f)
-# The SHA instructions have no AVX form, and mixing the two is slow on some processors.
-set(x86_sha_flags -msse4.1 -msha)
-set(arm_sha_flags -march=armv8-a+crypto)
 
 if(WEIGHTMAP_SANITIZE)
   add_compile_options(-fsanitize=${WEIGHTMAP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)

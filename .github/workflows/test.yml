@@ -31,7 +31,8 @@ jobs:
           # The test builds the first release from the history.
           fetch-depth: 0
       - run: make tools peers PEERS="$RUNNER_TEMP/peers"
-      - run: $RUNNER_TEMP/peers/bin/python -m pytest -q tests/peers/test_promises.py
+      - run: |
+          "$RUNNER_TEMP/peers/bin/python" -m pytest -q tests/peers/test_promises.py
 
   windows:
     runs-on: windows-latest

@@ -6,6 +6,13 @@
 #include "base/sha256.h"
 #include "dtype/dtype.h"
 
+/* The compiler says which, since one build can be for several architectures. */
+#if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
+#define WM_HAVE_AVX2
+#elif defined(__aarch64__) && !defined(__AARCH64EB__)
+#define WM_HAVE_NEON
+#endif
+
 typedef void (*wm_decode_fn)(const uint8_t *in, float *out, size_t blocks);
 /* False if a value does not fit the type; the output is then unspecified. */
 typedef bool (*wm_encode_fn)(const float *in, uint8_t *out, size_t blocks);

@@ -56,7 +56,7 @@ static wm_status choose_tokens(wm_probe *self, size_t count, int64_t *ids)
     TRY_ALLOC(all.is_unusual, self->error);
     TRY(judge_all(self, "tokenizer.ggml.token_type", judge_type, &all));
     TRY(judge_all(self, "tokenizer.ggml.tokens", judge_text, &all));
-    double factor = fmax(0.9 * (double)count / FIRST_RANK, 1);
+    double factor = fmax(0.9 * (double)count / (double)FIRST_RANK, 1);
     for (size_t steps = 1; steps < WM_BATCH; steps *= 2) {
         factor = sqrt(factor);
     }

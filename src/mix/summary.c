@@ -38,7 +38,7 @@ static double measure_sizes(wm_signal signal, float *squares)
         for (size_t t = 1; t < WM_BATCH; t++) {
             sum += signal.channels[i][t] * signal.channels[i][t];
         }
-        squares[i] = sum / OTHERS;
+        squares[i] = sum / (float)OTHERS;
         total += (double)squares[i] + (double)(signal.channels[i][0] * signal.channels[i][0]);
         roots += (double)sqrtf(sqrtf(squares[i])) / (double)signal.width;
     }
@@ -123,7 +123,7 @@ static void find_directions(wm_signal signal, wm_detail detail, float *squares)
     for (size_t i = 0; i < signal.width; i++) {
         float left = squares[i];
         for (size_t k = 0; k < count; k++) {
-            float load = dot(signal.channels[i], blends[k]) * sqrtf(trusted_share / OTHERS);
+            float load = dot(signal.channels[i], blends[k]) * sqrtf(trusted_share / (float)OTHERS);
             directions[k * signal.width + i] = load;
             left -= load * load;
         }
@@ -142,6 +142,6 @@ void wm_summarise(wm_signal signal, wm_detail detail, float *importance)
         find_directions(signal, detail, importance);
     }
     for (size_t i = 0; i < signal.width; i++) {
-        importance[i] += signal.channels[i][0] * signal.channels[i][0] / WM_BATCH;
+        importance[i] += signal.channels[i][0] * signal.channels[i][0] / (float)WM_BATCH;
     }
 }

@@ -84,7 +84,7 @@ static bool is_part(const wm_vocabulary *self, wm_text text)
 
 static float score_of(const wm_token *token)
 {
-    return token->type == WM_TOKEN_USER && token->score == NO_SCORE ? 0 : token->score;
+    return token->type == WM_TOKEN_USER && token->score == (float)NO_SCORE ? 0 : token->score;
 }
 
 /* SentencePiece looks for the user's own tokens before all others, and for the longest first. */

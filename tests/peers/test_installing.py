@@ -1,10 +1,13 @@
 """The package, installed as users would, in clean environments outside the checkout."""
 
+import os
+import re
 import subprocess
 import sys
 import zipfile
 
-import pytest
+from peers import hub
+from peers.llama_cpp import tool
 from support import ROOT
 
 CHECK = """
@@ -15,22 +18,35 @@ assert (tensor.dtype.name, tensor.shape) == ("bfloat16", (32,))
 
 
 def wheel():
-    (file,) = (ROOT / "build-wheel" / "dist").glob("*.whl")
+    (file,) = (ROOT / "build-wheel" / "manylinux").glob("*.whl")
     return file
 
 
-def test_the_wheel_is_one_for_every_later_python():
-    assert "-cp311-abi3-" in wheel().name
+def test_the_wheel_is_one_for_every_later_python_and_linux():
+    assert re.search(r"-cp311-abi3-manylinux_2_\d+_", wheel().name)
     names = zipfile.ZipFile(wheel()).namelist()
     assert {"weightmap/_core.abi3.so", "weightmap/_core.pyi", "weightmap/py.typed"} < set(names)
+    assert not [name for name in names if ".libs/" in name and not name.endswith("/")]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_clean_install_works(tmp_path, source):
+def test_the_wheel_converts_a_model_with_no_compiler(tmp_path):
+    def call(*command):
+        environment = os.environ | {"PATH": str(tmp_path / "env/bin")}
+        subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+
+    call(sys.executable, "-m", "venv", "env")
+    call("pip", "install", "-q", "--only-binary=:all:", wheel())
+    call("python", "-c", CHECK, ROOT / "examples" / "tiny-moe")
+    call("weightmap", "convert", hub.fetch(hub.SMOLLM), "-o", "m.gguf", "--quant=q4_k_m")
+    greedy = ["-p", "The capital of France is", "-n", 2, "--temp", 0, "-no-cnv", "-c", 64]
+    assert b"Paris" in tool("completion", "-m", tmp_path / "m.gguf", *greedy).stdout
+
+
+def test_an_install_from_git_works(tmp_path):
     def call(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout
 
     call(sys.executable, "-m", "venv", "env")
-    call("env/bin/pip", "install", wheel() if source == "wheel" else f"git+{ROOT.as_uri()}")
+    call("env/bin/pip", "install", f"git+{ROOT.as_uri()}")
     call("env/bin/python", "-c", CHECK, ROOT / "examples" / "tiny-moe")
     assert b"safetensors" in call("env/bin/weightmap", "info", ROOT / "examples" / "tiny-moe")

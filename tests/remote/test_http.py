@@ -15,6 +15,7 @@ from packing import finish_gguf
 from safetensors.numpy import save_file
 from servers import Files, Reply
 from support import (
+    IS_WINDOWS,
     PROGRAM,
     failure,
     names,
@@ -229,5 +230,6 @@ def test_ctrl_c_ends_a_wait_for_the_server(web, tmp_path, fault):
     with subprocess.Popen(command) as process:
         assert waiting.wait(15)
         process.send_signal(signal.SIGINT)
-        assert process.wait(15) == -signal.SIGINT
+        # Wine gives the low byte of STATUS_CONTROL_C_EXIT.
+        assert process.wait(15) == (0x3A if IS_WINDOWS else -signal.SIGINT)
     assert [path.name for path in tmp_path.iterdir()] == ["m.safetensors"]

@@ -6,7 +6,18 @@ import subprocess
 import pytest
 from corpus_cases import CASES, CORPUS, check_case
 from servers import Files, Reply
-from support import PROGRAM, failure, names, query, raw, run, warnings, write_shards, write_vectors
+from support import (
+    IS_WINDOWS,
+    PROGRAM,
+    failure,
+    names,
+    query,
+    raw,
+    run,
+    warnings,
+    write_shards,
+    write_vectors,
+)
 
 REPO = "hf://owner/name"
 BIG = bytes(range(256)) * 40_000
@@ -121,14 +132,21 @@ def test_resolving_again_can_fail(model):
     assert [seen.reply.status for seen in model.log[-2:]] == [503, 302]
 
 
+def log_in(home, token):
+    (home / ".cache/huggingface").mkdir(parents=True, exist_ok=True)
+    (home / ".cache/huggingface/token").write_text(token)
+    # Wine sets USERPROFILE itself.
+    if IS_WINDOWS:
+        os.environ["XDG_CACHE_HOME"] = str(home / ".cache")
+
+
 @pytest.mark.parametrize("place", ["variable", "file"])
 def test_the_token_goes_to_the_hub_alone(model, home, place):
     model.access = "private"
     if place == "variable":
         os.environ["HF_TOKEN"] = model.TOKEN
     else:
-        (home / ".cache/huggingface").mkdir(parents=True)
-        (home / ".cache/huggingface/token").write_text(f"{model.TOKEN}\r\n")
+        log_in(home, f"{model.TOKEN}\r\n")
     done = run("convert", REPO, "-o", home / "out", "--json")
     assert raw(home / "out", "t") == BIG
     assert all(seen.headers["authorization"] == f"Bearer {model.TOKEN}" for seen in model.log)
@@ -149,12 +167,11 @@ def test_a_stale_token(model):
 
 
 def test_an_expired_login(model, home):
-    (home / ".cache/huggingface").mkdir(parents=True)
-    (home / ".cache/huggingface/token").write_text("hf_oauth_expired")
+    log_in(home, "hf_oauth_expired")
     said = [warnings(REPO)]
     model.access = "private"
     said.append(failure("ls", REPO, status=4))
-    (home / ".cache/huggingface/token").write_text(model.TOKEN)
+    log_in(home, model.TOKEN)
     model.cdn.fault = lambda number, reply: setattr(model, "TOKEN", "hf_renewed")
     said.append(failure("get", REPO, "t", "--raw", status=4))
     for message in said:

@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import query, raw, run, warnings
+from support import IS_WINDOWS, query, raw, run, warnings
 
 NAME = "blk.0.ffn_up.weight"
 
@@ -69,6 +69,7 @@ def test_commands_fetch_once(web, tmp_path, kind):
     assert raw(f"{output}-q8_0.gguf", NAME) == raw(f"{output}-plain-q8_0.gguf", NAME)
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Wine chooses the folder, and needs TMPDIR itself")
 def test_with_no_room_for_a_temporary_file(web, tmp_path):
     file, values = write_transposed(tmp_path)
     os.environ["TMPDIR"] = str(tmp_path / "absent")

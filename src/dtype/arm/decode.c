@@ -1,5 +1,8 @@
 /* NEON decoders for the Q and K types, whose layouts are in decode_linear.c. Each unpacks 16
  * integers into the bytes of a vector, and then widens and scales them. */
+#include "dtype/kernels.h"
+
+#ifdef WM_HAVE_NEON
 #include <arm_neon.h>
 
 #include "dtype/blocks.h"
@@ -179,3 +182,4 @@ void wm_install_decoders_neon(wm_kernels *kernels)
 {
     VECTOR_TYPES(INSTALL_BLOCK_DECODER)
 }
+#endif

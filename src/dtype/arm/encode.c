@@ -1,7 +1,8 @@
 /* The block encoders' NEON tier: lanes as four registers. */
-#include <arm_neon.h>
-
 #include "dtype/kernels.h"
+
+#ifdef WM_HAVE_NEON
+#include <arm_neon.h>
 
 typedef float32x4x4_t lanes;
 
@@ -136,3 +137,4 @@ void wm_install_encoders_neon(wm_kernels *kernels)
 {
     install_encoders(kernels);
 }
+#endif

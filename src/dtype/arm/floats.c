@@ -1,8 +1,10 @@
 /* NEON kernels between F32 and the 8- and 16-bit floats, eight values at a time. Each follows its
  * scalar twin in minifloat.h, which also takes the last few values. */
+#include "dtype/kernels.h"
+
+#ifdef WM_HAVE_NEON
 #include <arm_neon.h>
 
-#include "dtype/kernels.h"
 #include "dtype/minifloat.h"
 
 static inline uint16x8_t load_words(const uint8_t *bytes)
@@ -161,3 +163,4 @@ void wm_install_floats_neon(wm_kernels *kernels)
     INSTALL(BF16);
     install_fp8(kernels);
 }
+#endif

@@ -1,7 +1,8 @@
 /* SHA-256 with the cryptographic extension. */
-#include <arm_neon.h>
-
 #include "dtype/kernels.h"
+
+#ifdef WM_HAVE_NEON
+#include <arm_neon.h>
 
 #ifdef __linux__
 #include <sys/auxv.h>
@@ -59,3 +60,4 @@ void wm_install_sha256_neon(wm_kernels *kernels)
         kernels->compress_sha256 = compress;
     }
 }
+#endif

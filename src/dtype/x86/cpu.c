@@ -1,7 +1,8 @@
 /* Asks the processor, and the system, which tier can run. */
-#include <stdatomic.h>
-
 #include "dtype/kernels.h"
+
+#ifdef WM_HAVE_AVX2
+#include <stdatomic.h>
 
 #ifdef _MSC_VER
 #include <intrin.h>
@@ -84,3 +85,4 @@ bool wm_x86_has_sha(void)
     }
     return atomic_load(&answer);
 }
+#endif

@@ -1,6 +1,9 @@
 /* AVX2 decoders for the Q and K types, whose layouts are in decode_linear.c. Each unpacks 32
  * integers into the bytes of a vector, and then widens and scales them. A scale times an integer
  * is exact in these types, so a fused multiply-add rounds just as the scalar code does. */
+#include "dtype/kernels.h"
+
+#ifdef WM_HAVE_AVX2
 #include "dtype/blocks.h"
 #include "dtype/x86/avx2.h"
 
@@ -232,3 +235,4 @@ void wm_install_decoders_avx2(wm_kernels *kernels)
     kernels->scale_codes = scale_codes;
     VECTOR_TYPES(INSTALL_BLOCK_DECODER)
 }
+#endif

@@ -1,5 +1,7 @@
 /* The block encoders' AVX2 tier: lanes as two registers, whose sums can overlap. */
 #include "dtype/kernels.h"
+
+#ifdef WM_HAVE_AVX2
 #include "dtype/x86/avx2.h"
 
 typedef struct lanes {
@@ -145,3 +147,4 @@ void wm_install_encoders_avx2(wm_kernels *kernels)
 {
     install_encoders(kernels);
 }
+#endif

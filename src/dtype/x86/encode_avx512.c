@@ -1,5 +1,7 @@
 /* The block encoders' AVX-512 tier: lanes as one register. */
 #include "dtype/kernels.h"
+
+#ifdef WM_HAVE_AVX2
 #include "dtype/x86/avx2.h"
 
 typedef __m512 lanes;
@@ -82,3 +84,4 @@ void wm_install_encoders_avx512(wm_kernels *kernels)
 {
     install_encoders(kernels);
 }
+#endif

@@ -1,6 +1,8 @@
 /* AVX2 and F16C kernels between F32 and the 8- and 16-bit floats, eight values at a time. Each
  * follows its scalar twin in minifloat.h, which also takes the last few values. */
 #include "dtype/kernels.h"
+
+#ifdef WM_HAVE_AVX2
 #include "dtype/minifloat.h"
 #include "dtype/x86/avx2.h"
 
@@ -146,3 +148,4 @@ void wm_install_floats_avx2(wm_kernels *kernels)
     INSTALL(BF16);
     install_fp8(kernels);
 }
+#endif

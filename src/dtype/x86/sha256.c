@@ -1,7 +1,8 @@
 /* SHA-256 with the SHA extensions, which keep the state as the words ABEF and CDGH. */
-#include <immintrin.h>
-
 #include "dtype/kernels.h"
+
+#ifdef WM_HAVE_AVX2
+#include <immintrin.h>
 
 static __m128i load(const void *from)
 {
@@ -48,3 +49,4 @@ void wm_install_sha256_x86(wm_kernels *kernels)
 {
     kernels->compress_sha256 = compress;
 }
+#endif
