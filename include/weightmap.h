@@ -32,7 +32,7 @@ extern "C" {
 #define WEIGHTMAP_API __attribute__((visibility("default")))
 #endif
 
-#define WEIGHTMAP_VERSION "0.1.0"
+#define WEIGHTMAP_VERSION "0.2.0"
 
 /* The version of the library in use, which may be later than this header's. */
 WEIGHTMAP_API const char *wm_version(void);
