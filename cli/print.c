@@ -212,7 +212,7 @@ void json_real(double value, bool is_float)
     put(quote);
 }
 
-void json_bytes(const char *text, size_t size)
+static void json_bytes(const char *text, size_t size)
 {
     const unsigned char *at = (const unsigned char *)text;
     const unsigned char *end = at + size;

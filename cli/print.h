@@ -24,7 +24,6 @@ const char *counted(uint64_t number, const char *noun);
 /* The shortest decimal that reads back as the same double, or the same float. */
 void put_real(double value, bool is_float);
 
-void json_bytes(const char *text, size_t size);
 /* NULL is written as null. */
 void json_string(const char *text);
 /* JSON has no NaN or infinity, so those are written as the strings that name them. */

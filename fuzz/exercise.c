@@ -93,6 +93,8 @@ static void plan_and_translate(const wm_model *model)
                                   .flags = WM_CONVERT_DRY_RUN | WM_CONVERT_KEEP_REST,
                                   .layers = "0"};
     wm_model_plan(model, &plan, NULL, NULL);
+    plan.flags = WM_PLAN_FILL | WM_PLAN_LONGEST_CONTEXT;
+    wm_model_plan(model, &plan, NULL, NULL);
     wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
     bool is_gguf = strcmp(wm_model_format(model), "gguf") == 0;
     wm_model_convert(model, is_gguf ? "out.gguf" : "out/", &shorten, NULL, NULL);

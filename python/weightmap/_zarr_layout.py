@@ -47,6 +47,8 @@ def open_all(source: Checkpoints, **options: Any) -> list[Model]:
     sources: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not sources:
         raise ArgumentError("the list of checkpoints is empty")
+    if options and any(isinstance(each, Model) for each in sources):
+        warn([f"these have no effect on a model that is open already: {', '.join(options)}"])
     return [as_model(each, **options) for each in sources]
 
 

@@ -117,7 +117,8 @@ def _open_groups(
 class Backend(BackendEntrypoint):
     """Each tensor is a lazy variable. Quantised and packed dtypes are float32.
 
-    The options are those of `weightmap.zarr.Store`. `chunk_size` is what `chunks={}` gives.
+    The options are those of `weightmap.zarr.Store`, with `drop_variables` for `drop`, and
+    `open_datatree` for `nested`. `chunk_size` is what `chunks={}` gives.
     """
 
     description = "Open model checkpoints (safetensors, GGUF, PyTorch) without loading them"

@@ -59,8 +59,6 @@ typedef struct wm_adapter {
 
 wm_status wm_read_peft(wm_adapter *self);
 wm_status wm_read_gguf_adapter(wm_adapter *self);
-/* Finds or adds the change to a tensor. The pointer holds until the next call. */
-wm_status wm_change_for(wm_adapter *self, const char *name, wm_change **change);
 
 /* Reads and checks adapter_config.json. */
 wm_status wm_read_peft_config(wm_adapter *self);
@@ -100,7 +98,7 @@ wm_status wm_apply_change(const wm_adapter *self, const wm_change *change, const
 /* The two meet under llama.cpp's names. */
 typedef struct wm_bridge {
     wm_config base;
-    wm_config other;         /* the same model as transformers has it, unless `base` is that */
+    wm_config other;         /* for Meta's params: the same model, read from its GGUF's keys */
     wm_config *common;       /* one of the two */
     wm_value keys;           /* that `other` is read from */
     const wm_family *family; /* of `common`; NULL if it has no rules */

@@ -102,17 +102,16 @@ static wm_ends ends_by_guess(const wm_bridge *bridge, const wm_catalog *base)
 {
     static const char *const embeddings[] = {"*embed_tokens.weight", "*wte.weight",
                                              "*word_embeddings.weight", "shared.weight", NULL};
-    const wm_value *classes = wm_value_find(bridge->base.whole, "architectures");
+    const char *class = wm_class_of(bridge->base.whole);
     wm_ends ends = {{""}, {"lm_head.weight"}, false};
     for (size_t i = 0; !*ends.embedding.text && i < base->entries.count; i++) {
         if (wm_globs_match(embeddings, base->entries.items[i].tensor->name)) {
             ends.embedding = key_of(NULL, base->entries.items[i].tensor->name);
         }
     }
-    if (wm_value_type_of(classes) == WM_VALUE_ARRAY && classes->count) {
-        const char *class = wm_value_string(&classes->as.items[0]);
+    if (class) {
         ends.are_tied =
-            class && wm_globs_match(GLOBS("*CausalLM", "*LMHeadModel", "*Generation"), class) &&
+            wm_globs_match(GLOBS("*CausalLM", "*LMHeadModel", "*Generation"), class) &&
             wm_value_flag(wm_value_find(bridge->base.whole, "tie_word_embeddings"), true);
     }
     return ends;

@@ -14,7 +14,8 @@
 
 #define UNKNOWN "which belongs to no kind of LoRA that weightmap applies. Merge it with PEFT."
 
-wm_status wm_change_for(wm_adapter *self, const char *name, wm_change **change)
+/* Finds or adds the change to a tensor. The pointer holds until the next call. */
+static wm_status change_for(wm_adapter *self, const char *name, wm_change **change)
 {
     wm_arena *arena = self->catalog->arena;
     size_t number = wm_name_set_add(&self->names, arena, wm_text_of(name));
@@ -119,9 +120,8 @@ static wm_status find_parameter(const wm_adapter *self, const path *module, cons
     const char *found[2] = {NULL, NULL};
     for (size_t i = 0; is_list(targets) && i < targets->count; i++) {
         const char *target = wm_value_string(&targets->as.items[i]);
-        const char *last = target && strrchr(target, '.') ? strrchr(target, '.') + 1 : target;
-        const char *name =
-            wm_arena_format(self->catalog->arena, "%s.%s", module->name.text, last ? last : "");
+        const char *last = wm_last_segment(target ? target : "");
+        const char *name = wm_arena_format(self->catalog->arena, "%s.%s", module->name.text, last);
         TRY_ALLOC(name, self->error);
         if (!last || !ends_in(name, target)) {
             continue;
@@ -144,7 +144,7 @@ static wm_status change_to(wm_adapter *self, const char *module, const char *kin
 {
     const char *name = wm_arena_format(self->catalog->arena, "%s.%s", module, kind);
     TRY_ALLOC(name, self->error);
-    return wm_change_for(self, name, change);
+    return change_for(self, name, change);
 }
 
 static wm_status take_factor(wm_adapter *self, const path *module, const char *part,
@@ -154,7 +154,7 @@ static wm_status take_factor(wm_adapter *self, const path *module, const char *p
     wm_change *change;
     TRY(find_parameter(self, module, &parameter));
     if (parameter) {
-        TRY(wm_change_for(self, parameter, &change));
+        TRY(change_for(self, parameter, &change));
         change->form = WM_FORM_PARAMETER;
     } else {
         TRY(change_to(self, module->name.text, "weight", &change));
@@ -221,7 +221,7 @@ static wm_status take_tensor(wm_adapter *self, const wm_tensor *tensor, wm_ledge
     }
     dot = dot ? dot : strstr(name, ".trainable_tokens_delta");
     if (!dot) {
-        TRY(wm_change_for(self, name, &change));
+        TRY(change_for(self, name, &change));
         change->was_trained = is_saved_module(self, name) || !wm_ends_with(name, ".weight");
         return put(self, &change->replacement, tensor);
     }
@@ -263,12 +263,12 @@ static wm_status take_gguf_tensor(wm_adapter *self, const wm_tensor *tensor)
     wm_arena *arena = self->catalog->arena;
     wm_change *change;
     if (!wm_glob_matches("*.lora_[ab]", tensor->name) || tensor->rank < 2) {
-        TRY(wm_change_for(self, tensor->name, &change));
+        TRY(change_for(self, tensor->name, &change));
         return put(self, &change->replacement, tensor);
     }
     const char *name = wm_arena_copy(arena, tensor->name, tensor->name_size - strlen(".lora_a"));
     TRY_ALLOC(name, self->error);
-    TRY(wm_change_for(self, name, &change));
+    TRY(change_for(self, name, &change));
     change->form = WM_FORM_PARAMETER;
     if (wm_ends_with(name, "token_embd.weight") && tensor->rank == 2) {
         change->form = WM_FORM_EMBEDDING;

@@ -136,7 +136,7 @@ static wm_status add_factors(const translating *self, const wm_tensor *tensor)
     const char *const *ignored = self->bridge.family->unadapted;
     const wm_product *product = wm_factors_of(tensor);
     bool is_classifier = wm_starts_with(tensor->name, "cls.");
-    if (!product || is_classifier || (ignored && wm_globs_match(ignored, tensor->name))) {
+    if (!product || is_classifier || wm_globs_match(ignored, tensor->name)) {
         return refuse(self, tensor->name, "adapts");
     }
     /* Its rows are looked up in the first factor. */

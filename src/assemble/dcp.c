@@ -18,16 +18,6 @@ typedef struct data_file {
     wm_error *error;
 } data_file;
 
-static bool any_matches(const wm_strings *names, const char *glob)
-{
-    for (size_t i = 0; i < names->count; i++) {
-        if (wm_glob_matches(glob, names->items[i])) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* Records in safetensors all give the offset of its header, and the length of their values. */
 static wm_status find_in_safetensors(data_file *self, wm_dcp_record *record)
 {
@@ -69,9 +59,7 @@ static wm_status find_records(void *context, size_t part, wm_catalog *catalog, w
 {
     const record_list *records = &((const record_list *)context)[part];
     data_file self = {.catalog = catalog, .source = source, .error = error};
-    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name) &&
-                  VECTOR_PUSH(catalog->arena, &catalog->sources, source),
-              error);
+    TRY(wm_catalog_add_file(catalog, source, error));
     const char *lost = NULL;
     uint64_t end = 0;
     for (size_t i = 0; i < records->count; i++) {
@@ -102,19 +90,6 @@ static wm_status find_records(void *context, size_t part, wm_catalog *catalog, w
     return WM_STATUS_OK;
 }
 
-static wm_status add_globals(wm_catalog *catalog, const wm_strings *globals, wm_error *error)
-{
-    wm_name_set seen = {0};
-    for (size_t i = 0; i < globals->count; i++) {
-        size_t number = wm_name_set_add(&seen, catalog->arena, wm_text_of(globals->items[i]));
-        TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                      (number < catalog->globals.count ||
-                       VECTOR_PUSH(catalog->arena, &catalog->globals, globals->items[i])),
-                  error);
-    }
-    return WM_STATUS_OK;
-}
-
 /* Sets *found if there is such a file. */
 static wm_status read_metadata(wm_catalog *catalog, const char *folder, const char *name,
                                wm_dcp_index *index, bool *found, wm_error *error)
@@ -127,9 +102,7 @@ static wm_status read_metadata(wm_catalog *catalog, const char *folder, const ch
     if (!source) {
         return WM_STATUS_OK;
     }
-    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name) &&
-                  VECTOR_PUSH(catalog->arena, &catalog->sources, source),
-              error);
+    TRY(wm_catalog_add_file(catalog, source, error));
     return wm_dcp_read_metadata(catalog, source, index, error);
 }
 
@@ -166,7 +139,7 @@ static wm_status read_index(wm_catalog *catalog, const wm_folder *folder, wm_dcp
 {
     bool found;
     TRY(read_metadata(catalog, folder->path, MARKER, index, &found, error));
-    if (!found && any_matches(&folder->others, "__[0-9]*" MARKER)) {
+    if (!found && wm_first_match(&folder->others, GLOBS("__[0-9]*" MARKER))) {
         TRY(read_each_ranks_metadata(catalog, folder, index, error));
     }
     if (!catalog->files.count) {
@@ -227,7 +200,7 @@ static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_er
     /* Each rank's metadata names the same classes. */
     wm_strings globals = catalog->globals;
     catalog->globals = (wm_strings){0};
-    TRY(add_globals(catalog, &globals, error));
+    TRY(wm_catalog_add_globals(catalog, &globals, &(wm_name_set){0}, error));
     TRY(read_data_files(catalog, folder->path, &index, error));
     TRY(join_records(catalog, folder->path, &index, error));
     TRY(wm_folder_note_unused(catalog, folder, wm_path_name(catalog->files.items[0]), error));
@@ -236,7 +209,7 @@ static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_er
 
 static wm_bid bid(const wm_folder *folder)
 {
-    if (any_matches(&folder->others, "*.distcp")) {
+    if (wm_first_match(&folder->others, GLOBS("*.distcp"))) {
         return WM_BID_LIKELY;
     }
     return wm_strings_contain(&folder->all, MARKER) ? WM_BID_POSSIBLE : WM_BID_NONE;

@@ -18,7 +18,7 @@ typedef struct wm_ranked_name {
 } wm_ranked_name;
 bool wm_parse_ranked(const char *name, wm_ranked_name *ranked);
 
-/* "FOLDER lacks rank 2 (FILE)", for the parts that were not found; or NULL if there are none. */
+/* Words for the parts that were not found, by rank and file; or NULL if there are none. */
 wm_status wm_name_missing_ranks(const wm_catalog *catalog, const char *folder,
                                 const wm_parts *parts, const char **words, wm_error *error);
 /* wm_parts_gather, which names a missing file by its rank. */

@@ -132,9 +132,14 @@ static wm_status check_direct(wm_catalog *catalog, wm_error *error)
 static wm_status finish(wm_model *model, wm_error *error)
 {
     wm_catalog *catalog = &model->catalog;
+    const wm_store *store = model->settings.store;
     const char *root = model->settings.options.root;
     if (catalog->pipeline) {
         TRY(wm_join_pipeline(model, &root, error));
+    }
+    /* A remote store may have served a file from a local cache. */
+    for (size_t i = 0; store && store->is_remote && i < catalog->sources.count; i++) {
+        TRY(wm_inputs_add(model->owner.inputs, catalog->sources.items[i], error));
     }
     model->metadata = wm_object_value(&catalog->metadata);
     TRY(check_split(catalog, &model->metadata, error));
@@ -155,8 +160,10 @@ static wm_status finish(wm_model *model, wm_error *error)
         TRY(wm_merge_adapters(model, error));
     }
     if (wm_catalog_has_flag(catalog, WM_OPEN_STANDARD)) {
-        return wm_standardise(model, error);
+        TRY(wm_standardise(model, error));
     }
+    wm_doubt_reader doubts = {.doubts = store ? store->doubts : NULL};
+    TRY_ALLOC(wm_doubts_collect(&doubts, catalog->arena, &catalog->warnings), error);
     return WM_STATUS_OK;
 }
 

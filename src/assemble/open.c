@@ -190,10 +190,6 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
     if (catalog->sidecar_folder) {
         model->settings.folder = catalog->sidecar_folder;
     }
-    /* A remote store may have served a file from a local cache. */
-    for (size_t i = 0; store->is_remote && i < catalog->sources.count; i++) {
-        TRY(wm_inputs_add(model->owner.inputs, catalog->sources.items[i], error));
-    }
     return WM_STATUS_OK;
 }
 
@@ -222,8 +218,6 @@ static wm_status open_location(wm_model *model, const char *location, wm_error *
     wm_place place;
     TRY(wm_locate(&approach, &place));
     TRY(open_path(model, place.store, place.path, error));
-    wm_doubt_reader doubts = {.doubts = place.store->doubts};
-    TRY_ALLOC(wm_doubts_collect(&doubts, model->catalog.arena, &model->catalog.warnings), error);
     return place.note ? wm_catalog_note(&model->catalog, error, "%s", place.note) : WM_STATUS_OK;
 }
 

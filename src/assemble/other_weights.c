@@ -7,16 +7,6 @@ static const char *const onnx_names[] = {"*.onnx", NULL};
 static const char *const unread_names[] = {"*.msgpack", "*.h5", "*.hdf5", "*.keras", "*.pt2", NULL};
 static const char *const orbax_names[] = {"_METADATA", "_CHECKPOINT_METADATA", "*.ocdbt", NULL};
 
-static const char *first_match(const wm_folder *folder, const char *const *globs)
-{
-    for (size_t i = 0; i < folder->others.count; i++) {
-        if (wm_globs_match(globs, folder->others.items[i])) {
-            return folder->others.items[i];
-        }
-    }
-    return NULL;
-}
-
 static wm_status peek(const wm_catalog *catalog, const wm_folder *folder, const char *name,
                       wm_source **source, wm_head *head, wm_error *error)
 {
@@ -39,7 +29,7 @@ static wm_status describe(wm_catalog *catalog, const wm_folder *folder, const ch
 /* External data is often called weights.bin, so such names are no sign of another model. */
 static wm_bid bid_onnx(const wm_folder *folder)
 {
-    if (!first_match(folder, onnx_names)) {
+    if (!wm_first_match(&folder->others, onnx_names)) {
         return wm_strings_contain(&folder->others, "onnx") ? WM_BID_POSSIBLE : WM_BID_NONE;
     }
     for (size_t i = 0; i < folder->names.count; i++) {
@@ -63,7 +53,7 @@ static wm_status open_onnx(wm_catalog *catalog, const wm_folder *folder, wm_erro
         }
     }
     wm_folder models = *folder;
-    if (!first_match(folder, onnx_names)) {
+    if (!wm_first_match(&folder->others, onnx_names)) {
         /* The Hub's repositories keep their exports there. */
         const char *inner = wm_path_join(catalog->arena, folder->path, "onnx");
         TRY_ALLOC(inner, error);
@@ -91,13 +81,14 @@ const wm_claimant wm_onnx_claimant = {NULL, bid_onnx, open_onnx};
 
 static wm_bid bid_unread(const wm_folder *folder)
 {
-    bool has_any = first_match(folder, unread_names) || first_match(folder, orbax_names);
+    bool has_any = wm_first_match(&folder->others, unread_names) ||
+                   wm_first_match(&folder->others, orbax_names);
     return has_any ? WM_BID_POSSIBLE : WM_BID_NONE;
 }
 
 static wm_status open_unread(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
 {
-    const char *name = first_match(folder, unread_names);
+    const char *name = wm_first_match(&folder->others, unread_names);
     if (!name) {
         return FAIL(error, WM_ERR_FORMAT, "%s is " WM_ORBAX_REFUSAL, folder->path);
     }

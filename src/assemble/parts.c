@@ -174,14 +174,7 @@ static wm_status gather_globals(wm_catalog *catalog, const wm_parts *parts, wm_e
 {
     wm_name_set seen = {0};
     for (size_t i = 0; i < parts->count; i++) {
-        const wm_strings *globals = &parts->items[i].catalog.globals;
-        for (size_t j = 0; j < globals->count; j++) {
-            size_t number = wm_name_set_add(&seen, catalog->arena, wm_text_of(globals->items[j]));
-            TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                          (number < catalog->globals.count ||
-                           VECTOR_PUSH(catalog->arena, &catalog->globals, globals->items[j])),
-                      error);
-        }
+        TRY(wm_catalog_add_globals(catalog, &parts->items[i].catalog.globals, &seen, error));
     }
     return WM_STATUS_OK;
 }

@@ -41,19 +41,6 @@ static wm_status add_facts(wm_catalog *whole, const wm_component *component, wm_
     return WM_STATUS_OK;
 }
 
-static wm_status add_globals(wm_catalog *whole, const wm_catalog *part, wm_name_set *seen,
-                             wm_error *error)
-{
-    for (size_t i = 0; i < part->globals.count; i++) {
-        const char *name = part->globals.items[i];
-        size_t number = wm_name_set_add(seen, whole->arena, wm_text_of(name));
-        TRY_ALLOC(number != WM_TABLE_ABSENT && (number < whole->globals.count ||
-                                                VECTOR_PUSH(whole->arena, &whole->globals, name)),
-                  error);
-    }
-    return WM_STATUS_OK;
-}
-
 static wm_status add_tensors(wm_catalog *whole, const wm_component *component, wm_error *error)
 {
     const wm_catalog *part = &component->model.catalog;
@@ -99,7 +86,7 @@ static wm_status join(wm_catalog *whole, wm_error *error)
         wm_catalog_mend_ties(part);
         component->model.metadata = wm_object_value(&part->metadata);
         TRY(add_facts(whole, component, error));
-        TRY(add_globals(whole, part, &globals, error));
+        TRY(wm_catalog_add_globals(whole, &part->globals, &globals, error));
         TRY(add_tensors(whole, component, error));
     }
     return WM_STATUS_OK;
@@ -115,7 +102,8 @@ wm_status wm_join_pipeline(wm_model *model, const char **root, wm_error *error)
     *root += **root == '.';
     model->settings.folder = chosen->model.settings.folder;
     model->settings.address = chosen->model.settings.address;
+    wm_strings warnings = model->catalog.warnings;
     model->catalog = chosen->model.catalog;
     model->catalog.settings = &model->settings;
-    return WM_STATUS_OK;
+    return add_all(model->catalog.arena, &model->catalog.warnings, &warnings, error);
 }

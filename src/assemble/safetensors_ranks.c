@@ -67,9 +67,7 @@ static wm_status read_part(void *context, size_t part, wm_catalog *catalog, wm_s
                            wm_error *error)
 {
     catalog->format = "dcp";
-    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name) &&
-                  VECTOR_PUSH(catalog->arena, &catalog->sources, source),
-              error);
+    TRY(wm_catalog_add_file(catalog, source, error));
     return wm_dcp_read_safetensors(catalog, source, 0, &((wm_pieces *)context)[part], error);
 }
 

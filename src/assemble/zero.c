@@ -6,6 +6,7 @@
  */
 #include "assemble/distributed.h"
 #include "assemble/zero_join.h"
+#include "model/ledger.h"
 
 #define SOLE_MODEL "mp_rank_00_model_states.pt"
 
@@ -224,12 +225,8 @@ wm_status wm_find_latest_step(const wm_catalog *catalog, const wm_folder *folder
 /* A model's file without any of the ranks' is an ordinary checkpoint. */
 static wm_bid bid(const wm_folder *folder)
 {
-    for (size_t i = 0; i < folder->all.count; i++) {
-        if (wm_glob_matches("*zero_pp_rank_*_states.pt", folder->all.items[i])) {
-            return WM_BID_LIKELY;
-        }
-    }
-    return WM_BID_NONE;
+    return wm_first_match(&folder->all, GLOBS("*zero_pp_rank_*_states.pt")) ? WM_BID_LIKELY
+                                                                            : WM_BID_NONE;
 }
 
 static wm_status open_step(wm_catalog *catalog, const wm_folder *folder, wm_error *error)

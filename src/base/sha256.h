@@ -3,6 +3,7 @@
 #ifndef WM_BASE_SHA256_H
 #define WM_BASE_SHA256_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -36,5 +37,12 @@ wm_digest wm_sha256_of(const void *data, size_t size);
 wm_digest wm_hmac_sha256(const void *key, size_t key_size, const void *data, size_t size);
 /* Spells it as wm_sha256_finish() does. */
 void wm_digest_spell(wm_digest digest, char *digits);
+
+/* To receive a stream of bytes, with the state as the context. */
+static inline bool wm_sha256_receive(void *state, const void *data, size_t size)
+{
+    wm_sha256_add(state, data, size);
+    return true;
+}
 
 #endif

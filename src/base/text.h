@@ -57,6 +57,13 @@ static inline bool wm_is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
+/* What follows the last dot, or all of a name that has none. */
+static inline const char *wm_last_segment(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
 bool wm_equal_ignoring_case(const char *a, const char *b);
 
 /* Moves past one line, and gives it without its LF or CRLF. False when nothing is left. */

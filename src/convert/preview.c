@@ -1,16 +1,11 @@
 /* The tensors that a conversion to GGUF would write, as a model. Nothing is read for it. */
 #include "convert/conversion.h"
 
-static void release_model(void *model)
-{
-    wm_model_release(model);
-}
-
 wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
                           const wm_model **preview, wm_error *error)
 {
     wm_model *made = wm_owner_new(sizeof *made);
-    TRY_ALLOC(made && wm_arena_defer(arena, release_model, made), error);
+    TRY_ALLOC(made && wm_model_defer(arena, made), error);
     TRY_ALLOC(wm_owner_hold(&made->owner.arena, model->settings.owner), error);
     made->owner.wording = model->owner.wording;
     made->settings = model->settings;

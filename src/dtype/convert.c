@@ -15,8 +15,7 @@ enum {
 
 static bool is_wide(wm_dtype dtype)
 {
-    wm_dtype_class class = wm_dtypes[dtype].class;
-    return dtype == WM_DTYPE_F64 || class == WM_CLASS_SIGNED || class == WM_CLASS_UNSIGNED;
+    return dtype == WM_DTYPE_F64 || wm_is_integer(dtype);
 }
 
 bool wm_can_convert(wm_dtype from, wm_dtype to)

@@ -39,6 +39,11 @@ const char *wm_dtype_name(wm_dtype dtype);
 /* By its exact name, among the types that safetensors defines. */
 wm_dtype wm_dtype_from_safetensors(wm_text name);
 
+static inline bool wm_is_integer(wm_dtype dtype)
+{
+    return wm_dtypes[dtype].class == WM_CLASS_SIGNED || wm_dtypes[dtype].class == WM_CLASS_UNSIGNED;
+}
+
 /* The size of `values` values. False if they end inside a block or the size overflows. */
 bool wm_dtype_size(wm_dtype dtype, uint64_t values, uint64_t *bytes);
 

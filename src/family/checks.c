@@ -33,8 +33,7 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
     /* An unknown wrapper may change what its text model does. */
     bool is_wrapped = self->given != self->whole;
     if (family && family->parts &&
-        (!is_wrapped ||
-         (self->name && family->wrappers && wm_globs_match(family->wrappers, self->name)))) {
+        (!is_wrapped || (self->name && wm_globs_match(family->wrappers, self->name)))) {
         return WM_STATUS_OK;
     }
     return FAIL(error, WM_ERR_UNSUPPORTED,

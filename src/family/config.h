@@ -36,6 +36,14 @@ static inline bool wm_is_projector(const wm_config *self)
     return self->family && self->family->flags & WM_FAMILY_PROJECTOR;
 }
 
+/* The first that a config.json names, or NULL. */
+static inline const char *wm_class_of(const wm_value *config)
+{
+    const wm_value *names = wm_value_find(config, "architectures");
+    bool is_listed = wm_value_type_of(names) == WM_VALUE_ARRAY && names->count;
+    return is_listed ? wm_value_string(&names->as.items[0]) : NULL;
+}
+
 /* A model with no config, or of no known family, is no error. */
 wm_status wm_read_config(wm_config *self, wm_error *error);
 

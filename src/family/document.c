@@ -1,7 +1,7 @@
 /* A config as the object that a caller sees, and as a config.json. */
 #include "family/reading.h"
 
-/* The settings called "PREFIX.*", as an object; null if none is set. */
+/* Adds the settings called "PREFIX.*", without that. */
 static wm_status gather(const wm_config *self, wm_text prefix, wm_members *members, wm_error *error)
 {
     for (size_t i = 0; i < self->settings.count; i++) {

@@ -33,19 +33,18 @@ typedef struct wm_step {
 } wm_step;
 
 enum {
-    WM_RULE_OPTIONAL = 1 << 0,
     /* Another spelling of a source. It is read, and never written. */
-    WM_RULE_VARIANT = 1 << 1,
+    WM_RULE_VARIANT = 1 << 0,
     /* Another spelling of a target, which some GGUFs have. */
-    WM_RULE_BACK_ONLY = 1 << 2,
+    WM_RULE_BACK_ONLY = 1 << 1,
     /* The source's name does not begin with the family's root. */
-    WM_RULE_OUTSIDE = 1 << 3,
+    WM_RULE_OUTSIDE = 1 << 2,
     /* It may be tied to the embedding. */
-    WM_RULE_HEAD = 1 << 4,
+    WM_RULE_HEAD = 1 << 3,
     /* For a head: llama.cpp uses the embedding, and loads no file that has a head as well. */
-    WM_RULE_ALWAYS_TIED = 1 << 5,
+    WM_RULE_ALWAYS_TIED = 1 << 4,
     /* For a head: llama.cpp needs one, even if it repeats the embedding. */
-    WM_RULE_NEVER_TIED = 1 << 6
+    WM_RULE_NEVER_TIED = 1 << 5
 };
 
 /* In a name, '#' is the layer, and a final '*' is "weight", or "bias" where the part has those.

@@ -8,7 +8,7 @@
  *     hidden_size     a setting, or null
  *     @block_count    a key of the GGUF that the config came from, or null
  *     layer           the number of the layer in question
- *     [1, head_dim]   a list of numbers
+ *     [1, head_dim]   a list
  *     list[layer]     an item of a list, or a letter of a text; anything else is its own item
  *
  *     sqrt(x)  log(x)  round(x)  length(list)  contains(list, x)

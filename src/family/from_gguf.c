@@ -26,7 +26,7 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
 static wm_status require(wm_mapper *self, const wm_site *site)
 {
     bool is_there;
-    if (site->is_bias || site->flags & (WM_RULE_OPTIONAL | WM_RULE_HEAD | WM_RULE_BACK_ONLY)) {
+    if (site->is_bias || site->flags & (WM_RULE_HEAD | WM_RULE_BACK_ONLY)) {
         return WM_STATUS_OK;
     }
     TRY(wm_has_piece(self, site, &is_there));

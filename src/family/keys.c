@@ -268,7 +268,7 @@ static bool agree(const wm_value *ours, const wm_value *theirs)
 static bool is_idle(const wm_config *self, const char *name)
 {
     for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
-        if ((*trait)->harmless && wm_globs_match((*trait)->harmless, name)) {
+        if (wm_globs_match((*trait)->harmless, name)) {
             return true;
         }
         for (const wm_key *key = (*trait)->keys; key && key->name; key++) {

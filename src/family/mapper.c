@@ -1,6 +1,7 @@
 /* Inputs, sites, pieces and outputs. */
 #include "family/mapper.h"
 
+#include "family/roles.h"
 #include "tensor/product.h"
 
 /* ---- Inputs ---- */
@@ -122,8 +123,7 @@ wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_te
     TRY(wm_evaluate_shape(&scope, rule->shape, shape, &rank));
     /* A bias has a value for each output. */
     if (site->is_bias && rank > 1) {
-        bool is_transposed = rule->steps && rule->steps->kind == WM_STEP_TRANSPOSE;
-        shape[0] = shape[is_transposed ? rank - 1 : 0];
+        shape[0] = shape[wm_rule_transposes(rule) ? rank - 1 : 0];
         rank = 1;
     }
     if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0) {
@@ -258,12 +258,7 @@ wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **j
 
 wm_status wm_emit(wm_mapper *self, const wm_tensor *tensor, const char *name)
 {
-    wm_arena *arena = self->draft->arena;
-    wm_tensor *copy;
-    TRY(wm_make_copy(arena, tensor, &copy, self->error));
-    TRY(wm_tensor_rename(arena, copy, wm_text_of(name), self->error));
-    copy->tied_to = NULL;
-    return wm_catalog_append(&self->result, copy, self->error);
+    return wm_catalog_append_as(&self->result, tensor, name, self->error);
 }
 
 wm_status wm_mapper_finish(wm_mapper *self)

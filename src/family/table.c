@@ -14,7 +14,7 @@ const wm_family *wm_find_family(const char *model_type)
 {
     for (const wm_family *const *family = wm_families; model_type && *family; family++) {
         if (strcmp((*family)->model_type, model_type) == 0 ||
-            ((*family)->wrappers && wm_globs_match((*family)->wrappers, model_type))) {
+            wm_globs_match((*family)->wrappers, model_type)) {
             return *family;
         }
     }

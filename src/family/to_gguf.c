@@ -148,17 +148,11 @@ static bool is_embedding_again(const wm_mapper *self, const wm_tensor *head)
            (head == embedding || head->tied_to || embedding->tied_to);
 }
 
-static bool add_to_digest(void *context, const void *data, size_t size)
-{
-    wm_sha256_add(context, data, size);
-    return true;
-}
-
 static wm_status digest(const wm_tensor *tensor, char *digits, wm_error *error)
 {
     wm_sha256 state;
     wm_sha256_start(&state);
-    TRY(wm_tensor_stream(tensor, add_to_digest, &state, NULL, error));
+    TRY(wm_tensor_stream(tensor, wm_sha256_receive, &state, NULL, error));
     wm_sha256_finish(&state, digits);
     return WM_STATUS_OK;
 }
@@ -243,7 +237,7 @@ static wm_status settle_later_layers(wm_mapper *self)
     for (size_t i = 0; i < self->draft->entries.count; i++) {
         const char *name = self->draft->entries.items[i].tensor->name;
         wm_layer_name_parts parts;
-        if (self->is_claimed[i] || (left_out && wm_globs_match(left_out, name)) ||
+        if (self->is_claimed[i] || wm_globs_match(left_out, name) ||
             !wm_parse_layer_name(name, NULL, &parts) || !parts.certain || parts.number < layers) {
             continue;
         }
@@ -293,7 +287,7 @@ static wm_status settle_unclaimed(wm_mapper *self)
 
 static wm_status require(wm_mapper *self, const wm_site *site)
 {
-    bool is_needed = !(site->flags & (WM_RULE_OPTIONAL | WM_RULE_VARIANT));
+    bool is_needed = !(site->flags & WM_RULE_VARIANT);
     bool is_there;
     if (is_needed && site->is_bias) {
         TRY(wm_expects_bias(self, site, &is_needed));
@@ -327,7 +321,7 @@ static wm_status keep_unclaimed(wm_mapper *self)
     for (size_t i = 0; i < self->draft->entries.count; i++) {
         const wm_tensor *tensor = self->draft->entries.items[i].tensor;
         if (!self->is_claimed[i] && !wm_globs_match(cache_scales, tensor->name) &&
-            !(buffers && wm_globs_match(buffers, tensor->name))) {
+            !wm_globs_match(buffers, tensor->name)) {
             TRY(wm_emit(self, tensor, tensor->name));
         }
     }

@@ -35,8 +35,6 @@ wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *hea
     }
     catalog->format = format->name;
     catalog->traits = format->traits;
-    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name) &&
-                  VECTOR_PUSH(catalog->arena, &catalog->sources, source),
-              error);
+    TRY(wm_catalog_add_file(catalog, source, error));
     return format->describe(catalog, source, error);
 }

@@ -74,9 +74,7 @@ static wm_status open_all(wm_onnx *self)
 /* The catalog has this file's tensors alone. */
 static wm_status check_file(wm_catalog *catalog, wm_source *source, wm_error *error)
 {
-    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name) &&
-                  VECTOR_PUSH(catalog->arena, &catalog->sources, source),
-              error);
+    TRY(wm_catalog_add_file(catalog, source, error));
     for (size_t i = 0; i < catalog->entries.count; i++) {
         wm_tensor *tensor = catalog->entries.items[i].tensor;
         tensor->source = source;

@@ -63,8 +63,7 @@ static const onnx_type *type_of(const wm_onnx_tensor *tensor)
 
 bool wm_onnx_is_float(const wm_onnx_tensor *tensor)
 {
-    wm_dtype_class class = wm_dtypes[type_of(tensor)->dtype].class;
-    return class != WM_CLASS_SIGNED && class != WM_CLASS_UNSIGNED;
+    return !wm_is_integer(type_of(tensor)->dtype);
 }
 
 wm_status wm_onnx_hold(wm_onnx *self, uint64_t bytes)

@@ -212,9 +212,7 @@ wm_status wm_torch_visit(wm_catalog *catalog, wm_source *source, wm_torch_visit_
     if (format != &wm_zip_format && format != &wm_torch_format) {
         return wm_describe(catalog, source, &head, error);
     }
-    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name) &&
-                  VECTOR_PUSH(catalog->arena, &catalog->sources, source),
-              error);
+    TRY(wm_catalog_add_file(catalog, source, error));
     wm_arena scratch = {0};
     wm_torch_visitor visitor = {visit, context, &scratch};
     wm_status status = format == &wm_zip_format

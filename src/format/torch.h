@@ -81,6 +81,5 @@ wm_status wm_torch_list_globals(wm_catalog *catalog, const wm_unpickler *unpickl
 
 /* Whether a global is one that plain tensors and containers need. */
 bool wm_torch_knows_global(const char *name);
-bool wm_torch_is_type(const char *name);
 
 #endif

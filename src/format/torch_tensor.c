@@ -73,11 +73,6 @@ wm_dtype wm_torch_dtype(const char *name)
     return WM_DTYPE_UNKNOWN;
 }
 
-bool wm_torch_is_type(const char *name)
-{
-    return wm_torch_dtype(name) != WM_DTYPE_UNKNOWN;
-}
-
 bool wm_torch_size(const wm_pickle *value, int64_t *shape, size_t *rank)
 {
     const wm_pickle *dimensions = wm_pickle_item(wm_pickle_arguments(value, "torch.Size"), 0);

@@ -84,7 +84,7 @@ static role role_of(const char *name)
 
 bool wm_torch_knows_global(const char *name)
 {
-    return role_of(name) != FOREIGN || wm_torch_is_type(name);
+    return role_of(name) != FOREIGN || wm_torch_dtype(name) != WM_DTYPE_UNKNOWN;
 }
 
 wm_status wm_walker_spend(wm_walker *self, uint64_t bytes)

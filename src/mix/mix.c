@@ -140,11 +140,9 @@ const wm_mix *wm_mix_of(wm_dtype dtype)
 
 bool wm_may_quantise(const wm_tensor *tensor)
 {
-    wm_dtype_class class = wm_dtypes[tensor->dtype].class;
     bool has_rows = tensor->rank >= 2 &&
                     wm_tensor_value_count(tensor) > (uint64_t)tensor->shape[tensor->rank - 1];
-    return has_rows && class != WM_CLASS_SIGNED && class != WM_CLASS_UNSIGNED &&
-           wm_ends_with(tensor->name, "weight") &&
+    return has_rows && !wm_is_integer(tensor->dtype) && wm_ends_with(tensor->name, "weight") &&
            !wm_any_glob_matches(kept, COUNT_OF(kept), tensor->name);
 }
 

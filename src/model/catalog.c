@@ -58,6 +58,36 @@ wm_status wm_catalog_set_shape(wm_catalog *catalog, wm_tensor *tensor, const int
     return WM_STATUS_OK;
 }
 
+wm_status wm_catalog_append_as(wm_catalog *catalog, const wm_tensor *tensor, const char *name,
+                               wm_error *error)
+{
+    wm_tensor *copy;
+    TRY(wm_make_copy(catalog->arena, tensor, &copy, error));
+    TRY(wm_tensor_rename(catalog->arena, copy, wm_text_of(name), error));
+    return wm_catalog_append(catalog, copy, error);
+}
+
+wm_status wm_catalog_add_file(wm_catalog *catalog, wm_source *source, wm_error *error)
+{
+    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name) &&
+                  VECTOR_PUSH(catalog->arena, &catalog->sources, source),
+              error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_catalog_add_globals(wm_catalog *catalog, const wm_strings *globals, wm_name_set *seen,
+                                 wm_error *error)
+{
+    for (size_t i = 0; i < globals->count; i++) {
+        size_t number = wm_name_set_add(seen, catalog->arena, wm_text_of(globals->items[i]));
+        TRY_ALLOC(number != WM_TABLE_ABSENT &&
+                      (number < catalog->globals.count ||
+                       VECTOR_PUSH(catalog->arena, &catalog->globals, globals->items[i])),
+                  error);
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_catalog_add_metadata(wm_catalog *catalog, const char *key, wm_value value,
                                   wm_error *error)
 {

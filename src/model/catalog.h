@@ -104,10 +104,17 @@ wm_status wm_catalog_new_tensor(wm_catalog *catalog, wm_source *source, wm_text 
                                 wm_tensor **tensor, wm_error *error);
 /* Appends a tensor under the name that it has. */
 wm_status wm_catalog_append(wm_catalog *catalog, wm_tensor *tensor, wm_error *error);
+/* Appends a copy of the description, under that name. */
+wm_status wm_catalog_append_as(wm_catalog *catalog, const wm_tensor *tensor, const char *name,
+                               wm_error *error);
 /* Copies a shape into a tensor, and gives its number of values. */
 wm_status wm_catalog_set_shape(wm_catalog *catalog, wm_tensor *tensor, const int64_t *shape,
                                size_t rank, uint64_t *values, wm_error *error);
 /* Neither the key nor what the value points to is copied. */
+wm_status wm_catalog_add_file(wm_catalog *catalog, wm_source *source, wm_error *error);
+/* Adds those that are new. `seen` has the catalog's globals, and nothing else. */
+wm_status wm_catalog_add_globals(wm_catalog *catalog, const wm_strings *globals, wm_name_set *seen,
+                                 wm_error *error);
 wm_status wm_catalog_add_metadata(wm_catalog *catalog, const char *key, wm_value value,
                                   wm_error *error);
 

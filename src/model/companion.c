@@ -17,11 +17,6 @@ wm_open_options wm_companion_options(const wm_settings *settings)
                              .notice_context = given->notice_context};
 }
 
-static void release_model(void *model)
-{
-    wm_model_release(model);
-}
-
 wm_status wm_open_companion(wm_catalog *catalog, const char *location, const wm_model **model,
                             wm_error *error)
 {
@@ -32,7 +27,7 @@ wm_status wm_open_companion(wm_catalog *catalog, const char *location, const wm_
     options.limits = limits;
     options.limit_count = WM_LIMIT_COUNT;
     TRY(wm_model_open(location, &options, &opened, error));
-    TRY_ALLOC(wm_arena_defer(catalog->arena, release_model, opened), error);
+    TRY_ALLOC(wm_model_defer(catalog->arena, opened), error);
     for (size_t i = 0; i < opened->catalog.sources.count; i++) {
         TRY(wm_inputs_add(catalog->settings->owner->inputs, opened->catalog.sources.items[i],
                           error));

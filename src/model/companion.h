@@ -4,7 +4,7 @@
 
 #include "model/model.h"
 
-/* What another file shares with a model: its credentials, patience, threads and limits. */
+/* What another file shares with a model: its credentials, patience and threads. */
 wm_open_options wm_companion_options(const wm_settings *settings);
 
 /* The model lasts as long as the catalog's arena, which gets its warnings. No job on the catalog's

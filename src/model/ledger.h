@@ -40,6 +40,9 @@ void wm_ledger_use(wm_ledger *ledger, const char *name);
 /* Gives one message for each ruling that has items. An error is WM_ERR_UNSUPPORTED. */
 wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rulings, wm_error *error);
 
+/* The globs end with NULL, and may be NULL. */
 bool wm_globs_match(const char *const *globs, const char *name);
+/* The first of the names that matches, or NULL. */
+const char *wm_first_match(const wm_strings *names, const char *const *globs);
 
 #endif

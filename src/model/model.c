@@ -187,3 +187,13 @@ wm_status wm_model_select(const wm_model *model, const char *const *globs, size_
     free(spare);
     return WM_STATUS_OK;
 }
+
+static void release_model(void *model)
+{
+    wm_model_release(model);
+}
+
+bool wm_model_defer(wm_arena *arena, wm_model *model)
+{
+    return wm_arena_defer(arena, release_model, model);
+}

@@ -24,6 +24,9 @@ const wm_layer *wm_layers_group(const wm_layers *layers, size_t group);
 /* Sorts by name in natural order. All names are equal before `skip`; `spare` is as long. */
 void wm_sort_by_name(const wm_tensor **tensors, size_t count, size_t skip, const void **spare);
 
+/* Has the arena release the model. If that cannot be had, it is released at once. */
+bool wm_model_defer(wm_arena *arena, wm_model *model);
+
 /* Keys in the metadata of a share: its node's name, and its layers' with commas between. */
 #define WM_SHARE_NODE "weightmap.share.node"
 #define WM_SHARE_LAYERS "weightmap.share.layers"

@@ -23,7 +23,9 @@ static const struct {
 
 typedef struct device_map {
     const wm_plan *plan;
-    const char *root; /* what transformers puts before the checkpoint's names */
+    const char *root;  /* what transformers puts before the checkpoint's names */
+    const char *class; /* or NULL */
+    bool has_ties;
     wm_name_set modules;
     wm_members members; /* numbered as the modules */
 } device_map;
@@ -63,7 +65,7 @@ static wm_status assign(device_map *self, const char *before, wm_text module, si
     const wm_plan *plan = self->plan;
     const char *name =
         wm_arena_format(plan->arena, "%s%.*s", before, (int)module.size, module.data);
-    const char *class = wm_class_name(plan);
+    const char *class = self->class;
     TRY(add_module(self, name, node));
     for (size_t i = 0; class && i < COUNT_OF(renames); i++) {
         if (wm_glob_matches(renames[i].class, class) && wm_starts_with(name, renames[i].from)) {
@@ -109,6 +111,18 @@ static bool has_tied_head(const wm_plan *plan)
            strcmp(plan->embedding->name, "shared.weight") == 0;
 }
 
+static void warn_of_moved_head(const wm_plan *plan, size_t node)
+{
+    const wm_tensor *head = wm_model_find(plan->model, "lm_head.weight");
+    if (plan->options.device_map && head && !head->tied_to && !plan->embedding->tied_to &&
+        plan->starts[node + 1] <= plan->layer_count + 1) {
+        wm_report_warn(plan->report,
+                       "transformers needs lm_head beside the embedding, so the device map gives "
+                       "%s up to %s more than the plan does",
+                       plan->options.nodes[node].name, wm_size_words(head->bytes).text);
+    }
+}
+
 /* Within one process a tied tensor is the embedding itself, and cannot be elsewhere. */
 static wm_status assign_ties(device_map *self, size_t node)
 {
@@ -116,6 +130,7 @@ static wm_status assign_ties(device_map *self, size_t node)
     wm_text name = wm_tensor_text(plan->embedding);
     if (has_tied_head(plan)) {
         TRY(assign(self, head_module(plan), wm_text_of(""), node));
+        warn_of_moved_head(plan, node);
     }
     if (!wm_text_ends(name, "shared.weight")) {
         return WM_STATUS_OK;
@@ -138,7 +153,8 @@ static wm_status assign_loose(device_map *self, const wm_tensor *tensor, size_t 
     wm_text module = wm_loose_module(plan, tensor->name);
     bool is_outside = wm_text_is(module, "lm_head") || wm_text_is(module, "final_logits_bias");
     TRY(assign(self, is_outside ? "" : self->root, module, node));
-    if (tensor == plan->embedding) {
+    if (tensor == plan->embedding && !self->has_ties) {
+        self->has_ties = true;
         return assign_ties(self, node);
     }
     /* wav2vec2 makes this vector for training, and published checkpoints may lack it. */
@@ -156,7 +172,7 @@ static wm_status assign_loose(device_map *self, const wm_tensor *tensor, size_t 
 static const char *missing_root(const wm_plan *plan)
 {
     const wm_family *family = plan->settings.family;
-    const char *class = wm_class_name(plan);
+    const char *class = wm_class_of(plan->config);
     const char *first = plan->layer_count ? plan->groups[1].name : "";
     bool has_head = class && wm_globs_match(GLOBS("*For*", "*LMHead*"), class);
     if (has_head && family && family->root && !wm_starts_with(first, family->root) &&
@@ -168,7 +184,8 @@ static const char *missing_root(const wm_plan *plan)
 
 wm_status wm_make_device_map(const wm_plan *plan, wm_value *map)
 {
-    device_map self = {.plan = plan, .root = missing_root(plan)};
+    device_map self = {
+        .plan = plan, .class = wm_class_of(plan->config), .root = missing_root(plan)};
     for (size_t node = 0; node < plan->options.node_count; node++) {
         for (size_t at = plan->starts[node]; at < plan->starts[node + 1]; at++) {
             const wm_plan_group *group = &plan->groups[at];

@@ -36,6 +36,7 @@ typedef struct sums {
 typedef struct offloading {
     const wm_plan *plan;
     uint64_t context;
+    uint64_t experts_used;
     VECTOR(wm_node) gpus;
     wm_node host; /* its capacity is 0 if no node is named so */
     size_t count; /* the layers and the head */
@@ -61,7 +62,7 @@ static uint64_t extent_of(const wm_tensor *tensor, size_t from_end)
 }
 
 /* The values that a token has at once around this matrix: a gate, an input and their product. */
-static uint64_t step_values(const wm_plan *plan, const wm_tensor *tensor, wm_purpose purpose)
+static uint64_t step_values(const offloading *self, const wm_tensor *tensor, wm_purpose purpose)
 {
     if (purpose.role != WM_ROLE_FEED_FORWARD && purpose.role != WM_ROLE_EXPERT) {
         return 3 * extent_of(tensor, 2);
@@ -72,9 +73,9 @@ static uint64_t step_values(const wm_plan *plan, const wm_tensor *tensor, wm_pur
     if (purpose.role == WM_ROLE_FEED_FORWARD) {
         return 3 * extent_of(tensor, 1);
     }
-    uint64_t used = wm_value_uint(wm_config_key(&plan->settings, "expert_used_count"));
     uint64_t width = extent_of(tensor, 2);
-    return wm_min(used, MOST_EXPERTS) * (width + wm_max(3 * extent_of(tensor, 1), width));
+    return wm_min(self->experts_used, MOST_EXPERTS) *
+           (width + wm_max(3 * extent_of(tensor, 1), width));
 }
 
 static void measure_layer(offloading *self, const wm_layer *layer, sums *total)
@@ -86,7 +87,7 @@ static void measure_layer(offloading *self, const wm_layer *layer, sums *total)
         total->experts += purpose.role == WM_ROLE_EXPERT ? tensor->bytes : 0;
         self->largest_tensor = wm_max(self->largest_tensor, tensor->bytes);
         if (tensor->rank >= 2 && !strstr(tensor->name, "conv1d")) {
-            self->step = wm_max(self->step, BATCH_BYTES * step_values(self->plan, tensor, purpose));
+            self->step = wm_max(self->step, BATCH_BYTES * step_values(self, tensor, purpose));
         }
     }
 }
@@ -142,6 +143,11 @@ static bool measure(offloading *self)
            plan->options.reserve < MOST_BYTES;
 }
 
+static bool uses_gpus(const offloading *self)
+{
+    return self->first_on_gpu < self->count;
+}
+
 static uint64_t host_expert_bytes(const offloading *self, size_t first, size_t end)
 {
     return self->before[wm_min(end, self->host_experts)].experts -
@@ -169,7 +175,7 @@ static usage usage_of_gpu(const offloading *self, size_t gpu, size_t first, size
     usage used = usage_of(self, start + first, start + end, !first);
     used.weights -= host_expert_bytes(self, start + first, start + end);
     /* For a prompt, the first GPU borrows the host's weights, one tensor at a time. */
-    if (!gpu && (start || self->host_experts)) {
+    if (!gpu && uses_gpus(self) && (start || self->host_experts)) {
         used.compute = wm_max(used.compute, self->step + self->largest_tensor);
     }
     return used;
@@ -184,9 +190,8 @@ static usage usage_of_host(const offloading *self)
         used.weights -= self->plan->embedding->bytes;
     }
     /* The inputs then have a buffer of their own. */
-    if (self->gpus.count) {
-        uint64_t work = wm_max(end ? self->step : 0, end == self->count ? self->logits : 0);
-        used.compute = self->mask + 2 * self->hidden + work;
+    if (uses_gpus(self)) {
+        used.compute = self->mask + 2 * self->hidden + (end ? self->step : 0);
     }
     return used;
 }
@@ -249,6 +254,9 @@ static wm_value arguments_for(const offloading *self, const size_t *starts)
     for (size_t i = 0; on_gpus && self->gpus.count > 1 && i < self->gpus.count; i++) {
         wm_builder_format(&words, "%s%zu", i ? "," : " --tensor-split ", starts[i + 1] - starts[i]);
     }
+    if (!on_gpus && self->gpus.count) {
+        wm_builder_string(&words, " --device none");
+    }
     if (on_gpus && self->host_experts) {
         wm_builder_format(&words, " --n-cpu-moe %zu", self->host_experts);
     }
@@ -290,6 +298,12 @@ static wm_value describe(const offloading *self, const size_t *starts, bool fits
                   {"total_bytes", wm_uint_value(total)});
 }
 
+static bool is_cache_type(wm_dtype dtype)
+{
+    return !dtype || wm_globs_match(GLOBS("F32", "F16", "BF16", "Q8_0", "Q[45]_[01]", "IQ4_NL"),
+                                    wm_dtypes[dtype].name);
+}
+
 /* A whole decoder, with the cache of every layer known. */
 static bool is_plannable(const wm_plan *plan)
 {
@@ -308,7 +322,7 @@ static wm_status run(offloading *self, wm_arena *arena, wm_value *value, uint64_
     const wm_plan *plan = self->plan;
     for (size_t i = 0; i < plan->options.node_count; i++) {
         wm_node node = plan->options.nodes[i];
-        if (wm_equal_ignoring_case(node.name, "cpu") || wm_equal_ignoring_case(node.name, "disk")) {
+        if (strcmp(node.name, "cpu") == 0 || strcmp(node.name, "disk") == 0) {
             self->host.capacity += wm_min(node.capacity, MOST_BYTES);
         } else {
             TRY_ALLOC(VECTOR_PUSH(arena, &self->gpus, node), plan->error);
@@ -337,8 +351,17 @@ wm_status wm_plan_llama_cpp(const wm_plan *plan, wm_value *value, uint64_t *shor
     if (!is_plannable(plan)) {
         return WM_STATUS_OK;
     }
+    if (!is_cache_type(plan->options.kv_dtype)) {
+        if (value) {
+            wm_report_warn(plan->report, "llama.cpp has no KV cache in %s, so it gets no plan",
+                           wm_dtypes[plan->options.kv_dtype].name);
+        }
+        return WM_STATUS_OK;
+    }
     offloading self = {.plan = plan,
                        .context = plan->options.context,
+                       .experts_used =
+                           wm_value_uint(wm_config_key(&plan->settings, "expert_used_count")),
                        .host.name = "cpu",
                        .count = plan->layer_count + 1};
     if (!self.context) {

@@ -75,14 +75,12 @@ wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_optio
 
 /* Fills in the groups, and the sizes of their weights. */
 wm_status wm_measure_weights(wm_plan *plan);
-/* Its first step: makes the groups of the layers that were found. */
+/* Makes the groups of the layers that were found. */
 wm_status wm_line_up(wm_plan *plan);
 /* The outermost module of a loose tensor that has no layers within it. It may be the tensor. */
 wm_text wm_loose_module(const wm_plan *plan, const char *name);
 /* The stack that decodes text: the longest of those that are no tower and no encoder. */
 const char *wm_main_stack(const wm_layers *layers);
-/* The class that the config names, or NULL. */
-const char *wm_class_name(const wm_plan *plan);
 
 /* The most tokens that the model was made for, or failing that INT32_MAX. */
 uint64_t wm_trained_context(const wm_plan *plan);

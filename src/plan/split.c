@@ -137,15 +137,17 @@ static wm_status run(const wm_model *model, const char *folder, const wm_plan_op
                      const wm_split_options *options, wm_report *report, wm_error *error)
 {
     splitting self = {0};
+    wm_plan_options asked;
     bool fits;
     TRY(wm_options_copy(&self.options, sizeof self.options, options, error));
-    TRY(wm_make_plan(&self.plan, model, placing, report, &fits, error));
-    if (wm_plans_gguf(&self.plan.options) || self.options.flags & ~(uint32_t)WM_SPLIT_FORCE ||
-        !folder || !*folder) {
+    TRY(wm_options_copy(&asked, sizeof asked, placing, error));
+    if (wm_plans_gguf(&asked) || self.options.flags & ~(uint32_t)WM_SPLIT_FORCE || !folder ||
+        !*folder) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "a split needs a folder, and takes no quantisation and no unknown flag. "
                     "Convert first.");
     }
+    TRY(wm_make_plan(&self.plan, model, placing, report, &fits, error));
     if (fits) {
         return write_shares(&self, folder);
     }

@@ -70,9 +70,14 @@ static wm_status find_layers(wm_plan *plan)
     const char *stack = wm_main_stack(original);
     for (size_t i = 1; i <= plan->layer_count; i++) {
         const wm_layer *layer = plan->groups[i].layer;
-        plan->groups[i].name =
-            renamed ? wm_arena_format(plan->arena, "%s.%" PRId64, stack, wm_layer_number(layer))
-                    : wm_layer_name(layer);
+        plan->groups[i].name = wm_layer_name(layer);
+        /* A GGUF has the source's layers, or those of its main stack. */
+        if (renamed && wm_layers_count(original) == plan->layer_count) {
+            plan->groups[i].name = wm_layer_name(wm_layers_get(original, i - 1));
+        } else if (renamed) {
+            plan->groups[i].name =
+                wm_arena_format(plan->arena, "%s.%" PRId64, stack, wm_layer_number(layer));
+        }
         TRY_ALLOC(plan->groups[i].name, plan->error);
     }
     return WM_STATUS_OK;
@@ -99,12 +104,6 @@ static const wm_tensor *token_embedding(const wm_plan *plan)
     return largest_match(wm_layers_embeddings(plan->layers), globs, COUNT_OF(globs));
 }
 
-const char *wm_class_name(const wm_plan *plan)
-{
-    const wm_value *named = wm_value_find(plan->config, "architectures");
-    return wm_value_count(named) ? wm_value_string(wm_value_item(named, 0, NULL)) : NULL;
-}
-
 /* Whether the model predicts tokens, with the embedding if it has no head of its own. */
 static bool may_tie_head(const wm_plan *plan)
 {
@@ -117,7 +116,7 @@ static bool may_tie_head(const wm_plan *plan)
                !(config->family && config->family->flags & WM_FAMILY_ENCODER);
     }
     const wm_value *tied = wm_value_find(plan->config, "tie_word_embeddings");
-    const char *class = wm_class_name(plan);
+    const char *class = wm_class_of(plan->config);
     tied = tied ? tied
                 : wm_value_find(wm_value_find(plan->config, "text_config"), "tie_word_embeddings");
     if (tied && !wm_value_bool(tied)) {

@@ -46,7 +46,7 @@ static const char *either(const char *first, const char *second)
     return first ? first : second;
 }
 
-/* A line's end, as a file of secrets leaves one, would break the header that a credential is in. */
+/* A line's end, as a file of secrets leaves one, would break a header or a signature. */
 static wm_status keep_first_word(const wm_approach *approach, const char **credential)
 {
     if (*credential) {
@@ -106,5 +106,6 @@ wm_status wm_find_s3_account(const wm_approach *approach, wm_s3_account *account
                     "an AWS access key is set without its secret. Set AWS_SECRET_ACCESS_KEY too.");
     }
     TRY(keep_first_word(approach, &account->key));
+    TRY(keep_first_word(approach, &account->secret));
     return keep_first_word(approach, &account->session);
 }

@@ -17,12 +17,6 @@ static const foreign_scheme schemes[] = {
     {"PyTorch's own quantised form", "", ".q_zero_point", false},
 };
 
-static bool holds_integers(const wm_tensor *tensor)
-{
-    const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
-    return type->class == WM_CLASS_SIGNED || type->class == WM_CLASS_UNSIGNED;
-}
-
 /* Sets *scheme to NULL if there is none. */
 static wm_status find_foreign(wm_grouping *grouping, bool packed_only,
                               const foreign_scheme **scheme, const wm_tensor **codes)
@@ -30,7 +24,7 @@ static wm_status find_foreign(wm_grouping *grouping, bool packed_only,
     const wm_catalog *catalog = grouping->catalog;
     for (size_t i = 0; i < catalog->entries.count; i++) {
         *codes = catalog->entries.items[i].tensor;
-        if (!holds_integers(*codes) || (packed_only && (*codes)->rank < 2)) {
+        if (!wm_is_integer((*codes)->dtype) || (packed_only && (*codes)->rank < 2)) {
             continue;
         }
         for (*scheme = schemes; *scheme < schemes + COUNT_OF(schemes); (*scheme)++) {

@@ -19,12 +19,6 @@ static const char *const *const weight_names =
     GLOBS("*weight*", "*proj*", "*kernel*", "*embed*", "*codes", "*blocks", "*data", "[BWw]",
           "[Ww][_0-9]*");
 
-static const char *last_segment(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return dot ? dot + 1 : name;
-}
-
 static wm_text parent_of(wm_text name)
 {
     while (name.size && name.data[--name.size] != '.') {
@@ -47,15 +41,15 @@ static wm_text module_of(const wm_tensor *tensor)
 static bool is_narrow_weight(const wm_tensor *tensor)
 {
     const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
-    const char *name = last_segment(tensor->name);
+    const char *name = wm_last_segment(tensor->name);
     if (tensor->rank < 2 || wm_globs_match(scale_names, name)) {
         return false;
     }
     if (wm_is_narrow_float(tensor->dtype)) {
         return true;
     }
-    return (type->class == WM_CLASS_SIGNED || type->class == WM_CLASS_UNSIGNED) &&
-           type->block_bytes <= 4 && wm_globs_match(weight_names, name);
+    return wm_is_integer(tensor->dtype) && type->block_bytes <= 4 &&
+           wm_globs_match(weight_names, name);
 }
 
 typedef struct accounts {
@@ -93,7 +87,7 @@ static wm_ledger *ledger_for(accounts *self, const wm_tensor *tensor, bool is_qu
     bool beside_narrow = wm_name_set_find(&self->narrow, module_of(tensor)) != WM_TABLE_ABSENT;
     if (wm_globs_match(telltales, tensor->name) ||
         ((beside_decoded || beside_narrow) &&
-         wm_globs_match(scale_names, last_segment(tensor->name)))) {
+         wm_globs_match(scale_names, wm_last_segment(tensor->name)))) {
         return &self->parts;
     }
     if (is_quantised && is_narrow_weight(tensor)) {

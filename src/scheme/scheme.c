@@ -151,8 +151,7 @@ static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
 static bool has_integers(const wm_catalog *catalog)
 {
     for (size_t i = 0; i < catalog->entries.count; i++) {
-        wm_dtype_class class = wm_dtypes[catalog->entries.items[i].tensor->dtype].class;
-        if (class == WM_CLASS_SIGNED || class == WM_CLASS_UNSIGNED) {
+        if (wm_is_integer(catalog->entries.items[i].tensor->dtype)) {
             return true;
         }
     }
@@ -213,8 +212,7 @@ static bool is_buffer(const wm_tensor *tensor)
     static const char *const names[] = {
         "masked_bias", "position_ids",        "inv_freq",          "running_mean",
         "running_var", "num_batches_tracked", "final_logits_bias", "relative_position_index"};
-    const char *dot = strrchr(tensor->name, '.');
-    const char *last = dot ? dot + 1 : tensor->name;
+    const char *last = wm_last_segment(tensor->name);
     bool is_named = false;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         is_named = is_named || (*last == *names[i] && strcmp(last, names[i]) == 0);

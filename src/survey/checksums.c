@@ -100,12 +100,6 @@ static wm_status find_local_digest(const wm_survey *survey, const char *path, co
     return WM_STATUS_OK;
 }
 
-static bool add_to_digest(void *context, const void *data, size_t size)
-{
-    wm_sha256_add(context, data, size);
-    return true;
-}
-
 static wm_status check_digest(const wm_survey *survey, wm_stats_table *table, wm_source *file,
                               wm_checksums *result)
 {
@@ -124,7 +118,7 @@ static wm_status check_digest(const wm_survey *survey, wm_stats_table *table, wm
     wm_kernels_init(&kernels, wm_best_tier());
     wm_sha256_start(&digest);
     digest.compress = kernels.compress_sha256;
-    TRY(wm_stats_of_file(survey, table, file, add_to_digest, &digest));
+    TRY(wm_stats_of_file(survey, table, file, wm_sha256_receive, &digest));
     wm_sha256_finish(&digest, digits);
     if (memcmp(digits, published, WM_SHA256_DIGITS) != 0) {
         wm_report_push(

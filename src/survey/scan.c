@@ -172,7 +172,7 @@ wm_status wm_survey_run(const wm_model *model, const wm_scan_options *options,
     return wm_report_finish(self.report, status ? status : job(&self, context), report, error);
 }
 
-wm_dtype wm_real_dtype(wm_dtype dtype)
+static wm_dtype real_dtype(wm_dtype dtype)
 {
     return dtype == WM_DTYPE_C32    ? WM_DTYPE_F16
            : dtype == WM_DTYPE_C64  ? WM_DTYPE_F32
@@ -187,7 +187,7 @@ size_t wm_piece_reals(const wm_piece *piece)
 
 bool wm_fits_float(wm_dtype dtype)
 {
-    const wm_dtype_info *type = &wm_dtypes[wm_real_dtype(dtype)];
+    const wm_dtype_info *type = &wm_dtypes[real_dtype(dtype)];
     return type->class == WM_CLASS_BLOCKS ||
            type->block_bytes <= (type->class == WM_CLASS_FLOAT ? 4 : 2);
 }
@@ -195,7 +195,7 @@ bool wm_fits_float(wm_dtype dtype)
 static void decode(const wm_piece *piece, size_t side, size_t first, size_t count, wm_dtype to,
                    void *out)
 {
-    wm_dtype from = wm_real_dtype(piece->tensors[side]->dtype);
+    wm_dtype from = real_dtype(piece->tensors[side]->dtype);
     const wm_dtype_info *type = &wm_dtypes[from];
     wm_convert(piece->kernels, (wm_conversion){from, to, false},
                piece->data[side] + first / type->block_values * type->block_bytes, out, count);

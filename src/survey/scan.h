@@ -58,7 +58,6 @@ enum {
     WM_CHUNK = 2048
 };
 
-wm_dtype wm_real_dtype(wm_dtype dtype);
 size_t wm_piece_reals(const wm_piece *piece);
 /* Whether F32 holds every value of the dtype. */
 bool wm_fits_float(wm_dtype dtype);

@@ -166,9 +166,6 @@ wm_status wm_value_json(const wm_value *value, char *buffer, size_t capacity, si
     wm_arena arena = {0};
     wm_builder text = {.arena = &arena};
     wm_status status = wm_json_write(&text, value, false, error);
-    if (!status && text.failed) {
-        status = FAIL_MEMORY(error);
-    }
     if (!status) {
         *size = text.count + 1;
     }

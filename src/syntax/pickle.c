@@ -479,10 +479,7 @@ const char *wm_pickle_text(const wm_pickle *value, wm_pickle_kind kind)
 
 wm_pickle *wm_pickle_arguments(const wm_pickle *value, const char *function)
 {
-    if (!value || value->kind != WM_PICKLE_CALL) {
-        return NULL;
-    }
-    const char *name = wm_pickle_text(value->as.call->function, WM_PICKLE_GLOBAL);
+    const char *name = wm_pickle_class(value);
     return name && strcmp(name, function) == 0 ? value->as.call->arguments : NULL;
 }
 

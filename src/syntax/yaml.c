@@ -431,11 +431,8 @@ static wm_status read_node(parser *self, ptrdiff_t outer, bool in_flow, wm_value
 /* Takes the first line off `rest`, and gives it without its ending. */
 static wm_text take_line(wm_text *rest)
 {
-    const char *end = memchr(rest->data, '\n', rest->size);
-    wm_text line = {rest->data, end ? (size_t)(end - rest->data) : rest->size};
-    size_t taken = line.size + (end != NULL);
-    *rest = (wm_text){rest->data + taken, rest->size - taken};
-    line.size -= wm_text_ends(line, "\r");
+    wm_text line = {"", 0};
+    wm_next_line(rest, &line);
     return line;
 }
 

@@ -8,7 +8,6 @@
 #include "tokenizer/stripping.h"
 
 #define KEY(name) "tokenizer.ggml." name
-#define TEMPLATE_KEY "tokenizer.chat_template"
 #define OTHER_SOURCE "Name a folder with its tokenizer with --vocab-dir"
 
 typedef struct kind {
@@ -342,9 +341,9 @@ static wm_status read_templates(reading *self)
     for (size_t i = 0; wm_value_key(self->metadata, i); i++) {
         const wm_member *key = &self->metadata->as.members[i];
         wm_member template = {WM_DEFAULT_TEMPLATE, key->value};
-        if (wm_starts_with(key->key, TEMPLATE_KEY ".")) {
-            template.key = key->key + strlen(TEMPLATE_KEY ".");
-        } else if (strcmp(key->key, TEMPLATE_KEY) != 0) {
+        if (wm_starts_with(key->key, WM_TEMPLATE_KEY ".")) {
+            template.key = key->key + strlen(WM_TEMPLATE_KEY ".");
+        } else if (strcmp(key->key, WM_TEMPLATE_KEY) != 0) {
             continue;
         }
         if (key->value.type == WM_VALUE_STRING) {
@@ -358,8 +357,8 @@ static wm_status read_templates(reading *self)
 
 static const wm_ruling rulings[] = {
     /* Other keys say the same, or the model's tensors do. */
-    {GLOBS(TEMPLATE_KEY "s", "tokenizer.huggingface.json", KEY("token_type_count"), KEY("scores"),
-           KEY("bos_token_id"), KEY("cls_token_id")),
+    {GLOBS(WM_TEMPLATE_KEY "s", "tokenizer.huggingface.json", KEY("token_type_count"),
+           KEY("scores"), KEY("bos_token_id"), KEY("cls_token_id")),
      WM_VERDICT_HARMLESS, NULL},
     /* For llama.cpp's filling in of code. They stay tokens like any other. */
     {GLOBS(KEY("fim_*_token_id"), KEY("prefix_token_id"), KEY("suffix_token_id"),

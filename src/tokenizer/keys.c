@@ -4,8 +4,6 @@
 #include "tokenizer/spelling.h"
 #include "tokenizer/stripping.h"
 
-#define TEMPLATE_KEY "tokenizer.chat_template"
-
 /* GGUF calls each algorithm after the first model that used it. */
 static const char *const algorithms[WM_ALGORITHM_COUNT] = {
     [WM_ALGORITHM_SENTENCEPIECE] = "llama",
@@ -129,9 +127,9 @@ static wm_status write_templates(const wm_vocabulary *self)
         if (seen.count == known) {
             continue;
         }
-        const char *key = TEMPLATE_KEY;
+        const char *key = WM_TEMPLATE_KEY;
         if (!wm_text_is(name, WM_DEFAULT_TEMPLATE)) {
-            key = wm_arena_format(arena, TEMPLATE_KEY ".%s", name.data);
+            key = wm_arena_format(arena, WM_TEMPLATE_KEY ".%s", name.data);
             TRY_ALLOC(VECTOR_PUSH(arena, &names, wm_string_value(name)), self->error);
         }
         TRY(add(self, key, template->value));
@@ -139,7 +137,7 @@ static wm_status write_templates(const wm_vocabulary *self)
     if (!names.count) {
         return WM_STATUS_OK;
     }
-    return add(self, TEMPLATE_KEY "s", wm_array_value(names.items, names.count));
+    return add(self, WM_TEMPLATE_KEY "s", wm_array_value(names.items, names.count));
 }
 
 wm_status wm_write_tokenizer_keys(const wm_vocabulary *vocabulary)

@@ -36,15 +36,23 @@ static wm_status read_byte_level(const wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     wm_arena *arena = self->draft->arena;
+    const wm_settings *place = self->request->place;
     const wm_value *tokens;
     wm_text rest;
     TRY(wm_tokenizer_json(self, "vocab.json", &tokens));
-    TRY(read_text(self, "merges.txt", &rest));
+    TRY(wm_sidecar_text(place, arena, "merges.txt", &rest, self->error));
     if (!tokens || !rest.data) {
         return WM_STATUS_OK;
     }
+    vocabulary->file = wm_path_join(arena, place->folder, "vocab.json");
+    TRY_ALLOC(vocabulary->file, self->error);
     for (size_t i = 0; i < tokens->count; i++) {
         const wm_member *token = &tokens->as.members[i];
+        if (token->value.type != WM_VALUE_INT || token->value.as.integer < 0) {
+            return FAIL(self->error, WM_ERR_FORMAT,
+                        "in %s, the id of '%.100s' is not a whole number from 0 up. Correct it.",
+                        vocabulary->file, token->key);
+        }
         TRY(wm_vocabulary_set(vocabulary, wm_value_uint(&token->value),
                               (wm_token){wm_text_of(token->key), 0, WM_TOKEN_NORMAL}));
     }

@@ -1,8 +1,9 @@
 /* Reads Mistral's tekken.json:
  *
- *     "config": {"pattern": "...", "default_vocab_size": 131072, "default_num_special_tokens":
- * 1000} "vocab": [{"rank": 0, "token_bytes": BASE64}, ...] "special_tokens": [{"rank": 0,
- * "token_str": "<unk>"}, ...]
+ *     "config": {"pattern": "...", "default_vocab_size": 131072,
+ *                "default_num_special_tokens": 1000}
+ *     "vocab": [{"rank": 0, "token_bytes": BASE64}, ...]
+ *     "special_tokens": [{"rank": 0, "token_str": "<unk>"}, ...]
  *
  * The special tokens take the first ids. The ranks follow, as many of them as there is room for. */
 #include "syntax/json.h"

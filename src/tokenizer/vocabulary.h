@@ -4,6 +4,8 @@
 
 #include "model/catalog.h"
 
+#define WM_TEMPLATE_KEY "tokenizer.chat_template"
+
 /* GGUF's numbers, which are SentencePiece's. */
 typedef enum wm_token_type {
     WM_TOKEN_ABSENT,

@@ -9,27 +9,11 @@
 
 const char *const wm_dense_folders[2] = {"2_Dense", "3_Dense"};
 
-bool wm_takes_tensor(const wm_config *config, const char *name)
-{
-    for (const wm_part *part = config->family->parts; part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            if (wm_name_fits(rule->source, name)) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
 static wm_status add_tensor(wm_catalog *draft, const wm_tensor *tensor, const char *name,
                             wm_error *error)
 {
-    wm_tensor *copy;
     TRY_ALLOC(name, error);
-    TRY(wm_make_copy(draft->arena, tensor, &copy, error));
-    TRY(wm_tensor_rename(draft->arena, copy, wm_text_of(name), error));
-    copy->tied_to = NULL;
-    TRY(wm_catalog_append(draft, copy, error));
+    TRY(wm_catalog_append_as(draft, tensor, name, error));
     return wm_catalog_index(draft, error);
 }
 

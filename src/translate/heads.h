@@ -9,9 +9,6 @@
 extern const char *const wm_dense_folders[2];
 #define WM_DENSE_WEIGHT "linear.weight"
 
-/* Whether a rule of the family takes the tensor of that name. */
-bool wm_takes_tensor(const wm_config *config, const char *name);
-
 /* Adds the weight in the folder `path`, and defines $dense_width by the first. */
 wm_status wm_add_dense_module(wm_config *config, wm_catalog *draft, const char *path,
                               size_t position, wm_error *error);

@@ -5,6 +5,7 @@
  */
 #include "translate/pooling.h"
 
+#include "family/roles.h"
 #include "model/sidecar.h"
 #include "translate/heads.h"
 
@@ -132,7 +133,7 @@ static wm_status read_module(reading *self, const wm_value *module)
             return read_pooling(self, path, true);
         }
         if (strcmp(class, "Dense") == 0 &&
-            wm_takes_tensor(self->config, "2_Dense." WM_DENSE_WEIGHT)) {
+            wm_rule_for(self->config->family, "2_Dense." WM_DENSE_WEIGHT)) {
             return read_dense(self, path);
         }
         if (strcmp(class, "LogitScore") == 0 && wm_config_get(self->config, "$softmax")) {

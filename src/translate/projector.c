@@ -92,7 +92,7 @@ wm_dtype wm_projector_dtype(const wm_projector *projector, const wm_tensor *tens
     const char *name = tensor->name;
     wm_dtype dtype = asked ? asked : own_precision(tensor);
     if (tensor->rank < 2 || wm_starts_with(name, "v.position_embd.") ||
-        (projector->always_f32 && wm_globs_match(projector->always_f32, name))) {
+        wm_globs_match(projector->always_f32, name)) {
         return WM_DTYPE_F32;
     }
     /* ggml's convolutions take only these two. */
@@ -100,7 +100,7 @@ wm_dtype wm_projector_dtype(const wm_projector *projector, const wm_tensor *tens
         return dtype == WM_DTYPE_F16 ? WM_DTYPE_F16 : WM_DTYPE_F32;
     }
     if (tensor->shape[tensor->rank - 1] % wm_dtypes[dtype].block_values ||
-        (projector->always_f16 && wm_globs_match(projector->always_f16, name))) {
+        wm_globs_match(projector->always_f16, name)) {
         return WM_DTYPE_F16;
     }
     return dtype;

@@ -44,14 +44,6 @@ static wm_status read_config(wm_translation *self)
     return wm_check_config(config, self->draft, self->error);
 }
 
-/* NULL if the config names none. */
-static const char *class_of(const wm_config *config)
-{
-    const wm_value *names = wm_value_find(config->whole, "architectures");
-    bool is_listed = wm_value_type_of(names) == WM_VALUE_ARRAY && names->count;
-    return is_listed ? wm_value_string(&names->as.items[0]) : NULL;
-}
-
 static wm_status set_tower_aside(wm_translation *self)
 {
     wm_catalog *draft = self->draft;
@@ -95,7 +87,7 @@ static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
 {
     wm_catalog *draft = self->draft;
     wm_config *config = &self->config;
-    const char *class = class_of(config);
+    const char *class = wm_class_of(config->whole);
     bool is_headless = pooling || (class && wm_ends_with(class, "Model") && !strstr(class, "Head"));
     TRY(wm_config_set(config, "$headless", wm_bool_value(is_headless), self->error));
     if (self->projector) {

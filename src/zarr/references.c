@@ -11,10 +11,6 @@
 #include "zarr/names.h"
 #include "zarr/sources.h"
 
-enum {
-    REMOTE_THREADS = 16
-};
-
 typedef struct referencing {
     wm_zarr_dataset dataset;
     wm_error *error;
@@ -228,7 +224,8 @@ static wm_status write_nodes(referencing *self)
     const wm_zarr_dataset *dataset = &self->dataset;
     const wm_model *model = dataset->checkpoints.items[0];
     if (model->settings.store && model->settings.store->is_remote) {
-        TRY(wm_parallel(dataset->arrays.count, REMOTE_THREADS, place_array, self, self->error));
+        TRY(wm_parallel(dataset->arrays.count, WM_ZARR_REMOTE_THREADS, place_array, self,
+                        self->error));
     }
     for (size_t i = 0; i < dataset->arrays.count; i++) {
         TRY(measure_room(self, &dataset->arrays.items[i]));

@@ -15,8 +15,7 @@
 enum {
     SAMPLE_BYTES = 1024,
     LOCAL_SAMPLES = 32,
-    REMOTE_SAMPLES = 4,
-    REMOTE_THREADS = 16
+    REMOTE_SAMPLES = 4
 };
 
 typedef struct wm_zarr_file {
@@ -228,7 +227,7 @@ wm_status wm_zarr_write_sources(const wm_zarr_sources *self, wm_builder *out)
     for (size_t i = 0; i < self->files.count; i++) {
         TRY(describe_file(dataset, &self->files.items[i]));
         if (self->files.items[i].store->is_remote) {
-            threads = REMOTE_THREADS;
+            threads = WM_ZARR_REMOTE_THREADS;
         }
     }
     TRY(wm_parallel(self->files.count, threads, digest_file, (void *)self, dataset->error));

@@ -10,6 +10,7 @@
 #include "zarr/dataset.h"
 
 enum {
+    WM_ZARR_REMOTE_THREADS = 16,
     WM_ZARR_MOST_RANGES = 64,
     WM_ZARR_LONGEST_RANGE = 4 << 20
 };

@@ -92,7 +92,14 @@ static wm_status find_axis(stacking *self, const places *group, const wm_zarr_ax
     int64_t *labels = ARENA_ARRAY(dataset->arena, int64_t, group->count);
     TRY_ALLOC(labels, dataset->error);
     for (size_t i = 0; i < group->count; i++) {
-        labels[i] = ((const place *)group->items[i])->label;
+        const place *next = group->items[i];
+        labels[i] = next->label;
+        if (i && labels[i] == labels[i - 1]) {
+            return FAIL(dataset->error, WM_ERR_UNSUPPORTED,
+                        "%.200s would share its place in a stack with another tensor whose number "
+                        "is %" PRId64 ". Leave one out with --drop.",
+                        wm_zarr_tensor(next->array)->name, labels[i]);
+        }
     }
     size_t known = self->label_sets.count;
     size_t number = wm_name_set_add(&self->label_sets, dataset->arena,

@@ -7,6 +7,12 @@
 
 static const char remedy[] = "Make the references again.";
 
+static bool read_count(const wm_value *value, uint64_t *count)
+{
+    *count = wm_value_uint(value);
+    return wm_value_type_of(value) == WM_VALUE_INT && value->as.integer >= 0;
+}
+
 static bool read_ranges(const wm_value *ranges, wm_zarr_record *record)
 {
     record->range_count = wm_value_count(ranges);
@@ -19,9 +25,9 @@ static bool read_ranges(const wm_value *ranges, wm_zarr_record *record)
             return false;
         }
         uint64_t *range = record->ranges[i];
-        range[0] = wm_value_uint(&pair->as.items[0]);
-        range[1] = wm_value_uint(&pair->as.items[1]);
-        if (range[1] > WM_ZARR_LONGEST_RANGE || !wm_within(range[0], range[1], record->size)) {
+        if (!read_count(&pair->as.items[0], &range[0]) ||
+            !read_count(&pair->as.items[1], &range[1]) || range[1] > WM_ZARR_LONGEST_RANGE ||
+            !wm_within(range[0], range[1], record->size)) {
             return false;
         }
     }
@@ -32,14 +38,14 @@ static bool read_record(const wm_value *value, wm_zarr_record *record)
 {
     const char *digest = wm_value_string(wm_value_find(value, "xxh64"));
     record->url = wm_value_string(wm_value_find(value, "url"));
-    record->size = wm_value_uint(wm_value_find(value, "size"));
     record->etag = wm_value_string(wm_value_find(value, "etag"));
     record->modified = wm_value_string(wm_value_find(value, "modified"));
     if (!record->url || !digest || strlen(digest) + 1 != sizeof record->digest) {
         return false;
     }
     memcpy(record->digest, digest, sizeof record->digest);
-    return read_ranges(wm_value_find(value, "ranges"), record);
+    return read_count(wm_value_find(value, "size"), &record->size) &&
+           read_ranges(wm_value_find(value, "ranges"), record);
 }
 
 static wm_status find_list(wm_source *references, const wm_limits *limits, wm_arena *arena,

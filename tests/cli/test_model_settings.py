@@ -212,7 +212,7 @@ def test_qwen2_with_heads_of_another_size(llama):
         shapes[f"self_attn.{part}_proj.bias"] = rows
     llama.put(shapes)
     llama.configure(model_type="qwen2", head_dim=4)
-    assert "head_dim of 4" in llama.refusal()
+    assert "heads of 4" in llama.refusal()
 
 
 def test_heads_that_do_not_divide_the_width(llama):

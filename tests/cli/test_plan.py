@@ -282,6 +282,11 @@ def test_a_gguf_has_arguments_for_llama_cpp_and_no_device_map(tmp_path):
     shown = text("plan", model, *nodes(["1GB", "1GB"]), "--context=100", "--kv-dtype=q8_0")
     assert re.search(r"For llama.cpp: -c 100 -np 1 -ngl \d --tensor-split \d,\d -ctk q8_0", shown)
     assert "-ngl 0\n" in text("plan", model, "--node=cpu=1GB")
+    small = query("plan", model, "--node=gpu=1kB", "--node=cpu=1GB", "--fill")["llama_cpp"]
+    assert small["arguments"].endswith("-ngl 0 --device none")
+    assert small["fits"] and small["devices"][0]["total_bytes"] == 0
+    odd = query("plan", model, "--node=gpu=1GB", "--kv-dtype=f8_e4m3")
+    assert odd["llama_cpp"] is None and "no KV cache in F8_E4M3" in odd["warnings"][0]
     assert "--target transformers" in failure("plan", model, *TWO, "--device-map", tmp_path / "m")
     assert query("plan", EXAMPLE, *TWO)["llama_cpp"] is None
 
@@ -295,3 +300,11 @@ def test_a_share_says_what_it_is(tmp_path, source):
     assert not query("ls", tmp_path / "n1", "--partial")["warnings"]
     run("split", source, "--node=all=1MB", "-o", tmp_path)
     assert not query("ls", tmp_path / "all")["warnings"]
+
+
+def test_a_head_that_the_device_map_moves_is_mentioned(tmp_path):
+    row = ["shared.weight", "encoder.block.0.w", "decoder.block.0.w", "lm_head.weight"]
+    model = write_vectors(tmp_path / "m", {name: bytes(10) for name in row})
+    plan = query("plan", model, *TWO, "--device-map", tmp_path / "map.json")
+    assert plan["device_map"]["lm_head"] == plan["device_map"]["decoder.embed_tokens"] == 0
+    assert len(plan["warnings"]) == 1 and "gives a up to 10 bytes more" in plan["warnings"][0]

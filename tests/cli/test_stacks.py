@@ -62,6 +62,11 @@ def test_a_stack_has_no_gaps(make, tmp_path):
     assert dimensions(refs)["norm"][0] == "layer" and "mlp_2" in warnings[0]
 
 
+def test_a_number_that_is_spelt_twice(tmp_path):
+    save_file({"h.1.w": values(0, 2), "h.01.w": values(1, 2)}, tmp_path / "m")
+    assert "--drop" in failure("refs", tmp_path / "m", "-o", tmp_path / "r", "--stack=layers")
+
+
 def test_two_stacks_keep_their_names(make, tmp_path):
     tensors = {f"encoder.block.{i}.w": values(i, 2) for i in range(3)}
     save_file(tensors | {f"decoder.block.{i}.w": values(i, 2) for i in range(2)}, tmp_path / "m")
@@ -189,6 +194,10 @@ def test_verify_says_what_samples_cannot_show(make, tmp_path):
     [
         ({"version": 1, "refs": {}}, "do not record their sources"),
         ({"refs": {}, "sources": [{"url": "m"}]}, "source 1 is damaged"),
+        (
+            {"refs": {}, "sources": [{"url": "m", "size": "9", "xxh64": "0" * 16, "ranges": []}]},
+            "damaged",
+        ),
         ({"model_type": "llama"}, "weight"),
     ],
 )

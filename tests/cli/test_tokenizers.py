@@ -274,6 +274,9 @@ def test_vocab_json_with_merges_txt(model):
     model.write("merges.txt", "\r\n".join(["#version: 0.2", *map(" ".join, definition["merges"])]))
     model.edit(CONFIG, tokenizer_class="GPT2Tokenizer", add_bos_token=True)
     assert model.convert() == wanted
+    for bad in [-1, "7"]:
+        model.write("vocab.json", definition["vocab"] | {"x": bad})
+        assert "vocab.json, the id of 'x'" in model.refusal()
     (model.path / "merges.txt").unlink()
     assert "--vocab-dir" in model.refusal()
 

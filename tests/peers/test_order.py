@@ -99,3 +99,11 @@ def test_two_processes_run_their_shares_as_a_pipeline(tmp_path):
     torch.testing.assert_close(
         torch.load(tmp_path / "logits.pt"), model(ids).logits, atol=1e-4, rtol=0
     )
+
+
+def test_a_plan_for_a_conversion_keeps_the_names_of_both_stacks():
+    plain, converted = (
+        query("plan", hub.fetch(hub.T5), "--node=a=1GB", *more)["nodes"][0]["layers"]
+        for more in [[], ["--quant=q8_0"]]
+    )
+    assert converted == plain and plain[0] == "encoder.block.0"

@@ -90,6 +90,7 @@ def test_a_session_token_and_a_secret_longer_than_a_block(s3):
     s3.credentials = Credentials(KEY, SECRET * 9, "IQoJ/b3+Jp==" * 100)
     os.environ["AWS_SECRET_ACCESS_KEY"] = s3.credentials.secret_key
     os.environ["AWS_SESSION_TOKEN"] = s3.credentials.token + "\n"
+    os.environ["AWS_SECRET_ACCESS_KEY"] += "\n"
     assert raw("s3://bucket/m.safetensors", "t") == BIG
 
 

@@ -163,3 +163,8 @@ def test_drift_on_a_cluster(checkpoints, stacks, tmp_path):
     assert want[-1].min() > 0.01
     example["plot"](drift, tmp_path / "drift.svg")
     assert "<svg" in (tmp_path / "drift.svg").read_text()
+
+
+def test_options_for_opening_are_not_passed_over(checkpoints):
+    with pytest.warns(weightmap.ModelWarning, match="no effect.*stak"):
+        weightmap.zarr.Store(weightmap.open(checkpoints[0]), dtype="float32", stak="layers")

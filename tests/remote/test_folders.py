@@ -1,6 +1,7 @@
 """The files beside remote weights, in a folder output."""
 
 import json
+import os
 
 import pytest
 from support import query, raw, write_vectors
@@ -46,3 +47,6 @@ def test_a_pipeline(request, tmp_path, kind):
     query("convert", address, "-o", tmp_path / "out")
     assert all(json.loads((tmp_path / "out" / name).read_text()) == index for name in files)
     assert raw(tmp_path / "out", "unet.w") == b"1"
+    if kind == "hub":
+        os.environ["HF_TOKEN"] = "hf_stale"
+        assert "refused the token" in query("ls", address, "--root=unet")["warnings"][0]

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from corpus_cases import CORPUS
 from servers import Reply
 from support import ROOT, failure, names, query, raw, run, warnings, write_shards, write_vectors
 
@@ -111,3 +112,11 @@ def test_a_date_tells_a_change_where_the_etag_has_gone(web):
 
     web.fault = change
     assert "changed on" in failure("get", f"{web.url}/m.safetensors", "t", "--raw", status=4)
+
+
+def test_a_doubt_that_arises_while_dequantising_is_told(server):
+    shutil.copytree(CORPUS / "quantised/gptq-4bit", server.folder / "gptq")
+    server.hides_absence, server.listable = True, False
+    server.withheld = {"gptq/quantize_config.json": 403}
+    found = query("ls", f"{server.address}/gptq/model.safetensors", "--dequantize")["warnings"]
+    assert [warning for warning in found if "count" in warning and "as absent" in warning]

@@ -8,8 +8,7 @@ enum {
 
 static bool classifies(const wm_config *config)
 {
-    const wm_value *classes = wm_value_find(config->whole, "architectures");
-    const char *class = wm_value_string(wm_value_item(classes, 0, NULL));
+    const char *class = wm_class_of(config->whole);
     return class && wm_ends_with(class, "ForSequenceClassification") &&
            (wm_catalog_any_matches(config->catalog, "*classifier.*") ||
             wm_catalog_any_matches(config->catalog, "*score.weight"));

@@ -4,20 +4,15 @@
 #include <float.h>
 #include <math.h>
 
-#include "base/bytes.h"
 #include "family/formula.h"
 #include "family/known/common.h"
+#include "family/known/divisors.h"
 
 /* ---- Rotary positions ---- */
 
 /* The large heads turn only their first frequencies. llama.cpp takes a divisor for each frequency,
  * and one that is large enough stops it. */
-#define DIVISORS "rope_freqs.weight"
 #define STOPPED 1e30F
-
-enum {
-    MOST_FREQUENCIES = 1024
-};
 
 static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
@@ -28,41 +23,33 @@ static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_err
     TRY(wm_evaluate_count(&scope, "global_head_dim / 2", &count));
     TRY(wm_evaluate_real(&scope, "$turning_share", &share));
     TRY(wm_evaluate_real(&scope, "$slowing", &factor));
-    if (count > MOST_FREQUENCIES || !(factor >= FLT_MIN && factor <= FLT_MAX)) {
+    if (count > WM_MOST_FREQUENCIES || !(factor >= FLT_MIN && factor <= FLT_MAX)) {
         return wm_fail_setting(&scope, wm_text_of("rope_parameters"));
     }
-    uint8_t *divisors = ARENA_ARRAY(draft->arena, uint8_t, 4 * (uint64_t)count);
-    TRY_ALLOC(divisors, error);
+    wm_divisors divisors = {.count = count};
     for (int64_t i = 0; i < count; i++) {
         bool turns = (double)i < floor(share * (double)count);
-        wm_store_float(divisors + 4 * i, turns ? (float)factor : STOPPED);
+        divisors.items[i] = turns ? (float)factor : STOPPED;
     }
-    wm_tensor *tensor;
-    TRY(wm_make_constant(draft->arena, draft->settings->owner, DIVISORS, divisors, count, &tensor,
-                         error));
-    return wm_catalog_append(draft, tensor, error);
+    return wm_add_divisors(draft, WM_DIVISORS, &divisors, error);
 }
 
 static wm_status recover_rope(wm_config *config, wm_error *error)
 {
-    const wm_tensor *tensor = wm_catalog_find(config->catalog, wm_text_of(DIVISORS));
-    uint64_t count = tensor ? wm_tensor_value_count(tensor) : 0;
-    uint8_t divisors[4 * MOST_FREQUENCIES];
-    bool fits = count && count <= MOST_FREQUENCIES && tensor->dtype == WM_DTYPE_F32;
-    float factor = 0;
+    wm_divisors divisors;
+    TRY(wm_read_divisors(config, WM_DIVISORS, &divisors, error));
+    uint64_t count = (uint64_t)divisors.count;
+    bool fits = count > 0;
+    float factor = divisors.items[0];
     uint64_t turning = 0;
-    if (fits) {
-        TRY(wm_tensor_read(tensor, divisors, (size_t)tensor->bytes, NULL, error));
-        factor = wm_load_float(divisors);
-    }
     for (uint64_t i = 0; fits && i < count; i++) {
-        float divisor = wm_load_float(divisors + 4 * i);
+        float divisor = divisors.items[i];
         turning += turning == i && divisor == factor;
         fits = i < turning ? divisor > 0 && divisor < STOPPED : divisor >= STOPPED;
     }
     if (!fits) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s has no " DIVISORS " that a rope of transformers gives. Leave out --target "
+                    "%s has no " WM_DIVISORS " that a rope of transformers gives. Leave out --target "
                     "to keep llama.cpp's names.",
                     config->file);
     }
@@ -102,7 +89,7 @@ static const wm_trait proportional_rope = {
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
     .add_tensors = add_divisors,
     .recover = recover_rope,
-    .added = GLOBS(DIVISORS),
+    .added = GLOBS(WM_DIVISORS),
 };
 
 /* ---- The two types of layer ---- */

@@ -3,14 +3,12 @@
 #include <float.h>
 #include <math.h>
 
-#include "base/bytes.h"
 #include "family/formula.h"
 #include "family/known/common.h"
+#include "family/known/divisors.h"
 
-#define DIVISORS "rope_freqs.weight"
 
 enum {
-    MOST_FREQUENCIES = 1024,
     PUBLISHED_CONTEXT = 8192
 };
 
@@ -58,18 +56,14 @@ static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_err
     TRY(wm_evaluate_count(&scope, "($rotated ?? head_dim) / 2", &self.count));
     if (!(self.factor >= FLT_MIN && self.factor <= FLT_MAX && self.few > 0 &&
           self.many >= self.few && self.context > 0 && self.base > 0) ||
-        self.count > MOST_FREQUENCIES) {
+        self.count > WM_MOST_FREQUENCIES) {
         return wm_fail_setting(&scope, wm_text_of("llama3 rope scaling"));
     }
-    uint8_t *divisors = ARENA_ARRAY(draft->arena, uint8_t, 4 * (uint64_t)self.count);
-    TRY_ALLOC(divisors, error);
+    wm_divisors divisors = {.count = self.count};
     for (int64_t i = 0; i < self.count; i++) {
-        wm_store_float(divisors + 4 * i, divisor_of(&self, i));
+        divisors.items[i] = divisor_of(&self, i);
     }
-    wm_tensor *tensor;
-    TRY(wm_make_constant(draft->arena, draft->settings->owner, DIVISORS, divisors, self.count,
-                         &tensor, error));
-    return wm_catalog_append(draft, tensor, error);
+    return wm_add_divisors(draft, WM_DIVISORS, &divisors, error);
 }
 
 /* ---- From the divisors to settings that give them ---- */
@@ -117,30 +111,25 @@ static bool fit(stretch *self, const float *divisors)
 
 static wm_status recover(wm_config *config, wm_error *error)
 {
-    const wm_tensor *tensor = wm_catalog_find(config->catalog, wm_text_of(DIVISORS));
-    if (!tensor) {
+    if (!wm_catalog_find(config->catalog, wm_text_of(WM_DIVISORS))) {
         return WM_STATUS_OK;
     }
+    wm_divisors divisors;
+    TRY(wm_read_divisors(config, WM_DIVISORS, &divisors, error));
     /* Only the context over the two counts of turns matters, so any context serves. */
     stretch self = {.base = wm_value_float(wm_config_get(config, "rope_theta")),
                     .context = PUBLISHED_CONTEXT,
                     .few = 1,
                     .many = 4,
-                    .count = (int64_t)wm_tensor_value_count(tensor)};
-    float divisors[MOST_FREQUENCIES];
-    bool fits = tensor->dtype == WM_DTYPE_F32 && self.count && self.count <= MOST_FREQUENCIES &&
-                self.base > 1 && !wm_config_get(config, "rope_scaling.rope_type");
-    if (fits) {
-        TRY(wm_tensor_read(tensor, divisors, (size_t)tensor->bytes, NULL, error));
-        for (int64_t i = 0; i < self.count; i++) {
-            divisors[i] = wm_load_float((const uint8_t *)&divisors[i]);
-            fits = fits && divisors[i] >= 1 && divisors[i] <= FLT_MAX;
-        }
-        self.factor = (double)divisors[self.count - 1];
+                    .count = divisors.count};
+    bool fits = self.count && self.base > 1 && !wm_config_get(config, "rope_scaling.rope_type");
+    for (int64_t i = 0; i < self.count; i++) {
+        fits = fits && divisors.items[i] >= 1 && divisors.items[i] <= FLT_MAX;
+        self.factor = (double)divisors.items[i];
     }
-    if (!fits || !fit(&self, divisors)) {
+    if (!fits || !fit(&self, divisors.items)) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "no rope scaling of transformers gives the " DIVISORS
+                    "no rope scaling of transformers gives the " WM_DIVISORS
                     " of %s. Leave out --target to keep llama.cpp's names.",
                     config->file);
     }
@@ -162,5 +151,5 @@ const wm_trait wm_llama3_rope = {
     .derived = DEFINITIONS({"$own_rope", "rope_scaling.rope_type == 'llama3'"}),
     .add_tensors = add_divisors,
     .recover = recover,
-    .added = GLOBS(DIVISORS),
+    .added = GLOBS(WM_DIVISORS),
 };

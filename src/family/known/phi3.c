@@ -1,19 +1,15 @@
 /* Phi-3 and Phi-4, whose projections are fused, as llama.cpp takes them. */
 #include <float.h>
 
-#include "base/bytes.h"
 #include "family/formula.h"
 #include "family/known/common.h"
+#include "family/known/divisors.h"
 
 /* ---- Longrope: a divisor for each frequency, in one list for the original context and another
  * for beyond it. llama.cpp takes them as tensors. ---- */
 
 #define LONG_DIVISORS "rope_factors_long.weight"
 #define SHORT_DIVISORS "rope_factors_short.weight"
-
-enum {
-    MOST_FREQUENCIES = 1024
-};
 
 static wm_status add_list(const wm_config *config, const char *setting, const char *name,
                           wm_catalog *draft, wm_error *error)
@@ -22,22 +18,18 @@ static wm_status add_list(const wm_config *config, const char *setting, const ch
     const wm_value *list = wm_config_get(config, setting);
     int64_t count;
     TRY(wm_evaluate_count(&scope, "$rotated / 2", &count));
-    if (wm_value_type_of(list) != WM_VALUE_ARRAY || list->count != (uint64_t)count) {
+    if (wm_value_type_of(list) != WM_VALUE_ARRAY || list->count != (uint64_t)count || count > WM_MOST_FREQUENCIES) {
         return wm_fail_setting(&scope, wm_text_of(setting));
     }
-    uint8_t *divisors = ARENA_ARRAY(draft->arena, uint8_t, 4 * (uint64_t)count);
-    TRY_ALLOC(divisors, error);
+    wm_divisors divisors = {.count = count};
     for (size_t i = 0; i < list->count; i++) {
         double divisor = wm_value_float(wm_value_item(list, i, NULL));
         if (!(divisor >= FLT_MIN && divisor <= FLT_MAX)) {
             return wm_fail_setting(&scope, wm_text_of(setting));
         }
-        wm_store_float(divisors + 4 * i, (float)divisor);
+        divisors.items[i] = (float)divisor;
     }
-    wm_tensor *tensor;
-    TRY(wm_make_constant(draft->arena, draft->settings->owner, name, divisors, count, &tensor,
-                         error));
-    return wm_catalog_append(draft, tensor, error);
+    return wm_add_divisors(draft, name, &divisors, error);
 }
 
 static wm_status add_lists(const wm_config *config, wm_catalog *draft, wm_error *error)
@@ -52,22 +44,21 @@ static wm_status add_lists(const wm_config *config, wm_catalog *draft, wm_error 
 static wm_status recover_list(wm_config *config, const char *setting, const char *name,
                               wm_error *error)
 {
-    const wm_tensor *tensor = wm_catalog_find(config->catalog, wm_text_of(name));
-    uint64_t count = tensor ? wm_tensor_value_count(tensor) : 0;
-    uint8_t divisors[4 * MOST_FREQUENCIES];
-    if (!count || count > MOST_FREQUENCIES || tensor->dtype != WM_DTYPE_F32) {
+    wm_divisors divisors;
+    TRY(wm_read_divisors(config, name, &divisors, error));
+    size_t count = (size_t)divisors.count;
+    if (!count) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s has no %s that transformers' longrope can take. Leave out --target to keep "
                     "llama.cpp's names.",
                     config->file, name);
     }
-    TRY(wm_tensor_read(tensor, divisors, (size_t)tensor->bytes, NULL, error));
     wm_value *items = ARENA_ARRAY(config->arena, wm_value, count);
     TRY_ALLOC(items, error);
     for (size_t i = 0; i < count; i++) {
-        items[i] = wm_float_value((double)wm_load_float(divisors + 4 * i));
+        items[i] = wm_float_value((double)divisors.items[i]);
     }
-    return wm_config_set(config, setting, wm_array_value(items, (size_t)count), error);
+    return wm_config_set(config, setting, wm_array_value(items, count), error);
 }
 
 static wm_status recover_lists(wm_config *config, wm_error *error)

@@ -27,12 +27,6 @@ const wm_trait wm_narrow_experts = {
 
 #define QWEN_TRAITS ROTARY_DECODER, &wm_silu, &wm_window_on_request
 
-static const wm_trait qwen2 = {
-    .checks = CHECKS({"num_attention_heads * head_dim == hidden_size", WM_VERDICT_ERROR,
-                      "has a head_dim of {head_dim}, and llama.cpp needs heads that add up to the "
-                      "hidden_size"}),
-};
-
 const wm_family wm_qwen2 = {
     .model_type = "qwen2",
     .gguf_name = "qwen2",
@@ -45,7 +39,7 @@ const wm_family wm_qwen2 = {
         "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
         "vocab_size": 151936, "max_window_layers": 28
     }),
-    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &qwen2),
+    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &wm_square_attention),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules, .bias = "true"},

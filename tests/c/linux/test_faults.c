@@ -203,6 +203,27 @@ static wm_status stacked(const wm_model *model, const char *output, wm_report **
 
 static const wm_node nodes[] = {{"a", MIB}, {"b", MIB}};
 
+static wm_status plan_largest(const wm_model *model, const char *output, wm_report **report)
+{
+    (void)output;
+    wm_plan_options options = {.struct_size = sizeof options,
+                               .kv_dtype = WM_DTYPE_Q8_0,
+                               .nodes = (const wm_node[]){{"a", 64 * MIB}, {"cpu", 64 * MIB}},
+                               .node_count = 2,
+                               .quant = "max"};
+    return wm_model_plan(model, &options, report, &last_error);
+}
+
+static wm_status plan_longest(const wm_model *model, const char *output, wm_report **report)
+{
+    wm_plan_options options = {.struct_size = sizeof options,
+                               .nodes = nodes,
+                               .node_count = 2,
+                               .device_map = &(wm_destination){.path = output, .replace = true},
+                               .flags = WM_PLAN_FILL | WM_PLAN_LONGEST_CONTEXT};
+    return wm_model_plan(model, &options, report, &last_error);
+}
+
 static wm_status plan_and_page(const wm_model *model, const char *output, wm_report **report)
 {
     wm_plan_options options = {.struct_size = sizeof options,
@@ -244,6 +265,8 @@ static const job jobs[] = {
     {MODELS "gguf/llama.gguf", diff_merged, "out"},
     {MODELS "adapter", to_adapter, "out.gguf"},
     {MODELS "llama", plan_and_page, "out.html"},
+    {MODELS "gguf/llama.gguf", plan_largest, "out"},
+    {MODELS "llama", plan_longest, "out.json"},
     {MODELS "llama", diff, "out"},
     {CORPUS "/safetensors/sharded", references, "out.json"},
     {MODELS "llama", stacked, "out.json"},

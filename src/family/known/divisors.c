@@ -1,0 +1,36 @@
+/* llama.cpp takes some ways of stretching rotary positions as a tensor, with a divisor for each
+ * frequency. */
+#include "family/known/divisors.h"
+
+#include "base/bytes.h"
+
+wm_status wm_add_divisors(wm_catalog *draft, const char *name, const wm_divisors *divisors,
+                          wm_error *error)
+{
+    uint8_t *bytes = ARENA_ARRAY(draft->arena, uint8_t, sizeof(float) * (uint64_t)divisors->count);
+    TRY_ALLOC(bytes, error);
+    for (int64_t i = 0; i < divisors->count; i++) {
+        wm_store_float(bytes + sizeof(float) * (size_t)i, divisors->items[i]);
+    }
+    wm_tensor *tensor;
+    TRY(wm_make_constant(draft->arena, draft->settings->owner, name, bytes, divisors->count, &tensor,
+                         error));
+    return wm_catalog_append(draft, tensor, error);
+}
+
+wm_status wm_read_divisors(const wm_config *config, const char *name, wm_divisors *divisors,
+                           wm_error *error)
+{
+    const wm_tensor *tensor = wm_catalog_find(config->catalog, wm_text_of(name));
+    uint64_t count = tensor ? wm_tensor_value_count(tensor) : 0;
+    *divisors = (wm_divisors){0};
+    if (!count || count > WM_MOST_FREQUENCIES || tensor->dtype != WM_DTYPE_F32) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_tensor_read(tensor, divisors->items, (size_t)tensor->bytes, NULL, error));
+    divisors->count = (int64_t)count;
+    for (size_t i = 0; i < count; i++) {
+        divisors->items[i] = wm_load_float(&divisors->items[i]);
+    }
+    return WM_STATUS_OK;
+}

@@ -1,0 +1,24 @@
+/* A divisor for each frequency of the rotary positions, as a tensor of a GGUF. */
+#ifndef WM_FAMILY_KNOWN_DIVISORS_H
+#define WM_FAMILY_KNOWN_DIVISORS_H
+
+#include "family/config.h"
+
+#define WM_DIVISORS "rope_freqs.weight"
+
+enum {
+    WM_MOST_FREQUENCIES = 1024
+};
+
+typedef struct wm_divisors {
+    int64_t count;
+    float items[WM_MOST_FREQUENCIES];
+} wm_divisors;
+
+wm_status wm_add_divisors(wm_catalog *draft, const char *name, const wm_divisors *divisors,
+                          wm_error *error);
+/* The count is 0 if the tensor is absent, too long, or not F32. */
+wm_status wm_read_divisors(const wm_config *config, const char *name, wm_divisors *divisors,
+                           wm_error *error);
+
+#endif
