@@ -54,7 +54,7 @@ static stage stage_of(wm_text segment)
          OUTPUT},
     };
     char word[LONGEST_SEGMENT] = "";
-    memcpy(word, segment.data, wm_min(segment.size, sizeof word - 1));
+    memcpy(word, segment.data, (size_t)wm_min(segment.size, sizeof word - 1));
     for (size_t i = 0; i < COUNT_OF(habits); i++) {
         if (wm_globs_match(habits[i].globs, word)) {
             return habits[i].stage;

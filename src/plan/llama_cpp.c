@@ -211,7 +211,7 @@ static uint64_t load_on(const void *context, size_t gpu, size_t first, size_t en
 static wm_partition concede(offloading *self, size_t concessions)
 {
     size_t with_experts = self->before[self->count].experts ? self->count - 1 : 0;
-    self->host_experts = wm_min(concessions, with_experts);
+    self->host_experts = (size_t)wm_min(concessions, with_experts);
     self->first_on_gpu = concessions - self->host_experts;
     return (wm_partition){self->gpus.items, self->gpus.count, self->count - self->first_on_gpu,
                           load_on, self};

@@ -43,8 +43,8 @@ static uint64_t load_of_layers(const void *context, size_t node, size_t first, s
 
 static size_t layers_of(const wm_plan *plan, const size_t *starts, size_t node)
 {
-    size_t first = wm_max(starts[node], 1);
-    return wm_max(wm_min(starts[node + 1], plan->layer_count + 1), first) - first;
+    uint64_t first = wm_max(starts[node], 1);
+    return (size_t)(wm_max(wm_min(starts[node + 1], plan->layer_count + 1), first) - first);
 }
 
 static wm_status fill(const wm_plan *plan, size_t **starts)
