@@ -126,8 +126,9 @@ static wm_status add_dimensions(wm_zarr_writer *self, const wm_zarr_node *node)
 static wm_status add_attributes(wm_zarr_writer *self, const wm_zarr_array *array)
 {
     const wm_tensor *tensor = wm_zarr_tensor(array);
-    for (size_t i = 0; array->member_count == 1 && i < wm_value_count(tensor->extras); i++) {
-        const wm_member *extra = &tensor->extras->as.members[i];
+    const wm_value *extras = array->member_count == 1 ? tensor->extras : NULL;
+    for (size_t i = 0; extras && i < extras->count; i++) {
+        const wm_member *extra = &extras->as.members[i];
         TRY(add_value(self, wm_string_value(wm_text_of(extra->key))));
         add(self, ":");
         TRY(add_value(self, extra->value));
