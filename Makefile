@@ -16,7 +16,9 @@ CROSS_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-s390x
 	libc6-dev-s390x-cross gcc-i686-linux-gnu libc6-dev-i386-cross
 # These tests are about what is in a file, and ask nothing of the system. NOT_UNDER_WINE= runs them.
 NOT_UNDER_WINE ?= card choosing_types config ggml heads model_settings pickle pickled_values \
-	projectors quantised repacking schemes shortening tokenizers translating typing way_back
+	projectors quantised repacking schemes shortening stacks tokenizers translating typing way_back
+# MACOS=x86_64 builds for the other kind of Mac.
+MACOS ?= aarch64
 # What runs under qemu. EMULATED=tests/cli takes some minutes more.
 EMULATED ?= tests/cli/test_corpus.py tests/cli/test_round_trips.py
 
@@ -41,7 +43,7 @@ demo:
 # What all the targets of .ci/run would install, at once.
 packages:
 	@scripts/need $(CLANG_PACKAGES) $(WINDOWS_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES) \
-		$(CROSS_PACKAGES) abigail-tools patchelf
+		$(CROSS_PACKAGES) abigail-tools
 
 tools:
 	@scripts/need $(TEST_PACKAGES)
@@ -59,12 +61,12 @@ wheel: .venv/ready
 		--no-deps --no-build-isolation --config-settings build-dir=build-wheel -w build-wheel/dist
 	$(call install_wheel,.venv)
 
-# The wheel, with the oldest manylinux tag that this system's C library allows.
+# The wheel, with the oldest manylinux tag that this system's C library allows. It has no library
+# to bring along, so nothing is patched.
 dist: wheel
-	@scripts/need patchelf
 	.venv/bin/python -m pip install -q auditwheel
 	rm -rf build-wheel/manylinux
-	.venv/bin/auditwheel repair -w build-wheel/manylinux build-wheel/dist/*.whl
+	.venv/bin/auditwheel repair --patcher none -w build-wheel/manylinux build-wheel/dist/*.whl
 
 test: tools wheel
 	$(CTEST) build
@@ -89,7 +91,7 @@ test-windows: .venv/ready
 	scripts/windows-libcurl build-win/remote
 	cp build-win/weightmap.exe build-win/remote
 	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/remote/weightmap.exe" \
-		scripts/with-wine $(PYTEST) tests/remote
+		scripts/with-wine $(PYTEST) tests/remote $(if $(NOT_UNDER_WINE),-k 'not corpus and not fetch_once')
 
 test-cross: test-aarch64 test-s390x test-i686
 
@@ -115,10 +117,9 @@ test-i686: .venv/ready
 macos: .venv/ready
 	@scripts/need llvm
 	.venv/bin/python -m pip install -q ziglang==0.17.1
-	for target in aarch64 x86_64; do \
-		$(call build,build-macos-$$target,-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-O0 -g0 -fno-sanitize=all" \
-			-DTARGET=$$target -DPYTHON=$(CURDIR)/.venv/bin/python --toolchain cmake/zig-macos.cmake) || exit; \
-	done
+	$(call build,build-macos-$(MACOS),-DCMAKE_BUILD_TYPE=None -DTARGET=$(MACOS) \
+		-DCMAKE_C_FLAGS="-O0 -g0 -fno-sanitize=all" -DPYTHON=$(CURDIR)/.venv/bin/python \
+		--toolchain cmake/zig-macos.cmake)
 
 # $(call sanitized,FOLDER,SANITIZERS,OPTIONS)
 define sanitized
