@@ -47,6 +47,7 @@ def test_an_install_from_git_works(tmp_path):
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout
 
     call(sys.executable, "-m", "venv", "env")
-    call("env/bin/pip", "install", f"git+{ROOT.as_uri()}")
+    # The wheel has been through the optimiser, which takes most of the time.
+    call("env/bin/pip", "install", "-Ccmake.build-type=None", f"git+{ROOT.as_uri()}")
     call("env/bin/python", "-c", CHECK, ROOT / "examples" / "tiny-moe")
     assert b"safetensors" in call("env/bin/weightmap", "info", ROOT / "examples" / "tiny-moe")
