@@ -53,6 +53,9 @@ wm_status wm_describe_torch_folder(wm_catalog *catalog, const char *folder, wm_e
  * *end is where the data starts, and becomes where it ends. */
 wm_status wm_check_ranges(wm_catalog *catalog, const wm_source *source, uint64_t alignment,
                           uint64_t *end, wm_error *error);
+/* Accounts for a file that stops before its data ends, or goes on beyond the alignment. */
+wm_status wm_check_end(wm_catalog *catalog, const wm_source *source, uint64_t alignment,
+                       uint64_t end, wm_error *error);
 
 #define WM_SAVE_JAX_TREE                                                                 \
     "safetensors.numpy.save_file({jax.tree_util.keystr(k, simple=True, separator='.'): " \

@@ -340,12 +340,7 @@ static wm_status read_file(legacy *self)
         status = read_records(self, start);
     }
     TRY(status);
-    TRY(wm_catalog_check_length(catalog, self->source, self->end, self->error));
-    if (self->end < self->source->size) {
-        TRY(wm_catalog_warn(catalog, self->error, "%s has %s after its last tensor",
-                            self->source->name,
-                            wm_size_words(self->source->size - self->end).text));
-    }
+    TRY(wm_check_end(catalog, self->source, 1, self->end, self->error));
     if (self->is_llama && !self->has_scores) {
         TRY(check_not_planar(self));
     }

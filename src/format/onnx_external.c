@@ -82,11 +82,7 @@ static wm_status check_file(wm_catalog *catalog, wm_source *source, wm_error *er
     }
     uint64_t end = 0;
     TRY(wm_check_ranges(catalog, source, LARGEST_ALIGNMENT, &end, error));
-    if (source->size > wm_round_up(end, LARGEST_ALIGNMENT)) {
-        TRY(wm_catalog_warn(catalog, error, "%s has %s after its last tensor", source->name,
-                            wm_size_words(source->size - end).text));
-    }
-    return wm_catalog_check_length(catalog, source, end, error);
+    return wm_check_end(catalog, source, LARGEST_ALIGNMENT, end, error);
 }
 
 static wm_status add_file(wm_catalog *catalog, const wm_onnx_file *file, wm_error *error)

@@ -54,3 +54,13 @@ wm_status wm_check_ranges(wm_catalog *catalog, const wm_source *source, uint64_t
     }
     return WM_STATUS_OK;
 }
+
+wm_status wm_check_end(wm_catalog *catalog, const wm_source *source, uint64_t alignment,
+                       uint64_t end, wm_error *error)
+{
+    if (end < source->size && wm_round_up(end, alignment) < source->size) {
+        return wm_catalog_warn(catalog, error, "%s has %s after its last tensor", source->name,
+                               wm_size_words(source->size - end).text);
+    }
+    return wm_catalog_check_length(catalog, source, end, error);
+}

@@ -262,11 +262,7 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
             "%s gives %.200s the unknown dtype %.40s, so only its raw bytes can be read",
             source->name, self.unknown->name, wm_tensor_dtype_name(self.unknown)));
     }
-    if (self.end < source->size) {
-        TRY(wm_catalog_warn(catalog, error, "%s has %s after its last tensor", source->name,
-                            wm_size_words(source->size - self.end).text));
-    }
-    return wm_catalog_check_length(catalog, source, self.end, error);
+    return wm_check_end(catalog, source, 1, self.end, error);
 }
 
 const wm_format wm_safetensors_format = {"safetensors", bid, describe, WM_FORMAT_NAMED_DTYPES};
