@@ -79,6 +79,8 @@ wm_value wm_describe_types(wm_report *report, const wm_job *job);
 /* A tensor in a dtype, as the job's options say. `guide` may be NULL. */
 wm_status wm_encode_tensor(const wm_job *job, wm_arena *arena, const wm_tensor *tensor,
                            wm_dtype dtype, const wm_guide *guide, wm_tensor **result);
+/* The keys in which a GGUF describes its types. `mix` may be NULL. */
+wm_status wm_put_type_keys(wm_catalog *draft, const wm_mix *mix, bool has_blocks, wm_error *error);
 /* For a job with an `mmproj`: checks that option. */
 wm_status wm_check_projector(const wm_job *job);
 /* After the text model's translation: lays out the projector, or warns that it is left out. */

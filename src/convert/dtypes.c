@@ -180,9 +180,20 @@ static wm_status recast(wm_job *job, changes *seen, size_t position, wm_dtype as
                                  2, &entry->tensor, job->error);
 }
 
+wm_status wm_put_type_keys(wm_catalog *draft, const wm_mix *mix, bool has_blocks, wm_error *error)
+{
+    if (mix) {
+        TRY(wm_put_member(draft->arena, &draft->metadata, "general.file_type",
+                          wm_typed(wm_uint_value(mix->file_type), WM_DTYPE_U32), error));
+    }
+    return has_blocks
+               ? wm_put_member(draft->arena, &draft->metadata, "general.quantization_version",
+                               wm_typed(wm_uint_value(2), WM_DTYPE_U32), error)
+               : WM_STATUS_OK;
+}
+
 static wm_status describe_in_keys(wm_job *job, const changes *seen)
 {
-    wm_catalog *draft = &job->draft;
     wm_dtype commonest = WM_DTYPE_F32;
     bool quantised = false;
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
@@ -193,13 +204,7 @@ static wm_status describe_in_keys(wm_job *job, const changes *seen)
     if (!mix && (job->translates || job->quantises)) {
         mix = wm_mix_of(commonest);
     }
-    if (mix) {
-        TRY(wm_put_member(draft->arena, &draft->metadata, "general.file_type",
-                          wm_typed(wm_uint_value(mix->file_type), WM_DTYPE_U32), job->error));
-    }
-    return quantised ? wm_put_member(draft->arena, &draft->metadata, "general.quantization_version",
-                                     wm_typed(wm_uint_value(2), WM_DTYPE_U32), job->error)
-                     : WM_STATUS_OK;
+    return wm_put_type_keys(&job->draft, mix, quantised, job->error);
 }
 
 /* Casting the members of a group one by one would leave a model that loads, and is wrong. */

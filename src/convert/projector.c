@@ -81,14 +81,8 @@ static wm_status choose_dtypes(wm_job *job, const wm_projector *projector, wm_dt
         }
         TRY(wm_encode_tensor(job, draft->arena, *tensor, dtype, NULL, tensor));
     }
-    uint32_t file_type = wm_mix_of(asked ? asked : commonest)->file_type;
-    TRY(wm_catalog_add_metadata(draft, "general.file_type",
-                                wm_typed(wm_uint_value(file_type), WM_DTYPE_U32), job->error));
-    if (asked != WM_DTYPE_Q8_0) {
-        return WM_STATUS_OK;
-    }
-    return wm_catalog_add_metadata(draft, "general.quantization_version",
-                                   wm_typed(wm_uint_value(2), WM_DTYPE_U32), job->error);
+    return wm_put_type_keys(draft, wm_mix_of(asked ? asked : commonest), asked == WM_DTYPE_Q8_0,
+                            job->error);
 }
 
 /* The option is offered only if it has been tried, which reads no weights. */
