@@ -150,14 +150,11 @@ static wm_status add_dense_module(const translation *self, const char *folder)
 
 static wm_status add_pooling(const translation *self, wm_pooling pooling)
 {
-    static const char *const modes[] = {[WM_POOLING_MEAN] = "pooling_mode_mean_tokens",
-                                        [WM_POOLING_FIRST] = "pooling_mode_cls_token",
-                                        [WM_POOLING_LAST] = "pooling_mode_lasttoken"};
     wm_members settings = {0};
     TRY(put(self, &settings, "word_embedding_dimension",
             wm_uint_value(wm_value_uint(wm_config_get(&self->config, "hidden_size")))));
     for (wm_pooling mode = WM_POOLING_MEAN; mode <= WM_POOLING_LAST; mode++) {
-        TRY(put(self, &settings, modes[mode], wm_bool_value(mode == pooling)));
+        TRY(put(self, &settings, wm_pooling_setting(mode), wm_bool_value(mode == pooling)));
     }
     return add_settings(self, POOLING_FOLDER "/config.json", &settings);
 }

@@ -21,7 +21,8 @@ typedef struct reading {
     size_t dense_count;
 } reading;
 
-/* Each mode has a name, and in older files a setting of its own. */
+/* Each mode has a name, and in older files a setting of its own. llama.cpp's come first, in its
+ * order. */
 static const struct {
     const char *name;
     const char *setting;
@@ -34,6 +35,11 @@ static const struct {
     {"mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", WM_POOLING_NONE},
     {"weightedmean", "pooling_mode_weightedmean_tokens", WM_POOLING_NONE},
 };
+
+const char *wm_pooling_setting(wm_pooling pooling)
+{
+    return modes[pooling - WM_POOLING_MEAN].setting;
+}
 
 static wm_status read_settings(const reading *self, const char *name, const wm_value **settings)
 {

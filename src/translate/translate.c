@@ -227,14 +227,12 @@ wm_status wm_translate(wm_translation *self)
 
 wm_status wm_replace_tokenizer(wm_translation *self)
 {
-    static const char *const stop_keys[] = {"tokenizer.ggml.eos_token_id",
-                                            "tokenizer.ggml.eot_token_id",
-                                            "tokenizer.ggml.eom_token_id"};
+    static const wm_special stopping[] = {WM_SPECIAL_EOS, WM_SPECIAL_EOT, WM_SPECIAL_EOM};
     wm_catalog *draft = self->draft;
-    wm_value stops[COUNT_OF(stop_keys)];
+    wm_value stops[COUNT_OF(stopping)];
     size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(stop_keys); i++) {
-        const wm_value *id = wm_value_find(self->source_metadata, stop_keys[i]);
+    for (size_t i = 0; i < COUNT_OF(stopping); i++) {
+        const wm_value *id = wm_value_find(self->source_metadata, wm_specials[stopping[i]].key);
         if (id) {
             stops[count++] = *id;
         }
