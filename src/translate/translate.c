@@ -44,33 +44,29 @@ static wm_status read_config(wm_translation *self)
     return wm_check_config(config, self->draft, self->error);
 }
 
-static wm_status set_tower_aside(wm_translation *self)
+static bool is_in_tower(const wm_translation *self, const char *name)
+{
+    return wm_globs_match(self->projector->tensors, name);
+}
+
+static bool is_optimizer_state(const wm_translation *self, const char *name)
+{
+    (void)self;
+    return wm_optimizer_key_size(name) != 0;
+}
+
+/* Moves the chosen tensors from the draft to a new ledger. */
+static wm_status set_aside(const wm_translation *self,
+                           bool (*is_chosen)(const wm_translation *, const char *),
+                           wm_ledger *ledger)
 {
     wm_catalog *draft = self->draft;
     size_t kept = 0;
-    self->tower = (wm_ledger){.catalog = draft, .place = draft->files.items[0]};
+    *ledger = (wm_ledger){.catalog = draft, .place = draft->files.items[0]};
     for (size_t i = 0; i < draft->entries.count; i++) {
         const char *name = draft->entries.items[i].tensor->name;
-        if (wm_globs_match(self->projector->tensors, name)) {
-            TRY(wm_ledger_enter(&self->tower, name, self->error));
-        } else {
-            draft->entries.items[kept++] = draft->entries.items[i];
-        }
-    }
-    draft->entries.count = kept;
-    return wm_catalog_index(draft, self->error);
-}
-
-static wm_status leave_optimizer_out(wm_catalog *draft, wm_error *error)
-{
-    static const wm_ruling rulings[] = {
-        {NULL, WM_VERDICT_WARNING, "which is an optimizer's state: left out"}};
-    wm_ledger ledger = {.catalog = draft, .place = draft->files.items[0]};
-    size_t kept = 0;
-    for (size_t i = 0; i < draft->entries.count; i++) {
-        const char *name = draft->entries.items[i].tensor->name;
-        if (wm_optimizer_key_size(name)) {
-            TRY(wm_ledger_enter(&ledger, name, error));
+        if (is_chosen(self, name)) {
+            TRY(wm_ledger_enter(ledger, name, self->error));
         } else {
             draft->entries.items[kept++] = draft->entries.items[i];
         }
@@ -79,8 +75,16 @@ static wm_status leave_optimizer_out(wm_catalog *draft, wm_error *error)
         return WM_STATUS_OK;
     }
     draft->entries.count = kept;
-    TRY(wm_catalog_index(draft, error));
-    return wm_ledger_settle(&ledger, rulings, error);
+    return wm_catalog_index(draft, self->error);
+}
+
+static wm_status leave_optimizer_out(const wm_translation *self)
+{
+    static const wm_ruling rulings[] = {
+        {NULL, WM_VERDICT_WARNING, "which is an optimizer's state: left out"}};
+    wm_ledger ledger;
+    TRY(set_aside(self, is_optimizer_state, &ledger));
+    return wm_ledger_settle(&ledger, rulings, self->error);
 }
 
 static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
@@ -91,7 +95,7 @@ static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
     bool is_headless = pooling || (class && wm_ends_with(class, "Model") && !strstr(class, "Head"));
     TRY(wm_config_set(config, "$headless", wm_bool_value(is_headless), self->error));
     if (self->projector) {
-        TRY(set_tower_aside(self));
+        TRY(set_aside(self, is_in_tower, &self->tower));
     }
     TRY(wm_pair_lone_score(config, draft, self->error));
     TRY(wm_map_to_gguf(config, draft, self->error));
@@ -117,7 +121,7 @@ static wm_status translate_weights(wm_translation *self, bool finds_projector)
     bool vocabulary_only = self->options->flags & WM_CONVERT_VOCAB_ONLY;
     wm_pooling pooling = WM_POOLING_NONE;
     if (!vocabulary_only) {
-        TRY(leave_optimizer_out(draft, self->error));
+        TRY(leave_optimizer_out(self));
         TRY(wm_dequantize(draft, self->error));
         TRY(wm_require_usual_tensors(draft, self->source_metadata, self->error));
     }
