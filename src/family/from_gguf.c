@@ -1,7 +1,6 @@
 /* Gives each tensor of a GGUF transformers' name and form. */
 #include "base/checked.h"
 #include "family/mapper.h"
-#include "model/layer_name.h"
 
 enum {
     MOST_EXPERTS = 1 << 16
@@ -40,26 +39,6 @@ static wm_status require(wm_mapper *self, const wm_site *site)
                 wm_spell(site->rule->source, site->layer, 0, false).text);
 }
 
-/* The blocks after the last layer only draft tokens ahead. */
-static wm_status settle_drafting_blocks(wm_mapper *self)
-{
-    static const wm_ruling drafting[] = {
-        {NULL, WM_VERDICT_WARNING, "which only draft tokens ahead, and are left out"}};
-    uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
-    uint64_t extra = wm_value_uint(wm_config_get(self->config, "$drafting_blocks"));
-    wm_ledger ledger = {.catalog = self->draft, .place = self->draft->files.items[0]};
-    for (size_t i = 0; extra && i < self->draft->entries.count; i++) {
-        const char *name = self->draft->entries.items[i].tensor->name;
-        wm_layer_name_parts parts;
-        if (wm_parse_layer_name(name, NULL, &parts) && parts.number >= layers &&
-            parts.number - layers < extra) {
-            self->is_claimed[i] = true;
-            TRY(wm_ledger_enter(&ledger, name, self->error));
-        }
-    }
-    return wm_ledger_settle(&ledger, drafting, self->error);
-}
-
 static wm_status settle_unclaimed(wm_mapper *self)
 {
     static const char *const none[] = {NULL};
@@ -75,7 +54,8 @@ static wm_status settle_unclaimed(wm_mapper *self)
         }
     }
     wm_ledger ledger;
-    TRY(settle_drafting_blocks(self));
+    const char *beyond; /* is among the unclaimed */
+    TRY(wm_leave_drafting_layers_out(self, "$drafting_blocks", &beyond));
     TRY(wm_enter_unclaimed(self, &ledger));
     return wm_ledger_settle(&ledger, rulings, self->error);
 }

@@ -2,6 +2,7 @@
 #include "family/mapper.h"
 
 #include "family/roles.h"
+#include "model/layer_name.h"
 #include "tensor/product.h"
 
 /* ---- Inputs ---- */
@@ -61,6 +62,32 @@ wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger)
         }
     }
     return WM_STATUS_OK;
+}
+
+wm_status wm_leave_drafting_layers_out(wm_mapper *self, const char *setting, const char **beyond)
+{
+    static const wm_ruling drafting[] = {
+        {NULL, WM_VERDICT_WARNING, "which only draft tokens ahead, and are left out"}};
+    uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
+    uint64_t extra = wm_value_uint(wm_config_get(self->config, setting));
+    const char *const *left_out = self->config->family->left_out;
+    wm_ledger ledger = {.catalog = self->draft, .place = self->draft->files.items[0]};
+    *beyond = NULL;
+    for (size_t i = 0; i < self->draft->entries.count; i++) {
+        const char *name = self->draft->entries.items[i].tensor->name;
+        wm_layer_name_parts parts;
+        if (self->is_claimed[i] || wm_globs_match(left_out, name) ||
+            !wm_parse_layer_name(name, NULL, &parts) || !parts.certain || parts.number < layers) {
+            continue;
+        }
+        if (parts.number - layers < extra) {
+            self->is_claimed[i] = true;
+            TRY(wm_ledger_enter(&ledger, name, self->error));
+        } else if (!*beyond) {
+            *beyond = name;
+        }
+    }
+    return wm_ledger_settle(&ledger, drafting, self->error);
 }
 
 /* ---- Sites ---- */

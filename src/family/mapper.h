@@ -57,6 +57,9 @@ wm_tensor *wm_find_input(const wm_mapper *self, const char *bare_name);
 wm_tensor *wm_claim_input(wm_mapper *self, const char *bare_name);
 /* Enters the full names of those that nothing has claimed. */
 wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger);
+/* After its last layer a model may have as many as `setting` says that only draft tokens ahead.
+ * *beyond is the first unclaimed tensor of a still later layer, or NULL. */
+wm_status wm_leave_drafting_layers_out(wm_mapper *self, const char *setting, const char **beyond);
 /* `tensor` has transformers' form. */
 wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_tensor *tensor);
 

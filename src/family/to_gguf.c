@@ -1,7 +1,6 @@
 /* Gives each tensor llama.cpp's name and form. */
 #include "base/sha256.h"
 #include "family/mapper.h"
-#include "model/layer_name.h"
 #include "tensor/product.h"
 
 #define AS_THEY_ARE "pass --container-only to keep names and values as they are."
@@ -225,32 +224,17 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
 
 /* ---- What is left, and what is missing ---- */
 
-/* After its last layer a model may have some that only draft tokens ahead. */
 static wm_status settle_later_layers(wm_mapper *self)
 {
-    static const wm_ruling drafting[] = {
-        {NULL, WM_VERDICT_WARNING, "which only draft tokens ahead, and are left out"}};
-    uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
-    uint64_t extra = wm_value_uint(wm_config_get(self->config, "num_nextn_predict_layers"));
-    const char *const *left_out = self->config->family->left_out;
-    wm_ledger ledger = {.catalog = self->draft, .place = self->draft->files.items[0]};
-    for (size_t i = 0; i < self->draft->entries.count; i++) {
-        const char *name = self->draft->entries.items[i].tensor->name;
-        wm_layer_name_parts parts;
-        if (self->is_claimed[i] || wm_globs_match(left_out, name) ||
-            !wm_parse_layer_name(name, NULL, &parts) || !parts.certain || parts.number < layers) {
-            continue;
-        }
-        if (parts.number - layers >= extra) {
-            return FAIL(self->error, WM_ERR_FORMAT,
-                        "%.200s does not fit the numbers of layers and experts in %s. Check that "
-                        "the config belongs to these weights.",
-                        name, self->config->file);
-        }
-        self->is_claimed[i] = true;
-        TRY(wm_ledger_enter(&ledger, name, self->error));
+    const char *beyond;
+    TRY(wm_leave_drafting_layers_out(self, "num_nextn_predict_layers", &beyond));
+    if (!beyond) {
+        return WM_STATUS_OK;
     }
-    return wm_ledger_settle(&ledger, drafting, self->error);
+    return FAIL(self->error, WM_ERR_FORMAT,
+                "%.200s does not fit the numbers of layers and experts in %s. Check that "
+                "the config belongs to these weights.",
+                beyond, self->config->file);
 }
 
 static wm_status settle_unclaimed(wm_mapper *self)
