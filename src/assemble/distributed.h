@@ -30,12 +30,13 @@ wm_status wm_finish_distributed(wm_catalog *catalog, const char *folder, const c
 
 /* ---- pieces.c ---- */
 
-wm_status wm_append_pieces(wm_catalog *catalog, wm_pieces *all, const wm_pieces *more,
-                           wm_error *error);
 /* Adds a tensor for each name among the pieces, which must cover it exactly. Of several pieces in
  * one place, the first counts. */
 wm_status wm_join_rank_pieces(wm_catalog *catalog, const char *folder, const wm_pieces *pieces,
                               wm_error *error);
+/* Gathers the parts, which have been read into `files`, and joins their pieces. */
+wm_status wm_join_ranks(wm_catalog *catalog, const char *folder, const wm_parts *parts,
+                        const wm_rank_file *files, wm_error *error);
 
 /* ---- torch.distributed.checkpoint: dcp.c ---- */
 

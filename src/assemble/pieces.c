@@ -270,13 +270,21 @@ wm_status wm_join_rank_pieces(wm_catalog *catalog, const char *folder, const wm_
     return status;
 }
 
-wm_status wm_append_pieces(wm_catalog *catalog, wm_pieces *all, const wm_pieces *more,
-                           wm_error *error)
+wm_status wm_join_ranks(wm_catalog *catalog, const char *folder, const wm_parts *parts,
+                        const wm_rank_file *files, wm_error *error)
 {
-    TRY(wm_catalog_limit(catalog, WM_LIMIT_TENSORS, (uint64_t)all->count + more->count,
-                         catalog->files.items[0], error));
-    for (size_t i = 0; i < more->count; i++) {
-        TRY_ALLOC(VECTOR_PUSH(catalog->arena, all, more->items[i]), error);
+    TRY(wm_gather_ranks(catalog, folder, parts, error));
+    wm_pieces all = {0};
+    for (size_t part = 0; part < parts->count; part++) {
+        if (parts->items[part].status) {
+            continue;
+        }
+        const wm_pieces *more = &files[part].pieces;
+        TRY(wm_catalog_limit(catalog, WM_LIMIT_TENSORS, (uint64_t)all.count + more->count,
+                             catalog->files.items[0], error));
+        for (size_t i = 0; i < more->count; i++) {
+            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &all, more->items[i]), error);
+        }
     }
-    return WM_STATUS_OK;
+    return wm_join_rank_pieces(catalog, folder, &all, error);
 }

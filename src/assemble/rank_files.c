@@ -87,14 +87,7 @@ static wm_status join(wm_catalog *catalog, const wm_folder *folder, const wm_ran
         TRY_ALLOC(parts.items[i].name, error);
     }
     TRY(wm_parts_read(catalog, folder->path, parts.items, count, read_part, files, error));
-    TRY(wm_gather_ranks(catalog, folder->path, &parts, error));
-    wm_pieces pieces = {0};
-    for (size_t i = 0; i < count; i++) {
-        if (!parts.items[i].status) {
-            TRY(wm_append_pieces(catalog, &pieces, &files[i].pieces, error));
-        }
-    }
-    TRY(wm_join_rank_pieces(catalog, folder->path, &pieces, error));
+    TRY(wm_join_ranks(catalog, folder->path, &parts, files, error));
     TRY(find_sidecars(catalog, folder, error));
     return wm_finish_distributed(catalog, folder->path, "fsdp", error);
 }

@@ -68,7 +68,8 @@ static wm_status read_part(void *context, size_t part, wm_catalog *catalog, wm_s
 {
     catalog->format = "dcp";
     TRY(wm_catalog_add_file(catalog, source, error));
-    return wm_dcp_read_safetensors(catalog, source, 0, &((wm_pieces *)context)[part], error);
+    return wm_dcp_read_safetensors(catalog, source, 0, &((wm_rank_file *)context)[part].pieces,
+                                   error);
 }
 
 static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
@@ -79,7 +80,7 @@ static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_er
     TRY(wm_catalog_limit(catalog, WM_LIMIT_FILES, all.ranks * all.files, folder->path, error));
     size_t count = (size_t)(all.ranks * all.files);
     wm_parts parts = {ARENA_ARRAY(arena, wm_part, count), count, count};
-    wm_pieces *found = ARENA_ARRAY(arena, wm_pieces, count);
+    wm_rank_file *found = ARENA_ARRAY(arena, wm_rank_file, count);
     TRY_ALLOC(parts.items && found, error);
     for (size_t i = 0; i < count; i++) {
         parts.items[i].name = wm_arena_format(
@@ -88,14 +89,7 @@ static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_er
         TRY_ALLOC(parts.items[i].name, error);
     }
     TRY(wm_parts_read(catalog, folder->path, parts.items, count, read_part, found, error));
-    TRY(wm_gather_ranks(catalog, folder->path, &parts, error));
-    wm_pieces pieces = {0};
-    for (size_t i = 0; i < count; i++) {
-        if (!parts.items[i].status) {
-            TRY(wm_append_pieces(catalog, &pieces, &found[i], error));
-        }
-    }
-    TRY(wm_join_rank_pieces(catalog, folder->path, &pieces, error));
+    TRY(wm_join_ranks(catalog, folder->path, &parts, found, error));
     TRY(wm_catalog_note(catalog, error,
                         "the shards in %s do not say how many ranks there were; if there were more "
                         "than %" PRIu64 ", or a file is left out, tensors are cut short",
