@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import boto3
 import huggingface_hub
@@ -11,6 +12,7 @@ import torch
 from corpus_cases import CASES, CORPUS, NEED_A_LISTING, check_case
 from peers.hub import SMOLLM, fetch
 from peers.llama_cpp import PREFIX
+from safetensors.torch import save_file
 from support import failure, names, query, raw, run
 
 KEY, SECRET = "test-key", "test/secret+1"
@@ -174,3 +176,17 @@ def test_listing_what_torch_saved(web):
     torch.save({f"h.{i}.w": torch.zeros(5000) for i in range(3000)}, web.folder / "m.pt")
     assert query("info", f"{web.url}/m.pt")["layer_count"] == 3000
     assert len(web.log) <= 8
+
+
+def test_a_pipelines_files_in_the_cache_are_its_sources(hub, home, tmp_path):
+    hub.folder = hub.cdn.folder = tmp_path / "pipeline"
+    weights = "unet/diffusion_pytorch_model.safetensors"
+    (hub.folder / "unet").mkdir(parents=True)
+    (hub.folder / "model_index.json").write_text(json.dumps({"unet": ["net", "Net"]}))
+    save_file({"a": torch.ones(4), "b": torch.ones(4)}, hub.folder / weights)
+    api = huggingface_hub.HfApi(hub.url, token=False)
+    cached = Path(api.snapshot_download("owner/name", cache_dir=home / ".cache/huggingface/hub"))
+    output = (cached / weights).resolve()
+    said = failure("get", "hf://owner/name", "unet.a", "-o", output, status=2)
+    assert "is a file of the source" in said
+    assert output.read_bytes() == (hub.folder / weights).read_bytes()
