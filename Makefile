@@ -16,7 +16,8 @@ CROSS_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-s390x
 	libc6-dev-s390x-cross gcc-i686-linux-gnu libc6-dev-i386-cross
 # These tests are about what is in a file, and ask nothing of the system. NOT_UNDER_WINE= runs them.
 NOT_UNDER_WINE ?= card choosing_types config ggml heads model_settings pickle pickled_values \
-	projectors quantised repacking schemes shortening stacks tokenizers translating typing way_back
+	projectors quantised repacking schemes shortening special_tokens stacks tokenizers translating \
+	typing vocabularies way_back
 # MACOS=x86_64 builds for the other kind of Mac.
 MACOS ?= aarch64
 # What runs under qemu. EMULATED=tests/cli takes some minutes more.
