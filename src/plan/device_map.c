@@ -168,14 +168,23 @@ static wm_status assign_loose(device_map *self, const wm_tensor *tensor, size_t 
     return WM_STATUS_OK;
 }
 
+static bool has_layer_in(const wm_plan *plan, const char *module)
+{
+    for (size_t i = 1; i <= plan->layer_count; i++) {
+        if (wm_starts_with(plan->groups[i].name, module)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A class with a head keeps the rest in one module, which old checkpoints do not name. */
 static const char *missing_root(const wm_plan *plan)
 {
     const wm_family *family = plan->settings.family;
     const char *class = wm_class_of(plan->config);
-    const char *first = plan->layer_count ? plan->groups[1].name : "";
     bool has_head = class && wm_globs_match(GLOBS("*For*", "*LMHead*"), class);
-    if (has_head && family && family->root && !wm_starts_with(first, family->root) &&
+    if (has_head && family && family->root && !has_layer_in(plan, family->root) &&
         plan->settings.given == plan->settings.whole) {
         return family->root;
     }

@@ -52,6 +52,12 @@ def test_each_family(tmp_path, name):
     assert_runs_as_mapped(folder, tmp_path, inputs, ["--node=cpu=1GB", "--node=disk=1GB"])
 
 
+def test_a_tower_that_runs_first_and_is_outside_the_root(tmp_path):
+    folder = save_family("qwen2_5_vl", tmp_path / "model")
+    FAMILIES["qwen2_5_vl"].publish(folder)
+    assert_runs_as_mapped(folder, tmp_path, TEXT, ["--node=cpu=1GB", "--node=disk=1GB"])
+
+
 @pytest.mark.parametrize("kind", ["gemma3", "bart"])
 def test_modules_that_are_renamed_or_not_stored(tmp_path, kind):
     tower = {key: SIZES[key] for key in ["hidden_size", "intermediate_size", "num_attention_heads"]}
