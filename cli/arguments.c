@@ -9,6 +9,7 @@ const option common_options[] = {
     {"single", NULL, "open only the file named, not its set", 0},
     {"partial", NULL, "use what is there of an incomplete model", 0},
     {"strict", NULL, "make a departure from the format an error", 0},
+    {"allow", "CODE", "override the refusal that has this code; can be repeated", 0},
     {"dequantize", NULL, "show GPTQ, FP8, MLX and other quantised layers as plain weights", 0},
     {"standard", NULL, "show a known family with the names and forms of its GGUF", 0},
     {"lora", "ADAPTER", "merge this LoRA adapter into the model; can be repeated", 0},

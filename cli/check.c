@@ -45,12 +45,14 @@ static void print_findings(const arguments *args, const wm_report *report, const
     const wm_value *findings = wm_value_find(result, "findings");
     const wm_value *notes = wm_value_find(result, "notes");
     bool is_sound = finding_unless(report, "ok");
-    if (report_as_json(args, report, &model, model != NULL)) {
+    keep_model_diagnostics(model);
+    if (report_as_json(args, report)) {
         return;
     }
-    for (size_t i = 0; i < wm_model_warning_count(model) && i < MOST_NOTES; i++) {
-        if (!is_finding(findings, wm_model_warning(model, i))) {
-            put_format("note: %s\n", printable(wm_model_warning(model, i)));
+    for (size_t i = 0; i < wm_model_diagnostic_count(model) && i < MOST_NOTES; i++) {
+        const char *message = wm_model_diagnostic(model, i)->message;
+        if (!is_finding(findings, message)) {
+            put_format("note: %s\n", printable(message));
         }
     }
     for (size_t i = 0; i < wm_value_count(notes) && i < MOST_NOTES; i++) {
@@ -110,7 +112,7 @@ static void run_stats(const arguments *args)
 {
     const wm_model *model = open_model(args, args->operands.items[0]);
     const wm_report *report = scan(args, model, wm_model_stats);
-    if (report_as_json(args, report, &model, 1)) {
+    if (report_as_json(args, report)) {
         return;
     }
     const wm_value *tensors = wm_value_find(wm_report_value(report), "tensors");
@@ -129,7 +131,7 @@ static void run_hash(const arguments *args)
 {
     const wm_model *model = open_model(args, args->operands.items[0]);
     const wm_report *report = scan(args, model, wm_model_hash);
-    if (report_as_json(args, report, &model, 1)) {
+    if (report_as_json(args, report)) {
         return;
     }
     const wm_value *result = wm_report_value(report);

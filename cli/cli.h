@@ -82,12 +82,27 @@ _Noreturn void die(int status, const char *format, ...) CLI_PRINTF(2, 3);
 _Noreturn void finish(void);
 _Noreturn void finish_at_once(void);
 void note_finding(void);
-void warn(const char *format, ...) CLI_PRINTF(1, 2);
+/* A line on standard error. Any thread may call it. */
+void say(wm_level level, const char *format, ...) CLI_PRINTF(2, 3);
 /* Ends the process if a library call failed. */
 void require(wm_status status, const wm_error *error);
 /* Zeroed memory that lasts until the process ends. */
 void *allocate(size_t count, size_t size);
 char *format_string(const char *format, ...) CLI_PRINTF(1, 2);
+
+/* ---- diagnostics.c ---- */
+
+/* A warning of the command line's own. The message is not copied. */
+void warn(const char *code, const char *message);
+void keep_model_diagnostics(const wm_model *model);
+/* These keep them too. */
+void show_model_diagnostics(const wm_model *model);
+void show_report_diagnostics(const wm_report *report);
+/* The members "diagnostics" and "warnings", with all that has been kept. */
+void json_diagnostics(void);
+/* After the first, the second prints those as an object, if the error is a refusal. */
+void refuse_in_json(void);
+void json_refusal(const wm_error *error);
 
 /* ---- arguments.c ---- */
 
@@ -154,12 +169,11 @@ const char *suggestion_words(const suggestion *self, const char *prefix);
 
 /* What the common options ask of the model at one of the operands. */
 wm_open_options open_options(const arguments *args, const char *location);
-/* Opens it with those, and prints its warnings. */
+/* Opens it with those, and shows its diagnostics. */
 wm_model *open_model(const arguments *args, const char *location);
 /* A member whose value is the list of strings that `item` gives. */
 void json_model_strings(const char *key, const wm_model *model,
                         const char *(*item)(const wm_model *, size_t));
-void json_warnings(const wm_model *model);
 /* The members that describe a tensor, without the braces. */
 void json_tensor_members(const wm_tensor *tensor);
 const char *shape_words(const wm_tensor *tensor);
@@ -178,13 +192,8 @@ const char *figure_in(const wm_value *object, const char *key);
 bool finding_unless(const wm_report *report, const char *key);
 /* A line for each file that a job has replaced or removed, or would. */
 void print_losses(const wm_value *result);
-void print_warnings(const wm_report *report);
-/* The items of a list of the models' warnings and a job's. `own` may be NULL. */
-void json_all_warnings(const wm_value *own, const wm_model *const *models, size_t count);
-/* Prints the report's warnings. With --json it prints the report too, with the warnings of the
- * models added, and is then true. */
-bool report_as_json(const arguments *args, const wm_report *report, const wm_model *const *models,
-                    size_t count);
+/* Shows the report's diagnostics. With --json it prints the report too, and is then true. */
+bool report_as_json(const arguments *args, const wm_report *report);
 
 /* ---- convert.c ---- */
 

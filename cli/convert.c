@@ -102,7 +102,7 @@ static void run(const arguments *args)
     wm_report *report;
     wm_error error;
     end_progress(&bar, wm_model_convert(model, output, &options, &report, &error), &error);
-    if (!report_as_json(args, report, &model, 1)) {
+    if (!report_as_json(args, report)) {
         bool shows_all = options.flags & WM_CONVERT_DRY_RUN &&
                          (options.size || options.tensor_type_count || options.types_from);
         print_types(wm_value_find(wm_report_value(report), "types"), shows_all);

@@ -185,7 +185,7 @@ static void run(const arguments *args)
     wm_error error;
     end_progress(&bar, wm_model_diff(a, b, tolerance, &options, &report, &error), &error);
     bool equal = finding_unless(report, "equal");
-    if (!report_as_json(args, report, (const wm_model *[]){a, b}, 2)) {
+    if (!report_as_json(args, report)) {
         print_text(wm_report_value(report), equal, has_option(args, "all"));
     }
 }

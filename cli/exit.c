@@ -36,10 +36,10 @@ static void hide_secrets(char *message)
     }
 }
 
-static void say(const char *colour, const char *lead, const char *format, va_list list)
+static void write_line(const char *colour, const char *lead, const char *format, va_list list)
     CLI_PRINTF(3, 0);
 
-static void say(const char *colour, const char *lead, const char *format, va_list list)
+static void write_line(const char *colour, const char *lead, const char *format, va_list list)
 {
     char message[2048];
     char safe[4 * sizeof message];
@@ -50,11 +50,12 @@ static void say(const char *colour, const char *lead, const char *format, va_lis
             safe);
 }
 
-void warn(const char *format, ...)
+void say(wm_level level, const char *format, ...)
 {
+    bool is_note = level == WM_LEVEL_NOTE;
     va_list list;
     va_start(list, format);
-    say(YELLOW, " warning:", format, list);
+    write_line(is_note ? BOLD : YELLOW, is_note ? " note:" : " warning:", format, list);
     va_end(list);
 }
 
@@ -62,7 +63,7 @@ void die(int status, const char *format, ...)
 {
     va_list list;
     va_start(list, format);
-    say(RED, "", format, list);
+    write_line(RED, "", format, list);
     va_end(list);
     leave(status);
 }
@@ -89,6 +90,7 @@ void require(wm_status status, const wm_error *error)
         return;
     }
     exit_if_interrupted();
+    json_refusal(error);
     if (status == WM_ERR_ARGUMENT || status == WM_ERR_EXISTS) {
         die(EXIT_USAGE, "%s", error->message);
     }

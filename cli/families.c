@@ -16,7 +16,7 @@ static void run(const arguments *args)
     wm_report *report;
     wm_error error;
     require(wm_list_families(&report, &error), &error);
-    if (report_as_json(args, report, NULL, 0)) {
+    if (report_as_json(args, report)) {
         return;
     }
     const wm_value *families = wm_value_find(wm_report_value(report), "families");

@@ -223,7 +223,7 @@ static void run(const arguments *args)
             print_whole(tensor, true, 0);
         }
         put(",\n");
-        json_warnings(model);
+        json_diagnostics();
         put("}\n");
     } else if (raw) {
         require(wm_tensor_stream(tensor, write_raw, NULL, NULL, &error), &error);

@@ -22,7 +22,6 @@ typedef struct summary {
     const char *family;     /* or NULL */
     const wm_value *config; /* or NULL */
     const wm_value *adapter;
-    const wm_value *config_warnings;
     dtype_total dtypes[MOST_DTYPES];
     size_t dtype_count;
 } summary;
@@ -84,9 +83,9 @@ static void print_json(const summary *self)
     json_model_strings("files", model, wm_model_file);
     put(", ");
     json_model_strings("foreign_globals", model, wm_model_global);
-    put(", \"warnings\": [");
-    json_all_warnings(self->config_warnings, &model, 1);
-    put("]}\n");
+    put(", ");
+    json_diagnostics();
+    put("}\n");
 }
 
 static const char *parameter_words(uint64_t count)
@@ -191,11 +190,10 @@ static void find_config(summary *self)
     wm_report *report;
     wm_error error;
     if (wm_model_config(self->model, &report, &error)) {
-        warn("%s", error.message);
+        warn("bad-setting", format_string("%s", error.message));
         return;
     }
-    print_warnings(report);
-    self->config_warnings = wm_value_find(wm_report_value(report), "warnings");
+    show_report_diagnostics(report);
     self->adapter = wm_value_find(wm_report_value(report), "adapter");
     self->family = text_in(wm_report_value(report), "family");
     self->config = wm_value_find(wm_report_value(report), "config");

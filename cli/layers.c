@@ -52,7 +52,7 @@ static void print_json(const wm_model *model, const wm_layers *layers)
     json_tensors(wm_layers_embeddings(layers), ", \"embedding\": true}", &first);
     json_tensors(wm_layers_rest(layers), ", \"embedding\": false}", &first);
     put_format("],\n\"total_bytes\": %" PRIu64 ", ", wm_model_bytes(model));
-    json_warnings(model);
+    json_diagnostics();
     put("}\n");
 }
 
@@ -216,9 +216,13 @@ static void run(const arguments *args)
     wm_error error;
     require(wm_layers_find(model, &options, &layers, &error), &error);
     if (options.prefix && !wm_layers_count(layers)) {
-        warn("no layer has the prefix '%s'. 'weightmap info' lists the stacks.", options.prefix);
+        warn("idle-option",
+             format_string("no layer has the prefix '%s'. 'weightmap info' lists the stacks.",
+                           options.prefix));
     } else if (wm_layers_count(layers) < options.count) {
-        warn("found %s, not %" PRIu32, counted(wm_layers_count(layers), "layer"), options.count);
+        warn("idle-option",
+             format_string("found %s, not %" PRIu32, counted(wm_layers_count(layers), "layer"),
+                           options.count));
     }
     if (has_option(args, "json")) {
         print_json(model, layers);

@@ -2,7 +2,7 @@
 #include "cli.h"
 #include "print.h"
 
-static void print_json(const wm_model *model, const wm_tensor **tensors, size_t count)
+static void print_json(const wm_tensor **tensors, size_t count)
 {
     /* Finding an offset can fail, and half an object would be no use. */
     int64_t *offsets = allocate(count, sizeof *offsets);
@@ -25,7 +25,7 @@ static void print_json(const wm_model *model, const wm_tensor **tensors, size_t 
         put("}");
     }
     put("],\n");
-    json_warnings(model);
+    json_diagnostics();
     put("}\n");
 }
 
@@ -39,10 +39,11 @@ static void run(const arguments *args)
                             &count, &error),
             &error);
     if (!count && args->operands.count > 1) {
-        warn("no tensor matches. A glob must match the whole name, as '*attn*' would.");
+        warn("idle-option",
+             "no tensor matches. A glob must match the whole name, as '*attn*' would.");
     }
     if (has_option(args, "json")) {
-        print_json(model, tensors, count);
+        print_json(tensors, count);
         return;
     }
     table rows = {.alignment = "lllrl"};

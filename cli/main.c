@@ -12,6 +12,9 @@ int main(int argc, char **argv)
 {
     argv = platform_start(&argc, argv);
     arguments args = parse_arguments(argc, argv);
+    if (has_option(&args, "json")) {
+        refuse_in_json();
+    }
     args.command->run(&args);
     finish();
 }

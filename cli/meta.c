@@ -83,7 +83,7 @@ static void run(const arguments *args)
         }
         json_value(value);
         put(key ? "}, " : ", ");
-        json_warnings(model);
+        json_diagnostics();
         put("}\n");
     } else if (key) {
         print_one(value);

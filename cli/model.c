@@ -6,10 +6,6 @@
 #include "cli.h"
 #include "print.h"
 
-enum {
-    MOST_WARNINGS = 12
-};
-
 static const flag_option open_flags[] = {
     {"single", WM_OPEN_SINGLE},
     {"partial", WM_OPEN_PARTIAL},
@@ -62,10 +58,30 @@ static void parse_adapters(const arguments *args, wm_open_options *options)
     options->lora_count = locations.count;
 }
 
+/* Each --allow has one code, or several with commas between. */
+static void parse_allowed(const arguments *args, wm_open_options *options)
+{
+    string_list given = option_values(args, "allow");
+    size_t most = 0;
+    for (size_t i = 0; i < given.count; i++) {
+        most += strlen(given.items[i]) + 1;
+    }
+    const char **codes = allocate(most, sizeof *codes);
+    for (size_t i = 0; i < given.count; i++) {
+        char *code = format_string("%s", given.items[i]);
+        for (char *comma; (comma = strchr(code, ',')); code = comma + 1) {
+            *comma = '\0';
+            codes[options->allow_count++] = code;
+        }
+        codes[options->allow_count++] = code;
+    }
+    options->allow = codes;
+}
+
 static void show_notice(void *context, const char *message)
 {
     (void)context;
-    warn("%s", message);
+    say(WM_LEVEL_WARNING, "%s", message);
 }
 
 wm_open_options open_options(const arguments *args, const char *location)
@@ -78,6 +94,7 @@ wm_open_options open_options(const arguments *args, const char *location)
     options.attempts = (uint32_t)option_number(args, "attempts", 1000);
     options.notice = show_notice;
     options.limits = parse_limits(args, &options.limit_count);
+    parse_allowed(args, &options);
     /* Among several, adapters are for the first model. */
     if (location == args->operands.items[0]) {
         parse_adapters(args, &options);
@@ -92,13 +109,7 @@ wm_model *open_model(const arguments *args, const char *location)
     wm_model *model;
     wm_error error;
     require(wm_model_open(location, &options, &model, &error), &error);
-    size_t count = wm_model_warning_count(model);
-    for (size_t i = 0; i < count && i < MOST_WARNINGS; i++) {
-        warn("%s", wm_model_warning(model, i));
-    }
-    if (count > MOST_WARNINGS) {
-        warn("and %zu more; 'info --json' lists them all", count - MOST_WARNINGS);
-    }
+    show_model_diagnostics(model);
     return model;
 }
 
@@ -132,11 +143,6 @@ void json_model_strings(const char *key, const wm_model *model,
         json_string(item(model, i));
     }
     put("]");
-}
-
-void json_warnings(const wm_model *model)
-{
-    json_model_strings("warnings", model, wm_model_warning);
 }
 
 void json_tensor_members(const wm_tensor *tensor)

@@ -27,7 +27,8 @@ const char *option_value(const arguments *args, const char *name)
         if (!last) {
             last = *value;
         } else if (strcmp(*value, last) != 0) {
-            warn("--%s takes one value, so '%s' gives way to '%s'", name, *value, last);
+            warn("idle-option", format_string("--%s takes one value, so '%s' gives way to '%s'",
+                                              name, *value, last));
             *value = last; /* so that this is said once */
         }
     }
@@ -217,7 +218,9 @@ wm_destination option_destination(const arguments *args, const char *name, bool 
 {
     wm_destination to = {.path = option_path(args, name), .replace = has_option(args, "force")};
     if (to.path && strcmp(to.path, "-") == 0) {
-        warn("'-' is taken as a name, since --%s does not write to standard output", name);
+        warn("idle-option",
+             format_string("'-' is taken as a name, since --%s does not write to standard output",
+                           name));
     }
     if (needed && !to.path) {
         die(EXIT_USAGE, "name the output with -o, as in 'weightmap %s %s'", args->command->name,

@@ -123,7 +123,7 @@ static void run_plan(const arguments *args)
     wm_error error;
     require(wm_model_plan(model, &options, &report, &error), &error);
     finding_unless(report, "fits");
-    if (!report_as_json(args, report, &model, 1)) {
+    if (!report_as_json(args, report)) {
         const wm_value *llama_cpp = wm_value_find(wm_report_value(report), "llama_cpp");
         print_plan(wm_report_value(report), &options);
         if (wm_value_count(llama_cpp)) {
@@ -149,7 +149,7 @@ static void run_split(const arguments *args)
     wm_error error;
     end_progress(&bar, wm_model_split(model, to.path, &plan, &options, &report, &error), &error);
     bool fits = finding_unless(report, "fits");
-    if (report_as_json(args, report, &model, 1)) {
+    if (report_as_json(args, report)) {
         return;
     }
     print_plan(wm_report_value(report), &plan);
@@ -170,10 +170,10 @@ static void run_report(const arguments *args)
     if (options.node_count || options.context || options.reserve || options.quant || options.size ||
         options.flags) {
         require(wm_model_plan(model, &options, &plan, &error), &error);
-        print_warnings(plan);
+        show_report_diagnostics(plan);
     }
     require(wm_model_write_page(model, plan, &to, &report, &error), &error);
-    if (!report_as_json(args, report, &model, 1)) {
+    if (!report_as_json(args, report)) {
         print_losses(wm_report_value(report));
         put_format("wrote %s (%s)\n", printable(to.path),
                    size_words(number_in(wm_report_value(report), "size_bytes")));

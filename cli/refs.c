@@ -62,7 +62,7 @@ static void run(const arguments *args)
     wm_error error;
     require(wm_model_write_references(models[0], &to, &options, &report, &error), &error);
     const wm_value *result = wm_report_value(report);
-    if (report_as_json(args, report, models, count)) {
+    if (report_as_json(args, report)) {
         return;
     }
     print_losses(result);

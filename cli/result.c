@@ -47,50 +47,25 @@ void print_losses(const wm_value *result)
     print_paths(wm_value_find(result, "removed"), is_dry_run ? "would remove" : "removed");
 }
 
-void print_warnings(const wm_report *report)
-{
-    const wm_value *warnings = wm_value_find(wm_report_value(report), "warnings");
-    for (size_t i = 0; i < wm_value_count(warnings); i++) {
-        warn("%s", wm_value_string(item_of(warnings, i)));
-    }
-}
-
-void json_all_warnings(const wm_value *own, const wm_model *const *models, size_t count)
-{
-    size_t written = 0;
-    for (size_t m = 0; m < count; m++) {
-        for (size_t i = 0; i < wm_model_warning_count(models[m]); i++) {
-            put(written++ ? ", " : "");
-            json_string(wm_model_warning(models[m], i));
-        }
-    }
-    for (size_t i = 0; i < wm_value_count(own); i++) {
-        put(written++ ? ", " : "");
-        json_value(item_of(own, i));
-    }
-}
-
-bool report_as_json(const arguments *args, const wm_report *report, const wm_model *const *models,
-                    size_t count)
+bool report_as_json(const arguments *args, const wm_report *report)
 {
     const wm_value *result = wm_report_value(report);
-    const wm_value *warnings = wm_value_find(result, "warnings");
-    print_warnings(report);
+    show_report_diagnostics(report);
     if (!has_option(args, "json")) {
         return false;
     }
     put("{");
     for (size_t i = 0; i < wm_value_count(result); i++) {
-        if (item_of(result, i) == warnings) {
+        const char *key = wm_value_key(result, i);
+        if (strcmp(key, "diagnostics") == 0 || strcmp(key, "warnings") == 0) {
             continue;
         }
-        json_string(wm_value_key(result, i));
+        json_string(key);
         put(": ");
         json_value(item_of(result, i));
         put(",\n");
     }
-    put("\"warnings\": [");
-    json_all_warnings(warnings, models, count);
-    put("]}\n");
+    json_diagnostics();
+    put("}\n");
     return true;
 }

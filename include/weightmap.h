@@ -62,6 +62,26 @@ typedef struct wm_error {
     char message[1020];
 } wm_error;
 
+/* ---- Diagnostics. docs/diagnostics.md lists the codes. ---- */
+
+typedef int32_t wm_level;
+enum {
+    WM_LEVEL_NOTE = 1,    /* expected: nothing is wrong */
+    WM_LEVEL_WARNING = 2, /* something was assumed, not understood, or allowed */
+    WM_LEVEL_ERROR = 3    /* a refusal, with which the call fails */
+};
+
+typedef struct wm_diagnostic {
+    const char *code; /* such as "left-out"; it stays the same from release to release */
+    const char *message;
+    wm_level level;
+} wm_diagnostic;
+
+/* The code of a refusal, or NULL for any other failure. The string is static. */
+WEIGHTMAP_API const char *wm_error_code(const wm_error *error);
+
+/* ---- Progress ---- */
+
 /* Called on the calling thread with the bytes done so far. Return false to cancel. */
 typedef bool (*wm_progress_fn)(void *context, uint64_t done, uint64_t total);
 
@@ -229,6 +249,8 @@ typedef struct wm_open_options {
     const char *const *loras;
     const double *lora_scales; /* one for each; NULL: all are 1 */
     size_t lora_count;
+    const char *const *allow; /* codes of refusals to override, also in every job on the model */
+    size_t allow_count;
 } wm_open_options;
 
 /* Opens a file, a folder, an index or any member of a shard set, reading headers alone. The
@@ -248,6 +270,9 @@ WEIGHTMAP_API const char *wm_model_format(const wm_model *model);
 WEIGHTMAP_API const char *wm_model_location(const wm_model *model);
 WEIGHTMAP_API size_t wm_model_file_count(const wm_model *model);
 WEIGHTMAP_API const char *wm_model_file(const wm_model *model, size_t index);
+WEIGHTMAP_API size_t wm_model_diagnostic_count(const wm_model *model);
+WEIGHTMAP_API const wm_diagnostic *wm_model_diagnostic(const wm_model *model, size_t index);
+/* The messages of the diagnostics that are warnings. */
 WEIGHTMAP_API size_t wm_model_warning_count(const wm_model *model);
 WEIGHTMAP_API const char *wm_model_warning(const wm_model *model, size_t index);
 WEIGHTMAP_API const wm_value *wm_model_metadata(const wm_model *model); /* an object */
@@ -445,7 +470,7 @@ WEIGHTMAP_API const wm_tensor *wm_layer_find(const wm_layer *layer, const char *
 /* ---- Reports ---- */
 
 /* The result of a job: an object with the keys that the command of the same name prints with
- * --json. Its "warnings" are the job's alone. A call's `report` may be NULL. */
+ * --json. Its "diagnostics" and "warnings" are the job's alone. A call's `report` may be NULL. */
 typedef struct wm_report wm_report;
 
 WEIGHTMAP_API const wm_value *wm_report_value(const wm_report *report);
@@ -541,9 +566,14 @@ typedef struct wm_convert_options {
     uint64_t size;               /* the most bytes that a GGUF may take */
     const wm_pair *tensor_types; /* a glob and a dtype's name; the last match counts */
     size_t tensor_type_count;
-    const char *types_from; /* the location of a GGUF */
-    const char *mmproj;     /* a .gguf file, for the vision projector */
-    const char *base;       /* the location of an adapter's base: write it for llama.cpp */
+    const char *types_from;   /* the location of a GGUF */
+    const char *mmproj;       /* a .gguf file, for the vision projector */
+    const char *base;         /* the location of an adapter's base: write it for llama.cpp */
+    const char *const *allow; /* codes of refusals to override, beside those of the opening */
+    size_t allow_count;
+    const char *const
+        *inputs; /* more files to keep from harm, such as those `metadata` came from */
+    size_t input_count;
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is

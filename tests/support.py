@@ -41,6 +41,25 @@ def failure(*args, status=3, **options):
     return done.stderr.decode()
 
 
+def codes(result, level=None):
+    """Of the diagnostics in a command's JSON, in order."""
+    return [each["code"] for each in result["diagnostics"] if level in (None, each["level"])]
+
+
+def said(result, code):
+    """The messages that have that code, of which there must be one."""
+    messages = [each["message"] for each in result["diagnostics"] if each["code"] == code]
+    assert messages, result["diagnostics"]
+    return "\n".join(messages)
+
+
+def refusal(code, *args, **options):
+    """The message with which a command is refused, under that code."""
+    result = query(*args, status=3, **options)
+    assert codes(result, "error") == [code], result
+    return result["diagnostics"][-1]["message"]
+
+
 def names(*args, **options):
     return [tensor["name"] for tensor in query("ls", *args, **options)["tensors"]]
 

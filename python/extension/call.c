@@ -271,15 +271,17 @@ bool on_progress(void *context, uint64_t done, uint64_t total)
 PyObject *raise_error(const wm_error *error)
 {
     PyObject *errors = PyImport_ImportModule("weightmap._errors");
-    PyObject *kind = errors ? PyObject_CallMethod(errors, "class_of", "i", error->status) : NULL;
     PyObject *message =
-        kind ? PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace")
-             : NULL;
-    if (message) {
-        PyErr_SetObject(kind, message);
+        errors ? PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace")
+               : NULL;
+    PyObject *raised = message ? PyObject_CallMethod(errors, "exception", "iOz", error->status,
+                                                     message, wm_error_code(error))
+                               : NULL;
+    if (raised) {
+        PyErr_SetObject((PyObject *)Py_TYPE(raised), raised);
     }
+    Py_XDECREF(raised);
     Py_XDECREF(message);
-    Py_XDECREF(kind);
     Py_XDECREF(errors);
     return NULL;
 }

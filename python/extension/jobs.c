@@ -69,6 +69,7 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         .rope_base = option_real(self, "rope_base"),
         .target = option_text(self, "target"),
     };
+    options.allow = option_texts(self, "allow", &options.allow_count);
     options.only = option_texts(self, "only", &options.only_count);
     options.drop = option_texts(self, "drop", &options.drop_count);
     options.tensor_types = option_pairs(self, "tensor_types", &options.tensor_type_count);

@@ -92,6 +92,7 @@ wm_open_options option_opening(call *self)
     double *scales;
     options.loras = option_weighted(self, "loras", &scales, &options.lora_count);
     options.lora_scales = scales;
+    options.allow = option_texts(self, "allow", &options.allow_count);
     return options;
 }
 
@@ -164,13 +165,26 @@ static PyObject *strings_of(const wm_model *model, const char *(*item)(const wm_
     return list;
 }
 
+static PyObject *diagnostics_of(const wm_model *model)
+{
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < wm_model_diagnostic_count(model); i++) {
+        const wm_diagnostic *each = wm_model_diagnostic(model, i);
+        append(&list, Py_BuildValue("{sssssN}", "code", each->code, "level",
+                                    each->level == WM_LEVEL_NOTE ? "note" : "warning", "message",
+                                    from_text(each->message)));
+    }
+    return list;
+}
+
 static PyObject *describe_model(PyObject *module, PyObject *capsule)
 {
     (void)module;
     const wm_model *model = model_of(capsule);
-    return model ? Py_BuildValue("{sNsNsNsNsNsnsK}", "format", from_text(wm_model_format(model)),
+    return model ? Py_BuildValue("{sNsNsNsNsNsNsnsK}", "format", from_text(wm_model_format(model)),
                                  "location", from_text(wm_model_location(model)), "files",
-                                 strings_of(model, wm_model_file), "warnings",
+                                 strings_of(model, wm_model_file), "diagnostics",
+                                 diagnostics_of(model), "warnings",
                                  strings_of(model, wm_model_warning), "globals",
                                  strings_of(model, wm_model_global), "count",
                                  (Py_ssize_t)wm_model_tensor_count(model), "bytes",

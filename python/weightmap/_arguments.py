@@ -14,7 +14,7 @@ def path(value: Path | None) -> str | None:
     return None if value is None else os.fsdecode(value)
 
 
-def globs(value: Globs) -> list[str]:
+def strings(value: str | Iterable[str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
 
 

@@ -1,13 +1,17 @@
 """The exceptions. Each is also the built-in one that Python code would expect."""
 
+import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class Error(Exception):
     """The base of all that weightmap raises."""
+
+    code: str | None = None
+    """For a refusal, its diagnostic's code."""
 
 
 class ArgumentError(Error, ValueError):
@@ -47,9 +51,11 @@ class ExistsError(TransferError, FileExistsError):
 class ModelWarning(UserWarning):
     """Something about a model or a job that is worth knowing."""
 
+    code: str
 
-def class_of(status: int) -> type[Exception]:
-    """For a wm_status."""
+
+def exception(status: int, message: str, code: str | None) -> Exception:
+    """For a wm_error."""
     classes: dict[int, type[Exception]] = {
         1: ArgumentError,
         2: FormatError,
@@ -62,13 +68,26 @@ def class_of(status: int) -> type[Exception]:
         9: MemoryError,
         11: ExistsError,
     }
-    return classes.get(status, Error)
+    made = classes.get(status, Error)(message)
+    if isinstance(made, Error):
+        made.code = code
+    return made
 
 
-def warn(messages: Iterable[str]) -> None:
+def warn(code: str, message: str) -> None:
     """Warns at the first line outside this package."""
-    for message in messages:
-        level, frame = 1, sys._getframe()
-        while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
-            level, frame = level + 1, frame.f_back
-        warnings.warn(message, ModelWarning, stacklevel=level)
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+        level, frame = level + 1, frame.f_back
+    warning = ModelWarning(message)
+    warning.code = code
+    warnings.warn(warning, stacklevel=level)
+
+
+def show(diagnostics: Iterable[Mapping[str, str]]) -> None:
+    """Notes go to the log, and the rest are warnings."""
+    for each in diagnostics:
+        if each["level"] == "note":
+            logging.getLogger("weightmap").info("%s [%s]", each["message"], each["code"])
+        else:
+            warn(each["code"], each["message"])

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import abc
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from . import _arguments, _core, _dtypes
 from ._arguments import Globs, Path, Size
-from ._errors import ArgumentError, warn
+from ._errors import ArgumentError, show
 
 Progress = Callable[[int, int], object]
 Report = dict[str, Any]
@@ -57,7 +57,7 @@ class Jobs(abc.ABC):
 
     def _run(self, job: Callable[[_core.ModelHandle, Report], Report], **options: Any) -> Report:
         report = job(self._handle, options)
-        warn(report["warnings"])
+        show(report["diagnostics"])
         return report
 
     def convert(
@@ -87,6 +87,7 @@ class Jobs(abc.ABC):
         context_length: int | None = None,
         norm_eps: float | None = None,
         rope_base: float | None = None,
+        allow: str | Iterable[str] = (),
         dry_run: bool = False,
         force: bool = False,
         progress: Progress | None = None,
@@ -111,8 +112,8 @@ class Jobs(abc.ABC):
             saturate=saturate,
             layers=layers,
             keep_rest=keep_rest,
-            only=_arguments.globs(only),
-            drop=_arguments.globs(drop),
+            only=_arguments.strings(only),
+            drop=_arguments.strings(drop),
             rename=[(old, new or "") for old, new in (rename or {}).items()],
             metadata=list((metadata or {}).items()),
             max_shard_size=_arguments.size(max_shard_size),
@@ -122,6 +123,7 @@ class Jobs(abc.ABC):
             context_length=context_length,
             norm_eps=norm_eps,
             rope_base=rope_base,
+            allow=_arguments.strings(allow),
             dry_run=dry_run,
             force=force,
             progress=progress,
@@ -178,7 +180,7 @@ class Jobs(abc.ABC):
         """The references are empty if they went to `output`."""
         import json
 
-        axes = _arguments.globs(stack or ())
+        axes = _arguments.strings(stack or ())
         if not set(axes) <= {"layers", "step"}:
             raise ArgumentError(f"stack is 'layers', 'step' or a list of both, not {stack!r}")
         text = bytearray()
@@ -187,9 +189,9 @@ class Jobs(abc.ABC):
             output=text if output is None else output,
             chunk_size=_arguments.size(chunk_size),
             dims=[
-                (glob, ",".join(_arguments.globs(names))) for glob, names in (dims or {}).items()
+                (glob, ",".join(_arguments.strings(names))) for glob, names in (dims or {}).items()
             ],
-            drop=_arguments.globs(drop),
+            drop=_arguments.strings(drop),
             stack_layers="layers" in axes,
             stack_steps="step" in axes,
             others=[other._handle for other in others],

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _core, _display
-from ._arguments import Path, adapters
-from ._errors import ArgumentError, MissingTensorError, warn
+from ._arguments import Path, adapters, strings
+from ._errors import ArgumentError, MissingTensorError, show
 from ._jobs import Jobs
 from ._layers import Layer, Layers
 from ._tensor import Tensor
@@ -21,6 +21,7 @@ def open(
     single: bool = False,
     partial: bool = False,
     strict: bool = False,
+    allow: str | Iterable[str] = (),
     dequantize: bool = False,
     standard: bool = False,
     lora: Path | Sequence[Path] | None = None,
@@ -44,6 +45,7 @@ def open(
         "single": single,
         "partial": partial,
         "strict": strict,
+        "allow": strings(allow),
         "dequantize": dequantize,
         "standard": standard,
         "root": root,
@@ -59,7 +61,7 @@ def open(
     }
     in_memory = isinstance(source, bytes | bytearray | memoryview)
     model = Model(bytes(source) if in_memory else os.fsdecode(source), options)  # type: ignore[arg-type]
-    warn(model.warnings)
+    show(model.diagnostics)
     return model
 
 
@@ -94,6 +96,7 @@ class Model(Mapping[str, Tensor], Jobs):
         self.format: str = facts["format"]
         self.location: str | None = facts["location"]
         self.files: list[str] = facts["files"]
+        self.diagnostics: list[dict[str, str]] = facts["diagnostics"]
         self.warnings: list[str] = facts["warnings"]
         self.foreign_globals: list[str] = facts["globals"]
         self.nbytes: int = facts["bytes"]
@@ -155,7 +158,7 @@ class Model(Mapping[str, Tensor], Jobs):
     @functools.cached_property
     def _described(self) -> dict[str, Any]:
         report = _core.config(self._handle, {})
-        warn(report["warnings"])
+        show(report["diagnostics"])
         return report
 
     @property

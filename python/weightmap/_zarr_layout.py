@@ -48,7 +48,8 @@ def open_all(source: Checkpoints, **options: Any) -> list[Model]:
     if not sources:
         raise ArgumentError("the list of checkpoints is empty")
     if options and any(isinstance(each, Model) for each in sources):
-        warn([f"these have no effect on a model that is open already: {', '.join(options)}"])
+        names = ", ".join(options)
+        warn("idle-option", f"these have no effect on a model that is open already: {names}")
     return [as_model(each, **options) for each in sources]
 
 
@@ -70,10 +71,9 @@ class Layout:
         narrow = {name for name in narrow if name.startswith(("bfloat16", "float8"))}
         if narrow and dtype is None:
             warn(
-                [
-                    f"NumPy and Dask add up {', '.join(sorted(narrow))} values in that type, so "
-                    "sums, means and norms come out far off. Pass dtype='float32', or cast first."
-                ]
+                "slight-difference",
+                f"NumPy and Dask add up {', '.join(sorted(narrow))} values in that type, so "
+                "sums, means and norms come out far off. Pass dtype='float32', or cast first.",
             )
 
     def stacked_shape(self, path: str) -> tuple[int, ...]:

@@ -89,7 +89,7 @@ def _open_groups(
     **options: Any,
 ) -> dict[str, xr.Dataset]:
     models = open_all(source, **options)
-    dropped = _arguments.globs(drop_variables or ())
+    dropped = _arguments.strings(drop_variables or ())
     layout = Layout(
         models,
         dtype,

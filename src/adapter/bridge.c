@@ -109,8 +109,8 @@ wm_status wm_settle_changes(const wm_adapter *self, const wm_bridge *bridge, boo
         bridge->base.catalog->files.items[0], base && *base ? ", " : "", base ? base : "");
     TRY_ALLOC(words, self->error);
     const wm_ruling rulings[] = {
-        {left_out ? left_out : none, WM_VERDICT_WARNING, "which the GGUF does not run: left out"},
-        {NULL, WM_VERDICT_ERROR, words},
+        {left_out ? left_out : none, WM_CODE_LEFT_OUT, "which the GGUF does not run: left out"},
+        {NULL, WM_CODE_UNMAPPED_TENSOR, words},
     };
     wm_ledger ledger = {.catalog = self->catalog, .place = self->name};
     for (size_t i = 0; i < self->changes.count; i++) {

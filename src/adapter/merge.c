@@ -65,8 +65,8 @@ static wm_status untie(merging *self, wm_finder *base, const wm_ends *ends, cons
     TRY(change_config(self, "tie_word_embeddings", wm_bool_value(false)));
     TRY(wm_config_set(self->bridge.common, "tie_word_embeddings", wm_bool_value(false),
                       self->error));
-    return wm_catalog_note(
-        &self->model->catalog, self->error,
+    return wm_catalog_diagnose(
+        &self->model->catalog, WM_CODE_UNTIED_HEAD, self->error,
         "%s changes the embedding and the head in different ways, so they are no "
         "longer tied",
         self->adapter.name);
@@ -146,9 +146,9 @@ static wm_status add_task_head(merging *self, wm_finder *base, wm_change *change
     }
     change->is_done = true;
     TRY(wm_finder_add(base, change->replacement, change->name, self->error));
-    return wm_catalog_note(&self->model->catalog, self->error,
-                           "%s adds %s, and the config still names the base's class and labels",
-                           self->adapter.name, change->name);
+    return wm_catalog_diagnose(&self->model->catalog, WM_CODE_MISSING_HEAD, self->error,
+                               "%s adds %s, and the config still names the base's class and labels",
+                               self->adapter.name, change->name);
 }
 
 /* Makes those changes that are to tensors of this catalog. `original` is the same before any. */
@@ -249,8 +249,8 @@ static wm_status note_unscaled(const merging *self)
     for (size_t i = 0; adapter->scale != 1 && i < adapter->changes.count; i++) {
         const wm_change *change = &adapter->changes.items[i];
         if (change->was_trained || change->rows || change->magnitudes) {
-            return wm_catalog_note(
-                adapter->catalog, self->error,
+            return wm_catalog_diagnose(
+                adapter->catalog, WM_CODE_PARTLY_SCALED, self->error,
                 "--lora-scale scales only the factors of %s, and not the rest of "
                 "what it does, as to %s",
                 adapter->name, change->name);
@@ -319,7 +319,7 @@ static wm_status round_tensor(const merging *self, wm_entry *entry, wm_ledger *w
 static wm_status round_all(merging *self)
 {
     static const wm_ruling unwritable = {
-        NULL, WM_VERDICT_WARNING, "in a type that weightmap does not write; merged, that is F16"};
+        NULL, WM_CODE_MERGED_TYPE, "in a type that weightmap does not write; merged, that is F16"};
     wm_catalog *catalog = &self->model->catalog;
     wm_ledger widened = {.catalog = catalog, .place = catalog->files.items[0]};
     for (size_t i = 0; i < catalog->entries.count; i++) {

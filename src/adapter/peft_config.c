@@ -59,11 +59,11 @@ static const char *const other_methods[] = {"alora_invocation_tokens",
                                             "enable_lora",
                                             NULL};
 static const wm_ruling rulings[] = {
-    {used, WM_VERDICT_HARMLESS, NULL},
-    {harmless, WM_VERDICT_HARMLESS, NULL},
-    {other_methods, WM_VERDICT_ERROR,
+    {used, WM_CODE_HARMLESS, NULL},
+    {harmless, WM_CODE_HARMLESS, NULL},
+    {other_methods, WM_CODE_ADAPTER_VARIANT,
      "a variant of LoRA that weightmap does not apply. " WITH_PEFT},
-    {NULL, WM_VERDICT_WARNING, "which is not known, and is taken to change nothing"},
+    {NULL, WM_CODE_UNKNOWN_ADAPTER_SETTING, "which is not known, and is taken to change nothing"},
 };
 
 /* The other ways to begin change the base, and PEFT does that again whenever it loads the adapter.

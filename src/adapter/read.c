@@ -252,7 +252,8 @@ wm_status wm_read_peft(wm_adapter *self)
     for (size_t i = 0; i < self->file->entries.count; i++) {
         TRY(take_tensor(self, self->file->entries.items[i].tensor, &unknown));
     }
-    TRY(wm_ledger_settle(&unknown, &(wm_ruling){NULL, WM_VERDICT_ERROR, UNKNOWN}, self->error));
+    TRY(wm_ledger_settle(&unknown, &(wm_ruling){NULL, WM_CODE_UNMAPPED_TENSOR, UNKNOWN},
+                         self->error));
     return check_changes(self);
 }
 

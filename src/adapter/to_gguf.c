@@ -86,7 +86,7 @@ static wm_status check_ends(const translating *self, const wm_finder *base)
 
 static wm_status find_products(translating *self)
 {
-    static const wm_ruling unused = {NULL, WM_VERDICT_WARNING,
+    static const wm_ruling unused = {NULL, WM_CODE_ADAPTER_LOST,
                                      "which is taken to be as in the base, and is left out"};
     wm_adapter *adapter = &self->adapter;
     wm_ledger copies = {.catalog = adapter->catalog, .place = adapter->name};

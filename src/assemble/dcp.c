@@ -84,8 +84,9 @@ static wm_status find_records(void *context, size_t part, wm_catalog *catalog, w
                                   source->name, wm_size_words(end - source->size).text, lost);
     }
     if (end < source->size && !self.has_safetensors) {
-        return wm_catalog_warn(catalog, error, "%s has %s after its last record", source->name,
-                               wm_size_words(source->size - end).text);
+        return wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error,
+                                   "%s has %s after its last record", source->name,
+                                   wm_size_words(source->size - end).text);
     }
     return WM_STATUS_OK;
 }
@@ -176,8 +177,8 @@ static wm_status join_records(wm_catalog *catalog, const char *folder, const wm_
 {
     const wm_ruling rulings[] = {
         {GLOBS("*param_groups.*", "*scheduler.*", "*rng_state*", "*random_state*", "*dataloader.*"),
-         WM_VERDICT_HARMLESS, NULL},
-        {NULL, WM_VERDICT_WARNING, "which weightmap leaves out as no tensor"}};
+         WM_CODE_HARMLESS, NULL},
+        {NULL, WM_CODE_NOT_LISTED, "which weightmap leaves out as no tensor"}};
     wm_ledger objects = {.catalog = catalog, .place = *folder ? folder : "."};
     wm_pieces pieces = {0};
     TRY_ALLOC(VECTOR_RESERVE(catalog->arena, &pieces, index->records.count), error);

@@ -129,14 +129,16 @@ static wm_status note_optimizer(wm_catalog *catalog, const char *place, wm_error
     }
     wm_text key = find_model_key(catalog, optimizer);
     if (key.size) {
-        return wm_catalog_note(
-            catalog, error, "%s has %s of an optimizer's state; --root %.*s gives the model alone",
-            place, wm_size_words(bytes).text, TEXT_ARGS(key));
+        return wm_catalog_diagnose(
+            catalog, WM_CODE_OPTIMIZER_STATE, error,
+            "%s has %s of an optimizer's state; --root %.*s gives the model alone", place,
+            wm_size_words(bytes).text, TEXT_ARGS(key));
     }
-    return wm_catalog_note(catalog, error,
-                           "%s has %s of an optimizer's state; to convert the model alone, pass "
-                           "--drop '%.*s.*'",
-                           place, wm_size_words(bytes).text, TEXT_ARGS(optimizer));
+    return wm_catalog_diagnose(
+        catalog, WM_CODE_OPTIMIZER_STATE, error,
+        "%s has %s of an optimizer's state; to convert the model alone, pass "
+        "--drop '%.*s.*'",
+        place, wm_size_words(bytes).text, TEXT_ARGS(optimizer));
 }
 
 wm_status wm_finish_distributed(wm_catalog *catalog, const char *folder, const char *format,

@@ -38,8 +38,8 @@ static wm_status check_share(wm_catalog *catalog, const wm_value *metadata, wm_e
         return WM_STATUS_OK;
     }
     const char *comma = strrchr(layers, ',');
-    return wm_catalog_note(
-        catalog, error,
+    return wm_catalog_diagnose(
+        catalog, WM_CODE_SHARE, error,
         "%s is no whole model, but the share of node '%.100s', with %.*s%s%.100s. "
         "Pass --partial if that is what you want.",
         catalog->files.items[0], node, comma ? (int)wm_min(strcspn(layers, ","), 100) : 0, layers,
@@ -109,10 +109,10 @@ static wm_status check_gathered(wm_catalog *catalog, wm_error *error)
     if (placeholders < 2 || 2 * placeholders <= sampled) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_warn(catalog, error,
-                           "the weights of %s have shape [0], as when ZeRO-3 saves without "
-                           "gathering them; open the folder of DeepSpeed's checkpoint instead",
-                           catalog->files.items[0]);
+    return wm_catalog_diagnose(catalog, WM_CODE_NO_VALUES, error,
+                               "the weights of %s have shape [0], as when ZeRO-3 saves without "
+                               "gathering them; open the folder of DeepSpeed's checkpoint instead",
+                               catalog->files.items[0]);
 }
 
 static wm_status check_direct(wm_catalog *catalog, wm_error *error)
@@ -120,10 +120,22 @@ static wm_status check_direct(wm_catalog *catalog, wm_error *error)
     for (size_t i = 0; i < catalog->sources.count; i++) {
         const wm_source *file = catalog->sources.items[i];
         if (!file->is_direct) {
-            return wm_catalog_warn(catalog, error, "--direct has no effect on %s, %s", file->name,
-                                   file->on_disk && !file->path
-                                       ? "whose file system refuses direct reads: the cache is used"
-                                       : "which is no local file");
+            return wm_catalog_diagnose(
+                catalog, WM_CODE_IDLE_OPTION, error, "--direct has no effect on %s, %s", file->name,
+                file->on_disk && !file->path
+                    ? "whose file system refuses direct reads: the cache is used"
+                    : "which is no local file");
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status list_warnings(wm_model *model, wm_error *error)
+{
+    for (size_t i = 0; i < model->catalog.diagnostics.count; i++) {
+        const wm_diagnostic *each = &model->catalog.diagnostics.items[i];
+        if (each->level == WM_LEVEL_WARNING) {
+            TRY_ALLOC(VECTOR_PUSH(model->catalog.arena, &model->warnings, each->message), error);
         }
     }
     return WM_STATUS_OK;
@@ -163,8 +175,8 @@ static wm_status finish(wm_model *model, wm_error *error)
         TRY(wm_standardise(model, error));
     }
     wm_doubt_reader doubts = {.doubts = store ? store->doubts : NULL};
-    TRY_ALLOC(wm_doubts_collect(&doubts, catalog->arena, &catalog->warnings), error);
-    return WM_STATUS_OK;
+    TRY_ALLOC(wm_doubts_collect(&doubts, catalog->arena, &catalog->diagnostics), error);
+    return list_warnings(model, error);
 }
 
 wm_status wm_model_finish(wm_model **model, wm_status status, wm_error *error)

@@ -246,5 +246,6 @@ wm_status wm_folder_note_unused(wm_catalog *catalog, const wm_folder *folder, co
     }
     const char *summary = wm_strings_summary(arena, &unused, 4);
     TRY_ALLOC(summary, error);
-    return wm_catalog_note(catalog, error, "using %s, which leaves out %s", chosen, summary);
+    return wm_catalog_diagnose(catalog, WM_CODE_OTHER_WEIGHTS, error,
+                               "using %s, which leaves out %s", chosen, summary);
 }

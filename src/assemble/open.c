@@ -58,8 +58,9 @@ static wm_status find_index(wm_catalog *catalog, const wm_folder *folder, const 
         TRY_ALLOC(own, error);
         TRY(try_index(catalog, own, member, index, found, error));
         if (!*found && index->source) {
-            TRY(wm_catalog_warn(catalog, error, "%s is stale: it does not name %s",
-                                index->source->name, member));
+            TRY(wm_catalog_diagnose(catalog, WM_CODE_STALE_INDEX, error,
+                                    "%s is stale: it does not name %s", index->source->name,
+                                    member));
         }
     }
     for (size_t i = 0; !*found && i < folder->names.count; i++) {
@@ -73,8 +74,9 @@ static wm_status find_index(wm_catalog *catalog, const wm_folder *folder, const 
             return FAIL(error, status, "%s", problem.message);
         }
         if (status) {
-            TRY(wm_catalog_note(catalog, error, "%s may be one shard of several, but %s", member,
-                                problem.message));
+            TRY(wm_catalog_diagnose(catalog, WM_CODE_MAYBE_INCOMPLETE, error,
+                                    "%s may be one shard of several, but %s", member,
+                                    problem.message));
         }
     }
     return WM_STATUS_OK;
@@ -125,8 +127,8 @@ wm_status wm_open_weight_files(wm_catalog *catalog, const wm_folder *folder, wm_
     const char *chosen = name;
     TRY(open_with_siblings(catalog, folder, source, name, &chosen, error));
     if (wm_strings_contain(&folder->others, WM_PIPELINE_INDEX)) {
-        TRY(wm_catalog_note(
-            catalog, error,
+        TRY(wm_catalog_diagnose(
+            catalog, WM_CODE_OTHER_WEIGHTS, error,
             "using %s; for the diffusers pipeline beside it, name its " WM_PIPELINE_INDEX, chosen));
     }
     return wm_folder_note_unused(catalog, folder, chosen, error);
@@ -218,7 +220,9 @@ static wm_status open_location(wm_model *model, const char *location, wm_error *
     wm_place place;
     TRY(wm_locate(&approach, &place));
     TRY(open_path(model, place.store, place.path, error));
-    return place.note ? wm_catalog_note(&model->catalog, error, "%s", place.note) : WM_STATUS_OK;
+    return place.note
+               ? wm_catalog_diagnose(&model->catalog, WM_CODE_CREDENTIALS, error, "%s", place.note)
+               : WM_STATUS_OK;
 }
 
 static bool go_on(void *context)

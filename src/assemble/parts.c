@@ -148,12 +148,7 @@ static wm_status gather_part(wm_catalog *catalog, const wm_catalog *part, wm_nam
     catalog->format = part->format;
     catalog->traits = part->traits;
     TRY_ALLOC(VECTOR_PUSH(arena, &catalog->files, part->files.items[0]), error);
-    for (size_t i = 0; i < part->warnings.count; i++) {
-        TRY_ALLOC(VECTOR_PUSH(arena, &catalog->warnings, part->warnings.items[i]), error);
-    }
-    for (size_t i = 0; i < part->faults.count; i++) {
-        TRY_ALLOC(VECTOR_PUSH(arena, &catalog->faults, part->faults.items[i]), error);
-    }
+    TRY_ALLOC(wm_diagnostics_append(arena, &catalog->diagnostics, &part->diagnostics), error);
     TRY_ALLOC(!part->sources.count || VECTOR_PUSH(arena, &catalog->sources, part->sources.items[0]),
               error);
     catalog->incomplete = catalog->incomplete || part->incomplete;
@@ -198,7 +193,8 @@ wm_status wm_parts_gather(wm_catalog *catalog, const char *folder, const wm_part
                 return FAIL(error, part->status, "%s", part->problem);
             }
             catalog->incomplete = true;
-            TRY(wm_catalog_note(catalog, error, "left out: %s", part->problem));
+            TRY(wm_catalog_diagnose(catalog, WM_CODE_INCOMPLETE, error, "left out: %s",
+                                    part->problem));
         }
     }
     return report_absent(catalog, folder, parts, total_bytes, error);

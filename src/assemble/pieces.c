@@ -236,9 +236,10 @@ static wm_status report(joining *self)
                                "no rank in %s has some of the values of %s", self->place, lacking));
     }
     if (self->differing.count) {
-        TRY(wm_catalog_warn(self->catalog, self->error,
-                            "in %s, each rank has its own values of %s; the first rank's are used",
-                            self->place, differing));
+        TRY(wm_catalog_diagnose(
+            self->catalog, WM_CODE_DIFFERING_BUFFERS, self->error,
+            "in %s, each rank has its own values of %s; the first rank's are used", self->place,
+            differing));
     }
     return WM_STATUS_OK;
 }

@@ -16,17 +16,16 @@ static wm_status add_facts(wm_catalog *whole, const wm_component *component, wm_
     wm_arena *arena = whole->arena;
     const wm_catalog *part = &component->model.catalog;
     TRY(add_all(arena, &whole->files, &part->files, error));
-    TRY(add_all(arena, &whole->faults, &part->faults, error));
     for (size_t i = 0; i < part->sources.count; i++) {
         TRY_ALLOC(VECTOR_PUSH(arena, &whole->sources, part->sources.items[i]), error);
     }
     /* Components have files and tensors of the same names. */
-    for (size_t i = 0; i < part->warnings.count; i++) {
-        const char *warning = part->warnings.items[i];
-        if (!wm_starts_with(warning, part->settings->folder)) {
-            warning = wm_arena_format(arena, "%s: %s", component->name, warning);
+    for (size_t i = 0; i < part->diagnostics.count; i++) {
+        wm_diagnostic said = part->diagnostics.items[i];
+        if (!wm_starts_with(said.message, part->settings->folder)) {
+            said.message = wm_arena_format(arena, "%s: %s", component->name, said.message);
         }
-        TRY_ALLOC(warning && VECTOR_PUSH(arena, &whole->warnings, warning), error);
+        TRY_ALLOC(said.message && VECTOR_PUSH(arena, &whole->diagnostics, said), error);
     }
     for (size_t i = 0; i < part->metadata.count; i++) {
         const wm_member *member = &part->metadata.items[i];
@@ -102,8 +101,10 @@ wm_status wm_join_pipeline(wm_model *model, const char **root, wm_error *error)
     *root += **root == '.';
     model->settings.folder = chosen->model.settings.folder;
     model->settings.address = chosen->model.settings.address;
-    wm_strings warnings = model->catalog.warnings;
+    wm_diagnostics said = model->catalog.diagnostics;
     model->catalog = chosen->model.catalog;
     model->catalog.settings = &model->settings;
-    return add_all(model->catalog.arena, &model->catalog.warnings, &warnings, error);
+    TRY_ALLOC(wm_diagnostics_append(model->catalog.arena, &model->catalog.diagnostics, &said),
+              error);
+    return WM_STATUS_OK;
 }

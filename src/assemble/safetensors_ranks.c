@@ -90,10 +90,11 @@ static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_er
     }
     TRY(wm_parts_read(catalog, folder->path, parts.items, count, read_part, found, error));
     TRY(wm_join_ranks(catalog, folder->path, &parts, found, error));
-    TRY(wm_catalog_note(catalog, error,
-                        "the shards in %s do not say how many ranks there were; if there were more "
-                        "than %" PRIu64 ", or a file is left out, tensors are cut short",
-                        *folder->path ? folder->path : ".", all.ranks));
+    TRY(wm_catalog_diagnose(
+        catalog, WM_CODE_UNKNOWN_RANKS, error,
+        "the shards in %s do not say how many ranks there were; if there were more "
+        "than %" PRIu64 ", or a file is left out, tensors are cut short",
+        *folder->path ? folder->path : ".", all.ranks));
     return wm_finish_distributed(catalog, folder->path, "dcp", error);
 }
 

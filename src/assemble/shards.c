@@ -34,10 +34,10 @@ wm_status wm_open_numbered(wm_catalog *catalog, const wm_folder *folder, const c
     /* Counting from zero, some writers stop at the total and some one short of it. */
     if (from_zero && parts.count && parts.items[parts.count - 1].status == WM_ERR_NOT_FOUND) {
         parts.count--;
-        TRY(wm_catalog_warn(catalog, error,
-                            "the shards are numbered from 0 and have no index, so whether %s "
-                            "should exist is unknown",
-                            parts.items[parts.count].name));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_MAYBE_INCOMPLETE, error,
+                                "the shards are numbered from 0 and have no index, so whether %s "
+                                "should exist is unknown",
+                                parts.items[parts.count].name));
     }
     TRY(wm_parts_gather(catalog, folder->path, &parts, 0, error));
     return wm_parts_unite(catalog, &parts, error);
@@ -123,12 +123,13 @@ static wm_status report_disagreements(const reconciling *self, wm_error *error)
                                absent_names, file));
     }
     if (self->copies.count) {
-        TRY(wm_catalog_note(catalog, error, "%s decides between copies of %s", index->source->name,
-                            copies));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_OTHER_WEIGHTS, error,
+                                "%s decides between copies of %s", index->source->name, copies));
     }
     if (self->elsewhere.count) {
-        TRY(wm_catalog_warn(catalog, error, "%s does not say rightly which shard holds %s",
-                            index->source->name, elsewhere));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_STALE_INDEX, error,
+                                "%s does not say rightly which shard holds %s", index->source->name,
+                                elsewhere));
     }
     return WM_STATUS_OK;
 }
@@ -197,8 +198,8 @@ wm_status wm_open_indexed(wm_catalog *catalog, const wm_folder *folder, const wm
 
     const char *member = replacement_set(folder, index, &parts);
     if (member) {
-        TRY(wm_catalog_warn(
-            catalog, error,
+        TRY(wm_catalog_diagnose(
+            catalog, WM_CODE_STALE_INDEX, error,
             "%s is stale: it names files that are not there, while the set of %s is complete",
             index->source->name, member));
         return wm_open_numbered(catalog, folder, member, error);

@@ -227,8 +227,8 @@ static wm_status add_module(joining *self, const wm_tensor **added)
     }
     const char *names = wm_strings_summary(self->catalog->arena, &hollow, 3);
     TRY_ALLOC(names, self->error);
-    return wm_catalog_warn(self->catalog, self->error, "no rank in %s has the values of %s",
-                           self->files->place, names);
+    return wm_catalog_diagnose(self->catalog, WM_CODE_NO_VALUES, self->error,
+                               "no rank in %s has the values of %s", self->files->place, names);
 }
 
 /* A model's state dict may leave parameters out. */

@@ -12,6 +12,33 @@ const char *wm_version(void)
     return WEIGHTMAP_VERSION;
 }
 
+/* A message begins with the file and ends with the remedy, so a long one loses its middle. */
+void wm_shorten_message(char *message)
+{
+    enum {
+        ROOM = sizeof((wm_error){0}.message),
+        LONGEST_WORD = 60
+    };
+    static const char gap[] = " ... ";
+    size_t size = strlen(message);
+    if (size < ROOM) {
+        return;
+    }
+    char *head_end = message + ROOM / 2 - sizeof gap;
+    char *tail = message + size - ROOM / 2;
+    for (int i = 0;
+         (i < LONGEST_WORD && *head_end != ' ') || (i < ROOM / 4 && (*head_end & 0xC0) == 0x80);
+         i++) {
+        head_end--;
+    }
+    for (int i = 0;
+         (i < LONGEST_WORD && tail[-1] != ' ') || (i < ROOM / 4 && (*tail & 0xC0) == 0x80); i++) {
+        tail++;
+    }
+    memcpy(head_end, gap, sizeof gap - 1);
+    memmove(head_end + sizeof gap - 1, tail, strlen(tail) + 1);
+}
+
 void wm_error_set(wm_error *error, wm_status status, const char *format, ...)
 {
     if (!error) {
@@ -19,13 +46,13 @@ void wm_error_set(wm_error *error, wm_status status, const char *format, ...)
     }
     /* The arguments may point into the old message. A signature can be longer than all the
      * rest, and should not take its room. */
-    char message[4 * sizeof error->message];
+    char message[16 * sizeof error->message];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     wm_strip_secrets(message);
-    message[sizeof error->message - 1] = '\0';
+    wm_shorten_message(message);
     error->status = status;
     memcpy(error->message, message, strlen(message) + 1);
 }

@@ -41,6 +41,9 @@
 /* Any address in the message loses its password and its query. */
 void wm_error_set(wm_error *error, wm_status status, const char *format, ...) WM_PRINTF(3, 4);
 
+/* Makes a message fit in a wm_error, cutting between words. */
+void wm_shorten_message(char *message);
+
 /* Copies a caller's option struct, which may be NULL, older or newer, into ours. A newer one may
  * not ask for anything that this version does not know. */
 wm_status wm_options_copy(void *ours, size_t our_size, const void *theirs, wm_error *error);

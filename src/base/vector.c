@@ -76,13 +76,20 @@ void wm_builder_format(wm_builder *builder, const char *format, ...)
 
 const char *wm_strings_summary(wm_arena *arena, const wm_strings *strings, size_t most)
 {
+    const size_t longest = 400;
     wm_builder text = {.arena = arena};
     wm_builder_string(&text, "");
-    for (size_t i = 0; i < strings->count && i < most; i++) {
-        wm_builder_format(&text, "%s%s", i ? ", " : "", strings->items[i]);
+    size_t named = 0;
+    for (; named < strings->count && named < most; named++) {
+        const char *next = strings->items[named];
+        if (named && text.count + strlen(next) > longest) {
+            break;
+        }
+        wm_builder_format(&text, "%s%.*s%s", named ? ", " : "", (int)longest, next,
+                          strlen(next) > longest ? "..." : "");
     }
-    if (strings->count > most) {
-        wm_builder_format(&text, " and %zu more", strings->count - most);
+    if (strings->count > named) {
+        wm_builder_format(&text, " and %zu more", strings->count - named);
     }
     return text.failed ? NULL : text.items;
 }

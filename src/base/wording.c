@@ -10,6 +10,7 @@ typedef struct spelling {
 
 /* The first row that matches counts, so a phrase comes before its flag. */
 static const spelling spellings[] = {
+    {"--allow", {"`allow` with", "`allow` with"}},
     {"--anonymous", {"WM_OPEN_ANONYMOUS", "anonymous=True"}},
     {"--base", {"`base`", "`base`"}},
     {"--base-url", {"`base_url`", "`base_url`"}},
@@ -138,8 +139,9 @@ const char *wm_reword(wm_arena *arena, const char *message, wm_wording wording)
 wm_status wm_reword_error(wm_status status, wm_error *error, wm_wording wording)
 {
     if (status && error && wording != WM_WORDING_COMMAND_LINE) {
-        char text[sizeof error->message];
+        char text[4 * sizeof error->message];
         reword(text, sizeof text, error->message, wording);
+        wm_shorten_message(text);
         memcpy(error->message, text, strlen(text) + 1);
     }
     return status;

@@ -84,8 +84,8 @@ wm_status wm_skip_rounding(wm_job *job)
     if (!rounded) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(
-        &job->draft, job->error,
+    return wm_catalog_diagnose(
+        &job->draft, WM_CODE_ADAPTER_LOST, job->error,
         "the merged tensors are rounded to the base's types, such as %s, and that "
         "can lose much of an adapter; a 16-bit base or a wider --quant keeps it",
         wm_tensor_dtype_name(rounded));
@@ -112,8 +112,8 @@ wm_status wm_carry_tokenizer(wm_job *job)
     if (!overlay->tokenizer) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(
-        &job->draft, job->error,
+    return wm_catalog_diagnose(
+        &job->draft, WM_CODE_TOKENIZER_CONFLICT, job->error,
         "%s has no whole tokenizer, so the base's is kept, with its chat template "
         "and its stop tokens; --set-file changes such keys",
         overlay->tokenizer->folder);

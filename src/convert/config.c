@@ -159,8 +159,8 @@ wm_status wm_correct_config(wm_job *job, wm_value *config)
     bool is_shorter_model = job->first_layers && job->options.flags & WM_CONVERT_KEEP_REST;
     if (job->options.layers && !is_shorter_model &&
         job->draft.entries.count < job->model->catalog.entries.count) {
-        TRY(wm_catalog_note(
-            &job->draft, job->error,
+        TRY(wm_catalog_diagnose(
+            &job->draft, WM_CODE_PARTIAL_OUTPUT, job->error,
             "the output is only a part of the model that its config.json "
             "describes; --layers 0-N with --keep-rest makes a shorter one that loads"));
     }

@@ -132,15 +132,31 @@ static wm_status note_unknown_family(wm_job *job)
     if (name && strcmp(name, "unknown") != 0) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(&job->draft, job->error,
-                           "%s names no architecture, so llama.cpp will not run it: "
-                           "--container-only keeps the tensors alone, under the source's names",
-                           job->output);
+    return wm_catalog_diagnose(&job->draft, WM_CODE_CONTAINER_ONLY, job->error,
+                               "%s names no architecture, so llama.cpp will not run it: "
+                               "--container-only keeps the tensors alone, under the source's names",
+                               job->output);
+}
+
+/* What was only a warning to someone who looks at the model may rule out writing it. */
+static wm_status check_source(const wm_job *job)
+{
+    const wm_diagnostics *said = &job->model->catalog.diagnostics;
+    for (size_t i = 0; i < said->count; i++) {
+        wm_code code = wm_find_code(said->items[i].code);
+        if (wm_codes[code].flags & WM_STOPS_OUTPUT && !wm_catalog_allows(&job->draft, code)) {
+            return wm_refuse(code, said->items[i].message, job->error);
+        }
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status start(wm_job *job, const char *output, const wm_convert_options *options)
 {
     TRY(wm_options_copy(&job->options, sizeof job->options, options, job->error));
+    TRY(wm_read_allowed(job->draft.arena, job->options.allow, job->options.allow_count,
+                        &job->draft.allowed, job->error));
+    TRY(check_source(job));
     TRY(wm_choose_target(job, output));
     return wm_describe_source(job);
 }
@@ -181,7 +197,7 @@ static wm_status branch(const wm_job *source, wm_job *job)
     wm_catalog *draft = &job->draft;
     *job = *source;
     draft->names = (wm_table){0};
-    draft->warnings.capacity = draft->warnings.count;
+    draft->diagnostics.capacity = draft->diagnostics.count;
     draft->entries.capacity = draft->entries.count;
     draft->metadata.capacity = draft->metadata.count;
     draft->entries.items =
@@ -236,6 +252,19 @@ static wm_status lay_out_within_size(const wm_job *source, wm_job *job)
     }
 }
 
+static bool is_said_by(wm_job *const *jobs, size_t count, const wm_diagnostic *said)
+{
+    for (size_t j = 0; j < count; j++) {
+        const wm_diagnostics *earlier = &jobs[j]->draft.diagnostics;
+        for (size_t i = 0; i < earlier->count; i++) {
+            if (strcmp(earlier->items[i].message, said->message) == 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool written)
 {
     wm_list files = {0};
@@ -248,11 +277,11 @@ void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool w
                                   {"size_bytes", wm_uint_value(file->size)},
                                   {"kept", wm_bool_value(file->is_kept)}));
         }
-        for (size_t i = 0; i < jobs[j]->draft.warnings.count; i++) {
+        for (size_t i = 0; i < jobs[j]->draft.diagnostics.count; i++) {
             /* The outputs have the same source, and so the same things to say of it. */
-            const char *warning = jobs[j]->draft.warnings.items[i];
-            if (!j || !wm_strings_contain(&jobs[0]->draft.warnings, warning)) {
-                wm_report_warn(report, "%s", warning);
+            const wm_diagnostic *said = &jobs[j]->draft.diagnostics.items[i];
+            if (!is_said_by(jobs, j, said)) {
+                wm_report_repeat(report, said, 1);
             }
         }
         total += wm_output_bytes(&jobs[j]->files);

@@ -73,10 +73,11 @@ static wm_status condemn_weights(wm_job *job, wm_guard *guard, const wm_consent 
     if (is_source) {
         const char *names = wm_strings_summary(job->draft.arena, stale, 3);
         TRY_ALLOC(names, job->error);
-        return wm_catalog_note(&job->draft, job->error,
-                               "the source's files stay beside the output, so their folder holds "
-                               "two models of one name: %s",
-                               names);
+        return wm_catalog_diagnose(
+            &job->draft, WM_CODE_FILES_STAY, job->error,
+            "the source's files stay beside the output, so their folder holds "
+            "two models of one name: %s",
+            names);
     }
     for (size_t i = 0; i < stale->count; i++) {
         TRY(wm_guard_condemn(guard, consent, stale->items[i]));
@@ -124,10 +125,11 @@ static wm_status condemn_companions(wm_job *job, wm_guard *guard, const wm_conse
     if (stale.count && !had_weights && !job->is_in_place) {
         const char *names = wm_strings_summary(job->draft.arena, &stale, 4);
         TRY_ALLOC(names, job->error);
-        return wm_catalog_note(&job->draft, job->error,
-                               "files that are not from the source stay, and will be loaded with "
-                               "the output: %s",
-                               names);
+        return wm_catalog_diagnose(
+            &job->draft, WM_CODE_FILES_STAY, job->error,
+            "files that are not from the source stay, and will be loaded with "
+            "the output: %s",
+            names);
     }
     for (size_t i = 0; i < stale.count; i++) {
         TRY(wm_guard_condemn(guard, consent, stale.items[i]));

@@ -73,23 +73,24 @@ static wm_status note_change(wm_job *job, changes *seen, wm_dtype from, wm_dtype
     if (repacked && wm_dtypes[from].block_bytes != wm_dtypes[to].block_bytes &&
         !seen->substituted[from]) {
         seen->substituted[from] = true;
-        return wm_catalog_note(
-            draft, job->error,
+        return wm_catalog_diagnose(
+            draft, WM_CODE_REPACKED, job->error,
             "%s is repacked as %s: its integers are kept, and its F32 scales are rounded to F16",
             wm_dtypes[from].name, wm_dtypes[to].name);
     }
     if (!repacked && asked != to && !seen->substituted[asked]) {
         seen->substituted[asked] = true;
-        return wm_catalog_note(draft, job->error,
-                               "the output format has no %s, so those tensors are written as %s",
-                               wm_dtypes[asked].name, wm_dtypes[to].name);
+        return wm_catalog_diagnose(
+            draft, WM_CODE_TYPE_CHANGED, job->error,
+            "the output format has no %s, so those tensors are written as %s",
+            wm_dtypes[asked].name, wm_dtypes[to].name);
     }
     if (!repacked && from != to && wm_dtypes[from].class == WM_CLASS_BLOCKS &&
         wm_dtypes[to].class == WM_CLASS_BLOCKS && !seen->requantised) {
         seen->requantised = true;
-        return wm_catalog_note(draft, job->error,
-                               "quantising weights that are already quantised loses more than "
-                               "starting from 16 bits would");
+        return wm_catalog_diagnose(draft, WM_CODE_REQUANTISED, job->error,
+                                   "quantising weights that are already quantised loses more than "
+                                   "starting from 16 bits would");
     }
     return WM_STATUS_OK;
 }
@@ -124,24 +125,27 @@ static wm_status note_repacking(wm_job *job, const changes *seen)
 {
     wm_catalog *draft = &job->draft;
     if (seen->repacked > seen->inexact) {
-        TRY(wm_catalog_note(draft, job->error,
-                            "symmetric 4-bit groups are repacked as Q4_0 with no further loss, in "
-                            "%zu of the tensors",
-                            seen->repacked - seen->inexact));
+        TRY(wm_catalog_diagnose(
+            draft, WM_CODE_REPACKED, job->error,
+            "symmetric 4-bit groups are repacked as Q4_0 with no further loss, in "
+            "%zu of the tensors",
+            seen->repacked - seen->inexact));
     }
     if (seen->inexact) {
-        TRY(wm_catalog_note(draft, job->error,
-                            "symmetric 4-bit groups are repacked as Q4_0 with their integers kept "
-                            "and some scales rounded to F16, in %zu of the tensors",
-                            seen->inexact));
+        TRY(wm_catalog_diagnose(
+            draft, WM_CODE_REPACKED, job->error,
+            "symmetric 4-bit groups are repacked as Q4_0 with their integers kept "
+            "and some scales rounded to F16, in %zu of the tensors",
+            seen->inexact));
     }
     if (!seen->reencoded) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(draft, job->error,
-                           "quantised weights are rounded again for Q4_0, in %zu of the tensors; "
-                           "only symmetric 4-bit groups of whole blocks can be repacked",
-                           seen->reencoded);
+    return wm_catalog_diagnose(
+        draft, WM_CODE_REQUANTISED, job->error,
+        "quantised weights are rounded again for Q4_0, in %zu of the tensors; "
+        "only symmetric 4-bit groups of whole blocks can be repacked",
+        seen->reencoded);
 }
 
 static wm_status recast(wm_job *job, changes *seen, size_t position, wm_dtype asked)

@@ -50,7 +50,8 @@ wm_status wm_edit_metadata(wm_job *job)
         } else if (old) {
             wm_remove_member(&draft->metadata, change->key);
         } else {
-            TRY(wm_catalog_note(draft, job->error, "there is no key %s to remove", change->key));
+            TRY(wm_catalog_diagnose(draft, WM_CODE_IDLE_OPTION, job->error,
+                                    "there is no key %s to remove", change->key));
         }
     }
     return WM_STATUS_OK;

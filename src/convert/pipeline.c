@@ -88,10 +88,10 @@ static wm_status lay_out_plain(wm_job *job, const wm_component *component)
     if (job->files.count) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(&job->draft, job->error,
-                           "%s has no files, so diffusers loads the output only if it is given "
-                           "the component %s",
-                           job->draft.settings->folder, component->name);
+    return wm_catalog_diagnose(&job->draft, WM_CODE_PARTIAL_OUTPUT, job->error,
+                               "%s has no files, so diffusers loads the output only if it is given "
+                               "the component %s",
+                               job->draft.settings->folder, component->name);
 }
 
 static wm_status lay_out_weights(wm_job *job, const wm_component *component)
@@ -130,10 +130,11 @@ static wm_status switch_off(wm_job *whole, wm_members *index, const char *compon
         wm_value off = {.type = WM_VALUE_ARRAY, .count = 2, .as.items = nulls};
         TRY(wm_put_member(whole->draft.arena, index, component, off, whole->error));
     }
-    return wm_catalog_note(&whole->draft, whole->error,
-                           "the output has no %s, so diffusers runs it only if that is optional "
-                           "or is given to from_pretrained",
-                           component);
+    return wm_catalog_diagnose(
+        &whole->draft, WM_CODE_PARTIAL_OUTPUT, whole->error,
+        "the output has no %s, so diffusers runs it only if that is optional "
+        "or is given to from_pretrained",
+        component);
 }
 
 static wm_status lay_out_component(wm_job *whole, const wm_component *component, wm_members *index)

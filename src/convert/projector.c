@@ -54,7 +54,7 @@ static wm_status describe(const wm_job *source, const wm_translation *text, wm_e
     job->options.layers = NULL;
     TRY(wm_select_tensors(job));
     /* The text model's selection has said all of that. */
-    job->draft.warnings.count = 0;
+    job->draft.diagnostics = (wm_diagnostics){0};
     return wm_translate_projector(text, &job->draft, error);
 }
 
@@ -95,7 +95,7 @@ static wm_status note_tower(wm_job *job, const wm_translation *text)
         return FAIL(job->error, status, "%s", problem.message);
     }
     const wm_ruling rulings[] = {
-        {NULL, WM_VERDICT_WARNING,
+        {NULL, WM_CODE_LEFT_OUT,
          status ? "which the GGUF does not run: left out"
                 : "which the GGUF does not run: left out. For pictures, --mmproj writes them to a "
                   "second file"}};

@@ -119,8 +119,8 @@ static wm_status note_unmatched(wm_job *job, const char *option, const char *con
 {
     for (size_t i = 0; i < count; i++) {
         if (!wm_catalog_any_matches(&job->model->catalog, globs[i])) {
-            TRY(wm_catalog_note(&job->draft, job->error, "%s '%s' matches no tensor", option,
-                                globs[i]));
+            TRY(wm_catalog_diagnose(&job->draft, WM_CODE_IDLE_OPTION, job->error,
+                                    "%s '%s' matches no tensor", option, globs[i]));
         }
     }
     return WM_STATUS_OK;
@@ -163,8 +163,8 @@ wm_status wm_select_tensors(wm_job *job)
     TRY(note_unmatched(job, "--drop", options->drop, options->drop_count));
     for (size_t i = 0; i < options->rename_count; i++) {
         if (!used[i]) {
-            TRY(wm_catalog_note(draft, job->error, "--rename '%s' matches no tensor",
-                                options->renames[i].key));
+            TRY(wm_catalog_diagnose(draft, WM_CODE_IDLE_OPTION, job->error,
+                                    "--rename '%s' matches no tensor", options->renames[i].key));
         }
     }
     wm_status status = wm_catalog_index(draft, job->error);

@@ -35,10 +35,10 @@ static wm_status keep_first_stretches(wm_job *job, wm_tensor **tensor, size_t ax
     const wm_tensor *whole = *tensor;
     uint64_t layers = wm_value_uint(wm_config_get(&config, "num_hidden_layers"));
     if (whole->rank != 2 || layers < job->first_layers || (uint64_t)whole->shape[axis] % layers) {
-        return wm_catalog_note(&job->draft, job->error,
-                               "%.200s has a part for each layer, and is kept whole since no "
-                               "config gives a number of layers that fits it",
-                               whole->name);
+        return wm_catalog_diagnose(&job->draft, WM_CODE_PARTIAL_OUTPUT, job->error,
+                                   "%.200s has a part for each layer, and is kept whole since no "
+                                   "config gives a number of layers that fits it",
+                                   whole->name);
     }
     wm_slice slices[2] = {{WM_SLICE_RANGE, 0, whole->shape[0], 1},
                           {WM_SLICE_RANGE, 0, whole->shape[1], 1}};
@@ -86,10 +86,11 @@ wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding)
     if (job->first_layers > sliding || job->options.target) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(&job->draft, job->error,
-                           "every layer that is kept has a sliding window, and llama.cpp cannot "
-                           "run such a model; --layers 0-%" PRIu64 " keeps one that has none",
-                           sliding);
+    return wm_catalog_diagnose(
+        &job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
+        "every layer that is kept has a sliding window, and llama.cpp cannot "
+        "run such a model; --layers 0-%" PRIu64 " keeps one that has none",
+        sliding);
 }
 
 /* The number of layers before the first that sees the whole context; 0 if there is none. */
@@ -146,10 +147,11 @@ static wm_status note_recurrent_layers(wm_job *job)
     if (first < job->first_layers || first == wm_value_count(attends)) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(&job->draft, job->error,
-                           "no layer that is kept has attention, and llama.cpp cannot run such a "
-                           "model; --layers 0-%zu keeps one that has",
-                           first);
+    return wm_catalog_diagnose(
+        &job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
+        "no layer that is kept has attention, and llama.cpp cannot run such a "
+        "model; --layers 0-%zu keeps one that has",
+        first);
 }
 
 /* `prefix` begins the keys of a stack, which had `layers`. */
@@ -203,10 +205,11 @@ wm_status wm_shorten_metadata(wm_job *job)
         }
         uint64_t layers = wm_value_uint(&member->value);
         if (!layers) {
-            TRY(wm_catalog_note(draft, job->error,
-                                "%.200s in %s is no number of layers, so it and the keys with an "
-                                "item for each layer are not shortened; --set can correct them",
-                                member->key, draft->files.items[0]));
+            TRY(wm_catalog_diagnose(
+                draft, WM_CODE_WILL_NOT_LOAD, job->error,
+                "%.200s in %s is no number of layers, so it and the keys with an "
+                "item for each layer are not shortened; --set can correct them",
+                member->key, draft->files.items[0]));
         } else if (layers > job->first_layers) {
             member->value = wm_typed(wm_uint_value(job->first_layers), member->value.dtype);
             wm_text prefix = {member->key, strlen(member->key) - strlen(BLOCK_COUNT) + 1};

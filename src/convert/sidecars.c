@@ -17,10 +17,11 @@ static const char *const from_training[] = {
     "trainer_state.json", "*_results.json", "checkpoint-*", "runs", "eval", "__pycache__", NULL};
 /* The opening of a model has told of the weights that it left out. */
 static const wm_ruling rulings[] = {
-    {other_weights, WM_VERDICT_HARMLESS, NULL},
-    {for_people, WM_VERDICT_HARMLESS, NULL},
-    {from_training, WM_VERDICT_HARMLESS, NULL},
-    {NULL, WM_VERDICT_WARNING, "which the output does not get; copy what the model needs of that"},
+    {other_weights, WM_CODE_HARMLESS, NULL},
+    {for_people, WM_CODE_HARMLESS, NULL},
+    {from_training, WM_CODE_HARMLESS, NULL},
+    {NULL, WM_CODE_FILE_NOT_COPIED,
+     "which the output does not get; copy what the model needs of that"},
 };
 
 static wm_status add_file(wm_job *job, const char *name, wm_output_file *file)
@@ -131,8 +132,8 @@ static wm_status account_for(wm_job *job, const wm_model_folder *folder)
         wm_ledger_use(&ledger, wm_path_name(job->draft.files.items[i]));
     }
     if (folder->usual.count) {
-        TRY(wm_catalog_note(
-            &job->draft, job->error,
+        TRY(wm_catalog_diagnose(
+            &job->draft, WM_CODE_FILE_NOT_COPIED, job->error,
             "%s was not listed, so only files of the usual names are copied from it",
             ledger.place));
     }

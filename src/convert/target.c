@@ -27,9 +27,9 @@ static wm_status check_new_folder(wm_job *job, const char *suffix)
             output, output);
     }
     if (strlen(suffix) > 1 && !suffix[1 + strspn(suffix + 1, "abcdefghijklmnopqrstuvwxyz")]) {
-        return wm_catalog_note(&job->draft, job->error,
-                               "%s is a folder, since it ends in neither .safetensors nor .gguf",
-                               output);
+        return wm_catalog_diagnose(
+            &job->draft, WM_CODE_OUTPUT_IS_FOLDER, job->error,
+            "%s is a folder, since it ends in neither .safetensors nor .gguf", output);
     }
     return WM_STATUS_OK;
 }
@@ -44,14 +44,14 @@ static wm_status choose_folder(wm_job *job)
     job->weights_path = wm_path_join(job->draft.arena, job->output, name);
     TRY_ALLOC(job->weights_path, job->error);
     if (wm_format_has(&job->draft, WM_FORMAT_GRAPH)) {
-        TRY(wm_catalog_note(&job->draft, job->error,
-                            "the tensors keep the names and forms of an exported graph, so "
-                            "transformers and diffusers will not load %s as the model",
-                            job->output));
+        TRY(wm_catalog_diagnose(&job->draft, WM_CODE_FOREIGN_NAMES, job->error,
+                                "the tensors keep the names and forms of an exported graph, so "
+                                "transformers and diffusers will not load %s as the model",
+                                job->output));
     }
     if (job->options.max_shard_bytes && wm_starts_with(name, "adapter")) {
-        return wm_catalog_note(
-            &job->draft, job->error,
+        return wm_catalog_diagnose(
+            &job->draft, WM_CODE_READER_LIMIT, job->error,
             "PEFT loads no adapter that is in shards; leave out --max-shard-size "
             "if this one is larger than that");
     }

@@ -88,8 +88,8 @@ wm_status wm_note_gguf_names(wm_job *job)
           wm_catalog_any_matches(&job->draft, "blk.[0-9]*"))) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(&job->draft, job->error,
-                           "%s has llama.cpp's names and forms, and no config; --target " TARGET
-                           " writes a folder that transformers loads",
-                           job->output);
+    return wm_catalog_diagnose(&job->draft, WM_CODE_FOREIGN_NAMES, job->error,
+                               "%s has llama.cpp's names and forms, and no config; --target " TARGET
+                               " writes a folder that transformers loads",
+                               job->output);
 }

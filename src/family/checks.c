@@ -107,11 +107,12 @@ static wm_status run_check(wm_scope *scope, const wm_check *check, wm_catalog *d
         return WM_STATUS_OK;
     }
     TRY(fill_in(scope, check->words, &words));
-    if (check->verdict == WM_VERDICT_ERROR) {
-        return FAIL(scope->error, WM_ERR_UNSUPPORTED, "%s %.500s. %s", config->file, words.items,
-                    other_way(config));
+    if (wm_codes[check->code].level == WM_LEVEL_ERROR && !wm_catalog_allows(draft, check->code)) {
+        wm_builder_format(&words, ". %s", other_way(config));
+        TRY_ALLOC(!words.failed, scope->error);
     }
-    return wm_catalog_note(draft, scope->error, "%s %.500s", config->file, words.items);
+    return wm_catalog_diagnose(draft, check->code, scope->error, "%s %s", config->file,
+                               words.items);
 }
 
 wm_status wm_check_config(const wm_config *self, wm_catalog *draft, wm_error *error)
@@ -128,8 +129,6 @@ wm_status wm_check_config(const wm_config *self, wm_catalog *draft, wm_error *er
             TRY(run_check(&scope, check, draft));
         }
     }
-    for (size_t i = 0; i < self->notes.count; i++) {
-        TRY(wm_catalog_note(draft, error, "%s", self->notes.items[i]));
-    }
+    TRY(wm_catalog_repeat(draft, &self->diagnostics, error));
     return wm_account_for_settings(self, draft, error);
 }

@@ -34,15 +34,14 @@ wm_status wm_config_set(wm_config *self, const char *name, wm_value value, wm_er
     return wm_put_member(self->arena, &self->settings, name, value, error);
 }
 
-wm_status wm_config_note(wm_config *self, wm_error *error, const char *format, ...)
+wm_status wm_config_diagnose(wm_config *self, wm_code code, wm_error *error, const char *format,
+                             ...)
 {
-    char text[sizeof error->message];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    const char *text = wm_arena_vformat(self->arena, format, arguments);
     va_end(arguments);
-    const char *note = wm_arena_string(self->arena, text);
-    TRY_ALLOC(note && VECTOR_PUSH(self->arena, &self->notes, note), error);
+    TRY_ALLOC(wm_diagnostics_add(self->arena, &self->diagnostics, code, text), error);
     return WM_STATUS_OK;
 }
 

@@ -22,13 +22,13 @@ struct wm_config {
 
     wm_config_source source;
     const char *file;
-    const char *name;        /* the model type or architecture that it gives, or NULL */
-    const wm_family *family; /* NULL if that is unknown */
-    const wm_value *whole;   /* the file's object, or NULL */
-    const wm_value *given;   /* the same, or inside a wrapper the text model's */
-    wm_members settings;     /* all that the family has, with their defaults */
-    wm_strings notes;        /* for a job that depends on every setting */
-    const wm_error *problem; /* the first setting that was unusable, or NULL */
+    const char *name;           /* the model type or architecture that it gives, or NULL */
+    const wm_family *family;    /* NULL if that is unknown */
+    const wm_value *whole;      /* the file's object, or NULL */
+    const wm_value *given;      /* the same, or inside a wrapper the text model's */
+    wm_members settings;        /* all that the family has, with their defaults */
+    wm_diagnostics diagnostics; /* for a job that depends on every setting */
+    const wm_error *problem;    /* the first setting that was unusable, or NULL */
 };
 
 static inline bool wm_is_projector(const wm_config *self)

@@ -147,7 +147,7 @@ wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_e
         /* Those that other steps read. */
         {GLOBS("model_type", "architectures", "quantization_config", "compression_config",
                "quantization", "tokenizer_class", "*_token_id"),
-         WM_VERDICT_HARMLESS, NULL},
+         WM_CODE_HARMLESS, NULL},
         /* Training, loading, and what a call returns. */
         {GLOBS("_*", "*dtype", "*_version", "*name_or_path", "*drop*", "initializer_*", "init_*",
                "gradient_checkpointing", "use_cache", "cache_implementation", "output_*",
@@ -156,16 +156,16 @@ wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_e
                "finetuning_task", "task_specific_params", "torchscript", "use_bfloat16",
                "tf_legacy_loss", "transformers.js_config", "unsloth_*", "sbert_ce_*",
                "sentence_transformers", "*_tp_plan", "*logits_to_keep"),
-         WM_VERDICT_HARMLESS, NULL},
+         WM_CODE_HARMLESS, NULL},
         /* Old configs repeat the defaults of generation, which transformers no longer reads. */
         {GLOBS("do_sample", "temperature", "top_[kp]", "typical_p", "*_penalty", "m??_length",
                "num_beam*", "num_return_sequences", "early_stopping", "*no_repeat_ngram_size"),
-         WM_VERDICT_HARMLESS, NULL},
-        {GLOBS("per_layer_config", "pruned_heads"), WM_VERDICT_ERROR,
+         WM_CODE_HARMLESS, NULL},
+        {GLOBS("per_layer_config", "pruned_heads"), WM_CODE_OTHER_ANSWERS,
          "which llama.cpp cannot follow. --container-only keeps the weights as they are."},
-        {GLOBS("auto_map"), WM_VERDICT_WARNING,
+        {GLOBS("auto_map"), WM_CODE_CUSTOM_CODE,
          "so the model has code of its own, which llama.cpp does not run"},
-        {NULL, WM_VERDICT_WARNING, unknown},
+        {NULL, WM_CODE_UNKNOWN_SETTING, unknown},
     };
     wm_ledger ledger = {.catalog = draft, .place = self->file};
     TRY(wm_ledger_enter_settings(&ledger, self->given, error));

@@ -48,11 +48,9 @@ static wm_status describe_config(const wm_model *model, wm_report *report, wm_er
     wm_report_set(report, "config", object);
     TRY(describe_adapter(model, report, error));
     if (config.problem) {
-        wm_report_warn(report, "%s", config.problem->message);
+        wm_report_diagnose(report, WM_CODE_BAD_SETTING, "%s", config.problem->message);
     }
-    for (size_t i = 0; i < config.notes.count; i++) {
-        wm_report_warn(report, "%s", config.notes.items[i]);
-    }
+    wm_report_repeat(report, config.diagnostics.items, config.diagnostics.count);
     return WM_STATUS_OK;
 }
 

@@ -96,7 +96,7 @@ typedef struct wm_key {
  * config's name and the words, in which each {formula} is replaced by its value. */
 typedef struct wm_check {
     const char *formula;
-    wm_verdict verdict;
+    wm_code code;
     const char *words;
 } wm_check;
 

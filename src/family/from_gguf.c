@@ -44,9 +44,9 @@ static wm_status settle_unclaimed(wm_mapper *self)
     static const char *const none[] = {NULL};
     const wm_family *family = self->config->family;
     const wm_ruling rulings[] = {
-        {family->left_out ? family->left_out : none, WM_VERDICT_WARNING,
+        {family->left_out ? family->left_out : none, WM_CODE_LEFT_OUT,
          "which transformers does not run: left out"},
-        {NULL, WM_VERDICT_ERROR,
+        {NULL, WM_CODE_UNMAPPED_TENSOR,
          "which no rule maps to transformers' names. Leave out --target to keep llama.cpp's."}};
     for (const wm_trait *const *trait = family->traits; *trait; trait++) {
         for (const char *const *name = (*trait)->added; name && *name; name++) {

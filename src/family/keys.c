@@ -283,7 +283,8 @@ static bool is_idle(const wm_config *self, const char *name)
 wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *error)
 {
     static const wm_ruling rulings[] = {
-        {NULL, WM_VERDICT_WARNING, "which config.json does not get, so the answers may differ"}};
+        {NULL, WM_CODE_UNKNOWN_SETTING,
+         "which config.json does not get, so the answers may differ"}};
     if (self->problem) {
         return FAIL(error, self->problem->status, "%s", self->problem->message);
     }

@@ -67,7 +67,7 @@ wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger)
 wm_status wm_leave_drafting_layers_out(wm_mapper *self, const char *setting, const char **beyond)
 {
     static const wm_ruling drafting[] = {
-        {NULL, WM_VERDICT_WARNING, "which only draft tokens ahead, and are left out"}};
+        {NULL, WM_CODE_LEFT_OUT, "which only draft tokens ahead, and are left out"}};
     uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
     uint64_t extra = wm_value_uint(wm_config_get(self->config, setting));
     const char *const *left_out = self->config->family->left_out;

@@ -23,7 +23,8 @@ wm_status wm_apply_definitions(wm_config *self, const wm_definition *definitions
  * fault. */
 wm_status wm_defer_problem(wm_config *self, wm_status status, const wm_error *problem,
                            wm_error *error);
-wm_status wm_config_note(wm_config *self, wm_error *error, const char *format, ...) WM_PRINTF(3, 4);
+wm_status wm_config_diagnose(wm_config *self, wm_code code, wm_error *error, const char *format,
+                             ...) WM_PRINTF(4, 5);
 
 /* Each of these three leaves the source as none if the model has no such thing. */
 wm_status wm_read_config_json(wm_config *self, wm_error *error);

@@ -27,10 +27,11 @@ static wm_status take_member(wm_config *self, const wm_value *object, const wm_m
     if (wm_has_setting(self, key)) {
         return wm_config_set(self, key, member->value, error);
     }
-    return wm_config_note(self, error,
-                          "%s has the rotary setting %.100s, which weightmap does not know for %s, "
-                          "and ignores",
-                          self->file, member->key, self->family->model_type);
+    return wm_config_diagnose(
+        self, WM_CODE_UNKNOWN_SETTING, error,
+        "%s has the rotary setting %.100s, which weightmap does not know for %s, "
+        "and ignores",
+        self->file, member->key, self->family->model_type);
 }
 
 static wm_status take_object(wm_config *self, const wm_value *object, wm_error *error)
@@ -71,10 +72,10 @@ static wm_status take_by_layer_type(wm_config *self, const wm_value *parameters,
     }
     TRY(take_object(self, full, error));
     if (wm_value_find(scaling, "type") && !wm_value_find(scaling, "rope_type")) {
-        TRY(wm_config_note(self, error,
-                           "the rope_scaling of %s has a type, which is followed here; "
-                           "transformers 5 overlooks it unless it is called rope_type",
-                           self->file));
+        TRY(wm_config_diagnose(self, WM_CODE_CONFLICTING_SETTINGS, error,
+                               "the rope_scaling of %s has a type, which is followed here; "
+                               "transformers 5 overlooks it unless it is called rope_type",
+                               self->file));
     }
     return take_object(self, scaling, error);
 }
@@ -101,10 +102,10 @@ wm_status wm_take_rope_settings(wm_config *self, wm_error *error)
     const wm_value *lost = wm_value_find(parameters, "rope_theta");
     TRY(take_object(self, scaling, error));
     if (lost && wm_value_float(lost) != wm_value_float(wm_config_get(self, "rope_theta"))) {
-        return wm_config_note(self, error,
-                              "the rope_scaling of %s replaces its rope_parameters, so as in "
-                              "transformers the rope_theta there does not count",
-                              self->file);
+        return wm_config_diagnose(self, WM_CODE_CONFLICTING_SETTINGS, error,
+                                  "the rope_scaling of %s replaces its rope_parameters, so as in "
+                                  "transformers the rope_theta there does not count",
+                                  self->file);
     }
     return WM_STATUS_OK;
 }

@@ -55,10 +55,10 @@ static wm_status measure_vocabulary(const wm_mapper *self, wm_config *config)
     }
     int64_t stated = wm_value_int(wm_value_find(config->given, "vocab_size"));
     if (stated > 0 && stated != embedding->shape[0]) {
-        TRY(wm_catalog_note(self->draft, self->error,
-                            "%s has a vocab_size of %" PRId64 ", and %.200s has %" PRId64
-                            " rows, which are all kept",
-                            config->file, stated, embedding->name, embedding->shape[0]));
+        TRY(wm_catalog_diagnose(self->draft, WM_CODE_CONFLICTING_SETTINGS, self->error,
+                                "%s has a vocab_size of %" PRId64 ", and %.200s has %" PRId64
+                                " rows, which are all kept",
+                                config->file, stated, embedding->name, embedding->shape[0]));
     }
     return wm_config_set(config, "vocab_size", wm_int_value(embedding->shape[0]), self->error);
 }
@@ -177,9 +177,9 @@ static wm_status require_copy(const wm_mapper *self, const wm_tensor *head)
 
 static wm_status note_missing_head(const wm_mapper *self, const wm_site *site)
 {
-    return wm_catalog_note(self->draft, self->error,
-                           "%s has no %s, so the output gives embeddings, and no useful text",
-                           self->draft->files.items[0], source_name(site, 0).text);
+    return wm_catalog_diagnose(self->draft, WM_CODE_EMBEDDINGS_ONLY, self->error,
+                               "%s has no %s, so the output gives embeddings, and no useful text",
+                               self->draft->files.items[0], source_name(site, 0).text);
 }
 
 /* `head` may be NULL. */
@@ -253,15 +253,15 @@ static wm_status settle_unclaimed(wm_mapper *self)
     TRY_ALLOC(unknown && unmerged, self->error);
     const wm_ruling rulings[] = {
         {GLOBS("*rotary_emb*.inv_freq", "*rope.freqs", "*.position_ids", "*.token_type_ids"),
-         WM_VERDICT_HARMLESS, NULL},
-        {cache_scales, WM_VERDICT_HARMLESS, NULL},
-        {family->buffers ? family->buffers : none, WM_VERDICT_HARMLESS, NULL},
-        {family->left_out ? family->left_out : none, WM_VERDICT_WARNING,
+         WM_CODE_HARMLESS, NULL},
+        {cache_scales, WM_CODE_HARMLESS, NULL},
+        {family->buffers ? family->buffers : none, WM_CODE_HARMLESS, NULL},
+        {family->left_out ? family->left_out : none, WM_CODE_LEFT_OUT,
          "which the GGUF does not run: left out"},
-        {GLOBS("*.lora_*"), WM_VERDICT_ERROR, unmerged},
-        {GLOBS("*classifier.*", "score.*", "*.score.*", "*qa_outputs.*"), WM_VERDICT_ERROR,
+        {GLOBS("*.lora_*"), WM_CODE_UNMAPPED_TENSOR, unmerged},
+        {GLOBS("*classifier.*", "score.*", "*.score.*", "*qa_outputs.*"), WM_CODE_UNMAPPED_TENSOR,
          "a head that gives the model's answers, and that no rule maps. To store it, " AS_THEY_ARE},
-        {NULL, WM_VERDICT_ERROR, unknown},
+        {NULL, WM_CODE_UNMAPPED_TENSOR, unknown},
     };
     wm_ledger ledger;
     TRY(settle_later_layers(self));
@@ -315,10 +315,10 @@ static wm_status keep_unclaimed(wm_mapper *self)
 static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_error *error)
 {
     static const wm_ruling unused[] = {
-        {NULL, WM_VERDICT_WARNING,
+        {NULL, WM_CODE_CONFLICTING_SETTINGS,
          "though its config says that there is no such bias; as in transformers, it is left out"}};
     static const wm_ruling absent[] = {
-        {NULL, WM_VERDICT_WARNING,
+        {NULL, WM_CODE_CONFLICTING_SETTINGS,
          "which the weights lack; as in transformers, it counts as zero"}};
     wm_ledger unused_biases = {.catalog = draft, .place = draft->files.items[0]};
     wm_ledger absent_biases = {.catalog = draft, .place = config->file};

@@ -80,17 +80,18 @@ static wm_status account_for_the_rest(wm_catalog *catalog, const wm_zip *zip, wm
 {
     const char *file = zip->source->name;
     if (zip->has_repeats) {
-        TRY(wm_catalog_warn(catalog, error, "%s has two members with one name; the later counts",
-                            file));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_DUPLICATE_ENTRY, error,
+                                "%s has two members with one name; the later counts", file));
     }
     if (zip->stray_bytes) {
-        TRY(wm_catalog_warn(catalog, error, "%s has %s outside the members of its archive", file,
-                            wm_size_words(zip->stray_bytes).text));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error,
+                                "%s has %s outside the members of its archive", file,
+                                wm_size_words(zip->stray_bytes).text));
     }
     /* With a single record, nothing but the name tells it from a checkpoint. */
     if (wm_ends_with(file, ".distcp") && !zip->source->archive) {
-        TRY(wm_catalog_warn(
-            catalog, error,
+        TRY(wm_catalog_diagnose(
+            catalog, WM_CODE_NO_VALUES, error,
             "%s has only one rank's pieces of a distributed checkpoint. " WM_DISTCP_REMEDY, file));
     }
     wm_ledger ledger = {.catalog = catalog, .place = file};
@@ -104,8 +105,8 @@ static wm_status account_for_the_rest(wm_catalog *catalog, const wm_zip *zip, wm
         {GLOBS("version", "*/version", "*.format_version", "*.storage_alignment",
                "*.data/serialization_id", "code/*", "*/code/*", "*traced_inputs*", "*/bytecode.pkl",
                "__MACOSX/*", "*.DS_Store"),
-         WM_VERDICT_HARMLESS, NULL},
-        {NULL, WM_VERDICT_WARNING, "which no tensor accounts for"},
+         WM_CODE_HARMLESS, NULL},
+        {NULL, WM_CODE_NOT_LISTED, "which no tensor accounts for"},
     };
     return wm_ledger_settle(&ledger, rulings, error);
 }

@@ -347,8 +347,8 @@ static wm_status read_file(legacy *self)
     /* Nothing else would show a file that was cut between two records. */
     uint64_t expected = self->is_llama ? self->whole_count : 1;
     if (catalog->entries.count < expected && !catalog->incomplete) {
-        return wm_catalog_note(
-            catalog, self->error,
+        return wm_catalog_diagnose(
+            catalog, WM_CODE_MAYBE_INCOMPLETE, self->error,
             "%s has %zu tensors, too few for the model in its header, so it may be truncated",
             self->source->name, catalog->entries.count);
     }

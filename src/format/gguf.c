@@ -58,9 +58,9 @@ static wm_status read_key(header *self)
         return wm_catalog_add_metadata(catalog, key, value, self->error);
     }
     catalog->metadata.items[number].value = value;
-    return wm_catalog_warn(catalog, self->error,
-                           "%s has the key %.200s twice; the later value counts",
-                           self->source->name, key);
+    return wm_catalog_diagnose(catalog, WM_CODE_DUPLICATE_ENTRY, self->error,
+                               "%s has the key %.200s twice; the later value counts",
+                               self->source->name, key);
 }
 
 static const wm_value *find_key(const header *self, const char *key)
@@ -226,10 +226,10 @@ static wm_status settle_type(header *self, const record *entry, bool *warned)
         return WM_STATUS_OK;
     }
     *warned = true;
-    return wm_catalog_warn(self->catalog, self->error,
-                           "%s gives %.200s the type %" PRIu64
-                           ", which %s, so only its raw bytes can be read",
-                           self->source->name, tensor->name, entry->type, doubt);
+    return wm_catalog_diagnose(self->catalog, WM_CODE_UNKNOWN_DTYPE, self->error,
+                               "%s gives %.200s the type %" PRIu64
+                               ", which %s, so only its raw bytes can be read",
+                               self->source->name, tensor->name, entry->type, doubt);
 }
 
 /* ComfyUI stores a tensor in rows of whole blocks, and keeps its real shape under a key. */
@@ -248,8 +248,8 @@ static wm_status restore_shape(header *self, wm_tensor *tensor)
         shape[i] = wm_value_int(wm_value_item(real, i, NULL));
     }
     if (!wm_shape_count(shape, rank, &values) || values != wm_tensor_value_count(tensor)) {
-        return wm_catalog_warn(
-            self->catalog, self->error,
+        return wm_catalog_diagnose(
+            self->catalog, WM_CODE_MALFORMED_HEADER, self->error,
             "%s has an original shape for %.200s that does not fit it, and is ignored",
             self->source->name, tensor->name);
     }
@@ -278,10 +278,11 @@ static wm_status settle_tensors(header *self)
     uint64_t end = wm_round_up(wm_cursor_offset(&self->input.in), self->alignment);
     TRY(wm_check_ranges(catalog, self->source, self->alignment, &end, self->error));
     if (self->source->size > wm_round_up(end, self->alignment)) {
-        TRY(wm_catalog_warn(catalog, self->error, "%s has %s after its %s%s", self->source->name,
-                            wm_size_words(self->source->size - end).text,
-                            self->count ? "last tensor" : "header",
-                            self->appended ? ": a second GGUF, which is ignored" : ""));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, self->error,
+                                "%s has %s after its %s%s", self->source->name,
+                                wm_size_words(self->source->size - end).text,
+                                self->count ? "last tensor" : "header",
+                                self->appended ? ": a second GGUF, which is ignored" : ""));
     }
     /* Without tensors, a writer need not pad the header. */
     if (!self->count) {

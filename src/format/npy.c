@@ -118,9 +118,10 @@ static wm_status describe_array(wm_catalog *catalog, wm_source *source, wm_text 
                              ? wm_arena_copy(catalog->arena, header.descr.data, header.descr.size)
                              : "structured";
         TRY_ALLOC(tensor->detail, error);
-        return wm_catalog_warn(catalog, error,
-                               "%s gives %.200s the dtype %.40s, so only its raw bytes can be read",
-                               source->name, tensor->name, wm_tensor_dtype_name(tensor));
+        return wm_catalog_diagnose(
+            catalog, WM_CODE_UNKNOWN_DTYPE, error,
+            "%s gives %.200s the dtype %.40s, so only its raw bytes can be read", source->name,
+            tensor->name, wm_tensor_dtype_name(tensor));
     }
     if (!wm_dtype_size(tensor->dtype, values, &tensor->bytes) || tensor->bytes > held) {
         catalog->entries.count--;
@@ -129,8 +130,9 @@ static wm_status describe_array(wm_catalog *catalog, wm_source *source, wm_text 
             tensor->name, wm_size_words(held).text, wm_shape_words(header.shape, header.rank).text);
     }
     if (tensor->bytes < held) {
-        TRY(wm_catalog_warn(catalog, error, "%s has %s after %.200s", source->name,
-                            wm_size_words(held - tensor->bytes).text, tensor->name));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error, "%s has %s after %.200s",
+                                source->name, wm_size_words(held - tensor->bytes).text,
+                                tensor->name));
     }
     if (header.fortran && values) {
         int64_t strides[WM_RANK_MAX];

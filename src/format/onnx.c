@@ -240,9 +240,9 @@ static wm_status read_model_field(walk *self, const wm_tag *tag)
     }
     if (is_message(tag, 20)) {
         TRY(count_entry(onnx));
-        return wm_catalog_note(catalog, onnx->error,
-                               "%s has graphs for training, whose tensors are left out",
-                               onnx->source->name);
+        return wm_catalog_diagnose(catalog, WM_CODE_NOT_LISTED, onnx->error,
+                                   "%s has graphs for training, whose tensors are left out",
+                                   onnx->source->name);
     }
     if (is_message(tag, 2) || is_message(tag, 3)) {
         pair.key = tag->number == 2 ? "onnx.producer_name" : "onnx.producer_version";
@@ -299,10 +299,11 @@ static wm_status add_tensor(walk *self, const found_tensor *found, wm_builder *n
     }
     TRY_ALLOC(!name->failed, onnx->error);
     if (found->dense_shape) {
-        TRY(wm_catalog_note(onnx->catalog, onnx->error,
-                            "%s has the sparse tensor %.200s of shape %s, which is listed as its "
-                            "values and its indices",
-                            onnx->source->name, name->items, found->dense_shape));
+        TRY(wm_catalog_diagnose(
+            onnx->catalog, WM_CODE_NOT_DECODED, onnx->error,
+            "%s has the sparse tensor %.200s of shape %s, which is listed as its "
+            "values and its indices",
+            onnx->source->name, name->items, found->dense_shape));
     }
     wm_builder_string(name, found->suffix);
     TRY_ALLOC(!name->failed, onnx->error);
@@ -317,8 +318,9 @@ static wm_status note_left_out(wm_onnx *onnx, const wm_strings *names, const cha
     }
     const char *summary = wm_strings_summary(onnx->catalog->arena, names, 4);
     TRY_ALLOC(summary, onnx->error);
-    return wm_catalog_note(onnx->catalog, onnx->error, "%s has %s, which are left out: %s",
-                           onnx->source->name, what, summary);
+    return wm_catalog_diagnose(onnx->catalog, WM_CODE_NOT_LISTED, onnx->error,
+                               "%s has %s, which are left out: %s", onnx->source->name, what,
+                               summary);
 }
 
 static wm_status note_the_rest(walk *self)
@@ -337,10 +339,10 @@ static wm_status note_the_rest(walk *self)
     if (!onnx->undecoded) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(onnx->catalog, onnx->error,
-                           "%s gives %.200s the type %s, so only its raw bytes can be read",
-                           onnx->source->name, onnx->undecoded->name,
-                           wm_tensor_dtype_name(onnx->undecoded));
+    return wm_catalog_diagnose(onnx->catalog, WM_CODE_NOT_DECODED, onnx->error,
+                               "%s gives %.200s the type %s, so only its raw bytes can be read",
+                               onnx->source->name, onnx->undecoded->name,
+                               wm_tensor_dtype_name(onnx->undecoded));
 }
 
 static wm_status read_model(walk *self)
@@ -357,9 +359,9 @@ static wm_status read_model(walk *self)
                     onnx->source->name);
     }
     if (!self->has_operators) {
-        TRY(wm_catalog_warn(onnx->catalog, onnx->error,
-                            "%s names no operator set after its graph, so it may be truncated",
-                            onnx->source->name));
+        TRY(wm_catalog_diagnose(onnx->catalog, WM_CODE_MAYBE_INCOMPLETE, onnx->error,
+                                "%s names no operator set after its graph, so it may be truncated",
+                                onnx->source->name));
     }
     wm_builder name = {.arena = onnx->catalog->arena};
     uint64_t operands = 0;

@@ -45,12 +45,14 @@ wm_status wm_check_ranges(wm_catalog *catalog, const wm_source *source, uint64_t
         }
     }
     if (tied) {
-        TRY(wm_catalog_warn(catalog, error, "%s gives %.200s the same bytes as %.200s", file,
-                            tied->name, tied->tied_to->name));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_DUPLICATE_ENTRY, error,
+                                "%s gives %.200s the same bytes as %.200s", file, tied->name,
+                                tied->tied_to->name));
     }
     if (unused) {
-        TRY(wm_catalog_warn(catalog, error, "%s has %s between tensors that none uses", file,
-                            wm_size_words(unused).text));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error,
+                                "%s has %s between tensors that none uses", file,
+                                wm_size_words(unused).text));
     }
     return WM_STATUS_OK;
 }
@@ -59,8 +61,9 @@ wm_status wm_check_end(wm_catalog *catalog, const wm_source *source, uint64_t al
                        uint64_t end, wm_error *error)
 {
     if (end < source->size && wm_round_up(end, alignment) < source->size) {
-        return wm_catalog_warn(catalog, error, "%s has %s after its last tensor", source->name,
-                               wm_size_words(source->size - end).text);
+        return wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error,
+                                   "%s has %s after its last tensor", source->name,
+                                   wm_size_words(source->size - end).text);
     }
     return wm_catalog_check_length(catalog, source, end, error);
 }

@@ -200,9 +200,10 @@ static wm_status read_metadata(header *self)
         conforms = conforms && member->value.type == WM_VALUE_STRING;
         TRY(wm_catalog_add_metadata(self->catalog, member->key, member->value, self->error));
     }
-    return conforms ? WM_STATUS_OK
-                    : wm_catalog_warn(self->catalog, self->error,
-                                      "%s has metadata that is not strings", self->source->name);
+    return conforms
+               ? WM_STATUS_OK
+               : wm_catalog_diagnose(self->catalog, WM_CODE_MALFORMED_HEADER, self->error,
+                                     "%s has metadata that is not strings", self->source->name);
 }
 
 static wm_status read_entries(header *self)
@@ -220,9 +221,9 @@ static wm_status read_entries(header *self)
     }
     wm_json_end(json);
     TRY(json->in.status);
-    return has_nuls ? wm_catalog_warn(self->catalog, self->error,
-                                      "%s pads its header with NUL bytes, not spaces",
-                                      self->source->name)
+    return has_nuls ? wm_catalog_diagnose(self->catalog, WM_CODE_MALFORMED_HEADER, self->error,
+                                          "%s pads its header with NUL bytes, not spaces",
+                                          self->source->name)
                     : WM_STATUS_OK;
 }
 
@@ -257,8 +258,8 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
         TRY(wm_check_ranges(catalog, source, 1, &self.end, error));
     }
     if (self.unknown) {
-        TRY(wm_catalog_warn(
-            catalog, error,
+        TRY(wm_catalog_diagnose(
+            catalog, WM_CODE_UNKNOWN_DTYPE, error,
             "%s gives %.200s the unknown dtype %.40s, so only its raw bytes can be read",
             source->name, self.unknown->name, wm_tensor_dtype_name(self.unknown)));
     }

@@ -31,14 +31,16 @@ static wm_status report_missing_data(const wm_torch *torch)
                                torch->file, lost));
     }
     if (torch->dataless.count) {
-        TRY(wm_catalog_warn(catalog, error, "%s has no data for %s, saved from the meta device",
-                            torch->file, dataless));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_NO_VALUES, error,
+                                "%s has no data for %s, saved from the meta device", torch->file,
+                                dataless));
     }
     if (torch->distributed.count) {
-        TRY(wm_catalog_warn(catalog, error,
-                            "%s holds only one rank's shard of %s; for whole weights, put all "
-                            "ranks' files in one folder, named like model_rank_0.pt, and open that",
-                            torch->file, distributed));
+        TRY(wm_catalog_diagnose(
+            catalog, WM_CODE_NO_VALUES, error,
+            "%s holds only one rank's shard of %s; for whole weights, put all "
+            "ranks' files in one folder, named like model_rank_0.pt, and open that",
+            torch->file, distributed));
     }
     return WM_STATUS_OK;
 }
@@ -51,8 +53,8 @@ static wm_status report_composites(const wm_torch *torch, const wm_strings *name
     }
     const char *summary = wm_strings_summary(torch->catalog->arena, names, MOST_NAMED);
     TRY_ALLOC(summary, torch->error);
-    return wm_catalog_note(torch->catalog, torch->error, "in %s, %s %s %s", torch->file, summary,
-                           names->count == 1 ? "is" : "are", words);
+    return wm_catalog_diagnose(torch->catalog, WM_CODE_NOT_DECODED, torch->error, "in %s, %s %s %s",
+                               torch->file, summary, names->count == 1 ? "is" : "are", words);
 }
 
 static wm_status report_unused_data(const wm_torch *torch)
@@ -75,20 +77,22 @@ static wm_status report_unused_data(const wm_torch *torch)
     }
     wm_catalog *catalog = torch->catalog;
     if (unreached) {
-        TRY(wm_catalog_warn(catalog, torch->error,
-                            "%s holds %zu storage%s of %s that no listed tensor reaches",
-                            torch->file, unreached, unreached == 1 ? "" : "s",
-                            wm_size_words(unreached_bytes).text));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, torch->error,
+                                "%s holds %zu storage%s of %s that no listed tensor reaches",
+                                torch->file, unreached, unreached == 1 ? "" : "s",
+                                wm_size_words(unreached_bytes).text));
     }
     if (after_storages) {
-        TRY(wm_catalog_warn(catalog, torch->error, "%s has %s after the ends of its storages",
-                            torch->file, wm_size_words(after_storages).text));
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, torch->error,
+                                "%s has %s after the ends of its storages", torch->file,
+                                wm_size_words(after_storages).text));
     }
     if (outside_views) {
-        TRY(wm_catalog_note(catalog, torch->error,
-                            "%s holds at least %s that no tensor uses, since a view is saved with "
-                            "all of its storage",
-                            torch->file, wm_size_words(outside_views).text));
+        TRY(wm_catalog_diagnose(
+            catalog, WM_CODE_UNUSED_STORAGE, torch->error,
+            "%s holds at least %s that no tensor uses, since a view is saved with "
+            "all of its storage",
+            torch->file, wm_size_words(outside_views).text));
     }
     return WM_STATUS_OK;
 }
@@ -109,9 +113,8 @@ wm_status wm_torch_report(const wm_torch *torch)
     }
     /* Trainers save the states of random generators, and an optimizer numbers its parameters. */
     const wm_ruling rulings[] = {
-        {GLOBS("*rng_state*", "*random_state*", "*param_groups.*.params"), WM_VERDICT_HARMLESS,
-         NULL},
-        {NULL, WM_VERDICT_WARNING, "which weightmap leaves out as neither tensor nor metadata"},
+        {GLOBS("*rng_state*", "*random_state*", "*param_groups.*.params"), WM_CODE_HARMLESS, NULL},
+        {NULL, WM_CODE_NOT_LISTED, "which weightmap leaves out as neither tensor nor metadata"},
     };
     return wm_ledger_settle(&torch->left_out, rulings, torch->error);
 }

@@ -253,8 +253,8 @@ static wm_status add_opaque(wm_torch *torch, wm_text name, const layout *view, c
     tensor->bytes = storage->bytes;
     tensor->detail = wm_torch_keep(torch, wm_text_of(type ? type : "?"));
     TRY_ALLOC(tensor->detail, torch->error);
-    return wm_catalog_warn(
-        torch->catalog, torch->error,
+    return wm_catalog_diagnose(
+        torch->catalog, WM_CODE_UNKNOWN_DTYPE, torch->error,
         "%s gives %.200s the unknown dtype %.60s, so only its storage's raw bytes can be read",
         torch->file, tensor->name, wm_tensor_dtype_name(tensor));
 }

@@ -68,7 +68,7 @@ static const char *word_kind(wm_arena *arena, const wm_doubt *first, const wm_do
     return summary ? wm_arena_format(arena, "%s: %s", first->kind->words, summary) : NULL;
 }
 
-bool wm_doubts_collect(wm_doubt_reader *reader, wm_arena *arena, wm_strings *warnings)
+bool wm_doubts_collect(wm_doubt_reader *reader, wm_arena *arena, wm_diagnostics *warnings)
 {
     const wm_doubt *end = reader->collected;
     *reader = wm_doubts_from_now(reader->doubts);
@@ -78,7 +78,7 @@ bool wm_doubts_collect(wm_doubt_reader *reader, wm_arena *arena, wm_strings *war
             continue;
         }
         const char *warning = word_kind(arena, each, end);
-        if (!warning || !VECTOR_PUSH(arena, warnings, warning) ||
+        if (!wm_diagnostics_add(arena, warnings, WM_CODE_UNVERIFIED_SERVER, warning) ||
             !VECTOR_PUSH(arena, &worded, each->kind->words)) {
             return false;
         }

@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "base/vector.h"
+#include "base/diagnostic.h"
 
 /* The warning is "WORDS: NAMES". */
 typedef struct wm_doubt_kind {
@@ -33,6 +33,6 @@ typedef struct wm_doubt_reader {
 /* One that passes over the doubts so far. */
 wm_doubt_reader wm_doubts_from_now(wm_doubts *doubts);
 /* Appends a warning for each kind that has arisen since the last call. */
-bool wm_doubts_collect(wm_doubt_reader *reader, wm_arena *arena, wm_strings *warnings);
+bool wm_doubts_collect(wm_doubt_reader *reader, wm_arena *arena, wm_diagnostics *warnings);
 
 #endif

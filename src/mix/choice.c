@@ -40,8 +40,8 @@ static wm_status apply_name(const choosing *self, const wm_pair *rule, bool *is_
     if (is_used) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(
-        self->catalog, self->error,
+    return wm_catalog_diagnose(
+        self->catalog, WM_CODE_IDLE_OPTION, self->error,
         "--tensor-type '%s' matches no matrix that can be quantised. A glob must "
         "match the whole of a name in the GGUF, as '*.attn_v.weight' would.",
         rule->key);
@@ -83,8 +83,9 @@ static wm_status copy_types(const choosing *self, const bool *is_named)
     if (!lacking.count) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(self->catalog, self->error, "%s lacks %s, so it gives no type for that",
-                           other->files.items[0], names);
+    return wm_catalog_diagnose(self->catalog, WM_CODE_IDLE_OPTION, self->error,
+                               "%s lacks %s, so it gives no type for that", other->files.items[0],
+                               names);
 }
 
 wm_status wm_choose_types(const wm_choice *choice, wm_catalog *catalog, wm_dtype *dtypes,

@@ -216,9 +216,9 @@ static wm_status judge_fit(const reading *self, bool is_partial)
     if (!self->lacking.count) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(self->catalog, self->error,
-                           "%s has no importance for %s; there, every column counts the same",
-                           self->name, lacking);
+    return wm_catalog_diagnose(self->catalog, WM_CODE_IMPORTANCE_MISSING, self->error,
+                               "%s has no importance for %s; there, every column counts the same",
+                               self->name, lacking);
 }
 
 static wm_status record_origin(const reading *self)

@@ -96,39 +96,49 @@ wm_status wm_catalog_add_metadata(wm_catalog *catalog, const char *key, wm_value
     return WM_STATUS_OK;
 }
 
-static wm_status add_warning(wm_catalog *catalog, const char *text, wm_error *error)
+bool wm_catalog_allows(const wm_catalog *catalog, wm_code code)
 {
-    TRY_ALLOC(text, error);
+    const wm_open_options *opening = &catalog->settings->options;
+    const wm_strings allowed = {(const char **)opening->allow, opening->allow_count, 0};
+    return wm_strings_contain(&allowed, wm_codes[code].name) ||
+           wm_strings_contain(&catalog->allowed, wm_codes[code].name);
+}
+
+static wm_status record(wm_catalog *catalog, wm_code code, const char *text, wm_error *error)
+{
     text = wm_reword(catalog->arena, text, catalog->settings->owner->wording);
-    TRY_ALLOC(text && VECTOR_PUSH(catalog->arena, &catalog->warnings, text), error);
+    TRY_ALLOC(wm_diagnostics_add(catalog->arena, &catalog->diagnostics, code, text), error);
     return WM_STATUS_OK;
 }
 
-static wm_status add_fault(wm_catalog *catalog, const char *text, wm_error *error)
+wm_status wm_catalog_diagnose(wm_catalog *catalog, wm_code code, wm_error *error,
+                              const char *format, ...)
 {
-    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->faults, text), error);
-    return add_warning(catalog, text, error);
-}
-
-wm_status wm_catalog_warn(wm_catalog *catalog, wm_error *error, const char *format, ...)
-{
+    const wm_code_row *row = &wm_codes[code];
     va_list arguments;
     va_start(arguments, format);
     const char *text = wm_arena_vformat(catalog->arena, format, arguments);
     va_end(arguments);
-    if (text && wm_catalog_has_flag(catalog, WM_OPEN_STRICT)) {
-        return FAIL(error, WM_ERR_FORMAT, "%s. Leave out --strict to read it anyway.", text);
+    TRY_ALLOC(text, error);
+    if (row->level == WM_LEVEL_ERROR && !wm_catalog_allows(catalog, code)) {
+        return wm_refuse(code, text, error);
     }
-    return add_fault(catalog, text, error);
+    /* What is missing has been let pass already, by --partial. */
+    if (row->flags & WM_IS_FAULT && code != WM_CODE_INCOMPLETE &&
+        wm_catalog_has_flag(catalog, WM_OPEN_STRICT)) {
+        return FAIL(error, WM_ERR_FORMAT, "%s. Leave out --strict to read it anyway. [%s]", text,
+                    row->name);
+    }
+    return record(catalog, code, text, error);
 }
 
-wm_status wm_catalog_note(wm_catalog *catalog, wm_error *error, const char *format, ...)
+wm_status wm_catalog_repeat(wm_catalog *catalog, const wm_diagnostics *said, wm_error *error)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    const char *text = wm_arena_vformat(catalog->arena, format, arguments);
-    va_end(arguments);
-    return add_warning(catalog, text, error);
+    for (size_t i = 0; i < said->count; i++) {
+        const wm_diagnostic *each = &said->items[i];
+        TRY(wm_catalog_diagnose(catalog, wm_find_code(each->code), error, "%s", each->message));
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_catalog_missing(wm_catalog *catalog, wm_error *error, const char *format, ...)
@@ -137,12 +147,13 @@ wm_status wm_catalog_missing(wm_catalog *catalog, wm_error *error, const char *f
     va_start(arguments, format);
     const char *text = wm_arena_vformat(catalog->arena, format, arguments);
     va_end(arguments);
-    if (text && !wm_catalog_has_flag(catalog, WM_OPEN_PARTIAL)) {
+    TRY_ALLOC(text, error);
+    if (!wm_catalog_has_flag(catalog, WM_OPEN_PARTIAL)) {
         return FAIL(error, WM_ERR_INCOMPLETE,
                     "%s. Download it again, or pass --partial to use the rest.", text);
     }
     catalog->incomplete = true;
-    return add_fault(catalog, text, error);
+    return record(catalog, WM_CODE_INCOMPLETE, text, error);
 }
 
 wm_status wm_catalog_check_length(wm_catalog *catalog, const wm_source *source, uint64_t needed,

@@ -1,8 +1,9 @@
-/* A catalog is what one file, or a set of them, holds: tensors, metadata and warnings. A format
+/* A catalog is what one file, or a set of them, holds: tensors, metadata and diagnostics. A format
  * reader fills one, assembly joins several, and a model is a finished one. */
 #ifndef WM_MODEL_CATALOG_H
 #define WM_MODEL_CATALOG_H
 
+#include "base/diagnostic.h"
 #include "base/hash.h"
 #include "base/value.h"
 #include "io/store.h"
@@ -60,8 +61,8 @@ typedef struct wm_catalog {
     wm_members metadata;
     wm_strings files;
     VECTOR(wm_source *) sources; /* of the files that are one source each */
-    wm_strings warnings;
-    wm_strings faults;      /* the warnings that are departures from the format, or missing parts */
+    wm_diagnostics diagnostics;
+    wm_strings allowed;     /* the codes that a job allows, beside those in the settings */
     uint64_t claimed_bytes; /* by an index, or 0 */
     wm_strings globals;
     const char *sidecar_folder;   /* if the config is not beside the weights; otherwise NULL */
@@ -79,7 +80,8 @@ static inline wm_catalog wm_catalog_draft(const wm_catalog *source, wm_arena *ar
                         .arena = arena,
                         .format = source->format,
                         .traits = source->traits,
-                        .files = source->files};
+                        .files = source->files,
+                        .allowed = source->allowed};
 }
 
 /* Whether the format has any of these traits. */
@@ -118,12 +120,14 @@ wm_status wm_catalog_add_globals(wm_catalog *catalog, const wm_strings *globals,
 wm_status wm_catalog_add_metadata(wm_catalog *catalog, const char *key, wm_value value,
                                   wm_error *error);
 
-/* A departure from the format: a warning, or an error when opening strictly. */
-wm_status wm_catalog_warn(wm_catalog *catalog, wm_error *error, const char *format, ...)
-    WM_PRINTF(3, 4);
-/* Something that the user should know, and that is never an error. */
-wm_status wm_catalog_note(wm_catalog *catalog, wm_error *error, const char *format, ...)
-    WM_PRINTF(3, 4);
+/* The one way to say something about a model. The code's row decides what happens: the message is
+ * recorded, or it is a refusal. A refusal that is allowed succeeds, so the caller must be able to
+ * go on. */
+wm_status wm_catalog_diagnose(wm_catalog *catalog, wm_code code, wm_error *error,
+                              const char *format, ...) WM_PRINTF(4, 5);
+/* Says again what was recorded elsewhere. */
+wm_status wm_catalog_repeat(wm_catalog *catalog, const wm_diagnostics *said, wm_error *error);
+bool wm_catalog_allows(const wm_catalog *catalog, wm_code code);
 /* Something is missing: an error that offers --partial, or with that flag a warning. */
 wm_status wm_catalog_missing(wm_catalog *catalog, wm_error *error, const char *format, ...)
     WM_PRINTF(3, 4);

@@ -14,7 +14,9 @@ wm_open_options wm_companion_options(const wm_settings *settings)
                              .timeout_seconds = given->timeout_seconds,
                              .attempts = given->attempts,
                              .notice = given->notice,
-                             .notice_context = given->notice_context};
+                             .notice_context = given->notice_context,
+                             .allow = given->allow,
+                             .allow_count = given->allow_count};
 }
 
 wm_status wm_open_companion(wm_catalog *catalog, const char *location, const wm_model **model,
@@ -24,6 +26,12 @@ wm_status wm_open_companion(wm_catalog *catalog, const char *location, const wm_
     wm_limit limits[WM_LIMIT_COUNT];
     wm_model *opened;
     wm_limits_list(&catalog->settings->limits, limits);
+    wm_strings allowed = {0};
+    TRY(wm_read_allowed(catalog->arena, options.allow, options.allow_count, &allowed, error));
+    TRY(wm_read_allowed(catalog->arena, catalog->allowed.items, catalog->allowed.count, &allowed,
+                        error));
+    options.allow = allowed.items;
+    options.allow_count = allowed.count;
     options.limits = limits;
     options.limit_count = WM_LIMIT_COUNT;
     TRY(wm_model_open(location, &options, &opened, error));
@@ -32,9 +40,7 @@ wm_status wm_open_companion(wm_catalog *catalog, const char *location, const wm_
         TRY(wm_inputs_add(catalog->settings->owner->inputs, opened->catalog.sources.items[i],
                           error));
     }
-    for (size_t i = 0; i < opened->catalog.warnings.count; i++) {
-        TRY(wm_catalog_note(catalog, error, "%s", opened->catalog.warnings.items[i]));
-    }
+    TRY(wm_catalog_repeat(catalog, &opened->catalog.diagnostics, error));
     *model = opened;
     return WM_STATUS_OK;
 }

@@ -67,12 +67,8 @@ static wm_status pronounce(const wm_ledger *ledger, const wm_ruling *ruling,
 {
     const char *summary = wm_strings_summary(ledger->catalog->arena, names, MOST_NAMED);
     TRY_ALLOC(summary, error);
-    if (ruling->verdict == WM_VERDICT_ERROR) {
-        return FAIL(error, WM_ERR_UNSUPPORTED, "%s has %.400s, %s", ledger->place, summary,
-                    ruling->words);
-    }
-    return wm_catalog_note(ledger->catalog, error, "%s has %.400s, %s", ledger->place, summary,
-                           ruling->words);
+    return wm_catalog_diagnose(ledger->catalog, ruling->code, error, "%s has %s, %s", ledger->place,
+                               summary, ruling->words);
 }
 
 wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rulings, wm_error *error)
@@ -92,7 +88,7 @@ wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rulings, wm
         }
     }
     for (size_t i = 0; i < count; i++) {
-        if (left[i].count && rulings[i].verdict != WM_VERDICT_HARMLESS) {
+        if (left[i].count && rulings[i].code != WM_CODE_HARMLESS) {
             TRY(pronounce(ledger, &rulings[i], &left[i], error));
         }
     }

@@ -6,17 +6,11 @@
 
 #include "model/catalog.h"
 
-typedef enum wm_verdict {
-    WM_VERDICT_HARMLESS,
-    WM_VERDICT_WARNING,
-    WM_VERDICT_ERROR /* leaving it out would change the model's answers */
-} wm_verdict;
-
 /* The first ruling that matches an item counts. A table ends with the one for all other items,
  * which has no globs. The message is "PLACE has ITEMS, WORDS". */
 typedef struct wm_ruling {
     const char *const *globs; /* ends with NULL */
-    wm_verdict verdict;
+    wm_code code;
     const char *words;
 } wm_ruling;
 
@@ -24,7 +18,7 @@ typedef struct wm_ruling {
 
 /* Set the first two fields and zero the rest. It must then stay where it is. */
 typedef struct wm_ledger {
-    wm_catalog *catalog; /* has the memory, and gets the warnings */
+    wm_catalog *catalog; /* has the memory, and gets the diagnostics */
     const char *place;   /* the file or folder that holds the items */
     wm_name_set items;
     VECTOR(bool) used;
@@ -37,7 +31,7 @@ wm_status wm_ledger_enter(wm_ledger *ledger, const char *name, wm_error *error);
 wm_status wm_ledger_enter_settings(wm_ledger *ledger, const wm_value *object, wm_error *error);
 /* A name that was never entered is ignored. */
 void wm_ledger_use(wm_ledger *ledger, const char *name);
-/* Gives one message for each ruling that has items. An error is WM_ERR_UNSUPPORTED. */
+/* Gives one diagnostic for each ruling that has items. */
 wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rulings, wm_error *error);
 
 /* The globs end with NULL, and may be NULL. */

@@ -31,6 +31,11 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     for (size_t i = 0; i < settings->options.limit_count; i++) {
         REQUIRE(limits && limits[i].name, "the name of a limit", error);
     }
+    /* Jobs read the codes long after the caller's have gone. */
+    wm_strings allowed = {0};
+    TRY(wm_read_allowed(&model->owner.arena, settings->options.allow, settings->options.allow_count,
+                        &allowed, error));
+    settings->options.allow = allowed.items;
     settings->owner = &model->owner;
     settings->hash_key = wm_hash_new_key();
     model->owner.inputs = wm_inputs_new(&model->owner.arena);
@@ -48,6 +53,7 @@ wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_erro
     TRY_ALLOC(*model, error);
     wm_status status = configure(*model, options, error);
     if (status) {
+        wm_reword_error(status, error, (*model)->owner.wording);
         wm_model_release(*model);
         *model = NULL;
     }
@@ -86,14 +92,25 @@ const char *wm_model_file(const wm_model *model, size_t index)
     return model ? string_at(&model->catalog.files, index) : NULL;
 }
 
+size_t wm_model_diagnostic_count(const wm_model *model)
+{
+    return model ? model->catalog.diagnostics.count : 0;
+}
+
+const wm_diagnostic *wm_model_diagnostic(const wm_model *model, size_t index)
+{
+    return index < wm_model_diagnostic_count(model) ? &model->catalog.diagnostics.items[index]
+                                                    : NULL;
+}
+
 size_t wm_model_warning_count(const wm_model *model)
 {
-    return model ? model->catalog.warnings.count : 0;
+    return model ? model->warnings.count : 0;
 }
 
 const char *wm_model_warning(const wm_model *model, size_t index)
 {
-    return model ? string_at(&model->catalog.warnings, index) : NULL;
+    return model ? string_at(&model->warnings, index) : NULL;
 }
 
 size_t wm_model_global_count(const wm_model *model)

@@ -9,6 +9,7 @@ struct wm_model {
     wm_settings settings;
     wm_catalog catalog;
     wm_value metadata;
+    wm_strings warnings; /* the messages of the diagnostics that are no notes */
 };
 
 /* An empty model, ready for its catalog to be filled. */

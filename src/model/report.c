@@ -25,11 +25,9 @@ wm_status wm_report_start(const wm_model *model, wm_report **report, wm_error *e
 
 static void collect_doubts(wm_report *report)
 {
-    wm_strings warnings = {0};
-    report->failed |= !wm_doubts_collect(&report->doubts, wm_report_arena(report), &warnings);
-    for (size_t i = 0; i < warnings.count; i++) {
-        wm_report_push(report, &report->warnings, wm_name_value(warnings.items[i]));
-    }
+    wm_diagnostics said = {0};
+    report->failed |= !wm_doubts_collect(&report->doubts, wm_report_arena(report), &said);
+    wm_report_repeat(report, said.items, said.count);
 }
 
 wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **result, wm_error *error)
@@ -40,6 +38,7 @@ wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **resu
     }
     if (report) {
         collect_doubts(report);
+        wm_report_set(report, "diagnostics", wm_list_value(&report->diagnostics));
         wm_report_set(report, "warnings", wm_list_value(&report->warnings));
         report->value = wm_object_value(&report->members);
     }
@@ -62,7 +61,7 @@ wm_status wm_report_reserve(wm_report *report, wm_error *error)
 {
     collect_doubts(report);
     /* These are the keys that wm_report_finish() adds. */
-    TRY_ALLOC(!report->failed && VECTOR_RESERVE(wm_report_arena(report), &report->members, 3),
+    TRY_ALLOC(!report->failed && VECTOR_RESERVE(wm_report_arena(report), &report->members, 4),
               error);
     return WM_STATUS_OK;
 }
@@ -103,12 +102,30 @@ void wm_report_say(wm_report *report, wm_list *list, wm_value message)
     wm_report_push(report, list, wm_name_value(text ? text : ""));
 }
 
-void wm_report_warn(wm_report *report, const char *format, ...)
+void wm_report_diagnose(wm_report *report, wm_code code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    wm_report_say(report, &report->warnings, formatted(report, format, arguments));
+    const char *text = formatted(report, format, arguments).as.string;
     va_end(arguments);
+    text = wm_reword(wm_report_arena(report), text, report->owner.wording);
+    report->failed |= !text;
+    wm_value message = wm_name_value(text);
+    bool is_note = wm_codes[code].level == WM_LEVEL_NOTE;
+    wm_report_push(report, &report->diagnostics,
+                   RECORD(report, {"code", wm_name_value(wm_codes[code].name)},
+                          {"level", wm_name_value(is_note ? "note" : "warning")},
+                          {"message", message}));
+    if (!is_note) {
+        wm_report_push(report, &report->warnings, message);
+    }
+}
+
+void wm_report_repeat(wm_report *report, const wm_diagnostic *said, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        wm_report_diagnose(report, wm_find_code(said[i].code), "%s", said[i].message);
+    }
 }
 
 wm_value wm_report_shape(wm_report *report, const wm_tensor *tensor)

@@ -10,8 +10,9 @@ typedef VECTOR(wm_value) wm_list;
 struct wm_report {
     wm_owner owner;
     wm_members members;
-    wm_list warnings;
-    bool writes; /* the job can write files, so it says which were replaced and removed */
+    wm_list diagnostics;
+    wm_list warnings; /* the messages of those that are no notes */
+    bool writes;      /* the job can write files, so it says which were replaced and removed */
     wm_list replaced;
     wm_list removed;
     wm_doubt_reader doubts; /* of the model's store */
@@ -37,7 +38,10 @@ void wm_report_set(wm_report *report, const char *key, wm_value value);
 void wm_report_push(wm_report *report, wm_list *list, wm_value value);
 /* Pushes a string that is a message, in the caller's wording. */
 void wm_report_say(wm_report *report, wm_list *list, wm_value message);
-void wm_report_warn(wm_report *report, const char *format, ...) WM_PRINTF(2, 3);
+/* As wm_catalog_diagnose(), for a note or a warning of a job that has no catalog. */
+void wm_report_diagnose(wm_report *report, wm_code code, const char *format, ...) WM_PRINTF(3, 4);
+/* Says again what was recorded elsewhere. */
+void wm_report_repeat(wm_report *report, const wm_diagnostic *said, size_t count);
 /* A string, in the report's memory. */
 wm_value wm_report_format(wm_report *report, const char *format, ...) WM_PRINTF(2, 3);
 wm_value wm_report_shape(wm_report *report, const wm_tensor *tensor);

@@ -139,7 +139,8 @@ static wm_status object(wm_guard *guard, const char *path, const char *objection
                     action);
     }
     if (!guard->has_objected) {
-        wm_report_warn(guard->report, "%s %s, so this takes --force", path, objection);
+        wm_report_diagnose(guard->report, WM_CODE_NEEDS_FORCE, "%s %s, so this takes --force", path,
+                           objection);
     }
     guard->has_objected = true;
     return WM_STATUS_OK;

@@ -89,8 +89,8 @@ static wm_status describe(const wm_model *model, const wm_report *plan, wm_repor
     uint64_t parameters;
     TRY(wm_model_count_parameters(model, &parameters, error));
     wm_list warnings = {0};
-    for (size_t i = 0; i < model->catalog.warnings.count; i++) {
-        wm_report_push(report, &warnings, wm_name_value(model->catalog.warnings.items[i]));
+    for (size_t i = 0; i < model->warnings.count; i++) {
+        wm_report_push(report, &warnings, wm_name_value(model->warnings.items[i]));
     }
     const char *location = model->settings.location;
     *facts = RECORD(
@@ -112,8 +112,8 @@ static wm_status find_family(paging *self, const wm_model *model, wm_report *rep
     wm_status status = wm_read_config(&config, &problem);
     TRY_ALLOC(status != WM_ERR_MEMORY, self->error);
     if (status) {
-        wm_report_warn(report, "the tensors' roles are guessed from their names: %s",
-                       problem.message);
+        wm_report_diagnose(report, WM_CODE_MATCHED_BY_NAME,
+                           "the tensors' roles are guessed from their names: %s", problem.message);
     }
     self->family = config.family;
     return WM_STATUS_OK;

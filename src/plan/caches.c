@@ -90,11 +90,11 @@ void wm_describe_caches(wm_plan *plan)
         return;
     }
     if (!plan->cache_is_known) {
-        wm_report_warn(plan->report,
-                       "the KV cache is unknown for the architecture '%s' of %s, so the plan is "
-                       "for the weights alone; allow for the cache with --reserve",
-                       config->name ? config->name : "(none given)",
-                       config->catalog->files.items[0]);
+        wm_report_diagnose(
+            plan->report, WM_CODE_UNKNOWN_CACHE,
+            "the KV cache is unknown for the architecture '%s' of %s, so the plan is "
+            "for the weights alone; allow for the cache with --reserve",
+            config->name ? config->name : "(none given)", config->catalog->files.items[0]);
         WM_ASSUME(plan, "the KV cache is unknown, and is not counted");
         return;
     }

@@ -116,10 +116,11 @@ static void warn_of_moved_head(const wm_plan *plan, size_t node)
     const wm_tensor *head = wm_model_find(plan->model, "lm_head.weight");
     if (plan->options.device_map && head && !head->tied_to && !plan->embedding->tied_to &&
         plan->starts[node + 1] <= plan->layer_count + 1) {
-        wm_report_warn(plan->report,
-                       "transformers needs lm_head beside the embedding, so the device map gives "
-                       "%s up to %s more than the plan does",
-                       plan->options.nodes[node].name, wm_size_words(head->bytes).text);
+        wm_report_diagnose(
+            plan->report, WM_CODE_PLAN_DIFFERS,
+            "transformers needs lm_head beside the embedding, so the device map gives "
+            "%s up to %s more than the plan does",
+            plan->options.nodes[node].name, wm_size_words(head->bytes).text);
     }
 }
 

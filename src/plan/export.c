@@ -101,7 +101,8 @@ wm_status wm_export_plan(const wm_plan *plan, bool fits)
     }
     wm_report_set(plan->report, "device_map", map);
     if (!fits && (options->device_map || options->topology)) {
-        wm_report_warn(plan->report, "no file is written for a plan that does not fit");
+        wm_report_diagnose(plan->report, WM_CODE_NOT_WRITTEN,
+                           "no file is written for a plan that does not fit");
         return WM_STATUS_OK;
     }
     TRY(check_files_differ(plan));

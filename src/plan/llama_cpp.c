@@ -353,8 +353,9 @@ wm_status wm_plan_llama_cpp(const wm_plan *plan, wm_value *value, uint64_t *shor
     }
     if (!is_cache_type(plan->options.kv_dtype)) {
         if (value) {
-            wm_report_warn(plan->report, "llama.cpp has no KV cache in %s, so it gets no plan",
-                           wm_dtypes[plan->options.kv_dtype].name);
+            wm_report_diagnose(plan->report, WM_CODE_PLAN_DIFFERS,
+                               "llama.cpp has no KV cache in %s, so it gets no plan",
+                               wm_dtypes[plan->options.kv_dtype].name);
         }
         return WM_STATUS_OK;
     }

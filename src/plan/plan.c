@@ -192,10 +192,11 @@ static wm_status suggest_filling(const wm_plan *plan)
     size_t then = layers_of(plan, filled, 0);
     uint64_t last = nodes[plan->options.node_count - 1].capacity;
     if (then > now && (!now || last / UNEQUAL >= nodes[0].capacity)) {
-        wm_report_warn(plan->report,
-                       "%s gets %zu of the %zu layers, since the nodes are given equal shares of "
-                       "their capacity. With --fill it gets %zu.",
-                       nodes[0].name, now, plan->layer_count, then);
+        wm_report_diagnose(
+            plan->report, WM_CODE_UNEVEN_PLAN,
+            "%s gets %zu of the %zu layers, since the nodes are given equal shares of "
+            "their capacity. With --fill it gets %zu.",
+            nodes[0].name, now, plan->layer_count, then);
     }
     return WM_STATUS_OK;
 }

@@ -80,7 +80,8 @@ static wm_status lay_out_share(splitting *self, const char *folder, size_t node)
     size_t count;
     TRY(choose_share(plan, node, job, &count));
     if (!count) {
-        wm_report_warn(plan->report, "%s gets no tensor, and so no folder", name);
+        wm_report_diagnose(plan->report, WM_CODE_NOT_WRITTEN, "%s gets no tensor, and so no folder",
+                           name);
         return WM_STATUS_OK;
     }
     wm_convert_options options = {

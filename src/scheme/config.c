@@ -229,12 +229,12 @@ wm_status wm_check_quantisation_config(wm_grouping *grouping)
         wm_ledger_use(&ledger, "transform_config");
     }
     const wm_ruling rulings[] = {
-        {transform_keys, WM_VERDICT_ERROR, refusal},
-        {layout_keys, WM_VERDICT_HARMLESS, NULL},
-        {selection_keys, WM_VERDICT_HARMLESS, NULL},
-        {runtime_keys, WM_VERDICT_HARMLESS, NULL},
-        {history_keys, WM_VERDICT_HARMLESS, NULL},
-        {NULL, WM_VERDICT_WARNING,
+        {transform_keys, WM_CODE_UNSUPPORTED_QUANTISATION, refusal},
+        {layout_keys, WM_CODE_HARMLESS, NULL},
+        {selection_keys, WM_CODE_HARMLESS, NULL},
+        {runtime_keys, WM_CODE_HARMLESS, NULL},
+        {history_keys, WM_CODE_HARMLESS, NULL},
+        {NULL, WM_CODE_UNKNOWN_SETTING,
          "which weightmap does not know, and dequantised the weights without"},
     };
     return wm_ledger_settle(&ledger, rulings, error);

@@ -66,8 +66,9 @@ wm_status wm_note_foreign_scheme(wm_grouping *grouping)
     if (!scheme) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(grouping->result, grouping->error,
-                           "%s has weights in %s, such as %.200s. They are listed and counted as "
-                           "stored, so the model has more parameters than are shown",
-                           grouping->catalog->files.items[0], scheme->name, codes->name);
+    return wm_catalog_diagnose(
+        grouping->result, WM_CODE_NOT_DECODED, grouping->error,
+        "%s has weights in %s, such as %.200s. They are listed and counted as "
+        "stored, so the model has more parameters than are shown",
+        grouping->catalog->files.items[0], scheme->name, codes->name);
 }

@@ -28,9 +28,9 @@ static wm_status group_early(wm_grouping *grouping, wm_group *group, wm_packed *
     }
     if (!bits && !grouping->warned) {
         grouping->warned = true;
-        TRY(wm_catalog_warn(grouping->result, grouping->error,
-                            "early GPTQ does not record its bits, so 4 are assumed; a "
-                            "quantize_config.json with \"bits\" would settle it"));
+        TRY(wm_catalog_diagnose(grouping->result, WM_CODE_QUANTISATION_MISMATCH, grouping->error,
+                                "early GPTQ does not record its bits, so 4 are assumed; a "
+                                "quantize_config.json with \"bits\" would settle it"));
     }
     const wm_tensor **vectors[] = {&packed->scales, &packed->zeros};
     for (size_t i = 0; i < COUNT_OF(vectors); i++) {
@@ -117,10 +117,10 @@ static wm_status settle_groups(wm_grouping *grouping, const wm_group *group, wm_
         return WM_STATUS_OK;
     }
     grouping->warned = true;
-    return wm_catalog_warn(grouping->result, grouping->error,
-                           "the shapes of %.*s give %u bits and groups of %" PRId64
-                           ", which the config does not; the shapes count",
-                           TEXT_ARGS(group->stem), packed->bits, packed->group_size);
+    return wm_catalog_diagnose(grouping->result, WM_CODE_QUANTISATION_MISMATCH, grouping->error,
+                               "the shapes of %.*s give %u bits and groups of %" PRId64
+                               ", which the config does not; the shapes count",
+                               TEXT_ARGS(group->stem), packed->bits, packed->group_size);
 }
 
 wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)

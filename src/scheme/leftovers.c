@@ -101,7 +101,8 @@ static wm_status refuse_all(const wm_ledger *ledger, const char *problem, wm_err
     const char *words = wm_arena_format(ledger->catalog->arena, "%s %s", problem,
                                         wm_undecodable_remedy(ledger->catalog));
     TRY_ALLOC(words, error);
-    return wm_ledger_settle(ledger, &(wm_ruling){NULL, WM_VERDICT_ERROR, words}, error);
+    return wm_ledger_settle(ledger, &(wm_ruling){NULL, WM_CODE_UNSUPPORTED_QUANTISATION, words},
+                            error);
 }
 
 wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised)
@@ -124,8 +125,8 @@ wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised)
                    error));
     TRY(refuse_all(&self.bare, "quantised, and with no scales that weightmap knows.", error));
     const wm_ruling rulings[] = {
-        {GLOBS("*bias"), WM_VERDICT_HARMLESS, NULL},
-        {NULL, WM_VERDICT_WARNING, "which had no part in dequantising the weight beside it"},
+        {GLOBS("*bias"), WM_CODE_HARMLESS, NULL},
+        {NULL, WM_CODE_UNUSED_TENSOR, "which had no part in dequantising the weight beside it"},
     };
     return wm_ledger_settle(&self.strangers, rulings, error);
 }

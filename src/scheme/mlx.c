@@ -146,7 +146,7 @@ wm_status wm_check_mlx_changes(wm_catalog *catalog, const wm_value *header, bool
         }
     }
     const wm_ruling ruling = {
-        NULL, is_error ? WM_VERDICT_ERROR : WM_VERDICT_WARNING,
+        NULL, is_error ? WM_CODE_FOREIGN_LAYOUT : WM_CODE_MLX_LAYOUT,
         "which MLX rearranges, and it may have changed other tensors' values. "
         "For any runtime but MLX, start from the model that this was made from."};
     return wm_ledger_settle(&ledger, &ruling, error);

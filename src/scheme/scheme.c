@@ -137,10 +137,10 @@ static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
         grouping.result = NULL;
         wm_status status = find_group(&grouping, i, &group);
         if (status == WM_ERR_FORMAT || status == WM_ERR_UNSUPPORTED) {
-            return wm_catalog_note(catalog, error,
-                                   "weights are listed and counted as stored, so the model has "
-                                   "more parameters than are shown: %s",
-                                   problem.message);
+            return wm_catalog_diagnose(catalog, WM_CODE_NOT_DECODED, error,
+                                       "weights are listed and counted as stored, so the model has "
+                                       "more parameters than are shown: %s",
+                                       problem.message);
         }
         return status ? FAIL(error, status, "%s", problem.message) : WM_STATUS_OK;
     }

@@ -66,9 +66,9 @@ static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_chec
 static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_checksums *result)
 {
     (void)result;
-    wm_report_warn(survey->report,
-                   "the CRCs of %s were not checked: this weightmap was built without zlib",
-                   file->name);
+    wm_report_diagnose(survey->report, WM_CODE_NOT_CHECKED,
+                       "the CRCs of %s were not checked: this weightmap was built without zlib",
+                       file->name);
     return WM_STATUS_OK;
 }
 

@@ -40,9 +40,9 @@ static wm_status map_names(comparing *self, bool *mapped)
     wm_status status = wm_preview_gguf(self->survey->arena, model, &(wm_convert_options){0},
                                        &self->sides[source], &problem);
     if (status == WM_ERR_UNSUPPORTED || status == WM_ERR_INCOMPLETE || status == WM_ERR_FORMAT) {
-        wm_report_warn(self->report,
-                       "the tensors are compared by name, without llama.cpp's mapping: %s",
-                       problem.message);
+        wm_report_diagnose(self->report, WM_CODE_MATCHED_BY_NAME,
+                           "the tensors are compared by name, without llama.cpp's mapping: %s",
+                           problem.message);
         return WM_STATUS_OK;
     }
     *mapped = !status;

@@ -90,9 +90,9 @@ wm_status wm_stats_start(const wm_survey *survey, wm_stats_table *table)
 {
     for (size_t i = 0; i < survey->count; i++) {
         if (survey->tensors[i]->dtype == WM_DTYPE_UNKNOWN) {
-            wm_report_warn(survey->report,
-                           "%s has the unknown dtype %s, so its values were not examined",
-                           survey->tensors[i]->name, wm_tensor_dtype_name(survey->tensors[i]));
+            wm_report_diagnose(survey->report, WM_CODE_NOT_CHECKED,
+                               "%s has the unknown dtype %s, so its values were not examined",
+                               survey->tensors[i]->name, wm_tensor_dtype_name(survey->tensors[i]));
         }
     }
     table->stats = ARENA_ARRAY(survey->arena, wm_stats, survey->count);

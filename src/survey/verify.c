@@ -23,8 +23,11 @@ static void check_headers(verifying *self)
 {
     const wm_model *model = self->survey->model;
     const wm_catalog *catalog = &model->catalog;
-    for (size_t i = 0; i < catalog->faults.count; i++) {
-        add(self, &self->findings, "format", NULL, wm_name_value(catalog->faults.items[i]));
+    for (size_t i = 0; i < catalog->diagnostics.count; i++) {
+        const wm_diagnostic *each = &catalog->diagnostics.items[i];
+        if (wm_diagnostic_has(each, WM_IS_FAULT)) {
+            add(self, &self->findings, "format", NULL, wm_name_value(each->message));
+        }
     }
     /* Writers disagree on whether the total counts headers, and on ties. */
     uint64_t in_files = 0;

@@ -243,8 +243,9 @@ static wm_status report(const adding *self, const wm_strings *names, const char 
     }
     const char *summary = wm_strings_summary(self->vocabulary->draft->arena, names, 3);
     TRY_ALLOC(summary, self->vocabulary->error);
-    return WM_TOKENIZER_NOTE(self->reading, "the tokenizer of %s adds %.200s, %s",
-                             self->vocabulary->file, summary, words);
+    return WM_TOKENIZER_DIAGNOSE(self->reading, WM_CODE_TOKENIZER_DIFFERS,
+                                 "the tokenizer of %s adds %.200s, %s", self->vocabulary->file,
+                                 summary, words);
 }
 
 wm_status wm_read_added_tokens(wm_tokenizer_reading *reading)

@@ -99,17 +99,19 @@ static wm_status settle_prefix(wm_tokenizer_reading *self)
     }
     bool has_prefix = vocabulary->prefix != WM_PREFIX_NEVER;
     if (has_prefix && !is_pieces) {
-        return WM_TOKENIZER_NOTE(self,
-                                 "the tokenizer of %s puts a space before a text, which llama.cpp "
-                                 "does not; begin each prompt with one",
-                                 vocabulary->file);
+        return WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_PROMPT_NEEDED,
+            "the tokenizer of %s puts a space before a text, which llama.cpp "
+            "does not; begin each prompt with one",
+            vocabulary->file);
     }
     if (wm_value_flag(setting, had_prefix) == has_prefix) {
         return WM_STATUS_OK;
     }
     bool blames_class = self->class && !wm_value_type_of(setting);
-    return WM_TOKENIZER_NOTE(
-        self, "%s and the %s %s disagree; as in transformers, %s space is put before a text",
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_TOKENIZER_CONFLICT,
+        "%s and the %s %s disagree; as in transformers, %s space is put before a text",
         vocabulary->file, blames_class ? "class" : "add_prefix_space of",
         blames_class ? self->class->name : self->config_file, has_prefix ? "a" : "no");
 }
@@ -167,10 +169,11 @@ wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
     /* transformers knows that this class is often named for byte-level files, and ignores it. */
     bool is_ignored = class == &classes[0] && vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL;
     if (differs && !is_ignored) {
-        TRY(WM_TOKENIZER_NOTE(self,
-                              "text is split as %s says, while transformers would use %s, which "
-                              "gives other tokens",
-                              vocabulary->file, class->name));
+        TRY(WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_TOKENIZER_CONFLICT,
+            "text is split as %s says, while transformers would use %s, which "
+            "gives other tokens",
+            vocabulary->file, class->name));
     }
     if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
         return settle_case(self);

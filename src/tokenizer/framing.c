@@ -87,21 +87,23 @@ static wm_status apply_side(const wm_tokenizer_reading *self, const frame *found
     int64_t *id = &vocabulary->specials[sides[side].special];
     bool adds = found->counts[side] > 0;
     if (found->counts[side] > 1) {
-        TRY(WM_TOKENIZER_NOTE(self, "%s puts %zu tokens %s a text, and llama.cpp only one",
-                              vocabulary->file, found->counts[side], where));
+        TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_DIFFERS,
+                                  "%s puts %zu tokens %s a text, and llama.cpp only one",
+                                  vocabulary->file, found->counts[side], where));
     }
     if (wm_value_flag(wm_value_find(self->config, sides[side].setting), adds) != adds) {
-        TRY(WM_TOKENIZER_NOTE(self,
-                              "%s and the %s of %s disagree; as in transformers, %s token is put "
-                              "%s a text",
-                              vocabulary->file, sides[side].setting, self->config_file,
-                              adds ? "a" : "no", where));
+        TRY(WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_TOKENIZER_CONFLICT,
+            "%s and the %s of %s disagree; as in transformers, %s token is put "
+            "%s a text",
+            vocabulary->file, sides[side].setting, self->config_file, adds ? "a" : "no", where));
     }
     if (adds && *id != found->ids[side] && any_template_uses(vocabulary, name)) {
-        TRY(WM_TOKENIZER_NOTE(self,
-                              "%s puts another token than the %s %s a text; llama.cpp knows only "
-                              "one, so the chat template gets that too",
-                              vocabulary->file, name, where));
+        TRY(WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_TOKENIZER_DIFFERS,
+            "%s puts another token than the %s %s a text; llama.cpp knows only "
+            "one, so the chat template gets that too",
+            vocabulary->file, name, where));
     }
     if (adds) {
         *id = found->ids[side];
@@ -129,10 +131,11 @@ static wm_status frame_word_pieces(const wm_tokenizer_reading *self, const frame
                     vocabulary->file);
     }
     if (!self->class && !(vocabulary->adds_bos && vocabulary->adds_eos)) {
-        TRY(WM_TOKENIZER_NOTE(self,
-                              "llama.cpp puts the cls_token and the sep_token around every text, "
-                              "and %s does not",
-                              vocabulary->file));
+        TRY(WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_TOKENIZER_DIFFERS,
+            "llama.cpp puts the cls_token and the sep_token around every text, "
+            "and %s does not",
+            vocabulary->file));
     }
     specials[WM_SPECIAL_EOS] = specials[WM_SPECIAL_SEPARATOR];
     vocabulary->adds_bos = true;
@@ -171,8 +174,8 @@ wm_status wm_read_framing(wm_tokenizer_reading *self)
     }
     if (self->class && self->class->flags & WM_CLASS_DROPS_FRAMING &&
         (found.counts[BEFORE] || found.counts[AFTER])) {
-        TRY(WM_TOKENIZER_NOTE(
-            self,
+        TRY(WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_TOKENIZER_CONFLICT,
             "%s puts tokens around a text; they are kept, while the %s of transformers drops them",
             vocabulary->file, self->class->name));
     }
@@ -191,11 +194,11 @@ wm_status wm_read_framing(wm_tokenizer_reading *self)
     }
     if (vocabulary->adds_bos && !wm_value_type_of(adds_bos) && !self->request->is_from_meta &&
         !self->knows_own_code) {
-        TRY(WM_TOKENIZER_NOTE(self,
-                              "no file says whether a text begins with the bos_token. It does "
-                              "here, as is usual with %s, but not in transformers 5; an "
-                              "add_bos_token in tokenizer_config.json settles it",
-                              vocabulary->file));
+        TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_ASSUMED_SETTING,
+                                  "no file says whether a text begins with the bos_token. It does "
+                                  "here, as is usual with %s, but not in transformers 5; an "
+                                  "add_bos_token in tokenizer_config.json settles it",
+                                  vocabulary->file));
     }
     vocabulary->adds_bos = wm_value_flag(adds_bos, vocabulary->adds_bos);
     return WM_STATUS_OK;

@@ -260,10 +260,11 @@ static wm_status read_case(reading *self)
     if (lowers || !vocabulary->keeps_case) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(vocabulary->draft, self->error,
-                           "%zu tokens of %s begin with a capital, so its tokenizer keeps case, "
-                           "although llama.cpp's does not",
-                           capitals, vocabulary->file);
+    return wm_catalog_diagnose(
+        vocabulary->draft, WM_CODE_TOKENIZER_DIFFERS, self->error,
+        "%zu tokens of %s begin with a capital, so its tokenizer keeps case, "
+        "although llama.cpp's does not",
+        capitals, vocabulary->file);
 }
 
 /* ---- Special tokens and templates ---- */
@@ -294,8 +295,9 @@ static wm_status read_special(reading *self, wm_special special)
         return WM_STATUS_OK;
     }
     if (given->type != WM_VALUE_INT || !wm_vocabulary_token(vocabulary, given->as.integer)) {
-        return wm_catalog_note(vocabulary->draft, self->error,
-                               "the %s of %s is no token, and is left out", key, vocabulary->file);
+        return wm_catalog_diagnose(vocabulary->draft, WM_CODE_METADATA_LEFT_OUT, self->error,
+                                   "the %s of %s is no token, and is left out", key,
+                                   vocabulary->file);
     }
     vocabulary->specials[special] = given->as.integer;
     mark_if_bracketed(&vocabulary->tokens.items[given->as.integer]);
@@ -359,12 +361,12 @@ static const wm_ruling rulings[] = {
     /* Other keys say the same, or the model's tensors do. */
     {GLOBS(WM_TEMPLATE_KEY "s", "tokenizer.huggingface.json", KEY("token_type_count"),
            KEY("scores"), KEY("bos_token_id"), KEY("cls_token_id")),
-     WM_VERDICT_HARMLESS, NULL},
+     WM_CODE_HARMLESS, NULL},
     /* For llama.cpp's filling in of code. They stay tokens like any other. */
     {GLOBS(KEY("fim_*_token_id"), KEY("prefix_token_id"), KEY("suffix_token_id"),
            KEY("middle_token_id")),
-     WM_VERDICT_HARMLESS, NULL},
-    {NULL, WM_VERDICT_WARNING, "which the tokenizer for transformers does not get"},
+     WM_CODE_HARMLESS, NULL},
+    {NULL, WM_CODE_METADATA_LEFT_OUT, "which the tokenizer for transformers does not get"},
 };
 
 wm_status wm_read_tokenizer_keys(wm_vocabulary *vocabulary, const wm_value *metadata)

@@ -58,8 +58,8 @@ wm_status wm_try_merged_pieces(const wm_tokenizer_reading *self)
         return WM_STATUS_OK;
     }
     vocabulary->adds_bos = true;
-    return WM_TOKENIZER_NOTE(self,
-                             "llama.cpp begins every text with %.100s for this family, and %s "
-                             "leaves that to the chat template or the caller",
-                             first->text.data, vocabulary->file);
+    return WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_DIFFERS,
+                                 "llama.cpp begins every text with %.100s for this family, and %s "
+                                 "leaves that to the chat template or the caller",
+                                 first->text.data, vocabulary->file);
 }

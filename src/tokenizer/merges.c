@@ -62,10 +62,11 @@ wm_status wm_take_merges(wm_vocabulary *vocabulary, const wm_value *listed)
     if (vocabulary->merges.count == listed->count) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(vocabulary->draft, vocabulary->error,
-                           "left out %zu merges of %s that do not join two tokens into a third, "
-                           "which transformers would refuse",
-                           listed->count - vocabulary->merges.count, vocabulary->file);
+    return wm_catalog_diagnose(
+        vocabulary->draft, WM_CODE_TOKENIZER_CONFLICT, vocabulary->error,
+        "left out %zu merges of %s that do not join two tokens into a third, "
+        "which transformers would refuse",
+        listed->count - vocabulary->merges.count, vocabulary->file);
 }
 
 /* ---- From scores ---- */

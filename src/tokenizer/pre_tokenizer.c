@@ -156,8 +156,8 @@ static wm_status recognise_byte_level(wm_tokenizer_reading *self, const char *st
     if (!folds || !self->vocabulary->algorithm) {
         return WM_STATUS_OK;
     }
-    return WM_TOKENIZER_NOTE(
-        self,
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_TOKENIZER_DIFFERS,
         "%s normalises text to NFKC, which llama.cpp does not, so wide letters, "
         "ligatures and the like get other tokens; normalise each prompt first",
         self->vocabulary->file);

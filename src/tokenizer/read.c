@@ -56,8 +56,9 @@ static wm_status take_scores(const wm_tokenizer_reading *self)
             (id < pieces.tokens.count && wm_text_equal(token->text, pieces.tokens.items[id].text));
     }
     if (!agree) {
-        return WM_TOKENIZER_NOTE(self, "%s has other tokens than %s, which counts", pieces.file,
-                                 vocabulary->file);
+        return WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_CONFLICT,
+                                     "%s has other tokens than %s, which counts", pieces.file,
+                                     vocabulary->file);
     }
     for (size_t id = 0; id < pieces.tokens.count; id++) {
         wm_token *token = &vocabulary->tokens.items[id];
@@ -79,10 +80,11 @@ static wm_status fall_back_on_pieces(const wm_tokenizer_reading *self, const cha
     wm_vocabulary_init(self->vocabulary, self->draft, self->error);
     TRY(read_pieces(self, self->vocabulary));
     if (self->vocabulary->algorithm) {
-        return WM_TOKENIZER_NOTE(self,
-                                 "llama.cpp cannot split text as %s does, so the tokens are those "
-                                 "of %s, and some text may get other ones",
-                                 file, self->vocabulary->file);
+        return WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_TOKENIZER_DIFFERS,
+            "llama.cpp cannot split text as %s does, so the tokens are those "
+            "of %s, and some text may get other ones",
+            file, self->vocabulary->file);
     }
     return FAIL(self->error, WM_ERR_UNSUPPORTED,
                 "%s has an unknown pre-tokenizer, so llama.cpp would split text wrongly: %.420s. "
@@ -165,16 +167,17 @@ static wm_status fit_to_embedding(const wm_tokenizer_reading *self)
     if (count > rows) {
         const char *names = wm_strings_summary(self->draft->arena, &beyond, 3);
         TRY_ALLOC(names, self->error);
-        TRY(WM_TOKENIZER_NOTE(self, "left out %zu added tokens that have no embedding: %.200s",
-                              beyond.count, names));
+        TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_CONFLICT,
+                                  "left out %zu added tokens that have no embedding: %.200s",
+                                  beyond.count, names));
         vocabulary->tokens.count = (size_t)rows;
     }
     /* Embeddings are padded to a round size, which adds a few rows in a hundred at most. */
     if (count < rows - rows / 4) {
-        TRY(WM_TOKENIZER_NOTE(self,
-                              "%s has only %zu tokens for the model's %" PRIu64
-                              " embeddings, so it may be another model's",
-                              vocabulary->file, count, rows));
+        TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_WRONG_TOKENIZER,
+                                  "%s has only %zu tokens for the model's %" PRIu64
+                                  " embeddings, so it may be another model's",
+                                  vocabulary->file, count, rows));
     }
     for (uint64_t id = 0; id < rows; id++) {
         if (wm_vocabulary_token(vocabulary, (int64_t)id)) {
@@ -202,23 +205,26 @@ static wm_status check_pieces(const wm_tokenizer_reading *self)
         }
     }
     if (spans_words) {
-        TRY(WM_TOKENIZER_NOTE(self,
-                              "%s splits text at each space, which llama.cpp does not, so runs of "
-                              "spaces get other tokens",
-                              vocabulary->file));
+        TRY(WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_TOKENIZER_DIFFERS,
+            "%s splits text at each space, which llama.cpp does not, so runs of "
+            "spaces get other tokens",
+            vocabulary->file));
     }
     /* The three that every such tokenizer has are inside a text only if a template puts them. */
     if (vocabulary->prefix == WM_PREFIX_FIRST && (vocabulary->templates.count || added > 3)) {
-        TRY(WM_TOKENIZER_NOTE(self,
-                              "llama.cpp puts a space after each special token, and the tokenizer "
-                              "of %s does not, so the word that follows one gets other tokens",
-                              vocabulary->file));
+        TRY(WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_TOKENIZER_DIFFERS,
+            "llama.cpp puts a space after each special token, and the tokenizer "
+            "of %s does not, so the word that follows one gets other tokens",
+            vocabulary->file));
     }
     if (wm_vocabulary_find(vocabulary, wm_text_of("<0xFF>")) == WM_NO_TOKEN) {
-        return WM_TOKENIZER_NOTE(self,
-                                 "%s has no tokens for bytes, so llama.cpp fails on a character "
-                                 "that has no token",
-                                 vocabulary->file);
+        return WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_TOKENIZER_DIFFERS,
+            "%s has no tokens for bytes, so llama.cpp fails on a character "
+            "that has no token",
+            vocabulary->file);
     }
     return WM_STATUS_OK;
 }
@@ -231,7 +237,7 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
                "extra_special_tokens", "model_specific_special_tokens", "chat_template",
                "add_prefix_space", "legacy", "do_lower_case", "strip_accents",
                "tokenize_chinese_chars"),
-         WM_VERDICT_HARMLESS, NULL},
+         WM_CODE_HARMLESS, NULL},
         /* Decoding, batching, and where the files were. */
         {GLOBS("clean_up_*", "errors", "spaces_between_special_tokens", "trim_offsets", "*max_len*",
                "pad*", "truncation*", "stride", "model_input_names", "*_file", "*name_or_path",
@@ -239,10 +245,10 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
                "processor_class", "use_default_system_prompt", "sp_model_kwargs", "never_split",
                "do_basic_tokenize", "response_*", "chat_control_tokens", "vocab_size", "*_token_id",
                "unsloth_*", "return_token_type_ids", "extra_ids", "unk_id", "image_*", "_*"),
-         WM_VERDICT_HARMLESS, NULL},
-        {GLOBS("auto_map"), self->knows_own_code ? WM_VERDICT_HARMLESS : WM_VERDICT_WARNING,
+         WM_CODE_HARMLESS, NULL},
+        {GLOBS("auto_map"), self->knows_own_code ? WM_CODE_HARMLESS : WM_CODE_CUSTOM_CODE,
          "so the tokenizer has code of its own, which may split text in another way"},
-        {NULL, WM_VERDICT_WARNING, "which llama.cpp has no place for"},
+        {NULL, WM_CODE_UNKNOWN_SETTING, "which llama.cpp has no place for"},
     };
     wm_ledger ledger = {.catalog = self->draft, .place = self->config_file};
     TRY(wm_ledger_enter_settings(&ledger, self->config, self->error));

@@ -36,8 +36,8 @@ typedef struct wm_tokenizer_reading {
     bool is_null[WM_SPECIAL_COUNT]; /* a file says that there is no such token */
 } wm_tokenizer_reading;
 
-/* Adds a warning. */
-#define WM_TOKENIZER_NOTE(self, ...) wm_catalog_note((self)->draft, (self)->error, __VA_ARGS__)
+#define WM_TOKENIZER_DIAGNOSE(self, code, ...) \
+    wm_catalog_diagnose((self)->draft, code, (self)->error, __VA_ARGS__)
 
 /* Both give NULL if there is no such file. */
 wm_status wm_tokenizer_file(const wm_tokenizer_reading *self, const char *name, wm_source **source);

@@ -79,10 +79,11 @@ static wm_status replace_unusable(wm_vocabulary *vocabulary)
     if (!replaced) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(vocabulary->draft, vocabulary->error,
-                           "%zu tokens of %s are empty, repeated or not UTF-8, so no text gives "
-                           "their ids",
-                           replaced, vocabulary->file);
+    return wm_catalog_diagnose(
+        vocabulary->draft, WM_CODE_TOKENIZER_DIFFERS, vocabulary->error,
+        "%zu tokens of %s are empty, repeated or not UTF-8, so no text gives "
+        "their ids",
+        replaced, vocabulary->file);
 }
 
 static void drop_fillers(wm_vocabulary *vocabulary)

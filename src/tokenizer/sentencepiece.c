@@ -117,8 +117,8 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
     if (is_bpe && !self->character_map.size && !self->removes_extra_spaces) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(
-        self->draft, self->error,
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_TOKENIZER_DIFFERS, self->error,
         "%s %s, which llama.cpp does not, so some text will get other tokens", source->name,
         is_bpe ? "normalises text" : "splits text by another algorithm than BPE");
 }

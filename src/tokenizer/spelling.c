@@ -95,8 +95,8 @@ wm_status wm_spell_tokens(const wm_vocabulary *vocabulary, wm_value **texts)
     }
     const char *names = wm_strings_summary(arena, &self.lost, 3);
     TRY_ALLOC(names, vocabulary->error);
-    return wm_catalog_note(vocabulary->draft, vocabulary->error,
-                           "%s has tokens that llama.cpp cannot tell from others, and so never "
-                           "gives: %.200s",
-                           vocabulary->file, names);
+    return wm_catalog_diagnose(vocabulary->draft, WM_CODE_TOKENIZER_DIFFERS, vocabulary->error,
+                               "%s has tokens that llama.cpp cannot tell from others, and so never "
+                               "gives: %.200s",
+                               vocabulary->file, names);
 }

@@ -76,11 +76,12 @@ static wm_status place_listed(const wm_tokenizer_reading *self, bool known_by_te
             continue;
         }
         if (!place(self->vocabulary, id) && !known_by_text) {
-            TRY(WM_TOKENIZER_NOTE(self,
-                                  "llama.cpp has keys for three stop tokens, so it will not stop "
-                                  "at %.100s (%" PRId64 "), which %s lists too; give it as a stop "
-                                  "word",
-                                  token->text.data, id, request->stops_file));
+            TRY(WM_TOKENIZER_DIAGNOSE(
+                self, WM_CODE_STOP_TOKENS,
+                "llama.cpp has keys for three stop tokens, so it will not stop "
+                "at %.100s (%" PRId64 "), which %s lists too; give it as a stop "
+                "word",
+                token->text.data, id, request->stops_file));
         }
     }
     return WM_STATUS_OK;
@@ -98,8 +99,9 @@ static wm_status check_listed(const wm_tokenizer_reading *self)
                         request->stops_file);
         }
         if (!wm_vocabulary_token(self->vocabulary, stop->as.integer)) {
-            TRY(WM_TOKENIZER_NOTE(self, "%s has the eos_token_id %" PRId64 ", which is no token",
-                                  request->stops_file, stop->as.integer));
+            TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_STOP_TOKENS,
+                                      "%s has the eos_token_id %" PRId64 ", which is no token",
+                                      request->stops_file, stop->as.integer));
         }
     }
     return WM_STATUS_OK;
@@ -116,10 +118,11 @@ static wm_status note_unlisted(const wm_tokenizer_reading *self, int64_t id)
     if (is_listed || !token) {
         return WM_STATUS_OK;
     }
-    return WM_TOKENIZER_NOTE(self,
-                             "llama.cpp will also stop at %.100s, with which the tokenizer ends a "
-                             "text, although the eos_token_id of %s does not list it",
-                             token->text.data, self->request->stops_file);
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_STOP_TOKENS,
+        "llama.cpp will also stop at %.100s, with which the tokenizer ends a "
+        "text, although the eos_token_id of %s does not list it",
+        token->text.data, self->request->stops_file);
 }
 
 wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named)
@@ -140,8 +143,9 @@ wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named)
     if (*end != WM_NO_TOKEN) {
         return WM_STATUS_OK;
     }
-    return WM_TOKENIZER_NOTE(self,
-                             "no file names an eos_token, so llama.cpp will stop at a token of its "
-                             "own choice; set %s with --set",
-                             wm_specials[WM_SPECIAL_EOS].key);
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_STOP_TOKENS,
+        "no file names an eos_token, so llama.cpp will stop at a token of its "
+        "own choice; set %s with --set",
+        wm_specials[WM_SPECIAL_EOS].key);
 }

@@ -218,8 +218,9 @@ wm_status wm_take_tekken_pattern(wm_tokenizer_reading *self)
         return WM_STATUS_OK;
     }
     vocabulary->splitting = splitting;
-    return WM_TOKENIZER_NOTE(self,
-                             "text is split as tekken.json says, which the model was trained with; "
-                             "%s has another pattern, so transformers may give other tokens",
-                             vocabulary->file);
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_TOKENIZER_CONFLICT,
+        "text is split as tekken.json says, which the model was trained with; "
+        "%s has another pattern, so transformers may give other tokens",
+        vocabulary->file);
 }

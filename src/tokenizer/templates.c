@@ -90,10 +90,10 @@ wm_status wm_read_chat_templates(wm_tokenizer_reading *self)
     for (size_t i = 0; i < older.count; i++) {
         const char *text = wm_value_string(wm_value_find(&newer, older.items[i].key));
         if (!text || strcmp(text, older.items[i].value.as.string) != 0) {
-            return WM_TOKENIZER_NOTE(self,
-                                     "%s has another chat_template than the " SUFFIX
-                                     " files beside it, which count",
-                                     self->config_file);
+            return WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_CONFLICT,
+                                         "%s has another chat_template than the " SUFFIX
+                                         " files beside it, which count",
+                                         self->config_file);
         }
     }
     return WM_STATUS_OK;

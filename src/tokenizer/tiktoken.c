@@ -160,8 +160,8 @@ static wm_status choose_splitting(wm_tokenizer_reading *self, const published *f
         *name = file->splitting;
     } else {
         *name = "llama-bpe";
-        return WM_TOKENIZER_NOTE(
-            self,
+        return WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_ASSUMED_SETTING,
             "%s does not say how text is split into words, so Llama 3's way is "
             "assumed, as in transformers; --set tokenizer.ggml.pre=NAME gives another",
             self->vocabulary->file);

@@ -76,10 +76,11 @@ static wm_status check_forced_class(const wm_vocabulary *self, const char *name)
          (!class->splitting || wm_splitting_refines(self->splitting, class->splitting)))) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(self->draft, self->error,
-                           "AutoTokenizer uses %s for this family, which splits text in another "
-                           "way than %s does; load the tokenizer with " GENERIC_CLASS,
-                           class->name, self->file);
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_TOKENIZER_DIFFERS, self->error,
+        "AutoTokenizer uses %s for this family, which splits text in another "
+        "way than %s does; load the tokenizer with " GENERIC_CLASS,
+        class->name, self->file);
 }
 
 /* The keys are the same for both of transformers' ways. They differ mostly in a chat. */
@@ -88,11 +89,12 @@ static wm_status note_prefix(const wm_vocabulary *self)
     if (self->prefix != WM_PREFIX_FIRST || !self->templates.count) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(self->draft, self->error,
-                           "%s does not say whether a space follows each special token. None does, "
-                           "as is usual in transformers; for llama.cpp's way, make the "
-                           "prepend_scheme of tokenizer.json \"always\"",
-                           self->file);
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_ASSUMED_SETTING, self->error,
+        "%s does not say whether a space follows each special token. None does, "
+        "as is usual in transformers; for llama.cpp's way, make the "
+        "prepend_scheme of tokenizer.json \"always\"",
+        self->file);
 }
 
 wm_status wm_tokenizer_settings(const wm_vocabulary *vocabulary, const char *forced_class,

@@ -144,8 +144,9 @@ wm_status wm_read_tokenizer_json(wm_tokenizer_reading *whole, wm_source *source,
         }
     }
     if (wm_value_float(wm_value_find(&model, "dropout")) > 0) {
-        return WM_TOKENIZER_NOTE(whole, "%s skips merges at random, which llama.cpp does not",
-                                 source->name);
+        return WM_TOKENIZER_DIAGNOSE(whole, WM_CODE_TOKENIZER_DIFFERS,
+                                     "%s skips merges at random, which llama.cpp does not",
+                                     source->name);
     }
     return WM_STATUS_OK;
 }

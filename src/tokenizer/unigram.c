@@ -186,8 +186,9 @@ wm_status wm_settle_unigram(wm_tokenizer_reading *self)
     if (splits && vocabulary->character_map.size && vocabulary->prefix == WM_PREFIX_ALWAYS) {
         return WM_STATUS_OK;
     }
-    return WM_TOKENIZER_NOTE(self,
-                             "%s treats white space in another way than llama.cpp, so a text that "
-                             "has more than one space between its words may get other tokens",
-                             vocabulary->file);
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_TOKENIZER_DIFFERS,
+        "%s treats white space in another way than llama.cpp, so a text that "
+        "has more than one space between its words may get other tokens",
+        vocabulary->file);
 }

@@ -107,11 +107,12 @@ wm_status wm_check_whole_words(const wm_tokenizer_reading *self)
     }
     const char *names = wm_strings_summary(arena, &missed, 3);
     TRY_ALLOC(names, self->error);
-    return WM_TOKENIZER_NOTE(self,
-                             "%s has tokens that its merges do not lead to; such a word is split "
-                             "%s. Their ids are %.200s",
-                             vocabulary->file,
-                             self->ignores_merges ? "by llama.cpp, and not by the tokenizer"
-                                                  : "by the tokenizer, and not by llama.cpp",
-                             names);
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_TOKENIZER_DIFFERS,
+        "%s has tokens that its merges do not lead to; such a word is split "
+        "%s. Their ids are %.200s",
+        vocabulary->file,
+        self->ignores_merges ? "by llama.cpp, and not by the tokenizer"
+                             : "by the tokenizer, and not by llama.cpp",
+        names);
 }

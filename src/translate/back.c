@@ -86,10 +86,11 @@ static wm_status add_tokenizer(translation *self)
     const wm_family *family = self->config.family;
     TRY(wm_read_tokenizer_keys(vocabulary, &self->keys));
     if (!vocabulary->algorithm) {
-        return wm_catalog_note(self->draft, self->error,
-                               "%s has no tokenizer, and so the output has none; --vocab-dir takes "
-                               "one from a folder",
-                               vocabulary->file);
+        return wm_catalog_diagnose(
+            self->draft, WM_CODE_NO_TOKENIZER, self->error,
+            "%s has no tokenizer, and so the output has none; --vocab-dir takes "
+            "one from a folder",
+            vocabulary->file);
     }
     uint64_t rows = wm_value_uint(wm_config_get(&self->config, "vocab_size"));
     if (vocabulary->tokens.count > rows) {
@@ -175,11 +176,11 @@ static wm_status add_modules(const translation *self)
         return WM_STATUS_OK;
     }
     if (!is_known) {
-        return wm_catalog_note(self->draft, self->error,
-                               "the pooling_type of %s is %" PRIu64
-                               ", for which sentence-transformers has "
-                               "no module, so the output gives a vector for each token",
-                               self->config.file, pooling);
+        return wm_catalog_diagnose(self->draft, WM_CODE_METADATA_LEFT_OUT, self->error,
+                                   "the pooling_type of %s is %" PRIu64
+                                   ", for which sentence-transformers has "
+                                   "no module, so the output gives a vector for each token",
+                                   self->config.file, pooling);
     }
     wm_builder list = {.arena = self->arena};
     list_module(&list, 0, "", "Transformer");
@@ -223,10 +224,10 @@ static wm_status account_for_other_keys(const translation *self)
     const char *own = wm_arena_format(self->arena, "%s.*", self->config.name);
     TRY_ALLOC(own, self->error);
     const wm_ruling rulings[] = {
-        {GLOBS(own, "general.*", "tokenizer.*"), WM_VERDICT_HARMLESS, NULL},
+        {GLOBS(own, "general.*", "tokenizer.*"), WM_CODE_HARMLESS, NULL},
         /* How the file was made. */
-        {GLOBS("quantize.*", "format"), WM_VERDICT_HARMLESS, NULL},
-        {NULL, WM_VERDICT_WARNING, "which the output does not get"},
+        {GLOBS("quantize.*", "format"), WM_CODE_HARMLESS, NULL},
+        {NULL, WM_CODE_METADATA_LEFT_OUT, "which the output does not get"},
     };
     wm_ledger ledger = {.catalog = self->draft, .place = self->config.file};
     TRY(wm_ledger_enter_settings(&ledger, &self->keys, self->error));

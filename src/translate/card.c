@@ -63,9 +63,9 @@ static wm_status read_card(card_job *self, const wm_settings *place)
     }
     if (status == WM_ERR_FORMAT || status == WM_ERR_LIMIT) {
         self->card = (wm_value){0};
-        return wm_catalog_note(self->draft, self->error,
-                               "%s The GGUF lacks the card's name, licence and tags",
-                               fault.message);
+        return wm_catalog_diagnose(self->draft, WM_CODE_BAD_CARD, self->error,
+                                   "%s The GGUF lacks the card's name, licence and tags",
+                                   fault.message);
     }
     return status ? FAIL(self->error, status, "%s", fault.message) : WM_STATUS_OK;
 }
@@ -87,9 +87,9 @@ static wm_status gather(card_job *self, const char *name, wm_strings *strings)
     if (is_whole) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(self->draft, self->error,
-                           CARD_FILE " has more than text under %s, and the GGUF gets only text",
-                           name);
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_METADATA_LEFT_OUT, self->error,
+        CARD_FILE " has more than text under %s, and the GGUF gets only text", name);
 }
 
 /* From the first of the names that the card has. */

@@ -92,10 +92,11 @@ static wm_status read_pooling(const reading *self, const char *path, bool is_lis
     if (wm_value_flag(wm_value_find(settings, "include_prompt"), true)) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(self->draft, self->error,
-                           "%.200s of %s has include_prompt off, and llama.cpp pools a prompt's "
-                           "tokens with the text's",
-                           path, self->folder);
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_SLIGHT_DIFFERENCE, self->error,
+        "%.200s of %s has include_prompt off, and llama.cpp pools a prompt's "
+        "tokens with the text's",
+        path, self->folder);
 }
 
 static wm_status read_dense(reading *self, const char *path)
@@ -162,10 +163,11 @@ static wm_status note_prompt(const reading *self)
     if (!prompt || !*prompt) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(self->draft, self->error,
-                           "the config_sentence_transformers.json of %s puts the prompt '%.200s' "
-                           "before each text, which llama.cpp does not; put it there yourself",
-                           self->folder, prompt);
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_PROMPT_NEEDED, self->error,
+        "the config_sentence_transformers.json of %s puts the prompt '%.200s' "
+        "before each text, which llama.cpp does not; put it there yourself",
+        self->folder, prompt);
 }
 
 wm_status wm_read_pooling(wm_config *config, wm_catalog *draft, wm_pooling *pooling,

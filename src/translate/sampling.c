@@ -38,16 +38,17 @@ static const char *const off_at_one[] = {
 
 static const wm_ruling rulings[] = {
     /* The tokenizer's keys carry these. */
-    {GLOBS("bos_token_id", "eos_token_id", "pad_token_id"), WM_VERDICT_HARMLESS, NULL},
+    {GLOBS("bos_token_id", "eos_token_id", "pad_token_id"), WM_CODE_HARMLESS, NULL},
     /* Whoever runs a model decides whether to sample, how much, and what to get back. */
     {GLOBS("do_sample", "max_length", "max_new_tokens", "max_time", "num_return_sequences",
            "output_*", "return_*"),
-     WM_VERDICT_HARMLESS, NULL},
+     WM_CODE_HARMLESS, NULL},
     /* How transformers goes about it, and its own records. */
     {GLOBS("_*", "transformers_version", "*cache*", "*compile*", "*assistant*", "*_lookbehind",
            "low_memory", "attn_implementation", "trust_remote_code"),
-     WM_VERDICT_HARMLESS, NULL},
-    {NULL, WM_VERDICT_WARNING, "which a GGUF cannot carry, so llama.cpp will generate without it"},
+     WM_CODE_HARMLESS, NULL},
+    {NULL, WM_CODE_METADATA_LEFT_OUT,
+     "which a GGUF cannot carry, so llama.cpp will generate without it"},
 };
 
 static bool is_number(const wm_value *value)
@@ -85,8 +86,9 @@ static wm_status write_key(wm_ledger *ledger, const sampling_key *row, const wm_
     }
     wm_ledger_use(ledger, name);
     if (!fits(row, given)) {
-        return wm_catalog_note(
-            draft, error, FILE_NAME " gives no usable %s, so llama.cpp will take its own", name);
+        return wm_catalog_diagnose(draft, WM_CODE_BAD_SETTING, error,
+                                   FILE_NAME " gives no usable %s, so llama.cpp will take its own",
+                                   name);
     }
     wm_value value = row->dtype == WM_DTYPE_F32 ? wm_float_value(wm_value_float(given)) : *given;
     return wm_catalog_add_metadata(draft, wm_arena_format(draft->arena, PREFIX "%s", row->key),
@@ -128,7 +130,7 @@ wm_status wm_read_sampling_keys(wm_catalog *draft, const wm_value *metadata, wm_
                                 wm_error *error)
 {
     static const wm_ruling unused[] = {
-        {NULL, WM_VERDICT_WARNING,
+        {NULL, WM_CODE_METADATA_LEFT_OUT,
          "which transformers cannot use, so it will generate without it"}};
     wm_ledger ledger = {.catalog = draft, .place = draft->files.items[0]};
     for (size_t i = 0; wm_value_key(metadata, i); i++) {

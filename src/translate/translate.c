@@ -37,9 +37,9 @@ static wm_status read_config(wm_translation *self)
         TRY(wm_config_set(config, "num_decoder_layers", wm_uint_value(self->layers), self->error));
     }
     if (options->rope_base > 0 && !wm_config_get(config, "rope_theta")) {
-        TRY(wm_catalog_note(self->draft, self->error,
-                            "%s has no rotary positions, so --rope-base changes nothing",
-                            config->family->model_type));
+        TRY(wm_catalog_diagnose(self->draft, WM_CODE_IDLE_OPTION, self->error,
+                                "%s has no rotary positions, so --rope-base changes nothing",
+                                config->family->model_type));
     }
     return wm_check_config(config, self->draft, self->error);
 }
@@ -81,7 +81,7 @@ static wm_status set_aside(const wm_translation *self,
 static wm_status leave_optimizer_out(const wm_translation *self)
 {
     static const wm_ruling rulings[] = {
-        {NULL, WM_VERDICT_WARNING, "which is an optimizer's state: left out"}};
+        {NULL, WM_CODE_OPTIMIZER_STATE, "which is an optimizer's state: left out"}};
     wm_ledger ledger;
     TRY(set_aside(self, is_optimizer_state, &ledger));
     return wm_ledger_settle(&ledger, rulings, self->error);
@@ -100,19 +100,20 @@ static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
     TRY(wm_pair_lone_score(config, draft, self->error));
     TRY(wm_map_to_gguf(config, draft, self->error));
     if (class && wm_ends_with(class, "CausalLM") && config->family->flags & WM_FAMILY_ENCODER) {
-        return wm_catalog_note(draft, self->error,
-                               "%s is of a %.100s, and with its settings llama.cpp gives only "
-                               "embeddings",
-                               config->file, class);
+        return wm_catalog_diagnose(draft, WM_CODE_EMBEDDINGS_ONLY, self->error,
+                                   "%s is of a %.100s, and with its settings llama.cpp gives only "
+                                   "embeddings",
+                                   config->file, class);
     }
     if (!class || !(wm_ends_with(class, "Classification") || wm_ends_with(class, "Answering")) ||
         wm_catalog_any_matches(draft, "cls.*")) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_note(draft, self->error,
-                           "%s is of a %.100s, and the output lacks its head, so it does not give "
-                           "that model's scores",
-                           config->file, class);
+    return wm_catalog_diagnose(
+        draft, WM_CODE_MISSING_HEAD, self->error,
+        "%s is of a %.100s, and the output lacks its head, so it does not give "
+        "that model's scores",
+        config->file, class);
 }
 
 static wm_status translate_weights(wm_translation *self, bool finds_projector)
@@ -172,10 +173,11 @@ static wm_status add_reranking_template(const wm_translation *self, wm_vocabular
         return wm_put_member(self->draft->arena, &vocabulary->templates, "rerank", *prompt,
                              self->error);
     }
-    return wm_catalog_note(self->draft, self->error,
-                           "llama-server will put nothing between a query and a document; if the "
-                           "model needs a prompt, give one that has {query} and {document} with "
-                           "--set-file tokenizer.chat_template.rerank=FILE");
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_PROMPT_NEEDED, self->error,
+        "llama-server will put nothing between a query and a document; if the "
+        "model needs a prompt, give one that has {query} and {document} with "
+        "--set-file tokenizer.chat_template.rerank=FILE");
 }
 
 static wm_status translate_vocabulary(wm_translation *self, const wm_value *settings)

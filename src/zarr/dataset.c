@@ -125,13 +125,14 @@ static void warn_of_idle_globs(const wm_zarr_dataset *self)
     const wm_reference_options *options = &self->options;
     for (size_t i = 0; i < options->drop_count; i++) {
         if (!matches_any(self, options->drop[i], false)) {
-            wm_report_warn(self->report, "--drop '%s' matches no tensor", options->drop[i]);
+            wm_report_diagnose(self->report, WM_CODE_IDLE_OPTION, "--drop '%s' matches no tensor",
+                               options->drop[i]);
         }
     }
     for (size_t i = 0; i < options->dimension_count; i++) {
         if (!matches_any(self, options->dimensions[i].key, true)) {
-            wm_report_warn(self->report, "--dims '%s' matches no tensor",
-                           options->dimensions[i].key);
+            wm_report_diagnose(self->report, WM_CODE_IDLE_OPTION, "--dims '%s' matches no tensor",
+                               options->dimensions[i].key);
         }
     }
 }

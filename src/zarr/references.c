@@ -129,10 +129,11 @@ static wm_status write_chunks(referencing *self, const wm_zarr_node *node, size_
     }
     self->chunk_count += count;
     if (!member && cut->length > 1 && chunk_bytes / 4 > self->dataset.options.chunk_bytes) {
-        wm_report_warn(self->dataset.report,
-                       "%s has chunks of %s: its length has no fitting divisor, and a tensor of "
-                       "its shape ends a file",
-                       tensor->name, wm_size_words(chunk_bytes).text);
+        wm_report_diagnose(
+            self->dataset.report, WM_CODE_LARGE_CHUNKS,
+            "%s has chunks of %s: its length has no fitting divisor, and a tensor of "
+            "its shape ends a file",
+            tensor->name, wm_size_words(chunk_bytes).text);
     }
     return WM_STATUS_OK;
 }
@@ -240,10 +241,10 @@ static wm_status write_nodes(referencing *self)
     if (self->stripped.count) {
         const char *names = wm_strings_summary(dataset->arena, &self->stripped, 4);
         TRY_ALLOC(names, self->error);
-        wm_report_warn(dataset->report,
-                       "the extra keys in the headers of stacked tensors are not among the "
-                       "attributes of %s",
-                       names);
+        wm_report_diagnose(dataset->report, WM_CODE_METADATA_LEFT_OUT,
+                           "the extra keys in the headers of stacked tensors are not among the "
+                           "attributes of %s",
+                           names);
     }
     return WM_STATUS_OK;
 }

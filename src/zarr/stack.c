@@ -232,8 +232,8 @@ static wm_status find_layers(stacking *self)
         }
     }
     if (!stack) {
-        wm_report_warn(dataset->report, "%s has no layers to stack",
-                       dataset->checkpoints.items[0]->catalog.files.items[0]);
+        wm_report_diagnose(dataset->report, WM_CODE_IDLE_OPTION, "%s has no layers to stack",
+                           dataset->checkpoints.items[0]->catalog.files.items[0]);
     }
     return WM_STATUS_OK;
 }
@@ -289,8 +289,9 @@ static wm_status stack_steps(stacking *self)
         for (size_t i = 0; i < dataset->checkpoints.count; i++) {
             self->steps[i] = (int64_t)i;
         }
-        wm_report_warn(dataset->report, "the checkpoints' names do not differ by a number, so the "
-                                        "steps count from 0 in the order given");
+        wm_report_diagnose(dataset->report, WM_CODE_ASSUMED_SETTING,
+                           "the checkpoints' names do not differ by a number, so the "
+                           "steps count from 0 in the order given");
     }
     TRY(stack_along(self, "step", place_step));
     wm_strings partial = {0};
@@ -303,10 +304,10 @@ static wm_status stack_steps(stacking *self)
     if (partial.count) {
         const char *names = wm_strings_summary(dataset->arena, &partial, 4);
         TRY_ALLOC(names, dataset->error);
-        wm_report_warn(dataset->report,
-                       "not every checkpoint has these with one shape and dtype, so they have "
-                       "steps of their own: %s",
-                       names);
+        wm_report_diagnose(dataset->report, WM_CODE_IRREGULAR_STACK,
+                           "not every checkpoint has these with one shape and dtype, so they have "
+                           "steps of their own: %s",
+                           names);
     }
     return WM_STATUS_OK;
 }
@@ -337,10 +338,10 @@ static wm_status name_apart(wm_zarr_dataset *dataset)
     if (renamed.count) {
         const char *names = wm_strings_summary(dataset->arena, &renamed, 4);
         TRY_ALLOC(names, dataset->error);
-        wm_report_warn(dataset->report,
-                       "these arrays have a number added, since a coordinate or an array of "
-                       "another shape or dtype has their name: %s",
-                       names);
+        wm_report_diagnose(dataset->report, WM_CODE_IRREGULAR_STACK,
+                           "these arrays have a number added, since a coordinate or an array of "
+                           "another shape or dtype has their name: %s",
+                           names);
     }
     return WM_STATUS_OK;
 }

@@ -12,7 +12,7 @@ static const wm_trait bert = {
     .recovered = DEFINITIONS({"type_vocab_size", "rows('token_types.weight')"}),
     .keys = KEYS({"attention.causal", "false", FLAG}),
     .checks = CHECKS(WHOLE_HEADS,
-                     {"!$labels || type_vocab_size < 2 || $first_position", WM_VERDICT_WARNING,
+                     {"!$labels || type_vocab_size < 2 || $first_position", WM_CODE_OTHER_ANSWERS,
                       "has a token type for the second text of a pair, and llama.cpp gives both "
                       "texts the first, so it scores a pair otherwise than transformers"}),
     .harmless = GLOBS("tie_word_embeddings", "directionality", "pooler_*",
@@ -73,7 +73,7 @@ static const wm_trait roberta = {
     }),
     .derived = DEFINITIONS({"$first_position", "pad_token_id + 1"},
                            {"$context", "max_position_embeddings - $first_position"}),
-    .checks = CHECKS({"$first_position + $context <= max_position_embeddings", WM_VERDICT_ERROR,
+    .checks = CHECKS({"$first_position + $context <= max_position_embeddings", WM_CODE_UNSUPPORTED_SETTING,
                       "has learned {max_position_embeddings - $first_position} positions, so "
                       "--context-length can be no more than that"}),
 };

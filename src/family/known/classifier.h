@@ -8,7 +8,7 @@
 extern const wm_trait wm_classifier;
 
 #define WHOLE_HEADS                                              \
-    {"hidden_size % num_attention_heads == 0", WM_VERDICT_ERROR, \
+    {"hidden_size % num_attention_heads == 0", WM_CODE_UNSUPPORTED_SETTING, \
      "has {num_attention_heads} heads, which do not divide its hidden_size of {hidden_size}"}
 
 #define LABELS_SHAPE "length($labels), hidden_size"

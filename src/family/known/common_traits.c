@@ -29,7 +29,7 @@ const wm_trait wm_grouped_heads = {
                  {"attention.key_length", "head_dim", U32},
                  {"attention.value_length", "(head_dim)", U32},
                  CAUSAL_KEY),
-    .checks = CHECKS({"num_attention_heads % num_key_value_heads == 0", WM_VERDICT_ERROR,
+    .checks = CHECKS({"num_attention_heads % num_key_value_heads == 0", WM_CODE_UNSUPPORTED_SETTING,
                       "has {num_attention_heads} heads, which its num_key_value_heads of "
                       "{num_key_value_heads} does not divide"}),
 };
@@ -45,10 +45,10 @@ const wm_trait wm_layer_norm = {
 };
 
 const wm_trait wm_learned_positions = {
-    .checks = CHECKS({"$context <= max_position_embeddings", WM_VERDICT_ERROR,
+    .checks = CHECKS({"$context <= max_position_embeddings", WM_CODE_UNSUPPORTED_SETTING,
                       "has learned {max_position_embeddings} positions, so --context-length can be "
                       "no more than that"},
-                     {"hidden_size % num_attention_heads == 0", WM_VERDICT_ERROR,
+                     {"hidden_size % num_attention_heads == 0", WM_CODE_UNSUPPORTED_SETTING,
                       "has a hidden_size of {hidden_size}, which its {num_attention_heads} heads do "
                       "not divide"}),
 };
@@ -61,7 +61,7 @@ const wm_trait wm_head = {
 const wm_trait wm_tied_head = {.fixed = JSON({"tie_word_embeddings": [true]})};
 
 const wm_trait wm_square_attention = {
-    .checks = CHECKS({"num_attention_heads * head_dim == hidden_size", WM_VERDICT_ERROR,
+    .checks = CHECKS({"num_attention_heads * head_dim == hidden_size", WM_CODE_UNSUPPORTED_SETTING,
                       "has {num_attention_heads} heads of {head_dim}, and for this architecture "
                       "llama.cpp needs them to make up the hidden_size of {hidden_size}"}),
 };
@@ -88,7 +88,7 @@ const wm_trait wm_experts = {
     .derived = DEFINITIONS({"$expert_size", "moe_intermediate_size ?? intermediate_size"}),
     .keys = KEYS({"expert_count", "num_local_experts", U32},
                  {"expert_used_count", "num_experts_per_tok", U32}),
-    .checks = CHECKS({"num_experts_per_tok <= num_local_experts", WM_VERDICT_ERROR,
+    .checks = CHECKS({"num_experts_per_tok <= num_local_experts", WM_CODE_UNSUPPORTED_SETTING,
                       "has a num_experts_per_tok of {num_experts_per_tok}, and only "
                       "{num_local_experts} experts"}),
 };
@@ -103,7 +103,7 @@ const wm_trait wm_unfollowed_window = {
     .derived = DEFINITIONS({"$slides", "sliding_window && $context && sliding_window < $context"}),
     .recovered = DEFINITIONS({"sliding_window", "@attention.sliding_window || null"}),
     .keys = KEYS({"attention.sliding_window", "(sliding_window)", U32, "$slides"}),
-    .checks = CHECKS({"!$slides", WM_VERDICT_WARNING,
+    .checks = CHECKS({"!$slides", WM_CODE_LONG_CONTEXT,
                       "has a sliding window, which llama.cpp lacks for this architecture, so "
                       "results differ beyond {sliding_window} tokens"}),
 };
@@ -123,12 +123,12 @@ const wm_trait wm_periodic_window = {
                   "$period > 1 && !length(" PATTERN ")"}),
     .checks = CHECKS({"all(layer_types[layer] == ((layer + 1) % $period ? 'sliding_attention' : "
                       "'full_attention'))",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has layer_types that follow no period, which llama.cpp needs"},
-                     {"contains(layer_types, 'full_attention')", WM_VERDICT_WARNING,
+                     {"contains(layer_types, 'full_attention')", WM_CODE_WILL_NOT_LOAD,
                       "gives each of the {num_hidden_layers} layers a sliding window, and llama.cpp "
                       "cannot run a model without one that sees the whole context"},
-                     {"is_causal != false || $period == 1 || $embeds", WM_VERDICT_ERROR,
+                     {"is_causal != false || $period == 1 || $embeds", WM_CODE_UNSUPPORTED_SETTING,
                       "has is_causal = false, and llama.cpp's sliding window looks only back"}),
 };
 

@@ -39,12 +39,12 @@ static const wm_trait latent_attention = {
         {"attention.kv_lora_rank", "kv_lora_rank", U32},
         {"rope.dimension_count", "qk_rope_head_dim", U32, NULL, WM_KEY_REPLACES}),
     .checks = CHECKS(
-        {"num_key_value_heads == num_attention_heads", WM_VERDICT_ERROR,
+        {"num_key_value_heads == num_attention_heads", WM_CODE_UNSUPPORTED_SETTING,
          "has fewer num_key_value_heads than heads, and latent attention has keys for every head"},
-        {"!q_lora_rank || !" SEEMS_LITE, WM_VERDICT_ERROR,
+        {"!q_lora_rank || !" SEEMS_LITE, WM_CODE_UNSUPPORTED_SETTING,
          "has a q_lora_rank, and llama.cpp takes a model of {num_hidden_layers} layers to have "
          "none"},
-        {"rms_norm_eps <= 0.0001", WM_VERDICT_WARNING,
+        {"rms_norm_eps <= 0.0001", WM_CODE_SLIGHT_DIFFERENCE,
          "has an rms_norm_eps of {rms_norm_eps}, which llama.cpp also uses for the norms of the "
          "latent vectors, where transformers has 1e-06"}),
     /* transformers works out the first two, and has code of its own in place of the makers'. */
@@ -73,10 +73,10 @@ static const wm_trait latent_yarn = {
         {"rope.scaling.attn_factor", "1.0", F32, "@rope.scaling.attn_factor", WM_KEY_REPLACES}),
     .checks = CHECKS(
         {"!$is_stretched || ($is_yarn && rope_scaling.mscale_all_dim && $sharpness == 1)",
-         WM_VERDICT_ERROR,
+         WM_CODE_UNSUPPORTED_SETTING,
          "has {rope_scaling.rope_type} rope scaling, and with latent attention llama.cpp follows "
          "only yarn whose mscale and mscale_all_dim are given and equal"},
-        {"!" HAS_BETAS, WM_VERDICT_WARNING,
+        {"!" HAS_BETAS, WM_CODE_OTHER_ANSWERS,
          "has yarn rope scaling with betas that llama.cpp does not read from a file. Run it with "
          "--yarn-beta-fast {" BETA_FAST "} --yarn-beta-slow {" BETA_SLOW "}"}),
 };
@@ -173,7 +173,7 @@ static const wm_trait glm4_moe_lite = {
     .derived = DEFINITIONS(
         {"$dense_layers", "mlp_layer_types ? first(mlp_layer_types[layer] != 'dense') : 1"},
         {"mlp_layer_types", TYPE_BY_POSITION}),
-    .checks = CHECKS({"all(mlp_layer_types[layer] == " TYPE_BY_POSITION ")", WM_VERDICT_ERROR,
+    .checks = CHECKS({"all(mlp_layer_types[layer] == " TYPE_BY_POSITION ")", WM_CODE_UNSUPPORTED_SETTING,
                       "has mlp_layer_types with a dense layer after a sparse one, which llama.cpp "
                       "cannot follow"}),
     .harmless = GLOBS("first_k_dense_replace"),
@@ -222,7 +222,7 @@ static const wm_trait deepseek_v2 = {
                  {"expert_weights_scale", "routed_scaling_factor", F32}),
     .checks = CHECKS({"topk_method == 'greedy' || (topk_method == 'group_limited_greedy' && "
                       "topk_group == n_group)",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has the topk_method {topk_method}, and llama.cpp would choose other "
                       "experts: it ranks groups by their best two, and this family by one"}),
 };

@@ -6,7 +6,7 @@ const wm_trait wm_optional_experts = {
     .recovered = DEFINITIONS({"num_local_experts", "0"}, {"num_experts_per_tok", "0"}),
     .keys = KEYS({"expert_count", "num_local_experts", U32, "$has_experts"},
                  {"expert_used_count", "num_experts_per_tok", U32, "$has_experts"}),
-    .checks = CHECKS({"!$has_experts || num_experts_per_tok <= num_local_experts", WM_VERDICT_ERROR,
+    .checks = CHECKS({"!$has_experts || num_experts_per_tok <= num_local_experts", WM_CODE_UNSUPPORTED_SETTING,
                       "has a num_experts_per_tok of {num_experts_per_tok}, and only "
                       "{num_local_experts} experts"}),
 };
@@ -49,7 +49,7 @@ const wm_trait wm_grouped_router = {
                  {"expert_weights_scale", "routed_scaling_factor", F32, ROUTES}),
     .checks = CHECKS({"!" ROUTES " || (num_local_experts % n_group == 0 && "
                       "topk_group <= n_group && num_local_experts >= 2 * n_group)",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has {num_local_experts} experts, which do not make an n_group of {n_group} "
                       "with two or more in each, and a topk_group of {topk_group} among those"}),
 };
@@ -97,7 +97,7 @@ const wm_rule wm_gated_shared_expert_rules[] = {
 const wm_trait wm_experts_in_every_layer = {
     .defaults = JSON({"mlp_only_layers": null}),
     .fixed = JSON({"decoder_sparse_step": [1]}),
-    .checks = CHECKS({"!any(contains(mlp_only_layers, layer))", WM_VERDICT_ERROR,
+    .checks = CHECKS({"!any(contains(mlp_only_layers, layer))", WM_CODE_UNSUPPORTED_SETTING,
                       "has mlp_only_layers, and llama.cpp needs experts in every layer"}),
 };
 

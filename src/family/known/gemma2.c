@@ -30,10 +30,10 @@ static const wm_trait gemma2 = {
                              {"sliding_window", "4096"}),
     .keys = KEYS({"attn_logit_softcapping", "attn_logit_softcapping", F32},
                  {"final_logit_softcapping", "final_logit_softcapping", F32}),
-    .checks = CHECKS({"attn_logit_softcapping && final_logit_softcapping", WM_VERDICT_ERROR,
+    .checks = CHECKS({"attn_logit_softcapping && final_logit_softcapping", WM_CODE_UNSUPPORTED_SETTING,
                       "turns off attn_logit_softcapping or final_logit_softcapping, and llama.cpp "
                       "always caps both"},
-                     {"$period > 1", WM_VERDICT_ERROR,
+                     {"$period > 1", WM_CODE_UNSUPPORTED_SETTING,
                       "has no sliding layers, which llama.cpp needs for this architecture"}),
     /* transformers reads neither. */
     .harmless = GLOBS("hidden_act", "sliding_window_size"),

@@ -83,7 +83,7 @@ static const wm_trait proportional_rope = {
                  {"rope.freq_base", "rope_theta", F32},
                  {"rope.freq_base_swa", "rope_local_base_freq", F32}),
     .checks = CHECKS({"contains(['proportional', 'default'], rope_scaling.rope_type)",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has {rope_scaling.rope_type} rope scaling, which weightmap does not convert "
                       "for this family"}),
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
@@ -189,17 +189,17 @@ static const wm_trait layer_types = {
          WM_KEY_MAY_BE_ZERO}),
     .checks = CHECKS(
         {"all(contains(['sliding_attention', 'full_attention'], layer_types[layer]))",
-         WM_VERDICT_ERROR, "has a type of layer that llama.cpp lacks for this architecture"},
+         WM_CODE_UNSUPPORTED_SETTING, "has a type of layer that llama.cpp lacks for this architecture"},
         {"!$listed_layers || all(contains($listed_layers, layer) != $slides[layer])",
-         WM_VERDICT_ERROR,
+         WM_CODE_UNSUPPORTED_SETTING,
          "has a per_layer_config for other layers than those with full attention, which llama.cpp "
          "cannot follow"},
-        {"num_attention_heads % $global_heads == 0", WM_VERDICT_ERROR,
+        {"num_attention_heads % $global_heads == 0", WM_CODE_UNSUPPORTED_SETTING,
          "has {num_attention_heads} heads, which the {$global_heads} key heads of its layers with "
          "full attention do not divide"},
         {"$first_shared >= num_hidden_layers || ($first_shared >= 2 && "
          "$slides[$first_shared - 2] && !$slides[$first_shared - 1])",
-         WM_VERDICT_ERROR,
+         WM_CODE_UNSUPPORTED_SETTING,
          "has a num_kv_shared_layers of {num_kv_shared_layers}, and llama.cpp needs a sliding and "
          "then a full layer just before those"}),
     .harmless = GLOBS("per_layer_config"),
@@ -219,7 +219,7 @@ static const wm_trait gemma4 = {
                  {"embedding_length_per_layer_input", "hidden_size_per_layer_input ?? 0", U32, NULL,
                   WM_KEY_MAY_BE_ZERO}),
     .checks = CHECKS({"use_bidirectional_attention != 'all' && is_causal != false",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has use_bidirectional_attention = all or is_causal = false, and llama.cpp's "
                       "sliding window looks only back"}),
 };
@@ -242,7 +242,7 @@ static const wm_trait extras = {
                  {"expert_used_count", "num_experts_per_tok", U32, "enable_moe_block"},
                  {"expert_feed_forward_length", "moe_intermediate_size", U32, "enable_moe_block"}),
     .checks = CHECKS({"!enable_moe_block || num_experts_per_tok <= num_local_experts",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has a top_k_experts of {num_experts_per_tok}, and only {num_local_experts} "
                       "experts"}),
 };

@@ -22,7 +22,7 @@ static const wm_trait gpt_oss = {
     .fixed = JSON({"swiglu_limit": [7.0], "swiglu_alpha": [1.702], "attention_bias": [true]}),
     .spellings = SPELLINGS({"num_local_experts", {"num_experts", "num_local_experts"}}),
     .keys = KEYS({"expert_feed_forward_length", "(intermediate_size)", U32}),
-    .checks = CHECKS({"$period > 1", WM_VERDICT_ERROR,
+    .checks = CHECKS({"$period > 1", WM_CODE_UNSUPPORTED_SETTING,
                       "has no layer with a sliding window, which llama.cpp needs for gpt-oss"}),
     /* transformers reads none of these. */
     .harmless = GLOBS("experts_per_token", "initial_context_length", "hidden_act"),

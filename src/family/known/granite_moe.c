@@ -77,7 +77,7 @@ static const wm_trait granite4 = {
         {"feed_forward_length", "$width", U32, NULL, WM_KEY_REPLACES},
         {"expert_shared_feed_forward_length", "(shared_intermediate_size)", U32, "$has_experts"},
         {"rope.scaling.finetuned", "position_embedding_type == 'rope'", FLAG}),
-    .checks = CHECKS({"all(" ATTENDS " || " RECURS ")", WM_VERDICT_ERROR,
+    .checks = CHECKS({"all(" ATTENDS " || " RECURS ")", WM_CODE_UNSUPPORTED_SETTING,
                       "has layer_types other than attention and Mamba"}),
     /* The size of a head follows from the others, and the rest change no answer. */
     .harmless =

@@ -3,10 +3,10 @@
 
 const wm_trait wm_hybrid = {
     .derived = DEFINITIONS({"$has_other_layers", "true"}),
-    .checks = CHECKS({"any(" ATTENDS ")", WM_VERDICT_WARNING,
+    .checks = CHECKS({"any(" ATTENDS ")", WM_CODE_WILL_NOT_LOAD,
                       "has attention in none of the {num_hidden_layers} layers that are converted, "
                       "and llama.cpp cannot run such a model"},
-                     {"any(" RECURS ") || $runs_without_state", WM_VERDICT_WARNING,
+                     {"any(" RECURS ") || $runs_without_state", WM_CODE_WILL_NOT_LOAD,
                       "has no recurrent layer among the {num_hidden_layers} that are converted, "
                       "and llama.cpp cannot run this architecture without one"}),
 };

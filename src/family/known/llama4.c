@@ -26,17 +26,17 @@ static const wm_trait positions = {
     /* With a window of 0, llama.cpp rotates all layers but the last, which no config says. */
     .keys = KEYS({"attention.sliding_window", CHUNK_SIZE, U32, "@attention.sliding_window == 0"}),
     .checks = CHECKS(
-        {"is_causal != false", WM_VERDICT_ERROR,
+        {"is_causal != false", WM_CODE_UNSUPPORTED_SETTING,
          "has is_causal = false, which llama.cpp would also apply within the chunks, where "
          "transformers does not"},
-        {"all($rotates[layer] == ((layer + 1) % 4 != 0))", WM_VERDICT_ERROR,
+        {"all($rotates[layer] == ((layer + 1) % 4 != 0))", WM_CODE_UNSUPPORTED_SETTING,
          "has no_rope_layers other than every fourth, which llama.cpp assumes"},
-        {"all(" IN_EFFECT(CHUNK) " == " IN_EFFECT(ASSUMED_CHUNK) ")", WM_VERDICT_ERROR,
+        {"all(" IN_EFFECT(CHUNK) " == " IN_EFFECT(ASSUMED_CHUNK) ")", WM_CODE_UNSUPPORTED_SETTING,
          "has an attention_chunk_size of {attention_chunk_size}, and llama.cpp assumes " CHUNK_SIZE
          " in three layers of four; with a --context-length within both, the answers are the same"},
         {"(attn_temperature_tuning && floor_scale == 8192 && attn_scale == 0.1) || "
          "($context < 8192 && (!attn_temperature_tuning || $context < floor_scale))",
-         WM_VERDICT_ERROR,
+         WM_CODE_UNSUPPORTED_SETTING,
          "lacks attn_temperature_tuning with a floor_scale of 8192 and an attn_scale of 0.1, which "
          "llama.cpp assumes"}),
 };
@@ -52,9 +52,9 @@ static const wm_trait llama4 = {
                  {"interleave_moe_layer_step", "interleave_moe_layer_step", U32}),
     .checks = CHECKS(
         {"moe_layers == null || all(contains(moe_layers, layer) == " HAS_EXPERTS ")",
-         WM_VERDICT_ERROR,
+         WM_CODE_UNSUPPORTED_SETTING,
          "has moe_layers that do not follow its interleave_moe_layer_step, which llama.cpp needs"},
-        {"!use_qk_norm == (num_local_experts == 128)", WM_VERDICT_ERROR,
+        {"!use_qk_norm == (num_local_experts == 128)", WM_CODE_UNSUPPORTED_SETTING,
          "has use_qk_norm = {use_qk_norm} with {num_local_experts} experts, and llama.cpp "
          "normalises queries and keys unless there are 128"}),
     .harmless = GLOBS("for_llm_compressor"),

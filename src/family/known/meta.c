@@ -73,7 +73,7 @@ static wm_status assume_context(wm_config *self, wm_error *error)
                           "(rms_norm_eps ?? 0) > 0.000005 ? 4096 : 2048",
                           &context));
     TRY(wm_config_set(self, "max_position_embeddings", wm_int_value(context), error));
-    return wm_config_note(self, error,
+    return wm_config_diagnose(self, WM_CODE_ASSUMED_SETTING, error,
                           "the model does not record its max_position_embeddings, so %" PRId64
                           " is assumed; --context-length sets it",
                           context);
@@ -85,7 +85,7 @@ static wm_status assume_epsilon(wm_config *self, wm_error *error)
         return WM_STATUS_OK;
     }
     TRY(wm_config_set(self, "rms_norm_eps", wm_float_value(5e-6), error));
-    return wm_config_note(self, error,
+    return wm_config_diagnose(self, WM_CODE_ASSUMED_SETTING, error,
                           "the model does not record its rms_norm_eps, so 5e-06 is assumed; "
                           "--norm-eps (1e-6 for LLaMA, 1e-5 for Llama 2) sets it");
 }

@@ -33,11 +33,11 @@ static const wm_trait modernbert = {
                  {"attention.causal", "false", FLAG}),
     .checks = CHECKS(
         WHOLE_HEADS,
-        {"all(layer_types[layer] == " LAYER_TYPE ")", WM_VERDICT_ERROR,
+        {"all(layer_types[layer] == " LAYER_TYPE ")", WM_CODE_UNSUPPORTED_SETTING,
          "has layer_types that follow no period, which llama.cpp needs"},
-        {"!$labels || classifier_pooling == 'mean'", WM_VERDICT_ERROR,
+        {"!$labels || classifier_pooling == 'mean'", WM_CODE_UNSUPPORTED_SETTING,
          "has a classifier_pooling of {classifier_pooling}, and llama.cpp always takes the mean"},
-        {"!$labels || (classifier_activation == 'gelu' && !classifier_bias)", WM_VERDICT_ERROR,
+        {"!$labels || (classifier_activation == 'gelu' && !classifier_bias)", WM_CODE_UNSUPPORTED_SETTING,
          "has a classifier_bias or a classifier_activation other than gelu, which llama.cpp "
          "lacks"}),
     /* For predicting masked words, or not read by transformers. */

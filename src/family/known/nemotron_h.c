@@ -28,9 +28,9 @@ static const wm_trait mixers = {
                   IS_MLP " ? intermediate_size : " IS_MOE " ? moe_intermediate_size : 0",
                   WM_DTYPE_I32, NULL, WM_KEY_BY_LAYER | WM_KEY_REPLACES}),
     .checks = CHECKS({"all(" ATTENDS " || " RECURS " || " IS_MLP " || " IS_MOE ")",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has a type of layer other than Mamba, attention, mlp and moe"},
-                     {"!$has_experts || !any(" IS_MLP ")", WM_VERDICT_ERROR,
+                     {"!$has_experts || !any(" IS_MLP ")", WM_CODE_UNSUPPORTED_SETTING,
                       "has both mlp and moe layers, and llama.cpp runs only one kind in a model"}),
 };
 

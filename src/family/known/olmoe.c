@@ -5,9 +5,9 @@ static const wm_trait olmoe = {
     .defaults = JSON({"clip_qkv": null}),
     .fixed = JSON({"norm_topk_prob": [false], "attention_bias": [false]}),
     .spellings = SPELLINGS({"num_local_experts", {"num_local_experts", "num_experts"}}),
-    .checks = CHECKS({"clip_qkv == null", WM_VERDICT_ERROR,
+    .checks = CHECKS({"clip_qkv == null", WM_CODE_UNSUPPORTED_SETTING,
                       "has a clip_qkv, which llama.cpp lacks for this architecture"},
-                     {"num_key_value_heads == num_attention_heads", WM_VERDICT_ERROR,
+                     {"num_key_value_heads == num_attention_heads", WM_CODE_UNSUPPORTED_SETTING,
                       "has fewer num_key_value_heads than heads, which llama.cpp cannot load for "
                       "this architecture"}),
 };

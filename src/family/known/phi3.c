@@ -93,11 +93,11 @@ static const wm_trait longrope = {
     .keys = KEYS({"rope.scaling.original_context_length", "original_max_position_embeddings", U32},
                  {"rope.scaling.attn_factor", "($sharpness)", F32,
                   "$is_long || @rope.scaling.attn_factor"}),
-    .checks = CHECKS({"$is_long || rope_scaling.rope_type == 'default'", WM_VERDICT_ERROR,
+    .checks = CHECKS({"$is_long || rope_scaling.rope_type == 'default'", WM_CODE_UNSUPPORTED_SETTING,
                       "has {rope_scaling.rope_type} rope scaling, which transformers' Phi-3 does "
                       "not have"},
                      {"!$is_long || $context <= original_max_position_embeddings",
-                      WM_VERDICT_WARNING,
+                      WM_CODE_SLIGHT_DIFFERENCE,
                       "has a long_factor, which transformers uses for texts of more than "
                       "{original_max_position_embeddings} tokens, and llama.cpp for any text once "
                       "its context is larger. For short texts, run it with -c "

@@ -16,7 +16,7 @@ static const wm_trait tower = {
                            {"$head", "hidden_size / num_attention_heads"}),
     .keys = KEYS({"projector_type", "'pixtral'", TEXT},
                  {"vision.spatial_merge_size", "$merge", U32}),
-    .checks = CHECKS({"text.rms_norm_eps == $epsilon", WM_VERDICT_WARNING,
+    .checks = CHECKS({"text.rms_norm_eps == $epsilon", WM_CODE_SLIGHT_DIFFERENCE,
                       "has an rms_norm_eps of {text.rms_norm_eps}, and for the norm after the "
                       "vision tower llama.cpp takes the tower's {$epsilon}, so results differ"}),
     /* transformers works out the first, and reads neither. */
@@ -32,7 +32,7 @@ static const wm_trait images = {
         "$usual_std": [0.26862954, 0.26130258, 0.27577711], "size.longest_edge": 1024
     }),
     .derived = DEFINITIONS({"$side", "(size.longest_edge + " TOKEN_SIDE " - 1) / " TOKEN_SIDE}),
-    .checks = CHECKS({"$side * $side == 1024", WM_VERDICT_WARNING,
+    .checks = CHECKS({"$side * $side == 1024", WM_CODE_IMAGE_PROCESSING,
                       "gives a picture up to {$side * $side} tokens, and llama.cpp up to 1024, "
                       "unless it is run with --image-max-tokens {$side * $side}"}),
     /* The processor overrides it. */

@@ -10,7 +10,7 @@ const wm_trait wm_window_on_request = {
                            {"layer_types", "layer >= (max_window_layers ?? 0) && sliding_window && "
                                            "use_sliding_window ? 'sliding_attention' : "
                                            "'full_attention'"}),
-    .checks = CHECKS({"all(((" WINDOW_ON_REQUEST ") || $context) >= $context)", WM_VERDICT_ERROR,
+    .checks = CHECKS({"all(((" WINDOW_ON_REQUEST ") || $context) >= $context)", WM_CODE_UNSUPPORTED_SETTING,
                       "has use_sliding_window with a window of {sliding_window} tokens, which "
                       "llama.cpp lacks for this architecture; up to that --context-length the "
                       "answers are the same"}),

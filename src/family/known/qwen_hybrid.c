@@ -34,12 +34,12 @@ static const wm_trait delta_net = {
                  {"ssm.inner_size", VALUE_WIDTH, U32},
                  {"full_attention_interval", "$interval", U32}),
     .checks = CHECKS(
-        {"all(layer_types[layer] == " TYPE_BY_INTERVAL ")", WM_VERDICT_ERROR,
+        {"all(layer_types[layer] == " TYPE_BY_INTERVAL ")", WM_CODE_UNSUPPORTED_SETTING,
          "has layer_types that follow no interval, which llama.cpp needs"},
-        {"linear_key_head_dim == linear_value_head_dim", WM_VERDICT_ERROR,
+        {"linear_key_head_dim == linear_value_head_dim", WM_CODE_UNSUPPORTED_SETTING,
          "has a linear_key_head_dim and a linear_value_head_dim that differ, and llama.cpp has one "
          "size for both"},
-        {"linear_num_value_heads % linear_num_key_heads == 0", WM_VERDICT_ERROR,
+        {"linear_num_value_heads % linear_num_key_heads == 0", WM_CODE_UNSUPPORTED_SETTING,
          "has {linear_num_value_heads} linear_num_value_heads, which its linear_num_key_heads of "
          "{linear_num_key_heads} does not divide"}),
 };
@@ -96,7 +96,7 @@ static const wm_trait qwen3_5 = {
                   WM_DTYPE_I32, NULL, WM_KEY_LIST}),
     .checks = CHECKS({"$turns && " SECTIONS " <= head_dim && ($turns + 2) / 3 <= " SECTION(0)
                       " && ($turns + 1) / 3 <= " SECTION(1) " && $turns / 3 <= " SECTION(2),
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has an mrope_section of {rope_scaling.mrope_section}, and llama.cpp needs "
                       "three even sections that fit in a head"}),
     /* transformers reads none of these. */

@@ -27,10 +27,10 @@ static const wm_trait images = {
     .derived = DEFINITIONS(
         {"$fewest", "((min_pixels ?? size.shortest_edge) + " TOKEN_PIXELS " - 1) / " TOKEN_PIXELS},
         {"$most", "(max_pixels ?? size.longest_edge) / " TOKEN_PIXELS}),
-    .checks = CHECKS({"patch_size == tower.patch_size", WM_VERDICT_WARNING,
+    .checks = CHECKS({"patch_size == tower.patch_size", WM_CODE_IMAGE_PROCESSING,
                       "has a patch_size of {patch_size}, and llama.cpp takes the tower's, which "
                       "is {tower.patch_size}"},
-                     {"$fewest == 8 && $most == 4096", WM_VERDICT_WARNING,
+                     {"$fewest == 8 && $most == 4096", WM_CODE_IMAGE_PROCESSING,
                       "gives a picture {$fewest} to {$most} tokens, and llama.cpp 8 to 4096, "
                       "unless it is run with --image-min-tokens {$fewest} --image-max-tokens "
                       "{$most}"}),
@@ -69,7 +69,7 @@ static const wm_trait qwen2_5 = {
     .keys = KEYS({"projector_type", "'qwen2.5vl_merger'", TEXT},
                  {"vision.n_wa_pattern", "$period", U32}),
     .checks = CHECKS({"all(contains(" FULL ", layer) == ((layer + 1) % $period == 0))",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has the " FULL " {" FULL "}, where llama.cpp needs every layer of one "
                       "period"}),
     /* The last is for video, and transformers reads none of the others. */
@@ -146,10 +146,10 @@ static const wm_trait qwen3 = {
                  {"vision.spatial_merge_size", "spatial_merge_size", U32},
                  {"vision.is_deepstack_layers", "contains(" TAPS ", layer)", FLAG, NULL,
                   WM_KEY_BY_LAYER}),
-    .checks = CHECKS({"$side * $side == num_position_embeddings", WM_VERDICT_ERROR,
+    .checks = CHECKS({"$side * $side == num_position_embeddings", WM_CODE_UNSUPPORTED_SETTING,
                       "has {num_position_embeddings} positions in its vision tower, where "
                       "llama.cpp needs a square"},
-                     {"false", WM_VERDICT_WARNING,
+                     {"false", WM_CODE_IMAGE_PROCESSING,
                       "has a vision tower whose positions llama.cpp interpolates in another way "
                       "than transformers, so results differ unless a picture is {$image_size} "
                       "pixels square"}),
@@ -159,7 +159,7 @@ static const wm_trait qwen3 = {
 
 static const wm_trait taps = {
     .defaults = JSON({"deepstack_visual_indexes": [8, 16, 24]}),
-    .checks = CHECKS({"count(contains(" TAPS ", layer)) == length(" TAPS ")", WM_VERDICT_ERROR,
+    .checks = CHECKS({"count(contains(" TAPS ", layer)) == length(" TAPS ")", WM_CODE_UNSUPPORTED_SETTING,
                       "has the " TAPS " {" TAPS "}, which are not each another of the tower's "
                       "{num_hidden_layers} layers"}),
     .add_tensors = renumber_mergers,

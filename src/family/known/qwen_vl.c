@@ -18,7 +18,7 @@ static const wm_trait sections = {
                   WM_DTYPE_I32, NULL, WM_KEY_LIST}),
     .checks = CHECKS({"length($sections) == 3 && " SECTIONS " >= head_dim / 2 && "
                       SECTIONS " <= head_dim",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has an mrope_section of {$sections}, where llama.cpp needs three sections "
                       "that together are from half to all of a head of {head_dim}"}),
 };
@@ -28,7 +28,7 @@ static const char *const tower[] = {"visual.*", "*.visual.*", NULL};
 /* ---- Qwen2.5-VL ---- */
 
 static const wm_trait qwen2_5_vl = {
-    .checks = CHECKS({"rms_norm_eps <= 0.00001", WM_VERDICT_WARNING,
+    .checks = CHECKS({"rms_norm_eps <= 0.00001", WM_CODE_SLIGHT_DIFFERENCE,
                       "has an rms_norm_eps of {rms_norm_eps}, and llama.cpp runs this architecture "
                       "with none, so results differ"}),
     /* As published, the text model's settings lie beside the tower's. */
@@ -87,7 +87,7 @@ static const wm_trait qwen3_vl = {
     .derived = DEFINITIONS({"$deep_layers", "3"}),
     .keys = KEYS({"n_deepstack_layers", "$deep_layers", U32, NULL, WM_KEY_MAY_BE_ZERO}),
     .checks = CHECKS({IS_NEGLIGIBLE(0) " && " IS_NEGLIGIBLE(1) " && " IS_NEGLIGIBLE(2),
-                      WM_VERDICT_WARNING,
+                      WM_CODE_SLIGHT_DIFFERENCE,
                       "has an mrope_section of {$sections}, with which llama.cpp leaves some "
                       "frequencies unrotated, so results differ over long distances"}),
     .read = count_deep_layers,

@@ -8,7 +8,7 @@ const wm_trait wm_rope = {
     .defaults = JSON({"rope_theta": 1e4, "partial_rotary_factor": null}),
     .recovered = DEFINITIONS(USUAL_BASE),
     .keys = KEYS({"rope.dimension_count", "(head_dim)", U32}, {"rope.freq_base", "rope_theta", F32}),
-    .checks = CHECKS({"(partial_rotary_factor ?? 1) == 1", WM_VERDICT_WARNING,
+    .checks = CHECKS({"(partial_rotary_factor ?? 1) == 1", WM_CODE_CONFLICTING_SETTINGS,
                       "has a partial_rotary_factor, which this family does not follow: as in "
                       "transformers, all of each head is rotated"}),
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
@@ -22,7 +22,7 @@ const wm_trait wm_partial_rope = {
                               "$rotated ? 1.0 * $rotated / (head_dim ?? hidden_size / "
                               "num_attention_heads) : 1.0"}),
     .keys = KEYS({"rope.dimension_count", "$rotated", U32}, {"rope.freq_base", "rope_theta", F32}),
-    .checks = CHECKS({"$rotated > 0 && $rotated % 2 == 0", WM_VERDICT_ERROR,
+    .checks = CHECKS({"$rotated > 0 && $rotated % 2 == 0", WM_CODE_UNSUPPORTED_SETTING,
                       "has a partial_rotary_factor that rotates {$rotated} of a head's {head_dim} "
                       "values, and llama.cpp needs one or more whole pairs"}),
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
@@ -79,20 +79,20 @@ const wm_trait wm_rope_scaling = {
     .checks = CHECKS(
         {"$is_stretched || $own_rope || rope_scaling.rope_type == 'default' || "
          "rope_scaling.rope_type == 'dynamic'",
-         WM_VERDICT_ERROR,
+         WM_CODE_UNSUPPORTED_SETTING,
          "has {rope_scaling.rope_type} rope scaling, which llama.cpp does not have for this family"},
-        {"rope_scaling.rope_type != 'dynamic'", WM_VERDICT_WARNING,
+        {"rope_scaling.rope_type != 'dynamic'", WM_CODE_LONG_CONTEXT,
          "has dynamic rope scaling, which llama.cpp lacks, so results differ beyond "
          "{max_position_embeddings} tokens"},
         {"!$is_yarn || $reads_betas || "
          "((rope_scaling.beta_fast || 32) == 32 && (rope_scaling.beta_slow || 1) == 1)",
-         WM_VERDICT_ERROR,
+         WM_CODE_UNSUPPORTED_SETTING,
          "has yarn rope scaling with a beta_fast or beta_slow of its own, which llama.cpp does not "
          "read from a file"},
-        {"!$is_yarn || $may_truncate || rope_scaling.truncate != false", WM_VERDICT_ERROR,
+        {"!$is_yarn || $may_truncate || rope_scaling.truncate != false", WM_CODE_UNSUPPORTED_SETTING,
          "has yarn rope scaling with truncate = false, and llama.cpp always truncates"},
         {"$sharpness == $usual_sharpness || !rope_local_base_freq || $spares_sliding",
-         WM_VERDICT_ERROR,
+         WM_CODE_UNSUPPORTED_SETTING,
          "has yarn rope scaling with an attention_factor or mscale of its own, which llama.cpp "
          "would apply to the sliding layers too"}),
     /* Not yarn_attn_factor: converters put either of two settings there, and transformers reads

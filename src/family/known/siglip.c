@@ -42,7 +42,7 @@ static const wm_trait idefics3_wrapper = {
 static const wm_trait idefics3_tower = {
     .keys = KEYS({"projector_type", "'idefics3'", TEXT},
                  {"vision.projector.scale_factor", "wrapper.scale_factor", U32}),
-    .checks = CHECKS({"$side % wrapper.scale_factor == 0", WM_VERDICT_ERROR,
+    .checks = CHECKS({"$side % wrapper.scale_factor == 0", WM_CODE_UNSUPPORTED_SETTING,
                       "has a scale_factor of {wrapper.scale_factor}, which does not divide a side "
                       "of {$side} patches"}),
     /* transformers takes the sizes from the processor. */
@@ -55,13 +55,13 @@ static const wm_trait idefics3_images = {
         "size.longest_edge": 1456, "max_image_size.longest_edge": 364, "do_image_splitting": true
     }),
     .keys = KEYS({"vision.preproc_image_size", "size.longest_edge", U32}),
-    .checks = CHECKS({"max_image_size.longest_edge == tower.image_size", WM_VERDICT_WARNING,
+    .checks = CHECKS({"max_image_size.longest_edge == tower.image_size", WM_CODE_IMAGE_PROCESSING,
                       "has tiles of {max_image_size.longest_edge} pixels, and llama.cpp makes "
                       "them {tower.image_size}, the tower's image_size, so results differ"},
-                     {"false", WM_VERDICT_WARNING,
+                     {"false", WM_CODE_IMAGE_PROCESSING,
                       "stretches a picture to whole tiles, and llama.cpp adds black borders, so "
                       "results differ unless it fills them"},
-                     {"do_image_splitting", WM_VERDICT_WARNING,
+                     {"do_image_splitting", WM_CODE_IMAGE_PROCESSING,
                       "turns do_image_splitting off, and llama.cpp cuts pictures into tiles all "
                       "the same, so results differ"}),
     .harmless = GLOBS("video_sampling.*"),
@@ -93,7 +93,7 @@ static const wm_trait gemma3_tower = {
     .keys = KEYS({"projector_type", "'gemma3'", TEXT},
                  {"vision.projector.scale_factor", "$pooled", U32, "$pooled != 4"}),
     .checks = CHECKS({"$side * $side == $pooled * $pooled * wrapper.mm_tokens_per_image",
-                      WM_VERDICT_ERROR,
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has an mm_tokens_per_image of {wrapper.mm_tokens_per_image}, which is no "
                       "even division of {$side} by {$side} patches"}),
     .harmless = GLOBS("vision_use_head"),
@@ -102,13 +102,13 @@ static const wm_trait gemma3_tower = {
 static const wm_trait gemma3_images = {
     .defaults = JSON({"size.height": 224, "size.width": 224, "do_pan_and_scan": false}),
     .checks = CHECKS({"size.height == tower.image_size && size.width == tower.image_size",
-                      WM_VERDICT_WARNING,
+                      WM_CODE_IMAGE_PROCESSING,
                       "has a size of {size.width} by {size.height}, and llama.cpp takes the "
                       "tower's image_size of {tower.image_size}"},
-                     {"false", WM_VERDICT_WARNING,
+                     {"false", WM_CODE_IMAGE_PROCESSING,
                       "stretches a picture to a square, and llama.cpp adds black borders, so "
                       "results differ unless it is square"},
-                     {"!do_pan_and_scan", WM_VERDICT_WARNING,
+                     {"!do_pan_and_scan", WM_CODE_IMAGE_PROCESSING,
                       "has do_pan_and_scan, and llama.cpp adds no crops of a long picture"}),
     .harmless = GLOBS("pan_and_scan_*"),
 };

@@ -23,13 +23,13 @@ const wm_trait wm_vision_tower = {
                  {"vision.attention.layer_norm_epsilon", "$epsilon", F32},
                  {"use_gelu", "true", FLAG, "hidden_act != 'silu' && hidden_act != 'quick_gelu'"},
                  {"use_silu", "true", FLAG, "hidden_act == 'silu'"}),
-    .checks = CHECKS({"hidden_size % num_attention_heads == 0", WM_VERDICT_ERROR,
+    .checks = CHECKS({"hidden_size % num_attention_heads == 0", WM_CODE_UNSUPPORTED_SETTING,
                       "has a vision tower whose width of {hidden_size} does not divide into "
                       "{num_attention_heads} heads"}),
 };
 
 const wm_trait wm_unswapped_mlp = {
-    .checks = CHECKS({"intermediate_size != hidden_size", WM_VERDICT_ERROR,
+    .checks = CHECKS({"intermediate_size != hidden_size", WM_CODE_UNSUPPORTED_SETTING,
                       "has a vision tower whose intermediate_size equals its hidden_size, for "
                       "which llama.cpp swaps the two matrices of each MLP"}),
 };
@@ -58,10 +58,10 @@ const wm_trait wm_image_processor = {
     .keys = KEYS({"vision.image_mean", "$image_mean", F32, NULL, WM_KEY_LIST},
                  {"vision.image_std", "$image_std", F32, NULL, WM_KEY_LIST}),
     .checks = CHECKS({"length(image_mean) <= 3 && length(image_std) <= 3 && "
-                      "!contains($image_std, 0)", WM_VERDICT_ERROR,
+                      "!contains($image_std, 0)", WM_CODE_UNSUPPORTED_SETTING,
                       "has an image_mean of {image_mean} and an image_std of {image_std}, which "
                       "do not normalise three channels"},
-                     {"do_resize", WM_VERDICT_WARNING,
+                     {"do_resize", WM_CODE_IMAGE_PROCESSING,
                       "turns do_resize off, and llama.cpp resizes pictures all the same"}),
     /* llama.cpp takes RGB, one picture at a time, and has its own filter for resizing. */
     .harmless = GLOBS("image_processor_type", "feature_extractor_type", "processor_class",
