@@ -16,6 +16,8 @@ ROOT = Path(__file__).parent.parent
 BUILD = ROOT / "build"
 HELPERS = BUILD / "bench"
 PROGRAM = BUILD / "weightmap"
+# Only ggml is optimised in the newest build, so what is timed is conda-forge's.
+NEWEST_LLAMA_CPP = Path(sys.prefix).with_name("llama.cpp") / "build" / "bin"
 LLAMA_CPP = Path(sys.prefix) / "bin"
 LIBGGML = Path(sys.prefix) / "lib" / "libggml-base.so"
 OUTPUT = BUILD / "workloads" / "output"

@@ -187,7 +187,7 @@ def peft_merge(package: Any, folder: str, adapter: str, output: str) -> Answer:
 
 def import_converter() -> None:
     """It has a gguf package of its own, and would import the rest while it is timed."""
-    home = Path(sys.prefix) / "converter"
+    home = Path(sys.prefix).with_name("llama.cpp")
     sys.path[:0] = [str(home), str(home / "gguf-py")]
     for name in ["conversion.llama", "conversion.qwen", "transformers.models.auto.modeling_auto"]:
         importlib.import_module(name)

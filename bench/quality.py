@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import BUILD, LLAMA_CPP, PROGRAM, THREADS, output_of
+from harness import BUILD, NEWEST_LLAMA_CPP, PROGRAM, THREADS, output_of
 from huggingface_hub import snapshot_download
 
 TUNED_ON = {
@@ -45,7 +45,7 @@ def text(name: str, topics: list[str]) -> Path:
 
 def llama_cpp(program: str, model: Path, *options: object) -> str:
     return output_of(
-        LLAMA_CPP / f"llama-{program}", "-m", model, "-c", 256, "-t", THREADS, *options
+        NEWEST_LLAMA_CPP / f"llama-{program}", "-m", model, "-c", 256, "-t", THREADS, *options
     )
 
 
@@ -66,7 +66,7 @@ class Subject:
     @functools.cache  # noqa: B019
     def theirs(self, mix: str, *, is_measured: bool) -> Point:
         options = ["--imatrix", self.importance] if is_measured else []
-        output_of(LLAMA_CPP / "llama-quantize", *options, self.wide, OUTPUT, mix, THREADS)
+        output_of(NEWEST_LLAMA_CPP / "llama-quantize", *options, self.wide, OUTPUT, mix, THREADS)
         return self.judge(OUTPUT)
 
 

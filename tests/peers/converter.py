@@ -8,6 +8,8 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from peers.llama_cpp import SOURCE
+
 # It reads a config through transformers, which now renames these.
 RENAMED = ["global_head_dim", "num_global_key_value_heads", "rotary_pct", "rotary_emb_base"]
 RENAMED += ["partial_rotary_factor", "rope_scaling"]
@@ -15,8 +17,7 @@ RENAMED += ["partial_rotary_factor", "rope_scaling"]
 
 @functools.cache
 def program():
-    home = Path(sys.prefix) / "converter"
-    sys.path[:0] = [str(home), str(home / "gguf-py")]
+    sys.path[:0] = [str(SOURCE), str(SOURCE / "gguf-py")]
     import convert_hf_to_gguf
     from conversion.base import ModelBase, TextModel
     from conversion.gpt2 import GPT2Model

@@ -1,17 +1,16 @@
-"""Asks libllama about a GGUF. It lives in a process of its own, since it aborts on some files."""
+"""Asks libllama about a GGUF. Each build has its own process, since it aborts on some files."""
 
 import ctypes
 import functools
 import multiprocessing
 import re
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from ctypes import POINTER, c_bool, c_char_p, c_float, c_int32, c_size_t, c_void_p
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from peers.llama_cpp import B9222, NEWEST
 
 
 def structure(*runs):
@@ -19,26 +18,51 @@ def structure(*runs):
     return type("Structure", (ctypes.Structure,), {"_fields_": fields})
 
 
-# As in the llama.h of the build that conda.txt pins.
-MODEL_PARAMS = structure(
-    (c_void_p, "devices tensor_buft_overrides"),
-    (c_int32, "n_gpu_layers split_mode main_gpu"),
-    (c_void_p, "tensor_split progress_callback progress_callback_user_data kv_overrides"),
-    (c_bool, "vocab_only use_mmap use_direct_io use_mlock check_tensors use_extra_bufts"),
-    (c_bool, "no_host no_alloc"),
-)
-CONTEXT_PARAMS = structure(
-    (c_int32, "n_ctx n_batch n_ubatch n_seq_max n_rs_seq n_threads n_threads_batch ctx_type"),
+# As in each build's llama.h.
+MODEL_PARAMS = {
+    NEWEST: structure(
+        (c_void_p, "devices tensor_buft_overrides"),
+        (c_int32, "n_gpu_layers split_mode load_mode lazy_mode main_gpu"),
+        (c_void_p, "tensor_split progress_callback progress_callback_user_data kv_overrides"),
+        (c_bool, "vocab_only check_tensors use_extra_bufts no_host no_alloc load_mtp"),
+    ),
+    B9222: structure(
+        (c_void_p, "devices tensor_buft_overrides"),
+        (c_int32, "n_gpu_layers split_mode main_gpu"),
+        (c_void_p, "tensor_split progress_callback progress_callback_user_data kv_overrides"),
+        (c_bool, "vocab_only use_mmap use_direct_io use_mlock check_tensors use_extra_bufts"),
+        (c_bool, "no_host no_alloc"),
+    ),
+}
+THREADS_TO_CACHE_TYPES = [
+    (c_int32, "n_threads n_threads_batch ctx_type"),
     (c_int32, "rope_scaling_type pooling_type attention_type flash_attn_type"),
     (c_float, "rope_freq_base rope_freq_scale yarn_ext_factor yarn_attn_factor yarn_beta_fast"),
     (c_float, "yarn_beta_slow yarn_orig_ctx defrag_thold"),
     (c_void_p, "cb_eval cb_eval_user_data"),
     (c_int32, "type_k type_v"),
+]
+ABORT_TO_SAMPLERS = [
     (c_void_p, "abort_callback abort_callback_data"),
     (c_bool, "embeddings offload_kqv no_perf op_offload swa_full kv_unified"),
     (c_void_p, "samplers"),
     (c_size_t, "n_samplers"),
-)
+]
+CONTEXT_PARAMS = {
+    NEWEST: structure(
+        (c_int32, "n_ctx n_batch n_ubatch n_seq_max n_rs_seq n_outputs_max n_outputs_max_per_seq"),
+        *THREADS_TO_CACHE_TYPES,
+        (c_size_t, "moe_cache_size"),
+        (c_float, "moe_cache_cpu_share"),
+        *ABORT_TO_SAMPLERS,
+        (c_void_p, "ctx_other"),
+    ),
+    B9222: structure(
+        (c_int32, "n_ctx n_batch n_ubatch n_seq_max n_rs_seq"),
+        *THREADS_TO_CACHE_TYPES,
+        *ABORT_TO_SAMPLERS,
+    ),
+}
 BATCH = structure((c_int32, "n_tokens"), (c_void_p, "token embd pos n_seq_id seq_id logits"))
 LOGGER = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)
 RANK = 4
@@ -47,8 +71,6 @@ FLOATS = POINTER(c_float)
 FUNCTIONS = {
     "log_set": (None, LOGGER, c_void_p),
     "backend_init": (None,),
-    "model_default_params": (MODEL_PARAMS,),
-    "model_load_from_file": (c_void_p, c_char_p, MODEL_PARAMS),
     "model_free": (None, c_void_p),
     "model_get_vocab": (c_void_p, c_void_p),
     "model_n_embd_inp": (c_int32, c_void_p),
@@ -63,8 +85,6 @@ FUNCTIONS = {
     "vocab_get_attr": (c_int32, c_void_p, c_int32),
     "vocab_get_text": (c_char_p, c_void_p, c_int32),
     "tokenize": (c_int32, c_void_p, c_char_p, c_int32, c_void_p, c_int32, c_bool, c_bool),
-    "context_default_params": (CONTEXT_PARAMS,),
-    "init_from_model": (c_void_p, c_void_p, CONTEXT_PARAMS),
     "free": (None, c_void_p),
     "adapter_lora_init": (c_void_p, c_void_p, c_char_p),
     "set_adapters_lora": (c_int32, c_void_p, POINTER(c_void_p), c_size_t, FLOATS),
@@ -86,10 +106,16 @@ def keep_log(level, text, data):
 
 
 @functools.cache
-def library():
-    loaded = ctypes.CDLL(Path(sys.prefix) / "lib" / "libllama.so")
+def library(build):
+    loaded = ctypes.CDLL(build.libraries / "libllama.so")
+    functions = FUNCTIONS | {
+        "model_default_params": (MODEL_PARAMS[build],),
+        "model_load_from_file": (c_void_p, c_char_p, MODEL_PARAMS[build]),
+        "context_default_params": (CONTEXT_PARAMS[build],),
+        "init_from_model": (c_void_p, c_void_p, CONTEXT_PARAMS[build]),
+    }
     llama = SimpleNamespace()
-    for name, (result, *arguments) in FUNCTIONS.items():
+    for name, (result, *arguments) in functions.items():
         setattr(llama, name, ctypes.CFUNCTYPE(result, *arguments)((f"llama_{name}", loaded)))
     llama.log_set(keep_log, None)
     llama.backend_init()
@@ -140,8 +166,8 @@ def forward(llama, model, tokens, embeds, adapter=None):
         llama.free(context)
 
 
-def examine_here(file, texts, tokens, embeds, templates, adapter):
-    llama = library()
+def examine_here(build, file, texts, tokens, embeds, templates, adapter):
+    llama = library(build)
     LOG.clear()
     options = llama.model_default_params()
     options.n_gpu_layers, options.vocab_only = 0, not tokens
@@ -169,7 +195,7 @@ def examine_here(file, texts, tokens, embeds, templates, adapter):
 
 
 def allocate_here(file, tokens, sequences):
-    llama = library()
+    llama = library(NEWEST)
     model = require(llama.model_load_from_file(bytes(file), llama.model_default_params()))
     options = llama.context_default_params()
     options.n_ctx, options.n_seq_max = tokens, sequences
@@ -186,23 +212,27 @@ def allocate_here(file, tokens, sequences):
     ]
 
 
-@functools.cache
-def worker():
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+WORKERS = {}
 
 
-def examine(file, texts=(), tokens=(), embeds=False, templates=(), adapter=None):
+def ask(build, function, *arguments):
+    """Calls a function in that build's process."""
+    if build not in WORKERS:
+        WORKERS[build] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    try:
+        return WORKERS[build].submit(function, *arguments).result(300)
+    except BrokenProcessPool:
+        del WORKERS[build]
+        raise AssertionError("llama.cpp crashed") from None
+
+
+def examine(file, texts=(), tokens=(), embeds=False, templates=(), adapter=None, build=NEWEST):
     """What llama.cpp makes of a file: the ids of `texts`, with the tokens around them and without;
     its special tokens; the named `templates`; and for `tokens`, the logits or the embeddings."""
-    try:
-        asked = worker().submit(examine_here, file, texts, tokens, embeds, templates, adapter)
-        return asked.result(300)
-    except BrokenProcessPool:
-        worker.cache_clear()
-        raise AssertionError(f"llama.cpp crashed on {file}") from None
+    return ask(build, examine_here, build, file, texts, tokens, embeds, templates, adapter)
 
 
 def allocated(file, tokens, sequences):
     """The bytes of llama.cpp's KV cache for so many tokens in F16, and of its recurrent state for
     so many sequences. It tells them only to a hundredth of a MiB."""
-    return worker().submit(allocate_here, file, tokens, sequences).result(300)
+    return ask(NEWEST, allocate_here, file, tokens, sequences)

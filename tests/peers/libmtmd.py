@@ -2,27 +2,29 @@
 
 import ctypes
 import functools
-import sys
-from concurrent.futures.process import BrokenProcessPool
 from ctypes import POINTER, c_bool, c_char_p, c_int32, c_size_t, c_void_p
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 from peers import libllama
 from peers.libllama import FLOATS, LOGGER, require, structure
+from peers.llama_cpp import NEWEST
 
-# As in the mtmd.h of the build that conda.txt pins.
+# As in the mtmd.h of the newest build.
 PARAMS = structure(
-    (c_bool, "use_gpu print_timings"),
+    (c_bool, "use_gpu"),
+    (c_void_p, "device"),
+    (c_bool, "print_timings"),
     (c_int32, "n_threads"),
     (c_char_p, "image_marker media_marker"),
     (c_int32, "flash_attn_type"),
     (c_bool, "warmup"),
     (c_int32, "image_min_tokens image_max_tokens"),
     (c_void_p, "cb_eval cb_eval_user_data"),
+    (c_int32, "batch_max_tokens"),
+    (c_void_p, "progress_callback progress_callback_user_data"),
 )
-TEXT = structure((c_char_p, "text"), (c_bool, "add_special parse_special"))
+TEXT = structure((c_char_p, "text"), (c_size_t, "text_len"), (c_bool, "add_special parse_special"))
 FUNCTIONS = {
     "log_set": (None, LOGGER, c_void_p),
     "context_params_default": (PARAMS,),
@@ -46,7 +48,7 @@ M_PERTURB = -6
 
 @functools.cache
 def library():
-    loaded = ctypes.CDLL(Path(sys.prefix) / "lib" / "libmtmd.so")
+    loaded = ctypes.CDLL(NEWEST.libraries / "libmtmd.so")
     mtmd = SimpleNamespace()
     for name, (result, *arguments) in FUNCTIONS.items():
         setattr(mtmd, name, ctypes.CFUNCTYPE(result, *arguments)((f"mtmd_{name}", loaded)))
@@ -57,7 +59,7 @@ def library():
 def encode(mtmd, context, marker, picture, width):
     bitmap = c_void_p(mtmd.bitmap_init(picture.shape[1], picture.shape[0], picture.tobytes()))
     chunks = mtmd.input_chunks_init()
-    require(mtmd.tokenize(context, chunks, TEXT(marker, False, True), bitmap, 1) == 0)
+    require(mtmd.tokenize(context, chunks, TEXT(marker, len(marker), False, True), bitmap, 1) == 0)
     rows = []
     for i in range(mtmd.input_chunks_size(chunks)):
         chunk = mtmd.input_chunks_get(chunks, i)
@@ -71,7 +73,7 @@ def encode(mtmd, context, marker, picture, width):
 
 
 def look_here(model_file, projector_file, picture):
-    llama, mtmd = libllama.library(), library()
+    llama, mtmd = libllama.library(NEWEST), library()
     libllama.LOG.clear()
     model = require(llama.model_load_from_file(bytes(model_file), llama.model_default_params()))
     options = mtmd.context_params_default()
@@ -93,8 +95,4 @@ def look_here(model_file, projector_file, picture):
 
 def look(model_file, projector_file, picture):
     """For rows of RGB bytes: what the text model gets for each of their tokens."""
-    try:
-        return libllama.worker().submit(look_here, model_file, projector_file, picture).result(300)
-    except BrokenProcessPool:
-        libllama.worker.cache_clear()
-        raise AssertionError(f"llama.cpp crashed on {projector_file}") from None
+    return libllama.ask(NEWEST, look_here, model_file, projector_file, picture)

@@ -1,23 +1,35 @@
-"""llama.cpp's programs and libggml, from the environment that runs the tests."""
+"""llama.cpp's programs and libggml. The judge is the build of scripts/make-llama-cpp. The older
+one in the tests' environment stands for the runtimes that people have installed."""
 
 import ctypes
 import json
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+
+@dataclass(frozen=True)
+class Build:
+    programs: Path
+    libraries: Path
+
+
 PREFIX = Path(sys.prefix)
+SOURCE = PREFIX.with_name("llama.cpp")
+NEWEST = Build(SOURCE / "build" / "bin", SOURCE / "build" / "bin")
+B9222 = Build(PREFIX / "bin", PREFIX / "lib")
 EXACT = ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
-GGML = ctypes.CDLL(PREFIX / "lib" / "libggml-base.so")
+GGML = ctypes.CDLL(NEWEST.libraries / "libggml-base.so")
 GGML.ggml_type_name.restype = ctypes.c_char_p
 GGML.ggml_row_size.restype = ctypes.c_size_t
 
 
-def tool(name, *args):
-    command = [PREFIX / "bin" / f"llama-{name}", *map(str, args)]
+def tool(name, *args, build=NEWEST):
+    command = [build.programs / f"llama-{name}", *map(str, args)]
     done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=900)
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
     return done

@@ -14,7 +14,7 @@ from peers import hub
 from peers.converter import convert_as_llama_cpp_does
 from peers.families import TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.libllama import examine
-from peers.llama_cpp import PREFIX, tool
+from peers.llama_cpp import NEWEST, tool
 from peers.tiny import SAMPLES, TEXT, edit_json
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.cross_encoder.modules import LogitScore
@@ -46,7 +46,7 @@ def back(file):
 @contextlib.contextmanager
 def served(file, *options):
     port = servers.free_port()
-    command = [PREFIX / "bin/llama-server", "-m", file, "-c", "512", "-t", "1", *options]
+    command = [NEWEST.programs / "llama-server", "-m", file, "-c", "512", "-t", "1", *options]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     url = f"http://127.0.0.1:{port}"
     with (

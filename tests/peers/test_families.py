@@ -8,7 +8,7 @@ import torch
 import transformers
 from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.libllama import examine
-from peers.llama_cpp import tool
+from peers.llama_cpp import B9222, NEWEST, tool
 from peers.tiny import random_model
 from support import query, run
 
@@ -27,8 +27,9 @@ def test_llama_cpp_gives_transformers_answers(name, form, tmp_path):
     if form == "published":
         family.publish(folder)
     warnings = query("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")["warnings"]
-    got = examine(tmp_path / "m.gguf", tokens=TOKENS, embeds=family.embeds).outputs
-    assert distance(got, want) < TOLERANCE
+    for build in [NEWEST, B9222]:
+        got = examine(tmp_path / "m.gguf", tokens=TOKENS, embeds=family.embeds, build=build).outputs
+        assert distance(got, want) < TOLERANCE, build
     if family.warning:
         assert family.warning in warnings.pop(0)
     is_whole = form == "saved" and not family.has_towers

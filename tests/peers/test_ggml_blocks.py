@@ -8,10 +8,10 @@ import gguf
 import numpy as np
 import pytest
 from packing import finish_gguf
-from peers.llama_cpp import GGML, PREFIX, decode, tool
+from peers.llama_cpp import GGML, SOURCE, decode, tool
 from support import floats, query, raw
 
-HEADER = (PREFIX / "include" / "ggml.h").read_text()
+HEADER = (SOURCE / "ggml" / "include" / "ggml.h").read_text()
 TYPES = {
     name: int(number)
     for name, number in re.findall(r"^ +GGML_TYPE_(\w*(?:Q|FP4)\w*) += (\d+)", HEADER, re.MULTILINE)

@@ -6,7 +6,7 @@ import pytest
 import requests
 import servers
 from peers.hub import SMOLLM, fetch
-from peers.llama_cpp import PREFIX
+from peers.llama_cpp import NEWEST
 from support import run
 from transformers import AutoTokenizer
 
@@ -16,7 +16,7 @@ def post(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("served"), servers.free_port()
     done = run("convert", fetch(SMOLLM), "-o", folder / "m.gguf", "--quant=Q4_K_M")
     assert b"warning" not in done.stderr
-    command = [PREFIX / "bin/llama-server", "-m", "m.gguf", "-c", "512", "-t", "1"]
+    command = [NEWEST.programs / "llama-server", "-m", "m.gguf", "-c", "512", "-t", "1"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     url = f"http://127.0.0.1:{port}"
     with (

@@ -51,7 +51,8 @@ static const wm_trait nemotron_h = {
     .recovered = DEFINITIONS({"mamba_head_dim", "$inner_size / mamba_num_heads"},
                              {"rms_norm_eps", "@attention.layer_norm_epsilon"},
                              {"mlp_bias", "any(has('blk.#.ffn_up.bias'))"}),
-    .keys = KEYS({"expert_feed_forward_length", "moe_intermediate_size", U32, "$has_experts"},
+    .keys = KEYS({"attention.layer_norm_epsilon", "(rms_norm_eps)", F32},
+                 {"expert_feed_forward_length", "moe_intermediate_size", U32, "$has_experts"},
                  {"expert_shared_feed_forward_length", "moe_shared_expert_intermediate_size", U32,
                   "$has_experts"},
                  {"moe_latent_size", "moe_latent_size", U32, "$has_experts && moe_latent_size"}),
@@ -62,7 +63,7 @@ static const wm_trait nemotron_h = {
                       "rescale_prenorm_residual", "residual_in_fp32", "n_shared_experts",
                       "moe_shared_expert_overlap", "mtp_*", "num_nextn_predict_layers", "norm_eps",
                       "rope_theta", "partial_rotary_factor", "sliding_window", "rope.*",
-                      "attention.layer_norm_epsilon", "expert_shared_count"),
+                      "expert_shared_count"),
 };
 
 /* With no positions the order within a head is free. This one is that of llama.cpp's converter. */

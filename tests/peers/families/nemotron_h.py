@@ -58,7 +58,7 @@ FAMILIES = {
                 "llama.cpp does not load its file without this.",
             ),
             (
-                "*.layer_norm_epsilon *.rope.* *.expert_shared_count",
+                "*.rope.* *.expert_shared_count",
                 only_theirs,
                 "llama.cpp does not use these here.",
             ),
