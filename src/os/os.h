@@ -29,12 +29,12 @@ typedef enum wm_os_kind {
 /* What tells a file from every other, whatever it is called. */
 typedef struct wm_os_identity {
     uint64_t device;
-    uint64_t number;
+    uint64_t number[2]; /* ReFS needs all 128 bits */
 } wm_os_identity;
 
 static inline bool wm_os_same(wm_os_identity a, wm_os_identity b)
 {
-    return a.device == b.device && a.number == b.number;
+    return a.device == b.device && a.number[0] == b.number[0] && a.number[1] == b.number[1];
 }
 
 /* False if nothing is there. Without `follow`, a link stands for itself, even a broken one. */
@@ -44,6 +44,9 @@ bool wm_os_is_separator(char c);
 wm_os_kind wm_os_kind_of(const char *path);
 /* Does not resolve links, so siblings of the result are siblings of the path as given. */
 wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolute, wm_error *error);
+/* The absolute path with every link resolved, and '/' as its separator. NULL if nothing is there.
+ */
+const char *wm_os_real_path(wm_arena *arena, const char *path);
 /* What a symbolic link says. NULL for any other path, and always on Windows. */
 const char *wm_os_link_target(wm_arena *arena, const char *path);
 /* Appends the names in a folder, in no order. */
@@ -140,7 +143,12 @@ bool wm_os_find_function(void *library, const char *name, void *function);
 
 typedef struct wm_os_thread wm_os_thread;
 
+/* The cores that the process may run on, or fewer if its container has a CPU quota. */
 unsigned wm_os_core_count(void);
+#ifdef __linux__
+/* The quota in cores, rounded up; UINT_MAX if there is none. /proc and /sys are under `root`. */
+unsigned wm_os_cpu_quota(const char *root);
+#endif
 uint64_t wm_os_process_id(void);
 /* Nanoseconds on a clock that never goes back. */
 uint64_t wm_os_now(void);

@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,7 +47,7 @@ bool wm_os_identify(const char *path, bool follow, wm_os_identity *identity)
     if (fstatat(AT_FDCWD, path, &facts, follow ? 0 : AT_SYMLINK_NOFOLLOW) != 0) {
         return false;
     }
-    *identity = (wm_os_identity){(uint64_t)facts.st_dev, (uint64_t)facts.st_ino};
+    *identity = (wm_os_identity){(uint64_t)facts.st_dev, {(uint64_t)facts.st_ino, 0}};
     return true;
 }
 
@@ -85,6 +85,12 @@ wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolut
     }
     TRY_ALLOC(*absolute, error);
     return WM_STATUS_OK;
+}
+
+const char *wm_os_real_path(wm_arena *arena, const char *path)
+{
+    char resolved[PATH_MAX];
+    return realpath(path, resolved) ? wm_arena_string(arena, resolved) : NULL;
 }
 
 const char *wm_os_link_target(wm_arena *arena, const char *path)
@@ -487,18 +493,6 @@ void wm_os_sleep(uint64_t milliseconds)
     struct timespec left = {(time_t)(milliseconds / 1000), (long)(milliseconds % 1000 * 1000000)};
     while (nanosleep(&left, &left) != 0 && errno == EINTR) {
     }
-}
-
-unsigned wm_os_core_count(void)
-{
-#ifdef CPU_COUNT
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-        return (unsigned)CPU_COUNT(&allowed);
-    }
-#endif
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return online > 0 ? (unsigned)online : 1;
 }
 
 uint64_t wm_os_process_id(void)

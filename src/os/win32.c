@@ -9,6 +9,7 @@
 #include <windows.h>
 
 #include "base/checked.h"
+#include "base/xxh64.h"
 
 enum {
     LARGEST_TRANSFER = 1 << 30
@@ -108,21 +109,65 @@ static HANDLE open_handle(const char *path, DWORD access, DWORD disposition, DWO
     return handle;
 }
 
+/* The handle gives no access. Only with the first of these flags can a folder be opened. */
+static HANDLE open_to_examine(const char *path, bool follow)
+{
+    return open_handle(path, 0, OPEN_EXISTING,
+                       FILE_FLAG_BACKUP_SEMANTICS | (follow ? 0 : FILE_FLAG_OPEN_REPARSE_POINT));
+}
+
+/* With every link resolved; NULL on failure. */
+static wchar_t *final_path(HANDLE handle, wm_arena *arena)
+{
+    DWORD room = GetFinalPathNameByHandleW(handle, NULL, 0, FILE_NAME_NORMALIZED);
+    wchar_t *path = room ? ARENA_ARRAY(arena, wchar_t, room + 1) : NULL;
+    DWORD size = path ? GetFinalPathNameByHandleW(handle, path, room + 1, FILE_NAME_NORMALIZED) : 0;
+    return size && size <= room ? path : NULL;
+}
+
+/* False where the file system has no ids. The older call gives only 64 bits, which are not unique
+ * on ReFS, but FAT and old servers answer no other. */
+static bool identify_by_id(HANDLE handle, wm_os_identity *identity)
+{
+    FILE_ID_INFO id;
+    BY_HANDLE_FILE_INFORMATION facts;
+    *identity = (wm_os_identity){0};
+    if (GetFileInformationByHandleEx(handle, FileIdInfo, &id, sizeof id)) {
+        identity->device = id.VolumeSerialNumber;
+        memcpy(identity->number, &id.FileId, sizeof identity->number);
+    } else if (GetFileInformationByHandle(handle, &facts)) {
+        identity->device = facts.dwVolumeSerialNumber;
+        identity->number[0] = (uint64_t)facts.nFileIndexHigh << 32 | facts.nFileIndexLow;
+    }
+    return (identity->number[0] || identity->number[1]) && identity->number[0] != UINT64_MAX;
+}
+
+/* A file system without ids has no hard links either, so a file is known by its one path. */
+static bool identify_by_path(HANDLE handle, const char *path, wm_os_identity *identity)
+{
+    wm_arena arena = {0};
+    wchar_t *wide = final_path(handle, &arena);
+    if (!wide) {
+        wide = long_path(path, L"", &arena);
+    }
+    if (wide) {
+        size_t size = wcslen(_wcsupr(wide)) * sizeof *wide;
+        *identity =
+            (wm_os_identity){UINT64_MAX, {wm_xxh64(wide, size, 0), wm_xxh64(wide, size, 1)}};
+    }
+    wm_arena_free(&arena);
+    return wide != NULL;
+}
+
 bool wm_os_identify(const char *path, bool follow, wm_os_identity *identity)
 {
-    /* Only with the first of these flags can a folder be opened. */
-    HANDLE handle =
-        open_handle(path, 0, OPEN_EXISTING,
-                    FILE_FLAG_BACKUP_SEMANTICS | (follow ? 0 : FILE_FLAG_OPEN_REPARSE_POINT));
+    HANDLE handle = open_to_examine(path, follow);
     if (handle == INVALID_HANDLE_VALUE) {
         return false;
     }
-    BY_HANDLE_FILE_INFORMATION facts = {0};
-    GetFileInformationByHandle(handle, &facts);
+    bool is_known = identify_by_id(handle, identity) || identify_by_path(handle, path, identity);
     CloseHandle(handle);
-    *identity = (wm_os_identity){facts.dwVolumeSerialNumber,
-                                 (uint64_t)facts.nFileIndexHigh << 32 | facts.nFileIndexLow};
-    return true;
+    return is_known;
 }
 
 bool wm_os_is_separator(char c)
@@ -155,6 +200,30 @@ wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolut
     *absolute = to_utf8(full, arena);
     TRY_ALLOC(*absolute, error);
     return WM_STATUS_OK;
+}
+
+const char *wm_os_real_path(wm_arena *arena, const char *path)
+{
+    HANDLE handle = open_to_examine(path, true);
+    if (handle == INVALID_HANDLE_VALUE) {
+        return NULL;
+    }
+    wchar_t *wide = final_path(handle, arena);
+    CloseHandle(handle);
+    if (!wide) {
+        /* Some drivers of RAM disks and network folders cannot say. */
+        wide = full_path(path, arena);
+    } else if (wcsncmp(wide, L"\\\\?\\UNC\\", 8) == 0) {
+        wide += wcslen(L"\\\\?\\UN");
+        *wide = L'\\';
+    } else {
+        wide += wcslen(L"\\\\?\\");
+    }
+    char *real = wide ? to_utf8(wide, arena) : NULL;
+    for (char *at = real; at && *at; at++) {
+        *at = *at == '\\' ? '/' : *at;
+    }
+    return real;
 }
 
 const char *wm_os_link_target(wm_arena *arena, const char *path)

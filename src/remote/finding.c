@@ -1,14 +1,16 @@
 /* Tells a file that is absent from one that is withheld, and a file from a folder. */
 #include "remote/finding.h"
 
-static const wm_doubt_kind refused = {
-    "the server refuses (HTTP 403) the files that it lacks, and gives no listing to tell them from "
-    "files that it withholds, so these count as absent; if the model has any, check your access",
-    24};
+static const wm_doubt_kind refused = {.words = "the server refuses (HTTP 403) the files that it "
+                                               "lacks, and gives no listing to tell them from "
+                                               "files that it withholds, so these count as absent; "
+                                               "if the model has any, check your access",
+                                      .most_names = 24};
 static const wm_doubt_kind unversioned = {
-    "the server gives neither an ETag nor a Last-Modified date, so if one of these is replaced "
-    "while it is read, old and new bytes can be mixed unnoticed",
-    3};
+    .words =
+        "the server gives neither an ETag nor a Last-Modified date, so if one of these is replaced "
+        "while it is read, old and new bytes can be mixed unnoticed",
+    .most_names = 3};
 
 /* The markers of assemble/claim.h come last, so that an ordinary model never pays for them. */
 static const char *const usual_names[] = {"model.safetensors",

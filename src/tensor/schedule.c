@@ -112,7 +112,8 @@ static void choose_threads(wm_schedule *self, unsigned wanted, uint64_t budget)
     if (reading->ring) {
         useful = wm_min(useful, reading->ring->depth);
     }
-    self->threads = (unsigned)wm_min(wm_thread_count(wanted), useful);
+    /* Counting the cores costs more than a small read does. */
+    self->threads = (unsigned)(useful > 1 ? wm_min(wm_thread_count(wanted), useful) : useful);
 }
 
 /* `share` is the memory of one thread. */
