@@ -15,13 +15,15 @@ static const flag_option flags[] = {
 };
 
 /* The changes to metadata, in the order given. */
-static const wm_pair *read_changes(const arguments *args, size_t *count)
+static void read_changes(const arguments *args, wm_convert_options *options)
 {
     wm_pair *changes = allocate(args->names.count, sizeof *changes);
+    const char **files = allocate(args->names.count, sizeof *files);
+    size_t count = 0;
     for (size_t i = 0; i < args->names.count; i++) {
         const char *name = args->names.items[i];
         const char *given = args->values.items[i];
-        wm_pair *next = &changes[*count];
+        wm_pair *next = &changes[count];
         if (strcmp(name, "unset") == 0) {
             next->key = given;
         } else if (strcmp(name, "set") == 0) {
@@ -29,11 +31,14 @@ static const wm_pair *read_changes(const arguments *args, size_t *count)
         } else if (strcmp(name, "set-file") == 0) {
             const char *path;
             next->key = split_pair(given, name, &path);
-            next->value = read_text(path);
+            files[count] = expand_home(path);
+            next->value = read_text(files[count]);
         }
-        *count += next->key != NULL;
+        count += next->key != NULL;
     }
-    return changes;
+    options->metadata = changes;
+    options->metadata_files = files;
+    options->metadata_count = count;
 }
 
 static wm_convert_options read_options(const arguments *args)
@@ -67,7 +72,7 @@ static wm_convert_options read_options(const arguments *args)
         die(EXIT_USAGE, "--size takes a size above zero, such as 4GiB");
     }
     options.tensor_types = option_pairs(args, "tensor-type", &options.tensor_type_count);
-    options.metadata = read_changes(args, &options.metadata_count);
+    read_changes(args, &options);
     return options;
 }
 

@@ -103,7 +103,7 @@ const char *option_path(const arguments *args, const char *name)
 
 const char *read_text(const char *path)
 {
-    FILE *file = open_to_read(expand_home(path));
+    FILE *file = open_to_read(path);
     char *text = NULL;
     size_t size = 0;
     for (size_t room = 4096; file && !feof(file) && !ferror(file); room *= 2) {
@@ -115,7 +115,11 @@ const char *read_text(const char *path)
         text = larger;
         size += fread(text + size, 1, room - size, file);
         if (strlen(text) < size) {
-            die(EXIT_INPUT, "%s holds a NUL, so it is not UTF-8 text. Save it as that.", path);
+            /* A value is a C string, so the library would see only the start. */
+            wm_error error = {WM_ERR_FORMAT, ""};
+            snprintf(error.message, sizeof error.message,
+                     "%.900s is not UTF-8 text. Save it as UTF-8. [text-encoding]", path);
+            require(error.status, &error);
         }
     }
     if (!file || ferror(file)) {

@@ -571,9 +571,9 @@ typedef struct wm_convert_options {
     const char *base;         /* the location of an adapter's base: write it for llama.cpp */
     const char *const *allow; /* codes of refusals to override, beside those of the opening */
     size_t allow_count;
-    const char *const
-        *inputs; /* more files to keep from harm, such as those `metadata` came from */
-    size_t input_count;
+    /* NULL, or for each of `metadata` the file that its value was read from, or NULL. Such a value
+     * loses any byte-order mark, and the job does not write over the file. */
+    const char *const *metadata_files;
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/diagnostic.h"
+#include "base/utf8.h"
 
 static wm_status check_range(const wm_source *source, uint64_t offset, uint64_t size,
                              wm_error *error)
@@ -39,8 +41,8 @@ wm_status wm_source_gather(wm_source *source, wm_runs runs, void *buffer, wm_err
     return WM_STATUS_OK;
 }
 
-wm_status wm_source_text(wm_source *source, wm_arena *arena, uint64_t most, wm_text *text,
-                         wm_error *error)
+wm_status wm_source_bytes(wm_source *source, wm_arena *arena, uint64_t most, wm_text *content,
+                          wm_error *error)
 {
     if (source->size > most) {
         return FAIL(error, WM_ERR_FORMAT,
@@ -50,9 +52,28 @@ wm_status wm_source_text(wm_source *source, wm_arena *arena, uint64_t most, wm_t
     char *bytes = ARENA_ARRAY(arena, char, source->size + 1);
     TRY_ALLOC(bytes, error);
     TRY(wm_source_read(source, 0, bytes, (size_t)source->size, error));
-    size_t mark = wm_starts_with(bytes, "\xEF\xBB\xBF") ? 3 : 0;
-    *text = (wm_text){bytes + mark, (size_t)source->size - mark};
+    *content = (wm_text){bytes, (size_t)source->size};
     return WM_STATUS_OK;
+}
+
+wm_status wm_source_text(wm_source *source, wm_arena *arena, uint64_t most, wm_text *text,
+                         wm_error *error)
+{
+    TRY(wm_source_bytes(source, arena, most, text, error));
+    return wm_take_text(source->name, text, error);
+}
+
+wm_status wm_take_text(const char *file, wm_text *text, wm_error *error)
+{
+    if (wm_text_starts(*text, "\xEF\xBB\xBF")) {
+        *text = (wm_text){text->data + 3, text->size - 3};
+    }
+    /* UTF-16 without a byte-order mark is well-formed UTF-8, with a NUL for every other byte. */
+    if (wm_utf8_valid(text->data, text->size) && !memchr(text->data, '\0', text->size)) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(error, WM_ERR_FORMAT, "%s is not UTF-8 text. Save it as UTF-8. [%s]", file,
+                wm_codes[WM_CODE_TEXT_ENCODING].name);
 }
 
 wm_status wm_source_check(wm_source *source, wm_error *error)

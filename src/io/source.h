@@ -74,9 +74,14 @@ wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_
                          wm_error *error);
 /* Packs all of the runs into the buffer, or fails. */
 wm_status wm_source_gather(wm_source *source, wm_runs runs, void *buffer, wm_error *error);
-/* All of a text file of at most `most` bytes, terminated and without a byte-order mark. */
+/* All of a file of at most `most` bytes, terminated. */
+wm_status wm_source_bytes(wm_source *source, wm_arena *arena, uint64_t most, wm_text *content,
+                          wm_error *error);
+/* The same, through wm_take_text(). */
 wm_status wm_source_text(wm_source *source, wm_arena *arena, uint64_t most, wm_text *text,
                          wm_error *error);
+/* The one way from a file's bytes to text: drops a byte-order mark, and refuses all but UTF-8. */
+wm_status wm_take_text(const char *file, wm_text *text, wm_error *error);
 wm_status wm_source_check(wm_source *source, wm_error *error);
 wm_status wm_source_map(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,
                         wm_mapping **mapping, uint8_t **data, wm_error *error);

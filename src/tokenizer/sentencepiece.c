@@ -72,7 +72,7 @@ wm_status wm_read_piece_model(wm_vocabulary *self, wm_source *source)
     TRY(wm_catalog_limit(self->draft, WM_LIMIT_HEADER_BYTES, source->size, source->name,
                          self->error));
     wm_text bytes;
-    TRY(wm_source_text(source, self->draft->arena, source->size, &bytes, self->error));
+    TRY(wm_source_bytes(source, self->draft->arena, source->size, &bytes, self->error));
     /* Some files of this name are tiktoken's, which is a list in base64. */
     if (bytes.data[0] != '\x0A') {
         return WM_STATUS_OK;

@@ -26,6 +26,7 @@ from support import (
     names,
     query,
     raw,
+    refusal,
     run,
     write_header,
     write_vectors,
@@ -62,6 +63,9 @@ def test_the_corpus_survives(name, suffix, tmp_path):
     if suffix in UNWRITABLE.get(name, []):
         assert "--drop" in failure(*command) and not list(tmp_path.iterdir())
         return
+    if name == "torch/dtensor":
+        refusal("no-values", *command)
+        command.append("--allow=no-values")
     run(*command)
     before = query("ls", source, *args)["tensors"]
     after = query("ls", output)["tensors"]

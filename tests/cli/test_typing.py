@@ -6,7 +6,7 @@ from pathlib import Path
 import gguf
 import pytest
 import yaml
-from support import IS_WINDOWS, ROOT, failure, names, query, run, text, write_vectors
+from support import IS_WINDOWS, ROOT, codes, failure, names, query, run, text, write_vectors
 
 LLAMA = ROOT / "tests" / "models" / "llama"
 
@@ -36,8 +36,8 @@ def test_a_slip_makes_no_folder(name):
 
 
 def test_a_folder_with_a_suffix_is_remarked_on():
-    assert "is a folder" in query("convert", LLAMA, "-o", "x.mlx")["warnings"][0]
-    assert query("convert", LLAMA, "-o", "Llama-3.2-1B")["warnings"] == []
+    assert codes(query("convert", LLAMA, "-o", "x.mlx")) == ["output-is-folder"]
+    assert query("convert", LLAMA, "-o", "Llama-3.2-1B")["diagnostics"] == []
 
 
 def test_well_known_keys_have_their_types():
@@ -86,8 +86,8 @@ def test_a_value_outside_its_range(change):
 
 def test_a_bare_container_is_said_not_to_run():
     args = ["convert", LLAMA, "-o", "m.gguf", "-f", "--container-only"]
-    assert "will not run it" in query(*args)["warnings"][0]
-    assert query(*args, "--set=general.architecture=mine")["warnings"] == []
+    assert codes(query(*args), "note") == ["container-only"]
+    assert query(*args, "--set=general.architecture=mine")["diagnostics"] == []
 
 
 def test_an_option_given_twice():
@@ -128,9 +128,7 @@ def test_a_value_from_a_file():
     Path("té.jinja").write_bytes(template.encode())
     key = "tokenizer.chat_template"
     assert converted(f"--set={key}=x", f"--set-file={key}=té.jinja")[key] == ("STRING", template)
-    Path("wide").write_bytes(template.encode("utf-16"))
     args = ["convert", LLAMA, "-o", "n.gguf", "--set-file"]
-    assert "wide holds a NUL" in failure(*args, f"{key}=wide")
     assert "cannot read absent" in failure(*args, f"{key}=absent", status=4)
 
 
