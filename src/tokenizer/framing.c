@@ -161,33 +161,47 @@ static bool frame_by_class(const wm_tokenizer_reading *self)
     return true;
 }
 
-wm_status wm_read_framing(wm_tokenizer_reading *self)
+/* Tokenizers are often saved with the EOS that training appends. After a prompt it would end the
+ * text that the model is to continue, and llama.cpp's programs abort on such a file. */
+static wm_status drop_appended_tokens(const wm_tokenizer_reading *self)
+{
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_PROMPT_NEEDED,
+        "the tokenizer of %s puts a token after each text, as for training. llama.cpp cannot "
+        "generate with that, so the GGUF does not; if it is for embeddings, pass --set "
+        "tokenizer.ggml.add_eos_token=true",
+        self->vocabulary->file);
+}
+
+static wm_status frame_by_definition(const wm_tokenizer_reading *self, const frame *found)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
-    frame found = {{0}, {0}, 0};
-    read_processor(&found, wm_value_find(&self->definition, "post_processor"));
-    if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
-        return frame_word_pieces(self, &found);
-    }
-    if (frame_by_class(self)) {
-        return WM_STATUS_OK;
-    }
     if (self->class && self->class->flags & WM_CLASS_DROPS_FRAMING &&
-        (found.counts[BEFORE] || found.counts[AFTER])) {
+        (found->counts[BEFORE] || found->counts[AFTER])) {
         TRY(WM_TOKENIZER_DIAGNOSE(
             self, WM_CODE_TOKENIZER_CONFLICT,
             "%s puts tokens around a text; they are kept, while the %s of transformers drops them",
             vocabulary->file, self->class->name));
     }
-    if (self->definition.type) {
-        vocabulary->adds_separator =
-            found.between > 1 && vocabulary->specials[WM_SPECIAL_SEPARATOR] != WM_NO_TOKEN;
-        TRY(apply_side(self, &found, BEFORE));
-        return apply_side(self, &found, AFTER);
+    vocabulary->adds_separator =
+        found->between > 1 && vocabulary->specials[WM_SPECIAL_SEPARATOR] != WM_NO_TOKEN;
+    TRY(apply_side(self, found, BEFORE));
+    if (found->counts[AFTER] && self->request->continues_text) {
+        return drop_appended_tokens(self);
     }
+    return apply_side(self, found, AFTER);
+}
+
+static wm_status frame_by_settings(const wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
     const wm_value *adds_bos = wm_value_find(self->config, sides[BEFORE].setting);
     const wm_value *adds_eos = wm_value_find(self->config, sides[AFTER].setting);
     vocabulary->adds_eos = wm_value_bool(adds_eos) && !self->is_null[WM_SPECIAL_EOS];
+    if (vocabulary->adds_eos && self->request->continues_text) {
+        vocabulary->adds_eos = false;
+        TRY(drop_appended_tokens(self));
+    }
     if (self->is_null[WM_SPECIAL_BOS]) {
         vocabulary->adds_bos = false;
         return WM_STATUS_OK;
@@ -202,4 +216,17 @@ wm_status wm_read_framing(wm_tokenizer_reading *self)
     }
     vocabulary->adds_bos = wm_value_flag(adds_bos, vocabulary->adds_bos);
     return WM_STATUS_OK;
+}
+
+wm_status wm_read_framing(wm_tokenizer_reading *self)
+{
+    frame found = {{0}, {0}, 0};
+    read_processor(&found, wm_value_find(&self->definition, "post_processor"));
+    if (self->vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
+        return frame_word_pieces(self, &found);
+    }
+    if (frame_by_class(self)) {
+        return WM_STATUS_OK;
+    }
+    return self->definition.type ? frame_by_definition(self, &found) : frame_by_settings(self);
 }

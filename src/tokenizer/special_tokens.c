@@ -9,6 +9,12 @@ typedef struct naming {
     const wm_value *ignored;
 } naming;
 
+const wm_value *wm_find_token_setting(const wm_value *config, const char *name)
+{
+    const wm_value *own = wm_value_find(config, name);
+    return wm_value_type_of(own) ? own : wm_value_find(wm_value_find(config, "text_config"), name);
+}
+
 /* A token is its text, or an object with that as its content. */
 static const wm_value *content_of(const wm_value *token)
 {
@@ -72,7 +78,8 @@ static wm_status settle(const naming *self, wm_special special)
             "since %s has an added_tokens_decoder",
             name, stale->as.string, reading->config_file));
     }
-    const wm_value *number = wm_value_find(reading->request->config, wm_specials[special].setting);
+    const wm_value *number =
+        wm_find_token_setting(reading->request->config, wm_specials[special].setting);
     bool is_free = special != WM_SPECIAL_EOS || !reading->request->stops_file;
     if (*id == WM_NO_TOKEN && is_free && wm_value_type_of(number) == WM_VALUE_INT) {
         *id = number->as.integer;

@@ -19,9 +19,12 @@ typedef struct wm_tokenizer_request {
     const wm_value *config;   /* the model's */
     const wm_value *stops;    /* an id or a list of them: where transformers ends a text */
     const char *stops_file;   /* NULL if the model generates no text */
+    bool continues_text;      /* a decoder with a head, which neither embeds nor ranks */
     uint64_t rows;            /* of the embedding, or 0 if that is not known */
 } wm_tokenizer_request;
 
+/* A setting such as eos_token_id. A wrapper's config may leave it to its text_config. */
+const wm_value *wm_find_token_setting(const wm_value *config, const char *name);
 /* `vocabulary` is fresh from wm_vocabulary_init. */
 wm_status wm_read_tokenizer(wm_vocabulary *vocabulary, const wm_tokenizer_request *request);
 /* Adds the keys to the vocabulary's draft. */

@@ -15,12 +15,13 @@ import transformers
 from packing import finish_gguf
 from peers.hub import PYTHIA, SMOLLM3, fetch_tokenizer
 from peers.libllama import examine
+from peers.llama_cpp import SOURCE
 from peers.tiny import SAMPLES, TEXT
 from peers.vocabularies import WIDTH, back_from, vocabulary_of
 from support import ROOT, query, run
 
 OWNERS = Path(sys.prefix) / "owners"
-ARCHIVE = Path(sys.prefix) / "converter" / "models"
+ARCHIVE = SOURCE / "models"
 TEXTS = [
     *SAMPLES,
     TEXT[:6000],
