@@ -20,6 +20,7 @@ static const struct {
     [WM_LIMIT_JSON_VALUES] = {"json-values", "values in its JSON", 4000000, INT64_MAX},
     [WM_LIMIT_PICKLE_STEPS] = {"pickle-steps", "steps in its pickle", 4000000, INT32_MAX},
     [WM_LIMIT_EXPANSION] = {"expansion", "times its own size in tensors", 256, INT64_MAX},
+    [WM_LIMIT_TOKENS] = {"tokens", "tokens", 1 << 22, INT32_MAX},
 };
 
 wm_status wm_limits_init(wm_limits *limits, const wm_limit *changes, size_t count, wm_error *error)

@@ -18,6 +18,7 @@ typedef enum wm_limit_id {
     WM_LIMIT_JSON_VALUES,
     WM_LIMIT_PICKLE_STEPS,
     WM_LIMIT_EXPANSION,
+    WM_LIMIT_TOKENS,
     WM_LIMIT_COUNT
 } wm_limit_id;
 

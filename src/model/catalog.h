@@ -52,6 +52,13 @@ enum {
     WM_FORMAT_GRAPH = 1 << 4
 };
 
+/* A zip archive that is a stretch of a file, as a record of a .distcp is. */
+typedef struct wm_inner_archive {
+    wm_source *file;
+    uint64_t offset;
+    uint64_t size;
+} wm_inner_archive;
+
 typedef struct wm_catalog {
     const wm_settings *settings;
     wm_arena *arena;
@@ -60,7 +67,8 @@ typedef struct wm_catalog {
     VECTOR(wm_entry) entries;
     wm_members metadata;
     wm_strings files;
-    VECTOR(wm_source *) sources; /* of the files that are one source each */
+    VECTOR(wm_source *) sources;             /* of the files that are one source each */
+    VECTOR(wm_inner_archive) inner_archives; /* for verify, which checks their CRCs */
     wm_diagnostics diagnostics;
     wm_strings allowed;     /* the codes that a job allows, beside those in the settings */
     uint64_t claimed_bytes; /* by an index, or 0 */
