@@ -7,14 +7,15 @@
 #include "tensor/reader.h"
 
 enum {
-    ROUND_BYTES = 32 << 20
+    ROUND_BYTES = 32 << 20,
+    MOST_FILLED = 16 /* shards that stay open until their round ends */
 };
 
 /* Where one output has got to. */
 typedef struct cursor {
     const wm_output_file *file;
-    wm_sink **sink; /* that file's */
-    size_t tensor;  /* in it */
+    wm_sink *sink; /* that file's */
+    size_t tensor; /* in it */
 } cursor;
 
 typedef struct destination {
@@ -26,6 +27,7 @@ typedef struct writing {
     wm_job *const *jobs;
     size_t count;
     cursor *cursors;
+    wm_guard *guard;
     wm_read_options options;
     wm_error *error;
     uint8_t *memory;
@@ -37,6 +39,7 @@ typedef struct writing {
     VECTOR(wm_read_request) inputs;
     VECTOR(wm_read_request) outputs;
     VECTOR(destination) destinations;
+    VECTOR(wm_sink *) filled; /* files that get their last bytes, and are then closed */
 } writing;
 
 static wm_status write_tile(void *context, const wm_tile *tile, wm_error *error)
@@ -51,8 +54,12 @@ static wm_status finish_round(writing *self)
     TRY(wm_read_batch(self->inputs.items, self->inputs.count, &self->options, self->error));
     TRY(wm_read_tiles(self->outputs.items, self->outputs.count, write_tile, self, &self->options,
                       self->error));
+    for (size_t i = 0; i < self->filled.count; i++) {
+        TRY(wm_sink_finish(self->filled.items[i], self->error));
+    }
     wm_arena_free(&self->arena);
     self->used = 0;
+    memset(&self->filled, 0, sizeof self->filled);
     memset(&self->inputs, 0, sizeof self->inputs);
     memset(&self->outputs, 0, sizeof self->outputs);
     memset(&self->destinations, 0, sizeof self->destinations);
@@ -67,7 +74,7 @@ static wm_status add_output(writing *self, size_t job, const wm_tensor *part, ui
 {
     const cursor *at = &self->cursors[job];
     const wm_tensor *whole = at->file->tensors.items[at->tensor].tensor;
-    destination to = {*at->sink, at->file->offsets.items[at->tensor]};
+    destination to = {at->sink, at->file->offsets.items[at->tensor]};
     if (row) {
         uint64_t rows = wm_tensor_value_count(whole) / (uint64_t)whole->shape[whole->rank - 1];
         to.offset += row * (whole->bytes / rows);
@@ -230,43 +237,40 @@ static wm_status add_tensor(writing *self, const wm_tensor *source, size_t posit
     return WM_STATUS_OK;
 }
 
-static wm_status write_tensors(writing *self, const wm_catalog *source)
+/* Moves an output on to its next tensor, which may be in its next shard. */
+static wm_status advance(writing *self, cursor *at)
 {
+    if (++at->tensor < at->file->tensors.count) {
+        return WM_STATUS_OK;
+    }
+    TRY_ALLOC(VECTOR_PUSH(&self->arena, &self->filled, at->sink), self->error);
+    *at = (cursor){.file = at->file + 1};
+    if (self->filled.count >= MOST_FILLED) {
+        TRY(finish_round(self));
+    }
+    return wm_output_begin(self->guard, at->file, &at->sink, self->error);
+}
+
+static wm_status run(writing *self, const wm_catalog *source)
+{
+    cursor *cursors = self->cursors = ARENA_ARRAY(source->arena, cursor, self->count);
+    TRY_ALLOC(cursors && self->memory, self->error);
+    for (size_t job = 0; job < self->count; job++) {
+        self->total += wm_output_bytes(&self->jobs[job]->files);
+        cursors[job].file = self->jobs[job]->files.items;
+        TRY(wm_output_begin(self->guard, cursors[job].file, &cursors[job].sink, self->error));
+    }
     for (size_t i = 0; i < source->entries.count; i++) {
-        for (cursor *at = self->cursors; i && at < self->cursors + self->count; at++) {
-            if (++at->tensor == at->file->tensors.count) {
-                *at = (cursor){at->file + 1, at->sink + 1, 0};
-            }
+        for (size_t job = 0; i && job < self->count; job++) {
+            TRY(advance(self, &cursors[job]));
         }
         TRY(add_tensor(self, source->entries.items[i].tensor, i));
     }
+    for (size_t job = 0; job < self->count; job++) {
+        TRY_ALLOC(VECTOR_PUSH(&self->arena, &self->filled, cursors[job].sink), self->error);
+    }
     self->done = self->total;
     return finish_round(self);
-}
-
-static wm_status run(writing *self, const wm_catalog *source, wm_guard *guard)
-{
-    size_t file_count = 0;
-    for (size_t job = 0; job < self->count; job++) {
-        file_count += self->jobs[job]->files.count;
-        self->total += wm_output_bytes(&self->jobs[job]->files);
-    }
-    wm_sink **sinks = ARENA_ARRAY(source->arena, wm_sink *, file_count);
-    self->cursors = ARENA_ARRAY(source->arena, cursor, self->count);
-    TRY_ALLOC(sinks && self->cursors && self->memory, self->error);
-    wm_sink **next = sinks;
-    for (size_t job = 0; job < self->count; job++) {
-        const wm_output_files *files = &self->jobs[job]->files;
-        self->cursors[job] = (cursor){files->items, next, 0};
-        for (size_t i = 0; i < files->count; i++) {
-            TRY(wm_output_begin(guard, &files->items[i], next++, self->error));
-        }
-    }
-    TRY(write_tensors(self, source));
-    for (size_t i = 0; i < file_count; i++) {
-        TRY(wm_sink_finish(sinks[i], self->error));
-    }
-    return WM_STATUS_OK;
 }
 
 wm_status wm_write_together(const wm_job *source, wm_job *const *jobs, size_t count,
@@ -274,11 +278,12 @@ wm_status wm_write_together(const wm_job *source, wm_job *const *jobs, size_t co
 {
     writing self = {.jobs = jobs,
                     .count = count,
+                    .guard = guard,
                     .options = {sizeof self.options, source->options.threads,
                                 source->options.memory_budget, NULL, NULL},
                     .error = source->error,
                     .memory = malloc(ROUND_BYTES)};
-    wm_status status = run(&self, &source->draft, guard);
+    wm_status status = run(&self, &source->draft);
     wm_arena_free(&self.arena);
     free(self.memory);
     return status;
