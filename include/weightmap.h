@@ -493,7 +493,7 @@ typedef struct wm_destination {
     void *context;
 } wm_destination;
 
-/* Writes a NumPy .npy file. Without `replace`, only an earlier such file is replaced. The report
+/* Writes a NumPy .npy file. Without `replace`, only an empty file is replaced. The report
  * has "size_bytes", "replaced" and "removed". */
 WEIGHTMAP_API wm_status wm_tensor_write_npy(const wm_tensor *tensor, const wm_destination *to,
                                             const wm_read_options *options, wm_report **report,

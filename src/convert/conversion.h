@@ -33,6 +33,7 @@ typedef struct wm_job {
     const char *weights_path; /* before any shard number */
     bool translates;          /* to llama.cpp's names and forms */
     bool is_in_place;         /* the output is the source's folder */
+    bool is_dequantised;      /* the draft has plain weights in the place of the model's groups */
     bool quantises;           /* some option chooses a GGUF's types */
     VECTOR(wm_named_mix) mixes;
     const wm_mix *mix;             /* of this output, or NULL */

@@ -161,6 +161,25 @@ static wm_status start(wm_job *job, const char *output, const wm_convert_options
     return wm_describe_source(job);
 }
 
+static wm_status lay_out_folder(wm_job *job)
+{
+    if (!job->options.target && !job->share) {
+        TRY(wm_note_gguf_names(job));
+    }
+    TRY(wm_lay_out_sidecars(job));
+    size_t sidecars = job->files.count;
+    TRY(wm_lay_out_safetensors(&job->draft, job->weights_path, job->options.max_shard_bytes,
+                               job->share != NULL, &job->files, job->error));
+    if (job->files.count > sidecars + 1 &&
+        wm_starts_with(wm_path_name(job->weights_path), "adapter")) {
+        return wm_catalog_diagnose(&job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
+                                   "PEFT loads no adapter that is in shards, as %s would be. Leave "
+                                   "out --max-shard-size",
+                                   job->output);
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status lay_out_files(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
@@ -172,11 +191,8 @@ static wm_status lay_out_files(wm_job *job)
     if (job->target == WM_TARGET_GGUF && job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
         TRY(note_unknown_family(job));
     }
-    if (job->target == WM_TARGET_FOLDER && !job->options.target && !job->share) {
-        TRY(wm_note_gguf_names(job));
-    }
     if (job->target == WM_TARGET_FOLDER) {
-        TRY(wm_lay_out_sidecars(job));
+        return lay_out_folder(job);
     }
     uint64_t most = job->options.max_shard_bytes;
     return job->target == WM_TARGET_GGUF

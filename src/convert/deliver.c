@@ -18,15 +18,8 @@ static bool belongs_to(const char *name, const char *whole)
            strcmp(numbered.tail, suffix) == 0;
 }
 
-/* A folder that is another model's has no room for that one's weights, under whichever name. */
 static bool is_weights(const wm_job *job, const char *name)
 {
-    bool owns_folder = job->target == WM_TARGET_FOLDER && !job->is_in_place;
-    for (const char *const *whole = wm_weights_names; owns_folder && *whole; whole++) {
-        if (belongs_to(name, *whole)) {
-            return true;
-        }
-    }
     return belongs_to(name, wm_path_name(job->weights_path));
 }
 
@@ -40,23 +33,43 @@ static const wm_output_file *find_file(const wm_job *job, const char *path)
     return NULL;
 }
 
+/* Force replaces an older output. A model of another kind is none, and cannot stay either, since it
+ * would lose its config and its tokenizer, or be loaded with the output. */
+static wm_status check_kind(const wm_job *job, const char *path)
+{
+    const char *kind = wm_kind_of_weights(wm_path_name(path));
+    if (!kind || kind == wm_kind_of_weights(wm_path_name(job->weights_path))) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(job->error, WM_ERR_EXISTS,
+                "%s belongs to %s, and the output is %s. Name another folder, or remove that file.",
+                path, kind, wm_kind_of_weights(wm_path_name(job->weights_path)));
+}
+
 /* Old weights that the new ones do not replace would be taken for the model, or for part of it. */
 static wm_status find_stale_weights(const wm_job *job, wm_strings *stale)
 {
     wm_arena *arena = job->draft.arena;
     const char *folder = wm_path_folder(arena, job->weights_path);
+    bool owns_folder = job->target == WM_TARGET_FOLDER && !job->is_in_place;
     wm_strings names = {0};
     TRY_ALLOC(folder && wm_os_list(*folder ? folder : ".", arena, &names, NULL) != WM_ERR_MEMORY &&
                   wm_strings_sort(arena, &names),
               job->error);
     for (size_t i = 0; i < names.count; i++) {
-        if (!is_weights(job, names.items[i])) {
+        bool is_own = is_weights(job, names.items[i]);
+        if (!is_own && !(owns_folder && wm_kind_of_weights(names.items[i]))) {
             continue;
         }
         const char *path = wm_arena_format(arena, "%s%s", folder, names.items[i]);
         TRY_ALLOC(path, job->error);
-        if (!find_file(job, path)) {
+        if (find_file(job, path)) {
+            continue;
+        }
+        if (is_own) {
             TRY_ALLOC(VECTOR_PUSH(arena, stale, path), job->error);
+        } else {
+            TRY(check_kind(job, path));
         }
     }
     return WM_STATUS_OK;
@@ -75,7 +88,7 @@ static wm_status condemn_weights(wm_job *job, wm_guard *guard, const wm_consent 
         TRY_ALLOC(names, job->error);
         return wm_catalog_diagnose(
             &job->draft, WM_CODE_FILES_STAY, job->error,
-            "the source's files stay beside the output, so their folder holds "
+            "files that were read stay beside the output, so their folder holds "
             "two models of one name: %s",
             names);
     }
@@ -222,6 +235,41 @@ static wm_status write_files(wm_job *const *jobs, size_t count, wm_guard *guard,
     return wm_output_write(guard, files.items, files.count, options, error);
 }
 
+/* The files that options name are opened by other means than the model's store. */
+static wm_status record_inputs(const wm_job *job, wm_report *report)
+{
+    const wm_convert_options *options = &job->options;
+    wm_inputs *inputs = report->owner.inputs;
+    const unsigned named = WM_INPUT_AUXILIARY | WM_INPUT_TRUSTED;
+    report->owner.allows_outside_links = wm_catalog_allows(&job->draft, WM_CODE_OUTSIDE_LINK);
+    for (size_t i = 0; options->metadata_files && i < options->metadata_count; i++) {
+        TRY(wm_inputs_mark(inputs, options->metadata_files[i], named, job->error));
+    }
+    if (!wm_estimates(job)) {
+        TRY(wm_inputs_mark(inputs, options->imatrix, named, job->error));
+    }
+    return wm_inputs_mark(inputs, options->vocab_folder, WM_INPUT_FOLDER, job->error);
+}
+
+static bool is_same_file(const char *path, const char *other)
+{
+    wm_os_identity found[2];
+    return path && wm_os_identify(path, true, &found[0]) &&
+           wm_os_identify(other, true, &found[1]) && wm_os_same(found[0], found[1]);
+}
+
+/* Whether the output takes the place of all of the source, and not of one shard or component. */
+static bool replaces_source(const wm_job *source, const wm_job *job)
+{
+    const wm_catalog *model = &source->model->catalog;
+    if (job->target == WM_TARGET_FOLDER) {
+        /* On the way back, --vocab-dir may name the output, whose files are then written again. */
+        return source->is_in_place || source->options.target;
+    }
+    return job != source->projector && model->files.count == 1 && model->sources.count == 1 &&
+           is_same_file(model->sources.items[0]->on_disk, job->output);
+}
+
 wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm_report *report)
 {
     const wm_convert_options *chosen = &source->options;
@@ -235,9 +283,13 @@ wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm
     if (source->components.count) {
         TRY(add_components(source, &jobs, &count));
     }
+    TRY(record_inputs(source, report));
     TRY(wm_guard_new(report, is_dry_run, &guard, error));
     for (size_t i = 0; i < count; i++) {
-        wm_consent consent = {.output = jobs[i]->output, .force = chosen->flags & WM_CONVERT_FORCE};
+        wm_consent consent = {.output = jobs[i]->output,
+                              .force = chosen->flags & WM_CONVERT_FORCE,
+                              .replaces_source = replaces_source(source, jobs[i]),
+                              .renews_input = is_same_file(chosen->types_from, jobs[i]->output)};
         if (source->components.count) {
             consent.output = source->output;
         }

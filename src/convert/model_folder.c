@@ -2,6 +2,7 @@
 #include "convert/model_folder.h"
 
 #include "model/ledger.h"
+#include "model/pipeline.h"
 #include "model/sidecar.h"
 
 #define TEMPLATES "additional_chat_templates"
@@ -65,6 +66,28 @@ const char *wm_weights_name_for(const char *source_path)
         }
     }
     return wm_weights_names[0];
+}
+
+const char *wm_kind_of_weights(const char *name)
+{
+    static const struct {
+        const char *words;
+        const char *globs[6];
+    } kinds[] = {
+        {"a model",
+         {"model.safetensors*", "model-[0-9]*.safetensors", "pytorch_model*.bin",
+          "consolidated*.safetensors", "consolidated.*.pth"}},
+        {"an adapter", {"adapter_model*.safetensors", "adapter_model.bin", "adapters.safetensors"}},
+        {"a diffusers component",
+         {"diffusion_pytorch_model*.safetensors", "diffusion_pytorch_model*.bin"}},
+        {"a diffusers pipeline", {WM_PIPELINE_INDEX}},
+    };
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (wm_globs_match(kinds[i].globs, name)) {
+            return kinds[i].words;
+        }
+    }
+    return NULL;
 }
 
 wm_companion wm_companion_of(const char *name)

@@ -49,12 +49,6 @@ static wm_status choose_folder(wm_job *job)
                                 "transformers and diffusers will not load %s as the model",
                                 job->output));
     }
-    if (job->options.max_shard_bytes && wm_starts_with(name, "adapter")) {
-        return wm_catalog_diagnose(
-            &job->draft, WM_CODE_READER_LIMIT, job->error,
-            "PEFT loads no adapter that is in shards; leave out --max-shard-size "
-            "if this one is larger than that");
-    }
     return WM_STATUS_OK;
 }
 

@@ -36,5 +36,6 @@ wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *hea
     catalog->format = format->name;
     catalog->traits = format->traits;
     TRY(wm_catalog_add_file(catalog, source, error));
+    TRY(wm_inputs_mark(catalog->settings->owner->inputs, source->on_disk, WM_INPUT_TRUSTED, error));
     return format->describe(catalog, source, error);
 }

@@ -15,11 +15,13 @@ enum {
 typedef struct input {
     struct input *next;
     uint64_t hash;
+    atomic_uint flags;
     char path[];
 } input;
 
 struct wm_inputs {
     _Atomic(input *) chains[CHAIN_COUNT];
+    wm_inputs *whole; /* that has adopted these, or NULL */
 };
 
 static void free_inputs(void *resource)
@@ -41,23 +43,25 @@ wm_inputs *wm_inputs_new(wm_arena *arena)
     return inputs && wm_arena_defer(arena, free_inputs, inputs) ? inputs : NULL;
 }
 
-wm_status wm_inputs_add(wm_inputs *inputs, const wm_source *source, wm_error *error)
+wm_status wm_inputs_mark(wm_inputs *inputs, const char *path, unsigned flags, wm_error *error)
 {
-    const char *path = source->on_disk;
     if (!inputs || !path) {
         return WM_STATUS_OK;
     }
+    TRY(wm_inputs_mark(inputs->whole, path, flags | WM_INPUT_AUXILIARY, error));
     size_t size = strlen(path) + 1;
     uint64_t hash = wm_xxh64(path, size, 0);
     _Atomic(input *) *chain = &inputs->chains[hash % CHAIN_COUNT];
-    for (const input *each = atomic_load(chain); each; each = each->next) {
+    for (input *each = atomic_load(chain); each; each = each->next) {
         if (each->hash == hash && strcmp(each->path, path) == 0) {
+            atomic_fetch_or(&each->flags, flags);
             return WM_STATUS_OK;
         }
     }
     input *added = malloc(sizeof *added + size);
     TRY_ALLOC(added, error);
     added->hash = hash;
+    atomic_init(&added->flags, flags);
     memcpy(added->path, path, size);
     added->next = atomic_load(chain);
     while (!atomic_compare_exchange_weak(chain, &added->next, added)) {
@@ -65,15 +69,41 @@ wm_status wm_inputs_add(wm_inputs *inputs, const wm_source *source, wm_error *er
     return WM_STATUS_OK;
 }
 
-static wm_status identify_path(const char *path, wm_arena *arena, wm_identities *identities,
+wm_status wm_inputs_adopt(wm_inputs *whole, wm_inputs *part, wm_error *error)
+{
+    part->whole = whole;
+    for (size_t i = 0; i < CHAIN_COUNT; i++) {
+        for (input *each = atomic_load(&part->chains[i]); each; each = each->next) {
+            TRY(wm_inputs_mark(whole, each->path, atomic_load(&each->flags) | WM_INPUT_AUXILIARY,
+                               error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_inputs_list(const wm_inputs *inputs, wm_arena *arena, wm_input_list *list,
+                         wm_error *error)
+{
+    for (size_t i = 0; inputs && i < CHAIN_COUNT; i++) {
+        for (input *each = atomic_load(&inputs->chains[i]); each; each = each->next) {
+            TRY_ALLOC(VECTOR_PUSH(arena, list, (wm_input){each->path, atomic_load(&each->flags)}),
+                      error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status identify_file(wm_input file, wm_arena *arena, wm_identities *identities,
                                wm_error *error)
 {
-    wm_os_identity identity;
-    if (wm_os_identify(path, true, &identity)) {
-        TRY_ALLOC(VECTOR_PUSH(arena, identities, identity), error);
+    const char *path = file.path;
+    wm_input_identity found = {.is_auxiliary = file.flags & WM_INPUT_AUXILIARY};
+    if (wm_os_identify(path, true, &found.identity)) {
+        TRY_ALLOC(VECTOR_PUSH(arena, identities, found), error);
     }
-    for (size_t links = 0; links < MOST_LINKS && wm_os_identify(path, false, &identity); links++) {
-        TRY_ALLOC(VECTOR_PUSH(arena, identities, identity), error);
+    for (size_t links = 0; links < MOST_LINKS && wm_os_identify(path, false, &found.identity);
+         links++) {
+        TRY_ALLOC(VECTOR_PUSH(arena, identities, found), error);
         const char *target = wm_os_link_target(arena, path);
         if (!target) {
             break;
@@ -88,9 +118,11 @@ static wm_status identify_path(const char *path, wm_arena *arena, wm_identities 
 wm_status wm_inputs_identify(const wm_inputs *inputs, wm_arena *arena, wm_identities *identities,
                              wm_error *error)
 {
-    for (size_t i = 0; inputs && i < CHAIN_COUNT; i++) {
-        for (const input *each = atomic_load(&inputs->chains[i]); each; each = each->next) {
-            TRY(identify_path(each->path, arena, identities, error));
+    wm_input_list list = {0};
+    TRY(wm_inputs_list(inputs, arena, &list, error));
+    for (size_t i = 0; i < list.count; i++) {
+        if (!(list.items[i].flags & WM_INPUT_FOLDER)) {
+            TRY(identify_file(list.items[i], arena, identities, error));
         }
     }
     return WM_STATUS_OK;

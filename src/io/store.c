@@ -17,6 +17,12 @@ const char *wm_path_folder(wm_arena *arena, const char *path)
     return wm_arena_copy(arena, path, (size_t)(wm_path_name(path) - path));
 }
 
+const char *wm_path_parent(wm_arena *arena, const char *path)
+{
+    size_t size = (size_t)(wm_path_name(path) - path);
+    return size ? wm_arena_copy(arena, path, size > 1 ? size - 1 : size) : ".";
+}
+
 const char *wm_path_join(wm_arena *arena, const char *folder, const char *name)
 {
     if (strcmp(folder, ".") == 0) {

@@ -44,8 +44,10 @@ wm_status wm_store_open_if_there(const wm_store *store, wm_arena *arena, const c
 
 /* The part after the last separator. */
 const char *wm_path_name(const char *path);
-/* The part up to and including it. These two give NULL when memory runs out. */
+/* The part up to and including it. These three give NULL when memory runs out. */
 const char *wm_path_folder(wm_arena *arena, const char *path);
+/* The same without the separator, so that a link there is not followed; "." for a bare name. */
+const char *wm_path_parent(wm_arena *arena, const char *path);
 const char *wm_path_join(wm_arena *arena, const char *folder, const char *name);
 
 /* Whether a name from a file, joined to a folder, stays inside it on every system. */

@@ -36,10 +36,8 @@ wm_status wm_open_companion(wm_catalog *catalog, const char *location, const wm_
     options.limit_count = WM_LIMIT_COUNT;
     TRY(wm_model_open(location, &options, &opened, error));
     TRY_ALLOC(wm_model_defer(catalog->arena, opened), error);
-    for (size_t i = 0; i < opened->catalog.sources.count; i++) {
-        TRY(wm_inputs_add(catalog->settings->owner->inputs, opened->catalog.sources.items[i],
-                          error));
-    }
+    TRY(wm_record_folder(opened, error));
+    TRY(wm_inputs_adopt(catalog->settings->owner->inputs, opened->owner.inputs, error));
     TRY(wm_catalog_repeat(catalog, &opened->catalog.diagnostics, error));
     *model = opened;
     return WM_STATUS_OK;

@@ -43,6 +43,7 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     model->owner.threads = settings->options.threads;
     model->owner.may_map = !(settings->options.flags & WM_OPEN_NO_MMAP) && !model->owner.is_direct;
     model->catalog = (wm_catalog){.settings = settings, .arena = &model->owner.arena};
+    model->owner.allows_outside_links = wm_catalog_allows(&model->catalog, WM_CODE_OUTSIDE_LINK);
     return wm_limits_init(&settings->limits, limits, settings->options.limit_count, error);
 }
 
@@ -65,6 +66,15 @@ void wm_model_release(wm_model *model)
     if (model) {
         wm_owner_release(&model->owner);
     }
+}
+
+wm_status wm_record_folder(const wm_model *model, wm_error *error)
+{
+    const wm_settings *settings = &model->settings;
+    if (!settings->store || settings->store->is_remote) {
+        return WM_STATUS_OK;
+    }
+    return wm_inputs_mark(settings->owner->inputs, settings->address, WM_INPUT_FOLDER, error);
 }
 
 const char *wm_model_format(const wm_model *model)

@@ -15,6 +15,9 @@ struct wm_model {
 /* An empty model, ready for its catalog to be filled. */
 wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_error *error);
 
+/* Enters the folder that the caller named among the inputs, if it is local. */
+wm_status wm_record_folder(const wm_model *model, wm_error *error);
+
 /* The model's layers, for as long as `arena` lives. */
 wm_status wm_layers_in(wm_arena *arena, const wm_model *model, const wm_layers **layers,
                        wm_error *error);

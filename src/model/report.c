@@ -8,6 +8,7 @@ wm_status wm_report_start_on(wm_owner *subject, wm_report **report, wm_error *er
     *report = wm_owner_new(sizeof **report);
     TRY_ALLOC(*report && wm_owner_hold(wm_report_arena(*report), subject), error);
     (*report)->owner.inputs = subject->inputs;
+    (*report)->owner.allows_outside_links = subject->allows_outside_links;
     (*report)->owner.wording = subject->wording;
     return WM_STATUS_OK;
 }
@@ -20,7 +21,7 @@ wm_status wm_report_start(const wm_model *model, wm_report **report, wm_error *e
     if (model->settings.store) {
         (*report)->doubts = wm_doubts_from_now(model->settings.store->doubts);
     }
-    return WM_STATUS_OK;
+    return wm_record_folder(model, error);
 }
 
 static void collect_doubts(wm_report *report)

@@ -2,6 +2,7 @@
 #include "output/guard.h"
 
 #include "base/address.h"
+#include "output/links.h"
 
 struct wm_claim {
     const char *path;
@@ -18,6 +19,9 @@ struct wm_guard {
     bool has_objected;
     bool knows_inputs; /* they are looked up only when a file is in the way */
     wm_identities inputs;
+    bool knows_links;
+    wm_name_set places;   /* the real paths of the files that are written or removed */
+    wm_strings spellings; /* and for each, the path that was given */
     VECTOR(wm_claim *) opened;
     wm_strings condemned;
     wm_strings emptied; /* folders that may hold nothing after that */
@@ -49,8 +53,9 @@ wm_status wm_guard_new(wm_report *report, bool is_dry_run, wm_guard **guard, wm_
 typedef struct occupant {
     bool is_there;
     bool is_input;
+    bool is_auxiliary;
     bool is_elsewhere;  /* its folder is a link that leads out of the output */
-    bool is_named;      /* the output is this file or its folder */
+    bool is_protected;  /* it is an input that not even force may touch */
     const char *folder; /* without a separator at its end, so that a link is not followed */
 } occupant;
 
@@ -58,15 +63,6 @@ static bool has_identity(const char *path, bool follow, wm_os_identity identity)
 {
     wm_os_identity found;
     return wm_os_identify(path, follow, &found) && wm_os_same(found, identity);
-}
-
-static const char *folder_of(wm_arena *arena, const char *path)
-{
-    size_t size = (size_t)(wm_path_name(path) - path);
-    if (!size) {
-        return ".";
-    }
-    return wm_arena_copy(arena, path, size > 1 ? size - 1 : size);
 }
 
 static wm_status examine(wm_guard *guard, const wm_consent *consent, const char *path,
@@ -82,17 +78,22 @@ static wm_status examine(wm_guard *guard, const wm_consent *consent, const char 
                                guard->error));
         guard->knows_inputs = true;
     }
-    for (size_t i = 0; !found->is_input && i < guard->inputs.count; i++) {
-        found->is_input = wm_os_same(guard->inputs.items[i], identity);
+    for (size_t i = 0; i < guard->inputs.count; i++) {
+        if (wm_os_same(guard->inputs.items[i].identity, identity)) {
+            found->is_input = true;
+            found->is_auxiliary |= guard->inputs.items[i].is_auxiliary;
+        }
     }
     wm_os_identity output;
-    found->folder = folder_of(guard->arena, path);
+    found->folder = wm_path_parent(guard->arena, path);
     TRY_ALLOC(found->folder, guard->error);
-    found->is_named = has_identity(consent->output, false, identity) ||
-                      (wm_os_identify(consent->output, true, &output) &&
-                       has_identity(found->folder, true, output));
+    bool is_named = has_identity(consent->output, false, identity) ||
+                    (wm_os_identify(consent->output, true, &output) &&
+                     has_identity(found->folder, true, output));
+    bool may_go = found->is_auxiliary ? consent->renews_input : consent->replaces_source;
+    found->is_protected = found->is_input && !(is_named && may_go);
     wm_os_identity folder;
-    found->is_elsewhere = !found->is_named && strlen(found->folder) > strlen(consent->output) &&
+    found->is_elsewhere = !is_named && strlen(found->folder) > strlen(consent->output) &&
                           wm_os_identify(found->folder, true, &folder) &&
                           !has_identity(found->folder, false, folder);
     return WM_STATUS_OK;
@@ -150,10 +151,11 @@ static wm_status object(wm_guard *guard, const char *path, const char *objection
 static wm_status permit(wm_guard *guard, const wm_consent *consent, const char *path,
                         const occupant *found, const char *action)
 {
-    if (found->is_input && !found->is_named) {
+    if (found->is_protected) {
         return FAIL(guard->error, WM_ERR_EXISTS,
-                    "%s is a file of the source, and writing %s would %s it. Name another output.",
-                    path, consent->output, action);
+                    "%s is %s, and writing %s would %s it. Name another output.", path,
+                    found->is_auxiliary ? "an input of this job" : "a file of the source",
+                    consent->output, action);
     }
     if (found->is_elsewhere && !consent->follows_links) {
         return FAIL(guard->error, WM_ERR_EXISTS,
@@ -175,6 +177,60 @@ static wm_status permit(wm_guard *guard, const wm_consent *consent, const char *
     return object(guard, path, consent->objection ? consent->objection : "already exists", action);
 }
 
+/* Refuses a second path to the place of a file that is written or removed. A folder that is yet to
+ * be made cannot be placed, so its files are asked about again when they are opened. */
+static wm_status reserve_place(wm_guard *guard, const char *path)
+{
+    const char *folder = wm_path_parent(guard->arena, path);
+    TRY_ALLOC(folder, guard->error);
+    const char *real = wm_os_real_path(guard->arena, folder);
+    if (!real) {
+        return WM_STATUS_OK;
+    }
+    const char *place = wm_path_join(guard->arena, real, wm_path_name(path));
+    TRY_ALLOC(place, guard->error);
+    size_t number = wm_name_set_add(&guard->places, guard->arena, wm_text_of(place));
+    TRY_ALLOC(number != WM_TABLE_ABSENT, guard->error);
+    if (number == guard->spellings.count) {
+        TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->spellings, path), guard->error);
+    }
+    if (strcmp(guard->spellings.items[number], path) != 0) {
+        return FAIL(
+            guard->error, WM_ERR_ARGUMENT,
+            "%s and %s are one file, so one output would be lost. Name two files, or remove "
+            "the link that joins them.",
+            guard->spellings.items[number], path);
+    }
+    return WM_STATUS_OK;
+}
+
+/* By its first claim, a job has opened all that it reads. */
+static wm_status check_links(wm_guard *guard)
+{
+    const wm_owner *owner = &guard->report->owner;
+    wm_strings links = {0};
+    if (!guard->knows_links) {
+        TRY(wm_find_outside_links(owner->inputs, guard->arena, &links, guard->error));
+        guard->knows_links = true;
+    }
+    if (!links.count) {
+        return WM_STATUS_OK;
+    }
+    const char *names = wm_strings_summary(guard->arena, &links, 4);
+    TRY_ALLOC(names, guard->error);
+    const char *message = wm_arena_format(
+        guard->arena,
+        "the output would take in what is not the model's, and may be private: %s. If it belongs "
+        "to the model, put a copy in the place of the link",
+        names);
+    TRY_ALLOC(message, guard->error);
+    if (!owner->allows_outside_links) {
+        return wm_refuse(WM_CODE_OUTSIDE_LINK, message, guard->error);
+    }
+    wm_report_diagnose(guard->report, WM_CODE_OUTSIDE_LINK, "%s", message);
+    return WM_STATUS_OK;
+}
+
 wm_status wm_guard_add_inputs(wm_guard *guard, const wm_model *model)
 {
     return wm_inputs_identify(model->owner.inputs, guard->arena, &guard->inputs, guard->error);
@@ -185,7 +241,7 @@ wm_status wm_guard_protects(wm_guard *guard, const wm_consent *consent, const ch
 {
     occupant found;
     TRY(examine(guard, consent, path, &found));
-    *protects = found.is_input && !found.is_named;
+    *protects = found.is_protected;
     return WM_STATUS_OK;
 }
 
@@ -193,6 +249,7 @@ wm_status wm_guard_claim(wm_guard *guard, const wm_consent *consent, const char 
                          wm_claim **claim)
 {
     TRY(wm_require_local(consent->output, "the output", guard->error));
+    TRY(check_links(guard));
     wm_os_kind kind = wm_os_kind_of(path);
     if (kind == WM_OS_FOLDER || kind == WM_OS_SPECIAL) {
         return FAIL(guard->error, WM_ERR_ARGUMENT, "%s is not a regular file. Name another output.",
@@ -203,6 +260,7 @@ wm_status wm_guard_claim(wm_guard *guard, const wm_consent *consent, const char 
     *claim = ARENA_NEW(guard->arena, wm_claim);
     path = wm_arena_string(guard->arena, path);
     TRY_ALLOC(*claim && path, guard->error);
+    TRY(reserve_place(guard, path));
     **claim = (wm_claim){.path = path, .replaces = found.is_there, .force = consent->force};
     if (found.is_there) {
         TRY(permit(guard, consent, path, &found, "replace"));
@@ -220,10 +278,13 @@ wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, 
                     "a destination needs either a path or a function");
     }
     if (!to->path) {
-        return WM_STATUS_OK;
+        return check_links(guard);
     }
-    wm_consent consent = {
-        .output = to->path, .force = to->replace, .takes_empty = true, .opening = opening};
+    wm_consent consent = {.output = to->path,
+                          .force = to->replace,
+                          .replaces_source = true,
+                          .takes_empty = true,
+                          .opening = opening};
     return wm_guard_claim(guard, &consent, to->path, claim);
 }
 
@@ -237,6 +298,7 @@ wm_status wm_guard_condemn(wm_guard *guard, const wm_consent *consent, const cha
     TRY(permit(guard, consent, path, &found, "remove"));
     path = wm_arena_string(guard->arena, path);
     TRY_ALLOC(path && VECTOR_PUSH(guard->arena, &guard->condemned, path), guard->error);
+    TRY(reserve_place(guard, path));
     if (!wm_strings_contain(&guard->emptied, found.folder)) {
         TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->emptied, found.folder), guard->error);
     }
@@ -278,6 +340,7 @@ wm_status wm_guard_remove_own(wm_guard *guard, const char *path)
 
 wm_status wm_guard_open(wm_guard *guard, wm_claim *claim, wm_sink **sink)
 {
+    TRY(reserve_place(guard, claim->path));
     TRY(wm_sink_create(guard->arena, claim->path, &claim->sink, guard->error));
     TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->opened, claim), guard->error);
     *sink = claim->sink;

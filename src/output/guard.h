@@ -2,8 +2,9 @@
  * each path, which is when it can be refused; then it writes, and commits. The guard lists what is
  * replaced and removed in the job's report, and undoes unfinished work when that is released.
  *
- * A file that is there may go if the caller forces it, or if it is no loss. A file that was opened
- * for the model goes only by force, and only if the output is that file or its folder. */
+ * A file that is there may go if the caller forces it, or if it is no loss. A file of the source
+ * goes only by force, and only if the output takes the source's place. No other input ever goes,
+ * and no two outputs may meet. */
 #ifndef WM_OUTPUT_GUARD_H
 #define WM_OUTPUT_GUARD_H
 
@@ -17,6 +18,8 @@ typedef struct wm_claim wm_claim;
 typedef struct wm_consent {
     const char *output; /* the file or folder that was named */
     bool force;
+    bool replaces_source;  /* the source's files in that very place may go */
+    bool renews_input;     /* the output is an input too, which stands for an older form of it */
     bool follows_links;    /* subfolders were named too, so they may lead anywhere */
     bool takes_empty;      /* an empty file is no loss */
     const char *opening;   /* nor is one that begins so, as earlier outputs do; NULL: none does */

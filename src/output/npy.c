@@ -37,7 +37,7 @@ static wm_status lay_out(wm_arena *arena, const wm_tensor *tensor, wm_output_fil
     return wm_output_set_header(file, &header, 1, error);
 }
 
-/* A file that begins with `opening` may be replaced. */
+/* `opening` is as for the guard. Nothing tells an array that we wrote from anyone else's. */
 static wm_status save(const wm_tensor *tensor, const wm_destination *to, const char *opening,
                       const wm_read_options *options, wm_report **report, wm_error *error)
 {
@@ -68,5 +68,5 @@ wm_status wm_tensor_write_npy(const wm_tensor *tensor, const wm_destination *to,
     if (report) {
         *report = NULL;
     }
-    return save(tensor, to, MAGIC, options, report, error);
+    return save(tensor, to, NULL, options, report, error);
 }

@@ -18,6 +18,7 @@ typedef struct wm_owner {
     struct wm_inputs *inputs; /* the files that the model was read from */
     unsigned threads;
     wm_wording wording;
+    bool allows_outside_links;
     bool may_map;
     bool is_direct;
 } wm_owner;

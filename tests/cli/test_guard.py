@@ -1,11 +1,12 @@
 """What each command may replace and remove, and how it says so."""
 
+import resource
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import IS_WINDOWS, ROOT, failure, names, query, run, text, write_vectors
+from support import IS_WINDOWS, ROOT, codes, failure, names, query, run, said, text, write_vectors
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
 LLAMA = ROOT / "tests" / "models" / "llama"
@@ -33,7 +34,7 @@ def test_the_shards_of_the_source_are_not_stale(force):
     first = write_split_gguf()[0]
     before = contents()
     result = query("convert", first, "-o", "m.gguf", "--quant=q4_0", *force)
-    assert result["removed"] == [] and first in result["warnings"][-1]
+    assert result["removed"] == [] and first in said(result, "files-stay")
     assert before.items() < contents().items() and names("m.gguf") == names("m")
 
 
@@ -45,7 +46,7 @@ def test_the_shards_of_the_source_are_not_stale(force):
 def test_a_part_does_not_take_the_place_of_its_model(source):
     before = contents()
     result = query("convert", *source, "-o", "m/model.safetensors", "-f")
-    assert "stay beside the output" in result["warnings"][-1]
+    assert "files-stay" in codes(result)
     assert before.items() < contents().items()
 
 
@@ -83,7 +84,7 @@ def test_a_tokenizer_from_elsewhere_is_a_source_too():
     shutil.copytree(LLAMA, "vocabulary")
     Path("vocabulary/tokenizer.json").rename("out-00001-of-00002.gguf")
     Path("vocabulary/tokenizer.json").symlink_to("../out-00001-of-00002.gguf")
-    run("convert", LLAMA, "-o", "out.gguf", "--vocab-dir=vocabulary", "-f")
+    run("convert", LLAMA, "-o", "out.gguf", "--vocab-dir=vocabulary", "-f", "--allow=outside-link")
     assert Path("vocabulary/tokenizer.json").read_bytes() == (LLAMA / "tokenizer.json").read_bytes()
 
 
@@ -98,7 +99,7 @@ def test_a_folder_is_converted_in_place_and_says_what_goes():
     before = contents()
     assert "--force" in failure(*command, status=2)
     planned, words = query(*command, "--dry-run"), text(*command, "--dry-run", "-f")
-    assert "takes --force" in planned["warnings"][-1] and contents() == before
+    assert "needs-force" in codes(planned) and contents() == before
     done = query(*command, "-f")
     assert done["replaced"] == planned["replaced"] == ["m/config.json"]
     assert done["removed"] == planned["removed"] == sorted(before.keys() - contents().keys())
@@ -134,7 +135,7 @@ def test_only_an_output_of_the_same_kind_goes_without_force(kind):
     assert contents() == before
     assert query(*command, "new")["replaced"] == []
     assert query(*command, "notes", "--force")["replaced"] == ["notes"]
-    force = ["--force"] if kind == "device map" else []
+    force = ["--force"] if kind in ("get", "device map") else []
     assert "replaced new\n" in text(*command, "new", *force)
     assert Path("new").read_bytes() == Path("notes").read_bytes()
 
@@ -172,3 +173,123 @@ def test_a_broken_link_takes_force():
 
 def test_a_file_is_not_taken_for_a_folder():
     assert "is no folder" in failure("convert", "m", "-o", "m/config.json/out", status=4)
+
+
+MODELS = ROOT / "tests" / "models"
+
+
+def refused(*command):
+    """The message of a forced conversion that changes nothing."""
+    before = contents()
+    message = failure("convert", *command, "-f", status=2)
+    assert contents() == before and "--force" not in message
+    return message
+
+
+@pytest.mark.parametrize(
+    ("source", "other"),
+    [
+        ("adapter", "llama"),
+        ("llama", "adapter"),
+        ("pipeline", "llama"),
+        ("llama", "pipeline"),
+        ("llama", "pipeline/unet"),
+    ],
+)
+def test_force_replaces_only_a_model_of_the_outputs_kind(source, other):
+    shutil.copytree(MODELS / other, "other")
+    assert "other/" in refused(MODELS / source, "-o", "other")
+    shutil.rmtree("other")
+    run("convert", MODELS / source, "-o", "other")
+    assert query("convert", MODELS / source, "-o", "other", "-f")["replaced"]
+
+
+@pytest.mark.parametrize("part", ["unet", "unet/diffusion_pytorch_model.safetensors"])
+def test_force_replaces_no_component_of_the_source(part):
+    shutil.copytree(MODELS / "pipeline", "pipe")
+    assert "pipe/unet/" in refused("pipe", "-o", f"pipe/{part}")
+
+
+def test_force_replaces_no_shard_of_the_source():
+    assert "a file of the source" in refused("m", "-o", "m/model-00002-of-00003.safetensors")
+
+
+@with_links
+def test_force_does_not_replace_what_the_source_links_to():
+    Path("alias").mkdir()
+    for path in Path("m").iterdir():
+        Path("alias", path.name).symlink_to(".." / path)
+    assert "a file of the source" in refused("alias", "-o", "m", "--layers=0")
+
+
+INPUTS = {
+    "base": ("gguf/llama.gguf", [MODELS / "adapter", "--base={}"]),
+    "imatrix": ("imatrix/llama.gguf", [LLAMA, "--quant=q4_0", "--imatrix={}"]),
+    "plain imatrix": ("imatrix/llama.dat", [LLAMA, "--quant=q4_0", "--imatrix={}"]),
+    "set-file": ("llama/tokenizer_config.json", [LLAMA, "--set-file=note={}"]),
+}
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+def test_every_input_is_guarded(kind):
+    file, (source, *options) = INPUTS[kind]
+    for name in ["in.gguf", "old-00001-of-00002.gguf"]:
+        shutil.copy(MODELS / file, name)
+    named = [option.format("in.gguf") for option in options]
+    assert "in.gguf is an input" in refused(source, "-o", "in.gguf", *named)
+    Path("link").symlink_to("old-00001-of-00002.gguf")
+    if not IS_WINDOWS:
+        swept = [option.format("link") for option in options]
+        assert query("convert", source, "-o", "old.gguf", "-f", *swept)["removed"] == []
+
+
+def test_an_adapter_is_guarded():
+    shutil.copytree(MODELS / "adapter", "lora")
+    weights = "lora/adapter_model.safetensors"
+    assert "an adapter" in refused(LLAMA, "--lora=lora", "-o", "lora")
+    assert weights in refused(LLAMA, "--lora=lora", "-o", weights)
+
+
+def test_a_value_from_a_file_is_not_swept_out_of_a_folder():
+    run("convert", LLAMA, "-o", "out")
+    Path("out/chat_template.jinja").write_text("mine")
+    assert "is an input" in refused(LLAMA, "-o", "out", "--set-file=note=out/chat_template.jinja")
+
+
+def test_types_can_come_from_the_output_that_is_replaced():
+    run("convert", LLAMA, "-o", "out.gguf", "--quant=q4_0")
+    result = query("convert", LLAMA, "-o", "out.gguf", "--types-from=out.gguf", "-f")
+    assert result["replaced"] == ["out.gguf"]
+
+
+@with_links
+@pytest.mark.parametrize("is_there", [True, False], ids=["a folder", "a folder to be"])
+def test_two_outputs_do_not_meet_through_a_link(is_there):
+    if is_there:
+        Path("q4_0").mkdir()
+    Path("q8_0").symlink_to("q4_0")
+    assert "are one file" in refused(LLAMA, "-o", "{quant}/m.gguf", "--quant=q4_0,q8_0")
+
+
+@with_links
+def test_a_plans_files_and_shares_do_not_meet_through_a_link():
+    Path("out/a").mkdir(parents=True)
+    Path("out/b").symlink_to("a")
+    before = contents()
+    split = ["split", "m", "--node=a=1MB", "--node=b=1MB", "-o", "out", "-f"]
+    plan = ["plan", "m", "--node=a=1MB", "--device-map=out/a/x", "--topology=out/b/x", "-f"]
+    for command in [split, plan]:
+        assert "are one file" in failure(*command, status=2) and contents() == before
+
+
+@pytest.mark.skipif(IS_WINDOWS, reason="the limit would be Wine's")
+def test_the_shards_of_several_mixes_are_not_all_held_open():
+    def limit_open_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+
+    command = ["convert", "m", "--container-only", "--max-shard-size=1", "-o"]
+    result = query(*command, "{quant}.gguf", "--quant=q4_0,q8_0", preexec_fn=limit_open_files)
+    assert len(result["files"]) > 80
+    Path("alone").mkdir()
+    for file in query(*command, "alone/q8_0.gguf", "--quant=q8_0")["files"]:
+        assert Path(file["path"]).read_bytes() == Path(Path(file["path"]).name).read_bytes()

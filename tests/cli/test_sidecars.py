@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import IS_WINDOWS, ROOT, failure, query, run, write_vectors
+from support import IS_WINDOWS, ROOT, codes, failure, query, refusal, run, said, write_vectors
 
 LLAMA = ROOT / "tests" / "models" / "llama"
 with_links = pytest.mark.skipif(IS_WINDOWS, reason="Wine hides symbolic links")
@@ -43,8 +43,6 @@ EXTRAS = {
     "modules.json": json.dumps([{"path": p} for p in ["", "1_Pooling", "2_Dense", "3_Normalize"]]),
     "1_Pooling/config.json": "{}",
     "2_Dense/model.safetensors": "weights",
-    "adapter_config.json": "{}",
-    "adapter_model.bin": "weights",
 }
 
 
@@ -53,7 +51,7 @@ def test_each_file_is_copied_or_harmless_or_reported(source, tmp_path):
     wanted = files_in(add(source, EXTRAS | code))
     add(source, dict.fromkeys(["README.md", ".gitattributes", "onnx/model.onnx"], ""))
     add(source, dict.fromkeys(["lexicon.dat", "2_Dense/scale.txt"], ""))
-    warning = query("convert", source, "-o", tmp_path / "out")["warnings"][-1]
+    warning = said(query("convert", source, "-o", tmp_path / "out"), "file-not-copied")
     assert files_in(tmp_path / "out") == wanted
     assert "has lexicon.dat, 2_Dense/scale.txt, which" in warning.replace(" and ", ", ", 1)
     assert all((tmp_path / "out" / name).read_text() == text for name, text in EXTRAS.items())
@@ -66,13 +64,14 @@ def test_the_neighbours_of_a_lone_file_are_not_its_own(tmp_path):
 
 @pytest.mark.parametrize("stem", ["diffusion_pytorch_model", "adapter_model"])
 def test_weights_keep_the_name_that_their_library_loads(source, tmp_path, stem):
-    run("convert", source, "-o", tmp_path / "out")
     (source / "model.safetensors").rename(source / f"{stem}.safetensors")
-    result = query("convert", source, "-o", tmp_path / "out", "-f")
-    assert files_in(tmp_path / "out") == files_in(source) and len(result["removed"]) == 1
-    sharded = query("convert", source, "-o", tmp_path / "sharded", "--max-shard-size=9kB")
+    assert codes(query("convert", source, "-o", tmp_path / "out", "--max-shard-size=1GB")) == []
+    assert files_in(tmp_path / "out") == files_in(source)
+    command = ["convert", source, "-o", tmp_path / "sharded", "--max-shard-size=9kB"]
+    if stem == "adapter_model":
+        assert "PEFT" in refusal("will-not-load", *command)
+    run(*command, "--allow=will-not-load")
     assert f"{stem}.safetensors.index.json" in files_in(tmp_path / "sharded")
-    assert ("PEFT" in str(sharded["warnings"])) == (stem == "adapter_model")
 
 
 def test_nothing_of_an_older_model_is_loaded_with_the_new(source, tmp_path):
@@ -88,7 +87,7 @@ def test_nothing_of_an_older_model_is_loaded_with_the_new(source, tmp_path):
 
 def test_files_that_await_the_weights_stay(tmp_path):
     out = add(tmp_path / "out", {"chat_template.jinja": "mine"})
-    assert "chat_template.jinja" in query("convert", LLAMA, "-o", out, "-f")["warnings"][-1]
+    assert "chat_template.jinja" in said(query("convert", LLAMA, "-o", out, "-f"), "files-stay")
     assert (out / "chat_template.jinja").read_text() == "mine"
 
 
