@@ -6,8 +6,6 @@
 
 /* Merges those that the model's options name into its indexed catalog. It reads no values. */
 wm_status wm_merge_adapters(wm_model *model, wm_error *error);
-/* The sum that a merged tensor of blocks was rounded from, or else NULL. */
-const wm_tensor *wm_before_rounding(const wm_tensor *tensor);
 
 /* Replaces the tensors and keys of a draft of PEFT's adapter by those that llama.cpp takes. */
 wm_status wm_translate_adapter(wm_catalog *draft, const char *base, wm_error *error);

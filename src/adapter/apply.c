@@ -327,7 +327,7 @@ static wm_status add_to_bias(const wm_adapter *self, const wm_change *change, wm
     return wm_make_merged(arena, *bias, 0, bias, self->error);
 }
 
-static bool fits_floats(const wm_tensor *tensor)
+bool wm_sums_in_f32(const wm_tensor *tensor)
 {
     wm_dtype_class class = wm_dtypes[tensor->dtype].class;
     return (class == WM_CLASS_FLOAT || class == WM_CLASS_BLOCKS) && tensor->dtype != WM_DTYPE_F64 &&
@@ -343,7 +343,7 @@ wm_status wm_apply_change(const wm_adapter *self, const wm_change *change, const
         original = *weight;
     }
     if ((change->rows || change->a || change->addend) &&
-        !(fits_floats(*weight) && fits_floats(original))) {
+        !(wm_sums_in_f32(*weight) && wm_sums_in_f32(original))) {
         return FAIL(
             self->error, WM_ERR_UNSUPPORTED,
             "%s adapts %.200s, which is %s, and sums are made in F32. Convert the base with "

@@ -88,6 +88,8 @@ void wm_study_stacks(wm_adapter *self, const wm_finder *base);
  * all the others as one. *is_transposed tells that the weight's rows are the layer's inputs. */
 wm_status wm_fit_factors(const wm_adapter *self, const wm_change *change, const wm_family *family,
                          const wm_tensor *weight, wm_product *product, bool *is_transposed);
+/* Whether F32 holds all of its values. */
+bool wm_sums_in_f32(const wm_tensor *tensor);
 /* What the change makes of a weight, before any rounding. `original` is that weight as it was
  * before any adapter. */
 wm_status wm_apply_change(const wm_adapter *self, const wm_change *change, const wm_family *family,

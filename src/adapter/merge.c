@@ -2,12 +2,12 @@
 #include "adapter/adapter.h"
 #include "adapter/changes.h"
 #include "base/arguments.h"
-#include "dtype/convert.h"
 #include "family/mapping.h"
 #include "family/roles.h"
 #include "format/format.h"
 #include "model/companion.h"
 #include "model/sidecar.h"
+#include "tensor/adapted.h"
 
 typedef struct merging {
     wm_model *model;
@@ -301,30 +301,31 @@ static const wm_tensor *model_for(const merging *self, const wm_tensor *tensor)
     return like ? like : tensor;
 }
 
-static wm_status round_tensor(const merging *self, wm_entry *entry, wm_ledger *widened)
+/* Blocks would lose the change, so a sum over those stays F32, as dequantised weights are. */
+static wm_status round_tensor(const merging *self, wm_entry *entry)
 {
+    wm_arena *arena = self->model->catalog.arena;
     const wm_tensor *sum = entry->tensor;
     const wm_tensor *like = model_for(self, sum);
-    wm_dtype dtype = like->dtype;
-    if (dtype != sum->dtype && !wm_can_convert(sum->dtype, dtype)) {
-        TRY(wm_ledger_enter(widened, sum->name, self->error));
-        dtype = WM_DTYPE_F16;
+    if (!wm_sums_in_f32(sum) || !wm_sums_in_f32(like)) {
+        TRY(wm_make_cast(arena, sum, like->dtype, 0, &entry->tensor, self->error));
+    } else {
+        TRY(wm_make_adapted(arena, sum, like, &entry->tensor, self->error));
+        entry->tensor->flags |= like->flags & WM_TENSOR_DEQUANTISED;
+        if (wm_dtypes[like->dtype].class == WM_CLASS_FLOAT) {
+            TRY(wm_make_rounded(arena, entry->tensor, like->dtype, &entry->tensor, self->error));
+        }
     }
-    TRY(wm_make_cast(self->model->catalog.arena, sum, dtype, 0, &entry->tensor, self->error));
-    entry->tensor->flags |= like->flags & WM_TENSOR_DEQUANTISED;
     entry->tensor->tied_to = sum->tied_to;
     return WM_STATUS_OK;
 }
 
 static wm_status round_all(merging *self)
 {
-    static const wm_ruling unwritable = {
-        NULL, WM_CODE_MERGED_TYPE, "in a type that weightmap does not write; merged, that is F16"};
     wm_catalog *catalog = &self->model->catalog;
-    wm_ledger widened = {.catalog = catalog, .place = catalog->files.items[0]};
     for (size_t i = 0; i < catalog->entries.count; i++) {
         if (catalog->entries.items[i].tensor->flags & WM_TENSOR_ADAPTED) {
-            TRY(round_tensor(self, &catalog->entries.items[i], &widened));
+            TRY(round_tensor(self, &catalog->entries.items[i]));
         }
     }
     for (size_t i = 0; i < catalog->entries.count; i++) {
@@ -334,14 +335,7 @@ static wm_status round_all(merging *self)
         bool is_alike = twin && !((twin->flags ^ tensor->flags) & WM_TENSOR_ADAPTED);
         tensor->tied_to = is_alike ? twin : NULL;
     }
-    return wm_ledger_settle(&widened, &unwritable, self->error);
-}
-
-const wm_tensor *wm_before_rounding(const wm_tensor *tensor)
-{
-    bool is_merged = tensor->flags & WM_TENSOR_ADAPTED;
-    return is_merged && wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS ? wm_input_of_cast(tensor)
-                                                                          : NULL;
+    return WM_STATUS_OK;
 }
 
 static wm_status correct_keys(const merging *self)

@@ -6,6 +6,7 @@
 #include "family/roles.h"
 #include "model/companion.h"
 #include "scheme/scheme.h"
+#include "tensor/adapted.h"
 
 #define MERGE "Merge it instead, with 'weightmap convert BASE --lora ADAPTER'."
 
@@ -124,9 +125,11 @@ static wm_status add_factor(const translating *self, const wm_tensor *factor, bo
     const char *name = wm_arena_format(draft->arena, "%s.lora_%c", weight, letter);
     wm_tensor *tensor;
     TRY_ALLOC(name, self->error);
-    TRY(is_transposed
-            ? wm_make_transpose(draft->arena, factor, (uint8_t[]){1, 0}, &tensor, self->error)
-            : wm_make_copy(draft->arena, factor, &tensor, self->error));
+    if (is_transposed) {
+        TRY(wm_make_transpose(draft->arena, factor, (uint8_t[]){1, 0}, &tensor, self->error));
+        factor = tensor;
+    }
+    TRY(wm_make_adapted(draft->arena, factor, factor, &tensor, self->error));
     TRY(wm_tensor_rename(draft->arena, tensor, wm_text_of(name), self->error));
     return wm_catalog_append(draft, tensor, self->error);
 }

@@ -65,32 +65,6 @@ wm_status wm_check_adapter(wm_job *job)
     return WM_STATUS_OK;
 }
 
-wm_status wm_skip_rounding(wm_job *job)
-{
-    bool encodes = job->mix || job->options.size || job->target != WM_TARGET_GGUF;
-    const wm_tensor *rounded = NULL;
-    for (size_t i = 0; job->output && i < job->draft.entries.count; i++) {
-        wm_entry *entry = &job->draft.entries.items[i];
-        const wm_tensor *tensor = entry->tensor;
-        const wm_tensor *sum = wm_before_rounding(tensor);
-        if (sum && encodes) {
-            TRY(wm_make_copy(job->draft.arena, sum, &entry->tensor, job->error));
-            TRY(wm_tensor_rename(job->draft.arena, entry->tensor, wm_tensor_text(tensor),
-                                 job->error));
-        } else if (sum) {
-            rounded = tensor;
-        }
-    }
-    if (!rounded) {
-        return WM_STATUS_OK;
-    }
-    return wm_catalog_diagnose(
-        &job->draft, WM_CODE_ADAPTER_LOST, job->error,
-        "the merged tensors are rounded to the base's types, such as %s, and that "
-        "can lose much of an adapter; a 16-bit base or a wider --quant keeps it",
-        wm_tensor_dtype_name(rounded));
-}
-
 wm_status wm_carry_tokenizer(wm_job *job)
 {
     const wm_overlay *overlay = job->draft.settings->overlay;

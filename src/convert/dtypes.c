@@ -1,8 +1,11 @@
 /* The dtype that each tensor is written in. */
 #include "convert/conversion.h"
+#include "convert/merged_types.h"
 #include "dtype/convert.h"
+#include "family/roles.h"
 #include "format/ggml_types.h"
 #include "mix/choice.h"
+#include "scheme/group.h"
 #include "scheme/scheme.h"
 #include "tensor/repack.h"
 
@@ -60,6 +63,7 @@ static wm_dtype wanted(const wm_job *job, const wm_tensor *tensor)
 typedef struct changes {
     bool substituted[WM_DTYPE_COUNT];
     bool requantised;
+    bool is_widened;                 /* merged tensors are floats, where the base had blocks */
     size_t repacked;                 /* tensors that became Q4_0 with the codes that they had */
     size_t inexact;                  /* those of them with a scale that F16 does not hold */
     size_t reencoded;                /* dequantised tensors that became Q4_0 by their values */
@@ -205,7 +209,7 @@ static wm_status describe_in_keys(wm_job *job, const changes *seen)
         quantised = quantised || (seen->values[dtype] && wm_dtypes[dtype].class == WM_CLASS_BLOCKS);
     }
     const wm_mix *mix = job->mix;
-    if (!mix && (job->translates || job->quantises)) {
+    if (!mix && (job->translates || job->quantises || seen->is_widened)) {
         mix = wm_mix_of(commonest);
     }
     return wm_put_type_keys(&job->draft, mix, quantised, job->error);
@@ -230,11 +234,31 @@ static wm_status check_no_groups(const wm_job *job)
     return wm_check_float_codes(&job->model->catalog, job->draft.arena, job->error);
 }
 
+/* Loaders of 8-bit floats expect a scale for each matrix, and norms in 16 bits. A file with no norm
+ * is taken for plain tensors, not a model. */
+static wm_status check_narrow_floats(wm_job *job)
+{
+    for (size_t i = 0; wm_is_narrow_float(job->options.dtype) && i < job->draft.entries.count;
+         i++) {
+        const wm_tensor *tensor = job->draft.entries.items[i].tensor;
+        if (is_real(tensor->dtype) && tensor->dtype != job->options.dtype &&
+            wm_role_of(NULL, tensor->name) == WM_ROLE_NORM) {
+            return wm_catalog_diagnose(
+                &job->draft, WM_CODE_UNSCALED_FP8, job->error,
+                "--dtype would cast all of %s to %s with no scales, even norms such as %.200s, and "
+                "it would give other answers. For 8 bits, write a .gguf with --quant q8_0",
+                job->draft.files.items[0], wm_dtypes[job->options.dtype].name, tensor->name);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_choose_dtypes(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
     if (!job->translates && job->output && (job->quantises || job->options.dtype)) {
         TRY(check_no_groups(job));
+        TRY(check_narrow_floats(job));
     }
     TRY(wm_catalog_sort(draft, job->error));
     wm_dtype *dtypes = ARENA_ARRAY(draft->arena, wm_dtype, draft->entries.count);
@@ -242,6 +266,7 @@ wm_status wm_choose_dtypes(wm_job *job)
     for (size_t i = 0; i < draft->entries.count; i++) {
         dtypes[i] = wanted(job, draft->entries.items[i].tensor);
     }
+    wm_default_merged_types(job, dtypes);
     if (job->quantises) {
         /* MXFP4 is decoded only when floats are asked of a GGUF. */
         bool decodes =
@@ -256,6 +281,7 @@ wm_status wm_choose_dtypes(wm_job *job)
         TRY(wm_choose_types(&choice, draft, dtypes, &job->forced_count, job->error));
     }
     changes seen = {0};
+    TRY(wm_check_merged_types(job, dtypes, &seen.is_widened));
     for (size_t i = 0; i < draft->entries.count; i++) {
         TRY(recast(job, &seen, i, dtypes[i]));
     }

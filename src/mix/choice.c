@@ -88,6 +88,35 @@ static wm_status copy_types(const choosing *self, const bool *is_named)
                                names);
 }
 
+/* The note is the same for each of a job's mixes, and so is given once. */
+static wm_status fit_rows(const choosing *self, size_t *forced)
+{
+    int64_t misfit = 0;
+    *forced = 0;
+    for (size_t i = 0; i < self->catalog->entries.count; i++) {
+        const wm_tensor *tensor = self->catalog->entries.items[i].tensor;
+        wm_dtype *dtype = &self->dtypes[i];
+        if (!wm_may_quantise(tensor) || wm_dtypes[*dtype].class != WM_CLASS_BLOCKS ||
+            (!self->choice->mix && *dtype == tensor->dtype)) {
+            continue;
+        }
+        int64_t row = tensor->shape[tensor->rank - 1];
+        wm_dtype fitting = wm_fitting_type(*dtype, row);
+        if (fitting != *dtype) {
+            ++*forced;
+            misfit = row > misfit ? row : misfit;
+            *dtype = fitting;
+        }
+    }
+    if (!*forced) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(self->catalog, WM_CODE_FORCED_TYPE, self->error,
+                               "rows of %" PRId64 " values are not whole blocks, so such matrices "
+                               "get wider types; --size chooses among the types that fit",
+                               misfit);
+}
+
 wm_status wm_choose_types(const wm_choice *choice, wm_catalog *catalog, wm_dtype *dtypes,
                           size_t *forced, wm_error *error)
 {
@@ -114,16 +143,7 @@ wm_status wm_choose_types(const wm_choice *choice, wm_catalog *catalog, wm_dtype
     if (choice->other) {
         TRY(copy_types(&self, is_named));
     }
-    *forced = 0;
-    for (size_t i = 0; i < count; i++) {
-        const wm_tensor *tensor = catalog->entries.items[i].tensor;
-        if (wm_may_quantise(tensor) && wm_dtypes[dtypes[i]].class == WM_CLASS_BLOCKS &&
-            (choice->mix || dtypes[i] != tensor->dtype)) {
-            wm_dtype fitting = wm_fitting_type(dtypes[i], tensor->shape[tensor->rank - 1]);
-            *forced += fitting != dtypes[i];
-            dtypes[i] = fitting;
-        }
-    }
+    TRY(fit_rows(&self, forced));
     if (!choice->budget) {
         return WM_STATUS_OK;
     }

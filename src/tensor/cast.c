@@ -1,11 +1,13 @@
 /* A tensor converted to another dtype. Decoding and quantising blocks are casts too. */
 #include "base/checked.h"
 #include "dtype/convert.h"
+#include "tensor/adapted.h"
 #include "tensor/fill.h"
 
 typedef struct cast_detail {
     const wm_tensor *base;
     wm_conversion conversion;
+    bool can_be_undone;
 } cast_detail;
 
 static uint64_t cover_cast(const wm_tensor *tensor, wm_region *region)
@@ -45,9 +47,10 @@ static const wm_tensor *input_of_cast(const wm_tensor *tensor)
     return ((const cast_detail *)tensor->detail)->base;
 }
 
-const wm_tensor *wm_input_of_cast(const wm_tensor *tensor)
+const wm_tensor *wm_before_rounding(const wm_tensor *tensor)
 {
-    return tensor->kind->fill == fill_cast ? input_of_cast(tensor) : NULL;
+    const cast_detail *cast = tensor->detail;
+    return tensor->kind->fill == fill_cast && cast->can_be_undone ? cast->base : tensor;
 }
 
 /* A ragged tensor has no rows of whole blocks, but as one long row it has. */
@@ -93,9 +96,19 @@ wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, u
 
     cast_detail *detail = ARENA_NEW(arena, cast_detail);
     TRY_ALLOC(detail, error);
-    *detail = (cast_detail){base, {base->dtype, dtype, flags & WM_CAST_SATURATE}};
+    *detail = (cast_detail){base, {base->dtype, dtype, flags & WM_CAST_SATURATE}, false};
     TRY(wm_tensor_derive(arena, base, &kind, dtype, base->shape, base->rank, cast, error));
     (*cast)->detail = detail;
     (*cast)->flags |= WM_TENSOR_COMPUTED;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_make_rounded(wm_arena *arena, const wm_tensor *sum, wm_dtype dtype, wm_tensor **result,
+                          wm_error *error)
+{
+    TRY(wm_make_cast(arena, sum, dtype, 0, result, error));
+    if (dtype != sum->dtype) {
+        ((cast_detail *)(*result)->detail)->can_be_undone = true;
+    }
     return WM_STATUS_OK;
 }

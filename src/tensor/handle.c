@@ -1,6 +1,6 @@
 /* The handles that callers hold beyond a model's life: views. */
 #include "base/arguments.h"
-#include "tensor/tensor.h"
+#include "tensor/adapted.h"
 
 static wm_owner *owner_for_view_of(const wm_tensor *tensor)
 {
@@ -32,6 +32,17 @@ static wm_status hand_over(wm_owner *owner, wm_status status, wm_tensor **view, 
     return status;
 }
 
+/* A view of a rounded sum is made of the sum and then rounded, so that it can be cast in one step.
+ */
+static wm_status round_like(const wm_tensor *tensor, wm_owner *owner, wm_status status,
+                            wm_tensor **view, wm_error *error)
+{
+    if (!status && wm_before_rounding(tensor) != tensor) {
+        status = wm_make_rounded(&owner->arena, *view, tensor->dtype, view, error);
+    }
+    return hand_over(owner, status, view, error);
+}
+
 wm_status wm_tensor_slice(const wm_tensor *tensor, const wm_slice *slices, size_t count,
                           wm_tensor **view, wm_error *error)
 {
@@ -41,8 +52,9 @@ wm_status wm_tensor_slice(const wm_tensor *tensor, const wm_slice *slices, size_
     REQUIRE(slices || !count, "the slices", error);
     wm_owner *owner = owner_for_view_of(tensor);
     TRY_ALLOC(owner, error);
-    return hand_over(owner, wm_make_slice(&owner->arena, tensor, slices, count, view, error), view,
-                     error);
+    wm_status status =
+        wm_make_slice(&owner->arena, wm_before_rounding(tensor), slices, count, view, error);
+    return round_like(tensor, owner, status, view, error);
 }
 
 wm_status wm_tensor_transpose(const wm_tensor *tensor, wm_tensor **view, wm_error *error)
@@ -56,8 +68,9 @@ wm_status wm_tensor_transpose(const wm_tensor *tensor, wm_tensor **view, wm_erro
     }
     wm_owner *owner = owner_for_view_of(tensor);
     TRY_ALLOC(owner, error);
-    return hand_over(owner, wm_make_transpose(&owner->arena, tensor, order, view, error), view,
-                     error);
+    wm_status status =
+        wm_make_transpose(&owner->arena, wm_before_rounding(tensor), order, view, error);
+    return round_like(tensor, owner, status, view, error);
 }
 
 wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags, wm_tensor **view,
@@ -68,8 +81,9 @@ wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags
     REQUIRE(tensor, "the tensor", error);
     wm_owner *owner = owner_for_view_of(tensor);
     TRY_ALLOC(owner, error);
-    return hand_over(owner, wm_make_cast(&owner->arena, tensor, dtype, flags, view, error), view,
-                     error);
+    wm_status status =
+        wm_make_cast(&owner->arena, wm_before_rounding(tensor), dtype, flags, view, error);
+    return hand_over(owner, status, view, error);
 }
 
 void wm_tensor_release(wm_tensor *view)

@@ -2,6 +2,7 @@
  * F32. */
 #include "base/bytes.h"
 #include "base/checked.h"
+#include "dtype/finite.h"
 #include "tensor/fill.h"
 
 typedef struct scaled {
@@ -85,8 +86,16 @@ static wm_status fill_scaled(const wm_tensor *tensor, const wm_region *region, w
     region_of_scales(self, region, &scales);
     TRY(wm_fill(self->values, region, worker));
     TRY(wm_fill_scratch(self->scales, &scales, worker));
+    size_t count = (size_t)wm_region_values(region);
+    bool were_finite = wm_are_finite(region->out, count);
     scale_axis(self, region, &scales, 0, region->out, scales.out);
-    return WM_STATUS_OK;
+    if (!were_finite || wm_are_finite(region->out, count)) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(worker->error, WM_ERR_RANGE,
+                "%.200s makes a NaN or an infinity of finite values in %.200s, so the scales are "
+                "damaged. Download or save the model again.",
+                self->scales->name, tensor->name);
 }
 
 static wm_status make(wm_arena *arena, const scaled *recipe, wm_tensor **result, wm_error *error)

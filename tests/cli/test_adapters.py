@@ -1,62 +1,36 @@
 """--lora and --base, against sums made by NumPy. tests/peers has PEFT and llama.cpp as judges."""
 
-import json
+import functools
 import shutil
 
 import gguf
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
-from support import ROOT, failure, floats, query, run, text
+from lora import (
+    ADAPTER,
+    EMBEDDING,
+    GGUF,
+    LLAMA,
+    MODELS,
+    QUERY,
+    UP,
+    WEIGHTS,
+    assert_reads,
+    base_of,
+    factors,
+    noise,
+    product,
+    stack_factors,
+    write_adapter,
+)
+from safetensors.numpy import load_file
+from support import codes, failure, query, run, text
 from wide_models import types_in, values_in, write_model
-
-MODELS = ROOT / "tests/models"
-LLAMA, GGUF, ADAPTER = MODELS / "llama", MODELS / "gguf/llama.gguf", MODELS / "adapter"
-WEIGHTS = load_file(LLAMA / "model.safetensors")
-QUERY, UP = "model.layers.0.self_attn.q_proj", "model.layers.0.mlp.up_proj"
-EMBEDDING = "model.embed_tokens"
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype("f4")
-
-
-def factors(module, outputs=32, inputs=32, rank=2):
-    return {
-        f"{module}.lora_A.weight": noise(rank, inputs),
-        f"{module}.lora_B.weight": noise(outputs, rank),
-    }
-
-
-def product(outputs=32, inputs=32, rank=2):
-    return noise(outputs, rank) @ noise(rank, inputs)
 
 
 @pytest.fixture
 def adapter(tmp_path):
-    """Its scale is 3 unless the settings say otherwise."""
-
-    def write(tensors, **settings):
-        folder = tmp_path / "adapter"
-        folder.mkdir(exist_ok=True)
-        tensors = {f"base_model.model.{name}": values for name, values in tensors.items()}
-        save_file(tensors, folder / "adapter_model.safetensors")
-        config = {"peft_type": "LORA", "r": 2, "lora_alpha": 6} | settings
-        (folder / "adapter_config.json").write_text(json.dumps(config))
-        return folder
-
-    return write
-
-
-def base_of(tmp_path, **tensors):
-    save_file(
-        {name.replace("_", "."): v for name, v in tensors.items()}, tmp_path / "b.safetensors"
-    )
-    return tmp_path / "b.safetensors"
-
-
-def assert_reads(base, name, want, *options):
-    np.testing.assert_allclose(floats(base, name, *options), want.ravel(), 2e-3, 1e-5)
+    return functools.partial(write_adapter, tmp_path / "adapter")
 
 
 @pytest.mark.parametrize(
@@ -103,13 +77,6 @@ def test_filters_and_biases(adapter, tmp_path):
     assert_reads(base, "c.bias", noise(4) + 3, *lora)
 
 
-def stack_factors(module, outputs, inputs, experts=3):
-    a, b = noise(experts, 2, inputs), noise(outputs, 2, experts)
-    parts = {f"{module}.lora_A.weight": a.reshape(-1, inputs)}
-    parts[f"{module}.lora_B.weight"] = b.reshape(outputs, -1)
-    return parts, 3 * np.einsum("ore,eri->eoi", b, a)
-
-
 def test_a_stack_either_way_round(adapter, tmp_path):
     parts, change = stack_factors("experts", 4, 5)
     lora = ["--lora", adapter(parts, target_parameters=["experts.w"])]
@@ -150,16 +117,6 @@ def test_info_names_the_base():
     assert "owner/base" in text("info", ADAPTER) and query("info", LLAMA)["adapter"] is None
 
 
-def test_a_quantised_base_keeps_its_types_unless_others_are_asked(adapter, tmp_path):
-    base, name = tmp_path / "base.gguf", "blk.0.ffn_up.weight"
-    run("convert", write_model(tmp_path / "wide.gguf", 1), "-o", base, "--quant=q4_k_m")
-    convert = ["convert", base, "--lora", adapter(factors(UP, 256, 256)), "-f", "-o"]
-    assert "can lose much of an adapter" in query(*convert, tmp_path / "m.gguf")["warnings"][0]
-    assert types_in(tmp_path / "m.gguf") == types_in(base)
-    run(*convert, tmp_path / "m.gguf", "--quant=f32")
-    assert_reads(tmp_path / "m.gguf", name, values_in(base)[name] + 3 * product(256, 256))
-
-
 EMBEDDING_FACTORS = {
     f"{EMBEDDING}.lora_embedding_A": noise(2, 32),
     f"{EMBEDDING}.lora_embedding_B": noise(32, 2),
@@ -169,11 +126,11 @@ EMBEDDING_FACTORS = {
 @pytest.mark.parametrize("keeps_tied", [False, True])
 def test_tied_ends_part_unless_the_adapter_ties_them(adapter, keeps_tied, tmp_path):
     lora = ["--lora", adapter(EMBEDDING_FACTORS, ensure_weight_tying=keeps_tied)]
-    said = query("convert", LLAMA, *lora, "-o", tmp_path / "out")["warnings"]
+    result = query("convert", LLAMA, *lora, "-o", tmp_path / "out")
     got, before = load_file(tmp_path / "out/model.safetensors"), WEIGHTS[f"{EMBEDDING}.weight"]
     assert_reads(tmp_path / "out", f"{EMBEDDING}.weight", before + 3 * product().T)
     assert query("info", tmp_path / "out")["config"]["tie_word_embeddings"] == keeps_tied
-    assert ("no longer tied" in str(said)) != keeps_tied
+    assert ("untied-head" in codes(result)) != keeps_tied
     assert "lm_head.weight" not in got if keeps_tied else (got["lm_head.weight"] == before).all()
     assert query("diff", GGUF, tmp_path / "out", *lora, "--tolerance=1e-3")["equal"]
 

@@ -7,9 +7,10 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
+from lora import QUERY, factors, write_adapter
 from packing import gptq, modelopt_int4, packed_integers
 from safetensors.numpy import load_file, save_file
-from support import ROOT, query, run
+from support import ROOT, query, refusal, run, said
 
 RNG = np.random.default_rng(0)
 LLAMA = ROOT / "tests" / "models" / "llama"
@@ -57,10 +58,10 @@ def quantised(folder, pack, layers=DENSE, **settings):
     return folder
 
 
-def convert(model):
-    """What is said about Q4_0, and the largest error of its blocks against the F32 conversion."""
+def convert(model, code="repacked"):
+    """What is said under that code, and the largest error of Q4_0 against the F32 conversion."""
     run("convert", model, "--quant=f32", "-o", model / "f32.gguf")
-    said = query("convert", model, "--quant=q4_0", "-o", model / "q4_0.gguf")["warnings"]
+    result = query("convert", model, "--quant=q4_0", "-o", model / "q4_0.gguf")
     floats = {tensor.name: tensor.data for tensor in gguf.GGUFReader(model / "f32.gguf").tensors}
     errors = [
         np.abs(gguf.dequantize(tensor.data, tensor.tensor_type) - floats[tensor.name]).max()
@@ -68,8 +69,7 @@ def convert(model):
         if tensor.tensor_type.name == "Q4_0"
     ]
     assert len(errors) == 7
-    [note] = [note for note in said if "Q4_0" in note and "4-bit" in note]
-    return note, max(errors)
+    return said(result, code), max(errors)
 
 
 @pytest.mark.parametrize(
@@ -117,5 +117,12 @@ def test_scales_that_f16_does_not_hold(tmp_path):
     ],
 )
 def test_other_groups_are_rounded_again(tmp_path, pack):
-    note, error = convert(quantised(tmp_path / "m", pack))
+    note, error = convert(quantised(tmp_path / "m", pack), "requantised")
     assert "rounded again for Q4_0, in 7 of" in note and 0 < error < 0.06
+
+
+def test_an_adapter_on_such_groups_would_be_lost_in_q4_0(tmp_path):
+    lora = ["--lora", write_adapter(tmp_path / "adapter", factors(QUERY, 64, 64))]
+    convert = ["convert", quantised(tmp_path / "m", by_gptq), *lora, "-o", tmp_path / "m.gguf"]
+    assert "--quant q8_0" in refusal("adapter-lost", *convert, "--quant=q4_0")
+    run(*convert, "--quant=q8_0")
