@@ -79,17 +79,10 @@ void print_types(const wm_value *outputs, bool shows_all)
         const wm_value *output = item_of(outputs, i);
         const wm_value *tensors = wm_value_find(output, "tensors");
         const char *mix = text_in(output, "quant");
-        uint64_t forced = number_in(output, "forced_count");
         if (shows_all) {
             print_choice(tensors);
         }
-        put_format("%s%s%.2f bits for each weight", mix ? mix : "", mix ? ": " : "",
+        put_format("%s%s%.2f bits for each weight\n", mix ? mix : "", mix ? ": " : "",
                    wm_value_float(wm_value_find(output, "bits_per_weight")));
-        if (forced) {
-            put_format("; the sizes of their rows forced other types on %" PRIu64
-                       " of %zu matrices",
-                       forced, wm_value_count(tensors));
-        }
-        put("\n");
     }
 }

@@ -22,7 +22,9 @@ static wm_dtype available(const wm_job *job, wm_dtype dtype)
                : is_real(dtype)                ? WM_DTYPE_F32
                                                : WM_DTYPE_UNKNOWN;
     }
-    if (wm_ggml_number(dtype) != WM_GGML_NO_NUMBER) {
+    /* Only recent builds load FP8, so no other source is written in it. */
+    bool is_new = dtype == WM_DTYPE_F8_E4M3 && !wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS);
+    if (wm_ggml_number(dtype) != WM_GGML_NO_NUMBER && !is_new) {
         return dtype;
     }
     switch (dtype) {
@@ -219,6 +221,9 @@ static wm_status describe_in_keys(wm_job *job, const changes *seen)
 static wm_status check_no_groups(const wm_job *job)
 {
     uint64_t logical;
+    if (job->is_dequantised) {
+        return WM_STATUS_OK;
+    }
     TRY(wm_model_count_parameters(job->model, &logical, job->error));
     logical += wm_model_count_buffers(job->model);
     for (size_t i = 0; i < job->model->catalog.entries.count; i++) {
