@@ -8,12 +8,13 @@ import shutil
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from support import ROOT, failure, query, run
+from support import ROOT, codes, failure, query, refusal
 
 MODELS = ROOT / "tests" / "models"
 DEFINITION, CONFIG, MAP = "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"
 NORMAL, UNKNOWN, CONTROL, USER, UNUSED, BYTE = range(1, 7)
 ROWS = 40
+DIFFERS, CONFLICT, CORNER = "tokenizer-differs", "tokenizer-conflict", "tokenizer-corner"
 
 
 class Folder:
@@ -21,6 +22,7 @@ class Folder:
 
     def __init__(self, path):
         self.path = shutil.copytree(MODELS / "llama", path)
+        self.output = path.parent / "m.gguf"
         tensors = load_file(path / "model.safetensors")
         tensors["model.embed_tokens.weight"] = np.ones((ROWS, 32), "f2")
         save_file(tensors, path / "model.safetensors")
@@ -57,20 +59,40 @@ class Folder:
         self.edit(DEFINITION, post_processor={"type": "Sequence", "processors": [template]})
 
     def convert(self, *expected, args=()):
-        """The tokenizer's keys. There must be just one warning with each of the words expected."""
-        output = self.path.parent / "m.gguf"
-        said = (
-            run("convert", self.path, "-o", output, "--force", *args).stderr.decode().splitlines()
-        )
+        """The tokenizer's keys. The warnings must have just these codes. `result` has the rest."""
+        self.result = query("convert", self.path, "-o", self.output, "--force", *args)
         # The tiny SentencePiece vocabularies have no room for them.
-        said = [line for line in said if "warning" in line and "no tokens for bytes" not in line]
-        assert len(said) == len(expected), said
-        assert all(words in line for words, line in zip(expected, said, strict=True)), said
-        keys = query("meta", output)["metadata"]
+        self.result["diagnostics"] = [
+            each for each in self.result["diagnostics"] if "<0xFF>" not in each["message"]
+        ]
+        assert codes(self.result, "warning") == [*expected], self.result["diagnostics"]
+        keys = query("meta", self.output)["metadata"]
         return {k.removeprefix("tokenizer.").removeprefix("ggml."): v for k, v in keys.items()}
 
-    def refusal(self):
-        return failure("convert", self.path, "-o", self.path.parent / "m.gguf")
+    def notes(self):
+        return codes(self.result, "note")
+
+    def refusal(self, code=None):
+        """The message. Damaged files are refused with no code."""
+        command = ["convert", self.path, "-o", self.output, "--force"]
+        return refusal(code, *command) if code else failure(*command)
+
+    def overridden(self, code, *args):
+        """The keys of a model that is refused under that code, unless it is allowed."""
+        self.refusal(code)
+        return self.convert(code, args=["--allow", code, *args])
+
+    def back(self, *args):
+        """The JSON files that the last GGUF goes back to, and the codes of the warnings."""
+        folder = self.path.parent / "back"
+        command = ["convert", self.output, "-o", folder, "--target", "transformers", "--force"]
+        warnings = codes(query(*command, *args), "warning")
+        return {
+            file.name: json.loads(file.read_bytes()) for file in folder.glob("*.json")
+        }, warnings
+
+    def make_embedder(self):
+        self.edit("config.json", architectures=["LlamaModel"])
 
 
 def stops(keys):

@@ -19,7 +19,8 @@ typedef struct adding {
     wm_strings out_of_turn;
     wm_strings unseen; /* by transformers */
     wm_strings inexact;
-    wm_name_set stripping; /* the white space after them, and otherwise exact */
+    wm_name_set stripping_before; /* the white space there */
+    wm_name_set stripping_after;
 } adding;
 
 static bool looks_special(wm_text text)
@@ -91,8 +92,8 @@ static bool spaces_are_lost(const wm_vocabulary *vocabulary, const char *text)
            wm_globs_match(GLOBS("<mask>", "[[]MASK]"), text);
 }
 
-/* llama.cpp looks for the very bytes, anywhere in the text as it was typed. The space after them is
- * another matter. */
+/* llama.cpp looks for the very bytes, anywhere in the text as it was typed. The spaces beside them
+ * are another matter. */
 static bool is_matched_exactly(const adding *self, const char *text, const wm_value *flags)
 {
     bool is_special = wm_value_bool(wm_value_find(flags, "special"));
@@ -101,13 +102,29 @@ static bool is_matched_exactly(const adding *self, const char *text, const wm_va
         return false;
     }
     if (self->vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
-        return !is_normalised;
+        return !is_normalised || (self->vocabulary->keeps_case && self->vocabulary->keeps_accents);
     }
-    if (spaces_are_lost(self->vocabulary, text)) {
-        return true;
-    }
-    return !wm_value_bool(wm_value_find(flags, "lstrip")) &&
+    return spaces_are_lost(self->vocabulary, text) ||
            !(is_normalised && self->reading->normalises_spaces);
+}
+
+static wm_status record_rules(adding *self, wm_text text, const wm_value *flags)
+{
+    wm_arena *arena = self->vocabulary->draft->arena;
+    wm_error *error = self->vocabulary->error;
+    if (!is_matched_exactly(self, text.data, flags)) {
+        return list(self, &self->inexact, text.data);
+    }
+    if (spaces_are_lost(self->vocabulary, text.data)) {
+        return WM_STATUS_OK;
+    }
+    if (wm_value_bool(wm_value_find(flags, "lstrip"))) {
+        TRY_ALLOC(wm_name_set_add(&self->stripping_before, arena, text) != WM_TABLE_ABSENT, error);
+    }
+    if (wm_value_bool(wm_value_find(flags, "rstrip"))) {
+        TRY_ALLOC(wm_name_set_add(&self->stripping_after, arena, text) != WM_TABLE_ABSENT, error);
+    }
+    return WM_STATUS_OK;
 }
 
 /* `flags` is the token's object, or NULL. Sets *is_new unless it was an added token already. */
@@ -137,14 +154,7 @@ static wm_status add(adding *self, uint64_t id, const wm_value *content, const w
             return WM_STATUS_OK;
         }
     }
-    if (!is_matched_exactly(self, text.data, flags)) {
-        TRY(list(self, &self->inexact, text.data));
-    } else if (wm_value_bool(wm_value_find(flags, "rstrip")) &&
-               !spaces_are_lost(vocabulary, text.data)) {
-        TRY_ALLOC(wm_name_set_add(&self->stripping, vocabulary->draft->arena, text) !=
-                      WM_TABLE_ABSENT,
-                  vocabulary->error);
-    }
+    TRY(record_rules(self, text, flags));
     bool is_special = wm_value_bool(wm_value_find(flags, "special"));
     if (flags && !is_special) {
         TRY_ALLOC(wm_name_set_add(&self->reading->printed, vocabulary->draft->arena, text) !=
@@ -236,16 +246,74 @@ static wm_status find_gap(adding *self, size_t first_added)
     return WM_STATUS_OK;
 }
 
-static wm_status report(const adding *self, const wm_strings *names, const char *words)
+static wm_status report(const adding *self, wm_code code, const wm_strings *names,
+                        const char *words)
 {
     if (!names->count) {
         return WM_STATUS_OK;
     }
     const char *summary = wm_strings_summary(self->vocabulary->draft->arena, names, 3);
     TRY_ALLOC(summary, self->vocabulary->error);
-    return WM_TOKENIZER_DIAGNOSE(self->reading, WM_CODE_TOKENIZER_DIFFERS,
-                                 "the tokenizer of %s adds %.200s, %s", self->vocabulary->file,
-                                 summary, words);
+    return WM_TOKENIZER_DIAGNOSE(self->reading, code, "the tokenizer of %s adds %s, %s",
+                                 self->vocabulary->file, summary, words);
+}
+
+/* In Jinja, a line end may be an escape, and a tag with a minus takes in the space before it. */
+static bool prints_space(const char *template)
+{
+    size_t spaces = strspn(template, " \t\n");
+    return wm_starts_with(template, "\\n") ||
+           (spaces && !wm_starts_with(template + spaces, "{%-") &&
+            !wm_starts_with(template + spaces, "{{-"));
+}
+
+static bool chats_have_space_after(const wm_vocabulary *vocabulary, wm_text token)
+{
+    for (size_t i = 0; token.size && i < vocabulary->templates.count; i++) {
+        const char *rest = vocabulary->templates.items[i].value.as.string;
+        while ((rest = strstr(rest, token.data)) && *rest) {
+            rest += wm_max(strlen(token.data), 1);
+            if (prints_space(rest)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* Only a template puts a special token into a text, so it decides whether the token's rule matters.
+ */
+static wm_status report_rules(adding *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    wm_strings in_chats = {0};
+    wm_strings in_corners = {0};
+    vocabulary->strips_spaces = wm_stripping_fits(vocabulary, &self->stripping_after);
+    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        if (!wm_token_is_added(token)) {
+            continue;
+        }
+        bool strips_before =
+            wm_name_set_find(&self->stripping_before, token->text) != WM_TABLE_ABSENT;
+        bool strips_after =
+            wm_name_set_find(&self->stripping_after, token->text) != WM_TABLE_ABSENT;
+        bool differs_after = strips_after != (vocabulary->strips_spaces && wm_token_strips(token));
+        if (differs_after && chats_have_space_after(vocabulary, token->text)) {
+            TRY(list(self, &in_chats, token->text.data));
+        } else if (differs_after || strips_before) {
+            bool is_rare = token->type != WM_TOKEN_USER && vocabulary->templates.count;
+            TRY(list(self, is_rare ? &in_corners : &self->inexact, token->text.data));
+        }
+    }
+    TRY(report(self, WM_CODE_OTHER_TOKENS, &in_chats,
+               "with a rule for spaces that llama.cpp does not follow, and the chat template puts "
+               "white space after them. Take that out of the template"));
+    TRY(report(self, WM_CODE_TOKENIZER_CORNER, &in_corners,
+               "with a rule for spaces that llama.cpp does not follow"));
+    return report(self, WM_CODE_TOKENIZER_DIFFERS, &self->inexact,
+                  "with a rule for spaces, case or whole words that llama.cpp does not follow, so "
+                  "the text around may get other tokens");
 }
 
 wm_status wm_read_added_tokens(wm_tokenizer_reading *reading)
@@ -257,18 +325,12 @@ wm_status wm_read_added_tokens(wm_tokenizer_reading *reading)
     TRY(add_from_decoder(&self, decoder));
     TRY(add_from_own_file(&self, decoder != NULL));
     TRY(find_gap(&self, first_added));
-    self.vocabulary->strips_spaces = wm_stripping_fits(self.vocabulary, &self.stripping);
-    for (size_t i = 0; !self.vocabulary->strips_spaces && i < self.stripping.count; i++) {
-        TRY(list(&self, &self.inexact, self.stripping.items[i].data));
-    }
-    TRY(report(&self, &self.in_conflict,
+    TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.in_conflict,
                "but its files disagree on the ids, so transformers may give other ones"));
-    TRY(report(&self, &self.out_of_turn,
+    TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.out_of_turn,
                "with ids that leave a gap; they are kept, while transformers would close it"));
-    TRY(report(&self, &self.unseen,
+    TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.unseen,
                "which transformers overlooks, since the added_tokens_decoder of "
                "tokenizer_config.json is stale; they are kept"));
-    return report(&self, &self.inexact,
-                  "with a rule for spaces, case or whole words that llama.cpp does not follow, so "
-                  "the text around may get other tokens");
+    return report_rules(&self);
 }

@@ -93,7 +93,7 @@ static wm_status settle_prefix(wm_tokenizer_reading *self)
             vocabulary->prefix = is_on(self, "legacy", false) ? WM_PREFIX_ALWAYS : WM_PREFIX_FIRST;
         }
         self->normalises_spaces = false;
-        self->splits_at_spaces = false;
+        vocabulary->splits_at_spaces = false;
     } else if (had_prefix && !self->definition.type && !is_on(self, "legacy", true)) {
         vocabulary->prefix = WM_PREFIX_FIRST;
     }
@@ -116,22 +116,38 @@ static wm_status settle_prefix(wm_tokenizer_reading *self)
         blames_class ? self->class->name : self->config_file, has_prefix ? "a" : "no");
 }
 
+/* A class builds its normaliser from the config, whatever tokenizer.json has. */
 static wm_status settle_case(wm_tokenizer_reading *self)
 {
-    bool was_cased = self->is_cased;
-    if (self->class) {
-        self->is_cased = !is_on(self, "do_lower_case", true) ||
-                         !is_on(self, "strip_accents", true) ||
-                         !is_on(self, "tokenize_chinese_chars", true);
+    wm_vocabulary *vocabulary = self->vocabulary;
+    if (!self->class) {
+        return WM_STATUS_OK;
     }
-    if (self->is_cased || was_cased) {
-        return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                    "%s keeps capitals, accents or runs of Chinese, and llama.cpp's WordPiece does "
-                    "not, so it would split text wrongly. Name a folder with another tokenizer "
-                    "with --vocab-dir, or pass --container-only.",
-                    was_cased ? self->vocabulary->file : self->config_file);
+    bool keeps_case = !is_on(self, "do_lower_case", true);
+    bool keeps_accents = !is_on(self, "strip_accents", !keeps_case);
+    bool differs =
+        keeps_case != vocabulary->keeps_case || keeps_accents != vocabulary->keeps_accents;
+    vocabulary->keeps_case = keeps_case;
+    vocabulary->keeps_accents = keeps_accents;
+    self->joins_chinese = !is_on(self, "tokenize_chinese_chars", true);
+    if (!differs || !self->definition.type) {
+        return WM_STATUS_OK;
     }
-    return WM_STATUS_OK;
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_TOKENIZER_CONFLICT,
+        "%s and the do_lower_case or strip_accents of %s disagree; as in transformers, capitals "
+        "are %s and accents %s",
+        vocabulary->file, self->config_file, keeps_case ? "kept" : "lowered",
+        keeps_accents ? "kept" : "stripped");
+}
+
+/* transformers never cleans the text of BPE, where the spaces are what the model wrote. */
+static void settle_cleaning(const wm_tokenizer_reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    bool is_bpe = vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE ||
+                  vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL;
+    vocabulary->cleans_spaces = !is_bpe && is_on(self, "clean_up_tokenization_spaces", false);
 }
 
 static bool merges_digits(const wm_vocabulary *vocabulary)
@@ -154,8 +170,13 @@ static bool splits_alike(const wm_vocabulary *vocabulary, const wm_tokenizer_cla
 
 wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
 {
-    const wm_vocabulary *vocabulary = self->vocabulary;
+    wm_vocabulary *vocabulary = self->vocabulary;
     const wm_tokenizer_class *class = self->class;
+    settle_cleaning(self);
+    /* Only a tokenizer.json names its normaliser. */
+    if (vocabulary->splitting && !self->definition.type) {
+        vocabulary->composes = vocabulary->splitting->flags & WM_SPLITTING_COMPOSES;
+    }
     bool differs = class && class->algorithm != vocabulary->algorithm;
     if (differs) {
         self->class = NULL;

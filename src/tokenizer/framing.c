@@ -69,16 +69,6 @@ static void read_processor(frame *self, const wm_value *processor)
     }
 }
 
-static bool any_template_uses(const wm_vocabulary *vocabulary, const char *variable)
-{
-    for (size_t i = 0; i < vocabulary->templates.count; i++) {
-        if (strstr(vocabulary->templates.items[i].value.as.string, variable)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static wm_status apply_side(const wm_tokenizer_reading *self, const frame *found, size_t side)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
@@ -87,8 +77,12 @@ static wm_status apply_side(const wm_tokenizer_reading *self, const frame *found
     int64_t *id = &vocabulary->specials[sides[side].special];
     bool adds = found->counts[side] > 0;
     if (found->counts[side] > 1) {
-        TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_DIFFERS,
-                                  "%s puts %zu tokens %s a text, and llama.cpp only one",
+        /* A chat gets its tokens from the template alone. */
+        bool has_chats = self->request->continues_text && vocabulary->templates.count;
+        TRY(WM_TOKENIZER_DIAGNOSE(self,
+                                  has_chats ? WM_CODE_TOKENIZER_CORNER : WM_CODE_PROMPT_NEEDED,
+                                  "%s puts %zu tokens %s a text, and llama.cpp only the outermost, "
+                                  "so write the others into each plain prompt",
                                   vocabulary->file, found->counts[side], where));
     }
     if (wm_value_flag(wm_value_find(self->config, sides[side].setting), adds) != adds) {
@@ -98,11 +92,11 @@ static wm_status apply_side(const wm_tokenizer_reading *self, const frame *found
             "%s a text",
             vocabulary->file, sides[side].setting, self->config_file, adds ? "a" : "no", where));
     }
-    if (adds && *id != found->ids[side] && any_template_uses(vocabulary, name)) {
+    if (adds && *id != found->ids[side] && wm_templates_mention(vocabulary, name)) {
         TRY(WM_TOKENIZER_DIAGNOSE(
-            self, WM_CODE_TOKENIZER_DIFFERS,
+            self, self->request->continues_text ? WM_CODE_OTHER_TOKENS : WM_CODE_TOKENIZER_DIFFERS,
             "%s puts another token than the %s %s a text; llama.cpp knows only "
-            "one, so the chat template gets that too",
+            "one, so the chat template gets that too. Write the token itself into the template",
             vocabulary->file, name, where));
     }
     if (adds) {
@@ -132,7 +126,7 @@ static wm_status frame_word_pieces(const wm_tokenizer_reading *self, const frame
     }
     if (!self->class && !(vocabulary->adds_bos && vocabulary->adds_eos)) {
         TRY(WM_TOKENIZER_DIAGNOSE(
-            self, WM_CODE_TOKENIZER_DIFFERS,
+            self, WM_CODE_OTHER_TOKENS,
             "llama.cpp puts the cls_token and the sep_token around every text, "
             "and %s does not",
             vocabulary->file));

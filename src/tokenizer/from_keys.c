@@ -27,6 +27,16 @@ static const kind kinds[] = {
     {"t5", WM_ALGORITHM_UNIGRAM, false, false, true, {-1, 1, 2, 0, -1, -1}},
 };
 
+/* The kind "gpt2" is SentencePiece's BPE with these pre-tokenizers. */
+static const char *const piece_splittings[] = {WM_WHOLE_LINES,
+                                               WM_MARKED_WORDS,
+                                               WM_MERGED_PIECES,
+                                               "domyn-small",
+                                               "granite-embed-multi-311m",
+                                               NULL};
+static const kind merged_pieces = {"gpt2", WM_ALGORITHM_SENTENCEPIECE, false, false,
+                                   false,  {-1, -1, -1, -1, -1, -1}};
+
 /* Names under which llama.cpp splits text as one of the table's rows does. A row of that very name
  * comes first. */
 static const struct {
@@ -34,19 +44,24 @@ static const struct {
     const char *const *names;
 } synonyms[] = {
     {"gpt-2", GLOBS("phi-2", "gigachat", "a.x-4.0", "mellum", "roberta-bpe", "exaone4", "jais",
-                    "trillion", "granite-docling")},
+                    "trillion", "granite-docling", "jina-v2-code")},
     {"olmo", GLOBS("modern-bert", "mpt")},
-    {"smollm", GLOBS("starcoder", "refact", "codeshell", "exaone", "minerva-7b")},
-    {"llama-bpe", GLOBS("llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2",
-                        "jina-v5-nano")},
+    {"smollm", GLOBS("starcoder", "refact", "codeshell", "exaone", "minerva-7b", "mellum2")},
+    {"llama-bpe",
+     GLOBS("llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "lfm2", "jina-v5-nano")},
     {"smaug-bpe", GLOBS("dbrx")},
-    {"glm4", GLOBS("chatglm-bpe")},
+    {"glm4", GLOBS("chatglm-bpe", "glm5")},
+    {"tekken", GLOBS("pixtral")},
+    {"inkling2", GLOBS("granite-embed-multi-97m")},
+    {"tiny_aya", GLOBS("cohere2moe")},
+    {"bailingmoe", GLOBS("bailingmoe2", "llada-moe")},
+    {"poro-chat", GLOBS("bloom", "gpt3-finnish")},
     {"gpt-4o", GLOBS("llama4", "kanana2", "talkie")},
-    {"deepseek-v3", GLOBS("hunyuan-dense", "joyai-llm")},
+    {"deepseek-v3", GLOBS("hunyuan-dense", "joyai-llm", "hy_v4")},
     {"qwen2", GLOBS("deepseek-r1-qwen", "kormo", "f2llmv2", "megrez", "stablelm2", "hunyuan",
-                    "grok-2", "solar-open")},
+                    "grok-2", "solar-open", "domyn-edge")},
 };
-static const char *const splittings_with_bos[] = {"llama-bpe", "tekken", NULL};
+static const char *const splittings_with_bos[] = {"llama-bpe", "tekken", "tekken-num3", NULL};
 
 typedef struct reading {
     wm_vocabulary *vocabulary;
@@ -56,6 +71,7 @@ typedef struct reading {
     wm_error *error;
     wm_ledger ledger;
     wm_builder bytes;
+    bool assumes_prefix; /* no key says whether a space follows an added token */
 } reading;
 
 static const wm_value *take(reading *self, const char *key)
@@ -66,7 +82,7 @@ static const wm_value *take(reading *self, const char *key)
 
 static wm_status fail_key(const reading *self, const char *key)
 {
-    return FAIL(self->error, WM_ERR_FORMAT, "%s has no usable %.200s. " OTHER_SOURCE ".",
+    return FAIL(self->error, WM_ERR_FORMAT, "%s has no usable %s. " OTHER_SOURCE ".",
                 self->vocabulary->file, key);
 }
 
@@ -74,6 +90,14 @@ static wm_status fail_key(const reading *self, const char *key)
 
 static wm_status choose_kind(reading *self, const char *name)
 {
+    const char *splitting = wm_value_string(wm_value_find(self->metadata, KEY("pre")));
+    if (strcmp(name, merged_pieces.name) == 0 && splitting &&
+        wm_globs_match(piece_splittings, splitting)) {
+        self->kind = &merged_pieces;
+        self->vocabulary->algorithm = merged_pieces.algorithm;
+        self->vocabulary->splits_at_spaces = strcmp(splitting, WM_MARKED_WORDS) == 0;
+        return WM_STATUS_OK;
+    }
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         if (strcmp(name, kinds[i].name) == 0) {
             self->kind = &kinds[i];
@@ -104,7 +128,8 @@ static wm_status choose_splitting(reading *self, const char *name)
     if (!vocabulary->splitting) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "%s has the unknown pre-tokenizer '%.100s', so text would be split "
-                    "wrongly. " OTHER_SOURCE ".",
+                    "wrongly. " OTHER_SOURCE
+                    ", or name one that splits alike with --set " KEY("pre") "=NAME.",
                     vocabulary->file, name);
     }
     return WM_STATUS_OK;
@@ -139,23 +164,60 @@ static wm_status read_normaliser(reading *self)
     return WM_STATUS_OK;
 }
 
+/* `has_prefix` is what llama.cpp does where it goes by scores. */
+static void choose_prefix(reading *self, const char *scheme, bool has_prefix)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    bool is_first = scheme && strcmp(scheme, wm_prepend_schemes[WM_PREFIX_FIRST]) == 0;
+    bool is_always = scheme && strcmp(scheme, wm_prepend_schemes[WM_PREFIX_ALWAYS]) == 0;
+    if (vocabulary->splits_at_spaces) {
+        vocabulary->prefix = WM_PREFIX_ALWAYS;
+    } else if (!self->kind->has_prefix) {
+        vocabulary->prefix = is_first ? WM_PREFIX_FIRST : WM_PREFIX_NEVER;
+    } else if (has_prefix) {
+        vocabulary->prefix = is_always ? WM_PREFIX_ALWAYS : WM_PREFIX_FIRST;
+        self->assumes_prefix = !is_first && !is_always;
+    }
+}
+
 static wm_status read_pipeline(reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     const char *splitting = wm_value_string(take(self, KEY("pre")));
+    const char *scheme = wm_value_string(take(self, KEY("metaspace.prepend_scheme")));
     bool has_prefix = wm_value_flag(take(self, KEY("add_space_prefix")), self->kind->has_prefix);
-    switch (vocabulary->algorithm) {
-    case WM_ALGORITHM_BYTE_LEVEL:
-        return choose_splitting(self, splitting);
-    case WM_ALGORITHM_SENTENCEPIECE:
-        vocabulary->prefix = has_prefix ? WM_PREFIX_FIRST : WM_PREFIX_NEVER;
-        return WM_STATUS_OK;
-    case WM_ALGORITHM_UNIGRAM:
+    if (vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
+        TRY(choose_splitting(self, splitting));
+    } else if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
+        choose_prefix(self, scheme, has_prefix);
+    } else if (vocabulary->algorithm == WM_ALGORITHM_UNIGRAM) {
         vocabulary->prefix = has_prefix ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
-        return read_normaliser(self);
-    default:
+        TRY(read_normaliser(self));
+    }
+    bool usually_composes =
+        vocabulary->splitting && vocabulary->splitting->flags & WM_SPLITTING_COMPOSES;
+    vocabulary->composes = wm_value_flag(take(self, KEY("normalizer.nfc")), usually_composes);
+    vocabulary->cleans_spaces = wm_value_bool(take(self, KEY("clean_spaces")));
+    return WM_STATUS_OK;
+}
+
+/* transformers has two ways, which differ mostly in a chat. */
+static wm_status settle_assumed_prefix(const reading *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    /* Otherwise the word after a token would lose its space altogether. */
+    if (vocabulary->strips_spaces) {
+        vocabulary->prefix = WM_PREFIX_ALWAYS;
         return WM_STATUS_OK;
     }
+    if (!vocabulary->templates.count) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(
+        vocabulary->draft, WM_CODE_ASSUMED_SETTING, self->error,
+        "%s does not say whether a space follows each special token. None does, as is usual in "
+        "transformers; for llama.cpp's way, pass --set " KEY("metaspace.prepend_scheme") "=always",
+        vocabulary->file);
 }
 
 /* ---- Tokens ---- */
@@ -220,6 +282,8 @@ static wm_status read_tokens(reading *self)
     if (wm_value_type_of(texts) != WM_VALUE_ARRAY || !texts->count) {
         return fail_key(self, KEY("tokens"));
     }
+    TRY(wm_catalog_limit(vocabulary->draft, WM_LIMIT_TOKENS, texts->count, vocabulary->file,
+                         self->error));
     TRY(wm_value_each(texts, take_text, self, self->error));
     if (take(self, KEY("token_type"))) {
         TRY(read_column(self, KEY("token_type"), take_type));
@@ -245,7 +309,7 @@ static wm_status read_merges(reading *self)
     return fail_key(self, KEY("merges"));
 }
 
-/* Most files lack the key, and a few capitals can stray into a vocabulary that never uses them. */
+/* Older files lack the key, and a few capitals can stray into a vocabulary that never uses them. */
 static wm_status read_case(reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
@@ -257,13 +321,15 @@ static wm_status read_case(reading *self)
     }
     const wm_value *lowers = take(self, KEY("normalizer.lowercase"));
     vocabulary->keeps_case = !wm_value_flag(lowers, capitals <= vocabulary->tokens.count / 100);
+    vocabulary->keeps_accents =
+        !wm_value_flag(take(self, KEY("normalizer.strip_accents")), !vocabulary->keeps_case);
     if (lowers || !vocabulary->keeps_case) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(
-        vocabulary->draft, WM_CODE_TOKENIZER_DIFFERS, self->error,
-        "%zu tokens of %s begin with a capital, so its tokenizer keeps case, "
-        "although llama.cpp's does not",
+        vocabulary->draft, WM_CODE_ASSUMED_SETTING, self->error,
+        "%zu tokens of %s begin with a capital, so its tokenizer keeps case, although llama.cpp's "
+        "does not; --set " KEY("normalizer.lowercase") "=true says otherwise",
         capitals, vocabulary->file);
 }
 
@@ -304,12 +370,28 @@ static wm_status read_special(reading *self, wm_special special)
     return WM_STATUS_OK;
 }
 
+static wm_status take_stop(void *context, size_t index, const wm_value *item, wm_error *error)
+{
+    (void)index;
+    reading *self = context;
+    if (item->type != WM_VALUE_INT || !wm_vocabulary_token(self->vocabulary, item->as.integer)) {
+        return fail_key(self, KEY("eos_token_ids"));
+    }
+    TRY_ALLOC(VECTOR_PUSH(self->arena, &self->vocabulary->more_stops, *item), error);
+    return WM_STATUS_OK;
+}
+
 static wm_status read_specials(reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     int64_t *specials = vocabulary->specials;
     for (wm_special special = 0; special < WM_SPECIAL_COUNT; special++) {
         TRY(read_special(self, special));
+    }
+    /* Ollama's key. */
+    const wm_value *stops = take(self, KEY("eos_token_ids"));
+    if (wm_value_type_of(stops) == WM_VALUE_ARRAY) {
+        TRY(wm_value_each(stops, take_stop, self, self->error));
     }
     bool usually_adds_bos =
         self->kind->adds_bos ||
@@ -362,6 +444,8 @@ static const wm_ruling rulings[] = {
     {GLOBS(WM_TEMPLATE_KEY "s", "tokenizer.huggingface.json", KEY("token_type_count"),
            KEY("scores"), KEY("bos_token_id"), KEY("cls_token_id")),
      WM_CODE_HARMLESS, NULL},
+    /* It goes into the settings for generation. */
+    {GLOBS(KEY("suppress_tokens")), WM_CODE_HARMLESS, NULL},
     /* For llama.cpp's filling in of code. They stay tokens like any other. */
     {GLOBS(KEY("fim_*_token_id"), KEY("prefix_token_id"), KEY("suffix_token_id"),
            KEY("middle_token_id")),
@@ -402,10 +486,9 @@ wm_status wm_read_tokenizer_keys(wm_vocabulary *vocabulary, const wm_value *meta
     }
     TRY(read_specials(&self));
     vocabulary->strips_spaces = wm_name_asks_stripping(vocabulary, metadata);
-    /* Otherwise the word after a token would lose its space altogether. */
-    if (vocabulary->strips_spaces && vocabulary->prefix == WM_PREFIX_FIRST) {
-        vocabulary->prefix = WM_PREFIX_ALWAYS;
-    }
     TRY(read_templates(&self));
+    if (self.assumes_prefix) {
+        TRY(settle_assumed_prefix(&self));
+    }
     return wm_ledger_settle(&self.ledger, rulings, self.error);
 }

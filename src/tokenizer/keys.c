@@ -17,15 +17,40 @@ static wm_status add(const wm_vocabulary *self, const char *key, wm_value value)
     return wm_catalog_add_metadata(self->draft, key, value, self->error);
 }
 
+static wm_status add_text(const wm_vocabulary *self, const char *key, const char *text)
+{
+    return add(self, key, wm_string_value(wm_text_of(text)));
+}
+
 static wm_status write_kind(const wm_vocabulary *self)
 {
-    if (self->runs_merges) {
-        return add(self, "tokenizer.ggml.model", wm_string_value(wm_text_of(WM_MERGED_PIECES)));
+    if (self->runs_merges && self->prefix == WM_PREFIX_NEVER) {
+        return add_text(self, "tokenizer.ggml.model", WM_MERGED_PIECES);
     }
+    wm_algorithm algorithm = self->algorithm;
     const char *splitting = self->splitting ? self->splitting->name : "default";
-    TRY(add(self, "tokenizer.ggml.model",
-            wm_string_value(wm_text_of(algorithms[self->algorithm]))));
-    return add(self, "tokenizer.ggml.pre", wm_string_value(wm_text_of(splitting)));
+    if (self->runs_merges) {
+        algorithm = WM_ALGORITHM_BYTE_LEVEL;
+        splitting = self->splits_at_spaces ? WM_MARKED_WORDS : WM_WHOLE_LINES;
+    }
+    TRY(add_text(self, "tokenizer.ggml.model", algorithms[algorithm]));
+    return add_text(self, "tokenizer.ggml.pre", splitting);
+}
+
+static wm_status write_prefix(const wm_vocabulary *self)
+{
+    bool has_prefix = self->prefix != WM_PREFIX_NEVER;
+    /* With merges, llama.cpp would take this key only as a cause to drop a space in decoding. */
+    if (!self->runs_merges || !has_prefix) {
+        TRY(add(self, "tokenizer.ggml.add_space_prefix", wm_bool_value(has_prefix)));
+    }
+    /* With merges it refuses the scheme "always", which the pre-tokenizer then implies. */
+    bool is_implied = self->runs_merges && self->prefix == WM_PREFIX_ALWAYS;
+    if (self->algorithm != WM_ALGORITHM_SENTENCEPIECE || !has_prefix || is_implied) {
+        return WM_STATUS_OK;
+    }
+    return add_text(self, "tokenizer.ggml.metaspace.prepend_scheme",
+                    wm_prepend_schemes[self->prefix]);
 }
 
 static wm_status write_tokens(const wm_vocabulary *self)
@@ -53,8 +78,7 @@ static wm_status write_tokens(const wm_vocabulary *self)
     if (scored) {
         TRY(add(self, "tokenizer.ggml.scores",
                 wm_typed(wm_array_value(scores, count), WM_DTYPE_F32)));
-        TRY(add(self, "tokenizer.ggml.add_space_prefix",
-                wm_bool_value(self->prefix != WM_PREFIX_NEVER)));
+        TRY(write_prefix(self));
     }
     if (self->algorithm == WM_ALGORITHM_BYTE_LEVEL || self->runs_merges) {
         return add(self, "tokenizer.ggml.merges",
@@ -64,6 +88,19 @@ static wm_status write_tokens(const wm_vocabulary *self)
 }
 
 static wm_status write_normaliser(const wm_vocabulary *self)
+{
+    if (self->algorithm == WM_ALGORITHM_WORD_PIECE) {
+        TRY(add(self, "tokenizer.ggml.normalizer.lowercase", wm_bool_value(!self->keeps_case)));
+        TRY(add(self, "tokenizer.ggml.normalizer.strip_accents",
+                wm_bool_value(!self->keeps_accents)));
+    }
+    if (self->composes || (self->splitting && self->splitting->flags & WM_SPLITTING_COMPOSES)) {
+        TRY(add(self, "tokenizer.ggml.normalizer.nfc", wm_bool_value(self->composes)));
+    }
+    return add(self, "tokenizer.ggml.clean_spaces", wm_bool_value(self->cleans_spaces));
+}
+
+static wm_status write_character_map(const wm_vocabulary *self)
 {
     wm_text table = self->character_map;
     if (self->algorithm != WM_ALGORITHM_UNIGRAM) {
@@ -142,11 +179,10 @@ static wm_status write_templates(const wm_vocabulary *self)
 
 wm_status wm_write_tokenizer_keys(const wm_vocabulary *vocabulary)
 {
-    if (vocabulary->strips_spaces) {
-        TRY(wm_name_for_stripping(vocabulary));
-    }
+    TRY(wm_name_for_stripping(vocabulary));
     TRY(write_tokens(vocabulary));
     TRY(write_normaliser(vocabulary));
+    TRY(write_character_map(vocabulary));
     TRY(write_type_count(vocabulary));
     TRY(write_specials(vocabulary));
     return write_templates(vocabulary);

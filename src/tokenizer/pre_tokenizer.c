@@ -8,7 +8,9 @@
 typedef struct description {
     wm_builder words;
     wm_prefix prefix;
-    bool is_cased;
+    bool keeps_case;
+    bool keeps_accents;
+    bool joins_chinese;
     bool normalises_spaces;
     bool splits_at_spaces;
 } description;
@@ -87,8 +89,9 @@ static void describe_steps(const wm_value *step, description *out)
         wm_builder_format(words, "(%s%s,%s)", text_of(pattern, "Regex"), text_of(pattern, "String"),
                           text_of(step, "content"));
     } else if (strcmp(type, "BertNormalizer") == 0) {
-        out->is_cased = !is_on(step, "lowercase", true) || !is_on(step, "strip_accents", true) ||
-                        !is_on(step, "handle_chinese_chars", true);
+        out->keeps_case = !is_on(step, "lowercase", true);
+        out->keeps_accents = !is_on(step, "strip_accents", !out->keeps_case);
+        out->joins_chinese = !is_on(step, "handle_chinese_chars", true);
     }
     wm_builder_string(words, ";");
 }
@@ -114,12 +117,14 @@ static bool is_sentencepiece(const char *steps)
     return false;
 }
 
-/* `flags` are those that the tokenizer has. Ignoring merges counts for more than composing. */
+/* `flags` are those that the tokenizer has. A name that every build knows counts most, and
+ * ignoring merges more than composing. */
 static unsigned misfit_of(const wm_splitting *row, unsigned flags)
 {
     unsigned differing = row->flags ^ flags;
-    return (differing & WM_SPLITTING_IGNORES_MERGES ? 2 : 0) +
-           (differing & WM_SPLITTING_COMPOSES ? 1 : 0);
+    return (row->flags & WM_SPLITTING_IS_RECENT ? 4U : 0U) +
+           (differing & WM_SPLITTING_IGNORES_MERGES ? 2U : 0U) +
+           (differing & WM_SPLITTING_COMPOSES ? 1U : 0U);
 }
 
 static wm_status find_byte_level(wm_vocabulary *vocabulary, const char *steps, unsigned flags)
@@ -163,6 +168,18 @@ static wm_status recognise_byte_level(wm_tokenizer_reading *self, const char *st
         self->vocabulary->file);
 }
 
+/* For a pipeline that llama.cpp lacks. The tokens must at least be spelled as the algorithm has
+ * them. */
+static void take_nearest(wm_vocabulary *vocabulary, bool is_word_piece, const char *steps)
+{
+    if (is_word_piece) {
+        vocabulary->algorithm = WM_ALGORITHM_WORD_PIECE;
+    } else if (vocabulary->merges.count && strstr(steps, "ByteLevel")) {
+        vocabulary->algorithm = WM_ALGORITHM_BYTE_LEVEL;
+        vocabulary->splitting = wm_find_splitting(strstr(steps, "+regex") ? "gpt-2" : "smaug-bpe");
+    }
+}
+
 wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *model,
                                  const char **steps)
 {
@@ -173,30 +190,50 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
     describe_steps(wm_value_find(&self->definition, "pre_tokenizer"), &found);
     TRY_ALLOC(!found.words.failed, self->error);
     const char *words = found.words.items;
-    /* llama.cpp takes its input to be composed already. */
-    if (wm_starts_with(words, "NFC;")) {
+    vocabulary->composes = wm_starts_with(words, "NFC;");
+    if (vocabulary->composes) {
         words += strlen("NFC;");
     }
     self->ignores_merges = is_on(model, "ignore_merges", false);
     const char *continuing = text_of(model, "continuing_subword_prefix");
     bool is_bpe =
         vocabulary->merges.count && !*continuing && !*text_of(model, "end_of_word_suffix");
-    if (!vocabulary->merges.count && strcmp(continuing, "##") == 0 &&
-        strcmp(words, "BertNormalizer;BertPreTokenizer;") == 0) {
+    bool is_word_piece = !vocabulary->merges.count && strcmp(continuing, "##") == 0;
+    if (is_word_piece && strcmp(words, "BertNormalizer;BertPreTokenizer;") == 0) {
         vocabulary->algorithm = WM_ALGORITHM_WORD_PIECE;
     } else if (is_bpe && is_on(model, "byte_fallback", false) && is_sentencepiece(words)) {
         vocabulary->algorithm = WM_ALGORITHM_SENTENCEPIECE;
+        vocabulary->splits_at_spaces = found.splits_at_spaces;
     } else if (is_bpe) {
         TRY(recognise_byte_level(self, found.words.items));
     } else {
-        TRY(wm_recognise_unigram(self, model, found.words.items));
+        TRY(wm_recognise_unigram(self, model, words));
     }
     vocabulary->prefix = found.prefix;
-    self->is_cased = found.is_cased;
+    vocabulary->keeps_case = found.keeps_case;
+    vocabulary->keeps_accents = found.keeps_accents;
+    self->joins_chinese = found.joins_chinese;
     self->normalises_spaces = found.normalises_spaces;
-    self->splits_at_spaces = found.splits_at_spaces;
-    *steps = wm_arena_format(self->draft->arena, "%.20s with the steps '%s'",
-                             text_of(model, "type"), found.words.items);
+    *steps = NULL;
+    if (vocabulary->algorithm) {
+        return WM_STATUS_OK;
+    }
+    take_nearest(vocabulary, is_word_piece, is_bpe ? words : "");
+    *steps = wm_arena_format(self->draft->arena, "%s with the steps '%s'", text_of(model, "type"),
+                             found.words.items);
     TRY_ALLOC(*steps, self->error);
     return WM_STATUS_OK;
+}
+
+wm_status wm_diagnose_unknown_splitting(const wm_tokenizer_reading *self, const char *file,
+                                        const char *steps)
+{
+    return WM_TOKENIZER_DIAGNOSE(
+        self, WM_CODE_OTHER_TOKENS,
+        "%s has an unknown pre-tokenizer, so llama.cpp would split text wrongly: %s. %s", file,
+        steps,
+        self->vocabulary->splitting
+            ? "If your llama.cpp has a name for it, allow this and give the name "
+              "with --set tokenizer.ggml.pre=NAME"
+            : "Name a folder with another tokenizer with --vocab-dir");
 }

@@ -9,7 +9,10 @@ enum {
     WM_SPLITTING_IGNORES_MERGES = 1 << 0, /* a word that is a token is taken whole */
     WM_SPLITTING_EACH_DIGIT = 1 << 1,     /* after the patterns */
     WM_SPLITTING_COMPOSES = 1 << 2,       /* to NFC; llama.cpp takes its input to be so already */
-    WM_SPLITTING_OWNER_IGNORES_MERGES = 1 << 3 /* its models' tokenizers do, and llama.cpp not */
+    WM_SPLITTING_OWNER_IGNORES_MERGES = 1 << 3, /* its models' tokenizers do, and llama.cpp not */
+    WM_SPLITTING_IS_RECENT = 1 << 4,            /* older builds refuse the name */
+    WM_SPLITTING_CUT_AT_MARKS = 1 << 5,         /* llama.cpp ends a word at a combining mark */
+    WM_SPLITTING_ONCE_CUT_AT_MARKS = 1 << 6     /* older builds do */
 };
 
 typedef struct wm_splitting {
@@ -25,14 +28,19 @@ extern const wm_splitting wm_splittings[];
 const wm_splitting *wm_find_splitting(const char *name);
 /* Whether it is the one named, perhaps with digits set apart first. */
 bool wm_splitting_refines(const wm_splitting *splitting, const char *name);
+/* The first that splits alike, and differs in whether it ignores merges. NULL if there is none. */
+const wm_splitting *wm_find_counterpart(const wm_splitting *splitting);
 /* Writes the "pre_tokenizer" of a tokenizer.json. */
 void wm_write_pre_tokenizer(wm_builder *out, const wm_splitting *splitting);
 
-/* Recognises a tokenizer.json by its definition, and says in *steps what that is. `model` lacks
- * the tokens and the merges. */
+/* Recognises a tokenizer.json by its definition. *steps is as for wm_read_tokenizer_json. `model`
+ * lacks the tokens and the merges. */
 wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *model,
                                  const char **steps);
-/* Warns if llama.cpp and the tokenizer disagree on ignoring merges, and that matters. */
-wm_status wm_check_whole_words(const wm_tokenizer_reading *self);
+wm_status wm_diagnose_unknown_splitting(const wm_tokenizer_reading *self, const char *file,
+                                        const char *steps);
+/* If llama.cpp and the tokenizer disagree on ignoring merges, and that matters, takes the
+ * splitting's counterpart or warns. */
+wm_status wm_settle_whole_words(const wm_tokenizer_reading *self);
 
 #endif

@@ -44,8 +44,12 @@ static wm_status take_scores(const wm_tokenizer_reading *self)
     wm_vocabulary *vocabulary = self->vocabulary;
     wm_vocabulary pieces;
     wm_vocabulary_init(&pieces, self->draft, self->error);
-    TRY(read_pieces(self, &pieces));
-    if (!pieces.algorithm) {
+    wm_source *source;
+    TRY(open_model_file(self, &source));
+    if (source) {
+        TRY(wm_read_piece_model(&pieces, source));
+    }
+    if (pieces.algorithm != WM_ALGORITHM_SENTENCEPIECE) {
         return WM_STATUS_OK;
     }
     bool agree = pieces.tokens.count <= vocabulary->tokens.count;
@@ -79,17 +83,32 @@ static wm_status fall_back_on_pieces(const wm_tokenizer_reading *self, const cha
     const char *file = self->vocabulary->file;
     wm_vocabulary_init(self->vocabulary, self->draft, self->error);
     TRY(read_pieces(self, self->vocabulary));
-    if (self->vocabulary->algorithm) {
-        return WM_TOKENIZER_DIAGNOSE(
-            self, WM_CODE_TOKENIZER_DIFFERS,
-            "llama.cpp cannot split text as %s does, so the tokens are those "
-            "of %s, and some text may get other ones",
-            file, self->vocabulary->file);
+    if (!self->vocabulary->algorithm) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "%s has an unknown pre-tokenizer, for which llama.cpp has no algorithm: %s. "
+                    "Name a folder with another tokenizer with --vocab-dir, or pass "
+                    "--container-only.",
+                    file, steps);
     }
-    return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                "%s has an unknown pre-tokenizer, so llama.cpp would split text wrongly: %.420s. "
-                "Name a folder with another tokenizer with --vocab-dir, or pass --container-only.",
-                file, steps);
+    /* A class with a pipeline of its own does not run those steps either. */
+    bool is_overruled = self->class && self->class->algorithm == self->vocabulary->algorithm;
+    return WM_TOKENIZER_DIAGNOSE(
+        self, is_overruled ? WM_CODE_TOKENIZER_CONFLICT : WM_CODE_OTHER_TOKENS,
+        "llama.cpp cannot split text as %s does (%s), and would split it as %s does", file, steps,
+        self->vocabulary->file);
+}
+
+static wm_status read_definition(wm_tokenizer_reading *self, wm_source *source)
+{
+    const char *steps;
+    TRY(wm_read_tokenizer_json(self, source, &steps));
+    if (!steps) {
+        return wm_take_tekken_pattern(self);
+    }
+    if (!self->vocabulary->algorithm) {
+        return fall_back_on_pieces(self, steps);
+    }
+    return wm_diagnose_unknown_splitting(self, source->name, steps);
 }
 
 static wm_status read_ranks(wm_tokenizer_reading *self)
@@ -123,10 +142,7 @@ static wm_status read_tokens(wm_tokenizer_reading *self)
     wm_source *source;
     TRY(wm_tokenizer_file(self, "tokenizer.json", &source));
     if (source) {
-        const char *steps;
-        TRY(wm_read_tokenizer_json(self, source, &steps));
-        return vocabulary->algorithm ? wm_take_tekken_pattern(self)
-                                     : fall_back_on_pieces(self, steps);
+        return read_definition(self, source);
     }
     TRY(read_pieces(self, vocabulary));
     if (!vocabulary->algorithm) {
@@ -145,90 +161,6 @@ static wm_status read_tokens(wm_tokenizer_reading *self)
                 folder && *folder ? folder : "the model's folder");
 }
 
-/* llama.cpp needs a token for each row of the embedding, and no more. */
-static wm_status fit_to_embedding(const wm_tokenizer_reading *self)
-{
-    wm_vocabulary *vocabulary = self->vocabulary;
-    size_t count = vocabulary->tokens.count;
-    uint64_t rows = self->request->rows ? self->request->rows : count;
-    wm_strings beyond = {0};
-    for (uint64_t id = rows; id < count; id++) {
-        const wm_token *token = &vocabulary->tokens.items[id];
-        if (token->type == WM_TOKEN_NORMAL) {
-            return FAIL(self->error, WM_ERR_FORMAT,
-                        "%s has %zu tokens, and the model has embeddings for %" PRIu64
-                        ". Name the folder of its own tokenizer with --vocab-dir.",
-                        vocabulary->file, count, rows);
-        }
-        if (token->type) {
-            TRY_ALLOC(VECTOR_PUSH(self->draft->arena, &beyond, token->text.data), self->error);
-        }
-    }
-    if (count > rows) {
-        const char *names = wm_strings_summary(self->draft->arena, &beyond, 3);
-        TRY_ALLOC(names, self->error);
-        TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_CONFLICT,
-                                  "left out %zu added tokens that have no embedding: %.200s",
-                                  beyond.count, names));
-        vocabulary->tokens.count = (size_t)rows;
-    }
-    /* Embeddings are padded to a round size, which adds a few rows in a hundred at most. */
-    if (count < rows - rows / 4) {
-        TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_WRONG_TOKENIZER,
-                                  "%s has only %zu tokens for the model's %" PRIu64
-                                  " embeddings, so it may be another model's",
-                                  vocabulary->file, count, rows));
-    }
-    for (uint64_t id = 0; id < rows; id++) {
-        if (wm_vocabulary_token(vocabulary, (int64_t)id)) {
-            continue;
-        }
-        const char *filler = wm_arena_format(self->draft->arena, "[PAD%" PRIu64 "]", id);
-        TRY_ALLOC(filler, self->error);
-        TRY(wm_vocabulary_set(vocabulary, id,
-                              (wm_token){wm_text_of(filler), -10000, WM_TOKEN_UNUSED}));
-    }
-    return WM_STATUS_OK;
-}
-
-/* What llama.cpp's SentencePiece does whatever the files say. */
-static wm_status check_pieces(const wm_tokenizer_reading *self)
-{
-    const wm_vocabulary *vocabulary = self->vocabulary;
-    size_t added = 0;
-    bool spans_words = false;
-    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
-        const wm_token *token = &vocabulary->tokens.items[id];
-        added += wm_token_is_added(token);
-        if (self->splits_at_spaces && token->type == WM_TOKEN_NORMAL && token->text.size) {
-            spans_words = spans_words || strstr(token->text.data + 1, WM_SPACE_MARK);
-        }
-    }
-    if (spans_words) {
-        TRY(WM_TOKENIZER_DIAGNOSE(
-            self, WM_CODE_TOKENIZER_DIFFERS,
-            "%s splits text at each space, which llama.cpp does not, so runs of "
-            "spaces get other tokens",
-            vocabulary->file));
-    }
-    /* The three that every such tokenizer has are inside a text only if a template puts them. */
-    if (vocabulary->prefix == WM_PREFIX_FIRST && (vocabulary->templates.count || added > 3)) {
-        TRY(WM_TOKENIZER_DIAGNOSE(
-            self, WM_CODE_TOKENIZER_DIFFERS,
-            "llama.cpp puts a space after each special token, and the tokenizer "
-            "of %s does not, so the word that follows one gets other tokens",
-            vocabulary->file));
-    }
-    if (wm_vocabulary_find(vocabulary, wm_text_of("<0xFF>")) == WM_NO_TOKEN) {
-        return WM_TOKENIZER_DIAGNOSE(
-            self, WM_CODE_TOKENIZER_DIFFERS,
-            "%s has no tokens for bytes, so llama.cpp fails on a character "
-            "that has no token",
-            vocabulary->file);
-    }
-    return WM_STATUS_OK;
-}
-
 static wm_status account_for_settings(const wm_tokenizer_reading *self)
 {
     const wm_ruling rulings[] = {
@@ -236,7 +168,7 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
         {GLOBS("*_token", "added_tokens_decoder", "tokenizer_class", "additional_special_tokens",
                "extra_special_tokens", "model_specific_special_tokens", "chat_template",
                "add_prefix_space", "legacy", "do_lower_case", "strip_accents",
-               "tokenize_chinese_chars"),
+               "tokenize_chinese_chars", "fix_mistral_regex"),
          WM_CODE_HARMLESS, NULL},
         /* Decoding, batching, and where the files were. */
         {GLOBS("clean_up_*", "errors", "spaces_between_special_tokens", "trim_offsets", "*max_len*",
@@ -246,6 +178,18 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
                "do_basic_tokenize", "response_*", "chat_control_tokens", "vocab_size", "*_token_id",
                "unsloth_*", "return_token_type_ids", "extra_ids", "unk_id", "image_*", "_*"),
          WM_CODE_HARMLESS, NULL},
+        /* Arguments of from_pretrained(), which are saved with the rest. */
+        {GLOBS("trust_remote_code", "cache_dir", "revision", "subfolder", "device_map", "*dtype",
+               "return_tensors", "add_special_tokens", "tokenizer_type"),
+         WM_CODE_HARMLESS, NULL},
+        /* No class reads these: Qwen3.5's copy of its pattern, and mlx-lm's own records. */
+        {GLOBS("pretokenize_regex", "tool_parser_type"), WM_CODE_HARMLESS, NULL},
+        {GLOBS("chat_template_type"),
+         self->vocabulary->templates.count ? WM_CODE_HARMLESS : WM_CODE_PROMPT_NEEDED,
+         "so its chat template is code in mlx-lm; give one with --set-file " WM_TEMPLATE_KEY
+         "=FILE"},
+        {GLOBS("split_special_tokens"), WM_CODE_TOKENIZER_DIFFERS,
+         "while llama.cpp's programs take a special token in a prompt whole"},
         {GLOBS("auto_map"), self->knows_own_code ? WM_CODE_HARMLESS : WM_CODE_CUSTOM_CODE,
          "so the tokenizer has code of its own, which may split text in another way"},
         {NULL, WM_CODE_UNKNOWN_SETTING, "which llama.cpp has no place for"},
@@ -268,17 +212,12 @@ static wm_status read_files(wm_tokenizer_reading *self)
         self->vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE && self->vocabulary->merges.count;
     TRY(wm_apply_tokenizer_class(self));
     TRY(wm_vocabulary_index(self->vocabulary));
+    TRY(wm_read_chat_templates(self));
     TRY(wm_read_added_tokens(self));
     if (lacks_scores) {
         TRY(take_scores(self));
     }
     TRY(wm_read_special_tokens(self));
-    TRY(wm_read_chat_templates(self));
-    if (self->vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
-        TRY(check_pieces(self));
-    } else if (self->vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
-        TRY(wm_check_whole_words(self));
-    }
     return account_for_settings(self);
 }
 
@@ -288,16 +227,20 @@ wm_status wm_read_tokenizer(wm_vocabulary *vocabulary, const wm_tokenizer_reques
                                  .vocabulary = vocabulary,
                                  .draft = vocabulary->draft,
                                  .error = vocabulary->error};
+    TRY(wm_catalog_limit(self.draft, WM_LIMIT_TOKENS, request->rows, vocabulary->file, self.error));
     if (request->legacy) {
         TRY(wm_read_legacy_vocabulary(vocabulary, request->legacy));
-        return fit_to_embedding(&self);
+        return wm_fit_to_embedding(&self);
     }
     TRY(read_files(&self));
     int64_t named_end = vocabulary->specials[WM_SPECIAL_EOS];
     TRY(wm_read_framing(&self));
-    TRY(fit_to_embedding(&self));
-    if (request->prefers_merges) {
+    TRY(wm_fit_to_embedding(&self));
+    if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
         TRY(wm_try_merged_pieces(&self));
+    } else if (vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
+        TRY(wm_settle_whole_words(&self));
     }
+    TRY(wm_report_departures(&self));
     return request->stops_file ? wm_place_stop_tokens(&self, named_end) : WM_STATUS_OK;
 }

@@ -29,9 +29,8 @@ typedef struct wm_tokenizer_reading {
     const wm_tokenizer_class *class; /* NULL for one that takes the files as they are */
     bool ignores_merges;             /* a word that is a token is taken whole */
     bool knows_own_code;    /* what the owner's code adds to a file of ranks is built in here */
-    bool is_cased;          /* of WordPiece */
+    bool joins_chinese;     /* WordPiece does not make each Han character a word */
     bool normalises_spaces; /* the leading space is added before tokens are looked for */
-    bool splits_at_spaces;  /* although it is SentencePiece */
     wm_name_set printed;    /* added tokens of which a file says that they are not special */
     bool is_null[WM_SPECIAL_COUNT]; /* a file says that there is no such token */
 } wm_tokenizer_reading;
@@ -46,7 +45,8 @@ wm_status wm_tokenizer_json(const wm_tokenizer_reading *self, const char *name,
 
 /* ---- The files that hold tokens ---- */
 
-/* Leaves the algorithm unknown if llama.cpp has no such pipeline, and then sets *steps. */
+/* *steps describes a pipeline that llama.cpp lacks, or is NULL. The algorithm of such a one is the
+ * nearest, or unknown. */
 wm_status wm_read_tokenizer_json(wm_tokenizer_reading *whole, wm_source *source,
                                  const char **steps);
 /* Leaves the algorithm unknown if the file is not SentencePiece's. */
@@ -73,6 +73,10 @@ wm_status wm_read_special_tokens(wm_tokenizer_reading *reading);
 wm_status wm_read_chat_templates(wm_tokenizer_reading *self);
 /* The tokens that go around a text. */
 wm_status wm_read_framing(wm_tokenizer_reading *self);
+/* Gives each row of the embedding a token, and leaves out the tokens that have no row. */
+wm_status wm_fit_to_embedding(const wm_tokenizer_reading *self);
+/* Says where llama.cpp gives other tokens than the finished vocabulary, or needs a recent build. */
+wm_status wm_report_departures(const wm_tokenizer_reading *self);
 /* Whether llama.cpp stops at it, whatever the keys say. */
 bool wm_token_stops_by_text(const wm_token *token);
 /* `named` is the tokenizer's own end of text, which the framing may have replaced. */

@@ -117,10 +117,17 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
     if (is_bpe && !self->character_map.size && !self->removes_extra_spaces) {
         return WM_STATUS_OK;
     }
+    if (!is_bpe) {
+        return wm_catalog_diagnose(self->draft, WM_CODE_OTHER_TOKENS, self->error,
+                                   "%s splits text by another algorithm than BPE, which llama.cpp "
+                                   "would use for it",
+                                   source->name);
+    }
     return wm_catalog_diagnose(
         self->draft, WM_CODE_TOKENIZER_DIFFERS, self->error,
-        "%s %s, which llama.cpp does not, so some text will get other tokens", source->name,
-        is_bpe ? "normalises text" : "splits text by another algorithm than BPE");
+        "%s normalises text, which llama.cpp does not, so some text will get "
+        "other tokens",
+        source->name);
 }
 
 wm_status wm_read_legacy_vocabulary(wm_vocabulary *self, const wm_value *metadata)

@@ -72,11 +72,10 @@ static wm_status settle(const naming *self, wm_special special)
     int64_t stale_id =
         stale ? wm_vocabulary_find(vocabulary, wm_text_of(stale->as.string)) : WM_NO_TOKEN;
     if (stale && stale_id != *id) {
-        TRY(WM_TOKENIZER_DIAGNOSE(
-            reading, WM_CODE_TOKENIZER_CONFLICT,
-            "special_tokens_map.json gives the %s %.100s, which does not count, "
-            "since %s has an added_tokens_decoder",
-            name, stale->as.string, reading->config_file));
+        TRY(WM_TOKENIZER_DIAGNOSE(reading, WM_CODE_TOKENIZER_CONFLICT,
+                                  "special_tokens_map.json gives the %s %s, which does not count, "
+                                  "since %s has an added_tokens_decoder",
+                                  name, stale->as.string, reading->config_file));
     }
     const wm_value *number =
         wm_find_token_setting(reading->request->config, wm_specials[special].setting);

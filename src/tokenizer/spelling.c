@@ -97,6 +97,6 @@ wm_status wm_spell_tokens(const wm_vocabulary *vocabulary, wm_value **texts)
     TRY_ALLOC(names, vocabulary->error);
     return wm_catalog_diagnose(vocabulary->draft, WM_CODE_TOKENIZER_DIFFERS, vocabulary->error,
                                "%s has tokens that llama.cpp cannot tell from others, and so never "
-                               "gives: %.200s",
+                               "gives: %s",
                                vocabulary->file, names);
 }

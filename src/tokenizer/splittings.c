@@ -20,6 +20,16 @@
 #define O200K CASED("", CONTRACTIONS "?") THREE_DIGITS PUNCTUATION_AND_SLASHES
 #define HAN_APART "[\\p{Han}]+|" CASED("&&[^\\p{Han}]", CONTRACTIONS "?") THREE_DIGITS PUNCTUATION
 
+#define THOUSANDS THREE_DIGITS "(?=(?:\\p{N}{3})*(?!\\p{N}))|\\p{N}{1,2}"
+#define SINGLE_LINE_ENDS "|\\s*[\\r\\n]|\\s+(?!\\S)|\\s+"
+#define POSSESSIVE_WORDS                              \
+    "'(?i:[sdmt]|ll|ve|re)|" LEAD "+\\p{L}+|\\p{N}| " \
+    "?[^\\s\\p{L}\\p{N}]++[\\r\\n]*" SINGLE_LINE_ENDS
+#define PHRASES                                                            \
+    CONTRACTIONS "|" LEAD "(?:\\p{L}\\p{M}*(?: \\p{L}\\p{M}*)*)+|\\p{N}| " \
+                 "?[^\\s\\p{L}\\p{N}]+[\\r\\n/]?" SINGLE_LINE_ENDS
+#define BLOOM_WORDS u8" ?[^(\\s|[.,!?\u2026\u3002\uFF0C\u3001\u0964\u06D4\u060C])]+"
+
 #define ASIAN_SCRIPTS u8"[\u4E00-\u9FA5\u0800-\u4E00\uAC00-\uD7FF]+"
 #define HAN_AND_KANA u8"[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+"
 #define WIDE_PUNCTUATION u8"\\s?[!-/:-~\uFF01-\uFF0F\uFF1A-\uFF5E\u2018-\u201F\u3000-\u3002]+"
@@ -55,11 +65,14 @@ const wm_splitting wm_splittings[] = {
      WM_SPLITTING_COMPOSES,
      {CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES}},
     {"seed-coder", WM_SPLITTING_COMPOSES, {WORDS "\\p{N}{1}| ?[^\\s\\p{L}\\p{N}\\r\\n]+" SPACES}},
-    {"tekken", WM_SPLITTING_IGNORES_MERGES, {CASED("", "") "\\p{N}" PUNCTUATION_AND_SLASHES}},
-    {"gpt-4o", WM_SPLITTING_OWNER_IGNORES_MERGES, {O200K}},
-    {"minimax-m2", WM_SPLITTING_COMPOSES, {O200K}},
+    {"tekken",
+     WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_ONCE_CUT_AT_MARKS,
+     {CASED("", "") "\\p{N}" PUNCTUATION_AND_SLASHES}},
+    {"gpt-4o", WM_SPLITTING_OWNER_IGNORES_MERGES | WM_SPLITTING_ONCE_CUT_AT_MARKS, {O200K}},
+    {"minimax-m2", WM_SPLITTING_COMPOSES | WM_SPLITTING_ONCE_CUT_AT_MARKS, {O200K}},
+    {"inkling2", WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_IS_RECENT, {O200K}},
     {"tiny_aya", 0, {"\\d{1,3}(?=(?:\\d{3})*\\b)", O200K}},
-    {"kimi-k2", WM_SPLITTING_OWNER_IGNORES_MERGES, {HAN_APART}},
+    {"kimi-k2", WM_SPLITTING_OWNER_IGNORES_MERGES | WM_SPLITTING_CUT_AT_MARKS, {HAN_APART}},
     {"deepseek-v3", 0, {THREE_DIGITS, HAN_AND_KANA, WORDS_AND_SYMBOLS}},
     {"deepseek-llm",
      WM_SPLITTING_EACH_DIGIT,
@@ -67,6 +80,17 @@ const wm_splitting wm_splittings[] = {
     {"deepseek-coder",
      WM_SPLITTING_EACH_DIGIT,
      {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", ASIAN_SCRIPTS}},
+    {"minicpm5",
+     WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_IS_RECENT,
+     {THREE_DIGITS, WORDS "\\p{N}+" PUNCTUATION}},
+    {"ufakzeka", WM_SPLITTING_IS_RECENT, {LEAD "\\p{L}+|\\p{N}" PUNCTUATION}},
+    {"tekken-num3",
+     WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_IS_RECENT,
+     {CASED("", "") THOUSANDS PUNCTUATION_AND_SLASHES}},
+    {"bailingmoe", WM_SPLITTING_COMPOSES, {POSSESSIVE_WORDS}},
+    {"exaone-moe", 0, {PHRASES}},
+    {"poro-chat", 0, {BLOOM_WORDS}},
+    {"viking", WM_SPLITTING_EACH_DIGIT, {BLOOM_WORDS}},
     {NULL, 0, {NULL}},
 };
 
@@ -85,6 +109,28 @@ bool wm_splitting_refines(const wm_splitting *splitting, const char *name)
     const wm_splitting *named = wm_find_splitting(name);
     bool lacks_digits = named->flags & ~splitting->flags & WM_SPLITTING_EACH_DIGIT;
     return splitting == named || (!splitting->patterns[0] && !named->patterns[0] && !lacks_digits);
+}
+
+static bool has_same_patterns(const wm_splitting *a, const wm_splitting *b)
+{
+    size_t i = 0;
+    while (i < COUNT_OF(a->patterns) && a->patterns[i] && b->patterns[i] &&
+           strcmp(a->patterns[i], b->patterns[i]) == 0) {
+        i++;
+    }
+    return i == COUNT_OF(a->patterns) || (!a->patterns[i] && !b->patterns[i]);
+}
+
+const wm_splitting *wm_find_counterpart(const wm_splitting *splitting)
+{
+    for (const wm_splitting *row = wm_splittings; row->name; row++) {
+        unsigned differing = row->flags ^ splitting->flags;
+        if (differing & WM_SPLITTING_IGNORES_MERGES && !(differing & WM_SPLITTING_EACH_DIGIT) &&
+            has_same_patterns(row, splitting)) {
+            return row;
+        }
+    }
+    return NULL;
 }
 
 void wm_write_pre_tokenizer(wm_builder *out, const wm_splitting *splitting)

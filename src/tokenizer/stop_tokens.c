@@ -14,6 +14,9 @@ bool wm_token_stops_by_text(const wm_token *token)
                                         "<|end_of_text|>",
                                         "<end_of_turn>",
                                         "<EOT>",
+                                        "_<EOT>",
+                                        "<|flush|>",
+                                        "<|calls|>",
                                         "<end_of_utterance>",
                                         "</s>",
                                         "<eos>",
@@ -30,15 +33,20 @@ bool wm_token_stops_by_text(const wm_token *token)
     return false;
 }
 
+static bool is_placed(const wm_vocabulary *vocabulary, int64_t id)
+{
+    const int64_t *specials = vocabulary->specials;
+    return id == specials[WM_SPECIAL_EOS] || id == specials[WM_SPECIAL_EOT] ||
+           id == specials[WM_SPECIAL_EOM];
+}
+
 /* False if all three keys hold other tokens. */
 static bool place(wm_vocabulary *vocabulary, int64_t id)
 {
     static const wm_special keys[] = {WM_SPECIAL_EOS, WM_SPECIAL_EOT, WM_SPECIAL_EOM};
     int64_t *specials = vocabulary->specials;
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        if (specials[keys[i]] == id) {
-            return true;
-        }
+    if (is_placed(vocabulary, id)) {
+        return true;
     }
     bool ends_message = wm_text_is(vocabulary->tokens.items[id].text, "<|eom_id|>");
     if (ends_message && specials[WM_SPECIAL_EOM] == WM_NO_TOKEN &&
@@ -79,7 +87,7 @@ static wm_status place_listed(const wm_tokenizer_reading *self, bool known_by_te
             TRY(WM_TOKENIZER_DIAGNOSE(
                 self, WM_CODE_STOP_TOKENS,
                 "llama.cpp has keys for three stop tokens, so it will not stop "
-                "at %.100s (%" PRId64 "), which %s lists too; give it as a stop "
+                "at %s (%" PRId64 "), which %s lists too; give it as a stop "
                 "word",
                 token->text.data, id, request->stops_file));
         }
@@ -118,11 +126,29 @@ static wm_status note_unlisted(const wm_tokenizer_reading *self, int64_t id)
     if (is_listed || !token) {
         return WM_STATUS_OK;
     }
-    return WM_TOKENIZER_DIAGNOSE(
-        self, WM_CODE_STOP_TOKENS,
-        "llama.cpp will also stop at %.100s, with which the tokenizer ends a "
-        "text, although the eos_token_id of %s does not list it",
-        token->text.data, self->request->stops_file);
+    return WM_TOKENIZER_DIAGNOSE(self, WM_CODE_STOP_TOKENS,
+                                 "llama.cpp will also stop at %s, with which the tokenizer ends a "
+                                 "text, although the eos_token_id of %s does not list it",
+                                 token->text.data, self->request->stops_file);
+}
+
+/* Such as HTML's </s>, which some vocabularies have as text. */
+static wm_status note_stops_by_text(const wm_tokenizer_reading *self)
+{
+    const wm_vocabulary *vocabulary = self->vocabulary;
+    /* llama.cpp knows Gemma 4 by this token, and spares its </s>. */
+    bool spares_html =
+        wm_vocabulary_find(vocabulary, wm_text_of("<|tool_response>")) != WM_NO_TOKEN;
+    for (size_t id = 0; !spares_html && id < vocabulary->tokens.count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        if (token->type != WM_TOKEN_CONTROL && !is_placed(vocabulary, (int64_t)id) &&
+            wm_token_stops_by_text(token)) {
+            TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_CORNER,
+                                      "llama.cpp stops at %s, which is text to this tokenizer",
+                                      token->text.data));
+        }
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named)
@@ -140,6 +166,7 @@ wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named)
     if (named != *end && wm_vocabulary_token(vocabulary, named) && place(vocabulary, named)) {
         TRY(note_unlisted(self, named));
     }
+    TRY(note_stops_by_text(self));
     if (*end != WM_NO_TOKEN) {
         return WM_STATUS_OK;
     }

@@ -31,26 +31,71 @@ bool wm_stripping_fits(const wm_vocabulary *vocabulary, const wm_name_set *strip
     if (!stripping->count || !has_expected_tokens(vocabulary)) {
         return false;
     }
+    size_t misfits = 0;
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
         const wm_token *token = &vocabulary->tokens.items[id];
-        if (wm_token_strips(token) !=
-            (wm_name_set_find(stripping, token->text) != WM_TABLE_ABSENT)) {
-            return false;
+        misfits +=
+            wm_token_strips(token) != (wm_name_set_find(stripping, token->text) != WM_TABLE_ABSENT);
+    }
+    return misfits < stripping->count;
+}
+
+/* The length of the word, in any case and with or without its hyphen, if the text begins with it.
+ */
+static size_t word_at(const char *text)
+{
+    if (wm_glob_matches("[Pp][Hh][Ii]3*", text)) {
+        return strlen("phi3");
+    }
+    return wm_glob_matches("[Pp][Hh][Ii]-3*", text) ? strlen("phi-3") : 0;
+}
+
+static bool has_word(const char *name)
+{
+    while (*name && !word_at(name)) {
+        name++;
+    }
+    return *name;
+}
+
+/* These two give NULL when memory runs out. */
+static const char *with_word(wm_arena *arena, const char *name)
+{
+    if (!name) {
+        return WORD;
+    }
+    if (strstr(name, "Phi 3")) {
+        return wm_text_replacing(arena, wm_text_of(name), "Phi 3", WORD).data;
+    }
+    return has_word(name) ? name : wm_arena_format(arena, "%s (" WORD ")", name);
+}
+
+static const char *without_word(wm_arena *arena, const char *name)
+{
+    wm_builder out = {.arena = arena};
+    while (*name) {
+        size_t length = word_at(name);
+        if (length) {
+            wm_builder_format(&out, "%.3s 3", name);
+            name += length;
+        } else {
+            wm_builder_add(&out, name++, 1);
         }
     }
-    return true;
+    return out.failed ? NULL : out.items;
 }
 
 wm_status wm_name_for_stripping(const wm_vocabulary *vocabulary)
 {
     wm_catalog *draft = vocabulary->draft;
     wm_value keys = wm_object_value(&draft->metadata);
-    const char *old = wm_value_string(wm_value_find(&keys, NAME_KEY));
-    const char *name = WORD;
-    if (old && strstr(old, "Phi 3")) {
-        name = wm_text_replacing(draft->arena, wm_text_of(old), "Phi 3", WORD).data;
-    } else if (old) {
-        name = wm_arena_format(draft->arena, "%s (" WORD ")", old);
+    const char *name = wm_value_string(wm_value_find(&keys, NAME_KEY));
+    if (vocabulary->strips_spaces) {
+        name = with_word(draft->arena, name);
+    } else if (name && has_word(name)) {
+        name = without_word(draft->arena, name);
+    } else {
+        return WM_STATUS_OK;
     }
     TRY_ALLOC(name, vocabulary->error);
     return wm_put_member(draft->arena, &draft->metadata, NAME_KEY,
@@ -60,6 +105,5 @@ wm_status wm_name_for_stripping(const wm_vocabulary *vocabulary)
 bool wm_name_asks_stripping(const wm_vocabulary *vocabulary, const wm_value *metadata)
 {
     const char *name = wm_value_string(wm_value_find(metadata, NAME_KEY));
-    return name && wm_globs_match(GLOBS("*[Pp][Hh][Ii]3*", "*[Pp][Hh][Ii]-3*"), name) &&
-           has_expected_tokens(vocabulary);
+    return name && has_word(name) && has_expected_tokens(vocabulary);
 }

@@ -8,9 +8,10 @@
 
 /* Under that rule. */
 bool wm_token_strips(const wm_token *token);
-/* Whether the rule picks just the tokens that are in `stripping`. */
+/* Whether the rule is wrong for fewer tokens than no rule is, given those in `stripping`. */
 bool wm_stripping_fits(const wm_vocabulary *vocabulary, const wm_name_set *stripping);
-/* Puts the word in the name of the vocabulary's draft. */
+/* Puts the word in the name of the vocabulary's draft if the rule is wanted, and else breaks it up.
+ */
 wm_status wm_name_for_stripping(const wm_vocabulary *vocabulary);
 /* Whether llama.cpp would apply the rule to a GGUF with these keys and tokens. */
 bool wm_name_asks_stripping(const wm_vocabulary *vocabulary, const wm_value *metadata);

@@ -6,6 +6,7 @@
  *     "special_tokens": [{"rank": 0, "token_str": "<unk>"}, ...]
  *
  * The special tokens take the first ids. The ranks follow, as many of them as there is room for. */
+#include "model/ledger.h"
 #include "syntax/json.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/ranks.h"
@@ -115,10 +116,8 @@ static wm_status read_file(tekken *self, bool config_only, const wm_splitting **
             return WM_STATUS_OK;
         }
     }
-    return FAIL(error, WM_ERR_UNSUPPORTED,
-                "%s has an unknown pattern, so llama.cpp would split text wrongly: %.420s. Name a "
-                "folder with another tokenizer with --vocab-dir, or pass --container-only.",
-                self->source->name, pattern);
+    *splitting = self->reading->vocabulary->splitting = wm_find_splitting("tekken");
+    return wm_diagnose_unknown_splitting(self->reading, self->source->name, pattern);
 }
 
 static wm_status set_special(const tekken *self, uint64_t id, const char *text)
@@ -210,17 +209,24 @@ wm_status wm_take_tekken_pattern(wm_tokenizer_reading *self)
     if (splitting != wm_find_splitting("llama-bpe")) {
         return WM_STATUS_OK;
     }
+    const char *family = wm_value_string(wm_value_find(self->request->config, "model_type"));
+    if (wm_value_bool(wm_value_find(self->config, "fix_mistral_regex")) && family &&
+        wm_globs_match(GLOBS("mistral", "mistral3", "ministral", "pixtral", "voxtral"), family)) {
+        vocabulary->splitting = wm_find_splitting("tekken");
+        return WM_STATUS_OK;
+    }
     TRY(wm_tokenizer_file(self, "tekken.json", &file.source));
     if (file.source) {
         TRY(read_file(&file, true, &splitting));
     }
-    if (splitting == vocabulary->splitting) {
+    if (splitting == wm_find_splitting("llama-bpe")) {
         return WM_STATUS_OK;
     }
     vocabulary->splitting = splitting;
     return WM_TOKENIZER_DIAGNOSE(
         self, WM_CODE_TOKENIZER_CONFLICT,
         "text is split as tekken.json says, which the model was trained with; "
-        "%s has another pattern, so transformers may give other tokens",
+        "%s has another pattern, so transformers gives other tokens unless tokenizer_config.json "
+        "has fix_mistral_regex",
         vocabulary->file);
 }

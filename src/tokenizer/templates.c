@@ -31,6 +31,8 @@ static wm_status add_file(const wm_tokenizer_reading *self, const char *name, co
     /* Python reads it as text, and a carriage return in a prompt would be another token. */
     text = wm_text_replacing(arena, text, "\r\n", "\n");
     TRY_ALLOC(text.data, self->error);
+    text = wm_text_replacing(arena, text, "\r", "\n");
+    TRY_ALLOC(text.data, self->error);
     wm_value value = wm_string_value(text);
     return add(self, &self->vocabulary->templates, name, &value);
 }

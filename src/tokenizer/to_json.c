@@ -135,14 +135,47 @@ static void write_post_processor(wm_builder *out, const wm_vocabulary *self)
 
 /* ---- What the algorithms share ---- */
 
+static void write_own_normaliser(wm_builder *out, const wm_vocabulary *self)
+{
+    if (self->algorithm == WM_ALGORITHM_WORD_PIECE) {
+        wm_builder_format(
+            out,
+            "{\"type\": \"BertNormalizer\", \"clean_text\": true, "
+            "\"handle_chinese_chars\": true, \"strip_accents\": %s, \"lowercase\": %s}",
+            self->keeps_accents == self->keeps_case ? "null" : truth(self->keeps_case),
+            truth(!self->keeps_case));
+    } else {
+        wm_builder_string(out, "{\"type\": \"Precompiled\", \"precompiled_charsmap\": \"");
+        wm_base64_encode(out, self->character_map);
+        wm_builder_string(out, "\"}");
+    }
+}
+
+static void write_normaliser(wm_builder *out, const wm_vocabulary *self)
+{
+    bool has_own = self->algorithm == WM_ALGORITHM_WORD_PIECE || self->character_map.size;
+    if (!self->composes && !has_own) {
+        return;
+    }
+    start_member(out, "normalizer");
+    if (!has_own) {
+        wm_builder_string(out, "{\"type\": \"NFC\"}");
+    } else if (!self->composes) {
+        write_own_normaliser(out, self);
+    } else {
+        wm_builder_string(out, "{\"type\": \"Sequence\", \"normalizers\": [{\"type\": \"NFC\"}, ");
+        write_own_normaliser(out, self);
+        wm_builder_string(out, "]}");
+    }
+}
+
 static void write_metaspace(wm_builder *out, const wm_vocabulary *self)
 {
-    static const char *const schemes[] = {
-        [WM_PREFIX_NEVER] = "never", [WM_PREFIX_FIRST] = "first", [WM_PREFIX_ALWAYS] = "always"};
+    bool splits = self->splits_at_spaces || self->algorithm == WM_ALGORITHM_UNIGRAM;
     wm_builder_format(out,
                       "{\"type\": \"Metaspace\", \"replacement\": " MARK
                       ", \"prepend_scheme\": \"%s\", \"split\": %s}",
-                      schemes[self->prefix], truth(self->algorithm == WM_ALGORITHM_UNIGRAM));
+                      wm_prepend_schemes[self->prefix], truth(splits));
 }
 
 static void write_unknown(wm_builder *out, const wm_vocabulary *self, const char *otherwise)
@@ -208,10 +241,6 @@ static void write_sentencepiece(wm_builder *out, const wm_vocabulary *self)
 
 static void write_byte_level(wm_builder *out, const wm_vocabulary *self)
 {
-    if (self->splitting->flags & WM_SPLITTING_COMPOSES) {
-        start_member(out, "normalizer");
-        wm_builder_string(out, "{\"type\": \"NFC\"}");
-    }
     start_member(out, "pre_tokenizer");
     wm_write_pre_tokenizer(out, self->splitting);
     start_member(out, "decoder");
@@ -227,11 +256,6 @@ static void write_byte_level(wm_builder *out, const wm_vocabulary *self)
 
 static void write_word_piece(wm_builder *out, const wm_vocabulary *self)
 {
-    start_member(out, "normalizer");
-    wm_builder_format(out,
-                      "{\"type\": \"BertNormalizer\", \"clean_text\": true, "
-                      "\"handle_chinese_chars\": true, \"strip_accents\": null, \"lowercase\": %s}",
-                      truth(!self->keeps_case));
     start_member(out, "pre_tokenizer");
     wm_builder_string(out, "{\"type\": \"BertPreTokenizer\"}");
     start_member(out, "decoder");
@@ -245,12 +269,6 @@ static void write_word_piece(wm_builder *out, const wm_vocabulary *self)
 
 static wm_status write_unigram(wm_builder *out, const wm_vocabulary *self)
 {
-    if (self->character_map.size) {
-        start_member(out, "normalizer");
-        wm_builder_string(out, "{\"type\": \"Precompiled\", \"precompiled_charsmap\": \"");
-        wm_base64_encode(out, self->character_map);
-        wm_builder_string(out, "\"}");
-    }
     start_member(out, "pre_tokenizer");
     wm_builder_format(out, "{\"type\": \"Sequence\", \"pretokenizers\": [%s",
                       self->removes_extra_spaces ? "{\"type\": \"WhitespaceSplit\"}, " : "");
@@ -282,6 +300,7 @@ wm_status wm_write_tokenizer_json(const wm_vocabulary *vocabulary, wm_builder *o
     wm_builder_string(out, "{\n  \"version\": \"1.0\"");
     write_added_tokens(out, vocabulary);
     write_post_processor(out, vocabulary);
+    write_normaliser(out, vocabulary);
     switch (vocabulary->algorithm) {
     case WM_ALGORITHM_SENTENCEPIECE:
         write_sentencepiece(out, vocabulary);

@@ -77,33 +77,19 @@ static wm_status check_forced_class(const wm_vocabulary *self, const char *name)
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(
-        self->draft, WM_CODE_TOKENIZER_DIFFERS, self->error,
+        self->draft, WM_CODE_TOKENIZER_CONFLICT, self->error,
         "AutoTokenizer uses %s for this family, which splits text in another "
         "way than %s does; load the tokenizer with " GENERIC_CLASS,
         class->name, self->file);
-}
-
-/* The keys are the same for both of transformers' ways. They differ mostly in a chat. */
-static wm_status note_prefix(const wm_vocabulary *self)
-{
-    if (self->prefix != WM_PREFIX_FIRST || !self->templates.count) {
-        return WM_STATUS_OK;
-    }
-    return wm_catalog_diagnose(
-        self->draft, WM_CODE_ASSUMED_SETTING, self->error,
-        "%s does not say whether a space follows each special token. None does, "
-        "as is usual in transformers; for llama.cpp's way, make the "
-        "prepend_scheme of tokenizer.json \"always\"",
-        self->file);
 }
 
 wm_status wm_tokenizer_settings(const wm_vocabulary *vocabulary, const char *forced_class,
                                 wm_members *settings)
 {
     TRY(check_forced_class(vocabulary, forced_class));
-    TRY(note_prefix(vocabulary));
     TRY(add(vocabulary, settings, "tokenizer_class", wm_string_value(wm_text_of(GENERIC_CLASS))));
-    TRY(add(vocabulary, settings, "clean_up_tokenization_spaces", wm_bool_value(false)));
+    TRY(add(vocabulary, settings, "clean_up_tokenization_spaces",
+            wm_bool_value(vocabulary->cleans_spaces)));
     TRY(add_inputs(vocabulary, settings));
     TRY(name_specials(vocabulary, settings));
     return add_templates(vocabulary, settings);
@@ -120,12 +106,7 @@ static bool ends_turn(const wm_vocabulary *self, const wm_token *token)
         wm_vocabulary_find(self, wm_text_of("<|return|>")) != WM_NO_TOKEN) {
         return false;
     }
-    for (size_t i = 0; i < self->templates.count; i++) {
-        if (strstr(self->templates.items[i].value.as.string, token->text.data)) {
-            return true;
-        }
-    }
-    return false;
+    return wm_templates_mention(self, token->text.data);
 }
 
 typedef VECTOR(wm_value) id_list;
@@ -149,6 +130,9 @@ wm_status wm_list_stop_tokens(const wm_vocabulary *vocabulary, wm_value *ids)
     TRY(add_stop(vocabulary, &stops, vocabulary->specials[WM_SPECIAL_EOS]));
     TRY(add_stop(vocabulary, &stops, vocabulary->specials[WM_SPECIAL_EOT]));
     TRY(add_stop(vocabulary, &stops, vocabulary->specials[WM_SPECIAL_EOM]));
+    for (size_t i = 0; i < vocabulary->more_stops.count; i++) {
+        TRY(add_stop(vocabulary, &stops, vocabulary->more_stops.items[i].as.integer));
+    }
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
         if (ends_turn(vocabulary, &vocabulary->tokens.items[id])) {
             TRY(add_stop(vocabulary, &stops, (int64_t)id));

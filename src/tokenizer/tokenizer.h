@@ -2,7 +2,7 @@
  *
  * A tokenizer is spread over as many as eight files, which tools leave stale and people edit. They
  * are read as transformers reads them. Where they disagree, or llama.cpp cannot do as they say,
- * the draft gets a warning. */
+ * the draft gets a diagnostic. */
 #ifndef WM_TOKENIZER_TOKENIZER_H
 #define WM_TOKENIZER_TOKENIZER_H
 

@@ -176,11 +176,12 @@ wm_status wm_settle_unigram(wm_tokenizer_reading *self)
         vocabulary->prefix = has_prefix ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
     }
     if (vocabulary->prefix == WM_PREFIX_NEVER) {
-        return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                    "the tokenizer of %s puts no space before a word, and llama.cpp's Unigram "
-                    "does, so it would split text wrongly. Name a folder with another tokenizer "
-                    "with --vocab-dir, or pass --container-only.",
-                    vocabulary->file);
+        vocabulary->prefix = WM_PREFIX_ALWAYS;
+        TRY(WM_TOKENIZER_DIAGNOSE(
+            self, WM_CODE_OTHER_TOKENS,
+            "the tokenizer of %s puts no space before a word, and llama.cpp's "
+            "Unigram does, so it would split text wrongly",
+            vocabulary->file));
     }
     vocabulary->removes_extra_spaces = true;
     if (splits && vocabulary->character_map.size && vocabulary->prefix == WM_PREFIX_ALWAYS) {

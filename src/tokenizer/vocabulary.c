@@ -1,10 +1,6 @@
 /* The table of tokens. */
 #include "tokenizer/vocabulary.h"
 
-enum {
-    MOST_TOKENS = 1 << 22
-};
-
 const wm_special_names wm_specials[WM_SPECIAL_COUNT] = {
     {"bos_token", "bos_token_id", "tokenizer.ggml.bos_token_id"},
     {"eos_token", "eos_token_id", "tokenizer.ggml.eos_token_id"},
@@ -15,6 +11,8 @@ const wm_special_names wm_specials[WM_SPECIAL_COUNT] = {
     {NULL, NULL, "tokenizer.ggml.eot_token_id"},
     {NULL, NULL, "tokenizer.ggml.eom_token_id"},
 };
+
+const char *const wm_prepend_schemes[WM_PREFIX_COUNT] = {"never", "first", "always"};
 
 void wm_vocabulary_init(wm_vocabulary *self, wm_catalog *draft, wm_error *error)
 {
@@ -32,11 +30,8 @@ static uint64_t hash_of(const wm_vocabulary *self, wm_text text)
 wm_status wm_vocabulary_set(wm_vocabulary *self, uint64_t id, wm_token token)
 {
     wm_arena *arena = self->draft->arena;
-    if (id >= MOST_TOKENS) {
-        return FAIL(self->error, WM_ERR_FORMAT,
-                    "%s has the impossible token id %" PRIu64 ". Download it again.", self->file,
-                    id);
-    }
+    TRY(wm_catalog_limit(self->draft, WM_LIMIT_TOKENS, wm_min(id, UINT64_MAX - 1) + 1, self->file,
+                         self->error));
     if (id >= self->tokens.count) {
         TRY_ALLOC(VECTOR_RESERVE(arena, &self->tokens, (size_t)id + 1 - self->tokens.count),
                   self->error);
@@ -121,4 +116,14 @@ const wm_token *wm_vocabulary_token(const wm_vocabulary *self, int64_t id)
 {
     bool exists = (uint64_t)id < self->tokens.count && self->tokens.items[id].type;
     return exists ? &self->tokens.items[id] : NULL;
+}
+
+bool wm_templates_mention(const wm_vocabulary *self, const char *text)
+{
+    for (size_t i = 0; i < self->templates.count; i++) {
+        if (strstr(self->templates.items[i].value.as.string, text)) {
+            return true;
+        }
+    }
+    return false;
 }

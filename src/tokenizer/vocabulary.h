@@ -50,9 +50,13 @@ typedef enum wm_algorithm {
 /* Where a space is put before the text. */
 typedef enum wm_prefix {
     WM_PREFIX_NEVER,
-    WM_PREFIX_FIRST, /* at the very start */
-    WM_PREFIX_ALWAYS /* also after each added token */
+    WM_PREFIX_FIRST,  /* at the very start */
+    WM_PREFIX_ALWAYS, /* also after each added token */
+    WM_PREFIX_COUNT
 } wm_prefix;
+
+/* As tokenizer.json and GGUF call them. */
+extern const char *const wm_prepend_schemes[WM_PREFIX_COUNT];
 
 /* How SentencePiece writes a space. */
 #define WM_SPACE_MARK "\xE2\x96\x81"
@@ -67,21 +71,26 @@ typedef struct wm_token {
 
 /* It must stay where it is. */
 typedef struct wm_vocabulary {
-    wm_catalog *draft; /* for its arena, limits and warnings */
+    wm_catalog *draft; /* for its arena, limits and diagnostics */
     wm_error *error;
     const char *file; /* that has the tokens */
     wm_algorithm algorithm;
     const struct wm_splitting *splitting; /* of a byte-level one */
     wm_prefix prefix;
-    bool runs_merges;   /* of SentencePiece's BPE: llama.cpp is to use those, not the scores */
-    bool strips_spaces; /* after added tokens, by the rule of stripping.h */
-    bool keeps_case;    /* of WordPiece */
+    bool runs_merges;      /* of SentencePiece's BPE: llama.cpp is to use those, not the scores */
+    bool splits_at_spaces; /* of SentencePiece's BPE */
+    bool strips_spaces;    /* after added tokens, by the rule of stripping.h */
+    bool keeps_case;       /* of WordPiece */
+    bool keeps_accents;    /* of WordPiece */
+    bool composes;         /* text to NFC */
+    bool cleans_spaces;    /* before punctuation, in decoding */
     bool removes_extra_spaces;          /* of Unigram */
     wm_text character_map;              /* of Unigram: SentencePiece's compiled normaliser */
     VECTOR(wm_token) tokens;            /* by id */
     wm_table ids;                       /* filled by wm_vocabulary_index */
     VECTOR(wm_value) merges;            /* "left right" */
     int64_t specials[WM_SPECIAL_COUNT]; /* ids, or WM_NO_TOKEN */
+    VECTOR(wm_value) more_stops;        /* ids that a GGUF lists beside those */
     bool adds_bos;
     bool adds_eos;
     bool adds_separator;  /* between the texts of a pair, after the first one's end */
@@ -102,6 +111,8 @@ wm_status wm_vocabulary_index(wm_vocabulary *self);
 int64_t wm_vocabulary_find(const wm_vocabulary *self, wm_text text);
 /* NULL if the id has no token. */
 const wm_token *wm_vocabulary_token(const wm_vocabulary *self, int64_t id);
+
+bool wm_templates_mention(const wm_vocabulary *self, const char *text);
 
 /* Whether it is matched whole, before the text is split. */
 static inline bool wm_token_is_added(const wm_token *token)

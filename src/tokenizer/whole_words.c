@@ -78,9 +78,9 @@ static bool merges_reach(word *self, wm_text text)
     return self->count == 1;
 }
 
-wm_status wm_check_whole_words(const wm_tokenizer_reading *self)
+wm_status wm_settle_whole_words(const wm_tokenizer_reading *self)
 {
-    const wm_vocabulary *vocabulary = self->vocabulary;
+    wm_vocabulary *vocabulary = self->vocabulary;
     wm_arena *arena = self->draft->arena;
     if (self->ignores_merges ==
         ((vocabulary->splitting->flags & WM_SPLITTING_IGNORES_MERGES) != 0)) {
@@ -105,12 +105,17 @@ wm_status wm_check_whole_words(const wm_tokenizer_reading *self)
     if (!missed.count) {
         return WM_STATUS_OK;
     }
+    const wm_splitting *counterpart = wm_find_counterpart(vocabulary->splitting);
+    if (counterpart) {
+        vocabulary->splitting = counterpart;
+        return WM_STATUS_OK;
+    }
     const char *names = wm_strings_summary(arena, &missed, 3);
     TRY_ALLOC(names, self->error);
     return WM_TOKENIZER_DIAGNOSE(
         self, WM_CODE_TOKENIZER_DIFFERS,
         "%s has tokens that its merges do not lead to; such a word is split "
-        "%s. Their ids are %.200s",
+        "%s. Their ids are %s",
         vocabulary->file,
         self->ignores_merges ? "by llama.cpp, and not by the tokenizer"
                              : "by the tokenizer, and not by llama.cpp",

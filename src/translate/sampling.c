@@ -7,6 +7,8 @@
 
 #define FILE_NAME "generation_config.json"
 #define PREFIX "general.sampling."
+#define SUPPRESSED "suppress_tokens"
+#define SUPPRESSED_KEY "tokenizer.ggml." SUPPRESSED
 
 typedef struct sampling_key {
     const char *key;     /* after the prefix */
@@ -95,6 +97,24 @@ static wm_status write_key(wm_ledger *ledger, const sampling_key *row, const wm_
                                    wm_typed(value, row->dtype), error);
 }
 
+static wm_status write_suppressed(wm_ledger *ledger, const wm_value *config, wm_error *error)
+{
+    const wm_value *ids = wm_value_find(config, SUPPRESSED);
+    bool is_usable = wm_value_type_of(ids) == WM_VALUE_ARRAY && ids->count;
+    for (size_t i = 0; is_usable && i < ids->count; i++) {
+        const wm_value *id = wm_value_item(ids, i, NULL);
+        is_usable = id->type == WM_VALUE_INT && id->as.integer >= 0 && id->as.integer <= INT32_MAX;
+    }
+    if (!is_usable) {
+        return WM_STATUS_OK;
+    }
+    wm_ledger_use(ledger, SUPPRESSED);
+    TRY(wm_catalog_add_metadata(ledger->catalog, SUPPRESSED_KEY, wm_typed(*ids, WM_DTYPE_I32),
+                                error));
+    return wm_catalog_diagnose(ledger->catalog, WM_CODE_NEWER_RUNTIME, error,
+                               "only a recent llama.cpp follows the " SUPPRESSED " of " FILE_NAME);
+}
+
 wm_status wm_write_sampling_keys(wm_catalog *draft, const wm_value *generation_config,
                                  wm_error *error)
 {
@@ -108,6 +128,7 @@ wm_status wm_write_sampling_keys(wm_catalog *draft, const wm_value *generation_c
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         TRY(write_key(&ledger, &keys[i], generation_config, error));
     }
+    TRY(write_suppressed(&ledger, generation_config, error));
     return wm_ledger_settle(&ledger, rulings, error);
 }
 
@@ -156,6 +177,10 @@ wm_status wm_read_sampling_keys(wm_catalog *draft, const wm_value *metadata, wm_
         /* llama.cpp's top_k is off below 0 too. */
         wm_value value = wm_value_int(given) < 0 ? wm_int_value(0) : *given;
         TRY(wm_put_member(draft->arena, settings, keys[i].setting, value, error));
+    }
+    const wm_value *suppressed = wm_value_find(metadata, SUPPRESSED_KEY);
+    if (wm_value_type_of(suppressed) == WM_VALUE_ARRAY) {
+        TRY(wm_put_member(draft->arena, settings, SUPPRESSED, *suppressed, error));
     }
     return wm_ledger_settle(&ledger, unused, error);
 }

@@ -6,8 +6,11 @@ import shutil
 import pytest
 from tokenizer_folder import (
     CONFIG,
+    CONFLICT,
     CONTROL,
+    CORNER,
     DEFINITION,
+    DIFFERS,
     MODELS,
     NORMAL,
     UNKNOWN,
@@ -51,13 +54,57 @@ def test_vocab_txt(model):
     assert model.convert() == wanted
 
 
-@pytest.mark.parametrize(
-    ("setting", "words"), [({"do_lower_case": False}, "capitals"), ({"sep_token": None}, "sep_")]
-)
-def test_word_pieces_beyond_llama_cpp(model, setting, words):
+def word_pieces(model, *words, **normaliser):
     model.take("wordpiece")
-    model.edit(CONFIG, tokenizer_class="BertTokenizer", **setting)
-    assert words in model.refusal()
+    definition = model.read(DEFINITION)
+    definition["normalizer"] |= normaliser
+    definition["model"]["vocab"] |= {word: 32 + i for i, word in enumerate(words)}
+    model.write(DEFINITION, definition)
+    model.edit(CONFIG, tokenizer_class="BertTokenizer")
+
+
+@pytest.mark.parametrize(
+    ("lowers", "strips", "notes"),
+    [
+        (True, None, [CORNER]),
+        (False, None, ["newer-runtime"]),
+        (True, False, ["newer-runtime"]),
+        (False, True, ["newer-runtime", CORNER]),
+    ],
+)
+def test_case_and_accents(model, lowers, strips, notes):
+    word_pieces(model, lowercase=lowers, strip_accents=strips)
+    model.edit(CONFIG, do_lower_case=lowers, strip_accents=strips)
+    keys = model.convert()
+    assert (keys["normalizer.lowercase"], model.notes()) == (lowers, notes)
+    assert keys["normalizer.strip_accents"] == (lowers if strips is None else strips)
+    returned = model.back()[0][DEFINITION]["normalizer"]
+    assert (returned["lowercase"], returned["strip_accents"]) == (lowers, strips)
+
+
+def test_the_class_takes_its_case_from_the_config(model):
+    word_pieces(model, lowercase=False)
+    assert model.convert(CONFLICT)["normalizer.lowercase"]
+
+
+def test_a_script_matters_if_the_vocabulary_is_made_for_it(model):
+    word_pieces(model, "\u1100\u1161")
+    model.convert(DIFFERS)
+    word_pieces(model)
+    model.edit(CONFIG, tokenize_chinese_chars=False)
+    model.convert(DIFFERS)
+    word_pieces(model, "日本")
+    model.edit(CONFIG, tokenize_chinese_chars=False)
+    model.overridden("other-tokens")
+
+
+def test_word_pieces_beyond_llama_cpp(model):
+    word_pieces(model)
+    model.edit(DEFINITION, pre_tokenizer={"type": "Whitespace"})
+    assert model.overridden("other-tokens")["model"] == "bert"
+    word_pieces(model)
+    model.edit(CONFIG, sep_token=None)
+    assert "sep_token" in model.refusal()
 
 
 def test_a_sentencepiece_model_beside_the_definition(model):
@@ -66,14 +113,16 @@ def test_a_sentencepiece_model_beside_the_definition(model):
     pieces = model.convert()
     model.write(CONFIG, {"tokenizer_class": "LlamaTokenizer", "legacy": True})
     shutil.copy(MODELS / "metaspace" / DEFINITION, model.path)
-    assert model.convert("tokenizer.model has other tokens")["tokens"][3] == "a"
+    assert model.convert(CONFLICT)["tokens"][3] == "a"
 
     vocab = {text: i for i, text in enumerate(pieces["tokens"][:32])}
     model.edit(DEFINITION, model=model.read(DEFINITION)["model"] | {"vocab": vocab})
     assert model.convert()["scores"] == pieces["scores"]
 
     model.edit(DEFINITION, pre_tokenizer={"type": "Whitespace"})
-    assert model.convert("cannot split text as")["tokens"] == pieces["tokens"]
+    assert model.convert(CONFLICT)["tokens"] == pieces["tokens"]
+    model.edit(CONFIG, tokenizer_class="TokenizersBackend")
+    model.refusal("other-tokens")
     (model.path / "tokenizer.model").unlink()
     assert "unknown pre-tokenizer" in model.refusal()
 
@@ -84,7 +133,7 @@ def test_a_sentencepiece_model_beside_the_definition(model):
         (CONFIG, [], "not an object"),
         (CONFIG, {"added_tokens_decoder": {"x": {"content": "y"}}}, "without text or id"),
         (CONFIG, {"chat_template": [{"template": "x"}]}, "without a name"),
-        ("added_tokens.json", {"<far>": 1 << 30}, "impossible token id"),
+        ("added_tokens.json", {"<far>": 1 << 30}, "--limit tokens=N"),
         ("generation_config.json", {"eos_token_id": ["</s>"]}, "not a whole number"),
     ],
 )
@@ -98,6 +147,7 @@ def test_malformed_files(model, file, content, words):
 
 def unigram(model, part=None, **changes):
     model.take("unigram")
+    model.make_embedder()
     if part:
         model.edit(DEFINITION, **{part: model.read(DEFINITION)[part] | changes})
     return model
@@ -113,11 +163,18 @@ def test_unigram(model):
 
 
 def test_unigram_that_keeps_runs_of_spaces(model):
-    unigram(model, "pre_tokenizer", type="Metaspace").convert("treats white space in another way")
+    unigram(model, "pre_tokenizer", type="Metaspace").convert(DIFFERS)
     model.edit(CONFIG, tokenizer_class="XLMRobertaTokenizerFast")
     model.convert()
     model.edit(CONFIG, add_prefix_space=False)
-    assert "puts no space before a word" in model.refusal()
+    assert model.overridden("other-tokens")["add_space_prefix"]
+
+
+def test_unigram_that_composes(model):
+    steps = [{"type": "NFC"}, unigram(model).read(DEFINITION)["normalizer"]]
+    model.edit(DEFINITION, normalizer={"type": "Sequence", "normalizers": steps})
+    assert model.convert()["normalizer.nfc"] and "newer-runtime" in model.notes()
+    assert model.back()[0][DEFINITION]["normalizer"]["normalizers"] == steps
 
 
 @pytest.mark.parametrize(
@@ -160,7 +217,7 @@ def test_tekken(model):
     ("config", "changes", "words"),
     [
         ({"pattern": None}, {}, "no usable pattern"),
-        ({"pattern": r"\w+"}, {}, "unknown pattern"),
+        ({"pattern": r"\w+"}, {}, "[other-tokens]"),
         ({"default_vocab_size": 36}, {}, "no usable default_vocab_size"),
         ({"default_num_special_tokens": 3}, {}, "no usable default_num_special_tokens"),
         ({}, {"vocab": [{"rank": 1, "token_bytes": "YQ=="}]}, "no usable vocab"),
@@ -180,14 +237,17 @@ def test_tekkens_pattern_outranks_the_usual_one_of_transformers(model):
     model.edit(DEFINITION, model=model.read(DEFINITION)["model"] | {"ignore_merges": True})
     assert model.convert()["pre"] == "llama-bpe"
     shutil.copy(MODELS / "tekken" / TEKKEN, model.path)
-    assert model.convert("split as tekken.json says")["pre"] == "tekken"
+    assert model.convert(CONFLICT)["pre"] == "tekken"
+    model.edit("config.json", model_type="mistral", sliding_window=None)
+    model.edit(CONFIG, fix_mistral_regex=True)
+    assert model.convert()["pre"] == "tekken"
 
 
 def test_tiktoken_with_listed_tokens(model):
     model.take("tiktoken")
     model.edit("config.json", eos_token_id=31)
     model.write(CONFIG, {"added_tokens_decoder": decoder(start=14, end=31), "eos_token": "<end>"})
-    keys = model.convert("Llama 3's way is assumed")
+    keys = model.convert("assumed-setting")
     assert keys["tokens"][:16] == [*RANKED, "<start>", "<|reserved_token_15|>"]
     assert keys["token_type"][14:32] == [CONTROL] * 18
     assert (keys["pre"], keys["add_bos_token"], keys["eos_token_id"]) == ("llama-bpe", False, 31)

@@ -7,8 +7,9 @@ import functools
 import json
 
 import pytest
+from patterns import CL100K, CONTRACTIONS, KIMI, O200K, TEKKEN
 from peers.libllama import examine
-from peers.patterns import CL100K, KIMI, O200K, TEKKEN
+from peers.llama_cpp import B9222
 from peers.tiny import SAMPLES
 from peers.vocabularies import back_from, vocabulary_of
 from support import query
@@ -22,15 +23,25 @@ WIDE_CAMEL_CASE = "приветМир"
 TEXTS = [*SAMPLES, CAMEL_CASE, MARKS, WIDE_CAMEL_CASE]
 TEXTS += ["a/b;\r\n/c 1234567 x9.\n\n  .y", "你好abc，カナ。 é  ", "+=$ <a> I'll"]
 # What docs/tokenizers.md says that llama.cpp splits otherwise.
-APPROXIMATE = {name: [MARKS, WIDE_CAMEL_CASE] for name in ["tekken", "gpt-4o", "minimax-m2"]}
+APPROXIMATE = {name: [WIDE_CAMEL_CASE] for name in ["tekken", "gpt-4o", "minimax-m2"]}
 APPROXIMATE |= {
+    "tekken-num3": [WIDE_CAMEL_CASE],
     "tiny_aya": [CAMEL_CASE, WIDE_CAMEL_CASE],
     "kimi-k2": [CAMEL_CASE, WIDE_CAMEL_CASE, MARKS],
 }
+RECENT_NAMES = ["minicpm5", "ufakzeka", "tekken-num3"]
+RECENT_MARKS = ["tekken", "gpt-4o", "minimax-m2"]
 
 DIGITS = pre_tokenizers.Digits(individual_digits=True)
 SEED = QWEN2.replace(r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*", r"\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+")
 ASIAN = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+
+THOUSANDS = r"|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}|"
+LING = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*"
+LING += r"|\s*[\r\n]|\s+(?!\S)|\s+"
+PHRASES = CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+|\p{N}"
+PHRASES += r"| ?[^\s\p{L}\p{N}]+[\r\n/]?|\s*[\r\n]|\s+(?!\S)|\s+"
+BLOOM = r" ?[^(\s|[.,!?…。，、।۔،])]+"
 
 
 def split(pattern, invert=False):
@@ -53,6 +64,18 @@ STRUCTURES = {
     "MiniMax": ("minimax-m2", [split(O200K, invert=True)], True, False),
     "Command A": ("tiny_aya", [split(r"\d{1,3}(?=(?:\d{3})*\b)"), split(O200K)], False, False),
     "Kimi K2": ("kimi-k2", [split(KIMI)], False, True),
+    "MiniCPM5": (
+        "minicpm5",
+        [split(r"\p{N}{1,3}"), split(CL100K.replace("{1,3}", "+"))],
+        False,
+        True,
+    ),
+    "No contractions": ("ufakzeka", [split(QWEN2.removeprefix(CONTRACTIONS + "|"))], False, False),
+    "Thousands": ("tekken-num3", [split(TEKKEN.replace(r"|\p{N}|", THOUSANDS))], False, True),
+    "Ling": ("bailingmoe", [split(LING)], True, False),
+    "K-EXAONE": ("exaone-moe", [split(PHRASES)], False, False),
+    "Poro": ("poro-chat", [split(BLOOM)], False, False),
+    "Viking": ("viking", [split(BLOOM), DIGITS], False, False),
     "DeepSeek Coder": (
         "deepseek-coder",
         [*map(split, ["[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", ASIAN]), DIGITS],
@@ -85,11 +108,17 @@ def test_there_and_back(family, tmp_path):
     theirs.save(str(tmp_path / "tokenizer.json"))
     rows = theirs.get_vocab_size()
     file, warnings = vocabulary_of(tmp_path, rows, eos_token_id=rows - 1)
-    assert (query("meta", file)["metadata"]["tokenizer.ggml.pre"], warnings) == (name, [])
+    assert query("meta", file)["metadata"]["tokenizer.ggml.pre"] == name
+    assert warnings == ["tokenizer-differs"] * (name == "kimi-k2")
 
-    ours = examine(file, TEXTS).framed
-    differing = {text for text in TEXTS if ours[text] != theirs.encode(text).ids}
-    assert differing == set(APPROXIMATE.get(name, []))
+    def differing(**options):
+        ours = examine(file, TEXTS, **options).framed
+        return {text for text in TEXTS if ours[text] != theirs.encode(text).ids}
+
+    approximate = set(APPROXIMATE.get(name, []))
+    assert differing() == approximate
+    if name not in RECENT_NAMES:
+        assert differing(build=B9222) == approximate | ({MARKS} if name in RECENT_MARKS else set())
     returned = back_from(file)
     for text in [*TEXTS, "cafe\u0301"]:
         assert returned.encode(text).ids == theirs.encode(text).ids, text

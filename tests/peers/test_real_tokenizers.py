@@ -15,7 +15,7 @@ import transformers
 from packing import finish_gguf
 from peers.hub import PYTHIA, SMOLLM3, fetch_tokenizer
 from peers.libllama import examine
-from peers.llama_cpp import SOURCE
+from peers.llama_cpp import B9222, SOURCE
 from peers.tiny import SAMPLES, TEXT
 from peers.vocabularies import WIDTH, back_from, vocabulary_of
 from support import ROOT, query, run
@@ -68,8 +68,7 @@ def test_files_of_ranks(owners, name, file_name, rows, tmp_path):
     theirs = owners[name]
     shutil.copy(theirs["file"], tmp_path / file_name)
     file, warnings = vocabulary_of(tmp_path, rows)
-    assert len(warnings) == (name == "Qwen3.6")
-    assert all("merges do not lead to" in warning for warning in warnings)
+    assert warnings == ["tokenizer-differs"] * (name == "Qwen3.6")
     added = assert_ids(file, theirs["ids"]).get_added_tokens_decoder()
     assert {token.content: i for i, token in added.items()} == theirs["specials"]
 
@@ -93,6 +92,31 @@ def test_mistrals_sentencepiece(tmp_path):
     assert examine(file, TEXTS).framed == {
         text: theirs.encode(text, add_bos=True) for text in TEXTS
     }
+
+
+def test_mistrals_chats(tmp_path):
+    source = OWNERS / "mistral_common/data/mistral_instruct_tokenizer_240323.model.v3"
+    shutil.copy(source, tmp_path / "tokenizer.model")
+    theirs = transformers.LlamaTokenizer.from_pretrained(tmp_path, add_bos_token=True, legacy=False)
+    theirs.chat_template = "{{ bos_token }}[INST] {{ messages[0].content }}[/INST]"
+    theirs.save_pretrained(tmp_path)
+    chats = ["[INST] Hello[/INST] Hi</s>[INST]Again\n[/INST]", "</s>a"]
+    wanted = {text: theirs(text).input_ids for text in [*TEXTS, *chats]}
+    file, warnings = vocabulary_of(tmp_path, len(theirs))
+    assert (examine(file, [*wanted]).framed, warnings) == (wanted, [])
+    assert examine(file, chats, build=B9222).framed == {text: wanted[text] for text in chats}
+    returned = back_from(file)
+    assert {text: returned.encode(text).ids for text in wanted} == wanted
+
+    # The note's remedy, with which an older build goes by the scores, as SentencePiece does.
+    pieces = sentencepiece.SentencePieceProcessor(str(source))
+    plain = {text: pieces.encode(text, add_bos=True) for text in SAMPLES}
+    file, _ = vocabulary_of(tmp_path, len(theirs), "--force", "--set", "tokenizer.ggml.model=llama")
+    assert examine(file, SAMPLES, build=B9222).framed == plain
+
+    (tmp_path / "tokenizer.json").unlink()
+    file, _ = vocabulary_of(tmp_path, len(theirs), "--force")
+    assert examine(file, [*SAMPLES, *chats]).framed == plain | {c: wanted[c] for c in chats}
 
 
 def recorded(name):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 from safetensors.numpy import save_file
-from support import query, run
+from support import codes, query, run
 from tokenizers import Tokenizer
 
 WIDTH = 2
@@ -16,7 +16,7 @@ NORMS = ["norm", "layers.0.input_layernorm", "layers.0.post_attention_layernorm"
 
 
 def vocabulary_of(folder, rows, *args, **settings):
-    """The GGUF of a Llama with the folder's tokenizer, and the warnings."""
+    """The GGUF of a Llama with the folder's tokenizer, and the codes of the warnings."""
     shapes = {f"layers.0.{name}": (WIDTH, WIDTH) for name in MATRICES}
     shapes |= dict.fromkeys(NORMS, WIDTH) | {"embed_tokens": (rows, WIDTH)}
     weights = {f"model.{name}.weight": np.ones(shape, "f4") for name, shape in shapes.items()}
@@ -24,7 +24,7 @@ def vocabulary_of(folder, rows, *args, **settings):
     config = SIZES | {"model_type": "llama", "vocab_size": rows} | settings
     (folder / "config.json").write_text(json.dumps(config))
     file = folder / "m.gguf"
-    return file, query("convert", folder, "-o", file, *args)["warnings"]
+    return file, codes(query("convert", folder, "-o", file, *args), "warning")
 
 
 def back_from(file, *args):

@@ -29,13 +29,7 @@ def retouch(case, change, **options):
     tokenizer = AutoTokenizer.from_pretrained(case.folder, **options)
     change(tokenizer)
     tokenizer.save_pretrained(case.folder)
-    may_lose_a_space(case)
     return tokenizer
-
-
-def may_lose_a_space(case):
-    if case.kind == "llama2":
-        case.may_warn("space after each special token", "text around tokens")
 
 
 def may_stop_elsewhere(case):
@@ -44,6 +38,7 @@ def may_stop_elsewhere(case):
 
 
 def may_keep_another_frame(case):
+    case.may_warn("as for training.*prompt-needed", "frame")
     if case.kind == "gemma4":
         case.may_warn("begins every text with <bos>", "frame")
     if case.kind == "neox":
@@ -59,6 +54,7 @@ def may_frame_otherwise(case):
     may_keep_another_frame(case)
     case.may_warn("the add_[be]os_token of .* disagree")
     case.may_warn("so the chat template gets that too", "template's tokens")
+    case.may_refuse("so the chat template gets that too.*other-tokens")
     may_stop_elsewhere(case)
 
 
@@ -105,6 +101,7 @@ def added_tokens_with_rules(case):
 def more_tokens_than_embeddings(case):
     retouch(case, lambda t: t.add_tokens([f"<x{i}>" for i in range(ROWS + 2 - len(t))], True))
     case.may_warn("which is no token|no file names an eos_token")
+    case.may_refuse("have no embedding.*wrong-tokenizer")
 
 
 @variation(Stage.TRAINING, *GENERATIVE, weight=2)
@@ -129,7 +126,6 @@ def chat_templates(case):
     tokenizer.save_pretrained(case.folder, save_jinja_files=in_files)
     case.story.append(f"{names}, in_files={in_files}")
     may_take_cls_for_bos(case)
-    may_lose_a_space(case)
 
 
 @variation(Stage.TRAINING, *GENERATIVE)
@@ -205,12 +201,11 @@ def definition_edited(case):
     case.write("tokenizer.json", definition | change)
     case.story.append(f"tokenizer.json with {change!s:.200}")
     if change in other:
-        case.may_refuse("unknown pre-tokenizer")
+        case.may_refuse("unknown pre-tokenizer|cannot split text as.*other-tokens")
         case.may_warn("cannot split text as|to NFKC|merges do not lead to", *TOKEN_ASPECTS)
         may_take_another_class(case)
-        may_lose_a_space(case)
     if change == {"post_processor": None}:
-        case.may_warn("around every text", "frame")
+        case.may_refuse("around every text.*other-tokens")
         may_frame_otherwise(case)
 
 
@@ -358,8 +353,11 @@ def tokenizer_setting_edited(case):
     may_prefix_otherwise(case)
     if name == "split_special_tokens" and value:
         case.may_warn(name, "added tokens", "text around tokens")
-    if name in ["do_lower_case", "strip_accents", "tokenize_chinese_chars"] and not value:
-        case.may_refuse("keeps capitals")
+    if name in ["do_lower_case", "strip_accents"]:
+        case.may_warn("do_lower_case or strip_accents of .* disagree")
+    if name == "tokenize_chinese_chars" and not value:
+        case.may_warn("each Chinese character", *TOKEN_ASPECTS)
+        case.may_refuse("each Chinese character.*other-tokens")
 
 
 @variation(Stage.EDITING, weight=4)
@@ -383,7 +381,6 @@ def special_token_edited(case):
         case.may_warn("typed.*rule for spaces", "added tokens", "text around tokens")
     case.may_warn(f"special_tokens_map.json gives the {name}")
     may_frame_otherwise(case)
-    may_lose_a_space(case)
 
 
 def with_reserved_token(case):
@@ -427,7 +424,6 @@ def list_of_special_tokens_edited(case):
     choices = [{"additional_special_tokens": value} for value in [tokens, [], None]]
     choices += [{"extra_special_tokens": value} for value in [tokens, named, {}]] + [named]
     case.edit(case.rng.choice([CONFIG, CONFIG, MAP]), **case.rng.choice(choices))
-    may_lose_a_space(case)
 
 
 @variation(Stage.EDITING, weight=3)
@@ -439,9 +435,6 @@ def tokenizer_class_edited(case):
     case.edit(CONFIG, "tokenizer_class")
     if name := case.rng.choice(names):
         case.edit(case.rng.choice([CONFIG, CONFIG, "config.json"]), tokenizer_class=name)
-    if case.kind in ["gemma", "gemma4"] and name == "LlamaTokenizerFast":
-        # It has more added tokens than the usual three.
-        case.may_warn("space after each special token", *TOKEN_ASPECTS)
     may_lack_settings(case)
 
 
@@ -451,7 +444,6 @@ def template_edited_in_one_place(case):
     case.edit(CONFIG, chat_template=case.rng.choice([None, *TEMPLATES[:2]]))
     case.may_warn("another chat_template")
     may_take_cls_for_bos(case)
-    may_lose_a_space(case)
 
 
 @variation(Stage.EDITING, *GENERATIVE, weight=4)

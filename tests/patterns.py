@@ -12,6 +12,7 @@ def cased(ending, limit=""):
 
 
 CL100K = f"{CONTRACTIONS}|{LEAD}" + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
+QWEN2 = CL100K.replace("{1,3}", "")
 TEKKEN = cased("") + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
 O200K = cased(CONTRACTIONS + "?") + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
 KIMI = r"[\p{Han}]+|" + cased(CONTRACTIONS + "?", r"&&[^\p{Han}]")
