@@ -87,11 +87,25 @@ static bool verify_references(const arguments *args, const wm_open_options *opti
     return true;
 }
 
+static void allow_findings(wm_open_options *options)
+{
+    static const char *const findings[] = {"mixed-steps", "unknown-ranks", "newer-checkpoint"};
+    size_t count = sizeof findings / sizeof *findings;
+    const char **codes = allocate(options->allow_count + count, sizeof *codes);
+    memcpy(codes, findings, sizeof findings);
+    for (size_t i = 0; i < options->allow_count; i++) {
+        codes[count + i] = options->allow[i];
+    }
+    options->allow = codes;
+    options->allow_count += (uint32_t)count;
+}
+
 static void run_verify(const arguments *args)
 {
     /* What is missing or out of form is then a finding, and the rest is still checked. */
     wm_open_options options = open_options(args, args->operands.items[0]);
     options.flags = (options.flags | WM_OPEN_PARTIAL) & ~(uint32_t)WM_OPEN_STRICT;
+    allow_findings(&options);
     wm_model *model;
     wm_error error;
     wm_status status = wm_model_open(args->operands.items[0], &options, &model, &error);

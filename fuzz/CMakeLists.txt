@@ -4,7 +4,7 @@ target_include_directories(fuzz_common PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fuzz_common PUBLIC weightmap::static)
 
 add_custom_target(fuzzers)
-foreach(name json safetensors index gguf ggml zip pickle npy onnx pipeline tokenizers ranks card quantisation schemes sidecars imatrix references dcp dcp_safetensors fsdp zero2 zero3 adapter)
+foreach(name json safetensors index gguf ggml zip pickle npy onnx pipeline tokenizers ranks card quantisation schemes sidecars imatrix references ini dcp dcp_safetensors fsdp zero2 zero3 adapter)
   add_library(fuzz_${name}_entry OBJECT targets.c)
   target_compile_definitions(fuzz_${name}_entry PRIVATE TARGET="${name}" ROOT="${PROJECT_SOURCE_DIR}")
   target_link_libraries(fuzz_${name}_entry PRIVATE fuzz_common)

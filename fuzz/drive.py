@@ -41,6 +41,7 @@ TARGETS = [
     "sidecars",
     "imatrix",
     "references",
+    "ini",
     *DISTRIBUTED,
 ]
 MARKS = [
@@ -68,7 +69,7 @@ SIDECARS = [
 def target_of(name: str, content: bytes) -> str | None:
     if content in SIDECARS:
         return "sidecars"
-    if name == "references":
+    if name in ["references", "ini"]:
         return name
     if name == "quantised":
         return "schemes"
@@ -91,6 +92,7 @@ def seeds() -> Iterator[tuple[str, bytes]]:
     yield from (("", content) for content in SIDECARS)
     source = b'{"size": 9, "url": "a", "etag": "b", "xxh64": "%016d", "ranges": [[0, 9]]}' % 0
     yield "references", b'{"version": 1, "refs": {"a/c": ["a", 8, 1]}, "sources": [%b]}' % source
+    yield "ini", b"[profile a] # b\nregion: c ; d\ns3 =\n  addressing_style = path\r\n[default]\n"
     yield "model_index.json", b'{"unet": ["a", "MultiNet"], "text_encoder": ["b", "Encoder"]}'
     for case in sorted((ROOT / "tests/corpus/quantised").iterdir()):
         parts = [(case / name).read_bytes() for name in ["config.json", "model.safetensors"]]

@@ -5,6 +5,7 @@
 #include "assemble/open.h"
 #include "fuzz.h"
 #include "mix/importance.h"
+#include "syntax/ini.h"
 #include "syntax/json.h"
 #include "syntax/json_write.h"
 #include "zarr/sources.h"
@@ -180,6 +181,22 @@ void read_plain_imatrix(const memory_store *folder, wm_text content)
     }
     wm_arena_free(&arena);
     wm_model_release(model);
+}
+
+void read_ini(wm_text content)
+{
+    wm_arena arena = {0};
+    wm_ini ini;
+    bool is_read = !wm_ini_read(content, &arena, &ini, NULL);
+    for (size_t i = 0; is_read && i < ini.count; i++) {
+        const wm_ini_section *section = &ini.items[i];
+        size_t count = section->entries.count;
+        const wm_ini_entry *last = count ? &section->entries.items[count - 1] : NULL;
+        if (last && *last->value && wm_ini_value(section, last->parent, last->key) != last->value) {
+            abort();
+        }
+    }
+    wm_arena_free(&arena);
 }
 
 void read_references(wm_text content)

@@ -31,6 +31,8 @@ void read_plain_imatrix(const memory_store *folder, wm_text content);
 /* Parses the sources of Kerchunk references, and opens none of them. Aborts if a range that it
  * accepts is outside its file. */
 void read_references(wm_text content);
+/* Parses an INI file, and aborts unless a section's last value can be found again. */
+void read_ini(wm_text content);
 /* Fits the folder's adapter to the base at that path. */
 void fit_adapter(const memory_store *folder, const char *base);
 /* Parses JSON, and aborts unless what is written of it parses to the same. */

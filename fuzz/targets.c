@@ -84,6 +84,7 @@ static const target targets[] = {
       {"tokenizer.json", LLAMA "tokenizer.json"}}},
     {"quantisation", "config.json", "", {{"model.safetensors", GPTQ "model.safetensors"}}},
     {"schemes", NULL, "", {{0}}},
+    {"ini", NULL, "", {{0}}},
     {"adapter",
      NULL,
      "",
@@ -217,6 +218,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         read_plain_imatrix(&companions, input);
     } else if (strcmp(TARGET, "references") == 0) {
         read_references(input);
+    } else if (strcmp(TARGET, "ini") == 0) {
+        read_ini(input);
     } else if (strcmp(TARGET, "sidecars") == 0) {
         for (size_t i = 0; i < COUNT_OF(sidecars); i++) {
             try_as(sidecars[i], "", input);

@@ -37,12 +37,29 @@ static wm_bid bid_latest(const wm_folder *folder)
     return wm_strings_contain(&folder->others, "latest") ? WM_BID_POSSIBLE : WM_BID_NONE;
 }
 
+/* DeepSpeed can be told not to update the file, and a run may have died before it did. */
+static wm_status check_latest(wm_catalog *catalog, const wm_folder *folder, const char *tag,
+                              wm_error *error)
+{
+    uint64_t named;
+    uint64_t highest;
+    const char *last = wm_last_step(folder, WM_ZERO_STEP_PREFIX, &highest);
+    if (!last || !wm_parse_step(tag, WM_ZERO_STEP_PREFIX, &named) || named >= highest) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(catalog, WM_CODE_NEWER_CHECKPOINT, error,
+                               "the file 'latest' in %s names %s, though %s is there too. Name the "
+                               "folder of the step that you want",
+                               *folder->path ? folder->path : ".", tag, last);
+}
+
 /* Trainers other than DeepSpeed give that name to a folder or to a link. */
 static wm_status open_latest(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
 {
     const char *path;
     TRY(wm_find_latest_step(catalog, folder, &path, error));
     if (path) {
+        TRY(check_latest(catalog, folder, wm_path_name(path), error));
         return wm_open_zero(catalog, path, error);
     }
     if (bid_wrapped(folder)) {
@@ -88,7 +105,7 @@ const wm_claimant *wm_claim_of_folder(const wm_folder *folder)
 const wm_claimant *wm_claim_of_marker(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(claims); i++) {
-        if (claims[i]->marker && strcmp(claims[i]->marker, name) == 0) {
+        if (claims[i]->marker && wm_glob_matches(claims[i]->marker, name)) {
             return claims[i];
         }
     }

@@ -6,8 +6,9 @@
 #include "assemble/folder.h"
 
 typedef struct wm_claimant {
-    /* Optional. A file that every such folder has; to name it is to name the folder. A server
-     * without listings finds the folder if the marker is among the names in remote/finding.c. */
+    /* Optional. A glob for a file that every such folder has; to name it is to name the folder. A
+     * server without listings finds the folder if the marker is among the names in
+     * remote/finding.c. */
     const char *marker;
     /* Reads nothing, so that it costs no request. To win, it must be above wm_folder_bid. */
     wm_bid (*bid)(const wm_folder *folder);

@@ -1,11 +1,12 @@
 /* Opens a folder of torch.distributed.checkpoint: ".metadata", and the "__RANK_N.distcp" files that
  * it names. Ranks that saved without collectives each leave a "__RANK.metadata" instead. */
 #include "assemble/distributed.h"
+#include "assemble/other_saves.h"
 #include "model/layer_name.h"
 #include "model/ledger.h"
 
 #define MARKER ".metadata"
-#define ACCELERATE_FOLDER "pytorch_model_fsdp_0"
+#define MARKERS "[._]*metadata" /* or that of one rank */
 
 typedef VECTOR(wm_dcp_record *) record_list;
 
@@ -54,6 +55,24 @@ static bool is_in_safetensors(const wm_dcp_record *record)
            wm_dtype_size(record->piece.dtype, values, &bytes) && bytes == record->length;
 }
 
+/* torch.save gives equal values equal bytes, so a counter can be compared without unpickling it. */
+static wm_status keep_if_counter(const data_file *self, wm_dcp_record *record)
+{
+    if (!wm_is_step_counter(record->piece.name)) {
+        return WM_STATUS_OK;
+    }
+    wm_arena *arena = self->catalog->arena;
+    wm_slice range = {WM_SLICE_RANGE, (int64_t)record->offset,
+                      (int64_t)(record->offset + record->length), 1};
+    wm_tensor *file;
+    wm_tensor *bytes;
+    TRY(wm_make_vector(arena, self->catalog->settings->owner, record->piece.name, self->source,
+                       WM_DTYPE_U8, &file, self->error));
+    TRY(wm_make_slice(arena, file, &range, 1, &bytes, self->error));
+    record->piece.tensor = bytes;
+    return WM_STATUS_OK;
+}
+
 static wm_status find_records(void *context, size_t part, wm_catalog *catalog, wm_source *source,
                               wm_error *error)
 {
@@ -68,13 +87,15 @@ static wm_status find_records(void *context, size_t part, wm_catalog *catalog, w
         if (!wm_within(record->offset, record->length, source->size)) {
             lost = lost ? lost : record->piece.name;
         } else if (!record->shape) {
-            continue;
+            TRY(keep_if_counter(&self, record));
         } else if (is_in_safetensors(record)) {
             TRY(find_in_safetensors(&self, record));
         } else {
             wm_tensor *tensor;
             TRY(wm_dcp_make_record(catalog, record, source, &tensor, error));
             record->piece.tensor = tensor;
+            wm_inner_archive archive = {source, record->offset, record->length};
+            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->inner_archives, archive), error);
         }
     }
     catalog->format = "dcp";
@@ -152,6 +173,19 @@ static wm_status read_index(wm_catalog *catalog, const wm_folder *folder, wm_dcp
     return WM_STATUS_OK;
 }
 
+static wm_status gather_archives(wm_catalog *catalog, const wm_parts *parts, wm_error *error)
+{
+    for (size_t i = 0; i < parts->count; i++) {
+        const wm_catalog *part = &parts->items[i].catalog;
+        for (size_t j = 0; j < part->inner_archives.count; j++) {
+            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->inner_archives,
+                                  part->inner_archives.items[j]),
+                      error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status read_data_files(wm_catalog *catalog, const char *folder, wm_dcp_index *index,
                                  wm_error *error)
 {
@@ -169,7 +203,30 @@ static wm_status read_data_files(wm_catalog *catalog, const char *folder, wm_dcp
         }
     }
     TRY(wm_parts_read(catalog, folder, parts.items, count, find_records, records, error));
+    TRY(gather_archives(catalog, &parts, error));
     return wm_gather_ranks(catalog, folder, &parts, error);
+}
+
+/* Without collectives, each rank saves its own copy of a counter. */
+static wm_status compare_counters(wm_catalog *catalog, const wm_dcp_index *index, wm_error *error)
+{
+    wm_replicas replicas = {.catalog = catalog};
+    wm_name_set names = {0};
+    VECTOR(const wm_piece *) firsts = {0}; /* numbered as the names */
+    for (size_t i = 0; i < index->records.count; i++) {
+        const wm_piece *piece = &index->records.items[i].piece;
+        if (piece->whole || !piece->tensor) {
+            continue;
+        }
+        size_t number = wm_name_set_add(&names, catalog->arena, wm_text_of(piece->name));
+        TRY_ALLOC(number != WM_TABLE_ABSENT, error);
+        if (number < firsts.count) {
+            TRY(wm_check_replica(&replicas, firsts.items[number], piece, error));
+        } else {
+            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &firsts, piece), error);
+        }
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status join_records(wm_catalog *catalog, const char *folder, const wm_dcp_index *index,
@@ -178,6 +235,8 @@ static wm_status join_records(wm_catalog *catalog, const char *folder, const wm_
     const wm_ruling rulings[] = {
         {GLOBS("*param_groups.*", "*scheduler.*", "*rng_state*", "*random_state*", "*dataloader.*"),
          WM_CODE_HARMLESS, NULL},
+        {GLOBS("*step", "*steps", "*epoch", "train_state.*"), WM_CODE_LEFT_OUT,
+         "a count of the trainer's, which is left out"},
         {NULL, WM_CODE_NOT_LISTED, "which weightmap leaves out as no tensor"}};
     wm_ledger objects = {.catalog = catalog, .place = *folder ? folder : "."};
     wm_pieces pieces = {0};
@@ -203,8 +262,10 @@ static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_er
     catalog->globals = (wm_strings){0};
     TRY(wm_catalog_add_globals(catalog, &globals, &(wm_name_set){0}, error));
     TRY(read_data_files(catalog, folder->path, &index, error));
+    TRY(compare_counters(catalog, &index, error));
     TRY(join_records(catalog, folder->path, &index, error));
-    TRY(wm_folder_note_unused(catalog, folder, wm_path_name(catalog->files.items[0]), error));
+    TRY(wm_note_unused_weights(catalog, folder, wm_path_name(catalog->files.items[0]), error));
+    TRY(wm_use_trainers_sidecars(catalog, folder->path, error));
     return wm_finish_distributed(catalog, folder->path, "dcp", error);
 }
 
@@ -216,16 +277,17 @@ static wm_bid bid(const wm_folder *folder)
     return wm_strings_contain(&folder->all, MARKER) ? WM_BID_POSSIBLE : WM_BID_NONE;
 }
 
-const wm_claimant wm_dcp_claimant = {MARKER, bid, open_folder};
+const wm_claimant wm_dcp_claimant = {MARKERS, bid, open_folder};
 
 static wm_bid bid_accelerate(const wm_folder *folder)
 {
-    return wm_strings_contain(&folder->others, ACCELERATE_FOLDER) ? WM_BID_POSSIBLE : WM_BID_NONE;
+    return wm_strings_contain(&folder->others, WM_ACCELERATE_FOLDER) ? WM_BID_POSSIBLE
+                                                                     : WM_BID_NONE;
 }
 
 static wm_status open_accelerate(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
 {
-    wm_folder inner = {.path = wm_path_join(catalog->arena, folder->path, ACCELERATE_FOLDER)};
+    wm_folder inner = {.path = wm_path_join(catalog->arena, folder->path, WM_ACCELERATE_FOLDER)};
     TRY_ALLOC(inner.path, error);
     return open_folder(catalog, &inner, error);
 }

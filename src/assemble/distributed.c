@@ -3,6 +3,7 @@
 
 #include "format/archive.h"
 #include "model/layer_name.h"
+#include "model/sidecar.h"
 
 bool wm_parse_ranked(const char *name, wm_ranked_name *ranked)
 {
@@ -139,6 +140,30 @@ static wm_status note_optimizer(wm_catalog *catalog, const char *place, wm_error
         "%s has %s of an optimizer's state; to convert the model alone, pass "
         "--drop '%.*s.*'",
         place, wm_size_words(bytes).text, TEXT_ARGS(optimizer));
+}
+
+wm_status wm_use_trainers_sidecars(wm_catalog *catalog, const char *folder, wm_error *error)
+{
+    const wm_settings *settings = catalog->settings;
+    wm_arena *arena = catalog->arena;
+    size_t size = strlen(folder);
+    const char *path = wm_arena_copy(arena, folder, size - (size && !*wm_path_name(folder)));
+    const char *parent = path ? wm_path_folder(arena, path) : NULL;
+    TRY_ALLOC(parent, error);
+    const char *name = wm_path_name(path);
+    uint64_t step;
+    bool is_subfolder = (wm_parse_step(name, WM_ZERO_STEP_PREFIX, &step) ||
+                         strcmp(name, WM_ACCELERATE_FOLDER) == 0) &&
+                        !wm_ends_with(parent, "://");
+    if (!is_subfolder || strcmp(folder, settings->folder) != 0) {
+        return WM_STATUS_OK;
+    }
+    wm_source *config;
+    TRY(wm_sidecar_open(settings, arena, "config.json", &config, error));
+    if (!config) {
+        catalog->sidecar_folder = parent;
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_finish_distributed(wm_catalog *catalog, const char *folder, const char *format,

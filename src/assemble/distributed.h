@@ -24,9 +24,33 @@ wm_status wm_name_missing_ranks(const wm_catalog *catalog, const char *folder,
 /* wm_parts_gather, which names a missing file by its rank. */
 wm_status wm_gather_ranks(wm_catalog *catalog, const char *folder, const wm_parts *parts,
                           wm_error *error);
+/* A trainer saves the config and the tokenizer beside the subfolder that has the ranks' files. */
+wm_status wm_use_trainers_sidecars(wm_catalog *catalog, const char *folder, wm_error *error);
 /* The last step, once the catalog has its files and its tensors. */
 wm_status wm_finish_distributed(wm_catalog *catalog, const char *folder, const char *format,
                                 wm_error *error);
+
+/* ---- That the ranks are at one step of training: same_step.c ---- */
+
+/* Whether a name is that of a count of steps, which all ranks have in common. */
+bool wm_is_step_counter(const char *name);
+wm_status wm_refuse_mixed_steps(wm_catalog *catalog, const char *what, const char *file,
+                                const char *other_file, wm_error *error);
+/* Compares the counters in the parts' metadata. */
+wm_status wm_check_step_counters(wm_catalog *catalog, const wm_parts *parts, wm_error *error);
+
+/* Set the catalog, and zero the rest. */
+typedef struct wm_replicas {
+    wm_catalog *catalog;
+    wm_strings buffers;   /* that differ */
+    size_t blind_reads;   /* of replicas that have no CRC */
+    bool has_mixed_steps; /* and that was allowed */
+} wm_replicas;
+
+/* For two pieces in one place. */
+wm_status wm_check_replica(wm_replicas *self, const wm_piece *first, const wm_piece *other,
+                           wm_error *error);
+wm_status wm_report_buffers(const wm_replicas *self, const char *place, wm_error *error);
 
 /* ---- pieces.c ---- */
 
@@ -40,6 +64,8 @@ wm_status wm_join_ranks(wm_catalog *catalog, const char *folder, const wm_parts 
 
 /* ---- torch.distributed.checkpoint: dcp.c ---- */
 
+#define WM_ACCELERATE_FOLDER "pytorch_model_fsdp_0"
+
 extern const wm_claimant wm_dcp_claimant;
 /* A trainer's checkpoint that has one in the subfolder that accelerate makes. */
 extern const wm_claimant wm_accelerate_claimant;
@@ -47,7 +73,6 @@ extern const wm_claimant wm_accelerate_claimant;
 /* ---- What its HuggingFaceStorageWriter saves: safetensors_ranks.c ---- */
 
 extern const wm_claimant wm_safetensors_ranks_claimant;
-bool wm_is_safetensors_rank(const char *name);
 
 /* ---- A torch.save file for each rank: rank_files.c ---- */
 
@@ -57,6 +82,9 @@ wm_status wm_join_rank_files(wm_catalog *catalog, const wm_folder *folder, wm_so
                              const char *name, bool *is_joined, wm_error *error);
 
 /* ---- DeepSpeed: zero.c ---- */
+
+#define WM_ZERO_STEP_PREFIX "global_step"
+#define WM_ZERO_RANK_FILES "*zero_pp_rank_*_states.pt"
 
 /* The folder of one step. */
 extern const wm_claimant wm_zero_claimant;

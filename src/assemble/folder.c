@@ -9,10 +9,20 @@ enum {
 };
 
 /* Trainers save these beside the weights, with the same suffixes. */
-static const char *const not_weights[] = {
-    ".*",          "training_args.*", "optimizer*",         "*optim_states*", "scheduler*",
-    "rng_state*",  "random_states*",  "scaler.*",           "trainer_state*", "imatrix*",
-    "*.imatrix.*", "optim_*rank_*",   "extra_state_*rank_*"};
+static const char *const not_weights[] = {".*",
+                                          "training_args.*",
+                                          "optimizer*",
+                                          "*optim_states*",
+                                          "scheduler*",
+                                          "rng_state*",
+                                          "random_states*",
+                                          "scaler.*",
+                                          "trainer_state*",
+                                          "imatrix*",
+                                          "*.imatrix.*",
+                                          "optim_*rank_*",
+                                          "extra_state_*rank_*",
+                                          "[0-9]*_adapters.safetensors"};
 /* The names that Hugging Face's libraries load, and then their variants such as fp16. */
 static const char *const usual_names[] = {"model.safetensors", "pytorch_model.bin",
                                           "diffusion_pytorch_model.safetensors",
@@ -22,6 +32,9 @@ static const char *const variant_names[] = {"model.*safetensors*", "pytorch_mode
 /* Weights that go with a model, but are not it. */
 static const char *const accessories[] = {"adapter_model.*", "*mmproj*", "mm_projector.*",
                                           "openvino_*", "ggml-vocab*"};
+/* The folders in which transformers' Trainer, accelerate, DeepSpeed, verl and torchtitan save. */
+static const char *const step_names[] = {"checkpoint[-_][0-9]*", "global_step[0-9_]*",
+                                         "step[-_][0-9]*"};
 
 bool wm_parse_consolidated(const char *name, uint64_t *rank, const char **suffix)
 {
@@ -30,6 +43,23 @@ bool wm_parse_consolidated(const char *name, uint64_t *rank, const char **suffix
     }
     *suffix = name + strlen("consolidated.");
     return wm_parse_digits(suffix, rank) && **suffix == '.';
+}
+
+bool wm_parse_step(const char *name, const char *prefix, uint64_t *step)
+{
+    if (!wm_starts_with(name, prefix)) {
+        return false;
+    }
+    const char *digits = name + strlen(prefix);
+    return wm_parse_digits(&digits, step) && !*digits;
+}
+
+#define NUMBER "[0-9][0-9][0-9][0-9][0-9]"
+
+bool wm_is_safetensors_rank(const char *name)
+{
+    return wm_glob_matches("shard-" NUMBER "-model-" NUMBER "-of-" NUMBER ".safetensors", name) &&
+           !wm_starts_with(name, "shard-00000");
 }
 
 bool wm_is_index_name(const char *name)
@@ -76,8 +106,44 @@ wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder 
     return WM_STATUS_OK;
 }
 
+wm_status wm_folder_open(const wm_catalog *catalog, const wm_folder *folder, const char *name,
+                         wm_source **source, wm_error *error)
+{
+    const wm_store *store = catalog->settings->store;
+    const char *path = wm_path_join(catalog->arena, folder->path, name);
+    TRY_ALLOC(path, error);
+    return store->open(store, catalog->arena, path, source, error);
+}
+
+const char *wm_last_step(const wm_folder *folder, const char *prefix, uint64_t *step)
+{
+    for (size_t i = folder->others.count; i-- > 0;) {
+        if (wm_parse_step(folder->others.items[i], prefix, step)) {
+            return folder->others.items[i];
+        }
+    }
+    return NULL;
+}
+
+bool wm_has_only_safetensors_ranks(const wm_folder *folder)
+{
+    bool has_any = false;
+    for (size_t i = 0; i < folder->names.count; i++) {
+        const char *name = folder->names.items[i];
+        if (wm_is_safetensors_rank(name)) {
+            has_any = true;
+        } else if (!wm_is_index_name(name)) {
+            return false;
+        }
+    }
+    return has_any;
+}
+
 wm_bid wm_folder_bid(const wm_folder *folder)
 {
+    if (wm_has_only_safetensors_ranks(folder)) {
+        return WM_BID_NONE;
+    }
     for (size_t i = 0; i < folder->names.count; i++) {
         const char *name = folder->names.items[i];
         for (size_t j = 0; j < COUNT_OF(usual_names); j++) {
@@ -115,7 +181,7 @@ wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm
     wm_strings checkpoints = {0};
     for (size_t i = 0; i < folder->others.count; i++) {
         const char *name = folder->others.items[i];
-        if (wm_glob_matches("checkpoint-[0-9]*", name)) {
+        if (wm_any_glob_matches(step_names, COUNT_OF(step_names), name)) {
             TRY_ALLOC(VECTOR_PUSH(arena, &checkpoints, name), error);
         }
     }
@@ -220,32 +286,4 @@ const char *wm_folder_complete_set(const wm_folder *folder, const char *like)
         }
     }
     return found;
-}
-
-wm_status wm_folder_note_unused(wm_catalog *catalog, const wm_folder *folder, const char *chosen,
-                                wm_error *error)
-{
-    wm_arena *arena = catalog->arena;
-    wm_name_set used = {0};
-    for (size_t i = 0; i < catalog->files.count; i++) {
-        TRY_ALLOC(
-            wm_name_set_add(&used, arena, wm_text_of(wm_path_name(catalog->files.items[i]))) !=
-                WM_TABLE_ABSENT,
-            error);
-    }
-    wm_strings unused = {0};
-    for (size_t i = 0; i < folder->names.count; i++) {
-        const char *name = folder->names.items[i];
-        if (!wm_is_index_name(name) &&
-            wm_name_set_find(&used, wm_text_of(name)) == WM_TABLE_ABSENT) {
-            TRY_ALLOC(VECTOR_PUSH(arena, &unused, name), error);
-        }
-    }
-    if (!unused.count) {
-        return WM_STATUS_OK;
-    }
-    const char *summary = wm_strings_summary(arena, &unused, 4);
-    TRY_ALLOC(summary, error);
-    return wm_catalog_diagnose(catalog, WM_CODE_OTHER_WEIGHTS, error,
-                               "using %s, which leaves out %s", chosen, summary);
 }

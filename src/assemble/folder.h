@@ -16,12 +16,23 @@ typedef struct wm_folder {
 /* Meta's "consolidated.01.pth". */
 bool wm_parse_consolidated(const char *name, uint64_t *rank, const char **suffix);
 
+/* A trainer's "checkpoint-500": the prefix, a number and nothing more. */
+bool wm_parse_step(const char *name, const char *prefix, uint64_t *step);
+/* torch's "shard-00001-model-00001-of-00002.safetensors". */
+bool wm_is_safetensors_rank(const char *name);
+
 bool wm_is_index_name(const char *name);
 /* Whether two names of weight files or indexes suggest the same format. */
 bool wm_same_family(const char *a, const char *b);
 
 wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder *folder,
                          wm_error *error);
+wm_status wm_folder_open(const wm_catalog *catalog, const wm_folder *folder, const char *name,
+                         wm_source **source, wm_error *error);
+/* The name in the folder with the highest such step, or NULL. */
+const char *wm_last_step(const wm_folder *folder, const char *prefix, uint64_t *step);
+/* An index beside them is that of the whole model, and does not count. */
+bool wm_has_only_safetensors_ranks(const wm_folder *folder);
 /* What the folder's weight files bid, as a model of the ordinary kind: sure for a name that
  * transformers or diffusers loads, and possible for any other. */
 wm_bid wm_folder_bid(const wm_folder *folder);
@@ -32,8 +43,5 @@ wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, c
 wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm_error *error);
 /* A member of the one complete numbered set that is named like `like`, or NULL. */
 const char *wm_folder_complete_set(const wm_folder *folder, const char *like);
-/* Notes the weight files that are not among the catalog's. */
-wm_status wm_folder_note_unused(wm_catalog *catalog, const wm_folder *folder, const char *chosen,
-                                wm_error *error);
 
 #endif

@@ -75,6 +75,8 @@ static wm_status read_members(scan *self)
             wm_value metadata;
             wm_json_value(json, self->arena, &metadata);
             self->index->total_size = wm_value_uint(wm_value_find(&metadata, "total_size"));
+            self->index->total_parameters =
+                wm_value_uint(wm_value_find(&metadata, "total_parameters"));
         } else {
             wm_json_skip(json);
         }

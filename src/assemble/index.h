@@ -13,6 +13,7 @@ typedef struct wm_name_digest {
 typedef struct wm_index {
     wm_source *source;
     uint64_t total_size; /* as claimed, or 0 */
+    uint64_t total_parameters;
     wm_name_set files;
     VECTOR(wm_name_digest) digests; /* by file */
     /* Only on request, as the digests nearly always show that index and shards agree. */

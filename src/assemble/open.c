@@ -4,6 +4,7 @@
 #include "assemble/claim.h"
 #include "assemble/distributed.h"
 #include "assemble/finish.h"
+#include "assemble/other_saves.h"
 #include "assemble/parallel_sets.h"
 #include "assemble/shards.h"
 #include "base/arguments.h"
@@ -12,15 +13,7 @@
 #include "model/sidecar.h"
 #include "os/watch.h"
 #include "remote/remote.h"
-
-static wm_status open_sibling(const wm_catalog *catalog, const wm_folder *folder, const char *name,
-                              wm_source **source, wm_error *error)
-{
-    const wm_store *store = catalog->settings->store;
-    const char *path = name ? wm_path_join(catalog->arena, folder->path, name) : NULL;
-    TRY_ALLOC(path, error);
-    return store->open(store, catalog->arena, path, source, error);
-}
+#include "remote/snapshot.h"
 
 static bool looks_like_json(const wm_head *head)
 {
@@ -123,7 +116,7 @@ wm_status wm_open_weight_files(wm_catalog *catalog, const wm_folder *folder, wm_
     const char *name;
     wm_source *source;
     TRY(wm_folder_choose(catalog, folder, &name, error));
-    TRY(open_sibling(catalog, folder, name, &source, error));
+    TRY(wm_folder_open(catalog, folder, name, &source, error));
     const char *chosen = name;
     TRY(open_with_siblings(catalog, folder, source, name, &chosen, error));
     if (wm_strings_contain(&folder->others, WM_PIPELINE_INDEX)) {
@@ -131,7 +124,8 @@ wm_status wm_open_weight_files(wm_catalog *catalog, const wm_folder *folder, wm_
             catalog, WM_CODE_OTHER_WEIGHTS, error,
             "using %s; for the diffusers pipeline beside it, name its " WM_PIPELINE_INDEX, chosen));
     }
-    return wm_folder_note_unused(catalog, folder, chosen, error);
+    TRY(wm_check_for_newer(catalog, folder, chosen, error));
+    return wm_note_unused_weights(catalog, folder, chosen, error);
 }
 
 static wm_status open_folder(wm_catalog *catalog, const char *path, wm_error *error)
@@ -165,14 +159,15 @@ static wm_status open_file(wm_catalog *catalog, const char *path, wm_error *erro
     }
     const char *index_name = NULL;
     TRY(open_with_siblings(catalog, &folder, source, wm_path_name(path), &index_name, error));
-    return index_name ? wm_folder_note_unused(catalog, &folder, index_name, error) : WM_STATUS_OK;
+    return index_name ? wm_note_unused_weights(catalog, &folder, index_name, error) : WM_STATUS_OK;
 }
 
 static wm_status open_path(wm_model *model, const wm_store *store, const char *path,
                            wm_error *error)
 {
     wm_catalog *catalog = &model->catalog;
-    if (store == wm_local_store()) {
+    bool is_local = store == wm_local_store();
+    if (is_local) {
         uint32_t flags =
             model->settings.options.flags | (model->owner.is_direct ? WM_OPEN_DIRECT : 0);
         TRY(wm_anchor_local_store(catalog->arena, model->owner.inputs, flags, &store, error));
@@ -188,7 +183,14 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
         TRY(store->address(store, catalog->arena, model->settings.folder, &model->settings.address,
                            error));
     }
-    TRY(is_folder ? open_folder(catalog, path, error) : open_file(catalog, path, error));
+    if (is_local) {
+        TRY(wm_use_snapshot_listing(&model->settings, catalog->arena, error));
+    }
+    if (is_folder) {
+        TRY(open_folder(catalog, path, error));
+    } else {
+        TRY(open_file(catalog, path, error));
+    }
     if (catalog->sidecar_folder) {
         model->settings.folder = catalog->sidecar_folder;
     }
@@ -219,10 +221,17 @@ static wm_status open_location(wm_model *model, const char *location, wm_error *
                             &model->settings.limits, error};
     wm_place place;
     TRY(wm_locate(&approach, &place));
-    TRY(open_path(model, place.store, place.path, error));
-    return place.note
-               ? wm_catalog_diagnose(&model->catalog, WM_CODE_CREDENTIALS, error, "%s", place.note)
-               : WM_STATUS_OK;
+    wm_status status = open_path(model, place.store, place.path, error);
+    if (status == WM_ERR_NOT_FOUND && wm_looks_like_repository(approach.arena, location)) {
+        return FAIL(error, status,
+                    "there is no file or folder %s. For the model of that name on the Hugging Face "
+                    "Hub, write hf://%s",
+                    location, location);
+    }
+    if (status || !place.warning) {
+        return status;
+    }
+    return wm_catalog_diagnose(&model->catalog, place.code, error, "%s", place.warning);
 }
 
 static bool go_on(void *context)

@@ -1,6 +1,7 @@
 /* Claims on folders that have none of the weights that folder.c chooses from. An export beside a
  * model's own weights changes nothing. */
 #include "assemble/claim.h"
+#include "assemble/other_saves.h"
 #include "model/ledger.h"
 
 static const char *const onnx_names[] = {"*.onnx", NULL};
@@ -10,10 +11,7 @@ static const char *const orbax_names[] = {"_METADATA", "_CHECKPOINT_METADATA", "
 static wm_status peek(const wm_catalog *catalog, const wm_folder *folder, const char *name,
                       wm_source **source, wm_head *head, wm_error *error)
 {
-    const wm_store *store = catalog->settings->store;
-    const char *path = wm_path_join(catalog->arena, folder->path, name);
-    TRY_ALLOC(path, error);
-    TRY(store->open(store, catalog->arena, path, source, error));
+    TRY(wm_folder_open(catalog, folder, name, source, error));
     return wm_read_head(*source, head, error);
 }
 
@@ -74,7 +72,7 @@ static wm_status open_onnx(wm_catalog *catalog, const wm_folder *folder, wm_erro
     for (size_t i = 0; i < beside.count; i++) {
         TRY_ALLOC(VECTOR_PUSH(catalog->arena, &models.names, beside.items[i]), error);
     }
-    return wm_folder_note_unused(catalog, &models, name, error);
+    return wm_note_unused_weights(catalog, &models, name, error);
 }
 
 const wm_claimant wm_onnx_claimant = {NULL, bid_onnx, open_onnx};

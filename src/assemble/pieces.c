@@ -22,7 +22,7 @@ typedef struct joining {
     wm_name_set names;
     VECTOR(group) groups; /* numbered as the names */
     wm_strings lacking;
-    wm_strings differing;
+    wm_replicas replicas;
     wm_error *error;
 } joining;
 
@@ -139,20 +139,18 @@ static wm_status choose_boxes(joining *self, group *parts, uint64_t *values)
     }
     wm_sort(sorted, count, sorted + count, compare_starts, NULL);
     const wm_piece *kept = NULL;
-    bool differs = false;
     *values = 0;
     for (size_t i = 0; i < count; i++) {
         const wm_piece *piece = sorted[i];
         if (kept && same(kept->start, piece->start, piece->rank) &&
             same(kept->tensor->shape, piece->tensor->shape, piece->rank)) {
-            differs = differs || kept->crc != piece->crc;
+            TRY(wm_check_replica(&self->replicas, kept, piece, self->error));
             continue;
         }
         kept = piece;
         parts->boxes[parts->box_count++] = (wm_box){piece->tensor, piece->start};
         *values = wm_min(*values + wm_tensor_value_count(piece->tensor), INT64_MAX);
     }
-    TRY_ALLOC(!differs || VECTOR_PUSH(&self->scratch, &self->differing, kept->name), self->error);
     return WM_STATUS_OK;
 }
 
@@ -229,19 +227,12 @@ static wm_status join_group(joining *self, group *parts)
 static wm_status report(joining *self)
 {
     const char *lacking = wm_strings_summary(&self->scratch, &self->lacking, MOST_NAMED);
-    const char *differing = wm_strings_summary(&self->scratch, &self->differing, MOST_NAMED);
-    TRY_ALLOC(lacking && differing, self->error);
+    TRY_ALLOC(lacking, self->error);
     if (self->lacking.count) {
         TRY(wm_catalog_missing(self->catalog, self->error,
                                "no rank in %s has some of the values of %s", self->place, lacking));
     }
-    if (self->differing.count) {
-        TRY(wm_catalog_diagnose(
-            self->catalog, WM_CODE_DIFFERING_BUFFERS, self->error,
-            "in %s, each rank has its own values of %s; the first rank's are used", self->place,
-            differing));
-    }
-    return WM_STATUS_OK;
+    return wm_report_buffers(&self->replicas, self->place, self->error);
 }
 
 static wm_status join(joining *self, const wm_pieces *pieces)
@@ -265,7 +256,10 @@ static wm_status join(joining *self, const wm_pieces *pieces)
 wm_status wm_join_rank_pieces(wm_catalog *catalog, const char *folder, const wm_pieces *pieces,
                               wm_error *error)
 {
-    joining self = {.catalog = catalog, .place = *folder ? folder : ".", .error = error};
+    joining self = {.catalog = catalog,
+                    .place = *folder ? folder : ".",
+                    .replicas = {.catalog = catalog},
+                    .error = error};
     wm_status status = join(&self, pieces);
     wm_arena_free(&self.scratch);
     return status;
@@ -275,6 +269,7 @@ wm_status wm_join_ranks(wm_catalog *catalog, const char *folder, const wm_parts 
                         const wm_rank_file *files, wm_error *error)
 {
     TRY(wm_gather_ranks(catalog, folder, parts, error));
+    TRY(wm_check_step_counters(catalog, parts, error));
     wm_pieces all = {0};
     for (size_t part = 0; part < parts->count; part++) {
         if (parts->items[part].status) {

@@ -6,6 +6,7 @@
 #include "model/pipeline.h"
 
 #include "assemble/claim.h"
+#include "assemble/other_saves.h"
 #include "assemble/shards.h"
 #include "model/ledger.h"
 #include "model/sidecar.h"
@@ -205,7 +206,7 @@ static wm_status open_pipeline(wm_catalog *catalog, const wm_folder *folder, wm_
     if (!wm_find_component(catalog->pipeline, NULL)) {
         catalog->pipeline->components.count = 0;
         TRY(open_components(catalog, NULL, error));
-        TRY(wm_folder_note_unused(catalog, folder, WM_PIPELINE_INDEX, error));
+        TRY(wm_note_unused_weights(catalog, folder, WM_PIPELINE_INDEX, error));
     }
     if (!wm_find_component(catalog->pipeline, NULL)) {
         return FAIL(error, catalog->incomplete ? WM_ERR_INCOMPLETE : WM_ERR_FORMAT,

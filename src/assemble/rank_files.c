@@ -131,14 +131,12 @@ static wm_bid bid(const wm_folder *folder)
 
 static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
 {
-    const wm_store *store = catalog->settings->store;
     const char *name = folder->names.items[0];
-    const char *path = wm_path_join(catalog->arena, folder->path, name);
     const char *choices = wm_strings_summary(catalog->arena, &folder->names, 24);
-    TRY_ALLOC(path && choices, error);
+    TRY_ALLOC(choices, error);
     wm_source *source;
     bool is_joined;
-    TRY(store->open(store, catalog->arena, path, &source, error));
+    TRY(wm_folder_open(catalog, folder, name, &source, error));
     TRY(wm_join_rank_files(catalog, folder, source, name, &is_joined, error));
     if (is_joined) {
         return WM_STATUS_OK;

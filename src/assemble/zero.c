@@ -165,6 +165,22 @@ static wm_status settle_missing(opening *self)
     return WM_STATUS_OK;
 }
 
+static wm_status check_optimizer_steps(const opening *self)
+{
+    const wm_zero_optimizer *optimizers = self->files.optimizers;
+    for (size_t rank = 1; optimizers && rank < self->ranks; rank++) {
+        const wm_zero_optimizer *first = &optimizers[0];
+        const wm_zero_optimizer *own = &optimizers[rank];
+        if (first->step && own->step && first->step != own->step) {
+            const wm_part *parts = &self->parts.items[self->model_count];
+            return wm_refuse_mixed_steps(self->catalog, "the optimizer's step",
+                                         parts[0].catalog.files.items[0], parts[rank].name,
+                                         self->error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_open_zero(wm_catalog *catalog, const char *folder, wm_error *error)
 {
     opening self = {.catalog = catalog,
@@ -179,7 +195,10 @@ wm_status wm_open_zero(wm_catalog *catalog, const char *folder, wm_error *error)
                     self.files.place);
     }
     TRY(wm_parts_gather(catalog, folder, &self.parts, 0, error));
+    TRY(wm_check_step_counters(catalog, &self.parts, error));
     TRY(wm_zero_join(catalog, &self.files, error));
+    TRY(check_optimizer_steps(&self));
+    TRY(wm_use_trainers_sidecars(catalog, folder, error));
     return wm_finish_distributed(catalog, folder, "deepspeed", error);
 }
 
@@ -225,8 +244,7 @@ wm_status wm_find_latest_step(const wm_catalog *catalog, const wm_folder *folder
 /* A model's file without any of the ranks' is an ordinary checkpoint. */
 static wm_bid bid(const wm_folder *folder)
 {
-    return wm_first_match(&folder->all, GLOBS("*zero_pp_rank_*_states.pt")) ? WM_BID_LIKELY
-                                                                            : WM_BID_NONE;
+    return wm_first_match(&folder->all, GLOBS(WM_ZERO_RANK_FILES)) ? WM_BID_LIKELY : WM_BID_NONE;
 }
 
 static wm_status open_step(wm_catalog *catalog, const wm_folder *folder, wm_error *error)

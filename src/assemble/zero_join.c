@@ -153,8 +153,7 @@ static wm_status cut_stage_3(joining *self)
     TRY_ALLOC(tapes, self->error);
     for (size_t rank = 0; rank < self->ranks; rank++) {
         const wm_zero_model *own = &files->models[rank];
-        if (own->step != self->model->step || own->ranks != self->model->ranks ||
-            own->fragments.count != self->model->frozen.count) {
+        if (own->ranks != self->model->ranks || own->fragments.count != self->model->frozen.count) {
             return fail_misfit(self);
         }
         tapes[rank] = (tape){.vectors = own->fragments.items, .count = own->fragments.count};

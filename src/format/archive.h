@@ -14,6 +14,9 @@ wm_status wm_describe_archive(wm_catalog *catalog, wm_source *source,
 wm_status wm_describe_torch_zip(wm_catalog *catalog, wm_zip *zip, const char *prefix,
                                 const wm_torch_visitor *visitor, wm_error *error);
 wm_status wm_describe_npz(wm_catalog *catalog, wm_zip *zip, wm_error *error);
+/* A source of the archive alone. */
+wm_status wm_open_inner_archive(wm_arena *arena, const wm_inner_archive *archive,
+                                wm_source **source, wm_error *error);
 
 /* From NumPy's spelling, such as "<f4" or "f4". */
 wm_dtype wm_dtype_from_numpy(wm_text descr);

@@ -55,6 +55,15 @@ static wm_status open_stretch(stretch *self, wm_source *file, uint64_t start, ui
                           error);
 }
 
+wm_status wm_open_inner_archive(wm_arena *arena, const wm_inner_archive *archive,
+                                wm_source **source, wm_error *error)
+{
+    stretch *self = ARENA_NEW(arena, stretch);
+    TRY_ALLOC(self, error);
+    *source = &self->source;
+    return open_stretch(self, archive->file, archive->offset, archive->size, error);
+}
+
 /* False unless the value is a position in a tensor of that rank. */
 static bool read_start(const wm_value *offsets, size_t rank, int64_t *start)
 {

@@ -11,7 +11,8 @@ typedef struct wm_piece {
     const int64_t *whole;    /* the shape of the whole tensor, or NULL if no file says */
     const int64_t *start;    /* along each axis of the whole */
     const wm_tensor *tensor; /* NULL if its data is missing */
-    uint32_t crc; /* of a tensor that each rank may have values of its own for; otherwise 0 */
+    uint32_t crc;            /* of its storage, or 0 if that is not known */
+    bool is_distributed;     /* a DTensor's or a ShardedTensor's */
 } wm_piece;
 
 typedef VECTOR(wm_piece) wm_pieces;

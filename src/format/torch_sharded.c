@@ -104,6 +104,8 @@ static wm_status walk_local(wm_walker *walker, wm_pickle *local, const wm_pickle
     piece->tensor = catalog->entries.items[before].tensor;
     piece->name = piece->tensor->name;
     piece->dtype = piece->tensor->dtype;
+    piece->crc = wm_zip_crc(piece->tensor->source);
+    piece->is_distributed = true;
     shards->passed++;
     return keep_shape(walker, whole, piece->rank, &piece->whole);
 }

@@ -226,9 +226,9 @@ static wm_status visit_model(void *context, wm_torch *torch, wm_pickle *root)
         TRY_ALLOC(VECTOR_PUSH(catalog->arena, &model->module, catalog->entries.items[i].tensor),
                   torch->error);
     }
-    if (wm_pickle_count(wm_pickle_field(root, "global_steps"), &model->step)) {
-        TRY(wm_catalog_add_metadata(catalog, "global_steps", wm_uint_value(model->step),
-                                    torch->error));
+    uint64_t step;
+    if (wm_pickle_count(wm_pickle_field(root, "global_steps"), &step)) {
+        TRY(wm_catalog_add_metadata(catalog, "global_steps", wm_uint_value(step), torch->error));
     }
     TRY(read_trained(self, wm_pickle_field(root, "param_shapes")));
     if (self->is_stage_3) {
@@ -281,6 +281,46 @@ static wm_status read_paddings(const reading *self, const wm_pickle *groups)
     return WM_STATUS_OK;
 }
 
+static wm_status read_step_tensor(const reading *self, const wm_pickle *arguments)
+{
+    wm_torch *torch = self->torch;
+    wm_catalog *catalog = torch->catalog;
+    size_t before = catalog->entries.count;
+    TRY(wm_torch_add_tensor(torch, wm_text_of("step"), arguments, NULL, NULL));
+    const wm_tensor *tensor =
+        catalog->entries.count > before ? catalog->entries.items[before].tensor : NULL;
+    float step = 0;
+    if (tensor && tensor->dtype == WM_DTYPE_F32 && tensor->bytes == sizeof step) {
+        TRY(wm_tensor_read(tensor, &step, sizeof step, NULL, torch->error));
+    }
+    self->optimizer->step = step > 0 && step < 1e18F ? (uint64_t)step : 0;
+    return WM_STATUS_OK;
+}
+
+/* torch's optimizers count in a tensor and DeepSpeed's in an integer, both in each parameter's
+ * state. Apex's count in each group. */
+static wm_status read_step(const reading *self, const wm_pickle *state)
+{
+    const wm_pickle *inner = wm_pickle_field(
+        state, self->optimizer->is_stage_3 ? "optimizer_state_dict" : "base_optimizer_state");
+    const wm_pickles *states = wm_pickle_pairs(wm_pickle_field(inner, "state"));
+    const wm_pickle *step =
+        states && states->count ? wm_pickle_field(states->items[1], "step") : NULL;
+    if (!step) {
+        step = wm_pickle_field(wm_pickle_item(wm_pickle_field(inner, "param_groups"), 0), "step");
+    }
+    if (!step) {
+        step = wm_pickle_field(state, "base_optimizer_state_step");
+    }
+    const wm_pickle *arguments = wm_pickle_arguments(step, "torch._utils._rebuild_tensor_v2");
+    if (arguments) {
+        return read_step_tensor(self, arguments);
+    }
+    uint64_t count;
+    self->optimizer->step = wm_pickle_count(step, &count) ? count : 0;
+    return WM_STATUS_OK;
+}
+
 static wm_status visit_optimizer(void *context, wm_torch *torch, wm_pickle *root)
 {
     reading *self = context;
@@ -307,6 +347,7 @@ static wm_status visit_optimizer(void *context, wm_torch *torch, wm_pickle *root
         TRY(read_tensor(self, wm_pickle_item(groups, i), "the master weights", "master weights",
                         &optimizer->masters));
     }
+    TRY(read_step(self, state));
     return read_paddings(self, wm_pickle_field(state, "param_alignment_paddings"));
 }
 

@@ -19,7 +19,6 @@ typedef VECTOR(wm_zero_parameter) wm_zero_parameters;
 /* What a "model_states.pt" says. */
 typedef struct wm_zero_model {
     uint64_t ranks;
-    uint64_t step;
     wm_zero_tensors module;     /* in stage 3, only the buffers of these have values */
     size_t groups;              /* 0 if ZeRO was off */
     wm_zero_parameters trained; /* in the order in which they were flattened */
@@ -33,6 +32,7 @@ typedef struct wm_zero_model {
 /* What an "optim_states.pt" says. */
 typedef struct wm_zero_optimizer {
     bool is_stage_3;
+    uint64_t step;             /* 0 if the optimizer does not count them */
     wm_zero_tensors masters;   /* this rank's part of each flat group */
     VECTOR(uint64_t) paddings; /* after each trained parameter, if there are any */
 } wm_zero_optimizer;

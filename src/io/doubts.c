@@ -78,7 +78,7 @@ bool wm_doubts_collect(wm_doubt_reader *reader, wm_arena *arena, wm_diagnostics 
             continue;
         }
         const char *warning = word_kind(arena, each, end);
-        if (!wm_diagnostics_add(arena, warnings, WM_CODE_UNVERIFIED_SERVER, warning) ||
+        if (!wm_diagnostics_add(arena, warnings, each->kind->code, warning) ||
             !VECTOR_PUSH(arena, &worded, each->kind->words)) {
             return false;
         }

@@ -12,6 +12,7 @@
 typedef struct wm_doubt_kind {
     const char *words;
     size_t most_names;
+    wm_code code;
 } wm_doubt_kind;
 
 typedef struct wm_doubt wm_doubt;

@@ -5,12 +5,14 @@ static const wm_doubt_kind refused = {.words = "the server refuses (HTTP 403) th
                                                "lacks, and gives no listing to tell them from "
                                                "files that it withholds, so these count as absent; "
                                                "if the model has any, check your access",
-                                      .most_names = 24};
+                                      .most_names = 24,
+                                      .code = WM_CODE_UNVERIFIED_SERVER};
 static const wm_doubt_kind unversioned = {
     .words =
         "the server gives neither an ETag nor a Last-Modified date, so if one of these is replaced "
         "while it is read, old and new bytes can be mixed unnoticed",
-    .most_names = 3};
+    .most_names = 3,
+    .code = WM_CODE_UNVERIFIED_SERVER};
 
 /* The markers of assemble/claim.h come last, so that an ordinary model never pays for them. */
 static const char *const usual_names[] = {"model.safetensors",
@@ -26,9 +28,6 @@ static const char *const usual_names[] = {"model.safetensors",
                                           "data.pkl",
                                           ".metadata",
                                           "latest"};
-/* A dot alone tells nothing: folders have names such as Qwen2.5-0.5B. */
-static const char *const file_names[] = {"*.safetensors", "*.gguf", "*.json",   "*.bin", "*.pt",
-                                         "*.pth",         "*.ckpt", "*.np[yz]", "*.onnx"};
 
 static bool is_denied(const wm_finder *self, const wm_http_reply *reply)
 {
@@ -210,7 +209,7 @@ static bool may_be_folder(const wm_finder *self, const char *path, wm_status sta
     if (status == WM_ERR_NOT_FOUND && self->list) {
         return true;
     }
-    if (wm_any_glob_matches(file_names, COUNT_OF(file_names), path)) {
+    if (wm_has_file_suffix(path)) {
         return false;
     }
     if (!status) {

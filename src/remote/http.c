@@ -84,7 +84,7 @@ static wm_status load_authorities(wm_http *http, wm_arena *arena, wm_error *erro
         wm_text text;
         wm_error problem;
         if (wm_file_source(arena, path, &file, &problem) ||
-            wm_source_text(file, arena, LARGEST_BUNDLE, &text, &problem)) {
+            wm_source_bytes(file, arena, LARGEST_BUNDLE, &text, &problem)) {
             return FAIL(error, WM_ERR_IO, "%s names certificates to trust, but %s", variables[i],
                         problem.message);
         }

@@ -13,6 +13,12 @@
 #include "remote/quant_choice.h"
 #include "syntax/json.h"
 
+enum {
+    DEEPEST_FOLDER = 8,
+    /* With the model in the cache, a Hub that is down is not waited for. */
+    ATTEMPTS_IF_CACHED = 2
+};
+
 typedef struct hub_file {
     uint64_t size;
     const char *sha256; /* known only for large files */
@@ -303,7 +309,8 @@ static wm_status pin_and_list(hub_store *self, const wm_approach *approach, wm_h
     return list_files(self, approach, self->commit, reply);
 }
 
-static wm_status connect_to_hub(hub_store *self, const wm_approach *approach, wm_place *place)
+static wm_status connect_to_hub(hub_store *self, const wm_approach *approach, wm_place *place,
+                                wm_http_reply *reply)
 {
     wm_arena *arena = approach->arena;
     wm_http *http = &self->remote.http;
@@ -311,16 +318,16 @@ static wm_status connect_to_hub(hub_store *self, const wm_approach *approach, wm
     http->explain = explain;
     http->context = self;
     http->token = self->home.token;
-    wm_http_reply reply = {0};
-    wm_status status = pin_and_list(self, approach, &reply);
-    if (status && reply.status == 401 && self->home.token) {
+    wm_status status = pin_and_list(self, approach, reply);
+    if (status && reply->status == 401 && self->home.token) {
         self->token_refused = true;
         http->token = NULL;
-        status = pin_and_list(self, approach, &reply);
-        place->note =
+        status = pin_and_list(self, approach, reply);
+        place->code = WM_CODE_CREDENTIALS;
+        place->warning =
             wm_arena_format(arena, "the Hub refused the token in %s, so %s is read without it. %s",
                             self->home.token_place, self->repository, token_remedy(self));
-        TRY_ALLOC(place->note, approach->error);
+        TRY_ALLOC(place->warning, approach->error);
     }
     return status;
 }
@@ -338,38 +345,74 @@ static wm_status list_cached(hub_store *self, const wm_approach *approach, const
                   approach->error);
         return WM_STATUS_OK;
     }
-    TRY(depth < 8 ? wm_os_list(path, arena, &names, approach->error) : WM_STATUS_OK);
+    if (depth < DEEPEST_FOLDER) {
+        TRY(wm_os_list(path, arena, &names, approach->error));
+    }
     for (size_t i = 0; i < names.count; i++) {
         const char *inner = wm_path_join(arena, folder, names.items[i]);
         TRY_ALLOC(inner, approach->error);
-        TRY(*names.items[i] == '.' ? WM_STATUS_OK
-                                   : list_cached(self, approach, snapshot, inner, depth + 1));
+        if (*names.items[i] != '.') {
+            TRY(list_cached(self, approach, snapshot, inner, depth + 1));
+        }
     }
+    return WM_STATUS_OK;
+}
+
+static bool is_cached(const hub_store *self, wm_arena *arena)
+{
+    return cached_path(self, arena, self->home.commit, self->address.path) != NULL;
+}
+
+static wm_status locate_in_cache(hub_store *self, const wm_approach *approach, wm_place *place)
+{
+    const char *snapshot = cached_path(self, approach->arena, self->home.commit, "");
+    const char *file = self->address.path;
+    TRY_ALLOC(snapshot, approach->error);
+    self->files = (wm_name_set){0};
+    TRY(list_cached(self, approach, snapshot, "", 0));
+    TRY(wm_choose_quant(approach, &self->address, &self->files, &file));
+    *place = (wm_place){.store = wm_local_store(),
+                        .path = wm_path_join(approach->arena, snapshot, file)};
+    TRY_ALLOC(place->path, approach->error);
     return WM_STATUS_OK;
 }
 
 static wm_status locate_offline(hub_store *self, const wm_approach *approach, wm_place *place)
 {
-    const char *snapshot = cached_path(self, approach->arena, self->home.commit, "");
     const char *file = self->address.path;
-    if (!snapshot || !cached_path(self, approach->arena, self->home.commit, file)) {
-        return FAIL(approach->error, WM_ERR_NOT_FOUND,
-                    "HF_HUB_OFFLINE is set, and the cache does not have %s%s%s at %s. Unset it, or "
-                    "download the model first.",
-                    self->repository, *file ? "/" : "", file, self->address.revision);
+    if (!is_cached(self, approach->arena)) {
+        return FAIL(
+            approach->error, WM_ERR_NOT_FOUND,
+            "%s is set, and the cache does not have %s%s%s at %s. Unset it, or download the "
+            "model first.",
+            self->home.offline, self->repository, *file ? "/" : "", file, self->address.revision);
     }
-    TRY(list_cached(self, approach, snapshot, "", 0));
-    TRY(wm_choose_quant(approach, &self->address, &self->files, &file));
-    *place = (wm_place){wm_local_store(), wm_path_join(approach->arena, snapshot, file), NULL};
-    TRY_ALLOC(place->path, approach->error);
+    return locate_in_cache(self, approach, place);
+}
+
+static wm_status fall_back_on_cache(hub_store *self, const wm_approach *approach, wm_place *place,
+                                    const wm_http_reply *reply)
+{
+    wm_arena *arena = approach->arena;
+    const char *cause =
+        reply->fault ? reply->fault : wm_arena_format(arena, "HTTP %" PRIu64, reply->status);
+    TRY_ALLOC(cause, approach->error);
+    TRY(locate_in_cache(self, approach, place));
+    if (wm_is_commit(self->address.revision)) {
+        return WM_STATUS_OK;
+    }
+    place->code = WM_CODE_CACHED_COMMIT;
+    place->warning = wm_arena_format(
+        arena, "the Hub is out of reach (%s), so %s is read from the cache, where %s is at %.12s",
+        cause, self->repository, self->address.revision, self->home.commit);
+    TRY_ALLOC(place->warning, approach->error);
     return WM_STATUS_OK;
 }
 
-static wm_status locate_online(hub_store *self, const wm_approach *approach, wm_place *place)
+static wm_status start_store(hub_store *self, const wm_approach *approach, wm_place *place)
 {
     wm_arena *arena = approach->arena;
     wm_remote *remote = &self->remote;
-    TRY(connect_to_hub(self, approach, place));
     const char *file = self->address.path;
     TRY(wm_choose_quant(approach, &self->address, &self->files, &file));
     self->root = wm_arena_format(arena, "hf://%s@%s/", self->repository, self->commit);
@@ -390,6 +433,24 @@ static wm_status locate_online(hub_store *self, const wm_approach *approach, wm_
     TRY(list_folder(place->store, arena, place->path, &inside, approach->error));
     remote->at_folder = inside.count || !*file;
     return WM_STATUS_OK;
+}
+
+static wm_status locate_online(hub_store *self, const wm_approach *approach, wm_place *place)
+{
+    wm_http *http = &self->remote.http;
+    bool has_fallback = is_cached(self, approach->arena);
+    unsigned attempts = http->attempts;
+    if (has_fallback && !approach->options->attempts) {
+        http->attempts = ATTEMPTS_IF_CACHED;
+    }
+    wm_http_reply reply = {0};
+    wm_status status = connect_to_hub(self, approach, place, &reply);
+    http->attempts = attempts;
+    if (status == WM_ERR_IO && has_fallback && (reply.fault || reply.transient)) {
+        return fall_back_on_cache(self, approach, place, &reply);
+    }
+    TRY(status);
+    return start_store(self, approach, place);
 }
 
 wm_status wm_locate_on_hub(const wm_approach *approach, wm_place *place)

@@ -24,7 +24,7 @@ static const char *path_from(wm_arena *arena, const char *variable, const char *
 {
     const char *given = wm_os_environment(arena, variable);
     if (given) {
-        return wm_starts_with(given, "~/") ? wm_home_path(arena, given + 2) : given;
+        return wm_expand_path(arena, given);
     }
     return folder && name ? wm_path_join(arena, folder, name) : folder;
 }
@@ -66,7 +66,9 @@ wm_status wm_find_hub_home(const wm_approach *approach, const wm_hub_address *ad
                            wm_hub_home *home)
 {
     wm_arena *arena = approach->arena;
-    *home = (wm_hub_home){.offline = is_enabled(arena, "HF_HUB_OFFLINE")};
+    const char *offline =
+        wm_os_environment(arena, "HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    *home = (wm_hub_home){.offline = is_enabled(arena, offline) ? offline : NULL};
     const char *folder = path_from(
         arena, "HF_HOME", path_from(arena, "XDG_CACHE_HOME", wm_home_path(arena, ".cache"), NULL),
         "huggingface");
@@ -84,9 +86,9 @@ wm_status wm_find_hub_home(const wm_approach *approach, const wm_hub_address *ad
     home->snapshots = own ? wm_path_join(arena, own, "snapshots") : NULL;
     TRY_ALLOC(reference && home->snapshots, approach->error);
     const char *text = address->revision;
-    TRY(wm_is_commit(text) || wm_os_kind_of(reference) != WM_OS_REGULAR
-            ? WM_STATUS_OK
-            : wm_read_settings_file(arena, reference, &text, approach->error));
+    if (!wm_is_commit(text) && wm_os_kind_of(reference) == WM_OS_REGULAR) {
+        TRY(wm_read_settings_file(arena, reference, &text, approach->error));
+    }
     text = first_word(arena, text);
     home->commit = text && wm_is_commit(text) ? text : NULL;
     return WM_STATUS_OK;

@@ -6,7 +6,7 @@
 #include "remote/hub_address.h"
 
 typedef struct wm_hub_home {
-    bool offline;
+    const char *offline;     /* the variable that forbids requests, or NULL */
     const char *token;       /* or NULL */
     const char *token_place; /* where it came from, for messages */
     bool is_login;           /* that place is a file */

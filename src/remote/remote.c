@@ -4,12 +4,14 @@
 #include "base/address.h"
 #include "base/checked.h"
 
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
 /* An address as it is read: without the space that pasting may put before it, and with its scheme
  * in lower case. NULL if the location is a path. */
 static wm_status find_address(const wm_approach *approach, const char **address)
 {
     const char *start = approach->location + strspn(approach->location, " \t\r\n");
-    size_t scheme = strspn(start, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789");
+    size_t scheme = strspn(start, WM_ALPHANUMERIC);
     *address = NULL;
     if (scheme < 2 || !wm_starts_with(start + scheme, "://")) {
         return WM_STATUS_OK;
@@ -45,7 +47,7 @@ wm_status wm_locate(const wm_approach *approach, wm_place *place)
                     "--revision applies only to a model on the Hub");
     }
     if (!address) {
-        *place = (wm_place){wm_local_store(), approach->location, NULL};
+        *place = (wm_place){.store = wm_local_store(), .path = approach->location};
         return WM_STATUS_OK;
     }
     if (wm_url_is_http(address)) {
@@ -58,6 +60,27 @@ wm_status wm_locate(const wm_approach *approach, wm_place *place)
         approach->error, WM_ERR_UNSUPPORTED,
         "weightmap does not read %.*s:// addresses. Use a path, http(s)://, hf:// or s3://.",
         (int)strcspn(address, ":"), address);
+}
+
+bool wm_looks_like_repository(wm_arena *arena, const char *location)
+{
+    size_t owner_size = strspn(location, WM_NAME_CHARACTERS);
+    if (!owner_size || *location == '.' || location[owner_size] != '/') {
+        return false;
+    }
+    const char *name = location + owner_size + 1;
+    size_t name_size = strspn(name, WM_NAME_CHARACTERS);
+    const char *owner = wm_arena_copy(arena, location, owner_size);
+    return name_size && strchr("@:", name[name_size]) && !wm_has_file_suffix(name) && owner &&
+           wm_os_kind_of(owner) == WM_OS_ABSENT;
+}
+
+bool wm_has_file_suffix(const char *path)
+{
+    /* A dot alone tells nothing: folders have names such as Qwen2.5-0.5B. */
+    static const char *const globs[] = {"*.safetensors", "*.gguf", "*.json",   "*.bin", "*.pt",
+                                        "*.pth",         "*.ckpt", "*.np[yz]", "*.onnx"};
+    return wm_any_glob_matches(globs, COUNT_OF(globs), path);
 }
 
 static wm_status is_folder(const wm_store *store, const char *path, bool *answer, wm_error *error)
@@ -104,14 +127,53 @@ const char *wm_home_path(wm_arena *arena, const char *relative)
     return home ? wm_path_join(arena, home, relative) : NULL;
 }
 
+/* Appends the variable that *at refers to, and moves past it. False if there is no such variable.
+ */
+static bool expand_variable(wm_builder *out, const char **at)
+{
+    bool is_percent = **at == '%' && wm_os_is_separator('\\');
+    if (**at != '$' && !is_percent) {
+        return false;
+    }
+    const char *close = is_percent ? "%" : (*at)[1] == '{' ? "}" : "";
+    const char *start = *at + 1 + (*close == '}');
+    size_t size = *close ? strcspn(start, close) : strspn(start, WM_ALPHANUMERIC "_");
+    const char *name = wm_arena_copy(out->arena, start, size);
+    const char *value = name && size ? wm_os_environment(out->arena, name) : NULL;
+    if (!value || !wm_starts_with(start + size, close)) {
+        return false;
+    }
+    wm_builder_string(out, value);
+    *at = start + size + strlen(close);
+    return true;
+}
+
+const char *wm_expand_path(wm_arena *arena, const char *path)
+{
+    if (path && *path == '~' && (!path[1] || wm_os_is_separator(path[1]))) {
+        path = wm_home_path(arena, path + 1 + (path[1] != '\0'));
+    }
+    wm_builder out = {.arena = arena};
+    while (path && *path) {
+        if (!expand_variable(&out, &path)) {
+            wm_builder_add(&out, path++, 1);
+        }
+    }
+    return out.failed ? NULL : out.items;
+}
+
 wm_status wm_read_settings_file(wm_arena *arena, const char *path, const char **text,
                                 wm_error *error)
 {
     wm_source *source = NULL;
     wm_text content = {"", 0};
-    TRY(path ? wm_store_open_if_there(wm_local_store(), arena, path, &source, error)
-             : WM_STATUS_OK);
-    TRY(source ? wm_source_text(source, arena, MIB, &content, error) : WM_STATUS_OK);
-    *text = content.data;
+    if (path) {
+        TRY(wm_store_open_if_there(wm_local_store(), arena, path, &source, error));
+    }
+    if (source) {
+        TRY(wm_source_bytes(source, arena, MIB, &content, error));
+    }
+    /* The settings are ASCII, whatever the encoding of the comments. */
+    *text = content.data + (wm_text_starts(content, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
     return WM_STATUS_OK;
 }

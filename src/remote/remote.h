@@ -6,11 +6,16 @@
 #include "io/store.h"
 #include "remote/object.h"
 
+#define WM_ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+/* Of a bucket, a region or a repository. */
+#define WM_NAME_CHARACTERS WM_ALPHANUMERIC "-._"
+
 /* Where a location leads. A path is the address without any secret in it, and is not encoded. */
 typedef struct wm_place {
     const wm_store *store;
     const char *path;
-    const char *note; /* for the user, or NULL */
+    const char *warning; /* or NULL */
+    wm_code code;        /* of the warning */
 } wm_place;
 
 /* What it takes to open a store. Everything that is made lives in the arena. */
@@ -24,6 +29,10 @@ typedef struct wm_approach {
 
 /* Any location, local ones too. */
 wm_status wm_locate(const wm_approach *approach, wm_place *place);
+
+bool wm_has_file_suffix(const char *path);
+/* Whether a location is "owner/name", where there is no local folder "owner". */
+bool wm_looks_like_repository(wm_arena *arena, const char *location);
 
 wm_status wm_locate_on_web(const wm_approach *approach, wm_place *place);
 wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place);
@@ -46,6 +55,9 @@ bool wm_remote_has_open(const wm_remote *remote, const char *path, wm_source **s
 
 /* A path under the user's home folder, or NULL if there is none. */
 const char *wm_home_path(wm_arena *arena, const char *relative);
+/* A path from a setting, with ~, $NAME and ${NAME} expanded as Python's tools do. NULL stays NULL.
+ */
+const char *wm_expand_path(wm_arena *arena, const char *path);
 /* A small local file's text, or "" if `path` is NULL or no such file exists. */
 wm_status wm_read_settings_file(wm_arena *arena, const char *path, const char **text,
                                 wm_error *error);

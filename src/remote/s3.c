@@ -4,7 +4,7 @@
 #include "remote/finding.h"
 #include "remote/s3_account.h"
 
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
+#define EXPORT_REMEDY "Export the keys that 'aws configure export-credentials --format env' prints"
 
 typedef struct s3_store {
     wm_finder finder;
@@ -65,6 +65,12 @@ static wm_status explain(const void *context, const wm_http_reply *reply, const 
     }
     if (reply->status != 400 && reply->status != 401 && reply->status != 403) {
         return WM_STATUS_OK;
+    }
+    if (self->account.unused_source) {
+        return FAIL(error, WM_ERR_IO,
+                    "S3 refuses access to %s (%.*s). The AWS profile gets its credentials by %s, "
+                    "which weightmap does not follow. " EXPORT_REMEDY ".",
+                    name, TEXT_ARGS(code), self->account.unused_source);
     }
     return FAIL(
         error, WM_ERR_IO, "S3 refuses access to %s (%.*s). %s", name, TEXT_ARGS(code),
@@ -146,20 +152,13 @@ static wm_status aim_at(s3_store *self, const wm_approach *approach, const char 
     wm_arena *arena = approach->arena;
     const wm_s3_account *account = &self->account;
     wm_http *http = &self->finder.remote.http;
-    if (region[strspn(region, NAME_CHARACTERS)] ||
+    if (region[strspn(region, WM_NAME_CHARACTERS)] ||
         (account->endpoint && !wm_url_is_http(account->endpoint))) {
         return FAIL(approach->error, WM_ERR_ARGUMENT,
                     "AWS_REGION must be a region's name, and AWS_ENDPOINT_URL must begin with "
                     "http:// or https://");
     }
-    /* A dot in a bucket's name would not match the certificate of its own host. */
-    if (account->endpoint) {
-        self->base = wm_path_join(arena, account->endpoint, self->bucket);
-    } else if (strchr(self->bucket, '.')) {
-        self->base = wm_arena_format(arena, "https://s3.%s.amazonaws.com/%s", region, self->bucket);
-    } else {
-        self->base = wm_arena_format(arena, "https://%s.s3.%s.amazonaws.com", self->bucket, region);
-    }
+    self->base = wm_s3_bucket_url(arena, account, region, self->bucket);
     http->home = self->base;
     http->explain = explain;
     http->context = self;
@@ -180,7 +179,7 @@ static wm_status first_contact(s3_store *self, const wm_approach *approach, cons
 wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place)
 {
     const char *bucket = approach->location + strlen("s3://");
-    size_t size = strspn(bucket, NAME_CHARACTERS);
+    size_t size = strspn(bucket, WM_NAME_CHARACTERS);
     if (!size || (bucket[size] && bucket[size] != '/')) {
         return FAIL(approach->error, WM_ERR_ARGUMENT,
                     "cannot read the S3 address. Write it as s3://bucket/key.");
@@ -194,8 +193,16 @@ wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place)
     self->limits = approach->limits;
     self->bucket = wm_arena_copy(approach->arena, bucket, size);
     TRY_ALLOC(self->bucket, approach->error);
-    *place = (wm_place){&finder->remote.store, approach->location, NULL};
+    *place = (wm_place){.store = &finder->remote.store, .path = approach->location};
     TRY(wm_find_s3_account(approach, &self->account));
+    if (self->account.unused_source) {
+        place->code = WM_CODE_CREDENTIALS;
+        place->warning = wm_arena_format(
+            approach->arena, "the AWS profile's %s is not followed, so %s. " EXPORT_REMEDY,
+            self->account.unused_source,
+            self->account.key ? "its own keys are used" : "requests are not signed");
+        TRY_ALLOC(place->warning, approach->error);
+    }
     const char *region = self->account.region ? self->account.region : "us-east-1";
     TRY(aim_at(self, approach, region));
     wm_http_reply reply = {.region = ""};

@@ -56,7 +56,8 @@ wm_status wm_locate_on_web(const wm_approach *approach, wm_place *place)
     TRY(take_credentials(&finder->remote.http, arena, &url, approach->error));
     size_t size = strcspn(url, "?");
     ((web_store *)finder)->query = url + size;
-    *place = (wm_place){&finder->remote.store, wm_url_decode(arena, (wm_text){url, size}), NULL};
+    *place = (wm_place){.store = &finder->remote.store,
+                        .path = wm_url_decode(arena, (wm_text){url, size})};
     TRY_ALLOC(place->path, approach->error);
     if (!*wm_path_name(place->path) || wm_url_origin_size(url) == size) {
         url = NULL;

@@ -8,7 +8,7 @@
 
 #include "base/checked.h"
 #include "base/sha256.h"
-#include "syntax/zip.h"
+#include "format/archive.h"
 
 #ifdef WM_HAVE_ZLIB
 
@@ -61,6 +61,43 @@ static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_chec
     return WM_STATUS_OK;
 }
 
+static wm_status check_inner_archive(const wm_survey *survey, const wm_inner_archive *archive,
+                                     wm_checksums *result)
+{
+    wm_source *source;
+    size_t failures = result->failures.count;
+    wm_status status = wm_open_inner_archive(survey->arena, archive, &source, survey->error);
+    if (!status) {
+        status = check_archive(survey, source, result);
+    }
+    if (status == WM_ERR_FORMAT || status == WM_ERR_INCOMPLETE ||
+        result->failures.count > failures) {
+        /* The members of all records have the same names. */
+        result->failures.count = failures;
+        wm_report_push(survey->report, &result->failures,
+                       wm_report_format(survey->report,
+                                        "%s fails the CRC of its record at byte %" PRIu64
+                                        ". Copy it again.",
+                                        archive->file->name, archive->offset));
+        return WM_STATUS_OK;
+    }
+    return status;
+}
+
+static wm_status check_inner_archives(const wm_survey *survey, wm_checksums *result)
+{
+    const wm_catalog *catalog = &survey->model->catalog;
+    for (size_t i = 0; i < catalog->inner_archives.count; i++) {
+        wm_arena scratch = {0};
+        wm_survey inner = *survey;
+        inner.arena = &scratch;
+        wm_status status = check_inner_archive(&inner, &catalog->inner_archives.items[i], result);
+        wm_arena_free(&scratch);
+        TRY(status);
+    }
+    return WM_STATUS_OK;
+}
+
 #else
 
 static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_checksums *result)
@@ -70,6 +107,15 @@ static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_chec
                        "the CRCs of %s were not checked: this weightmap was built without zlib",
                        file->name);
     return WM_STATUS_OK;
+}
+
+static wm_status check_inner_archives(const wm_survey *survey, wm_checksums *result)
+{
+    const wm_catalog *catalog = &survey->model->catalog;
+    if (!catalog->inner_archives.count) {
+        return WM_STATUS_OK;
+    }
+    return check_archive(survey, catalog->inner_archives.items[0].file, result);
 }
 
 #endif
@@ -94,7 +140,9 @@ static wm_status find_local_digest(const wm_survey *survey, const char *path, co
     wm_text text = {"", 0};
     TRY_ALLOC(note, survey->error);
     TRY(wm_store_open_if_there(wm_local_store(), survey->arena, note, &source, survey->error));
-    TRY(source ? wm_source_text(source, survey->arena, MIB, &text, survey->error) : WM_STATUS_OK);
+    if (source) {
+        TRY(wm_source_text(source, survey->arena, MIB, &text, survey->error));
+    }
     const char *line = strchr(text.data, '\n');
     *digest = line ? line + 1 : NULL;
     return WM_STATUS_OK;
@@ -142,5 +190,5 @@ wm_status wm_check_checksums(const wm_survey *survey, wm_stats_table *table, wm_
         }
         TRY(check_digest(survey, table, file, result));
     }
-    return WM_STATUS_OK;
+    return check_inner_archives(survey, result);
 }

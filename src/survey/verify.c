@@ -19,6 +19,14 @@ static void add(const verifying *self, wm_list *list, const char *kind, const wm
                           {"message", message}));
 }
 
+/* These were allowed, or the model would not be open. */
+static bool is_about_checkpoint(const wm_diagnostic *diagnostic)
+{
+    wm_code code = wm_find_code(diagnostic->code);
+    return code == WM_CODE_MIXED_STEPS || code == WM_CODE_UNKNOWN_RANKS ||
+           code == WM_CODE_NEWER_CHECKPOINT;
+}
+
 static void check_headers(verifying *self)
 {
     const wm_model *model = self->survey->model;
@@ -27,6 +35,8 @@ static void check_headers(verifying *self)
         const wm_diagnostic *each = &catalog->diagnostics.items[i];
         if (wm_diagnostic_has(each, WM_IS_FAULT)) {
             add(self, &self->findings, "format", NULL, wm_name_value(each->message));
+        } else if (is_about_checkpoint(each)) {
+            add(self, &self->findings, "checkpoint", NULL, wm_name_value(each->message));
         }
     }
     /* Writers disagree on whether the total counts headers, and on ties. */

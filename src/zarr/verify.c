@@ -100,7 +100,6 @@ typedef struct verifying {
     const wm_settings *settings;
     wm_report *report;
     wm_list findings;
-    wm_list notes;
     wm_error *error;
 } verifying;
 
@@ -119,9 +118,9 @@ static wm_status open_location(const verifying *self, wm_arena *arena, const cha
     return place.store->open(place.store, arena, place.path, source, error);
 }
 
-static void add(verifying *self, wm_list *list, wm_value message)
+static void add_finding(verifying *self, wm_value message)
 {
-    wm_report_push(self->report, list,
+    wm_report_push(self->report, &self->findings,
                    RECORD(self->report, {"kind", wm_name_value("source")},
                           {"tensor", wm_name_value(NULL)}, {"message", message}));
 }
@@ -138,7 +137,7 @@ static wm_status check_file(verifying *self, wm_arena *arena, const wm_zarr_reco
     wm_error problem;
     wm_status status = open_location(self, arena, record->url, &file, &problem);
     if (status == WM_ERR_NOT_FOUND || status == WM_ERR_ARGUMENT) {
-        add(self, &self->findings, wm_report_format(report, "%s", problem.message));
+        add_finding(self, wm_report_format(report, "%s", problem.message));
         return WM_STATUS_OK;
     }
     if (status) {
@@ -155,15 +154,17 @@ static wm_status check_file(verifying *self, wm_arena *arena, const wm_zarr_reco
                                                                : NULL;
     bool is_sampled = record->range_count != 1 || record->ranges[0][1] != record->size;
     if (change) {
-        add(self, &self->findings,
-            wm_report_format(report, "%s has %s than when it was referred to. %s", file->name,
-                             change, remedy));
+        add_finding(self, wm_report_format(report, "%s has %s than when it was referred to. %s",
+                                           file->name, change, remedy));
     } else if (is_sampled && differ(record->modified, now.modified)) {
-        add(self, &self->notes,
-            wm_report_format(report,
-                             "%s was copied or written since it was referred to. Its header and "
-                             "the samples are the same; other values may not be.",
-                             file->name));
+        wm_value message = wm_report_format(
+            report,
+            "%s was copied or written since it was referred to. Its header and "
+            "the samples are the same, but whether all values are cannot be told. %s",
+            file->name, remedy);
+        add_finding(self, message);
+        wm_report_diagnose(report, WM_CODE_NOT_CHECKED, "only samples of %s were recorded",
+                           file->name);
     }
     return WM_STATUS_OK;
 }
@@ -189,7 +190,7 @@ static wm_status run(verifying *self, const char *location)
     }
     wm_report_set(report, "ok", wm_bool_value(!self->findings.count));
     wm_report_set(report, "findings", wm_list_value(&self->findings));
-    wm_report_set(report, "notes", wm_list_value(&self->notes));
+    wm_report_set(report, "notes", wm_array_value(NULL, 0));
     wm_report_set(report, "source_count", wm_uint_value(records.count));
     return WM_STATUS_OK;
 }

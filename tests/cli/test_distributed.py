@@ -4,7 +4,7 @@ import shutil
 import zipfile
 
 import pytest
-from support import ROOT, failure, names, query, raw, run, warnings, write_bytes_as
+from support import ROOT, codes, failure, names, query, raw, run, said, warnings, write_bytes_as
 
 SAVED = ROOT / "tests/models/distributed"
 LLAMA = ROOT / "tests/models/llama"
@@ -50,8 +50,9 @@ def after(file, key, size):
         (["dcp-toy"], "dcp-toy"),
         (["dcp-toy/.metadata"], "dcp-toy"),
         (["alone"], "dcp-toy"),
+        (["alone/__0.metadata"], "dcp-toy"),
         (["safe", "--root=model"], "dcp-toy"),
-        ([f"hub/{SHARD.format(2, 1)}"], "dcp-toy"),
+        ([f"hub/{SHARD.format(2, 1)}", "--allow=unknown-ranks"], "dcp-toy"),
         (["ranks-toy"], "dcp-toy"),
         (["ranks-first"], "ranks-first"),
         ([f"ranks-placed/{RANK.format(3)}"], "ranks-placed"),
@@ -94,7 +95,7 @@ def test_a_missing_rank_is_named(copy, case, file):
 def test_one_ranks_file(tmp_path):
     file = shutil.copy(SAVED / "ranks-toy" / RANK.format(0), tmp_path / "model-rank00.pt")
     assert "rank 1 (model-rank01.pt), rank 2" in failure("ls", file)
-    assert "one rank's shard" in warnings(file, "--single")
+    assert codes(query("ls", file, "--single")) == ["no-values"]
 
 
 def test_ordinary_files_with_ranks_in_their_names(tmp_path):
@@ -111,7 +112,7 @@ def test_a_damaged_distcp(copy):
     file.write_bytes(content[:-10])
     assert "__1_0.distcp is truncated" in failure("ls", folder)
     file.write_bytes(bytes(len(content) + 5))
-    assert "5 bytes after its last record" in warnings(folder)
+    assert "5 bytes" in said(query("ls", folder), "stray-bytes")
     assert "does not have at byte" in failure("get", folder, "up.weight", "--raw")
     # A slice reads only the ranks that have it.
     want = raw(SAVED / "dcp-toy.pt", "up.weight")[:24]
@@ -142,7 +143,7 @@ def test_files_of_different_saves(copy):
 
     folder = copy("ranks-toy")
     edit(folder / RANK.format(1), raw(folder, "table"), bytes(20))
-    assert "each rank has its own values of table" in warnings(folder)
+    assert "table" in said(query("ls", folder), "differing-buffers")
     shutil.copy(SAVED / "dcp-toy.pt", folder / RANK.format(1))
     assert "holds no shards" in failure("ls", folder)
 
@@ -192,7 +193,8 @@ def test_the_folders_of_trainers(tmp_path):
 
 
 def test_optimizer_state_is_not_the_model(tmp_path):
-    assert "--root model gives the model alone" in warnings(SAVED / "safe")
+    listing = query("ls", SAVED / "safe")
+    assert "--root model" in said(listing, "optimizer-state") and not listing["warnings"]
     folder = shutil.copytree(LLAMA, tmp_path / "llama")
     content = (LLAMA / "model.safetensors").read_bytes()
     tensors = {
@@ -208,7 +210,6 @@ def test_optimizer_state_is_not_the_model(tmp_path):
     assert [layer["name"] for layer in query("layers", folder)["layers"]] == [
         "app.model.model.layers.0"
     ]
-    said = query("convert", folder, "-o", tmp_path / "a.gguf")["warnings"]
-    assert any("optimizer's state: left out" in line for line in said)
+    assert "optim" in said(query("convert", folder, "-o", tmp_path / "a.gguf"), "optimizer-state")
     run("convert", LLAMA, "-o", tmp_path / "b.gguf")
     assert hashes(tmp_path / "a.gguf") == hashes(tmp_path / "b.gguf")

@@ -6,10 +6,12 @@ import resource
 import pytest
 from support import (
     IS_WINDOWS,
+    codes,
     failure,
     names,
     query,
     raw,
+    said,
     warnings,
     write_shards,
     write_vectors,
@@ -107,7 +109,7 @@ def test_an_indexed_tensor_that_is_absent(model):
 def test_a_tensor_that_the_index_misplaces_is_kept(model, weight_map):
     write_index(model, weight_map)
     assert raw(model, "c") == b"C" * 30
-    assert "which shard holds c" in warnings(model)
+    assert said(query("ls", model), "stale-index").endswith(" c")
 
 
 def test_the_index_decides_between_copies(model):
@@ -127,7 +129,9 @@ def test_files_left_out_are_mentioned(model):
     write_vectors(model / "extra.safetensors", {"x": b"1"})
     for ignored in ["optimizer.pt", "training_args.bin", "._" + ONE, "rng_state_0.pth"]:
         (model / ignored).write_bytes(b"junk")
-    assert warnings(model, "--strict") == f"using {INDEX}, which leaves out extra.safetensors"
+    listing = query("ls", model, "--strict")
+    assert codes(listing) == ["other-weights"]
+    assert said(listing, "other-weights").endswith(" out extra.safetensors")
     assert names(model / "extra.safetensors") == ["x"]
 
 
@@ -217,4 +221,12 @@ def test_a_trainers_folder_lists_its_checkpoints(tmp_path):
 
 def test_one_empty_tensor_is_no_zero_3_save(tmp_path):
     assert warnings(write_vectors(tmp_path / "m.safetensors", {"a": b""})) == ""
-    assert "ZeRO-3" in warnings(write_vectors(tmp_path / "m.safetensors", {"a": b"", "b": b""}))
+    file = write_vectors(tmp_path / "m.safetensors", {"a": b"", "b": b""})
+    assert codes(query("ls", file)) == ["no-values"]
+
+
+def test_a_repositorys_name_gets_a_hint(tmp_path):
+    assert "hf://Qwen/Qwen3-0.6B" in failure("ls", "Qwen/Qwen3-0.6B", status=4, cwd=tmp_path)
+    (tmp_path / "runs").mkdir()
+    for path in ["runs/first", "out/m.gguf", "a/b/c", "./first", "first"]:
+        assert "hf://" not in failure("ls", path, status=4, cwd=tmp_path)

@@ -182,9 +182,10 @@ def test_verify_says_what_samples_cannot_show(make, tmp_path):
     save_file({"a": values(0, 2_000_000)}, tmp_path / "m")
     make(tmp_path / "m")
     os.utime(tmp_path / "m", (1e9, 1e9))
-    assert (
-        "other values may not be" in query("verify", tmp_path / "refs.json")["notes"][0]["message"]
-    )
+    result = query("verify", tmp_path / "refs.json", status=1)
+    assert len(result["findings"]) == 1 and [d["code"] for d in result["diagnostics"]] == [
+        "not-checked"
+    ]
     (tmp_path / "m").unlink()
     assert len(query("verify", tmp_path / "refs.json", status=1)["findings"]) == 1
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import boto3
@@ -13,7 +14,7 @@ from corpus_cases import CASES, CORPUS, NEED_A_LISTING, check_case
 from peers.hub import SMOLLM, fetch
 from peers.llama_cpp import PREFIX
 from safetensors.torch import save_file
-from support import failure, names, query, raw, run
+from support import ROOT, codes, failure, names, query, raw, run
 
 KEY, SECRET = "test-key", "test/secret+1"
 SHARDED = CASES["safetensors/sharded"]["tensors"]
@@ -155,6 +156,20 @@ def test_the_real_client_uses_the_stand_in_and_we_use_its_cache(real_model, hub,
     hub.log.clear()
     os.environ["HF_HUB_OFFLINE"] = "1"
     assert raw("hf://owner/name", "model.layers.3.mlp.up_proj.weight") == want and not hub.log
+
+
+def test_a_snapshot_of_which_the_real_client_fetched_a_part(hub, home, tmp_path):
+    hub.folder = hub.cdn.folder = shutil.copytree(ROOT / "tests/models/llama", tmp_path / "model")
+    (hub.folder / "chat_template.jinja").write_text("{{ messages }}")
+    api = huggingface_hub.HfApi(hub.url, token=False)
+    cache = home / ".cache/huggingface/hub"
+    snapshot = api.snapshot_download("owner/name", cache_dir=cache, ignore_patterns="*.jinja")
+    convert = ["convert", "hf://owner/name", "-o", tmp_path / "m.gguf"]
+    os.environ["HF_ENDPOINT"] = "http://127.0.0.1:9"
+    assert "chat_template.jinja" in failure(*convert)
+    api.hf_hub_download("owner/name", "chat_template.jinja", cache_dir=cache, revision=hub.FIRST)
+    assert Path(snapshot, "chat_template.jinja").exists()
+    assert "cached-commit" in codes(query(*convert))
 
 
 @pytest.mark.parametrize(

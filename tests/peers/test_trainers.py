@@ -10,12 +10,12 @@ import torch
 import weightmap
 from peers.equal import assert_reads_equal
 from safetensors.torch import save_file
-from support import ROOT, failure, names, query, run
+from support import ROOT, codes, failure, names, query, refusal, run
 
 CASES = """
     dcp-toy dcp-nested dcp-hybrid dcp-both dcp-placed dcp-llama dcp-titan dcp-recipe alone safe hub
     ranks-toy ranks-nested ranks-hybrid ranks-both ranks-placed ranks-llama ranks-strided
-    ranks-turned ranks-first ranks-first-mesh zero-1 zero-2 zero-3 zero-llama
+    ranks-turned ranks-first ranks-first-mesh zero-1 zero-2 zero-3 zero-llama hub-llama
 """.split()  # noqa: SIM905
 
 
@@ -64,6 +64,37 @@ def check_gguf(folder, case, want):
     assert len(query("layers", folder / case)["layers"]) == 1
 
 
+def configure(folder):
+    """The files of HuggingFaceStorageWriter need a config to show that they are all there."""
+    (folder / "hub/config.json").write_text('{"vocab_size": 13, "hidden_size": 3}')
+    config = (ROOT / "tests/models/llama/config.json").read_text()
+    (folder / "hub-llama/config.json").write_text(config.replace('_size": 8', '_size": 37'))
+
+
+def check_mixed_steps(first, second, files, into):
+    assert query("verify", shutil.copytree(first, into))["ok"]
+    for file in second.glob(files):
+        shutil.copy(file, into)
+    refusal("mixed-steps", "ls", into)
+
+
+def check_steps(folder):
+    for kind, files in [("hybrid", "*_rank_3.pt"), ("alone", "__3*")]:
+        check_mixed_steps(folder / f"{kind}-1", folder / f"{kind}-2", files, folder / f"mix-{kind}")
+    for case in ["zero-2", "zero-3"]:
+        first, later = folder / case, folder / f"later-{case}"
+        steps = first / "global_step1", later / "global_step2"
+        check_mixed_steps(*steps, "bf16_*_rank_3_*", folder / f"mix-{case}")
+        for place in [first, later]:
+            shutil.copy(folder / f"module-{case}/pytorch_model.bin", place)
+        assert not codes(query("ls", first), "warning")
+        refusal("newer-checkpoint", "ls", later)
+    assert len(list(folder.glob("hub-llama/*-00002-of-*"))) == 1
+    for file in folder.glob("hub-llama/shard-00004-model-00001-*"):
+        file.unlink()
+    assert "should have" in failure("ls", folder / "hub-llama")
+
+
 # One test, so that a parallel run trains once.
 def test_joined_as_the_libraries_join(tmp_path):
     subprocess.run(
@@ -73,6 +104,7 @@ def test_joined_as_the_libraries_join(tmp_path):
         check=True,
         timeout=600,
     )
+    configure(tmp_path)
     for case in CASES:
         want = answer(tmp_path, case)
         assert_reads_equal(tmp_path / case, want)
@@ -80,3 +112,4 @@ def test_joined_as_the_libraries_join(tmp_path):
     for case in ["dcp-llama", "dcp-titan", "dcp-recipe", "ranks-llama", "zero-llama"]:
         check_gguf(tmp_path, case, answer(tmp_path, case))
     assert "Partial" in failure("ls", tmp_path / "partial")
+    check_steps(tmp_path)

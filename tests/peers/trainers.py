@@ -132,6 +132,13 @@ def save_torch_forms():
     keep("hub", weights)
 
     weights, moments = save_fully_sharded("llama", llama(), line)
+    # The norm is on one rank alone, so the others write no second file.
+    whole = {name: weight.clone() for name, weight in weights.items()}
+    whole["model.norm.weight"] = whole["model.norm.weight"].full_tensor()
+    files = {name: 1 + (name == "model.norm.weight") for name in whole}
+    writer = dcp.HuggingFaceStorageWriter(FOLDER / "hub-llama", files, save_distributed=True)
+    dcp.save(whole, storage_writer=writer)
+    keep("hub-llama", whole)
     # torchtitan has the model at the top, and torch's recipe has all under one key.
     dcp.save(weights | {"optimizer": moments}, checkpoint_id=FOLDER / "dcp-titan")
     dcp.save({"app": {"model": weights, "optim": moments}}, checkpoint_id=FOLDER / "dcp-recipe")
@@ -182,6 +189,16 @@ def save_torch_forms():
         keep(f"ranks-{name}", whole.state_dict())
 
 
+def save_two_steps():
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("copies", "shards"))
+    model = fully_shard(Toy(), mesh=mesh)
+    for number in [1, 2]:
+        step(model)
+        save_by_rank(f"hybrid-{number}", model.state_dict())
+        counted = {"table": model.table, "step": number}
+        dcp.save(counted, checkpoint_id=FOLDER / f"alone-{number}", use_collectives=False)
+
+
 def save_zero(name, model, stage, half=False, **zero):
     trained = [p for p in model.parameters() if p.requires_grad]
     groups = [{"params": [p for p in trained if (p.ndim == 1) == flat]} for flat in [False, True]]
@@ -197,13 +214,26 @@ def save_zero(name, model, stage, half=False, **zero):
     engine.save_checkpoint(FOLDER / name)
     if stage == 1:
         keep(f"module-{name}", model.state_dict())
+    if half:
+        # What a Trainer saves beside the checkpoint, and then the step after.
+        engine.save_16bit_model(FOLDER / f"module-{name}")
+        engine.backward(loss_of(engine))
+        engine.step()
+        engine.save_checkpoint(FOLDER / f"later-{name}")
 
 
 def save_deepspeed_forms():
     save_zero("zero-1", Toy(), 1)
     save_zero("zero-2", Toy(), 2, half=True, round_robin_gradients=True)
     save_zero("zero-llama", llama(), 2)
-    save_zero("zero-3", Toy(), 3, half=True, sub_group_size=5)
+    save_zero(
+        "zero-3",
+        Toy(),
+        3,
+        half=True,
+        sub_group_size=5,
+        stage3_gather_16bit_weights_on_model_save=True,
+    )
 
 
 def work(rank):
@@ -211,6 +241,7 @@ def work(rank):
     store = dist.FileStore(str(FOLDER / "meeting"), RANKS)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS)
     save_torch_forms()
+    save_two_steps()
     save_deepspeed_forms()
     dist.barrier()
 

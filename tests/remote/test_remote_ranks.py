@@ -3,13 +3,15 @@
 import shutil
 
 import pytest
-from support import ROOT, failure, query
+from support import ROOT, codes, failure, query, refusal, run
 
 SAVED = ROOT / "tests/models/distributed"
 
 
 def assert_joins(location, case):
-    assert query("hash", location)["tensors"] == query("hash", SAVED / case)["tensors"]
+    allow = ["--allow=unknown-ranks"] if case == "hub" else []
+    remote, local = (query("hash", source, *allow) for source in [location, SAVED / case])
+    assert remote["tensors"] == local["tensors"]
 
 
 @pytest.mark.parametrize("case", ["dcp-toy", "alone", "safe", "hub", "ranks-toy", "zero-3"])
@@ -37,3 +39,15 @@ def test_listing_costs_one_request_for_each_rank(bucket, tmp_path):
     shutil.copytree(SAVED / "dcp-toy", tmp_path / "run")
     query("ls", "s3://bucket/run/")
     assert sum(".distcp" in seen.path for seen in bucket.log) == 4
+
+
+def test_weights_beside_a_checkpoint(bucket, tmp_path):
+    folder = shutil.copytree(SAVED / "zero-3", tmp_path / "run")
+    run("convert", SAVED / "dcp-toy.pt", "-o", folder / "model.safetensors")
+    assert "global_step1" in refusal("newer-checkpoint", "ls", "s3://bucket/run")
+    # What a Trainer has saved costs no requests for its checkpoint, nor for another form.
+    (folder / "trainer_state.json").write_text('{"global_step": 1}')
+    shutil.copy(SAVED / "dcp-toy.pt", folder / "pytorch_model.bin")
+    bucket.log.clear()
+    assert codes(query("ls", "s3://bucket/run")) == ["same-weights"]
+    assert not [seen for seen in bucket.log if seen.path.endswith((".pt", ".bin"))]
