@@ -81,11 +81,12 @@ wm_status wm_fit_to_embedding(const wm_tokenizer_reading *self)
     }
     /* Embeddings are padded to a round size, which adds a few rows in a hundred at most. */
     if (count < rows - rows / 4) {
+        /* With the one beside the weights, the GGUF answers as transformers does. */
+        bool is_beside = self->request->place->folder == self->draft->settings->folder;
         TRY(WM_TOKENIZER_DIAGNOSE(
-            self, WM_CODE_WRONG_TOKENIZER,
-            "%s has only %zu tokens for the model's %zu embeddings, so it may "
-            "be another model's. Name the folder of the model's own with "
-            "--vocab-dir",
+            self, is_beside ? WM_CODE_TOKENIZER_CONFLICT : WM_CODE_WRONG_TOKENIZER,
+            "%s has only %zu tokens for the model's %zu embeddings, so it may be another model's. "
+            "Name the folder of the model's own with --vocab-dir",
             vocabulary->file, count, rows));
     }
     for (size_t id = 0; id < rows; id++) {

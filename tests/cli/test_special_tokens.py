@@ -236,8 +236,7 @@ def test_stop_tokens(model, file, listed, wanted, expected):
 
 def test_a_wrapper_can_leave_its_stop_tokens_to_its_text_config(model):
     model.add("<a>", "<b>", special=True)
-    inner = model.read("config.json") | {"model_type": "gemma3_text", "eos_token_id": [1, 32]}
-    inner["layer_types"] = ["full_attention"]
+    inner = {"model_type": "gemma3_text", "vocab_size": ROWS, "eos_token_id": [1, 32]}
     model.write("config.json", {"model_type": "gemma3", "text_config": inner})
     assert stops(model.convert(args=["--vocab-only"])) == [1, 32, None]
     model.edit("config.json", eos_token_id=[1, 33])
