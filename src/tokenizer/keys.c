@@ -150,7 +150,7 @@ static wm_status write_specials(const wm_vocabulary *self)
                wm_bool_value(self->adds_eos && has[WM_SPECIAL_EOS]));
 }
 
-static wm_status write_templates(const wm_vocabulary *self)
+wm_status wm_write_chat_templates(const wm_vocabulary *self)
 {
     wm_arena *arena = self->draft->arena;
     wm_name_set seen = {0};
@@ -185,5 +185,5 @@ wm_status wm_write_tokenizer_keys(const wm_vocabulary *vocabulary)
     TRY(write_character_map(vocabulary));
     TRY(write_type_count(vocabulary));
     TRY(write_specials(vocabulary));
-    return write_templates(vocabulary);
+    return wm_write_chat_templates(vocabulary);
 }

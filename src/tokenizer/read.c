@@ -21,6 +21,15 @@ wm_status wm_tokenizer_json(const wm_tokenizer_reading *self, const char *name,
     return WM_STATUS_OK;
 }
 
+wm_status wm_read_tokenizer_config(wm_tokenizer_reading *self)
+{
+    const char *folder = self->request->place->folder;
+    self->config_file =
+        wm_path_join(self->draft->arena, folder ? folder : "", "tokenizer_config.json");
+    TRY_ALLOC(self->config_file, self->error);
+    return wm_tokenizer_json(self, "tokenizer_config.json", &self->config);
+}
+
 static wm_status open_model_file(const wm_tokenizer_reading *self, wm_source **source)
 {
     TRY(wm_tokenizer_file(self, "tokenizer.model", source));
@@ -201,11 +210,7 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
 
 static wm_status read_files(wm_tokenizer_reading *self)
 {
-    const char *folder = self->request->place->folder;
-    self->config_file =
-        wm_path_join(self->draft->arena, folder ? folder : "", "tokenizer_config.json");
-    TRY_ALLOC(self->config_file, self->error);
-    TRY(wm_tokenizer_json(self, "tokenizer_config.json", &self->config));
+    TRY(wm_read_tokenizer_config(self));
     wm_choose_tokenizer_class(self);
     TRY(read_tokens(self));
     bool lacks_scores =

@@ -42,6 +42,8 @@ typedef struct wm_tokenizer_reading {
 wm_status wm_tokenizer_file(const wm_tokenizer_reading *self, const char *name, wm_source **source);
 wm_status wm_tokenizer_json(const wm_tokenizer_reading *self, const char *name,
                             const wm_value **value);
+/* Sets `config` and `config_file`. */
+wm_status wm_read_tokenizer_config(wm_tokenizer_reading *self);
 
 /* ---- The files that hold tokens ---- */
 
@@ -71,6 +73,7 @@ wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t 
 wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text);
 wm_status wm_read_special_tokens(wm_tokenizer_reading *reading);
 wm_status wm_read_chat_templates(wm_tokenizer_reading *self);
+wm_status wm_write_chat_templates(const wm_vocabulary *self);
 /* The tokens that go around a text. */
 wm_status wm_read_framing(wm_tokenizer_reading *self);
 /* Gives each row of the embedding a token, and leaves out the tokens that have no row. */

@@ -100,3 +100,26 @@ wm_status wm_read_chat_templates(wm_tokenizer_reading *self)
     }
     return WM_STATUS_OK;
 }
+
+wm_status wm_replace_chat_templates(wm_catalog *draft, const wm_settings *place, wm_error *error)
+{
+    wm_vocabulary vocabulary;
+    wm_vocabulary_init(&vocabulary, draft, error);
+    wm_tokenizer_request request = {.place = place};
+    wm_tokenizer_reading self = {
+        .request = &request, .vocabulary = &vocabulary, .draft = draft, .error = error};
+    TRY(wm_read_tokenizer_config(&self));
+    TRY(wm_read_chat_templates(&self));
+    if (!vocabulary.templates.count) {
+        return WM_STATUS_OK;
+    }
+    wm_members *keys = &draft->metadata;
+    size_t kept = 0;
+    for (size_t i = 0; i < keys->count; i++) {
+        if (!wm_starts_with(keys->items[i].key, WM_TEMPLATE_KEY)) {
+            keys->items[kept++] = keys->items[i];
+        }
+    }
+    keys->count = kept;
+    return wm_write_chat_templates(&vocabulary);
+}

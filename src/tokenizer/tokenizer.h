@@ -29,5 +29,7 @@ const wm_value *wm_find_token_setting(const wm_value *config, const char *name);
 wm_status wm_read_tokenizer(wm_vocabulary *vocabulary, const wm_tokenizer_request *request);
 /* Adds the keys to the vocabulary's draft. */
 wm_status wm_write_tokenizer_keys(const wm_vocabulary *vocabulary);
+/* Replaces a draft's keys for chat templates, if the folder has any template. */
+wm_status wm_replace_chat_templates(wm_catalog *draft, const wm_settings *place, wm_error *error);
 
 #endif
