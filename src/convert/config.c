@@ -23,6 +23,27 @@ static const char *const by_number[] = {"per_layer_config", NULL};
 /* These are strings with a letter for each layer. */
 static const char *const layer_letters[] = {"hybrid_override_pattern", NULL};
 
+/* These describe quantised groups. */
+static const char *const quantisation[] = {
+    "quantization_config",     "compression_config", "quantization", "quantize_config",
+    "_pre_quantization_dtype", "expert_dtype",       "scale_fmt",    NULL};
+
+void wm_remove_quantisation(wm_value *config)
+{
+    wm_member *members = (wm_member *)config->as.members;
+    size_t kept = 0;
+    for (size_t i = 0; i < config->count; i++) {
+        if (wm_globs_match(quantisation, members[i].key)) {
+            continue;
+        }
+        if (members[i].value.type == WM_VALUE_OBJECT) {
+            wm_remove_quantisation(&members[i].value);
+        }
+        members[kept++] = members[i];
+    }
+    config->count = kept;
+}
+
 const char *wm_torch_dtype_name(wm_dtype dtype)
 {
     switch (dtype) {
@@ -132,19 +153,13 @@ static wm_status shorten(wm_job *job, wm_value *config)
 static wm_status correct(wm_job *job, wm_value *config)
 {
     const char *dtype = wm_torch_dtype_name(job->options.dtype);
-    wm_members members = {(wm_member *)config->as.members, config->count, config->count};
-    if (wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE)) {
-        wm_remove_member(&members, "quantization_config");
-        wm_remove_member(&members, "compression_config");
-        wm_remove_member(&members, "quantization");
-    }
-    config->count = members.count;
+    wm_member *members = (wm_member *)config->as.members;
     if (job->first_layers) {
         TRY(shorten(job, config));
     }
-    for (size_t i = 0; i < members.count; i++) {
-        const char *key = members.items[i].key;
-        wm_value *value = &members.items[i].value;
+    for (size_t i = 0; i < config->count; i++) {
+        const char *key = members[i].key;
+        wm_value *value = &members[i].value;
         if (dtype && (strcmp(key, "torch_dtype") == 0 || strcmp(key, "dtype") == 0)) {
             *value = wm_string_value(wm_text_of(dtype));
         } else if (wm_ends_with(key, "_config") && value->type == WM_VALUE_OBJECT) {
@@ -166,6 +181,9 @@ wm_status wm_correct_config(wm_job *job, wm_value *config)
     }
     if (is_shorter_model) {
         TRY(wm_check_last_layer(job));
+    }
+    if (wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE)) {
+        wm_remove_quantisation(config);
     }
     return correct(job, config);
 }

@@ -88,7 +88,7 @@ wm_status wm_check_projector(const wm_job *job);
 wm_status wm_lay_out_projector(wm_job *job, const wm_translation *text);
 /* Checks the option `base`, or that it is not needed. */
 wm_status wm_check_adapter(wm_job *job);
-/* For a merged model of blocks: uses the sums themselves, or warns that they are rounded. */
+/* Has the draft use the sums of merged tensors, if their types are to be chosen. */
 wm_status wm_skip_rounding(wm_job *job);
 /* For a merged GGUF whose metadata has been carried over: uses the adapter's tokenizer. */
 wm_status wm_carry_tokenizer(wm_job *job);
@@ -121,8 +121,12 @@ wm_status wm_typed_value(const wm_job *job, const wm_pair *change, const wm_valu
                          wm_value *value);
 /* NULL for a dtype that transformers loads no model in. */
 const char *wm_torch_dtype_name(wm_dtype dtype);
+/* From an object that the caller may change, and from those nested in it. */
+void wm_remove_quantisation(wm_value *config);
 /* Edits a config and those nested in it, which the draft's arena owns. */
 wm_status wm_correct_config(wm_job *job, wm_value *config);
+/* For a folder: gives the tensors the names that its config.json calls for, or refuses. */
+wm_status wm_fit_names_to_config(wm_job *job);
 /* Lays out the config and tokenizer files that go into an output folder. */
 wm_status wm_lay_out_sidecars(wm_job *job);
 /* Lays out a copy of one file beside the source, if that is there. */

@@ -1,19 +1,61 @@
 /* The output's metadata: the source's, with the caller's changes. */
 #include "base/utf8.h"
 #include "convert/conversion.h"
+#include "model/ledger.h"
+#include "scheme/scheme.h"
 #include "tokenizer/vocabulary.h"
+
+/* Keys that are no longer true once the values are stored in another way. */
+static const char *const *const for_encoding =
+    GLOBS("general.file_type", "general.quantization_version", "quantize.*", "modelspec.hash_*",
+          "sshs_*_hash");
+/* And once quantised groups have become plain weights. */
+static const char *const *const for_groups =
+    GLOBS("*quantization*", "*quantize*", "quant_*", "*gptq*", "awq_*", "tensor_names");
+
+typedef struct changes {
+    bool is_recoded;
+    bool is_dequantised;
+} changes;
+
+static changes foresee_changes(const wm_job *job)
+{
+    changes found = {.is_recoded = job->quantises || job->options.dtype};
+    for (size_t i = 0; i < job->draft.entries.count; i++) {
+        const wm_tensor *tensor = job->draft.entries.items[i].tensor;
+        found.is_dequantised |= (tensor->flags & WM_TENSOR_DEQUANTISED) != 0;
+        found.is_recoded |=
+            tensor->flags & (WM_TENSOR_DEQUANTISED | WM_TENSOR_ADAPTED) ||
+            (job->target != WM_TARGET_GGUF && !wm_dtypes[tensor->dtype].in_safetensors);
+    }
+    return found;
+}
+
+static bool is_outdated(const wm_job *job, changes done, const wm_member *member)
+{
+    bool from_gguf = wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS);
+    if (from_gguf ? wm_starts_with(member->key, "split.")
+                  : strcmp(member->key, "general.alignment") == 0) {
+        return true;
+    }
+    if (done.is_recoded && wm_globs_match(for_encoding, member->key)) {
+        return true;
+    }
+    /* torchao describes each tensor under its name. */
+    const char *text = wm_value_string(&member->value);
+    return done.is_dequantised && (wm_globs_match(for_groups, member->key) ||
+                                   (text && wm_starts_with(text, "{\"_type\":")));
+}
 
 wm_status wm_carry_metadata(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
     const wm_members *source = &job->model->catalog.metadata;
-    bool from_gguf = wm_format_has(draft, WM_FORMAT_GGUF_KEYS);
+    changes done = foresee_changes(job);
     wm_name_set keys = {0};
     for (size_t i = 0; i < source->count; i++) {
         wm_member member = source->items[i];
-        /* These describe the old files, not the model. */
-        if (from_gguf ? wm_starts_with(member.key, "split.")
-                      : strcmp(member.key, "general.alignment") == 0) {
+        if (is_outdated(job, done, &member)) {
             continue;
         }
         size_t number = wm_name_set_add(&keys, draft->arena, wm_text_of(member.key));
@@ -72,6 +114,9 @@ static wm_status apply_change(wm_job *job, const wm_pair *change)
     if (!old) {
         return wm_catalog_diagnose(draft, WM_CODE_IDLE_OPTION, job->error,
                                    "there is no key %s to remove", change->key);
+    }
+    if (wm_starts_with(change->key, WM_ROTATION_KEYS)) {
+        TRY(wm_require_unrotated(draft, job->error));
     }
     wm_remove_member(&draft->metadata, change->key);
     return WM_STATUS_OK;

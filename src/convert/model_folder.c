@@ -4,6 +4,7 @@
 #include "model/ledger.h"
 #include "model/pipeline.h"
 #include "model/sidecar.h"
+#include "scheme/scheme.h"
 
 #define TEMPLATES "additional_chat_templates"
 
@@ -32,6 +33,7 @@ static const char *const usual[] = {"config.json",
                                     "merges.txt",
                                     "quantize_config.json",
                                     "quant_config.json",
+                                    WM_ROTATION_FILE,
                                     "modules.json",
                                     "config_sentence_transformers.json",
                                     "sentence_bert_config.json",

@@ -65,10 +65,8 @@ static wm_status add_dequantised_params(wm_job *job, const char *name)
     if (!wm_value_find(found, "quantization") && !wm_value_find(found, "quantization_config")) {
         return add_copy(job, draft->settings, name);
     }
-    wm_members members = {(wm_member *)found->as.members, found->count, found->count};
-    wm_remove_member(&members, "quantization");
-    wm_remove_member(&members, "quantization_config");
-    wm_value params = wm_object_value(&members);
+    wm_value params = *found;
+    wm_remove_quantisation(&params);
     return add_json(job, name, &params);
 }
 

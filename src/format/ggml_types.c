@@ -13,7 +13,7 @@ static const uint8_t current[] = {
     [26] = WM_DTYPE_I32,    [27] = WM_DTYPE_I64,     [28] = WM_DTYPE_F64,
     [29] = WM_DTYPE_IQ1_M,  [30] = WM_DTYPE_BF16,    [34] = WM_DTYPE_TQ1_0,
     [35] = WM_DTYPE_TQ2_0,  [39] = WM_DTYPE_MXFP4,   [40] = WM_DTYPE_NVFP4,
-    [41] = WM_DTYPE_Q1_0,   [42] = WM_DTYPE_Q2_0,
+    [41] = WM_DTYPE_Q1_0,   [42] = WM_DTYPE_Q2_0,    [43] = WM_DTYPE_F8_E4M3,
 };
 
 static const uint8_t earlier[][9] = {

@@ -66,6 +66,7 @@ typedef struct wm_catalog {
     uint32_t traits;
     VECTOR(wm_entry) entries;
     wm_members metadata;
+    const wm_members *source_metadata; /* in a draft: the model's, which its tensors came with */
     wm_strings files;
     VECTOR(wm_source *) sources;             /* of the files that are one source each */
     VECTOR(wm_inner_archive) inner_archives; /* for verify, which checks their CRCs */
@@ -81,6 +82,11 @@ typedef struct wm_catalog {
     wm_table names;               /* filled by wm_catalog_index */
 } wm_catalog;
 
+static inline const wm_members *wm_source_metadata(const wm_catalog *catalog)
+{
+    return catalog->source_metadata ? catalog->source_metadata : &catalog->metadata;
+}
+
 /* An empty catalog in `arena`, for tensors that will be made from those of `source`. */
 static inline wm_catalog wm_catalog_draft(const wm_catalog *source, wm_arena *arena)
 {
@@ -88,6 +94,7 @@ static inline wm_catalog wm_catalog_draft(const wm_catalog *source, wm_arena *ar
                         .arena = arena,
                         .format = source->format,
                         .traits = source->traits,
+                        .source_metadata = wm_source_metadata(source),
                         .files = source->files,
                         .allowed = source->allowed};
 }

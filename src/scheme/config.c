@@ -5,22 +5,26 @@
 #include "scheme/group.h"
 
 static const char *const known_methods[] = {
-    "gptq",     "awq",   "auto-round", "intel/auto-round", "auto_round",        "fp8", "fbgemm_fp8",
-    "modelopt", "mxfp4", "mxfp8",      "bitsandbytes",     "compressed-tensors"};
+    "gptq",       "awq",   "auto-round",   "intel/auto-round",
+    "auto_round", "fp8",   "fbgemm_fp8",   "modelopt",
+    "mxfp4",      "mxfp8", "bitsandbytes", "compressed-tensors",
+    "torchao"};
 
 /* A scheme reads these, or the tensors themselves say the same. */
-static const char *const *const layout_keys = GLOBS(
-    "quant_method", "method", "quant_algo", "bits", "wbits", "w_bit", "group_size", "q_group_size",
-    "desc_act", "act_order", "sym", "zero_point", "static_groups", "version", "format", "fmt",
-    "scale_fmt", "scale_dtype", "checkpoint_format", "packing_format", "pack_dtype", "data_type",
-    "expert_dtype", "weight_block_size", "weight_scale_method", "weight_scale_semantics",
-    "config_groups", "sparsity_config", "quantization_status", "dynamic", "extra_config",
-    "*load_in_[48]bit", "bnb_4bit_*", "meta", "mode", "qformat_weight", "qscheme_weight",
-    "block_size_in", "block_size_out", "has_zero_point", "pre_quant_scale");
+static const char *const *const layout_keys =
+    GLOBS("quant_method", "method", "quant_algo", "bits", "wbits", "w_bit", "group_size",
+          "q_group_size", "desc_act", "act_order", "sym", "zero_point", "static_groups", "version",
+          "format", "fmt", "scale_fmt", "scale_dtype", "checkpoint_format", "packing_format",
+          "pack_dtype", "data_type", "expert_dtype", "weight_block_size", "weight_scale_method",
+          "weight_scale_semantics", "config_groups", "sparsity_config", "quantization_status",
+          "dynamic", "extra_config", "*load_in_[48]bit", "bnb_4bit_*", "meta", "mode",
+          "qformat_weight", "qscheme_weight", "block_size_in", "block_size_out", "has_zero_point",
+          "quant_type", "quant_type_kwargs", "pre_quant_scale");
 /* Which layers were quantised. */
 static const char *const *const selection_keys =
     GLOBS("lm_head", "ignore", "ignored_layers", "exclude_modules", "modules_*", "*block_name*",
-          "module_name_*", "quant_block_list", "quantized_layers", "llm_int8_*");
+          "module_name_*", "quant_block_list", "quantized_layers", "llm_int8_*",
+          "include_input_output_embeddings", "untie_embedding_weights");
 /* How a runtime computes, and what it does to activations and the cache. */
 static const char *const *const runtime_keys =
     GLOBS("act_*", "qscheme_act", "qdynamic_act", "activation*", "*kv_cache*", "static_kv_*",

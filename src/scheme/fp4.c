@@ -52,7 +52,7 @@ static wm_status check_modelopt(wm_grouping *grouping, bool *is_fp4)
 {
     const wm_value *method;
     TRY(wm_group_setting(grouping, "quant_method", &method));
-    wm_value header = wm_object_value(&grouping->catalog->metadata);
+    wm_value header = wm_object_value(wm_source_metadata(grouping->catalog));
     *is_fp4 = wm_is_by_modelopt(grouping) && !wm_value_find(&header, "quantization_config") &&
               !wm_value_find(&header, "_quantization_metadata");
     return WM_STATUS_OK;

@@ -32,6 +32,22 @@ const wm_tensor *wm_group_take(wm_grouping *grouping, wm_group *group, const cha
     return grouping->catalog->entries.items[position].tensor;
 }
 
+wm_status wm_scale_columns(wm_grouping *grouping, wm_group *group, const wm_tensor *factors)
+{
+    const wm_tensor *weight = group->weight;
+    if (weight->rank != 2 || factors->rank != 1 || factors->shape[0] != weight->shape[1] ||
+        wm_dtypes[factors->dtype].class != WM_CLASS_FLOAT) {
+        return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
+                             "%.200s is not one float for each input. %s", factors->name,
+                             wm_undecodable_remedy(grouping->catalog));
+    }
+    wm_tensor *row;
+    TRY(wm_make_reinterpreted(grouping->arena, factors, factors->dtype,
+                              (int64_t[]){1, weight->shape[1]}, 2, &row, grouping->error));
+    return wm_make_scaled(grouping->arena, weight, row, (int64_t[]){weight->shape[0], 1}, 0,
+                          &group->weight, grouping->error);
+}
+
 wm_dtype wm_dtype_of_scales(const wm_tensor *scales)
 {
     return scales->dtype == WM_DTYPE_U8 ? WM_DTYPE_F8_E8M0 : scales->dtype;

@@ -14,8 +14,10 @@ typedef struct wm_grouping {
     const wm_value *config;
     const char *config_file; /* the one whose settings win */
     bool config_read;
-    bool has_layer_keys; /* the config has settings under the names of layers */
-    bool warned;         /* what is wrong with one layer is mostly wrong with all */
+    bool has_layer_keys;     /* the config has settings under the names of layers */
+    bool warned;             /* what is wrong with one layer is mostly wrong with all */
+    wm_name_set header_keys; /* an index of the metadata, made when a scheme needs one */
+    VECTOR(const wm_value *) header_values;
     wm_builder name;
 } wm_grouping;
 
@@ -44,6 +46,8 @@ wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
 wm_status wm_group_bitsandbytes_int8(wm_grouping *grouping, const wm_tensor *tensor,
                                      wm_group *group);
 wm_status wm_group_mlx(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_ggml_scale(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
+wm_status wm_group_torchao(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 
 /* Adds ModelOpt's scales of the inputs, if there are any, to a group that a scheme has claimed. */
 wm_status wm_fold_smoothing(wm_grouping *grouping, wm_group *group);
@@ -90,6 +94,8 @@ static inline bool wm_is_index_list(const wm_tensor *tensor)
 
 #define WRONG_CONFIG " Check that the config belongs to these weights."
 
+/* Folds factors of a layer's inputs into the group's weight. */
+wm_status wm_scale_columns(wm_grouping *grouping, wm_group *group, const wm_tensor *factors);
 /* U8 scales are exponents. */
 wm_dtype wm_dtype_of_scales(const wm_tensor *scales);
 /* An error about a group, which names its file and stem. */

@@ -6,11 +6,11 @@
 #include "scheme/group.h"
 
 /* These mean a quantised layer wherever they are. The last are AWQ's, which divide activations. */
-static const char *const *const telltales =
-    GLOBS("*.qweight", "*.qzeros", "*.weight_packed", "*.weight_scale", "*.weight_scale_inv",
-          "*.weight_scale_2", "*.SCB", "*.q_weight", "*.trellis", "*.W_q", "*_proj.biases",
-          "*.weight.absmax", "*.bitmask", "*.pre_quant_scale", "*.svdquant_lora_*", "*.act.scales",
-          "*.act_fn.scales", "*.gelu_impl.scales");
+static const char *const *const telltales = GLOBS(
+    "*.qweight", "*.qzeros", "*._weight_qdata", "*._weight_scale", "*.weight_packed",
+    "*.weight_scale", "*.weight_scale_inv", "*.weight_scale_2", "*.SCB", "*.q_weight", "*.trellis",
+    "*.W_q", "*_proj.biases", "*.weight.absmax", "*.bitmask", "*.pre_quant_scale",
+    "*.svdquant_lora_*", "*.act.scales", "*.act_fn.scales", "*.gelu_impl.scales");
 /* The last segments of what gives codes their values. */
 static const char *const *const scale_names =
     GLOBS("*[Ss]cale*", "*[Ss]caling*", "*zero*", "*amax*", "*absmax*", "*codebook*", "*centroids*",

@@ -70,18 +70,10 @@ wm_status wm_fold_smoothing(wm_grouping *grouping, wm_group *group)
     }
     const wm_value *method;
     TRY(wm_group_setting(grouping, "quant_method", &method));
-    const wm_tensor *weight = group->weight;
-    if (!wm_is_by_modelopt(grouping) || weight->rank != 2 || factors->rank != 1 ||
-        factors->shape[0] != weight->shape[1] ||
-        wm_dtypes[factors->dtype].class != WM_CLASS_FLOAT) {
+    if (!wm_is_by_modelopt(grouping)) {
         return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
-                             "its pre_quant_scale is applied only with a config by ModelOpt, and "
-                             "one float for each input. %s",
+                             "its pre_quant_scale is applied only with a config by ModelOpt. %s",
                              wm_undecodable_remedy(grouping->catalog));
     }
-    wm_tensor *row;
-    TRY(wm_make_reinterpreted(grouping->arena, factors, factors->dtype,
-                              (int64_t[]){1, weight->shape[1]}, 2, &row, grouping->error));
-    return wm_make_scaled(grouping->arena, weight, row, (int64_t[]){weight->shape[0], 1}, 0,
-                          &group->weight, grouping->error);
+    return wm_scale_columns(grouping, group, factors);
 }

@@ -7,9 +7,9 @@
 #include "scheme/group.h"
 
 static const wm_scheme_fn schemes[] = {
-    wm_group_gptq_or_awq,       wm_group_fp8,  wm_group_mxfp4,         wm_group_bitsandbytes,
-    wm_group_packed_integers,   wm_group_int8, wm_group_modelopt_int4, wm_group_fp4,
-    wm_group_bitsandbytes_int8, wm_group_mlx,
+    wm_group_ggml_scale,    wm_group_torchao,      wm_group_gptq_or_awq,       wm_group_fp8,
+    wm_group_mxfp4,         wm_group_bitsandbytes, wm_group_packed_integers,   wm_group_int8,
+    wm_group_modelopt_int4, wm_group_fp4,          wm_group_bitsandbytes_int8, wm_group_mlx,
 };
 
 /* What a runtime needs to quantise activations, and the marks that ComfyUI leaves. */
@@ -100,7 +100,10 @@ static wm_status dequantise(wm_catalog *catalog, wm_error *error)
     if (!is_quantised) {
         TRY(wm_config_declares_scheme(&grouping, &is_quantised));
     }
-    if (is_quantised) {
+    /* A config beside a GGUF describes the model that it was made from, and llama.cpp needs no
+     * scale for a matrix of narrow floats. */
+    bool has_config = is_quantised && !wm_format_has(catalog, WM_FORMAT_GGUF_KEYS);
+    if (has_config) {
         TRY(wm_check_quantisation_config(&grouping));
     }
 
@@ -112,7 +115,7 @@ static wm_status dequantise(wm_catalog *catalog, wm_error *error)
         }
     }
     TRY(wm_catalog_index(catalog, error));
-    return wm_check_leftovers(&grouping, is_quantised);
+    return wm_check_leftovers(&grouping, has_config);
 }
 
 static bool may_be_packed(const wm_tensor *tensor)
@@ -158,13 +161,26 @@ static bool has_integers(const wm_catalog *catalog)
     return false;
 }
 
+wm_status wm_fold_ggml_scales(wm_catalog *catalog, bool *has_folded, wm_error *error)
+{
+    TRY(wm_has_ggml_scales(catalog, catalog->arena, has_folded, error));
+    return *has_folded ? dequantise(catalog, error) : WM_STATUS_OK;
+}
+
 wm_status wm_settle_schemes(wm_catalog *catalog, wm_error *error)
 {
     if (wm_catalog_has_flag(catalog, WM_OPEN_DEQUANTIZE)) {
+        TRY(wm_require_unrotated(catalog, error));
         TRY(dequantise(catalog, error));
         wm_value metadata = wm_object_value(&catalog->metadata);
         return wm_check_mlx_changes(catalog, &metadata, false, error);
     }
+    if (wm_catalog_has_flag(catalog, WM_OPEN_STANDARD) &&
+        wm_format_has(catalog, WM_FORMAT_GGUF_KEYS)) {
+        TRY(wm_require_unrotated(catalog, error));
+        return wm_fold_ggml_scales(catalog, &(bool){false}, error);
+    }
+    TRY(wm_note_rotation(catalog, error));
     if (!has_integers(catalog)) {
         return WM_STATUS_OK;
     }
@@ -183,6 +199,9 @@ wm_status wm_dequantize(wm_catalog *draft, wm_error *error)
 
 wm_status wm_require_usual_tensors(wm_catalog *draft, const wm_value *metadata, wm_error *error)
 {
+    if (!wm_catalog_has_flag(draft, WM_OPEN_DEQUANTIZE)) {
+        TRY(wm_require_unrotated(draft, error));
+    }
     return wm_check_mlx_changes(draft, metadata, true, error);
 }
 

@@ -140,8 +140,6 @@ wm_status wm_make_reshape(wm_arena *arena, const wm_tensor *vector, const int64_
                           size_t rank, wm_tensor **view, wm_error *error);
 wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, uint32_t flags,
                        wm_tensor **cast, wm_error *error);
-/* NULL for a tensor that is no cast. */
-const wm_tensor *wm_input_of_cast(const wm_tensor *tensor);
 wm_status wm_make_concat(wm_arena *arena, const wm_tensor *const *parts, size_t count, size_t axis,
                          wm_tensor **joined, wm_error *error);
 /* An axis becomes two, of which the second has `inner` items. */

@@ -293,3 +293,9 @@ def test_the_shards_of_several_mixes_are_not_all_held_open():
     Path("alone").mkdir()
     for file in query(*command, "alone/q8_0.gguf", "--quant=q8_0")["files"]:
         assert Path(file["path"]).read_bytes() == Path(Path(file["path"]).name).read_bytes()
+
+
+def test_an_array_of_someone_elses_takes_force():
+    np.save("mine.npy", np.arange(4))
+    assert "--force" in failure(*WRITERS["get"], "mine.npy", status=2)
+    assert np.load("mine.npy").tolist() == [0, 1, 2, 3]

@@ -225,3 +225,24 @@ def test_what_mlx_rearranges_is_not_translated(tmp_path):
     assert "MLX rearranges" in failure("convert", model, "-o", tmp_path / "m.gguf")
     assert "MLX rearranges" in failure("ls", model, "--standard")
     assert "MLX rearranges" in warnings(model, "--dequantize")
+
+
+def save_as_torchao(folder, parts, kind="Int8Tensor", block=(1, 32)):
+    header = {"l.weight": json.dumps({"_type": kind, "_data": {"block_size": block}})}
+    tensors = {f"l._weight_{name}": part for name, part in parts.items()}
+    save_file(tensors, folder / "model.safetensors", header)
+    config = {"quantization_config": {"quant_method": "torchao", "quant_type": {"default": {}}}}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def test_torchao(tmp_path):
+    codes, zeros = RNG.integers(-128, 128, [20, 64], "i1"), RNG.integers(-9, 9, [20, 2], "i1")
+    scales, smoothing = RNG.random([20, 2], "f4"), RNG.random(64, "f4")
+    parts = {"qdata": codes, "scale": scales, "zero_point": zeros, "act_pre_scale": smoothing}
+    weight = (codes.astype("f4") - zeros.repeat(32, 1)) * scales.repeat(32, 1) * smoothing
+    check(save_as_torchao(tmp_path, parts), weight)
+    run("convert", tmp_path, "--dequantize", "-o", tmp_path / "out")
+    assert query("meta", tmp_path / "out")["metadata"] == {"format": "pt"}
+    assert "block_size" in refusal(save_as_torchao(tmp_path, parts, block=(1, 16)))
+    assert "Int4Tensor" in refusal(save_as_torchao(tmp_path, parts, "Int4Tensor"))

@@ -483,6 +483,28 @@ def mlx(folder, rng, number):
     return {f"{name}.weight": weight_of(layer) for name, layer in layers if "scales" in layer}
 
 
+def torchao(folder, rng, number):
+    from torchao import quantization as ao
+
+    kinds = [
+        ao.Int8WeightOnlyConfig(version=2),
+        ao.Float8WeightOnlyConfig(),
+        ao.Int8WeightOnlyConfig(version=2, granularity=ao.PerTensor()),
+        ao.Int8DynamicActivationInt8WeightConfig(version=2),
+        ao.IntxWeightOnlyConfig(
+            torch.int4, ao.PerGroup(32), mapping_type=ao.MappingType.ASYMMETRIC
+        ),
+    ]
+    with tempfile.TemporaryDirectory() as plain:
+        random_llama().save_pretrained(plain)
+        config = transformers.TorchAoConfig(kinds[number % len(kinds)])
+        model = transformers.AutoModelForCausalLM.from_pretrained(plain, quantization_config=config)
+    model.save_pretrained(folder, max_shard_size=rng.choice(["1GB", "100KB"]))
+    return {
+        f"{name}.weight": layer.weight.dequantize() for name, layer in projections(model).items()
+    }
+
+
 def whole_model(kind, **settings):
     """It has room for the tokenizer of tiny.py, and weights so large that attention matters."""
     sizes = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 2}
@@ -540,6 +562,7 @@ PACKERS = [
     modelopt_as_it_runs,
     bitsandbytes_int8,
     mlx,
+    torchao,
 ]
 
 if __name__ == "__main__":

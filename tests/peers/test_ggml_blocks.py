@@ -14,7 +14,9 @@ from support import floats, query, raw
 HEADER = (SOURCE / "ggml" / "include" / "ggml.h").read_text()
 TYPES = {
     name: int(number)
-    for name, number in re.findall(r"^ +GGML_TYPE_(\w*(?:Q|FP4)\w*) += (\d+)", HEADER, re.MULTILINE)
+    for name, number in re.findall(
+        r"^ +GGML_TYPE_(\w*(?:Q|FP4|F8)\w*) += (\d+)", HEADER, re.MULTILINE
+    )
 }
 RNG = np.random.default_rng(0)
 
@@ -40,13 +42,6 @@ def test_random_bytes(name, tmp_path):
     else:
         want = decode(TYPES[name], data)
     np.testing.assert_array_equal(floats(file, "t"), want)
-
-
-def test_q2_0_which_is_newer_than_the_peer(tmp_path):
-    file = write_one(
-        tmp_path / "m.gguf", 42, 64, np.float16(0.5).tobytes() + bytes([0b11100100] * 16)
-    )
-    assert floats(file, "t").tolist() == [-0.5, 0, 0.5, 1] * 16
 
 
 @pytest.fixture(scope="module")

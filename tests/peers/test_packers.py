@@ -12,9 +12,11 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
+import transformers
 from peers import libllama, tiny
 from safetensors.numpy import load_file
-from support import query, run
+from support import query, run, said
 
 SEED = os.environ.get("PACKER_SEED", "0")
 CASES = int(os.environ.get("PACKER_CASES", "10"))
@@ -33,6 +35,7 @@ PACKERS = [
     "modelopt_as_it_runs",
     "bitsandbytes_int8",
     "mlx",
+    "torchao",
 ]
 WHOLE = ["w8a8", "w4a16", "nvfp4", "bitsandbytes", "mlx", "mlx_experts"]
 
@@ -64,12 +67,15 @@ def test_values_equal_the_packers_own(packed, tmp_path):
     for kind in WHOLE:
         check_logits(packed / "whole" / kind)
     check_repacking(packed / "whole" / "w4a16")
+    for kind in WHOLE:
+        check_folder(packed / "whole" / kind, tmp_path / kind)
 
 
 def check(model, output):
     assert query("ls", model, "--dequantize")["warnings"] == []
     run("convert", model, "--dequantize", "--dtype=f32", "-o", output, "--force")
     got = load_file(output)
+    assert query("meta", output)["metadata"].keys() == {"format"}, model
     for name, want in np.load(model.with_suffix(".npz")).items():
         if model.parent.name == "compressed_fp4":
             # It decodes to nothing wider.
@@ -85,25 +91,36 @@ def check(model, output):
 
 def logit_error(model, quant, *options):
     file = model.with_suffix(f".{quant}.gguf")
-    said = query("convert", model, "--quant", quant, "-o", file, *options)["warnings"]
+    result = query("convert", model, "--quant", quant, "-o", file, *options)
     want = np.load(model.with_suffix(".npy"))
     got = libllama.examine(file, tokens=list(range(1, 600, 25))).outputs
-    return np.linalg.norm(got - want) / np.linalg.norm(want), said
+    return np.linalg.norm(got - want) / np.linalg.norm(want), result
 
 
 def check_logits(model):
     (model / "tokenizer.model").write_bytes(tiny.sentencepiece_model())
     (model / "tokenizer_config.json").write_text('{"add_bos_token": true}')
-    error, said = logit_error(model, "f32")
+    error, result = logit_error(model, "f32")
     # compressed-tensors rounds this one's weights to F16, as its scales are.
-    assert error < (0.005 if model.name == "w4a16" else 0.0001) and said == [], model
+    assert error < (0.005 if model.name == "w4a16" else 0.0001) and result["warnings"] == [], model
+
+
+def check_folder(model, output):
+    assert query("convert", model, "--dequantize", "--dtype=f32", "-o", output)["warnings"] == []
+    assert "quantization" not in (output / "config.json").read_text()
+    loaded, report = transformers.AutoModelForCausalLM.from_pretrained(
+        output, output_loading_info=True
+    )
+    assert not report["missing_keys"] and not report["unexpected_keys"], model
+    got, want = loaded(torch.arange(1, 600, 25)[None]).logits[0], np.load(model.with_suffix(".npy"))
+    assert np.linalg.norm(got.detach().numpy() - want) < 0.005 * np.linalg.norm(want), model
 
 
 def check_repacking(model):
     unquantised = [f"--tensor-type={name}.weight=f32" for name in ["token_embd", "output"]]
-    error, [said] = logit_error(model, "q4_0", *unquantised)
+    error, result = logit_error(model, "q4_0", *unquantised)
     # llama.cpp rounds the inputs of each product to 8 bits.
-    assert error < 0.05 and "no further loss, in 14 of" in said
+    assert error < 0.05 and "in 14 of" in said(result, "repacked")
     plain = gguf.GGUFReader(model.with_suffix(".f32.gguf"))
     floats = {tensor.name: tensor.data for tensor in plain.tensors}
     for tensor in gguf.GGUFReader(model.with_suffix(".q4_0.gguf")).tensors:
