@@ -89,6 +89,25 @@ static wm_status translate(wm_job *job)
     return wm_lay_out_projector(job, &translation);
 }
 
+/* llama.cpp scales and rotates some matrices of a GGUF as it runs them. A copy keeps what tells it
+ * to, and any other output needs plain weights. */
+static wm_status settle_gguf_weights(wm_job *job)
+{
+    wm_catalog *draft = &job->draft;
+    if (!wm_format_has(draft, WM_FORMAT_GGUF_KEYS) ||
+        wm_catalog_has_flag(draft, WM_OPEN_DEQUANTIZE)) {
+        return WM_STATUS_OK;
+    }
+    bool is_for_llama_cpp = job->target == WM_TARGET_GGUF;
+    if (!is_for_llama_cpp) {
+        TRY(wm_require_unrotated(draft, job->error));
+    }
+    if (!is_for_llama_cpp || job->quantises) {
+        TRY(wm_fold_ggml_scales(draft, &job->is_dequantised, job->error));
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_describe_source(wm_job *job)
 {
     TRY(check_options(job));
@@ -97,6 +116,7 @@ wm_status wm_describe_source(wm_job *job)
         return wm_translate_adapter(&job->draft, job->options.base, job->error);
     }
     TRY(wm_skip_rounding(job));
+    TRY(settle_gguf_weights(job));
     if (job->first_layers && !job->translates) {
         TRY(wm_shorten_tensors(job));
     }
@@ -186,6 +206,9 @@ static wm_status lay_out_files(wm_job *job)
     wm_error *error = job->error;
     if (wm_writes_pipeline(job)) {
         return wm_lay_out_pipeline(job);
+    }
+    if (job->target == WM_TARGET_FOLDER && !job->options.target && !job->share) {
+        TRY(wm_fit_names_to_config(job));
     }
     TRY(wm_describe_output(job));
     if (job->target == WM_TARGET_GGUF && job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
