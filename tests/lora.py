@@ -54,3 +54,9 @@ def stack_factors(module, outputs, inputs, experts=3):
     parts = {f"{module}.lora_A.weight": a.reshape(-1, inputs)}
     parts[f"{module}.lora_B.weight"] = b.reshape(outputs, -1)
     return parts, 3 * np.einsum("ore,eri->eoi", b, a)
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
+    return folder

@@ -6,11 +6,10 @@
 
 static wm_status misfit(const wm_adapter *self, const wm_tensor *part, const wm_tensor *weight)
 {
-    return FAIL(
-        self->error, WM_ERR_FORMAT,
-        "%.200s of %s has the shape %s, which does not fit the base's %.200s of %s. " WM_OWN_BASE,
-        part->name, self->name, wm_shape_words(part->shape, part->rank).text, weight->name,
-        wm_shape_words(weight->shape, weight->rank).text);
+    return FAIL(self->error, WM_ERR_FORMAT,
+                "%.200s of %s has the shape %s, which does not fit the base's %.200s of %s. %s",
+                part->name, self->name, wm_shape_words(part->shape, part->rank).text, weight->name,
+                wm_shape_words(weight->shape, weight->rank).text, self->advice);
 }
 
 /* All axes from `first` on become one. */
@@ -70,24 +69,28 @@ static wm_status order_stack(const wm_adapter *self, const wm_change *change,
          wm_natural_compare(wm_text_of(version), wm_text_of("0.22"), 0) >= 0)) {
         return WM_STATUS_OK;
     }
-    return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                "%s adapts only square experts, such as %.200s, so nothing tells which way round "
-                "its factors go. Merge it with the PEFT that trained it.",
-                self->name, change->name);
+    return wm_catalog_diagnose(
+        self->catalog, WM_CODE_ADAPTER_VARIANT, self->error,
+        "%s adapts only square experts, such as %.200s, so nothing tells which way round "
+        "its factors go. Merge it with the PEFT that trained it.",
+        self->name, change->name);
 }
 
-/* A is [experts * rank, inputs], and B is [outputs, rank * experts]. */
+/* A is [experts * rank, inputs]. B is [outputs, rank * experts], or if it is grouped by expert,
+ * [outputs, experts * rank]. */
 static wm_status unpack_stack(const wm_adapter *self, const wm_change *change, int64_t count,
                               wm_product *product)
 {
     wm_arena *arena = self->catalog->arena;
     wm_tensor *a;
     wm_tensor *b;
+    bool is_grouped;
+    TRY(wm_is_grouped_by_expert(self, change, &is_grouped));
     TRY(wm_make_split(arena, change->a, 0, change->rank, &a, self->error));
-    TRY(wm_make_split(arena, change->b, 1, count, &b, self->error));
+    TRY(wm_make_split(arena, change->b, 1, is_grouped ? change->rank : count, &b, self->error));
     product->left = b;
     product->right = a;
-    return permute(self, (uint8_t[]){2, 0, 1}, &product->left);
+    return permute(self, is_grouped ? (uint8_t[]){1, 0, 2} : (uint8_t[]){2, 0, 1}, &product->left);
 }
 
 /* PEFT sets fan_in_fan_out layer by layer, and saves the last value. */
@@ -99,22 +102,6 @@ static bool is_linear_transposed(const wm_adapter *self, const wm_change *change
     }
     const wm_rule *rule = family ? wm_rule_for(family, change->name) : NULL;
     return rule ? wm_rule_transposes(rule) : self->is_transposed;
-}
-
-static wm_status check_rank(const wm_adapter *self, const wm_change *change, int64_t count)
-{
-    const wm_tensor *a = change->a;
-    const wm_tensor *b = change->b;
-    size_t first = self->architecture && a->rank == 3;
-    if (a->shape[first] == count * change->rank && b->shape[first + 1] == a->shape[first]) {
-        return WM_STATUS_OK;
-    }
-    return FAIL(self->error, WM_ERR_FORMAT,
-                "the factors that %s has for %.200s are %s and %s, which does not fit the rank of "
-                "%" PRId64 " in its config%s. Check that these files belong together.",
-                self->name, change->name, wm_shape_words(a->shape, a->rank).text,
-                wm_shape_words(b->shape, b->rank).text, change->rank,
-                count > 1 ? " and the base's experts" : "");
 }
 
 static wm_status check_product(const wm_adapter *self, const wm_change *change,
@@ -132,10 +119,10 @@ static wm_status check_product(const wm_adapter *self, const wm_change *change,
         return WM_STATUS_OK;
     }
     return FAIL(self->error, WM_ERR_FORMAT,
-                "the factors of %s, %s and %s, do not fit the base's %.200s of %s. " WM_OWN_BASE,
-                self->name, wm_shape_words(change->a->shape, change->a->rank).text,
+                "the factors of %s, %s and %s, do not fit the base's %.200s of %s. %s", self->name,
+                wm_shape_words(change->a->shape, change->a->rank).text,
                 wm_shape_words(change->b->shape, change->b->rank).text, weight->name,
-                wm_shape_words(weight->shape, weight->rank).text);
+                wm_shape_words(weight->shape, weight->rank).text, self->advice);
 }
 
 wm_status wm_fit_factors(const wm_adapter *self, const wm_change *change, const wm_family *family,
@@ -144,15 +131,16 @@ wm_status wm_fit_factors(const wm_adapter *self, const wm_change *change, const 
     bool is_stack = is_packed_stack(change, weight);
     *product = (wm_product){change->b, change->a, (float)change->scale};
     *is_transposed = change->form == WM_FORM_EMBEDDING;
-    if (change->a->rank < 2 || change->b->rank != change->a->rank || !change->a->bytes ||
-        !change->b->bytes || !weight->bytes || (change->a->rank != weight->rank && !is_stack)) {
+    bool is_packed = change->form == WM_FORM_PARAMETER && change->a->rank == 2;
+    int64_t matrices = is_packed ? change->a->shape[0] / change->rank : 1;
+    if (!weight->bytes || (change->a->rank != weight->rank && !is_stack) ||
+        matrices != (is_stack ? weight->shape[0] : 1)) {
         return misfit(self, change->a, weight);
     }
-    TRY(check_rank(self, change, is_stack ? weight->shape[0] : 1));
     if (is_stack) {
         TRY(order_stack(self, change, family, is_transposed));
         TRY(unpack_stack(self, change, weight->shape[0], product));
-    } else if (weight->rank > 2 && !self->architecture) {
+    } else if (weight->rank > 2 && change->form != WM_FORM_PARAMETER) {
         TRY(flatten(self, 1, &product->left));
         TRY(flatten(self, 1, &product->right));
         if (product->left->shape[1] != change->rank) {
@@ -226,9 +214,7 @@ static wm_status replace_rows(const wm_adapter *self, const wm_change *change, w
     wm_tensor *rows;
     TRY(to_floats(self, *weight, &base));
     TRY(to_floats(self, change->rows, &rows));
-    if (wm_value_type_of(numbers) != WM_VALUE_ARRAY || rows->rank != 2 || base->rank != 2 ||
-        !rows->bytes || (uint64_t)rows->shape[0] != numbers->count ||
-        rows->shape[1] != base->shape[1]) {
+    if (base->rank != 2 || rows->shape[1] != base->shape[1]) {
         return misfit(self, rows, base);
     }
     placed_row *order = ARENA_ARRAY(self->catalog->arena, placed_row, numbers->count);

@@ -98,18 +98,33 @@ wm_status wm_bridge_to_base(wm_bridge *self, wm_catalog *draft, wm_error *error)
     return map_back(&self->base, &names, draft, error);
 }
 
+static bool has_any(const wm_catalog *catalog, const char *const *globs)
+{
+    for (; *globs; globs++) {
+        if (wm_catalog_any_matches(catalog, *globs)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 wm_status wm_settle_changes(const wm_adapter *self, const wm_bridge *bridge, bool is_for_gguf)
 {
     static const char *const none[] = {NULL};
-    const char *const *left_out = bridge->family && is_for_gguf ? bridge->family->left_out : NULL;
-    const char *base = wm_value_string(wm_value_find(self->config, "base_model_name_or_path"));
-    const char *words = wm_arena_format(
-        self->catalog->arena,
-        "and %s has no such tensor. Use the model that the adapter was trained on%s%.200s.",
-        bridge->base.catalog->files.items[0], base && *base ? ", " : "", base ? base : "");
+    const wm_catalog *base = bridge->base.catalog;
+    const wm_family *family = bridge->family ? bridge->family : &wm_unknown_family;
+    const char *const *left_out = family->left_out ? family->left_out : none;
+    /* A base that has its towers must have a place for all that is done to them. */
+    if (!is_for_gguf && has_any(base, left_out)) {
+        left_out = none;
+    }
+    const char *words = wm_arena_format(self->catalog->arena, "and %s has no such tensor. %s",
+                                        base->files.items[0], self->advice);
     TRY_ALLOC(words, self->error);
     const wm_ruling rulings[] = {
-        {left_out ? left_out : none, WM_CODE_LEFT_OUT, "which the GGUF does not run: left out"},
+        {family->buffers ? family->buffers : none, WM_CODE_LEFT_OUT,
+         "which the model does not use: left out"},
+        {left_out, WM_CODE_LEFT_OUT, "which the output does not run: left out"},
         {NULL, WM_CODE_UNMAPPED_TENSOR, words},
     };
     wm_ledger ledger = {.catalog = self->catalog, .place = self->name};

@@ -2,12 +2,16 @@
 #ifndef WM_ADAPTER_CHANGES_H
 #define WM_ADAPTER_CHANGES_H
 
+#include "adapter/adapter.h"
+#include "adapter/patterns.h"
 #include "family/config.h"
 #include "family/names.h"
-#include "model/model.h"
 #include "tensor/product.h"
 
-#define WM_OWN_BASE "Use the model that the adapter was trained on."
+#define WM_PEFT_ROOT "base_model.model."
+#define WM_UNKNOWN_SETTING                                                                   \
+    "which is not known, and may change what the adapter does. Merge it with the tool that " \
+    "trained it."
 
 typedef enum wm_factor_form {
     WM_FORM_LINEAR,    /* B A, or for some layers its transpose */
@@ -46,24 +50,68 @@ typedef struct wm_adapter {
     double scale; /* the caller's */
 
     const char *architecture; /* of a GGUF, whose names are then llama.cpp's; or NULL */
-    const wm_value *config;   /* PEFT's, or NULL */
+    const wm_value *config;   /* PEFT's or mlx-lm's, or NULL */
+    const char *config_file;
+    bool is_mlx;
+    bool is_dora;
     double alpha;
     bool is_transposed;   /* its config's word on the layers */
     bool keeps_ends_tied; /* it does to the head what it does to the embedding */
+    wm_targets modules;
+    wm_targets excluded;
+    wm_targets parameters;
+    wm_name_set parameter_names; /* the last segments of those */
+    wm_patterns ranks;
+    wm_patterns alphas;
     wm_stack_order stack_order;
     wm_name_set names;
     VECTOR(wm_change) changes;
+
+    /* wm_check_base() sets these. */
+    const char *base_name;  /* as the adapter has it, or NULL */
+    const char *model_type; /* of the base, or NULL */
+    const char *advice;     /* for when the two do not fit */
 } wm_adapter;
 
-/* ---- Reading. The fields before the gap are set, and the rest are zero. ---- */
+/* ---- Reading ---- */
 
-wm_status wm_read_peft(wm_adapter *self);
-wm_status wm_read_gguf_adapter(wm_adapter *self);
+/* The fields before the first gap are set, and the rest are zero. It must then stay where it is. */
+wm_status wm_read_adapter(wm_adapter *self);
+/* Leaves the config NULL if there is none. */
+wm_status wm_find_adapter_config(wm_adapter *self);
 
-/* Reads and checks adapter_config.json. */
+/* Each dialect's reader enters the tensors that it does not know in the ledger. */
+wm_status wm_read_peft(wm_adapter *self, wm_ledger *unknown);
+wm_status wm_read_mlx(wm_adapter *self, wm_ledger *unknown);
+
+/* Finds or adds the change to a tensor. The pointer holds until the next call. */
+wm_status wm_change_for(wm_adapter *self, const char *name, wm_change **change);
+/* Sets a part of a change, which must not have it yet. */
+wm_status wm_put_part(const wm_adapter *self, const wm_tensor **place, const wm_tensor *tensor);
+wm_status wm_settle_settings(const wm_adapter *self, const wm_value *settings,
+                             const wm_ruling *rulings);
+/* The number that the patterns have for a module, or else the usual one. `what` names it. */
+wm_status wm_look_up(const wm_adapter *self, const wm_patterns *patterns, const wm_value *usual,
+                     const char *what, const char *module, double *number);
+
 wm_status wm_read_peft_config(wm_adapter *self);
 /* Gives a change the rank and the scale that the config has for a module or a parameter. */
 wm_status wm_scale_change(const wm_adapter *self, const char *key, wm_change *change);
+/* Whether a tensor is in one of modules_to_save. */
+bool wm_is_saved_whole(const wm_adapter *self, const char *name);
+/* Whether PEFT would have saved something for a tensor of the base. Where the config leaves that
+ * open, it goes by whether the adapter has that tensor in other layers. */
+bool wm_peft_declares(const wm_adapter *self, const char *name, bool is_matrix,
+                      bool is_in_other_layers);
+bool wm_mlx_declares(const wm_adapter *self, uint64_t layer, uint64_t depth);
+/* Whether B has each expert's columns side by side, where PEFT interleaves them. */
+wm_status wm_is_grouped_by_expert(const wm_adapter *self, const wm_change *change,
+                                  bool *is_grouped);
+/* Gives each expert a change of its own, unless the base has MLX's stacks too. */
+wm_status wm_unstack_mlx_experts(wm_adapter *self, const wm_catalog *base);
+/* For the state of a whole PEFT model: moves the adapter's tensors to an empty draft, and gives the
+ * rest their own names back. */
+wm_status wm_split_peft_model(wm_catalog *model, wm_catalog *adapter, wm_error *error);
 
 /* ---- Fitting ---- */
 
@@ -75,6 +123,8 @@ typedef struct wm_finder {
     VECTOR(size_t) positions;
 } wm_finder;
 
+/* What is left of a name that is the same in every spelling. */
+wm_short_name wm_key_of(const wm_family *family, const char *name);
 wm_status wm_finder_start(wm_finder *self, wm_error *error);
 /* NULL if no tensor has such a name, or if several do. */
 wm_entry *wm_finder_find(const wm_finder *self, const char *name);
@@ -117,7 +167,15 @@ wm_status wm_bridge_to_base(wm_bridge *self, wm_catalog *draft, wm_error *error)
 /* An indexed draft with the catalog's tensors. */
 wm_status wm_copy_catalog(wm_arena *arena, const wm_catalog *catalog, wm_catalog *draft,
                           wm_error *error);
-/* Refuses the changes that are not done, or warns of those to something that a GGUF leaves out. */
+
+/* ---- Accounting ---- */
+
+/* Refuses a base that is known to be another than the adapter's. */
+wm_status wm_check_base(wm_adapter *self, const wm_bridge *bridge);
+/* Refuses an adapter that lacks something that it declares. `base` has the adapter's spelling. */
+wm_status wm_check_coverage(const wm_adapter *adapter, const wm_bridge *bridge,
+                            const wm_finder *base);
+/* Refuses the changes that are not done, but for those to something that the model does not run. */
 wm_status wm_settle_changes(const wm_adapter *self, const wm_bridge *bridge, bool is_for_gguf);
 
 /* ---- The embedding and the head ---- */

@@ -4,7 +4,7 @@
 
 #define AMBIGUOUS SIZE_MAX
 
-static wm_short_name key_of(const wm_family *family, const char *name)
+wm_short_name wm_key_of(const wm_family *family, const char *name)
 {
     /* transformers 5 has dropped this level from the towers that it loads. */
     static const char level[] = "vision_model.";
@@ -19,7 +19,8 @@ static wm_short_name key_of(const wm_family *family, const char *name)
 static wm_status enter(wm_finder *self, size_t position, wm_error *error)
 {
     wm_arena *arena = self->catalog->arena;
-    wm_short_name key = key_of(self->family, self->catalog->entries.items[position].tensor->name);
+    wm_short_name key =
+        wm_key_of(self->family, self->catalog->entries.items[position].tensor->name);
     size_t number = wm_name_set_add(&self->keys, arena, wm_text_of(key.text));
     TRY_ALLOC(number != WM_TABLE_ABSENT, error);
     if (number < self->positions.count) {
@@ -44,7 +45,7 @@ wm_entry *wm_finder_find(const wm_finder *self, const char *name)
     if (position != WM_TABLE_ABSENT) {
         return &self->catalog->entries.items[position];
     }
-    size_t number = wm_name_set_find(&self->keys, wm_text_of(key_of(self->family, name).text));
+    size_t number = wm_name_set_find(&self->keys, wm_text_of(wm_key_of(self->family, name).text));
     if (number == WM_TABLE_ABSENT || self->positions.items[number] == AMBIGUOUS) {
         return NULL;
     }
@@ -66,9 +67,9 @@ wm_status wm_finder_add(wm_finder *self, const wm_tensor *tensor, const char *na
 
 wm_change *wm_find_change(const wm_adapter *self, const wm_family *family, const char *name)
 {
-    wm_short_name key = key_of(family, name);
+    wm_short_name key = wm_key_of(family, name);
     for (size_t i = 0; *name && i < self->changes.count; i++) {
-        if (strcmp(key_of(family, self->changes.items[i].name).text, key.text) == 0) {
+        if (strcmp(wm_key_of(family, self->changes.items[i].name).text, key.text) == 0) {
             return &self->changes.items[i];
         }
     }
@@ -106,7 +107,7 @@ static wm_ends ends_by_guess(const wm_bridge *bridge, const wm_catalog *base)
     wm_ends ends = {{""}, {"lm_head.weight"}, false};
     for (size_t i = 0; !*ends.embedding.text && i < base->entries.count; i++) {
         if (wm_globs_match(embeddings, base->entries.items[i].tensor->name)) {
-            ends.embedding = key_of(NULL, base->entries.items[i].tensor->name);
+            ends.embedding = wm_key_of(NULL, base->entries.items[i].tensor->name);
         }
     }
     if (class) {

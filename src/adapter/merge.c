@@ -1,158 +1,17 @@
 /* Merges adapters into a model that is being opened. The sums stay in F32 until all are in. */
-#include "adapter/adapter.h"
-#include "adapter/changes.h"
+#include "adapter/merging.h"
 #include "base/arguments.h"
 #include "family/mapping.h"
-#include "family/roles.h"
-#include "format/format.h"
 #include "model/companion.h"
 #include "model/sidecar.h"
+#include "os/os.h"
+#include "scheme/scheme.h"
 #include "tensor/adapted.h"
-
-typedef struct merging {
-    wm_model *model;
-    wm_error *error;
-    wm_catalog original;
-    wm_adapter adapter;
-    wm_bridge bridge;
-} merging;
-
-static wm_status change_config(const merging *self, const char *key, wm_value value)
-{
-    return wm_put_member(self->model->catalog.arena, &self->model->settings.overlay->config, key,
-                         value, self->error);
-}
-
-/* ---- The embedding and the head ---- */
-
-/* A module that was saved whole was a copy, and one with factors adds to its own output. Neither
- * reaches the module that it is tied to. */
-static bool is_its_own(const wm_change *change)
-{
-    return change && (change->a || (change->replacement && change->was_trained));
-}
-
-static wm_status check_untying(const merging *self, const wm_ends *ends)
-{
-    const wm_bridge *bridge = &self->bridge;
-    const wm_rule *head = bridge->family ? wm_rule_for(bridge->family, ends->head.text) : NULL;
-    /* Such a model scales its output if the two are tied. */
-    bool has_encoder =
-        wm_config_get(bridge->common, "num_decoder_layers") ||
-        wm_value_flag(wm_value_find(bridge->base.whole, "is_encoder_decoder"), false);
-    bool is_fixed =
-        head && head->flags & WM_RULE_ALWAYS_TIED && bridge->base.source == WM_CONFIG_GGUF;
-    if (!has_encoder && !is_fixed) {
-        return WM_STATUS_OK;
-    }
-    return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                "%s changes the embedding and the head in different ways, and in %s they must stay "
-                "one tensor. Train it with ensure_weight_tying=True.",
-                self->adapter.name, self->original.files.items[0]);
-}
-
-static wm_status untie(merging *self, wm_finder *base, const wm_ends *ends, const wm_tensor *shared)
-{
-    wm_entry *head = wm_finder_find(base, ends->head.text);
-    TRY(check_untying(self, ends));
-    wm_finder_find(base, ends->embedding.text)->tensor->tied_to = NULL;
-    if (head) {
-        wm_change whole = {.name = ends->head.text, .replacement = shared};
-        TRY(wm_apply_change(&self->adapter, &whole, base->family, shared, &head->tensor));
-    } else {
-        TRY(wm_finder_add(base, shared, ends->head.text, self->error));
-    }
-    TRY(change_config(self, "tie_word_embeddings", wm_bool_value(false)));
-    TRY(wm_config_set(self->bridge.common, "tie_word_embeddings", wm_bool_value(false),
-                      self->error));
-    return wm_catalog_diagnose(
-        &self->model->catalog, WM_CODE_UNTIED_HEAD, self->error,
-        "%s changes the embedding and the head in different ways, so they are no "
-        "longer tied",
-        self->adapter.name);
-}
-
-/* Does what the adapter does to a tensor that the two share, and parts them if it does more. */
-static wm_status settle_tied_ends(merging *self, wm_finder *base, const wm_ends *ends)
-{
-    wm_adapter *adapter = &self->adapter;
-    wm_change *changes[] = {wm_find_change(adapter, base->family, ends->embedding.text),
-                            wm_find_change(adapter, base->family, ends->head.text)};
-    wm_entry *embedding = wm_finder_find(base, ends->embedding.text);
-    bool stays_tied = (adapter->keeps_ends_tied && is_its_own(changes[0])) ||
-                      !(is_its_own(changes[0]) || is_its_own(changes[1]));
-    wm_change shared = {.name = ends->embedding.text};
-    for (size_t i = 2; i-- > 0;) {
-        if (changes[i] && changes[i]->replacement && !changes[i]->was_trained) {
-            shared.replacement = changes[i]->replacement;
-        }
-    }
-    if (changes[0]) {
-        shared.rows = changes[0]->rows;
-        shared.row_numbers = changes[0]->row_numbers;
-    }
-    for (size_t i = 0; i < 2; i++) {
-        if (changes[i]) {
-            changes[i]->replacement = changes[i]->was_trained ? changes[i]->replacement : NULL;
-            changes[i]->rows = NULL;
-        }
-    }
-    if (shared.replacement || shared.rows) {
-        TRY(wm_apply_change(adapter, &shared, base->family, embedding->tensor, &embedding->tensor));
-    }
-    if (!stays_tied) {
-        return untie(self, base, ends, embedding->tensor);
-    }
-    if (changes[1]) {
-        changes[1]->is_done = true;
-    }
-    return WM_STATUS_OK;
-}
-
-static wm_status settle_vocabulary(merging *self, const wm_finder *base, const wm_ends *ends,
-                                   int64_t rows_before)
-{
-    const wm_tensor *embedding = wm_finder_find(base, ends->embedding.text)->tensor;
-    wm_entry *head = *ends->head.text ? wm_finder_find(base, ends->head.text) : NULL;
-    if (head && ends->are_tied && embedding->flags & WM_TENSOR_ADAPTED &&
-        !(head->tensor->flags & WM_TENSOR_ADAPTED)) {
-        wm_change whole = {.name = ends->head.text, .replacement = embedding};
-        TRY(wm_apply_change(&self->adapter, &whole, base->family, embedding, &head->tensor));
-        head->tensor->tied_to = embedding;
-    }
-    if (head && head->tensor->rank && head->tensor->shape[0] != embedding->shape[0] &&
-        (head->tensor->flags | embedding->flags) & WM_TENSOR_ADAPTED) {
-        return FAIL(self->error, WM_ERR_INCOMPLETE,
-                    "with %s the embedding has %" PRId64 " rows, and the head %" PRId64
-                    ". Save the adapter with save_embedding_layers=True.",
-                    self->adapter.name, embedding->shape[0], head->tensor->shape[0]);
-    }
-    if (embedding->shape[0] == rows_before) {
-        return WM_STATUS_OK;
-    }
-    return change_config(self, "vocab_size", wm_int_value(embedding->shape[0]));
-}
 
 /* ---- One adapter ---- */
 
-/* A head for some task, which the base does not have. */
-static wm_status add_task_head(merging *self, wm_finder *base, wm_change *change)
-{
-    static const char *const heads[] = {"score.*", "*classifier.*", "qa_outputs.*", "*pooler.*",
-                                        NULL};
-    if (!change->was_trained || !change->replacement || !wm_globs_match(heads, change->name) ||
-        self->bridge.base.source != WM_CONFIG_JSON) {
-        return WM_STATUS_OK;
-    }
-    change->is_done = true;
-    TRY(wm_finder_add(base, change->replacement, change->name, self->error));
-    return wm_catalog_diagnose(&self->model->catalog, WM_CODE_MISSING_HEAD, self->error,
-                               "%s adds %s, and the config still names the base's class and labels",
-                               self->adapter.name, change->name);
-}
-
 /* Makes those changes that are to tensors of this catalog. `original` is the same before any. */
-static wm_status apply_to(merging *self, wm_catalog *catalog, wm_catalog *original)
+static wm_status apply_to(wm_merging *self, wm_catalog *catalog, wm_catalog *original)
 {
     wm_adapter *adapter = &self->adapter;
     wm_finder base = {.catalog = catalog, .family = self->bridge.family};
@@ -162,7 +21,7 @@ static wm_status apply_to(merging *self, wm_catalog *catalog, wm_catalog *origin
         *ends.embedding.text ? wm_finder_find(&base, ends.embedding.text) : NULL;
     int64_t rows = embedding && embedding->tensor->rank ? embedding->tensor->shape[0] : -1;
     if (ends.are_tied) {
-        TRY(settle_tied_ends(self, &base, &ends));
+        TRY(wm_settle_tied_ends(self, &base, &ends));
     }
     wm_study_stacks(adapter, &base);
     for (size_t i = 0; i < adapter->changes.count; i++) {
@@ -173,21 +32,29 @@ static wm_status apply_to(merging *self, wm_catalog *catalog, wm_catalog *origin
             TRY(wm_apply_change(adapter, change, base.family, first ? first : entry->tensor,
                                 &entry->tensor));
             change->is_done = true;
-        } else if (!change->is_done && catalog == &self->model->catalog) {
-            TRY(add_task_head(self, &base, change));
         }
     }
-    return rows < 0 ? WM_STATUS_OK : settle_vocabulary(self, &base, &ends, rows);
+    if (rows < 0) {
+        return WM_STATUS_OK;
+    }
+    return wm_settle_vocabulary(self, &base, &ends, rows);
 }
 
-static wm_status respell(merging *self, const wm_catalog *catalog, wm_catalog *view)
+static wm_status check_coverage(const wm_merging *self, wm_catalog *catalog)
+{
+    wm_finder base = {.catalog = catalog, .family = self->bridge.family};
+    TRY(wm_finder_start(&base, self->error));
+    return wm_check_coverage(&self->adapter, &self->bridge, &base);
+}
+
+static wm_status respell(wm_merging *self, const wm_catalog *catalog, wm_catalog *view)
 {
     TRY(wm_copy_catalog(catalog->arena, catalog, view, self->error));
     TRY(wm_bridge_from_base(&self->bridge, view, self->error));
     return wm_bridge_to_adapter(&self->bridge, &self->adapter, view);
 }
 
-static wm_status take_results(merging *self, const wm_catalog *results)
+static wm_status take_results(wm_merging *self, const wm_catalog *results)
 {
     wm_finder base = {.catalog = &self->model->catalog, .family = self->bridge.base.family};
     TRY(wm_finder_start(&base, self->error));
@@ -213,15 +80,18 @@ static wm_status take_results(merging *self, const wm_catalog *results)
     return WM_STATUS_OK;
 }
 
-static wm_status apply_over_bridge(merging *self)
+static wm_status apply_over_bridge(wm_merging *self)
 {
     wm_catalog view;
     wm_catalog original = self->original;
     TRY(respell(self, &self->model->catalog, &view));
-    if (wm_value_flag(wm_value_find(self->adapter.config, "use_dora"), false)) {
+    if (self->adapter.is_dora) {
         TRY(respell(self, &self->original, &original));
     }
     TRY(apply_to(self, &view, &original));
+    TRY(wm_settle_changes(&self->adapter, &self->bridge,
+                          self->bridge.base.source == WM_CONFIG_GGUF));
+    TRY(check_coverage(self, &view));
     if (!self->adapter.architecture) {
         TRY(wm_map_to_standard(self->bridge.common, &view, self->error));
     }
@@ -229,21 +99,7 @@ static wm_status apply_over_bridge(merging *self)
     return take_results(self, &view);
 }
 
-static wm_status check_architecture(const merging *self)
-{
-    const char *name = self->bridge.base.name;
-    if (self->bridge.family && self->bridge.base.source != WM_CONFIG_GGUF) {
-        TRY(wm_config_architecture(self->bridge.common, &name, self->error));
-    }
-    if (!self->adapter.architecture || !name || strcmp(name, self->adapter.architecture) == 0) {
-        return WM_STATUS_OK;
-    }
-    return FAIL(self->error, WM_ERR_FORMAT, "%s is for %.100s, and %s is %.100s. " WM_OWN_BASE,
-                self->adapter.name, self->adapter.architecture, self->original.files.items[0],
-                name);
-}
-
-static wm_status note_unscaled(const merging *self)
+static wm_status note_unscaled(const wm_merging *self)
 {
     const wm_adapter *adapter = &self->adapter;
     for (size_t i = 0; adapter->scale != 1 && i < adapter->changes.count; i++) {
@@ -259,38 +115,122 @@ static wm_status note_unscaled(const merging *self)
     return WM_STATUS_OK;
 }
 
-static wm_status merge_one(merging *self, const char *location, double scale)
+static wm_status record(const wm_merging *self)
+{
+    const wm_adapter *adapter = &self->adapter;
+    wm_merge *result = self->result;
+    result->base_name = result->base_name ? result->base_name : adapter->base_name;
+    for (size_t i = 0; i < adapter->changes.count; i++) {
+        const wm_change *change = &adapter->changes.items[i];
+        for (size_t j = 0; change->rows && j < change->row_numbers->count; j++) {
+            TRY_ALLOC(VECTOR_PUSH(adapter->catalog->arena, &result->trained_rows,
+                                  wm_value_int(&change->row_numbers->as.items[j])),
+                      self->error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status correct_keys(const wm_merging *self)
+{
+    wm_catalog *catalog = &self->model->catalog;
+    const wm_member *size = wm_find_member(&self->result->overlay.config, "vocab_size");
+    for (size_t i = 0; size && i < catalog->metadata.count; i++) {
+        wm_member *key = &catalog->metadata.items[i];
+        if (wm_ends_with(key->key, ".vocab_size")) {
+            key->value = wm_typed(size->value, key->value.dtype);
+        }
+    }
+    return wm_catalog_index(catalog, self->error);
+}
+
+static wm_status merge_one(wm_merging *self, const wm_catalog *file, double scale)
 {
     wm_catalog *catalog = &self->model->catalog;
     wm_adapter *adapter = &self->adapter;
-    const wm_model *opened;
-    TRY(wm_open_companion(catalog, location, &opened, self->error));
-    *adapter = (wm_adapter){catalog, self->error, &opened->catalog, opened->catalog.files.items[0],
-                            .scale = scale};
-    bool is_gguf = wm_format_has(&opened->catalog, WM_FORMAT_GGUF_KEYS);
-    TRY(is_gguf ? wm_read_gguf_adapter(adapter) : wm_read_peft(adapter));
+    *adapter = (wm_adapter){catalog, self->error, file, file->files.items[0], .scale = scale};
+    TRY(wm_read_adapter(adapter));
     TRY(note_unscaled(self));
     TRY(wm_bridge_start(&self->bridge, catalog->arena, self->model, self->error));
-    TRY(check_architecture(self));
+    TRY(wm_check_base(adapter, &self->bridge));
+    TRY(wm_unstack_mlx_experts(adapter, catalog));
+    TRY(record(self));
     TRY(apply_to(self, catalog, &self->original));
+    TRY(wm_add_task_head(self));
     bool is_done = true;
     for (size_t i = 0; i < adapter->changes.count; i++) {
         is_done &= adapter->changes.items[i].is_done;
     }
     if (!is_done && self->bridge.family) {
         TRY(apply_over_bridge(self));
+    } else {
+        TRY(wm_settle_changes(adapter, &self->bridge, false));
+        TRY(check_coverage(self, catalog));
     }
-    TRY(wm_settle_changes(adapter, &self->bridge, self->bridge.base.source == WM_CONFIG_GGUF));
-    if (is_gguf) {
+    return correct_keys(self);
+}
+
+/* ---- Where adapters are ---- */
+
+/* A local folder may hold the base's weights too, or an adapter's earlier saves. */
+static wm_status open_adapter(const wm_merging *self, const char *location, const wm_model **opened)
+{
+    static const char *const names[] = {"adapter_model.safetensors", "adapter_model.bin",
+                                        "adapters.safetensors"};
+    wm_catalog *catalog = &self->model->catalog;
+    for (size_t i = 0; *location && i < COUNT_OF(names); i++) {
+        const char *path = wm_path_join(catalog->arena, location, names[i]);
+        TRY_ALLOC(path, self->error);
+        if (wm_os_kind_of(path) == WM_OS_REGULAR) {
+            return wm_open_companion(catalog, path, opened, self->error);
+        }
+    }
+    return wm_open_companion(catalog, location, opened, self->error);
+}
+
+static wm_status merge_named(wm_merging *self, const char *location, double scale)
+{
+    const wm_model *opened;
+    if (!(scale > -1e30 && scale < 1e30)) {
+        return FAIL(self->error, WM_ERR_ARGUMENT, "--lora-scale must be a finite number");
+    }
+    TRY(open_adapter(self, location, &opened));
+    TRY(merge_one(self, &opened->catalog, scale));
+    self->result->adapter = opened;
+    if (self->adapter.architecture) {
         return WM_STATUS_OK;
     }
     return wm_overlay_tokenizer(&self->model->settings, &opened->settings, self->error);
 }
 
+/* A trainer that saves a whole PEFT model leaves the factors among the base's tensors. Without a
+ * config their scale is unknown, and they stay as they are. */
+static wm_status take_own_adapter(wm_model *model, wm_catalog *own, wm_error *error)
+{
+    wm_catalog *catalog = &model->catalog;
+    wm_adapter probe = {.catalog = catalog, .error = error, .file = catalog};
+    if (!catalog->entries.count ||
+        !wm_starts_with(catalog->entries.items[0].tensor->name, WM_PEFT_ROOT) ||
+        wm_is_adapter(catalog) || wm_catalog_has_flag(catalog, WM_OPEN_SINGLE) ||
+        !wm_catalog_any_matches(catalog, "*.[0-9]*.base_layer.*weight") ||
+        !wm_catalog_any_matches(catalog, "*.lora_*")) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_find_adapter_config(&probe));
+    if (!probe.config) {
+        return WM_STATUS_OK;
+    }
+    own->sidecar_folder = catalog->sidecar_folder;
+    TRY(wm_split_peft_model(catalog, own, error));
+    TRY(wm_dequantize(catalog, error));
+    model->settings.options.flags |= WM_OPEN_DEQUANTIZE;
+    return WM_STATUS_OK;
+}
+
 /* ---- Rounding ---- */
 
 /* A tensor that the base lacks is like its first matrix. */
-static const wm_tensor *model_for(const merging *self, const wm_tensor *tensor)
+static const wm_tensor *model_for(const wm_merging *self, const wm_tensor *tensor)
 {
     const wm_tensor *like = wm_catalog_find(&self->original, wm_tensor_text(tensor));
     like = like ? like : wm_catalog_find(&self->original, wm_text_of("token_embd.weight"));
@@ -302,7 +242,7 @@ static const wm_tensor *model_for(const merging *self, const wm_tensor *tensor)
 }
 
 /* Blocks would lose the change, so a sum over those stays F32, as dequantised weights are. */
-static wm_status round_tensor(const merging *self, wm_entry *entry)
+static wm_status round_tensor(const wm_merging *self, wm_entry *entry)
 {
     wm_arena *arena = self->model->catalog.arena;
     const wm_tensor *sum = entry->tensor;
@@ -320,7 +260,7 @@ static wm_status round_tensor(const merging *self, wm_entry *entry)
     return WM_STATUS_OK;
 }
 
-static wm_status round_all(merging *self)
+static wm_status round_all(wm_merging *self)
 {
     wm_catalog *catalog = &self->model->catalog;
     for (size_t i = 0; i < catalog->entries.count; i++) {
@@ -338,36 +278,28 @@ static wm_status round_all(merging *self)
     return WM_STATUS_OK;
 }
 
-static wm_status correct_keys(const merging *self)
-{
-    wm_catalog *catalog = &self->model->catalog;
-    const wm_member *size = wm_find_member(&self->model->settings.overlay->config, "vocab_size");
-    for (size_t i = 0; size && i < catalog->metadata.count; i++) {
-        wm_member *key = &catalog->metadata.items[i];
-        if (wm_ends_with(key->key, ".vocab_size")) {
-            key->value = wm_typed(size->value, key->value.dtype);
-        }
-    }
-    return wm_catalog_index(catalog, self->error);
-}
-
 wm_status wm_merge_adapters(wm_model *model, wm_error *error)
 {
     const wm_open_options *options = &model->settings.options;
     wm_catalog *catalog = &model->catalog;
-    merging self = {.model = model, .error = error};
+    wm_catalog own = wm_catalog_draft(catalog, catalog->arena);
     REQUIRE(wm_strings_given(options->loras, options->lora_count), "an adapter's location", error);
-    model->settings.overlay = ARENA_NEW(catalog->arena, wm_overlay);
-    TRY_ALLOC(model->settings.overlay, error);
-    model->settings.overlay->folder = model->settings.folder;
+    TRY(take_own_adapter(model, &own, error));
+    if (!own.entries.count && !options->lora_count) {
+        return WM_STATUS_OK;
+    }
+    wm_merging self = {model, error, .result = ARENA_NEW(catalog->arena, wm_merge)};
+    TRY_ALLOC(self.result, error);
+    self.result->overlay.folder = model->settings.folder;
+    self.result->base_keys = catalog->metadata;
+    model->settings.overlay = &self.result->overlay;
     TRY(wm_copy_catalog(catalog->arena, catalog, &self.original, error));
+    if (own.entries.count) {
+        TRY(merge_one(&self, &own, 1));
+    }
     for (size_t i = 0; i < options->lora_count; i++) {
-        double scale = options->lora_scales ? options->lora_scales[i] : 1;
-        if (!(scale > -1e30 && scale < 1e30)) {
-            return FAIL(error, WM_ERR_ARGUMENT, "--lora-scale must be a finite number");
-        }
-        TRY(merge_one(&self, options->loras[i], scale));
-        TRY(correct_keys(&self));
+        TRY(merge_named(&self, options->loras[i],
+                        options->lora_scales ? options->lora_scales[i] : 1));
     }
     return round_all(&self);
 }

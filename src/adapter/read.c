@@ -1,21 +1,15 @@
-/* An adapter's tensors, as changes. For a module M of the base, PEFT has after "base_model.model.":
- *
- *     M.lora_A.weight, M.lora_B.weight          the factors; M.lora_B.bias adds to the bias
- *     M.lora_embedding_A, M.lora_embedding_B    those of an embedding
- *     M.lora_magnitude_vector                   DoRA's lengths
- *     M.token_adapter.trainable_tokens_delta    some rows of an embedding
- *     anything else                             a tensor to use in place of the base's
- *
- * ".base_layer" leads into a module that has been wrapped. A GGUF has NAME.lora_a and NAME.lora_b.
- */
-#include <stdio.h>
+/* Reads an adapter of any dialect as changes, and checks that it is sound in itself, so that a
+ * fault of its own is never put down to the base. A GGUF has NAME.lora_a and NAME.lora_b. */
+#include <math.h>
 
 #include "adapter/changes.h"
+#include "format/format.h"
+#include "model/sidecar.h"
 
-#define UNKNOWN "which belongs to no kind of LoRA that weightmap applies. Merge it with PEFT."
+#define CONFIG "adapter_config.json"
+#define AGAIN "Save or download it again."
 
-/* Finds or adds the change to a tensor. The pointer holds until the next call. */
-static wm_status change_for(wm_adapter *self, const char *name, wm_change **change)
+wm_status wm_change_for(wm_adapter *self, const char *name, wm_change **change)
 {
     wm_arena *arena = self->catalog->arena;
     size_t number = wm_name_set_add(&self->names, arena, wm_text_of(name));
@@ -28,7 +22,7 @@ static wm_status change_for(wm_adapter *self, const char *name, wm_change **chan
     return WM_STATUS_OK;
 }
 
-static wm_status put(const wm_adapter *self, const wm_tensor **place, const wm_tensor *tensor)
+wm_status wm_put_part(const wm_adapter *self, const wm_tensor **place, const wm_tensor *tensor)
 {
     if (*place) {
         return FAIL(self->error, WM_ERR_FORMAT,
@@ -39,222 +33,159 @@ static wm_status put(const wm_adapter *self, const wm_tensor **place, const wm_t
     return WM_STATUS_OK;
 }
 
-static wm_status check_changes(const wm_adapter *self)
+/* ---- The config ---- */
+
+wm_status wm_find_adapter_config(wm_adapter *self)
 {
-    for (size_t i = 0; i < self->changes.count; i++) {
-        const wm_change *change = &self->changes.items[i];
-        if (!change->a != !change->b || (change->magnitudes && !change->a)) {
-            return FAIL(self->error, WM_ERR_INCOMPLETE,
-                        "%s lacks a factor for %.200s. Save it again, or download all of it.",
-                        self->name, change->name);
-        }
-        if (change->a && wm_value_flag(wm_value_find(self->config, "use_dora"), false) !=
-                             (change->magnitudes != NULL)) {
-            return FAIL(self->error, WM_ERR_FORMAT,
-                        "the tensors that %s has for %.200s do not fit its use_dora. Correct its "
-                        "adapter_config.json.",
-                        self->name, change->name);
-        }
-    }
-    if (self->changes.count) {
+    /* verl writes the second beside its ranks' files, and the model's config in a subfolder. */
+    static const char *const names[] = {CONFIG, "lora_train_meta.json"};
+    wm_arena *arena = self->catalog->arena;
+    wm_settings place = *self->file->settings;
+    place.owner = self->catalog->settings->owner;
+    if (!place.folder) {
         return WM_STATUS_OK;
     }
-    return FAIL(
-        self->error, WM_ERR_INCOMPLETE,
-        "%s has no tensors, as when an adapter is saved without gathering its ranks. Save it "
-        "again.",
-        self->name);
-}
-
-/* ---- PEFT ---- */
-
-typedef struct path {
-    wm_short_name name; /* without the wrappers */
-    size_t depth;       /* how many of those were ".base_layer" */
-} path;
-
-static path unwrap(const char *name)
-{
-    static const char *const wrappers[] = {"base_layer.", "token_adapter.", "_orig_mod.",
-                                           "_checkpoint_wrapped_module."};
-    path found = {{""}, 0};
-    size_t size = 0;
-    name += wm_starts_with(name, "base_model.model.") ? strlen("base_model.model.") : 0;
-    while (*name) {
-        size_t length = strcspn(name, ".");
-        bool is_wrapper = false;
-        length += name[length] == '.';
-        for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
-            is_wrapper |= wm_starts_with(name, wrappers[i]);
-        }
-        found.depth += wm_starts_with(name, wrappers[0]);
-        if (!is_wrapper && size + length < sizeof found.name.text) {
-            memcpy(found.name.text + size, name, length);
-            size += length;
-        }
-        name += length;
+    if (self->file->sidecar_folder) {
+        place.folder = wm_path_folder(arena, self->file->files.items[0]);
+        TRY_ALLOC(place.folder, self->error);
     }
-    return found;
-}
-
-/* Whether a name ends with some whole segments. */
-static bool ends_in(const char *name, const char *end)
-{
-    if (!end || !wm_ends_with(name, end)) {
-        return false;
+    for (size_t i = 0; !self->config && i < COUNT_OF(names); i++) {
+        TRY(wm_sidecar_settings(&place, arena, names[i], &self->config, self->error));
+        self->config_file = wm_path_join(arena, place.folder, names[i]);
+        TRY_ALLOC(self->config_file, self->error);
     }
-    size_t before = strlen(name) - strlen(end);
-    return !before || name[before - 1] == '.';
-}
-
-static bool is_list(const wm_value *value)
-{
-    return wm_value_type_of(value) == WM_VALUE_ARRAY;
-}
-
-/* Gives the full name of the module's parameter that the factors are for, or NULL if they are for
- * the module itself. Two parameters' wrappers are nested, with that of the way down outside. */
-static wm_status find_parameter(const wm_adapter *self, const path *module, const char **parameter)
-{
-    const wm_value *targets = wm_value_find(self->config, "target_parameters");
-    const char *found[2] = {NULL, NULL};
-    for (size_t i = 0; is_list(targets) && i < targets->count; i++) {
-        const char *target = wm_value_string(&targets->as.items[i]);
-        const char *last = wm_last_segment(target ? target : "");
-        const char *name = wm_arena_format(self->catalog->arena, "%s.%s", module->name.text, last);
-        TRY_ALLOC(name, self->error);
-        if (!last || !ends_in(name, target)) {
-            continue;
-        }
-        const char **place = &found[!strstr(last, "down") && !strstr(last, "output")];
-        if (*place && strcmp(*place, name) != 0) {
-            return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                        "%s adapts %.200s and %.200s, and does not say which factors are whose. "
-                        "Merge it with PEFT.",
-                        self->name, *place, name);
-        }
-        *place = name;
-    }
-    *parameter = found[0] && !(module->depth && found[1]) ? found[0] : found[1];
     return WM_STATUS_OK;
 }
 
-static wm_status change_to(wm_adapter *self, const char *module, const char *kind,
-                           wm_change **change)
+wm_status wm_settle_settings(const wm_adapter *self, const wm_value *settings,
+                             const wm_ruling *rulings)
 {
-    const char *name = wm_arena_format(self->catalog->arena, "%s.%s", module, kind);
-    TRY_ALLOC(name, self->error);
-    return change_for(self, name, change);
+    wm_ledger ledger = {.catalog = self->catalog, .place = self->config_file};
+    TRY(wm_ledger_enter_settings(&ledger, settings, self->error));
+    return wm_ledger_settle(&ledger, rulings, self->error);
 }
 
-static wm_status take_factor(wm_adapter *self, const path *module, const char *part,
-                             const wm_tensor *tensor)
+wm_status wm_look_up(const wm_adapter *self, const wm_patterns *patterns, const wm_value *usual,
+                     const char *what, const char *module, double *number)
 {
-    const char *parameter;
-    wm_change *change;
-    TRY(find_parameter(self, module, &parameter));
-    if (parameter) {
-        TRY(change_for(self, parameter, &change));
-        change->form = WM_FORM_PARAMETER;
-    } else {
-        TRY(change_to(self, module->name.text, "weight", &change));
-        change->form = strstr(part, "embedding") ? WM_FORM_EMBEDDING : WM_FORM_LINEAR;
+    const wm_member *member;
+    wm_match match = wm_patterns_find(patterns, module, &member);
+    if (match == WM_MATCH_UNKNOWN) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "%s has the pattern '%.200s', which is beyond the regular expressions that "
+                    "weightmap knows. List the modules by name there.",
+                    self->config_file, member->key);
     }
-    if (strchr(part, 'B')) {
-        return put(self, &change->b, tensor);
-    }
-    TRY(wm_scale_change(self, parameter ? parameter : module->name.text, change));
-    return put(self, &change->a, tensor);
-}
-
-static wm_status take_rows(wm_adapter *self, const char *module, const wm_tensor *tensor)
-{
-    const wm_value *given = wm_value_find(self->config, "trainable_token_indices");
-    wm_change *change;
-    TRY(change_to(self, module, "weight", &change));
-    change->row_numbers = given;
-    for (size_t i = 0; wm_value_key(given, i); i++) {
-        if (ends_in(module, wm_value_key(given, i))) {
-            change->row_numbers = &given->as.members[i].value;
-        }
-    }
-    return put(self, &change->rows, tensor);
-}
-
-static bool is_saved_module(const wm_adapter *self, const char *name)
-{
-    const wm_value *modules = wm_value_find(self->config, "modules_to_save");
-    for (size_t i = 0; is_list(modules) && i < modules->count; i++) {
-        const char *module = wm_value_string(&modules->as.items[i]);
-        for (const char *at = name; module && *module && (at = strstr(at, module)); at++) {
-            if (at[strlen(module)] == '.') {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
-/* Whether the adapter also has the name without its last segment but one. */
-static bool has_plain_form(const wm_adapter *self, const char *name)
-{
-    const char *last = strrchr(name, '.');
-    const char *wrapper = last - 1;
-    wm_short_name plain;
-    while (wrapper > name && *wrapper != '.') {
-        wrapper--;
-    }
-    snprintf(plain.text, sizeof plain.text, "%.*s%s", (int)(wrapper - name), name, last);
-    return wm_catalog_find(self->file, wm_text_of(plain.text)) != NULL;
-}
-
-static wm_status take_tensor(wm_adapter *self, const wm_tensor *tensor, wm_ledger *unknown)
-{
-    path module = unwrap(tensor->name);
-    char *name = module.name.text;
-    char *dot = strstr(name, ".lora_");
-    wm_change *change;
-    /* With its embeddings, PEFT saves a trained module twice more: as it is, and as it was. */
-    if (wm_globs_match(GLOBS("*.modules_to_save.*", "*.original_module.*"), name) &&
-        has_plain_form(self, tensor->name)) {
+    const wm_value *value = match ? &member->value : usual;
+    wm_value_type type = wm_value_type_of(value);
+    *number = wm_value_float(value);
+    if ((type == WM_VALUE_INT || type == WM_VALUE_FLOAT) && fabs(*number) < 1e9) {
         return WM_STATUS_OK;
     }
-    dot = dot ? dot : strstr(name, ".trainable_tokens_delta");
-    if (!dot) {
-        TRY(change_for(self, name, &change));
-        change->was_trained = is_saved_module(self, name) || !wm_ends_with(name, ".weight");
-        return put(self, &change->replacement, tensor);
-    }
-    const char *part = dot + 1;
-    *dot = '\0';
-    if (wm_globs_match(GLOBS("lora_[AB].weight", "lora_embedding_[AB]"), part)) {
-        return take_factor(self, &module, part, tensor);
-    }
-    if (wm_globs_match(GLOBS("lora_magnitude_vector", "lora_magnitude_vector.weight"), part)) {
-        TRY(change_to(self, name, "weight", &change));
-        return put(self, &change->magnitudes, tensor);
-    }
-    if (strcmp(part, "lora_B.bias") == 0) {
-        TRY(change_to(self, name, "bias", &change));
-        TRY(wm_scale_change(self, name, change));
-        return put(self, &change->addend, tensor);
-    }
-    if (strcmp(part, "trainable_tokens_delta") == 0) {
-        return take_rows(self, name, tensor);
-    }
-    return wm_ledger_enter(unknown, tensor->name, self->error);
+    return FAIL(self->error, WM_ERR_FORMAT, "%s has no usable %s for %.200s. Correct that file.",
+                self->config_file, what, module);
 }
 
-wm_status wm_read_peft(wm_adapter *self)
+/* ---- Soundness ---- */
+
+static bool are_factors(const wm_change *change)
 {
-    wm_ledger unknown = {.catalog = self->catalog, .place = self->name};
-    TRY(wm_read_peft_config(self));
-    for (size_t i = 0; i < self->file->entries.count; i++) {
-        TRY(take_tensor(self, self->file->entries.items[i].tensor, &unknown));
+    const wm_tensor *a = change->a;
+    const wm_tensor *b = change->b;
+    if (a->rank < 2 || b->rank != a->rank || !a->bytes || !b->bytes) {
+        return false;
     }
-    TRY(wm_ledger_settle(&unknown, &(wm_ruling){NULL, WM_CODE_UNMAPPED_TENSOR, UNKNOWN},
-                         self->error));
-    return check_changes(self);
+    size_t first = change->form == WM_FORM_PARAMETER && a->rank == 3;
+    return b->shape[first + 1] == a->shape[first] && (!first || b->shape[0] == a->shape[0]);
+}
+
+static wm_status check_factors(const wm_adapter *self, const wm_change *change)
+{
+    const wm_tensor *a = change->a;
+    const wm_tensor *b = change->b;
+    if (!are_factors(change)) {
+        return FAIL(
+            self->error, WM_ERR_FORMAT,
+            "%s is damaged: its factors for %.200s are %s and %s, which have no product. %s",
+            self->name, change->name, wm_shape_words(a->shape, a->rank).text,
+            wm_shape_words(b->shape, b->rank).text,
+            a->bytes && b->bytes ? AGAIN : "Gather its ranks' parts before saving it.");
+    }
+    int64_t inner = a->shape[change->form == WM_FORM_PARAMETER && a->rank == 3];
+    if (change->rank < 1 || inner % change->rank ||
+        (inner != change->rank && change->form != WM_FORM_PARAMETER)) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "the factors that %s has for %.200s are %s and %s, which does not fit the rank "
+                    "of %" PRId64 " in its config. Check that these files belong together.",
+                    self->name, change->name, wm_shape_words(a->shape, a->rank).text,
+                    wm_shape_words(b->shape, b->rank).text, change->rank);
+    }
+    if (self->is_dora != (change->magnitudes != NULL)) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "the tensors that %s has for %.200s do not fit its use_dora. Correct %s.",
+                    self->name, change->name, self->config_file);
+    }
+    if (change->magnitudes && wm_tensor_value_count(change->magnitudes) != (uint64_t)b->shape[0]) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%s is damaged: %.200s does not have a value for each of %" PRId64
+                    " outputs. " AGAIN,
+                    self->name, change->magnitudes->name, b->shape[0]);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status check_change(const wm_adapter *self, const wm_change *change)
+{
+    const wm_tensor *rows = change->rows;
+    const wm_tensor *whole = change->replacement;
+    if (!change->a != !change->b || (change->magnitudes && !change->a)) {
+        return FAIL(self->error, WM_ERR_INCOMPLETE, "%s lacks a factor for %.200s. " AGAIN,
+                    self->name, change->name);
+    }
+    if (whole && !whole->bytes) {
+        return FAIL(self->error, WM_ERR_INCOMPLETE,
+                    "%s is damaged: %.200s is empty. Gather its ranks' parts before saving it.",
+                    self->name, whole->name);
+    }
+    if (rows && (wm_value_type_of(change->row_numbers) != WM_VALUE_ARRAY || rows->rank != 2 ||
+                 !rows->bytes || (uint64_t)rows->shape[0] != change->row_numbers->count)) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%s is damaged: %.200s does not have a row for each of its "
+                    "trainable_token_indices. Check that these files belong together.",
+                    self->name, rows->name);
+    }
+    if (!change->a) {
+        return WM_STATUS_OK;
+    }
+    return check_factors(self, change);
+}
+
+static wm_status check_changes(const wm_adapter *self)
+{
+    bool has_rows = false;
+    bool has_biases = false;
+    for (size_t i = 0; i < self->changes.count; i++) {
+        TRY(check_change(self, &self->changes.items[i]));
+        has_rows |= self->changes.items[i].rows != NULL;
+        has_biases |= self->changes.items[i].addend != NULL;
+    }
+    if (!self->changes.count) {
+        return FAIL(self->error, WM_ERR_INCOMPLETE,
+                    "%s has no tensors, as when an adapter is saved without gathering its ranks. "
+                    "Save it again.",
+                    self->name);
+    }
+    const char *lacking = NULL;
+    if (!has_rows && wm_value_count(wm_value_find(self->config, "trainable_token_indices"))) {
+        lacking = "trainable_token_indices";
+    } else if (!has_biases && wm_value_flag(wm_value_find(self->config, "lora_bias"), false)) {
+        lacking = "lora_bias";
+    } else {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(self->catalog, WM_CODE_ADAPTER_INCOMPLETE, self->error,
+                               "%s has no tensor for the %s of its config. " AGAIN, self->name,
+                               lacking);
 }
 
 /* ---- llama.cpp ---- */
@@ -264,12 +195,12 @@ static wm_status take_gguf_tensor(wm_adapter *self, const wm_tensor *tensor)
     wm_arena *arena = self->catalog->arena;
     wm_change *change;
     if (!wm_glob_matches("*.lora_[ab]", tensor->name) || tensor->rank < 2) {
-        TRY(change_for(self, tensor->name, &change));
-        return put(self, &change->replacement, tensor);
+        TRY(wm_change_for(self, tensor->name, &change));
+        return wm_put_part(self, &change->replacement, tensor);
     }
     const char *name = wm_arena_copy(arena, tensor->name, tensor->name_size - strlen(".lora_a"));
     TRY_ALLOC(name, self->error);
-    TRY(change_for(self, name, &change));
+    TRY(wm_change_for(self, name, &change));
     change->form = WM_FORM_PARAMETER;
     if (wm_ends_with(name, "token_embd.weight") && tensor->rank == 2) {
         change->form = WM_FORM_EMBEDDING;
@@ -280,16 +211,16 @@ static wm_status take_gguf_tensor(wm_adapter *self, const wm_tensor *tensor)
         if (self->alpha != 0 && change->rank) {
             change->scale *= self->alpha / (double)change->rank;
         }
-        return put(self, &change->b, tensor);
+        return wm_put_part(self, &change->b, tensor);
     }
     wm_tensor *transposed = NULL;
     if (change->form == WM_FORM_EMBEDDING) {
         TRY(wm_make_transpose(arena, tensor, (uint8_t[]){1, 0}, &transposed, self->error));
     }
-    return put(self, &change->a, transposed ? transposed : tensor);
+    return wm_put_part(self, &change->a, transposed ? transposed : tensor);
 }
 
-wm_status wm_read_gguf_adapter(wm_adapter *self)
+static wm_status read_gguf(wm_adapter *self)
 {
     wm_value keys = wm_object_value(&self->file->metadata);
     const char *type = wm_value_string(wm_value_find(&keys, "adapter.type"));
@@ -302,13 +233,50 @@ wm_status wm_read_gguf_adapter(wm_adapter *self)
                     self->name);
     }
     if (wm_value_find(&keys, "adapter.alora.invocation_tokens")) {
-        return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                    "%s is an activated LoRA, which acts only after certain tokens, and cannot be "
-                    "merged. Give it to llama.cpp beside its base.",
-                    self->name);
+        return wm_catalog_diagnose(
+            self->catalog, WM_CODE_ADAPTER_VARIANT, self->error,
+            "%s is an activated LoRA, which acts only after certain tokens, and cannot be "
+            "merged. Give it to llama.cpp beside its base.",
+            self->name);
     }
     for (size_t i = 0; i < self->file->entries.count; i++) {
         TRY(take_gguf_tensor(self, self->file->entries.items[i].tensor));
     }
     return check_changes(self);
+}
+
+/* ---- Any dialect ---- */
+
+wm_status wm_read_adapter(wm_adapter *self)
+{
+    static const wm_ruling ruling = {NULL, WM_CODE_ADAPTER_VARIANT,
+                                     "which belongs to no kind of LoRA that weightmap applies. "
+                                     "Merge it with the tool that trained it."};
+    wm_ledger unknown = {.catalog = self->catalog, .place = self->name};
+    if (wm_format_has(self->file, WM_FORMAT_GGUF_KEYS)) {
+        return read_gguf(self);
+    }
+    TRY(wm_find_adapter_config(self));
+    if (wm_value_type_of(self->config) != WM_VALUE_OBJECT) {
+        return FAIL(self->error, WM_ERR_INCOMPLETE,
+                    "%s has no " CONFIG " beside it, so it is no adapter of PEFT's or mlx-lm's, or "
+                    "its scale is unknown. Name the folder that the trainer wrote.",
+                    self->name);
+    }
+    self->is_mlx = wm_value_find(self->config, "lora_parameters") ||
+                   wm_value_find(self->config, "fine_tune_type");
+    if (self->is_mlx) {
+        TRY(wm_read_mlx(self, &unknown));
+    } else {
+        TRY(wm_read_peft(self, &unknown));
+    }
+    TRY(wm_ledger_settle(&unknown, &ruling, self->error));
+    return check_changes(self);
+}
+
+bool wm_is_adapter(const wm_catalog *catalog)
+{
+    return !wm_format_has(catalog, WM_FORMAT_GGUF_KEYS) && catalog->files.count &&
+           wm_globs_match(GLOBS("adapter_model*", "*adapters.safetensors"),
+                          wm_path_name(catalog->files.items[0]));
 }

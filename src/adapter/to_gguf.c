@@ -1,10 +1,11 @@
 /* PEFT's adapter as a GGUF for llama.cpp. Each pair of factors goes through the family's rules as
  * their product, and is taken apart again at the end. */
-#include "adapter/adapter.h"
 #include "adapter/changes.h"
 #include "family/mapping.h"
 #include "family/roles.h"
 #include "model/companion.h"
+#include "model/layer_name.h"
+#include "model/place.h"
 #include "scheme/scheme.h"
 #include "tensor/adapted.h"
 
@@ -20,9 +21,9 @@ typedef struct translating {
 
 static wm_status refuse(const translating *self, const char *name, const char *what)
 {
-    return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                "%s %s %.200s, which llama.cpp's adapters cannot do. " MERGE, self->adapter.name,
-                what, name);
+    return wm_catalog_diagnose(self->adapter.catalog, WM_CODE_ADAPTER_VARIANT, self->error,
+                               "%s %s %.200s, which llama.cpp's adapters cannot do. " MERGE,
+                               self->adapter.name, what, name);
 }
 
 static wm_status check_change(const translating *self, const wm_change *change,
@@ -75,7 +76,7 @@ static wm_status check_ends(const translating *self, const wm_finder *base)
     const char *names[] = {ends.embedding.text, ends.head.text};
     for (size_t i = 0; ends.are_tied && i < COUNT_OF(names); i++) {
         wm_change *change = wm_find_change(&self->adapter, base->family, names[i]);
-        if (change && (change->a || change->was_trained)) {
+        if (change && (change->a || change->was_trained || change->rows)) {
             return refuse(self, change->name, "changes the tied");
         }
         if (change && i) {
@@ -87,7 +88,7 @@ static wm_status check_ends(const translating *self, const wm_finder *base)
 
 static wm_status find_products(translating *self)
 {
-    static const wm_ruling unused = {NULL, WM_CODE_ADAPTER_LOST,
+    static const wm_ruling unused = {NULL, WM_CODE_ASSUMED_SETTING,
                                      "which is taken to be as in the base, and is left out"};
     wm_adapter *adapter = &self->adapter;
     wm_ledger copies = {.catalog = adapter->catalog, .place = adapter->name};
@@ -115,6 +116,7 @@ static wm_status find_products(translating *self)
     }
     TRY(wm_ledger_settle(&copies, &unused, self->error));
     TRY(wm_settle_changes(adapter, &self->bridge, true));
+    TRY(wm_check_coverage(adapter, &self->bridge, &base));
     return wm_catalog_index(&self->products, self->error);
 }
 
@@ -157,7 +159,7 @@ static wm_status add_factors(const translating *self, const wm_tensor *tensor)
 static wm_status add_keys(const translating *self)
 {
     wm_catalog *draft = self->adapter.catalog;
-    const wm_value *base = wm_value_find(self->adapter.config, "base_model_name_or_path");
+    const char *base = self->adapter.base_name ? self->adapter.base_name : "";
     const char *architecture = self->bridge.base.name;
     if (self->bridge.base.source != WM_CONFIG_GGUF) {
         TRY(wm_config_architecture(self->bridge.common, &architecture, self->error));
@@ -168,15 +170,29 @@ static wm_status add_keys(const translating *self)
         {"adapter.type", wm_string_value(wm_text_of("lora"))},
         {"adapter.lora.alpha", wm_typed(wm_float_value(self->adapter.alpha), WM_DTYPE_F32)},
         {"general.base_model.count", wm_typed(wm_uint_value(1), WM_DTYPE_U32)},
-        {"general.base_model.0.name", base ? *base : (wm_value){0}},
+        {"general.base_model.0.name", wm_string_value(wm_text_of(base))},
     };
     /* A path would say nothing on another machine. */
-    const char *name = wm_value_string(base);
-    bool is_repository = name && wm_glob_matches("[!./~]*", name) &&
-                         !wm_glob_matches("*/*/*", name) && !strchr(name, '\\');
+    bool is_repository = wm_split_repository(base, &(wm_repository){0});
     draft->metadata = (wm_members){0};
     for (size_t i = 0; i < COUNT_OF(keys) - (is_repository ? 0 : 2); i++) {
         TRY(wm_catalog_add_metadata(draft, keys[i].key, keys[i].value, self->error));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_examine_adapter(wm_catalog *draft, const wm_catalog *file, bool *has_only_factors,
+                             wm_error *error)
+{
+    wm_adapter adapter = {draft, error, file, file->files.items[0], .scale = 1};
+    TRY(wm_read_adapter(&adapter));
+    *has_only_factors = true;
+    for (size_t i = 0; i < adapter.changes.count; i++) {
+        const wm_change *change = &adapter.changes.items[i];
+        /* Whether llama.cpp takes factors on these depends on the base. */
+        bool is_in_layer = wm_parse_layer_name(change->name, NULL, &(wm_layer_name_parts){0});
+        *has_only_factors &=
+            change->a && !change->magnitudes && !change->replacement && is_in_layer;
     }
     return WM_STATUS_OK;
 }
@@ -187,13 +203,15 @@ wm_status wm_translate_adapter(wm_catalog *draft, const char *base, wm_error *er
                         .error = error,
                         .products = wm_catalog_draft(draft, draft->arena)};
     const wm_model *opened;
-    TRY(wm_read_peft(&self.adapter));
+    TRY(wm_read_adapter(&self.adapter));
     TRY(wm_open_companion(draft, base, &opened, error));
     TRY(wm_bridge_start(&self.bridge, draft->arena, opened, error));
     TRY(wm_require_family(self.bridge.common, error));
+    TRY(wm_check_base(&self.adapter, &self.bridge));
     TRY(wm_copy_catalog(draft->arena, &opened->catalog, &self.standard, error));
     TRY(wm_dequantize(&self.standard, error));
     TRY(wm_bridge_from_base(&self.bridge, &self.standard, error));
+    TRY(wm_unstack_mlx_experts(&self.adapter, &self.standard));
     TRY(find_products(&self));
     TRY(wm_map_to_standard(self.bridge.common, &self.products, error));
     memset(&draft->entries, 0, sizeof draft->entries);

@@ -1,14 +1,8 @@
-/* The steps of a conversion that have to do with adapters: of one alone, or of a merged model. */
+/* Checks that a conversion does with adapters what was meant: with one that is its source, that
+ * lies beside its source, or that is in its output's folder. */
 #include "adapter/adapter.h"
 #include "convert/conversion.h"
-#include "format/format.h"
-#include "translate/translate.h"
-
-static bool is_adapter(const wm_catalog *catalog)
-{
-    return wm_starts_with(wm_path_name(catalog->files.items[0]), "adapter_model") &&
-           wm_catalog_any_matches(catalog, "*.lora_*");
-}
+#include "model/sidecar.h"
 
 static bool is_plain_float(wm_dtype dtype)
 {
@@ -28,20 +22,81 @@ static wm_status check_output_folder(wm_job *job)
                 job->output);
 }
 
+/* Sets *file to NULL unless the subfolder has an adapter with its config. */
+static wm_status find_adapter(const wm_job *job, const char *subfolder, const char **file)
+{
+    static const char *const names[] = {"adapter_config.json", "adapter_model.safetensors",
+                                        "adapter_model.bin", "adapters.safetensors"};
+    const wm_settings *settings = job->draft.settings;
+    wm_arena *arena = job->draft.arena;
+    *file = NULL;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *name = wm_path_join(arena, subfolder, names[i]);
+        wm_source *source;
+        TRY_ALLOC(name, job->error);
+        TRY(wm_sidecar_open(settings, arena, name, &source, job->error));
+        if (i == 0 && !source) {
+            break;
+        }
+        if (i > 0 && source) {
+            *file = wm_path_join(arena, settings->folder, name);
+            TRY_ALLOC(*file, job->error);
+            break;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* The weights may be the adapter's base, or may have it merged in already. verl's merger leaves the
+ * adapter in a subfolder. Whoever names a file has chosen. */
+static wm_status check_beside_weights(wm_job *job)
+{
+    static const char *const places[] = {"", "lora_adapter"};
+    const wm_settings *settings = job->draft.settings;
+    if (!job->output || !settings->folder || strcmp(settings->location, settings->folder) != 0 ||
+        wm_is_adapter(&job->draft) || wm_format_has(&job->draft, WM_FORMAT_OWN_SETTINGS) ||
+        wm_merge_of(settings)) {
+        return WM_STATUS_OK;
+    }
+    /* On a server, each place costs a request. */
+    size_t count = settings->store->is_remote ? 1 : COUNT_OF(places);
+    for (size_t i = 0; i < count; i++) {
+        const char *file;
+        TRY(find_adapter(job, places[i], &file));
+        if (file) {
+            return wm_catalog_diagnose(
+                &job->draft, WM_CODE_ADAPTER_BESIDE_WEIGHTS, job->error,
+                "%s has both weights and an adapter. To merge the two, add --lora %s. For the "
+                "weights alone, give %s as the source",
+                settings->location, file, job->draft.files.items[0]);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* The advice is only what will then be accepted. */
+static wm_status refuse_lone_adapter(wm_job *job)
+{
+    bool has_only_factors;
+    TRY(wm_examine_adapter(&job->draft, &job->model->catalog, &has_only_factors, job->error));
+    return FAIL(
+        job->error, WM_ERR_UNSUPPORTED,
+        "%s is an adapter. Give it as --lora with its base, which 'weightmap info' names.%s",
+        job->draft.files.items[0],
+        has_only_factors ? " Add --base instead to make a GGUF of it alone." : "");
+}
+
 wm_status wm_check_adapter(wm_job *job)
 {
     wm_convert_options *options = &job->options;
-    if (job->draft.settings->overlay && job->output && job->target == WM_TARGET_FOLDER) {
+    if (wm_merge_of(job->draft.settings) && job->output && job->target == WM_TARGET_FOLDER) {
         TRY(check_output_folder(job));
     }
     if (!options->base) {
-        if (job->translates && is_adapter(&job->model->catalog)) {
-            return FAIL(job->error, WM_ERR_UNSUPPORTED,
-                        "%s is an adapter. Add --base to make a GGUF of it alone, or give it as "
-                        "--lora with its base; 'weightmap info' names that.",
-                        job->draft.files.items[0]);
+        if (job->translates && wm_is_adapter(&job->draft)) {
+            return refuse_lone_adapter(job);
         }
-        return WM_STATUS_OK;
+        return check_beside_weights(job);
     }
     if (!job->translates) {
         return FAIL(job->error, WM_ERR_ARGUMENT,
@@ -63,32 +118,4 @@ wm_status wm_check_adapter(wm_job *job)
     }
     job->translates = false;
     return WM_STATUS_OK;
-}
-
-wm_status wm_carry_tokenizer(wm_job *job)
-{
-    const wm_overlay *overlay = job->draft.settings->overlay;
-    if (!overlay || !job->output || !wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS)) {
-        return WM_STATUS_OK;
-    }
-    if (overlay->has_tokens) {
-        return wm_replace_tokenizer(&(wm_translation){.draft = &job->draft,
-                                                      .source_metadata = &job->model->metadata,
-                                                      .options = &job->options,
-                                                      .error = job->error});
-    }
-    if (wm_find_member(&overlay->config, "vocab_size")) {
-        return FAIL(
-            job->error, WM_ERR_INCOMPLETE,
-            "an adapter resizes the vocabulary of %s, and has no tokenizer. Save that beside it.",
-            job->draft.files.items[0]);
-    }
-    if (!overlay->tokenizer) {
-        return WM_STATUS_OK;
-    }
-    return wm_catalog_diagnose(
-        &job->draft, WM_CODE_TOKENIZER_CONFLICT, job->error,
-        "%s has no whole tokenizer, so the base's is kept, with its chat template "
-        "and its stop tokens; --set-file changes such keys",
-        overlay->tokenizer->folder);
 }

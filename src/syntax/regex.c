@@ -37,7 +37,7 @@ static const char *end_of_character(const char *at)
     if (*at != '\\') {
         return *at ? at + 1 : NULL;
     }
-    return at[1] && (!is_word(at[1]) || strchr("dws_", at[1])) ? at + 2 : NULL;
+    return at[1] && (!is_word(at[1]) || strchr("bdws_", at[1])) ? at + 2 : NULL;
 }
 
 static const char *first_in_class(const char *class)
@@ -171,6 +171,10 @@ static bool match_any_branch(matching *self, const char *pattern, const char *te
 static bool match_once(matching *self, const repeating *item, const char *text)
 {
     const char *at = item->item;
+    if (wm_starts_with(at, "\\b")) {
+        bool follows_word = text > self->text && is_word(text[-1]);
+        return follows_word != is_word(*text) && match_repeats(self, item, text);
+    }
     switch (*at) {
     case '(':
         return match_any_branch(self, at + (wm_starts_with(at, "(?:") ? 3 : 1), text, item);

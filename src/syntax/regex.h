@@ -1,5 +1,5 @@
 /* The common part of Python's regular expressions: classes, groups, alternatives, repeats, anchors,
- * and \d, \w and \s. It works on bytes, by backtracking, and gives up after a million steps. */
+ * and \b, \d, \w and \s. It works on bytes, by backtracking, and gives up after a million steps. */
 #ifndef WM_SYNTAX_REGEX_H
 #define WM_SYNTAX_REGEX_H
 

@@ -451,6 +451,9 @@ wm_status wm_yaml_read_front_matter(wm_text text, const char *name, const wm_lim
     if (wm_text_starts(text, "\xEF\xBB\xBF")) {
         text = (wm_text){text.data + 3, text.size - 3};
     }
+    while (text.size && is_one_of(*text.data, " \t\r\n")) {
+        text = (wm_text){text.data + 1, text.size - 1};
+    }
     if (!is_fence(take_line(&text))) {
         return WM_STATUS_OK;
     }

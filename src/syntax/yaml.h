@@ -8,8 +8,9 @@
 #include "base/limits.h"
 #include "base/value.h"
 
-/* Reads the document between the "---" on the first line of `text` and the next such line. *value
- * is null if there is none. It is held to the limits on nesting and on JSON values. */
+/* Reads the document between the "---" that `text` begins with, after any white space, and the next
+ * such line. *value is null if there is none. It is held to the limits on nesting and on JSON
+ * values. */
 wm_status wm_yaml_read_front_matter(wm_text text, const char *name, const wm_limits *limits,
                                     wm_arena *arena, wm_value *value, wm_error *error);
 

@@ -4,11 +4,12 @@
 #include "base/address.h"
 #include "base/utf8.h"
 #include "model/ledger.h"
+#include "model/place.h"
 #include "model/sidecar.h"
 #include "syntax/yaml.h"
 #include "translate/label.h"
+#include "translate/merged_card.h"
 
-#define CARD_FILE "README.md"
 #define HUB "https://huggingface.co/"
 
 typedef struct card_job {
@@ -48,26 +49,30 @@ static const struct origin {
 
 /* ---- Reading ---- */
 
-static wm_status read_card(card_job *self, const wm_settings *place)
+wm_status wm_read_card(wm_catalog *draft, const wm_settings *place, wm_value *card, wm_error *error)
 {
-    wm_arena *arena = self->draft->arena;
+    const char *path = wm_path_join(draft->arena, place->folder ? place->folder : "", WM_CARD_FILE);
     wm_text text;
     wm_error fault = {0};
-    wm_status status = wm_sidecar_text(place, arena, CARD_FILE, &text, &fault);
+    TRY_ALLOC(path, error);
+    *card = (wm_value){0};
+    wm_status status = wm_sidecar_text(place, draft->arena, WM_CARD_FILE, &text, &fault);
     if (!status && text.data) {
-        status =
-            wm_yaml_read_front_matter(text, CARD_FILE, &place->limits, arena, &self->card, &fault);
+        status = wm_yaml_read_front_matter(text, path, &place->limits, draft->arena, card, &fault);
     }
-    if (!status && self->card.type != WM_VALUE_OBJECT && self->card.type != WM_VALUE_NULL) {
-        status = FAIL(&fault, WM_ERR_FORMAT, CARD_FILE " has front matter without keys.");
+    if (!status && card->type != WM_VALUE_OBJECT && card->type != WM_VALUE_NULL) {
+        status = FAIL(&fault, WM_ERR_FORMAT, "%s has front matter without keys.", path);
     }
     if (status == WM_ERR_FORMAT || status == WM_ERR_LIMIT) {
-        self->card = (wm_value){0};
-        return wm_catalog_diagnose(self->draft, WM_CODE_BAD_CARD, self->error,
-                                   "%s The GGUF lacks the card's name, licence and tags",
+        *card = (wm_value){0};
+        return wm_catalog_diagnose(draft, WM_CODE_BAD_CARD, error,
+                                   "%s The output lacks the card's name, licence and tags",
                                    fault.message);
     }
-    return status ? FAIL(self->error, status, "%s", fault.message) : WM_STATUS_OK;
+    if (status && error) {
+        *error = fault;
+    }
+    return status;
 }
 
 /* Appends what the card has under one name: a string, or a list of them. */
@@ -89,7 +94,7 @@ static wm_status gather(card_job *self, const char *name, wm_strings *strings)
     }
     return wm_catalog_diagnose(
         self->draft, WM_CODE_METADATA_LEFT_OUT, self->error,
-        CARD_FILE " has more than text under %s, and the GGUF gets only text", name);
+        WM_CARD_FILE " has more than text under %s, and the GGUF gets only text", name);
 }
 
 /* From the first of the names that the card has. */
@@ -116,15 +121,6 @@ static wm_status read_sentence(card_job *self, const char *const *names, const c
     return WM_STATUS_OK;
 }
 
-/* Splits "owner/name" or "name". False for anything else, such as a path on the author's disk. */
-static bool split_repository(const char *id, wm_text *owner, wm_text *name)
-{
-    const char *slash = strchr(id, '/');
-    *owner = (wm_text){id, slash ? (size_t)(slash - id) : 0};
-    *name = wm_text_of(slash ? slash + 1 : id);
-    return name->size && !strchr("./~", *id) && !strchr(name->data, '/') && !strpbrk(id, "\\:");
-}
-
 /* ---- Writing ---- */
 
 static wm_status add(card_job *self, const char *key, wm_value value)
@@ -146,22 +142,41 @@ static wm_status add_string(card_job *self, const char *key, const char *string)
     return add(self, key, wm_string_value(text));
 }
 
+/* Empty unless the config was saved from a repository. */
+static wm_text name_in_config(const wm_value *config)
+{
+    const char *saved_from = wm_value_string(wm_value_find(config, "_name_or_path"));
+    wm_repository repository;
+    return saved_from && wm_split_repository(saved_from, &repository) ? repository.name
+                                                                      : wm_text_of("");
+}
+
+static wm_text name_of_place(const wm_settings *place)
+{
+    wm_repository repository;
+    wm_repository_of(place, &repository);
+    return repository.name;
+}
+
+const char *wm_usual_title(wm_arena *arena, const wm_settings *place, const wm_value *config)
+{
+    wm_text name = name_in_config(config);
+    return wm_title(arena, name.size ? name : name_of_place(place));
+}
+
 static wm_status add_name_and_size(card_job *self, const wm_settings *place, const wm_value *config)
 {
     wm_arena *arena = self->draft->arena;
-    wm_text names[] = {wm_text_of(""), wm_place_name(place)};
-    const char *saved_from = wm_value_string(wm_value_find(config, "_name_or_path"));
-    wm_text owner;
-    if (saved_from && !split_repository(saved_from, &owner, &names[0])) {
-        names[0].size = 0;
-    }
+    const wm_text names[] = {name_in_config(config), name_of_place(place)};
     const char *name;
     TRY(read_sentence(self, GLOBS("name", "model_name"), &name));
     if (!*name) {
-        name = wm_title(arena, names[0].size ? names[0] : names[1]);
+        name = wm_usual_title(arena, place, config);
         TRY_ALLOC(name, self->error);
     }
-    TRY(add_string(self, "name", wm_inert_name(arena, name)));
+    /* The base's GGUF may need such a word, and the merged card has kept it. */
+    bool is_from_gguf = wm_format_has(self->draft, WM_FORMAT_GGUF_KEYS);
+    TRY(add_string(self, "name", is_from_gguf ? name : wm_inert_name(arena, name)));
     const char *size;
     TRY(read_sentence(self, GLOBS("size_label", "model_size_label"), &size));
     if (!*size) {
@@ -197,17 +212,17 @@ static wm_status add_origin(card_job *self, const struct origin *origin, size_t 
         id += strlen(origin->hub_folder);
     }
     const char *texts[] = {"", "", ""};
-    wm_text owner;
-    wm_text name;
+    wm_repository repository;
     if (strstr(id, "://")) {
         char *address = wm_arena_string(arena, id);
         TRY_ALLOC(address, self->error);
         wm_strip_secrets(address);
         texts[2] = address;
-    } else if (split_repository(id, &owner, &name) && !strchr(id, ' ')) {
-        texts[0] = wm_title(arena, name);
-        texts[1] = wm_title(arena, owner);
-        texts[2] = owner.size ? wm_arena_format(arena, "%s%s", origin->hub_folder, id) : "";
+    } else if (wm_split_repository(id, &repository) && !strchr(id, ' ')) {
+        texts[0] = wm_title(arena, repository.name);
+        texts[1] = wm_title(arena, repository.owner);
+        texts[2] =
+            repository.owner.size ? wm_arena_format(arena, "%s%s", origin->hub_folder, id) : "";
     } else {
         texts[0] = id;
     }
@@ -233,23 +248,53 @@ static wm_status add_origins(card_job *self, const struct origin *origin)
     return WM_STATUS_OK;
 }
 
+static wm_status add_keys(card_job *self, const wm_settings *place, const wm_value *config)
+{
+    TRY(add_string(self, "type", "model"));
+    TRY(add_name_and_size(self, place, config));
+    for (size_t i = 0; i < COUNT_OF(sentences); i++) {
+        const char *sentence;
+        TRY(read_sentence(self, sentences[i].names, &sentence));
+        TRY(add_string(self, sentences[i].key, sentence));
+    }
+    for (size_t i = 0; i < COUNT_OF(origins); i++) {
+        TRY(add_origins(self, &origins[i]));
+    }
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        TRY(add_list(self, &lists[i]));
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_write_card_keys(wm_catalog *draft, const wm_settings *place, const wm_value *config,
                              wm_error *error)
 {
     card_job self = {.draft = draft, .error = error};
-    TRY(read_card(&self, place));
-    TRY(add_string(&self, "type", "model"));
-    TRY(add_name_and_size(&self, place, config));
-    for (size_t i = 0; i < COUNT_OF(sentences); i++) {
-        const char *sentence;
-        TRY(read_sentence(&self, sentences[i].names, &sentence));
-        TRY(add_string(&self, sentences[i].key, sentence));
+    if (wm_has_merged_card(draft)) {
+        TRY(wm_merged_card(draft, config, &self.card, error));
+    } else {
+        TRY(wm_read_card(draft, place, &self.card, error));
     }
-    for (size_t i = 0; i < COUNT_OF(origins); i++) {
-        TRY(add_origins(&self, &origins[i]));
+    return add_keys(&self, place, config);
+}
+
+wm_status wm_replace_card_keys(wm_catalog *draft, wm_error *error)
+{
+    static const char *const outdated[] = {
+        "type",    "name",         "basename",    "finetune",     "size_label",   "author",
+        "version", "organization", "description", "quantized_by", "license*",     "url",
+        "doi",     "uuid",         "repo_url",    "source.*",     "base_model.*", "dataset*",
+        "tags",    "languages",    NULL};
+    static const char prefix[] = "general.";
+    card_job self = {.draft = draft, .error = error};
+    TRY(wm_merged_card(draft, NULL, &self.card, error));
+    size_t kept = 0;
+    for (size_t i = 0; i < draft->metadata.count; i++) {
+        const char *key = draft->metadata.items[i].key;
+        if (!wm_starts_with(key, prefix) || !wm_globs_match(outdated, key + strlen(prefix))) {
+            draft->metadata.items[kept++] = draft->metadata.items[i];
+        }
     }
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        TRY(add_list(&self, &lists[i]));
-    }
-    return WM_STATUS_OK;
+    draft->metadata.count = kept;
+    return add_keys(&self, draft->settings, NULL);
 }

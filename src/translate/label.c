@@ -36,46 +36,6 @@ static wm_text take_word(wm_text *rest, const char *separators)
 
 /* ---- The name ---- */
 
-/* Takes the last name off a path, as it would be without "." and "..". Empty if there is none. */
-static wm_text take_last_name(wm_text *path)
-{
-    size_t skipped = 0;
-    while (path->size) {
-        size_t start = path->size;
-        while (start && path->data[start - 1] != '/' && path->data[start - 1] != '\\') {
-            start--;
-        }
-        wm_text name = {path->data + start, path->size - start};
-        path->size = start - (start > 0);
-        if (wm_text_is(name, "..")) {
-            skipped++;
-        } else if (name.size && !wm_text_is(name, ".") && skipped-- == 0) {
-            return name;
-        }
-    }
-    return wm_text_of("");
-}
-
-wm_text wm_place_name(const wm_settings *place)
-{
-    wm_text path = wm_text_of(place->address ? place->address : "");
-    if (place->folder && wm_starts_with(place->folder, "hf://")) {
-        path = (wm_text){place->folder, strcspn(place->folder, "@")};
-    }
-    wm_text name = take_last_name(&path);
-    /* The Hub's cache has models--OWNER--NAME/snapshots/COMMIT. */
-    bool is_snapshot = wm_text_is(take_last_name(&path), "snapshots");
-    wm_text repository = take_last_name(&path);
-    if (!is_snapshot || !wm_text_starts(repository, "models--")) {
-        return name;
-    }
-    size_t start = repository.size;
-    while (!wm_text_ends((wm_text){repository.data, start}, "--")) {
-        start--;
-    }
-    return (wm_text){repository.data + start, repository.size - start};
-}
-
 /* Acronyms, sizes and versions stay as they are. */
 static bool takes_capitals(wm_text word)
 {

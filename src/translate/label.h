@@ -4,10 +4,7 @@
 
 #include "model/catalog.h"
 
-/* The Hub repository that a model is in, or else the last name of its folder. Empty if neither. */
-wm_text wm_place_name(const wm_settings *place);
-
-/* The next three give NULL when memory runs out. */
+/* These give NULL when memory runs out. */
 
 /* "Tiny Llama v2" for "tiny-llama-v2". */
 char *wm_title(wm_arena *arena, wm_text name);

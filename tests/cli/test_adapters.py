@@ -1,6 +1,7 @@
 """--lora and --base, against sums made by NumPy. tests/peers has PEFT and llama.cpp as judges."""
 
 import functools
+import json
 import shutil
 
 import gguf
@@ -17,14 +18,15 @@ from lora import (
     WEIGHTS,
     assert_reads,
     base_of,
+    edit_config,
     factors,
     noise,
     product,
     stack_factors,
     write_adapter,
 )
-from safetensors.numpy import load_file
-from support import codes, failure, query, run, text
+from safetensors.numpy import load_file, save_file
+from support import codes, failure, query, refusal, run, text
 from wide_models import types_in, values_in, write_model
 
 
@@ -148,6 +150,8 @@ def test_single_tokens(adapter):
 def test_a_larger_vocabulary_and_its_tokenizer(adapter, tmp_path):
     lora = ["--lora", adapter({f"{EMBEDDING}.weight": noise(40, 32)})]
     assert "has no tokenizer" in failure("convert", GGUF, *lora, "-o", tmp_path / "m.gguf")
+    for output in ["m.gguf", "out"]:
+        assert "32" in refusal("missing-tokens", "convert", LLAMA, *lora, "-o", tmp_path / output)
     shutil.copy(MODELS / "metaspace/tokenizer.json", lora[1])
     (lora[1] / "chat_template.jinja").write_text("{{ tuned }}")
     run("convert", LLAMA, *lora, "-o", tmp_path / "out")
@@ -162,12 +166,19 @@ def test_a_larger_vocabulary_and_its_tokenizer(adapter, tmp_path):
         assert len(keys["tokenizer.ggml.tokens"].data) == keys["llama.vocab_size"].contents() == 40
 
 
-def test_a_tasks_head_is_added_and_is_not_scaled(adapter):
+def test_a_tasks_head_comes_with_its_class_and_is_not_scaled(adapter, tmp_path):
     head = {"score.weight": noise(3, 32), "score.original_module.weight": 0 * noise(3, 32)}
     folder = adapter(factors(QUERY) | head, modules_to_save=["score"])
-    said = str(query("ls", LLAMA, "--lora", folder, "--lora-scale=2")["warnings"])
-    assert "adds score.weight" in said and "scales only the factors" in said
-    assert_reads(LLAMA, "score.weight", noise(3, 32), "--lora", folder)
+    convert = ["convert", LLAMA, "--lora", folder, "--lora-scale=2", "-o", tmp_path / "out"]
+    assert "task_type" in refusal("missing-head", *convert)
+    adapter(factors(QUERY) | head, modules_to_save=["score"], task_type="SEQ_CLS")
+    (folder / "config.json").write_text('{"id2label": {"0": "no", "1": "maybe", "2": "yes"}}')
+    assert codes(query(*convert)) == ["partly-scaled"]
+    assert_reads(tmp_path / "out", "score.weight", noise(3, 32))
+    config = json.loads((tmp_path / "out/config.json").read_text())
+    assert config["architectures"] == ["LlamaForSequenceClassification"]
+    assert config["label2id"] == {"no": 0, "maybe": 1, "yes": 2}
+    assert "as transformers saved it" in failure("ls", GGUF, "--lora", folder)
 
 
 @pytest.mark.parametrize(
@@ -197,6 +208,51 @@ def test_a_misfit_is_an_error_before_anything_is_written(adapter, parts, setting
     assert not (tmp_path / "out").exists()
 
 
+def test_a_tied_head_with_rows_of_its_own_is_untied(adapter, tmp_path):
+    before = WEIGHTS[f"{EMBEDDING}.weight"]
+    rows = {"lm_head.token_adapter.trainable_tokens_delta": noise(1, 32)}
+    lora = ["--lora", adapter(rows, trainable_token_indices={"lm_head": [0]})]
+    assert_reads(LLAMA, "lm_head.weight", np.vstack([noise(1, 32), before[1:]]), *lora)
+    assert_reads(LLAMA, f"{EMBEDDING}.weight", before, *lora)
+
+
+def test_tied_factors_have_the_heads_own_scale_there(adapter):
+    before = WEIGHTS[f"{EMBEDDING}.weight"]
+    folder = adapter(EMBEDDING_FACTORS, ensure_weight_tying=True, alpha_pattern={"lm_head": 2})
+    assert_reads(LLAMA, f"{EMBEDDING}.weight", before + 3 * product().T, "--lora", folder)
+    assert_reads(LLAMA, "lm_head.weight", before + product().T, "--lora", folder)
+
+
+def test_a_trained_row_needs_a_token(adapter, tmp_path):
+    base = shutil.copytree(LLAMA, tmp_path / "base")
+    edit_config(base, vocab_size=34)
+    save_file(WEIGHTS | {f"{EMBEDDING}.weight": noise(34, 32)}, base / "model.safetensors")
+    rows = {f"{EMBEDDING}.token_adapter.trainable_tokens_delta": noise(1, 32)}
+    convert = ["convert", base, "--lora", tmp_path / "adapter", "-o", tmp_path / "m.gguf"]
+    adapter(rows, trainable_token_indices=[33])
+    assert "token 33" in refusal("missing-tokens", *convert)
+    adapter(rows, trainable_token_indices=[31])
+    run(*convert)
+
+
+def test_a_gguf_gets_the_template_and_the_stops_beside_its_adapter(adapter, tmp_path):
+    folder = adapter(factors(QUERY))
+    tokens = gguf.GGUFReader(GGUF).fields["tokenizer.ggml.tokens"].contents()
+    (folder / "chat_template.jinja").write_text("{{ tuned }}")
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": tokens[7]}))
+    (folder / "generation_config.json").write_text('{"eos_token_id": [7, 9], "top_k": 5}')
+    convert = ["convert", GGUF, "--lora", folder, "-f", "-o", tmp_path / "m.gguf"]
+    assert not codes(query(*convert))
+    keys = query("meta", tmp_path / "m.gguf")["metadata"]
+    assert keys["tokenizer.chat_template"] == "{{ tuned }}" and keys["general.sampling.top_k"] == 5
+    stops = [keys.get(f"tokenizer.ggml.{name}_token_id") for name in ["eos", "eot", "eom"]]
+    assert stops[0] == 7 and 9 in stops
+    (folder / "generation_config.json").write_text('{"eos_token_id": [9, 10, 11]}')
+    assert "stop-tokens" in codes(query(*convert))
+    (folder / "tokenizer_config.json").write_text('{"eos_token": "<new>"}')
+    assert "<new>" in refusal("missing-tokens", *convert)
+
+
 def test_what_is_no_adapter():
     assert "no adapter_config.json" in failure("ls", LLAMA, "--lora", LLAMA)
     assert "no LoRA adapter" in failure("ls", LLAMA, "--lora", GGUF)
@@ -213,13 +269,17 @@ def test_what_is_no_adapter():
     ],
 )
 def test_what_llama_cpps_adapters_cannot_do(adapter, parts, settings, words, tmp_path):
-    said = failure("convert", adapter(parts, **settings), "--base", GGUF, "-o", tmp_path / "a.gguf")
-    assert words in said and "Merge it instead" in said
+    convert = ["convert", adapter(parts, **settings), "-o", tmp_path / "a.gguf"]
+    message = refusal("adapter-variant", *convert, "--base", GGUF)
+    assert words in message and "Merge it instead" in message
+    assert "--lora" in failure(*convert) and "--base" not in failure(*convert)
 
 
 def test_an_adapter_alone_needs_its_base_and_floats(tmp_path):
     convert = ["convert", ADAPTER, "-o", tmp_path / "a.gguf"]
     assert "Add --base" in failure(*convert)
+    other = write_adapter(tmp_path / "other", {f"{QUERY}.ia3_l": noise(32)}, peft_type="IA3")
+    assert "--lora" not in refusal("adapter-variant", "convert", other, *convert[2:])
     assert "only a --dtype" in failure(*convert, "--base", LLAMA, "--quant=q8_0", status=2)
     assert "as --lora" in failure(*convert[:3], tmp_path / "out", "--base", LLAMA, status=2)
     run(*convert, "--base", LLAMA, "--quant=f16")
@@ -229,6 +289,6 @@ def test_an_adapter_alone_needs_its_base_and_floats(tmp_path):
 def test_no_output_falls_on_an_adapter_or_beside_one(adapter):
     folder = adapter(factors(QUERY))
     convert, before = ["convert", LLAMA, "--lora", folder, "-o"], query("hash", folder)
-    assert "of the source" in failure(*convert, folder / "adapter_model.safetensors", status=2)
+    assert "is an input" in failure(*convert, folder / "adapter_model.safetensors", status=2)
     assert "a second time" in failure(*convert, folder, "--force", status=2)
     assert query("hash", folder) == before

@@ -31,7 +31,7 @@ def with_card(folder, front_matter, *args):
     return convert(folder, *args)
 
 
-@pytest.mark.parametrize("start, ending", [("", "\n"), ("\ufeff", "\r\n")])
+@pytest.mark.parametrize("start, ending", [("", "\n"), ("\ufeff", "\r\n"), ("\n \n", "\n")])
 def test_a_whole_card(llama, start, ending):
     (llama / "README.md").write_bytes((start + CARD.replace("\n", ending)).encode())
     keys, said = convert(llama)
@@ -189,7 +189,7 @@ def test_sampling_defaults(llama):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"num_beams": 4}, {"suppress_tokens": [3]}, {"new": True}, {"top_p": 2}, {"top_k": 0.5}],
+    [{"num_beams": 4}, {"bad_words_ids": [[3]]}, {"new": True}, {"top_p": 2}, {"top_k": 0.5}],
     ids=str,
 )
 def test_a_sampling_setting_that_is_lost_is_a_warning(llama, setting):

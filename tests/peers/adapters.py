@@ -5,6 +5,8 @@ import warnings
 
 import peft
 import torch
+import transformers
+from peers.families import save_family
 from transformers.pytorch_utils import Conv1D
 
 # PEFT itself refuses the last.
@@ -44,3 +46,21 @@ def layers_matrices(model):
         if weight.ndim == 3 and "experts" in name
     }
     return {"target_modules": modules, "target_parameters": sorted(stacks) or None}
+
+
+def load(folder, auto=transformers.AutoModelForCausalLM):
+    model, report = auto.from_pretrained(
+        folder, attn_implementation="eager", output_loading_info=True
+    )
+    assert not any(report.values())
+    return model
+
+
+def base_of(name, is_tied, folder):
+    save_family(name, folder)
+    model = load(folder)
+    model.config.tie_word_embeddings = is_tied
+    embedding = model.get_input_embeddings().weight
+    model.lm_head.weight = embedding if is_tied else torch.nn.Parameter(embedding.flip(0))
+    model.save_pretrained(folder)
+    return folder

@@ -1,8 +1,10 @@
 """LoRA adapters, against PEFT and llama.cpp."""
 
 import copy
+import dataclasses
 import json
 import re
+import subprocess
 
 import bitsandbytes
 import numpy as np
@@ -11,12 +13,12 @@ import pytest
 import torch
 import transformers
 import weightmap
-from peers.adapters import layers_matrices, stir, train
+from peers.adapters import base_of, layers_matrices, load, stir, train
 from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.libllama import examine
 from peers.tiny import edit_json
-from safetensors.torch import load_file
-from support import failure, query, run
+from safetensors.torch import load_file, save_file
+from support import PROGRAM, failure, query, refusal, run, said
 
 QV = ["q_proj", "v_proj"]
 ENDS = ["embed_tokens", "lm_head"]
@@ -53,24 +55,6 @@ KINDS = {
 UNMERGED = "plain rslora patterns fan_in_fan_out ends stacks".split()  # noqa: SIM905
 
 
-def load(folder, auto=transformers.AutoModelForCausalLM):
-    model, report = auto.from_pretrained(
-        folder, attn_implementation="eager", output_loading_info=True
-    )
-    assert not any(report.values())
-    return model
-
-
-def base_of(name, is_tied, folder):
-    save_family(name, folder)
-    model = load(folder)
-    model.config.tie_word_embeddings = is_tied
-    embedding = model.get_input_embeddings().weight
-    model.lm_head.weight = embedding if is_tied else torch.nn.Parameter(embedding.flip(0))
-    model.save_pretrained(folder)
-    return folder
-
-
 def gguf_of(folder, name, *options):
     file = folder.with_name(f"{name}.gguf")
     run("convert", folder, "-o", file, "--quant=f32", *options)
@@ -96,8 +80,7 @@ def test_a_merged_model_answers_as_peft_does(kind, tmp_path):
         assert distance(logits_of(plain, adapter=alone), want) < TOLERANCE
         assert distance(logits_of(gguf_of(base, "again", "--lora", alone)), want) < TOLERANCE
     elif kind not in ["one stack", "router"]:
-        said = failure("convert", adapter, "--base", base, "-o", tmp_path / "a.gguf")
-        assert "Merge it instead" in said
+        refusal("adapter-variant", "convert", adapter, "--base", base, "-o", tmp_path / "a.gguf")
 
 
 # By architecture, the modules whose adapters llama.cpp ignores, or aborts on.
@@ -208,14 +191,43 @@ def test_filters_and_a_pickled_adapter(tmp_path):
         np.testing.assert_allclose(got[name].numpy(), want, atol=1e-6)
 
 
-def test_a_classifiers_head_comes_with_its_adapter(tmp_path):
-    base = base_of("llama", True, tmp_path / "base")
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=3)
-    tuned = train(model, tmp_path / "adapter", target_modules=QV, task_type="SEQ_CLS")
-    output = tmp_path / "merged.safetensors"
-    [warning] = query("convert", base, "--lora", tmp_path / "adapter", "-o", output)["warnings"][:1]
-    assert "adds score.weight" in warning
-    torch.testing.assert_close(load_file(output), dict(tuned.merge_and_unload().state_dict()))
+@pytest.mark.parametrize(
+    ("name", "auto", "task"),
+    [
+        ("llama", transformers.AutoModelForSequenceClassification, "SEQ_CLS"),
+        ("qwen3", transformers.AutoModelForTokenClassification, "TOKEN_CLS"),
+        ("gpt2", transformers.AutoModelForSequenceClassification, None),
+        ("bert", transformers.AutoModelForSequenceClassification, "SEQ_CLS"),
+    ],
+)
+def test_a_tasks_head_comes_with_its_class(name, auto, task, tmp_path):
+    base, merged = save_family(name, tmp_path / "base"), tmp_path / "merged"
+    model = auto.from_pretrained(base, num_labels=3, attn_implementation="eager")
+    saved = None if task else ["score"]
+    want = outputs_of(train(model, tmp_path / "adapter", task_type=task, modules_to_save=saved))
+    assert not query("convert", base, "--lora", tmp_path / "adapter", "-o", merged)["warnings"]
+    [class_name] = json.loads((merged / "config.json").read_text())["architectures"]
+    assert class_name == type(model).__name__
+    assert distance(outputs_of(load(merged, getattr(transformers, class_name))), want) < 1e-4
+
+
+def test_factors_on_tensors_that_the_model_does_not_use(tmp_path):
+    """Older releases of transformers had keys in the layers of Gemma 4 that use earlier ones."""
+    name = next(name for name in FAMILIES if FAMILIES[name].settings.get("num_kv_shared_layers"))
+    base, adapter = save_family(name, tmp_path / "base"), tmp_path / "adapter"
+    want = outputs_of(train(load(base), adapter, target_modules=["q_proj", "k_proj"]))
+    tensors = load_file(adapter / "adapter_model.safetensors")
+    tensors |= {
+        key.replace("q_proj", "k_proj"): values.clone()
+        for key, values in tensors.items()
+        if key.replace("q_proj", "k_proj") not in tensors
+    }
+    save_file(tensors, adapter / "adapter_model.safetensors")
+    assert "k_proj" in said(query("ls", base, "--lora", adapter), "left-out")
+    plain = gguf_of(base, "base")
+    assert distance(logits_of(gguf_of(plain, "merged", "--lora", adapter)), want) < TOLERANCE
+    alone = gguf_of(adapter, "alone", "--base", base)
+    assert distance(logits_of(plain, adapter=alone), want) < TOLERANCE
 
 
 OTHER_METHODS = {
@@ -234,15 +246,32 @@ def test_other_methods_are_refused_by_name(method, tmp_path):
     tuned = peft.get_peft_model(load(base), OTHER_METHODS[method])
     stir(tuned)
     tuned.save_pretrained(tmp_path / "adapter")
-    assert method in failure("convert", base, "--lora", tmp_path / "adapter", "-o", tmp_path / "m")
+    assert method in refusal(
+        "adapter-variant", "convert", base, "--lora", tmp_path / "adapter", "-o", tmp_path / "m"
+    )
     assert not (tmp_path / "m").exists()
 
 
-def test_pefts_usual_settings_are_all_known(tmp_path):
+def is_unknown(setting, base, adapter):
+    config = adapter / "adapter_config.json"
+    before = config.read_text()
+    edit_json(config, **{setting: 1})
+    done = subprocess.run([*PROGRAM, "ls", base, "--lora", adapter], capture_output=True, text=True)
+    config.write_text(before)
+    return "[unknown-adapter-setting]" in done.stderr
+
+
+def test_pefts_settings_are_all_known(tmp_path):
     base, adapter = base_of("llama", False, tmp_path / "base"), tmp_path / "adapter"
     train(load(base), adapter, target_modules=QV)
     assert not query("ls", base, "--lora", adapter)["warnings"]
     named = json.loads((adapter / "adapter_config.json").read_text())["base_model_name_or_path"]
     assert query("info", adapter)["adapter"]["base"] == named == str(base)
+    unknown = [
+        each.name
+        for each in dataclasses.fields(peft.LoraConfig)
+        if is_unknown(each.name, base, adapter)
+    ]
+    assert not unknown
     edit_json(adapter / "adapter_config.json", use_novelty=True)
-    assert "use_novelty" in query("ls", base, "--lora", adapter)["warnings"][0]
+    assert "use_novelty" in refusal("unknown-adapter-setting", "ls", base, "--lora", adapter)

@@ -1,0 +1,10 @@
+/* The tokens of a merged model. */
+#ifndef WM_CONVERT_MERGED_TOKENS_H
+#define WM_CONVERT_MERGED_TOKENS_H
+
+#include "convert/conversion.h"
+
+/* Once the draft has its metadata: refuses rows that were trained for tokens without a name. */
+wm_status wm_check_trained_tokens(wm_job *job);
+
+#endif
