@@ -180,6 +180,21 @@ static wm_status add_reranking_template(const wm_translation *self, wm_vocabular
         "--set-file tokenizer.chat_template.rerank=FILE");
 }
 
+/* Whether llama.cpp will run the draft as a decoder that continues a prompt. */
+static bool continues_text(const wm_translation *self)
+{
+    const wm_members *keys = &self->draft->metadata;
+    for (size_t i = 0; i < keys->count; i++) {
+        if (wm_ends_with(keys->items[i].key, ".decoder_start_token_id") ||
+            (wm_ends_with(keys->items[i].key, ".pooling_type") &&
+             wm_value_uint(&keys->items[i].value))) {
+            return false;
+        }
+    }
+    return !(self->config.family->flags & WM_FAMILY_ENCODER) &&
+           !wm_value_bool(wm_config_get(&self->config, "$headless"));
+}
+
 static wm_status translate_vocabulary(wm_translation *self, const wm_value *settings)
 {
     wm_catalog *draft = self->draft;
@@ -193,8 +208,9 @@ static wm_status translate_vocabulary(wm_translation *self, const wm_value *sett
         .insists = family->flags & WM_FAMILY_OWN_TOKENIZER && !elsewhere,
         .prefers_merges = family->flags & WM_FAMILY_MERGED_PIECES,
         .config = settings,
-        .stops = wm_value_find(settings, "eos_token_id"),
+        .stops = wm_find_token_setting(settings, "eos_token_id"),
         .stops_file = family->flags & WM_FAMILY_ENCODER ? NULL : "config.json",
+        .continues_text = continues_text(self),
         .rows = wm_value_uint(wm_config_get(&self->config, "vocab_size"))};
     const wm_value *generation;
     if (self->config.source == WM_CONFIG_GGUF) {
