@@ -3,6 +3,7 @@
 #include "base/address.h"
 #include "base/arguments.h"
 #include "convert/conversion.h"
+#include "convert/merged_tokens.h"
 #include "mix/budget.h"
 #include "scheme/scheme.h"
 
@@ -130,6 +131,7 @@ wm_status wm_describe_source(wm_job *job)
     if (job->first_layers && (job->translates || wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS))) {
         TRY(wm_shorten_metadata(job));
     }
+    TRY(wm_check_trained_tokens(job));
     return job->quantises ? wm_prepare_quantising(job) : WM_STATUS_OK;
 }
 

@@ -5,6 +5,8 @@
 #include "model/ledger.h"
 #include "model/sidecar.h"
 #include "syntax/json_write.h"
+#include "translate/card.h"
+#include "translate/merged_card.h"
 
 static const char *const other_weights[] = {
     "*.safetensors", "*.index.json", "*.index.*.json", "*.bin",  "*.pt",      "*.pth", "*.ckpt",
@@ -213,8 +215,20 @@ static wm_status add_made_files(wm_job *job)
     return job->options.vocab_folder ? copy_tokenizer(job) : WM_STATUS_OK;
 }
 
+static wm_status add_merged_card(wm_job *job)
+{
+    wm_builder text = {.arena = job->draft.arena};
+    wm_output_file file = {0};
+    TRY(wm_write_merged_card(&job->draft, &text, job->error));
+    TRY(wm_output_set_header(&file, &text, 1, job->error));
+    return add_file(job, WM_CARD_FILE, &file);
+}
+
 wm_status wm_lay_out_sidecars(wm_job *job)
 {
+    if (wm_has_merged_card(&job->draft) && !job->share) {
+        TRY(add_merged_card(job));
+    }
     if (job->options.target) {
         return add_made_files(job);
     }
