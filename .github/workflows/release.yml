@@ -17,15 +17,15 @@ jobs:
         os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
     runs-on: ${{ matrix.os }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - if: runner.os == 'Windows'
         run: vcpkg install zlib:x64-windows-static-md
       - run: python -m pip install "cibuildwheel>=3,<4"
       - run: python -m cibuildwheel --output-dir dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: wheel-${{ matrix.os }}
           path: dist/*.whl
@@ -34,9 +34,9 @@ jobs:
   source:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: pipx run build --sdist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: source
           path: dist/*.tar.gz
@@ -47,9 +47,15 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          # The oldest runners, for the oldest C library.
-          - { os: ubuntu-22.04, kinds: "TGZ;DEB", program: build/weightmap }
-          - { os: ubuntu-22.04-arm, kinds: "TGZ;DEB", program: build/weightmap }
+          # The C library is the container's, so it stays old when runners are retired.
+          - os: ubuntu-24.04
+            container: ubuntu:22.04
+            kinds: "TGZ;DEB"
+            program: build/weightmap
+          - os: ubuntu-24.04-arm
+            container: ubuntu:22.04
+            kinds: "TGZ;DEB"
+            program: build/weightmap
           - os: macos-latest
             kinds: TGZ
             program: build/weightmap
@@ -61,18 +67,25 @@ jobs:
               -DVCPKG_TARGET_TRIPLET=x64-windows-static-md
               --toolchain "$VCPKG_INSTALLATION_ROOT/scripts/buildsystems/vcpkg.cmake"
     runs-on: ${{ matrix.os }}
+    container: ${{ matrix.container }}
     defaults:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
+      - if: matrix.container
+        run: |
+          apt-get update
+          apt-get install -y --no-install-recommends build-essential ca-certificates cmake file zlib1g-dev
+        env:
+          DEBIAN_FRONTEND: noninteractive
+      - uses: actions/checkout@v6
       - if: runner.os == 'Windows'
         run: vcpkg install zlib:x64-windows-static-md
       - run: cmake -S . -B build -DCMAKE_REQUIRE_FIND_PACKAGE_ZLIB=ON ${{ matrix.options }}
       - run: cmake --build build --config Release --parallel 4
       - run: ${{ matrix.program }} convert tests/models/llama -o model.gguf --quant q8_0
       - run: cpack --config build/CPackConfig.cmake -C Release -G "${{ matrix.kinds }}" -B dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: archive-${{ matrix.os }}
           path: dist/weightmap*

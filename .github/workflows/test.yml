@@ -16,8 +16,8 @@ jobs:
         os: [ubuntu-latest, macos-latest]
     runs-on: ${{ matrix.os }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: make demo
@@ -26,10 +26,15 @@ jobs:
   promises:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
-          # The test builds the first release from the history.
+          # The test builds earlier releases from the history.
           fetch-depth: 0
+      - uses: mamba-org/setup-micromamba@v3
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/micromamba/micromamba
+          init-shell: none
+      - run: echo "$RUNNER_TEMP/micromamba" >>"$GITHUB_PATH"
       - run: make tools peers PEERS="$RUNNER_TEMP/peers"
       - run: |
           "$RUNNER_TEMP/peers/bin/python" -m pytest -q tests/peers/test_promises.py
@@ -37,8 +42,8 @@ jobs:
   windows:
     runs-on: windows-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: vcpkg install zlib:x64-windows-static-md

@@ -4,6 +4,7 @@ import io
 import json
 import resource
 import struct
+import sys
 import zipfile
 
 import numpy as np
@@ -69,7 +70,8 @@ BEYOND = {
 
 def capped(size):
     """The options that run the program in at most so much memory."""
-    if IS_EMULATED or IS_SANITIZED:
+    # macOS refuses a limit below the many GiB that every process has mapped.
+    if IS_EMULATED or IS_SANITIZED or sys.platform == "darwin":
         return {}
     return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (size, size))}
 

@@ -1,6 +1,7 @@
 """The command line's contract: options, streams and exit statuses."""
 
 import subprocess
+import sys
 
 import pytest
 from support import IS_WINDOWS, PROGRAM, ROOT, failure, names, query, run, text, write_vectors
@@ -64,7 +65,8 @@ def test_raw_output_is_binary(tmp_path):
 
 
 def test_a_failed_write_is_an_io_error():
-    with open("/dev/full", "wb") as full:
+    # macOS has no /dev/full, and there a file that is open for reading fails the write.
+    with open("/dev/full", "wb") if sys.platform == "linux" else open(__file__, "rb") as full:
         done = subprocess.run([*PROGRAM, "ls", EXAMPLE], stdout=full, stderr=subprocess.PIPE)
     assert done.returncode == 4 and b"cannot write" in done.stderr
 
