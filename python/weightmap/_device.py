@@ -12,6 +12,7 @@ from . import _core
 BUFFER_BYTES = 8 << 20
 FILLED_AT_ONCE = 24
 COPIED_AT_ONCE = 8
+ASYNCHRONOUS = ("cuda", "xpu")
 
 
 class Ring:
@@ -20,7 +21,7 @@ class Ring:
     def __init__(self, targets: list[torch.Tensor]) -> None:
         self._targets = [target.detach().view(-1).view(torch.uint8) for target in targets]
         self._device = targets[0].device
-        self._pins = self._device.type in ("cuda", "xpu")
+        self._pins = self._device.type in ASYNCHRONOUS
         # A copy to any other device is over when its call returns, as one to the CPU is.
         self._streams = getattr(torch, self._device.type if self._pins else "cpu")
         self._filling: collections.deque[torch.Tensor] = collections.deque()

@@ -40,6 +40,11 @@ def is_plain(name: str) -> bool:
     return name in _PLAIN
 
 
+def is_narrow(name: str) -> bool:
+    """Whether NumPy has the float only through ml_dtypes, and adds up in its few bits."""
+    return name == "BF16" or name.startswith("F8_")
+
+
 def array_name(name: str) -> str:
     return _PLAIN[name][0]
 

@@ -52,6 +52,7 @@ class ModelWarning(UserWarning):
     """Something about a model or a job that is worth knowing."""
 
     code: str
+    """Its diagnostic's code."""
 
 
 def exception(status: int, message: str, code: str | None) -> Exception:

@@ -33,6 +33,7 @@ def _placing(
 def verify_references(
     location: Path,
     *,
+    allow: str | Iterable[str] = (),
     anonymous: bool = False,
     timeout: int | None = None,
     attempts: int | None = None,
@@ -40,12 +41,15 @@ def verify_references(
 ) -> Report:
     """Checks that the files which references lead to are those that they were made from."""
     options = {
+        "allow": _arguments.strings(allow),
         "anonymous": anonymous,
         "timeout": timeout,
         "attempts": attempts,
         "limits": list((limits or {}).items()),
     }
-    return _core.verify_references(os.fsdecode(location), options)
+    report = _core.verify_references(os.fsdecode(location), options)
+    show(report["diagnostics"])
+    return report
 
 
 class Jobs(abc.ABC):

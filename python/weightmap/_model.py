@@ -134,7 +134,9 @@ class Model(Mapping[str, Tensor], Jobs):
             _core.find(self._handle, name) if isinstance(name, str) and "\0" not in name else None
         )
         if handle is None:
-            raise MissingTensorError(f"{self.files[0]} has no tensor called {name!r}")
+            raise MissingTensorError(
+                f"{self.location or self.files[0]} has no tensor called {name!r}"
+            )
         recipe = (Model.__getitem__, (self, name))
         return Tensor(handle, name, recipe, bool(self._options.get("direct")))
 

@@ -107,18 +107,27 @@ def iterate(
 ) -> Iterator[tuple[Key, Any]]:
     """Gives each key with its array, in order, and reads the next batch meanwhile.
 
+    Onto a GPU, a batch is read on the stream that is current when it is asked for.
     It holds two batches. A tensor that is larger than `batch_size` is a batch of its own.
     """
     from concurrent.futures import ThreadPoolExecutor
 
+    streams = None
     if wants_torch(framework):
         import torch
 
-        # Which device is the current one depends on the thread.
+        from ._device import ASYNCHRONOUS
+
+        # Which device and which stream are the current ones depends on the thread.
         device = torch.empty(0, device=device).device
+        streams = getattr(torch, device.type) if device.type in ASYNCHRONOUS else None
     with ThreadPoolExecutor(1, "weightmap") as thread:
         ready: dict[Key, Any] = {}
         for batch in _batches(tensors, _arguments.size(batch_size) or 0):
+            if streams:
+                # torch reuses a tensor's memory at once on the stream that it was allocated on,
+                # which is safe only if that is also the stream that has used it.
+                thread.submit(streams.set_stream, streams.current_stream(device)).result()
             coming = thread.submit(read, batch, framework, device=device, threads=threads)
             yield from ((key, ready.pop(key)) for key in list(ready))
             ready = coming.result()

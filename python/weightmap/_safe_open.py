@@ -45,6 +45,10 @@ class safe_open:
         self._copy = backend == "pread"
         self._model = open(filename, **{"single": _names_one_file(filename), **options})
 
+    @property
+    def diagnostics(self) -> list[dict[str, str]]:
+        return self._model.diagnostics
+
     def __enter__(self) -> safe_open:
         return self
 

@@ -133,8 +133,10 @@ class Tensor:
         return bytes(_core.load([self._handle], {})[0])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """BF16 and FP8 become float32, unless a dtype or the mapping itself is asked for."""
         if copy is not False:
-            return np.asarray(self.numpy(copy=bool(copy)), dtype)
+            widens = dtype is None and _dtypes.is_narrow(self.dtype_name)
+            return np.asarray((self.astype("F32") if widens else self).numpy(bool(copy)), dtype)
         try:
             buffer = _core.load([self._decoded()._handle], {"map": True, "must_map": True})[0]
         except BufferError as error:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from . import _dtypes
-from ._arguments import Path
+from ._arguments import Path, strings
 from ._errors import ArgumentError, warn
 from ._model import Model, as_model
 from ._tensor import Tensor
@@ -47,6 +47,9 @@ def open_all(source: Checkpoints, **options: Any) -> list[Model]:
     sources: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not sources:
         raise ArgumentError("the list of checkpoints is empty")
+    if "allow" in options:
+        # An iterator would serve only the first checkpoint.
+        options["allow"] = strings(options["allow"])
     if options and any(isinstance(each, Model) for each in sources):
         names = ", ".join(options)
         warn("idle-option", f"these have no effect on a model that is open already: {names}")
@@ -67,14 +70,15 @@ class Layout:
         self.nodes = nodes_in(references)
         self.coordinates = coordinates_in(references)
         self._models, self._members = models, report["members"]
-        narrow = {node.get("data_type", "") for node in self.nodes.values()}
-        narrow = {name for name in narrow if name.startswith(("bfloat16", "float8"))}
-        if narrow and dtype is None:
-            warn(
-                "slight-difference",
-                f"NumPy and Dask add up {', '.join(sorted(narrow))} values in that type, so "
-                "sums, means and norms come out far off. Pass dtype='float32', or cast first.",
-            )
+
+    @property
+    def models(self) -> Sequence[Model]:
+        return self._models
+
+    def narrow_nodes(self) -> list[dict[str, Any]]:
+        """Those of the arrays in BF16 or FP8."""
+        arrays = [node for node in self.nodes.values() if "data_type" in node]
+        return [node for node in arrays if _dtypes.is_narrow(_dtypes.name_of(node["data_type"]))]
 
     def stacked_shape(self, path: str) -> tuple[int, ...]:
         """The lengths of the leading dimensions."""

@@ -13,8 +13,9 @@ from ._safe_open import safe_open
 __all__ = ["load", "load_file", "save", "save_file"]
 
 
-def load_file(filename: Path, *, backend: str = "mmap") -> dict[str, NDArray[Any]]:
-    with safe_open(filename, "numpy", backend=backend) as file:
+def load_file(filename: Path, *, backend: str = "mmap", **options: Any) -> dict[str, NDArray[Any]]:
+    """Other keywords go to `weightmap.open`."""
+    with safe_open(filename, "numpy", backend=backend, **options) as file:
         return file.get_tensors()
 
 

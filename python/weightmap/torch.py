@@ -15,10 +15,13 @@ State = Mapping[str, torch.Tensor]
 
 
 def load_file(
-    filename: Path, device: Any = "cpu", *, backend: str = "mmap", direct: bool = False
+    filename: Path, device: Any = "cpu", *, backend: str = "mmap", **options: Any
 ) -> dict[str, torch.Tensor]:
-    """On the CPU the tensors map the file, unless the backend is "pread" or the read is direct."""
-    with safe_open(filename, "torch", device, backend=backend, direct=direct) as file:
+    """On the CPU the tensors map the file, unless the backend is "pread" or the read is direct.
+
+    Other keywords, such as `direct`, go to `weightmap.open`.
+    """
+    with safe_open(filename, "torch", device, backend=backend, **options) as file:
         return file.get_tensors()
 
 
@@ -133,9 +136,10 @@ def load_model(
     device: Any = "cpu",
     *,
     backend: str = "mmap",
+    **options: Any,
 ) -> tuple[set[str], list[str]]:
     """Loads weights that may be tied. Gives the names that are missing, and those left over."""
-    with safe_open(filename, "torch", device, backend=backend) as file:
+    with safe_open(filename, "torch", device, backend=backend, **options) as file:
         stored = file.get_tensors()
         first_names = {name: tensor.tied_to or name for name, tensor in file._model.items()}
     aliases = _aliases(model.state_dict(), stored)

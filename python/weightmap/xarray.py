@@ -100,6 +100,9 @@ def _open_groups(
         shared_dims=shared_dims,
         nested=nested,
     )
+    if dtype is None:
+        for node in layout.narrow_nodes():
+            node["data_type"] = "float32"
     groups: dict[str, dict[str, Any]] = {}
     for path, node in layout.nodes.items():
         parent, _, name = path.rpartition("/")
@@ -115,7 +118,7 @@ def _open_groups(
 
 
 class Backend(BackendEntrypoint):
-    """Each tensor is a lazy variable. Quantised and packed dtypes are float32.
+    """Each tensor is a lazy variable. BF16, FP8, quantised and packed dtypes are float32.
 
     The options are those of `weightmap.zarr.Store`, with `drop_variables` for `drop`, and
     `open_datatree` for `nested`. `chunk_size` is what `chunks={}` gives.

@@ -13,7 +13,8 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from . import _zarr_dtypes
-from ._arguments import Globs, Size, globs
+from ._arguments import Globs, Size, strings
+from ._errors import warn
 from ._zarr_layout import Checkpoints, Layout, chunk_shape, grid_shape, open_all, tensor_name
 
 __all__ = ["Store", "tensor_name"]
@@ -62,7 +63,7 @@ class Store(zarr.abc.store.Store):
             "chunk_size": chunk_size,
             "nested": nested,
             "dims": dims,
-            "drop": globs(drop),
+            "drop": strings(drop),
             "stack": stack,
             "shared_dims": shared_dims,
         }
@@ -70,6 +71,18 @@ class Store(zarr.abc.store.Store):
         self._identity = ([model._token for model in models], dtype, arrangement)
         self._layout = Layout(models, dtype, **arrangement)
         self._nodes = self._layout.nodes
+        narrow = {node["data_type"] for node in self._layout.narrow_nodes()}
+        if narrow and dtype is None:
+            warn(
+                "slight-difference",
+                f"NumPy and Dask add up {', '.join(sorted(narrow))} values in that type, so "
+                "sums, means and norms come out far off. Pass dtype='float32', or cast first.",
+            )
+
+    @property
+    def diagnostics(self) -> Sequence[Mapping[str, str]]:
+        """Those of each model."""
+        return [each for model in self._layout.models for each in model.diagnostics]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -1,5 +1,8 @@
 """The pipeline that loads onto a GPU. Without one, it runs to the CPU."""
 
+import threading
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -108,3 +111,24 @@ def test_reading_into_parameters(weights, tmp_path):
             weightmap.read({"weight": model["expert.7"]}, out={"weight": unfit})
     for name, tensor in weightmap.iterate(model, "torch", device=DEVICE, batch_size="100KB"):
         assert torch.equal(tensor.cpu(), weights[name])
+
+
+def test_iterate_reads_on_the_callers_stream(weights, tmp_path, monkeypatch):
+    """On a stand-in for CUDA's streams, of which each thread has its own current one."""
+    current, used = threading.local(), []
+
+    def current_stream(device=None):
+        return getattr(current, "stream", "default")
+
+    def to_torch(tensors, *_):
+        used.append((current_stream(), threading.current_thread() is threading.main_thread()))
+        return tensors
+
+    monkeypatch.setattr(torch, "empty", lambda *_, device: SimpleNamespace(device=device))
+    monkeypatch.setattr(torch.cuda, "set_stream", lambda new: setattr(current, "stream", new))
+    monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
+    monkeypatch.setattr(weightmap._reading, "to_torch", to_torch)
+    model = weightmap.open(tmp_path / "m.safetensors")
+    torch.cuda.set_stream("side")
+    list(weightmap.iterate(model, "torch", device=torch.device("cuda:1"), batch_size="1MB"))
+    assert len(used) > 1 and set(used) == {("side", False)}

@@ -1,6 +1,9 @@
 """Stacked datasets, by every way in, against torch's own stacks."""
 
+import functools
+import pickle
 import runpy
+import shutil
 import warnings
 
 import distributed
@@ -133,23 +136,41 @@ def test_a_tree(checkpoints, stacks):
     np.testing.assert_array_equal(plain["model/layers/1/self_attn/q_proj/weight"], want[0, 1])
 
 
-@pytest.mark.parametrize(
-    "opener",
-    [
-        lambda path, **more: xr.open_dataset(path, engine="weightmap", chunks={}, **more),
-        lambda path, **more: xr.open_zarr(weightmap.zarr.Store(path, **more), consolidated=False),
-    ],
-)
-def test_sums_of_narrow_floats(tmp_path, opener):
-    tensors = {"ones": torch.ones(10_000, dtype=torch.bfloat16), "ids": torch.arange(3)}
-    save_file(tensors, tmp_path / "m.safetensors")
-    save_file({"ones": torch.ones(3)}, tmp_path / "wide.safetensors")
+def test_sums_of_narrow_floats(tmp_path):
+    ones = torch.ones(10_000)
+    tensors = {"ones": ones.bfloat16(), "small": ones.to(torch.float8_e4m3fn)}
+    tensors |= {"ids": torch.arange(3), "wide": ones.double()}
+    save_file(tensors, file := tmp_path / "m.safetensors")
+
+    def through_store(**more):
+        return xr.open_zarr(weightmap.zarr.Store(file, **more), consolidated=False)
+
     with pytest.warns(weightmap.ModelWarning, match="bfloat16.*dtype='float32'"):
-        assert opener(tmp_path / "m.safetensors").ones.dtype.name == "bfloat16"
+        assert through_store().ones.dtype.name == "bfloat16"
     with warnings.catch_warnings(action="error", category=weightmap.ModelWarning):
-        opener(tmp_path / "wide.safetensors")
-        dataset = opener(tmp_path / "m.safetensors", dtype="float32")
-    assert float(dataset.ones.data.sum()) == 10_000 and dataset.ids.dtype == np.int64
+        plain = xr.open_dataset(file, engine="weightmap")
+        chunked = xr.open_dataset(file, engine="weightmap", chunks={})
+        for dataset in [plain, chunked, through_store(dtype="float32")]:
+            assert float(dataset.ones.sum()) == float(dataset.small.sum()) == 10_000
+            assert dataset.ids.dtype == np.int64
+        assert plain.wide.dtype == np.float64 and plain.ones.original_dtype == "BF16"
+        stored = xr.open_dataset(file, engine="weightmap", dtype="bfloat16")
+        assert stored.ones.dtype.name == "bfloat16"
+
+
+def test_the_front_ends_carry_refusals(tmp_path):
+    ranks = shutil.copytree(ROOT / "tests/models/distributed/hub", tmp_path / "step-1")
+    both = [ranks, shutil.copytree(ranks, tmp_path / "step-2")]
+    for opener in [weightmap.zarr.Store, functools.partial(xr.open_dataset, engine="weightmap")]:
+        with pytest.raises(weightmap.UnsupportedError) as caught:
+            opener(ranks)
+        assert caught.value.code == "unknown-ranks"
+        with pytest.warns(weightmap.ModelWarning) as warned:
+            opener(both, stack="step", allow=iter(["unknown-ranks"]))
+        assert [each.message.code for each in warned] == ["unknown-ranks"] * 2
+    with pytest.warns(weightmap.ModelWarning):
+        store = pickle.loads(pickle.dumps(weightmap.zarr.Store(ranks, allow="unknown-ranks")))
+    assert [each["code"] for each in store.diagnostics] == ["unknown-ranks"]
 
 
 def test_drift_on_a_cluster(checkpoints, stacks, tmp_path):

@@ -198,7 +198,13 @@ def test_the_xarray_engine_is_lazy(web):
         values[[39, 20], 9:2:-3][..., [1, 1, 0]],
     )
     assert web.sent() < values.nbytes / 10
-    assert_same(xr.open_dataset(EVERY_DTYPE, engine="weightmap"), stored(EVERY_DTYPE))
+    widened = {
+        name: tensor.float()
+        if "bfloat" in str(tensor.dtype) or "float8" in str(tensor.dtype)
+        else tensor
+        for name, tensor in stored(EVERY_DTYPE).items()
+    }
+    assert_same(xr.open_dataset(EVERY_DTYPE, engine="weightmap"), widened)
     chunked = xr.open_dataset(web.folder / "m.safetensors", chunks={}, chunk_size="1MB")
     assert chunked.w.data.chunksize == (5, 100, 500) and float(chunked.w.max()) == values.max()
 

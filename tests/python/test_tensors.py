@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import weightmap
+import weightmap.numpy
 from corpus_cases import CASES, CORPUS
 from safetensors.numpy import save_file
 
@@ -163,3 +164,14 @@ def test_a_copy_that_is_forbidden_is_not_made(tmp_path, take, refusal):
         with pytest.raises(refusal, match="without a copy"):
             take(other, copy=False)
         np.testing.assert_array_equal(take(other), other.numpy())
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "float8_e4m3fn"])
+def test_numpy_does_not_add_up_in_a_narrow_float(tmp_path, kind):
+    stored = np.random.default_rng(0).uniform(0, 1, 100_000).astype(getattr(ml_dtypes, kind))
+    weightmap.numpy.save_file({"t": stored}, tmp_path / "m.safetensors")
+    tensor = weightmap.open(tmp_path / "m.safetensors")["t"]
+    assert np.std(tensor) == pytest.approx(stored.astype("f8").std(), rel=1e-5)
+    assert np.asarray(tensor).dtype == np.array(tensor[:2]).dtype == np.float32
+    for array in [tensor.numpy(), np.asarray(tensor, stored.dtype), np.asarray(tensor, copy=False)]:
+        assert array.dtype == tensor.dtype == stored.dtype and (array == stored).all()
