@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "convert/conversion.h"
 #include "family/roles.h"
+#include "scheme/scheme.h"
 #include "survey/distance.h"
 
 typedef struct comparing {
@@ -24,6 +25,23 @@ typedef struct request {
 static bool has_llama_cpp_names(const wm_model *model)
 {
     return wm_model_find(model, "token_embd.weight") != NULL;
+}
+
+/* A GGUF's matrices with scales beside them are compared by what they stand for, unless the other
+ * side has such scales too. */
+static wm_status fold_scales(comparing *self)
+{
+    const wm_survey *survey = self->survey;
+    bool has_scales[2];
+    for (size_t side = 0; side < 2; side++) {
+        TRY(wm_has_ggml_scales(&self->sides[side]->catalog, survey->arena, &has_scales[side],
+                               survey->error));
+    }
+    if (has_scales[0] == has_scales[1]) {
+        return WM_STATUS_OK;
+    }
+    const wm_model **scaled = &self->sides[has_scales[1]];
+    return wm_preview_gguf(survey->arena, *scaled, &(wm_convert_options){0}, scaled, survey->error);
 }
 
 /* Against its GGUF, a model is shown as the conversion would give it. */
@@ -247,6 +265,7 @@ static wm_status run(wm_survey *survey, const void *context)
     }
     TRY_ALLOC(wm_owner_hold(survey->arena, asked->other->settings.owner), survey->error);
     bool mapped;
+    TRY(fold_scales(&self));
     TRY(map_names(&self, &mapped));
     const wm_tensor **tensors[2];
     size_t counts[2];
