@@ -7,7 +7,8 @@
 /* As NumPy does, a terminal is shown only the edges of a large tensor. */
 enum {
     SHOWN_WHOLE = 1000,
-    EDGE = 3
+    EDGE = 3,
+    MOST_SHOWN = 20000
 };
 
 typedef struct printer {
@@ -133,6 +134,22 @@ static void print_edges(const wm_tensor *tensor, size_t depth)
     put("]");
 }
 
+/* With many short axes, the edges are most of the tensor. JSON has no way to leave values out. */
+static void check_fits_terminal(const wm_tensor *tensor, bool json)
+{
+    uint64_t shown = 1;
+    for (size_t i = 0; i < wm_tensor_rank(tensor); i++) {
+        uint64_t extent = (uint64_t)wm_tensor_shape(tensor)[i];
+        shown *= !json && extent > 2 * EDGE + 1 ? 2 * EDGE : extent;
+    }
+    if (shown > MOST_SHOWN) {
+        die(EXIT_USAGE,
+            "%s has %s, too many for a terminal. Choose some with --slice, save them with -o, or "
+            "send them to a file or a pipe.",
+            wm_tensor_name(tensor), counted(wm_tensor_value_count(tensor), "value"));
+    }
+}
+
 static bool write_raw(void *context, const void *data, size_t size)
 {
     (void)context;
@@ -163,8 +180,8 @@ static const wm_tensor *select_values(const arguments *args, const wm_model *mod
         for (size_t i = 0; i < wm_model_tensor_count(model); i++) {
             consider(&meant, wm_tensor_name(wm_model_tensor(model, i)));
         }
-        die(EXIT_INPUT, "the model of %s has no tensor called '%s'.%s 'weightmap ls' lists them.",
-            wm_model_file(model, 0), meant.typed, suggestion_words(&meant, ""));
+        die(EXIT_INPUT, "%s has no tensor called '%s'.%s 'weightmap ls' lists them.",
+            wm_model_location(model), meant.typed, suggestion_words(&meant, ""));
     }
     /* A cast comes first, so that the slice may cut through blocks. Only the slice is read. */
     if (has_option(args, "dtype")) {
@@ -208,6 +225,9 @@ static void run(const arguments *args)
     }
     const wm_model *model = open_model(args, args->operands.items[0]);
     const wm_tensor *tensor = select_values(args, model, !raw && !path);
+    if (!path && terminal_columns(stdout)) {
+        check_fits_terminal(tensor, json);
+    }
     wm_error error;
     const wm_value *saved = path ? save(tensor, &to) : NULL;
     if (json) {
@@ -245,7 +265,7 @@ static const option options[] = {
     {"saturate", NULL, "clamp values that do not fit the dtype, instead of failing", 0},
     {"raw", NULL, "write little-endian, row-major bytes to standard output", 0},
     {"output", "F.npy", "write a NumPy file", 'o'},
-    {"force", NULL, "replace an existing file that is not a NumPy file", 'f'},
+    {"force", NULL, "replace an existing file", 'f'},
     {0},
 };
 

@@ -4,6 +4,7 @@
 #include "adapter/adapter.h"
 #include "base/checked.h"
 #include "family/standard.h"
+#include "model/title.h"
 #include "scheme/scheme.h"
 
 /* A split GGUF says how large its set is, which catches renamed and mixed-up files. */
@@ -38,15 +39,15 @@ static wm_status check_share(wm_catalog *catalog, const wm_value *metadata, wm_e
         return WM_STATUS_OK;
     }
     const char *comma = strrchr(layers, ',');
-    return wm_catalog_diagnose(
-        catalog, WM_CODE_SHARE, error,
-        "%s is no whole model, but the share of node '%.100s', with %.*s%s%.100s. "
-        "Pass --partial if that is what you want.",
-        catalog->files.items[0], node, comma ? (int)wm_min(strcspn(layers, ","), 100) : 0, layers,
-        comma ? " to " : "",
-        comma     ? comma + 1
-        : *layers ? layers
-                  : "no layers");
+    if (comma) {
+        layers = wm_arena_format(catalog->arena, "%.*s to %s", (int)strcspn(layers, ","), layers,
+                                 comma + 1);
+        TRY_ALLOC(layers, error);
+    }
+    return wm_catalog_diagnose(catalog, WM_CODE_SHARE, error,
+                               "%s is no whole model, but the share of node '%s', with %s. Pass "
+                               "--partial if that is what you want.",
+                               wm_catalog_title(catalog), node, *layers ? layers : "no layers");
 }
 
 static wm_status fail_no_root(wm_catalog *catalog, const char *root, wm_error *error)
@@ -64,7 +65,7 @@ static wm_status fail_no_root(wm_catalog *catalog, const char *root, wm_error *e
     const char *choices = wm_strings_summary(catalog->arena, &roots, 10);
     TRY_ALLOC(choices, error);
     return FAIL(error, WM_ERR_FORMAT, "%s has no tensor under '%s'. Its names begin with: %s",
-                catalog->files.items[0], root, choices);
+                wm_catalog_title(catalog), root, choices);
 }
 
 static wm_status keep_root(wm_catalog *catalog, const char *root, wm_error *error)
@@ -112,7 +113,7 @@ static wm_status check_gathered(wm_catalog *catalog, wm_error *error)
     return wm_catalog_diagnose(catalog, WM_CODE_NO_VALUES, error,
                                "the weights of %s have shape [0], as when ZeRO-3 saves without "
                                "gathering them; open the folder of DeepSpeed's checkpoint instead",
-                               catalog->files.items[0]);
+                               wm_catalog_title(catalog));
 }
 
 static wm_status check_direct(wm_catalog *catalog, wm_error *error)
@@ -168,9 +169,7 @@ static wm_status finish(wm_model *model, wm_error *error)
     if (model->owner.is_direct) {
         TRY(check_direct(catalog, error));
     }
-    if (model->settings.options.lora_count) {
-        TRY(wm_merge_adapters(model, error));
-    }
+    TRY(wm_merge_adapters(model, error));
     if (wm_catalog_has_flag(catalog, WM_OPEN_STANDARD)) {
         TRY(wm_standardise(model, error));
     }

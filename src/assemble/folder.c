@@ -196,7 +196,7 @@ wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm
     TRY_ALLOC(choices, error);
     return FAIL(error, WM_ERR_FORMAT,
                 "%s holds no weight files, but a trainer's checkpoints. Name the one that you "
-                "want, such as the latest, %.100s. It has %s",
+                "want, such as the latest, %s. It has %s",
                 folder->path, checkpoints.items[checkpoints.count - 1], choices);
 }
 

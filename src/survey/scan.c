@@ -3,6 +3,7 @@
 
 #include "base/arguments.h"
 #include "base/checked.h"
+#include "model/title.h"
 #include "tensor/reader.h"
 
 enum {
@@ -138,7 +139,7 @@ wm_status wm_check_globs(const wm_survey *survey, const wm_model *a, const wm_mo
             return FAIL(survey->error, WM_ERR_ARGUMENT,
                         "'%.200s' matches no tensor of %s. A glob must match the whole name, as "
                         "'*attn*' would.",
-                        glob, a->catalog.files.items[0]);
+                        glob, wm_catalog_title(&a->catalog));
         }
     }
     return WM_STATUS_OK;

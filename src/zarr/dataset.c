@@ -2,6 +2,7 @@
 #include "zarr/dataset.h"
 
 #include "base/arguments.h"
+#include "model/title.h"
 #include "zarr/metadata.h"
 
 enum {
@@ -60,7 +61,7 @@ static wm_status choose_tensors(wm_zarr_dataset *self, size_t checkpoint)
                             .dtype = array_dtype(self, tensor)};
         if (obstacle(self, tensor)) {
             const char *words =
-                wm_arena_format(self->arena, "%.80s (%.40s)", tensor->name, obstacle(self, tensor));
+                wm_arena_format(self->arena, "%s (%s)", tensor->name, obstacle(self, tensor));
             TRY_ALLOC(words && VECTOR_PUSH(self->arena, &refused, words), self->error);
         }
     }
@@ -70,10 +71,10 @@ static wm_status choose_tensors(wm_zarr_dataset *self, size_t checkpoint)
     const char *names = wm_strings_summary(self->arena, &refused, 4);
     TRY_ALLOC(names, self->error);
     return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                "%.200s has tensors that are not plain Zarr values in one run of bytes: %s. Leave "
+                "%s has tensors that are not plain Zarr values in one run of bytes: %s. Leave "
                 "them out with --drop, convert the model to safetensors first, or let "
                 "weightmap.zarr.Store decode them.",
-                catalog->files.items[0], names);
+                wm_catalog_title(catalog), names);
 }
 
 static wm_status check_options(wm_zarr_dataset *self)

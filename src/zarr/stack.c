@@ -1,7 +1,9 @@
 /* Stacks arrays along a new first axis: experts, then layers, then steps. Arrays are joined only
  * if they agree in shape, dtype and earlier axes, so a stack has no gap and invents no value. */
 #include "base/sort.h"
+#include "model/title.h"
 #include "zarr/dataset.h"
+#include "zarr/steps.h"
 
 /* Where an array goes. With no name, it stays as it is. */
 typedef struct place {
@@ -233,51 +235,9 @@ static wm_status find_layers(stacking *self)
     }
     if (!stack) {
         wm_report_diagnose(dataset->report, WM_CODE_IDLE_OPTION, "%s has no layers to stack",
-                           dataset->checkpoints.items[0]->catalog.files.items[0]);
+                           wm_catalog_title(&dataset->checkpoints.items[0]->catalog));
     }
     return WM_STATUS_OK;
-}
-
-static const char *location_of(const wm_zarr_dataset *dataset, size_t checkpoint)
-{
-    const char *location = dataset->checkpoints.items[checkpoint]->settings.location;
-    return location ? location : "";
-}
-
-/* Reads the number at which the locations begin to differ. False unless each has its own. */
-static bool read_steps(const stacking *self)
-{
-    const wm_zarr_dataset *dataset = self->dataset;
-    const char *first = location_of(dataset, 0);
-    size_t common = strlen(first);
-    for (size_t i = 1; i < dataset->checkpoints.count; i++) {
-        size_t same = 0;
-        while (same < common && first[same] == location_of(dataset, i)[same]) {
-            same++;
-        }
-        common = same;
-    }
-    while (common && wm_is_digit(first[common - 1])) {
-        common--;
-    }
-    /* A location on the Hub has its commit, which only looks like a number. */
-    if (wm_starts_with(first, "hf://") && common && first[common - 1] == '@') {
-        return false;
-    }
-    for (size_t i = 0; i < dataset->checkpoints.count; i++) {
-        const char *digits = location_of(dataset, i) + common;
-        uint64_t number;
-        if (!wm_parse_digits(&digits, &number)) {
-            return false;
-        }
-        self->steps[i] = (int64_t)number;
-        for (size_t j = 0; j < i; j++) {
-            if (self->steps[j] == self->steps[i]) {
-                return false;
-            }
-        }
-    }
-    return true;
 }
 
 static wm_status stack_steps(stacking *self)
@@ -285,12 +245,12 @@ static wm_status stack_steps(stacking *self)
     wm_zarr_dataset *dataset = self->dataset;
     self->steps = ARENA_ARRAY(dataset->arena, int64_t, dataset->checkpoints.count);
     TRY_ALLOC(self->steps, dataset->error);
-    if (!read_steps(self)) {
+    if (!wm_zarr_read_steps(dataset, self->steps)) {
         for (size_t i = 0; i < dataset->checkpoints.count; i++) {
             self->steps[i] = (int64_t)i;
         }
         wm_report_diagnose(dataset->report, WM_CODE_ASSUMED_SETTING,
-                           "the checkpoints' names do not differ by a number, so the "
+                           "the checkpoints' names do not differ by a whole number, so the "
                            "steps count from 0 in the order given");
     }
     TRY(stack_along(self, "step", place_step));

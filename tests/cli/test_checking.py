@@ -179,7 +179,7 @@ def test_no_difference_slips_through(saved, a, b, largest):
 def test_an_unknown_dtype_is_compared_by_its_bytes(tmp_path):
     a, b = (write_bytes_as(tmp_path / n, {"t": ("F3", [8], n.encode() * 3)}) for n in "ab")
     assert query("diff", a, a)["equal"] and query("diff", a, b, status=1)["changed"]
-    assert "not examined" in query("stats", a)["warnings"][-1]
+    assert query("stats", a)["diagnostics"][-1]["code"] == "not-checked"
 
 
 def test_verify_names_bad_values(saved):

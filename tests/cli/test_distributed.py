@@ -188,7 +188,7 @@ def test_the_folders_of_trainers(tmp_path):
     folder = shutil.copytree(SAVED / "ranks-toy", tmp_path / "verl")
     shutil.copy(folder / RANK.format(0), folder / "optim_world_size_4_rank_0.pt")
     shutil.copytree(LLAMA, folder / "huggingface", ignore=shutil.ignore_patterns("model.*"))
-    run("convert", folder, "-o", f"{tmp_path}/out/")
+    run("convert", folder, "-o", f"{tmp_path}/out/", "--allow=names-mismatch")
     assert {"config.json", "tokenizer.json"} < {p.name for p in (tmp_path / "out").iterdir()}
 
 

@@ -11,6 +11,7 @@ from support import (
     names,
     query,
     raw,
+    run,
     said,
     warnings,
     write_shards,
@@ -230,3 +231,9 @@ def test_a_repositorys_name_gets_a_hint(tmp_path):
     (tmp_path / "runs").mkdir()
     for path in ["runs/first", "out/m.gguf", "a/b/c", "./first", "first"]:
         assert "hf://" not in failure("ls", path, status=4, cwd=tmp_path)
+
+
+def test_a_message_about_the_model_names_no_shard(model):
+    for command in [["get", model, "d"], ["ls", model, "--root=d"], ["hash", model, "d*"]]:
+        message = run(*command, status=2 if command[0] == "hash" else 3).stderr.decode()
+        assert model.name in message and ONE not in message

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import references
 from safetensors.numpy import save_file
-from support import ROOT, failure, query, run, write_header
+from support import ROOT, codes, failure, query, run, write_header
 
 MOE = ROOT / "examples" / "tiny-moe"
 
@@ -18,10 +18,11 @@ def values(seed, *shape):
 
 @pytest.fixture
 def make(tmp_path):
-    """Gives the references and the warnings."""
+    """Gives the references, and the warnings as "CODE: MESSAGE"."""
 
     def run_refs(*args):
-        warnings = query("refs", *args, "-o", tmp_path / "refs.json")["warnings"]
+        said = query("refs", *args, "-o", tmp_path / "refs.json")["diagnostics"]
+        warnings = [f"{d['code']}: {d['message']}" for d in said if d["level"] == "warning"]
         return json.loads((tmp_path / "refs.json").read_bytes())["refs"], warnings
 
     return run_refs
@@ -80,7 +81,7 @@ def test_header_keys_that_a_stack_cannot_keep_are_named(make, tmp_path):
         for i in range(2)
     }
     refs, warnings = make(write_header(tmp_path / "m", header, bytes(2)), "--stack=layers")
-    assert "scale" not in refs["w/zarr.json"] and "attributes of w" in warnings[0]
+    assert "scale" not in refs["w/zarr.json"] and warnings[0].startswith("metadata-left-out")
 
 
 def checkpoints(folder, names, **extra):
@@ -101,9 +102,34 @@ def test_steps_are_read_from_the_names_and_sorted(make, tmp_path):
     assert references.content(refs, "w", 4) == np.array(want).tobytes()
 
 
+@pytest.mark.parametrize(
+    ("names", "steps"),
+    [
+        ("ck-500 ck-1k", [500, 1000]),
+        ("ck-1.5k ck-1.75k ck-2M", [1500, 1750, 2_000_000]),
+        ("e-1.0 e-2", [1, 2]),
+        ("5ep 10ep", [5, 10]),
+        ("v2.model.8 v2.model.16", [8, 16]),
+        ("e-0.25 e-0.5", None),
+        ("e-1 e-1.5 e-2", None),
+        ("ck-500 ck-1e3", None),
+        ("ck-2e3 ck-2e4", None),
+        ("ck-500 ck-1_000", None),
+        ("t-90min t-2h", None),
+        ("t-1 t-99999999999T", None),
+    ],
+)
+def test_a_step_is_read_whole_or_not_at_all(make, tmp_path, names, steps):
+    given = checkpoints(tmp_path, names.split())
+    refs, warnings = make(*given, "--stack=step")
+    assert labels(refs, "step") == (steps or list(range(len(given))))
+    assert [warning.split(":")[0] for warning in warnings] == ["assumed-setting"] * (not steps)
+    assert refs["h.0.w/c/0/0/0"][0].replace("\\", "/").split("/")[-2] == given[0].name
+
+
 def test_steps_without_numbers_and_tensors_that_come_later(make, tmp_path):
     refs, warnings = make(*checkpoints(tmp_path, "abc", head=values(0, 2)), "--stack=step")
-    assert labels(refs, "step") == [0, 1, 2] and "count from 0" in warnings[0]
+    assert labels(refs, "step") == [0, 1, 2] and warnings[0].startswith("assumed-setting")
     assert labels(refs, dimensions(refs)["head"][0]) == [1, 2] and "head" in warnings[1]
 
 
@@ -183,9 +209,7 @@ def test_verify_says_what_samples_cannot_show(make, tmp_path):
     make(tmp_path / "m")
     os.utime(tmp_path / "m", (1e9, 1e9))
     result = query("verify", tmp_path / "refs.json", status=1)
-    assert len(result["findings"]) == 1 and [d["code"] for d in result["diagnostics"]] == [
-        "not-checked"
-    ]
+    assert len(result["findings"]) == 1 and codes(result) == ["not-checked"]
     (tmp_path / "m").unlink()
     assert len(query("verify", tmp_path / "refs.json", status=1)["findings"]) == 1
 
