@@ -154,18 +154,24 @@ wm_status wm_scale_change(const wm_adapter *self, const char *key, wm_change *ch
 
 /* ---- What it declares ---- */
 
-bool wm_is_saved_whole(const wm_adapter *self, const char *name)
+static bool is_in_saved_module(const wm_adapter *self, const char *name, bool by_segments)
 {
     const wm_value *modules = setting(self, "modules_to_save");
     for (size_t i = 0; is_list(modules) && i < modules->count; i++) {
         const char *module = wm_value_string(&modules->as.items[i]);
         for (const char *at = name; module && *module && (at = strstr(at, module)); at++) {
-            if (at[strlen(module)] == '.') {
+            if (at[strlen(module)] == '.' && (!by_segments || at == name || at[-1] == '.')) {
                 return true;
             }
         }
     }
     return false;
+}
+
+/* Older releases of PEFT took "norm" to mean input_layernorm too. */
+bool wm_is_saved_whole(const wm_adapter *self, const char *name)
+{
+    return is_in_saved_module(self, name, false);
 }
 
 /* These two take one value for a list that has only that. */
@@ -206,7 +212,7 @@ static bool is_in_chosen_layer(const wm_adapter *self, const char *name)
 bool wm_peft_declares(const wm_adapter *self, const char *name, bool is_matrix,
                       bool is_in_other_layers)
 {
-    if (wm_is_saved_whole(self, name) ||
+    if (is_in_saved_module(self, name, true) ||
         wm_targets_match(&self->parameters, name) == WM_MATCH_YES) {
         return true;
     }

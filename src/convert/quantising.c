@@ -80,7 +80,7 @@ static wm_status announce_estimate(wm_job *job)
         settings->options.notice(settings->options.notice_context, twice);
         return WM_STATUS_OK;
     }
-    return wm_catalog_diagnose(draft, WM_CODE_REQUANTISED, job->error, "%s", twice);
+    return wm_catalog_diagnose(draft, WM_CODE_FETCHED_TWICE, job->error, "%s", twice);
 }
 
 static wm_status find_guides(wm_job *job)
