@@ -185,7 +185,12 @@ static wm_status read_pipeline(reading *self)
     wm_vocabulary *vocabulary = self->vocabulary;
     const char *splitting = wm_value_string(take(self, KEY("pre")));
     const char *scheme = wm_value_string(take(self, KEY("metaspace.prepend_scheme")));
-    bool has_prefix = wm_value_flag(take(self, KEY("add_space_prefix")), self->kind->has_prefix);
+    const char *architecture =
+        wm_value_string(wm_value_find(self->metadata, "general.architecture"));
+    /* No Gemma has a leading space, and files from Ollama leave the key out. */
+    bool is_gemma = architecture && wm_starts_with(architecture, "gemma");
+    bool has_prefix =
+        wm_value_flag(take(self, KEY("add_space_prefix")), self->kind->has_prefix && !is_gemma);
     if (vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
         TRY(choose_splitting(self, splitting));
     } else if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {

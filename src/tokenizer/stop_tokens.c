@@ -126,7 +126,9 @@ static wm_status note_unlisted(const wm_tokenizer_reading *self, int64_t id)
     if (is_listed || !token) {
         return WM_STATUS_OK;
     }
-    return WM_TOKENIZER_DIAGNOSE(self, WM_CODE_STOP_TOKENS,
+    /* A chat model's config often lists only the stop token of its base. */
+    bool ends_turns = wm_templates_mention(self->vocabulary, token->text.data);
+    return WM_TOKENIZER_DIAGNOSE(self, ends_turns ? WM_CODE_TOKENIZER_CORNER : WM_CODE_STOP_TOKENS,
                                  "llama.cpp will also stop at %s, with which the tokenizer ends a "
                                  "text, although the eos_token_id of %s does not list it",
                                  token->text.data, self->request->stops_file);

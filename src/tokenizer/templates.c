@@ -28,6 +28,11 @@ static wm_status add_file(const wm_tokenizer_reading *self, const char *name, co
     if (!text.data) {
         return WM_STATUS_OK;
     }
+    if (!text.size) {
+        return WM_TOKENIZER_DIAGNOSE(self, WM_CODE_BAD_SETTING,
+                                     "the %s beside %s is empty, and is passed over", file,
+                                     self->config_file);
+    }
     /* Python reads it as text, and a carriage return in a prompt would be another token. */
     text = wm_text_replacing(arena, text, "\r\n", "\n");
     TRY_ALLOC(text.data, self->error);

@@ -236,11 +236,19 @@ def test_stop_tokens(model, file, listed, wanted, expected):
 
 def test_a_wrapper_can_leave_its_stop_tokens_to_its_text_config(model):
     model.add("<a>", "<b>", special=True)
+    model.edit(CONFIG, tokenizer_class="TokenizersBackend")
     inner = {"model_type": "gemma3_text", "vocab_size": ROWS, "eos_token_id": [1, 32]}
     model.write("config.json", {"model_type": "gemma3", "text_config": inner})
     assert stops(model.convert(args=["--vocab-only"])) == [1, 32, None]
     model.edit("config.json", eos_token_id=[1, 33])
     assert stops(model.convert(args=["--vocab-only"])) == [1, 33, None]
+
+
+def test_the_end_of_a_turn_need_not_be_listed(model):
+    model.add("<end>", special=True)
+    model.edit(CONFIG, eos_token="<end>", chat_template="{{ x }}<end>")
+    model.edit("config.json", eos_token_id=1)
+    assert stops(model.convert()) == [32, 1, None] and model.notes() == [CORNER]
 
 
 def test_text_that_llama_cpp_takes_for_a_stop_token(model):
@@ -267,6 +275,8 @@ def test_suppressed_tokens(model):
 def test_no_stop_token_at_all(model):
     model.write(CONFIG, {})
     assert stops(model.convert("stop-tokens")) == [None] * 3
+    remedy = ["--set", "tokenizer.ggml.eos_token_id=1"]
+    assert stops(model.convert("stop-tokens", args=remedy)) == [1, None, None]
 
 
 # ---- Chat templates ----
@@ -295,3 +305,9 @@ def test_templates_in_a_setting(model, file):
     for setting in [dict(pairs), [{"name": name, "template": text} for name, text in pairs]]:
         model.edit(file, chat_template=setting)
         assert templates(model.convert()) == NAMED
+
+
+def test_an_empty_template_is_passed_over(model):
+    model.write("chat_template.jinja", "")
+    model.edit(CONFIG, chat_template="a")
+    assert templates(model.convert("bad-setting")) == {"": "a"}

@@ -43,15 +43,40 @@ def test_vocab_json_with_merges_txt(model):
     assert "--vocab-dir" in model.refusal()
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("#version: 0.2\na t \n  \nh e\t\n", None),
+        ("#version: 0.2\ra t\r", "no line with a merge"),
+        ("", "no line with a merge"),
+        ("a t\nh\te", "line 2 of merges.txt"),
+        ("a t\nh e t", "line 2 of merges.txt"),
+    ],
+)
+def test_merges_txt_as_people_save_it(model, text, words):
+    model.write("vocab.json", model.read(DEFINITION)["model"]["vocab"])
+    (model.path / DEFINITION).unlink()
+    model.edit(CONFIG, tokenizer_class="GPT2Tokenizer")
+    model.write("merges.txt", text)
+    if words:
+        assert words in model.refusal()
+    else:
+        assert model.convert()["merges"] == ["a t", "h e"]
+
+
 def test_vocab_txt(model):
     model.take("wordpiece")
     model.edit(CONFIG, tokenizer_class="BertTokenizer")
     wanted = model.convert()
     assert [wanted["tokens"][i] for i in [2, 4, 17]] == ["[CLS]", "▁a", "a"]
     assert (wanted["bos_token_id"], wanted["seperator_token_id"]) == (2, 3)
-    model.write("vocab.txt", "\n".join(model.read(DEFINITION)["model"]["vocab"]))
+    words = model.read(DEFINITION)["model"]["vocab"]
     (model.path / DEFINITION).unlink()
-    assert model.convert() == wanted
+    for text in ["\n".join(words), " \r\n".join(words) + "\r\n" * 20]:
+        model.write("vocab.txt", text)
+        assert model.convert() == wanted
+    model.write("vocab.txt", "\r".join(words))
+    assert "line 1 of" in model.refusal()
 
 
 def word_pieces(model, *words, **normaliser):
@@ -125,6 +150,7 @@ def test_a_sentencepiece_model_beside_the_definition(model):
     model.refusal("other-tokens")
     (model.path / "tokenizer.model").unlink()
     assert "unknown pre-tokenizer" in model.refusal()
+    assert "tokens" not in model.convert(args=["--container-only"])
 
 
 @pytest.mark.parametrize(

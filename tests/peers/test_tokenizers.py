@@ -6,6 +6,7 @@ import shutil
 import pytest
 import sentencepiece
 import transformers
+from peers.families import save_family
 from peers.hub import CASED_BERT, GPT2, MINILM, SMOLLM, fetch, fetch_tokenizer
 from peers.libllama import examine
 from peers.llama_cpp import token_ids, tool
@@ -65,7 +66,7 @@ def test_case_and_accents(lowers, strips, tmp_path):
 
 
 def test_a_cased_bert_as_published(tmp_path):
-    folder, file = fetch_tokenizer(CASED_BERT), tmp_path / "m.gguf"
+    folder, file = fetch(CASED_BERT), tmp_path / "m.gguf"
     assert codes(query("convert", folder, "-o", file, "--vocab-only")) == ["newer-runtime"]
     theirs = transformers.AutoTokenizer.from_pretrained(folder)
     assert examine(file, SAMPLES).framed == {text: theirs(text).input_ids for text in SAMPLES}
@@ -93,6 +94,13 @@ def test_a_generator_whose_tokenizer_appends_eos_runs(llama):
     run("convert", llama, "-o", llama / "m.gguf")
     tool("completion", "-m", llama / "m.gguf", "-p", "the", "-n", 2, "-t", 1, "-no-cnv")
     assert token_ids(llama / "m.gguf", "the") == tokenizer("the").input_ids[:-1]
+
+
+def test_a_gemma_that_does_not_say_that_it_has_no_leading_space(tmp_path):
+    folder, file = save_family("gemma3_text", tmp_path / "model"), tmp_path / "m.gguf"
+    run("convert", folder, "-o", file, "--unset", "tokenizer.ggml.add_space_prefix")
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    assert back_from(file).encode(SAMPLES[0]).ids == theirs(SAMPLES[0]).input_ids
 
 
 def test_sentencepiece_with_added_tokens(llama):
