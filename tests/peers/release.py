@@ -1,4 +1,4 @@
-"""The first release, built from this repository's history and kept beside the peers."""
+"""The releases, built from this repository's history and kept beside the peers."""
 
 import os
 import subprocess
@@ -9,7 +9,11 @@ from pathlib import Path
 
 from support import ROOT
 
-COMMIT = "d40a80afb53338f02e1364dd20ad4863f64db47a"
+COMMITS = {
+    "0.1": "d40a80afb53338f02e1364dd20ad4863f64db47a",
+    "0.2": "b64f9d38519545beeb42d95000761b3ed1c1c3f1",
+}
+LATEST = "0.2"
 
 
 def run(*command, **options):
@@ -46,16 +50,17 @@ def compile_all(folder):
         )
 
 
-def build():
+def build(version):
     """Gives the release's tree, with its library, its programs and its Python package built."""
-    kept = Path(sys.prefix).with_name(f"release-{COMMIT[:12]}")
+    commit = COMMITS[version]
+    kept = Path(sys.prefix).with_name(f"release-{commit[:12]}")
     if not kept.exists():
-        found = subprocess.run(["git", "cat-file", "-e", COMMIT], cwd=ROOT, capture_output=True)
+        found = subprocess.run(["git", "cat-file", "-e", commit], cwd=ROOT, capture_output=True)
         assert found.returncode == 0, "the history lacks the release: git fetch --unshallow"
         with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
             folder = Path(scratch, "release")
             folder.mkdir()
-            run("tar", "x", input=run("git", "archive", COMMIT, cwd=ROOT), cwd=folder)
+            run("tar", "x", input=run("git", "archive", commit, cwd=ROOT), cwd=folder)
             compile_all(folder)
             if not kept.exists():
                 folder.rename(kept)

@@ -72,7 +72,7 @@ def objects(root, url):
     model = weightmap.open(root / "examples/tiny-moe")
     matrix = model["model.embed_tokens.weight"]
     blocks = weightmap.open(corpus / "gguf/every-block-type/m.gguf")
-    return {
+    made = {
         "model": model,
         "remote": weightmap.open(f"{url}/examples/tiny-moe/", timeout=9, attempts=2),
         "memory": weightmap.open((corpus / "gguf/version-2/m.gguf").read_bytes()),
@@ -86,6 +86,19 @@ def objects(root, url):
         "gathered": matrix[[3, 1]],
         "quantised": next(t for t in blocks.values() if t.dtype_name == "Q4_K")[0, 3:9],
         "store": weightmap.zarr.Store(model, chunk_size=256),
+    }
+    if weightmap.__version__.startswith("0.1."):
+        return made
+    models = root / "tests/models"
+    return made | {
+        "merged": weightmap.open(models / "llama", lora=models / "adapter", lora_scale=0.5),
+        "standard": weightmap.open(models / "llama", standard=True),
+        "direct": weightmap.open(models / "llama", direct=True),
+        "joined": weightmap.open(models / "distributed/dcp-toy"),
+        "pipeline": weightmap.open(models / "pipeline"),
+        "transposed": matrix.T[2:],
+        "layers": weightmap.zarr.Store(model, stack="layers"),
+        "steps": weightmap.zarr.Store([model, model], stack="step", dtype="float32"),
     }
 
 

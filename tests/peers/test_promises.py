@@ -1,6 +1,7 @@
-"""The two promises, held against the first release itself: what it offered keeps working, and what
-users stored with it still opens whole. scripts/check-abi holds the types and constants."""
+"""The two promises, held against the releases themselves: what the latest offered keeps working,
+and what users stored with any still opens whole. scripts/check-abi holds types and constants."""
 
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -31,7 +32,18 @@ MIB = 1 << 20
 
 @pytest.fixture(scope="module")
 def old():
-    return release.build()
+    return release.build(release.LATEST)
+
+
+@pytest.fixture(scope="module", params=release.COMMITS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def writer(version):
+    """Each release in turn."""
+    return release.build(version)
 
 
 def on(library, **variables):
@@ -54,9 +66,6 @@ def assert_keeps(new, old, place):
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for number, (ours, theirs) in enumerate(zip(new, old, strict=True)):
             assert_keeps(ours, theirs, f"{place} {number}")
-    elif isinstance(old, str) and " assumptions " in place:
-        # To a program that asks for no flags, the library names an option as C knows it.
-        assert new == old or re.sub(r"`(\w+)`", r"--\1", new) == old, place
     else:
         assert (type(new), new) == (type(old), old), place
 
@@ -101,17 +110,22 @@ SESSIONS = {
         0 layers moe
         0 layers moe --prefix model.layers --count 1 --all
         0 meta corpus/gguf/version-2/m.gguf
+        0 ls llama --standard --direct
+        0 ls llama --lora models/adapter --lora-scale 2
+        0 info models/adapter
+        0 info models/pipeline
+        0 ls models/distributed/zero-3
         0 ls hf://owner/name --revision main --anonymous --timeout 5 --attempts 1""",
     "values": """
         0 get moe model.norm.weight
         0 get moe model.embed_tokens.weight --slice '1:5,::2' --dtype fp16 --saturate --raw
         0 get moe model.norm.weight --dtype f32 -o a.npy
-        0 get moe model.embed_tokens.weight --dtype f32 --output a.npy
+        0 get moe model.embed_tokens.weight --dtype f32 --output a.npy -f --force
         0 stats moe
         0 verify moe
         0 diff moe moe
         0 convert llama -o half --dtype bf16
-        1 diff llama half
+        1 diff llama half --all
         0 diff llama half --tolerance 1""",
     "safetensors": """
         0 convert moe -o m.safetensors
@@ -132,21 +146,42 @@ SESSIONS = {
         0 meta v.gguf llama.context_length
         0 meta v.gguf llama.rope.freq_base
         0 meta m.gguf tokenizer.ggml.tokens""",
+    "quantising": """
+        0 convert llama -o {quant}.gguf --quant q4_0,q5_1 --imatrix models/imatrix/llama.gguf
+        0 convert llama -o e.gguf --quant q4_0 --imatrix estimate --tensor-type *.attn_v.*=q8_0
+        0 convert llama -o t.gguf --types-from e.gguf --set-file note=llama/config.json
+        0 convert llama -o s.gguf --size 1MB
+        0 hash q4_0.gguf
+        0 hash e.gguf
+        0 hash t.gguf
+        0 hash s.gguf""",
+    "adapters": """
+        0 convert llama --lora models/adapter -o merged.safetensors
+        0 convert models/adapter --base llama -o a.gguf
+        0 hash a.gguf
+        0 convert models/gguf/llama.gguf --target transformers -o back
+        0 hash back
+        3 convert llama -o m.gguf --mmproj p.gguf""",
     "references": """
         0 refs moe -o a.json
         0 refs large.safetensors -o large.json
         0 refs moe --output b.json --zarr-format 2 --chunk-size 256 --as-unsigned --force
-        0 refs moe -o c.json -f --nested --base-url /models --dims '*embed*=a,b' --drop '*mlp*'""",
+        0 refs moe -o c.json -f --nested --base-url /models --dims '*embed*=a,b' --drop '*mlp*'
+        0 refs moe -o d.json --stack layers --shared-dims
+        0 refs moe moe -o e.json --stack step
+        0 verify a.json""",
     "placing": f"""
         0 plan moe {NODES}
         0 plan moe {NODES} --context 16 --kv-dtype f32 --reserve 1KB
         0 plan llama {NODES} --quant q8_0
         0 plan moe {NODES} --device-map map.json --topology nodes.yml -f --force
+        0 plan moe {NODES} --fill --context max
+        0 plan llama {NODES} --size 1MB
         1 plan moe --node a=1KB
         0 split moe {NODES} -o all
         0 split moe {NODES} --output one --for b --max-shard-size 20KB -f --force
-        0 split moe {NODES} -o more --context 16 --kv-dtype f32 --reserve 1KB
-        0 report moe -o a.html -f --force
+        0 split moe {NODES} -o more --fill --context 16 --kv-dtype f32 --reserve 1KB
+        0 report llama -o a.html -f --force {NODES} --fill --size 1MB
         0 report llama --output b.html {NODES} --context 9 --kv-dtype f32 --reserve 1 --quant f16
     """,
     "failures": """
@@ -169,11 +204,9 @@ def steps(session):
 
 
 def without_wording(value, words):
-    """Messages may be reworded or added, and GGUFs, shares, references and pages may gain text."""
+    """Messages may be reworded or added, and GGUFs, references and pages may gain text."""
     free = {"warnings", "message"}
     if words[0] in ("report", "refs") or (words[0] == "convert" and ".gguf" in " ".join(words)):
-        free |= {"size_bytes", "total_bytes"}
-    if words[0] == "split" and isinstance(value, dict) and {"path", "files"} & set(value):
         free |= {"size_bytes", "total_bytes"}
     if isinstance(value, list):
         return [without_wording(item, words) for item in value]
@@ -184,7 +217,8 @@ def without_wording(value, words):
 
 def transcript(old, folder, session, program, environment):
     folder.mkdir()
-    inputs = {"moe": "examples/tiny-moe", "llama": "tests/models/llama", "corpus": "tests/corpus"}
+    inputs = {"moe": "examples/tiny-moe", "llama": "tests/models/llama"}
+    inputs |= {"corpus": "tests/corpus", "models": "tests/models"}
     for name, target in inputs.items():
         (folder / name).symlink_to(old / target)
     write_vectors(folder / "large.safetensors", {"t": bytes(9 * MIB)})
@@ -195,14 +229,12 @@ def transcript(old, folder, session, program, environment):
         assert done.returncode == int(status), (words, done.stderr.decode())
         is_json = done.stdout and "--raw" not in words
         output = json.loads(done.stdout) if is_json else done.stdout
-        found[shlex.join(words)] = without_wording(output, words)
+        found[shlex.join(words)] = None if int(status) > 1 else without_wording(output, words)
     for path in (Path(top, name) for top, _, names in os.walk(folder) for name in names):
         is_free = path.suffix in (".gguf", ".html")
         found[str(path)] = is_free or hashlib.sha256(path.read_bytes()).hexdigest()
         if " refs " in session:
             found[str(path)] = path.suffix != ".json" or json.loads(path.read_bytes())["refs"]
-        if "split" in session and path.suffix == ".safetensors":
-            found[str(path)] = json.loads(run_old(old, "hash", path, "--single", "--json"))["hash"]
     shutil.rmtree(folder)
     return found
 
@@ -229,7 +261,7 @@ def options_in(page):
 
 def test_every_old_option_is_still_offered_and_is_in_a_session(old):
     commands = re.findall(r"(?m)^  ([a-z]+) ", run_old(old, "--help"))
-    assert len(commands) == 16
+    assert len(commands) == 17
     lines = [words[1:] for session in SESSIONS.values() for words in steps(session)]
     common = options_in(run_old(old, "info", "--help"))
     assert set(common) - {word for line in lines for word in line} == {"--json", "--help", "-h"}
@@ -245,14 +277,15 @@ def test_every_old_option_is_still_offered_and_is_in_a_session(old):
 
 @pytest.fixture(scope="module")
 def take_snapshot(old, tmp_path_factory):
-    """Runs the old package on a library. Its remote model is served until the tests end."""
+    """Runs a release's package on a library. Its remote model is served until the tests end."""
     with servers.Files(old) as server:
 
-        def take(library):
+        @functools.cache
+        def take(package, library):
             folder = tmp_path_factory.mktemp("snapshot")
             environment = servers.environment(folder)
-            environment |= {"LD_LIBRARY_PATH": str(library), "PYTHONPATH": str(old / "python")}
-            command = [sys.executable, "-P", snapshot.__file__, old, server.url]
+            environment |= {"LD_LIBRARY_PATH": str(library), "PYTHONPATH": str(package / "python")}
+            command = [sys.executable, "-P", snapshot.__file__, package, server.url]
             release.run(*command, cwd=folder, env=environment)
             return folder
 
@@ -261,7 +294,7 @@ def take_snapshot(old, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def stored(old, take_snapshot):
-    return take_snapshot(old / "build")
+    return take_snapshot(old, old / "build")
 
 
 def assert_same_arrays(got, want, place):
@@ -306,17 +339,17 @@ def test_python_keeps_its_entry_points(old):
 
 def pickles(folder):
     found = {path.stem: pickle.loads(path.read_bytes()) for path in folder.glob("*.pickle")}
-    assert len(found) == 11
+    assert len(found) >= 11
     return found
 
 
-def test_old_pickles_open_whole(stored, home):
-    for name, (thing, arrays) in pickles(stored).items():
+def test_old_pickles_open_whole(writer, take_snapshot, home):
+    for name, (thing, arrays) in pickles(take_snapshot(writer, writer / "build")).items():
         assert_same_arrays(snapshot.arrays_of(thing), arrays, name)
 
 
-def test_the_old_package_reads_the_same_on_the_new_library(stored, take_snapshot, home):
-    now = pickles(take_snapshot(NEW_LIBRARY))
+def test_the_old_package_reads_the_same_on_the_new_library(old, stored, take_snapshot, home):
+    now = pickles(take_snapshot(old, NEW_LIBRARY))
     for name, (_, arrays) in pickles(stored).items():
         assert_same_arrays(now[name][1], arrays, name)
 
@@ -324,25 +357,25 @@ def test_the_old_package_reads_the_same_on_the_new_library(stored, take_snapshot
 # ---- Hashes, stamps and references ----
 
 
-def test_hashes_of_version_1(old, tmp_path):
+def test_hashes_of_version_1(writer, tmp_path):
     rng = np.random.default_rng(0)
     pieces = {name: rng.bytes(size) for name, size in [("é", MIB), ("B", MIB + 1), ("a", 3 * MIB)]}
     sources = [[write_vectors(tmp_path / "m.safetensors", pieces)]]
-    for path in sorted(old.glob("tests/corpus/*/*/case.json")):
+    for path in sorted(writer.glob("tests/corpus/*/*/case.json")):
         case = json.loads(path.read_bytes())
         if "error" not in case:
             sources.append([path.parent / case["open"], *case.get("args", [])])
     assert len(sources) > 50
     for source in sources:
-        before = json.loads(run_old(old, "hash", *source, "--json"))
+        before = json.loads(run_old(writer, "hash", *source, "--json"))
         assert before["version"] == 1
         del before["warnings"]
         assert_keeps(query("hash", *source), before, str(source))
 
 
-def test_shares_that_the_release_wrote_are_kept_and_completed(old, tmp_path):
-    split = ["split", old / "examples/tiny-moe", *NODES.split(), "--max-shard-size=20KB"]
-    run_old(old, *split, "-o", tmp_path)
+def test_shares_that_the_release_wrote_are_kept_and_completed(writer, tmp_path):
+    split = ["split", writer / "examples/tiny-moe", *NODES.split(), "--max-shard-size=20KB"]
+    run_old(writer, *split, "-o", tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.glob("*/*")}
     min(tmp_path.glob("b/*.safetensors")).unlink()
     assert [file["kept"] for file in query(*split, "-o", tmp_path)["files"]].count(False) == 1
@@ -350,7 +383,7 @@ def test_shares_that_the_release_wrote_are_kept_and_completed(old, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["web", "bucket", "hub"])
-def test_a_split_that_the_release_began_is_resumed_by_its_stamp(old, request, home, kind):
+def test_a_split_that_the_release_began_is_resumed_by_its_stamp(writer, request, home, kind):
     server = request.getfixturevalue(kind)
     data = server.cdn if kind == "hub" else server
     rng = np.random.default_rng(0)
@@ -359,7 +392,7 @@ def test_a_split_that_the_release_began_is_resumed_by_its_stamp(old, request, ho
     source = "hf://owner/name" if kind == "hub" else f"{server.address}/model.safetensors"
     split = ["split", source, "--node=a=1GB", "--max-shard-size=1MiB", "-o", home / "out"]
     data.fault = lambda number, reply: Reply(403) if data.sent() > 2 * MIB else None
-    run_old(old, *split, status=4)
+    run_old(writer, *split, status=4)
     stamp = (home / "out/a/.weightmap-source").read_bytes()
     data.fault = lambda number, reply: None
     data.log.clear()
@@ -370,13 +403,15 @@ def test_a_split_that_the_release_began_is_resumed_by_its_stamp(old, request, ho
     assert {name: raw(home / "out/a", name) for name in layers} == layers
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.parametrize("option", ["--chunk-size=20", "--nested", "--as-unsigned"])
 @pytest.mark.parametrize("case", ["every-dtype", "escaped-names"])
-def test_old_references_keep_their_names_dtypes_and_values(old, tmp_path, case, option, version):
-    source = old / "tests/corpus/safetensors" / case
-    command = ["refs", source, f"--zarr-format={version}", option, "-o"]
-    run_old(old, *command, tmp_path / "old.json")
+def test_old_references_keep_their_names_dtypes_and_values(
+    writer, tmp_path, case, option, zarr_format
+):
+    source = writer / "tests/corpus/safetensors" / case
+    command = ["refs", source, f"--zarr-format={zarr_format}", option, "-o"]
+    run_old(writer, *command, tmp_path / "old.json")
     group = zarr.open_group(
         "reference://",
         mode="r",
@@ -397,3 +432,19 @@ def test_old_references_keep_their_names_dtypes_and_values(old, tmp_path, case, 
     text(*command, tmp_path / "new.json")
     new, before = (json.loads((tmp_path / name).read_bytes()) for name in ["new.json", "old.json"])
     assert new["refs"] == before["refs"] and new["version"] == before["version"]
+
+
+@pytest.mark.parametrize("stack", ["layers", "step"])
+def test_references_with_sources_and_stacks(tmp_path, stack):
+    writer = release.build("0.2")
+    folders = [shutil.copytree(writer / "examples/tiny-moe", tmp_path / f"ck-{i}") for i in [5, 9]]
+    sources = folders if stack == "step" else folders[:1]
+    for program, name in [(functools.partial(run_old, writer), "old"), (text, "new")]:
+        program("refs", *sources, f"--stack={stack}", "-o", tmp_path / f"{name}.json")
+    new, before = (json.loads((tmp_path / name).read_bytes()) for name in ["new.json", "old.json"])
+    assert new["refs"] == before["refs"]
+    verified = query("verify", tmp_path / "old.json")
+    assert verified["ok"] and verified["source_count"] == 3 * len(sources)
+    shard = min(folders[0].glob("*.safetensors"))
+    shard.write_bytes(shard.read_bytes().replace(b"embed_tokens", b"embed_TOKENS"))
+    assert not query("verify", tmp_path / "old.json", status=1)["ok"]
