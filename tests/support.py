@@ -53,6 +53,11 @@ def said(result, code):
     return "\n".join(messages)
 
 
+def told(code, *args):
+    """What opening a model says under that code."""
+    return said(query("ls", *args), code)
+
+
 def refusal(code, *args, **options):
     """The message with which a command is refused, under that code."""
     result = query(*args, status=3, **options)

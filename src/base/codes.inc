@@ -33,7 +33,7 @@ CODE(CACHED_COMMIT, "cached-commit", WARNING, 0)
 /* Quantised weights */
 CODE(QUANTISATION_MISMATCH, "quantisation-mismatch", WARNING, IS_FAULT)
 CODE(UNUSED_TENSOR, "unused-tensor", WARNING, 0)
-CODE(MLX_LAYOUT, "mlx-layout", WARNING, 0)
+CODE(MLX_LAYOUT, "mlx-layout", WARNING, STOPS_OUTPUT)
 CODE(ROTATED_WEIGHTS, "rotated-weights", WARNING, 0)
 CODE(FOREIGN_LAYOUT, "foreign-layout", ERROR, MAY_ALLOW)
 CODE(UNSUPPORTED_QUANTISATION, "unsupported-quantisation", ERROR, 0)

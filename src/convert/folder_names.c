@@ -320,13 +320,21 @@ static bool stays_quantised(const wm_job *job, const wm_config *config)
 wm_status wm_fit_names_to_config(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
-    if (wm_format_has(draft, WM_FORMAT_OWN_SETTINGS | WM_FORMAT_GRAPH) || !draft->entries.count ||
+    if (wm_format_has(draft, WM_FORMAT_OWN_SETTINGS) || !draft->entries.count ||
         strcmp(wm_path_name(job->weights_path), wm_weights_names[0]) != 0) {
         return WM_STATUS_OK;
     }
     wm_config config = {
         .arena = draft->arena, .catalog = &job->model->catalog, .metadata = &job->model->metadata};
     TRY(wm_read_config(&config, job->error));
+    if (wm_format_has(draft, WM_FORMAT_GRAPH)) {
+        return wm_catalog_diagnose(
+            draft, config.source == WM_CONFIG_JSON ? WM_CODE_NAMES_MISMATCH : WM_CODE_FOREIGN_NAMES,
+            job->error,
+            "the tensors of %s have the names and forms of an exported graph, so transformers and "
+            "diffusers would not load them as the model. Name a .safetensors file as the output",
+            draft->files.items[0]);
+    }
     if (config.source != WM_CONFIG_JSON || !config.name) {
         return WM_STATUS_OK;
     }

@@ -43,12 +43,6 @@ static wm_status choose_folder(wm_job *job)
     job->target = WM_TARGET_FOLDER;
     job->weights_path = wm_path_join(job->draft.arena, job->output, name);
     TRY_ALLOC(job->weights_path, job->error);
-    if (wm_format_has(&job->draft, WM_FORMAT_GRAPH)) {
-        TRY(wm_catalog_diagnose(&job->draft, WM_CODE_FOREIGN_NAMES, job->error,
-                                "the tensors keep the names and forms of an exported graph, so "
-                                "transformers and diffusers will not load %s as the model",
-                                job->output));
-    }
     return WM_STATUS_OK;
 }
 

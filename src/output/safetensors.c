@@ -83,7 +83,7 @@ static wm_status lay_out_shard(wm_catalog *catalog, const wm_shard *shard, wm_ou
     TRY(wm_output_set_header(&file, &header, 1, error));
     wm_store_le(header.items, 8, header.count - 8);
     if (header.count > LARGEST_ACCEPTED_HEADER) {
-        TRY(wm_catalog_diagnose(catalog, WM_CODE_READER_LIMIT, error,
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_WILL_NOT_LOAD, error,
                                 "%s has a header of over 100 MB, which the safetensors library "
                                 "refuses; --max-shard-size avoids that",
                                 shard->path));

@@ -1,4 +1,5 @@
 /* Messages name options as their reader does. */
+#include "base/utf8.h"
 #include "fixtures.h"
 
 static void only_whole_flags_outside_quotes_change(void)
@@ -15,12 +16,17 @@ static void only_whole_flags_outside_quotes_change(void)
     }
 }
 
-static void a_message_that_outgrows_its_error_is_cut(void)
+static void a_message_that_outgrows_its_error_keeps_both_ends(void)
 {
+    wm_builder words = {.arena = &scratch};
+    for (size_t i = 0; i < 400; i++) {
+        wm_builder_string(&words, " w\xC3\xB6rd");
+    }
     wm_error error;
-    wm_error_set(&error, WM_ERR_EXISTS, "%1000s --force --force", "");
+    wm_error_set(&error, WM_ERR_EXISTS, "file%s. Pass --force", words.items);
     CHECK_EQUAL(wm_reword_error(WM_ERR_EXISTS, &error, WM_WORDING_C), WM_ERR_EXISTS);
-    CHECK_STRING(error.message + 1000, " WM_CONVERT_FORCE (");
+    CHECK(wm_glob_matches("file w*rd ... w*rd. Pass WM_CONVERT_FORCE (*`replace`)", error.message));
+    CHECK(wm_utf8_valid(error.message, strlen(error.message)));
 }
 
 static void the_caller_chooses_the_wording(void)
@@ -58,7 +64,7 @@ static void views_and_reads_keep_the_wording(void)
 void run_tests(void)
 {
     RUN(only_whole_flags_outside_quotes_change);
-    RUN(a_message_that_outgrows_its_error_is_cut);
+    RUN(a_message_that_outgrows_its_error_keeps_both_ends);
     RUN(the_caller_chooses_the_wording);
     RUN(views_and_reads_keep_the_wording);
 }

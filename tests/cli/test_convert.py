@@ -21,6 +21,7 @@ from support import (
     IS_WINDOWS,
     PROGRAM,
     ROOT,
+    codes,
     failure,
     floats,
     names,
@@ -28,6 +29,7 @@ from support import (
     raw,
     refusal,
     run,
+    said,
     write_header,
     write_vectors,
 )
@@ -97,7 +99,7 @@ def test_gguf_widens_what_it_lacks(tmp_path):
     }
     save_file(tensors, tmp_path / "in.safetensors")
     report = query("convert", tmp_path, "-o", tmp_path / "out.gguf", "--container-only")
-    assert "no U8" in str(report["warnings"]) and "63 bytes" in str(report["warnings"])
+    assert "U8" in said(report, "type-changed") and "reader-limit" in codes(report)
     for name, values in tensors.items():
         assert query("get", tmp_path / "out.gguf", name)["values"] == values.astype("f8").tolist()
 

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 from packing import LEGACY_TYPES, legacy_blocks, legacy_file, legacy_header
-from support import failure, floats, names, query, warnings
+from support import failure, floats, names, query, told
 
 RNG = np.random.default_rng(0)
 FIELDS = [2, 256, 256, 2, 1, 128, 2]
@@ -59,7 +59,7 @@ def test_bytes_after_the_last_record(file, rest):
     header = legacy_header(b"tjgg", 3, FIELDS, TOKENS)
     whole = {f"layers.0.t{i}": NORM["norm.weight"] for i in range(12)}
     file.write_bytes(legacy_file(header, whole, True) + rest)
-    assert len(names(file)) == 12 and f"{len(rest)} bytes after its last tensor" in warnings(file)
+    assert len(names(file)) == 12 and f"{len(rest)} bytes" in told("stray-bytes", file)
     whole["rope.freqs"] = whole.pop("layers.0.t0")
     file.write_bytes(legacy_file(header, whole, True) + rest)
     assert "ownload it again" in failure("ls", file)

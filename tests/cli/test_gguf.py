@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 from packing import finish_gguf
-from support import failure, floats, names, query, raw, text, warnings
+from support import failure, floats, names, query, raw, text, told, warnings
 
 VALUES = np.random.default_rng(0).normal(size=(4, 256)).astype(np.float32)
 Q8 = gguf.quantize(VALUES, Type.Q8_0)
@@ -108,7 +108,7 @@ def test_comfy_shapes_are_restored(file):
 def test_a_forks_type_is_listed_and_not_decoded(file, claimed):
     write(file, {"fork": Q8, "w": VALUES})
     patch(file, struct.pack("<QQI", 256, 4, Type.Q8_0), struct.pack("<QQI", 256, 4, claimed))
-    assert "fork" in warnings(file)
+    assert "fork" in told("unknown-dtype", file)
     assert raw(file, "fork") == Q8.tobytes()
     assert "cannot cast fork" in failure("get", file, "fork", "--raw", "--dtype", "f32")
     assert raw(file, "w") == VALUES.tobytes()
@@ -116,20 +116,20 @@ def test_a_forks_type_is_listed_and_not_decoded(file, claimed):
 
 def test_a_second_gguf_appended(file):
     file.write_bytes(write(file, {"w": Q8}).read_bytes() * 2)
-    assert "second GGUF" in warnings(file)
+    assert "GGUF" in told("stray-bytes", file)
     np.testing.assert_array_equal(floats(file, "w"), DECODED.ravel())
 
 
 def test_bytes_after_a_header_without_tensors(file):
     assert warnings(write(file, {})) == ""
     file.write_bytes(file.read_bytes() + bytes(100))
-    assert "bytes after its header" in warnings(file)
+    assert "header" in told("stray-bytes", file)
 
 
 def test_a_key_twice(file):
     write(file, {}, lambda writer: (writer.add_uint8("key1", 1), writer.add_uint8("key2", 2)))
     patch(file, b"key2", b"key1")
-    assert "key1 twice" in warnings(file)
+    assert "key1" in told("duplicate-entry", file)
     assert query("meta", file)["metadata"] == {"general.architecture": "test", "key1": 2}
 
 

@@ -5,7 +5,7 @@ import pty
 import subprocess
 
 import pytest
-from support import IS_WINDOWS, PROGRAM, ROOT, query, run, text, write_vectors
+from support import IS_WINDOWS, PROGRAM, ROOT, codes, query, text, write_vectors
 
 
 def model_of(tmp_path, names):
@@ -63,7 +63,7 @@ def test_prefix_and_count_override(tmp_path):
     )
     assert layer_names(model, "--prefix", "a.layers.", "--count=2") == ["a.layers.0", "a.layers.1"]
     assert len(query("layers", model, "--prefix=a.layers", "--count=2")["other"]) == 4
-    assert b"no layer has the prefix" in run("layers", model, "--prefix", "layers").stderr
+    assert codes(query("layers", model, "--prefix", "layers")) == ["idle-option"]
 
 
 def test_90000_tensors_fit_on_a_screen(tmp_path):

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 from corpus_cases import CASES, CORPUS
-from support import failure, names, warnings
+from support import failure, names, told, warnings
 
 SINGLE_FILES = [
     "gguf/alignment",
@@ -26,7 +26,7 @@ def test_bytes_at_the_end(tmp_path, name):
     longer = tmp_path / original.name
     longer.write_bytes(original.read_bytes() + b"\xff" * 512)
     assert names(original) == names(longer) and warnings(original) == ""
-    assert re.search(r"has 5\d\d bytes (after|outside)", warnings(longer))
+    assert re.search(r" 5\d\d bytes", told("stray-bytes", longer))
     assert "--strict" in failure("ls", longer, "--strict")
 
 
@@ -40,7 +40,7 @@ def repack(target, change=lambda name, content: content, gap=b""):
 
 
 def test_bytes_between_members(tmp_path):
-    assert "1000 bytes outside the members" in warnings(repack(tmp_path / "m.pt", gap=bytes(1000)))
+    assert "1000 bytes" in told("stray-bytes", repack(tmp_path / "m.pt", gap=bytes(1000)))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_bytes_between_members(tmp_path):
 )
 def test_bytes_at_the_end_of_a_member(tmp_path, member, words):
     file = repack(tmp_path / "m.pt", lambda name, data: data + bytes(9 * name.endswith(member)))
-    assert words in warnings(file)
+    assert words in told("stray-bytes", file)
 
 
 @pytest.mark.parametrize("source", [VIEWS, *(CORPUS / "numpy").glob("*/*.npz")])
@@ -61,14 +61,14 @@ def test_a_member_that_nothing_names(tmp_path, source):
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr("__MACOSX/._m", "harmless")
         archive.writestr("more.bin", "weights")
-    assert "has more.bin, which no tensor accounts for" in warnings(file)
+    assert "more.bin" in told("not-listed", file)
 
 
 def test_archives_that_were_joined(tmp_path):
     file = tmp_path / "__0_0.distcp"
     for record in [VIEWS.read_bytes(), repack(tmp_path / "m.pt").read_bytes()]:
         file.write_bytes(record)
-        assert "one rank's pieces" in warnings(file)
+        assert file.name in told("no-values", file)
         file.write_bytes(record * 2)
         assert "several zip archives" in failure("ls", file)
     (tmp_path / "m.pt").unlink()

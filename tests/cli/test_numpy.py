@@ -4,7 +4,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import failure, names, query, raw, warnings
+from support import failure, names, query, raw, told
 
 CUBE = np.arange(-30, 30).reshape(3, 4, 5)
 ARRAYS = {
@@ -71,7 +71,7 @@ def test_other_dtypes_are_listed_and_never_unpickled(tmp_path):
         w=CUBE,
     )
     assert names(tmp_path) == ["o", "r", "s", "w"]
-    assert "<U2" in warnings(tmp_path)
+    assert "<U2" in told("unknown-dtype", tmp_path)
 
 
 def test_a_zip_of_something_else(tmp_path):

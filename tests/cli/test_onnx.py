@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 from corpus_cases import CORPUS
-from support import failure, names, query, raw, warnings, write_vectors
+from support import codes, failure, names, query, raw, refusal, told, warnings, write_vectors
 
 
 @pytest.fixture
@@ -29,8 +29,10 @@ def write_graph(path, graph):
 
 
 def test_what_is_left_out_is_named():
-    said = warnings(CORPUS / "onnx/nested")
-    assert all(word in said for word in ["line.coefficients", "words", "training", "[3, 4]"])
+    messages = told("not-listed", CORPUS / "onnx/nested") + told(
+        "not-decoded", CORPUS / "onnx/nested"
+    )
+    assert all(word in messages for word in ["line.coefficients", "words", "training", "[3, 4]"])
 
 
 def test_missing_and_short_external_data(external):
@@ -87,8 +89,10 @@ def test_graphs_nest_only_so_deep(tmp_path):
 def test_an_export_is_never_taken_for_the_model(external, tmp_path):
     assert "--container-only" in failure("convert", external, "-o", tmp_path / "m.gguf")
     result = query("convert", external, "-o", tmp_path / "out")
-    assert "will not load" in result["warnings"][0]
+    assert codes(result, "warning")[0] == "foreign-names"
     assert raw(tmp_path / "out", "b") == raw(external, "b")
+    (external / "config.json").write_text('{"model_type": "bert"}')
+    refusal("names-mismatch", "convert", external, "-o", tmp_path / "loaded")
 
 
 @pytest.mark.parametrize(

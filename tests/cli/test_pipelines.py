@@ -5,7 +5,19 @@ import shutil
 
 import pytest
 from corpus_cases import CORPUS
-from support import IS_WINDOWS, ROOT, failure, names, query, raw, run, warnings, write_vectors
+from support import (
+    IS_WINDOWS,
+    ROOT,
+    codes,
+    failure,
+    names,
+    query,
+    raw,
+    run,
+    said,
+    told,
+    write_vectors,
+)
 
 MODELS = ROOT / "tests" / "models"
 UNET = "unet/diffusion_pytorch_model.safetensors"
@@ -53,8 +65,11 @@ def test_every_file_is_carried_over_or_reported(source, tmp_path):
     wanted = files_in(source)
     add(source, "README.md", "vae_1_0/config.json")
     write_vectors(source / "unet/diffusion_pytorch_model.fp16.safetensors", {"w": b"0"})
-    variant, extra = query("convert", source, "-o", tmp_path / "out")["warnings"]
-    assert variant.startswith("unet: using") and "has vae_1_0, which" in extra
+    result = query("convert", source, "-o", tmp_path / "out")
+    assert codes(result) == ["other-weights", "file-not-copied"]
+    assert said(result, "other-weights").startswith("unet: ") and "vae_1_0" in said(
+        result, "file-not-copied"
+    )
     assert files_in(tmp_path / "out") == wanted and index_of(tmp_path / "out") == index_of(source)
     assert raw(tmp_path / "out", "unet.w") + raw(tmp_path / "out", "unet_1.w") == b"123"
 
@@ -87,7 +102,7 @@ def test_a_missing_component(source, tmp_path, content):
     assert "unet" in failure("ls", source)
     assert names(source, "--root=text_encoder")
     result = query("convert", source, "--partial", "-o", tmp_path / "out")
-    assert "has no unet" in result["warnings"][-1]
+    assert "unet" in said(result, "partial-output")
     assert index_of(tmp_path / "out")["unet"] == [None, None]
 
 
@@ -102,12 +117,12 @@ def test_each_component_has_its_own_quantisation(source):
 
 def test_one_checkpoint_beside_the_index_stands_for_the_folder(source):
     write_vectors(source / "lora.safetensors", {"t": b"1"})
-    assert "unet.w" in names(source) and "leaves out lora" in warnings(source)
+    assert "unet.w" in names(source) and "lora" in told("other-weights", source)
     (source / "unet").rename(source / "gone")
     assert names(source) == ["t"]
     (source / "gone").rename(source / "unet")
     (source / "lora.safetensors").rename(source / "v1.safetensors")
-    assert names(source) == ["t"] and "name its model_index.json" in warnings(source)
+    assert names(source) == ["t"] and "model_index.json" in told("other-weights", source)
     assert "unet.w" in names(source / "model_index.json")
     write_vectors(source / "v2.safetensors", {"t": b"1"})
     assert "unet.w" in names(source)

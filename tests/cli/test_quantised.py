@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from packing import awq, bit_stream, gptq
 from safetensors.numpy import load_file, save_file
-from support import ROOT, failure, floats, names, query, run, warnings
+from support import ROOT, failure, floats, names, query, run, told, warnings
 
 RNG = np.random.default_rng(0)
 FP8 = RNG.normal(size=(200, 300)).astype(ml_dtypes.float8_e4m3fn)
@@ -64,7 +64,7 @@ def test_gptq_is_never_guessed(save):
     assert "v1 from v2" in failure("ls", save(tensors, None), "--dequantize")
     assert "marlin" in failure("ls", save(tensors, {"checkpoint_format": "marlin"}), "--dequantize")
     model = save(tensors, {"bits": 4, "group_size": -1})
-    assert "8 bits" in warnings(model, "--dequantize")
+    assert "8 bits" in told("quantisation-mismatch", model, "--dequantize")
     check(model, weight)
     assert (
         warnings(save(tensors, {"bits": 4, "dynamic": {"+:l": {"bits": 8}}}), "--dequantize") == ""
@@ -178,7 +178,9 @@ def test_every_setting_is_accounted_for(save):
     quiet = {"rotation": None, "is_marlin_format": False, "damp_percent": 0.1, "adapter": {}}
     assert warnings(save(tensors, quiet | transform("weight_input")), "--dequantize") == ""
     assert "transform_config" in failure("ls", save(tensors, transform("input")), "--dequantize")
-    assert "has outlier_rank" in warnings(save(tensors, {"outlier_rank": 2}), "--dequantize")
+    assert "outlier_rank" in told(
+        "unknown-setting", save(tensors, {"outlier_rank": 2}), "--dequantize"
+    )
     plain = save({"weight": np.ones((2, 2), "f4")}, {"quant_method": "bitnet"})
     assert "'bitnet'" in failure("ls", plain, "--dequantize")
 
@@ -264,7 +266,7 @@ def test_what_only_looks_quantised_is_kept(save):
     layer = {"up.weight": FP8, "up.weight_scale": ONE, "up.bias": ONE, "up.extra": ONE}
     model = save(layer | {"k_scale": np.ones(8, "f4")}, None)
     assert names(model, "--dequantize") == ["l.k_scale", "l.up.bias", "l.up.extra", "l.up.weight"]
-    assert "has l.up.extra, which" in warnings(model, "--dequantize")
+    assert "l.up.extra" in told("unused-tensor", model, "--dequantize")
 
 
 def requantised_llama(folder, parts_of):
@@ -293,8 +295,7 @@ def translated_types(model):
 )
 def test_a_scheme_that_is_not_decoded_is_named(tmp_path, parts, scheme):
     model = requantised_llama(tmp_path / "m", lambda weight: parts)
-    [warning] = query("info", model)["warnings"]
-    assert scheme in warning and "more parameters" in warning
+    assert scheme in told("not-decoded", model)
     assert scheme in failure("ls", model, "--dequantize")
     refusal = failure("convert", model, "-o", tmp_path / "m.gguf").splitlines()[-1]
     assert scheme in refusal and "--dequantize" not in refusal

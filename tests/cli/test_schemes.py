@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from packing import bit_stream, modelopt_int4, packed_integers
 from safetensors.numpy import load_file, save_file
-from support import ROOT, failure, floats, query, run, warnings
+from support import ROOT, failure, floats, query, run, told, warnings
 
 RNG = np.random.default_rng(0)
 
@@ -70,7 +70,7 @@ def test_packed_integers_are_never_guessed(tmp_path, parts, changes, words):
     tensors, settings, _ = packed_integers(RNG, 8, 64)
     model = save(tmp_path, tensors | parts, in_sets(settings | changes))
     assert words in refusal(model)
-    assert "more parameters" in warnings(model)
+    assert "model.safetensors" in told("not-decoded", model)
 
 
 BYTES = RNG.integers(-128, 128, (40, 96), np.int8)
@@ -113,7 +113,7 @@ def test_nvfp4_with_a_scale_that_divides(tmp_path, config):
 def test_modelopts_nvfp4(tmp_path, shape):
     overall = np.asarray(RNG.random(shape, "f4"))
     tensors = {"weight": PAIRS, "weight_scale": E4M3, "weight_scale_2": overall}
-    assert "more parameters" in warnings(save(tmp_path, tensors, None))
+    assert "model.safetensors" in told("not-decoded", save(tmp_path, tensors, None))
     save(tmp_path, tensors, {"quant_algo": "NVFP4"}, "quantization", "hf_quant_config.json")
     check(tmp_path, F4 * (E4M3.astype("f4") * overall.reshape(-1, 1, 1)).repeat(16, 2))
     for_comfyui = {f"l.{name}": part for name, part in tensors.items()}
@@ -224,7 +224,8 @@ def test_what_mlx_rearranges_is_not_translated(tmp_path):
     save_file(tensors, model / "model.safetensors", {"format": "mlx"})
     assert "MLX rearranges" in failure("convert", model, "-o", tmp_path / "m.gguf")
     assert "MLX rearranges" in failure("ls", model, "--standard")
-    assert "MLX rearranges" in warnings(model, "--dequantize")
+    assert told("mlx-layout", model, "--dequantize")
+    assert "[mlx-layout]" in failure("convert", model, "--dequantize", "-o", tmp_path / "out")
 
 
 def save_as_torchao(folder, parts, kind="Int8Tensor", block=(1, 32)):

@@ -6,7 +6,7 @@ from pathlib import Path
 import gguf
 import pytest
 import yaml
-from support import IS_WINDOWS, ROOT, codes, failure, names, query, run, text, write_vectors
+from support import IS_WINDOWS, ROOT, codes, failure, names, query, run, said, text, write_vectors
 
 LLAMA = ROOT / "tests" / "models" / "llama"
 
@@ -91,10 +91,10 @@ def test_a_bare_container_is_said_not_to_run():
 
 
 def test_an_option_given_twice():
-    said = run("convert", LLAMA, "-o", "a.gguf", "--output=b.gguf").stderr.decode()
-    assert said.count("'a.gguf' gives way to 'b.gguf'") == 1 and os.listdir() == ["b.gguf"]
+    result = query("convert", LLAMA, "-o", "a.gguf", "--output=b.gguf")
+    assert codes(result) == ["idle-option"] and os.listdir() == ["b.gguf"]
     twice = ["--context=1", "--context=2", "--node=a=1GB", "--node=b=1GB"]
-    assert run("plan", LLAMA, *twice).stderr.count(b"gives way") == 1
+    assert codes(query("plan", LLAMA, *twice)).count("idle-option") == 1
 
 
 @pytest.mark.parametrize(("typed", "meant"), [("8k", 8192), ("128K", 131072), ("1M", 1048576)])
@@ -120,7 +120,7 @@ def test_a_tilde_after_an_equals_sign(tmp_path, command):
 
 
 def test_a_dash_is_not_standard_output():
-    assert b"taken as a name" in run("split", LLAMA, "--node=a=1GB", "-o", "-").stderr
+    assert "'-'" in said(query("split", LLAMA, "--node=a=1GB", "-o", "-"), "idle-option")
 
 
 def test_a_value_from_a_file():
