@@ -69,7 +69,8 @@ static void print_llama_cpp(const wm_value *placement)
     table_print(&rows);
     if (!wm_value_bool(wm_value_find(placement, "fits"))) {
         put(is_host_named ? "That is more than the cpu has.\n"
-                          : "Not all of it fits on the GPUs, so the cpu takes the rest.\n");
+                          : "The GPUs do not hold it all. To leave the rest with the cpu, add "
+                            "--node cpu=SIZE.\n");
     }
 }
 
@@ -96,6 +97,10 @@ static void print_plan(const wm_value *plan, const wm_plan_options *options)
     for (size_t i = 0; i < wm_value_count(assumptions); i++) {
         put_format("  %s\n", printable(wm_value_string(item_of(assumptions, i))));
     }
+    const wm_value *llama_cpp = wm_value_find(plan, "llama_cpp");
+    if (wm_value_count(llama_cpp)) {
+        print_llama_cpp(llama_cpp);
+    }
     uint64_t shortfall = number_in(plan, "shortfall_bytes");
     put("\n");
     if (!shortfall && options->flags & WM_PLAN_LONGEST_CONTEXT) {
@@ -104,11 +109,14 @@ static void print_plan(const wm_value *plan, const wm_plan_options *options)
     if (!shortfall && options->quant && strcmp(options->quant, "max") == 0) {
         put_format("The largest quantisation is %s.\n", text_in(plan, "quant"));
     }
-    put_verdict(!shortfall, shortfall
-                                ? format_string("It does not fit, by %s (%s).",
-                                                size_words(shortfall), counted(shortfall, "byte"))
-                            : cache_is_known ? "It fits."
-                                             : "The weights fit.");
+    if (shortfall) {
+        put_verdict(false, format_string("It does not fit, by %s (%s).", size_words(shortfall),
+                                         counted(shortfall, "byte")));
+    } else if (!wm_value_bool(wm_value_find(plan, "fits"))) {
+        put_verdict(false, "Whether it fits is not known. Allow for the cache with --reserve.");
+    } else {
+        put_verdict(true, cache_is_known ? "It fits." : "It fits, if the reserve holds the cache.");
+    }
 }
 
 static void run_plan(const arguments *args)
@@ -124,11 +132,7 @@ static void run_plan(const arguments *args)
     require(wm_model_plan(model, &options, &report, &error), &error);
     finding_unless(report, "fits");
     if (!report_as_json(args, report)) {
-        const wm_value *llama_cpp = wm_value_find(wm_report_value(report), "llama_cpp");
         print_plan(wm_report_value(report), &options);
-        if (wm_value_count(llama_cpp)) {
-            print_llama_cpp(llama_cpp);
-        }
         print_losses(wm_report_value(report));
     }
 }

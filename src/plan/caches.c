@@ -94,7 +94,7 @@ void wm_describe_caches(wm_plan *plan)
             plan->report, WM_CODE_UNKNOWN_CACHE,
             "the KV cache is unknown for the architecture '%s' of %s, so the plan is "
             "for the weights alone; allow for the cache with --reserve",
-            config->name ? config->name : "(none given)", config->catalog->files.items[0]);
+            config->name ? config->name : "(none given)", config->file);
         WM_ASSUME(plan, "the KV cache is unknown, and is not counted");
         return;
     }

@@ -201,6 +201,8 @@ static wm_status suggest_filling(const wm_plan *plan)
     return WM_STATUS_OK;
 }
 
+/* The verdict covers all that the plan shows: llama.cpp's placement too, and the cache that was
+ * asked for. Shares and topologies are for other runtimes. */
 static wm_status describe(wm_plan *plan, uint64_t shortfall, bool is_sought, bool *fits)
 {
     wm_report *report = plan->report;
@@ -221,13 +223,18 @@ static wm_status describe(wm_plan *plan, uint64_t shortfall, bool is_sought, boo
         TRY(suggest_filling(plan));
     }
     TRY(wm_plan_llama_cpp(plan, &llama_cpp, &llama_cpp_shortfall));
-    /* The most that fits is what llama.cpp can run, and there may be no such thing. */
-    if (is_sought) {
+    bool is_for_others = plan->is_for_shares || plan->options.topology;
+    if (is_sought || !is_for_others) {
         shortfall = wm_max(shortfall, llama_cpp_shortfall);
     }
-    *fits = !shortfall;
+    if (is_for_others) {
+        llama_cpp = (wm_value){0};
+    }
+    bool leaves_cache_out =
+        plan->options.context && !plan->cache_is_known && !plan->options.reserve;
+    *fits = !shortfall && !leaves_cache_out;
     const char *quant = plan->options.quant;
-    wm_report_set(report, "fits", wm_bool_value(!shortfall));
+    wm_report_set(report, "fits", wm_bool_value(*fits));
     wm_report_set(report, "shortfall_bytes", wm_uint_value(shortfall));
     wm_report_set(report, "context", wm_uint_value(plan->options.context));
     wm_report_set(report, "quant", quant ? wm_report_format(report, "%s", quant) : (wm_value){0});
@@ -240,7 +247,8 @@ static wm_status describe(wm_plan *plan, uint64_t shortfall, bool is_sought, boo
 wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_options *options,
                        wm_report *report, bool *fits, wm_error *error)
 {
-    *plan = (wm_plan){.source = model,
+    *plan = (wm_plan){.is_for_shares = plan->is_for_shares,
+                      .source = model,
                       .model = model,
                       .report = report,
                       .arena = wm_report_arena(report),
@@ -266,7 +274,7 @@ wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_optio
 wm_status wm_model_plan(const wm_model *model, const wm_plan_options *options, wm_report **report,
                         wm_error *error)
 {
-    wm_plan plan;
+    wm_plan plan = {0};
     bool fits;
     wm_report *made;
     wm_status status = wm_report_start(model, &made, error);

@@ -26,6 +26,7 @@ typedef struct wm_plan {
     const wm_model *source;
     const wm_model *model; /* with --quant, as it would be after the conversion */
     wm_plan_options options;
+    bool is_for_shares; /* which llama.cpp does not run */
     wm_report *report;
     wm_guard *guard;
     wm_arena *arena;
@@ -67,7 +68,7 @@ static inline bool wm_plans_gguf(const wm_plan_options *options)
     return options->quant || options->size;
 }
 
-/* Works the plan out, and puts it in the report. Sets *fits. */
+/* Works the plan out, and puts it in the report. Sets *fits. The caller sets only is_for_shares. */
 wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_options *options,
                        wm_report *report, bool *fits, wm_error *error);
 

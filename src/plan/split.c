@@ -148,6 +148,7 @@ static wm_status run(const wm_model *model, const char *folder, const wm_plan_op
                     "a split needs a folder, and takes no quantisation and no unknown flag. "
                     "Convert first.");
     }
+    self.plan.is_for_shares = true;
     TRY(wm_make_plan(&self.plan, model, placing, report, &fits, error));
     if (fits) {
         return write_shares(&self, folder);

@@ -12,7 +12,7 @@ import pytest
 from corpus_cases import CORPUS
 from packing import finish_gguf
 from safetensors.numpy import load_file
-from support import ROOT, failure, names, query, raw, run, text, write_header, write_vectors
+from support import ROOT, failure, names, query, raw, run, said, text, write_header, write_vectors
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
 LLAMA = ROOT / "tests" / "models" / "llama"
@@ -112,11 +112,11 @@ def test_an_unknown_architecture_gets_no_number(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     config = json.loads((EXAMPLE / "config.json").read_bytes())
     (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "mamba"}))
-    plan = query("plan", tmp_path, *TWO, "--context=8")
-    assert [node["kv_bytes"] for node in plan["nodes"]] == [None, None] and "mamba" in plan[
-        "warnings"
-    ][0]
-    assert "The weights fit" in text("plan", tmp_path, *TWO, "--context=8")
+    plan = query("plan", tmp_path, *TWO, "--context=8", status=1)
+    assert [node["kv_bytes"] for node in plan["nodes"]] == [None, None] and not plan["fits"]
+    assert "mamba" in said(plan, "unknown-cache")
+    assert "is not known" in text("plan", tmp_path, *TWO, "--context=8", status=1)
+    assert "It fits, if" in text("plan", tmp_path, *TWO, "--context=8", "--reserve=1kB")
     assert "--container-only" in query("plan", tmp_path, *TWO, "--quant=q8_0")["assumptions"][0]
 
 
@@ -232,7 +232,7 @@ def test_a_split_stays_in_its_folder(tmp_path, args):
 def test_a_small_node_is_filled_on_request():
     unequal = ["--node=gpu=80kB", "--node=cpu=64GiB"]
     plan = query("plan", EXAMPLE, *unequal)
-    assert not plan["nodes"][0]["layers"] and "With --fill it gets 2" in plan["warnings"][0]
+    assert not plan["nodes"][0]["layers"] and "it gets 2" in said(plan, "uneven-plan")
     plan = query("plan", EXAMPLE, *unequal, "--fill")
     assert [len(node["layers"]) for node in plan["nodes"]] == [2, 2] and not plan["warnings"]
     plan = query("plan", EXAMPLE, "--node=gpu=1MB", "--node=cpu=64GiB", "--fill")
@@ -273,8 +273,18 @@ def test_the_largest_quantisation():
     less = query("plan", LLAMA, f"--node=gpu={needs('q8_0') - 1}", "--quant=max")
     assert needs(less["quant"]) < needs("q8_0") and less["llama_cpp"]["fits"]
     none = text("plan", LLAMA, f"--node=gpu={needs('q2_k') - 1}", "--quant=max", status=1)
-    assert "largest" not in none and "Not all of it fits on the GPUs" in none
+    assert "largest" not in none and "--node cpu=SIZE" in none
     failure("plan", LLAMA, *TWO, "--quant=max", "--context=max", status=2)
+
+
+@pytest.mark.parametrize("node", ["cpu", "gpu"])
+def test_there_is_one_verdict_where_only_the_weights_fit(node, tmp_path):
+    job = [LLAMA.parent / "gguf/llama.gguf", f"--node={node}=100kB"]
+    plan = query("plan", *job, status=1)
+    assert plan["shortfall_bytes"] and not plan["nodes"][0]["shortfall_bytes"]
+    assert not plan["fits"] and not plan["llama_cpp"]["fits"]
+    assert text("plan", *job, status=1).splitlines()[-1].startswith("It does not fit")
+    assert query("split", *job, "-o", tmp_path)["fits"]
 
 
 def test_a_gguf_has_arguments_for_llama_cpp_and_no_device_map(tmp_path):
@@ -286,7 +296,7 @@ def test_a_gguf_has_arguments_for_llama_cpp_and_no_device_map(tmp_path):
     assert small["arguments"].endswith("-ngl 0 --device none")
     assert small["fits"] and small["devices"][0]["total_bytes"] == 0
     odd = query("plan", model, "--node=gpu=1GB", "--kv-dtype=f8_e4m3")
-    assert odd["llama_cpp"] is None and "no KV cache in F8_E4M3" in odd["warnings"][0]
+    assert odd["llama_cpp"] is None and "F8_E4M3" in said(odd, "plan-differs")
     assert "--target transformers" in failure("plan", model, *TWO, "--device-map", tmp_path / "m")
     assert query("plan", EXAMPLE, *TWO)["llama_cpp"] is None
 
@@ -295,8 +305,8 @@ def test_a_gguf_has_arguments_for_llama_cpp_and_no_device_map(tmp_path):
 def test_a_share_says_what_it_is(tmp_path, source):
     layers = query("split", source, *nodes(["1MB", "9MB"]), "-o", tmp_path)["nodes"][1]["layers"]
     assert text("meta", tmp_path / "n1", "weightmap.share.layers").strip() == ",".join(layers)
-    [warning] = query("ls", tmp_path / "n1")["warnings"]
-    assert "share of node 'n1'" in warning and layers[0] in warning and layers[-1] in warning
+    warning = said(query("ls", tmp_path / "n1"), "share")
+    assert "'n1'" in warning and layers[0] in warning and layers[-1] in warning
     assert not query("ls", tmp_path / "n1", "--partial")["warnings"]
     run("split", source, "--node=all=1MB", "-o", tmp_path)
     assert not query("ls", tmp_path / "all")["warnings"]
@@ -307,4 +317,4 @@ def test_a_head_that_the_device_map_moves_is_mentioned(tmp_path):
     model = write_vectors(tmp_path / "m", {name: bytes(10) for name in row})
     plan = query("plan", model, *TWO, "--device-map", tmp_path / "map.json")
     assert plan["device_map"]["lm_head"] == plan["device_map"]["decoder.embed_tokens"] == 0
-    assert len(plan["warnings"]) == 1 and "gives a up to 10 bytes more" in plan["warnings"][0]
+    assert "10 bytes" in said(plan, "plan-differs")
