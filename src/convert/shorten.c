@@ -83,14 +83,14 @@ wm_status wm_check_last_layer(const wm_job *job)
 
 wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding)
 {
-    if (job->first_layers > sliding || job->options.target) {
+    /* A translation has said this already, when it checked the config. */
+    if (job->first_layers > sliding || job->target != WM_TARGET_GGUF || job->translates) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_diagnose(
-        &job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
-        "every layer that is kept has a sliding window, and llama.cpp cannot "
-        "run such a model; --layers 0-%" PRIu64 " keeps one that has none",
-        sliding);
+    return wm_catalog_diagnose(&job->draft, WM_CODE_NEWER_RUNTIME, job->error,
+                               "only sliding layers are kept, which takes a llama.cpp newer than "
+                               "b9222; --layers 0-%" PRIu64 " keeps a full one",
+                               sliding);
 }
 
 /* The number of layers before the first that sees the whole context; 0 if there is none. */
@@ -135,7 +135,7 @@ static wm_status note_recurrent_layers(wm_job *job)
     wm_value metadata = wm_object_value(&job->draft.metadata);
     wm_config config = {
         .arena = job->draft.arena, .catalog = &job->draft, .metadata = &metadata, .is_gguf = true};
-    if (job->translates || job->options.target) {
+    if (job->translates || job->target != WM_TARGET_GGUF) {
         return WM_STATUS_OK;
     }
     TRY(wm_read_config(&config, job->error));
@@ -180,6 +180,16 @@ static wm_status shorten_stack(wm_job *job, wm_text prefix, uint64_t layers)
     return WM_STATUS_OK;
 }
 
+static bool is_set(const wm_job *job, const char *key)
+{
+    for (size_t i = 0; i < job->options.metadata_count; i++) {
+        if (strcmp(job->options.metadata[i].key, key) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 wm_status wm_shorten_metadata(wm_job *job)
 {
     enum {
@@ -204,7 +214,7 @@ wm_status wm_shorten_metadata(wm_job *job)
                 draft->files.items[0], MOST_STACKS);
         }
         uint64_t layers = wm_value_uint(&member->value);
-        if (!layers) {
+        if (!layers && !is_set(job, member->key)) {
             TRY(wm_catalog_diagnose(
                 draft, WM_CODE_WILL_NOT_LOAD, job->error,
                 "%.200s in %s is no number of layers, so it and the keys with an "

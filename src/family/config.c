@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "family/formula.h"
+#include "family/names.h"
 #include "family/reading.h"
 #include "syntax/json.h"
 
@@ -132,6 +133,17 @@ const wm_spelling *wm_spelling_of(const wm_config *self, const char *setting)
     return NULL;
 }
 
+const char *wm_given_name(const wm_config *self, const char *setting)
+{
+    const wm_spelling *spelling = wm_spelling_of(self, setting);
+    for (size_t i = 0; spelling && i < COUNT_OF(spelling->names) && spelling->names[i]; i++) {
+        if (wm_value_find(self->given, spelling->names[i])) {
+            return spelling->names[i];
+        }
+    }
+    return setting;
+}
+
 /* ---- Definitions ---- */
 
 static wm_status define(const wm_config *self, const char *formula, wm_value *value,
@@ -184,9 +196,33 @@ static wm_status read_source(wm_config *self, wm_error *error)
     return wm_read_config_json(self, error);
 }
 
+wm_status wm_unfold_settings(wm_config *self, wm_error *error)
+{
+    for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
+        for (const wm_definition *each = (*trait)->unfolded; each && each->name; each++) {
+            wm_value value;
+            TRY(define(self, each->formula, &value, error));
+            TRY(wm_config_set(self, each->name, value, error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* transformers' defaults are part of a config.json. Meta's files just lack some settings. */
+static wm_status override(wm_config *self, const wm_member *given, wm_error *error)
+{
+    const wm_value *own = wm_config_get(self, given->key);
+    bool is_stated = self->source == WM_CONFIG_JSON ||
+                     wm_value_find(self->given, wm_given_name(self, given->key));
+    if (own && is_stated && !wm_values_equal(own, &given->value)) {
+        TRY(wm_put_member(self->arena, &self->overridden, given->key, *own, error));
+    }
+    return wm_config_set(self, given->key, given->value, error);
+}
+
 wm_status wm_read_config(wm_config *self, wm_error *error)
 {
-    self->file = self->catalog->files.count ? self->catalog->files.items[0] : "the model";
+    self->file = wm_weights_place(self->catalog);
     TRY(read_source(self, error));
     if (!self->family && self->source != WM_CONFIG_GGUF) {
         return WM_STATUS_OK;
@@ -194,7 +230,7 @@ wm_status wm_read_config(wm_config *self, wm_error *error)
     for (size_t i = 0; i < self->overrides.count; i++) {
         const wm_member *member = &self->overrides.items[i];
         if (*member->key == '$' || wm_has_setting(self, member->key)) {
-            TRY(wm_config_set(self, member->key, member->value, error));
+            TRY(override(self, member, error));
         }
     }
     for (const wm_trait *const *trait = wm_tables_of(self)->traits; *trait; trait++) {

@@ -19,6 +19,7 @@ struct wm_config {
     const wm_value *metadata;
     bool is_gguf;         /* the metadata is a GGUF's, whatever the catalog was read from */
     wm_members overrides; /* of what the model says, where the family has such a setting */
+    bool is_for_reading;  /* as a standard view, which llama.cpp does not run */
 
     wm_config_source source;
     const char *file;
@@ -27,6 +28,7 @@ struct wm_config {
     const wm_value *whole;      /* the file's object, or NULL */
     const wm_value *given;      /* the same, or inside a wrapper the text model's */
     wm_members settings;        /* all that the family has, with their defaults */
+    wm_members overridden;      /* the model's own values, where an override differs */
     wm_diagnostics diagnostics; /* for a job that depends on every setting */
     const wm_error *problem;    /* the first setting that was unusable, or NULL */
 };
@@ -63,10 +65,14 @@ wm_status wm_config_document(const wm_config *self, wm_members *members, wm_erro
 wm_status wm_require_family(const wm_config *self, wm_error *error);
 /* Before a conversion to GGUF: refuses or warns of each setting that llama.cpp would not follow. */
 wm_status wm_check_config(const wm_config *self, wm_catalog *draft, wm_error *error);
+/* After that: shortens the context to the length up to which llama.cpp is right. */
+wm_status wm_limit_context(wm_config *self, wm_catalog *draft, wm_error *error);
 /* llama.cpp's name for the model. */
 wm_status wm_config_architecture(const wm_config *self, const char **name, wm_error *error);
 /* Appends the architecture and its keys. */
 wm_status wm_config_keys(const wm_config *self, wm_members *keys, wm_error *error);
+/* For a conversion from GGUF: restores the settings that were folded into its weights. */
+wm_status wm_unfold_settings(wm_config *self, wm_error *error);
 /* Before a conversion from GGUF: refuses or warns of each key that the settings do not carry. */
 wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *error);
 

@@ -162,7 +162,7 @@ wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_e
                "num_beam*", "num_return_sequences", "early_stopping", "*no_repeat_ngram_size"),
          WM_CODE_HARMLESS, NULL},
         {GLOBS("per_layer_config", "pruned_heads"), WM_CODE_OTHER_ANSWERS,
-         "which llama.cpp cannot follow. --container-only keeps the weights as they are."},
+         "which llama.cpp cannot follow"},
         {GLOBS("auto_map"), WM_CODE_CUSTOM_CODE,
          "so the model has code of its own, which llama.cpp does not run"},
         {NULL, WM_CODE_UNKNOWN_SETTING, unknown},

@@ -98,7 +98,16 @@ typedef struct wm_check {
     const char *formula;
     wm_code code;
     const char *words;
+    bool is_recorded; /* the GGUF has all that is needed, and it is llama.cpp that departs */
 } wm_check;
+
+/* Where `when` holds, llama.cpp gives transformers' answers only for so many tokens. The message
+ * begins as a check's does. */
+typedef struct wm_context_limit {
+    const char *when;
+    const char *tokens;
+    const char *words;
+} wm_context_limit;
 
 /* The names that a config may use for a setting. An earlier one wins; the last is written. */
 typedef struct wm_spelling {
@@ -112,14 +121,16 @@ typedef struct wm_trait {
      * named here, in `fixed` or in `derived` are read. The members of the rotary parameters are
      * "rope_scaling.NAME", and "$rope_parameters" stands in for a config that has none. */
     const char *defaults;
-    /* JSON: settings that llama.cpp has no key for, each with a list of the values that it suits.
-     */
+    /* JSON: settings that llama.cpp has no key for, each with the values that it suits. */
     const char *fixed;
     const wm_spelling *spellings;
     const wm_definition *derived;   /* where a config has null, or is silent with no default */
     const wm_definition *recovered; /* from a GGUF, before any default */
+    /* On the way back, these replace the values that go with the GGUF's rescaled weights. */
+    const wm_definition *unfolded;
     const wm_key *keys;
     const wm_check *checks;
+    const wm_context_limit *limits;
     const char *const *harmless; /* globs: settings, and GGUF keys, that change no answer */
 
     /* For what no table can say. */

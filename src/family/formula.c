@@ -483,5 +483,11 @@ wm_status wm_count_layers(wm_scope *scope, const char *formula, uint64_t *count)
     }
     TRY(wm_evaluate_count(scope, formula, &layers));
     *count = (uint64_t)layers;
-    return layers <= MOST_LAYERS ? WM_STATUS_OK : wm_fail_setting(scope, wm_text_of(formula));
+    if (layers > MOST_LAYERS) {
+        return FAIL(scope->error, WM_ERR_FORMAT,
+                    "%s gives %" PRId64 " layers, and weightmap's limit for a model family is %d. "
+                    "Correct it, or pass --container-only.",
+                    scope->config->file, layers, MOST_LAYERS);
+    }
+    return WM_STATUS_OK;
 }

@@ -1,6 +1,7 @@
 /* Gives each tensor of a GGUF transformers' name and form. */
 #include "base/checked.h"
 #include "family/mapper.h"
+#include "family/needed_keys.h"
 
 enum {
     MOST_EXPERTS = 1 << 16
@@ -11,13 +12,87 @@ static wm_short_name target_name(const wm_site *site)
     return wm_spell(site->rule->target, site->layer, 0, site->is_bias);
 }
 
+/* On request, llama.cpp's converter joins some matrices of a layer. Each is a stretch of an axis.
+ */
+typedef struct fusion {
+    const char *part;
+    const char *whole;
+    size_t axis;
+    const char *start;
+    const char *count;
+    const char *total;
+} fusion;
+
+/* The encoders have neither setting. */
+#define HEAD "(head_dim ?? (hidden_size / num_attention_heads))"
+#define QUERIES "num_attention_heads * " HEAD
+#define KEYS "(num_key_value_heads ?? num_attention_heads) * " HEAD
+/* Qwen's hybrids keep a gate for each head's output beside its query. */
+#define QUERY_ROWS "(linear_num_key_heads ? 2 : 1) * " QUERIES
+#define QKV_ROWS QUERY_ROWS " + 2 * " KEYS
+
+static const fusion fusions[] = {
+    {"blk.#.attn_q.*", "blk.#.attn_qkv.*", 0, "0", QUERY_ROWS, QKV_ROWS},
+    {"blk.#.attn_k.*", "blk.#.attn_qkv.*", 0, QUERY_ROWS, KEYS, QKV_ROWS},
+    {"blk.#.attn_v.*", "blk.#.attn_qkv.*", 0, QUERY_ROWS " + " KEYS, KEYS, QKV_ROWS},
+    {"blk.#.ffn_gate_exps.weight", "blk.#.ffn_gate_up_exps.weight", 1, "0", "$expert_size",
+     "2 * $expert_size"},
+    {"blk.#.ffn_up_exps.weight", "blk.#.ffn_gate_up_exps.weight", 1, "$expert_size", "$expert_size",
+     "2 * $expert_size"},
+};
+
+static wm_status cut_from(wm_mapper *self, const wm_site *site, const fusion *row,
+                          const wm_tensor *whole, wm_tensor **part)
+{
+    wm_scope scope = wm_scope_at(self, site);
+    int64_t start;
+    int64_t count;
+    int64_t total;
+    TRY(wm_evaluate_count(&scope, row->start, &start));
+    TRY(wm_evaluate_count(&scope, row->count, &count));
+    TRY(wm_evaluate_count(&scope, row->total, &total));
+    if (whole->rank <= row->axis || whole->shape[row->axis] != total) {
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%.200s of %s has the shape %s, and by its keys it has %" PRId64
+                    " rows. Correct those.",
+                    whole->name, wm_tensor_place(self->draft, whole),
+                    wm_shape_words(whole->shape, whole->rank).text, total);
+    }
+    wm_slice slices[2] = {{WM_SLICE_RANGE, 0, whole->shape[0], 1}};
+    slices[row->axis] = (wm_slice){WM_SLICE_RANGE, start, start + count, 1};
+    return wm_make_slice(self->draft->arena, whole, slices, row->axis + 1, part, self->error);
+}
+
+/* Sets *input to the site's tensor, by itself or from a fused one, or to NULL. */
+static wm_status claim(wm_mapper *self, const wm_site *site, wm_tensor **input)
+{
+    wm_short_name name = target_name(site);
+    *input = wm_claim_input(self, name.text);
+    for (size_t i = 0; !*input && !(site->flags & WM_RULE_BACK_ONLY) && i < COUNT_OF(fusions);
+         i++) {
+        const fusion *row = &fusions[i];
+        if (!wm_name_fits(row->part, name.text)) {
+            continue;
+        }
+        const wm_tensor *whole =
+            wm_claim_input(self, wm_spell(row->whole, site->layer, 0, site->is_bias).text);
+        if (whole) {
+            return cut_from(self, site, row, whole, input);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status apply(wm_mapper *self, const wm_site *site)
 {
+    wm_tensor *input = NULL;
     bool is_wanted = true;
     if (site->is_bias) {
         TRY(wm_expects_bias(self, site, &is_wanted));
     }
-    wm_tensor *input = is_wanted ? wm_claim_input(self, target_name(site).text) : NULL;
+    if (is_wanted) {
+        TRY(claim(self, site, &input));
+    }
     return input ? wm_file_piece(self, site, input) : WM_STATUS_OK;
 }
 
@@ -35,7 +110,7 @@ static wm_status require(wm_mapper *self, const wm_site *site)
     return FAIL(self->error, WM_ERR_INCOMPLETE,
                 "%s has no %s, which transformers needs as %s. Convert the whole model, or leave "
                 "out --target.",
-                self->draft->files.items[0], target_name(site).text,
+                wm_weights_place(self->draft), target_name(site).text,
                 wm_spell(site->rule->source, site->layer, 0, false).text);
 }
 
@@ -46,6 +121,7 @@ static wm_status settle_unclaimed(wm_mapper *self)
     const wm_ruling rulings[] = {
         {family->left_out ? family->left_out : none, WM_CODE_LEFT_OUT,
          "which transformers does not run: left out"},
+        {GLOBS(WM_OLLAMA_TOWERS), WM_CODE_LEFT_OUT, "which the text model does not run: left out"},
         {NULL, WM_CODE_UNMAPPED_TENSOR,
          "which no rule maps to transformers' names. Leave out --target to keep llama.cpp's."}};
     for (const wm_trait *const *trait = family->traits; *trait; trait++) {

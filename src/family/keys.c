@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "family/formula.h"
+#include "family/needed_keys.h"
 #include "family/reading.h"
 
 #define ARCHITECTURE "general.architecture"
@@ -280,16 +281,33 @@ static bool is_idle(const wm_config *self, const char *name)
     return false;
 }
 
+/* Where llama.cpp has a default for a missing key, the caller may accept that. */
+static wm_status write_keys_again(const wm_config *self, wm_catalog *draft, wm_members *written,
+                                  wm_error *error)
+{
+    const char *missing;
+    TRY(wm_describe_missing_keys(self, false, &missing, error));
+    wm_status status = self->problem
+                           ? FAIL(error, self->problem->status, "%s", self->problem->message)
+                           : wm_config_keys(self, written, error);
+    if (!missing || status == WM_ERR_MEMORY) {
+        return status;
+    }
+    if (status) {
+        return FAIL(error, WM_ERR_FORMAT, "%s", missing);
+    }
+    return wm_catalog_diagnose(draft, WM_CODE_MISSING_KEY, error, "%s", missing);
+}
+
 wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *error)
 {
-    static const wm_ruling rulings[] = {
+    const wm_ruling rulings[] = {
+        /* Ollama's, for the towers that it keeps in the same file. */
+        {GLOBS("*.vision.*", "*.audio.*", "*.mm.*"), WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_UNKNOWN_SETTING,
          "which config.json does not get, so the answers may differ"}};
-    if (self->problem) {
-        return FAIL(error, self->problem->status, "%s", self->problem->message);
-    }
     wm_members written = {0};
-    TRY(wm_config_keys(self, &written, error));
+    TRY(write_keys_again(self, draft, &written, error));
     wm_value ours = wm_object_value(&written);
     wm_ledger ledger = {.catalog = draft, .place = self->file};
     size_t prefix = strlen(self->name);
@@ -300,10 +318,11 @@ wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *erro
         }
         const wm_value *again = wm_value_find(&ours, key->key);
         if (again && !agree(again, &key->value)) {
-            return FAIL(error, WM_ERR_UNSUPPORTED,
-                        "%s has a %.200s that transformers' %s cannot have with its other keys. "
-                        "Leave out --target to keep llama.cpp's names.",
-                        self->file, key->key, self->family->model_type);
+            TRY(wm_catalog_diagnose(
+                draft, WM_CODE_OTHER_ANSWERS, error,
+                "%s has a %s that transformers' %s cannot have with its other keys. "
+                "Leave out --target to keep llama.cpp's names.",
+                self->file, key->key, self->family->model_type));
         }
         if (!again && !is_idle(self, key->key + prefix + 1)) {
             TRY(wm_ledger_enter(&ledger, key->key, error));

@@ -31,8 +31,9 @@ typedef struct wm_mapper {
     wm_error *error;
     bool is_backwards;
     bool is_lenient;          /* what llama.cpp would not load is kept */
-    wm_ledger *unused_biases; /* these two are for the way to GGUF */
+    wm_ledger *unused_biases; /* these three are for the way to GGUF */
     wm_ledger *absent_biases;
+    wm_ledger *unplaced_biases;
     const wm_name_set *spelling; /* on the way back: the names for which variants are written */
 
     wm_name_set input_names; /* in the order of the draft's entries */
@@ -40,6 +41,7 @@ typedef struct wm_mapper {
     const bool *is_spoken_for; /* by a variant */
     wm_name_set output_names;
     VECTOR(wm_output) outputs;
+    wm_short_name first_missing;
     wm_catalog result;
 } wm_mapper;
 

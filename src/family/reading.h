@@ -18,6 +18,8 @@ wm_status wm_gather_defaults(const wm_config *self, wm_members *defaults, wm_err
 bool wm_is_derived(const wm_config *self, const char *name);
 /* NULL if the setting has only its own name. */
 const wm_spelling *wm_spelling_of(const wm_config *self, const char *setting);
+/* What the model's config calls a setting. */
+const char *wm_given_name(const wm_config *self, const char *setting);
 wm_status wm_apply_definitions(wm_config *self, const wm_definition *definitions, wm_error *error);
 /* Keeps a failure for the jobs that it matters to. Gives the status back if it is not the config's
  * fault. */

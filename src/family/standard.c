@@ -8,7 +8,10 @@
 wm_status wm_standardise(wm_model *model, wm_error *error)
 {
     wm_catalog *catalog = &model->catalog;
-    wm_config config = {.arena = catalog->arena, .catalog = catalog, .metadata = &model->metadata};
+    wm_config config = {.arena = catalog->arena,
+                        .catalog = catalog,
+                        .metadata = &model->metadata,
+                        .is_for_reading = true};
     if (wm_format_has(catalog, WM_FORMAT_GGUF_KEYS)) {
         return WM_STATUS_OK;
     }
@@ -17,6 +20,7 @@ wm_status wm_standardise(wm_model *model, wm_error *error)
     TRY(wm_read_config(&config, error));
     TRY(wm_require_family(&config, error));
     TRY(wm_check_config(&config, catalog, error));
+    TRY(wm_limit_context(&config, catalog, error));
     TRY(wm_map_to_standard(&config, catalog, error));
     TRY(wm_config_keys(&config, &catalog->metadata, error));
     model->metadata = wm_object_value(&catalog->metadata);

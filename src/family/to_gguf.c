@@ -1,6 +1,6 @@
 /* Gives each tensor llama.cpp's name and form. */
 #include "base/sha256.h"
-#include "family/mapper.h"
+#include "family/advice.h"
 #include "tensor/product.h"
 
 #define AS_THEY_ARE "pass --container-only to keep names and values as they are."
@@ -78,14 +78,8 @@ static wm_status drop_bias(const wm_mapper *self, const wm_site *site, const wm_
     if (status != WM_ERR_CANCELLED) {
         return status;
     }
-    if (!site->part->bias) {
-        return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                    "llama.cpp's %s has no place for %.200s of %s. If the model does not use it, "
-                    "leave it out with --drop; or %s",
-                    wm_is_projector(self->config) ? "projector" : self->config->family->gguf_name,
-                    bias->name, self->draft->files.items[0], other_way(self));
-    }
-    return wm_ledger_enter(self->unused_biases, bias->name, self->error);
+    return wm_ledger_enter(site->part->bias ? self->unused_biases : self->unplaced_biases,
+                           bias->name, self->error);
 }
 
 /* Sets *tensor to NULL if the input is absent, or not wanted. */
@@ -126,7 +120,7 @@ static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor *
             return FAIL(self->error, WM_ERR_INCOMPLETE,
                         "expert %" PRId64 " of %s is missing: %s has no %s. " WHOLE_MODEL, i,
                         wm_spell(site->rule->target, site->layer, 0, site->is_bias).text,
-                        self->draft->files.items[0], name.text);
+                        wm_weights_place(self->draft), name.text);
         }
         TRY(claim(self, site, name.text, &expert));
         if (expert) {
@@ -169,17 +163,17 @@ static wm_status require_copy(const wm_mapper *self, const wm_tensor *head)
     if (strcmp(of_head, of_embedding) == 0) {
         return WM_STATUS_OK;
     }
-    return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                "%.200s of %s differs from the embedding, which llama.cpp's %s uses in its place. "
-                "To store it, " AS_THEY_ARE,
-                head->name, self->draft->files.items[0], self->config->family->gguf_name);
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_OTHER_ANSWERS, self->error,
+        "%s of %s differs from the embedding, which llama.cpp's %s uses in its place", head->name,
+        wm_tensor_place(self->draft, head), self->config->family->gguf_name);
 }
 
 static wm_status note_missing_head(const wm_mapper *self, const wm_site *site)
 {
     return wm_catalog_diagnose(self->draft, WM_CODE_EMBEDDINGS_ONLY, self->error,
                                "%s has no %s, so the output gives embeddings, and no useful text",
-                               self->draft->files.items[0], source_name(site, 0).text);
+                               wm_weights_place(self->draft), source_name(site, 0).text);
 }
 
 /* `head` may be NULL. */
@@ -237,21 +231,79 @@ static wm_status settle_later_layers(wm_mapper *self)
                 beyond, self->config->file);
 }
 
+/* Whether the site's tensor is one that llama.cpp needs, and the model lacks. */
+static wm_status is_missing(const wm_mapper *self, const wm_site *site, bool *missing)
+{
+    bool is_there = true;
+    bool is_needed = !(site->flags & WM_RULE_VARIANT);
+    if (is_needed && site->is_bias) {
+        TRY(wm_expects_bias(self, site, &is_needed));
+    } else if (site->flags & WM_RULE_HEAD) {
+        is_needed = is_needed && !is_on(self, "tie_word_embeddings");
+    }
+    if (is_needed) {
+        TRY(wm_has_piece(self, site, &is_there));
+    }
+    *missing = !is_there;
+    return WM_STATUS_OK;
+}
+
+static wm_status find_first_missing(wm_mapper *self, const wm_site *site)
+{
+    bool missing;
+    if (*self->first_missing.text || site->is_bias ||
+        (site->flags & WM_RULE_HEAD && is_on(self, "$headless"))) {
+        return WM_STATUS_OK;
+    }
+    TRY(is_missing(self, site, &missing));
+    if (missing) {
+        self->first_missing = source_name(site, 0);
+    }
+    return WM_STATUS_OK;
+}
+
+/* The first tensor that falls to the last of the rulings, or NULL. */
+static const wm_tensor *find_unmapped(const wm_mapper *self, const wm_ruling *rulings)
+{
+    for (size_t i = 0; i < self->draft->entries.count; i++) {
+        const wm_tensor *tensor = self->draft->entries.items[i].tensor;
+        const wm_ruling *ruling = rulings;
+        while (!self->is_claimed[i] && ruling->globs &&
+               !wm_globs_match(ruling->globs, tensor->name)) {
+            ruling++;
+        }
+        if (!ruling->globs) {
+            return tensor;
+        }
+    }
+    return NULL;
+}
+
+static wm_status explain_unmapped(wm_mapper *self, const wm_tensor *unmapped, const char **words)
+{
+    TRY(wm_each_site(self, find_first_missing));
+    const char *advice = wm_advise_on_unmapped(self, unmapped, self->first_missing.text);
+    TRY_ALLOC(advice, self->error);
+    *words = wm_arena_format(
+        self->draft->arena, "which no rule for %s maps. %s%s %s", self->config->family->model_type,
+        advice,
+        *advice ? "or" : "The model may need that, and llama.cpp has no place for it; to store it,",
+        other_way(self));
+    TRY_ALLOC(*words, self->error);
+    return WM_STATUS_OK;
+}
+
 static wm_status settle_unclaimed(wm_mapper *self)
 {
     static const char *const none[] = {NULL};
     const wm_family *family = self->config->family;
-    const char *unknown = wm_arena_format(
-        self->draft->arena,
-        "which no rule for %s maps. If the model does not use that, leave it out with --drop; "
-        "or %s",
-        family->model_type, other_way(self));
-    const char *unmerged = wm_arena_format(
-        self->draft->arena,
-        "which is an adapter that is not merged. Give it as --lora with its base, or %s",
-        other_way(self));
-    TRY_ALLOC(unknown && unmerged, self->error);
-    const wm_ruling rulings[] = {
+    const char *unmerged =
+        wm_arena_format(self->draft->arena,
+                        "which is an adapter that is not merged. Put its adapter_config.json "
+                        "beside the weights to have it merged, or %s",
+                        other_way(self));
+    TRY_ALLOC(unmerged, self->error);
+    wm_ruling rulings[] = {
         {GLOBS("*rotary_emb*.inv_freq", "*rope.freqs", "*.position_ids", "*.token_type_ids"),
          WM_CODE_HARMLESS, NULL},
         {cache_scales, WM_CODE_HARMLESS, NULL},
@@ -261,31 +313,25 @@ static wm_status settle_unclaimed(wm_mapper *self)
         {GLOBS("*.lora_*"), WM_CODE_UNMAPPED_TENSOR, unmerged},
         {GLOBS("*classifier.*", "score.*", "*.score.*", "*qa_outputs.*"), WM_CODE_UNMAPPED_TENSOR,
          "a head that gives the model's answers, and that no rule maps. To store it, " AS_THEY_ARE},
-        {NULL, WM_CODE_UNMAPPED_TENSOR, unknown},
+        {NULL, WM_CODE_UNMAPPED_TENSOR, NULL},
     };
     wm_ledger ledger;
     TRY(settle_later_layers(self));
+    const wm_tensor *unmapped = find_unmapped(self, rulings);
+    if (unmapped) {
+        TRY(explain_unmapped(self, unmapped, &rulings[COUNT_OF(rulings) - 1].words));
+    }
     TRY(wm_enter_unclaimed(self, &ledger));
     return wm_ledger_settle(&ledger, rulings, self->error);
 }
 
 static wm_status require(wm_mapper *self, const wm_site *site)
 {
-    bool is_needed = !(site->flags & WM_RULE_VARIANT);
-    bool is_there;
-    if (is_needed && site->is_bias) {
-        TRY(wm_expects_bias(self, site, &is_needed));
-    } else if (site->flags & WM_RULE_HEAD) {
-        is_needed = is_needed && !is_on(self, "tie_word_embeddings");
-    }
-    if (!is_needed) {
+    bool missing;
+    TRY(is_missing(self, site, &missing));
+    if (!missing) {
         return WM_STATUS_OK;
     }
-    TRY(wm_has_piece(self, site, &is_there));
-    if (is_there) {
-        return WM_STATUS_OK;
-    }
-    const char *file = self->draft->files.items[0];
     wm_short_name name = source_name(site, 0);
     if (site->is_bias && strcmp(site->part->bias, "true") != 0) {
         return wm_ledger_enter(self->absent_biases, name.text, self->error);
@@ -294,7 +340,8 @@ static wm_status require(wm_mapper *self, const wm_site *site)
         return note_missing_head(self, site);
     }
     return FAIL(self->error, WM_ERR_INCOMPLETE, "%s has no %s, which llama.cpp needs as %s. %s",
-                file, name.text, wm_spell(site->rule->target, site->layer, 0, site->is_bias).text,
+                wm_weights_place(self->draft), name.text,
+                wm_spell(site->rule->target, site->layer, 0, site->is_bias).text,
                 wm_is_projector(self->config) ? "Convert the whole model, or leave out --mmproj."
                                               : WHOLE_MODEL);
 }
@@ -320,14 +367,18 @@ static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_e
     static const wm_ruling absent[] = {
         {NULL, WM_CODE_CONFLICTING_SETTINGS,
          "which the weights lack; as in transformers, it counts as zero"}};
-    wm_ledger unused_biases = {.catalog = draft, .place = draft->files.items[0]};
+    static const wm_ruling unplaced[] = {
+        {NULL, WM_CODE_OTHER_ANSWERS, "which llama.cpp has no place for in this architecture"}};
+    wm_ledger unused_biases = {.catalog = draft, .place = wm_weights_place(draft)};
+    wm_ledger unplaced_biases = unused_biases;
     wm_ledger absent_biases = {.catalog = draft, .place = config->file};
     wm_mapper self = {.config = config,
                       .draft = draft,
                       .error = error,
                       .is_lenient = is_lenient,
                       .unused_biases = &unused_biases,
-                      .absent_biases = &absent_biases};
+                      .absent_biases = &absent_biases,
+                      .unplaced_biases = &unplaced_biases};
     TRY(wm_mapper_start(&self));
     TRY(measure_vocabulary(&self, config));
     TRY(wm_each_site(&self, apply));
@@ -337,6 +388,7 @@ static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_e
         TRY(settle_unclaimed(&self));
         TRY(wm_each_site(&self, require));
     }
+    TRY(wm_ledger_settle(&unplaced_biases, unplaced, error));
     TRY(wm_ledger_settle(&unused_biases, unused, error));
     TRY(wm_ledger_settle(&absent_biases, absent, error));
     for (size_t i = 0; i < self.outputs.count; i++) {

@@ -246,6 +246,7 @@ wm_status wm_translate_back(const wm_way_back *request)
     self.config = (wm_config){.arena = draft->arena, .catalog = draft, .metadata = &self.keys};
     TRY(wm_read_config(&self.config, error));
     TRY(wm_require_family(&self.config, error));
+    TRY(wm_unfold_settings(&self.config, error));
     TRY(wm_check_keys(&self.config, draft, error));
     TRY(account_for_other_keys(&self));
 

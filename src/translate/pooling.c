@@ -9,8 +9,7 @@
 #include "model/sidecar.h"
 #include "translate/heads.h"
 
-#define OTHER_WAY \
-    "so the embeddings would be wrong. --container-only keeps the weights as they are."
+#define OTHER_WAY "--container-only keeps the weights as they are."
 
 typedef struct reading {
     wm_config *config;
@@ -84,10 +83,11 @@ static wm_status read_pooling(const reading *self, const char *path, bool is_lis
     }
     *self->pooling = mode_in(settings);
     if (!*self->pooling) {
-        return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                    "%.200s of %s has a pooling_mode other than one of mean, cls and lasttoken, "
-                    "which are all that llama.cpp has, " OTHER_WAY,
-                    path, self->folder);
+        return wm_catalog_diagnose(
+            self->draft, WM_CODE_OTHER_ANSWERS, self->error,
+            "%s of %s has a pooling_mode other than one of mean, cls and lasttoken, "
+            "which are all that llama.cpp has, so the output would give a vector for each token",
+            path, self->folder);
     }
     if (wm_value_flag(wm_value_find(settings, "include_prompt"), true)) {
         return WM_STATUS_OK;
@@ -108,10 +108,10 @@ static wm_status read_dense(reading *self, const char *path)
                      !wm_value_flag(wm_value_find(settings, "bias"), true) &&
                      !wm_value_flag(wm_value_find(settings, "use_residual"), false);
     if (!is_linear || !*self->pooling || self->dense_count == COUNT_OF(wm_dense_folders)) {
-        return FAIL(
-            self->error, WM_ERR_UNSUPPORTED,
+        return wm_catalog_diagnose(
+            self->draft, WM_CODE_UNSUPPORTED_SETTING, self->error,
             "llama.cpp would not run the Dense module '%.200s' of %s, since it has only two, "
-            "after the pooling, with no bias and no activation; " OTHER_WAY,
+            "after the pooling, with no bias and no activation. " OTHER_WAY,
             path, self->folder);
     }
     return wm_add_dense_module(self->config, self->draft, path, self->dense_count++, self->error);
@@ -147,10 +147,11 @@ static wm_status read_module(reading *self, const wm_value *module)
             return read_scoring(self, path);
         }
     }
-    return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                "the modules.json of %s has the module '%.200s' (%.200s), which llama.cpp would "
-                "not run, " OTHER_WAY,
-                self->folder, path ? path : "", type ? type : "of no type");
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_OTHER_ANSWERS, self->error,
+        "the modules.json of %s has the module '%.200s' (%.200s), which llama.cpp would "
+        "not run, so the embeddings would be wrong",
+        self->folder, path ? path : "", type ? type : "of no type");
 }
 
 static wm_status note_prompt(const reading *self)
@@ -163,11 +164,10 @@ static wm_status note_prompt(const reading *self)
     if (!prompt || !*prompt) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_diagnose(
-        self->draft, WM_CODE_PROMPT_NEEDED, self->error,
-        "the config_sentence_transformers.json of %s puts the prompt '%.200s' "
-        "before each text, which llama.cpp does not; put it there yourself",
-        self->folder, prompt);
+    return wm_catalog_diagnose(self->draft, WM_CODE_PROMPT_NEEDED, self->error,
+                               "the config_sentence_transformers.json of %s puts the prompt '%s' "
+                               "before each text, which llama.cpp does not; put it there yourself",
+                               self->folder, prompt);
 }
 
 wm_status wm_read_pooling(wm_config *config, wm_catalog *draft, wm_pooling *pooling,
@@ -193,8 +193,9 @@ wm_status wm_read_pooling(wm_config *config, wm_catalog *draft, wm_pooling *pool
         TRY(read_module(&self, &modules->as.items[i]));
     }
     if (self.dense_count == 1) {
-        return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s has one Dense module, and llama.cpp needs two, " OTHER_WAY, self.folder);
+        return wm_catalog_diagnose(draft, WM_CODE_UNSUPPORTED_SETTING, error,
+                                   "%s has one Dense module, and llama.cpp needs two. " OTHER_WAY,
+                                   self.folder);
     }
     return note_prompt(&self);
 }

@@ -2,6 +2,7 @@
 #include "translate/translate.h"
 
 #include "family/mapping.h"
+#include "family/names.h"
 #include "model/layer_name.h"
 #include "model/sidecar.h"
 #include "scheme/scheme.h"
@@ -41,7 +42,8 @@ static wm_status read_config(wm_translation *self)
                                 "%s has no rotary positions, so --rope-base changes nothing",
                                 config->family->model_type));
     }
-    return wm_check_config(config, self->draft, self->error);
+    TRY(wm_check_config(config, self->draft, self->error));
+    return wm_limit_context(config, self->draft, self->error);
 }
 
 static bool is_in_tower(const wm_translation *self, const char *name)
@@ -62,7 +64,7 @@ static wm_status set_aside(const wm_translation *self,
 {
     wm_catalog *draft = self->draft;
     size_t kept = 0;
-    *ledger = (wm_ledger){.catalog = draft, .place = draft->files.items[0]};
+    *ledger = (wm_ledger){.catalog = draft, .place = wm_weights_place(draft)};
     for (size_t i = 0; i < draft->entries.count; i++) {
         const char *name = draft->entries.items[i].tensor->name;
         if (is_chosen(self, name)) {

@@ -101,6 +101,7 @@ def embedder(tmp_path):
     folder = recast(
         tmp_path / "m", norms, model_type="gemma3_text", use_bidirectional_attention=True
     )
+    write(folder / "config.json", read(folder / "config.json") | {"sliding_window_pattern": 1})
     dense = {"bias": False, "activation_function": IDENTITY}
     list_modules(folder, {"1_Pooling": {}, "a_Dense": dense, "b_Dense": dense})
     for path, shape in {"a_Dense": (48, 32), "b_Dense": (32, 48)}.items():

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import ROOT, failure, query, raw
+from support import ROOT, codes, failure, query, raw, refusal, said
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 WIDTH, HEAD, EXPERTS, EXPERT_WIDTH = 32, 8, 4, 16
@@ -44,8 +44,14 @@ class Folder:
         self.write("modules.json", [{"path": path, "type": prefix + m} for path, m in listed])
 
     def convert(self, *options):
-        said = query("convert", self.path, "-o", self.output, "--force", *options)["warnings"]
-        return query("meta", self.output)["metadata"], said
+        result = query("convert", self.path, "-o", self.output, "--force", *options)
+        return query("meta", self.output)["metadata"], result
+
+    def keys_alone(self, *options):
+        return self.convert("--vocab-only", *options)
+
+    def refused_as(self, code, *options):
+        return refusal(code, "convert", self.path, "-o", self.output, "--force", *options)
 
     def refusal(self):
         return failure("convert", self.path, "-o", self.output, "--force")
@@ -75,7 +81,7 @@ def gemma(llama):
     save_file(tensors | {k.replace(".0.", ".1."): t for k, t in tensors.items()}, llama.weights)
     llama.configure(model_type="gemma3_text", head_dim=HEAD, query_pre_attn_scalar=HEAD)
     llama.configure(num_hidden_layers=2, layer_types=[SLIDING, FULL])
-    assert "sliding window" not in str(llama.convert()[1])
+    assert "newer-runtime" not in codes(llama.convert()[1])
     return llama
 
 
@@ -90,15 +96,16 @@ def gemma(llama):
 def test_a_decoder_is_pooled_too(llama, settings, number):
     llama.chain("Pooling", "Normalize")
     llama.write("1_Pooling/config.json", settings)
-    keys, said = llama.convert()
-    assert (keys["llama.pooling_type"], said) == (number, [])
+    keys, result = llama.convert()
+    assert (keys["llama.pooling_type"], result["warnings"]) == (number, [])
 
 
 @pytest.mark.parametrize("mode", ["max", ["cls", "mean"]])
 def test_pooling_that_llama_cpp_lacks(llama, mode):
     llama.chain("Pooling")
     llama.write("1_Pooling/config.json", {"pooling_mode": mode})
-    assert "pooling_mode" in llama.refusal()
+    assert "pooling_mode" in llama.refused_as("other-answers")
+    assert "llama.pooling_type" not in llama.convert("--allow=other-answers")[0]
 
 
 def test_a_dense_module_is_refused(llama):
@@ -137,14 +144,22 @@ def test_fused_experts_of_rank_two(experts):
 
 
 def test_gemma_cut_to_its_sliding_layers(gemma):
-    keys, said = gemma.convert("--layers=0", "--keep-rest")
-    (warning,) = [line for line in said if "sliding window" in line]
-    assert keys["gemma3.block_count"] == 1 and "--layers 0-1 keeps" in warning
+    keys, result = gemma.convert("--layers=0", "--keep-rest")
+    assert keys["gemma3.block_count"] == 1 and codes(result).count("newer-runtime") == 1
 
 
 def test_a_config_of_sliding_layers_alone(gemma):
     gemma.configure(layer_types=[SLIDING, SLIDING])
-    assert "each of the 2 layers a sliding window" in str(gemma.convert()[1])
+    assert "newer-runtime" in codes(gemma.convert()[1], "note")
+    gemma.configure(use_bidirectional_attention=True)
+    gemma.refused_as("will-not-load")
+
+
+def test_sliding_layers_without_a_period_are_listed(gemma):
+    gemma.configure(layer_types=[FULL, SLIDING])
+    keys, result = gemma.convert()
+    assert keys["gemma3.attention.sliding_window_pattern"] == [False, True]
+    assert "newer-runtime" in codes(result, "note")
 
 
 def test_a_window_that_looks_ahead(gemma):
@@ -186,12 +201,12 @@ def test_longrope_depends_on_the_context_that_is_set(llama):
     factors = {"rope_type": "longrope", "long_factor": [2] * 4, "short_factor": [1] * 4}
     llama.configure(model_type="phi3", rope_scaling=factors, max_position_embeddings=64)
     llama.configure(original_max_position_embeddings=16)
-    assert "run it with -c 16" in str(llama.convert("--vocab-only")[1])
-    assert "long_factor" not in str(llama.convert("--vocab-only", "--context-length=16")[1])
+    assert "-c 16" in said(llama.keys_alone()[1], "slight-difference")
+    assert "slight-difference" not in codes(llama.keys_alone("--context-length=16")[1])
 
 
 def test_a_refusal_spells_a_setting_as_the_config_does(llama):
-    llama.configure(model_type="granitemoehybrid", mamba_conv_bias=False)
+    llama.configure(model_type="granitemoehybrid", mamba_conv_bias=False, layer_types=[FULL])
     assert "only with mamba_conv_bias = true" in llama.refusal()
 
 
@@ -201,7 +216,8 @@ def test_an_embedder_gets_the_head_that_llama_cpp_needs(llama):
     renamed = {k.replace("input_layer", "post_feedforward_layer"): t for k, t in tensors.items()}
     save_file(renamed, llama.weights)
     llama.configure(model_type="olmo2", architectures=["Olmo2Model"], tie_word_embeddings=False)
-    assert "gives embeddings" in llama.convert()[1][0]
+    result = llama.convert()[1]
+    assert "embeddings-only" in codes(result, "note") and not result["warnings"]
     assert raw(llama.output, "output.weight") == raw(llama.output, "token_embd.weight")
 
 
@@ -212,7 +228,8 @@ def test_qwen2_with_heads_of_another_size(llama):
         shapes[f"self_attn.{part}_proj.bias"] = rows
     llama.put(shapes)
     llama.configure(model_type="qwen2", head_dim=4)
-    assert "heads of 4" in llama.refusal()
+    assert "heads of 4" in llama.refused_as("will-not-load")
+    assert llama.convert("--allow=will-not-load")[0]["qwen2.attention.key_length"] == 4
 
 
 def test_heads_that_do_not_divide_the_width(llama):
@@ -224,4 +241,128 @@ def test_cache_scales_beside_plain_weights(llama):
     llama.convert()
     wanted = llama.output.read_bytes()
     llama.put({"self_attn.k_scale": 1, "self_attn.v_scale": 1, "mixer.k_scale": 1})
-    assert llama.convert()[1] == [] and llama.output.read_bytes() == wanted
+    assert not llama.convert()[1]["warnings"] and llama.output.read_bytes() == wanted
+
+
+WINDOW = {"sliding_window": 8}
+LIMITED = [
+    ({"model_type": "mistral"} | WINDOW, 8),
+    ({"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 0} | WINDOW, 8),
+    ({"model_type": "smollm3", "layer_types": [SLIDING]} | WINDOW, 8),
+    ({"model_type": "llama4_text", "attention_chunk_size": 16, "head_dim": 8}, 16),
+    ({"model_type": "llama4_text", "floor_scale": 32, "head_dim": 8}, 31),
+    ({"rope_scaling": {"rope_type": "dynamic", "factor": 2}}, 64),
+]
+
+
+@pytest.mark.parametrize(("settings", "limit"), LIMITED)
+def test_the_context_ends_where_llama_cpp_would_depart(llama, settings, limit):
+    def context_and_codes(*options):
+        keys, result = llama.keys_alone(*options)
+        length = keys[f"{keys['general.architecture']}.context_length"]
+        return length, [code for code in codes(result) if "context" in code]
+
+    llama.configure(max_position_embeddings=64, **settings)
+    assert context_and_codes() == (limit, ["context-limited"])
+    assert context_and_codes(f"--context-length={limit}") == (limit, [])
+    assert context_and_codes(f"--context-length={limit + 1}") == (limit + 1, ["long-context"])
+
+
+@pytest.mark.parametrize(
+    ("option", "key"),
+    [("--norm-eps", "attention.layer_norm_rms_epsilon"), ("--rope-base", "rope.freq_base")],
+)
+def test_an_option_does_not_replace_the_models_own_setting(llama, option, key):
+    llama.configure(rms_norm_eps=0.5, rope_theta=0.5)
+    assert not llama.convert(option, 0.5)[1]["warnings"]
+    assert option in llama.refused_as("other-answers", option, 0.25)
+    assert llama.convert(option, 0.25, "--allow=other-answers")[0][f"llama.{key}"] == 0.25
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"hidden_act": "relu"},
+        {"rope_scaling": {"rope_type": "yarn", "factor": 4, "beta_fast": 1}},
+        {"rope_scaling": {"rope_type": "longrope"}},
+    ],
+)
+def test_other_answers_can_be_allowed(llama, settings):
+    llama.configure(**settings)
+    llama.refused_as("other-answers")
+    assert codes(llama.convert("--allow=other-answers")[1], "warning") == ["other-answers"]
+
+
+def test_a_bias_without_a_place_is_not_to_be_dropped_in_silence(experts):
+    experts.put({"self_attn.o_proj.bias": WIDTH})
+    assert "--drop" not in experts.refused_as("other-answers")
+    assert "o_proj.bias" in said(experts.convert("--allow=other-answers")[1], "other-answers")
+
+
+def test_qwen3_coders_use_qk_norm_is_no_news(experts):
+    experts.configure(use_qk_norm=True)
+    assert "unknown-setting" not in codes(experts.convert()[1])
+
+
+def test_an_unknown_text_model_is_refused_under_its_own_name(llama):
+    llama.write("config.json", {"model_type": "mistral3", "text_config": {"model_type": "novel"}})
+    assert "architecture 'novel'" in llama.refusal()
+
+
+def test_too_many_layers(llama):
+    llama.configure(num_hidden_layers=4097)
+    assert "4097 layers" in llama.refusal() and "4096" in llama.refusal()
+    llama.configure(num_hidden_layers=513)
+    assert "512" in llama.refused_as("will-not-load")
+
+
+def test_gemma2s_own_query_scale_comes_back(gemma, tmp_path):
+    gemma.put({}, without=["q_norm", "k_norm"])
+    gemma.configure(model_type="gemma2", query_pre_attn_scalar=4 * HEAD)
+    gemma.convert("--quant=f32")
+    query("convert", gemma.output, "-o", tmp_path / "back", "--target=transformers")
+    assert query("info", tmp_path / "back")["config"]["query_pre_attn_scalar"] == 4 * HEAD
+    assert query("info", gemma.output)["config"]["query_pre_attn_scalar"] == HEAD
+    name = "model.layers.0.self_attn.q_proj.weight"
+    assert raw(tmp_path / "back", name) == raw(gemma.path, name, "--dtype=f32")
+
+
+# ---- Tensors that no rule maps ----
+
+
+def rename(folder, old, new):
+    tensors = load_file(folder.weights)
+    save_file({name.replace(old, new): t for name, t in tensors.items()}, folder.weights)
+
+
+def add(folder, name):
+    save_file(load_file(folder.weights) | {name: np.ones(2, "f2")}, folder.weights)
+
+
+def test_weights_under_other_names_are_to_be_renamed(llama):
+    rename(llama, ".mlp.", ".ffn.")
+    advice = llama.refused_as("unmapped-tensor")
+    assert "--rename" in advice and "--drop" not in advice
+    llama.convert("--rename=.ffn.=.mlp.")
+
+
+@pytest.mark.parametrize("root", ["net.ema", "state_dict"])
+def test_a_model_under_a_key_needs_root(llama, root):
+    rename(llama, "model.", f"{root}.model.")
+    add(llama, "callbacks.best_score")
+    advice = llama.refused_as("unmapped-tensor")
+    assert f"--root {root};" in advice and "--drop" not in advice
+    llama.convert("--root", root)
+
+
+def test_only_a_tensor_outside_the_layers_may_be_dropped(llama):
+    add(llama, "v_head.weight")
+    assert "--drop" in llama.refused_as("unmapped-tensor")
+    llama.put(HEAD_NORMS)
+    assert "--drop" not in llama.refused_as("unmapped-tensor", "--drop=v_head.*")
+
+
+def test_no_shard_is_blamed_for_anothers_tensor(llama, tmp_path):
+    add(llama, "v_head.weight")
+    query("convert", llama.path, "-o", tmp_path / "shards", "--max-shard-size=5kB")
+    assert "-00001-of-" not in failure("convert", tmp_path / "shards", "-o", llama.output)

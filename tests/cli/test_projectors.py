@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import ROOT, failure, floats, names, query, run, write_bytes_as
+from support import ROOT, codes, failure, floats, names, query, run, said, write_bytes_as
 
 RNG = np.random.default_rng(0)
 IMAGES = "preprocessor_config.json"
@@ -57,12 +57,13 @@ def both(model, *more):
     return ["convert", model, "-o", first, "--mmproj", second, *more]
 
 
-def said(*command):
+def warnings_of(*command):
     return "\n".join(query(*command)["warnings"])
 
 
 def alone(model):
-    return said("convert", model, "-o", model.with_name("m.gguf"), "--dry-run")
+    result = query("convert", model, "-o", model.with_name("m.gguf"), "--dry-run")
+    return said(result, "left-out")
 
 
 def written(model):
@@ -80,7 +81,7 @@ def test_both_files_are_foreseen_and_written(model, tmp_path):
     sizes = [(tmp_path / name).stat().st_size for name in ["m.gguf", "p.gguf"]]
     assert [file["size_bytes"] for file in result["files"]] == sizes
     assert (foreseen["files"], foreseen["total_bytes"]) == (result["files"], sum(sizes))
-    assert not any("left out" in line for line in result["warnings"])
+    assert "left-out" not in codes(result)
     source = floats(model, "model.vision_model.encoder.layers.1.mlp.fc1.weight")
     assert np.array_equal(floats(tmp_path / "p.gguf", "v.blk.1.ffn_up.weight"), source)
     assert keys(model)["clip.vision.preproc_image_size"] == 16
@@ -89,9 +90,8 @@ def test_both_files_are_foreseen_and_written(model, tmp_path):
 
 
 def test_the_option_is_named_only_where_it_works(model):
-    assert "does not run: left out. For pictures, --mmproj" in alone(model)
+    assert "--mmproj" in alone(model)
     (model / IMAGES).unlink()
-    assert "does not run: left out" in alone(model)
     assert "--mmproj" not in alone(model)
     assert f"has no {IMAGES}" in failure(*both(model))
     assert written(model) == []
@@ -134,7 +134,7 @@ def test_options_that_shape_the_model_spare_the_projector(model, tmp_path):
 def test_an_old_projector_takes_force(model, tmp_path):
     (tmp_path / "p.gguf").write_bytes(b"old")
     assert "p.gguf already exists" in failure(*both(model), status=2)
-    assert "takes --force" in said(*both(model, "--dry-run"))
+    assert "takes --force" in warnings_of(*both(model, "--dry-run"))
     assert (written(model), (tmp_path / "p.gguf").read_bytes()) == (["p.gguf"], b"old")
     assert query(*both(model, "--force"))["replaced"] == [str(tmp_path / "p.gguf")]
 
@@ -208,15 +208,15 @@ def test_a_tensor_without_a_place_is_refused(model, name, words):
 )
 def test_a_setting_that_is_not_followed_is_reported(model, file, section, changes, words):
     (model / "processor_config.json").write_text('{"image_seq_len": 4}')
-    assert words not in said(*both(model, "--dry-run"))
+    assert words not in warnings_of(*both(model, "--dry-run"))
     edit(model / file, section, **changes)
-    assert words in said(*both(model))
+    assert words in warnings_of(*both(model))
 
 
 @pytest.mark.parametrize(
     ("file", "section", "changes", "words"),
     [
-        ("config.json", "vision_config", {"hidden_act": "relu"}, "Leave out --mmproj"),
+        ("config.json", "vision_config", {"hidden_act": "relu"}, "hidden_act"),
         ("config.json", "vision_config", {"intermediate_size": 32}, "swaps the two matrices"),
         ("config.json", "vision_config", {"num_attention_heads": 5}, "does not divide"),
         ("config.json", "vision_config", {"patch_size": 0}, "no usable patch_size"),
@@ -253,7 +253,7 @@ def test_qwen3s_mergers_are_numbered_by_their_layers(tmp_path):
     text = {"model_type": "qwen3_vl_text", "head_dim": 8}
     text["rope_scaling"] = {"mrope_section": [2, 1, 1]}
     model = wrap(tmp_path / "model", "qwen3_vl", tower, shapes, images, **text)
-    assert "--image-min-tokens 4 --image-max-tokens 100" in said(*both(model))
+    assert "--image-min-tokens 4 --image-max-tokens 100" in warnings_of(*both(model))
     assert keys(model)["clip.vision.is_deepstack_layers"] == [True, False, True]
     source = floats(model, "visual.deepstack_merger_list.0.norm.bias")
     assert np.array_equal(floats(tmp_path / "p.gguf", "v.deepstack.2.norm.bias"), source)
@@ -278,16 +278,16 @@ def test_mistrals_projector_has_the_embedding_of_a_token(tmp_path):
     assert "--mmproj" not in alone(model)
     tokenizer = (model / "tokenizer.json").read_bytes()
     (model / "tokenizer.json").write_bytes(tokenizer.replace(b"</s>", b"[IMG_BREAK]"))
-    assert "--image-max-tokens 100" in said(*both(model))
+    assert "--image-max-tokens 100" in warnings_of(*both(model))
     row = floats(model, "model.embed_tokens.weight").reshape(32, 32)[1]
     assert np.array_equal(floats(tmp_path / "p.gguf", "v.token_embd.img_break"), row)
 
 
 def test_the_text_models_settings_may_be_repeated_at_the_top(model):
-    before = said(*both(model, "--dry-run"))
+    before = warnings_of(*both(model, "--dry-run"))
     edit(model / "config.json", **json.loads((model / "config.json").read_bytes())["text_config"])
     edit(model / "config.json", model_type="idefics3")
-    assert said(*both(model)) == before
+    assert warnings_of(*both(model)) == before
 
 
 @pytest.mark.parametrize("name", ["layers.0.mlp.up_proj", "vision_model.encoder.layers.0.mlp.fc1"])
@@ -299,7 +299,7 @@ def test_a_quantised_source(model, tmp_path, name):
     write_bytes_as(path, tensors)
     scheme = {"quant_method": "fp8", "weight_block_size": [128, 128]}
     edit(model / "config.json", quantization_config=scheme)
-    assert "quantiz" not in said(*both(model))
+    assert "quantiz" not in warnings_of(*both(model))
     file, prefix = ("p.gguf", "v.") if "vision" in name else ("m.gguf", "")
     assert floats(tmp_path / file, f"{prefix}blk.0.ffn_up.weight").tolist() == [0.5, 1] * 128
 

@@ -102,7 +102,8 @@ def test_other_spellings_of_a_setting(llama, spell):
 def test_a_setting_that_is_no_number_is_not_taken_for_zero(llama):
     configure(llama, num_key_value_heads="N/A")
     assert "num_key_value_heads" in failure("convert", llama, "-o", llama / "m.gguf")
-    assert query("plan", llama, "--node=a=1GB", "--context=9")["nodes"][0]["kv_bytes"] is None
+    plan = query("plan", llama, "--node=a=1GB", "--context=9", status=1)
+    assert plan["nodes"][0]["kv_bytes"] is None
 
 
 @pytest.mark.parametrize("kind", ["linear", "yarn"])
@@ -142,7 +143,9 @@ def test_experts_are_stacked(tmp_path):
         "--rename=layers.3=layers.0",
     )
     configure(folder, norm_topk_prob=True, mlp_only_layers=[])
-    keys, tensors = convert(folder, "--vocab-dir", MODELS / "llama", "--layers=0-1")
+    keys, tensors = convert(
+        folder, "--vocab-dir", MODELS / "llama", "--layers=0-1", "--allow=wrong-tokenizer"
+    )
     assert keys["qwen3moe.block_count"] == 2 and len(keys["tokenizer.ggml.tokens"]) == 256
     expert = run("get", folder, "model.layers.1.mlp.experts.2.up_proj.weight", "--raw").stdout
     assert tensors["blk.1.ffn_up_exps.weight"].data[2].tobytes() == expert

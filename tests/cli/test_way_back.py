@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from packing import finish_gguf
 from safetensors.numpy import load_file
-from support import ROOT, failure, floats, query, run
+from support import ROOT, failure, floats, query, run, said
 
 MODELS = ROOT / "tests" / "models"
 BACK = ["--target", "transformers"]
@@ -58,10 +58,11 @@ def with_tokenizer(source, kind, tokens, **keys):
 
 
 def back(source, *args):
-    """The folder, and the warnings."""
+    """The folder, and the warnings, each after its code."""
     folder = source.parent / "back"
     report = query("convert", source, "-o", folder, "--force", *BACK, *args)
-    return folder, "\n".join(report["warnings"])
+    warnings = [each for each in report["diagnostics"] if each["level"] == "warning"]
+    return folder, "\n".join(f"{each['code']}: {each['message']}" for each in warnings)
 
 
 def refusal(source, *args, status=3):
@@ -225,7 +226,7 @@ def test_templates_stop_tokens_and_sampling(ours):
         "top_k": 0,
         "repetition_penalty": 1.1,
     }
-    assert "general.sampling.mirostat, which transformers cannot use" in warnings
+    assert "general.sampling.mirostat" in warnings
     back(source, "--set=general.sampling.temp=0", "--set=general.sampling.top_p=0.5")
     assert read(folder / "generation_config.json") == ids | {"eos_token_id": [3, 2]}
 
@@ -284,7 +285,7 @@ def test_yarn_keys_that_llama_cpp_does_not_read(ours):
     keys = {"type": "yarn", "factor": 4.0, "yarn_beta_fast": 16.0, "yarn_attn_factor": 0.9}
     source = rewrite(ours, {f"llama.rope.scaling.{key}": value for key, value in keys.items()})
     folder, warnings = back(source, "--drop=rope_freqs.weight")
-    assert "yarn_attn_factor, which config.json does not get" in warnings
+    assert warnings.startswith("unknown-setting") and "yarn_attn_factor" in warnings
     assert read(folder / "config.json")["rope_scaling"] == {
         "rope_type": "yarn",
         "factor": 4.0,
@@ -332,7 +333,7 @@ def test_pooling(ours, number, mode):
     }
     back(ours)
     assert not (folder / "modules.json").exists()
-    assert "has no module" in back(ours, "--set=llama.pooling_type=4")[1]
+    assert "metadata-left-out" in back(ours, "--set=llama.pooling_type=4")[1]
 
 
 def test_the_first_layers_in_shards(ours):
@@ -382,8 +383,8 @@ def test_it_is_from_a_gguf_to_a_folder(ours, tmp_path):
 
 
 def test_without_the_option_a_folder_says_whose_names_it_has(ours, tmp_path):
-    (warning,) = query("convert", ours, "-o", tmp_path / "plain")["warnings"]
-    assert "llama.cpp's names" in warning and "--target transformers" in warning
+    result = query("convert", ours, "-o", tmp_path / "plain")
+    assert "--target transformers" in said(result, "foreign-names")
     kept = tmp_path / "kept.gguf"
     run("convert", MODELS / "llama", "-o", kept, "--container-only")
     assert not query("convert", kept, "-o", tmp_path / "own")["warnings"]

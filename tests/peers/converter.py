@@ -61,5 +61,9 @@ def worker():
 
 def convert_as_llama_cpp_does(folder, output, kind="f32", *options):
     arguments = [str(folder), "--outfile", str(output), "--outtype", kind, *options]
+    # Unless it is told, it insists on the drafting layers that these families are published with.
+    config = json.loads((folder / "config.json").read_bytes())
+    if config["model_type"].startswith(("qwen3_5", "qwen3_next")) and "--mmproj" not in options:
+        arguments.append("--no-mtp")
     worker().submit(convert_here, arguments).result(600)
     return output

@@ -15,10 +15,10 @@ from peers.libllama import examine
 from peers.tiny import SAMPLES, TEXT
 from sentence_transformers import SentenceTransformer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
-from support import PROGRAM
+from support import PROGRAM, query
 
-# llama.cpp's WordPiece decomposes neither Hangul nor variation selectors, whatever the file says.
-PLAIN_TEXTS = [text.replace("안녕하세요", "").replace("❤️", "") for text in SAMPLES] + [TEXT[:400]]
+# llama.cpp's WordPiece does not decompose Hangul, whatever the file says.
+PLAIN_TEXTS = [text.replace("안녕하세요", "") for text in SAMPLES] + [TEXT[:400]]
 PLAIN_TEXTS.append("one  two   three    four")
 FRAMED_TEXT = "the value of a name"
 # It also stops at tokens that are spelled like these, and hides them.
@@ -242,6 +242,11 @@ def stop_differences(theirs, ours):
         yield "extra stops", f"also stops at {extra}"
 
 
+def context_of(file):
+    keys = query("meta", file)["metadata"]
+    return keys[f"{keys['general.architecture']}.context_length"]
+
+
 def differences(case, theirs, file, runs):
     tokenizer = theirs.tokenizer
     texts = texts_for(case, tokenizer) if tokenizer else {}
@@ -258,7 +263,8 @@ def differences(case, theirs, file, runs):
         yield from template_differences(tokenizer, ours)
     if theirs.outputs is not None:
         yield from stop_differences(theirs, ours)
-        if runs and (off := distance(ours.outputs, theirs.outputs)) >= TOLERANCE:
+        rows = slice(None) if case.embeds else slice(context_of(file))
+        if runs and (off := distance(ours.outputs[rows], theirs.outputs[rows])) >= TOLERANCE:
             yield "outputs", f"off by {off:.1%}"
 
 
@@ -287,7 +293,10 @@ def judge(case):
     ]
     if case.is_beyond_use:
         faults.append("not refused")
-    excused = set().union(*(a for p, a in case.warnings.items() if re.search(p, said)))
+    # After these notes the answers are right: in the judge, and as far as the context goes.
+    sound = ["[newer-runtime]"] + ["[context-limited]"] * (not case.embeds)
+    excuses = "\n".join(line for line in said.splitlines() if not line.endswith(tuple(sound)))
+    excused = set().union(*(a for p, a in case.warnings.items() if re.search(p, excuses)))
     found = dict(differences(case, theirs, file, "running" not in excused))
     faults += [f"{aspect}: {words}" for aspect, words in found.items() if aspect not in excused]
     return "unjudged" if theirs.errors else "warned" if found else "same", faults

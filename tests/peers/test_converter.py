@@ -89,7 +89,12 @@ EXPLAINED = [
         "No file names it. As in transformers, it comes from the tokenizer's class.",
     ),
     ("*", "tokenizer.ggml.add_sep_token", only_theirs, "It is for the pairs that rerankers take."),
-    ("*", "tokenizer.ggml.normalizer.lowercase", only_theirs, "Our llama.cpp does not read it."),
+    (
+        "tiny-llama4* tiny-smollm3",
+        "*.attention.rope_pattern",
+        only_theirs,
+        "llama.cpp does not read it for these architectures.",
+    ),
     (
         "tiny-*",
         "tokenizer.ggml.pre",
@@ -156,7 +161,7 @@ def contents(file):
 
 def is_explained(model, name, ours, theirs):
     return any(
-        fnmatch.fnmatch(model, models)
+        any(fnmatch.fnmatch(model, glob) for glob in models.split())
         and any(fnmatch.fnmatch(name, glob) for glob in globs.split())
         and holds(ours, theirs)
         for models, globs, holds, _ in EXPLAINED

@@ -7,10 +7,12 @@ from peers.families.gemma4 import FULL, SLIDING
 from peers.families.mistral3 import YARN
 from peers.hub import SMOLVLM, fetch
 from peers.libllama import examine
-from support import failure, query, run
+from peers.llama_cpp import B9222
+from support import codes, failure, query, refusal, run, said
 
 STRETCHED = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 LINEAR = {"rope_type": "linear", "factor": 3.0}
+DYNAMIC = {"rope_type": "dynamic", "factor": 3.0}
 TIED = {"tie_word_embeddings": True}
 LONGROPE = FAMILIES["phi3+long"].settings["rope_scaling"]
 
@@ -40,6 +42,7 @@ FOLLOWED = [
     ("smollm3", {"rope_scaling": STRETCHED}),
     ("phi", TIED | {"num_key_value_heads": 2, "rope_scaling": LINEAR}),
     ("gpt_neox", TIED),
+    ("gemma2", {"attn_logit_softcapping": None, "final_logit_softcapping": None}),
 ]
 
 
@@ -75,11 +78,9 @@ REFUSED = [
     ("gemma4_text+e4b", sizes(_2=WIDE, _5={"head_dim": 64}), "per_layer_config that says more"),
     ("gemma4_text+e4b", sizes(_2=WIDE, _5=WIDE | {"sliding_window": 3}), "per_layer_config"),
     ("smollm3", {"no_rope_layers": [1] * 5}, "no_rope_layers"),
-    ("smollm3", {"layer_types": [SLIDING] * 5, "sliding_window": 8}, "window of 8"),
     ("phi3+long", {"rope_scaling": LONGROPE | {"long_factor": [1.0]}}, "long_factor"),
     ("phi3", {"rope_scaling": LINEAR}, "linear"),
     ("phi3", {"head_dim": 32}, "make up the hidden_size"),
-    ("gemma2", {"attn_logit_softcapping": None}, "always caps"),
     ("gemma2", {"layer_types": [FULL] * 3}, "no sliding layers"),
     ("gemma", {"tie_word_embeddings": False}, "tie_word_embeddings"),
     ("olmo3", full_rope(rope_type="default"), "one for all"),
@@ -91,6 +92,8 @@ REFUSED = [
     ("gpt_neox", {"hidden_act": "relu"}, "hidden_act"),
     ("qwen2_5_vl", {"rope_parameters": {"mrope_section": [1, 1, 1]}}, "mrope_section"),
     ("qwen3_vl", {"rope_parameters": {"mrope_section": [24, 20, 20]}}, "mrope_section"),
+    ("qwen2_5_vl", {"rms_norm_eps": 0.01}, "rms_norm_eps"),
+    ("qwen3_vl", {"rope_parameters": {"mrope_section": [12, 2, 2]}}, "unrotated"),
     ("qwen3_vl_moe", {"mlp_only_layers": [1]}, "mlp_only_layers"),
 ]
 
@@ -108,23 +111,68 @@ def test_refused(name, changes, words, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "changes", "words"),
+    ("name", "changes"),
     [
-        ("phi3", {"sliding_window": 8}, "beyond 8 tokens"),
-        ("starcoder2", {"sliding_window": 8}, "beyond 8 tokens"),
-        ("qwen2_5_vl", {"rms_norm_eps": 0.01}, "rms_norm_eps"),
-        ("qwen3_vl", {"rope_parameters": {"mrope_section": [12, 2, 2]}}, "unrotated"),
+        ("phi3", {"sliding_window": 8}),
+        ("starcoder2", {"sliding_window": 8}),
+        ("qwen3", {"sliding_window": 8, "use_sliding_window": True, "max_window_layers": 1}),
+        ("llama4_text", {"attention_chunk_size": 8}),
+        ("llama4_text", {"floor_scale": 9}),
+        ("llama", {"max_position_embeddings": 8, "rope_scaling": DYNAMIC}),
     ],
 )
-def test_warned_of(name, changes, words, tmp_path):
-    folder = edited(name, changes, tmp_path / "model")
-    assert words in "\n".join(query("convert", folder, "-o", tmp_path / "m.gguf")["warnings"])
+def test_the_context_is_the_length_up_to_which_llama_cpp_is_right(name, changes, tmp_path):
+    model, file = vary(name, changes, tmp_path / "model"), tmp_path / "m.gguf"
+    result = query("convert", tmp_path / "model", "-o", file, "--quant=f32")
+    assert "context-limited" in codes(result, "note")
+    assert query("info", file)["config"]["max_position_embeddings"] == 8
+    got = examine(file, tokens=TOKENS).outputs
+    assert distance(got[:8], outputs_of(model, TOKENS[:8])) < TOLERANCE
+    assert distance(got, outputs_of(model)) > TOLERANCE
+
+
+RECURRENT = "linear_attention"
+NEWER = [
+    ("gemma3_text", {"layer_types": [SLIDING] * 4}),
+    ("gemma3_text", {"layer_types": [FULL, SLIDING, SLIDING, FULL]}),
+    ("gemma3_text+embedding", {"layer_types": [FULL, SLIDING, SLIDING, FULL]}),
+    ("gemma2", {"layer_types": [FULL, SLIDING, SLIDING]}),
+    ("gpt_oss", {"layer_types": [FULL, SLIDING, FULL]}),
+    ("cohere2", {"layer_types": [FULL, SLIDING, SLIDING, FULL, FULL]}),
+    ("olmo3", {"layer_types": [FULL, SLIDING, SLIDING, FULL, FULL]}),
+    ("qwen3_5_text", {"layer_types": [FULL, RECURRENT, RECURRENT, FULL]}),
+    ("qwen3_next", {"layer_types": [RECURRENT, FULL, FULL, RECURRENT]}),
+    ("nemotron_h", {"ssm_state_size": 20}),
+    ("modernbert", {"layer_types": [SLIDING, FULL, FULL]}),
+    ("modernbert", {"hidden_activation": "silu"}),
+    ("modernbert", {"hidden_activation": "relu"}),
+    ("modernbert+classifier", {"classifier_pooling": "cls"}),
+    ("modernbert+classifier", {"classifier_activation": "tanh"}),
+]
+
+
+@pytest.mark.parametrize(("name", "changes"), NEWER)
+def test_what_only_the_newest_llama_cpp_follows(name, changes, tmp_path):
+    def error_in(**build):
+        try:
+            got = examine(file, tokens=TOKENS, embeds=FAMILIES[name].embeds, **build).outputs
+        except AssertionError:
+            return float("inf")
+        return distance(got, want)
+
+    want, file = outputs_of(vary(name, changes, tmp_path / "model")), tmp_path / "m.gguf"
+    result = query("convert", tmp_path / "model", "-o", file, "--quant=f32")
+    assert "config.json" in said(result, "newer-runtime")
+    assert error_in() < TOLERANCE < error_in(build=B9222)
+    run("convert", file, "-o", tmp_path / "back", "--target", "transformers")
+    returned = FAMILIES[name].auto.from_pretrained(tmp_path / "back", attn_implementation="eager")
+    assert distance(outputs_of(returned), want) < 1e-5
 
 
 def test_a_head_that_llama_cpp_would_not_use(tmp_path):
     folder = save_family("gemma2", tmp_path / "model")
     rewrite_weights(folder, lambda old: old | {"lm_head.weight": -old["model.embed_tokens.weight"]})
-    assert "differs from the embedding" in failure("convert", folder, "-o", tmp_path / "m.gguf")
+    assert "lm_head" in refusal("other-answers", "convert", folder, "-o", tmp_path / "m.gguf")
 
 
 DEEPER = {"num_hidden_layers": 9, "layer_types": [SLIDING, SLIDING, FULL] * 3}
@@ -168,8 +216,7 @@ def test_the_cache_of_the_gguf_is_the_folders(name, tmp_path):
 def test_the_text_model_of_the_real_smolvlm(tmp_path):
     folder = fetch(SMOLVLM)
     model = FAMILIES["idefics3"].auto.from_pretrained(folder, dtype="float32")
-    warnings = query("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")["warnings"]
+    result = query("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")
     got = examine(tmp_path / "m.gguf", tokens=TOKENS).outputs
     assert distance(got, outputs_of(model)) < TOLERANCE
-    assert any("vision_model" in line and "left out" in line for line in warnings)
-    assert not any("config.json has" in line.replace("_config.json", "") for line in warnings)
+    assert "vision_model" in said(result, "left-out") and "unknown-setting" not in codes(result)

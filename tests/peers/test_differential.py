@@ -8,6 +8,7 @@ families to vary.
 
 import os
 import random
+from collections import Counter
 from hashlib import sha1
 
 import pytest
@@ -24,13 +25,12 @@ FITTING = {
     for key, each in VARIATIONS.items()
     if (pairs := [pair for pair in PAIRS if each.fits(*pair)])
 }
+OUTCOMES = Counter()
 
 
 def start(name, kind, tmp_path, rng=None):
     folder = save_family(name, tmp_path / "model", kind)
     case = Case(name, kind, folder, rng, embeds=FAMILIES[name].embeds)
-    if FAMILIES[name].has_towers:
-        case.may_warn("which the GGUF does not run")
     if FAMILIES[name].warning:
         case.may_warn(FAMILIES[name].warning)
     return case
@@ -71,5 +71,12 @@ def test_varied(first, number, tmp_path, record_property):
         VARIATIONS[key].change(case)
     outcome, faults = judge(case)
     record_property("outcome", outcome)
+    OUTCOMES[outcome] += 1
     if faults:
         pytest.fail("\n".join([f"{name} with {kind} tokens", *case.story, *faults]), pytrace=False)
+
+
+def test_nearly_every_case_is_judged():
+    """One whose folder transformers cannot load proves little. This runs after the cases, and in
+    their process as long as the tests are dealt out by file."""
+    assert OUTCOMES.total() and OUTCOMES["unjudged"] <= 0.05 * OUTCOMES.total(), OUTCOMES

@@ -11,7 +11,6 @@ import servers
 import torch
 import transformers
 from peers import hub
-from peers.converter import convert_as_llama_cpp_does
 from peers.families import TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.libllama import examine
 from peers.llama_cpp import NEWEST, tool
@@ -19,7 +18,7 @@ from peers.tiny import SAMPLES, TEXT, edit_json
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.cross_encoder.modules import LogitScore
 from sentence_transformers.sentence_transformer import modules
-from support import failure, query, run
+from support import codes, failure, query, refusal, run
 
 TEXTS = [*SAMPLES, TEXT[:1500], " leading  and trailing ", "ﬁve ① ＷＩＤＥ\tand\nmore"]
 QUERY = "How many people live in Berlin?"
@@ -30,11 +29,11 @@ DOCUMENTS = [
 ]
 
 
-def convert(folder, output, *expected):
-    """Each warning has one of the expected words."""
-    warnings = query("convert", folder, "-o", output, "--quant=f32")["warnings"]
-    assert len(warnings) == len(expected), warnings
-    assert all(words in line for words, line in zip(expected, warnings, strict=True)), warnings
+def convert(folder, output, *warnings):
+    """It gets warnings with just those codes."""
+    allowed = [f"--allow={code}" for code in warnings if code == "other-answers"]
+    result = query("convert", folder, "-o", output, "--quant=f32", *allowed)
+    assert codes(result, "warning") == [*warnings], result["warnings"]
     return output
 
 
@@ -99,13 +98,10 @@ def test_real_tokenizers_from_their_older_files(name, tmp_path):
     assert [key for key in keys[0] | keys[1] if keys[0].get(key) != keys[1].get(key)] == []
 
 
-@pytest.mark.parametrize(
-    ("name", "warnings"),
-    [(hub.MULTILINGUAL, []), (hub.XLM_ROBERTA, ["lm_head"]), (hub.MODERNBERT, ["head"])],
-)
-def test_real_embedders(name, warnings, tmp_path):
+@pytest.mark.parametrize("name", [hub.MULTILINGUAL, hub.XLM_ROBERTA, hub.MODERNBERT])
+def test_real_embedders(name, tmp_path):
     """Where a folder names no pooling, sentence-transformers takes the mean."""
-    file = convert(hub.fetch(name), tmp_path / "m.gguf", *warnings)
+    file = convert(hub.fetch(name), tmp_path / "m.gguf")
     texts = [*SAMPLES[:3], TEXT[:400]]
     with served(file, "--embeddings", "--pooling", "mean") as post:
         got = np.array([row["embedding"] for row in post("/v1/embeddings", input=texts)["data"]])
@@ -123,22 +119,14 @@ def test_real_cross_encoders(name, tmp_path):
 
 def test_a_bert_cross_encoder_gets_one_token_type(tmp_path):
     folder = hub.fetch(hub.BERT_RERANKER)
-    file = convert(folder, tmp_path / "m.gguf", "token type for the second text")
+    refusal("other-answers", "convert", folder, "-o", tmp_path / "m.gguf")
+    file = convert(folder, tmp_path / "m.gguf", "other-answers")
     got, want = reranked(file), predicted(folder)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     untyped = [outputs_of(model, tokenizer(QUERY, text).input_ids).item() for text in DOCUMENTS]
     assert distance(got, np.array(untyped)) < TOLERANCE < distance(got, want)
     assert distance(predicted(back(file)), want) < 1e-5
-
-
-def test_llama_cpp_lowers_the_case_for_a_cased_bert(tmp_path):
-    folder, file = hub.fetch(hub.CASED_BERT), tmp_path / "theirs.gguf"
-    assert "keeps capitals" in failure("convert", folder, "-o", tmp_path / "m.gguf")
-    convert_as_llama_cpp_does(folder, file, "f16")
-    theirs, text = transformers.AutoTokenizer.from_pretrained(folder), "Apple in Paris"
-    got = examine(file, [text]).framed[text]
-    assert got == theirs(text.lower()).input_ids != theirs(text).input_ids
 
 
 @pytest.mark.parametrize("name", [hub.FLAN, hub.T5])
@@ -182,18 +170,18 @@ def linear(inputs, outputs, bias=False):
 
 
 @pytest.mark.parametrize(
-    ("name", "pooling", "widths", "warnings"),
+    ("name", "pooling", "widths"),
     [
-        ("qwen3", "lasttoken", [], ["gives embeddings"]),
-        ("gemma3_text+embedding", "mean", [(64, 96), (96, 64)], []),
-        ("xlm-roberta", "cls", [], []),
-        ("modernbert", "mean", [], []),
+        ("qwen3", "lasttoken", []),
+        ("gemma3_text+embedding", "mean", [(64, 96), (96, 64)]),
+        ("xlm-roberta", "cls", []),
+        ("modernbert", "mean", []),
     ],
 )
-def test_modules(name, pooling, widths, warnings, tmp_path):
+def test_modules(name, pooling, widths, tmp_path):
     folder, text = tmp_path / "model", TEXT[:150]
     embedder = save_embedder(name, folder, pooling, *(linear(*pair) for pair in widths))
-    file, want = convert(folder, tmp_path / "m.gguf", *warnings), embedder.encode([text])
+    file, want = convert(folder, tmp_path / "m.gguf"), embedder.encode([text])
     got = examine(file, tokens=examine(file, [text]).framed[text], embeds=True).outputs
     assert distance(got / np.linalg.norm(got), want) < TOLERANCE
     assert query("diff", folder, file)["equal"]
@@ -228,7 +216,7 @@ def test_a_reranker_that_answers_yes_or_no(tied, no, tmp_path):
     classes = {"": modules.Transformer, "1_LogitScore": LogitScore}
     listed = [{"path": p, "type": f"{c.__module__}.{c.__name__}"} for p, c in classes.items()]
     (folder / "modules.json").write_text(json.dumps(listed))
-    convert(folder, tmp_path / "bare.gguf", "tokenizer.chat_template.rerank")
+    convert(folder, tmp_path / "bare.gguf", "prompt-needed")
 
     task = "Judge whether the Document meets the requirements based on the Query and the Instruct"
     edit_json(folder / "tokenizer_config.json", chat_template=f"{task} provided.")
@@ -250,7 +238,7 @@ def test_a_qwen3_classifier_gives_probabilities(labels, tmp_path):
     model = getattr(transformers, auto).from_pretrained(folder, num_labels=labels)
     torch.nn.init.normal_(model.score.weight, std=0.2)
     model.save_pretrained(folder)
-    file = convert(folder, tmp_path / "m.gguf", "tokenizer.chat_template.rerank")
+    file = convert(folder, tmp_path / "m.gguf", "prompt-needed")
     scores = torch.tensor(outputs_of(model))
     want = scores.sigmoid() if labels == 1 else scores.softmax(1)
     got = examine(file, tokens=TOKENS, embeds=True).outputs[:, :labels]
@@ -260,9 +248,9 @@ def test_a_qwen3_classifier_gives_probabilities(labels, tmp_path):
 @pytest.mark.parametrize(
     ("name", "changes", "words"),
     [
-        ("modernbert+classifier", {"classifier_pooling": "cls"}, "always takes the mean"),
+        ("modernbert+classifier", {"classifier_activation": "relu"}, "classifier_activation"),
         ("modernbert+classifier", {"classifier_bias": True}, "classifier_bias"),
-        ("modernbert", {"layer_types": ["sliding_attention"] * 3}, "follow no period"),
+        ("modernbert", {"layer_types": ["sliding_attention"] * 3}, "runs no encoder without"),
         ("modernbert", {"rope_scaling": {"rope_type": "linear", "factor": 2}}, "rope_type"),
         ("bert+classifier", {"architectures": ["BertForTokenClassification"]}, "classifier."),
         ("roberta", {"num_attention_heads": 12}, "do not divide"),

@@ -1,6 +1,7 @@
 """Families with experts, latent attention or recurrent layers, beyond what their rows can say."""
 
 import json
+import re
 
 import gguf
 import numpy as np
@@ -13,7 +14,7 @@ from peers.families.editing import rewrite_config, rewrite_weights
 from peers.libllama import allocated, examine
 from peers.llama_cpp import EXACT, tool
 from peers.tiny import edit_json, random_model
-from support import failure, query, run
+from support import codes, failure, query, refusal, run, said
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 HYBRIDS = ("qwen3_5", "qwen3_next", "lfm2", "granitemoehybrid", "nemotron_h")
@@ -26,8 +27,8 @@ def answers(folder, tokens=TOKENS):
 
 def convert(folder, *options):
     output = folder.with_suffix(".gguf")
-    said = query("convert", folder, "-o", output, "--force", *options or ["--quant=f32"])
-    return output, "\n".join(said["warnings"])
+    result = query("convert", folder, "-o", output, "--force", *options or ["--quant=f32"])
+    return output, codes(result, "warning")
 
 
 def error_of(file, want, tokens=TOKENS):
@@ -156,7 +157,8 @@ def test_gpt_oss_has_its_usual_yarn_unless_told(rope, tmp_path):
     edit_json(folder / "config.json", rope_parameters=parameters.get(rope))
     file, warnings = convert(folder)
     want = answers(folder)
-    assert error_of(file, want) < TOLERANCE and not warnings
+    assert error_of(file, want) < TOLERANCE
+    assert warnings == ([] if rope == "unscaled" else ["slight-difference"])
     run("convert", file, "-o", tmp_path / "back", "--target=transformers")
     assert distance(answers(tmp_path / "back"), want) < 1e-5
 
@@ -164,8 +166,9 @@ def test_gpt_oss_has_its_usual_yarn_unless_told(rope, tmp_path):
 def test_kimis_betas_are_given_on_llama_cpps_command_line(tmp_path):
     folder = save_family("deepseek_v3+kimi", tmp_path / "model")
     change_rope(folder, beta_fast=1.0)
-    file, warning = convert(folder)
-    options = warning.partition("Run it with ")[2].split()
+    message = refusal("other-answers", "convert", folder, "-o", tmp_path / "m.gguf")
+    options = re.search(r"--yarn-beta-fast \S+ --yarn-beta-slow [\d.]*\d", message)[0].split()
+    file, _ = convert(folder, "--quant=f32", "--allow=other-answers")
     saving = ["--save-logits", "--logits-output-dir", tmp_path / "logits"]
     tool("debug", "-m", file, "-p", "one two three four " * 4, *EXACT, "-t", 1, *saving, *options)
     tokens, logits = sorted((tmp_path / "logits").glob("*.bin"))
@@ -205,10 +208,11 @@ def sections(*sizes):
     return {"rope_parameters": {"partial_rotary_factor": 0.5, "mrope_section": sizes}}
 
 
-FULL, LINEAR = "full_attention", "linear_attention"
+FULL = "full_attention"
 YARN = {"rope_type": "yarn", "factor": 4.0}
 REFUSED = [
-    ("qwen3_5_text", {"layer_types": [LINEAR, FULL, FULL, LINEAR]}, "follow no interval"),
+    ("qwen3_5_text", {"rms_norm_eps": 0.01}, "rms_norm_eps"),
+    ("lfm2", {"is_causal": False}, "centres the convolutions"),
     ("qwen3_5_text", {"linear_key_head_dim": 32}, "one size for both"),
     ("qwen3_5_text", {"linear_num_key_heads": 4}, "does not divide"),
     ("qwen3_5_text", sections(6, 1, 1), "three even sections"),
@@ -227,9 +231,7 @@ REFUSED = [
     ("glm4_moe_lite", {"mlp_layer_types": ["dense", "sparse", "dense"]}, "after a sparse one"),
     ("qwen2_moe", {"norm_topk_prob": True}, "norm_topk_prob = false"),
     ("olmoe", {"clip_qkv": 8.0}, "clip_qkv"),
-    ("llama4_text", {"attention_chunk_size": 8}, "assumes 8192"),
     ("llama4_text", {"no_rope_layers": [1, 0, 1, 0]}, "every fourth"),
-    ("llama4_text", {"attn_temperature_tuning": False}, "attn_temperature_tuning"),
     ("llama4_text", {"use_qk_norm": False}, "unless there are 128"),
     ("llama4_text", {"moe_layers": [0]}, "moe_layers"),
     ("lfm2", {"conv_bias": True}, "conv_bias = false"),
@@ -252,6 +254,59 @@ def test_a_setting_is_refused_by_name(name, changes, words, tmp_path):
 # ---- Other forms ----
 
 
+def set_experts_apart(name, tensor, is_gpt_oss):
+    """As the quantisers that turn a stack into linear modules name them."""
+    stem, _, kind = name.rpartition(".")
+    if not stem.endswith("experts") or "_proj" not in kind:
+        return {name: tensor}
+    suffix = "bias" if kind.endswith("_bias") else "weight"
+    if is_gpt_oss and suffix == "weight":
+        tensor = tensor.mT
+    parts = {kind.removesuffix("_bias"): tensor}
+    if kind.startswith("gate_up"):
+        gate, up = (tensor[:, ::2], tensor[:, 1::2]) if is_gpt_oss else tensor.chunk(2, 1)
+        parts = {"gate_proj": gate, "up_proj": up}
+    return {
+        f"{stem}.{i}.{part}.{suffix}": expert
+        for part, stack in parts.items()
+        for i, expert in enumerate(stack)
+    }
+
+
+SPARSE = "mixtral qwen2_moe qwen3_moe olmoe deepseek_v3 glm4_moe minimax_m2 gpt_oss granitemoe"
+SPARSE += " granitemoehybrid lfm2_moe nemotron_h+experts qwen3_next gemma4_text+26b_a4b"
+
+
+@pytest.mark.parametrize("name", SPARSE.split())
+def test_experts_may_be_stacked_or_apart(name, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    want = convert(folder)[0].read_bytes()
+    stacked = FAMILIES[name].auto.from_pretrained(folder).state_dict()
+    apart = {}
+    for key, tensor in stacked.items():
+        apart |= set_experts_apart(key, tensor, name == "gpt_oss")
+    assert len(apart) > len(stacked)
+    for weights in [stacked, apart]:
+        if json.loads((folder / "config.json").read_bytes()).get("tie_word_embeddings"):
+            del weights["lm_head.weight"]
+        rewrite_weights(folder, lambda _, weights=weights: weights)
+        assert convert(folder)[0].read_bytes() == want
+
+
+@pytest.mark.parametrize("name", ["qwen2", "qwen3_5_moe_text", "deepseek_v3", "bert"])
+def test_the_converters_fused_tensors_come_back(name, tmp_path):
+    row, folder = FAMILIES[name], save_family(name, tmp_path / "model")
+    if row.help_converter:
+        row.help_converter(folder)
+    fusing = ["f32", "--fuse-qkv", "--fuse-gate-up-exps"]
+    files = [their_file(folder), convert_as_llama_cpp_does(folder, tmp_path / "f.gguf", *fusing)]
+    assert not query("diff", *files, status=1)["equal"]
+    for file in files:
+        back = ["--target=transformers", "--vocab-dir", folder]
+        run("convert", file, "-o", file.with_suffix(""), *back)
+    assert query("diff", *(file.with_suffix("") for file in files))["equal"]
+
+
 @pytest.mark.parametrize("name", ["gpt_oss", "qwen2_moe", "olmoe", "minimax_m2"])
 def test_a_tied_head_is_written_where_llama_cpp_needs_one(name, tmp_path):
     folder = save_family(name, tmp_path / "model")
@@ -268,8 +323,7 @@ def test_the_first_layers_of_a_hybrid_run_if_one_has_attention(name, tmp_path):
     file, warnings = convert(folder, "--quant=f32", "--layers=0-2")
     assert error_of(file, outputs_of(model)) < TOLERANCE and not warnings
     for source in [folder, file]:
-        report = query("convert", source, "-o", tmp_path / "one.gguf", "--layers=0-0", "--force")
-        assert ["cannot run" in warning for warning in report["warnings"]] == [True]
+        refusal("will-not-load", "convert", source, "-o", tmp_path / "one.gguf", "--layers=0-0")
 
 
 @pytest.mark.parametrize(
@@ -296,8 +350,8 @@ def test_llama_cpp_needs_a_recurrent_layer_in_a_hybrid(tmp_path):
     folder = save_family("lfm2", tmp_path / "model")
     settings = FAMILIES["lfm2"].settings | {"layer_types": [FULL] * 4}
     random_model("lfm2", **settings).save_pretrained(folder)
-    file, warning = convert(folder)
-    assert "no recurrent layer" in warning
+    file, warnings = convert(folder, "--allow=will-not-load")
+    assert "will-not-load" in warnings
     with pytest.raises(AssertionError, match="crashed"):
         examine(file, tokens=TOKENS)
 
@@ -315,8 +369,8 @@ def test_blocks_that_only_draft_do_not_come_back(tmp_path):
 
     rewrite_weights(folder, add_drafter)
     theirs, back = their_file(folder), tmp_path / "back"
-    said = query("convert", theirs, "-o", back, "--target=transformers", "--vocab-dir", folder)
-    assert ["only draft" in warning for warning in said["warnings"]] == [True]
+    result = query("convert", theirs, "-o", back, "--target=transformers", "--vocab-dir", folder)
+    assert "blk.3." in said(result, "left-out") and not result["warnings"]
     assert distance(answers(back), want) < 1e-5
     shorter = ["--target=transformers", "--vocab-dir", folder, "--layers=0-1"]
     run("convert", theirs, "-o", tmp_path / "shorter", *shorter)

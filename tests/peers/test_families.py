@@ -2,6 +2,7 @@
 
 import copy
 import re
+import subprocess
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, sa
 from peers.libllama import examine
 from peers.llama_cpp import B9222, NEWEST, tool
 from peers.tiny import random_model
-from support import query, run
+from support import PROGRAM, codes, query, run
 
 FORMS = [(name, "saved") for name in FAMILIES]
 FORMS += [(name, "published") for name, family in FAMILIES.items() if family.publish]
@@ -26,14 +27,12 @@ def test_llama_cpp_gives_transformers_answers(name, form, tmp_path):
     want = outputs_of(family.auto.from_pretrained(folder, attn_implementation="eager"))
     if form == "published":
         family.publish(folder)
-    warnings = query("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")["warnings"]
+    result = query("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")
     for build in [NEWEST, B9222]:
         got = examine(tmp_path / "m.gguf", tokens=TOKENS, embeds=family.embeds, build=build).outputs
         assert distance(got, want) < TOLERANCE, build
-    if family.warning:
-        assert family.warning in warnings.pop(0)
-    is_whole = form == "saved" and not family.has_towers
-    assert not [line for line in warnings if is_whole or "left out" not in line]
+    assert codes(result, "warning") == ([family.warning] if family.warning else [])
+    assert "left-out" not in codes(result) or form == "published" or family.has_towers
     assert query("diff", folder, tmp_path / "m.gguf")["equal"]
 
 
@@ -104,3 +103,22 @@ def test_eighty_layers_are_a_70b_only_in_some_families(name, tmp_path):
     run("convert", folder, "-o", ours, "--quant=q4_k_m")
     tool("quantize", wide, theirs, "Q4_K_M", 1)
     assert types_in(ours) == types_in(theirs)
+
+
+ARCHITECTURES = [name for name in FAMILIES if "+" not in name] + ["gemma4_text+e2b"]
+
+
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "nemotron_h+experts", "gemma3_text+embedding"])
+def test_a_file_without_a_key_is_refused_or_loads(name, tmp_path):
+    """All keys that can be taken away one by one are taken away together."""
+    whole, file = tmp_path / "whole.gguf", tmp_path / "m.gguf"
+    run("convert", save_family(name, tmp_path / "model"), "-o", whole, "--quant=f32")
+    keys = query("meta", whole)["metadata"]
+    job = ["convert", whole, "-o", file, "--force"]
+    for key in keys:
+        if key.startswith(f"{keys['general.architecture']}."):
+            trial = [*PROGRAM, *job, f"--unset={key}", "--dry-run"]
+            if not subprocess.run(trial, capture_output=True).returncode:
+                job.append(f"--unset={key}")
+    run(*job)
+    assert examine(file, tokens=TOKENS, embeds=FAMILIES[name].embeds).outputs.size, job

@@ -12,7 +12,7 @@ import pytest
 import torch
 import transformers
 from peers.families import FAMILIES, saved_tokenizer
-from peers.llama_cpp import tool
+from peers.llama_cpp import B9222, tool
 from support import query, run, write_header
 
 MIB = 1 << 20
@@ -79,7 +79,9 @@ def test_on_gpus(model, monkeypatch, shares, more):
     whole = plan_for(model, "--node=gpu=8GiB")["devices"][0]["total_bytes"]
     nodes = [f"--node=gpu{i}={int(whole * share)}" for i, share in enumerate(shares)]
     plan = plan_for(model, *nodes, "--node=cpu=8GiB", *more)
-    report = tool("fit-params", "-m", model, *plan["arguments"].split(), "--fit-print", "on")
+    # Only this build has Vulkan.
+    options = [*plan["arguments"].split(), "--fit-print", "on"]
+    report = tool("fit-params", "-m", model, *options, build=B9222)
     rows = [[*map(int, line.split()[1:])] for line in report.stdout.decode().splitlines()]
     for ours, (weights, cache, compute) in zip(plan["devices"], rows, strict=True):
         # It prints whole MiB.

@@ -19,7 +19,7 @@ from peers.projectors import PROJECTORS, REFUSED, features, picture
 from peers.test_converter import contents
 from peers.tiny import edit_json
 from PIL import Image, ImageDraw
-from support import failure, query
+from support import failure, query, said
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +39,9 @@ def convert(folder, into, quant="f32"):
     """The two files, and the warnings that the second brings."""
     files = into / "m.gguf", into / "p.gguf"
     both = query("convert", folder, "-o", files[0], "--mmproj", files[1], "--quant", quant)
-    alone = query("convert", folder, "-o", into / "alone.gguf", "--dry-run")["warnings"]
-    assert sum("--mmproj" in line for line in alone) == 1
-    return files, [line for line in both["warnings"] if line not in alone]
+    alone = query("convert", folder, "-o", into / "alone.gguf", "--dry-run")
+    assert said(alone, "left-out").count("--mmproj") == 1
+    return files, [line for line in both["warnings"] if line not in alone["warnings"]]
 
 
 def link_smolvlm(folder):
@@ -195,7 +195,7 @@ def test_llama_cpp_stretches_qwen3s_positions_in_its_own_way(saved, theirs, name
 def test_llama_cpp_gives_gemma_4s_tokens_the_wrong_size(saved, theirs, name, kind, tmp_path):
     row, (folder, model), text = REFUSED[name], saved(name), tmp_path / "m.gguf"
     assert "runs wrongly" in failure("convert", folder, "-o", text, "--mmproj", tmp_path / "p.gguf")
-    warnings = "\n".join(query("convert", folder, "-o", text)["warnings"])
+    warnings = said(query("convert", folder, "-o", text), "left-out")
     assert "model.audio_tower" in warnings
     assert "model.vision_tower" in warnings
     assert "--mmproj" not in warnings

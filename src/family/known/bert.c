@@ -14,7 +14,8 @@ static const wm_trait bert = {
     .checks = CHECKS(WHOLE_HEADS,
                      {"!$labels || type_vocab_size < 2 || $first_position", WM_CODE_OTHER_ANSWERS,
                       "has a token type for the second text of a pair, and llama.cpp gives both "
-                      "texts the first, so it scores a pair otherwise than transformers"}),
+                      "texts the first, so it scores a pair otherwise than transformers",
+                      .is_recorded = true}),
     .harmless = GLOBS("tie_word_embeddings", "directionality", "pooler_*",
                       "attention.head_count_kv"),
 };

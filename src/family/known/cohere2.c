@@ -7,7 +7,7 @@ static const wm_trait cohere2 = {
     .recovered = DEFINITIONS({"sliding_window_pattern",
                               "layer_types ? null : @attention.sliding_window_pattern"}),
     .keys = KEYS({"logit_scale", "logit_scale", F32}),
-    .checks = CHECKS({"$period > 1", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({SOME_SLIDE, WM_CODE_UNSUPPORTED_SETTING,
                       "has no sliding layers, which llama.cpp needs for this architecture"}),
     /* The published configs have these from the training code. transformers reads none. */
     .harmless = GLOBS("layer_switch", "order_of_interleaved_layers", "position_embedding_type",

@@ -4,6 +4,9 @@
 
 #include "family/known/notation.h"
 
+/* Ends the note for a key that older builds pass over. */
+#define NEEDS_NEWER ", which only a llama.cpp newer than b9222 follows"
+
 /* ---- Traits. A family's keys are written in the order of its traits. ---- */
 
 /* Layers, context, widths and heads. It defines $context, which --context-length overrides. */
@@ -17,9 +20,10 @@ extern const wm_trait wm_layer_norm;
 /* rope_theta, with all of each head rotated; or as much as partial_rotary_factor says. */
 extern const wm_trait wm_rope;
 extern const wm_trait wm_partial_rope;
-/* Linear and yarn. Any other type is refused, unless another trait makes $own_rope hold.
- * So are yarn's betas without $reads_betas, and beside sliding layers with a base of their own, its
- * attention_factor without $spares_sliding; and truncate = false without $may_truncate. */
+/* Linear, yarn, and dynamic up to where it begins. Any other type is refused, unless another trait
+ * makes $own_rope hold. So are yarn's betas without $reads_betas, and beside sliding layers with a
+ * base of their own, its attention_factor without $spares_sliding; and truncate = false without
+ * $may_truncate. */
 extern const wm_trait wm_rope_scaling;
 extern const wm_trait wm_llama3_rope;
 /* For a table of positions, which has this shape and step. */
@@ -43,9 +47,24 @@ extern const wm_trait wm_experts;
 extern const wm_trait wm_window;
 /* After it, where every layer slides in transformers and none in llama.cpp. */
 extern const wm_trait wm_unfollowed_window;
+#define LACKS_WINDOW "has a sliding window that llama.cpp lacks for this architecture"
 /* As wm_window, where the last layer of each period sees the whole context. The family's defaults
  * give sliding_window_pattern, or $usual_period if transformers has no such setting. */
 extern const wm_trait wm_periodic_window;
+#define SOME_SLIDE "contains(layer_types, 'sliding_attention')"
+#define SOME_SEE_ALL "any(layer_types[layer] == 'full_attention')"
+#define ONLY_SLIDING_ENCODER                                                           \
+    "gives each of the {num_hidden_layers} layers a sliding window, and llama.cpp runs " \
+    "no encoder without one that sees the whole text"
+/* Every build of llama.cpp reads a period. Unless $is_periodic holds, the key is a list. */
+#define SLIDING_LAYERS_KEY                                                                 \
+    {"attention.sliding_window_pattern", "layer_types[layer] == 'sliding_attention'", FLAG, \
+     "!$is_periodic", WM_KEY_BY_LAYER}
+#define SLIDING_LAYERS_CHECKS                                                           \
+    {"all(contains(['sliding_attention', 'full_attention'], layer_types[layer]))",      \
+     WM_CODE_UNSUPPORTED_SETTING,                                                       \
+     "has layer_types other than sliding_attention and full_attention"},                \
+    {"$is_periodic", WM_CODE_NEWER_RUNTIME, "has layer_types with no period" NEEDS_NEWER}
 
 #define ROTARY_DECODER \
     &wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_rope, &wm_vocabulary_key, &wm_head
@@ -54,6 +73,7 @@ extern const wm_trait wm_periodic_window;
 
 #define QUERY_SHAPE "num_attention_heads * head_dim, hidden_size"
 #define KEY_SHAPE "num_key_value_heads * head_dim, hidden_size"
+#define OUTPUT_SHAPE "hidden_size, num_attention_heads * head_dim"
 
 extern const wm_rule wm_embedding_rules[];
 extern const wm_rule wm_norm_rules[]; /* before the attention, and before the feed-forward */
@@ -64,6 +84,24 @@ extern const wm_rule wm_attention_output_rules[];
 extern const wm_rule wm_gated_mlp_rules[];
 extern const wm_rule wm_expert_rules[]; /* with their router */
 extern const wm_rule wm_mixtral_expert_rules[];
+/* Variants for the experts of a module: each apart, as quantisers store them; and stacked, as
+ * transformers 5 holds them in memory. */
+#define EXPERTS_APART(module, size)                                                        \
+    {"layers.#." module ".@.gate_proj.*", "blk.#.ffn_gate_exps.*", size ", hidden_size",   \
+     NULL, WM_RULE_VARIANT},                                                               \
+    {"layers.#." module ".@.up_proj.*", "blk.#.ffn_up_exps.*", size ", hidden_size", NULL, \
+     WM_RULE_VARIANT},                                                                     \
+    {"layers.#." module ".@.down_proj.*", "blk.#.ffn_down_exps.*", "hidden_size, " size,   \
+     NULL, WM_RULE_VARIANT}
+#define EXPERTS_STACKED(module, size)                                                          \
+    {"layers.#." module ".gate_up_proj", "blk.#.ffn_gate_exps.weight",                         \
+     "num_local_experts, 2 * " size ", hidden_size", STEPS(TAKE(1, "0", size)),                \
+     WM_RULE_VARIANT},                                                                         \
+    {"layers.#." module ".gate_up_proj", "blk.#.ffn_up_exps.weight",                           \
+     "num_local_experts, 2 * " size ", hidden_size", STEPS(TAKE(1, size, size)),               \
+     WM_RULE_VARIANT},                                                                         \
+    {"layers.#." module ".down_proj", "blk.#.ffn_down_exps.weight",                            \
+     "num_local_experts, hidden_size, " size, NULL, WM_RULE_VARIANT}
 extern const wm_rule wm_final_norm_rules[];
 extern const wm_rule wm_head_rules[];
 

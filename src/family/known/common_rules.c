@@ -33,8 +33,7 @@ const wm_rule wm_head_norm_rules[] = {
 };
 
 const wm_rule wm_attention_output_rules[] = {
-    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*",
-     "hidden_size, num_attention_heads * head_dim"},
+    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*", OUTPUT_SHAPE},
     {0},
 };
 
@@ -45,26 +44,18 @@ const wm_rule wm_gated_mlp_rules[] = {
     {0},
 };
 
-#define FUSED_SHAPE "num_local_experts, 2 * $expert_size, hidden_size"
-
 /* How MLX saves the experts of a block. */
 #define SWITCHED_EXPERTS(block, size) \
     {"layers.#." block ".switch_mlp.gate_proj.weight", "blk.#.ffn_gate_exps.weight", "num_local_experts, " size ", hidden_size", NULL, WM_RULE_VARIANT}, \
     {"layers.#." block ".switch_mlp.up_proj.weight", "blk.#.ffn_up_exps.weight", "num_local_experts, " size ", hidden_size", NULL, WM_RULE_VARIANT}, \
     {"layers.#." block ".switch_mlp.down_proj.weight", "blk.#.ffn_down_exps.weight", "num_local_experts, hidden_size, " size, NULL, WM_RULE_VARIANT}
 
-/* The fused variants are how transformers 5 holds them in memory. */
 const wm_rule wm_expert_rules[] = {
     {"layers.#.mlp.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
     {"layers.#.mlp.experts.@.gate_proj.*", "blk.#.ffn_gate_exps.*", "$expert_size, hidden_size"},
     {"layers.#.mlp.experts.@.up_proj.*", "blk.#.ffn_up_exps.*", "$expert_size, hidden_size"},
     {"layers.#.mlp.experts.@.down_proj.*", "blk.#.ffn_down_exps.*", "hidden_size, $expert_size"},
-    {"layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_gate_exps.weight", FUSED_SHAPE,
-     STEPS(TAKE(1, "0", "$expert_size")), WM_RULE_VARIANT},
-    {"layers.#.mlp.experts.gate_up_proj", "blk.#.ffn_up_exps.weight", FUSED_SHAPE,
-     STEPS(TAKE(1, "$expert_size", "$expert_size")), WM_RULE_VARIANT},
-    {"layers.#.mlp.experts.down_proj", "blk.#.ffn_down_exps.weight",
-     "num_local_experts, hidden_size, $expert_size", NULL, WM_RULE_VARIANT},
+    EXPERTS_STACKED("mlp.experts", "$expert_size"),
     SWITCHED_EXPERTS("mlp", "$expert_size"),
     {0},
 };
@@ -77,6 +68,8 @@ const wm_rule wm_mixtral_expert_rules[] = {
      "intermediate_size, hidden_size"},
     {"layers.#.block_sparse_moe.experts.@.w2.*", "blk.#.ffn_down_exps.*",
      "hidden_size, intermediate_size"},
+    EXPERTS_APART("block_sparse_moe.experts", "intermediate_size"),
+    EXPERTS_STACKED("block_sparse_moe.experts", "intermediate_size"),
     SWITCHED_EXPERTS("block_sparse_moe", "intermediate_size"),
     {0},
 };

@@ -14,6 +14,10 @@ const wm_trait wm_sizes = {
                  {"embedding_length", "hidden_size", U32},
                  {"feed_forward_length", "intermediate_size", U32},
                  {"attention.head_count", "num_attention_heads", U32}),
+    .checks = CHECKS({"(num_hidden_layers ?? 0) <= 512", WM_CODE_WILL_NOT_LOAD,
+                      "has {num_hidden_layers} layers, and llama.cpp takes at most 512"},
+                     {"(num_local_experts ?? 0) <= 1024", WM_CODE_WILL_NOT_LOAD,
+                      "has {num_local_experts} experts, and llama.cpp takes at most 1024"}),
     .harmless = GLOBS("pooling_type", "vocab_size"),
 };
 
@@ -61,7 +65,7 @@ const wm_trait wm_head = {
 const wm_trait wm_tied_head = {.fixed = JSON({"tie_word_embeddings": [true]})};
 
 const wm_trait wm_square_attention = {
-    .checks = CHECKS({"num_attention_heads * head_dim == hidden_size", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"num_attention_heads * head_dim == hidden_size", WM_CODE_WILL_NOT_LOAD,
                       "has {num_attention_heads} heads of {head_dim}, and for this architecture "
                       "llama.cpp needs them to make up the hidden_size of {hidden_size}"}),
 };
@@ -103,32 +107,30 @@ const wm_trait wm_unfollowed_window = {
     .derived = DEFINITIONS({"$slides", "sliding_window && $context && sliding_window < $context"}),
     .recovered = DEFINITIONS({"sliding_window", "@attention.sliding_window || null"}),
     .keys = KEYS({"attention.sliding_window", "(sliding_window)", U32, "$slides"}),
-    .checks = CHECKS({"!$slides", WM_CODE_LONG_CONTEXT,
-                      "has a sliding window, which llama.cpp lacks for this architecture, so "
-                      "results differ beyond {sliding_window} tokens"}),
+    .limits = LIMITS({"$slides", "sliding_window", LACKS_WINDOW}),
 };
 
 #define PATTERN "@attention.sliding_window_pattern"
+#define TYPE_BY_PERIOD "((layer + 1) % $period ? 'sliding_attention' : 'full_attention')"
 
 const wm_trait wm_periodic_window = {
     .derived = DEFINITIONS(
         {"sliding_window", "null"},
         {"$period", "layer_types ? first(layer_types[layer] == 'full_attention') + 1"
                     " : " PATTERN " ?? sliding_window_pattern ?? $usual_period"},
-        {"layer_types", "(layer + 1) % $period ? 'sliding_attention' : 'full_attention'"}),
+        {"layer_types", TYPE_BY_PERIOD},
+        {"$is_periodic", "all(layer_types[layer] == " TYPE_BY_PERIOD ")"}),
     .recovered = DEFINITIONS({"layer_types", "!length(" PATTERN ") ? null : " PATTERN
                                              "[layer] ? 'sliding_attention' : 'full_attention'"}),
-    .keys = KEYS({"attention.sliding_window", "sliding_window", U32, "$period > 1"},
+    .keys = KEYS({"attention.sliding_window", "sliding_window", U32, SOME_SLIDE},
                  {"attention.sliding_window_pattern", "($period)", U32,
-                  "$period > 1 && !length(" PATTERN ")"}),
-    .checks = CHECKS({"all(layer_types[layer] == ((layer + 1) % $period ? 'sliding_attention' : "
-                      "'full_attention'))",
-                      WM_CODE_UNSUPPORTED_SETTING,
-                      "has layer_types that follow no period, which llama.cpp needs"},
-                     {"contains(layer_types, 'full_attention')", WM_CODE_WILL_NOT_LOAD,
-                      "gives each of the {num_hidden_layers} layers a sliding window, and llama.cpp "
-                      "cannot run a model without one that sees the whole context"},
-                     {"is_causal != false || $period == 1 || $embeds", WM_CODE_UNSUPPORTED_SETTING,
+                  "$is_periodic && $period > 1 && !length(" PATTERN ")"},
+                 SLIDING_LAYERS_KEY),
+    .checks = CHECKS(SLIDING_LAYERS_CHECKS,
+                     {"$embeds || " SOME_SEE_ALL, WM_CODE_NEWER_RUNTIME,
+                      "gives every layer a sliding window" NEEDS_NEWER},
+                     {"!$embeds || " SOME_SEE_ALL, WM_CODE_WILL_NOT_LOAD, ONLY_SLIDING_ENCODER},
+                     {"is_causal != false || !" SOME_SLIDE " || $embeds", WM_CODE_OTHER_ANSWERS,
                       "has is_causal = false, and llama.cpp's sliding window looks only back"}),
 };
 

@@ -41,44 +41,34 @@ static const wm_trait latent_attention = {
     .checks = CHECKS(
         {"num_key_value_heads == num_attention_heads", WM_CODE_UNSUPPORTED_SETTING,
          "has fewer num_key_value_heads than heads, and latent attention has keys for every head"},
-        {"!q_lora_rank || !" SEEMS_LITE, WM_CODE_UNSUPPORTED_SETTING,
+        {"!q_lora_rank || !" SEEMS_LITE, WM_CODE_WILL_NOT_LOAD,
          "has a q_lora_rank, and llama.cpp takes a model of {num_hidden_layers} layers to have "
          "none"},
-        {"rms_norm_eps <= 0.0001", WM_CODE_SLIGHT_DIFFERENCE,
+        {"rms_norm_eps <= 0.0001", WM_CODE_OTHER_ANSWERS,
          "has an rms_norm_eps of {rms_norm_eps}, which llama.cpp also uses for the norms of the "
-         "latent vectors, where transformers has 1e-06"}),
+         "latent vectors, where transformers has 1e-06",
+         .is_recorded = true}),
     /* transformers works out the first two, and has code of its own in place of the makers'. */
     .harmless = GLOBS("head_dim", "qk_head_dim", "auto_map", "ep_size", "seq_aux"),
 };
 
 /* Here yarn sharpens all of each head, by mscale_all_dim, and llama.cpp can scale the rotary part
- * no further. It takes the betas only from its command line. */
-#define BETA_FAST "(rope_scaling.beta_fast || 32)"
-#define BETA_SLOW "(rope_scaling.beta_slow || 1)"
-#define HAS_BETAS "($is_yarn && (" BETA_FAST " != 32 || " BETA_SLOW " != 1))"
-
+ * no further. */
 static const wm_trait latent_yarn = {
-    .derived = DEFINITIONS({"$reads_betas", "true"}),
     .recovered = DEFINITIONS(
         {"rope_scaling.mscale_all_dim",
          "@rope.scaling.yarn_log_multiplier ? "
          "round(@rope.scaling.yarn_log_multiplier * 10000000) / 1000000.0 : null"},
         {"rope_scaling.mscale", "rope_scaling.mscale_all_dim"}),
     .keys = KEYS(
-        {"rope.scaling.yarn_log_multiplier", "0.1 * rope_scaling.mscale_all_dim", F32, "$is_yarn"},
-        {"rope.scaling.yarn_beta_fast", "rope_scaling.beta_fast", F32,
-         "$is_yarn && rope_scaling.beta_fast"},
-        {"rope.scaling.yarn_beta_slow", "rope_scaling.beta_slow", F32,
-         "$is_yarn && rope_scaling.beta_slow"},
+        {"rope.scaling.yarn_log_multiplier", "0.1 * rope_scaling.mscale_all_dim", F32,
+         "$is_yarn && rope_scaling.mscale_all_dim"},
         {"rope.scaling.attn_factor", "1.0", F32, "@rope.scaling.attn_factor", WM_KEY_REPLACES}),
     .checks = CHECKS(
         {"!$is_stretched || ($is_yarn && rope_scaling.mscale_all_dim && $sharpness == 1)",
-         WM_CODE_UNSUPPORTED_SETTING,
+         WM_CODE_OTHER_ANSWERS,
          "has {rope_scaling.rope_type} rope scaling, and with latent attention llama.cpp follows "
-         "only yarn whose mscale and mscale_all_dim are given and equal"},
-        {"!" HAS_BETAS, WM_CODE_OTHER_ANSWERS,
-         "has yarn rope scaling with betas that llama.cpp does not read from a file. Run it with "
-         "--yarn-beta-fast {" BETA_FAST "} --yarn-beta-slow {" BETA_SLOW "}"}),
+         "only yarn whose mscale and mscale_all_dim are given and equal"}),
 };
 
 #define LATENT_TRAITS                                                                       \
@@ -222,7 +212,7 @@ static const wm_trait deepseek_v2 = {
                  {"expert_weights_scale", "routed_scaling_factor", F32}),
     .checks = CHECKS({"topk_method == 'greedy' || (topk_method == 'group_limited_greedy' && "
                       "topk_group == n_group)",
-                      WM_CODE_UNSUPPORTED_SETTING,
+                      WM_CODE_OTHER_ANSWERS,
                       "has the topk_method {topk_method}, and llama.cpp would choose other "
                       "experts: it ranks groups by their best two, and this family by one"}),
 };

@@ -7,10 +7,10 @@ static const wm_trait exaone4 = {
     .defaults = JSON({"sliding_window_pattern": null, "$usual_period": 4}),
     .derived = DEFINITIONS({"$period", "sliding_window ? null : 1"}),
     .checks = CHECKS(
-        {"!sliding_window || (num_hidden_layers == 64 && $period > 1)", WM_CODE_UNSUPPORTED_SETTING,
+        {"!sliding_window || (num_hidden_layers == 64 && " SOME_SLIDE ")", WM_CODE_OTHER_ANSWERS,
          "has a sliding_window, which llama.cpp follows only in a model of 64 layers, some of "
          "which slide"},
-        {"sliding_window || num_hidden_layers != 64", WM_CODE_UNSUPPORTED_SETTING,
+        {"sliding_window || num_hidden_layers != 64", WM_CODE_OTHER_ANSWERS,
          "has 64 layers and no sliding_window, and llama.cpp gives such a model one"}),
 };
 

@@ -13,7 +13,7 @@ static const wm_trait gemma3 = {
     }),
     .fixed = JSON({"hidden_activation": ["gelu_pytorch_tanh", "gelu_new", "gelu_fast"]}),
     .recovered = DEFINITIONS({"query_pre_attn_scalar", ASSUMED_SCALAR},
-                             {"rope_local_base_freq", "10000.0"},
+                             {"rope_local_base_freq", "@rope.local.freq_base ?? 10000.0"},
                              {"$period", "sliding_window ? null : 1"},
                              {"sliding_window_pattern", "$period ?? (layer_types ? null : "
                                                         "@attention.sliding_window_pattern)"},
@@ -21,8 +21,9 @@ static const wm_trait gemma3 = {
     .keys = KEYS({"rope.freq_base_swa", "rope_local_base_freq", F32},
                  {"final_logit_softcapping", "final_logit_softcapping", F32,
                   "final_logit_softcapping"}),
-    /* transformers reads none of these. */
-    .harmless = GLOBS("attn_logit_softcapping", "hidden_act"),
+    /* transformers reads neither setting. The keys are Ollama's names for the two bases. */
+    .harmless = GLOBS("attn_logit_softcapping", "hidden_act", "rope.local.freq_base",
+                      "rope.global.freq_base"),
 };
 
 static const wm_rule layer_norms[] = {
@@ -80,7 +81,10 @@ static const wm_trait embedder = {
     .derived = DEFINITIONS({"$embeds", "true"}),
     .recovered = DEFINITIONS({"$embeds", "true"}),
     .keys = KEYS({"attention.sliding_window", "sliding_window", U32, NULL, WM_KEY_REPLACES},
-                 {"attention.sliding_window_pattern", "($period)", U32, NULL, WM_KEY_REPLACES},
+                 {"attention.sliding_window_pattern", "($period)", U32, "$is_periodic",
+                  WM_KEY_REPLACES},
+                 {"attention.sliding_window_pattern", "layer_types[layer] == 'sliding_attention'",
+                  FLAG, "!$is_periodic", WM_KEY_BY_LAYER | WM_KEY_REPLACES},
                  {"dense_2_feat_in", "(hidden_size)", U32, "$dense_width"},
                  {"dense_2_feat_out", "$dense_width", U32, "$dense_width"},
                  {"dense_3_feat_in", "($dense_width)", U32, "$dense_width"},

@@ -9,9 +9,13 @@ static const wm_rule final_norm[] = {
 /* ---- Gemma 2 ---- */
 
 /* llama.cpp scales the attention by the head size, or in the 27B by the width over the heads. The
- * queries take up the difference from the config's own scale. */
+ * queries take up the difference from the config's own scale. llama.cpp does not read the key for
+ * that, which is for the way back and for adapters. */
 #define ASSUMED_SCALAR \
     "(num_hidden_layers == 46 ? hidden_size / num_attention_heads : head_dim ?? 256)"
+
+/* llama.cpp always caps. This cap changes a logit of 30 by less than 0.0001. */
+#define NO_CAP "10000.0"
 
 static const wm_trait gemma2 = {
     .defaults = JSON({
@@ -23,17 +27,19 @@ static const wm_trait gemma2 = {
         "use_bidirectional_attention": [false]
     }),
     /* Being derived, a null stays one. */
-    .derived = DEFINITIONS({"attn_logit_softcapping", "null"}, {"final_logit_softcapping", "null"}),
+    .derived = DEFINITIONS({"attn_logit_softcapping", "null"},
+                           {"final_logit_softcapping", "null"},
+                           {"$own_scalar", "query_pre_attn_scalar"}),
     .recovered = DEFINITIONS({"query_pre_attn_scalar", ASSUMED_SCALAR},
-                             {"attn_logit_softcapping", "50.0"},
-                             {"final_logit_softcapping", "30.0"},
+                             {"attn_logit_softcapping", "@attn_logit_softcapping ?? 50.0"},
+                             {"final_logit_softcapping", "@final_logit_softcapping ?? 30.0"},
                              {"sliding_window", "4096"}),
-    .keys = KEYS({"attn_logit_softcapping", "attn_logit_softcapping", F32},
-                 {"final_logit_softcapping", "final_logit_softcapping", F32}),
-    .checks = CHECKS({"attn_logit_softcapping && final_logit_softcapping", WM_CODE_UNSUPPORTED_SETTING,
-                      "turns off attn_logit_softcapping or final_logit_softcapping, and llama.cpp "
-                      "always caps both"},
-                     {"$period > 1", WM_CODE_UNSUPPORTED_SETTING,
+    .unfolded = DEFINITIONS({"query_pre_attn_scalar", "$own_scalar"}),
+    .keys = KEYS({"attn_logit_softcapping", "attn_logit_softcapping ?? " NO_CAP, F32},
+                 {"final_logit_softcapping", "final_logit_softcapping ?? " NO_CAP, F32},
+                 {"attention.query_pre_attn_scalar", "$own_scalar", U32,
+                  "$own_scalar != " ASSUMED_SCALAR}),
+    .checks = CHECKS({SOME_SLIDE, WM_CODE_OTHER_ANSWERS,
                       "has no sliding layers, which llama.cpp needs for this architecture"}),
     /* transformers reads neither. */
     .harmless = GLOBS("hidden_act", "sliding_window_size"),
@@ -51,7 +57,7 @@ static const wm_rule gemma2_norms[] = {
 
 static const wm_rule scaled_qkv[] = {
     {"layers.#.self_attn.q_proj.*", "blk.#.attn_q.*", QUERY_SHAPE,
-     STEPS(AFFINE("0", "sqrt(1.0 * " ASSUMED_SCALAR " / query_pre_attn_scalar)"))},
+     STEPS(AFFINE("0", "sqrt(1.0 * " ASSUMED_SCALAR " / $own_scalar)"))},
     {"layers.#.self_attn.k_proj.*", "blk.#.attn_k.*", KEY_SHAPE},
     {"layers.#.self_attn.v_proj.*", "blk.#.attn_v.*", KEY_SHAPE},
     {0},

@@ -83,7 +83,7 @@ static const wm_trait proportional_rope = {
                  {"rope.freq_base", "rope_theta", F32},
                  {"rope.freq_base_swa", "rope_local_base_freq", F32}),
     .checks = CHECKS({"contains(['proportional', 'default'], rope_scaling.rope_type)",
-                      WM_CODE_UNSUPPORTED_SETTING,
+                      WM_CODE_OTHER_ANSWERS,
                       "has {rope_scaling.rope_type} rope scaling, which weightmap does not convert "
                       "for this family"}),
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
@@ -199,7 +199,7 @@ static const wm_trait layer_types = {
          "full attention do not divide"},
         {"$first_shared >= num_hidden_layers || ($first_shared >= 2 && "
          "$slides[$first_shared - 2] && !$slides[$first_shared - 1])",
-         WM_CODE_UNSUPPORTED_SETTING,
+         WM_CODE_OTHER_ANSWERS,
          "has a num_kv_shared_layers of {num_kv_shared_layers}, and llama.cpp needs a sliding and "
          "then a full layer just before those"}),
     .harmless = GLOBS("per_layer_config"),
@@ -219,7 +219,7 @@ static const wm_trait gemma4 = {
                  {"embedding_length_per_layer_input", "hidden_size_per_layer_input ?? 0", U32, NULL,
                   WM_KEY_MAY_BE_ZERO}),
     .checks = CHECKS({"use_bidirectional_attention != 'all' && is_causal != false",
-                      WM_CODE_UNSUPPORTED_SETTING,
+                      WM_CODE_OTHER_ANSWERS,
                       "has use_bidirectional_attention = all or is_causal = false, and llama.cpp's "
                       "sliding window looks only back"}),
 };
@@ -312,6 +312,27 @@ static const wm_rule experts[] = {
     {0},
 };
 
+#define EXPERT "moe_intermediate_size"
+#define GATE_OR_UP EXPERT ", hidden_size"
+#define UNFUSED_EXPERTS(module, count)                                                     \
+    {"layers.#." module ".gate_proj.weight", "blk.#.ffn_gate_up_exps.weight",              \
+     count GATE_OR_UP, STEPS(PUT(1, "0", EXPERT)), WM_RULE_VARIANT},                       \
+    {"layers.#." module ".up_proj.weight", "blk.#.ffn_gate_up_exps.weight",                \
+     count GATE_OR_UP, STEPS(PUT(1, EXPERT, EXPERT)), WM_RULE_VARIANT},                    \
+    {"layers.#." module ".down_proj.weight", "blk.#.ffn_down_exps.weight",                 \
+     count "hidden_size, " EXPERT, NULL, WM_RULE_VARIANT}
+
+/* Quantisers store each expert apart, MLX has a stack for each projection, and so may a GGUF. */
+static const wm_rule unfused_experts[] = {
+    UNFUSED_EXPERTS("experts.@", ""),
+    UNFUSED_EXPERTS("experts.switch_glu", "num_local_experts, "),
+    {"layers.#.experts.gate_up_proj", "blk.#.ffn_gate_exps.weight",
+     "num_local_experts, 2 * " GATE_OR_UP, STEPS(TAKE(1, "0", EXPERT)), WM_RULE_BACK_ONLY},
+    {"layers.#.experts.gate_up_proj", "blk.#.ffn_up_exps.weight",
+     "num_local_experts, 2 * " GATE_OR_UP, STEPS(TAKE(1, EXPERT, EXPERT)), WM_RULE_BACK_ONLY},
+    {0},
+};
+
 static const wm_rule layer_inputs[] = {
     {"layers.#.per_layer_input_gate.*", "blk.#.inp_gate.*", PER_LAYER ", hidden_size"},
     {"layers.#.per_layer_projection.*", "blk.#.proj.*", "hidden_size, " PER_LAYER},
@@ -332,6 +353,7 @@ static const wm_part parts[] = {
     {values, HAS_KEYS " && ($slides[layer] || !attention_k_eq_v)"},
     {after_attention},
     {experts, "enable_moe_block"},
+    {unfused_experts, "enable_moe_block"},
     {layer_inputs, PER_LAYER},
     {layer_scales},
     {wm_final_norm_rules},
@@ -359,7 +381,7 @@ const wm_family wm_gemma4 = {
     .model_type = "gemma4_text",
     .wrappers = GLOBS("gemma4"),
     .gguf_name = "gemma4",
-    .unadapted = GLOBS("per_layer_model_proj.*"),
+    .unadapted = GLOBS("per_layer_model_proj.*", "*.ffn_down_exps.*"),
     .class_name = "Gemma4ForCausalLM",
     .root = "model.",
     .flags = GEMMA4_FLAGS,

@@ -15,7 +15,6 @@ const wm_family wm_glm4 = {
     .class_name = "Glm4ForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_OWN_TOKENIZER,
-    .unadapted = GLOBS("*.attn_output.*", "*.ffn_down.*"),
     .defaults = JSON({
         "num_hidden_layers": 40, "max_position_embeddings": 131072, "hidden_size": 4096,
         "intermediate_size": 13696, "num_attention_heads": 32, "num_key_value_heads": 2,

@@ -18,7 +18,6 @@ const wm_family wm_glm4_moe = {
     .class_name = "Glm4MoeForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_OWN_TOKENIZER,
-    .unadapted = GLOBS("*.attn_output.*", "*.ffn_down.*", "*.ffn_down_shexp.*"),
     .defaults = JSON({
         "num_hidden_layers": 46, "max_position_embeddings": 131072, "hidden_size": 4096,
         "intermediate_size": 10944, "num_attention_heads": 96, "num_key_value_heads": 8,

@@ -3,8 +3,7 @@
 #include "family/known/experts.h"
 
 /* A config that says nothing of rope has the published yarn. That does not truncate the ends of its
- * ramp, and llama.cpp does; it runs every gpt-oss so. It does not read the key for that, which is
- * there for the way back. */
+ * ramp, and llama.cpp does; it runs every gpt-oss so, and as yet reads no key for that. */
 static const wm_trait usual_yarn = {
     .defaults = JSON({"rope_scaling.rope_type": null, "rope_parameters": null}),
     .derived = DEFINITIONS(
@@ -14,15 +13,18 @@ static const wm_trait usual_yarn = {
         {"rope_scaling.original_max_position_embeddings", "$is_usual_yarn ? 4096 : null"},
         {"rope_scaling.truncate", "!$is_usual_yarn && !@block_count"},
         {"$may_truncate", "true"}),
-    .keys = KEYS({"rope.scaling.truncate", "rope_scaling.truncate", FLAG,
-                  "$is_yarn && rope_scaling.truncate"}),
+    .checks = CHECKS({"rope_scaling.rope_type != 'yarn' || rope_scaling.truncate",
+                      WM_CODE_SLIGHT_DIFFERENCE,
+                      "has yarn's truncate off, and llama.cpp rounds the ends of the ramp all the "
+                      "same, so its logits depart a little from transformers'",
+                      .is_recorded = true}),
 };
 
 static const wm_trait gpt_oss = {
     .fixed = JSON({"swiglu_limit": [7.0], "swiglu_alpha": [1.702], "attention_bias": [true]}),
     .spellings = SPELLINGS({"num_local_experts", {"num_experts", "num_local_experts"}}),
     .keys = KEYS({"expert_feed_forward_length", "(intermediate_size)", U32}),
-    .checks = CHECKS({"$period > 1", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({SOME_SLIDE, WM_CODE_UNSUPPORTED_SETTING,
                       "has no layer with a sliding window, which llama.cpp needs for gpt-oss"}),
     /* transformers reads none of these. */
     .harmless = GLOBS("experts_per_token", "initial_context_length", "hidden_act"),
@@ -58,6 +60,21 @@ static const wm_rule experts[] = {
     {0},
 };
 
+/* Quantisers store each expert apart, as plain linear modules. Unsloth keeps the gate and the up
+ * projection in one. */
+#define GATE_UP_ROWS "2 * intermediate_size, hidden_size"
+
+static const wm_rule separate_experts[] = {
+    EXPERTS_APART("mlp.experts", "intermediate_size"),
+    {"layers.#.mlp.router.linear.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
+    {"layers.#.mlp.experts.gate_up_projs.@.*", "blk.#.ffn_gate_exps.*", GATE_UP_ROWS,
+     STEPS(EVERY_OTHER("0"))},
+    {"layers.#.mlp.experts.gate_up_projs.@.*", "blk.#.ffn_up_exps.*", GATE_UP_ROWS,
+     STEPS(EVERY_OTHER("1"))},
+    {"layers.#.mlp.experts.down_projs.@.*", "blk.#.ffn_down_exps.*", "hidden_size, intermediate_size"},
+    {0},
+};
+
 const wm_family wm_gpt_oss = {
     .model_type = "gpt_oss",
     .gguf_name = "gpt-oss",
@@ -77,6 +94,7 @@ const wm_family wm_gpt_oss = {
                    {wm_qkv_rules, .bias = "true"},
                    {wm_attention_output_rules, .bias = "true"},
                    {experts, .bias = "true"},
+                   {separate_experts, .bias = "true", .flags = WM_RULE_VARIANT},
                    {wm_final_norm_rules},
                    {wm_head_rules, .flags = WM_RULE_NEVER_TIED}),
 };

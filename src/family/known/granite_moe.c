@@ -14,12 +14,14 @@
           {"layers.#.block_sparse_moe." output, "blk.#.ffn_down_exps.weight",             \
            "num_local_experts, hidden_size, intermediate_size"})
 
-/* The variants are how transformers 5 holds them in memory. */
+/* The variants are how transformers 5 holds them in memory, and how quantisers store them. */
 #define EXPERT_PARTS                                                                \
     {EXPERTS("router.layer.weight", "input_linear.weight", "output_linear.weight"), \
      "num_local_experts"},                                                          \
     {EXPERTS("router.weight", "experts.gate_up_proj", "experts.down_proj"),         \
-     "num_local_experts", .flags = WM_RULE_VARIANT}
+     "num_local_experts", .flags = WM_RULE_VARIANT},                               \
+    {RULES(EXPERTS_APART("block_sparse_moe.experts", "intermediate_size")),         \
+     "num_local_experts"}
 
 #define GRANITE_TRAITS \
     ROTARY_DECODER, &wm_rope_scaling, &wm_silu, &wm_attention_bias, &wm_granite_multipliers
@@ -93,10 +95,12 @@ static const wm_trait granite4 = {
           {"layers.#.shared_mlp.output_linear.*", "blk.#.ffn_down" suffix ".*",              \
            "hidden_size, shared_intermediate_size"})
 
+/* Of the architectures without Mamba layers, only "granite" can do without positions. */
 const wm_family wm_granitemoehybrid = {
     .model_type = "granitemoehybrid",
     .gguf_name = "granitehybrid",
-    .other_gguf_names = DEFINITIONS({"granite", "all(" ATTENDS ") && !$has_experts"},
+    .other_gguf_names = DEFINITIONS({"granite", "all(" ATTENDS ") && (!$has_experts || "
+                                                "position_embedding_type != 'rope')"},
                                     {"granitemoe", "all(" ATTENDS ")"}),
     .gguf_when = "@ssm.conv_kernel",
     .class_name = "GraniteMoeHybridForCausalLM",

@@ -16,6 +16,10 @@ static const wm_trait convolutions = {
         {"$recurs", "!" ATTENDS}),
     .recovered = DEFINITIONS({"layer_types", KV_HEADS "[layer] ? 'full_attention' : 'conv'"}),
     .keys = KEYS({"shortconv.l_cache", "conv_L_cache", U32}),
+    .checks = CHECKS({"is_causal != false", WM_CODE_OTHER_ANSWERS,
+                      "has is_causal = false, for which llama.cpp also centres the convolutions, "
+                      "and transformers does not",
+                      .is_recorded = true}),
     /* transformers reads none of these. */
     .harmless = GLOBS("block_dim", "block_*_init*", "block_norm_eps", "block_use_swiglu",
                       "conv_dim*", "conv_use_xavier_init", "num_heads", "use_pos_enc", "theta",
@@ -35,7 +39,7 @@ static const wm_rule norms[] = {
 static const wm_rule rest_of_attention[] = {
     {"layers.#.self_attn.q_layernorm.*", "blk.#.attn_q_norm.*", "head_dim"},
     {"layers.#.self_attn.k_layernorm.*", "blk.#.attn_k_norm.*", "head_dim"},
-    {"layers.#.self_attn.out_proj.*", "blk.#.attn_output.*", "hidden_size, hidden_size"},
+    {"layers.#.self_attn.out_proj.*", "blk.#.attn_output.*", OUTPUT_SHAPE},
     {0},
 };
 
@@ -111,21 +115,14 @@ static const wm_trait lfm2_moe = {
     .recovered = DEFINITIONS({"num_dense_layers", "$dense_layers"}),
 };
 
-#define FUSED_SHAPE "num_local_experts, 2 * $expert_size, hidden_size"
-
-/* The variants are how transformers 5 holds them in memory. */
 static const wm_rule experts[] = {
     {"layers.#.feed_forward.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
     {"layers.#.feed_forward.expert_bias", "blk.#.exp_probs_b.bias", "num_local_experts"},
     {"layers.#.feed_forward.experts.@.w1.*", "blk.#.ffn_gate_exps.*", "$expert_size, hidden_size"},
     {"layers.#.feed_forward.experts.@.w3.*", "blk.#.ffn_up_exps.*", "$expert_size, hidden_size"},
     {"layers.#.feed_forward.experts.@.w2.*", "blk.#.ffn_down_exps.*", "hidden_size, $expert_size"},
-    {"layers.#.feed_forward.experts.gate_up_proj", "blk.#.ffn_gate_exps.weight", FUSED_SHAPE,
-     STEPS(TAKE(1, "0", "$expert_size")), WM_RULE_VARIANT},
-    {"layers.#.feed_forward.experts.gate_up_proj", "blk.#.ffn_up_exps.weight", FUSED_SHAPE,
-     STEPS(TAKE(1, "$expert_size", "$expert_size")), WM_RULE_VARIANT},
-    {"layers.#.feed_forward.experts.down_proj", "blk.#.ffn_down_exps.weight",
-     "num_local_experts, hidden_size, $expert_size", NULL, WM_RULE_VARIANT},
+    EXPERTS_APART("feed_forward.experts", "$expert_size"),
+    EXPERTS_STACKED("feed_forward.experts", "$expert_size"),
     {0},
 };
 

@@ -8,6 +8,7 @@
 #define ASSUMED_CHUNK "((layer + 1) % 4 ? " CHUNK_SIZE " : 0)"
 /* A chunk that holds the whole context changes nothing. */
 #define IN_EFFECT(chunk) "((" chunk " || $context) < $context ? " chunk " : 0)"
+#define WITHIN_CHUNK(tokens) "(" tokens " < " CHUNK_SIZE " ? " tokens " : " CHUNK_SIZE ")"
 #define HAS_EXPERTS "((layer + 1) % interleave_moe_layer_step == 0)"
 
 static const wm_trait positions = {
@@ -26,19 +27,18 @@ static const wm_trait positions = {
     /* With a window of 0, llama.cpp rotates all layers but the last, which no config says. */
     .keys = KEYS({"attention.sliding_window", CHUNK_SIZE, U32, "@attention.sliding_window == 0"}),
     .checks = CHECKS(
-        {"is_causal != false", WM_CODE_UNSUPPORTED_SETTING,
+        {"is_causal != false", WM_CODE_OTHER_ANSWERS,
          "has is_causal = false, which llama.cpp would also apply within the chunks, where "
          "transformers does not"},
-        {"all($rotates[layer] == ((layer + 1) % 4 != 0))", WM_CODE_UNSUPPORTED_SETTING,
-         "has no_rope_layers other than every fourth, which llama.cpp assumes"},
-        {"all(" IN_EFFECT(CHUNK) " == " IN_EFFECT(ASSUMED_CHUNK) ")", WM_CODE_UNSUPPORTED_SETTING,
-         "has an attention_chunk_size of {attention_chunk_size}, and llama.cpp assumes " CHUNK_SIZE
-         " in three layers of four; with a --context-length within both, the answers are the same"},
-        {"(attn_temperature_tuning && floor_scale == 8192 && attn_scale == 0.1) || "
-         "($context < 8192 && (!attn_temperature_tuning || $context < floor_scale))",
-         WM_CODE_UNSUPPORTED_SETTING,
-         "lacks attn_temperature_tuning with a floor_scale of 8192 and an attn_scale of 0.1, which "
-         "llama.cpp assumes"}),
+        {"all($rotates[layer] == ((layer + 1) % 4 != 0))", WM_CODE_OTHER_ANSWERS,
+         "has no_rope_layers other than every fourth, which llama.cpp assumes"}),
+    .limits = LIMITS(
+        {"any(" IN_EFFECT(CHUNK) " != " IN_EFFECT(ASSUMED_CHUNK) ")",
+         WITHIN_CHUNK("(attention_chunk_size || " CHUNK_SIZE ")"),
+         "has an attention_chunk_size other than llama.cpp's " CHUNK_SIZE " in three layers of four"},
+        {"!attn_temperature_tuning || floor_scale != 8192 || attn_scale != 0.1",
+         WITHIN_CHUNK("(attn_temperature_tuning ? floor_scale : " CHUNK_SIZE ")") " - 1",
+         "has an attn_temperature_tuning, floor_scale or attn_scale other than llama.cpp's"}),
 };
 
 static const wm_trait llama4 = {
@@ -54,10 +54,10 @@ static const wm_trait llama4 = {
         {"moe_layers == null || all(contains(moe_layers, layer) == " HAS_EXPERTS ")",
          WM_CODE_UNSUPPORTED_SETTING,
          "has moe_layers that do not follow its interleave_moe_layer_step, which llama.cpp needs"},
-        {"!use_qk_norm == (num_local_experts == 128)", WM_CODE_UNSUPPORTED_SETTING,
+        {"!use_qk_norm == (num_local_experts == 128)", WM_CODE_OTHER_ANSWERS,
          "has use_qk_norm = {use_qk_norm} with {num_local_experts} experts, and llama.cpp "
          "normalises queries and keys unless there are 128"}),
-    .harmless = GLOBS("for_llm_compressor"),
+    .harmless = GLOBS("for_llm_compressor", "attention.rope_pattern"),
 };
 
 #define MLP(source, target, size)                                                 \

@@ -33,8 +33,6 @@ static const wm_trait yarn = {
          MULTIPLIER " && @rope.scaling.attn_factor ? @rope.scaling.attn_factor * "
          SHARPNESS("@rope.scaling.factor", MULTIPLIER) " : null"}),
     .keys = KEYS(
-        {"rope.scaling.yarn_beta_fast", "rope_scaling.beta_fast", F32, "rope_scaling.beta_fast"},
-        {"rope.scaling.yarn_beta_slow", "rope_scaling.beta_slow", F32, "rope_scaling.beta_slow"},
         {"rope.scaling.yarn_log_multiplier", "rope_scaling.mscale_all_dim", F32,
          "$has_multiplier"}),
 };

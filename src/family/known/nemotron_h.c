@@ -30,7 +30,7 @@ static const wm_trait mixers = {
     .checks = CHECKS({"all(" ATTENDS " || " RECURS " || " IS_MLP " || " IS_MOE ")",
                       WM_CODE_UNSUPPORTED_SETTING,
                       "has a type of layer other than Mamba, attention, mlp and moe"},
-                     {"!$has_experts || !any(" IS_MLP ")", WM_CODE_UNSUPPORTED_SETTING,
+                     {"!$has_experts || !any(" IS_MLP ")", WM_CODE_WILL_NOT_LOAD,
                       "has both mlp and moe layers, and llama.cpp runs only one kind in a model"}),
 };
 
@@ -71,8 +71,7 @@ static const wm_rule attention[] = {
     {"layers.#.mixer.q_proj.*", "blk.#.attn_q.*", QUERY_SHAPE, STEPS(INTERLEAVE_HALVES)},
     {"layers.#.mixer.k_proj.*", "blk.#.attn_k.*", KEY_SHAPE, STEPS(INTERLEAVE_HALVES)},
     {"layers.#.mixer.v_proj.*", "blk.#.attn_v.*", KEY_SHAPE},
-    {"layers.#.mixer.o_proj.*", "blk.#.attn_output.*",
-     "hidden_size, num_attention_heads * head_dim"},
+    {"layers.#.mixer.o_proj.*", "blk.#.attn_output.*", OUTPUT_SHAPE},
     {0},
 };
 

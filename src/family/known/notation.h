@@ -19,6 +19,7 @@
 #define SPELLINGS(...) ((const wm_spelling[]){__VA_ARGS__, {0}})
 #define KEYS(...) ((const wm_key[]){__VA_ARGS__, {0}})
 #define CHECKS(...) ((const wm_check[]){__VA_ARGS__, {0}})
+#define LIMITS(...) ((const wm_context_limit[]){__VA_ARGS__, {0}})
 
 #define U32 WM_DTYPE_U32
 #define F32 WM_DTYPE_F32

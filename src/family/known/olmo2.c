@@ -45,9 +45,10 @@ static const wm_trait olmo3 = {
     .defaults = JSON({"rope_local_base_freq": 5e5, "$usual_period": 4, "$spares_sliding": true}),
     .recovered = DEFINITIONS({"rope_local_base_freq", "rope_theta"}),
     .keys = KEYS({"rope.freq_base_swa", "(rope_local_base_freq)", F32}),
-    .checks = CHECKS({"rope_local_base_freq == rope_theta", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"rope_local_base_freq == rope_theta", WM_CODE_OTHER_ANSWERS,
                       "has a rope_theta of {rope_theta}, and of {rope_local_base_freq} for its "
-                      "sliding layers; llama.cpp has one for all"}),
+                      "sliding layers; llama.cpp has one for all",
+                      .is_recorded = true}),
 };
 
 const wm_family wm_olmo3 = {

@@ -5,17 +5,17 @@ static const wm_trait olmoe = {
     .defaults = JSON({"clip_qkv": null}),
     .fixed = JSON({"norm_topk_prob": [false], "attention_bias": [false]}),
     .spellings = SPELLINGS({"num_local_experts", {"num_local_experts", "num_experts"}}),
-    .checks = CHECKS({"clip_qkv == null", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"clip_qkv == null", WM_CODE_OTHER_ANSWERS,
                       "has a clip_qkv, which llama.cpp lacks for this architecture"},
-                     {"num_key_value_heads == num_attention_heads", WM_CODE_UNSUPPORTED_SETTING,
+                     {"num_key_value_heads == num_attention_heads", WM_CODE_WILL_NOT_LOAD,
                       "has fewer num_key_value_heads than heads, which llama.cpp cannot load for "
                       "this architecture"}),
 };
 
 /* One norm runs over all heads. */
 static const wm_rule query_and_key_norms[] = {
-    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "hidden_size"},
-    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "hidden_size"},
+    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "num_attention_heads * head_dim"},
+    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "num_key_value_heads * head_dim"},
     {0},
 };
 

@@ -8,7 +8,7 @@ static const wm_trait phi = {
 };
 
 static const wm_rule after_attention[] = {
-    {"layers.#.self_attn.dense.*", "blk.#.attn_output.*", "hidden_size, hidden_size"},
+    {"layers.#.self_attn.dense.*", "blk.#.attn_output.*", OUTPUT_SHAPE},
     {"layers.#.mlp.fc1.*", "blk.#.ffn_up.*", "intermediate_size, hidden_size"},
     {"layers.#.mlp.fc2.*", "blk.#.ffn_down.*", "hidden_size, intermediate_size"},
     {"final_layernorm.*", "output_norm.*", "hidden_size"},

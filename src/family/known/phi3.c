@@ -118,7 +118,7 @@ static const wm_trait leftovers = {
 static const wm_rule layers[] = {
     {"layers.#.self_attn.qkv_proj.*", "blk.#.attn_qkv.*",
      "(num_attention_heads + 2 * num_key_value_heads) * head_dim, hidden_size"},
-    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*", "hidden_size, hidden_size"},
+    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*", OUTPUT_SHAPE},
     {"layers.#.mlp.gate_up_proj.*", "blk.#.ffn_up.*", "2 * intermediate_size, hidden_size"},
     {"layers.#.mlp.down_proj.*", "blk.#.ffn_down.*", "hidden_size, intermediate_size"},
     {0},

@@ -10,10 +10,8 @@ const wm_trait wm_window_on_request = {
                            {"layer_types", "layer >= (max_window_layers ?? 0) && sliding_window && "
                                            "use_sliding_window ? 'sliding_attention' : "
                                            "'full_attention'"}),
-    .checks = CHECKS({"all(((" WINDOW_ON_REQUEST ") || $context) >= $context)", WM_CODE_UNSUPPORTED_SETTING,
-                      "has use_sliding_window with a window of {sliding_window} tokens, which "
-                      "llama.cpp lacks for this architecture; up to that --context-length the "
-                      "answers are the same"}),
+    .limits = LIMITS({"any(((" WINDOW_ON_REQUEST ") || $context) < $context)", "sliding_window",
+                      LACKS_WINDOW}),
     .harmless = GLOBS("max_window_layers", "use_mrope"),
 };
 
@@ -91,7 +89,11 @@ const wm_family wm_qwen3 = {
     .window = WINDOW_ON_REQUEST,
 };
 
-static const wm_trait qwen3_moe = {.fixed = JSON({"norm_topk_prob": [true]})};
+/* Qwen3-Coder's config has use_qk_norm, which transformers does not read: it always does that. */
+static const wm_trait qwen3_moe = {
+    .fixed = JSON({"norm_topk_prob": [true]}),
+    .harmless = GLOBS("use_qk_norm"),
+};
 
 const wm_family wm_qwen3_moe = {
     .model_type = "qwen3_moe",

@@ -1,5 +1,5 @@
 /* Qwen3.5 and Qwen3-Next. Most of their layers are gated delta nets, in which several value heads
- * share a key head; the last layer of each interval has attention. Norms are stored less one, but
+ * share a key head; the others have attention, as a rule at an interval. Norms are stored less one, but
  * for that inside the delta net. */
 #include "family/known/experts.h"
 #include "family/known/hybrid.h"
@@ -7,6 +7,7 @@
 #define KEY_WIDTH "(linear_num_key_heads * linear_key_head_dim)"
 #define VALUE_WIDTH "(linear_num_value_heads * linear_value_head_dim)"
 #define CHANNELS "(2 * " KEY_WIDTH " + " VALUE_WIDTH ")"
+#define RECURRENT "@attention.recurrent_layers"
 #define TYPE_BY_INTERVAL "((layer + 1) % $interval ? 'linear_attention' : 'full_attention')"
 
 /* The inputs that the convolution still needs, and a matrix for each value head. */
@@ -23,20 +24,31 @@ static const wm_trait delta_net = {
         {"$interval", "layer_types ? first(layer_types[layer] == 'full_attention') + 1"
                       " : full_attention_interval"},
         {"layer_types", TYPE_BY_INTERVAL},
+        {"$has_interval", "all(layer_types[layer] == " TYPE_BY_INTERVAL ")"},
         {"$attends", "layer_types[layer] == 'full_attention'"},
         {"$recurs", "!" ATTENDS}),
     .recovered = DEFINITIONS({"linear_value_head_dim", "@ssm.inner_size / linear_num_value_heads"},
+                             {"layer_types", "!length(" RECURRENT ") ? null : " RECURRENT
+                                             "[layer] ? 'linear_attention' : 'full_attention'"},
                              {"full_attention_interval", "$interval"}),
     .keys = KEYS({"ssm.conv_kernel", "linear_conv_kernel_dim", U32},
                  {"ssm.state_size", "linear_key_head_dim", U32},
                  {"ssm.group_count", "linear_num_key_heads", U32},
                  {"ssm.time_step_rank", "linear_num_value_heads", U32},
                  {"ssm.inner_size", VALUE_WIDTH, U32},
-                 {"full_attention_interval", "$interval", U32}),
+                 {"full_attention_interval", "$interval", U32},
+                 {"attention.recurrent_layers", RECURS, FLAG, "!$has_interval && !$drafting_blocks",
+                  WM_KEY_BY_LAYER}),
     .checks = CHECKS(
-        {"all(layer_types[layer] == " TYPE_BY_INTERVAL ")", WM_CODE_UNSUPPORTED_SETTING,
-         "has layer_types that follow no interval, which llama.cpp needs"},
-        {"linear_key_head_dim == linear_value_head_dim", WM_CODE_UNSUPPORTED_SETTING,
+        {"all(contains(['linear_attention', 'full_attention'], layer_types[layer]))",
+         WM_CODE_UNSUPPORTED_SETTING,
+         "has layer_types other than linear_attention and full_attention"},
+        {"$has_interval", WM_CODE_NEWER_RUNTIME, "has layer_types with no interval" NEEDS_NEWER},
+        {"rms_norm_eps <= 0.0001", WM_CODE_OTHER_ANSWERS,
+         "has an rms_norm_eps of {rms_norm_eps}, which llama.cpp also uses for the queries and keys "
+         "of the delta nets, where transformers has 1e-06",
+         .is_recorded = true},
+        {"linear_key_head_dim == linear_value_head_dim", WM_CODE_WILL_NOT_LOAD,
          "has a linear_key_head_dim and a linear_value_head_dim that differ, and llama.cpp has one "
          "size for both"},
         {"linear_num_value_heads % linear_num_key_heads == 0", WM_CODE_UNSUPPORTED_SETTING,
@@ -65,8 +77,7 @@ static const wm_rule gated_attention[] = {
     {"layers.#.self_attn.v_proj.*", "blk.#.attn_v.*", KEY_SHAPE},
     {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "head_dim", STEPS(PLUS_ONE)},
     {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "head_dim", STEPS(PLUS_ONE)},
-    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*",
-     "hidden_size, num_attention_heads * head_dim"},
+    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*", OUTPUT_SHAPE},
     {0},
 };
 
@@ -96,9 +107,10 @@ static const wm_trait qwen3_5 = {
                   WM_DTYPE_I32, NULL, WM_KEY_LIST}),
     .checks = CHECKS({"$turns && " SECTIONS " <= head_dim && ($turns + 2) / 3 <= " SECTION(0)
                       " && ($turns + 1) / 3 <= " SECTION(1) " && $turns / 3 <= " SECTION(2),
-                      WM_CODE_UNSUPPORTED_SETTING,
+                      WM_CODE_OTHER_ANSWERS,
                       "has an mrope_section of {rope_scaling.mrope_section}, and llama.cpp needs "
-                      "three even sections that fit in a head"}),
+                      "three even sections that fit in a head",
+                      .is_recorded = true}),
     /* transformers reads none of these. */
     .harmless = GLOBS("attn_output_gate", "mlp_only_layers", "mtp_*"),
 };
@@ -254,7 +266,7 @@ const wm_family wm_qwen3_next = {
         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
         "num_local_experts": 512, "num_experts_per_tok": 10
     }),
-    .traits = TRAITS(HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer, &qwen3_next),
+    .traits = TRAITS(&wm_drafting_blocks, HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer, &qwen3_next),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
                    {gated_attention, ATTENDS},

@@ -69,7 +69,7 @@ static const wm_trait qwen2_5 = {
     .keys = KEYS({"projector_type", "'qwen2.5vl_merger'", TEXT},
                  {"vision.n_wa_pattern", "$period", U32}),
     .checks = CHECKS({"all(contains(" FULL ", layer) == ((layer + 1) % $period == 0))",
-                      WM_CODE_UNSUPPORTED_SETTING,
+                      WM_CODE_OTHER_ANSWERS,
                       "has the " FULL " {" FULL "}, where llama.cpp needs every layer of one "
                       "period"}),
     /* The last is for video, and transformers reads none of the others. */

@@ -28,9 +28,10 @@ static const char *const tower[] = {"visual.*", "*.visual.*", NULL};
 /* ---- Qwen2.5-VL ---- */
 
 static const wm_trait qwen2_5_vl = {
-    .checks = CHECKS({"rms_norm_eps <= 0.00001", WM_CODE_SLIGHT_DIFFERENCE,
+    .checks = CHECKS({"rms_norm_eps <= 0.00001", WM_CODE_OTHER_ANSWERS,
                       "has an rms_norm_eps of {rms_norm_eps}, and llama.cpp runs this architecture "
-                      "with none, so results differ"}),
+                      "with none, so results differ",
+                      .is_recorded = true}),
     /* As published, the text model's settings lie beside the tower's. */
     .harmless = GLOBS("vision_config"),
 };
@@ -87,9 +88,10 @@ static const wm_trait qwen3_vl = {
     .derived = DEFINITIONS({"$deep_layers", "3"}),
     .keys = KEYS({"n_deepstack_layers", "$deep_layers", U32, NULL, WM_KEY_MAY_BE_ZERO}),
     .checks = CHECKS({IS_NEGLIGIBLE(0) " && " IS_NEGLIGIBLE(1) " && " IS_NEGLIGIBLE(2),
-                      WM_CODE_SLIGHT_DIFFERENCE,
+                      WM_CODE_OTHER_ANSWERS,
                       "has an mrope_section of {$sections}, with which llama.cpp leaves some "
-                      "frequencies unrotated, so results differ over long distances"}),
+                      "frequencies unrotated, so results differ over long distances",
+                      .is_recorded = true}),
     .read = count_deep_layers,
 };
 

@@ -1,8 +1,8 @@
 /* Rotary positions, and the ways of stretching them that llama.cpp has keys for. */
 #include "family/known/common.h"
 
-/* The base that llama.cpp assumes. */
-#define USUAL_BASE {"rope_theta", "10000.0"}
+/* Some of Ollama's files have another key. Without either, llama.cpp assumes this base. */
+#define USUAL_BASE {"rope_theta", "@rope.global.freq_base ?? 10000.0"}
 
 const wm_trait wm_rope = {
     .defaults = JSON({"rope_theta": 1e4, "partial_rotary_factor": null}),
@@ -27,6 +27,9 @@ const wm_trait wm_partial_rope = {
                       "values, and llama.cpp needs one or more whole pairs"}),
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
 };
+
+#define BETA_FAST "(rope_scaling.beta_fast || 32)"
+#define BETA_SLOW "(rope_scaling.beta_slow || 1)"
 
 /* Yarn also sharpens the attention. llama.cpp works out $usual_sharpness by itself, and multiplies
  * that by attn_factor. */
@@ -70,33 +73,42 @@ const wm_trait wm_rope_scaling = {
          "rope_scaling.rope_type == 'yarn' && @rope.scaling.attn_factor ? "
          "@rope.scaling.attn_factor * (1 + 0.1 * log($factor)) : null"},
         {"rope_scaling.beta_fast", "$factor ? @rope.scaling.yarn_beta_fast : null"},
-        {"rope_scaling.beta_slow", "$factor ? @rope.scaling.yarn_beta_slow : null"}),
+        {"rope_scaling.beta_slow", "$factor ? @rope.scaling.yarn_beta_slow : null"},
+        {"rope_scaling.truncate",
+         "$factor ? @rope.scaling.yarn_truncate ?? @rope.scaling.truncate : null"}),
     .keys = KEYS({"rope.scaling.type", "(rope_scaling.rope_type)", TEXT, "$is_stretched"},
                  {"rope.scaling.factor", "(rope_scaling.factor)", F32, "$is_stretched"},
                  {"rope.scaling.original_context_length", "($original_context)", U32, "$is_yarn"},
+                 {"rope.scaling.yarn_beta_fast", "(rope_scaling.beta_fast)", F32,
+                  "$is_yarn && rope_scaling.beta_fast"},
+                 {"rope.scaling.yarn_beta_slow", "(rope_scaling.beta_slow)", F32,
+                  "$is_yarn && rope_scaling.beta_slow"},
+                 {"rope.scaling.yarn_truncate", "(rope_scaling.truncate)", FLAG,
+                  "$is_yarn && rope_scaling.truncate != null"},
                  {"rope.scaling.attn_factor", "$sharpness / $usual_sharpness", F32,
                   "$sharpness != $usual_sharpness || (@rope.scaling.attn_factor && !$own_rope)"}),
     .checks = CHECKS(
         {"$is_stretched || $own_rope || rope_scaling.rope_type == 'default' || "
          "rope_scaling.rope_type == 'dynamic'",
-         WM_CODE_UNSUPPORTED_SETTING,
+         WM_CODE_OTHER_ANSWERS,
          "has {rope_scaling.rope_type} rope scaling, which llama.cpp does not have for this family"},
-        {"rope_scaling.rope_type != 'dynamic'", WM_CODE_LONG_CONTEXT,
-         "has dynamic rope scaling, which llama.cpp lacks, so results differ beyond "
-         "{max_position_embeddings} tokens"},
-        {"!$is_yarn || $reads_betas || "
-         "((rope_scaling.beta_fast || 32) == 32 && (rope_scaling.beta_slow || 1) == 1)",
-         WM_CODE_UNSUPPORTED_SETTING,
-         "has yarn rope scaling with a beta_fast or beta_slow of its own, which llama.cpp does not "
-         "read from a file"},
-        {"!$is_yarn || $may_truncate || rope_scaling.truncate != false", WM_CODE_UNSUPPORTED_SETTING,
-         "has yarn rope scaling with truncate = false, and llama.cpp always truncates"},
+        {"!$is_yarn || $reads_betas || (" BETA_FAST " == 32 && " BETA_SLOW " == 1)",
+         WM_CODE_OTHER_ANSWERS,
+         "has yarn rope scaling with a beta_fast or beta_slow that llama.cpp does not read from a "
+         "file. It answers rightly only if it is run with --yarn-beta-fast {" BETA_FAST "} "
+         "--yarn-beta-slow {" BETA_SLOW "}",
+         .is_recorded = true},
+        {"!$is_yarn || $may_truncate || rope_scaling.truncate != false", WM_CODE_OTHER_ANSWERS,
+         "has yarn rope scaling with truncate = false, and llama.cpp always truncates",
+         .is_recorded = true},
         {"$sharpness == $usual_sharpness || !rope_local_base_freq || $spares_sliding",
-         WM_CODE_UNSUPPORTED_SETTING,
+         WM_CODE_OTHER_ANSWERS,
          "has yarn rope scaling with an attention_factor or mscale of its own, which llama.cpp "
          "would apply to the sliding layers too"}),
+    .limits = LIMITS({"rope_scaling.rope_type == 'dynamic'", "max_position_embeddings",
+                      "has dynamic rope scaling, which llama.cpp lacks"}),
     /* Not yarn_attn_factor: converters put either of two settings there, and transformers reads
      * only one of them. */
-    .harmless = GLOBS("rope.scaling.yarn_beta_*", "rope.scaling.yarn_log_multiplier",
+    .harmless = GLOBS("rope.scaling.truncate", "rope.scaling.yarn_log_multiplier",
                       "rope.scaling.finetuned", "rope.scale_linear"),
 };

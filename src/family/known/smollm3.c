@@ -12,14 +12,11 @@ static const wm_trait smollm3 = {
                            {"layer_types", "!no_rope_layers[layer] && use_sliding_window && "
                                            "sliding_window ? 'sliding_attention' : "
                                            "'full_attention'"}),
-    .checks = CHECKS({"all(!no_rope_layers[layer] == ((layer + 1) % 4 == 0))", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"all(!no_rope_layers[layer] == ((layer + 1) % 4 == 0))", WM_CODE_OTHER_ANSWERS,
                       "has no_rope_layers of its own, and llama.cpp leaves the positions out of "
-                      "every fourth layer"},
-                     {"all(((" WINDOW ") || $context) >= $context)", WM_CODE_UNSUPPORTED_SETTING,
-                      "has layers with a window of {sliding_window} tokens, which llama.cpp lacks "
-                      "for this architecture; up to that --context-length the answers are the "
-                      "same"}),
-    .harmless = GLOBS("max_window_layers"),
+                      "every fourth layer"}),
+    .limits = LIMITS({"any(((" WINDOW ") || $context) < $context)", "sliding_window", LACKS_WINDOW}),
+    .harmless = GLOBS("max_window_layers", "attention.rope_pattern"),
 };
 
 const wm_family wm_smollm3 = {

@@ -38,10 +38,10 @@ static const wm_trait t5 = {
                  {"decoder_start_token_id", "decoder_start_token_id", U32, NULL,
                   WM_KEY_MAY_BE_ZERO},
                  {"output_norm_is_scaled", "$is_folded", FLAG}),
-    .checks = CHECKS({"$activation == ($is_gated ? 'gelu_new' : 'relu')", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"$activation == ($is_gated ? 'gelu_new' : 'relu')", WM_CODE_OTHER_ANSWERS,
                       "has a feed-forward with {$activation}, and llama.cpp has only relu and "
                       "gated-gelu"},
-                     {"num_decoder_layers <= num_hidden_layers", WM_CODE_UNSUPPORTED_SETTING,
+                     {"num_decoder_layers <= num_hidden_layers", WM_CODE_WILL_NOT_LOAD,
                       "has more layers in its decoder than in its encoder, which llama.cpp cannot "
                       "load"}),
     .harmless = GLOBS("is_decoder", "attention.layer_norm_epsilon", "attention.head_count_kv"),

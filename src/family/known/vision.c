@@ -29,7 +29,7 @@ const wm_trait wm_vision_tower = {
 };
 
 const wm_trait wm_unswapped_mlp = {
-    .checks = CHECKS({"intermediate_size != hidden_size", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"intermediate_size != hidden_size", WM_CODE_OTHER_ANSWERS,
                       "has a vision tower whose intermediate_size equals its hidden_size, for "
                       "which llama.cpp swaps the two matrices of each MLP"}),
 };

@@ -132,7 +132,10 @@ MODERNBERT = Family(
     embeds=True,
     publish=publish_modernbert,
     help_converter=lambda folder: edit_json(folder / "config.json", layer_norm_eps=0.01),
-    explained=[("*.layer_norm_rms_epsilon *.rope.scaling.type", only_theirs, "They do nothing.")],
+    explained=[
+        ("*.layer_norm_rms_epsilon *.rope.scaling.type", only_theirs, "They do nothing."),
+        ("*.classifier.*", only_theirs, "We write them where there is a classifier."),
+    ],
 )
 T5 = {"d_model": 64, "d_ff": 96, "d_kv": 32, "num_heads": 4, "num_layers": 2, "vocab_size": ROWS}
 T5 |= {"layer_norm_epsilon": 0.01, "relative_attention_num_buckets": 16}
@@ -147,8 +150,7 @@ T5_EXPLAINED = [
 
 FAMILIES = {
     "bert+classifier": replace(
-        classifier(Family(["bert"], BERT, embeds=True), ["bad", "fair", "good"]),
-        warning="token type for the second text",
+        classifier(Family(["bert"], BERT, embeds=True), ["bad", "fair", "good"], type_vocab_size=1),
         help_converter="It leaves out the pooler, which the classifier comes after.",
     ),
     "roberta": ROBERTA,
@@ -161,6 +163,9 @@ FAMILIES = {
         classic.FAMILIES["gemma3_text"],
         settings=classic.FAMILIES["gemma3_text"].settings | {"use_bidirectional_attention": True},
         embeds=True,
+        explained=[
+            ("*.attention.causal", only_theirs, "llama.cpp knows that of the architecture.")
+        ],
     ),
     "t5": Family(
         ["t5"], T5, head=transformers.AutoModelForSeq2SeqLM, stir=soften, explained=T5_EXPLAINED

@@ -1,7 +1,7 @@
 """gpt-oss, with experts of floats. test_experts.py has those of MXFP4."""
 
 from peers.families.editing import older
-from peers.families.experts import UNREAD_YARN, without
+from peers.families.experts import without
 from peers.families.row import EXPERTS, Family, only_ours
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
@@ -24,10 +24,7 @@ FAMILIES = {
         stir=reach_the_limit,
         publish=older(experts_per_token=3, initial_context_length=64),
         explained=[
-            UNREAD_YARN,
             ("*.sliding_window_pattern", only_ours(2), "It leaves llama.cpp to assume this."),
-            ("*.rope.scaling.truncate", only_ours(True), "It is for the way back."),
         ],
-        lost_by_converter={"rope_scaling": YARN | {"truncate": True}},
     ),
 }

@@ -52,7 +52,7 @@ EXPLAINED = [
 
 
 def row(tokenizers, settings):
-    warning = "has a long_factor" if "rope_scaling" in settings else None
+    warning = "slight-difference" if "rope_scaling" in settings else None
     return Family(
         tokenizers,
         settings,

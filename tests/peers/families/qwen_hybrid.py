@@ -15,6 +15,8 @@ from peers.tiny import edit_json
 ROPE = {"rope_type": "default", "rope_theta": 500.0, "partial_rotary_factor": 0.5}
 DELTA_NET = without("rope_theta") | {
     "num_hidden_layers": 4,
+    # llama.cpp also uses it where transformers has 1e-6, so a larger one is refused.
+    "rms_norm_eps": 2e-5,
     "full_attention_interval": 3,
     "head_dim": 32,
     "linear_conv_kernel_dim": 3,

@@ -21,7 +21,7 @@ class Family:
     embeds: bool = False  # it gives hidden states, not logits
     has_towers: bool = False  # even as saved, there is something to leave out
     head: type | None = None  # the Auto class of a model that is neither kind
-    warning: str | None = None  # words of one that llama.cpp's limits call for
+    warning: str | None = None  # the code of one that llama.cpp's limits call for
     # Changes the model before it is saved, as for buffers that start at a neutral value.
     stir: Callable | None = None
     # Rewrites the saved folder as the family's makers publish it, for the same answers.

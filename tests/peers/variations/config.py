@@ -53,6 +53,7 @@ CONVERTIBLE = [
     (GEMMA, {"query_pre_attn_scalar": 7, "sliding_window": 5}),
     (GEMMA, {"layer_types": [SLIDING, FULL] * 2}),
     (GEMMA, {"layer_types": [FULL] * 4}),
+    (GEMMA, {"layer_types": [FULL, SLIDING, SLIDING, FULL]}),
     (GEMMA, {"layer_types": None, "sliding_window_pattern": 2}),
     (GEMMA, {"sliding_window_pattern": 2, "cache_implementation": "hybrid"}),
     (["gpt2"], {"activation_function": "gelu_pytorch_tanh"}),
@@ -80,7 +81,6 @@ CONVERTIBLE = [
 BEYOND = [
     (having("hidden_act"), {"hidden_act": "relu"}),
     (GEMMA, {"hidden_activation": "silu"}),
-    (GEMMA, {"layer_types": [FULL, SLIDING, SLIDING, FULL]}),
     (GEMMA, {"use_bidirectional_attention": True}),
     (["gpt2"], {"activation_function": "relu"}),
     (["gpt2"], {"scale_attn_by_inverse_layer_idx": True}),
@@ -134,6 +134,7 @@ WORDS = {
     "rope_parameters|head_dim|hidden_size|attention_heads": "mrope_section|whole pairs",
     "attention_heads": "fewer num_key_value_heads",
     "original_max": "long_factor",
+    "type_vocab_size": "token type for the second text",
     "is_gated_act": "only relu and gated-gelu",
     "bias": "has no place for .*bias",
     "no_rope_layer_interval": "no_rope_layers",
@@ -256,7 +257,7 @@ def setting_beyond_llama_cpp(case):
 @variation(Stage.EDITING, *GEMMA)
 def sliding_layers_alone(case):
     case.configure(layer_types=[SLIDING] * (case.settings.get("num_hidden_layers") or 4))
-    case.may_warn("layers a sliding window", "running")
+    case.may_refuse("runs no encoder without")
 
 
 @variation(Stage.EDITING, *ROTARY)
@@ -358,6 +359,8 @@ def rare_rope_scaling(case):
     case.configure("rope_parameters", "rope_scaling", **spelled)
     if scaling["rope_type"] == "dynamic":
         case.may_warn("dynamic")
+    if case.name == "gpt_oss" and scaling["rope_type"] == "yarn":
+        case.may_warn("truncate off", "outputs")
     if case.name not in LLAMAS:
         case.may_refuse("llama3. rope scaling")
     if is_by_layer_type(case):

@@ -29,7 +29,6 @@ def save_embedder(case, modes, *more):
         parts.append(modules.Normalize())
     SentenceTransformer(modules=parts, device="cpu").save(str(case.folder), create_model_card=False)
     case.embeds = True
-    case.may_warn("has no (lm_head|embed_out).weight, so the output gives embeddings")
     if case.name == "phi":
         case.may_refuse("has no lm_head.bias, which llama.cpp needs")
     case.story.append(str(parts[1:]))

@@ -100,7 +100,6 @@ def tensors_of_older_versions(case):
         }
         tensors["bert.embeddings.position_ids"] = torch.arange(256)[None]
         tensors["cls.predictions.bias"] = torch.ones(640)
-        case.may_warn("cls.predictions.bias")
     elif case.embeds and "embeddings.word_embeddings.weight" in tensors:
         tensors["embeddings.position_ids"] = torch.arange(256)[None]
     elif "model.layers.0.self_attn.o_proj.weight" in tensors:
@@ -116,8 +115,6 @@ def tying_contradicted(case):
         "config.json", tie_word_embeddings=not case.read("config.json").get("tie_word_embeddings")
     )
     case.may_warn("tie_word_embeddings")
-    if case.embeds:
-        case.may_warn("so the output gives embeddings")
 
 
 @variation(Stage.PACKING, "gemma3_text")
@@ -141,7 +138,6 @@ def inside_a_vision_model(case):
         whole.save_pretrained(case.folder, save_original_format=case.rng.random() < 0.5)
 
     case.afterwards.append(wrap)
-    case.may_warn("which the GGUF does not run")
 
 
 @variation(Stage.PACKING)

@@ -1,0 +1,12 @@
+/* What to do about tensors that no rule maps. */
+#ifndef WM_FAMILY_ADVICE_H
+#define WM_FAMILY_ADVICE_H
+
+#include "family/mapper.h"
+
+/* The first words of a remedy, to go before "or ...": empty if there is none, and NULL if memory
+ * ran out. `missing` is the bare name of a tensor that the model lacks, or empty. */
+const char *wm_advise_on_unmapped(const wm_mapper *self, const wm_tensor *unmapped,
+                                  const char *missing);
+
+#endif

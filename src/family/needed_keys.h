@@ -1,0 +1,15 @@
+/* The keys that a GGUF of each architecture must have. */
+#ifndef WM_FAMILY_NEEDED_KEYS_H
+#define WM_FAMILY_NEEDED_KEYS_H
+
+#include "family/config.h"
+
+/* For a config from a GGUF: a message that names the keys which it lacks, and the remedy; or NULL.
+ * `is_to_run` adds those that llama.cpp asks for, though other keys say the same. */
+wm_status wm_describe_missing_keys(const wm_config *config, bool is_to_run, const char **message,
+                                   wm_error *error);
+
+/* Ollama keeps these in the text model's file. llama.cpp loads no file that has them. */
+#define WM_OLLAMA_TOWERS "v.*", "a.*", "mm.*", "mtp.*"
+
+#endif
