@@ -1,0 +1,138 @@
+/* Reads an output's keys back as llama.cpp's loader would. */
+#include "convert/loadable.h"
+
+#include "family/mapping.h"
+#include "family/needed_keys.h"
+
+#define TOKENIZER "tokenizer.ggml.model"
+#define TOKENS "tokenizer.ggml.tokens"
+
+/* Adapters, projectors, shares, vocabularies and plain containers are GGUFs too. */
+static bool is_meant_to_run(const wm_job *job, const wm_tensor *embedding)
+{
+    if (!embedding || job->share || job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
+        return false;
+    }
+    return job->translates || wm_value_find(&job->model->metadata, TOKENIZER);
+}
+
+static wm_status check_towers(wm_job *job, const wm_config *config)
+{
+    wm_builder options = {.arena = job->draft.arena};
+    for (const char *const *glob = GLOBS(WM_OLLAMA_TOWERS); *glob; glob++) {
+        if (wm_catalog_any_matches(&job->draft, *glob)) {
+            wm_builder_format(&options, " --drop '%s'", *glob);
+        }
+    }
+    TRY_ALLOC(!options.failed, job->error);
+    if (!options.count) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(
+        &job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
+        "%s would have a tower or a drafter beside the text model, as Ollama "
+        "keeps them, and llama.cpp loads no such %s file. For llama.cpp, pass%s",
+        job->output, config->name, options.items);
+}
+
+static wm_status check_tokens(wm_job *job, const wm_value *keys, const wm_tensor *embedding)
+{
+    const wm_value *tokens = wm_value_find(keys, TOKENS);
+    const char *kind = wm_value_string(wm_value_find(keys, TOKENIZER));
+    if (!kind || (!tokens && strcmp(kind, "none") != 0 && strcmp(kind, "no_vocab") != 0)) {
+        return wm_catalog_diagnose(&job->draft, WM_CODE_MISSING_KEY, job->error,
+                                   "%s would lack %s, which llama.cpp needs. Keep that key",
+                                   job->output, kind ? TOKENS : TOKENIZER);
+    }
+    if (!tokens || !embedding->rank || tokens->count == (uint64_t)embedding->shape[0]) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(&job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
+                               "%s would have %zu tokens and %" PRId64 " embeddings, and llama.cpp "
+                               "needs as many of each. Convert the model that it was made from",
+                               job->output, (size_t)tokens->count, embedding->shape[0]);
+}
+
+static bool edits_sizes(const wm_job *job, const wm_config *config)
+{
+    size_t prefix = strlen(config->name);
+    for (size_t i = 0; i < job->options.metadata_count; i++) {
+        const char *key = job->options.metadata[i].key;
+        if (wm_starts_with(key, config->name) && key[prefix] == '.') {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Mapping a copy of the tensors back holds each shape against the keys, and reads no values. */
+static wm_status fit_shapes(wm_config config, wm_error *error)
+{
+    const wm_catalog *catalog = config.catalog;
+    wm_catalog copy = wm_catalog_draft(catalog, config.arena);
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        TRY(wm_catalog_append(&copy, catalog->entries.items[i].tensor, error));
+    }
+    /* What only transformers cannot follow is no concern here. */
+    config.problem = NULL;
+    return wm_map_to_spelling(&config, &(wm_name_set){0}, &copy, error);
+}
+
+/* llama.cpp takes some forms that the rules do not, so a misfit counts only if the edits made it.
+ */
+static wm_status check_shapes(wm_job *job, const wm_config *edited)
+{
+    const wm_model *model = job->model;
+    wm_config source = {
+        .arena = edited->arena, .catalog = &model->catalog, .metadata = &model->metadata};
+    wm_error problem;
+    if (!job->translates) {
+        TRY(wm_read_config(&source, job->error));
+        if (!source.family || !source.family->parts ||
+            fit_shapes(source, &problem) == WM_ERR_FORMAT) {
+            return WM_STATUS_OK;
+        }
+    }
+    wm_status status = fit_shapes(*edited, &problem);
+    if (status == WM_ERR_FORMAT) {
+        return wm_catalog_diagnose(&job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
+                                   "after --set and --unset the keys do not fit the tensors: %s",
+                                   problem.message);
+    }
+    if (status == WM_ERR_MEMORY) {
+        return FAIL(job->error, status, "%s", problem.message);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_check_loadable(wm_job *job)
+{
+    wm_catalog *draft = &job->draft;
+    TRY(wm_catalog_index(draft, job->error));
+    const wm_tensor *embedding = wm_catalog_find(draft, wm_text_of("token_embd.weight"));
+    if (!is_meant_to_run(job, embedding)) {
+        return WM_STATUS_OK;
+    }
+    wm_value keys = wm_object_value(&draft->metadata);
+    wm_config config = {
+        .arena = draft->arena, .catalog = draft, .metadata = &keys, .is_gguf = true};
+    TRY(wm_read_config(&config, job->error));
+    if (!config.name) {
+        return wm_catalog_diagnose(
+            draft, WM_CODE_MISSING_KEY, job->error,
+            "%s would lack general.architecture, which llama.cpp needs. Keep that key",
+            job->output);
+    }
+    const char *missing;
+    config.file = job->output;
+    TRY(wm_describe_missing_keys(&config, true, &missing, job->error));
+    if (missing) {
+        return wm_catalog_diagnose(draft, WM_CODE_MISSING_KEY, job->error, "%s", missing);
+    }
+    if (!config.family || !config.family->parts) {
+        return WM_STATUS_OK;
+    }
+    TRY(check_towers(job, &config));
+    TRY(check_tokens(job, &keys, embedding));
+    return edits_sizes(job, &config) ? check_shapes(job, &config) : WM_STATUS_OK;
+}
