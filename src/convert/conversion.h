@@ -16,7 +16,7 @@ typedef enum wm_target {
     WM_TARGET_GGUF
 } wm_target;
 
-/* In an output's name, this stands for each mix's. */
+/* In an output's name, this stands for each mix's, or for the size. */
 #define WM_MIX_MARK "{quant}"
 
 typedef struct wm_named_mix {

@@ -1,4 +1,6 @@
 /* The steps of a conversion, in order, and its report. */
+#include <stdio.h>
+
 #include "adapter/adapter.h"
 #include "base/address.h"
 #include "base/arguments.h"
@@ -6,6 +8,7 @@
 #include "convert/merged_tokens.h"
 #include "mix/budget.h"
 #include "scheme/scheme.h"
+#include "tokenizer/vocabulary.h"
 
 static wm_status check_options(wm_job *job)
 {
@@ -249,20 +252,40 @@ static wm_status branch(const wm_job *source, wm_job *job)
     return WM_STATUS_OK;
 }
 
+/* A copy whose output has `name` for each mark. */
+static wm_status branch_as(const wm_job *source, const char *name, wm_job *job)
+{
+    wm_text path =
+        wm_text_replacing(source->draft.arena, wm_text_of(source->output), WM_MIX_MARK, name);
+    TRY_ALLOC(path.data, source->error);
+    TRY(branch(source, job));
+    job->output = job->weights_path = path.data;
+    return WM_STATUS_OK;
+}
+
 static wm_status lay_out_mix(const wm_job *source, const wm_named_mix *named, wm_job *job)
 {
-    wm_builder path = {.arena = source->draft.arena};
-    const char *rest = source->output;
-    for (const char *mark; (mark = strstr(rest, WM_MIX_MARK)); rest = mark + strlen(WM_MIX_MARK)) {
-        wm_builder_add(&path, rest, (size_t)(mark - rest));
-        wm_builder_string(&path, named->name);
-    }
-    wm_builder_string(&path, rest);
-    TRY_ALLOC(!path.failed, source->error);
-    TRY(branch(source, job));
+    TRY(branch_as(source, named->name, job));
     job->mix = named->mix;
-    job->output = job->weights_path = path.items;
     return lay_out_files(job);
+}
+
+/* In the largest unit that divides it, as it was most likely typed: "90MiB", "4500MB". */
+static wm_size_text spell_size(uint64_t bytes)
+{
+    static const struct {
+        const char *name;
+        uint64_t bytes;
+    } units[] = {{"GiB", 1 << 30}, {"GB", 1000000000}, {"MiB", 1 << 20}, {"MB", 1000000},
+                 {"KiB", 1 << 10}, {"KB", 1000},       {"B", 1}};
+    size_t unit = 0;
+    while (bytes % units[unit].bytes) {
+        unit++;
+    }
+    wm_size_text size;
+    snprintf(size.text, sizeof size.text, "%" PRIu64 "%s", bytes / units[unit].bytes,
+             units[unit].name);
+    return size;
 }
 
 /* What the headers take is known only from a layout, so the budget is cut until one fits. */
@@ -270,7 +293,7 @@ static wm_status lay_out_within_size(const wm_job *source, wm_job *job)
 {
     uint64_t size = source->options.size;
     for (uint64_t budget = size;;) {
-        TRY(branch(source, job));
+        TRY(branch_as(source, spell_size(size).text, job));
         job->budget = budget;
         TRY(lay_out_files(job));
         uint64_t total = wm_output_bytes(&job->files);
@@ -340,6 +363,13 @@ static wm_status run(const wm_model *model, const char *output, const wm_convert
                   .error = error,
                   .draft = wm_catalog_draft(&model->catalog, wm_report_arena(report))};
     TRY(start(&job, output, options));
+    if (strstr(output, WM_MIX_MARK) && !job.mixes.count && !job.options.size) {
+        return FAIL(error, WM_ERR_ARGUMENT,
+                    "the " WM_MIX_MARK
+                    " in '%s' stands for a GGUF's --quant or --size. Give one of "
+                    "those, or take it out of the name.",
+                    output);
+    }
     if (!job.quantises) {
         TRY(lay_out_files(&job));
         return wm_deliver(&job, (wm_job *[]){&job}, 1, report);

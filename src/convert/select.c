@@ -126,6 +126,45 @@ static wm_status note_unmatched(wm_job *job, const char *option, const char *con
     return WM_STATUS_OK;
 }
 
+/* Other tensors of a GGUF, such as a head or a tower, can be optional. */
+static bool is_needed_to_run(const wm_job *job, const char *name)
+{
+    uint64_t layer;
+    const char *digits = wm_starts_with(name, "blk.") ? name + strlen("blk.") : "";
+    if (wm_parse_digits(&digits, &layer)) {
+        return !job->first_layers || layer < job->first_layers;
+    }
+    return strcmp(name, "token_embd.weight") == 0 || strcmp(name, "output_norm.weight") == 0;
+}
+
+/* A GGUF that ran keeps the keys that describe all of it. */
+static wm_status note_partial_gguf(wm_job *job)
+{
+    const wm_catalog *source = &job->model->catalog;
+    wm_catalog *draft = &job->draft;
+    if (job->target != WM_TARGET_GGUF || job->share || !wm_format_has(draft, WM_FORMAT_GGUF_KEYS) ||
+        job->options.flags & (WM_CONVERT_CONTAINER_ONLY | WM_CONVERT_VOCAB_ONLY) ||
+        !wm_value_find(&job->model->metadata, "tokenizer.ggml.model")) {
+        return WM_STATUS_OK;
+    }
+    wm_strings lost = {0};
+    for (size_t i = 0; i < source->entries.count; i++) {
+        const wm_tensor *tensor = source->entries.items[i].tensor;
+        if (is_needed_to_run(job, tensor->name) &&
+            !wm_catalog_find(draft, wm_tensor_text(tensor))) {
+            TRY_ALLOC(VECTOR_PUSH(draft->arena, &lost, tensor->name), job->error);
+        }
+    }
+    if (!lost.count) {
+        return WM_STATUS_OK;
+    }
+    const char *names = wm_strings_summary(draft->arena, &lost, 3);
+    TRY_ALLOC(names, job->error);
+    return wm_catalog_diagnose(
+        draft, WM_CODE_PARTIAL_OUTPUT, job->error,
+        "the output is only a part of the model that its keys describe: it lacks %s", names);
+}
+
 wm_status wm_select_tensors(wm_job *job)
 {
     const wm_convert_options *options = &job->options;
@@ -172,7 +211,9 @@ wm_status wm_select_tensors(wm_job *job)
         return FAIL(job->error, WM_ERR_ARGUMENT,
                     "--rename gives two tensors one name. Make the rule narrower.");
     }
-    draft->entries.count =
-        options->flags & WM_CONVERT_VOCAB_ONLY && !job->translates ? 0 : draft->entries.count;
-    return status;
+    TRY(status);
+    if (options->flags & WM_CONVERT_VOCAB_ONLY && !job->translates) {
+        draft->entries.count = 0;
+    }
+    return note_partial_gguf(job);
 }

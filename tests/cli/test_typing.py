@@ -166,3 +166,21 @@ def test_a_slip_in_json_is_found_by_line(config, said, encoding):
     write_vectors(Path("model.safetensors"), {"t": b"1"})
     Path("config.json").write_bytes(config.encode(encoding))
     assert f"config.json has bad JSON at {said}" in failure("convert", ".", "-o", "out")
+
+
+@pytest.mark.parametrize("size", ["1MB", "20KiB", "20001B"])
+def test_the_mark_in_a_name_stands_for_a_size(size):
+    run("convert", LLAMA, "-o", "m-{quant}.gguf", f"--size={size}")
+    assert os.listdir() == [f"m-{size}.gguf"]
+
+
+@pytest.mark.parametrize("output", ["m-{quant}.gguf", "m-{quant}.safetensors", "{quant}"])
+def test_a_mark_that_stands_for_nothing_is_a_mistake(output):
+    assert "--quant" in failure("convert", LLAMA, "-o", output, status=2) and not os.listdir()
+
+
+def test_a_part_of_a_gguf_is_said_to_be_one():
+    command = ["convert", LLAMA.parent / "gguf/llama.gguf", "-o", "m.gguf", "-f"]
+    for option in ["--drop=*.attn_q.*", "--rename=attn_q=query"]:
+        assert "blk.0.attn_q.weight" in said(query(*command, option), "partial-output")
+    assert codes(query(*command, "--layers=0", "--keep-rest")) == []
