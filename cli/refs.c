@@ -85,7 +85,7 @@ static const option options[] = {
     {"dims", "GLOB=A,B", "name the dimensions of the tensors that match; can be repeated", 0},
     {"drop", "GLOB", "leave out the tensors that match; can be repeated", 0},
     {"as-unsigned", NULL, "show BF16 and FP8 as unsigned integers, which any reader knows", 0},
-    {"force", NULL, "replace an existing file that is not references", 'f'},
+    {"force", NULL, "replace an existing file that weightmap refs did not write", 'f'},
     {0},
 };
 

@@ -46,7 +46,7 @@ static void add(wm_zarr_writer *self, const char *text)
 
 void wm_zarr_begin_key(wm_zarr_writer *self, wm_text path, const char *rest)
 {
-    add(self, self->started ? ",\n\"" : "\n\"");
+    add(self, self->started ? ",\n\"" : "\"");
     self->started = true;
     wm_builder_add(self->out, path.data, path.size);
     wm_builder_add(self->out, "/", path.size > 0);

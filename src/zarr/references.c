@@ -11,6 +11,10 @@
 #include "zarr/names.h"
 #include "zarr/sources.h"
 
+/* A file that begins so is replaced without --force. The line's end tells ours from kerchunk's,
+ * which has no white space, and from indented JSON. */
+#define OPENING "{\"version\":1,\"refs\":{\n"
+
 typedef struct referencing {
     wm_zarr_dataset dataset;
     wm_error *error;
@@ -266,7 +270,7 @@ static wm_status run(referencing *self, const wm_model *model, const wm_destinat
     for (size_t i = 1; i < dataset->checkpoints.count; i++) {
         TRY(wm_guard_add_inputs(guard, dataset->checkpoints.items[i]));
     }
-    TRY(wm_document_open(&self->document, dataset->arena, guard, to, "{\"version\":1,\"refs\":{"));
+    TRY(wm_document_open(&self->document, dataset->arena, guard, to, OPENING));
     TRY(write_nodes(self));
     wm_builder_string(&self->document.text, "\n},\"sources\":");
     TRY(wm_zarr_write_sources(&self->sources, &self->document.text));

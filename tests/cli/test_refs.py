@@ -10,7 +10,7 @@ import pytest
 import references
 from corpus_cases import CORPUS
 from safetensors.numpy import save_file
-from support import IS_WINDOWS, failure, query, raw, run, write_header, write_vectors
+from support import IS_WINDOWS, codes, failure, query, raw, run, write_header, write_vectors
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_chunks_stay_near_their_size(refs_of, tmp_path, shape, follows):
 def test_a_long_prime_at_the_end_of_a_file_is_mentioned(tmp_path):
     model = write_vectors(tmp_path / "m", {"a": bytes(1_000_003)})
     result = query("refs", model, "-o", tmp_path / "r.json", "--chunk-size=1000")
-    assert result["chunk_count"] == 1 and "a has chunks of" in result["warnings"][0]
+    assert result["chunk_count"] == 1 and codes(result) == ["large-chunks"]
 
 
 @pytest.mark.parametrize("args", [[], ["--nested"]])
@@ -147,6 +147,9 @@ def test_only_references_are_replaced_unasked(tmp_path):
     assert (tmp_path / "config.json").read_text() == "{}"
     run("refs", model, "-o", tmp_path / "config.json", "--force")
     run("refs", model, "-o", tmp_path / "config.json")
+    # kerchunk writes the same keys, with no white space.
+    (tmp_path / "theirs.json").write_text('{"version":1,"refs":{".zgroup":"{}"}}')
+    assert "--force" in failure("refs", model, "-o", tmp_path / "theirs.json", status=2)
 
 
 def test_groups_nest_only_so_deep(tmp_path, refs_of):
