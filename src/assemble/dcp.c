@@ -289,7 +289,15 @@ static wm_status open_accelerate(wm_catalog *catalog, const wm_folder *folder, w
 {
     wm_folder inner = {.path = wm_path_join(catalog->arena, folder->path, WM_ACCELERATE_FOLDER)};
     TRY_ALLOC(inner.path, error);
-    return open_folder(catalog, &inner, error);
+    TRY(open_folder(catalog, &inner, error));
+    const char *other = wm_first_match(&folder->others, GLOBS("pytorch_model_fsdp_[1-9]*"));
+    if (!other) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(catalog, WM_CODE_OTHER_WEIGHTS, error,
+                               "using " WM_ACCELERATE_FOLDER ", which leaves out the run's other "
+                               "model, %s",
+                               other);
 }
 
 const wm_claimant wm_accelerate_claimant = {NULL, bid_accelerate, open_accelerate};

@@ -112,7 +112,7 @@ static wm_status check_gathered(wm_catalog *catalog, wm_error *error)
     }
     return wm_catalog_diagnose(catalog, WM_CODE_NO_VALUES, error,
                                "the weights of %s have shape [0], as when ZeRO-3 saves without "
-                               "gathering them; open the folder of DeepSpeed's checkpoint instead",
+                               "gathering them; open DeepSpeed's folder global_stepN instead",
                                wm_catalog_title(catalog));
 }
 

@@ -185,6 +185,8 @@ def test_finding_deepspeeds_step(copy):
 def test_the_folders_of_trainers(tmp_path):
     shutil.copytree(SAVED / "dcp-toy", tmp_path / "trainer/pytorch_model_fsdp_0")
     assert query("info", tmp_path / "trainer")["format"] == "dcp"
+    shutil.copytree(SAVED / "dcp-toy", tmp_path / "trainer/pytorch_model_fsdp_1")
+    assert "pytorch_model_fsdp_1" in said(query("ls", tmp_path / "trainer"), "other-weights")
     folder = shutil.copytree(SAVED / "ranks-toy", tmp_path / "verl")
     shutil.copy(folder / RANK.format(0), folder / "optim_world_size_4_rank_0.pt")
     shutil.copytree(LLAMA, folder / "huggingface", ignore=shutil.ignore_patterns("model.*"))
