@@ -5,7 +5,7 @@ import struct
 import zipfile
 
 import pytest
-from support import failure, names, query, raw, warnings
+from support import codes, failure, names, query, raw
 
 DATA = struct.pack("<4f", 1, 2, 3, 4)
 
@@ -68,8 +68,8 @@ def test_scalars_in_every_protocol(save, protocol):
 
 
 def test_a_storage_that_no_tensor_reaches(save):
-    assert "no listed tensor reaches" in warnings(
-        save(b"(U\7storagectorch\nFloatStorage\nU\0010U\3cpuK\4tQ")
+    assert "stray-bytes" in codes(
+        query("ls", save(b"(U\7storagectorch\nFloatStorage\nU\0010U\3cpuK\4tQ"))
     )
 
 

@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 from corpus_cases import CORPUS
-from support import failure, names, query, raw, warnings
+from support import failure, names, query, raw, said
 
 CUBE = np.arange(-12, 12).reshape(2, 3, 4)
 ARRAYS = {kind: CUBE.astype(kind) for kind in ["?", "u1", "f2", "i8", "c8", ">f4"]}
@@ -64,12 +64,12 @@ def test_numpy_scalars_are_metadata(save):
 )
 def test_what_is_left_out_is_named(save, value, protocol):
     file = save({"w": CUBE, "x": {"y": value}}, protocol)
-    assert names(file) == ["w"] and "has x.y, which" in warnings(file, "--strict")
+    assert names(file) == ["w"] and " x.y," in said(query("ls", file, "--strict"), "not-listed")
 
 
 def test_an_array_with_too_few_bytes_is_not_read(save):
     file = save({"w": np.zeros(7)}, change=lambda data: data.replace(b"K\7\x85", b"K\x08\x85"))
-    assert names(file) == [] and "has w, which" in warnings(file)
+    assert names(file) == [] and " w," in said(query("ls", file), "not-listed")
 
 
 def test_an_array_has_no_place_to_refer_to(save, tmp_path):
@@ -77,6 +77,6 @@ def test_an_array_has_no_place_to_refer_to(save, tmp_path):
 
 
 def test_tensors_of_several_parts_are_named():
-    said = warnings(CORPUS / "torch/composites")
-    assert "coo, csr are sparse" in said and "whole, rows are quantised" in said
-    assert "one rank's shard of w (DTensor [8, 4])" in warnings(CORPUS / "torch/dtensor")
+    message = said(query("ls", CORPUS / "torch/composites"), "not-decoded")
+    assert "coo, csr" in message and "whole, rows" in message
+    assert "w (DTensor [8, 4])" in said(query("ls", CORPUS / "torch/dtensor"), "no-values")

@@ -13,7 +13,7 @@ from huggingface_hub import save_torch_state_dict
 from peers.equal import assert_reads_equal
 from peers.hub import GPT2, MINILM, fetch
 from safetensors.torch import save_file
-from support import failure, floats, names, query, raw, warnings
+from support import codes, failure, floats, names, query, raw, warnings
 from transformers import AutoModel, AutoModelForCausalLM
 
 BASE = torch.arange(6 * 700 * 500, dtype=torch.float32).reshape(6, 700, 500)
@@ -110,10 +110,10 @@ def test_what_has_no_plain_values_is_mentioned(file):
         },
         file,
     )
-    assert "no data for m" in warnings(file) and "q is quantised" in warnings(file)
+    assert codes(query("ls", file)) == ["no-values", "not-decoded"]
     assert query("meta", file)["metadata"] == {"q.q_scale": 0.5, "q.q_zero_point": 3}
     torch.save({f"{i}.weight": torch.empty(0) for i in range(3)}, file)
-    assert "ZeRO-3" in warnings(file)
+    assert codes(query("ls", file)) == ["no-values"]
 
 
 def test_repacked_archives(file, tmp_path):

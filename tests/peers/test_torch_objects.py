@@ -8,7 +8,7 @@ import torch
 import torch.distributed.checkpoint
 import torch.utils.serialization
 from peers.equal import assert_reads_equal
-from support import failure, names, query, warnings
+from support import codes, failure, names, query, said, warnings
 from torch.distributed.tensor import DeviceMesh, DTensor, Shard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -46,7 +46,7 @@ def test_a_sparse_tensor_is_its_parts(file, layout, block, indices):
     torch.save({"s": sparse}, file)
     parts = {f"s.{part}": getattr(sparse, part)() for part in [*indices, "values"]}
     assert_reads_equal(file, parts | {"s.size": torch.tensor(sparse.shape)})
-    assert "s is sparse" in warnings(file, "--strict")
+    assert codes(query("ls", file, "--strict"), "warning") == ["not-decoded"]
 
 
 def per_tensor(scale, zero):
@@ -71,7 +71,7 @@ def test_a_quantised_tensor_is_its_parts(file):
         "rows.q_axis": torch.tensor(rows.q_per_channel_axis()),
     }
     assert_reads_equal(file, want)
-    assert "whole, rows are quantised" in warnings(file, "--strict")
+    assert "whole, rows" in said(query("ls", file, "--strict"), "not-decoded")
 
 
 def coo(size):
@@ -100,7 +100,7 @@ def test_diff_and_hash_see_all_that_defines_a_tensor(tmp_path, difference):
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
 def test_a_nested_tensor_is_mentioned(file, layout):
     torch.save({"n": torch.nested.nested_tensor([DENSE, DENSE[1:]], layout=layout)}, file)
-    assert "n is no plain tensor" in warnings(file, "--strict")
+    assert "not-decoded" in codes(query("ls", file, "--strict"))
 
 
 def test_one_ranks_dtensors(file):
@@ -110,7 +110,7 @@ def test_one_ranks_dtensors(file):
         torch.save({"w": shard}, file)
     finally:
         torch.distributed.destroy_process_group()
-    assert "one rank's shard of w (DTensor [8, 4])" in warnings(file)
+    assert "w (DTensor [8, 4])" in said(query("ls", file), "no-values")
     assert "one rank's shard" in failure("ls", file, "--strict")
 
 
@@ -122,7 +122,7 @@ def test_a_distributed_checkpoint_of_one_process(tmp_path):
     assert_reads_equal(folder, weights)
 
     torch.distributed.checkpoint.save({"a": DENSE}, checkpoint_id=tmp_path / "one", no_dist=True)
-    assert "one rank's pieces" in warnings(tmp_path / "one" / "__0_0.distcp")
+    assert "no-values" in codes(query("ls", tmp_path / "one" / "__0_0.distcp"))
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -150,7 +150,7 @@ def test_wide_padding_is_no_stray_bytes(file):
 
 def test_a_view_leaves_part_of_its_storage_unused(file):
     torch.save({"row": DENSE[0]}, file)
-    assert "48 bytes that no tensor uses" in warnings(file, "--strict")
+    assert "48 bytes" in said(query("ls", file, "--strict"), "unused-storage")
 
 
 def test_torchscript_with_extra_files(file):
@@ -160,4 +160,4 @@ def test_torchscript_with_extra_files(file):
     traced._save_for_lite_interpreter(str(file))
     assert warnings(file) == ""
     torch.jit.save(traced, file, _extra_files={"labels.txt": "cat"})
-    assert "labels.txt" in warnings(file, "--strict")
+    assert "labels.txt" in said(query("ls", file, "--strict"), "not-listed")

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from support import query, raw, write_vectors
+from support import codes, query, raw, said, write_vectors
 
 
 def write_model(folder):
@@ -18,7 +18,7 @@ def test_a_server_without_listings_is_asked_for_the_usual_names(web, tmp_path):
     write_model(tmp_path)
     result = query("convert", f"{web.url}/", "-o", tmp_path / "out")
     assert (tmp_path / "out/1_Pooling/config.json").read_text() == "{}"
-    assert "only files of the usual names" in result["warnings"][-1]
+    assert "file-not-copied" in codes(result)
 
 
 def test_a_repository_is_accounted_for(hub, tmp_path):
@@ -26,7 +26,7 @@ def test_a_repository_is_accounted_for(hub, tmp_path):
     (tmp_path / "lexicon.dat").write_text("a")
     result = query("convert", "hf://owner/name", "-o", tmp_path / "out")
     assert (tmp_path / "out/1_Pooling/config.json").read_text() == "{}"
-    assert "has lexicon.dat, which" in result["warnings"][-1]
+    assert "lexicon.dat" in said(result, "file-not-copied")
 
 
 def test_a_marker_tells_a_folder_on_a_server_without_listings(web, tmp_path):
@@ -49,4 +49,4 @@ def test_a_pipeline(request, tmp_path, kind):
     assert raw(tmp_path / "out", "unet.w") == b"1"
     if kind == "hub":
         os.environ["HF_TOKEN"] = "hf_stale"
-        assert "refused the token" in query("ls", address, "--root=unet")["warnings"][0]
+        assert "credentials" in codes(query("ls", address, "--root=unet"))

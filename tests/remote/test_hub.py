@@ -9,6 +9,7 @@ from servers import Files, Reply
 from support import (
     IS_WINDOWS,
     PROGRAM,
+    codes,
     failure,
     names,
     query,
@@ -160,7 +161,7 @@ def test_the_token_goes_to_the_hub_alone(model, home, place):
 
 def test_a_stale_token(model):
     os.environ["HF_TOKEN"] = "hf_stale"
-    assert "refused the token in HF_TOKEN" in warnings(REPO)
+    assert "HF_TOKEN" in warnings(REPO) and codes(query("ls", REPO)) == ["credentials"]
     model.access = "private"
     message = failure("ls", REPO, status=4)
     assert "token was refused" in message and "hf_stale" not in message

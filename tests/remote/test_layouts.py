@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import IS_WINDOWS, query, raw, run, warnings
+from support import IS_WINDOWS, codes, query, raw, run
 
 NAME = "blk.0.ffn_up.weight"
 
@@ -112,4 +112,4 @@ def test_verify_takes_one_pass_for_the_digest_and_the_values(hub, tmp_path, suff
 
 def test_direct_is_for_local_files(web, tmp_path):
     save_file({"w": np.ones(4)}, tmp_path / "m.safetensors")
-    assert "--direct has no effect" in warnings(f"{web.url}/m.safetensors", "--direct")
+    assert codes(query("ls", f"{web.url}/m.safetensors", "--direct")) == ["idle-option"]

@@ -5,7 +5,19 @@ import shutil
 import pytest
 from corpus_cases import CORPUS
 from servers import Reply
-from support import ROOT, failure, names, query, raw, run, warnings, write_shards, write_vectors
+from support import (
+    ROOT,
+    codes,
+    failure,
+    names,
+    query,
+    raw,
+    run,
+    said,
+    warnings,
+    write_shards,
+    write_vectors,
+)
 
 SIDECAR = "tokenizer_config.json"
 
@@ -47,8 +59,9 @@ def test_a_listing_tells_what_is_absent_from_what_is_withheld(bucket, llama, hom
 def test_where_nothing_tells_them_apart_the_job_says_so(server, llama, home):
     server.hides_absence, server.listable = True, False
     source = f"{server.address}/llama/model.safetensors"
-    (warning,) = query("convert", source, "-o", home / "m.gguf")["warnings"]
-    assert "count as absent" in warning and SIDECAR not in warning
+    result = query("convert", source, "-o", home / "m.gguf")
+    assert codes(result, "warning") == ["unverified-server"]
+    assert SIDECAR not in said(result, "unverified-server")
     run("convert", llama, "-o", home / "local.gguf")
     assert raw(home / "m.gguf", "token_embd.weight") == raw(
         home / "local.gguf", "token_embd.weight"
@@ -98,8 +111,8 @@ def test_a_server_that_gives_no_version(server, size, headers, warns):
     server.fault = lambda number, reply: (
         reply.headers.pop("ETag", 0) and reply.headers.update(headers)
     )
-    said = query("ls", f"{server.address}/model.safetensors.index.json", "--strict")["warnings"]
-    assert ["neither an ETag" in warning for warning in said] == [True] * warns
+    listing = query("ls", f"{server.address}/model.safetensors.index.json", "--strict")
+    assert codes(listing) == ["unverified-server"] * warns
 
 
 def test_a_date_tells_a_change_where_the_etag_has_gone(web):
@@ -118,5 +131,5 @@ def test_a_doubt_that_arises_while_dequantising_is_told(server):
     shutil.copytree(CORPUS / "quantised/gptq-4bit", server.folder / "gptq")
     server.hides_absence, server.listable = True, False
     server.withheld = {"gptq/quantize_config.json": 403}
-    found = query("ls", f"{server.address}/gptq/model.safetensors", "--dequantize")["warnings"]
-    assert [warning for warning in found if "count" in warning and "as absent" in warning]
+    found = query("ls", f"{server.address}/gptq/model.safetensors", "--dequantize")
+    assert "unverified-server" in codes(found)
