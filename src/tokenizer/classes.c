@@ -174,7 +174,7 @@ wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
     const wm_tokenizer_class *class = self->class;
     settle_cleaning(self);
     /* Only a tokenizer.json names its normaliser. */
-    if (vocabulary->splitting && !self->definition.type) {
+    if (vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL && !self->definition.type) {
         vocabulary->composes = vocabulary->splitting->flags & WM_SPLITTING_COMPOSES;
     }
     bool differs = class && class->algorithm != vocabulary->algorithm;

@@ -37,30 +37,6 @@ static const char *const piece_splittings[] = {WM_WHOLE_LINES,
 static const kind merged_pieces = {"gpt2", WM_ALGORITHM_SENTENCEPIECE, false, false,
                                    false,  {-1, -1, -1, -1, -1, -1}};
 
-/* Names under which llama.cpp splits text as one of the table's rows does. A row of that very name
- * comes first. */
-static const struct {
-    const char *splitting;
-    const char *const *names;
-} synonyms[] = {
-    {"gpt-2", GLOBS("phi-2", "gigachat", "a.x-4.0", "mellum", "roberta-bpe", "exaone4", "jais",
-                    "trillion", "granite-docling", "jina-v2-code")},
-    {"olmo", GLOBS("modern-bert", "mpt")},
-    {"smollm", GLOBS("starcoder", "refact", "codeshell", "exaone", "minerva-7b", "mellum2")},
-    {"llama-bpe",
-     GLOBS("llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "lfm2", "jina-v5-nano")},
-    {"smaug-bpe", GLOBS("dbrx")},
-    {"glm4", GLOBS("chatglm-bpe", "glm5")},
-    {"tekken", GLOBS("pixtral")},
-    {"inkling2", GLOBS("granite-embed-multi-97m")},
-    {"tiny_aya", GLOBS("cohere2moe")},
-    {"bailingmoe", GLOBS("bailingmoe2", "llada-moe")},
-    {"poro-chat", GLOBS("bloom", "gpt3-finnish")},
-    {"gpt-4o", GLOBS("llama4", "kanana2", "talkie")},
-    {"deepseek-v3", GLOBS("hunyuan-dense", "joyai-llm", "hy_v4")},
-    {"qwen2", GLOBS("deepseek-r1-qwen", "kormo", "f2llmv2", "megrez", "stablelm2", "hunyuan",
-                    "grok-2", "solar-open", "domyn-edge")},
-};
 static const char *const splittings_with_bos[] = {"llama-bpe", "tekken", "tekken-num3", NULL};
 
 typedef struct reading {
@@ -120,11 +96,6 @@ static wm_status choose_splitting(reading *self, const char *name)
                     vocabulary->file);
     }
     vocabulary->splitting = wm_find_splitting(name);
-    for (size_t i = 0; !vocabulary->splitting && i < COUNT_OF(synonyms); i++) {
-        if (wm_globs_match(synonyms[i].names, name)) {
-            vocabulary->splitting = wm_find_splitting(synonyms[i].splitting);
-        }
-    }
     if (!vocabulary->splitting) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "%s has the unknown pre-tokenizer '%.100s', so text would be split "

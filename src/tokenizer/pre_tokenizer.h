@@ -24,7 +24,7 @@ typedef struct wm_splitting {
 /* It ends with a row that has no name. */
 extern const wm_splitting wm_splittings[];
 
-/* By llama.cpp's name. NULL if it is unknown. */
+/* By any of llama.cpp's names for it. NULL if it is unknown. */
 const wm_splitting *wm_find_splitting(const char *name);
 /* Whether it is the one named, perhaps with digits set apart first. */
 bool wm_splitting_refines(const wm_splitting *splitting, const char *name);

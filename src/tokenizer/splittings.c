@@ -1,4 +1,5 @@
 /* The table of pre-tokenizers. Each pattern is spelled as the models' own files have it. */
+#include "model/ledger.h"
 #include "syntax/json_write.h"
 #include "tokenizer/pre_tokenizer.h"
 
@@ -94,8 +95,37 @@ const wm_splitting wm_splittings[] = {
     {NULL, 0, {NULL}},
 };
 
+/* Names under which llama.cpp splits text as one of those rows does. */
+static const struct {
+    const char *splitting;
+    const char *const *names;
+} synonyms[] = {
+    {"gpt-2", GLOBS("phi-2", "gigachat", "a.x-4.0", "mellum", "roberta-bpe", "exaone4", "jais",
+                    "trillion", "granite-docling", "jina-v2-code")},
+    {"olmo", GLOBS("modern-bert", "mpt")},
+    {"smollm", GLOBS("starcoder", "refact", "codeshell", "exaone", "minerva-7b", "mellum2")},
+    {"llama-bpe",
+     GLOBS("llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "lfm2", "jina-v5-nano")},
+    {"smaug-bpe", GLOBS("dbrx")},
+    {"glm4", GLOBS("chatglm-bpe", "glm5")},
+    {"tekken", GLOBS("pixtral")},
+    {"inkling2", GLOBS("granite-embed-multi-97m")},
+    {"tiny_aya", GLOBS("cohere2moe")},
+    {"bailingmoe", GLOBS("bailingmoe2", "llada-moe")},
+    {"poro-chat", GLOBS("bloom", "gpt3-finnish")},
+    {"gpt-4o", GLOBS("llama4", "kanana2", "talkie")},
+    {"deepseek-v3", GLOBS("hunyuan-dense", "joyai-llm", "hy_v4")},
+    {"qwen2", GLOBS("deepseek-r1-qwen", "kormo", "f2llmv2", "megrez", "stablelm2", "hunyuan",
+                    "grok-2", "solar-open", "domyn-edge")},
+};
+
 const wm_splitting *wm_find_splitting(const char *name)
 {
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++) {
+        if (wm_globs_match(synonyms[i].names, name)) {
+            name = synonyms[i].splitting;
+        }
+    }
     for (const wm_splitting *row = wm_splittings; row->name; row++) {
         if (strcmp(name, row->name) == 0) {
             return row;

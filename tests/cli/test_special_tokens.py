@@ -187,7 +187,7 @@ def test_a_list_of_long_tokens_is_not_cut(model):
     tokens = [f"<{letter * 90}>" for letter in "abc"]
     model.add(*tokens, single_word=True)
     model.convert(DIFFERS)
-    assert all(token in said(model.result, DIFFERS) for token in tokens)
+    assert all(token in model.result["warnings"][0] for token in tokens)
 
 
 def test_too_many_tokens_are_refused_before_any_is_read(model):
