@@ -5,6 +5,7 @@
 #include "base/address.h"
 #include "base/arguments.h"
 #include "convert/conversion.h"
+#include "convert/loadable.h"
 #include "convert/merged_tokens.h"
 #include "mix/budget.h"
 #include "scheme/scheme.h"
@@ -218,6 +219,9 @@ static wm_status lay_out_files(wm_job *job)
     TRY(wm_describe_output(job));
     if (job->target == WM_TARGET_GGUF && job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
         TRY(note_unknown_family(job));
+    }
+    if (job->target == WM_TARGET_GGUF) {
+        TRY(wm_check_loadable(job));
     }
     if (job->target == WM_TARGET_FOLDER) {
         return lay_out_folder(job);

@@ -50,6 +50,7 @@ def test_well_known_keys_have_their_types():
         '--set=general.tags=["a"]',
         "--set=general.sampling.top_k=40",
         "--set=mine.context_length=long",
+        "--allow=will-not-load",
     )
     want = {
         "general.name": ("STRING", "2407"),
