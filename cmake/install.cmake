@@ -31,7 +31,7 @@ if(UNIX AND NOT CMAKE_CROSSCOMPILING)
 endif()
 
 # cpack makes a zip for Windows, a .deb on Debian and its kin, and otherwise a tarball.
-install(FILES LICENSE README.md SECURITY.md TYPE DOC)
+install(FILES LICENSE README.md CHANGELOG.md SECURITY.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 if(WIN32)
   set(CPACK_GENERATOR ZIP)

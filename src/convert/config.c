@@ -115,26 +115,8 @@ static void shorten_lists(wm_value *config, uint64_t layers)
     }
 }
 
-/* The number of layers before the first that sees the whole context; 0 if there is none. */
-static uint64_t sliding_layers(const wm_value *config)
+static void shorten(const wm_job *job, wm_value *config)
 {
-    const wm_value *kinds = wm_value_find(config, "layer_types");
-    if (wm_value_type_of(kinds) != WM_VALUE_ARRAY) {
-        uint64_t period = wm_value_uint(wm_value_find(config, "sliding_window_pattern"));
-        return period ? period - 1 : 0;
-    }
-    for (size_t i = 0; i < kinds->count; i++) {
-        const char *kind = wm_value_string(&kinds->as.items[i]);
-        if (!kind || strcmp(kind, "sliding_attention") != 0) {
-            return i;
-        }
-    }
-    return 0;
-}
-
-static wm_status shorten(wm_job *job, wm_value *config)
-{
-    TRY(wm_note_sliding_layers(job, sliding_layers(config)));
     shorten_lists(config, job->first_layers);
     uint64_t layers = wm_value_uint(wm_value_find(config, "num_hidden_layers"));
     uint64_t dropped = layers - wm_min(layers, job->first_layers);
@@ -147,15 +129,14 @@ static wm_status shorten(wm_job *job, wm_value *config)
             member->value = wm_uint_value(job->first_layers);
         }
     }
-    return WM_STATUS_OK;
 }
 
-static wm_status correct(wm_job *job, wm_value *config)
+static void correct(const wm_job *job, wm_value *config)
 {
     const char *dtype = wm_torch_dtype_name(job->options.dtype);
     wm_member *members = (wm_member *)config->as.members;
     if (job->first_layers) {
-        TRY(shorten(job, config));
+        shorten(job, config);
     }
     for (size_t i = 0; i < config->count; i++) {
         const char *key = members[i].key;
@@ -163,10 +144,9 @@ static wm_status correct(wm_job *job, wm_value *config)
         if (dtype && (strcmp(key, "torch_dtype") == 0 || strcmp(key, "dtype") == 0)) {
             *value = wm_string_value(wm_text_of(dtype));
         } else if (wm_ends_with(key, "_config") && value->type == WM_VALUE_OBJECT) {
-            TRY(correct(job, value));
+            correct(job, value);
         }
     }
-    return WM_STATUS_OK;
 }
 
 wm_status wm_correct_config(wm_job *job, wm_value *config)
@@ -185,5 +165,6 @@ wm_status wm_correct_config(wm_job *job, wm_value *config)
     if (wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE)) {
         wm_remove_quantisation(config);
     }
-    return correct(job, config);
+    correct(job, config);
+    return WM_STATUS_OK;
 }

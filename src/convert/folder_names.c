@@ -3,6 +3,7 @@
 #include "convert/conversion.h"
 #include "convert/model_folder.h"
 #include "family/mapper.h"
+#include "model/title.h"
 
 #define MLX_EXPERTS ".switch_mlp."
 
@@ -93,7 +94,7 @@ static wm_status check_wrapping(wm_job *job, const wm_config *config, bool *is_w
                 draft, WM_CODE_NAMES_MISMATCH, job->error,
                 "%s is a PEFT model whose adapter is not merged, so transformers would not find "
                 "%.200s. Put its adapter_config.json beside it",
-                draft->files.items[0], name);
+                wm_catalog_title(draft), name);
         }
     }
     for (size_t i = 0; i < draft->entries.count; i++) {
@@ -104,7 +105,7 @@ static wm_status check_wrapping(wm_job *job, const wm_config *config, bool *is_w
                 draft, WM_CODE_NAMES_MISMATCH, job->error,
                 "transformers would not find the weights of %s under names like %.200s. Take the "
                 "model alone with --root %.*s",
-                draft->files.items[0], name, (int)key, name);
+                wm_catalog_title(draft), name, (int)key, name);
         }
     }
     *is_wrapped = false;
@@ -158,7 +159,7 @@ static wm_status unstack(checking *self, const wm_site *site, const wm_tensor *s
     TRY(wm_check_shape(mapper, site, stack));
     TRY(wm_catalog_limit(mapper->draft, WM_LIMIT_TENSORS,
                          mapper->result.entries.count + (uint64_t)stack->shape[0],
-                         mapper->draft->files.items[0], mapper->error));
+                         wm_catalog_title(mapper->draft), mapper->error));
     int root = (int)(stack->name_size - strlen(bare.text));
     for (int64_t i = 0; i < stack->shape[0]; i++) {
         wm_tensor *expert;
@@ -266,7 +267,7 @@ static wm_status report_missing(wm_job *job, const checking *self)
             "%s calls for %s, and %s has names like %.200s, so transformers would give those "
             "weights random values. Change the names with --rename, or name a .safetensors file as "
             "the output",
-            config->file, names, draft->files.items[0], stranger);
+            config->file, names, wm_catalog_title(draft), stranger);
     }
     /* With --layers, the config is shortened, or is said to describe more. */
     const char *class = wm_class_of(config->whole);
@@ -324,8 +325,10 @@ wm_status wm_fit_names_to_config(wm_job *job)
         strcmp(wm_path_name(job->weights_path), wm_weights_names[0]) != 0) {
         return WM_STATUS_OK;
     }
-    wm_config config = {
-        .arena = draft->arena, .catalog = &job->model->catalog, .metadata = &job->model->metadata};
+    wm_config config = {.arena = draft->arena,
+                        .catalog = &job->model->catalog,
+                        .metadata = &job->model->metadata,
+                        .is_for_reading = true};
     TRY(wm_read_config(&config, job->error));
     if (wm_format_has(draft, WM_FORMAT_GRAPH)) {
         return wm_catalog_diagnose(
@@ -333,7 +336,7 @@ wm_status wm_fit_names_to_config(wm_job *job)
             job->error,
             "the tensors of %s have the names and forms of an exported graph, so transformers and "
             "diffusers would not load them as the model. Name a .safetensors file as the output",
-            draft->files.items[0]);
+            wm_catalog_title(draft));
     }
     if (config.source != WM_CONFIG_JSON || !config.name) {
         return WM_STATUS_OK;

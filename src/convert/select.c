@@ -1,6 +1,7 @@
 /* Which tensors are written, and under which names. */
 #include "base/checked.h"
 #include "convert/conversion.h"
+#include "model/title.h"
 
 /* Whether "0-7,12" holds `number`. *valid is cleared if it is not such a list. */
 static bool in_ranges(const char *list, uint64_t number, bool *valid)
@@ -52,7 +53,7 @@ static wm_status mark_layers(wm_job *job, const wm_layers *layers, bool *wanted)
     if (!kept_end) {
         return FAIL(job->error, WM_ERR_ARGUMENT,
                     "%s has none of the layers %s. 'weightmap layers' lists them.",
-                    job->draft.files.items[0], list);
+                    wm_catalog_title(&job->draft), list);
     }
     job->first_layers = first_dropped == kept_end ? kept_end : 0;
     if (job->options.target && first_dropped < kept_end) {
@@ -196,7 +197,7 @@ wm_status wm_select_tensors(wm_job *job)
         return FAIL(job->error, WM_ERR_ARGUMENT,
                     "no tensor of %s is left to write. A glob must match the whole name; "
                     "'weightmap ls' tries one out.",
-                    draft->files.items[0]);
+                    wm_catalog_title(draft));
     }
     TRY(note_unmatched(job, "--only", options->only, options->only_count));
     TRY(note_unmatched(job, "--drop", options->drop, options->drop_count));

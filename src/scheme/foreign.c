@@ -1,5 +1,6 @@
 /* Schemes that weightmap knows by name and does not decode. Naming one makes for a better message;
  * it is leftovers.c that keeps every other from passing as plain weights. */
+#include "model/title.h"
 #include "scheme/group.h"
 
 typedef struct foreign_scheme {
@@ -54,7 +55,7 @@ wm_status wm_refuse_foreign_scheme(wm_grouping *grouping)
     }
     return FAIL(grouping->error, WM_ERR_UNSUPPORTED,
                 "%s has %.200s in %s, which weightmap cannot dequantise. %s",
-                grouping->catalog->files.items[0], codes->name, scheme->name,
+                wm_catalog_title(grouping->catalog), codes->name, scheme->name,
                 wm_undecodable_remedy(grouping->catalog));
 }
 
@@ -70,5 +71,5 @@ wm_status wm_note_foreign_scheme(wm_grouping *grouping)
         grouping->result, WM_CODE_NOT_DECODED, grouping->error,
         "%s has weights in %s, such as %.200s. They are listed and counted as "
         "stored, so the model has more parameters than are shown",
-        grouping->catalog->files.items[0], scheme->name, codes->name);
+        wm_catalog_title(grouping->catalog), scheme->name, codes->name);
 }

@@ -1,5 +1,6 @@
 /* Finding the members of a group, and saying what is wrong with one. */
 #include "scheme/group.h"
+#include "model/title.h"
 
 #include <stdio.h>
 
@@ -63,7 +64,7 @@ wm_status wm_group_fail(const wm_grouping *grouping, const wm_group *group, wm_s
     va_end(arguments);
     const char *file = wm_tensor_file(grouping->catalog->entries.items[group->members[0]].tensor);
     return FAIL(grouping->error, status, "cannot dequantise %.*s of %s: %s", TEXT_ARGS(group->stem),
-                file ? file : grouping->catalog->files.items[0], problem);
+                file ? file : wm_catalog_title(grouping->catalog), problem);
 }
 
 const char *wm_undecodable_remedy(const wm_catalog *catalog)

@@ -3,6 +3,7 @@
  *
  * A tensor's module is its name without the last segment: "mlp.up" for "mlp.up.weight". */
 #include "model/ledger.h"
+#include "model/title.h"
 #include "scheme/group.h"
 
 /* These mean a quantised layer wherever they are. The last are AWQ's, which divide activations. */
@@ -109,7 +110,7 @@ wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised)
 {
     wm_catalog *catalog = grouping->result;
     wm_error *error = grouping->error;
-    const wm_ledger empty = {.catalog = catalog, .place = catalog->files.items[0]};
+    const wm_ledger empty = {.catalog = catalog, .place = wm_catalog_title(catalog)};
     accounts self = {.parts = empty, .bare = empty, .strangers = empty};
     TRY(list_modules(&self, catalog, error));
     for (size_t i = 0; i < catalog->entries.count; i++) {

@@ -7,6 +7,7 @@
  * The shapes give only the product of the bits and the group's size. The config has both, for the
  * model and under the names of single layers. */
 #include "model/ledger.h"
+#include "model/title.h"
 #include "scheme/grid.h"
 #include "tensor/packed.h"
 
@@ -136,7 +137,7 @@ wm_status wm_check_mlx_changes(wm_catalog *catalog, const wm_value *header, bool
     if (!wm_says(header, "format", "mlx")) {
         return WM_STATUS_OK;
     }
-    wm_ledger ledger = {.catalog = catalog, .place = catalog->files.items[0]};
+    wm_ledger ledger = {.catalog = catalog, .place = wm_catalog_title(catalog)};
     const char *const *changed =
         GLOBS("*.conv1d.weight", "*.conv.conv.weight", "*.c_attn.weight", "*.embed_q.weight");
     for (size_t i = 0; i < catalog->entries.count; i++) {

@@ -2,6 +2,7 @@
  * are right only if the runtime rotates their inputs too. A GGUF says so in its keys, and a folder
  * in a file beside the weights. */
 #include "model/sidecar.h"
+#include "model/title.h"
 #include "scheme/scheme.h"
 
 static bool has_rotation_keys(const wm_catalog *catalog)
@@ -24,7 +25,7 @@ wm_status wm_note_rotation(wm_catalog *catalog, wm_error *error)
                                "%s has " WM_ROTATION_KEYS "* keys, so its matrices are rotated. "
                                "Their values are not the original model's, and older builds of "
                                "llama.cpp load them and give nonsense",
-                               catalog->files.items[0]);
+                               wm_catalog_title(catalog));
 }
 
 wm_status wm_require_unrotated(wm_catalog *catalog, wm_error *error)
@@ -40,5 +41,5 @@ wm_status wm_require_unrotated(wm_catalog *catalog, wm_error *error)
     return wm_catalog_diagnose(catalog, WM_CODE_FOREIGN_LAYOUT, error,
                                "%s says that the weights are rotated, so they are wrong where "
                                "their inputs are not. Start from the unrotated model",
-                               packing ? packing->name : catalog->files.items[0]);
+                               packing ? packing->name : wm_catalog_title(catalog));
 }

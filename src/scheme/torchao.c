@@ -5,6 +5,7 @@
  * where the zero points and the scales of the inputs are optional. The header has JSON under X.P,
  * with the tensor's class as "_type", and as "block_size" the values that one scale covers. */
 #include "model/ledger.h"
+#include "model/title.h"
 #include "scheme/group.h"
 #include "syntax/json.h"
 
@@ -51,7 +52,7 @@ static wm_status read_description(parameter *self)
     if (!text) {
         return WM_STATUS_OK;
     }
-    return wm_json_read_text(wm_text_of(text), grouping->catalog->files.items[0],
+    return wm_json_read_text(wm_text_of(text), wm_catalog_title(grouping->catalog),
                              &grouping->catalog->settings->limits, grouping->arena,
                              &self->description, grouping->error);
 }

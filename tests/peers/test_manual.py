@@ -11,7 +11,7 @@ from peers import hub
 from peers.test_pipelines import components
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # What is run after a page's own Python.
 CHECKS = {
