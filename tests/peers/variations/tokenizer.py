@@ -32,6 +32,12 @@ def retouch(case, change, **options):
     return tokenizer
 
 
+def may_space_padding(case, name):
+    """No prompt has the padding token, so it alone is no cause for llama.cpp to run the merges."""
+    if name == "pad_token":
+        case.may_warn("a space after each special token.*tokenizer-corner", "text around tokens")
+
+
 def may_stop_elsewhere(case):
     case.may_warn("will also stop at", "extra stops")
     case.may_warn("no file names an eos_token", "extra stops")
@@ -110,6 +116,7 @@ def new_special_token(case):
     text = case.rng.choice(["<|im_end|>", "<|turn_over|>", "<END>"])
     tokenizer = retouch(case, lambda tokenizer: tokenizer.add_special_tokens({name: text}))
     case.story.append(f"{name} is {text}")
+    may_space_padding(case, name)
     for file in ["config.json", "generation_config.json"]:
         if name != "unk_token" and case.rng.random() < 0.5:
             case.edit(file, **{f"{name}_id": tokenizer.convert_tokens_to_ids(text)})
@@ -380,6 +387,7 @@ def special_token_edited(case):
         # From there, a new token is lowercased before it is matched.
         case.may_warn("typed.*rule for spaces", "added tokens", "text around tokens")
     case.may_warn(f"special_tokens_map.json gives the {name}")
+    may_space_padding(case, name)
     may_frame_otherwise(case)
 
 
@@ -434,7 +442,9 @@ def tokenizer_class_edited(case):
         names += ["LlamaTokenizerFast", "GPT2Tokenizer", "Qwen2Tokenizer"]
     case.edit(CONFIG, "tokenizer_class")
     if name := case.rng.choice(names):
-        case.edit(case.rng.choice([CONFIG, CONFIG, "config.json"]), tokenizer_class=name)
+        file = case.rng.choice([CONFIG, CONFIG, "config.json"])
+        # Gemma 3's config may yet become a wrapper's text_config, in which no class counts.
+        case.edit(CONFIG if case.model_type == "gemma3_text" else file, tokenizer_class=name)
     may_lack_settings(case)
 
 
