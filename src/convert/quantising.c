@@ -100,7 +100,8 @@ static wm_status find_guides(wm_job *job)
     }
     bool is_partial = options->layers || options->only_count || options->drop_count ||
                       draft->entries.count == 0 || job->model->catalog.incomplete;
-    return wm_read_importance(options->imatrix, draft, is_partial, job->guides, job->error);
+    return wm_read_importance(options->imatrix, draft, is_partial ? job->model : NULL, job->guides,
+                              job->error);
 }
 
 wm_status wm_prepare_quantising(wm_job *job)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/checked.h"
+#include "family/config.h"
 #include "family/roles.h"
 #include "format/format.h"
 #include "io/inputs.h"
@@ -24,6 +25,7 @@ typedef struct reading {
     const char *name;
     size_t entry_count;
     size_t used_count;
+    bool *is_used; /* by position in the file */
     wm_strings lacking;
     VECTOR(wm_read_request) requests;
 } reading;
@@ -123,15 +125,53 @@ static wm_status guess_for_head(const reading *self, const wm_tensor *head, wm_g
                           self->error);
 }
 
+/* A fused matrix has the inputs of its parts, so a file that was measured on one form of a model
+ * serves the other. */
+static const wm_pair same_inputs[] = {
+    {"ffn_gate_exps.weight", "ffn_gate_up_exps.weight"},
+    {"ffn_up_exps.weight", "ffn_gate_up_exps.weight"},
+    {"attn_q.weight", "attn_qkv.weight"},
+    {"attn_k.weight", "attn_qkv.weight"},
+    {"attn_v.weight", "attn_qkv.weight"},
+};
+
+/* If a weight's name ends in `own`, uses the entry that has `other` there. The first one counts. */
+static wm_status use_entry(reading *self, const wm_tensor *weight, const char *own,
+                           const char *other, const wm_tensor **sums)
+{
+    if (!wm_ends_with(weight->name, own)) {
+        return WM_STATUS_OK;
+    }
+    const char *name = wm_arena_format(self->catalog->arena, "%.*s%s" SUMS,
+                                       (int)(weight->name_size - strlen(own)), weight->name, other);
+    TRY_ALLOC(name, self->error);
+    size_t position = wm_catalog_position(self->file, wm_text_of(name));
+    if (position != WM_TABLE_ABSENT) {
+        self->is_used[position] = true;
+        *sums = *sums ? *sums : self->file->entries.items[position].tensor;
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status find_entry(reading *self, const wm_tensor *weight, const wm_tensor **sums)
+{
+    *sums = NULL;
+    TRY(use_entry(self, weight, "", "", sums));
+    for (size_t i = 0; i < COUNT_OF(same_inputs); i++) {
+        TRY(use_entry(self, weight, same_inputs[i].key, same_inputs[i].value, sums));
+        TRY(use_entry(self, weight, same_inputs[i].value, same_inputs[i].key, sums));
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status match_tensor(reading *self, size_t position)
 {
     wm_arena *arena = self->catalog->arena;
     const wm_tensor *weight = self->catalog->entries.items[position].tensor;
     wm_guide *guide = &self->guides[position];
     bool is_head = weight == wm_find_head(self->catalog);
-    const char *name = wm_arena_format(arena, "%s" SUMS, weight->name);
-    TRY_ALLOC(name, self->error);
-    const wm_tensor *sums = wm_catalog_find(self->file, wm_text_of(name));
+    const wm_tensor *sums;
+    TRY(find_entry(self, weight, &sums));
     if (!sums && is_head) {
         sums = wm_catalog_find(self->file, wm_text_of("output.weight" SUMS));
     }
@@ -158,7 +198,7 @@ static const char *find_stray_entry(const reading *self)
     for (size_t i = 0; i < self->file->entries.count; i++) {
         wm_text name = wm_tensor_text(self->file->entries.items[i].tensor);
         if (wm_text_ends(name, SUMS) && !wm_text_is(name, "output.weight" SUMS) &&
-            !wm_catalog_find(self->catalog, (wm_text){name.data, name.size - strlen(SUMS)})) {
+            !self->is_used[i]) {
             return name.data;
         }
     }
@@ -188,9 +228,39 @@ static const char *find_layer_beyond(const reading *self)
     return NULL;
 }
 
-static wm_status judge_fit(const reading *self, bool is_partial)
+/* NULL unless the file goes on beyond the source's last layer. */
+static const char *find_entry_beyond(const reading *self, uint64_t depth)
 {
-    const char *stray = is_partial ? NULL : find_stray_entry(self);
+    for (size_t i = 0; depth && i < self->file->entries.count; i++) {
+        const char *name = self->file->entries.items[i].tensor->name;
+        wm_layer_name_parts parts;
+        if (wm_ends_with(name, SUMS) && wm_parse_layer_name(name, NULL, &parts) &&
+            parts.number >= depth) {
+            return name;
+        }
+    }
+    return NULL;
+}
+
+/* With the layers that only draft tokens; 0 if no config says. */
+static wm_status measure_depth(const reading *self, const wm_model *model, uint64_t *depth)
+{
+    wm_config config = {
+        .arena = self->catalog->arena, .catalog = &model->catalog, .metadata = &model->metadata};
+    TRY(wm_read_config(&config, self->error));
+    *depth = wm_max(wm_value_uint(wm_config_key(&config, "block_count")),
+                    wm_value_uint(wm_config_get(&config, "num_hidden_layers")) +
+                        wm_value_uint(wm_config_get(&config, "num_nextn_predict_layers")));
+    return WM_STATUS_OK;
+}
+
+static wm_status judge_fit(const reading *self, const wm_model *whole)
+{
+    uint64_t depth = 0;
+    if (whole) {
+        TRY(measure_depth(self, whole, &depth));
+    }
+    const char *stray = whole ? find_entry_beyond(self, depth) : find_stray_entry(self);
     const char *lacking = wm_strings_summary(self->catalog->arena, &self->lacking, 8);
     TRY_ALLOC(lacking, self->error);
     if (!self->entry_count) {
@@ -198,20 +268,21 @@ static wm_status judge_fit(const reading *self, bool is_partial)
                     self->name);
     }
     if (stray) {
-        return FAIL(
-            self->error, WM_ERR_FORMAT,
-            "%s is for another model: it has %.200s, and there is no such weight. " OWN_FILE,
+        return wm_catalog_diagnose(
+            self->catalog, WM_CODE_IMPORTANCE_MISMATCH, self->error,
+            "%s is for another model: it has %s, and there is no such weight. " OWN_FILE,
             self->name, stray);
     }
     const char *beyond = find_layer_beyond(self);
     if (beyond) {
-        return FAIL(self->error, WM_ERR_FORMAT,
-                    "%s is for another model: its layers end before %.200s. " OWN_FILE, self->name,
-                    beyond);
+        return wm_catalog_diagnose(self->catalog, WM_CODE_IMPORTANCE_MISMATCH, self->error,
+                                   "%s is for another model: its layers end before %s. " OWN_FILE,
+                                   self->name, beyond);
     }
     if (self->lacking.count > self->used_count) {
-        return FAIL(self->error, WM_ERR_FORMAT,
-                    "%s is for another model: it lacks %.400s. " OWN_FILE, self->name, lacking);
+        return wm_catalog_diagnose(self->catalog, WM_CODE_IMPORTANCE_MISMATCH, self->error,
+                                   "%s is for another model: it lacks %s. " OWN_FILE, self->name,
+                                   lacking);
     }
     if (!self->lacking.count) {
         return WM_STATUS_OK;
@@ -229,10 +300,12 @@ static wm_status record_origin(const reading *self)
     if (wm_value_type_of(data_sets) == WM_VALUE_ARRAY && data_sets->count) {
         TRY(wm_value_items(data_sets, &first, self->error));
     }
+    const char *data_set = wm_value_string(first);
     uint64_t chunks = wm_value_uint(wm_value_find(&metadata, "imatrix.chunk_count"));
     const wm_member keys[] = {
         {"quantize.imatrix.file", wm_string_value(wm_text_of(wm_path_name(self->name)))},
-        {"quantize.imatrix.dataset", first && wm_value_string(first) ? *first : (wm_value){0}},
+        {"quantize.imatrix.dataset",
+         wm_string_value(wm_text_of(data_set ? wm_path_name(data_set) : ""))},
         {"quantize.imatrix.entries_count",
          wm_typed(wm_uint_value(self->entry_count), WM_DTYPE_U32)},
         {"quantize.imatrix.chunks_count", wm_typed(wm_uint_value(chunks), WM_DTYPE_U32)},
@@ -245,18 +318,20 @@ static wm_status record_origin(const reading *self)
     return WM_STATUS_OK;
 }
 
-wm_status wm_read_importance(const char *location, wm_catalog *catalog, bool is_partial,
+wm_status wm_read_importance(const char *location, wm_catalog *catalog, const wm_model *whole,
                              wm_guide *guides, wm_error *error)
 {
     reading self = {.catalog = catalog, .guides = guides, .error = error};
     TRY(open_file(&self, location));
+    self.is_used = ARENA_ARRAY(catalog->arena, bool, self.file->entries.count);
+    TRY_ALLOC(self.is_used, error);
     for (size_t i = 0; i < self.file->entries.count; i++) {
         self.entry_count += wm_ends_with(self.file->entries.items[i].tensor->name, SUMS);
     }
     for (size_t i = 0; i < catalog->entries.count; i++) {
         TRY(match_tensor(&self, i));
     }
-    TRY(judge_fit(&self, is_partial));
+    TRY(judge_fit(&self, whole));
     TRY(wm_read_batch(self.requests.items, self.requests.count, NULL, error));
     return record_origin(&self);
 }

@@ -6,8 +6,9 @@
 #include "model/model.h"
 #include "tensor/quantised.h"
 
-/* This also adds the keys that name the file. `is_partial`: the catalog is not the whole model. */
-wm_status wm_read_importance(const char *location, wm_catalog *catalog, bool is_partial,
+/* This also adds the keys that name the file. `whole` is the model that the catalog is a part of,
+ * or NULL if it is all of one. */
+wm_status wm_read_importance(const char *location, wm_catalog *catalog, const wm_model *whole,
                              wm_guide *guides, wm_error *error);
 
 /* Fails unless the catalog has what an estimate starts from. It reads nothing. */

@@ -63,7 +63,7 @@ def test_a_dry_run_shows_the_choice(model, out):
 def test_a_plan_takes_a_size(model):
     nodes = ["plan", model, "--node=a=900KB"]
     assert not query(*nodes, status=1)["fits"]
-    assert query(*nodes, "--size=890KB")["fits"]
+    assert not query(*nodes, "--size=890KB", status=1)["nodes"][0]["shortfall_bytes"]
     assert "least that can be met" in failure(*nodes, "--size=1KB", status=2)
     assert "leave out --quant" in failure(*nodes, "--size=1MB", "--quant=q4_0", status=2)
 

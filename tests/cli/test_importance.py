@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, failure, query, run
+from support import ROOT, failure, query, refusal, run
 from wide_models import random_importance, types_in, values_in, write_importance, write_model
 
 MODELS = ROOT / "tests/models"
@@ -155,3 +155,31 @@ def test_the_estimate_keeps_the_types_and_does_not_depend_on_threads(model):
 def test_an_estimate_needs_the_embedding(model, tmp_path):
     options = ["--quant=q4_0", "--imatrix=estimate", "--only=blk.*"]
     assert "token_embd" in failure("convert", model, "-o", tmp_path / "o.gguf", *options)
+
+
+@pytest.mark.parametrize("option", ["--drop=output_norm.*", "--layers=0"])
+def test_a_deeper_models_file_does_not_pass_for_a_part(model, option, tmp_path):
+    file = write_importance(tmp_path / "i.gguf", random_importance(layers=3))
+    job = ["convert", model, "-o", tmp_path / "o.gguf", "--quant=q4_0", "--imatrix", file, option]
+    assert "blk.2." in refusal("importance-mismatch", *job)
+    run(*job, "--allow=importance-mismatch")
+
+
+def test_a_file_that_was_measured_on_fused_tensors(tmp_path):
+    source = write_model(tmp_path / "model.gguf", layers=1, experts=3)
+    rows = random_importance(layers=1, experts=3)
+    fusions = {"attn_qkv": ["attn_q", "attn_k", "attn_v"]}
+    fusions["ffn_gate_up_exps"] = ["ffn_gate_exps", "ffn_up_exps"]
+    apart, fused = dict(rows), dict(rows)
+    for whole, parts in fusions.items():
+        fused[f"blk.0.{whole}.weight"] = shared = rows[f"blk.0.{parts[0]}.weight"]
+        for part in parts:
+            apart[f"blk.0.{part}.weight"] = shared
+            del fused[f"blk.0.{part}.weight"]
+    hashes = [
+        query("hash", quantise(source, "--quant=q4_0", "--imatrix", file))["hash"]
+        for file in map(
+            write_importance, [tmp_path / "a.gguf", tmp_path / "f.gguf"], [apart, fused]
+        )
+    ]
+    assert hashes[0] == hashes[1]
