@@ -83,13 +83,8 @@ def test_a_merged_model_answers_as_peft_does(kind, tmp_path):
         refusal("adapter-variant", "convert", adapter, "--base", base, "-o", tmp_path / "a.gguf")
 
 
-# By architecture, the modules whose adapters llama.cpp ignores, or aborts on.
-REFUSED = {
-    "deepseek2": r"\.(q|kv)_",
-    "glm4": "o_proj|down_proj",
-    "glm4moe": "o_proj|down_proj",
-    "nemotron_h_moe": "latent",
-}
+# By architecture, the modules and parameters whose adapters llama.cpp ignores or misapplies.
+REFUSED = {"deepseek2": r"\.(q|kv)_", "gemma4": "experts.down_proj", "nemotron_h_moe": "latent"}
 
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if "+classifier" not in name])
@@ -100,15 +95,16 @@ def test_every_family_takes_an_adapter_on_every_matrix(name, tmp_path):
     want = outputs_of(train(copy.deepcopy(model), adapter, **settings))
     plain, merged = gguf_of(base, "base"), gguf_of(base, "merged", "--lora", adapter)
     assert distance(logits_of(merged, embeds=family.embeds), want) < TOLERANCE
-    # The GGUF of this Gemma 2 has queries that were rescaled, and cannot say so.
-    source = base if name == "gemma2" else plain
-    assert query("diff", source, merged, "--lora", adapter, "--tolerance=1e-5")["equal"]
+    assert query("diff", plain, merged, "--lora", adapter, "--tolerance=1e-5")["equal"]
     refused = REFUSED.get(query("meta", plain)["metadata"]["general.architecture"], "^$")
-    allowed = [each for each in settings["target_modules"] if not re.search(refused, each)]
-    if allowed != settings["target_modules"]:
+    allowed = {
+        key: names and [each for each in names if not re.search(refused, each)]
+        for key, names in settings.items()
+    }
+    if allowed != settings:
         assert "Merge it" in failure("convert", adapter, "--base", plain, "-o", tmp_path / "a.gguf")
-        want = outputs_of(train(model, adapter, **settings | {"target_modules": allowed}))
-    alone = gguf_of(adapter, "adapter", "--base", source)
+        want = outputs_of(train(model, adapter, **allowed))
+    alone = gguf_of(adapter, "adapter", "--base", plain)
     assert distance(logits_of(plain, embeds=family.embeds, adapter=alone), want) < TOLERANCE
 
 
