@@ -7,6 +7,7 @@
 
 #define LLAMA ROOT "/tests/models/llama/"
 #define ADAPTER ROOT "/tests/models/adapter/"
+#define MLX_ADAPTER ROOT "/tests/models/mlx-adapter/"
 #define GPTQ ROOT "/tests/corpus/quantised/gptq-4bit/"
 #define SHARDED ROOT "/tests/corpus/safetensors/sharded/"
 #define SAVED(folder, name)                                     \
@@ -89,7 +90,9 @@ static const target targets[] = {
      NULL,
      "",
      {{"adapter_config.json", ADAPTER "adapter_config.json"},
-      {"adapter_model.safetensors", ADAPTER "adapter_model.safetensors"}}},
+      {"adapter_model.safetensors", ADAPTER "adapter_model.safetensors"},
+      {"mlx-config", MLX_ADAPTER "adapter_config.json"},
+      {"mlx-weights", MLX_ADAPTER "adapter_model.safetensors"}}},
     {"dcp",
      ANY_COMPANION,
      "",
@@ -175,6 +178,18 @@ static void try_as_quantised(wm_text input)
     exercise(&folder, "m.safetensors", WM_OPEN_DEQUANTIZE);
 }
 
+/* The config or the weights, beside the other file of each dialect in turn. */
+static void try_as_adapter(wm_text input)
+{
+    for (size_t first = 0; first < companions.count; first += 2) {
+        memory_store folder = companions;
+        folder.files[0].content = companions.files[first].content;
+        folder.files[1].content = companions.files[first + 1].content;
+        folder.files[!wm_text_starts(input, "{")].content = input;
+        fit_adapter(&folder, LLAMA);
+    }
+}
+
 static void try_as_companion(wm_text input)
 {
     memory_store folder = companions;
@@ -209,9 +224,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         /* The magic number of the format before zip. */
         try_as("m.pt", "m.pt", input);
     } else if (strcmp(TARGET, "adapter") == 0) {
-        memory_store folder = companions;
-        folder.files[!wm_text_starts(input, "{")].content = input;
-        fit_adapter(&folder, LLAMA);
+        try_as_adapter(input);
     } else if (strcmp(TARGET, "schemes") == 0) {
         try_as_quantised(input);
     } else if (strcmp(TARGET, "imatrix") == 0) {

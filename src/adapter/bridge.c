@@ -127,11 +127,18 @@ wm_status wm_settle_changes(const wm_adapter *self, const wm_bridge *bridge, boo
         {left_out, WM_CODE_LEFT_OUT, "which the output does not run: left out"},
         {NULL, WM_CODE_UNMAPPED_TENSOR, words},
     };
+    static const wm_ruling no_bias = {
+        NULL, WM_CODE_ADAPTER_VARIANT,
+        "from its lora_bias, and the base has no bias to add that to. "
+        "Run it unmerged, with PEFT."};
     wm_ledger ledger = {.catalog = self->catalog, .place = self->name};
+    wm_ledger biases = ledger;
     for (size_t i = 0; i < self->changes.count; i++) {
-        if (!self->changes.items[i].is_done) {
-            TRY(wm_ledger_enter(&ledger, self->changes.items[i].name, self->error));
+        const wm_change *change = &self->changes.items[i];
+        if (!change->is_done) {
+            TRY(wm_ledger_enter(change->addend ? &biases : &ledger, change->name, self->error));
         }
     }
-    return wm_ledger_settle(&ledger, rulings, self->error);
+    TRY(wm_ledger_settle(&ledger, rulings, self->error));
+    return wm_ledger_settle(&biases, &no_bias, self->error);
 }

@@ -23,16 +23,16 @@ typedef enum wm_factor_form {
 typedef struct wm_change {
     const char *name; /* of the tensor, as the adapter spells it */
     const wm_tensor *replacement;
-    bool was_trained; /* the replacement was; otherwise it is what training began with */
     const wm_tensor *rows;
     const wm_value *row_numbers; /* those that the rows replace */
     const wm_tensor *a;
     const wm_tensor *b;
-    wm_factor_form form;
     int64_t rank;
     double scale;
     const wm_tensor *magnitudes; /* DoRA's */
     const wm_tensor *addend;     /* to a bias, times the scale */
+    wm_factor_form form;
+    bool was_trained; /* the replacement was; otherwise it is what training began with */
     bool is_done;
 } wm_change;
 
@@ -184,6 +184,7 @@ typedef struct wm_ends {
     wm_short_name embedding; /* "" if there is none */
     wm_short_name head;
     bool are_tied;
+    bool are_always_tied; /* in llama.cpp */
 } wm_ends;
 
 /* Their names are as transformers has them. */

@@ -107,7 +107,7 @@ static wm_status check_site(coverage *self, site where, bool is_matrix)
 {
     size_t stack = wm_name_set_find(&self->stacks, where.stack);
     wm_short_name key = name_at(where);
-    if (stack == WM_TABLE_ABSENT || has(&self->keys, key.text)) {
+    if (stack >= self->spellings.count || has(&self->keys, key.text)) {
         return WM_STATUS_OK;
     }
     bool is_in_other_layers = has(&self->kinds, kind_at(where).text);

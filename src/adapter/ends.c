@@ -1,6 +1,5 @@
 /* What an adapter does to the embedding and the head, which may be one tensor. */
 #include "adapter/merging.h"
-#include "family/roles.h"
 
 /* A module that was saved whole was a copy, and one with factors adds to its own output. Neither
  * reaches the module that it is tied to. */
@@ -12,13 +11,11 @@ static bool is_its_own(const wm_change *change)
 static wm_status check_untying(const wm_merging *self, const wm_ends *ends)
 {
     const wm_bridge *bridge = &self->bridge;
-    const wm_rule *head = bridge->family ? wm_rule_for(bridge->family, ends->head.text) : NULL;
     /* Such a model scales its output if the two are tied. */
     bool has_encoder =
         wm_config_get(bridge->common, "num_decoder_layers") ||
         wm_value_flag(wm_value_find(bridge->base.whole, "is_encoder_decoder"), false);
-    bool is_fixed =
-        head && head->flags & WM_RULE_ALWAYS_TIED && bridge->base.source == WM_CONFIG_GGUF;
+    bool is_fixed = ends->are_always_tied && bridge->base.source == WM_CONFIG_GGUF;
     if (!has_encoder && !is_fixed) {
         return WM_STATUS_OK;
     }

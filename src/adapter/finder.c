@@ -81,7 +81,7 @@ wm_change *wm_find_change(const wm_adapter *self, const wm_family *family, const
 static wm_ends ends_by_rules(const wm_bridge *bridge)
 {
     const wm_family *family = bridge->family;
-    wm_ends ends = {{""}, {""}, false};
+    wm_ends ends = {.are_tied = false};
     for (const wm_part *part = family->parts; part->rules; part++) {
         for (const wm_rule *rule = part->rules; rule->source; rule++) {
             if ((rule->flags | part->flags) & (WM_RULE_VARIANT | WM_RULE_BACK_ONLY)) {
@@ -89,6 +89,7 @@ static wm_ends ends_by_rules(const wm_bridge *bridge)
             }
             if (rule->flags & WM_RULE_HEAD) {
                 ends.head = wm_spell(rule->source, 0, 0, false);
+                ends.are_always_tied = (rule->flags | part->flags) & WM_RULE_ALWAYS_TIED;
             } else if (wm_name_fits(rule->target, "token_embd.weight")) {
                 ends.embedding = wm_spell(rule->source, 0, 0, false);
             }
@@ -104,7 +105,7 @@ static wm_ends ends_by_guess(const wm_bridge *bridge, const wm_catalog *base)
     static const char *const embeddings[] = {"*embed_tokens.weight", "*wte.weight",
                                              "*word_embeddings.weight", "shared.weight", NULL};
     const char *class = wm_class_of(bridge->base.whole);
-    wm_ends ends = {{""}, {"lm_head.weight"}, false};
+    wm_ends ends = {.head = {"lm_head.weight"}};
     for (size_t i = 0; !*ends.embedding.text && i < base->entries.count; i++) {
         if (wm_globs_match(embeddings, base->entries.items[i].tensor->name)) {
             ends.embedding = wm_key_of(NULL, base->entries.items[i].tensor->name);
@@ -122,7 +123,7 @@ wm_ends wm_find_ends(const wm_bridge *bridge, const wm_finder *base)
 {
     wm_ends ends = bridge->family ? ends_by_rules(bridge) : ends_by_guess(bridge, base->catalog);
     if (!*ends.embedding.text || !wm_finder_find(base, ends.embedding.text)) {
-        return (wm_ends){{""}, {""}, false};
+        return (wm_ends){.are_tied = false};
     }
     return ends;
 }

@@ -6,6 +6,7 @@
 #include "model/companion.h"
 #include "model/layer_name.h"
 #include "model/place.h"
+#include "model/sidecar.h"
 #include "scheme/scheme.h"
 #include "tensor/adapted.h"
 
@@ -69,6 +70,20 @@ static wm_status add_product(translating *self, const wm_change *change, const w
     return wm_catalog_append(&self->products, tensor, self->error);
 }
 
+static wm_status refuse_untying(const translating *self, const wm_ends *ends,
+                                const wm_change *change)
+{
+    if (!ends->are_always_tied || self->adapter.keeps_ends_tied ||
+        !(change->a || change->was_trained)) {
+        return refuse(self, change->name, "changes the tied");
+    }
+    return wm_catalog_diagnose(self->adapter.catalog, WM_CODE_ADAPTER_VARIANT, self->error,
+                               "%s changes the embedding and the head in different ways, and "
+                               "llama.cpp always ties them in this model. Train it with "
+                               "ensure_weight_tying=True.",
+                               self->adapter.name);
+}
+
 /* With no head of its own, llama.cpp would apply the embedding's factors there too. */
 static wm_status check_ends(const translating *self, const wm_finder *base)
 {
@@ -77,7 +92,7 @@ static wm_status check_ends(const translating *self, const wm_finder *base)
     for (size_t i = 0; ends.are_tied && i < COUNT_OF(names); i++) {
         wm_change *change = wm_find_change(&self->adapter, base->family, names[i]);
         if (change && (change->a || change->was_trained || change->rows)) {
-            return refuse(self, change->name, "changes the tied");
+            return refuse_untying(self, &ends, change);
         }
         if (change && i) {
             change->is_done = true;
@@ -181,6 +196,47 @@ static wm_status add_keys(const translating *self)
     return WM_STATUS_OK;
 }
 
+/* The text is NULL if the model has no default chat template. */
+static wm_status read_template(const translating *self, const wm_catalog *model, wm_text *text)
+{
+    wm_arena *arena = self->products.arena;
+    wm_settings place = *model->settings;
+    wm_value keys = wm_object_value(&model->metadata);
+    const wm_value *template = wm_value_find(&keys, "tokenizer.chat_template");
+    *text = (wm_text){0};
+    place.owner = self->products.settings->owner;
+    if (!wm_format_has(model, WM_FORMAT_OWN_SETTINGS)) {
+        const wm_value *config;
+        TRY(wm_sidecar_text(&place, arena, "chat_template.jinja", text, self->error));
+        TRY(wm_sidecar_json(&place, arena, "tokenizer_config.json", &config, self->error));
+        template = wm_value_find(config, "chat_template");
+    }
+    if (!text->data && wm_value_string(template)) {
+        *text = wm_text_of(wm_value_string(template));
+    }
+    return WM_STATUS_OK;
+}
+
+/* llama.cpp takes the template from the base. */
+static wm_status check_template(const translating *self)
+{
+    wm_text own;
+    wm_text bases;
+    TRY(read_template(self, self->adapter.file, &own));
+    if (!own.data) {
+        return WM_STATUS_OK;
+    }
+    TRY(read_template(self, self->bridge.base.catalog, &bases));
+    if (bases.data && wm_text_equal(own, bases)) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(self->adapter.catalog, WM_CODE_PROMPT_NEEDED, self->error,
+                               "%s comes with another chat template than its base's, which an "
+                               "adapter's GGUF cannot hold. Give that to llama.cpp as "
+                               "--chat-template-file, or merge the adapter.",
+                               self->adapter.name);
+}
+
 wm_status wm_examine_adapter(wm_catalog *draft, const wm_catalog *file, bool *has_only_factors,
                              wm_error *error)
 {
@@ -213,6 +269,7 @@ wm_status wm_translate_adapter(wm_catalog *draft, const char *base, wm_error *er
     TRY(wm_bridge_from_base(&self.bridge, &self.standard, error));
     TRY(wm_unstack_mlx_experts(&self.adapter, &self.standard));
     TRY(find_products(&self));
+    TRY(check_template(&self));
     TRY(wm_map_to_standard(self.bridge.common, &self.products, error));
     memset(&draft->entries, 0, sizeof draft->entries);
     for (size_t i = 0; i < self.products.entries.count; i++) {

@@ -32,8 +32,21 @@ wm_status wm_skip_rounding(wm_job *job)
     return WM_STATUS_OK;
 }
 
-/* A translation rearranges tensors, which then no longer know their bases. That of the
- * largest merged tensor stands for all. */
+static bool is_quantised(const wm_tensor *base)
+{
+    return is_blocks(base->dtype) || base->flags & WM_TENSOR_DEQUANTISED;
+}
+
+static bool is_more_typical(const wm_tensor *base, const wm_tensor *other)
+{
+    if (is_quantised(base) != is_quantised(other)) {
+        return is_quantised(base);
+    }
+    return wm_tensor_value_count(base) > wm_tensor_value_count(other);
+}
+
+/* A translation rearranges tensors, which then no longer know their bases. One base stands
+ * for all: the largest that is quantised, or else the largest. */
 static const wm_tensor *typical_base(const wm_job *job)
 {
     const wm_catalog *model = &job->model->catalog;
@@ -41,7 +54,7 @@ static const wm_tensor *typical_base(const wm_job *job)
     for (size_t i = 0; job->translates && i < model->entries.count; i++) {
         const wm_tensor *base =
             wm_base_of_adapted(wm_before_rounding(model->entries.items[i].tensor));
-        if (base && (!typical || wm_tensor_value_count(base) > wm_tensor_value_count(typical))) {
+        if (base && (!typical || is_more_typical(base, typical))) {
             typical = base;
         }
     }
@@ -64,7 +77,7 @@ void wm_default_merged_types(const wm_job *job, wm_dtype *dtypes)
         if (!base || (job->translates && !wm_may_quantise(tensor))) {
             continue;
         }
-        if (!is_blocks(base->dtype) && !(base->flags & WM_TENSOR_DEQUANTISED)) {
+        if (!is_quantised(base)) {
             dtypes[i] = base->dtype;
         } else if (job->target == WM_TARGET_GGUF && wm_may_quantise(tensor)) {
             dtypes[i] = WM_DTYPE_F16;

@@ -11,26 +11,34 @@ static wm_value or_null(const wm_value *value)
 /* Only a model that looks like an adapter is worth a request for its config. */
 static wm_status describe_adapter(const wm_model *model, wm_report *report, wm_error *error)
 {
-    /* Our name, PEFT's and a GGUF's. */
-    static const char *const keys[][3] = {
-        {"method", "peft_type", "adapter.type"},
-        {"base", "base_model_name_or_path", "general.base_model.0.name"},
-        {"rank", "r", ""},
-        {"alpha", "lora_alpha", "adapter.lora.alpha"}};
+    enum {
+        PEFT = 1,
+        GGUF,
+        MLX
+    };
+    /* Our name, and then each dialect's. */
+    static const char *const keys[][4] = {
+        {"method", "peft_type", "adapter.type", "fine_tune_type"},
+        {"base", "base_model_name_or_path", "general.base_model.0.name", "model"},
+        {"rank", "r", "", "rank"},
+        {"alpha", "lora_alpha", "adapter.lora.alpha", ""}};
     const wm_catalog *catalog = &model->catalog;
     const wm_value *settings = NULL;
-    bool is_gguf = wm_value_find(&model->metadata, keys[0][2]);
-    if (is_gguf) {
+    size_t dialect = wm_value_find(&model->metadata, keys[0][GGUF]) ? GGUF : PEFT;
+    if (dialect == GGUF) {
         settings = &model->metadata;
-    } else if (catalog->files.count &&
-               wm_starts_with(wm_path_name(catalog->files.items[0]), "adapter_")) {
+    } else if (catalog->files.count && wm_globs_match(GLOBS("adapter_*", "*adapters.safetensors"),
+                                                      wm_path_name(catalog->files.items[0]))) {
         TRY(wm_sidecar_settings(catalog->settings, wm_report_arena(report), "adapter_config.json",
                                 &settings, error));
     }
+    const wm_value *parameters = wm_value_find(settings, "lora_parameters");
+    dialect = parameters ? MLX : dialect;
     wm_members members = {0};
     for (size_t i = 0; settings && i < COUNT_OF(keys); i++) {
-        TRY(wm_put_member(wm_report_arena(report), &members, keys[i][0],
-                          or_null(wm_value_find(settings, keys[i][1 + is_gguf])), error));
+        const wm_value *value = wm_value_find(settings, keys[i][dialect]);
+        value = value ? value : wm_value_find(parameters, keys[i][dialect]);
+        TRY(wm_put_member(wm_report_arena(report), &members, keys[i][0], or_null(value), error));
     }
     wm_report_set(report, "adapter", settings ? wm_object_value(&members) : (wm_value){0});
     return WM_STATUS_OK;

@@ -13,6 +13,7 @@ from lora import (
     EMBEDDING,
     GGUF,
     LLAMA,
+    MODELS,
     QUERY,
     UP,
     WEIGHTS,
@@ -280,7 +281,7 @@ def write_mlx(folder, tensors, **settings):
     folder.mkdir(exist_ok=True)
     for name in ["0000100_adapters", "adapters"]:
         save_file({k: v.copy() for k, v in tensors.items()}, folder / f"{name}.safetensors")
-    config = {"fine_tune_type": "lora", "num_layers": 1, "iters": 200, "optimizer": "adam"}
+    config = {"fine_tune_type": "lora", "num_layers": 1, "iters": 200, "model": "org/tiny"}
     config["lora_parameters"] = {"rank": 2, "scale": 20.0, "dropout": 0.1}
     (folder / "adapter_config.json").write_text(json.dumps(config | settings))
     return folder
@@ -294,11 +295,18 @@ def test_mlx_lms_matrices_and_embedding(is_dora, tmp_path):
         parts |= {f"{QUERY}.m": noise(32), f"{EMBEDDING}.m": noise(32)}
     folder = write_mlx(tmp_path / "mlx", parts, fine_tune_type="dora" if is_dora else "lora")
     assert not codes(query("convert", LLAMA, "--lora", folder, "-o", tmp_path / "out"))
+    described = query("info", folder)["adapter"]
+    assert (described["base"], described["rank"]) == ("org/tiny", 2)
     for module in [QUERY, EMBEDDING]:
         want = WEIGHTS[f"{module}.weight"] + 20 * product()
         if is_dora:
             want *= (noise(32) / np.linalg.norm(want, axis=1))[:, None]
         assert_reads(tmp_path / "out", f"{module}.weight", want)
+
+
+def test_a_module_of_unsloths_mlx_adapter_has_its_own_scale():
+    want = WEIGHTS[f"{QUERY}.weight"] + 4 * product().T
+    assert_reads(LLAMA, f"{QUERY}.weight", want, "--lora", MODELS / "mlx-adapter")
 
 
 def test_mlx_lms_experts_and_layers(tmp_path):

@@ -193,6 +193,7 @@ def test_a_tasks_head_comes_with_its_class_and_is_not_scaled(adapter, tmp_path):
         (factors(QUERY) | factors(f"_orig_mod.{QUERY}"), {}, "stand for the same"),
         ({}, {}, "has no tensors"),
         (factors(QUERY), {"r": 4}, "the rank of 4"),
+        (factors(QUERY) | {f"{QUERY}.lora_B.bias": noise(32)}, {}, "has no bias"),
         (factors(QUERY), {"lora_alpha": "much"}, "no usable lora_alpha"),
         (factors(QUERY), {"use_dora": True}, "do not fit its use_dora"),
         (factors(QUERY), {"peft_type": "LOKR"}, "LOKR"),
@@ -273,6 +274,26 @@ def test_what_llama_cpps_adapters_cannot_do(adapter, parts, settings, words, tmp
     message = refusal("adapter-variant", *convert, "--base", GGUF)
     assert words in message and "Merge it instead" in message
     assert "--lora" in failure(*convert) and "--base" not in failure(*convert)
+
+
+def test_an_adapter_alone_cannot_hold_its_template(adapter, tmp_path):
+    base, folder = shutil.copytree(LLAMA, tmp_path / "base"), adapter(factors(QUERY))
+    (folder / "chat_template.jinja").write_text("{{ tuned }}")
+    convert = ["convert", folder, "-f", "-o", tmp_path / "a.gguf", "--base"]
+    assert codes(query(*convert, GGUF)) == ["prompt-needed"]
+    (base / "tokenizer_config.json").write_text('{"chat_template": "{{ tuned }}"}')
+    assert not codes(query(*convert, base))
+
+
+def test_no_merge_is_advised_that_would_untie_what_llama_cpp_ties(adapter, tmp_path):
+    base = edit_config(
+        shutil.copytree(LLAMA, tmp_path / "base"), model_type="gemma", head_dim=8, hidden_act="gelu"
+    )
+    convert = ["convert", adapter(EMBEDDING_FACTORS), "--base", base, "-o", tmp_path / "a.gguf"]
+    message = refusal("adapter-variant", *convert)
+    assert "ensure_weight_tying" in message and "--lora" not in message
+    run("convert", base, "-o", tmp_path / "base.gguf")
+    refusal("adapter-variant", "ls", tmp_path / "base.gguf", "--lora", convert[1])
 
 
 def test_an_adapter_alone_needs_its_base_and_floats(tmp_path):
