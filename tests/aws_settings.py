@@ -2,6 +2,8 @@
 
 import os
 
+from support import IS_WINDOWS
+
 KEYS = "aws_access_key_id = right\naws_secret_access_key = secret\n"
 WRONG = "aws_access_key_id = wrong\naws_secret_access_key = secret\nendpoint_url = ELSEWHERE\n"
 RIGHT = KEYS + "endpoint_url = HERE\n"
@@ -43,7 +45,7 @@ SETTINGS = {
         f"[default]\n{KEYS}",
     ),
     "a path with a variable": (
-        {"AWS_CONFIG_FILE": "~/$PLACE/con${REST}", "PLACE": ".aws", "REST": "fig"},
+        {"AWS_CONFIG_FILE": "$PLACE/con${REST}", "REST": "fig"},
         f"[default]\n{RIGHT}",
         "",
     ),
@@ -54,7 +56,11 @@ def set_up(home, settings, here, elsewhere):
     """In the environment of the `home` fixture."""
     variables, *files = settings
     del os.environ["AWS_ENDPOINT_URL"]
-    os.environ.update(variables)
+    # Wine sets USERPROFILE itself.
+    if IS_WINDOWS:
+        os.environ["AWS_CONFIG_FILE"] = str(home / ".aws/config")
+        os.environ["AWS_SHARED_CREDENTIALS_FILE"] = str(home / ".aws/credentials")
+    os.environ.update(variables, PLACE=str(home / ".aws"))
     (home / ".aws").mkdir()
     for name, text in zip(["config", "credentials"], files, strict=True):
         text = text.replace("ELSEWHERE", elsewhere).replace("HERE", here)

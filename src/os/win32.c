@@ -221,7 +221,9 @@ const char *wm_os_real_path(wm_arena *arena, const char *path)
     }
     char *real = wide ? to_utf8(wide, arena) : NULL;
     for (char *at = real; at && *at; at++) {
-        *at = *at == '\\' ? '/' : *at;
+        if (*at == '\\') {
+            *at = '/';
+        }
     }
     return real;
 }

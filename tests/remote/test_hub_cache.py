@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from servers import Hub, Reply
-from support import ROOT, codes, failure, query, run, said
+from support import IS_WINDOWS, ROOT, codes, failure, query, run, said
 
 REPO = "hf://owner/name"
 LLAMA = ROOT / "tests/models/llama"
@@ -14,6 +14,9 @@ LLAMA = ROOT / "tests/models/llama"
 
 @pytest.fixture
 def snapshot(home):
+    # Wine sets USERPROFILE itself.
+    if IS_WINDOWS:
+        os.environ["XDG_CACHE_HOME"] = str(home / ".cache")
     own = home / ".cache/huggingface/hub/models--owner--name"
     (own / "refs").mkdir(parents=True)
     (own / "refs/main").write_text(Hub.FIRST)
@@ -38,7 +41,12 @@ def test_transformers_offline(hub, snapshot):
 
 
 @pytest.mark.parametrize(
-    "path", ["$TOP/huggingface", "${TOP}/hugging$REST", "~/.cache/huggingface"]
+    "path",
+    [
+        "$TOP/huggingface",
+        "${TOP}/hugging$REST",
+        "%TOP%/huggingface" if IS_WINDOWS else "~/.cache/huggingface",
+    ],
 )
 def test_variables_in_hf_home(home, snapshot, path):
     os.environ.update(HF_HOME=path, TOP=str(home / ".cache"), REST="face", HF_HUB_OFFLINE="1")
