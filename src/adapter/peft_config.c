@@ -220,7 +220,8 @@ bool wm_peft_declares(const wm_adapter *self, const char *name, bool is_matrix,
         return false;
     }
     wm_short_name module = {""};
-    memcpy(module.text, name, wm_min(strlen(name) - strlen(".weight"), sizeof module.text - 1));
+    memcpy(module.text, name,
+           (size_t)wm_min(strlen(name) - strlen(".weight"), sizeof module.text - 1));
     const char *regex = self->modules.regex;
     wm_match match = wm_targets_match(&self->modules, module.text);
     if (wm_targets_match(&self->excluded, module.text)) {

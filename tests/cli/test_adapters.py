@@ -243,11 +243,10 @@ def test_a_gguf_gets_the_template_and_the_stops_beside_its_adapter(adapter, tmp_
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": tokens[7]}))
     (folder / "generation_config.json").write_text('{"eos_token_id": [7, 9], "top_k": 5}')
     convert = ["convert", GGUF, "--lora", folder, "-f", "-o", tmp_path / "m.gguf"]
-    assert not codes(query(*convert))
-    keys = query("meta", tmp_path / "m.gguf")["metadata"]
+    result, keys = query(*convert), query("meta", tmp_path / "m.gguf")["metadata"]
     assert keys["tokenizer.chat_template"] == "{{ tuned }}" and keys["general.sampling.top_k"] == 5
     stops = [keys.get(f"tokenizer.ggml.{name}_token_id") for name in ["eos", "eot", "eom"]]
-    assert stops[0] == 7 and 9 in stops
+    assert stops[0] == 7 and 9 in stops and not codes(result)
     (folder / "generation_config.json").write_text('{"eos_token_id": [9, 10, 11]}')
     assert "stop-tokens" in codes(query(*convert))
     (folder / "tokenizer_config.json").write_text('{"eos_token": "<new>"}')
@@ -271,9 +270,9 @@ def test_what_is_no_adapter():
 )
 def test_what_llama_cpps_adapters_cannot_do(adapter, parts, settings, words, tmp_path):
     convert = ["convert", adapter(parts, **settings), "-o", tmp_path / "a.gguf"]
+    assert "--lora" in failure(*convert) and "--base" not in failure(*convert)
     message = refusal("adapter-variant", *convert, "--base", GGUF)
     assert words in message and "Merge it instead" in message
-    assert "--lora" in failure(*convert) and "--base" not in failure(*convert)
 
 
 def test_an_adapter_alone_cannot_hold_its_template(adapter, tmp_path):
@@ -287,7 +286,12 @@ def test_an_adapter_alone_cannot_hold_its_template(adapter, tmp_path):
 
 def test_no_merge_is_advised_that_would_untie_what_llama_cpp_ties(adapter, tmp_path):
     base = edit_config(
-        shutil.copytree(LLAMA, tmp_path / "base"), model_type="gemma", head_dim=8, hidden_act="gelu"
+        shutil.copytree(LLAMA, tmp_path / "base"),
+        model_type="gemma",
+        head_dim=8,
+        hidden_act="gelu",
+        rope_scaling=None,
+        rope_parameters=None,
     )
     convert = ["convert", adapter(EMBEDDING_FACTORS), "--base", base, "-o", tmp_path / "a.gguf"]
     message = refusal("adapter-variant", *convert)
