@@ -133,6 +133,10 @@ static const wm_pair same_inputs[] = {
     {"attn_q.weight", "attn_qkv.weight"},
     {"attn_k.weight", "attn_qkv.weight"},
     {"attn_v.weight", "attn_qkv.weight"},
+    {"attn_qkv.weight", "attn_qkv_gate.weight"},
+    {"attn_gate.weight", "attn_qkv_gate.weight"},
+    {"ssm_beta.weight", "ssm_beta_alpha.weight"},
+    {"ssm_alpha.weight", "ssm_beta_alpha.weight"},
 };
 
 /* If a weight's name ends in `own`, uses the entry that has `other` there. The first one counts. */
