@@ -7,9 +7,12 @@
 #include "model/ledger.h"
 #include "model/place.h"
 #include "model/sidecar.h"
+#include "os/os.h"
 #include "syntax/json_write.h"
 #include "translate/card.h"
 #include "translate/label.h"
+
+#define LAST_LINE "A base model with a LoRA adapter merged in.\n"
 
 typedef struct merging {
     wm_catalog *draft;
@@ -229,8 +232,26 @@ wm_status wm_write_merged_card(wm_catalog *draft, wm_builder *text, wm_error *er
         TRY(wm_json_write(text, &card.as.members[i].value, false, error));
         wm_builder_string(text, "\n");
     }
-    wm_builder_format(text, "---\n\n# %s\n\nA base model with a LoRA adapter merged in.\n",
+    wm_builder_format(text, "---\n\n# %s\n\n" LAST_LINE,
                       name_in(&card) ? name_in(&card) : "Merged model");
     TRY_ALLOC(!text->failed, error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_find_other_card(wm_arena *arena, const char *folder, bool *found, wm_error *error)
+{
+    const char *path = wm_path_join(arena, folder, WM_CARD_FILE);
+    char ending[sizeof LAST_LINE - 1];
+    wm_source *source;
+    TRY_ALLOC(path, error);
+    *found = wm_os_kind_of(path) == WM_OS_REGULAR;
+    if (!*found) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_file_source(arena, path, &source, error));
+    if (source->size >= sizeof ending) {
+        TRY(wm_source_read(source, source->size - sizeof ending, ending, sizeof ending, error));
+        *found = memcmp(ending, LAST_LINE, sizeof ending) != 0;
+    }
     return WM_STATUS_OK;
 }

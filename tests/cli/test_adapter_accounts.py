@@ -383,3 +383,14 @@ def test_a_name_that_says_nothing_follows_the_bases(tmp_path):
     keys = general_keys(tmp_path / "m.gguf")
     assert (keys["name"], keys["license"]) == ("Tiny 1b Checkpoint 500", "apache-2.0,mit")
     assert keys["base_model.0.name"] == "Tiny 1b"
+
+
+def test_a_merged_folder_gets_a_card_unless_someone_has_written_one(tmp_path):
+    card = tmp_path / "out/README.md"
+    for name in ["first", "second"]:
+        convert = ["convert", LLAMA, "--lora", write_adapter(tmp_path / name, factors(QUERY))]
+        run(*convert, "-f", "-o", card.parent)
+        assert name.title() in card.read_text()
+    card.write_text(edited := card.read_text() + "How it was trained.")
+    run(*convert, "-f", "-o", card.parent)
+    assert card.read_text() == edited
