@@ -27,7 +27,7 @@ static wm_status fail_without_projector(const wm_job *job, const wm_config *conf
 {
     wm_builder known = {.arena = job->draft.arena};
     for (const wm_projector *const *projector = wm_projectors; *projector; projector++) {
-        if ((*projector)->refusal) {
+        if (!(*projector)->parts) {
             continue;
         }
         for (const char *const *name = (*projector)->wrappers; *name; name++) {
@@ -90,7 +90,8 @@ static wm_status note_tower(wm_job *job, const wm_translation *text)
 {
     wm_job trial;
     wm_error problem;
-    wm_status status = describe(job, text, &problem, &trial);
+    wm_status status =
+        text->projector->parts ? describe(job, text, &problem, &trial) : WM_ERR_UNSUPPORTED;
     if (status == WM_ERR_MEMORY || status == WM_ERR_CANCELLED) {
         return FAIL(job->error, status, "%s", problem.message);
     }
@@ -107,7 +108,7 @@ wm_status wm_lay_out_projector(wm_job *job, const wm_translation *text)
     if (!job->options.mmproj) {
         return text->tower.used.count ? note_tower(job, text) : WM_STATUS_OK;
     }
-    if (!text->projector) {
+    if (!text->projector || !text->projector->parts) {
         return fail_without_projector(job, &text->config);
     }
     wm_job *second = ARENA_NEW(job->draft.arena, wm_job);

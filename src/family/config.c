@@ -222,7 +222,7 @@ static wm_status override(wm_config *self, const wm_member *given, wm_error *err
 
 wm_status wm_read_config(wm_config *self, wm_error *error)
 {
-    self->file = wm_weights_place(self->catalog);
+    self->file = self->catalog->files.count ? wm_catalog_title(self->catalog) : "the model";
     TRY(read_source(self, error));
     if (!self->family && self->source != WM_CONFIG_GGUF) {
         return WM_STATUS_OK;

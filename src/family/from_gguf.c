@@ -12,7 +12,7 @@ static wm_short_name target_name(const wm_site *site)
     return wm_spell(site->rule->target, site->layer, 0, site->is_bias);
 }
 
-/* On request, llama.cpp's converter joins some matrices of a layer. Each is a stretch of an axis.
+/* llama.cpp's converter may join some matrices of a layer. Each is a stretch of an axis.
  */
 typedef struct fusion {
     const char *part;
@@ -30,8 +30,17 @@ typedef struct fusion {
 /* Qwen's hybrids keep a gate for each head's output beside its query. */
 #define QUERY_ROWS "(linear_num_key_heads ? 2 : 1) * " QUERIES
 #define QKV_ROWS QUERY_ROWS " + 2 * " KEYS
+#define DELTA_HEADS "linear_num_value_heads"
+#define DELTA_VALUES DELTA_HEADS " * linear_value_head_dim"
+#define DELTA_QKV "2 * linear_num_key_heads * linear_key_head_dim + " DELTA_VALUES
 
 static const fusion fusions[] = {
+    {"blk.#.attn_qkv.*", "blk.#.attn_qkv_gate.*", 0, "0", DELTA_QKV, DELTA_QKV " + " DELTA_VALUES},
+    {"blk.#.attn_gate.*", "blk.#.attn_qkv_gate.*", 0, DELTA_QKV, DELTA_VALUES,
+     DELTA_QKV " + " DELTA_VALUES},
+    {"blk.#.ssm_beta.*", "blk.#.ssm_beta_alpha.*", 0, "0", DELTA_HEADS, "2 * " DELTA_HEADS},
+    {"blk.#.ssm_alpha.*", "blk.#.ssm_beta_alpha.*", 0, DELTA_HEADS, DELTA_HEADS,
+     "2 * " DELTA_HEADS},
     {"blk.#.attn_q.*", "blk.#.attn_qkv.*", 0, "0", QUERY_ROWS, QKV_ROWS},
     {"blk.#.attn_k.*", "blk.#.attn_qkv.*", 0, QUERY_ROWS, KEYS, QKV_ROWS},
     {"blk.#.attn_v.*", "blk.#.attn_qkv.*", 0, QUERY_ROWS " + " KEYS, KEYS, QKV_ROWS},
@@ -110,7 +119,7 @@ static wm_status require(wm_mapper *self, const wm_site *site)
     return FAIL(self->error, WM_ERR_INCOMPLETE,
                 "%s has no %s, which transformers needs as %s. Convert the whole model, or leave "
                 "out --target.",
-                wm_weights_place(self->draft), target_name(site).text,
+                wm_catalog_title(self->draft), target_name(site).text,
                 wm_spell(site->rule->source, site->layer, 0, false).text);
 }
 

@@ -13,7 +13,7 @@ static wm_status fail_as_twins(const wm_mapper *self, const char *one, const cha
     return FAIL(self->error, WM_ERR_FORMAT,
                 "%.200s and %.200s of %s would both become %.200s. Choose one set of weights with "
                 "--root, or leave out a mere copy with --drop.",
-                one, other, wm_weights_place(self->draft), name);
+                one, other, wm_catalog_title(self->draft), name);
 }
 
 wm_status wm_mapper_start(wm_mapper *self)
@@ -56,7 +56,7 @@ wm_tensor *wm_claim_input(wm_mapper *self, const char *bare_name)
 
 wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger)
 {
-    *ledger = (wm_ledger){.catalog = self->draft, .place = wm_weights_place(self->draft)};
+    *ledger = (wm_ledger){.catalog = self->draft, .place = wm_catalog_title(self->draft)};
     for (size_t i = 0; i < self->draft->entries.count; i++) {
         if (!self->is_claimed[i]) {
             TRY(wm_ledger_enter(ledger, self->draft->entries.items[i].tensor->name, self->error));
@@ -72,7 +72,7 @@ wm_status wm_leave_drafting_layers_out(wm_mapper *self, const char *setting, con
     uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
     uint64_t extra = wm_value_uint(wm_config_get(self->config, setting));
     const char *const *left_out = self->config->family->left_out;
-    wm_ledger ledger = {.catalog = self->draft, .place = wm_weights_place(self->draft)};
+    wm_ledger ledger = {.catalog = self->draft, .place = wm_catalog_title(self->draft)};
     *beyond = NULL;
     for (size_t i = 0; i < self->draft->entries.count; i++) {
         const char *name = self->draft->entries.items[i].tensor->name;
@@ -271,7 +271,7 @@ wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **j
         if (!piece || (count == 1 && !self->is_backwards)) {
             return FAIL(self->error, WM_ERR_INCOMPLETE,
                         "%s lacks what goes with %.200s to make %s. Use the whole model.",
-                        wm_weights_place(self->draft), whole.tensor->name,
+                        wm_catalog_title(self->draft), whole.tensor->name,
                         output_name(self, &output->site).text);
         }
         tensors[i] = piece->tensor;

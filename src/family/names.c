@@ -13,19 +13,9 @@ static const char *const tower_prefixes[] = {"vision_tower.", "vision_model.", "
 static const char *const infixes[] = {"_orig_mod.", "_fsdp_wrapped_module.",
                                       "_checkpoint_wrapped_module.", "base_layer."};
 
-const char *wm_weights_place(const wm_catalog *catalog)
-{
-    if (catalog->files.count == 1 ||
-        (catalog->files.count && wm_format_has(catalog, WM_FORMAT_GGUF_KEYS))) {
-        return catalog->files.items[0];
-    }
-    const char *folder = catalog->settings->folder;
-    return folder && *folder ? folder : "the model";
-}
-
 const char *wm_tensor_place(const wm_catalog *catalog, const wm_tensor *tensor)
 {
-    return tensor->source ? tensor->source->name : wm_weights_place(catalog);
+    return tensor->source ? tensor->source->name : wm_catalog_title(catalog);
 }
 
 static size_t length_of_any(const char *const *segments, size_t count, const char *name)

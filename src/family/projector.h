@@ -19,8 +19,8 @@ typedef struct wm_projector {
     const char *name;            /* for messages */
     const char *const *wrappers; /* globs: the model types that have it */
     const char *const *tensors;  /* globs: all that belong to it */
-    const char *refusal;         /* why llama.cpp cannot run it, and the row ends here; or NULL */
-    const char *defaults;        /* the tower's, before those of its traits */
+    /* The row of one that is not converted ends here. */
+    const char *defaults; /* the tower's, before those of its traits */
     const wm_trait *const *traits[WM_SECTION_COUNT];
     const wm_part *parts; /* their formulas are the tower's */
     const char *const *buffers;

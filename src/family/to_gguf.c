@@ -120,7 +120,7 @@ static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor *
             return FAIL(self->error, WM_ERR_INCOMPLETE,
                         "expert %" PRId64 " of %s is missing: %s has no %s. " WHOLE_MODEL, i,
                         wm_spell(site->rule->target, site->layer, 0, site->is_bias).text,
-                        wm_weights_place(self->draft), name.text);
+                        wm_catalog_title(self->draft), name.text);
         }
         TRY(claim(self, site, name.text, &expert));
         if (expert) {
@@ -173,7 +173,7 @@ static wm_status note_missing_head(const wm_mapper *self, const wm_site *site)
 {
     return wm_catalog_diagnose(self->draft, WM_CODE_EMBEDDINGS_ONLY, self->error,
                                "%s has no %s, so the output gives embeddings, and no useful text",
-                               wm_weights_place(self->draft), source_name(site, 0).text);
+                               wm_catalog_title(self->draft), source_name(site, 0).text);
 }
 
 /* `head` may be NULL. */
@@ -340,7 +340,7 @@ static wm_status require(wm_mapper *self, const wm_site *site)
         return note_missing_head(self, site);
     }
     return FAIL(self->error, WM_ERR_INCOMPLETE, "%s has no %s, which llama.cpp needs as %s. %s",
-                wm_weights_place(self->draft), name.text,
+                wm_catalog_title(self->draft), name.text,
                 wm_spell(site->rule->target, site->layer, 0, site->is_bias).text,
                 wm_is_projector(self->config) ? "Convert the whole model, or leave out --mmproj."
                                               : WHOLE_MODEL);
@@ -369,7 +369,7 @@ static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_e
          "which the weights lack; as in transformers, it counts as zero"}};
     static const wm_ruling unplaced[] = {
         {NULL, WM_CODE_OTHER_ANSWERS, "which llama.cpp has no place for in this architecture"}};
-    wm_ledger unused_biases = {.catalog = draft, .place = wm_weights_place(draft)};
+    wm_ledger unused_biases = {.catalog = draft, .place = wm_catalog_title(draft)};
     wm_ledger unplaced_biases = unused_biases;
     wm_ledger absent_biases = {.catalog = draft, .place = config->file};
     wm_mapper self = {.config = config,

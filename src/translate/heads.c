@@ -131,7 +131,7 @@ wm_status wm_score_by_tokens(wm_config *config, wm_catalog *draft, const wm_valu
         return FAIL(error, WM_ERR_INCOMPLETE,
                     "%s has no lm_head.weight for its LogitScore module. Convert the whole model, "
                     "or pass --container-only.",
-                    wm_weights_place(draft));
+                    wm_catalog_title(draft));
     }
     const wm_tensor *matrix = draft->entries.items[source].tensor;
     const wm_value *yes = wm_value_find(settings, "true_token_id");

@@ -18,7 +18,7 @@ static wm_status keep_tower(const wm_projector *projector, wm_catalog *draft, wm
         return FAIL(error, WM_ERR_INCOMPLETE,
                     "%s has none of the tensors of %s. Convert the whole model, or leave out "
                     "--mmproj.",
-                    wm_weights_place(draft), projector->name);
+                    wm_catalog_title(draft), projector->name);
     }
     TRY(wm_catalog_index(draft, error));
     return wm_dequantize(draft, error);
@@ -45,18 +45,12 @@ static wm_status add_token_row(const wm_translation *text, wm_catalog *draft, wm
     return FAIL(error, WM_ERR_INCOMPLETE,
                 "the tokenizer of %s has no %s, which %s needs. Name the model's own with "
                 "--vocab-dir, or leave out --mmproj.",
-                wm_weights_place(draft), projector->token, projector->name);
+                wm_catalog_title(draft), projector->token, projector->name);
 }
 
 wm_status wm_translate_projector(const wm_translation *text, wm_catalog *draft, wm_error *error)
 {
     wm_projector_config config;
-    if (text->projector->refusal) {
-        return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s has %s, which llama.cpp (build 9222) runs wrongly: %s. Leave out --mmproj "
-                    "to convert the text model alone.",
-                    wm_weights_place(draft), text->projector->name, text->projector->refusal);
-    }
     TRY(keep_tower(text->projector, draft, error));
     TRY(wm_read_projector_config(&config, text->projector, &text->config, draft, error));
     TRY(wm_map_to_gguf(&config.sections[WM_SECTION_TOWER], draft, error));

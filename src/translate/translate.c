@@ -12,6 +12,8 @@
 #include "translate/pooling.h"
 #include "translate/sampling.h"
 
+#define SUPPRESSED "tokenizer.ggml.suppress_tokens"
+
 static wm_status read_config(wm_translation *self)
 {
     const wm_convert_options *options = self->options;
@@ -64,7 +66,7 @@ static wm_status set_aside(const wm_translation *self,
 {
     wm_catalog *draft = self->draft;
     size_t kept = 0;
-    *ledger = (wm_ledger){.catalog = draft, .place = wm_weights_place(draft)};
+    *ledger = (wm_ledger){.catalog = draft, .place = wm_catalog_title(draft)};
     for (size_t i = 0; i < draft->entries.count; i++) {
         const char *name = draft->entries.items[i].tensor->name;
         if (is_chosen(self, name)) {
@@ -278,5 +280,11 @@ wm_status wm_replace_tokenizer(wm_translation *self)
     }
     wm_member setting = {"eos_token_id", wm_array_value(stops, count)};
     wm_value settings = wm_object_value(&(wm_members){&setting, 1, 1});
-    return translate_vocabulary(self, &settings);
+    TRY(translate_vocabulary(self, &settings));
+    /* These come from a generation_config.json, which few adapters have. */
+    const wm_value *suppressed = wm_value_find(self->source_metadata, SUPPRESSED);
+    if (!suppressed || wm_find_member(&draft->metadata, SUPPRESSED)) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_add_metadata(draft, SUPPRESSED, *suppressed, self->error);
 }

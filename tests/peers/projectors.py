@@ -86,7 +86,6 @@ def idefics3(kind, processor, **tower):
         picture(48, 48),
         # llama.cpp gives a lone tile, and then the whole picture, which is the same.
         features=lambda model, inputs: features(model, inputs).repeat(2, 1),
-        warnings=["adds black borders"],
     )
 
 
@@ -174,7 +173,6 @@ def qwen3(text, **tower):
         QWEN | {"patch_size": 8, "num_position_embeddings": 64} | tower,
         picture(64, 64),
         publish=drop_tower_rope,
-        warnings=["unless a picture is 64 pixels square"],
         explained=[EPSILON],
     )
 
@@ -250,12 +248,11 @@ PROJECTORS["mistral3+mistral"] = mistral3(
     "mistral3+mistral", 3, "gelu", multimodal_projector_bias=True
 )
 
-# ---- Gemma 4, which llama.cpp runs wrongly ----
+# ---- Gemma 4, whose projector is not converted ----
 
 GEMMA4_TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "head_dim": 16}
 GEMMA4_TOWER |= {"num_attention_heads": 2, "num_key_value_heads": 2}
 GEMMA4_TOWER |= {"patch_size": 4, "position_embedding_size": 64}
-# llama.cpp's converter takes no Gemma 4 without one.
 AUDIO = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 AUDIO |= {"output_proj_dims": 32, "subsampling_conv_channels": [8, 4]}
 REFUSED = {

@@ -28,6 +28,10 @@ tags: [chat]
 pipeline_tag: text-generation
 ---
 """
+FUSED = {
+    "attn_qkv_gate.weight": ["attn_qkv.weight", "attn_gate.weight"],
+    "ssm_beta_alpha.weight": ["ssm_beta.weight", "ssm_alpha.weight"],
+}
 SAMPLING = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0.01}
 
 TINY = {
@@ -76,6 +80,21 @@ EXPLAINED = [
         "We leave nothing to llama.cpp's defaults, which vary with the pre-tokenizer.",
     ),
     ("*", "tokenizer.ggml.add_space_prefix", only_ours(True), "The same."),
+    ("*", "tokenizer.ggml.clean_spaces", only_ours(False), "The same."),
+    ("*", "tokenizer.ggml.normalizer.strip_accents", only_ours(True), "The same."),
+    (
+        "tiny-xlm-roberta* tiny-t5*",
+        "tokenizer.ggml.metaspace.prepend_scheme",
+        lambda ours, theirs: (ours, theirs) == (None, "always"),
+        "For Unigram, add_space_prefix says that.",
+    ),
+    ("tiny-gemma2", "*.query_pre_attn_scalar", only_ours(20), "It is for the way back."),
+    (
+        "tiny-qwen3_5* tiny-qwen3_next",
+        "*.attention.recurrent_layers",
+        only_theirs,
+        "The interval says that, and older builds read only that.",
+    ),
     (
         "Smol*",
         "tokenizer.ggml.add_space_prefix",
@@ -155,7 +174,7 @@ def contents(file):
     with mock.patch("numpy.memmap", lambda path, mode: np.fromfile(path, np.uint8)):
         reader = gguf.GGUFReader(file)
     keys = {key: (field.types, field.contents()) for key, field in reader.fields.items()}
-    del keys["GGUF.kv_count"]
+    del keys["GGUF.kv_count"], keys["GGUF.tensor_count"]
     return keys | {t.name: ((t.tensor_type, t.shape.tolist()), t.data) for t in reader.tensors}
 
 
@@ -168,8 +187,18 @@ def is_explained(model, name, ours, theirs):
     )
 
 
+def fuse_as_in(theirs, ours):
+    """It joins some matrices of Qwen3.5. We leave them apart, which older builds need."""
+    for whole, parts in FUSED.items():
+        for stem in [name.removesuffix(whole) for name in theirs if name.endswith(whole)]:
+            forms, values = zip(*(ours.pop(stem + part) for part in parts), strict=True)
+            joined = np.concatenate(values)
+            ours[stem + whole] = ((forms[0][0], [*joined.shape[::-1]]), joined)
+
+
 def unexplained_differences(model, our_file, their_file):
     ours, theirs = contents(our_file), contents(their_file)
+    fuse_as_in(theirs, ours)
     for name in sorted({*ours, *theirs}):
         our_form, our_value = ours.get(name, (None, None))
         their_form, their_value = theirs.get(name, (None, None))

@@ -117,7 +117,7 @@ def test_refused(name, changes, words, tmp_path):
         ("starcoder2", {"sliding_window": 8}),
         ("qwen3", {"sliding_window": 8, "use_sliding_window": True, "max_window_layers": 1}),
         ("llama4_text", {"attention_chunk_size": 8}),
-        ("llama4_text", {"floor_scale": 9}),
+        ("llama4_text", {"floor_scale": 9, "attn_scale": 1.0}),
         ("llama", {"max_position_embeddings": 8, "rope_scaling": DYNAMIC}),
     ],
 )

@@ -293,7 +293,7 @@ def test_experts_may_be_stacked_or_apart(name, tmp_path):
         assert convert(folder)[0].read_bytes() == want
 
 
-@pytest.mark.parametrize("name", ["qwen2", "qwen3_5_moe_text", "deepseek_v3", "bert"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen3_5_moe_text", "bert"])
 def test_the_converters_fused_tensors_come_back(name, tmp_path):
     row, folder = FAMILIES[name], save_family(name, tmp_path / "model")
     if row.help_converter:

@@ -1,7 +1,6 @@
 """Vision projectors: what libmtmd makes of a picture against transformers, and our file against
 that of llama.cpp's converter. Each is a row of PROJECTORS."""
 
-import copy
 import fnmatch
 import functools
 import json
@@ -113,14 +112,24 @@ def test_a_large_picture_is_cut_into_the_same_tiles(saved, tmp_path):
     assert distance(got[:-4], want[:-4]) < TOLERANCE
 
 
-@pytest.mark.parametrize(("name", "side"), [("gemma3", 64), ("idefics3", 48)])
-def test_llama_cpp_fills_a_square_with_black(saved, name, side, tmp_path):
-    row, (folder, model) = PROJECTORS[name], saved(name)
-    wide = np.full((side // 2, side, 3), 200, np.uint8)
-    framed = np.pad(wide, [(side // 4, side // 4), (0, 0), (0, 0)])
+def test_llama_cpp_fills_gemmas_square_with_black(saved, tmp_path):
+    row, (folder, model) = PROJECTORS["gemma3"], saved("gemma3")
+    wide = np.full((32, 64, 3), 200, np.uint8)
+    framed = np.pad(wide, [(16, 16), (0, 0), (0, 0)])
     got = look(*convert(folder, tmp_path)[0], wide)[:4]
     assert distance(got, row.expected(model, framed)[:4]) < TOLERANCE
     assert distance(got, row.expected(model, wide)[:4]) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "wide"),
+    [("idefics3", np.full((24, 48, 3), 200, np.uint8)), ("qwen3_vl", picture(64, 128))],
+    ids=["idefics3", "qwen3_vl"],
+)
+def test_a_picture_of_another_shape_gives_the_same_tokens(saved, name, wide, tmp_path):
+    row, (folder, model) = PROJECTORS[name], saved(name)
+    got = look(*convert(folder, tmp_path)[0], wide)
+    assert distance(got[:4], row.expected(model, wide)[:4]) < TOLERANCE
 
 
 # ---- llama.cpp's converter ----
@@ -178,31 +187,12 @@ def test_each_difference_from_the_converter_is_explained(theirs, name, kind, tmp
     assert not found, "\n".join(found)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("qwen3_vl", "f32")])
-def test_llama_cpp_stretches_qwen3s_positions_in_its_own_way(saved, theirs, name, kind, tmp_path):
-    """Its converter's file has the same fault, and the table of positions is all of it."""
-    row, (folder, model) = PROJECTORS[name], saved(name)
-    (text, ours), _ = convert(folder, tmp_path)
-    wide = picture(64, 128)
-    for file in [ours, theirs / f"{name}.{kind}"]:
-        assert distance(look(text, file, wide), row.expected(model, wide)) > TOLERANCE
-    model = copy.deepcopy(model)
-    model.model.visual.interpolation_align_corners = False
-    assert distance(look(text, ours, wide), row.expected(model, wide)) < TOLERANCE
-
-
-@pytest.mark.parametrize(("name", "kind"), [("gemma4", "f32")])
-def test_llama_cpp_gives_gemma_4s_tokens_the_wrong_size(saved, theirs, name, kind, tmp_path):
-    row, (folder, model), text = REFUSED[name], saved(name), tmp_path / "m.gguf"
-    assert "runs wrongly" in failure("convert", folder, "-o", text, "--mmproj", tmp_path / "p.gguf")
-    warnings = said(query("convert", folder, "-o", text), "left-out")
-    assert "model.audio_tower" in warnings
-    assert "model.vision_tower" in warnings
-    assert "--mmproj" not in warnings
-    got = look(text, theirs / f"{name}.{kind}", row.picture)
-    want = row.expected(model, row.picture)
-    assert distance(got, want) > 0.3
-    assert distance(got, want / np.sqrt((want**2).mean(1, keepdims=True))) < 0.02
+def test_gemma_4s_towers_are_left_out(saved, tmp_path):
+    job = ["convert", saved("gemma4")[0], "-o", tmp_path / "m.gguf"]
+    assert "knows the projectors only of" in failure(*job, "--mmproj", tmp_path / "p.gguf")
+    notes = said(query(*job), "left-out")
+    assert "model.audio_tower" in notes and "model.vision_tower" in notes
+    assert "--mmproj" not in notes
 
 
 # ---- A real model ----
@@ -216,7 +206,7 @@ def test_smolvlm_describes_a_picture(tmp_path):
     settings["size"] = {"longest_edge": 512}
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
     files, warnings = convert(folder, tmp_path)
-    assert ["adds black borders" in line for line in warnings] == [True]
+    assert not warnings
     picture = Image.new("RGB", (512, 512), "white")
     ImageDraw.Draw(picture).ellipse((96, 96, 416, 416), "red")
     picture.save(tmp_path / "picture.png")

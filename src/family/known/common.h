@@ -4,9 +4,6 @@
 
 #include "family/known/notation.h"
 
-/* Ends the note for a key that older builds pass over. */
-#define NEEDS_NEWER ", which only a llama.cpp newer than b9222 follows"
-
 /* ---- Traits. A family's keys are written in the order of its traits. ---- */
 
 /* Layers, context, widths and heads. It defines $context, which --context-length overrides. */

@@ -21,6 +21,9 @@
 #define CHECKS(...) ((const wm_check[]){__VA_ARGS__, {0}})
 #define LIMITS(...) ((const wm_context_limit[]){__VA_ARGS__, {0}})
 
+/* Ends the note for something that older builds get wrong. */
+#define NEEDS_NEWER ", which only a llama.cpp newer than b9222 follows"
+
 #define U32 WM_DTYPE_U32
 #define F32 WM_DTYPE_F32
 #define FLAG WM_DTYPE_BOOL

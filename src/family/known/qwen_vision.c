@@ -149,10 +149,8 @@ static const wm_trait qwen3 = {
     .checks = CHECKS({"$side * $side == num_position_embeddings", WM_CODE_UNSUPPORTED_SETTING,
                       "has {num_position_embeddings} positions in its vision tower, where "
                       "llama.cpp needs a square"},
-                     {"false", WM_CODE_IMAGE_PROCESSING,
-                      "has a vision tower whose positions llama.cpp interpolates in another way "
-                      "than transformers, so results differ unless a picture is {$image_size} "
-                      "pixels square"}),
+                     {"false", WM_CODE_NEWER_RUNTIME,
+                      "interpolates the tower's positions from corner to corner" NEEDS_NEWER}),
     /* Qwen3.5 is published with an empty list, and transformers reads none for it. */
     .harmless = GLOBS(TAPS),
 };

@@ -58,9 +58,8 @@ static const wm_trait idefics3_images = {
     .checks = CHECKS({"max_image_size.longest_edge == tower.image_size", WM_CODE_IMAGE_PROCESSING,
                       "has tiles of {max_image_size.longest_edge} pixels, and llama.cpp makes "
                       "them {tower.image_size}, the tower's image_size, so results differ"},
-                     {"false", WM_CODE_IMAGE_PROCESSING,
-                      "stretches a picture to whole tiles, and llama.cpp adds black borders, so "
-                      "results differ unless it fills them"},
+                     {"false", WM_CODE_NEWER_RUNTIME,
+                      "stretches a picture to whole tiles" NEEDS_NEWER},
                      {"do_image_splitting", WM_CODE_IMAGE_PROCESSING,
                       "turns do_image_splitting off, and llama.cpp cuts pictures into tiles all "
                       "the same, so results differ"}),
