@@ -164,7 +164,8 @@ static wm_status add_pooling(const translation *self, wm_pooling pooling)
 static wm_status add_modules(const translation *self)
 {
     uint64_t pooling = wm_value_uint(wm_config_key(&self->config, "pooling_type"));
-    size_t dense_count = wm_catalog_any_matches(self->draft, "?_Dense.*") ? 2 : 0;
+    size_t dense_count = (size_t)wm_catalog_any_matches(self->draft, "2_Dense.*") +
+                         (size_t)wm_catalog_any_matches(self->draft, "3_Dense.*");
     bool is_known = pooling >= WM_POOLING_MEAN && pooling <= WM_POOLING_LAST;
     if (!is_known && dense_count) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,

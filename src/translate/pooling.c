@@ -18,6 +18,7 @@ typedef struct reading {
     wm_pooling *pooling;
     wm_error *error;
     size_t dense_count;
+    size_t dense_places; /* how many the architecture has, if it has any */
 } reading;
 
 /* Each mode has a name, and in older files a setting of its own. llama.cpp's come first, in its
@@ -107,12 +108,12 @@ static wm_status read_dense(reading *self, const char *path)
     bool is_linear = activation && wm_ends_with(activation, ".Identity") &&
                      !wm_value_flag(wm_value_find(settings, "bias"), true) &&
                      !wm_value_flag(wm_value_find(settings, "use_residual"), false);
-    if (!is_linear || !*self->pooling || self->dense_count == COUNT_OF(wm_dense_folders)) {
+    if (!is_linear || !*self->pooling || self->dense_count == self->dense_places) {
         return wm_catalog_diagnose(
             self->draft, WM_CODE_UNSUPPORTED_SETTING, self->error,
-            "llama.cpp would not run the Dense module '%.200s' of %s, since it has only two, "
+            "llama.cpp would not run the Dense module '%.200s' of %s, since it has only %s, "
             "after the pooling, with no bias and no activation. " OTHER_WAY,
-            path, self->folder);
+            path, self->folder, self->dense_places == 1 ? "one" : "two");
     }
     return wm_add_dense_module(self->config, self->draft, path, self->dense_count++, self->error);
 }
@@ -139,8 +140,7 @@ static wm_status read_module(reading *self, const wm_value *module)
         if (strcmp(class, "Pooling") == 0) {
             return read_pooling(self, path, true);
         }
-        if (strcmp(class, "Dense") == 0 &&
-            wm_rule_for(self->config->family, "2_Dense." WM_DENSE_WEIGHT)) {
+        if (strcmp(class, "Dense") == 0 && self->dense_places) {
             return read_dense(self, path);
         }
         if (strcmp(class, "LogitScore") == 0 && wm_config_get(self->config, "$softmax")) {
@@ -177,7 +177,9 @@ wm_status wm_read_pooling(wm_config *config, wm_catalog *draft, wm_pooling *pool
         MOST_MODULES = 256
     };
     const char *folder = draft->settings->folder;
-    reading self = {config, draft, folder && *folder ? folder : ".", pooling, error, 0};
+    reading self = {config, draft, folder && *folder ? folder : ".", pooling, error, 0, 0};
+    self.dense_places += wm_rule_for(config->family, "2_Dense." WM_DENSE_WEIGHT) != NULL;
+    self.dense_places += wm_rule_for(config->family, "3_Dense." WM_DENSE_WEIGHT) != NULL;
     const wm_value *modules;
     *pooling = WM_POOLING_NONE;
     TRY(wm_sidecar_json(draft->settings, draft->arena, "modules.json", &modules, error));
@@ -192,7 +194,11 @@ wm_status wm_read_pooling(wm_config *config, wm_catalog *draft, wm_pooling *pool
     for (size_t i = 0; i < modules->count; i++) {
         TRY(read_module(&self, &modules->as.items[i]));
     }
-    if (self.dense_count == 1) {
+    if (self.dense_count == 1 && self.dense_places == 1) {
+        TRY(wm_catalog_diagnose(
+            draft, WM_CODE_NEWER_RUNTIME, error,
+            "%s has a Dense module, which only a llama.cpp newer than b9222 runs", self.folder));
+    } else if (self.dense_count == 1) {
         return wm_catalog_diagnose(draft, WM_CODE_UNSUPPORTED_SETTING, error,
                                    "%s has one Dense module, and llama.cpp needs two. " OTHER_WAY,
                                    self.folder);

@@ -126,3 +126,15 @@ def test_dense_modules_go_there_and_back(embedder):
 def test_a_dense_module_without_its_weight(embedder):
     (embedder / "b_Dense/model.safetensors").unlink()
     assert "b_Dense beside" in refusal(embedder)
+
+
+def test_qwen3_takes_one_dense_module(tmp_path):
+    folder = recast(tmp_path / "m", {}, model_type="qwen3")
+    dense = {"bias": False, "activation_function": IDENTITY}
+    list_modules(folder, {"1_Pooling": {}, "a_Dense": dense, "b_Dense": dense})
+    save_file({"linear.weight": RNG.random((48, 32), "f4")}, folder / "a_Dense/model.safetensors")
+    assert "has only one" in refusal(folder)
+    list_modules(folder, {"1_Pooling": {}, "a_Dense": dense})
+    file, keys = convert(folder)
+    assert keys["qwen3.embedding_length_out"] == 48
+    assert query("diff", back(file) / "2_Dense", folder / "a_Dense")["equal"]

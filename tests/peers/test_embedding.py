@@ -173,6 +173,7 @@ def linear(inputs, outputs, bias=False):
     ("name", "pooling", "widths"),
     [
         ("qwen3", "lasttoken", []),
+        ("qwen3", "mean", [(64, 96)]),
         ("gemma3_text+embedding", "mean", [(64, 96), (96, 64)]),
         ("xlm-roberta", "cls", []),
         ("modernbert", "mean", []),

@@ -63,6 +63,11 @@ static const wm_trait reranker = {
          "<|im_start|>assistant\n<think>\n\n</think>\n\n'"}),
 };
 
+/* An embedder may have one dense module after its pooling. */
+static const wm_trait dense_module = {
+    .keys = KEYS({"embedding_length_out", "$dense_width", U32, "$dense_width"}),
+};
+
 const wm_family wm_qwen3 = {
     .model_type = "qwen3",
     .gguf_name = "qwen3",
@@ -75,7 +80,8 @@ const wm_family wm_qwen3 = {
         "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
         "head_dim": 128, "vocab_size": 151936, "max_window_layers": 28
     }),
-    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &wm_attention_bias, &wm_classifier, &reranker),
+    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &wm_attention_bias, &wm_classifier, &reranker,
+                     &dense_module),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules, .bias = "attention_bias"},
@@ -85,7 +91,9 @@ const wm_family wm_qwen3 = {
                    {wm_final_norm_rules},
                    {wm_head_rules, "!$labels"},
                    {RULES({"score.*", "cls.output.*", LABELS_SHAPE, NULL, WM_RULE_OUTSIDE}),
-                    "$labels"}),
+                    "$labels"},
+                   {RULES({"2_Dense.linear.*", "dense_2.*", "$dense_width, hidden_size"}),
+                    "$dense_width", .flags = WM_RULE_OUTSIDE}),
     .window = WINDOW_ON_REQUEST,
 };
 
