@@ -112,8 +112,6 @@ wm_status wm_shorten_tensors(wm_job *job);
 wm_status wm_check_last_layer(const wm_job *job);
 /* Fits a GGUF's keys to the first layers, which are all that is kept. */
 wm_status wm_shorten_metadata(wm_job *job);
-/* Warns if no more layers are kept than the model's first `sliding`, which have sliding windows. */
-wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding);
 /* Applies the caller's changes. */
 wm_status wm_edit_metadata(wm_job *job);
 /* The value that a change gives to a GGUF key. `old` is the one that it has, or NULL. */

@@ -5,6 +5,7 @@
 #include "family/needed_keys.h"
 
 #define TOKENIZER "tokenizer.ggml.model"
+#define SPACE_PREFIX "tokenizer.ggml.add_space_prefix"
 #define TOKENS "tokenizer.ggml.tokens"
 
 /* Adapters, projectors, shares, vocabularies and plain containers are GGUFs too. */
@@ -51,6 +52,23 @@ static wm_status check_tokens(wm_job *job, const wm_value *keys, const wm_tensor
                                "%s would have %zu tokens and %" PRId64 " embeddings, and llama.cpp "
                                "needs as many of each. Convert the model that it was made from",
                                job->output, (size_t)tokens->count, embedding->shape[0]);
+}
+
+/* Without the key llama.cpp puts a space before a text. No Gemma takes one, and Ollama knows that.
+ */
+static wm_status state_space_prefix(wm_job *job, const wm_config *config)
+{
+    const char *kind = wm_value_string(wm_value_find(config->metadata, TOKENIZER));
+    if (!wm_starts_with(config->name, "gemma") || !kind || strcmp(kind, "llama") != 0 ||
+        wm_value_find(config->metadata, SPACE_PREFIX)) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_catalog_add_metadata(&job->draft, SPACE_PREFIX,
+                                wm_typed(wm_bool_value(false), WM_DTYPE_BOOL), job->error));
+    return wm_catalog_diagnose(&job->draft, WM_CODE_ASSUMED_SETTING, job->error,
+                               "%s gets " SPACE_PREFIX
+                               " = false, as Gemma needs, since its source lacks that key",
+                               job->output);
 }
 
 static bool edits_sizes(const wm_job *job, const wm_config *config)
@@ -134,5 +152,8 @@ wm_status wm_check_loadable(wm_job *job)
     }
     TRY(check_towers(job, &config));
     TRY(check_tokens(job, &keys, embedding));
-    return edits_sizes(job, &config) ? check_shapes(job, &config) : WM_STATUS_OK;
+    if (edits_sizes(job, &config)) {
+        TRY(check_shapes(job, &config));
+    }
+    return state_space_prefix(job, &config);
 }

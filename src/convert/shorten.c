@@ -81,7 +81,7 @@ wm_status wm_check_last_layer(const wm_job *job)
                 job->first_layers - 1, config.family->model_type, last);
 }
 
-wm_status wm_note_sliding_layers(wm_job *job, uint64_t sliding)
+static wm_status note_sliding_layers(wm_job *job, uint64_t sliding)
 {
     /* A translation has said this already, when it checked the config. */
     if (job->first_layers > sliding || job->target != WM_TARGET_GGUF || job->translates) {
@@ -198,7 +198,7 @@ wm_status wm_shorten_metadata(wm_job *job)
     wm_catalog *draft = &job->draft;
     uint64_t sliding;
     TRY(count_sliding_layers(job, &sliding));
-    TRY(wm_note_sliding_layers(job, sliding));
+    TRY(note_sliding_layers(job, sliding));
     TRY(note_recurrent_layers(job));
     size_t stacks = 0;
     for (size_t i = 0; i < draft->metadata.count; i++) {

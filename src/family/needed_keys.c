@@ -8,6 +8,10 @@
 #define RMS_EPSILON "attention.layer_norm_rms_epsilon"
 #define EPSILON "attention.layer_norm_epsilon"
 #define LAYER_NORMED "bert", "cohere2", "gpt2", "gptneox", "modern-bert", "phi2", "starcoder2"
+/* Whether a head has another size than llama.cpp would work out. */
+#define IS_UNUSUAL(size)                                                                     \
+    size " && @embedding_length && @attention.head_count && !length(@attention.head_count) " \
+         "&& " size " != @embedding_length / @attention.head_count"
 
 typedef struct need {
     const char *const *architectures; /* globs; NULL for those of all the families */
@@ -55,6 +59,30 @@ static const need needs[] = {
     {.architectures = GLOBS("lfm2*"), .keys = GLOBS("shortconv.l_cache")},
     {.architectures = GLOBS("qwen2vl", "qwen3vl*", "qwen35*"),
      .keys = GLOBS("rope.dimension_sections")},
+    {.keys = GLOBS("attention.key_length"), .when = IS_UNUSUAL("@attention.value_length")},
+    {.keys = GLOBS("attention.value_length"),
+     .when = IS_UNUSUAL("@attention.key_length"),
+     .is_redundant = true},
+    {.architectures = GLOBS("deepseek2"),
+     .keys =
+         GLOBS("attention.head_count_kv", "attention.key_length_mla", "attention.value_length_mla"),
+     .when = "has('blk.0.attn_k_b.weight')"},
+    {.architectures = GLOBS("granitehybrid", "lfm2*", "nemotron_h*"),
+     .keys = GLOBS("attention.head_count_kv")},
+    {.architectures = GLOBS("gemma4"),
+     .keys = GLOBS("rope.dimension_count_swa"),
+     .is_redundant = true},
+    {.architectures = GLOBS("deepseek2", "glm4moe", "lfm2moe"),
+     .keys = GLOBS("leading_dense_block_count"),
+     .when = "has('blk.0.ffn_up.weight')"},
+    {.architectures = GLOBS("qwen35*", "qwen3next"),
+     .keys = GLOBS("full_attention_interval"),
+     .when = "!@attention.recurrent_layers && any(has('blk.#.ssm_conv1d.weight') == ((layer + 1) % "
+             "4 == 0))"},
+    {.architectures = GLOBS("nemotron_h_moe"), .keys = GLOBS("feed_forward_length")},
+    {.architectures = GLOBS("gemma-embedding"),
+     .keys = GLOBS("attention.sliding_window_pattern"),
+     .when = "num_hidden_layers < 6"},
     {.architectures = GLOBS("t5"), .keys = GLOBS("attention.relative_buckets_count")},
 };
 
@@ -101,9 +129,9 @@ wm_status wm_describe_missing_keys(const wm_config *config, bool is_to_run, cons
     }
     *message = wm_arena_format(
         config->arena,
-        "%s lacks %s, which the architecture needs. Give each with --set KEY=VALUE, as the "
+        "%s %s %s, which the architecture needs. Give each with --set KEY=VALUE, as the "
         "model's config.json has it%s.",
-        config->file, names.items,
+        config->file, is_to_run ? "would lack" : "lacks", names.items,
         strstr(names.items, ".rope.freq_base")
             ? ", and any rope scaling too, as rope.scaling.type and rope.scaling.factor"
             : "");

@@ -366,3 +366,11 @@ def test_no_shard_is_blamed_for_anothers_tensor(llama, tmp_path):
     add(llama, "v_head.weight")
     query("convert", llama.path, "-o", tmp_path / "shards", "--max-shard-size=5kB")
     assert "-00001-of-" not in failure("convert", tmp_path / "shards", "-o", llama.output)
+
+
+def test_a_gemma_gets_the_space_prefix_that_ollama_assumes(gemma, tmp_path):
+    key, output = "tokenizer.ggml.add_space_prefix", tmp_path / "o.gguf"
+    assert key not in gemma.convert()[0]
+    result = query("convert", gemma.output, "-o", output, "--set=tokenizer.ggml.model=llama")
+    assert codes(result, "warning") == ["assumed-setting"]
+    assert query("meta", output)["metadata"][key] is False
