@@ -219,6 +219,11 @@ static wm_status add_merged_card(wm_job *job)
 {
     wm_builder text = {.arena = job->draft.arena};
     wm_output_file file = {0};
+    bool has_card;
+    TRY(wm_find_other_card(job->draft.arena, job->output, &has_card, job->error));
+    if (has_card) {
+        return WM_STATUS_OK;
+    }
     TRY(wm_write_merged_card(&job->draft, &text, job->error));
     TRY(wm_output_set_header(&file, &text, 1, job->error));
     return add_file(job, WM_CARD_FILE, &file);
