@@ -46,7 +46,7 @@ wm_os_kind wm_os_kind_of(const char *path);
 wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolute, wm_error *error);
 /* The absolute path with every link resolved, and '/' as its separator. NULL if nothing is there.
  */
-const char *wm_os_real_path(wm_arena *arena, const char *path);
+wm_status wm_os_real_path(const char *path, wm_arena *arena, const char **real, wm_error *error);
 /* What a symbolic link says. NULL for any other path, and always on Windows. */
 const char *wm_os_link_target(wm_arena *arena, const char *path);
 /* Appends the names in a folder, in no order. */

@@ -87,10 +87,16 @@ wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolut
     return WM_STATUS_OK;
 }
 
-const char *wm_os_real_path(wm_arena *arena, const char *path)
+wm_status wm_os_real_path(const char *path, wm_arena *arena, const char **real, wm_error *error)
 {
     char resolved[PATH_MAX];
-    return realpath(path, resolved) ? wm_arena_string(arena, resolved) : NULL;
+    *real = NULL;
+    if (!realpath(path, resolved)) {
+        return errno == ENOMEM ? FAIL_MEMORY(error) : WM_STATUS_OK;
+    }
+    *real = wm_arena_string(arena, resolved);
+    TRY_ALLOC(*real, error);
+    return WM_STATUS_OK;
 }
 
 const char *wm_os_link_target(wm_arena *arena, const char *path)

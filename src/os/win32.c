@@ -202,11 +202,12 @@ wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolut
     return WM_STATUS_OK;
 }
 
-const char *wm_os_real_path(wm_arena *arena, const char *path)
+wm_status wm_os_real_path(const char *path, wm_arena *arena, const char **real, wm_error *error)
 {
     HANDLE handle = open_to_examine(path, true);
+    *real = NULL;
     if (handle == INVALID_HANDLE_VALUE) {
-        return NULL;
+        return WM_STATUS_OK;
     }
     wchar_t *wide = final_path(handle, arena);
     CloseHandle(handle);
@@ -219,13 +220,15 @@ const char *wm_os_real_path(wm_arena *arena, const char *path)
     } else {
         wide += wcslen(L"\\\\?\\");
     }
-    char *real = wide ? to_utf8(wide, arena) : NULL;
-    for (char *at = real; at && *at; at++) {
+    char *narrow = wide ? to_utf8(wide, arena) : NULL;
+    TRY_ALLOC(narrow, error);
+    for (char *at = narrow; *at; at++) {
         if (*at == '\\') {
             *at = '/';
         }
     }
-    return real;
+    *real = narrow;
+    return WM_STATUS_OK;
 }
 
 const char *wm_os_link_target(wm_arena *arena, const char *path)

@@ -183,7 +183,8 @@ static wm_status reserve_place(wm_guard *guard, const char *path)
 {
     const char *folder = wm_path_parent(guard->arena, path);
     TRY_ALLOC(folder, guard->error);
-    const char *real = wm_os_real_path(guard->arena, folder);
+    const char *real;
+    TRY(wm_os_real_path(folder, guard->arena, &real, guard->error));
     if (!real) {
         return WM_STATUS_OK;
     }

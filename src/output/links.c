@@ -27,7 +27,8 @@ static wm_status split_at_root(const search *self, const char *path, const char 
     for (size_t start = (size_t)(wm_path_name(path) - path);;) {
         const char *folder = start ? wm_arena_copy(self->arena, path, start) : ".";
         TRY_ALLOC(folder, self->error);
-        const char *real = wm_os_real_path(self->arena, folder);
+        const char *real;
+        TRY(wm_os_real_path(folder, self->arena, &real, self->error));
         bool is_named = real && wm_strings_contain(&self->roots, real);
         if (is_named || !*root) {
             *root = real;
@@ -115,7 +116,8 @@ wm_status wm_find_outside_links(const wm_inputs *inputs, wm_arena *arena, wm_str
     TRY(wm_inputs_list(inputs, arena, &list, error));
     for (size_t i = 0; i < list.count; i++) {
         if (list.items[i].flags & WM_INPUT_FOLDER) {
-            const char *real = wm_os_real_path(arena, list.items[i].path);
+            const char *real;
+            TRY(wm_os_real_path(list.items[i].path, arena, &real, error));
             TRY_ALLOC(!real || VECTOR_PUSH(arena, &self.roots, real), error);
         }
     }
@@ -124,7 +126,8 @@ wm_status wm_find_outside_links(const wm_inputs *inputs, wm_arena *arena, wm_str
             continue;
         }
         const char *path = list.items[i].path;
-        const char *target = wm_os_real_path(arena, path);
+        const char *target;
+        TRY(wm_os_real_path(path, arena, &target, error));
         bool is_safe = true;
         if (target) {
             TRY(may_follow(&self, path, target, &is_safe));

@@ -162,7 +162,8 @@ static wm_status read_listing(snapshot_store *self, const char *path, const wm_l
 
 wm_status wm_use_snapshot_listing(wm_settings *settings, wm_arena *arena, wm_error *error)
 {
-    const char *real = wm_os_real_path(arena, settings->address);
+    const char *real;
+    TRY(wm_os_real_path(settings->address, arena, &real, error));
     const char *mark = real ? strstr(real, "/snapshots/") : NULL;
     for (const char *later = mark; later; later = strstr(later + 1, "/snapshots/")) {
         mark = later;

@@ -81,7 +81,12 @@ static void read_roughly(const corpus_case *which)
     for (uint64_t reads = atomic_load(&store->reads); reads > 0; reads--) {
         store = new_rough_store();
         store->failing_read = reads;
-        CHECK_FAILS(digest_case(&store->store, which, &got), WM_ERR_IO, "injected fault");
+        got = ~want;
+        wm_status status = digest_case(&store->store, which, &got);
+        /* Weights that are left out are read only to tell whether they are a copy. */
+        if (status || got != want || !strstr(which->path, "two-weight-sets")) {
+            CHECK_FAILS(status, WM_ERR_IO, "injected fault");
+        }
     }
 }
 

@@ -71,10 +71,12 @@ static void a_file_is_known_by_any_name(void)
     CHECK(!wm_os_same(identity, identity_of(first)));
     CHECK(!wm_os_identify(place("absent"), true, &identity));
 
-    const char *real = wm_os_real_path(&scratch, place("inner/../first"));
+    const char *real;
+    CHECK_OK(wm_os_real_path(place("inner/../first"), &scratch, &real, &last_error));
     CHECK(real && !strstr(real, "..") && !strchr(real, '\\') && wm_ends_with(real, first));
     CHECK(wm_os_same(identity_of(real), identity_of(first)));
-    CHECK(!wm_os_real_path(&scratch, place("absent")));
+    CHECK_OK(wm_os_real_path(place("absent"), &scratch, &real, &last_error));
+    CHECK(!real);
     tidy();
 }
 
