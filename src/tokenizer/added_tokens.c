@@ -8,6 +8,7 @@
  * also the first. It numbers new tokens in turn, whatever ids the files give. The model was trained
  * with those ids, so here every token keeps the first one that it is given, and each difference
  * from transformers is a warning. */
+#include "adapter/adapter.h"
 #include "model/ledger.h"
 #include "tokenizer/reading.h"
 #include "tokenizer/stripping.h"
@@ -31,13 +32,25 @@ static bool looks_special(wm_text text)
     return wm_any_glob_matches(globs, COUNT_OF(globs), text.data);
 }
 
+/* A token that an adapter has taught the model is to be printed, however it is spelled. */
+static bool is_taught(const wm_vocabulary *vocabulary, uint64_t id)
+{
+    const wm_merge *merge = wm_merge_of(vocabulary->draft->settings);
+    for (size_t i = 0; merge && i < merge->trained_rows.count; i++) {
+        if ((uint64_t)merge->trained_rows.items[i] == id) {
+            return true;
+        }
+    }
+    return merge && merge->first_new_row && id >= (uint64_t)merge->first_new_row;
+}
+
 static wm_status set_added(wm_vocabulary *vocabulary, uint64_t id, wm_text text, bool is_special)
 {
     const wm_token *old = wm_vocabulary_token(vocabulary, (int64_t)id);
     wm_token token = {text, old ? old->score : -1000, WM_TOKEN_USER};
     if (old && (old->type == WM_TOKEN_UNKNOWN || old->type == WM_TOKEN_CONTROL)) {
         token.type = old->type;
-    } else if (is_special || looks_special(text)) {
+    } else if (is_special || (looks_special(text) && !is_taught(vocabulary, id))) {
         token.type = WM_TOKEN_CONTROL;
     }
     return wm_vocabulary_set(vocabulary, id, token);

@@ -7,7 +7,7 @@ from peers.hub import SMOLLM, fetch
 from peers.llama_cpp import token_ids, tool
 from support import codes, query
 
-TOKEN = "<harbour>"
+TOKEN = "<|harbour|>"
 QUESTION = [{"role": "user", "content": f"Who keeps {TOKEN}?"}]
 ANSWER = f"Captain Quillfeather keeps {TOKEN}."
 MOST_STEPS = 40
