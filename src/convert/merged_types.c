@@ -3,8 +3,8 @@
  * The values of a quantised base are not: they lie on levels, and the sums fall back to those. */
 #include "convert/merged_types.h"
 
+#include "model/title.h"
 #include "tensor/adapted.h"
-#include "tensor/repack.h"
 
 static bool is_blocks(wm_dtype dtype)
 {
@@ -85,10 +85,12 @@ void wm_default_merged_types(const wm_job *job, wm_dtype *dtypes)
     }
 }
 
-/* Whether at least 70% of a small change is left, where `levels` is the base's type. Other pairs
- * keep as little as 1%, or make the change several times larger. */
-static bool keeps_change(wm_dtype levels, wm_dtype output)
+/* Whether at least 70% of a small change is left. Other pairs of types keep as little as 1%, or
+ * make the change several times larger. */
+static bool keeps_change(const wm_tensor *base, wm_dtype output)
 {
+    /* The 4-bit groups of GPTQ, AWQ, MLX and bitsandbytes fare as those of Q4_K do. */
+    wm_dtype levels = base->flags & WM_TENSOR_COARSE ? WM_DTYPE_Q4_K : base->dtype;
     if (!is_blocks(levels) || !is_blocks(output)) {
         return true;
     }
@@ -106,24 +108,10 @@ static bool keeps_change(wm_dtype levels, wm_dtype output)
     }
 }
 
-/* Symmetric 4-bit groups, such as GPTQ's, have the levels of Q4_0. */
-static wm_status find_levels(const wm_job *job, const wm_tensor *base, wm_dtype output,
-                             wm_dtype *levels)
-{
-    wm_repacking repacking = {.arena = job->draft.arena, .error = job->error};
-    wm_tensor *blocks = NULL;
-    if (output == WM_DTYPE_Q4_0 || output == WM_DTYPE_Q5_0) {
-        TRY(wm_as_q4_0(&repacking, base, &blocks));
-    }
-    *levels = blocks ? WM_DTYPE_Q4_0 : base->dtype;
-    return WM_STATUS_OK;
-}
-
 wm_status wm_check_merged_types(wm_job *job, const wm_dtype *dtypes, bool *is_widened)
 {
     const wm_tensor *typical = typical_base(job);
     size_t lossy = SIZE_MAX;
-    wm_dtype lossy_levels = WM_DTYPE_UNKNOWN;
     bool suits_q8_0 = true;
     *is_widened = false;
     for (size_t i = 0; job->target == WM_TARGET_GGUF && i < job->draft.entries.count; i++) {
@@ -131,11 +119,10 @@ wm_status wm_check_merged_types(wm_job *job, const wm_dtype *dtypes, bool *is_wi
         if (!base) {
             continue;
         }
-        suits_q8_0 &= keeps_change(base->dtype, WM_DTYPE_Q8_0);
+        suits_q8_0 &= keeps_change(base, WM_DTYPE_Q8_0);
         *is_widened |= is_blocks(base->dtype) && !is_blocks(dtypes[i]);
-        if (lossy == SIZE_MAX) {
-            TRY(find_levels(job, base, dtypes[i], &lossy_levels));
-            lossy = keeps_change(lossy_levels, dtypes[i]) ? SIZE_MAX : i;
+        if (lossy == SIZE_MAX && !keeps_change(base, dtypes[i])) {
+            lossy = i;
         }
     }
     if (!job->output) {
@@ -144,11 +131,11 @@ wm_status wm_check_merged_types(wm_job *job, const wm_dtype *dtypes, bool *is_wi
     if (lossy != SIZE_MAX) {
         return wm_catalog_diagnose(
             &job->draft, WM_CODE_ADAPTER_LOST, job->error,
-            "%s has %.200s on the levels of %s, and in %s the merged values would fall back to "
-            "them, which loses the adapter. Merge into the 16-bit base instead, or pass --quant %s",
-            job->draft.files.items[0], job->draft.entries.items[lossy].tensor->name,
-            wm_dtypes[lossy_levels].name, wm_dtypes[dtypes[lossy]].name,
-            suits_q8_0 ? "q8_0" : "f16");
+            "%s has %.200s quantised already, and in %s the merged values would fall back to its "
+            "levels, which loses the adapter. Merge into the 16-bit base instead, or pass --quant "
+            "%s",
+            wm_catalog_title(&job->draft), job->draft.entries.items[lossy].tensor->name,
+            wm_dtypes[dtypes[lossy]].name, suits_q8_0 ? "q8_0" : "f16");
     }
     if (!*is_widened || job->quantises) {
         return WM_STATUS_OK;

@@ -57,6 +57,10 @@ static wm_status replace_groups(wm_grouping *grouping, wm_tensor **tensors, bool
                              wm_group_name(grouping, &group, group.suffix), grouping->error));
         TRY_ALLOC(!grouping->name.failed, grouping->error);
         group.weight->flags |= WM_TENSOR_DEQUANTISED;
+        /* ggml's 4-bit blocks take less than five bits for each value, with their scales. */
+        if (grouping->catalog->entries.items[i].tensor->bytes / 5 < group.values / 8) {
+            group.weight->flags |= WM_TENSOR_COARSE;
+        }
         for (size_t j = 0; j < group.member_count; j++) {
             tensors[group.members[j]] = NULL;
         }

@@ -44,8 +44,11 @@ enum {
     WM_TENSOR_ADAPTED = 1 << 5,
     /* A part of a row costs as much as all of it. */
     WM_TENSOR_WHOLE_ROWS = 1 << 6,
-    WM_TENSOR_INHERITED = WM_TENSOR_ADAPTED | WM_TENSOR_REVERSED | WM_TENSOR_COMPUTED |
-                          WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED | WM_TENSOR_WHOLE_ROWS
+    /* It was decoded from a group whose codes have four bits or fewer. */
+    WM_TENSOR_COARSE = 1 << 7,
+    WM_TENSOR_INHERITED = WM_TENSOR_ADAPTED | WM_TENSOR_COARSE | WM_TENSOR_REVERSED |
+                          WM_TENSOR_COMPUTED | WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED |
+                          WM_TENSOR_WHOLE_ROWS
 };
 
 /* A read of so many values that lie side by side costs little more than copying them. */

@@ -121,8 +121,11 @@ def test_other_groups_are_rounded_again(tmp_path, pack):
     assert "rounded again for Q4_0, in 7 of" in note and 0 < error < 0.06
 
 
-def test_an_adapter_on_such_groups_would_be_lost_in_q4_0(tmp_path):
+@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize("quant", ["q4_0", "q4_1", "iq4_nl"])
+def test_an_adapter_on_4_bit_groups_would_be_lost_in_4_bits(tmp_path, symmetric, quant):
+    model = quantised(tmp_path / "m", lambda shape: by_gptq(shape, symmetric=symmetric))
     lora = ["--lora", write_adapter(tmp_path / "adapter", factors(QUERY, 64, 64))]
-    convert = ["convert", quantised(tmp_path / "m", by_gptq), *lora, "-o", tmp_path / "m.gguf"]
-    assert "--quant q8_0" in refusal("adapter-lost", *convert, "--quant=q4_0")
+    convert = ["convert", model, *lora, "-o", tmp_path / "m.gguf"]
+    assert "--quant q8_0" in refusal("adapter-lost", *convert, f"--quant={quant}")
     run(*convert, "--quant=q8_0")
