@@ -18,7 +18,7 @@ typedef struct need {
     const char *const *keys;
     const char *const *except; /* architectures */
     const char *when;          /* a formula, or NULL */
-    bool is_redundant;
+    bool is_redundant;         /* other keys say the same, so only llama.cpp needs these */
 } need;
 
 static const need needs[] = {
@@ -35,6 +35,11 @@ static const need needs[] = {
      .except = GLOBS("bert", "gpt2", "t5", "nemotron_h*", "granite*", "llama", "deepseek2", "gemma",
                      "gemma2", "gptneox", "phi2", "phi3"),
      .when = "!@rope.global.freq_base"},
+    /* llama.cpp does not read Ollama's names for the two bases. */
+    {.keys = GLOBS("rope.freq_base"), .when = "@rope.global.freq_base", .is_redundant = true},
+    {.keys = GLOBS("rope.freq_base_swa"),
+     .when = "(@rope.local.freq_base ?? 10000) != 10000",
+     .is_redundant = true},
     {.keys = GLOBS("expert_count", "expert_used_count"),
      .when = "any(has('blk.#.ffn_down_exps.weight'))"},
     {.architectures = GLOBS("deepseek2", "glm4moe", "gpt-oss", "lfm2moe", "llama4", "minimax-m2"),

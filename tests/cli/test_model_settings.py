@@ -374,3 +374,15 @@ def test_a_gemma_gets_the_space_prefix_that_ollama_assumes(gemma, tmp_path):
     result = query("convert", gemma.output, "-o", output, "--set=tokenizer.ggml.model=llama")
     assert codes(result, "warning") == ["assumed-setting"]
     assert query("meta", output)["metadata"][key] is False
+
+
+def test_ollamas_names_for_the_rotary_bases(gemma, tmp_path):
+    gemma.convert()
+    job = ["convert", gemma.output]
+    for key, name, base in [("freq_base", "global", 500), ("freq_base_swa", "local", 50)]:
+        job += [f"--unset=gemma3.rope.{key}", f"--set=gemma3.rope.{name}.freq_base={base}.0"]
+    message = refusal("missing-key", *job, "-o", tmp_path / "o.gguf")
+    assert "gemma3.rope.freq_base, gemma3.rope.freq_base_swa" in message
+    query(*job, "-o", tmp_path / "back", "--target=transformers")
+    config = query("info", tmp_path / "back")["config"]
+    assert (config["rope_theta"], config["rope_local_base_freq"]) == (500, 50)

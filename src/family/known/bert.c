@@ -74,7 +74,8 @@ static const wm_trait roberta = {
     }),
     .derived = DEFINITIONS({"$first_position", "pad_token_id + 1"},
                            {"$context", "max_position_embeddings - $first_position"}),
-    .checks = CHECKS({"$first_position + $context <= max_position_embeddings", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"$first_position + $context <= max_position_embeddings",
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has learned {max_position_embeddings - $first_position} positions, so "
                       "--context-length can be no more than that"}),
 };

@@ -163,7 +163,8 @@ static const wm_trait glm4_moe_lite = {
     .derived = DEFINITIONS(
         {"$dense_layers", "mlp_layer_types ? first(mlp_layer_types[layer] != 'dense') : 1"},
         {"mlp_layer_types", TYPE_BY_POSITION}),
-    .checks = CHECKS({"all(mlp_layer_types[layer] == " TYPE_BY_POSITION ")", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"all(mlp_layer_types[layer] == " TYPE_BY_POSITION ")",
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has mlp_layer_types with a dense layer after a sparse one, which llama.cpp "
                       "cannot follow"}),
     .harmless = GLOBS("first_k_dense_replace"),

@@ -6,7 +6,8 @@ const wm_trait wm_optional_experts = {
     .recovered = DEFINITIONS({"num_local_experts", "0"}, {"num_experts_per_tok", "0"}),
     .keys = KEYS({"expert_count", "num_local_experts", U32, "$has_experts"},
                  {"expert_used_count", "num_experts_per_tok", U32, "$has_experts"}),
-    .checks = CHECKS({"!$has_experts || num_experts_per_tok <= num_local_experts", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"!$has_experts || num_experts_per_tok <= num_local_experts",
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has a num_experts_per_tok of {num_experts_per_tok}, and only "
                       "{num_local_experts} experts"}),
 };

@@ -189,7 +189,8 @@ static const wm_trait layer_types = {
          WM_KEY_MAY_BE_ZERO}),
     .checks = CHECKS(
         {"all(contains(['sliding_attention', 'full_attention'], layer_types[layer]))",
-         WM_CODE_UNSUPPORTED_SETTING, "has a type of layer that llama.cpp lacks for this architecture"},
+         WM_CODE_UNSUPPORTED_SETTING,
+         "has a type of layer that llama.cpp lacks for this architecture"},
         {"!$listed_layers || all(contains($listed_layers, layer) != $slides[layer])",
          WM_CODE_UNSUPPORTED_SETTING,
          "has a per_layer_config for other layers than those with full attention, which llama.cpp "

@@ -71,7 +71,8 @@ static const wm_rule separate_experts[] = {
      STEPS(EVERY_OTHER("0"))},
     {"layers.#.mlp.experts.gate_up_projs.@.*", "blk.#.ffn_up_exps.*", GATE_UP_ROWS,
      STEPS(EVERY_OTHER("1"))},
-    {"layers.#.mlp.experts.down_projs.@.*", "blk.#.ffn_down_exps.*", "hidden_size, intermediate_size"},
+    {"layers.#.mlp.experts.down_projs.@.*", "blk.#.ffn_down_exps.*",
+     "hidden_size, intermediate_size"},
     {0},
 };
 

@@ -35,7 +35,8 @@ static const wm_trait positions = {
     .limits = LIMITS(
         {"any(" IN_EFFECT(CHUNK) " != " IN_EFFECT(ASSUMED_CHUNK) ")",
          WITHIN_CHUNK("(attention_chunk_size || " CHUNK_SIZE ")"),
-         "has an attention_chunk_size other than llama.cpp's " CHUNK_SIZE " in three layers of four"},
+         "has an attention_chunk_size other than llama.cpp's " CHUNK_SIZE " in three layers of "
+         "four"},
         {"!attn_temperature_tuning || floor_scale != 8192 || attn_scale != 0.1",
          WITHIN_CHUNK("(attn_temperature_tuning ? floor_scale : " CHUNK_SIZE ")") " - 1",
          "has an attn_temperature_tuning, floor_scale or attn_scale other than llama.cpp's"}),

@@ -17,7 +17,8 @@ const wm_trait wm_mamba2 = {
     .checks = CHECKS(
         {"!time_step_limit || contains($unlimited, time_step_limit)", WM_CODE_OTHER_ANSWERS,
          "has a time_step_limit, and llama.cpp does not limit the time step"},
-        {"$inner_size % mamba_num_heads == 0 && mamba_num_heads % n_groups == 0", WM_CODE_UNSUPPORTED_SETTING,
+        {"$inner_size % mamba_num_heads == 0 && mamba_num_heads % n_groups == 0",
+         WM_CODE_UNSUPPORTED_SETTING,
          "has {mamba_num_heads} Mamba heads, which do not fit a width of {$inner_size} and "
          "{n_groups} groups"},
         {"$inner_size % ssm_state_size == 0", WM_CODE_NEWER_RUNTIME,

@@ -35,7 +35,8 @@ static const wm_trait modernbert = {
                              {"layer_types", "!length(" PATTERN ") ? null : " PATTERN
                                              "[layer] ? 'sliding_attention' : 'full_attention'"},
                              {"hidden_activation",
-                              ACTIVATION " == 'reglu' ? 'relu' : " ACTIVATION " == 'swiglu' ? 'silu' : "
+                              ACTIVATION " == 'reglu' ? 'relu' : "
+                              ACTIVATION " == 'swiglu' ? 'silu' : "
                               ACTIVATION " == 'geglu' ? 'gelu_new' : " ACTIVATION},
                              {"local_attention", "128"},
                              {"classifier_pooling",
@@ -48,8 +49,8 @@ static const wm_trait modernbert = {
                  SLIDING_LAYERS_KEY,
                  {"hidden_activation", "hidden_activation == 'relu' ? 'reglu' : hidden_activation",
                   TEXT, "!@block_count"},
-                 {"classifier.pooling_type", "classifier_pooling == 'cls' ? " FIRST_TOKEN " : " MEAN,
-                  U32, "$labels"},
+                 {"classifier.pooling_type",
+                  "classifier_pooling == 'cls' ? " FIRST_TOKEN " : " MEAN, U32, "$labels"},
                  {"classifier.activation", "classifier_activation", TEXT, "$labels"},
                  {"attention.causal", "false", FLAG}),
     .checks = CHECKS(

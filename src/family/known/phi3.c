@@ -93,7 +93,8 @@ static const wm_trait longrope = {
     .keys = KEYS({"rope.scaling.original_context_length", "original_max_position_embeddings", U32},
                  {"rope.scaling.attn_factor", "($sharpness)", F32,
                   "$is_long || @rope.scaling.attn_factor"}),
-    .checks = CHECKS({"$is_long || rope_scaling.rope_type == 'default'", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"$is_long || rope_scaling.rope_type == 'default'",
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has {rope_scaling.rope_type} rope scaling, which transformers' Phi-3 does "
                       "not have"},
                      {"!$is_long || $context <= original_max_position_embeddings",

@@ -1,6 +1,6 @@
 /* Qwen3.5 and Qwen3-Next. Most of their layers are gated delta nets, in which several value heads
- * share a key head; the others have attention, as a rule at an interval. Norms are stored less one, but
- * for that inside the delta net. */
+ * share a key head; the others have attention, as a rule at an interval. Norms are stored less
+ * one, but for that inside the delta net. */
 #include "family/known/experts.h"
 #include "family/known/hybrid.h"
 
@@ -45,8 +45,8 @@ static const wm_trait delta_net = {
          "has layer_types other than linear_attention and full_attention"},
         {"$has_interval", WM_CODE_NEWER_RUNTIME, "has layer_types with no interval" NEEDS_NEWER},
         {"rms_norm_eps <= 0.0001", WM_CODE_OTHER_ANSWERS,
-         "has an rms_norm_eps of {rms_norm_eps}, which llama.cpp also uses for the queries and keys "
-         "of the delta nets, where transformers has 1e-06",
+         "has an rms_norm_eps of {rms_norm_eps}, which llama.cpp also uses for the queries and "
+         "keys of the delta nets, where transformers has 1e-06",
          .is_recorded = true},
         {"linear_key_head_dim == linear_value_head_dim", WM_CODE_WILL_NOT_LOAD,
          "has a linear_key_head_dim and a linear_value_head_dim that differ, and llama.cpp has one "
@@ -266,7 +266,8 @@ const wm_family wm_qwen3_next = {
         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
         "num_local_experts": 512, "num_experts_per_tok": 10
     }),
-    .traits = TRAITS(&wm_drafting_blocks, HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer, &qwen3_next),
+    .traits = TRAITS(&wm_drafting_blocks, HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer,
+                     &qwen3_next),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
                    {gated_attention, ATTENDS},

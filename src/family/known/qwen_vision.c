@@ -157,7 +157,8 @@ static const wm_trait qwen3 = {
 
 static const wm_trait taps = {
     .defaults = JSON({"deepstack_visual_indexes": [8, 16, 24]}),
-    .checks = CHECKS({"count(contains(" TAPS ", layer)) == length(" TAPS ")", WM_CODE_UNSUPPORTED_SETTING,
+    .checks = CHECKS({"count(contains(" TAPS ", layer)) == length(" TAPS ")",
+                      WM_CODE_UNSUPPORTED_SETTING,
                       "has the " TAPS " {" TAPS "}, which are not each another of the tower's "
                       "{num_hidden_layers} layers"}),
     .add_tensors = renumber_mergers,

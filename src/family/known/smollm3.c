@@ -12,10 +12,12 @@ static const wm_trait smollm3 = {
                            {"layer_types", "!no_rope_layers[layer] && use_sliding_window && "
                                            "sliding_window ? 'sliding_attention' : "
                                            "'full_attention'"}),
-    .checks = CHECKS({"all(!no_rope_layers[layer] == ((layer + 1) % 4 == 0))", WM_CODE_OTHER_ANSWERS,
+    .checks = CHECKS({"all(!no_rope_layers[layer] == ((layer + 1) % 4 == 0))",
+                      WM_CODE_OTHER_ANSWERS,
                       "has no_rope_layers of its own, and llama.cpp leaves the positions out of "
                       "every fourth layer"}),
-    .limits = LIMITS({"any(((" WINDOW ") || $context) < $context)", "sliding_window", LACKS_WINDOW}),
+    .limits = LIMITS({"any(((" WINDOW ") || $context) < $context)", "sliding_window",
+                      LACKS_WINDOW}),
     .harmless = GLOBS("max_window_layers", "attention.rope_pattern"),
 };
 
