@@ -4,8 +4,8 @@
 
 #include "io/store.h"
 #include "model/ledger.h"
+#include "syntax/json.h"
 
-/* A config.json does not make a folder a model's: Docker keeps its passwords in one. */
 static const char *const *const signs_of_a_model = GLOBS(
     "*.safetensors", "*.gguf", "*.onnx", "*.pt", "*.pth", "*.ckpt", "*.distcp", "*model*.bin",
     "data.pkl", "model_index.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json");
@@ -67,6 +67,24 @@ static wm_status is_hub_blob(const search *self, const char *target, bool *answe
     return WM_STATUS_OK;
 }
 
+/* The name alone says nothing: Docker keeps its passwords in a config.json. */
+static wm_status has_models_config(const search *self, const char *folder, bool *answer)
+{
+    const char *path = wm_path_join(self->arena, folder, "config.json");
+    TRY_ALLOC(path, self->error);
+    wm_limits limits;
+    wm_source *file;
+    wm_value config;
+    TRY(wm_limits_init(&limits, NULL, 0, self->error));
+    wm_status status = wm_file_source(self->arena, path, &file, NULL);
+    if (!status) {
+        status = wm_json_read_file(file, &limits, self->arena, &config, NULL);
+    }
+    TRY_ALLOC(status != WM_ERR_MEMORY, self->error);
+    *answer = !status && wm_value_find(&config, "model_type");
+    return WM_STATUS_OK;
+}
+
 /* Whether the target is what a model's folder calls `name`. */
 static wm_status is_models_file(const search *self, const char *target, const char *name,
                                 bool *answer)
@@ -81,7 +99,7 @@ static wm_status is_models_file(const search *self, const char *target, const ch
     TRY_ALLOC(folder && wm_os_list(folder, self->arena, &names, NULL) != WM_ERR_MEMORY,
               self->error);
     *answer = wm_first_match(&names, signs_of_a_model) != NULL;
-    return WM_STATUS_OK;
+    return *answer ? WM_STATUS_OK : has_models_config(self, folder, answer);
 }
 
 static wm_status may_follow(const search *self, const char *path, const char *target, bool *answer)

@@ -115,3 +115,9 @@ def test_weights_and_the_folder_itself_may_lie_anywhere():
     link("m/model.safetensors", Path("m/model.safetensors").rename("disk/sha256-0123"))
     link("alias", "m")
     assert codes(query("convert", "alias", "-o", "out")) == []
+
+
+def test_a_folder_of_configs_is_a_models_too():
+    link("m/config.json", "configs/config.json", Path("m/config.json").read_text())
+    link("m/generation_config.json", "configs/generation_config.json", "{}")
+    assert codes(query("convert", "m", "-o", "out")) == []
