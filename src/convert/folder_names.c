@@ -5,8 +5,6 @@
 #include "family/mapper.h"
 #include "model/title.h"
 
-#define MLX_EXPERTS ".switch_mlp."
-
 /* ---- What training adds to names, and no model has ---- */
 
 static wm_status unwrap_name(wm_job *job, wm_tensor *tensor, size_t skipped, bool *has_changed)
@@ -112,6 +110,63 @@ static wm_status check_wrapping(wm_job *job, const wm_config *config, bool *is_w
     return WM_STATUS_OK;
 }
 
+/* ---- Experts as quantisers and MLX store them ---- */
+
+/* transformers loads experts one by one only under the names that it saves them with. */
+static bool is_foreign(unsigned flags, const wm_rule *rule)
+{
+    return flags & WM_RULE_FOREIGN || (flags & WM_RULE_VARIANT && strchr(rule->source, '@'));
+}
+
+static bool fits_a_rule(const wm_family *family, const char *name, bool wants_foreign)
+{
+    wm_short_name bare = wm_bare_name(family, name);
+    for (const wm_part *part = family->parts; part->rules; part++) {
+        for (const wm_rule *rule = part->rules; rule->source; rule++) {
+            if (is_foreign(part->flags | rule->flags, rule) == wants_foreign &&
+                wm_name_fits(rule->source, bare.text)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* The way to GGUF reads every spelling, and the way back writes the one that transformers loads. */
+static wm_status respell_foreign(wm_job *job, wm_config *config)
+{
+    const wm_family *family = config->family;
+    wm_catalog *draft = &job->draft;
+    wm_catalog foreign = wm_catalog_draft(draft, draft->arena);
+    size_t kept = 0;
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        wm_entry entry = draft->entries.items[i];
+        if (fits_a_rule(family, entry.tensor->name, true)) {
+            TRY(wm_catalog_append(&foreign, entry.tensor, job->error));
+        } else {
+            draft->entries.items[kept++] = entry;
+        }
+    }
+    if (!foreign.entries.count) {
+        return WM_STATUS_OK;
+    }
+    draft->entries.count = kept;
+    const char *first = foreign.entries.items[0].tensor->name;
+    int root = (int)(strlen(first) - strlen(wm_bare_name(family, first).text));
+    TRY(wm_map_to_standard(config, &foreign, job->error));
+    TRY(wm_map_to_spelling(config, &(wm_name_set){0}, &foreign, job->error));
+    for (size_t i = 0; i < foreign.entries.count; i++) {
+        const wm_tensor *tensor = foreign.entries.items[i].tensor;
+        const char *name = wm_arena_format(draft->arena, "%.*s%s", root, first,
+                                           wm_bare_name(family, tensor->name).text);
+        TRY_ALLOC(name, job->error);
+        TRY(wm_catalog_append_as(draft, tensor, name, job->error));
+    }
+    TRY(wm_catalog_index(draft, job->error));
+    return wm_catalog_diagnose(draft, WM_CODE_RENAMED, job->error,
+                               "the experts get the names and forms that transformers loads");
+}
+
 /* ---- The names of a known family ---- */
 
 typedef struct checking {
@@ -119,7 +174,6 @@ typedef struct checking {
     wm_name_set supplied; /* the GGUF names of the weights that have a source */
     wm_strings missing;
     bool has_head;
-    size_t unstacked;
 } checking;
 
 static wm_short_name target_of(const wm_site *site)
@@ -127,65 +181,15 @@ static wm_short_name target_of(const wm_site *site)
     return wm_spell(site->rule->target, site->layer, 0, site->is_bias);
 }
 
-static wm_short_name source_of(const wm_site *site, uint64_t expert)
+static wm_short_name source_of(const wm_site *site)
 {
-    return wm_spell(site->rule->source, site->layer, expert, site->is_bias);
-}
-
-/* The rule that has the same experts of the same block one by one, or NULL. */
-static const wm_rule *rule_for_each_expert(const wm_site *site)
-{
-    const wm_rule *stacked = site->rule;
-    size_t block = (size_t)(strstr(stacked->source, MLX_EXPERTS) - stacked->source) + 1;
-    for (const wm_rule *rule = site->part->rules; rule->source; rule++) {
-        if (strchr(rule->source, '@') && wm_name_fits(rule->target, target_of(site).text) &&
-            strncmp(rule->source, stacked->source, block) == 0) {
-            return rule;
-        }
-    }
-    return NULL;
-}
-
-/* transformers does not know MLX's stack of experts, and both libraries load them one by one. */
-static wm_status unstack(checking *self, const wm_site *site, const wm_tensor *stack)
-{
-    wm_mapper *mapper = &self->mapper;
-    wm_site each = *site;
-    wm_short_name bare = source_of(site, 0);
-    each.rule = rule_for_each_expert(site);
-    if (!each.rule || stack->rank != 3 || !wm_ends_with(stack->name, bare.text)) {
-        return WM_STATUS_OK;
-    }
-    TRY(wm_check_shape(mapper, site, stack));
-    TRY(wm_catalog_limit(mapper->draft, WM_LIMIT_TENSORS,
-                         mapper->result.entries.count + (uint64_t)stack->shape[0],
-                         wm_catalog_title(mapper->draft), mapper->error));
-    int root = (int)(stack->name_size - strlen(bare.text));
-    for (int64_t i = 0; i < stack->shape[0]; i++) {
-        wm_tensor *expert;
-        const char *name = wm_arena_format(mapper->draft->arena, "%.*s%s", root, stack->name,
-                                           source_of(&each, (uint64_t)i).text);
-        TRY_ALLOC(name, mapper->error);
-        TRY(wm_make_slice(mapper->draft->arena, stack,
-                          &(wm_slice){.kind = WM_SLICE_INDEX, .start = i}, 1, &expert,
-                          mapper->error));
-        TRY(wm_emit(mapper, expert, name));
-    }
-    wm_claim_input(mapper, bare.text);
-    self->unstacked++;
-    return WM_STATUS_OK;
+    return wm_spell(site->rule->source, site->layer, 0, site->is_bias);
 }
 
 static wm_status find_source(wm_mapper *mapper, const wm_site *site)
 {
     checking *self = (checking *)mapper;
-    const wm_tensor *found = wm_find_input(mapper, source_of(site, 0).text);
-    if (found && strstr(site->rule->source, MLX_EXPERTS)) {
-        size_t before = self->unstacked;
-        TRY(unstack(self, site, found));
-        found = self->unstacked > before ? found : NULL;
-    }
-    if (!found) {
+    if (is_foreign(site->flags, site->rule) || !wm_find_input(mapper, source_of(site).text)) {
         return WM_STATUS_OK;
     }
     self->has_head |= (site->flags & WM_RULE_HEAD) != 0;
@@ -205,37 +209,9 @@ static wm_status require_source(wm_mapper *mapper, const wm_site *site)
         (self->has_head && strcmp(target.text, WM_EMBEDDING_NAME) == 0)) {
         return WM_STATUS_OK;
     }
-    const char *name = wm_arena_string(mapper->draft->arena, source_of(site, 0).text);
+    const char *name = wm_arena_string(mapper->draft->arena, source_of(site).text);
     TRY_ALLOC(name && VECTOR_PUSH(mapper->draft->arena, &self->missing, name), mapper->error);
     return WM_STATUS_OK;
-}
-
-static wm_status keep_unstacked(checking *self)
-{
-    wm_mapper *mapper = &self->mapper;
-    for (size_t i = 0; i < mapper->draft->entries.count; i++) {
-        if (!mapper->is_claimed[i]) {
-            TRY(wm_catalog_append(&mapper->result, mapper->draft->entries.items[i].tensor,
-                                  mapper->error));
-        }
-    }
-    TRY(wm_mapper_finish(mapper));
-    return wm_catalog_diagnose(
-        mapper->draft, WM_CODE_RENAMED, mapper->error,
-        "MLX's stacks of experts are written one by one, as transformers loads them");
-}
-
-static bool fits_a_rule(const wm_family *family, const char *name)
-{
-    wm_short_name bare = wm_bare_name(family, name);
-    for (const wm_part *part = family->parts; part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            if (wm_name_fits(rule->source, bare.text) && !strstr(rule->source, MLX_EXPERTS)) {
-                return true;
-            }
-        }
-    }
-    return false;
 }
 
 /* The first tensor that the family has no use for, or NULL. */
@@ -243,7 +219,7 @@ static const char *find_stranger(const wm_family *family, const wm_catalog *draf
 {
     for (size_t i = 0; i < draft->entries.count; i++) {
         const char *name = draft->entries.items[i].tensor->name;
-        if (!fits_a_rule(family, name) && !wm_globs_match(family->left_out, name) &&
+        if (!fits_a_rule(family, name, false) && !wm_globs_match(family->left_out, name) &&
             !wm_globs_match(family->buffers, name)) {
             return name;
         }
@@ -288,16 +264,14 @@ static bool is_described_by_rules(const wm_job *job, const wm_config *config)
     return wm_check_config(config, &scratch, NULL) == WM_STATUS_OK;
 }
 
-static wm_status check_family(wm_job *job, const wm_config *config)
+static wm_status check_family(wm_job *job, wm_config *config)
 {
     wm_catalog *draft = &job->draft;
     checking self = {.mapper = {.config = config, .draft = draft, .error = job->error}};
+    TRY(respell_foreign(job, config));
     TRY(wm_mapper_start(&self.mapper));
     TRY(wm_each_site(&self.mapper, find_source));
     TRY(wm_each_site(&self.mapper, require_source));
-    if (self.unstacked) {
-        TRY(keep_unstacked(&self));
-    }
     if (!self.missing.count || (self.supplied.count && !is_described_by_rules(job, config))) {
         return WM_STATUS_OK;
     }

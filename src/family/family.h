@@ -44,7 +44,9 @@ enum {
     /* For a head: llama.cpp uses the embedding, and loads no file that has a head as well. */
     WM_RULE_ALWAYS_TIED = 1 << 4,
     /* For a head: llama.cpp needs one, even if it repeats the embedding. */
-    WM_RULE_NEVER_TIED = 1 << 5
+    WM_RULE_NEVER_TIED = 1 << 5,
+    /* For a variant: it is a quantiser's or MLX's, and transformers does not load it. */
+    WM_RULE_FOREIGN = 1 << 6
 };
 
 /* In a name, '#' is the layer, and a final '*' is "weight", or "bias" where the part has those.

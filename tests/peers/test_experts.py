@@ -291,6 +291,9 @@ def test_experts_may_be_stacked_or_apart(name, tmp_path):
             del weights["lm_head.weight"]
         rewrite_weights(folder, lambda _, weights=weights: weights)
         assert convert(folder)[0].read_bytes() == want
+        assert query("convert", folder, "-o", tmp_path / "out", "-f")["warnings"] == []
+        loaded = FAMILIES[name].auto.from_pretrained(tmp_path / "out").state_dict()
+        assert all(torch.equal(loaded[key], stacked[key]) for key in stacked)
 
 
 @pytest.mark.parametrize("name", ["qwen2", "qwen3_5_moe_text", "bert"])

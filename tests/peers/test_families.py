@@ -36,6 +36,18 @@ def test_llama_cpp_gives_transformers_answers(name, form, tmp_path):
     assert query("diff", folder, tmp_path / "m.gguf")["equal"]
 
 
+@pytest.mark.parametrize(("name", "form"), FORMS)
+def test_a_sound_folder_keeps_its_names(name, form, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    if form == "published":
+        FAMILIES[name].publish(folder)
+    result = query("convert", folder, "-o", tmp_path / "out")
+    assert "partial-output" not in codes(result)
+    # Maverick is published with its experts apart, which transformers loads only if quantised.
+    if (name, form) != ("llama4_text+maverick", "published"):
+        assert query("diff", folder, tmp_path / "out")["equal"]
+
+
 def test_each_listed_family_is_one_of_transformers_and_has_a_row():
     rows = {name.split("+")[0] for name in FAMILIES}
     for family in query("families")["families"]:

@@ -46,9 +46,9 @@ const wm_rule wm_gated_mlp_rules[] = {
 
 /* How MLX saves the experts of a block. */
 #define SWITCHED_EXPERTS(block, size) \
-    {"layers.#." block ".switch_mlp.gate_proj.weight", "blk.#.ffn_gate_exps.weight", "num_local_experts, " size ", hidden_size", NULL, WM_RULE_VARIANT}, \
-    {"layers.#." block ".switch_mlp.up_proj.weight", "blk.#.ffn_up_exps.weight", "num_local_experts, " size ", hidden_size", NULL, WM_RULE_VARIANT}, \
-    {"layers.#." block ".switch_mlp.down_proj.weight", "blk.#.ffn_down_exps.weight", "num_local_experts, hidden_size, " size, NULL, WM_RULE_VARIANT}
+    {"layers.#." block ".switch_mlp.gate_proj.weight", "blk.#.ffn_gate_exps.weight", "num_local_experts, " size ", hidden_size", NULL, FOREIGN}, \
+    {"layers.#." block ".switch_mlp.up_proj.weight", "blk.#.ffn_up_exps.weight", "num_local_experts, " size ", hidden_size", NULL, FOREIGN}, \
+    {"layers.#." block ".switch_mlp.down_proj.weight", "blk.#.ffn_down_exps.weight", "num_local_experts, hidden_size, " size, NULL, FOREIGN}
 
 const wm_rule wm_expert_rules[] = {
     {"layers.#.mlp.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},

@@ -317,11 +317,11 @@ static const wm_rule experts[] = {
 #define GATE_OR_UP EXPERT ", hidden_size"
 #define UNFUSED_EXPERTS(module, count)                                                     \
     {"layers.#." module ".gate_proj.weight", "blk.#.ffn_gate_up_exps.weight",              \
-     count GATE_OR_UP, STEPS(PUT(1, "0", EXPERT)), WM_RULE_VARIANT},                       \
+     count GATE_OR_UP, STEPS(PUT(1, "0", EXPERT)), FOREIGN},                       \
     {"layers.#." module ".up_proj.weight", "blk.#.ffn_gate_up_exps.weight",                \
-     count GATE_OR_UP, STEPS(PUT(1, EXPERT, EXPERT)), WM_RULE_VARIANT},                    \
+     count GATE_OR_UP, STEPS(PUT(1, EXPERT, EXPERT)), FOREIGN},                    \
     {"layers.#." module ".down_proj.weight", "blk.#.ffn_down_exps.weight",                 \
-     count "hidden_size, " EXPERT, NULL, WM_RULE_VARIANT}
+     count "hidden_size, " EXPERT, NULL, FOREIGN}
 
 /* Quantisers store each expert apart, MLX has a stack for each projection, and so may a GGUF. */
 static const wm_rule unfused_experts[] = {

@@ -95,7 +95,7 @@ const wm_family wm_gpt_oss = {
                    {wm_qkv_rules, .bias = "true"},
                    {wm_attention_output_rules, .bias = "true"},
                    {experts, .bias = "true"},
-                   {separate_experts, .bias = "true", .flags = WM_RULE_VARIANT},
+                   {separate_experts, .bias = "true", .flags = FOREIGN},
                    {wm_final_norm_rules},
                    {wm_head_rules, .flags = WM_RULE_NEVER_TIED}),
 };

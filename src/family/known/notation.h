@@ -24,6 +24,8 @@
 /* Ends the note for something that older builds get wrong. */
 #define NEEDS_NEWER ", which only a llama.cpp newer than b9222 follows"
 
+#define FOREIGN (WM_RULE_VARIANT | WM_RULE_FOREIGN)
+
 #define U32 WM_DTYPE_U32
 #define F32 WM_DTYPE_F32
 #define FLAG WM_DTYPE_BOOL
