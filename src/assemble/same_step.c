@@ -1,8 +1,8 @@
 /* Files of two steps of one run have the same pieces. What tells them apart is a count of steps, or
  * values that several ranks should have in common. */
 #include "assemble/distributed.h"
-#include "base/sha256.h"
 #include "model/ledger.h"
+#include "tensor/equal.h"
 
 /* Replicas without a CRC have to be read, so only some are. */
 enum {
@@ -71,15 +71,6 @@ wm_status wm_check_step_counters(wm_catalog *catalog, const wm_parts *parts, wm_
     return WM_STATUS_OK;
 }
 
-static wm_status digest(const wm_tensor *tensor, char *digits, wm_error *error)
-{
-    wm_sha256 state;
-    wm_sha256_start(&state);
-    TRY(wm_tensor_stream(tensor, wm_sha256_receive, &state, NULL, error));
-    wm_sha256_finish(&state, digits);
-    return WM_STATUS_OK;
-}
-
 /* A CRC is of a whole storage, which may hold padding too, so one that differs proves nothing. */
 static wm_status compare(wm_replicas *self, const wm_piece *a, const wm_piece *b, bool *differ,
                          wm_error *error)
@@ -92,10 +83,9 @@ static wm_status compare(wm_replicas *self, const wm_piece *a, const wm_piece *b
         (a->tensor->bytes > LARGEST_BLIND_READ || self->blind_reads++ >= MOST_BLIND_READS)) {
         return WM_STATUS_OK;
     }
-    char digests[2][WM_SHA256_DIGITS + 1];
-    TRY(digest(a->tensor, digests[0], error));
-    TRY(digest(b->tensor, digests[1], error));
-    *differ = strcmp(digests[0], digests[1]) != 0;
+    bool are_same;
+    TRY(wm_have_same_bytes(a->tensor, b->tensor, &are_same, error));
+    *differ = !are_same;
     return WM_STATUS_OK;
 }
 

@@ -1,6 +1,6 @@
 /* Gives each tensor llama.cpp's name and form. */
-#include "base/sha256.h"
 #include "family/advice.h"
+#include "tensor/equal.h"
 #include "tensor/product.h"
 
 #define AS_THEY_ARE "pass --container-only to keep names and values as they are."
@@ -141,26 +141,15 @@ static bool is_embedding_again(const wm_mapper *self, const wm_tensor *head)
            (head == embedding || head->tied_to || embedding->tied_to);
 }
 
-static wm_status digest(const wm_tensor *tensor, char *digits, wm_error *error)
-{
-    wm_sha256 state;
-    wm_sha256_start(&state);
-    TRY(wm_tensor_stream(tensor, wm_sha256_receive, &state, NULL, error));
-    wm_sha256_finish(&state, digits);
-    return WM_STATUS_OK;
-}
-
 /* Some tools save a tied head as a copy. */
 static wm_status require_copy(const wm_mapper *self, const wm_tensor *head)
 {
     const wm_tensor *embedding = wm_find_input(self, find_embedding(self).text);
-    char of_head[WM_SHA256_DIGITS + 1];
-    char of_embedding[WM_SHA256_DIGITS + 1] = "";
-    TRY(digest(head, of_head, self->error));
+    bool is_copy = false;
     if (embedding) {
-        TRY(digest(embedding, of_embedding, self->error));
+        TRY(wm_have_same_bytes(head, embedding, &is_copy, self->error));
     }
-    if (strcmp(of_head, of_embedding) == 0) {
+    if (is_copy) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(

@@ -78,7 +78,7 @@ def test_the_last_type_that_is_named_wins_over_a_size(model, out):
 
 def test_a_glob_that_matches_no_matrix_is_reported(model, out):
     result = query("convert", model, "-o", out, "--quant=q4_0", "--tensor-type=attn_v=q8_0")
-    assert "'attn_v' matches no matrix" in result["warnings"][0]
+    assert "'attn_v'" in said(result, "idle-option")
 
 
 def test_types_come_from_another_gguf(model, out, tmp_path):
@@ -92,7 +92,7 @@ def test_a_tensor_that_the_other_gguf_lacks_is_named(model, out, tmp_path):
     other = tmp_path / "other.gguf"
     run("convert", model, "-o", other, "--quant=q5_0", "--drop=blk.3.attn_q.*")
     result = query("convert", model, "-o", out, "--quant=q4_0", "--types-from", other)
-    assert "lacks blk.3.attn_q.weight" in result["warnings"][0]
+    assert "blk.3.attn_q.weight" in said(result, "idle-option")
     assert [types_in(out)[f"blk.{i}.attn_q.weight"] for i in (2, 3)] == ["Q5_0", "Q4_0"]
     stranger = ROOT / "tests/models/llama/model.safetensors"
     assert "has none of" in failure("convert", model, "-f", "-o", out, "--types-from", stranger)
