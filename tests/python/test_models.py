@@ -295,5 +295,5 @@ def test_the_choice_of_types_has_its_arguments(tmp_path):
     model.convert(first, size="500KB", tensor_types={"*.attn_v.weight": "q8_0"})
     model.convert(tmp_path / "second.gguf", types_from=first, imatrix="estimate")
     assert first.stat().st_size <= 500_000 and types_in(first)["blk.1.attn_v.weight"] == "Q8_0"
-    assert model.plan({"a": "500KB"}, size="490KB")["fits"]
+    assert model.plan({"a": "500KB"}, size="490KB")["nodes"][0]["shortfall_bytes"] == 0
     assert weightmap.open(first).diff(weightmap.open(tmp_path / "second.gguf"))["equal"]
