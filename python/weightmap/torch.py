@@ -15,13 +15,18 @@ State = Mapping[str, torch.Tensor]
 
 
 def load_file(
-    filename: Path, device: Any = "cpu", *, backend: str = "mmap", **options: Any
+    filename: Path,
+    device: Any = "cpu",
+    *,
+    backend: str = "mmap",
+    direct: bool = False,
+    **options: Any,
 ) -> dict[str, torch.Tensor]:
     """On the CPU the tensors map the file, unless the backend is "pread" or the read is direct.
 
-    Other keywords, such as `direct`, go to `weightmap.open`.
+    Other keywords go to `weightmap.open`.
     """
-    with safe_open(filename, "torch", device, backend=backend, **options) as file:
+    with safe_open(filename, "torch", device, backend=backend, direct=direct, **options) as file:
         return file.get_tensors()
 
 
