@@ -97,6 +97,8 @@ def test_the_old_examples_give_the_same_on_the_new_library(old, tmp_path):
 # ---- The command line ----
 
 NODES = "--node a=60KB --node b=1MB"
+# The verdict on a GGUF counts llama.cpp's buffers too.
+GPUS = "--node a=2MB --node b=4MB"
 # Each session runs in a new folder. A line begins with the status that it ends in.
 SESSIONS = {
     "listing": """
@@ -138,13 +140,14 @@ SESSIONS = {
     "gguf": """
         0 convert llama -o m.gguf
         0 convert llama -o q.gguf --quant q8_0 --vocab-dir llama
-        0 convert llama -o v.gguf --vocab-only --context-length 9 --norm-eps 1e-3 --rope-base 5
+        0 convert llama -o v.gguf --vocab-only --context-length 9 --norm-eps 1e-6 --rope-base 1e4
+        0 convert corpus/torch/meta-llama2 -o w.gguf --vocab-only --vocab-dir llama --rope-base 5
         0 convert moe -o c.gguf --container-only
         0 hash m.gguf
         0 hash q.gguf
         0 hash c.gguf
         0 meta v.gguf llama.context_length
-        0 meta v.gguf llama.rope.freq_base
+        0 meta w.gguf llama.rope.freq_base
         0 meta m.gguf tokenizer.ggml.tokens""",
     "quantising": """
         0 convert llama -o {quant}.gguf --quant q4_0,q5_1 --imatrix models/imatrix/llama.gguf
@@ -173,10 +176,10 @@ SESSIONS = {
     "placing": f"""
         0 plan moe {NODES}
         0 plan moe {NODES} --context 16 --kv-dtype f32 --reserve 1KB
-        0 plan llama {NODES} --quant q8_0
+        0 plan llama {GPUS} --quant q8_0
         0 plan moe {NODES} --device-map map.json --topology nodes.yml -f --force
         0 plan moe {NODES} --fill --context max
-        0 plan llama {NODES} --size 1MB
+        0 plan llama {GPUS} --size 1MB
         1 plan moe --node a=1KB
         0 split moe {NODES} -o all
         0 split moe {NODES} --output one --for b --max-shard-size 20KB -f --force
