@@ -125,13 +125,14 @@ def test_mxfp4_gives_transformers_answers(packed, tmp_path):
 @pytest.mark.parametrize("name", ["deepseek_v3", "minimax_m2", "qwen3_5_moe_text", "qwen3_next"])
 def test_fp8_converts_directly(name, tmp_path):
     folder, plain = save_family(name, tmp_path / "fp8"), save_family(name, tmp_path / "plain")
-    decoded = {}
+    # Some draws leave a token between two experts, where llama.cpp's rounding picks the other.
+    decoded, random = {}, torch.Generator().manual_seed(0)
 
     def pack(weights):
         for key, weight in list(weights.items()):
             if weight.ndim == 2 and "layers" in key and "gate.weight" not in key:
                 rows, columns = weight.shape
-                scales = (1 + torch.rand(-(-rows // 32), -(-columns // 32))) / 256
+                scales = (1 + torch.rand(-(-rows // 32), -(-columns // 32), generator=random)) / 256
                 wide = torch.kron(scales, torch.ones(32, 32))[:rows, :columns]
                 codes = (weight / wide).to(torch.float8_e4m3fn)
                 weights |= {key: codes, f"{key}_scale_inv": scales}
@@ -144,6 +145,7 @@ def test_fp8_converts_directly(name, tmp_path):
     edit_json(folder / "config.json", quantization_config=method)
     file, warnings = convert(folder)
     assert error_of(file, answers(plain)) < TOLERANCE and not warnings
+    assert query("diff", file, convert(plain)[0])["equal"]
 
 
 # ---- Positions ----
