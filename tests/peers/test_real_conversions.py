@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 from peers.hub import GPT2, MINILM, SMOLLM, fetch
-from peers.llama_cpp import EXACT, tool
+from peers.libllama import examine
+from peers.llama_cpp import EXACT, token_ids, tool
 from peers.tiny import SAMPLES, TEXT
 from support import run
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
@@ -51,15 +52,12 @@ def test_perplexity(converted, mix, tmp_path):
 def test_embeddings(tmp_path):
     source, file = fetch(MINILM), tmp_path / "m.gguf"
     run("convert", source, "-o", file)
+    prompt = AutoTokenizer.from_pretrained(source)(SAMPLES[0], return_tensors="pt")
     with torch.no_grad():
-        states = AutoModel.from_pretrained(source)(
-            **AutoTokenizer.from_pretrained(source)(SAMPLES[0], return_tensors="pt")
-        )
-    want = torch.nn.functional.normalize(states.last_hidden_state.mean(1))[0]
-    printed = tool(
-        "embedding", "-m", file, "-p", SAMPLES[0], "--embd-output-format", "raw", "-fa", "off"
-    ).stdout
-    np.testing.assert_allclose(np.array(printed.split(), "f4"), want, atol=5e-4)
+        states = AutoModel.from_pretrained(source)(**prompt).last_hidden_state
+    want = torch.nn.functional.normalize(states.mean(1))
+    got = examine(file, tokens=token_ids(file, SAMPLES[0]), embeds=True).outputs
+    np.testing.assert_allclose(got / np.linalg.norm(got), want, atol=5e-4)
 
 
 def test_transformers_loads_our_shards(tmp_path):

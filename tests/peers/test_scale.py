@@ -167,6 +167,8 @@ def test_a_layer_of_experts_converts_in_little_memory(model):
     *_, layers = MODELS[model.name]
     output = model.with_name("m.gguf")
     command = [*PROGRAM, "convert", model, "-o", output, "--quant=q4_0", "--layers", layers]
+    # One layer of a hybrid is enough to measure, though not to run.
+    command.append("--allow=will-not-load")
     done = subprocess.run([sys.executable, "-c", PEAK_KIB, *command], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     assert int(done.stdout) < 256 << 10

@@ -148,7 +148,11 @@ def test_each_family_from_the_converter(name, tmp_path):
         row.help_converter(folder)
     theirs = convert_as_llama_cpp_does(folder, tmp_path / "theirs.gguf")
     # It recognises only published tokenizers, which the next test has.
-    returned = back(theirs, tmp_path / "back", "--vocab-dir", original)
+    options = ["--vocab-dir", original]
+    if name == "gemma3_text+embedding":
+        # It leaves out the period, and the usual one is longer than this model.
+        options.append("--set=gemma-embedding.attention.sliding_window_pattern=3")
+    returned = back(theirs, tmp_path / "back", *options)
     edit_json(returned / "config.json", **row.lost_by_converter)
     got, want = (outputs_of(load(folder, row.auto)) for folder in [returned, original])
     assert distance(got, want) < 1e-5
