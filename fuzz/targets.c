@@ -145,7 +145,7 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
         wm_source *source;
         file->name = chosen->companions[i][0];
         if (wm_file_source(&lasting, chosen->companions[i][1], &source, NULL) ||
-            wm_source_text(source, &lasting, MIB, &file->content, NULL)) {
+            wm_source_bytes(source, &lasting, MIB, &file->content, NULL)) {
             abort();
         }
     }
