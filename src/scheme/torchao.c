@@ -88,7 +88,7 @@ static wm_status make_weight(const parameter *self, const wm_tensor *scales, con
     wm_error *error = self->grouping->error;
     const wm_tensor *codes = self->codes;
     int64_t block[WM_RANK_MAX];
-    wm_tensor *made;
+    wm_tensor *made = NULL;
     if (zeros) {
         TRY(shape_as_grid(self, zeros, block, &made));
         TRY(wm_make_shifted(arena, codes, made, block, &made, error));
