@@ -23,7 +23,10 @@ include(cmake/flags.cmake)
 find_package(Threads REQUIRED)
 
 # The library's sources are compiled once, for both the static and the shared library.
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/*/*/*.c)
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*/*.c src/*/*/*/*.c)
+# An include names a room and a file, so each storey is on the path.
+set(storeys core files models jobs)
+list(TRANSFORM storeys PREPEND ${PROJECT_SOURCE_DIR}/src/)
 if(WIN32)
   list(FILTER library_sources EXCLUDE REGEX "/os/posix[^/]*\\.c$")
 else()
@@ -41,11 +44,11 @@ else()
 endif()
 include(cmake/kernels.cmake)
 
-weightmap_embed(src/page/page.html)
+weightmap_embed(src/jobs/page/page.html)
 
 function(weightmap_objects name linkage)
   add_library(${name} OBJECT ${library_sources})
-  target_include_directories(${name} PRIVATE include src ${PROJECT_BINARY_DIR}/generated)
+  target_include_directories(${name} PRIVATE include ${storeys} ${PROJECT_BINARY_DIR}/generated)
   target_compile_definitions(${name} PRIVATE ${linkage} ${library_definitions})
   target_link_libraries(${name} PRIVATE ${library_dependencies})
 endfunction()

@@ -1,7 +1,7 @@
 # Helpers that bench/run.py times. They use POSIX directly, as the limits to compare with.
 if(UNIX)
   add_executable(bench_ggml ggml.c)
-  target_include_directories(bench_ggml PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(bench_ggml PRIVATE ${storeys})
   target_link_libraries(bench_ggml PRIVATE weightmap::static ${CMAKE_DL_LIBS})
   add_executable(bench_empty empty.c)
   add_executable(bench_load load.c)

@@ -1,6 +1,6 @@
 # One libFuzzer program for each row of the table in targets.c.
 add_library(fuzz_common OBJECT exercise.c memory_store.c)
-target_include_directories(fuzz_common PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(fuzz_common PUBLIC ${storeys})
 target_link_libraries(fuzz_common PUBLIC weightmap::static)
 
 add_custom_target(fuzzers)

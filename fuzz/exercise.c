@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "assemble/open.h"
 #include "fuzz.h"
-#include "mix/importance.h"
+#include "open/open.h"
+#include "quantise/importance.h"
 #include "syntax/ini.h"
 #include "syntax/json.h"
 #include "syntax/json_write.h"

@@ -1,6 +1,6 @@
 # Each test_NAME.c is one program. They link the static library and may use its private headers.
 add_library(test_support STATIC check.c fixtures.c rough_store.c)
-target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(test_support PUBLIC ${storeys})
 target_compile_definitions(test_support PUBLIC CORPUS="${PROJECT_SOURCE_DIR}/tests/corpus")
 target_link_libraries(test_support PUBLIC weightmap::static $<$<NOT:$<PLATFORM_ID:Windows>>:m>)
 

@@ -1,9 +1,9 @@
 /* Models and files for tests. */
 #include "fixtures.h"
 
-#include "assemble/open.h"
 #include "base/bytes.h"
 #include "io/sink.h"
+#include "open/open.h"
 
 static void remove_path(void *path)
 {

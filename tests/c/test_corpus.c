@@ -1,7 +1,7 @@
 /* Every file of the corpus reads the same through a store that offers nothing but reads, and
  * every failed read and every cut is reported. tests/cli checks the values themselves. */
-#include "assemble/open.h"
 #include "fixtures.h"
+#include "open/open.h"
 #include "syntax/json.h"
 
 typedef struct corpus_case {

@@ -7,7 +7,7 @@ from corpus_cases import CORPUS
 from support import ROOT, codes, failure, query, refusal, run, write_vectors
 
 LLAMA = ROOT / "tests/models/llama"
-TABLE = (ROOT / "src/base/codes.inc").read_text()
+TABLE = (ROOT / "src/core/base/codes.inc").read_text()
 ROWS = re.findall(r'CODE\((\w+), "([a-z0-9-]+)", (\w+), ([^)]+)\)', TABLE)
 MISNAMED = ["convert", LLAMA, "-o", "out", "--rename=up_proj=w3"]
 

@@ -76,11 +76,11 @@ def test_a_closed_pipe_ends_it_quietly(restore_signals):
 
 
 def test_each_flag_in_a_message_has_a_name_in_c_and_python():
-    table = ROOT / "src" / "base" / "wording.c"
+    table = ROOT / "src/core/base/wording.c"
     known = set(re.findall(r'{"(--[a-z-]+)"', table.read_text("utf-8")))
     ours = set(re.findall(r"--[a-z-]+", text("manual").replace("\\-", "-")))
     named = set()
-    for source in set(ROOT.glob("src/*/*.c")) - {table}:
+    for source in set(ROOT.glob("src/*/*/*.c")) - {table}:
         for literal in re.findall(r'"(?:[^"\\\n]|\\.)*"', source.read_text("utf-8")):
             named.update(re.findall(r"--[a-z-]+", literal))
     assert "--partial" in named & ours and known <= ours

@@ -44,7 +44,13 @@ def compile_c(text, *options):
 
 
 def test_macos_is_given_only_the_systems_path(tmp_path):
-    options = ["-D__APPLE__", "-Iinclude", "-Isrc", "src/remote/libcurl.c"]
+    options = [
+        "-D__APPLE__",
+        "-Iinclude",
+        "-Isrc/core",
+        "-Isrc/files",
+        "src/files/remote/libcurl.c",
+    ]
     compile_c(LOADER, *options, "-o", tmp_path / "loader")
     assert subprocess.check_output(tmp_path / "loader").split() == [b"/usr/lib/libcurl.4.dylib"]
 

@@ -25,7 +25,7 @@ ARCHIVE = SOURCE / "models"
 TEXTS = [
     *SAMPLES,
     TEXT[:6000],
-    (ROOT / "src/tokenizer/ranks.c").read_text(),
+    (ROOT / "src/models/tokenizer/ranks.c").read_text(),
     "",
     " a  ",
     "\n\nA\t\tB",

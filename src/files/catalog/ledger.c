@@ -1,0 +1,96 @@
+/* Keeping and settling a ledger. */
+#include "catalog/ledger.h"
+
+enum {
+    MOST_NAMED = 6
+};
+
+bool wm_globs_match(const char *const *globs, const char *name)
+{
+    while (globs && *globs && !wm_glob_matches(*globs, name)) {
+        globs++;
+    }
+    return globs && *globs;
+}
+
+const char *wm_first_match(const wm_strings *names, const char *const *globs)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        if (wm_globs_match(globs, names->items[i])) {
+            return names->items[i];
+        }
+    }
+    return NULL;
+}
+
+wm_status wm_ledger_enter(wm_ledger *ledger, const char *name, wm_error *error)
+{
+    wm_arena *arena = ledger->catalog->arena;
+    size_t number = wm_name_set_add(&ledger->items, arena, wm_text_of(name));
+    TRY_ALLOC(number != WM_TABLE_ABSENT, error);
+    if (number == ledger->used.count) {
+        TRY_ALLOC(VECTOR_PUSH(arena, &ledger->used, false), error);
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_ledger_enter_settings(wm_ledger *ledger, const wm_value *object, wm_error *error)
+{
+    for (size_t i = 0; wm_value_key(object, i); i++) {
+        const wm_value *value = &object->as.members[i].value;
+        if (value->count || wm_value_bool(value) || wm_value_float(value) != 0) {
+            TRY(wm_ledger_enter(ledger, wm_value_key(object, i), error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+void wm_ledger_use(wm_ledger *ledger, const char *name)
+{
+    size_t number = wm_name_set_find(&ledger->items, wm_text_of(name));
+    if (number < ledger->used.count) {
+        ledger->used.items[number] = true;
+    }
+}
+
+static size_t ruling_for(const wm_ruling *rulings, const char *name)
+{
+    size_t position = 0;
+    while (rulings[position].globs && !wm_globs_match(rulings[position].globs, name)) {
+        position++;
+    }
+    return position;
+}
+
+static wm_status pronounce(const wm_ledger *ledger, const wm_ruling *ruling,
+                           const wm_strings *names, wm_error *error)
+{
+    const char *summary = wm_strings_summary(ledger->catalog->arena, names, MOST_NAMED);
+    TRY_ALLOC(summary, error);
+    return wm_catalog_diagnose(ledger->catalog, ruling->code, error, "%s has %s, %s", ledger->place,
+                               summary, ruling->words);
+}
+
+wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rulings, wm_error *error)
+{
+    wm_arena *arena = ledger->catalog->arena;
+    size_t count = 1;
+    while (rulings[count - 1].globs) {
+        count++;
+    }
+    wm_strings *left = ARENA_ARRAY(arena, wm_strings, count);
+    TRY_ALLOC(left, error);
+    for (size_t i = 0; i < ledger->used.count; i++) {
+        if (!ledger->used.items[i]) {
+            const char *name = ledger->items.items[i].data;
+            wm_strings *names = &left[ruling_for(rulings, name)];
+            TRY_ALLOC(VECTOR_PUSH(arena, names, name), error);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (left[i].count && rulings[i].code != WM_CODE_HARMLESS) {
+            TRY(pronounce(ledger, &rulings[i], &left[i], error));
+        }
+    }
+    return WM_STATUS_OK;
+}

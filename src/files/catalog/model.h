@@ -1,0 +1,38 @@
+/* A model: a finished catalog, and the owner of its memory and files. */
+#ifndef WM_CATALOG_MODEL_H
+#define WM_CATALOG_MODEL_H
+
+#include "catalog/catalog.h"
+
+struct wm_model {
+    wm_owner owner;
+    wm_settings settings;
+    wm_catalog catalog;
+    wm_value metadata;
+    wm_strings warnings; /* the messages of the diagnostics that are no notes */
+};
+
+/* An empty model, ready for its catalog to be filled. */
+wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_error *error);
+
+/* Enters the folder that the caller named among the inputs, if it is local. */
+wm_status wm_record_folder(const wm_model *model, wm_error *error);
+
+/* The model's layers, for as long as `arena` lives. */
+wm_status wm_layers_in(wm_arena *arena, const wm_model *model, const wm_layers **layers,
+                       wm_error *error);
+
+/* Group 0 is the embeddings; then come the layers, and last the rest. */
+const wm_layer *wm_layers_group(const wm_layers *layers, size_t group);
+
+/* Sorts by name in natural order. All names are equal before `skip`; `spare` is as long. */
+void wm_sort_by_name(const wm_tensor **tensors, size_t count, size_t skip, const void **spare);
+
+/* Has the arena release the model. If that cannot be had, it is released at once. */
+bool wm_model_defer(wm_arena *arena, wm_model *model);
+
+/* Keys in the metadata of a share: its node's name, and its layers' with commas between. */
+#define WM_SHARE_NODE "weightmap.share.node"
+#define WM_SHARE_LAYERS "weightmap.share.layers"
+
+#endif

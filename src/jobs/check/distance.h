@@ -1,0 +1,25 @@
+/* How far the values of two tensors of one shape are apart. */
+#ifndef WM_CHECK_DISTANCE_H
+#define WM_CHECK_DISTANCE_H
+
+#include "check/scan.h"
+
+/* Two NaNs are equal, and so are like infinities. Either is infinitely far from anything else. */
+typedef struct wm_distance {
+    wm_gaps gaps;
+    uint64_t count;
+} wm_distance;
+
+bool wm_can_compare(const wm_tensor *a, const wm_tensor *b);
+/* A wm_scan's two functions. */
+void wm_distance_summarise(const wm_piece *piece, void *summary);
+void wm_distance_merge(void *total, const void *summary);
+
+/* These give null where there is nothing to measure. */
+wm_value wm_distance_largest(const wm_distance *distance);
+wm_value wm_distance_rms(const wm_distance *distance);
+wm_value wm_distance_cosine(const wm_distance *distance);
+/* The RMS of the differences over that of the first tensor. */
+wm_value wm_distance_relative(const wm_distance *distance);
+
+#endif

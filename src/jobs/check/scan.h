@@ -1,0 +1,67 @@
+/* A scan cuts tensors into pieces that depend on their dtypes alone. Threads summarise the pieces,
+ * and the summaries are merged in order. So a result is the same bits whatever the container, the
+ * location or the number of threads. */
+#ifndef WM_CHECK_SCAN_H
+#define WM_CHECK_SCAN_H
+
+#include "catalog/report.h"
+#include "dtype/convert.h"
+
+typedef struct wm_piece {
+    const wm_kernels *kernels;
+    size_t values;
+    /* The second of each is the partner's, if there is one. */
+    const wm_tensor *tensors[2];
+    const uint8_t *data[2];
+} wm_piece;
+
+/* The state of a job over values. */
+typedef struct wm_survey {
+    const wm_model *model;
+    wm_scan_options options;
+    wm_report *report;
+    wm_error *error;
+    wm_arena *arena;
+    const wm_tensor **tensors; /* those that the globs match, in natural order */
+    size_t count;
+} wm_survey;
+
+typedef struct wm_scan {
+    const wm_tensor *const *tensors;
+    const wm_tensor *const *partners; /* NULL, or for each tensor one with as many values */
+    size_t count;
+    size_t summary_size;
+    /* On any thread. The summary starts as zeros. */
+    void (*summarise)(const wm_piece *piece, void *summary);
+    /* Adds a summary to the total of its tensor. */
+    void (*merge)(void *total, const void *summary);
+    void *totals; /* for each tensor, of `summary_size` */
+    /* Optional. Gets the bytes of all the tensors, as in a wm_reading. */
+    wm_stream_fn receive;
+    void *receiver;
+} wm_scan;
+
+wm_status wm_scan_run(const wm_survey *survey, const wm_scan *scan);
+
+/* Fails if a glob matches no tensor of either model. */
+wm_status wm_check_globs(const wm_survey *survey, const wm_model *a, const wm_model *b);
+/* Fills in the survey's tensors. */
+wm_status wm_select_for_survey(wm_survey *survey);
+/* The frame of a public call, around `job`. */
+wm_status wm_survey_run(const wm_model *model, const wm_scan_options *options,
+                        wm_status (*job)(wm_survey *survey, const void *context),
+                        const void *context, wm_report **report, wm_error *error);
+
+/* ---- A piece as real numbers, a chunk at a time. A complex value is two of them. ---- */
+
+enum {
+    WM_CHUNK = 2048
+};
+
+size_t wm_piece_reals(const wm_piece *piece);
+/* Whether F32 holds every value of the dtype. */
+bool wm_fits_float(wm_dtype dtype);
+void wm_piece_floats(const wm_piece *piece, size_t side, size_t first, size_t count, float *out);
+void wm_piece_doubles(const wm_piece *piece, size_t side, size_t first, size_t count, double *out);
+
+#endif

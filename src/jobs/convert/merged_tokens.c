@@ -1,0 +1,203 @@
+/* An adapter may bring a tokenizer, or a part of one, and rows for new tokens. This gives a merged
+ * GGUF the former, and checks that any output can name the latter. */
+#include "convert/merged_tokens.h"
+
+#include "adapter/adapter.h"
+#include "catalog/sidecar.h"
+#include "gguf/card.h"
+#include "gguf/merged_card.h"
+#include "gguf/sampling.h"
+#include "tokenizer/tokenizer.h"
+
+#define SAVE_TOKENIZER "Save the tokenizer that it was trained with beside it"
+
+/* ---- A GGUF as the base ---- */
+
+static void remove_keys(wm_members *keys, const char *prefix)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < keys->count; i++) {
+        if (!wm_starts_with(keys->items[i].key, prefix)) {
+            keys->items[kept++] = keys->items[i];
+        }
+    }
+    keys->count = kept;
+}
+
+/* The items are NULL if the draft has no such array. */
+static wm_status load_array(const wm_job *job, const char *key, wm_value *array)
+{
+    const wm_member *member = wm_find_member(&job->draft.metadata, key);
+    const wm_value *items;
+    *array = wm_array_value(NULL, 0);
+    if (member && member->value.type == WM_VALUE_ARRAY) {
+        TRY(wm_value_items(&member->value, &items, job->error));
+        *array = wm_array_value(items, member->value.count);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status put_id(wm_job *job, wm_special special, uint64_t id)
+{
+    return wm_put_member(job->draft.arena, &job->draft.metadata, wm_specials[special].key,
+                         wm_typed(wm_uint_value(id), WM_DTYPE_U32), job->error);
+}
+
+/* A GGUF has keys for three tokens at which llama.cpp stops. */
+static wm_status add_stop(wm_job *job, const wm_value *id, size_t token_count)
+{
+    static const wm_special stopping[] = {WM_SPECIAL_EOM, WM_SPECIAL_EOT, WM_SPECIAL_EOS};
+    wm_special unused = WM_SPECIAL_COUNT;
+    if (wm_value_type_of(id) != WM_VALUE_INT) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 0; i < COUNT_OF(stopping); i++) {
+        const wm_member *key = wm_find_member(&job->draft.metadata, wm_specials[stopping[i]].key);
+        if (key && wm_value_int(&key->value) == id->as.integer) {
+            return WM_STATUS_OK;
+        }
+        unused = key ? unused : stopping[i];
+    }
+    if (unused != WM_SPECIAL_COUNT && id->as.large < token_count) {
+        return put_id(job, unused, id->as.large);
+    }
+    return wm_catalog_diagnose(&job->draft, WM_CODE_STOP_TOKENS, job->error,
+                               "the adapter stops at the token %" PRId64
+                               ", for which the GGUF has no key left, or no text",
+                               id->as.integer);
+}
+
+static wm_status carry_end_token(wm_job *job, const wm_settings *place, const wm_value *tokens)
+{
+    const wm_value *config;
+    TRY(wm_sidecar_json(place, job->draft.arena, "tokenizer_config.json", &config, job->error));
+    const wm_value *token = wm_value_find(config, "eos_token");
+    const char *text =
+        wm_value_string(wm_value_string(token) ? token : wm_value_find(token, "content"));
+    if (!text) {
+        return WM_STATUS_OK;
+    }
+    const wm_member *key = wm_find_member(&job->draft.metadata, wm_specials[WM_SPECIAL_EOS].key);
+    wm_value before = key ? key->value : (wm_value){0};
+    for (size_t id = 0; id < tokens->count; id++) {
+        const char *other = wm_value_string(&tokens->as.items[id]);
+        if (other && strcmp(other, text) == 0) {
+            TRY(put_id(job, WM_SPECIAL_EOS, id));
+            return add_stop(job, &before, tokens->count);
+        }
+    }
+    return wm_catalog_diagnose(
+        &job->draft, WM_CODE_MISSING_TOKENS, job->error,
+        "the adapter in %s ends a text with %.100s, which the base lacks. " SAVE_TOKENIZER,
+        place->folder, text);
+}
+
+/* The base keeps its tokens, and gets the adapter's templates, stops and sampling defaults. */
+static wm_status carry_settings(wm_job *job, const wm_settings *adapter)
+{
+    wm_settings place = *adapter;
+    const wm_value *generation;
+    wm_value tokens;
+    place.owner = job->draft.settings->owner;
+    TRY(load_array(job, "tokenizer.ggml.tokens", &tokens));
+    TRY(wm_replace_chat_templates(&job->draft, &place, job->error));
+    TRY(carry_end_token(job, &place, &tokens));
+    TRY(wm_sidecar_settings(&place, job->draft.arena, "generation_config.json", &generation,
+                            job->error));
+    const wm_value *stops = wm_value_find(generation, "eos_token_id");
+    TRY(add_stop(job, stops, tokens.count));
+    for (size_t i = 0; wm_value_type_of(stops) == WM_VALUE_ARRAY && i < stops->count; i++) {
+        TRY(add_stop(job, &stops->as.items[i], tokens.count));
+    }
+    return wm_write_sampling_keys(&job->draft, generation, job->error);
+}
+
+static wm_status drop_replaced_sampling(wm_job *job, const wm_settings *adapter)
+{
+    wm_settings place = *adapter;
+    wm_source *source;
+    place.owner = job->draft.settings->owner;
+    TRY(wm_sidecar_open(&place, job->draft.arena, "generation_config.json", &source, job->error));
+    if (source) {
+        remove_keys(&job->draft.metadata, "general.sampling.");
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_carry_tokenizer(wm_job *job)
+{
+    const wm_overlay *overlay = job->draft.settings->overlay;
+    if (!overlay || !job->output || !wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS)) {
+        return WM_STATUS_OK;
+    }
+    if (job->target == WM_TARGET_GGUF && wm_has_merged_card(&job->draft)) {
+        TRY(wm_replace_card_keys(&job->draft, job->error));
+    }
+    if (overlay->tokenizer) {
+        TRY(drop_replaced_sampling(job, overlay->tokenizer));
+    }
+    if (overlay->has_tokens) {
+        return wm_replace_tokenizer(&(wm_translation){.draft = &job->draft,
+                                                      .source_metadata = &job->model->metadata,
+                                                      .options = &job->options,
+                                                      .error = job->error});
+    }
+    if (wm_find_member(&overlay->config, "vocab_size")) {
+        return FAIL(job->error, WM_ERR_INCOMPLETE,
+                    "an adapter resizes the vocabulary of %s, and has no tokenizer. " SAVE_TOKENIZER
+                    ".",
+                    job->draft.files.items[0]);
+    }
+    if (!overlay->tokenizer) {
+        return WM_STATUS_OK;
+    }
+    return carry_settings(job, overlay->tokenizer);
+}
+
+/* ---- Trained rows ---- */
+
+static bool is_filler(const wm_value *tokens, int64_t id)
+{
+    const char *text = (uint64_t)id < tokens->count ? wm_value_string(&tokens->as.items[id]) : NULL;
+    return text && wm_glob_matches("[[]PAD[0-9]*]", text);
+}
+
+/* -1 if there is none. A vocabulary that came with its tokenizer may have grown by padding, which
+ * is to a multiple of eight at least. */
+static int64_t find_unnamed_row(const wm_merge *merge, const wm_value *tokens)
+{
+    for (size_t i = 0; i < merge->overlay.trained_rows.count; i++) {
+        if (is_filler(tokens, merge->overlay.trained_rows.items[i])) {
+            return merge->overlay.trained_rows.items[i];
+        }
+    }
+    bool may_be_padding = merge->overlay.has_tokens && tokens->count % 8 == 0;
+    if (merge->overlay.first_new_row && !may_be_padding &&
+        is_filler(tokens, merge->overlay.first_new_row)) {
+        return merge->overlay.first_new_row;
+    }
+    return -1;
+}
+
+wm_status wm_check_trained_tokens(wm_job *job)
+{
+    const wm_merge *merge = wm_merge_of(job->draft.settings);
+    if (!merge || !merge->adapter || !job->output ||
+        !(merge->overlay.first_new_row || merge->overlay.trained_rows.count)) {
+        return WM_STATUS_OK;
+    }
+    wm_value tokens;
+    TRY(load_array(job, "tokenizer.ggml.tokens", &tokens));
+    int64_t row = find_unnamed_row(merge, &tokens);
+    if (job->target == WM_TARGET_FOLDER && merge->overlay.first_new_row &&
+        !merge->overlay.has_tokens) {
+        row = merge->overlay.first_new_row;
+    }
+    if (row < 0) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(&job->draft, WM_CODE_MISSING_TOKENS, job->error,
+                               "%s has a row for the token %" PRId64
+                               ", and no tokenizer says which that is. " SAVE_TOKENIZER,
+                               merge->adapter->catalog.files.items[0], row);
+}

@@ -1,0 +1,147 @@
+/* An adapter changes a weight by far less than the step between two 4-bit levels. Rounding keeps
+ * such a change on average only if the base's values are spread evenly between the output's levels.
+ * The values of a quantised base are not: they lie on levels, and the sums fall back to those. */
+#include "convert/merged_types.h"
+
+#include "catalog/title.h"
+#include "tensor/adapted.h"
+
+static bool is_blocks(wm_dtype dtype)
+{
+    return wm_dtypes[dtype].class == WM_CLASS_BLOCKS;
+}
+
+wm_status wm_skip_rounding(wm_job *job)
+{
+    const wm_convert_options *options = &job->options;
+    bool saturates = options->flags & WM_CONVERT_SATURATE && !options->target;
+    if (!job->output || !(job->quantises || job->translates || options->dtype || saturates)) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 0; i < job->draft.entries.count; i++) {
+        wm_entry *entry = &job->draft.entries.items[i];
+        const wm_tensor *rounded = entry->tensor;
+        const wm_tensor *sum = wm_before_rounding(rounded);
+        if (sum != rounded) {
+            TRY(wm_make_copy(job->draft.arena, sum, &entry->tensor, job->error));
+            entry->tensor->name = rounded->name;
+            entry->tensor->name_size = rounded->name_size;
+            entry->tensor->tied_to = rounded->tied_to;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static bool is_quantised(const wm_tensor *base)
+{
+    return is_blocks(base->dtype) || base->flags & WM_TENSOR_DEQUANTISED;
+}
+
+static bool is_more_typical(const wm_tensor *base, const wm_tensor *other)
+{
+    if (is_quantised(base) != is_quantised(other)) {
+        return is_quantised(base);
+    }
+    return wm_tensor_value_count(base) > wm_tensor_value_count(other);
+}
+
+/* A translation rearranges tensors, which then no longer know their bases. One base stands
+ * for all: the largest that is quantised, or else the largest. */
+static const wm_tensor *typical_base(const wm_job *job)
+{
+    const wm_catalog *model = &job->model->catalog;
+    const wm_tensor *typical = NULL;
+    for (size_t i = 0; job->translates && i < model->entries.count; i++) {
+        const wm_tensor *base =
+            wm_base_of_adapted(wm_before_rounding(model->entries.items[i].tensor));
+        if (base && (!typical || is_more_typical(base, typical))) {
+            typical = base;
+        }
+    }
+    return typical;
+}
+
+/* NULL for a tensor that is no sum. */
+static const wm_tensor *base_of(const wm_tensor *tensor, const wm_tensor *typical)
+{
+    const wm_tensor *base = wm_base_of_adapted(tensor);
+    return base || !(tensor->flags & WM_TENSOR_ADAPTED) ? base : typical;
+}
+
+void wm_default_merged_types(const wm_job *job, wm_dtype *dtypes)
+{
+    const wm_tensor *typical = typical_base(job);
+    for (size_t i = 0; !job->options.dtype && i < job->draft.entries.count; i++) {
+        const wm_tensor *tensor = job->draft.entries.items[i].tensor;
+        const wm_tensor *base = base_of(tensor, typical);
+        if (!base || (job->translates && !wm_may_quantise(tensor))) {
+            continue;
+        }
+        if (!is_quantised(base)) {
+            dtypes[i] = base->dtype;
+        } else if (job->target == WM_TARGET_GGUF && wm_may_quantise(tensor)) {
+            dtypes[i] = WM_DTYPE_F16;
+        }
+    }
+}
+
+/* Whether at least 70% of a small change is left. Other pairs of types keep as little as 1%, or
+ * make the change several times larger. */
+static bool keeps_change(const wm_tensor *base, wm_dtype output)
+{
+    /* The 4-bit groups of GPTQ, AWQ, MLX and bitsandbytes fare as those of Q4_K do. */
+    wm_dtype levels = base->flags & WM_TENSOR_COARSE ? WM_DTYPE_Q4_K : base->dtype;
+    if (!is_blocks(levels) || !is_blocks(output)) {
+        return true;
+    }
+    switch (levels) {
+    case WM_DTYPE_Q8_0:
+    case WM_DTYPE_Q6_K:
+        return output != levels;
+    case WM_DTYPE_Q4_1:
+    case WM_DTYPE_Q4_K:
+    case WM_DTYPE_Q5_1:
+    case WM_DTYPE_Q5_K:
+        return output == WM_DTYPE_Q8_0 || output == WM_DTYPE_Q6_K;
+    default:
+        return output == WM_DTYPE_Q8_0;
+    }
+}
+
+wm_status wm_check_merged_types(wm_job *job, const wm_dtype *dtypes, bool *is_widened)
+{
+    const wm_tensor *typical = typical_base(job);
+    size_t lossy = SIZE_MAX;
+    bool suits_q8_0 = true;
+    *is_widened = false;
+    for (size_t i = 0; job->target == WM_TARGET_GGUF && i < job->draft.entries.count; i++) {
+        const wm_tensor *base = base_of(job->draft.entries.items[i].tensor, typical);
+        if (!base) {
+            continue;
+        }
+        suits_q8_0 &= keeps_change(base, WM_DTYPE_Q8_0);
+        *is_widened |= is_blocks(base->dtype) && !is_blocks(dtypes[i]);
+        if (lossy == SIZE_MAX && !keeps_change(base, dtypes[i])) {
+            lossy = i;
+        }
+    }
+    if (!job->output) {
+        return WM_STATUS_OK;
+    }
+    if (lossy != SIZE_MAX) {
+        return wm_catalog_diagnose(
+            &job->draft, WM_CODE_ADAPTER_LOST, job->error,
+            "%s has %.200s quantised already, and in %s the merged values would fall back to its "
+            "levels, which loses the adapter. Merge into the 16-bit base instead, or pass --quant "
+            "%s",
+            wm_catalog_title(&job->draft), job->draft.entries.items[lossy].tensor->name,
+            wm_dtypes[dtypes[lossy]].name, suits_q8_0 ? "q8_0" : "f16");
+    }
+    if (!*is_widened || job->quantises) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(
+        &job->draft, WM_CODE_MERGED_TYPE, job->error,
+        "merged tensors are F16, since the base's types would lose the adapter%s",
+        suits_q8_0 ? "; --quant q8_0 keeps it too" : "");
+}

@@ -1,0 +1,138 @@
+/* The output's metadata: the source's, with the caller's changes. */
+#include "base/utf8.h"
+#include "catalog/ledger.h"
+#include "convert/conversion.h"
+#include "scheme/scheme.h"
+#include "tokenizer/vocabulary.h"
+
+/* Keys that are no longer true once the values are stored in another way. */
+static const char *const *const for_encoding =
+    GLOBS("general.file_type", "general.quantization_version", "quantize.*", "modelspec.hash_*",
+          "sshs_*_hash");
+/* And once quantised groups have become plain weights. */
+static const char *const *const for_groups =
+    GLOBS("*quantization*", "*quantize*", "quant_*", "*gptq*", "awq_*", "tensor_names");
+
+typedef struct changes {
+    bool is_recoded;
+    bool is_dequantised;
+} changes;
+
+static changes foresee_changes(const wm_job *job)
+{
+    changes found = {.is_recoded = job->quantises || job->options.dtype};
+    for (size_t i = 0; i < job->draft.entries.count; i++) {
+        const wm_tensor *tensor = job->draft.entries.items[i].tensor;
+        found.is_dequantised |= (tensor->flags & WM_TENSOR_DEQUANTISED) != 0;
+        found.is_recoded |=
+            tensor->flags & (WM_TENSOR_DEQUANTISED | WM_TENSOR_ADAPTED) ||
+            (job->target != WM_TARGET_GGUF && !wm_dtypes[tensor->dtype].in_safetensors);
+    }
+    return found;
+}
+
+static bool is_outdated(const wm_job *job, changes done, const wm_member *member)
+{
+    bool from_gguf = wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS);
+    if (from_gguf ? wm_starts_with(member->key, "split.")
+                  : strcmp(member->key, "general.alignment") == 0) {
+        return true;
+    }
+    if (done.is_recoded && wm_globs_match(for_encoding, member->key)) {
+        return true;
+    }
+    /* torchao describes each tensor under its name. */
+    const char *text = wm_value_string(&member->value);
+    return done.is_dequantised && (wm_globs_match(for_groups, member->key) ||
+                                   (text && wm_starts_with(text, "{\"_type\":")));
+}
+
+wm_status wm_carry_metadata(wm_job *job)
+{
+    wm_catalog *draft = &job->draft;
+    const wm_members *source = &job->model->catalog.metadata;
+    changes done = foresee_changes(job);
+    wm_name_set keys = {0};
+    for (size_t i = 0; i < source->count; i++) {
+        wm_member member = source->items[i];
+        if (is_outdated(job, done, &member)) {
+            continue;
+        }
+        size_t number = wm_name_set_add(&keys, draft->arena, wm_text_of(member.key));
+        TRY_ALLOC(number != WM_TABLE_ABSENT &&
+                      (number < draft->metadata.count ||
+                       VECTOR_PUSH(draft->arena, &draft->metadata, member)),
+                  job->error);
+        draft->metadata.items[number] = member;
+    }
+    TRY(wm_carry_tokenizer(job));
+    bool to_gguf = job->target == WM_TARGET_GGUF;
+    const char *key = to_gguf ? "general.architecture" : "format";
+    if (wm_find_member(&draft->metadata, key)) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_add_metadata(
+        draft, key, wm_string_value(wm_text_of(to_gguf ? "unknown" : "pt")), job->error);
+}
+
+static wm_status read_change(const wm_job *job, size_t index, wm_pair *change)
+{
+    const char *file = job->options.metadata_files ? job->options.metadata_files[index] : NULL;
+    *change = job->options.metadata[index];
+    if (!change->value) {
+        return WM_STATUS_OK;
+    }
+    wm_text text = wm_text_of(change->value);
+    if (!file) {
+        if (!wm_utf8_valid(text.data, text.size)) {
+            return FAIL(job->error, WM_ERR_ARGUMENT, "--set gives %s a value that is not UTF-8",
+                        change->key);
+        }
+        return WM_STATUS_OK;
+    }
+    TRY(wm_take_text(file, &text, job->error));
+    /* As for a template beside the model, which Python reads with universal newlines. */
+    if (wm_starts_with(change->key, "tokenizer.chat_template")) {
+        text = wm_text_replacing(job->draft.arena, text, "\r\n", "\n");
+        TRY_ALLOC(text.data, job->error);
+    }
+    change->value = text.data;
+    return WM_STATUS_OK;
+}
+
+static wm_status apply_change(wm_job *job, const wm_pair *change)
+{
+    wm_catalog *draft = &job->draft;
+    const wm_member *old = wm_find_member(&draft->metadata, change->key);
+    if (change->value) {
+        wm_value value = wm_string_value(wm_text_of(change->value));
+        if (job->target == WM_TARGET_GGUF || job->options.target) {
+            TRY(wm_typed_value(job, change, old ? &old->value : NULL, &value));
+        }
+        return wm_put_member(draft->arena, &draft->metadata, change->key, value, job->error);
+    }
+    if (!old) {
+        return wm_catalog_diagnose(draft, WM_CODE_IDLE_OPTION, job->error,
+                                   "there is no key %s to remove", change->key);
+    }
+    if (wm_starts_with(change->key, WM_ROTATION_KEYS)) {
+        TRY(wm_require_unrotated(draft, job->error));
+    }
+    wm_remove_member(&draft->metadata, change->key);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_edit_metadata(wm_job *job)
+{
+    wm_catalog *draft = &job->draft;
+    for (size_t i = 0; i < job->marks.count; i++) {
+        const wm_member *mark = &job->marks.items[i];
+        TRY(wm_put_member(draft->arena, &draft->metadata, mark->key, mark->value, job->error));
+    }
+    for (size_t i = 0; i < job->options.metadata_count; i++) {
+        wm_pair change;
+        TRY(read_change(job, i, &change));
+        TRY(apply_change(job, &change));
+    }
+    return WM_STATUS_OK;
+}

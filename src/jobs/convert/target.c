@@ -1,0 +1,73 @@
+/* What an output's name asks for. Any name could be a folder's, so those that were more likely
+ * meant as a file's are refused or remarked on. */
+#include "catalog/ledger.h"
+#include "convert/conversion.h"
+#include "convert/model_folder.h"
+
+static const char *const other_formats[] = {".pt",  ".pth",  ".bin",  ".ckpt", ".npy",
+                                            ".npz", ".onnx", ".ggml", ".json", ".h5",
+                                            ".pkl", ".zip",  NULL};
+static const char *const slips[] = {
+    ".s*tensor", ".s*tensors", ".safetensors?", ".safetens??", ".safetens???", ".sft", ".ggu",
+    ".guf",      ".gguf?",     ".ggfu",         ".guff",       ".gugf",        NULL};
+
+static wm_status check_new_folder(wm_job *job, const char *suffix)
+{
+    const char *output = job->output;
+    if (strcmp(output, "-") == 0) {
+        return FAIL(job->error, WM_ERR_ARGUMENT,
+                    "a model is written out of order, so it cannot go to standard output. Name a "
+                    ".safetensors file, a .gguf file or a folder.");
+    }
+    if (wm_globs_match(other_formats, suffix) || wm_globs_match(slips, suffix)) {
+        return FAIL(
+            job->error, WM_ERR_ARGUMENT,
+            "cannot write '%s'. Name a .safetensors file or a .gguf file, or for a folder of "
+            "that name, '%s/'.",
+            output, output);
+    }
+    if (strlen(suffix) > 1 && !suffix[1 + strspn(suffix + 1, "abcdefghijklmnopqrstuvwxyz")]) {
+        return wm_catalog_diagnose(
+            &job->draft, WM_CODE_OUTPUT_IS_FOLDER, job->error,
+            "%s is a folder, since it ends in neither .safetensors nor .gguf", output);
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status choose_folder(wm_job *job)
+{
+    /* No library loads a share of a split as it is, so all of those have the one name. */
+    const char *name = job->share || job->options.target
+                           ? wm_weights_names[0]
+                           : wm_weights_name_for(job->draft.files.items[0]);
+    job->target = WM_TARGET_FOLDER;
+    job->weights_path = wm_path_join(job->draft.arena, job->output, name);
+    TRY_ALLOC(job->weights_path, job->error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_choose_target(wm_job *job, const char *output)
+{
+    if (!*output || strstr(output, "://")) {
+        return FAIL(job->error, WM_ERR_ARGUMENT,
+                    "cannot write '%s'. Name a local .safetensors file, a .gguf file or a folder.",
+                    output);
+    }
+    const char *name = wm_path_name(output);
+    const char *dot = strrchr(name, '.');
+    const char *suffix = wm_arena_lower_case(job->draft.arena, dot ? dot : "");
+    job->output = job->weights_path = wm_arena_string(job->draft.arena, output);
+    TRY_ALLOC(suffix && job->output, job->error);
+    if (wm_os_kind_of(output) == WM_OS_FOLDER) {
+        return choose_folder(job);
+    }
+    if (strcmp(suffix, ".gguf") == 0) {
+        job->target = WM_TARGET_GGUF;
+    } else if (strcmp(suffix, ".safetensors") == 0) {
+        job->target = WM_TARGET_SAFETENSORS;
+    } else {
+        TRY(check_new_folder(job, suffix));
+        TRY(choose_folder(job));
+    }
+    return WM_STATUS_OK;
+}

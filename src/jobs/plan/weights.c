@@ -1,0 +1,225 @@
+/* The groups of a plan, and the bytes of their weights. */
+#include "catalog/order.h"
+#include "catalog/sidecar.h"
+#include "convert/conversion.h"
+#include "plan/plan.h"
+
+const char *wm_main_stack(const wm_layers *layers)
+{
+    const char *longest = "";
+    bool decodes = false;
+    for (size_t i = 0, run = 0, most = 0; i < wm_layers_count(layers); i++) {
+        const char *stack = wm_layer_stack(wm_layers_get(layers, i));
+        run = i && stack == wm_layer_stack(wm_layers_get(layers, i - 1)) ? run + 1 : 1;
+        if (run == 1) {
+            decodes = wm_stack_decodes(stack);
+        }
+        if (run > most && (decodes || !*longest)) {
+            most = decodes ? run : 0;
+            longest = stack;
+        }
+    }
+    return longest;
+}
+
+static wm_status preview_conversion(wm_plan *plan, bool *renamed)
+{
+    const wm_model *source = plan->model;
+    wm_convert_options options = {.quant = plan->options.quant, .size = plan->options.size};
+    const char *option = options.quant
+                             ? wm_arena_format(plan->arena, "--quant %s", options.quant)
+                             : wm_arena_format(plan->arena, "--size %" PRIu64, options.size);
+    TRY_ALLOC(option, plan->error);
+    wm_error problem;
+    wm_status status = wm_preview_gguf(plan->arena, source, &options, &plan->model, &problem);
+    *renamed = !status && !wm_format_has(&source->catalog, WM_FORMAT_GGUF_KEYS);
+    if (status == WM_ERR_UNSUPPORTED && options.quant) {
+        WM_ASSUME(plan,
+                  "sizes are those of 'convert --dequantize --container-only %s', since weightmap "
+                  "cannot make a GGUF that runs of this model",
+                  option);
+        options.flags = WM_CONVERT_CONTAINER_ONLY;
+        return wm_preview_gguf(plan->arena, source, &options, &plan->model, plan->error);
+    }
+    WM_ASSUME(plan, "sizes are those of 'convert %s'%s", option,
+              options.size ? ", but that here the tensors also get the bytes of its header" : "");
+    if (!status && options.size && wm_model_bytes(plan->model) > options.size) {
+        return FAIL(plan->error, WM_ERR_ARGUMENT,
+                    "the tensors of %s do not fit in %s. The least that can be met is --size "
+                    "%" PRIu64 ".",
+                    source->catalog.files.items[0], wm_size_words(options.size).text,
+                    wm_model_bytes(plan->model));
+    }
+    return status ? FAIL(plan->error, status, "%s", problem.message) : WM_STATUS_OK;
+}
+
+static wm_status find_layers(wm_plan *plan)
+{
+    const wm_layers *original;
+    bool renamed = false;
+    TRY(wm_layers_in(plan->arena, plan->model, &original, plan->error));
+    plan->layers = original;
+    if (wm_plans_gguf(&plan->options)) {
+        TRY(preview_conversion(plan, &renamed));
+        TRY(wm_layers_in(plan->arena, plan->model, &plan->layers, plan->error));
+    } else {
+        WM_ASSUME(plan, "weights stay as they are stored");
+    }
+    plan->layer_count = wm_layers_count(plan->layers);
+    TRY(wm_line_up(plan));
+    const char *stack = wm_main_stack(original);
+    for (size_t i = 1; i <= plan->layer_count; i++) {
+        const wm_layer *layer = plan->groups[i].layer;
+        plan->groups[i].name = wm_layer_name(layer);
+        /* A GGUF has the source's layers, or those of its main stack. */
+        if (renamed && wm_layers_count(original) == plan->layer_count) {
+            plan->groups[i].name = wm_layer_name(wm_layers_get(original, i - 1));
+        } else if (renamed) {
+            plan->groups[i].name =
+                wm_arena_format(plan->arena, "%s.%" PRId64, stack, wm_layer_number(layer));
+        }
+        TRY_ALLOC(plan->groups[i].name, plan->error);
+    }
+    return WM_STATUS_OK;
+}
+
+static const wm_tensor *largest_match(const wm_layer *group, const char *const *globs, size_t count)
+{
+    const wm_tensor *largest = NULL;
+    for (size_t i = 0; i < wm_layer_tensor_count(group); i++) {
+        const wm_tensor *tensor = wm_layer_tensor(group, i);
+        if (wm_any_glob_matches(globs, count, tensor->name) &&
+            (!largest || tensor->bytes > largest->bytes)) {
+            largest = tensor;
+        }
+    }
+    return largest;
+}
+
+static const wm_tensor *token_embedding(const wm_plan *plan)
+{
+    static const char *const globs[] = {
+        "*embed_tokens.weight",    "*wte.weight",      "token_embd.weight",    "*shared.weight",
+        "*word_embeddings.weight", "*embed_in.weight", "tok_embeddings.weight"};
+    return largest_match(wm_layers_embeddings(plan->layers), globs, COUNT_OF(globs));
+}
+
+/* Whether the model predicts tokens, with the embedding if it has no head of its own. */
+static bool may_tie_head(const wm_plan *plan)
+{
+    const wm_config *config = &plan->settings;
+    static const char *const classes[] = {"*CausalLM", "*LMHead*", "*ConditionalGeneration",
+                                          "*MaskedLM"};
+    if (config->source == WM_CONFIG_GGUF && wm_model_find(plan->model, "token_embd.weight")) {
+        /* llama.cpp has this key for models that only embed. */
+        return wm_value_flag(wm_config_get(config, "is_causal"), true) &&
+               !(config->family && config->family->flags & WM_FAMILY_ENCODER);
+    }
+    const wm_value *tied = wm_value_find(plan->config, "tie_word_embeddings");
+    const char *class = wm_class_of(plan->config);
+    tied = tied ? tied
+                : wm_value_find(wm_value_find(plan->config, "text_config"), "tie_word_embeddings");
+    if (tied && !wm_value_bool(tied)) {
+        return false;
+    }
+    return class ? wm_any_glob_matches(classes, COUNT_OF(classes), class) : tied != NULL;
+}
+
+/* `latest` is, by the position of a storage's first name, the last group that used it, plus one. */
+static wm_status count_use(wm_plan *plan, const wm_tensor *tensor, size_t group, size_t *latest)
+{
+    size_t position = tensor->tied_to ? wm_catalog_position(&plan->model->catalog,
+                                                            wm_tensor_text(tensor->tied_to))
+                                      : WM_TABLE_ABSENT;
+    size_t *used =
+        &latest[position != WM_TABLE_ABSENT
+                    ? position
+                    : wm_catalog_position(&plan->model->catalog, wm_tensor_text(tensor))];
+    if (!*used) {
+        plan->weights_before[group + 1] += tensor->bytes;
+    } else if (*used - 1 != group) {
+        TRY_ALLOC(
+            VECTOR_PUSH(plan->arena, &plan->repeats, (wm_repeat){*used - 1, group, tensor->bytes}),
+            plan->error);
+    }
+    *used = group + 1;
+    return WM_STATUS_OK;
+}
+
+/* T5 and BART store one embedding for the encoder and the decoder. */
+static wm_status embed_for_decoder(wm_plan *plan)
+{
+    static const char *const own[] = {"*decoder.embed_tokens.weight"};
+    if (!wm_glob_matches("*shared.weight", plan->embedding->name) &&
+        strcmp(plan->embedding->name, "token_embd.weight") != 0) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 2; i <= plan->layer_count; i++) {
+        wm_plan_group *group = &plan->groups[i];
+        if (wm_globs_match(GLOBS("*decoder.*", "dec.*"), wm_layer_name(group->layer))) {
+            TRY_ALLOC(largest_match(wm_layers_embeddings(plan->layers), own, COUNT_OF(own)) ||
+                          VECTOR_PUSH(plan->arena, &group->loose, plan->embedding),
+                      plan->error);
+            break;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status repeat_embedding(wm_plan *plan)
+{
+    static const char *const heads[] = {"*lm_head.weight*", "*lm_head.decoder.weight",
+                                        "*lm_head.qweight", "output.weight",
+                                        "*embed_out.*",     "head.weight",
+                                        "*output_layer.*",  "*predictions.decoder.weight",
+                                        "*proj_out.*",      "vocab_projector.weight"};
+    plan->embedding = token_embedding(plan);
+    if (!plan->embedding) {
+        return WM_STATUS_OK;
+    }
+    plan->lacks_head =
+        !largest_match(wm_layers_rest(plan->layers), heads, COUNT_OF(heads)) && may_tie_head(plan);
+    if (plan->lacks_head) {
+        wm_plan_group *last = &plan->groups[plan->layer_count + 1];
+        TRY_ALLOC(VECTOR_PUSH(plan->arena, &last->loose, plan->embedding), plan->error);
+    }
+    return embed_for_decoder(plan);
+}
+
+static wm_status add_up(wm_plan *plan)
+{
+    size_t count = plan->layer_count + 2;
+    size_t *latest = ARENA_ARRAY(plan->arena, size_t, wm_model_tensor_count(plan->model));
+    plan->weights_before = ARENA_ARRAY(plan->arena, uint64_t, (uint64_t)count + 1);
+    TRY_ALLOC(latest && plan->weights_before, plan->error);
+    for (size_t group = 0; group < count; group++) {
+        plan->weights_before[group + 1] = plan->weights_before[group];
+        for (size_t i = 0; i < wm_group_size(&plan->groups[group]); i++) {
+            TRY(count_use(plan, wm_group_tensor(&plan->groups[group], i), group, latest));
+        }
+    }
+    if (plan->lacks_head) {
+        WM_ASSUME(plan, "the head is tied to %s, so the %s holds that too", plan->embedding->name,
+                  plan->options.flags & WM_PLAN_FILL ? "node with the head" : "last node");
+    } else if (plan->repeats.count) {
+        WM_ASSUME(plan, "tied tensors count on each node that uses them");
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_measure_weights(wm_plan *plan)
+{
+    const wm_model *source = plan->source;
+    /* Whatever lies beside a ggml file describes another model, or other names. */
+    if (!wm_format_has(&source->catalog, WM_FORMAT_OWN_SETTINGS)) {
+        TRY(wm_sidecar_settings(&source->settings, plan->arena, "config.json", &plan->config,
+                                plan->error));
+    }
+    TRY(find_layers(plan));
+    const wm_model *sized = wm_model_find(plan->model, "token_embd.weight") ? plan->model : source;
+    plan->settings =
+        (wm_config){.arena = plan->arena, .catalog = &sized->catalog, .metadata = &sized->metadata};
+    TRY(wm_read_config(&plan->settings, plan->error));
+    TRY(repeat_embedding(plan));
+    return add_up(plan);
+}

@@ -1,0 +1,197 @@
+/* Holds an adapter's tensors against what its config declares. PEFT gives a module that has no
+ * tensors its first values, and only warns; but such an adapter was cut short, or was trained on a
+ * model with fewer layers.
+ *
+ * A checkpoint and a model in memory name their stacks of layers differently, so each of the base's
+ * tensors is spelled with the adapter's name for its stack before it is matched. */
+#include <stdio.h>
+
+#include "adapter/changes.h"
+#include "catalog/layer_name.h"
+#include "family/roles.h"
+
+typedef struct coverage {
+    const wm_adapter *adapter;
+    const wm_family *family;
+    wm_arena *arena;
+    uint64_t depth;       /* of the base, or 0 if that is not known */
+    wm_name_set keys;     /* of the changes, and of what is already missing */
+    wm_name_set kinds;    /* the same, without the layers' numbers */
+    wm_name_set stacks;   /* the same, up to those numbers */
+    wm_strings spellings; /* the adapter's name for each stack */
+    wm_name_set experts;  /* what follows the number in the names of its stacked experts */
+    wm_strings missing;
+} coverage;
+
+/* A name in a layer, as in "layers", 7 and ".mlp.up_proj.weight". */
+typedef struct site {
+    wm_text stack;
+    uint64_t layer;
+    const char *rest;
+} site;
+
+static bool find_site(const char *name, site *found)
+{
+    wm_layer_name_parts parts;
+    if (!wm_parse_layer_name(name, NULL, &parts)) {
+        return false;
+    }
+    *found = (site){{name, parts.stack_size}, parts.number, name + parts.size};
+    return true;
+}
+
+static wm_short_name name_at(site where)
+{
+    wm_short_name name;
+    snprintf(name.text, sizeof name.text, "%.*s%s%" PRIu64 "%s", TEXT_ARGS(where.stack),
+             where.stack.size ? "." : "", where.layer, where.rest);
+    return name;
+}
+
+static wm_short_name kind_at(site where)
+{
+    where.layer = 0;
+    return name_at(where);
+}
+
+static bool has(const wm_name_set *set, const char *name)
+{
+    return wm_name_set_find(set, wm_text_of(name)) != WM_TABLE_ABSENT;
+}
+
+static wm_status add(const coverage *self, wm_name_set *set, wm_text name)
+{
+    TRY_ALLOC(wm_name_set_add(set, self->arena, name) != WM_TABLE_ABSENT, self->adapter->error);
+    return WM_STATUS_OK;
+}
+
+static wm_status add_missing(coverage *self, const char *name)
+{
+    const char *copy = wm_arena_string(self->arena, name);
+    TRY_ALLOC(copy && VECTOR_PUSH(self->arena, &self->missing, copy), self->adapter->error);
+    return add(self, &self->keys, wm_text_of(wm_key_of(self->family, name).text));
+}
+
+static wm_status enter_change(coverage *self, const wm_change *change)
+{
+    wm_short_name key = wm_key_of(self->family, change->name);
+    site keyed;
+    site spelled;
+    TRY(add(self, &self->keys, wm_text_of(key.text)));
+    if (!find_site(key.text, &keyed) || !find_site(change->name, &spelled)) {
+        return WM_STATUS_OK;
+    }
+    TRY(add(self, &self->kinds, wm_text_of(kind_at(keyed).text)));
+    TRY(add(self, &self->stacks, keyed.stack));
+    if (self->spellings.count < self->stacks.count) {
+        const char *spelling = wm_arena_copy(self->arena, spelled.stack.data, spelled.stack.size);
+        TRY_ALLOC(spelling && VECTOR_PUSH(self->arena, &self->spellings, spelling),
+                  self->adapter->error);
+    }
+    if (wm_glob_matches("*experts.[!0-9]*", keyed.rest) && !wm_ends_with(keyed.rest, ".weight")) {
+        TRY(add(self, &self->experts, wm_text_of(keyed.rest)));
+    }
+    return WM_STATUS_OK;
+}
+
+/* Whether the tensor is surely a module's in memory too. Experts and routers may not be, and of a
+ * tower the model may load only a part. */
+static bool is_plain_module(const coverage *self, const char *key)
+{
+    wm_role role = wm_role_of(self->family, key);
+    return role != WM_ROLE_EXPERT && role != WM_ROLE_ROUTER && !strstr(key, "experts.") &&
+           (!self->family || wm_rule_for(self->family, key));
+}
+
+static wm_status check_site(coverage *self, site where, bool is_matrix)
+{
+    size_t stack = wm_name_set_find(&self->stacks, where.stack);
+    wm_short_name key = name_at(where);
+    if (stack >= self->spellings.count || has(&self->keys, key.text)) {
+        return WM_STATUS_OK;
+    }
+    bool is_in_other_layers = has(&self->kinds, kind_at(where).text);
+    if (!is_in_other_layers && !is_plain_module(self, key.text)) {
+        return WM_STATUS_OK;
+    }
+    where.stack = wm_text_of(self->spellings.items[stack]);
+    wm_short_name name = name_at(where);
+    bool is_declared =
+        self->adapter->is_mlx
+            ? is_in_other_layers && wm_mlx_declares(self->adapter, where.layer, self->depth)
+            : wm_peft_declares(self->adapter, name.text, is_matrix, is_in_other_layers);
+    if (!is_declared) {
+        return WM_STATUS_OK;
+    }
+    return add_missing(self, name.text);
+}
+
+static wm_status check_tensor(coverage *self, const wm_tensor *tensor)
+{
+    wm_short_name key = wm_key_of(self->family, tensor->name);
+    site where;
+    /* Layers beyond the depth only draft tokens, and transformers does not load them. */
+    if (!find_site(key.text, &where) || (self->depth && where.layer >= self->depth) ||
+        (self->family && wm_globs_match(self->family->buffers, tensor->name))) {
+        return WM_STATUS_OK;
+    }
+    TRY(check_site(self, where, tensor->rank > 1));
+    if (!strstr(where.rest, "experts.0.")) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 0; i < self->experts.count; i++) {
+        TRY(check_site(self, (site){where.stack, where.layer, self->experts.items[i].data}, true));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status check_end(coverage *self, const char *name)
+{
+    if (!*name || has(&self->keys, wm_key_of(self->family, name).text) ||
+        !wm_peft_declares(self->adapter, name, true, false)) {
+        return WM_STATUS_OK;
+    }
+    return add_missing(self, name);
+}
+
+static wm_status check_ends(coverage *self, const wm_bridge *bridge, const wm_finder *base)
+{
+    const wm_adapter *adapter = self->adapter;
+    const char *task = wm_value_string(wm_value_find(adapter->config, "task_type"));
+    wm_ends ends = wm_find_ends(bridge, base);
+    bool has_head = ends.are_tied || (*ends.head.text && wm_finder_find(base, ends.head.text));
+    TRY(check_end(self, ends.embedding.text));
+    if (!has_head || adapter->keeps_ends_tied || (task && !wm_ends_with(task, "_LM"))) {
+        return WM_STATUS_OK;
+    }
+    return check_end(self, ends.head.text);
+}
+
+wm_status wm_check_coverage(const wm_adapter *adapter, const wm_bridge *bridge,
+                            const wm_finder *base)
+{
+    if (!adapter->config) {
+        return WM_STATUS_OK;
+    }
+    const wm_value *depth = bridge->family ? wm_config_get(bridge->common, "num_hidden_layers")
+                                           : wm_value_find(bridge->base.given, "num_hidden_layers");
+    coverage self = {.adapter = adapter,
+                     .family = base->family,
+                     .arena = adapter->catalog->arena,
+                     .depth = wm_value_uint(depth)};
+    for (size_t i = 0; i < adapter->changes.count; i++) {
+        TRY(enter_change(&self, &adapter->changes.items[i]));
+    }
+    for (size_t i = 0; i < base->catalog->entries.count; i++) {
+        TRY(check_tensor(&self, base->catalog->entries.items[i].tensor));
+    }
+    TRY(check_ends(&self, bridge, base));
+    if (!self.missing.count) {
+        return WM_STATUS_OK;
+    }
+    const char *names = wm_strings_summary(self.arena, &self.missing, 3);
+    TRY_ALLOC(names, adapter->error);
+    return wm_catalog_diagnose(adapter->catalog, WM_CODE_ADAPTER_INCOMPLETE, adapter->error,
+                               "%s has nothing for %s, which its config declares. %s",
+                               adapter->name, names, adapter->advice);
+}

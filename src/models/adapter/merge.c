@@ -1,0 +1,305 @@
+/* Merges adapters into a model that is being opened. The sums stay in F32 until all are in. */
+#include "adapter/merging.h"
+#include "base/arguments.h"
+#include "catalog/companion.h"
+#include "catalog/sidecar.h"
+#include "family/mapping.h"
+#include "os/os.h"
+#include "scheme/scheme.h"
+#include "tensor/adapted.h"
+
+/* ---- One adapter ---- */
+
+/* Makes those changes that are to tensors of this catalog. `original` is the same before any. */
+static wm_status apply_to(wm_merging *self, wm_catalog *catalog, wm_catalog *original)
+{
+    wm_adapter *adapter = &self->adapter;
+    wm_finder base = {.catalog = catalog, .family = self->bridge.family};
+    TRY(wm_finder_start(&base, self->error));
+    wm_ends ends = wm_find_ends(&self->bridge, &base);
+    const wm_entry *embedding =
+        *ends.embedding.text ? wm_finder_find(&base, ends.embedding.text) : NULL;
+    int64_t rows = embedding && embedding->tensor->rank ? embedding->tensor->shape[0] : -1;
+    if (ends.are_tied) {
+        TRY(wm_settle_tied_ends(self, &base, &ends));
+    }
+    wm_study_stacks(adapter, &base);
+    for (size_t i = 0; i < adapter->changes.count; i++) {
+        wm_change *change = &adapter->changes.items[i];
+        wm_entry *entry = change->is_done ? NULL : wm_finder_find(&base, change->name);
+        if (entry) {
+            const wm_tensor *first = wm_catalog_find(original, wm_tensor_text(entry->tensor));
+            TRY(wm_apply_change(adapter, change, base.family, first ? first : entry->tensor,
+                                &entry->tensor));
+            change->is_done = true;
+        }
+    }
+    if (rows < 0) {
+        return WM_STATUS_OK;
+    }
+    return wm_settle_vocabulary(self, &base, &ends, rows);
+}
+
+static wm_status check_coverage(const wm_merging *self, wm_catalog *catalog)
+{
+    wm_finder base = {.catalog = catalog, .family = self->bridge.family};
+    TRY(wm_finder_start(&base, self->error));
+    return wm_check_coverage(&self->adapter, &self->bridge, &base);
+}
+
+static wm_status respell(wm_merging *self, const wm_catalog *catalog, wm_catalog *view)
+{
+    TRY(wm_copy_catalog(catalog->arena, catalog, view, self->error));
+    TRY(wm_bridge_from_base(&self->bridge, view, self->error));
+    return wm_bridge_to_adapter(&self->bridge, &self->adapter, view);
+}
+
+static wm_status take_results(wm_merging *self, const wm_catalog *results)
+{
+    wm_finder base = {.catalog = &self->model->catalog, .family = self->bridge.base.family};
+    TRY(wm_finder_start(&base, self->error));
+    for (size_t i = 0; i < results->entries.count; i++) {
+        wm_tensor *result = results->entries.items[i].tensor;
+        wm_entry *entry = wm_finder_find(&base, result->name);
+        if (!(result->flags & WM_TENSOR_ADAPTED)) {
+            continue;
+        }
+        if (entry) {
+            TRY(wm_tensor_rename(base.catalog->arena, result, wm_tensor_text(entry->tensor),
+                                 self->error));
+            entry->tensor = result;
+        } else if (wm_globs_match(GLOBS("output.weight", "lm_head.weight"), result->name)) {
+            TRY(wm_finder_add(&base, result, result->name, self->error));
+        } else {
+            return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                        "%s changes %.200s, which %s has in a form that weightmap does not write. "
+                        "Convert the base again, or use the original.",
+                        self->adapter.name, result->name, self->original.files.items[0]);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status apply_over_bridge(wm_merging *self)
+{
+    wm_catalog view;
+    wm_catalog original = self->original;
+    TRY(respell(self, &self->model->catalog, &view));
+    if (self->adapter.is_dora) {
+        TRY(respell(self, &self->original, &original));
+    }
+    TRY(apply_to(self, &view, &original));
+    TRY(wm_settle_changes(&self->adapter, &self->bridge,
+                          self->bridge.base.source == WM_CONFIG_GGUF));
+    TRY(check_coverage(self, &view));
+    if (!self->adapter.architecture) {
+        TRY(wm_map_to_standard(self->bridge.common, &view, self->error));
+    }
+    TRY(wm_bridge_to_base(&self->bridge, &view, self->error));
+    return take_results(self, &view);
+}
+
+static wm_status note_unscaled(const wm_merging *self)
+{
+    const wm_adapter *adapter = &self->adapter;
+    for (size_t i = 0; adapter->scale != 1 && i < adapter->changes.count; i++) {
+        const wm_change *change = &adapter->changes.items[i];
+        if (change->was_trained || change->rows || change->magnitudes) {
+            return wm_catalog_diagnose(
+                adapter->catalog, WM_CODE_PARTLY_SCALED, self->error,
+                "--lora-scale scales only the factors of %s, and not the rest of "
+                "what it does, as to %s",
+                adapter->name, change->name);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status record(const wm_merging *self)
+{
+    const wm_adapter *adapter = &self->adapter;
+    wm_merge *result = self->result;
+    result->base_name = result->base_name ? result->base_name : adapter->base_name;
+    for (size_t i = 0; i < adapter->changes.count; i++) {
+        const wm_change *change = &adapter->changes.items[i];
+        for (size_t j = 0; change->rows && j < change->row_numbers->count; j++) {
+            TRY_ALLOC(VECTOR_PUSH(adapter->catalog->arena, &result->overlay.trained_rows,
+                                  wm_value_int(&change->row_numbers->as.items[j])),
+                      self->error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status correct_keys(const wm_merging *self)
+{
+    wm_catalog *catalog = &self->model->catalog;
+    const wm_member *size = wm_find_member(&self->result->overlay.config, "vocab_size");
+    for (size_t i = 0; size && i < catalog->metadata.count; i++) {
+        wm_member *key = &catalog->metadata.items[i];
+        if (wm_ends_with(key->key, ".vocab_size")) {
+            key->value = wm_typed(size->value, key->value.dtype);
+        }
+    }
+    return wm_catalog_index(catalog, self->error);
+}
+
+static wm_status merge_one(wm_merging *self, const wm_catalog *file, double scale)
+{
+    wm_catalog *catalog = &self->model->catalog;
+    wm_adapter *adapter = &self->adapter;
+    *adapter = (wm_adapter){catalog, self->error, file, file->files.items[0], .scale = scale};
+    TRY(wm_read_adapter(adapter));
+    TRY(note_unscaled(self));
+    TRY(wm_bridge_start(&self->bridge, catalog->arena, self->model, self->error));
+    TRY(wm_check_base(adapter, &self->bridge));
+    TRY(wm_unstack_mlx_experts(adapter, catalog));
+    TRY(record(self));
+    TRY(apply_to(self, catalog, &self->original));
+    TRY(wm_add_task_head(self));
+    bool is_done = true;
+    for (size_t i = 0; i < adapter->changes.count; i++) {
+        is_done &= adapter->changes.items[i].is_done;
+    }
+    if (!is_done && self->bridge.family) {
+        TRY(apply_over_bridge(self));
+    } else {
+        TRY(wm_settle_changes(adapter, &self->bridge, false));
+        TRY(check_coverage(self, catalog));
+    }
+    return correct_keys(self);
+}
+
+/* ---- Where adapters are ---- */
+
+/* A local folder may hold the base's weights too, or an adapter's earlier saves. */
+static wm_status open_adapter(const wm_merging *self, const char *location, const wm_model **opened)
+{
+    static const char *const names[] = {"adapter_model.safetensors", "adapter_model.bin",
+                                        "adapters.safetensors"};
+    wm_catalog *catalog = &self->model->catalog;
+    for (size_t i = 0; *location && i < COUNT_OF(names); i++) {
+        const char *path = wm_path_join(catalog->arena, location, names[i]);
+        TRY_ALLOC(path, self->error);
+        if (wm_os_kind_of(path) == WM_OS_REGULAR) {
+            return wm_open_companion(catalog, path, opened, self->error);
+        }
+    }
+    return wm_open_companion(catalog, location, opened, self->error);
+}
+
+static wm_status merge_named(wm_merging *self, const char *location, double scale)
+{
+    const wm_model *opened;
+    if (!(scale > -1e30 && scale < 1e30)) {
+        return FAIL(self->error, WM_ERR_ARGUMENT, "--lora-scale must be a finite number");
+    }
+    TRY(open_adapter(self, location, &opened));
+    TRY(merge_one(self, &opened->catalog, scale));
+    self->result->adapter = opened;
+    if (self->adapter.architecture) {
+        return WM_STATUS_OK;
+    }
+    return wm_overlay_tokenizer(&self->model->settings, &opened->settings, self->error);
+}
+
+/* A trainer that saves a whole PEFT model leaves the factors among the base's tensors. Without a
+ * config their scale is unknown, and they stay as they are. */
+static wm_status take_own_adapter(wm_model *model, wm_catalog *own, wm_error *error)
+{
+    wm_catalog *catalog = &model->catalog;
+    wm_adapter probe = {.catalog = catalog, .error = error, .file = catalog};
+    if (!catalog->entries.count ||
+        !wm_starts_with(catalog->entries.items[0].tensor->name, WM_PEFT_ROOT) ||
+        wm_is_adapter(catalog) || wm_catalog_has_flag(catalog, WM_OPEN_SINGLE) ||
+        !wm_catalog_any_matches(catalog, "*.[0-9]*.base_layer.*weight") ||
+        !wm_catalog_any_matches(catalog, "*.lora_*")) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_find_adapter_config(&probe));
+    if (!probe.config) {
+        return WM_STATUS_OK;
+    }
+    own->sidecar_folder = catalog->sidecar_folder;
+    TRY(wm_split_peft_model(catalog, own, error));
+    TRY(wm_dequantize(catalog, error));
+    model->settings.options.flags |= WM_OPEN_DEQUANTIZE;
+    return WM_STATUS_OK;
+}
+
+/* ---- Rounding ---- */
+
+/* A tensor that the base lacks is like its first matrix. */
+static const wm_tensor *model_for(const wm_merging *self, const wm_tensor *tensor)
+{
+    const wm_tensor *like = wm_catalog_find(&self->original, wm_tensor_text(tensor));
+    like = like ? like : wm_catalog_find(&self->original, wm_text_of("token_embd.weight"));
+    for (size_t i = 0; !like && i < self->original.entries.count; i++) {
+        const wm_tensor *other = self->original.entries.items[i].tensor;
+        like = other->rank == 2 && wm_dtypes[other->dtype].class == WM_CLASS_FLOAT ? other : NULL;
+    }
+    return like ? like : tensor;
+}
+
+/* Blocks would lose the change, so a sum over those stays F32, as dequantised weights are. */
+static wm_status round_tensor(const wm_merging *self, wm_entry *entry)
+{
+    wm_arena *arena = self->model->catalog.arena;
+    const wm_tensor *sum = entry->tensor;
+    const wm_tensor *like = model_for(self, sum);
+    if (!wm_sums_in_f32(sum) || !wm_sums_in_f32(like)) {
+        TRY(wm_make_cast(arena, sum, like->dtype, 0, &entry->tensor, self->error));
+    } else {
+        TRY(wm_make_adapted(arena, sum, like, &entry->tensor, self->error));
+        entry->tensor->flags |= like->flags & WM_TENSOR_DEQUANTISED;
+        if (wm_dtypes[like->dtype].class == WM_CLASS_FLOAT) {
+            TRY(wm_make_rounded(arena, entry->tensor, like->dtype, &entry->tensor, self->error));
+        }
+    }
+    entry->tensor->tied_to = sum->tied_to;
+    return WM_STATUS_OK;
+}
+
+static wm_status round_all(wm_merging *self)
+{
+    wm_catalog *catalog = &self->model->catalog;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        if (catalog->entries.items[i].tensor->flags & WM_TENSOR_ADAPTED) {
+            TRY(round_tensor(self, &catalog->entries.items[i]));
+        }
+    }
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        wm_tensor *tensor = catalog->entries.items[i].tensor;
+        const wm_tensor *twin =
+            tensor->tied_to ? wm_catalog_find(catalog, wm_tensor_text(tensor->tied_to)) : NULL;
+        bool is_alike = twin && !((twin->flags ^ tensor->flags) & WM_TENSOR_ADAPTED);
+        tensor->tied_to = is_alike ? twin : NULL;
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_merge_adapters(wm_model *model, wm_error *error)
+{
+    const wm_open_options *options = &model->settings.options;
+    wm_catalog *catalog = &model->catalog;
+    wm_catalog own = wm_catalog_draft(catalog, catalog->arena);
+    REQUIRE(wm_strings_given(options->loras, options->lora_count), "an adapter's location", error);
+    TRY(take_own_adapter(model, &own, error));
+    if (!own.entries.count && !options->lora_count) {
+        return WM_STATUS_OK;
+    }
+    wm_merging self = {model, error, .result = ARENA_NEW(catalog->arena, wm_merge)};
+    TRY_ALLOC(self.result, error);
+    self.result->overlay.folder = model->settings.folder;
+    self.result->base_keys = catalog->metadata;
+    model->settings.overlay = &self.result->overlay;
+    TRY(wm_copy_catalog(catalog->arena, catalog, &self.original, error));
+    if (own.entries.count) {
+        TRY(merge_one(&self, &own, 1));
+    }
+    for (size_t i = 0; i < options->lora_count; i++) {
+        TRY(merge_named(&self, options->loras[i],
+                        options->lora_scales ? options->lora_scales[i] : 1));
+    }
+    return round_all(&self);
+}

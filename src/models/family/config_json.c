@@ -1,0 +1,174 @@
+/* Takes settings from config.json, as transformers would. */
+#include "catalog/sidecar.h"
+#include "family/reading.h"
+
+static const char *const kind_words[] = {
+    [WM_VALUE_BOOL] = "true or false", [WM_VALUE_INT] = "a number", [WM_VALUE_FLOAT] = "a number",
+    [WM_VALUE_STRING] = "a string",    [WM_VALUE_ARRAY] = "a list", [WM_VALUE_OBJECT] = "an object",
+};
+
+/* Some families give a size for each layer, where others have one for all. */
+static bool is_like(const wm_value *value, const wm_value *usual)
+{
+    if (!usual->type || !value->type || value->type == usual->type) {
+        return true;
+    }
+    if (usual->type == WM_VALUE_BOOL) {
+        return value->type == WM_VALUE_INT;
+    }
+    bool is_number = value->type >= WM_VALUE_INT && value->type <= WM_VALUE_FLOAT;
+    return usual->type <= WM_VALUE_FLOAT && (is_number || value->type == WM_VALUE_ARRAY);
+}
+
+/* NULL if the config is silent. */
+static const wm_value *find_given(const wm_config *self, const char *setting, const char **name)
+{
+    const wm_spelling *spelling = wm_spelling_of(self, setting);
+    *name = setting;
+    if (spelling) {
+        const wm_value *found = NULL;
+        for (size_t i = 0; i < COUNT_OF(spelling->names) && spelling->names[i]; i++) {
+            const wm_value *value = wm_value_find(self->given, spelling->names[i]);
+            if (value && !wm_value_type_of(found)) {
+                *name = spelling->names[i];
+                found = value;
+            }
+        }
+        return found;
+    }
+    /* A wrapper ties the head to the text model, and decides where generation stops. */
+    const wm_value *outer = wm_value_find(self->whole, setting);
+    bool is_wrappers =
+        strcmp(setting, "tie_word_embeddings") == 0 || wm_ends_with(setting, "_token_id");
+    return is_wrappers && wm_value_type_of(outer) ? outer : wm_value_find(self->given, setting);
+}
+
+static wm_status take_setting(wm_config *self, const wm_member *usual, wm_error *error)
+{
+    const char *name;
+    const wm_value *value = find_given(self, usual->key, &name);
+    if (value && !is_like(value, &usual->value)) {
+        wm_error problem;
+        wm_error_set(&problem, WM_ERR_FORMAT, "the %s of %s is not %s. Correct it.", name,
+                     self->file, kind_words[usual->value.type]);
+        TRY(wm_defer_problem(self, WM_ERR_FORMAT, &problem, error));
+    }
+    if (value && !value->type && usual->value.type == WM_VALUE_BOOL) {
+        return wm_config_set(self, usual->key, wm_bool_value(false), error);
+    }
+    if (!value || (!value->type && !wm_is_derived(self, usual->key))) {
+        value = &usual->value;
+    }
+    return wm_config_set(self, usual->key, *value, error);
+}
+
+wm_status wm_take_settings(wm_config *self, wm_error *error)
+{
+    wm_members defaults = {0};
+    TRY(wm_gather_defaults(self, &defaults, error));
+    for (size_t i = 0; i < defaults.count; i++) {
+        TRY(take_setting(self, &defaults.items[i], error));
+    }
+    TRY(wm_take_rope_settings(self, error));
+    for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
+        wm_error problem;
+        if ((*trait)->read) {
+            TRY(wm_defer_problem(self, (*trait)->read(self, &problem), &problem, error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static const wm_family *find_marked(const wm_config *self)
+{
+    for (const wm_family *const *family = wm_families; self->name && *family; family++) {
+        if ((*family)->marker && strcmp((*family)->model_type, self->name) == 0 &&
+            wm_value_flag(wm_value_find(self->whole, (*family)->marker), false)) {
+            return *family;
+        }
+    }
+    return wm_find_family(self->name);
+}
+
+wm_status wm_read_config_json(wm_config *self, wm_error *error)
+{
+    const wm_settings *place = self->catalog->settings;
+    TRY(wm_sidecar_settings(place, self->arena, "config.json", &self->whole, error));
+    if (!self->whole) {
+        return WM_STATUS_OK;
+    }
+    self->source = WM_CONFIG_JSON;
+    self->file = wm_path_join(self->arena, place->folder, "config.json");
+    TRY_ALLOC(self->file, error);
+    self->given = self->whole;
+    self->name = wm_value_string(wm_value_find(self->whole, "model_type"));
+    self->family = find_marked(self);
+
+    const wm_value *inner = wm_value_find(self->whole, "text_config");
+    if (wm_value_type_of(inner) == WM_VALUE_OBJECT) {
+        const char *type = wm_value_string(wm_value_find(inner, "model_type"));
+        const char *own = self->family ? self->family->text_type : NULL;
+        self->given = inner;
+        if (type && (!own || strcmp(own, type) != 0)) {
+            self->family = wm_find_family(type);
+        }
+    }
+    return self->family ? wm_take_settings(self, error) : WM_STATUS_OK;
+}
+
+/* ---- What is left ---- */
+
+static void use_known(const wm_config *self, wm_ledger *ledger)
+{
+    for (size_t i = 0; i < self->settings.count; i++) {
+        const char *name = self->settings.items[i].key;
+        const wm_spelling *spelling = wm_spelling_of(self, name);
+        wm_ledger_use(ledger, name);
+        for (size_t j = 0; spelling && j < COUNT_OF(spelling->names) && spelling->names[j]; j++) {
+            wm_ledger_use(ledger, spelling->names[j]);
+        }
+    }
+    for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
+        for (size_t i = 0; (*trait)->harmless && i < ledger->items.count; i++) {
+            if (wm_globs_match((*trait)->harmless, ledger->items.items[i].data)) {
+                wm_ledger_use(ledger, ledger->items.items[i].data);
+            }
+        }
+    }
+}
+
+wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_error *error)
+{
+    const char *unknown = wm_arena_format(
+        self->arena, "which is no setting of %s that weightmap knows, and is ignored",
+        self->family->model_type);
+    TRY_ALLOC(unknown, error);
+    const wm_ruling rulings[] = {
+        /* Those that other steps read. */
+        {GLOBS("model_type", "architectures", "quantization_config", "compression_config",
+               "quantization", "tokenizer_class", "*_token_id"),
+         WM_CODE_HARMLESS, NULL},
+        /* Training, loading, and what a call returns. */
+        {GLOBS("_*", "*dtype", "*_version", "*name_or_path", "*drop*", "initializer_*", "init_*",
+               "gradient_checkpointing", "use_cache", "cache_implementation", "output_*",
+               "return_dict*", "*_loss*", "*jitter*", "pretraining_tp", "*attn_implementation",
+               "chunk_size_feed_forward", "id2label", "label2id", "num_labels", "problem_type",
+               "finetuning_task", "task_specific_params", "torchscript", "use_bfloat16",
+               "tf_legacy_loss", "transformers.js_config", "unsloth_*", "sbert_ce_*",
+               "sentence_transformers", "*_tp_plan", "*logits_to_keep"),
+         WM_CODE_HARMLESS, NULL},
+        /* Old configs repeat the defaults of generation, which transformers no longer reads. */
+        {GLOBS("do_sample", "temperature", "top_[kp]", "typical_p", "*_penalty", "m??_length",
+               "num_beam*", "num_return_sequences", "early_stopping", "*no_repeat_ngram_size"),
+         WM_CODE_HARMLESS, NULL},
+        {GLOBS("per_layer_config", "pruned_heads"), WM_CODE_OTHER_ANSWERS,
+         "which llama.cpp cannot follow"},
+        {GLOBS("auto_map"), WM_CODE_CUSTOM_CODE,
+         "so the model has code of its own, which llama.cpp does not run"},
+        {NULL, WM_CODE_UNKNOWN_SETTING, unknown},
+    };
+    wm_ledger ledger = {.catalog = draft, .place = self->file};
+    TRY(wm_ledger_enter_settings(&ledger, self->given, error));
+    use_known(self, &ledger);
+    return wm_ledger_settle(&ledger, rulings, error);
+}

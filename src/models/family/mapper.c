@@ -1,0 +1,297 @@
+/* Inputs, sites, pieces and outputs. */
+#include "family/mapper.h"
+
+#include "catalog/layer_name.h"
+#include "family/roles.h"
+#include "tensor/product.h"
+
+/* ---- Inputs ---- */
+
+static wm_status fail_as_twins(const wm_mapper *self, const char *one, const char *other,
+                               const char *name)
+{
+    return FAIL(self->error, WM_ERR_FORMAT,
+                "%.200s and %.200s of %s would both become %.200s. Choose one set of weights with "
+                "--root, or leave out a mere copy with --drop.",
+                one, other, wm_catalog_title(self->draft), name);
+}
+
+wm_status wm_mapper_start(wm_mapper *self)
+{
+    wm_catalog *draft = self->draft;
+    self->result = wm_catalog_draft(draft, draft->arena);
+    self->is_claimed = ARENA_ARRAY(draft->arena, bool, draft->entries.count);
+    TRY_ALLOC(self->is_claimed, self->error);
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        const char *name = draft->entries.items[i].tensor->name;
+        wm_short_name bare = wm_bare_name(self->config->family, name);
+        if (!self->is_backwards && strlen(name) < sizeof bare.text) {
+            name = bare.text;
+        }
+        size_t number = wm_name_set_add(&self->input_names, draft->arena, wm_text_of(name));
+        TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
+        if (number != i) {
+            return fail_as_twins(self, draft->entries.items[number].tensor->name,
+                                 draft->entries.items[i].tensor->name, name);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_tensor *wm_find_input(const wm_mapper *self, const char *bare_name)
+{
+    size_t number = wm_name_set_find(&self->input_names, wm_text_of(bare_name));
+    return number == WM_TABLE_ABSENT ? NULL : self->draft->entries.items[number].tensor;
+}
+
+wm_tensor *wm_claim_input(wm_mapper *self, const char *bare_name)
+{
+    size_t number = wm_name_set_find(&self->input_names, wm_text_of(bare_name));
+    if (number == WM_TABLE_ABSENT) {
+        return NULL;
+    }
+    self->is_claimed[number] = true;
+    return self->draft->entries.items[number].tensor;
+}
+
+wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger)
+{
+    *ledger = (wm_ledger){.catalog = self->draft, .place = wm_catalog_title(self->draft)};
+    for (size_t i = 0; i < self->draft->entries.count; i++) {
+        if (!self->is_claimed[i]) {
+            TRY(wm_ledger_enter(ledger, self->draft->entries.items[i].tensor->name, self->error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_leave_drafting_layers_out(wm_mapper *self, const char *setting, const char **beyond)
+{
+    static const wm_ruling drafting[] = {
+        {NULL, WM_CODE_LEFT_OUT, "which only draft tokens ahead, and are left out"}};
+    uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
+    uint64_t extra = wm_value_uint(wm_config_get(self->config, setting));
+    const char *const *left_out = self->config->family->left_out;
+    wm_ledger ledger = {.catalog = self->draft, .place = wm_catalog_title(self->draft)};
+    *beyond = NULL;
+    for (size_t i = 0; i < self->draft->entries.count; i++) {
+        const char *name = self->draft->entries.items[i].tensor->name;
+        wm_layer_name_parts parts;
+        if (self->is_claimed[i] || wm_globs_match(left_out, name) ||
+            !wm_parse_layer_name(name, NULL, &parts) || !parts.certain || parts.number < layers) {
+            continue;
+        }
+        if (parts.number - layers < extra) {
+            self->is_claimed[i] = true;
+            TRY(wm_ledger_enter(&ledger, name, self->error));
+        } else if (!*beyond) {
+            *beyond = name;
+        }
+    }
+    return wm_ledger_settle(&ledger, drafting, self->error);
+}
+
+/* ---- Sites ---- */
+
+wm_scope wm_scope_at(const wm_mapper *self, const wm_site *site)
+{
+    return (wm_scope){.config = self->config, .layer = site->layer, .error = self->error};
+}
+
+wm_status wm_expects_bias(const wm_mapper *self, const wm_site *site, bool *expects)
+{
+    wm_scope scope = wm_scope_at(self, site);
+    return wm_holds(&scope, site->part->bias ? site->part->bias : "false", expects);
+}
+
+static wm_status visit_rule(wm_mapper *self, const wm_part *part, const wm_rule *rule,
+                            wm_site_fn visit)
+{
+    wm_site site = {part, rule, part->flags | rule->flags, 0, false};
+    wm_scope scope = wm_scope_at(self, &site);
+    uint64_t layers = 1;
+    if (!self->spelling &&
+        site.flags & (self->is_backwards ? WM_RULE_VARIANT : WM_RULE_BACK_ONLY)) {
+        return WM_STATUS_OK;
+    }
+    if (strchr(rule->target, '#')) {
+        TRY(wm_count_layers(&scope, part->layers, &layers));
+    }
+    for (; site.layer < layers; site.layer++) {
+        bool applies;
+        scope.layer = site.layer;
+        TRY(wm_holds(&scope, part->when, &applies));
+        for (int i = 0; applies && i < (strchr(rule->target, '*') ? 2 : 1); i++) {
+            site.is_bias = i;
+            TRY(visit(self, &site));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_each_site(wm_mapper *self, wm_site_fn visit)
+{
+    for (const wm_part *part = self->config->family->parts; part->rules; part++) {
+        for (const wm_rule *rule = part->rules; rule->source; rule++) {
+            TRY(visit_rule(self, part, rule, visit));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_tensor *tensor)
+{
+    const wm_rule *rule = site->rule;
+    wm_scope scope = wm_scope_at(self, site);
+    int64_t shape[WM_RANK_MAX];
+    size_t rank;
+    if (!rule->shape) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_evaluate_shape(&scope, rule->shape, shape, &rank));
+    /* A bias has a value for each output. */
+    if (site->is_bias && rank > 1) {
+        shape[0] = shape[wm_rule_transposes(rule) ? rank - 1 : 0];
+        rank = 1;
+    }
+    if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0) {
+        return WM_STATUS_OK;
+    }
+    return FAIL(self->error, WM_ERR_FORMAT,
+                "%.200s has the shape %s, and by %s it should have %s: its weights are [%s]. Check "
+                "that the config belongs to these weights.",
+                tensor->name, wm_shape_words(tensor->shape, tensor->rank).text, self->config->file,
+                wm_shape_words(shape, rank).text, rule->shape);
+}
+
+/* ---- Pieces ---- */
+
+static wm_piece piece_at(const wm_mapper *self, const wm_site *site, wm_tensor *input)
+{
+    return (wm_piece){.tensor = input,
+                      .steps = site->rule->steps,
+                      .layer = site->layer,
+                      .is_bias = site->is_bias,
+                      .is_backwards = self->is_backwards};
+}
+
+/* The experts of an output go by the name of the first. */
+static wm_short_name output_name(const wm_mapper *self, const wm_site *site)
+{
+    const wm_rule *rule = site->rule;
+    return wm_spell(self->is_backwards ? rule->source : rule->target, site->layer, 0,
+                    site->is_bias);
+}
+
+static const wm_piece *find_piece(const wm_output *output, int64_t start)
+{
+    for (size_t i = 0; i < output->pieces.count; i++) {
+        const wm_piece *piece = &output->pieces.items[i];
+        if (piece->start == start || piece->start == WM_WHOLE || start == WM_WHOLE) {
+            return piece;
+        }
+    }
+    return NULL;
+}
+
+wm_status wm_file_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
+{
+    wm_arena *arena = self->draft->arena;
+    wm_short_name name = output_name(self, site);
+    wm_piece piece = piece_at(self, site, input);
+    TRY(wm_take_steps(self->config, &piece, self->error));
+    size_t number = wm_name_set_add(&self->output_names, arena, wm_text_of(name.text));
+    TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
+    if (number == self->outputs.count) {
+        TRY_ALLOC(VECTOR_PUSH(arena, &self->outputs, (wm_output){.site = *site}), self->error);
+    }
+    wm_output *output = &self->outputs.items[number];
+    const wm_piece *twin = find_piece(output, piece.start);
+    if (twin) {
+        return fail_as_twins(self, twin->tensor->name, input->name, name.text);
+    }
+    TRY_ALLOC(VECTOR_PUSH(arena, &output->pieces, piece), self->error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_has_piece(const wm_mapper *self, const wm_site *site, bool *has)
+{
+    size_t number = wm_name_set_find(&self->output_names, wm_text_of(output_name(self, site).text));
+    wm_piece piece = piece_at(self, site, NULL);
+    int64_t start;
+    TRY(wm_start_of(self->config, &piece, &start, self->error));
+    *has = number < self->outputs.count && find_piece(&self->outputs.items[number], start);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_join_tensors(const wm_mapper *self, const wm_tensor **tensors, size_t count,
+                          size_t axis, wm_tensor **joined)
+{
+    wm_arena *arena = self->draft->arena;
+    bool is_mixed = false;
+    TRY(wm_join_products(arena, tensors, count, axis, joined, self->error));
+    if (*joined) {
+        return WM_STATUS_OK;
+    }
+    for (size_t i = 0; axis == WM_NEW_STACK && i < count; i++) {
+        wm_tensor *one;
+        TRY(wm_make_slice(arena, tensors[i], &(wm_slice){.kind = WM_SLICE_NEW_AXIS}, 1, &one,
+                          self->error));
+        tensors[i] = one;
+    }
+    axis = axis == WM_NEW_STACK ? 0 : axis;
+    for (size_t i = 1; i < count; i++) {
+        is_mixed = is_mixed || tensors[i]->dtype != tensors[0]->dtype;
+    }
+    for (size_t i = 0; is_mixed && i < count; i++) {
+        wm_tensor *cast;
+        TRY(wm_make_cast(arena, tensors[i], WM_DTYPE_F32, 0, &cast, self->error));
+        tensors[i] = cast;
+    }
+    if (count == 1) {
+        return wm_make_copy(arena, tensors[0], joined, self->error);
+    }
+    return wm_make_concat(arena, tensors, count, axis, joined, self->error);
+}
+
+wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **joined)
+{
+    wm_piece whole = output->pieces.items[0];
+    if (whole.start == WM_WHOLE) {
+        *joined = whole.tensor;
+        return WM_STATUS_OK;
+    }
+    size_t count = output->pieces.count;
+    const wm_tensor **tensors = ARENA_ARRAY(self->draft->arena, const wm_tensor *, count);
+    TRY_ALLOC(tensors, self->error);
+    int64_t start = 0;
+    for (size_t i = 0; i < count; i++) {
+        const wm_piece *piece = find_piece(output, start);
+        /* On the way back one stretch can be all that there is, as of a table of positions. */
+        if (!piece || (count == 1 && !self->is_backwards)) {
+            return FAIL(self->error, WM_ERR_INCOMPLETE,
+                        "%s lacks what goes with %.200s to make %s. Use the whole model.",
+                        wm_catalog_title(self->draft), whole.tensor->name,
+                        output_name(self, &output->site).text);
+        }
+        tensors[i] = piece->tensor;
+        start += piece->tensor->shape[piece->axis];
+    }
+    TRY(wm_join_tensors(self, tensors, count, whole.axis, &whole.tensor));
+    TRY(wm_take_steps(self->config, &whole, self->error));
+    *joined = whole.tensor;
+    return WM_STATUS_OK;
+}
+
+/* ---- Outputs ---- */
+
+wm_status wm_emit(wm_mapper *self, const wm_tensor *tensor, const char *name)
+{
+    return wm_catalog_append_as(&self->result, tensor, name, self->error);
+}
+
+wm_status wm_mapper_finish(wm_mapper *self)
+{
+    self->draft->entries = self->result.entries;
+    return wm_catalog_sort(self->draft, self->error);
+}

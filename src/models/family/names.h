@@ -1,0 +1,21 @@
+/* Tensors' names, and the patterns that rules have for them. */
+#ifndef WM_FAMILY_NAMES_H
+#define WM_FAMILY_NAMES_H
+
+#include "catalog/title.h"
+#include "family/family.h"
+
+/* The longest name that a rule can spell or match. */
+typedef struct wm_short_name {
+    char text[256];
+} wm_short_name;
+
+/* A name as the rules have it: without the family's root, or what wrappers and training add. */
+wm_short_name wm_bare_name(const wm_family *family, const char *name);
+wm_short_name wm_spell(const char *pattern, uint64_t layer, uint64_t expert, bool is_bias);
+bool wm_name_fits(const char *pattern, const char *bare_name);
+
+/* For messages: the file that holds a tensor, if one does, or else the model's title. */
+const char *wm_tensor_place(const wm_catalog *catalog, const wm_tensor *tensor);
+
+#endif

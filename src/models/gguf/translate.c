@@ -1,0 +1,290 @@
+/* The steps of a translation: config, tensors, keys, card and vocabulary. */
+#include "gguf/translate.h"
+
+#include "catalog/layer_name.h"
+#include "catalog/sidecar.h"
+#include "family/mapping.h"
+#include "family/names.h"
+#include "gguf/card.h"
+#include "gguf/heads.h"
+#include "gguf/pooling.h"
+#include "gguf/sampling.h"
+#include "scheme/scheme.h"
+#include "tokenizer/tokenizer.h"
+
+#define SUPPRESSED "tokenizer.ggml.suppress_tokens"
+
+static wm_status read_config(wm_translation *self)
+{
+    const wm_convert_options *options = self->options;
+    const wm_member overrides[] = {
+        {"$context", wm_uint_value(options->context_length)},
+        {"rms_norm_eps", wm_float_value(options->norm_eps)},
+        {"layer_norm_eps", wm_float_value(options->norm_eps)},
+        {"rope_theta", wm_float_value(options->rope_base)},
+    };
+    wm_config *config = &self->config;
+    *config = (wm_config){
+        .arena = self->draft->arena, .catalog = self->draft, .metadata = self->source_metadata};
+    for (size_t i = 0; i < COUNT_OF(overrides); i++) {
+        if (wm_value_float(&overrides[i].value) > 0) {
+            TRY_ALLOC(VECTOR_PUSH(config->arena, &config->overrides, overrides[i]), self->error);
+        }
+    }
+    TRY(wm_read_config(config, self->error));
+    TRY(wm_require_family(config, self->error));
+    if (self->layers) {
+        TRY(wm_config_set(config, "num_hidden_layers", wm_uint_value(self->layers), self->error));
+    }
+    if (self->layers && wm_value_uint(wm_config_get(config, "num_decoder_layers")) > self->layers) {
+        TRY(wm_config_set(config, "num_decoder_layers", wm_uint_value(self->layers), self->error));
+    }
+    if (options->rope_base > 0 && !wm_config_get(config, "rope_theta")) {
+        TRY(wm_catalog_diagnose(self->draft, WM_CODE_IDLE_OPTION, self->error,
+                                "%s has no rotary positions, so --rope-base changes nothing",
+                                config->family->model_type));
+    }
+    TRY(wm_check_config(config, self->draft, self->error));
+    return wm_limit_context(config, self->draft, self->error);
+}
+
+static bool is_in_tower(const wm_translation *self, const char *name)
+{
+    return wm_globs_match(self->projector->tensors, name);
+}
+
+static bool is_optimizer_state(const wm_translation *self, const char *name)
+{
+    (void)self;
+    return wm_optimizer_key_size(name) != 0;
+}
+
+/* Moves the chosen tensors from the draft to a new ledger. */
+static wm_status set_aside(const wm_translation *self,
+                           bool (*is_chosen)(const wm_translation *, const char *),
+                           wm_ledger *ledger)
+{
+    wm_catalog *draft = self->draft;
+    size_t kept = 0;
+    *ledger = (wm_ledger){.catalog = draft, .place = wm_catalog_title(draft)};
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        const char *name = draft->entries.items[i].tensor->name;
+        if (is_chosen(self, name)) {
+            TRY(wm_ledger_enter(ledger, name, self->error));
+        } else {
+            draft->entries.items[kept++] = draft->entries.items[i];
+        }
+    }
+    if (kept == draft->entries.count) {
+        return WM_STATUS_OK;
+    }
+    draft->entries.count = kept;
+    return wm_catalog_index(draft, self->error);
+}
+
+static wm_status leave_optimizer_out(const wm_translation *self)
+{
+    static const wm_ruling rulings[] = {
+        {NULL, WM_CODE_OPTIMIZER_STATE, "which is an optimizer's state: left out"}};
+    wm_ledger ledger;
+    TRY(set_aside(self, is_optimizer_state, &ledger));
+    return wm_ledger_settle(&ledger, rulings, self->error);
+}
+
+static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
+{
+    wm_catalog *draft = self->draft;
+    wm_config *config = &self->config;
+    const char *class = wm_class_of(config->whole);
+    bool is_headless = pooling || (class && wm_ends_with(class, "Model") && !strstr(class, "Head"));
+    TRY(wm_config_set(config, "$headless", wm_bool_value(is_headless), self->error));
+    if (self->projector) {
+        TRY(set_aside(self, is_in_tower, &self->tower));
+    }
+    TRY(wm_pair_lone_score(config, draft, self->error));
+    TRY(wm_map_to_gguf(config, draft, self->error));
+    if (class && wm_ends_with(class, "CausalLM") && config->family->flags & WM_FAMILY_ENCODER) {
+        return wm_catalog_diagnose(draft, WM_CODE_EMBEDDINGS_ONLY, self->error,
+                                   "%s is of a %.100s, and with its settings llama.cpp gives only "
+                                   "embeddings",
+                                   config->file, class);
+    }
+    if (!class || !(wm_ends_with(class, "Classification") || wm_ends_with(class, "Answering")) ||
+        wm_catalog_any_matches(draft, "cls.*")) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(
+        draft, WM_CODE_MISSING_HEAD, self->error,
+        "%s is of a %.100s, and the output lacks its head, so it does not give "
+        "that model's scores",
+        config->file, class);
+}
+
+static wm_status translate_weights(wm_translation *self, bool finds_projector)
+{
+    wm_catalog *draft = self->draft;
+    bool vocabulary_only = self->options->flags & WM_CONVERT_VOCAB_ONLY;
+    wm_pooling pooling = WM_POOLING_NONE;
+    if (!vocabulary_only) {
+        TRY(leave_optimizer_out(self));
+        TRY(wm_dequantize(draft, self->error));
+        TRY(wm_require_usual_tensors(draft, self->source_metadata, self->error));
+    }
+    TRY(read_config(self));
+    if (finds_projector) {
+        self->projector = wm_find_projector(&self->config);
+    }
+    if (self->config.source == WM_CONFIG_JSON) {
+        TRY(wm_read_pooling(&self->config, draft, &pooling, self->error));
+    }
+    if (vocabulary_only) {
+        draft->entries.count = 0;
+        TRY(wm_catalog_index(draft, self->error));
+    } else {
+        TRY(translate_tensors(self, pooling));
+    }
+    draft->metadata = (wm_members){0};
+    TRY(wm_config_keys(&self->config, &draft->metadata, self->error));
+    if (!pooling) {
+        return WM_STATUS_OK;
+    }
+    const char *architecture;
+    TRY(wm_config_architecture(&self->config, &architecture, self->error));
+    const char *key = wm_arena_format(draft->arena, "%s.pooling_type", architecture);
+    TRY_ALLOC(key, self->error);
+    return wm_put_member(draft->arena, &draft->metadata, key,
+                         wm_typed(wm_uint_value(pooling), WM_DTYPE_U32), self->error);
+}
+
+wm_status wm_translate_weights(wm_translation *self)
+{
+    return translate_weights(self, false);
+}
+
+/* llama-server puts a query and a document into the template of this name, by plain replacement.
+ * A family's own is used if the chat template has the same task. */
+static wm_status add_reranking_template(const wm_translation *self, wm_vocabulary *vocabulary)
+{
+    const wm_value *prompt = wm_config_get(&self->config, "$reranking_prompt");
+    const char *task = wm_value_string(wm_config_get(&self->config, "$reranking_task"));
+    wm_value templates = wm_object_value(&vocabulary->templates);
+    const char *chat = wm_value_string(wm_value_find(&templates, WM_DEFAULT_TEMPLATE));
+    if (!prompt || !wm_config_get(&self->config, "$labels") ||
+        wm_value_find(&templates, "rerank")) {
+        return WM_STATUS_OK;
+    }
+    if (chat && task && strstr(chat, task)) {
+        return wm_put_member(self->draft->arena, &vocabulary->templates, "rerank", *prompt,
+                             self->error);
+    }
+    return wm_catalog_diagnose(
+        self->draft, WM_CODE_PROMPT_NEEDED, self->error,
+        "llama-server will put nothing between a query and a document; if the "
+        "model needs a prompt, give one that has {query} and {document} with "
+        "--set-file tokenizer.chat_template.rerank=FILE");
+}
+
+/* Whether llama.cpp will run the draft as a decoder that continues a prompt. */
+static bool continues_text(const wm_translation *self)
+{
+    const wm_members *keys = &self->draft->metadata;
+    for (size_t i = 0; i < keys->count; i++) {
+        if (wm_ends_with(keys->items[i].key, ".decoder_start_token_id") ||
+            (wm_ends_with(keys->items[i].key, ".pooling_type") &&
+             wm_value_uint(&keys->items[i].value))) {
+            return false;
+        }
+    }
+    return !(self->config.family->flags & WM_FAMILY_ENCODER) &&
+           !wm_value_bool(wm_config_get(&self->config, "$headless"));
+}
+
+static wm_status translate_vocabulary(wm_translation *self, const wm_value *settings)
+{
+    wm_catalog *draft = self->draft;
+    const wm_family *family = self->config.family;
+    const char *elsewhere = self->options->vocab_folder;
+    wm_settings place = *draft->settings;
+    wm_tokenizer_request request = {
+        .place = &place,
+        .is_from_meta = family->flags & WM_FAMILY_SHARED_TOKENIZER && !elsewhere,
+        .usual_class = elsewhere ? NULL : family->tokenizer_class,
+        .insists = family->flags & WM_FAMILY_OWN_TOKENIZER && !elsewhere,
+        .prefers_merges = family->flags & WM_FAMILY_MERGED_PIECES,
+        .config = settings,
+        .stops = wm_find_token_setting(settings, "eos_token_id"),
+        .stops_file = family->flags & WM_FAMILY_ENCODER ? NULL : "config.json",
+        .continues_text = continues_text(self),
+        .rows = wm_value_uint(wm_config_get(&self->config, "vocab_size"))};
+    const wm_value *generation;
+    if (self->config.source == WM_CONFIG_GGUF) {
+        place = *place.overlay->tokenizer;
+        place.owner = draft->settings->owner;
+    }
+    TRY(wm_sidecar_settings(&place, draft->arena, "generation_config.json", &generation,
+                            self->error));
+    if (generation && request.stops_file) {
+        request.stops = wm_value_find(generation, "eos_token_id");
+        request.stops_file = "generation_config.json";
+        TRY(wm_write_sampling_keys(draft, generation, self->error));
+    }
+    if (elsewhere) {
+        place.store = wm_local_store();
+        place.folder = elsewhere;
+    } else if (wm_format_has(draft, WM_FORMAT_LEGACY_HEADER) &&
+               !(place.overlay && place.overlay->has_tokens)) {
+        request.legacy = self->source_metadata;
+    }
+    wm_vocabulary vocabulary;
+    wm_vocabulary_init(&vocabulary, draft, self->error);
+    TRY(wm_read_tokenizer(&vocabulary, &request));
+    TRY(add_reranking_template(self, &vocabulary));
+    return wm_write_tokenizer_keys(&vocabulary);
+}
+
+wm_status wm_translate(wm_translation *self)
+{
+    wm_value settings;
+    TRY(translate_weights(self, true));
+    TRY(wm_config_object(&self->config, &settings, self->error));
+    TRY(wm_write_card_keys(self->draft, self->draft->settings, &settings, self->error));
+    return translate_vocabulary(self, &settings);
+}
+
+wm_status wm_replace_tokenizer(wm_translation *self)
+{
+    static const wm_special stopping[] = {WM_SPECIAL_EOS, WM_SPECIAL_EOT, WM_SPECIAL_EOM};
+    wm_catalog *draft = self->draft;
+    wm_value stops[COUNT_OF(stopping)];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(stopping); i++) {
+        const wm_value *id = wm_value_find(self->source_metadata, wm_specials[stopping[i]].key);
+        if (id) {
+            stops[count++] = *id;
+        }
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < draft->metadata.count; i++) {
+        if (!wm_starts_with(draft->metadata.items[i].key, "tokenizer.")) {
+            draft->metadata.items[kept++] = draft->metadata.items[i];
+        }
+    }
+    draft->metadata.count = kept;
+    self->config =
+        (wm_config){.arena = draft->arena, .catalog = draft, .metadata = self->source_metadata};
+    TRY(wm_read_config(&self->config, self->error));
+    TRY(wm_require_family(&self->config, self->error));
+    const wm_member *rows = wm_find_member(&draft->settings->overlay->config, "vocab_size");
+    if (rows) {
+        TRY(wm_config_set(&self->config, "vocab_size", rows->value, self->error));
+    }
+    wm_member setting = {"eos_token_id", wm_array_value(stops, count)};
+    wm_value settings = wm_object_value(&(wm_members){&setting, 1, 1});
+    TRY(translate_vocabulary(self, &settings));
+    /* These come from a generation_config.json, which few adapters have. */
+    const wm_value *suppressed = wm_value_find(self->source_metadata, SUPPRESSED);
+    if (!suppressed || wm_find_member(&draft->metadata, SUPPRESSED)) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_add_metadata(draft, SUPPRESSED, *suppressed, self->error);
+}

@@ -1,0 +1,27 @@
+/* Turns a model into the GGUF that llama.cpp expects of its family. */
+#ifndef WM_GGUF_TRANSLATE_H
+#define WM_GGUF_TRANSLATE_H
+
+#include "family/projector.h"
+
+typedef struct wm_translation {
+    wm_catalog *draft; /* the source's tensors at first, and in the end the GGUF's */
+    const wm_value *source_metadata;
+    const wm_convert_options *options;
+    uint64_t layers; /* to cut the model to, or 0 */
+    wm_error *error;
+    /* These are zero at first. */
+    wm_config config;
+    const wm_projector *projector; /* NULL if the model has none that is known */
+    wm_ledger tower;               /* the projector's tensors, which wm_translate leaves out */
+} wm_translation;
+
+/* The tensors and the architecture's keys. */
+wm_status wm_translate_weights(wm_translation *self);
+/* Those, and the card, the sampling defaults and the vocabulary. The caller settles `tower`. */
+wm_status wm_translate(wm_translation *self);
+
+/* For a draft of a merged GGUF: the tokenizer's keys alone, from the adapter's files. */
+wm_status wm_replace_tokenizer(wm_translation *self);
+
+#endif

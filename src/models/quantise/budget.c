@@ -1,0 +1,199 @@
+/* The harm of quantising a tensor is its sensitivity times its type's noise, and harms add up. At
+ * some price for a byte, each tensor takes the type whose harm and cost are least together. The
+ * price is bisected until all fit, and what is left over goes to the best single steps. */
+#include "quantise/budget.h"
+
+#include <math.h>
+
+#include "base/checked.h"
+#include "catalog/layer_name.h"
+#include "family/roles.h"
+#include "quantise/importance.h"
+
+/* The mean squared error that the searches leave in normally distributed values of variance 1. */
+static const struct {
+    wm_dtype dtype;
+    double noise;
+} types[] = {
+    {WM_DTYPE_Q2_K, 0.068},    {WM_DTYPE_Q3_K, 0.0207},  {WM_DTYPE_IQ4_XS, 0.0055},
+    {WM_DTYPE_IQ4_NL, 0.0054}, {WM_DTYPE_Q4_K, 0.0049},  {WM_DTYPE_Q4_1, 0.0048},
+    {WM_DTYPE_Q5_0, 0.0016},   {WM_DTYPE_Q5_K, 0.00122}, {WM_DTYPE_Q5_1, 0.00111},
+    {WM_DTYPE_Q6_K, 0.00028},  {WM_DTYPE_Q8_0, 0.00003},
+};
+
+/* The divergence that comes of one level of noise in all the matrices of a duty, in proportion. It
+ * is from the Fisher information of GPT-2 and SmolLM2, and is taken to hold at any size. */
+static const double sensitivities[] = {
+    [WM_DUTY_OTHER] = 8,  [WM_DUTY_TOKENS] = 4,  [WM_DUTY_QUERY] = 4, [WM_DUTY_KEY] = 5,
+    [WM_DUTY_VALUE] = 13, [WM_DUTY_OUTPUT] = 6,  [WM_DUTY_GATE] = 14, [WM_DUTY_UP] = 20,
+    [WM_DUTY_DOWN] = 20,  [WM_DUTY_LOGITS] = 30,
+};
+
+enum {
+    HALVINGS = 64,
+    SINGLE_STEPS = 256
+};
+
+typedef struct spending {
+    const wm_catalog *catalog;
+    double *sensitivity; /* by position; zero for a tensor that is not free */
+    wm_dtype *given;
+    wm_dtype *dtypes;
+} spending;
+
+uint64_t wm_padded_bytes(const wm_tensor *tensor, wm_dtype dtype)
+{
+    const wm_dtype_info *type = &wm_dtypes[dtype];
+    if (dtype == tensor->dtype) {
+        return wm_round_up(tensor->bytes, 32);
+    }
+    return wm_round_up(wm_tensor_value_count(tensor) / type->block_values * type->block_bytes, 32);
+}
+
+/* The feed-forward blocks at both ends of a stack matter more than those in the middle. */
+static double weight_of_depth(wm_duty duty, uint64_t layer, uint64_t layers)
+{
+    if (duty < WM_DUTY_OUTPUT || layers < 4) {
+        return 1;
+    }
+    if (layer == 0) {
+        return 2.2;
+    }
+    if (layer == layers - 1) {
+        return duty == WM_DUTY_OUTPUT ? 1 : 4;
+    }
+    double from_middle = 2 * (double)layer / (double)(layers - 1) - 1;
+    return 0.6 + 0.7 * from_middle * from_middle;
+}
+
+static double sensitivity_of(const wm_catalog *catalog, const wm_tensor *tensor, uint64_t layers)
+{
+    wm_duty duty = wm_standard_purpose(tensor->name).duty;
+    wm_layer_name_parts parts;
+    if (duty == WM_DUTY_TOKENS && tensor == wm_find_head(catalog)) {
+        return sensitivities[WM_DUTY_TOKENS] + sensitivities[WM_DUTY_LOGITS];
+    }
+    /* Those two models tie their heads. Pythia's own head is far more sensitive than theirs. */
+    if (duty == WM_DUTY_LOGITS) {
+        return 6 * sensitivities[duty];
+    }
+    if (!wm_parse_layer_name(tensor->name, NULL, &parts)) {
+        return sensitivities[duty];
+    }
+    double sensitivity = sensitivities[duty];
+    if (strstr(tensor->name, "_qkv.")) {
+        sensitivity += sensitivities[WM_DUTY_QUERY] + sensitivities[WM_DUTY_KEY];
+    }
+    return sensitivity * weight_of_depth(duty, parts.number, layers) / (double)layers;
+}
+
+static double noise_of(wm_dtype dtype)
+{
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        if (types[i].dtype == dtype) {
+            return types[i].noise;
+        }
+    }
+    return 0;
+}
+
+/* The choices are the types above, and then the one that the tensor came with. */
+static wm_dtype choice(const spending *self, size_t position, size_t number)
+{
+    const wm_tensor *tensor = self->catalog->entries.items[position].tensor;
+    if (number == COUNT_OF(types)) {
+        return self->given[position];
+    }
+    wm_dtype dtype = types[number].dtype;
+    bool fits = tensor->shape[tensor->rank - 1] % wm_dtypes[dtype].block_values == 0;
+    return fits ? dtype : self->given[position];
+}
+
+static uint64_t bytes_of(const spending *self, size_t position, wm_dtype dtype)
+{
+    return wm_padded_bytes(self->catalog->entries.items[position].tensor, dtype);
+}
+
+/* Keeping what came does no further harm. */
+static double harm_of(const spending *self, size_t position, wm_dtype dtype)
+{
+    return dtype == self->given[position] ? 0 : self->sensitivity[position] * noise_of(dtype);
+}
+
+/* Gives the bytes of all tensors. */
+static uint64_t choose_at(const spending *self, double price)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < self->catalog->entries.count; i++) {
+        double least = INFINITY;
+        for (size_t number = 0; self->sensitivity[i] > 0 && number <= COUNT_OF(types); number++) {
+            wm_dtype dtype = choice(self, i, number);
+            double cost = harm_of(self, i, dtype) + price * (double)bytes_of(self, i, dtype);
+            if (cost < least) {
+                least = cost;
+                self->dtypes[i] = dtype;
+            }
+        }
+        total += bytes_of(self, i, self->dtypes[i]);
+    }
+    return total;
+}
+
+/* Gives the bytes that it spent. */
+static uint64_t take_best_step(const spending *self, uint64_t left)
+{
+    double best = 0;
+    size_t position = 0;
+    wm_dtype better = WM_DTYPE_UNKNOWN;
+    uint64_t spent = 0;
+    for (size_t i = 0; i < self->catalog->entries.count; i++) {
+        for (size_t number = 0; self->sensitivity[i] > 0 && number <= COUNT_OF(types); number++) {
+            wm_dtype dtype = choice(self, i, number);
+            uint64_t more = bytes_of(self, i, dtype) - bytes_of(self, i, self->dtypes[i]);
+            double gain = harm_of(self, i, self->dtypes[i]) - harm_of(self, i, dtype);
+            if (more && more <= left && gain / (double)more > best) {
+                best = gain / (double)more;
+                position = i;
+                better = dtype;
+                spent = more;
+            }
+        }
+    }
+    if (better) {
+        self->dtypes[position] = better;
+    }
+    return spent;
+}
+
+wm_status wm_spend_budget(const wm_catalog *catalog, const bool *is_free, uint64_t budget,
+                          wm_dtype *dtypes, wm_error *error)
+{
+    size_t count = catalog->entries.count;
+    spending self = {catalog, ARENA_ARRAY(catalog->arena, double, count),
+                     wm_arena_copy(catalog->arena, dtypes, count * sizeof *dtypes), dtypes};
+    TRY_ALLOC(self.sensitivity && self.given, error);
+    uint64_t layers = 1;
+    for (size_t i = 0; i < count; i++) {
+        wm_layer_name_parts parts;
+        if (wm_parse_layer_name(catalog->entries.items[i].tensor->name, NULL, &parts)) {
+            layers = wm_max(layers, parts.number + 1);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (is_free[i]) {
+            self.sensitivity[i] = sensitivity_of(catalog, catalog->entries.items[i].tensor, layers);
+        }
+    }
+    double too_low = 1e-30;
+    double enough = 1e3;
+    for (int i = 0; i < HALVINGS; i++) {
+        double price = sqrt(too_low * enough);
+        *(choose_at(&self, price) > budget ? &too_low : &enough) = price;
+    }
+    uint64_t total = choose_at(&self, enough);
+    for (int i = 0; i < SINGLE_STEPS && total < budget; i++) {
+        uint64_t spent = take_best_step(&self, budget - total);
+        total = spent ? total + spent : budget;
+    }
+    return WM_STATUS_OK;
+}

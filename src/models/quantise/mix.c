@@ -1,0 +1,281 @@
+/* The choices that llama-quantize makes. */
+#include "quantise/mix.h"
+
+#include "catalog/layer_name.h"
+#include "family/config.h"
+#include "family/roles.h"
+
+static const wm_mix mixes[] = {
+    {"F32", WM_DTYPE_F32, 0},      {"F16", WM_DTYPE_F16, 1},        {"BF16", WM_DTYPE_BF16, 32},
+    {"Q8_0", WM_DTYPE_Q8_0, 7},    {"Q4_0", WM_DTYPE_Q4_0, 2},      {"Q4_1", WM_DTYPE_Q4_1, 3},
+    {"Q5_0", WM_DTYPE_Q5_0, 8},    {"Q5_1", WM_DTYPE_Q5_1, 9},      {"Q4_K_M", WM_DTYPE_Q4_K, 15},
+    {"Q4_K_S", WM_DTYPE_Q4_K, 14}, {"Q5_K_M", WM_DTYPE_Q5_K, 17},   {"Q5_K_S", WM_DTYPE_Q5_K, 16},
+    {"Q6_K", WM_DTYPE_Q6_K, 18},   {"IQ4_NL", WM_DTYPE_IQ4_NL, 25}, {"IQ4_XS", WM_DTYPE_IQ4_XS, 30},
+    {"Q3_K_M", WM_DTYPE_Q3_K, 12}, {"Q3_K_S", WM_DTYPE_Q3_K, 11},   {"Q3_K_L", WM_DTYPE_Q3_K, 13},
+    {"Q2_K", WM_DTYPE_Q2_K, 10},   {"Q2_K_S", WM_DTYPE_Q2_K, 21},
+};
+
+/* What can be true of a tensor and its model. Positions count among the tensors of one duty. */
+enum {
+    EIGHT_EXPERTS = 1 << 0,
+    LARGE = 1 << 1, /* the 70B: eighty layers, with grouped heads */
+    SENSITIVE_HEAD = 1 << 2,
+    ORDINARY_HEAD = 1 << 3,
+    FIRST_FOUR = 1 << 4,
+    FIRST_SIXTEENTH = 1 << 5,
+    FIRST_EIGHTH = 1 << 6,
+    FAVOURED = 1 << 7, /* the first and last eighth, and every third between */
+    FIRST_TWO = 1 << 8,
+    WELL_GROUPED = 1 << 9, /* four heads or more share a key */
+    MEASURED = 1 << 10,    /* there is an importance matrix */
+    UNMEASURED = 1 << 11,
+    ODD_ROWS = 1 << 12 /* they are not whole blocks of the mix's own dtype */
+};
+
+/* The first row that fits a tensor gives its dtype. If none does, it has the mix's own. */
+static const struct exception {
+    wm_duty duty;
+    const char *mixes; /* a glob */
+    unsigned facts;    /* all must hold */
+    wm_dtype dtype;
+} exceptions[] = {
+    {WM_DUTY_LOGITS, "Q8_0", 0, WM_DTYPE_Q8_0},
+    {WM_DUTY_LOGITS, "*", SENSITIVE_HEAD, WM_DTYPE_Q8_0},
+    {WM_DUTY_LOGITS, "*", ODD_ROWS, WM_DTYPE_Q8_0},
+    {WM_DUTY_LOGITS, "*", 0, WM_DTYPE_Q6_K},
+
+    {WM_DUTY_KEY, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
+
+    {WM_DUTY_VALUE, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
+    {WM_DUTY_VALUE, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
+    {WM_DUTY_VALUE, "Q[34]_K_?", LARGE, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q2_K", LARGE, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q2_K_S", LARGE | WELL_GROUPED, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q4_K_S", FIRST_FOUR, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "IQ4_*", WELL_GROUPED, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q3_K_L", 0, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q3_K_M", FIRST_TWO, WM_DTYPE_Q5_K},
+    {WM_DUTY_VALUE, "Q3_K_M", 0, WM_DTYPE_Q4_K},
+    {WM_DUTY_VALUE, "Q2_K*", WELL_GROUPED, WM_DTYPE_Q4_K},
+    {WM_DUTY_VALUE, "Q2_K", 0, WM_DTYPE_Q3_K},
+
+    {WM_DUTY_OUTPUT, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
+    {WM_DUTY_OUTPUT, "Q[34]_K_[SM]", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_DUTY_OUTPUT, "IQ4_*", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_DUTY_OUTPUT, "Q2_K", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_DUTY_OUTPUT, "Q3_K_L", EIGHT_EXPERTS, WM_DTYPE_Q3_K},
+    {WM_DUTY_OUTPUT, "Q3_K_L", 0, WM_DTYPE_Q5_K},
+    {WM_DUTY_OUTPUT, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
+    {WM_DUTY_OUTPUT, "Q2_K", ORDINARY_HEAD, WM_DTYPE_Q3_K},
+
+    {WM_DUTY_DOWN, "Q4_K_M", SENSITIVE_HEAD | FIRST_SIXTEENTH, WM_DTYPE_Q6_K},
+    {WM_DUTY_DOWN, "Q4_K_M", SENSITIVE_HEAD | FAVOURED, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
+    {WM_DUTY_DOWN, "Q4_K_S", ORDINARY_HEAD | FIRST_EIGHTH, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "IQ4_*", UNMEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "Q5_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_1},
+    {WM_DUTY_DOWN, "Q4_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q4_1},
+    {WM_DUTY_DOWN, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
+    {WM_DUTY_DOWN, "Q3_K_L", 0, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "Q3_K_M", FIRST_SIXTEENTH, WM_DTYPE_Q5_K},
+    {WM_DUTY_DOWN, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
+    {WM_DUTY_DOWN, "Q3_K_M", FAVOURED, WM_DTYPE_Q4_K},
+    {WM_DUTY_DOWN, "Q2_K_S", FIRST_EIGHTH, WM_DTYPE_Q4_K},
+    {WM_DUTY_DOWN, "Q2_K", 0, WM_DTYPE_Q3_K},
+};
+
+static const char *const kept[] = {
+    "*_norm.weight",
+    "*ffn_gate_inp.weight",
+    "position_embd.weight",
+    "token_types.weight",
+    "*altup*",
+    "*laurel*",
+    "*ssm_conv1d*",
+    "*shortconv.conv.weight",
+    "*time_mix_first.weight",
+    "*time_mix_[wvag][012].weight",
+    "*time_mix_decay_w[12].weight",
+    "*time_mix_lerp_fused.weight",
+    "*attn_rel_b.weight",
+    "*.position_embd*",
+    "*.rel_pos*",
+    "*.patch_embd*",
+    "*.patch_merger*",
+};
+/* These may be in any float type, and stay out of blocks. */
+static const char *const never_in_blocks[] = {"*per_layer_model_proj*", NULL};
+
+wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error)
+{
+    static const char *const aliases[][2] = {
+        {"fp16", "F16"},    {"float16", "F16"}, {"bfloat16", "BF16"}, {"fp32", "F32"},
+        {"float32", "F32"}, {"Q3_K", "Q3_K_M"}, {"Q4_K", "Q4_K_M"},   {"Q5_K", "Q5_K_M"}};
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        if (wm_equal_ignoring_case(name, aliases[i][0])) {
+            return wm_find_mix(aliases[i][1], mix, error);
+        }
+    }
+    for (*mix = mixes; *mix < mixes + COUNT_OF(mixes); ++*mix) {
+        if (wm_equal_ignoring_case(name, (*mix)->name)) {
+            return WM_STATUS_OK;
+        }
+    }
+    return FAIL(error, WM_ERR_ARGUMENT,
+                "cannot quantise to '%.100s'. Choose F32, F16, BF16, Q8_0, Q6_K, Q5_K_M, Q5_K_S, "
+                "Q5_1, Q5_0, Q4_K_M, Q4_K_S, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K_L, Q3_K_M, Q3_K_S, "
+                "Q2_K or Q2_K_S.",
+                name);
+}
+
+const wm_mix *wm_mix_of(wm_dtype dtype)
+{
+    for (size_t i = 0; i < COUNT_OF(mixes); i++) {
+        if (mixes[i].dtype == dtype) {
+            return &mixes[i];
+        }
+    }
+    return NULL;
+}
+
+bool wm_may_quantise(const wm_tensor *tensor)
+{
+    bool has_rows = tensor->rank >= 2 &&
+                    wm_tensor_value_count(tensor) > (uint64_t)tensor->shape[tensor->rank - 1];
+    return has_rows && !wm_is_integer(tensor->dtype) && wm_ends_with(tensor->name, "weight") &&
+           !wm_any_glob_matches(kept, COUNT_OF(kept), tensor->name);
+}
+
+bool wm_may_be_in_blocks(const wm_tensor *tensor)
+{
+    return wm_may_quantise(tensor) && !wm_globs_match(never_in_blocks, tensor->name);
+}
+
+typedef struct mixing {
+    const wm_mix *mix;
+    unsigned facts; /* of the model */
+    bool has_head;
+    uint64_t experts;
+    uint64_t layers;
+    uint64_t value_count;
+    uint64_t seen[WM_DUTY_LOGITS + 1];
+} mixing;
+
+static wm_status of_first_layer(const wm_config *config, const char *key, uint64_t usually,
+                                uint64_t *count, wm_error *error)
+{
+    const wm_value *value = wm_config_key(config, key);
+    if (wm_value_type_of(value) == WM_VALUE_ARRAY && value->count) {
+        TRY(wm_value_items(value, &value, error));
+    }
+    *count = value ? wm_value_uint(value) : usually;
+    return WM_STATUS_OK;
+}
+
+static wm_status study_model(mixing *self, const wm_catalog *catalog, wm_error *error)
+{
+    wm_value metadata = wm_object_value(&catalog->metadata);
+    wm_config config = {
+        .arena = catalog->arena, .catalog = catalog, .metadata = &metadata, .is_gguf = true};
+    TRY(wm_read_config(&config, error));
+    self->has_head = wm_catalog_find(catalog, wm_text_of("output.weight"));
+    self->experts = wm_value_uint(wm_config_key(&config, "expert_count"));
+    self->layers = wm_value_uint(wm_config_key(&config, "block_count"));
+    bool is_sensitive = config.family && config.family->flags & WM_FAMILY_SENSITIVE_HEAD;
+    self->facts |= is_sensitive ? SENSITIVE_HEAD : ORDINARY_HEAD;
+    if (self->experts == 8) {
+        self->facts |= EIGHT_EXPERTS;
+    }
+    uint64_t heads;
+    uint64_t key_heads;
+    TRY(of_first_layer(&config, "attention.head_count", 0, &heads, error));
+    TRY(of_first_layer(&config, "attention.head_count_kv", heads, &key_heads, error));
+    if (key_heads && heads / key_heads >= 4) {
+        self->facts |= WELL_GROUPED;
+    }
+    if (config.family && config.family->flags & WM_FAMILY_HAS_70B && self->layers == 80 &&
+        heads != key_heads) {
+        self->facts |= LARGE;
+    }
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const char *name = catalog->entries.items[i].tensor->name;
+        self->value_count +=
+            wm_ends_with(name, ".weight") && wm_standard_purpose(name).duty == WM_DUTY_VALUE;
+    }
+    return WM_STATUS_OK;
+}
+
+static unsigned facts_of(mixing *self, const wm_tensor *tensor, wm_duty duty)
+{
+    uint64_t position = self->seen[duty]++;
+    uint64_t count = duty == WM_DUTY_VALUE ? self->value_count : self->layers;
+    wm_layer_name_parts parts;
+    /* A layer with experts has several feed-forward blocks. */
+    if (duty == WM_DUTY_DOWN && self->experts > 1 &&
+        wm_parse_layer_name(tensor->name, NULL, &parts)) {
+        position = parts.number;
+    }
+    bool is_favoured =
+        position < count / 8 || position >= 7 * count / 8 || (position - count / 8) % 3 == 2;
+    bool is_odd = tensor->shape[tensor->rank - 1] % wm_dtypes[self->mix->dtype].block_values;
+    return self->facts | (position < 2 ? FIRST_TWO : 0) | (position < 4 ? FIRST_FOUR : 0) |
+           (position < count / 16 ? FIRST_SIXTEENTH : 0) |
+           (position < count / 8 ? FIRST_EIGHTH : 0) | (is_favoured ? FAVOURED : 0) |
+           (is_odd ? ODD_ROWS : 0);
+}
+
+static wm_dtype preferred(mixing *self, const wm_tensor *tensor)
+{
+    wm_duty duty = wm_standard_purpose(tensor->name).duty;
+    if (duty == WM_DUTY_TOKENS && !self->has_head) {
+        duty = WM_DUTY_LOGITS;
+    }
+    unsigned facts = facts_of(self, tensor, duty);
+    for (const struct exception *row = exceptions; row < exceptions + COUNT_OF(exceptions); row++) {
+        if (row->duty == duty && !(row->facts & ~facts) &&
+            wm_glob_matches(row->mixes, self->mix->name)) {
+            return row->dtype;
+        }
+    }
+    return self->mix->dtype;
+}
+
+wm_dtype wm_fitting_type(wm_dtype dtype, int64_t row)
+{
+    if (row % wm_dtypes[dtype].block_values == 0) {
+        return dtype;
+    }
+    if (row % 32) {
+        return WM_DTYPE_F16;
+    }
+    switch (dtype) {
+    case WM_DTYPE_Q2_K:
+    case WM_DTYPE_Q3_K:
+        return WM_DTYPE_Q4_0;
+    case WM_DTYPE_IQ4_XS:
+        return WM_DTYPE_IQ4_NL;
+    case WM_DTYPE_Q4_K:
+        return WM_DTYPE_Q5_0;
+    case WM_DTYPE_Q5_K:
+        return WM_DTYPE_Q5_1;
+    default:
+        return WM_DTYPE_Q8_0;
+    }
+}
+
+wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalog *catalog,
+                       wm_dtype *dtypes, wm_error *error)
+{
+    mixing self = {.mix = mix, .facts = has_measurements ? MEASURED : UNMEASURED};
+    bool in_blocks = wm_dtypes[mix->dtype].class == WM_CLASS_BLOCKS;
+    TRY(study_model(&self, catalog, error));
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const wm_tensor *tensor = catalog->entries.items[i].tensor;
+        if (in_blocks && wm_may_be_in_blocks(tensor)) {
+            dtypes[i] = preferred(&self, tensor);
+        } else if (!in_blocks && wm_may_quantise(tensor)) {
+            dtypes[i] = mix->dtype;
+        }
+    }
+    return WM_STATUS_OK;
+}

@@ -1,0 +1,348 @@
+/* Added tokens, which are matched whole before a text is split. Three files can list them:
+ *
+ *     tokenizer.json           "added_tokens": [{"id": 7, "content": "<x>", "special": true}]
+ *     tokenizer_config.json    "added_tokens_decoder": {"7": {"content": "<x>", "special": true}}
+ *     added_tokens.json        {"<x>": 7}
+ *
+ * Where the second has a list, transformers ignores the third, and a class with its own pipeline
+ * also the first. It numbers new tokens in turn, whatever ids the files give. The model was trained
+ * with those ids, so here every token keeps the first one that it is given, and each difference
+ * from transformers is a warning. */
+#include "catalog/ledger.h"
+#include "tokenizer/reading.h"
+#include "tokenizer/stripping.h"
+
+typedef struct adding {
+    wm_tokenizer_reading *reading;
+    wm_vocabulary *vocabulary;
+    wm_strings in_conflict; /* with an earlier file */
+    wm_strings out_of_turn;
+    wm_strings unseen; /* by transformers */
+    wm_strings inexact;
+    wm_name_set stripping_before; /* the white space there */
+    wm_name_set stripping_after;
+} adding;
+
+static bool looks_special(wm_text text)
+{
+    /* Some models leave their control tokens unmarked, and llama.cpp expects them marked. */
+    static const char *const globs[] = {
+        "<|*|>", "<\xEF\xBD\x9C*\xEF\xBD\x9C>", "<pad>", "<unused*>", "<mask>", "<2mass>"};
+    return wm_any_glob_matches(globs, COUNT_OF(globs), text.data);
+}
+
+/* A token that an adapter has taught the model is to be printed, however it is spelled. */
+static bool is_taught(const wm_vocabulary *vocabulary, uint64_t id)
+{
+    const wm_overlay *overlay = vocabulary->draft->settings->overlay;
+    for (size_t i = 0; overlay && i < overlay->trained_rows.count; i++) {
+        if ((uint64_t)overlay->trained_rows.items[i] == id) {
+            return true;
+        }
+    }
+    return overlay && overlay->first_new_row && id >= (uint64_t)overlay->first_new_row;
+}
+
+static wm_status set_added(wm_vocabulary *vocabulary, uint64_t id, wm_text text, bool is_special)
+{
+    const wm_token *old = wm_vocabulary_token(vocabulary, (int64_t)id);
+    wm_token token = {text, old ? old->score : -1000, WM_TOKEN_USER};
+    if (old && (old->type == WM_TOKEN_UNKNOWN || old->type == WM_TOKEN_CONTROL)) {
+        token.type = old->type;
+    } else if (is_special || (looks_special(text) && !is_taught(vocabulary, id))) {
+        token.type = WM_TOKEN_CONTROL;
+    }
+    return wm_vocabulary_set(vocabulary, id, token);
+}
+
+static bool is_blank(wm_text text)
+{
+    const char *rest = text.data + strspn(text.data, " \t\r\n");
+    while (wm_starts_with(rest, WM_SPACE_MARK)) {
+        rest += strlen(WM_SPACE_MARK);
+    }
+    return !*rest;
+}
+
+wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t *id)
+{
+    *id = wm_vocabulary_find(vocabulary, text);
+    if (*id == WM_NO_TOKEN) {
+        *id = (int64_t)vocabulary->tokens.count;
+    }
+    /* transformers lists all of SentencePiece's own added tokens as special, even the runs of
+     * spaces that indent a text. */
+    const wm_token *token = wm_vocabulary_token(vocabulary, *id);
+    if (token && token->type == WM_TOKEN_USER && is_blank(text)) {
+        return WM_STATUS_OK;
+    }
+    return set_added(vocabulary, (uint64_t)*id, text, true);
+}
+
+wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text)
+{
+    int64_t id = wm_vocabulary_find(self->vocabulary, text);
+    const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
+    if (token && token->type == WM_TOKEN_USER &&
+        wm_name_set_find(&self->printed, text) != WM_TABLE_ABSENT) {
+        return WM_STATUS_OK;
+    }
+    return wm_add_special_token(self->vocabulary, text, &id);
+}
+
+static wm_status list(const adding *self, wm_strings *names, const char *name)
+{
+    TRY_ALLOC(VECTOR_PUSH(self->vocabulary->draft->arena, names, name), self->vocabulary->error);
+    return WM_STATUS_OK;
+}
+
+/* Two algorithms drop the spaces beside any token, and a GGUF has no head that fills in a mask. */
+static bool spaces_are_lost(const wm_vocabulary *vocabulary, const char *text)
+{
+    return vocabulary->algorithm == WM_ALGORITHM_UNIGRAM ||
+           vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE ||
+           wm_globs_match(GLOBS("<mask>", "[[]MASK]"), text);
+}
+
+/* llama.cpp looks for the very bytes, anywhere in the text as it was typed. The spaces beside them
+ * are another matter. */
+static bool is_matched_exactly(const adding *self, const char *text, const wm_value *flags)
+{
+    bool is_special = wm_value_bool(wm_value_find(flags, "special"));
+    bool is_normalised = wm_value_flag(wm_value_find(flags, "normalized"), !is_special);
+    if (wm_value_bool(wm_value_find(flags, "single_word"))) {
+        return false;
+    }
+    if (self->vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
+        return !is_normalised || (self->vocabulary->keeps_case && self->vocabulary->keeps_accents);
+    }
+    return spaces_are_lost(self->vocabulary, text) ||
+           !(is_normalised && self->reading->normalises_spaces);
+}
+
+static wm_status record_rules(adding *self, wm_text text, const wm_value *flags)
+{
+    wm_arena *arena = self->vocabulary->draft->arena;
+    wm_error *error = self->vocabulary->error;
+    if (!is_matched_exactly(self, text.data, flags)) {
+        return list(self, &self->inexact, text.data);
+    }
+    if (spaces_are_lost(self->vocabulary, text.data)) {
+        return WM_STATUS_OK;
+    }
+    if (wm_value_bool(wm_value_find(flags, "lstrip"))) {
+        TRY_ALLOC(wm_name_set_add(&self->stripping_before, arena, text) != WM_TABLE_ABSENT, error);
+    }
+    if (wm_value_bool(wm_value_find(flags, "rstrip"))) {
+        TRY_ALLOC(wm_name_set_add(&self->stripping_after, arena, text) != WM_TABLE_ABSENT, error);
+    }
+    return WM_STATUS_OK;
+}
+
+/* `flags` is the token's object, or NULL. Sets *is_new unless it was an added token already. */
+static wm_status add(adding *self, uint64_t id, const wm_value *content, const wm_value *flags,
+                     bool *is_new)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    if (!wm_value_string(content) || id > INT32_MAX) {
+        return FAIL(vocabulary->error, WM_ERR_FORMAT,
+                    "the tokenizer of %s has an added token without text or id. Download it again.",
+                    vocabulary->file);
+    }
+    wm_text text = {content->as.string, content->count};
+    int64_t known = wm_vocabulary_find(vocabulary, text);
+    *is_new = known == WM_NO_TOKEN || !wm_token_is_added(&vocabulary->tokens.items[known]);
+    if (known != WM_NO_TOKEN && (uint64_t)known != id) {
+        TRY(list(self, &self->in_conflict, text.data));
+        id = (uint64_t)known;
+    } else if (known == WM_NO_TOKEN && wm_vocabulary_token(vocabulary, (int64_t)id)) {
+        /* A SentencePiece model cannot be edited, so its spare pieces are renamed this way. */
+        bool renames = !self->reading->definition.type;
+        if (!renames || self->reading->class) {
+            TRY(list(self, &self->in_conflict, text.data));
+        }
+        if (!renames) {
+            *is_new = false;
+            return WM_STATUS_OK;
+        }
+    }
+    TRY(record_rules(self, text, flags));
+    bool is_special = wm_value_bool(wm_value_find(flags, "special"));
+    if (flags && !is_special) {
+        TRY_ALLOC(wm_name_set_add(&self->reading->printed, vocabulary->draft->arena, text) !=
+                      WM_TABLE_ABSENT,
+                  vocabulary->error);
+        /* This list outranks an earlier one, but not the types of a SentencePiece model. */
+        if (!*is_new && self->reading->definition.type) {
+            vocabulary->tokens.items[id].type = WM_TOKEN_USER;
+        }
+    }
+    return set_added(vocabulary, id, text, is_special);
+}
+
+static uint64_t id_of(const wm_value *value)
+{
+    return wm_value_type_of(value) == WM_VALUE_INT ? (uint64_t)value->as.integer : UINT64_MAX;
+}
+
+static wm_status add_from_definition(adding *self, const wm_value *decoder)
+{
+    const wm_value *tokens = wm_value_find(&self->reading->definition, "added_tokens");
+    wm_name_set decoded = {0};
+    for (size_t i = 0; wm_value_key(decoder, i); i++) {
+        const char *text =
+            wm_value_string(wm_value_find(wm_value_item(decoder, i, NULL), "content"));
+        TRY_ALLOC(!text || wm_name_set_add(&decoded, self->vocabulary->draft->arena,
+                                           wm_text_of(text)) != WM_TABLE_ABSENT,
+                  self->vocabulary->error);
+    }
+    for (size_t i = 0; i < wm_value_count(tokens); i++) {
+        const wm_value *token = wm_value_item(tokens, i, NULL);
+        const wm_value *content = wm_value_find(token, "content");
+        bool is_new;
+        TRY(add(self, id_of(wm_value_find(token, "id")), content, token, &is_new));
+        if (decoder && self->reading->class &&
+            wm_name_set_find(&decoded, wm_text_of(content->as.string)) == WM_TABLE_ABSENT) {
+            TRY(list(self, &self->unseen, content->as.string));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status add_from_decoder(adding *self, const wm_value *decoder)
+{
+    for (size_t i = 0; wm_value_key(decoder, i); i++) {
+        const char *digits = wm_value_key(decoder, i);
+        const wm_value *token = wm_value_item(decoder, i, NULL);
+        uint64_t id;
+        bool is_new;
+        if (!wm_parse_digits(&digits, &id)) {
+            id = UINT64_MAX;
+        }
+        TRY(add(self, id, wm_value_find(token, "content"), token, &is_new));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status add_from_own_file(adding *self, bool is_ignored)
+{
+    const wm_value *tokens;
+    TRY(wm_tokenizer_json(self->reading, "added_tokens.json", &tokens));
+    for (size_t i = 0; wm_value_key(tokens, i); i++) {
+        wm_value content = wm_string_value(wm_text_of(wm_value_key(tokens, i)));
+        uint64_t id = id_of(wm_value_item(tokens, i, NULL));
+        const wm_token *same = wm_vocabulary_token(self->vocabulary, (int64_t)id);
+        if (same && wm_token_is_added(same) && wm_text_is(same->text, content.as.string)) {
+            continue;
+        }
+        bool is_new;
+        TRY(add(self, id, &content, NULL, &is_new));
+        if (is_new && is_ignored) {
+            TRY(list(self, &self->unseen, content.as.string));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status find_gap(adding *self, size_t first_added)
+{
+    const wm_vocabulary *vocabulary = self->vocabulary;
+    bool is_past_gap = false;
+    for (size_t id = first_added; id < vocabulary->tokens.count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        is_past_gap = is_past_gap || !token->type;
+        if (is_past_gap && token->type) {
+            TRY(list(self, &self->out_of_turn, token->text.data));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status report(const adding *self, wm_code code, const wm_strings *names,
+                        const char *words)
+{
+    if (!names->count) {
+        return WM_STATUS_OK;
+    }
+    const char *summary = wm_strings_summary(self->vocabulary->draft->arena, names, 3);
+    TRY_ALLOC(summary, self->vocabulary->error);
+    return WM_TOKENIZER_DIAGNOSE(self->reading, code, "the tokenizer of %s adds %s, %s",
+                                 self->vocabulary->file, summary, words);
+}
+
+/* In Jinja, a line end may be an escape, and a tag with a minus takes in the space before it. */
+static bool prints_space(const char *template)
+{
+    size_t spaces = strspn(template, " \t\n");
+    return wm_starts_with(template, "\\n") ||
+           (spaces && !wm_starts_with(template + spaces, "{%-") &&
+            !wm_starts_with(template + spaces, "{{-"));
+}
+
+static bool chats_have_space_after(const wm_vocabulary *vocabulary, wm_text token)
+{
+    for (size_t i = 0; token.size && i < vocabulary->templates.count; i++) {
+        const char *rest = vocabulary->templates.items[i].value.as.string;
+        while ((rest = strstr(rest, token.data)) && *rest) {
+            rest += wm_max(strlen(token.data), 1);
+            if (prints_space(rest)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* Only a template puts a special token into a text, so it decides whether the token's rule matters.
+ */
+static wm_status report_rules(adding *self)
+{
+    wm_vocabulary *vocabulary = self->vocabulary;
+    wm_strings in_chats = {0};
+    wm_strings in_corners = {0};
+    vocabulary->strips_spaces = wm_stripping_fits(vocabulary, &self->stripping_after);
+    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        if (!wm_token_is_added(token)) {
+            continue;
+        }
+        bool strips_before =
+            wm_name_set_find(&self->stripping_before, token->text) != WM_TABLE_ABSENT;
+        bool strips_after =
+            wm_name_set_find(&self->stripping_after, token->text) != WM_TABLE_ABSENT;
+        bool differs_after = strips_after != (vocabulary->strips_spaces && wm_token_strips(token));
+        if (differs_after && chats_have_space_after(vocabulary, token->text)) {
+            TRY(list(self, &in_chats, token->text.data));
+        } else if (differs_after || strips_before) {
+            bool is_rare = token->type != WM_TOKEN_USER && vocabulary->templates.count;
+            TRY(list(self, is_rare ? &in_corners : &self->inexact, token->text.data));
+        }
+    }
+    TRY(report(self, WM_CODE_OTHER_TOKENS, &in_chats,
+               "with a rule for spaces that llama.cpp does not follow, and the chat template puts "
+               "white space after them. Take that out of the template"));
+    TRY(report(self, WM_CODE_TOKENIZER_CORNER, &in_corners,
+               "with a rule for spaces that llama.cpp does not follow"));
+    return report(self, WM_CODE_TOKENIZER_DIFFERS, &self->inexact,
+                  "with a rule for spaces, case or whole words that llama.cpp does not follow, so "
+                  "the text around may get other tokens");
+}
+
+wm_status wm_read_added_tokens(wm_tokenizer_reading *reading)
+{
+    adding self = {.reading = reading, .vocabulary = reading->vocabulary};
+    size_t first_added = self.vocabulary->tokens.count;
+    const wm_value *decoder = wm_value_find(reading->config, "added_tokens_decoder");
+    TRY(add_from_definition(&self, decoder));
+    TRY(add_from_decoder(&self, decoder));
+    TRY(add_from_own_file(&self, decoder != NULL));
+    TRY(find_gap(&self, first_added));
+    TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.in_conflict,
+               "but its files disagree on the ids, so transformers may give other ones"));
+    TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.out_of_turn,
+               "with ids that leave a gap; they are kept, while transformers would close it"));
+    TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.unseen,
+               "which transformers overlooks, since the added_tokens_decoder of "
+               "tokenizer_config.json is stale; they are kept"));
+    return report_rules(&self);
+}

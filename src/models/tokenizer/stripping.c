@@ -1,0 +1,109 @@
+/* llama.cpp's rule for the white space after added tokens. */
+#include "tokenizer/stripping.h"
+
+#include "catalog/ledger.h"
+
+#define NAME_KEY "general.name"
+#define WORD "Phi-3"
+
+static const char *const exempt[] = {"<unk>", "<s>", "<|endoftext|>"};
+
+bool wm_token_strips(const wm_token *token)
+{
+    return wm_token_is_added(token) &&
+           !wm_any_glob_matches(exempt, COUNT_OF(exempt), token->text.data);
+}
+
+/* With the word in its name, llama.cpp refuses a model that lacks one of these. */
+static bool has_expected_tokens(const wm_vocabulary *vocabulary)
+{
+    for (size_t i = 0; i < COUNT_OF(exempt); i++) {
+        if (wm_vocabulary_find(vocabulary, wm_text_of(exempt[i])) == WM_NO_TOKEN) {
+            return false;
+        }
+    }
+    return vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE &&
+           wm_vocabulary_find(vocabulary, wm_text_of("</s>")) != WM_NO_TOKEN;
+}
+
+bool wm_stripping_fits(const wm_vocabulary *vocabulary, const wm_name_set *stripping)
+{
+    if (!stripping->count || !has_expected_tokens(vocabulary)) {
+        return false;
+    }
+    size_t misfits = 0;
+    for (size_t id = 0; id < vocabulary->tokens.count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        misfits +=
+            wm_token_strips(token) != (wm_name_set_find(stripping, token->text) != WM_TABLE_ABSENT);
+    }
+    return misfits < stripping->count;
+}
+
+/* The length of the word, in any case and with or without its hyphen, if the text begins with it.
+ */
+static size_t word_at(const char *text)
+{
+    if (wm_glob_matches("[Pp][Hh][Ii]3*", text)) {
+        return strlen("phi3");
+    }
+    return wm_glob_matches("[Pp][Hh][Ii]-3*", text) ? strlen("phi-3") : 0;
+}
+
+static bool has_word(const char *name)
+{
+    while (*name && !word_at(name)) {
+        name++;
+    }
+    return *name;
+}
+
+/* These two give NULL when memory runs out. */
+static const char *with_word(wm_arena *arena, const char *name)
+{
+    if (!name) {
+        return WORD;
+    }
+    if (strstr(name, "Phi 3")) {
+        return wm_text_replacing(arena, wm_text_of(name), "Phi 3", WORD).data;
+    }
+    return has_word(name) ? name : wm_arena_format(arena, "%s (" WORD ")", name);
+}
+
+static const char *without_word(wm_arena *arena, const char *name)
+{
+    wm_builder out = {.arena = arena};
+    while (*name) {
+        size_t length = word_at(name);
+        if (length) {
+            wm_builder_format(&out, "%.3s 3", name);
+            name += length;
+        } else {
+            wm_builder_add(&out, name++, 1);
+        }
+    }
+    return out.failed ? NULL : out.items;
+}
+
+wm_status wm_name_for_stripping(const wm_vocabulary *vocabulary)
+{
+    wm_catalog *draft = vocabulary->draft;
+    wm_value keys = wm_object_value(&draft->metadata);
+    const char *name = wm_value_string(wm_value_find(&keys, NAME_KEY));
+    if (vocabulary->strips_spaces) {
+        name = with_word(draft->arena, name);
+    } else if (name && has_word(name)) {
+        name = without_word(draft->arena, name);
+    } else {
+        return WM_STATUS_OK;
+    }
+    TRY_ALLOC(name, vocabulary->error);
+    return wm_put_member(draft->arena, &draft->metadata, NAME_KEY,
+                         wm_string_value(wm_text_of(name)), vocabulary->error);
+}
+
+bool wm_name_asks_stripping(const wm_vocabulary *vocabulary, const wm_value *metadata)
+{
+    const char *name = wm_value_string(wm_value_find(metadata, NAME_KEY));
+    return name && has_word(name) && has_expected_tokens(vocabulary);
+}
