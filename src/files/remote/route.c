@@ -13,16 +13,16 @@ enum {
 };
 
 /* Older ones may still be in use, so they stay until the source closes. */
-typedef struct wm_target {
-    struct wm_target *older;
+typedef struct wm_redirect {
+    struct wm_redirect *older;
     char url[];
-} wm_target;
+} wm_redirect;
 
 static void forget_targets(void *resource)
 {
     wm_route *route = resource;
-    for (wm_target *each = atomic_load(&route->target); each;) {
-        wm_target *older = each->older;
+    for (wm_redirect *each = atomic_load(&route->target); each;) {
+        wm_redirect *older = each->older;
         free(each);
         each = older;
     }
@@ -50,7 +50,7 @@ static wm_status resolve(wm_route *route, wm_http *http, wm_arena *arena, wm_htt
         return WM_STATUS_OK;
     }
     size_t size = strlen(reply->url) + 1;
-    wm_target *made = malloc(sizeof *made + size);
+    wm_redirect *made = malloc(sizeof *made + size);
     TRY_ALLOC(made, error);
     memcpy(made->url, reply->url, size);
     made->older = atomic_load(&route->target);
@@ -60,7 +60,7 @@ static wm_status resolve(wm_route *route, wm_http *http, wm_arena *arena, wm_htt
 }
 
 /* Threads find a target missing or expired all at once, and one request serves them all. */
-static wm_status replace(wm_route *route, const wm_target *old, wm_http *http, wm_arena *arena,
+static wm_status replace(wm_route *route, const wm_redirect *old, wm_http *http, wm_arena *arena,
                          wm_http_reply *reply, wm_error *error)
 {
     for (unsigned waited = 0;
@@ -90,7 +90,7 @@ wm_status wm_route_find(wm_route *route, wm_http *http, wm_arena *arena, wm_way 
     if (is_new) {
         TRY(replace(route, way->target, http, arena, reply, error));
     }
-    const wm_target *target = atomic_load(&route->target);
+    const wm_redirect *target = atomic_load(&route->target);
     if (target != way->target) {
         *way = (wm_way){.url = target->url, .target = target, .is_new = is_new || way->target};
     }

@@ -9,7 +9,7 @@
 typedef struct wm_route {
     const char *url;
     unsigned redirects; /* that it took to open the object; set before the route is shared */
-    _Atomic(struct wm_target *) target;
+    _Atomic(struct wm_redirect *) target;
     atomic_bool resolving;
 } wm_route;
 
@@ -17,7 +17,7 @@ typedef struct wm_route {
  * one, and at last the object's own address, whose redirects it then follows with its Range. */
 typedef struct wm_way {
     const char *url;
-    const struct wm_target *target; /* that the URL is from, or that was last refused */
+    const struct wm_redirect *target; /* that the URL is from, or that was last refused */
     bool is_new;
     bool is_direct;
 } wm_way;

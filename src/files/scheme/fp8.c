@@ -6,10 +6,10 @@
 static wm_status make_weight(wm_grouping *grouping, wm_group *group, const wm_tensor *codes,
                              const wm_tensor *scales)
 {
-    wm_grid found;
+    wm_scale_layout found;
     wm_tensor *shaped;
     const wm_value *semantics;
-    TRY(wm_find_grid(grouping, group, codes, scales, &found));
+    TRY(wm_find_scale_layout(grouping, group, codes, scales, &found));
     TRY(wm_make_reinterpreted(grouping->arena, scales, wm_dtype_of_scales(scales), found.shape,
                               codes->rank, &shaped, grouping->error));
     TRY(wm_group_setting(grouping, "weight_scale_semantics", &semantics));

@@ -11,7 +11,7 @@ enum {
  * and the shapes choose among them. */
 typedef struct search {
     const wm_tensor *weight;
-    wm_grid *grid;
+    wm_scale_layout *grid;
     bool offered;
     bool found;
     bool ambiguous;
@@ -114,8 +114,9 @@ static wm_status search_blocks(wm_grouping *grouping, const wm_tensor *scales, s
     return WM_STATUS_OK;
 }
 
-wm_status wm_find_grid(wm_grouping *grouping, const wm_group *group, const wm_tensor *weight,
-                       const wm_tensor *scales, wm_grid *result)
+wm_status wm_find_scale_layout(wm_grouping *grouping, const wm_group *group,
+                               const wm_tensor *weight, const wm_tensor *scales,
+                               wm_scale_layout *result)
 {
     bool lone = wm_tensor_value_count(scales) == 1;
     bool by_axes = lone || scales->rank <= weight->rank;

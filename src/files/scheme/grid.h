@@ -5,13 +5,14 @@
 #include "scheme/group.h"
 
 /* How scales lie over a weight. Both have the weight's rank. */
-typedef struct wm_grid {
+typedef struct wm_scale_layout {
     int64_t block[WM_RANK_MAX]; /* the values that one scale covers */
     int64_t shape[WM_RANK_MAX]; /* of the scales */
-} wm_grid;
+} wm_scale_layout;
 
-wm_status wm_find_grid(wm_grouping *grouping, const wm_group *group, const wm_tensor *weight,
-                       const wm_tensor *scales, wm_grid *result);
+wm_status wm_find_scale_layout(wm_grouping *grouping, const wm_group *group,
+                               const wm_tensor *weight, const wm_tensor *scales,
+                               wm_scale_layout *result);
 
 /* Whether there is one scale for each `items` along the last axis of the codes. */
 bool wm_has_row_groups(const wm_tensor *codes, const wm_tensor *scales, int64_t items);

@@ -28,9 +28,9 @@ static wm_status make_weight(wm_grouping *grouping, wm_group *group, const wm_te
 {
     wm_arena *arena = grouping->arena;
     wm_error *error = grouping->error;
-    wm_grid grid;
+    wm_scale_layout grid;
     wm_tensor *made;
-    TRY(wm_find_grid(grouping, group, codes, scales, &grid));
+    TRY(wm_find_scale_layout(grouping, group, codes, scales, &grid));
     if (zeros) {
         TRY(wm_make_reinterpreted(arena, zeros, zeros->dtype, grid.shape, codes->rank, &made,
                                   error));

@@ -27,7 +27,7 @@ void wm_distance_merge(void *total, const void *summary)
 }
 
 /* False if the chunk needs the careful way. */
-static bool measure_quickly(const wm_piece *piece, size_t first, size_t count, wm_gaps *gaps)
+static bool measure_quickly(const wm_scan_tile *piece, size_t first, size_t count, wm_gaps *gaps)
 {
     _Alignas(32) float values[2][WM_CHUNK];
     if (count % 8 || !wm_fits_float(piece->tensors[0]->dtype) ||
@@ -41,7 +41,7 @@ static bool measure_quickly(const wm_piece *piece, size_t first, size_t count, w
 }
 
 /* What a double drops of a 64-bit integer. */
-static double residue(const wm_piece *piece, size_t side, size_t index, double rounded)
+static double residue(const wm_scan_tile *piece, size_t side, size_t index, double rounded)
 {
     wm_dtype dtype = piece->tensors[side]->dtype;
     if (dtype != WM_DTYPE_I64 && dtype != WM_DTYPE_U64) {
@@ -52,7 +52,7 @@ static double residue(const wm_piece *piece, size_t side, size_t index, double r
                              (rounded < 0 ? 0 - magnitude : magnitude));
 }
 
-static void measure_carefully(const wm_piece *piece, size_t first, size_t count, wm_gaps *gaps)
+static void measure_carefully(const wm_scan_tile *piece, size_t first, size_t count, wm_gaps *gaps)
 {
     double values[2][WM_CHUNK];
     wm_piece_doubles(piece, 0, first, count, values[0]);
@@ -72,7 +72,7 @@ static void measure_carefully(const wm_piece *piece, size_t first, size_t count,
     }
 }
 
-void wm_distance_summarise(const wm_piece *piece, void *summary)
+void wm_distance_summarise(const wm_scan_tile *piece, void *summary)
 {
     if (piece->tensors[0]->dtype == WM_DTYPE_UNKNOWN) {
         ((wm_distance *)summary)->gaps.largest =

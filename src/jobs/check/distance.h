@@ -12,7 +12,7 @@ typedef struct wm_distance {
 
 bool wm_can_compare(const wm_tensor *a, const wm_tensor *b);
 /* A wm_scan's two functions. */
-void wm_distance_summarise(const wm_piece *piece, void *summary);
+void wm_distance_summarise(const wm_scan_tile *piece, void *summary);
 void wm_distance_merge(void *total, const void *summary);
 
 /* These give null where there is nothing to measure. */

@@ -3,7 +3,7 @@
 #include "base/xxh64.h"
 #include "check/scan.h"
 
-static void summarise(const wm_piece *piece, void *summary)
+static void summarise(const wm_scan_tile *piece, void *summary)
 {
     const wm_dtype_info *type = &wm_dtypes[piece->tensors[0]->dtype];
     wm_store_le(

@@ -59,11 +59,11 @@ static wm_status summarise_tile(void *context, const wm_tile *tile, wm_error *er
     uint64_t values = values_in(tensor, tile->size);
     uint64_t number = self->first_piece[position] + values_in(tensor, tile->offset) / size;
     for (uint64_t at = 0; at < values; at += size) {
-        wm_piece piece = {&self->kernels,
-                          (size_t)wm_min(size, values - at),
-                          {tensor, partner},
-                          {tile->data + bytes_of(tensor, at),
-                           partner ? tile->partner_data + bytes_of(partner, at) : NULL}};
+        wm_scan_tile piece = {&self->kernels,
+                              (size_t)wm_min(size, values - at),
+                              {tensor, partner},
+                              {tile->data + bytes_of(tensor, at),
+                               partner ? tile->partner_data + bytes_of(partner, at) : NULL}};
         self->scan->summarise(&piece, summary_at(self, number++));
     }
     return WM_STATUS_OK;
@@ -181,7 +181,7 @@ static wm_dtype real_dtype(wm_dtype dtype)
                                     : dtype;
 }
 
-size_t wm_piece_reals(const wm_piece *piece)
+size_t wm_piece_reals(const wm_scan_tile *piece)
 {
     return piece->values << (wm_dtypes[piece->tensors[0]->dtype].class == WM_CLASS_COMPLEX);
 }
@@ -193,7 +193,7 @@ bool wm_fits_float(wm_dtype dtype)
            type->block_bytes <= (type->class == WM_CLASS_FLOAT ? 4 : 2);
 }
 
-static void decode(const wm_piece *piece, size_t side, size_t first, size_t count, wm_dtype to,
+static void decode(const wm_scan_tile *piece, size_t side, size_t first, size_t count, wm_dtype to,
                    void *out)
 {
     wm_dtype from = real_dtype(piece->tensors[side]->dtype);
@@ -202,7 +202,7 @@ static void decode(const wm_piece *piece, size_t side, size_t first, size_t coun
                piece->data[side] + first / type->block_values * type->block_bytes, out, count);
 }
 
-void wm_piece_floats(const wm_piece *piece, size_t side, size_t first, size_t count, float *out)
+void wm_piece_floats(const wm_scan_tile *piece, size_t side, size_t first, size_t count, float *out)
 {
     decode(piece, side, first, count, WM_DTYPE_F32, out);
     for (size_t i = 0; !WM_HOST_IS_LITTLE && i < count; i++) {
@@ -210,7 +210,8 @@ void wm_piece_floats(const wm_piece *piece, size_t side, size_t first, size_t co
     }
 }
 
-void wm_piece_doubles(const wm_piece *piece, size_t side, size_t first, size_t count, double *out)
+void wm_piece_doubles(const wm_scan_tile *piece, size_t side, size_t first, size_t count,
+                      double *out)
 {
     decode(piece, side, first, count, WM_DTYPE_F64, out);
     for (size_t i = 0; !WM_HOST_IS_LITTLE && i < count; i++) {

@@ -7,13 +7,13 @@
 #include "catalog/report.h"
 #include "dtype/convert.h"
 
-typedef struct wm_piece {
+typedef struct wm_scan_tile {
     const wm_kernels *kernels;
     size_t values;
     /* The second of each is the partner's, if there is one. */
     const wm_tensor *tensors[2];
     const uint8_t *data[2];
-} wm_piece;
+} wm_scan_tile;
 
 /* The state of a job over values. */
 typedef struct wm_survey {
@@ -32,7 +32,7 @@ typedef struct wm_scan {
     size_t count;
     size_t summary_size;
     /* On any thread. The summary starts as zeros. */
-    void (*summarise)(const wm_piece *piece, void *summary);
+    void (*summarise)(const wm_scan_tile *piece, void *summary);
     /* Adds a summary to the total of its tensor. */
     void (*merge)(void *total, const void *summary);
     void *totals; /* for each tensor, of `summary_size` */
@@ -58,10 +58,12 @@ enum {
     WM_CHUNK = 2048
 };
 
-size_t wm_piece_reals(const wm_piece *piece);
+size_t wm_piece_reals(const wm_scan_tile *piece);
 /* Whether F32 holds every value of the dtype. */
 bool wm_fits_float(wm_dtype dtype);
-void wm_piece_floats(const wm_piece *piece, size_t side, size_t first, size_t count, float *out);
-void wm_piece_doubles(const wm_piece *piece, size_t side, size_t first, size_t count, double *out);
+void wm_piece_floats(const wm_scan_tile *piece, size_t side, size_t first, size_t count,
+                     float *out);
+void wm_piece_doubles(const wm_scan_tile *piece, size_t side, size_t first, size_t count,
+                      double *out);
 
 #endif

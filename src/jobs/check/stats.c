@@ -34,7 +34,7 @@ static void take_sums(wm_stats *stats, size_t count, double origin, const wm_sum
 }
 
 /* False if the chunk needs the careful way. */
-static bool add_quickly(const wm_piece *piece, size_t first, size_t count, wm_stats *stats)
+static bool add_quickly(const wm_scan_tile *piece, size_t first, size_t count, wm_stats *stats)
 {
     _Alignas(32) float values[WM_CHUNK];
     wm_sums sums;
@@ -50,7 +50,7 @@ static bool add_quickly(const wm_piece *piece, size_t first, size_t count, wm_st
     return true;
 }
 
-static void add_carefully(const wm_piece *piece, size_t first, size_t count, wm_stats *stats)
+static void add_carefully(const wm_scan_tile *piece, size_t first, size_t count, wm_stats *stats)
 {
     double values[WM_CHUNK];
     wm_piece_doubles(piece, 0, first, count, values);
@@ -75,7 +75,7 @@ static void add_carefully(const wm_piece *piece, size_t first, size_t count, wm_
     }
 }
 
-static void summarise(const wm_piece *piece, void *summary)
+static void summarise(const wm_scan_tile *piece, void *summary)
 {
     size_t reals = piece->tensors[0]->dtype == WM_DTYPE_UNKNOWN ? 0 : wm_piece_reals(piece);
     for (size_t at = 0; at < reals; at += WM_CHUNK) {

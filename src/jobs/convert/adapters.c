@@ -89,7 +89,7 @@ static wm_status refuse_lone_adapter(wm_job *job)
 wm_status wm_check_adapter(wm_job *job)
 {
     wm_convert_options *options = &job->options;
-    if (wm_merge_of(job->draft.settings) && job->output && job->target == WM_TARGET_FOLDER) {
+    if (wm_merge_of(job->draft.settings) && job->output && job->target == WM_OUTPUT_FOLDER) {
         TRY(check_output_folder(job));
     }
     if (!options->base) {

@@ -10,11 +10,11 @@
 #include "quantise/mix.h"
 #include "tensor/quantised.h"
 
-typedef enum wm_target {
-    WM_TARGET_SAFETENSORS,
-    WM_TARGET_FOLDER,
-    WM_TARGET_GGUF
-} wm_target;
+typedef enum wm_output_kind {
+    WM_OUTPUT_SAFETENSORS,
+    WM_OUTPUT_FOLDER,
+    WM_OUTPUT_GGUF
+} wm_output_kind;
 
 /* In an output's name, this stands for each mix's, or for the size. */
 #define WM_MIX_MARK "{quant}"
@@ -28,7 +28,7 @@ typedef struct wm_job {
     const wm_model *model;
     wm_convert_options options;
     wm_error *error;
-    wm_target target;
+    wm_output_kind target;
     const char *output;       /* NULL in a preview */
     const char *weights_path; /* before any shard number */
     bool translates;          /* to llama.cpp's names and forms */

@@ -16,7 +16,7 @@ static wm_status check_options(wm_job *job)
     const uint32_t known = WM_CONVERT_FORCE | WM_CONVERT_DRY_RUN | WM_CONVERT_SATURATE |
                            WM_CONVERT_KEEP_REST | WM_CONVERT_CONTAINER_ONLY | WM_CONVERT_VOCAB_ONLY;
     wm_convert_options *options = &job->options;
-    bool to_gguf = job->target == WM_TARGET_GGUF;
+    bool to_gguf = job->target == WM_OUTPUT_GGUF;
     bool from_gguf = wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS);
     job->translates = to_gguf && !from_gguf && !wm_format_has(&job->draft, WM_FORMAT_FINAL_NAMES) &&
                       !(options->flags & WM_CONVERT_CONTAINER_ONLY);
@@ -37,7 +37,7 @@ static wm_status check_options(wm_job *job)
     if (options->mmproj) {
         TRY(wm_check_projector(job));
     }
-    if (job->model->catalog.is_standard && (job->translates || job->target == WM_TARGET_FOLDER)) {
+    if (job->model->catalog.is_standard && (job->translates || job->target == WM_OUTPUT_FOLDER)) {
         return FAIL(job->error, WM_ERR_ARGUMENT,
                     "a GGUF that runs and a folder with a config are made from the model's own "
                     "names. Leave out --standard.");
@@ -103,7 +103,7 @@ static wm_status settle_gguf_weights(wm_job *job)
         wm_catalog_has_flag(draft, WM_OPEN_DEQUANTIZE)) {
         return WM_STATUS_OK;
     }
-    bool is_for_llama_cpp = job->target == WM_TARGET_GGUF;
+    bool is_for_llama_cpp = job->target == WM_OUTPUT_GGUF;
     if (!is_for_llama_cpp) {
         TRY(wm_require_unrotated(draft, job->error));
     }
@@ -213,21 +213,21 @@ static wm_status lay_out_files(wm_job *job)
     if (wm_writes_pipeline(job)) {
         return wm_lay_out_pipeline(job);
     }
-    if (job->target == WM_TARGET_FOLDER && !job->options.target && !job->share) {
+    if (job->target == WM_OUTPUT_FOLDER && !job->options.target && !job->share) {
         TRY(wm_fit_names_to_config(job));
     }
     TRY(wm_describe_output(job));
-    if (job->target == WM_TARGET_GGUF && job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
+    if (job->target == WM_OUTPUT_GGUF && job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
         TRY(note_unknown_family(job));
     }
-    if (job->target == WM_TARGET_GGUF) {
+    if (job->target == WM_OUTPUT_GGUF) {
         TRY(wm_check_loadable(job));
     }
-    if (job->target == WM_TARGET_FOLDER) {
+    if (job->target == WM_OUTPUT_FOLDER) {
         return lay_out_folder(job);
     }
     uint64_t most = job->options.max_shard_bytes;
-    return job->target == WM_TARGET_GGUF
+    return job->target == WM_OUTPUT_GGUF
                ? wm_lay_out_gguf(draft, job->weights_path, most, &job->files, error)
                : wm_lay_out_safetensors(draft, job->weights_path, most, job->share != NULL,
                                         &job->files, error);

@@ -51,7 +51,7 @@ static wm_status find_stale_weights(const wm_job *job, wm_strings *stale)
 {
     wm_arena *arena = job->draft.arena;
     const char *folder = wm_path_folder(arena, job->weights_path);
-    bool owns_folder = job->target == WM_TARGET_FOLDER && !job->is_in_place;
+    bool owns_folder = job->target == WM_OUTPUT_FOLDER && !job->is_in_place;
     wm_strings names = {0};
     TRY_ALLOC(folder && wm_os_list(*folder ? folder : ".", arena, &names, NULL) != WM_ERR_MEMORY &&
                   wm_strings_sort(arena, &names),
@@ -165,7 +165,7 @@ wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consen
             is_weights(job, wm_path_name(file->path)) && wm_os_kind_of(file->path) != WM_OS_ABSENT;
     }
     TRY(condemn_weights(job, guard, consent, &stale));
-    if (job->target != WM_TARGET_FOLDER) {
+    if (job->target != WM_OUTPUT_FOLDER) {
         return WM_STATUS_OK;
     }
     return condemn_companions(job, guard, consent, had_weights);
@@ -262,7 +262,7 @@ static bool is_same_file(const char *path, const char *other)
 static bool replaces_source(const wm_job *source, const wm_job *job)
 {
     const wm_catalog *model = &source->model->catalog;
-    if (job->target == WM_TARGET_FOLDER) {
+    if (job->target == WM_OUTPUT_FOLDER) {
         /* On the way back, --vocab-dir may name the output, whose files are then written again. */
         return source->is_in_place || source->options.target;
     }

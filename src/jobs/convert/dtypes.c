@@ -17,7 +17,7 @@ static bool is_real(wm_dtype dtype)
 /* The nearest dtype that the output format has; WM_DTYPE_UNKNOWN if there is none. */
 static wm_dtype available(const wm_job *job, wm_dtype dtype)
 {
-    if (job->target != WM_TARGET_GGUF) {
+    if (job->target != WM_OUTPUT_GGUF) {
         return wm_dtypes[dtype].in_safetensors ? dtype
                : is_real(dtype)                ? WM_DTYPE_F32
                                                : WM_DTYPE_UNKNOWN;
@@ -160,7 +160,7 @@ static wm_status recast(wm_job *job, changes *seen, size_t position, wm_dtype as
     wm_arena *arena = job->draft.arena;
     const wm_tensor *tensor = entry->tensor;
     bool same_format = wm_format_has(
-        &job->draft, job->target == WM_TARGET_GGUF ? WM_FORMAT_GGUF_KEYS : WM_FORMAT_NAMED_DTYPES);
+        &job->draft, job->target == WM_OUTPUT_GGUF ? WM_FORMAT_GGUF_KEYS : WM_FORMAT_NAMED_DTYPES);
     if (!asked && same_format) {
         return WM_STATUS_OK;
     }
@@ -180,7 +180,7 @@ static wm_status recast(wm_job *job, changes *seen, size_t position, wm_dtype as
     }
     TRY(wm_encode_tensor(job, arena, tensor, dtype, job->guides ? &job->guides[position] : NULL,
                          &entry->tensor));
-    if (job->target != WM_TARGET_GGUF || !wm_tensor_is_ragged(entry->tensor)) {
+    if (job->target != WM_OUTPUT_GGUF || !wm_tensor_is_ragged(entry->tensor)) {
         return WM_STATUS_OK;
     }
     /* Such a tensor came from ComfyUI, and the key with its real shape is carried over. */
@@ -291,5 +291,5 @@ wm_status wm_choose_dtypes(wm_job *job)
         TRY(recast(job, &seen, i, dtypes[i]));
     }
     TRY(note_repacking(job, &seen));
-    return job->target == WM_TARGET_GGUF ? describe_in_keys(job, &seen) : WM_STATUS_OK;
+    return job->target == WM_OUTPUT_GGUF ? describe_in_keys(job, &seen) : WM_STATUS_OK;
 }

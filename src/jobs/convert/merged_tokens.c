@@ -130,7 +130,7 @@ wm_status wm_carry_tokenizer(wm_job *job)
     if (!overlay || !job->output || !wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS)) {
         return WM_STATUS_OK;
     }
-    if (job->target == WM_TARGET_GGUF && wm_has_merged_card(&job->draft)) {
+    if (job->target == WM_OUTPUT_GGUF && wm_has_merged_card(&job->draft)) {
         TRY(wm_replace_card_keys(&job->draft, job->error));
     }
     if (overlay->tokenizer) {
@@ -189,7 +189,7 @@ wm_status wm_check_trained_tokens(wm_job *job)
     wm_value tokens;
     TRY(load_array(job, "tokenizer.ggml.tokens", &tokens));
     int64_t row = find_unnamed_row(merge, &tokens);
-    if (job->target == WM_TARGET_FOLDER && merge->overlay.first_new_row &&
+    if (job->target == WM_OUTPUT_FOLDER && merge->overlay.first_new_row &&
         !merge->overlay.has_tokens) {
         row = merge->overlay.first_new_row;
     }

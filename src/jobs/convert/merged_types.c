@@ -79,7 +79,7 @@ void wm_default_merged_types(const wm_job *job, wm_dtype *dtypes)
         }
         if (!is_quantised(base)) {
             dtypes[i] = base->dtype;
-        } else if (job->target == WM_TARGET_GGUF && wm_may_quantise(tensor)) {
+        } else if (job->target == WM_OUTPUT_GGUF && wm_may_quantise(tensor)) {
             dtypes[i] = WM_DTYPE_F16;
         }
     }
@@ -114,7 +114,7 @@ wm_status wm_check_merged_types(wm_job *job, const wm_dtype *dtypes, bool *is_wi
     size_t lossy = SIZE_MAX;
     bool suits_q8_0 = true;
     *is_widened = false;
-    for (size_t i = 0; job->target == WM_TARGET_GGUF && i < job->draft.entries.count; i++) {
+    for (size_t i = 0; job->target == WM_OUTPUT_GGUF && i < job->draft.entries.count; i++) {
         const wm_tensor *base = base_of(job->draft.entries.items[i].tensor, typical);
         if (!base) {
             continue;

@@ -26,7 +26,7 @@ static changes foresee_changes(const wm_job *job)
         found.is_dequantised |= (tensor->flags & WM_TENSOR_DEQUANTISED) != 0;
         found.is_recoded |=
             tensor->flags & (WM_TENSOR_DEQUANTISED | WM_TENSOR_ADAPTED) ||
-            (job->target != WM_TARGET_GGUF && !wm_dtypes[tensor->dtype].in_safetensors);
+            (job->target != WM_OUTPUT_GGUF && !wm_dtypes[tensor->dtype].in_safetensors);
     }
     return found;
 }
@@ -66,7 +66,7 @@ wm_status wm_carry_metadata(wm_job *job)
         draft->metadata.items[number] = member;
     }
     TRY(wm_carry_tokenizer(job));
-    bool to_gguf = job->target == WM_TARGET_GGUF;
+    bool to_gguf = job->target == WM_OUTPUT_GGUF;
     const char *key = to_gguf ? "general.architecture" : "format";
     if (wm_find_member(&draft->metadata, key)) {
         return WM_STATUS_OK;
@@ -106,7 +106,7 @@ static wm_status apply_change(wm_job *job, const wm_pair *change)
     const wm_member *old = wm_find_member(&draft->metadata, change->key);
     if (change->value) {
         wm_value value = wm_string_value(wm_text_of(change->value));
-        if (job->target == WM_TARGET_GGUF || job->options.target) {
+        if (job->target == WM_OUTPUT_GGUF || job->options.target) {
             TRY(wm_typed_value(job, change, old ? &old->value : NULL, &value));
         }
         return wm_put_member(draft->arena, &draft->metadata, change->key, value, job->error);

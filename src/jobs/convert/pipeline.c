@@ -16,7 +16,7 @@ static const char *const plain_configs[] = {"scheduler_config.json", "guider_con
 
 bool wm_writes_pipeline(const wm_job *job)
 {
-    return job->model->catalog.pipeline && job->target == WM_TARGET_FOLDER && !job->share;
+    return job->model->catalog.pipeline && job->target == WM_OUTPUT_FOLDER && !job->share;
 }
 
 wm_status wm_check_pipeline(const wm_job *job)
@@ -147,7 +147,7 @@ static wm_status lay_out_component(wm_job *whole, const wm_component *component,
     *job = (wm_job){.model = &component->model,
                     .options = whole->options,
                     .error = whole->error,
-                    .target = WM_TARGET_FOLDER,
+                    .target = WM_OUTPUT_FOLDER,
                     .output = output,
                     .replaces_pipeline = whole->replaces_pipeline,
                     .draft = wm_catalog_draft(&component->model.catalog, arena)};

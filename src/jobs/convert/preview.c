@@ -14,7 +14,7 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_conve
                   .options = *options,
                   .budget = options->size,
                   .error = error,
-                  .target = WM_TARGET_GGUF,
+                  .target = WM_OUTPUT_GGUF,
                   .draft = wm_catalog_draft(&model->catalog, &made->owner.arena)};
     TRY(wm_describe_source(&job));
     TRY(wm_describe_output(&job));

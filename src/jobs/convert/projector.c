@@ -48,7 +48,7 @@ static wm_status describe(const wm_job *source, const wm_translation *text, wm_e
     *job = (wm_job){.model = source->model,
                     .options = source->options,
                     .error = error,
-                    .target = WM_TARGET_GGUF,
+                    .target = WM_OUTPUT_GGUF,
                     .translates = true,
                     .draft = wm_catalog_draft(&source->model->catalog, source->draft.arena)};
     job->options.layers = NULL;

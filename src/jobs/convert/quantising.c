@@ -37,7 +37,7 @@ wm_status wm_check_quantising(wm_job *job)
     REQUIRE(wm_pairs_given(options->tensor_types, options->tensor_type_count), "a glob or its type",
             job->error);
     bool chooses = options->size || options->tensor_type_count || options->types_from;
-    if ((chooses || options->imatrix) && job->target != WM_TARGET_GGUF) {
+    if ((chooses || options->imatrix) && job->target != WM_OUTPUT_GGUF) {
         return FAIL(job->error, WM_ERR_ARGUMENT,
                     "--size, --imatrix, --tensor-type and --types-from need an output that ends "
                     "in .gguf");

@@ -143,7 +143,7 @@ static wm_status note_partial_gguf(wm_job *job)
 {
     const wm_catalog *source = &job->model->catalog;
     wm_catalog *draft = &job->draft;
-    if (job->target != WM_TARGET_GGUF || job->share || !wm_format_has(draft, WM_FORMAT_GGUF_KEYS) ||
+    if (job->target != WM_OUTPUT_GGUF || job->share || !wm_format_has(draft, WM_FORMAT_GGUF_KEYS) ||
         job->options.flags & (WM_CONVERT_CONTAINER_ONLY | WM_CONVERT_VOCAB_ONLY) ||
         !wm_value_find(&job->model->metadata, "tokenizer.ggml.model")) {
         return WM_STATUS_OK;

@@ -84,7 +84,7 @@ wm_status wm_check_last_layer(const wm_job *job)
 static wm_status note_sliding_layers(wm_job *job, uint64_t sliding)
 {
     /* A translation has said this already, when it checked the config. */
-    if (job->first_layers > sliding || job->target != WM_TARGET_GGUF || job->translates) {
+    if (job->first_layers > sliding || job->target != WM_OUTPUT_GGUF || job->translates) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(&job->draft, WM_CODE_NEWER_RUNTIME, job->error,
@@ -135,7 +135,7 @@ static wm_status note_recurrent_layers(wm_job *job)
     wm_value metadata = wm_object_value(&job->draft.metadata);
     wm_config config = {
         .arena = job->draft.arena, .catalog = &job->draft, .metadata = &metadata, .is_gguf = true};
-    if (job->translates || job->target != WM_TARGET_GGUF) {
+    if (job->translates || job->target != WM_OUTPUT_GGUF) {
         return WM_STATUS_OK;
     }
     TRY(wm_read_config(&config, job->error));

@@ -40,7 +40,7 @@ static wm_status choose_folder(wm_job *job)
     const char *name = job->share || job->options.target
                            ? wm_weights_names[0]
                            : wm_weights_name_for(job->draft.files.items[0]);
-    job->target = WM_TARGET_FOLDER;
+    job->target = WM_OUTPUT_FOLDER;
     job->weights_path = wm_path_join(job->draft.arena, job->output, name);
     TRY_ALLOC(job->weights_path, job->error);
     return WM_STATUS_OK;
@@ -62,9 +62,9 @@ wm_status wm_choose_target(wm_job *job, const char *output)
         return choose_folder(job);
     }
     if (strcmp(suffix, ".gguf") == 0) {
-        job->target = WM_TARGET_GGUF;
+        job->target = WM_OUTPUT_GGUF;
     } else if (strcmp(suffix, ".safetensors") == 0) {
-        job->target = WM_TARGET_SAFETENSORS;
+        job->target = WM_OUTPUT_SAFETENSORS;
     } else {
         TRY(check_new_folder(job, suffix));
         TRY(choose_folder(job));

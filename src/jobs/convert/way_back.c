@@ -10,7 +10,7 @@ static wm_status check_target(const wm_job *job)
         return FAIL(job->error, WM_ERR_ARGUMENT, "--target can only be " TARGET ", not '%.100s'",
                     options->target);
     }
-    if (job->target != WM_TARGET_FOLDER) {
+    if (job->target != WM_OUTPUT_FOLDER) {
         return FAIL(job->error, WM_ERR_ARGUMENT,
                     "--target writes several files, and '%s' names one. Name a folder.",
                     job->output);

@@ -82,7 +82,7 @@ static wm_ends ends_by_rules(const wm_bridge *bridge)
 {
     const wm_family *family = bridge->family;
     wm_ends ends = {.are_tied = false};
-    for (const wm_part *part = family->parts; part->rules; part++) {
+    for (const wm_rule_group *part = family->parts; part->rules; part++) {
         for (const wm_rule *rule = part->rules; rule->source; rule++) {
             if ((rule->flags | part->flags) & (WM_RULE_VARIANT | WM_RULE_BACK_ONLY)) {
                 continue;

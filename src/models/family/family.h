@@ -60,13 +60,13 @@ typedef struct wm_rule {
 } wm_rule;
 
 /* Some rules, as one family uses them. The formulas may be NULL. */
-typedef struct wm_part {
+typedef struct wm_rule_group {
     const wm_rule *rules;
     const char *when;   /* whether a layer has these tensors; by default each does */
     const char *bias;   /* whether they have biases; by default llama.cpp has no place for any */
     const char *layers; /* how many there are; by default num_hidden_layers */
     unsigned flags;     /* for each of the rules */
-} wm_part;
+} wm_rule_group;
 
 /* ---- Settings ---- */
 
@@ -180,7 +180,7 @@ typedef struct wm_family {
     unsigned flags;
     const char *defaults; /* as a trait's, and before those */
     const wm_trait *const *traits;
-    const wm_part *parts;         /* NULL for a family that can be planned for, but not converted */
+    const wm_rule_group *parts;   /* NULL for a family that can be planned for, but not converted */
     const char *const *buffers;   /* globs: tensors that are worked out afresh, or never used */
     const char *const *left_out;  /* globs: tensors of something that the GGUF does not run */
     const char *const *unadapted; /* globs: where llama.cpp ignores an adapter, or aborts */

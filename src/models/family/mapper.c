@@ -104,7 +104,7 @@ wm_status wm_expects_bias(const wm_mapper *self, const wm_site *site, bool *expe
     return wm_holds(&scope, site->part->bias ? site->part->bias : "false", expects);
 }
 
-static wm_status visit_rule(wm_mapper *self, const wm_part *part, const wm_rule *rule,
+static wm_status visit_rule(wm_mapper *self, const wm_rule_group *part, const wm_rule *rule,
                             wm_site_fn visit)
 {
     wm_site site = {part, rule, part->flags | rule->flags, 0, false};
@@ -131,7 +131,7 @@ static wm_status visit_rule(wm_mapper *self, const wm_part *part, const wm_rule 
 
 wm_status wm_each_site(wm_mapper *self, wm_site_fn visit)
 {
-    for (const wm_part *part = self->config->family->parts; part->rules; part++) {
+    for (const wm_rule_group *part = self->config->family->parts; part->rules; part++) {
         for (const wm_rule *rule = part->rules; rule->source; rule++) {
             TRY(visit_rule(self, part, rule, visit));
         }
@@ -166,13 +166,13 @@ wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_te
 
 /* ---- Pieces ---- */
 
-static wm_piece piece_at(const wm_mapper *self, const wm_site *site, wm_tensor *input)
+static wm_mapped_tensor piece_at(const wm_mapper *self, const wm_site *site, wm_tensor *input)
 {
-    return (wm_piece){.tensor = input,
-                      .steps = site->rule->steps,
-                      .layer = site->layer,
-                      .is_bias = site->is_bias,
-                      .is_backwards = self->is_backwards};
+    return (wm_mapped_tensor){.tensor = input,
+                              .steps = site->rule->steps,
+                              .layer = site->layer,
+                              .is_bias = site->is_bias,
+                              .is_backwards = self->is_backwards};
 }
 
 /* The experts of an output go by the name of the first. */
@@ -183,10 +183,10 @@ static wm_short_name output_name(const wm_mapper *self, const wm_site *site)
                     site->is_bias);
 }
 
-static const wm_piece *find_piece(const wm_output *output, int64_t start)
+static const wm_mapped_tensor *find_piece(const wm_output *output, int64_t start)
 {
     for (size_t i = 0; i < output->pieces.count; i++) {
-        const wm_piece *piece = &output->pieces.items[i];
+        const wm_mapped_tensor *piece = &output->pieces.items[i];
         if (piece->start == start || piece->start == WM_WHOLE || start == WM_WHOLE) {
             return piece;
         }
@@ -198,7 +198,7 @@ wm_status wm_file_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
 {
     wm_arena *arena = self->draft->arena;
     wm_short_name name = output_name(self, site);
-    wm_piece piece = piece_at(self, site, input);
+    wm_mapped_tensor piece = piece_at(self, site, input);
     TRY(wm_take_steps(self->config, &piece, self->error));
     size_t number = wm_name_set_add(&self->output_names, arena, wm_text_of(name.text));
     TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
@@ -206,7 +206,7 @@ wm_status wm_file_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
         TRY_ALLOC(VECTOR_PUSH(arena, &self->outputs, (wm_output){.site = *site}), self->error);
     }
     wm_output *output = &self->outputs.items[number];
-    const wm_piece *twin = find_piece(output, piece.start);
+    const wm_mapped_tensor *twin = find_piece(output, piece.start);
     if (twin) {
         return fail_as_twins(self, twin->tensor->name, input->name, name.text);
     }
@@ -217,7 +217,7 @@ wm_status wm_file_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
 wm_status wm_has_piece(const wm_mapper *self, const wm_site *site, bool *has)
 {
     size_t number = wm_name_set_find(&self->output_names, wm_text_of(output_name(self, site).text));
-    wm_piece piece = piece_at(self, site, NULL);
+    wm_mapped_tensor piece = piece_at(self, site, NULL);
     int64_t start;
     TRY(wm_start_of(self->config, &piece, &start, self->error));
     *has = number < self->outputs.count && find_piece(&self->outputs.items[number], start);
@@ -256,7 +256,7 @@ wm_status wm_join_tensors(const wm_mapper *self, const wm_tensor **tensors, size
 
 wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **joined)
 {
-    wm_piece whole = output->pieces.items[0];
+    wm_mapped_tensor whole = output->pieces.items[0];
     if (whole.start == WM_WHOLE) {
         *joined = whole.tensor;
         return WM_STATUS_OK;
@@ -266,7 +266,7 @@ wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **j
     TRY_ALLOC(tensors, self->error);
     int64_t start = 0;
     for (size_t i = 0; i < count; i++) {
-        const wm_piece *piece = find_piece(output, start);
+        const wm_mapped_tensor *piece = find_piece(output, start);
         /* On the way back one stretch can be all that there is, as of a table of positions. */
         if (!piece || (count == 1 && !self->is_backwards)) {
             return FAIL(self->error, WM_ERR_INCOMPLETE,

@@ -12,7 +12,7 @@
 
 /* A rule, for one layer's weight or bias. */
 typedef struct wm_site {
-    const wm_part *part;
+    const wm_rule_group *part;
     const wm_rule *rule;
     unsigned flags; /* the rule's and the part's */
     uint64_t layer;
@@ -21,7 +21,7 @@ typedef struct wm_site {
 
 typedef struct wm_output {
     wm_site site; /* of the first piece */
-    VECTOR(wm_piece) pieces;
+    VECTOR(wm_mapped_tensor) pieces;
 } wm_output;
 
 /* Set the fields before the gap, and zero the rest. */

@@ -22,7 +22,7 @@ typedef struct wm_projector {
     /* The row of one that is not converted ends here. */
     const char *defaults; /* the tower's, before those of its traits */
     const wm_trait *const *traits[WM_SECTION_COUNT];
-    const wm_part *parts; /* their formulas are the tower's */
+    const wm_rule_group *parts; /* their formulas are the tower's */
     const char *const *buffers;
     /* Globs: matrices that llama.cpp's converter writes as F32, or as F16, whatever is asked. */
     const char *const *always_f32;

@@ -101,7 +101,7 @@ static wm_role guess(const char *name)
 const wm_rule *wm_rule_for(const wm_family *family, const char *name)
 {
     wm_short_name bare = wm_bare_name(family, name);
-    for (const wm_part *part = family->parts; part && part->rules; part++) {
+    for (const wm_rule_group *part = family->parts; part && part->rules; part++) {
         for (const wm_rule *rule = part->rules; rule->source; rule++) {
             if (wm_name_fits(rule->source, bare.text)) {
                 return rule;

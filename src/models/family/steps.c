@@ -6,12 +6,12 @@
 typedef struct stepping {
     wm_scope scope;
     wm_arena *arena;
-    wm_piece *piece;
+    wm_mapped_tensor *piece;
     const wm_step *step;
 } stepping;
 
 /* NULL after the last. */
-static const wm_step *step_at(const wm_piece *piece, size_t position)
+static const wm_step *step_at(const wm_mapped_tensor *piece, size_t position)
 {
     size_t count = 0;
     while (piece->steps && piece->steps[count].kind) {
@@ -23,7 +23,7 @@ static const wm_step *step_at(const wm_piece *piece, size_t position)
     return &piece->steps[piece->is_backwards ? count - 1 - position : position];
 }
 
-static bool joins(const wm_piece *piece, const wm_step *step)
+static bool joins(const wm_mapped_tensor *piece, const wm_step *step)
 {
     return step->kind == (piece->is_backwards ? WM_STEP_TAKE : WM_STEP_PUT);
 }
@@ -68,7 +68,7 @@ static wm_status rearrange(stepping *self)
 
 static wm_status take_or_put(stepping *self)
 {
-    wm_piece *piece = self->piece;
+    wm_mapped_tensor *piece = self->piece;
     const wm_tensor *tensor = piece->tensor;
     int axis = self->step->axis + (self->step->axis < 0 ? tensor->rank : 0);
     int64_t start;
@@ -144,7 +144,7 @@ static wm_status take_step(stepping *self)
 /* Quantised blocks are kept through any step that does not cut them. */
 static wm_status take_step_or_decode(stepping *self)
 {
-    wm_piece *piece = self->piece;
+    wm_mapped_tensor *piece = self->piece;
     const wm_tensor *before = piece->tensor;
     wm_status status = take_step(self);
     if (!status || status == WM_ERR_MEMORY || wm_dtypes[before->dtype].block_values <= 1) {
@@ -195,8 +195,8 @@ static size_t side_for(const wm_step *step, wm_tensor *const *factors)
 /* Leaves the piece as it was unless the steps give a product again. */
 static wm_status take_steps_on_factors(stepping self, const wm_product *product)
 {
-    wm_piece *whole = self.piece;
-    wm_piece piece = *whole;
+    wm_mapped_tensor *whole = self.piece;
+    wm_mapped_tensor piece = *whole;
     wm_tensor *factors[2];
     self.piece = &piece;
     TRY(wm_make_copy(self.arena, product->left, &factors[LEFT], self.scope.error));
@@ -225,7 +225,7 @@ static wm_status take_steps_on_factors(stepping self, const wm_product *product)
                            &whole->tensor, self.scope.error);
 }
 
-wm_status wm_take_steps(const wm_config *config, wm_piece *piece, wm_error *error)
+wm_status wm_take_steps(const wm_config *config, wm_mapped_tensor *piece, wm_error *error)
 {
     stepping self = {{config, piece->layer, error, false}, config->arena, piece, NULL};
     piece->start = WM_WHOLE;
@@ -239,7 +239,7 @@ wm_status wm_take_steps(const wm_config *config, wm_piece *piece, wm_error *erro
     return WM_STATUS_OK;
 }
 
-wm_status wm_start_of(const wm_config *config, const wm_piece *piece, int64_t *start,
+wm_status wm_start_of(const wm_config *config, const wm_mapped_tensor *piece, int64_t *start,
                       wm_error *error)
 {
     wm_scope scope = {config, piece->layer, error, false};

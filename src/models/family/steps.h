@@ -9,7 +9,7 @@ enum {
 };
 
 /* A tensor on its way through some steps. */
-typedef struct wm_piece {
+typedef struct wm_mapped_tensor {
     wm_tensor *tensor;
     const wm_step *steps;
     size_t taken; /* of the steps, in the order of travel */
@@ -19,12 +19,12 @@ typedef struct wm_piece {
     /* Where the last step put it in a larger tensor, or WM_WHOLE. */
     int64_t start;
     size_t axis;
-} wm_piece;
+} wm_mapped_tensor;
 
 /* Takes the steps that are left, or those up to one that joins the piece to others. */
-wm_status wm_take_steps(const wm_config *config, wm_piece *piece, wm_error *error);
+wm_status wm_take_steps(const wm_config *config, wm_mapped_tensor *piece, wm_error *error);
 /* The start that wm_take_steps would give a fresh piece, which needs no tensor for this. */
-wm_status wm_start_of(const wm_config *config, const wm_piece *piece, int64_t *start,
+wm_status wm_start_of(const wm_config *config, const wm_mapped_tensor *piece, int64_t *start,
                       wm_error *error);
 
 /* `from` and `to` are the sides of a pattern, as known/notation.h describes them. */

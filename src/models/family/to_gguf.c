@@ -27,7 +27,7 @@ static bool is_on(const wm_mapper *self, const char *setting)
 /* The bare name of the tensor that a rule would make the embedding or the head; "" if none. */
 static wm_short_name find_end(const wm_mapper *self, bool wants_head)
 {
-    for (const wm_part *part = self->config->family->parts; part->rules; part++) {
+    for (const wm_rule_group *part = self->config->family->parts; part->rules; part++) {
         for (const wm_rule *rule = part->rules; rule->source; rule++) {
             wm_short_name name = wm_spell(rule->source, 0, 0, false);
             bool is_wanted = wants_head ? rule->flags & WM_RULE_HEAD

@@ -80,7 +80,7 @@ static const wm_trait roberta = {
                       "--context-length can be no more than that"}),
 };
 
-static const wm_part roberta_parts[] = {
+static const wm_rule_group roberta_parts[] = {
     {embeddings},
     {layers, .bias = "true"},
     {RULES({"classifier.dense.*", "cls.*", SQUARE},

@@ -346,7 +346,7 @@ static const wm_rule layer_scales[] = {
     {0},
 };
 
-static const wm_part parts[] = {
+static const wm_rule_group parts[] = {
     {wm_embedding_rules},
     {layer_embeddings, PER_LAYER},
     {queries},

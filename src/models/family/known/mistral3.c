@@ -1,7 +1,7 @@
 /* What llama.cpp runs as "mistral3": Ministral 3, and Mistral inside the mistral3 wrapper. */
 #include "family/known/common.h"
 
-static const wm_part parts[] = {
+static const wm_rule_group parts[] = {
     {wm_embedding_rules},
     {wm_norm_rules},
     {wm_interleaved_qkv_rules, .bias = "false"},

@@ -12,7 +12,7 @@
 #define JSON(...) #__VA_ARGS__
 
 #define TRAITS(...) ((const wm_trait *const[]){__VA_ARGS__, NULL})
-#define PARTS(...) ((const wm_part[]){__VA_ARGS__, {0}})
+#define PARTS(...) ((const wm_rule_group[]){__VA_ARGS__, {0}})
 #define RULES(...) ((const wm_rule[]){__VA_ARGS__, {0}})
 #define STEPS(...) ((const wm_step[]){__VA_ARGS__, {0}})
 #define DEFINITIONS(...) ((const wm_definition[]){__VA_ARGS__, {0}})

@@ -9,7 +9,7 @@ static const wm_rule norms[] = {
     {0},
 };
 
-static const wm_part parts[] = {
+static const wm_rule_group parts[] = {
     {wm_embedding_rules},
     {wm_qkv_rules},
     {norms},

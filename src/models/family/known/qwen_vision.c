@@ -184,7 +184,7 @@ static const wm_rule tap_rules[] = {
     {0},
 };
 
-static const wm_part qwen3_parts[] = {
+static const wm_rule_group qwen3_parts[] = {
     {frames},
     {norms, .bias = "true"},
     {qwen3_rules, .bias = "true"},
