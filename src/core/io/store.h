@@ -3,8 +3,8 @@
 #ifndef WM_IO_STORE_H
 #define WM_IO_STORE_H
 
-#include "io/doubts.h"
 #include "io/inputs.h"
+#include "io/store_warnings.h"
 
 typedef struct wm_store wm_store;
 
@@ -25,7 +25,7 @@ struct wm_store {
     /* Optional. For a path that `open` did not find: fails if a broken link is there. */
     wm_status (*check_absent)(const wm_store *store, wm_arena *arena, const char *path,
                               wm_error *error);
-    wm_doubts *doubts; /* optional */
+    wm_store_warnings *warnings; /* optional */
     bool is_remote;
     /* A listing costs requests, so it is made only for a folder that was named. */
     bool lists_on_request;

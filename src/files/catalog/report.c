@@ -19,15 +19,16 @@ wm_status wm_report_start(const wm_model *model, wm_report **report, wm_error *e
     REQUIRE(model, "the model", error);
     TRY(wm_report_start_on(model->settings.owner, report, error));
     if (model->settings.store) {
-        (*report)->doubts = wm_doubts_from_now(model->settings.store->doubts);
+        (*report)->store_warnings = wm_store_warnings_from_now(model->settings.store->warnings);
     }
     return wm_record_folder(model, error);
 }
 
-static void collect_doubts(wm_report *report)
+static void collect_store_warnings(wm_report *report)
 {
     wm_diagnostics said = {0};
-    report->failed |= !wm_doubts_collect(&report->doubts, wm_report_arena(report), &said);
+    report->failed |=
+        !wm_store_warnings_collect(&report->store_warnings, wm_report_arena(report), &said);
     wm_report_repeat(report, said.items, said.count);
 }
 
@@ -38,7 +39,7 @@ wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **resu
         wm_report_set(report, "removed", wm_list_value(&report->removed));
     }
     if (report) {
-        collect_doubts(report);
+        collect_store_warnings(report);
         wm_report_set(report, "diagnostics", wm_list_value(&report->diagnostics));
         wm_report_set(report, "warnings", wm_list_value(&report->warnings));
         report->value = wm_object_value(&report->members);
@@ -60,7 +61,7 @@ wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **resu
 
 wm_status wm_report_reserve(wm_report *report, wm_error *error)
 {
-    collect_doubts(report);
+    collect_store_warnings(report);
     /* These are the keys that wm_report_finish() adds. */
     TRY_ALLOC(!report->failed && VECTOR_RESERVE(wm_report_arena(report), &report->members, 4),
               error);

@@ -15,7 +15,7 @@ struct wm_report {
     bool writes;      /* the job can write files, so it says which were replaced and removed */
     wm_list replaced;
     wm_list removed;
-    wm_doubt_reader doubts; /* of the model's store */
+    wm_store_warning_reader store_warnings; /* of the model's store */
     wm_value value;
     bool failed;
 };

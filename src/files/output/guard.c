@@ -23,7 +23,7 @@ struct wm_guard {
     wm_name_set places;   /* the real paths of the files that are written or removed */
     wm_strings spellings; /* and for each, the path that was given */
     VECTOR(wm_claim *) opened;
-    wm_strings condemned;
+    wm_strings to_remove;
     wm_strings emptied; /* folders that may hold nothing after that */
     wm_strings made;    /* folders, outermost first */
 };
@@ -65,7 +65,7 @@ static bool has_identity(const char *path, bool follow, wm_os_identity identity)
     return wm_os_identify(path, follow, &found) && wm_os_same(found, identity);
 }
 
-static wm_status examine(wm_guard *guard, const wm_consent *consent, const char *path,
+static wm_status examine(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                          occupant *found)
 {
     wm_os_identity identity;
@@ -87,44 +87,44 @@ static wm_status examine(wm_guard *guard, const wm_consent *consent, const char 
     wm_os_identity output;
     found->folder = wm_path_parent(guard->arena, path);
     TRY_ALLOC(found->folder, guard->error);
-    bool is_named = has_identity(consent->output, false, identity) ||
-                    (wm_os_identify(consent->output, true, &output) &&
+    bool is_named = has_identity(policy->output, false, identity) ||
+                    (wm_os_identify(policy->output, true, &output) &&
                      has_identity(found->folder, true, output));
-    bool may_go = found->is_auxiliary ? consent->renews_input : consent->replaces_source;
+    bool may_go = found->is_auxiliary ? policy->renews_input : policy->replaces_source;
     found->is_protected = found->is_input && !(is_named && may_go);
     wm_os_identity folder;
-    found->is_elsewhere = !is_named && strlen(found->folder) > strlen(consent->output) &&
+    found->is_elsewhere = !is_named && strlen(found->folder) > strlen(policy->output) &&
                           wm_os_identify(found->folder, true, &folder) &&
                           !has_identity(found->folder, false, folder);
     return WM_STATUS_OK;
 }
 
-static wm_status check_content(wm_arena *arena, const wm_consent *consent, const char *path,
+static wm_status check_content(wm_arena *arena, const wm_overwrite_policy *policy, const char *path,
                                bool *is_expendable, wm_error *error)
 {
     wm_source *file;
     TRY(wm_file_source(arena, path, &file, error));
-    *is_expendable = consent->takes_empty && !file->size;
-    if (!consent->opening || file->size < strlen(consent->opening)) {
+    *is_expendable = policy->takes_empty && !file->size;
+    if (!policy->opening || file->size < strlen(policy->opening)) {
         return WM_STATUS_OK;
     }
-    char *start = wm_arena_string(arena, consent->opening);
+    char *start = wm_arena_string(arena, policy->opening);
     TRY_ALLOC(start, error);
     TRY(wm_source_read(file, 0, start, strlen(start), error));
-    *is_expendable = strcmp(start, consent->opening) == 0;
+    *is_expendable = strcmp(start, policy->opening) == 0;
     return WM_STATUS_OK;
 }
 
-static wm_status check_expendable(const wm_guard *guard, const wm_consent *consent,
+static wm_status check_expendable(const wm_guard *guard, const wm_overwrite_policy *policy,
                                   const char *path, bool *is_expendable)
 {
-    *is_expendable = consent->opening && !*consent->opening;
-    if (*is_expendable || (!consent->opening && !consent->takes_empty) ||
+    *is_expendable = policy->opening && !*policy->opening;
+    if (*is_expendable || (!policy->opening && !policy->takes_empty) ||
         wm_os_kind_of(path) != WM_OS_REGULAR) {
         return WM_STATUS_OK;
     }
     wm_arena arena = {0};
-    wm_status status = check_content(&arena, consent, path, is_expendable, guard->error);
+    wm_status status = check_content(&arena, policy, path, is_expendable, guard->error);
     wm_arena_free(&arena);
     return status;
 }
@@ -148,33 +148,33 @@ static wm_status object(wm_guard *guard, const char *path, const char *objection
 }
 
 /* Fails unless the file that is there may go. */
-static wm_status permit(wm_guard *guard, const wm_consent *consent, const char *path,
+static wm_status permit(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                         const occupant *found, const char *action)
 {
     if (found->is_protected) {
         return FAIL(guard->error, WM_ERR_EXISTS,
                     "%s is %s, and writing %s would %s it. Name another output.", path,
                     found->is_auxiliary ? "an input of this job" : "a file of the source",
-                    consent->output, action);
+                    policy->output, action);
     }
-    if (found->is_elsewhere && !consent->follows_links) {
+    if (found->is_elsewhere && !policy->follows_links) {
         return FAIL(guard->error, WM_ERR_EXISTS,
                     "%s is a link to another folder, and writing %s would %s %s there. Remove the "
                     "link, or name another output.",
-                    found->folder, consent->output, action, wm_path_name(path));
+                    found->folder, policy->output, action, wm_path_name(path));
     }
-    if (consent->force) {
+    if (policy->force) {
         return WM_STATUS_OK;
     }
     if (found->is_input) {
         return object(guard, path, "already exists, and is a file of the source", action);
     }
     bool is_expendable;
-    TRY(check_expendable(guard, consent, path, &is_expendable));
+    TRY(check_expendable(guard, policy, path, &is_expendable));
     if (is_expendable) {
         return WM_STATUS_OK;
     }
-    return object(guard, path, consent->objection ? consent->objection : "already exists", action);
+    return object(guard, path, policy->objection ? policy->objection : "already exists", action);
 }
 
 /* Refuses a second path to the place of a file that is written or removed. A folder that is yet to
@@ -237,19 +237,19 @@ wm_status wm_guard_add_inputs(wm_guard *guard, const wm_model *model)
     return wm_inputs_identify(model->owner.inputs, guard->arena, &guard->inputs, guard->error);
 }
 
-wm_status wm_guard_protects(wm_guard *guard, const wm_consent *consent, const char *path,
+wm_status wm_guard_protects(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                             bool *protects)
 {
     occupant found;
-    TRY(examine(guard, consent, path, &found));
+    TRY(examine(guard, policy, path, &found));
     *protects = found.is_protected;
     return WM_STATUS_OK;
 }
 
-wm_status wm_guard_claim(wm_guard *guard, const wm_consent *consent, const char *path,
+wm_status wm_guard_claim(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                          wm_claim **claim)
 {
-    TRY(wm_require_local(consent->output, "the output", guard->error));
+    TRY(wm_require_local(policy->output, "the output", guard->error));
     TRY(check_links(guard));
     wm_os_kind kind = wm_os_kind_of(path);
     if (kind == WM_OS_FOLDER || kind == WM_OS_SPECIAL) {
@@ -257,14 +257,14 @@ wm_status wm_guard_claim(wm_guard *guard, const wm_consent *consent, const char 
                     path);
     }
     occupant found;
-    TRY(examine(guard, consent, path, &found));
+    TRY(examine(guard, policy, path, &found));
     *claim = ARENA_NEW(guard->arena, wm_claim);
     path = wm_arena_string(guard->arena, path);
     TRY_ALLOC(*claim && path, guard->error);
     TRY(reserve_place(guard, path));
-    **claim = (wm_claim){.path = path, .replaces = found.is_there, .force = consent->force};
+    **claim = (wm_claim){.path = path, .replaces = found.is_there, .force = policy->force};
     if (found.is_there) {
-        TRY(permit(guard, consent, path, &found, "replace"));
+        TRY(permit(guard, policy, path, &found, "replace"));
         wm_report_push(guard->report, &guard->report->replaced, wm_name_value(path));
     }
     return WM_STATUS_OK;
@@ -281,24 +281,25 @@ wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, 
     if (!to->path) {
         return check_links(guard);
     }
-    wm_consent consent = {.output = to->path,
-                          .force = to->replace,
-                          .replaces_source = true,
-                          .takes_empty = true,
-                          .opening = opening};
-    return wm_guard_claim(guard, &consent, to->path, claim);
+    wm_overwrite_policy policy = {.output = to->path,
+                                  .force = to->replace,
+                                  .replaces_source = true,
+                                  .takes_empty = true,
+                                  .opening = opening};
+    return wm_guard_claim(guard, &policy, to->path, claim);
 }
 
-wm_status wm_guard_condemn(wm_guard *guard, const wm_consent *consent, const char *path)
+wm_status wm_guard_mark_for_removal(wm_guard *guard, const wm_overwrite_policy *policy,
+                                    const char *path)
 {
     occupant found;
-    TRY(examine(guard, consent, path, &found));
+    TRY(examine(guard, policy, path, &found));
     if (!found.is_there || wm_os_kind_of(path) == WM_OS_FOLDER) {
         return WM_STATUS_OK;
     }
-    TRY(permit(guard, consent, path, &found, "remove"));
+    TRY(permit(guard, policy, path, &found, "remove"));
     path = wm_arena_string(guard->arena, path);
-    TRY_ALLOC(path && VECTOR_PUSH(guard->arena, &guard->condemned, path), guard->error);
+    TRY_ALLOC(path && VECTOR_PUSH(guard->arena, &guard->to_remove, path), guard->error);
     TRY(reserve_place(guard, path));
     if (!wm_strings_contain(&guard->emptied, found.folder)) {
         TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->emptied, found.folder), guard->error);
@@ -330,7 +331,7 @@ wm_status wm_guard_make_folders(wm_guard *guard, const char *path)
 wm_status wm_guard_remove_own(wm_guard *guard, const char *path)
 {
     bool is_input;
-    TRY(wm_guard_protects(guard, &(wm_consent){.output = ""}, path, &is_input));
+    TRY(wm_guard_protects(guard, &(wm_overwrite_policy){.output = ""}, path, &is_input));
     if (is_input || wm_os_kind_of(path) != WM_OS_REGULAR) {
         return WM_STATUS_OK;
     }
@@ -385,7 +386,7 @@ wm_status wm_guard_publish(wm_guard *guard)
     TRY(wm_report_reserve(report, guard->error));
     /* A rename can reach the disk before the bytes do, and a power cut would then leave neither
      * the old file nor the new. Where nothing is at stake, the wait is saved. */
-    bool destroys = report->replaced.count || guard->condemned.count;
+    bool destroys = report->replaced.count || guard->to_remove.count;
     for (size_t i = 0; destroys && i < guard->opened.count; i++) {
         TRY(wm_sink_sync(guard->opened.items[i]->sink, guard->error));
     }
@@ -408,8 +409,8 @@ wm_status wm_guard_commit(wm_guard *guard)
     for (size_t i = 0; i < guard->emptied.count; i++) {
         TRY(wm_os_sync(guard->emptied.items[i], guard->emptied.items[i], guard->error));
     }
-    for (size_t i = 0; i < guard->condemned.count; i++) {
-        TRY(wm_os_delete(guard->condemned.items[i], guard->error));
+    for (size_t i = 0; i < guard->to_remove.count; i++) {
+        TRY(wm_os_delete(guard->to_remove.items[i], guard->error));
     }
     for (size_t i = guard->emptied.count; i-- > 0;) {
         wm_os_remove_folder(guard->emptied.items[i]);

@@ -1,13 +1,14 @@
 /* Tells a file that is absent from one that is withheld, and a file from a folder. */
 #include "remote/finding.h"
 
-static const wm_doubt_kind refused = {.words = "the server refuses (HTTP 403) the files that it "
-                                               "lacks, and gives no listing to tell them from "
-                                               "files that it withholds, so these count as absent; "
-                                               "if the model has any, check your access",
-                                      .most_names = 24,
-                                      .code = WM_CODE_UNVERIFIED_SERVER};
-static const wm_doubt_kind unversioned = {
+static const wm_store_warning_kind refused = {
+    .words = "the server refuses (HTTP 403) the files that it "
+             "lacks, and gives no listing to tell them from "
+             "files that it withholds, so these count as absent; "
+             "if the model has any, check your access",
+    .most_names = 24,
+    .code = WM_CODE_UNVERIFIED_SERVER};
+static const wm_store_warning_kind unversioned = {
     .words =
         "the server gives neither an ETag nor a Last-Modified date, so if one of these is replaced "
         "while it is read, old and new bytes can be mixed unnoticed",
@@ -39,7 +40,7 @@ static wm_status open_url(wm_finder *self, wm_arena *arena, const char *url, con
 {
     TRY(wm_object_open(&self->remote.http, arena, url, path, WM_OBJECT_HEAD, source, reply, error));
     if (!*reply->etag && !*reply->modified && !wm_object_came_at_once(*source)) {
-        TRY_ALLOC(wm_doubts_add(&self->doubts, &unversioned, wm_path_name(path)), error);
+        TRY_ALLOC(wm_store_warnings_add(&self->warnings, &unversioned, wm_path_name(path)), error);
     }
     return WM_STATUS_OK;
 }
@@ -119,7 +120,7 @@ static wm_status open_file(const wm_store *store, wm_arena *arena, const char *p
     bool in_doubt;
     wm_status status = find_file(self, arena, path, source, &in_doubt, error);
     if (in_doubt) {
-        TRY_ALLOC(wm_doubts_add(&self->doubts, &refused, wm_path_name(path)), error);
+        TRY_ALLOC(wm_store_warnings_add(&self->warnings, &refused, wm_path_name(path)), error);
     }
     return status;
 }
@@ -194,8 +195,8 @@ wm_status wm_finder_new(const wm_approach *approach, size_t size, wm_finder **fi
     *finder = (wm_finder *)remote;
     remote->store.open = open_file;
     remote->store.list = list_folder;
-    remote->store.doubts = &(*finder)->doubts;
-    TRY_ALLOC(wm_doubts_init(remote->store.doubts, approach->arena), approach->error);
+    remote->store.warnings = &(*finder)->warnings;
+    TRY_ALLOC(wm_store_warnings_init(remote->store.warnings, approach->arena), approach->error);
     return WM_STATUS_OK;
 }
 

@@ -20,7 +20,7 @@ struct wm_finder {
     const char *folder;        /* the location, if it is one */
     wm_strings names;          /* in that */
     atomic_bool hides_absence; /* it has answered 403 for a file that cannot exist */
-    wm_doubts doubts;
+    wm_store_warnings warnings;
 };
 
 /* `size` zeroed bytes that begin with a finder, whose three functions are the caller's to set. */

@@ -10,11 +10,11 @@
 #include "remote/hub_home.h"
 #include "syntax/json.h"
 
-static const wm_doubt_kind dispensable = {
+static const wm_store_warning_kind dispensable = {
     .words = "the repository has files that are not in the cache, so these count as absent",
     .most_names = 8,
     .code = WM_CODE_FILE_NOT_COPIED};
-static const wm_doubt_kind let_pass = {
+static const wm_store_warning_kind let_pass = {
     .words = "the model has files that are not in the cache, and is read without them",
     .most_names = 8,
     .code = WM_CODE_INCOMPLETE};
@@ -28,7 +28,7 @@ typedef struct snapshot_store {
     const char *commit;
     wm_name_set files; /* below that subfolder */
     bool is_partial;
-    wm_doubts doubts;
+    wm_store_warnings warnings;
 } snapshot_store;
 
 /* NULL for a path outside the model's folder. */
@@ -75,7 +75,8 @@ static wm_status check_absent(const wm_store *store, wm_arena *arena, const char
                     self->repository, self->subfolder, file, self->repository, self->subfolder,
                     file, self->commit);
     }
-    TRY_ALLOC(wm_doubts_add(store->doubts, is_needed ? &let_pass : &dispensable, file), error);
+    TRY_ALLOC(wm_store_warnings_add(store->warnings, is_needed ? &let_pass : &dispensable, file),
+              error);
     return WM_STATUS_OK;
 }
 
@@ -182,7 +183,7 @@ wm_status wm_use_snapshot_listing(wm_settings *settings, wm_arena *arena, wm_err
                   .is_folder = is_folder,
                   .address = folder_address,
                   .check_absent = check_absent,
-                  .doubts = &self->doubts},
+                  .warnings = &self->warnings},
         .local = settings->store,
         .prefix = wm_path_join(arena, settings->folder, ""),
         .subfolder = wm_path_join(arena, below + (*below == '/'), ""),
@@ -195,7 +196,7 @@ wm_status wm_use_snapshot_listing(wm_settings *settings, wm_arena *arena, wm_err
         return WM_STATUS_OK;
     }
     const char *listing = wm_arena_format(arena, "%s/trees/%s.json", root, self->commit);
-    TRY_ALLOC(listing && wm_doubts_init(&self->doubts, arena), error);
+    TRY_ALLOC(listing && wm_store_warnings_init(&self->warnings, arena), error);
     TRY(read_listing(self, listing, &settings->limits, arena, error));
     if (self->files.count) {
         settings->store = &self->store;

@@ -134,8 +134,9 @@ wm_status wm_check_pipeline(const wm_job *job);
 bool wm_writes_pipeline(const wm_job *job);
 /* For such a job, every step after the source's. */
 wm_status wm_lay_out_pipeline(wm_job *job);
-/* Claims the files that are not kept, and condemns what an older output would leave behind. */
-wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consent);
+/* Claims the files that are not kept, and marks for removal what an older output would leave
+ * behind. */
+wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_overwrite_policy *policy);
 /* Claims the files of some outputs of `source`, and of its projector, and unless this is a dry run
  * writes them. They appear together. */
 wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm_report *report);
@@ -145,7 +146,7 @@ wm_status wm_write_together(const wm_job *source, wm_job *const *jobs, size_t co
 /* Claims and writes the files of several jobs, and reports them. Each appears once it is finished,
  * and a second run keeps those. `options` has the progress of all. */
 wm_status wm_deliver_resumably(wm_job *const *jobs, size_t count, wm_guard *guard,
-                               const wm_consent *consent, const wm_read_options *options,
+                               const wm_overwrite_policy *policy, const wm_read_options *options,
                                wm_report *report, wm_error *error);
 
 #endif

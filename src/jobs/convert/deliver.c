@@ -76,12 +76,12 @@ static wm_status find_stale_weights(const wm_job *job, wm_strings *stale)
 }
 
 /* If the source reads any of the old files, the others are likely the rest of its set. */
-static wm_status condemn_weights(wm_job *job, wm_guard *guard, const wm_consent *consent,
-                                 const wm_strings *stale)
+static wm_status mark_stale_weights(wm_job *job, wm_guard *guard, const wm_overwrite_policy *policy,
+                                    const wm_strings *stale)
 {
     bool is_source = false;
     for (size_t i = 0; !is_source && i < stale->count; i++) {
-        TRY(wm_guard_protects(guard, consent, stale->items[i], &is_source));
+        TRY(wm_guard_protects(guard, policy, stale->items[i], &is_source));
     }
     if (is_source) {
         const char *names = wm_strings_summary(job->draft.arena, stale, 3);
@@ -93,7 +93,7 @@ static wm_status condemn_weights(wm_job *job, wm_guard *guard, const wm_consent 
             names);
     }
     for (size_t i = 0; i < stale->count; i++) {
-        TRY(wm_guard_condemn(guard, consent, stale->items[i]));
+        TRY(wm_guard_mark_for_removal(guard, policy, stale->items[i]));
     }
     return WM_STATUS_OK;
 }
@@ -130,8 +130,8 @@ static wm_status find_stale_companions(const wm_job *job, wm_strings *stale)
 }
 
 /* Without old weights, the files were not left by an older output, but put there for this one. */
-static wm_status condemn_companions(wm_job *job, wm_guard *guard, const wm_consent *consent,
-                                    bool had_weights)
+static wm_status mark_stale_companions(wm_job *job, wm_guard *guard,
+                                       const wm_overwrite_policy *policy, bool had_weights)
 {
     wm_strings stale = {0};
     TRY(find_stale_companions(job, &stale));
@@ -145,12 +145,12 @@ static wm_status condemn_companions(wm_job *job, wm_guard *guard, const wm_conse
             names);
     }
     for (size_t i = 0; i < stale.count; i++) {
-        TRY(wm_guard_condemn(guard, consent, stale.items[i]));
+        TRY(wm_guard_mark_for_removal(guard, policy, stale.items[i]));
     }
     return WM_STATUS_OK;
 }
 
-wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consent)
+wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_overwrite_policy *policy)
 {
     wm_strings stale = {0};
     TRY(find_stale_weights(job, &stale));
@@ -160,15 +160,15 @@ wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_consent *consen
         if (file->is_kept) {
             continue;
         }
-        TRY(wm_guard_claim(guard, consent, file->path, &file->claim));
+        TRY(wm_guard_claim(guard, policy, file->path, &file->claim));
         had_weights |=
             is_weights(job, wm_path_name(file->path)) && wm_os_kind_of(file->path) != WM_OS_ABSENT;
     }
-    TRY(condemn_weights(job, guard, consent, &stale));
+    TRY(mark_stale_weights(job, guard, policy, &stale));
     if (job->target != WM_OUTPUT_FOLDER) {
         return WM_STATUS_OK;
     }
-    return condemn_companions(job, guard, consent, had_weights);
+    return mark_stale_companions(job, guard, policy, had_weights);
 }
 
 /* Folders that are yet to be made cannot be told apart, so they count as one. */
@@ -286,14 +286,15 @@ wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm
     TRY(record_inputs(source, report));
     TRY(wm_guard_new(report, is_dry_run, &guard, error));
     for (size_t i = 0; i < count; i++) {
-        wm_consent consent = {.output = jobs[i]->output,
-                              .force = chosen->flags & WM_CONVERT_FORCE,
-                              .replaces_source = replaces_source(source, jobs[i]),
-                              .renews_input = is_same_file(chosen->types_from, jobs[i]->output)};
+        wm_overwrite_policy policy = {.output = jobs[i]->output,
+                                      .force = chosen->flags & WM_CONVERT_FORCE,
+                                      .replaces_source = replaces_source(source, jobs[i]),
+                                      .renews_input =
+                                          is_same_file(chosen->types_from, jobs[i]->output)};
         if (source->components.count) {
-            consent.output = source->output;
+            policy.output = source->output;
         }
-        TRY(wm_claim_output(jobs[i], guard, &consent));
+        TRY(wm_claim_output(jobs[i], guard, &policy));
     }
     wm_report_jobs(report, jobs, count, !is_dry_run);
     if (is_dry_run) {

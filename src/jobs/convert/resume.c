@@ -147,7 +147,8 @@ static wm_status mark_finished(resuming *self)
     return WM_STATUS_OK;
 }
 
-static wm_status claim_share(resuming *self, const wm_consent *consent, const wm_report *report)
+static wm_status claim_share(resuming *self, const wm_overwrite_policy *policy,
+                             const wm_report *report)
 {
     size_t losses = report->replaced.count + report->removed.count;
     self->arena = self->job->draft.arena;
@@ -155,7 +156,7 @@ static wm_status claim_share(resuming *self, const wm_consent *consent, const wm
     TRY_ALLOC(self->folder, self->job->error);
     TRY(make_stamp(self));
     TRY(mark_finished(self));
-    TRY(wm_claim_output(self->job, self->delivery->guard, consent));
+    TRY(wm_claim_output(self->job, self->delivery->guard, policy));
     self->is_mixed = report->replaced.count + report->removed.count > losses;
     return WM_STATUS_OK;
 }
@@ -205,7 +206,7 @@ static wm_status write_share(const resuming *self)
 }
 
 wm_status wm_deliver_resumably(wm_job *const *jobs, size_t count, wm_guard *guard,
-                               const wm_consent *consent, const wm_read_options *options,
+                               const wm_overwrite_policy *policy, const wm_read_options *options,
                                wm_report *report, wm_error *error)
 {
     delivery whole = {.guard = guard, .caller = *options};
@@ -216,7 +217,7 @@ wm_status wm_deliver_resumably(wm_job *const *jobs, size_t count, wm_guard *guar
         whole.total += wm_output_bytes(&jobs[i]->files);
     }
     for (size_t i = 0; i < count; i++) {
-        TRY(claim_share(&shares[i], consent, report));
+        TRY(claim_share(&shares[i], policy, report));
     }
     wm_report_jobs(report, jobs, count, true);
     for (size_t i = 0; i < count; i++) {

@@ -173,8 +173,8 @@ static wm_status finish(wm_model *model, wm_error *error)
     if (wm_catalog_has_flag(catalog, WM_OPEN_STANDARD)) {
         TRY(wm_standardise(model, error));
     }
-    wm_doubt_reader doubts = {.doubts = store ? store->doubts : NULL};
-    TRY_ALLOC(wm_doubts_collect(&doubts, catalog->arena, &catalog->diagnostics), error);
+    wm_store_warning_reader warnings = {.warnings = store ? store->warnings : NULL};
+    TRY_ALLOC(wm_store_warnings_collect(&warnings, catalog->arena, &catalog->diagnostics), error);
     return list_warnings(model, error);
 }
 

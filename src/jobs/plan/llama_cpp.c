@@ -67,7 +67,7 @@ static uint64_t step_values(const offloading *self, const wm_tensor *tensor, wm_
     if (purpose.role != WM_ROLE_FEED_FORWARD && purpose.role != WM_ROLE_EXPERT) {
         return 3 * extent_of(tensor, 2);
     }
-    if (purpose.duty != WM_DUTY_DOWN || wm_ends_with(tensor->name, ".bias")) {
+    if (purpose.matrix_kind != WM_MATRIX_DOWN || wm_ends_with(tensor->name, ".bias")) {
         return 0;
     }
     if (purpose.role == WM_ROLE_FEED_FORWARD) {

@@ -123,14 +123,14 @@ static wm_status write_shares(splitting *self, const char *folder)
         return FAIL(plan->error, WM_ERR_ARGUMENT,
                     "there is no node '%s'. Give --for one of the names of --node.", only);
     }
-    wm_consent consent = {.output = folder,
-                          .force = self->options.flags & WM_SPLIT_FORCE,
-                          .follows_links = true,
-                          .objection = "is from another model or another plan"};
+    wm_overwrite_policy policy = {.output = folder,
+                                  .force = self->options.flags & WM_SPLIT_FORCE,
+                                  .follows_links = true,
+                                  .objection = "is from another model or another plan"};
     wm_read_options options = {.struct_size = sizeof options,
                                .progress = self->options.progress,
                                .progress_context = self->options.progress_context};
-    return wm_deliver_resumably(self->jobs.items, self->jobs.count, plan->guard, &consent, &options,
+    return wm_deliver_resumably(self->jobs.items, self->jobs.count, plan->guard, &policy, &options,
                                 plan->report, plan->error);
 }
 

@@ -22,16 +22,16 @@ typedef struct naming {
 
 /* What a matrix's rows and columns run over. */
 static const char *const meanings[][2] = {
-    [WM_DUTY_OTHER] = {NULL, NULL},
-    [WM_DUTY_TOKENS] = {"token", "hidden"},
-    [WM_DUTY_QUERY] = {"query", "hidden"},
-    [WM_DUTY_KEY] = {"key", "hidden"},
-    [WM_DUTY_VALUE] = {"value", "hidden"},
-    [WM_DUTY_OUTPUT] = {"hidden", "attention"},
-    [WM_DUTY_GATE] = {"intermediate", "hidden"},
-    [WM_DUTY_UP] = {"intermediate", "hidden"},
-    [WM_DUTY_DOWN] = {"hidden", "intermediate"},
-    [WM_DUTY_LOGITS] = {"token", "hidden"},
+    [WM_MATRIX_OTHER] = {NULL, NULL},
+    [WM_MATRIX_TOKENS] = {"token", "hidden"},
+    [WM_MATRIX_QUERY] = {"query", "hidden"},
+    [WM_MATRIX_KEY] = {"key", "hidden"},
+    [WM_MATRIX_VALUE] = {"value", "hidden"},
+    [WM_MATRIX_OUTPUT] = {"hidden", "attention"},
+    [WM_MATRIX_GATE] = {"intermediate", "hidden"},
+    [WM_MATRIX_UP] = {"intermediate", "hidden"},
+    [WM_MATRIX_DOWN] = {"hidden", "intermediate"},
+    [WM_MATRIX_LOGITS] = {"token", "hidden"},
 };
 
 /* Notes a use of the name in the group, and gives the first. */
@@ -85,9 +85,10 @@ static const char *meaning_of(const naming *self, const wm_tensor *tensor, size_
     }
     const char *meaning = NULL;
     if (tensor->rank == 2 + are_experts) {
-        meaning = meanings[purpose.duty][(axis - are_experts) ^ (rule && wm_rule_transposes(rule))];
+        meaning = meanings[purpose.matrix_kind]
+                          [(axis - are_experts) ^ (rule && wm_rule_transposes(rule))];
     } else if (tensor->rank == 1) {
-        meaning = meanings[purpose.duty][0];
+        meaning = meanings[purpose.matrix_kind][0];
     }
     if (!meaning) {
         return is_hidden && count_extent(tensor, self->hidden_size) == 1 ? "hidden" : NULL;

@@ -22,27 +22,27 @@ static const struct {
     const char *glob;
     wm_purpose purpose;
 } purposes[] = {
-    {"*norm*", {WM_ROLE_NORM, WM_DUTY_OTHER}},
-    {"token_embd.*", {WM_ROLE_EMBEDDING, WM_DUTY_TOKENS}},
-    {"per_layer_token_embd.*", {WM_ROLE_EMBEDDING, WM_DUTY_TOKENS}},
-    {"*_embd.*", {WM_ROLE_EMBEDDING, WM_DUTY_OTHER}},
-    {"token_types.*", {WM_ROLE_EMBEDDING, WM_DUTY_OTHER}},
-    {"*attn_q.*", {WM_ROLE_ATTENTION, WM_DUTY_QUERY}},
-    {"*attn_k.*", {WM_ROLE_ATTENTION, WM_DUTY_KEY}},
-    {"*attn_v.*", {WM_ROLE_ATTENTION, WM_DUTY_VALUE}},
-    {"*attn_qkv.*", {WM_ROLE_ATTENTION, WM_DUTY_VALUE}},
-    {"*attn_kv_b.*", {WM_ROLE_ATTENTION, WM_DUTY_VALUE}},
-    {"*attn_output.*", {WM_ROLE_ATTENTION, WM_DUTY_OUTPUT}},
-    {"*attn_*", {WM_ROLE_ATTENTION, WM_DUTY_OTHER}},
-    {"ffn_gate_inp*", {WM_ROLE_ROUTER, WM_DUTY_OTHER}},
-    {"exp_probs_b.*", {WM_ROLE_ROUTER, WM_DUTY_OTHER}},
-    {"ffn_gate*_exps.*", {WM_ROLE_EXPERT, WM_DUTY_GATE}},
-    {"ffn_up_exps.*", {WM_ROLE_EXPERT, WM_DUTY_UP}},
-    {"ffn_down_exps.*", {WM_ROLE_EXPERT, WM_DUTY_DOWN}},
-    {"ffn_gate*", {WM_ROLE_FEED_FORWARD, WM_DUTY_GATE}},
-    {"ffn_up*", {WM_ROLE_FEED_FORWARD, WM_DUTY_UP}},
-    {"ffn_down*", {WM_ROLE_FEED_FORWARD, WM_DUTY_DOWN}},
-    {"ffn_*", {WM_ROLE_FEED_FORWARD, WM_DUTY_OTHER}},
+    {"*norm*", {WM_ROLE_NORM, WM_MATRIX_OTHER}},
+    {"token_embd.*", {WM_ROLE_EMBEDDING, WM_MATRIX_TOKENS}},
+    {"per_layer_token_embd.*", {WM_ROLE_EMBEDDING, WM_MATRIX_TOKENS}},
+    {"*_embd.*", {WM_ROLE_EMBEDDING, WM_MATRIX_OTHER}},
+    {"token_types.*", {WM_ROLE_EMBEDDING, WM_MATRIX_OTHER}},
+    {"*attn_q.*", {WM_ROLE_ATTENTION, WM_MATRIX_QUERY}},
+    {"*attn_k.*", {WM_ROLE_ATTENTION, WM_MATRIX_KEY}},
+    {"*attn_v.*", {WM_ROLE_ATTENTION, WM_MATRIX_VALUE}},
+    {"*attn_qkv.*", {WM_ROLE_ATTENTION, WM_MATRIX_VALUE}},
+    {"*attn_kv_b.*", {WM_ROLE_ATTENTION, WM_MATRIX_VALUE}},
+    {"*attn_output.*", {WM_ROLE_ATTENTION, WM_MATRIX_OUTPUT}},
+    {"*attn_*", {WM_ROLE_ATTENTION, WM_MATRIX_OTHER}},
+    {"ffn_gate_inp*", {WM_ROLE_ROUTER, WM_MATRIX_OTHER}},
+    {"exp_probs_b.*", {WM_ROLE_ROUTER, WM_MATRIX_OTHER}},
+    {"ffn_gate*_exps.*", {WM_ROLE_EXPERT, WM_MATRIX_GATE}},
+    {"ffn_up_exps.*", {WM_ROLE_EXPERT, WM_MATRIX_UP}},
+    {"ffn_down_exps.*", {WM_ROLE_EXPERT, WM_MATRIX_DOWN}},
+    {"ffn_gate*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_GATE}},
+    {"ffn_up*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_UP}},
+    {"ffn_down*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_DOWN}},
+    {"ffn_*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_OTHER}},
 };
 
 /* These are held against all of it. */
@@ -51,10 +51,10 @@ static const char *const recurrent[] = {"*.ssm_*", "*.shortconv.*", "*.time_mix_
 wm_purpose wm_standard_purpose(const char *name)
 {
     if (wm_starts_with(name, "output.")) {
-        return (wm_purpose){WM_ROLE_HEAD, WM_DUTY_LOGITS};
+        return (wm_purpose){WM_ROLE_HEAD, WM_MATRIX_LOGITS};
     }
     if (wm_starts_with(name, "cls.")) {
-        return (wm_purpose){WM_ROLE_HEAD, WM_DUTY_OTHER};
+        return (wm_purpose){WM_ROLE_HEAD, WM_MATRIX_OTHER};
     }
     const char *tail = name;
     for (const char *dot = strchr(name, '.'); dot && strchr(dot + 1, '.');
@@ -67,7 +67,7 @@ wm_purpose wm_standard_purpose(const char *name)
         }
     }
     return (wm_purpose){wm_globs_match(recurrent, name) ? WM_ROLE_RECURRENT : WM_ROLE_OTHER,
-                        WM_DUTY_OTHER};
+                        WM_MATRIX_OTHER};
 }
 
 static wm_role guess(const char *name)

@@ -19,22 +19,22 @@ typedef enum wm_role {
 } wm_role;
 
 /* What a matrix does within its role. */
-typedef enum wm_duty {
-    WM_DUTY_OTHER,
-    WM_DUTY_TOKENS, /* the embedding of tokens */
-    WM_DUTY_QUERY,
-    WM_DUTY_KEY,
-    WM_DUTY_VALUE, /* alone, or fused with the others */
-    WM_DUTY_OUTPUT,
-    WM_DUTY_GATE,
-    WM_DUTY_UP,
-    WM_DUTY_DOWN,
-    WM_DUTY_LOGITS
-} wm_duty;
+typedef enum wm_matrix_kind {
+    WM_MATRIX_OTHER,
+    WM_MATRIX_TOKENS, /* the embedding of tokens */
+    WM_MATRIX_QUERY,
+    WM_MATRIX_KEY,
+    WM_MATRIX_VALUE, /* alone, or fused with the others */
+    WM_MATRIX_OUTPUT,
+    WM_MATRIX_GATE,
+    WM_MATRIX_UP,
+    WM_MATRIX_DOWN,
+    WM_MATRIX_LOGITS
+} wm_matrix_kind;
 
 typedef struct wm_purpose {
     wm_role role;
-    wm_duty duty;
+    wm_matrix_kind matrix_kind;
 } wm_purpose;
 
 extern const char *const wm_role_names[WM_ROLE_COUNT];

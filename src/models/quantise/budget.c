@@ -21,12 +21,13 @@ static const struct {
     {WM_DTYPE_Q6_K, 0.00028},  {WM_DTYPE_Q8_0, 0.00003},
 };
 
-/* The divergence that comes of one level of noise in all the matrices of a duty, in proportion. It
- * is from the Fisher information of GPT-2 and SmolLM2, and is taken to hold at any size. */
+/* The divergence that comes of one level of noise in all the matrices of a matrix_kind, in
+ * proportion. It is from the Fisher information of GPT-2 and SmolLM2, and is taken to hold at any
+ * size. */
 static const double sensitivities[] = {
-    [WM_DUTY_OTHER] = 8,  [WM_DUTY_TOKENS] = 4,  [WM_DUTY_QUERY] = 4, [WM_DUTY_KEY] = 5,
-    [WM_DUTY_VALUE] = 13, [WM_DUTY_OUTPUT] = 6,  [WM_DUTY_GATE] = 14, [WM_DUTY_UP] = 20,
-    [WM_DUTY_DOWN] = 20,  [WM_DUTY_LOGITS] = 30,
+    [WM_MATRIX_OTHER] = 8,  [WM_MATRIX_TOKENS] = 4,  [WM_MATRIX_QUERY] = 4, [WM_MATRIX_KEY] = 5,
+    [WM_MATRIX_VALUE] = 13, [WM_MATRIX_OUTPUT] = 6,  [WM_MATRIX_GATE] = 14, [WM_MATRIX_UP] = 20,
+    [WM_MATRIX_DOWN] = 20,  [WM_MATRIX_LOGITS] = 30,
 };
 
 enum {
@@ -51,16 +52,16 @@ uint64_t wm_padded_bytes(const wm_tensor *tensor, wm_dtype dtype)
 }
 
 /* The feed-forward blocks at both ends of a stack matter more than those in the middle. */
-static double weight_of_depth(wm_duty duty, uint64_t layer, uint64_t layers)
+static double weight_of_depth(wm_matrix_kind matrix_kind, uint64_t layer, uint64_t layers)
 {
-    if (duty < WM_DUTY_OUTPUT || layers < 4) {
+    if (matrix_kind < WM_MATRIX_OUTPUT || layers < 4) {
         return 1;
     }
     if (layer == 0) {
         return 2.2;
     }
     if (layer == layers - 1) {
-        return duty == WM_DUTY_OUTPUT ? 1 : 4;
+        return matrix_kind == WM_MATRIX_OUTPUT ? 1 : 4;
     }
     double from_middle = 2 * (double)layer / (double)(layers - 1) - 1;
     return 0.6 + 0.7 * from_middle * from_middle;
@@ -68,23 +69,23 @@ static double weight_of_depth(wm_duty duty, uint64_t layer, uint64_t layers)
 
 static double sensitivity_of(const wm_catalog *catalog, const wm_tensor *tensor, uint64_t layers)
 {
-    wm_duty duty = wm_standard_purpose(tensor->name).duty;
+    wm_matrix_kind matrix_kind = wm_standard_purpose(tensor->name).matrix_kind;
     wm_layer_name_parts parts;
-    if (duty == WM_DUTY_TOKENS && tensor == wm_find_head(catalog)) {
-        return sensitivities[WM_DUTY_TOKENS] + sensitivities[WM_DUTY_LOGITS];
+    if (matrix_kind == WM_MATRIX_TOKENS && tensor == wm_find_head(catalog)) {
+        return sensitivities[WM_MATRIX_TOKENS] + sensitivities[WM_MATRIX_LOGITS];
     }
     /* Those two models tie their heads. Pythia's own head is far more sensitive than theirs. */
-    if (duty == WM_DUTY_LOGITS) {
-        return 6 * sensitivities[duty];
+    if (matrix_kind == WM_MATRIX_LOGITS) {
+        return 6 * sensitivities[matrix_kind];
     }
     if (!wm_parse_layer_name(tensor->name, NULL, &parts)) {
-        return sensitivities[duty];
+        return sensitivities[matrix_kind];
     }
-    double sensitivity = sensitivities[duty];
+    double sensitivity = sensitivities[matrix_kind];
     if (strstr(tensor->name, "_qkv.")) {
-        sensitivity += sensitivities[WM_DUTY_QUERY] + sensitivities[WM_DUTY_KEY];
+        sensitivity += sensitivities[WM_MATRIX_QUERY] + sensitivities[WM_MATRIX_KEY];
     }
-    return sensitivity * weight_of_depth(duty, parts.number, layers) / (double)layers;
+    return sensitivity * weight_of_depth(matrix_kind, parts.number, layers) / (double)layers;
 }
 
 static double noise_of(wm_dtype dtype)

@@ -6,7 +6,7 @@ static wm_status add_block(wm_probe *self, wm_signal block, const char *norm, co
 {
     float scale = wm_probe_key(self, "residual_scale", 1);
     if (block.width != self->stream.width) {
-        self->has_strayed = true;
+        self->has_diverged = true;
         return WM_STATUS_OK;
     }
     TRY(wm_probe_norm(self, norm, block));

@@ -15,7 +15,8 @@ static const wm_mix mixes[] = {
     {"Q2_K", WM_DTYPE_Q2_K, 10},   {"Q2_K_S", WM_DTYPE_Q2_K, 21},
 };
 
-/* What can be true of a tensor and its model. Positions count among the tensors of one duty. */
+/* What can be true of a tensor and its model. Positions count among the tensors of one matrix_kind.
+ */
 enum {
     EIGHT_EXPERTS = 1 << 0,
     LARGE = 1 << 1, /* the 70B: eighty layers, with grouped heads */
@@ -34,54 +35,54 @@ enum {
 
 /* The first row that fits a tensor gives its dtype. If none does, it has the mix's own. */
 static const struct exception {
-    wm_duty duty;
+    wm_matrix_kind matrix_kind;
     const char *mixes; /* a glob */
     unsigned facts;    /* all must hold */
     wm_dtype dtype;
 } exceptions[] = {
-    {WM_DUTY_LOGITS, "Q8_0", 0, WM_DTYPE_Q8_0},
-    {WM_DUTY_LOGITS, "*", SENSITIVE_HEAD, WM_DTYPE_Q8_0},
-    {WM_DUTY_LOGITS, "*", ODD_ROWS, WM_DTYPE_Q8_0},
-    {WM_DUTY_LOGITS, "*", 0, WM_DTYPE_Q6_K},
+    {WM_MATRIX_LOGITS, "Q8_0", 0, WM_DTYPE_Q8_0},
+    {WM_MATRIX_LOGITS, "*", SENSITIVE_HEAD, WM_DTYPE_Q8_0},
+    {WM_MATRIX_LOGITS, "*", ODD_ROWS, WM_DTYPE_Q8_0},
+    {WM_MATRIX_LOGITS, "*", 0, WM_DTYPE_Q6_K},
 
-    {WM_DUTY_KEY, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
+    {WM_MATRIX_KEY, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
 
-    {WM_DUTY_VALUE, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
-    {WM_DUTY_VALUE, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
-    {WM_DUTY_VALUE, "Q[34]_K_?", LARGE, WM_DTYPE_Q5_K},
-    {WM_DUTY_VALUE, "Q2_K", LARGE, WM_DTYPE_Q5_K},
-    {WM_DUTY_VALUE, "Q2_K_S", LARGE | WELL_GROUPED, WM_DTYPE_Q5_K},
-    {WM_DUTY_VALUE, "Q4_K_S", FIRST_FOUR, WM_DTYPE_Q5_K},
-    {WM_DUTY_VALUE, "IQ4_*", WELL_GROUPED, WM_DTYPE_Q5_K},
-    {WM_DUTY_VALUE, "Q3_K_L", 0, WM_DTYPE_Q5_K},
-    {WM_DUTY_VALUE, "Q3_K_M", FIRST_TWO, WM_DTYPE_Q5_K},
-    {WM_DUTY_VALUE, "Q3_K_M", 0, WM_DTYPE_Q4_K},
-    {WM_DUTY_VALUE, "Q2_K*", WELL_GROUPED, WM_DTYPE_Q4_K},
-    {WM_DUTY_VALUE, "Q2_K", 0, WM_DTYPE_Q3_K},
+    {WM_MATRIX_VALUE, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
+    {WM_MATRIX_VALUE, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
+    {WM_MATRIX_VALUE, "Q[34]_K_?", LARGE, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "Q2_K", LARGE, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "Q2_K_S", LARGE | WELL_GROUPED, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "Q4_K_S", FIRST_FOUR, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "IQ4_*", WELL_GROUPED, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "Q3_K_L", 0, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "Q3_K_M", FIRST_TWO, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "Q3_K_M", 0, WM_DTYPE_Q4_K},
+    {WM_MATRIX_VALUE, "Q2_K*", WELL_GROUPED, WM_DTYPE_Q4_K},
+    {WM_MATRIX_VALUE, "Q2_K", 0, WM_DTYPE_Q3_K},
 
-    {WM_DUTY_OUTPUT, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
-    {WM_DUTY_OUTPUT, "Q[34]_K_[SM]", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
-    {WM_DUTY_OUTPUT, "IQ4_*", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
-    {WM_DUTY_OUTPUT, "Q2_K", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
-    {WM_DUTY_OUTPUT, "Q3_K_L", EIGHT_EXPERTS, WM_DTYPE_Q3_K},
-    {WM_DUTY_OUTPUT, "Q3_K_L", 0, WM_DTYPE_Q5_K},
-    {WM_DUTY_OUTPUT, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
-    {WM_DUTY_OUTPUT, "Q2_K", ORDINARY_HEAD, WM_DTYPE_Q3_K},
+    {WM_MATRIX_OUTPUT, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
+    {WM_MATRIX_OUTPUT, "Q[34]_K_[SM]", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_MATRIX_OUTPUT, "IQ4_*", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_MATRIX_OUTPUT, "Q2_K", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_MATRIX_OUTPUT, "Q3_K_L", EIGHT_EXPERTS, WM_DTYPE_Q3_K},
+    {WM_MATRIX_OUTPUT, "Q3_K_L", 0, WM_DTYPE_Q5_K},
+    {WM_MATRIX_OUTPUT, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
+    {WM_MATRIX_OUTPUT, "Q2_K", ORDINARY_HEAD, WM_DTYPE_Q3_K},
 
-    {WM_DUTY_DOWN, "Q4_K_M", SENSITIVE_HEAD | FIRST_SIXTEENTH, WM_DTYPE_Q6_K},
-    {WM_DUTY_DOWN, "Q4_K_M", SENSITIVE_HEAD | FAVOURED, WM_DTYPE_Q5_K},
-    {WM_DUTY_DOWN, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
-    {WM_DUTY_DOWN, "Q4_K_S", ORDINARY_HEAD | FIRST_EIGHTH, WM_DTYPE_Q5_K},
-    {WM_DUTY_DOWN, "IQ4_*", UNMEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_K},
-    {WM_DUTY_DOWN, "Q5_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_1},
-    {WM_DUTY_DOWN, "Q4_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q4_1},
-    {WM_DUTY_DOWN, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
-    {WM_DUTY_DOWN, "Q3_K_L", 0, WM_DTYPE_Q5_K},
-    {WM_DUTY_DOWN, "Q3_K_M", FIRST_SIXTEENTH, WM_DTYPE_Q5_K},
-    {WM_DUTY_DOWN, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
-    {WM_DUTY_DOWN, "Q3_K_M", FAVOURED, WM_DTYPE_Q4_K},
-    {WM_DUTY_DOWN, "Q2_K_S", FIRST_EIGHTH, WM_DTYPE_Q4_K},
-    {WM_DUTY_DOWN, "Q2_K", 0, WM_DTYPE_Q3_K},
+    {WM_MATRIX_DOWN, "Q4_K_M", SENSITIVE_HEAD | FIRST_SIXTEENTH, WM_DTYPE_Q6_K},
+    {WM_MATRIX_DOWN, "Q4_K_M", SENSITIVE_HEAD | FAVOURED, WM_DTYPE_Q5_K},
+    {WM_MATRIX_DOWN, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
+    {WM_MATRIX_DOWN, "Q4_K_S", ORDINARY_HEAD | FIRST_EIGHTH, WM_DTYPE_Q5_K},
+    {WM_MATRIX_DOWN, "IQ4_*", UNMEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_K},
+    {WM_MATRIX_DOWN, "Q5_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_1},
+    {WM_MATRIX_DOWN, "Q4_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q4_1},
+    {WM_MATRIX_DOWN, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
+    {WM_MATRIX_DOWN, "Q3_K_L", 0, WM_DTYPE_Q5_K},
+    {WM_MATRIX_DOWN, "Q3_K_M", FIRST_SIXTEENTH, WM_DTYPE_Q5_K},
+    {WM_MATRIX_DOWN, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
+    {WM_MATRIX_DOWN, "Q3_K_M", FAVOURED, WM_DTYPE_Q4_K},
+    {WM_MATRIX_DOWN, "Q2_K_S", FIRST_EIGHTH, WM_DTYPE_Q4_K},
+    {WM_MATRIX_DOWN, "Q2_K", 0, WM_DTYPE_Q3_K},
 };
 
 static const char *const kept[] = {
@@ -158,7 +159,7 @@ typedef struct mixing {
     uint64_t experts;
     uint64_t layers;
     uint64_t value_count;
-    uint64_t seen[WM_DUTY_LOGITS + 1];
+    uint64_t seen[WM_MATRIX_LOGITS + 1];
 } mixing;
 
 static wm_status of_first_layer(const wm_config *config, const char *key, uint64_t usually,
@@ -199,19 +200,19 @@ static wm_status study_model(mixing *self, const wm_catalog *catalog, wm_error *
     }
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const char *name = catalog->entries.items[i].tensor->name;
-        self->value_count +=
-            wm_ends_with(name, ".weight") && wm_standard_purpose(name).duty == WM_DUTY_VALUE;
+        self->value_count += wm_ends_with(name, ".weight") &&
+                             wm_standard_purpose(name).matrix_kind == WM_MATRIX_VALUE;
     }
     return WM_STATUS_OK;
 }
 
-static unsigned facts_of(mixing *self, const wm_tensor *tensor, wm_duty duty)
+static unsigned facts_of(mixing *self, const wm_tensor *tensor, wm_matrix_kind matrix_kind)
 {
-    uint64_t position = self->seen[duty]++;
-    uint64_t count = duty == WM_DUTY_VALUE ? self->value_count : self->layers;
+    uint64_t position = self->seen[matrix_kind]++;
+    uint64_t count = matrix_kind == WM_MATRIX_VALUE ? self->value_count : self->layers;
     wm_layer_name_parts parts;
     /* A layer with experts has several feed-forward blocks. */
-    if (duty == WM_DUTY_DOWN && self->experts > 1 &&
+    if (matrix_kind == WM_MATRIX_DOWN && self->experts > 1 &&
         wm_parse_layer_name(tensor->name, NULL, &parts)) {
         position = parts.number;
     }
@@ -226,13 +227,13 @@ static unsigned facts_of(mixing *self, const wm_tensor *tensor, wm_duty duty)
 
 static wm_dtype preferred(mixing *self, const wm_tensor *tensor)
 {
-    wm_duty duty = wm_standard_purpose(tensor->name).duty;
-    if (duty == WM_DUTY_TOKENS && !self->has_head) {
-        duty = WM_DUTY_LOGITS;
+    wm_matrix_kind matrix_kind = wm_standard_purpose(tensor->name).matrix_kind;
+    if (matrix_kind == WM_MATRIX_TOKENS && !self->has_head) {
+        matrix_kind = WM_MATRIX_LOGITS;
     }
-    unsigned facts = facts_of(self, tensor, duty);
+    unsigned facts = facts_of(self, tensor, matrix_kind);
     for (const struct exception *row = exceptions; row < exceptions + COUNT_OF(exceptions); row++) {
-        if (row->duty == duty && !(row->facts & ~facts) &&
+        if (row->matrix_kind == matrix_kind && !(row->facts & ~facts) &&
             wm_glob_matches(row->mixes, self->mix->name)) {
             return row->dtype;
         }

@@ -64,7 +64,7 @@ static wm_status make_guide(wm_probe *self, wm_signal in, wm_detail detail, wm_g
 {
     float *values = ARENA_ARRAY(&self->scratch, float, (1 + WM_DIRECTIONS) * in.width);
     TRY_ALLOC(values, self->error);
-    if (self->has_strayed) {
+    if (self->has_diverged) {
         detail = WM_DETAIL_SIZES;
     }
     wm_summarise(in, detail, values);

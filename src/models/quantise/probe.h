@@ -19,7 +19,7 @@ typedef struct wm_probe {
     wm_signal stream; /* what the layers add to */
     /* A block was passed over. The sizes are still of use after that, but the directions are not.
      */
-    bool has_strayed;
+    bool has_diverged;
     wm_text prefix;   /* of the tensors at hand: "blk.7." */
     wm_arena scratch; /* freed after each block */
 } wm_probe;

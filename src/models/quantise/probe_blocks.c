@@ -202,7 +202,7 @@ static wm_status run_experts(wm_probe *self, wm_signal in, wm_signal sum)
         !has_shape(ups, shares.width, up_width, in.width) ||
         (gates && !has_shape(gates, shares.width, width, in.width)) ||
         (up_width != width && (gates || up_width != 2 * width))) {
-        self->has_strayed = true;
+        self->has_diverged = true;
         return WM_STATUS_OK;
     }
     wm_signal gate = {0};

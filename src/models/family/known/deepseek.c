@@ -65,7 +65,7 @@ static const wm_trait latent_yarn = {
          "$is_yarn && rope_scaling.mscale_all_dim"},
         {"rope.scaling.attn_factor", "1.0", F32, "@rope.scaling.attn_factor", WM_KEY_REPLACES}),
     .checks = CHECKS(
-        {"!$is_stretched || ($is_yarn && rope_scaling.mscale_all_dim && $sharpness == 1)",
+        {"!$is_stretched || ($is_yarn && rope_scaling.mscale_all_dim && $attention_factor == 1)",
          WM_CODE_OTHER_ANSWERS,
          "has {rope_scaling.rope_type} rope scaling, and with latent attention llama.cpp follows "
          "only yarn whose mscale and mscale_all_dim are given and equal"}),

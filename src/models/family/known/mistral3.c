@@ -24,7 +24,7 @@ static const wm_trait yarn = {
         {"$reads_betas", "true"},
         {"$has_multiplier", "rope_scaling.rope_type == 'yarn' && (rope_scaling.factor ?? 0) > 1 && "
                             "rope_scaling.mscale == 1 && !!rope_scaling.mscale_all_dim"},
-        {"$usual_sharpness",
+        {"$usual_attention_factor",
          "$has_multiplier ? " SHARPNESS("rope_scaling.factor", "rope_scaling.mscale_all_dim")
          " : null"}),
     .recovered = DEFINITIONS(

@@ -82,7 +82,7 @@ static const wm_trait longrope = {
         {"$is_long", "contains(['longrope', 'su', 'yarn'], rope_scaling.rope_type)"},
         {"$stretch", "rope_scaling.factor ?? 1.0 * max_position_embeddings / "
                      "original_max_position_embeddings"},
-        {"$sharpness", "!$is_long ? 1.0 : rope_scaling.attention_factor ?? ($stretch <= 1 ? 1.0 : "
+        {"$attention_factor", "!$is_long ? 1.0 : rope_scaling.attention_factor ?? ($stretch <= 1 ? 1.0 : "
                        "sqrt(1 + log($stretch) / log(original_max_position_embeddings)))"}),
     .recovered = DEFINITIONS(
         {"original_max_position_embeddings", "$context"},
@@ -91,7 +91,7 @@ static const wm_trait longrope = {
         {"rope_scaling.attention_factor",
          "rope_scaling.rope_type ? @rope.scaling.attn_factor ?? 1.0 : null"}),
     .keys = KEYS({"rope.scaling.original_context_length", "original_max_position_embeddings", U32},
-                 {"rope.scaling.attn_factor", "($sharpness)", F32,
+                 {"rope.scaling.attn_factor", "($attention_factor)", F32,
                   "$is_long || @rope.scaling.attn_factor"}),
     .checks = CHECKS({"$is_long || rope_scaling.rope_type == 'default'",
                       WM_CODE_UNSUPPORTED_SETTING,

@@ -31,7 +31,7 @@ const wm_trait wm_partial_rope = {
 #define BETA_FAST "(rope_scaling.beta_fast || 32)"
 #define BETA_SLOW "(rope_scaling.beta_slow || 1)"
 
-/* Yarn also sharpens the attention. llama.cpp works out $usual_sharpness by itself, and multiplies
+/* Yarn also sharpens the attention. llama.cpp works out $usual_attention_factor by itself, and multiplies
  * that by attn_factor. */
 const wm_trait wm_rope_scaling = {
     .defaults = JSON({
@@ -56,11 +56,11 @@ const wm_trait wm_rope_scaling = {
         {"rope_scaling.factor",
          "$is_yarn ? 1.0 * max_position_embeddings / $original_context : null"},
         {"$yarn_slope", "$is_yarn && rope_scaling.factor > 1 ? 0.1 * log(rope_scaling.factor) : 0"},
-        {"$usual_sharpness", "1.0 + $yarn_slope"},
-        {"$sharpness",
+        {"$usual_attention_factor", "1.0 + $yarn_slope"},
+        {"$attention_factor",
          "!$is_yarn ? 1.0 : rope_scaling.attention_factor ?? "
          "(rope_scaling.mscale && rope_scaling.mscale_all_dim ? (1.0 + rope_scaling.mscale * "
-         "$yarn_slope) / (1.0 + rope_scaling.mscale_all_dim * $yarn_slope) : $usual_sharpness)"}),
+         "$yarn_slope) / (1.0 + rope_scaling.mscale_all_dim * $yarn_slope) : $usual_attention_factor)"}),
     .recovered = DEFINITIONS(
         {"$factor", "@rope.scaling.type == 'none' ? null : "
                     "(@rope.scaling.factor ?? @rope.scale_linear) || null"},
@@ -85,8 +85,8 @@ const wm_trait wm_rope_scaling = {
                   "$is_yarn && rope_scaling.beta_slow"},
                  {"rope.scaling.yarn_truncate", "(rope_scaling.truncate)", FLAG,
                   "$is_yarn && rope_scaling.truncate != null"},
-                 {"rope.scaling.attn_factor", "$sharpness / $usual_sharpness", F32,
-                  "$sharpness != $usual_sharpness || (@rope.scaling.attn_factor && !$own_rope)"}),
+                 {"rope.scaling.attn_factor", "$attention_factor / $usual_attention_factor", F32,
+                  "$attention_factor != $usual_attention_factor || (@rope.scaling.attn_factor && !$own_rope)"}),
     .checks = CHECKS(
         {"$is_stretched || $own_rope || rope_scaling.rope_type == 'default' || "
          "rope_scaling.rope_type == 'dynamic'",
@@ -101,7 +101,7 @@ const wm_trait wm_rope_scaling = {
         {"!$is_yarn || $may_truncate || rope_scaling.truncate != false", WM_CODE_OTHER_ANSWERS,
          "has yarn rope scaling with truncate = false, and llama.cpp always truncates",
          .is_recorded = true},
-        {"$sharpness == $usual_sharpness || !rope_local_base_freq || $spares_sliding",
+        {"$attention_factor == $usual_attention_factor || !rope_local_base_freq || $spares_sliding",
          WM_CODE_OTHER_ANSWERS,
          "has yarn rope scaling with an attention_factor or mscale of its own, which llama.cpp "
          "would apply to the sliding layers too"}),
