@@ -46,7 +46,10 @@ wm_status wm_sink_create(wm_arena *arena, const char *path, wm_sink **sink, wm_e
 
 wm_status wm_sink_set_size(wm_sink *sink, uint64_t size, wm_error *error)
 {
-    return size ? wm_os_set_size(sink->file, sink->path, size, error) : WM_STATUS_OK;
+    if (size) {
+        return wm_os_set_size(sink->file, sink->path, size, error);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_sink_write(wm_sink *sink, uint64_t offset, const void *data, size_t size,

@@ -24,7 +24,10 @@ wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_
                          wm_error *error)
 {
     TRY(check_range(source, offset, size, error));
-    return size ? source->type->read(source, offset, buffer, size, error) : WM_STATUS_OK;
+    if (size) {
+        return source->type->read(source, offset, buffer, size, error);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_source_gather(wm_source *source, wm_runs runs, void *buffer, wm_error *error)
@@ -78,7 +81,10 @@ wm_status wm_take_text(const char *file, wm_text *text, wm_error *error)
 
 wm_status wm_source_check(wm_source *source, wm_error *error)
 {
-    return source->type->check ? source->type->check(source, error) : WM_STATUS_OK;
+    if (source->type->check) {
+        return source->type->check(source, error);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_source_map(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,

@@ -54,6 +54,8 @@ wm_status wm_store_open_if_there(const wm_store *store, wm_arena *arena, const c
     wm_error problem;
     *source = NULL;
     wm_status status = store->open(store, arena, path, source, &problem);
-    return status && status != WM_ERR_NOT_FOUND ? FAIL(error, status, "%s", problem.message)
-                                                : WM_STATUS_OK;
+    if (status && status != WM_ERR_NOT_FOUND) {
+        return FAIL(error, status, "%s", problem.message);
+    }
+    return WM_STATUS_OK;
 }

@@ -68,7 +68,10 @@ wm_status wm_parallel_then(uint64_t task_count, unsigned threads, wm_task_fn run
         for (uint64_t task = 0; task < task_count; task++) {
             TRY(run(context, 0, task, error));
         }
-        return then ? then(context, error) : WM_STATUS_OK;
+        if (then) {
+            return then(context, error);
+        }
+        return WM_STATUS_OK;
     }
     runner *runners = calloc(threads, sizeof *runners);
     TRY_ALLOC(runners, error);

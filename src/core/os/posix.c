@@ -92,7 +92,10 @@ wm_status wm_os_real_path(const char *path, wm_arena *arena, const char **real, 
     char resolved[PATH_MAX];
     *real = NULL;
     if (!realpath(path, resolved)) {
-        return errno == ENOMEM ? FAIL_MEMORY(error) : WM_STATUS_OK;
+        if (errno == ENOMEM) {
+            return FAIL_MEMORY(error);
+        }
+        return WM_STATUS_OK;
     }
     *real = wm_arena_string(arena, resolved);
     TRY_ALLOC(*real, error);

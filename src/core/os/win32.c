@@ -357,7 +357,10 @@ void wm_os_close(wm_os_file file)
 wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file, wm_error *error)
 {
     *file = (wm_os_file)open_handle(path, GENERIC_WRITE, CREATE_NEW, FILE_FLAG_OVERLAPPED);
-    return *file == WM_OS_NO_FILE ? fail(error, "create", replaces) : WM_STATUS_OK;
+    if (*file == WM_OS_NO_FILE) {
+        return fail(error, "create", replaces);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_os_file wm_os_temporary(void)

@@ -38,9 +38,10 @@ static wm_status borrow_run(const wm_tensor *const *tensors, size_t count, uint3
     uint64_t size = tensors[count - 1]->offset + tensors[count - 1]->bytes - start;
     wm_mapping *mapping = NULL;
     uint8_t *data = NULL;
-    TRY(size ? wm_source_map(tensors[0]->source, start, size, flags & WM_BORROW_WRITABLE, &mapping,
-                             &data, error)
-             : WM_STATUS_OK);
+    if (size) {
+        TRY(wm_source_map(tensors[0]->source, start, size, flags & WM_BORROW_WRITABLE, &mapping,
+                          &data, error));
+    }
     size_t made = 0;
     for (; made < count && (borrows[made] = malloc(sizeof(wm_borrow))) != NULL; made++) {
         /* Empty tensors need no mapping, but callers like an address. */

@@ -49,9 +49,10 @@ static wm_status apply(wm_arena *arena, wm_tensor *tensor, edit change, wm_error
 
 wm_status wm_swap_in_place(wm_arena *arena, wm_tensor *tensor, wm_error *error)
 {
-    return wm_dtypes[tensor->dtype].words.width > 1
-               ? apply(arena, tensor, (edit){.swap = true}, error)
-               : WM_STATUS_OK;
+    if (wm_dtypes[tensor->dtype].words.width > 1) {
+        return apply(arena, tensor, (edit){.swap = true}, error);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_negate_in_place(wm_arena *arena, wm_tensor *tensor, bool real, bool imaginary,

@@ -184,7 +184,10 @@ static wm_status work(void *context, unsigned worker, uint64_t task, wm_error *e
 static wm_status drain(void *context, wm_error *error)
 {
     const reader *self = context;
-    return self->relay ? settle(self, wm_relay_drain(self->relay, error)) : WM_STATUS_OK;
+    if (self->relay) {
+        return settle(self, wm_relay_drain(self->relay, error));
+    }
+    return WM_STATUS_OK;
 }
 
 static bool pass_to_receiver(void *context, const wm_segment *segments, size_t count)
@@ -239,7 +242,10 @@ static wm_status equip(reader *self, wm_error *error)
             TRY_ALLOC(self->bands[side], error);
         }
     }
-    return relays ? make_relay(self, error) : WM_STATUS_OK;
+    if (relays) {
+        return make_relay(self, error);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status run(reader *self, wm_error *error)

@@ -202,7 +202,11 @@ static wm_range extent_of(const wm_tensor *tensor, const int64_t *strides)
     for (size_t i = 0; i < tensor->rank; i++) {
         int64_t unit = i + 1 == tensor->rank ? type->block_values : 1;
         int64_t reach = (tensor->shape[i] / unit - 1) * strides[i];
-        *(reach < 0 ? &extent.start : &extent.end) += (uint64_t)reach;
+        if (reach < 0) {
+            extent.start += (uint64_t)reach;
+        } else {
+            extent.end += (uint64_t)reach;
+        }
     }
     return extent;
 }

@@ -54,9 +54,10 @@ static wm_status count_from_shapes(joining *self, bool is_meta, uint64_t *count)
     const wm_tensor *embedding = find_matrix(catalog, "tok_embeddings.weight");
     wm_value metadata = wm_object_value(&catalog->metadata);
     const wm_value *params = NULL;
-    TRY(is_meta ? wm_sidecar_settings(catalog->settings, catalog->arena, "params.json", &params,
-                                      self->error)
-                : WM_STATUS_OK);
+    if (is_meta) {
+        TRY(wm_sidecar_settings(catalog->settings, catalog->arena, "params.json", &params,
+                                self->error));
+    }
     self->width =
         wm_value_uint(is_meta ? wm_value_find(params, "dim") : wm_value_find(&metadata, "n_embd"));
     self->width = query ? (uint64_t)query->shape[1] : self->width;
@@ -117,9 +118,11 @@ static wm_status join_tensor(const joining *self, wm_tensor *first, const wm_ten
         }
     }
     wm_tensor *whole;
-    TRY(how == REPLICATED
-            ? wm_make_copy(catalog->arena, first, &whole, self->error)
-            : wm_make_concat(catalog->arena, slices, count, how == COLUMNS, &whole, self->error));
+    if (how == REPLICATED) {
+        TRY(wm_make_copy(catalog->arena, first, &whole, self->error));
+    } else {
+        TRY(wm_make_concat(catalog->arena, slices, count, how == COLUMNS, &whole, self->error));
+    }
     return wm_catalog_append(catalog, whole, self->error);
 }
 

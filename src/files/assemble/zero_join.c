@@ -61,7 +61,10 @@ static wm_status advance(joining *self, tape *from, uint64_t count, bool is_want
             from->offset = 0;
         }
     }
-    return count && is_wanted ? fail_misfit(self) : WM_STATUS_OK;
+    if (count && is_wanted) {
+        return fail_misfit(self);
+    }
+    return WM_STATUS_OK;
 }
 
 /* Fails unless what is left could be padding. */

@@ -84,7 +84,10 @@ wm_status wm_sidecar_open(const wm_settings *settings, wm_arena *arena, const ch
         /* The store may be another than the model's own, as for a tokenizer from elsewhere. */
         return wm_inputs_add(settings->owner->inputs, *source, error);
     }
-    return store->check_absent ? store->check_absent(store, arena, path, error) : WM_STATUS_OK;
+    if (store->check_absent) {
+        return store->check_absent(store, arena, path, error);
+    }
+    return WM_STATUS_OK;
 }
 
 /* A wrapper's config gets only those of the text model's settings that it repeats, and the tying.
@@ -155,7 +158,10 @@ wm_status wm_sidecar_settings(const wm_settings *settings, wm_arena *arena, cons
                               const wm_value **value, wm_error *error)
 {
     TRY(wm_sidecar_json(settings, arena, name, value, error));
-    return *value ? respell(&settings->limits, arena, (wm_value *)*value, error) : WM_STATUS_OK;
+    if (*value) {
+        return respell(&settings->limits, arena, (wm_value *)*value, error);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_sidecar_text(const wm_settings *settings, wm_arena *arena, const char *name,

@@ -106,11 +106,12 @@ static wm_status read_tokens(legacy *self, uint64_t claimed)
     TRY(in->status);
     TRY(wm_catalog_add_metadata(self->catalog, "tokens", wm_array_value(tokens, count),
                                 self->error));
-    return self->has_scores
-               ? wm_catalog_add_metadata(self->catalog, "scores",
-                                         wm_typed(wm_array_value(scores, count), WM_DTYPE_F32),
-                                         self->error)
-               : WM_STATUS_OK;
+    if (self->has_scores) {
+        return wm_catalog_add_metadata(self->catalog, "scores",
+                                       wm_typed(wm_array_value(scores, count), WM_DTYPE_F32),
+                                       self->error);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status read_whisper(legacy *self)
@@ -208,9 +209,9 @@ static wm_status read_header(legacy *self)
     self->aligned = ggjt || adapter;
     TRY(wm_catalog_add_metadata(self->catalog, "container", wm_string_value(wm_text_of(container)),
                                 self->error));
-    TRY(bare ? WM_STATUS_OK
-             : wm_catalog_add_metadata(self->catalog, "version", wm_uint_value(version),
-                                       self->error));
+    if (!bare) {
+        TRY(wm_catalog_add_metadata(self->catalog, "version", wm_uint_value(version), self->error));
+    }
     if (adapter) {
         return read_fields(self, adapter_fields, COUNT_OF(adapter_fields));
     }

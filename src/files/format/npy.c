@@ -142,8 +142,10 @@ static wm_status describe_array(wm_catalog *catalog, wm_source *source, wm_text 
         }
         TRY(wm_stored_set_strides(catalog->arena, tensor, strides, error));
     }
-    return header.descr.data[0] == '>' ? wm_swap_in_place(catalog->arena, tensor, error)
-                                       : WM_STATUS_OK;
+    if (header.descr.data[0] == '>') {
+        return wm_swap_in_place(catalog->arena, tensor, error);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)

@@ -249,7 +249,10 @@ static wm_status decode_varints(wm_onnx *self, const wm_onnx_tensor *described,
         }
     }
     *data = (wm_text){(const char *)out, (size_t)tensor->bytes};
-    return damaged || varints.rest.size ? fail_size(self, tensor) : WM_STATUS_OK;
+    if (damaged || varints.rest.size) {
+        return fail_size(self, tensor);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status place_in_memory(wm_onnx *self, const wm_onnx_tensor *described, wm_tensor *tensor,

@@ -115,9 +115,13 @@ static wm_status read_fields(header *self, wm_tensor *tensor, fields *entry)
     wm_text key;
     wm_json_enter(json, '{');
     entry->has_dtype = wm_json_likely_key(json, "\"dtype\":");
-    TRY(entry->has_dtype ? read_dtype(self, tensor) : WM_STATUS_OK);
+    if (entry->has_dtype) {
+        TRY(read_dtype(self, tensor));
+    }
     entry->has_shape = wm_json_likely_key(json, "\"shape\":");
-    TRY(entry->has_shape ? read_shape(self, entry) : WM_STATUS_OK);
+    if (entry->has_shape) {
+        TRY(read_shape(self, entry));
+    }
     entry->has_offsets = wm_json_likely_key(json, "\"data_offsets\":");
     if (entry->has_offsets) {
         read_offsets(json, entry);
@@ -212,7 +216,11 @@ static wm_status read_entries(header *self)
     wm_text key;
     wm_json_enter(json, '{');
     while (wm_json_next_key(json, &key)) {
-        TRY(wm_text_is(key, "__metadata__") ? read_metadata(self) : read_tensor(self, key));
+        if (wm_text_is(key, "__metadata__")) {
+            TRY(read_metadata(self));
+        } else {
+            TRY(read_tensor(self, key));
+        }
     }
     bool has_nuls = false;
     while (wm_json_look(json) == '\0' && wm_cursor_left(&json->in)) {
@@ -221,10 +229,12 @@ static wm_status read_entries(header *self)
     }
     wm_json_end(json);
     TRY(json->in.status);
-    return has_nuls ? wm_catalog_diagnose(self->catalog, WM_CODE_MALFORMED_HEADER, self->error,
-                                          "%s pads its header with NUL bytes, not spaces",
-                                          self->source->name)
-                    : WM_STATUS_OK;
+    if (has_nuls) {
+        return wm_catalog_diagnose(self->catalog, WM_CODE_MALFORMED_HEADER, self->error,
+                                   "%s pads its header with NUL bytes, not spaces",
+                                   self->source->name);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)

@@ -116,7 +116,10 @@ static wm_status add_array(wm_walker *self, const array *described, const uint8_
     (*added)->dtype = (uint8_t)described->dtype;
     (*added)->bytes = described->data.size;
     TRY(wm_stored_set_strides(catalog->arena, *added, strides, error));
-    return described->big_endian ? wm_swap_in_place(catalog->arena, *added, error) : WM_STATUS_OK;
+    if (described->big_endian) {
+        return wm_swap_in_place(catalog->arena, *added, error);
+    }
+    return WM_STATUS_OK;
 }
 
 /* False unless the value is a permutation of `rank` axes. */

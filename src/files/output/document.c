@@ -12,7 +12,10 @@ wm_status wm_document_open(wm_document *document, wm_arena *arena, wm_guard *gua
     TRY(wm_guard_claim_destination(guard, to, opening, &claim));
     *document = (wm_document){.text = {.arena = arena}, .to = *to};
     wm_builder_string(&document->text, opening ? opening : "");
-    return claim ? wm_guard_open(guard, claim, &document->sink) : WM_STATUS_OK;
+    if (claim) {
+        return wm_guard_open(guard, claim, &document->sink);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status flush(wm_document *document, wm_error *error)
@@ -32,12 +35,17 @@ static wm_status flush(wm_document *document, wm_error *error)
 
 wm_status wm_document_drain(wm_document *document, wm_error *error)
 {
-    return document->text.count >= PIECE || document->text.failed ? flush(document, error)
-                                                                  : WM_STATUS_OK;
+    if (document->text.count >= PIECE || document->text.failed) {
+        return flush(document, error);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_document_close(wm_document *document, wm_error *error)
 {
     TRY(flush(document, error));
-    return document->sink ? wm_sink_finish(document->sink, error) : WM_STATUS_OK;
+    if (document->sink) {
+        return wm_sink_finish(document->sink, error);
+    }
+    return WM_STATUS_OK;
 }

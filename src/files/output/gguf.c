@@ -159,12 +159,13 @@ static wm_status note_unloadable(wm_catalog *catalog, wm_error *error)
     }
     const char *summary = wm_strings_summary(catalog->arena, &names, 2);
     TRY_ALLOC(summary, error);
-    return names.count
-               ? wm_catalog_diagnose(catalog, WM_CODE_READER_LIMIT, error,
-                                     "ggml loads no name over 63 bytes and no tensor of over 4 "
-                                     "dimensions, but these are written as they are: %s",
-                                     summary)
-               : WM_STATUS_OK;
+    if (names.count) {
+        return wm_catalog_diagnose(catalog, WM_CODE_READER_LIMIT, error,
+                                   "ggml loads no name over 63 bytes and no tensor of over 4 "
+                                   "dimensions, but these are written as they are: %s",
+                                   summary);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t most_bytes,

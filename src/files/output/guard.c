@@ -354,7 +354,10 @@ static wm_status publish_claim(wm_guard *guard, wm_claim *claim)
     wm_error problem;
     wm_status status = wm_sink_publish(claim->sink, claim->replaces, &problem);
     if (status != WM_ERR_EXISTS) {
-        return status ? FAIL(guard->error, status, "%s", problem.message) : WM_STATUS_OK;
+        if (status) {
+            return FAIL(guard->error, status, "%s", problem.message);
+        }
+        return WM_STATUS_OK;
     }
     if (!claim->force) {
         return object(guard, claim->path, "already exists: another job has just written it",

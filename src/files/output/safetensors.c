@@ -26,7 +26,9 @@ static wm_status write_metadata(const wm_catalog *catalog, wm_builder *header, w
         const wm_member *member = &catalog->metadata.items[i];
         const char *string = wm_value_string(&member->value);
         text.count = 0;
-        TRY(string ? WM_STATUS_OK : wm_json_write(&text, &member->value, false, error));
+        if (!string) {
+            TRY(wm_json_write(&text, &member->value, false, error));
+        }
         wm_builder_string(header, i ? "," : "");
         wm_json_write_string(header, wm_text_of(member->key));
         wm_builder_string(header, ":");
@@ -73,7 +75,9 @@ static wm_status lay_out_shard(wm_catalog *catalog, const wm_shard *shard, wm_ou
     wm_output_file file = {.path = shard->path};
     wm_builder header = {.arena = arena};
     wm_builder_add(&header, "\0\0\0\0\0\0\0\0{", 9);
-    TRY(catalog->metadata.count ? write_metadata(catalog, &header, error) : WM_STATUS_OK);
+    if (catalog->metadata.count) {
+        TRY(write_metadata(catalog, &header, error));
+    }
     for (size_t i = 0; i < shard->count; i++) {
         wm_builder_string(&header, i || catalog->metadata.count ? "," : "");
         TRY(write_entry(&header, shard->tensors[i], file.size, error));
@@ -125,7 +129,8 @@ wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t
     for (size_t i = 0; i < count; i++) {
         TRY(lay_out_shard(catalog, &shards[i], files, error));
     }
-    return count > 1 || always_index
-               ? lay_out_index(catalog->arena, path, shards, count, files, error)
-               : WM_STATUS_OK;
+    if (count > 1 || always_index) {
+        return lay_out_index(catalog->arena, path, shards, count, files, error);
+    }
+    return WM_STATUS_OK;
 }

@@ -429,7 +429,9 @@ wm_status wm_http_fail(const wm_http *http, const wm_http_reply *reply, const ch
                 ? "If its authority is a private one, set SSL_CERT_FILE to that certificate."
                 : "Check the address and the connection, and try again.");
     }
-    TRY(http->explain ? http->explain(http->context, reply, name, error) : WM_STATUS_OK);
+    if (http->explain) {
+        TRY(http->explain(http->context, reply, name, error));
+    }
     uint64_t status = reply->status;
     if (status == 404 || status == 410) {
         return FAIL(error, WM_ERR_NOT_FOUND,

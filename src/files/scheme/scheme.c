@@ -149,7 +149,10 @@ static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
                                        "more parameters than are shown: %s",
                                        problem.message);
         }
-        return status ? FAIL(error, status, "%s", problem.message) : WM_STATUS_OK;
+        if (status) {
+            return FAIL(error, status, "%s", problem.message);
+        }
+        return WM_STATUS_OK;
     }
     return WM_STATUS_OK;
 }
@@ -168,7 +171,10 @@ static bool has_integers(const wm_catalog *catalog)
 wm_status wm_fold_ggml_scales(wm_catalog *catalog, bool *has_folded, wm_error *error)
 {
     TRY(wm_has_ggml_scales(catalog, catalog->arena, has_folded, error));
-    return *has_folded ? dequantise(catalog, error) : WM_STATUS_OK;
+    if (*has_folded) {
+        return dequantise(catalog, error);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_settle_schemes(wm_catalog *catalog, wm_error *error)

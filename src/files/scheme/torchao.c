@@ -129,5 +129,8 @@ wm_status wm_group_torchao(wm_grouping *grouping, const wm_tensor *tensor, wm_gr
         return WM_STATUS_OK;
     }
     TRY(make_weight(&self, scales, zeros));
-    return smoothing ? wm_scale_columns(grouping, group, smoothing) : WM_STATUS_OK;
+    if (smoothing) {
+        return wm_scale_columns(grouping, group, smoothing);
+    }
+    return WM_STATUS_OK;
 }

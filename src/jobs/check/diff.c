@@ -64,7 +64,10 @@ static wm_status map_names(comparing *self, bool *mapped)
         return WM_STATUS_OK;
     }
     *mapped = !status;
-    return status ? FAIL(self->survey->error, status, "%s", problem.message) : WM_STATUS_OK;
+    if (status) {
+        return FAIL(self->survey->error, status, "%s", problem.message);
+    }
+    return WM_STATUS_OK;
 }
 
 static bool same_shape(const wm_tensor *a, const wm_tensor *b)

@@ -60,7 +60,11 @@ static void add_carefully(const wm_scan_tile *piece, size_t first, size_t count,
     for (size_t i = 0; i < count; i++) {
         double value = values[i];
         if (!isfinite(value)) {
-            ++*(isnan(value) ? &stats->nans : &stats->infinities);
+            if (isnan(value)) {
+                stats->nans++;
+            } else {
+                stats->infinities++;
+            }
             continue;
         }
         origin = finite++ ? origin : value;

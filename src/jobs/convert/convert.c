@@ -131,12 +131,19 @@ wm_status wm_describe_source(wm_job *job)
     if (!job->output && !job->translates) {
         TRY(wm_dequantize(&job->draft, job->error));
     }
-    TRY(job->translates ? translate(job) : wm_carry_metadata(job));
+    if (job->translates) {
+        TRY(translate(job));
+    } else {
+        TRY(wm_carry_metadata(job));
+    }
     if (job->first_layers && (job->translates || wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS))) {
         TRY(wm_shorten_metadata(job));
     }
     TRY(wm_check_trained_tokens(job));
-    return job->quantises ? wm_prepare_quantising(job) : WM_STATUS_OK;
+    if (job->quantises) {
+        return wm_prepare_quantising(job);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_describe_output(wm_job *job)

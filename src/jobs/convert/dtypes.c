@@ -196,10 +196,11 @@ wm_status wm_put_type_keys(wm_catalog *draft, const wm_mix *mix, bool has_blocks
         TRY(wm_put_member(draft->arena, &draft->metadata, "general.file_type",
                           wm_typed(wm_uint_value(mix->file_type), WM_DTYPE_U32), error));
     }
-    return has_blocks
-               ? wm_put_member(draft->arena, &draft->metadata, "general.quantization_version",
-                               wm_typed(wm_uint_value(2), WM_DTYPE_U32), error)
-               : WM_STATUS_OK;
+    if (has_blocks) {
+        return wm_put_member(draft->arena, &draft->metadata, "general.quantization_version",
+                             wm_typed(wm_uint_value(2), WM_DTYPE_U32), error);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status describe_in_keys(wm_job *job, const changes *seen)
@@ -291,5 +292,8 @@ wm_status wm_choose_dtypes(wm_job *job)
         TRY(recast(job, &seen, i, dtypes[i]));
     }
     TRY(note_repacking(job, &seen));
-    return job->target == WM_OUTPUT_GGUF ? describe_in_keys(job, &seen) : WM_STATUS_OK;
+    if (job->target == WM_OUTPUT_GGUF) {
+        return describe_in_keys(job, &seen);
+    }
+    return WM_STATUS_OK;
 }

@@ -143,9 +143,10 @@ static wm_status add_names(const listing *self, const char *subfolder)
     TRY_ALLOC(status != WM_ERR_MEMORY && wm_strings_sort(self->arena, &names), self->error);
     if (status == WM_ERR_NOT_FOUND) {
         /* A module without settings has an empty folder, which Git does not keep. */
-        return *subfolder && store->check_absent
-                   ? store->check_absent(store, self->arena, path, self->error)
-                   : WM_STATUS_OK;
+        if (*subfolder && store->check_absent) {
+            return store->check_absent(store, self->arena, path, self->error);
+        }
+        return WM_STATUS_OK;
     }
     if (status) {
         return add_usual_names(self, subfolder);

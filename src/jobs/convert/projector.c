@@ -106,7 +106,10 @@ static wm_status note_tower(wm_job *job, const wm_translation *text)
 wm_status wm_lay_out_projector(wm_job *job, const wm_translation *text)
 {
     if (!job->options.mmproj) {
-        return text->tower.used.count ? note_tower(job, text) : WM_STATUS_OK;
+        if (text->tower.used.count) {
+            return note_tower(job, text);
+        }
+        return WM_STATUS_OK;
     }
     if (!text->projector || !text->projector->parts) {
         return fail_without_projector(job, &text->config);

@@ -112,7 +112,10 @@ wm_status wm_prepare_quantising(wm_job *job)
         TRY(wm_open_companion(&job->draft, job->options.types_from, &other, job->error));
         job->other_types = &other->catalog;
     }
-    return job->options.imatrix && job->output ? find_guides(job) : WM_STATUS_OK;
+    if (job->options.imatrix && job->output) {
+        return find_guides(job);
+    }
+    return WM_STATUS_OK;
 }
 
 wm_value wm_describe_types(wm_report *report, const wm_job *job)

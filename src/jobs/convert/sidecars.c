@@ -78,7 +78,10 @@ static wm_status add_config(wm_job *job)
     const wm_value *found;
     TRY(wm_sidecar_json(draft->settings, draft->arena, "config.json", &found, job->error));
     if (wm_value_type_of(found) != WM_VALUE_OBJECT) {
-        return found ? add_copy(job, draft->settings, "config.json") : WM_STATUS_OK;
+        if (found) {
+            return add_copy(job, draft->settings, "config.json");
+        }
+        return WM_STATUS_OK;
     }
     wm_value config = *found;
     TRY(wm_correct_config(job, &config));
@@ -212,7 +215,10 @@ static wm_status add_made_files(wm_job *job)
         TRY(wm_output_set_header(&file, &made->text, 1, job->error));
         TRY(add_file(job, made->name, &file));
     }
-    return job->options.vocab_folder ? copy_tokenizer(job) : WM_STATUS_OK;
+    if (job->options.vocab_folder) {
+        return copy_tokenizer(job);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status add_merged_card(wm_job *job)

@@ -212,7 +212,10 @@ static wm_status add_matrices(writing *self, const wm_tensor *source, size_t pos
             .requests = &request, .count = 1, .receive = receive, .receiver = &next};
         wm_status status = wm_read(&reading, &self->options, &problem);
         TRY(next.status);
-        return status ? FAIL(self->error, status, "%s", problem.message) : WM_STATUS_OK;
+        if (status) {
+            return FAIL(self->error, status, "%s", problem.message);
+        }
+        return WM_STATUS_OK;
     }
     while (next.matrix < (source->rank == 3 ? source->shape[0] : 1)) {
         TRY(begin_batch(&next));

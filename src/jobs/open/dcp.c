@@ -154,7 +154,10 @@ static wm_status read_each_ranks_metadata(wm_catalog *catalog, const wm_folder *
     }
     const char *missing;
     TRY(wm_name_missing_ranks(catalog, folder->path, &absent, &missing, error));
-    return missing ? wm_catalog_missing(catalog, error, "%s", missing) : WM_STATUS_OK;
+    if (missing) {
+        return wm_catalog_missing(catalog, error, "%s", missing);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status read_index(wm_catalog *catalog, const wm_folder *folder, wm_dcp_index *index,

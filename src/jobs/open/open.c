@@ -159,7 +159,10 @@ static wm_status open_file(wm_catalog *catalog, const char *path, wm_error *erro
     }
     const char *index_name = NULL;
     TRY(open_with_siblings(catalog, &folder, source, wm_path_name(path), &index_name, error));
-    return index_name ? wm_note_unused_weights(catalog, &folder, index_name, error) : WM_STATUS_OK;
+    if (index_name) {
+        return wm_note_unused_weights(catalog, &folder, index_name, error);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status open_path(wm_model *model, const wm_store *store, const char *path,

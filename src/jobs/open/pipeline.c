@@ -232,7 +232,10 @@ static wm_status open_claimed(wm_catalog *catalog, const wm_folder *folder, wm_e
         wm_error problem;
         status = open_pipeline(catalog, folder, &problem);
         if (status != WM_ERR_INCOMPLETE && status != WM_ERR_FORMAT) {
-            return status ? FAIL(error, status, "%s", problem.message) : WM_STATUS_OK;
+            if (status) {
+                return FAIL(error, status, "%s", problem.message);
+            }
+            return WM_STATUS_OK;
         }
         *catalog = empty;
     }

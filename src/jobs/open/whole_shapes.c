@@ -86,7 +86,10 @@ static wm_status compare_embedding(checking *self)
         }
     }
     bool is_that = largest && (largest->shape[0] == shape[0] || largest->shape[1] == shape[1]);
-    return is_that ? compare_shape(self, largest, shape, 2) : WM_STATUS_OK;
+    if (is_that) {
+        return compare_shape(self, largest, shape, 2);
+    }
+    return WM_STATUS_OK;
 }
 
 /* With pipeline parallelism, the last ranks have the last layers. */

@@ -177,7 +177,11 @@ wm_status wm_line_up(wm_plan *plan)
     for (size_t side = 0; side < COUNT_OF(outside); side++) {
         for (size_t i = 0; i < wm_layer_tensor_count(outside[side]); i++) {
             const wm_tensor *tensor = wm_layer_tensor(outside[side], i);
-            TRY(plan->layer_count ? place(&self, tensor) : add(plan, side, tensor));
+            if (plan->layer_count) {
+                TRY(place(&self, tensor));
+            } else {
+                TRY(add(plan, side, tensor));
+            }
         }
     }
     return say_what_is_guessed(&self);

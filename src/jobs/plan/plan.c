@@ -92,7 +92,11 @@ wm_status wm_place_groups(wm_plan *plan, uint64_t *shortfall)
             "%s has too many ties between its layers to plan. Convert it first, which undoes them.",
             plan->source->catalog.files.items[0]);
     }
-    TRY(plan->options.flags & WM_PLAN_FILL ? fill(plan, &plan->starts) : balance(plan));
+    if (plan->options.flags & WM_PLAN_FILL) {
+        TRY(fill(plan, &plan->starts));
+    } else {
+        TRY(balance(plan));
+    }
     *shortfall = 0;
     for (size_t node = 0; node < plan->options.node_count; node++) {
         *shortfall += shortfall_of(plan, node);

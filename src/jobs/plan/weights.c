@@ -50,7 +50,10 @@ static wm_status preview_conversion(wm_plan *plan, bool *renamed)
                     source->catalog.files.items[0], wm_size_words(options.size).text,
                     wm_model_bytes(plan->model));
     }
-    return status ? FAIL(plan->error, status, "%s", problem.message) : WM_STATUS_OK;
+    if (status) {
+        return FAIL(plan->error, status, "%s", problem.message);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status find_layers(wm_plan *plan)

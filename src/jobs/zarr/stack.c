@@ -317,5 +317,8 @@ wm_status wm_zarr_stack(wm_zarr_dataset *dataset)
     if (wm_zarr_has_flag(dataset, WM_REFERENCES_STACK_STEPS)) {
         TRY(stack_steps(&self));
     }
-    return dataset->axes.count ? name_apart(dataset) : WM_STATUS_OK;
+    if (dataset->axes.count) {
+        return name_apart(dataset);
+    }
+    return WM_STATUS_OK;
 }

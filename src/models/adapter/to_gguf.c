@@ -41,7 +41,10 @@ static wm_status check_change(const translating *self, const wm_change *change,
                  memcmp(copy->shape, weight->shape, 2 * sizeof *copy->shape) != 0)) {
         return refuse(self, change->name, "resizes");
     }
-    return copy ? wm_ledger_enter(copies, copy->name, self->error) : WM_STATUS_OK;
+    if (copy) {
+        return wm_ledger_enter(copies, copy->name, self->error);
+    }
+    return WM_STATUS_OK;
 }
 
 /* llama.cpp scales every product by one alpha over its rank. What is left goes into a factor. */

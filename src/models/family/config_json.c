@@ -113,7 +113,10 @@ wm_status wm_read_config_json(wm_config *self, wm_error *error)
             self->family = wm_find_family(type);
         }
     }
-    return self->family ? wm_take_settings(self, error) : WM_STATUS_OK;
+    if (self->family) {
+        return wm_take_settings(self, error);
+    }
+    return WM_STATUS_OK;
 }
 
 /* ---- What is left ---- */

@@ -93,7 +93,10 @@ static wm_status move(const wm_config *self, wm_members *from, const char *name,
 {
     const wm_value *value = wm_config_get(self, name);
     wm_remove_member(from, name);
-    return value ? wm_put_member(self->arena, to, new_name, *value, error) : WM_STATUS_OK;
+    if (value) {
+        return wm_put_member(self->arena, to, new_name, *value, error);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status put_rope_by_type(const wm_config *self, wm_members *members, wm_error *error)

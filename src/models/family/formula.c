@@ -427,7 +427,10 @@ wm_status wm_evaluate_next(wm_scope *scope, const char **cursor, wm_value *value
 wm_status wm_evaluate(wm_scope *scope, const char *formula, wm_value *value)
 {
     TRY(wm_evaluate_next(scope, &formula, value));
-    return *formula ? expect(&(parser){scope, formula, false}, "an operator") : WM_STATUS_OK;
+    if (*formula) {
+        return expect(&(parser){scope, formula, false}, "an operator");
+    }
+    return WM_STATUS_OK;
 }
 
 wm_status wm_holds(wm_scope *scope, const char *formula, bool *holds)

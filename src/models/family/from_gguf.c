@@ -102,7 +102,10 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
     if (is_wanted) {
         TRY(claim(self, site, &input));
     }
-    return input ? wm_file_piece(self, site, input) : WM_STATUS_OK;
+    if (input) {
+        return wm_file_piece(self, site, input);
+    }
+    return WM_STATUS_OK;
 }
 
 /* transformers makes a missing bias zero, which is how llama.cpp runs without it. */

@@ -182,7 +182,10 @@ static wm_status file_head(wm_mapper *self, const wm_site *site, wm_tensor *head
     } else if (head && site->flags & WM_RULE_ALWAYS_TIED && !self->is_lenient) {
         return require_copy(self, head);
     }
-    return head ? wm_file_piece(self, site, head) : WM_STATUS_OK;
+    if (head) {
+        return wm_file_piece(self, site, head);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status apply(wm_mapper *self, const wm_site *site)
@@ -202,7 +205,10 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
     if (site->flags & WM_RULE_HEAD && !site->is_bias) {
         return file_head(self, site, input);
     }
-    return input ? wm_file_piece(self, site, input) : WM_STATUS_OK;
+    if (input) {
+        return wm_file_piece(self, site, input);
+    }
+    return WM_STATUS_OK;
 }
 
 /* ---- What is left, and what is missing ---- */

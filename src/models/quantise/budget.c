@@ -189,7 +189,11 @@ wm_status wm_spend_budget(const wm_catalog *catalog, const bool *is_free, uint64
     double enough = 1e3;
     for (int i = 0; i < HALVINGS; i++) {
         double price = sqrt(too_low * enough);
-        *(choose_at(&self, price) > budget ? &too_low : &enough) = price;
+        if (choose_at(&self, price) > budget) {
+            too_low = price;
+        } else {
+            enough = price;
+        }
     }
     uint64_t total = choose_at(&self, enough);
     for (int i = 0; i < SINGLE_STEPS && total < budget; i++) {

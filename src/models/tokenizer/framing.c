@@ -102,7 +102,11 @@ static wm_status apply_side(const wm_tokenizer_reading *self, const frame *found
     if (adds) {
         *id = found->ids[side];
     }
-    *(side == BEFORE ? &vocabulary->adds_bos : &vocabulary->adds_eos) = adds;
+    if (side == BEFORE) {
+        vocabulary->adds_bos = adds;
+    } else {
+        vocabulary->adds_eos = adds;
+    }
     return WM_STATUS_OK;
 }
 

@@ -130,5 +130,8 @@ wm_status wm_try_merged_pieces(const wm_tokenizer_reading *self)
     if (self->request->prefers_merges && vocabulary->prefix == WM_PREFIX_NEVER) {
         return try_as_gemma4(self);
     }
-    return wm_space_after_tokens_matters(vocabulary) ? try_whole_lines(self) : WM_STATUS_OK;
+    if (wm_space_after_tokens_matters(vocabulary)) {
+        return try_whole_lines(self);
+    }
+    return WM_STATUS_OK;
 }

@@ -43,7 +43,10 @@ static wm_status read_pieces(const wm_tokenizer_reading *self, wm_vocabulary *pi
 {
     wm_source *source;
     TRY(open_model_file(self, &source));
-    return source ? wm_read_sentencepiece(pieces, source) : WM_STATUS_OK;
+    if (source) {
+        return wm_read_sentencepiece(pieces, source);
+    }
+    return WM_STATUS_OK;
 }
 
 /* tokenizer.json has only the order of the merges. The file that it was made from has the scores
@@ -247,5 +250,8 @@ wm_status wm_read_tokenizer(wm_vocabulary *vocabulary, const wm_tokenizer_reques
         TRY(wm_settle_whole_words(&self));
     }
     TRY(wm_report_departures(&self));
-    return request->stops_file ? wm_place_stop_tokens(&self, named_end) : WM_STATUS_OK;
+    if (request->stops_file) {
+        return wm_place_stop_tokens(&self, named_end);
+    }
+    return WM_STATUS_OK;
 }

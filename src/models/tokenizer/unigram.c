@@ -93,7 +93,10 @@ wm_status wm_recognise_unigram(wm_tokenizer_reading *self, const wm_value *model
     vocabulary->removes_extra_spaces = splits;
     vocabulary->specials[WM_SPECIAL_UNKNOWN] = unknown->as.integer;
     vocabulary->tokens.items[unknown->as.integer].type = WM_TOKEN_UNKNOWN;
-    return table ? read_table(self, table->as.string) : WM_STATUS_OK;
+    if (table) {
+        return read_table(self, table->as.string);
+    }
+    return WM_STATUS_OK;
 }
 
 /* ---- From SentencePiece's own file, to which each class adds some tokens ---- */
