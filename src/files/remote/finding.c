@@ -30,13 +30,14 @@ static const char *const usual_names[] = {"model.safetensors",
                                           ".metadata",
                                           "latest"};
 
-static bool is_denied(const wm_finder *self, const wm_http_reply *reply)
+static bool is_denied(const wm_remote_finder *self, const wm_http_reply *reply)
 {
     return reply->status == 403 && (!self->is_about_file || self->is_about_file(reply));
 }
 
-static wm_status open_url(wm_finder *self, wm_arena *arena, const char *url, const char *path,
-                          wm_source **source, wm_http_reply *reply, wm_error *error)
+static wm_status open_url(wm_remote_finder *self, wm_arena *arena, const char *url,
+                          const char *path, wm_source **source, wm_http_reply *reply,
+                          wm_error *error)
 {
     TRY(wm_object_open(&self->remote.http, arena, url, path, WM_OBJECT_HEAD, source, reply, error));
     if (!*reply->etag && !*reply->modified && !wm_object_came_at_once(*source)) {
@@ -53,8 +54,8 @@ typedef enum presence {
 
 /* For a file that was denied. The listing decides, or else the answer for a name that no file has:
  * a server that denies that too has said nothing about the file. */
-static wm_status judge_denial(wm_finder *self, wm_arena *arena, const char *path, presence *verdict,
-                              wm_error *error)
+static wm_status judge_denial(wm_remote_finder *self, wm_arena *arena, const char *path,
+                              presence *verdict, wm_error *error)
 {
     *verdict = UNKNOWN;
     if (atomic_load(&self->hides_absence)) {
@@ -90,8 +91,8 @@ static wm_status judge_denial(wm_finder *self, wm_arena *arena, const char *path
 }
 
 /* WM_ERR_NOT_FOUND if the file is absent, and also, with *in_doubt set, if it may be. */
-static wm_status find_file(wm_finder *self, wm_arena *arena, const char *path, wm_source **source,
-                           bool *in_doubt, wm_error *error)
+static wm_status find_file(wm_remote_finder *self, wm_arena *arena, const char *path,
+                           wm_source **source, bool *in_doubt, wm_error *error)
 {
     *in_doubt = false;
     if (wm_remote_has_open(&self->remote, path, source)) {
@@ -116,7 +117,7 @@ static wm_status find_file(wm_finder *self, wm_arena *arena, const char *path, w
 static wm_status open_file(const wm_store *store, wm_arena *arena, const char *path,
                            wm_source **source, wm_error *error)
 {
-    wm_finder *self = (wm_finder *)store;
+    wm_remote_finder *self = (wm_remote_finder *)store;
     bool in_doubt;
     wm_status status = find_file(self, arena, path, source, &in_doubt, error);
     if (in_doubt) {
@@ -126,7 +127,7 @@ static wm_status open_file(const wm_store *store, wm_arena *arena, const char *p
 }
 
 /* Gives the first of the usual names that the folder has. */
-static wm_status guess_listing(wm_finder *self, wm_arena *arena, const char *folder,
+static wm_status guess_listing(wm_remote_finder *self, wm_arena *arena, const char *folder,
                                wm_strings *names, wm_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(usual_names); i++) {
@@ -152,8 +153,8 @@ static wm_status guess_listing(wm_finder *self, wm_arena *arena, const char *fol
                 folder);
 }
 
-static wm_status find_names(wm_finder *self, wm_arena *arena, const char *folder, wm_strings *names,
-                            wm_http_reply *reply, wm_error *error)
+static wm_status find_names(wm_remote_finder *self, wm_arena *arena, const char *folder,
+                            wm_strings *names, wm_http_reply *reply, wm_error *error)
 {
     if (self->list) {
         wm_status status = self->list(self, arena, folder, names, reply, error);
@@ -177,7 +178,7 @@ static wm_status find_names(wm_finder *self, wm_arena *arena, const char *folder
 static wm_status list_folder(const wm_store *store, wm_arena *arena, const char *folder,
                              wm_strings *names, wm_error *error)
 {
-    wm_finder *self = (wm_finder *)store;
+    wm_remote_finder *self = (wm_remote_finder *)store;
     if (self->folder && strcmp(folder, self->folder) == 0) {
         for (size_t i = 0; i < self->names.count; i++) {
             TRY_ALLOC(VECTOR_PUSH(arena, names, self->names.items[i]), error);
@@ -188,11 +189,11 @@ static wm_status list_folder(const wm_store *store, wm_arena *arena, const char 
     return find_names(self, arena, folder, names, &reply, error);
 }
 
-wm_status wm_finder_new(const wm_approach *approach, size_t size, wm_finder **finder)
+wm_status wm_remote_finder_new(const wm_approach *approach, size_t size, wm_remote_finder **finder)
 {
     wm_remote *remote;
     TRY(wm_remote_new(approach, size, &remote));
-    *finder = (wm_finder *)remote;
+    *finder = (wm_remote_finder *)remote;
     remote->store.open = open_file;
     remote->store.list = list_folder;
     remote->store.warnings = &(*finder)->warnings;
@@ -201,7 +202,7 @@ wm_status wm_finder_new(const wm_approach *approach, size_t size, wm_finder **fi
 }
 
 /* By what came of opening the path as a file. */
-static bool may_be_folder(const wm_finder *self, const char *path, wm_status status,
+static bool may_be_folder(const wm_remote_finder *self, const char *path, wm_status status,
                           const wm_http_reply *reply)
 {
     if (reply->redirects && reply->url && wm_ends_with(reply->url, "/")) {
@@ -220,8 +221,8 @@ static bool may_be_folder(const wm_finder *self, const char *path, wm_status sta
     return status == WM_ERR_NOT_FOUND || is_denied(self, reply);
 }
 
-wm_status wm_finder_begin(wm_finder *finder, const wm_approach *approach, const char *url,
-                          const char *path, wm_http_reply *reply)
+wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_approach *approach,
+                                 const char *url, const char *path, wm_http_reply *reply)
 {
     wm_remote *remote = &finder->remote;
     *reply = (wm_http_reply){.region = ""};

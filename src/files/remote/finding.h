@@ -5,16 +5,16 @@
 
 #include "remote/remote.h"
 
-typedef struct wm_finder wm_finder;
+typedef struct wm_remote_finder wm_remote_finder;
 
 /* What the stores over those two begin with. */
-struct wm_finder {
+struct wm_remote_finder {
     wm_remote remote;
     /* NULL when memory runs out. */
-    const char *(*url_of)(const wm_finder *finder, wm_arena *arena, const char *path);
+    const char *(*url_of)(const wm_remote_finder *finder, wm_arena *arena, const char *path);
     /* Optional. The server's own listing; WM_ERR_NOT_FOUND if that is empty. */
-    wm_status (*list)(wm_finder *finder, wm_arena *arena, const char *folder, wm_strings *names,
-                      wm_http_reply *reply, wm_error *error);
+    wm_status (*list)(wm_remote_finder *finder, wm_arena *arena, const char *folder,
+                      wm_strings *names, wm_http_reply *reply, wm_error *error);
     /* Optional. Whether a 403 is about the file asked for, and not about the credentials. */
     bool (*is_about_file)(const wm_http_reply *reply);
     const char *folder;        /* the location, if it is one */
@@ -24,11 +24,11 @@ struct wm_finder {
 };
 
 /* `size` zeroed bytes that begin with a finder, whose three functions are the caller's to set. */
-wm_status wm_finder_new(const wm_approach *approach, size_t size, wm_finder **finder);
+wm_status wm_remote_finder_new(const wm_approach *approach, size_t size, wm_remote_finder **finder);
 
 /* Opens the location that the user gave, as remote.first, or finds that it is a folder. `url` is
  * NULL if it can only be a folder. `reply` gets the last response, also on failure. */
-wm_status wm_finder_begin(wm_finder *finder, const wm_approach *approach, const char *url,
-                          const char *path, wm_http_reply *reply);
+wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_approach *approach,
+                                 const char *url, const char *path, wm_http_reply *reply);
 
 #endif

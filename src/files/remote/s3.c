@@ -7,7 +7,7 @@
 #define EXPORT_REMEDY "Export the keys that 'aws configure export-credentials --format env' prints"
 
 typedef struct s3_store {
-    wm_finder finder;
+    wm_remote_finder finder;
     wm_s3_account account;
     const wm_limits *limits;
     const char *bucket;
@@ -86,7 +86,7 @@ static const char *key_of(const s3_store *self, wm_arena *arena, const char *pat
     return wm_url_resolve_dots(arena, key + (*key == '/'));
 }
 
-static const char *url_of(const wm_finder *finder, wm_arena *arena, const char *path)
+static const char *url_of(const wm_remote_finder *finder, wm_arena *arena, const char *path)
 {
     const s3_store *self = (const s3_store *)finder;
     const char *key = key_of(self, arena, path);
@@ -113,7 +113,7 @@ static wm_status add_names(wm_arena *arena, const char *page, const char *tag, c
     return WM_STATUS_OK;
 }
 
-static wm_status list_keys(wm_finder *finder, wm_arena *arena, const char *folder,
+static wm_status list_keys(wm_remote_finder *finder, wm_arena *arena, const char *folder,
                            wm_strings *names, wm_http_reply *reply, wm_error *error)
 {
     const s3_store *self = (const s3_store *)finder;
@@ -172,8 +172,8 @@ static wm_status first_contact(s3_store *self, const wm_approach *approach, cons
 {
     const char *url = url_of(&self->finder, approach->arena, path);
     TRY_ALLOC(url, approach->error);
-    return wm_finder_begin(&self->finder, approach, wm_ends_with(url, "/") ? NULL : url, path,
-                           reply);
+    return wm_remote_finder_begin(&self->finder, approach, wm_ends_with(url, "/") ? NULL : url,
+                                  path, reply);
 }
 
 wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place)
@@ -184,8 +184,8 @@ wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place)
         return FAIL(approach->error, WM_ERR_ARGUMENT,
                     "cannot read the S3 address. Write it as s3://bucket/key.");
     }
-    wm_finder *finder;
-    TRY(wm_finder_new(approach, sizeof(s3_store), &finder));
+    wm_remote_finder *finder;
+    TRY(wm_remote_finder_new(approach, sizeof(s3_store), &finder));
     s3_store *self = (s3_store *)finder;
     finder->url_of = url_of;
     finder->list = list_keys;

@@ -3,11 +3,11 @@
 #include "remote/finding.h"
 
 typedef struct web_store {
-    wm_finder finder;
+    wm_remote_finder finder;
     const char *query; /* with its '?' */
 } web_store;
 
-static const char *url_of(const wm_finder *finder, wm_arena *arena, const char *path)
+static const char *url_of(const wm_remote_finder *finder, wm_arena *arena, const char *path)
 {
     size_t origin = wm_url_origin_size(path);
     const char *rest = wm_url_encode(arena, path + origin, true);
@@ -48,8 +48,8 @@ static bool can_be_sent(const char *url)
 wm_status wm_locate_on_web(const wm_approach *approach, wm_place *place)
 {
     wm_arena *arena = approach->arena;
-    wm_finder *finder;
-    TRY(wm_finder_new(approach, sizeof(web_store), &finder));
+    wm_remote_finder *finder;
+    TRY(wm_remote_finder_new(approach, sizeof(web_store), &finder));
     finder->url_of = url_of;
     const char *url = wm_arena_copy(arena, approach->location, strcspn(approach->location, "#"));
     TRY_ALLOC(url, approach->error);
@@ -67,5 +67,5 @@ wm_status wm_locate_on_web(const wm_approach *approach, wm_place *place)
         TRY_ALLOC(url, approach->error);
     }
     wm_http_reply reply;
-    return wm_finder_begin(finder, approach, url, place->path, &reply);
+    return wm_remote_finder_begin(finder, approach, url, place->path, &reply);
 }
