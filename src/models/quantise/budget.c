@@ -1,6 +1,6 @@
-/* The harm of quantising a tensor is its sensitivity times its type's noise, and harms add up. At
- * some price for a byte, each tensor takes the type whose harm and cost are least together. The
- * price is bisected until all fit, and what is left over goes to the best single steps. */
+/* A tensor's loss is its sensitivity times its type's noise, and losses add up. By Lagrangian
+ * relaxation, each tensor takes the type that minimises loss + lambda * bytes. Lambda is bisected
+ * until the total fits, and the remaining bytes go greedily to the best upgrades. */
 #include "quantise/budget.h"
 
 #include <math.h>
@@ -21,9 +21,8 @@ static const struct {
     {WM_DTYPE_Q6_K, 0.00028},  {WM_DTYPE_Q8_0, 0.00003},
 };
 
-/* The divergence that comes of one level of noise in all the matrices of a matrix_kind, in
- * proportion. It is from the Fisher information of GPT-2 and SmolLM2, and is taken to hold at any
- * size. */
+/* The relative KL divergence from equal noise in all matrices of one kind. It is from the Fisher
+ * information of GPT-2 and SmolLM2, and is assumed to hold at any model size. */
 static const double sensitivities[] = {
     [WM_MATRIX_OTHER] = 8,  [WM_MATRIX_TOKENS] = 4,  [WM_MATRIX_QUERY] = 4, [WM_MATRIX_KEY] = 5,
     [WM_MATRIX_VALUE] = 13, [WM_MATRIX_OUTPUT] = 6,  [WM_MATRIX_GATE] = 14, [WM_MATRIX_UP] = 20,
@@ -31,16 +30,16 @@ static const double sensitivities[] = {
 };
 
 enum {
-    HALVINGS = 64,
-    SINGLE_STEPS = 256
+    BISECTION_STEPS = 64,
+    GREEDY_STEPS = 256
 };
 
-typedef struct spending {
+typedef struct allocation {
     const wm_catalog *catalog;
     double *sensitivity; /* by position; zero for a tensor that is not free */
-    wm_dtype *given;
+    wm_dtype *defaults;
     wm_dtype *dtypes;
-} spending;
+} allocation;
 
 uint64_t wm_padded_bytes(const wm_tensor *tensor, wm_dtype dtype)
 {
@@ -52,7 +51,7 @@ uint64_t wm_padded_bytes(const wm_tensor *tensor, wm_dtype dtype)
 }
 
 /* The feed-forward blocks at both ends of a stack matter more than those in the middle. */
-static double weight_of_depth(wm_matrix_kind matrix_kind, uint64_t layer, uint64_t layers)
+static double depth_factor(wm_matrix_kind matrix_kind, uint64_t layer, uint64_t layers)
 {
     if (matrix_kind < WM_MATRIX_OUTPUT || layers < 4) {
         return 1;
@@ -74,7 +73,7 @@ static double sensitivity_of(const wm_catalog *catalog, const wm_tensor *tensor,
     if (matrix_kind == WM_MATRIX_TOKENS && tensor == wm_find_head(catalog)) {
         return sensitivities[WM_MATRIX_TOKENS] + sensitivities[WM_MATRIX_LOGITS];
     }
-    /* Those two models tie their heads. Pythia's own head is far more sensitive than theirs. */
+    /* GPT-2 and SmolLM2 tie their heads. Pythia's untied head is far more sensitive. */
     if (matrix_kind == WM_MATRIX_LOGITS) {
         return 6 * sensitivities[matrix_kind];
     }
@@ -85,7 +84,7 @@ static double sensitivity_of(const wm_catalog *catalog, const wm_tensor *tensor,
     if (strstr(tensor->name, "_qkv.")) {
         sensitivity += sensitivities[WM_MATRIX_QUERY] + sensitivities[WM_MATRIX_KEY];
     }
-    return sensitivity * weight_of_depth(matrix_kind, parts.number, layers) / (double)layers;
+    return sensitivity * depth_factor(matrix_kind, parts.number, layers) / (double)layers;
 }
 
 static double noise_of(wm_dtype dtype)
@@ -98,38 +97,38 @@ static double noise_of(wm_dtype dtype)
     return 0;
 }
 
-/* The choices are the types above, and then the one that the tensor came with. */
-static wm_dtype choice(const spending *self, size_t position, size_t number)
+/* The candidates are the types above, and then the tensor's default type. */
+static wm_dtype candidate(const allocation *self, size_t position, size_t number)
 {
     const wm_tensor *tensor = self->catalog->entries.items[position].tensor;
     if (number == COUNT_OF(types)) {
-        return self->given[position];
+        return self->defaults[position];
     }
     wm_dtype dtype = types[number].dtype;
     bool fits = tensor->shape[tensor->rank - 1] % wm_dtypes[dtype].block_values == 0;
-    return fits ? dtype : self->given[position];
+    return fits ? dtype : self->defaults[position];
 }
 
-static uint64_t bytes_of(const spending *self, size_t position, wm_dtype dtype)
+static uint64_t bytes_of(const allocation *self, size_t position, wm_dtype dtype)
 {
     return wm_padded_bytes(self->catalog->entries.items[position].tensor, dtype);
 }
 
-/* Keeping what came does no further harm. */
-static double harm_of(const spending *self, size_t position, wm_dtype dtype)
+/* Keeping the default type adds no loss. */
+static double loss_of(const allocation *self, size_t position, wm_dtype dtype)
 {
-    return dtype == self->given[position] ? 0 : self->sensitivity[position] * noise_of(dtype);
+    return dtype == self->defaults[position] ? 0 : self->sensitivity[position] * noise_of(dtype);
 }
 
 /* Gives the bytes of all tensors. */
-static uint64_t choose_at(const spending *self, double price)
+static uint64_t choose_at(const allocation *self, double lambda)
 {
     uint64_t total = 0;
     for (size_t i = 0; i < self->catalog->entries.count; i++) {
         double least = INFINITY;
         for (size_t number = 0; self->sensitivity[i] > 0 && number <= COUNT_OF(types); number++) {
-            wm_dtype dtype = choice(self, i, number);
-            double cost = harm_of(self, i, dtype) + price * (double)bytes_of(self, i, dtype);
+            wm_dtype dtype = candidate(self, i, number);
+            double cost = loss_of(self, i, dtype) + lambda * (double)bytes_of(self, i, dtype);
             if (cost < least) {
                 least = cost;
                 self->dtypes[i] = dtype;
@@ -141,7 +140,7 @@ static uint64_t choose_at(const spending *self, double price)
 }
 
 /* Gives the bytes that it spent. */
-static uint64_t take_best_step(const spending *self, uint64_t left)
+static uint64_t apply_best_upgrade(const allocation *self, uint64_t left)
 {
     double best = 0;
     size_t position = 0;
@@ -149,9 +148,9 @@ static uint64_t take_best_step(const spending *self, uint64_t left)
     uint64_t spent = 0;
     for (size_t i = 0; i < self->catalog->entries.count; i++) {
         for (size_t number = 0; self->sensitivity[i] > 0 && number <= COUNT_OF(types); number++) {
-            wm_dtype dtype = choice(self, i, number);
+            wm_dtype dtype = candidate(self, i, number);
             uint64_t more = bytes_of(self, i, dtype) - bytes_of(self, i, self->dtypes[i]);
-            double gain = harm_of(self, i, self->dtypes[i]) - harm_of(self, i, dtype);
+            double gain = loss_of(self, i, self->dtypes[i]) - loss_of(self, i, dtype);
             if (more && more <= left && gain / (double)more > best) {
                 best = gain / (double)more;
                 position = i;
@@ -166,13 +165,13 @@ static uint64_t take_best_step(const spending *self, uint64_t left)
     return spent;
 }
 
-wm_status wm_spend_budget(const wm_catalog *catalog, const bool *is_free, uint64_t budget,
-                          wm_dtype *dtypes, wm_error *error)
+wm_status wm_fit_size_budget(const wm_catalog *catalog, const bool *is_free, uint64_t budget,
+                             wm_dtype *dtypes, wm_error *error)
 {
     size_t count = catalog->entries.count;
-    spending self = {catalog, ARENA_ARRAY(catalog->arena, double, count),
-                     wm_arena_copy(catalog->arena, dtypes, count * sizeof *dtypes), dtypes};
-    TRY_ALLOC(self.sensitivity && self.given, error);
+    allocation self = {catalog, ARENA_ARRAY(catalog->arena, double, count),
+                       wm_arena_copy(catalog->arena, dtypes, count * sizeof *dtypes), dtypes};
+    TRY_ALLOC(self.sensitivity && self.defaults, error);
     uint64_t layers = 1;
     for (size_t i = 0; i < count; i++) {
         wm_layer_name_parts parts;
@@ -187,17 +186,17 @@ wm_status wm_spend_budget(const wm_catalog *catalog, const bool *is_free, uint64
     }
     double too_low = 1e-30;
     double enough = 1e3;
-    for (int i = 0; i < HALVINGS; i++) {
-        double price = sqrt(too_low * enough);
-        if (choose_at(&self, price) > budget) {
-            too_low = price;
+    for (int i = 0; i < BISECTION_STEPS; i++) {
+        double lambda = sqrt(too_low * enough);
+        if (choose_at(&self, lambda) > budget) {
+            too_low = lambda;
         } else {
-            enough = price;
+            enough = lambda;
         }
     }
     uint64_t total = choose_at(&self, enough);
-    for (int i = 0; i < SINGLE_STEPS && total < budget; i++) {
-        uint64_t spent = take_best_step(&self, budget - total);
+    for (int i = 0; i < GREEDY_STEPS && total < budget; i++) {
+        uint64_t spent = apply_best_upgrade(&self, budget - total);
         total = spent ? total + spent : budget;
     }
     return WM_STATUS_OK;

@@ -1,17 +1,17 @@
-/* Lays the caller's wishes over a mix or a budget. */
+/* Applies --tensor-type and --types-from on top of a mix or a size budget. */
 #include "quantise/choice.h"
 
 #include "dtype/convert.h"
 #include "format/ggml_types.h"
 #include "quantise/budget.h"
 
-typedef struct choosing {
+typedef struct chooser {
     const wm_choice *choice;
     wm_catalog *catalog;
     wm_dtype *dtypes;
     bool *is_free;
     wm_error *error;
-} choosing;
+} chooser;
 
 static bool can_write(wm_dtype dtype)
 {
@@ -19,7 +19,7 @@ static bool can_write(wm_dtype dtype)
            wm_can_convert(WM_DTYPE_F32, dtype);
 }
 
-static wm_status apply_name(const choosing *self, const wm_pair *rule, bool *is_named)
+static wm_status apply_override(const chooser *self, const wm_pair *rule, bool *is_named)
 {
     wm_dtype dtype = wm_dtype_from_name(rule->value);
     bool is_used = false;
@@ -47,40 +47,40 @@ static wm_status apply_name(const choosing *self, const wm_pair *rule, bool *is_
         rule->key);
 }
 
-static wm_status copy_types(const choosing *self, const bool *is_named)
+static wm_status copy_types(const chooser *self, const bool *is_named)
 {
     const wm_catalog *other = self->choice->other;
-    wm_strings lacking = {0};
+    wm_strings missing = {0};
     size_t copied = 0;
     for (size_t i = 0; i < self->catalog->entries.count; i++) {
         const wm_tensor *tensor = self->catalog->entries.items[i].tensor;
-        const wm_tensor *twin = wm_catalog_find(other, wm_tensor_text(tensor));
-        copied += twin != NULL;
+        const wm_tensor *match = wm_catalog_find(other, wm_tensor_text(tensor));
+        copied += match != NULL;
         if (!wm_may_quantise(tensor) || is_named[i]) {
             continue;
         }
-        if (!twin) {
-            TRY_ALLOC(VECTOR_PUSH(self->catalog->arena, &lacking, tensor->name), self->error);
+        if (!match) {
+            TRY_ALLOC(VECTOR_PUSH(self->catalog->arena, &missing, tensor->name), self->error);
             continue;
         }
-        if (twin->dtype != tensor->dtype && !can_write(twin->dtype)) {
+        if (match->dtype != tensor->dtype && !can_write(match->dtype)) {
             return FAIL(self->error, WM_ERR_UNSUPPORTED,
                         "%s has %.200s as %s, which weightmap does not write. Give such tensors "
                         "another type with --tensor-type.",
-                        other->files.items[0], tensor->name, wm_tensor_dtype_name(twin));
+                        other->files.items[0], tensor->name, wm_tensor_dtype_name(match));
         }
-        self->dtypes[i] = twin->dtype;
+        self->dtypes[i] = match->dtype;
         self->is_free[i] = false;
     }
-    const char *names = wm_strings_summary(self->catalog->arena, &lacking, 6);
+    const char *names = wm_strings_summary(self->catalog->arena, &missing, 6);
     TRY_ALLOC(names, self->error);
-    if (lacking.count && !copied) {
+    if (missing.count && !copied) {
         return FAIL(self->error, WM_ERR_FORMAT,
                     "%s has none of the output's tensors, such as %.200s. Give --types-from a GGUF "
                     "of this model, or of its base.",
-                    other->files.items[0], lacking.items[0]);
+                    other->files.items[0], missing.items[0]);
     }
-    if (!lacking.count) {
+    if (!missing.count) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(self->catalog, WM_CODE_IDLE_OPTION, self->error,
@@ -89,9 +89,9 @@ static wm_status copy_types(const choosing *self, const bool *is_named)
 }
 
 /* The note is the same for each of a job's mixes, and so is given once. */
-static wm_status fit_rows(const choosing *self, size_t *forced)
+static wm_status apply_fallbacks(const chooser *self, size_t *forced)
 {
-    int64_t misfit = 0;
+    int64_t uneven_row = 0;
     *forced = 0;
     for (size_t i = 0; i < self->catalog->entries.count; i++) {
         const wm_tensor *tensor = self->catalog->entries.items[i].tensor;
@@ -101,11 +101,11 @@ static wm_status fit_rows(const choosing *self, size_t *forced)
             continue;
         }
         int64_t row = tensor->shape[tensor->rank - 1];
-        wm_dtype fitting = wm_fitting_type(*dtype, row);
-        if (fitting != *dtype) {
+        wm_dtype fallback_type = wm_fallback_type(*dtype, row);
+        if (fallback_type != *dtype) {
             ++*forced;
-            misfit = row > misfit ? row : misfit;
-            *dtype = fitting;
+            uneven_row = row > uneven_row ? row : uneven_row;
+            *dtype = fallback_type;
         }
     }
     if (!*forced) {
@@ -114,14 +114,14 @@ static wm_status fit_rows(const choosing *self, size_t *forced)
     return wm_catalog_diagnose(self->catalog, WM_CODE_FORCED_TYPE, self->error,
                                "rows of %" PRId64 " values are not whole blocks, so such matrices "
                                "get wider types; --size chooses among the types that fit",
-                               misfit);
+                               uneven_row);
 }
 
 wm_status wm_choose_types(const wm_choice *choice, wm_catalog *catalog, wm_dtype *dtypes,
                           size_t *forced, wm_error *error)
 {
     size_t count = catalog->entries.count;
-    choosing self = {choice, catalog, dtypes, ARENA_ARRAY(catalog->arena, bool, count), error};
+    chooser self = {choice, catalog, dtypes, ARENA_ARRAY(catalog->arena, bool, count), error};
     bool *is_named = ARENA_ARRAY(catalog->arena, bool, count);
     TRY_ALLOC(self.is_free && is_named, error);
     if (choice->mix) {
@@ -138,14 +138,14 @@ wm_status wm_choose_types(const wm_choice *choice, wm_catalog *catalog, wm_dtype
         }
     }
     for (size_t i = 0; i < choice->by_name_count; i++) {
-        TRY(apply_name(&self, &choice->by_name[i], is_named));
+        TRY(apply_override(&self, &choice->by_name[i], is_named));
     }
     if (choice->other) {
         TRY(copy_types(&self, is_named));
     }
-    TRY(fit_rows(&self, forced));
+    TRY(apply_fallbacks(&self, forced));
     if (!choice->budget) {
         return WM_STATUS_OK;
     }
-    return wm_spend_budget(catalog, self.is_free, choice->budget, dtypes, error);
+    return wm_fit_size_budget(catalog, self.is_free, choice->budget, dtypes, error);
 }

@@ -1,5 +1,5 @@
-/* Which type each tensor of a GGUF gets. A type that is named for it comes first, then that which
- * another GGUF has for it, and last that of the mix or of the budget. */
+/* Chooses the type of each tensor of a GGUF. In order of priority: --tensor-type, --types-from, and
+ * the mix or the size budget. */
 #ifndef WM_QUANTISE_CHOICE_H
 #define WM_QUANTISE_CHOICE_H
 
@@ -15,9 +15,8 @@ typedef struct wm_choice {
     const wm_catalog *other; /* or NULL */
 } wm_choice;
 
-/* `dtypes` has an item for each tensor of the sorted catalog: at first, what it would be if nothing
- * were asked for. *forced counts those whose rows did not suit the type that they should have had.
- */
+/* `dtypes` has an item for each tensor of the sorted catalog, preset to its default. *forced counts
+ * the tensors that got a fallback type because their rows are not whole blocks. */
 wm_status wm_choose_types(const wm_choice *choice, wm_catalog *catalog, wm_dtype *dtypes,
                           size_t *forced, wm_error *error);
 

@@ -1,62 +1,66 @@
-/* Takes a probe through the layers. Which norms a layer has tells how its blocks are joined. */
+/* Runs the probe's forward pass. A layer's norms tell whether it is pre-norm, post-norm or
+ * parallel. */
 #include "catalog/layer_name.h"
 #include "quantise/probe.h"
 
-static wm_status add_block(wm_probe *self, wm_signal block, const char *norm, const char *sum_norm)
+static wm_status add_to_residual(wm_probe *self, wm_activations block, const char *norm,
+                                 const char *sum_norm)
 {
     float scale = wm_probe_key(self, "residual_scale", 1);
-    if (block.width != self->stream.width) {
-        self->has_diverged = true;
+    if (block.width != self->residual.width) {
+        self->skipped_block = true;
         return WM_STATUS_OK;
     }
     TRY(wm_probe_norm(self, norm, block));
     for (size_t i = 0; i < block.width; i++) {
         for (size_t t = 0; t < WM_BATCH; t++) {
-            self->stream.channels[i][t] += scale * block.channels[i][t];
+            self->residual.channels[i][t] += scale * block.channels[i][t];
         }
     }
-    return wm_probe_norm(self, sum_norm, self->stream);
+    return wm_probe_norm(self, sum_norm, self->residual);
 }
 
-static wm_status normalised_stream(wm_probe *self, const char *norm, wm_signal *signal)
+static wm_status normalised_residual(wm_probe *self, const char *norm, wm_activations *batch)
 {
-    TRY(wm_probe_copy(self, self->stream, signal));
-    return wm_probe_norm(self, norm, *signal);
+    TRY(wm_probe_copy(self, self->residual, batch));
+    return wm_probe_norm(self, norm, *batch);
 }
 
 static wm_status run_layer(wm_probe *self)
 {
-    /* One name is either the attention's last norm, or the feed-forward block's first. */
-    bool has_norms_after = wm_probe_find(self, "post_ffw_norm", "weight");
+    /* post_attention_norm is either attention's post-norm, or the feed-forward block's pre-norm. */
+    bool has_post_norms = wm_probe_find(self, "post_ffw_norm", "weight");
     const char *second_norm = "ffn_norm";
-    if (!has_norms_after && !wm_probe_find(self, second_norm, "weight")) {
+    if (!has_post_norms && !wm_probe_find(self, second_norm, "weight")) {
         second_norm = "post_attention_norm";
     }
     bool is_parallel =
         wm_probe_find(self, "attn_norm", "weight") && !wm_probe_find(self, second_norm, "weight");
-    wm_signal in;
-    wm_signal out;
-    TRY(normalised_stream(self, "attn_norm", &in));
-    TRY(wm_probe_mixing(self, in, &out));
-    TRY(add_block(self, out, has_norms_after ? "post_attention_norm" : "", "attn_output_norm"));
+    wm_activations in;
+    wm_activations out;
+    TRY(normalised_residual(self, "attn_norm", &in));
+    TRY(wm_probe_attention(self, in, &out));
+    TRY(add_to_residual(self, out, has_post_norms ? "post_attention_norm" : "",
+                        "attn_output_norm"));
     if (!is_parallel) {
         wm_arena_free(&self->scratch);
-        TRY(normalised_stream(self, second_norm, &in));
+        TRY(normalised_residual(self, second_norm, &in));
     }
     TRY(wm_probe_feed_forward(self, in, &out));
-    return add_block(self, out, "post_ffw_norm", "layer_output_norm");
+    return add_to_residual(self, out, "post_ffw_norm", "layer_output_norm");
 }
 
 static wm_status run_head(wm_probe *self)
 {
     bool is_tied = !wm_catalog_find(self->catalog, wm_text_of("output.weight"));
-    wm_signal in;
+    wm_activations in;
     self->prefix = wm_text_of("");
     if (!wm_probe_find(self, "output_norm", "weight")) {
         return WM_STATUS_OK;
     }
-    TRY(normalised_stream(self, "output_norm", &in));
-    return wm_probe_note(self, GLOBS(is_tied ? "token_embd" : "output"), in, WM_DETAIL_DIRECTIONS);
+    TRY(normalised_residual(self, "output_norm", &in));
+    return wm_probe_record_inputs(self, GLOBS(is_tied ? "token_embd" : "output"), in,
+                                  WM_DETAIL_DIRECTIONS);
 }
 
 static wm_status report_progress(const wm_probe *self, size_t position)
@@ -98,7 +102,7 @@ static wm_status run_stacks(wm_probe *self)
     return run_head(self);
 }
 
-static wm_activation activation_of(const wm_config *config)
+static wm_nonlinearity activation_of(const wm_config *config)
 {
     static const char *const settings[] = {"hidden_activation", "activation_function", "hidden_act",
                                            "mlp_hidden_act"};
@@ -118,7 +122,7 @@ wm_status wm_check_estimate(const wm_catalog *catalog, wm_error *error)
 {
     const wm_tensor *embedding = wm_catalog_find(catalog, wm_text_of("token_embd.weight"));
     if (embedding && embedding->rank == 2 && embedding->bytes &&
-        embedding->shape[1] <= WM_WIDEST_SIGNAL) {
+        embedding->shape[1] <= WM_MAX_CHANNELS) {
         return WM_STATUS_OK;
     }
     return FAIL(error, WM_ERR_UNSUPPORTED,
@@ -137,11 +141,11 @@ wm_status wm_estimate_importance(const wm_catalog *catalog, const wm_read_option
     TRY(wm_check_estimate(catalog, error));
     TRY(wm_read_config(&self.config, error));
     self.activation = activation_of(&self.config);
-    self.centres = wm_config_key(&self.config, "attention.layer_norm_epsilon");
+    self.subtracts_mean = wm_config_key(&self.config, "attention.layer_norm_epsilon");
     self.epsilon = wm_probe_key(&self, "attention.layer_norm_rms_epsilon",
                                 wm_probe_key(&self, "attention.layer_norm_epsilon", 1e-5F));
     int64_t width = wm_catalog_find(catalog, wm_text_of("token_embd.weight"))->shape[1];
-    TRY(wm_new_signal(catalog->arena, (size_t)width, &self.stream, error));
+    TRY(wm_new_activations(catalog->arena, (size_t)width, &self.residual, error));
     wm_status status = run_stacks(&self);
     wm_arena_free(&self.scratch);
     return status;

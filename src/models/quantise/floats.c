@@ -1,9 +1,9 @@
-/* Between tensors, which are little-endian, and arrays of the host's floats. */
+/* Converts between tensors, which are little-endian, and arrays of the host's floats. */
 #include "base/bytes.h"
 #include "quantise/importance.h"
 
-wm_status wm_keep_floats(const wm_catalog *catalog, const float *values, size_t rows,
-                         size_t columns, const wm_tensor **tensor, wm_error *error)
+wm_status wm_tensor_from_floats(const wm_catalog *catalog, const float *values, size_t rows,
+                                size_t columns, const wm_tensor **tensor, wm_error *error)
 {
     size_t count = rows * columns;
     uint8_t *bytes = wm_arena_array(catalog->arena, count, sizeof *values);

@@ -15,9 +15,9 @@
 #include "remote/remote.h"
 
 #define SUMS ".in_sum2"
-#define OWN_FILE "Name the file that was made for this model, or pass --imatrix estimate."
+#define ADVICE "Name the file that was made for this model, or pass --imatrix estimate."
 
-typedef struct reading {
+typedef struct imatrix_reader {
     wm_catalog *catalog;
     wm_guide *guides;
     wm_error *error;
@@ -26,20 +26,20 @@ typedef struct reading {
     size_t entry_count;
     size_t used_count;
     bool *is_used; /* by position in the file */
-    wm_strings lacking;
+    wm_strings missing;
     VECTOR(wm_read_request) requests;
-} reading;
+} imatrix_reader;
 
 /* ---- Opening ---- */
 
-static wm_status open_file(reading *self, const char *location)
+static wm_status open_file(imatrix_reader *self, const char *location)
 {
     const wm_settings *settings = self->catalog->settings;
     wm_arena *arena = self->catalog->arena;
     wm_open_options like = wm_companion_options(settings);
     const wm_open_options *options = wm_arena_copy(arena, &like, sizeof like);
-    wm_catalog *plain = ARENA_NEW(arena, wm_catalog);
-    TRY_ALLOC(options && plain, self->error);
+    wm_catalog *legacy = ARENA_NEW(arena, wm_catalog);
+    TRY_ALLOC(options && legacy, self->error);
     wm_place place;
     wm_source *source;
     wm_head head;
@@ -49,10 +49,10 @@ static wm_status open_file(reading *self, const char *location)
     TRY(wm_read_head(source, &head, self->error));
     self->name = source->name;
     if (head.size < 4 || memcmp(head.bytes, "GGUF", 4) != 0) {
-        *plain = (wm_catalog){.settings = settings, .arena = arena, .format = "imatrix"};
-        self->file = plain;
+        *legacy = (wm_catalog){.settings = settings, .arena = arena, .format = "imatrix"};
+        self->file = legacy;
         TRY(wm_inputs_add(settings->owner->inputs, source, self->error));
-        return wm_describe_plain_imatrix(plain, source, self->error);
+        return wm_describe_plain_imatrix(legacy, source, self->error);
     }
     const wm_model *model;
     TRY(wm_open_companion(self->catalog, location, &model, self->error));
@@ -68,8 +68,8 @@ const wm_tensor *wm_find_head(const wm_catalog *catalog)
     return head ? head : wm_catalog_find(catalog, wm_text_of("token_embd.weight"));
 }
 
-/* A single row is loaded now, with the others of its kind. Experts' rows stay in the file. */
-static wm_status take_entry(reading *self, const wm_tensor *weight, const wm_tensor *sums,
+/* A single row is read up front, in one batch with the others. Experts' rows stay in the file. */
+static wm_status take_entry(imatrix_reader *self, const wm_tensor *weight, const wm_tensor *sums,
                             wm_guide *guide)
 {
     wm_arena *arena = self->catalog->arena;
@@ -78,7 +78,7 @@ static wm_status take_entry(reading *self, const wm_tensor *weight, const wm_ten
         wm_tensor_value_count(sums) != (uint64_t)(shape[0] * shape[1])) {
         return FAIL(self->error, WM_ERR_FORMAT,
                     "%s is for another model: its %.200s is %s %s, and the weight needs F32 "
-                    "%s. " OWN_FILE,
+                    "%s. " ADVICE,
                     self->name, sums->name, wm_tensor_dtype_name(sums),
                     wm_shape_words(sums->shape, sums->rank).text, wm_shape_words(shape, 2).text);
     }
@@ -99,8 +99,8 @@ static wm_status take_entry(reading *self, const wm_tensor *weight, const wm_ten
 }
 
 /* llama-imatrix leaves the head out unless it is asked. The head's inputs come straight from a
- * norm, whose gains and biases tell most of their sizes. */
-static wm_status guess_for_head(const reading *self, const wm_tensor *head, wm_guide *guide)
+ * norm, whose weight and bias largely decide their magnitudes. */
+static wm_status guess_for_head(const imatrix_reader *self, const wm_tensor *head, wm_guide *guide)
 {
     static const char *const names[] = {"output_norm.weight", "output_norm.bias"};
     wm_arena *arena = self->catalog->arena;
@@ -121,8 +121,8 @@ static wm_status guess_for_head(const reading *self, const wm_tensor *head, wm_g
     if (!squares) {
         return WM_STATUS_OK;
     }
-    return wm_keep_floats(self->catalog, squares, 1, (size_t)width, &guide->importance,
-                          self->error);
+    return wm_tensor_from_floats(self->catalog, squares, 1, (size_t)width, &guide->importance,
+                                 self->error);
 }
 
 /* A fused matrix has the inputs of its parts, so a file that was measured on one form of a model
@@ -140,7 +140,7 @@ static const wm_pair same_inputs[] = {
 };
 
 /* If a weight's name ends in `own`, uses the entry that has `other` there. The first one counts. */
-static wm_status use_entry(reading *self, const wm_tensor *weight, const char *own,
+static wm_status use_entry(imatrix_reader *self, const wm_tensor *weight, const char *own,
                            const char *other, const wm_tensor **sums)
 {
     if (!wm_ends_with(weight->name, own)) {
@@ -157,7 +157,7 @@ static wm_status use_entry(reading *self, const wm_tensor *weight, const char *o
     return WM_STATUS_OK;
 }
 
-static wm_status find_entry(reading *self, const wm_tensor *weight, const wm_tensor **sums)
+static wm_status find_entry(imatrix_reader *self, const wm_tensor *weight, const wm_tensor **sums)
 {
     *sums = NULL;
     TRY(use_entry(self, weight, "", "", sums));
@@ -168,7 +168,7 @@ static wm_status find_entry(reading *self, const wm_tensor *weight, const wm_ten
     return WM_STATUS_OK;
 }
 
-static wm_status match_tensor(reading *self, size_t position)
+static wm_status match_tensor(imatrix_reader *self, size_t position)
 {
     wm_arena *arena = self->catalog->arena;
     const wm_tensor *weight = self->catalog->entries.items[position].tensor;
@@ -191,13 +191,13 @@ static wm_status match_tensor(reading *self, size_t position)
     }
     /* An embedding is looked up, and so has no inputs to measure. */
     if (wm_standard_purpose(weight->name).role != WM_ROLE_EMBEDDING) {
-        TRY_ALLOC(VECTOR_PUSH(arena, &self->lacking, weight->name), self->error);
+        TRY_ALLOC(VECTOR_PUSH(arena, &self->missing, weight->name), self->error);
     }
     return WM_STATUS_OK;
 }
 
 /* NULL if the model has a weight for each entry. */
-static const char *find_stray_entry(const reading *self)
+static const char *find_unused_entry(const imatrix_reader *self)
 {
     for (size_t i = 0; i < self->file->entries.count; i++) {
         wm_text name = wm_tensor_text(self->file->entries.items[i].tensor);
@@ -209,8 +209,9 @@ static const char *find_stray_entry(const reading *self)
     return NULL;
 }
 
-/* NULL if the file reaches the model's last layer. llama-imatrix runs no layer that only drafts. */
-static const char *find_layer_beyond(const reading *self)
+/* NULL if the file reaches the model's last layer. llama-imatrix skips multi-token prediction
+ * layers. */
+static const char *find_layer_beyond(const imatrix_reader *self)
 {
     wm_layer_name_parts parts;
     uint64_t reached = 0;
@@ -219,12 +220,12 @@ static const char *find_layer_beyond(const reading *self)
             reached = wm_max(reached, parts.number);
         }
     }
-    for (size_t i = 0; i < self->lacking.count; i++) {
-        const char *name = self->lacking.items[i];
-        char drafting[300];
+    for (size_t i = 0; i < self->missing.count; i++) {
+        const char *name = self->missing.items[i];
+        char mtp_name[300];
         if (wm_parse_layer_name(name, NULL, &parts) && parts.number > reached) {
-            snprintf(drafting, sizeof drafting, "%.*s.nextn.eh_proj.weight", (int)parts.size, name);
-            if (!wm_catalog_find(self->catalog, wm_text_of(drafting))) {
+            snprintf(mtp_name, sizeof mtp_name, "%.*s.nextn.eh_proj.weight", (int)parts.size, name);
+            if (!wm_catalog_find(self->catalog, wm_text_of(mtp_name))) {
                 return name;
             }
         }
@@ -233,7 +234,7 @@ static const char *find_layer_beyond(const reading *self)
 }
 
 /* NULL unless the file goes on beyond the source's last layer. */
-static const char *find_entry_beyond(const reading *self, uint64_t depth)
+static const char *find_entry_beyond(const imatrix_reader *self, uint64_t depth)
 {
     for (size_t i = 0; depth && i < self->file->entries.count; i++) {
         const char *name = self->file->entries.items[i].tensor->name;
@@ -246,8 +247,8 @@ static const char *find_entry_beyond(const reading *self, uint64_t depth)
     return NULL;
 }
 
-/* With the layers that only draft tokens; 0 if no config says. */
-static wm_status measure_depth(const reading *self, const wm_model *model, uint64_t *depth)
+/* The layer count, with multi-token prediction layers; 0 if no config gives it. */
+static wm_status count_layers(const imatrix_reader *self, const wm_model *model, uint64_t *depth)
 {
     wm_config config = {
         .arena = self->catalog->arena, .catalog = &model->catalog, .metadata = &model->metadata};
@@ -258,45 +259,45 @@ static wm_status measure_depth(const reading *self, const wm_model *model, uint6
     return WM_STATUS_OK;
 }
 
-static wm_status judge_fit(const reading *self, const wm_model *whole)
+static wm_status check_match(const imatrix_reader *self, const wm_model *whole)
 {
     uint64_t depth = 0;
     if (whole) {
-        TRY(measure_depth(self, whole, &depth));
+        TRY(count_layers(self, whole, &depth));
     }
-    const char *stray = whole ? find_entry_beyond(self, depth) : find_stray_entry(self);
-    const char *lacking = wm_strings_summary(self->catalog->arena, &self->lacking, 8);
-    TRY_ALLOC(lacking, self->error);
+    const char *unmatched = whole ? find_entry_beyond(self, depth) : find_unused_entry(self);
+    const char *missing = wm_strings_summary(self->catalog->arena, &self->missing, 8);
+    TRY_ALLOC(missing, self->error);
     if (!self->entry_count) {
-        return FAIL(self->error, WM_ERR_FORMAT, "%s is a GGUF, but no importance matrix. " OWN_FILE,
+        return FAIL(self->error, WM_ERR_FORMAT, "%s is a GGUF, but no importance matrix. " ADVICE,
                     self->name);
     }
-    if (stray) {
+    if (unmatched) {
         return wm_catalog_diagnose(
             self->catalog, WM_CODE_IMPORTANCE_MISMATCH, self->error,
-            "%s is for another model: it has %s, and there is no such weight. " OWN_FILE,
-            self->name, stray);
+            "%s is for another model: it has %s, and there is no such weight. " ADVICE, self->name,
+            unmatched);
     }
     const char *beyond = find_layer_beyond(self);
     if (beyond) {
         return wm_catalog_diagnose(self->catalog, WM_CODE_IMPORTANCE_MISMATCH, self->error,
-                                   "%s is for another model: its layers end before %s. " OWN_FILE,
+                                   "%s is for another model: its layers end before %s. " ADVICE,
                                    self->name, beyond);
     }
-    if (self->lacking.count > self->used_count) {
+    if (self->missing.count > self->used_count) {
         return wm_catalog_diagnose(self->catalog, WM_CODE_IMPORTANCE_MISMATCH, self->error,
-                                   "%s is for another model: it lacks %s. " OWN_FILE, self->name,
-                                   lacking);
+                                   "%s is for another model: it lacks %s. " ADVICE, self->name,
+                                   missing);
     }
-    if (!self->lacking.count) {
+    if (!self->missing.count) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(self->catalog, WM_CODE_IMPORTANCE_MISSING, self->error,
                                "%s has no importance for %s; there, every column counts the same",
-                               self->name, lacking);
+                               self->name, missing);
 }
 
-static wm_status record_origin(const reading *self)
+static wm_status add_imatrix_keys(const imatrix_reader *self)
 {
     wm_value metadata = wm_object_value(&self->file->metadata);
     const wm_value *data_sets = wm_value_find(&metadata, "imatrix.datasets");
@@ -325,7 +326,7 @@ static wm_status record_origin(const reading *self)
 wm_status wm_read_importance(const char *location, wm_catalog *catalog, const wm_model *whole,
                              wm_guide *guides, wm_error *error)
 {
-    reading self = {.catalog = catalog, .guides = guides, .error = error};
+    imatrix_reader self = {.catalog = catalog, .guides = guides, .error = error};
     TRY(open_file(&self, location));
     self.is_used = ARENA_ARRAY(catalog->arena, bool, self.file->entries.count);
     TRY_ALLOC(self.is_used, error);
@@ -335,7 +336,7 @@ wm_status wm_read_importance(const char *location, wm_catalog *catalog, const wm
     for (size_t i = 0; i < catalog->entries.count; i++) {
         TRY(match_tensor(&self, i));
     }
-    TRY(judge_fit(&self, whole));
+    TRY(check_match(&self, whole));
     TRY(wm_read_batch(self.requests.items, self.requests.count, NULL, error));
-    return record_origin(&self);
+    return add_imatrix_keys(&self);
 }

@@ -15,29 +15,28 @@ static const wm_mix mixes[] = {
     {"Q2_K", WM_DTYPE_Q2_K, 10},   {"Q2_K_S", WM_DTYPE_Q2_K, 21},
 };
 
-/* What can be true of a tensor and its model. Positions count among the tensors of one matrix_kind.
- */
+/* Conditions on a tensor and its model. Positions count among the tensors of one kind. */
 enum {
     EIGHT_EXPERTS = 1 << 0,
-    LARGE = 1 << 1, /* the 70B: eighty layers, with grouped heads */
+    IS_70B = 1 << 1, /* 80 layers, with grouped-query attention */
     SENSITIVE_HEAD = 1 << 2,
     ORDINARY_HEAD = 1 << 3,
     FIRST_FOUR = 1 << 4,
     FIRST_SIXTEENTH = 1 << 5,
     FIRST_EIGHTH = 1 << 6,
-    FAVOURED = 1 << 7, /* the first and last eighth, and every third between */
+    MORE_BITS = 1 << 7, /* use_more_bits(): the outer eighths, and every third between */
     FIRST_TWO = 1 << 8,
-    WELL_GROUPED = 1 << 9, /* four heads or more share a key */
-    MEASURED = 1 << 10,    /* there is an importance matrix */
-    UNMEASURED = 1 << 11,
-    ODD_ROWS = 1 << 12 /* they are not whole blocks of the mix's own dtype */
+    GQA_4 = 1 << 9,    /* four query heads or more for each KV head */
+    IMATRIX = 1 << 10, /* there is an importance matrix */
+    NO_IMATRIX = 1 << 11,
+    ODD_ROWS = 1 << 12 /* rows are not whole blocks of the mix's own dtype */
 };
 
 /* The first row that fits a tensor gives its dtype. If none does, it has the mix's own. */
 static const struct exception {
     wm_matrix_kind matrix_kind;
-    const char *mixes; /* a glob */
-    unsigned facts;    /* all must hold */
+    const char *mixes;   /* a glob */
+    unsigned conditions; /* all must hold */
     wm_dtype dtype;
 } exceptions[] = {
     {WM_MATRIX_LOGITS, "Q8_0", 0, WM_DTYPE_Q8_0},
@@ -48,16 +47,16 @@ static const struct exception {
     {WM_MATRIX_KEY, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
 
     {WM_MATRIX_VALUE, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
-    {WM_MATRIX_VALUE, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
-    {WM_MATRIX_VALUE, "Q[34]_K_?", LARGE, WM_DTYPE_Q5_K},
-    {WM_MATRIX_VALUE, "Q2_K", LARGE, WM_DTYPE_Q5_K},
-    {WM_MATRIX_VALUE, "Q2_K_S", LARGE | WELL_GROUPED, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "Q[45]_K_M", MORE_BITS, WM_DTYPE_Q6_K},
+    {WM_MATRIX_VALUE, "Q[34]_K_?", IS_70B, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "Q2_K", IS_70B, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "Q2_K_S", IS_70B | GQA_4, WM_DTYPE_Q5_K},
     {WM_MATRIX_VALUE, "Q4_K_S", FIRST_FOUR, WM_DTYPE_Q5_K},
-    {WM_MATRIX_VALUE, "IQ4_*", WELL_GROUPED, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "IQ4_*", GQA_4, WM_DTYPE_Q5_K},
     {WM_MATRIX_VALUE, "Q3_K_L", 0, WM_DTYPE_Q5_K},
     {WM_MATRIX_VALUE, "Q3_K_M", FIRST_TWO, WM_DTYPE_Q5_K},
     {WM_MATRIX_VALUE, "Q3_K_M", 0, WM_DTYPE_Q4_K},
-    {WM_MATRIX_VALUE, "Q2_K*", WELL_GROUPED, WM_DTYPE_Q4_K},
+    {WM_MATRIX_VALUE, "Q2_K*", GQA_4, WM_DTYPE_Q4_K},
     {WM_MATRIX_VALUE, "Q2_K", 0, WM_DTYPE_Q3_K},
 
     {WM_MATRIX_OUTPUT, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
@@ -70,22 +69,22 @@ static const struct exception {
     {WM_MATRIX_OUTPUT, "Q2_K", ORDINARY_HEAD, WM_DTYPE_Q3_K},
 
     {WM_MATRIX_DOWN, "Q4_K_M", SENSITIVE_HEAD | FIRST_SIXTEENTH, WM_DTYPE_Q6_K},
-    {WM_MATRIX_DOWN, "Q4_K_M", SENSITIVE_HEAD | FAVOURED, WM_DTYPE_Q5_K},
-    {WM_MATRIX_DOWN, "Q[45]_K_M", FAVOURED, WM_DTYPE_Q6_K},
+    {WM_MATRIX_DOWN, "Q4_K_M", SENSITIVE_HEAD | MORE_BITS, WM_DTYPE_Q5_K},
+    {WM_MATRIX_DOWN, "Q[45]_K_M", MORE_BITS, WM_DTYPE_Q6_K},
     {WM_MATRIX_DOWN, "Q4_K_S", ORDINARY_HEAD | FIRST_EIGHTH, WM_DTYPE_Q5_K},
-    {WM_MATRIX_DOWN, "IQ4_*", UNMEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_K},
-    {WM_MATRIX_DOWN, "Q5_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q5_1},
-    {WM_MATRIX_DOWN, "Q4_0", MEASURED | FIRST_EIGHTH, WM_DTYPE_Q4_1},
+    {WM_MATRIX_DOWN, "IQ4_*", NO_IMATRIX | FIRST_EIGHTH, WM_DTYPE_Q5_K},
+    {WM_MATRIX_DOWN, "Q5_0", IMATRIX | FIRST_EIGHTH, WM_DTYPE_Q5_1},
+    {WM_MATRIX_DOWN, "Q4_0", IMATRIX | FIRST_EIGHTH, WM_DTYPE_Q4_1},
     {WM_MATRIX_DOWN, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
     {WM_MATRIX_DOWN, "Q3_K_L", 0, WM_DTYPE_Q5_K},
     {WM_MATRIX_DOWN, "Q3_K_M", FIRST_SIXTEENTH, WM_DTYPE_Q5_K},
     {WM_MATRIX_DOWN, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
-    {WM_MATRIX_DOWN, "Q3_K_M", FAVOURED, WM_DTYPE_Q4_K},
+    {WM_MATRIX_DOWN, "Q3_K_M", MORE_BITS, WM_DTYPE_Q4_K},
     {WM_MATRIX_DOWN, "Q2_K_S", FIRST_EIGHTH, WM_DTYPE_Q4_K},
     {WM_MATRIX_DOWN, "Q2_K", 0, WM_DTYPE_Q3_K},
 };
 
-static const char *const kept[] = {
+static const char *const never_quantised[] = {
     "*_norm.weight",
     "*ffn_gate_inp.weight",
     "position_embd.weight",
@@ -144,7 +143,7 @@ bool wm_may_quantise(const wm_tensor *tensor)
     bool has_rows = tensor->rank >= 2 &&
                     wm_tensor_value_count(tensor) > (uint64_t)tensor->shape[tensor->rank - 1];
     return has_rows && !wm_is_integer(tensor->dtype) && wm_ends_with(tensor->name, "weight") &&
-           !wm_any_glob_matches(kept, COUNT_OF(kept), tensor->name);
+           !wm_any_glob_matches(never_quantised, COUNT_OF(never_quantised), tensor->name);
 }
 
 bool wm_may_be_in_blocks(const wm_tensor *tensor)
@@ -152,28 +151,28 @@ bool wm_may_be_in_blocks(const wm_tensor *tensor)
     return wm_may_quantise(tensor) && !wm_globs_match(never_in_blocks, tensor->name);
 }
 
-typedef struct mixing {
+typedef struct mix_state {
     const wm_mix *mix;
-    unsigned facts; /* of the model */
+    unsigned conditions; /* of the model */
     bool has_head;
     uint64_t experts;
     uint64_t layers;
     uint64_t value_count;
     uint64_t seen[WM_MATRIX_LOGITS + 1];
-} mixing;
+} mix_state;
 
-static wm_status of_first_layer(const wm_config *config, const char *key, uint64_t usually,
+static wm_status of_first_layer(const wm_config *config, const char *key, uint64_t fallback,
                                 uint64_t *count, wm_error *error)
 {
     const wm_value *value = wm_config_key(config, key);
     if (wm_value_type_of(value) == WM_VALUE_ARRAY && value->count) {
         TRY(wm_value_items(value, &value, error));
     }
-    *count = value ? wm_value_uint(value) : usually;
+    *count = value ? wm_value_uint(value) : fallback;
     return WM_STATUS_OK;
 }
 
-static wm_status study_model(mixing *self, const wm_catalog *catalog, wm_error *error)
+static wm_status read_hyperparameters(mix_state *self, const wm_catalog *catalog, wm_error *error)
 {
     wm_value metadata = wm_object_value(&catalog->metadata);
     wm_config config = {
@@ -183,20 +182,20 @@ static wm_status study_model(mixing *self, const wm_catalog *catalog, wm_error *
     self->experts = wm_value_uint(wm_config_key(&config, "expert_count"));
     self->layers = wm_value_uint(wm_config_key(&config, "block_count"));
     bool is_sensitive = config.family && config.family->flags & WM_FAMILY_SENSITIVE_HEAD;
-    self->facts |= is_sensitive ? SENSITIVE_HEAD : ORDINARY_HEAD;
+    self->conditions |= is_sensitive ? SENSITIVE_HEAD : ORDINARY_HEAD;
     if (self->experts == 8) {
-        self->facts |= EIGHT_EXPERTS;
+        self->conditions |= EIGHT_EXPERTS;
     }
     uint64_t heads;
-    uint64_t key_heads;
+    uint64_t kv_heads;
     TRY(of_first_layer(&config, "attention.head_count", 0, &heads, error));
-    TRY(of_first_layer(&config, "attention.head_count_kv", heads, &key_heads, error));
-    if (key_heads && heads / key_heads >= 4) {
-        self->facts |= WELL_GROUPED;
+    TRY(of_first_layer(&config, "attention.head_count_kv", heads, &kv_heads, error));
+    if (kv_heads && heads / kv_heads >= 4) {
+        self->conditions |= GQA_4;
     }
     if (config.family && config.family->flags & WM_FAMILY_HAS_70B && self->layers == 80 &&
-        heads != key_heads) {
-        self->facts |= LARGE;
+        heads != kv_heads) {
+        self->conditions |= IS_70B;
     }
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const char *name = catalog->entries.items[i].tensor->name;
@@ -206,7 +205,7 @@ static wm_status study_model(mixing *self, const wm_catalog *catalog, wm_error *
     return WM_STATUS_OK;
 }
 
-static unsigned facts_of(mixing *self, const wm_tensor *tensor, wm_matrix_kind matrix_kind)
+static unsigned conditions_of(mix_state *self, const wm_tensor *tensor, wm_matrix_kind matrix_kind)
 {
     uint64_t position = self->seen[matrix_kind]++;
     uint64_t count = matrix_kind == WM_MATRIX_VALUE ? self->value_count : self->layers;
@@ -216,24 +215,24 @@ static unsigned facts_of(mixing *self, const wm_tensor *tensor, wm_matrix_kind m
         wm_parse_layer_name(tensor->name, NULL, &parts)) {
         position = parts.number;
     }
-    bool is_favoured =
+    bool uses_more_bits =
         position < count / 8 || position >= 7 * count / 8 || (position - count / 8) % 3 == 2;
     bool is_odd = tensor->shape[tensor->rank - 1] % wm_dtypes[self->mix->dtype].block_values;
-    return self->facts | (position < 2 ? FIRST_TWO : 0) | (position < 4 ? FIRST_FOUR : 0) |
+    return self->conditions | (position < 2 ? FIRST_TWO : 0) | (position < 4 ? FIRST_FOUR : 0) |
            (position < count / 16 ? FIRST_SIXTEENTH : 0) |
-           (position < count / 8 ? FIRST_EIGHTH : 0) | (is_favoured ? FAVOURED : 0) |
+           (position < count / 8 ? FIRST_EIGHTH : 0) | (uses_more_bits ? MORE_BITS : 0) |
            (is_odd ? ODD_ROWS : 0);
 }
 
-static wm_dtype preferred(mixing *self, const wm_tensor *tensor)
+static wm_dtype preferred_type(mix_state *self, const wm_tensor *tensor)
 {
     wm_matrix_kind matrix_kind = wm_standard_purpose(tensor->name).matrix_kind;
     if (matrix_kind == WM_MATRIX_TOKENS && !self->has_head) {
         matrix_kind = WM_MATRIX_LOGITS;
     }
-    unsigned facts = facts_of(self, tensor, matrix_kind);
+    unsigned conditions = conditions_of(self, tensor, matrix_kind);
     for (const struct exception *row = exceptions; row < exceptions + COUNT_OF(exceptions); row++) {
-        if (row->matrix_kind == matrix_kind && !(row->facts & ~facts) &&
+        if (row->matrix_kind == matrix_kind && !(row->conditions & ~conditions) &&
             wm_glob_matches(row->mixes, self->mix->name)) {
             return row->dtype;
         }
@@ -241,7 +240,7 @@ static wm_dtype preferred(mixing *self, const wm_tensor *tensor)
     return self->mix->dtype;
 }
 
-wm_dtype wm_fitting_type(wm_dtype dtype, int64_t row)
+wm_dtype wm_fallback_type(wm_dtype dtype, int64_t row)
 {
     if (row % wm_dtypes[dtype].block_values == 0) {
         return dtype;
@@ -267,13 +266,13 @@ wm_dtype wm_fitting_type(wm_dtype dtype, int64_t row)
 wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalog *catalog,
                        wm_dtype *dtypes, wm_error *error)
 {
-    mixing self = {.mix = mix, .facts = has_measurements ? MEASURED : UNMEASURED};
+    mix_state self = {.mix = mix, .conditions = has_measurements ? IMATRIX : NO_IMATRIX};
     bool in_blocks = wm_dtypes[mix->dtype].class == WM_CLASS_BLOCKS;
-    TRY(study_model(&self, catalog, error));
+    TRY(read_hyperparameters(&self, catalog, error));
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
         if (in_blocks && wm_may_be_in_blocks(tensor)) {
-            dtypes[i] = preferred(&self, tensor);
+            dtypes[i] = preferred_type(&self, tensor);
         } else if (!in_blocks && wm_may_quantise(tensor)) {
             dtypes[i] = mix->dtype;
         }

@@ -18,8 +18,8 @@ const wm_mix *wm_mix_of(wm_dtype dtype);
 /* False for vectors and for the small matrices that llama.cpp needs as they are. */
 bool wm_may_quantise(const wm_tensor *tensor);
 bool wm_may_be_in_blocks(const wm_tensor *tensor);
-/* The dtype itself, or llama-quantize's stand-in where a row is not whole blocks of it. */
-wm_dtype wm_fitting_type(wm_dtype dtype, int64_t row);
+/* The dtype itself, or llama-quantize's fallback type where a row is not whole blocks of it. */
+wm_dtype wm_fallback_type(wm_dtype dtype, int64_t row);
 
 /* Sets the dtype of each tensor of a sorted catalog that may be quantised, whatever its rows. */
 wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalog *catalog,

@@ -1,4 +1,4 @@
-/* llama-imatrix's older file, which is little-endian and has no magic:
+/* llama-imatrix's legacy file, which is little-endian and has no magic:
  *
  *     i32 entries
  *     for each:  i32 length, name, i32 calls, i32 count, so many F32
@@ -9,8 +9,8 @@
 #include "quantise/importance.h"
 
 enum {
-    LONGEST_NAME = 4096,
-    LEAST_ENTRY_BYTES = 17
+    MAX_NAME_BYTES = 4096,
+    MIN_ENTRY_BYTES = 17
 };
 
 typedef struct parser {
@@ -19,7 +19,7 @@ typedef struct parser {
     wm_error *error;
 } parser;
 
-static wm_status refuse(const parser *self)
+static wm_status fail_malformed(const parser *self)
 {
     return FAIL(self->error, WM_ERR_FORMAT,
                 "%s is not a whole importance matrix in either of llama.cpp's formats. Make one "
@@ -27,23 +27,23 @@ static wm_status refuse(const parser *self)
                 self->cursor.source->name);
 }
 
-/* A count of items of that size, with at least so many of them left. */
-static wm_status read_count(parser *self, uint64_t item_size, uint64_t most, uint64_t *count)
+/* Reads a count, and checks that so many items of that size fit in the rest of the file. */
+static wm_status read_count(parser *self, uint64_t item_size, uint64_t max, uint64_t *count)
 {
     *count = 0;
     if (wm_cursor_left(&self->cursor) < 4) {
-        return refuse(self);
+        return fail_malformed(self);
     }
     *count = wm_cursor_uint(&self->cursor, 4);
     TRY(self->cursor.status);
-    bool fits = *count <= most && *count * item_size <= wm_cursor_left(&self->cursor);
-    return fits ? WM_STATUS_OK : refuse(self);
+    bool fits = *count <= max && *count * item_size <= wm_cursor_left(&self->cursor);
+    return fits ? WM_STATUS_OK : fail_malformed(self);
 }
 
 static wm_status read_text(parser *self, const char *suffix, const char **text)
 {
     uint64_t size;
-    TRY(read_count(self, 1, LONGEST_NAME, &size));
+    TRY(read_count(self, 1, MAX_NAME_BYTES, &size));
     const char *bytes = size ? wm_cursor_take(&self->cursor, size) : "";
     TRY(self->cursor.status);
     *text = wm_arena_format(self->catalog->arena, "%.*s%s", (int)size, bytes, suffix);
@@ -71,7 +71,7 @@ static wm_status read_entry(parser *self)
     return self->cursor.status;
 }
 
-static wm_status read_origin(parser *self)
+static wm_status read_trailer(parser *self)
 {
     uint64_t chunks;
     const char *name;
@@ -89,17 +89,17 @@ static wm_status read_origin(parser *self)
 static wm_status parse(parser *self)
 {
     uint64_t entries;
-    TRY(read_count(self, LEAST_ENTRY_BYTES, INT32_MAX, &entries));
+    TRY(read_count(self, MIN_ENTRY_BYTES, INT32_MAX, &entries));
     TRY(wm_catalog_limit(self->catalog, WM_LIMIT_TENSORS, entries, self->cursor.source->name,
                          self->error));
     for (uint64_t i = 0; i < entries; i++) {
         TRY(read_entry(self));
     }
     if (wm_cursor_left(&self->cursor)) {
-        TRY(read_origin(self));
+        TRY(read_trailer(self));
     }
     if (!entries || wm_cursor_left(&self->cursor)) {
-        return refuse(self);
+        return fail_malformed(self);
     }
     return wm_catalog_index(self->catalog, self->error);
 }

@@ -1,4 +1,4 @@
-/* A probe's access to the tensors at hand. */
+/* The probe's norms and linear layers, found by name in the current layer. */
 #include "quantise/probe.h"
 
 #include <stdio.h>
@@ -11,77 +11,79 @@ const wm_tensor *wm_probe_find(const wm_probe *self, const char *module, const c
     return tensor && tensor->rank && tensor->bytes ? tensor : NULL;
 }
 
-float wm_probe_key(const wm_probe *self, const char *key, float usually)
+float wm_probe_key(const wm_probe *self, const char *key, float fallback)
 {
     double value = wm_value_float(wm_config_key(&self->config, key));
-    return value > 0 && value < 1e9 ? (float)value : usually;
+    return value > 0 && value < 1e9 ? (float)value : fallback;
 }
 
-wm_status wm_probe_copy(wm_probe *self, wm_signal signal, wm_signal *copy)
+wm_status wm_probe_copy(wm_probe *self, wm_activations batch, wm_activations *copy)
 {
-    TRY(wm_new_signal(&self->scratch, signal.width, copy, self->error));
-    memcpy(copy->channels, signal.channels, signal.width * sizeof *signal.channels);
+    TRY(wm_new_activations(&self->scratch, batch.width, copy, self->error));
+    memcpy(copy->channels, batch.channels, batch.width * sizeof *batch.channels);
     return WM_STATUS_OK;
 }
 
-/* A vector that is shorter than the signal serves each head in turn. */
-static wm_status combine(wm_probe *self, const wm_tensor *vector, wm_signal signal, bool adds)
+/* Adds or multiplies by a vector. One narrower than the activations is repeated for each head. */
+static wm_status broadcast(wm_probe *self, const wm_tensor *vector, wm_activations batch, bool adds)
 {
     float *values;
-    if (!vector || signal.width % wm_tensor_value_count(vector)) {
+    if (!vector || batch.width % wm_tensor_value_count(vector)) {
         return WM_STATUS_OK;
     }
     size_t count = (size_t)wm_tensor_value_count(vector);
     TRY(wm_load_floats(&self->scratch, vector, NULL, &values, self->error));
-    for (size_t i = 0; i < signal.width; i++) {
+    for (size_t i = 0; i < batch.width; i++) {
         float value = values[i % count];
         for (size_t t = 0; t < WM_BATCH; t++) {
-            signal.channels[i][t] =
-                adds ? signal.channels[i][t] + value : signal.channels[i][t] * value;
+            batch.channels[i][t] =
+                adds ? batch.channels[i][t] + value : batch.channels[i][t] * value;
         }
     }
     return WM_STATUS_OK;
 }
 
-wm_status wm_probe_norm(wm_probe *self, const char *module, wm_signal signal)
+wm_status wm_probe_norm(wm_probe *self, const char *module, wm_activations batch)
 {
-    const wm_tensor *gains = wm_probe_find(self, module, "weight");
-    if (!gains || !signal.channels || signal.width % wm_tensor_value_count(gains)) {
+    const wm_tensor *weight = wm_probe_find(self, module, "weight");
+    if (!weight || !batch.channels || batch.width % wm_tensor_value_count(weight)) {
         return WM_STATUS_OK;
     }
-    wm_normalise(signal, (size_t)gains->shape[gains->rank - 1], self->centres, self->epsilon);
-    TRY(combine(self, gains, signal, false));
-    return combine(self, wm_probe_find(self, module, "bias"), signal, true);
+    wm_normalise(batch, (size_t)weight->shape[weight->rank - 1], self->subtracts_mean,
+                 self->epsilon);
+    TRY(broadcast(self, weight, batch, false));
+    return broadcast(self, wm_probe_find(self, module, "bias"), batch, true);
 }
 
-static bool takes(const wm_tensor *matrix, wm_signal in)
+static bool fits_input(const wm_tensor *matrix, wm_activations in)
 {
     return matrix && in.channels && matrix->rank >= 2 &&
            (uint64_t)matrix->shape[matrix->rank - 1] == in.width;
 }
 
-static wm_status make_guide(wm_probe *self, wm_signal in, wm_detail detail, wm_guide *guide)
+static wm_status make_guide(wm_probe *self, wm_activations in, wm_detail detail, wm_guide *guide)
 {
     float *values = ARENA_ARRAY(&self->scratch, float, (1 + WM_DIRECTIONS) * in.width);
     TRY_ALLOC(values, self->error);
-    if (self->has_diverged) {
-        detail = WM_DETAIL_SIZES;
+    if (self->skipped_block) {
+        detail = WM_DETAIL_DIAGONAL;
     }
-    wm_summarise(in, detail, values);
-    TRY(wm_keep_floats(self->catalog, values, 1, in.width, &guide->importance, self->error));
-    if (detail == WM_DETAIL_SIZES) {
+    wm_summarise_inputs(in, detail, values);
+    TRY(wm_tensor_from_floats(self->catalog, values, 1, in.width, &guide->importance, self->error));
+    if (detail == WM_DETAIL_DIAGONAL) {
         return WM_STATUS_OK;
     }
-    return wm_keep_floats(self->catalog, values + in.width, WM_DIRECTIONS, in.width,
-                          &guide->directions, self->error);
+    return wm_tensor_from_floats(self->catalog, values + in.width, WM_DIRECTIONS, in.width,
+                                 &guide->directions, self->error);
 }
 
-wm_status wm_probe_note(wm_probe *self, const char *const *modules, wm_signal in, wm_detail detail)
+wm_status wm_probe_record_inputs(wm_probe *self, const char *const *modules, wm_activations in,
+                                 wm_detail detail)
 {
     wm_guide guide = {0};
     for (; *modules; modules++) {
         const wm_tensor *matrix = wm_probe_find(self, *modules, "weight");
-        if (!takes(matrix, in)) {
+        if (!fits_input(matrix, in)) {
             continue;
         }
         if (!guide.importance) {
@@ -92,14 +94,15 @@ wm_status wm_probe_note(wm_probe *self, const char *const *modules, wm_signal in
     return WM_STATUS_OK;
 }
 
-wm_status wm_probe_apply(wm_probe *self, const char *module, wm_signal in, wm_signal *out)
+wm_status wm_probe_linear(wm_probe *self, const char *module, wm_activations in,
+                          wm_activations *out)
 {
     const wm_tensor *matrix = wm_probe_find(self, module, "weight");
-    *out = (wm_signal){0};
-    if (!takes(matrix, in) || matrix->rank != 2 || matrix->shape[0] > WM_WIDEST_SIGNAL) {
+    *out = (wm_activations){0};
+    if (!fits_input(matrix, in) || matrix->rank != 2 || matrix->shape[0] > WM_MAX_CHANNELS) {
         return WM_STATUS_OK;
     }
-    TRY(wm_new_signal(&self->scratch, (size_t)matrix->shape[0], out, self->error));
+    TRY(wm_new_activations(&self->scratch, (size_t)matrix->shape[0], out, self->error));
     TRY(wm_project(&self->scratch, matrix, in, *out, self->options.threads, self->error));
-    return combine(self, wm_probe_find(self, module, "bias"), *out, true);
+    return broadcast(self, wm_probe_find(self, module, "bias"), *out, true);
 }

@@ -1,6 +1,7 @@
-/* An estimate pushes a few tokens through a rough copy of the model, and notes what each matrix
- * gets as its input. It knows tensors by llama.cpp's names, so it serves every family. It has no
- * rotary positions, and passes over any block whose shapes it does not know. */
+/* A probe estimates importance without calibration data: it runs a few tokens through an
+ * approximate forward pass, and records each matrix's input activations. It finds tensors by
+ * llama.cpp's names, so it serves every family. It omits RoPE, and skips blocks of unknown
+ * shape. */
 #ifndef WM_QUANTISE_PROBE_H
 #define WM_QUANTISE_PROBE_H
 
@@ -13,38 +14,40 @@ typedef struct wm_probe {
     wm_error *error;
     wm_read_options options;
     wm_config config;
-    wm_activation activation;
-    bool centres; /* its norms take out the mean */
+    wm_nonlinearity activation;
+    bool subtracts_mean; /* LayerNorm rather than RMSNorm */
     float epsilon;
-    wm_signal stream; /* what the layers add to */
-    /* A block was passed over. The sizes are still of use after that, but the directions are not.
-     */
-    bool has_diverged;
-    wm_text prefix;   /* of the tensors at hand: "blk.7." */
+    wm_activations residual; /* the residual stream */
+    /* After a skipped block, the channels' magnitudes are still useful, but not their
+     * correlations. */
+    bool skipped_block;
+    wm_text prefix;   /* of the current layer: "blk.7." */
     wm_arena scratch; /* freed after each block */
 } wm_probe;
 
 /* The prefix, a module and "weight" or "bias". NULL if there is no such tensor. */
 const wm_tensor *wm_probe_find(const wm_probe *self, const char *module, const char *kind);
-/* A number among the GGUF's keys, or `usually`. */
-float wm_probe_key(const wm_probe *self, const char *key, float usually);
+/* A number among the GGUF's keys, or `fallback`. */
+float wm_probe_key(const wm_probe *self, const char *key, float fallback);
 /* Applies that norm in place, if there is one. */
-wm_status wm_probe_norm(wm_probe *self, const char *module, wm_signal signal);
-/* Gives a guide to each of those modules that takes the signal. The list ends with NULL. */
-wm_status wm_probe_note(wm_probe *self, const char *const *modules, wm_signal in, wm_detail detail);
-/* Leaves `out` empty if there is no such matrix, or if it does not take `in`. */
-wm_status wm_probe_apply(wm_probe *self, const char *module, wm_signal in, wm_signal *out);
-wm_status wm_probe_copy(wm_probe *self, wm_signal signal, wm_signal *copy);
+wm_status wm_probe_norm(wm_probe *self, const char *module, wm_activations batch);
+/* Sets the guide of each listed module whose input width fits `in`. The list ends with NULL. */
+wm_status wm_probe_record_inputs(wm_probe *self, const char *const *modules, wm_activations in,
+                                 wm_detail detail);
+/* Leaves `out` empty if there is no such matrix, or if its width does not fit `in`. */
+wm_status wm_probe_linear(wm_probe *self, const char *module, wm_activations in,
+                          wm_activations *out);
+wm_status wm_probe_copy(wm_probe *self, wm_activations batch, wm_activations *copy);
 
-/* These give what a block adds to the stream, or leave `out` empty. */
-wm_status wm_probe_mixing(wm_probe *self, wm_signal in, wm_signal *out);
-wm_status wm_probe_feed_forward(wm_probe *self, wm_signal in, wm_signal *out);
+/* These give what a block adds to the residual, or leave `out` empty. */
+wm_status wm_probe_attention(wm_probe *self, wm_activations in, wm_activations *out);
+wm_status wm_probe_feed_forward(wm_probe *self, wm_activations in, wm_activations *out);
 
-/* Fills the stream from the embeddings of some tokens. */
+/* Starts the residual stream with the embeddings of sample tokens. */
 wm_status wm_probe_embed(wm_probe *self);
 
 enum {
-    WM_WIDEST_SIGNAL = 1 << 17
+    WM_MAX_CHANNELS = 1 << 17
 };
 
 #endif

@@ -1,5 +1,5 @@
-/* The tokens of a probe. A vocabulary lists its tokens from the common to the rare, and the n-th
- * comes about once in n. So ranks that grow by a constant factor stand in for a text. */
+/* Chooses the probe's tokens. A vocabulary is ordered roughly by frequency, which follows Zipf's
+ * law, so geometrically spaced ranks approximate a text. */
 #include <math.h>
 
 #include "base/checked.h"
@@ -7,8 +7,8 @@
 
 enum {
     FIRST_RANK = 8,
-    ORDINARY_TYPE = 1, /* among GGUF's token types */
-    SHUFFLE = 37,      /* shares no factor with the batch */
+    NORMAL_TYPE = 1,     /* among GGUF's token types */
+    SHUFFLE_STRIDE = 37, /* coprime with WM_BATCH */
     POSITION_STEP = 4
 };
 
@@ -17,18 +17,19 @@ typedef struct vocabulary {
     size_t count;
 } vocabulary;
 
-static wm_status judge_type(void *context, size_t id, const wm_value *type, wm_error *error)
+static wm_status flag_by_type(void *context, size_t id, const wm_value *type, wm_error *error)
 {
     const vocabulary *self = context;
     (void)error;
-    if (id < self->count && wm_value_int(type) != ORDINARY_TYPE) {
+    if (id < self->count && wm_value_int(type) != NORMAL_TYPE) {
         self->is_unusual[id] = true;
     }
     return WM_STATUS_OK;
 }
 
-/* Single bytes beyond ASCII, and spare places, come early in a vocabulary and seldom in a text. */
-static wm_status judge_text(void *context, size_t id, const wm_value *token, wm_error *error)
+/* Single bytes beyond ASCII, and reserved tokens, come early in a vocabulary and seldom in a
+ * text. */
+static wm_status flag_by_text(void *context, size_t id, const wm_value *token, wm_error *error)
 {
     const vocabulary *self = context;
     const char *text = wm_value_string(token);
@@ -41,21 +42,22 @@ static wm_status judge_text(void *context, size_t id, const wm_value *token, wm_
     return WM_STATUS_OK;
 }
 
-static wm_status judge_all(const wm_probe *self, const char *key, wm_item_fn judge, vocabulary *all)
+static wm_status scan_array(const wm_probe *self, const char *key, wm_item_fn visit,
+                            vocabulary *all)
 {
     const wm_value *list = wm_value_find(self->config.metadata, key);
     if (wm_value_type_of(list) != WM_VALUE_ARRAY) {
         return WM_STATUS_OK;
     }
-    return wm_value_each(list, judge, all, self->error);
+    return wm_value_each(list, visit, all, self->error);
 }
 
 static wm_status choose_tokens(wm_probe *self, size_t count, int64_t *ids)
 {
     vocabulary all = {ARENA_ARRAY(&self->scratch, bool, count), count};
     TRY_ALLOC(all.is_unusual, self->error);
-    TRY(judge_all(self, "tokenizer.ggml.token_type", judge_type, &all));
-    TRY(judge_all(self, "tokenizer.ggml.tokens", judge_text, &all));
+    TRY(scan_array(self, "tokenizer.ggml.token_type", flag_by_type, &all));
+    TRY(scan_array(self, "tokenizer.ggml.tokens", flag_by_text, &all));
     double factor = fmax(0.9 * (double)count / (double)FIRST_RANK, 1);
     for (size_t steps = 1; steps < WM_BATCH; steps *= 2) {
         factor = sqrt(factor);
@@ -67,7 +69,7 @@ static wm_status choose_tokens(wm_probe *self, size_t count, int64_t *ids)
         while (id + 1 < count && (all.is_unusual[id] || (double)rank < wanted)) {
             rank += !all.is_unusual[id++];
         }
-        ids[(i + WM_BATCH / 2) * SHUFFLE % WM_BATCH] = (int64_t)id;
+        ids[(i + WM_BATCH / 2) * SHUFFLE_STRIDE % WM_BATCH] = (int64_t)id;
         wanted *= factor;
     }
     const wm_value *keys = self->config.metadata;
@@ -78,13 +80,14 @@ static wm_status choose_tokens(wm_probe *self, size_t count, int64_t *ids)
     return WM_STATUS_OK;
 }
 
-static wm_status add_rows(wm_probe *self, const char *module, const int64_t *rows, float scale)
+static wm_status add_embeddings(wm_probe *self, const char *module, const int64_t *rows,
+                                float scale)
 {
     const wm_tensor *table = wm_probe_find(self, module, "weight");
     const wm_tensor *picked[WM_BATCH];
     wm_tensor *joined;
     float *values;
-    if (!table || table->rank != 2 || (uint64_t)table->shape[1] != self->stream.width) {
+    if (!table || table->rank != 2 || (uint64_t)table->shape[1] != self->residual.width) {
         return WM_STATUS_OK;
     }
     for (size_t t = 0; t < WM_BATCH; t++) {
@@ -95,9 +98,9 @@ static wm_status add_rows(wm_probe *self, const char *module, const int64_t *row
     }
     TRY(wm_make_concat(&self->scratch, picked, WM_BATCH, 0, &joined, self->error));
     TRY(wm_load_floats(&self->scratch, joined, NULL, &values, self->error));
-    for (size_t i = 0; i < self->stream.width; i++) {
+    for (size_t i = 0; i < self->residual.width; i++) {
         for (size_t t = 0; t < WM_BATCH; t++) {
-            self->stream.channels[i][t] += scale * values[t * self->stream.width + i];
+            self->residual.channels[i][t] += scale * values[t * self->residual.width + i];
         }
     }
     return WM_STATUS_OK;
@@ -108,17 +111,17 @@ wm_status wm_probe_embed(wm_probe *self)
     int64_t rows[WM_BATCH];
     float scale = wm_probe_key(self, "embedding_scale", 1);
     if (self->config.family && self->config.family->flags & WM_FAMILY_SCALED_TOKENS) {
-        scale = sqrtf((float)self->stream.width);
+        scale = sqrtf((float)self->residual.width);
     }
     self->prefix = wm_text_of("");
-    memset(self->stream.channels, 0, self->stream.width * sizeof *self->stream.channels);
+    memset(self->residual.channels, 0, self->residual.width * sizeof *self->residual.channels);
     TRY(choose_tokens(self, (size_t)wm_probe_find(self, "token_embd", "weight")->shape[0], rows));
-    TRY(add_rows(self, "token_embd", rows, scale));
+    TRY(add_embeddings(self, "token_embd", rows, scale));
     for (size_t t = 0; t < WM_BATCH; t++) {
         rows[t] = (int64_t)t * POSITION_STEP;
     }
-    TRY(add_rows(self, "position_embd", rows, 1));
+    TRY(add_embeddings(self, "position_embd", rows, 1));
     memset(rows, 0, sizeof rows);
-    TRY(add_rows(self, "token_types", rows, 1));
-    return wm_probe_norm(self, "token_embd_norm", self->stream);
+    TRY(add_embeddings(self, "token_types", rows, 1));
+    return wm_probe_norm(self, "token_embd_norm", self->residual);
 }
