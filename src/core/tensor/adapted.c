@@ -1,4 +1,4 @@
-/* Passes an adapter's results on, and refuses those that are not finite. */
+/* Checks that a weight with an adapter merged in is finite. */
 #include "tensor/adapted.h"
 
 #include "dtype/finite.h"
@@ -24,7 +24,7 @@ static wm_status fill_adapted(const wm_tensor *tensor, const wm_region *region, 
         tensor->name);
 }
 
-/* The values take no scratch, but they are passed over twice, so they should stay cached. */
+/* The values need no scratch, but are traversed twice, so they should fit the cache. */
 static uint64_t cover_adapted(const wm_tensor *tensor, wm_region *region)
 {
     return wm_region_bytes(region, tensor->dtype) / 2;

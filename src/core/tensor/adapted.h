@@ -1,5 +1,5 @@
-/* A weight that adapters have changed. Its values are sums in F32. A model shows them rounded to
- * the base's dtype, but a caller who asks for another dtype gets them rounded only once. */
+/* A weight with LoRA adapters merged in. Its values are sums in F32. A model shows them rounded to
+ * the base's dtype, but a cast to another dtype starts from the sums, so it rounds only once. */
 #ifndef WM_TENSOR_ADAPTED_H
 #define WM_TENSOR_ADAPTED_H
 

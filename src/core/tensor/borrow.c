@@ -1,4 +1,4 @@
-/* Borrows: a tensor's own bytes in its file, through a mapping. */
+/* Zero-copy access to a tensor's bytes, through a memory mapping of its file. */
 #include <stdlib.h>
 
 #include "base/arguments.h"

@@ -1,4 +1,4 @@
-/* A tensor converted to another dtype. Decoding and quantising blocks are casts too. */
+/* A tensor converted to another dtype. Dequantising and quantising are casts too. */
 #include "base/checked.h"
 #include "dtype/convert.h"
 #include "tensor/adapted.h"
@@ -53,7 +53,7 @@ const wm_tensor *wm_before_rounding(const wm_tensor *tensor)
     return tensor->kind->fill == fill_cast && cast->can_be_undone ? cast->base : tensor;
 }
 
-/* A ragged tensor has no rows of whole blocks, but as one long row it has. */
+/* Where blocks cross the ends of rows, the tensor is cast as one flat row. */
 static wm_status cast_ragged(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, uint32_t flags,
                              wm_tensor **cast, wm_error *error)
 {

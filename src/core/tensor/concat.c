@@ -1,4 +1,4 @@
-/* Tensors joined along one axis. Each part fills its own stretch of the output. */
+/* Tensors joined along one axis. Each part fills its own range of the output. */
 #include "base/checked.h"
 #include "tensor/fill.h"
 #include "tensor/repack.h"

@@ -9,34 +9,34 @@
 
 enum {
     SCRATCH_ALIGNMENT = 64,
-    MOST_KEPT = 4,
-    NARROWEST = 64 /* columns, of a piece of a transposed tensor */
+    MAX_CACHED = 4,
+    MIN_WIDTH = 64 /* columns, of a piece of a transposed tensor */
 };
 
 wm_status wm_worker_read(wm_worker *worker, wm_source *source, wm_runs runs, void *buffer)
 {
     uint64_t span = (runs.count - 1) * runs.stride + runs.size;
-    if (source != worker->held.source || runs.offset < worker->held.offset ||
-        !wm_within(runs.offset - worker->held.offset, span, worker->held.size)) {
+    if (source != worker->prefetched.source || runs.offset < worker->prefetched.offset ||
+        !wm_within(runs.offset - worker->prefetched.offset, span, worker->prefetched.size)) {
         return wm_source_gather(source, runs, buffer, worker->error);
     }
-    const uint8_t *first = worker->held.data + (runs.offset - worker->held.offset);
+    const uint8_t *first = worker->prefetched.data + (runs.offset - worker->prefetched.offset);
     for (size_t i = 0; i < runs.count; i++) {
         memcpy((uint8_t *)buffer + i * runs.size, first + i * runs.stride, runs.size);
     }
     return WM_STATUS_OK;
 }
 
-wm_status wm_worker_take(wm_worker *worker, uint64_t size, uint8_t **memory)
+wm_status wm_worker_alloc(wm_worker *worker, uint64_t size, uint8_t **memory)
 {
     if (size > worker->capacity - worker->used) {
         return FAIL(worker->error, WM_ERR_MEMORY, "the memory budget is too small for this tensor");
     }
 #ifdef WM_SEPARATE_ALLOCATIONS
     if (!worker->used) {
-        wm_arena_free(&worker->apart);
+        wm_arena_free(&worker->separate);
     }
-    *memory = wm_arena_alloc(&worker->apart, (size_t)size);
+    *memory = wm_arena_alloc(&worker->separate, (size_t)size);
     TRY_ALLOC(*memory, worker->error);
 #else
     if (!worker->scratch) {
@@ -107,7 +107,7 @@ void wm_axis_align(wm_axis *axis, int64_t unit, int64_t extent)
 wm_status wm_fill_scratch(const wm_tensor *tensor, wm_region *region, wm_worker *worker)
 {
     uint8_t *memory;
-    TRY(wm_worker_take(worker, wm_region_bytes(region, tensor->dtype), &memory));
+    TRY(wm_worker_alloc(worker, wm_region_bytes(region, tensor->dtype), &memory));
     wm_region_pack(region, tensor->dtype, memory);
     return wm_fill(tensor, region, worker);
 }
@@ -129,27 +129,27 @@ wm_status wm_fill_floats(const wm_tensor *tensor, wm_region *region, wm_worker *
     return WM_STATUS_OK;
 }
 
-/* ---- What a worker keeps, with the latest first ---- */
+/* ---- A worker's cache of matrices, newest first ---- */
 
-typedef struct wm_kept {
-    struct wm_kept *next;
+typedef struct wm_cached_matrix {
+    struct wm_cached_matrix *next;
     const wm_tensor *tensor;
     int64_t matrix;
     size_t size;
     float values[];
-} wm_kept;
+} wm_cached_matrix;
 
-static void forget(wm_kept **first)
+static void evict_from(wm_cached_matrix **first)
 {
     while (*first) {
-        wm_kept *next = (*first)->next;
+        wm_cached_matrix *next = (*first)->next;
         free(*first);
         *first = next;
     }
 }
 
-wm_status wm_worker_keep(wm_worker *worker, const wm_tensor *tensor, int64_t matrix,
-                         const float **values)
+wm_status wm_worker_cache_matrix(wm_worker *worker, const wm_tensor *tensor, int64_t matrix,
+                                 const float **values)
 {
     wm_region region;
     wm_region_whole(&region, tensor);
@@ -158,9 +158,9 @@ wm_status wm_worker_keep(wm_worker *worker, const wm_tensor *tensor, int64_t mat
     }
     uint64_t size = wm_region_bytes(&region, WM_DTYPE_F32);
     uint64_t total = size;
-    wm_kept **end = &worker->kept;
+    wm_cached_matrix **end = &worker->cached;
     *values = NULL;
-    for (wm_kept *each = worker->kept; each; each = each->next) {
+    for (wm_cached_matrix *each = worker->cached; each; each = each->next) {
         if (each->tensor == tensor && each->matrix == matrix) {
             *values = each->values;
             return WM_STATUS_OK;
@@ -169,40 +169,40 @@ wm_status wm_worker_keep(wm_worker *worker, const wm_tensor *tensor, int64_t mat
     if (size > worker->capacity) {
         return WM_STATUS_OK;
     }
-    for (size_t count = 1; *end && count < MOST_KEPT && total + (*end)->size <= worker->capacity;
+    for (size_t count = 1; *end && count < MAX_CACHED && total + (*end)->size <= worker->capacity;
          count++) {
         total += (*end)->size;
         end = &(*end)->next;
     }
-    forget(end);
-    wm_kept *kept = malloc(sizeof *kept + (size_t)size);
-    TRY_ALLOC(kept, worker->error);
-    wm_region_pack(&region, WM_DTYPE_F32, (uint8_t *)kept->values);
+    evict_from(end);
+    wm_cached_matrix *cached = malloc(sizeof *cached + (size_t)size);
+    TRY_ALLOC(cached, worker->error);
+    wm_region_pack(&region, WM_DTYPE_F32, (uint8_t *)cached->values);
     wm_status status = wm_fill(tensor, &region, worker);
     if (status) {
-        free(kept);
+        free(cached);
         return status;
     }
-    kept->next = worker->kept;
-    kept->tensor = tensor;
-    kept->matrix = matrix;
-    kept->size = (size_t)size;
-    worker->kept = kept;
-    *values = to_host_floats(kept->values, (size_t)size / 4);
+    cached->next = worker->cached;
+    cached->tensor = tensor;
+    cached->matrix = matrix;
+    cached->size = (size_t)size;
+    worker->cached = cached;
+    *values = to_host_floats(cached->values, (size_t)size / 4);
     return WM_STATUS_OK;
 }
 
-void wm_worker_end(wm_worker *worker)
+void wm_worker_free(wm_worker *worker)
 {
     free(worker->scratch);
-    wm_arena_free(&worker->apart);
-    forget(&worker->kept);
+    wm_arena_free(&worker->separate);
+    evict_from(&worker->cached);
 }
 
 /* ---- Covering and halving ---- */
 
-/* Rows go first, so that they stay whole. A transposed tensor keeps enough of them for long runs in
- * its source, and is then cut across them. */
+/* Outer axes are split first, so that rows stay whole. A transposed tensor keeps enough rows for
+ * long runs in its source, and is then split by columns. */
 size_t wm_axis_to_halve(const wm_tensor *tensor, const wm_region *region)
 {
     if (!region->rank) {
@@ -212,7 +212,7 @@ size_t wm_axis_to_halve(const wm_tensor *tensor, const wm_region *region)
     int64_t width = region->axes[last].count;
     bool is_wide = width > unit_of(region, last, tensor->dtype);
     if (tensor->transposed && !(tensor->flags & WM_TENSOR_WHOLE_ROWS) && is_wide &&
-        width > NARROWEST && wm_region_values(region) <= (uint64_t)width << tensor->transposed) {
+        width > MIN_WIDTH && wm_region_values(region) <= (uint64_t)width << tensor->transposed) {
         return last;
     }
     for (size_t i = 0; i < last; i++) {
@@ -256,8 +256,8 @@ static bool same_placement(const wm_region *region, const wm_region *cover, bool
     for (size_t i = 0; i < region->rank; i++) {
         const wm_axis *a = &region->axes[i];
         const wm_axis *b = &cover->axes[i];
-        bool minds_stride = a->count > 1 && (i || !any_row_stride);
-        if (a->count != b->count || (minds_stride && a->stride != b->stride)) {
+        bool stride_matters = a->count > 1 && (i || !any_row_stride);
+        if (a->count != b->count || (stride_matters && a->stride != b->stride)) {
             return false;
         }
     }
@@ -266,16 +266,16 @@ static bool same_placement(const wm_region *region, const wm_region *cover, bool
 
 static void copy_from_cover(const wm_region *region, const wm_region *cover, wm_dtype dtype)
 {
-    wm_walk walk;
-    wm_walk_start(&walk, wm_dtypes[dtype].block_bytes, region->out);
+    wm_strided_copy walk;
+    wm_strided_start(&walk, wm_dtypes[dtype].block_bytes, region->out);
     for (size_t i = 0; i < region->rank; i++) {
         const wm_axis *to = &region->axes[i];
         const wm_axis *from = &cover->axes[i];
         int64_t unit = unit_of(region, i, dtype);
         walk.from += (to->start - from->start) / from->step / unit * from->stride;
-        wm_walk_add(&walk, to->count / unit, to->step / from->step * from->stride, to->stride);
+        wm_strided_add(&walk, to->count / unit, to->step / from->step * from->stride, to->stride);
     }
-    wm_walk_copy(walk.legs, walk.count, walk.run, cover->out + walk.from, walk.to);
+    wm_strided_run(walk.loops, walk.count, walk.run, cover->out + walk.from, walk.to);
 }
 
 static wm_status fill_computed(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
@@ -288,13 +288,13 @@ static wm_status fill_computed(const wm_tensor *tensor, const wm_region *region,
     uint64_t staging = in_place ? 0 : wm_region_bytes(&cover, tensor->dtype);
 
     size_t cut = wm_axis_to_halve(tensor, region);
-    uint64_t room =
-        tensor->transposed ? wm_worker_room_to_transpose(worker) : wm_worker_room(worker);
+    uint64_t budget =
+        tensor->transposed ? wm_worker_transpose_budget(worker) : wm_worker_budget(worker);
     /* Packed words are a fraction of their output, so the cache matters less than long reads. */
     if (tensor->transposed && tensor->kind->takes_row_stride && in_place) {
-        room = (worker->capacity - worker->used) / 2;
+        budget = (worker->capacity - worker->used) / 2;
     }
-    if (needed + staging > room && cut < region->rank) {
+    if (needed + staging > budget && cut < region->rank) {
         return fill_halves(tensor, region, cut, &cover, worker);
     }
     if (in_place) {
@@ -303,7 +303,7 @@ static wm_status fill_computed(const wm_tensor *tensor, const wm_region *region,
         }
         return tensor->kind->fill(tensor, &cover, worker);
     }
-    TRY(wm_worker_take(worker, staging, &cover.out));
+    TRY(wm_worker_alloc(worker, staging, &cover.out));
     TRY(tensor->kind->fill(tensor, &cover, worker));
     copy_from_cover(region, &cover, tensor->dtype);
     return WM_STATUS_OK;

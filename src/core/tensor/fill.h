@@ -1,5 +1,5 @@
 /* The one way that values are read: a tensor fills a region of itself into memory. Stored tensors
- * read their source. The other kinds restate the region for their inputs and have those filled,
+ * read their source. The other kinds map the region onto their inputs and fill those,
  * so a slice of any composition reads only what it needs.
  *
  * Whenever a step would need more scratch memory than the worker can spare, the region is halved.
@@ -28,25 +28,25 @@ typedef struct wm_region {
     wm_axis axes[WM_RANK_MAX];
 } wm_region;
 
-/* What one thread works with. Its scratch memory is a stack. */
+/* Per-thread state. Its scratch memory is a stack. */
 typedef struct wm_worker {
     const wm_kernels *kernels;
     wm_error *error;
     uint8_t *scratch;
-    wm_arena apart; /* takes its place under a sanitizer, which then sees where each piece ends */
+    wm_arena separate; /* replaces `scratch` under ASan, so that overruns are seen */
     size_t capacity;
     size_t used;
     size_t piece; /* the most that one step should take, so that its data stays in the cache */
-    /* A stretch of a source that has been fetched already. */
+    /* A byte range of a source that has been fetched already. */
     struct {
         const wm_source *source;
         uint64_t offset;
         uint64_t size;
         uint8_t *data;
-    } held;
+    } prefetched;
     wm_spool *spool; /* while it fills a part of a band */
-    /* Small matrices that many tiles need. Together they take at most as much as the scratch. */
-    struct wm_kept *kept;
+    /* A cache of small matrices that many tiles need, no larger than the scratch. */
+    struct wm_cached_matrix *cached;
 } wm_worker;
 
 struct wm_tensor_kind {
@@ -54,11 +54,11 @@ struct wm_tensor_kind {
     /* Computed kinds have this. It grows the region to the nearest one that `fill` can produce,
      * and gives the scratch bytes that it will take. `fill` then gets a packed output. */
     uint64_t (*cover)(const wm_tensor *tensor, wm_region *region);
-    /* Optional: the one tensor that this is made from, if all of that is needed for all of it. */
+    /* Optional: the tensor's only input, if a full read needs all of that input. */
     const wm_tensor *(*input)(const wm_tensor *tensor);
     /* Optional: see wm_as_q4_0(), which has set *blocks to NULL. */
     wm_status (*repack)(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks);
-    /* It is a matrix, and the rows of its output may lie apart. */
+    /* The tensor is a matrix, and `fill` accepts any row stride in its output. */
     bool takes_row_stride;
 };
 
@@ -72,23 +72,22 @@ wm_status wm_fill_scratch(const wm_tensor *tensor, wm_region *region, wm_worker 
 wm_status wm_fill_floats(const wm_tensor *tensor, wm_region *region, wm_worker *worker,
                          const float **values);
 /* A matrix of an F32 tensor of two or three axes, as the host's floats, or NULL if it is too large.
- * It is read only if the worker does not have it, and lasts until the worker next fills anything.
- */
-wm_status wm_worker_keep(wm_worker *worker, const wm_tensor *tensor, int64_t matrix,
-                         const float **values);
+ * It is read only on a cache miss, and is valid until the worker next fills anything. */
+wm_status wm_worker_cache_matrix(wm_worker *worker, const wm_tensor *tensor, int64_t matrix,
+                                 const float **values);
 /* Frees all of its memory. */
-void wm_worker_end(wm_worker *worker);
+void wm_worker_free(wm_worker *worker);
 
 wm_status wm_worker_read(wm_worker *worker, wm_source *source, wm_runs runs, void *buffer);
-wm_status wm_worker_take(wm_worker *worker, uint64_t size, uint8_t **memory);
-/* Half of what is left stays for the steps below this one. */
-static inline uint64_t wm_worker_room(const wm_worker *worker)
+wm_status wm_worker_alloc(wm_worker *worker, uint64_t size, uint8_t **memory);
+/* The scratch that one step may use. Half of what is free is kept for its inputs' steps. */
+static inline uint64_t wm_worker_budget(const wm_worker *worker)
 {
     size_t half = (worker->capacity - worker->used) / 2;
     return half < worker->piece ? half : worker->piece;
 }
-/* A transposition needs long runs on both sides, which is worth more than the nearest cache. */
-static inline uint64_t wm_worker_room_to_transpose(const wm_worker *worker)
+/* A transposition needs long runs on both sides, which matters more than fitting the cache. */
+static inline uint64_t wm_worker_transpose_budget(const wm_worker *worker)
 {
     size_t half = (worker->capacity - worker->used) / 2;
     return half < 4 * worker->piece ? half : 4 * worker->piece;

@@ -1,4 +1,4 @@
-/* The handles that callers hold beyond a model's life: views. */
+/* The public calls that make views, which keep their model alive. */
 #include "base/arguments.h"
 #include "tensor/adapted.h"
 

@@ -1,4 +1,4 @@
-/* A function of each value. The result is F32. */
+/* An elementwise function. The result is F32. */
 #include <math.h>
 
 #include "base/bytes.h"
@@ -9,7 +9,7 @@ typedef struct mapped {
     wm_function function;
 } mapped;
 
-static float image_of(wm_function function, float value)
+static float evaluate(wm_function function, float value)
 {
     switch (function.kind) {
     case WM_FUNCTION_NEGATIVE_EXP:
@@ -21,7 +21,7 @@ static float image_of(wm_function function, float value)
     }
 }
 
-/* The values take no scratch, but they are passed over twice, so they should stay cached. */
+/* The values need no scratch, but are traversed twice, so they should fit the cache. */
 static uint64_t cover_mapped(const wm_tensor *tensor, wm_region *region)
 {
     return wm_region_bytes(region, tensor->dtype) / 2;
@@ -33,7 +33,7 @@ static wm_status fill_mapped(const wm_tensor *tensor, const wm_region *region, w
     TRY(wm_fill(self->values, region, worker));
     const uint8_t *end = region->out + wm_region_bytes(region, WM_DTYPE_F32);
     for (uint8_t *at = region->out; at < end; at += sizeof(float)) {
-        wm_store_float(at, image_of(self->function, wm_load_float(at)));
+        wm_store_float(at, evaluate(self->function, wm_load_float(at)));
     }
     return WM_STATUS_OK;
 }

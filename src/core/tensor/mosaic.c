@@ -1,4 +1,4 @@
-/* Each box fills what it has of a region, and the boxes outside the region are not touched. */
+/* Each box fills its intersection with a region. Boxes outside the region are not read. */
 #include "tensor/mosaic.h"
 
 #include "base/checked.h"

@@ -1,4 +1,4 @@
-/* A tensor that is put together from boxes, as the ranks of a training run leave it. */
+/* A tensor assembled from rectangular shards (boxes), as distributed checkpoints store it. */
 #ifndef WM_TENSOR_MOSAIC_H
 #define WM_TENSOR_MOSAIC_H
 

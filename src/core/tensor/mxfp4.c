@@ -1,6 +1,6 @@
-/* ggml's MXFP4 blocks, from codes and exponents that are stored apart. A block is its exponent and
- * then 16 bytes, of which byte i has codes i and i + 16; apart, it has codes 2i and 2i + 1. In
- * both, the low nibble comes first. */
+/* ggml's MXFP4 blocks, from codes and exponents that are separate tensors. A block is its exponent
+ * and then 16 bytes, of which byte i has codes i and i + 16; in the separate tensor, it has codes
+ * 2i and 2i + 1. In both, the low nibble comes first. */
 #include "tensor/fill.h"
 
 enum {
@@ -8,10 +8,10 @@ enum {
     CODE_BYTES = BLOCK_VALUES / 2
 };
 
-typedef struct apart {
+typedef struct mxfp4_parts {
     const wm_tensor *codes;
     const wm_tensor *exponents;
-} apart;
+} mxfp4_parts;
 
 static uint64_t cover_blocks(const wm_tensor *tensor, wm_region *region)
 {
@@ -31,7 +31,7 @@ static void repack(uint8_t exponent, const uint8_t *restrict codes, uint8_t *res
 
 static wm_status fill_blocks(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
 {
-    const apart *self = tensor->detail;
+    const mxfp4_parts *self = tensor->detail;
     wm_region exponents;
     wm_region codes;
     wm_region_copy(&exponents, region);
@@ -57,13 +57,13 @@ wm_status wm_make_mxfp4(wm_arena *arena, const wm_tensor *codes, const wm_tensor
     shape[exponents->rank - 1] *= BLOCK_VALUES;
     TRY(wm_tensor_derive(arena, codes, &kind, WM_DTYPE_MXFP4, shape, exponents->rank, blocks,
                          error));
-    (*blocks)->detail = wm_arena_copy(arena, &(apart){codes, exponents}, sizeof(apart));
+    (*blocks)->detail = wm_arena_copy(arena, &(mxfp4_parts){codes, exponents}, sizeof(mxfp4_parts));
     TRY_ALLOC((*blocks)->detail, error);
     wm_tensor_add_input(*blocks, exponents);
     return WM_STATUS_OK;
 }
 
-/* ---- Floats that know their blocks ---- */
+/* ---- Floats tagged with their MXFP4 form ---- */
 
 typedef struct two_forms {
     const wm_tensor *floats;

@@ -1,5 +1,5 @@
-/* Unpacks integers from words. GPTQ and AWQ hold the weight transposed, so the words are turned
- * round while they are still packed, which is a fraction of the bytes. */
+/* Unpacks integers from words. GPTQ and AWQ hold the weight transposed, so the words are transposed
+ * while they are still packed, which is a fraction of the bytes. */
 #include "tensor/packed.h"
 
 #include <math.h>
@@ -10,7 +10,7 @@
 #include "tensor/fill.h"
 #include "tensor/repack.h"
 
-/* So many values fill whole words at any width. */
+/* This many values fill whole words at any bit width. */
 enum {
     RUN = 32
 };
@@ -40,7 +40,7 @@ static uint64_t cover_packed(const wm_tensor *tensor, wm_region *region)
     wm_axis_align(&region->axes[1], RUN, tensor->shape[1]);
     int64_t outputs = region->axes[0].count;
     int64_t inputs = region->axes[1].count;
-    /* With activation order, any input may be in any group. */
+    /* With act-order (desc_act), any input may be in any group. */
     int64_t groups = self->groups ? self->scales->shape[0] : inputs / self->group_size + 2;
     return (uint64_t)(4 * words_for(self, inputs) * outputs + 13 * inputs +
                       groups * (9 * outputs + 12 + (self->by_rows ? RUN : 0)));
@@ -75,7 +75,7 @@ static wm_status list_groups(const wm_packed *self, const wm_axis *inputs, wm_wo
                              group_list *list)
 {
     uint8_t *memory;
-    TRY(wm_worker_take(worker, 4 * (uint64_t)inputs->count, &memory));
+    TRY(wm_worker_alloc(worker, 4 * (uint64_t)inputs->count, &memory));
     wm_region stored;
     stored.rank = 1;
     stored.axes[0] = *inputs;
@@ -116,7 +116,7 @@ static wm_status load_zeros(const wm_packed *self, const group_list *groups, con
         return WM_STATUS_OK;
     }
     size_t count = (size_t)(groups->count * outputs->count);
-    TRY(wm_worker_take(worker, 4 * (uint64_t)count, zeros));
+    TRY(wm_worker_alloc(worker, 4 * (uint64_t)count, zeros));
     if (!self->zeros) {
         for (size_t i = 0; i < count; i++) {
             wm_store_float(*zeros + 4 * i, (float)(1U << (self->bits - 1)));
@@ -127,7 +127,7 @@ static wm_status load_zeros(const wm_packed *self, const group_list *groups, con
     rectangle(&stored, groups->first, groups->count, words_for(self, outputs->start - skipped),
               words_for(self, skipped + outputs->count));
     TRY(wm_fill_scratch(self->zeros, &stored, worker));
-    /* A zero point of 0, less one, was stored as all ones, so the sum wraps. */
+    /* A zero point of 0, minus one, was stored as all ones, so the sum wraps. */
     uint32_t addend = self->packing == WM_PACKING_GPTQ_V1;
     uint8_t *out = *zeros;
     for (int64_t group = 0; group < groups->count; group++) {
@@ -145,8 +145,8 @@ static wm_status load_zeros(const wm_packed *self, const group_list *groups, con
     return WM_STATUS_OK;
 }
 
-/* The words of these inputs and outputs, turned so that neighbours along the inputs are adjacent.
- */
+/* The words of these inputs and outputs, transposed so that neighbours along the inputs are
+ * adjacent. */
 static wm_status load_words(const wm_packed *self, const wm_axis *inputs, const wm_axis *outputs,
                             wm_worker *worker, wm_region *words)
 {
@@ -162,7 +162,7 @@ static wm_status load_words(const wm_packed *self, const wm_axis *inputs, const 
     }
     words->axes[0].stride = width;
     words->axes[1].stride = width * words->axes[0].count;
-    TRY(wm_worker_take(worker, (uint64_t)width * wm_region_values(words), &words->out));
+    TRY(wm_worker_alloc(worker, (uint64_t)width * wm_region_values(words), &words->out));
     return wm_fill(self->words, words, worker);
 }
 
@@ -239,8 +239,8 @@ static wm_status fill_packed(const wm_tensor *tensor, const wm_region *region, w
     rectangle(&scales, groups.first, groups.count, outputs->start, outputs->count);
     TRY(wm_fill_scratch(self->scales, &scales, worker));
     TRY(load_words(self, inputs, outputs, worker, &words));
-    TRY(wm_worker_take(worker, (uint64_t)inputs->count + RUN, &codes));
-    TRY(wm_worker_take(worker, (uint64_t)groups.count * sizeof(wm_scaling), &memory));
+    TRY(wm_worker_alloc(worker, (uint64_t)inputs->count + RUN, &codes));
+    TRY(wm_worker_alloc(worker, (uint64_t)groups.count * sizeof(wm_scaling), &memory));
 
     wm_scaling *scalings = (wm_scaling *)(void *)memory;
     size_t count = (size_t)inputs->count;
@@ -277,7 +277,7 @@ static wm_status fill_blocks(const wm_tensor *tensor, const wm_region *region, w
     rectangle(&scales, groups.first, groups.count, outputs->start, outputs->count);
     TRY(wm_fill_scratch(self->scales, &scales, worker));
     TRY(load_words(self, inputs, outputs, worker, &words));
-    TRY(wm_worker_take(worker, (uint64_t)inputs->count + RUN, &codes));
+    TRY(wm_worker_alloc(worker, (uint64_t)inputs->count + RUN, &codes));
     for (int64_t n = 0; n < outputs->count; n++) {
         uint8_t *block = region->out + n * outputs->stride;
         unpack_row(self, &words, (size_t)n, (size_t)inputs->count, codes);
@@ -420,7 +420,7 @@ wm_status wm_make_unpacked(wm_arena *arena, const wm_packed *packed, wm_tensor *
     if (packed->zeros) {
         wm_tensor_add_input(*weight, packed->zeros);
     }
-    /* A word of GPTQ's has some eight values of one row. */
+    /* A GPTQ word holds about eight values of one row. */
     bool packs_rows = self->packing == WM_PACKING_AWQ || self->packing == WM_PACKING_PAIRS;
     (*weight)->transposed = self->by_rows ? 0 : WM_RUN_VALUES_LOG2 - (packs_rows ? 0 : 3);
     return WM_STATUS_OK;

@@ -1,5 +1,6 @@
-/* The weights of GPTQ and its kin: small integers packed into 32-bit words, with a scale and a zero
- * point for each output and each group of inputs. With N outputs, K inputs and G groups:
+/* The weights of GPTQ, AWQ and similar schemes: small integers packed into 32-bit words, with a
+ * scale and a zero point for each output and each group of inputs. With N outputs, K inputs and G
+ * groups:
  *
  *     W[n, k] = scales[g, n] (q[k, n] - zeros[g, n]), where g is the group of k
  */
@@ -10,7 +11,7 @@
 
 typedef enum wm_packing {
     /* Each column of `words` [K bits / 32, N] and each row of `zeros` [G, N bits / 32] is one
-     * stream of bits, least significant first. Version 1 stores each zero point less one. */
+     * stream of bits, least significant first. Version 1 stores each zero point minus one. */
     WM_PACKING_GPTQ_V1,
     WM_PACKING_GPTQ_V2,
     /* `zeros` is floats, shaped as the scales: W = scales q - zeros. */
@@ -29,7 +30,7 @@ typedef struct wm_packed {
     unsigned bits;
     int64_t inputs;
     int64_t group_size;     /* used if there is no `groups` */
-    const wm_tensor *words; /* I32, but for pairs */
+    const wm_tensor *words; /* I32, or U8 for pairs */
     /* `words`, `zeros` and `scales` are stored with their axes swapped: outputs first. */
     bool by_rows;
     const wm_tensor *zeros; /* NULL if each is the middle code, 2^(bits - 1) */

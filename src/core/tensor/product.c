@@ -1,5 +1,5 @@
-/* A base plus a product of low rank. Every tile needs much of the right factor, so workers keep it.
- */
+/* A base plus a low-rank product. Every tile needs much of the right factor, so workers cache
+ * it. */
 #include "tensor/product.h"
 
 #include "base/checked.h"
@@ -15,8 +15,8 @@ typedef struct sum {
     const wm_tensor *floats[2]; /* the factors */
 } sum;
 
-/* Gives the addend all of the right factor's rows, for as many of the region's columns from `at` on
- * as are to be done at once. */
+/* Points the addend at the next strip of the right factor's columns, from the region's column
+ * `at`. */
 static wm_status get_strip(const sum *self, const wm_region *region, size_t at, wm_addend *addend,
                            wm_worker *worker)
 {
@@ -24,14 +24,15 @@ static wm_status get_strip(const sum *self, const wm_region *region, size_t at, 
     size_t last = region->rank - 1;
     size_t first = (size_t)region->axes[last].start + at;
     addend->columns = (size_t)wm_min(STRIP, (size_t)region->axes[last].count - at);
-    TRY(wm_worker_keep(worker, right, last == 2 ? region->axes[0].start : 0, &addend->right));
+    TRY(wm_worker_cache_matrix(worker, right, last == 2 ? region->axes[0].start : 0,
+                               &addend->right));
     if (addend->right) {
         addend->right += first;
         addend->stride = (size_t)right->shape[last];
         return WM_STATUS_OK;
     }
     uint64_t block = self->base ? wm_dtypes[self->base->dtype].block_values : 1;
-    uint64_t blocks = wm_max(wm_worker_room(worker) / 4 / addend->rank / block, 1);
+    uint64_t blocks = wm_max(wm_worker_budget(worker) / 4 / addend->rank / block, 1);
     addend->stride = addend->columns = (size_t)wm_min(addend->columns, blocks * block);
     wm_region strip;
     wm_region_copy(&strip, region);
@@ -40,8 +41,8 @@ static wm_status get_strip(const sum *self, const wm_region *region, size_t at, 
     return wm_fill_floats(right, &strip, worker, &addend->right);
 }
 
-/* `base` and `out` are packed, with `width` values to a row. This does the addend's part of them,
- * which begins at the value `first`. */
+/* `base` and `out` are packed, with `width` values to a row. This computes the addend's part, which
+ * begins at the value `first`. */
 static void add_rows(const sum *self, const wm_addend *addend, const uint8_t *base, uint8_t *out,
                      size_t first, size_t width, const wm_kernels *kernels)
 {

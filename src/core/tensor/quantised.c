@@ -15,7 +15,7 @@ typedef struct quantised {
     const wm_guide *guide;
 } quantised;
 
-/* ---- From a guide to the kernels' columns ---- */
+/* ---- From the Hessian to each column's weight and feedback ---- */
 
 static wm_status read_row(const wm_tensor *tensor, int64_t row, wm_worker *worker,
                           const uint8_t **values)
@@ -28,8 +28,8 @@ static wm_status read_row(const wm_tensor *tensor, int64_t row, wm_worker *worke
     return WM_STATUS_OK;
 }
 
-/* The weights get a mean of 1, by dividing by *unit. A column that calibration never saw in use may
- * yet be, so none is left at zero. */
+/* Normalises the weights to a mean of 1, dividing by *unit. None is left at zero, since a column
+ * that was inactive in calibration may be active on other text. */
 static wm_status read_weights(const wm_tensor *importance, int64_t matrix, wm_column *columns,
                               size_t count, wm_worker *worker, double *unit)
 {
@@ -55,30 +55,31 @@ static wm_status read_weights(const wm_tensor *importance, int64_t matrix, wm_co
     return WM_STATUS_OK;
 }
 
-/* Going back from the last column, `cost` is the quadratic form of what is carried into a column,
- * given that all later ones will cancel as much of it as is worth their own error. */
-static void work_out_gains(wm_column *columns, size_t count)
+/* GPTQ's error feedback, by the LDL factor of H = D + UU', from the last column backwards. Each
+ * weight becomes its pivot. The Schur complement keeps the form D + U core U', so `core` is the
+ * cost of the error carried into a column, given that later columns compensate optimally. */
+static void factorise_hessian(wm_column *columns, size_t count)
 {
-    double cost[WM_DIRECTIONS][WM_DIRECTIONS] = {{0}};
+    double core[WM_DIRECTIONS][WM_DIRECTIONS] = {{0}};
     for (size_t k = 0; k < WM_DIRECTIONS; k++) {
-        cost[k][k] = 1;
+        core[k][k] = 1;
     }
     for (wm_column *column = columns + count; column-- > columns;) {
-        double pull[WM_DIRECTIONS] = {0};
+        double core_u[WM_DIRECTIONS] = {0};
         double weight = (double)column->weight;
         for (size_t k = 0; k < WM_DIRECTIONS; k++) {
             for (size_t j = 0; j < WM_DIRECTIONS; j++) {
-                pull[k] += cost[k][j] * (double)column->loads[j];
+                core_u[k] += core[k][j] * (double)column->loads[j];
             }
-            weight += pull[k] * (double)column->loads[k];
+            weight += core_u[k] * (double)column->loads[k];
         }
         weight = fmax(weight, (double)column->weight);
         column->weight = (float)weight;
         for (size_t k = 0; k < WM_DIRECTIONS; k++) {
-            double gain = pull[k] / weight;
+            double gain = core_u[k] / weight;
             column->gains[k] = (float)gain;
             for (size_t j = 0; j < WM_DIRECTIONS; j++) {
-                cost[k][j] -= gain * pull[j];
+                core[k][j] -= gain * core_u[j];
             }
         }
     }
@@ -100,7 +101,7 @@ static wm_status read_columns(const wm_guide *guide, int64_t matrix, wm_column *
         }
     }
     if (guide->directions) {
-        work_out_gains(columns, count);
+        factorise_hessian(columns, count);
     }
     worker->used = used;
     return WM_STATUS_OK;
@@ -143,7 +144,7 @@ static wm_status encode_rows(const wm_tensor *tensor, const wm_region *input, si
     return WM_STATUS_OK;
 }
 
-/* `region` has rows of one matrix. They are read in batches that fit the worker's room. */
+/* `region` has rows of one matrix. They are read in batches that fit the worker's budget. */
 static wm_status fill_matrix(const wm_tensor *tensor, const wm_region *region,
                              const wm_column *columns, wm_search *search, wm_worker *worker)
 {
@@ -155,13 +156,13 @@ static wm_status fill_matrix(const wm_tensor *tensor, const wm_region *region,
     batch->count = 1;
     uint64_t row_bytes = wm_region_bytes(&input, self->base->dtype);
     uint64_t spare = (worker->capacity - worker->used) / 2;
-    uint64_t room = tensor->transposed ? spare : wm_worker_room(worker);
-    uint64_t most = wm_max(room / row_bytes / WM_SEARCH_ROWS, 1) * WM_SEARCH_ROWS;
-    most = wm_max(wm_min(most, spare / row_bytes), 1);
+    uint64_t budget = tensor->transposed ? spare : wm_worker_budget(worker);
+    uint64_t max = wm_max(budget / row_bytes / WM_SEARCH_ROWS, 1) * WM_SEARCH_ROWS;
+    max = wm_max(wm_min(max, spare / row_bytes), 1);
     size_t used = worker->used;
     for (int64_t done = 0; done < rows->count; done += batch->count) {
         batch->start = rows->start + done * rows->step;
-        batch->count = (int64_t)wm_min(most, (uint64_t)(rows->count - done));
+        batch->count = (int64_t)wm_min(max, (uint64_t)(rows->count - done));
         TRY(wm_fill_scratch(self->base, &input, worker));
         TRY(encode_rows(tensor, &input, (size_t)batch->count, columns, search, worker));
         worker->used = used;
@@ -175,7 +176,7 @@ static wm_status fill_quantised(const wm_tensor *tensor, const wm_region *region
     const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
     size_t width = (size_t)tensor->shape[tensor->rank - 1];
     uint8_t *memory;
-    TRY(wm_worker_take(worker, (uint64_t)width * sizeof(wm_column), &memory));
+    TRY(wm_worker_alloc(worker, (uint64_t)width * sizeof(wm_column), &memory));
     wm_column *columns = (wm_column *)(void *)memory;
     wm_search search = {.has_directions = self->guide->directions != NULL,
                         .out = region->out,
@@ -194,7 +195,7 @@ static wm_status fill_quantised(const wm_tensor *tensor, const wm_region *region
     return WM_STATUS_OK;
 }
 
-/* The filling keeps its own scratch within bounds. */
+/* The fill function bounds its own scratch. */
 static uint64_t cover_quantised(const wm_tensor *tensor, wm_region *region)
 {
     region->axes[tensor->rank - 1] = (wm_axis){0, tensor->shape[tensor->rank - 1], 1, 0};
@@ -210,13 +211,13 @@ wm_status wm_make_quantised(wm_arena *arena, const wm_tensor *base, wm_dtype dty
                             const wm_guide *guide, wm_tensor **result, wm_error *error)
 {
     enum {
-        WIDEST = 1 << 17 /* with that, its columns fit a worker's usual share of memory */
+        MAX_WIDTH = 1 << 17 /* whose columns still fit a worker's default scratch */
     };
     static const wm_tensor_kind kind = {
         .fill = fill_quantised, .cover = cover_quantised, .input = input_of_quantised};
     TRY(wm_make_cast(arena, base, dtype, 0, result, error));
     if (!wm_grid_of(dtype) || dtype == base->dtype || dtype == wm_successor_of(base->dtype) ||
-        base->rank < 2 || base->rank > 3 || base->shape[base->rank - 1] > WIDEST) {
+        base->rank < 2 || base->rank > 3 || base->shape[base->rank - 1] > MAX_WIDTH) {
         return WM_STATUS_OK;
     }
     wm_dtype_class class = wm_dtypes[base->dtype].class;

@@ -1,19 +1,20 @@
-/* Quantising with a knowledge of what matters. */
+/* Importance-weighted quantisation, with GPTQ's error feedback. */
 #ifndef WM_TENSOR_QUANTISED_H
 #define WM_TENSOR_QUANTISED_H
 
 #include "tensor/tensor.h"
 
-/* How large a matrix's inputs are. Errors e in a row cost the sum of importance * e^2 over the
- * columns, and for each direction the square of its product with e. Both tensors are F32. */
+/* The Hessian of a matrix's quantisation error, as H = D + UU': errors e in a row cost e'He.
+ * `importance` is the diagonal D, and the rows of `directions` are the columns of U. Both are
+ * F32. */
 typedef struct wm_guide {
     /* [1, columns], or a row for each matrix of a stack. NULL, or zeros: all columns are alike. */
     const wm_tensor *importance;
     const wm_tensor *directions; /* [WM_DIRECTIONS, columns], or NULL */
 } wm_guide;
 
-/* As wm_make_cast(), but where the dtype has a search, the error that the guide describes is made
- * small. The guide is not copied, and can be filled in at any time before the result is read. */
+/* As wm_make_cast(), but where the dtype has a search, it minimises the guide's cost. The guide is
+ * not copied, and can be filled in at any time before the result is read. */
 wm_status wm_make_quantised(wm_arena *arena, const wm_tensor *base, wm_dtype dtype,
                             const wm_guide *guide, wm_tensor **result, wm_error *error);
 

@@ -1,4 +1,4 @@
-/* Runs a schedule. A task acquires a place, fills its tiles, and commits them. */
+/* Runs a schedule. A task acquires a buffer, fills its tiles, and commits them. */
 #include "tensor/reader.h"
 
 #include "base/checked.h"
@@ -22,7 +22,7 @@ typedef struct reader {
     wm_relay *relay;
 } reader;
 
-static wm_status report(reader *self, wm_error *error)
+static wm_status report_progress(reader *self, wm_error *error)
 {
     const wm_read_options *options = &self->options;
     bool go_on =
@@ -33,11 +33,11 @@ static wm_status report(reader *self, wm_error *error)
 
 static bool go_on(void *context)
 {
-    return !report(context, NULL);
+    return !report_progress(context, NULL);
 }
 
-/* Moves a place on until it lies as the bytes do in a file that is read directly. */
-static wm_status align_as_file(const wm_tensor *tensor, uint64_t offset, uint8_t **place,
+/* For direct I/O, advances a pointer until it has the same alignment as the file offset. */
+static wm_status align_as_file(const wm_tensor *tensor, uint64_t offset, uint8_t **destination,
                                wm_error *error)
 {
     int64_t start = -1;
@@ -45,30 +45,31 @@ static wm_status align_as_file(const wm_tensor *tensor, uint64_t offset, uint8_t
         TRY(wm_tensor_offset(tensor, &start, error));
     }
     if (start >= 0) {
-        *place += ((uint64_t)start + offset - (uintptr_t)*place) % WM_OS_BLOCK;
+        *destination += ((uint64_t)start + offset - (uintptr_t)*destination) % WM_OS_BLOCK;
     }
     return WM_STATUS_OK;
 }
 
-/* Gets a run of one side's bytes, at `place` unless that is NULL. */
+/* Gets a run of one side's bytes, at `destination` unless that is NULL. */
 static wm_status get_bytes(const reader *self, size_t request, size_t side, uint64_t offset,
-                           size_t size, uint8_t *place, wm_worker *worker, const uint8_t **data)
+                           size_t size, uint8_t *destination, wm_worker *worker,
+                           const uint8_t **data)
 {
     const wm_tensor *tensor = wm_side_of(self->reading, request, side);
     if (wm_is_banded(&self->schedule, request, side)) {
-        TRY(wm_band_hold(self->bands[side], tensor, self->schedule.before[request].banded[side],
-                         offset, size, worker, data));
-        if (place) {
-            *data = memcpy(place, *data, size);
+        TRY(wm_band_acquire(self->bands[side], tensor, self->schedule.before[request].banded[side],
+                            offset, size, worker, data));
+        if (destination) {
+            *data = memcpy(destination, *data, size);
         }
         return WM_STATUS_OK;
     }
-    if (!place) {
-        TRY(wm_worker_take(worker, size + self->schedule.slack_bytes, &place));
-        TRY(align_as_file(tensor, offset, &place, worker->error));
+    if (!destination) {
+        TRY(wm_worker_alloc(worker, size + self->schedule.slack_bytes, &destination));
+        TRY(align_as_file(tensor, offset, &destination, worker->error));
     }
-    *data = place;
-    return wm_fill_bytes(tensor, offset, size, place, worker);
+    *data = destination;
+    return wm_fill_bytes(tensor, offset, size, destination, worker);
 }
 
 /* The bytes that the same values take in another tensor. */
@@ -80,7 +81,7 @@ static uint64_t bytes_in(const wm_tensor *other, const wm_tensor *tensor, uint64
            theirs->block_bytes;
 }
 
-static wm_status run_tile(reader *self, wm_tile *tile, uint8_t *place)
+static wm_status run_tile(reader *self, wm_tile *tile, uint8_t *destination)
 {
     const wm_reading *reading = self->reading;
     const wm_read_request *request = &reading->requests[tile->request];
@@ -88,9 +89,10 @@ static wm_status run_tile(reader *self, wm_tile *tile, uint8_t *place)
     wm_worker *worker = &self->workers[tile->worker];
     size_t sizes[WM_SIDES] = {tile->size, 0};
     if (wm_fills_buffers(reading)) {
-        place = (uint8_t *)request->buffer + tile->offset;
+        destination = (uint8_t *)request->buffer + tile->offset;
     }
-    TRY(get_bytes(self, tile->request, 0, tile->offset, tile->size, place, worker, &tile->data));
+    TRY(get_bytes(self, tile->request, 0, tile->offset, tile->size, destination, worker,
+                  &tile->data));
     if (partner) {
         sizes[1] = (size_t)bytes_in(partner, request->tensor, tile->size);
         TRY(get_bytes(self, tile->request, 1, bytes_in(partner, request->tensor, tile->offset),
@@ -108,14 +110,14 @@ static wm_status run_tile(reader *self, wm_tile *tile, uint8_t *place)
     return WM_STATUS_OK;
 }
 
-static wm_status fetch_bundle(const wm_bundling *bundle, wm_worker *worker)
+static wm_status fetch_bundle(const wm_bundle_entry *bundle, wm_worker *worker)
 {
-    TRY(wm_worker_take(worker, bundle->size, &worker->held.data));
-    TRY(wm_source_read(bundle->source, bundle->offset, worker->held.data, (size_t)bundle->size,
-                       worker->error));
-    worker->held.source = bundle->source;
-    worker->held.offset = bundle->offset;
-    worker->held.size = bundle->size;
+    TRY(wm_worker_alloc(worker, bundle->size, &worker->prefetched.data));
+    TRY(wm_source_read(bundle->source, bundle->offset, worker->prefetched.data,
+                       (size_t)bundle->size, worker->error));
+    worker->prefetched.source = bundle->source;
+    worker->prefetched.offset = bundle->offset;
+    worker->prefetched.size = bundle->size;
     return WM_STATUS_OK;
 }
 
@@ -125,21 +127,22 @@ static wm_status run_task(reader *self, unsigned worker_number, uint64_t task, w
     wm_worker *worker = &self->workers[worker_number];
     worker->error = error;
     worker->used = 0;
-    worker->held.source = NULL;
+    worker->prefetched.source = NULL;
     size_t request = wm_request_of(schedule, task);
-    const wm_bundling *bundle = schedule->bundling ? &schedule->bundling[request] : NULL;
+    const wm_bundle_entry *bundle = schedule->bundling ? &schedule->bundling[request] : NULL;
     size_t count = bundle ? bundle->followers + 1 : 1;
     uint64_t offset =
         wm_tile_offset(wm_tiling_of(schedule, request), task - schedule->before[request].tasks);
-    uint8_t *place = NULL;
+    uint8_t *destination = NULL;
     wm_segment *segments = NULL;
     if (worker_number == 0) {
-        TRY(report(self, error));
+        TRY(report_progress(self, error));
     }
     if (self->relay) {
-        TRY(wm_relay_acquire(self->relay, task, worker_number == 0, &place, &segments, error));
+        TRY(wm_relay_acquire(self->relay, task, worker_number == 0, &destination, &segments,
+                             error));
         if (count == 1) {
-            TRY(align_as_file(wm_side_of(self->reading, request, 0), offset, &place, error));
+            TRY(align_as_file(wm_side_of(self->reading, request, 0), offset, &destination, error));
         }
     }
     if (count > 1 && bundle->source) {
@@ -155,10 +158,10 @@ static wm_status run_task(reader *self, unsigned worker_number, uint64_t task, w
                         .size = wm_tile_size(wm_tiling_of(schedule, request), offset),
                         .worker = worker_number};
         worker->used = used;
-        TRY(run_tile(self, &tile, place));
+        TRY(run_tile(self, &tile, destination));
         if (segments) {
-            segments[i] = (wm_segment){request, offset, place, tile.size};
-            place += tile.size;
+            segments[i] = (wm_segment){request, offset, destination, tile.size};
+            destination += tile.size;
         }
     }
     if (self->relay) {
@@ -167,8 +170,8 @@ static wm_status run_task(reader *self, unsigned worker_number, uint64_t task, w
     return WM_STATUS_OK;
 }
 
-/* A failure frees the workers that wait, and is the one that gets reported. */
-static wm_status settle(const reader *self, wm_status status)
+/* A failure wakes the waiting workers. Their WM_STOPPED is dropped, so the cause is reported. */
+static wm_status stop_on_error(const reader *self, wm_status status)
 {
     if (status && self->monitor) {
         wm_monitor_stop(self->monitor);
@@ -178,14 +181,14 @@ static wm_status settle(const reader *self, wm_status status)
 
 static wm_status work(void *context, unsigned worker, uint64_t task, wm_error *error)
 {
-    return settle(context, run_task(context, worker, task, error));
+    return stop_on_error(context, run_task(context, worker, task, error));
 }
 
 static wm_status drain(void *context, wm_error *error)
 {
     const reader *self = context;
     if (self->relay) {
-        return settle(self, wm_relay_drain(self->relay, error));
+        return stop_on_error(self, wm_relay_drain(self->relay, error));
     }
     return WM_STATUS_OK;
 }
@@ -216,7 +219,7 @@ static wm_status make_relay(reader *self, wm_error *error)
     return WM_STATUS_OK;
 }
 
-static wm_status equip(reader *self, wm_error *error)
+static wm_status set_up_workers(reader *self, wm_error *error)
 {
     const wm_schedule *schedule = &self->schedule;
     if (schedule->flags & WM_TENSOR_COMPUTED) {
@@ -252,7 +255,7 @@ static wm_status run(reader *self, wm_error *error)
 {
     const wm_schedule *schedule = &self->schedule;
     TRY(wm_schedule_make(&self->schedule, &self->arena, self->reading, &self->options, error));
-    TRY(equip(self, error));
+    TRY(set_up_workers(self, error));
     wm_watch watch = {.go_on = go_on, .context = self};
     wm_watcher outer = wm_watcher_now();
     if (schedule->flags & WM_TENSOR_REMOTE && self->options.progress) {
@@ -261,7 +264,7 @@ static wm_status run(reader *self, wm_error *error)
     wm_status status = wm_parallel_then(schedule->before[self->reading->count].tasks,
                                         schedule->threads, work, drain, self, error);
     wm_watcher_swap(outer);
-    return status ? status : report(self, error);
+    return status ? status : report_progress(self, error);
 }
 
 wm_status wm_read(const wm_reading *reading, const wm_read_options *options, wm_error *error)
@@ -270,7 +273,7 @@ wm_status wm_read(const wm_reading *reading, const wm_read_options *options, wm_
     TRY(wm_options_copy(&self.options, sizeof self.options, options, error));
     wm_status status = run(&self, error);
     for (size_t i = 0; self.workers && i < self.schedule.threads; i++) {
-        wm_worker_end(&self.workers[i]);
+        wm_worker_free(&self.workers[i]);
     }
     wm_arena_free(&self.arena);
     return status;

@@ -25,7 +25,7 @@ typedef struct wm_reading {
     /* Tiles start at multiples of wm_even_values() for 1 MiB, whatever the tensor is made of. Leave
      * the budget unset. */
     bool is_even;
-    /* Only for even tiles: each comes with the same values of another tensor. */
+    /* Only with `is_even`: each tile comes with the same range of values of a second tensor. */
     const wm_tensor *const *partners;
     wm_tile_fn consume;
     void *context;

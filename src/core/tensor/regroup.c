@@ -109,7 +109,7 @@ wm_status wm_make_split(wm_arena *arena, const wm_tensor *base, size_t axis, int
 
 /* ---- Merging ---- */
 
-/* A stretch of the merged axis is part of a run, some whole runs, and part of another. */
+/* A range of the merged axis is part of a run, some whole runs, and part of another. */
 static wm_status fill_merged(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
 {
     const regrouping *self = tensor->detail;

@@ -1,4 +1,4 @@
-/* Task t has the slot t modulo the depth. */
+/* Task t uses slot t % depth. */
 #include "tensor/relay.h"
 
 #include "base/checked.h"
@@ -9,18 +9,18 @@ typedef struct slot {
     size_t count; /* of those; 0 until it is full */
 } slot;
 
-/* All of it is under the monitor's lock. */
+/* All fields are guarded by the monitor's lock. */
 struct wm_relay {
     wm_monitor *monitor;
     wm_ring ring;
     slot *slots;
     uint64_t task_count;
-    uint64_t lent; /* tasks that have had a buffer */
-    uint64_t passed;
+    uint64_t acquired; /* tasks that have had a buffer */
+    uint64_t committed;
 };
 
 wm_relay *wm_relay_new(wm_arena *arena, wm_monitor *monitor, wm_ring ring, uint64_t task_count,
-                       size_t most_segments)
+                       size_t max_segments)
 {
     ring.depth = (uint32_t)wm_min(ring.depth, wm_max(task_count, 1));
     wm_relay *relay = ARENA_NEW(arena, wm_relay);
@@ -29,7 +29,7 @@ wm_relay *wm_relay_new(wm_arena *arena, wm_monitor *monitor, wm_ring ring, uint6
         return NULL;
     }
     for (slot *each = slots; each < slots + ring.depth; each++) {
-        each->segments = ARENA_ARRAY(arena, wm_segment, most_segments);
+        each->segments = ARENA_ARRAY(arena, wm_segment, max_segments);
         each->buffer = ring.acquire ? NULL : wm_arena_alloc(arena, ring.buffer_size);
         if (!each->segments || !(ring.acquire || each->buffer)) {
             return NULL;
@@ -44,31 +44,31 @@ static slot *slot_of(const wm_relay *self, uint64_t task)
     return &self->slots[task % self->ring.depth];
 }
 
-/* Does all that the calling thread can do now. Called inside the lock, which it leaves for each
- * call of the ring. */
+/* Acquires and commits as many buffers as it can without waiting. Called with the lock held, and
+ * releases it around each of the ring's callbacks. */
 static wm_status serve(wm_relay *self, wm_error *error)
 {
     const wm_ring *ring = &self->ring;
     wm_os_lock *lock = self->monitor->lock;
     bool go_on = true;
     while (go_on && !self->monitor->is_stopped) {
-        slot *oldest = slot_of(self, self->passed);
-        if (self->lent < wm_min(self->task_count, self->passed + ring->depth)) {
-            slot *next = slot_of(self, self->lent);
+        slot *oldest = slot_of(self, self->committed);
+        if (self->acquired < wm_min(self->task_count, self->committed + ring->depth)) {
+            slot *next = slot_of(self, self->acquired);
             if (ring->acquire) {
                 wm_os_lock_leave(lock);
                 next->buffer = ring->acquire(ring->context);
                 wm_os_lock_enter(lock);
             }
             go_on = next->buffer != NULL;
-            self->lent += go_on;
+            self->acquired += go_on;
             wm_os_lock_wake_all(lock);
         } else if (oldest->count) {
             wm_os_lock_leave(lock);
             go_on = ring->commit(ring->context, oldest->segments, oldest->count);
             wm_os_lock_enter(lock);
             oldest->count = 0;
-            self->passed++;
+            self->committed++;
         } else {
             return WM_STATUS_OK;
         }
@@ -95,7 +95,7 @@ wm_status wm_relay_acquire(wm_relay *relay, uint64_t task, bool is_caller, uint8
                            wm_segment **segments, wm_error *error)
 {
     wm_os_lock_enter(relay->monitor->lock);
-    wm_status status = wait_for(relay, &relay->lent, task + 1, is_caller, error);
+    wm_status status = wait_for(relay, &relay->acquired, task + 1, is_caller, error);
     if (!status) {
         *buffer = slot_of(relay, task)->buffer;
         *segments = slot_of(relay, task)->segments;
@@ -108,7 +108,7 @@ void wm_relay_commit(wm_relay *relay, uint64_t task, size_t segment_count)
 {
     wm_os_lock_enter(relay->monitor->lock);
     slot_of(relay, task)->count = segment_count;
-    if (task == relay->passed) {
+    if (task == relay->committed) {
         wm_os_lock_wake_all(relay->monitor->lock);
     }
     wm_os_lock_leave(relay->monitor->lock);
@@ -117,7 +117,7 @@ void wm_relay_commit(wm_relay *relay, uint64_t task, size_t segment_count)
 wm_status wm_relay_drain(wm_relay *relay, wm_error *error)
 {
     wm_os_lock_enter(relay->monitor->lock);
-    wm_status status = wait_for(relay, &relay->passed, relay->task_count, true, error);
+    wm_status status = wait_for(relay, &relay->committed, relay->task_count, true, error);
     wm_os_lock_leave(relay->monitor->lock);
     return status;
 }

@@ -1,5 +1,6 @@
-/* A relay lends each task a buffer, and passes the full ones on in the order of the tasks. Only the
- * calling thread talks to the ring, between its own tasks and whenever it would wait. */
+/* A relay is a reorder buffer: it lends each task a buffer, and commits the full ones in task
+ * order. Only the calling thread calls the ring, between its own tasks and whenever it would
+ * wait. */
 #ifndef WM_TENSOR_RELAY_H
 #define WM_TENSOR_RELAY_H
 
@@ -9,13 +10,13 @@ typedef struct wm_relay wm_relay;
 
 /* If the ring has no `acquire`, the buffers are the relay's own. It lasts as long as the arena. */
 wm_relay *wm_relay_new(wm_arena *arena, wm_monitor *monitor, wm_ring ring, uint64_t task_count,
-                       size_t most_segments);
+                       size_t max_segments);
 
 /* Gives a task its buffer, and room to describe what it puts there. */
 wm_status wm_relay_acquire(wm_relay *relay, uint64_t task, bool is_caller, uint8_t **buffer,
                            wm_segment **segments, wm_error *error);
 void wm_relay_commit(wm_relay *relay, uint64_t task, size_t segment_count);
-/* For the calling thread, once every task has begun: passes on all that is still to come. */
+/* For the calling thread, once every task has begun: commits the remaining buffers. */
 wm_status wm_relay_drain(wm_relay *relay, wm_error *error);
 
 #endif

@@ -15,8 +15,8 @@ struct wm_repacking {
  * keep blocks whole. This reads the scales, zero points and order, since a config can be wrong. */
 wm_status wm_as_q4_0(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks);
 
-/* For a kind, with the status of making its step again over blocks: one that would cut through
- * them is no error, and gives NULL. */
+/* For a kind's `repack`, given the status of redoing its operation on blocks. An operation that
+ * would split a block is no error, and gives NULL. */
 wm_status wm_repacked_unless_cut(wm_status status, wm_tensor **blocks);
 
 #endif

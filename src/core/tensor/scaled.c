@@ -1,4 +1,4 @@
-/* Values times a coarser tensor of scales, plus a constant; or divided by it, or less it. All are
+/* Applies one scale to each block of values: a multiply-add, a division or a subtraction, in
  * F32. */
 #include "base/bytes.h"
 #include "base/checked.h"
@@ -33,7 +33,7 @@ static uint64_t cover_scaled(const wm_tensor *tensor, wm_region *region)
 {
     wm_region scales;
     region_of_scales(tensor->detail, region, &scales);
-    /* The values take no scratch, but they are passed over twice, so they should stay cached. */
+    /* The values need no scratch, but are traversed twice, so they should fit the cache. */
     return wm_region_bytes(&scales, WM_DTYPE_F32) + wm_region_bytes(region, WM_DTYPE_F32) / 2;
 }
 

@@ -6,16 +6,16 @@
 #include "tensor/band.h"
 
 enum {
-    USUAL_BUDGET = 16 << 20, /* for each thread */
-    LEAST_BUDGET = 64 << 10,
-    LEAST_BUDGET_FOR_BANDS = 4 << 20,
-    BYTES_FOR_A_THREAD = 1 << 20, /* less is done sooner than a thread starts */
-    BUFFER_TILE = 8 << 20,        /* so large that threads seldom meet on one huge page */
+    DEFAULT_BUDGET = 16 << 20, /* for each thread */
+    MIN_BUDGET = 64 << 10,
+    MIN_BUDGET_FOR_BANDS = 4 << 20,
+    BYTES_PER_THREAD = 1 << 20, /* less is read faster than a thread starts */
+    BUFFER_TILE = 8 << 20,      /* so large that threads seldom contend for one huge page */
     TRANSPOSED_TILE = 64 << 20,
     STAGED_TILE = 1 << 20,
     PIECE = 256 << 10, /* with its output, it fits in a second-level cache */
-    /* For reads that wait on a server or a disk. While some threads do, the others work. */
-    DISTANT_PIECE = 4 << 20,
+    /* For high-latency reads, remote or direct. While some threads wait, the others work. */
+    HIGH_LATENCY_PIECE = 4 << 20,
     REMOTE_THREADS = 8,
     DIRECT_THREADS = 16
 };
@@ -66,13 +66,13 @@ wm_tiling wm_tiling_of(const wm_schedule *schedule, size_t request)
                               wm_even_values(tensor, wm_side_of(reading, request, 1), bytes));
     }
     if (tensor->transposed && tensor->bytes && !wants_band(reading, tensor)) {
-        bytes = wm_min(wm_max(wm_band_bytes(tensor, 1), TRANSPOSED_TILE), schedule->fair_bytes);
+        bytes = wm_min(wm_max(wm_band_bytes(tensor, 1), TRANSPOSED_TILE), schedule->balanced_bytes);
     }
     return wm_tile_by_rows(tensor, bytes);
 }
 
 /* Gives whether any tensor wants a band. */
-static bool take_stock(wm_schedule *self)
+static bool scan_requests(wm_schedule *self)
 {
     const wm_reading *reading = self->reading;
     bool has_bands = false;
@@ -90,7 +90,7 @@ static bool take_stock(wm_schedule *self)
     return has_bands;
 }
 
-static bool is_distant(const wm_schedule *self)
+static bool is_high_latency(const wm_schedule *self)
 {
     return self->flags & WM_TENSOR_REMOTE || self->slack_bytes;
 }
@@ -101,13 +101,13 @@ static void choose_threads(wm_schedule *self, unsigned wanted, uint64_t budget)
     if (!wanted && reading->count) {
         wanted = reading->requests[0].tensor->owner->threads;
     }
-    if (!wanted && is_distant(self)) {
+    if (!wanted && is_high_latency(self)) {
         wanted = (unsigned)wm_max(wm_os_core_count(),
                                   self->flags & WM_TENSOR_REMOTE ? REMOTE_THREADS : DIRECT_THREADS);
     }
-    uint64_t useful = self->bytes / BYTES_FOR_A_THREAD + (is_distant(self) ? reading->count : 1);
+    uint64_t useful = self->bytes / BYTES_PER_THREAD + (is_high_latency(self) ? reading->count : 1);
     if (budget) {
-        useful = wm_min(useful, budget / LEAST_BUDGET);
+        useful = wm_min(useful, budget / MIN_BUDGET);
     }
     if (reading->ring) {
         useful = wm_min(useful, reading->ring->depth);
@@ -120,17 +120,18 @@ static void choose_threads(wm_schedule *self, unsigned wanted, uint64_t budget)
 static void choose_tiles(wm_schedule *self, uint64_t share)
 {
     const wm_reading *reading = self->reading;
-    self->piece_bytes = is_distant(self) ? DISTANT_PIECE : PIECE;
-    self->fair_bytes = self->threads > 1 ? self->bytes / self->threads / 2 : UINT64_MAX;
+    self->piece_bytes = is_high_latency(self) ? HIGH_LATENCY_PIECE : PIECE;
+    self->balanced_bytes = self->threads > 1 ? self->bytes / self->threads / 2 : UINT64_MAX;
     self->depth = self->threads > 1 ? 4 * self->threads : 1;
     if (wm_fills_buffers(reading)) {
-        self->tile_bytes =
-            wm_min(wm_max(self->fair_bytes, is_distant(self) ? STAGED_TILE : 0), BUFFER_TILE);
+        self->tile_bytes = wm_min(
+            wm_max(self->balanced_bytes, is_high_latency(self) ? STAGED_TILE : 0), BUFFER_TILE);
     } else if (reading->ring) {
         self->tile_bytes = wm_min(reading->ring->buffer_size - self->slack_bytes, GIB);
         self->depth = (uint32_t)wm_min(self->depth, reading->ring->depth);
     } else {
-        self->tile_bytes = wm_min(is_distant(self) ? DISTANT_PIECE : STAGED_TILE, share / 4);
+        self->tile_bytes =
+            wm_min(is_high_latency(self) ? HIGH_LATENCY_PIECE : STAGED_TILE, share / 4);
     }
     if (reading->receive) {
         share /= 2;
@@ -145,16 +146,16 @@ static wm_status find_bundles(wm_schedule *self, wm_arena *arena, wm_error *erro
     bool shares_buffers = reading->ring || reading->receive;
     self->largest_bundle = 1;
     /* A bundle's members must be one tile each, which a wider partner could undo. */
-    if (reading->count < 2 || reading->partners || !(is_distant(self) || shares_buffers)) {
+    if (reading->count < 2 || reading->partners || !(is_high_latency(self) || shares_buffers)) {
         return WM_STATUS_OK;
     }
-    self->bundling = ARENA_ARRAY(arena, wm_bundling, reading->count);
+    self->bundling = ARENA_ARRAY(arena, wm_bundle_entry, reading->count);
     TRY_ALLOC(self->bundling, error);
-    if (is_distant(self)) {
-        TRY(wm_bundle_by_place(arena, reading->requests, reading->count,
-                               wm_min(self->tile_bytes, self->scratch_bytes / 8),
-                               shares_buffers ? self->tile_bytes : UINT64_MAX, self->bundling,
-                               error));
+    if (is_high_latency(self)) {
+        TRY(wm_bundle_by_offset(arena, reading->requests, reading->count,
+                                wm_min(self->tile_bytes, self->scratch_bytes / 8),
+                                shares_buffers ? self->tile_bytes : UINT64_MAX, self->bundling,
+                                error));
     } else {
         wm_bundle_in_order(reading->requests, reading->count, self->tile_bytes, self->bundling);
     }
@@ -171,7 +172,7 @@ static void count_tasks(wm_schedule *self, uint64_t largest_band)
     for (size_t i = 0; i < reading->count; i++) {
         uint64_t tiles =
             self->bundling && self->bundling[i].follows ? 0 : wm_tiling_of(self, i).count;
-        wm_sum *sum = &self->before[i + 1];
+        wm_prefix_sum *sum = &self->before[i + 1];
         *sum = self->before[i];
         sum->tasks += tiles;
         for (size_t side = 0; side < WM_SIDES && tiles > 1; side++) {
@@ -191,20 +192,20 @@ wm_status wm_schedule_make(wm_schedule *schedule, wm_arena *arena, const wm_read
                            const wm_read_options *options, wm_error *error)
 {
     uint64_t budget = options->memory_budget;
-    if (budget && budget < LEAST_BUDGET) {
+    if (budget && budget < MIN_BUDGET) {
         return FAIL(error, WM_ERR_ARGUMENT, "the memory budget must be at least 64 KiB");
     }
     *schedule = (wm_schedule){.reading = reading};
     uint64_t for_bands = budget ? 0 : UINT64_MAX;
-    if (take_stock(schedule) && budget >= LEAST_BUDGET_FOR_BANDS) {
+    if (scan_requests(schedule) && budget >= MIN_BUDGET_FOR_BANDS) {
         for_bands = budget / 2;
         budget -= for_bands;
     }
     choose_threads(schedule, options->threads, budget);
     choose_tiles(schedule,
-                 budget ? wm_min(budget / schedule->threads, USUAL_BUDGET) : USUAL_BUDGET);
+                 budget ? wm_min(budget / schedule->threads, DEFAULT_BUDGET) : DEFAULT_BUDGET);
     TRY(find_bundles(schedule, arena, error));
-    schedule->before = ARENA_ARRAY(arena, wm_sum, (uint64_t)reading->count + 1);
+    schedule->before = ARENA_ARRAY(arena, wm_prefix_sum, (uint64_t)reading->count + 1);
     TRY_ALLOC(schedule->before, error);
     count_tasks(schedule, for_bands >= 2 * schedule->tile_bytes ? for_bands : 0);
     return WM_STATUS_OK;

@@ -1,5 +1,5 @@
-/* How a reading is to be done: its threads, their memory, and its tasks. A task is one tile, or a
- * bundle of tensors that are one tile each. */
+/* The plan of a read: its threads, their memory, and its tasks. A task is one tile, or a bundle of
+ * tensors that are one tile each. */
 #ifndef WM_TENSOR_SCHEDULE_H
 #define WM_TENSOR_SCHEDULE_H
 
@@ -12,27 +12,27 @@ enum {
     WM_SIDES = 2
 };
 
-/* Sums over the requests before one. */
-typedef struct wm_sum {
+/* Totals over all earlier requests. */
+typedef struct wm_prefix_sum {
     uint64_t tasks;
     uint64_t banded[WM_SIDES]; /* bytes that come from a band */
-} wm_sum;
+} wm_prefix_sum;
 
 typedef struct wm_schedule {
     const wm_reading *reading;
     unsigned flags; /* of all its tensors */
     uint64_t bytes;
     unsigned threads;
-    size_t scratch_bytes; /* of each */
+    size_t scratch_bytes; /* per thread */
     size_t piece_bytes;
     uint64_t tile_bytes;
-    uint64_t fair_bytes; /* with tiles no larger, every thread has work */
-    size_t slack_bytes;  /* that a tile may be moved by, to lie as it does in its file */
+    uint64_t balanced_bytes; /* with tiles no larger, every thread has work */
+    size_t slack_bytes;      /* for aligning a tile as in its file, for direct I/O */
     size_t band_bytes[WM_SIDES];
-    uint32_t depth;        /* of the ring */
-    wm_bundling *bundling; /* by request, or NULL */
+    uint32_t depth;            /* of the ring */
+    wm_bundle_entry *bundling; /* by request, or NULL */
     size_t largest_bundle;
-    wm_sum *before; /* by request, and then the total */
+    wm_prefix_sum *before; /* by request, and then the total */
 } wm_schedule;
 
 wm_status wm_schedule_make(wm_schedule *schedule, wm_arena *arena, const wm_reading *reading,

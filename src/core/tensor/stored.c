@@ -1,13 +1,13 @@
-/* Tensors that are strides over a line of bytes: those of a source, or those of a vector that has
- * been reshaped. Runs that lie close together are fetched as one and picked apart in memory. The
- * rest go straight to the output. */
+/* Tensors that are strides over a flat range of bytes: those of a source, or those of a vector that
+ * has been reshaped. Runs that lie close together are coalesced into one read and gathered in
+ * memory. The rest go straight to the output. */
 #include "base/checked.h"
 #include "tensor/fill.h"
 #include "tensor/strided.h"
 
 enum {
     SHORT_RUN = 4096,
-    FEWEST_ROWS = 64 /* that are transposed at once, so that whole cache lines are written */
+    MIN_ROWS = 64 /* that are transposed at once, so that whole cache lines are written */
 };
 
 typedef struct gather {
@@ -37,98 +37,98 @@ static wm_status fetch(const gather *self, int64_t offset, int64_t stride, int64
     return WM_STATUS_OK;
 }
 
-static bool is_dense(const gather *self, const wm_leg *legs, size_t count)
+static bool is_dense(const gather *self, const wm_copy_loop *loops, size_t count)
 {
     int64_t span = self->run;
     for (size_t i = count; i-- > 0;) {
-        if (legs[i].from - span > self->gap) {
+        if (loops[i].from - span > self->gap) {
             return false;
         }
-        span += (legs[i].count - 1) * legs[i].from;
+        span += (loops[i].count - 1) * loops[i].from;
     }
     return true;
 }
 
-/* Fetches the items of the outer leg into scratch, `pitch` bytes apart, and picks from them there.
- * At their own stride, that is one fetch. */
-static wm_status fetch_and_pick(const gather *self, wm_leg *legs, size_t count, int64_t pitch,
-                                int64_t offset, uint8_t *out)
+/* Fetches the items of the outer loop into scratch, `pitch` bytes apart, and gathers from there. At
+ * their own stride, that is one fetch. */
+static wm_status fetch_and_gather(const gather *self, wm_copy_loop *loops, size_t count,
+                                  int64_t pitch, int64_t offset, uint8_t *out)
 {
-    int64_t stride = legs[0].from;
-    legs[0].from = pitch;
-    int64_t span = wm_walk_span(legs, count, self->run);
-    int64_t fetches = pitch == stride ? 1 : legs[0].count;
+    int64_t stride = loops[0].from;
+    loops[0].from = pitch;
+    int64_t span = wm_strided_span(loops, count, self->run);
+    int64_t fetches = pitch == stride ? 1 : loops[0].count;
     size_t used = self->worker->used;
     uint8_t *bytes;
-    TRY(wm_worker_take(self->worker, (uint64_t)span, &bytes));
+    TRY(wm_worker_alloc(self->worker, (uint64_t)span, &bytes));
     TRY(fetch(self, offset, stride, span - (fetches - 1) * pitch, fetches, bytes));
-    wm_walk_copy(legs, count, self->run, bytes, out);
+    wm_strided_run(loops, count, self->run, bytes, out);
     self->worker->used = used;
     return WM_STATUS_OK;
 }
 
-static wm_status gather_legs(const gather *self, wm_leg *legs, size_t count, int64_t offset,
-                             uint8_t *out);
+static wm_status gather_loops(const gather *self, wm_copy_loop *loops, size_t count, int64_t offset,
+                              uint8_t *out);
 
-/* Goes along the second leg, `most` items at a time, with the others inside it. */
-static wm_status gather_across(const gather *self, const wm_leg *legs, size_t count, int64_t most,
-                               int64_t offset, uint8_t *out)
+/* Goes along the second loop, `max` items at a time, with the others inside it. */
+static wm_status gather_across(const gather *self, const wm_copy_loop *loops, size_t count,
+                               int64_t max, int64_t offset, uint8_t *out)
 {
-    wm_leg inner[WM_RANK_MAX];
-    memcpy(inner, legs, count * sizeof *legs);
-    size_t dropped = most == 1;
-    inner[dropped] = legs[0];
-    for (int64_t done = 0; done < legs[1].count; done += most) {
+    wm_copy_loop inner[WM_RANK_MAX];
+    memcpy(inner, loops, count * sizeof *loops);
+    size_t dropped = max == 1;
+    inner[dropped] = loops[0];
+    for (int64_t done = 0; done < loops[1].count; done += max) {
         if (!dropped) {
-            inner[1].count = (int64_t)wm_min((uint64_t)most, (uint64_t)(legs[1].count - done));
+            inner[1].count = (int64_t)wm_min((uint64_t)max, (uint64_t)(loops[1].count - done));
         }
-        TRY(gather_legs(self, inner + dropped, count - dropped, offset + done * legs[1].from,
-                        out + done * legs[1].to));
+        TRY(gather_loops(self, inner + dropped, count - dropped, offset + done * loops[1].from,
+                         out + done * loops[1].to));
     }
     return WM_STATUS_OK;
 }
 
-static wm_status gather_legs(const gather *self, wm_leg *legs, size_t count, int64_t offset,
-                             uint8_t *out)
+static wm_status gather_loops(const gather *self, wm_copy_loop *loops, size_t count, int64_t offset,
+                              uint8_t *out)
 {
     if (count == 0) {
         return fetch(self, offset, 0, self->run, 1, out);
     }
-    wm_leg outer = legs[0];
-    int64_t item = wm_walk_span(legs + 1, count - 1, self->run);
-    bool dense = is_dense(self, legs, count);
+    wm_copy_loop outer = loops[0];
+    int64_t item = wm_strided_span(loops + 1, count - 1, self->run);
+    bool dense = is_dense(self, loops, count);
     if (count == 1 && !dense && outer.to == self->run) {
         return fetch(self, offset, outer.from, self->run, outer.count, out);
     }
     bool transposes = count > 1 && outer.to == self->run;
-    int64_t room = (int64_t)(transposes ? wm_worker_room_to_transpose(self->worker)
-                                        : wm_worker_room(self->worker));
-    bool is_compact = is_dense(self, legs + 1, count - 1);
-    int64_t longest = room / FEWEST_ROWS;
+    int64_t budget = (int64_t)(transposes ? wm_worker_transpose_budget(self->worker)
+                                          : wm_worker_budget(self->worker));
+    bool is_compact = is_dense(self, loops + 1, count - 1);
+    int64_t longest = budget / MIN_ROWS;
     if (transposes && longest > self->gap + self->run && (item > longest || !is_compact)) {
         if (count > 2) {
-            return gather_across(self, legs, count, 1, offset, out);
+            return gather_across(self, loops, count, 1, offset, out);
         }
         if (is_compact) {
-            return gather_across(self, legs, count, (longest - self->run) / legs[1].from + 1,
+            return gather_across(self, loops, count, (longest - self->run) / loops[1].from + 1,
                                  offset, out);
         }
     }
 
-    /* Short items are picked several at a time, however far apart they lie. */
+    /* Short items are gathered several at a time, however far apart they lie. */
     int64_t pitch = dense ? outer.from : item;
     int64_t batch = 1;
-    if (item <= room && (dense || (is_compact && (transposes || item <= SHORT_RUN)))) {
-        batch = pitch ? (room - item) / pitch + 1 : outer.count;
+    if (item <= budget && (dense || (is_compact && (transposes || item <= SHORT_RUN)))) {
+        batch = pitch ? (budget - item) / pitch + 1 : outer.count;
     }
     wm_status status = WM_STATUS_OK;
     for (int64_t done = 0; !status && done < outer.count; done += batch) {
         int64_t from = offset + done * outer.from;
         uint8_t *to = out + done * outer.to;
-        legs[0].count = (int64_t)wm_min((uint64_t)batch, (uint64_t)(outer.count - done));
-        status = batch > 1 ? fetch_and_pick(self, legs, count, pitch, from, to)
-                           : gather_legs(self, legs + 1, count - 1, from, to);
-        legs[0] = outer;
+        loops[0].count = (int64_t)wm_min((uint64_t)batch, (uint64_t)(outer.count - done));
+        status = batch > 1 ? fetch_and_gather(self, loops, count, pitch, from, to)
+                           : gather_loops(self, loops + 1, count - 1, from, to);
+        loops[0] = outer;
     }
     return status;
 }
@@ -159,8 +159,8 @@ wm_status wm_stored_set_strides(wm_arena *arena, wm_tensor *tensor, const int64_
     int64_t kept[WM_RANK_MAX];
     row_major_strides(tensor, kept);
     bool row_major = true;
-    /* Of the axes that move through the source: the first, the last, and the one in the least
-     * steps. */
+    /* Of the axes that move through the source: the first, the last, and the one with the smallest
+     * stride. */
     size_t first = tensor->rank;
     size_t last = 0;
     size_t innermost = 0;
@@ -216,26 +216,27 @@ static wm_status fill_strided(const wm_tensor *tensor, const wm_region *region, 
     const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
     int64_t strides[WM_RANK_MAX];
     wm_stored_strides(tensor, strides);
-    wm_walk walk;
-    wm_walk_start(&walk, type->block_bytes, region->out);
+    wm_strided_copy walk;
+    wm_strided_start(&walk, type->block_bytes, region->out);
     for (size_t i = 0; i < tensor->rank; i++) {
         const wm_axis *axis = &region->axes[i];
         int64_t unit = i + 1 == tensor->rank ? type->block_values : 1;
         walk.from += axis->start / unit * strides[i];
-        wm_walk_add(&walk, axis->count / unit, axis->step * strides[i], axis->stride);
+        wm_strided_add(&walk, axis->count / unit, axis->step * strides[i], axis->stride);
     }
-    wm_walk_simplify(&walk);
+    wm_strided_coalesce(&walk);
     uint64_t start = tensor->offset + (uint64_t)walk.from;
     wm_source *source = tensor->source;
     bool is_stored = tensor->kind == &wm_stored_kind;
     if (is_stored && worker->spool && wm_source_rereads_slowly(source)) {
-        wm_range wanted = {start, start + (uint64_t)wm_walk_span(walk.legs, walk.count, walk.run)};
+        wm_range wanted = {start,
+                           start + (uint64_t)wm_strided_span(walk.loops, walk.count, walk.run)};
         TRY(wm_spool_fetch(worker->spool, &source, extent_of(tensor, strides), wanted,
                            worker->error));
     }
     gather self = {tensor, is_stored ? source : NULL, worker, walk.run,
                    source ? (int64_t)source->gap : 0};
-    return gather_legs(&self, walk.legs, walk.count, (int64_t)start, walk.to);
+    return gather_loops(&self, walk.loops, walk.count, (int64_t)start, walk.to);
 }
 
 static wm_status fill_stored(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)

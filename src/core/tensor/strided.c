@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-void wm_walk_start(wm_walk *walk, int64_t item_bytes, uint8_t *to)
+void wm_strided_start(wm_strided_copy *walk, int64_t item_bytes, uint8_t *to)
 {
     walk->from = 0;
     walk->to = to;
@@ -11,74 +11,74 @@ void wm_walk_start(wm_walk *walk, int64_t item_bytes, uint8_t *to)
     walk->count = 0;
 }
 
-void wm_walk_add(wm_walk *walk, int64_t count, int64_t from_stride, int64_t to_stride)
+void wm_strided_add(wm_strided_copy *walk, int64_t count, int64_t from_stride, int64_t to_stride)
 {
     if (count == 1) {
         return;
     }
-    wm_leg leg = {count, from_stride, to_stride};
-    if (leg.from < 0) {
-        walk->from += (count - 1) * leg.from;
-        walk->to += (count - 1) * leg.to;
-        leg = (wm_leg){count, -leg.from, -leg.to};
+    wm_copy_loop loop = {count, from_stride, to_stride};
+    if (loop.from < 0) {
+        walk->from += (count - 1) * loop.from;
+        walk->to += (count - 1) * loop.to;
+        loop = (wm_copy_loop){count, -loop.from, -loop.to};
     }
     size_t at = walk->count++;
-    for (; at > 0 && walk->legs[at - 1].from < leg.from; at--) {
-        walk->legs[at] = walk->legs[at - 1];
+    for (; at > 0 && walk->loops[at - 1].from < loop.from; at--) {
+        walk->loops[at] = walk->loops[at - 1];
     }
-    walk->legs[at] = leg;
+    walk->loops[at] = loop;
 }
 
-void wm_walk_simplify(wm_walk *walk)
+void wm_strided_coalesce(wm_strided_copy *walk)
 {
     size_t kept = 0;
     for (size_t i = 0; i < walk->count; i++) {
-        wm_leg leg = walk->legs[i];
-        if (kept && walk->legs[kept - 1].from == leg.count * leg.from &&
-            walk->legs[kept - 1].to == leg.count * leg.to) {
-            leg.count *= walk->legs[--kept].count;
+        wm_copy_loop loop = walk->loops[i];
+        if (kept && walk->loops[kept - 1].from == loop.count * loop.from &&
+            walk->loops[kept - 1].to == loop.count * loop.to) {
+            loop.count *= walk->loops[--kept].count;
         }
-        walk->legs[kept++] = leg;
+        walk->loops[kept++] = loop;
     }
-    if (kept && walk->legs[kept - 1].from == walk->run && walk->legs[kept - 1].to == walk->run) {
-        walk->run *= walk->legs[--kept].count;
+    if (kept && walk->loops[kept - 1].from == walk->run && walk->loops[kept - 1].to == walk->run) {
+        walk->run *= walk->loops[--kept].count;
     }
     walk->count = kept;
 }
 
-int64_t wm_walk_span(const wm_leg *legs, size_t count, int64_t run)
+int64_t wm_strided_span(const wm_copy_loop *loops, size_t count, int64_t run)
 {
     for (size_t i = 0; i < count; i++) {
-        run += (legs[i].count - 1) * legs[i].from;
+        run += (loops[i].count - 1) * loops[i].from;
     }
     return run;
 }
 
 /* With a constant `run`, the memcpy becomes one load and one store. */
-static inline void copy_line(wm_leg leg, size_t run, const uint8_t *from, uint8_t *to)
+static inline void copy_line(wm_copy_loop loop, size_t run, const uint8_t *from, uint8_t *to)
 {
-    for (int64_t i = 0; i < leg.count; i++) {
-        memcpy(to + i * leg.to, from + i * leg.from, run);
+    for (int64_t i = 0; i < loop.count; i++) {
+        memcpy(to + i * loop.to, from + i * loop.from, run);
     }
 }
 
-static void copy_leg(wm_leg leg, int64_t run, const uint8_t *from, uint8_t *to)
+static void copy_loop(wm_copy_loop loop, int64_t run, const uint8_t *from, uint8_t *to)
 {
     switch (run) {
     case 1:
-        copy_line(leg, 1, from, to);
+        copy_line(loop, 1, from, to);
         break;
     case 2:
-        copy_line(leg, 2, from, to);
+        copy_line(loop, 2, from, to);
         break;
     case 4:
-        copy_line(leg, 4, from, to);
+        copy_line(loop, 4, from, to);
         break;
     case 8:
-        copy_line(leg, 8, from, to);
+        copy_line(loop, 8, from, to);
         break;
     default:
-        copy_line(leg, (size_t)run, from, to);
+        copy_line(loop, (size_t)run, from, to);
     }
 }
 
@@ -112,10 +112,10 @@ enum {
         }                                                                          \
     }
 
-DEFINE_SQUARE(square_of_bytes, uint8_t, 4)
-DEFINE_SQUARE(square_of_halves, uint16_t, 3)
+DEFINE_SQUARE(transpose_8bit, uint8_t, 4)
+DEFINE_SQUARE(transpose_16bit, uint16_t, 3)
 
-static inline void square_of_words(const uint8_t *from, int64_t from_stride, uint8_t *to,
+static inline void transpose_32bit(const uint8_t *from, int64_t from_stride, uint8_t *to,
                                    int64_t to_stride)
 {
     uint32_t rows[4][4];
@@ -138,8 +138,8 @@ static inline void square_of_words(const uint8_t *from, int64_t from_stride, uin
 }
 
 /* Writes a few rows of the output at a time, each in order. Both counts are whole squares. */
-static inline void transpose_squares(wm_leg rows, wm_leg columns, int64_t run, const uint8_t *from,
-                                     uint8_t *to)
+static inline void transpose_squares(wm_copy_loop rows, wm_copy_loop columns, int64_t run,
+                                     const uint8_t *from, uint8_t *to)
 {
     int64_t side = VECTOR_BYTES / run;
     for (int64_t first = 0; first < rows.count; first += ROWS_AT_ONCE) {
@@ -149,50 +149,51 @@ static inline void transpose_squares(wm_leg rows, wm_leg columns, int64_t run, c
                 const uint8_t *in = from + row * rows.from + column * run;
                 uint8_t *out = to + column * columns.to + row * run;
                 if (run == 1) {
-                    square_of_bytes(in, rows.from, out, columns.to);
+                    transpose_8bit(in, rows.from, out, columns.to);
                 } else if (run == 2) {
-                    square_of_halves(in, rows.from, out, columns.to);
+                    transpose_16bit(in, rows.from, out, columns.to);
                 } else {
-                    square_of_words(in, rows.from, out, columns.to);
+                    transpose_32bit(in, rows.from, out, columns.to);
                 }
             }
         }
     }
 }
 
-static void transpose_singly(wm_leg rows, wm_leg columns, int64_t run, const uint8_t *from,
-                             uint8_t *to)
+static void transpose_scalar(wm_copy_loop rows, wm_copy_loop columns, int64_t run,
+                             const uint8_t *from, uint8_t *to)
 {
     enum {
         BAND = 16
     };
     for (int64_t row = 0; row < rows.count; row += BAND) {
-        wm_leg band = {rows.count - row < BAND ? rows.count - row : BAND, rows.from, rows.to};
+        wm_copy_loop band = {rows.count - row < BAND ? rows.count - row : BAND, rows.from, rows.to};
         for (int64_t column = 0; column < columns.count; column++) {
-            copy_leg(band, run, from + row * rows.from + column * columns.from,
-                     to + row * rows.to + column * columns.to);
+            copy_loop(band, run, from + row * rows.from + column * columns.from,
+                      to + row * rows.to + column * columns.to);
         }
     }
 }
 
 /* The input's rows become the output's columns. */
-static void transpose(wm_leg rows, wm_leg columns, int64_t run, const uint8_t *from, uint8_t *to)
+static void transpose(wm_copy_loop rows, wm_copy_loop columns, int64_t run, const uint8_t *from,
+                      uint8_t *to)
 {
     if (columns.from != run || (run != 1 && run != 2 && run != 4)) {
-        transpose_singly(rows, columns, run, from, to);
+        transpose_scalar(rows, columns, run, from, to);
         return;
     }
     int64_t side = VECTOR_BYTES / run;
-    wm_leg odd_rows = {rows.count % side, rows.from, rows.to};
-    wm_leg odd_columns = {columns.count % side, columns.from, columns.to};
+    wm_copy_loop odd_rows = {rows.count % side, rows.from, rows.to};
+    wm_copy_loop odd_columns = {columns.count % side, columns.from, columns.to};
     rows.count -= odd_rows.count;
     if (odd_rows.count) {
-        transpose_singly(odd_rows, columns, run, from + rows.count * rows.from,
+        transpose_scalar(odd_rows, columns, run, from + rows.count * rows.from,
                          to + rows.count * rows.to);
     }
     columns.count -= odd_columns.count;
     if (odd_columns.count) {
-        transpose_singly(rows, odd_columns, run, from + columns.count * columns.from,
+        transpose_scalar(rows, odd_columns, run, from + columns.count * columns.from,
                          to + columns.count * columns.to);
     }
     /* Each call has a constant run. */
@@ -205,23 +206,24 @@ static void transpose(wm_leg rows, wm_leg columns, int64_t run, const uint8_t *f
     }
 }
 
-void wm_walk_copy(const wm_leg *legs, size_t count, int64_t run, const uint8_t *from, uint8_t *to)
+void wm_strided_run(const wm_copy_loop *loops, size_t count, int64_t run, const uint8_t *from,
+                    uint8_t *to)
 {
     if (count == 0) {
         memcpy(to, from, (size_t)run);
     } else if (count == 1) {
-        copy_leg(legs[0], run, from, to);
-    } else if (count == 2 && legs[0].to == run) {
-        transpose(legs[0], legs[1], run, from, to);
+        copy_loop(loops[0], run, from, to);
+    } else if (count == 2 && loops[0].to == run) {
+        transpose(loops[0], loops[1], run, from, to);
     } else {
-        /* The leg along which the output is contiguous is kept for the transposition. */
-        size_t outer = legs[0].to == run;
-        wm_leg inner[WM_RANK_MAX];
-        memcpy(inner, legs + 1, (count - 1) * sizeof *legs);
-        inner[0] = legs[!outer];
-        for (int64_t i = 0; i < legs[outer].count; i++) {
-            wm_walk_copy(inner, count - 1, run, from + i * legs[outer].from,
-                         to + i * legs[outer].to);
+        /* The loop along which the output is contiguous is kept for the transposition. */
+        size_t outer = loops[0].to == run;
+        wm_copy_loop inner[WM_RANK_MAX];
+        memcpy(inner, loops + 1, (count - 1) * sizeof *loops);
+        inner[0] = loops[!outer];
+        for (int64_t i = 0; i < loops[outer].count; i++) {
+            wm_strided_run(inner, count - 1, run, from + i * loops[outer].from,
+                           to + i * loops[outer].to);
         }
     }
 }

@@ -51,14 +51,14 @@ bool wm_shape_count(const int64_t *shape, size_t rank, uint64_t *count)
 
 wm_shape_text wm_shape_words(const int64_t *shape, size_t rank)
 {
-    wm_shape_text words = {"["};
+    wm_shape_text result = {"["};
     size_t length = 1;
     size_t i = 0;
-    for (; i < rank && length + 32 < sizeof words.text; i++) {
-        length += (size_t)snprintf(words.text + length, 32, "%s%" PRId64, i ? ", " : "", shape[i]);
+    for (; i < rank && length + 32 < sizeof result.text; i++) {
+        length += (size_t)snprintf(result.text + length, 32, "%s%" PRId64, i ? ", " : "", shape[i]);
     }
-    snprintf(words.text + length, sizeof words.text - length, "%s]", i < rank ? ", ..." : "");
-    return words;
+    snprintf(result.text + length, sizeof result.text - length, "%s]", i < rank ? ", ..." : "");
+    return result;
 }
 
 bool wm_tensor_is_ragged(const wm_tensor *tensor)

@@ -38,11 +38,11 @@ enum {
     WM_TENSOR_REMOTE = 1 << 2,
     /* Its values were decoded from a quantised group, so its F32 overstates their precision. */
     WM_TENSOR_DEQUANTISED = 1 << 3,
-    /* It is what wm_as_q4_0() gave, and encoding its values again would not give its bytes. */
+    /* It comes from wm_as_q4_0(), and requantising its values would not give its bytes. */
     WM_TENSOR_REPACKED = 1 << 4,
     /* An adapter has changed some of it. */
     WM_TENSOR_ADAPTED = 1 << 5,
-    /* A part of a row costs as much as all of it. */
+    /* Reading part of a row costs as much as reading all of it. */
     WM_TENSOR_WHOLE_ROWS = 1 << 6,
     /* It was decoded from a group whose codes have four bits or fewer. */
     WM_TENSOR_COARSE = 1 << 7,
@@ -51,7 +51,7 @@ enum {
                           WM_TENSOR_WHOLE_ROWS
 };
 
-/* A read of so many values that lie side by side costs little more than copying them. */
+/* A contiguous read of this many values costs little more than copying them. */
 enum {
     WM_RUN_VALUES_LOG2 = 10
 };
@@ -64,8 +64,8 @@ struct wm_tensor {
     uint64_t bytes;
     wm_source *source; /* NULL if the values come from several */
     uint64_t offset;   /* of a stored tensor's first value */
-    /* The kind's own. For a stored tensor: its strides in bytes, or NULL if it is row-major; if
-     * its dtype is unknown, the name of that. */
+    /* Private to the kind. For a stored tensor: its strides in bytes, or NULL if it is row-major;
+     * if its dtype is unknown, the name of that. */
     const void *detail;
     const wm_tensor *tied_to;
     const wm_value *extras; /* an object of the keys that its header adds, or NULL */
@@ -158,7 +158,7 @@ wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype
 /* F32: values[i, j] scales[i / block[0], j / block[1]] + addend, for any rank. */
 wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tensor *scales,
                          const int64_t *block, float addend, wm_tensor **result, wm_error *error);
-/* The same with a division, which rounds otherwise than multiplying by a reciprocal. */
+/* The same with a division, which rounds differently from multiplying by a reciprocal. */
 wm_status wm_make_divided(wm_arena *arena, const wm_tensor *values, const wm_tensor *divisors,
                           const int64_t *block, wm_tensor **result, wm_error *error);
 /* The same with a subtraction. */
@@ -172,7 +172,7 @@ wm_status wm_make_lookup(wm_arena *arena, const wm_tensor *codes, unsigned bits,
  * checked. */
 wm_status wm_make_mxfp4(wm_arena *arena, const wm_tensor *codes, const wm_tensor *exponents,
                         wm_tensor **blocks, wm_error *error);
-/* The same floats, which remember that `blocks` is exactly their transpose in the last two axes. */
+/* The same floats, tagged with `blocks`, which is exactly their transpose in the last two axes. */
 wm_status wm_offer_transposed_blocks(wm_arena *arena, const wm_tensor *floats,
                                      const wm_tensor *blocks, wm_tensor **result, wm_error *error);
 /* Those blocks, or NULL for any other tensor. */
@@ -192,11 +192,11 @@ typedef struct wm_function {
 wm_status wm_make_mapped(wm_arena *arena, const wm_tensor *base, wm_function function,
                          wm_tensor **result, wm_error *error);
 
-/* These two turn a tensor that nothing refers to yet into a recipe over what it was. */
+/* These two byte-swap or negate a tensor, by wrapping it in place. Nothing may refer to it yet. */
 wm_status wm_swap_in_place(wm_arena *arena, wm_tensor *tensor, wm_error *error);
 wm_status wm_negate_in_place(wm_arena *arena, wm_tensor *tensor, bool real, bool imaginary,
                              wm_error *error);
-/* The same tensor, in a row of its own that can be renamed. */
+/* A shallow copy, which can be renamed. */
 wm_status wm_make_copy(wm_arena *arena, const wm_tensor *base, wm_tensor **copy, wm_error *error);
 
 #endif

@@ -179,7 +179,7 @@ static wm_status add_index(view_map *map, size_t axis, int64_t index, wm_error *
     return WM_STATUS_OK;
 }
 
-/* Checks the subscripts together, and gives the number of axes that none of them names. */
+/* Validates the subscripts together, and gives the number of axes that none of them names. */
 static wm_status count_unnamed(const wm_tensor *base, const wm_slice *slices, size_t count,
                                size_t *unnamed, wm_error *error)
 {
