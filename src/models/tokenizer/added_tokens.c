@@ -5,23 +5,23 @@
  *     added_tokens.json        {"<x>": 7}
  *
  * Where the second has a list, transformers ignores the third, and a class with its own pipeline
- * also the first. It numbers new tokens in turn, whatever ids the files give. The model was trained
- * with those ids, so here every token keeps the first one that it is given, and each difference
- * from transformers is a warning. */
+ * also the first. It numbers new tokens in order, whatever ids the files give. The model was
+ * trained with those ids, so here every token keeps the first one that it is given, and each
+ * difference from transformers is a warning. */
 #include "catalog/ledger.h"
 #include "tokenizer/reading.h"
 #include "tokenizer/stripping.h"
 
-typedef struct adding {
+typedef struct added_reader {
     wm_tokenizer_reading *reading;
     wm_vocabulary *vocabulary;
     wm_strings in_conflict; /* with an earlier file */
-    wm_strings out_of_turn;
+    wm_strings after_gap;
     wm_strings unseen; /* by transformers */
     wm_strings inexact;
-    wm_name_set stripping_before; /* the white space there */
-    wm_name_set stripping_after;
-} adding;
+    wm_name_set lstrip; /* lstrip and rstrip */
+    wm_name_set rstrip;
+} added_reader;
 
 static bool looks_special(wm_text text)
 {
@@ -31,8 +31,8 @@ static bool looks_special(wm_text text)
     return wm_any_glob_matches(globs, COUNT_OF(globs), text.data);
 }
 
-/* A token that an adapter has taught the model is to be printed, however it is spelled. */
-static bool is_taught(const wm_vocabulary *vocabulary, uint64_t id)
+/* A token that an adapter was trained on must be printed, even if it looks like a control token. */
+static bool is_trained(const wm_vocabulary *vocabulary, uint64_t id)
 {
     const wm_overlay *overlay = vocabulary->draft->settings->overlay;
     for (size_t i = 0; overlay && i < overlay->trained_rows.count; i++) {
@@ -49,7 +49,7 @@ static wm_status set_added(wm_vocabulary *vocabulary, uint64_t id, wm_text text,
     wm_token token = {text, old ? old->score : -1000, WM_TOKEN_USER};
     if (old && (old->type == WM_TOKEN_UNKNOWN || old->type == WM_TOKEN_CONTROL)) {
         token.type = old->type;
-    } else if (is_special || (looks_special(text) && !is_taught(vocabulary, id))) {
+    } else if (is_special || (looks_special(text) && !is_trained(vocabulary, id))) {
         token.type = WM_TOKEN_CONTROL;
     }
     return wm_vocabulary_set(vocabulary, id, token);
@@ -84,19 +84,19 @@ wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text)
     int64_t id = wm_vocabulary_find(self->vocabulary, text);
     const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
     if (token && token->type == WM_TOKEN_USER &&
-        wm_name_set_find(&self->printed, text) != WM_TABLE_ABSENT) {
+        wm_name_set_find(&self->non_special, text) != WM_TABLE_ABSENT) {
         return WM_STATUS_OK;
     }
     return wm_add_special_token(self->vocabulary, text, &id);
 }
 
-static wm_status list(const adding *self, wm_strings *names, const char *name)
+static wm_status append_name(const added_reader *self, wm_strings *names, const char *name)
 {
     TRY_ALLOC(VECTOR_PUSH(self->vocabulary->draft->arena, names, name), self->vocabulary->error);
     return WM_STATUS_OK;
 }
 
-/* Two algorithms drop the spaces beside any token, and a GGUF has no head that fills in a mask. */
+/* Unigram and WordPiece drop the spaces beside any token, and a GGUF has no fill-mask head. */
 static bool spaces_are_lost(const wm_vocabulary *vocabulary, const char *text)
 {
     return vocabulary->algorithm == WM_ALGORITHM_UNIGRAM ||
@@ -104,9 +104,9 @@ static bool spaces_are_lost(const wm_vocabulary *vocabulary, const char *text)
            wm_globs_match(GLOBS("<mask>", "[[]MASK]"), text);
 }
 
-/* llama.cpp looks for the very bytes, anywhere in the text as it was typed. The spaces beside them
- * are another matter. */
-static bool is_matched_exactly(const adding *self, const char *text, const wm_value *flags)
+/* llama.cpp matches an added token's exact bytes, anywhere in the text before normalisation. lstrip
+ * and rstrip are checked separately. */
+static bool is_matched_exactly(const added_reader *self, const char *text, const wm_value *flags)
 {
     bool is_special = wm_value_bool(wm_value_find(flags, "special"));
     bool is_normalised = wm_value_flag(wm_value_find(flags, "normalized"), !is_special);
@@ -120,28 +120,28 @@ static bool is_matched_exactly(const adding *self, const char *text, const wm_va
            !(is_normalised && self->reading->normalises_spaces);
 }
 
-static wm_status record_rules(adding *self, wm_text text, const wm_value *flags)
+static wm_status record_rules(added_reader *self, wm_text text, const wm_value *flags)
 {
     wm_arena *arena = self->vocabulary->draft->arena;
     wm_error *error = self->vocabulary->error;
     if (!is_matched_exactly(self, text.data, flags)) {
-        return list(self, &self->inexact, text.data);
+        return append_name(self, &self->inexact, text.data);
     }
     if (spaces_are_lost(self->vocabulary, text.data)) {
         return WM_STATUS_OK;
     }
     if (wm_value_bool(wm_value_find(flags, "lstrip"))) {
-        TRY_ALLOC(wm_name_set_add(&self->stripping_before, arena, text) != WM_TABLE_ABSENT, error);
+        TRY_ALLOC(wm_name_set_add(&self->lstrip, arena, text) != WM_TABLE_ABSENT, error);
     }
     if (wm_value_bool(wm_value_find(flags, "rstrip"))) {
-        TRY_ALLOC(wm_name_set_add(&self->stripping_after, arena, text) != WM_TABLE_ABSENT, error);
+        TRY_ALLOC(wm_name_set_add(&self->rstrip, arena, text) != WM_TABLE_ABSENT, error);
     }
     return WM_STATUS_OK;
 }
 
 /* `flags` is the token's object, or NULL. Sets *is_new unless it was an added token already. */
-static wm_status add(adding *self, uint64_t id, const wm_value *content, const wm_value *flags,
-                     bool *is_new)
+static wm_status add(added_reader *self, uint64_t id, const wm_value *content,
+                     const wm_value *flags, bool *is_new)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     if (!wm_value_string(content) || id > INT32_MAX) {
@@ -153,13 +153,13 @@ static wm_status add(adding *self, uint64_t id, const wm_value *content, const w
     int64_t known = wm_vocabulary_find(vocabulary, text);
     *is_new = known == WM_NO_TOKEN || !wm_token_is_added(&vocabulary->tokens.items[known]);
     if (known != WM_NO_TOKEN && (uint64_t)known != id) {
-        TRY(list(self, &self->in_conflict, text.data));
+        TRY(append_name(self, &self->in_conflict, text.data));
         id = (uint64_t)known;
     } else if (known == WM_NO_TOKEN && wm_vocabulary_token(vocabulary, (int64_t)id)) {
-        /* A SentencePiece model cannot be edited, so its spare pieces are renamed this way. */
+        /* A SentencePiece model cannot be edited, so its unused pieces are renamed this way. */
         bool renames = !self->reading->definition.type;
         if (!renames || self->reading->class) {
-            TRY(list(self, &self->in_conflict, text.data));
+            TRY(append_name(self, &self->in_conflict, text.data));
         }
         if (!renames) {
             *is_new = false;
@@ -169,7 +169,7 @@ static wm_status add(adding *self, uint64_t id, const wm_value *content, const w
     TRY(record_rules(self, text, flags));
     bool is_special = wm_value_bool(wm_value_find(flags, "special"));
     if (flags && !is_special) {
-        TRY_ALLOC(wm_name_set_add(&self->reading->printed, vocabulary->draft->arena, text) !=
+        TRY_ALLOC(wm_name_set_add(&self->reading->non_special, vocabulary->draft->arena, text) !=
                       WM_TABLE_ABSENT,
                   vocabulary->error);
         /* This list outranks an earlier one, but not the types of a SentencePiece model. */
@@ -185,7 +185,7 @@ static uint64_t id_of(const wm_value *value)
     return wm_value_type_of(value) == WM_VALUE_INT ? (uint64_t)value->as.integer : UINT64_MAX;
 }
 
-static wm_status add_from_definition(adding *self, const wm_value *decoder)
+static wm_status add_from_definition(added_reader *self, const wm_value *decoder)
 {
     const wm_value *tokens = wm_value_find(&self->reading->definition, "added_tokens");
     wm_name_set decoded = {0};
@@ -203,13 +203,13 @@ static wm_status add_from_definition(adding *self, const wm_value *decoder)
         TRY(add(self, id_of(wm_value_find(token, "id")), content, token, &is_new));
         if (decoder && self->reading->class &&
             wm_name_set_find(&decoded, wm_text_of(content->as.string)) == WM_TABLE_ABSENT) {
-            TRY(list(self, &self->unseen, content->as.string));
+            TRY(append_name(self, &self->unseen, content->as.string));
         }
     }
     return WM_STATUS_OK;
 }
 
-static wm_status add_from_decoder(adding *self, const wm_value *decoder)
+static wm_status add_from_decoder(added_reader *self, const wm_value *decoder)
 {
     for (size_t i = 0; wm_value_key(decoder, i); i++) {
         const char *digits = wm_value_key(decoder, i);
@@ -224,7 +224,7 @@ static wm_status add_from_decoder(adding *self, const wm_value *decoder)
     return WM_STATUS_OK;
 }
 
-static wm_status add_from_own_file(adding *self, bool is_ignored)
+static wm_status add_from_own_file(added_reader *self, bool is_ignored)
 {
     const wm_value *tokens;
     TRY(wm_tokenizer_json(self->reading, "added_tokens.json", &tokens));
@@ -238,13 +238,13 @@ static wm_status add_from_own_file(adding *self, bool is_ignored)
         bool is_new;
         TRY(add(self, id, &content, NULL, &is_new));
         if (is_new && is_ignored) {
-            TRY(list(self, &self->unseen, content.as.string));
+            TRY(append_name(self, &self->unseen, content.as.string));
         }
     }
     return WM_STATUS_OK;
 }
 
-static wm_status find_gap(adding *self, size_t first_added)
+static wm_status find_gap(added_reader *self, size_t first_added)
 {
     const wm_vocabulary *vocabulary = self->vocabulary;
     bool is_past_gap = false;
@@ -252,14 +252,14 @@ static wm_status find_gap(adding *self, size_t first_added)
         const wm_token *token = &vocabulary->tokens.items[id];
         is_past_gap = is_past_gap || !token->type;
         if (is_past_gap && token->type) {
-            TRY(list(self, &self->out_of_turn, token->text.data));
+            TRY(append_name(self, &self->after_gap, token->text.data));
         }
     }
     return WM_STATUS_OK;
 }
 
-static wm_status report(const adding *self, wm_code code, const wm_strings *names,
-                        const char *words)
+static wm_status report(const added_reader *self, wm_code code, const wm_strings *names,
+                        const char *message)
 {
     if (!names->count) {
         return WM_STATUS_OK;
@@ -267,10 +267,10 @@ static wm_status report(const adding *self, wm_code code, const wm_strings *name
     const char *summary = wm_strings_summary(self->vocabulary->draft->arena, names, 3);
     TRY_ALLOC(summary, self->vocabulary->error);
     return WM_TOKENIZER_DIAGNOSE(self->reading, code, "the tokenizer of %s adds %s, %s",
-                                 self->vocabulary->file, summary, words);
+                                 self->vocabulary->file, summary, message);
 }
 
-/* In Jinja, a line end may be an escape, and a tag with a minus takes in the space before it. */
+/* In Jinja, a line end may be an escape, and a tag with a minus strips the space before it. */
 static bool prints_space(const char *template)
 {
     size_t spaces = strspn(template, " \t\n");
@@ -295,33 +295,32 @@ static bool chats_have_space_after(const wm_vocabulary *vocabulary, wm_text toke
 
 /* Only a template puts a special token into a text, so it decides whether the token's rule matters.
  */
-static wm_status report_rules(adding *self)
+static wm_status report_rules(added_reader *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     wm_strings in_chats = {0};
-    wm_strings in_corners = {0};
-    vocabulary->strips_spaces = wm_stripping_fits(vocabulary, &self->stripping_after);
+    wm_strings in_rare_cases = {0};
+    vocabulary->strips_spaces = wm_rstrip_rule_fits(vocabulary, &self->rstrip);
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
         const wm_token *token = &vocabulary->tokens.items[id];
         if (!wm_token_is_added(token)) {
             continue;
         }
-        bool strips_before =
-            wm_name_set_find(&self->stripping_before, token->text) != WM_TABLE_ABSENT;
-        bool strips_after =
-            wm_name_set_find(&self->stripping_after, token->text) != WM_TABLE_ABSENT;
-        bool differs_after = strips_after != (vocabulary->strips_spaces && wm_token_strips(token));
+        bool strips_before = wm_name_set_find(&self->lstrip, token->text) != WM_TABLE_ABSENT;
+        bool strips_after = wm_name_set_find(&self->rstrip, token->text) != WM_TABLE_ABSENT;
+        bool differs_after =
+            strips_after != (vocabulary->strips_spaces && wm_token_has_rstrip(token));
         if (differs_after && chats_have_space_after(vocabulary, token->text)) {
-            TRY(list(self, &in_chats, token->text.data));
+            TRY(append_name(self, &in_chats, token->text.data));
         } else if (differs_after || strips_before) {
             bool is_rare = token->type != WM_TOKEN_USER && vocabulary->templates.count;
-            TRY(list(self, is_rare ? &in_corners : &self->inexact, token->text.data));
+            TRY(append_name(self, is_rare ? &in_rare_cases : &self->inexact, token->text.data));
         }
     }
     TRY(report(self, WM_CODE_OTHER_TOKENS, &in_chats,
                "with a rule for spaces that llama.cpp does not follow, and the chat template puts "
                "white space after them. Take that out of the template"));
-    TRY(report(self, WM_CODE_TOKENIZER_CORNER, &in_corners,
+    TRY(report(self, WM_CODE_TOKENIZER_CORNER, &in_rare_cases,
                "with a rule for spaces that llama.cpp does not follow"));
     return report(self, WM_CODE_TOKENIZER_DIFFERS, &self->inexact,
                   "with a rule for spaces, case or whole words that llama.cpp does not follow, so "
@@ -330,7 +329,7 @@ static wm_status report_rules(adding *self)
 
 wm_status wm_read_added_tokens(wm_tokenizer_reading *reading)
 {
-    adding self = {.reading = reading, .vocabulary = reading->vocabulary};
+    added_reader self = {.reading = reading, .vocabulary = reading->vocabulary};
     size_t first_added = self.vocabulary->tokens.count;
     const wm_value *decoder = wm_value_find(reading->config, "added_tokens_decoder");
     TRY(add_from_definition(&self, decoder));
@@ -339,7 +338,7 @@ wm_status wm_read_added_tokens(wm_tokenizer_reading *reading)
     TRY(find_gap(&self, first_added));
     TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.in_conflict,
                "but its files disagree on the ids, so transformers may give other ones"));
-    TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.out_of_turn,
+    TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.after_gap,
                "with ids that leave a gap; they are kept, while transformers would close it"));
     TRY(report(&self, WM_CODE_TOKENIZER_CONFLICT, &self.unseen,
                "which transformers overlooks, since the added_tokens_decoder of "

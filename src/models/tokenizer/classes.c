@@ -1,5 +1,5 @@
 /* transformers' tokenizer classes. A generic one runs tokenizer.json as it is. The others take only
- * its tokens and its framing, and build the rest from tokenizer_config.json. */
+ * its tokens and post-processor, and build the rest from tokenizer_config.json. */
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/unigram.h"
 
@@ -34,7 +34,7 @@ static const wm_tokenizer_class classes[] = {
     {"GPTNeoXTokenizer",
      "olmo",
      WM_ALGORITHM_BYTE_LEVEL,
-     WM_CLASS_READS_PREFIX | WM_CLASS_DROPS_FRAMING,
+     WM_CLASS_READS_PREFIX | WM_CLASS_DROPS_BOS_EOS,
      {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT, "<|padding|>"}},
     {"CohereTokenizer",
      "command-r",
@@ -76,12 +76,12 @@ void wm_choose_tokenizer_class(wm_tokenizer_reading *self)
     self->class = wm_find_tokenizer_class(name);
 }
 
-static bool is_on(const wm_tokenizer_reading *self, const char *setting, bool usually)
+static bool is_on(const wm_tokenizer_reading *self, const char *setting, bool fallback)
 {
-    return wm_value_flag(wm_value_find(self->config, setting), usually);
+    return wm_value_flag(wm_value_find(self->config, setting), fallback);
 }
 
-static wm_status settle_prefix(wm_tokenizer_reading *self)
+static wm_status resolve_prefix(wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     bool is_pieces = vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE;
@@ -117,7 +117,7 @@ static wm_status settle_prefix(wm_tokenizer_reading *self)
 }
 
 /* A class builds its normaliser from the config, whatever tokenizer.json has. */
-static wm_status settle_case(wm_tokenizer_reading *self)
+static wm_status resolve_case(wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     if (!self->class) {
@@ -142,7 +142,7 @@ static wm_status settle_case(wm_tokenizer_reading *self)
 }
 
 /* transformers never cleans the text of BPE, where the spaces are what the model wrote. */
-static void settle_cleaning(const wm_tokenizer_reading *self)
+static void resolve_clean_up(const wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     bool is_bpe = vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE ||
@@ -160,27 +160,27 @@ static bool merges_digits(const wm_vocabulary *vocabulary)
     return false;
 }
 
-/* Setting digits apart, as SmolLM does, gives the same numbers as long as no merge has a digit. */
+/* Splitting off digits, as SmolLM does, gives the same numbers as long as no merge has a digit. */
 static bool splits_alike(const wm_vocabulary *vocabulary, const wm_tokenizer_class *class)
 {
-    unsigned differing = vocabulary->splitting->flags ^ wm_find_splitting(class->splitting)->flags;
-    return wm_splitting_refines(vocabulary->splitting, class->splitting) &&
-           !(differing & WM_SPLITTING_EACH_DIGIT && merges_digits(vocabulary));
+    unsigned differing = vocabulary->pre->flags ^ wm_find_pre_tokenizer(class->pre)->flags;
+    return wm_pre_tokenizer_refines(vocabulary->pre, class->pre) &&
+           !(differing & WM_PRE_EACH_DIGIT && merges_digits(vocabulary));
 }
 
 wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     const wm_tokenizer_class *class = self->class;
-    settle_cleaning(self);
+    resolve_clean_up(self);
     /* Only a tokenizer.json names its normaliser. */
     if (vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL && !self->definition.type) {
-        vocabulary->composes = vocabulary->splitting->flags & WM_SPLITTING_COMPOSES;
+        vocabulary->is_nfc = vocabulary->pre->flags & WM_PRE_NFC;
     }
     bool differs = class && class->algorithm != vocabulary->algorithm;
     if (differs) {
         self->class = NULL;
-    } else if (class && class->splitting) {
+    } else if (class && class->pre) {
         differs = !splits_alike(vocabulary, class);
         /* No class takes that setting from tokenizer.json. */
         if (!differs && self->definition.type) {
@@ -197,10 +197,10 @@ wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self)
             vocabulary->file, class->name));
     }
     if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
-        return settle_case(self);
+        return resolve_case(self);
     }
     if (vocabulary->algorithm == WM_ALGORITHM_UNIGRAM) {
-        return wm_settle_unigram(self);
+        return wm_finish_unigram(self);
     }
-    return settle_prefix(self);
+    return resolve_prefix(self);
 }

@@ -1,5 +1,5 @@
-/* What each of llama.cpp's algorithms does whatever the keys say, and whether that matters for a
- * vocabulary. Text in a script for which it has next to no tokens counts as rare. */
+/* Reports where llama.cpp's algorithms tokenize differently, whatever the keys say. A difference in
+ * a script for which the vocabulary has almost no tokens counts as rare. */
 #include "base/utf8.h"
 #include "tokenizer/merged_pieces.h"
 #include "tokenizer/pre_tokenizer.h"
@@ -77,23 +77,23 @@ static bool has_tokens_across_marks(const wm_vocabulary *vocabulary)
     return false;
 }
 
-static wm_status check_splitting(const wm_tokenizer_reading *self)
+static wm_status check_pre_tokenizer(const wm_tokenizer_reading *self)
 {
     const wm_vocabulary *vocabulary = self->vocabulary;
-    const wm_splitting *splitting = vocabulary->splitting;
-    if (splitting->flags & WM_SPLITTING_IS_RECENT) {
+    const wm_pre_tokenizer *pre = vocabulary->pre;
+    if (pre->flags & WM_PRE_IS_RECENT) {
         return WM_TOKENIZER_DIAGNOSE(self, WM_CODE_NEWER_RUNTIME,
                                      "only a recent llama.cpp knows the pre-tokenizer %s",
-                                     splitting->name);
+                                     pre->name);
     }
-    if (splitting->flags & WM_SPLITTING_CUT_AT_MARKS && has_tokens_across_marks(vocabulary)) {
+    if (pre->flags & WM_PRE_CUT_AT_MARKS && has_tokens_across_marks(vocabulary)) {
         return WM_TOKENIZER_DIAGNOSE(
             self, WM_CODE_TOKENIZER_DIFFERS,
             "llama.cpp ends a word at each combining mark, and %s does not, so Hindi, Thai and the "
             "like get other tokens; for those, give it token ids in place of text",
             vocabulary->file);
     }
-    if (splitting->flags & WM_SPLITTING_ONCE_CUT_AT_MARKS && has_tokens_across_marks(vocabulary)) {
+    if (pre->flags & WM_PRE_ONCE_CUT_AT_MARKS && has_tokens_across_marks(vocabulary)) {
         return WM_TOKENIZER_DIAGNOSE(
             self, WM_CODE_NEWER_RUNTIME,
             "only a recent llama.cpp splits Hindi, Thai and the like as this tokenizer does");
@@ -150,7 +150,7 @@ static wm_status check_word_pieces(const wm_tokenizer_reading *self)
         "llama.cpp strips accents in its own way, so Korean and Indic scripts get other tokens");
 }
 
-wm_status wm_report_departures(const wm_tokenizer_reading *self)
+wm_status wm_report_mismatches(const wm_tokenizer_reading *self)
 {
     const wm_vocabulary *vocabulary = self->vocabulary;
     switch (vocabulary->algorithm) {
@@ -158,7 +158,7 @@ wm_status wm_report_departures(const wm_tokenizer_reading *self)
         TRY(check_pieces(self));
         break;
     case WM_ALGORITHM_BYTE_LEVEL:
-        TRY(check_splitting(self));
+        TRY(check_pre_tokenizer(self));
         break;
     case WM_ALGORITHM_WORD_PIECE:
         TRY(check_word_pieces(self));
@@ -166,7 +166,7 @@ wm_status wm_report_departures(const wm_tokenizer_reading *self)
     default:
         break;
     }
-    if (!vocabulary->composes) {
+    if (!vocabulary->is_nfc) {
         return WM_STATUS_OK;
     }
     if (vocabulary->algorithm == WM_ALGORITHM_UNIGRAM) {

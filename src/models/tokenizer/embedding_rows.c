@@ -5,14 +5,14 @@
 /* What it means that an added token has no row. */
 typedef enum loss {
     LOSS_NEEDED,      /* prompts have it, so the embedding was not resized for it */
-    LOSS_UNEXPLAINED, /* it may be spare, or of another model's tokenizer */
-    LOSS_EXPECTED,    /* it stands for padding or for a tower's input, and is never looked up */
+    LOSS_UNEXPLAINED, /* it may be unused, or from another model's tokenizer */
+    LOSS_EXPECTED,    /* padding, or an image, audio or video placeholder */
     LOSS_COUNT
 } loss;
 
 static const struct {
     wm_code code;
-    const char *words;
+    const char *advice;
 } losses[LOSS_COUNT] = {
     [LOSS_NEEDED] = {WM_CODE_WRONG_TOKENIZER,
                      "; prompts need them, so name the folder of the model's own tokenizer with "
@@ -66,7 +66,7 @@ static wm_status drop_surplus(const wm_tokenizer_reading *self, size_t rows)
         TRY_ALLOC(names, self->error);
         TRY(WM_TOKENIZER_DIAGNOSE(self, losses[kind].code,
                                   "the GGUF lacks the tokens of %s that have no embedding: %s%s",
-                                  vocabulary->file, names, losses[kind].words));
+                                  vocabulary->file, names, losses[kind].advice));
     }
     return WM_STATUS_OK;
 }
@@ -81,7 +81,7 @@ wm_status wm_fit_to_embedding(const wm_tokenizer_reading *self)
     }
     /* Embeddings are padded to a round size, which adds a few rows in a hundred at most. */
     if (count < rows - rows / 4) {
-        /* With the one beside the weights, the GGUF answers as transformers does. */
+        /* With the tokenizer beside the weights, the GGUF behaves as transformers does. */
         bool is_beside = self->request->place->folder == self->draft->settings->folder;
         TRY(WM_TOKENIZER_DIAGNOSE(
             self, is_beside ? WM_CODE_TOKENIZER_CONFLICT : WM_CODE_WRONG_TOKENIZER,

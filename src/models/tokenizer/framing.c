@@ -1,5 +1,5 @@
-/* The tokens that go around a text. Where there is a tokenizer.json, only its post-processor
- * counts. llama.cpp can put its BOS before a text and its EOS after it, and nothing else. */
+/* The special tokens that are added around a text. Where there is a tokenizer.json, only its
+ * post-processor counts. llama.cpp can add only its BOS before a text and its EOS after it. */
 #include "tokenizer/reading.h"
 
 enum {
@@ -7,18 +7,18 @@ enum {
     AFTER
 };
 
-typedef struct frame {
+typedef struct affixes {
     size_t counts[2];
     int64_t ids[2]; /* the outermost */
-    size_t between; /* the texts of a pair */
-} frame;
+    size_t between; /* tokens between the texts of a pair */
+} affixes;
 
 static const struct {
     wm_special special;
     const char *setting;
 } sides[] = {{WM_SPECIAL_BOS, "add_bos_token"}, {WM_SPECIAL_EOS, "add_eos_token"}};
 
-static void add_to_frame(frame *self, size_t side, const wm_value *id)
+static void add_affix(affixes *self, size_t side, const wm_value *id)
 {
     if (id && (side == AFTER || !self->counts[side])) {
         self->ids[side] = wm_value_int(id);
@@ -26,7 +26,7 @@ static void add_to_frame(frame *self, size_t side, const wm_value *id)
     self->counts[side] += id != NULL;
 }
 
-static void count_between(frame *self, const wm_value *processor)
+static void count_between(affixes *self, const wm_value *processor)
 {
     const char *type = wm_value_string(wm_value_find(processor, "type"));
     const wm_value *pair = wm_value_find(processor, "pair");
@@ -41,14 +41,14 @@ static void count_between(frame *self, const wm_value *processor)
     }
 }
 
-static void read_processor(frame *self, const wm_value *processor)
+static void read_processor(affixes *self, const wm_value *processor)
 {
     const wm_value *steps = wm_value_find(processor, "processors");
     for (size_t i = 0; i < wm_value_count(steps); i++) {
         read_processor(self, wm_value_item(steps, i, NULL));
     }
-    add_to_frame(self, BEFORE, wm_value_item(wm_value_find(processor, "cls"), 1, NULL));
-    add_to_frame(self, AFTER, wm_value_item(wm_value_find(processor, "sep"), 1, NULL));
+    add_affix(self, BEFORE, wm_value_item(wm_value_find(processor, "cls"), 1, NULL));
+    add_affix(self, AFTER, wm_value_item(wm_value_find(processor, "sep"), 1, NULL));
 
     count_between(self, processor);
 
@@ -64,12 +64,12 @@ static void read_processor(frame *self, const wm_value *processor)
         const wm_value *ids =
             wm_value_find(wm_value_find(wm_value_find(processor, "special_tokens"), name), "ids");
         for (size_t j = 0; j < wm_value_count(ids); j++) {
-            add_to_frame(self, side, wm_value_item(ids, j, NULL));
+            add_affix(self, side, wm_value_item(ids, j, NULL));
         }
     }
 }
 
-static wm_status apply_side(const wm_tokenizer_reading *self, const frame *found, size_t side)
+static wm_status apply_side(const wm_tokenizer_reading *self, const affixes *found, size_t side)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     const char *name = wm_specials[sides[side].special].name;
@@ -111,7 +111,7 @@ static wm_status apply_side(const wm_tokenizer_reading *self, const frame *found
 }
 
 /* llama.cpp's WordPiece always puts its BOS before a text, and its separator after. */
-static wm_status frame_word_pieces(const wm_tokenizer_reading *self, const frame *found)
+static wm_status apply_word_piece(const wm_tokenizer_reading *self, const affixes *found)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     int64_t *specials = vocabulary->specials;
@@ -141,8 +141,8 @@ static wm_status frame_word_pieces(const wm_tokenizer_reading *self, const frame
     return WM_STATUS_OK;
 }
 
-/* The classes for Unigram frame a text in their own way, and RoBERTa's does if no file says how. */
-static bool frame_by_class(const wm_tokenizer_reading *self)
+/* The Unigram classes add their own tokens, and so does RoBERTa's without a tokenizer.json. */
+static bool apply_class(const wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     const wm_tokenizer_class *class = self->class;
@@ -171,10 +171,10 @@ static wm_status drop_appended_tokens(const wm_tokenizer_reading *self)
         self->vocabulary->file);
 }
 
-static wm_status frame_by_definition(const wm_tokenizer_reading *self, const frame *found)
+static wm_status apply_processor(const wm_tokenizer_reading *self, const affixes *found)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
-    if (self->class && self->class->flags & WM_CLASS_DROPS_FRAMING &&
+    if (self->class && self->class->flags & WM_CLASS_DROPS_BOS_EOS &&
         (found->counts[BEFORE] || found->counts[AFTER])) {
         TRY(WM_TOKENIZER_DIAGNOSE(
             self, WM_CODE_TOKENIZER_CONFLICT,
@@ -190,7 +190,7 @@ static wm_status frame_by_definition(const wm_tokenizer_reading *self, const fra
     return apply_side(self, found, AFTER);
 }
 
-static wm_status frame_by_settings(const wm_tokenizer_reading *self)
+static wm_status apply_settings(const wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     const wm_value *adds_bos = wm_value_find(self->config, sides[BEFORE].setting);
@@ -205,7 +205,7 @@ static wm_status frame_by_settings(const wm_tokenizer_reading *self)
         return WM_STATUS_OK;
     }
     if (vocabulary->adds_bos && !wm_value_type_of(adds_bos) && !self->request->is_from_meta &&
-        !self->knows_own_code) {
+        !self->knows_custom_code) {
         TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_ASSUMED_SETTING,
                                   "no file says whether a text begins with the bos_token. It does "
                                   "here, as is usual with %s, but not in transformers 5; an "
@@ -216,15 +216,15 @@ static wm_status frame_by_settings(const wm_tokenizer_reading *self)
     return WM_STATUS_OK;
 }
 
-wm_status wm_read_framing(wm_tokenizer_reading *self)
+wm_status wm_read_post_processor(wm_tokenizer_reading *self)
 {
-    frame found = {{0}, {0}, 0};
+    affixes found = {{0}, {0}, 0};
     read_processor(&found, wm_value_find(&self->definition, "post_processor"));
     if (self->vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
-        return frame_word_pieces(self, &found);
+        return apply_word_piece(self, &found);
     }
-    if (frame_by_class(self)) {
+    if (apply_class(self)) {
         return WM_STATUS_OK;
     }
-    return self->definition.type ? frame_by_definition(self, &found) : frame_by_settings(self);
+    return self->definition.type ? apply_processor(self, &found) : apply_settings(self);
 }

@@ -1,4 +1,4 @@
-/* A GGUF's keys as a tokenizer. Where a key is absent, what llama.cpp assumes holds. */
+/* Reads a tokenizer from a GGUF's keys. An absent key takes llama.cpp's default. */
 #include <math.h>
 
 #include "catalog/ledger.h"
@@ -8,7 +8,7 @@
 #include "tokenizer/stripping.h"
 
 #define KEY(name) "tokenizer.ggml." name
-#define OTHER_SOURCE "Name a folder with its tokenizer with --vocab-dir"
+#define ADVICE "Name a folder with its tokenizer with --vocab-dir"
 
 typedef struct kind {
     const char *name;
@@ -21,23 +21,19 @@ typedef struct kind {
 
 static const kind kinds[] = {
     {"llama", WM_ALGORITHM_SENTENCEPIECE, true, true, false, {1, 2, 0, -1, -1, -1}},
-    {WM_MERGED_PIECES, WM_ALGORITHM_SENTENCEPIECE, false, true, false, {-1, -1, -1, -1, -1, -1}},
+    {WM_GEMMA4_MODEL, WM_ALGORITHM_SENTENCEPIECE, false, true, false, {-1, -1, -1, -1, -1, -1}},
     {"gpt2", WM_ALGORITHM_BYTE_LEVEL, false, false, false, {-1, -1, -1, -1, -1, -1}},
     {"bert", WM_ALGORITHM_WORD_PIECE, false, true, true, {101, -1, 100, 0, 102, 103}},
     {"t5", WM_ALGORITHM_UNIGRAM, false, false, true, {-1, 1, 2, 0, -1, -1}},
 };
 
 /* The kind "gpt2" is SentencePiece's BPE with these pre-tokenizers. */
-static const char *const piece_splittings[] = {WM_WHOLE_LINES,
-                                               WM_MARKED_WORDS,
-                                               WM_MERGED_PIECES,
-                                               "domyn-small",
-                                               "granite-embed-multi-311m",
-                                               NULL};
+static const char *const spm_pre_tokenizers[] = {
+    WM_PRE_SARVAM, WM_PRE_MMBERT, WM_GEMMA4_MODEL, "domyn-small", "granite-embed-multi-311m", NULL};
 static const kind merged_pieces = {"gpt2", WM_ALGORITHM_SENTENCEPIECE, false, false,
                                    false,  {-1, -1, -1, -1, -1, -1}};
 
-static const char *const splittings_with_bos[] = {"llama-bpe", "tekken", "tekken-num3", NULL};
+static const char *const pres_with_bos[] = {"llama-bpe", "tekken", "tekken-num3", NULL};
 
 typedef struct reading {
     wm_vocabulary *vocabulary;
@@ -50,7 +46,7 @@ typedef struct reading {
     bool assumes_prefix; /* no key says whether a space follows an added token */
 } reading;
 
-static const wm_value *take(reading *self, const char *key)
+static const wm_value *use_key(reading *self, const char *key)
 {
     wm_ledger_use(&self->ledger, key);
     return wm_value_find(self->metadata, key);
@@ -58,7 +54,7 @@ static const wm_value *take(reading *self, const char *key)
 
 static wm_status fail_key(const reading *self, const char *key)
 {
-    return FAIL(self->error, WM_ERR_FORMAT, "%s has no usable %s. " OTHER_SOURCE ".",
+    return FAIL(self->error, WM_ERR_FORMAT, "%s has no usable %s. " ADVICE ".",
                 self->vocabulary->file, key);
 }
 
@@ -66,12 +62,11 @@ static wm_status fail_key(const reading *self, const char *key)
 
 static wm_status choose_kind(reading *self, const char *name)
 {
-    const char *splitting = wm_value_string(wm_value_find(self->metadata, KEY("pre")));
-    if (strcmp(name, merged_pieces.name) == 0 && splitting &&
-        wm_globs_match(piece_splittings, splitting)) {
+    const char *pre = wm_value_string(wm_value_find(self->metadata, KEY("pre")));
+    if (strcmp(name, merged_pieces.name) == 0 && pre && wm_globs_match(spm_pre_tokenizers, pre)) {
         self->kind = &merged_pieces;
         self->vocabulary->algorithm = merged_pieces.algorithm;
-        self->vocabulary->splits_at_spaces = strcmp(splitting, WM_MARKED_WORDS) == 0;
+        self->vocabulary->splits_at_spaces = strcmp(pre, WM_PRE_MMBERT) == 0;
         return WM_STATUS_OK;
     }
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
@@ -82,24 +77,24 @@ static wm_status choose_kind(reading *self, const char *name)
         }
     }
     return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                "%s has a tokenizer of the unknown kind '%.100s'. " OTHER_SOURCE ".",
+                "%s has a tokenizer of the unknown kind '%.100s'. " ADVICE ".",
                 self->vocabulary->file, name);
 }
 
-static wm_status choose_splitting(reading *self, const char *name)
+static wm_status choose_pre_tokenizer(reading *self, const char *name)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     if (!name || strcmp(name, "default") == 0) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
-                    "%s does not say how its tokenizer splits text into words. " OTHER_SOURCE
+                    "%s does not say how its tokenizer splits text into words. " ADVICE
                     ", or give " KEY("pre") " a value such as gpt-2 or llama-bpe with --set.",
                     vocabulary->file);
     }
-    vocabulary->splitting = wm_find_splitting(name);
-    if (!vocabulary->splitting) {
+    vocabulary->pre = wm_find_pre_tokenizer(name);
+    if (!vocabulary->pre) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "%s has the unknown pre-tokenizer '%.100s', so text would be split "
-                    "wrongly. " OTHER_SOURCE
+                    "wrongly. " ADVICE
                     ", or name one that splits alike with --set " KEY("pre") "=NAME.",
                     vocabulary->file, name);
     }
@@ -120,9 +115,9 @@ static wm_status take_byte(void *context, size_t index, const wm_value *item, wm
 static wm_status read_normaliser(reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
-    const wm_value *table = take(self, KEY("precompiled_charsmap"));
+    const wm_value *table = use_key(self, KEY("precompiled_charsmap"));
     vocabulary->removes_extra_spaces =
-        wm_value_flag(take(self, KEY("remove_extra_whitespaces")), false);
+        wm_value_flag(use_key(self, KEY("remove_extra_whitespaces")), false);
     if (!table) {
         return WM_STATUS_OK;
     }
@@ -131,7 +126,7 @@ static wm_status read_normaliser(reading *self)
     }
     TRY(wm_value_each(table, take_byte, self, self->error));
     TRY_ALLOC(!self->bytes.failed, self->error);
-    vocabulary->character_map = (wm_text){self->bytes.items, self->bytes.count};
+    vocabulary->charsmap = (wm_text){self->bytes.items, self->bytes.count};
     return WM_STATUS_OK;
 }
 
@@ -154,31 +149,30 @@ static void choose_prefix(reading *self, const char *scheme, bool has_prefix)
 static wm_status read_pipeline(reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
-    const char *splitting = wm_value_string(take(self, KEY("pre")));
-    const char *scheme = wm_value_string(take(self, KEY("metaspace.prepend_scheme")));
+    const char *pre = wm_value_string(use_key(self, KEY("pre")));
+    const char *scheme = wm_value_string(use_key(self, KEY("metaspace.prepend_scheme")));
     const char *architecture =
         wm_value_string(wm_value_find(self->metadata, "general.architecture"));
     /* No Gemma has a leading space, and files from Ollama leave the key out. */
     bool is_gemma = architecture && wm_starts_with(architecture, "gemma");
     bool has_prefix =
-        wm_value_flag(take(self, KEY("add_space_prefix")), self->kind->has_prefix && !is_gemma);
+        wm_value_flag(use_key(self, KEY("add_space_prefix")), self->kind->has_prefix && !is_gemma);
     if (vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
-        TRY(choose_splitting(self, splitting));
+        TRY(choose_pre_tokenizer(self, pre));
     } else if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
         choose_prefix(self, scheme, has_prefix);
     } else if (vocabulary->algorithm == WM_ALGORITHM_UNIGRAM) {
         vocabulary->prefix = has_prefix ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
         TRY(read_normaliser(self));
     }
-    bool usually_composes =
-        vocabulary->splitting && vocabulary->splitting->flags & WM_SPLITTING_COMPOSES;
-    vocabulary->composes = wm_value_flag(take(self, KEY("normalizer.nfc")), usually_composes);
-    vocabulary->cleans_spaces = wm_value_bool(take(self, KEY("clean_spaces")));
+    bool default_nfc = vocabulary->pre && vocabulary->pre->flags & WM_PRE_NFC;
+    vocabulary->is_nfc = wm_value_flag(use_key(self, KEY("normalizer.nfc")), default_nfc);
+    vocabulary->cleans_spaces = wm_value_bool(use_key(self, KEY("clean_spaces")));
     return WM_STATUS_OK;
 }
 
-/* transformers has two ways, which differ mostly in a chat. */
-static wm_status settle_assumed_prefix(const reading *self)
+/* Chooses between the prepend schemes "first" and "always", which differ mostly in a chat. */
+static wm_status resolve_assumed_prefix(const reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     /* Otherwise the word after a token would lose its space altogether. */
@@ -236,7 +230,7 @@ static wm_status take_score(void *context, size_t id, const wm_value *item, wm_e
 /* An array with an item for each token. */
 static wm_status read_column(reading *self, const char *key, wm_item_fn take_item)
 {
-    const wm_value *column = take(self, key);
+    const wm_value *column = use_key(self, key);
     if (wm_value_type_of(column) != WM_VALUE_ARRAY ||
         column->count != self->vocabulary->tokens.count) {
         return fail_key(self, key);
@@ -247,21 +241,21 @@ static wm_status read_column(reading *self, const char *key, wm_item_fn take_ite
 /* NULL if there are none. */
 static const wm_value *merges_of(reading *self)
 {
-    const wm_value *merges = take(self, KEY("merges"));
+    const wm_value *merges = use_key(self, KEY("merges"));
     return wm_value_type_of(merges) == WM_VALUE_ARRAY && merges->count ? merges : NULL;
 }
 
 static wm_status read_tokens(reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
-    const wm_value *texts = take(self, KEY("tokens"));
+    const wm_value *texts = use_key(self, KEY("tokens"));
     if (wm_value_type_of(texts) != WM_VALUE_ARRAY || !texts->count) {
         return fail_key(self, KEY("tokens"));
     }
     TRY(wm_catalog_limit(vocabulary->draft, WM_LIMIT_TOKENS, texts->count, vocabulary->file,
                          self->error));
     TRY(wm_value_each(texts, take_text, self, self->error));
-    if (take(self, KEY("token_type"))) {
+    if (use_key(self, KEY("token_type"))) {
         TRY(read_column(self, KEY("token_type"), take_type));
     }
     bool needs_scores = vocabulary->algorithm == WM_ALGORITHM_UNIGRAM ||
@@ -269,7 +263,7 @@ static wm_status read_tokens(reading *self)
     if (needs_scores) {
         TRY(read_column(self, KEY("scores"), take_score));
     }
-    return wm_respell_tokens(vocabulary);
+    return wm_tokens_from_gguf(vocabulary);
 }
 
 static wm_status read_merges(reading *self)
@@ -277,7 +271,7 @@ static wm_status read_merges(reading *self)
     wm_vocabulary *vocabulary = self->vocabulary;
     const wm_value *merges = merges_of(self);
     if (merges) {
-        return wm_take_merges(vocabulary, merges);
+        return wm_merges_from_list(vocabulary, merges);
     }
     if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
         return wm_merges_from_scores(vocabulary);
@@ -295,10 +289,10 @@ static wm_status read_case(reading *self)
         capitals +=
             token->type == WM_TOKEN_NORMAL && *token->text.data >= 'A' && *token->text.data <= 'Z';
     }
-    const wm_value *lowers = take(self, KEY("normalizer.lowercase"));
+    const wm_value *lowers = use_key(self, KEY("normalizer.lowercase"));
     vocabulary->keeps_case = !wm_value_flag(lowers, capitals <= vocabulary->tokens.count / 100);
     vocabulary->keeps_accents =
-        !wm_value_flag(take(self, KEY("normalizer.strip_accents")), !vocabulary->keeps_case);
+        !wm_value_flag(use_key(self, KEY("normalizer.strip_accents")), !vocabulary->keeps_case);
     if (lowers || !vocabulary->keeps_case) {
         return WM_STATUS_OK;
     }
@@ -325,15 +319,16 @@ static wm_status read_special(reading *self, wm_special special)
     wm_vocabulary *vocabulary = self->vocabulary;
     const char *key = wm_specials[special].key;
     if (special == WM_SPECIAL_BOS && vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE &&
-        take(self, KEY("cls_token_id"))) {
+        use_key(self, KEY("cls_token_id"))) {
         key = KEY("cls_token_id");
     }
-    const wm_value *given = take(self, key);
+    const wm_value *given = use_key(self, key);
     if (!given) {
-        int64_t usual = special <= WM_SPECIAL_MASK ? self->kind->specials[special] : WM_NO_TOKEN;
-        const wm_token *token = wm_vocabulary_token(vocabulary, usual);
+        int64_t default_id =
+            special <= WM_SPECIAL_MASK ? self->kind->specials[special] : WM_NO_TOKEN;
+        const wm_token *token = wm_vocabulary_token(vocabulary, default_id);
         bool is_there = token && wm_token_is_added(token);
-        vocabulary->specials[special] = is_there ? usual : WM_NO_TOKEN;
+        vocabulary->specials[special] = is_there ? default_id : WM_NO_TOKEN;
         return WM_STATUS_OK;
     }
     if (given->type != WM_VALUE_INT || !wm_vocabulary_token(vocabulary, given->as.integer)) {
@@ -365,22 +360,22 @@ static wm_status read_specials(reading *self)
         TRY(read_special(self, special));
     }
     /* Ollama's key. */
-    const wm_value *stops = take(self, KEY("eos_token_ids"));
+    const wm_value *stops = use_key(self, KEY("eos_token_ids"));
     if (wm_value_type_of(stops) == WM_VALUE_ARRAY) {
         TRY(wm_value_each(stops, take_stop, self, self->error));
     }
     bool usually_adds_bos =
         self->kind->adds_bos ||
-        (vocabulary->splitting && wm_globs_match(splittings_with_bos, vocabulary->splitting->name));
-    bool adds_bos = wm_value_flag(take(self, KEY("add_bos_token")), usually_adds_bos);
-    bool adds_eos = wm_value_flag(take(self, KEY("add_eos_token")), self->kind->adds_eos);
+        (vocabulary->pre && wm_globs_match(pres_with_bos, vocabulary->pre->name));
+    bool adds_bos = wm_value_flag(use_key(self, KEY("add_bos_token")), usually_adds_bos);
+    bool adds_eos = wm_value_flag(use_key(self, KEY("add_eos_token")), self->kind->adds_eos);
     /* llama.cpp's WordPiece puts its BOS and its separator around a text, whatever the keys say. */
     if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
         specials[WM_SPECIAL_EOS] = specials[WM_SPECIAL_SEPARATOR];
         adds_bos = true;
         adds_eos = true;
     }
-    vocabulary->adds_separator = wm_value_flag(take(self, KEY("add_sep_token")), true);
+    vocabulary->adds_separator = wm_value_flag(use_key(self, KEY("add_sep_token")), true);
     vocabulary->adds_bos = adds_bos && specials[WM_SPECIAL_BOS] != WM_NO_TOKEN;
     vocabulary->adds_eos = adds_eos && specials[WM_SPECIAL_EOS] != WM_NO_TOKEN;
     return WM_STATUS_OK;
@@ -415,14 +410,14 @@ static wm_status read_templates(reading *self)
     return WM_STATUS_OK;
 }
 
-static const wm_ruling rulings[] = {
+static const wm_ruling rules[] = {
     /* Other keys say the same, or the model's tensors do. */
     {GLOBS(WM_TEMPLATE_KEY "s", "tokenizer.huggingface.json", KEY("token_type_count"),
            KEY("scores"), KEY("bos_token_id"), KEY("cls_token_id")),
      WM_CODE_HARMLESS, NULL},
     /* It goes into the settings for generation. */
     {GLOBS(KEY("suppress_tokens")), WM_CODE_HARMLESS, NULL},
-    /* For llama.cpp's filling in of code. They stay tokens like any other. */
+    /* Fill-in-the-middle tokens, which stay in the vocabulary. */
     {GLOBS(KEY("fim_*_token_id"), KEY("prefix_token_id"), KEY("suffix_token_id"),
            KEY("middle_token_id")),
      WM_CODE_HARMLESS, NULL},
@@ -445,7 +440,7 @@ wm_status wm_read_tokenizer_keys(wm_vocabulary *vocabulary, const wm_value *meta
             TRY(wm_ledger_enter(&self.ledger, key->key, self.error));
         }
     }
-    const char *name = wm_value_string(take(&self, KEY("model")));
+    const char *name = wm_value_string(use_key(&self, KEY("model")));
     if (!name || wm_globs_match(GLOBS("none", "no_vocab"), name)) {
         return WM_STATUS_OK;
     }
@@ -457,14 +452,14 @@ wm_status wm_read_tokenizer_keys(wm_vocabulary *vocabulary, const wm_value *meta
     } else if (vocabulary->algorithm != WM_ALGORITHM_UNIGRAM) {
         TRY(read_merges(&self));
     }
-    if (strcmp(name, WM_MERGED_PIECES) == 0) {
+    if (strcmp(name, WM_GEMMA4_MODEL) == 0) {
         wm_retype_chat_markup(vocabulary, WM_TOKEN_CONTROL);
     }
     TRY(read_specials(&self));
-    vocabulary->strips_spaces = wm_name_asks_stripping(vocabulary, metadata);
+    vocabulary->strips_spaces = wm_name_implies_rstrip(vocabulary, metadata);
     TRY(read_templates(&self));
     if (self.assumes_prefix) {
-        TRY(settle_assumed_prefix(&self));
+        TRY(resolve_assumed_prefix(&self));
     }
-    return wm_ledger_settle(&self.ledger, rulings, self.error);
+    return wm_ledger_settle(&self.ledger, rules, self.error);
 }

@@ -1,10 +1,10 @@
-/* A tokenizer as GGUF's keys. */
+/* Writes a tokenizer as GGUF's keys. */
 #include "tokenizer/merged_pieces.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/spelling.h"
 #include "tokenizer/stripping.h"
 
-/* GGUF calls each algorithm after the first model that used it. */
+/* GGUF names each algorithm after the first model that used it. */
 static const char *const algorithms[WM_ALGORITHM_COUNT] = {
     [WM_ALGORITHM_SENTENCEPIECE] = "llama",
     [WM_ALGORITHM_BYTE_LEVEL] = "gpt2",
@@ -25,16 +25,16 @@ static wm_status add_text(const wm_vocabulary *self, const char *key, const char
 static wm_status write_kind(const wm_vocabulary *self)
 {
     if (self->runs_merges && self->prefix == WM_PREFIX_NEVER) {
-        return add_text(self, "tokenizer.ggml.model", WM_MERGED_PIECES);
+        return add_text(self, "tokenizer.ggml.model", WM_GEMMA4_MODEL);
     }
     wm_algorithm algorithm = self->algorithm;
-    const char *splitting = self->splitting ? self->splitting->name : "default";
+    const char *pre = self->pre ? self->pre->name : "default";
     if (self->runs_merges) {
         algorithm = WM_ALGORITHM_BYTE_LEVEL;
-        splitting = self->splits_at_spaces ? WM_MARKED_WORDS : WM_WHOLE_LINES;
+        pre = self->splits_at_spaces ? WM_PRE_MMBERT : WM_PRE_SARVAM;
     }
     TRY(add_text(self, "tokenizer.ggml.model", algorithms[algorithm]));
-    return add_text(self, "tokenizer.ggml.pre", splitting);
+    return add_text(self, "tokenizer.ggml.pre", pre);
 }
 
 static wm_status write_prefix(const wm_vocabulary *self)
@@ -60,7 +60,7 @@ static wm_status write_tokens(const wm_vocabulary *self)
     bool scored =
         self->algorithm == WM_ALGORITHM_SENTENCEPIECE || self->algorithm == WM_ALGORITHM_UNIGRAM;
     wm_value *texts;
-    TRY(wm_spell_tokens(self, &texts));
+    TRY(wm_tokens_to_gguf(self, &texts));
     wm_value *types = ARENA_ARRAY(arena, wm_value, count);
     wm_value *scores = ARENA_ARRAY(arena, wm_value, scored ? count : 0);
     TRY_ALLOC(types && scores, self->error);
@@ -94,15 +94,15 @@ static wm_status write_normaliser(const wm_vocabulary *self)
         TRY(add(self, "tokenizer.ggml.normalizer.strip_accents",
                 wm_bool_value(!self->keeps_accents)));
     }
-    if (self->composes || (self->splitting && self->splitting->flags & WM_SPLITTING_COMPOSES)) {
-        TRY(add(self, "tokenizer.ggml.normalizer.nfc", wm_bool_value(self->composes)));
+    if (self->is_nfc || (self->pre && self->pre->flags & WM_PRE_NFC)) {
+        TRY(add(self, "tokenizer.ggml.normalizer.nfc", wm_bool_value(self->is_nfc)));
     }
     return add(self, "tokenizer.ggml.clean_spaces", wm_bool_value(self->cleans_spaces));
 }
 
-static wm_status write_character_map(const wm_vocabulary *self)
+static wm_status write_charsmap(const wm_vocabulary *self)
 {
-    wm_text table = self->character_map;
+    wm_text table = self->charsmap;
     if (self->algorithm != WM_ALGORITHM_UNIGRAM) {
         return WM_STATUS_OK;
     }
@@ -179,10 +179,10 @@ wm_status wm_write_chat_templates(const wm_vocabulary *self)
 
 wm_status wm_write_tokenizer_keys(const wm_vocabulary *vocabulary)
 {
-    TRY(wm_name_for_stripping(vocabulary));
+    TRY(wm_set_name_for_rstrip(vocabulary));
     TRY(write_tokens(vocabulary));
     TRY(write_normaliser(vocabulary));
-    TRY(write_character_map(vocabulary));
+    TRY(write_charsmap(vocabulary));
     TRY(write_type_count(vocabulary));
     TRY(write_specials(vocabulary));
     return wm_write_chat_templates(vocabulary);

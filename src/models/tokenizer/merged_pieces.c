@@ -5,7 +5,7 @@
 
 void wm_retype_chat_markup(wm_vocabulary *vocabulary, wm_token_type type)
 {
-    /* llama.cpp finds thoughts and tool calls in the printed answer by these. */
+    /* llama.cpp finds reasoning and tool calls in the printed answer by these. */
     static const char *const markup[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
                                          "<tool_call|>", "<|tool_response>", "<tool_response|>",
                                          "<|\"|>"};
@@ -61,7 +61,7 @@ static wm_status try_as_gemma4(const wm_tokenizer_reading *self)
     if (!first || !switch_to_merges(vocabulary)) {
         return WM_STATUS_OK;
     }
-    /* Nothing reads them. This is what llama.cpp's converter writes. */
+    /* llama.cpp ignores the scores. This is what llama.cpp's converter writes. */
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
         vocabulary->tokens.items[id].score = -1000;
     }
@@ -92,7 +92,7 @@ bool wm_space_after_tokens_matters(const wm_vocabulary *vocabulary)
     return vocabulary->prefix == WM_PREFIX_FIRST && (vocabulary->templates.count || added > 3);
 }
 
-static wm_status try_whole_lines(const wm_tokenizer_reading *self)
+static wm_status try_as_sarvam(const wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     if (!vocabulary->merges.count) {
@@ -107,7 +107,7 @@ static wm_status try_whole_lines(const wm_tokenizer_reading *self)
 }
 
 /* A line begins with a space only because the line end before it is an added token. */
-static wm_status try_marked_words(const wm_tokenizer_reading *self)
+static wm_status try_as_mmbert(const wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     const wm_token *line_end =
@@ -116,22 +116,21 @@ static wm_status try_marked_words(const wm_tokenizer_reading *self)
         !switch_to_merges(vocabulary)) {
         return WM_STATUS_OK;
     }
-    return WM_TOKENIZER_DIAGNOSE(
-        self, WM_CODE_NEWER_RUNTIME,
-        "only a recent llama.cpp knows the pre-tokenizer " WM_MARKED_WORDS);
+    return WM_TOKENIZER_DIAGNOSE(self, WM_CODE_NEWER_RUNTIME,
+                                 "only a recent llama.cpp knows the pre-tokenizer " WM_PRE_MMBERT);
 }
 
-wm_status wm_try_merged_pieces(const wm_tokenizer_reading *self)
+wm_status wm_try_spm_merges(const wm_tokenizer_reading *self)
 {
     const wm_vocabulary *vocabulary = self->vocabulary;
     if (vocabulary->splits_at_spaces) {
-        return try_marked_words(self);
+        return try_as_mmbert(self);
     }
     if (self->request->prefers_merges && vocabulary->prefix == WM_PREFIX_NEVER) {
         return try_as_gemma4(self);
     }
     if (wm_space_after_tokens_matters(vocabulary)) {
-        return try_whole_lines(self);
+        return try_as_sarvam(self);
     }
     return WM_STATUS_OK;
 }

@@ -7,9 +7,9 @@
 #include "tokenizer/restore.h"
 
 enum {
-    /* Trying every cut takes time with the square of the length. The usual limit is 16 letters. */
-    MOST_PIECE_BYTES = 512,
-    /* What converters give an added token in place of its own. */
+    /* Trying every split is quadratic in the length. The usual limit is 16 characters. */
+    MAX_PIECE_BYTES = 512,
+    /* The placeholder score that converters give an added token. */
     NO_SCORE = -1000
 };
 
@@ -24,14 +24,14 @@ void wm_split_merge(const wm_value *merge, wm_text *left, wm_text *right)
 
 /* ---- From a list ---- */
 
-typedef struct taking {
+typedef struct merge_reader {
     wm_vocabulary *vocabulary;
     wm_builder joined;
-} taking;
+} merge_reader;
 
 static wm_status take_merge(void *context, size_t index, const wm_value *merge, wm_error *error)
 {
-    taking *self = context;
+    merge_reader *self = context;
     wm_vocabulary *vocabulary = self->vocabulary;
     if (merge->type != WM_VALUE_STRING) {
         return FAIL(error, WM_ERR_FORMAT, "merge %zu of %s is not a text. Download it again.",
@@ -53,9 +53,9 @@ static wm_status take_merge(void *context, size_t index, const wm_value *merge, 
     return wm_vocabulary_add_merge(vocabulary, left, right);
 }
 
-wm_status wm_take_merges(wm_vocabulary *vocabulary, const wm_value *listed)
+wm_status wm_merges_from_list(wm_vocabulary *vocabulary, const wm_value *listed)
 {
-    taking self = {vocabulary, {.arena = vocabulary->draft->arena}};
+    merge_reader self = {vocabulary, {.arena = vocabulary->draft->arena}};
     TRY_ALLOC(VECTOR_RESERVE(vocabulary->draft->arena, &vocabulary->merges, listed->count),
               vocabulary->error);
     TRY(wm_value_each(listed, take_merge, &self, vocabulary->error));
@@ -72,7 +72,7 @@ wm_status wm_take_merges(wm_vocabulary *vocabulary, const wm_value *listed)
 /* ---- From scores ---- */
 
 /* A token with a real space is matched in the raw text, and no merge can reach it. */
-static bool takes_part(const wm_token *token)
+static bool is_mergeable(const wm_token *token)
 {
     return token && (token->type == WM_TOKEN_NORMAL || token->type == WM_TOKEN_USER) &&
            !memchr(token->text.data, ' ', token->text.size);
@@ -80,7 +80,7 @@ static bool takes_part(const wm_token *token)
 
 static bool is_part(const wm_vocabulary *self, wm_text text)
 {
-    return takes_part(wm_vocabulary_token(self, wm_vocabulary_find(self, text)));
+    return is_mergeable(wm_vocabulary_token(self, wm_vocabulary_find(self, text)));
 }
 
 static float score_of(const wm_token *token)
@@ -88,7 +88,7 @@ static float score_of(const wm_token *token)
     return token->type == WM_TOKEN_USER && token->score == (float)NO_SCORE ? 0 : token->score;
 }
 
-/* SentencePiece looks for the user's own tokens before all others, and for the longest first. */
+/* SentencePiece looks for user-defined tokens before all others, and for the longest first. */
 static size_t precedence_of(const wm_token *token)
 {
     return token->type == WM_TOKEN_USER ? token->text.size : 0;
@@ -104,7 +104,7 @@ static int compare_tokens(const void *a, const void *b, const void *context)
 }
 
 /* `bytes` is the size of the merges so far. */
-static wm_status add_cuts(wm_vocabulary *self, const wm_token *token, uint64_t *bytes)
+static wm_status add_merges_for(wm_vocabulary *self, const wm_token *token, uint64_t *bytes)
 {
     wm_text text = token->text;
     for (size_t i = 1; i < text.size; i++) {
@@ -128,20 +128,20 @@ wm_status wm_merges_from_scores(wm_vocabulary *vocabulary)
     size_t count = 0;
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
         const wm_token *token = &vocabulary->tokens.items[id];
-        if (token->type == WM_TOKEN_NORMAL && token->text.size > MOST_PIECE_BYTES) {
+        if (token->type == WM_TOKEN_NORMAL && token->text.size > MAX_PIECE_BYTES) {
             return FAIL(vocabulary->error, WM_ERR_UNSUPPORTED,
                         "token %zu of %s is longer than %d bytes, so its merges cannot be worked "
                         "out. Name a folder with its tokenizer with --vocab-dir.",
-                        id, vocabulary->file, MOST_PIECE_BYTES);
+                        id, vocabulary->file, MAX_PIECE_BYTES);
         }
-        if (takes_part(token) && token->text.size <= MOST_PIECE_BYTES) {
+        if (is_mergeable(token) && token->text.size <= MAX_PIECE_BYTES) {
             results[count++] = token;
         }
     }
     wm_sort(results, count, spare, compare_tokens, NULL);
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
-        TRY(add_cuts(vocabulary, results[i], &bytes));
+        TRY(add_merges_for(vocabulary, results[i], &bytes));
     }
     return WM_STATUS_OK;
 }

@@ -108,7 +108,7 @@ static wm_status read_byte_level(const wm_tokenizer_reading *self)
     TRY(wm_vocabulary_index(vocabulary));
     TRY(read_merges(self, rest));
     vocabulary->algorithm = WM_ALGORITHM_BYTE_LEVEL;
-    vocabulary->splitting = wm_find_splitting(self->class->splitting);
+    vocabulary->pre = wm_find_pre_tokenizer(self->class->pre);
     return WM_STATUS_OK;
 }
 

@@ -1,12 +1,12 @@
-/* The recognition of a pipeline by the words for its steps. */
+/* Recognises a tokenizer.json's pipeline by its signature: a string that lists its steps. */
 #include "tokenizer/pre_tokenizer.h"
 
 #include "syntax/json.h"
 #include "tokenizer/unigram.h"
 
-/* The words for a pipeline, and the settings that they leave out. */
+/* A pipeline's signature, and the settings that it leaves out. */
 typedef struct description {
-    wm_builder words;
+    wm_builder signature;
     wm_prefix prefix;
     bool keeps_case;
     bool keeps_accents;
@@ -21,9 +21,9 @@ static const char *text_of(const wm_value *object, const char *key)
     return text ? text : "";
 }
 
-static bool is_on(const wm_value *object, const char *key, bool usually)
+static bool is_on(const wm_value *object, const char *key, bool fallback)
 {
-    return wm_value_flag(wm_value_find(object, key), usually);
+    return wm_value_flag(wm_value_find(object, key), fallback);
 }
 
 static void describe_metaspace(const wm_value *step, description *out)
@@ -35,7 +35,7 @@ static void describe_metaspace(const wm_value *step, description *out)
     out->splits_at_spaces = is_on(step, "split", true);
 }
 
-static void describe_split(const wm_value *step, wm_builder *words)
+static void describe_split(const wm_value *step, wm_builder *signature)
 {
     const wm_value *pattern = wm_value_find(step, "pattern");
     const char *regex = text_of(pattern, "Regex");
@@ -45,20 +45,20 @@ static void describe_split(const wm_value *step, wm_builder *words)
     bool covers_all = strstr(regex, "| ?[^\\s\\p{L}") != NULL;
     bool keeps_matches = is_on(step, "invert", false) && strcmp(behaviour, "Removed") == 0;
     bool isolates = strcmp(behaviour, "Isolated") == 0 || (keeps_matches && covers_all);
-    wm_builder_format(words, "%s %s", isolates ? "" : behaviour, text_of(pattern, "String"));
+    wm_builder_format(signature, "%s %s", isolates ? "" : behaviour, text_of(pattern, "String"));
     /* A line end means the same as its escape. */
     for (; *regex; regex++) {
         if (*regex == '\r' || *regex == '\n') {
-            wm_builder_string(words, *regex == '\r' ? "\\r" : "\\n");
+            wm_builder_string(signature, *regex == '\r' ? "\\r" : "\\n");
         } else {
-            wm_builder_add(words, regex, 1);
+            wm_builder_add(signature, regex, 1);
         }
     }
 }
 
 static void describe_steps(const wm_value *step, description *out)
 {
-    wm_builder *words = &out->words;
+    wm_builder *signature = &out->signature;
     const char *type = text_of(step, "type");
     if (strcmp(type, "Sequence") == 0) {
         const wm_value *steps = wm_value_find(
@@ -71,29 +71,29 @@ static void describe_steps(const wm_value *step, description *out)
     if (!*type) {
         return;
     }
-    wm_builder_string(words, type);
+    wm_builder_string(signature, type);
     const wm_value *pattern = wm_value_find(step, "pattern");
     if (strcmp(type, "ByteLevel") == 0) {
-        wm_builder_string(words, is_on(step, "use_regex", true) ? "+regex" : "");
+        wm_builder_string(signature, is_on(step, "use_regex", true) ? "+regex" : "");
         out->prefix = is_on(step, "add_prefix_space", true) ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
     } else if (strcmp(type, "Digits") == 0) {
-        wm_builder_string(words, is_on(step, "individual_digits", false) ? "+each" : "");
+        wm_builder_string(signature, is_on(step, "individual_digits", false) ? "+each" : "");
     } else if (strcmp(type, "Split") == 0) {
-        describe_split(step, words);
+        describe_split(step, signature);
     } else if (strcmp(type, "Metaspace") == 0) {
         describe_metaspace(step, out);
     } else if (strcmp(type, "Prepend") == 0) {
         out->prefix = WM_PREFIX_ALWAYS;
         out->normalises_spaces = true;
     } else if (strcmp(type, "Replace") == 0) {
-        wm_builder_format(words, "(%s%s,%s)", text_of(pattern, "Regex"), text_of(pattern, "String"),
-                          text_of(step, "content"));
+        wm_builder_format(signature, "(%s%s,%s)", text_of(pattern, "Regex"),
+                          text_of(pattern, "String"), text_of(step, "content"));
     } else if (strcmp(type, "BertNormalizer") == 0) {
         out->keeps_case = !is_on(step, "lowercase", true);
         out->keeps_accents = !is_on(step, "strip_accents", !out->keeps_case);
         out->joins_chinese = !is_on(step, "handle_chinese_chars", true);
     }
-    wm_builder_string(words, ";");
+    wm_builder_string(signature, ";");
 }
 
 #define MARK_SPACES "Replace( ," WM_SPACE_MARK ");"
@@ -117,33 +117,32 @@ static bool is_sentencepiece(const char *steps)
     return false;
 }
 
-/* `flags` are those that the tokenizer has. A name that every build knows counts most, and
- * ignoring merges more than composing. */
-static unsigned misfit_of(const wm_splitting *row, unsigned flags)
+/* How badly a row fits a tokenizer with `flags`. Being known to every build of llama.cpp matters
+ * most, then ignore_merges, then NFC. */
+static unsigned mismatch_cost(const wm_pre_tokenizer *row, unsigned flags)
 {
     unsigned differing = row->flags ^ flags;
-    return (row->flags & WM_SPLITTING_IS_RECENT ? 4U : 0U) +
-           (differing & WM_SPLITTING_IGNORES_MERGES ? 2U : 0U) +
-           (differing & WM_SPLITTING_COMPOSES ? 1U : 0U);
+    return (row->flags & WM_PRE_IS_RECENT ? 4U : 0U) +
+           (differing & WM_PRE_IGNORES_MERGES ? 2U : 0U) + (differing & WM_PRE_NFC ? 1U : 0U);
 }
 
 static wm_status find_byte_level(wm_vocabulary *vocabulary, const char *steps, unsigned flags)
 {
     wm_arena *arena = vocabulary->draft->arena;
-    for (const wm_splitting *row = wm_splittings; row->name; row++) {
+    for (const wm_pre_tokenizer *row = wm_pre_tokenizers; row->name; row++) {
         wm_builder text = {.arena = arena};
-        description known = {.words = {.arena = arena}};
+        description known = {.signature = {.arena = arena}};
         wm_value definition;
         wm_write_pre_tokenizer(&text, row);
         TRY_ALLOC(!text.failed, vocabulary->error);
         TRY(wm_json_read_table(text.items, arena, &definition, vocabulary->error));
         describe_steps(&definition, &known);
-        TRY_ALLOC(known.words.items && !known.words.failed, vocabulary->error);
-        const wm_splitting *best = vocabulary->splitting;
-        if (strcmp(steps, known.words.items) == 0 &&
-            (!best || misfit_of(row, flags) < misfit_of(best, flags))) {
+        TRY_ALLOC(known.signature.items && !known.signature.failed, vocabulary->error);
+        const wm_pre_tokenizer *best = vocabulary->pre;
+        if (strcmp(steps, known.signature.items) == 0 &&
+            (!best || mismatch_cost(row, flags) < mismatch_cost(best, flags))) {
             vocabulary->algorithm = WM_ALGORITHM_BYTE_LEVEL;
-            vocabulary->splitting = row;
+            vocabulary->pre = row;
         }
     }
     return WM_STATUS_OK;
@@ -151,14 +150,14 @@ static wm_status find_byte_level(wm_vocabulary *vocabulary, const char *steps, u
 
 static wm_status recognise_byte_level(wm_tokenizer_reading *self, const char *steps)
 {
-    bool folds = wm_starts_with(steps, "NFKC;");
-    unsigned flags = self->ignores_merges ? WM_SPLITTING_IGNORES_MERGES : 0;
-    if (folds || wm_starts_with(steps, "NFC;")) {
-        flags |= WM_SPLITTING_COMPOSES;
+    bool is_nfkc = wm_starts_with(steps, "NFKC;");
+    unsigned flags = self->ignores_merges ? WM_PRE_IGNORES_MERGES : 0;
+    if (is_nfkc || wm_starts_with(steps, "NFC;")) {
+        flags |= WM_PRE_NFC;
         steps = strchr(steps, ';') + 1;
     }
     TRY(find_byte_level(self->vocabulary, steps, flags));
-    if (!folds || !self->vocabulary->algorithm) {
+    if (!is_nfkc || !self->vocabulary->algorithm) {
         return WM_STATUS_OK;
     }
     return WM_TOKENIZER_DIAGNOSE(
@@ -168,15 +167,15 @@ static wm_status recognise_byte_level(wm_tokenizer_reading *self, const char *st
         self->vocabulary->file);
 }
 
-/* For a pipeline that llama.cpp lacks. The tokens must at least be spelled as the algorithm has
- * them. */
+/* Falls back on an algorithm whose tokens have the same form, for a pipeline that llama.cpp
+ * lacks. */
 static void take_nearest(wm_vocabulary *vocabulary, bool is_word_piece, const char *steps)
 {
     if (is_word_piece) {
         vocabulary->algorithm = WM_ALGORITHM_WORD_PIECE;
     } else if (vocabulary->merges.count && strstr(steps, "ByteLevel")) {
         vocabulary->algorithm = WM_ALGORITHM_BYTE_LEVEL;
-        vocabulary->splitting = wm_find_splitting(strstr(steps, "+regex") ? "gpt-2" : "smaug-bpe");
+        vocabulary->pre = wm_find_pre_tokenizer(strstr(steps, "+regex") ? "gpt-2" : "smaug-bpe");
     }
 }
 
@@ -184,30 +183,30 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
                                  const char **steps)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
-    description found = {.words = {.arena = self->draft->arena}};
-    wm_builder_string(&found.words, "");
+    description found = {.signature = {.arena = self->draft->arena}};
+    wm_builder_string(&found.signature, "");
     describe_steps(wm_value_find(&self->definition, "normalizer"), &found);
     describe_steps(wm_value_find(&self->definition, "pre_tokenizer"), &found);
-    TRY_ALLOC(!found.words.failed, self->error);
-    const char *words = found.words.items;
-    vocabulary->composes = wm_starts_with(words, "NFC;");
-    if (vocabulary->composes) {
-        words += strlen("NFC;");
+    TRY_ALLOC(!found.signature.failed, self->error);
+    const char *signature = found.signature.items;
+    vocabulary->is_nfc = wm_starts_with(signature, "NFC;");
+    if (vocabulary->is_nfc) {
+        signature += strlen("NFC;");
     }
     self->ignores_merges = is_on(model, "ignore_merges", false);
     const char *continuing = text_of(model, "continuing_subword_prefix");
     bool is_bpe =
         vocabulary->merges.count && !*continuing && !*text_of(model, "end_of_word_suffix");
     bool is_word_piece = !vocabulary->merges.count && strcmp(continuing, "##") == 0;
-    if (is_word_piece && strcmp(words, "BertNormalizer;BertPreTokenizer;") == 0) {
+    if (is_word_piece && strcmp(signature, "BertNormalizer;BertPreTokenizer;") == 0) {
         vocabulary->algorithm = WM_ALGORITHM_WORD_PIECE;
-    } else if (is_bpe && is_on(model, "byte_fallback", false) && is_sentencepiece(words)) {
+    } else if (is_bpe && is_on(model, "byte_fallback", false) && is_sentencepiece(signature)) {
         vocabulary->algorithm = WM_ALGORITHM_SENTENCEPIECE;
         vocabulary->splits_at_spaces = found.splits_at_spaces;
     } else if (is_bpe) {
-        TRY(recognise_byte_level(self, found.words.items));
+        TRY(recognise_byte_level(self, found.signature.items));
     } else {
-        TRY(wm_recognise_unigram(self, model, words));
+        TRY(wm_recognise_unigram(self, model, signature));
     }
     vocabulary->prefix = found.prefix;
     vocabulary->keeps_case = found.keeps_case;
@@ -218,22 +217,21 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
     if (vocabulary->algorithm) {
         return WM_STATUS_OK;
     }
-    take_nearest(vocabulary, is_word_piece, is_bpe ? words : "");
+    take_nearest(vocabulary, is_word_piece, is_bpe ? signature : "");
     *steps = wm_arena_format(self->draft->arena, "%s with the steps '%s'", text_of(model, "type"),
-                             found.words.items);
+                             found.signature.items);
     TRY_ALLOC(*steps, self->error);
     return WM_STATUS_OK;
 }
 
-wm_status wm_diagnose_unknown_splitting(const wm_tokenizer_reading *self, const char *file,
-                                        const char *steps)
+wm_status wm_diagnose_unknown_pre(const wm_tokenizer_reading *self, const char *file,
+                                  const char *steps)
 {
     return WM_TOKENIZER_DIAGNOSE(
         self, WM_CODE_OTHER_TOKENS,
         "%s has an unknown pre-tokenizer, so llama.cpp would split text wrongly: %s. %s", file,
         steps,
-        self->vocabulary->splitting
-            ? "If your llama.cpp has a name for it, allow this and give the name "
-              "with --set tokenizer.ggml.pre=NAME"
-            : "Name a folder with another tokenizer with --vocab-dir");
+        self->vocabulary->pre ? "If your llama.cpp has a name for it, allow this and give the name "
+                                "with --set tokenizer.ggml.pre=NAME"
+                              : "Name a folder with another tokenizer with --vocab-dir");
 }

@@ -6,13 +6,14 @@
 #include "syntax/base64.h"
 
 enum {
-    /* Trying every cut takes time with the square of the length. Published tokens have 128. */
-    MOST_TOKEN_BYTES = 256,
-    MOST_SPELLED_BYTES = 2 * MOST_TOKEN_BYTES
+    /* Trying every split is quadratic in the length. Published tokens have up to 128. */
+    MAX_TOKEN_BYTES = 256,
+    MAX_UTF8_BYTES = 2 * MAX_TOKEN_BYTES
 };
 
-/* A byte that prints in Latin-1 stands for itself, and the others follow in turn from 256. */
-static uint32_t letter_of(uint8_t byte)
+/* GPT-2's bytes_to_unicode(): a printable Latin-1 byte is itself, and the others follow from
+ * 256. */
+static uint32_t byte_to_unicode(uint8_t byte)
 {
     if (byte <= ' ') {
         return 256U + byte;
@@ -34,16 +35,16 @@ wm_status wm_append_ranked_token(wm_vocabulary *vocabulary, wm_text base64, wm_b
                     "token %zu of %s is empty or not in base64. Download it again.", id,
                     vocabulary->file);
     }
-    if (scratch->count > MOST_TOKEN_BYTES) {
+    if (scratch->count > MAX_TOKEN_BYTES) {
         return FAIL(vocabulary->error, WM_ERR_UNSUPPORTED,
                     "token %zu of %s is longer than %d bytes, so its merges cannot be worked out. "
                     "Name a folder that has a tokenizer.json with --vocab-dir.",
-                    id, vocabulary->file, MOST_TOKEN_BYTES);
+                    id, vocabulary->file, MAX_TOKEN_BYTES);
     }
-    char text[MOST_SPELLED_BYTES];
+    char text[MAX_UTF8_BYTES];
     size_t size = 0;
     for (size_t i = 0; i < scratch->count; i++) {
-        size += wm_utf8_encode(letter_of((uint8_t)scratch->items[i]), text + size);
+        size += wm_utf8_encode(byte_to_unicode((uint8_t)scratch->items[i]), text + size);
     }
     return wm_vocabulary_set(vocabulary, id, (wm_token){{text, size}, 0, WM_TOKEN_NORMAL});
 }
@@ -65,14 +66,14 @@ static int compare_ranks(const void *a, const void *b, const void *context)
 
 /* Each cut into two tokens is a merge. transformers orders them by the rank of the left one.
  * `bytes` is the size of the merges so far. */
-static wm_status add_cuts(wm_vocabulary *self, wm_text text, uint64_t *bytes)
+static wm_status add_merges_for(wm_vocabulary *self, wm_text text, uint64_t *bytes)
 {
-    const void *lefts[MOST_TOKEN_BYTES];
-    const void *spare[MOST_TOKEN_BYTES];
+    const void *lefts[MAX_TOKEN_BYTES];
+    const void *spare[MAX_TOKEN_BYTES];
     size_t count = 0;
     for (size_t cut = 1; cut < text.size; cut++) {
-        bool is_inside_letter = ((uint8_t)text.data[cut] & 0xC0) == 0x80;
-        const wm_token *left = is_inside_letter ? NULL : find_part(self, (wm_text){text.data, cut});
+        bool is_continuation = ((uint8_t)text.data[cut] & 0xC0) == 0x80;
+        const wm_token *left = is_continuation ? NULL : find_part(self, (wm_text){text.data, cut});
         if (left && find_part(self, (wm_text){text.data + cut, text.size - cut})) {
             lefts[count++] = left;
         }
@@ -87,18 +88,18 @@ static wm_status add_cuts(wm_vocabulary *self, wm_text text, uint64_t *bytes)
     return wm_catalog_limit(self->draft, WM_LIMIT_HEADER_BYTES, *bytes, self->file, self->error);
 }
 
-wm_status wm_finish_ranks(wm_tokenizer_reading *self, const struct wm_splitting *splitting)
+wm_status wm_finish_ranks(wm_tokenizer_reading *self, const struct wm_pre_tokenizer *pre)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     vocabulary->algorithm = WM_ALGORITHM_BYTE_LEVEL;
-    vocabulary->splitting = splitting;
+    vocabulary->pre = pre;
     self->ignores_merges = true;
     TRY(wm_vocabulary_index(vocabulary));
     uint64_t bytes = 0;
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
         const wm_token *token = &vocabulary->tokens.items[id];
         if (token->type == WM_TOKEN_NORMAL) {
-            TRY(add_cuts(vocabulary, token->text, &bytes));
+            TRY(add_merges_for(vocabulary, token->text, &bytes));
         }
     }
     if (vocabulary->merges.count) {

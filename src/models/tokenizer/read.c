@@ -120,7 +120,7 @@ static wm_status read_definition(wm_tokenizer_reading *self, wm_source *source)
     if (!self->vocabulary->algorithm) {
         return fall_back_on_pieces(self, steps);
     }
-    return wm_diagnose_unknown_splitting(self, source->name, steps);
+    return wm_diagnose_unknown_pre(self, source->name, steps);
 }
 
 static wm_status read_ranks(wm_tokenizer_reading *self)
@@ -175,7 +175,7 @@ static wm_status read_tokens(wm_tokenizer_reading *self)
 
 static wm_status account_for_settings(const wm_tokenizer_reading *self)
 {
-    const wm_ruling rulings[] = {
+    const wm_ruling rules[] = {
         /* Those that the steps read. */
         {GLOBS("*_token", "added_tokens_decoder", "tokenizer_class", "additional_special_tokens",
                "extra_special_tokens", "model_specific_special_tokens", "chat_template",
@@ -202,13 +202,13 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
          "=FILE"},
         {GLOBS("split_special_tokens"), WM_CODE_TOKENIZER_DIFFERS,
          "while llama.cpp's programs take a special token in a prompt whole"},
-        {GLOBS("auto_map"), self->knows_own_code ? WM_CODE_HARMLESS : WM_CODE_CUSTOM_CODE,
+        {GLOBS("auto_map"), self->knows_custom_code ? WM_CODE_HARMLESS : WM_CODE_CUSTOM_CODE,
          "so the tokenizer has code of its own, which may split text in another way"},
         {NULL, WM_CODE_UNKNOWN_SETTING, "which llama.cpp has no place for"},
     };
     wm_ledger ledger = {.catalog = self->draft, .place = self->config_file};
     TRY(wm_ledger_enter_settings(&ledger, self->config, self->error));
-    return wm_ledger_settle(&ledger, rulings, self->error);
+    return wm_ledger_settle(&ledger, rules, self->error);
 }
 
 static wm_status read_files(wm_tokenizer_reading *self)
@@ -242,16 +242,16 @@ wm_status wm_read_tokenizer(wm_vocabulary *vocabulary, const wm_tokenizer_reques
     }
     TRY(read_files(&self));
     int64_t named_end = vocabulary->specials[WM_SPECIAL_EOS];
-    TRY(wm_read_framing(&self));
+    TRY(wm_read_post_processor(&self));
     TRY(wm_fit_to_embedding(&self));
     if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
-        TRY(wm_try_merged_pieces(&self));
+        TRY(wm_try_spm_merges(&self));
     } else if (vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
-        TRY(wm_settle_whole_words(&self));
+        TRY(wm_check_ignore_merges(&self));
     }
-    TRY(wm_report_departures(&self));
+    TRY(wm_report_mismatches(&self));
     if (request->stops_file) {
-        return wm_place_stop_tokens(&self, named_end);
+        return wm_assign_stop_tokens(&self, named_end);
     }
     return WM_STATUS_OK;
 }

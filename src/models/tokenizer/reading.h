@@ -6,13 +6,13 @@
 
 enum {
     WM_CLASS_READS_PREFIX = 1 << 0, /* from add_prefix_space */
-    WM_CLASS_DROPS_FRAMING = 1 << 1 /* that tokenizer.json has */
+    WM_CLASS_DROPS_BOS_EOS = 1 << 1 /* that tokenizer.json adds */
 };
 
 /* One of transformers' classes that build their own pipeline around the tokens of the files. */
 typedef struct wm_tokenizer_class {
     const char *name;
-    const char *splitting;
+    const char *pre;
     wm_algorithm algorithm;
     unsigned flags;
     const char *specials[WM_SPECIAL_COUNT];
@@ -28,11 +28,11 @@ typedef struct wm_tokenizer_reading {
     wm_value definition; /* tokenizer.json without its tokens and merges; null if there is none */
     const wm_tokenizer_class *class; /* NULL for one that takes the files as they are */
     bool ignores_merges;             /* a word that is a token is taken whole */
-    bool knows_own_code;    /* what the owner's code adds to a file of ranks is built in here */
-    bool joins_chinese;     /* WordPiece does not make each Han character a word */
-    bool normalises_spaces; /* the leading space is added before tokens are looked for */
-    wm_name_set printed;    /* added tokens of which a file says that they are not special */
-    bool is_null[WM_SPECIAL_COUNT]; /* a file says that there is no such token */
+    bool knows_custom_code;          /* what the publisher's code adds to the ranks is built in */
+    bool joins_chinese;              /* WordPiece does not make each Han character a word */
+    bool normalises_spaces;          /* the leading space is added before tokens are looked for */
+    wm_name_set non_special;         /* added tokens that a file marks as not special */
+    bool is_null[WM_SPECIAL_COUNT];  /* a file says that there is no such token */
 } wm_tokenizer_reading;
 
 #define WM_TOKENIZER_DIAGNOSE(self, code, ...) \
@@ -59,7 +59,7 @@ wm_status wm_read_legacy_vocabulary(wm_vocabulary *self, const wm_value *metadat
 /* vocab.json with merges.txt, or vocab.txt. Leaves the algorithm unknown if they are not there. */
 wm_status wm_read_plain_files(wm_tokenizer_reading *self);
 
-/* ---- What is said about them ---- */
+/* ---- Settings, added tokens and templates ---- */
 
 /* NULL for a generic class, or for no name. */
 const wm_tokenizer_class *wm_find_tokenizer_class(const char *name);
@@ -74,15 +74,15 @@ wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text);
 wm_status wm_read_special_tokens(wm_tokenizer_reading *reading);
 wm_status wm_read_chat_templates(wm_tokenizer_reading *self);
 wm_status wm_write_chat_templates(const wm_vocabulary *self);
-/* The tokens that go around a text. */
-wm_status wm_read_framing(wm_tokenizer_reading *self);
+/* Decides which special tokens are added before and after a text. */
+wm_status wm_read_post_processor(wm_tokenizer_reading *self);
 /* Gives each row of the embedding a token, and leaves out the tokens that have no row. */
 wm_status wm_fit_to_embedding(const wm_tokenizer_reading *self);
 /* Says where llama.cpp gives other tokens than the finished vocabulary, or needs a recent build. */
-wm_status wm_report_departures(const wm_tokenizer_reading *self);
+wm_status wm_report_mismatches(const wm_tokenizer_reading *self);
 /* Whether llama.cpp stops at it, whatever the keys say. */
 bool wm_token_stops_by_text(const wm_token *token);
-/* `named` is the tokenizer's own end of text, which the framing may have replaced. */
-wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named);
+/* `named` is the tokenizer's own eos_token, which the post-processor's may have replaced. */
+wm_status wm_assign_stop_tokens(wm_tokenizer_reading *self, int64_t named);
 
 #endif

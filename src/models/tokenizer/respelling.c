@@ -1,4 +1,4 @@
-/* Tokens that come from a GGUF, as tokenizer.json spells them. */
+/* Converts tokens' texts from GGUF's form to tokenizer.json's. */
 #include "base/utf8.h"
 #include "tokenizer/restore.h"
 
@@ -18,7 +18,7 @@ static wm_text as_word_piece(wm_arena *arena, const wm_token *token)
     return (wm_text){marked, marked ? strlen(marked) : 0};
 }
 
-static wm_status respell_word_pieces(wm_vocabulary *vocabulary)
+static wm_status restore_word_pieces(wm_vocabulary *vocabulary)
 {
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
         wm_token *token = &vocabulary->tokens.items[id];
@@ -28,9 +28,9 @@ static wm_status respell_word_pieces(wm_vocabulary *vocabulary)
     return WM_STATUS_OK;
 }
 
-/* An added token of SentencePiece's own has marks, which were made spaces for llama.cpp. One that
- * was added later has real spaces. In practice the former are all runs of them. */
-static wm_status respell_runs_of_spaces(wm_vocabulary *vocabulary)
+/* SentencePiece's user-defined tokens have space marks, which converters turn into spaces. Tokens
+ * added later have real spaces. In practice the former are all runs of spaces. */
+static wm_status restore_space_marks(wm_vocabulary *vocabulary)
 {
     TRY(wm_vocabulary_index(vocabulary));
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
@@ -49,7 +49,7 @@ static wm_status respell_runs_of_spaces(wm_vocabulary *vocabulary)
 }
 
 /* Converters pad the tokens to the rows of the embedding, under several types. */
-static bool is_filler(const wm_token *token, size_t id)
+static bool is_padding(const wm_token *token, size_t id)
 {
     const char *rest = token->text.data;
     uint64_t number;
@@ -61,7 +61,7 @@ static bool is_filler(const wm_token *token, size_t id)
            (number == id || token->type == WM_TOKEN_UNUSED);
 }
 
-/* JSON holds only text, and a token's text is its key. */
+/* A token's text is a JSON key, so it must be unique and valid UTF-8. */
 static wm_status replace_unusable(wm_vocabulary *vocabulary)
 {
     size_t replaced = 0;
@@ -86,23 +86,23 @@ static wm_status replace_unusable(wm_vocabulary *vocabulary)
         replaced, vocabulary->file);
 }
 
-static void drop_fillers(wm_vocabulary *vocabulary)
+static void drop_padding(wm_vocabulary *vocabulary)
 {
     size_t count = vocabulary->tokens.count;
-    while (count > 1 && is_filler(&vocabulary->tokens.items[count - 1], count - 1)) {
+    while (count > 1 && is_padding(&vocabulary->tokens.items[count - 1], count - 1)) {
         count--;
     }
     vocabulary->tokens.count = count;
 }
 
-wm_status wm_respell_tokens(wm_vocabulary *vocabulary)
+wm_status wm_tokens_from_gguf(wm_vocabulary *vocabulary)
 {
     if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
-        TRY(respell_word_pieces(vocabulary));
+        TRY(restore_word_pieces(vocabulary));
     } else if (vocabulary->algorithm != WM_ALGORITHM_BYTE_LEVEL) {
-        TRY(respell_runs_of_spaces(vocabulary));
+        TRY(restore_space_marks(vocabulary));
     }
-    drop_fillers(vocabulary);
+    drop_padding(vocabulary);
     TRY(wm_vocabulary_index(vocabulary));
     return replace_unusable(vocabulary);
 }

@@ -10,7 +10,7 @@
 #include "syntax/protobuf.h"
 #include "tokenizer/reading.h"
 
-/* What holds unless the model says otherwise. */
+/* SentencePiece's defaults. */
 static void assume_defaults(wm_vocabulary *self)
 {
     self->algorithm = WM_ALGORITHM_SENTENCEPIECE;
@@ -58,7 +58,7 @@ static void read_normaliser(wm_vocabulary *self, wm_message normaliser)
     self->removes_extra_spaces = true;
     for (wm_field each; wm_next_field(&normaliser, &each);) {
         if (each.number == 2) {
-            self->character_map = each.bytes;
+            self->charsmap = each.bytes;
         } else if (each.number == 3) {
             self->prefix = each.integer ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
         } else if (each.number == 4) {
@@ -114,7 +114,7 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
     }
     bool is_bpe = self->algorithm == WM_ALGORITHM_SENTENCEPIECE;
     self->algorithm = WM_ALGORITHM_SENTENCEPIECE;
-    if (is_bpe && !self->character_map.size && !self->removes_extra_spaces) {
+    if (is_bpe && !self->charsmap.size && !self->removes_extra_spaces) {
         return WM_STATUS_OK;
     }
     if (!is_bpe) {

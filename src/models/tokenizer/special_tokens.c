@@ -1,13 +1,13 @@
-/* The tokens that have a name, such as eos_token. tokenizer_config.json gives them. The older
+/* Named special tokens, such as eos_token. tokenizer_config.json gives them. The older
  * special_tokens_map.json overrides it, unless it is new enough to have an added_tokens_decoder. */
 #include "tokenizer/reading.h"
 
-typedef struct naming {
+typedef struct special_files {
     wm_tokenizer_reading *reading;
-    const wm_value *first;  /* the file that counts */
+    const wm_value *first;  /* the file that takes precedence */
     const wm_value *second; /* for the names that it lacks */
     const wm_value *ignored;
-} naming;
+} special_files;
 
 const wm_value *wm_find_token_setting(const wm_value *config, const char *name)
 {
@@ -25,7 +25,7 @@ static const wm_value *content_of(const wm_value *token)
     return content && wm_value_string(content) && content->count ? content : NULL;
 }
 
-static wm_status add_token(const naming *self, const wm_value *token, int64_t *id)
+static wm_status add_token(const special_files *self, const wm_value *token, int64_t *id)
 {
     const wm_value *content = content_of(token);
     if (!content) {
@@ -35,25 +35,25 @@ static wm_status add_token(const naming *self, const wm_value *token, int64_t *i
                                 (wm_text){content->as.string, content->count}, id);
 }
 
-static const wm_value *setting(const naming *self, const char *name)
+static const wm_value *setting(const special_files *self, const char *name)
 {
     const wm_value *value = wm_value_find(self->first, name);
     return value ? value : wm_value_find(self->second, name);
 }
 
-static const char *name_of(const naming *self, wm_special special)
+static const char *name_of(const special_files *self, wm_special special)
 {
     bool is_word_piece = self->reading->vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE;
     return is_word_piece && special == WM_SPECIAL_BOS ? "cls_token" : wm_specials[special].name;
 }
 
-static wm_status settle(const naming *self, wm_special special)
+static wm_status resolve_special(const special_files *self, wm_special special)
 {
     wm_tokenizer_reading *reading = self->reading;
     wm_vocabulary *vocabulary = reading->vocabulary;
     const char *name = name_of(self, special);
     const wm_value *given = setting(self, name);
-    const char *usual = reading->class ? reading->class->specials[special] : NULL;
+    const char *class_default = reading->class ? reading->class->specials[special] : NULL;
     int64_t *id = &vocabulary->specials[special];
     reading->is_null[special] = given && !content_of(given);
     /* Unigram gives its own unk_id for text without a token, whatever the unk_token is. */
@@ -64,8 +64,9 @@ static wm_status settle(const naming *self, wm_special special)
         id = &named;
     }
     TRY(add_token(self, given, id));
-    if (!given && usual && wm_vocabulary_find(vocabulary, wm_text_of(usual)) != WM_NO_TOKEN) {
-        TRY(wm_add_special_token(vocabulary, wm_text_of(usual), id));
+    if (!given && class_default &&
+        wm_vocabulary_find(vocabulary, wm_text_of(class_default)) != WM_NO_TOKEN) {
+        TRY(wm_add_special_token(vocabulary, wm_text_of(class_default), id));
     }
 
     const wm_value *stale = content_of(wm_value_find(self->ignored, name));
@@ -86,7 +87,7 @@ static wm_status settle(const naming *self, wm_special special)
     return WM_STATUS_OK;
 }
 
-static wm_status add_each(const naming *self, const wm_value *tokens)
+static wm_status add_each(const special_files *self, const wm_value *tokens)
 {
     size_t count = wm_value_type_of(tokens) >= WM_VALUE_ARRAY ? tokens->count : 0;
     for (size_t i = 0; i < count; i++) {
@@ -103,7 +104,7 @@ static wm_status add_each(const naming *self, const wm_value *tokens)
 }
 
 /* Any other key that ends in "_token" names a special token too, and so may an object of such. */
-static wm_status add_other_names(const naming *self, const wm_value *file)
+static wm_status add_other_names(const special_files *self, const wm_value *file)
 {
     for (size_t i = 0; wm_value_key(file, i); i++) {
         const char *key = wm_value_key(file, i);
@@ -127,7 +128,7 @@ static const wm_value *list_in(const wm_value *file, const char *key)
 
 /* The special tokens without a name. Here the map adds to the config, and its list under the older
  * key counts only if there is no other. */
-static wm_status add_unnamed(const naming *self, const wm_value *map)
+static wm_status add_unnamed(const special_files *self, const wm_value *map)
 {
     const wm_value *own = list_in(self->reading->config, "extra_special_tokens");
     if (!own) {
@@ -145,12 +146,12 @@ wm_status wm_read_special_tokens(wm_tokenizer_reading *reading)
 {
     const wm_value *map;
     TRY(wm_tokenizer_json(reading, "special_tokens_map.json", &map));
-    naming self = {.reading = reading, .first = map, .second = reading->config};
+    special_files self = {.reading = reading, .first = map, .second = reading->config};
     if (wm_value_find(reading->config, "added_tokens_decoder")) {
-        self = (naming){.reading = reading, .first = reading->config, .ignored = map};
+        self = (special_files){.reading = reading, .first = reading->config, .ignored = map};
     }
     for (wm_special special = 0; wm_specials[special].name; special++) {
-        TRY(settle(&self, special));
+        TRY(resolve_special(&self, special));
     }
     TRY(add_other_names(&self, self.second));
     TRY(add_other_names(&self, self.first));

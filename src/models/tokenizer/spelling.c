@@ -1,19 +1,19 @@
-/* Tokens as llama.cpp spells them. */
+/* Converts tokens' texts from tokenizer.json's form to GGUF's. */
 #include "tokenizer/spelling.h"
 
-typedef struct spelling {
+typedef struct converter {
     const wm_vocabulary *vocabulary;
     wm_arena *arena;
     wm_value *texts;
     wm_name_set taken;
     wm_strings lost;
-} spelling;
+} converter;
 
-/* The order in which tokens claim a spelling. */
+/* Which token keeps its text when two collide. */
 typedef enum precedence {
     PRECEDENCE_ADDED, /* these are looked for before a text is split */
     PRECEDENCE_ORDINARY,
-    PRECEDENCE_FILLER,
+    PRECEDENCE_PADDING,
     PRECEDENCE_COUNT
 } precedence;
 
@@ -22,7 +22,7 @@ static precedence precedence_of(const wm_token *token)
     if (wm_token_is_added(token)) {
         return PRECEDENCE_ADDED;
     }
-    return token->type == WM_TOKEN_UNUSED ? PRECEDENCE_FILLER : PRECEDENCE_ORDINARY;
+    return token->type == WM_TOKEN_UNUSED ? PRECEDENCE_PADDING : PRECEDENCE_ORDINARY;
 }
 
 /* WordPiece marks the pieces that continue a word, and llama.cpp those that start one. */
@@ -36,7 +36,7 @@ static wm_text as_word_piece(wm_arena *arena, wm_text text)
 }
 
 /* Its data is NULL when memory runs out. */
-static wm_text usual_spelling(const spelling *self, const wm_token *token)
+static wm_text gguf_text(const converter *self, const wm_token *token)
 {
     wm_algorithm algorithm = self->vocabulary->algorithm;
     if (algorithm == WM_ALGORITHM_WORD_PIECE && token->type == WM_TOKEN_NORMAL) {
@@ -51,16 +51,16 @@ static wm_text usual_spelling(const spelling *self, const wm_token *token)
 }
 
 /* llama.cpp reads a token up to its first zero byte, and itself names one that is then empty. */
-static bool is_taken(const spelling *self, const char *text)
+static bool is_taken(const converter *self, const char *text)
 {
     return *text && wm_name_set_find(&self->taken, wm_text_of(text)) != WM_TABLE_ABSENT;
 }
 
-static wm_status spell(spelling *self, size_t id)
+static wm_status convert_token(converter *self, size_t id)
 {
     wm_error *error = self->vocabulary->error;
     const wm_token *token = &self->vocabulary->tokens.items[id];
-    wm_text text = usual_spelling(self, token);
+    wm_text text = gguf_text(self, token);
     TRY_ALLOC(text.data, error);
     if (is_taken(self, text.data) && token->type != WM_TOKEN_UNUSED) {
         TRY_ALLOC(VECTOR_PUSH(self->arena, &self->lost, token->text.data), error);
@@ -76,17 +76,17 @@ static wm_status spell(spelling *self, size_t id)
     return WM_STATUS_OK;
 }
 
-wm_status wm_spell_tokens(const wm_vocabulary *vocabulary, wm_value **texts)
+wm_status wm_tokens_to_gguf(const wm_vocabulary *vocabulary, wm_value **texts)
 {
     wm_arena *arena = vocabulary->draft->arena;
     *texts = ARENA_ARRAY(arena, wm_value, vocabulary->tokens.count);
     TRY_ALLOC(*texts, vocabulary->error);
-    spelling self = {.vocabulary = vocabulary, .arena = arena, .texts = *texts};
+    converter self = {.vocabulary = vocabulary, .arena = arena, .texts = *texts};
     for (precedence turn = 0; turn < PRECEDENCE_COUNT; turn++) {
         /* Of a token that a file lists twice, transformers gives the later id. */
         for (size_t id = vocabulary->tokens.count; id-- > 0;) {
             if (precedence_of(&vocabulary->tokens.items[id]) == turn) {
-                TRY(spell(&self, id));
+                TRY(convert_token(&self, id));
             }
         }
     }

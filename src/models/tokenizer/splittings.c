@@ -1,4 +1,4 @@
-/* The table of pre-tokenizers. Each pattern is spelled as the models' own files have it. */
+/* The table of pre-tokenizers. Each pattern is written as the models' own files have it. */
 #include "catalog/ledger.h"
 #include "syntax/json_write.h"
 #include "tokenizer/pre_tokenizer.h"
@@ -53,53 +53,53 @@
     u8"\U000118A0-\U000118DF\U0001E900-\U0001E943"
 
 /* Of rows that fit a tokenizer equally well, the first is taken. */
-const wm_splitting wm_splittings[] = {
+const wm_pre_tokenizer wm_pre_tokenizers[] = {
     {"gpt-2", 0, {NULL}},
-    {"olmo", WM_SPLITTING_COMPOSES, {NULL}},
-    {"smollm", WM_SPLITTING_EACH_DIGIT, {NULL}},
-    {"command-r", WM_SPLITTING_EACH_DIGIT | WM_SPLITTING_COMPOSES, {NULL}},
-    {"llama-bpe", WM_SPLITTING_IGNORES_MERGES, {CL100K}},
+    {"olmo", WM_PRE_NFC, {NULL}},
+    {"smollm", WM_PRE_EACH_DIGIT, {NULL}},
+    {"command-r", WM_PRE_EACH_DIGIT | WM_PRE_NFC, {NULL}},
+    {"llama-bpe", WM_PRE_IGNORES_MERGES, {CL100K}},
     {"smaug-bpe", 0, {CL100K}},
-    {"glm4", WM_SPLITTING_OWNER_IGNORES_MERGES, {CL100K}},
-    {"qwen2", WM_SPLITTING_COMPOSES, {WORDS "\\p{N}" PUNCTUATION}},
+    {"glm4", WM_PRE_HF_IGNORES_MERGES, {CL100K}},
+    {"qwen2", WM_PRE_NFC, {WORDS "\\p{N}" PUNCTUATION}},
     {"qwen35",
-     WM_SPLITTING_COMPOSES,
+     WM_PRE_NFC,
      {CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES}},
-    {"seed-coder", WM_SPLITTING_COMPOSES, {WORDS "\\p{N}{1}| ?[^\\s\\p{L}\\p{N}\\r\\n]+" SPACES}},
+    {"seed-coder", WM_PRE_NFC, {WORDS "\\p{N}{1}| ?[^\\s\\p{L}\\p{N}\\r\\n]+" SPACES}},
     {"tekken",
-     WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_ONCE_CUT_AT_MARKS,
+     WM_PRE_IGNORES_MERGES | WM_PRE_ONCE_CUT_AT_MARKS,
      {CASED("", "") "\\p{N}" PUNCTUATION_AND_SLASHES}},
-    {"gpt-4o", WM_SPLITTING_OWNER_IGNORES_MERGES | WM_SPLITTING_ONCE_CUT_AT_MARKS, {O200K}},
-    {"minimax-m2", WM_SPLITTING_COMPOSES | WM_SPLITTING_ONCE_CUT_AT_MARKS, {O200K}},
-    {"inkling2", WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_IS_RECENT, {O200K}},
+    {"gpt-4o", WM_PRE_HF_IGNORES_MERGES | WM_PRE_ONCE_CUT_AT_MARKS, {O200K}},
+    {"minimax-m2", WM_PRE_NFC | WM_PRE_ONCE_CUT_AT_MARKS, {O200K}},
+    {"inkling2", WM_PRE_IGNORES_MERGES | WM_PRE_IS_RECENT, {O200K}},
     {"tiny_aya", 0, {"\\d{1,3}(?=(?:\\d{3})*\\b)", O200K}},
-    {"kimi-k2", WM_SPLITTING_OWNER_IGNORES_MERGES | WM_SPLITTING_CUT_AT_MARKS, {HAN_APART}},
+    {"kimi-k2", WM_PRE_HF_IGNORES_MERGES | WM_PRE_CUT_AT_MARKS, {HAN_APART}},
     {"deepseek-v3", 0, {THREE_DIGITS, HAN_AND_KANA, WORDS_AND_SYMBOLS}},
     {"deepseek-llm",
-     WM_SPLITTING_EACH_DIGIT,
+     WM_PRE_EACH_DIGIT,
      {"[\\r\\n]", "\\s?[" LETTERS_WITH_CASE "]+", WIDE_PUNCTUATION, "\\s+$", ASIAN_SCRIPTS}},
     {"deepseek-coder",
-     WM_SPLITTING_EACH_DIGIT,
+     WM_PRE_EACH_DIGIT,
      {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", ASIAN_SCRIPTS}},
     {"minicpm5",
-     WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_IS_RECENT,
+     WM_PRE_IGNORES_MERGES | WM_PRE_IS_RECENT,
      {THREE_DIGITS, WORDS "\\p{N}+" PUNCTUATION}},
-    {"ufakzeka", WM_SPLITTING_IS_RECENT, {LEAD "\\p{L}+|\\p{N}" PUNCTUATION}},
+    {"ufakzeka", WM_PRE_IS_RECENT, {LEAD "\\p{L}+|\\p{N}" PUNCTUATION}},
     {"tekken-num3",
-     WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_IS_RECENT,
+     WM_PRE_IGNORES_MERGES | WM_PRE_IS_RECENT,
      {CASED("", "") THOUSANDS PUNCTUATION_AND_SLASHES}},
-    {"bailingmoe", WM_SPLITTING_COMPOSES, {POSSESSIVE_WORDS}},
+    {"bailingmoe", WM_PRE_NFC, {POSSESSIVE_WORDS}},
     {"exaone-moe", 0, {PHRASES}},
     {"poro-chat", 0, {BLOOM_WORDS}},
-    {"viking", WM_SPLITTING_EACH_DIGIT, {BLOOM_WORDS}},
+    {"viking", WM_PRE_EACH_DIGIT, {BLOOM_WORDS}},
     {NULL, 0, {NULL}},
 };
 
 /* Names under which llama.cpp splits text as one of those rows does. */
 static const struct {
-    const char *splitting;
+    const char *pre;
     const char *const *names;
-} synonyms[] = {
+} aliases[] = {
     {"gpt-2", GLOBS("phi-2", "gigachat", "a.x-4.0", "mellum", "roberta-bpe", "exaone4", "jais",
                     "trillion", "granite-docling", "jina-v2-code")},
     {"olmo", GLOBS("modern-bert", "mpt")},
@@ -119,14 +119,14 @@ static const struct {
                     "grok-2", "solar-open", "domyn-edge")},
 };
 
-const wm_splitting *wm_find_splitting(const char *name)
+const wm_pre_tokenizer *wm_find_pre_tokenizer(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(synonyms); i++) {
-        if (wm_globs_match(synonyms[i].names, name)) {
-            name = synonyms[i].splitting;
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        if (wm_globs_match(aliases[i].names, name)) {
+            name = aliases[i].pre;
         }
     }
-    for (const wm_splitting *row = wm_splittings; row->name; row++) {
+    for (const wm_pre_tokenizer *row = wm_pre_tokenizers; row->name; row++) {
         if (strcmp(name, row->name) == 0) {
             return row;
         }
@@ -134,14 +134,14 @@ const wm_splitting *wm_find_splitting(const char *name)
     return NULL;
 }
 
-bool wm_splitting_refines(const wm_splitting *splitting, const char *name)
+bool wm_pre_tokenizer_refines(const wm_pre_tokenizer *pre, const char *name)
 {
-    const wm_splitting *named = wm_find_splitting(name);
-    bool lacks_digits = named->flags & ~splitting->flags & WM_SPLITTING_EACH_DIGIT;
-    return splitting == named || (!splitting->patterns[0] && !named->patterns[0] && !lacks_digits);
+    const wm_pre_tokenizer *named = wm_find_pre_tokenizer(name);
+    bool lacks_digits = named->flags & ~pre->flags & WM_PRE_EACH_DIGIT;
+    return pre == named || (!pre->patterns[0] && !named->patterns[0] && !lacks_digits);
 }
 
-static bool has_same_patterns(const wm_splitting *a, const wm_splitting *b)
+static bool has_same_patterns(const wm_pre_tokenizer *a, const wm_pre_tokenizer *b)
 {
     size_t i = 0;
     while (i < COUNT_OF(a->patterns) && a->patterns[i] && b->patterns[i] &&
@@ -151,31 +151,31 @@ static bool has_same_patterns(const wm_splitting *a, const wm_splitting *b)
     return i == COUNT_OF(a->patterns) || (!a->patterns[i] && !b->patterns[i]);
 }
 
-const wm_splitting *wm_find_counterpart(const wm_splitting *splitting)
+const wm_pre_tokenizer *wm_find_counterpart(const wm_pre_tokenizer *pre)
 {
-    for (const wm_splitting *row = wm_splittings; row->name; row++) {
-        unsigned differing = row->flags ^ splitting->flags;
-        if (differing & WM_SPLITTING_IGNORES_MERGES && !(differing & WM_SPLITTING_EACH_DIGIT) &&
-            has_same_patterns(row, splitting)) {
+    for (const wm_pre_tokenizer *row = wm_pre_tokenizers; row->name; row++) {
+        unsigned differing = row->flags ^ pre->flags;
+        if (differing & WM_PRE_IGNORES_MERGES && !(differing & WM_PRE_EACH_DIGIT) &&
+            has_same_patterns(row, pre)) {
             return row;
         }
     }
     return NULL;
 }
 
-void wm_write_pre_tokenizer(wm_builder *out, const wm_splitting *splitting)
+void wm_write_pre_tokenizer(wm_builder *out, const wm_pre_tokenizer *pre)
 {
     wm_builder_string(out, "{\"type\": \"Sequence\", \"pretokenizers\": [");
-    for (size_t i = 0; i < COUNT_OF(splitting->patterns) && splitting->patterns[i]; i++) {
+    for (size_t i = 0; i < COUNT_OF(pre->patterns) && pre->patterns[i]; i++) {
         wm_builder_string(out, "{\"type\": \"Split\", \"pattern\": {\"Regex\": ");
-        wm_json_write_string(out, wm_text_of(splitting->patterns[i]));
+        wm_json_write_string(out, wm_text_of(pre->patterns[i]));
         wm_builder_string(out, "}, \"behavior\": \"Isolated\", \"invert\": false}, ");
     }
-    if (splitting->flags & WM_SPLITTING_EACH_DIGIT) {
+    if (pre->flags & WM_PRE_EACH_DIGIT) {
         wm_builder_string(out, "{\"type\": \"Digits\", \"individual_digits\": true}, ");
     }
     wm_builder_format(out,
                       "{\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"trim_offsets\": "
                       "true, \"use_regex\": %s}]}",
-                      splitting->patterns[0] ? "false" : "true");
+                      pre->patterns[0] ? "false" : "true");
 }

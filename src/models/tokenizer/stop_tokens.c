@@ -33,7 +33,7 @@ bool wm_token_stops_by_text(const wm_token *token)
     return false;
 }
 
-static bool is_placed(const wm_vocabulary *vocabulary, int64_t id)
+static bool has_key(const wm_vocabulary *vocabulary, int64_t id)
 {
     const int64_t *specials = vocabulary->specials;
     return id == specials[WM_SPECIAL_EOS] || id == specials[WM_SPECIAL_EOT] ||
@@ -41,11 +41,11 @@ static bool is_placed(const wm_vocabulary *vocabulary, int64_t id)
 }
 
 /* False if all three keys hold other tokens. */
-static bool place(wm_vocabulary *vocabulary, int64_t id)
+static bool assign_key(wm_vocabulary *vocabulary, int64_t id)
 {
     static const wm_special keys[] = {WM_SPECIAL_EOS, WM_SPECIAL_EOT, WM_SPECIAL_EOM};
     int64_t *specials = vocabulary->specials;
-    if (is_placed(vocabulary, id)) {
+    if (has_key(vocabulary, id)) {
         return true;
     }
     bool ends_message = wm_text_is(vocabulary->tokens.items[id].text, "<|eom_id|>");
@@ -73,8 +73,8 @@ static const wm_value *stop_at(const wm_value *stops, size_t i)
     return stops->type == WM_VALUE_ARRAY ? wm_value_item(stops, i, NULL) : stops;
 }
 
-/* Places either the tokens that need a key, or those that do not. */
-static wm_status place_listed(const wm_tokenizer_reading *self, bool known_by_text)
+/* Assigns keys to the listed stop tokens that llama.cpp knows by their text, or to the others. */
+static wm_status assign_listed(const wm_tokenizer_reading *self, bool known_by_text)
 {
     const wm_tokenizer_request *request = self->request;
     for (size_t i = 0; i < stop_count(request->stops); i++) {
@@ -83,7 +83,7 @@ static wm_status place_listed(const wm_tokenizer_reading *self, bool known_by_te
         if (!token || wm_token_stops_by_text(token) != known_by_text) {
             continue;
         }
-        if (!place(self->vocabulary, id) && !known_by_text) {
+        if (!assign_key(self->vocabulary, id) && !known_by_text) {
             TRY(WM_TOKENIZER_DIAGNOSE(
                 self, WM_CODE_STOP_TOKENS,
                 "llama.cpp has keys for three stop tokens, so it will not stop "
@@ -138,12 +138,12 @@ static wm_status note_unlisted(const wm_tokenizer_reading *self, int64_t id)
 static wm_status note_stops_by_text(const wm_tokenizer_reading *self)
 {
     const wm_vocabulary *vocabulary = self->vocabulary;
-    /* llama.cpp knows Gemma 4 by this token, and spares its </s>. */
-    bool spares_html =
+    /* llama.cpp knows Gemma 4 by this token, and then does not stop at </s>. */
+    bool ignores_html =
         wm_vocabulary_find(vocabulary, wm_text_of("<|tool_response>")) != WM_NO_TOKEN;
-    for (size_t id = 0; !spares_html && id < vocabulary->tokens.count; id++) {
+    for (size_t id = 0; !ignores_html && id < vocabulary->tokens.count; id++) {
         const wm_token *token = &vocabulary->tokens.items[id];
-        if (token->type != WM_TOKEN_CONTROL && !is_placed(vocabulary, (int64_t)id) &&
+        if (token->type != WM_TOKEN_CONTROL && !has_key(vocabulary, (int64_t)id) &&
             wm_token_stops_by_text(token)) {
             TRY(WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_CORNER,
                                       "llama.cpp stops at %s, which is text to this tokenizer",
@@ -153,7 +153,7 @@ static wm_status note_stops_by_text(const wm_tokenizer_reading *self)
     return WM_STATUS_OK;
 }
 
-wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named)
+wm_status wm_assign_stop_tokens(wm_tokenizer_reading *self, int64_t named)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     int64_t *end = &vocabulary->specials[WM_SPECIAL_EOS];
@@ -163,9 +163,9 @@ wm_status wm_place_stop_tokens(wm_tokenizer_reading *self, int64_t named)
         vocabulary->adds_eos = false;
     }
     TRY(note_unlisted(self, *end));
-    TRY(place_listed(self, false));
-    TRY(place_listed(self, true));
-    if (named != *end && wm_vocabulary_token(vocabulary, named) && place(vocabulary, named)) {
+    TRY(assign_listed(self, false));
+    TRY(assign_listed(self, true));
+    if (named != *end && wm_vocabulary_token(vocabulary, named) && assign_key(vocabulary, named)) {
         TRY(note_unlisted(self, named));
     }
     TRY(note_stops_by_text(self));

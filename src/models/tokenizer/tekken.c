@@ -11,7 +11,7 @@
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/ranks.h"
 
-/* Those of a file from before they were listed. */
+/* The special tokens of older files, which do not list them. */
 static const char *const first_specials[] = {"<unk>",
                                              "<s>",
                                              "</s>",
@@ -99,7 +99,7 @@ static wm_status read_members(tekken *self, bool config_only)
     return json->in.status;
 }
 
-static wm_status read_file(tekken *self, bool config_only, const wm_splitting **splitting)
+static wm_status read_file(tekken *self, bool config_only, const wm_pre_tokenizer **pre)
 {
     wm_error *error = self->reading->error;
     wm_json_open_file(&self->json, self->source, &self->reading->draft->settings->limits, error);
@@ -110,14 +110,14 @@ static wm_status read_file(tekken *self, bool config_only, const wm_splitting **
     if (!pattern) {
         return fail(self, "pattern");
     }
-    for (const wm_splitting *row = wm_splittings; row->name; row++) {
+    for (const wm_pre_tokenizer *row = wm_pre_tokenizers; row->name; row++) {
         if (row->patterns[0] && !row->patterns[1] && strcmp(row->patterns[0], pattern) == 0) {
-            *splitting = row;
+            *pre = row;
             return WM_STATUS_OK;
         }
     }
-    *splitting = self->reading->vocabulary->splitting = wm_find_splitting("tekken");
-    return wm_diagnose_unknown_splitting(self->reading, self->source->name, pattern);
+    *pre = self->reading->vocabulary->pre = wm_find_pre_tokenizer("tekken");
+    return wm_diagnose_unknown_pre(self->reading, self->source->name, pattern);
 }
 
 static wm_status set_special(const tekken *self, uint64_t id, const char *text)
@@ -187,16 +187,16 @@ wm_status wm_read_tekken(wm_tokenizer_reading *self, wm_source *source)
     static const char *const named[] = {"<s>", "</s>", "<unk>", "<pad>"};
     wm_vocabulary *vocabulary = self->vocabulary;
     tekken file = {.reading = self, .source = source};
-    const wm_splitting *splitting = NULL;
+    const wm_pre_tokenizer *pre = NULL;
     vocabulary->file = source->name;
-    TRY(read_file(&file, false, &splitting));
+    TRY(read_file(&file, false, &pre));
     TRY(add_tokens(&file));
-    TRY(wm_finish_ranks(self, splitting));
+    TRY(wm_finish_ranks(self, pre));
     for (size_t i = 0; i < COUNT_OF(named); i++) {
         vocabulary->specials[i] = wm_vocabulary_find(vocabulary, wm_text_of(named[i]));
     }
     vocabulary->adds_bos = true;
-    self->knows_own_code = true;
+    self->knows_custom_code = true;
     return WM_STATUS_OK;
 }
 
@@ -205,24 +205,24 @@ wm_status wm_take_tekken_pattern(wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     tekken file = {.reading = self};
-    const wm_splitting *splitting = vocabulary->splitting;
-    if (splitting != wm_find_splitting("llama-bpe")) {
+    const wm_pre_tokenizer *pre = vocabulary->pre;
+    if (pre != wm_find_pre_tokenizer("llama-bpe")) {
         return WM_STATUS_OK;
     }
     const char *family = wm_value_string(wm_value_find(self->request->config, "model_type"));
     if (wm_value_bool(wm_value_find(self->config, "fix_mistral_regex")) && family &&
         wm_globs_match(GLOBS("mistral", "mistral3", "ministral", "pixtral", "voxtral"), family)) {
-        vocabulary->splitting = wm_find_splitting("tekken");
+        vocabulary->pre = wm_find_pre_tokenizer("tekken");
         return WM_STATUS_OK;
     }
     TRY(wm_tokenizer_file(self, "tekken.json", &file.source));
     if (file.source) {
-        TRY(read_file(&file, true, &splitting));
+        TRY(read_file(&file, true, &pre));
     }
-    if (splitting == wm_find_splitting("llama-bpe")) {
+    if (pre == wm_find_pre_tokenizer("llama-bpe")) {
         return WM_STATUS_OK;
     }
-    vocabulary->splitting = splitting;
+    vocabulary->pre = pre;
     return WM_TOKENIZER_DIAGNOSE(
         self, WM_CODE_TOKENIZER_CONFLICT,
         "text is split as tekken.json says, which the model was trained with; "

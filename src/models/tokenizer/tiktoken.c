@@ -1,7 +1,8 @@
 /* Reads a tiktoken file, which has a line "BASE64 RANK" for each token.
  *
- * The pattern that splits text and the special tokens are not in the file but in its owner's code.
- * So the published files are known here, by the number of their tokens and the last of them. */
+ * The pattern that splits text and the special tokens are not in the file but in the publisher's
+ * code. So the published files are known here, by the number of their tokens and the last of them.
+ */
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/ranks.h"
 
@@ -32,10 +33,10 @@ static const char qwen35[] =
 typedef struct published {
     size_t count;
     const char *last;
-    const char *splitting;
+    const char *pre;
     const char *specials; /* after the ranks */
-    const char *opening;  /* of every text, or NULL */
-    const char *ending;
+    const char *bos;      /* added to every text, or NULL */
+    const char *eos;
 } published;
 
 static const published known[] = {
@@ -46,7 +47,7 @@ static const published known[] = {
 };
 
 /* Kimi's class, whose code comes with the model. */
-#define HAN_CLASS "TikTokenTokenizer"
+#define KIMI_CLASS "TikTokenTokenizer"
 
 /* The line is followed by a line end, or by the text's terminator. */
 static bool split_line(wm_text line, wm_text *base64, uint64_t *rank)
@@ -150,14 +151,14 @@ static const published *find_published(size_t count, wm_text last)
     return NULL;
 }
 
-static wm_status choose_splitting(wm_tokenizer_reading *self, const published *file,
-                                  const char **name)
+static wm_status choose_pre_tokenizer(wm_tokenizer_reading *self, const published *file,
+                                      const char **name)
 {
     const char *class = wm_value_string(wm_value_find(self->config, "tokenizer_class"));
-    if (class && strcmp(class, HAN_CLASS) == 0 && !file) {
+    if (class && strcmp(class, KIMI_CLASS) == 0 && !file) {
         *name = "kimi-k2";
     } else if (file) {
-        *name = file->splitting;
+        *name = file->pre;
     } else {
         *name = "llama-bpe";
         return WM_TOKENIZER_DIAGNOSE(
@@ -166,7 +167,7 @@ static wm_status choose_splitting(wm_tokenizer_reading *self, const published *f
             "assumed, as in transformers; --set tokenizer.ggml.pre=NAME gives another",
             self->vocabulary->file);
     }
-    self->knows_own_code = true;
+    self->knows_custom_code = true;
     return WM_STATUS_OK;
 }
 
@@ -187,9 +188,9 @@ wm_status wm_read_tiktoken(wm_tokenizer_reading *self, wm_source *source)
     vocabulary->file = source->name;
     TRY(read_ranks(vocabulary, text, &last));
     const published *file = find_published(vocabulary->tokens.count, last);
-    const char *splitting;
-    TRY(choose_splitting(self, file, &splitting));
-    TRY(wm_finish_ranks(self, wm_find_splitting(splitting)));
+    const char *pre;
+    TRY(choose_pre_tokenizer(self, file, &pre));
+    TRY(wm_finish_ranks(self, wm_find_pre_tokenizer(pre)));
 
     const wm_value *decoder = wm_value_find(self->config, "added_tokens_decoder");
     if (!file || wm_value_key(decoder, 0)) {
@@ -197,14 +198,14 @@ wm_status wm_read_tiktoken(wm_tokenizer_reading *self, wm_source *source)
     } else {
         TRY(add_published_specials(vocabulary, file->specials));
     }
-    if (file && file->opening) {
+    if (file && file->bos) {
         vocabulary->specials[WM_SPECIAL_BOS] =
-            wm_vocabulary_find(vocabulary, wm_text_of(file->opening));
+            wm_vocabulary_find(vocabulary, wm_text_of(file->bos));
         vocabulary->adds_bos = true;
     }
     if (file) {
         vocabulary->specials[WM_SPECIAL_EOS] =
-            wm_vocabulary_find(vocabulary, wm_text_of(file->ending));
+            wm_vocabulary_find(vocabulary, wm_text_of(file->eos));
     }
     return WM_STATUS_OK;
 }

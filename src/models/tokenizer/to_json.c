@@ -1,5 +1,5 @@
 /* Writes Hugging Face's tokenizer.json. Every token is in the model's vocabulary, the added ones
- * too, since only there does a token keep an id that is out of turn. */
+ * too, since only there does a token keep an id that is out of sequence. */
 #include "syntax/base64.h"
 #include "syntax/json_write.h"
 #include "tokenizer/pre_tokenizer.h"
@@ -11,7 +11,7 @@
     "{\"type\": \"Replace\", \"pattern\": {\"String\": " MARK "}, \"content\": \" \"}, " \
     "{\"type\": \"ByteFallback\"}, {\"type\": \"Fuse\"}"
 
-static const char *truth(bool value)
+static const char *json_bool(bool value)
 {
     return value ? "true" : "false";
 }
@@ -49,22 +49,22 @@ static void write_added_tokens(wm_builder *out, const wm_vocabulary *self)
         wm_builder_format(out,
                           ", \"single_word\": false, \"lstrip\": false, \"rstrip\": %s, "
                           "\"normalized\": %s, \"special\": %s}",
-                          truth(self->strips_spaces && wm_token_strips(token)),
-                          truth(!is_special && self->algorithm == WM_ALGORITHM_WORD_PIECE),
-                          truth(is_special));
+                          json_bool(self->strips_spaces && wm_token_has_rstrip(token)),
+                          json_bool(!is_special && self->algorithm == WM_ALGORITHM_WORD_PIECE),
+                          json_bool(is_special));
     }
     wm_builder_string(out, "]");
 }
 
-/* ---- The tokens around a text ---- */
+/* ---- The post-processor ---- */
 
-typedef struct frame {
+typedef struct template_writer {
     wm_builder *out;
     const wm_vocabulary *vocabulary;
     size_t count;
-} frame;
+} template_writer;
 
-static void add_slot(frame *self, wm_special special, int segment)
+static void add_slot(template_writer *self, wm_special special, int segment)
 {
     wm_builder_format(self->out, "%s{\"SpecialToken\": {\"id\": ", self->count++ ? ", " : "");
     write_special(self->out, self->vocabulary, special);
@@ -72,7 +72,7 @@ static void add_slot(frame *self, wm_special special, int segment)
 }
 
 /* `opening` is WM_SPECIAL_COUNT for none. */
-static void add_text(frame *self, wm_special opening, int segment)
+static void add_text(template_writer *self, wm_special opening, int segment)
 {
     if (opening != WM_SPECIAL_COUNT) {
         add_slot(self, opening, segment);
@@ -112,8 +112,8 @@ static void write_slot_token(wm_builder *out, const wm_vocabulary *self, wm_spec
 static void write_post_processor(wm_builder *out, const wm_vocabulary *self)
 {
     wm_special opening = self->adds_bos ? WM_SPECIAL_BOS : WM_SPECIAL_COUNT;
-    frame single = {out, self, 0};
-    frame pair = {out, self, 0};
+    template_writer single = {out, self, 0};
+    template_writer pair = {out, self, 0};
     start_member(out, "post_processor");
     wm_builder_string(out, "{\"type\": \"TemplateProcessing\",\n    \"single\": [");
     add_text(&single, opening, 0);
@@ -142,25 +142,25 @@ static void write_own_normaliser(wm_builder *out, const wm_vocabulary *self)
             out,
             "{\"type\": \"BertNormalizer\", \"clean_text\": true, "
             "\"handle_chinese_chars\": true, \"strip_accents\": %s, \"lowercase\": %s}",
-            self->keeps_accents == self->keeps_case ? "null" : truth(self->keeps_case),
-            truth(!self->keeps_case));
+            self->keeps_accents == self->keeps_case ? "null" : json_bool(self->keeps_case),
+            json_bool(!self->keeps_case));
     } else {
         wm_builder_string(out, "{\"type\": \"Precompiled\", \"precompiled_charsmap\": \"");
-        wm_base64_encode(out, self->character_map);
+        wm_base64_encode(out, self->charsmap);
         wm_builder_string(out, "\"}");
     }
 }
 
 static void write_normaliser(wm_builder *out, const wm_vocabulary *self)
 {
-    bool has_own = self->algorithm == WM_ALGORITHM_WORD_PIECE || self->character_map.size;
-    if (!self->composes && !has_own) {
+    bool has_own = self->algorithm == WM_ALGORITHM_WORD_PIECE || self->charsmap.size;
+    if (!self->is_nfc && !has_own) {
         return;
     }
     start_member(out, "normalizer");
     if (!has_own) {
         wm_builder_string(out, "{\"type\": \"NFC\"}");
-    } else if (!self->composes) {
+    } else if (!self->is_nfc) {
         write_own_normaliser(out, self);
     } else {
         wm_builder_string(out, "{\"type\": \"Sequence\", \"normalizers\": [{\"type\": \"NFC\"}, ");
@@ -175,7 +175,7 @@ static void write_metaspace(wm_builder *out, const wm_vocabulary *self)
     wm_builder_format(out,
                       "{\"type\": \"Metaspace\", \"replacement\": " MARK
                       ", \"prepend_scheme\": \"%s\", \"split\": %s}",
-                      wm_prepend_schemes[self->prefix], truth(splits));
+                      wm_prepend_schemes[self->prefix], json_bool(splits));
 }
 
 static void write_unknown(wm_builder *out, const wm_vocabulary *self, const char *otherwise)
@@ -242,14 +242,14 @@ static void write_sentencepiece(wm_builder *out, const wm_vocabulary *self)
 static void write_byte_level(wm_builder *out, const wm_vocabulary *self)
 {
     start_member(out, "pre_tokenizer");
-    wm_write_pre_tokenizer(out, self->splitting);
+    wm_write_pre_tokenizer(out, self->pre);
     start_member(out, "decoder");
     wm_builder_string(out, "{\"type\": \"ByteLevel\", \"add_prefix_space\": true, "
                            "\"trim_offsets\": true, \"use_regex\": true}");
     start_member(out, "model");
-    wm_builder_format(out, "{\"type\": \"BPE\", \"ignore_merges\": %s",
-                      truth(self->splitting->flags &
-                            (WM_SPLITTING_IGNORES_MERGES | WM_SPLITTING_OWNER_IGNORES_MERGES)));
+    wm_builder_format(
+        out, "{\"type\": \"BPE\", \"ignore_merges\": %s",
+        json_bool(self->pre->flags & (WM_PRE_IGNORES_MERGES | WM_PRE_HF_IGNORES_MERGES)));
     write_ids(out, self);
     write_merges(out, self);
 }
@@ -278,7 +278,7 @@ static wm_status write_unigram(wm_builder *out, const wm_vocabulary *self)
     write_metaspace(out, self);
     start_member(out, "model");
     wm_builder_format(out, "{\"type\": \"Unigram\", \"byte_fallback\": %s",
-                      truth(wm_vocabulary_find(self, wm_text_of("<0xFF>")) != WM_NO_TOKEN));
+                      json_bool(wm_vocabulary_find(self, wm_text_of("<0xFF>")) != WM_NO_TOKEN));
     if (self->specials[WM_SPECIAL_UNKNOWN] != WM_NO_TOKEN) {
         wm_builder_format(out, ", \"unk_id\": %" PRId64, self->specials[WM_SPECIAL_UNKNOWN]);
     }

@@ -1,5 +1,4 @@
-/* What transformers is told of a tokenizer beside its tokenizer.json: the tokens that have a name,
- * the chat templates, and where an answer ends. */
+/* Writes tokenizer_config.json's special tokens and chat templates, and lists the stop tokens. */
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/restore.h"
 
@@ -13,8 +12,8 @@ static wm_status add(const wm_vocabulary *self, wm_members *settings, const char
     return WM_STATUS_OK;
 }
 
-/* A name would make a token of ordinary text one that is matched whole. A null keeps a class from
- * adding a token of its own. */
+/* Only added tokens are named, since naming an ordinary one would make it special. A null keeps a
+ * class from adding its default. */
 static wm_status name_specials(const wm_vocabulary *self, wm_members *settings)
 {
     bool is_word_piece = self->algorithm == WM_ALGORITHM_WORD_PIECE;
@@ -71,9 +70,8 @@ static wm_status add_templates(const wm_vocabulary *self, wm_members *settings)
 static wm_status check_forced_class(const wm_vocabulary *self, const char *name)
 {
     const wm_tokenizer_class *class = wm_find_tokenizer_class(name);
-    if (!class ||
-        (class->algorithm == self->algorithm &&
-         (!class->splitting || wm_splitting_refines(self->splitting, class->splitting)))) {
+    if (!class || (class->algorithm == self->algorithm &&
+                   (!class->pre || wm_pre_tokenizer_refines(self->pre, class->pre)))) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(

@@ -14,12 +14,12 @@ typedef struct wm_tokenizer_request {
     const wm_value *legacy;   /* instead: the metadata of a legacy GGML file */
     bool is_from_meta;        /* Meta's downloads keep one tokenizer above the models' folders */
     const char *usual_class;  /* in transformers, unless the files name another */
-    bool insists;             /* on that class, whatever they name */
+    bool insists;             /* on that class, even if they name another */
     bool prefers_merges;      /* to scores, for SentencePiece's BPE */
     const wm_value *config;   /* the model's */
-    const wm_value *stops;    /* an id or a list of them: where transformers ends a text */
+    const wm_value *stops;    /* an id or a list of them: transformers' stop tokens */
     const char *stops_file;   /* NULL if the model generates no text */
-    bool continues_text;      /* a decoder with a head, which neither embeds nor ranks */
+    bool continues_text;      /* a causal LM, not an embedding model or a reranker */
     uint64_t rows;            /* of the embedding, or 0 if that is not known */
 } wm_tokenizer_request;
 

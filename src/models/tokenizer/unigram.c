@@ -38,34 +38,34 @@ wm_status wm_read_scored_tokens(wm_vocabulary *vocabulary, wm_json *json)
 }
 
 /* NULL if no step has one. */
-static const wm_value *find_table(const wm_value *normaliser)
+static const wm_value *find_charsmap(const wm_value *normaliser)
 {
     const wm_value *table = wm_value_find(normaliser, "precompiled_charsmap");
     const wm_value *steps = wm_value_find(normaliser, "normalizers");
     for (size_t i = 0; !table && i < wm_value_count(steps); i++) {
-        table = find_table(wm_value_item(steps, i, NULL));
+        table = find_charsmap(wm_value_item(steps, i, NULL));
     }
     return table && wm_value_string(table) && table->count ? table : NULL;
 }
 
-/* The table begins with the size of its tree, which the replacements follow. */
-static wm_status set_table(wm_vocabulary *vocabulary, wm_text table)
+/* The charsmap begins with the size of its trie, which the replacements follow. */
+static wm_status set_charsmap(wm_vocabulary *vocabulary, wm_text table)
 {
     if (table.size < 4 || wm_load32(table.data) >= table.size - 4) {
         return FAIL(vocabulary->error, WM_ERR_FORMAT,
                     "%s has a damaged precompiled_charsmap. Download it again.", vocabulary->file);
     }
-    vocabulary->character_map = table;
+    vocabulary->charsmap = table;
     return WM_STATUS_OK;
 }
 
-static wm_status read_table(const wm_tokenizer_reading *self, const char *base64)
+static wm_status read_charsmap(const wm_tokenizer_reading *self, const char *base64)
 {
     wm_builder bytes = {.arena = self->draft->arena};
     wm_builder_string(&bytes, "");
     bool is_whole = wm_base64_decode(&bytes, wm_text_of(base64));
     TRY_ALLOC(!bytes.failed, self->error);
-    return set_table(self->vocabulary, (wm_text){bytes.items, is_whole ? bytes.count : 0});
+    return set_charsmap(self->vocabulary, (wm_text){bytes.items, is_whole ? bytes.count : 0});
 }
 
 static bool skip(const char **steps, const char *step)
@@ -79,7 +79,7 @@ wm_status wm_recognise_unigram(wm_tokenizer_reading *self, const wm_value *model
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     const wm_value *unknown = wm_value_find(model, "unk_id");
-    const wm_value *table = find_table(wm_value_find(&self->definition, "normalizer"));
+    const wm_value *table = find_charsmap(wm_value_find(&self->definition, "normalizer"));
     while (skip(&steps, "Precompiled;") || skip(&steps, "Strip;") ||
            skip(&steps, "Replace( {2,}, );") || skip(&steps, "Replace( {2,}," WM_SPACE_MARK ");")) {
     }
@@ -94,7 +94,7 @@ wm_status wm_recognise_unigram(wm_tokenizer_reading *self, const wm_value *model
     vocabulary->specials[WM_SPECIAL_UNKNOWN] = unknown->as.integer;
     vocabulary->tokens.items[unknown->as.integer].type = WM_TOKEN_UNKNOWN;
     if (table) {
-        return read_table(self, table->as.string);
+        return read_charsmap(self, table->as.string);
     }
     return WM_STATUS_OK;
 }
@@ -121,18 +121,18 @@ static wm_status renumber_as_fairseq(wm_vocabulary *vocabulary, const wm_vocabul
     return append(vocabulary, "<mask>", WM_TOKEN_CONTROL);
 }
 
-/* They count down. */
+/* T5's sentinel tokens, in descending order. */
 static wm_status add_sentinels(const wm_tokenizer_reading *self, const wm_vocabulary *pieces)
 {
     enum {
-        USUAL_SENTINELS = 100,
-        MOST_SENTINELS = 65536
+        DEFAULT_SENTINELS = 100,
+        MAX_SENTINELS = 65536
     };
     const wm_value *stated = wm_value_find(self->config, "extra_ids");
-    uint64_t count = wm_value_type_of(stated) ? wm_value_uint(stated) : USUAL_SENTINELS;
-    if (count > MOST_SENTINELS) {
+    uint64_t count = wm_value_type_of(stated) ? wm_value_uint(stated) : DEFAULT_SENTINELS;
+    if (count > MAX_SENTINELS) {
         return FAIL(self->error, WM_ERR_FORMAT, "%s has more than %d extra_ids. Correct it.",
-                    self->config_file, MOST_SENTINELS);
+                    self->config_file, MAX_SENTINELS);
     }
     for (size_t id = 0; id < pieces->tokens.count; id++) {
         TRY(wm_vocabulary_set(self->vocabulary, id, pieces->tokens.items[id]));
@@ -161,15 +161,15 @@ wm_status wm_read_unigram_model(wm_tokenizer_reading *self)
     }
     vocabulary->algorithm = pieces.algorithm;
     vocabulary->file = pieces.file;
-    if (pieces.character_map.size) {
-        TRY(set_table(vocabulary, pieces.character_map));
+    if (pieces.charsmap.size) {
+        TRY(set_charsmap(vocabulary, pieces.charsmap));
     }
     return is_fairseq ? renumber_as_fairseq(vocabulary, &pieces) : add_sentinels(self, &pieces);
 }
 
 /* ---- From either ---- */
 
-wm_status wm_settle_unigram(wm_tokenizer_reading *self)
+wm_status wm_finish_unigram(wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     bool splits = vocabulary->removes_extra_spaces || self->class;
@@ -187,7 +187,7 @@ wm_status wm_settle_unigram(wm_tokenizer_reading *self)
             vocabulary->file));
     }
     vocabulary->removes_extra_spaces = true;
-    if (splits && vocabulary->character_map.size && vocabulary->prefix == WM_PREFIX_ALWAYS) {
+    if (splits && vocabulary->charsmap.size && vocabulary->prefix == WM_PREFIX_ALWAYS) {
         return WM_STATUS_OK;
     }
     return WM_TOKENIZER_DIAGNOSE(

@@ -43,7 +43,7 @@ typedef enum wm_algorithm {
     WM_ALGORITHM_SENTENCEPIECE, /* BPE on characters, with a mark for the space */
     WM_ALGORITHM_BYTE_LEVEL,    /* BPE on the bytes of words */
     WM_ALGORITHM_WORD_PIECE,
-    WM_ALGORITHM_UNIGRAM, /* SentencePiece's other one */
+    WM_ALGORITHM_UNIGRAM,
     WM_ALGORITHM_COUNT
 } wm_algorithm;
 
@@ -64,28 +64,28 @@ extern const char *const wm_prepend_schemes[WM_PREFIX_COUNT];
 #define WM_NO_TOKEN ((int64_t)-1)
 
 typedef struct wm_token {
-    wm_text text; /* terminated, and spelled as in tokenizer.json */
+    wm_text text; /* terminated, and written as in tokenizer.json */
     float score;
     wm_token_type type;
 } wm_token;
 
-/* It must stay where it is. */
+/* It must not be moved, since its index points to it. */
 typedef struct wm_vocabulary {
     wm_catalog *draft; /* for its arena, limits and diagnostics */
     wm_error *error;
-    const char *file; /* that has the tokens */
+    const char *file; /* the tokens' source */
     wm_algorithm algorithm;
-    const struct wm_splitting *splitting; /* of a byte-level one */
+    const struct wm_pre_tokenizer *pre; /* of a byte-level one */
     wm_prefix prefix;
     bool runs_merges;      /* of SentencePiece's BPE: llama.cpp is to use those, not the scores */
     bool splits_at_spaces; /* of SentencePiece's BPE */
     bool strips_spaces;    /* after added tokens, by the rule of stripping.h */
     bool keeps_case;       /* of WordPiece */
     bool keeps_accents;    /* of WordPiece */
-    bool composes;         /* text to NFC */
+    bool is_nfc;           /* normalises text to NFC */
     bool cleans_spaces;    /* before punctuation, in decoding */
     bool removes_extra_spaces;          /* of Unigram */
-    wm_text character_map;              /* of Unigram: SentencePiece's compiled normaliser */
+    wm_text charsmap;                   /* of Unigram: SentencePiece's compiled normaliser */
     VECTOR(wm_token) tokens;            /* by id */
     wm_table ids;                       /* filled by wm_vocabulary_index */
     VECTOR(wm_value) merges;            /* "left right" */

@@ -1,21 +1,21 @@
-/* Some byte-level tokenizers take a word that is a token whole, and others always run the merges.
- * In llama.cpp the pre-tokenizer's name decides. The two ways differ only for a token at which the
- * merges of its own bytes do not arrive, and most vocabularies have none. */
+/* With ignore_merges, a word that is a token is taken whole. In llama.cpp the pre-tokenizer's name
+ * decides that. It matters only for a token that merging its own bytes does not produce, and most
+ * vocabularies have none. */
 #include "base/utf8.h"
 #include "catalog/ledger.h"
 #include "tokenizer/pre_tokenizer.h"
 
 enum {
-    /* Merging takes time with the square of the length. A longer token counts as out of reach. */
-    MOST_WORD_BYTES = 512
+    /* Merging is quadratic in the length. A longer token counts as unreachable. */
+    MAX_WORD_BYTES = 512
 };
 
 typedef struct word {
     const wm_name_set *merges; /* numbered by rank */
     const char *text;
-    size_t count;                       /* of its parts */
-    size_t starts[MOST_WORD_BYTES + 1]; /* of each part, and then the end */
-    size_t ranks[MOST_WORD_BYTES];      /* of joining each part with the next */
+    size_t count;                      /* of its parts */
+    size_t starts[MAX_WORD_BYTES + 1]; /* of each part, and then the end */
+    size_t ranks[MAX_WORD_BYTES];      /* of joining each part with the next */
 } word;
 
 static void rank_pair(word *self, size_t part)
@@ -24,7 +24,7 @@ static void rank_pair(word *self, size_t part)
     if (part + 1 == self->count) {
         return;
     }
-    char merge[MOST_WORD_BYTES + 1];
+    char merge[MAX_WORD_BYTES + 1];
     const size_t *starts = &self->starts[part];
     size_t left = starts[1] - starts[0];
     size_t right = starts[2] - starts[1];
@@ -59,7 +59,7 @@ static bool merge_once(word *self)
 
 static bool merges_reach(word *self, wm_text text)
 {
-    if (!text.size || text.size > MOST_WORD_BYTES) {
+    if (!text.size || text.size > MAX_WORD_BYTES) {
         return false;
     }
     self->text = text.data;
@@ -78,12 +78,11 @@ static bool merges_reach(word *self, wm_text text)
     return self->count == 1;
 }
 
-wm_status wm_settle_whole_words(const wm_tokenizer_reading *self)
+wm_status wm_check_ignore_merges(const wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
     wm_arena *arena = self->draft->arena;
-    if (self->ignores_merges ==
-        ((vocabulary->splitting->flags & WM_SPLITTING_IGNORES_MERGES) != 0)) {
+    if (self->ignores_merges == ((vocabulary->pre->flags & WM_PRE_IGNORES_MERGES) != 0)) {
         return WM_STATUS_OK;
     }
     wm_name_set merges = {0};
@@ -105,9 +104,9 @@ wm_status wm_settle_whole_words(const wm_tokenizer_reading *self)
     if (!missed.count) {
         return WM_STATUS_OK;
     }
-    const wm_splitting *counterpart = wm_find_counterpart(vocabulary->splitting);
+    const wm_pre_tokenizer *counterpart = wm_find_counterpart(vocabulary->pre);
     if (counterpart) {
-        vocabulary->splitting = counterpart;
+        vocabulary->pre = counterpart;
         return WM_STATUS_OK;
     }
     const char *names = wm_strings_summary(arena, &missed, 3);
