@@ -123,7 +123,7 @@ wm_status wm_catalog_diagnose(wm_catalog *catalog, wm_code code, wm_error *error
     if (row->level == WM_LEVEL_ERROR && !wm_catalog_allows(catalog, code)) {
         return wm_refuse(code, text, error);
     }
-    /* What is missing has been let pass already, by --partial. */
+    /* --partial has already accepted what is missing. */
     if (row->flags & WM_IS_FAULT && code != WM_CODE_INCOMPLETE &&
         wm_catalog_has_flag(catalog, WM_OPEN_STRICT)) {
         return FAIL(error, WM_ERR_FORMAT, "%s. Leave out --strict to read it anyway. [%s]", text,
@@ -132,10 +132,10 @@ wm_status wm_catalog_diagnose(wm_catalog *catalog, wm_code code, wm_error *error
     return record(catalog, code, text, error);
 }
 
-wm_status wm_catalog_repeat(wm_catalog *catalog, const wm_diagnostics *said, wm_error *error)
+wm_status wm_catalog_repeat(wm_catalog *catalog, const wm_diagnostics *recorded, wm_error *error)
 {
-    for (size_t i = 0; i < said->count; i++) {
-        const wm_diagnostic *each = &said->items[i];
+    for (size_t i = 0; i < recorded->count; i++) {
+        const wm_diagnostic *each = &recorded->items[i];
         TRY(wm_catalog_diagnose(catalog, wm_find_code(each->code), error, "%s", each->message));
     }
     return WM_STATUS_OK;
@@ -242,11 +242,11 @@ void wm_catalog_mend_ties(wm_catalog *catalog)
 {
     for (size_t i = 0; catalog->thinned && i < catalog->entries.count; i++) {
         wm_tensor *tensor = catalog->entries.items[i].tensor;
-        wm_tensor *twin = (wm_tensor *)tensor->tied_to;
-        if (twin && wm_catalog_find(catalog, wm_tensor_text(twin)) != twin) {
-            /* The dropped tensor's own field remembers its successor. */
-            tensor->tied_to = twin->tied_to;
-            twin->tied_to = twin->tied_to ? twin->tied_to : tensor;
+        wm_tensor *tied = (wm_tensor *)tensor->tied_to;
+        if (tied && wm_catalog_find(catalog, wm_tensor_text(tied)) != tied) {
+            /* The dropped tensor's tied_to records the tensor that replaces it. */
+            tensor->tied_to = tied->tied_to;
+            tied->tied_to = tied->tied_to ? tied->tied_to : tensor;
         }
     }
 }

@@ -9,11 +9,11 @@
 #include "io/store.h"
 #include "tensor/tensor.h"
 
-/* What adapters change in the files beside a model's weights. */
+/* The changes that adapters make to a model's config and tokenizer files. */
 typedef struct wm_overlay {
-    const char *folder;                  /* the model's, to which alone this applies */
+    const char *folder;                  /* the model's; the overlay applies to no other */
     wm_members config;                   /* settings of config.json */
-    const struct wm_settings *tokenizer; /* whose folder has files to use first; or NULL */
+    const struct wm_settings *tokenizer; /* its folder is searched first; or NULL */
     bool has_tokens;       /* that folder has a whole tokenizer, so none of the model's is used */
     int64_t first_new_row; /* of an embedding that has grown, or 0 */
     VECTOR(int64_t) trained_rows; /* the tokens that were trained one by one */
@@ -32,21 +32,21 @@ typedef struct wm_settings {
     uint64_t hash_key;
 } wm_settings;
 
-/* The hash stands beside the pointer so that indexing need not touch the tensor. */
+/* The hash is stored beside the pointer so that indexing need not touch the tensor. */
 typedef struct wm_entry {
     wm_tensor *tensor;
     uint64_t hash;
 } wm_entry;
 
-/* What a format states of its files. Code asks for these, and never for a format's name. */
+/* A format's traits. Code tests these, and never a format's name. */
 enum {
     /* llama.cpp's tensor names and types, and its keys for the settings and the tokenizer. */
     WM_FORMAT_GGUF_KEYS = 1 << 0,
     /* A few sizes and a vocabulary in a fixed header, and perhaps parts that each hold a slice. */
     WM_FORMAT_LEGACY_HEADER = 1 << 1,
-    /* Either way, the files beside it describe the model that it was made from. */
+    /* With either, a config or tokenizer beside it belongs to the original model. */
     WM_FORMAT_OWN_SETTINGS = WM_FORMAT_GGUF_KEYS | WM_FORMAT_LEGACY_HEADER,
-    /* Dtypes are spelled as in safetensors, so an unknown one can be written there again. */
+    /* Dtypes have safetensors' names, so an unknown one can be written there again. */
     WM_FORMAT_NAMED_DTYPES = 1 << 2,
     /* The caller has named the tensors for the output, so they are never translated. */
     WM_FORMAT_FINAL_NAMES = 1 << 3,
@@ -54,7 +54,7 @@ enum {
     WM_FORMAT_GRAPH = 1 << 4
 };
 
-/* A zip archive that is a stretch of a file, as a record of a .distcp is. */
+/* A zip archive embedded in a file, such as a record of a .distcp. */
 typedef struct wm_inner_archive {
     wm_source *file;
     uint64_t offset;
@@ -64,7 +64,7 @@ typedef struct wm_inner_archive {
 typedef struct wm_catalog {
     const wm_settings *settings;
     wm_arena *arena;
-    const char *format; /* its name, for people */
+    const char *format; /* its display name */
     uint32_t traits;
     VECTOR(wm_entry) entries;
     wm_members metadata;
@@ -74,12 +74,12 @@ typedef struct wm_catalog {
     VECTOR(wm_inner_archive) inner_archives; /* for verify, which checks their CRCs */
     wm_diagnostics diagnostics;
     wm_strings allowed;     /* the codes that a job allows, beside those in the settings */
-    uint64_t claimed_bytes; /* by an index, or 0 */
+    uint64_t claimed_bytes; /* the total_size of an index, or 0 */
     wm_strings globals;
     const char *sidecar_folder;   /* if the config is not beside the weights; otherwise NULL */
     struct wm_pipeline *pipeline; /* or NULL */
     bool thinned;                 /* tensors were dropped, perhaps some that others are tied to */
-    bool incomplete;              /* something is missing, and was let pass */
+    bool incomplete;              /* something is missing, and --partial accepted it */
     bool is_standard;             /* it was given a GGUF's names and keys as it was opened */
     wm_table names;               /* filled by wm_catalog_index */
 } wm_catalog;
@@ -121,7 +121,6 @@ static inline wm_status wm_catalog_limit(const wm_catalog *catalog, wm_limit_id 
 /* Appends a stored tensor with a name and nothing else, for the caller to complete. */
 wm_status wm_catalog_new_tensor(wm_catalog *catalog, wm_source *source, wm_text name,
                                 wm_tensor **tensor, wm_error *error);
-/* Appends a tensor under the name that it has. */
 wm_status wm_catalog_append(wm_catalog *catalog, wm_tensor *tensor, wm_error *error);
 /* Appends a copy of the description, under that name. */
 wm_status wm_catalog_append_as(wm_catalog *catalog, const wm_tensor *tensor, const char *name,
@@ -129,23 +128,22 @@ wm_status wm_catalog_append_as(wm_catalog *catalog, const wm_tensor *tensor, con
 /* Copies a shape into a tensor, and gives its number of values. */
 wm_status wm_catalog_set_shape(wm_catalog *catalog, wm_tensor *tensor, const int64_t *shape,
                                size_t rank, uint64_t *values, wm_error *error);
-/* Neither the key nor what the value points to is copied. */
 wm_status wm_catalog_add_file(wm_catalog *catalog, wm_source *source, wm_error *error);
-/* Adds those that are new. `seen` has the catalog's globals, and nothing else. */
+/* Adds the pickle globals that are new. `seen` must hold exactly the catalog's globals. */
 wm_status wm_catalog_add_globals(wm_catalog *catalog, const wm_strings *globals, wm_name_set *seen,
                                  wm_error *error);
+/* Neither the key nor what the value points to is copied. */
 wm_status wm_catalog_add_metadata(wm_catalog *catalog, const char *key, wm_value value,
                                   wm_error *error);
 
-/* The one way to say something about a model. The code's row decides what happens: the message is
- * recorded, or it is a refusal. A refusal that is allowed succeeds, so the caller must be able to
- * go on. */
+/* Records a diagnostic, or fails if the code's level is an error. An error that the user has
+ * allowed returns success, so the caller must be able to continue. */
 wm_status wm_catalog_diagnose(wm_catalog *catalog, wm_code code, wm_error *error,
                               const char *format, ...) WM_PRINTF(4, 5);
-/* Says again what was recorded elsewhere. */
-wm_status wm_catalog_repeat(wm_catalog *catalog, const wm_diagnostics *said, wm_error *error);
+/* Passes each of the diagnostics to wm_catalog_diagnose(). */
+wm_status wm_catalog_repeat(wm_catalog *catalog, const wm_diagnostics *recorded, wm_error *error);
 bool wm_catalog_allows(const wm_catalog *catalog, wm_code code);
-/* Something is missing: an error that offers --partial, or with that flag a warning. */
+/* Reports missing data: an error that suggests --partial, or with that flag a warning. */
 wm_status wm_catalog_missing(wm_catalog *catalog, wm_error *error, const char *format, ...)
     WM_PRINTF(3, 4);
 
@@ -162,7 +160,7 @@ wm_status wm_catalog_sort(wm_catalog *catalog, wm_error *error);
 size_t wm_catalog_position(const wm_catalog *catalog, wm_text name);
 wm_tensor *wm_catalog_find(const wm_catalog *catalog, wm_text name);
 bool wm_catalog_any_matches(const wm_catalog *catalog, const char *glob);
-/* In an indexed catalog, has the first of the tensors tied to a dropped one take its place. */
+/* In an indexed catalog, re-ties the tensors tied to a dropped one to the first of them. */
 void wm_catalog_mend_ties(wm_catalog *catalog);
 
 #endif

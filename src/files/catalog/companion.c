@@ -6,7 +6,7 @@
 wm_open_options wm_companion_options(const wm_settings *settings)
 {
     const wm_open_options *given = &settings->options;
-    /* An error is put in the caller's words when it leaves the library. */
+    /* Errors are reworded for the caller's interface when they leave the library. */
     uint32_t flags = given->flags & (WM_OPEN_ANONYMOUS | WM_OPEN_NO_MMAP);
     return (wm_open_options){.struct_size = sizeof *given,
                              .flags = flags | WM_OPEN_COMMAND_LINE_WORDING,

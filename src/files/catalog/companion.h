@@ -4,11 +4,11 @@
 
 #include "catalog/model.h"
 
-/* What another file shares with a model: its credentials, patience and threads. */
+/* The options that a companion inherits, such as credentials, timeouts, retries and threads. */
 wm_open_options wm_companion_options(const wm_settings *settings);
 
-/* The model lasts as long as the catalog's arena, which gets its diagnostics. No job on the
- * catalog's model will write over its files unawares. */
+/* The model lives as long as the catalog's arena. The catalog gets its diagnostics, and its files
+ * become inputs that the guard protects. */
 wm_status wm_open_companion(wm_catalog *catalog, const char *location, const wm_model **model,
                             wm_error *error);
 

@@ -1,4 +1,4 @@
-/* The naming habits of the model families. */
+/* The model families' conventions for tensor names. */
 #include "catalog/layer_name.h"
 
 static bool is_layer_word(wm_text segment)

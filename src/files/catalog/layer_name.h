@@ -17,8 +17,7 @@ bool wm_parse_layer_name(const char *name, const wm_text *stack, wm_layer_name_p
 
 bool wm_is_embedding_name(const char *name);
 
-/* For an optimizer's state, the size of the name up to the end of the optimizer's key. Otherwise 0.
- */
+/* For optimizer state, the length of the name up to the end of the optimizer's key. Otherwise 0. */
 size_t wm_optimizer_key_size(const char *name);
 
 #endif

@@ -7,13 +7,13 @@
 #include "os/parallel.h"
 
 enum {
-    TENSORS_FOR_A_THREAD = 20000
+    MIN_PARALLEL_TENSORS = 20000
 };
 
 typedef struct stack {
     const char *name;
     uint64_t rank;
-    /* False for a bare sequence of modules, such as a projector, whose members have no parts. */
+    /* False for a plain nn.Sequential, such as a projector, whose members have no submodules. */
     bool holds_layers;
 } stack;
 
@@ -45,11 +45,11 @@ typedef struct grouping {
     VECTOR(stack *) stacks;
     const wm_layer *certain; /* the latest layer; any name that begins with its name is in it */
     bool any_holds_layers;
-    const wm_tensor **all; /* each group's tensors are a stretch of these */
-    const void **spare;    /* as long, for sorting */
+    const wm_tensor **all; /* each group's tensors are a range of these */
+    const void **spare;    /* scratch of the same length, for sorting */
 } grouping;
 
-static stack *stack_called(grouping *self, wm_text name)
+static stack *intern_stack(grouping *self, wm_text name)
 {
     size_t position = wm_name_set_add(&self->stack_names, self->arena, name);
     if (position < self->stacks.count) {
@@ -64,7 +64,7 @@ static stack *stack_called(grouping *self, wm_text name)
     return made;
 }
 
-static wm_layer *layer_called(grouping *self, const char *name, const wm_layer_name_parts *parts)
+static wm_layer *intern_layer(grouping *self, const char *name, const wm_layer_name_parts *parts)
 {
     size_t position =
         wm_name_set_add(&self->layer_names, self->arena, (wm_text){name, parts->size});
@@ -77,7 +77,7 @@ static wm_layer *layer_called(grouping *self, const char *name, const wm_layer_n
     }
     made->name = self->layer_names.items[position];
     made->number = (int64_t)parts->number;
-    made->stack = stack_called(self, (wm_text){name, parts->stack_size});
+    made->stack = intern_stack(self, (wm_text){name, parts->stack_size});
     return made->stack ? made : NULL;
 }
 
@@ -91,7 +91,7 @@ static wm_status place(grouping *self, const wm_tensor *tensor, wm_layer **layer
         (!self->prefix && wm_optimizer_key_size(tensor->name))) {
         return WM_STATUS_OK;
     }
-    *layer = layer_called(self, tensor->name, &parts);
+    *layer = intern_layer(self, tensor->name, &parts);
     TRY_ALLOC(*layer, error);
     if (parts.certain || strchr(tensor->name + parts.size + 1, '.')) {
         (*layer)->stack->holds_layers = true;
@@ -141,8 +141,7 @@ static void find_wrappers(const grouping *self)
     }
 }
 
-/* Gives each tensor a group, and each group its count. */
-static wm_status assign(grouping *self, const wm_catalog *catalog, wm_layer **homes,
+static wm_status assign(grouping *self, const wm_catalog *catalog, wm_layer **group_of,
                         wm_error *error)
 {
     wm_layer *latest = NULL;
@@ -151,22 +150,22 @@ static wm_status assign(grouping *self, const wm_catalog *catalog, wm_layer **ho
         if (!latest || latest != self->certain || !is_in(latest, tensor)) {
             TRY(place(self, tensor, &latest, error));
         }
-        homes[i] = latest;
+        group_of[i] = latest;
         if (latest) {
             latest->bytes += tensor->tied_to ? 0 : tensor->bytes;
         }
     }
     find_wrappers(self);
     for (size_t i = 0; i < catalog->entries.count; i++) {
-        if (!homes[i] || homes[i]->is_wrapper ||
-            (self->any_holds_layers && !homes[i]->stack->holds_layers)) {
+        if (!group_of[i] || group_of[i]->is_wrapper ||
+            (self->any_holds_layers && !group_of[i]->stack->holds_layers)) {
             const wm_tensor *tensor = catalog->entries.items[i].tensor;
             bool is_embedding =
                 wm_is_embedding_name(tensor->name) && !wm_optimizer_key_size(tensor->name);
-            homes[i] = is_embedding ? &self->result->embeddings : &self->result->rest;
-            homes[i]->bytes += tensor->tied_to ? 0 : tensor->bytes;
+            group_of[i] = is_embedding ? &self->result->embeddings : &self->result->rest;
+            group_of[i]->bytes += tensor->tied_to ? 0 : tensor->bytes;
         }
-        homes[i]->count++;
+        group_of[i]->count++;
     }
     return WM_STATUS_OK;
 }
@@ -186,22 +185,22 @@ static wm_status group(grouping *self, const wm_catalog *catalog, wm_error *erro
 {
     wm_layers *result = self->result;
     size_t total = catalog->entries.count;
-    const wm_tensor **room = wm_arena_alloc(self->arena, total * sizeof(wm_tensor *));
-    wm_layer **homes = wm_arena_alloc(self->arena, total * sizeof(wm_layer *));
-    TRY_ALLOC(room && homes, error);
-    self->all = room;
-    TRY(assign(self, catalog, homes, error));
+    const wm_tensor **slots = wm_arena_alloc(self->arena, total * sizeof(wm_tensor *));
+    wm_layer **group_of = wm_arena_alloc(self->arena, total * sizeof(wm_layer *));
+    TRY_ALLOC(slots && group_of, error);
+    self->all = slots;
+    TRY(assign(self, catalog, group_of, error));
     for (size_t i = 0; i < total; i++) {
-        wm_layer *home = homes[i];
-        if (!home->tensors) {
-            home->tensors = room;
-            room += home->count;
-            home->count = 0;
+        wm_layer *target = group_of[i];
+        if (!target->tensors) {
+            target->tensors = slots;
+            slots += target->count;
+            target->count = 0;
         }
-        home->tensors[home->count++] = catalog->entries.items[i].tensor;
+        target->tensors[target->count++] = catalog->entries.items[i].tensor;
     }
 
-    const void **spare = (const void **)homes;
+    const void **spare = (const void **)group_of;
     self->spare = spare;
     size_t kept = 0;
     for (size_t i = 0; i < result->layers.count; i++) {
@@ -212,7 +211,7 @@ static wm_status group(grouping *self, const wm_catalog *catalog, wm_error *erro
     }
     result->layers.count = kept;
     unsigned threads =
-        total < TENSORS_FOR_A_THREAD ? 1 : wm_thread_count(catalog->settings->options.threads);
+        total < MIN_PARALLEL_TENSORS ? 1 : wm_thread_count(catalog->settings->options.threads);
     TRY(wm_parallel(kept, threads, sort_layer, self, error));
     wm_sort_by_name(result->embeddings.tensors, result->embeddings.count, 0, spare);
     wm_sort_by_name(result->rest.tensors, result->rest.count, 0, spare);

@@ -1,8 +1,8 @@
-/* Keeping and settling a ledger. */
+/* Records which items were used, and reports the others. */
 #include "catalog/ledger.h"
 
 enum {
-    MOST_NAMED = 6
+    MAX_LISTED = 6
 };
 
 bool wm_globs_match(const char *const *globs, const char *name)
@@ -53,29 +53,29 @@ void wm_ledger_use(wm_ledger *ledger, const char *name)
     }
 }
 
-static size_t ruling_for(const wm_ruling *rulings, const char *name)
+static size_t find_rule(const wm_ruling *rules, const char *name)
 {
     size_t position = 0;
-    while (rulings[position].globs && !wm_globs_match(rulings[position].globs, name)) {
+    while (rules[position].globs && !wm_globs_match(rules[position].globs, name)) {
         position++;
     }
     return position;
 }
 
-static wm_status pronounce(const wm_ledger *ledger, const wm_ruling *ruling,
-                           const wm_strings *names, wm_error *error)
+static wm_status report_unused(const wm_ledger *ledger, const wm_ruling *rule,
+                               const wm_strings *names, wm_error *error)
 {
-    const char *summary = wm_strings_summary(ledger->catalog->arena, names, MOST_NAMED);
+    const char *summary = wm_strings_summary(ledger->catalog->arena, names, MAX_LISTED);
     TRY_ALLOC(summary, error);
-    return wm_catalog_diagnose(ledger->catalog, ruling->code, error, "%s has %s, %s", ledger->place,
-                               summary, ruling->words);
+    return wm_catalog_diagnose(ledger->catalog, rule->code, error, "%s has %s, %s", ledger->place,
+                               summary, rule->words);
 }
 
-wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rulings, wm_error *error)
+wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rules, wm_error *error)
 {
     wm_arena *arena = ledger->catalog->arena;
     size_t count = 1;
-    while (rulings[count - 1].globs) {
+    while (rules[count - 1].globs) {
         count++;
     }
     wm_strings *left = ARENA_ARRAY(arena, wm_strings, count);
@@ -83,13 +83,13 @@ wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rulings, wm
     for (size_t i = 0; i < ledger->used.count; i++) {
         if (!ledger->used.items[i]) {
             const char *name = ledger->items.items[i].data;
-            wm_strings *names = &left[ruling_for(rulings, name)];
+            wm_strings *names = &left[find_rule(rules, name)];
             TRY_ALLOC(VECTOR_PUSH(arena, names, name), error);
         }
     }
     for (size_t i = 0; i < count; i++) {
-        if (left[i].count && rulings[i].code != WM_CODE_HARMLESS) {
-            TRY(pronounce(ledger, &rulings[i], &left[i], error));
+        if (left[i].count && rules[i].code != WM_CODE_HARMLESS) {
+            TRY(report_unused(ledger, &rules[i], &left[i], error));
         }
     }
     return WM_STATUS_OK;

@@ -1,4 +1,4 @@
-/* The questions that a model answers from its catalog. */
+/* A model's creation and accessors. */
 #include "catalog/model.h"
 
 #include <stdlib.h>
@@ -18,7 +18,7 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
         model->owner.wording = WM_WORDING_PYTHON;
     }
     model->owner.is_direct = settings->options.flags & WM_OPEN_DIRECT;
-    /* The flags that stay bear on the tensors, and a split that resumes compares them. */
+    /* The remaining flags affect the tensors, and a resumed split compares them. */
     settings->options.flags &=
         ~(uint32_t)(WM_OPEN_DIRECT | WM_OPEN_COMMAND_LINE_WORDING | WM_OPEN_PYTHON_WORDING);
     if (settings->options.flags & ~known) {
@@ -31,7 +31,7 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     for (size_t i = 0; i < settings->options.limit_count; i++) {
         REQUIRE(limits && limits[i].name, "the name of a limit", error);
     }
-    /* Jobs read the codes long after the caller's have gone. */
+    /* The codes are copied, as jobs read them after the caller's strings are freed. */
     wm_strings allowed = {0};
     TRY(wm_read_allowed(&model->owner.arena, settings->options.allow, settings->options.allow_count,
                         &allowed, error));

@@ -9,13 +9,13 @@ struct wm_model {
     wm_settings settings;
     wm_catalog catalog;
     wm_value metadata;
-    wm_strings warnings; /* the messages of the diagnostics that are no notes */
+    wm_strings warnings; /* the diagnostics' messages, except notes */
 };
 
 /* An empty model, ready for its catalog to be filled. */
 wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_error *error);
 
-/* Enters the folder that the caller named among the inputs, if it is local. */
+/* Records the folder that the caller named as an input, if it is local. */
 wm_status wm_record_folder(const wm_model *model, wm_error *error);
 
 /* The model's layers, for as long as `arena` lives. */
@@ -25,13 +25,13 @@ wm_status wm_layers_in(wm_arena *arena, const wm_model *model, const wm_layers *
 /* Group 0 is the embeddings; then come the layers, and last the rest. */
 const wm_layer *wm_layers_group(const wm_layers *layers, size_t group);
 
-/* Sorts by name in natural order. All names are equal before `skip`; `spare` is as long. */
+/* Natural sort by name, after a common prefix of `skip` bytes. `spare` has `count` slots. */
 void wm_sort_by_name(const wm_tensor **tensors, size_t count, size_t skip, const void **spare);
 
-/* Has the arena release the model. If that cannot be had, it is released at once. */
+/* Releases the model with the arena. If out of memory, releases it now and returns false. */
 bool wm_model_defer(wm_arena *arena, wm_model *model);
 
-/* Keys in the metadata of a share: its node's name, and its layers' with commas between. */
+/* Metadata keys of one node's share of a split model: the node, and its comma-separated layers. */
 #define WM_SHARE_NODE "weightmap.share.node"
 #define WM_SHARE_LAYERS "weightmap.share.layers"
 

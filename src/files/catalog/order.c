@@ -1,6 +1,5 @@
-/* Some segments of a name tell a stage, each within the one before: "vision_model.encoder.conv1" is
- * the input of the encoder of a tower. A rank is those stages as hexadecimal digits, first first.
- */
+/* Segments of a name can indicate nested stages: "vision_model.encoder.conv1" is the input of the
+ * encoder of a tower. A rank is those stages as hexadecimal digits, the outermost highest. */
 #include "catalog/order.h"
 
 #include "base/checked.h"
@@ -23,7 +22,7 @@ typedef enum stage {
 
 enum {
     STAGE_BITS = 4,
-    MOST_STAGES = 16,
+    MAX_STAGES = 16,
     LONGEST_SEGMENT = 64
 };
 
@@ -33,7 +32,7 @@ static stage stage_of(wm_text segment)
     const struct {
         const char *const *globs;
         stage stage;
-    } habits[] = {
+    } patterns[] = {
         {GLOBS("embed_out"), OUTPUT},
         {GLOBS("embed_vision", "embed_audio", "query_*", "connector", "*projector*", "merger*",
                "*resampler", "qformer", "mm", "*quant_conv", "image_newline"),
@@ -55,20 +54,20 @@ static stage stage_of(wm_text segment)
     };
     char word[LONGEST_SEGMENT] = "";
     memcpy(word, segment.data, (size_t)wm_min(segment.size, sizeof word - 1));
-    for (size_t i = 0; i < COUNT_OF(habits); i++) {
-        if (wm_globs_match(habits[i].globs, word)) {
-            return habits[i].stage;
+    for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+        if (wm_globs_match(patterns[i].globs, word)) {
+            return patterns[i].stage;
         }
     }
     return NO_STAGE;
 }
 
-static uint64_t rank_of(const char *name, stage unsaid)
+static uint64_t rank_of(const char *name, stage fallback)
 {
     uint64_t rank = 0;
-    for (size_t count = 0; count < MOST_STAGES;) {
+    for (size_t count = 0; count < MAX_STAGES;) {
         wm_text segment = {name, strcspn(name, ".")};
-        stage next = *name ? stage_of(segment) : unsaid;
+        stage next = *name ? stage_of(segment) : fallback;
         if (next || !*name) {
             rank = rank << STAGE_BITS | next;
             count++;
@@ -95,6 +94,6 @@ bool wm_tells_stage(const char *name)
 
 bool wm_stack_decodes(const char *stack)
 {
-    stage first = (stage)(wm_stack_rank(stack) >> STAGE_BITS * (MOST_STAGES - 1));
+    stage first = (stage)(wm_stack_rank(stack) >> STAGE_BITS * (MAX_STAGES - 1));
     return first != TOWER && first != ENCODER;
 }

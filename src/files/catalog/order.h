@@ -1,14 +1,14 @@
-/* The order in which data passes through a model, as far as names show it. */
+/* The order of execution of a model's modules, inferred from their names. */
 #ifndef WM_CATALOG_ORDER_H
 #define WM_CATALOG_ORDER_H
 
 #include "base/text.h"
 
-/* What data passes earlier has a lower rank. Ranks of stacks and of tensors can be compared. */
+/* What runs earlier has a lower rank. Ranks of stacks and of tensors can be compared. */
 uint64_t wm_stack_rank(const char *stack);
-/* For a tensor outside the layers. One whose name says nothing comes after its stack. */
+/* For a tensor outside the layers. One whose name indicates no stage comes after its stack. */
 uint64_t wm_loose_rank(const char *name);
-/* Whether some segment of the name tells a stage. */
+/* Whether some segment of the name indicates a stage. */
 bool wm_tells_stage(const char *name);
 /* False for a tower, an encoder and the like, which feed another stack. */
 bool wm_stack_decodes(const char *stack);

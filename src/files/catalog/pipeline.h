@@ -12,7 +12,7 @@ typedef struct wm_component {
     const char *library; /* or the module in its folder that has its class */
     enum {
         WM_COMPONENT_WEIGHTS,
-        WM_COMPONENT_PLAIN, /* it has none, as a tokenizer or a scheduler */
+        WM_COMPONENT_PLAIN, /* no weights, as for a tokenizer or a scheduler */
         WM_COMPONENT_MISSING
     } kind;
     wm_model model; /* in the pipeline's memory */

@@ -9,7 +9,7 @@ bool wm_split_repository(const char *id, wm_repository *repository)
     return *name && !strchr("./~", *id) && !strchr(name, '/') && !strpbrk(id, "\\:");
 }
 
-/* Takes the last name off a path, as it would be without "." and "..". Empty if there is none. */
+/* Pops the last component of a path, resolving "." and "..". Empty if there is none. */
 static wm_text take_last_name(wm_text *path)
 {
     size_t skipped = 0;

@@ -26,10 +26,10 @@ wm_status wm_report_start(const wm_model *model, wm_report **report, wm_error *e
 
 static void collect_store_warnings(wm_report *report)
 {
-    wm_diagnostics said = {0};
+    wm_diagnostics recorded = {0};
     report->failed |=
-        !wm_store_warnings_collect(&report->store_warnings, wm_report_arena(report), &said);
-    wm_report_repeat(report, said.items, said.count);
+        !wm_store_warnings_collect(&report->store_warnings, wm_report_arena(report), &recorded);
+    wm_report_repeat(report, recorded.items, recorded.count);
 }
 
 wm_status wm_report_finish(wm_report *report, wm_status status, wm_report **result, wm_error *error)
@@ -123,10 +123,10 @@ void wm_report_diagnose(wm_report *report, wm_code code, const char *format, ...
     }
 }
 
-void wm_report_repeat(wm_report *report, const wm_diagnostic *said, size_t count)
+void wm_report_repeat(wm_report *report, const wm_diagnostic *recorded, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        wm_report_diagnose(report, wm_find_code(said[i].code), "%s", said[i].message);
+        wm_report_diagnose(report, wm_find_code(recorded[i].code), "%s", recorded[i].message);
     }
 }
 

@@ -1,5 +1,5 @@
-/* A report is the result of a job, as a tree of values. Building one cannot fail halfway: running
- * out of memory sticks, and comes out at the end. */
+/* A report is the result of a job, as a tree of values. Out of memory is a sticky error, which
+ * wm_report_finish() returns. */
 #ifndef WM_CATALOG_REPORT_H
 #define WM_CATALOG_REPORT_H
 
@@ -11,7 +11,7 @@ struct wm_report {
     wm_owner owner;
     wm_members members;
     wm_list diagnostics;
-    wm_list warnings; /* the messages of those that are no notes */
+    wm_list warnings; /* the diagnostics' messages, except notes */
     bool writes;      /* the job can write files, so it says which were replaced and removed */
     wm_list replaced;
     wm_list removed;
@@ -36,12 +36,12 @@ static inline wm_arena *wm_report_arena(wm_report *report)
 
 void wm_report_set(wm_report *report, const char *key, wm_value value);
 void wm_report_push(wm_report *report, wm_list *list, wm_value value);
-/* Pushes a string that is a message, in the caller's wording. */
+/* Appends a message, reworded for the caller's interface. */
 void wm_report_say(wm_report *report, wm_list *list, wm_value message);
 /* As wm_catalog_diagnose(), for a note or a warning of a job that has no catalog. */
 void wm_report_diagnose(wm_report *report, wm_code code, const char *format, ...) WM_PRINTF(3, 4);
-/* Says again what was recorded elsewhere. */
-void wm_report_repeat(wm_report *report, const wm_diagnostic *said, size_t count);
+/* Copies diagnostics into the report. */
+void wm_report_repeat(wm_report *report, const wm_diagnostic *recorded, size_t count);
 /* A string, in the report's memory. */
 wm_value wm_report_format(wm_report *report, const char *format, ...) WM_PRINTF(2, 3);
 wm_value wm_report_shape(wm_report *report, const wm_tensor *tensor);
@@ -63,7 +63,7 @@ static inline wm_value wm_name_value(const char *name)
     return name ? wm_string_value(wm_text_of(name)) : (wm_value){0};
 }
 
-/* Makes sure that the report can be finished as it is. The guard asks before it changes a file,
+/* Reserves the memory that finishing the report needs. The guard calls it before changing a file,
  * since a job must not fail afterwards. */
 wm_status wm_report_reserve(wm_report *report, wm_error *error);
 

@@ -27,8 +27,9 @@ static const wm_overlay *overlay_of(const wm_settings *settings)
     return overlay && overlay->folder == settings->folder ? overlay : NULL;
 }
 
-static wm_status open_over(const wm_settings *settings, const wm_settings *other, wm_arena *arena,
-                           const char *name, wm_source **source, wm_error *error)
+static wm_status open_overlaid(const wm_settings *settings, const wm_settings *other,
+                               wm_arena *arena, const char *name, wm_source **source,
+                               wm_error *error)
 {
     wm_settings place = *other;
     place.owner = settings->owner;
@@ -37,24 +38,24 @@ static wm_status open_over(const wm_settings *settings, const wm_settings *other
 
 wm_status wm_overlay_tokenizer(wm_settings *settings, const wm_settings *adapter, wm_error *error)
 {
-    static const char *const signs[] = {"tokenizer.json",
-                                        "tokenizer.model",
-                                        "vocab.json",
-                                        "vocab.txt",
-                                        "spiece.model",
-                                        "tekken.json",
-                                        "tiktoken.model",
-                                        "sentencepiece.bpe.model",
-                                        "chat_template.jinja",
-                                        "tokenizer_config.json",
-                                        "generation_config.json"};
+    static const char *const markers[] = {"tokenizer.json",
+                                          "tokenizer.model",
+                                          "vocab.json",
+                                          "vocab.txt",
+                                          "spiece.model",
+                                          "tekken.json",
+                                          "tiktoken.model",
+                                          "sentencepiece.bpe.model",
+                                          "chat_template.jinja",
+                                          "tokenizer_config.json",
+                                          "generation_config.json"};
     wm_overlay *overlay = settings->overlay;
-    for (size_t i = 0; i < COUNT_OF(signs); i++) {
+    for (size_t i = 0; i < COUNT_OF(markers); i++) {
         wm_source *source;
-        TRY(open_over(settings, adapter, &settings->owner->arena, signs[i], &source, error));
-        if (source && (wm_is_token_list(signs[i]) || !overlay->has_tokens)) {
+        TRY(open_overlaid(settings, adapter, &settings->owner->arena, markers[i], &source, error));
+        if (source && (wm_is_token_list(markers[i]) || !overlay->has_tokens)) {
             overlay->tokenizer = adapter;
-            overlay->has_tokens = wm_is_token_list(signs[i]);
+            overlay->has_tokens = wm_is_token_list(markers[i]);
             break;
         }
     }
@@ -68,7 +69,7 @@ wm_status wm_sidecar_open(const wm_settings *settings, wm_arena *arena, const ch
     *source = NULL;
     if (overlay && overlay->tokenizer &&
         (wm_is_tokenizer_file(name) || strcmp(name, "generation_config.json") == 0)) {
-        TRY(open_over(settings, overlay->tokenizer, arena, name, source, error));
+        TRY(open_overlaid(settings, overlay->tokenizer, arena, name, source, error));
         if (*source || (overlay->has_tokens && wm_is_tokenizer_file(name))) {
             return WM_STATUS_OK;
         }
@@ -81,7 +82,7 @@ wm_status wm_sidecar_open(const wm_settings *settings, wm_arena *arena, const ch
     const wm_store *store = settings->store;
     TRY(wm_store_open_if_there(store, arena, path, source, error));
     if (*source) {
-        /* The store may be another than the model's own, as for a tokenizer from elsewhere. */
+        /* The store may not be the model's own, as for a tokenizer from elsewhere. */
         return wm_inputs_add(settings->owner->inputs, *source, error);
     }
     if (store->check_absent) {
@@ -90,8 +91,7 @@ wm_status wm_sidecar_open(const wm_settings *settings, wm_arena *arena, const ch
     return WM_STATUS_OK;
 }
 
-/* A wrapper's config gets only those of the text model's settings that it repeats, and the tying.
- */
+/* With a text_config, the outer config gets only keys that it has, and booleans (the tying). */
 static wm_status change_config(const wm_members *changes, wm_arena *arena, wm_value *config,
                                wm_error *error)
 {
@@ -131,11 +131,12 @@ wm_status wm_sidecar_json(const wm_settings *settings, wm_arena *arena, const ch
     return WM_STATUS_OK;
 }
 
-/* The tree is fresh from the parser, so it may still be changed. */
-static wm_status respell(const wm_limits *limits, wm_arena *arena, wm_value *value, wm_error *error)
+/* Coerces strings to numbers and booleans, in place: the freshly parsed tree is not yet shared. */
+static wm_status coerce_values(const wm_limits *limits, wm_arena *arena, wm_value *value,
+                               wm_error *error)
 {
     for (size_t i = 0; wm_value_key(value, i); i++) {
-        TRY(respell(limits, arena, (wm_value *)&value->as.members[i].value, error));
+        TRY(coerce_values(limits, arena, (wm_value *)&value->as.members[i].value, error));
     }
     const char *text = wm_value_string(value);
     if (text && (wm_glob_matches("[Tt]rue", text) || wm_glob_matches("[Ff]alse", text))) {
@@ -159,7 +160,7 @@ wm_status wm_sidecar_settings(const wm_settings *settings, wm_arena *arena, cons
 {
     TRY(wm_sidecar_json(settings, arena, name, value, error));
     if (*value) {
-        return respell(&settings->limits, arena, (wm_value *)*value, error);
+        return coerce_values(&settings->limits, arena, (wm_value *)*value, error);
     }
     return WM_STATUS_OK;
 }

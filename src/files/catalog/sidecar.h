@@ -21,16 +21,16 @@ wm_status wm_sidecar_text(const wm_settings *settings, wm_arena *arena, const ch
                           wm_text *text, wm_error *error);
 
 /* Appends the names in a subfolder, in natural order; "" is the model's own. There are none if it
- * is absent, or on a server where a listing is not to be had for nothing. */
+ * is absent, or on a server where listing costs a request. */
 wm_status wm_sidecar_list(const wm_settings *settings, wm_arena *arena, const char *subfolder,
                           wm_strings *names, wm_error *error);
 
 /* ---- Adapters' files. The functions above use them in place of the model's own. ---- */
 
-/* Whether a file is a tokenizer's list of tokens; and whether it is any part of one. */
+/* Whether a file holds a tokenizer's vocabulary; and whether it is any tokenizer file. */
 bool wm_is_token_list(const char *name);
 bool wm_is_tokenizer_file(const char *name);
-/* If an adapter's folder has any of a tokenizer, the model takes that. */
+/* If an adapter's folder has tokenizer files, they override the model's. */
 wm_status wm_overlay_tokenizer(wm_settings *settings, const wm_settings *adapter, wm_error *error);
 
 #endif

@@ -1,10 +1,10 @@
-/* What a message calls a whole model. */
+/* The name of a whole model in messages. */
 #ifndef WM_CATALOG_TITLE_H
 #define WM_CATALOG_TITLE_H
 
 #include "catalog/catalog.h"
 
-/* Its file, or for several the location that was opened: the first may not have what is meant. */
+/* Its file, or for several the location opened, since the message may not be about the first. */
 static inline const char *wm_catalog_title(const wm_catalog *catalog)
 {
     const char *location = catalog->settings->location;
