@@ -2,7 +2,7 @@
 #include "output/document.h"
 
 enum {
-    PIECE = 256 << 10
+    FLUSH_BYTES = 256 << 10
 };
 
 wm_status wm_document_open(wm_document *document, wm_arena *arena, wm_guard *guard,
@@ -35,7 +35,7 @@ static wm_status flush(wm_document *document, wm_error *error)
 
 wm_status wm_document_drain(wm_document *document, wm_error *error)
 {
-    if (document->text.count >= PIECE || document->text.failed) {
+    if (document->text.count >= FLUSH_BYTES || document->text.failed) {
         return flush(document, error);
     }
     return WM_STATUS_OK;

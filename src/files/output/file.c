@@ -39,7 +39,7 @@ wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_
     return WM_STATUS_OK;
 }
 
-wm_status wm_cut_shards(const wm_catalog *catalog, const char *path, uint64_t most_bytes,
+wm_status wm_cut_shards(const wm_catalog *catalog, const char *path, uint64_t max_bytes,
                         wm_shard **shards, size_t *count, wm_error *error)
 {
     wm_arena *arena = catalog->arena;
@@ -54,8 +54,8 @@ wm_status wm_cut_shards(const wm_catalog *catalog, const char *path, uint64_t mo
     size_t next = 0;
     do {
         wm_shard shard = {path, tensors + next, 0};
-        for (uint64_t bytes = 0; next < total && (!most_bytes || !shard.count ||
-                                                  bytes + tensors[next]->bytes <= most_bytes);
+        for (uint64_t bytes = 0; next < total && (!max_bytes || !shard.count ||
+                                                  bytes + tensors[next]->bytes <= max_bytes);
              shard.count++) {
             bytes += tensors[next++]->bytes;
         }
@@ -76,7 +76,7 @@ typedef struct writing {
     const wm_output_file *file;
     wm_sink *sink;
     wm_read_options caller;
-    uint64_t done; /* in the files before this one */
+    uint64_t done; /* bytes in the files before this one */
     uint64_t total;
 } writing;
 

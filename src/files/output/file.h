@@ -26,36 +26,36 @@ wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *
 wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_t alignment,
                                wm_error *error);
 
-/* Opens a file that has its claim, and writes its header. */
+/* Opens a claimed file, and writes its header. */
 wm_status wm_output_begin(wm_guard *guard, const wm_output_file *file, wm_sink **sink,
                           wm_error *error);
-/* Writes files that have their claims, for the guard to publish. */
+/* Writes claimed files, for the guard to publish. */
 wm_status wm_output_write(wm_guard *guard, const wm_output_file *files, size_t count,
                           const wm_read_options *options, wm_error *error);
-/* The whole of a job that sends one file, with no gaps in it, to a caller's destination. */
+/* Claims, writes and commits one file, which must have no gaps, at a caller's destination. */
 wm_status wm_output_send(wm_report *report, wm_output_file *file, const wm_destination *to,
                          const char *opening, const wm_read_options *options, wm_error *error);
 
-/* ---- Layouts. Each appends the files for a catalog, sharded if `most_bytes` is not 0. ---- */
+/* ---- Layouts. Each appends the files for a catalog, sharded if `max_bytes` is not 0. ---- */
 
-wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t most_bytes,
+wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t max_bytes,
                                  bool always_index, wm_output_files *files, wm_error *error);
-wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t most_bytes,
+wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t max_bytes,
                           wm_output_files *files, wm_error *error);
 
 /* Fails if safetensors cannot hold the tensor's name. `remedy` ends the message. */
 wm_status wm_check_safetensors_name(const wm_tensor *tensor, const char *remedy, wm_error *error);
 
-/* One file's share of a catalog's tensors. */
+/* The tensors of one output file. */
 typedef struct wm_shard {
     const char *path;
     const wm_tensor **tensors;
     size_t count;
 } wm_shard;
 
-/* Cuts the tensors, in their order, into shards of at most `most_bytes`, or of one tensor. If
+/* Splits the tensors, in their order, into shards of at most `max_bytes`, or of one tensor. If
  * there are several, their paths are numbered before the suffix. */
-wm_status wm_cut_shards(const wm_catalog *catalog, const char *path, uint64_t most_bytes,
+wm_status wm_cut_shards(const wm_catalog *catalog, const char *path, uint64_t max_bytes,
                         wm_shard **shards, size_t *count, wm_error *error);
 
 #endif

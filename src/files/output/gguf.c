@@ -4,9 +4,9 @@
 #include "syntax/json_write.h"
 
 enum {
-    USUAL_ALIGNMENT = 32,
-    LONGEST_LOADED_NAME = 63,
-    MOST_LOADED_DIMENSIONS = 4,
+    DEFAULT_ALIGNMENT = 32,
+    MAX_GGML_NAME = 63,
+    MAX_GGML_DIMS = 4,
     NO_TYPE = 99
 };
 
@@ -153,7 +153,7 @@ static wm_status note_unloadable(wm_catalog *catalog, wm_error *error)
     wm_strings names = {0};
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
-        if (tensor->name_size > LONGEST_LOADED_NAME || tensor->rank > MOST_LOADED_DIMENSIONS) {
+        if (tensor->name_size > MAX_GGML_NAME || tensor->rank > MAX_GGML_DIMS) {
             TRY_ALLOC(VECTOR_PUSH(catalog->arena, &names, tensor->name), error);
         }
     }
@@ -168,13 +168,13 @@ static wm_status note_unloadable(wm_catalog *catalog, wm_error *error)
     return WM_STATUS_OK;
 }
 
-wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t most_bytes,
+wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t max_bytes,
                           wm_output_files *files, wm_error *error)
 {
     wm_arena *arena = catalog->arena;
     wm_value metadata = wm_object_value(&catalog->metadata);
     const wm_value *stated = wm_value_find(&metadata, "general.alignment");
-    uint64_t alignment = stated ? wm_value_uint(stated) : USUAL_ALIGNMENT;
+    uint64_t alignment = stated ? wm_value_uint(stated) : DEFAULT_ALIGNMENT;
     if (!alignment || alignment & (alignment - 1) || (stated && stated->dtype != WM_DTYPE_U32)) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "general.alignment must be a power of two. Pass --unset general.alignment.");
@@ -182,13 +182,13 @@ wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t most_b
     wm_shard *shards;
     size_t count;
     TRY(note_unloadable(catalog, error));
-    TRY(wm_cut_shards(catalog, path, most_bytes, &shards, &count, error));
+    TRY(wm_cut_shards(catalog, path, max_bytes, &shards, &count, error));
     if (count > UINT16_MAX) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "a GGUF can be split in at most 65535 files. Raise --max-shard-size.");
     }
     for (size_t i = 0; i < count; i++) {
-        /* The first file has the metadata. Each has its place in the set, and the alignment. */
+        /* The first file has the metadata. Each has the split.* keys, and the alignment. */
         wm_members keys = i == 0 ? catalog->metadata : (wm_members){0};
         keys.capacity = keys.count;
         TRY_ALLOC(i == 0 || !stated ||

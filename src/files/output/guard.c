@@ -1,4 +1,4 @@
-/* Decides what a job may write over, and makes its changes in an order that loses nothing. */
+/* Decides what a job may overwrite, and orders its changes so that a crash loses no data. */
 #include "output/guard.h"
 
 #include "base/address.h"
@@ -7,7 +7,7 @@
 struct wm_claim {
     const char *path;
     wm_sink *sink;
-    bool replaces; /* a file was there, and may go */
+    bool replaces; /* an existing file may be replaced */
     bool force;
 };
 
@@ -16,16 +16,16 @@ struct wm_guard {
     wm_arena *arena;
     wm_error *error;
     bool is_dry_run;
-    bool has_objected;
+    bool has_warned;
     bool knows_inputs; /* they are looked up only when a file is in the way */
     wm_identities inputs;
     bool knows_links;
-    wm_name_set places;   /* the real paths of the files that are written or removed */
-    wm_strings spellings; /* and for each, the path that was given */
+    wm_name_set real_paths; /* the real paths of the files that are written or removed */
+    wm_strings given_paths; /* for each, the path as it was given */
     VECTOR(wm_claim *) opened;
     wm_strings to_remove;
-    wm_strings emptied; /* folders that may hold nothing after that */
-    wm_strings made;    /* folders, outermost first */
+    wm_strings emptied; /* folders that the removals may leave empty */
+    wm_strings made;    /* folders created, outermost first */
 };
 
 static void remove_made_folders(void *resource)
@@ -48,16 +48,16 @@ wm_status wm_guard_new(wm_report *report, bool is_dry_run, wm_guard **guard, wm_
     return WM_STATUS_OK;
 }
 
-/* ---- What is at a path ---- */
+/* ---- Existing files ---- */
 
-typedef struct occupant {
+typedef struct existing_file {
     bool is_there;
     bool is_input;
     bool is_auxiliary;
-    bool is_elsewhere;  /* its folder is a link that leads out of the output */
-    bool is_protected;  /* it is an input that not even force may touch */
-    const char *folder; /* without a separator at its end, so that a link is not followed */
-} occupant;
+    bool is_behind_link; /* its folder is a link that leads out of the output */
+    bool is_protected;   /* an input that even --force may not replace */
+    const char *folder;  /* without a separator at its end, so that a link is not followed */
+} existing_file;
 
 static bool has_identity(const char *path, bool follow, wm_os_identity identity)
 {
@@ -66,10 +66,10 @@ static bool has_identity(const char *path, bool follow, wm_os_identity identity)
 }
 
 static wm_status examine(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
-                         occupant *found)
+                         existing_file *found)
 {
     wm_os_identity identity;
-    *found = (occupant){.is_there = wm_os_identify(path, false, &identity)};
+    *found = (existing_file){.is_there = wm_os_identify(path, false, &identity)};
     if (!found->is_there) {
         return WM_STATUS_OK;
     }
@@ -90,12 +90,12 @@ static wm_status examine(wm_guard *guard, const wm_overwrite_policy *policy, con
     bool is_named = has_identity(policy->output, false, identity) ||
                     (wm_os_identify(policy->output, true, &output) &&
                      has_identity(found->folder, true, output));
-    bool may_go = found->is_auxiliary ? policy->renews_input : policy->replaces_source;
-    found->is_protected = found->is_input && !(is_named && may_go);
+    bool may_replace = found->is_auxiliary ? policy->renews_input : policy->replaces_source;
+    found->is_protected = found->is_input && !(is_named && may_replace);
     wm_os_identity folder;
-    found->is_elsewhere = !is_named && strlen(found->folder) > strlen(policy->output) &&
-                          wm_os_identify(found->folder, true, &folder) &&
-                          !has_identity(found->folder, false, folder);
+    found->is_behind_link = !is_named && strlen(found->folder) > strlen(policy->output) &&
+                            wm_os_identify(found->folder, true, &folder) &&
+                            !has_identity(found->folder, false, folder);
     return WM_STATUS_OK;
 }
 
@@ -131,25 +131,25 @@ static wm_status check_expendable(const wm_guard *guard, const wm_overwrite_poli
 
 /* ---- Claims ---- */
 
-static wm_status object(wm_guard *guard, const char *path, const char *objection,
-                        const char *action)
+static wm_status require_force(wm_guard *guard, const char *path, const char *objection,
+                               const char *action)
 {
     if (!guard->is_dry_run) {
         return FAIL(guard->error, WM_ERR_EXISTS,
                     "%s %s. Pass --force to %s it, or name another output.", path, objection,
                     action);
     }
-    if (!guard->has_objected) {
+    if (!guard->has_warned) {
         wm_report_diagnose(guard->report, WM_CODE_NEEDS_FORCE, "%s %s, so this takes --force", path,
                            objection);
     }
-    guard->has_objected = true;
+    guard->has_warned = true;
     return WM_STATUS_OK;
 }
 
-/* Fails unless the file that is there may go. */
-static wm_status permit(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
-                        const occupant *found, const char *action)
+/* Fails unless the existing file may be replaced or removed. */
+static wm_status check_overwrite(wm_guard *guard, const wm_overwrite_policy *policy,
+                                 const char *path, const existing_file *found, const char *action)
 {
     if (found->is_protected) {
         return FAIL(guard->error, WM_ERR_EXISTS,
@@ -157,7 +157,7 @@ static wm_status permit(wm_guard *guard, const wm_overwrite_policy *policy, cons
                     found->is_auxiliary ? "an input of this job" : "a file of the source",
                     policy->output, action);
     }
-    if (found->is_elsewhere && !policy->follows_links) {
+    if (found->is_behind_link && !policy->follows_links) {
         return FAIL(guard->error, WM_ERR_EXISTS,
                     "%s is a link to another folder, and writing %s would %s %s there. Remove the "
                     "link, or name another output.",
@@ -167,19 +167,20 @@ static wm_status permit(wm_guard *guard, const wm_overwrite_policy *policy, cons
         return WM_STATUS_OK;
     }
     if (found->is_input) {
-        return object(guard, path, "already exists, and is a file of the source", action);
+        return require_force(guard, path, "already exists, and is a file of the source", action);
     }
     bool is_expendable;
     TRY(check_expendable(guard, policy, path, &is_expendable));
     if (is_expendable) {
         return WM_STATUS_OK;
     }
-    return object(guard, path, policy->objection ? policy->objection : "already exists", action);
+    return require_force(guard, path, policy->objection ? policy->objection : "already exists",
+                         action);
 }
 
-/* Refuses a second path to the place of a file that is written or removed. A folder that is yet to
- * be made cannot be placed, so its files are asked about again when they are opened. */
-static wm_status reserve_place(wm_guard *guard, const char *path)
+/* Refuses two different paths to one file that is written or removed. A folder that does not exist
+ * yet has no real path, so its files are checked again when they are opened. */
+static wm_status reserve_path(wm_guard *guard, const char *path)
 {
     const char *folder = wm_path_parent(guard->arena, path);
     TRY_ALLOC(folder, guard->error);
@@ -190,17 +191,17 @@ static wm_status reserve_place(wm_guard *guard, const char *path)
     }
     const char *place = wm_path_join(guard->arena, real, wm_path_name(path));
     TRY_ALLOC(place, guard->error);
-    size_t number = wm_name_set_add(&guard->places, guard->arena, wm_text_of(place));
+    size_t number = wm_name_set_add(&guard->real_paths, guard->arena, wm_text_of(place));
     TRY_ALLOC(number != WM_TABLE_ABSENT, guard->error);
-    if (number == guard->spellings.count) {
-        TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->spellings, path), guard->error);
+    if (number == guard->given_paths.count) {
+        TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->given_paths, path), guard->error);
     }
-    if (strcmp(guard->spellings.items[number], path) != 0) {
+    if (strcmp(guard->given_paths.items[number], path) != 0) {
         return FAIL(
             guard->error, WM_ERR_ARGUMENT,
             "%s and %s are one file, so one output would be lost. Name two files, or remove "
             "the link that joins them.",
-            guard->spellings.items[number], path);
+            guard->given_paths.items[number], path);
     }
     return WM_STATUS_OK;
 }
@@ -240,7 +241,7 @@ wm_status wm_guard_add_inputs(wm_guard *guard, const wm_model *model)
 wm_status wm_guard_protects(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                             bool *protects)
 {
-    occupant found;
+    existing_file found;
     TRY(examine(guard, policy, path, &found));
     *protects = found.is_protected;
     return WM_STATUS_OK;
@@ -256,15 +257,15 @@ wm_status wm_guard_claim(wm_guard *guard, const wm_overwrite_policy *policy, con
         return FAIL(guard->error, WM_ERR_ARGUMENT, "%s is not a regular file. Name another output.",
                     path);
     }
-    occupant found;
+    existing_file found;
     TRY(examine(guard, policy, path, &found));
     *claim = ARENA_NEW(guard->arena, wm_claim);
     path = wm_arena_string(guard->arena, path);
     TRY_ALLOC(*claim && path, guard->error);
-    TRY(reserve_place(guard, path));
+    TRY(reserve_path(guard, path));
     **claim = (wm_claim){.path = path, .replaces = found.is_there, .force = policy->force};
     if (found.is_there) {
-        TRY(permit(guard, policy, path, &found, "replace"));
+        TRY(check_overwrite(guard, policy, path, &found, "replace"));
         wm_report_push(guard->report, &guard->report->replaced, wm_name_value(path));
     }
     return WM_STATUS_OK;
@@ -292,15 +293,15 @@ wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, 
 wm_status wm_guard_mark_for_removal(wm_guard *guard, const wm_overwrite_policy *policy,
                                     const char *path)
 {
-    occupant found;
+    existing_file found;
     TRY(examine(guard, policy, path, &found));
     if (!found.is_there || wm_os_kind_of(path) == WM_OS_FOLDER) {
         return WM_STATUS_OK;
     }
-    TRY(permit(guard, policy, path, &found, "remove"));
+    TRY(check_overwrite(guard, policy, path, &found, "remove"));
     path = wm_arena_string(guard->arena, path);
     TRY_ALLOC(path && VECTOR_PUSH(guard->arena, &guard->to_remove, path), guard->error);
-    TRY(reserve_place(guard, path));
+    TRY(reserve_path(guard, path));
     if (!wm_strings_contain(&guard->emptied, found.folder)) {
         TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->emptied, found.folder), guard->error);
     }
@@ -342,7 +343,7 @@ wm_status wm_guard_remove_own(wm_guard *guard, const char *path)
 
 wm_status wm_guard_open(wm_guard *guard, wm_claim *claim, wm_sink **sink)
 {
-    TRY(reserve_place(guard, claim->path));
+    TRY(reserve_path(guard, claim->path));
     TRY(wm_sink_create(guard->arena, claim->path, &claim->sink, guard->error));
     TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->opened, claim), guard->error);
     *sink = claim->sink;
@@ -360,8 +361,8 @@ static wm_status publish_claim(wm_guard *guard, wm_claim *claim)
         return WM_STATUS_OK;
     }
     if (!claim->force) {
-        return object(guard, claim->path, "already exists: another job has just written it",
-                      "replace");
+        return require_force(guard, claim->path, "already exists: another job has just written it",
+                             "replace");
     }
     claim->replaces = true;
     wm_report_push(guard->report, &guard->report->replaced, wm_name_value(claim->path));
@@ -369,8 +370,8 @@ static wm_status publish_claim(wm_guard *guard, wm_claim *claim)
     return wm_sink_publish(claim->sink, true, guard->error);
 }
 
-/* Takes back the first `count` files, unless one of them has taken the place of another. */
-static void withdraw(const wm_guard *guard, size_t count)
+/* Rolls back by removing the first `count` files, unless one of them has replaced another. */
+static void roll_back(const wm_guard *guard, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (guard->opened.items[i]->replaces) {
@@ -387,8 +388,8 @@ wm_status wm_guard_publish(wm_guard *guard)
     wm_report *report = guard->report;
     TRY_ALLOC(VECTOR_RESERVE(guard->arena, &report->replaced, guard->opened.count), guard->error);
     TRY(wm_report_reserve(report, guard->error));
-    /* A rename can reach the disk before the bytes do, and a power cut would then leave neither
-     * the old file nor the new. Where nothing is at stake, the wait is saved. */
+    /* A rename can reach the disk before the data does, and a power cut would then leave neither
+     * the old file nor the new. The fsync is skipped if nothing is replaced or removed. */
     bool destroys = report->replaced.count || guard->to_remove.count;
     for (size_t i = 0; destroys && i < guard->opened.count; i++) {
         TRY(wm_sink_sync(guard->opened.items[i]->sink, guard->error));
@@ -396,7 +397,7 @@ wm_status wm_guard_publish(wm_guard *guard)
     for (size_t i = 0; i < guard->opened.count; i++) {
         wm_status status = publish_claim(guard, guard->opened.items[i]);
         if (status) {
-            withdraw(guard, i);
+            roll_back(guard, i);
             return status;
         }
     }

@@ -1,10 +1,10 @@
 /* Every file that a job creates, replaces or removes goes through its guard. The job first claims
- * each path, which is when it can be refused; then it writes, and commits. The guard lists what is
- * replaced and removed in the job's report, and undoes unfinished work when that is released.
+ * each path, which may be refused; then it writes, and commits. The guard lists replaced and
+ * removed files in the job's report, and rolls back unfinished work when that is released.
  *
- * A file that is there may go if the caller forces it, or if it is no loss. A file of the source
- * goes only by force, and only if the output takes the source's place. No other input ever goes,
- * and no two outputs may meet. */
+ * An existing file may be replaced with force, or if the policy makes it expendable. A file of the
+ * source needs force, and the output must be in the source's place. No other input is ever replaced
+ * or removed, and no two outputs may be the same file. */
 #ifndef WM_OUTPUT_GUARD_H
 #define WM_OUTPUT_GUARD_H
 
@@ -14,33 +14,33 @@
 typedef struct wm_guard wm_guard;
 typedef struct wm_claim wm_claim;
 
-/* What the caller has agreed to. */
+/* What the caller allows to be overwritten. */
 typedef struct wm_overwrite_policy {
     const char *output; /* the file or folder that was named */
     bool force;
-    bool replaces_source;  /* the source's files in that very place may go */
-    bool renews_input;     /* the output is an input too, which stands for an older form of it */
-    bool follows_links;    /* subfolders were named too, so they may lead anywhere */
-    bool takes_empty;      /* an empty file is no loss */
-    const char *opening;   /* nor is one that begins so, as earlier outputs do; NULL: none does */
-    const char *objection; /* to a file that is in the way; NULL: "already exists" */
+    bool replaces_source;  /* the source's files at `output` may be replaced */
+    bool renews_input;     /* an input at `output` is an older version of the output */
+    bool follows_links;    /* subfolders were named too, so they may be links */
+    bool takes_empty;      /* an empty file is expendable */
+    const char *opening;   /* so is one with this prefix, as earlier outputs have; or NULL */
+    const char *objection; /* the message for an existing file; NULL: "already exists" */
 } wm_overwrite_policy;
 
-/* In a dry run, a file that takes force is a warning, and nothing may follow the claims. */
+/* In a dry run, a file that needs force gives a warning, and the job must stop after claiming. */
 wm_status wm_guard_new(wm_report *report, bool is_dry_run, wm_guard **guard, wm_error *error);
 
 /* ---- Before anything is changed ---- */
 
-/* The job reads that model's files too. */
+/* Protects another model's files as inputs too. */
 wm_status wm_guard_add_inputs(wm_guard *guard, const wm_model *model);
-/* Whether the path is an input that not even force may touch. */
+/* Whether the path is an input that even force may not replace. */
 wm_status wm_guard_protects(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                             bool *protects);
-/* Asks to write a file. WM_ERR_EXISTS if that would lose one. */
+/* Asks to write a file. WM_ERR_EXISTS if an existing one may not be replaced. */
 wm_status wm_guard_claim(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                          wm_claim **claim);
-/* The same for a caller's destination, where an empty file is no loss. If it is a function, there
- * is nothing to claim, and *claim is NULL. */
+/* The same for a caller's destination, where an empty file is expendable. If it is a callback,
+ * there is nothing to claim, and *claim is NULL. */
 wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, const char *opening,
                                      wm_claim **claim);
 /* Asks to remove a file, if it is there, once the new ones are in place. */
@@ -51,11 +51,11 @@ wm_status wm_guard_mark_for_removal(wm_guard *guard, const wm_overwrite_policy *
 
 /* Makes the folders that a file's path needs. */
 wm_status wm_guard_make_folders(wm_guard *guard, const char *path);
-/* Removes, at once, a file that weightmap keeps for itself. */
+/* Immediately removes one of weightmap's own bookkeeping files. */
 wm_status wm_guard_remove_own(wm_guard *guard, const char *path);
 /* Starts a claimed file, under a temporary name. The caller writes and finishes it. */
 wm_status wm_guard_open(wm_guard *guard, wm_claim *claim, wm_sink **sink);
-/* Gives the files opened since the last call their names, in order. The report must have all its
+/* Renames the files opened since the last call into place, in order. The report must have all its
  * keys by then. */
 wm_status wm_guard_publish(wm_guard *guard);
 /* Publishes, and then removes what was marked. */

@@ -1,4 +1,4 @@
-/* Judges where the links among a job's inputs lead. A real path is absolute, has no link in it,
+/* Checks the targets of symlinks among a job's inputs. A real path is absolute, has no link in it,
  * and has '/' as its separator. */
 #include "output/links.h"
 
@@ -6,10 +6,10 @@
 #include "io/store.h"
 #include "syntax/json.h"
 
-static const char *const *const signs_of_a_model = GLOBS(
+static const char *const *const model_markers = GLOBS(
     "*.safetensors", "*.gguf", "*.onnx", "*.pt", "*.pth", "*.ckpt", "*.distcp", "*model*.bin",
     "data.pkl", "model_index.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json");
-/* Other hidden files in a model's folder, such as .git/config and .env, are its owner's. */
+/* Other hidden files in a model's folder, such as .git/config and .env, are private. */
 static const char *const *const content_stores = GLOBS(".git/annex/objects/*", ".dvc/cache/*");
 
 typedef struct search {
@@ -18,7 +18,7 @@ typedef struct search {
     wm_error *error;
 } search;
 
-/* Cuts a path into the real path of the model's folder, and the name inside that. For a file that
+/* Splits a path into the real path of the model's folder, and the name inside that. For a file that
  * is under no folder that was named, the model's folder is the file's own. */
 static wm_status split_at_root(const search *self, const char *path, const char **root,
                                const char **name)
@@ -43,7 +43,7 @@ static wm_status split_at_root(const search *self, const char *path, const char 
     }
 }
 
-/* What follows the folder in the path, or NULL if that is not inside it. */
+/* The path relative to the folder, or NULL if it is not inside it. */
 static const char *name_inside(const char *folder, const char *path)
 {
     size_t size = strlen(folder) - wm_ends_with(folder, "/");
@@ -67,7 +67,7 @@ static wm_status is_hub_blob(const search *self, const char *target, bool *answe
     return WM_STATUS_OK;
 }
 
-/* The name alone says nothing: Docker keeps its passwords in a config.json. */
+/* The name alone proves nothing: Docker keeps its passwords in a config.json. */
 static wm_status has_models_config(const search *self, const char *folder, bool *answer)
 {
     const char *path = wm_path_join(self->arena, folder, "config.json");
@@ -85,7 +85,7 @@ static wm_status has_models_config(const search *self, const char *folder, bool 
     return WM_STATUS_OK;
 }
 
-/* Whether the target is what a model's folder calls `name`. */
+/* Whether the target is the file `name` in some model's folder. */
 static wm_status is_models_file(const search *self, const char *target, const char *name,
                                 bool *answer)
 {
@@ -98,7 +98,7 @@ static wm_status is_models_file(const search *self, const char *target, const ch
     wm_strings names = {0};
     TRY_ALLOC(folder && wm_os_list(folder, self->arena, &names, NULL) != WM_ERR_MEMORY,
               self->error);
-    *answer = wm_first_match(&names, signs_of_a_model) != NULL;
+    *answer = wm_first_match(&names, model_markers) != NULL;
     return *answer ? WM_STATUS_OK : has_models_config(self, folder, answer);
 }
 
@@ -112,7 +112,7 @@ static wm_status may_follow(const search *self, const char *path, const char *ta
     wm_os_identity followed;
     bool is_link = wm_os_identify(path, false, &itself) && wm_os_identify(path, true, &followed) &&
                    !wm_os_same(itself, followed);
-    /* DCP's .metadata is hidden, and no link. */
+    /* A hidden file that is not a link, such as DCP's .metadata, is allowed. */
     *answer = inside && (!is_hidden(inside) || (!is_link && strcmp(inside, name) == 0));
     if (!*answer) {
         TRY(is_hub_blob(self, target, answer));
@@ -154,8 +154,8 @@ wm_status wm_find_outside_links(const wm_inputs *inputs, wm_arena *arena, wm_str
                         "cannot tell where %s leads. Check that it is still there.", path);
         }
         if (!is_safe) {
-            const char *words = wm_arena_format(arena, "%s, a link to %s", path, target);
-            TRY_ALLOC(words && VECTOR_PUSH(arena, links, words), error);
+            const char *description = wm_arena_format(arena, "%s, a link to %s", path, target);
+            TRY_ALLOC(description && VECTOR_PUSH(arena, links, description), error);
         }
     }
     TRY_ALLOC(wm_strings_sort(arena, links), error);

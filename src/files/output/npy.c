@@ -37,7 +37,7 @@ static wm_status lay_out(wm_arena *arena, const wm_tensor *tensor, wm_output_fil
     return wm_output_set_header(file, &header, 1, error);
 }
 
-/* `opening` is as for the guard. Nothing tells an array that we wrote from anyone else's. */
+/* `opening` is as for the guard. An .npy file has no mark that identifies it as our output. */
 static wm_status save(const wm_tensor *tensor, const wm_destination *to, const char *opening,
                       const wm_read_options *options, wm_report **report, wm_error *error)
 {

@@ -120,12 +120,12 @@ static wm_status lay_out_index(wm_arena *arena, const char *path, const wm_shard
     return WM_STATUS_OK;
 }
 
-wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t most_bytes,
+wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t max_bytes,
                                  bool always_index, wm_output_files *files, wm_error *error)
 {
     wm_shard *shards;
     size_t count;
-    TRY(wm_cut_shards(catalog, path, most_bytes, &shards, &count, error));
+    TRY(wm_cut_shards(catalog, path, max_bytes, &shards, &count, error));
     for (size_t i = 0; i < count; i++) {
         TRY(lay_out_shard(catalog, &shards[i], files, error));
     }
