@@ -1,12 +1,12 @@
-/* Some models are a whole folder, and no file of it tells so by its first bytes. Such a format
- * claims the folder by the names in it. To add one, add it to the table in open/claim.c. */
+/* Some models are a whole folder, in which no file has an identifying magic number. Such a format
+ * claims the folder by its file names. To add one, add it to the table in open/claim.c. */
 #ifndef WM_ASSEMBLE_CLAIMANT_H
 #define WM_ASSEMBLE_CLAIMANT_H
 
 #include "assemble/folder.h"
 
 typedef struct wm_claimant {
-    /* Optional. A glob for a file that every such folder has; to name it is to name the folder. A
+    /* Optional. A glob for a file that every such folder has; opening that file opens the folder. A
      * server without listings finds the folder if the marker is among the names in
      * remote/finding.c. */
     const char *marker;

@@ -1,4 +1,4 @@
-/* What every kind of distributed checkpoint says of its ranks, and of its optimizer. */
+/* What all distributed checkpoints share: ranks in file names, missing ranks, optimizer state. */
 #include "assemble/distributed.h"
 
 #include "catalog/layer_name.h"
@@ -20,7 +20,7 @@ bool wm_parse_ranked(const char *name, wm_ranked_name *ranked)
     return false;
 }
 
-/* False for a name that does not tell. */
+/* False if the name has no rank. */
 static bool rank_of_file(const char *name, uint64_t *rank)
 {
     const char *digits = name + strcspn(name, "0123456789");
@@ -40,10 +40,10 @@ static bool rank_of_file(const char *name, uint64_t *rank)
 }
 
 wm_status wm_name_missing_ranks(const wm_catalog *catalog, const char *folder,
-                                const wm_parts *parts, const char **words, wm_error *error)
+                                const wm_parts *parts, const char **message, wm_error *error)
 {
     wm_strings absent = {0};
-    *words = NULL;
+    *message = NULL;
     for (size_t i = 0; i < parts->count; i++) {
         if (parts->items[i].status != WM_ERR_NOT_FOUND) {
             continue;
@@ -61,9 +61,9 @@ wm_status wm_name_missing_ranks(const wm_catalog *catalog, const char *folder,
     TRY_ALLOC(wm_strings_sort(catalog->arena, &absent), error);
     const char *names = wm_strings_summary(catalog->arena, &absent, 4);
     TRY_ALLOC(names, error);
-    *words = wm_arena_format(catalog->arena, "the checkpoint in %s is missing %s",
-                             *folder ? folder : ".", names);
-    TRY_ALLOC(*words, error);
+    *message = wm_arena_format(catalog->arena, "the checkpoint in %s is missing %s",
+                               *folder ? folder : ".", names);
+    TRY_ALLOC(*message, error);
     return WM_STATUS_OK;
 }
 
@@ -87,7 +87,7 @@ wm_status wm_gather_ranks(wm_catalog *catalog, const char *folder, const wm_part
     return wm_parts_gather(catalog, folder, &present, 0, error);
 }
 
-/* The key beside the optimizer's that all other tensors are under, or nothing. */
+/* The sibling of the optimizer's key that all other tensors are under, or empty. */
 static wm_text find_model_key(const wm_catalog *catalog, wm_text optimizer)
 {
     size_t outer = optimizer.size;
@@ -177,7 +177,7 @@ wm_status wm_finish_distributed(wm_catalog *catalog, const char *folder, const c
     for (size_t i = 0; i < catalog->sources.count; i++) {
         size += catalog->sources.items[i]->size;
     }
-    /* Many pieces may name the same bytes. */
+    /* Many pieces may refer to the same bytes. */
     TRY(wm_check_expansion(catalog, place, size, error));
     return root && *root ? WM_STATUS_OK : note_optimizer(catalog, place, error);
 }

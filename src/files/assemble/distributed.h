@@ -9,7 +9,7 @@
 
 #define WM_ACCELERATE_FOLDER "pytorch_model_fsdp_0"
 
-/* ---- What they share: distributed.c ---- */
+/* ---- Common code: distributed.c ---- */
 
 /* Reads the number in a name such as "model_rank_03.pt". */
 typedef struct wm_ranked_name {
@@ -20,10 +20,10 @@ typedef struct wm_ranked_name {
 } wm_ranked_name;
 bool wm_parse_ranked(const char *name, wm_ranked_name *ranked);
 
-/* Words for the parts that were not found, by rank and file; or NULL if there are none. */
+/* A message that lists the missing parts by rank and file; or NULL if there are none. */
 wm_status wm_name_missing_ranks(const wm_catalog *catalog, const char *folder,
-                                const wm_parts *parts, const char **words, wm_error *error);
-/* wm_parts_gather, which names a missing file by its rank. */
+                                const wm_parts *parts, const char **message, wm_error *error);
+/* As wm_parts_gather(), but names a missing file by its rank. */
 wm_status wm_gather_ranks(wm_catalog *catalog, const char *folder, const wm_parts *parts,
                           wm_error *error);
 /* A trainer saves the config and the tokenizer beside the subfolder that has the ranks' files. */
@@ -32,9 +32,9 @@ wm_status wm_use_trainers_sidecars(wm_catalog *catalog, const char *folder, wm_e
 wm_status wm_finish_distributed(wm_catalog *catalog, const char *folder, const char *format,
                                 wm_error *error);
 
-/* ---- That the ranks are at one step of training: same_step.c ---- */
+/* ---- Checks that all ranks saved the same training step: same_step.c ---- */
 
-/* Whether a name is that of a count of steps, which all ranks have in common. */
+/* Whether a name is that of a step counter, which must be equal on all ranks. */
 bool wm_is_step_counter(const char *name);
 wm_status wm_refuse_mixed_steps(wm_catalog *catalog, const char *what, const char *file,
                                 const char *other_file, wm_error *error);
@@ -44,20 +44,20 @@ wm_status wm_check_step_counters(wm_catalog *catalog, const wm_parts *parts, wm_
 /* Set the catalog, and zero the rest. */
 typedef struct wm_replicas {
     wm_catalog *catalog;
-    wm_strings buffers;   /* that differ */
-    size_t blind_reads;   /* of replicas that have no CRC */
-    bool has_mixed_steps; /* and that was allowed */
+    wm_strings buffers;       /* those that differ between ranks */
+    size_t reads_without_crc; /* replicas compared without a CRC */
+    bool has_mixed_steps;     /* and that was allowed */
 } wm_replicas;
 
-/* For two pieces in one place. */
+/* Compares two pieces that cover the same region of a tensor. */
 wm_status wm_check_replica(wm_replicas *self, const wm_piece *first, const wm_piece *other,
                            wm_error *error);
 wm_status wm_report_buffers(const wm_replicas *self, const char *place, wm_error *error);
 
 /* ---- pieces.c ---- */
 
-/* Adds a tensor for each name among the pieces, which must cover it exactly. Of several pieces in
- * one place, the first counts. */
+/* Adds a tensor for each name among the pieces, which must cover it exactly. Of replicated pieces,
+ * the first is used. */
 wm_status wm_join_rank_pieces(wm_catalog *catalog, const char *folder, const wm_pieces *pieces,
                               wm_error *error);
 /* Gathers the parts, which have been read into `files`, and joins their pieces. */
@@ -79,7 +79,7 @@ wm_status wm_join_rank_files(wm_catalog *catalog, const wm_folder *folder, wm_so
 /* The folder of one step. */
 extern const wm_claimant wm_zero_claimant;
 wm_status wm_open_zero(wm_catalog *catalog, const char *folder, wm_error *error);
-/* The step's folder that the file "latest" names, or NULL if that is no such file. */
+/* The step's folder that the file "latest" names, or NULL if there is no such file. */
 wm_status wm_find_latest_step(const wm_catalog *catalog, const wm_folder *folder, const char **path,
                               wm_error *error);
 

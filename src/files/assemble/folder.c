@@ -1,11 +1,11 @@
-/* The naming habits of checkpoint folders. */
+/* The naming conventions of checkpoint folders. */
 #include "assemble/folder.h"
 
 /* Formats by suffix, in order of preference. */
-static const char *const families[] = {".safetensors", ".gguf", ".pth", ".pt",
+static const char *const suffixes[] = {".safetensors", ".gguf", ".pth", ".pt",
                                        ".ckpt",        ".bin",  ".npz", ".npy"};
 enum {
-    NO_FAMILY = COUNT_OF(families)
+    NO_SUFFIX = COUNT_OF(suffixes)
 };
 
 /* Trainers save these beside the weights, with the same suffixes. */
@@ -29,9 +29,9 @@ static const char *const usual_names[] = {"model.safetensors", "pytorch_model.bi
                                           "diffusion_pytorch_model.bin"};
 static const char *const variant_names[] = {"model.*safetensors*", "pytorch_model.*bin*",
                                             "diffusion_pytorch_model.*"};
-/* Weights that go with a model, but are not it. */
-static const char *const accessories[] = {"adapter_model.*", "*mmproj*", "mm_projector.*",
-                                          "openvino_*", "ggml-vocab*"};
+/* Auxiliary weights, which accompany a model. */
+static const char *const auxiliary_names[] = {"adapter_model.*", "*mmproj*", "mm_projector.*",
+                                              "openvino_*", "ggml-vocab*"};
 /* The folders in which transformers' Trainer, accelerate, DeepSpeed, verl and torchtitan save. */
 static const char *const step_names[] = {"checkpoint[-_][0-9]*", "global_step[0-9_]*",
                                          "step[-_][0-9]*"};
@@ -67,22 +67,22 @@ bool wm_is_index_name(const char *name)
     return wm_ends_with(name, ".json") && strstr(name, ".index.");
 }
 
-static size_t family_of(const char *name)
+static size_t suffix_index(const char *name)
 {
     wm_text text = wm_text_of(name);
     if (wm_is_index_name(name)) {
         text.size = (size_t)(strstr(name, ".index.") - name);
     }
-    size_t family = 0;
-    while (family < NO_FAMILY && !wm_text_ends(text, families[family])) {
-        family++;
+    size_t position = 0;
+    while (position < NO_SUFFIX && !wm_text_ends(text, suffixes[position])) {
+        position++;
     }
-    return family;
+    return position;
 }
 
-bool wm_same_family(const char *a, const char *b)
+bool wm_same_file_format(const char *a, const char *b)
 {
-    return family_of(a) == family_of(b);
+    return suffix_index(a) == suffix_index(b);
 }
 
 wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder *folder,
@@ -96,7 +96,7 @@ wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder 
     folder->all = all;
     for (size_t i = 0; i < all.count; i++) {
         const char *name = all.items[i];
-        if (family_of(name) != NO_FAMILY &&
+        if (suffix_index(name) != NO_SUFFIX &&
             !wm_any_glob_matches(not_weights, COUNT_OF(not_weights), name)) {
             TRY_ALLOC(VECTOR_PUSH(catalog->arena, &folder->names, name), error);
         } else if (*name != '.') {
@@ -156,24 +156,24 @@ wm_bid wm_folder_bid(const wm_folder *folder)
 }
 
 /* Lower is better. `whole` is the name without a shard number or ".index.json". */
-static size_t rank_of(const char *name, const char *whole, bool numbered)
+static size_t preference_of(const char *name, const char *whole, bool numbered)
 {
     enum {
         USUAL,
         VARIANT,
         OTHER,
-        ACCESSORY
-    } standing = OTHER;
+        AUXILIARY
+    } priority = OTHER;
     if (wm_any_glob_matches(usual_names, COUNT_OF(usual_names), whole)) {
-        standing = USUAL;
+        priority = USUAL;
     } else if (wm_any_glob_matches(variant_names, COUNT_OF(variant_names), whole)) {
-        standing = VARIANT;
-    } else if (wm_any_glob_matches(accessories, COUNT_OF(accessories), whole)) {
-        standing = ACCESSORY;
+        priority = VARIANT;
+    } else if (wm_any_glob_matches(auxiliary_names, COUNT_OF(auxiliary_names), whole)) {
+        priority = AUXILIARY;
     }
     /* transformers takes a single file before an index, and so do we. */
-    size_t form = wm_is_index_name(name) ? 1 : !numbered && standing == USUAL ? 0 : 2;
-    return ((size_t)standing * NO_FAMILY + family_of(name)) * 3 + form;
+    size_t form = wm_is_index_name(name) ? 1 : !numbered && priority == USUAL ? 0 : 2;
+    return ((size_t)priority * NO_SUFFIX + suffix_index(name)) * 3 + form;
 }
 
 wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm_error *error)
@@ -231,7 +231,7 @@ wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, c
             whole = wm_arena_copy(arena, whole, strlen(whole) - strlen(".index.json"));
         }
         TRY_ALLOC(whole, error);
-        size_t rank = rank_of(candidate, whole, is_numbered);
+        size_t rank = preference_of(candidate, whole, is_numbered);
         if (rank <= best_rank) {
             best.count = rank < best_rank ? 0 : best.count;
             best_rank = rank;
@@ -252,12 +252,12 @@ wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, c
     return WM_STATUS_OK;
 }
 
-/* Another stem is another model, such as an fp16 variant. */
+/* A different stem means a different model, such as an fp16 variant. */
 static bool could_replace(const char *name, const wm_numbered *numbered, const char *like)
 {
     wm_numbered other;
     if (!wm_parse_numbered(like, &other)) {
-        return wm_same_family(name, like);
+        return wm_same_file_format(name, like);
     }
     return wm_text_equal(numbered->before, other.before) && strcmp(numbered->tail, other.tail) == 0;
 }

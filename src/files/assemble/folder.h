@@ -1,5 +1,5 @@
-/* What the names of a folder's files say: which hold weights, which belong together, and which
- * set a user means. Names only pick files; what a file is comes from its content. */
+/* Infers from a folder's file names which hold weights, which belong together, and which set a user
+ * means. Names only select files; a file's format is detected from its content. */
 #ifndef WM_ASSEMBLE_FOLDER_H
 #define WM_ASSEMBLE_FOLDER_H
 
@@ -23,7 +23,7 @@ bool wm_is_safetensors_rank(const char *name);
 
 bool wm_is_index_name(const char *name);
 /* Whether two names of weight files or indexes suggest the same format. */
-bool wm_same_family(const char *a, const char *b);
+bool wm_same_file_format(const char *a, const char *b);
 
 wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder *folder,
                          wm_error *error);
@@ -31,15 +31,14 @@ wm_status wm_folder_open(const wm_catalog *catalog, const wm_folder *folder, con
                          wm_source **source, wm_error *error);
 /* The name in the folder with the highest such step, or NULL. */
 const char *wm_last_step(const wm_folder *folder, const char *prefix, uint64_t *step);
-/* An index beside them is that of the whole model, and does not count. */
+/* An index is ignored, since it describes the consolidated model. */
 bool wm_has_only_safetensors_ranks(const wm_folder *folder);
-/* What the folder's weight files bid, as a model of the ordinary kind: sure for a name that
- * transformers or diffusers loads, and possible for any other. */
+/* The folder's bid as an ordinary model: sure for a name that transformers or diffusers loads, and
+ * possible for any other. */
 wm_bid wm_folder_bid(const wm_folder *folder);
 /* Picks the file or index to open, by the order that docs/formats.md gives. */
 wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, const char **name,
                            wm_error *error);
-/* Explains a folder with no weight files. */
 wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm_error *error);
 /* A member of the one complete numbered set that is named like `like`, or NULL. */
 const char *wm_folder_complete_set(const wm_folder *folder, const char *like);

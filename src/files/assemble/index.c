@@ -55,9 +55,10 @@ static wm_status read_weight_map(scan *self)
         index->digests.items[file].count++;
         index->digests.items[file].hash_sum += hash;
         if (self->keep_tensors) {
-            TRY_ALLOC(tensor < index->homes.count || VECTOR_PUSH(self->arena, &index->homes, file),
+            TRY_ALLOC(tensor < index->file_of.count ||
+                          VECTOR_PUSH(self->arena, &index->file_of, file),
                       self->error);
-            index->homes.items[tensor] = file;
+            index->file_of.items[tensor] = file;
         }
     }
     return json->in.status;

@@ -4,7 +4,7 @@
 
 #include "catalog/catalog.h"
 
-/* Stands for a set of tensor names. The hash is keyed, so equal digests mean equal sets. */
+/* A digest of a set of tensor names. The hash is keyed, so equal digests mean equal sets. */
 typedef struct wm_name_digest {
     uint64_t count;
     uint64_t hash_sum;
@@ -18,10 +18,10 @@ typedef struct wm_index {
     VECTOR(wm_name_digest) digests; /* by file */
     /* Only on request, as the digests nearly always show that index and shards agree. */
     wm_name_set tensors;
-    VECTOR(size_t) homes; /* by tensor: its file */
+    VECTOR(size_t) file_of; /* by tensor: its file */
 } wm_index;
 
-/* The index must then stay where it is. */
+/* The index must not be moved afterwards. */
 wm_status wm_index_read(const wm_settings *settings, wm_arena *arena, wm_source *source,
                         bool keep_tensors, wm_index *index, wm_error *error);
 

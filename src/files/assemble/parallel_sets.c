@@ -1,23 +1,23 @@
-/* Joins each tensor's slices along the axis that LLaMA's model parallelism cut. */
+/* Concatenates each tensor's slices along the axis that LLaMA's tensor parallelism split. */
 #include "assemble/parallel_sets.h"
 
 #include "assemble/parts.h"
 #include "base/checked.h"
 #include "catalog/sidecar.h"
 
-typedef enum cut {
+typedef enum split_kind {
     ROWS,
     COLUMNS,
     REPLICATED,
     EMBEDDING,
     KEY_VALUE,
     UNKNOWN
-} cut;
+} split_kind;
 
 /* The first rule that matches counts. */
 static const struct {
     const char *glob;
-    cut cut;
+    split_kind split_kind;
 } rules[] = {
     {"tok_embeddings.weight", EMBEDDING},
     {"*norm.weight", REPLICATED},
@@ -33,7 +33,7 @@ static const struct {
 typedef struct joining {
     wm_catalog *catalog;
     wm_parts parts;
-    uint64_t width;    /* of the whole model */
+    uint64_t width;    /* the hidden size */
     uint64_t q_width;  /* of all query heads */
     uint64_t kv_heads; /* 0 if not known */
     wm_error *error;
@@ -45,7 +45,7 @@ static const wm_tensor *find_matrix(const wm_catalog *catalog, const char *name)
     return tensor && tensor->rank == 2 && tensor->bytes ? tensor : NULL;
 }
 
-/* The number of files that this one's shapes call for, or 1. */
+/* The number of files that this file's shapes imply, or 1. */
 static wm_status count_from_shapes(joining *self, bool is_meta, uint64_t *count)
 {
     wm_catalog *catalog = self->catalog;
@@ -74,7 +74,7 @@ static wm_status count_from_shapes(joining *self, bool is_meta, uint64_t *count)
     return WM_STATUS_OK;
 }
 
-static cut cut_of(const joining *self, const wm_tensor *slice)
+static split_kind split_kind_of(const joining *self, const wm_tensor *slice)
 {
     size_t rule = 0;
     while (rule < COUNT_OF(rules) && !wm_glob_matches(rules[rule].glob, slice->name)) {
@@ -83,10 +83,10 @@ static cut cut_of(const joining *self, const wm_tensor *slice)
     if (rule == COUNT_OF(rules)) {
         return UNKNOWN;
     }
-    if (rules[rule].cut != EMBEDDING) {
-        return rules[rule].cut;
+    if (rules[rule].split_kind != EMBEDDING) {
+        return rules[rule].split_kind;
     }
-    /* Llama 3 cuts the vocabulary, and its forerunners the width. */
+    /* Llama 3 splits the vocabulary axis, and earlier versions the hidden axis. */
     if (!self->width || slice->rank != 2) {
         return UNKNOWN;
     }
@@ -96,14 +96,14 @@ static cut cut_of(const joining *self, const wm_tensor *slice)
 static wm_status join_tensor(const joining *self, wm_tensor *first, const wm_tensor **slices)
 {
     wm_catalog *catalog = self->catalog;
-    cut how = cut_of(self, first);
+    split_kind how = split_kind_of(self, first);
     if (how == UNKNOWN) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "%s holds a slice of %.200s, and weightmap does not know along which axis that "
                     "was cut. Open one file with --single.",
                     catalog->files.items[0], first->name);
     }
-    /* With more files than key-value heads, neighbouring files hold copies of one head. */
+    /* With more files than KV heads, neighbouring files hold copies of one head. */
     size_t step = how == KEY_VALUE && self->kv_heads && self->kv_heads < self->parts.count
                       ? self->parts.count / (size_t)self->kv_heads
                       : 1;

@@ -5,7 +5,7 @@
 #include "format/format.h"
 #include "os/parallel.h"
 
-/* Remote headers are all waiting, and next to no work. */
+/* Reading remote headers is bound by latency, not by the CPU. */
 enum {
     REMOTE_THREADS = 32
 };

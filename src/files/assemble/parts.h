@@ -1,4 +1,4 @@
-/* The files of a set, described side by side, each into a catalog of its own. */
+/* The files of a set, parsed in parallel, each into its own catalog. */
 #ifndef WM_ASSEMBLE_PARTS_H
 #define WM_ASSEMBLE_PARTS_H
 

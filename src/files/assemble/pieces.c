@@ -1,10 +1,10 @@
-/* Puts tensors together from their pieces, and proves that each value comes from exactly one. */
+/* Joins tensors from their pieces, and checks that each value comes from exactly one. */
 #include "assemble/distributed.h"
 #include "base/sort.h"
 #include "tensor/mosaic.h"
 
 enum {
-    MOST_NAMED = 3
+    MAX_LISTED = 3
 };
 
 /* The pieces of one name. */
@@ -20,7 +20,7 @@ typedef struct joining {
     const char *place;
     wm_arena scratch;
     wm_name_set names;
-    VECTOR(group) groups; /* numbered as the names */
+    VECTOR(group) groups; /* indexed like `names` */
     wm_strings lacking;
     wm_replicas replicas;
     wm_error *error;
@@ -72,7 +72,7 @@ static bool tiles(const joining *self, const group *parts, const int64_t *shape,
 
 /* ---- One tensor ---- */
 
-static wm_status fail_misfit(const joining *self, const char *name, const char *problem)
+static wm_status fail_mismatch(const joining *self, const char *name, const char *problem)
 {
     return FAIL(self->error, WM_ERR_FORMAT,
                 "the pieces of %.200s in %s %s. Check that its files are all from one save.", name,
@@ -95,13 +95,13 @@ static wm_status find_shape(const joining *self, const group *parts, int64_t *sh
         const wm_piece *piece = parts->pieces.items[i];
         if (piece->dtype != first->dtype || piece->rank != first->rank ||
             (piece->whole && !same(piece->whole, shape, piece->rank))) {
-            return fail_misfit(self, first->name, "disagree on its dtype or its shape");
+            return fail_mismatch(self, first->name, "disagree on its dtype or its shape");
         }
         for (size_t axis = 0; piece->tensor && axis < piece->rank; axis++) {
             uint64_t end;
             if (!wm_add((uint64_t)piece->start[axis], (uint64_t)piece->tensor->shape[axis], &end) ||
                 (piece->whole && piece->tensor->bytes && end > (uint64_t)shape[axis])) {
-                return fail_misfit(self, first->name, "do not lie within its shape");
+                return fail_mismatch(self, first->name, "do not lie within its shape");
             }
             if (!piece->whole) {
                 shape[axis] = (int64_t)wm_max((uint64_t)shape[axis], end);
@@ -124,7 +124,7 @@ static int compare_starts(const void *left, const void *right, const void *conte
     return 0;
 }
 
-/* Makes a box of each piece that has values, and is no replica of an earlier one. */
+/* Makes a box of each piece that has values, and is not a replica of an earlier one. */
 static wm_status choose_boxes(joining *self, group *parts, uint64_t *values)
 {
     const void **sorted = ARENA_ARRAY(&self->scratch, const void *, 2 * parts->pieces.count);
@@ -168,7 +168,7 @@ static wm_status make_empty(const joining *self, const wm_piece *piece, const in
 }
 
 /* Tensors are tied if each of their pieces is. */
-static const wm_tensor *find_twin(const joining *self, const group *parts)
+static const wm_tensor *find_tied(const joining *self, const group *parts)
 {
     const wm_tensor *first = parts->box_count ? parts->boxes[0].tensor->tied_to : NULL;
     size_t number = first ? wm_name_set_find(&self->names, wm_tensor_text(first)) : WM_TABLE_ABSENT;
@@ -202,7 +202,7 @@ static wm_status join_group(joining *self, group *parts)
         return WM_STATUS_OK;
     }
     if (present > values || !tiles(self, parts, shape, first->rank)) {
-        return fail_misfit(self, first->name, "overlap");
+        return fail_mismatch(self, first->name, "overlap");
     }
     wm_tensor *joined;
     if (parts->box_count == 1) {
@@ -217,16 +217,16 @@ static wm_status join_group(joining *self, group *parts)
     } else {
         TRY(wm_make_mosaic(arena, parts->boxes, parts->box_count, shape, &joined, self->error));
     }
-    joined->tied_to = find_twin(self, parts);
+    joined->tied_to = find_tied(self, parts);
     parts->joined = joined;
     return wm_catalog_append(self->catalog, joined, self->error);
 }
 
-/* ---- All of them ---- */
+/* ---- All tensors ---- */
 
 static wm_status report(joining *self)
 {
-    const char *lacking = wm_strings_summary(&self->scratch, &self->lacking, MOST_NAMED);
+    const char *lacking = wm_strings_summary(&self->scratch, &self->lacking, MAX_LISTED);
     TRY_ALLOC(lacking, self->error);
     if (self->lacking.count) {
         TRY(wm_catalog_missing(self->catalog, self->error,

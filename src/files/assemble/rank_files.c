@@ -27,7 +27,7 @@ static uint64_t count_ranks(const wm_folder *folder, const wm_ranked_name *ranke
     return wm_max(ranks, ranked->rank + 1);
 }
 
-/* Without a leading zero of its own, a name may still be of a set that has them. */
+/* A rank without a leading zero may still belong to a zero-padded set. */
 static size_t count_digits(const wm_folder *folder, const wm_ranked_name *ranked)
 {
     size_t width = ranked->digits.data[0] == '0' ? ranked->digits.size : 1;
@@ -113,7 +113,7 @@ wm_status wm_join_rank_files(wm_catalog *catalog, const wm_folder *folder, wm_so
     return join(catalog, folder, &ranked, count_ranks(folder, &ranked, file.ranks), error);
 }
 
-/* A single file is left to the usual choice, which comes to the same. */
+/* A single file is left to wm_folder_choose(), which gives the same result. */
 static wm_bid bid(const wm_folder *folder)
 {
     wm_ranked_name first;

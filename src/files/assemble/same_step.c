@@ -1,16 +1,16 @@
-/* Files of two steps of one run have the same pieces. What tells them apart is a count of steps, or
- * values that several ranks should have in common. */
+/* Files from two steps of one run have the same pieces. They can be told apart only by a step
+ * counter, or by values that are replicated across ranks. */
 #include "assemble/distributed.h"
 #include "catalog/ledger.h"
 #include "tensor/equal.h"
 
 /* Replicas without a CRC have to be read, so only some are. */
 enum {
-    MOST_BLIND_READS = 64,
-    LARGEST_BLIND_READ = 1 << 20
+    MAX_READS_WITHOUT_CRC = 64,
+    MAX_BYTES_WITHOUT_CRC = 1 << 20
 };
 
-static bool is_each_ranks_own(const char *name)
+static bool is_per_rank(const char *name)
 {
     return wm_globs_match(GLOBS("*rng*", "*random*", "*loader*", "*sampler*"), name);
 }
@@ -20,7 +20,7 @@ bool wm_is_step_counter(const char *name)
     const char *const *counters =
         GLOBS("step", "steps", "global_step", "global_steps", "completed_steps", "current_step",
               "train_step", "iter", "iter_num", "iteration", "num_updates", "epoch", "last_epoch");
-    return wm_globs_match(counters, wm_last_segment(name)) && !is_each_ranks_own(name);
+    return wm_globs_match(counters, wm_last_segment(name)) && !is_per_rank(name);
 }
 
 wm_status wm_refuse_mixed_steps(wm_catalog *catalog, const char *what, const char *file,
@@ -46,7 +46,7 @@ wm_status wm_check_step_counters(wm_catalog *catalog, const wm_parts *parts, wm_
 {
     wm_arena *arena = catalog->arena;
     wm_name_set names = {0};
-    VECTOR(counter) counters = {0}; /* numbered as the names */
+    VECTOR(counter) counters = {0}; /* indexed like `names` */
     for (size_t i = 0; i < parts->count; i++) {
         const wm_catalog *part = &parts->items[i].catalog;
         for (size_t j = 0; j < part->metadata.count; j++) {
@@ -71,7 +71,7 @@ wm_status wm_check_step_counters(wm_catalog *catalog, const wm_parts *parts, wm_
     return WM_STATUS_OK;
 }
 
-/* A CRC is of a whole storage, which may hold padding too, so one that differs proves nothing. */
+/* A CRC covers a whole storage, including any padding, so a mismatch proves nothing. */
 static wm_status compare(wm_replicas *self, const wm_piece *a, const wm_piece *b, bool *differ,
                          wm_error *error)
 {
@@ -79,8 +79,8 @@ static wm_status compare(wm_replicas *self, const wm_piece *a, const wm_piece *b
     if (a->crc && a->crc == b->crc) {
         return WM_STATUS_OK;
     }
-    if ((!a->crc || !b->crc) &&
-        (a->tensor->bytes > LARGEST_BLIND_READ || self->blind_reads++ >= MOST_BLIND_READS)) {
+    if ((!a->crc || !b->crc) && (a->tensor->bytes > MAX_BYTES_WITHOUT_CRC ||
+                                 self->reads_without_crc++ >= MAX_READS_WITHOUT_CRC)) {
         return WM_STATUS_OK;
     }
     bool are_same;
@@ -89,7 +89,7 @@ static wm_status compare(wm_replicas *self, const wm_piece *a, const wm_piece *b
     return WM_STATUS_OK;
 }
 
-/* Data parallelism keeps parameters in step, and lets each rank keep its own statistics. */
+/* Data parallelism synchronises parameters, but each rank may keep its own running statistics. */
 static bool must_agree(const wm_piece *piece)
 {
     const char *leaf = wm_last_segment(piece->name);
@@ -103,8 +103,7 @@ static bool needs_no_check(const wm_replicas *self, const wm_piece *piece)
         return self->has_mixed_steps;
     }
     size_t count = self->buffers.count;
-    return is_each_ranks_own(piece->name) ||
-           (count && self->buffers.items[count - 1] == piece->name);
+    return is_per_rank(piece->name) || (count && self->buffers.items[count - 1] == piece->name);
 }
 
 wm_status wm_check_replica(wm_replicas *self, const wm_piece *first, const wm_piece *other,

@@ -1,4 +1,4 @@
-/* Joins shards into one catalog, and holds them against their index. */
+/* Joins shards into one catalog, and checks them against their index. */
 #include "assemble/shards.h"
 
 #include "assemble/parts.h"
@@ -66,26 +66,26 @@ static bool agrees(const wm_index *index, const wm_parts *parts)
 typedef struct reconciling {
     wm_catalog *catalog;
     wm_index index;
-    bool *at_home;        /* by the index's tensor: it is in the file that the index gives */
+    bool *in_listed_file; /* by the index's tensor: it is in the file that the index gives */
     bool *found;          /* by the index's tensor: it is in some file */
     bool *file_is_whole;  /* by the index's file */
     wm_strings copies;    /* of tensors that are also where the index says */
-    wm_strings elsewhere; /* tensors that the index puts in another file, or in none */
+    wm_strings misplaced; /* tensors that the index puts in another file, or in none */
 } reconciling;
 
 /* Drops from a part the tensors that the index takes from another. */
-static wm_status sift(reconciling *self, wm_catalog *part, size_t file, wm_error *error)
+static wm_status drop_duplicates(reconciling *self, wm_catalog *part, size_t file, wm_error *error)
 {
     size_t kept = 0;
     for (size_t i = 0; i < part->entries.count; i++) {
         wm_entry entry = part->entries.items[i];
         size_t listed = wm_name_set_find(&self->index.tensors, wm_tensor_text(entry.tensor));
-        bool astray = listed == WM_TABLE_ABSENT || self->index.homes.items[listed] != file;
-        bool is_copy =
-            astray && listed != WM_TABLE_ABSENT &&
-            (self->at_home[listed] || !self->file_is_whole[self->index.homes.items[listed]]);
-        if (astray) {
-            wm_strings *list = is_copy ? &self->copies : &self->elsewhere;
+        bool is_misplaced = listed == WM_TABLE_ABSENT || self->index.file_of.items[listed] != file;
+        bool is_copy = is_misplaced && listed != WM_TABLE_ABSENT &&
+                       (self->in_listed_file[listed] ||
+                        !self->file_is_whole[self->index.file_of.items[listed]]);
+        if (is_misplaced) {
+            wm_strings *list = is_copy ? &self->copies : &self->misplaced;
             TRY_ALLOC(VECTOR_PUSH(self->catalog->arena, list, entry.tensor->name), error);
         }
         if (is_copy) {
@@ -108,16 +108,16 @@ static wm_status report_disagreements(const reconciling *self, wm_error *error)
     wm_strings absent = {0};
     const char *file = NULL;
     for (size_t i = 0; i < index->tensors.count; i++) {
-        size_t home = index->homes.items[i];
-        if (!self->found[i] && self->file_is_whole[home]) {
-            file = file ? file : index->files.items[home].data;
+        size_t listed_file = index->file_of.items[i];
+        if (!self->found[i] && self->file_is_whole[listed_file]) {
+            file = file ? file : index->files.items[listed_file].data;
             TRY_ALLOC(VECTOR_PUSH(catalog->arena, &absent, index->tensors.items[i].data), error);
         }
     }
     const char *absent_names = wm_strings_summary(catalog->arena, &absent, 3);
     const char *copies = wm_strings_summary(catalog->arena, &self->copies, 3);
-    const char *elsewhere = wm_strings_summary(catalog->arena, &self->elsewhere, 3);
-    TRY_ALLOC(absent_names && copies && elsewhere, error);
+    const char *misplaced = wm_strings_summary(catalog->arena, &self->misplaced, 3);
+    TRY_ALLOC(absent_names && copies && misplaced, error);
     if (file) {
         TRY(wm_catalog_missing(catalog, error, "%s lists %s, missing from %s", index->source->name,
                                absent_names, file));
@@ -126,10 +126,10 @@ static wm_status report_disagreements(const reconciling *self, wm_error *error)
         TRY(wm_catalog_diagnose(catalog, WM_CODE_OTHER_WEIGHTS, error,
                                 "%s decides between copies of %s", index->source->name, copies));
     }
-    if (self->elsewhere.count) {
+    if (self->misplaced.count) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_STALE_INDEX, error,
                                 "%s does not say rightly which shard holds %s", index->source->name,
-                                elsewhere));
+                                misplaced));
     }
     return WM_STATUS_OK;
 }
@@ -141,10 +141,10 @@ static wm_status reconcile(wm_catalog *catalog, wm_source *index_source, wm_part
     reconciling self = {.catalog = catalog};
     TRY(wm_index_read(catalog->settings, catalog->arena, index_source, true, &self.index, error));
     TRY(wm_source_check(index_source, error));
-    self.at_home = ARENA_ARRAY(catalog->arena, bool, self.index.tensors.count);
+    self.in_listed_file = ARENA_ARRAY(catalog->arena, bool, self.index.tensors.count);
     self.found = ARENA_ARRAY(catalog->arena, bool, self.index.tensors.count);
     self.file_is_whole = ARENA_ARRAY(catalog->arena, bool, self.index.files.count);
-    TRY_ALLOC(self.at_home && self.found && self.file_is_whole, error);
+    TRY_ALLOC(self.in_listed_file && self.found && self.file_is_whole, error);
     for (size_t i = 0; i < parts->count; i++) {
         const wm_catalog *part = &parts->items[i].catalog;
         size_t file = file_number(&self.index, &parts->items[i]);
@@ -152,15 +152,15 @@ static wm_status reconcile(wm_catalog *catalog, wm_source *index_source, wm_part
         for (size_t j = 0; j < part->entries.count; j++) {
             size_t listed = wm_name_set_find(&self.index.tensors,
                                              wm_tensor_text(part->entries.items[j].tensor));
-            if (listed != WM_TABLE_ABSENT && self.index.homes.items[listed] == file) {
-                self.at_home[listed] = true;
+            if (listed != WM_TABLE_ABSENT && self.index.file_of.items[listed] == file) {
+                self.in_listed_file[listed] = true;
             }
         }
     }
     for (size_t i = 0; i < parts->count; i++) {
         if (!parts->items[i].status) {
-            TRY(sift(&self, &parts->items[i].catalog, file_number(&self.index, &parts->items[i]),
-                     error));
+            TRY(drop_duplicates(&self, &parts->items[i].catalog,
+                                file_number(&self.index, &parts->items[i]), error));
         }
     }
     return report_disagreements(&self, error);

@@ -59,7 +59,7 @@ static wm_status read_part(void *context, size_t part, wm_catalog *catalog, wm_s
                                   &self->files.optimizers[part - self->model_count], error);
 }
 
-/* Reads the parts from `first` on. Only a missing one is let pass. */
+/* Reads the parts from `first` on. Any failure but a missing file is an error. */
 static wm_status read_parts(opening *self, size_t first)
 {
     self->first = first;
@@ -98,7 +98,7 @@ static wm_status count_ranks(opening *self)
     return WM_STATUS_OK;
 }
 
-/* The first ranks that are there tell, so that no listing is needed. */
+/* Probes the first few ranks' files, so that no listing is needed. */
 static wm_status find_prefix(const opening *self, const char **prefix)
 {
     enum {
@@ -143,7 +143,7 @@ static wm_status read_other_files(opening *self)
 }
 
 /* Before stage 3 the module has all weights too, in the precision that they were trained in. */
-static wm_status settle_missing(opening *self)
+static wm_status handle_missing_ranks(opening *self)
 {
     wm_catalog *catalog = self->catalog;
     const char *missing;
@@ -189,7 +189,7 @@ wm_status wm_open_zero(wm_catalog *catalog, const char *folder, wm_error *error)
                     .error = error};
     TRY(count_ranks(&self));
     TRY(read_other_files(&self));
-    TRY(settle_missing(&self));
+    TRY(handle_missing_ranks(&self));
     if (self.files.models->ranks != self.ranks) {
         return FAIL(error, WM_ERR_IO, "%s changed while it was read. Open it again.",
                     self.files.place);

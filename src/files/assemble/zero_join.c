@@ -1,15 +1,15 @@
-/* In stages 1 and 2, a group's parameters lie end to end in one vector, of which each rank has a
- * stretch. In stage 3, each parameter is padded to a multiple of the ranks and cut on its own, and
- * a rank has its parts end to end. */
+/* In ZeRO stages 1 and 2, a group's parameters are flattened into one vector, of which each rank
+ * has a partition. In stage 3, each parameter is padded to a multiple of the world size and
+ * partitioned on its own, and a rank has its partitions concatenated. */
 #include "assemble/zero_join.h"
 
-/* Vectors that are read from first to last, as if they were one. */
-typedef struct tape {
+/* A cursor over several vectors, as if they were concatenated. */
+typedef struct cursor {
     const wm_tensor *const *vectors;
     size_t count;
     size_t current;
     uint64_t offset; /* in the current one */
-} tape;
+} cursor;
 
 typedef struct joining {
     wm_catalog *catalog;
@@ -17,12 +17,12 @@ typedef struct joining {
     const wm_zero_model *model;
     size_t ranks;
     wm_catalog parameters;
-    wm_zero_tensors parts; /* of the parameter at hand */
-    uint64_t part_count;   /* of all of them */
+    wm_zero_tensors parts; /* of the current parameter */
+    uint64_t part_count;   /* of all parameters */
     wm_error *error;
 } joining;
 
-static wm_status fail_misfit(const joining *self)
+static wm_status fail_mismatch(const joining *self)
 {
     return FAIL(self->error, WM_ERR_FORMAT,
                 "the ranks' files in %s do not hold the parameters that its model states list. "
@@ -45,8 +45,8 @@ static wm_status add_part(joining *self, const wm_tensor *vector, uint64_t start
     return WM_STATUS_OK;
 }
 
-/* Moves on by `count` values, which become parts if they are wanted. Padding need not be there. */
-static wm_status advance(joining *self, tape *from, uint64_t count, bool is_wanted)
+/* Advances by `count` values, adding them as parts if `is_wanted`. Padding may be absent. */
+static wm_status advance(joining *self, cursor *from, uint64_t count, bool is_wanted)
 {
     while (count && from->current < from->count) {
         const wm_tensor *vector = from->vectors[from->current];
@@ -62,18 +62,18 @@ static wm_status advance(joining *self, tape *from, uint64_t count, bool is_want
         }
     }
     if (count && is_wanted) {
-        return fail_misfit(self);
+        return fail_mismatch(self);
     }
     return WM_STATUS_OK;
 }
 
 /* Fails unless what is left could be padding. */
-static wm_status check_end(joining *self, tape *from, uint64_t padding)
+static wm_status check_end(joining *self, cursor *from, uint64_t padding)
 {
     TRY(advance(self, from, padding, false));
     for (; from->current < from->count; from->current++) {
         if (from->vectors[from->current]->shape[0]) {
-            return fail_misfit(self);
+            return fail_mismatch(self);
         }
     }
     return WM_STATUS_OK;
@@ -96,24 +96,24 @@ static wm_status add_parameter(joining *self, const wm_zero_parameter *parameter
     return wm_catalog_append(&self->parameters, whole, self->error);
 }
 
-static wm_status cut_groups(joining *self)
+static wm_status unflatten_groups(joining *self)
 {
     const wm_zero_optimizer *optimizers = self->files->optimizers;
     const wm_zero_parameters *trained = &self->model->trained;
     const wm_tensor **vectors = ARENA_ARRAY(self->catalog->arena, const wm_tensor *, self->ranks);
     TRY_ALLOC(vectors, self->error);
     if (optimizers[0].paddings.count && optimizers[0].paddings.count != trained->count) {
-        return fail_misfit(self);
+        return fail_mismatch(self);
     }
     size_t next = 0;
     for (size_t group = 0; group < self->model->groups; group++) {
         for (size_t rank = 0; rank < self->ranks; rank++) {
             if (optimizers[rank].masters.count != self->model->groups) {
-                return fail_misfit(self);
+                return fail_mismatch(self);
             }
             vectors[rank] = optimizers[rank].masters.items[group];
         }
-        tape flat = {.vectors = vectors, .count = self->ranks};
+        cursor flat = {.vectors = vectors, .count = self->ranks};
         for (; next < trained->count && trained->items[next].group == group; next++) {
             TRY(advance(self, &flat, trained->items[next].values, true));
             TRY(add_parameter(self, &trained->items[next], vectors[0]));
@@ -121,55 +121,56 @@ static wm_status cut_groups(joining *self)
                 TRY(advance(self, &flat, optimizers[0].paddings.items[next], false));
             }
         }
-        /* A group is padded to a multiple of twice the ranks. */
+        /* A group is padded to a multiple of twice the world size. */
         TRY(check_end(self, &flat, 2 * (uint64_t)self->ranks - 1));
     }
     return WM_STATUS_OK;
 }
 
-/* With a tape for each rank, which must end where the parameters do. */
-static wm_status cut_each(joining *self, const wm_zero_parameters *parameters, tape *tapes)
+/* Takes a cursor for each rank, which must end where the parameters do. */
+static wm_status unflatten_each(joining *self, const wm_zero_parameters *parameters,
+                                cursor *cursors)
 {
     for (size_t i = 0; i < parameters->count; i++) {
         const wm_zero_parameter *parameter = &parameters->items[i];
         uint64_t share = wm_divide_up(parameter->values, wm_max(self->ranks, 1));
         uint64_t left = parameter->values;
-        const wm_tensor *like = tapes[0].vectors[wm_min(i, tapes[0].count - 1)];
+        const wm_tensor *like = cursors[0].vectors[wm_min(i, cursors[0].count - 1)];
         for (size_t rank = 0; rank < self->ranks; rank++) {
             uint64_t own = wm_min(share, left);
-            TRY(advance(self, &tapes[rank], own, true));
-            TRY(advance(self, &tapes[rank], share - own, false));
+            TRY(advance(self, &cursors[rank], own, true));
+            TRY(advance(self, &cursors[rank], share - own, false));
             left -= own;
         }
         TRY(add_parameter(self, parameter, like));
     }
     for (size_t rank = 0; rank < self->ranks; rank++) {
-        TRY(check_end(self, &tapes[rank], 0));
+        TRY(check_end(self, &cursors[rank], 0));
     }
     return WM_STATUS_OK;
 }
 
-static wm_status cut_stage_3(joining *self)
+static wm_status unflatten_stage_3(joining *self)
 {
     const wm_zero_files *files = self->files;
-    tape *tapes = ARENA_ARRAY(self->catalog->arena, tape, self->ranks);
-    TRY_ALLOC(tapes, self->error);
+    cursor *cursors = ARENA_ARRAY(self->catalog->arena, cursor, self->ranks);
+    TRY_ALLOC(cursors, self->error);
     for (size_t rank = 0; rank < self->ranks; rank++) {
         const wm_zero_model *own = &files->models[rank];
         if (own->ranks != self->model->ranks || own->fragments.count != self->model->frozen.count) {
-            return fail_misfit(self);
+            return fail_mismatch(self);
         }
-        tapes[rank] = (tape){.vectors = own->fragments.items, .count = own->fragments.count};
+        cursors[rank] = (cursor){.vectors = own->fragments.items, .count = own->fragments.count};
     }
-    TRY(cut_each(self, &self->model->frozen, tapes));
+    TRY(unflatten_each(self, &self->model->frozen, cursors));
     if (!files->optimizers) {
         return WM_STATUS_OK;
     }
     for (size_t rank = 0; rank < self->ranks; rank++) {
         const wm_zero_tensors *masters = &files->optimizers[rank].masters;
-        tapes[rank] = (tape){.vectors = masters->items, .count = masters->count};
+        cursors[rank] = (cursor){.vectors = masters->items, .count = masters->count};
     }
-    return cut_each(self, &self->model->trained, tapes);
+    return unflatten_each(self, &self->model->trained, cursors);
 }
 
 /* Adds a joined parameter under a name, tied to the first name that it was added under. */
@@ -186,7 +187,7 @@ static wm_status add_joined(joining *self, size_t position, wm_text name, const 
     return wm_catalog_append(self->catalog, copy, self->error);
 }
 
-/* Beside master weights, a buffer is F32 too, as DeepSpeed's own zero_to_fp32.py has it. */
+/* With master weights, buffers are cast to F32 too, as in DeepSpeed's zero_to_fp32.py. */
 static wm_status add_stored(const joining *self, const wm_tensor *stored, bool is_buffer)
 {
     wm_tensor *tensor = (wm_tensor *)stored;
@@ -210,7 +211,7 @@ static size_t find_parameter(const joining *self, wm_text name)
 static wm_status add_module(joining *self, const wm_tensor **added)
 {
     const wm_zero_model *model = self->model;
-    wm_strings hollow = {0};
+    wm_strings placeholders = {0};
     for (size_t i = 0; i < model->module.count; i++) {
         const wm_tensor *stored = model->module.items[i];
         wm_text name = wm_tensor_text(stored);
@@ -219,15 +220,15 @@ static wm_status add_module(joining *self, const wm_tensor **added)
         if (position != WM_TABLE_ABSENT) {
             TRY(add_joined(self, position, name, added));
         } else if (self->files->is_stage_3 && !is_buffer && !stored->bytes) {
-            TRY_ALLOC(VECTOR_PUSH(self->catalog->arena, &hollow, stored->name), self->error);
+            TRY_ALLOC(VECTOR_PUSH(self->catalog->arena, &placeholders, stored->name), self->error);
         } else {
             TRY(add_stored(self, stored, is_buffer));
         }
     }
-    if (!hollow.count) {
+    if (!placeholders.count) {
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(self->catalog->arena, &hollow, 3);
+    const char *names = wm_strings_summary(self->catalog->arena, &placeholders, 3);
     TRY_ALLOC(names, self->error);
     return wm_catalog_diagnose(self->catalog, WM_CODE_NO_VALUES, self->error,
                                "no rank in %s has the values of %s", self->files->place, names);
@@ -263,20 +264,20 @@ wm_status wm_zero_join(wm_catalog *catalog, const wm_zero_files *files, wm_error
                     .error = error};
     for (size_t rank = 0; files->optimizers && rank < self.ranks; rank++) {
         if (files->optimizers[rank].is_stage_3 != files->is_stage_3) {
-            return fail_misfit(&self);
+            return fail_mismatch(&self);
         }
     }
     if (files->is_stage_3) {
-        TRY(cut_stage_3(&self));
+        TRY(unflatten_stage_3(&self));
     } else if (files->optimizers) {
-        TRY(cut_groups(&self));
+        TRY(unflatten_groups(&self));
     }
     TRY(wm_catalog_index(&self.parameters, error));
     const wm_tensor **added =
         ARENA_ARRAY(catalog->arena, const wm_tensor *, self.parameters.entries.count);
     TRY_ALLOC(added, error);
     TRY(add_module(&self, added));
-    /* A tensor of the module may have been tied to one that gave way to its master. */
+    /* A tensor of the module may be tied to one that was replaced by its master weight. */
     catalog->thinned = true;
     return add_the_rest(&self, added);
 }

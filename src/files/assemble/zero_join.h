@@ -1,4 +1,4 @@
-/* Cuts the parameters of a DeepSpeed checkpoint out of its ranks' flat vectors. */
+/* Rebuilds the parameters of a DeepSpeed ZeRO checkpoint from its ranks' flat partitions. */
 #ifndef WM_ASSEMBLE_ZERO_JOIN_H
 #define WM_ASSEMBLE_ZERO_JOIN_H
 
@@ -8,7 +8,7 @@ typedef struct wm_zero_files {
     const char *place; /* for messages */
     bool is_stage_3;
     wm_zero_model *models;         /* one for each rank in stage 3, and otherwise one */
-    wm_zero_optimizer *optimizers; /* one for each rank; NULL if the module is all that there is */
+    wm_zero_optimizer *optimizers; /* one for each rank; NULL if there is only the module */
 } wm_zero_files;
 
 /* Adds the model's tensors to the catalog, in the order of its state dict. */

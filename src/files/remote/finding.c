@@ -1,7 +1,7 @@
-/* Tells a file that is absent from one that is withheld, and a file from a folder. */
+/* Distinguishes a missing file from a forbidden one, and a file from a folder. */
 #include "remote/finding.h"
 
-static const wm_store_warning_kind refused = {
+static const wm_store_warning_kind denied_warning = {
     .words = "the server refuses (HTTP 403) the files that it "
              "lacks, and gives no listing to tell them from "
              "files that it withholds, so these count as absent; "
@@ -15,7 +15,7 @@ static const wm_store_warning_kind unversioned = {
     .most_names = 3,
     .code = WM_CODE_UNVERIFIED_SERVER};
 
-/* The markers of assemble/claimant.h come last, so that an ordinary model never pays for them. */
+/* The markers of assemble/claimant.h come last, so that they cost an ordinary model no requests. */
 static const char *const usual_names[] = {"model.safetensors",
                                           "model.safetensors.index.json",
                                           "diffusion_pytorch_model.safetensors",
@@ -47,15 +47,15 @@ static wm_status open_url(wm_remote_finder *self, wm_arena *arena, const char *u
 }
 
 typedef enum presence {
-    WITHHELD,
+    FORBIDDEN,
     ABSENT,
     UNKNOWN
 } presence;
 
-/* For a file that was denied. The listing decides, or else the answer for a name that no file has:
- * a server that denies that too has said nothing about the file. */
-static wm_status judge_denial(wm_remote_finder *self, wm_arena *arena, const char *path,
-                              presence *verdict, wm_error *error)
+/* Interprets a 403. The listing decides, or else a probe for a name that no file has: if the server
+ * denies that too, its 403 says nothing about the file. */
+static wm_status classify_denial(wm_remote_finder *self, wm_arena *arena, const char *path,
+                                 presence *verdict, wm_error *error)
 {
     *verdict = UNKNOWN;
     if (atomic_load(&self->hides_absence)) {
@@ -69,7 +69,7 @@ static wm_status judge_denial(wm_remote_finder *self, wm_arena *arena, const cha
         wm_strings names = {0};
         wm_status status = self->list(self, arena, folder, &names, &reply, error);
         if (!status || status == WM_ERR_NOT_FOUND) {
-            *verdict = wm_strings_contain(&names, wm_path_name(path)) ? WITHHELD : ABSENT;
+            *verdict = wm_strings_contain(&names, wm_path_name(path)) ? FORBIDDEN : ABSENT;
             return WM_STATUS_OK;
         }
         if (!is_denied(self, &reply)) {
@@ -85,7 +85,7 @@ static wm_status judge_denial(wm_remote_finder *self, wm_arena *arena, const cha
     if (is_denied(self, &reply)) {
         atomic_store(&self->hides_absence, true);
     } else {
-        *verdict = WITHHELD;
+        *verdict = FORBIDDEN;
     }
     return WM_STATUS_OK;
 }
@@ -105,8 +105,8 @@ static wm_status find_file(wm_remote_finder *self, wm_arena *arena, const char *
         return status;
     }
     presence verdict;
-    TRY(judge_denial(self, arena, path, &verdict, error));
-    if (verdict == WITHHELD) {
+    TRY(classify_denial(self, arena, path, &verdict, error));
+    if (verdict == FORBIDDEN) {
         return wm_http_fail(&self->remote.http, &reply, path, error);
     }
     *in_doubt = verdict == UNKNOWN;
@@ -121,7 +121,8 @@ static wm_status open_file(const wm_store *store, wm_arena *arena, const char *p
     bool in_doubt;
     wm_status status = find_file(self, arena, path, source, &in_doubt, error);
     if (in_doubt) {
-        TRY_ALLOC(wm_store_warnings_add(&self->warnings, &refused, wm_path_name(path)), error);
+        TRY_ALLOC(wm_store_warnings_add(&self->warnings, &denied_warning, wm_path_name(path)),
+                  error);
     }
     return status;
 }
@@ -189,19 +190,19 @@ static wm_status list_folder(const wm_store *store, wm_arena *arena, const char 
     return find_names(self, arena, folder, names, &reply, error);
 }
 
-wm_status wm_remote_finder_new(const wm_approach *approach, size_t size, wm_remote_finder **finder)
+wm_status wm_remote_finder_new(const wm_approach *locator, size_t size, wm_remote_finder **finder)
 {
     wm_remote *remote;
-    TRY(wm_remote_new(approach, size, &remote));
+    TRY(wm_remote_new(locator, size, &remote));
     *finder = (wm_remote_finder *)remote;
     remote->store.open = open_file;
     remote->store.list = list_folder;
     remote->store.warnings = &(*finder)->warnings;
-    TRY_ALLOC(wm_store_warnings_init(remote->store.warnings, approach->arena), approach->error);
+    TRY_ALLOC(wm_store_warnings_init(remote->store.warnings, locator->arena), locator->error);
     return WM_STATUS_OK;
 }
 
-/* By what came of opening the path as a file. */
+/* Decides from the result of opening the path as a file. */
 static bool may_be_folder(const wm_remote_finder *self, const char *path, wm_status status,
                           const wm_http_reply *reply)
 {
@@ -221,20 +222,20 @@ static bool may_be_folder(const wm_remote_finder *self, const char *path, wm_sta
     return status == WM_ERR_NOT_FOUND || is_denied(self, reply);
 }
 
-wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_approach *approach,
+wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_approach *locator,
                                  const char *url, const char *path, wm_http_reply *reply)
 {
     wm_remote *remote = &finder->remote;
     *reply = (wm_http_reply){.region = ""};
     if (url) {
         wm_status status =
-            open_url(finder, approach->arena, url, path, &remote->first, reply, approach->error);
+            open_url(finder, locator->arena, url, path, &remote->first, reply, locator->error);
         if (!may_be_folder(finder, path, status, reply)) {
             return status;
         }
     }
     remote->first = NULL;
-    TRY(find_names(finder, approach->arena, path, &finder->names, reply, approach->error));
+    TRY(find_names(finder, locator->arena, path, &finder->names, reply, locator->error));
     remote->at_folder = true;
     finder->folder = path;
     return WM_STATUS_OK;

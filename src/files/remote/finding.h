@@ -1,5 +1,5 @@
 /* Finding files on a web server or in a bucket. Either may refuse to list a folder, and may then
- * answer 403 for a file that it lacks as well as for one that it withholds. */
+ * answer 403 for a missing file as well as for a forbidden one. */
 #ifndef WM_REMOTE_FINDING_H
 #define WM_REMOTE_FINDING_H
 
@@ -7,7 +7,7 @@
 
 typedef struct wm_remote_finder wm_remote_finder;
 
-/* What the stores over those two begin with. */
+/* The base struct of the web and S3 stores. */
 struct wm_remote_finder {
     wm_remote remote;
     /* NULL when memory runs out. */
@@ -17,18 +17,18 @@ struct wm_remote_finder {
                       wm_strings *names, wm_http_reply *reply, wm_error *error);
     /* Optional. Whether a 403 is about the file asked for, and not about the credentials. */
     bool (*is_about_file)(const wm_http_reply *reply);
-    const char *folder;        /* the location, if it is one */
-    wm_strings names;          /* in that */
+    const char *folder;        /* the location, if it is a folder */
+    wm_strings names;          /* the names in that folder */
     atomic_bool hides_absence; /* it has answered 403 for a file that cannot exist */
     wm_store_warnings warnings;
 };
 
-/* `size` zeroed bytes that begin with a finder, whose three functions are the caller's to set. */
-wm_status wm_remote_finder_new(const wm_approach *approach, size_t size, wm_remote_finder **finder);
+/* Allocates `size` zeroed bytes that begin with a finder. The caller sets its three callbacks. */
+wm_status wm_remote_finder_new(const wm_approach *locator, size_t size, wm_remote_finder **finder);
 
 /* Opens the location that the user gave, as remote.first, or finds that it is a folder. `url` is
  * NULL if it can only be a folder. `reply` gets the last response, also on failure. */
-wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_approach *approach,
+wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_approach *locator,
                                  const char *url, const char *path, wm_http_reply *reply);
 
 #endif

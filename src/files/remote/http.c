@@ -8,12 +8,12 @@
 #include "os/watch.h"
 
 enum {
-    USUAL_TIMEOUT = 30,
-    USUAL_ATTEMPTS = 6,
-    MOST_REDIRECTS = 20,
-    LONGEST_WAIT = 900, /* seconds; the Hub counts requests in windows of 300 */
+    DEFAULT_TIMEOUT = 30,
+    DEFAULT_ATTEMPTS = 6,
+    MAX_REDIRECTS = 20,
+    MAX_RETRY_AFTER = 900, /* seconds; the Hub counts requests in windows of 300 */
     BUFFER_BYTES = 256 << 10,
-    LARGEST_BUNDLE = 16 << 20
+    MAX_CA_BUNDLE = 16 << 20
 };
 
 /* An easy handle keeps its connections open. A thread owns it once it has taken it from a slot. */
@@ -24,7 +24,7 @@ struct wm_connection {
 
 static void close_connection(const wm_http *http, struct wm_connection *connection)
 {
-    /* After a fork the sockets are still the parent's, and must get no goodbye from here. */
+    /* After a fork the sockets are still the parent's, so the child must not shut them down. */
     if (connection && connection->process == wm_os_process_id()) {
         http->curl.easy_cleanup(connection->handle);
     }
@@ -58,7 +58,7 @@ static struct wm_connection *take_connection(wm_http *http)
     return made;
 }
 
-static void put_back(wm_http *http, struct wm_connection *connection)
+static void release_connection(wm_http *http, struct wm_connection *connection)
 {
     /* The options point into the finished request. */
     http->curl.easy_reset(connection->handle);
@@ -68,8 +68,8 @@ static void put_back(wm_http *http, struct wm_connection *connection)
     close_connection(http, connection);
 }
 
-/* Each tool has its own variable for this, so the bundles of all that are set are trusted. */
-static wm_status load_authorities(wm_http *http, wm_arena *arena, wm_error *error)
+/* Each tool has its own variable for a CA bundle, so all that are set are trusted. */
+static wm_status load_ca_bundles(wm_http *http, wm_arena *arena, wm_error *error)
 {
     static const char *const variables[] = {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE",
                                             "AWS_CA_BUNDLE"};
@@ -84,7 +84,7 @@ static wm_status load_authorities(wm_http *http, wm_arena *arena, wm_error *erro
         wm_text text;
         wm_error problem;
         if (wm_file_source(arena, path, &file, &problem) ||
-            wm_source_bytes(file, arena, LARGEST_BUNDLE, &text, &problem)) {
+            wm_source_bytes(file, arena, MAX_CA_BUNDLE, &text, &problem)) {
             return FAIL(error, WM_ERR_IO, "%s names certificates to trust, but %s", variables[i],
                         problem.message);
         }
@@ -92,22 +92,23 @@ static wm_status load_authorities(wm_http *http, wm_arena *arena, wm_error *erro
         wm_builder_string(&bundle, "\n");
         TRY_ALLOC(!bundle.failed && VECTOR_PUSH(arena, &seen, path), error);
     }
-    http->authorities = (wm_curl_blob){bundle.items, bundle.count, 0};
-    http->authority_folder = wm_os_environment(arena, "SSL_CERT_DIR");
+    http->ca_bundle = (wm_curl_blob){bundle.items, bundle.count, 0};
+    http->ca_path = wm_os_environment(arena, "SSL_CERT_DIR");
     return WM_STATUS_OK;
 }
 
 wm_status wm_http_init(wm_http *http, wm_arena *arena, const wm_open_options *options,
                        wm_error *error)
 {
-    http->timeout_seconds =
-        options->timeout_seconds ? (long)wm_min(options->timeout_seconds, 1000000) : USUAL_TIMEOUT;
-    http->attempts = options->attempts ? options->attempts : USUAL_ATTEMPTS;
+    http->timeout_seconds = options->timeout_seconds
+                                ? (long)wm_min(options->timeout_seconds, 1000000)
+                                : DEFAULT_TIMEOUT;
+    http->attempts = options->attempts ? options->attempts : DEFAULT_ATTEMPTS;
     http->notice = options->notice;
     http->notice_context = options->notice_context;
     TRY(wm_libcurl_load(&http->curl, error));
     TRY_ALLOC(wm_arena_defer(arena, close_all, http), error);
-    return load_authorities(http, arena, error);
+    return load_ca_bundles(http, arena, error);
 }
 
 typedef struct transfer {
@@ -118,7 +119,7 @@ typedef struct transfer {
     bool out_of_memory;
 } transfer;
 
-/* Keeps what belongs to the chain of responses, and not to the last one. */
+/* Resets the reply, except for the fields that last across redirects. */
 static void clear_reply(wm_http_reply *reply)
 {
     *reply = (wm_http_reply){
@@ -210,7 +211,7 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
     if (reply->status / 100 == 2) {
         self->stopped = !self->request->receive(self->request->context, reply, data, size * one);
     } else {
-        /* A short body is read to its end, which keeps the connection. An endless one is not. */
+        /* Drain a short error body, so that the connection can be reused, but not a long one. */
         size_t kept = strlen(reply->body_start);
         self->stopped = kept + 1 == sizeof reply->body_start && reply->length > 64 * KIB;
         memcpy(reply->body_start + kept, data,
@@ -219,8 +220,8 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
     return self->stopped ? 0 : size;
 }
 
-static int on_tick(void *context, int64_t to_receive, int64_t received, int64_t to_send,
-                   int64_t sent)
+static int on_progress(void *context, int64_t to_receive, int64_t received, int64_t to_send,
+                       int64_t sent)
 {
     (void)context, (void)to_receive, (void)received, (void)to_send, (void)sent;
     return !wm_may_wait();
@@ -233,7 +234,7 @@ static bool is_transient(const wm_http *http, int code)
     case WM_CURLE_COULDNT_RESOLVE_HOST:
     case WM_CURLE_COULDNT_CONNECT:
     case WM_CURLE_SSL_CONNECT_ERROR:
-        /* At the start, these mean a wrong address. */
+        /* Before any server has answered, these mean a wrong address. */
         return atomic_load(&http->reached);
     case WM_CURLE_HTTP2:
     case WM_CURLE_HTTP2_STREAM:
@@ -249,7 +250,7 @@ static bool is_transient(const wm_http *http, int code)
 }
 
 /* False if this libcurl lacks something that the request needs. */
-static bool set_options(const wm_http *http, void *handle, transfer *self, bool at_home)
+static bool set_options(const wm_http *http, void *handle, transfer *self, bool is_home_origin)
 {
     int (*set)(void *, int, ...) = http->curl.easy_setopt;
     http->curl.easy_reset(handle);
@@ -264,20 +265,20 @@ static bool set_options(const wm_http *http, void *handle, transfer *self, bool 
     set(handle, WM_CURLOPT_HEADERDATA, self);
     set(handle, WM_CURLOPT_WRITEFUNCTION, on_body);
     set(handle, WM_CURLOPT_WRITEDATA, self);
-    set(handle, WM_CURLOPT_XFERINFOFUNCTION, on_tick);
+    set(handle, WM_CURLOPT_XFERINFOFUNCTION, on_progress);
     set(handle, WM_CURLOPT_NOPROGRESS, 0L);
-    if (http->authority_folder) {
-        set(handle, WM_CURLOPT_CAPATH, http->authority_folder);
-    } else if (!http->authorities.size) {
-        /* Some builds for Windows come with no roots, and use the system's only if told to. */
+    if (http->ca_path) {
+        set(handle, WM_CURLOPT_CAPATH, http->ca_path);
+    } else if (!http->ca_bundle.size) {
+        /* Some builds for Windows come with no root CAs, and use the system's only if told to. */
         set(handle, WM_CURLOPT_SSL_OPTIONS, (long)WM_CURLSSLOPT_NATIVE_CA);
     }
-    if (at_home && http->user) {
+    if (is_home_origin && http->user) {
         set(handle, WM_CURLOPT_USERNAME, http->user);
         set(handle, WM_CURLOPT_PASSWORD, http->password);
     }
     return !set(handle, WM_CURLOPT_URL, self->reply->url) &&
-           (!http->authorities.size || !set(handle, WM_CURLOPT_CAINFO_BLOB, &http->authorities));
+           (!http->ca_bundle.size || !set(handle, WM_CURLOPT_CAINFO_BLOB, &http->ca_bundle));
 }
 
 /* A NULL line is one for which memory ran out. */
@@ -298,7 +299,7 @@ static bool add_credentials(const wm_http *http, wm_arena *arena, const char *ur
 }
 
 /* NULL when memory runs out. */
-static wm_curl_line *make_headers(const wm_http *http, const transfer *self, bool at_home)
+static wm_curl_line *make_headers(const wm_http *http, const transfer *self, bool is_home_origin)
 {
     const wm_http_request *request = self->request;
     wm_arena *arena = self->arena;
@@ -309,7 +310,7 @@ static wm_curl_line *make_headers(const wm_http *http, const transfer *self, boo
                         wm_arena_format(arena, "Range: bytes=%" PRIu64 "-%" PRIu64, request->offset,
                                         request->offset + request->size - 1));
     }
-    if (made && at_home) {
+    if (made && is_home_origin) {
         made = add_credentials(http, arena, self->reply->url, &texts);
     }
     wm_curl_line *lines = made ? ARENA_ARRAY(arena, wm_curl_line, texts.count) : NULL;
@@ -323,14 +324,14 @@ static wm_curl_line *make_headers(const wm_http *http, const transfer *self, boo
 static void perform(wm_http *http, void *handle, transfer *self)
 {
     wm_http_reply *reply = self->reply;
-    bool at_home = http->home && wm_url_same_origin(reply->url, http->home);
-    wm_curl_line *headers = make_headers(http, self, at_home);
+    bool is_home_origin = http->home && wm_url_same_origin(reply->url, http->home);
+    wm_curl_line *headers = make_headers(http, self, is_home_origin);
     char *detail = ARENA_ARRAY(self->arena, char, WM_CURL_ERROR_SIZE);
     if (!headers || !detail) {
         self->out_of_memory = true;
         return;
     }
-    if (!set_options(http, handle, self, at_home)) {
+    if (!set_options(http, handle, self, is_home_origin)) {
         reply->fault = "the address is too long, or libcurl is older than 7.77";
         return;
     }
@@ -366,7 +367,7 @@ wm_status wm_http_try(wm_http *http, wm_arena *arena, const wm_http_request *req
             !target) {
             break;
         }
-        if (reply->redirects == MOST_REDIRECTS) {
+        if (reply->redirects == MAX_REDIRECTS) {
             reply->fault = "the server redirects without end";
         } else if (!wm_url_is_http(target) ||
                    (wm_starts_with(reply->url, "https:") && !wm_starts_with(target, "https:"))) {
@@ -380,12 +381,12 @@ wm_status wm_http_try(wm_http *http, wm_arena *arena, const wm_http_request *req
             }
         }
     }
-    put_back(http, connection);
+    release_connection(http, connection);
     TRY_ALLOC(!self.out_of_memory, error);
     return wm_may_wait() ? WM_STATUS_OK : FAIL_CANCELLED(error);
 }
 
-/* Every thread is told of the same pause, and the first one speaks. */
+/* Every thread gets the same Retry-After, and only the first reports it. */
 static void announce_pause(wm_http *http, const wm_http_reply *reply)
 {
     uint64_t now = wm_os_now() / 1000000000;
@@ -403,13 +404,14 @@ static void announce_pause(wm_http *http, const wm_http_reply *reply)
 
 bool wm_http_back_off(wm_http *http, const wm_http_reply *reply, unsigned *failures)
 {
-    if (!reply->transient || ++*failures >= http->attempts || reply->wait_seconds > LONGEST_WAIT) {
+    if (!reply->transient || ++*failures >= http->attempts ||
+        reply->wait_seconds > MAX_RETRY_AFTER) {
         return false;
     }
     if (reply->wait_seconds) {
         announce_pause(http, reply);
     }
-    /* From a quarter of a second up to eight. The jitter keeps threads from returning together. */
+    /* Exponential backoff from 0.25 s to 8 s. The jitter keeps threads from retrying together. */
     uint64_t milliseconds = (uint64_t)250 << wm_min(*failures - 1, 5);
     uint64_t left =
         wm_max(milliseconds, 1000 * reply->wait_seconds) + wm_os_now() / 1000 % (milliseconds / 4);
@@ -450,7 +452,7 @@ wm_status wm_http_fail(const wm_http *http, const wm_http_reply *reply, const ch
 
 typedef struct collecting {
     wm_builder body;
-    uint64_t most;
+    uint64_t max_bytes;
 } collecting;
 
 static bool collect(void *context, const wm_http_reply *reply, const char *data, size_t size)
@@ -458,13 +460,13 @@ static bool collect(void *context, const wm_http_reply *reply, const char *data,
     (void)reply;
     collecting *self = context;
     wm_builder_add(&self->body, data, size);
-    return !self->body.failed && self->body.count <= self->most;
+    return !self->body.failed && self->body.count <= self->max_bytes;
 }
 
 wm_status wm_http_fetch(wm_http *http, wm_arena *arena, const char *url, const char *name,
-                        uint64_t most, wm_text *body, wm_http_reply *reply, wm_error *error)
+                        uint64_t max_bytes, wm_text *body, wm_http_reply *reply, wm_error *error)
 {
-    collecting self = {{.arena = arena}, most};
+    collecting self = {{.arena = arena}, max_bytes};
     wm_http_request request = {.url = url, .receive = collect, .context = &self};
     unsigned failures = 0;
     do {
@@ -473,7 +475,7 @@ wm_status wm_http_fetch(wm_http *http, wm_arena *arena, const char *url, const c
         TRY(wm_http_try(http, arena, &request, reply, error));
         TRY_ALLOC(!self.body.failed, error);
         *body = (wm_text){self.body.items, self.body.count};
-        if (body->size > most) {
+        if (body->size > max_bytes) {
             return FAIL(error, WM_ERR_IO,
                         "the server's listing of %s is absurdly long. Check the address.", name);
         }

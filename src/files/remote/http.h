@@ -39,11 +39,11 @@ typedef struct wm_http wm_http;
 struct wm_http {
     /* Credentials. They are sent only to the origin of `home`. */
     const char *home;
-    const char *token; /* for a bearer */
+    const char *token; /* a bearer token */
     const char *user;
     const char *password;
     wm_sigv4_key signing; /* in use if it has an id */
-    /* Optional. Words a refusal better than its status does; WM_STATUS_OK if it cannot. */
+    /* Optional. Gives a better error than the HTTP status does; WM_STATUS_OK if it cannot. */
     wm_status (*explain)(const void *context, const wm_http_reply *reply, const char *name,
                          wm_error *error);
     const void *context;
@@ -54,8 +54,8 @@ struct wm_http {
     void *notice_context;
     atomic_uint_least64_t pause_end; /* of the last one announced, in seconds of wm_os_now() */
     wm_libcurl curl;
-    wm_curl_blob authorities;
-    const char *authority_folder;
+    wm_curl_blob ca_bundle;
+    const char *ca_path;
     atomic_bool reached; /* some server has answered */
     _Atomic(struct wm_connection *) idle[WM_THREADS_MAX];
 };
@@ -64,27 +64,27 @@ typedef struct wm_http_request {
     const char *url;
     uint64_t offset;
     uint64_t size; /* 0 for no range */
-    /* Gets the body of a success, piece by piece. False stops the transfer, and is no fault. */
+    /* Receives a 2xx body in chunks. Returning false stops the transfer without an error. */
     bool (*receive)(void *context, const wm_http_reply *reply, const char *data, size_t size);
     void *context;
-    /* If set, the address to which this many redirects lead is given back, and not asked. */
+    /* If set, stops after this many redirects, and returns their target without requesting it. */
     unsigned stop_after;
 } wm_http_request;
 
 wm_status wm_http_init(wm_http *http, wm_arena *arena, const wm_open_options *options,
                        wm_error *error);
 
-/* One attempt. This fails only for memory or a cancelled call; the reply has the outcome. */
+/* One attempt. Fails only if out of memory or cancelled; the reply has the outcome. */
 wm_status wm_http_try(wm_http *http, wm_arena *arena, const wm_http_request *request,
                       wm_http_reply *reply, wm_error *error);
-/* After a failed attempt: waits and gives true if another is due. */
+/* After a failed attempt: if a retry is due, waits and returns true. */
 bool wm_http_back_off(wm_http *http, const wm_http_reply *reply, unsigned *failures);
-/* The error for a failed attempt. `name` stands for the URL, which may hold a secret. */
+/* The error for a failed attempt. `name` is shown in place of the URL, which may hold a secret. */
 wm_status wm_http_fail(const wm_http *http, const wm_http_reply *reply, const char *name,
                        wm_error *error);
 
-/* A whole body of at most `most` bytes, with retries. */
+/* A whole body of at most `max_bytes` bytes, with retries. */
 wm_status wm_http_fetch(wm_http *http, wm_arena *arena, const char *url, const char *name,
-                        uint64_t most, wm_text *body, wm_http_reply *reply, wm_error *error);
+                        uint64_t max_bytes, wm_text *body, wm_http_reply *reply, wm_error *error);
 
 #endif

@@ -15,24 +15,24 @@
 
 enum {
     DEEPEST_FOLDER = 8,
-    /* With the model in the cache, a Hub that is down is not waited for. */
+    /* With the model in the cache, give up early on a Hub that is down. */
     ATTEMPTS_IF_CACHED = 2
 };
 
 typedef struct hub_file {
     uint64_t size;
-    const char *sha256; /* known only for large files */
+    const char *sha256; /* known only for LFS files */
 } hub_file;
 
 typedef struct hub_store {
     wm_remote remote;
     wm_hub_address address;
     wm_hub_home home;
-    const char *repository; /* as it stands in addresses: with its kind, unless it is a model */
+    const char *repository; /* as in URLs: prefixed by its kind, unless it is a model */
     const char *commit;
     const char *root; /* "hf://owner/name@commit/", with which every path begins */
     wm_name_set files;
-    VECTOR(hub_file) facts; /* numbered as the files */
+    VECTOR(hub_file) file_info; /* indexed like `files` */
     bool token_refused;
 } hub_store;
 
@@ -128,7 +128,7 @@ static wm_status open_file(const wm_store *store, wm_arena *arena, const char *p
     }
     const char *cached = cached_path(self, arena, self->commit, file);
     if (cached && !wm_file_source(arena, cached, source, NULL) &&
-        (*source)->size == self->facts.items[number].size) {
+        (*source)->size == self->file_info.items[number].size) {
         (*source)->path = wm_arena_string(arena, path);
         TRY_ALLOC((*source)->path, error);
         return WM_STATUS_OK;
@@ -185,16 +185,16 @@ static const char *sha256_of(const wm_store *store, const char *path)
 {
     const hub_store *self = (const hub_store *)store;
     size_t number = wm_name_set_find(&self->files, wm_text_of(path + strlen(self->root)));
-    return number == WM_TABLE_ABSENT ? NULL : self->facts.items[number].sha256;
+    return number == WM_TABLE_ABSENT ? NULL : self->file_info.items[number].sha256;
 }
 
-static wm_status add_page(hub_store *self, const wm_approach *approach, wm_text body)
+static wm_status add_page(hub_store *self, const wm_approach *locator, wm_text body)
 {
     wm_value page;
-    if (wm_json_read_text(body, "", approach->limits, approach->arena, &page, NULL) ||
+    if (wm_json_read_text(body, "", locator->limits, locator->arena, &page, NULL) ||
         page.type != WM_VALUE_ARRAY) {
         return FAIL(
-            approach->error, WM_ERR_IO,
+            locator->error, WM_ERR_IO,
             "%s does not answer with a list of the files of %s. Check HF_ENDPOINT and any proxy.",
             self->address.endpoint, self->repository);
     }
@@ -205,12 +205,13 @@ static wm_status add_page(hub_store *self, const wm_approach *approach, wm_text 
         if (!type || strcmp(type, "file") != 0 || !path || !wm_path_stays_inside(path)) {
             continue;
         }
-        size_t number = wm_name_set_add(&self->files, approach->arena, wm_text_of(path));
+        size_t number = wm_name_set_add(&self->files, locator->arena, wm_text_of(path));
         hub_file file = {wm_value_uint(wm_value_find(entry, "size")),
                          wm_value_string(wm_value_find(wm_value_find(entry, "lfs"), "oid"))};
-        TRY_ALLOC(number != WM_TABLE_ABSENT && (number < self->facts.count ||
-                                                VECTOR_PUSH(approach->arena, &self->facts, file)),
-                  approach->error);
+        TRY_ALLOC(number != WM_TABLE_ABSENT &&
+                      (number < self->file_info.count ||
+                       VECTOR_PUSH(locator->arena, &self->file_info, file)),
+                  locator->error);
     }
     return WM_STATUS_OK;
 }
@@ -242,42 +243,42 @@ static wm_status next_page(const hub_store *self, wm_arena *arena, const char *l
     return WM_STATUS_OK;
 }
 
-static wm_status list_files(hub_store *self, const wm_approach *approach, const char *revision,
+static wm_status list_files(hub_store *self, const wm_approach *locator, const char *revision,
                             wm_http_reply *reply)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     revision = wm_url_encode(arena, revision, false);
     const char *url = revision ? wm_arena_format(arena, "%s/api/%s/%s/tree/%s?recursive=true",
                                                  self->address.endpoint, self->address.kind,
                                                  self->address.repository, revision)
                                : NULL;
-    TRY_ALLOC(url, approach->error);
+    TRY_ALLOC(url, locator->error);
     self->files = (wm_name_set){0};
-    self->facts.count = 0;
+    self->file_info.count = 0;
     for (uint64_t pages = 1; url; pages++) {
         wm_text body;
-        TRY(wm_limit_check(approach->limits, WM_LIMIT_FILES, wm_max(pages, self->files.count),
-                           self->repository, approach->error));
+        TRY(wm_limit_check(locator->limits, WM_LIMIT_FILES, wm_max(pages, self->files.count),
+                           self->repository, locator->error));
         TRY(wm_http_fetch(&self->remote.http, arena, url, self->repository, 64 * MIB, &body, reply,
-                          approach->error));
-        TRY(add_page(self, approach, body));
-        TRY(next_page(self, arena, reply->link, &url, approach->error));
+                          locator->error));
+        TRY(add_page(self, locator, body));
+        TRY(next_page(self, arena, reply->link, &url, locator->error));
     }
     return WM_STATUS_OK;
 }
 
-/* Asks for a file under the revision's name, to learn the commit. If that is the very file that is
- * wanted, the answer is not wasted. A file that is not there is no failure. */
-static wm_status probe(hub_store *self, const wm_approach *approach, const char *file,
+/* Requests a file at the named revision, to learn the commit. If it is the file being opened, the
+ * response is reused. A missing file is not an error. */
+static wm_status probe(hub_store *self, const wm_approach *locator, const char *file,
                        wm_http_reply *reply)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     bool wanted =
         strcmp(file, self->address.path) == 0 && !cached_path(self, arena, self->home.commit, file);
     wm_source *source;
     wm_status status = wm_object_open(
         &self->remote.http, arena, file_url(self, arena, self->address.revision, file),
-        self->repository, wanted ? WM_OBJECT_HEAD : 1, &source, reply, approach->error);
+        self->repository, wanted ? WM_OBJECT_HEAD : 1, &source, reply, locator->error);
     self->commit = wm_is_commit(reply->commit) ? reply->commit : NULL;
     self->remote.first = wanted && !status ? source : NULL;
     return status == WM_ERR_NOT_FOUND &&
@@ -286,73 +287,73 @@ static wm_status probe(hub_store *self, const wm_approach *approach, const char 
                : status;
 }
 
-static wm_status pin_and_list(hub_store *self, const wm_approach *approach, wm_http_reply *reply)
+static wm_status pin_and_list(hub_store *self, const wm_approach *locator, wm_http_reply *reply)
 {
     const wm_hub_address *address = &self->address;
     self->commit = wm_is_commit(address->revision) ? address->revision : NULL;
     if (!self->commit) {
-        TRY(probe(self, approach, *address->path ? address->path : "config.json", reply));
+        TRY(probe(self, locator, *address->path ? address->path : "config.json", reply));
     }
     if (!self->commit) {
         /* A mirror may give the commit only with a file that exists. */
-        TRY(list_files(self, approach, address->revision, reply));
+        TRY(list_files(self, locator, address->revision, reply));
         if (self->files.count) {
-            TRY(probe(self, approach, self->files.items[0].data, reply));
+            TRY(probe(self, locator, self->files.items[0].data, reply));
         }
     }
     if (!self->commit) {
-        return FAIL(approach->error, WM_ERR_IO,
+        return FAIL(locator->error, WM_ERR_IO,
                     "%s does not say which commit %s is at. Check HF_ENDPOINT, or give the commit "
                     "with --revision.",
                     address->endpoint, self->repository);
     }
-    return list_files(self, approach, self->commit, reply);
+    return list_files(self, locator, self->commit, reply);
 }
 
-static wm_status connect_to_hub(hub_store *self, const wm_approach *approach, wm_place *place,
+static wm_status connect_to_hub(hub_store *self, const wm_approach *locator, wm_place *place,
                                 wm_http_reply *reply)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     wm_http *http = &self->remote.http;
     http->home = self->address.endpoint;
     http->explain = explain;
     http->context = self;
     http->token = self->home.token;
-    wm_status status = pin_and_list(self, approach, reply);
+    wm_status status = pin_and_list(self, locator, reply);
     if (status && reply->status == 401 && self->home.token) {
         self->token_refused = true;
         http->token = NULL;
-        status = pin_and_list(self, approach, reply);
+        status = pin_and_list(self, locator, reply);
         place->code = WM_CODE_CREDENTIALS;
         place->warning =
             wm_arena_format(arena, "the Hub refused the token in %s, so %s is read without it. %s",
                             self->home.token_place, self->repository, token_remedy(self));
-        TRY_ALLOC(place->warning, approach->error);
+        TRY_ALLOC(place->warning, locator->error);
     }
     return status;
 }
 
 /* Lists the files of a snapshot in the cache, so that a quantisation can be picked there too. */
-static wm_status list_cached(hub_store *self, const wm_approach *approach, const char *snapshot,
+static wm_status list_cached(hub_store *self, const wm_approach *locator, const char *snapshot,
                              const char *folder, unsigned depth)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     wm_strings names = {0};
     const char *path = wm_path_join(arena, snapshot, folder);
-    TRY_ALLOC(path, approach->error);
+    TRY_ALLOC(path, locator->error);
     if (wm_os_kind_of(path) != WM_OS_FOLDER) {
         TRY_ALLOC(wm_name_set_add(&self->files, arena, wm_text_of(folder)) != WM_TABLE_ABSENT,
-                  approach->error);
+                  locator->error);
         return WM_STATUS_OK;
     }
     if (depth < DEEPEST_FOLDER) {
-        TRY(wm_os_list(path, arena, &names, approach->error));
+        TRY(wm_os_list(path, arena, &names, locator->error));
     }
     for (size_t i = 0; i < names.count; i++) {
         const char *inner = wm_path_join(arena, folder, names.items[i]);
-        TRY_ALLOC(inner, approach->error);
+        TRY_ALLOC(inner, locator->error);
         if (*names.items[i] != '.') {
-            TRY(list_cached(self, approach, snapshot, inner, depth + 1));
+            TRY(list_cached(self, locator, snapshot, inner, depth + 1));
         }
     }
     return WM_STATUS_OK;
@@ -363,41 +364,41 @@ static bool is_cached(const hub_store *self, wm_arena *arena)
     return cached_path(self, arena, self->home.commit, self->address.path) != NULL;
 }
 
-static wm_status locate_in_cache(hub_store *self, const wm_approach *approach, wm_place *place)
+static wm_status locate_in_cache(hub_store *self, const wm_approach *locator, wm_place *place)
 {
-    const char *snapshot = cached_path(self, approach->arena, self->home.commit, "");
+    const char *snapshot = cached_path(self, locator->arena, self->home.commit, "");
     const char *file = self->address.path;
-    TRY_ALLOC(snapshot, approach->error);
+    TRY_ALLOC(snapshot, locator->error);
     self->files = (wm_name_set){0};
-    TRY(list_cached(self, approach, snapshot, "", 0));
-    TRY(wm_choose_quant(approach, &self->address, &self->files, &file));
-    *place = (wm_place){.store = wm_local_store(),
-                        .path = wm_path_join(approach->arena, snapshot, file)};
-    TRY_ALLOC(place->path, approach->error);
+    TRY(list_cached(self, locator, snapshot, "", 0));
+    TRY(wm_choose_quant(locator, &self->address, &self->files, &file));
+    *place =
+        (wm_place){.store = wm_local_store(), .path = wm_path_join(locator->arena, snapshot, file)};
+    TRY_ALLOC(place->path, locator->error);
     return WM_STATUS_OK;
 }
 
-static wm_status locate_offline(hub_store *self, const wm_approach *approach, wm_place *place)
+static wm_status locate_offline(hub_store *self, const wm_approach *locator, wm_place *place)
 {
     const char *file = self->address.path;
-    if (!is_cached(self, approach->arena)) {
+    if (!is_cached(self, locator->arena)) {
         return FAIL(
-            approach->error, WM_ERR_NOT_FOUND,
+            locator->error, WM_ERR_NOT_FOUND,
             "%s is set, and the cache does not have %s%s%s at %s. Unset it, or download the "
             "model first.",
             self->home.offline, self->repository, *file ? "/" : "", file, self->address.revision);
     }
-    return locate_in_cache(self, approach, place);
+    return locate_in_cache(self, locator, place);
 }
 
-static wm_status fall_back_on_cache(hub_store *self, const wm_approach *approach, wm_place *place,
+static wm_status fall_back_on_cache(hub_store *self, const wm_approach *locator, wm_place *place,
                                     const wm_http_reply *reply)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     const char *cause =
         reply->fault ? reply->fault : wm_arena_format(arena, "HTTP %" PRIu64, reply->status);
-    TRY_ALLOC(cause, approach->error);
-    TRY(locate_in_cache(self, approach, place));
+    TRY_ALLOC(cause, locator->error);
+    TRY(locate_in_cache(self, locator, place));
     if (wm_is_commit(self->address.revision)) {
         return WM_STATUS_OK;
     }
@@ -405,20 +406,20 @@ static wm_status fall_back_on_cache(hub_store *self, const wm_approach *approach
     place->warning = wm_arena_format(
         arena, "the Hub is out of reach (%s), so %s is read from the cache, where %s is at %.12s",
         cause, self->repository, self->address.revision, self->home.commit);
-    TRY_ALLOC(place->warning, approach->error);
+    TRY_ALLOC(place->warning, locator->error);
     return WM_STATUS_OK;
 }
 
-static wm_status start_store(hub_store *self, const wm_approach *approach, wm_place *place)
+static wm_status start_store(hub_store *self, const wm_approach *locator, wm_place *place)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     wm_remote *remote = &self->remote;
     const char *file = self->address.path;
-    TRY(wm_choose_quant(approach, &self->address, &self->files, &file));
+    TRY(wm_choose_quant(locator, &self->address, &self->files, &file));
     self->root = wm_arena_format(arena, "hf://%s@%s/", self->repository, self->commit);
     place->path = self->root ? wm_path_join(arena, self->root, file) : NULL;
     const char *pinned = file_url(self, arena, self->commit, file);
-    TRY_ALLOC(place->path && pinned, approach->error);
+    TRY_ALLOC(place->path && pinned, locator->error);
     if (remote->first) {
         remote->first->name = place->path;
         wm_object_pin(remote->first, pinned);
@@ -430,50 +431,50 @@ static wm_status start_store(hub_store *self, const wm_approach *approach, wm_pl
     remote->store.lists_on_request = false;
     place->store = &remote->store;
     wm_strings inside = {0};
-    TRY(list_folder(place->store, arena, place->path, &inside, approach->error));
+    TRY(list_folder(place->store, arena, place->path, &inside, locator->error));
     remote->at_folder = inside.count || !*file;
     return WM_STATUS_OK;
 }
 
-static wm_status locate_online(hub_store *self, const wm_approach *approach, wm_place *place)
+static wm_status locate_online(hub_store *self, const wm_approach *locator, wm_place *place)
 {
     wm_http *http = &self->remote.http;
-    bool has_fallback = is_cached(self, approach->arena);
+    bool has_fallback = is_cached(self, locator->arena);
     unsigned attempts = http->attempts;
-    if (has_fallback && !approach->options->attempts) {
+    if (has_fallback && !locator->options->attempts) {
         http->attempts = ATTEMPTS_IF_CACHED;
     }
     wm_http_reply reply = {0};
-    wm_status status = connect_to_hub(self, approach, place, &reply);
+    wm_status status = connect_to_hub(self, locator, place, &reply);
     http->attempts = attempts;
     if (status == WM_ERR_IO && has_fallback && (reply.fault || reply.transient)) {
-        return fall_back_on_cache(self, approach, place, &reply);
+        return fall_back_on_cache(self, locator, place, &reply);
     }
     TRY(status);
-    return start_store(self, approach, place);
+    return start_store(self, locator, place);
 }
 
-wm_status wm_locate_on_hub(const wm_approach *approach, wm_place *place)
+wm_status wm_locate_on_hub(const wm_approach *locator, wm_place *place)
 {
     hub_store found = {0};
-    TRY(wm_parse_hub_address(approach, &found.address));
+    TRY(wm_parse_hub_address(locator, &found.address));
     if (!found.address.repository) {
         return WM_STATUS_OK;
     }
-    TRY(wm_find_hub_home(approach, &found.address, &found.home));
+    TRY(wm_find_hub_home(locator, &found.address, &found.home));
     bool is_model = strcmp(found.address.kind, "models") == 0;
     found.repository =
         is_model ? found.address.repository
-                 : wm_path_join(approach->arena, found.address.kind, found.address.repository);
-    TRY_ALLOC(found.repository, approach->error);
+                 : wm_path_join(locator->arena, found.address.kind, found.address.repository);
+    TRY_ALLOC(found.repository, locator->error);
     if (found.home.offline) {
-        return locate_offline(&found, approach, place);
+        return locate_offline(&found, locator, place);
     }
     wm_remote *remote;
-    TRY(wm_remote_new(approach, sizeof found, &remote));
+    TRY(wm_remote_new(locator, sizeof found, &remote));
     hub_store *self = (hub_store *)remote;
     self->address = found.address;
     self->home = found.home;
     self->repository = found.repository;
-    return locate_online(self, approach, place);
+    return locate_online(self, locator, place);
 }

@@ -41,36 +41,36 @@ static const char *after_host(const char *location, const char *endpoint)
     return NULL;
 }
 
-static wm_status find_endpoint(const wm_approach *approach, wm_hub_address *address)
+static wm_status find_endpoint(const wm_approach *locator, wm_hub_address *address)
 {
-    const char *given = wm_os_environment(approach->arena, "HF_ENDPOINT");
+    const char *given = wm_os_environment(locator->arena, "HF_ENDPOINT");
     wm_text endpoint = wm_text_of(given ? given : "https://huggingface.co");
     endpoint.size -= wm_text_ends(endpoint, "/");
-    address->endpoint = wm_arena_copy(approach->arena, endpoint.data, endpoint.size);
-    TRY_ALLOC(address->endpoint, approach->error);
+    address->endpoint = wm_arena_copy(locator->arena, endpoint.data, endpoint.size);
+    TRY_ALLOC(address->endpoint, locator->error);
     return WM_STATUS_OK;
 }
 
-wm_status wm_parse_hub_address(const wm_approach *approach, wm_hub_address *address)
+wm_status wm_parse_hub_address(const wm_approach *locator, wm_hub_address *address)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     *address = (wm_hub_address){0};
-    TRY(find_endpoint(approach, address));
-    const char *rest = approach->location;
+    TRY(find_endpoint(locator, address));
+    const char *rest = locator->location;
     bool is_link = !skip(&rest, "hf://");
     rest = is_link ? after_host(rest, address->endpoint) : rest;
     if (!rest) {
         return WM_STATUS_OK;
     }
     if (!is_link && (wm_starts_with(rest, "buckets/") || wm_starts_with(rest, "kernels/"))) {
-        return FAIL(approach->error, WM_ERR_UNSUPPORTED,
+        return FAIL(locator->error, WM_ERR_UNSUPPORTED,
                     "weightmap reads the Hub's models, datasets and spaces, but not its %.*s. "
                     "Download the files, and open the copy.",
                     (int)strcspn(rest, "/"), rest);
     }
     size_t size = strcspn(rest, is_link ? "?#" : ":");
     const char *at = wm_arena_copy(arena, rest, size);
-    TRY_ALLOC(at, approach->error);
+    TRY_ALLOC(at, locator->error);
     address->quant = !is_link && rest[size] ? rest + size + 1 : NULL;
     address->kind = skip(&at, "datasets/") ? "datasets"
                     : skip(&at, "spaces/") ? "spaces"
@@ -94,21 +94,21 @@ wm_status wm_parse_hub_address(const wm_approach *approach, wm_hub_address *addr
         return WM_STATUS_OK;
     }
 
-    const char *asked = approach->options->revision;
+    const char *asked = locator->options->revision;
     address->path =
         is_link ? wm_url_decode(arena, path) : wm_arena_copy(arena, path.data, path.size);
     address->revision = revision.size ? wm_url_decode(arena, revision)
                                       : wm_arena_string(arena, asked ? asked : "main");
     address->repository = wm_arena_copy(arena, repository.data, repository.size);
-    TRY_ALLOC(address->path && address->revision && address->repository, approach->error);
+    TRY_ALLOC(address->path && address->revision && address->repository, locator->error);
     if (!valid || !wm_path_stays_inside(address->revision) ||
         (*address->path && !wm_path_stays_inside(address->path))) {
         return FAIL(
-            approach->error, WM_ERR_ARGUMENT,
+            locator->error, WM_ERR_ARGUMENT,
             "cannot read the Hub address. Write it as hf://owner/name[@revision][/path][:QUANT].");
     }
     if (asked && strcmp(asked, address->revision) != 0) {
-        return FAIL(approach->error, WM_ERR_ARGUMENT,
+        return FAIL(locator->error, WM_ERR_ARGUMENT,
                     "the address names the revision %s, and --revision names %s. Give one.",
                     address->revision, asked);
     }

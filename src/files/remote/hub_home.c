@@ -29,7 +29,7 @@ static const char *path_from(wm_arena *arena, const char *variable, const char *
     return folder && name ? wm_path_join(arena, folder, name) : folder;
 }
 
-/* The first word, or NULL. It has no control character that could break a header. */
+/* The first word, or NULL. It stops at any control character, which could break a header. */
 static const char *first_word(wm_arena *arena, const char *text)
 {
     text += strspn(text, " \t\r\n");
@@ -40,11 +40,11 @@ static const char *first_word(wm_arena *arena, const char *text)
     return size ? wm_arena_copy(arena, text, size) : NULL;
 }
 
-static wm_status find_token(const wm_approach *approach, const char *folder, wm_hub_home *home)
+static wm_status find_token(const wm_approach *locator, const char *folder, wm_hub_home *home)
 {
     static const char *const variables[] = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"};
-    wm_arena *arena = approach->arena;
-    if (approach->options->flags & WM_OPEN_ANONYMOUS ||
+    wm_arena *arena = locator->arena;
+    if (locator->options->flags & WM_OPEN_ANONYMOUS ||
         is_enabled(arena, "HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
         return WM_STATUS_OK;
     }
@@ -56,23 +56,23 @@ static wm_status find_token(const wm_approach *approach, const char *folder, wm_
     if (!text) {
         home->is_login = true;
         home->token_place = path_from(arena, "HF_TOKEN_PATH", folder, "token");
-        TRY(wm_read_settings_file(arena, home->token_place, &text, approach->error));
+        TRY(wm_read_settings_file(arena, home->token_place, &text, locator->error));
     }
     home->token = first_word(arena, text);
     return WM_STATUS_OK;
 }
 
-wm_status wm_find_hub_home(const wm_approach *approach, const wm_hub_address *address,
+wm_status wm_find_hub_home(const wm_approach *locator, const wm_hub_address *address,
                            wm_hub_home *home)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     const char *offline =
         wm_os_environment(arena, "HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
     *home = (wm_hub_home){.offline = is_enabled(arena, offline) ? offline : NULL};
     const char *folder = path_from(
         arena, "HF_HOME", path_from(arena, "XDG_CACHE_HOME", wm_home_path(arena, ".cache"), NULL),
         "huggingface");
-    TRY(find_token(approach, folder, home));
+    TRY(find_token(locator, folder, home));
     const char *cache = path_from(arena, "HF_HUB_CACHE",
                                   path_from(arena, "HUGGINGFACE_HUB_CACHE", folder, "hub"), NULL);
     if (!cache) {
@@ -84,10 +84,10 @@ wm_status wm_find_hub_home(const wm_approach *approach, const wm_hub_address *ad
     const char *reference =
         own ? wm_arena_format(arena, "%s/refs/%s", own, address->revision) : NULL;
     home->snapshots = own ? wm_path_join(arena, own, "snapshots") : NULL;
-    TRY_ALLOC(reference && home->snapshots, approach->error);
+    TRY_ALLOC(reference && home->snapshots, locator->error);
     const char *text = address->revision;
     if (!wm_is_commit(text) && wm_os_kind_of(reference) == WM_OS_REGULAR) {
-        TRY(wm_read_settings_file(arena, reference, &text, approach->error));
+        TRY(wm_read_settings_file(arena, reference, &text, locator->error));
     }
     text = first_word(arena, text);
     home->commit = text && wm_is_commit(text) ? text : NULL;

@@ -11,10 +11,10 @@ typedef struct wm_hub_home {
     const char *token_place; /* where it came from, for messages */
     bool is_login;           /* that place is a file */
     const char *snapshots;   /* the repository's folder of commits in the cache, or NULL */
-    const char *commit;      /* that the cache knows the revision as, or NULL */
+    const char *commit;      /* the cache's commit for the revision, or NULL */
 } wm_hub_home;
 
-wm_status wm_find_hub_home(const wm_approach *approach, const wm_hub_address *address,
+wm_status wm_find_hub_home(const wm_approach *locator, const wm_hub_address *address,
                            wm_hub_home *home);
 
 bool wm_is_commit(const char *text);

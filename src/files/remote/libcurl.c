@@ -7,7 +7,7 @@
 
 static const char *const names[] = {
 #if defined(__APPLE__)
-    /* A bare name would also be looked for in the current folder, which may be a stranger's. */
+    /* A bare name would also be looked for in the current folder, which may be untrusted. */
     "/usr/lib/libcurl.4.dylib",
 #elif defined(_WIN32)
     "libcurl-x64.dll",

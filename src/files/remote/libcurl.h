@@ -1,6 +1,6 @@
 /* libcurl, loaded at first remote use: linking it would cost every start about 9 ms. Its ABI is
  * stable, so the little that we use is declared here, and building needs none of its files.
- * tests/c/curl_abi.c holds these numbers against curl.h. */
+ * tests/c/curl_abi.c checks these numbers against curl.h. */
 #ifndef WM_REMOTE_LIBCURL_H
 #define WM_REMOTE_LIBCURL_H
 
@@ -52,7 +52,7 @@ enum {
     WM_CURL_CONSTANTS(WM_CURL_ENUMERATOR)
 };
 
-/* libcurl only reads these two, so we build our own. */
+/* libcurl only reads curl_slist and curl_blob, so we build our own. */
 typedef struct wm_curl_line {
     const char *text;
     struct wm_curl_line *next;

@@ -1,6 +1,5 @@
-/* Every response is held against what the first one said, before any of its bytes are used: the
- * position, the size and the version. So a read gives the right bytes or an error, never a mix, if
- * the server gives a version. */
+/* Every response's position, size and version are validated against the first response before its
+ * bytes are used. So if the server gives a version, a read never mixes two versions of a file. */
 #include "remote/object.h"
 
 #include "base/checked.h"
@@ -9,7 +8,7 @@
 enum {
     /* A round trip takes about as long as this many bytes do. */
     WORTH_A_REQUEST = 1 << 20,
-    /* Up to this size, a server that ignores ranges is put up with, by skipping. */
+    /* Up to this size, a server that ignores Range is tolerated, by skipping bytes. */
     SMALL_OBJECT = 32 << 20
 };
 
@@ -26,17 +25,17 @@ typedef struct object {
     bool came_at_once;
 } object;
 
-typedef struct reading {
+typedef struct read_state {
     object *object;
     bool opening; /* the size and the version are not known yet */
     uint64_t offset;
     uint8_t *out;
     size_t size;
     size_t done;
-    bool vetted;       /* in this attempt */
+    bool validated;    /* in this attempt */
     uint64_t position; /* in the object, of the body's next byte */
-    const char *objection;
-} reading;
+    const char *problem;
+} read_state;
 
 static const char *strong(const char *etag)
 {
@@ -52,32 +51,32 @@ static bool is_other_version(const object *self, const wm_http_reply *reply)
     return *self->modified && *reply->modified && strcmp(self->modified, reply->modified) != 0;
 }
 
-static bool object_to(reading *self, const char *objection)
+static bool reject(read_state *self, const char *problem)
 {
-    self->objection = objection;
+    self->problem = problem;
     return false;
 }
 
-static bool vet(reading *self, const wm_http_reply *reply)
+static bool validate(read_state *self, const wm_http_reply *reply)
 {
     const object *from = self->object;
     bool whole = reply->status == 200;
     uint64_t total = whole ? reply->length : reply->total;
     uint64_t wanted = self->offset + self->done;
-    self->vetted = true;
+    self->validated = true;
     self->position = whole ? 0 : reply->range_start;
     if (*reply->encoding && strcmp(reply->encoding, "identity") != 0) {
-        return object_to(
+        return reject(
             self,
             "comes compressed, so its bytes cannot be addressed. Download it, and open the copy.");
     }
     if (!self->opening && ((total != WM_HTTP_UNKNOWN && total != from->source.size) ||
                            is_other_version(from, reply))) {
-        return object_to(self, changed);
+        return reject(self, changed);
     }
     if (whole ? wanted && from->source.size > SMALL_OBJECT
               : self->position != wanted || (self->opening && total == WM_HTTP_UNKNOWN)) {
-        return object_to(
+        return reject(
             self,
             "is on a server that does not honour byte ranges. Download it, and open the copy.");
     }
@@ -86,8 +85,8 @@ static bool vet(reading *self, const wm_http_reply *reply)
 
 static bool receive(void *context, const wm_http_reply *reply, const char *data, size_t size)
 {
-    reading *self = context;
-    if (!self->vetted && !vet(self, reply)) {
+    read_state *self = context;
+    if (!self->validated && !validate(self, reply)) {
         return false;
     }
     uint64_t wanted = self->offset + self->done;
@@ -99,13 +98,13 @@ static bool receive(void *context, const wm_http_reply *reply, const char *data,
     /* A whole body without a length is counted, if it is small. */
     if (self->opening && reply->status == 200 && reply->length == WM_HTTP_UNKNOWN) {
         return self->position <= SMALL_OBJECT ||
-               object_to(self, "is on a server that gives neither its size nor byte ranges. "
-                               "Download it, and open the copy.");
+               reject(self, "is on a server that gives neither its size nor byte ranges. "
+                            "Download it, and open the copy.");
     }
     return skipped + taken == size;
 }
 
-static uint64_t size_in(const reading *self, const wm_http_reply *reply)
+static uint64_t size_in(const read_state *self, const wm_http_reply *reply)
 {
     if (reply->status == 200) {
         return reply->length != WM_HTTP_UNKNOWN ? reply->length : self->position;
@@ -113,9 +112,9 @@ static uint64_t size_in(const reading *self, const wm_http_reply *reply)
     return reply->status == 416 ? 0 : reply->total;
 }
 
-/* Whether a first response has told the size. A range of an empty object is refused as
- * unsatisfiable. A part that broke off will do, since the rest can be asked for. */
-static bool tells_the_size(const reading *self, const wm_http_reply *reply)
+/* Whether a first response gave the size. A range of an empty object gets a 416. An interrupted 206
+ * is enough, since the rest can be requested. */
+static bool tells_the_size(const read_state *self, const wm_http_reply *reply)
 {
     if (reply->fault && !(reply->status == 206 && self->done)) {
         return false;
@@ -124,7 +123,7 @@ static bool tells_the_size(const reading *self, const wm_http_reply *reply)
            (reply->status / 100 == 2 && size_in(self, reply) != WM_HTTP_UNKNOWN);
 }
 
-static void finish_opening(reading *self, const wm_http_reply *reply)
+static void finish_opening(read_state *self, const wm_http_reply *reply)
 {
     object *from = self->object;
     from->source.size = size_in(self, reply);
@@ -137,20 +136,20 @@ static void finish_opening(reading *self, const wm_http_reply *reply)
     from->came_at_once = self->done == from->source.size;
 }
 
-/* One request, for all that is still lacking. */
-static wm_status attempt(reading *self, wm_arena *arena, const char *url, wm_http_reply *reply,
+/* One request, for all remaining bytes. */
+static wm_status attempt(read_state *self, wm_arena *arena, const char *url, wm_http_reply *reply,
                          wm_error *error)
 {
     const object *from = self->object;
-    self->vetted = false;
+    self->validated = false;
     wm_http_request request = {.url = url,
                                .offset = self->offset + self->done,
                                .size = self->size - self->done,
                                .receive = receive,
                                .context = self};
     TRY(wm_http_try(from->http, arena, &request, reply, error));
-    if (self->objection) {
-        return FAIL(error, WM_ERR_IO, "%s %s", from->source.name, self->objection);
+    if (self->problem) {
+        return FAIL(error, WM_ERR_IO, "%s %s", from->source.name, self->problem);
     }
     if (self->opening && tells_the_size(self, reply)) {
         finish_opening(self, reply);
@@ -160,25 +159,25 @@ static wm_status attempt(reading *self, wm_arena *arena, const char *url, wm_htt
     return WM_STATUS_OK;
 }
 
-static wm_status transfer(reading *self, wm_arena *arena, wm_http_reply *reply, wm_error *error)
+static wm_status transfer(read_state *self, wm_arena *arena, wm_http_reply *reply, wm_error *error)
 {
     object *from = self->object;
-    wm_way way = {0};
+    wm_route_cursor cursor = {0};
     for (unsigned failures = 0;;) {
         size_t before = self->done;
-        TRY(wm_route_find(&from->route, from->http, arena, &way, reply, error));
-        if (way.url) {
-            TRY(attempt(self, arena, way.url, reply, error));
+        TRY(wm_route_find(&from->route, from->http, arena, &cursor, reply, error));
+        if (cursor.url) {
+            TRY(attempt(self, arena, cursor.url, reply, error));
         }
         if (self->done == self->size) {
             return WM_STATUS_OK;
         }
         if (self->done > before) {
             failures = 0;
-            way = (wm_way){0};
+            cursor = (wm_route_cursor){0};
             continue;
         }
-        if (reply->status / 100 == 4 && !reply->transient && wm_way_give_up(&way)) {
+        if (reply->status / 100 == 4 && !reply->transient && wm_route_fall_back(&cursor)) {
             continue;
         }
         if (reply->status / 100 == 2 && !reply->fault) {
@@ -198,7 +197,7 @@ static wm_status transfer(reading *self, wm_arena *arena, wm_http_reply *reply, 
 static wm_status read_object(wm_source *source, uint64_t offset, void *buffer, size_t size,
                              wm_error *error)
 {
-    reading self = {.object = (object *)source, .offset = offset, .out = buffer, .size = size};
+    read_state self = {.object = (object *)source, .offset = offset, .out = buffer, .size = size};
     if (offset < self.object->head_size) {
         self.done = (size_t)wm_min(size, self.object->head_size - offset);
         memcpy(buffer, self.object->head + offset, self.done);
@@ -225,7 +224,7 @@ wm_status wm_object_open(wm_http *http, wm_arena *arena, const char *url, const 
     self->http = http;
     self->head = wm_arena_alloc(arena, head_size);
     TRY_ALLOC(self->source.name && self->head, error);
-    reading first = {.object = self, .opening = true, .out = self->head, .size = head_size};
+    read_state first = {.object = self, .opening = true, .out = self->head, .size = head_size};
     TRY(transfer(&first, arena, reply, error));
     self->head_size = first.done;
     self->route.redirects = reply->redirects;

@@ -15,7 +15,7 @@ wm_status wm_object_open(wm_http *http, wm_arena *arena, const char *url, const 
                          size_t head_size, wm_source **source, wm_http_reply *reply,
                          wm_error *error);
 
-/* Whether the first response had all of it, so that no change on the server can reach it. */
+/* Whether the first response had the whole object, so that later changes cannot affect it. */
 bool wm_object_came_at_once(const wm_source *source);
 
 /* Changes the address that later reads begin from. Call it before the source is read. The URL is

@@ -29,13 +29,13 @@ static bool is_called(wm_arena *arena, wm_text stem, const char *quant)
     return ending && wm_equal_ignoring_case(ending, quant);
 }
 
-wm_status wm_choose_quant(const wm_approach *approach, const wm_hub_address *address,
+wm_status wm_choose_quant(const wm_approach *locator, const wm_hub_address *address,
                           const wm_name_set *files, const char **file)
 {
     static const char *const originals[] = {"*.safetensors", "pytorch_model*.bin"};
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     const char *folder = wm_path_join(arena, address->path, "");
-    TRY_ALLOC(folder, approach->error);
+    TRY_ALLOC(folder, locator->error);
     wm_strings all = {0};
     wm_strings named = {0};
     bool has_original = false;
@@ -47,10 +47,10 @@ wm_status wm_choose_quant(const wm_approach *approach, const wm_hub_address *add
         has_original =
             has_original || wm_any_glob_matches(originals, COUNT_OF(originals), wm_path_name(path));
         wm_text stem = stem_of(path);
-        TRY_ALLOC(!stem.size || VECTOR_PUSH(arena, &all, path), approach->error);
+        TRY_ALLOC(!stem.size || VECTOR_PUSH(arena, &all, path), locator->error);
         TRY_ALLOC(!stem.size || !address->quant || !is_called(arena, stem, address->quant) ||
                       VECTOR_PUSH(arena, &named, path),
-                  approach->error);
+                  locator->error);
     }
     if (!address->quant && (has_original || !all.count)) {
         return WM_STATUS_OK;
@@ -61,12 +61,12 @@ wm_status wm_choose_quant(const wm_approach *approach, const wm_hub_address *add
         return WM_STATUS_OK;
     }
     const char *list = wm_strings_summary(arena, choices, 24);
-    TRY_ALLOC(list, approach->error);
+    TRY_ALLOC(list, locator->error);
     if (address->quant && !named.count) {
-        return FAIL(approach->error, WM_ERR_FORMAT, "%s has no GGUF for '%s'. It has: %s",
+        return FAIL(locator->error, WM_ERR_FORMAT, "%s has no GGUF for '%s'. It has: %s",
                     address->repository, address->quant, all.count ? list : "none");
     }
-    return FAIL(approach->error, WM_ERR_FORMAT,
+    return FAIL(locator->error, WM_ERR_FORMAT,
                 "%s has several quantisations. Pick one by the end of its name, as in "
                 "hf://%s:Q4_K_M, or by its path: %s",
                 address->repository, address->repository, list);

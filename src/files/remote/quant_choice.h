@@ -5,9 +5,9 @@
 #include "base/hash.h"
 #include "remote/hub_address.h"
 
-/* Sets *file to the one that the address names. Without a name, it is an error that lists them if
- * there are several and nothing else to open; otherwise *file is left alone. */
-wm_status wm_choose_quant(const wm_approach *approach, const wm_hub_address *address,
+/* Sets *file to the one that the address names, or to the only one. Several without a name are an
+ * error that lists them. If there is no name but other weights, *file is left alone. */
+wm_status wm_choose_quant(const wm_approach *locator, const wm_hub_address *address,
                           const wm_name_set *files, const char **file);
 
 #endif

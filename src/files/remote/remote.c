@@ -6,35 +6,35 @@
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-/* An address as it is read: without the space that pasting may put before it, and with its scheme
- * in lower case. NULL if the location is a path. */
-static wm_status find_address(const wm_approach *approach, const char **address)
+/* Normalises an address: strips leading whitespace, and lowercases the scheme. NULL if the location
+ * is a path. */
+static wm_status find_address(const wm_approach *locator, const char **address)
 {
-    const char *start = approach->location + strspn(approach->location, " \t\r\n");
+    const char *start = locator->location + strspn(locator->location, " \t\r\n");
     size_t scheme = strspn(start, WM_ALPHANUMERIC);
     *address = NULL;
     if (scheme < 2 || !wm_starts_with(start + scheme, "://")) {
         return WM_STATUS_OK;
     }
-    char *copy = wm_arena_string(approach->arena, start);
-    TRY_ALLOC(copy, approach->error);
+    char *copy = wm_arena_string(locator->arena, start);
+    TRY_ALLOC(copy, locator->error);
     for (size_t i = 0; i < scheme; i++) {
         copy[i] |= 0x20;
     }
     *address = copy;
     if (wm_url_is_http(copy) && wm_has_broken_password(copy + scheme + strlen("://"))) {
-        return FAIL(approach->error, WM_ERR_ARGUMENT,
+        return FAIL(locator->error, WM_ERR_ARGUMENT,
                     "cannot read the address: its port is not a number. If that is a password, "
                     "percent-encode any /, ?, # or space in it.");
     }
     return WM_STATUS_OK;
 }
 
-wm_status wm_locate(const wm_approach *approach, wm_place *place)
+wm_status wm_locate(const wm_approach *locator, wm_place *place)
 {
     *place = (wm_place){0};
-    wm_approach remote = *approach;
-    TRY(find_address(approach, &remote.location));
+    wm_approach remote = *locator;
+    TRY(find_address(locator, &remote.location));
     const char *address = remote.location;
     if (address && (wm_url_is_http(address) || wm_starts_with(address, "hf://"))) {
         TRY(wm_locate_on_hub(&remote, place));
@@ -42,12 +42,12 @@ wm_status wm_locate(const wm_approach *approach, wm_place *place)
     if (place->store) {
         return WM_STATUS_OK;
     }
-    if (approach->options->revision) {
-        return FAIL(approach->error, WM_ERR_ARGUMENT,
+    if (locator->options->revision) {
+        return FAIL(locator->error, WM_ERR_ARGUMENT,
                     "--revision applies only to a model on the Hub");
     }
     if (!address) {
-        *place = (wm_place){.store = wm_local_store(), .path = approach->location};
+        *place = (wm_place){.store = wm_local_store(), .path = locator->location};
         return WM_STATUS_OK;
     }
     if (wm_url_is_http(address)) {
@@ -57,7 +57,7 @@ wm_status wm_locate(const wm_approach *approach, wm_place *place)
         return wm_locate_on_s3(&remote, place);
     }
     return FAIL(
-        approach->error, WM_ERR_UNSUPPORTED,
+        locator->error, WM_ERR_UNSUPPORTED,
         "weightmap does not read %.*s:// addresses. Use a path, http(s)://, hf:// or s3://.",
         (int)strcspn(address, ":"), address);
 }
@@ -103,15 +103,15 @@ static wm_status folder_address(const wm_store *store, wm_arena *arena, const ch
     return WM_STATUS_OK;
 }
 
-wm_status wm_remote_new(const wm_approach *approach, size_t size, wm_remote **remote)
+wm_status wm_remote_new(const wm_approach *locator, size_t size, wm_remote **remote)
 {
-    *remote = wm_arena_array(approach->arena, 1, size);
-    TRY_ALLOC(*remote, approach->error);
+    *remote = wm_arena_array(locator->arena, 1, size);
+    TRY_ALLOC(*remote, locator->error);
     (*remote)->store = (wm_store){.is_folder = is_folder,
                                   .address = folder_address,
                                   .is_remote = true,
                                   .lists_on_request = true};
-    return wm_http_init(&(*remote)->http, approach->arena, approach->options, approach->error);
+    return wm_http_init(&(*remote)->http, locator->arena, locator->options, locator->error);
 }
 
 bool wm_remote_has_open(const wm_remote *remote, const char *path, wm_source **source)

@@ -10,7 +10,7 @@
 /* Of a bucket, a region or a repository. */
 #define WM_NAME_CHARACTERS WM_ALPHANUMERIC "-._"
 
-/* Where a location leads. A path is the address without any secret in it, and is not encoded. */
+/* A resolved location. The path is the address without any secrets, and is not percent-encoded. */
 typedef struct wm_place {
     const wm_store *store;
     const char *path;
@@ -18,7 +18,7 @@ typedef struct wm_place {
     wm_code code;        /* of the warning */
 } wm_place;
 
-/* What it takes to open a store. Everything that is made lives in the arena. */
+/* The arguments for resolving a location to a store. All allocations are in the arena. */
 typedef struct wm_approach {
     wm_arena *arena;
     const char *location;
@@ -28,27 +28,27 @@ typedef struct wm_approach {
 } wm_approach;
 
 /* Any location, local ones too. */
-wm_status wm_locate(const wm_approach *approach, wm_place *place);
+wm_status wm_locate(const wm_approach *locator, wm_place *place);
 
 bool wm_has_file_suffix(const char *path);
 /* Whether a location is "owner/name", where there is no local folder "owner". */
 bool wm_looks_like_repository(wm_arena *arena, const char *location);
 
-wm_status wm_locate_on_web(const wm_approach *approach, wm_place *place);
-wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place);
+wm_status wm_locate_on_web(const wm_approach *locator, wm_place *place);
+wm_status wm_locate_on_s3(const wm_approach *locator, wm_place *place);
 /* Leaves place->store NULL if the location is not the Hub's. */
-wm_status wm_locate_on_hub(const wm_approach *approach, wm_place *place);
+wm_status wm_locate_on_hub(const wm_approach *locator, wm_place *place);
 
-/* What the three stores begin with. */
+/* The base struct of the web, S3 and Hub stores. */
 typedef struct wm_remote {
     wm_store store;
     wm_http http;
-    bool at_folder;   /* the location is one */
+    bool at_folder;   /* the location is a folder */
     wm_source *first; /* opened to find that out, and kept to save a request */
 } wm_remote;
 
-/* `size` zeroed bytes that begin with a remote, whose `open` and `list` are the caller's to set. */
-wm_status wm_remote_new(const wm_approach *approach, size_t size, wm_remote **remote);
+/* Allocates `size` zeroed bytes that begin with a remote. The caller sets `open` and `list`. */
+wm_status wm_remote_new(const wm_approach *locator, size_t size, wm_remote **remote);
 
 /* Gives the first source if that is the one asked for. */
 bool wm_remote_has_open(const wm_remote *remote, const char *path, wm_source **source);

@@ -6,10 +6,10 @@
 #include "os/watch.h"
 
 enum {
-    /* How long a thread waits for another to resolve, which may have stalled or been lost in a
-     * fork. In milliseconds, as is the pause between looks. */
-    PATIENCE = 5000,
-    PAUSE = 2
+    /* In milliseconds: how long a thread waits for another to resolve, which may have stalled or
+     * been lost in a fork; and the polling interval. */
+    RESOLVE_TIMEOUT = 5000,
+    POLL_INTERVAL = 2
 };
 
 /* Older ones may still be in use, so they stay until the source closes. */
@@ -34,7 +34,7 @@ bool wm_route_init(wm_route *route, wm_arena *arena, const char *url)
     return wm_arena_defer(arena, forget_targets, route);
 }
 
-static bool take_nothing(void *context, const wm_http_reply *reply, const char *data, size_t size)
+static bool discard_body(void *context, const wm_http_reply *reply, const char *data, size_t size)
 {
     (void)context, (void)reply, (void)data, (void)size;
     return false;
@@ -44,7 +44,7 @@ static wm_status resolve(wm_route *route, wm_http *http, wm_arena *arena, wm_htt
                          wm_error *error)
 {
     wm_http_request request = {
-        .url = route->url, .receive = take_nothing, .stop_after = route->redirects};
+        .url = route->url, .receive = discard_body, .stop_after = route->redirects};
     TRY(wm_http_try(http, arena, &request, reply, error));
     if (reply->redirects < route->redirects && reply->status / 100 != 2) {
         return WM_STATUS_OK;
@@ -59,14 +59,14 @@ static wm_status resolve(wm_route *route, wm_http *http, wm_arena *arena, wm_htt
     return WM_STATUS_OK;
 }
 
-/* Threads find a target missing or expired all at once, and one request serves them all. */
+/* When many threads find a target missing or expired at once, only one makes the request. */
 static wm_status replace(wm_route *route, const wm_redirect *old, wm_http *http, wm_arena *arena,
                          wm_http_reply *reply, wm_error *error)
 {
     for (unsigned waited = 0;
-         atomic_exchange(&route->resolving, true) && waited < PATIENCE && wm_may_wait();
-         waited += PAUSE) {
-        wm_os_sleep(PAUSE);
+         atomic_exchange(&route->resolving, true) && waited < RESOLVE_TIMEOUT && wm_may_wait();
+         waited += POLL_INTERVAL) {
+        wm_os_sleep(POLL_INTERVAL);
     }
     wm_status status = WM_STATUS_OK;
     if (atomic_load(&route->target) == old) {
@@ -76,33 +76,34 @@ static wm_status replace(wm_route *route, const wm_redirect *old, wm_http *http,
     return status;
 }
 
-wm_status wm_route_find(wm_route *route, wm_http *http, wm_arena *arena, wm_way *way,
+wm_status wm_route_find(wm_route *route, wm_http *http, wm_arena *arena, wm_route_cursor *cursor,
                         wm_http_reply *reply, wm_error *error)
 {
-    if (way->url) {
+    if (cursor->url) {
         return WM_STATUS_OK;
     }
-    if (way->is_direct || !route->redirects) {
-        *way = (wm_way){.url = route->url, .is_direct = true};
+    if (cursor->is_direct || !route->redirects) {
+        *cursor = (wm_route_cursor){.url = route->url, .is_direct = true};
         return WM_STATUS_OK;
     }
-    bool is_new = atomic_load(&route->target) == way->target;
+    bool is_new = atomic_load(&route->target) == cursor->target;
     if (is_new) {
-        TRY(replace(route, way->target, http, arena, reply, error));
+        TRY(replace(route, cursor->target, http, arena, reply, error));
     }
     const wm_redirect *target = atomic_load(&route->target);
-    if (target != way->target) {
-        *way = (wm_way){.url = target->url, .target = target, .is_new = is_new || way->target};
+    if (target != cursor->target) {
+        *cursor = (wm_route_cursor){
+            .url = target->url, .target = target, .is_new = is_new || cursor->target};
     }
     return WM_STATUS_OK;
 }
 
-bool wm_way_give_up(wm_way *way)
+bool wm_route_fall_back(wm_route_cursor *cursor)
 {
-    if (way->is_direct) {
+    if (cursor->is_direct) {
         return false;
     }
-    way->is_direct = way->is_new || !way->url;
-    way->url = NULL;
+    cursor->is_direct = cursor->is_new || !cursor->url;
+    cursor->url = NULL;
     return true;
 }

@@ -1,6 +1,6 @@
-/* The way to an object whose address redirects, as the Hub's do to a CDN. Where they lead is found
- * once and shared by all reads, since the Hub counts each request. It is asked for without a Range,
- * because a signed address can be bound to the range that it was asked with. */
+/* Caches the redirect target of an object, such as the Hub's CDN URL. It is resolved once and
+ * shared by all reads, since the Hub rate-limits requests. It is requested without a Range, because
+ * a signed URL can be bound to the range that it was requested with. */
 #ifndef WM_REMOTE_ROUTE_H
 #define WM_REMOTE_ROUTE_H
 
@@ -8,27 +8,27 @@
 
 typedef struct wm_route {
     const char *url;
-    unsigned redirects; /* that it took to open the object; set before the route is shared */
+    unsigned redirects; /* followed to open the object; set before the route is shared */
     _Atomic(struct wm_redirect *) target;
     atomic_bool resolving;
 } wm_route;
 
-/* One read's use of a route; zero at first. It takes the shared target, if that is refused a new
- * one, and at last the object's own address, whose redirects it then follows with its Range. */
-typedef struct wm_way {
+/* One read's progress through a route; zero at first. It tries the shared target, then a freshly
+ * resolved one, and last the object's own URL, following its redirects with the Range. */
+typedef struct wm_route_cursor {
     const char *url;
     const struct wm_redirect *target; /* that the URL is from, or that was last refused */
     bool is_new;
     bool is_direct;
-} wm_way;
+} wm_route_cursor;
 
 /* The URL is not copied. False when memory runs out. */
 bool wm_route_init(wm_route *route, wm_arena *arena, const char *url);
-/* Sets way->url if it is NULL. If that takes a request which fails, it stays NULL and `reply` says
- * why. */
-wm_status wm_route_find(wm_route *route, wm_http *http, wm_arena *arena, wm_way *way,
+/* Sets cursor->url if it is NULL. If that takes a request which fails, it stays NULL and `reply`
+ * says why. */
+wm_status wm_route_find(wm_route *route, wm_http *http, wm_arena *arena, wm_route_cursor *cursor,
                         wm_http_reply *reply, wm_error *error);
-/* After a refusal. False if there is no other way to try. */
-bool wm_way_give_up(wm_way *way);
+/* Moves on to the next fallback after a 4xx. False if there is none. */
+bool wm_route_fall_back(wm_route_cursor *cursor);
 
 #endif

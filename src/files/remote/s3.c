@@ -147,14 +147,14 @@ static wm_status list_keys(wm_remote_finder *finder, wm_arena *arena, const char
                                "there is no object at or under %s. Check the address.", folder);
 }
 
-static wm_status aim_at(s3_store *self, const wm_approach *approach, const char *region)
+static wm_status set_region(s3_store *self, const wm_approach *locator, const char *region)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     const wm_s3_account *account = &self->account;
     wm_http *http = &self->finder.remote.http;
     if (region[strspn(region, WM_NAME_CHARACTERS)] ||
         (account->endpoint && !wm_url_is_http(account->endpoint))) {
-        return FAIL(approach->error, WM_ERR_ARGUMENT,
+        return FAIL(locator->error, WM_ERR_ARGUMENT,
                     "AWS_REGION must be a region's name, and AWS_ENDPOINT_URL must begin with "
                     "http:// or https://");
     }
@@ -163,53 +163,53 @@ static wm_status aim_at(s3_store *self, const wm_approach *approach, const char 
     http->explain = explain;
     http->context = self;
     http->signing = (wm_sigv4_key){account->key, account->secret, account->session, region};
-    TRY_ALLOC(self->base, approach->error);
+    TRY_ALLOC(self->base, locator->error);
     return WM_STATUS_OK;
 }
 
-static wm_status first_contact(s3_store *self, const wm_approach *approach, const char *path,
+static wm_status open_location(s3_store *self, const wm_approach *locator, const char *path,
                                wm_http_reply *reply)
 {
-    const char *url = url_of(&self->finder, approach->arena, path);
-    TRY_ALLOC(url, approach->error);
-    return wm_remote_finder_begin(&self->finder, approach, wm_ends_with(url, "/") ? NULL : url,
-                                  path, reply);
+    const char *url = url_of(&self->finder, locator->arena, path);
+    TRY_ALLOC(url, locator->error);
+    return wm_remote_finder_begin(&self->finder, locator, wm_ends_with(url, "/") ? NULL : url, path,
+                                  reply);
 }
 
-wm_status wm_locate_on_s3(const wm_approach *approach, wm_place *place)
+wm_status wm_locate_on_s3(const wm_approach *locator, wm_place *place)
 {
-    const char *bucket = approach->location + strlen("s3://");
+    const char *bucket = locator->location + strlen("s3://");
     size_t size = strspn(bucket, WM_NAME_CHARACTERS);
     if (!size || (bucket[size] && bucket[size] != '/')) {
-        return FAIL(approach->error, WM_ERR_ARGUMENT,
+        return FAIL(locator->error, WM_ERR_ARGUMENT,
                     "cannot read the S3 address. Write it as s3://bucket/key.");
     }
     wm_remote_finder *finder;
-    TRY(wm_remote_finder_new(approach, sizeof(s3_store), &finder));
+    TRY(wm_remote_finder_new(locator, sizeof(s3_store), &finder));
     s3_store *self = (s3_store *)finder;
     finder->url_of = url_of;
     finder->list = list_keys;
     finder->is_about_file = is_about_file;
-    self->limits = approach->limits;
-    self->bucket = wm_arena_copy(approach->arena, bucket, size);
-    TRY_ALLOC(self->bucket, approach->error);
-    *place = (wm_place){.store = &finder->remote.store, .path = approach->location};
-    TRY(wm_find_s3_account(approach, &self->account));
+    self->limits = locator->limits;
+    self->bucket = wm_arena_copy(locator->arena, bucket, size);
+    TRY_ALLOC(self->bucket, locator->error);
+    *place = (wm_place){.store = &finder->remote.store, .path = locator->location};
+    TRY(wm_find_s3_account(locator, &self->account));
     if (self->account.unused_source) {
         place->code = WM_CODE_CREDENTIALS;
         place->warning = wm_arena_format(
-            approach->arena, "the AWS profile's %s is not followed, so %s. " EXPORT_REMEDY,
+            locator->arena, "the AWS profile's %s is not followed, so %s. " EXPORT_REMEDY,
             self->account.unused_source,
             self->account.key ? "its own keys are used" : "requests are not signed");
-        TRY_ALLOC(place->warning, approach->error);
+        TRY_ALLOC(place->warning, locator->error);
     }
     const char *region = self->account.region ? self->account.region : "us-east-1";
-    TRY(aim_at(self, approach, region));
+    TRY(set_region(self, locator, region));
     wm_http_reply reply = {.region = ""};
-    wm_status status = first_contact(self, approach, place->path, &reply);
+    wm_status status = open_location(self, locator, place->path, &reply);
     if (!status || !*reply.region || strcmp(reply.region, region) == 0) {
         return status;
     }
-    TRY(aim_at(self, approach, reply.region));
-    return first_contact(self, approach, place->path, &reply);
+    TRY(set_region(self, locator, reply.region));
+    return open_location(self, locator, place->path, &reply);
 }

@@ -127,7 +127,7 @@ static wm_status find_endpoint(const profile *self, const char **endpoint)
     return WM_STATUS_OK;
 }
 
-/* A line's end, as a file of secrets leaves one, would break a header or a signature. */
+/* A trailing newline, as a secrets file leaves, would break a header or a signature. */
 static wm_status keep_first_word(const profile *self, const char **credential)
 {
     if (*credential) {
@@ -185,9 +185,9 @@ static wm_status find_credentials(const profile *self, wm_s3_account *account)
     return keep_first_word(self, &account->session);
 }
 
-wm_status wm_find_s3_account(const wm_approach *approach, wm_s3_account *account)
+wm_status wm_find_s3_account(const wm_approach *locator, wm_s3_account *account)
 {
-    profile self = {.arena = approach->arena, .error = approach->error};
+    profile self = {.arena = locator->arena, .error = locator->error};
     TRY(read_profile(&self));
     *account = (wm_s3_account){
         .region = either(wm_os_environment(self.arena, "AWS_REGION"),
@@ -199,7 +199,7 @@ wm_status wm_find_s3_account(const wm_approach *approach, wm_s3_account *account
                            setting(&self, "AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint"))),
     };
     TRY(find_endpoint(&self, &account->endpoint));
-    if (approach->options->flags & WM_OPEN_ANONYMOUS) {
+    if (locator->options->flags & WM_OPEN_ANONYMOUS) {
         return WM_STATUS_OK;
     }
     return find_credentials(&self, account);

@@ -1,4 +1,4 @@
-/* Where a bucket is: under its own host name if it can be, and otherwise in the path. */
+/* A bucket's URL: virtual-hosted style if possible, and otherwise path style. */
 #include "remote/s3_account.h"
 
 /* AWS's partitions, by how their regions begin. */

@@ -15,7 +15,7 @@
 #include "remote/url.h"
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
-#define DIGEST_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+#define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 /* Names decide before values, and "a" comes before "a-b" although '-' is below '='. */
 static int compare_pairs(const void *a, const void *b, const void *context)
@@ -55,15 +55,15 @@ static bool add_query(wm_builder *request, const char *query)
 
 /* Adds the signed headers to the canonical request, to `names` and to the lines that are sent. */
 static bool add_headers(wm_builder *request, wm_builder *names, const wm_sigv4_key *key,
-                        const char *url, const char *moment, wm_strings *lines)
+                        const char *url, const char *timestamp, wm_strings *lines)
 {
     const struct {
         const char *name;
         wm_text value;
     } headers[] = {
         {"host", wm_url_host(url)},
-        {"x-amz-content-sha256", wm_text_of(DIGEST_OF_NOTHING)},
-        {"x-amz-date", wm_text_of(moment)},
+        {"x-amz-content-sha256", wm_text_of(EMPTY_SHA256)},
+        {"x-amz-date", wm_text_of(timestamp)},
         {"x-amz-security-token", wm_text_of(key->session ? key->session : "")},
     };
     for (size_t i = 0; i < COUNT_OF(headers); i++) {
@@ -83,7 +83,7 @@ static bool add_headers(wm_builder *request, wm_builder *names, const wm_sigv4_k
     return !names->failed;
 }
 
-/* The key is the secret, narrowed by each part of the scope in turn. */
+/* The signing key is derived from the secret by an HMAC with each part of the scope in turn. */
 static wm_digest sign_text(const char *secret, const char *scope, const char *text)
 {
     wm_digest key = wm_hmac_sha256(secret, strlen(secret), scope, strcspn(scope, "/"));
@@ -96,8 +96,8 @@ static wm_digest sign_text(const char *secret, const char *scope, const char *te
 bool wm_sigv4_sign(wm_arena *arena, const wm_sigv4_key *key, const char *url, const struct tm *now,
                    wm_strings *lines)
 {
-    char moment[sizeof "YYYYMMDDThhmmssZ"] = "";
-    strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ", now);
+    char timestamp[sizeof "YYYYMMDDThhmmssZ"] = "";
+    strftime(timestamp, sizeof timestamp, "%Y%m%dT%H%M%SZ", now);
     const char *path = url + wm_url_origin_size(url);
     size_t path_size = strcspn(path, "?#");
     wm_builder request = {.arena = arena};
@@ -107,19 +107,19 @@ bool wm_sigv4_sign(wm_arena *arena, const wm_sigv4_key *key, const char *url, co
         return false;
     }
     wm_builder_string(&request, "\n");
-    if (!add_headers(&request, &names, key, url, moment, lines)) {
+    if (!add_headers(&request, &names, key, url, timestamp, lines)) {
         return false;
     }
-    wm_builder_format(&request, "\n%s\n" DIGEST_OF_NOTHING, names.items);
+    wm_builder_format(&request, "\n%s\n" EMPTY_SHA256, names.items);
 
-    const char *scope = wm_arena_format(arena, "%.8s/%s/s3/aws4_request", moment, key->region);
+    const char *scope = wm_arena_format(arena, "%.8s/%s/s3/aws4_request", timestamp, key->region);
     const char *secret = wm_arena_format(arena, "AWS4%s", key->secret);
     if (request.failed || !scope || !secret) {
         return false;
     }
     char digits[WM_SHA256_DIGITS + 1];
     wm_digest_spell(wm_sha256_of(request.items, request.count), digits);
-    const char *text = wm_arena_format(arena, ALGORITHM "\n%s\n%s\n%s", moment, scope, digits);
+    const char *text = wm_arena_format(arena, ALGORITHM "\n%s\n%s\n%s", timestamp, scope, digits);
     if (!text) {
         return false;
     }

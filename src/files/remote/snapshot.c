@@ -10,11 +10,11 @@
 #include "remote/hub_home.h"
 #include "syntax/json.h"
 
-static const wm_store_warning_kind dispensable = {
+static const wm_store_warning_kind optional_warning = {
     .words = "the repository has files that are not in the cache, so these count as absent",
     .most_names = 8,
     .code = WM_CODE_FILE_NOT_COPIED};
-static const wm_store_warning_kind let_pass = {
+static const wm_store_warning_kind essential_warning = {
     .words = "the model has files that are not in the cache, and is read without them",
     .most_names = 8,
     .code = WM_CODE_INCOMPLETE};
@@ -48,7 +48,7 @@ static bool is_redundant(const snapshot_store *self, const char *name)
                           name);
 }
 
-/* Whether the model would answer otherwise without it. */
+/* Whether the model's output would differ without the file. */
 static bool is_essential(const snapshot_store *self, const char *file)
 {
     const char *name = wm_path_name(file);
@@ -75,12 +75,13 @@ static wm_status check_absent(const wm_store *store, wm_arena *arena, const char
                     self->repository, self->subfolder, file, self->repository, self->subfolder,
                     file, self->commit);
     }
-    TRY_ALLOC(wm_store_warnings_add(store->warnings, is_needed ? &let_pass : &dispensable, file),
+    TRY_ALLOC(wm_store_warnings_add(store->warnings,
+                                    is_needed ? &essential_warning : &optional_warning, file),
               error);
     return WM_STATUS_OK;
 }
 
-/* With the essential files that are absent, so that a job that copies a folder misses them too. */
+/* Includes absent essential files, so that a job that copies the folder notices them. */
 static wm_status list_folder(const wm_store *store, wm_arena *arena, const char *folder,
                              wm_strings *names, wm_error *error)
 {
@@ -133,7 +134,7 @@ static const char *name_repository(wm_arena *arena, const char *folder)
     return wm_arena_format(arena, "%.*s/%s", (int)(name - owner - 2), owner + 2, name + 2);
 }
 
-/* Like huggingface_hub, this takes a listing that it cannot read for none. */
+/* Like huggingface_hub, this ignores a listing that it cannot parse. */
 static wm_status read_listing(snapshot_store *self, const char *path, const wm_limits *limits,
                               wm_arena *arena, wm_error *error)
 {

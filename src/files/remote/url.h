@@ -1,4 +1,4 @@
-/* The little of URLs that we need. Results are NULL when memory runs out. */
+/* Minimal URL handling. Results are NULL when memory runs out. */
 #ifndef WM_REMOTE_URL_H
 #define WM_REMOTE_URL_H
 
@@ -10,7 +10,7 @@ bool wm_url_is_http(const char *url);
 size_t wm_url_origin_size(const char *url);
 /* As a Host header has it: without credentials, and with the port unless that is the default. */
 wm_text wm_url_host(const char *url);
-/* Errs towards false: a default port that is spelled out makes another origin. */
+/* Conservative: an explicit default port counts as a different origin. */
 bool wm_url_same_origin(const char *a, const char *b);
 
 const char *wm_url_encode(wm_arena *arena, const char *text, bool keep_slashes);

@@ -45,27 +45,27 @@ static bool can_be_sent(const char *url)
     return !*url;
 }
 
-wm_status wm_locate_on_web(const wm_approach *approach, wm_place *place)
+wm_status wm_locate_on_web(const wm_approach *locator, wm_place *place)
 {
-    wm_arena *arena = approach->arena;
+    wm_arena *arena = locator->arena;
     wm_remote_finder *finder;
-    TRY(wm_remote_finder_new(approach, sizeof(web_store), &finder));
+    TRY(wm_remote_finder_new(locator, sizeof(web_store), &finder));
     finder->url_of = url_of;
-    const char *url = wm_arena_copy(arena, approach->location, strcspn(approach->location, "#"));
-    TRY_ALLOC(url, approach->error);
-    TRY(take_credentials(&finder->remote.http, arena, &url, approach->error));
+    const char *url = wm_arena_copy(arena, locator->location, strcspn(locator->location, "#"));
+    TRY_ALLOC(url, locator->error);
+    TRY(take_credentials(&finder->remote.http, arena, &url, locator->error));
     size_t size = strcspn(url, "?");
     ((web_store *)finder)->query = url + size;
     *place = (wm_place){.store = &finder->remote.store,
                         .path = wm_url_decode(arena, (wm_text){url, size})};
-    TRY_ALLOC(place->path, approach->error);
+    TRY_ALLOC(place->path, locator->error);
     if (!*wm_path_name(place->path) || wm_url_origin_size(url) == size) {
         url = NULL;
     } else if (!can_be_sent(url)) {
-        /* A signature covers the address as it was spelled, so only this one is respelled. */
+        /* A signature covers the URL verbatim, so it is re-encoded only if it cannot be sent. */
         url = url_of(finder, arena, place->path);
-        TRY_ALLOC(url, approach->error);
+        TRY_ALLOC(url, locator->error);
     }
     wm_http_reply reply;
-    return wm_remote_finder_begin(finder, approach, url, place->path, &reply);
+    return wm_remote_finder_begin(finder, locator, url, place->path, &reply);
 }

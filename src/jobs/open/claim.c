@@ -1,4 +1,4 @@
-/* The table of claims on folders. */
+/* The table of formats that claim whole folders. */
 #include "open/claim.h"
 
 #include "assemble/distributed.h"

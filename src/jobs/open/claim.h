@@ -8,7 +8,7 @@
  */
 extern const wm_claimant wm_dcp_claimant;
 extern const wm_claimant wm_accelerate_claimant;
-/* What its HuggingFaceStorageWriter saves. */
+/* The output of DCP's HuggingFaceStorageWriter. */
 extern const wm_claimant wm_safetensors_ranks_claimant;
 extern const wm_claimant wm_pipeline_claimant;
 /* A folder whose only weights are ONNX files, or in a format that is refused by name. */

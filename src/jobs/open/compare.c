@@ -18,7 +18,7 @@ typedef struct pair {
 
 typedef VECTOR(pair) pair_list;
 
-/* PEFT has its adapter's name in a module's name, and leaves it out when it saves. */
+/* PEFT inserts the adapter's name into module names, and strips it when it saves. */
 static wm_short_name common_name(const wm_tensor *tensor)
 {
     static const wm_family any_family = {0};
@@ -48,7 +48,7 @@ static wm_status find_pairs(const wm_catalog *ours, const wm_catalog *theirs, pa
 {
     wm_arena *arena = theirs->arena;
     wm_name_set names = {0};
-    /* Numbered as the names; NULL for a name that several have. */
+    /* Indexed like `names`; NULL for an ambiguous name. */
     const wm_tensor **named = ARENA_ARRAY(arena, const wm_tensor *, theirs->entries.count);
     TRY_ALLOC(named, error);
     for (size_t i = 0; i < theirs->entries.count; i++) {

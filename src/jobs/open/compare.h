@@ -1,5 +1,5 @@
-/* Whether two saves hold the same weights. Files' times cannot tell, since a copy or a download
- * gives them new ones, so a row of each tensor is compared. */
+/* Whether two saves hold the same weights. Modification times cannot tell, since a copy or a
+ * download gives them new ones, so a row of each tensor is compared. */
 #ifndef WM_OPEN_COMPARE_H
 #define WM_OPEN_COMPARE_H
 

@@ -11,7 +11,7 @@
 
 typedef VECTOR(wm_dcp_record *) record_list;
 
-/* One .distcp file, while a thread finds its records. */
+/* The state of the thread that locates the records of one .distcp file. */
 typedef struct data_file {
     wm_catalog *catalog;
     wm_source *source;
@@ -129,7 +129,7 @@ static wm_status read_metadata(wm_catalog *catalog, const char *folder, const ch
     return wm_dcp_read_metadata(catalog, source, index, error);
 }
 
-/* Nothing says how many ranks there were, so the last shows only by what its absence leaves out. */
+/* The world size is not recorded, so a missing last rank shows only as missing values. */
 static wm_status read_each_ranks_metadata(wm_catalog *catalog, const wm_folder *folder,
                                           wm_dcp_index *index, wm_error *error)
 {
@@ -216,7 +216,7 @@ static wm_status compare_counters(wm_catalog *catalog, const wm_dcp_index *index
 {
     wm_replicas replicas = {.catalog = catalog};
     wm_name_set names = {0};
-    VECTOR(const wm_piece *) firsts = {0}; /* numbered as the names */
+    VECTOR(const wm_piece *) firsts = {0}; /* indexed like `names` */
     for (size_t i = 0; i < index->records.count; i++) {
         const wm_piece *piece = &index->records.items[i].piece;
         if (piece->whole || !piece->tensor) {
@@ -236,7 +236,7 @@ static wm_status compare_counters(wm_catalog *catalog, const wm_dcp_index *index
 static wm_status join_records(wm_catalog *catalog, const char *folder, const wm_dcp_index *index,
                               wm_error *error)
 {
-    const wm_ruling rulings[] = {
+    const wm_ruling rules[] = {
         {GLOBS("*param_groups.*", "*scheduler.*", "*rng_state*", "*random_state*", "*dataloader.*"),
          WM_CODE_HARMLESS, NULL},
         {GLOBS("*step", "*steps", "*epoch", "train_state.*"), WM_CODE_LEFT_OUT,
@@ -254,7 +254,7 @@ static wm_status join_records(wm_catalog *catalog, const char *folder, const wm_
         }
     }
     TRY(wm_join_rank_pieces(catalog, folder, &pieces, error));
-    return wm_ledger_settle(&objects, rulings, error);
+    return wm_ledger_settle(&objects, rules, error);
 }
 
 static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_error *error)

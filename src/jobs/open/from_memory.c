@@ -1,4 +1,4 @@
-/* Makes a model of tensors that the caller holds or produces, so that it can be written. */
+/* Makes a model of tensors that the caller holds or produces, for writing. */
 #include "base/arguments.h"
 #include "open/finish.h"
 
@@ -60,7 +60,7 @@ wm_status wm_model_from_tensors(const wm_tensor_data *tensors, size_t count, wm_
     wm_catalog *catalog = &(*model)->catalog;
     catalog->format = "memory";
     catalog->traits = WM_FORMAT_FINAL_NAMES;
-    /* The caller has the data already, and a borrow could not keep it alive. */
+    /* The caller owns the data, and a zero-copy borrow could not keep it alive. */
     (*model)->owner.may_map = false;
     wm_status status = VECTOR_PUSH(catalog->arena, &catalog->files, "the caller's memory")
                            ? WM_STATUS_OK

@@ -1,4 +1,4 @@
-/* Works out which files a location stands for, and makes a model of them. */
+/* Resolves a location to its files, and makes a model of them. */
 #include "open/open.h"
 
 #include "assemble/distributed.h"
@@ -58,7 +58,8 @@ static wm_status find_index(wm_catalog *catalog, const wm_folder *folder, const 
     }
     for (size_t i = 0; !*found && i < folder->names.count; i++) {
         const char *name = folder->names.items[i];
-        if (!wm_is_index_name(name) || !wm_same_family(name, member) || strcmp(name, own) == 0) {
+        if (!wm_is_index_name(name) || !wm_same_file_format(name, member) ||
+            strcmp(name, own) == 0) {
             continue;
         }
         wm_error problem;
@@ -220,12 +221,12 @@ wm_status wm_model_open_in(const wm_store *store, const char *path, const wm_ope
 static wm_status open_location(wm_model *model, const char *location, wm_error *error)
 {
     REQUIRE(location, "the location", error);
-    wm_approach approach = {model->catalog.arena, location, &model->settings.options,
-                            &model->settings.limits, error};
+    wm_approach locator = {model->catalog.arena, location, &model->settings.options,
+                           &model->settings.limits, error};
     wm_place place;
-    TRY(wm_locate(&approach, &place));
+    TRY(wm_locate(&locator, &place));
     wm_status status = open_path(model, place.store, place.path, error);
-    if (status == WM_ERR_NOT_FOUND && wm_looks_like_repository(approach.arena, location)) {
+    if (status == WM_ERR_NOT_FOUND && wm_looks_like_repository(locator.arena, location)) {
         return FAIL(error, status,
                     "there is no file or folder %s. For the model of that name on the Hugging Face "
                     "Hub, write hf://%s",
@@ -237,7 +238,7 @@ static wm_status open_location(wm_model *model, const char *location, wm_error *
     return wm_catalog_diagnose(&model->catalog, place.code, error, "%s", place.warning);
 }
 
-static bool go_on(void *context)
+static bool should_continue(void *context)
 {
     const wm_open_options *options = context;
     return options->progress(options->progress_context, 0, 0);
@@ -247,13 +248,13 @@ wm_status wm_model_open(const char *location, const wm_open_options *options, wm
                         wm_error *error)
 {
     TRY(wm_model_new(options, model, error));
-    wm_watch watch = {go_on, &(*model)->settings.options, false};
+    wm_watch watch = {should_continue, &(*model)->settings.options, false};
     bool may_stall = (*model)->settings.options.progress && location && strstr(location, "://");
     wm_watcher outer = wm_watcher_swap((wm_watcher){may_stall ? &watch : NULL, true});
     wm_status status = wm_model_finish(model, open_location(*model, location, error), error);
     wm_watcher_swap(outer);
     if (atomic_load(&watch.cancelled)) {
-        /* With --partial, a file whose request was cancelled would pass for a missing one. */
+        /* With --partial, a file whose request was cancelled would look like a missing one. */
         wm_model_release(*model);
         *model = NULL;
         return FAIL_CANCELLED(error);

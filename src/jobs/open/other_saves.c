@@ -1,5 +1,4 @@
-/* Opens the other saves in a folder on trial, and holds them against the weights that were chosen.
- */
+/* Tries to open the other checkpoints in a folder, and compares them with the chosen weights. */
 #include "open/other_saves.h"
 
 #include "assemble/distributed.h"
@@ -9,10 +8,9 @@
 #include "open/compare.h"
 
 enum {
-    /* So many tensors are compared where each costs requests, or where only a warning is at stake.
-     */
+    /* The number of tensors compared if each costs requests, or if only a warning depends on it. */
     FEW_TENSORS = 8,
-    MOST_TENSORS = 4096
+    MAX_TENSORS = 4096
 };
 
 /* Leaves the catalog without files if the name turns out to be no such save. */
@@ -91,8 +89,8 @@ static bool in_one_set(const char *a, const char *b)
            wm_same_set(&first, &second);
 }
 
-/* For the files of one set. On a server their names decide, since a listing should not pay requests
- * for the wording of a remark. */
+/* For the files of one set. On a server the names alone decide, since the wording of a diagnostic
+ * is not worth extra requests. */
 static wm_status are_same_weights(const wm_catalog *catalog, const wm_folder *folder,
                                   const char *const *names, size_t count, bool *answer,
                                   wm_error *error)
@@ -126,15 +124,15 @@ static wm_status list_unused(const wm_catalog *catalog, const wm_folder *folder,
     return WM_STATUS_OK;
 }
 
-static wm_status mention(wm_catalog *catalog, wm_code code, const char *chosen, const char *words,
-                         const wm_strings *names, wm_error *error)
+static wm_status report_files(wm_catalog *catalog, wm_code code, const char *chosen,
+                              const char *phrase, const wm_strings *names, wm_error *error)
 {
     if (!names->count) {
         return WM_STATUS_OK;
     }
     const char *summary = wm_strings_summary(catalog->arena, names, 4);
     TRY_ALLOC(summary, error);
-    return wm_catalog_diagnose(catalog, code, error, "using %s, %s %s", chosen, words, summary);
+    return wm_catalog_diagnose(catalog, code, error, "using %s, %s %s", chosen, phrase, summary);
 }
 
 wm_status wm_note_unused_weights(wm_catalog *catalog, const wm_folder *folder, const char *chosen,
@@ -159,8 +157,9 @@ wm_status wm_note_unused_weights(wm_catalog *catalog, const wm_folder *folder, c
             TRY_ALLOC(VECTOR_PUSH(catalog->arena, list, unused.items[i]), error);
         }
     }
-    TRY(mention(catalog, WM_CODE_SAME_WEIGHTS, chosen, "and not its other form,", &copies, error));
-    return mention(catalog, WM_CODE_OTHER_WEIGHTS, chosen, "which leaves out", &others, error);
+    TRY(report_files(catalog, WM_CODE_SAME_WEIGHTS, chosen, "and not its other form,", &copies,
+                     error));
+    return report_files(catalog, WM_CODE_OTHER_WEIGHTS, chosen, "which leaves out", &others, error);
 }
 
 /* ---- Checkpoints ---- */
@@ -248,13 +247,13 @@ static wm_status check_against(const checking *self, const char *name, save_open
     uint64_t step = 0;
     wm_parse_step(name, WM_ZERO_STEP_PREFIX, &step);
     TRY(read_trainer_step(self, &trainer_step));
-    bool is_vouched_for = trainer_step && wm_value_uint(trainer_step) >= step;
+    bool is_up_to_date = trainer_step && wm_value_uint(trainer_step) >= step;
     bool is_remote = catalog->settings->store->is_remote;
-    if (is_vouched_for && is_remote) {
+    if (is_up_to_date && is_remote) {
         return WM_STATUS_OK;
     }
     trial result;
-    TRY(try_save(catalog, self->folder, name, open, is_remote ? FEW_TENSORS : MOST_TENSORS, &result,
+    TRY(try_save(catalog, self->folder, name, open, is_remote ? FEW_TENSORS : MAX_TENSORS, &result,
                  self->error));
     if (result.comparison.differing) {
         const char *reason = wm_arena_format(catalog->arena, "they have other values of %s",
@@ -262,7 +261,7 @@ static wm_status check_against(const checking *self, const char *name, save_open
         TRY_ALLOC(reason, self->error);
         return refuse(self, name, reason);
     }
-    if (is_same(&result) || !result.is_save || is_vouched_for) {
+    if (is_same(&result) || !result.is_save || is_up_to_date) {
         return WM_STATUS_OK;
     }
     return refuse(self, name,
@@ -309,7 +308,7 @@ static const char *find_rank_file(const checking *self)
     return NULL;
 }
 
-/* The weights of a finished run differ from its checkpoints, so here only the steps can tell. */
+/* A finished run's weights differ from its checkpoints, so only step numbers are compared. */
 static wm_status check_trainer_run(const checking *self)
 {
     uint64_t step;

@@ -7,7 +7,7 @@
 
 /* `chosen` is the file or the index that the catalog was filled from. */
 
-/* Mentions the weight files that are not among the catalog's. */
+/* Reports the weight files that are not among the catalog's. */
 wm_status wm_note_unused_weights(wm_catalog *catalog, const wm_folder *folder, const char *chosen,
                                  wm_error *error);
 /* Refuses weights that may be older than a checkpoint in their folder. */

@@ -1,5 +1,5 @@
-/* Claims on folders that have none of the weights that folder.c chooses from. An export beside a
- * model's own weights changes nothing. */
+/* Claimants for folders that have none of the weight files that folder.c chooses from. An export
+ * beside a model's own weights is ignored. */
 #include "catalog/ledger.h"
 #include "open/claim.h"
 #include "open/other_saves.h"
@@ -90,7 +90,7 @@ static wm_status open_unread(wm_catalog *catalog, const wm_folder *folder, wm_er
     if (!name) {
         return FAIL(error, WM_ERR_FORMAT, "%s is " WM_ORBAX_REFUSAL, folder->path);
     }
-    /* The content says what it is. */
+    /* The file's content identifies its format. */
     return describe(catalog, folder, name, error);
 }
 

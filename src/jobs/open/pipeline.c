@@ -13,14 +13,14 @@
 #include "syntax/json.h"
 
 enum {
-    MOST_COMPONENTS = 256
+    MAX_COMPONENTS = 256
 };
 
 /* These need no weights. Some audio tokenizers have them even so, and then a config.json too. */
-static const char *const plain_classes[] = {"*Tokenizer*",       "*Scheduler*", "*Processor*",
-                                            "*FeatureExtractor", "*Guidance",   NULL};
-/* A file of such a name beside the index is not the whole model. */
-static const char *const lesser_files[] = {
+static const char *const weightless_classes[] = {"*Tokenizer*",       "*Scheduler*", "*Processor*",
+                                                 "*FeatureExtractor", "*Guidance",   NULL};
+/* An auxiliary file, such as a LoRA or a VAE, beside the index is not the whole model. */
+static const char *const auxiliary_files[] = {
     "lora*", "*[._-][Ll]o[Rr][Aa][._-]*", "*adapter*", "learned_embeds*", "vae*", "*_vae.*", "ae.*",
     NULL};
 
@@ -32,12 +32,12 @@ static wm_status new_component(wm_catalog *catalog, const char *name, const char
     for (size_t i = 0; i < catalog->pipeline->components.count; i++) {
         is_repeated |= strcmp(catalog->pipeline->components.items[i]->name, name) == 0;
     }
-    if (is_repeated || catalog->pipeline->components.count == MOST_COMPONENTS ||
+    if (is_repeated || catalog->pipeline->components.count == MAX_COMPONENTS ||
         !wm_path_stays_inside(name) || strpbrk(name, "./\\")) {
         return FAIL(error, WM_ERR_FORMAT,
                     "%s has the component '%.200s', and there can be only %d, each with a plain "
                     "name of its own. Correct that file, or open one component's folder.",
-                    catalog->files.items[0], name, MOST_COMPONENTS);
+                    catalog->files.items[0], name, MAX_COMPONENTS);
     }
     wm_component *component = ARENA_NEW(arena, wm_component);
     const char *folder = wm_path_join(arena, catalog->settings->folder, name);
@@ -67,11 +67,10 @@ static wm_status has_config(wm_component *component, bool *answer, wm_error *err
     return WM_STATUS_OK;
 }
 
-/* Sets the component's kind. */
 static wm_status open_weights(wm_component *component, const char *class_name, wm_error *error)
 {
     wm_catalog *catalog = &component->model.catalog;
-    bool may_be_plain = wm_globs_match(plain_classes, class_name);
+    bool may_be_plain = wm_globs_match(weightless_classes, class_name);
     bool is_model;
     TRY(has_config(component, &is_model, error));
     component->kind = WM_COMPONENT_PLAIN;
@@ -93,7 +92,7 @@ static wm_status open_weights(wm_component *component, const char *class_name, w
         component->kind = WM_COMPONENT_WEIGHTS;
         return wm_open_weight_files(catalog, &folder, error);
     }
-    /* A class of another name is taken for a model, unless its settings are not a model's. */
+    /* Any other class is taken for a model, unless it has a *_config.json and no config.json. */
     bool has_settings = false;
     for (size_t i = 0; i < folder.others.count; i++) {
         has_settings |= wm_ends_with(folder.others.items[i], "_config.json");
@@ -128,7 +127,8 @@ static wm_status open_component(wm_catalog *catalog, wm_component *component,
 }
 
 /* Several ControlNets or adapters are one component, in the folders NAME, NAME_1, NAME_2... */
-static wm_status open_further(wm_catalog *catalog, const wm_component *first, wm_error *error)
+static wm_status open_numbered_components(wm_catalog *catalog, const wm_component *first,
+                                          wm_error *error)
 {
     for (size_t number = 1;; number++) {
         const char *name = wm_arena_format(catalog->arena, "%s_%zu", first->name, number);
@@ -147,7 +147,7 @@ static wm_status open_further(wm_catalog *catalog, const wm_component *first, wm
     }
 }
 
-/* NULL if the member is no component, or one that is switched off. */
+/* NULL if the member is not a component, or is disabled. */
 static const char *class_of(const wm_member *member)
 {
     const wm_value *pair = &member->value;
@@ -173,7 +173,7 @@ static wm_status open_components(wm_catalog *catalog, const char *root, wm_error
                           &component, error));
         TRY(open_component(catalog, component, class_name, error));
         if (!root && wm_starts_with(class_name, "Multi")) {
-            TRY(open_further(catalog, component, error));
+            TRY(open_numbered_components(catalog, component, error));
         }
     }
     return WM_STATUS_OK;
@@ -217,8 +217,8 @@ static wm_status open_pipeline(wm_catalog *catalog, const wm_folder *folder, wm_
     return WM_STATUS_OK;
 }
 
-/* Many repositories have the whole model once more, as one file. If there is just one such, it is
- * what the folder stands for, as in any folder. A lesser file does only if the pipeline cannot. */
+/* Many repositories also have the whole model as a single file. If there is exactly one, it is
+ * opened, as in any folder. An auxiliary file is opened only if the pipeline cannot be. */
 static wm_status open_claimed(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
 {
     const char *name;
@@ -227,7 +227,7 @@ static wm_status open_claimed(wm_catalog *catalog, const wm_folder *folder, wm_e
     if (status || strcmp(catalog->settings->location, catalog->settings->folder) != 0) {
         return open_pipeline(catalog, folder, error);
     }
-    if (wm_globs_match(lesser_files, name)) {
+    if (wm_globs_match(auxiliary_files, name)) {
         wm_catalog empty = *catalog;
         wm_error problem;
         status = open_pipeline(catalog, folder, &problem);

@@ -11,7 +11,8 @@ static wm_status add_all(wm_arena *arena, wm_strings *all, const wm_strings *mor
     return WM_STATUS_OK;
 }
 
-static wm_status add_facts(wm_catalog *whole, const wm_component *component, wm_error *error)
+static wm_status add_files_and_metadata(wm_catalog *whole, const wm_component *component,
+                                        wm_error *error)
 {
     wm_arena *arena = whole->arena;
     const wm_catalog *part = &component->model.catalog;
@@ -19,13 +20,13 @@ static wm_status add_facts(wm_catalog *whole, const wm_component *component, wm_
     for (size_t i = 0; i < part->sources.count; i++) {
         TRY_ALLOC(VECTOR_PUSH(arena, &whole->sources, part->sources.items[i]), error);
     }
-    /* Components have files and tensors of the same names. */
+    /* Name the component, since components have files and tensors of the same names. */
     for (size_t i = 0; i < part->diagnostics.count; i++) {
-        wm_diagnostic said = part->diagnostics.items[i];
-        if (!wm_starts_with(said.message, part->settings->folder)) {
-            said.message = wm_arena_format(arena, "%s: %s", component->name, said.message);
+        wm_diagnostic added = part->diagnostics.items[i];
+        if (!wm_starts_with(added.message, part->settings->folder)) {
+            added.message = wm_arena_format(arena, "%s: %s", component->name, added.message);
         }
-        TRY_ALLOC(said.message && VECTOR_PUSH(arena, &whole->diagnostics, said), error);
+        TRY_ALLOC(added.message && VECTOR_PUSH(arena, &whole->diagnostics, added), error);
     }
     for (size_t i = 0; i < part->metadata.count; i++) {
         const wm_member *member = &part->metadata.items[i];
@@ -57,8 +58,8 @@ static wm_status add_tensors(wm_catalog *whole, const wm_component *component, w
         TRY(wm_catalog_append(whole, copy, error));
     }
     for (size_t i = 0; i < part->entries.count; i++) {
-        const wm_tensor *twin = part->entries.items[i].tensor->tied_to;
-        size_t position = twin ? wm_catalog_position(part, wm_tensor_text(twin)) : WM_TABLE_ABSENT;
+        const wm_tensor *tied = part->entries.items[i].tensor->tied_to;
+        size_t position = tied ? wm_catalog_position(part, wm_tensor_text(tied)) : WM_TABLE_ABSENT;
         if (position != WM_TABLE_ABSENT) {
             whole->entries.items[first + i].tensor->tied_to =
                 whole->entries.items[first + position].tensor;
@@ -84,7 +85,7 @@ static wm_status join(wm_catalog *whole, wm_error *error)
         TRY(wm_settle_schemes(part, error));
         wm_catalog_mend_ties(part);
         component->model.metadata = wm_object_value(&part->metadata);
-        TRY(add_facts(whole, component, error));
+        TRY(add_files_and_metadata(whole, component, error));
         TRY(wm_catalog_add_globals(whole, &part->globals, &globals, error));
         TRY(add_tensors(whole, component, error));
     }
@@ -101,10 +102,10 @@ wm_status wm_join_pipeline(wm_model *model, const char **root, wm_error *error)
     *root += **root == '.';
     model->settings.folder = chosen->model.settings.folder;
     model->settings.address = chosen->model.settings.address;
-    wm_diagnostics said = model->catalog.diagnostics;
+    wm_diagnostics added = model->catalog.diagnostics;
     model->catalog = chosen->model.catalog;
     model->catalog.settings = &model->settings;
-    TRY_ALLOC(wm_diagnostics_append(model->catalog.arena, &model->catalog.diagnostics, &said),
+    TRY_ALLOC(wm_diagnostics_append(model->catalog.arena, &model->catalog.diagnostics, &added),
               error);
     return WM_STATUS_OK;
 }

@@ -62,7 +62,7 @@ static wm_status read_part(void *context, size_t part, wm_catalog *catalog, wm_s
                                    error);
 }
 
-/* An absent file is missed only if the other pieces leave a gap. */
+/* An absent file is an error only if the other pieces leave a gap. */
 static wm_status join_present(wm_catalog *catalog, const wm_folder *folder, const wm_parts *parts,
                               const wm_rank_file *files, const char *missing, wm_error *error)
 {
@@ -85,7 +85,7 @@ static wm_status join_present(wm_catalog *catalog, const wm_folder *folder, cons
     return status;
 }
 
-/* What an absent file could have had a piece of: the tensors of that file on the other ranks. */
+/* Finds the tensors that an absent file may have held: those of that file on the other ranks. */
 static wm_status find_doubtful(wm_catalog *catalog, const wm_parts *parts,
                                const wm_rank_file *files, size_t file_count, wm_name_set *doubtful,
                                wm_error *error)

@@ -1,5 +1,5 @@
-/* Where pieces give no whole shape, the loss of the last ranks leaves no gap: it only makes tensors
- * shorter, or takes the last layers away. The config or an index has to show that it has not. */
+/* If pieces do not record the full shape, losing the last ranks leaves no gap: it only makes
+ * tensors shorter, or removes the last layers. The config or an index must rule that out. */
 #include "open/whole_shapes.h"
 
 #include "assemble/index.h"
@@ -10,7 +10,7 @@
 #include "family/roles.h"
 
 typedef struct checking {
-    wm_mapper mapper; /* first, so that a visit to a site finds the rest */
+    wm_mapper mapper; /* first, so that visit_site() can cast the mapper to this */
     wm_catalog *catalog;
     const char *place;
     wm_value metadata;
@@ -18,7 +18,7 @@ typedef struct checking {
     bool has_rules;     /* of its family, which give each tensor's shape */
     bool *is_confirmed; /* for each tensor: the config gives it this shape */
     size_t confirmed_count;
-    const char *shortfall; /* words for the first thing that the config has more of, or NULL */
+    const char *shortfall; /* describes the first shortfall against the config, or NULL */
     wm_error *error;
 } checking;
 
@@ -30,7 +30,7 @@ static wm_status compare_shape(checking *self, const wm_tensor *tensor, const in
         return WM_STATUS_OK;
     }
     for (size_t i = 0; i < rank; i++) {
-        /* A vocabulary may have grown, and then the config says nothing of it. */
+        /* A vocabulary may have been extended, and then the config cannot confirm it. */
         if (tensor->shape[i] > shape[i]) {
             return WM_STATUS_OK;
         }
@@ -71,7 +71,7 @@ static wm_status visit_site(wm_mapper *mapper, const wm_site *site)
     return WM_STATUS_OK;
 }
 
-/* Of a model whose family is not known, only the shape of the largest embedding is. */
+/* For an unknown family, only the shape of the largest embedding can be checked. */
 static wm_status compare_embedding(checking *self)
 {
     const wm_value *given = self->config.given;
@@ -144,8 +144,8 @@ static const char *find_unconfirmed(const checking *self, const wm_name_set *dou
     return NULL;
 }
 
-/* A file may also have had tensors that no other has a piece of. A trial of the family's mapping
- * finds those; whatever else it has against the model is no concern here. */
+/* A missing file may also have had tensors that no other has a piece of. A dry run of the family's
+ * GGUF mapping finds those; its other errors are ignored. */
 static wm_status lacks_tensors(checking *self, bool *answer)
 {
     *answer = true;
@@ -178,8 +178,8 @@ static void keep_confirmed(const checking *self)
 
 typedef enum verdict {
     NO_INDEX,
-    FITS_INDEX,
-    MISFITS_INDEX
+    MATCHES_INDEX,
+    DIFFERS_FROM_INDEX
 } verdict;
 
 static wm_status compare_with_index(const checking *self, const wm_folder *folder, verdict *result)
@@ -199,7 +199,7 @@ static wm_status compare_with_index(const checking *self, const wm_folder *folde
     for (size_t i = 0; i < index.tensors.count; i++) {
         const wm_tensor *tensor = wm_catalog_find(catalog, index.tensors.items[i]);
         if (!tensor) {
-            *result = MISFITS_INDEX;
+            *result = DIFFERS_FROM_INDEX;
             return WM_STATUS_OK;
         }
         bytes += tensor->bytes;
@@ -208,7 +208,7 @@ static wm_status compare_with_index(const checking *self, const wm_folder *folde
     /* The index may be that of the base model, in another dtype. */
     bool fits = values == index.total_parameters ||
                 (bytes == index.total_size && values >= index.total_parameters);
-    *result = fits && bytes ? FITS_INDEX : MISFITS_INDEX;
+    *result = fits && bytes ? MATCHES_INDEX : DIFFERS_FROM_INDEX;
     return WM_STATUS_OK;
 }
 
@@ -237,10 +237,10 @@ wm_status wm_check_whole_shapes(wm_catalog *catalog, const wm_folder *folder,
         TRY(lacks_tensors(&self, &is_lacking));
         unconfirmed = is_lacking ? "the model" : NULL;
     }
-    if (by_index == FITS_INDEX || (self.confirmed_count && !unconfirmed)) {
+    if (by_index == MATCHES_INDEX || (self.confirmed_count && !unconfirmed)) {
         return WM_STATUS_OK;
     }
-    if (by_index == MISFITS_INDEX) {
+    if (by_index == DIFFERS_FROM_INDEX) {
         return wm_catalog_diagnose(
             catalog, WM_CODE_UNKNOWN_RANKS, error,
             "the shards in %s do not add up to the index beside them, as when "
