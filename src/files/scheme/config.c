@@ -1,5 +1,5 @@
 /* The quantisation config: quantization_config in config.json, and the files that some quantisers
- * write beside it. Dequantising removes it, so each of its settings has to be accounted for. */
+ * write beside it. Dequantising removes it, so each of its settings has to be known. */
 #include "catalog/ledger.h"
 #include "catalog/sidecar.h"
 #include "scheme/group.h"
@@ -10,7 +10,7 @@ static const char *const known_methods[] = {
     "mxfp4",      "mxfp8", "bitsandbytes", "compressed-tensors",
     "torchao"};
 
-/* A scheme reads these, or the tensors themselves say the same. */
+/* A scheme reads these, or they are implied by the tensors. */
 static const char *const *const layout_keys =
     GLOBS("quant_method", "method", "quant_algo", "bits", "wbits", "w_bit", "group_size",
           "q_group_size", "desc_act", "act_order", "sym", "zero_point", "static_groups", "version",
@@ -25,13 +25,13 @@ static const char *const *const selection_keys =
     GLOBS("lm_head", "ignore", "ignored_layers", "exclude_modules", "modules_*", "*block_name*",
           "module_name_*", "quant_block_list", "quantized_layers", "llm_int8_*",
           "include_input_output_embeddings", "untie_embedding_weights");
-/* How a runtime computes, and what it does to activations and the cache. */
+/* Kernel selection, and the quantisation of activations and the KV cache. */
 static const char *const *const runtime_keys =
     GLOBS("act_*", "qscheme_act", "qdynamic_act", "activation*", "*kv_cache*", "static_kv_*",
           "static_attention_*", "backend", "*exllama*", "use_cuda_fp16", "max_input_length",
           "do_fuse", "fuse_max_seq_len", "dequantize");
-/* How the codes were searched for, and by what. */
-static const char *const *const history_keys =
+/* Calibration settings, and the quantiser's name and version. */
+static const char *const *const calibration_keys =
     GLOBS("damp_*", "true_sequential", "dataset", "tokenizer", "batch_size", "pad_token_id",
           "*seqlen", "cache_block_outputs", "model_name_or_path", "model_file_base_name", "iters",
           "nsamples", "*lr", "amp", "enable_*", "gradient_accumulate_steps", "low_gpu_mem_usage",
@@ -45,7 +45,7 @@ static wm_status read_main_config(wm_grouping *grouping, const wm_value **found)
     const wm_value *whole;
     TRY(wm_sidecar_settings(grouping->catalog->settings, grouping->arena, "config.json", &whole,
                             grouping->error));
-    /* MLX reads its own key, and may leave that of the model which it converted. */
+    /* MLX reads "quantization", and may leave the original model's "quantization_config". */
     *found = wm_value_find(whole, "quantization");
     if (!wm_value_find(*found, "bits")) {
         *found = wm_value_find(whole, "quantization_config");
@@ -117,7 +117,7 @@ wm_status wm_group_either_setting(wm_grouping *grouping, const char *key, const 
     return wm_value_type_of(*value) ? WM_STATUS_OK : wm_group_setting(grouping, other_key, value);
 }
 
-bool wm_says(const wm_value *object, const char *key, const char *word)
+bool wm_has_string(const wm_value *object, const char *key, const char *word)
 {
     const char *text = wm_value_string(wm_value_find(object, key));
     return text && wm_equal_ignoring_case(text, word);
@@ -136,8 +136,8 @@ const wm_value *wm_layer_setting(const wm_value *object, const wm_group *group)
 
 bool wm_is_by_modelopt(const wm_grouping *grouping)
 {
-    /* Its own file names no method. */
-    return wm_says(grouping->config, "quant_method", "modelopt") ||
+    /* Its hf_quant_config.json has no quant_method. */
+    return wm_has_string(grouping->config, "quant_method", "modelopt") ||
            wm_value_string(wm_value_find(grouping->config, "quant_algo"));
 }
 
@@ -232,14 +232,14 @@ wm_status wm_check_quantisation_config(wm_grouping *grouping)
     if (all_transforms_are_fused(wm_value_find(config, "transform_config"))) {
         wm_ledger_use(&ledger, "transform_config");
     }
-    const wm_ruling rulings[] = {
+    const wm_ruling rules[] = {
         {transform_keys, WM_CODE_UNSUPPORTED_QUANTISATION, refusal},
         {layout_keys, WM_CODE_HARMLESS, NULL},
         {selection_keys, WM_CODE_HARMLESS, NULL},
         {runtime_keys, WM_CODE_HARMLESS, NULL},
-        {history_keys, WM_CODE_HARMLESS, NULL},
+        {calibration_keys, WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_UNKNOWN_SETTING,
          "which weightmap does not know, and dequantised the weights without"},
     };
-    return wm_ledger_settle(&ledger, rulings, error);
+    return wm_ledger_settle(&ledger, rules, error);
 }

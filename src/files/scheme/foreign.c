@@ -1,5 +1,5 @@
-/* Schemes that weightmap knows by name and does not decode. Naming one makes for a better message;
- * it is leftovers.c that keeps every other from passing as plain weights. */
+/* Quantisation schemes that weightmap recognises but does not decode. Naming one only improves the
+ * message; leftovers.c is what keeps any other from being taken for plain weights. */
 #include "catalog/title.h"
 #include "scheme/group.h"
 

@@ -31,7 +31,7 @@ static wm_status check_packed(wm_grouping *grouping, const wm_group *group, bool
     *is_fp4 = false;
     for (size_t i = 0; wm_value_key(sets, i); i++) {
         const wm_value *weights = wm_value_find(wm_value_item(sets, i, NULL), "weights");
-        *is_fp4 |= wm_says(weights, "type", "float") &&
+        *is_fp4 |= wm_has_string(weights, "type", "float") &&
                    wm_value_int(wm_value_find(weights, "num_bits")) == 4;
     }
     *is_fp4 = is_float_type(grouping->config, *is_fp4);
@@ -58,21 +58,21 @@ static wm_status check_modelopt(wm_grouping *grouping, bool *is_fp4)
     return WM_STATUS_OK;
 }
 
-/* `overall` has one value, or one for each matrix of a stack. */
-static wm_status apply_overall(wm_grouping *grouping, const wm_tensor *overall, bool divides,
-                               wm_tensor **scales)
+/* The global scale has one value, or one for each matrix of a stack, such as experts. */
+static wm_status apply_global_scale(wm_grouping *grouping, const wm_tensor *global_scale,
+                                    bool divides, wm_tensor **scales)
 {
     size_t rank = (*scales)->rank;
     int64_t shape[WM_RANK_MAX];
     int64_t block[WM_RANK_MAX];
     for (size_t i = 0; i < rank; i++) {
-        bool is_own = i + 2 < rank && wm_tensor_value_count(overall) > 1;
+        bool is_own = i + 2 < rank && wm_tensor_value_count(global_scale) > 1;
         shape[i] = is_own ? (*scales)->shape[i] : 1;
         block[i] = (*scales)->shape[i] / shape[i];
     }
     wm_tensor *shaped;
-    TRY(wm_make_reinterpreted(grouping->arena, overall, overall->dtype, shape, rank, &shaped,
-                              grouping->error));
+    TRY(wm_make_reinterpreted(grouping->arena, global_scale, global_scale->dtype, shape, rank,
+                              &shaped, grouping->error));
     if (divides) {
         return wm_make_divided(grouping->arena, *scales, shaped, block, scales, grouping->error);
     }
@@ -87,9 +87,9 @@ wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
         return WM_STATUS_OK;
     }
     const wm_tensor *scales = wm_group_take(grouping, group, ".weight_scale");
-    const wm_tensor *overall =
+    const wm_tensor *global_scale =
         wm_group_take(grouping, group, is_packed ? ".weight_global_scale" : ".weight_scale_2");
-    if (!is_packed && !overall && !(scales && scales->dtype == WM_DTYPE_U8)) {
+    if (!is_packed && !global_scale && !(scales && scales->dtype == WM_DTYPE_U8)) {
         return WM_STATUS_OK;
     }
     bool is_fp4;
@@ -98,10 +98,10 @@ wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     } else {
         TRY(check_modelopt(grouping, &is_fp4));
     }
-    bool has_long_groups =
-        !overall || (!is_packed && scales && wm_has_row_groups(tensor, scales, LONG_GROUP / 2));
+    bool has_long_groups = !global_scale || (!is_packed && scales &&
+                                             wm_has_row_groups(tensor, scales, LONG_GROUP / 2));
     int64_t size = has_long_groups ? LONG_GROUP : SHORT_GROUP;
-    if (!is_fp4 || !scales || scales->dtype != (overall ? WM_DTYPE_F8_E4M3 : WM_DTYPE_U8) ||
+    if (!is_fp4 || !scales || scales->dtype != (global_scale ? WM_DTYPE_F8_E4M3 : WM_DTYPE_U8) ||
         !wm_has_row_groups(tensor, scales, size / 2)) {
         return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
                              "its tensors and its config do not show NVFP4 or MXFP4 in the order "
@@ -116,8 +116,8 @@ wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     wm_tensor *factors;
     TRY(wm_make_reinterpreted(grouping->arena, scales, wm_dtype_of_scales(scales), scales->shape,
                               scales->rank, &factors, grouping->error));
-    if (overall) {
-        TRY(apply_overall(grouping, overall, is_packed, &factors));
+    if (global_scale) {
+        TRY(apply_global_scale(grouping, global_scale, is_packed, &factors));
     }
     return wm_scale_row_groups(grouping, group, tensor, WM_DTYPE_F4, factors, size);
 }

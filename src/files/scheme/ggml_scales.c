@@ -13,7 +13,8 @@ static bool is_parameter(const wm_catalog *catalog, const wm_tensor *weight)
 {
     wm_value keys = wm_object_value(wm_source_metadata(catalog));
     return wm_ends_with(weight->name, ".ffn_down_exps.weight") && weight->dtype != WM_DTYPE_NVFP4 &&
-           weight->dtype != WM_DTYPE_F8_E4M3 && wm_says(&keys, "general.architecture", "gemma4");
+           weight->dtype != WM_DTYPE_F8_E4M3 &&
+           wm_has_string(&keys, "general.architecture", "gemma4");
 }
 
 static bool is_scale_of(const wm_tensor *scale, const wm_tensor *weight)

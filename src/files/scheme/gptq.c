@@ -1,5 +1,5 @@
 /* Recognises GPTQ and AWQ layers, whose layouts are in tensor/packed.h. The shapes give the bits,
- * so those may vary by layer. The config is held against them, and gives what they cannot. */
+ * so those may vary by layer. The config is checked against them, and supplies the rest. */
 #include "base/checked.h"
 #include "scheme/gptq_dialect.h"
 
@@ -66,8 +66,8 @@ static bool read_shapes(wm_packed *packed)
            (!groups || (wm_is_index_list(groups) && groups->shape[0] == packed->inputs));
 }
 
-/* GPTQModel pads the last word of a row or a column. Only g_idx then tells the inputs, and the
- * shapes must leave one width. */
+/* GPTQModel pads the last word of a row or a column. Only g_idx then gives the number of inputs,
+ * and exactly one bit width must fit the shapes. */
 static bool read_padded_shapes(wm_packed *packed)
 {
     const wm_tensor *groups = packed->groups;
@@ -89,7 +89,7 @@ static bool read_padded_shapes(wm_packed *packed)
     return fitting == 1;
 }
 
-static wm_status settle_groups(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
+static wm_status resolve_group_size(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
 {
     const wm_value *bits;
     const wm_value *size;
@@ -152,7 +152,7 @@ wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, w
     if (!grouping->result) {
         return WM_STATUS_OK;
     }
-    TRY(wm_settle_gptq_dialect(grouping, group, &packed));
-    TRY(settle_groups(grouping, group, &packed));
+    TRY(wm_resolve_gptq_dialect(grouping, group, &packed));
+    TRY(resolve_group_size(grouping, group, &packed));
     return wm_make_unpacked(grouping->arena, &packed, &group->weight, grouping->error);
 }

@@ -10,7 +10,7 @@
 
 enum {
     /* From this major version on, GPTQModel stores 3-bit zero points as AutoGPTQ does. */
-    GPTQMODEL_MENDS_3_BITS = 7
+    GPTQMODEL_3_BIT_FIX = 7
 };
 
 static const struct {
@@ -27,7 +27,7 @@ static const struct {
     {"auto_round:awq*", WM_PACKING_AWQ},
 };
 
-/* By bits. At 3 bits these are not one in each field, but they are what GPTQModel subtracted. */
+/* Indexed by bits. The 3-bit constants are not 1 in each field, but match GPTQModel's. */
 static const uint32_t gptqmodel_addends[][3] = {
     [2] = {0x55555555, 0x55555555, 0x55555555},
     [3] = {0x24924924, 0x92492492, 0x49249249},
@@ -58,8 +58,8 @@ static wm_status find_autoround_format(wm_grouping *grouping, const char **forma
     return WM_STATUS_OK;
 }
 
-static wm_status settle_autoround(const wm_grouping *grouping, const wm_group *group,
-                                  const char *format, wm_packed *packed)
+static wm_status resolve_autoround(const wm_grouping *grouping, const wm_group *group,
+                                   const char *format, wm_packed *packed)
 {
     for (size_t i = 0; i < COUNT_OF(autoround_formats); i++) {
         wm_packing packing = autoround_formats[i].packing;
@@ -72,11 +72,11 @@ static wm_status settle_autoround(const wm_grouping *grouping, const wm_group *g
     return fail_packing(grouping, group, format);
 }
 
-/* GPTQModel signs its work in meta.quantizer, as "gptqmodel:5.8.0", alone or in a list. */
-static bool read_signature(const wm_value *quantizer, uint64_t *major)
+/* GPTQModel records its version in meta.quantizer, as "gptqmodel:5.8.0", alone or in a list. */
+static bool read_gptqmodel_version(const wm_value *quantizer, uint64_t *major)
 {
     for (size_t i = 0; wm_value_type_of(quantizer) == WM_VALUE_ARRAY && i < quantizer->count; i++) {
-        if (read_signature(wm_value_item(quantizer, i, NULL), major)) {
+        if (read_gptqmodel_version(wm_value_item(quantizer, i, NULL), major)) {
             return true;
         }
     }
@@ -88,23 +88,24 @@ static bool read_signature(const wm_value *quantizer, uint64_t *major)
     return wm_parse_digits(&text, major);
 }
 
-static wm_status settle_version_1(wm_grouping *grouping, wm_packed *packed)
+static wm_status resolve_version_1(wm_grouping *grouping, wm_packed *packed)
 {
     const wm_value *meta;
     const wm_value *pack_dtype;
     TRY(wm_group_setting(grouping, "meta", &meta));
     TRY(wm_group_setting(grouping, "pack_dtype", &pack_dtype));
-    uint64_t major = GPTQMODEL_MENDS_3_BITS;
+    uint64_t major = GPTQMODEL_3_BIT_FIX;
     /* No other quantiser writes a pack_dtype. */
-    bool by_gptqmodel = read_signature(wm_value_find(meta, "quantizer"), &major) || pack_dtype;
-    if (by_gptqmodel && (packed->bits != 3 || major < GPTQMODEL_MENDS_3_BITS)) {
+    bool by_gptqmodel =
+        read_gptqmodel_version(wm_value_find(meta, "quantizer"), &major) || pack_dtype;
+    if (by_gptqmodel && (packed->bits != 3 || major < GPTQMODEL_3_BIT_FIX)) {
         packed->packing = WM_PACKING_GPTQ_V2;
         packed->zero_addends = gptqmodel_addends[packed->bits];
     }
     return WM_STATUS_OK;
 }
 
-static wm_status settle_gptq(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
+static wm_status resolve_gptq(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
 {
     const wm_value *value;
     const wm_value *provider;
@@ -121,7 +122,7 @@ static wm_status settle_gptq(wm_grouping *grouping, const wm_group *group, wm_pa
     if (format && !is_version_2 && !wm_equal_ignoring_case(format, "gptq")) {
         return fail_packing(grouping, group, format);
     }
-    /* At these widths AutoRound writes a stream of bits, and GPTQModel planes of them. */
+    /* At these widths AutoRound writes a bit stream, and GPTQModel writes bit planes. */
     if (packed->bits > 4 && packed->bits < 8) {
         const char *name = wm_value_string(provider);
         if (name && strcmp(name, "auto-round") == 0) {
@@ -135,18 +136,18 @@ static wm_status settle_gptq(wm_grouping *grouping, const wm_group *group, wm_pa
         packed->packing = WM_PACKING_GPTQ_V2;
         return WM_STATUS_OK;
     }
-    return settle_version_1(grouping, packed);
+    return resolve_version_1(grouping, packed);
 }
 
-wm_status wm_settle_gptq_dialect(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
+wm_status wm_resolve_gptq_dialect(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
 {
     const char *format;
     TRY(find_autoround_format(grouping, &format));
     if (format) {
-        return settle_autoround(grouping, group, format, packed);
+        return resolve_autoround(grouping, group, format, packed);
     }
     if (packed->packing != WM_PACKING_AWQ) {
-        return settle_gptq(grouping, group, packed);
+        return resolve_gptq(grouping, group, packed);
     }
     const wm_value *value;
     TRY(wm_group_either_setting(grouping, "version", "format", &value));

@@ -7,21 +7,21 @@ enum {
     MODELOPT_BLOCK = 128
 };
 
-/* Edge blocks may be partial, so the shapes never reveal a block's size. The config offers sizes,
- * and the shapes choose among them. */
+/* Edge blocks may be partial, so the shapes never reveal a block's size. The config gives candidate
+ * sizes, and the shapes select among them. */
 typedef struct search {
     const wm_tensor *weight;
     wm_scale_layout *grid;
-    bool offered;
+    bool has_candidates;
     bool found;
     bool ambiguous;
 } search;
 
-static void offer(search *self, int64_t rows, int64_t columns)
+static void try_block(search *self, int64_t rows, int64_t columns)
 {
     size_t rank = self->weight->rank;
     int64_t block[WM_RANK_MAX];
-    self->offered = true;
+    self->has_candidates = true;
     for (size_t i = 0; i < rank; i++) {
         int64_t extent = self->weight->shape[i];
         int64_t size = i + 2 < rank ? 1 : i + 2 == rank ? rows : columns;
@@ -38,52 +38,52 @@ static void offer(search *self, int64_t rows, int64_t columns)
     self->found = true;
 }
 
-static void offer_pair(search *self, const wm_value *sizes)
+static void try_block_pair(search *self, const wm_value *sizes)
 {
     if (wm_value_count(sizes)) {
-        offer(self, wm_value_int(wm_value_item(sizes, 0, NULL)),
-              wm_value_int(wm_value_item(sizes, 1, NULL)));
+        try_block(self, wm_value_int(wm_value_item(sizes, 0, NULL)),
+                  wm_value_int(wm_value_item(sizes, 1, NULL)));
     }
 }
 
-static void offer_row_group(search *self, const wm_value *settings)
+static void try_row_group(search *self, const wm_value *settings)
 {
     int64_t size = wm_value_int(wm_value_find(settings, "group_size"));
     if (size > 0) {
-        offer(self, 1, size);
+        try_block(self, 1, size);
     }
 }
 
 /* compressed-tensors and ModelOpt describe each set of layers in config_groups. */
-static wm_status offer_from_config(wm_grouping *grouping, search *self)
+static wm_status try_config_blocks(wm_grouping *grouping, search *self)
 {
     const wm_value *sizes;
     const wm_value *groups;
     TRY(wm_group_setting(grouping, "weight_block_size", &sizes));
     TRY(wm_group_setting(grouping, "config_groups", &groups));
-    offer_pair(self, sizes);
-    /* Mistral's spelling. */
+    try_block_pair(self, sizes);
+    /* Mistral's keys. */
     const wm_value *rows = wm_value_find(grouping->config, "block_size_out");
     if (rows) {
-        offer(self, wm_value_int(rows),
-              wm_value_int(wm_value_find(grouping->config, "block_size_in")));
+        try_block(self, wm_value_int(rows),
+                  wm_value_int(wm_value_find(grouping->config, "block_size_in")));
     }
     for (size_t i = 0; wm_value_key(groups, i); i++) {
         const wm_value *weights = wm_value_find(wm_value_item(groups, i, NULL), "weights");
-        offer_pair(self, wm_value_find(weights, "block_structure"));
-        offer_row_group(self, weights);
+        try_block_pair(self, wm_value_find(weights, "block_structure"));
+        try_row_group(self, weights);
     }
     return WM_STATUS_OK;
 }
 
 /* AutoRound gives the length of a group within a row, for the model and for single layers. */
-static wm_status offer_row_groups(wm_grouping *grouping, search *self)
+static wm_status try_row_groups(wm_grouping *grouping, search *self)
 {
     const wm_value *layers;
     TRY(wm_group_setting(grouping, "extra_config", &layers));
-    offer_row_group(self, grouping->config);
+    try_row_group(self, grouping->config);
     for (size_t i = 0; wm_value_key(layers, i); i++) {
-        offer_row_group(self, wm_value_item(layers, i, NULL));
+        try_row_group(self, wm_value_item(layers, i, NULL));
     }
     return WM_STATUS_OK;
 }
@@ -101,15 +101,15 @@ static wm_status search_blocks(wm_grouping *grouping, const wm_tensor *scales, s
     } else if (scales->rank != self->weight->rank) {
         return WM_STATUS_OK;
     }
-    TRY(offer_from_config(grouping, self));
+    TRY(try_config_blocks(grouping, self));
     if (scales->rank == self->weight->rank) {
-        return offer_row_groups(grouping, self);
+        return try_row_groups(grouping, self);
     }
-    if (!self->offered) {
+    if (!self->has_candidates) {
         const wm_value *stated;
         TRY(wm_group_setting(grouping, "group_size", &stated));
         int64_t size = wm_value_int(stated) > 0 ? wm_value_int(stated) : MODELOPT_BLOCK;
-        offer(self, size, size);
+        try_block(self, size, size);
     }
     return WM_STATUS_OK;
 }
@@ -118,13 +118,13 @@ wm_status wm_find_scale_layout(wm_grouping *grouping, const wm_group *group,
                                const wm_tensor *weight, const wm_tensor *scales,
                                wm_scale_layout *result)
 {
-    bool lone = wm_tensor_value_count(scales) == 1;
-    bool by_axes = lone || scales->rank <= weight->rank;
+    bool is_per_tensor = wm_tensor_value_count(scales) == 1;
+    bool by_axes = is_per_tensor || scales->rank <= weight->rank;
     for (size_t i = 0; i < weight->rank; i++) {
-        result->shape[i] = !lone && i < scales->rank ? scales->shape[i] : 1;
+        result->shape[i] = !is_per_tensor && i < scales->rank ? scales->shape[i] : 1;
         by_axes = by_axes && (result->shape[i] == 1 || result->shape[i] == weight->shape[i]);
     }
-    /* These give the same values whatever the blocks are called. */
+    /* Per-tensor and per-channel scales need no block size from the config. */
     if (by_axes) {
         for (size_t i = 0; i < weight->rank; i++) {
             result->block[i] = result->shape[i] == 1 ? weight->shape[i] : 1;
@@ -140,7 +140,7 @@ wm_status wm_find_scale_layout(wm_grouping *grouping, const wm_group *group,
                           "model's own config.json beside it";
     if (blocks.ambiguous) {
         problem = "several of the config's block sizes fit those. Start from the unquantised model";
-    } else if (blocks.offered) {
+    } else if (blocks.has_candidates) {
         problem = "the config's block size does not fit those. Check that the config belongs to "
                   "these weights";
     }

@@ -1,5 +1,6 @@
-/* What the schemes share. A scheme recognises its main tensor by name, finds the companions, and
- * describes the plain weight that they stand for. */
+/* What the quantisation schemes share. A group is the tensors that store one quantised weight. A
+ * scheme recognises the main tensor by name, finds the others, and describes the dequantised
+ * weight. */
 #ifndef WM_SCHEME_GROUP_H
 #define WM_SCHEME_GROUP_H
 
@@ -15,7 +16,7 @@ typedef struct wm_grouping {
     const char *config_file; /* the one whose settings win */
     bool config_read;
     bool has_layer_keys;     /* the config has settings under the names of layers */
-    bool warned;             /* what is wrong with one layer is mostly wrong with all */
+    bool warned;             /* warn once, since a problem in one layer is usually in all */
     wm_name_set header_keys; /* an index of the metadata, made when a scheme needs one */
     VECTOR(const wm_value *) header_values;
     wm_builder name;
@@ -49,19 +50,19 @@ wm_status wm_group_mlx(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
 wm_status wm_group_ggml_scale(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_torchao(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 
-/* Adds ModelOpt's scales of the inputs, if there are any, to a group that a scheme has claimed. */
+/* Folds ModelOpt's pre_quant_scale (AWQ, SmoothQuant), if any, into a recognised group. */
 wm_status wm_fold_smoothing(wm_grouping *grouping, wm_group *group);
-/* Reports a model that MLX saved, quantised or not, and changed beyond its names. */
+/* Reports a model, quantised or not, whose tensors MLX has rearranged. */
 wm_status wm_check_mlx_changes(wm_catalog *catalog, const wm_value *header, bool is_error,
                                wm_error *error);
 
-/* ---- Their tools ---- */
+/* ---- Helpers for the schemes ---- */
 
 /* If the tensor's name has this suffix, makes the rest the group's stem. */
 bool wm_group_start(wm_group *group, const wm_tensor *tensor, const char *suffix);
 /* Stem + suffix, until the next call. Empty if memory ran out, which grouping->name records. */
 wm_text wm_group_name(wm_grouping *grouping, const wm_group *group, const char *suffix);
-/* The tensor of that name, which joins the group; or NULL. */
+/* Adds the tensor named stem + suffix to the group, and returns it; or NULL. */
 const wm_tensor *wm_group_take(wm_grouping *grouping, wm_group *group, const char *suffix);
 static inline bool wm_is_narrow_float(wm_dtype dtype)
 {
@@ -69,7 +70,7 @@ static inline bool wm_is_narrow_float(wm_dtype dtype)
     return type->class == WM_CLASS_FLOAT && type->block_bytes <= type->block_values;
 }
 
-/* These take NULL, and refuse sizes whose products could overflow. */
+/* These accept NULL, and are false for sizes whose products could overflow. */
 static inline bool wm_is_matrix(const wm_tensor *tensor)
 {
     return tensor && tensor->rank == 2 && tensor->bytes && tensor->shape[0] <= INT32_MAX &&
@@ -94,9 +95,9 @@ static inline bool wm_is_index_list(const wm_tensor *tensor)
 
 #define WRONG_CONFIG " Check that the config belongs to these weights."
 
-/* Folds factors of a layer's inputs into the group's weight. */
+/* Folds per-input-channel scales into the group's weight. */
 wm_status wm_scale_columns(wm_grouping *grouping, wm_group *group, const wm_tensor *factors);
-/* U8 scales are exponents. */
+/* U8 scales are E8M0 exponents. */
 wm_dtype wm_dtype_of_scales(const wm_tensor *scales);
 /* An error about a group, which names its file and stem. */
 wm_status wm_group_fail(const wm_grouping *grouping, const wm_group *group, wm_status status,
@@ -111,15 +112,15 @@ wm_status wm_group_setting(wm_grouping *grouping, const char *key, const wm_valu
 /* The same, for a setting that goes by two names. */
 wm_status wm_group_either_setting(wm_grouping *grouping, const char *key, const char *other_key,
                                   const wm_value **value);
-/* Whether an object has this string under the key, in either case. */
-bool wm_says(const wm_value *object, const char *key, const char *word);
+/* Whether an object has this string under the key, ignoring case. */
+bool wm_has_string(const wm_value *object, const char *key, const char *word);
 /* The member of an object whose key is the group's stem, or NULL. */
 const wm_value *wm_layer_setting(const wm_value *object, const wm_group *group);
-/* Once a setting has been asked for. */
+/* Call wm_group_setting() first, which loads the config. */
 bool wm_is_by_modelopt(const wm_grouping *grouping);
 /* Whether the model's config.json says that it is quantised. */
 wm_status wm_config_declares_scheme(wm_grouping *grouping, bool *declares);
-/* Refuses an unknown method, and accounts for every setting. */
+/* Refuses an unknown quant_method, and reports unknown settings. */
 wm_status wm_check_quantisation_config(wm_grouping *grouping);
 
 /* ---- Schemes that are not decoded ---- */
@@ -128,7 +129,7 @@ wm_status wm_check_quantisation_config(wm_grouping *grouping);
 wm_status wm_refuse_foreign_scheme(wm_grouping *grouping);
 wm_status wm_note_foreign_scheme(wm_grouping *grouping);
 
-/* Accounts for the tensors of a dequantised catalog that belonged to no group. */
+/* Checks the tensors of a dequantised catalog that belonged to no group. */
 wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised);
 
 #endif

@@ -12,7 +12,7 @@ static bool needs_zero_points(const wm_value *sets)
     bool has_any = false;
     for (size_t i = 0; wm_value_key(sets, i); i++) {
         const wm_value *weights = wm_value_find(wm_value_item(sets, i, NULL), "weights");
-        if (!wm_says(weights, "type", "int")) {
+        if (!wm_has_string(weights, "type", "int")) {
             continue;
         }
         if (wm_value_flag(wm_value_find(weights, "symmetric"), true)) {

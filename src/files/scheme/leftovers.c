@@ -1,5 +1,5 @@
-/* Accounts for what no scheme has claimed. Codes that passed for weights would make a model that
- * loads and is wrong, so nothing may be left that looks like a part of a quantised layer.
+/* Checks the tensors that no scheme has recognised. Quantised codes taken for weights would make a
+ * model that loads and is wrong, so nothing may be left that looks like part of a quantised layer.
  *
  * A tensor's module is its name without the last segment: "mlp.up" for "mlp.up.weight". */
 #include "catalog/ledger.h"
@@ -7,12 +7,12 @@
 #include "scheme/group.h"
 
 /* These mean a quantised layer wherever they are. The last are AWQ's, which divide activations. */
-static const char *const *const telltales = GLOBS(
+static const char *const *const quantised_names = GLOBS(
     "*.qweight", "*.qzeros", "*._weight_qdata", "*._weight_scale", "*.weight_packed",
     "*.weight_scale", "*.weight_scale_inv", "*.weight_scale_2", "*.SCB", "*.q_weight", "*.trellis",
     "*.W_q", "*_proj.biases", "*.weight.absmax", "*.bitmask", "*.pre_quant_scale",
     "*.svdquant_lora_*", "*.act.scales", "*.act_fn.scales", "*.gelu_impl.scales");
-/* The last segments of what gives codes their values. */
+/* Last segments that name scales, zero points, codebooks and the like. */
 static const char *const *const scale_names =
     GLOBS("*[Ss]cale*", "*[Ss]caling*", "*zero*", "*amax*", "*absmax*", "*codebook*", "*centroids*",
           "*lookup*", "*g_idx*", "*offset*", "*shift*", "biases", "alpha", "s", "[Ss]_*", "*_s");
@@ -38,7 +38,7 @@ static wm_text module_of(const wm_tensor *tensor)
     return is_part ? outer : module;
 }
 
-/* Masks and tables of positions are integers too, so integers count only under a weight's name. */
+/* Masks and position ids are integers too, so integers count only under a weight's name. */
 static bool is_narrow_weight(const wm_tensor *tensor)
 {
     const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
@@ -53,15 +53,15 @@ static bool is_narrow_weight(const wm_tensor *tensor)
            wm_globs_match(weight_names, name);
 }
 
-typedef struct accounts {
+typedef struct leftovers {
     wm_name_set decoded; /* the modules whose ".weight" came from a group */
-    wm_name_set narrow;  /* those with a narrow weight that did not */
+    wm_name_set narrow;  /* those with a low-precision weight that did not */
     wm_ledger parts;     /* tensors that belong to some scheme */
-    wm_ledger bare;      /* narrow weights of a model that is quantised */
-    wm_ledger strangers; /* other tensors of a decoded module */
-} accounts;
+    wm_ledger unscaled;  /* low-precision weights without scales, in a quantised model */
+    wm_ledger unrelated; /* other tensors of a decoded module */
+} leftovers;
 
-static wm_status list_modules(accounts *self, const wm_catalog *catalog, wm_error *error)
+static wm_status list_modules(leftovers *self, const wm_catalog *catalog, wm_error *error)
 {
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
@@ -78,32 +78,32 @@ static wm_status list_modules(accounts *self, const wm_catalog *catalog, wm_erro
     return WM_STATUS_OK;
 }
 
-/* NULL for a tensor that needs no account. */
-static wm_ledger *ledger_for(accounts *self, const wm_tensor *tensor, bool is_quantised)
+/* NULL for a tensor that needs no check. */
+static wm_ledger *ledger_for(leftovers *self, const wm_tensor *tensor, bool is_quantised)
 {
     if (tensor->flags & WM_TENSOR_DEQUANTISED) {
         return NULL;
     }
     bool beside_decoded = wm_name_set_find(&self->decoded, module_of(tensor)) != WM_TABLE_ABSENT;
     bool beside_narrow = wm_name_set_find(&self->narrow, module_of(tensor)) != WM_TABLE_ABSENT;
-    if (wm_globs_match(telltales, tensor->name) ||
+    if (wm_globs_match(quantised_names, tensor->name) ||
         ((beside_decoded || beside_narrow) &&
          wm_globs_match(scale_names, wm_last_segment(tensor->name)))) {
         return &self->parts;
     }
     if (is_quantised && is_narrow_weight(tensor)) {
-        return &self->bare;
+        return &self->unscaled;
     }
-    return beside_decoded ? &self->strangers : NULL;
+    return beside_decoded ? &self->unrelated : NULL;
 }
 
 static wm_status refuse_all(const wm_ledger *ledger, const char *problem, wm_error *error)
 {
-    const char *words = wm_arena_format(ledger->catalog->arena, "%s %s", problem,
-                                        wm_undecodable_remedy(ledger->catalog));
-    TRY_ALLOC(words, error);
-    return wm_ledger_settle(ledger, &(wm_ruling){NULL, WM_CODE_UNSUPPORTED_QUANTISATION, words},
-                            error);
+    const char *explanation = wm_arena_format(ledger->catalog->arena, "%s %s", problem,
+                                              wm_undecodable_remedy(ledger->catalog));
+    TRY_ALLOC(explanation, error);
+    return wm_ledger_settle(
+        ledger, &(wm_ruling){NULL, WM_CODE_UNSUPPORTED_QUANTISATION, explanation}, error);
 }
 
 wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised)
@@ -111,7 +111,7 @@ wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised)
     wm_catalog *catalog = grouping->result;
     wm_error *error = grouping->error;
     const wm_ledger empty = {.catalog = catalog, .place = wm_catalog_title(catalog)};
-    accounts self = {.parts = empty, .bare = empty, .strangers = empty};
+    leftovers self = {.parts = empty, .unscaled = empty, .unrelated = empty};
     TRY(list_modules(&self, catalog, error));
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
@@ -124,10 +124,10 @@ wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised)
                    "which would change the weights, and belongs to no complete group of a scheme "
                    "that weightmap decodes.",
                    error));
-    TRY(refuse_all(&self.bare, "quantised, and with no scales that weightmap knows.", error));
-    const wm_ruling rulings[] = {
+    TRY(refuse_all(&self.unscaled, "quantised, and with no scales that weightmap knows.", error));
+    const wm_ruling rules[] = {
         {GLOBS("*bias"), WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_UNUSED_TENSOR, "which had no part in dequantising the weight beside it"},
     };
-    return wm_ledger_settle(&self.strangers, rulings, error);
+    return wm_ledger_settle(&self.unrelated, rules, error);
 }

@@ -128,13 +128,13 @@ wm_status wm_group_mlx(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     return make_affine(grouping, group, &packed);
 }
 
-/* mlx-lm turns convolutions and the layers that transformers stores inputs first, and splits the
- * projection of latent attention. Beside some convolutions it also adds one to the norms, which no
- * name or shape shows. */
+/* mlx-lm transposes convolutions and GPT-2's Conv1D layers, and splits the projection of latent
+ * attention (MLA). In some models with convolutions it also adds one to the norms, which no name or
+ * shape shows. */
 wm_status wm_check_mlx_changes(wm_catalog *catalog, const wm_value *header, bool is_error,
                                wm_error *error)
 {
-    if (!wm_says(header, "format", "mlx")) {
+    if (!wm_has_string(header, "format", "mlx")) {
         return WM_STATUS_OK;
     }
     wm_ledger ledger = {.catalog = catalog, .place = wm_catalog_title(catalog)};
@@ -146,9 +146,9 @@ wm_status wm_check_mlx_changes(wm_catalog *catalog, const wm_value *header, bool
             TRY(wm_ledger_enter(&ledger, name, error));
         }
     }
-    const wm_ruling ruling = {
+    const wm_ruling rule = {
         NULL, is_error ? WM_CODE_FOREIGN_LAYOUT : WM_CODE_MLX_LAYOUT,
         "which MLX rearranges, and it may have changed other tensors' values. "
         "For any runtime but MLX, start from the model that this was made from."};
-    return wm_ledger_settle(&ledger, &ruling, error);
+    return wm_ledger_settle(&ledger, &rule, error);
 }

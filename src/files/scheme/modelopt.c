@@ -19,8 +19,8 @@ static wm_status read_group_size(wm_grouping *grouping, const wm_group *group, i
     if (!settings) {
         settings = grouping->config;
     }
-    bool is_int4 =
-        wm_says(settings, "quant_algo", "W4A16_AWQ") || wm_says(settings, "quant_algo", "W4A8_AWQ");
+    bool is_int4 = wm_has_string(settings, "quant_algo", "W4A16_AWQ") ||
+                   wm_has_string(settings, "quant_algo", "W4A8_AWQ");
     *size = 0;
     if (is_int4 && !wm_value_bool(wm_value_find(settings, "has_zero_point"))) {
         *size = wm_value_int(wm_value_find(settings, "group_size"));

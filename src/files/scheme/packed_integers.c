@@ -18,15 +18,16 @@ static int64_t divide_up(int64_t count, int64_t unit)
     return (int64_t)wm_divide_up((uint64_t)count, (uint64_t)unit);
 }
 
-/* Completes `packed` by one set's settings, and says whether the shapes agree. If the inputs are
- * not known, they are taken to fill their groups. */
+/* Completes `packed` from one entry of config_groups, and says whether the shapes agree. If the
+ * number of inputs is unknown, they are assumed to fill their groups. */
 static bool fit(const wm_value *weights, wm_packed *packed)
 {
     int64_t bits = wm_value_int(wm_value_find(weights, "num_bits"));
     int64_t size = wm_value_int(wm_value_find(weights, "group_size"));
     int64_t groups = packed->scales->shape[1];
     int64_t words = packed->words->shape[1];
-    if (bits < 1 || bits > 8 || size > INT32_MAX / groups || wm_says(weights, "type", "float")) {
+    if (bits < 1 || bits > 8 || size > INT32_MAX / groups ||
+        wm_has_string(weights, "type", "float")) {
         return false;
     }
     if (!packed->inputs) {
@@ -35,8 +36,8 @@ static bool fit(const wm_value *weights, wm_packed *packed)
     packed->bits = (unsigned)bits;
     packed->group_size = size > 0 ? size : packed->inputs;
     bool is_symmetric = wm_value_flag(wm_value_find(weights, "symmetric"), true);
-    bool is_reordered = wm_says(weights, "actorder", "group") ||
-                        wm_says(weights, "actorder", "dynamic") ||
+    bool is_reordered = wm_has_string(weights, "actorder", "group") ||
+                        wm_has_string(weights, "actorder", "dynamic") ||
                         wm_value_bool(wm_value_find(weights, "actorder"));
     const wm_tensor *zeros = packed->zeros;
     return divide_up(packed->inputs * bits, 32) == words &&
@@ -47,22 +48,22 @@ static bool fit(const wm_value *weights, wm_packed *packed)
            (packed->groups ? packed->groups->shape[0] == packed->inputs : !is_reordered);
 }
 
-/* Leaves `packed` as it is unless the sets that fit all agree. */
+/* Leaves `packed` unchanged unless all entries that fit agree. */
 static wm_status choose_set(wm_grouping *grouping, wm_packed *packed)
 {
     const wm_value *sets;
     TRY(wm_group_setting(grouping, "config_groups", &sets));
     wm_packed chosen = *packed;
     for (size_t i = 0; wm_value_key(sets, i); i++) {
-        wm_packed offered = *packed;
-        if (!fit(wm_value_find(wm_value_item(sets, i, NULL), "weights"), &offered)) {
+        wm_packed candidate = *packed;
+        if (!fit(wm_value_find(wm_value_item(sets, i, NULL), "weights"), &candidate)) {
             continue;
         }
-        if (chosen.bits && (offered.bits != chosen.bits || offered.inputs != chosen.inputs ||
-                            offered.group_size != chosen.group_size)) {
+        if (chosen.bits && (candidate.bits != chosen.bits || candidate.inputs != chosen.inputs ||
+                            candidate.group_size != chosen.group_size)) {
             return WM_STATUS_OK;
         }
-        chosen = offered;
+        chosen = candidate;
     }
     *packed = chosen;
     return WM_STATUS_OK;
@@ -84,7 +85,7 @@ static wm_status read_inputs(wm_grouping *grouping, const wm_group *group, const
     return WM_STATUS_OK;
 }
 
-/* Before it had streams, the library put whole codes in each word, and left the rest empty. */
+/* Older versions of compressed-tensors did not split a code across words, leaving bits unused. */
 static bool may_have_gaps(const wm_packed *packed)
 {
     return 32 % packed->bits &&
@@ -111,7 +112,7 @@ wm_status wm_group_packed_integers(wm_grouping *grouping, const wm_tensor *tenso
             "and scales for rows or for groups. %s",
             wm_undecodable_remedy(grouping->catalog));
     }
-    /* A count is not worth a request for each layer. */
+    /* Counting parameters is not worth a request for each layer's weight_shape. */
     if (!grouping->result && tensor->flags & WM_TENSOR_REMOTE) {
         TRY(choose_set(grouping, &packed));
     }

@@ -12,7 +12,7 @@ static const wm_scheme_fn schemes[] = {
     wm_group_modelopt_int4, wm_group_fp4,          wm_group_bitsandbytes_int8, wm_group_mlx,
 };
 
-/* What a runtime needs to quantise activations, and the marks that ComfyUI leaves. */
+/* Scales for activation quantisation, and ComfyUI's marker tensors. */
 static const char *const *const for_activations =
     GLOBS("*.input_scale", "*.input_scale_ub", "*.input_global_scale", "*.input_zero_point",
           "*.scale_input", "*.qscale_act", "*[._]activation_scale", "*_proj_input_scale",
@@ -75,7 +75,7 @@ static bool is_for_runtime(const wm_tensor *tensor)
     if (wm_globs_match(for_activations, tensor->name)) {
         return true;
     }
-    /* A cache has one scale, or [heads, 1, 1]. Some models learn a vector under the same name. */
+    /* A KV cache has one scale, or [heads, 1, 1]. Some models learn a vector of that name. */
     return wm_globs_match(for_attention, tensor->name) &&
            (!tensor->rank || tensor->shape[tensor->rank - 1] == 1);
 }
@@ -105,7 +105,7 @@ static wm_status dequantise(wm_catalog *catalog, wm_error *error)
         TRY(wm_config_declares_scheme(&grouping, &is_quantised));
     }
     /* A config beside a GGUF describes the model that it was made from, and llama.cpp needs no
-     * scale for a matrix of narrow floats. */
+     * scale for a matrix of FP8 or FP4. */
     bool has_config = is_quantised && !wm_format_has(catalog, WM_FORMAT_GGUF_KEYS);
     if (has_config) {
         TRY(wm_check_quantisation_config(&grouping));
@@ -129,8 +129,8 @@ static bool may_be_packed(const wm_tensor *tensor)
             wm_ends_with(tensor->name, ".weight"));
 }
 
-/* Packed codes that cannot be understood are counted as stored, which is far too few. The first
- * layer speaks for all, so that opening a model stays quick. */
+/* Packed codes that cannot be understood are counted as stored, which is far too few. Only the
+ * first such layer is checked, so that opening a model stays quick. */
 static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
 {
     for (size_t i = 0; i < catalog->entries.count; i++) {
@@ -246,7 +246,7 @@ static bool is_buffer(const wm_tensor *tensor)
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         is_named = is_named || (*last == *names[i] && strcmp(last, names[i]) == 0);
     }
-    /* GPT-2 and its kin call their causal mask a bias. */
+    /* GPT-2 and related models call their causal mask a bias. */
     return is_named || strcmp(tensor->name, "rope_freqs.weight") == 0 ||
            (tensor->rank == 4 &&
             wm_globs_match(GLOBS("*attn.bias", "*attention.bias"), tensor->name));

@@ -4,8 +4,8 @@
 
 #include "catalog/catalog.h"
 
-/* For a model that is being opened, whose catalog is indexed. Dequantises it if its options say
- * so, and otherwise names a scheme that makes its count of parameters wrong. */
+/* For a model that is being opened, whose catalog is indexed. Dequantises it if its options say so,
+ * and otherwise reports any scheme that makes its parameter count wrong. */
 wm_status wm_settle_schemes(wm_catalog *catalog, wm_error *error);
 
 /* Replaces each group in an indexed draft by its weight, and drops what only a quantised runtime
@@ -20,14 +20,14 @@ wm_status wm_require_usual_tensors(wm_catalog *draft, const wm_value *metadata, 
  * is indexed. */
 wm_status wm_has_ggml_scales(const wm_catalog *catalog, wm_arena *arena, bool *has,
                              wm_error *error);
-/* If it has, dequantises it. */
+/* Dequantises the catalog if it has such scales. */
 wm_status wm_fold_ggml_scales(wm_catalog *catalog, bool *has_folded, wm_error *error);
 
 #define WM_ROTATION_KEYS "prism.hadamard."
 #define WM_ROTATION_FILE "hadamard_packing.json"
 
-/* For weights with a Hadamard rotation in them: a warning to whoever looks, and a refusal where
- * they would be taken for plain ones. */
+/* For weights with a Hadamard rotation folded in: a warning for inspection, and an error where they
+ * would be used as plain weights. */
 wm_status wm_note_rotation(wm_catalog *catalog, wm_error *error);
 wm_status wm_require_unrotated(wm_catalog *catalog, wm_error *error);
 

@@ -57,8 +57,7 @@ static wm_status read_description(parameter *self)
                              &self->description, grouping->error);
 }
 
-/* Gives scales or zero points an axis for each of the codes'. `block` is what one of them covers.
- */
+/* Reshapes scales or zero points to the codes' rank. `block` gets the region that one covers. */
 static wm_status shape_as_grid(const parameter *self, const wm_tensor *grid, int64_t *block,
                                wm_tensor **shaped)
 {
