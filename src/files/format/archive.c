@@ -17,7 +17,7 @@ static wm_bid bid(wm_text head, uint64_t size)
 
 static const struct {
     const char *member;
-    const char *verdict;
+    const char *message;
 } unread[] = {
     {"*/archive_format", PT2_REFUSAL},
     {"serialized_exported_program.json", PT2_REFUSAL},
@@ -33,7 +33,7 @@ static wm_status refuse_unread(const wm_zip *zip, wm_error *error)
         for (size_t j = 0; j < COUNT_OF(unread); j++) {
             if (wm_glob_matches(unread[j].member, zip->names.items[i].data)) {
                 return FAIL(error, WM_ERR_UNSUPPORTED, "%s %s", zip->source->name,
-                            unread[j].verdict);
+                            unread[j].message);
             }
         }
     }
@@ -76,7 +76,7 @@ static wm_status describe_members(wm_catalog *catalog, wm_zip *zip, const wm_tor
                 source->name);
 }
 
-static wm_status account_for_the_rest(wm_catalog *catalog, const wm_zip *zip, wm_error *error)
+static wm_status report_unused_members(wm_catalog *catalog, const wm_zip *zip, wm_error *error)
 {
     const char *file = zip->source->name;
     if (zip->has_repeats) {
@@ -88,7 +88,7 @@ static wm_status account_for_the_rest(wm_catalog *catalog, const wm_zip *zip, wm
                                 "%s has %s outside the members of its archive", file,
                                 wm_size_words(zip->stray_bytes).text));
     }
-    /* With a single record, nothing but the name tells it from a checkpoint. */
+    /* A .distcp with one record differs from a checkpoint only in its name. */
     if (wm_ends_with(file, ".distcp") && !zip->source->archive) {
         TRY(wm_catalog_diagnose(
             catalog, WM_CODE_NO_VALUES, error,
@@ -100,15 +100,15 @@ static wm_status account_for_the_rest(wm_catalog *catalog, const wm_zip *zip, wm
             TRY(wm_ledger_enter(&ledger, zip->names.items[i].data, error));
         }
     }
-    /* torch's notes on the format, TorchScript's code, and what macOS adds to any archive. */
-    const wm_ruling rulings[] = {
+    /* torch's format markers, TorchScript's code, and what macOS adds to any archive. */
+    const wm_ruling rules[] = {
         {GLOBS("version", "*/version", "*.format_version", "*.storage_alignment",
                "*.data/serialization_id", "code/*", "*/code/*", "*traced_inputs*", "*/bytecode.pkl",
                "__MACOSX/*", "*.DS_Store"),
          WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_NOT_LISTED, "which no tensor accounts for"},
     };
-    return wm_ledger_settle(&ledger, rulings, error);
+    return wm_ledger_settle(&ledger, rules, error);
 }
 
 wm_status wm_describe_archive(wm_catalog *catalog, wm_source *source,
@@ -118,7 +118,7 @@ wm_status wm_describe_archive(wm_catalog *catalog, wm_source *source,
     source->is_archive = true;
     TRY(wm_zip_read(&zip, catalog->arena, source, &catalog->settings->limits, error));
     TRY(describe_members(catalog, &zip, visitor, error));
-    return account_for_the_rest(catalog, &zip, error);
+    return report_unused_members(catalog, &zip, error);
 }
 
 static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)
@@ -137,7 +137,7 @@ wm_status wm_check_expansion(const wm_catalog *catalog, const char *file, uint64
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
         total = wm_min(total + (tensor->tied_to ? 0 : tensor->bytes), INT64_MAX);
     }
-    /* A small file of masks or zeros can honestly have any ratio. */
+    /* A small file of masks or zeros can legitimately have any ratio. */
     return wm_catalog_limit(catalog, WM_LIMIT_EXPANSION, total / wm_max(file_size, 16 * MIB), file,
                             error);
 }

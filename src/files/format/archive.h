@@ -18,10 +18,10 @@ wm_status wm_describe_npz(wm_catalog *catalog, wm_zip *zip, wm_error *error);
 wm_status wm_open_inner_archive(wm_arena *arena, const wm_inner_archive *archive,
                                 wm_source **source, wm_error *error);
 
-/* From NumPy's spelling, such as "<f4" or "f4". */
+/* From a NumPy type string, such as "<f4" or "f4". */
 wm_dtype wm_dtype_from_numpy(wm_text descr);
 
-/* Compression and zero strides let a small file hold huge tensors. This holds them to a limit. */
+/* Compression and zero strides let a small file hold huge tensors. This limits the ratio. */
 wm_status wm_check_expansion(const wm_catalog *catalog, const char *file, uint64_t file_size,
                              wm_error *error);
 

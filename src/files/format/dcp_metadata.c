@@ -9,8 +9,8 @@
 
 enum {
     LONGEST_NAME = 1024,
-    /* A chunk takes more than this in the pickle, unless it is one chunk over and over. */
-    LEAST_CHUNK_BYTES = 8
+    /* A chunk takes more than this in the pickle, unless one chunk is referenced repeatedly. */
+    MIN_CHUNK_BYTES = 8
 };
 
 typedef struct reading {
@@ -42,7 +42,7 @@ static wm_status read_name(const reading *self, const wm_pickle *value, const ch
     return WM_STATUS_OK;
 }
 
-/* A piece is known by its tensor's name and its start. */
+/* A piece is identified by its tensor's name and its offsets. */
 static wm_status make_key(reading *self, const char *name, const int64_t *start, size_t rank,
                           wm_text *key)
 {
@@ -64,7 +64,7 @@ static wm_status list_places(reading *self, const wm_pickles *pairs)
         size_t rank;
         wm_text key;
         TRY(read_name(self, wm_pickle_field(pairs->items[i], "fqn"), &name));
-        /* A value that is no tensor has no offset. */
+        /* A non-tensor value has no offset. */
         if (!wm_torch_size(wm_pickle_field(pairs->items[i], "offset"), start, &rank)) {
             rank = 0;
         }
@@ -97,11 +97,11 @@ static wm_status find_place(reading *self, wm_dcp_record *record)
     }
     const wm_pickle *transform = wm_pickle_item(wm_pickle_field(place, "transform_descriptors"), 0);
     if (transform) {
-        const char *words = wm_pickle_text(transform, WM_PICKLE_STRING);
+        const char *extension = wm_pickle_text(transform, WM_PICKLE_STRING);
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "%s says that %.200s was saved through the extension %.60s, which weightmap "
                     "cannot undo. Load it with torch, and save it without _extensions.",
-                    self->file, piece->name, words ? words : "?");
+                    self->file, piece->name, extension ? extension : "?");
     }
     record->file = wm_name_set_add(&self->index->files, self->catalog->arena, wm_text_of(path));
     TRY_ALLOC(record->file != WM_TABLE_ABSENT, self->error);
@@ -202,7 +202,7 @@ static wm_status read_metadata(reading *self, wm_source *source)
         return fail_damaged(self, "a checkpoint");
     }
     TRY(list_places(self, places));
-    self->records_left = source->size / LEAST_CHUNK_BYTES;
+    self->records_left = source->size / MIN_CHUNK_BYTES;
     for (size_t i = 0; i < entries->count; i += 2) {
         const char *name;
         TRY(read_name(self, entries->items[i], &name));

@@ -2,7 +2,7 @@
  * torch.save makes of one tensor. Or the last is a safetensors file with all of them.
  *
  * A large run has many thousands of records, and a server takes two round trips for each. So a
- * record is looked into only when its values are first read. */
+ * record is parsed only when its values are first read. */
 #include "base/checked.h"
 #include "format/pieces.h"
 #include "format/torch.h"
@@ -10,23 +10,23 @@
 #include "tensor/fill.h"
 
 enum {
-    /* An archive of one tensor has all but the values within so many bytes of its ends. */
+    /* In an archive of one tensor, everything but the values is within this of either end. */
     END_BYTES = 2048
 };
 
-/* A stretch of a file, with its two ends at hand. */
-typedef struct stretch {
+/* A byte range of a file, with both of its ends cached. */
+typedef struct file_range {
     wm_source source;
     wm_source *file;
     uint64_t start;
     size_t end_size;
     uint8_t ends[2][END_BYTES];
-} stretch;
+} file_range;
 
-static wm_status read_stretch(wm_source *source, uint64_t offset, void *buffer, size_t size,
-                              wm_error *error)
+static wm_status read_range(wm_source *source, uint64_t offset, void *buffer, size_t size,
+                            wm_error *error)
 {
-    const stretch *self = (const stretch *)source;
+    const file_range *self = (const file_range *)source;
     uint64_t tail = source->size - self->end_size;
     if (wm_within(offset, size, self->end_size)) {
         memcpy(buffer, self->ends[0] + offset, size);
@@ -38,10 +38,10 @@ static wm_status read_stretch(wm_source *source, uint64_t offset, void *buffer, 
     return WM_STATUS_OK;
 }
 
-static wm_status open_stretch(stretch *self, wm_source *file, uint64_t start, uint64_t size,
-                              wm_error *error)
+static wm_status open_range(file_range *self, wm_source *file, uint64_t start, uint64_t size,
+                            wm_error *error)
 {
-    static const wm_source_type type = {.read = read_stretch};
+    static const wm_source_type type = {.read = read_range};
     self->source = (wm_source){.type = &type,
                                .name = file->name,
                                .archive = file,
@@ -58,10 +58,10 @@ static wm_status open_stretch(stretch *self, wm_source *file, uint64_t start, ui
 wm_status wm_open_inner_archive(wm_arena *arena, const wm_inner_archive *archive,
                                 wm_source **source, wm_error *error)
 {
-    stretch *self = ARENA_NEW(arena, stretch);
+    file_range *self = ARENA_NEW(arena, file_range);
     TRY_ALLOC(self, error);
     *source = &self->source;
-    return open_stretch(self, archive->file, archive->offset, archive->size, error);
+    return open_range(self, archive->file, archive->offset, archive->size, error);
 }
 
 /* False unless the value is a position in a tensor of that rank. */
@@ -127,9 +127,9 @@ wm_status wm_dcp_read_safetensors(wm_catalog *catalog, wm_source *file, uint64_t
 {
     wm_source *rest = file;
     if (offset) {
-        stretch *part = ARENA_NEW(catalog->arena, stretch);
+        file_range *part = ARENA_NEW(catalog->arena, file_range);
         TRY_ALLOC(part, error);
-        TRY(open_stretch(part, file, offset, file->size - offset, error));
+        TRY(open_range(part, file, offset, file->size - offset, error));
         rest = &part->source;
     }
     wm_head head;
@@ -151,7 +151,7 @@ wm_status wm_dcp_read_safetensors(wm_catalog *catalog, wm_source *file, uint64_t
 
 enum {
     UNKNOWN,
-    BEING_KEPT,
+    BEING_STORED,
     KNOWN
 };
 
@@ -167,12 +167,12 @@ static wm_status find_layout(const wm_tensor *tensor, wm_arena *arena, int64_t *
 {
     const lazy_record *self = tensor->detail;
     const wm_dcp_record *record = self->record;
-    stretch *archive = ARENA_NEW(arena, stretch);
+    file_range *archive = ARENA_NEW(arena, file_range);
     TRY_ALLOC(archive, error);
-    TRY(open_stretch(archive, tensor->source, record->offset, record->length, error));
+    TRY(open_range(archive, tensor->source, record->offset, record->length, error));
     wm_head head;
     TRY(wm_read_head(&archive->source, &head, error));
-    /* What the archive has besides the piece is no concern of a read. */
+    /* Clear flags such as --strict: anything else in the archive does not affect a read. */
     wm_settings settings = *self->settings;
     settings.options.flags = 0;
     wm_catalog inside = {.settings = &settings, .arena = arena};
@@ -212,9 +212,9 @@ static wm_status fill_record(const wm_tensor *tensor, const wm_region *region, w
         wm_arena_free(&arena);
         TRY(status);
         layout = found;
-        /* Threads that race find the same, and one of them keeps it. */
+        /* Racing threads compute the same layout, and one of them stores it. */
         int expected = UNKNOWN;
-        if (atomic_compare_exchange_strong(&self->state, &expected, BEING_KEPT)) {
+        if (atomic_compare_exchange_strong(&self->state, &expected, BEING_STORED)) {
             memcpy(self->layout, found, (1U + tensor->rank) * sizeof *found);
             atomic_store(&self->state, KNOWN);
         }

@@ -13,8 +13,8 @@
 
 static const struct {
     wm_text magic;
-    const char *verdict;
-} impostors[] = {
+    const char *message;
+} non_models[] = {
     {MAGIC("version https://git-lfs"), "is a Git LFS pointer, not the weights. Run 'git lfs "
                                        "install' and 'git lfs pull' in its repository."},
     {MAGIC("/annex/objects/"),
@@ -71,11 +71,11 @@ wm_status wm_diagnose(const wm_source *source, wm_text head, wm_error *error)
 
     size_t skipped = wm_text_starts(head, "\xEF\xBB\xBF") ? 3 : 0;
     skipped += strspn(head.data + skipped, " \t\r\n");
-    for (size_t i = 0; i < COUNT_OF(impostors); i++) {
-        wm_text magic = impostors[i].magic;
+    for (size_t i = 0; i < COUNT_OF(non_models); i++) {
+        wm_text magic = non_models[i].magic;
         if (head.size - skipped >= magic.size &&
             memcmp(head.data + skipped, magic.data, magic.size) == 0) {
-            return FAIL(error, WM_ERR_FORMAT, "%s %s", name, impostors[i].verdict);
+            return FAIL(error, WM_ERR_FORMAT, "%s %s", name, non_models[i].message);
         }
     }
     if (is_msgpack(head)) {

@@ -9,7 +9,7 @@
 /* How sure a reader is that a file or a folder is its own. The highest bid wins. */
 typedef enum wm_bid {
     WM_BID_NONE,
-    WM_BID_POSSIBLE, /* nothing speaks against it */
+    WM_BID_POSSIBLE, /* nothing rules it out */
     WM_BID_LIKELY,   /* a short magic number, or a suffix */
     WM_BID_SURE      /* a structure that no other has */
 } wm_bid;
@@ -50,10 +50,10 @@ wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *hea
 wm_status wm_describe_torch_folder(wm_catalog *catalog, const char *folder, wm_error *error);
 
 /* Refuses overlaps, ties tensors that have the same range, and warns of gaps beyond the alignment.
- * *end is where the data starts, and becomes where it ends. */
+ * *end is the data's start on entry, and its end on return. */
 wm_status wm_check_ranges(wm_catalog *catalog, const wm_source *source, uint64_t alignment,
                           uint64_t *end, wm_error *error);
-/* Accounts for a file that stops before its data ends, or goes on beyond the alignment. */
+/* Reports a file that is truncated, or has trailing bytes beyond the alignment. */
 wm_status wm_check_end(wm_catalog *catalog, const wm_source *source, uint64_t alignment,
                        uint64_t end, wm_error *error);
 

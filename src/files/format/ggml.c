@@ -9,7 +9,7 @@
  *
  * Many programs put a header of their own after the same magic, so the header must look right and
  * the records must run exactly to the end of the file, or be all that the header calls for, before
- * anything is believed. */
+ * the file is accepted. */
 #include <math.h>
 
 #include "base/checked.h"
@@ -21,7 +21,7 @@ enum {
     ALIGNMENT = 32,
     LONGEST_NAME = 256,
     LONGEST_TOKEN = 4096,
-    MOST_DIMENSIONS = 4,
+    MAX_DIMENSIONS = 4,
     LAST_FTYPE = 18,
     GPT4ALL_TOKENS = 32000
 };
@@ -234,12 +234,12 @@ static wm_status read_record(legacy *self)
     size_t rank = (size_t)wm_cursor_uint(in, 4);
     size_t name_size = (size_t)wm_cursor_uint(in, 4);
     wm_dtype dtype = wm_dtype_from_ggml(wm_cursor_uint(in, 4), self->era);
-    bool sound = rank <= MOST_DIMENSIONS && name_size && name_size <= LONGEST_NAME && dtype;
-    int64_t shape[MOST_DIMENSIONS] = {0};
-    for (size_t i = rank; sound && i-- > 0;) {
+    bool is_valid = rank <= MAX_DIMENSIONS && name_size && name_size <= LONGEST_NAME && dtype;
+    int64_t shape[MAX_DIMENSIONS] = {0};
+    for (size_t i = rank; is_valid && i-- > 0;) {
         shape[i] = (int64_t)wm_cursor_uint(in, 4);
     }
-    wm_text name = {sound ? wm_cursor_take(in, name_size) : NULL, name_size};
+    wm_text name = {is_valid ? wm_cursor_take(in, name_size) : NULL, name_size};
     TRY(in->status);
     wm_tensor *tensor = NULL;
     uint64_t values;
@@ -279,7 +279,7 @@ static wm_status read_records(legacy *self, uint64_t start)
             return WM_STATUS_OK;
         }
         TRY(status);
-        /* Some converters kept the rotary frequencies, which the header does not call for. */
+        /* Some converters kept the RoPE frequencies, which the header's count excludes. */
         weights += !wm_ends_with(self->catalog->entries.items[count].tensor->name, ".freqs");
     }
     return WM_STATUS_OK;
@@ -291,8 +291,8 @@ static bool is_plausible_scale(const uint8_t *bytes)
     return size == 0 || (size > 1e-12F && size < 1e4F);
 }
 
-/* The very first Q4 files keep each row's scales together, before its nibbles. Nothing marks them,
- * but nibbles read as a float are absurd, so one row tells. */
+/* The earliest Q4 files keep each row's scales together, before its nibbles. Nothing marks them,
+ * but nibbles read as a float are implausible, so one row is enough to tell. */
 static wm_status check_not_planar(const legacy *self)
 {
     for (size_t i = 0; i < self->catalog->entries.count; i++) {
@@ -345,7 +345,7 @@ static wm_status read_file(legacy *self)
     if (self->is_llama && !self->has_scores) {
         TRY(check_not_planar(self));
     }
-    /* Nothing else would show a file that was cut between two records. */
+    /* Only the count reveals a file that was truncated between two records. */
     uint64_t expected = self->is_llama ? self->whole_count : 1;
     if (catalog->entries.count < expected && !catalog->incomplete) {
         return wm_catalog_diagnose(

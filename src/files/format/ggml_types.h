@@ -4,7 +4,7 @@
 
 #include "dtype/dtype.h"
 
-/* ggml twice changed the blocks behind its type numbers. */
+/* ggml twice changed the block layouts of its type numbers. */
 typedef enum wm_ggml_era {
     WM_GGML_FIRST,
     WM_GGML_SECOND,
@@ -17,7 +17,7 @@ wm_dtype wm_dtype_from_ggml(uint64_t number, wm_ggml_era era);
 #define WM_GGML_NO_NUMBER UINT32_MAX
 uint32_t wm_ggml_number(wm_dtype dtype);
 
-/* A type that we cannot decode is called by this and its number. */
+/* The name of a type that we cannot decode is this prefix and its number. */
 #define WM_GGML_UNKNOWN_TYPE "GGML_TYPE_"
 
 /* ComfyUI's key for the real shape of a tensor; the tensor's name follows. */

@@ -7,7 +7,7 @@
  *     data     offsets count from here; each tensor is padded likewise
  *
  * Sizes are not stored. Forks give their own types the numbers that ggml later uses, so each
- * type's size is held against the distance to the next tensor before it is believed. */
+ * type's size is checked against the distance to the next tensor. */
 #include "base/checked.h"
 #include "base/sort.h"
 #include "format/format.h"
@@ -15,13 +15,13 @@
 #include "format/gguf_values.h"
 
 enum {
-    USUAL_ALIGNMENT = 32
+    DEFAULT_ALIGNMENT = 32
 };
 
 typedef struct record {
     wm_tensor *tensor;
     uint64_t type;
-    uint64_t room; /* up to the next tensor, or to the end of the file */
+    uint64_t span; /* bytes up to the next tensor, or to the end of the file */
     bool is_last;
 } record;
 
@@ -30,7 +30,7 @@ typedef struct header {
     wm_source *source;
     wm_error *error;
     wm_gguf_input input;
-    wm_name_set keys; /* numbered as the catalog's metadata */
+    wm_name_set keys; /* indexed like the catalog's metadata */
     uint64_t alignment;
     size_t count;
     record *records;
@@ -128,7 +128,7 @@ static wm_status read_header(header *self)
     }
 
     const wm_value *alignment = find_key(self, "general.alignment");
-    self->alignment = alignment ? wm_value_uint(alignment) : USUAL_ALIGNMENT;
+    self->alignment = alignment ? wm_value_uint(alignment) : DEFAULT_ALIGNMENT;
     if (!self->alignment || self->alignment > UINT32_MAX) {
         return FAIL(
             self->error, WM_ERR_FORMAT,
@@ -155,7 +155,7 @@ static int compare_offsets(const void *left, const void *right, const void *cont
     return (a > b) - (a < b);
 }
 
-static wm_status measure_rooms(header *self)
+static wm_status measure_spans(header *self)
 {
     const void **sorted =
         ARENA_ARRAY(self->catalog->arena, const void *, 2 * (uint64_t)self->count);
@@ -170,14 +170,14 @@ static wm_status measure_rooms(header *self)
         uint64_t offset = entry->tensor->offset;
         bool shares = next && next->tensor->offset == offset;
         entry->is_last = !next || (shares && next->is_last);
-        entry->room =
-            shares ? next->room
+        entry->span =
+            shares ? next->span
                    : (next ? next->tensor->offset : wm_max(self->source->size, offset)) - offset;
     }
     return WM_STATUS_OK;
 }
 
-static wm_status weigh_evidence(header *self, const record *entry)
+static wm_status check_type_size(header *self, const record *entry)
 {
     const wm_tensor *tensor = entry->tensor;
     uint64_t padded = wm_round_up(tensor->bytes, self->alignment);
@@ -185,11 +185,11 @@ static wm_status weigh_evidence(header *self, const record *entry)
         return WM_STATUS_OK;
     }
     if (!entry->is_last) {
-        bool agrees = entry->room >= tensor->bytes && entry->room <= padded;
+        bool agrees = entry->span >= tensor->bytes && entry->span <= padded;
         self->confirmed[tensor->dtype] |= agrees;
         self->refuted[tensor->dtype] |=
             !agrees && wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS;
-    } else if (entry->room >= padded + 4) {
+    } else if (entry->span >= padded + 4) {
         char magic[4];
         TRY(wm_source_read(self->source, tensor->offset + padded, magic, sizeof magic,
                            self->error));
@@ -198,27 +198,27 @@ static wm_status weigh_evidence(header *self, const record *entry)
     return WM_STATUS_OK;
 }
 
-/* Gives a tensor whose type cannot be believed the bytes up to the next one. */
-static wm_status settle_type(header *self, const record *entry, bool *warned)
+/* Makes a tensor with an unknown or implausible type opaque, with the bytes up to the next one. */
+static wm_status resolve_type(header *self, const record *entry, bool *warned)
 {
     wm_tensor *tensor = entry->tensor;
     const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
-    bool overlong = entry->is_last && entry->room > wm_round_up(tensor->bytes, self->alignment) &&
+    bool overlong = entry->is_last && entry->span > wm_round_up(tensor->bytes, self->alignment) &&
                     !self->appended;
-    const char *doubt = NULL;
+    const char *problem = NULL;
     if (!tensor->dtype) {
-        doubt = "is unknown";
+        problem = "is unknown";
     } else if (self->refuted[tensor->dtype] ||
                (type->class == WM_CLASS_BLOCKS && overlong && !self->confirmed[tensor->dtype])) {
-        doubt = "does not have the size that ggml gives it, as in a fork's file";
+        problem = "does not have the size that ggml gives it, as in a fork's file";
     } else if (self->input.in.big_endian && !type->words.width) {
-        doubt = "has no agreed big-endian form";
+        problem = "has no agreed big-endian form";
     }
-    if (!doubt) {
+    if (!problem) {
         return WM_STATUS_OK;
     }
     tensor->dtype = WM_DTYPE_UNKNOWN;
-    tensor->bytes = wm_tensor_value_count(tensor) ? entry->room : 0;
+    tensor->bytes = wm_tensor_value_count(tensor) ? entry->span : 0;
     tensor->detail =
         wm_arena_format(self->catalog->arena, WM_GGML_UNKNOWN_TYPE "%" PRIu64, entry->type);
     TRY_ALLOC(tensor->detail, self->error);
@@ -229,7 +229,7 @@ static wm_status settle_type(header *self, const record *entry, bool *warned)
     return wm_catalog_diagnose(self->catalog, WM_CODE_UNKNOWN_DTYPE, self->error,
                                "%s gives %.200s the type %" PRIu64
                                ", which %s, so only its raw bytes can be read",
-                               self->source->name, tensor->name, entry->type, doubt);
+                               self->source->name, tensor->name, entry->type, problem);
 }
 
 /* ComfyUI stores a tensor in rows of whole blocks, and keeps its real shape under a key. */
@@ -256,12 +256,12 @@ static wm_status restore_shape(header *self, wm_tensor *tensor)
     return wm_catalog_set_shape(self->catalog, tensor, shape, rank, &values, self->error);
 }
 
-static wm_status settle_tensors(header *self)
+static wm_status resolve_tensors(header *self)
 {
     wm_catalog *catalog = self->catalog;
-    TRY(measure_rooms(self));
+    TRY(measure_spans(self));
     for (size_t i = 0; i < self->count; i++) {
-        TRY(weigh_evidence(self, &self->records[i]));
+        TRY(check_type_size(self, &self->records[i]));
     }
     bool warned = false;
     bool has_real_shapes = false;
@@ -269,7 +269,7 @@ static wm_status settle_tensors(header *self)
         has_real_shapes |= wm_text_starts(self->keys.items[i], WM_GGUF_REAL_SHAPE);
     }
     for (size_t i = 0; i < self->count; i++) {
-        TRY(settle_type(self, &self->records[i], &warned));
+        TRY(resolve_type(self, &self->records[i], &warned));
         if (has_real_shapes && !self->input.in.big_endian) {
             TRY(restore_shape(self, self->records[i].tensor));
         }
@@ -304,7 +304,7 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
     wm_cursor_open(&self.input.in, source, 0, source->size, error);
     wm_status status = read_header(&self);
     if (!status) {
-        status = settle_tensors(&self);
+        status = resolve_tensors(&self);
     }
     wm_cursor_close(&self.input.in);
     return status;

@@ -46,7 +46,7 @@ static void skip_strings(wm_gguf_input *input, uint64_t count)
     wm_cursor *in = &input->in;
     bool usual = input->count_width == 8 && !in->big_endian;
     for (; count && !in->status; count--) {
-        /* A tokenizer has hundreds of thousands, so those in the window get a loop of their own. */
+        /* A tokenizer has hundreds of thousands, so those in the buffer take a fast path. */
         char *at = in->at;
         for (; usual && count > 1 && in->end - at >= 8 &&
                wm_load64(at) <= (uint64_t)(in->end - at - 8);

@@ -13,7 +13,7 @@ typedef struct wm_gguf_input {
     size_t count_width; /* of lengths, counts and dimensions: 4 in version 1, and then 8 */
 } wm_gguf_input;
 
-/* Valid until the next read. Failures stick to the cursor. */
+/* Valid until the next read. An error is stored in the cursor. */
 wm_text wm_gguf_string(wm_gguf_input *input);
 /* Reads a type and a value. A long array is skipped, to be read when it is asked for. */
 void wm_gguf_value(wm_gguf_input *input, wm_value *value);

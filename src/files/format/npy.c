@@ -84,15 +84,15 @@ static wm_status read_header(wm_catalog *catalog, wm_source *source, wm_text nam
     size_t width = prefix[6] == 1 ? 2 : 4;
     size_t size = (size_t)wm_load_le(prefix + 8, width);
     *data_start = 8 + width + size;
-    bool sound = memcmp(prefix, "\x93NUMPY", 6) == 0 && prefix[6] >= 1 && prefix[6] <= 3 &&
-                 size <= LONGEST_HEADER;
-    if (sound) {
+    bool is_valid = memcmp(prefix, "\x93NUMPY", 6) == 0 && prefix[6] >= 1 && prefix[6] <= 3 &&
+                    size <= LONGEST_HEADER;
+    if (is_valid) {
         char *dict = ARENA_ARRAY(catalog->arena, char, wm_min(size, source->size) + 1);
         TRY_ALLOC(dict, error);
         TRY(wm_source_read(source, 8 + width, dict, size, error));
-        sound = parse_header(dict, header);
+        is_valid = parse_header(dict, header);
     }
-    if (!sound) {
+    if (!is_valid) {
         return FAIL(error, WM_ERR_FORMAT, "%s has a damaged NumPy header for %.*s. Save it again.",
                     source->name, TEXT_ARGS(name));
     }

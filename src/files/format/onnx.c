@@ -14,7 +14,7 @@
 
 enum {
     FIRST_IR_VERSION = 3,
-    /* A constant of integers up to this size is a shape or a list of axes, and no weight. */
+    /* A constant of integers up to this size is a shape or a list of axes, not a weight. */
     LARGEST_OPERAND = 64
 };
 
@@ -163,7 +163,7 @@ static wm_status read_attribute(walk *self, const wm_tag *message, const scope *
     return onnx->in.status;
 }
 
-/* A node need have no name, so it goes by its first output. */
+/* A node's name is optional, so it is named after its first output. */
 static wm_status read_node(walk *self, const wm_tag *message, const scope *place)
 {
     wm_onnx *onnx = &self->onnx;
@@ -259,10 +259,10 @@ static wm_status read_model_field(walk *self, const wm_tag *tag)
 
 /* ---- Names ---- */
 
-static void spell_scope(wm_builder *name, const scope *place)
+static void append_scope_name(wm_builder *name, const scope *place)
 {
     if (place->outer) {
-        spell_scope(name, place->outer);
+        append_scope_name(name, place->outer);
         wm_builder_string(name, ".");
     }
     wm_builder_string(name, place->name);
@@ -291,7 +291,7 @@ static wm_status add_tensor(walk *self, const found_tensor *found, wm_builder *n
     wm_onnx *onnx = &self->onnx;
     name->count = 0;
     if (found->place) {
-        spell_scope(name, is_in_constant(found) ? found->place->outer : found->place);
+        append_scope_name(name, is_in_constant(found) ? found->place->outer : found->place);
     }
     if (!found->is_attribute) {
         wm_builder_string(name, found->place ? "." : "");
@@ -323,14 +323,14 @@ static wm_status note_left_out(wm_onnx *onnx, const wm_strings *names, const cha
                                summary);
 }
 
-static wm_status note_the_rest(walk *self)
+static wm_status report_left_out(walk *self)
 {
     wm_onnx *onnx = &self->onnx;
     wm_arena *arena = onnx->catalog->arena;
     wm_strings lists = {0};
     for (size_t i = 0; i < self->lists.count; i++) {
         wm_builder name = {.arena = arena};
-        spell_scope(&name, self->lists.items[i]);
+        append_scope_name(&name, self->lists.items[i]);
         TRY_ALLOC(!name.failed && VECTOR_PUSH(arena, &lists, name.items), onnx->error);
         TRY(wm_onnx_hold(onnx, name.count));
     }
@@ -377,7 +377,7 @@ static wm_status read_model(walk *self)
                                     onnx->error));
     }
     TRY(wm_onnx_open_external(onnx));
-    return note_the_rest(self);
+    return report_left_out(self);
 }
 
 static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *error)

@@ -20,12 +20,12 @@ typedef struct wm_onnx {
     uint64_t held_bytes; /* of names and decoded values */
     uint64_t entries;    /* tensors, nodes and metadata */
     wm_name_set locations;
-    VECTOR(wm_onnx_file) files; /* numbered as the locations */
+    VECTOR(wm_onnx_file) files; /* indexed like `locations` */
     wm_strings texts;           /* the names of the tensors of strings */
     const wm_tensor *undecoded; /* the first of a type that has no dtype */
 } wm_onnx;
 
-/* A TensorProto. Its values are in one of three places. */
+/* A TensorProto. Its values are in the model's file, an external file, or memory. */
 typedef struct wm_onnx_tensor {
     const char *name;
     VECTOR(int64_t) shape;
@@ -49,7 +49,6 @@ wm_status wm_onnx_pair(wm_onnx *self, const wm_tag *entry, wm_pair *pair);
 
 /* Appends the dimensions in a field, which has one or a packed run of them. */
 wm_status wm_onnx_read_shape(wm_onnx *self, const wm_tag *tag, wm_onnx_tensor *tensor);
-/* Reads the TensorProto in a field. */
 wm_status wm_onnx_read_tensor(wm_onnx *self, const wm_tag *message, wm_onnx_tensor *tensor);
 bool wm_onnx_is_float(const wm_onnx_tensor *tensor);
 wm_status wm_onnx_add_tensor(wm_onnx *self, const wm_onnx_tensor *described, const char *name);

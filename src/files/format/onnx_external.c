@@ -53,7 +53,7 @@ static wm_status open_one(void *context, unsigned worker, uint64_t task, wm_erro
     return wm_store_open_if_there(self->store, arena, path, &self->files[task].source, error);
 }
 
-/* torch writes a file for each tensor, so remote ones are asked for side by side. */
+/* torch writes a file for each tensor, so remote ones are opened in parallel. */
 static wm_status open_all(wm_onnx *self)
 {
     const wm_settings *settings = self->catalog->settings;

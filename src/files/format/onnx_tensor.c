@@ -125,7 +125,7 @@ static bool has_varints(uint64_t field)
     return field == SMALL_INTEGERS || field == SIGNED_INTEGERS || field == UNSIGNED_INTEGERS;
 }
 
-/* A writer may give a list in several runs, or value by value. */
+/* A repeated field may come as several packed runs, or value by value. */
 static wm_status read_values(wm_onnx *self, const wm_tag *tag, wm_onnx_tensor *tensor)
 {
     if (tag->end == tag->start) {

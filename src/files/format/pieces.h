@@ -1,4 +1,4 @@
-/* The pieces that the files of a distributed checkpoint have of its tensors. */
+/* The pieces of tensors that the files of a distributed checkpoint hold. */
 #ifndef WM_FORMAT_PIECES_H
 #define WM_FORMAT_PIECES_H
 
@@ -21,7 +21,7 @@ typedef VECTOR(wm_piece) wm_pieces;
 
 typedef struct wm_rank_file {
     wm_pieces pieces;
-    uint64_t ranks;  /* the run had at least so many */
+    uint64_t ranks;  /* a lower bound on the world size */
     bool is_sharded; /* it has a distributed tensor */
 } wm_rank_file;
 
@@ -31,8 +31,8 @@ wm_status wm_read_rank_file(wm_catalog *catalog, wm_source *source, wm_rank_file
 
 /* ---- torch.distributed.checkpoint: dcp_metadata.c and dcp_record.c ---- */
 
-/* A piece whose tensor is yet to be found in a file. A value that is no tensor has only a name and
- * a place. */
+/* A piece whose tensor is yet to be found in a file. A non-tensor value has only a name and a byte
+ * range. */
 typedef struct wm_dcp_record {
     wm_piece piece;
     const int64_t *shape;
@@ -41,7 +41,7 @@ typedef struct wm_dcp_record {
     uint64_t length;
 } wm_dcp_record;
 
-/* Zero is an empty one, which must then stay where it is. */
+/* Zero-initialised, it is empty. It must not be moved afterwards. */
 typedef struct wm_dcp_index {
     VECTOR(wm_dcp_record) records;
     wm_name_set files;

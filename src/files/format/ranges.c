@@ -1,4 +1,4 @@
-/* Checks that a file's tensors lie side by side, for the formats that give each an offset. */
+/* Checks that a file's tensors are contiguous, for the formats that give each an offset. */
 #include "base/checked.h"
 #include "base/sort.h"
 #include "format/format.h"

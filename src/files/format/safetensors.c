@@ -43,7 +43,7 @@ static wm_bid bid(wm_text head, uint64_t size)
     if (head.size <= LENGTH_BYTES) {
         return WM_BID_NONE;
     }
-    /* A length past the end may be a cut download, but other magic numbers give terabytes. */
+    /* A length past the end may be a truncated download, but other magic numbers give terabytes. */
     uint64_t length = wm_load64(head.data);
     const char *text = head.data + LENGTH_BYTES;
     text += strspn(text, " \t\r\n");

@@ -13,7 +13,7 @@ typedef struct wm_torch_storage {
     uint64_t bytes;
     wm_source *source; /* NULL if the data is missing */
     uint64_t offset;
-    uint64_t viewed_bytes; /* at most so many belong to a tensor */
+    uint64_t viewed_bytes; /* an upper bound on the bytes that tensors use */
     bool reached;
     bool is_whole_source;
 } wm_torch_storage;
@@ -26,7 +26,7 @@ typedef struct wm_torch {
     bool big_endian;
     wm_unpickler unpickler;
     wm_name_set storage_keys;
-    VECTOR(wm_torch_storage) storages; /* numbered as the keys */
+    VECTOR(wm_torch_storage) storages; /* indexed like `storage_keys` */
     wm_name_set views;                 /* each distinct storage, offset, dtype, shape and strides */
     VECTOR(wm_tensor *) first_of_view;
     wm_strings lost;     /* tensors whose storage is missing or short */
@@ -50,7 +50,7 @@ struct wm_torch_visitor {
 
 /* wm_describe for a file of a distributed checkpoint, where `visit` walks what it wants of the
  * pickle. It is not called for a file of another format. The pickle is freed afterwards, since a
- * run has many such files, and storages that were not reached go unremarked. */
+ * run has many such files, and storages that were not reached are not reported. */
 wm_status wm_torch_visit(wm_catalog *catalog, wm_source *source, wm_torch_visit_fn visit,
                          void *context, wm_error *error);
 
@@ -61,7 +61,7 @@ bool wm_torch_size(const wm_pickle *value, int64_t *shape, size_t *rank);
 /* From the name of a dtype or of a class of storage, which may be NULL. */
 wm_dtype wm_torch_dtype(const char *name);
 
-/* Adds the storages that the pickle's persistent ids name, without their places. */
+/* Adds the storages that the pickle's persistent ids name, without locating their data. */
 wm_status wm_torch_list_storages(wm_torch *torch);
 
 /* `arguments` begins with storage, offset, shape and strides. `dtype` and `flags` may be NULL. */

@@ -68,7 +68,7 @@ static wm_status read_data(wm_walker *self, wm_pickle *value, wm_text *data)
         *data = (wm_text){wm_torch_keep(self->torch, value->as.text), value->as.text.size};
         TRY_ALLOC(data->data, self->torch->error);
         if (data->data != value->as.text.data) {
-            TRY(wm_walker_spend(self, data->size));
+            TRY(wm_walker_charge(self, data->size));
         }
     } else if (wm_pickle_arguments(value, "__builtin__.bytes")) {
         *data = wm_text_of("");
@@ -110,7 +110,7 @@ static wm_status add_array(wm_walker *self, const array *described, const uint8_
                                           described->data.size);
     TRY_ALLOC(source, error);
     uint64_t values;
-    TRY(wm_walker_spend(self, self->path.count));
+    TRY(wm_walker_charge(self, self->path.count));
     TRY(wm_catalog_new_tensor(catalog, source, wm_walker_name(self), added, error));
     TRY(wm_catalog_set_shape(catalog, *added, shape, rank, &values, error));
     (*added)->dtype = (uint8_t)described->dtype;
@@ -138,7 +138,7 @@ static bool read_order(const wm_pickle *value, size_t rank, uint8_t *order)
     return true;
 }
 
-/* `identity` is a value that only this array has, so that two names for it are tied. */
+/* `identity` is an object unique to this array, so that two names for it are tied. */
 static wm_status walk_described(wm_walker *self, array *described, const wm_pickle *shape,
                                 const wm_pickle *axes, const wm_pickle *identity)
 {
@@ -159,7 +159,7 @@ static wm_status walk_described(wm_walker *self, array *described, const wm_pick
 wm_status wm_walk_array(wm_walker *self, const wm_pickle *state)
 {
     wm_pickle *data = wm_pickle_item(state, 4);
-    /* An array of objects lists them. */
+    /* An object array holds a list of its items. */
     if (data && data->kind == WM_PICKLE_SEQUENCE) {
         return wm_walker_visit(self, data);
     }
@@ -227,7 +227,7 @@ wm_status wm_walk_as_tensor(wm_walker *self, wm_pickle *value)
     bool is_list = wm_pickle_item(value, 0) != NULL;
     wm_pickle *const *items = is_list ? value->as.items.items : &value;
     size_t count = is_list ? value->as.items.count : 1;
-    TRY(wm_walker_spend(self, 8 * (uint64_t)count));
+    TRY(wm_walker_charge(self, 8 * (uint64_t)count));
     for (size_t i = 0; i < count; i++) {
         if (!items[i] || items[i]->kind != items[0]->kind ||
             (items[i]->kind != WM_PICKLE_INT && items[i]->kind != WM_PICKLE_FLOAT)) {

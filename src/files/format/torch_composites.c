@@ -83,11 +83,11 @@ wm_status wm_walk_wrapper_subclass(wm_walker *self, const wm_pickle *arguments)
         !wm_pickle_shape(without_size_class(wm_pickle_item(arguments, 2)), shape, &rank)) {
         return wm_walker_leave_out(self);
     }
-    const char *words =
+    const char *description =
         wm_arena_format(torch->catalog->arena, "%.*s (%.60s %s)", TEXT_ARGS(wm_walker_name(self)),
                         strrchr(class, '.') + 1, wm_shape_words(shape, rank).text);
     wm_strings *list =
         wm_starts_with(class, "torch.distributed.") ? &torch->distributed : &torch->subclassed;
-    TRY_ALLOC(words && VECTOR_PUSH(torch->catalog->arena, list, words), torch->error);
-    return wm_walker_spend(self, strlen(words));
+    TRY_ALLOC(description && VECTOR_PUSH(torch->catalog->arena, list, description), torch->error);
+    return wm_walker_charge(self, strlen(description));
 }

@@ -1,9 +1,9 @@
-/* Says what a PyTorch pickle holds besides the tensors and metadata that were made of it. */
+/* Reports what a PyTorch pickle holds that became neither a tensor nor metadata. */
 #include "base/checked.h"
 #include "format/torch.h"
 
 enum {
-    MOST_NAMED = 3
+    MAX_LISTED = 3
 };
 
 wm_status wm_torch_list_globals(wm_catalog *catalog, const wm_unpickler *unpickler, wm_error *error)
@@ -22,8 +22,8 @@ static wm_status report_missing_data(const wm_torch *torch)
 {
     wm_catalog *catalog = torch->catalog;
     wm_error *error = torch->error;
-    const char *lost = wm_strings_summary(catalog->arena, &torch->lost, MOST_NAMED);
-    const char *dataless = wm_strings_summary(catalog->arena, &torch->dataless, MOST_NAMED);
+    const char *lost = wm_strings_summary(catalog->arena, &torch->lost, MAX_LISTED);
+    const char *dataless = wm_strings_summary(catalog->arena, &torch->dataless, MAX_LISTED);
     const char *distributed = wm_strings_summary(catalog->arena, &torch->distributed, 1);
     TRY_ALLOC(lost && dataless && distributed, error);
     if (torch->lost.count) {
@@ -46,15 +46,15 @@ static wm_status report_missing_data(const wm_torch *torch)
 }
 
 static wm_status report_composites(const wm_torch *torch, const wm_strings *names,
-                                   const char *words)
+                                   const char *description)
 {
     if (!names->count) {
         return WM_STATUS_OK;
     }
-    const char *summary = wm_strings_summary(torch->catalog->arena, names, MOST_NAMED);
+    const char *summary = wm_strings_summary(torch->catalog->arena, names, MAX_LISTED);
     TRY_ALLOC(summary, torch->error);
     return wm_catalog_diagnose(torch->catalog, WM_CODE_NOT_DECODED, torch->error, "in %s, %s %s %s",
-                               torch->file, summary, names->count == 1 ? "is" : "are", words);
+                               torch->file, summary, names->count == 1 ? "is" : "are", description);
 }
 
 static wm_status report_unused_data(const wm_torch *torch)
@@ -111,10 +111,10 @@ wm_status wm_torch_report(const wm_torch *torch)
     if (!torch->visitor) {
         TRY(report_unused_data(torch));
     }
-    /* Trainers save the states of random generators, and an optimizer numbers its parameters. */
-    const wm_ruling rulings[] = {
+    /* Trainers save RNG states, and an optimizer lists its parameters' indices. */
+    const wm_ruling rules[] = {
         {GLOBS("*rng_state*", "*random_state*", "*param_groups.*.params"), WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_NOT_LISTED, "which weightmap leaves out as neither tensor nor metadata"},
     };
-    return wm_ledger_settle(&torch->left_out, rulings, torch->error);
+    return wm_ledger_settle(&torch->left_out, rules, torch->error);
 }

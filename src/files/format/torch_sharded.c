@@ -9,12 +9,12 @@
 #include "format/torch_walk.h"
 
 enum {
-    MOST_RUNS = 1024
+    MAX_SPLIT_FACTOR = 1024
 };
 
 typedef struct wm_torch_shards {
     wm_rank_file *file;
-    size_t passed;            /* the catalog's tensors that have their pieces */
+    size_t passed;            /* the number of the catalog's tensors that already have pieces */
     const wm_pickle *counted; /* the ranks of the latest mesh */
 } wm_torch_shards;
 
@@ -23,7 +23,7 @@ typedef struct run {
     int64_t count;
 } run;
 
-/* The positions along an axis that a rank has, in the order in which it has them. */
+/* The index ranges along an axis that a rank holds, in their local order. */
 typedef VECTOR(run) run_list;
 
 typedef struct placing {
@@ -82,7 +82,7 @@ static wm_status add_whole_tensors(const wm_torch *torch)
     return WM_STATUS_OK;
 }
 
-/* Describes a rank's own part, with the whole one's shape. The piece has no start yet. */
+/* Describes a rank's local tensor, with the global shape. The piece has no start yet. */
 static wm_status walk_local(wm_walker *walker, wm_pickle *local, const wm_pickle *size,
                             wm_piece *piece)
 {
@@ -126,7 +126,7 @@ static wm_status walk_sharded_tensor(wm_walker *walker, const wm_pickle *state)
         const wm_pickle *shard = wm_pickle_item(shards, i);
         const wm_pickle *offsets =
             wm_pickle_field(wm_pickle_field(shard, "metadata"), "shard_offsets");
-        TRY(wm_walker_spend(walker, 0));
+        TRY(wm_walker_charge(walker, 0));
         wm_piece piece;
         int64_t start[WM_RANK_MAX];
         size_t rank;
@@ -140,7 +140,7 @@ static wm_status walk_sharded_tensor(wm_walker *walker, const wm_pickle *state)
     return WM_STATUS_OK;
 }
 
-/* The ranks along one dimension of a mesh, or 0. Each age of torch keeps them in another place. */
+/* The size of one dimension of a DeviceMesh, or 0. Its field depends on torch's version. */
 static uint64_t mesh_extent(const wm_pickle *mesh, size_t dimension)
 {
     const wm_pickle *layout = wm_pickle_field(mesh, "_layout");
@@ -182,7 +182,7 @@ static int64_t count_positions(const run_list *runs)
     return count;
 }
 
-/* Appends a stretch of the positions in `from`. */
+/* Appends a range of the positions in `from`. */
 static wm_status take(const placing *self, const run_list *from, run wanted, run_list *to)
 {
     for (size_t i = 0; i < from->count && wanted.count; i++) {
@@ -192,13 +192,13 @@ static wm_status take(const placing *self, const run_list *from, run wanted, run
         next.start += skipped;
         next.count = (int64_t)wm_min((uint64_t)(next.count - skipped), (uint64_t)wanted.count);
         wanted.count -= next.count;
-        TRY(wm_walker_spend(self->walker, 0));
+        TRY(wm_walker_charge(self->walker, 0));
         TRY_ALLOC(!next.count || VECTOR_PUSH(self->scratch, to, next), self->walker->torch->error);
     }
     return WM_STATUS_OK;
 }
 
-/* A strided shard first cuts the axis into bands, and takes its chunk of each. */
+/* A _StridedShard first splits the axis into split_factor bands, and takes its chunk of each. */
 static wm_status shard_axis(placing *self, const wm_pickle *placement, uint64_t ranks,
                             uint64_t coordinate)
 {
@@ -206,7 +206,7 @@ static wm_status shard_axis(placing *self, const wm_pickle *placement, uint64_t 
     uint64_t bands = 1;
     uint64_t axis;
     if (!wm_pickle_count(wm_pickle_field(placement, "dim"), &axis) || axis >= self->piece.rank ||
-        (factor && !wm_pickle_count(factor, &bands)) || !bands || bands > MOST_RUNS) {
+        (factor && !wm_pickle_count(factor, &bands)) || !bands || bands > MAX_SPLIT_FACTOR) {
         return fail_unknown(self->walker);
     }
     run_list kept = {0};
@@ -215,7 +215,7 @@ static wm_status shard_axis(placing *self, const wm_pickle *placement, uint64_t 
         run band = chunk_of(count, bands, i);
         run wanted = chunk_of(band.count, ranks, coordinate);
         wanted.start += band.start;
-        TRY(wm_walker_spend(self->walker, 0));
+        TRY(wm_walker_charge(self->walker, 0));
         TRY(take(self, &self->axes[axis], wanted, &kept));
     }
     self->axes[axis] = kept;
@@ -230,7 +230,7 @@ static wm_status apply_placements(placing *self, const wm_pickle *mesh, const wm
         const char *class = wm_pickle_class(placement);
         uint64_t ranks = mesh_extent(mesh, i);
         uint64_t coordinate;
-        TRY(wm_walker_spend(self->walker, 0));
+        TRY(wm_walker_charge(self->walker, 0));
         if (!class || !wm_pickle_count(wm_pickle_item(coordinates, i), &coordinate) ||
             coordinate >= ranks) {
             return fail_unknown(self->walker);
@@ -258,7 +258,7 @@ static wm_status add_boxes(placing *self, size_t axis)
         if (box->bytes < piece.tensor->bytes) {
             piece.tensor = box;
         }
-        TRY(wm_walker_spend(walker, sizeof *box + 3 * axis * sizeof *self->start));
+        TRY(wm_walker_charge(walker, sizeof *box + 3 * axis * sizeof *self->start));
         TRY(keep_shape(walker, self->start, axis, &piece.start));
         return add_piece(walker->torch, &piece);
     }
@@ -288,20 +288,20 @@ static wm_status count_ranks(wm_walker *walker, const wm_pickle *mesh)
     shards->counted = members;
     uint64_t rank;
     for (size_t i = 0; wm_pickle_count(wm_pickle_item(members, i), &rank); i++) {
-        TRY(wm_walker_spend(walker, 0));
+        TRY(wm_walker_charge(walker, 0));
         shards->file->ranks = wm_max(shards->file->ranks, rank + 1);
     }
     return WM_STATUS_OK;
 }
 
-/* Several dimensions of a mesh may cut one axis, and they usually do so from left to right. */
+/* Several mesh dimensions may shard one axis. Only the default order, left to right, is read. */
 static wm_status check_order(wm_walker *walker, const wm_pickle *order)
 {
     for (size_t i = 0; wm_pickle_item(order, i); i++) {
         const wm_pickle *entry = wm_pickle_item(order, i);
         int64_t dimensions[WM_RANK_MAX];
         size_t count;
-        TRY(wm_walker_spend(walker, 0));
+        TRY(wm_walker_charge(walker, 0));
         if (entry->kind != WM_PICKLE_CALL ||
             !wm_pickle_shape(wm_pickle_item(entry->as.call->arguments, 1), dimensions, &count)) {
             return fail_unknown(walker);
@@ -330,7 +330,7 @@ static wm_status walk_dtensor(wm_walker *walker, const wm_pickle *size, const wm
     TRY(check_order(walker, wm_pickle_field(spec, "shard_order")));
     TRY(count_ranks(walker, mesh));
     if (coordinates->kind == WM_PICKLE_NONE) {
-        /* This rank is no member of the mesh. */
+        /* This rank is not in the mesh. */
         return WM_STATUS_OK;
     }
     placing self = {.walker = walker, .scratch = walker->torch->unpickler.arena};
@@ -342,7 +342,7 @@ static wm_status walk_dtensor(wm_walker *walker, const wm_pickle *size, const wm
     }
     TRY(apply_placements(&self, mesh, wm_pickle_field(spec, "placements")));
     if (!piece->tensor->bytes) {
-        /* What an empty part lacks is found when the pieces are joined. */
+        /* An empty shard is not checked here; a gap is found when the pieces are joined. */
         TRY(keep_shape(walker, self.start, piece->rank, &piece->start));
         return add_piece(walker->torch, piece);
     }

@@ -136,7 +136,7 @@ typedef struct layout {
     int64_t sizes[2 * WM_RANK_MAX]; /* the shape, and then the strides in bytes */
 } layout;
 
-/* Gives the end of the last byte that the tensor reaches. False if the arguments are not sound. */
+/* Gives the end of the last byte that the tensor reaches. False if the arguments are invalid. */
 static bool read_layout(const wm_pickle *arguments, layout *view, uint64_t *end)
 {
     uint64_t width = wm_dtypes[view->dtype].block_bytes;
@@ -173,10 +173,10 @@ static bool read_layout(const wm_pickle *arguments, layout *view, uint64_t *end)
 static bool is_set(const wm_pickle *flags, const char *name)
 {
     enum {
-        MOST_FLAGS = 16
+        MAX_FLAGS = 16
     };
     const wm_pickle *flag =
-        flags && flags->kind == WM_PICKLE_DICT && flags->as.items.count <= 2 * (size_t)MOST_FLAGS
+        flags && flags->kind == WM_PICKLE_DICT && flags->as.items.count <= 2 * (size_t)MAX_FLAGS
             ? wm_pickle_find(flags, name)
             : NULL;
     return flag && flag->kind == WM_PICKLE_BOOL && flag->as.integer;

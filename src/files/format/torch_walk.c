@@ -1,5 +1,5 @@
-/* Walks the inert values of a PyTorch pickle, and names each tensor and scalar by the keys and
- * indexes that lead to it, joined with dots. A module's names are those of its state_dict. */
+/* Walks a parsed PyTorch pickle without executing it, and names each tensor and scalar by the keys
+ * and indexes that lead to it, joined with dots. A module's names are those of its state_dict. */
 #include "format/torch_walk.h"
 
 #include <stdio.h>
@@ -21,8 +21,8 @@ typedef enum role {
     NUMPY_SCALAR,
     ENCODED_BYTES,
     WRAPPER_SUBCLASS,
-    WRAPPER,  /* stands for its first argument */
-    SUBCLASS, /* (function, class, arguments, state) stands for function(arguments) */
+    WRAPPER,  /* evaluates to its first argument */
+    SUBCLASS, /* (function, class, arguments, state) is function(arguments) */
     DICTIONARY,
     HARMLESS, /* describes a type, and holds no values */
     FOREIGN
@@ -87,7 +87,7 @@ bool wm_torch_knows_global(const char *name)
     return role_of(name) != FOREIGN || wm_torch_dtype(name) != WM_DTYPE_UNKNOWN;
 }
 
-wm_status wm_walker_spend(wm_walker *self, uint64_t bytes)
+wm_status wm_walker_charge(wm_walker *self, uint64_t bytes)
 {
     const wm_torch *torch = self->torch;
     self->kept_bytes += bytes;
@@ -109,14 +109,14 @@ wm_status wm_walker_enter(wm_walker *self, wm_text segment)
     wm_builder_string(&self->path, before ? "." : "");
     wm_builder_add(&self->path, segment.data, segment.size);
     TRY_ALLOC(!self->path.failed, self->torch->error);
-    return wm_walker_spend(self, self->path.count - before);
+    return wm_walker_charge(self, self->path.count - before);
 }
 
 wm_status wm_walker_add_name(wm_walker *self, wm_strings *names)
 {
     wm_arena *arena = self->torch->catalog->arena;
     wm_text name = wm_walker_name(self);
-    TRY(wm_walker_spend(self, name.size));
+    TRY(wm_walker_charge(self, name.size));
     const char *kept = wm_arena_copy(arena, name.data, name.size);
     TRY_ALLOC(kept && VECTOR_PUSH(arena, names, kept), self->torch->error);
     return WM_STATUS_OK;
@@ -125,13 +125,13 @@ wm_status wm_walker_add_name(wm_walker *self, wm_strings *names)
 wm_status wm_walker_leave_out(wm_walker *self)
 {
     wm_text name = wm_walker_name(self);
-    TRY(wm_walker_spend(self, 2 * (uint64_t)name.size));
+    TRY(wm_walker_charge(self, 2 * (uint64_t)name.size));
     const char *terminated = wm_arena_copy(self->torch->catalog->arena, name.data, name.size);
     TRY_ALLOC(terminated, self->torch->error);
     return wm_ledger_enter(&self->torch->left_out, terminated, self->torch->error);
 }
 
-/* A key that is no string or integer is named by its position. */
+/* A key that is not a string or an integer is named by its position. */
 static wm_status walk_member(wm_walker *self, const wm_pickle *key, size_t position,
                              wm_pickle *value)
 {
@@ -182,16 +182,16 @@ static wm_value scalar_of(const wm_pickle *value)
 }
 
 /* A shared string is stored once, but whoever prints or converts the metadata gets every copy. */
-static uint64_t weight_of(const wm_value *value)
+static uint64_t expanded_size(const wm_value *value)
 {
     uint64_t bytes = sizeof(wm_member) + (value->type == WM_VALUE_STRING ? value->count : 0);
     for (size_t i = 0; value->type == WM_VALUE_ARRAY && i < value->count; i++) {
-        bytes += weight_of(&value->as.items[i]);
+        bytes += expanded_size(&value->as.items[i]);
     }
     return bytes;
 }
 
-/* An array's items are the walk's own. */
+/* The walk allocated an array's items, so they may be changed in place. */
 static bool keep_strings(const wm_torch *torch, wm_value *value)
 {
     if (value->type == WM_VALUE_STRING) {
@@ -212,7 +212,7 @@ wm_status wm_walker_add_metadata(wm_walker *self, wm_value value)
     if (!self->keep_scalars || !value.type) {
         return WM_STATUS_OK;
     }
-    TRY(wm_walker_spend(self, name.size + weight_of(&value)));
+    TRY(wm_walker_charge(self, name.size + expanded_size(&value)));
     TRY_ALLOC(keep_strings(self->torch, &value), self->torch->error);
     return wm_catalog_add_metadata(catalog, wm_arena_copy(catalog->arena, name.data, name.size),
                                    value, self->torch->error);
@@ -222,7 +222,7 @@ wm_status wm_walker_add_metadata(wm_walker *self, wm_value value)
 static wm_status walk_sequence(wm_walker *self, const wm_pickles *items)
 {
     for (size_t i = 0; i < items->count; i++) {
-        TRY(wm_walker_spend(self, 0));
+        TRY(wm_walker_charge(self, 0));
         if (!scalar_of(items->items[i]).type) {
             return walk_items(self, items);
         }
@@ -257,9 +257,9 @@ static wm_status walk_module(wm_walker *self, const wm_pickles *attributes)
     self->keep_scalars = false;
     for (size_t i = 0; i < attributes->count; i += 2) {
         const char *key = wm_pickle_text(attributes->items[i], WM_PICKLE_STRING);
-        bool is_register = key && (strcmp(key, "_parameters") == 0 ||
+        bool is_registry = key && (strcmp(key, "_parameters") == 0 ||
                                    strcmp(key, "_buffers") == 0 || strcmp(key, "_modules") == 0);
-        if (is_register) {
+        if (is_registry) {
             TRY(wm_walker_visit(self, attributes->items[i + 1]));
         } else {
             TRY(walk_member(self, attributes->items[i], i / 2, attributes->items[i + 1]));
@@ -289,7 +289,7 @@ static wm_status walk_state(wm_walker *self, wm_pickle *state)
 wm_status wm_walker_add_tensor(wm_walker *self, const wm_pickle *arguments, const wm_pickle *dtype,
                                const wm_pickle *flags)
 {
-    TRY(wm_walker_spend(self, self->path.count));
+    TRY(wm_walker_charge(self, self->path.count));
     return wm_torch_add_tensor(self->torch, wm_walker_name(self), arguments, dtype, flags);
 }
 
@@ -369,7 +369,7 @@ wm_status wm_walker_visit(wm_walker *self, wm_pickle *value)
         return WM_STATUS_OK;
     }
     const wm_torch *torch = self->torch;
-    TRY(wm_walker_spend(self, 0));
+    TRY(wm_walker_charge(self, 0));
     TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_NESTING, ++self->depth, torch->file,
                          torch->error));
     value->on_path = true;

@@ -11,20 +11,20 @@ typedef struct wm_walker {
     uint64_t steps;
     uint64_t kept_bytes;
     uint64_t decoded_bytes;
-    bool keep_scalars; /* false inside modules, where they are mere plumbing */
+    bool keep_scalars; /* false inside an nn.Module, whose attributes are not metadata */
 } wm_walker;
 
-/* The name of the value that the walk is at, until the walk moves. */
+/* The name of the current value, valid until the walk moves. */
 wm_text wm_walker_name(const wm_walker *self);
-/* Counts one step, and bytes that are kept. Shared values are walked once for each way to them, so
- * the walk has limits of its own. */
-wm_status wm_walker_spend(wm_walker *self, uint64_t bytes);
+/* Counts one step, and retained bytes, against the limits. A shared value is walked once for each
+ * path to it, so the walk needs its own limits. */
+wm_status wm_walker_charge(wm_walker *self, uint64_t bytes);
 /* Adds a segment to the name. To leave it, restore path.count. */
 wm_status wm_walker_enter(wm_walker *self, wm_text segment);
 /* Accepts NULL. */
 wm_status wm_walker_visit(wm_walker *self, wm_pickle *value);
 
-/* Each of these records the value that the walk is at. */
+/* Each of these records the current value. */
 wm_status wm_walker_add_tensor(wm_walker *self, const wm_pickle *arguments, const wm_pickle *dtype,
                                const wm_pickle *flags);
 wm_status wm_walker_add_metadata(wm_walker *self, wm_value value);

@@ -62,13 +62,13 @@ static const char *name_of(const wm_pickle *value)
     return name && value->as.text.size <= LONGEST_NAME ? name : NULL;
 }
 
-/* Appends the tensor that a value is. */
+/* Appends the value, which must be a flat tensor. */
 static wm_status read_tensor(const reading *self, wm_pickle *value, const char *field,
                              const char *name, wm_zero_tensors *tensors)
 {
     wm_catalog *catalog = self->torch->catalog;
     size_t before = catalog->entries.count;
-    /* Its attributes are passed by: each walk has its own limits, and there are many of these. */
+    /* Its attributes are skipped: each walk has its own limits, and there are many such tensors. */
     const wm_pickle *wrapped = wm_pickle_arguments(value, "torch._tensor._rebuild_from_type_v2");
     const wm_pickle *arguments = wm_pickle_item(wrapped, 2);
     if (!wrapped) {
@@ -190,7 +190,7 @@ static wm_status read_names(const reading *self, const wm_pickle *root)
 
 static wm_status check_parallelism(const reading *self, const wm_pickle *root)
 {
-    /* Where these are given, mp_world_size may count sequence parallelism, which cuts no weight. */
+    /* With these, mp_world_size may count sequence parallelism, which shards no weight. */
     const wm_pickle *degrees = wm_pickle_field(root, "checkpoint_parallel_dimensions");
     const wm_pickle *slices = wm_pickle_field(degrees, "tp_degree");
     if (exceeds_one(slices ? slices : wm_pickle_field(root, "mp_world_size"))) {
@@ -297,8 +297,8 @@ static wm_status read_step_tensor(const reading *self, const wm_pickle *argument
     return WM_STATUS_OK;
 }
 
-/* torch's optimizers count in a tensor and DeepSpeed's in an integer, both in each parameter's
- * state. Apex's count in each group. */
+/* torch's optimizers keep the step in a tensor and DeepSpeed's in an integer, both in each
+ * parameter's state. Apex's keep it in each param group. */
 static wm_status read_step(const reading *self, const wm_pickle *state)
 {
     const wm_pickle *inner = wm_pickle_field(

@@ -33,11 +33,11 @@ typedef struct wm_zero_model {
 typedef struct wm_zero_optimizer {
     bool is_stage_3;
     uint64_t step;             /* 0 if the optimizer does not count them */
-    wm_zero_tensors masters;   /* this rank's part of each flat group */
+    wm_zero_tensors masters;   /* this rank's partition of each group's master weights */
     VECTOR(uint64_t) paddings; /* after each trained parameter, if there are any */
 } wm_zero_optimizer;
 
-/* The structs start as zeros, and must then stay where they are. */
+/* The structs must be zero-initialised, and must not be moved afterwards. */
 wm_status wm_zero_read_model(wm_catalog *catalog, wm_source *source, bool is_stage_3,
                              wm_zero_model *model, wm_error *error);
 /* `ranks` is the number that the model's file gives. */
