@@ -1,5 +1,5 @@
-/* A zip archive has a CRC-32 for each member. The Hub publishes a SHA-256 for each large file, and
- * its client leaves that behind, as the name of a blob or in a note beside the download. */
+/* A zip archive has a CRC-32 for each member. The Hub publishes a SHA-256 for each large file,
+ * which its client records as the name of a blob or in a .metadata file. */
 #include "check/checksums.h"
 
 #ifdef WM_HAVE_ZLIB
@@ -37,7 +37,7 @@ static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_chec
     wm_zip zip;
     TRY(wm_zip_read(&zip, survey->arena, file, &survey->model->settings.limits, survey->error));
     for (size_t i = 0; i < zip.members.count; i++) {
-        /* torch can be told to write zeros instead. */
+        /* torch.save can be told to write zeros in place of CRCs. */
         if (!zip.members.items[i].crc) {
             continue;
         }
@@ -72,7 +72,7 @@ static wm_status check_inner_archive(const wm_survey *survey, const wm_inner_arc
     }
     if (status == WM_ERR_FORMAT || status == WM_ERR_INCOMPLETE ||
         result->failures.count > failures) {
-        /* The members of all records have the same names. */
+        /* Report the record's offset, since the members of all records have the same names. */
         result->failures.count = failures;
         wm_report_push(survey->report, &result->failures,
                        wm_report_format(survey->report,
@@ -125,7 +125,7 @@ static bool is_digest(const char *text)
     return text && strspn(text, "0123456789abcdef") == WM_SHA256_DIGITS;
 }
 
-/* A note is three lines: the commit, the digest, and the time. */
+/* huggingface_hub's .metadata file has three lines: the commit, the digest, and the time. */
 static wm_status find_local_digest(const wm_survey *survey, const char *path, const char **digest)
 {
     const char *target = wm_os_link_target(survey->arena, path);
@@ -134,12 +134,12 @@ static wm_status find_local_digest(const wm_survey *survey, const char *path, co
         return WM_STATUS_OK;
     }
     const char *name = wm_path_name(path);
-    const char *note = wm_arena_format(survey->arena, "%.*s.cache/huggingface/download/%s.metadata",
+    const char *info = wm_arena_format(survey->arena, "%.*s.cache/huggingface/download/%s.metadata",
                                        (int)(name - path), path, name);
     wm_source *source;
     wm_text text = {"", 0};
-    TRY_ALLOC(note, survey->error);
-    TRY(wm_store_open_if_there(wm_local_store(), survey->arena, note, &source, survey->error));
+    TRY_ALLOC(info, survey->error);
+    TRY(wm_store_open_if_there(wm_local_store(), survey->arena, info, &source, survey->error));
     if (source) {
         TRY(wm_source_text(source, survey->arena, MIB, &text, survey->error));
     }

@@ -1,4 +1,4 @@
-/* Holds a model's files against the checksums that are known for them. */
+/* Verifies a model's files against the checksums that are known for them. */
 #ifndef WM_CHECK_CHECKSUMS_H
 #define WM_CHECK_CHECKSUMS_H
 

@@ -27,8 +27,7 @@ static bool has_llama_cpp_names(const wm_model *model)
     return wm_model_find(model, "token_embd.weight") != NULL;
 }
 
-/* A GGUF's matrices with scales beside them are compared by what they stand for, unless the other
- * side has such scales too. */
+/* A GGUF's separate scales are folded into its matrices, unless the other side has them too. */
 static wm_status fold_scales(comparing *self)
 {
     const wm_survey *survey = self->survey;
@@ -44,7 +43,7 @@ static wm_status fold_scales(comparing *self)
     return wm_preview_gguf(survey->arena, *scaled, &(wm_convert_options){0}, scaled, survey->error);
 }
 
-/* Against its GGUF, a model is shown as the conversion would give it. */
+/* To compare a model with a GGUF, applies the conversion's tensor mapping to it. */
 static wm_status map_names(comparing *self, bool *mapped)
 {
     size_t source = has_llama_cpp_names(self->sides[0]);
@@ -99,7 +98,7 @@ static wm_status list_side(comparing *self, size_t side, const wm_tensor ***tens
     return WM_STATUS_OK;
 }
 
-/* A vocabulary that was resized keeps its first tokens. Zero for any other two tensors. */
+/* The rows that two embeddings or heads share after a vocabulary resize. Otherwise zero. */
 static int64_t shared_rows(const wm_tensor *a, const wm_tensor *b)
 {
     if (!a->dtype || !b->dtype || a->rank != b->rank || a->rank < 1 || a->rank > 2 ||

@@ -26,8 +26,8 @@ void wm_distance_merge(void *total, const void *summary)
     a->count += b->count;
 }
 
-/* False if the chunk needs the careful way. */
-static bool measure_quickly(const wm_scan_tile *piece, size_t first, size_t count, wm_gaps *gaps)
+/* The fast path, in F32. False if the chunk needs the F64 path. */
+static bool measure_f32(const wm_scan_tile *piece, size_t first, size_t count, wm_gaps *gaps)
 {
     _Alignas(32) float values[2][WM_CHUNK];
     if (count % 8 || !wm_fits_float(piece->tensors[0]->dtype) ||
@@ -40,7 +40,7 @@ static bool measure_quickly(const wm_scan_tile *piece, size_t first, size_t coun
     return isfinite(gaps->squares);
 }
 
-/* What a double drops of a 64-bit integer. */
+/* The rounding error of converting a 64-bit integer to a double. */
 static double residue(const wm_scan_tile *piece, size_t side, size_t index, double rounded)
 {
     wm_dtype dtype = piece->tensors[side]->dtype;
@@ -52,7 +52,7 @@ static double residue(const wm_scan_tile *piece, size_t side, size_t index, doub
                              (rounded < 0 ? 0 - magnitude : magnitude));
 }
 
-static void measure_carefully(const wm_scan_tile *piece, size_t first, size_t count, wm_gaps *gaps)
+static void measure_f64(const wm_scan_tile *piece, size_t first, size_t count, wm_gaps *gaps)
 {
     double values[2][WM_CHUNK];
     wm_piece_doubles(piece, 0, first, count, values[0]);
@@ -83,8 +83,8 @@ void wm_distance_summarise(const wm_scan_tile *piece, void *summary)
     for (size_t at = 0; at < reals; at += WM_CHUNK) {
         size_t count = (size_t)wm_min(WM_CHUNK, reals - at);
         wm_distance chunk = {.count = count};
-        if (!measure_quickly(piece, at, count, &chunk.gaps)) {
-            measure_carefully(piece, at, count, &chunk.gaps);
+        if (!measure_f32(piece, at, count, &chunk.gaps)) {
+            measure_f64(piece, at, count, &chunk.gaps);
         }
         wm_distance_merge(summary, &chunk);
     }
@@ -109,11 +109,12 @@ wm_value wm_distance_relative(const wm_distance *distance)
     return wm_float_value(sqrt(distance->gaps.squares / distance->gaps.a_squares));
 }
 
-/* One less the cosine. From the squared gaps it keeps its digits when the two are close. */
+/* 1 - cosine similarity. Using the squared differences avoids cancellation for close tensors. */
 wm_value wm_distance_cosine(const wm_distance *distance)
 {
     double a = sqrt(distance->gaps.a_squares);
     double b = sqrt(distance->gaps.b_squares);
-    double away = a * b > 0 ? (distance->gaps.squares - (a - b) * (a - b)) / (2 * a * b) : HUGE_VAL;
-    return isfinite(away) ? wm_float_value(away < 0 ? 0 : away) : (wm_value){0};
+    double result =
+        a * b > 0 ? (distance->gaps.squares - (a - b) * (a - b)) / (2 * a * b) : HUGE_VAL;
+    return isfinite(result) ? wm_float_value(result < 0 ? 0 : result) : (wm_value){0};
 }

@@ -1,17 +1,17 @@
-/* How far the values of two tensors of one shape are apart. */
+/* Distance metrics between two tensors of the same shape. */
 #ifndef WM_CHECK_DISTANCE_H
 #define WM_CHECK_DISTANCE_H
 
 #include "check/scan.h"
 
-/* Two NaNs are equal, and so are like infinities. Either is infinitely far from anything else. */
+/* Two NaNs are equal, as are infinities of one sign. Either is infinitely far from all else. */
 typedef struct wm_distance {
     wm_gaps gaps;
     uint64_t count;
 } wm_distance;
 
 bool wm_can_compare(const wm_tensor *a, const wm_tensor *b);
-/* A wm_scan's two functions. */
+/* The callbacks for a wm_scan. */
 void wm_distance_summarise(const wm_scan_tile *piece, void *summary);
 void wm_distance_merge(void *total, const void *summary);
 

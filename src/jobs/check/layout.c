@@ -4,7 +4,7 @@
 #include "base/sort.h"
 
 typedef struct placed {
-    wm_tensor tensor; /* over the file itself, where the survey's may be over a member of it */
+    wm_tensor tensor; /* in the file itself; the survey's may be in an archive member */
     size_t position;
 } placed;
 
@@ -46,7 +46,7 @@ wm_status wm_lay_out_file(const wm_survey *survey, wm_source *file, wm_layout *l
     for (size_t i = 0; i < survey->count; i++) {
         const wm_tensor *tensor = survey->tensors[i];
         int64_t offset;
-        /* If its place cannot be found, reading the tensor will say why. */
+        /* If its offset cannot be found, reading the tensor will report why. */
         if (tensor->bytes && tensor->source && wm_source_file(tensor->source) == file &&
             !wm_tensor_offset(tensor, &offset, NULL) && offset >= 0) {
             placed *copy = wm_arena_copy(survey->arena, &(placed){*tensor, i}, sizeof *copy);

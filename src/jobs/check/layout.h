@@ -9,8 +9,7 @@
 
 typedef struct wm_layout {
     VECTOR(const wm_tensor *) tensors;
-    /* Where each is among the survey's tensors. What lies between those has an unknown dtype, and
-     * WM_NO_TENSOR here. */
+    /* Indexes into the survey's tensors; WM_NO_TENSOR for a gap, whose dtype is unknown. */
     VECTOR(size_t) positions;
 } wm_layout;
 

@@ -1,4 +1,4 @@
-/* Runs scans on the reader, a batch of tensors at a time so that the summaries stay few. */
+/* Runs scans on the reader, in batches of tensors to bound the memory for summaries. */
 #include "check/scan.h"
 
 #include "base/arguments.h"

@@ -1,6 +1,6 @@
-/* A scan cuts tensors into pieces that depend on their dtypes alone. Threads summarise the pieces,
- * and the summaries are merged in order. So a result is the same bits whatever the container, the
- * location or the number of threads. */
+/* A scan is a map-reduce over tensors, whose pieces depend only on their dtypes. Threads summarise
+ * the pieces, and the summaries are merged in order. So a result is bit-identical whatever the
+ * container, the location or the number of threads. */
 #ifndef WM_CHECK_SCAN_H
 #define WM_CHECK_SCAN_H
 
@@ -15,7 +15,7 @@ typedef struct wm_scan_tile {
     const uint8_t *data[2];
 } wm_scan_tile;
 
-/* The state of a job over values. */
+/* The state of a job that reads values: verify, stats, hash or diff. */
 typedef struct wm_survey {
     const wm_model *model;
     wm_scan_options options;
@@ -45,9 +45,8 @@ wm_status wm_scan_run(const wm_survey *survey, const wm_scan *scan);
 
 /* Fails if a glob matches no tensor of either model. */
 wm_status wm_check_globs(const wm_survey *survey, const wm_model *a, const wm_model *b);
-/* Fills in the survey's tensors. */
 wm_status wm_select_for_survey(wm_survey *survey);
-/* The frame of a public call, around `job`. */
+/* Runs `job` for a public call: starts the survey, and finishes its report. */
 wm_status wm_survey_run(const wm_model *model, const wm_scan_options *options,
                         wm_status (*job)(wm_survey *survey, const void *context),
                         const void *context, wm_report **report, wm_error *error);

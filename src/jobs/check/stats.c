@@ -1,5 +1,5 @@
-/* Sums are taken in doubles, about a value of the chunk, and chunks are joined by Chan's formula.
- * So a large mean costs the deviation no digits. */
+/* Each chunk's sums are taken in doubles, shifted by one of its values, and chunks are merged by
+ * Chan's parallel variance formula. So a large mean does not cause cancellation. */
 #include "check/stats.h"
 
 #include <math.h>
@@ -14,7 +14,7 @@ static void merge(void *total, const void *summary)
     if (b->count) {
         double step = b->mean - a->mean;
         double share = (double)b->count / (double)(a->count + b->count);
-        a->spread += b->spread + (a->count ? step * step * share * (double)a->count : 0);
+        a->m2 += b->m2 + (a->count ? step * step * share * (double)a->count : 0);
         a->mean += step * share;
         a->least = a->count && a->least < b->least ? a->least : b->least;
         a->most = a->count && a->most > b->most ? a->most : b->most;
@@ -28,13 +28,13 @@ static void merge(void *total, const void *summary)
 static void take_sums(wm_stats *stats, size_t count, double origin, const wm_sums *sums)
 {
     double mean = sums->first / (double)count;
-    double spread = isinf(sums->second) ? sums->second : sums->second - sums->first * mean;
-    merge(stats, &(wm_stats){count, origin + mean, spread > 0 ? spread : 0, sums->least, sums->most,
+    double m2 = isinf(sums->second) ? sums->second : sums->second - sums->first * mean;
+    merge(stats, &(wm_stats){count, origin + mean, m2 > 0 ? m2 : 0, sums->least, sums->most,
                              sums->zeros, 0, 0});
 }
 
-/* False if the chunk needs the careful way. */
-static bool add_quickly(const wm_scan_tile *piece, size_t first, size_t count, wm_stats *stats)
+/* The fast path, in F32. False if the chunk needs the F64 path. */
+static bool add_f32(const wm_scan_tile *piece, size_t first, size_t count, wm_stats *stats)
 {
     _Alignas(32) float values[WM_CHUNK];
     wm_sums sums;
@@ -50,7 +50,7 @@ static bool add_quickly(const wm_scan_tile *piece, size_t first, size_t count, w
     return true;
 }
 
-static void add_carefully(const wm_scan_tile *piece, size_t first, size_t count, wm_stats *stats)
+static void add_f64(const wm_scan_tile *piece, size_t first, size_t count, wm_stats *stats)
 {
     double values[WM_CHUNK];
     wm_piece_doubles(piece, 0, first, count, values);
@@ -84,8 +84,8 @@ static void summarise(const wm_scan_tile *piece, void *summary)
     size_t reals = piece->tensors[0]->dtype == WM_DTYPE_UNKNOWN ? 0 : wm_piece_reals(piece);
     for (size_t at = 0; at < reals; at += WM_CHUNK) {
         size_t count = (size_t)wm_min(WM_CHUNK, reals - at);
-        if (!add_quickly(piece, at, count, summary)) {
-            add_carefully(piece, at, count, summary);
+        if (!add_f32(piece, at, count, summary)) {
+            add_f64(piece, at, count, summary);
         }
     }
 }
@@ -176,7 +176,7 @@ static wm_status run(wm_survey *survey, const void *context)
             {"min", real_if(stats->count, stats->least)},
             {"max", real_if(stats->count, stats->most)},
             {"mean", real_if(stats->count, stats->mean)},
-            {"std", real_if(stats->count, sqrt(stats->spread / (double)wm_max(stats->count, 1)))},
+            {"std", real_if(stats->count, sqrt(stats->m2 / (double)wm_max(stats->count, 1)))},
             {"zeros", count_if(known, stats->zeros)}, {"nans", count_if(known, stats->nans)},
             {"infinities", count_if(known, stats->infinities)});
         wm_report_push(report, &rows, row);

@@ -8,7 +8,7 @@
 typedef struct wm_stats {
     uint64_t count;
     double mean;
-    double spread; /* the sum of squared distances from the mean */
+    double m2; /* the sum of squared deviations from the mean */
     double least;
     double most;
     uint64_t zeros;
@@ -24,11 +24,11 @@ typedef struct wm_stats_table {
 
 /* Warns of each unknown dtype. */
 wm_status wm_stats_start(const wm_survey *survey, wm_stats_table *table);
-/* Gives all of a file's bytes to `receive`, in order, and on the way does the tensors that lie in
- * the file as they are. */
+/* Streams all of a file's bytes to `receive`, in order. The same pass computes the statistics of
+ * the tensors that are stored there as plain bytes. */
 wm_status wm_stats_of_file(const wm_survey *survey, wm_stats_table *table, wm_source *file,
                            wm_stream_fn receive, void *receiver);
-/* Does the tensors that are left. */
+/* Computes the statistics of the remaining tensors. */
 wm_status wm_stats_finish(const wm_survey *survey, wm_stats_table *table);
 
 #endif

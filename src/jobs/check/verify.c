@@ -1,4 +1,4 @@
-/* Is this download sound? A finding says that it is not; a note is only worth a look. */
+/* Checks that a model is intact. A finding means that it is not; a note is only informative. */
 #include "check/checksums.h"
 #include "check/stats.h"
 
@@ -39,7 +39,7 @@ static void check_headers(verifying *self)
             add(self, &self->findings, "checkpoint", NULL, wm_name_value(each->message));
         }
     }
-    /* Writers disagree on whether the total counts headers, and on ties. */
+    /* Writers disagree on whether total_size counts headers and tied tensors. */
     uint64_t in_files = 0;
     for (size_t i = 0; i < catalog->sources.count; i++) {
         in_files += catalog->sources.items[i]->size;
