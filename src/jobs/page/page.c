@@ -8,7 +8,7 @@
 #define OPENING "<!DOCTYPE html>\n<!-- weightmap report -->\n"
 #define MARKER "@MODEL@"
 
-/* The build makes this of page.html. It is terminated. */
+/* page.html, embedded by the build and NUL-terminated. */
 static const unsigned char template[] = {
 #include "page.html.inc"
 };
@@ -20,7 +20,7 @@ typedef struct paging {
     wm_error *error;
 } paging;
 
-/* Moves the JSON so far into the page. Without a '<', nothing in it can end its element. */
+/* Moves the JSON so far into the page, escaping '<' so that it cannot close its element. */
 static wm_status flush(paging *self)
 {
     TRY_ALLOC(!self->json.failed, self->error);
@@ -67,7 +67,7 @@ static wm_status add_group(paging *self, const wm_layer *group)
     return WM_STATUS_OK;
 }
 
-/* A vocabulary would only weigh the page down. */
+/* Long arrays, such as a vocabulary, are shown only as a count. */
 static wm_value brief_metadata(wm_report *report, const wm_model *model)
 {
     wm_list rows = {0};
@@ -103,7 +103,7 @@ static wm_status describe(const wm_model *model, const wm_report *plan, wm_repor
     return WM_STATUS_OK;
 }
 
-/* The page does not need a config, so one that cannot be read only leaves the roles to a guess. */
+/* The config is optional: if it cannot be read, the roles are guessed from the names. */
 static wm_status find_family(paging *self, const wm_model *model, wm_report *report)
 {
     wm_config config = {

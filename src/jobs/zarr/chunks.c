@@ -5,7 +5,7 @@
 #include "base/checked.h"
 
 enum {
-    MOST_SMALL_CHUNKS = 1 << 18
+    MAX_SMALL_CHUNKS = 1 << 18
 };
 
 static uint64_t chunk_count(uint64_t extent, uint64_t wanted, uint64_t spare_positions)
@@ -21,8 +21,8 @@ static uint64_t chunk_count(uint64_t extent, uint64_t wanted, uint64_t spare_pos
     if (wm_round_up(extent, wm_divide_up(extent, wanted)) - extent <= spare_positions) {
         return wanted;
     }
-    /* Many small chunks are better than one that makes a row cost the whole tensor. */
-    for (uint64_t count = 2 * wanted; count <= wm_min(extent, MOST_SMALL_CHUNKS); count++) {
+    /* Prefer many small chunks to one, with which reading a row reads the whole tensor. */
+    for (uint64_t count = 2 * wanted; count <= wm_min(extent, MAX_SMALL_CHUNKS); count++) {
         if (extent % count == 0) {
             return count;
         }

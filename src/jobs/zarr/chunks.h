@@ -13,7 +13,7 @@ typedef struct wm_chunking {
     uint64_t per_line;   /* chunks along the axis */
 } wm_chunking;
 
-/* `width` is the bytes of a value, and `room` the bytes that follow the tensor in its file. */
+/* `width` is the size of a value, and `room` the bytes that follow the tensor in its file. */
 wm_chunking wm_choose_chunks(const wm_tensor *tensor, uint64_t width, uint64_t target,
                              uint64_t room);
 

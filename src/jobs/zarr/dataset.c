@@ -6,7 +6,7 @@
 #include "zarr/metadata.h"
 
 enum {
-    USUAL_CHUNK = 8 << 20
+    DEFAULT_CHUNK_BYTES = 8 << 20
 };
 
 static wm_dtype array_dtype(const wm_zarr_dataset *self, const wm_tensor *tensor)
@@ -26,7 +26,7 @@ static wm_dtype array_dtype(const wm_zarr_dataset *self, const wm_tensor *tensor
     return tensor->dtype;
 }
 
-/* Why a tensor can be no array, or NULL. */
+/* Why a tensor cannot be a Zarr array, or NULL. */
 static const char *obstacle(const wm_zarr_dataset *self, const wm_tensor *tensor)
 {
     if (!wm_zarr_has_dtype(array_dtype(self, tensor))) {
@@ -60,9 +60,9 @@ static wm_status choose_tensors(wm_zarr_dataset *self, size_t checkpoint)
                             .member_count = 1,
                             .dtype = array_dtype(self, tensor)};
         if (obstacle(self, tensor)) {
-            const char *words =
+            const char *description =
                 wm_arena_format(self->arena, "%s (%s)", tensor->name, obstacle(self, tensor));
-            TRY_ALLOC(words && VECTOR_PUSH(self->arena, &refused, words), self->error);
+            TRY_ALLOC(description && VECTOR_PUSH(self->arena, &refused, description), self->error);
         }
     }
     if (!refused.count) {
@@ -89,7 +89,7 @@ static wm_status check_options(wm_zarr_dataset *self)
         options->zarr_format = 3;
     }
     if (!options->chunk_bytes) {
-        options->chunk_bytes = USUAL_CHUNK;
+        options->chunk_bytes = DEFAULT_CHUNK_BYTES;
     }
     if (options->flags & ~known || options->zarr_format < 2 || options->zarr_format > 3) {
         return FAIL(self->error, WM_ERR_ARGUMENT,

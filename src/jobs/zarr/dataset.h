@@ -5,7 +5,7 @@
 #include "catalog/report.h"
 
 enum {
-    WM_ZARR_MOST_AXES = 3 /* step, layer and expert */
+    WM_ZARR_MAX_AXES = 3 /* step, layer and expert */
 };
 
 /* A leading dimension, and its coordinate. Arrays with the same labels share one. */
@@ -24,7 +24,7 @@ typedef struct wm_zarr_array {
     wm_text name;                  /* terminated */
     const wm_zarr_member *members; /* in row-major order of the axes */
     size_t member_count;
-    const wm_zarr_axis *axes[WM_ZARR_MOST_AXES];
+    const wm_zarr_axis *axes[WM_ZARR_MAX_AXES];
     const char **dimensions; /* the names of the tensors' own axes; NULL for the default */
     uint32_t axis_count;
     wm_dtype dtype; /* as the array has it */
@@ -41,7 +41,7 @@ typedef struct wm_zarr_dataset {
     wm_name_set names; /* of the arrays and the axes, once anything is stacked */
 } wm_zarr_dataset;
 
-/* The first member, which stands for all in shape and role. */
+/* The first member, whose shape and role are those of all. */
 static inline const wm_tensor *wm_zarr_tensor(const wm_zarr_array *array)
 {
     return array->members[0].tensor;
@@ -56,7 +56,7 @@ static inline bool wm_zarr_has_flag(const wm_zarr_dataset *dataset, uint32_t fla
 wm_status wm_zarr_describe(wm_zarr_dataset *dataset, const wm_model *model,
                            const wm_reference_options *options);
 
-/* ---- Its steps ---- */
+/* ---- The steps of wm_zarr_describe() ---- */
 
 /* Joins the arrays, which are single tensors so far, as the flags ask. */
 wm_status wm_zarr_stack(wm_zarr_dataset *dataset);

@@ -1,5 +1,5 @@
-/* Names the axes of tensors. In xarray a name is one length throughout a group, and arrays that
- * share it are aligned along it. */
+/* Names the axes of tensors. In xarray a dimension name has one length throughout a group, and
+ * arrays that share it are aligned along it. */
 #include "family/config.h"
 #include "family/roles.h"
 #include "zarr/dataset.h"
@@ -15,12 +15,12 @@ typedef struct naming {
     wm_zarr_dataset *dataset;
     const wm_family *family; /* or NULL */
     int64_t hidden_size;     /* or 0 */
-    wm_name_set names;       /* each after the path of its group */
+    wm_name_set names;       /* each prefixed by the path of its group */
     VECTOR(use) uses;
     wm_builder key;
 } naming;
 
-/* What a matrix's rows and columns run over. */
+/* The dimension names of a matrix's rows and columns. */
 static const char *const meanings[][2] = {
     [WM_MATRIX_OTHER] = {NULL, NULL},
     [WM_MATRIX_TOKENS] = {"token", "hidden"},
@@ -34,7 +34,7 @@ static const char *const meanings[][2] = {
     [WM_MATRIX_LOGITS] = {"token", "hidden"},
 };
 
-/* Notes a use of the name in the group, and gives the first. */
+/* Records a use of the name in the group, and gives its first use. */
 static wm_status note_use(naming *self, wm_text group, const char *name, use next, use *first)
 {
     const wm_zarr_dataset *dataset = self->dataset;
@@ -72,7 +72,7 @@ static size_t count_extent(const wm_tensor *tensor, int64_t extent)
     return count;
 }
 
-/* NULL if the axis has no meaning that is known. */
+/* NULL if the axis has no known meaning. */
 static const char *meaning_of(const naming *self, const wm_tensor *tensor, size_t axis)
 {
     const wm_rule *rule = self->family ? wm_rule_for(self->family, tensor->name) : NULL;
@@ -102,7 +102,7 @@ static const char *meaning_of(const naming *self, const wm_tensor *tensor, size_
     return purpose.role == WM_ROLE_EXPERT ? "expert_intermediate" : meaning;
 }
 
-/* A meaning that has another length elsewhere gets its own after it. */
+/* A name that already has another length gets this length as a suffix. */
 static wm_status share_name(naming *self, wm_zarr_array *array, size_t axis)
 {
     const wm_zarr_dataset *dataset = self->dataset;
@@ -219,7 +219,7 @@ static wm_status find_group(const naming *self, const wm_zarr_array *array, wm_b
     return WM_STATUS_OK;
 }
 
-/* Leading axes have their names already, and no dimension can have a scalar's. */
+/* Reserves the names of leading axes and of scalars, which no other dimension may clash with. */
 static wm_status reserve_names(naming *self, const wm_zarr_array *array, wm_builder *path)
 {
     wm_text group;

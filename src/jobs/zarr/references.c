@@ -11,8 +11,8 @@
 #include "zarr/names.h"
 #include "zarr/sources.h"
 
-/* A file that begins so is replaced without --force. The line's end tells ours from kerchunk's,
- * which has no white space, and from indented JSON. */
+/* A file with this prefix is replaced without --force. The newline distinguishes ours from
+ * kerchunk's, which has no whitespace, and from indented JSON. */
 #define OPENING "{\"version\":1,\"refs\":{\n"
 
 typedef struct referencing {
@@ -37,7 +37,7 @@ static bool has_chunks(const referencing *self, const wm_zarr_array *array)
            !wm_zarr_has_flag(&self->dataset, WM_REFERENCES_METADATA_ONLY);
 }
 
-/* Each member of a remote archive takes a request to place, so make those side by side. */
+/* Finding the offset of each member of a remote archive takes a request, so this is parallel. */
 static wm_status place_array(void *context, unsigned worker, uint64_t task, wm_error *error)
 {
     (void)worker;
@@ -67,7 +67,7 @@ static wm_status find_room(referencing *self, const wm_zarr_array *array, uint64
     return WM_STATUS_OK;
 }
 
-/* Tensors of one shape and dtype get the same chunks, so the tightest of them decides. */
+/* Tensors of one shape and dtype get the same chunks, so the least room among them decides. */
 static wm_status measure_room(referencing *self, const wm_zarr_array *array)
 {
     uint64_t *room;
@@ -89,7 +89,7 @@ static void write_chunk_key(referencing *self, const wm_zarr_node *node, uint64_
     const wm_tensor *tensor = wm_zarr_tensor(array);
     const wm_chunking *cut = &node->chunks;
     size_t rank = array->axis_count + tensor->rank;
-    uint64_t place[WM_ZARR_MOST_AXES + WM_RANK_MAX];
+    uint64_t place[WM_ZARR_MAX_AXES + WM_RANK_MAX];
     for (size_t i = rank; i-- > 0;) {
         size_t own = i - array->axis_count;
         uint64_t extent = i < array->axis_count ? array->axes[i]->count

@@ -1,5 +1,5 @@
 /* Gives each file its address, and records what identifies it. A digest of all of a file would cost
- * as much as loading it, so that of a large one is of its header and of samples. */
+ * as much as loading it, so a large file's covers only its header and samples. */
 #include "zarr/sources.h"
 
 #include <stdio.h>
@@ -26,8 +26,7 @@ typedef struct wm_zarr_file {
     wm_zarr_record *record;
 } wm_zarr_file;
 
-/* With --base-url, the address of a checkpoint's folder is below that of the folder that has all.
- */
+/* With --base-url, a checkpoint's address is its path below the checkpoints' common folder. */
 static const char *find_base(const wm_zarr_dataset *dataset, const char *address)
 {
     const char *own = wm_path_join(dataset->arena, address, "");
@@ -178,7 +177,7 @@ static wm_status describe_file(const wm_zarr_dataset *dataset, const wm_zarr_fil
 {
     wm_zarr_record *record = file->record;
     bool is_in_place = !dataset->options.base_url;
-    /* The commit in its address is a Hub file's version, and its ETag is that of one mirror. */
+    /* A Hub file's version is the commit in its address; its ETag is specific to one mirror. */
     bool is_pinned = is_in_place && wm_starts_with(wm_source_path(file->source), "hf://");
     record->size = file->source->size;
     record->etag = is_in_place && !is_pinned ? file->source->version : NULL;

@@ -1,4 +1,4 @@
-/* The files that references lead to. Kerchunk's readers pass over the list "sources", which has
+/* The files that references point to. Kerchunk's readers ignore the list "sources", which has
  *
  *   {"url": address, "size": bytes, "ranges": [[offset, length], ...], "xxh64": digits}
  *
@@ -11,7 +11,7 @@
 
 enum {
     WM_ZARR_REMOTE_THREADS = 16,
-    WM_ZARR_MOST_RANGES = 64,
+    WM_ZARR_MAX_RANGES = 64,
     WM_ZARR_LONGEST_RANGE = 4 << 20
 };
 
@@ -21,14 +21,14 @@ typedef struct wm_zarr_record {
     uint64_t size;
     const char *etag;     /* or NULL */
     const char *modified; /* or NULL */
-    uint64_t ranges[WM_ZARR_MOST_RANGES][2];
+    uint64_t ranges[WM_ZARR_MAX_RANGES][2];
     size_t range_count;
     char digest[17];
 } wm_zarr_record;
 
 typedef VECTOR(wm_zarr_record *) wm_zarr_records;
 
-/* Zero, with a dataset, is an empty list. */
+/* Zero-initialised, with the dataset set, it is an empty list. */
 typedef struct wm_zarr_sources {
     const wm_zarr_dataset *dataset;
     wm_name_set known;

@@ -20,7 +20,7 @@ typedef struct stacking {
     bool has_several_stacks;
     int64_t *steps; /* by checkpoint */
     wm_builder key;
-    wm_name_set label_sets; /* numbered as the axes that the pass has made */
+    wm_name_set label_sets; /* indexed like the axes that this pass has made */
 } stacking;
 
 typedef wm_status (*place_fn)(const stacking *self, place *result);
@@ -157,8 +157,7 @@ static wm_text key_of(stacking *self, const place *next, bool across_checkpoints
     return (wm_text){self->key.items, self->key.count};
 }
 
-/* The longest of the pass's axes is called by the word itself, and the others "WORD_2" and so on.
- */
+/* The longest of this pass's axes is named `word`, and the others "WORD_2" and so on. */
 static wm_status name_axes(const stacking *self, const char *word)
 {
     wm_zarr_dataset *dataset = self->dataset;
@@ -272,8 +271,8 @@ static wm_status stack_steps(stacking *self)
     return WM_STATUS_OK;
 }
 
-/* Arrays that could not be joined have the same name, and so may a tensor and an axis. */
-static wm_status name_apart(wm_zarr_dataset *dataset)
+/* Makes names unique: arrays that could not be stacked share one, as may a tensor and an axis. */
+static wm_status make_names_unique(wm_zarr_dataset *dataset)
 {
     wm_strings renamed = {0};
     size_t *repeats =
@@ -318,7 +317,7 @@ wm_status wm_zarr_stack(wm_zarr_dataset *dataset)
         TRY(stack_steps(&self));
     }
     if (dataset->axes.count) {
-        return name_apart(dataset);
+        return make_names_unique(dataset);
     }
     return WM_STATUS_OK;
 }

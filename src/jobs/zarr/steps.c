@@ -1,4 +1,4 @@
-/* Reads a number in a name whole, or not at all: a part of one would put steps out of order. */
+/* Parses the step in a name completely, or not at all: a partial parse would misorder steps. */
 #include "zarr/steps.h"
 
 #include "base/checked.h"
@@ -19,7 +19,7 @@ static size_t skip_digits_back(const char *text, size_t end)
     return end;
 }
 
-/* Where the number starts within which the locations begin to differ. */
+/* The start of the number in which the locations first differ. */
 static size_t find_number(const wm_zarr_dataset *dataset)
 {
     const char *first = location_of(dataset, 0);

@@ -1,4 +1,4 @@
-/* Holds the files that references lead to against their records, whose form is in sources.h. */
+/* Checks the referenced files against their records, whose layout is in sources.h. */
 #include "base/arguments.h"
 #include "base/checked.h"
 #include "remote/remote.h"
@@ -16,7 +16,7 @@ static bool read_count(const wm_value *value, uint64_t *count)
 static bool read_ranges(const wm_value *ranges, wm_zarr_record *record)
 {
     record->range_count = wm_value_count(ranges);
-    if (wm_value_type_of(ranges) != WM_VALUE_ARRAY || record->range_count > WM_ZARR_MOST_RANGES) {
+    if (wm_value_type_of(ranges) != WM_VALUE_ARRAY || record->range_count > WM_ZARR_MAX_RANGES) {
         return false;
     }
     for (size_t i = 0; i < record->range_count; i++) {
@@ -107,10 +107,10 @@ static wm_status open_location(const verifying *self, wm_arena *arena, const cha
                                wm_source **source, wm_error *error)
 {
     const wm_settings *settings = self->settings;
-    wm_approach approach = {arena, location, &settings->options, &settings->limits, error};
+    wm_approach locator = {arena, location, &settings->options, &settings->limits, error};
     wm_place place;
     bool is_folder;
-    TRY(wm_locate(&approach, &place));
+    TRY(wm_locate(&locator, &place));
     TRY(place.store->is_folder(place.store, place.path, &is_folder, error));
     if (is_folder) {
         return FAIL(error, WM_ERR_ARGUMENT, "%s is a folder, and not a file", place.path);
@@ -198,7 +198,7 @@ static wm_status run(verifying *self, const char *location)
 wm_status wm_verify_references(const char *location, const wm_open_options *options,
                                wm_report **report, wm_error *error)
 {
-    /* An empty model settles the options and the limits. */
+    /* An empty model validates the options and sets up the limits. */
     wm_model *model = NULL;
     verifying self = {.error = error};
     wm_status status = wm_model_new(options, &model, error);
