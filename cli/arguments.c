@@ -58,10 +58,10 @@ static const command *command_called(const char *name)
         if (strcmp(commands[i]->name, name) == 0) {
             return commands[i];
         }
-        consider(&meant, commands[i]->name);
+        consider_name(&meant, commands[i]->name);
     }
     die(EXIT_USAGE, "there is no command '%s'.%s 'weightmap --help' lists them.", name,
-        suggestion_words(&meant, ""));
+        format_suggestion(&meant, ""));
 }
 
 /* The position of the first word that is neither an option nor an option's value. */
@@ -89,11 +89,11 @@ static void take_option(arguments *args, int argc, char **argv, int *at)
         const option *const lists[] = {args->command->options, common_options};
         for (size_t i = 0; i < COUNT_OF(lists); i++) {
             for (const option *each = lists[i]; each && each->name; each++) {
-                consider(&meant, each->name);
+                consider_name(&meant, each->name);
             }
         }
         die(EXIT_USAGE, "%s has no option %s.%s See 'weightmap %s --help'.", args->command->name,
-            word, suggestion_words(&meant, "--"), args->command->name);
+            word, format_suggestion(&meant, "--"), args->command->name);
     }
     const char *value = strchr(word, '=');
     if (value && !found->value) {
@@ -145,7 +145,7 @@ arguments parse_arguments(int argc, char **argv)
         print_help(which);
         finish();
     }
-    if (args.operands.count < which->least_operands || args.operands.count > which->most_operands) {
+    if (args.operands.count < which->min_operands || args.operands.count > which->max_operands) {
         die(EXIT_USAGE, "usage: weightmap %s %s. See 'weightmap %s --help'.", which->name,
             which->operands, which->name);
     }

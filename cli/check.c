@@ -5,7 +5,7 @@
 #include "print.h"
 
 enum {
-    MOST_NOTES = 10
+    MAX_NOTES = 10
 };
 
 wm_scan_options scan_options(const arguments *args, size_t models, progress *bar)
@@ -44,29 +44,29 @@ static void print_findings(const arguments *args, const wm_report *report, const
     const wm_value *result = wm_report_value(report);
     const wm_value *findings = wm_value_find(result, "findings");
     const wm_value *notes = wm_value_find(result, "notes");
-    bool is_sound = finding_unless(report, "ok");
+    bool is_ok = finding_unless(report, "ok");
     keep_model_diagnostics(model);
     if (report_as_json(args, report)) {
         return;
     }
-    for (size_t i = 0; i < wm_model_diagnostic_count(model) && i < MOST_NOTES; i++) {
+    for (size_t i = 0; i < wm_model_diagnostic_count(model) && i < MAX_NOTES; i++) {
         const char *message = wm_model_diagnostic(model, i)->message;
         if (!is_finding(findings, message)) {
             put_format("note: %s\n", printable(message));
         }
     }
-    for (size_t i = 0; i < wm_value_count(notes) && i < MOST_NOTES; i++) {
+    for (size_t i = 0; i < wm_value_count(notes) && i < MAX_NOTES; i++) {
         put_format("note: %s\n", printable(text_in(item_of(notes, i), "message")));
     }
-    if (wm_value_count(notes) > MOST_NOTES) {
+    if (wm_value_count(notes) > MAX_NOTES) {
         put_format("note: and %zu more; --json lists them all\n",
-                   wm_value_count(notes) - MOST_NOTES);
+                   wm_value_count(notes) - MAX_NOTES);
     }
     for (size_t i = 0; i < wm_value_count(findings); i++) {
         put_format("finding: %s\n", printable(text_in(item_of(findings, i), "message")));
     }
-    const char *count = is_sound ? "No findings" : counted(wm_value_count(findings), "finding");
-    put_verdict(is_sound, format_string("%s in %s.", count, scope));
+    const char *count = is_ok ? "No findings" : format_counted(wm_value_count(findings), "finding");
+    put_verdict(is_ok, format_string("%s in %s.", count, scope));
 }
 
 /* False if the operand is not a file of references. */
@@ -83,7 +83,7 @@ static bool verify_references(const arguments *args, const wm_open_options *opti
         die(EXIT_USAGE, "references are checked by the file, so leave out the globs");
     }
     uint64_t count = number_in(wm_report_value(report), "source_count");
-    print_findings(args, report, NULL, counted(count, "referenced file"));
+    print_findings(args, report, NULL, format_counted(count, "referenced file"));
     return true;
 }
 
@@ -102,7 +102,7 @@ static void allow_findings(wm_open_options *options)
 
 static void run_verify(const arguments *args)
 {
-    /* What is missing or out of form is then a finding, and the rest is still checked. */
+    /* Missing data and format violations are then findings, and the rest is still checked. */
     wm_open_options options = open_options(args, args->operands.items[0]);
     options.flags = (options.flags | WM_OPEN_PARTIAL) & ~(uint32_t)WM_OPEN_STRICT;
     allow_findings(&options);
@@ -115,11 +115,11 @@ static void run_verify(const arguments *args)
     require(status, &error);
     const wm_report *report = scan(args, model, wm_model_verify);
     const wm_value *result = wm_report_value(report);
-    print_findings(args, report, model,
-                   format_string("%s, %s and %s",
-                                 counted(number_in(result, "tensor_count"), "tensor"),
-                                 counted(number_in(result, "crc_count"), "CRC"),
-                                 counted(number_in(result, "sha256_count"), "SHA-256 digest")));
+    print_findings(
+        args, report, model,
+        format_string("%s, %s and %s", format_counted(number_in(result, "tensor_count"), "tensor"),
+                      format_counted(number_in(result, "crc_count"), "CRC"),
+                      format_counted(number_in(result, "sha256_count"), "SHA-256 digest")));
 }
 
 static void run_stats(const arguments *args)
@@ -134,9 +134,10 @@ static void run_stats(const arguments *args)
     TABLE_ROW(&rows, "name", "min", "max", "mean", "std", "zeros", "NaN", "inf");
     for (size_t i = 0; i < wm_value_count(tensors); i++) {
         const wm_value *row = item_of(tensors, i);
-        TABLE_ROW(&rows, text_in(row, "name"), figure_in(row, "min"), figure_in(row, "max"),
-                  figure_in(row, "mean"), figure_in(row, "std"), figure_in(row, "zeros"),
-                  figure_in(row, "nans"), figure_in(row, "infinities"));
+        TABLE_ROW(&rows, text_in(row, "name"), format_number_in(row, "min"),
+                  format_number_in(row, "max"), format_number_in(row, "mean"),
+                  format_number_in(row, "std"), format_number_in(row, "zeros"),
+                  format_number_in(row, "nans"), format_number_in(row, "infinities"));
     }
     table_print(&rows);
 }
@@ -155,7 +156,7 @@ static void run_hash(const arguments *args)
                    printable(text_in(item_of(tensors, i), "name")));
     }
     put_format("%s  (all %s, version %" PRIu64 ")\n", text_in(result, "hash"),
-               counted(wm_value_count(tensors), "tensor"), number_in(result, "version"));
+               format_counted(wm_value_count(tensors), "tensor"), number_in(result, "version"));
 }
 
 const command verify_command = {
@@ -163,8 +164,8 @@ const command verify_command = {
     .operands = "SRC [GLOB...]",
     .summary = "Check the format, the checksums and the values",
     .examples = "./model\nhf://owner/name --json\nreferences.json\n",
-    .least_operands = 1,
-    .most_operands = SIZE_MAX,
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
     .run = run_verify,
 };
 
@@ -173,8 +174,8 @@ const command stats_command = {
     .operands = "SRC [GLOB...]",
     .summary = "Show each tensor's range, mean, deviation, zeros and non-finite values",
     .examples = "./model\nmodel.gguf '*attn*' --json\n",
-    .least_operands = 1,
-    .most_operands = SIZE_MAX,
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
     .run = run_stats,
 };
 
@@ -183,7 +184,7 @@ const command hash_command = {
     .operands = "SRC [GLOB...]",
     .summary = "Hash each tensor and the model, whatever the container",
     .examples = "./model\nmodel.pt --root state_dict --json\n",
-    .least_operands = 1,
-    .most_operands = SIZE_MAX,
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
     .run = run_hash,
 };

@@ -49,8 +49,8 @@ typedef struct command {
     const char *operands;
     const char *summary;
     const char *examples;
-    size_t least_operands;
-    size_t most_operands;
+    size_t min_operands;
+    size_t max_operands;
     bool opens_no_model;
     const option *options; /* ends with an empty one */
     void (*run)(const arguments *args);
@@ -75,15 +75,15 @@ extern const command manual_command;
 extern const command completions_command;
 extern const command *const commands[]; /* ends with NULL */
 
-/* ---- exit.c. A command that fails ends the process there and then. ---- */
+/* ---- exit.c. A command that fails exits immediately. ---- */
 
 _Noreturn void die(int status, const char *format, ...) CLI_PRINTF(2, 3);
 /* Both end with EXIT_DONE, or with EXIT_FINDING once one has been noted. */
 _Noreturn void finish(void);
 _Noreturn void finish_at_once(void);
 void note_finding(void);
-/* A line on standard error. Any thread may call it. */
-void say(wm_level level, const char *format, ...) CLI_PRINTF(2, 3);
+/* Prints a note or a warning on standard error. Any thread may call it. */
+void print_diagnostic(wm_level level, const char *format, ...) CLI_PRINTF(2, 3);
 /* Ends the process if a library call failed. */
 void require(wm_status status, const wm_error *error);
 /* Zeroed memory that lasts until the process ends. */
@@ -92,16 +92,16 @@ char *format_string(const char *format, ...) CLI_PRINTF(1, 2);
 
 /* ---- diagnostics.c ---- */
 
-/* A warning of the command line's own. The message is not copied. */
+/* A warning from the command line itself. The message is not copied. */
 void warn(const char *code, const char *message);
 void keep_model_diagnostics(const wm_model *model);
-/* These keep them too. */
+/* These print the diagnostics, and also keep them for the JSON output. */
 void show_model_diagnostics(const wm_model *model);
 void show_report_diagnostics(const wm_report *report);
 /* The members "diagnostics" and "warnings", with all that has been kept. */
 void json_diagnostics(void);
-/* After the first, the second prints those as an object, if the error is a refusal. */
-void refuse_in_json(void);
+/* After enable_json_refusals(), json_refusal() prints an error that has a code as JSON. */
+void enable_json_refusals(void);
 void json_refusal(const wm_error *error);
 
 /* ---- arguments.c ---- */
@@ -117,18 +117,18 @@ typedef struct flag_option {
 } flag_option;
 
 bool has_option(const arguments *args, const char *name);
-/* The last value given, or NULL. Any other is lost, with a warning. */
+/* The last value given, or NULL. Any other is ignored, with a warning. */
 const char *option_value(const arguments *args, const char *name);
 string_list option_values(const arguments *args, const char *name);
-/* From 1 to `most`, or 0 if the option was not given. */
-uint64_t option_number(const arguments *args, const char *name, uint64_t most);
-/* The same, from `least`, and with k for 1,024 and M for 1,024 k. */
-uint64_t option_tokens(const arguments *args, const char *name, uint64_t least, uint64_t most);
-/* With the home folder for a leading ~. */
+/* From 1 to `max`, or 0 if the option was not given. */
+uint64_t option_number(const arguments *args, const char *name, uint64_t max);
+/* The same, from `min`, and with the suffixes k for 1,024 and M for 1,024 k. */
+uint64_t option_tokens(const arguments *args, const char *name, uint64_t min, uint64_t max);
+/* Expands a leading ~ to the home folder. */
 const char *expand_home(const char *path);
-/* As option_value(), with that. */
+/* As option_value(), with ~ expanded. */
 const char *option_path(const arguments *args, const char *name);
-/* All of a file that an option names. */
+/* The contents of a file that an option names. */
 const char *read_text(const char *path);
 /* These three give 0 for an option that was not given. */
 wm_dtype option_dtype(const arguments *args, const char *name);
@@ -150,7 +150,7 @@ uint64_t parse_size(const char *text, const char *option_name);
 #define ABOUT_STATUS "0 done, 1 a finding, 2 usage, 3 bad or unsupported input, 4 I/O or network.\n"
 
 void print_overview(void);
-const char *option_words(const option *which); /* "-o, --output OUT" */
+const char *format_option(const option *which); /* "-o, --output OUT" */
 void print_help(const command *which);
 
 /* ---- suggest.c ---- */
@@ -161,13 +161,13 @@ typedef struct suggestion {
     size_t distance;
 } suggestion;
 
-void consider(suggestion *self, const char *name);
+void consider_name(suggestion *self, const char *name);
 /* " Did you mean ...?", or nothing. */
-const char *suggestion_words(const suggestion *self, const char *prefix);
+const char *format_suggestion(const suggestion *self, const char *prefix);
 
 /* ---- model.c ---- */
 
-/* What the common options ask of the model at one of the operands. */
+/* The common options, for opening the model at one of the operands. */
 wm_open_options open_options(const arguments *args, const char *location);
 /* Opens it with those, and shows its diagnostics. */
 wm_model *open_model(const arguments *args, const char *location);
@@ -176,8 +176,8 @@ void json_model_strings(const char *key, const wm_model *model,
                         const char *(*item)(const wm_model *, size_t));
 /* The members that describe a tensor, without the braces. */
 void json_tensor_members(const wm_tensor *tensor);
-const char *shape_words(const wm_tensor *tensor);
-const char *tie_words(const wm_tensor *tensor);
+const char *format_shape(const wm_tensor *tensor);
+const char *format_tie(const wm_tensor *tensor);
 const wm_value *item_of(const wm_value *value, size_t index);
 /* The position after the last layer in the stack of the one at `first`. */
 size_t stack_end(const wm_layers *layers, size_t first);
@@ -187,12 +187,12 @@ size_t stack_end(const wm_layers *layers, size_t first);
 uint64_t number_in(const wm_value *object, const char *key);
 const char *text_in(const wm_value *object, const char *key);
 /* A number for a table, or "-" for null. */
-const char *figure_in(const wm_value *object, const char *key);
-/* Gives a key's truth, and notes a finding if it is false. */
+const char *format_number_in(const wm_value *object, const char *key);
+/* Returns a boolean of the report. If it is false, the exit status becomes EXIT_FINDING. */
 bool finding_unless(const wm_report *report, const char *key);
 /* A line for each file that a job has replaced or removed, or would. */
-void print_losses(const wm_value *result);
-/* Shows the report's diagnostics. With --json it prints the report too, and is then true. */
+void print_replaced_and_removed(const wm_value *result);
+/* Shows the report's diagnostics. With --json it prints the report too, and returns true. */
 bool report_as_json(const arguments *args, const wm_report *report);
 
 /* ---- convert.c ---- */
@@ -201,7 +201,7 @@ void print_files(const wm_value *result);
 
 /* ---- types.c ---- */
 
-/* A line for each output of a conversion that chose types, and with `shows_all` the choice. */
+/* Prints the bits per weight of each output, and with `shows_all` each tensor's type. */
 void print_types(const wm_value *outputs, bool shows_all);
 
 /* ---- progress.c ---- */
@@ -210,7 +210,7 @@ typedef struct progress {
     bool visible;
     double started;
     double drawn;
-    uint64_t done; /* when it falls, another pass has begun */
+    uint64_t done; /* a decrease means that another pass has begun */
 } progress;
 
 /* From here on, Ctrl-C cancels through show_progress(), which is a wm_progress_fn. */
@@ -249,7 +249,7 @@ const char *style(FILE *stream, const char *sequence);
 /* A progress callback that cancels after Ctrl-C. Call catch_interrupt() first. */
 void catch_interrupt(void);
 bool not_interrupted(void *context, uint64_t done, uint64_t total);
-/* Ctrl-C acts as usual again. If one was caught, this ends the process as it would have. */
+/* Restores the default signal handlers, and re-raises a signal that was caught. */
 void exit_if_interrupted(void);
 
 #endif

@@ -83,14 +83,15 @@ void print_files(const wm_value *result)
     table rows = {.alignment = "lrl"};
     for (size_t i = 0; i < wm_value_count(files); i++) {
         const wm_value *file = item_of(files, i);
-        TABLE_ROW(&rows, text_in(file, "path"), size_words(number_in(file, "size_bytes")),
+        TABLE_ROW(&rows, text_in(file, "path"), format_size(number_in(file, "size_bytes")),
                   wm_value_bool(wm_value_find(file, "kept")) ? "kept" : "");
     }
     table_print(&rows);
-    print_losses(result);
+    print_replaced_and_removed(result);
     put_format("%s %s (%s) in %s\n",
                wm_value_bool(wm_value_find(result, "written")) ? "wrote" : "would write",
-               size_words(total), counted(total, "byte"), counted(wm_value_count(files), "file"));
+               format_size(total), format_counted(total, "byte"),
+               format_counted(wm_value_count(files), "file"));
 }
 
 static void run(const arguments *args)
@@ -157,8 +158,8 @@ const command convert_command = {
                 "model.pt --root state_dict -o ./out --dtype "
                 "bf16 --max-shard-size 5GB\n./model -o part.safetensors --layers 8-15\n"
                 "model.gguf -o ./out --target transformers\n",
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .options = options,
     .run = run,
 };

@@ -5,7 +5,7 @@
 #include "print.h"
 
 enum {
-    MOST_SHOWN = 12 /* of a model's */
+    MAX_SHOWN = 12 /* of a model's */
 };
 
 typedef struct kept {
@@ -15,7 +15,7 @@ typedef struct kept {
 
 static kept *first;
 static kept **last = &first;
-static bool refuses_in_json;
+static bool prints_json_refusals;
 
 static const char *const level_names[] = {
     [WM_LEVEL_NOTE] = "note", [WM_LEVEL_WARNING] = "warning", [WM_LEVEL_ERROR] = "error"};
@@ -29,7 +29,7 @@ static void keep(wm_diagnostic diagnostic)
 
 static void show(wm_diagnostic diagnostic)
 {
-    say(diagnostic.level, "%s [%s]", diagnostic.message, diagnostic.code);
+    print_diagnostic(diagnostic.level, "%s [%s]", diagnostic.message, diagnostic.code);
 }
 
 void warn(const char *code, const char *message)
@@ -50,11 +50,12 @@ void show_model_diagnostics(const wm_model *model)
 {
     size_t count = wm_model_diagnostic_count(model);
     keep_model_diagnostics(model);
-    for (size_t i = 0; i < count && i < MOST_SHOWN; i++) {
+    for (size_t i = 0; i < count && i < MAX_SHOWN; i++) {
         show(*wm_model_diagnostic(model, i));
     }
-    if (count > MOST_SHOWN) {
-        say(WM_LEVEL_WARNING, "and %zu more; 'info --json' lists them all", count - MOST_SHOWN);
+    if (count > MAX_SHOWN) {
+        print_diagnostic(WM_LEVEL_WARNING, "and %zu more; 'info --json' lists them all",
+                         count - MAX_SHOWN);
     }
 }
 
@@ -93,14 +94,14 @@ void json_diagnostics(void)
     put("]");
 }
 
-void refuse_in_json(void)
+void enable_json_refusals(void)
 {
-    refuses_in_json = true;
+    prints_json_refusals = true;
 }
 
 void json_refusal(const wm_error *error)
 {
-    if (refuses_in_json && wm_error_code(error)) {
+    if (prints_json_refusals && wm_error_code(error)) {
         keep((wm_diagnostic){wm_error_code(error), error->message, WM_LEVEL_ERROR});
         put("{");
         json_diagnostics();

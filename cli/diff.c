@@ -31,10 +31,10 @@ static void add_distance(table *rows, const char *mark, const char *name, const 
                                described(row, "dtype_b", "shape_b"));
     }
     if (shared) {
-        remark = format_string("%s, over the first %s", remark, counted(shared, "row"));
+        remark = format_string("%s, over the first %s", remark, format_counted(shared, "row"));
     }
-    TABLE_ROW(rows, mark, name, figure_in(row, "max_abs"), figure_in(row, "rms"),
-              figure_in(row, "cosine_distance"), remark);
+    TABLE_ROW(rows, mark, name, format_number_in(row, "max_abs"), format_number_in(row, "rms"),
+              format_number_in(row, "cosine_distance"), remark);
 }
 
 static void add_alone(table *rows, const wm_value *result)
@@ -71,8 +71,8 @@ static void print_all(const wm_value *result)
     put("\n");
 }
 
-/* What was reshaped, or has no such figure, is no mere error of rounding, and comes first. */
-static double badness(const wm_value *row)
+/* The sort key. Reshaped tensors, and those without a relative error, come first. */
+static double severity(const wm_value *row)
 {
     const wm_value *relative = wm_value_find(row, "relative_rms");
     if (wm_value_type_of(relative) == WM_VALUE_NULL || number_in(row, "shared_rows")) {
@@ -85,10 +85,10 @@ static int worst_first(const void *left, const void *right)
 {
     const wm_value *a = *(const wm_value *const *)left;
     const wm_value *b = *(const wm_value *const *)right;
-    if (badness(a) == badness(b)) {
+    if (severity(a) == severity(b)) {
         return strcmp(text_in(a, "name"), text_in(b, "name"));
     }
-    return badness(a) > badness(b) ? -1 : 1;
+    return severity(a) > severity(b) ? -1 : 1;
 }
 
 static const char *relative_error(const wm_value *row)
@@ -102,7 +102,7 @@ static const char *relative_error(const wm_value *row)
 
 static const char *types_of(const wm_value *row)
 {
-    if (isinf(badness(row))) {
+    if (isinf(severity(row))) {
         return format_string("%s -> %s", described(row, "dtype_a", "shape_a"),
                              described(row, "dtype_b", "shape_b"));
     }
@@ -112,8 +112,8 @@ static const char *types_of(const wm_value *row)
 static void add_error(table *rows, const char *mark, const char *name, const wm_value *row,
                       const char *remark)
 {
-    TABLE_ROW(rows, mark, name, relative_error(row), figure_in(row, "max_abs"),
-              figure_in(row, "rms"), remark);
+    TABLE_ROW(rows, mark, name, relative_error(row), format_number_in(row, "max_abs"),
+              format_number_in(row, "rms"), remark);
 }
 
 /* Quantising changes nearly every tensor a little, so a list of them all would say nothing. */
@@ -131,7 +131,7 @@ static void print_worst(const wm_value *result)
     TABLE_ROW(&rows, "", "worst first", "error", "largest", "RMS");
     add_alone(&rows, result);
     size_t shown = 0;
-    for (; shown < count && (shown < WORST || isinf(badness(ranked[shown]))); shown++) {
+    for (; shown < count && (shown < WORST || isinf(severity(ranked[shown]))); shown++) {
         add_error(&rows, "~", text_in(ranked[shown], "name"), ranked[shown],
                   types_of(ranked[shown]));
     }
@@ -142,7 +142,7 @@ static void print_worst(const wm_value *result)
     for (size_t i = 0; i < wm_value_count(roles); i++) {
         const wm_value *role = item_of(roles, i);
         add_error(&rows, "", text_in(role, "name"), role,
-                  counted(number_in(role, "tensor_count"), "tensor"));
+                  format_counted(number_in(role, "tensor_count"), "tensor"));
     }
     add_error(&rows, "", "overall", wm_value_find(result, "overall"), "");
     table_print(&rows);
@@ -165,7 +165,7 @@ static void print_text(const wm_value *result, bool equal, bool shows_all)
     put(wm_value_bool(wm_value_find(result, "mapped"))
             ? "Compared under llama.cpp's names, in its order of rows.\n"
             : "");
-    const char *same = counted(number_in(result, "unchanged_count"), "tensor");
+    const char *same = format_counted(number_in(result, "unchanged_count"), "tensor");
     put_verdict(equal,
                 equal ? format_string("Equal: %s.", same)
                       : format_string(
@@ -201,8 +201,8 @@ const command diff_command = {
     .operands = "A B [GLOB...]",
     .summary = "Compare two models, tensor by tensor and layer by layer",
     .examples = "./base ./fine-tune\n./model model.gguf --tolerance 0.01 --json\n",
-    .least_operands = 2,
-    .most_operands = SIZE_MAX,
+    .min_operands = 2,
+    .max_operands = SIZE_MAX,
     .options = options,
     .run = run,
 };

@@ -19,12 +19,12 @@ static _Noreturn void leave(int status)
 #ifdef WM_COVERAGE
     __llvm_profile_write_file();
 #endif
-    /* Nothing is freed: the system takes a large model's memory back far faster. */
+    /* Nothing is freed: the OS reclaims a large model's memory far faster. */
     _Exit(status);
 }
 
-/* A message that quotes a misplaced argument may quote an address. One with a password or a query
- * is cut down to its scheme. */
+/* A message that quotes a misplaced argument may quote a URL. One with a password or a query is
+ * redacted to its scheme. */
 static void hide_secrets(char *message)
 {
     for (char *at = strstr(message, ":/"); at; at = strstr(at, ":/")) {
@@ -50,7 +50,7 @@ static void write_line(const char *colour, const char *lead, const char *format,
             safe);
 }
 
-void say(wm_level level, const char *format, ...)
+void print_diagnostic(wm_level level, const char *format, ...)
 {
     bool is_note = level == WM_LEVEL_NOTE;
     va_list list;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Comparing with only so many kinds keeps the time linear when no two layers are alike. */
+/* Comparing with a bounded number of layers keeps the time linear when no two are alike. */
 enum {
     REMEMBERED_KINDS = 64
 };
@@ -60,7 +60,7 @@ size_t *fold_layers(const wm_layers *layers)
     return like;
 }
 
-/* If the name has a whole segment at `at` that is a plainly written number, gives what follows. */
+/* If the segment at `at` is a number without leading zeros, gives what follows it. */
 static const char *after_number(const char *name, size_t at, uint64_t *number)
 {
     size_t digits = strspn(name + at, "0123456789");
@@ -72,16 +72,16 @@ static const char *after_number(const char *name, size_t at, uint64_t *number)
     return after;
 }
 
-/* What follows the number in a tensor's name, if it belongs to the given turn of a repeat. */
-static const char *in_turn(const wm_layer *layer, size_t index, const char *stem,
-                           const repeat *found, size_t turn)
+/* What follows the number in a tensor's name, if it is in the given iteration of a repeat. */
+static const char *in_iteration(const wm_layer *layer, size_t index, const char *stem,
+                                const repeat *found, size_t iteration)
 {
     const char *name = wm_layer_short_name(layer, index);
     uint64_t number;
     const char *after = name && strncmp(name, stem, found->number_at) == 0
                             ? after_number(name, found->number_at, &number)
                             : NULL;
-    return after && number == found->first_number + turn ? after : NULL;
+    return after && number == found->first_number + iteration ? after : NULL;
 }
 
 static bool repeats_again(const wm_layer *layer, size_t first, const repeat *found)
@@ -89,13 +89,13 @@ static bool repeats_again(const wm_layer *layer, size_t first, const repeat *fou
     const char *stem = wm_layer_short_name(layer, first);
     size_t next = first + found->times * found->rows;
     for (size_t row = 0; row < found->rows; row++) {
-        const char *after = in_turn(layer, next + row, stem, found, found->times);
-        if (!after || strcmp(after, in_turn(layer, first + row, stem, found, 0)) != 0 ||
+        const char *after = in_iteration(layer, next + row, stem, found, found->times);
+        if (!after || strcmp(after, in_iteration(layer, first + row, stem, found, 0)) != 0 ||
             !same_form(wm_layer_tensor(layer, first + row), wm_layer_tensor(layer, next + row))) {
             return false;
         }
     }
-    return !in_turn(layer, next + found->rows, stem, found, found->times);
+    return !in_iteration(layer, next + found->rows, stem, found, found->times);
 }
 
 repeat fold_experts(const wm_layer *layer, size_t first)
@@ -109,7 +109,7 @@ repeat fold_experts(const wm_layer *layer, size_t first)
         }
         found.number_at = (size_t)(dot + 1 - name);
     }
-    while (in_turn(layer, first + found.rows, name, &found, 0)) {
+    while (in_iteration(layer, first + found.rows, name, &found, 0)) {
         found.rows++;
     }
     while (repeats_again(layer, first, &found)) {

@@ -8,7 +8,7 @@
 enum {
     SHOWN_WHOLE = 1000,
     EDGE = 3,
-    MOST_SHOWN = 20000
+    MAX_SHOWN = 20000
 };
 
 typedef struct printer {
@@ -63,7 +63,7 @@ static void print_value(const printer *self, const unsigned char *bytes, size_t 
     }
 }
 
-/* How many axes start afresh at a position. */
+/* The number of axes whose index is zero at a position, counting from the last. */
 static size_t axes_starting(const wm_tensor *tensor, uint64_t position)
 {
     size_t count = 0;
@@ -142,11 +142,11 @@ static void check_fits_terminal(const wm_tensor *tensor, bool json)
         uint64_t extent = (uint64_t)wm_tensor_shape(tensor)[i];
         shown *= !json && extent > 2 * EDGE + 1 ? 2 * EDGE : extent;
     }
-    if (shown > MOST_SHOWN) {
+    if (shown > MAX_SHOWN) {
         die(EXIT_USAGE,
             "%s has %s, too many for a terminal. Choose some with --slice, save them with -o, or "
             "send them to a file or a pipe.",
-            wm_tensor_name(tensor), counted(wm_tensor_value_count(tensor), "value"));
+            wm_tensor_name(tensor), format_counted(wm_tensor_value_count(tensor), "value"));
     }
 }
 
@@ -178,10 +178,10 @@ static const wm_tensor *select_values(const arguments *args, const wm_model *mod
     if (!tensor) {
         suggestion meant = {.typed = args->operands.items[1]};
         for (size_t i = 0; i < wm_model_tensor_count(model); i++) {
-            consider(&meant, wm_tensor_name(wm_model_tensor(model, i)));
+            consider_name(&meant, wm_tensor_name(wm_model_tensor(model, i)));
         }
         die(EXIT_INPUT, "%s has no tensor called '%s'.%s 'weightmap ls' lists them.",
-            wm_model_location(model), meant.typed, suggestion_words(&meant, ""));
+            wm_model_location(model), meant.typed, format_suggestion(&meant, ""));
     }
     /* A cast comes first, so that the slice may cut through blocks. Only the slice is read. */
     if (has_option(args, "dtype")) {
@@ -248,7 +248,7 @@ static void run(const arguments *args)
     } else if (raw) {
         require(wm_tensor_stream(tensor, write_raw, NULL, NULL, &error), &error);
     } else if (path) {
-        print_losses(saved);
+        print_replaced_and_removed(saved);
     } else {
         if (terminal_columns(stdout) && wm_tensor_value_count(tensor) > SHOWN_WHOLE) {
             print_edges(tensor, 0);
@@ -275,8 +275,8 @@ const command get_command = {
     .summary = "Print or save a tensor's values",
     .examples =
         "./model lm_head.weight --slice '0:2,:8'\n./model lm_head.weight --dtype f32 -o head.npy\n",
-    .least_operands = 2,
-    .most_operands = 2,
+    .min_operands = 2,
+    .max_operands = 2,
     .options = options,
     .run = run,
 };

@@ -18,7 +18,7 @@ void print_overview(void)
         "Exit status: " ABOUT_STATUS);
 }
 
-const char *option_words(const option *which)
+const char *format_option(const option *which)
 {
     const char *letter = which->letter ? format_string("-%c, ", which->letter) : "";
     return format_string("%s--%s%s%s", letter, which->name, which->value ? " " : "",
@@ -28,7 +28,7 @@ const char *option_words(const option *which)
 static void add_options(table *list, const option *options)
 {
     for (const option *each = options; each && each->name; each++) {
-        TABLE_ROW(list, format_string("  %s", option_words(each)), each->help);
+        TABLE_ROW(list, format_string("  %s", format_option(each)), each->help);
     }
 }
 

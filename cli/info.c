@@ -6,7 +6,7 @@
 #include "print.h"
 
 enum {
-    MOST_DTYPES = 256
+    MAX_DTYPES = 256
 };
 
 typedef struct dtype_total {
@@ -22,7 +22,7 @@ typedef struct summary {
     const char *family;     /* or NULL */
     const wm_value *config; /* or NULL */
     const wm_value *adapter;
-    dtype_total dtypes[MOST_DTYPES];
+    dtype_total dtypes[MAX_DTYPES];
     size_t dtype_count;
 } summary;
 
@@ -39,12 +39,12 @@ static void total_dtypes(summary *self)
         const wm_tensor *tensor = wm_model_tensor(self->model, i);
         const char *name = wm_tensor_dtype_name(tensor);
         size_t at = 0;
-        while (at < self->dtype_count && at < MOST_DTYPES - 1 &&
+        while (at < self->dtype_count && at < MAX_DTYPES - 1 &&
                strcmp(self->dtypes[at].name, name) != 0) {
             at++;
         }
         if (at == self->dtype_count) {
-            self->dtypes[self->dtype_count++].name = at < MOST_DTYPES - 1 ? name : "others";
+            self->dtypes[self->dtype_count++].name = at < MAX_DTYPES - 1 ? name : "others";
         }
         self->dtypes[at].tensors++;
         self->dtypes[at].bytes += wm_tensor_tied_to(tensor) ? 0 : wm_tensor_bytes(tensor);
@@ -88,14 +88,14 @@ static void print_json(const summary *self)
     put("}\n");
 }
 
-static const char *parameter_words(uint64_t count)
+static const char *format_parameters(uint64_t count)
 {
     if (count < 1000000) {
-        return count_words(count);
+        return format_count(count);
     }
     bool billions = count >= 1000000000;
-    return format_string("%s (%.1f %s)", count_words(count), (double)count / (billions ? 1e9 : 1e6),
-                         billions ? "billion" : "million");
+    return format_string("%s (%.1f %s)", format_count(count),
+                         (double)count / (billions ? 1e9 : 1e6), billions ? "billion" : "million");
 }
 
 static void add_family(table *facts, const summary *self)
@@ -125,7 +125,7 @@ static void add_family(table *facts, const summary *self)
     for (size_t i = 0; type && i < COUNT_OF(sizes); i++) {
         uint64_t size = number_in(self->config, sizes[i].key);
         if (size) {
-            TABLE_ROW(facts, format_string("  %s", sizes[i].value), count_words(size));
+            TABLE_ROW(facts, format_string("  %s", sizes[i].value), format_count(size));
         }
     }
 }
@@ -158,19 +158,19 @@ static void print_text(const summary *self)
                          : format_string("%s and %zu more", wm_model_file(model, 0), files - 1));
     add_adapter(&facts, self->adapter);
     add_family(&facts, self);
-    TABLE_ROW(&facts, "tensors", count_words(wm_model_tensor_count(model)));
-    TABLE_ROW(&facts, "parameters", parameter_words(self->parameters));
+    TABLE_ROW(&facts, "tensors", format_count(wm_model_tensor_count(model)));
+    TABLE_ROW(&facts, "parameters", format_parameters(self->parameters));
     if (wm_model_count_buffers(model)) {
-        TABLE_ROW(&facts, "buffer values", parameter_words(wm_model_count_buffers(model)));
+        TABLE_ROW(&facts, "buffer values", format_parameters(wm_model_count_buffers(model)));
     }
     TABLE_ROW(&facts, "size",
-              format_string("%s (%s)", size_words(wm_model_bytes(model)),
-                            counted(wm_model_bytes(model), "byte")));
+              format_string("%s (%s)", format_size(wm_model_bytes(model)),
+                            format_counted(wm_model_bytes(model), "byte")));
     for (size_t i = 0; i < self->dtype_count; i++) {
         const dtype_total *dtype = &self->dtypes[i];
-        TABLE_ROW(
-            &facts, format_string("  %s", dtype->name),
-            format_string("%s in %s", size_words(dtype->bytes), counted(dtype->tensors, "tensor")));
+        TABLE_ROW(&facts, format_string("  %s", dtype->name),
+                  format_string("%s in %s", format_size(dtype->bytes),
+                                format_counted(dtype->tensors, "tensor")));
     }
     for (size_t i = 0; i < wm_layers_count(self->layers); i = stack_end(self->layers, i)) {
         const char *stack = wm_layer_stack(wm_layers_get(self->layers, i));
@@ -184,7 +184,7 @@ static void print_text(const summary *self)
     table_print(&facts);
 }
 
-/* The rest is of use without a config. */
+/* A config that cannot be read is only a warning, since the rest is useful without it. */
 static void find_config(summary *self)
 {
     wm_report *report;
@@ -219,7 +219,7 @@ const command info_command = {
     .operands = "SRC",
     .summary = "Show the format, family, files, parameters, dtypes and layer stacks",
     .examples = "./model\nmodel.safetensors --json\n",
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .run = run,
 };

@@ -58,7 +58,7 @@ static void print_json(const wm_model *model, const wm_layers *layers)
 
 static const char *sized(size_t times, uint64_t bytes)
 {
-    return times == 1 ? size_words(bytes) : format_string("%zu x %s", times, size_words(bytes));
+    return times == 1 ? format_size(bytes) : format_string("%zu x %s", times, format_size(bytes));
 }
 
 static void add_tensors(view *self, const wm_layer *layer, size_t layer_times)
@@ -78,8 +78,8 @@ static void add_tensors(view *self, const wm_layer *layer, size_t layer_times)
             self->row_bytes[self->row_count++] =
                 wm_tensor_tied_to(tensor) ? 0 : bytes * found.times * layer_times;
             TABLE_ROW(&self->rows, format_string("  %s", name), wm_tensor_dtype_name(tensor),
-                      shape_words(tensor), sized(found.times, bytes), "", "", "",
-                      tie_words(tensor));
+                      format_shape(tensor), sized(found.times, bytes), "", "", "",
+                      format_tie(tensor));
         }
         first += found.rows * found.times;
     }
@@ -95,7 +95,7 @@ static void add_group(view *self, const char *title, const wm_layer *layer, size
         format_string("%.1f%%", self->total ? 100 * (double)bytes / (double)self->total : 0);
     TABLE_ROW(&self->rows, "");
     TABLE_ROW(&self->rows, title, "", "", times > 1 ? sized(times, wm_layer_bytes(layer)) : "",
-              size_words(bytes), share);
+              format_size(bytes), share);
     self->row_count++;
     self->row_bytes[self->row_count++] = bytes;
     add_tensors(self, layer, times);
@@ -199,10 +199,10 @@ static void print_text(const wm_model *model, const wm_layers *layers, bool fold
     if (terminal_columns(stdout)) {
         add_bars(&self, terminal_columns(stdout));
     }
-    put_format(
-        "%s, %s, %s in %s\n", counted(wm_layers_count(layers), "layer"),
-        counted(wm_model_tensor_count(model), "tensor"), size_words(self.total),
-        counted(wm_model_file_count(model), format_string("%s file", wm_model_format(model))));
+    put_format("%s, %s, %s in %s\n", format_counted(wm_layers_count(layers), "layer"),
+               format_counted(wm_model_tensor_count(model), "tensor"), format_size(self.total),
+               format_counted(wm_model_file_count(model),
+                              format_string("%s file", wm_model_format(model))));
     table_print(&self.rows);
 }
 
@@ -221,8 +221,8 @@ static void run(const arguments *args)
                            options.prefix));
     } else if (wm_layers_count(layers) < options.count) {
         warn("idle-option",
-             format_string("found %s, not %" PRIu32, counted(wm_layers_count(layers), "layer"),
-                           options.count));
+             format_string("found %s, not %" PRIu32,
+                           format_counted(wm_layers_count(layers), "layer"), options.count));
     }
     if (has_option(args, "json")) {
         print_json(model, layers);
@@ -243,8 +243,8 @@ const command layers_command = {
     .operands = "SRC",
     .summary = "Show the tensors and bytes of each layer",
     .examples = "./model\n./model --prefix model.layers --count 32 --json\n",
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .options = options,
     .run = run,
 };

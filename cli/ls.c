@@ -4,7 +4,7 @@
 
 static void print_json(const wm_tensor **tensors, size_t count)
 {
-    /* Finding an offset can fail, and half an object would be no use. */
+    /* Finding an offset can fail, so find all of them before printing any JSON. */
     int64_t *offsets = allocate(count, sizeof *offsets);
     wm_error error;
     for (size_t i = 0; i < count; i++) {
@@ -49,8 +49,8 @@ static void run(const arguments *args)
     table rows = {.alignment = "lllrl"};
     for (size_t i = 0; i < count; i++) {
         const wm_tensor *tensor = tensors[i];
-        TABLE_ROW(&rows, wm_tensor_name(tensor), wm_tensor_dtype_name(tensor), shape_words(tensor),
-                  size_words(wm_tensor_bytes(tensor)), tie_words(tensor));
+        TABLE_ROW(&rows, wm_tensor_name(tensor), wm_tensor_dtype_name(tensor), format_shape(tensor),
+                  format_size(wm_tensor_bytes(tensor)), format_tie(tensor));
     }
     table_print(&rows);
 }
@@ -60,7 +60,7 @@ const command ls_command = {
     .operands = "SRC [GLOB...]",
     .summary = "List the tensors, in natural order",
     .examples = "./model\n./model '*.layers.0.*' '*embed*' --json\n",
-    .least_operands = 1,
-    .most_operands = SIZE_MAX,
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
     .run = run,
 };

@@ -13,7 +13,7 @@ int main(int argc, char **argv)
     argv = platform_start(&argc, argv);
     arguments args = parse_arguments(argc, argv);
     if (has_option(&args, "json")) {
-        refuse_in_json();
+        enable_json_refusals();
     }
     args.command->run(&args);
     finish();

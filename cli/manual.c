@@ -23,7 +23,7 @@ static void roff_line(const char *request, const char *text)
 static void roff_options(const option *options)
 {
     for (const option *each = options; each && each->name; each++) {
-        roff_line(".TP\n.B ", option_words(each));
+        roff_line(".TP\n.B ", format_option(each));
         roff_line("", each->help);
     }
 }
@@ -144,7 +144,7 @@ const command completions_command = {
     .summary = "Print the completions for a shell",
     .examples = "bash > ~/.local/share/bash-completion/completions/weightmap\n",
     .opens_no_model = true,
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .run = run_completions,
 };

@@ -21,11 +21,11 @@ static void print_brief(const wm_value *value)
             cut--;
         }
         put_format("%s... (%s)", printable(format_string("%.*s", (int)cut, wm_value_string(value))),
-                   counted(count, "byte"));
+                   format_counted(count, "byte"));
     } else if (type == WM_VALUE_STRING && strlen(wm_value_string(value)) == count) {
         put(printable(wm_value_string(value)));
     } else if (type != WM_VALUE_STRING && count > SHORT_ARRAY) {
-        put_format("(%s)", counted(count, "item"));
+        put_format("(%s)", format_counted(count, "item"));
     } else {
         json_value(value);
     }
@@ -97,7 +97,7 @@ const command meta_command = {
     .operands = "SRC [KEY]",
     .summary = "Show the metadata, or one value in full",
     .examples = "model.safetensors\nmodel.safetensors format\n",
-    .least_operands = 1,
-    .most_operands = 2,
+    .min_operands = 1,
+    .max_operands = 2,
     .run = run,
 };

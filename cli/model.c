@@ -62,11 +62,11 @@ static void parse_adapters(const arguments *args, wm_open_options *options)
 static void parse_allowed(const arguments *args, wm_open_options *options)
 {
     string_list given = option_values(args, "allow");
-    size_t most = 0;
+    size_t max = 0;
     for (size_t i = 0; i < given.count; i++) {
-        most += strlen(given.items[i]) + 1;
+        max += strlen(given.items[i]) + 1;
     }
-    const char **codes = allocate(most, sizeof *codes);
+    const char **codes = allocate(max, sizeof *codes);
     for (size_t i = 0; i < given.count; i++) {
         char *code = format_string("%s", given.items[i]);
         for (char *comma; (comma = strchr(code, ',')); code = comma + 1) {
@@ -81,7 +81,7 @@ static void parse_allowed(const arguments *args, wm_open_options *options)
 static void show_notice(void *context, const char *message)
 {
     (void)context;
-    say(WM_LEVEL_WARNING, "%s", message);
+    print_diagnostic(WM_LEVEL_WARNING, "%s", message);
 }
 
 wm_open_options open_options(const arguments *args, const char *location)
@@ -95,7 +95,7 @@ wm_open_options open_options(const arguments *args, const char *location)
     options.notice = show_notice;
     options.limits = parse_limits(args, &options.limit_count);
     parse_allowed(args, &options);
-    /* Among several, adapters are for the first model. */
+    /* With several models, adapters apply to the first. */
     if (location == args->operands.items[0]) {
         parse_adapters(args, &options);
     }
@@ -166,7 +166,7 @@ void json_tensor_members(const wm_tensor *tensor)
     }
 }
 
-const char *shape_words(const wm_tensor *tensor)
+const char *format_shape(const wm_tensor *tensor)
 {
     enum {
         LONGEST_DIMENSION = 22
@@ -182,8 +182,8 @@ const char *shape_words(const wm_tensor *tensor)
     return text;
 }
 
-const char *tie_words(const wm_tensor *tensor)
+const char *format_tie(const wm_tensor *tensor)
 {
-    const wm_tensor *twin = wm_tensor_tied_to(tensor);
-    return twin ? format_string("tied to %s", wm_tensor_name(twin)) : "";
+    const wm_tensor *tied = wm_tensor_tied_to(tensor);
+    return tied ? format_string("tied to %s", wm_tensor_name(tied)) : "";
 }

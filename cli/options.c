@@ -29,7 +29,7 @@ const char *option_value(const arguments *args, const char *name)
         } else if (strcmp(*value, last) != 0) {
             warn("idle-option", format_string("--%s takes one value, so '%s' gives way to '%s'",
                                               name, *value, last));
-            *value = last; /* so that this is said once */
+            *value = last; /* so that the warning is given once */
         }
     }
     return last;
@@ -45,7 +45,7 @@ bool has_option(const arguments *args, const char *name)
     return false;
 }
 
-uint64_t option_number(const arguments *args, const char *name, uint64_t most)
+uint64_t option_number(const arguments *args, const char *name, uint64_t max)
 {
     const char *text = option_value(args, name);
     if (!text) {
@@ -53,14 +53,14 @@ uint64_t option_number(const arguments *args, const char *name, uint64_t most)
     }
     errno = 0;
     uint64_t number = strtoull(text, NULL, 10);
-    if (errno || text[strspn(text, "0123456789")] || number < 1 || number > most) {
-        die(EXIT_USAGE, "--%s takes a whole number from 1 to %" PRIu64 ", not '%s'", name, most,
+    if (errno || text[strspn(text, "0123456789")] || number < 1 || number > max) {
+        die(EXIT_USAGE, "--%s takes a whole number from 1 to %" PRIu64 ", not '%s'", name, max,
             text);
     }
     return number;
 }
 
-uint64_t option_tokens(const arguments *args, const char *name, uint64_t least, uint64_t most)
+uint64_t option_tokens(const arguments *args, const char *name, uint64_t min, uint64_t max)
 {
     const char *text = option_value(args, name);
     if (!text) {
@@ -74,11 +74,11 @@ uint64_t option_tokens(const arguments *args, const char *name, uint64_t least, 
         suffix++;
     }
     uint64_t number = strtoull(text, NULL, 10);
-    if (!digits || *suffix || number < least || number > most / unit) {
+    if (!digits || *suffix || number < min || number > max / unit) {
         die(EXIT_USAGE,
             "--%s takes a whole number from %" PRIu64 " to %" PRIu64
             ", such as 8192 or 8k, not '%s'",
-            name, least, most, text);
+            name, min, max, text);
     }
     return number * unit;
 }

@@ -29,7 +29,7 @@ static wm_plan_options read_plan_options(const arguments *args)
     };
 }
 
-static const char *layer_words(const wm_value *layers)
+static const char *format_layers(const wm_value *layers)
 {
     size_t count = wm_value_count(layers);
     if (!count) {
@@ -43,7 +43,7 @@ static const char *layer_words(const wm_value *layers)
                                       last + (strncmp(first, last, stack) == 0 ? stack : 0), count);
 }
 
-static const char *share_words(const wm_value *node)
+static const char *format_share(const wm_value *node)
 {
     return format_string("%.1f%%", 100 * (double)number_in(node, "total_bytes") /
                                        (double)number_in(node, "capacity_bytes"));
@@ -59,12 +59,12 @@ static void print_llama_cpp(const wm_value *placement)
     for (size_t i = 0; i < wm_value_count(devices); i++) {
         const wm_value *device = item_of(devices, i);
         is_host_named = number_in(device, "capacity_bytes");
-        TABLE_ROW(&rows, text_in(device, "name"), figure_in(device, "layer_count"),
-                  size_words(number_in(device, "weight_bytes")),
-                  size_words(number_in(device, "kv_bytes")),
-                  size_words(number_in(device, "compute_bytes")),
-                  size_words(number_in(device, "total_bytes")),
-                  is_host_named ? share_words(device) : "");
+        TABLE_ROW(&rows, text_in(device, "name"), format_number_in(device, "layer_count"),
+                  format_size(number_in(device, "weight_bytes")),
+                  format_size(number_in(device, "kv_bytes")),
+                  format_size(number_in(device, "compute_bytes")),
+                  format_size(number_in(device, "total_bytes")),
+                  is_host_named ? format_share(device) : "");
     }
     table_print(&rows);
     if (!wm_value_bool(wm_value_find(placement, "fits"))) {
@@ -86,11 +86,11 @@ static void print_plan(const wm_value *plan, const wm_plan_options *options)
         uint64_t capacity = number_in(node, "capacity_bytes");
         uint64_t over = number_in(node, "shortfall_bytes");
         cache_is_known = wm_value_type_of(wm_value_find(node, "kv_bytes")) != WM_VALUE_NULL;
-        TABLE_ROW(&rows, text_in(node, "name"), layer_words(wm_value_find(node, "layers")),
-                  size_words(number_in(node, "weight_bytes")),
-                  cache_is_known ? size_words(number_in(node, "kv_bytes")) : "unknown",
-                  size_words(capacity), share_words(node),
-                  over ? format_string("%s over", size_words(over)) : "");
+        TABLE_ROW(&rows, text_in(node, "name"), format_layers(wm_value_find(node, "layers")),
+                  format_size(number_in(node, "weight_bytes")),
+                  cache_is_known ? format_size(number_in(node, "kv_bytes")) : "unknown",
+                  format_size(capacity), format_share(node),
+                  over ? format_string("%s over", format_size(over)) : "");
     }
     table_print(&rows);
     put("\nAssumed:\n");
@@ -104,14 +104,15 @@ static void print_plan(const wm_value *plan, const wm_plan_options *options)
     uint64_t shortfall = number_in(plan, "shortfall_bytes");
     put("\n");
     if (!shortfall && options->flags & WM_PLAN_LONGEST_CONTEXT) {
-        put_format("The longest context is %s.\n", counted(number_in(plan, "context"), "token"));
+        put_format("The longest context is %s.\n",
+                   format_counted(number_in(plan, "context"), "token"));
     }
     if (!shortfall && options->quant && strcmp(options->quant, "max") == 0) {
         put_format("The largest quantisation is %s.\n", text_in(plan, "quant"));
     }
     if (shortfall) {
-        put_verdict(false, format_string("It does not fit, by %s (%s).", size_words(shortfall),
-                                         counted(shortfall, "byte")));
+        put_verdict(false, format_string("It does not fit, by %s (%s).", format_size(shortfall),
+                                         format_counted(shortfall, "byte")));
     } else if (!wm_value_bool(wm_value_find(plan, "fits"))) {
         put_verdict(false, "Whether it fits is not known. Allow for the cache with --reserve.");
     } else {
@@ -133,7 +134,7 @@ static void run_plan(const arguments *args)
     finding_unless(report, "fits");
     if (!report_as_json(args, report)) {
         print_plan(wm_report_value(report), &options);
-        print_losses(wm_report_value(report));
+        print_replaced_and_removed(wm_report_value(report));
     }
 }
 
@@ -178,9 +179,9 @@ static void run_report(const arguments *args)
     }
     require(wm_model_write_page(model, plan, &to, &report, &error), &error);
     if (!report_as_json(args, report)) {
-        print_losses(wm_report_value(report));
+        print_replaced_and_removed(wm_report_value(report));
         put_format("wrote %s (%s)\n", printable(to.path),
-                   size_words(number_in(wm_report_value(report), "size_bytes")));
+                   format_size(number_in(wm_report_value(report), "size_bytes")));
     }
 }
 
@@ -212,8 +213,8 @@ const command plan_command = {
     .examples = "./model --node desk=24GiB --node laptop=16GiB --context 8192 --reserve "
                 "1GiB\n./model --node 0=24GiB --node cpu=64GiB --fill --device-map map.json\n"
                 "model.gguf --node gpu=8GiB --context max\n",
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .options = plan_options,
     .run = run_plan,
 };
@@ -233,8 +234,8 @@ const command split_command = {
     .summary = "Write each machine's share as a checkpoint",
     .examples = "./model --node a=24GiB --node b=16GiB -o shares\nhf://owner/name --node a=24GiB "
                 "--node b=16GiB -o shares --for b\n",
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .options = split_options,
     .run = run_split,
 };
@@ -252,8 +253,8 @@ const command report_command = {
     .operands = "SRC -o F.html",
     .summary = "Write a page that shows the model, and needs no network",
     .examples = "./model -o model.html\n./model -o model.html --node a=24GiB --node b=16GiB\n",
-    .least_operands = 1,
-    .most_operands = 1,
+    .min_operands = 1,
+    .max_operands = 1,
     .options = report_options,
     .run = run_report,
 };

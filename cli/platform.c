@@ -97,7 +97,7 @@ uint64_t milliseconds_now(void)
 char **platform_start(int *argc, char **argv) /* NOLINT(readability-non-const-parameter) */
 {
     (void)argc;
-    /* Past a limit on file size, a write should fail so that we can tidy up. */
+    /* Past RLIMIT_FSIZE, a write should fail instead of killing us, so that we can clean up. */
     signal(SIGXFSZ, SIG_IGN);
     return argv;
 }

@@ -1,4 +1,4 @@
-/* Buffered output, and numbers and names in words. */
+/* Buffered output, and the formatting of numbers and names. */
 #include "print.h"
 
 #include <errno.h>
@@ -17,7 +17,7 @@ static void write_out(const void *data, size_t size)
     if (fwrite(data, 1, size, stdout) == size && fflush(stdout) == 0) {
         return;
     }
-    /* A closed pipe means that the reader has seen enough. Windows reports it as EINVAL. */
+    /* A closed pipe means that the reader has finished. Windows reports it as EINVAL. */
     if (errno == EPIPE || errno == EINVAL) {
         finish_at_once();
     }
@@ -108,7 +108,7 @@ static uint32_t code_point(const unsigned char *text, size_t length)
     return code;
 }
 
-/* Besides the controls proper, those that break a line or turn the direction of what follows. */
+/* Control characters, and also Unicode's line separators and bidirectional controls. */
 static bool is_control(uint32_t code)
 {
     if (code < 0xA0) {
@@ -154,7 +154,7 @@ const char *printable(const char *text)
     return safe;
 }
 
-const char *size_words(uint64_t bytes)
+const char *format_size(uint64_t bytes)
 {
     if (bytes < 1024) {
         return format_string("%" PRIu64 " B", bytes);
@@ -167,17 +167,17 @@ const char *size_words(uint64_t bytes)
     return format_string("%.*f %ciB", size < 9.995 ? 2 : size < 99.95 ? 1 : 0, size, *unit);
 }
 
-const char *count_words(uint64_t number)
+const char *format_count(uint64_t number)
 {
     if (number < 1000) {
         return format_string("%" PRIu64, number);
     }
-    return format_string("%s,%03" PRIu64, count_words(number / 1000), number % 1000);
+    return format_string("%s,%03" PRIu64, format_count(number / 1000), number % 1000);
 }
 
-const char *counted(uint64_t number, const char *noun)
+const char *format_counted(uint64_t number, const char *noun)
 {
-    return format_string("%s %s%s", count_words(number), noun, number == 1 ? "" : "s");
+    return format_string("%s %s%s", format_count(number), noun, number == 1 ? "" : "s");
 }
 
 static bool is_finite(double value)

@@ -12,16 +12,16 @@ void put_verdict(bool is_good, const char *text);
 void put_count(uint64_t number);
 void flush_output(void);
 
-/* Spells out control characters and broken UTF-8. `safe` has four times the room of `text`. */
+/* Escapes control characters and invalid UTF-8. `safe` must be four times as large as `text`. */
 void make_printable(const char *text, char *safe);
 const char *printable(const char *text);
 
-const char *size_words(uint64_t bytes);   /* "1.21 GiB" */
-const char *count_words(uint64_t number); /* "90,427" */
+const char *format_size(uint64_t bytes);   /* "1.21 GiB" */
+const char *format_count(uint64_t number); /* "90,427" */
 /* "1 file", "2 files" */
-const char *counted(uint64_t number, const char *noun);
+const char *format_counted(uint64_t number, const char *noun);
 
-/* The shortest decimal that reads back as the same double, or the same float. */
+/* The shortest decimal that round-trips as a double, or as a float. */
 void put_real(double value, bool is_float);
 
 /* NULL is written as null. */

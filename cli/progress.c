@@ -35,7 +35,7 @@ bool show_progress(void *context, uint64_t done, uint64_t total)
         char bar[BAR_WIDTH + 1] = {0};
         memset(bar, '-', BAR_WIDTH);
         memset(bar, '#', (size_t)(share * (double)BAR_WIDTH));
-        fprintf(stderr, "\r[%s] %3.0f%% of %s  %4.0f MiB/s", bar, 100 * share, size_words(total),
+        fprintf(stderr, "\r[%s] %3.0f%% of %s  %4.0f MiB/s", bar, 100 * share, format_size(total),
                 rate / (1 << 20));
         if (rate > 0) {
             uint64_t left = (uint64_t)((double)(total - done) / rate + 0.5);

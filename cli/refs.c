@@ -65,10 +65,10 @@ static void run(const arguments *args)
     if (report_as_json(args, report)) {
         return;
     }
-    print_losses(result);
+    print_replaced_and_removed(result);
     put_format("wrote %s: %s in %s\n", printable(to.path),
-               counted(number_in(result, "array_count"), "array"),
-               counted(number_in(result, "chunk_count"), "chunk"));
+               format_counted(number_in(result, "array_count"), "array"),
+               format_counted(number_in(result, "chunk_count"), "chunk"));
     if (!(options.flags & WM_REFERENCES_UNSIGNED) && has_narrow_floats(models[0])) {
         put("note: BF16 and FP8 arrays need weightmap's Python package, and a cast before a sum\n");
     }
@@ -96,8 +96,8 @@ const command refs_command = {
     .examples = "./model -o model.json\n./model -o model.json --base-url https://example.com/model "
                 "--dims '*embed*=token,width'\n"
                 "run/checkpoint-* -o run.json --stack step --stack layers --shared-dims\n",
-    .least_operands = 1,
-    .most_operands = SIZE_MAX,
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
     .options = options,
     .run = run,
 };

@@ -14,13 +14,13 @@ const char *text_in(const wm_value *object, const char *key)
     return wm_value_string(wm_value_find(object, key));
 }
 
-const char *figure_in(const wm_value *object, const char *key)
+const char *format_number_in(const wm_value *object, const char *key)
 {
     const wm_value *value = wm_value_find(object, key);
     wm_value_type type = wm_value_type_of(value);
     return type == WM_VALUE_NULL    ? "-"
            : type == WM_VALUE_FLOAT ? format_string("%.5g", wm_value_float(value))
-                                    : count_words(wm_value_uint(value));
+                                    : format_count(wm_value_uint(value));
 }
 
 bool finding_unless(const wm_report *report, const char *key)
@@ -39,7 +39,7 @@ static void print_paths(const wm_value *paths, const char *action)
     }
 }
 
-void print_losses(const wm_value *result)
+void print_replaced_and_removed(const wm_value *result)
 {
     const wm_value *written = wm_value_find(result, "written");
     bool is_dry_run = written && !wm_value_bool(written);

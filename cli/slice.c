@@ -17,7 +17,7 @@ static bool take(const char **at, const char *word)
 static int64_t take_number(const char **at)
 {
     char *end;
-    /* Out of range it is clamped, which is just what a slice's bounds are. */
+    /* strtoll() clamps a value that is out of range, as slice bounds should be. */
     int64_t number = strtoll(*at, &end, 10);
     if (end == *at) {
         return WM_SLICE_OMITTED;

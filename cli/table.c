@@ -54,20 +54,20 @@ void table_print(const table *self)
 {
     size_t columns = strlen(self->alignment);
     for (size_t row = 0; row < self->count; row += columns) {
-        /* Spaces are written only once text follows, so no line ends in any. */
-        size_t owed = 0;
+        /* Padding is written only when text follows, so lines have no trailing spaces. */
+        size_t pending_spaces = 0;
         bool is_heading = self->has_heading && !row;
         put(is_heading ? style(stdout, BOLD) : "");
         for (size_t i = 0; i < columns; i++) {
             const char *cell = self->cells[row + i];
             size_t width = width_of(cell);
             size_t padding = self->widths[i] > width ? self->widths[i] - width : 0;
-            owed += self->alignment[i] == 'r' ? padding : 0;
-            for (; *cell && owed > 0; owed--) {
+            pending_spaces += self->alignment[i] == 'r' ? padding : 0;
+            for (; *cell && pending_spaces > 0; pending_spaces--) {
                 put_bytes(" ", 1);
             }
             put(cell);
-            owed +=
+            pending_spaces +=
                 (self->alignment[i] == 'r' ? 0 : padding) + (self->widths[i] || *cell ? GUTTER : 0);
         }
         put(is_heading ? style(stdout, PLAIN) : "");
