@@ -6,10 +6,10 @@
 
 call new_call(PyObject *options)
 {
-    return (call){.options = options, .kept = PyList_New(0), .asked = PySet_New(NULL)};
+    return (call){.options = options, .kept = PyList_New(0), .looked_up = PySet_New(NULL)};
 }
 
-/* Takes over a reference, and gives a borrowed one. */
+/* Steals a reference, and returns a borrowed one. */
 static PyObject *keep(call *self, PyObject *object)
 {
     bool kept = object && self->kept && PyList_Append(self->kept, object) == 0;
@@ -47,7 +47,7 @@ PyObject *option(call *self, const char *name)
     }
     PyObject *key = PyUnicode_FromString(name);
     PyObject *value =
-        key && PySet_Add(self->asked, key) == 0 ? PyDict_GetItem(self->options, key) : NULL;
+        key && PySet_Add(self->looked_up, key) == 0 ? PyDict_GetItem(self->options, key) : NULL;
     Py_XDECREF(key);
     return value == Py_None ? NULL : value;
 }
@@ -68,7 +68,7 @@ uint64_t option_number(call *self, const char *name)
     return to_number(self, option(self, name));
 }
 
-uint32_t option_small(call *self, const char *name)
+uint32_t option_uint32(call *self, const char *name)
 {
     uint64_t number = option_number(self, name);
     if (number > UINT32_MAX && !PyErr_Occurred()) {
@@ -110,8 +110,8 @@ uint32_t option_flags(call *self, const flag_option *flags)
     return given;
 }
 
-/* Gives room for an option's items, or NULL and a count of 0. */
-static void *room_for(call *self, PyObject *list, size_t size, size_t *count)
+/* Allocates an array for a list option's items, or gives NULL and a count of 0. */
+static void *allocate_items(call *self, PyObject *list, size_t size, size_t *count)
 {
     Py_ssize_t length = list ? PyList_Size(list) : 0;
     void *room = length > 0 ? call_memory(self, (size_t)length, size) : NULL;
@@ -128,7 +128,7 @@ static PyObject *part_of(PyObject *list, size_t item, Py_ssize_t part)
 const char **option_texts(call *self, const char *name, size_t *count)
 {
     PyObject *list = option(self, name);
-    const char **texts = room_for(self, list, sizeof *texts, count);
+    const char **texts = allocate_items(self, list, sizeof *texts, count);
     for (size_t i = 0; i < *count; i++) {
         texts[i] = call_text(self, PyList_GetItem(list, (Py_ssize_t)i));
         texts[i] = texts[i] ? texts[i] : "";
@@ -139,7 +139,7 @@ const char **option_texts(call *self, const char *name, size_t *count)
 const wm_model **option_models(call *self, const char *name, size_t *count)
 {
     PyObject *list = option(self, name);
-    const wm_model **models = room_for(self, list, sizeof(const wm_model *), count);
+    const wm_model **models = allocate_items(self, list, sizeof(const wm_model *), count);
     for (size_t i = 0; i < *count && !PyErr_Occurred(); i++) {
         models[i] = model_of(PyList_GetItem(list, (Py_ssize_t)i));
     }
@@ -149,7 +149,7 @@ const wm_model **option_models(call *self, const char *name, size_t *count)
 wm_pair *option_pairs(call *self, const char *name, size_t *count)
 {
     PyObject *list = option(self, name);
-    wm_pair *pairs = room_for(self, list, sizeof *pairs, count);
+    wm_pair *pairs = allocate_items(self, list, sizeof *pairs, count);
     for (size_t i = 0; i < *count; i++) {
         const char *key = call_text(self, part_of(list, i, 0));
         pairs[i] = (wm_pair){key ? key : "", call_text(self, part_of(list, i, 1))};
@@ -160,8 +160,8 @@ wm_pair *option_pairs(call *self, const char *name, size_t *count)
 const char **option_amounts(call *self, const char *name, uint64_t **numbers, size_t *count)
 {
     PyObject *list = option(self, name);
-    const char **texts = room_for(self, list, sizeof *texts, count);
-    *numbers = texts ? room_for(self, list, sizeof **numbers, count) : NULL;
+    const char **texts = allocate_items(self, list, sizeof *texts, count);
+    *numbers = texts ? allocate_items(self, list, sizeof **numbers, count) : NULL;
     for (size_t i = 0; *numbers && i < *count; i++) {
         texts[i] = call_text(self, part_of(list, i, 0));
         texts[i] = texts[i] ? texts[i] : "";
@@ -173,8 +173,8 @@ const char **option_amounts(call *self, const char *name, uint64_t **numbers, si
 const char **option_weighted(call *self, const char *name, double **weights, size_t *count)
 {
     PyObject *list = option(self, name);
-    const char **texts = room_for(self, list, sizeof *texts, count);
-    *weights = texts ? room_for(self, list, sizeof **weights, count) : NULL;
+    const char **texts = allocate_items(self, list, sizeof *texts, count);
+    *weights = texts ? allocate_items(self, list, sizeof **weights, count) : NULL;
     for (size_t i = 0; *weights && i < *count; i++) {
         PyObject *weight = part_of(list, i, 1);
         (*weights)[i] = weight ? PyFloat_AsDouble(weight) : 1;
@@ -208,10 +208,10 @@ wm_destination option_destination(call *self, const char *name)
     return (wm_destination){.path = call_text(self, to), .replace = force};
 }
 
-wm_read_options option_reading(call *self)
+wm_read_options option_read_options(call *self)
 {
     return (wm_read_options){.struct_size = sizeof(wm_read_options),
-                             .threads = option_small(self, "threads"),
+                             .threads = option_uint32(self, "threads"),
                              .progress = on_progress,
                              .progress_context = self};
 }
@@ -223,14 +223,14 @@ static double seconds_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-/* An option that was never asked for is misspelt, here or in the package. */
+/* An option that was never looked up is misspelt, here or in the package. */
 static void refuse_unknown_options(call *self)
 {
-    option(self, "progress"); /* which is needed only later */
+    option(self, "progress"); /* used only later, by on_progress() */
     PyObject *key;
     Py_ssize_t at = 0;
     while (self->options && !PyErr_Occurred() && PyDict_Next(self->options, &at, &key, NULL)) {
-        if (PySet_Contains(self->asked, key) == 0) {
+        if (PySet_Contains(self->looked_up, key) == 0) {
             PyErr_Format(PyExc_TypeError, "there is no option %R", key);
         }
     }
@@ -242,16 +242,16 @@ bool begin_call(call *self)
     if (PyErr_Occurred()) {
         return false;
     }
-    self->asked_at = seconds_now();
+    self->polled_at = seconds_now();
     self->thread = PyEval_SaveThread();
     return true;
 }
 
 bool on_progress(void *context, uint64_t done, uint64_t total)
 {
-    /* Getting the GIL from a busy thread takes milliseconds, so ask only now and then. */
+    /* Taking the GIL from a busy thread takes milliseconds, so calls are throttled. */
     call *self = context;
-    double waited = seconds_now() - self->asked_at;
+    double waited = seconds_now() - self->polled_at;
     if (waited >= 0 && waited < 0.05 && (done < total || !total)) {
         return true;
     }
@@ -262,10 +262,10 @@ bool on_progress(void *context, uint64_t done, uint64_t total)
         Py_DecRef(PyObject_CallFunction(progress, "KK", (unsigned long long)done,
                                         (unsigned long long)total));
     }
-    bool go_on = !PyErr_Occurred();
+    bool should_continue = !PyErr_Occurred();
     self->thread = PyEval_SaveThread();
-    self->asked_at = seconds_now();
-    return go_on;
+    self->polled_at = seconds_now();
+    return should_continue;
 }
 
 PyObject *raise_error(const wm_error *error)
@@ -295,6 +295,6 @@ bool end_call(call *self, wm_status status)
         raise_error(&self->error);
     }
     Py_CLEAR(self->kept);
-    Py_CLEAR(self->asked);
+    Py_CLEAR(self->looked_up);
     return !PyErr_Occurred();
 }

@@ -1,5 +1,5 @@
 /* weightmap._core: the public header, function for function, over Python's stable ABI. Handles are
- * capsules, and options are dicts. All that is Pythonic is in the package around it. */
+ * capsules, and options are dicts. The Pythonic API is in the package around it. */
 #ifndef CORE_H
 #define CORE_H
 
@@ -10,15 +10,15 @@
 
 /* ---- call.c ---- */
 
-/* One call into the library. Taking its arguments cannot fail halfway: Python's error stays set,
- * later steps give zeros, and begin_call() is then false. */
+/* One call into the library. Errors in parsing its arguments are sticky: Python's exception stays
+ * set, later steps give zeros, and begin_call() returns false. */
 typedef struct call {
-    PyObject *options; /* a dict, or NULL */
-    PyObject *kept;    /* a list of what the arguments point into */
-    PyObject *asked;   /* a set of the names of the options that were looked up */
-    PyObject *output;  /* a bytearray, for a destination without a path */
+    PyObject *options;   /* a dict, or NULL */
+    PyObject *kept;      /* a list that keeps alive what the arguments point into */
+    PyObject *looked_up; /* a set of the names of the options that were looked up */
+    PyObject *output;    /* a bytearray, for a destination without a path */
     PyThreadState *thread;
-    double asked_at;
+    double polled_at;
     wm_error error;
 } call;
 
@@ -38,7 +38,7 @@ typedef struct flag_option {
 PyObject *option(call *self, const char *name);
 const char *option_text(call *self, const char *name);
 uint64_t option_number(call *self, const char *name);
-uint32_t option_small(call *self, const char *name);
+uint32_t option_uint32(call *self, const char *name);
 double option_real(call *self, const char *name);
 wm_dtype option_dtype(call *self, const char *name);
 bool option_bool(call *self, const char *name);
@@ -51,13 +51,13 @@ wm_pair *option_pairs(call *self, const char *name, size_t *count);
 const char **option_amounts(call *self, const char *name, uint64_t **numbers, size_t *count);
 const char **option_weighted(call *self, const char *name, double **weights, size_t *count);
 wm_destination option_destination(call *self, const char *name);
-wm_read_options option_reading(call *self);
+wm_read_options option_read_options(call *self);
 
 /* Refuses any option that was not looked up, and releases the GIL. */
 bool begin_call(call *self);
 /* A wm_progress_fn that runs signal handlers and the "progress" option. */
 bool on_progress(void *context, uint64_t done, uint64_t total);
-/* Takes the GIL back, if it was released. False if an exception is set. */
+/* Reacquires the GIL, if it was released. False if an exception is set. */
 bool end_call(call *self, wm_status status);
 /* Always NULL. */
 PyObject *raise_error(const wm_error *error);
@@ -67,7 +67,7 @@ PyObject *raise_error(const wm_error *error);
 /* These give None for NULL. Bytes that are not UTF-8 become lone surrogates, as in paths. */
 PyObject *from_text(const char *text);
 PyObject *from_value(const wm_value *value);
-/* Appends and gives up `item`, which may be NULL. On failure the list is released and cleared. */
+/* Appends `item`, which may be NULL, stealing its reference. On failure the list is cleared. */
 void append(PyObject **list, PyObject *item);
 
 /* ---- models.c and tensors.c ---- */
@@ -76,7 +76,7 @@ void append(PyObject **list, PyObject *item);
 wm_model *model_of(PyObject *capsule);
 /* For a method that takes a model and a dict. Unless this gives NULL, end the call. */
 const wm_model *start_job(PyObject *args, call *self);
-wm_open_options option_opening(call *self);
+wm_open_options option_open_options(call *self);
 const wm_tensor *tensor_of(PyObject *capsule);
 
 /* ---- memory.c ---- */
@@ -85,7 +85,7 @@ enum {
     PAGE = 4096
 };
 
-/* Bytes for an array: a borrow, or memory of its own. */
+/* The bytes behind an array: a borrow of a mapped file, or an allocation. */
 typedef struct memory {
     void *data;
     size_t size;

@@ -1,4 +1,4 @@
-/* Hands a tensor's values to another library by DLPack, in its form of 1.0 or the one before. */
+/* Exports a tensor by DLPack, as a DLManagedTensorVersioned (1.0) or a legacy DLManagedTensor. */
 #include "core.h"
 
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 
 enum {
     DEVICE_CPU = 1,
-    MOST_AXES = 64,
+    MAX_AXES = 64,
     FLAG_COPIED = 2
 };
 
@@ -44,8 +44,8 @@ typedef struct export
     dl_managed older;
     dl_versioned newer;
     memory bytes;
-    int64_t shape[MOST_AXES];
-    int64_t strides[MOST_AXES];
+    int64_t shape[MAX_AXES];
+    int64_t strides[MAX_AXES];
 }
 export;
 
@@ -65,7 +65,7 @@ static void delete_newer(dl_versioned *managed)
     delete_export(managed->context);
 }
 
-/* A consumer renames the capsule, and then does the deleting. */
+/* A consumer renames the capsule, and is then responsible for calling the deleter. */
 static void delete_unused(PyObject *capsule)
 {
     if (PyCapsule_IsValid(capsule, "dltensor")) {

@@ -27,7 +27,7 @@ static wm_status run_save(call *self, const wm_model *model, wm_report **report)
     size_t count;
     wm_destination to = option_destination(self, "output");
     const wm_pair *metadata = option_pairs(self, "metadata", &count);
-    wm_read_options options = option_reading(self);
+    wm_read_options options = option_read_options(self);
     return begin_call(self) ? wm_model_save(model, &to, metadata, count, &options, &self->error)
                             : WM_STATUS_OK;
 }
@@ -95,7 +95,7 @@ static wm_status run_references(call *self, const wm_model *model, wm_report **r
     wm_reference_options options = {
         .struct_size = sizeof options,
         .flags = option_flags(self, flags),
-        .zarr_format = option_small(self, "zarr_format"),
+        .zarr_format = option_uint32(self, "zarr_format"),
         .chunk_bytes = option_number(self, "chunk_size"),
         .base_url = option_text(self, "base_url"),
         .dtype = option_dtype(self, "dtype"),
@@ -235,7 +235,7 @@ static PyObject *verify_references(PyObject *module, PyObject *args)
         return NULL;
     }
     call self = new_call(given);
-    wm_open_options options = option_opening(&self);
+    wm_open_options options = option_open_options(&self);
     const char *location = call_text(&self, path);
     wm_report *report = NULL;
     wm_status status = WM_STATUS_OK;

@@ -1,4 +1,4 @@
-/* The object whose bytes arrays point into. It needs nothing of the model, and so outlives it. */
+/* The buffer object that arrays point into. It does not depend on the model, and may outlive it. */
 #include "core.h"
 
 #include <stdlib.h>
@@ -46,7 +46,7 @@ static int expose(PyObject *object, Py_buffer *view, int flags)
 
 PyObject *new_buffer_type(void)
 {
-    /* A slot is a void pointer, which ISO C has no cast to. */
+    /* A slot is a void pointer, and ISO C cannot cast a function pointer to one. */
     union {
         destructor function;
         void *pointer;

@@ -55,7 +55,7 @@ static void log_notice(void *context, const char *message)
     PyGILState_Release(state);
 }
 
-wm_open_options option_opening(call *self)
+wm_open_options option_open_options(call *self)
 {
     static const flag_option flags[] = {
         {"single", WM_OPEN_SINGLE},
@@ -78,15 +78,15 @@ wm_open_options option_opening(call *self)
     wm_open_options options = {
         .struct_size = sizeof options,
         .flags = option_flags(self, flags) | WM_OPEN_PYTHON_WORDING,
-        .threads = option_small(self, "threads"),
+        .threads = option_uint32(self, "threads"),
         .limit_count = (uint32_t)count,
         .limits = limits,
         .progress = on_progress,
         .progress_context = self,
         .root = option_text(self, "root"),
         .revision = option_text(self, "revision"),
-        .timeout_seconds = option_small(self, "timeout"),
-        .attempts = option_small(self, "attempts"),
+        .timeout_seconds = option_uint32(self, "timeout"),
+        .attempts = option_uint32(self, "attempts"),
         .notice = log_notice,
     };
     double *scales;
@@ -106,7 +106,7 @@ static PyObject *open_model(PyObject *module, PyObject *args)
         return NULL;
     }
     call self = new_call(given);
-    wm_open_options options = option_opening(&self);
+    wm_open_options options = option_open_options(&self);
     const char *data = PyBytes_Check(source) ? PyBytes_AsString(source) : NULL;
     size_t size = data ? (size_t)PyBytes_Size(source) : 0;
     const char *location = data ? NULL : call_text(&self, source);
@@ -264,7 +264,7 @@ static PyObject *find_layers(PyObject *module, PyObject *args)
     if (!model) {
         return NULL;
     }
-    wm_layer_options options = {sizeof options, option_small(&self, "count"),
+    wm_layer_options options = {sizeof options, option_uint32(&self, "count"),
                                 option_text(&self, "prefix")};
     wm_layers *layers = NULL;
     wm_status status =

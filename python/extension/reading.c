@@ -1,4 +1,4 @@
-/* Getting at values: in buffers of ours, in the caller's, or through a ring. */
+/* Reads values into our buffers, into the caller's, or through a ring of staging buffers. */
 #include "core.h"
 
 static const wm_tensor **tensors_of(call *self, PyObject *list)
@@ -18,7 +18,7 @@ static uint32_t alignment_of(const wm_tensor *tensor)
     return wm_dtype_block_values(dtype) == 1 ? wm_dtype_block_bytes(dtype) : 1;
 }
 
-/* Where in a page a direct read would put the tensor without a copy, if an array can be there. */
+/* The offset in a page at which a direct read needs no copy, or 0 if that is misaligned. */
 static size_t place_in_page(const wm_tensor *tensor)
 {
     int64_t offset;
@@ -37,9 +37,9 @@ static wm_borrow *if_aligned(const wm_tensor *tensor, wm_borrow *borrow)
     return NULL;
 }
 
-/* Gives a buffer for each tensor. With "map", those that can be are borrowed, "writable" or not.
- * The others are read in one batch, or with "must_map" are a BufferError. With "as_in_file",
- * their memory is aligned for direct reads. */
+/* Gives a buffer for each tensor. With "map", tensors are mapped where possible, "writable" or not.
+ * The others are read in one batch, or with "must_map" raise BufferError. With "as_in_file", their
+ * memory is aligned for direct reads. */
 static PyObject *load(PyObject *module, PyObject *args)
 {
     PyObject *list;
@@ -52,7 +52,7 @@ static PyObject *load(PyObject *module, PyObject *args)
     const wm_tensor **tensors = tensors_of(&self, list);
     wm_borrow **borrows = call_memory(&self, count, sizeof(wm_borrow *));
     wm_read_request *requests = call_memory(&self, count, sizeof *requests);
-    wm_read_options options = option_reading(&self);
+    wm_read_options options = option_read_options(&self);
     uint32_t flags = option_bool(&self, "writable") ? WM_BORROW_WRITABLE : 0;
     bool maps = option_bool(&self, "map");
     bool must_map = option_bool(&self, "must_map");
@@ -94,7 +94,7 @@ static PyObject *load(PyObject *module, PyObject *args)
     return buffers;
 }
 
-/* Reads each tensor to an address, where the caller keeps room for it. */
+/* Reads each tensor into the caller's memory at an address. */
 static PyObject *load_into(PyObject *module, PyObject *args)
 {
     (void)module;
@@ -114,7 +114,7 @@ static PyObject *load_into(PyObject *module, PyObject *args)
         requests[i] = (wm_read_request){tensors[i], address ? PyLong_AsVoidPtr(address) : NULL,
                                         (size_t)wm_tensor_bytes(tensors[i])};
     }
-    wm_read_options options = option_reading(&self);
+    wm_read_options options = option_read_options(&self);
     wm_status status = WM_STATUS_OK;
     if (begin_call(&self)) {
         status = wm_read_batch(requests, count, &options, &self.error);
@@ -149,9 +149,9 @@ static bool on_commit(void *context, const wm_segment *segments, size_t count)
         Py_DecRef(PyObject_CallMethod(ring, "commit", "NN",
                                       PyLong_FromVoidPtr((void *)segments->data), list));
     }
-    bool go_on = !PyErr_Occurred();
+    bool should_continue = !PyErr_Occurred();
     self->thread = PyEval_SaveThread();
-    return go_on;
+    return should_continue;
 }
 
 /* The option "ring" has acquire(), which gives an address, and commit(address, segments). */
@@ -166,10 +166,10 @@ static PyObject *load_through(PyObject *module, PyObject *args)
     call self = new_call(given);
     size_t count = (size_t)PyList_Size(list);
     const wm_tensor **tensors = tensors_of(&self, list);
-    wm_read_options options = option_reading(&self);
+    wm_read_options options = option_read_options(&self);
     wm_ring ring = {.struct_size = sizeof ring,
-                    .depth = option_small(&self, "depth"),
-                    .buffer_size = option_small(&self, "buffer_size"),
+                    .depth = option_uint32(&self, "depth"),
+                    .buffer_size = option_uint32(&self, "buffer_size"),
                     .acquire = option(&self, "ring") ? on_acquire : NULL,
                     .commit = on_commit,
                     .context = &self};

@@ -55,11 +55,11 @@ static PyObject *describe_tensor(PyObject *module, PyObject *capsule)
     if (!shape) {
         return NULL;
     }
-    const wm_tensor *twin = wm_tensor_tied_to(tensor);
+    const wm_tensor *tied = wm_tensor_tied_to(tensor);
     return Py_BuildValue("NNKNN", from_text(wm_tensor_dtype_name(tensor)), shape,
                          (unsigned long long)wm_tensor_bytes(tensor),
                          from_text(wm_tensor_file(tensor)),
-                         from_text(twin ? wm_tensor_name(twin) : NULL));
+                         from_text(tied ? wm_tensor_name(tied) : NULL));
 }
 
 static PyObject *offset_of(PyObject *module, PyObject *capsule)

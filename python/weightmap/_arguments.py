@@ -1,4 +1,4 @@
-"""Turns what is handy to pass into what the extension takes."""
+"""Normalises arguments into the types that the extension takes."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -34,7 +34,7 @@ def size(value: Size | None) -> int | None:
 def adapters(
     locations: Path | Sequence[Path] | None, scales: float | Sequence[float]
 ) -> list[tuple[str, float]]:
-    """Each adapter with its scale. A single scale is for all."""
+    """Each adapter with its scale. A single scale applies to all."""
     many = [locations] if isinstance(locations, str | os.PathLike) else list(locations or [])
     each = list(scales) if isinstance(scales, Sequence) else [scales] * len(many)
     if len(each) != len(many) or (not many and scales != 1):

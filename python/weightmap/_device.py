@@ -1,4 +1,4 @@
-"""The way to a device: the reader fills pinned buffers while earlier ones are being copied."""
+"""Host-to-device transfer: the reader fills pinned buffers while earlier ones are copied."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ ASYNCHRONOUS = ("cuda", "xpu")
 
 
 class Ring:
-    """What the library calls, on the thread that called it. Copies go to the current stream."""
+    """A ring of staging buffers, used on the caller's thread. Copies use the current stream."""
 
     def __init__(self, targets: list[torch.Tensor]) -> None:
         self._targets = [target.detach().view(-1).view(torch.uint8) for target in targets]
         self._device = targets[0].device
         self._pins = self._device.type in ASYNCHRONOUS
-        # A copy to any other device is over when its call returns, as one to the CPU is.
+        # A copy to any other device is synchronous, as one to the CPU is.
         self._streams = getattr(torch, self._device.type if self._pins else "cpu")
         self._filling: collections.deque[torch.Tensor] = collections.deque()
         self._copying: collections.deque[tuple[torch.Tensor, Any]] = collections.deque()
@@ -39,7 +39,7 @@ class Ring:
         return buffer.data_ptr()
 
     def commit(self, address: int, segments: list[tuple[int, int, int]]) -> None:
-        """The segments follow each other from the address on."""
+        """The segments are contiguous, starting at the address."""
         buffer = self._filling.popleft()
         sizes = [size for _, _, size in segments]
         start = address - buffer.data_ptr()
@@ -48,7 +48,7 @@ class Ring:
         if len(parts) == 1:
             parts[0].copy_(filled, non_blocking=self._pins)
         else:
-            # Small tensors cross the bus together, and are dealt out on the other side.
+            # Small tensors are copied in one transfer, and split on the device.
             arrived = filled.to(self._device, non_blocking=self._pins)
             torch.split_with_sizes_copy(arrived, sizes, out=parts)
         copied = self._streams.Event()

@@ -41,7 +41,7 @@ def is_plain(name: str) -> bool:
 
 
 def is_narrow(name: str) -> bool:
-    """Whether NumPy has the float only through ml_dtypes, and adds up in its few bits."""
+    """Whether NumPy has the float only through ml_dtypes, and accumulates in low precision."""
     return name == "BF16" or name.startswith("F8_")
 
 
@@ -67,7 +67,7 @@ def to_numpy(name: str) -> "np.dtype[Any]":
 
 
 def name_of(dtype: Any) -> str:
-    """For one of our names, or a dtype of NumPy or torch, or the name of that."""
+    """Our name for a dtype, given as a NumPy or torch dtype, its name, or our name."""
     if isinstance(dtype, str):
         return _NAMES.get(dtype, dtype)
     is_torch = type(dtype).__module__ == "torch"

@@ -33,7 +33,7 @@ class FormatError(Error, ValueError):
 
 
 class UnsupportedError(Error, ValueError):
-    """The input is sound, but this cannot be done with it."""
+    """The input is valid, but the operation is not supported for it."""
 
 
 class TransferError(Error, OSError):
@@ -56,7 +56,7 @@ class ModelWarning(UserWarning):
 
 
 def exception(status: int, message: str, code: str | None) -> Exception:
-    """For a wm_error."""
+    """The exception for a wm_error."""
     classes: dict[int, type[Exception]] = {
         1: ArgumentError,
         2: FormatError,

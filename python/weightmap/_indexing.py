@@ -23,7 +23,7 @@ def is_basic(item: Any) -> bool:
 
 
 def fields(item: Any) -> tuple[int, int, int, int]:
-    """Those of a wm_slice."""
+    """The fields of a wm_slice."""
     if isinstance(item, slice):
         return _RANGE, _bound(item.start), _bound(item.stop), _bound(item.step)
     if item is None or item is ...:
@@ -64,7 +64,7 @@ def _without_masks(key: tuple[Any, ...], shape: tuple[int, ...]) -> list[tuple[A
 def split_advanced(
     key: tuple[Any, ...], shape: tuple[int, ...]
 ) -> tuple[list[slice], int, NDArray[np.int64], tuple[Any, ...]]:
-    """Splits a key that has arrays in it into what to read, and what NumPy then does.
+    """Splits a key with advanced indexing into what to read, and what NumPy then does.
 
     Gives a slice for each axis; an axis and the only positions along it that are needed; and the
     key that picks the result from what those two leave.

@@ -1,4 +1,4 @@
-"""What can be done with a whole model. Each job gives what its command prints with --json."""
+"""Jobs on a whole model. Each job gives what its command prints with --json."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Nodes = Mapping[str, Size]
 Context = int | Literal["max"]
 
 
-def _placing(
+def _plan_options(
     nodes: Nodes, fill: bool, context: Context, reserve: Size, kv_dtype: Any
 ) -> dict[str, Any]:
     return {
@@ -39,7 +39,7 @@ def verify_references(
     attempts: int | None = None,
     limits: Mapping[str, int] | None = None,
 ) -> Report:
-    """Checks that the files which references lead to are those that they were made from."""
+    """Checks that the files that Kerchunk references point to have not changed."""
     options = {
         "allow": _arguments.strings(allow),
         "anonymous": anonymous,
@@ -99,7 +99,7 @@ class Jobs(abc.ABC):
         """Writes a .safetensors file, a .gguf file or a folder, as `weightmap convert` does.
 
         With target="transformers", a GGUF becomes a folder that transformers loads.
-        A value of None in `metadata` removes the key. `progress` gets bytes done and in all.
+        A value of None in `metadata` removes the key. `progress` gets (done, total) in bytes.
         """
         return self._run(
             _core.convert,
@@ -217,10 +217,10 @@ class Jobs(abc.ABC):
         topology: Path | None = None,
         force: bool = False,
     ) -> Report:
-        """Gives runs of layers to the nodes, in their order: {"desk": "24GiB", "mini": "8GB"}."""
+        """Assigns layer ranges to the nodes, in order: {"desk": "24GiB", "mini": "8GB"}."""
         return self._run(
             _core.plan,
-            **_placing(nodes, fill, context, reserve, kv_dtype),
+            **_plan_options(nodes, fill, context, reserve, kv_dtype),
             quant=quant,
             size=_arguments.size(size),
             device_map=_arguments.path(device_map),
@@ -245,7 +245,7 @@ class Jobs(abc.ABC):
         """If the plan fits, writes each node's share, or that of `node`, inside `output`."""
         return self._run(
             _core.split,
-            **_placing(nodes, fill, context, reserve, kv_dtype),
+            **_plan_options(nodes, fill, context, reserve, kv_dtype),
             output=_arguments.path(output),
             node=node,
             max_shard_size=_arguments.size(max_shard_size),
@@ -269,7 +269,7 @@ class Jobs(abc.ABC):
         """Writes one self-contained HTML page, with the placement if nodes are given."""
         return self._run(
             _core.page,
-            **_placing(nodes or {}, fill, context, reserve, kv_dtype),
+            **_plan_options(nodes or {}, fill, context, reserve, kv_dtype),
             output=_arguments.path(output),
             quant=quant,
             size=_arguments.size(size),
@@ -277,7 +277,7 @@ class Jobs(abc.ABC):
         )
 
     def verify(self, *globs: str, progress: Progress | None = None) -> Report:
-        """Checks format, checksums and values. With partial=True, a gap is a finding."""
+        """Checks format, checksums and values. With partial=True, missing data is a finding."""
         return self._run(_core.verify, globs=list(globs), progress=progress)
 
     def stats(self, *globs: str, progress: Progress | None = None) -> Report:

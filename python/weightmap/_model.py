@@ -70,8 +70,8 @@ def families() -> list[dict[str, Any]]:
     return list(_core.families()["families"])
 
 
-def _anchored(location: str) -> str:
-    """As it would be found from any working folder."""
+def _absolute(location: str) -> str:
+    """The location, independent of the working directory."""
     is_fixed = "://" in location or os.path.isabs(location)
     return location if is_fixed else os.path.join(os.getcwd(), location)
 
@@ -89,7 +89,7 @@ class Model(Mapping[str, Tensor], Jobs):
     """Tensors by name, in natural order. `weightmap.open` makes one."""
 
     def __init__(self, source: str | bytes, options: dict[str, Any]) -> None:
-        # A view of memory that is Python's would not keep it alive.
+        # A zero-copy view would not keep the bytes object alive.
         options = options | {"no_mmap": True} if isinstance(source, bytes) else options
         self._opened: _core.ModelHandle | None = _core.open(source, options)
         facts = _core.describe_model(self._opened)
@@ -105,8 +105,8 @@ class Model(Mapping[str, Tensor], Jobs):
         if self.location and self.location.startswith("hf://"):
             source, options = self.location, options | {"revision": None}
         elif isinstance(source, str):
-            source = _anchored(source)
-        loras = [(_anchored(location), scale) for location, scale in options.get("loras", [])]
+            source = _absolute(source)
+        loras = [(_absolute(location), scale) for location, scale in options.get("loras", [])]
         self._source, self._options = source, options | {"loras": loras}
 
     @property
@@ -116,7 +116,7 @@ class Model(Mapping[str, Tensor], Jobs):
         return self._opened
 
     def close(self) -> None:
-        """Lets go of the files. Tensors and arrays that were taken from the model stay valid."""
+        """Releases the files. Tensors and arrays that were taken from the model stay valid."""
         self._opened = None
 
     def __enter__(self) -> Model:
@@ -181,12 +181,12 @@ class Model(Mapping[str, Tensor], Jobs):
 
     @functools.cached_property
     def buffer_count(self) -> int:
-        """Values that are known not to be learnt, such as masks. They are not parameters."""
+        """The number of values in known buffers, such as masks. They are not parameters."""
         return _core.count_buffers(self._handle)
 
     @functools.cached_property
     def _groups(self) -> list[tuple[str, str, int, int, list[str]]]:
-        # Layers refer to the model, so keeping them here would keep its files open too long.
+        # Layers refer to the model, so caching them here would keep its files open too long.
         return _core.layers(self._handle, {})
 
     @property

@@ -18,7 +18,7 @@ def _is_plain_memory(target: Any) -> bool:
     if isinstance(target, np.ndarray):
         little = target.dtype == target.dtype.newbyteorder("<")
         return bool(target.flags.c_contiguous and target.flags.writeable and little)
-    # A subclass such as DTensor, or a tensor with a lazy sign, is not just its bytes.
+    # A subclass such as DTensor, or a lazy negation or conjugate, is not just its bytes.
     return (
         type(target).__name__ in ("Tensor", "Parameter")
         and str(getattr(target, "layout", None)) == "torch.strided"
@@ -27,7 +27,7 @@ def _is_plain_memory(target: Any) -> bool:
     )
 
 
-def _fitted(key: object, tensor: Tensor, target: Any) -> Tensor:
+def _cast_for_target(key: object, tensor: Tensor, target: Any) -> Tensor:
     if not _is_plain_memory(target):
         raise ArgumentError(
             f"out[{key!r}] is not a contiguous, writable array or torch tensor with memory of its "
@@ -45,7 +45,7 @@ def _read_into(tensors: Mapping[Key, Tensor], out: Mapping[Key, Any], threads: i
         raise ArgumentError(f"out has {unknown[0]!r}, which is not among the tensors to read")
     by_device: dict[str, list[tuple[Tensor, Any]]] = {}
     for key, target in out.items():
-        pair = _fitted(key, tensors[key], target), target
+        pair = _cast_for_target(key, tensors[key], target), target
         by_device.setdefault(str(getattr(target, "device", "cpu")), []).append(pair)
     for device, pairs in by_device.items():
         handles, targets = [tensor._handle for tensor, _ in pairs], [target for _, target in pairs]
@@ -84,12 +84,12 @@ def read(
     return {key: out[key] if key in out else next(arrays) for key in tensors}
 
 
-def _batches(tensors: Mapping[Key, Tensor], most_bytes: int) -> Iterator[dict[Key, Tensor]]:
+def _batches(tensors: Mapping[Key, Tensor], max_bytes: int) -> Iterator[dict[Key, Tensor]]:
     batch: dict[Key, Tensor] = {}
     size = 0
     for key, tensor in tensors.items():
         decoded = tensor._decoded()
-        if batch and size + decoded.nbytes > most_bytes:
+        if batch and size + decoded.nbytes > max_bytes:
             yield batch
             batch, size = {}, 0
         batch[key] = decoded
@@ -105,7 +105,7 @@ def iterate(
     threads: int | None = None,
     batch_size: _arguments.Size = "128MiB",
 ) -> Iterator[tuple[Key, Any]]:
-    """Gives each key with its array, in order, and reads the next batch meanwhile.
+    """Gives each key with its array, in order, and prefetches the next batch.
 
     Onto a GPU, a batch is read on the stream that is current when it is asked for.
     It holds two batches. A tensor that is larger than `batch_size` is a batch of its own.
@@ -118,7 +118,7 @@ def iterate(
 
         from ._device import ASYNCHRONOUS
 
-        # Which device and which stream are the current ones depends on the thread.
+        # The current device and stream are thread-local.
         device = torch.empty(0, device=device).device
         streams = getattr(torch, device.type) if device.type in ASYNCHRONOUS else None
     with ThreadPoolExecutor(1, "weightmap") as thread:

@@ -19,7 +19,7 @@ _CPU = (1, 0)
 
 
 class Tensor:
-    """A tensor that has not been read. Indexing and casts give others, and read nothing."""
+    """A tensor that has not been read. Indexing and casts are lazy too."""
 
     __slots__ = (
         "_handle",
@@ -107,7 +107,7 @@ class Tensor:
         try:
             return self._sliced(key)
         except SubscriptError:
-            # Cutting through the blocks of a quantised tensor takes its values.
+            # A slice that splits a quantised block needs the dequantised values.
             if _dtypes.is_plain(self.dtype_name):
                 raise
         return self._decoded()._sliced(key)
@@ -121,11 +121,11 @@ class Tensor:
         return np.asarray(np.concatenate(to_numpy(parts, copy=True), axis)[after], order="C")
 
     def numpy(self, copy: bool = False) -> NDArray[Any]:
-        """The values. Without `copy`, a read-only view of the file where that can be had."""
+        """The values. Without `copy`, a read-only view of the file where possible."""
         return to_numpy([self], copy)[0]
 
     def torch(self, device: Any = "cpu", copy: bool = False) -> torch.Tensor:
-        """The values. Without `copy`, a private mapping of the file where that can be had."""
+        """The values. Without `copy`, a private mapping of the file where possible."""
         return to_torch([self], device, copy)[0]
 
     def tobytes(self) -> bytes:

@@ -76,7 +76,7 @@ class Layout:
         return self._models
 
     def narrow_nodes(self) -> list[dict[str, Any]]:
-        """Those of the arrays in BF16 or FP8."""
+        """The nodes of the arrays in BF16 or FP8."""
         arrays = [node for node in self.nodes.values() if "data_type" in node]
         return [node for node in arrays if _dtypes.is_narrow(_dtypes.name_of(node["data_type"]))]
 
@@ -86,7 +86,7 @@ class Layout:
         return tuple(shape[: len(shape) - self._tensor(path, 0).ndim])
 
     def tensor(self, path: str, place: Sequence[int]) -> Tensor:
-        """The one at a place along the leading dimensions."""
+        """The tensor at an index along the leading dimensions."""
         return self._tensor(path, int(np.ravel_multi_index(place, self.stacked_shape(path))))
 
     def tensors(self, path: str) -> list[Tensor]:

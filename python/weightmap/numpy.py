@@ -1,4 +1,4 @@
-"""Stands in for `safetensors.numpy`, and loads every format and location."""
+"""A drop-in replacement for `safetensors.numpy` that loads every format and location."""
 
 from collections.abc import Mapping
 from typing import Any

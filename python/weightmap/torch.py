@@ -1,4 +1,4 @@
-"""Stands in for `safetensors.torch`, and loads every format and location."""
+"""A drop-in replacement for `safetensors.torch` that loads every format and location."""
 
 from collections.abc import Container, Mapping
 from typing import Any
@@ -43,7 +43,7 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 def _overlapping(state: State) -> list[list[str]]:
-    """The sets of names whose tensors reach into the same memory."""
+    """The sets of names whose tensors overlap in memory."""
     spans = sorted(
         (str(tensor.device), tensor.untyped_storage().nbytes(), *_span(tensor), name)
         for name, tensor in state.items()
@@ -143,14 +143,14 @@ def load_model(
     backend: str = "mmap",
     **options: Any,
 ) -> tuple[set[str], list[str]]:
-    """Loads weights that may be tied. Gives the names that are missing, and those left over."""
+    """Loads weights that may be tied. Returns the missing and the unexpected keys."""
     with safe_open(filename, "torch", device, backend=backend, **options) as file:
         stored = file.get_tensors()
         first_names = {name: tensor.tied_to or name for name, tensor in file._model.items()}
     aliases = _aliases(model.state_dict(), stored)
     outcome = model.load_state_dict(stored, strict=False)
     missing = set(outcome.missing_keys) - set(aliases)
-    # Two sets of values for one weight are one too many, unless the file ties them as well.
+    # A second copy of a tied weight is unexpected, unless the file ties them as well.
     doubled = [
         name
         for name, kept in aliases.items()

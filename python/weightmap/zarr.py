@@ -81,7 +81,7 @@ class Store(zarr.abc.store.Store):
 
     @property
     def diagnostics(self) -> Sequence[Mapping[str, str]]:
-        """Those of each model."""
+        """The diagnostics of all the models."""
         return [each for model in self._layout.models for each in model.diagnostics]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -105,7 +105,7 @@ class Store(zarr.abc.store.Store):
         return None if node is None else json.dumps(node).encode()
 
     def _chunk(self, key: str) -> tuple[str, list[int]] | None:
-        """The array's path and the chunk's place in it."""
+        """The array's path and the chunk's index in its grid."""
         parts = key.split("/")
         place: list[int] = []
         while parts and parts[-1].isdecimal():
