@@ -12,9 +12,9 @@ typedef struct wm_conversion {
 
 bool wm_can_convert(wm_dtype from, wm_dtype to);
 
-/* Today's layout of a block type from before GGUF; WM_DTYPE_UNKNOWN if there is none. */
+/* The current equivalent of a pre-GGUF block type; WM_DTYPE_UNKNOWN if there is none. */
 wm_dtype wm_successor_of(wm_dtype dtype);
-/* To the successor. False if a scale does not fit. */
+/* Repacks blocks as their successor type. False if a scale does not fit. */
 bool wm_repack(wm_dtype from, const uint8_t *in, uint8_t *out, size_t blocks);
 
 /* `count` values are whole blocks of both types. False if one does not fit. */

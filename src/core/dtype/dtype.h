@@ -22,7 +22,7 @@ typedef struct wm_dtype_info {
     uint16_t block_values; /* a power of two */
     uint16_t block_bytes;
     wm_dtype_class class;
-    /* The fields of a block that have a byte order. The width is 0 if writers do not agree. */
+    /* The fields of a block to byte-swap. The width is 0 if big-endian writers do not agree. */
     struct {
         uint8_t at;
         uint8_t width;

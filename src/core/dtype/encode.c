@@ -15,7 +15,7 @@ typedef struct lanes {
     }                                 \
     return result
 
-static inline lanes all(float value)
+static inline lanes set1(float value)
 {
     RETURN_EACH(value);
 }
@@ -45,12 +45,12 @@ static inline lanes times(lanes a, lanes b)
     RETURN_EACH(a.at[i] * b.at[i]);
 }
 
-static inline lanes over(lanes a, lanes b)
+static inline lanes divide(lanes a, lanes b)
 {
     RETURN_EACH(a.at[i] / b.at[i]);
 }
 
-static inline lanes root(lanes a)
+static inline lanes square_root(lanes a)
 {
     RETURN_EACH(sqrtf(a.at[i]));
 }
@@ -60,17 +60,17 @@ static inline lanes if_greater(lanes a, lanes b, lanes yes, lanes no)
     RETURN_EACH(a.at[i] > b.at[i] ? yes.at[i] : no.at[i]);
 }
 
-static inline lanes low(lanes a, lanes b)
+static inline lanes lane_min(lanes a, lanes b)
 {
     return if_greater(b, a, a, b);
 }
 
-static inline lanes high(lanes a, lanes b)
+static inline lanes lane_max(lanes a, lanes b)
 {
     return if_greater(a, b, a, b);
 }
 
-static inline lanes pick(const float *table, lanes index)
+static inline lanes look_up_lanes(const float *table, lanes index)
 {
     RETURN_EACH(table[(int)index.at[i]]);
 }

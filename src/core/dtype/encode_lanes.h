@@ -1,5 +1,6 @@
-/* The encoders that give ggml's output: their arithmetic, and for the K types their candidate
- * scales and the weights of the errors, are those that define it. A lane holds a block or a run. */
+/* Encoders that match ggml's reference quantisers bit for bit, with the same arithmetic, and for
+ * the K types the same candidate scales and error weights. A lane holds a block or a sub-block
+ * (run). */
 #include "dtype/lanes.h"
 #include "dtype/multiply_lanes.h"
 #include "dtype/pack.h"
@@ -16,25 +17,25 @@ static inline bool small_blocks(unsigned bits, bool has_offset, const float *in,
     float top = (float)((1 << bits) - 1);
     float middle = (float)(1 << (bits - 1));
     lanes x[32];
-    lanes least = all(0);
+    lanes least = set1(0);
     lanes most;
     lanes d;
     load_runs(in, 32, x);
     if (has_offset) {
         find_range(x, 32, &least, &most);
-        d = over(minus(most, least), all(top));
+        d = divide(minus(most, least), set1(top));
     } else {
-        d = bits == 8 ? over(magnitude(extreme(x, 32)), all(127))
-                      : over(extreme(x, 32), all(-middle));
+        d = bits == 8 ? divide(magnitude(signed_max(x, 32)), set1(127))
+                      : divide(signed_max(x, 32), set1(-middle));
     }
     lanes inverse = inverse_or_zero(d);
     for (size_t i = 0; i < 32; i++) {
         lanes scaled = times(minus(x[i], least), inverse);
         /* The float just below a half makes truncation round halves away from zero. */
-        x[i] = bits == 8 ? clamped(plus(scaled, if_greater(all(0), scaled, all(-0x1.FFFFFEp-2F),
-                                                           all(0x1.FFFFFEp-2F))),
+        x[i] = bits == 8 ? clamped(plus(scaled, if_greater(set1(0), scaled, set1(-0x1.FFFFFEp-2F),
+                                                           set1(0x1.FFFFFEp-2F))),
                                    -128, 127.5F)
-                         : clamped(plus(scaled, all(has_offset ? 0.5F : middle + 0.5F)), 0, top);
+                         : clamped(plus(scaled, set1(has_offset ? 0.5F : middle + 0.5F)), 0, top);
     }
     uint8_t codes[SPAN];
     float scales[LANES];
@@ -59,28 +60,28 @@ static inline bool small_blocks(unsigned bits, bool has_offset, const float *in,
 static inline lanes weighted_error(const lanes *x, const lanes *weights, const lanes *q,
                                    lanes scale, lanes offset)
 {
-    lanes error = all(0);
+    lanes error = set1(0);
     for (size_t i = 0; i < 32; i++) {
-        lanes miss = minus(plus(times(scale, q[i]), offset), x[i]);
-        error = plus(error, times(weights[i], times(miss, miss)));
+        lanes residual = minus(plus(times(scale, q[i]), offset), x[i]);
+        error = plus(error, times(weights[i], times(residual, residual)));
     }
     return error;
 }
 
-/* Fits scale q + offset, with the offset at most zero, to runs of 32. Each trial rounds the values
- * to a slightly different grid, and then solves for the best line through those integers. */
+/* As ggml's make_qkx2_quants(): fits scale q + offset, with the offset at most zero, to runs of 32.
+ * Each trial rounds to a slightly different grid, and refits by weighted least squares. */
 static inline void fit_lines(const lanes *x, float top, float first_trial, int trials,
                              lanes *best_scale, lanes *best_offset)
 {
     lanes weights[32];
     lanes q[32];
-    lanes squares = all(0);
+    lanes squares = set1(0);
     for (size_t i = 0; i < 32; i++) {
         squares = plus(squares, times(x[i], x[i]));
     }
-    lanes typical = root(over(squares, all(32)));
-    lanes sum_w = all(0);
-    lanes sum_x = all(0);
+    lanes typical = square_root(divide(squares, set1(32)));
+    lanes sum_w = set1(0);
+    lanes sum_x = set1(0);
     for (size_t i = 0; i < 32; i++) {
         weights[i] = plus(typical, magnitude(x[i]));
         sum_w = plus(sum_w, weights[i]);
@@ -89,49 +90,49 @@ static inline void fit_lines(const lanes *x, float top, float first_trial, int t
     lanes offset;
     lanes most;
     find_range(x, 32, &offset, &most);
-    offset = low(offset, all(0));
+    offset = lane_min(offset, set1(0));
     lanes floor = offset;
-    lanes density = over(all(top), minus(most, offset));
-    lanes scale = over(all(1), density);
+    lanes inverse_scale = divide(set1(top), minus(most, offset));
+    lanes scale = divide(set1(1), inverse_scale);
     for (size_t i = 0; i < 32; i++) {
-        q[i] = nearest(clamped(times(density, minus(x[i], offset)), 0, top));
+        q[i] = nearest(clamped(times(inverse_scale, minus(x[i], offset)), 0, top));
     }
     lanes least_error = weighted_error(x, weights, q, scale, offset);
 
     for (int trial = 0; trial < trials; trial++) {
-        density = over(all(first_trial + 0.1F * (float)trial + top), minus(most, offset));
-        lanes sum_q = all(0);
-        lanes sum_qq = all(0);
-        lanes sum_qx = all(0);
+        inverse_scale = divide(set1(first_trial + 0.1F * (float)trial + top), minus(most, offset));
+        lanes sum_q = set1(0);
+        lanes sum_qq = set1(0);
+        lanes sum_qx = set1(0);
         for (size_t i = 0; i < 32; i++) {
-            q[i] = nearest(clamped(times(density, minus(x[i], offset)), 0, top));
+            q[i] = nearest(clamped(times(inverse_scale, minus(x[i], offset)), 0, top));
             lanes weighted = times(weights[i], q[i]);
             sum_q = plus(sum_q, weighted);
             sum_qq = plus(sum_qq, times(weighted, q[i]));
             sum_qx = plus(sum_qx, times(weighted, x[i]));
         }
         lanes determinant = minus(times(sum_w, sum_qq), times(sum_q, sum_q));
-        lanes new_offset = over(minus(times(sum_qq, sum_x), times(sum_q, sum_qx)), determinant);
+        lanes new_offset = divide(minus(times(sum_qq, sum_x), times(sum_q, sum_qx)), determinant);
         lanes new_scale =
-            if_greater(new_offset, all(0), over(sum_qx, sum_qq),
-                       over(minus(times(sum_w, sum_qx), times(sum_x, sum_q)), determinant));
-        new_offset = if_greater(new_offset, all(0), all(0), new_offset);
-        lanes error = if_greater(determinant, all(0),
+            if_greater(new_offset, set1(0), divide(sum_qx, sum_qq),
+                       divide(minus(times(sum_w, sum_qx), times(sum_x, sum_q)), determinant));
+        new_offset = if_greater(new_offset, set1(0), set1(0), new_offset);
+        lanes error = if_greater(determinant, set1(0),
                                  weighted_error(x, weights, q, new_scale, new_offset), least_error);
         scale = if_greater(least_error, error, new_scale, scale);
         offset = if_greater(least_error, error, new_offset, offset);
-        least_error = low(error, least_error);
+        least_error = lane_min(error, least_error);
     }
-    *best_scale = if_greater(most, floor, scale, all(0));
+    *best_scale = if_greater(most, floor, scale, set1(0));
     *best_offset = if_greater(most, floor, offset, floor);
 }
 
-/* Stores the unit of each block's values as a half, and gives each as a 6-bit multiple of it. */
+/* Stores each super-block's scale as F16, and rounds each value to a 6-bit multiple of it. */
 static inline lanes in_six_bits(lanes values, uint8_t *half, size_t block_bytes, uint8_t *multiples,
                                 bool *fits)
 {
     float each[LANES];
-    float densities[LANES];
+    float inverse_scales[LANES];
     float units[LANES];
     put(each, values);
     for (size_t first = 0; first < LANES; first += RUNS, half += block_bytes) {
@@ -141,11 +142,11 @@ static inline lanes in_six_bits(lanes values, uint8_t *half, size_t block_bytes,
         }
         float unit = store_half(half, most / 63, fits);
         for (size_t i = first; i < first + RUNS; i++) {
-            densities[i] = most > 0 ? 63 / most : 0;
+            inverse_scales[i] = most > 0 ? 63 / most : 0;
             units[i] = unit;
         }
     }
-    lanes rounded = nearest(clamped(times(get(densities), values), 0, 63));
+    lanes rounded = nearest(clamped(times(get(inverse_scales), values), 0, 63));
     put(each, rounded);
     for (size_t i = 0; i < LANES; i++) {
         multiples[i] = (uint8_t)each[i];
@@ -167,9 +168,9 @@ static inline bool blocks_with_offsets(unsigned bits, const float *in, uint8_t *
     uint8_t scales[LANES];
     uint8_t minimums[LANES];
     scale = in_six_bits(scale, out, block_bytes, scales, &fits);
-    lanes minimum = in_six_bits(minus(all(0), offset), out + 2, block_bytes, minimums, &fits);
+    lanes minimum = in_six_bits(minus(set1(0), offset), out + 2, block_bytes, minimums, &fits);
     for (size_t i = 0; i < 32; i++) {
-        x[i] = nearest(clamped(over(plus(x[i], minimum), scale), 0, top));
+        x[i] = nearest(clamped(divide(plus(x[i], minimum), scale), 0, top));
     }
     uint8_t q[SPAN];
     store_runs(x, 32, q);
@@ -179,30 +180,30 @@ static inline bool blocks_with_offsets(unsigned bits, const float *in, uint8_t *
     return fits;
 }
 
-/* Fits scale q, with q from -32 to 31, to runs of 16. */
+/* As ggml's make_qx_quants(): fits scale q, with q from -32 to 31, to runs of 16. */
 static inline lanes fit_scales(const lanes *x)
 {
-    lanes peak = extreme(x, 16);
-    lanes scale = all(0);
-    lanes merit = all(0);
+    lanes peak = signed_max(x, 16);
+    lanes scale = set1(0);
+    lanes merit = set1(0);
     for (int trial = 0; trial < 19; trial++) {
         /* The plain grid comes first, and then those from 0.9 below it to 0.9 above. */
         int nudge = trial == 0 ? 0 : trial < 10 ? trial - 10 : trial - 9;
-        lanes density = over(all(-(32 + 0.1F * (float)nudge)), peak);
-        lanes sum_qx = all(0);
-        lanes sum_qq = all(0);
+        lanes inverse_scale = divide(set1(-(32 + 0.1F * (float)nudge)), peak);
+        lanes sum_qx = set1(0);
+        lanes sum_qq = set1(0);
         for (size_t i = 0; i < 16; i++) {
-            lanes q = nearest(clamped(times(density, x[i]), -32, 31));
+            lanes q = nearest(clamped(times(inverse_scale, x[i]), -32, 31));
             lanes weight = times(x[i], x[i]);
             sum_qx = plus(sum_qx, times(times(weight, x[i]), q));
             sum_qq = plus(sum_qq, times(times(weight, q), q));
         }
-        lanes gain = if_greater(sum_qq, all(0), trial ? times(sum_qx, sum_qx) : all(1), all(0));
+        lanes gain = if_greater(sum_qq, set1(0), trial ? times(sum_qx, sum_qx) : set1(1), set1(0));
         lanes bar = times(merit, sum_qq);
-        scale = if_greater(gain, bar, over(sum_qx, sum_qq), scale);
+        scale = if_greater(gain, bar, divide(sum_qx, sum_qq), scale);
         merit = if_greater(gain, bar, times(scale, sum_qx), merit);
     }
-    return if_greater(all(1e-15F), magnitude(peak), all(0), scale);
+    return if_greater(set1(1e-15F), magnitude(peak), set1(0), scale);
 }
 
 static inline bool block_Q6_K(const float *in, uint8_t *out)
@@ -221,15 +222,15 @@ static inline bool block_Q6_K(const float *in, uint8_t *out)
         memset(out, 0, 210);
         return fits;
     }
-    float density = -128 / peak;
-    float d = store_half(out + 208, 1 / density, &fits);
-    lanes multiples = nearest(clamped(times(all(density), get(scales)), -128, 127));
+    float inverse_scale = -128 / peak;
+    float d = store_half(out + 208, 1 / inverse_scale, &fits);
+    lanes multiples = nearest(clamped(times(set1(inverse_scale), get(scales)), -128, 127));
     put(scales, multiples);
     for (size_t i = 0; i < LANES; i++) {
         out[192 + i] = (uint8_t)(int8_t)scales[i];
     }
     for (size_t i = 0; i < 16; i++) {
-        x[i] = plus(nearest(clamped(over(x[i], times(all(d), multiples)), -32, 31)), all(32));
+        x[i] = plus(nearest(clamped(divide(x[i], times(set1(d), multiples)), -32, 31)), set1(32));
     }
     uint8_t q[GROUP];
     store_runs(x, 16, q);

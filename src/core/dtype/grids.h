@@ -1,5 +1,5 @@
-/* What a search needs to know of each block type: the values that it can hold, where good scales
- * are to be found, and how a block is packed. */
+/* Each block type's quantisation grid: its levels, the range of scales to search, and its
+ * packing. */
 #ifndef WM_DTYPE_GRIDS_H
 #define WM_DTYPE_GRIDS_H
 
@@ -7,28 +7,29 @@
 #include "dtype/pack.h"
 
 typedef enum wm_grid_kind {
-    WM_GRID_CENTRED, /* scale q */
-    WM_GRID_OFFSET,  /* scale q + offset, with q from 0 */
-    WM_GRID_CURVED   /* scale times one of IQ4's levels */
+    WM_GRID_SYMMETRIC, /* scale q */
+    WM_GRID_AFFINE,    /* scale q + offset, with q from 0 */
+    WM_GRID_NONLINEAR  /* scale times one of IQ4's levels */
 } wm_grid_kind;
 
 typedef struct wm_grid {
     wm_dtype dtype;
     wm_grid_kind kind;
-    size_t run;  /* the values that share a scale */
+    size_t run;  /* the size of a sub-block, whose values share a scale */
     float least; /* of q, or of the levels */
     float most;
-    /* A run's scale and its negated offset are these multiples of the block's two halves. Both are
-     * zero if the run is the block. */
+    /* A run's scale and negated offset are multiples, in this range, of the super-block's F16 d and
+     * dmin. Both are zero if the run is the block. */
     float least_multiple;
     float most_multiple;
-    size_t half_at; /* where in a block those halves are */
-    /* A trial puts a run's extreme this far beyond the end of the grid. Short of the end, the steps
-     * are coarser, but may happen to fit; beyond it, they are finer, and the extreme is cut off. */
-    float shortest;
-    float furthest;
+    size_t half_at; /* the offset of d and dmin in a block */
+    /* A trial puts a run's largest value this far beyond the end of the grid. Short of the end, the
+     * steps are coarser, but may happen to fit; beyond it, they are finer, and that value is
+     * clipped. */
+    float min_overshoot;
+    float max_overshoot;
     int trials;
-    /* Codes and scales count from their least. This packs all but the halves. */
+    /* Codes and scales count from their least. This packs all but d and dmin. */
     void (*pack)(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
                  uint8_t *block);
 } wm_grid;

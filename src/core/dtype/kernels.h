@@ -6,7 +6,7 @@
 #include "base/sha256.h"
 #include "dtype/dtype.h"
 
-/* The compiler says which, since one build can be for several architectures. */
+/* Chosen by the compiler's macros, since one build can be for several architectures. */
 #if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
 #define WM_HAVE_AVX2
 #elif defined(__aarch64__) && !defined(__AARCH64EB__)
@@ -25,12 +25,13 @@ enum {
     WM_PRODUCT_ROWS = 4
 };
 
-/* What an error in one column costs. The inputs of a layer vary together along a few directions, so
- * errors there add up, and later columns can be rounded so as to cancel them. */
+/* A column's part of the LDL factor of the Hessian H = D + UU', for GPTQ's error feedback. Errors
+ * add up along the few columns of U, the directions, and later values are rounded to cancel
+ * them. */
 typedef struct wm_column {
-    float weight;               /* above zero */
-    float loads[WM_DIRECTIONS]; /* what an error adds along each */
-    float gains[WM_DIRECTIONS]; /* how far the value moves against what has been added so far */
+    float weight;               /* the pivot; above zero */
+    float loads[WM_DIRECTIONS]; /* its row of U: what its error adds to `carried` */
+    float gains[WM_DIRECTIONS]; /* the feedback: the value moves by -gains . carried */
 } wm_column;
 
 /* The next columns of some rows, to be encoded with the least weighted error. */
@@ -40,7 +41,7 @@ typedef struct wm_search {
     size_t column_count;                              /* whole blocks */
     const wm_column *columns;
     bool has_directions;
-    float carried[WM_DIRECTIONS][WM_SEARCH_ROWS]; /* zero at the start of the rows */
+    float carried[WM_DIRECTIONS][WM_SEARCH_ROWS]; /* U' times each row's errors so far */
     uint8_t *out;
     size_t out_stride;
 } wm_search;
@@ -60,7 +61,7 @@ typedef struct wm_addend {
 } wm_addend;
 
 typedef struct wm_sums {
-    double first;  /* of the distances from an origin */
+    double first;  /* the sum of the differences from an origin */
     double second; /* of their squares; not finite if a value is not */
     double least;
     double most;

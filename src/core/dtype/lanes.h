@@ -1,9 +1,9 @@
 /* The block encoders are written once, over sixteen lanes of floats. No sum ever crosses lanes, so
- * every tier rounds alike. A tier includes them after it has defined `lanes` and these, where low()
- * and high() give their second argument for a NaN:
+ * every tier rounds alike. A tier includes them after it has defined `lanes` and these:
  *
- *     all, plus, minus, times, over, low, high, root, if_greater(a, b, yes, no), get, put
- *     pick(table, index)               of sixteen floats, by whole numbers from 0 to 15
+ *     set1, plus, minus, times, divide, square_root, if_greater(a, b, yes, no), get, put
+ *     lane_min(a, b), lane_max(a, b)   give b for a NaN
+ *     look_up_lanes(table, index)      of sixteen floats, by whole numbers from 0 to 15
  *     load_runs(values, length, x)     lane j of x[i] is values[j * length + i]
  *     store_runs(q, length, bytes)     the reverse, truncating each lane to a byte
  *
@@ -22,33 +22,33 @@ enum {
 
 static inline lanes magnitude(lanes x)
 {
-    return high(minus(all(0), x), x);
+    return lane_max(minus(set1(0), x), x);
 }
 
 static inline lanes clamped(lanes x, float least, float most)
 {
-    return low(high(x, all(least)), all(most));
+    return lane_min(lane_max(x, set1(least)), set1(most));
 }
 
-/* Adding 1.5 * 2^23 leaves no room for a fraction. */
+/* Rounds to nearest even, since adding 1.5 * 2^23 leaves no bits for a fraction. */
 static inline lanes nearest(lanes x)
 {
-    return minus(plus(x, all(0x1.8p23F)), all(0x1.8p23F));
+    return minus(plus(x, set1(0x1.8p23F)), set1(0x1.8p23F));
 }
 
 static inline lanes inverse_or_zero(lanes x)
 {
-    return if_greater(magnitude(x), all(0), over(all(1), x), all(0));
+    return if_greater(magnitude(x), set1(0), divide(set1(1), x), set1(0));
 }
 
 /* The first value of the greatest magnitude. */
-static inline lanes extreme(const lanes *x, size_t length)
+static inline lanes signed_max(const lanes *x, size_t length)
 {
-    lanes found = all(0);
-    lanes size = all(0);
+    lanes found = set1(0);
+    lanes size = set1(0);
     for (size_t i = 0; i < length; i++) {
         found = if_greater(magnitude(x[i]), size, x[i], found);
-        size = high(magnitude(x[i]), size);
+        size = lane_max(magnitude(x[i]), size);
     }
     return found;
 }
@@ -58,8 +58,8 @@ static inline void find_range(const lanes *x, size_t length, lanes *least, lanes
     *least = x[0];
     *most = x[0];
     for (size_t i = 1; i < length; i++) {
-        *least = low(x[i], *least);
-        *most = high(x[i], *most);
+        *least = lane_min(x[i], *least);
+        *most = lane_max(x[i], *most);
     }
 }
 
@@ -67,11 +67,11 @@ static inline void find_range(const lanes *x, size_t length, lanes *least, lanes
  * turns those into infinities, and an infinity times zero is NaN. */
 static inline bool all_in_range(const float *values, size_t count)
 {
-    lanes sums[2] = {all(0), all(0)};
+    lanes sums[2] = {set1(0), set1(0)};
     for (size_t at = 0; at < count; at += 2 * (size_t)LANES) {
         for (size_t i = 0; i < 2; i++) {
-            lanes scaled = times(get(values + at + i * LANES), all(0x1p98F));
-            sums[i] = plus(sums[i], times(scaled, all(0)));
+            lanes scaled = times(get(values + at + i * LANES), set1(0x1p98F));
+            sums[i] = plus(sums[i], times(scaled, set1(0)));
         }
     }
     float each[LANES];

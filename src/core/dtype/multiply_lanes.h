@@ -18,7 +18,7 @@ static void multiply(const uint8_t *matrix, size_t rows, size_t columns, const f
                 sums[part] = get(out + row * WM_BATCH + part * LANES);
             }
             for (size_t column = first; column < end; column++) {
-                lanes weight = all(wm_load_float(matrix + 4 * (row * columns + column)));
+                lanes weight = set1(wm_load_float(matrix + 4 * (row * columns + column)));
                 for (size_t part = 0; part < PARTS; part++) {
                     sums[part] =
                         plus(sums[part], times(weight, get(in + column * WM_BATCH + part * LANES)));
@@ -40,16 +40,16 @@ static void add_product(const wm_addend *addend, float *values)
     }
     size_t at = 0;
     for (; at + LANES <= columns; at += LANES) {
-        lanes sums[WM_PRODUCT_ROWS] = {all(0), all(0), all(0), all(0)};
+        lanes sums[WM_PRODUCT_ROWS] = {set1(0), set1(0), set1(0), set1(0)};
         for (size_t k = 0; k < addend->rank; k++) {
             lanes right = get(addend->right + k * addend->stride + at);
             for (size_t row = 0; row < WM_PRODUCT_ROWS; row++) {
-                sums[row] = plus(sums[row], times(all(left[row][k]), right));
+                sums[row] = plus(sums[row], times(set1(left[row][k]), right));
             }
         }
         for (size_t row = 0; row < WM_PRODUCT_ROWS; row++) {
             float *place = values + row * columns + at;
-            put(place, plus(get(place), times(all(addend->scale), sums[row])));
+            put(place, plus(get(place), times(set1(addend->scale), sums[row])));
         }
     }
     for (; at < columns; at++) {

@@ -48,7 +48,7 @@ static inline uint8_t *wm_pack_32(unsigned bits, const uint8_t *q, uint8_t *out)
     return out + 16;
 }
 
-/* A block of Q4_K or Q5_K, but for its two halves. */
+/* A block of Q4_K or Q5_K, except for d and dmin. */
 static inline void wm_pack_with_offsets(unsigned bits, const uint8_t *scales,
                                         const uint8_t *minimums, const uint8_t *q, uint8_t *block)
 {

@@ -14,7 +14,7 @@ typedef float32x4x4_t lanes;
     }                                 \
     return result
 
-static inline lanes all(float value)
+static inline lanes set1(float value)
 {
     RETURN_EACH(vdupq_n_f32(value));
 }
@@ -46,12 +46,12 @@ static inline lanes times(lanes a, lanes b)
     RETURN_EACH(vmulq_f32(a.val[i], b.val[i]));
 }
 
-static inline lanes over(lanes a, lanes b)
+static inline lanes divide(lanes a, lanes b)
 {
     RETURN_EACH(vdivq_f32(a.val[i], b.val[i]));
 }
 
-static inline lanes root(lanes a)
+static inline lanes square_root(lanes a)
 {
     RETURN_EACH(vsqrtq_f32(a.val[i]));
 }
@@ -61,18 +61,18 @@ static inline lanes if_greater(lanes a, lanes b, lanes yes, lanes no)
     RETURN_EACH(vbslq_f32(vcgtq_f32(a.val[i], b.val[i]), yes.val[i], no.val[i]));
 }
 
-/* NEON's own minimum and maximum treat NaN and signed zeros otherwise. */
-static inline lanes low(lanes a, lanes b)
+/* NEON's own minimum and maximum treat NaN and signed zeros differently. */
+static inline lanes lane_min(lanes a, lanes b)
 {
     return if_greater(b, a, a, b);
 }
 
-static inline lanes high(lanes a, lanes b)
+static inline lanes lane_max(lanes a, lanes b)
 {
     return if_greater(a, b, a, b);
 }
 
-static inline lanes pick(const float *table, lanes index)
+static inline lanes look_up_lanes(const float *table, lanes index)
 {
     uint8x16x4_t bytes = vld1q_u8_x4((const uint8_t *)table);
     for (size_t part = 0; part < 4; part++) {
@@ -113,8 +113,7 @@ static inline void store_runs(const lanes *q, size_t length, uint8_t *bytes)
 {
     for (size_t part = 0; part < 4; part++) {
         for (size_t at = 0; at < length; at += 16) {
-            /* Four values go into the bytes of each lane, which leaves a quarter as much to turn.
-             */
+            /* Packing four values into each lane first leaves a quarter as much to transpose. */
             float32x4_t words[4];
             for (size_t word = 0; word < 4; word++) {
                 int32x4_t packed = vdupq_n_s32(0);

@@ -1,5 +1,5 @@
 /* NEON kernels between F32 and the 8- and 16-bit floats, eight values at a time. Each follows its
- * scalar twin in minifloat.h, which also takes the last few values. */
+ * scalar version in minifloat.h, which also takes the last few values. */
 #include "dtype/kernels.h"
 
 #ifdef WM_HAVE_NEON
@@ -65,31 +65,31 @@ static void decode_BF16(const uint8_t *in, float *out, size_t count)
     }
 }
 
-static inline uint16x4_t to_brain_floats(uint32x4_t bits)
+static inline uint16x4_t to_bf16(uint32x4_t bits)
 {
     uint32x4_t is_nan = vcgtq_u32(magnitude_of(bits), vdupq_n_u32(F32_INFINITY));
     uint32x4_t quiet = vshrq_n_u32(vorrq_u32(bits, vdupq_n_u32(F32_QUIET_NAN)), 16);
     return vmovn_u32(vbslq_u32(is_nan, quiet, round_off(bits, 16)));
 }
 
-static inline bool encode_words(bool is_brain, const float *in, uint8_t *out, size_t count)
+static inline bool encode_words(bool is_bf16, const float *in, uint8_t *out, size_t count)
 {
-    uint32_t too_large = is_brain ? F32_INFINITY - 0x8000 : wm_float_bits(65520.0F);
+    uint32_t too_large = is_bf16 ? F32_INFINITY - 0x8000 : wm_float_bits(65520.0F);
     uint32x4_t unfit = vdupq_n_u32(0);
     size_t i = 0;
     for (; i + 4 <= count; i += 4) {
         uint32x4_t bits = load_bits(in + i);
         uint32x4_t beyond = vsubq_u32(magnitude_of(bits), vdupq_n_u32(too_large));
         unfit = vorrq_u32(unfit, vcltq_u32(beyond, vdupq_n_u32(F32_INFINITY - too_large)));
-        uint16x4_t words = is_brain ? to_brain_floats(bits)
-                                    : vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(in + i)));
+        uint16x4_t words =
+            is_bf16 ? to_bf16(bits) : vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(in + i)));
         vst1_u8(out + 2 * i, vreinterpret_u8_u16(words));
     }
     bool fits = !vmaxvq_u32(unfit);
     for (; i < count; i++) {
         wm_store_le(out + 2 * i, 2,
-                    is_brain ? wm_bf16_encode(in[i], &fits)
-                             : wm_minifloat_encode(MINIFLOAT_F16, in[i], &fits));
+                    is_bf16 ? wm_bf16_encode(in[i], &fits)
+                            : wm_minifloat_encode(MINIFLOAT_F16, in[i], &fits));
     }
     return fits;
 }

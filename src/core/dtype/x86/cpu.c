@@ -52,7 +52,7 @@ static wm_tier detect(void)
     const uint32_t xmm_and_ymm = 0x06;
     const uint32_t masks_and_zmm = 0xE0;
     const uint32_t avx2 = 1U << 5;
-    /* MSVC cannot be kept to the foundation alone. */
+    /* MSVC cannot be restricted to AVX-512F. */
     const uint32_t avx512_f_dq_cd_bw_vl = 1U << 16 | 1U << 17 | 1U << 28 | 1U << 30 | 1U << 31;
     if (!has_all(identify(1, ECX), fma_osxsave_avx_f16c) || !has_all(saved_state(), xmm_and_ymm)) {
         return WM_TIER_SCALAR;
@@ -67,7 +67,7 @@ static wm_tier detect(void)
     return WM_TIER_AVX2;
 }
 
-/* In a virtual machine each question traps, so the answers, which never change, are kept. */
+/* CPUID traps in a virtual machine, so its results are cached. */
 wm_tier wm_x86_tier(void)
 {
     static atomic_int answer = -1;

@@ -11,7 +11,7 @@ typedef struct lanes {
 #define BOTH(operation, a, b) \
     ((lanes){{operation((a).part[0], (b).part[0]), operation((a).part[1], (b).part[1])}})
 
-ALWAYS_INLINE lanes all(float value)
+ALWAYS_INLINE lanes set1(float value)
 {
     return (lanes){{_mm256_set1_ps(value), _mm256_set1_ps(value)}};
 }
@@ -42,22 +42,22 @@ ALWAYS_INLINE lanes times(lanes a, lanes b)
     return BOTH(_mm256_mul_ps, a, b);
 }
 
-ALWAYS_INLINE lanes over(lanes a, lanes b)
+ALWAYS_INLINE lanes divide(lanes a, lanes b)
 {
     return BOTH(_mm256_div_ps, a, b);
 }
 
-ALWAYS_INLINE lanes low(lanes a, lanes b)
+ALWAYS_INLINE lanes lane_min(lanes a, lanes b)
 {
     return BOTH(_mm256_min_ps, a, b);
 }
 
-ALWAYS_INLINE lanes high(lanes a, lanes b)
+ALWAYS_INLINE lanes lane_max(lanes a, lanes b)
 {
     return BOTH(_mm256_max_ps, a, b);
 }
 
-ALWAYS_INLINE lanes root(lanes a)
+ALWAYS_INLINE lanes square_root(lanes a)
 {
     return (lanes){{_mm256_sqrt_ps(a.part[0]), _mm256_sqrt_ps(a.part[1])}};
 }
@@ -81,7 +81,7 @@ ALWAYS_INLINE __m256 pick_8(const float *table, __m256 index)
                             _mm256_castsi256_ps(_mm256_slli_epi32(position, 28)));
 }
 
-ALWAYS_INLINE lanes pick(const float *table, lanes index)
+ALWAYS_INLINE lanes look_up_lanes(const float *table, lanes index)
 {
     return (lanes){{pick_8(table, index.part[0]), pick_8(table, index.part[1])}};
 }
@@ -118,8 +118,7 @@ ALWAYS_INLINE void store_runs(const lanes *q, size_t length, uint8_t *bytes)
 {
     for (size_t part = 0; part < 2; part++, bytes += 8 * length) {
         for (size_t at = 0; at < length; at += 16) {
-            /* Four values go into the bytes of each lane, which leaves a quarter as much to turn.
-             */
+            /* Packing four values into each lane first leaves a quarter as much to transpose. */
             __m256 words[4];
             for (size_t word = 0; word < 4; word++) {
                 __m256i packed = _mm256_setzero_si256();

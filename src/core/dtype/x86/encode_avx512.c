@@ -6,23 +6,23 @@
 
 typedef __m512 lanes;
 
-#define all _mm512_set1_ps
+#define set1 _mm512_set1_ps
 #define get _mm512_loadu_ps
 #define put _mm512_storeu_ps
 #define plus _mm512_add_ps
 #define minus _mm512_sub_ps
 #define times _mm512_mul_ps
-#define over _mm512_div_ps
-#define root _mm512_sqrt_ps
-#define low _mm512_min_ps
-#define high _mm512_max_ps
+#define divide _mm512_div_ps
+#define square_root _mm512_sqrt_ps
+#define lane_min _mm512_min_ps
+#define lane_max _mm512_max_ps
 
 ALWAYS_INLINE lanes if_greater(lanes a, lanes b, lanes yes, lanes no)
 {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), no, yes);
 }
 
-ALWAYS_INLINE lanes pick(const float *table, lanes index)
+ALWAYS_INLINE lanes look_up_lanes(const float *table, lanes index)
 {
     return _mm512_permutexvar_ps(_mm512_cvttps_epi32(index), get(table));
 }
@@ -55,7 +55,7 @@ ALWAYS_INLINE void load_runs(const float *values, size_t length, lanes *x)
 ALWAYS_INLINE void store_runs(const lanes *q, size_t length, uint8_t *bytes)
 {
     for (size_t at = 0; at < length; at += 16) {
-        /* Four values go into the bytes of each lane, which leaves a quarter as much to turn. */
+        /* Packing four values into each lane first leaves a quarter as much to transpose. */
         lanes words[4];
         for (size_t word = 0; word < 4; word++) {
             __m512i packed = _mm512_setzero_si512();

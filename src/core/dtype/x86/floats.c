@@ -1,5 +1,5 @@
 /* AVX2 and F16C kernels between F32 and the 8- and 16-bit floats, eight values at a time. Each
- * follows its scalar twin in minifloat.h, which also takes the last few values. */
+ * follows its scalar version in minifloat.h, which also takes the last few values. */
 #include "dtype/kernels.h"
 
 #ifdef WM_HAVE_AVX2
