@@ -1,6 +1,6 @@
 /*     SCHEME://[USER[:PASSWORD]@]HOST[:PORT][/PATH][?QUERY]
  *
- * In a message, an address ends at white space. */
+ * In a message, a URL ends at white space. */
 #include "base/address.h"
 
 #include "base/text.h"
@@ -22,8 +22,8 @@ static bool is_http(const char *scheme, size_t size)
     return wm_equal_ignoring_case(name, "http") || wm_equal_ignoring_case(name, "https");
 }
 
-/* Where the first address has its authority, or 0 if there is none. One letter is a drive and not
- * a scheme. Libraries for paths, such as Python's, make one slash of the two. */
+/* The offset of the first URL's authority, or 0 if there is none. One letter is a drive and not a
+ * scheme. Path libraries, such as Python's, collapse the two slashes into one. */
 static size_t find_authority(const char *text)
 {
     for (const char *colon = strstr(text, ":/"); colon; colon = strstr(colon + 1, ":/")) {

@@ -32,14 +32,14 @@ void *wm_arena_grow(wm_arena *arena, size_t size)
     }
 #ifdef WM_SEPARATE_ALLOCATIONS
     /* A sanitizer then sees the end of each, and a test can make any one of them fail. */
-    size_t usual = 0;
+    size_t default_size = 0;
 #else
     size = (size_t)wm_round_up(size, 8);
     /* A huge page costs as much as a few dozen small ones, so go to them early. */
-    size_t usual =
+    size_t default_size =
         arena->total >= 256 * KIB ? LARGE_CHUNK : (size_t)wm_max(arena->total, FIRST_CHUNK);
 #endif
-    size_t chunk_size = (size_t)wm_max(usual, size + CHUNK_HEADER);
+    size_t chunk_size = (size_t)wm_max(default_size, size + CHUNK_HEADER);
     struct wm_arena_chunk *chunk =
         chunk_size >= LARGE_CHUNK ? wm_buffer_alloc(chunk_size) : malloc(chunk_size);
     if (!chunk) {

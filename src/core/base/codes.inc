@@ -1,5 +1,5 @@
 /* Every diagnostic: its constant, its code, its level and its flags. docs/diagnostics.md says what
- * each means. A released code keeps its spelling. */
+ * each means. A released code is never renamed. */
 
 /* The files of a model */
 CODE(STRAY_BYTES, "stray-bytes", WARNING, IS_FAULT)

@@ -1,4 +1,4 @@
-/* A diagnostic is something that a job has to say: a code, a level and a message. The code alone
+/* A diagnostic is a note, a warning or an error: a code, a level and a message. The code alone
  * decides the level, and whether the caller can override a refusal. codes.inc is the table. */
 #ifndef WM_BASE_DIAGNOSTIC_H
 #define WM_BASE_DIAGNOSTIC_H
@@ -6,7 +6,7 @@
 #include "base/vector.h"
 
 typedef enum wm_code {
-    WM_CODE_HARMLESS, /* nothing is said */
+    WM_CODE_HARMLESS, /* nothing is reported */
 #define CODE(constant, name, level, flags) WM_CODE_##constant,
 #include "base/codes.inc"
 #undef CODE
@@ -14,7 +14,7 @@ typedef enum wm_code {
 } wm_code;
 
 enum {
-    /* A departure from the format: an error when opening strictly, and a finding of verify. */
+    /* A violation of the format: an error when opening strictly, and a finding of verify. */
     WM_IS_FAULT = 1 << 0,
     /* A warning when a model is opened, and a refusal when it is converted. */
     WM_STOPS_OUTPUT = 1 << 1,

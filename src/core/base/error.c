@@ -44,8 +44,8 @@ void wm_error_set(wm_error *error, wm_status status, const char *format, ...)
     if (!error) {
         return;
     }
-    /* The arguments may point into the old message. A signature can be longer than all the
-     * rest, and should not take its room. */
+    /* The arguments may point into the old message. A signed URL can be longer than all the rest,
+     * so secrets are stripped before the message is shortened. */
     char message[16 * sizeof error->message];
     va_list arguments;
     va_start(arguments, format);

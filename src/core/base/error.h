@@ -38,7 +38,7 @@
         }                              \
     } while (0)
 
-/* Any address in the message loses its password and its query. */
+/* Any URL in the message loses its password and its query. */
 void wm_error_set(wm_error *error, wm_status status, const char *format, ...) WM_PRINTF(3, 4);
 
 /* Makes a message fit in a wm_error, cutting between words. */

@@ -85,7 +85,7 @@ static inline size_t wm_table_insert(wm_table *table, uint64_t hash, size_t posi
     }
 }
 
-/* Distinct names, numbered in order of arrival. Zero is an empty set, which must then stay put. */
+/* Distinct names, numbered in order of arrival. Zero is an empty set. A used one must not move. */
 typedef struct wm_name_set {
     wm_table table;
     uint64_t key;

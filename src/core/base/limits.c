@@ -8,8 +8,8 @@
 static const struct {
     const char *name;
     const char *counts;
-    uint64_t usual;
-    uint64_t most;
+    uint64_t default_value;
+    uint64_t max;
 } table[WM_LIMIT_COUNT] = {
     [WM_LIMIT_HEADER_BYTES] = {"header-bytes", "bytes of header", 256 * MIB, INT64_MAX},
     [WM_LIMIT_TENSORS] = {"tensors", "tensors or entries", 2000000, 1000000000},
@@ -26,7 +26,7 @@ static const struct {
 wm_status wm_limits_init(wm_limits *limits, const wm_limit *changes, size_t count, wm_error *error)
 {
     for (size_t id = 0; id < WM_LIMIT_COUNT; id++) {
-        limits->values[id] = table[id].usual;
+        limits->values[id] = table[id].default_value;
     }
     for (size_t i = 0; i < count; i++) {
         size_t id = 0;
@@ -38,9 +38,9 @@ wm_status wm_limits_init(wm_limits *limits, const wm_limit *changes, size_t coun
                         "there is no limit called '%s'. docs/formats.md lists them.",
                         changes[i].name);
         }
-        if (changes[i].value > table[id].most) {
+        if (changes[i].value > table[id].max) {
             return FAIL(error, WM_ERR_ARGUMENT, "the limit '%s' can be at most %" PRIu64,
-                        table[id].name, table[id].most);
+                        table[id].name, table[id].max);
         }
         limits->values[id] = changes[i].value;
     }

@@ -1,5 +1,5 @@
-/* SHA-256 (FIPS 180-4), for holding a download against its published digest, and its HMAC
- * (RFC 2104), for signing requests. */
+/* SHA-256 (FIPS 180-4), for checking a download against its published digest, and its HMAC (RFC
+ * 2104), for signing requests. */
 #ifndef WM_BASE_SHA256_H
 #define WM_BASE_SHA256_H
 
@@ -18,7 +18,7 @@ typedef void (*wm_sha256_fn)(uint32_t *state, const uint8_t *blocks, size_t coun
 void wm_sha256_compress(uint32_t *state, const uint8_t *blocks, size_t count);
 
 typedef struct wm_sha256 {
-    wm_sha256_fn compress; /* that above, unless a faster kernel is put in its place */
+    wm_sha256_fn compress; /* wm_sha256_compress, or a faster kernel */
     uint32_t state[8];
     uint8_t block[WM_SHA256_BLOCK];
     uint64_t size;
@@ -35,7 +35,7 @@ typedef struct wm_digest {
 
 wm_digest wm_sha256_of(const void *data, size_t size);
 wm_digest wm_hmac_sha256(const void *key, size_t key_size, const void *data, size_t size);
-/* Spells it as wm_sha256_finish() does. */
+/* Lower-case hexadecimal, with a terminator. */
 void wm_digest_spell(wm_digest digest, char *digits);
 
 /* To receive a stream of bytes, with the state as the context. */

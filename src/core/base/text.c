@@ -1,4 +1,4 @@
-/* Natural order, globs and sizes in words. */
+/* Natural order, globs and human-readable sizes. */
 #include "base/text.h"
 
 #include <stdio.h>
@@ -168,17 +168,17 @@ bool wm_any_glob_matches(const char *const *globs, size_t count, const char *nam
 
 wm_size_text wm_size_words(uint64_t bytes)
 {
-    wm_size_text words;
+    wm_size_text result;
     if (bytes < KIB) {
-        snprintf(words.text, sizeof words.text, "%u byte%s", (unsigned)bytes,
+        snprintf(result.text, sizeof result.text, "%u byte%s", (unsigned)bytes,
                  bytes == 1 ? "" : "s");
-        return words;
+        return result;
     }
     const char *unit = "KMGTPE";
     for (; bytes >= MIB; bytes /= KIB) {
         unit++;
     }
     unsigned tenths = (unsigned)((bytes * 10 + KIB / 2) / KIB);
-    snprintf(words.text, sizeof words.text, "%u.%u %ciB", tenths / 10, tenths % 10, *unit);
-    return words;
+    snprintf(result.text, sizeof result.text, "%u.%u %ciB", tenths / 10, tenths % 10, *unit);
+    return result;
 }

@@ -1,4 +1,4 @@
-/* Comparing, matching and wording strings, the same in every locale. */
+/* Comparing, matching and formatting strings, the same in every locale. */
 #ifndef WM_BASE_TEXT_H
 #define WM_BASE_TEXT_H
 

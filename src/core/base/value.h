@@ -41,7 +41,7 @@ wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, w
                         wm_error *error);
 void wm_remove_member(wm_members *members, const char *key);
 
-/* The item lasts only for the call, unless it is said where its text is kept. */
+/* The item is valid only during the call, unless an arena was given for its text. */
 typedef wm_status (*wm_item_fn)(void *context, size_t index, const wm_value *item, wm_error *error);
 
 /* Reads the first `count` items of an array from its file. Their text is kept in `arena`, if that
@@ -49,8 +49,7 @@ typedef wm_status (*wm_item_fn)(void *context, size_t index, const wm_value *ite
 typedef wm_status (*wm_read_items_fn)(const wm_lazy_items *lazy, size_t count, wm_arena *arena,
                                       wm_item_fn take, void *context, wm_error *error);
 
-/* The items of an array that are loaded at first use. Threads may race to do so; one result stays.
- */
+/* The items of an array that are loaded at first use. Threads may race to do so; the first wins. */
 struct wm_lazy_items {
     wm_read_items_fn read;
     size_t count;
@@ -101,11 +100,11 @@ static inline wm_value wm_typed(wm_value value, wm_dtype dtype)
     return value;
 }
 
-/* A setting that is true or false. `usually` is for one that is absent or null. */
-static inline bool wm_value_flag(const wm_value *value, bool usually)
+/* A setting that is true or false. `fallback` is for one that is absent or null. */
+static inline bool wm_value_flag(const wm_value *value, bool fallback)
 {
     if (!wm_value_type_of(value)) {
-        return usually;
+        return fallback;
     }
     return wm_value_bool(value) || wm_value_int(value);
 }

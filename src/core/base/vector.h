@@ -26,7 +26,7 @@
 
 typedef VECTOR(const char *) wm_strings;
 
-/* A byte string under construction. A failure sticks, so check it once, at the end. */
+/* A byte string under construction. Failure is sticky, so check it once, at the end. */
 typedef struct wm_builder {
     wm_arena *arena;
     char *items; /* terminated, once anything has been added */

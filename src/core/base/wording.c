@@ -1,15 +1,15 @@
-/* The table of what each kind of caller calls each option. */
+/* Each option's name on the command line, in C and in Python. */
 #include "base/wording.h"
 
 #include "base/text.h"
 
-typedef struct spelling {
+typedef struct option_names {
     const char *flag;
     const char *others[WM_WORDING_COMMAND_LINE]; /* in C, and in Python */
-} spelling;
+} option_names;
 
 /* The first row that matches counts, so a phrase comes before its flag. */
-static const spelling spellings[] = {
+static const option_names options[] = {
     {"--allow", {"`allow` with", "`allow` with"}},
     {"--anonymous", {"WM_OPEN_ANONYMOUS", "anonymous=True"}},
     {"--base", {"`base`", "`base`"}},
@@ -66,12 +66,12 @@ static const spelling spellings[] = {
     {"--vocab-only", {"WM_CONVERT_VOCAB_ONLY", "vocab_only=True"}},
 };
 
-static const spelling *find_spelling(const char *word)
+static const option_names *find_option(const char *word)
 {
-    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
-        const char *flag = spellings[i].flag;
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        const char *flag = options[i].flag;
         if (wm_starts_with(word, flag) && strchr(" ,.;:)", word[strlen(flag)])) {
-            return &spellings[i];
+            return &options[i];
         }
     }
     return NULL;
@@ -79,14 +79,14 @@ static const spelling *find_spelling(const char *word)
 
 /* The next flag, which begins a word. What is in single quotes is a name, or a whole command that
  * may be another program's, and stays. */
-static const char *next_flag(const char *message, const char *at, const spelling **found)
+static const char *next_flag(const char *message, const char *at, const option_names **found)
 {
     for (; *at; at++) {
         if (at != message && !strchr(" (", at[-1])) {
             continue;
         }
         const char *closing = *at == '\'' ? strchr(at + 1, '\'') : NULL;
-        *found = *at == '-' ? find_spelling(at) : NULL;
+        *found = *at == '-' ? find_option(at) : NULL;
         if (*found) {
             return at;
         }
@@ -113,7 +113,7 @@ static size_t reword(char *out, size_t room, const char *message, wm_wording wor
 {
     size_t length = 0;
     const char *rest = message;
-    const spelling *found;
+    const option_names *found;
     for (const char *at = next_flag(message, rest, &found); at;
          at = next_flag(message, rest, &found)) {
         length = append(out, room, length, (wm_text){rest, (size_t)(at - rest)});

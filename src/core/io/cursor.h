@@ -1,6 +1,6 @@
 /* Reads a header from front to back through one small, reused window, never past its end.
  *
- * A failure sticks: later reads give zeros and NULLs, so a parser checks `status` only before it
+ * Errors are sticky: later reads give zeros and NULLs, so a parser checks `status` only before it
  * acts on what it has read. */
 #ifndef WM_IO_CURSOR_H
 #define WM_IO_CURSOR_H
@@ -59,7 +59,7 @@ static inline bool wm_cursor_has(wm_cursor *cursor, size_t size)
     return true;
 }
 
-/* Makes `status` stick if it is the first failure. True if there has been none. */
+/* Records `status` if it is the first failure. True if there has been none. */
 bool wm_cursor_note(wm_cursor *cursor, wm_status status);
 
 /* For the following, running into the limit is a failure: the file is truncated. */
@@ -67,8 +67,8 @@ bool wm_cursor_note(wm_cursor *cursor, wm_status status);
 /* Checks that `count` items of `size` bytes are left. Do so before allocating for them. */
 bool wm_cursor_expect(wm_cursor *cursor, uint64_t count, uint64_t size);
 void wm_cursor_skip(wm_cursor *cursor, uint64_t size);
-/* The same, in a file that is mostly skipped. A remote one is then not fetched through, even where
- * that would save requests. */
+/* The same, in a file that is mostly skipped. A remote one's gaps are then not downloaded, even
+ * where that would save requests. */
 void wm_cursor_leap(wm_cursor *cursor, uint64_t size);
 
 /* The next bytes, valid until the next read. */

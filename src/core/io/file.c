@@ -6,7 +6,7 @@
 #include "io/source.h"
 
 enum {
-    LARGEST_BOUNCE = 2 << 20
+    MAX_BOUNCE = 2 << 20
 };
 
 typedef struct file_source {
@@ -45,7 +45,7 @@ static wm_status acquire(const file_source *self, wm_os_file *file, wm_error *er
     return fail_changed(self, error);
 }
 
-static void give_back(const file_source *self, wm_os_file file)
+static void release(const file_source *self, wm_os_file file)
 {
     if (file != self->kept) {
         wm_os_close(file);
@@ -66,20 +66,20 @@ static wm_status read_enough(const file_source *self, wm_os_file file, uint64_t 
     return WM_STATUS_OK;
 }
 
-/* Reads the blocks around the range into aligned memory, and copies from there. */
+/* Reads the enclosing blocks into an aligned bounce buffer, and copies from there. */
 static wm_status bounce(const file_source *self, wm_os_file file, uint64_t offset, uint8_t *buffer,
                         size_t size, wm_error *error)
 {
     if (!size) {
         return WM_STATUS_OK;
     }
-    uint8_t *memory = malloc((size_t)wm_min(size, LARGEST_BOUNCE) + 3 * (size_t)WM_OS_BLOCK);
+    uint8_t *memory = malloc((size_t)wm_min(size, MAX_BOUNCE) + 3 * (size_t)WM_OS_BLOCK);
     TRY_ALLOC(memory, error);
     uint8_t *blocks = memory + (0 - (uintptr_t)memory) % WM_OS_BLOCK;
     wm_status status = WM_STATUS_OK;
     for (size_t done = 0, count = 0; !status && done < size; done += count) {
         size_t lead = (size_t)((offset + done) % WM_OS_BLOCK);
-        count = (size_t)wm_min(size - done, LARGEST_BOUNCE - lead);
+        count = (size_t)wm_min(size - done, MAX_BOUNCE - lead);
         status = read_enough(self, file, offset + done - lead, blocks, lead + count,
                              (size_t)wm_round_up(lead + count, WM_OS_BLOCK), error);
         if (!status) {
@@ -93,7 +93,7 @@ static wm_status bounce(const file_source *self, wm_os_file file, uint64_t offse
 static wm_status read_directly(const file_source *self, wm_os_file file, uint64_t offset,
                                uint8_t *buffer, size_t size, wm_error *error)
 {
-    /* The two ends are reads of their own, which a short range does not repay. */
+    /* The two ends are reads of their own, which is not worth it for a short range. */
     if (size < 64 * KIB || ((uintptr_t)buffer - offset) % WM_OS_BLOCK) {
         return bounce(self, file, offset, buffer, size, error);
     }
@@ -114,7 +114,7 @@ static wm_status read_file(wm_source *source, uint64_t offset, void *buffer, siz
     wm_status status = source->is_direct
                            ? read_directly(self, file, offset, buffer, size, error)
                            : read_enough(self, file, offset, buffer, size, size, error);
-    give_back(self, file);
+    release(self, file);
     return status;
 }
 
@@ -125,7 +125,7 @@ static wm_status check_file(wm_source *source, wm_error *error)
     TRY(acquire(self, &file, error));
     wm_os_stamp now;
     wm_status status = wm_os_stamp_of(file, source->name, &now, error);
-    give_back(self, file);
+    release(self, file);
     TRY(status);
     bool same = now.size == self->stamp.size && now.modified == self->stamp.modified;
     return same ? WM_STATUS_OK : fail_changed(self, error);
@@ -140,7 +140,7 @@ static wm_status map_range(const file_source *self, uint64_t offset, uint64_t si
     wm_status status =
         made ? wm_os_map(file, self->source.name, offset, size, copy_on_write, &made->os, error)
              : FAIL_MEMORY(error);
-    give_back(self, file);
+    release(self, file);
     if (status) {
         wm_mapping_release(made);
         return status;
@@ -171,9 +171,9 @@ static bool gather_file(wm_source *source, wm_runs runs, void *buffer)
 {
     /* Beyond these, mapping the pages costs more than the system calls that it saves. */
     file_source *self = (file_source *)source;
-    bool pays = runs.count >= 32 && runs.size <= 4 * KIB &&
-                runs.stride <= wm_max(16 * (uint64_t)runs.size, 4 * KIB);
-    wm_mapping *whole = self->may_gather && pays ? share_whole(self) : NULL;
+    bool is_worthwhile = runs.count >= 32 && runs.size <= 4 * KIB &&
+                         runs.stride <= wm_max(16 * (uint64_t)runs.size, 4 * KIB);
+    wm_mapping *whole = self->may_gather && is_worthwhile ? share_whole(self) : NULL;
     bool gathered = whole && wm_os_gather(&whole->os, runs, buffer);
     wm_mapping_release(whole);
     return gathered;

@@ -16,9 +16,9 @@ typedef struct inflated {
 } inflated;
 
 enum {
-    MOST_MARKS = 256, /* of about 40 KiB each */
+    MAX_MARKS = 256, /* of about 40 KiB each */
     MARKS_IN_A_SKIP = 32,
-    CLOSEST_MARKS = 256 << 10
+    MIN_MARK_SPACING = 256 << 10
 };
 
 typedef struct decoder {
@@ -39,16 +39,16 @@ typedef struct slot {
     atomic_uint_least64_t produced;
 } slot;
 
-typedef struct shelf {
+typedef struct slot_cache {
     slot *slots;
     size_t count;
     atomic_uint turn;
-} shelf;
+} slot_cache;
 
 struct wm_inflate_pool {
-    shelf resting; /* where reads ended */
-    shelf marks;   /* copies without input, which are copied again to be used */
-    slot slots[WM_THREADS_MAX + MOST_MARKS];
+    slot_cache parked; /* decoders left where reads ended */
+    slot_cache marks;  /* checkpoints: copies without input, copied again for use */
+    slot slots[WM_THREADS_MAX + MAX_MARKS];
 };
 
 static void free_decoder(decoder *self)
@@ -73,15 +73,15 @@ wm_inflate_pool *wm_inflate_pool_new(wm_arena *arena)
     if (!pool || !wm_arena_defer(arena, free_pool, pool)) {
         return NULL;
     }
-    pool->resting.slots = pool->slots;
-    pool->resting.count = WM_THREADS_MAX;
+    pool->parked.slots = pool->slots;
+    pool->parked.count = WM_THREADS_MAX;
     pool->marks.slots = pool->slots + WM_THREADS_MAX;
-    pool->marks.count = MOST_MARKS;
+    pool->marks.count = MAX_MARKS;
     return pool;
 }
 
-/* On a full shelf, the slots are given up in turn. */
-static void put(shelf *onto, decoder *self)
+/* In a full cache, the slots are evicted round-robin. */
+static void put(slot_cache *onto, decoder *self)
 {
     size_t at = 0;
     while (at < onto->count && atomic_load(&onto->slots[at].idle)) {
@@ -95,7 +95,7 @@ static void put(shelf *onto, decoder *self)
 }
 
 /* The member's decoder that has produced the most between `least` and `most`, or NULL. */
-static decoder *take(shelf *from, const inflated *member, uint64_t least, uint64_t most)
+static decoder *take(slot_cache *from, const inflated *member, uint64_t least, uint64_t most)
 {
     slot *best = NULL;
     for (slot *each = from->slots; each < from->slots + from->count; each++) {
@@ -137,13 +137,13 @@ static decoder *new_decoder(const inflated *member, decoder *like, size_t input_
 static decoder *nearest_decoder(const inflated *member, uint64_t offset)
 {
     wm_inflate_pool *pool = member->pool;
-    decoder *resting = take(&pool->resting, member, 0, offset);
-    decoder *mark = take(&pool->marks, member, resting ? resting->produced + 1 : 0, offset);
-    if (resting && !mark) {
-        return resting;
+    decoder *parked = take(&pool->parked, member, 0, offset);
+    decoder *mark = take(&pool->marks, member, parked ? parked->produced + 1 : 0, offset);
+    if (parked && !mark) {
+        return parked;
     }
-    if (resting) {
-        put(&pool->resting, resting);
+    if (parked) {
+        put(&pool->parked, parked);
     }
     const wm_source *compressed = member->compressed;
     uint64_t input_size = wm_source_rereads_slowly(compressed) ? MIB : 32 * KIB;
@@ -190,7 +190,7 @@ static wm_status produce(decoder *self, uint8_t *out, uInt size, wm_error *error
 static wm_status skip_to(decoder *self, uint64_t offset, wm_error *error)
 {
     uint8_t skipped[16 << 10];
-    uint64_t spacing = wm_max((offset - self->produced) / MARKS_IN_A_SKIP, CLOSEST_MARKS);
+    uint64_t spacing = wm_max((offset - self->produced) / MARKS_IN_A_SKIP, MIN_MARK_SPACING);
     uint64_t marked = self->produced;
     while (self->produced < offset) {
         TRY(produce(self, skipped, (uInt)wm_min(sizeof skipped, offset - self->produced), error));
@@ -218,7 +218,7 @@ static wm_status read_inflated(wm_source *source, uint64_t offset, void *buffer,
     if (status || self->produced == source->size) {
         free_decoder(self);
     } else {
-        put(&member->pool->resting, self);
+        put(&member->pool->parked, self);
     }
     return status;
 }

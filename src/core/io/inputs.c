@@ -1,5 +1,5 @@
-/* A set of paths that only grows, and so needs no lock. It holds paths and not identities, since
- * the system gives the identity of a deleted file to the next new one. */
+/* A set of paths that only grows, and so needs no lock. It holds paths and not inode numbers, since
+ * the system reuses those of deleted files. */
 #include "io/inputs.h"
 
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 
 enum {
     CHAIN_COUNT = 64,
-    MOST_LINKS = 40 /* as many as Linux follows */
+    MAX_LINKS = 40 /* as many as Linux follows */
 };
 
 typedef struct input {
@@ -101,7 +101,7 @@ static wm_status identify_file(wm_input file, wm_arena *arena, wm_identities *id
     if (wm_os_identify(path, true, &found.identity)) {
         TRY_ALLOC(VECTOR_PUSH(arena, identities, found), error);
     }
-    for (size_t links = 0; links < MOST_LINKS && wm_os_identify(path, false, &found.identity);
+    for (size_t links = 0; links < MAX_LINKS && wm_os_identify(path, false, &found.identity);
          links++) {
         TRY_ALLOC(VECTOR_PUSH(arena, identities, found), error);
         const char *target = wm_os_link_target(arena, path);

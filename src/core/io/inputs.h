@@ -1,6 +1,5 @@
-/* The local files that have been opened for a model, so that no job writes over them unawares, or
- * takes in a file that it was never meant to. Any number of threads may add to the record while
- * others ask it. */
+/* The local files opened for a model, so that no job overwrites one by accident, or reads in a file
+ * that it should not. Any number of threads may add to the set and query it at once. */
 #ifndef WM_IO_INPUTS_H
 #define WM_IO_INPUTS_H
 
@@ -11,7 +10,7 @@ enum {
     WM_INPUT_AUXILIARY = 1 << 0,
     /* The caller named it, or it has shown itself to be weights, so it may lie anywhere. */
     WM_INPUT_TRUSTED = 1 << 1,
-    /* No file, but the folder of a model that the caller named. */
+    /* Not a file, but the folder of a model that the caller named. */
     WM_INPUT_FOLDER = 1 << 2
 };
 

@@ -20,7 +20,7 @@ wm_status wm_sink_write(wm_sink *sink, uint64_t offset, const void *data, size_t
 wm_status wm_sink_finish(wm_sink *sink, wm_error *error);
 /* Waits until a finished file would survive a power cut. */
 wm_status wm_sink_sync(wm_sink *sink, wm_error *error);
-/* Gives a finished file its name. Without `replace`, that is WM_ERR_EXISTS if the name is taken. */
+/* Renames a finished file into place. Without `replace`, a taken name is WM_ERR_EXISTS. */
 wm_status wm_sink_publish(wm_sink *sink, bool replace, wm_error *error);
 
 #endif

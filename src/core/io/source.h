@@ -10,7 +10,7 @@
 
 typedef struct wm_source wm_source;
 
-/* Mapped bytes, shared by counting. */
+/* Mapped bytes, reference-counted. */
 typedef struct wm_mapping {
     atomic_size_t references;
     wm_os_mapping os; /* `base` is NULL for bytes that were in memory anyway */
@@ -28,7 +28,7 @@ typedef struct wm_source_type {
     /* Optional. Gives a reference to a mapping, and the range's address in it. */
     wm_status (*map)(wm_source *source, uint64_t offset, uint64_t size, bool copy_on_write,
                      wm_mapping **mapping, uint8_t **data, wm_error *error);
-    /* Only for a source that is a stretch of the file it is named after: where that begins. */
+    /* Only for a source that is a byte range of the file it is named after: where that begins. */
     wm_status (*find_start)(wm_source *source, uint64_t *start, wm_error *error);
     /* The bytes are not in the named file as they are. */
     bool is_decoded;
@@ -42,14 +42,14 @@ struct wm_source {
     const char *version; /* a remote file's ETag, or NULL */
     wm_source *archive;  /* that it is a member of, or NULL */
     uint64_t size;
-    /* Reading through this many unwanted bytes is no dearer than a separate read. */
+    /* Reading through this many unwanted bytes costs no more than a separate read. */
     uint64_t gap;
     /* Each read costs a round trip, so make few, large ones, and several at once. */
     bool is_remote;
-    /* So does each read past the page cache. It needs no copy if the buffer's address and the
+    /* Direct I/O, where reads are slow too. One needs no copy if the buffer's address and the
      * offset in the file are equal modulo WM_OS_BLOCK. */
     bool is_direct;
-    /* Going back costs a new start. */
+    /* Seeking backwards restarts decompression. */
     bool is_sequential;
     bool is_archive;
 };

@@ -1,4 +1,4 @@
-/* Each extent has a stretch of the file, which is filled a chunk at a time. */
+/* Each extent has a range of the file, which is filled a chunk at a time. */
 #include "io/spool.h"
 
 #include <stdlib.h>
@@ -11,8 +11,8 @@ enum {
 
 enum {
     ABSENT,
-    COMING,
-    THERE
+    FETCHING,
+    PRESENT
 };
 
 typedef struct copy {
@@ -21,17 +21,17 @@ typedef struct copy {
     wm_source *original;
     wm_range extent;
     wm_os_file file;
-    uint64_t place; /* in that */
+    uint64_t place; /* in `file` */
     uint8_t *chunks;
 } copy;
 
-/* All of it is under the monitor's lock. */
+/* All fields are guarded by the monitor's lock. */
 struct wm_spool {
     wm_monitor *monitor;
     wm_arena arena;
     wm_os_file file;
     copy *copies;
-    uint64_t end; /* of the last stretch */
+    uint64_t end; /* of the last extent's range */
     uint64_t bytes;
     bool has_failed;
 };
@@ -112,14 +112,14 @@ static copy *copy_of(wm_spool *spool, wm_source *original, wm_range extent)
     return made;
 }
 
-/* Called inside the lock, which it leaves meanwhile. */
+/* Called with the lock held, and releases it while reading. */
 static wm_status fetch_chunk(wm_spool *spool, copy *to, uint64_t chunk, wm_error *error)
 {
     uint64_t start = to->extent.start + chunk * CHUNK;
     size_t size = (size_t)wm_min(CHUNK, to->extent.end - start);
     uint8_t *bytes = malloc(size);
     TRY_ALLOC(bytes, error);
-    to->chunks[chunk] = COMING;
+    to->chunks[chunk] = FETCHING;
     wm_os_lock_leave(spool->monitor->lock);
     wm_status status = wm_source_read(to->original, start, bytes, size, error);
     bool is_kept =
@@ -127,7 +127,7 @@ static wm_status fetch_chunk(wm_spool *spool, copy *to, uint64_t chunk, wm_error
     free(bytes);
     wm_os_lock_enter(spool->monitor->lock);
     if (is_kept) {
-        to->chunks[chunk] = THERE;
+        to->chunks[chunk] = PRESENT;
         spool->bytes += size;
     } else if (!status) {
         spool->has_failed = true;
@@ -146,7 +146,7 @@ static wm_status fetch_chunks(wm_spool *spool, copy *to, wm_range wanted, wm_err
         }
     }
     for (uint64_t chunk = first; chunk <= last; chunk++) {
-        while (to->chunks[chunk] != THERE && !spool->has_failed) {
+        while (to->chunks[chunk] != PRESENT && !spool->has_failed) {
             TRY(wm_monitor_wait(spool->monitor, error));
         }
     }

@@ -1,5 +1,5 @@
-/* A spool is a temporary file with what has been fetched of sources that are slow to read again.
- * A transposed tensor goes over its source once for each band, and so fetches it only once. */
+/* A spool caches, in a temporary file, bytes of sources that are slow to read again. A transposed
+ * tensor passes over its source once for each band, but with a spool fetches it only once. */
 #ifndef WM_IO_SPOOL_H
 #define WM_IO_SPOOL_H
 

@@ -9,7 +9,7 @@ struct wm_store_warning {
     char name[];
 };
 
-static void forget(void *resource)
+static void free_warnings(void *resource)
 {
     wm_store_warnings *warnings = resource;
     for (wm_store_warning *each = atomic_load(&warnings->newest); each;) {
@@ -22,7 +22,7 @@ static void forget(void *resource)
 bool wm_store_warnings_init(wm_store_warnings *warnings, wm_arena *arena)
 {
     atomic_init(&warnings->newest, NULL);
-    return wm_arena_defer(arena, forget, warnings);
+    return wm_arena_defer(arena, free_warnings, warnings);
 }
 
 bool wm_store_warnings_add(wm_store_warnings *warnings, const wm_store_warning_kind *kind,
@@ -46,9 +46,9 @@ wm_store_warning_reader wm_store_warnings_from_now(wm_store_warnings *warnings)
     return (wm_store_warning_reader){warnings, warnings ? atomic_load(&warnings->newest) : NULL};
 }
 
-/* Words the warnings of the same kind as `first`, from there up to `end`. */
-static const char *word_kind(wm_arena *arena, const wm_store_warning *first,
-                             const wm_store_warning *end)
+/* Formats the warnings of the same kind as `first`, from there up to `end`. */
+static const char *format_kind(wm_arena *arena, const wm_store_warning *first,
+                               const wm_store_warning *end)
 {
     wm_strings names = {0};
     for (const wm_store_warning *each = first; each != end; each = each->older) {
@@ -75,14 +75,14 @@ bool wm_store_warnings_collect(wm_store_warning_reader *reader, wm_arena *arena,
 {
     const wm_store_warning *end = reader->collected;
     *reader = wm_store_warnings_from_now(reader->warnings);
-    wm_strings worded = {0};
+    wm_strings reported = {0};
     for (const wm_store_warning *each = reader->collected; each != end; each = each->older) {
-        if (wm_strings_contain(&worded, each->kind->words)) {
+        if (wm_strings_contain(&reported, each->kind->words)) {
             continue;
         }
-        const char *warning = word_kind(arena, each, end);
+        const char *warning = format_kind(arena, each, end);
         if (!wm_diagnostics_add(arena, list, each->kind->code, warning) ||
-            !VECTOR_PUSH(arena, &worded, each->kind->words)) {
+            !VECTOR_PUSH(arena, &reported, each->kind->words)) {
             return false;
         }
     }

@@ -1,6 +1,6 @@
-/* What a store could not make sure of, about the files that were opened through it. Files are
- * opened far from any list of warnings, so the warnings are kept here until the opening of a model,
- * or a job, collects those that arose while it ran. Any number of threads may use them. */
+/* Warnings about files opened through a store. No list of diagnostics is at hand where files are
+ * opened, so they are queued here until the opening of a model, or a job, collects those that arose
+ * while it ran. Any number of threads may use them. */
 #ifndef WM_IO_STORE_WARNINGS_H
 #define WM_IO_STORE_WARNINGS_H
 
@@ -32,7 +32,7 @@ typedef struct wm_store_warning_reader {
     const wm_store_warning *collected;
 } wm_store_warning_reader;
 
-/* One that passes over the warnings so far. */
+/* A reader that skips the warnings so far. */
 wm_store_warning_reader wm_store_warnings_from_now(wm_store_warnings *warnings);
 /* Appends a warning for each kind that has arisen since the last call. */
 bool wm_store_warnings_collect(wm_store_warning_reader *reader, wm_arena *arena,

@@ -1,4 +1,4 @@
-/* A lock, and the watch that a waiting thread has to keep. */
+/* A lock whose waits also poll for cancellation. */
 #include "os/monitor.h"
 
 #include "os/watch.h"

@@ -1,4 +1,4 @@
-/* Where the workers of one call wait for each other. Once one of them has failed, none waits. */
+/* A mutex and condition for the workers of one call. Once one of them has failed, none waits. */
 #ifndef WM_OS_MONITOR_H
 #define WM_OS_MONITOR_H
 
@@ -16,9 +16,9 @@ typedef struct wm_monitor {
 
 /* It lasts as long as the arena. NULL when memory runs out. */
 wm_monitor *wm_monitor_new(wm_arena *arena);
-/* Inside the lock: waits for news, or for a moment. Fails if the call is stopped or cancelled. */
+/* With the lock held: waits for a wake or a timeout. Fails if the call is stopped or cancelled. */
 wm_status wm_monitor_wait(wm_monitor *monitor, wm_error *error);
-/* Outside the lock. */
+/* Call it without the lock. */
 void wm_monitor_stop(wm_monitor *monitor);
 
 #endif

@@ -26,7 +26,7 @@ typedef enum wm_os_kind {
     WM_OS_SPECIAL
 } wm_os_kind;
 
-/* What tells a file from every other, whatever it is called. */
+/* A file's device and inode, or their equivalents on Windows. */
 typedef struct wm_os_identity {
     uint64_t device;
     uint64_t number[2]; /* ReFS needs all 128 bits */
@@ -47,7 +47,7 @@ wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolut
 /* The absolute path with every link resolved, and '/' as its separator. NULL if nothing is there.
  */
 wm_status wm_os_real_path(const char *path, wm_arena *arena, const char **real, wm_error *error);
-/* What a symbolic link says. NULL for any other path, and always on Windows. */
+/* The target of a symbolic link. NULL for any other path, and always on Windows. */
 const char *wm_os_link_target(wm_arena *arena, const char *path);
 /* Appends the names in a folder, in no order. */
 wm_status wm_os_list_as(const char *folder, const char *name, wm_arena *arena, wm_strings *names,
@@ -68,8 +68,8 @@ wm_status wm_os_read(wm_os_file file, const char *name, uint64_t offset, void *b
 enum {
     WM_OS_BLOCK = 4096
 };
-/* Makes reads go past the page cache, and may replace the handle. Their offsets, sizes and
- * addresses must then be multiples of WM_OS_BLOCK. False if the file system refuses. */
+/* Switches to direct I/O (O_DIRECT), and may replace the handle. Their offsets, sizes and addresses
+ * must then be multiples of WM_OS_BLOCK. False if the file system refuses. */
 bool wm_os_bypass_cache(wm_os_file *file);
 /* False once the process is running short of handles. */
 bool wm_os_can_keep(wm_os_file file);
@@ -150,7 +150,7 @@ unsigned wm_os_core_count(void);
 unsigned wm_os_cpu_quota(const char *root);
 #endif
 uint64_t wm_os_process_id(void);
-/* Nanoseconds on a clock that never goes back. */
+/* Nanoseconds on a monotonic clock. */
 uint64_t wm_os_now(void);
 /* The date and the time of day, in UTC. */
 struct tm wm_os_utc(void);

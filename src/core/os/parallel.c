@@ -14,7 +14,7 @@ typedef struct job {
     uint64_t task_count;
     atomic_uint_least64_t next;
     wm_watch *watch;
-    atomic_uint helpers_done;
+    atomic_uint finished;
 } job;
 
 typedef struct runner {
@@ -45,12 +45,12 @@ static void take_tasks(void *argument)
     atomic_store(&shared->next, shared->task_count);
 }
 
-static void help(void *argument)
+static void worker_main(void *argument)
 {
     runner *self = argument;
     wm_watcher_swap((wm_watcher){self->job->watch, false});
     take_tasks(self);
-    atomic_fetch_add(&self->job->helpers_done, 1);
+    atomic_fetch_add(&self->job->finished, 1);
 }
 
 wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, void *context,
@@ -76,20 +76,20 @@ wm_status wm_parallel_then(uint64_t task_count, unsigned threads, wm_task_fn run
     runner *runners = calloc(threads, sizeof *runners);
     TRY_ALLOC(runners, error);
     job shared = {run, context, task_count, 0, wm_watcher_now().watch, 0};
-    unsigned helpers = 0;
+    unsigned started = 0;
     for (unsigned i = 0; i < threads; i++) {
         runners[i].job = &shared;
         runners[i].number = i;
         /* If a thread cannot start, the others do its share. */
-        runners[i].thread = i ? wm_os_thread_start(help, &runners[i]) : NULL;
-        helpers += runners[i].thread != NULL;
+        runners[i].thread = i ? wm_os_thread_start(worker_main, &runners[i]) : NULL;
+        started += runners[i].thread != NULL;
     }
     take_tasks(&runners[0]);
     if (then && !runners[0].status) {
         runners[0].status = then(context, &runners[0].error);
     }
-    /* Only this thread can learn that the others should stop waiting. */
-    while (shared.watch && atomic_load(&shared.helpers_done) < helpers && wm_may_wait()) {
+    /* Only this thread can poll for cancellation, so it does until the others finish. */
+    while (shared.watch && atomic_load(&shared.finished) < started && wm_may_wait()) {
         wm_os_sleep(1);
     }
 

@@ -20,7 +20,7 @@
 
 enum {
     HUGE_PAGE = 2 << 20,
-    LARGEST_TRANSFER = 1 << 30 /* macOS refuses a read of 2 GiB */
+    MAX_TRANSFER = 1 << 30 /* macOS refuses a read of 2 GiB */
 };
 
 static wm_status fail(wm_error *error, const char *action, const char *name)
@@ -43,11 +43,11 @@ static wm_status fail(wm_error *error, const char *action, const char *name)
 
 bool wm_os_identify(const char *path, bool follow, wm_os_identity *identity)
 {
-    struct stat facts;
-    if (fstatat(AT_FDCWD, path, &facts, follow ? 0 : AT_SYMLINK_NOFOLLOW) != 0) {
+    struct stat info;
+    if (fstatat(AT_FDCWD, path, &info, follow ? 0 : AT_SYMLINK_NOFOLLOW) != 0) {
         return false;
     }
-    *identity = (wm_os_identity){(uint64_t)facts.st_dev, {(uint64_t)facts.st_ino, 0}};
+    *identity = (wm_os_identity){(uint64_t)info.st_dev, {(uint64_t)info.st_ino, 0}};
     return true;
 }
 
@@ -58,14 +58,14 @@ bool wm_os_is_separator(char c)
 
 wm_os_kind wm_os_kind_of(const char *path)
 {
-    struct stat facts;
-    if (stat(path, &facts) != 0) {
+    struct stat info;
+    if (stat(path, &info) != 0) {
         return WM_OS_ABSENT;
     }
-    if (S_ISDIR(facts.st_mode)) {
+    if (S_ISDIR(info.st_mode)) {
         return WM_OS_FOLDER;
     }
-    return S_ISREG(facts.st_mode) ? WM_OS_REGULAR : WM_OS_SPECIAL;
+    return S_ISREG(info.st_mode) ? WM_OS_REGULAR : WM_OS_SPECIAL;
 }
 
 wm_status wm_os_absolute(const char *path, wm_arena *arena, const char **absolute, wm_error *error)
@@ -135,22 +135,22 @@ wm_status wm_os_list_as(const char *folder, const char *name, wm_arena *arena, w
 
 wm_status wm_os_stamp_of(wm_os_file file, const char *name, wm_os_stamp *stamp, wm_error *error)
 {
-    struct stat facts;
-    if (fstat((int)file, &facts) != 0) {
+    struct stat info;
+    if (fstat((int)file, &info) != 0) {
         return fail(error, "examine", name);
     }
-    if (!S_ISREG(facts.st_mode)) {
+    if (!S_ISREG(info.st_mode)) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s is not a regular file. A model is read out of order, so save it first.",
                     name);
     }
 #ifdef __APPLE__
-    struct timespec modified = facts.st_mtimespec;
+    struct timespec modified = info.st_mtimespec;
 #else
-    struct timespec modified = facts.st_mtim;
+    struct timespec modified = info.st_mtim;
 #endif
-    stamp->size = (uint64_t)facts.st_size;
-    stamp->identity = (uint64_t)facts.st_ino;
+    stamp->size = (uint64_t)info.st_size;
+    stamp->identity = (uint64_t)info.st_ino;
     stamp->modified = (uint64_t)modified.tv_sec * 1000000000 + (uint64_t)modified.tv_nsec;
     return WM_STATUS_OK;
 }
@@ -180,7 +180,7 @@ wm_status wm_os_read(wm_os_file file, const char *name, uint64_t offset, void *b
 {
     ssize_t count;
     do {
-        count = pread((int)file, buffer, (size_t)wm_min(size, LARGEST_TRANSFER), (off_t)offset);
+        count = pread((int)file, buffer, (size_t)wm_min(size, MAX_TRANSFER), (off_t)offset);
     } while (count < 0 && errno == EINTR);
     if (count < 0) {
         return fail(error, "read", name);
@@ -285,9 +285,8 @@ wm_status wm_os_write(wm_os_file file, const char *name, uint64_t offset, const 
                       size_t size, wm_error *error)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t count =
-            pwrite((int)file, (const uint8_t *)data + done,
-                   (size_t)wm_min(size - done, LARGEST_TRANSFER), (off_t)(offset + done));
+        ssize_t count = pwrite((int)file, (const uint8_t *)data + done,
+                               (size_t)wm_min(size - done, MAX_TRANSFER), (off_t)(offset + done));
         if (count < 0 && errno != EINTR) {
             return fail(error, "write", name);
         }

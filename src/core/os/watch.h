@@ -8,12 +8,12 @@
 #include "base/error.h"
 
 typedef struct wm_watch {
-    bool (*go_on)(void *context); /* asked only on the thread that began the watch */
+    bool (*go_on)(void *context); /* polled only on the thread that began the watch */
     void *context;
     atomic_bool cancelled;
 } wm_watch;
 
-/* What one thread knows. */
+/* A thread's watch, and whether this thread may poll it. */
 typedef struct wm_watcher {
     wm_watch *watch;
     bool may_ask;
@@ -22,7 +22,8 @@ typedef struct wm_watcher {
 wm_watcher wm_watcher_now(void);
 /* Gives the watcher that it replaces, to be put back. */
 wm_watcher wm_watcher_swap(wm_watcher watcher);
-/* False once the call is cancelled. Whatever waits asks this about every second, or more often. */
+/* False once the call is cancelled. Code that waits polls this about every second, or more
+ * often. */
 bool wm_may_wait(void);
 
 #endif

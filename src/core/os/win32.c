@@ -12,7 +12,7 @@
 #include "base/xxh64.h"
 
 enum {
-    LARGEST_TRANSFER = 1 << 30
+    MAX_TRANSFER = 1 << 30
 };
 
 static char *to_utf8(const wchar_t *wide, wm_arena *arena)
@@ -130,14 +130,14 @@ static wchar_t *final_path(HANDLE handle, wm_arena *arena)
 static bool identify_by_id(HANDLE handle, wm_os_identity *identity)
 {
     FILE_ID_INFO id;
-    BY_HANDLE_FILE_INFORMATION facts;
+    BY_HANDLE_FILE_INFORMATION info;
     *identity = (wm_os_identity){0};
     if (GetFileInformationByHandleEx(handle, FileIdInfo, &id, sizeof id)) {
         identity->device = id.VolumeSerialNumber;
         memcpy(identity->number, &id.FileId, sizeof identity->number);
-    } else if (GetFileInformationByHandle(handle, &facts)) {
-        identity->device = facts.dwVolumeSerialNumber;
-        identity->number[0] = (uint64_t)facts.nFileIndexHigh << 32 | facts.nFileIndexLow;
+    } else if (GetFileInformationByHandle(handle, &info)) {
+        identity->device = info.dwVolumeSerialNumber;
+        identity->number[0] = (uint64_t)info.nFileIndexHigh << 32 | info.nFileIndexLow;
     }
     return (identity->number[0] || identity->number[1]) && identity->number[0] != UINT64_MAX;
 }
@@ -262,14 +262,14 @@ wm_status wm_os_list_as(const char *folder, const char *name, wm_arena *arena, w
 
 wm_status wm_os_stamp_of(wm_os_file file, const char *name, wm_os_stamp *stamp, wm_error *error)
 {
-    BY_HANDLE_FILE_INFORMATION facts;
-    if (!GetFileInformationByHandle((HANDLE)file, &facts)) {
+    BY_HANDLE_FILE_INFORMATION info;
+    if (!GetFileInformationByHandle((HANDLE)file, &info)) {
         return fail(error, "examine", name);
     }
-    stamp->size = (uint64_t)facts.nFileSizeHigh << 32 | facts.nFileSizeLow;
-    stamp->identity = (uint64_t)facts.nFileIndexHigh << 32 | facts.nFileIndexLow;
+    stamp->size = (uint64_t)info.nFileSizeHigh << 32 | info.nFileSizeLow;
+    stamp->identity = (uint64_t)info.nFileIndexHigh << 32 | info.nFileIndexLow;
     stamp->modified =
-        (uint64_t)facts.ftLastWriteTime.dwHighDateTime << 32 | facts.ftLastWriteTime.dwLowDateTime;
+        (uint64_t)info.ftLastWriteTime.dwHighDateTime << 32 | info.ftLastWriteTime.dwLowDateTime;
     return WM_STATUS_OK;
 }
 
@@ -304,7 +304,7 @@ static DWORD transfer(wm_os_file file, uint64_t offset, void *buffer, const void
         return GetLastError();
     }
     HANDLE handle = (HANDLE)file;
-    DWORD wanted = (DWORD)wm_min(size, LARGEST_TRANSFER);
+    DWORD wanted = (DWORD)wm_min(size, MAX_TRANSFER);
     BOOL started = buffer ? ReadFile(handle, buffer, wanted, NULL, &request)
                           : WriteFile(handle, data, wanted, NULL, &request);
     DWORD count = 0;
@@ -579,7 +579,7 @@ const char *wm_os_environment(wm_arena *arena, const char *name)
 
 void *wm_os_load_library(const char *name)
 {
-    /* Not from the current folder, which may be a stranger's download. */
+    /* Not from the current folder, which may be an untrusted download. */
     return strstr(name, ".dll") ? LoadLibraryExA(name, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)
                                 : NULL;
 }

@@ -24,11 +24,11 @@ typedef struct wm_ini_section {
 
 typedef VECTOR(wm_ini_section) wm_ini;
 
-/* Lines of any other form are passed over. This fails only for memory. */
+/* Lines of any other form are skipped. This fails only if memory runs out. */
 wm_status wm_ini_read(wm_text text, wm_arena *arena, wm_ini *ini, wm_error *error);
 /* The last of that name, or NULL. */
 const wm_ini_section *wm_ini_section_named(const wm_ini *ini, const char *name);
-/* NULL if the section is, or if the value is absent or empty. Only a nested key has a case. */
+/* NULL if the section is, or if the value is absent or empty. Only nested keys match by case. */
 const char *wm_ini_value(const wm_ini_section *section, const char *parent, const char *key);
 
 #endif

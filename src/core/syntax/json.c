@@ -100,25 +100,26 @@ static wm_status locate(const wm_json *json, position *fault, position *before)
     return wm_cursor_close(&again);
 }
 
-/* For a file that people edit, with the usual slips by name. */
+/* For a file that people edit, this names the common mistakes. */
 static wm_status fail_in_text(const wm_json *json, const char *ending, const char *what)
 {
     position fault;
     position before;
     TRY(locate(json, &fault, &before));
-    const char *slip = "";
+    const char *mistake = "";
     if (before.byte == ',' && (fault.byte == '}' || fault.byte == ']')) {
-        slip = "a trailing comma";
+        mistake = "a trailing comma";
         fault = before;
     } else if (fault.byte == '/' || fault.byte == '#') {
-        slip = "a comment";
+        mistake = "a comment";
     } else if (fault.byte == '\'') {
-        slip = "a single quote";
+        mistake = "a single quote";
     }
     return FAIL(json->in.error, WM_ERR_FORMAT,
                 "%s has bad JSON at line %" PRIu64 ", column %" PRIu64 "%s: %s %s. %s",
                 json->in.source->name, fault.line, fault.column, ending,
-                *slip ? "JSON does not allow" : "expected", *slip ? slip : what, json->remedy);
+                *mistake ? "JSON does not allow" : "expected", *mistake ? mistake : what,
+                json->remedy);
 }
 
 bool wm_json_expected(wm_json *json, const char *what)

@@ -3,7 +3,7 @@
  *     wm_json_enter(json, '{');
  *     while (wm_json_next_key(json, &key)) { ...read or skip exactly one value... }
  *
- * A failure sticks and ends every loop, so check once, with wm_json_close(). Text is valid until
+ * An error is sticky and ends every loop, so check once, with wm_json_close(). Text is valid until
  * the next call. This is the hot path of opening a model, so the usual cases are inline. */
 #ifndef WM_SYNTAX_JSON_H
 #define WM_SYNTAX_JSON_H

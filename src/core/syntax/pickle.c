@@ -257,8 +257,8 @@ static void push_long(machine *self, size_t length_width)
     }
 }
 
-/* Protocol 0 spells numbers out, nearly as JSON does. */
-static wm_pickle *spelled_number(machine *self)
+/* Protocol 0 writes numbers as text, nearly as JSON does. */
+static wm_pickle *text_number(machine *self)
 {
     wm_text line = take_line(self);
     line.size -= wm_text_ends(line, "L");
@@ -282,9 +282,9 @@ static wm_pickle *spelled_number(machine *self)
     return value;
 }
 
-static uint64_t spelled_index(machine *self)
+static uint64_t text_index(machine *self)
 {
-    const wm_pickle *number = spelled_number(self);
+    const wm_pickle *number = text_number(self);
     return number->kind == WM_PICKLE_INT ? (uint64_t)number->as.integer : UINT64_MAX;
 }
 
@@ -312,7 +312,7 @@ static wm_pickle *global(machine *self, const char *module, const char *name)
     return value;
 }
 
-static wm_pickle *spelled_global(machine *self)
+static wm_pickle *text_global(machine *self)
 {
     const char *module = keep(self, take_line(self)).data;
     return global(self, module, keep(self, take_line(self)).data);
@@ -324,9 +324,9 @@ static void push_stack_global(machine *self)
     push(self, global(self, wm_pickle_text(pop(self), WM_PICKLE_STRING), name));
 }
 
-static void push_spelled_instance(machine *self)
+static void push_text_instance(machine *self)
 {
-    wm_pickle *class = spelled_global(self);
+    wm_pickle *class = text_global(self);
     push_call(self, class, collect(self, WM_PICKLE_SEQUENCE, pop_mark(self)));
 }
 
@@ -403,7 +403,7 @@ static void step(machine *self, uint8_t opcode)
     case 0x8A: push_long(self, 1); break;                                      /* LONG1 */
     case 0x8B: push_long(self, 4); break;                                      /* LONG4 */
     case 'G':  push_double(self); break;                                       /* BINFLOAT */
-    case 'I': case 'L': case 'F': push(self, spelled_number(self)); break;     /* INT LONG FLOAT */
+    case 'I': case 'L': case 'F': push(self, text_number(self)); break;        /* INT LONG FLOAT */
 
     case 'U': case 0x8C: push_counted(self, WM_PICKLE_STRING, 1); break;       /* SHORT_BIN... */
     case 'T': case 'X':  push_counted(self, WM_PICKLE_STRING, 4); break;       /* BINUNICODE */
@@ -426,24 +426,24 @@ static void step(machine *self, uint8_t opcode)
     case 's':  extend(self, WM_PICKLE_DICT, topmost(self, 2)); break;          /* SETITEM */
     case 'u':  extend(self, WM_PICKLE_DICT, pop_mark(self)); break;            /* SETITEMS */
 
-    case 'c':  push(self, spelled_global(self)); break;                        /* GLOBAL */
+    case 'c':  push(self, text_global(self)); break;                           /* GLOBAL */
     case 0x93: push_stack_global(self); break;                                 /* STACK_GLOBAL */
     case 0x82: case 0x83: case 0x84: push_extension(self, 1U << (opcode - 0x82)); break;
     case 'R': case 0x81: reduce(self); break;                                  /* REDUCE NEWOBJ */
     case 0x92: pop(self); reduce(self); break;                                 /* NEWOBJ_EX */
     case 'o':  instantiate(self); break;                                       /* OBJ */
-    case 'i':  push_spelled_instance(self); break;                             /* INST */
+    case 'i':  push_text_instance(self); break;                                /* INST */
     case 'b':  build(self); break;                                             /* BUILD */
     case 'Q':  push_persistent(self); break;                                   /* BINPERSID */
     case 'P':  push_escaped(self, false); push_persistent(self); break;        /* PERSID */
 
     case 'q':  memo_put(self, wm_cursor_uint(in, 1)); break;                   /* BINPUT */
     case 'r':  memo_put(self, wm_cursor_uint(in, 4)); break;                   /* LONG_BINPUT */
-    case 'p':  memo_put(self, spelled_index(self)); break;                     /* PUT */
+    case 'p':  memo_put(self, text_index(self)); break;                        /* PUT */
     case 0x94: memo_put(self, self->memo.count); break;                        /* MEMOIZE */
     case 'h':  memo_get(self, wm_cursor_uint(in, 1)); break;                   /* BINGET */
     case 'j':  memo_get(self, wm_cursor_uint(in, 4)); break;                   /* LONG_BINGET */
-    case 'g':  memo_get(self, spelled_index(self)); break;                     /* GET */
+    case 'g':  memo_get(self, text_index(self)); break;                        /* GET */
     default:   fail(self, "an unknown opcode");
     }
     /* clang-format on */
@@ -533,7 +533,7 @@ wm_pickle *wm_pickle_state(const wm_pickle *object)
 wm_pickle *wm_pickle_field(const wm_pickle *record, const char *key)
 {
     enum {
-        MOST_FIELDS = 64
+        MAX_FIELDS = 64
     };
     const wm_pickles *pairs = wm_pickle_pairs(record);
     if (!pairs) {
@@ -542,7 +542,7 @@ wm_pickle *wm_pickle_field(const wm_pickle *record, const char *key)
         const wm_pickle *slots = wm_pickle_item(state, 1);
         pairs = wm_pickle_pairs(slots ? slots : state);
     }
-    for (size_t i = 0; pairs && i < pairs->count / 2 && i < MOST_FIELDS; i++) {
+    for (size_t i = 0; pairs && i < pairs->count / 2 && i < MAX_FIELDS; i++) {
         const char *name = wm_pickle_text(pairs->items[2 * i], WM_PICKLE_STRING);
         if (name && strcmp(name, key) == 0) {
             return pairs->items[2 * i + 1];

@@ -47,7 +47,7 @@ struct wm_pickle {
     } as;
 };
 
-/* One file's pickles share these. It must stay where it is. */
+/* One file's pickles share these. It must not be moved. */
 typedef struct wm_unpickler {
     wm_arena *arena;
     const wm_limits *limits;

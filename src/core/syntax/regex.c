@@ -4,27 +4,27 @@
 #include "base/text.h"
 
 enum {
-    MOST_STEPS = 1000000,
-    MOST_DEPTH = 300
+    MAX_STEPS = 1000000,
+    MAX_DEPTH = 300
 };
 
-typedef struct matching {
+typedef struct matcher {
     const char *text;
     size_t steps;
     size_t depth;
     bool gave_up;
-} matching;
+} matcher;
 
 /* An item that has matched `count` times, of which the last began at `began`. */
-typedef struct repeating {
+typedef struct repetition {
     const char *item;
     const char *rest; /* of the pattern */
     uint64_t least;
     uint64_t most;
     uint64_t count;
     const char *began;
-    const struct repeating *outer;
-} repeating;
+    const struct repetition *outer;
+} repetition;
 
 static bool is_word(char c)
 {
@@ -80,7 +80,7 @@ static const char *end_of_item(const char *at)
     return at && *at ? at + 1 : NULL;
 }
 
-static bool read_bounds(repeating *item)
+static bool read_bounds(repetition *item)
 {
     const char *at = item->rest;
     if (*at == '{') {
@@ -140,15 +140,15 @@ static bool is_in_class(const char *class, char c)
     return is_in != (class[1] == '^');
 }
 
-static bool match_repeats(matching *self, const repeating *item, const char *text);
+static bool match_repeats(matcher *self, const repetition *item, const char *text);
 
-static bool match_branch(matching *self, const char *pattern, const char *text,
-                         const repeating *outer)
+static bool match_branch(matcher *self, const char *pattern, const char *text,
+                         const repetition *outer)
 {
     if (!*pattern || strchr("|)", *pattern)) {
         return outer ? match_repeats(self, outer, text) : !*text;
     }
-    repeating item = {pattern, end_of_item(pattern), 1, 1, 0, NULL, outer};
+    repetition item = {pattern, end_of_item(pattern), 1, 1, 0, NULL, outer};
     if (!item.rest || !read_bounds(&item)) {
         self->gave_up = true;
         return false;
@@ -156,8 +156,8 @@ static bool match_branch(matching *self, const char *pattern, const char *text,
     return match_repeats(self, &item, text);
 }
 
-static bool match_any_branch(matching *self, const char *pattern, const char *text,
-                             const repeating *outer)
+static bool match_any_branch(matcher *self, const char *pattern, const char *text,
+                             const repetition *outer)
 {
     while (!match_branch(self, pattern, text, outer)) {
         pattern = end_of_branch(pattern);
@@ -168,7 +168,7 @@ static bool match_any_branch(matching *self, const char *pattern, const char *te
     return true;
 }
 
-static bool match_once(matching *self, const repeating *item, const char *text)
+static bool match_once(matcher *self, const repetition *item, const char *text)
 {
     const char *at = item->item;
     if (wm_starts_with(at, "\\b")) {
@@ -190,13 +190,13 @@ static bool match_once(matching *self, const repeating *item, const char *text)
     }
 }
 
-static bool match_repeats(matching *self, const repeating *item, const char *text)
+static bool match_repeats(matcher *self, const repetition *item, const char *text)
 {
-    self->gave_up |= ++self->steps > MOST_STEPS || self->depth >= MOST_DEPTH;
+    self->gave_up |= ++self->steps > MAX_STEPS || self->depth >= MAX_DEPTH;
     if (self->gave_up) {
         return false;
     }
-    repeating again = *item;
+    repetition again = *item;
     again.count++;
     again.began = text;
     bool is_enough = item->count >= item->least;
@@ -210,7 +210,7 @@ static bool match_repeats(matching *self, const repeating *item, const char *tex
 
 wm_match wm_regex_matches(const char *pattern, const char *text, size_t start)
 {
-    matching self = {.text = text};
+    matcher self = {.text = text};
     const char *end = end_of_branch(pattern);
     while (end && *end == '|') {
         end = end_of_branch(end + 1);

@@ -21,7 +21,7 @@ enum {
     END64_BYTES = 56,
     LONGEST_COMMENT = 65535,
     LONGEST_EXTRA = 65535,
-    USUAL_EXTRA = 128,
+    TYPICAL_EXTRA = 128,
     LONGEST_DESCRIPTOR = 24,
     STORED = 0,
     DEFLATED = 8
@@ -178,7 +178,7 @@ static wm_status read_entry(wm_zip *zip, wm_cursor *in, wm_error *error)
     return WM_STATUS_OK;
 }
 
-static int compare_places(const void *left, const void *right, const void *context)
+static int compare_offsets(const void *left, const void *right, const void *context)
 {
     (void)context;
     uint64_t a = ((const wm_zip_member *)left)->header_offset;
@@ -192,7 +192,7 @@ static wm_status count_gap(wm_zip *zip, const wm_zip_member *member, uint64_t ne
 {
     uint64_t end = member->header_offset + LOCAL_BYTES + member->stored_size;
     uint64_t name_size = zip->names.items[member - zip->members.items].size;
-    uint64_t padding = zip->source->is_remote ? LONGEST_EXTRA : USUAL_EXTRA;
+    uint64_t padding = zip->source->is_remote ? LONGEST_EXTRA : TYPICAL_EXTRA;
     if (next <= end + name_size + padding + LONGEST_DESCRIPTOR) {
         return WM_STATUS_OK;
     }
@@ -213,7 +213,7 @@ static wm_status count_gaps(wm_zip *zip, uint64_t directory_start, wm_error *err
     for (size_t i = 0; i < count; i++) {
         sorted[i] = &zip->members.items[i];
     }
-    wm_sort(sorted, count, sorted + count, compare_places, NULL);
+    wm_sort(sorted, count, sorted + count, compare_offsets, NULL);
     uint64_t next = directory_start;
     for (size_t i = count; i-- > 0;) {
         const wm_zip_member *member = sorted[i];

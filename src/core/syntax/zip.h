@@ -28,7 +28,7 @@ typedef struct wm_zip {
     uint64_t stray_bytes; /* that belong to no member and no record */
 } wm_zip;
 
-/* The struct must then stay where it is. The sources that it opens do not depend on it. */
+/* The struct must not move afterwards. The sources that it opens do not depend on it. */
 wm_status wm_zip_read(wm_zip *zip, wm_arena *arena, wm_source *source, const wm_limits *limits,
                       wm_error *error);
 
