@@ -9,7 +9,7 @@
  * adapter, or NULL. */
 wm_status wm_make_adapted(wm_arena *arena, const wm_tensor *values, const wm_tensor *base,
                           wm_tensor **result, wm_error *error);
-/* That base; NULL for any other tensor. */
+/* The `base` of such a tensor; NULL for any other. */
 const wm_tensor *wm_base_of_adapted(const wm_tensor *tensor);
 
 /* A cast to a float type that wm_before_rounding() can undo. */

@@ -75,7 +75,6 @@ wm_status wm_fill_floats(const wm_tensor *tensor, wm_region *region, wm_worker *
  * It is read only on a cache miss, and is valid until the worker next fills anything. */
 wm_status wm_worker_cache_matrix(wm_worker *worker, const wm_tensor *tensor, int64_t matrix,
                                  const float **values);
-/* Frees all of its memory. */
 void wm_worker_free(wm_worker *worker);
 
 wm_status wm_worker_read(wm_worker *worker, wm_source *source, wm_runs runs, void *buffer);

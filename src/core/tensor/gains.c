@@ -52,7 +52,6 @@ static wm_status compute_scales(const dora_scales *self, wm_axis rows, uint8_t *
         TRY(wm_fill_floats(self->magnitudes, &(wm_region){.rank = 1, .axes = {rows}}, worker,
                            &magnitudes));
         for (int64_t i = 0; i < rows.count; i++, out += 4) {
-            /* A row of zeros stays zero. */
             wm_store_float(out, sums[i] == 0 ? 0 : magnitudes[i] / (float)sqrt(sums[i]));
         }
         rows.start += rows.count * rows.step;

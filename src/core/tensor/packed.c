@@ -382,8 +382,6 @@ static wm_status repack_packed(wm_repacking *repacking, const wm_tensor *tensor,
     return WM_STATUS_OK;
 }
 
-/* ---- Making the tensor ---- */
-
 /* Makes a member F32 if it is of floats, and puts its outputs last. */
 static wm_status prepare(wm_arena *arena, bool by_rows, bool of_floats, const wm_tensor **member,
                          wm_error *error)

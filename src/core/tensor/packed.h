@@ -1,6 +1,5 @@
-/* The weights of GPTQ, AWQ and similar schemes: small integers packed into 32-bit words, with a
- * scale and a zero point for each output and each group of inputs. With N outputs, K inputs and G
- * groups:
+/* GPTQ, AWQ and similar weights: small integers packed into 32-bit words, with a scale and a zero
+ * point for each output and each group of inputs. With N outputs, K inputs and G groups:
  *
  *     W[n, k] = scales[g, n] (q[k, n] - zeros[g, n]), where g is the group of k
  */

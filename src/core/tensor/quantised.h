@@ -4,9 +4,8 @@
 
 #include "tensor/tensor.h"
 
-/* The Hessian of a matrix's quantisation error, as H = D + UU': errors e in a row cost e'He.
- * `importance` is the diagonal D, and the rows of `directions` are the columns of U. Both are
- * F32. */
+/* The Hessian H = D + UU' of a matrix's quantisation error: errors e in a row cost e'He. D's
+ * diagonal is `importance`, and U's columns are the rows of `directions`. Both are F32. */
 typedef struct wm_guide {
     /* [1, columns], or a row for each matrix of a stack. NULL, or zeros: all columns are alike. */
     const wm_tensor *importance;

@@ -1,6 +1,5 @@
-/* A relay is a reorder buffer: it lends each task a buffer, and commits the full ones in task
- * order. Only the calling thread calls the ring, between its own tasks and whenever it would
- * wait. */
+/* A relay is a reorder buffer: it lends each task a buffer, and commits full ones in task order.
+ * Only the calling thread calls the ring, between its own tasks and whenever it would wait. */
 #ifndef WM_TENSOR_RELAY_H
 #define WM_TENSOR_RELAY_H
 

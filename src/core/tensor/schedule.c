@@ -71,7 +71,7 @@ wm_tiling wm_tiling_of(const wm_schedule *schedule, size_t request)
     return wm_tile_by_rows(tensor, bytes);
 }
 
-/* Gives whether any tensor wants a band. */
+/* Totals the requests' bytes and flags. True if any tensor wants a band. */
 static bool scan_requests(wm_schedule *self)
 {
     const wm_reading *reading = self->reading;

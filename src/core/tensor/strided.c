@@ -175,7 +175,6 @@ static void transpose_scalar(wm_copy_loop rows, wm_copy_loop columns, int64_t ru
     }
 }
 
-/* The input's rows become the output's columns. */
 static void transpose(wm_copy_loop rows, wm_copy_loop columns, int64_t run, const uint8_t *from,
                       uint8_t *to)
 {

@@ -102,7 +102,7 @@ wm_status wm_tensor_derive(wm_arena *arena, const wm_tensor *base, const wm_tens
                            wm_dtype dtype, const int64_t *shape, size_t rank, wm_tensor **tensor,
                            wm_error *error);
 
-/* Accounts for a second input in the flags and the source. */
+/* Merges another input's flags and source into the tensor's. */
 void wm_tensor_add_input(wm_tensor *tensor, const wm_tensor *input);
 /* The name is copied. */
 wm_status wm_tensor_rename(wm_arena *arena, wm_tensor *tensor, wm_text name, wm_error *error);

@@ -1,9 +1,8 @@
-/* Runs the probe's forward pass. A layer's norms tell whether it is pre-norm, post-norm or
- * parallel. */
+/* The probe's forward pass. A layer's norms tell whether it is pre-norm, post-norm or parallel. */
 #include "catalog/layer_name.h"
 #include "quantise/probe.h"
 
-static wm_status add_to_residual(wm_probe *self, wm_activations block, const char *norm,
+static wm_status add_to_residual(wm_probe *self, wm_batch block, const char *norm,
                                  const char *sum_norm)
 {
     float scale = wm_probe_key(self, "residual_scale", 1);
@@ -20,7 +19,7 @@ static wm_status add_to_residual(wm_probe *self, wm_activations block, const cha
     return wm_probe_norm(self, sum_norm, self->residual);
 }
 
-static wm_status normalised_residual(wm_probe *self, const char *norm, wm_activations *batch)
+static wm_status normalised_residual(wm_probe *self, const char *norm, wm_batch *batch)
 {
     TRY(wm_probe_copy(self, self->residual, batch));
     return wm_probe_norm(self, norm, *batch);
@@ -36,8 +35,8 @@ static wm_status run_layer(wm_probe *self)
     }
     bool is_parallel =
         wm_probe_find(self, "attn_norm", "weight") && !wm_probe_find(self, second_norm, "weight");
-    wm_activations in;
-    wm_activations out;
+    wm_batch in;
+    wm_batch out;
     TRY(normalised_residual(self, "attn_norm", &in));
     TRY(wm_probe_attention(self, in, &out));
     TRY(add_to_residual(self, out, has_post_norms ? "post_attention_norm" : "",
@@ -53,7 +52,7 @@ static wm_status run_layer(wm_probe *self)
 static wm_status run_head(wm_probe *self)
 {
     bool is_tied = !wm_catalog_find(self->catalog, wm_text_of("output.weight"));
-    wm_activations in;
+    wm_batch in;
     self->prefix = wm_text_of("");
     if (!wm_probe_find(self, "output_norm", "weight")) {
         return WM_STATUS_OK;
@@ -102,7 +101,7 @@ static wm_status run_stacks(wm_probe *self)
     return run_head(self);
 }
 
-static wm_nonlinearity activation_of(const wm_config *config)
+static wm_activation_kind activation_of(const wm_config *config)
 {
     static const char *const settings[] = {"hidden_activation", "activation_function", "hidden_act",
                                            "mlp_hidden_act"};
@@ -145,7 +144,7 @@ wm_status wm_estimate_importance(const wm_catalog *catalog, const wm_read_option
     self.epsilon = wm_probe_key(&self, "attention.layer_norm_rms_epsilon",
                                 wm_probe_key(&self, "attention.layer_norm_epsilon", 1e-5F));
     int64_t width = wm_catalog_find(catalog, wm_text_of("token_embd.weight"))->shape[1];
-    TRY(wm_new_activations(catalog->arena, (size_t)width, &self.residual, error));
+    TRY(wm_new_batch(catalog->arena, (size_t)width, &self.residual, error));
     wm_status status = run_stacks(&self);
     wm_arena_free(&self.scratch);
     return status;

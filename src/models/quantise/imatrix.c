@@ -209,8 +209,7 @@ static const char *find_unused_entry(const imatrix_reader *self)
     return NULL;
 }
 
-/* NULL if the file reaches the model's last layer. llama-imatrix skips multi-token prediction
- * layers. */
+/* NULL if the file reaches the last layer. llama-imatrix skips multi-token prediction layers. */
 static const char *find_layer_beyond(const imatrix_reader *self)
 {
     wm_layer_name_parts parts;

@@ -1,6 +1,5 @@
-/* Importance matrices for quantising a GGUF's tensors: read from llama-imatrix's file, or
- * estimated. Each function fills `guides`, which has a zeroed item for each tensor of the indexed
- * catalog. */
+/* Importance matrices for a GGUF's tensors: read from llama-imatrix's file, or estimated. Each
+ * function fills `guides`, which has a zeroed item for each tensor of the indexed catalog. */
 #ifndef WM_QUANTISE_IMPORTANCE_H
 #define WM_QUANTISE_IMPORTANCE_H
 

@@ -17,15 +17,15 @@ float wm_probe_key(const wm_probe *self, const char *key, float fallback)
     return value > 0 && value < 1e9 ? (float)value : fallback;
 }
 
-wm_status wm_probe_copy(wm_probe *self, wm_activations batch, wm_activations *copy)
+wm_status wm_probe_copy(wm_probe *self, wm_batch batch, wm_batch *copy)
 {
-    TRY(wm_new_activations(&self->scratch, batch.width, copy, self->error));
+    TRY(wm_new_batch(&self->scratch, batch.width, copy, self->error));
     memcpy(copy->channels, batch.channels, batch.width * sizeof *batch.channels);
     return WM_STATUS_OK;
 }
 
 /* Adds or multiplies by a vector. One narrower than the activations is repeated for each head. */
-static wm_status broadcast(wm_probe *self, const wm_tensor *vector, wm_activations batch, bool adds)
+static wm_status broadcast(wm_probe *self, const wm_tensor *vector, wm_batch batch, bool adds)
 {
     float *values;
     if (!vector || batch.width % wm_tensor_value_count(vector)) {
@@ -43,7 +43,7 @@ static wm_status broadcast(wm_probe *self, const wm_tensor *vector, wm_activatio
     return WM_STATUS_OK;
 }
 
-wm_status wm_probe_norm(wm_probe *self, const char *module, wm_activations batch)
+wm_status wm_probe_norm(wm_probe *self, const char *module, wm_batch batch)
 {
     const wm_tensor *weight = wm_probe_find(self, module, "weight");
     if (!weight || !batch.channels || batch.width % wm_tensor_value_count(weight)) {
@@ -55,13 +55,13 @@ wm_status wm_probe_norm(wm_probe *self, const char *module, wm_activations batch
     return broadcast(self, wm_probe_find(self, module, "bias"), batch, true);
 }
 
-static bool fits_input(const wm_tensor *matrix, wm_activations in)
+static bool fits_input(const wm_tensor *matrix, wm_batch in)
 {
     return matrix && in.channels && matrix->rank >= 2 &&
            (uint64_t)matrix->shape[matrix->rank - 1] == in.width;
 }
 
-static wm_status make_guide(wm_probe *self, wm_activations in, wm_detail detail, wm_guide *guide)
+static wm_status make_guide(wm_probe *self, wm_batch in, wm_detail detail, wm_guide *guide)
 {
     float *values = ARENA_ARRAY(&self->scratch, float, (1 + WM_DIRECTIONS) * in.width);
     TRY_ALLOC(values, self->error);
@@ -77,7 +77,7 @@ static wm_status make_guide(wm_probe *self, wm_activations in, wm_detail detail,
                                  &guide->directions, self->error);
 }
 
-wm_status wm_probe_record_inputs(wm_probe *self, const char *const *modules, wm_activations in,
+wm_status wm_probe_record_inputs(wm_probe *self, const char *const *modules, wm_batch in,
                                  wm_detail detail)
 {
     wm_guide guide = {0};
@@ -94,15 +94,14 @@ wm_status wm_probe_record_inputs(wm_probe *self, const char *const *modules, wm_
     return WM_STATUS_OK;
 }
 
-wm_status wm_probe_linear(wm_probe *self, const char *module, wm_activations in,
-                          wm_activations *out)
+wm_status wm_probe_linear(wm_probe *self, const char *module, wm_batch in, wm_batch *out)
 {
     const wm_tensor *matrix = wm_probe_find(self, module, "weight");
-    *out = (wm_activations){0};
+    *out = (wm_batch){0};
     if (!fits_input(matrix, in) || matrix->rank != 2 || matrix->shape[0] > WM_MAX_CHANNELS) {
         return WM_STATUS_OK;
     }
-    TRY(wm_new_activations(&self->scratch, (size_t)matrix->shape[0], out, self->error));
+    TRY(wm_new_batch(&self->scratch, (size_t)matrix->shape[0], out, self->error));
     TRY(wm_project(&self->scratch, matrix, in, *out, self->options.threads, self->error));
     return broadcast(self, wm_probe_find(self, module, "bias"), *out, true);
 }

@@ -4,7 +4,7 @@
 #include "quantise/probe.h"
 
 /* `gates` is as wide as the activations, or empty. */
-static void apply_gates(wm_activations batch, wm_activations gates)
+static void apply_gates(wm_batch batch, wm_batch gates)
 {
     for (size_t i = 0; gates.channels && i < gates.width; i++) {
         for (size_t t = 0; t < WM_BATCH; t++) {
@@ -15,9 +15,9 @@ static void apply_gates(wm_activations batch, wm_activations gates)
 
 /* ---- Attention ---- */
 
-static wm_activations slice_channels(wm_activations batch, size_t first, size_t width)
+static wm_batch slice_channels(wm_batch batch, size_t first, size_t width)
 {
-    return (wm_activations){batch.channels + first, width};
+    return (wm_batch){batch.channels + first, width};
 }
 
 /* A key can have a count for each layer. */
@@ -36,7 +36,7 @@ static wm_status count_heads(const wm_probe *self, const char *key, size_t fallb
 }
 
 /* A layer without a V projection uses its keys as values. */
-static wm_status project_kv(wm_probe *self, wm_activations in, wm_attention *attention)
+static wm_status project_kv(wm_probe *self, wm_batch in, wm_attention *attention)
 {
     TRY(wm_probe_linear(self, "attn_k", in, &attention->keys));
     TRY(wm_probe_linear(self, "attn_v", in, &attention->values));
@@ -47,16 +47,16 @@ static wm_status project_kv(wm_probe *self, wm_activations in, wm_attention *att
 }
 
 /* In gated attention, each head's query is followed by its gate. This splits the gates off. */
-static wm_status split_gates(wm_probe *self, wm_attention *attention, wm_activations *gates)
+static wm_status split_gates(wm_probe *self, wm_attention *attention, wm_batch *gates)
 {
     size_t size = attention->keys.width / attention->kv_heads;
     wm_channel *queries = attention->queries.channels;
-    *gates = (wm_activations){0};
+    *gates = (wm_batch){0};
     if (!size || attention->queries.width != 2 * size * attention->heads) {
         return WM_STATUS_OK;
     }
     attention->queries.width /= 2;
-    TRY(wm_new_activations(&self->scratch, attention->queries.width, gates, self->error));
+    TRY(wm_new_batch(&self->scratch, attention->queries.width, gates, self->error));
     for (size_t at = 0; at < gates->width; at += size) {
         memcpy(gates->channels + at, queries + 2 * at + size, size * sizeof *queries);
         memmove(queries + at, queries + 2 * at, size * sizeof *queries);
@@ -65,9 +65,9 @@ static wm_status split_gates(wm_probe *self, wm_attention *attention, wm_activat
     return WM_STATUS_OK;
 }
 
-static wm_status project_qkv(wm_probe *self, wm_activations in, wm_attention *attention)
+static wm_status project_qkv(wm_probe *self, wm_batch in, wm_attention *attention)
 {
-    wm_activations fused;
+    wm_batch fused;
     TRY(wm_probe_linear(self, "attn_qkv", in, &fused));
     if (!fused.channels) {
         TRY(wm_probe_linear(self, "attn_q", in, &attention->queries));
@@ -88,12 +88,12 @@ static bool has_standard_shapes(const wm_attention *self)
            self->queries.width == size * self->heads && self->values.width == self->keys.width;
 }
 
-wm_status wm_probe_attention(wm_probe *self, wm_activations in, wm_activations *out)
+wm_status wm_probe_attention(wm_probe *self, wm_batch in, wm_batch *out)
 {
     const char *output = wm_probe_find(self, "attn_o", "weight") ? "attn_o" : "attn_output";
     wm_attention attention = {
         .is_causal = wm_value_flag(wm_config_key(&self->config, "attention.causal"), true)};
-    *out = (wm_activations){0};
+    *out = (wm_batch){0};
     TRY(wm_probe_record_inputs(self,
                                GLOBS("attn_q", "attn_k", "attn_gate", "attn_q_a", "attn_kv_a_mqa",
                                      "ssm_in", "ssm_alpha", "ssm_beta", "ssm_ba",
@@ -106,18 +106,18 @@ wm_status wm_probe_attention(wm_probe *self, wm_activations in, wm_activations *
         attention.heads % attention.kv_heads) {
         return WM_STATUS_OK;
     }
-    wm_activations gates;
+    wm_batch gates;
     TRY(project_qkv(self, in, &attention));
     TRY(split_gates(self, &attention, &gates));
     if (!has_standard_shapes(&attention)) {
         return WM_STATUS_OK;
     }
-    wm_activations attended;
+    wm_batch attended;
     size_t head_size = attention.queries.width / attention.heads;
     attention.scale = wm_probe_key(self, "attention.scale", 1 / sqrtf((float)head_size));
     TRY(wm_probe_norm(self, "attn_q_norm", attention.queries));
     TRY(wm_probe_norm(self, "attn_k_norm", attention.keys));
-    TRY(wm_new_activations(&self->scratch, attention.queries.width, &attended, self->error));
+    TRY(wm_new_batch(&self->scratch, attention.queries.width, &attended, self->error));
     wm_attend(&attention, attended);
     apply_gates(attended, gates);
     TRY(wm_probe_record_inputs(self, GLOBS(output), attended, WM_DETAIL_DIRECTIONS));
@@ -128,22 +128,21 @@ wm_status wm_probe_attention(wm_probe *self, wm_activations in, wm_activations *
 
 /* Applies the activation and any gate in place, and gives that part of `up`, or nothing if the
  * widths disagree. Without `gate`, `up` may be fused, with the gate as its first half. */
-static wm_activations activate(const wm_probe *self, wm_activations gate, wm_activations up,
-                               size_t width)
+static wm_batch activate(const wm_probe *self, wm_batch gate, wm_batch up, size_t width)
 {
     if (!gate.channels && up.width == 2 * width) {
         gate = slice_channels(up, 0, width);
         up = slice_channels(up, width, width);
     }
     if (!width || up.width != width || (gate.channels && gate.width != width)) {
-        return (wm_activations){0};
+        return (wm_batch){0};
     }
     wm_activate(gate.channels ? gate : up, self->activation);
     apply_gates(up, gate);
     return up;
 }
 
-static void add_to(wm_activations sum, wm_activations more, const float *routing)
+static void add_to(wm_batch sum, wm_batch more, const float *routing)
 {
     for (size_t i = 0; more.width == sum.width && i < sum.width; i++) {
         for (size_t t = 0; t < WM_BATCH; t++) {
@@ -153,19 +152,18 @@ static void add_to(wm_activations sum, wm_activations more, const float *routing
 }
 
 /* `modules` are the gate, up and down projections. */
-static wm_status run_dense(wm_probe *self, const char *const *modules, wm_activations in,
-                           wm_activations sum)
+static wm_status run_dense(wm_probe *self, const char *const *modules, wm_batch in, wm_batch sum)
 {
     const wm_tensor *down = wm_probe_find(self, modules[2], "weight");
-    wm_activations gate;
-    wm_activations up;
-    wm_activations out;
+    wm_batch gate;
+    wm_batch up;
+    wm_batch out;
     if (!down) {
         return WM_STATUS_OK;
     }
     TRY(wm_probe_linear(self, modules[0], in, &gate));
     TRY(wm_probe_linear(self, modules[1], in, &up));
-    wm_activations hidden = activate(self, gate, up, (size_t)down->shape[down->rank - 1]);
+    wm_batch hidden = activate(self, gate, up, (size_t)down->shape[down->rank - 1]);
     TRY(wm_probe_record_inputs(self, modules + 2, hidden, WM_DETAIL_DIRECTIONS));
     TRY(wm_probe_linear(self, modules[2], hidden, &out));
     add_to(sum, out, NULL);
@@ -178,8 +176,8 @@ static bool has_shape(const wm_tensor *stack, size_t count, size_t rows, size_t 
            (uint64_t)stack->shape[1] == rows && (uint64_t)stack->shape[2] == columns;
 }
 
-static wm_status project_expert(wm_probe *self, const wm_tensor *stack, size_t expert,
-                                wm_activations in, wm_activations out)
+static wm_status project_expert(wm_probe *self, const wm_tensor *stack, size_t expert, wm_batch in,
+                                wm_batch out)
 {
     wm_tensor *matrix;
     wm_slice index = {.kind = WM_SLICE_INDEX, .start = (int64_t)expert};
@@ -188,13 +186,13 @@ static wm_status project_expert(wm_probe *self, const wm_tensor *stack, size_t e
 }
 
 /* Every expert gets every token, since too few would be routed to it to measure anything. */
-static wm_status run_experts(wm_probe *self, wm_activations in, wm_activations sum)
+static wm_status run_experts(wm_probe *self, wm_batch in, wm_batch sum)
 {
     const wm_tensor *gates = wm_probe_find(self, "ffn_gate_exps", "weight");
     const wm_tensor *ups = wm_probe_find(self, "ffn_up_exps", "weight");
     const wm_tensor *downs = wm_probe_find(self, "ffn_down_exps", "weight");
     ups = ups ? ups : wm_probe_find(self, "ffn_gate_up_exps", "weight");
-    wm_activations routing;
+    wm_batch routing;
     TRY(wm_probe_linear(self, "ffn_gate_inp", in, &routing));
     if (!ups || !downs || ups->rank != 3 || downs->rank != 3 || ups->shape[1] > WM_MAX_CHANNELS) {
         return WM_STATUS_OK;
@@ -208,23 +206,23 @@ static wm_status run_experts(wm_probe *self, wm_activations in, wm_activations s
         self->skipped_block = true;
         return WM_STATUS_OK;
     }
-    wm_activations gate = {0};
-    wm_activations up;
-    wm_activations out;
+    wm_batch gate = {0};
+    wm_batch up;
+    wm_batch out;
     float *importance = ARENA_ARRAY(&self->scratch, float, (uint64_t)routing.width *width);
     TRY_ALLOC(importance, self->error);
     if (gates) {
-        TRY(wm_new_activations(&self->scratch, width, &gate, self->error));
+        TRY(wm_new_batch(&self->scratch, width, &gate, self->error));
     }
-    TRY(wm_new_activations(&self->scratch, up_width, &up, self->error));
-    TRY(wm_new_activations(&self->scratch, in.width, &out, self->error));
-    wm_route(routing, (size_t)wm_probe_key(self, "expert_used_count", 1));
+    TRY(wm_new_batch(&self->scratch, up_width, &up, self->error));
+    TRY(wm_new_batch(&self->scratch, in.width, &out, self->error));
+    wm_route_top_k(routing, (size_t)wm_probe_key(self, "expert_used_count", 1));
     for (size_t expert = 0; expert < routing.width; expert++) {
         if (gates) {
             TRY(project_expert(self, gates, expert, in, gate));
         }
         TRY(project_expert(self, ups, expert, in, up));
-        wm_activations hidden = activate(self, gate, up, width);
+        wm_batch hidden = activate(self, gate, up, width);
         wm_summarise_inputs(hidden, WM_DETAIL_DIAGONAL, importance + expert * width);
         TRY(project_expert(self, downs, expert, hidden, out));
         add_to(sum, out, routing.channels[expert]);
@@ -234,13 +232,13 @@ static wm_status run_experts(wm_probe *self, wm_activations in, wm_activations s
                                  &guide->importance, self->error);
 }
 
-wm_status wm_probe_feed_forward(wm_probe *self, wm_activations in, wm_activations *out)
+wm_status wm_probe_feed_forward(wm_probe *self, wm_batch in, wm_batch *out)
 {
     TRY(wm_probe_record_inputs(self,
                                GLOBS("ffn_gate", "ffn_up", "ffn_gate_shexp", "ffn_up_shexp",
                                      "ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps"),
                                in, WM_DETAIL_DIRECTIONS));
-    TRY(wm_new_activations(&self->scratch, in.width, out, self->error));
+    TRY(wm_new_batch(&self->scratch, in.width, out, self->error));
     TRY(run_dense(self, GLOBS("ffn_gate", "ffn_up", "ffn_down"), in, *out));
     TRY(run_dense(self, GLOBS("ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"), in, *out));
     return run_experts(self, in, *out);

@@ -27,8 +27,7 @@ static wm_status flag_by_type(void *context, size_t id, const wm_value *type, wm
     return WM_STATUS_OK;
 }
 
-/* Single bytes beyond ASCII, and reserved tokens, come early in a vocabulary and seldom in a
- * text. */
+/* Non-ASCII bytes and reserved tokens come early in a vocabulary, but seldom in a text. */
 static wm_status flag_by_text(void *context, size_t id, const wm_value *token, wm_error *error)
 {
     const vocabulary *self = context;

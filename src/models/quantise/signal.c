@@ -6,17 +6,17 @@
 #include "base/bytes.h"
 #include "tensor/reader.h"
 
-wm_status wm_new_activations(wm_arena *arena, size_t width, wm_activations *batch, wm_error *error)
+wm_status wm_new_batch(wm_arena *arena, size_t width, wm_batch *batch, wm_error *error)
 {
-    *batch = (wm_activations){ARENA_ARRAY(arena, wm_channel, width), width};
+    *batch = (wm_batch){ARENA_ARRAY(arena, wm_channel, width), width};
     TRY_ALLOC(batch->channels, error);
     return WM_STATUS_OK;
 }
 
 typedef struct projection {
     wm_kernels kernels;
-    wm_activations in;
-    wm_activations out;
+    wm_batch in;
+    wm_batch out;
 } projection;
 
 static wm_status project_tile(void *context, const wm_tile *tile, wm_error *error)
@@ -29,8 +29,8 @@ static wm_status project_tile(void *context, const wm_tile *tile, wm_error *erro
     return WM_STATUS_OK;
 }
 
-wm_status wm_project(wm_arena *arena, const wm_tensor *matrix, wm_activations in,
-                     wm_activations out, unsigned threads, wm_error *error)
+wm_status wm_project(wm_arena *arena, const wm_tensor *matrix, wm_batch in, wm_batch out,
+                     unsigned threads, wm_error *error)
 {
     projection self = {.in = in, .out = out};
     wm_tensor *floats;
@@ -44,7 +44,7 @@ wm_status wm_project(wm_arena *arena, const wm_tensor *matrix, wm_activations in
                          error);
 }
 
-void wm_normalise(wm_activations batch, size_t size, bool subtracts_mean, float epsilon)
+void wm_normalise(wm_batch batch, size_t size, bool subtracts_mean, float epsilon)
 {
     for (wm_channel *run = batch.channels; run < batch.channels + batch.width; run += size) {
         wm_channel means = {0};
@@ -81,7 +81,7 @@ static inline float exp_negative(float x)
     return 1 / power;
 }
 
-void wm_activate(wm_activations batch, wm_nonlinearity activation)
+void wm_activate(wm_batch batch, wm_activation_kind activation)
 {
     float *values = *batch.channels;
     size_t count = batch.width * WM_BATCH;
@@ -141,7 +141,7 @@ static void attention_weights(const wm_attention *self, size_t head, wm_channel 
     }
 }
 
-void wm_attend(const wm_attention *attention, wm_activations out)
+void wm_attend(const wm_attention *attention, wm_batch out)
 {
     size_t size = attention->values.width / attention->kv_heads;
     wm_channel scores[WM_BATCH];
@@ -161,7 +161,7 @@ void wm_attend(const wm_attention *attention, wm_activations out)
     }
 }
 
-void wm_route(wm_activations scores, size_t count)
+void wm_route_top_k(wm_batch scores, size_t count)
 {
     for (size_t t = 0; t < WM_BATCH; t++) {
         float best = INFINITY;

@@ -1,9 +1,7 @@
-/* Approximates the Hessian of a matrix's quantisation error, the second moment of its inputs, as H
- * = D + UU'. The importance is the diagonal D, and the directions are the columns of U: the leading
- * principal components of the sampled activations.
- *
- * The first token is treated separately. Its massive activations in a few channels matter, but are
- * not typical of the other tokens. */
+/* Approximates the Hessian H = D + UU' of a matrix's quantisation error, which is the second moment
+ * of its inputs. The importance is the diagonal D, and the directions are the columns of U: the
+ * sample's leading principal components. The first token is treated separately: its massive
+ * activations in a few channels matter, but are not typical of the other tokens. */
 #include <float.h>
 #include <math.h>
 
@@ -30,7 +28,7 @@ static float dot(const float *a, const float *b)
 }
 
 /* Sets each channel's mean square. Gives the total, which is not finite if an input is not. */
-static double mean_squares(wm_activations batch, float *squares)
+static double mean_squares(wm_batch batch, float *squares)
 {
     double total = 0;
     double roots = 0;
@@ -52,7 +50,7 @@ static double mean_squares(wm_activations batch, float *squares)
 }
 
 /* The tokens' Gram matrix, with every channel scaled to the same mean square. */
-static void gram_matrix(wm_activations batch, const float *squares, wm_channel *gram)
+static void gram_matrix(wm_batch batch, const float *squares, wm_channel *gram)
 {
     memset(gram, 0, WM_BATCH * sizeof *gram);
     for (size_t i = 0; i < batch.width; i++) {
@@ -95,7 +93,7 @@ static void power_iteration(wm_channel *gram, wm_channel *eigenvectors, size_t c
     }
 }
 
-static void first_token_direction(wm_activations batch, const float *squares, float *direction)
+static void first_token_direction(wm_batch batch, const float *squares, float *direction)
 {
     double own = 0;
     double usual = 0;
@@ -110,7 +108,7 @@ static void first_token_direction(wm_activations batch, const float *squares, fl
 }
 
 /* Computes U, and subtracts the variance that it explains from `squares`. */
-static void find_directions(wm_activations batch, wm_detail detail, float *squares)
+static void find_directions(wm_batch batch, wm_detail detail, float *squares)
 {
     float *directions = squares + batch.width;
     size_t count = WM_DIRECTIONS - (detail == WM_DETAIL_FIRST_TOKEN);
@@ -133,7 +131,7 @@ static void find_directions(wm_activations batch, wm_detail detail, float *squar
     }
 }
 
-void wm_summarise_inputs(wm_activations batch, wm_detail detail, float *importance)
+void wm_summarise_inputs(wm_batch batch, wm_detail detail, float *importance)
 {
     if (!(mean_squares(batch, importance) < 1e30)) {
         size_t rows = detail == WM_DETAIL_DIAGONAL ? 1 : 1 + WM_DIRECTIONS;

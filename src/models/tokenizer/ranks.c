@@ -11,8 +11,7 @@ enum {
     MAX_UTF8_BYTES = 2 * MAX_TOKEN_BYTES
 };
 
-/* GPT-2's bytes_to_unicode(): a printable Latin-1 byte is itself, and the others follow from
- * 256. */
+/* GPT-2's mapping: a printable Latin-1 byte is itself, and the others follow in order from 256. */
 static uint32_t byte_to_unicode(uint8_t byte)
 {
     if (byte <= ' ') {

@@ -1,8 +1,7 @@
 /* Reads a tiktoken file, which has a line "BASE64 RANK" for each token.
  *
- * The pattern that splits text and the special tokens are not in the file but in the publisher's
- * code. So the published files are known here, by the number of their tokens and the last of them.
- */
+ * The pre-tokenizer and the special tokens are not in the file but in the publisher's code. So the
+ * published files are recognised here, by their token count and their last token. */
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/ranks.h"
 
