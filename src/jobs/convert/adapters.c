@@ -1,5 +1,4 @@
-/* Checks that a conversion does with adapters what was meant: with one that is its source, that
- * lies beside its source, or that is in its output's folder. */
+/* Catches misuse of an adapter that is the source, lies beside it, or is in the output's folder. */
 #include "adapter/adapter.h"
 #include "catalog/sidecar.h"
 #include "convert/conversion.h"
@@ -48,7 +47,7 @@ static wm_status find_adapter(const wm_job *job, const char *subfolder, const ch
 }
 
 /* The weights may be the adapter's base, or may have it merged in already. verl's merger leaves the
- * adapter in a subfolder. Whoever names a file has chosen. */
+ * adapter in a subfolder. A source given as a file is unambiguous. */
 static wm_status check_beside_weights(wm_job *job)
 {
     static const char *const places[] = {"", "lora_adapter"};
@@ -74,7 +73,7 @@ static wm_status check_beside_weights(wm_job *job)
     return WM_STATUS_OK;
 }
 
-/* The advice is only what will then be accepted. */
+/* Suggests --base only if it would succeed. */
 static wm_status refuse_lone_adapter(wm_job *job)
 {
     bool has_only_factors;

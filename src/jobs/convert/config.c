@@ -1,11 +1,11 @@
-/* Makes config.json true of the output: its dtype, its quantisation and its layers. */
+/* Updates config.json to match the output: its dtype, its quantisation and its layers. */
 #include "base/checked.h"
 #include "catalog/ledger.h"
 #include "convert/conversion.h"
 
 static const char *const layer_counts[] = {
     "*num_*layers", "n_layer", "n_layers", "encoder_layers", "decoder_layers", "depth", NULL};
-/* These count layers back from the last, which are the first to go. */
+/* These count the last layers, which truncation drops first. */
 static const char *const from_the_end[] = {"num_kv_shared_layers", NULL};
 /* A list that is as long as the layers has an item for each, unless it is one of these. */
 static const char *const never_by_layer[] = {
@@ -23,7 +23,7 @@ static const char *const by_number[] = {"per_layer_config", NULL};
 /* These are strings with a letter for each layer. */
 static const char *const layer_letters[] = {"hybrid_override_pattern", NULL};
 
-/* These describe quantised groups. */
+/* These describe the source's quantisation. */
 static const char *const quantisation[] = {
     "quantization_config",     "compression_config", "quantization", "quantize_config",
     "_pre_quantization_dtype", "expert_dtype",       "scale_fmt",    NULL};
@@ -103,8 +103,8 @@ static void shorten_lists(wm_value *config, uint64_t layers)
         const char *key = config->as.members[i].key;
         wm_value *value = (wm_value *)&config->as.members[i].value;
         bool is_list = value->type == WM_VALUE_ARRAY && !wm_globs_match(never_by_layer, key);
-        bool is_word = value->type == WM_VALUE_STRING && wm_globs_match(layer_letters, key);
-        if ((is_list || is_word) && value->count > layers &&
+        bool is_letters = value->type == WM_VALUE_STRING && wm_globs_match(layer_letters, key);
+        if ((is_list || is_letters) && value->count > layers &&
             (wm_globs_match(always_by_layer, key) || is_layer_count(config, value->count))) {
             value->count = (size_t)layers;
         } else if (is_list && wm_globs_match(layer_numbers, key)) {

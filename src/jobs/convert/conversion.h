@@ -16,11 +16,11 @@ typedef enum wm_output_kind {
     WM_OUTPUT_GGUF
 } wm_output_kind;
 
-/* In an output's name, this stands for each mix's, or for the size. */
+/* In an output's name, this is replaced by the mix's name or by the size. */
 #define WM_MIX_MARK "{quant}"
 
 typedef struct wm_named_mix {
-    const char *name; /* as the caller spelt it */
+    const char *name; /* as the caller wrote it */
     const wm_mix *mix;
 } wm_named_mix;
 
@@ -33,23 +33,23 @@ typedef struct wm_job {
     const char *weights_path; /* before any shard number */
     bool translates;          /* to llama.cpp's names and forms */
     bool is_in_place;         /* the output is the source's folder */
-    bool is_dequantised;      /* the draft has plain weights in the place of the model's groups */
+    bool is_dequantised;      /* the draft has float weights in place of quantised ones */
     bool quantises;           /* some option chooses a GGUF's types */
     VECTOR(wm_named_mix) mixes;
     const wm_mix *mix;             /* of this output, or NULL */
     uint64_t budget;               /* bytes for its tensors, or 0 */
     const wm_catalog *other_types; /* or NULL */
     wm_guide *guides;              /* by position in the sorted draft; NULL without importance */
-    size_t forced_count;           /* of tensors whose rows did not suit their types */
+    size_t forced_count;           /* of tensors whose row length forced a fallback type */
     uint64_t first_layers;         /* N, if just layers 0 to N - 1 of a longer model are kept */
     const bool *share;             /* for a split: by position in the model, the tensors to write */
-    wm_members marks;              /* and the metadata that says which share it is */
-    struct wm_job *projector;      /* the second output, laid out; or NULL */
+    wm_members marks;              /* for a split: the metadata that identifies the share */
+    struct wm_job *projector;      /* the mmproj output, laid out; or NULL */
     VECTOR(struct wm_job *) components; /* of a pipeline, laid out */
-    bool replaces_pipeline; /* an older one is where this one, or this component's, goes */
-    wm_strings accounted;   /* names beside the source that a pipeline's steps have dealt with */
+    bool replaces_pipeline; /* the output overwrites an older pipeline, or a component of one */
+    wm_strings accounted;   /* files beside the source that a pipeline's steps have handled */
     wm_catalog draft;
-    wm_made_files made_files; /* on the way back: those that go beside the weights */
+    wm_generated_files generated_files; /* from GGUF to transformers: the generated sidecar files */
     wm_output_files files;
 } wm_job;
 
@@ -73,14 +73,14 @@ wm_status wm_describe_output(wm_job *job);
 wm_status wm_check_quantising(wm_job *job);
 /* Sorts the draft, and opens the files that those options name. */
 wm_status wm_prepare_quantising(wm_job *job);
-/* Whether the guides are yet to be filled by an estimate. */
-bool wm_estimates(const wm_job *job);
+/* Whether the importance in `guides` is to be estimated, not read from a file. */
+bool wm_estimates_importance(const wm_job *job);
 /* An output's types, for the report. */
 wm_value wm_describe_types(wm_report *report, const wm_job *job);
-/* A tensor in a dtype, as the job's options say. `guide` may be NULL. */
+/* Casts or quantises a tensor to a dtype, as the job's options say. `guide` may be NULL. */
 wm_status wm_encode_tensor(const wm_job *job, wm_arena *arena, const wm_tensor *tensor,
                            wm_dtype dtype, const wm_guide *guide, wm_tensor **result);
-/* The keys in which a GGUF describes its types. `mix` may be NULL. */
+/* Sets general.file_type and general.quantization_version. `mix` may be NULL. */
 wm_status wm_put_type_keys(wm_catalog *draft, const wm_mix *mix, bool has_blocks, wm_error *error);
 /* For a job with an `mmproj`: checks that option. */
 wm_status wm_check_projector(const wm_job *job);
@@ -88,14 +88,14 @@ wm_status wm_check_projector(const wm_job *job);
 wm_status wm_lay_out_projector(wm_job *job, const wm_translation *text);
 /* Checks the option `base`, or that it is not needed. */
 wm_status wm_check_adapter(wm_job *job);
-/* Has the draft use the sums of merged tensors, if their types are to be chosen. */
+/* Uses the unrounded F32 sums of merged tensors, if their types are to be chosen. */
 wm_status wm_skip_rounding(wm_job *job);
 /* For a merged GGUF whose metadata has been carried over: uses the adapter's tokenizer. */
 wm_status wm_carry_tokenizer(wm_job *job);
 /* For a job with the target "transformers": checks its options. */
-wm_status wm_check_way_back(const wm_job *job);
+wm_status wm_check_to_transformers(const wm_job *job);
 /* For such a job, every step after the selection. The caller's changes are to the GGUF's keys. */
-wm_status wm_describe_way_back(wm_job *job);
+wm_status wm_describe_to_transformers(wm_job *job);
 /* For a folder without that target: warns if it gets llama.cpp's names. */
 wm_status wm_note_gguf_names(wm_job *job);
 /* Tells from the output's name what to write, and where the weights go. */
@@ -106,20 +106,20 @@ wm_status wm_select_tensors(wm_job *job);
 wm_status wm_choose_dtypes(wm_job *job);
 /* Carries the model's metadata over to the draft. */
 wm_status wm_carry_metadata(wm_job *job);
-/* Cuts the tensors that have a stretch for each layer to those of the first layers. */
+/* Slices tensors that hold data for every layer down to the first layers. */
 wm_status wm_shorten_tensors(wm_job *job);
-/* Refuses a shorter folder if transformers would take its last layer for another type. */
+/* Refuses a truncated model if transformers would give its last layer another type. */
 wm_status wm_check_last_layer(const wm_job *job);
-/* Fits a GGUF's keys to the first layers, which are all that is kept. */
+/* Updates a GGUF's keys for a model truncated to its first layers. */
 wm_status wm_shorten_metadata(wm_job *job);
-/* Applies the caller's changes. */
+/* Applies the caller's changes to the metadata. */
 wm_status wm_edit_metadata(wm_job *job);
 /* The value that a change gives to a GGUF key. `old` is the one that it has, or NULL. */
 wm_status wm_typed_value(const wm_job *job, const wm_pair *change, const wm_value *old,
                          wm_value *value);
 /* NULL for a dtype that transformers loads no model in. */
 const char *wm_torch_dtype_name(wm_dtype dtype);
-/* From an object that the caller may change, and from those nested in it. */
+/* Removes quantization_config and the like from a mutable object and those nested in it. */
 void wm_remove_quantisation(wm_value *config);
 /* Edits a config and those nested in it, which the draft's arena owns. */
 wm_status wm_correct_config(wm_job *job, wm_value *config);
@@ -138,13 +138,13 @@ wm_status wm_lay_out_pipeline(wm_job *job);
  * behind. */
 wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_overwrite_policy *policy);
 /* Claims the files of some outputs of `source`, and of its projector, and unless this is a dry run
- * writes them. They appear together. */
+ * writes them. They are committed together. */
 wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm_report *report);
-/* Writes such outputs, which are GGUFs with their claims, from one reading of the source. */
+/* Writes several claimed GGUF outputs in one pass over the source. */
 wm_status wm_write_together(const wm_job *source, wm_job *const *jobs, size_t count,
                             wm_guard *guard);
-/* Claims and writes the files of several jobs, and reports them. Each appears once it is finished,
- * and a second run keeps those. `options` has the progress of all. */
+/* Claims, writes and reports the files of several jobs. Each is committed once finished, so that a
+ * second run can resume. `options` reports the overall progress. */
 wm_status wm_deliver_resumably(wm_job *const *jobs, size_t count, wm_guard *guard,
                                const wm_overwrite_policy *policy, const wm_read_options *options,
                                wm_report *report, wm_error *error);

@@ -32,7 +32,7 @@ static wm_status check_options(wm_job *job)
         return FAIL(job->error, WM_ERR_ARGUMENT, "unknown flag or dtype for a conversion");
     }
     if (options->target) {
-        TRY(wm_check_way_back(job));
+        TRY(wm_check_to_transformers(job));
     }
     if (options->mmproj) {
         TRY(wm_check_projector(job));
@@ -79,7 +79,7 @@ static wm_status check_options(wm_job *job)
     return wm_check_quantising(job);
 }
 
-/* A preview wants only the sizes of the tensors, so it does without a tokenizer. */
+/* A preview needs only the tensors' sizes, so it skips the tokenizer. */
 static wm_status translate(wm_job *job)
 {
     wm_translation translation = {.draft = &job->draft,
@@ -94,9 +94,9 @@ static wm_status translate(wm_job *job)
     return wm_lay_out_projector(job, &translation);
 }
 
-/* llama.cpp scales and rotates some matrices of a GGUF as it runs them. A copy keeps what tells it
- * to, and any other output needs plain weights. */
-static wm_status settle_gguf_weights(wm_job *job)
+/* llama.cpp scales and rotates some matrices of a GGUF at run time. A copy keeps those scales and
+ * rotations; any other output needs plain weights. */
+static wm_status fold_gguf_scales(wm_job *job)
 {
     wm_catalog *draft = &job->draft;
     if (!wm_format_has(draft, WM_FORMAT_GGUF_KEYS) ||
@@ -121,12 +121,12 @@ wm_status wm_describe_source(wm_job *job)
         return wm_translate_adapter(&job->draft, job->options.base, job->error);
     }
     TRY(wm_skip_rounding(job));
-    TRY(settle_gguf_weights(job));
+    TRY(fold_gguf_scales(job));
     if (job->first_layers && !job->translates) {
         TRY(wm_shorten_tensors(job));
     }
     if (job->options.target) {
-        return wm_describe_way_back(job);
+        return wm_describe_to_transformers(job);
     }
     if (!job->output && !job->translates) {
         TRY(wm_dequantize(&job->draft, job->error));
@@ -171,14 +171,14 @@ static wm_status note_unknown_family(wm_job *job)
                                job->output);
 }
 
-/* What was only a warning to someone who looks at the model may rule out writing it. */
+/* Some diagnostics are only warnings when inspecting a model, but prevent converting it. */
 static wm_status check_source(const wm_job *job)
 {
-    const wm_diagnostics *said = &job->model->catalog.diagnostics;
-    for (size_t i = 0; i < said->count; i++) {
-        wm_code code = wm_find_code(said->items[i].code);
+    const wm_diagnostics *reported = &job->model->catalog.diagnostics;
+    for (size_t i = 0; i < reported->count; i++) {
+        wm_code code = wm_find_code(reported->items[i].code);
         if (wm_codes[code].flags & WM_STOPS_OUTPUT && !wm_catalog_allows(&job->draft, code)) {
-            return wm_refuse(code, said->items[i].message, job->error);
+            return wm_refuse(code, reported->items[i].message, job->error);
         }
     }
     return WM_STATUS_OK;
@@ -246,7 +246,7 @@ wm_status wm_lay_out(wm_job *job, const char *output, const wm_convert_options *
     return lay_out_files(job);
 }
 
-/* A copy whose draft can be changed, and the source's stay as it is. */
+/* Copies a job, so that its draft can be changed without affecting the source's. */
 static wm_status branch(const wm_job *source, wm_job *job)
 {
     wm_catalog *draft = &job->draft;
@@ -263,7 +263,7 @@ static wm_status branch(const wm_job *source, wm_job *job)
     return WM_STATUS_OK;
 }
 
-/* A copy whose output has `name` for each mark. */
+/* The same, with `name` in place of each {quant} in the output's name. */
 static wm_status branch_as(const wm_job *source, const char *name, wm_job *job)
 {
     wm_text path =
@@ -282,7 +282,7 @@ static wm_status lay_out_mix(const wm_job *source, const wm_named_mix *named, wm
 }
 
 /* In the largest unit that divides it, as it was most likely typed: "90MiB", "4500MB". */
-static wm_size_text spell_size(uint64_t bytes)
+static wm_size_text format_size(uint64_t bytes)
 {
     static const struct {
         const char *name;
@@ -299,12 +299,12 @@ static wm_size_text spell_size(uint64_t bytes)
     return size;
 }
 
-/* What the headers take is known only from a layout, so the budget is cut until one fits. */
+/* The headers' size is known only after layout, so the budget is reduced until the file fits. */
 static wm_status lay_out_within_size(const wm_job *source, wm_job *job)
 {
     uint64_t size = source->options.size;
     for (uint64_t budget = size;;) {
-        TRY(branch_as(source, spell_size(size).text, job));
+        TRY(branch_as(source, format_size(size).text, job));
         job->budget = budget;
         TRY(lay_out_files(job));
         uint64_t total = wm_output_bytes(&job->files);
@@ -327,12 +327,12 @@ static wm_status lay_out_within_size(const wm_job *source, wm_job *job)
     }
 }
 
-static bool is_said_by(wm_job *const *jobs, size_t count, const wm_diagnostic *said)
+static bool is_reported_by(wm_job *const *jobs, size_t count, const wm_diagnostic *reported)
 {
     for (size_t j = 0; j < count; j++) {
         const wm_diagnostics *earlier = &jobs[j]->draft.diagnostics;
         for (size_t i = 0; i < earlier->count; i++) {
-            if (strcmp(earlier->items[i].message, said->message) == 0) {
+            if (strcmp(earlier->items[i].message, reported->message) == 0) {
                 return true;
             }
         }
@@ -353,10 +353,10 @@ void wm_report_jobs(wm_report *report, wm_job *const *jobs, size_t count, bool w
                                   {"kept", wm_bool_value(file->is_kept)}));
         }
         for (size_t i = 0; i < jobs[j]->draft.diagnostics.count; i++) {
-            /* The outputs have the same source, and so the same things to say of it. */
-            const wm_diagnostic *said = &jobs[j]->draft.diagnostics.items[i];
-            if (!is_said_by(jobs, j, said)) {
-                wm_report_repeat(report, said, 1);
+            /* The outputs share a source, so their diagnostics repeat. */
+            const wm_diagnostic *reported = &jobs[j]->draft.diagnostics.items[i];
+            if (!is_reported_by(jobs, j, reported)) {
+                wm_report_repeat(report, reported, 1);
             }
         }
         total += wm_output_bytes(&jobs[j]->files);

@@ -33,8 +33,8 @@ static const wm_output_file *find_file(const wm_job *job, const char *path)
     return NULL;
 }
 
-/* Force replaces an older output. A model of another kind is none, and cannot stay either, since it
- * would lose its config and its tokenizer, or be loaded with the output. */
+/* --force replaces only an older output of the same kind. Weights of another kind cannot stay
+ * either: they would lose their config and tokenizer, or be loaded with the output. */
 static wm_status check_kind(const wm_job *job, const char *path)
 {
     const char *kind = wm_kind_of_weights(wm_path_name(path));
@@ -171,7 +171,8 @@ wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_overwrite_polic
     return mark_stale_companions(job, guard, policy, had_weights);
 }
 
-/* Folders that are yet to be made cannot be told apart, so they count as one. */
+/* Refuses an output and a projector whose names collide. Folders that do not exist yet are assumed
+ * to be the same. */
 static wm_status check_apart(const wm_job *job, const wm_job *projector)
 {
     wm_arena *arena = job->draft.arena;
@@ -235,7 +236,7 @@ static wm_status write_files(wm_job *const *jobs, size_t count, wm_guard *guard,
     return wm_output_write(guard, files.items, files.count, options, error);
 }
 
-/* The files that options name are opened by other means than the model's store. */
+/* Records the files that options name, which are not opened through the model's store. */
 static wm_status record_inputs(const wm_job *job, wm_report *report)
 {
     const wm_convert_options *options = &job->options;
@@ -245,7 +246,7 @@ static wm_status record_inputs(const wm_job *job, wm_report *report)
     for (size_t i = 0; options->metadata_files && i < options->metadata_count; i++) {
         TRY(wm_inputs_mark(inputs, options->metadata_files[i], named, job->error));
     }
-    if (!wm_estimates(job)) {
+    if (!wm_estimates_importance(job)) {
         TRY(wm_inputs_mark(inputs, options->imatrix, named, job->error));
     }
     return wm_inputs_mark(inputs, options->vocab_folder, WM_INPUT_FOLDER, job->error);
@@ -263,7 +264,7 @@ static bool replaces_source(const wm_job *source, const wm_job *job)
 {
     const wm_catalog *model = &source->model->catalog;
     if (job->target == WM_OUTPUT_FOLDER) {
-        /* On the way back, --vocab-dir may name the output, whose files are then written again. */
+        /* With --target, --vocab-dir may name the output, whose files are then rewritten. */
         return source->is_in_place || source->options.target;
     }
     return job != source->projector && model->files.count == 1 && model->sources.count == 1 &&
@@ -307,7 +308,7 @@ wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm
     }
     wm_read_options options = {sizeof options, chosen->threads, chosen->memory_budget,
                                chosen->progress, chosen->progress_context};
-    if (wm_estimates(source)) {
+    if (wm_estimates_importance(source)) {
         TRY(wm_estimate_importance(&source->draft, &options, source->guides, error));
     }
     if (model_count == 1) {

@@ -22,7 +22,7 @@ static wm_dtype available(const wm_job *job, wm_dtype dtype)
                : is_real(dtype)                ? WM_DTYPE_F32
                                                : WM_DTYPE_UNKNOWN;
     }
-    /* Only recent builds load FP8, so no other source is written in it. */
+    /* Only recent llama.cpp builds load FP8, so it is kept only from a GGUF source. */
     bool is_new = dtype == WM_DTYPE_F8_E4M3 && !wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS);
     if (wm_ggml_number(dtype) != WM_GGML_NO_NUMBER && !is_new) {
         return dtype;
@@ -58,7 +58,7 @@ static wm_dtype wanted(const wm_job *job, const wm_tensor *tensor)
     if (!wm_may_quantise(tensor) || tensor->dtype == WM_DTYPE_F64) {
         return WM_DTYPE_F32;
     }
-    /* A dequantised weight never had more precision than this. */
+    /* A dequantised weight never had more precision than F16. */
     return tensor->flags & WM_TENSOR_DEQUANTISED ? WM_DTYPE_F16 : tensor->dtype;
 }
 
@@ -66,9 +66,9 @@ typedef struct changes {
     bool substituted[WM_DTYPE_COUNT];
     bool requantised;
     bool is_widened;                 /* merged tensors are floats, where the base had blocks */
-    size_t repacked;                 /* tensors that became Q4_0 with the codes that they had */
+    size_t repacked;                 /* tensors repacked as Q4_0 with their integers unchanged */
     size_t inexact;                  /* those of them with a scale that F16 does not hold */
-    size_t reencoded;                /* dequantised tensors that became Q4_0 by their values */
+    size_t reencoded;                /* dequantised tensors that were requantised to Q4_0 */
     uint64_t values[WM_DTYPE_COUNT]; /* written in each dtype */
 } changes;
 
@@ -111,7 +111,7 @@ wm_status wm_encode_tensor(const wm_job *job, wm_arena *arena, const wm_tensor *
     return wm_make_cast(arena, tensor, dtype, flags, result, job->error);
 }
 
-/* Sets *blocks to NULL unless the tensor can have this dtype with the codes that it has. */
+/* Sets *blocks to NULL unless the tensor can be repacked as `dtype` with the same integers. */
 static wm_status repack(wm_job *job, changes *seen, const wm_tensor *tensor, wm_dtype dtype,
                         wm_tensor **blocks)
 {
@@ -218,7 +218,7 @@ static wm_status describe_in_keys(wm_job *job, const changes *seen)
     return wm_put_type_keys(&job->draft, mix, quantised, job->error);
 }
 
-/* Casting the members of a group one by one would leave a model that loads, and is wrong. */
+/* Casting quantised weights and their scales separately gives a model that loads but is wrong. */
 static wm_status check_no_groups(const wm_job *job)
 {
     uint64_t logical;
@@ -279,7 +279,7 @@ wm_status wm_choose_dtypes(wm_job *job)
             !job->translates && job->mix && wm_dtypes[job->mix->dtype].class != WM_CLASS_BLOCKS;
         wm_choice choice = {.mix = job->mix,
                             .budget = job->budget,
-                            .has_measurements = job->guides && !wm_estimates(job),
+                            .has_measurements = job->guides && !wm_estimates_importance(job),
                             .keeps_mxfp4 = !decodes,
                             .by_name = job->options.tensor_types,
                             .by_name_count = job->options.tensor_type_count,

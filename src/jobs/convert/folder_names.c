@@ -1,11 +1,11 @@
-/* Holds the names in an output folder against its config.json. transformers gives a weight that it
- * does not find random values, so a folder with other names would load, and be another model. */
+/* Checks the tensor names in an output folder against its config.json. transformers initialises
+ * missing weights randomly, so a folder with wrong names would load, but as another model. */
 #include "catalog/title.h"
 #include "convert/conversion.h"
 #include "convert/model_folder.h"
 #include "family/mapper.h"
 
-/* ---- What training adds to names, and no model has ---- */
+/* ---- Prefixes that training wrappers add ---- */
 
 static wm_status unwrap_name(wm_job *job, wm_tensor *tensor, size_t skipped, bool *has_changed)
 {
@@ -32,7 +32,7 @@ static wm_status unwrap_name(wm_job *job, wm_tensor *tensor, size_t skipped, boo
     return wm_tensor_rename(name.arena, tensor, (wm_text){name.items, name.count}, job->error);
 }
 
-/* The entries hold the hashes of the old names. */
+/* Rebuilds the index, since the entries hold the hashes of the old names. */
 static wm_status index_again(wm_catalog *draft, wm_error *error)
 {
     size_t count = draft->entries.count;
@@ -65,7 +65,7 @@ static wm_status unwrap_names(wm_job *job)
                                "the names lose what DDP, FSDP or torch.compile has added to them");
 }
 
-/* Whether a name begins with a key of a trainer's checkpoint, and so the length of that key. */
+/* The length of the training checkpoint's key that a name begins with, or 0. */
 static size_t trainers_key(const wm_config *config, const char *name)
 {
     const char *const *keys =
@@ -112,7 +112,7 @@ static wm_status check_wrapping(wm_job *job, const wm_config *config, bool *is_w
 
 /* ---- Experts as quantisers and MLX store them ---- */
 
-/* transformers loads experts one by one only under the names that it saves them with. */
+/* transformers loads separate experts only under the names that it saves them with. */
 static bool is_foreign(unsigned flags, const wm_rule *rule)
 {
     return flags & WM_RULE_FOREIGN || (flags & WM_RULE_VARIANT && strchr(rule->source, '@'));
@@ -132,8 +132,8 @@ static bool fits_a_rule(const wm_family *family, const char *name, bool wants_fo
     return false;
 }
 
-/* The way to GGUF reads every spelling, and the way back writes the one that transformers loads. */
-static wm_status respell_foreign(wm_job *job, wm_config *config)
+/* Mapping to GGUF accepts every variant, and mapping back gives the one that transformers loads. */
+static wm_status remap_foreign(wm_job *job, wm_config *config)
 {
     const wm_family *family = config->family;
     wm_catalog *draft = &job->draft;
@@ -154,7 +154,7 @@ static wm_status respell_foreign(wm_job *job, wm_config *config)
     const char *first = foreign.entries.items[0].tensor->name;
     int root = (int)(strlen(first) - strlen(wm_bare_name(family, first).text));
     TRY(wm_map_to_standard(config, &foreign, job->error));
-    TRY(wm_map_to_spelling(config, &(wm_name_set){0}, &foreign, job->error));
+    TRY(wm_map_to_variants(config, &(wm_name_set){0}, &foreign, job->error));
     for (size_t i = 0; i < foreign.entries.count; i++) {
         const wm_tensor *tensor = foreign.entries.items[i].tensor;
         const char *name = wm_arena_format(draft->arena, "%.*s%s", root, first,
@@ -170,7 +170,7 @@ static wm_status respell_foreign(wm_job *job, wm_config *config)
 /* ---- The names of a known family ---- */
 
 typedef struct checking {
-    wm_mapper mapper;     /* first, since it is all that a visit is given */
+    wm_mapper mapper;     /* must be first: the callbacks cast its address */
     wm_name_set supplied; /* the GGUF names of the weights that have a source */
     wm_strings missing;
     bool has_head;
@@ -199,7 +199,7 @@ static wm_status find_source(wm_mapper *mapper, const wm_site *site)
     return WM_STATUS_OK;
 }
 
-/* A head is left to the model's class, which may have another. Of tied ends, either will do. */
+/* The head is optional, as it depends on the class. It can stand in for a tied embedding. */
 static wm_status require_source(wm_mapper *mapper, const wm_site *site)
 {
     checking *self = (checking *)mapper;
@@ -215,7 +215,7 @@ static wm_status require_source(wm_mapper *mapper, const wm_site *site)
 }
 
 /* The first tensor that the family has no use for, or NULL. */
-static const char *find_stranger(const wm_family *family, const wm_catalog *draft)
+static const char *find_unexpected(const wm_family *family, const wm_catalog *draft)
 {
     for (size_t i = 0; i < draft->entries.count; i++) {
         const char *name = draft->entries.items[i].tensor->name;
@@ -234,18 +234,18 @@ static wm_status report_missing(wm_job *job, const checking *self)
     wm_catalog *draft = &job->draft;
     bool is_selection = options->only_count || options->drop_count || options->layers ||
                         wm_catalog_has_flag(draft, WM_OPEN_SINGLE | WM_OPEN_PARTIAL);
-    const char *stranger = find_stranger(config->family, draft);
+    const char *unexpected = find_unexpected(config->family, draft);
     const char *names = wm_strings_summary(draft->arena, &self->missing, 3);
     TRY_ALLOC(names, job->error);
-    if (stranger && !(is_selection && self->supplied.count)) {
+    if (unexpected && !(is_selection && self->supplied.count)) {
         return wm_catalog_diagnose(
             draft, WM_CODE_NAMES_MISMATCH, job->error,
             "%s calls for %s, and %s has names like %.200s, so transformers would give those "
             "weights random values. Change the names with --rename, or name a .safetensors file as "
             "the output",
-            config->file, names, wm_catalog_title(draft), stranger);
+            config->file, names, wm_catalog_title(draft), unexpected);
     }
-    /* With --layers, the config is shortened, or is said to describe more. */
+    /* With --layers, the config is either shortened or warned about elsewhere. */
     const char *class = wm_class_of(config->whole);
     if (options->layers || (class && wm_ends_with(class, "EncoderModel"))) {
         return WM_STATUS_OK;
@@ -256,8 +256,8 @@ static wm_status report_missing(wm_job *job, const checking *self)
         names);
 }
 
-/* The rules are for models that llama.cpp can run. With other settings, such as dense layers among
- * those with experts, a model has tensors that they do not foresee. */
+/* The rules cover only models that llama.cpp can run. With other settings, such as dense layers in
+ * an MoE, a model has tensors that they do not list. */
 static bool is_described_by_rules(const wm_job *job, const wm_config *config)
 {
     wm_catalog scratch = wm_catalog_draft(&job->draft, job->draft.arena);
@@ -268,7 +268,7 @@ static wm_status check_family(wm_job *job, wm_config *config)
 {
     wm_catalog *draft = &job->draft;
     checking self = {.mapper = {.config = config, .draft = draft, .error = job->error}};
-    TRY(respell_foreign(job, config));
+    TRY(remap_foreign(job, config));
     TRY(wm_mapper_start(&self.mapper));
     TRY(wm_each_site(&self.mapper, find_source));
     TRY(wm_each_site(&self.mapper, require_source));
@@ -316,7 +316,7 @@ wm_status wm_fit_names_to_config(wm_job *job)
         return WM_STATUS_OK;
     }
     TRY(unwrap_names(job));
-    /* A model's own code can call its weights anything. */
+    /* Custom code (auto_map) may use any tensor names. */
     if (wm_value_count(wm_value_find(config.whole, "auto_map"))) {
         return WM_STATUS_OK;
     }

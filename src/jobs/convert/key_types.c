@@ -1,6 +1,6 @@
-/* Gives the text of a change to a GGUF key its type. llama.cpp refuses a file in which a key that
- * it knows has another type, so those come from a table. Any other key keeps the type that it has,
- * and a new one gets the type that its text has as JSON. */
+/* Chooses the type of a --set value for a GGUF key. llama.cpp refuses a file in which a known key
+ * has the wrong type, so those come from a table. Any other key keeps its type, and a new one gets
+ * the type of its text parsed as JSON. */
 #include <float.h>
 #include <math.h>
 
@@ -24,9 +24,9 @@ typedef enum key_form {
 
 static const struct {
     wm_dtype dtype;
-    double least;
-    double most;
-    const char *words;
+    double min;
+    double max;
+    const char *description;
 } forms[] = {
     [TEXTS] = {WM_DTYPE_UNKNOWN, 0, 0, "a list of strings, such as [\"a\", \"b\"]"},
     [FLAG] = {WM_DTYPE_BOOL, 0, 0, "true or false"},
@@ -79,7 +79,7 @@ static const known_keys known[] = {
     {FRACTION, GLOBS("general.sampling.top_p", "general.sampling.min_p")},
 };
 
-/* The name that the output will have, after all the changes; or NULL. */
+/* The output's general.architecture after all the changes, or NULL. */
 static const char *architecture_of(const wm_job *job)
 {
     for (size_t i = job->options.metadata_count; i-- > 0;) {
@@ -136,7 +136,7 @@ static bool fits(const wm_value *value, wm_dtype dtype)
            (integer >= -half && integer < half);
 }
 
-/* A value that is no array is its own only item. */
+/* A scalar counts as an array of one. */
 static const wm_value *items_of(const wm_value *value, size_t *count)
 {
     bool is_array = value->type == WM_VALUE_ARRAY;
@@ -159,7 +159,7 @@ static bool has_form(const wm_job *job, const wm_value *value, key_form form)
 {
     wm_value metadata = wm_object_value(&job->draft.metadata);
     size_t tokens = wm_value_count(wm_value_find(&metadata, "tokenizer.ggml.tokens"));
-    double most = form == TOKEN && tokens ? (double)(tokens - 1) : forms[form].most;
+    double max = form == TOKEN && tokens ? (double)(tokens - 1) : forms[form].max;
     if (form != LAYER_COUNTS && (value->type == WM_VALUE_ARRAY) != (form == TEXTS)) {
         return false;
     }
@@ -168,7 +168,7 @@ static bool has_form(const wm_job *job, const wm_value *value, key_form form)
     for (size_t i = 0; i < count; i++) {
         double number = wm_value_float(&items[i]);
         if (form == TEXTS ? !wm_value_string(&items[i])
-                          : !(number >= forms[form].least && number <= most)) {
+                          : !(number >= forms[form].min && number <= max)) {
             return false;
         }
     }
@@ -193,7 +193,7 @@ static wm_status type_known(const wm_job *job, const wm_pair *change, key_form f
         are_alike(dtype_of(old), forms[form].dtype) ? dtype_of(old) : forms[form].dtype;
     if (!has_form(job, value, form) || (dtype && !all_fit(value, dtype))) {
         return FAIL(job->error, WM_ERR_ARGUMENT, "'%.100s' does not fit %s, which takes %s",
-                    change->value, change->key, forms[form].words);
+                    change->value, change->key, forms[form].description);
     }
     value->dtype = (uint8_t)dtype;
     return WM_STATUS_OK;
@@ -249,8 +249,7 @@ wm_status wm_typed_value(const wm_job *job, const wm_pair *change, const wm_valu
         return type_known(job, change, keys->form, old, value);
     }
     if (keys || wm_value_string(old)) {
-        /* Quotes make a string of a value for a key that the source lacks, so they are not its
-         * text. */
+        /* For a key that the source lacks, quotes mark the value as a string, and are stripped. */
         bool is_new = !old || (job->translates && wm_starts_with(change->key, "general."));
         if (!is_new || value->type != WM_VALUE_STRING) {
             *value = text;

@@ -8,7 +8,7 @@
 #define SPACE_PREFIX "tokenizer.ggml.add_space_prefix"
 #define TOKENS "tokenizer.ggml.tokens"
 
-/* Adapters, projectors, shares, vocabularies and plain containers are GGUFs too. */
+/* False for adapters, projectors, shares of a split, vocabularies and plain containers. */
 static bool is_meant_to_run(const wm_job *job, const wm_tensor *embedding)
 {
     if (!embedding || job->share || job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
@@ -54,8 +54,7 @@ static wm_status check_tokens(wm_job *job, const wm_value *keys, const wm_tensor
                                job->output, (size_t)tokens->count, embedding->shape[0]);
 }
 
-/* Without the key llama.cpp puts a space before a text. No Gemma takes one, and Ollama knows that.
- */
+/* Without this key llama.cpp, unlike Ollama, prepends a space, which is wrong for every Gemma. */
 static wm_status state_space_prefix(wm_job *job, const wm_config *config)
 {
     const char *kind = wm_value_string(wm_value_find(config->metadata, TOKENIZER));
@@ -83,7 +82,7 @@ static bool edits_sizes(const wm_job *job, const wm_config *config)
     return false;
 }
 
-/* Mapping a copy of the tensors back holds each shape against the keys, and reads no values. */
+/* Checks each shape against the keys by mapping a copy back from GGUF. It reads no values. */
 static wm_status fit_shapes(wm_config config, wm_error *error)
 {
     const wm_catalog *catalog = config.catalog;
@@ -91,13 +90,12 @@ static wm_status fit_shapes(wm_config config, wm_error *error)
     for (size_t i = 0; i < catalog->entries.count; i++) {
         TRY(wm_catalog_append(&copy, catalog->entries.items[i].tensor, error));
     }
-    /* What only transformers cannot follow is no concern here. */
+    /* Settings that only transformers cannot follow do not matter here. */
     config.problem = NULL;
-    return wm_map_to_spelling(&config, &(wm_name_set){0}, &copy, error);
+    return wm_map_to_variants(&config, &(wm_name_set){0}, &copy, error);
 }
 
-/* llama.cpp takes some forms that the rules do not, so a misfit counts only if the edits made it.
- */
+/* llama.cpp accepts some shapes that the rules do not, so only a mismatch from the edits counts. */
 static wm_status check_shapes(wm_job *job, const wm_config *edited)
 {
     const wm_model *model = job->model;

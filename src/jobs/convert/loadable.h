@@ -4,7 +4,7 @@
 
 #include "convert/conversion.h"
 
-/* For a job whose draft has its last keys. A GGUF that is not meant to run passes. */
+/* For a job whose draft has its final keys. A GGUF that is not meant to run passes. */
 wm_status wm_check_loadable(wm_job *job);
 
 #endif

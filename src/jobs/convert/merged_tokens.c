@@ -1,5 +1,5 @@
-/* An adapter may bring a tokenizer, or a part of one, and rows for new tokens. This gives a merged
- * GGUF the former, and checks that any output can name the latter. */
+/* An adapter may bring a tokenizer, or part of one, and embedding rows for new tokens. This puts
+ * that tokenizer into a merged GGUF, and checks that any output has a token for each new row. */
 #include "convert/merged_tokens.h"
 
 #include "adapter/adapter.h"
@@ -43,7 +43,7 @@ static wm_status put_id(wm_job *job, wm_special special, uint64_t id)
                          wm_typed(wm_uint_value(id), WM_DTYPE_U32), job->error);
 }
 
-/* A GGUF has keys for three tokens at which llama.cpp stops. */
+/* A GGUF has keys for three stop tokens: EOS, EOT and EOM. */
 static wm_status add_stop(wm_job *job, const wm_value *id, size_t token_count)
 {
     static const wm_special stopping[] = {WM_SPECIAL_EOM, WM_SPECIAL_EOT, WM_SPECIAL_EOS};
@@ -92,7 +92,7 @@ static wm_status carry_end_token(wm_job *job, const wm_settings *place, const wm
         place->folder, text);
 }
 
-/* The base keeps its tokens, and gets the adapter's templates, stops and sampling defaults. */
+/* The base keeps its tokens, and gets the adapter's templates, stop tokens and sampling keys. */
 static wm_status carry_settings(wm_job *job, const wm_settings *adapter)
 {
     wm_settings place = *adapter;
@@ -162,8 +162,8 @@ static bool is_filler(const wm_value *tokens, int64_t id)
     return text && wm_glob_matches("[[]PAD[0-9]*]", text);
 }
 
-/* -1 if there is none. A vocabulary that came with its tokenizer may have grown by padding, which
- * is to a multiple of eight at least. */
+/* A trained row that has no token, or -1. A vocabulary that came with its tokenizer may have grown
+ * by padding, to a multiple of eight at least. */
 static int64_t find_unnamed_row(const wm_merge *merge, const wm_value *tokens)
 {
     for (size_t i = 0; i < merge->overlay.trained_rows.count; i++) {

@@ -4,7 +4,7 @@
 
 #include "convert/conversion.h"
 
-/* Once the draft has its metadata: refuses rows that were trained for tokens without a name. */
+/* Once the draft has its metadata: refuses trained rows whose tokens the tokenizer lacks. */
 wm_status wm_check_trained_tokens(wm_job *job);
 
 #endif

@@ -1,6 +1,7 @@
 /* An adapter changes a weight by far less than the step between two 4-bit levels. Rounding keeps
  * such a change on average only if the base's values are spread evenly between the output's levels.
- * The values of a quantised base are not: they lie on levels, and the sums fall back to those. */
+ * The values of a quantised base are not: they lie on quantisation levels, and the sums round back
+ * to those. */
 #include "convert/merged_types.h"
 
 #include "catalog/title.h"
@@ -45,8 +46,8 @@ static bool is_more_typical(const wm_tensor *base, const wm_tensor *other)
     return wm_tensor_value_count(base) > wm_tensor_value_count(other);
 }
 
-/* A translation rearranges tensors, which then no longer know their bases. One base stands
- * for all: the largest that is quantised, or else the largest. */
+/* Translation rearranges tensors, which loses their links to their bases. One base then represents
+ * all: the largest that is quantised, or else the largest. */
 static const wm_tensor *typical_base(const wm_job *job)
 {
     const wm_catalog *model = &job->model->catalog;
@@ -61,7 +62,7 @@ static const wm_tensor *typical_base(const wm_job *job)
     return typical;
 }
 
-/* NULL for a tensor that is no sum. */
+/* NULL for a tensor that no adapter changed. */
 static const wm_tensor *base_of(const wm_tensor *tensor, const wm_tensor *typical)
 {
     const wm_tensor *base = wm_base_of_adapted(tensor);
@@ -85,8 +86,8 @@ void wm_default_merged_types(const wm_job *job, wm_dtype *dtypes)
     }
 }
 
-/* Whether at least 70% of a small change is left. Other pairs of types keep as little as 1%, or
- * make the change several times larger. */
+/* Whether at least 70% of a small change survives requantising. Other pairs of types keep as little
+ * as 1%, or make the change several times larger. */
 static bool keeps_change(const wm_tensor *base, wm_dtype output)
 {
     /* The 4-bit groups of GPTQ, AWQ, MLX and bitsandbytes fare as those of Q4_K do. */

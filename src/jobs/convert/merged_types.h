@@ -4,11 +4,10 @@
 
 #include "convert/conversion.h"
 
-/* `dtypes` has an item for each tensor of the draft. This gives each sum the dtype that it has if
- * none is asked for. */
+/* Sets each merged tensor's default dtype. `dtypes` has an item for each tensor of the draft. */
 void wm_default_merged_types(const wm_job *job, wm_dtype *dtypes);
 /* Refuses dtypes that would lose what the adapters change. Sets *is_widened if some tensors that
- * were blocks in the base are now floats. */
+ * were quantised in the base are now floats. */
 wm_status wm_check_merged_types(wm_job *job, const wm_dtype *dtypes, bool *is_widened);
 
 #endif

@@ -5,11 +5,11 @@
 #include "scheme/scheme.h"
 #include "tokenizer/vocabulary.h"
 
-/* Keys that are no longer true once the values are stored in another way. */
+/* Keys that become stale when the values are cast or quantised. */
 static const char *const *const for_encoding =
     GLOBS("general.file_type", "general.quantization_version", "quantize.*", "modelspec.hash_*",
           "sshs_*_hash");
-/* And once quantised groups have become plain weights. */
+/* Keys that become stale when the weights are dequantised. */
 static const char *const *const for_groups =
     GLOBS("*quantization*", "*quantize*", "quant_*", "*gptq*", "awq_*", "tensor_names");
 

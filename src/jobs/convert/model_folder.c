@@ -11,7 +11,7 @@
 const char *const wm_weights_names[] = {"model.safetensors", "diffusion_pytorch_model.safetensors",
                                         "adapter_model.safetensors", NULL};
 
-/* These are asked for one by one where there is no listing. */
+/* These are requested one by one if the folder cannot be listed. */
 static const char *const usual[] = {"config.json",
                                     "generation_config.json",
                                     "params.json",
@@ -73,7 +73,7 @@ const char *wm_weights_name_for(const char *source_path)
 const char *wm_kind_of_weights(const char *name)
 {
     static const struct {
-        const char *words;
+        const char *description;
         const char *globs[6];
     } kinds[] = {
         {"a model",
@@ -86,7 +86,7 @@ const char *wm_kind_of_weights(const char *name)
     };
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         if (wm_globs_match(kinds[i].globs, name)) {
-            return kinds[i].words;
+            return kinds[i].description;
         }
     }
     return NULL;
@@ -170,11 +170,11 @@ static wm_status add_subfolder(const listing *self, const char *name)
     return WM_STATUS_OK;
 }
 
-/* sentence-transformers lists the steps after the model, each with its folder. */
+/* sentence-transformers' modules.json names a folder for each module. */
 static wm_status find_modules(const listing *self)
 {
     enum {
-        MOST_MODULES = 256
+        MAX_MODULES = 256
     };
     const wm_value *modules;
     TRY(wm_sidecar_json(self->place, self->arena, "modules.json", &modules, self->error));
@@ -183,11 +183,11 @@ static wm_status find_modules(const listing *self)
         if (!path || !*path || strcmp(path, ".") == 0) {
             continue;
         }
-        if (!wm_path_stays_inside(path) || strpbrk(path, "/\\") || i >= MOST_MODULES) {
+        if (!wm_path_stays_inside(path) || strpbrk(path, "/\\") || i >= MAX_MODULES) {
             return FAIL(self->error, WM_ERR_FORMAT,
                         "the modules.json of %s has the module '%.200s', and there can be only %d, "
                         "each in a folder right beside it. Correct that file, or remove it.",
-                        *self->place->folder ? self->place->folder : ".", path, MOST_MODULES);
+                        *self->place->folder ? self->place->folder : ".", path, MAX_MODULES);
         }
         TRY(add_subfolder(self, path));
     }

@@ -24,11 +24,11 @@ extern const char *const wm_weights_names[];
 
 /* The name that the library which wrote a file of weights gives to their safetensors form. */
 const char *wm_weights_name_for(const char *source_path);
-/* "a model", "an adapter" and so on, for a name that the weights or the index of one have in its
- * folder; otherwise NULL. Equal kinds are the same pointer. */
+/* "a model", "an adapter" and so on, for the name of a weights file or its index; otherwise NULL.
+ * Equal kinds are the same pointer. */
 const char *wm_kind_of_weights(const char *name);
 wm_companion wm_companion_of(const char *name);
-/* Looks into place->folder. */
+/* Lists place->folder. */
 wm_status wm_list_model_folder(const wm_settings *place, wm_arena *arena, wm_model_folder *folder,
                                wm_error *error);
 

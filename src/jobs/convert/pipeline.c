@@ -63,7 +63,7 @@ static wm_status add_extra(wm_job *job, const char *name)
     return wm_lay_out_copy(job, name);
 }
 
-/* `module` may name a file of custom code, which is found so even without a listing. */
+/* `module` may name a file of custom code, which is then found even without a listing. */
 static wm_status add_files(wm_job *job, const char *const *globs, const char *module)
 {
     wm_strings names = {0};
@@ -174,7 +174,7 @@ wm_status wm_lay_out_pipeline(wm_job *job)
     size_t count = pipeline->index->count;
     wm_members index = {
         wm_arena_copy(arena, pipeline->index->as.members, count * sizeof(wm_member)), count, count};
-    /* The index stands for the weights: if it is there already, so is an older output. */
+    /* The index plays the part of the weights: if it exists, so does an older output. */
     job->weights_path = wm_path_join(arena, job->output, WM_PIPELINE_INDEX);
     TRY_ALLOC(index.items && job->weights_path, job->error);
     job->replaces_pipeline = wm_os_kind_of(job->weights_path) != WM_OS_ABSENT;

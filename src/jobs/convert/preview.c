@@ -23,7 +23,7 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_conve
     made->catalog.format = "gguf";
     made->catalog.traits = WM_FORMAT_GGUF_KEYS;
     made->metadata = wm_object_value(&made->catalog.metadata);
-    /* A GGUF holds each name's values apart. */
+    /* A GGUF has no tied tensors. */
     for (size_t i = 0; i < made->catalog.entries.count; i++) {
         made->catalog.entries.items[i].tensor->tied_to = NULL;
     }

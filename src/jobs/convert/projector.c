@@ -53,7 +53,7 @@ static wm_status describe(const wm_job *source, const wm_translation *text, wm_e
                     .draft = wm_catalog_draft(&source->model->catalog, source->draft.arena)};
     job->options.layers = NULL;
     TRY(wm_select_tensors(job));
-    /* The text model's selection has said all of that. */
+    /* The text model's selection has already reported these. */
     job->draft.diagnostics = (wm_diagnostics){0};
     return wm_translate_projector(text, &job->draft, error);
 }
@@ -74,7 +74,7 @@ static wm_status choose_dtypes(wm_job *job, const wm_projector *projector, wm_dt
     for (size_t i = 0; i < draft->entries.count; i++) {
         wm_tensor **tensor = &draft->entries.items[i].tensor;
         wm_dtype dtype = wm_projector_dtype(projector, *tensor, asked);
-        /* A table of positions can outweigh the layers, and says nothing of their type. */
+        /* Only the layers decide the file type: the position embedding can be larger. */
         if (wm_starts_with((*tensor)->name, "v.blk.")) {
             values[dtype] += wm_tensor_value_count(*tensor);
             commonest = values[dtype] > values[commonest] ? dtype : commonest;
@@ -85,7 +85,7 @@ static wm_status choose_dtypes(wm_job *job, const wm_projector *projector, wm_dt
                             job->error);
 }
 
-/* The option is offered only if it has been tried, which reads no weights. */
+/* Suggests --mmproj only if a trial, which reads no weights, succeeds. */
 static wm_status note_tower(wm_job *job, const wm_translation *text)
 {
     wm_job trial;
@@ -95,12 +95,12 @@ static wm_status note_tower(wm_job *job, const wm_translation *text)
     if (status == WM_ERR_MEMORY || status == WM_ERR_CANCELLED) {
         return FAIL(job->error, status, "%s", problem.message);
     }
-    const wm_ruling rulings[] = {
+    const wm_ruling rules[] = {
         {NULL, WM_CODE_LEFT_OUT,
          status ? "which the GGUF does not run: left out"
                 : "which the GGUF does not run: left out. For pictures, --mmproj writes them to a "
                   "second file"}};
-    return wm_ledger_settle(&text->tower, rulings, job->error);
+    return wm_ledger_settle(&text->tower, rules, job->error);
 }
 
 wm_status wm_lay_out_projector(wm_job *job, const wm_translation *text)

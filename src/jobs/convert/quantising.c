@@ -1,4 +1,4 @@
-/* The options that choose a GGUF's types, and the importance that guides them. */
+/* The options that choose a GGUF's types, and the importance matrix. */
 #include "base/arguments.h"
 #include "catalog/companion.h"
 #include "convert/conversion.h"
@@ -58,7 +58,7 @@ wm_status wm_check_quantising(wm_job *job)
     return find_mixes(job);
 }
 
-bool wm_estimates(const wm_job *job)
+bool wm_estimates_importance(const wm_job *job)
 {
     return job->options.imatrix && strcmp(job->options.imatrix, ESTIMATE) == 0;
 }
@@ -75,7 +75,7 @@ static wm_status announce_estimate(wm_job *job)
     }
     static const char twice[] = "an estimate reads the weights twice, so they are fetched twice; a "
                                 "download first, or an importance file, avoids that";
-    /* A warning would come when it is too late. */
+    /* A warning would only be shown after the transfer, so give notice now. */
     if (settings->options.notice && !(job->options.flags & WM_CONVERT_DRY_RUN)) {
         settings->options.notice(settings->options.notice_context, twice);
         return WM_STATUS_OK;
@@ -95,7 +95,7 @@ static wm_status find_guides(wm_job *job)
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         wm_remove_member(&draft->metadata, keys[i]);
     }
-    if (wm_estimates(job)) {
+    if (wm_estimates_importance(job)) {
         return announce_estimate(job);
     }
     bool is_partial = options->layers || options->only_count || options->drop_count ||

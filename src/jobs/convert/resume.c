@@ -1,8 +1,7 @@
-/* Delivers a job file by file, and keeps the files that an earlier run finished.
- *
- * A fine-tune has the very same headers as its base, so a file counts as finished only if all its
- * bytes are right. Comparing those would fetch a remote model again. For one of these, a stamp in
- * the folder says which version of the source the files there came from. */
+/* Writes a job file by file, and keeps the files that an earlier run finished. A fine-tune has the
+ * same headers as its base, so a file counts as finished only if all its bytes match. Comparing
+ * those would download a remote model again, so for one of these a stamp file records the version
+ * of the source that the folder came from. */
 #include <stdlib.h>
 
 #include "base/checked.h"
@@ -19,7 +18,7 @@ typedef struct delivery {
     uint64_t total;
 } delivery;
 
-/* One job's part in it. */
+/* The state for one job. */
 typedef struct resuming {
     delivery *delivery;
     wm_job *job;
@@ -118,7 +117,7 @@ static wm_status check_existing(resuming *self, wm_arena *arena)
         return WM_ERR_EXISTS;
     }
     TRY(compare(self, 0, file->header.data, file->header.size, error));
-    /* The stamp speaks for the weights, and not for the files that are copied from beside them. */
+    /* The stamp covers the weights, but not the copied sidecar files. */
     if (self->is_trusted && file->header.size) {
         return WM_STATUS_OK;
     }
@@ -176,7 +175,7 @@ static wm_status remove_leftovers(const resuming *self)
     return WM_STATUS_OK;
 }
 
-/* While any file is from elsewhere, the folder has no stamp. */
+/* A folder has no stamp while any of its files is from another source. */
 static wm_status prepare_folder(const resuming *self)
 {
     TRY(wm_guard_make_folders(self->delivery->guard, self->job->weights_path));

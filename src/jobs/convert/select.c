@@ -69,8 +69,7 @@ static wm_status mark_layers(wm_job *job, const wm_layers *layers, bool *wanted)
     return WM_STATUS_OK;
 }
 
-/* Matches a pattern in which '*' is any text, and writes `result` with those texts for its stars.
- */
+/* Matches a pattern in which '*' is any text, and writes `result` with each '*' filled in. */
 static bool substitute(const char *pattern, const char *name, const char *result, wm_builder *out)
 {
     size_t plain = strcspn(pattern, "*");
@@ -138,7 +137,7 @@ static bool is_needed_to_run(const wm_job *job, const char *name)
     return strcmp(name, "token_embd.weight") == 0 || strcmp(name, "output_norm.weight") == 0;
 }
 
-/* A GGUF that ran keeps the keys that describe all of it. */
+/* Warns if tensors are dropped from a runnable GGUF, whose keys still describe the whole model. */
 static wm_status note_partial_gguf(wm_job *job)
 {
     const wm_catalog *source = &job->model->catalog;

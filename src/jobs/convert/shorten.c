@@ -1,4 +1,4 @@
-/* Makes the tensors and a GGUF's keys true of a model that keeps only its first layers. */
+/* Updates the tensors and GGUF keys of a model that is truncated to its first layers. */
 #include "base/checked.h"
 #include "convert/conversion.h"
 #include "family/config.h"
@@ -8,14 +8,14 @@
 /* An array that is as long as the layers has an item for each, unless it is one of these. */
 static const char *const never_by_layer[] = {"*.dimension_sections", "*.output_labels",
                                              "*.image_mean", "*.image_std", NULL};
-/* These count layers back from the last, which are the first to go. */
+/* These count the last layers, which truncation drops first. */
 static const char *const from_the_end[] = {"*.shared_kv_layers", "*.nextn_predict_layers", NULL};
 
-/* These lie outside the layers, and have a stretch of one axis for each. */
+/* These lie outside the layers, but have a slice along `axis` for each layer. */
 static const struct {
     const char *const *names;
     size_t axis;
-} shared_out[] = {
+} per_layer_tensors[] = {
     {GLOBS("*embed_tokens_per_layer.weight", "per_layer_token_embd.weight"), 1},
     {GLOBS("*per_layer_model_projection.weight", "per_layer_model_proj.weight"), 0},
 };
@@ -28,7 +28,7 @@ static wm_status read_source_config(const wm_job *job, wm_config *config)
     return wm_read_config(config, job->error);
 }
 
-static wm_status keep_first_stretches(wm_job *job, wm_tensor **tensor, size_t axis)
+static wm_status keep_first_slices(wm_job *job, wm_tensor **tensor, size_t axis)
 {
     wm_config config;
     TRY(read_source_config(job, &config));
@@ -51,9 +51,9 @@ wm_status wm_shorten_tensors(wm_job *job)
 {
     for (size_t i = 0; i < job->draft.entries.count; i++) {
         wm_tensor **tensor = &job->draft.entries.items[i].tensor;
-        for (size_t j = 0; j < COUNT_OF(shared_out); j++) {
-            if (wm_globs_match(shared_out[j].names, (*tensor)->name)) {
-                TRY(keep_first_stretches(job, tensor, shared_out[j].axis));
+        for (size_t j = 0; j < COUNT_OF(per_layer_tensors); j++) {
+            if (wm_globs_match(per_layer_tensors[j].names, (*tensor)->name)) {
+                TRY(keep_first_slices(job, tensor, per_layer_tensors[j].axis));
             }
         }
     }
@@ -83,7 +83,7 @@ wm_status wm_check_last_layer(const wm_job *job)
 
 static wm_status note_sliding_layers(wm_job *job, uint64_t sliding)
 {
-    /* A translation has said this already, when it checked the config. */
+    /* A translation has already reported this, when it checked the config. */
     if (job->first_layers > sliding || job->target != WM_OUTPUT_GGUF || job->translates) {
         return WM_STATUS_OK;
     }
@@ -93,7 +93,7 @@ static wm_status note_sliding_layers(wm_job *job, uint64_t sliding)
                                sliding);
 }
 
-/* The number of layers before the first that sees the whole context; 0 if there is none. */
+/* The number of layers before the first with full attention; 0 if there is none. */
 static wm_status count_sliding_layers(const wm_job *job, uint64_t *sliding)
 {
     wm_value metadata = wm_object_value(&job->draft.metadata);
@@ -123,13 +123,13 @@ static wm_status count_sliding_layers(const wm_job *job, uint64_t *sliding)
     if (config.family && config.family->flags & WM_FAMILY_ENCODER) {
         return WM_STATUS_OK;
     }
-    /* The last layer of each period sees the whole context. */
+    /* The last layer of each period has full attention. */
     uint64_t period = wm_value_uint(pattern ? pattern : wm_config_get(&config, "$period"));
     *sliding = period ? period - 1 : 0;
     return WM_STATUS_OK;
 }
 
-/* A translation has said this already, when it checked the config. */
+/* A translation has already reported this, when it checked the config. */
 static wm_status note_recurrent_layers(wm_job *job)
 {
     wm_value metadata = wm_object_value(&job->draft.metadata);
@@ -154,7 +154,7 @@ static wm_status note_recurrent_layers(wm_job *job)
         first);
 }
 
-/* `prefix` begins the keys of a stack, which had `layers`. */
+/* `prefix` begins the keys of a stack of layers, whose count was `layers`. */
 static wm_status shorten_stack(wm_job *job, wm_text prefix, uint64_t layers)
 {
     for (size_t i = 0; i < job->draft.metadata.count; i++) {
@@ -193,7 +193,7 @@ static bool is_set(const wm_job *job, const char *key)
 wm_status wm_shorten_metadata(wm_job *job)
 {
     enum {
-        MOST_STACKS = 16
+        MAX_STACKS = 16
     };
     wm_catalog *draft = &job->draft;
     uint64_t sliding;
@@ -206,12 +206,12 @@ wm_status wm_shorten_metadata(wm_job *job)
         if (!wm_ends_with(member->key, BLOCK_COUNT)) {
             continue;
         }
-        if (++stacks > MOST_STACKS) {
+        if (++stacks > MAX_STACKS) {
             return FAIL(
                 job->error, WM_ERR_UNSUPPORTED,
                 "%s has more than %d keys that count layers. Leave out --layers, and choose "
                 "the tensors with --only.",
-                draft->files.items[0], MOST_STACKS);
+                draft->files.items[0], MAX_STACKS);
         }
         uint64_t layers = wm_value_uint(&member->value);
         if (!layers && !is_set(job, member->key)) {

@@ -17,8 +17,8 @@ static const char *const for_people[] = {".*",          "*/.*",    "*.md",  "REA
                                          "*.pdf",       "*.chk",   NULL};
 static const char *const from_training[] = {
     "trainer_state.json", "*_results.json", "checkpoint-*", "runs", "eval", "__pycache__", NULL};
-/* The opening of a model has told of the weights that it left out. */
-static const wm_ruling rulings[] = {
+/* Other weights were already reported when the model was opened. */
+static const wm_ruling rules[] = {
     {other_weights, WM_CODE_HARMLESS, NULL},
     {for_people, WM_CODE_HARMLESS, NULL},
     {from_training, WM_CODE_HARMLESS, NULL},
@@ -33,7 +33,7 @@ static wm_status add_file(wm_job *job, const char *name, wm_output_file *file)
     return WM_STATUS_OK;
 }
 
-/* A file is copied as a tensor of bytes is. */
+/* A file is copied as a U8 tensor. */
 static wm_status add_copy(wm_job *job, const wm_settings *place, const char *name)
 {
     wm_catalog *draft = &job->draft;
@@ -93,7 +93,7 @@ wm_status wm_lay_out_copy(wm_job *job, const char *name)
     return add_copy(job, job->draft.settings, name);
 }
 
-/* An adapter is a companion to its base, but not to itself. */
+/* An adapter's weights are a sidecar of its base, but not of the adapter itself. */
 static bool is_the_model(const wm_job *job, const char *name)
 {
     const char *own = wm_weights_name_for(job->draft.files.items[0]);
@@ -110,7 +110,7 @@ static wm_status add_companion(wm_job *job, const char *name)
     }
     bool is_outdated = wm_companion_of(name) == WM_COMPANION_QUANTISED &&
                        wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE);
-    /* transformers would apply it a second time. */
+    /* transformers would apply a merged adapter a second time. */
     is_outdated |= job->draft.settings->overlay && wm_starts_with(name, "adapter_");
     bool is_there = job->is_in_place && wm_path_name(name) != name;
     if (is_outdated || is_there || is_the_model(job, name)) {
@@ -140,7 +140,7 @@ static wm_status account_for(wm_job *job, const wm_model_folder *folder)
             "%s was not listed, so only files of the usual names are copied from it",
             ledger.place));
     }
-    return wm_ledger_settle(&ledger, rulings, job->error);
+    return wm_ledger_settle(&ledger, rules, job->error);
 }
 
 static bool is_for_tokenizer(const char *name)
@@ -193,7 +193,7 @@ static wm_status copy_tokenizer(wm_job *job)
     return WM_STATUS_OK;
 }
 
-static wm_status add_module_weight(wm_job *job, const wm_made_file *made)
+static wm_status add_module_weight(wm_job *job, const wm_generated_file *made)
 {
     wm_catalog module = wm_catalog_draft(&job->draft, job->draft.arena);
     const char *path = wm_path_join(module.arena, job->output, made->name);
@@ -202,11 +202,11 @@ static wm_status add_module_weight(wm_job *job, const wm_made_file *made)
     return wm_lay_out_safetensors(&module, path, 0, false, &job->files, job->error);
 }
 
-/* On the way back nothing is taken from beside the source, even if the output goes there. */
+/* With --target nothing is copied from beside the source, even if the output goes there. */
 static wm_status add_made_files(wm_job *job)
 {
-    for (size_t i = 0; i < job->made_files.count; i++) {
-        wm_made_file *made = &job->made_files.items[i];
+    for (size_t i = 0; i < job->generated_files.count; i++) {
+        wm_generated_file *made = &job->generated_files.items[i];
         wm_output_file file = {0};
         if (made->tensor) {
             TRY(add_module_weight(job, made));
@@ -249,7 +249,7 @@ wm_status wm_lay_out_sidecars(wm_job *job)
     job->is_in_place = settings->address && !settings->store->is_remote &&
                        wm_os_identify(settings->address, true, &source) &&
                        wm_os_identify(job->output, true, &output) && wm_os_same(source, output);
-    /* Whatever lies beside a ggml file describes other names and another order of rows. */
+    /* Files beside a ggml file describe other tensor names and another row order. */
     if (!settings->folder || wm_format_has(&job->draft, WM_FORMAT_OWN_SETTINGS)) {
         return WM_STATUS_OK;
     }

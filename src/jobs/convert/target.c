@@ -1,5 +1,5 @@
-/* What an output's name asks for. Any name could be a folder's, so those that were more likely
- * meant as a file's are refused or remarked on. */
+/* Chooses the output's format from its name. Any name could be a folder's, so one that looks like a
+ * file's gives an error or a warning. */
 #include "catalog/ledger.h"
 #include "convert/conversion.h"
 #include "convert/model_folder.h"
@@ -7,7 +7,7 @@
 static const char *const other_formats[] = {".pt",  ".pth",  ".bin",  ".ckpt", ".npy",
                                             ".npz", ".onnx", ".ggml", ".json", ".h5",
                                             ".pkl", ".zip",  NULL};
-static const char *const slips[] = {
+static const char *const typos[] = {
     ".s*tensor", ".s*tensors", ".safetensors?", ".safetens??", ".safetens???", ".sft", ".ggu",
     ".guf",      ".gguf?",     ".ggfu",         ".guff",       ".gugf",        NULL};
 
@@ -19,7 +19,7 @@ static wm_status check_new_folder(wm_job *job, const char *suffix)
                     "a model is written out of order, so it cannot go to standard output. Name a "
                     ".safetensors file, a .gguf file or a folder.");
     }
-    if (wm_globs_match(other_formats, suffix) || wm_globs_match(slips, suffix)) {
+    if (wm_globs_match(other_formats, suffix) || wm_globs_match(typos, suffix)) {
         return FAIL(
             job->error, WM_ERR_ARGUMENT,
             "cannot write '%s'. Name a .safetensors file or a .gguf file, or for a folder of "
@@ -36,7 +36,7 @@ static wm_status check_new_folder(wm_job *job, const char *suffix)
 
 static wm_status choose_folder(wm_job *job)
 {
-    /* No library loads a share of a split as it is, so all of those have the one name. */
+    /* No library loads a share of a split directly, so they all use model.safetensors. */
     const char *name = job->share || job->options.target
                            ? wm_weights_names[0]
                            : wm_weights_name_for(job->draft.files.items[0]);

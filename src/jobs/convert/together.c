@@ -1,5 +1,5 @@
-/* Writes several GGUFs from one reading of their source. In each round some rows are read into
- * memory, and each output's recipe is made again over that copy. */
+/* Writes several GGUFs in one pass over their source. Each round reads some rows into memory, and
+ * encodes them for every output. */
 #include <stdlib.h>
 
 #include "base/checked.h"
@@ -8,10 +8,10 @@
 
 enum {
     ROUND_BYTES = 32 << 20,
-    MOST_FILLED = 16 /* shards that stay open until their round ends */
+    MAX_FILLED = 16 /* shards that stay open until their round ends */
 };
 
-/* Where one output has got to. */
+/* The write position in one output. */
 typedef struct cursor {
     const wm_output_file *file;
     wm_sink *sink; /* that file's */
@@ -33,7 +33,7 @@ typedef struct writing {
     uint8_t *memory;
     uint64_t done;
     uint64_t total;
-    /* The round. */
+    /* The current round. */
     wm_arena arena;
     size_t used;
     VECTOR(wm_read_request) inputs;
@@ -86,7 +86,7 @@ static wm_status add_output(writing *self, size_t job, const wm_tensor *part, ui
     return WM_STATUS_OK;
 }
 
-/* Unless its bytes are there already, the round will read them. */
+/* Reserves the round's memory for a tensor, and queues its read unless `is_there`. */
 static wm_status hold_in_memory(writing *self, const wm_tensor *input, bool is_there,
                                 wm_tensor **held)
 {
@@ -160,7 +160,7 @@ static wm_status add_batch(batch *next)
     for (size_t job = 0; job < self->count; job++) {
         const wm_tensor *whole = self->jobs[job]->draft.entries.items[position].tensor;
         wm_tensor *part;
-        /* The copy has the values and not the codes, so those are read again. */
+        /* The buffer has dequantised values, so repacking reads the source's integers again. */
         if (whole->flags & WM_TENSOR_REPACKED) {
             TRY(wm_make_slice(&self->arena, whole, slices + (3 - source->rank), source->rank - 1U,
                               &part, self->error));
@@ -204,7 +204,7 @@ static wm_status add_matrices(writing *self, const wm_tensor *source, size_t pos
                               uint64_t row_bytes)
 {
     batch next = {.writing = self, .source = source, .position = position, .row_bytes = row_bytes};
-    /* A round's rows of a transposed tensor would be a pass over its source for each round. */
+    /* Reading a transposed tensor by rows would scan its source in every round, so stream it. */
     if (source->transposed && source->bytes > ROUND_BYTES / 2) {
         wm_error problem;
         wm_read_request request = {.tensor = source};
@@ -224,7 +224,7 @@ static wm_status add_matrices(writing *self, const wm_tensor *source, size_t pos
     return WM_STATUS_OK;
 }
 
-/* What is not a matrix is small, and each output reads it for itself. */
+/* Tensors other than matrices are small, so each output reads them separately. */
 static wm_status add_tensor(writing *self, const wm_tensor *source, size_t position)
 {
     if ((source->rank == 2 || source->rank == 3) && source->bytes && source->dtype &&
@@ -248,7 +248,7 @@ static wm_status advance(writing *self, cursor *at)
     }
     TRY_ALLOC(VECTOR_PUSH(&self->arena, &self->filled, at->sink), self->error);
     *at = (cursor){.file = at->file + 1};
-    if (self->filled.count >= MOST_FILLED) {
+    if (self->filled.count >= MAX_FILLED) {
         TRY(finish_round(self));
     }
     return wm_output_begin(self->guard, at->file, &at->sink, self->error);

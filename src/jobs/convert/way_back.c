@@ -24,7 +24,7 @@ static wm_status check_target(const wm_job *job)
     return WM_STATUS_OK;
 }
 
-wm_status wm_check_way_back(const wm_job *job)
+wm_status wm_check_to_transformers(const wm_job *job)
 {
     const wm_convert_options *options = &job->options;
     TRY(check_target(job));
@@ -40,8 +40,8 @@ wm_status wm_check_way_back(const wm_job *job)
     return WM_STATUS_OK;
 }
 
-/* transformers loads every tensor in the config's dtype. Beside matrices of 16 bits, a GGUF has
- * F32 vectors only since llama.cpp wants that. Decoded blocks need all of F32. */
+/* transformers loads every tensor in the config's dtype. A GGUF with 16-bit matrices has F32
+ * vectors only because llama.cpp needs them. Dequantised blocks need F32. */
 static wm_dtype loading_dtype(const wm_job *job)
 {
     if (job->options.dtype) {
@@ -64,7 +64,7 @@ static wm_dtype loading_dtype(const wm_job *job)
     return WM_DTYPE_F32;
 }
 
-wm_status wm_describe_way_back(wm_job *job)
+wm_status wm_describe_to_transformers(wm_job *job)
 {
     TRY(wm_carry_metadata(job));
     if (job->first_layers) {
@@ -72,11 +72,11 @@ wm_status wm_describe_way_back(wm_job *job)
         TRY(wm_shorten_metadata(job));
     }
     TRY(wm_edit_metadata(job));
-    wm_way_back request = {.draft = &job->draft,
-                           .dtype = wm_torch_dtype_name(loading_dtype(job)),
-                           .skips_tokenizer = job->options.vocab_folder != NULL,
-                           .files = &job->made_files,
-                           .error = job->error};
+    wm_reverse_translation request = {.draft = &job->draft,
+                                      .dtype = wm_torch_dtype_name(loading_dtype(job)),
+                                      .skips_tokenizer = job->options.vocab_folder != NULL,
+                                      .files = &job->generated_files,
+                                      .error = job->error};
     TRY(wm_translate_back(&request));
     return wm_choose_dtypes(job);
 }

@@ -59,7 +59,7 @@ static wm_status add_module(device_map *self, const char *name, size_t node)
     return WM_STATUS_OK;
 }
 
-/* Accelerate passes over a name that the model lacks, so one map suits transformers 4 and 5. */
+/* Accelerate ignores a name that the model lacks, so one map suits transformers 4 and 5. */
 static wm_status assign(device_map *self, const char *before, wm_text module, size_t node)
 {
     const wm_plan *plan = self->plan;
@@ -97,8 +97,7 @@ static const char *head_module(const wm_plan *plan)
     return "lm_head";
 }
 
-/* transformers compares a stored head with the embedding where the two may be tied, as in any T5.
- */
+/* transformers compares a stored head with the embedding if they may be tied, as in any T5. */
 static bool has_tied_head(const wm_plan *plan)
 {
     const wm_tensor *head = wm_model_find(plan->model, "lm_head.weight");
@@ -124,7 +123,7 @@ static void warn_of_moved_head(const wm_plan *plan, size_t node)
     }
 }
 
-/* Within one process a tied tensor is the embedding itself, and cannot be elsewhere. */
+/* In one process a tied tensor is the embedding itself, so it must be on the same device. */
 static wm_status assign_ties(device_map *self, size_t node)
 {
     const wm_plan *plan = self->plan;
@@ -141,17 +140,17 @@ static wm_status assign_ties(device_map *self, size_t node)
     TRY_ALLOC(parent, plan->error);
     TRY(assign(self, parent, wm_text_of("encoder.embed_tokens"), node));
     TRY(assign(self, parent, wm_text_of("decoder.embed_tokens"), node));
-    /* BART and its kin have these inside a module, and this beside it. */
+    /* BART and similar models keep those inside a module, and final_logits_bias outside. */
     if (*parent && has_tied_head(plan)) {
         TRY(assign(self, "", wm_text_of("final_logits_bias"), node));
     }
     return WM_STATUS_OK;
 }
 
-static wm_status assign_loose(device_map *self, const wm_tensor *tensor, size_t node)
+static wm_status assign_non_layer(device_map *self, const wm_tensor *tensor, size_t node)
 {
     const wm_plan *plan = self->plan;
-    wm_text module = wm_loose_module(plan, tensor->name);
+    wm_text module = wm_non_layer_module(plan, tensor->name);
     bool is_outside = wm_text_is(module, "lm_head") || wm_text_is(module, "final_logits_bias");
     TRY(assign(self, is_outside ? "" : self->root, module, node));
     if (tensor == plan->embedding && !self->has_ties) {
@@ -179,7 +178,7 @@ static bool has_layer_in(const wm_plan *plan, const char *module)
     return false;
 }
 
-/* A class with a head keeps the rest in one module, which old checkpoints do not name. */
+/* A class with a head nests the base model under a prefix, which old checkpoints omit. */
 static const char *missing_root(const wm_plan *plan)
 {
     const wm_family *family = plan->settings.family;
@@ -199,8 +198,8 @@ wm_status wm_make_device_map(const wm_plan *plan, wm_value *map)
     for (size_t node = 0; node < plan->options.node_count; node++) {
         for (size_t at = plan->starts[node]; at < plan->starts[node + 1]; at++) {
             const wm_plan_group *group = &plan->groups[at];
-            for (size_t i = 0; i < group->loose.count; i++) {
-                TRY(assign_loose(&self, group->loose.items[i], node));
+            for (size_t i = 0; i < group->non_layer.count; i++) {
+                TRY(assign_non_layer(&self, group->non_layer.items[i], node));
             }
             if (group->layer) {
                 TRY(assign(&self, self.root, wm_text_of(group->name), node));

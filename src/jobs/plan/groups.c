@@ -1,6 +1,6 @@
-/* Lines a model up in the order of execution. A tensor outside the layers belongs to the stacks
- * whose names begin most like its own, and goes with the first of their layers that comes after
- * it, or else with the last. */
+/* Sorts a model into execution order. A tensor outside the layers belongs to the stacks that share
+ * the longest prefix with its name, and joins the first of their layers that runs after it, or else
+ * the last. */
 #include "catalog/order.h"
 #include "plan/plan.h"
 
@@ -13,19 +13,19 @@ typedef struct span {
     size_t last;
 } span;
 
-typedef struct lining {
+typedef struct ordering {
     wm_plan *plan;
     uint64_t *ranks;    /* by group */
     VECTOR(span) spans; /* by module: the groups of the layers within it */
     wm_strings unplaced;
-} lining;
+} ordering;
 
 static bool is_stack(const wm_plan_group *group, const char *glob)
 {
     return wm_glob_matches(glob, wm_layer_stack(group->layer));
 }
 
-/* A UNet's middle has two stacks, and takes a block of each in turn. */
+/* A UNet's mid_block alternates between its resnets and its attentions. */
 static void interleave_middles(wm_plan *plan)
 {
     wm_plan_group *groups = plan->groups;
@@ -40,7 +40,7 @@ static void interleave_middles(wm_plan *plan)
     }
 }
 
-/* The size of the name of the module that is `depth` segments long, or of all the name. */
+/* The length of a name's first `depth` segments, or of all of it. */
 static size_t module_size(const char *name, size_t depth)
 {
     size_t size = 0;
@@ -51,7 +51,7 @@ static size_t module_size(const char *name, size_t depth)
     return size;
 }
 
-static wm_status note_modules(lining *self, size_t group)
+static wm_status note_modules(ordering *self, size_t group)
 {
     wm_plan *plan = self->plan;
     const char *stack = wm_layer_stack(plan->groups[group].layer);
@@ -85,7 +85,7 @@ static size_t find_holder(const wm_plan *plan, const char *name, wm_text *own)
     }
 }
 
-wm_text wm_loose_module(const wm_plan *plan, const char *name)
+wm_text wm_non_layer_module(const wm_plan *plan, const char *name)
 {
     wm_text own;
     find_holder(plan, name, &own);
@@ -101,11 +101,11 @@ static bool is_early_norm(const wm_plan *plan, const char *name)
 
 static wm_status add(wm_plan *plan, size_t group, const wm_tensor *tensor)
 {
-    TRY_ALLOC(VECTOR_PUSH(plan->arena, &plan->groups[group].loose, tensor), plan->error);
+    TRY_ALLOC(VECTOR_PUSH(plan->arena, &plan->groups[group].non_layer, tensor), plan->error);
     return WM_STATUS_OK;
 }
 
-static wm_status place(lining *self, const wm_tensor *tensor)
+static wm_status place(ordering *self, const wm_tensor *tensor)
 {
     wm_plan *plan = self->plan;
     wm_text own;
@@ -134,7 +134,7 @@ static wm_status place(lining *self, const wm_tensor *tensor)
     return add(plan, next > owners.last ? owners.last : next, tensor);
 }
 
-static wm_status say_what_is_guessed(const lining *self)
+static wm_status report_guesses(const ordering *self)
 {
     wm_plan *plan = self->plan;
     wm_strings stacks = {0};
@@ -157,10 +157,10 @@ static wm_status say_what_is_guessed(const lining *self)
     return WM_STATUS_OK;
 }
 
-wm_status wm_line_up(wm_plan *plan)
+wm_status wm_order_groups(wm_plan *plan)
 {
     size_t count = plan->layer_count + 2;
-    lining self = {.plan = plan, .ranks = ARENA_ARRAY(plan->arena, uint64_t, count)};
+    ordering self = {.plan = plan, .ranks = ARENA_ARRAY(plan->arena, uint64_t, count)};
     plan->groups = ARENA_ARRAY(plan->arena, wm_plan_group, count);
     TRY_ALLOC(plan->groups && self.ranks, plan->error);
     for (size_t group = 1; group <= plan->layer_count; group++) {
@@ -184,5 +184,5 @@ wm_status wm_line_up(wm_plan *plan)
             }
         }
     }
-    return say_what_is_guessed(&self);
+    return report_guesses(&self);
 }

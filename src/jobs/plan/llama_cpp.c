@@ -1,24 +1,24 @@
 /* Places a GGUF as llama.cpp does. The embeddings stay in the host's memory. -ngl takes layers from
- * the end, with the head as one more, and --tensor-split deals those out to the GPUs in order.
+ * the end, with the head as one more, and --tensor-split assigns those to the GPUs in order.
  * --n-cpu-moe leaves the experts of the first layers with the host.
  *
- * Weights and caches are exact. A compute buffer is estimated as the largest of three moments in a
- * batch: the widest step of a layer, the narrowing of the attention mask to F16, and the logits. */
+ * Weights and caches are exact. A compute buffer is estimated as the largest of three peaks in a
+ * batch: a layer's largest activations, the cast of the attention mask to F16, and the logits. */
 #include "base/checked.h"
 #include "family/roles.h"
 #include "plan/partition.h"
 #include "plan/plan.h"
 
 enum {
-    USUAL_CONTEXT = 4096,
+    DEFAULT_CONTEXT = 4096,
     CACHE_STEP = 256,
     BATCH = 512,
-    BATCH_BYTES = BATCH * sizeof(float), /* for each value that a token has */
+    BATCH_BYTES = BATCH * sizeof(float), /* for each activation of a token */
     WIDEST = 1 << 24,
-    MOST_EXPERTS = 1 << 12
+    MAX_EXPERTS = 1 << 12
 };
 
-#define MOST_BYTES ((uint64_t)1 << 60)
+#define MAX_BYTES ((uint64_t)1 << 60)
 
 typedef struct usage {
     uint64_t weights;
@@ -26,7 +26,7 @@ typedef struct usage {
     uint64_t compute;
 } usage;
 
-/* Sums over the layers before one. */
+/* Prefix sums over the layers. */
 typedef struct sums {
     uint64_t weights;
     uint64_t experts;
@@ -47,7 +47,7 @@ typedef struct offloading {
     uint64_t step;
     uint64_t mask;
     uint64_t logits;
-    size_t first_on_gpu; /* these are the choice */
+    size_t first_on_gpu; /* these are the chosen placement */
     size_t host_experts;
 } offloading;
 
@@ -61,7 +61,7 @@ static uint64_t extent_of(const wm_tensor *tensor, size_t from_end)
     return wm_min((uint64_t)tensor->shape[tensor->rank - from_end], WIDEST);
 }
 
-/* The values that a token has at once around this matrix: a gate, an input and their product. */
+/* The peak activations per token around this matrix: gate, up and their product. */
 static uint64_t step_values(const offloading *self, const wm_tensor *tensor, wm_purpose purpose)
 {
     if (purpose.role != WM_ROLE_FEED_FORWARD && purpose.role != WM_ROLE_EXPERT) {
@@ -74,7 +74,7 @@ static uint64_t step_values(const offloading *self, const wm_tensor *tensor, wm_
         return 3 * extent_of(tensor, 1);
     }
     uint64_t width = extent_of(tensor, 2);
-    return wm_min(self->experts_used, MOST_EXPERTS) *
+    return wm_min(self->experts_used, MAX_EXPERTS) *
            (width + wm_max(3 * extent_of(tensor, 1), width));
 }
 
@@ -92,8 +92,8 @@ static void measure_layer(offloading *self, const wm_layer *layer, sums *total)
     }
 }
 
-/* Gives the bytes that go with the head. */
-static uint64_t measure_ends(offloading *self)
+/* Measures the tensors outside the layers, and returns the bytes that go with the head. */
+static uint64_t measure_non_layers(offloading *self)
 {
     const wm_plan *plan = self->plan;
     const wm_layer *outside[] = {wm_layers_embeddings(plan->layers), wm_layers_rest(plan->layers)};
@@ -113,7 +113,7 @@ static uint64_t measure_ends(offloading *self)
     return head;
 }
 
-/* False if the sizes are beyond counting. */
+/* False on overflow. */
 static bool measure(offloading *self)
 {
     const wm_plan *plan = self->plan;
@@ -136,11 +136,11 @@ static bool measure(offloading *self)
     }
     sums *total = &self->before[self->count];
     *total = self->before[plan->layer_count];
-    total->weights += measure_ends(self);
+    total->weights += measure_non_layers(self);
     self->mask = BATCH_BYTES * (whole + sliding);
     self->step += 3 * self->hidden;
-    return total->cache < MOST_BYTES && total->weights < MOST_BYTES &&
-           plan->options.reserve < MOST_BYTES;
+    return total->cache < MAX_BYTES && total->weights < MAX_BYTES &&
+           plan->options.reserve < MAX_BYTES;
 }
 
 static bool uses_gpus(const offloading *self)
@@ -154,13 +154,13 @@ static uint64_t host_expert_bytes(const offloading *self, size_t first, size_t e
            self->before[wm_min(first, self->host_experts)].experts;
 }
 
-static usage usage_of(const offloading *self, size_t first, size_t end, bool narrows_mask)
+static usage usage_of(const offloading *self, size_t first, size_t end, bool casts_mask)
 {
     usage used = {self->before[end].weights - self->before[first].weights,
                   self->before[end].cache - self->before[first].cache, 0};
     if (first < end && first + 1 < self->count) {
         used.compute =
-            self->mask / 2 + wm_max(self->step, narrows_mask ? self->mask + 4 * self->hidden : 0);
+            self->mask / 2 + wm_max(self->step, casts_mask ? self->mask + 4 * self->hidden : 0);
     }
     if (first < end && end == self->count) {
         used.compute = wm_max(used.compute, self->logits);
@@ -174,7 +174,7 @@ static usage usage_of_gpu(const offloading *self, size_t gpu, size_t first, size
     size_t start = self->first_on_gpu;
     usage used = usage_of(self, start + first, start + end, !first);
     used.weights -= host_expert_bytes(self, start + first, start + end);
-    /* For a prompt, the first GPU borrows the host's weights, one tensor at a time. */
+    /* For prompt processing, the host's weights are copied to the first GPU one at a time. */
     if (!gpu && uses_gpus(self) && (start || self->host_experts)) {
         used.compute = wm_max(used.compute, self->step + self->largest_tensor);
     }
@@ -207,17 +207,17 @@ static uint64_t load_on(const void *context, size_t gpu, size_t first, size_t en
     return total_of(usage_of_gpu(self, gpu, first, end)) + self->plan->options.reserve;
 }
 
-/* Each concession gives the host one more layer's experts, and after those one more layer. */
-static wm_partition concede(offloading *self, size_t concessions)
+/* Each move gives the host one more layer's experts, and after those one more layer. */
+static wm_partition move_to_host(offloading *self, size_t moves)
 {
     size_t with_experts = self->before[self->count].experts ? self->count - 1 : 0;
-    self->host_experts = (size_t)wm_min(concessions, with_experts);
-    self->first_on_gpu = concessions - self->host_experts;
+    self->host_experts = (size_t)wm_min(moves, with_experts);
+    self->first_on_gpu = moves - self->host_experts;
     return (wm_partition){self->gpus.items, self->gpus.count, self->count - self->first_on_gpu,
                           load_on, self};
 }
 
-/* Makes the fewest concessions that let the GPUs hold the rest. */
+/* Finds the fewest moves to the host that let the GPUs hold the rest. */
 static wm_status choose(offloading *self, wm_arena *arena, size_t **starts)
 {
     size_t least = 0;
@@ -228,16 +228,16 @@ static wm_status choose(offloading *self, wm_arena *arena, size_t **starts)
         self->first_on_gpu = self->count;
         return WM_STATUS_OK;
     }
-    /* The first concession costs memory too, so having none is tried by itself. */
+    /* The first move also costs GPU memory, so zero is tried before the bisection. */
     for (size_t trial = 0; least < most; trial = least + (most - least) / 2) {
-        wm_partition problem = concede(self, trial);
+        wm_partition problem = move_to_host(self, trial);
         if (wm_partition_fill(&problem, *starts)) {
             most = trial;
         } else {
             least = trial + 1;
         }
     }
-    wm_partition problem = concede(self, least);
+    wm_partition problem = move_to_host(self, least);
     if (self->plan->options.flags & WM_PLAN_FILL) {
         wm_partition_fill(&problem, *starts);
         return WM_STATUS_OK;
@@ -248,25 +248,26 @@ static wm_status choose(offloading *self, wm_arena *arena, size_t **starts)
 static wm_value arguments_for(const offloading *self, const size_t *starts)
 {
     const wm_plan *plan = self->plan;
-    wm_builder words = {.arena = plan->arena};
+    wm_builder arguments = {.arena = plan->arena};
     size_t on_gpus = self->count - self->first_on_gpu;
-    wm_builder_format(&words, "-c %" PRIu64 " -np 1 -ngl %zu", self->context, on_gpus);
+    wm_builder_format(&arguments, "-c %" PRIu64 " -np 1 -ngl %zu", self->context, on_gpus);
     for (size_t i = 0; on_gpus && self->gpus.count > 1 && i < self->gpus.count; i++) {
-        wm_builder_format(&words, "%s%zu", i ? "," : " --tensor-split ", starts[i + 1] - starts[i]);
+        wm_builder_format(&arguments, "%s%zu", i ? "," : " --tensor-split ",
+                          starts[i + 1] - starts[i]);
     }
     if (!on_gpus && self->gpus.count) {
-        wm_builder_string(&words, " --device none");
+        wm_builder_string(&arguments, " --device none");
     }
     if (on_gpus && self->host_experts) {
-        wm_builder_format(&words, " --n-cpu-moe %zu", self->host_experts);
+        wm_builder_format(&arguments, " --n-cpu-moe %zu", self->host_experts);
     }
     if (plan->options.kv_dtype) {
         const char *type = wm_arena_lower_case(plan->arena, wm_dtypes[plan->options.kv_dtype].name);
-        words.failed |= !type;
-        wm_builder_format(&words, " -ctk %s -ctv %s", type ? type : "", type ? type : "");
+        arguments.failed |= !type;
+        wm_builder_format(&arguments, " -ctk %s -ctv %s", type ? type : "", type ? type : "");
     }
-    plan->report->failed |= words.failed;
-    return wm_string_value((wm_text){words.items, words.count});
+    plan->report->failed |= arguments.failed;
+    return wm_string_value((wm_text){arguments.items, arguments.count});
 }
 
 static uint64_t report_device(const offloading *self, const wm_node *node, size_t layers,
@@ -323,7 +324,7 @@ static wm_status run(offloading *self, wm_arena *arena, wm_value *value, uint64_
     for (size_t i = 0; i < plan->options.node_count; i++) {
         wm_node node = plan->options.nodes[i];
         if (strcmp(node.name, "cpu") == 0 || strcmp(node.name, "disk") == 0) {
-            self->host.capacity += wm_min(node.capacity, MOST_BYTES);
+            self->host.capacity += wm_min(node.capacity, MAX_BYTES);
         } else {
             TRY_ALLOC(VECTOR_PUSH(arena, &self->gpus, node), plan->error);
         }
@@ -366,7 +367,7 @@ wm_status wm_plan_llama_cpp(const wm_plan *plan, wm_value *value, uint64_t *shor
                        .host.name = "cpu",
                        .count = plan->layer_count + 1};
     if (!self.context) {
-        self.context = wm_min(USUAL_CONTEXT, wm_trained_context(plan));
+        self.context = wm_min(DEFAULT_CONTEXT, wm_trained_context(plan));
     }
     wm_arena arena = {0};
     wm_status status = run(&self, &arena, value, shortfall);

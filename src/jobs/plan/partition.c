@@ -5,66 +5,67 @@
 #include "base/checked.h"
 
 enum {
-    MOST_SWEEPS = 256
+    MAX_SWEEPS = 256
 };
 
-typedef struct share {
+typedef struct utilisation {
     uint64_t load;
     uint64_t capacity;
-} share;
+} utilisation;
 
-static bool is_less(share a, share b)
+static bool is_less(utilisation a, utilisation b)
 {
     uint64_t left = wm_high_product(a.load, b.capacity);
     uint64_t right = wm_high_product(b.load, a.capacity);
     return left != right ? left < right : a.load * b.capacity < b.load * a.capacity;
 }
 
-static share fuller(share a, share b)
+static utilisation fuller(utilisation a, utilisation b)
 {
     return is_less(a, b) ? b : a;
 }
 
-static share share_of(const wm_partition *problem, size_t node, size_t first, size_t end)
+static utilisation utilisation_of(const wm_partition *problem, size_t node, size_t first,
+                                  size_t end)
 {
-    return (share){problem->load(problem->context, node, first, end),
-                   problem->nodes[node].capacity};
+    return (utilisation){problem->load(problem->context, node, first, end),
+                         problem->nodes[node].capacity};
 }
 
-/* `before[i]` is the fullest share if `node` starts at i, and grows with i. */
-static size_t best_start(const wm_partition *problem, const share *before, size_t node,
-                         size_t first, size_t end, share *fullest)
+/* `before[i]`, which grows with i, is the earlier nodes' top utilisation if `node` starts at i. */
+static size_t best_start(const wm_partition *problem, const utilisation *before, size_t node,
+                         size_t first, size_t end, utilisation *fullest)
 {
     size_t low = first;
     for (size_t high = end; low < high;) {
         size_t middle = low + (high - low) / 2;
-        if (is_less(before[middle], share_of(problem, node, middle, end))) {
+        if (is_less(before[middle], utilisation_of(problem, node, middle, end))) {
             low = middle + 1;
         } else {
             high = middle;
         }
     }
-    *fullest = fuller(before[low], share_of(problem, node, low, end));
-    if (low > first && is_less(share_of(problem, node, low - 1, end), *fullest)) {
-        *fullest = share_of(problem, node, --low, end);
+    *fullest = fuller(before[low], utilisation_of(problem, node, low, end));
+    if (low > first && is_less(utilisation_of(problem, node, low - 1, end), *fullest)) {
+        *fullest = utilisation_of(problem, node, --low, end);
     }
     return low;
 }
 
 /* Many cuts may be equally good. Balancing each pair of neighbours picks an even one among them,
  * and never makes the fullest node fuller. */
-static void even_out(const wm_partition *problem, size_t *starts, share *before)
+static void even_out(const wm_partition *problem, size_t *starts, utilisation *before)
 {
     bool moved = true;
-    for (size_t sweep = 0; moved && sweep < MOST_SWEEPS; sweep++) {
+    for (size_t sweep = 0; moved && sweep < MAX_SWEEPS; sweep++) {
         moved = false;
         for (size_t node = 1; node < problem->node_count; node++) {
             for (size_t i = starts[node - 1]; i <= starts[node + 1]; i++) {
-                before[i] = share_of(problem, node - 1, starts[node - 1], i);
+                before[i] = utilisation_of(problem, node - 1, starts[node - 1], i);
             }
-            share now = fuller(before[starts[node]],
-                               share_of(problem, node, starts[node], starts[node + 1]));
-            share best;
+            utilisation now = fuller(before[starts[node]],
+                                     utilisation_of(problem, node, starts[node], starts[node + 1]));
+            utilisation best;
             size_t start =
                 best_start(problem, before, node, starts[node - 1], starts[node + 1], &best);
             if (is_less(best, now)) {
@@ -79,17 +80,17 @@ wm_status wm_partition_solve(const wm_partition *problem, wm_arena *arena, size_
                              wm_error *error)
 {
     size_t width = problem->item_count + 1;
-    share *best = ARENA_ARRAY(arena, share, width);
+    utilisation *best = ARENA_ARRAY(arena, utilisation, width);
     size_t *choices = ARENA_ARRAY(arena, size_t, (uint64_t)width * problem->node_count);
     *starts = ARENA_ARRAY(arena, size_t, (uint64_t)problem->node_count + 1);
     TRY_ALLOC(best && choices && *starts, error);
     for (size_t end = 0; end < width; end++) {
-        best[end] = share_of(problem, 0, 0, end);
+        best[end] = utilisation_of(problem, 0, 0, end);
     }
     for (size_t node = 1; node < problem->node_count; node++) {
         /* Going down, each entry is replaced only after its last use. */
         for (size_t end = width; end-- > 0;) {
-            share fullest;
+            utilisation fullest;
             choices[node * width + end] = best_start(problem, best, node, 0, end, &fullest);
             best[end] = fullest;
         }

@@ -1,4 +1,4 @@
-/* Cuts a row of items into one run for each node, which may be empty. */
+/* Partitions a sequence of items into one contiguous run for each node. A run may be empty. */
 #ifndef WM_PLAN_PARTITION_H
 #define WM_PLAN_PARTITION_H
 
@@ -13,11 +13,11 @@ typedef struct wm_partition {
     const void *context;
 } wm_partition;
 
-/* Leaves the fullest node as empty as can be. Node i gets the items from (*starts)[i] to
+/* Minimises the largest ratio of load to capacity. Node i gets the items from (*starts)[i] to
  * (*starts)[i + 1]. */
 wm_status wm_partition_solve(const wm_partition *problem, wm_arena *arena, size_t **starts,
                              wm_error *error);
-/* Gives each node in turn as many as it holds, and the last the rest. True if all hold theirs. */
+/* Fills each node in turn, and gives the last the rest. True if every node's items fit. */
 bool wm_partition_fill(const wm_partition *problem, size_t *starts);
 
 #endif

@@ -85,7 +85,7 @@ wm_status wm_place_groups(wm_plan *plan, uint64_t *shortfall)
         return FAIL(plan->error, WM_ERR_ARGUMENT,
                     "the sizes are beyond counting. Check --context and --reserve.");
     }
-    /* Each trial of the search goes through the ties. */
+    /* Each trial of the search iterates over the tied tensors. */
     if (plan->repeats.count > MOST_TRIAL_STEPS / (plan->layer_count + 1)) {
         return FAIL(
             plan->error, WM_ERR_UNSUPPORTED,
@@ -147,8 +147,8 @@ static bool holds_embedding(const wm_plan *plan, size_t first, size_t end)
 {
     bool holds = false;
     for (size_t at = first; at < end; at++) {
-        for (size_t i = 0; i < plan->groups[at].loose.count; i++) {
-            holds = holds || plan->groups[at].loose.items[i] == plan->embedding;
+        for (size_t i = 0; i < plan->groups[at].non_layer.count; i++) {
+            holds = holds || plan->groups[at].non_layer.items[i] == plan->embedding;
         }
     }
     return holds;
@@ -161,15 +161,15 @@ static wm_value describe_node(const wm_plan *plan, size_t node)
     size_t first = plan->starts[node];
     size_t end = plan->starts[node + 1];
     wm_list layers = {0};
-    wm_list loose = {0};
+    wm_list non_layer = {0};
     for (size_t at = first; at < end; at++) {
         const wm_plan_group *group = &plan->groups[at];
         if (group->layer) {
             wm_report_push(report, &layers, wm_name_value(group->name));
         }
-        for (size_t i = 0; i < group->loose.count; i++) {
-            if (group->loose.items[i] != plan->embedding || !holds_embedding(plan, first, at)) {
-                wm_report_push(report, &loose, wm_name_value(group->loose.items[i]->name));
+        for (size_t i = 0; i < group->non_layer.count; i++) {
+            if (group->non_layer.items[i] != plan->embedding || !holds_embedding(plan, first, at)) {
+                wm_report_push(report, &non_layer, wm_name_value(group->non_layer.items[i]->name));
             }
         }
     }
@@ -179,14 +179,14 @@ static wm_value describe_node(const wm_plan *plan, size_t node)
     }
     return RECORD(report, {"name", wm_report_format(report, "%s", given->name)},
                   {"capacity_bytes", wm_uint_value(given->capacity)},
-                  {"layers", wm_list_value(&layers)}, {"other_tensors", wm_list_value(&loose)},
+                  {"layers", wm_list_value(&layers)}, {"other_tensors", wm_list_value(&non_layer)},
                   {"weight_bytes", wm_uint_value(weights_of(plan, first, end))},
                   {"kv_bytes", cache}, {"reserve_bytes", wm_uint_value(plan->options.reserve)},
                   {"total_bytes", wm_uint_value(load_of_groups(plan, node, first, end))},
                   {"shortfall_bytes", wm_uint_value(shortfall_of(plan, node))});
 }
 
-/* Equal shares suit equal machines, and waste a small, fast one before a large one. */
+/* Equal utilisation suits equal machines, but wastes a small, fast one before a large one. */
 static wm_status suggest_filling(const wm_plan *plan)
 {
     const wm_node *nodes = plan->options.nodes;
@@ -205,8 +205,8 @@ static wm_status suggest_filling(const wm_plan *plan)
     return WM_STATUS_OK;
 }
 
-/* The verdict covers all that the plan shows: llama.cpp's placement too, and the cache that was
- * asked for. Shares and topologies are for other runtimes. */
+/* *fits covers all that the plan shows: llama.cpp's placement too, and the requested cache. Shares
+ * and topologies are for other runtimes. */
 static wm_status describe(wm_plan *plan, uint64_t shortfall, bool is_sought, bool *fits)
 {
     wm_report *report = plan->report;

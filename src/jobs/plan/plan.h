@@ -1,5 +1,6 @@
-/* A placement of a model on nodes. The model is a row of groups in the order of execution: what
- * comes before all layers, each layer, and what comes after all. Each node gets a run of them. */
+/* A placement of a model on nodes. The model is a sequence of groups in the order of execution:
+ * what comes before all layers, each layer, and what comes after all. Each node gets a run of
+ * them. */
 #ifndef WM_PLAN_PLAN_H
 #define WM_PLAN_PLAN_H
 
@@ -9,9 +10,8 @@
 typedef struct wm_plan_group {
     const wm_layer *layer; /* NULL at the two ends */
     const char *name;      /* of the layer, as the source has it */
-    /* Tensors outside the layers. An embedding is also where it stands for a copy that the file
-     * leaves out. */
-    VECTOR(const wm_tensor *) loose;
+    /* Tensors outside the layers, with the embedding wherever the file omits a tied copy. */
+    VECTOR(const wm_tensor *) non_layer;
     const wm_layer_cache *cache; /* or NULL */
 } wm_plan_group;
 
@@ -38,8 +38,8 @@ typedef struct wm_plan {
     wm_plan_group *groups;      /* two more than the layers */
     wm_name_set holders;        /* the modules that have layers within them, from "" on */
     const wm_tensor *embedding; /* of tokens, or NULL */
-    bool lacks_head;            /* the embedding stands for it */
-    uint64_t *weights_before;   /* by group, and then the total; without repeats */
+    bool lacks_head;            /* the head is tied, and not stored */
+    uint64_t *weights_before;   /* prefix sums by group, without repeats */
     uint64_t *cache_before;     /* likewise */
     bool cache_is_known;
     VECTOR(wm_repeat) repeats;
@@ -53,13 +53,14 @@ typedef struct wm_plan {
 
 static inline size_t wm_group_size(const wm_plan_group *group)
 {
-    return wm_layer_tensor_count(group->layer) + group->loose.count;
+    return wm_layer_tensor_count(group->layer) + group->non_layer.count;
 }
 
 static inline const wm_tensor *wm_group_tensor(const wm_plan_group *group, size_t index)
 {
-    return index < group->loose.count ? group->loose.items[index]
-                                      : wm_layer_tensor(group->layer, index - group->loose.count);
+    return index < group->non_layer.count
+               ? group->non_layer.items[index]
+               : wm_layer_tensor(group->layer, index - group->non_layer.count);
 }
 
 /* Whether the plan is for a conversion of the model. */
@@ -68,7 +69,7 @@ static inline bool wm_plans_gguf(const wm_plan_options *options)
     return options->quant || options->size;
 }
 
-/* Works the plan out, and puts it in the report. Sets *fits. The caller sets only is_for_shares. */
+/* Computes the plan, reports it, and sets *fits. The caller sets only is_for_shares. */
 wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_options *options,
                        wm_report *report, bool *fits, wm_error *error);
 
@@ -76,31 +77,31 @@ wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_optio
 
 /* Fills in the groups, and the sizes of their weights. */
 wm_status wm_measure_weights(wm_plan *plan);
-/* Makes the groups of the layers that were found. */
-wm_status wm_line_up(wm_plan *plan);
-/* The outermost module of a loose tensor that has no layers within it. It may be the tensor. */
-wm_text wm_loose_module(const wm_plan *plan, const char *name);
+/* Builds the groups, in execution order. */
+wm_status wm_order_groups(wm_plan *plan);
+/* For a tensor outside the layers: its outermost module without layers, or the tensor itself. */
+wm_text wm_non_layer_module(const wm_plan *plan, const char *name);
 /* The stack that decodes text: the longest of those that are no tower and no encoder. */
 const char *wm_main_stack(const wm_layers *layers);
 
-/* The most tokens that the model was made for, or failing that INT32_MAX. */
+/* max_position_embeddings, or failing that INT32_MAX. */
 uint64_t wm_trained_context(const wm_plan *plan);
 /* Sets the sizes of the caches for the context in the options. It can be called again. */
 wm_status wm_measure_caches(wm_plan *plan);
-/* False if that is beyond counting. */
+/* False on overflow. */
 bool wm_count_cache(const wm_plan *plan, const wm_layer_cache *layer, uint64_t tokens,
                     uint64_t *bytes);
 void wm_describe_caches(wm_plan *plan);
 
-/* Cuts the row for the context in the options, and gives the bytes that the nodes do not hold. */
+/* Partitions the groups for the options' context. *shortfall is the bytes that do not fit. */
 wm_status wm_place_groups(wm_plan *plan, uint64_t *shortfall);
 /* These set the option to what they find, or to the least if nothing fits. The first comes before
  * the weights are measured, and the second after. */
 wm_status wm_find_largest_quantisation(wm_plan *plan);
 wm_status wm_find_longest_context(wm_plan *plan);
 
-/* For a GGUF that llama.cpp generates text with: its own placement, the arguments for it, and the
- * bytes that the nodes do not hold. For any other model there are none. `value` may be NULL. */
+/* For a GGUF that llama.cpp generates text with: its placement, its command-line arguments, and the
+ * bytes that do not fit. Does nothing for other models. `value` may be NULL. */
 wm_status wm_plan_llama_cpp(const wm_plan *plan, wm_value *value, uint64_t *shortfall);
 
 wm_status wm_make_device_map(const wm_plan *plan, wm_value *map);

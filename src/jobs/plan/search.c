@@ -1,4 +1,4 @@
-/* The reverse questions: the longest context, and the largest quantisation, that fit. */
+/* Searches for the longest context, and the largest quantisation, that fit. */
 #include "plan/plan.h"
 
 /* Whether the plan fits, and llama.cpp's too if there is one. */
@@ -41,7 +41,7 @@ wm_status wm_find_longest_context(wm_plan *plan)
     return WM_STATUS_OK;
 }
 
-/* Each is tried with a report of its own, so that nothing is said of those that do not fit. */
+/* Each mix is tried with a scratch report, so that those that do not fit leave no diagnostics. */
 wm_status wm_find_largest_quantisation(wm_plan *plan)
 {
     static const char *const mixes[] = {"Q8_0",   "Q6_K",   "Q5_K_M", "Q5_K_S", "Q4_K_M", "Q4_K_S",

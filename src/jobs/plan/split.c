@@ -40,7 +40,7 @@ static wm_status mark_share(const wm_plan *plan, size_t node, wm_job *job)
                          wm_name_value(layers.count ? layers.items : ""), plan->error);
 }
 
-/* Whether a file of the share is there already, as version 0.1 wrote it. */
+/* Whether a file of the share exists without the share's metadata, as version 0.1 wrote it. */
 static wm_status find_unmarked(const wm_job *job, bool *is_unmarked)
 {
     wm_open_options options = {.struct_size = sizeof options,
@@ -68,7 +68,7 @@ static wm_status lay_out_share(splitting *self, const char *folder, size_t node)
         return FAIL(plan->error, WM_ERR_ARGUMENT,
                     "the node '%s' cannot be the name of a folder. Give it a plainer one.", name);
     }
-    /* safetensors has no blocks, so ggml's files stay in ggml's format. */
+    /* safetensors has no block dtypes, so a ggml source is split into GGUFs. */
     bool to_gguf = wm_format_has(&plan->model->catalog, WM_FORMAT_OWN_SETTINGS);
     const char *inside = wm_arena_format(plan->arena, "%s/%s", name, to_gguf ? "model.gguf" : "");
     const char *output = inside ? wm_path_join(plan->arena, folder, inside) : NULL;
@@ -96,7 +96,7 @@ static wm_status lay_out_share(splitting *self, const char *folder, size_t node)
         TRY(mark_share(plan, node, job));
     }
     TRY(wm_lay_out(job, output, &options));
-    /* Files without the marks are finished work too, and the rest of their set must match them. */
+    /* Files without that metadata count as finished, and the other shards must match them. */
     if (job->marks.count && !(self->options.flags & WM_SPLIT_FORCE)) {
         TRY(find_unmarked(job, &is_unmarked));
     }

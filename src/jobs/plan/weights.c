@@ -69,7 +69,7 @@ static wm_status find_layers(wm_plan *plan)
         WM_ASSUME(plan, "weights stay as they are stored");
     }
     plan->layer_count = wm_layers_count(plan->layers);
-    TRY(wm_line_up(plan));
+    TRY(wm_order_groups(plan));
     const char *stack = wm_main_stack(original);
     for (size_t i = 1; i <= plan->layer_count; i++) {
         const wm_layer *layer = plan->groups[i].layer;
@@ -128,7 +128,7 @@ static bool may_tie_head(const wm_plan *plan)
     return class ? wm_any_glob_matches(classes, COUNT_OF(classes), class) : tied != NULL;
 }
 
-/* `latest` is, by the position of a storage's first name, the last group that used it, plus one. */
+/* `latest` is indexed by the first tensor of a storage: the last group that used it, plus one. */
 static wm_status count_use(wm_plan *plan, const wm_tensor *tensor, size_t group, size_t *latest)
 {
     size_t position = tensor->tied_to ? wm_catalog_position(&plan->model->catalog,
@@ -161,7 +161,7 @@ static wm_status embed_for_decoder(wm_plan *plan)
         wm_plan_group *group = &plan->groups[i];
         if (wm_globs_match(GLOBS("*decoder.*", "dec.*"), wm_layer_name(group->layer))) {
             TRY_ALLOC(largest_match(wm_layers_embeddings(plan->layers), own, COUNT_OF(own)) ||
-                          VECTOR_PUSH(plan->arena, &group->loose, plan->embedding),
+                          VECTOR_PUSH(plan->arena, &group->non_layer, plan->embedding),
                       plan->error);
             break;
         }
@@ -184,7 +184,7 @@ static wm_status repeat_embedding(wm_plan *plan)
         !largest_match(wm_layers_rest(plan->layers), heads, COUNT_OF(heads)) && may_tie_head(plan);
     if (plan->lacks_head) {
         wm_plan_group *last = &plan->groups[plan->layer_count + 1];
-        TRY_ALLOC(VECTOR_PUSH(plan->arena, &last->loose, plan->embedding), plan->error);
+        TRY_ALLOC(VECTOR_PUSH(plan->arena, &last->non_layer, plan->embedding), plan->error);
     }
     return embed_for_decoder(plan);
 }
@@ -213,7 +213,7 @@ static wm_status add_up(wm_plan *plan)
 wm_status wm_measure_weights(wm_plan *plan)
 {
     const wm_model *source = plan->source;
-    /* Whatever lies beside a ggml file describes another model, or other names. */
+    /* Files beside a ggml file describe another model, or other names. */
     if (!wm_format_has(&source->catalog, WM_FORMAT_OWN_SETTINGS)) {
         TRY(wm_sidecar_settings(&source->settings, plan->arena, "config.json", &plan->config,
                                 plan->error));

@@ -1,15 +1,14 @@
-/* Low-rank adapters, as PEFT, mlx-lm and llama.cpp store them: merged into a model, or made into a
- * GGUF. */
+/* LoRA adapters of PEFT, mlx-lm and llama.cpp: merged into a model, or converted to a GGUF. */
 #ifndef WM_ADAPTER_ADAPTER_H
 #define WM_ADAPTER_ADAPTER_H
 
 #include "catalog/model.h"
 
-/* What a merge leaves for the jobs that write the model. */
+/* The result of a merge, for the jobs that write the model. */
 typedef struct wm_merge {
-    wm_overlay overlay;      /* first, so that the settings lead to the rest */
+    wm_overlay overlay;      /* must be first: wm_merge_of() casts its address */
     const wm_model *adapter; /* the last; NULL if the only one was among the model's own tensors */
-    const char *base_name;   /* as an adapter has it, or NULL */
+    const char *base_name;   /* as an adapter's config names it, or NULL */
     wm_members base_keys;    /* the metadata of the base */
 } wm_merge;
 
@@ -25,11 +24,11 @@ wm_status wm_merge_adapters(wm_model *model, wm_error *error);
 
 /* Whether the catalog is a trainer's adapter, and not a model or a GGUF. */
 bool wm_is_adapter(const wm_catalog *catalog);
-/* Refuses the file of such an adapter if it cannot be merged. Otherwise tells whether it has only
- * factors, as llama.cpp's adapters do. */
+/* Refuses an adapter file that cannot be merged. Otherwise tells whether it has only LoRA factors,
+ * as llama.cpp's adapters do. */
 wm_status wm_examine_adapter(wm_catalog *draft, const wm_catalog *file, bool *has_only_factors,
                              wm_error *error);
-/* Replaces the tensors and keys of a draft of it by those that llama.cpp takes. */
+/* Replaces the tensors and keys of an adapter's draft with llama.cpp's. */
 wm_status wm_translate_adapter(wm_catalog *draft, const char *base, wm_error *error);
 
 #endif

@@ -1,10 +1,11 @@
-/* One change, as a recipe over one weight. */
+/* Applies one change to one weight, lazily: no values are read. */
 #include <stdlib.h>
 
 #include "adapter/changes.h"
 #include "family/roles.h"
 
-static wm_status misfit(const wm_adapter *self, const wm_tensor *part, const wm_tensor *weight)
+static wm_status shape_mismatch(const wm_adapter *self, const wm_tensor *part,
+                                const wm_tensor *weight)
 {
     return FAIL(self->error, WM_ERR_FORMAT,
                 "%.200s of %s has the shape %s, which does not fit the base's %.200s of %s. %s",
@@ -12,7 +13,7 @@ static wm_status misfit(const wm_adapter *self, const wm_tensor *part, const wm_
                 wm_shape_words(weight->shape, weight->rank).text, self->advice);
 }
 
-/* All axes from `first` on become one. */
+/* Flattens the axes from `first` on into one. */
 static wm_status flatten(const wm_adapter *self, size_t first, const wm_tensor **tensor)
 {
     while ((*tensor)->rank > first + 1) {
@@ -44,7 +45,7 @@ static bool is_packed_stack(const wm_change *change, const wm_tensor *weight)
            change->b->rank == 2 && weight->rank == 3;
 }
 
-void wm_study_stacks(wm_adapter *self, const wm_finder *base)
+void wm_infer_stack_order(wm_adapter *self, const wm_finder *base)
 {
     for (size_t i = 0; i < self->changes.count; i++) {
         const wm_change *change = &self->changes.items[i];
@@ -57,7 +58,7 @@ void wm_study_stacks(wm_adapter *self, const wm_finder *base)
     }
 }
 
-/* PEFT's order for a stack depends on its own version, and on the class of the experts. */
+/* Whether PEFT transposes stacked experts depends on its version and on the experts' class. */
 static wm_status order_stack(const wm_adapter *self, const wm_change *change,
                              const wm_family *family, bool *is_transposed)
 {
@@ -135,7 +136,7 @@ wm_status wm_fit_factors(const wm_adapter *self, const wm_change *change, const 
     int64_t matrices = is_packed ? change->a->shape[0] / change->rank : 1;
     if (!weight->bytes || (change->a->rank != weight->rank && !is_stack) ||
         matrices != (is_stack ? weight->shape[0] : 1)) {
-        return misfit(self, change->a, weight);
+        return shape_mismatch(self, change->a, weight);
     }
     if (is_stack) {
         TRY(order_stack(self, change, family, is_transposed));
@@ -144,7 +145,7 @@ wm_status wm_fit_factors(const wm_adapter *self, const wm_change *change, const 
         TRY(flatten(self, 1, &product->left));
         TRY(flatten(self, 1, &product->right));
         if (product->left->shape[1] != change->rank) {
-            return misfit(self, change->b, weight);
+            return shape_mismatch(self, change->b, weight);
         }
     } else if (change->form == WM_FORM_LINEAR) {
         *is_transposed = is_linear_transposed(self, change, family, weight);
@@ -165,7 +166,7 @@ static wm_status to_floats(const wm_adapter *self, const wm_tensor *tensor, wm_t
     return wm_make_cast(self->catalog->arena, tensor, WM_DTYPE_F32, 0, floats, self->error);
 }
 
-/* Only a vocabulary may change its size, and a head for some task its classes. */
+/* Only the first axis of an embedding or a head may change: the vocabulary, or the labels. */
 static wm_status replace(const wm_adapter *self, const wm_change *change, const wm_family *family,
                          wm_tensor **weight)
 {
@@ -173,11 +174,11 @@ static wm_status replace(const wm_adapter *self, const wm_change *change, const 
     wm_role role = wm_role_of(family, change->name);
     size_t first = other->rank && (role == WM_ROLE_EMBEDDING || role == WM_ROLE_HEAD);
     if (other->rank != (*weight)->rank) {
-        return misfit(self, other, *weight);
+        return shape_mismatch(self, other, *weight);
     }
     for (size_t axis = first; axis < other->rank; axis++) {
         if (other->shape[axis] != (*weight)->shape[axis]) {
-            return misfit(self, other, *weight);
+            return shape_mismatch(self, other, *weight);
         }
     }
     return wm_make_copy(self->catalog->arena, other, weight, self->error);
@@ -215,7 +216,7 @@ static wm_status replace_rows(const wm_adapter *self, const wm_change *change, w
     TRY(to_floats(self, *weight, &base));
     TRY(to_floats(self, change->rows, &rows));
     if (base->rank != 2 || rows->shape[1] != base->shape[1]) {
-        return misfit(self, rows, base);
+        return shape_mismatch(self, rows, base);
     }
     placed_row *order = ARENA_ARRAY(self->catalog->arena, placed_row, numbers->count);
     TRY_ALLOC(order, self->error);
@@ -241,7 +242,7 @@ static wm_status replace_rows(const wm_adapter *self, const wm_change *change, w
     return wm_make_concat(self->catalog->arena, parts.items, parts.count, 0, weight, self->error);
 }
 
-/* `measured` is the sum whose lengths count. Those are along a layer's inputs. */
+/* DoRA: scales `sum` by the magnitudes over the norms of `measured`, taken along the inputs. */
 static wm_status apply_magnitudes(const wm_adapter *self, const wm_change *change,
                                   const wm_tensor *measured, bool is_transposed, wm_tensor **sum)
 {
@@ -250,7 +251,7 @@ static wm_status apply_magnitudes(const wm_adapter *self, const wm_change *chang
     TRY(flatten(self, 0, &magnitudes));
     if (measured->rank != 2 || magnitudes->rank != 1 ||
         magnitudes->shape[0] != measured->shape[is_transposed]) {
-        return misfit(self, change->magnitudes, *sum);
+        return shape_mismatch(self, change->magnitudes, *sum);
     }
     int64_t block[] = {1, 1};
     block[!is_transposed] = measured->shape[!is_transposed];
@@ -278,7 +279,7 @@ static wm_status add_product(const wm_adapter *self, const wm_change *change,
     TRY(flatten(self, product.left->rank - 1U, &base));
     TRY(wm_make_product(arena, base, product, weight, self->error));
     if (change->magnitudes) {
-        /* As in PEFT, earlier adapters have no part in the lengths. */
+        /* As in PEFT, DoRA's norms leave out earlier adapters. */
         wm_tensor *measured;
         TRY(flatten(self, 1, &original));
         bool is_alike =
@@ -292,7 +293,7 @@ static wm_status add_product(const wm_adapter *self, const wm_change *change,
     return WM_STATUS_OK;
 }
 
-/* As a column, times a matrix of one value. */
+/* Adds the addend as a product: a column times the 1 x 1 matrix [1]. */
 static wm_status add_to_bias(const wm_adapter *self, const wm_change *change, wm_tensor **bias)
 {
     static const uint8_t one[] = {0x00, 0x00, 0x80, 0x3F};
@@ -300,7 +301,7 @@ static wm_status add_to_bias(const wm_adapter *self, const wm_change *change, wm
     wm_tensor *parts[3];
     if ((*bias)->rank != 1 || change->addend->rank != 1 || !(*bias)->bytes ||
         change->addend->shape[0] != (*bias)->shape[0]) {
-        return misfit(self, change->addend, *bias);
+        return shape_mismatch(self, change->addend, *bias);
     }
     TRY(to_floats(self, *bias, &parts[0]));
     TRY(to_floats(self, change->addend, &parts[1]));
@@ -313,7 +314,7 @@ static wm_status add_to_bias(const wm_adapter *self, const wm_change *change, wm
     return wm_make_merged(arena, *bias, 0, bias, self->error);
 }
 
-bool wm_sums_in_f32(const wm_tensor *tensor)
+bool wm_fits_in_f32(const wm_tensor *tensor)
 {
     wm_dtype_class class = wm_dtypes[tensor->dtype].class;
     return (class == WM_CLASS_FLOAT || class == WM_CLASS_BLOCKS) && tensor->dtype != WM_DTYPE_F64 &&
@@ -329,7 +330,7 @@ wm_status wm_apply_change(const wm_adapter *self, const wm_change *change, const
         original = *weight;
     }
     if ((change->rows || change->a || change->addend) &&
-        !(wm_sums_in_f32(*weight) && wm_sums_in_f32(original))) {
+        !(wm_fits_in_f32(*weight) && wm_fits_in_f32(original))) {
         return FAIL(
             self->error, WM_ERR_UNSUPPORTED,
             "%s adapts %.200s, which is %s, and sums are made in F32. Convert the base with "

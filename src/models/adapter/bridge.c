@@ -1,7 +1,6 @@
-/* An adapter names the modules of a model in transformers' memory. The base may be a GGUF, or
- * Meta's files, or have each expert apart where the adapter has them stacked. The family's rules
- * take such a base to llama.cpp's form, and from there to the adapter's; and the result goes back
- * the same way. */
+/* An adapter names the modules of a model as loaded by transformers. The base may be a GGUF or
+ * Meta's checkpoint, or have separate experts where the adapter has them stacked. The family's
+ * rules map such a base to llama.cpp's form, then to the adapter's, and the result back again. */
 #include "adapter/changes.h"
 #include "family/mapping.h"
 
@@ -68,7 +67,7 @@ static wm_status map_back(wm_config *config, const wm_name_set *names, wm_catalo
     if (embedding && embedding->rank) {
         TRY(wm_config_set(config, "vocab_size", wm_int_value(embedding->shape[0]), error));
     }
-    return wm_map_to_spelling(config, names, draft, error);
+    return wm_map_to_variants(config, names, draft, error);
 }
 
 wm_status wm_bridge_to_adapter(wm_bridge *self, const wm_adapter *adapter, wm_catalog *draft)
@@ -108,24 +107,25 @@ static bool has_any(const wm_catalog *catalog, const char *const *globs)
     return false;
 }
 
-wm_status wm_settle_changes(const wm_adapter *self, const wm_bridge *bridge, bool is_for_gguf)
+wm_status wm_check_unapplied_changes(const wm_adapter *self, const wm_bridge *bridge,
+                                     bool is_for_gguf)
 {
     static const char *const none[] = {NULL};
     const wm_catalog *base = bridge->base.catalog;
     const wm_family *family = bridge->family ? bridge->family : &wm_unknown_family;
     const char *const *left_out = family->left_out ? family->left_out : none;
-    /* A base that has its towers must have a place for all that is done to them. */
+    /* If the base has its vision or audio towers, every change to them must apply. */
     if (!is_for_gguf && has_any(base, left_out)) {
         left_out = none;
     }
-    const char *words = wm_arena_format(self->catalog->arena, "and %s has no such tensor. %s",
-                                        base->files.items[0], self->advice);
-    TRY_ALLOC(words, self->error);
-    const wm_ruling rulings[] = {
+    const char *message = wm_arena_format(self->catalog->arena, "and %s has no such tensor. %s",
+                                          base->files.items[0], self->advice);
+    TRY_ALLOC(message, self->error);
+    const wm_ruling rules[] = {
         {family->buffers ? family->buffers : none, WM_CODE_LEFT_OUT,
          "which the model does not use: left out"},
         {left_out, WM_CODE_LEFT_OUT, "which the output does not run: left out"},
-        {NULL, WM_CODE_UNMAPPED_TENSOR, words},
+        {NULL, WM_CODE_UNMAPPED_TENSOR, message},
     };
     static const wm_ruling no_bias = {
         NULL, WM_CODE_ADAPTER_VARIANT,
@@ -139,6 +139,6 @@ wm_status wm_settle_changes(const wm_adapter *self, const wm_bridge *bridge, boo
             TRY(wm_ledger_enter(change->addend ? &biases : &ledger, change->name, self->error));
         }
     }
-    TRY(wm_ledger_settle(&ledger, rulings, self->error));
+    TRY(wm_ledger_settle(&ledger, rules, self->error));
     return wm_ledger_settle(&biases, &no_bias, self->error);
 }

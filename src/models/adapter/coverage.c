@@ -1,9 +1,9 @@
-/* Holds an adapter's tensors against what its config declares. PEFT gives a module that has no
- * tensors its first values, and only warns; but such an adapter was cut short, or was trained on a
- * model with fewer layers.
+/* Checks an adapter's tensors against what its config declares. PEFT leaves a module without
+ * tensors at its initial values, and only warns; but such an adapter is truncated, or was trained
+ * on a model with fewer layers.
  *
  * A checkpoint and a model in memory name their stacks of layers differently, so each of the base's
- * tensors is spelled with the adapter's name for its stack before it is matched. */
+ * tensors is given the adapter's name for its stack before it is matched. */
 #include <stdio.h>
 
 #include "adapter/changes.h"
@@ -14,16 +14,16 @@ typedef struct coverage {
     const wm_adapter *adapter;
     const wm_family *family;
     wm_arena *arena;
-    uint64_t depth;       /* of the base, or 0 if that is not known */
-    wm_name_set keys;     /* of the changes, and of what is already missing */
-    wm_name_set kinds;    /* the same, without the layers' numbers */
-    wm_name_set stacks;   /* the same, up to those numbers */
-    wm_strings spellings; /* the adapter's name for each stack */
-    wm_name_set experts;  /* what follows the number in the names of its stacked experts */
+    uint64_t depth;         /* of the base, or 0 if that is not known */
+    wm_name_set keys;       /* of the changes, and of what is already missing */
+    wm_name_set kinds;      /* the same, without the layers' numbers */
+    wm_name_set stacks;     /* the same, up to those numbers */
+    wm_strings stack_names; /* the adapter's name for each stack */
+    wm_name_set experts;    /* what follows the number in the names of its stacked experts */
     wm_strings missing;
 } coverage;
 
-/* A name in a layer, as in "layers", 7 and ".mlp.up_proj.weight". */
+/* A name split at its layer number, as in "layers", 7 and ".mlp.up_proj.weight". */
 typedef struct site {
     wm_text stack;
     uint64_t layer;
@@ -69,23 +69,23 @@ static wm_status add_missing(coverage *self, const char *name)
 {
     const char *copy = wm_arena_string(self->arena, name);
     TRY_ALLOC(copy && VECTOR_PUSH(self->arena, &self->missing, copy), self->adapter->error);
-    return add(self, &self->keys, wm_text_of(wm_key_of(self->family, name).text));
+    return add(self, &self->keys, wm_text_of(wm_lookup_key(self->family, name).text));
 }
 
 static wm_status enter_change(coverage *self, const wm_change *change)
 {
-    wm_short_name key = wm_key_of(self->family, change->name);
+    wm_short_name key = wm_lookup_key(self->family, change->name);
     site keyed;
-    site spelled;
+    site named;
     TRY(add(self, &self->keys, wm_text_of(key.text)));
-    if (!find_site(key.text, &keyed) || !find_site(change->name, &spelled)) {
+    if (!find_site(key.text, &keyed) || !find_site(change->name, &named)) {
         return WM_STATUS_OK;
     }
     TRY(add(self, &self->kinds, wm_text_of(kind_at(keyed).text)));
     TRY(add(self, &self->stacks, keyed.stack));
-    if (self->spellings.count < self->stacks.count) {
-        const char *spelling = wm_arena_copy(self->arena, spelled.stack.data, spelled.stack.size);
-        TRY_ALLOC(spelling && VECTOR_PUSH(self->arena, &self->spellings, spelling),
+    if (self->stack_names.count < self->stacks.count) {
+        const char *stack_name = wm_arena_copy(self->arena, named.stack.data, named.stack.size);
+        TRY_ALLOC(stack_name && VECTOR_PUSH(self->arena, &self->stack_names, stack_name),
                   self->adapter->error);
     }
     if (wm_glob_matches("*experts.[!0-9]*", keyed.rest) && !wm_ends_with(keyed.rest, ".weight")) {
@@ -94,8 +94,8 @@ static wm_status enter_change(coverage *self, const wm_change *change)
     return WM_STATUS_OK;
 }
 
-/* Whether the tensor is surely a module's in memory too. Experts and routers may not be, and of a
- * tower the model may load only a part. */
+/* Whether the tensor is certain to belong to a module of the loaded model. Experts and routers may
+ * be bare parameters, and only part of a tower may be loaded. */
 static bool is_plain_module(const coverage *self, const char *key)
 {
     wm_role role = wm_role_of(self->family, key);
@@ -107,14 +107,14 @@ static wm_status check_site(coverage *self, site where, bool is_matrix)
 {
     size_t stack = wm_name_set_find(&self->stacks, where.stack);
     wm_short_name key = name_at(where);
-    if (stack >= self->spellings.count || has(&self->keys, key.text)) {
+    if (stack >= self->stack_names.count || has(&self->keys, key.text)) {
         return WM_STATUS_OK;
     }
     bool is_in_other_layers = has(&self->kinds, kind_at(where).text);
     if (!is_in_other_layers && !is_plain_module(self, key.text)) {
         return WM_STATUS_OK;
     }
-    where.stack = wm_text_of(self->spellings.items[stack]);
+    where.stack = wm_text_of(self->stack_names.items[stack]);
     wm_short_name name = name_at(where);
     bool is_declared =
         self->adapter->is_mlx
@@ -128,9 +128,9 @@ static wm_status check_site(coverage *self, site where, bool is_matrix)
 
 static wm_status check_tensor(coverage *self, const wm_tensor *tensor)
 {
-    wm_short_name key = wm_key_of(self->family, tensor->name);
+    wm_short_name key = wm_lookup_key(self->family, tensor->name);
     site where;
-    /* Layers beyond the depth only draft tokens, and transformers does not load them. */
+    /* Layers past num_hidden_layers are for multi-token prediction; transformers skips them. */
     if (!find_site(key.text, &where) || (self->depth && where.layer >= self->depth) ||
         (self->family && wm_globs_match(self->family->buffers, tensor->name))) {
         return WM_STATUS_OK;
@@ -145,26 +145,27 @@ static wm_status check_tensor(coverage *self, const wm_tensor *tensor)
     return WM_STATUS_OK;
 }
 
-static wm_status check_end(coverage *self, const char *name)
+static wm_status check_embedding(coverage *self, const char *name)
 {
-    if (!*name || has(&self->keys, wm_key_of(self->family, name).text) ||
+    if (!*name || has(&self->keys, wm_lookup_key(self->family, name).text) ||
         !wm_peft_declares(self->adapter, name, true, false)) {
         return WM_STATUS_OK;
     }
     return add_missing(self, name);
 }
 
-static wm_status check_ends(coverage *self, const wm_bridge *bridge, const wm_finder *base)
+static wm_status check_embeddings(coverage *self, const wm_bridge *bridge, const wm_finder *base)
 {
     const wm_adapter *adapter = self->adapter;
     const char *task = wm_value_string(wm_value_find(adapter->config, "task_type"));
-    wm_ends ends = wm_find_ends(bridge, base);
-    bool has_head = ends.are_tied || (*ends.head.text && wm_finder_find(base, ends.head.text));
-    TRY(check_end(self, ends.embedding.text));
-    if (!has_head || adapter->keeps_ends_tied || (task && !wm_ends_with(task, "_LM"))) {
+    wm_embeddings embeds = wm_find_embeddings(bridge, base);
+    bool has_head =
+        embeds.are_tied || (*embeds.head.text && wm_finder_find(base, embeds.head.text));
+    TRY(check_embedding(self, embeds.embedding.text));
+    if (!has_head || adapter->keeps_head_tied || (task && !wm_ends_with(task, "_LM"))) {
         return WM_STATUS_OK;
     }
-    return check_end(self, ends.head.text);
+    return check_embedding(self, embeds.head.text);
 }
 
 wm_status wm_check_coverage(const wm_adapter *adapter, const wm_bridge *bridge,
@@ -185,7 +186,7 @@ wm_status wm_check_coverage(const wm_adapter *adapter, const wm_bridge *bridge,
     for (size_t i = 0; i < base->catalog->entries.count; i++) {
         TRY(check_tensor(&self, base->catalog->entries.items[i].tensor));
     }
-    TRY(check_ends(&self, bridge, base));
+    TRY(check_embeddings(&self, bridge, base));
     if (!self.missing.count) {
         return WM_STATUS_OK;
     }

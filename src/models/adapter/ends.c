@@ -1,21 +1,21 @@
-/* What an adapter does to the embedding and the head, which may be one tensor. */
+/* An adapter's changes to the embedding and the LM head, which may be tied. */
 #include "adapter/merging.h"
 
-/* A module that was saved whole was a copy, and one with factors adds to its own output. Neither
- * reaches the module that it is tied to. */
-static bool is_its_own(const wm_change *change)
+/* Whether a change affects only its own module, and not the one tied to it: modules_to_save trains
+ * a copy, and LoRA factors add to one module's output. */
+static bool breaks_tie(const wm_change *change)
 {
     return change && (change->a || (change->replacement && change->was_trained));
 }
 
-static wm_status check_untying(const wm_merging *self, const wm_ends *ends)
+static wm_status check_untying(const wm_merging *self, const wm_embeddings *embeds)
 {
     const wm_bridge *bridge = &self->bridge;
-    /* Such a model scales its output if the two are tied. */
+    /* An encoder-decoder scales its output if the two are tied. */
     bool has_encoder =
         wm_config_get(bridge->common, "num_decoder_layers") ||
         wm_value_flag(wm_value_find(bridge->base.whole, "is_encoder_decoder"), false);
-    bool is_fixed = ends->are_always_tied && bridge->base.source == WM_CONFIG_GGUF;
+    bool is_fixed = embeds->are_always_tied && bridge->base.source == WM_CONFIG_GGUF;
     if (!has_encoder && !is_fixed) {
         return WM_STATUS_OK;
     }
@@ -26,17 +26,17 @@ static wm_status check_untying(const wm_merging *self, const wm_ends *ends)
         self->adapter.name, self->original.files.items[0]);
 }
 
-static wm_status untie(wm_merging *self, wm_finder *base, const wm_ends *ends,
+static wm_status untie(wm_merging *self, wm_finder *base, const wm_embeddings *embeds,
                        const wm_tensor *shared)
 {
-    wm_entry *head = wm_finder_find(base, ends->head.text);
-    TRY(check_untying(self, ends));
-    wm_finder_find(base, ends->embedding.text)->tensor->tied_to = NULL;
+    wm_entry *head = wm_finder_find(base, embeds->head.text);
+    TRY(check_untying(self, embeds));
+    wm_finder_find(base, embeds->embedding.text)->tensor->tied_to = NULL;
     if (head) {
-        wm_change whole = {.name = ends->head.text, .replacement = shared};
+        wm_change whole = {.name = embeds->head.text, .replacement = shared};
         TRY(wm_apply_change(&self->adapter, &whole, base->family, shared, &head->tensor));
     } else {
-        TRY(wm_finder_add(base, shared, ends->head.text, self->error));
+        TRY(wm_finder_add(base, shared, embeds->head.text, self->error));
     }
     TRY(wm_change_config(self, "tie_word_embeddings", wm_bool_value(false)));
     TRY(wm_config_set(self->bridge.common, "tie_word_embeddings", wm_bool_value(false),
@@ -58,18 +58,18 @@ static bool has_same_rows(const wm_change *a, const wm_change *b)
     return is_same;
 }
 
-/* With ensure_weight_tying, PEFT gives the head the embedding's factors, but a scale and DoRA's
- * lengths of its own. Where the head is itself a target, it has not tied the factors. */
-static wm_status shares_factors(wm_adapter *adapter, const wm_family *family, const wm_ends *ends,
-                                bool *shares)
+/* With ensure_weight_tying, PEFT gives the head the embedding's factors, but its own scale and DoRA
+ * magnitudes. If the head is itself a target, the factors are not tied. */
+static wm_status shares_factors(wm_adapter *adapter, const wm_family *family,
+                                const wm_embeddings *embeds, bool *shares)
 {
-    const wm_change *embedding = wm_find_change(adapter, family, ends->embedding.text);
-    wm_change *head = wm_find_change(adapter, family, ends->head.text);
-    *shares = adapter->keeps_ends_tied && is_its_own(embedding);
+    const wm_change *embedding = wm_find_change(adapter, family, embeds->embedding.text);
+    wm_change *head = wm_find_change(adapter, family, embeds->head.text);
+    *shares = adapter->keeps_head_tied && breaks_tie(embedding);
     if (!*shares || adapter->is_mlx || !embedding->a) {
         return WM_STATUS_OK;
     }
-    wm_short_name module = ends->head;
+    wm_short_name module = embeds->head;
     module.text[strlen(module.text) - strlen(".weight")] = '\0';
     if (head && head->a) {
         *shares = head->scale == embedding->scale && !adapter->is_dora &&
@@ -78,11 +78,11 @@ static wm_status shares_factors(wm_adapter *adapter, const wm_family *family, co
     }
     wm_change tied = *embedding;
     TRY(wm_scale_change(adapter, module.text, &tied));
-    *shares = tied.scale == embedding->scale && !adapter->is_dora && !is_its_own(head);
-    if (*shares || is_its_own(head)) {
+    *shares = tied.scale == embedding->scale && !adapter->is_dora && !breaks_tie(head);
+    if (*shares || breaks_tie(head)) {
         return WM_STATUS_OK;
     }
-    TRY(wm_change_for(adapter, head ? head->name : ends->head.text, &head));
+    TRY(wm_change_for(adapter, head ? head->name : embeds->head.text, &head));
     head->a = tied.a;
     head->b = tied.b;
     head->form = tied.form;
@@ -91,18 +91,18 @@ static wm_status shares_factors(wm_adapter *adapter, const wm_family *family, co
     return WM_STATUS_OK;
 }
 
-wm_status wm_settle_tied_ends(wm_merging *self, wm_finder *base, const wm_ends *ends)
+wm_status wm_apply_tied_changes(wm_merging *self, wm_finder *base, const wm_embeddings *embeds)
 {
     wm_adapter *adapter = &self->adapter;
     bool shares;
-    TRY(shares_factors(adapter, base->family, ends, &shares));
+    TRY(shares_factors(adapter, base->family, embeds, &shares));
     wm_change none[2] = {{0}, {0}};
-    wm_change *input = wm_find_change(adapter, base->family, ends->embedding.text);
-    wm_change *output = wm_find_change(adapter, base->family, ends->head.text);
+    wm_change *input = wm_find_change(adapter, base->family, embeds->embedding.text);
+    wm_change *output = wm_find_change(adapter, base->family, embeds->head.text);
     input = input ? input : &none[0];
     output = output ? output : &none[1];
-    wm_entry *embedding = wm_finder_find(base, ends->embedding.text);
-    wm_change shared = {.name = ends->embedding.text};
+    wm_entry *embedding = wm_finder_find(base, embeds->embedding.text);
+    wm_change shared = {.name = embeds->embedding.text};
     /* The head follows the embedding's trained rows, unless it has others. */
     if (input->rows && (!output->rows || has_same_rows(input, output))) {
         shared.rows = input->rows;
@@ -116,25 +116,25 @@ wm_status wm_settle_tied_ends(wm_merging *self, wm_finder *base, const wm_ends *
             both[i]->replacement = NULL;
         }
     }
-    bool stays_tied = !output->rows && (shares || !(is_its_own(input) || is_its_own(output)));
+    bool stays_tied = !output->rows && (shares || !(breaks_tie(input) || breaks_tie(output)));
     if (shared.replacement || shared.rows) {
         TRY(wm_apply_change(adapter, &shared, base->family, embedding->tensor, &embedding->tensor));
     }
     if (!stays_tied) {
-        return untie(self, base, ends, embedding->tensor);
+        return untie(self, base, embeds, embedding->tensor);
     }
     output->is_done = true;
     return WM_STATUS_OK;
 }
 
-wm_status wm_settle_vocabulary(wm_merging *self, const wm_finder *base, const wm_ends *ends,
+wm_status wm_update_vocabulary(wm_merging *self, const wm_finder *base, const wm_embeddings *embeds,
                                int64_t rows_before)
 {
-    const wm_tensor *embedding = wm_finder_find(base, ends->embedding.text)->tensor;
-    wm_entry *head = *ends->head.text ? wm_finder_find(base, ends->head.text) : NULL;
-    if (head && ends->are_tied && embedding->flags & WM_TENSOR_ADAPTED &&
+    const wm_tensor *embedding = wm_finder_find(base, embeds->embedding.text)->tensor;
+    wm_entry *head = *embeds->head.text ? wm_finder_find(base, embeds->head.text) : NULL;
+    if (head && embeds->are_tied && embedding->flags & WM_TENSOR_ADAPTED &&
         !(head->tensor->flags & WM_TENSOR_ADAPTED)) {
-        wm_change whole = {.name = ends->head.text, .replacement = embedding};
+        wm_change whole = {.name = embeds->head.text, .replacement = embedding};
         TRY(wm_apply_change(&self->adapter, &whole, base->family, embedding, &head->tensor));
         head->tensor->tied_to = embedding;
     }

@@ -1,10 +1,9 @@
-/* Finds what an adapter means among a base's tensors, whatever classes and wrappers put before
- * them. */
+/* Finds the base's tensor for an adapter's name, ignoring the prefixes of classes and wrappers. */
 #include "adapter/changes.h"
 
 #define AMBIGUOUS SIZE_MAX
 
-wm_short_name wm_key_of(const wm_family *family, const char *name)
+wm_short_name wm_lookup_key(const wm_family *family, const char *name)
 {
     /* transformers 5 has dropped this level from the towers that it loads. */
     static const char level[] = "vision_model.";
@@ -20,7 +19,7 @@ static wm_status enter(wm_finder *self, size_t position, wm_error *error)
 {
     wm_arena *arena = self->catalog->arena;
     wm_short_name key =
-        wm_key_of(self->family, self->catalog->entries.items[position].tensor->name);
+        wm_lookup_key(self->family, self->catalog->entries.items[position].tensor->name);
     size_t number = wm_name_set_add(&self->keys, arena, wm_text_of(key.text));
     TRY_ALLOC(number != WM_TABLE_ABSENT, error);
     if (number < self->positions.count) {
@@ -45,7 +44,8 @@ wm_entry *wm_finder_find(const wm_finder *self, const char *name)
     if (position != WM_TABLE_ABSENT) {
         return &self->catalog->entries.items[position];
     }
-    size_t number = wm_name_set_find(&self->keys, wm_text_of(wm_key_of(self->family, name).text));
+    size_t number =
+        wm_name_set_find(&self->keys, wm_text_of(wm_lookup_key(self->family, name).text));
     if (number == WM_TABLE_ABSENT || self->positions.items[number] == AMBIGUOUS) {
         return NULL;
     }
@@ -67,9 +67,9 @@ wm_status wm_finder_add(wm_finder *self, const wm_tensor *tensor, const char *na
 
 wm_change *wm_find_change(const wm_adapter *self, const wm_family *family, const char *name)
 {
-    wm_short_name key = wm_key_of(family, name);
+    wm_short_name key = wm_lookup_key(family, name);
     for (size_t i = 0; *name && i < self->changes.count; i++) {
-        if (strcmp(wm_key_of(family, self->changes.items[i].name).text, key.text) == 0) {
+        if (strcmp(wm_lookup_key(family, self->changes.items[i].name).text, key.text) == 0) {
             return &self->changes.items[i];
         }
     }
@@ -78,52 +78,53 @@ wm_change *wm_find_change(const wm_adapter *self, const wm_family *family, const
 
 /* ---- The embedding and the head ---- */
 
-static wm_ends ends_by_rules(const wm_bridge *bridge)
+static wm_embeddings embeddings_by_rules(const wm_bridge *bridge)
 {
     const wm_family *family = bridge->family;
-    wm_ends ends = {.are_tied = false};
+    wm_embeddings embeds = {.are_tied = false};
     for (const wm_rule_group *part = family->parts; part->rules; part++) {
         for (const wm_rule *rule = part->rules; rule->source; rule++) {
             if ((rule->flags | part->flags) & (WM_RULE_VARIANT | WM_RULE_BACK_ONLY)) {
                 continue;
             }
             if (rule->flags & WM_RULE_HEAD) {
-                ends.head = wm_spell(rule->source, 0, 0, false);
-                ends.are_always_tied = (rule->flags | part->flags) & WM_RULE_ALWAYS_TIED;
+                embeds.head = wm_spell(rule->source, 0, 0, false);
+                embeds.are_always_tied = (rule->flags | part->flags) & WM_RULE_ALWAYS_TIED;
             } else if (wm_name_fits(rule->target, "token_embd.weight")) {
-                ends.embedding = wm_spell(rule->source, 0, 0, false);
+                embeds.embedding = wm_spell(rule->source, 0, 0, false);
             }
         }
     }
-    ends.are_tied = *ends.head.text &&
-                    wm_value_flag(wm_config_get(bridge->common, "tie_word_embeddings"), false);
-    return ends;
+    embeds.are_tied = *embeds.head.text &&
+                      wm_value_flag(wm_config_get(bridge->common, "tie_word_embeddings"), false);
+    return embeds;
 }
 
-static wm_ends ends_by_guess(const wm_bridge *bridge, const wm_catalog *base)
+static wm_embeddings embeddings_by_guess(const wm_bridge *bridge, const wm_catalog *base)
 {
     static const char *const embeddings[] = {"*embed_tokens.weight", "*wte.weight",
                                              "*word_embeddings.weight", "shared.weight", NULL};
     const char *class = wm_class_of(bridge->base.whole);
-    wm_ends ends = {.head = {"lm_head.weight"}};
-    for (size_t i = 0; !*ends.embedding.text && i < base->entries.count; i++) {
+    wm_embeddings embeds = {.head = {"lm_head.weight"}};
+    for (size_t i = 0; !*embeds.embedding.text && i < base->entries.count; i++) {
         if (wm_globs_match(embeddings, base->entries.items[i].tensor->name)) {
-            ends.embedding = wm_key_of(NULL, base->entries.items[i].tensor->name);
+            embeds.embedding = wm_lookup_key(NULL, base->entries.items[i].tensor->name);
         }
     }
     if (class) {
-        ends.are_tied =
+        embeds.are_tied =
             wm_globs_match(GLOBS("*CausalLM", "*LMHeadModel", "*Generation"), class) &&
             wm_value_flag(wm_value_find(bridge->base.whole, "tie_word_embeddings"), true);
     }
-    return ends;
+    return embeds;
 }
 
-wm_ends wm_find_ends(const wm_bridge *bridge, const wm_finder *base)
+wm_embeddings wm_find_embeddings(const wm_bridge *bridge, const wm_finder *base)
 {
-    wm_ends ends = bridge->family ? ends_by_rules(bridge) : ends_by_guess(bridge, base->catalog);
-    if (!*ends.embedding.text || !wm_finder_find(base, ends.embedding.text)) {
-        return (wm_ends){.are_tied = false};
+    wm_embeddings embeds =
+        bridge->family ? embeddings_by_rules(bridge) : embeddings_by_guess(bridge, base->catalog);
+    if (!*embeds.embedding.text || !wm_finder_find(base, embeds.embedding.text)) {
+        return (wm_embeddings){.are_tied = false};
     }
-    return ends;
+    return embeds;
 }

@@ -1,11 +1,11 @@
-/* Whether the base is the model that an adapter names. A base model and its instruction-tuned twin
- * have the same shapes, so only their names can tell. Mirrors and quantised copies have other
- * owners and suffixes, and count as the same. */
+/* Checks that the base is the model that an adapter names. A base model and its instruction-tuned
+ * variant have the same shapes, so only their names can tell. Mirrors and quantised copies have
+ * other owners and suffixes, and count as the same. */
 #include "adapter/changes.h"
 #include "catalog/place.h"
 #include "os/os.h"
 
-/* What follows the first of these in a name is about the files, not the weights. */
+/* These suffixes describe the file format, so a name is compared only up to the first of them. */
 static const char *const packaging[] = {
     "hf",   "gguf",          "mlx",         "bnb",       "unsloth", "awq",
     "gptq", "quanti[sz]ed",  "*[0-9]bit",   "*fp[0-9]*", "bf16",    "f16",
@@ -50,11 +50,11 @@ static identity identity_of(wm_text name)
 
 typedef enum relation {
     UNRELATED,
-    TWIN, /* one is tuned, and the other is not */
+    VARIANT, /* one is tuned, and the other is not */
     SAME
 } relation;
 
-/* Mirrors put the maker's name first, as in Meta-Llama-3.1-8B. */
+/* Mirrors may prefix the vendor's name, as in Meta-Llama-3.1-8B. */
 static relation relate(wm_text a, wm_text b)
 {
     identity one = identity_of(a);
@@ -66,20 +66,20 @@ static relation relate(wm_text a, wm_text b)
         !wm_ends_with(other.stem.text, one.stem.text)) {
         return UNRELATED;
     }
-    return one.is_tuned == other.is_tuned ? SAME : TWIN;
+    return one.is_tuned == other.is_tuned ? SAME : VARIANT;
 }
 
-/* The name, among those that the base has, that is nearest to the adapter's word for it. */
-typedef struct verdict {
+/* Of the base's names, the closest to the one in the adapter's config. */
+typedef struct name_match {
     relation relation;
     wm_text name;
-} verdict;
+} name_match;
 
-static void weigh(verdict *best, wm_text wanted, wm_text name)
+static void consider(name_match *best, wm_text wanted, wm_text name)
 {
     relation found = name.size ? relate(wanted, name) : UNRELATED;
     if (found > best->relation) {
-        *best = (verdict){found, name};
+        *best = (name_match){found, name};
     }
 }
 
@@ -100,7 +100,7 @@ static const char *named_base(const wm_adapter *self)
     return wm_value_string(name) && name->count ? wm_value_string(name) : NULL;
 }
 
-/* "outputs/run" has the form of a repository too. */
+/* A relative path such as "outputs/run" also looks like a repository id. */
 static bool names_repository(const char *named, wm_repository *repository)
 {
     if (wm_repository_at(named, repository)) {
@@ -121,22 +121,22 @@ static wm_status compare_names(wm_adapter *self, const wm_bridge *bridge)
     bool is_repository = wm_repository_of(base->settings, &place);
     const char *origin = text_or_empty(wm_value_find(bridge->base.whole, "_name_or_path")).data;
     bool has_origin = names_repository(origin, &saved_from);
-    verdict best = {UNRELATED, place.name};
-    weigh(&best, wanted.name, place.name);
+    name_match best = {UNRELATED, place.name};
+    consider(&best, wanted.name, place.name);
     if (bridge->base.source == WM_CONFIG_GGUF) {
-        weigh(&best, wanted.name,
-              text_or_empty(wm_value_find(bridge->base.metadata, "general.name")));
-        weigh(&best, wanted.name, wm_text_of(wm_path_name(base->files.items[0])));
+        consider(&best, wanted.name,
+                 text_or_empty(wm_value_find(bridge->base.metadata, "general.name")));
+        consider(&best, wanted.name, wm_text_of(wm_path_name(base->files.items[0])));
     } else if (!is_repository && !best.relation) {
         /* A fine-tune's config still names its parent, so this counts only if nothing else does. */
-        weigh(&best, wanted.name, saved_from.name);
+        consider(&best, wanted.name, saved_from.name);
     }
     if (best.relation == SAME) {
         self->advice = "The base has the name that the adapter gives, so the adapter is likely "
                        "damaged. Save or download it again.";
         return WM_STATUS_OK;
     }
-    if (best.relation == TWIN || (wants_repository && is_repository)) {
+    if (best.relation == VARIANT || (wants_repository && is_repository)) {
         return wm_catalog_diagnose(self->catalog, WM_CODE_WRONG_BASE, self->error,
                                    "%s was trained on %.200s, and the base is %.*s. Use the model "
                                    "that it names",

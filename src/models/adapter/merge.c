@@ -1,4 +1,4 @@
-/* Merges adapters into a model that is being opened. The sums stay in F32 until all are in. */
+/* Merges adapters into a model that is being opened. The sums stay in F32 until the last one. */
 #include "adapter/merging.h"
 #include "base/arguments.h"
 #include "catalog/companion.h"
@@ -10,20 +10,20 @@
 
 /* ---- One adapter ---- */
 
-/* Makes those changes that are to tensors of this catalog. `original` is the same before any. */
+/* Applies the changes whose tensors are in `catalog`. `original` is it before any adapter. */
 static wm_status apply_to(wm_merging *self, wm_catalog *catalog, wm_catalog *original)
 {
     wm_adapter *adapter = &self->adapter;
     wm_finder base = {.catalog = catalog, .family = self->bridge.family};
     TRY(wm_finder_start(&base, self->error));
-    wm_ends ends = wm_find_ends(&self->bridge, &base);
+    wm_embeddings embeds = wm_find_embeddings(&self->bridge, &base);
     const wm_entry *embedding =
-        *ends.embedding.text ? wm_finder_find(&base, ends.embedding.text) : NULL;
+        *embeds.embedding.text ? wm_finder_find(&base, embeds.embedding.text) : NULL;
     int64_t rows = embedding && embedding->tensor->rank ? embedding->tensor->shape[0] : -1;
-    if (ends.are_tied) {
-        TRY(wm_settle_tied_ends(self, &base, &ends));
+    if (embeds.are_tied) {
+        TRY(wm_apply_tied_changes(self, &base, &embeds));
     }
-    wm_study_stacks(adapter, &base);
+    wm_infer_stack_order(adapter, &base);
     for (size_t i = 0; i < adapter->changes.count; i++) {
         wm_change *change = &adapter->changes.items[i];
         wm_entry *entry = change->is_done ? NULL : wm_finder_find(&base, change->name);
@@ -37,7 +37,7 @@ static wm_status apply_to(wm_merging *self, wm_catalog *catalog, wm_catalog *ori
     if (rows < 0) {
         return WM_STATUS_OK;
     }
-    return wm_settle_vocabulary(self, &base, &ends, rows);
+    return wm_update_vocabulary(self, &base, &embeds, rows);
 }
 
 static wm_status check_coverage(const wm_merging *self, wm_catalog *catalog)
@@ -47,7 +47,7 @@ static wm_status check_coverage(const wm_merging *self, wm_catalog *catalog)
     return wm_check_coverage(&self->adapter, &self->bridge, &base);
 }
 
-static wm_status respell(wm_merging *self, const wm_catalog *catalog, wm_catalog *view)
+static wm_status map_to_adapter_names(wm_merging *self, const wm_catalog *catalog, wm_catalog *view)
 {
     TRY(wm_copy_catalog(catalog->arena, catalog, view, self->error));
     TRY(wm_bridge_from_base(&self->bridge, view, self->error));
@@ -84,13 +84,13 @@ static wm_status apply_over_bridge(wm_merging *self)
 {
     wm_catalog view;
     wm_catalog original = self->original;
-    TRY(respell(self, &self->model->catalog, &view));
+    TRY(map_to_adapter_names(self, &self->model->catalog, &view));
     if (self->adapter.is_dora) {
-        TRY(respell(self, &self->original, &original));
+        TRY(map_to_adapter_names(self, &self->original, &original));
     }
     TRY(apply_to(self, &view, &original));
-    TRY(wm_settle_changes(&self->adapter, &self->bridge,
-                          self->bridge.base.source == WM_CONFIG_GGUF));
+    TRY(wm_check_unapplied_changes(&self->adapter, &self->bridge,
+                                   self->bridge.base.source == WM_CONFIG_GGUF));
     TRY(check_coverage(self, &view));
     if (!self->adapter.architecture) {
         TRY(wm_map_to_standard(self->bridge.common, &view, self->error));
@@ -164,15 +164,15 @@ static wm_status merge_one(wm_merging *self, const wm_catalog *file, double scal
     if (!is_done && self->bridge.family) {
         TRY(apply_over_bridge(self));
     } else {
-        TRY(wm_settle_changes(adapter, &self->bridge, false));
+        TRY(wm_check_unapplied_changes(adapter, &self->bridge, false));
         TRY(check_coverage(self, catalog));
     }
     return correct_keys(self);
 }
 
-/* ---- Where adapters are ---- */
+/* ---- Locating adapters ---- */
 
-/* A local folder may hold the base's weights too, or an adapter's earlier saves. */
+/* A local folder may hold the base's weights too, or an adapter's earlier checkpoints. */
 static wm_status open_adapter(const wm_merging *self, const char *location, const wm_model **opened)
 {
     static const char *const names[] = {"adapter_model.safetensors", "adapter_model.bin",
@@ -229,8 +229,9 @@ static wm_status take_own_adapter(wm_model *model, wm_catalog *own, wm_error *er
 
 /* ---- Rounding ---- */
 
-/* A tensor that the base lacks is like its first matrix. */
-static const wm_tensor *model_for(const wm_merging *self, const wm_tensor *tensor)
+/* The tensor whose dtype a sum takes: its original, else the GGUF's embedding, else the base's
+ * first float matrix. */
+static const wm_tensor *dtype_source(const wm_merging *self, const wm_tensor *tensor)
 {
     const wm_tensor *like = wm_catalog_find(&self->original, wm_tensor_text(tensor));
     like = like ? like : wm_catalog_find(&self->original, wm_text_of("token_embd.weight"));
@@ -241,13 +242,13 @@ static const wm_tensor *model_for(const wm_merging *self, const wm_tensor *tenso
     return like ? like : tensor;
 }
 
-/* Blocks would lose the change, so a sum over those stays F32, as dequantised weights are. */
+/* Requantising would lose the change, so a sum over a quantised base stays F32. */
 static wm_status round_tensor(const wm_merging *self, wm_entry *entry)
 {
     wm_arena *arena = self->model->catalog.arena;
     const wm_tensor *sum = entry->tensor;
-    const wm_tensor *like = model_for(self, sum);
-    if (!wm_sums_in_f32(sum) || !wm_sums_in_f32(like)) {
+    const wm_tensor *like = dtype_source(self, sum);
+    if (!wm_fits_in_f32(sum) || !wm_fits_in_f32(like)) {
         TRY(wm_make_cast(arena, sum, like->dtype, 0, &entry->tensor, self->error));
     } else {
         TRY(wm_make_adapted(arena, sum, like, &entry->tensor, self->error));
@@ -270,10 +271,10 @@ static wm_status round_all(wm_merging *self)
     }
     for (size_t i = 0; i < catalog->entries.count; i++) {
         wm_tensor *tensor = catalog->entries.items[i].tensor;
-        const wm_tensor *twin =
+        const wm_tensor *tied =
             tensor->tied_to ? wm_catalog_find(catalog, wm_tensor_text(tensor->tied_to)) : NULL;
-        bool is_alike = twin && !((twin->flags ^ tensor->flags) & WM_TENSOR_ADAPTED);
-        tensor->tied_to = is_alike ? twin : NULL;
+        bool is_alike = tied && !((tied->flags ^ tensor->flags) & WM_TENSOR_ADAPTED);
+        tensor->tied_to = is_alike ? tied : NULL;
     }
     return WM_STATUS_OK;
 }

@@ -19,13 +19,12 @@ static inline wm_status wm_change_config(const wm_merging *self, const char *key
                          self->error);
 }
 
-/* Does what the adapter does to a tensor that the embedding and the head share, and unties them if
- * it does more. */
-wm_status wm_settle_tied_ends(wm_merging *self, wm_finder *base, const wm_ends *ends);
-/* After the changes: has a tied head and the config follow the embedding. */
-wm_status wm_settle_vocabulary(wm_merging *self, const wm_finder *base, const wm_ends *ends,
+/* Applies the changes that a tied embedding and LM head share, and unties them if others remain. */
+wm_status wm_apply_tied_changes(wm_merging *self, wm_finder *base, const wm_embeddings *embeds);
+/* After the changes: updates a tied head and vocab_size to match the embedding. */
+wm_status wm_update_vocabulary(wm_merging *self, const wm_finder *base, const wm_embeddings *embeds,
                                int64_t rows_before);
-/* Adds a head for some task that the base lacks, and gives the config its class and labels. */
+/* Adds a classification or QA head that the base lacks, and sets the config's class and labels. */
 wm_status wm_add_task_head(wm_merging *self);
 
 #endif

@@ -1,8 +1,8 @@
 /* mlx-lm's adapters. For a module M of the base, adapters.safetensors has:
  *
- *     M.lora_a, M.lora_b    [inputs, rank] and [rank, outputs]; an embedding's inputs are its
- * tokens for stacked experts, [experts, rank, inputs] and [experts, outputs, rank] M.m DoRA's
- * lengths
+ *     M.lora_a, M.lora_b    [inputs, rank] and [rank, outputs], where an embedding's inputs are
+ *                           tokens; stacked, [experts, rank, inputs] and [experts, outputs, rank]
+ *     M.m                   DoRA's magnitudes
  *
  * Its adapter_config.json has every option of the training run. */
 #include "adapter/changes.h"
@@ -57,7 +57,7 @@ static const char *const from_unsloth[] = {"peft_type",
                                            "unsloth_peft_converted",
                                            "unsloth_training_method",
                                            NULL};
-static const wm_ruling rulings[] = {
+static const wm_ruling rules[] = {
     {used, WM_CODE_HARMLESS, NULL},
     {for_training, WM_CODE_HARMLESS, NULL},
     {from_unsloth, WM_CODE_HARMLESS, NULL},
@@ -65,7 +65,7 @@ static const wm_ruling rulings[] = {
 };
 /* `alpha` is left from older configs, and mlx-lm does not read it. */
 static const char *const parameters_known[] = {"rank", "scale", "dropout", "keys", "alpha", NULL};
-static const wm_ruling parameter_rulings[] = {
+static const wm_ruling parameter_rules[] = {
     {parameters_known, WM_CODE_HARMLESS, NULL},
     {NULL, WM_CODE_UNKNOWN_ADAPTER_SETTING, WM_UNKNOWN_SETTING},
 };
@@ -81,11 +81,11 @@ static wm_status read_config(wm_adapter *self)
     }
     self->is_dora = (type && strcmp(type, "dora") == 0) ||
                     wm_value_flag(wm_value_find(self->config, "use_dora"), false);
-    /* A tied head is the embedding's own module, factors and all. */
-    self->keeps_ends_tied = true;
-    TRY(wm_settle_settings(self, self->config, rulings));
-    TRY(wm_settle_settings(self, wm_value_find(self->config, "lora_parameters"),
-                           parameter_rulings));
+    /* mlx-lm runs a tied head through the embedding's module, so it shares the factors. */
+    self->keeps_head_tied = true;
+    TRY(wm_check_adapter_settings(self, self->config, rules));
+    TRY(wm_check_adapter_settings(self, wm_value_find(self->config, "lora_parameters"),
+                                  parameter_rules));
     return wm_patterns_read(&self->alphas, self->catalog->arena,
                             wm_value_find(self->config, "unsloth_mlx_lora_module_scales"),
                             self->error);
@@ -105,8 +105,8 @@ static wm_status take_factor(wm_adapter *self, const char *module, const char *n
     wm_change *change;
     double scale;
     TRY(wm_change_for(self, name, &change));
-    TRY(wm_look_up(self, &self->alphas, wm_value_find(parameters, "scale"), "scale", module,
-                   &scale));
+    TRY(wm_module_setting(self, &self->alphas, wm_value_find(parameters, "scale"), "scale", module,
+                          &scale));
     change->scale = self->scale * scale;
     change->form = WM_FORM_PARAMETER;
     if (tensor->rank == 2 && wm_is_embedding_name(wm_last_segment(module))) {

@@ -36,8 +36,8 @@ wm_match wm_targets_match(const wm_targets *self, const char *name)
     return WM_MATCH_NO;
 }
 
-/* False for a pattern with more syntax than anchors at its ends and dots, escaped or not. Both
- * results keep a leading '^'. */
+/* Splits a pattern into a literal and its wildcard mask, which both keep a leading '^'. False if it
+ * has more syntax than anchors at its ends and dots, escaped or not. */
 static bool read_literal(const char *pattern, wm_short_name *literal, wm_short_name *mask)
 {
     *literal = *mask = (wm_short_name){""};

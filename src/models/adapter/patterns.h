@@ -1,5 +1,5 @@
 /* The ways in which an adapter's config names modules. A config may list every module of a model,
- * so a lookup does not go through the list. */
+ * so a lookup uses a hash table, not a scan. */
 #ifndef WM_ADAPTER_PATTERNS_H
 #define WM_ADAPTER_PATTERNS_H
 
@@ -30,7 +30,7 @@ typedef struct wm_patterns {
 
 wm_status wm_patterns_read(wm_patterns *self, wm_arena *arena, const wm_value *setting,
                            wm_error *error);
-/* Unless nothing matches, *member is the one that does, or that is not understood. */
+/* *member is the matching key, or one with unsupported syntax; undefined if nothing matches. */
 wm_match wm_patterns_find(const wm_patterns *self, const char *name, const wm_member **member);
 
 #endif

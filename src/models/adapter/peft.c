@@ -2,13 +2,12 @@
  *
  *     M.lora_A.weight, M.lora_B.weight          the factors; M.lora_B.bias adds to the bias
  *     M.lora_embedding_A, M.lora_embedding_B    those of an embedding
- *     M.lora_magnitude_vector                   DoRA's lengths
+ *     M.lora_magnitude_vector                   DoRA's magnitudes
  *     M.token_adapter.trainable_tokens_delta    some rows of an embedding
  *     anything else                             a tensor to use in place of the base's
  *
- * ".base_layer" leads into a module that has been wrapped. The state of a whole PEFT model has the
- * base's tensors too, and after each part of an adapter that adapter's name, such as "default".
- */
+ * ".base_layer" leads into a wrapped module. A whole PeftModel's state dict has the base's tensors
+ * too, and after each part of an adapter that adapter's name, such as "default". */
 #include <stdio.h>
 
 #include "adapter/changes.h"
@@ -69,8 +68,8 @@ static bool ends_in(const char *name, const char *end)
     return !before || name[before - 1] == '.';
 }
 
-/* A target such as "down_proj" fits a parameter of any module. PEFT wraps no module both ways, and
- * the parameters with such names are the experts'. */
+/* A target_parameters entry such as "down_proj" matches in any module. But PEFT never wraps both a
+ * module and its parameters, and only experts have parameters of such names. */
 static bool takes_bare_targets(const wm_adapter *self, const char *module)
 {
     if (wm_targets_match(&self->modules, module) == WM_MATCH_YES) {
@@ -161,8 +160,8 @@ static wm_status take_rows(wm_adapter *self, const char *module, const wm_tensor
     return wm_put_part(self, &change->rows, tensor);
 }
 
-/* With its embeddings, PEFT saves a trained module three times: under its own name, as the copy
- * that was trained, and as it was. */
+/* With save_embedding_layers, PEFT saves a trained module three times: under its own name, as the
+ * trained copy, and as the original. */
 static wm_status take_whole(wm_adapter *self, const path *found, const wm_tensor *tensor)
 {
     const char *name = found->name.text;

@@ -32,7 +32,7 @@ static const char *const used[] = {"peft_type",
                                    "lora_B_layout",
                                    UNSLOTH_DETAIL,
                                    NULL};
-/* These repeat what the tensors tell, or bear only on training. ms-swift adds the last three. */
+/* These are implied by the tensors, or affect only training. ms-swift adds the last three. */
 static const char *const harmless[] = {"*modules_to_tie",
                                        "bias",
                                        "lora_dropout",
@@ -64,7 +64,7 @@ static const char *const other_methods[] = {"alora_invocation_tokens",
                                             "kasa_config",
                                             "enable_lora",
                                             NULL};
-static const wm_ruling rulings[] = {
+static const wm_ruling rules[] = {
     {used, WM_CODE_HARMLESS, NULL},
     {harmless, WM_CODE_HARMLESS, NULL},
     {other_methods, WM_CODE_ADAPTER_VARIANT,
@@ -82,13 +82,12 @@ static bool is_list(const wm_value *value)
     return wm_value_type_of(value) == WM_VALUE_ARRAY;
 }
 
-/* The other ways to begin change the base, and PEFT does that again whenever it loads the adapter.
- */
-static wm_status check_beginning(const wm_adapter *self)
+/* Other initialisations, such as PiSSA, modify the base, which PEFT repeats on every load. */
+static wm_status check_initialisation(const wm_adapter *self)
 {
-    const char *way = wm_value_string(setting(self, "init_lora_weights"));
-    if (!way ||
-        wm_globs_match(GLOBS("[Gg]aussian", "eva", "orthogonal", "[Mm]i[Cc][Aa]", "nora"), way)) {
+    const char *init = wm_value_string(setting(self, "init_lora_weights"));
+    if (!init ||
+        wm_globs_match(GLOBS("[Gg]aussian", "eva", "orthogonal", "[Mm]i[Cc][Aa]", "nora"), init)) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(
@@ -96,7 +95,7 @@ static wm_status check_beginning(const wm_adapter *self)
         "%s has the init_lora_weights '%.40s', which also changes the base. Save it as plain "
         "LoRA, with PEFT's path_initial_model_for_weight_conversion; or, if the base has "
         "that change, set the key to true.",
-        self->config_file, way);
+        self->config_file, init);
 }
 
 static wm_status read_names(wm_adapter *self)
@@ -124,14 +123,14 @@ wm_status wm_read_peft_config(wm_adapter *self)
             "%s has the peft_type %.40s, and weightmap applies only LORA. " WITH_PEFT,
             self->config_file, method ? method : "null");
     }
-    TRY(wm_settle_settings(self, self->config, rulings));
+    TRY(wm_check_adapter_settings(self, self->config, rules));
     TRY(read_names(self));
     const wm_value *alpha = setting(self, "lora_alpha");
     self->alpha = alpha ? wm_value_float(alpha) : 8;
     self->is_dora = wm_value_flag(setting(self, "use_dora"), false);
     self->is_transposed = wm_value_flag(setting(self, "fan_in_fan_out"), false);
-    self->keeps_ends_tied = wm_value_flag(setting(self, "ensure_weight_tying"), false);
-    return check_beginning(self);
+    self->keeps_head_tied = wm_value_flag(setting(self, "ensure_weight_tying"), false);
+    return check_initialisation(self);
 }
 
 wm_status wm_scale_change(const wm_adapter *self, const char *key, wm_change *change)
@@ -141,18 +140,18 @@ wm_status wm_scale_change(const wm_adapter *self, const char *key, wm_change *ch
     const wm_value *usual_alpha = setting(self, "lora_alpha");
     double rank;
     double alpha;
-    TRY(wm_look_up(self, &self->ranks, usual_rank ? usual_rank : &eight, "r", key, &rank));
-    TRY(wm_look_up(self, &self->alphas, usual_alpha ? usual_alpha : &eight, "lora_alpha", key,
-                   &alpha));
-    bool is_stabilised = wm_value_flag(setting(self, "use_rslora"), false);
+    TRY(wm_module_setting(self, &self->ranks, usual_rank ? usual_rank : &eight, "r", key, &rank));
+    TRY(wm_module_setting(self, &self->alphas, usual_alpha ? usual_alpha : &eight, "lora_alpha",
+                          key, &alpha));
+    bool is_rslora = wm_value_flag(setting(self, "use_rslora"), false);
     change->rank = (int64_t)rank;
     if (rank >= 1) {
-        change->scale = self->scale * alpha / (is_stabilised ? sqrt(rank) : rank);
+        change->scale = self->scale * alpha / (is_rslora ? sqrt(rank) : rank);
     }
     return WM_STATUS_OK;
 }
 
-/* ---- What it declares ---- */
+/* ---- The modules that the config targets ---- */
 
 static bool is_in_saved_module(const wm_adapter *self, const char *name, bool by_segments)
 {
@@ -174,7 +173,7 @@ bool wm_is_saved_whole(const wm_adapter *self, const char *name)
     return is_in_saved_module(self, name, false);
 }
 
-/* These two take one value for a list that has only that. */
+/* These two treat a scalar as a list of one. */
 static size_t count_of(const wm_value *value)
 {
     return is_list(value) ? value->count : 1;
@@ -227,7 +226,7 @@ bool wm_peft_declares(const wm_adapter *self, const char *name, bool is_matrix,
     if (wm_targets_match(&self->excluded, module.text)) {
         return false;
     }
-    /* Without a digit, an expression can hardly tell one layer from another. */
+    /* A regex without a digit is assumed to match the same modules in every layer. */
     if (regex && (wm_equal_ignoring_case(regex, "all-linear") ||
                   (match == WM_MATCH_UNKNOWN && !strpbrk(regex, "0123456789")))) {
         return is_in_other_layers;
@@ -281,7 +280,7 @@ wm_status wm_is_grouped_by_expert(const wm_adapter *self, const wm_change *chang
     } else {
         *is_grouped = !parameters && was_grouped_unrecorded(self);
     }
-    /* It left any other parameter to PEFT. */
+    /* Unsloth left any other parameter to PEFT. */
     *is_grouped &= wm_globs_match(GLOBS("gate_up_proj", "down_proj"), parameter);
     return WM_STATUS_OK;
 }

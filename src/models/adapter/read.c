@@ -1,5 +1,5 @@
-/* Reads an adapter of any dialect as changes, and checks that it is sound in itself, so that a
- * fault of its own is never put down to the base. A GGUF has NAME.lora_a and NAME.lora_b. */
+/* Reads an adapter of any format as changes, and validates it on its own, so that its faults are
+ * never blamed on the base. A GGUF has NAME.lora_a and NAME.lora_b. */
 #include <math.h>
 
 #include "adapter/changes.h"
@@ -57,16 +57,17 @@ wm_status wm_find_adapter_config(wm_adapter *self)
     return WM_STATUS_OK;
 }
 
-wm_status wm_settle_settings(const wm_adapter *self, const wm_value *settings,
-                             const wm_ruling *rulings)
+wm_status wm_check_adapter_settings(const wm_adapter *self, const wm_value *settings,
+                                    const wm_ruling *rules)
 {
     wm_ledger ledger = {.catalog = self->catalog, .place = self->config_file};
     TRY(wm_ledger_enter_settings(&ledger, settings, self->error));
-    return wm_ledger_settle(&ledger, rulings, self->error);
+    return wm_ledger_settle(&ledger, rules, self->error);
 }
 
-wm_status wm_look_up(const wm_adapter *self, const wm_patterns *patterns, const wm_value *usual,
-                     const char *what, const char *module, double *number)
+wm_status wm_module_setting(const wm_adapter *self, const wm_patterns *patterns,
+                            const wm_value *usual, const char *what, const char *module,
+                            double *number)
 {
     const wm_member *member;
     wm_match match = wm_patterns_find(patterns, module, &member);
@@ -86,7 +87,7 @@ wm_status wm_look_up(const wm_adapter *self, const wm_patterns *patterns, const 
                 self->config_file, what, module);
 }
 
-/* ---- Soundness ---- */
+/* ---- Validation ---- */
 
 static bool are_factors(const wm_change *change)
 {
@@ -245,13 +246,13 @@ static wm_status read_gguf(wm_adapter *self)
     return check_changes(self);
 }
 
-/* ---- Any dialect ---- */
+/* ---- Any format ---- */
 
 wm_status wm_read_adapter(wm_adapter *self)
 {
-    static const wm_ruling ruling = {NULL, WM_CODE_ADAPTER_VARIANT,
-                                     "which belongs to no kind of LoRA that weightmap applies. "
-                                     "Merge it with the tool that trained it."};
+    static const wm_ruling rule = {NULL, WM_CODE_ADAPTER_VARIANT,
+                                   "which belongs to no kind of LoRA that weightmap applies. "
+                                   "Merge it with the tool that trained it."};
     wm_ledger unknown = {.catalog = self->catalog, .place = self->name};
     if (wm_format_has(self->file, WM_FORMAT_GGUF_KEYS)) {
         return read_gguf(self);
@@ -270,7 +271,7 @@ wm_status wm_read_adapter(wm_adapter *self)
     } else {
         TRY(wm_read_peft(self, &unknown));
     }
-    TRY(wm_ledger_settle(&unknown, &ruling, self->error));
+    TRY(wm_ledger_settle(&unknown, &rule, self->error));
     return check_changes(self);
 }
 

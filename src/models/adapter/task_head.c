@@ -1,18 +1,18 @@
 /* An adapter for classification or question answering brings a head that its base lacks. The merged
- * model is then of another class, with labels, and without the head that predicts tokens. */
+ * model is then of another class, with labels, and without the LM head. */
 #include "adapter/merging.h"
 #include "catalog/sidecar.h"
 
 enum {
-    MOST_LABELS = 1 << 20
+    MAX_LABELS = 1 << 20
 };
 
 static const char *const head_parts[] = {"score.*", "*classifier.*", "qa_outputs.*", "*pooler.*",
                                          NULL};
 static const char *const last_layers[] = {"score.weight", "classifier.weight",
                                           "classifier.out_proj.weight", "qa_outputs.weight", NULL};
-static const char *const token_heads[] = {"lm_head.*",      "embed_out.*",  "cls.*", "vocab_*",
-                                          "decoder.weight", "decoder.bias", NULL};
+static const char *const lm_heads[] = {"lm_head.*",      "embed_out.*",  "cls.*", "vocab_*",
+                                       "decoder.weight", "decoder.bias", NULL};
 
 /* NULL if the adapter does not tell. */
 static const char *find_class(const wm_merging *self)
@@ -85,12 +85,12 @@ static wm_status set_labels(const wm_merging *self, size_t count)
     return wm_change_config(self, "label2id", wm_object_value(&ids));
 }
 
-static wm_status drop_token_head(const wm_merging *self)
+static wm_status drop_lm_head(const wm_merging *self)
 {
     wm_catalog *catalog = &self->model->catalog;
     size_t kept = 0;
     for (size_t i = 0; i < catalog->entries.count; i++) {
-        if (!wm_globs_match(token_heads, catalog->entries.items[i].tensor->name)) {
+        if (!wm_globs_match(lm_heads, catalog->entries.items[i].tensor->name)) {
             catalog->entries.items[kept++] = catalog->entries.items[i];
         }
     }
@@ -112,7 +112,7 @@ static wm_status describe_head(const wm_merging *self, const wm_change *last)
     if (class && !task && wm_catalog_find(&self->original, wm_text_of(last->name))) {
         task = class + length_of_stem(class);
     }
-    if (!class || !task || weight->rank != 2 || weight->shape[0] > MOST_LABELS) {
+    if (!class || !task || weight->rank != 2 || weight->shape[0] > MAX_LABELS) {
         return wm_catalog_diagnose(
             &self->model->catalog, WM_CODE_MISSING_HEAD, self->error,
             "%s adds %.200s, and nothing tells which class of model runs it. "
@@ -121,7 +121,7 @@ static wm_status describe_head(const wm_merging *self, const wm_change *last)
     }
     TRY(set_class(self, class, task));
     TRY(set_labels(self, (size_t)weight->shape[0]));
-    return drop_token_head(self);
+    return drop_lm_head(self);
 }
 
 wm_status wm_add_task_head(wm_merging *self)

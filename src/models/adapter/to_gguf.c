@@ -1,5 +1,5 @@
 /* PEFT's adapter as a GGUF for llama.cpp. Each pair of factors goes through the family's rules as
- * their product, and is taken apart again at the end. */
+ * their product, and is split into factors again at the end. */
 #include "adapter/changes.h"
 #include "catalog/companion.h"
 #include "catalog/layer_name.h"
@@ -47,7 +47,7 @@ static wm_status check_change(const translating *self, const wm_change *change,
     return WM_STATUS_OK;
 }
 
-/* llama.cpp scales every product by one alpha over its rank. What is left goes into a factor. */
+/* llama.cpp scales every product by one global alpha / rank. The rest of the scale goes into B. */
 static wm_status add_product(translating *self, const wm_change *change, const wm_tensor *weight)
 {
     wm_arena *arena = self->products.arena;
@@ -73,10 +73,10 @@ static wm_status add_product(translating *self, const wm_change *change, const w
     return wm_catalog_append(&self->products, tensor, self->error);
 }
 
-static wm_status refuse_untying(const translating *self, const wm_ends *ends,
+static wm_status refuse_untying(const translating *self, const wm_embeddings *embeds,
                                 const wm_change *change)
 {
-    if (!ends->are_always_tied || self->adapter.keeps_ends_tied ||
+    if (!embeds->are_always_tied || self->adapter.keeps_head_tied ||
         !(change->a || change->was_trained)) {
         return refuse(self, change->name, "changes the tied");
     }
@@ -88,14 +88,14 @@ static wm_status refuse_untying(const translating *self, const wm_ends *ends,
 }
 
 /* With no head of its own, llama.cpp would apply the embedding's factors there too. */
-static wm_status check_ends(const translating *self, const wm_finder *base)
+static wm_status check_embeddings(const translating *self, const wm_finder *base)
 {
-    wm_ends ends = wm_find_ends(&self->bridge, base);
-    const char *names[] = {ends.embedding.text, ends.head.text};
-    for (size_t i = 0; ends.are_tied && i < COUNT_OF(names); i++) {
+    wm_embeddings embeds = wm_find_embeddings(&self->bridge, base);
+    const char *names[] = {embeds.embedding.text, embeds.head.text};
+    for (size_t i = 0; embeds.are_tied && i < COUNT_OF(names); i++) {
         wm_change *change = wm_find_change(&self->adapter, base->family, names[i]);
         if (change && (change->a || change->was_trained || change->rows)) {
-            return refuse_untying(self, &ends, change);
+            return refuse_untying(self, &embeds, change);
         }
         if (change && i) {
             change->is_done = true;
@@ -115,8 +115,8 @@ static wm_status find_products(translating *self)
     TRY(wm_copy_catalog(self->standard.arena, &self->standard, &view, self->error));
     TRY(wm_bridge_to_adapter(&self->bridge, adapter, &view));
     TRY(wm_finder_start(&base, self->error));
-    TRY(check_ends(self, &base));
-    wm_study_stacks(adapter, &base);
+    TRY(check_embeddings(self, &base));
+    wm_infer_stack_order(adapter, &base);
     for (size_t i = 0; i < adapter->changes.count; i++) {
         wm_change *change = &adapter->changes.items[i];
         const wm_entry *entry = change->is_done ? NULL : wm_finder_find(&base, change->name);
@@ -133,7 +133,7 @@ static wm_status find_products(translating *self)
         change->is_done = true;
     }
     TRY(wm_ledger_settle(&copies, &unused, self->error));
-    TRY(wm_settle_changes(adapter, &self->bridge, true));
+    TRY(wm_check_unapplied_changes(adapter, &self->bridge, true));
     TRY(wm_check_coverage(adapter, &self->bridge, &base));
     return wm_catalog_index(&self->products, self->error);
 }
@@ -162,7 +162,7 @@ static wm_status add_factors(const translating *self, const wm_tensor *tensor)
     if (!product || is_classifier || wm_globs_match(ignored, tensor->name)) {
         return refuse(self, tensor->name, "adapts");
     }
-    /* Its rows are looked up in the first factor. */
+    /* llama.cpp looks up an embedding's rows in lora_a. */
     if (wm_ends_with(tensor->name, "token_embd.weight")) {
         TRY(add_factor(self, product->left, false, tensor->name, 'a'));
         return add_factor(self, product->right, true, tensor->name, 'b');
@@ -248,7 +248,7 @@ wm_status wm_examine_adapter(wm_catalog *draft, const wm_catalog *file, bool *ha
     *has_only_factors = true;
     for (size_t i = 0; i < adapter.changes.count; i++) {
         const wm_change *change = &adapter.changes.items[i];
-        /* Whether llama.cpp takes factors on these depends on the base. */
+        /* Outside the layers, whether llama.cpp takes factors depends on the base. */
         bool is_in_layer = wm_parse_layer_name(change->name, NULL, &(wm_layer_name_parts){0});
         *has_only_factors &=
             change->a && !change->magnitudes && !change->replacement && is_in_layer;

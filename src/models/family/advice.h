@@ -4,8 +4,8 @@
 
 #include "family/mapper.h"
 
-/* The first words of a remedy, to go before "or ...": empty if there is none, and NULL if memory
- * ran out. `missing` is the bare name of a tensor that the model lacks, or empty. */
+/* The start of a remedy, to go before "or ...": empty if there is none, and NULL if memory ran out.
+ * `missing` is the bare name of a tensor that the model lacks, or empty. */
 const char *wm_advise_on_unmapped(const wm_mapper *self, const wm_tensor *unmapped,
                                   const char *missing);
 

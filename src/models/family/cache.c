@@ -1,9 +1,9 @@
-/* Works out a family's cache for each layer. */
+/* Computes each layer's cache size from the family's formulas. */
 #include "family/cache.h"
 
 #include "family/formula.h"
 
-/* llama.cpp slides only in the families that have a period. */
+/* llama.cpp uses a sliding window only in the families that have a window pattern. */
 #define USUAL_WINDOW                                                \
     "!layer_types ? (@block_count ? 0 : sliding_window) : "         \
     "layer_types[layer] == 'sliding_attention' ? sliding_window : " \
@@ -32,7 +32,7 @@ static wm_status measure(const wm_config *config, wm_cache *cache, wm_error *err
     TRY_ALLOC(cache->layers, error);
     for (; scope.layer < cache->layer_count; scope.layer++) {
         wm_layer_cache *layer = &cache->layers[scope.layer];
-        TRY(count(&scope, family->cached ? family->cached : WM_USUAL_CACHE, &layer->values));
+        TRY(count(&scope, family->cached ? family->cached : WM_DEFAULT_CACHE, &layer->values));
         TRY(count(&scope, family->window ? family->window : USUAL_WINDOW, &layer->window));
         TRY(count(&scope, family->state, &layer->state));
     }

@@ -1,4 +1,4 @@
-/* What each layer of a model keeps while it generates text. */
+/* The size of each layer's KV cache and recurrent state. */
 #ifndef WM_FAMILY_CACHE_H
 #define WM_FAMILY_CACHE_H
 
@@ -6,7 +6,7 @@
 
 typedef struct wm_layer_cache {
     uint64_t values; /* for each token */
-    uint64_t window; /* the most tokens, or 0 if it keeps all */
+    uint64_t window; /* the sliding window in tokens, or 0 for full attention */
     uint64_t state;  /* F32 values, whatever the number of tokens */
 } wm_layer_cache;
 
@@ -15,7 +15,7 @@ typedef struct wm_cache {
     wm_layer_cache *layers;
 } wm_cache;
 
-/* As llama.cpp runs a GGUF, and as transformers runs anything else. */
+/* Follows llama.cpp for a GGUF, and transformers for anything else. */
 wm_status wm_measure_layer_caches(const wm_config *config, wm_cache *cache, wm_error *error);
 
 #endif

@@ -4,7 +4,7 @@
 #include "syntax/json.h"
 #include "syntax/json_write.h"
 
-static const char *other_way(const wm_config *self)
+static const char *alternative(const wm_config *self)
 {
     if (wm_is_projector(self)) {
         return "Leave out --mmproj to convert the text model alone.";
@@ -28,7 +28,7 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s has no config.json, params.json or key that gives its architecture. Put "
                     "its config beside it. %s",
-                    self->file, other_way(self));
+                    self->file, alternative(self));
     }
     /* An unknown wrapper may change what its text model does. */
     bool is_wrapped = self->given != self->whole;
@@ -45,18 +45,18 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
                 "%s has the architecture '%.60s', for which weightmap has no rules; 'weightmap "
                 "families' lists those that it has. The model can still be listed, read, checked, "
                 "and cast or resharded as safetensors. %s",
-                self->file, name, other_way(self));
+                self->file, name, alternative(self));
 }
 
-/* A refusal that cannot be overridden still offers a way on. */
-static wm_status report(const wm_config *self, wm_catalog *draft, wm_code code, const char *words,
+/* An error that cannot be overridden suggests an alternative. */
+static wm_status report(const wm_config *self, wm_catalog *draft, wm_code code, const char *message,
                         wm_error *error)
 {
     if (code == WM_CODE_UNSUPPORTED_SETTING) {
-        return wm_catalog_diagnose(draft, code, error, "%s %s. %s", self->file, words,
-                                   other_way(self));
+        return wm_catalog_diagnose(draft, code, error, "%s %s. %s", self->file, message,
+                                   alternative(self));
     }
-    return wm_catalog_diagnose(draft, code, error, "%s %s", self->file, words);
+    return wm_catalog_diagnose(draft, code, error, "%s %s", self->file, message);
 }
 
 static bool is_among(const wm_value *value, const wm_value *choices)
@@ -96,31 +96,31 @@ static wm_status check_fixed(const wm_config *self, const char *json, wm_catalog
             continue;
         }
         const char *name = wm_given_name(self, choices->key);
-        wm_builder words = {.arena = self->arena};
+        wm_builder message = {.arena = self->arena};
         wm_builder_format(
-            &words, "has another %s, and llama.cpp runs %s only with %s = ", name,
+            &message, "has another %s, and llama.cpp runs %s only with %s = ", name,
             wm_is_projector(self) ? self->family->model_type : self->family->gguf_name, name);
-        TRY(wm_json_write(&words, &choices->value.as.items[0], false, error));
-        TRY_ALLOC(!words.failed, error);
+        TRY(wm_json_write(&message, &choices->value.as.items[0], false, error));
+        TRY_ALLOC(!message.failed, error);
         bool is_structural = wm_globs_match(structural, choices->key);
         TRY(report(self, draft, is_structural ? WM_CODE_UNSUPPORTED_SETTING : WM_CODE_OTHER_ANSWERS,
-                   words.items, error));
+                   message.items, error));
     }
     return WM_STATUS_OK;
 }
 
-static wm_status fill_in(wm_scope *scope, const char *words, wm_builder *out)
+static wm_status fill_in(wm_scope *scope, const char *message, wm_builder *out)
 {
-    while (*words) {
-        size_t plain = strcspn(words, "{");
-        wm_builder_add(out, words, plain);
-        words += plain;
-        if (*words) {
+    while (*message) {
+        size_t plain = strcspn(message, "{");
+        wm_builder_add(out, message, plain);
+        message += plain;
+        if (*message) {
             wm_value value;
-            words++;
-            TRY(wm_evaluate_next(scope, &words, &value));
+            message++;
+            TRY(wm_evaluate_next(scope, &message, &value));
             TRY(wm_json_write(out, &value, false, scope->error));
-            words += *words == '}';
+            message += *message == '}';
         }
     }
     TRY_ALLOC(!out->failed, scope->error);
@@ -136,7 +136,7 @@ static bool concerns_only_llama_cpp(const wm_check *check)
 static wm_status run_check(wm_scope *scope, const wm_check *check, wm_catalog *draft)
 {
     const wm_config *config = scope->config;
-    wm_builder words = {.arena = config->arena};
+    wm_builder message = {.arena = config->arena};
     bool holds;
     if (config->is_for_reading && concerns_only_llama_cpp(check)) {
         return WM_STATUS_OK;
@@ -145,15 +145,15 @@ static wm_status run_check(wm_scope *scope, const wm_check *check, wm_catalog *d
     if (holds) {
         return WM_STATUS_OK;
     }
-    TRY(fill_in(scope, check->words, &words));
-    return report(config, draft, check->code, words.items, scope->error);
+    TRY(fill_in(scope, check->message, &message));
+    return report(config, draft, check->code, message.items, scope->error);
 }
 
 static wm_status apply_limit(wm_config *self, const wm_context_limit *limit, wm_catalog *draft,
                              wm_error *error)
 {
     wm_scope scope = {.config = self, .error = error};
-    wm_builder words = {.arena = self->arena};
+    wm_builder message = {.arena = self->arena};
     bool applies;
     int64_t tokens;
     TRY(wm_holds(&scope, limit->when, &applies));
@@ -161,13 +161,13 @@ static wm_status apply_limit(wm_config *self, const wm_context_limit *limit, wm_
         return WM_STATUS_OK;
     }
     TRY(wm_evaluate_count(&scope, limit->tokens, &tokens));
-    TRY(fill_in(&scope, limit->words, &words));
+    TRY(fill_in(&scope, limit->message, &message));
     int64_t context = wm_value_int(wm_config_get(self, "$context"));
     bool is_chosen = wm_find_member(&self->overrides, "$context") != NULL;
     if (is_chosen && context > tokens) {
         return wm_catalog_diagnose(draft, WM_CODE_LONG_CONTEXT, error,
                                    "%s %s, so answers differ beyond %" PRId64 " tokens", self->file,
-                                   words.items, tokens);
+                                   message.items, tokens);
     }
     if (is_chosen || context < tokens) {
         return WM_STATUS_OK;
@@ -175,7 +175,7 @@ static wm_status apply_limit(wm_config *self, const wm_context_limit *limit, wm_
     TRY(wm_config_set(self, "$context", wm_int_value(tokens), error));
     return wm_catalog_diagnose(draft, WM_CODE_CONTEXT_LIMITED, error,
                                "%s %s, so the context is %" PRId64 " tokens", self->file,
-                               words.items, tokens);
+                               message.items, tokens);
 }
 
 wm_status wm_limit_context(wm_config *self, wm_catalog *draft, wm_error *error)
@@ -209,7 +209,7 @@ wm_status wm_check_config(const wm_config *self, wm_catalog *draft, wm_error *er
     }
     wm_scope scope = {.config = self, .error = error};
     uint64_t layers;
-    /* The limit on layers comes before any advice that it would make useless. */
+    /* Check the layer limit first, since any other advice is useless beyond it. */
     if (wm_config_get(self, "num_hidden_layers")) {
         TRY(wm_count_layers(&scope, NULL, &layers));
     }

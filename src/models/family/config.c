@@ -121,10 +121,10 @@ bool wm_is_derived(const wm_config *self, const char *name)
     return false;
 }
 
-const wm_spelling *wm_spelling_of(const wm_config *self, const char *setting)
+const wm_setting_aliases *wm_aliases_of(const wm_config *self, const char *setting)
 {
     for (const wm_trait *const *trait = wm_tables_of(self)->traits; *trait; trait++) {
-        for (const wm_spelling *each = (*trait)->spellings; each && each->setting; each++) {
+        for (const wm_setting_aliases *each = (*trait)->aliases; each && each->setting; each++) {
             if (strcmp(each->setting, setting) == 0) {
                 return each;
             }
@@ -135,10 +135,10 @@ const wm_spelling *wm_spelling_of(const wm_config *self, const char *setting)
 
 const char *wm_given_name(const wm_config *self, const char *setting)
 {
-    const wm_spelling *spelling = wm_spelling_of(self, setting);
-    for (size_t i = 0; spelling && i < COUNT_OF(spelling->names) && spelling->names[i]; i++) {
-        if (wm_value_find(self->given, spelling->names[i])) {
-            return spelling->names[i];
+    const wm_setting_aliases *aliases = wm_aliases_of(self, setting);
+    for (size_t i = 0; aliases && i < COUNT_OF(aliases->names) && aliases->names[i]; i++) {
+        if (wm_value_find(self->given, aliases->names[i])) {
+            return aliases->names[i];
         }
     }
     return setting;
@@ -189,7 +189,7 @@ static wm_status read_source(wm_config *self, wm_error *error)
         return wm_read_gguf_keys(self, error);
     }
     TRY(wm_read_params(self, error));
-    /* Whatever lies beside a legacy file describes another model, or other names. */
+    /* Files beside a legacy GGML file describe another model, or other names. */
     if (self->source || wm_format_has(self->catalog, WM_FORMAT_LEGACY_HEADER)) {
         return WM_STATUS_OK;
     }
@@ -208,7 +208,7 @@ wm_status wm_unfold_settings(wm_config *self, wm_error *error)
     return WM_STATUS_OK;
 }
 
-/* transformers' defaults are part of a config.json. Meta's files just lack some settings. */
+/* A config.json implies transformers' defaults, but Meta's files simply lack some settings. */
 static wm_status override(wm_config *self, const wm_member *given, wm_error *error)
 {
     const wm_value *own = wm_config_get(self, given->key);

@@ -18,8 +18,8 @@ struct wm_config {
     const wm_catalog *catalog; /* indexed */
     const wm_value *metadata;
     bool is_gguf;         /* the metadata is a GGUF's, whatever the catalog was read from */
-    wm_members overrides; /* of what the model says, where the family has such a setting */
-    bool is_for_reading;  /* as a standard view, which llama.cpp does not run */
+    wm_members overrides; /* replace the model's values, where the family has such a setting */
+    bool is_for_reading;  /* for a standard view, which llama.cpp will not run */
 
     wm_config_source source;
     const char *file;
@@ -38,7 +38,7 @@ static inline bool wm_is_projector(const wm_config *self)
     return self->family && self->family->flags & WM_FAMILY_PROJECTOR;
 }
 
-/* The first that a config.json names, or NULL. */
+/* The first of a config.json's "architectures", or NULL. */
 static inline const char *wm_class_of(const wm_value *config)
 {
     const wm_value *names = wm_value_find(config, "architectures");
@@ -46,7 +46,7 @@ static inline const char *wm_class_of(const wm_value *config)
     return is_listed ? wm_value_string(&names->as.items[0]) : NULL;
 }
 
-/* A model with no config, or of no known family, is no error. */
+/* Succeeds even if the model has no config, or is of an unknown family. */
 wm_status wm_read_config(wm_config *self, wm_error *error);
 
 /* NULL if it is absent or null. */
@@ -56,7 +56,7 @@ const wm_value *wm_config_key(const wm_config *self, const char *key);
 /* The name is not copied. */
 wm_status wm_config_set(wm_config *self, const char *name, wm_value value, wm_error *error);
 
-/* All settings as one object: those in the file, under those that the family settles. */
+/* All settings as one object: those in the file, overlaid by the family's resolved values. */
 wm_status wm_config_object(const wm_config *self, wm_value *object, wm_error *error);
 /* For a known family: what its config.json would hold. */
 wm_status wm_config_document(const wm_config *self, wm_members *members, wm_error *error);
@@ -65,7 +65,7 @@ wm_status wm_config_document(const wm_config *self, wm_members *members, wm_erro
 wm_status wm_require_family(const wm_config *self, wm_error *error);
 /* Before a conversion to GGUF: refuses or warns of each setting that llama.cpp would not follow. */
 wm_status wm_check_config(const wm_config *self, wm_catalog *draft, wm_error *error);
-/* After that: shortens the context to the length up to which llama.cpp is right. */
+/* After that: limits the context to the length up to which llama.cpp matches transformers. */
 wm_status wm_limit_context(wm_config *self, wm_catalog *draft, wm_error *error);
 /* llama.cpp's name for the model. */
 wm_status wm_config_architecture(const wm_config *self, const char **name, wm_error *error);

@@ -2,13 +2,13 @@
 #include "catalog/sidecar.h"
 #include "family/reading.h"
 
-static const char *const kind_words[] = {
+static const char *const type_names[] = {
     [WM_VALUE_BOOL] = "true or false", [WM_VALUE_INT] = "a number", [WM_VALUE_FLOAT] = "a number",
     [WM_VALUE_STRING] = "a string",    [WM_VALUE_ARRAY] = "a list", [WM_VALUE_OBJECT] = "an object",
 };
 
-/* Some families give a size for each layer, where others have one for all. */
-static bool is_like(const wm_value *value, const wm_value *usual)
+/* Whether a value has its default's type. A list of per-layer sizes passes for a number. */
+static bool has_type_of(const wm_value *value, const wm_value *usual)
 {
     if (!usual->type || !value->type || value->type == usual->type) {
         return true;
@@ -20,23 +20,23 @@ static bool is_like(const wm_value *value, const wm_value *usual)
     return usual->type <= WM_VALUE_FLOAT && (is_number || value->type == WM_VALUE_ARRAY);
 }
 
-/* NULL if the config is silent. */
+/* NULL if the config lacks the setting. */
 static const wm_value *find_given(const wm_config *self, const char *setting, const char **name)
 {
-    const wm_spelling *spelling = wm_spelling_of(self, setting);
+    const wm_setting_aliases *aliases = wm_aliases_of(self, setting);
     *name = setting;
-    if (spelling) {
+    if (aliases) {
         const wm_value *found = NULL;
-        for (size_t i = 0; i < COUNT_OF(spelling->names) && spelling->names[i]; i++) {
-            const wm_value *value = wm_value_find(self->given, spelling->names[i]);
+        for (size_t i = 0; i < COUNT_OF(aliases->names) && aliases->names[i]; i++) {
+            const wm_value *value = wm_value_find(self->given, aliases->names[i]);
             if (value && !wm_value_type_of(found)) {
-                *name = spelling->names[i];
+                *name = aliases->names[i];
                 found = value;
             }
         }
         return found;
     }
-    /* A wrapper ties the head to the text model, and decides where generation stops. */
+    /* The outer config has precedence for tie_word_embeddings and the token ids. */
     const wm_value *outer = wm_value_find(self->whole, setting);
     bool is_wrappers =
         strcmp(setting, "tie_word_embeddings") == 0 || wm_ends_with(setting, "_token_id");
@@ -47,10 +47,10 @@ static wm_status take_setting(wm_config *self, const wm_member *usual, wm_error 
 {
     const char *name;
     const wm_value *value = find_given(self, usual->key, &name);
-    if (value && !is_like(value, &usual->value)) {
+    if (value && !has_type_of(value, &usual->value)) {
         wm_error problem;
         wm_error_set(&problem, WM_ERR_FORMAT, "the %s of %s is not %s. Correct it.", name,
-                     self->file, kind_words[usual->value.type]);
+                     self->file, type_names[usual->value.type]);
         TRY(wm_defer_problem(self, WM_ERR_FORMAT, &problem, error));
     }
     if (value && !value->type && usual->value.type == WM_VALUE_BOOL) {
@@ -119,16 +119,16 @@ wm_status wm_read_config_json(wm_config *self, wm_error *error)
     return WM_STATUS_OK;
 }
 
-/* ---- What is left ---- */
+/* ---- Unused settings ---- */
 
 static void use_known(const wm_config *self, wm_ledger *ledger)
 {
     for (size_t i = 0; i < self->settings.count; i++) {
         const char *name = self->settings.items[i].key;
-        const wm_spelling *spelling = wm_spelling_of(self, name);
+        const wm_setting_aliases *aliases = wm_aliases_of(self, name);
         wm_ledger_use(ledger, name);
-        for (size_t j = 0; spelling && j < COUNT_OF(spelling->names) && spelling->names[j]; j++) {
-            wm_ledger_use(ledger, spelling->names[j]);
+        for (size_t j = 0; aliases && j < COUNT_OF(aliases->names) && aliases->names[j]; j++) {
+            wm_ledger_use(ledger, aliases->names[j]);
         }
     }
     for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
@@ -146,7 +146,7 @@ wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_e
         self->arena, "which is no setting of %s that weightmap knows, and is ignored",
         self->family->model_type);
     TRY_ALLOC(unknown, error);
-    const wm_ruling rulings[] = {
+    const wm_ruling ledger_rules[] = {
         /* Those that other steps read. */
         {GLOBS("model_type", "architectures", "quantization_config", "compression_config",
                "quantization", "tokenizer_class", "*_token_id"),
@@ -173,5 +173,5 @@ wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_e
     wm_ledger ledger = {.catalog = draft, .place = self->file};
     TRY(wm_ledger_enter_settings(&ledger, self->given, error));
     use_known(self, &ledger);
-    return wm_ledger_settle(&ledger, rulings, error);
+    return wm_ledger_settle(&ledger, ledger_rules, error);
 }

@@ -8,7 +8,7 @@ static wm_value or_null(const wm_value *value)
     return value ? *value : (wm_value){0};
 }
 
-/* Only a model that looks like an adapter is worth a request for its config. */
+/* Requests adapter_config.json only for a model that looks like an adapter. */
 static wm_status describe_adapter(const wm_model *model, wm_report *report, wm_error *error)
 {
     enum {
@@ -16,7 +16,7 @@ static wm_status describe_adapter(const wm_model *model, wm_report *report, wm_e
         GGUF,
         MLX
     };
-    /* Our name, and then each dialect's. */
+    /* Our name, and then each format's. */
     static const char *const keys[][4] = {
         {"method", "peft_type", "adapter.type", "fine_tune_type"},
         {"base", "base_model_name_or_path", "general.base_model.0.name", "model"},

@@ -1,7 +1,7 @@
 /* A config as the object that a caller sees, and as a config.json. */
 #include "family/reading.h"
 
-/* Adds the settings called "PREFIX.*", without that. */
+/* Adds the settings called "PREFIX.*", without the prefix. */
 static wm_status gather(const wm_config *self, wm_text prefix, wm_members *members, wm_error *error)
 {
     for (size_t i = 0; i < self->settings.count; i++) {
@@ -30,15 +30,15 @@ static wm_status put_object(const wm_config *self, wm_text name, wm_members *mem
 
 static const char *usual_name(const wm_config *self, const char *setting)
 {
-    const wm_spelling *spelling = wm_spelling_of(self, setting);
+    const wm_setting_aliases *aliases = wm_aliases_of(self, setting);
     const char *name = setting;
-    for (size_t i = 0; spelling && i < COUNT_OF(spelling->names) && spelling->names[i]; i++) {
-        name = spelling->names[i];
+    for (size_t i = 0; aliases && i < COUNT_OF(aliases->names) && aliases->names[i]; i++) {
+        name = aliases->names[i];
     }
     return name;
 }
 
-/* A null is kept only where it says something: that a default does not apply. */
+/* A null is kept only where it overrides a default. */
 static wm_status put_settings(const wm_config *self, bool under_common_names, wm_members *members,
                               wm_error *error)
 {
@@ -120,7 +120,7 @@ wm_status wm_config_document(const wm_config *self, wm_members *members, wm_erro
 {
     TRY(put_identity(self, members, error));
     TRY(put_settings(self, false, members, error));
-    /* transformers would apply a true one to the layers that are meant to look both ways. */
+    /* transformers would apply is_causal = true to layers that should be bidirectional. */
     if (wm_value_bool(wm_config_get(self, "is_causal"))) {
         wm_remove_member(members, "is_causal");
     }
@@ -130,8 +130,8 @@ wm_status wm_config_document(const wm_config *self, wm_members *members, wm_erro
     return WM_STATUS_OK;
 }
 
-/* transformers 5 has the base beside the scaling. Where it has one set for each type of layer, the
- * older names say it all. */
+/* transformers 5 keeps rope_theta with the scaling, in rope_parameters. If those vary by layer
+ * type, the older names suffice. */
 static wm_status put_rope_parameters(const wm_config *self, wm_members *members, wm_error *error)
 {
     const wm_value *base = wm_config_get(self, "rope_theta");

@@ -1,10 +1,8 @@
-/* What a model is: one row for each family, which every command reads. A row gives the settings
- * and their defaults, the GGUF keys, the tensors in their order of execution, and the cache.
- * It runs in both directions, from transformers' form to llama.cpp's and back.
- *
- * Wherever a row needs a number or a condition it has a formula over the settings; formula.h has
- * their grammar. Every list ends with an empty item. The rows are in known/, and
- * docs/architecture.md walks through one. */
+/* The family table: one row for each model family, which every command reads. A row gives the
+ * settings and their defaults, the GGUF keys, the tensors in execution order, and the KV cache. It
+ * maps in both directions between transformers' form and llama.cpp's. Its numbers and conditions
+ * are formulas over the settings; formula.h has their grammar. Every list ends with an empty item.
+ * The rows are in known/, and docs/architecture.md walks through one. */
 #ifndef WM_FAMILY_FAMILY_H
 #define WM_FAMILY_FAMILY_H
 
@@ -24,7 +22,7 @@ typedef enum wm_step_kind {
     WM_STEP_NEGATIVE_EXP
 } wm_step_kind;
 
-/* One change on the way to GGUF. Each has an inverse. known/notation.h tells what they do. */
+/* One invertible transformation towards GGUF. known/notation.h describes each kind. */
 typedef struct wm_step {
     wm_step_kind kind;
     int axis; /* a negative one counts from the end */
@@ -33,13 +31,13 @@ typedef struct wm_step {
 } wm_step;
 
 enum {
-    /* Another spelling of a source. It is read, and never written. */
+    /* An alternative name or layout of a source. It is read, and never written. */
     WM_RULE_VARIANT = 1 << 0,
-    /* Another spelling of a target, which some GGUFs have. */
+    /* An alternative name or layout of a target, which some GGUFs have. */
     WM_RULE_BACK_ONLY = 1 << 1,
     /* The source's name does not begin with the family's root. */
     WM_RULE_OUTSIDE = 1 << 2,
-    /* It may be tied to the embedding. */
+    /* The LM head, which may be tied to the embedding. */
     WM_RULE_HEAD = 1 << 3,
     /* For a head: llama.cpp uses the embedding, and loads no file that has a head as well. */
     WM_RULE_ALWAYS_TIED = 1 << 4,
@@ -81,11 +79,11 @@ enum {
     WM_KEY_MAY_BE_ZERO = 1 << 0,
     WM_KEY_BY_LAYER = 1 << 1, /* an array, with an item for each layer */
     WM_KEY_LIST = 1 << 2,     /* an array, which the formula gives whole */
-    WM_KEY_REPLACES = 1 << 3  /* any key of that name in the family's other traits is void */
+    WM_KEY_REPLACES = 1 << 3  /* overrides any key of that name in the family's other traits */
 };
 
-/* A GGUF key, after the architecture's name. Where the formula is just a setting, the way back
- * takes that setting from the key. */
+/* A GGUF key, after the architecture's name. Where the formula is just a setting, conversion from
+ * GGUF takes that setting from the key. */
 typedef struct wm_key {
     const char *name;
     const char *formula;
@@ -94,86 +92,86 @@ typedef struct wm_key {
     unsigned flags;
 } wm_key;
 
-/* What must hold for llama.cpp to give transformers' answers. If it does not, the message is the
- * config's name and the words, in which each {formula} is replaced by its value. */
+/* A condition for llama.cpp to match transformers' output. If it fails, the diagnostic is the
+ * config's name and then `message`, with each {formula} replaced by its value. */
 typedef struct wm_check {
     const char *formula;
     wm_code code;
-    const char *words;
-    bool is_recorded; /* the GGUF has all that is needed, and it is llama.cpp that departs */
+    const char *message;
+    bool is_recorded; /* the GGUF records the setting, but llama.cpp does not follow it */
 } wm_check;
 
-/* Where `when` holds, llama.cpp gives transformers' answers only for so many tokens. The message
- * begins as a check's does. */
+/* Where `when` holds, llama.cpp matches transformers only up to `tokens` tokens. The message is
+ * formed as a check's is. */
 typedef struct wm_context_limit {
     const char *when;
     const char *tokens;
-    const char *words;
+    const char *message;
 } wm_context_limit;
 
 /* The names that a config may use for a setting. An earlier one wins; the last is written. */
-typedef struct wm_spelling {
+typedef struct wm_setting_aliases {
     const char *setting;
     const char *names[3];
-} wm_spelling;
+} wm_setting_aliases;
 
 /* What several families can have in common, apart from tensors. Any member may be NULL. */
 typedef struct wm_trait {
-    /* JSON: settings, and what transformers assumes where a config is silent. Only those that are
+    /* JSON: settings, and what transformers assumes where a config omits them. Only those that are
      * named here, in `fixed` or in `derived` are read. The members of the rotary parameters are
-     * "rope_scaling.NAME", and "$rope_parameters" stands in for a config that has none. */
+     * "rope_scaling.NAME", and "$rope_parameters" is the default for a config that has none. */
     const char *defaults;
-    /* JSON: settings that llama.cpp has no key for, each with the values that it suits. */
+    /* JSON: settings that llama.cpp has no key for, each with the values that it runs correctly. */
     const char *fixed;
-    const wm_spelling *spellings;
-    const wm_definition *derived;   /* where a config has null, or is silent with no default */
+    const wm_setting_aliases *aliases;
+    const wm_definition *derived;   /* for a setting that is null, or absent with no default */
     const wm_definition *recovered; /* from a GGUF, before any default */
-    /* On the way back, these replace the values that go with the GGUF's rescaled weights. */
+    /* From GGUF, these restore the settings that were folded into rescaled weights. */
     const wm_definition *unfolded;
     const wm_key *keys;
     const wm_check *checks;
     const wm_context_limit *limits;
-    const char *const *harmless; /* globs: settings, and GGUF keys, that change no answer */
+    const char *const *harmless; /* globs: settings and GGUF keys that do not affect the output */
 
-    /* For what no table can say. */
+    /* Hooks, for what the tables cannot express. */
     wm_status (*read)(wm_config *config, wm_error *error); /* of a config.json, before `derived` */
     wm_status (*add_tensors)(const wm_config *config, wm_catalog *draft, wm_error *error);
     wm_status (*recover)(wm_config *config, wm_error *error); /* after `recovered` */
-    const char *const *added;                                 /* in a GGUF, and no source's */
+    const char *const *added; /* tensors that a GGUF has and the source does not */
 } wm_trait;
 
 /* ---- Families ---- */
 
 enum {
-    WM_FAMILY_ENCODER = 1 << 0,        /* it gives embeddings, and generates no text */
-    WM_FAMILY_OWN_TOKENIZER = 1 << 1,  /* transformers uses tokenizer_class, whatever files name */
-    WM_FAMILY_LATENT_CACHE = 1 << 2,   /* it caches one compressed vector for each token */
-    WM_FAMILY_SENSITIVE_HEAD = 1 << 3, /* llama-quantize's mixes treat it apart */
-    WM_FAMILY_SHARED_TOKENIZER = 1 << 4, /* that may lie in the folder above */
-    WM_FAMILY_ROPE_BY_TYPE = 1 << 5,     /* only rope_parameters reach its sliding layers */
-    WM_FAMILY_HAS_70B = 1 << 6,          /* llama.cpp takes eighty layers for that size */
-    WM_FAMILY_SCALED_TOKENS = 1 << 7,    /* embeddings are multiplied by the root of their width */
-    WM_FAMILY_MERGED_PIECES = 1 << 8,    /* llama.cpp runs its SentencePiece by the merges */
-    WM_FAMILY_ENDS_UNWINDOWED = 1 << 9,  /* in transformers its last layer never slides */
-    WM_FAMILY_PROJECTOR = 1 << 10        /* it stands for a section of one: see projector.h */
+    WM_FAMILY_ENCODER = 1 << 0,          /* it gives embeddings, and generates no text */
+    WM_FAMILY_OWN_TOKENIZER = 1 << 1,    /* transformers always uses tokenizer_class */
+    WM_FAMILY_LATENT_CACHE = 1 << 2,     /* MLA: one compressed vector for each token */
+    WM_FAMILY_SENSITIVE_HEAD = 1 << 3,   /* llama-quantize special-cases its output tensor */
+    WM_FAMILY_SHARED_TOKENIZER = 1 << 4, /* the tokenizer may be in the parent folder */
+    WM_FAMILY_ROPE_BY_TYPE = 1 << 5,     /* its sliding layers read only rope_parameters */
+    WM_FAMILY_HAS_70B = 1 << 6,          /* llama.cpp treats 80 layers as the 70B model */
+    WM_FAMILY_SCALED_TOKENS = 1 << 7,    /* embeddings are scaled by sqrt(hidden_size) */
+    WM_FAMILY_MERGED_PIECES = 1 << 8,    /* llama.cpp runs its SentencePiece as BPE merges */
+    WM_FAMILY_ENDS_UNWINDOWED = 1 << 9,  /* transformers' last layer has full attention */
+    WM_FAMILY_PROJECTOR = 1 << 10        /* a section of a projector: see projector.h */
 };
 
-/* The cache of a family that says nothing else. Any value but a number leaves it unknown. */
-#define WM_USUAL_CACHE \
+/* The default KV cache values per token in a layer. A result that is no number means unknown. */
+#define WM_DEFAULT_CACHE \
     "num_key_value_heads[layer] * (head_dim + (@attention.value_length ?? head_dim))"
 
 typedef struct wm_family {
     const char *model_type;      /* as config.json has it */
     const char *const *wrappers; /* globs: the model types that have it as their text_config */
-    /* Of a wrapper that has a row of its own: the model type that gives the same answers to text.
-     * Its text_config may name that, and the way back does. */
+    /* For a wrapper with its own row: the model type that is equivalent on text. Its text_config
+     * may name that type, and conversion from GGUF writes it. */
     const char *text_type;
-    const char *marker; /* a setting: only a config that has it on is this row's */
+    const char *marker; /* a setting that must be true for a config to match this row */
     const char *gguf_name;
-    /* Architectures that llama.cpp has in its place: the first whose formula holds is written. */
+    /* Alternatives to gguf_name: the first whose formula holds is written. */
     const wm_definition *other_gguf_names;
-    const char *gguf_when;       /* tells it from the plainest family of that gguf_name */
-    const char *class_name;      /* in transformers, for the way back */
+    const char *gguf_when;       /* a formula that tells it from other families of that gguf_name */
+    const char *class_name;      /* transformers' class, for conversion from GGUF */
     const char *classifier_name; /* the same, for a model that has $labels */
     const char *tokenizer_class; /* NULL for the generic one */
     const char *root;            /* what transformers puts before the rules' sources */
@@ -181,12 +179,12 @@ typedef struct wm_family {
     const char *defaults; /* as a trait's, and before those */
     const wm_trait *const *traits;
     const wm_rule_group *parts;   /* NULL for a family that can be planned for, but not converted */
-    const char *const *buffers;   /* globs: tensors that are worked out afresh, or never used */
+    const char *const *buffers;   /* globs: tensors that are recomputed, or never used */
     const char *const *left_out;  /* globs: tensors of something that the GGUF does not run */
     const char *const *unadapted; /* globs: where llama.cpp ignores an adapter, or aborts */
-    const char *cached;           /* values for each token in a layer; NULL: the usual */
-    const char *window; /* the most tokens that a layer keeps; NULL: as layer_types says */
-    const char *state;  /* values that a recurrent layer keeps, whatever the context */
+    const char *cached;           /* KV cache values per token in a layer; NULL: the default */
+    const char *window;           /* a layer's sliding window; NULL: as layer_types says */
+    const char *state;            /* values that a recurrent layer keeps, whatever the context */
 } wm_family;
 
 /* Ends with NULL. */

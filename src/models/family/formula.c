@@ -1,4 +1,4 @@
-/* Works formulas out while it parses them, by precedence climbing. */
+/* Evaluates formulas while parsing them, by precedence climbing. */
 #include "family/formula.h"
 
 #include <math.h>
@@ -9,7 +9,7 @@
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.$@"
 
 enum {
-    MOST_LAYERS = 4096,
+    MAX_LAYERS = 4096,
     LONGEST_NAME = 128
 };
 
@@ -21,14 +21,14 @@ typedef struct parser {
 
 typedef struct operand {
     wm_value value;
-    wm_text origin; /* its words in the formula, for messages */
+    wm_text origin; /* its text in the formula, for messages */
 } operand;
 
-static wm_status read_choice(parser *self, operand *result);
+static wm_status read_conditional(parser *self, operand *result);
 
 wm_status wm_fail_setting(const wm_scope *scope, wm_text name)
 {
-    /* A setting that is worked out from others has no name that a user would know. */
+    /* Prefer an earlier error, since a derived setting has no name that a user would know. */
     if (scope->config->problem) {
         return FAIL(scope->error, WM_ERR_FORMAT, "%s", scope->config->problem->message);
     }
@@ -117,14 +117,14 @@ static wm_status over_layers(parser *self, wm_text function, wm_value *result)
     for (uint64_t layer = layers; layer-- > 0;) {
         wm_scope scope = {self->scope->config, layer, self->scope->error, false};
         operand item;
-        TRY(read_choice(&(parser){&scope, self->at, false}, &item));
+        TRY(read_conditional(&(parser){&scope, self->at, false}, &item));
         if (is_true(&item.value)) {
             count++;
             first = layer;
         }
     }
     parser rest = {self->scope, self->at, true};
-    TRY(read_choice(&rest, &(operand){0}));
+    TRY(read_conditional(&rest, &(operand){0}));
     self->at = rest.at;
     if (wm_text_is(function, "any") || wm_text_is(function, "all")) {
         *result = wm_bool_value(wm_text_is(function, "any") ? count > 0 : count == layers);
@@ -138,7 +138,7 @@ static wm_status search_list(parser *self, const wm_value *list, wm_value *resul
 {
     operand wanted;
     TRY(expect(self, ","));
-    TRY(read_choice(self, &wanted));
+    TRY(read_conditional(self, &wanted));
     *result = wm_bool_value(false);
     for (size_t i = 0; list->type == WM_VALUE_ARRAY && i < list->count; i++) {
         const wm_value *item = wm_value_item(list, i, NULL);
@@ -156,8 +156,8 @@ static wm_value describe_tensor(const parser *self, wm_text function, const wm_v
         if (strchr(pattern, '#') && !self->is_skipping) {
             self->scope->saw_layer = true;
         }
-        wm_short_name spelt = wm_spell(pattern, self->scope->layer, 0, false);
-        tensor = wm_catalog_find(self->scope->config->catalog, wm_text_of(spelt.text));
+        wm_short_name expanded = wm_spell(pattern, self->scope->layer, 0, false);
+        tensor = wm_catalog_find(self->scope->config->catalog, wm_text_of(expanded.text));
     }
     if (wm_text_is(function, "has")) {
         return wm_bool_value(tensor != NULL);
@@ -173,7 +173,7 @@ static wm_status call(parser *self, wm_text function, wm_value *result)
     }
     operand argument;
     double number;
-    TRY(read_choice(self, &argument));
+    TRY(read_conditional(self, &argument));
     if (wm_text_is(function, "contains")) {
         return search_list(self, &argument.value, result);
     }
@@ -231,7 +231,7 @@ static wm_status read_list(parser *self, wm_value *list)
     VECTOR(wm_value) items = {0};
     do {
         operand item;
-        TRY(read_choice(self, &item));
+        TRY(read_conditional(self, &item));
         TRY_ALLOC(VECTOR_PUSH(self->scope->config->arena, &items, item.value), self->scope->error);
     } while (take(self, ","));
     *list = wm_array_value(items.items, items.count);
@@ -248,14 +248,14 @@ static wm_status read_primary(parser *self, wm_value *value)
         return WM_STATUS_OK;
     }
     if (take(self, "'")) {
-        /* It is not terminated. Whatever keeps one makes a copy. */
+        /* The string is not NUL-terminated, so whatever keeps it makes a copy. */
         *value = wm_string_value((wm_text){self->at, strcspn(self->at, "'")});
         self->at += value->count;
         return expect(self, "'");
     }
     if (take(self, "(")) {
         operand inner;
-        TRY(read_choice(self, &inner));
+        TRY(read_conditional(self, &inner));
         *value = inner.value;
         return expect(self, ")");
     }
@@ -276,7 +276,7 @@ static wm_status read_primary(parser *self, wm_value *value)
 static wm_status read_subscript(parser *self, operand *list)
 {
     operand index;
-    TRY(read_choice(self, &index));
+    TRY(read_conditional(self, &index));
     TRY(expect(self, "]"));
     wm_value *value = &list->value;
     uint64_t position = wm_value_uint(&index.value);
@@ -349,8 +349,8 @@ static wm_status calculate(const parser *self, const char *symbol, operand *left
     return WM_STATUS_OK;
 }
 
-/* Whether the left side of ||, && or ?? is the result already. */
-static bool settles(const char *symbol, const wm_value *left)
+/* Whether ||, && or ?? short-circuits on its left side. */
+static bool short_circuits(const char *symbol, const wm_value *left)
 {
     return (*symbol == '|' && is_true(left)) || (*symbol == '&' && !is_true(left)) ||
            (*symbol == '?' && left->type);
@@ -373,9 +373,9 @@ static wm_status read_binary(parser *self, int least, operand *left)
     for (const binary_operator *next; (next = take_operator(self, least));) {
         const char *symbol = next->symbol;
         bool was_skipping = self->is_skipping;
-        bool is_settled = settles(symbol, &left->value);
+        bool is_short_circuited = short_circuits(symbol, &left->value);
         operand right;
-        self->is_skipping = was_skipping || is_settled;
+        self->is_skipping = was_skipping || is_short_circuited;
         TRY(read_binary(self, next->precedence + 1, &right));
         self->is_skipping = was_skipping;
         if (strchr("=!", *symbol)) {
@@ -383,14 +383,14 @@ static wm_status read_binary(parser *self, int least, operand *left)
                 wm_bool_value(wm_values_equal(&left->value, &right.value) == (*symbol == '='));
         } else if (!strchr("|&?", *symbol)) {
             TRY(calculate(self, symbol, left, &right));
-        } else if (!is_settled) {
+        } else if (!is_short_circuited) {
             *left = right;
         }
     }
     return WM_STATUS_OK;
 }
 
-static wm_status read_choice(parser *self, operand *result)
+static wm_status read_conditional(parser *self, operand *result)
 {
     TRY(read_binary(self, 0, result));
     if (!take(self, "?")) {
@@ -400,10 +400,10 @@ static wm_status read_choice(parser *self, operand *result)
     bool holds = is_true(&result->value);
     operand other;
     self->is_skipping = was_skipping || !holds;
-    TRY(read_choice(self, holds ? result : &other));
+    TRY(read_conditional(self, holds ? result : &other));
     TRY(expect(self, ":"));
     self->is_skipping = was_skipping || holds;
-    TRY(read_choice(self, holds ? &other : result));
+    TRY(read_conditional(self, holds ? &other : result));
     self->is_skipping = was_skipping;
     return WM_STATUS_OK;
 }
@@ -414,7 +414,7 @@ wm_status wm_evaluate_next(wm_scope *scope, const char **cursor, wm_value *value
 {
     parser self = {scope, *cursor, false};
     operand result;
-    TRY(read_choice(&self, &result));
+    TRY(read_conditional(&self, &result));
     *cursor = self.at;
     *value = result.value;
     if (value->type == WM_VALUE_STRING && value->as.string[value->count]) {
@@ -486,11 +486,11 @@ wm_status wm_count_layers(wm_scope *scope, const char *formula, uint64_t *count)
     }
     TRY(wm_evaluate_count(scope, formula, &layers));
     *count = (uint64_t)layers;
-    if (layers > MOST_LAYERS) {
+    if (layers > MAX_LAYERS) {
         return FAIL(scope->error, WM_ERR_FORMAT,
                     "%s gives %" PRId64 " layers, and weightmap's limit for a model family is %d. "
                     "Correct it, or pass --container-only.",
-                    scope->config->file, layers, MOST_LAYERS);
+                    scope->config->file, layers, MAX_LAYERS);
     }
     return WM_STATUS_OK;
 }

@@ -23,7 +23,7 @@
 
 #include "family/config.h"
 
-/* Where formulas are worked out. */
+/* The context in which a formula is evaluated. */
 typedef struct wm_scope {
     const wm_config *config;
     uint64_t layer;
@@ -31,7 +31,7 @@ typedef struct wm_scope {
     bool saw_layer; /* set if a result depended on the layer */
 } wm_scope;
 
-/* Works out the formula at *cursor, and moves to the first character that is not part of it. */
+/* Evaluates the formula at *cursor, and moves to the first character that is not part of it. */
 wm_status wm_evaluate_next(wm_scope *scope, const char **cursor, wm_value *value);
 wm_status wm_evaluate(wm_scope *scope, const char *formula, wm_value *value);
 

@@ -4,7 +4,7 @@
 #include "family/needed_keys.h"
 
 enum {
-    MOST_EXPERTS = 1 << 16
+    MAX_EXPERTS = 1 << 16
 };
 
 static wm_short_name target_name(const wm_site *site)
@@ -12,8 +12,7 @@ static wm_short_name target_name(const wm_site *site)
     return wm_spell(site->rule->target, site->layer, 0, site->is_bias);
 }
 
-/* llama.cpp's converter may join some matrices of a layer. Each is a stretch of an axis.
- */
+/* llama.cpp's converter may fuse some matrices of a layer. Each is a slice along an axis. */
 typedef struct fusion {
     const char *part;
     const char *whole;
@@ -103,7 +102,7 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
         TRY(claim(self, site, &input));
     }
     if (input) {
-        return wm_file_piece(self, site, input);
+        return wm_add_piece(self, site, input);
     }
     return WM_STATUS_OK;
 }
@@ -126,11 +125,11 @@ static wm_status require(wm_mapper *self, const wm_site *site)
                 wm_spell(site->rule->source, site->layer, 0, false).text);
 }
 
-static wm_status settle_unclaimed(wm_mapper *self)
+static wm_status report_unclaimed(wm_mapper *self)
 {
     static const char *const none[] = {NULL};
     const wm_family *family = self->config->family;
-    const wm_ruling rulings[] = {
+    const wm_ruling ledger_rules[] = {
         {family->left_out ? family->left_out : none, WM_CODE_LEFT_OUT,
          "which transformers does not run: left out"},
         {GLOBS(WM_OLLAMA_TOWERS), WM_CODE_LEFT_OUT, "which the text model does not run: left out"},
@@ -142,10 +141,10 @@ static wm_status settle_unclaimed(wm_mapper *self)
         }
     }
     wm_ledger ledger;
-    const char *beyond; /* is among the unclaimed */
-    TRY(wm_leave_drafting_layers_out(self, "$drafting_blocks", &beyond));
+    const char *beyond; /* unused: it is reported with the other unclaimed tensors */
+    TRY(wm_drop_mtp_layers(self, "$drafting_blocks", &beyond));
     TRY(wm_enter_unclaimed(self, &ledger));
-    return wm_ledger_settle(&ledger, rulings, self->error);
+    return wm_ledger_settle(&ledger, ledger_rules, self->error);
 }
 
 static wm_status emit(wm_mapper *self, const wm_site *site, uint64_t expert,
@@ -204,21 +203,21 @@ wm_status wm_map_from_gguf(const wm_config *config, wm_catalog *draft, wm_error 
     wm_mapper self = {.config = config, .draft = draft, .error = error, .is_backwards = true};
     TRY(wm_mapper_start(&self));
     TRY(wm_each_site(&self, apply));
-    TRY(settle_unclaimed(&self));
+    TRY(report_unclaimed(&self));
     TRY(wm_each_site(&self, require));
     return emit_all(&self);
 }
 
-/* ---- In a given spelling ---- */
+/* ---- To the variants that have given names ---- */
 
 static wm_status apply_if_named(wm_mapper *self, const wm_site *site)
 {
     const wm_tensor *input = wm_find_input(self, target_name(site).text);
     bool is_stack = input && input->rank && strchr(site->rule->source, '@');
-    uint64_t count = is_stack ? wm_min((uint64_t)input->shape[0], MOST_EXPERTS) : 1;
+    uint64_t count = is_stack ? wm_min((uint64_t)input->shape[0], MAX_EXPERTS) : 1;
     for (uint64_t i = 0; input && site->flags & WM_RULE_VARIANT && i < count; i++) {
         wm_short_name name = wm_spell(site->rule->source, site->layer, i, site->is_bias);
-        if (wm_name_set_find(self->spelling, wm_text_of(name.text)) != WM_TABLE_ABSENT) {
+        if (wm_name_set_find(self->variant_names, wm_text_of(name.text)) != WM_TABLE_ABSENT) {
             return apply(self, site);
         }
     }
@@ -228,21 +227,25 @@ static wm_status apply_if_named(wm_mapper *self, const wm_site *site)
 static wm_status apply_if_left(wm_mapper *self, const wm_site *site)
 {
     size_t input = wm_name_set_find(&self->input_names, wm_text_of(target_name(site).text));
-    if (site->flags & WM_RULE_VARIANT || input == WM_TABLE_ABSENT || self->is_spoken_for[input]) {
+    if (site->flags & WM_RULE_VARIANT || input == WM_TABLE_ABSENT ||
+        self->is_claimed_by_variant[input]) {
         return WM_STATUS_OK;
     }
     return apply(self, site);
 }
 
-wm_status wm_map_to_spelling(const wm_config *config, const wm_name_set *names, wm_catalog *draft,
+wm_status wm_map_to_variants(const wm_config *config, const wm_name_set *names, wm_catalog *draft,
                              wm_error *error)
 {
-    wm_mapper self = {
-        .config = config, .draft = draft, .error = error, .is_backwards = true, .spelling = names};
+    wm_mapper self = {.config = config,
+                      .draft = draft,
+                      .error = error,
+                      .is_backwards = true,
+                      .variant_names = names};
     TRY(wm_mapper_start(&self));
     TRY(wm_each_site(&self, apply_if_named));
-    self.is_spoken_for = wm_arena_copy(draft->arena, self.is_claimed, draft->entries.count);
-    TRY_ALLOC(self.is_spoken_for, error);
+    self.is_claimed_by_variant = wm_arena_copy(draft->arena, self.is_claimed, draft->entries.count);
+    TRY_ALLOC(self.is_claimed_by_variant, error);
     TRY(wm_each_site(&self, apply_if_left));
     return emit_all(&self);
 }

@@ -103,12 +103,12 @@ static const char *full_name(const wm_config *self, const char *architecture, co
 wm_status wm_config_architecture(const wm_config *self, const char **name, wm_error *error)
 {
     wm_scope scope = {.config = self, .error = error};
-    bool is_settled = self->source == WM_CONFIG_GGUF;
-    *name = is_settled ? self->name : self->family->gguf_name;
+    bool is_chosen = self->source == WM_CONFIG_GGUF;
+    *name = is_chosen ? self->name : self->family->gguf_name;
     for (const wm_definition *other = self->family->other_gguf_names;
-         !is_settled && other && other->name; other++) {
-        TRY(wm_holds(&scope, other->formula, &is_settled));
-        if (is_settled) {
+         !is_chosen && other && other->name; other++) {
+        TRY(wm_holds(&scope, other->formula, &is_chosen));
+        if (is_chosen) {
             *name = other->name;
         }
     }
@@ -170,8 +170,8 @@ static wm_status choose_family(wm_config *self, wm_error *error)
     return WM_STATUS_OK;
 }
 
-/* The double that people would have written for an F32: 1e-05, and not 9.99999974e-06. */
-static wm_value as_written(const wm_value *value)
+/* The shortest decimal that round-trips an F32: 1e-05, and not 9.99999974e-06. */
+static wm_value shortest_decimal(const wm_value *value)
 {
     double real = wm_value_float(value);
     if (value->type != WM_VALUE_FLOAT || value->dtype != WM_DTYPE_F32 || !isnormal(real)) {
@@ -206,7 +206,7 @@ static wm_status take_keys(wm_config *self, const wm_key *keys, wm_strings *need
         TRY_ALLOC(name && (key->when || VECTOR_PUSH(self->arena, needed, key->formula)), error);
         const wm_value *value = wm_value_find(self->metadata, name);
         if (value) {
-            TRY(wm_config_set(self, key->formula, as_written(value), error));
+            TRY(wm_config_set(self, key->formula, shortest_decimal(value), error));
         }
     }
     return WM_STATUS_OK;
@@ -254,7 +254,7 @@ wm_status wm_read_gguf_keys(wm_config *self, wm_error *error)
     return take_defaults(self, &needed, error);
 }
 
-/* ---- Whether the settings say all that the keys do ---- */
+/* ---- Whether the keys survive a round trip through the settings ---- */
 
 static bool agree(const wm_value *ours, const wm_value *theirs)
 {
@@ -265,8 +265,9 @@ static bool agree(const wm_value *ours, const wm_value *theirs)
     return wm_values_equal(ours, theirs);
 }
 
-/* A key of the table that is written only where it matters has been read, and does not matter. */
-static bool is_idle(const wm_config *self, const char *name)
+/* Whether a key that was not written again can be ignored: it is harmless, or it is in the table,
+ * and so was read and found not to apply. */
+static bool is_ignorable(const wm_config *self, const char *name)
 {
     for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
         if (wm_globs_match((*trait)->harmless, name)) {
@@ -301,7 +302,7 @@ static wm_status write_keys_again(const wm_config *self, wm_catalog *draft, wm_m
 
 wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *error)
 {
-    const wm_ruling rulings[] = {
+    const wm_ruling ledger_rules[] = {
         /* Ollama's, for the towers that it keeps in the same file. */
         {GLOBS("*.vision.*", "*.audio.*", "*.mm.*"), WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_UNKNOWN_SETTING,
@@ -324,9 +325,9 @@ wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *erro
                 "Leave out --target to keep llama.cpp's names.",
                 self->file, key->key, self->family->model_type));
         }
-        if (!again && !is_idle(self, key->key + prefix + 1)) {
+        if (!again && !is_ignorable(self, key->key + prefix + 1)) {
             TRY(wm_ledger_enter(&ledger, key->key, error));
         }
     }
-    return wm_ledger_settle(&ledger, rulings, error);
+    return wm_ledger_settle(&ledger, ledger_rules, error);
 }

@@ -7,8 +7,8 @@
 
 /* ---- Inputs ---- */
 
-static wm_status fail_as_twins(const wm_mapper *self, const char *one, const char *other,
-                               const char *name)
+static wm_status fail_as_duplicates(const wm_mapper *self, const char *one, const char *other,
+                                    const char *name)
 {
     return FAIL(self->error, WM_ERR_FORMAT,
                 "%.200s and %.200s of %s would both become %.200s. Choose one set of weights with "
@@ -31,8 +31,8 @@ wm_status wm_mapper_start(wm_mapper *self)
         size_t number = wm_name_set_add(&self->input_names, draft->arena, wm_text_of(name));
         TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
         if (number != i) {
-            return fail_as_twins(self, draft->entries.items[number].tensor->name,
-                                 draft->entries.items[i].tensor->name, name);
+            return fail_as_duplicates(self, draft->entries.items[number].tensor->name,
+                                      draft->entries.items[i].tensor->name, name);
         }
     }
     return WM_STATUS_OK;
@@ -65,9 +65,9 @@ wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger)
     return WM_STATUS_OK;
 }
 
-wm_status wm_leave_drafting_layers_out(wm_mapper *self, const char *setting, const char **beyond)
+wm_status wm_drop_mtp_layers(wm_mapper *self, const char *setting, const char **beyond)
 {
-    static const wm_ruling drafting[] = {
+    static const wm_ruling mtp[] = {
         {NULL, WM_CODE_LEFT_OUT, "which only draft tokens ahead, and are left out"}};
     uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
     uint64_t extra = wm_value_uint(wm_config_get(self->config, setting));
@@ -88,7 +88,7 @@ wm_status wm_leave_drafting_layers_out(wm_mapper *self, const char *setting, con
             *beyond = name;
         }
     }
-    return wm_ledger_settle(&ledger, drafting, self->error);
+    return wm_ledger_settle(&ledger, mtp, self->error);
 }
 
 /* ---- Sites ---- */
@@ -110,7 +110,7 @@ static wm_status visit_rule(wm_mapper *self, const wm_rule_group *part, const wm
     wm_site site = {part, rule, part->flags | rule->flags, 0, false};
     wm_scope scope = wm_scope_at(self, &site);
     uint64_t layers = 1;
-    if (!self->spelling &&
+    if (!self->variant_names &&
         site.flags & (self->is_backwards ? WM_RULE_VARIANT : WM_RULE_BACK_ONLY)) {
         return WM_STATUS_OK;
     }
@@ -194,7 +194,7 @@ static const wm_mapped_tensor *find_piece(const wm_output *output, int64_t start
     return NULL;
 }
 
-wm_status wm_file_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
+wm_status wm_add_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
 {
     wm_arena *arena = self->draft->arena;
     wm_short_name name = output_name(self, site);
@@ -206,9 +206,9 @@ wm_status wm_file_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
         TRY_ALLOC(VECTOR_PUSH(arena, &self->outputs, (wm_output){.site = *site}), self->error);
     }
     wm_output *output = &self->outputs.items[number];
-    const wm_mapped_tensor *twin = find_piece(output, piece.start);
-    if (twin) {
-        return fail_as_twins(self, twin->tensor->name, input->name, name.text);
+    const wm_mapped_tensor *duplicate = find_piece(output, piece.start);
+    if (duplicate) {
+        return fail_as_duplicates(self, duplicate->tensor->name, input->name, name.text);
     }
     TRY_ALLOC(VECTOR_PUSH(arena, &output->pieces, piece), self->error);
     return WM_STATUS_OK;
@@ -267,7 +267,7 @@ wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **j
     int64_t start = 0;
     for (size_t i = 0; i < count; i++) {
         const wm_mapped_tensor *piece = find_piece(output, start);
-        /* On the way back one stretch can be all that there is, as of a table of positions. */
+        /* From GGUF, a single slice can be the whole tensor, as for a position embedding. */
         if (!piece || (count == 1 && !self->is_backwards)) {
             return FAIL(self->error, WM_ERR_INCOMPLETE,
                         "%s lacks what goes with %.200s to make %s. Use the whole model.",

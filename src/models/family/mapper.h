@@ -1,6 +1,6 @@
-/* What the two directions of a mapping share. A mapping goes through the rules, claims the input
- * that each one names, takes its steps, and files the piece under the name of its output. In the
- * end the pieces of each output are joined. */
+/* State shared by both directions of a mapping. For each rule, a mapping claims the input that it
+ * names, applies its steps, and adds the resulting piece to its output. Finally each output's
+ * pieces are concatenated. */
 #ifndef WM_FAMILY_MAPPER_H
 #define WM_FAMILY_MAPPER_H
 
@@ -24,21 +24,21 @@ typedef struct wm_output {
     VECTOR(wm_mapped_tensor) pieces;
 } wm_output;
 
-/* Set the fields before the gap, and zero the rest. */
+/* Set the fields above the blank line, and zero the rest. */
 typedef struct wm_mapper {
     const wm_config *config;
     wm_catalog *draft;
     wm_error *error;
     bool is_backwards;
     bool is_lenient;          /* what llama.cpp would not load is kept */
-    wm_ledger *unused_biases; /* these three are for the way to GGUF */
+    wm_ledger *unused_biases; /* these three are for mapping to GGUF */
     wm_ledger *absent_biases;
     wm_ledger *unplaced_biases;
-    const wm_name_set *spelling; /* on the way back: the names for which variants are written */
+    const wm_name_set *variant_names; /* from GGUF: the names for which variants are written */
 
     wm_name_set input_names; /* in the order of the draft's entries */
     bool *is_claimed;
-    const bool *is_spoken_for; /* by a variant */
+    const bool *is_claimed_by_variant; /* by input: whether a variant has claimed it */
     wm_name_set output_names;
     VECTOR(wm_output) outputs;
     wm_short_name first_missing;
@@ -57,15 +57,15 @@ wm_status wm_expects_bias(const wm_mapper *self, const wm_site *site, bool *expe
 /* NULL if there is none. */
 wm_tensor *wm_find_input(const wm_mapper *self, const char *bare_name);
 wm_tensor *wm_claim_input(wm_mapper *self, const char *bare_name);
-/* Enters the full names of those that nothing has claimed. */
+/* Records the full names of the unclaimed inputs in a new ledger. */
 wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger);
-/* After its last layer a model may have as many as `setting` says that only draft tokens ahead.
+/* Leaves out the multi-token prediction (MTP) layers after the last layer; `setting` counts them.
  * *beyond is the first unclaimed tensor of a still later layer, or NULL. */
-wm_status wm_leave_drafting_layers_out(wm_mapper *self, const char *setting, const char **beyond);
+wm_status wm_drop_mtp_layers(wm_mapper *self, const char *setting, const char **beyond);
 /* `tensor` has transformers' form. */
 wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_tensor *tensor);
 
-wm_status wm_file_piece(wm_mapper *self, const wm_site *site, wm_tensor *input);
+wm_status wm_add_piece(wm_mapper *self, const wm_site *site, wm_tensor *input);
 /* Whether the site's output has the piece that it would give. */
 wm_status wm_has_piece(const wm_mapper *self, const wm_site *site, bool *has);
 /* Tensors of different dtypes are joined as F32. The axis may be WM_NEW_STACK. The list may be
@@ -75,7 +75,7 @@ wm_status wm_join_tensors(const wm_mapper *self, const wm_tensor **tensors, size
 wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **joined);
 
 wm_status wm_emit(wm_mapper *self, const wm_tensor *tensor, const char *name);
-/* Gives the draft what was emitted. */
+/* Replaces the draft's tensors with those emitted. */
 wm_status wm_mapper_finish(wm_mapper *self);
 
 #endif

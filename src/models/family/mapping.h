@@ -12,8 +12,8 @@ wm_status wm_map_to_standard(wm_config *config, wm_catalog *draft, wm_error *err
 wm_status wm_map_from_gguf(const wm_config *config, wm_catalog *draft, wm_error *error);
 
 /* The same for reading: tensors may be missing, and those without a rule are dropped. Where a
- * family has several spellings, it takes those that have any of the bare names. */
-wm_status wm_map_to_spelling(const wm_config *config, const wm_name_set *names, wm_catalog *draft,
+ * family has variants, it writes those that have any of the bare names. */
+wm_status wm_map_to_variants(const wm_config *config, const wm_name_set *names, wm_catalog *draft,
                              wm_error *error);
 
 #endif

@@ -1,4 +1,4 @@
-/* Strips, spells and matches names. */
+/* Strips, expands and matches tensor names. */
 #include "family/names.h"
 
 #include <stdio.h>

@@ -5,7 +5,7 @@
 #include "catalog/title.h"
 #include "family/family.h"
 
-/* The longest name that a rule can spell or match. */
+/* A buffer for the longest name that a rule can produce or match. */
 typedef struct wm_short_name {
     char text[256];
 } wm_short_name;

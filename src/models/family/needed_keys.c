@@ -1,4 +1,4 @@
-/* Without most of these keys llama.cpp does not load a file. Without the rotary base it assumes one
+/* Without most of these keys llama.cpp does not load a file. Without the RoPE base it assumes one
  * that few models have. Ollama's engine has values of its own for both kinds, so its files may lack
  * them. */
 #include "family/needed_keys.h"
@@ -8,7 +8,7 @@
 #define RMS_EPSILON "attention.layer_norm_rms_epsilon"
 #define EPSILON "attention.layer_norm_epsilon"
 #define LAYER_NORMED "bert", "cohere2", "gpt2", "gptneox", "modern-bert", "phi2", "starcoder2"
-/* Whether a head has another size than llama.cpp would work out. */
+/* Whether the head size differs from llama.cpp's default. */
 #define IS_UNUSUAL(size)                                                                     \
     size " && @embedding_length && @attention.head_count && !length(@attention.head_count) " \
          "&& " size " != @embedding_length / @attention.head_count"
@@ -18,7 +18,7 @@ typedef struct need {
     const char *const *keys;
     const char *const *except; /* architectures */
     const char *when;          /* a formula, or NULL */
-    bool is_redundant;         /* other keys say the same, so only llama.cpp needs these */
+    bool is_redundant;         /* other keys imply these, so only llama.cpp needs them */
 } need;
 
 static const need needs[] = {
@@ -30,7 +30,7 @@ static const need needs[] = {
     {.keys = GLOBS(RMS_EPSILON), .except = GLOBS(LAYER_NORMED, "nemotron_h*", "qwen2vl")},
     {.architectures = GLOBS(LAYER_NORMED), .keys = GLOBS(EPSILON)},
     {.architectures = GLOBS("nemotron_h*"), .keys = GLOBS(EPSILON), .is_redundant = true},
-    /* These have no rotary positions, or published models whose files leave out a base of 10000. */
+    /* These have no RoPE, or have published files that leave out a base of 10000. */
     {.keys = GLOBS("rope.freq_base"),
      .except = GLOBS("bert", "gpt2", "t5", "nemotron_h*", "granite*", "llama", "deepseek2", "gemma",
                      "gemma2", "gptneox", "phi2", "phi3"),

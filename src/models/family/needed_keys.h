@@ -4,8 +4,8 @@
 
 #include "family/config.h"
 
-/* For a config from a GGUF: a message that names the keys which it lacks, and the remedy; or NULL.
- * `is_to_run` adds those that llama.cpp asks for, though other keys say the same. */
+/* For a config from a GGUF: a message that names the missing keys and the remedy; or NULL.
+ * `is_to_run` adds keys that llama.cpp requires, though other keys imply them. */
 wm_status wm_describe_missing_keys(const wm_config *config, bool is_to_run, const char **message,
                                    wm_error *error);
 

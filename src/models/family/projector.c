@@ -64,7 +64,7 @@ static wm_status give_members(wm_config *section, const wm_members *members, wm_
     return WM_STATUS_OK;
 }
 
-/* The text model's settings may lie at the top, or be repeated there, and are accounted for. */
+/* Skips the text model's settings, which may be at the top level too, and are checked elsewhere. */
 static wm_status place_wrapper(wm_config *section, const wm_config *text, wm_error *error)
 {
     wm_members own = {0};

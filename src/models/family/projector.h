@@ -19,7 +19,7 @@ typedef struct wm_projector {
     const char *name;            /* for messages */
     const char *const *wrappers; /* globs: the model types that have it */
     const char *const *tensors;  /* globs: all that belong to it */
-    /* The row of one that is not converted ends here. */
+    /* A projector that is not converted sets only the fields above. */
     const char *defaults; /* the tower's, before those of its traits */
     const wm_trait *const *traits[WM_SECTION_COUNT];
     const wm_rule_group *parts; /* their formulas are the tower's */
@@ -27,12 +27,12 @@ typedef struct wm_projector {
     /* Globs: matrices that llama.cpp's converter writes as F32, or as F16, whatever is asked. */
     const char *const *always_f32;
     const char *const *always_f16;
-    /* A token whose row of the text's embedding it repeats, and that tensor's name; or NULL. */
+    /* A token whose embedding row is copied into the projector, and that tensor's name; or NULL. */
     const char *token;
     const char *token_tensor;
 } wm_projector;
 
-/* It must stay where it is once it is read. */
+/* It must not move once it is read. */
 typedef struct wm_projector_config {
     wm_family rows[WM_SECTION_COUNT];
     wm_config sections[WM_SECTION_COUNT];

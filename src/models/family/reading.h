@@ -17,12 +17,11 @@ wm_status wm_gather_defaults(const wm_config *self, wm_members *defaults, wm_err
 /* Whether a formula gives the setting where a config has null. */
 bool wm_is_derived(const wm_config *self, const char *name);
 /* NULL if the setting has only its own name. */
-const wm_spelling *wm_spelling_of(const wm_config *self, const char *setting);
+const wm_setting_aliases *wm_aliases_of(const wm_config *self, const char *setting);
 /* What the model's config calls a setting. */
 const char *wm_given_name(const wm_config *self, const char *setting);
 wm_status wm_apply_definitions(wm_config *self, const wm_definition *definitions, wm_error *error);
-/* Keeps a failure for the jobs that it matters to. Gives the status back if it is not the config's
- * fault. */
+/* Stores a config's error in self->problem for the jobs that need it. Returns other errors. */
 wm_status wm_defer_problem(wm_config *self, wm_status status, const wm_error *problem,
                            wm_error *error);
 wm_status wm_config_diagnose(wm_config *self, wm_code code, wm_error *error, const char *format,
@@ -35,9 +34,9 @@ wm_status wm_read_gguf_keys(wm_config *self, wm_error *error);
 
 /* Takes the family's settings from self->given. */
 wm_status wm_take_settings(wm_config *self, wm_error *error);
-/* The same for the rotary ones, which have had three forms. */
+/* The same for the RoPE settings, which come in three formats. */
 wm_status wm_take_rope_settings(wm_config *self, wm_error *error);
-/* Settles those in the object that was read, and not used. */
+/* Reports the settings in the file that nothing has used. */
 wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_error *error);
 
 #endif

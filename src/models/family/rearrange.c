@@ -54,7 +54,7 @@ static bool read_layout(const char *pattern, size_t rest, layout *side)
     return true;
 }
 
-static wm_status misfit(const rearranging *self)
+static wm_status shape_mismatch(const rearranging *self)
 {
     const wm_tensor *tensor = self->original;
     return FAIL(self->error, WM_ERR_FORMAT,
@@ -87,14 +87,14 @@ static wm_status measure_axis(rearranging *self, size_t axis)
         snprintf(formula, sizeof formula, "%.*s", (int)each->name.size, each->name.data);
         TRY(wm_evaluate_count(self->scope, formula, &each->size));
         if (!each->size || left % each->size) {
-            return misfit(self);
+            return shape_mismatch(self);
         }
         left /= each->size;
     }
     if (inferred) {
         inferred->size = left;
     }
-    return left == 1 || (inferred && left) ? WM_STATUS_OK : misfit(self);
+    return left == 1 || (inferred && left) ? WM_STATUS_OK : shape_mismatch(self);
 }
 
 /* Takes away or adds the axes of a layout that have no factors. */
@@ -174,7 +174,7 @@ wm_status wm_rearrange(wm_scope *scope, const char *from, const char *to, wm_ten
     size_t rest = rank > self.from.rank ? rank - self.from.rank : 0;
     if (!read_layout(from, rest, &self.from) || !read_layout(to, rest, &self.to) ||
         self.from.rank != rank || self.from.count != self.to.count) {
-        return misfit(&self);
+        return shape_mismatch(&self);
     }
     for (size_t axis = 0; axis < rank; axis++) {
         TRY(measure_axis(&self, axis));

@@ -1,5 +1,4 @@
-/* The rules map every family to llama.cpp's names, so one table over those gives all their roles.
- */
+/* The rules map every family to llama.cpp's names, so one table of those gives every role. */
 #include "family/roles.h"
 
 #include "family/names.h"
@@ -17,7 +16,7 @@ const char *const wm_role_names[WM_ROLE_COUNT] = {
     [WM_ROLE_CONVOLUTION] = "convolution",
 };
 
-/* The first that matches counts. They are held against the last two segments of a name. */
+/* Matched against the last two segments of a name. The first match wins. */
 static const struct {
     const char *glob;
     wm_purpose purpose;
@@ -45,7 +44,7 @@ static const struct {
     {"ffn_*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_OTHER}},
 };
 
-/* These are held against all of it. */
+/* Matched against the whole name. */
 static const char *const recurrent[] = {"*.ssm_*", "*.shortconv.*", "*.time_mix_*", NULL};
 
 wm_purpose wm_standard_purpose(const char *name)
@@ -75,7 +74,7 @@ static wm_role guess(const char *name)
     const struct {
         const char *const *globs;
         wm_role role;
-    } habits[] = {
+    } conventions[] = {
         {GLOBS("*[Nn]orm*", "ln_*", "*.ln_*", "*.ln[0-9.]*", "*.bn[0-9.]*", "bn[0-9.]*",
                "*.downsample.1.*"),
          WM_ROLE_NORM},
@@ -90,9 +89,9 @@ static wm_role guess(const char *name)
         {GLOBS("*emb*", "*wte.*", "*wpe.*", "*shared.weight"), WM_ROLE_EMBEDDING},
         {GLOBS("*conv*", "*.downsample.*", "*input_projection.*"), WM_ROLE_CONVOLUTION},
     };
-    for (size_t i = 0; i < COUNT_OF(habits); i++) {
-        if (wm_globs_match(habits[i].globs, name)) {
-            return habits[i].role;
+    for (size_t i = 0; i < COUNT_OF(conventions); i++) {
+        if (wm_globs_match(conventions[i].globs, name)) {
+            return conventions[i].role;
         }
     }
     return WM_ROLE_OTHER;

@@ -45,7 +45,7 @@ wm_purpose wm_standard_purpose(const char *name);
 const wm_rule *wm_rule_for(const wm_family *family, const char *name);
 /* Whether the source's rows are the layer's inputs. */
 bool wm_rule_transposes(const wm_rule *rule);
-/* By the rule for that name, or as one of llama.cpp's, or else as a guess from its words. The
+/* By the rule for that name, or as one of llama.cpp's, or else as a guess from the name. The
  * family may be NULL. */
 wm_role wm_role_of(const wm_family *family, const char *name);
 

@@ -1,14 +1,14 @@
-/* Brings the rotary settings into one form: rope_theta, rope_local_base_freq for the layers that
- * slide, and the rest as rope_scaling.*. A config has them so, or all in rope_parameters, or there
- * in one object for each type of layer. */
+/* Normalises the RoPE settings to rope_theta, rope_local_base_freq for sliding-window layers, and
+ * rope_scaling.* for the rest. A config has them in that form, or all in rope_parameters, or there
+ * in one object for each layer type. */
 #include "family/reading.h"
 
 #define PREFIX "rope_scaling."
 
-static wm_status refuse(wm_config *self, const char *words, wm_error *error)
+static wm_status refuse(wm_config *self, const char *message, wm_error *error)
 {
     wm_error problem;
-    wm_error_set(&problem, WM_ERR_FORMAT, "%s %s. Correct it.", self->file, words);
+    wm_error_set(&problem, WM_ERR_FORMAT, "%s %s. Correct it.", self->file, message);
     return wm_defer_problem(self, WM_ERR_FORMAT, &problem, error);
 }
 
@@ -37,12 +37,12 @@ static wm_status take_member(wm_config *self, const wm_value *object, const wm_m
 static wm_status take_object(wm_config *self, const wm_value *object, wm_error *error)
 {
     enum {
-        MOST_MEMBERS = 64
+        MAX_MEMBERS = 64
     };
     if (!wm_value_type_of(object)) {
         return WM_STATUS_OK;
     }
-    if (object->type != WM_VALUE_OBJECT || object->count > MOST_MEMBERS) {
+    if (object->type != WM_VALUE_OBJECT || object->count > MAX_MEMBERS) {
         return refuse(self, "has a rope_scaling or rope_parameters that is no object of settings",
                       error);
     }
@@ -52,7 +52,7 @@ static wm_status take_object(wm_config *self, const wm_value *object, wm_error *
     return WM_STATUS_OK;
 }
 
-/* Here rope_scaling adds to the parameters of the layers that do not slide. */
+/* Here rope_scaling adds to the parameters of the full-attention layers. */
 static wm_status take_by_layer_type(wm_config *self, const wm_value *parameters,
                                     const wm_value *scaling, wm_error *error)
 {

@@ -1,5 +1,5 @@
 /* Maps a model as it is opened. Its config is then read from its new keys, as a GGUF's is, so that
- * it agrees with tensors that have taken up a setting. */
+ * it agrees with tensors that have a setting folded in. */
 #include "family/standard.h"
 
 #include "family/mapping.h"

@@ -1,4 +1,4 @@
-/* Each step and its inverse, as recipes. */
+/* Each step and its inverse, as lazy tensor operations. */
 #include "family/steps.h"
 
 #include "tensor/product.h"
@@ -28,7 +28,7 @@ static bool joins(const wm_mapped_tensor *piece, const wm_step *step)
     return step->kind == (piece->is_backwards ? WM_STEP_TAKE : WM_STEP_PUT);
 }
 
-static wm_status misfit(const stepping *self)
+static wm_status shape_mismatch(const stepping *self)
 {
     const wm_tensor *tensor = self->piece->tensor;
     return FAIL(self->scope.error, WM_ERR_FORMAT,
@@ -76,15 +76,15 @@ static wm_status take_or_put(stepping *self)
     TRY(wm_evaluate_count(&self->scope, self->step->first, &start));
     TRY(wm_evaluate_count(&self->scope, self->step->second, &count));
     if (axis < 0 || axis >= tensor->rank) {
-        return misfit(self);
+        return shape_mismatch(self);
     }
     if (joins(piece, self->step)) {
         piece->start = start;
         piece->axis = (size_t)axis;
-        return tensor->shape[axis] == count ? WM_STATUS_OK : misfit(self);
+        return tensor->shape[axis] == count ? WM_STATUS_OK : shape_mismatch(self);
     }
     if (start + count > tensor->shape[axis]) {
-        return misfit(self);
+        return shape_mismatch(self);
     }
     wm_slice slices[WM_RANK_MAX];
     for (int i = 0; i < axis; i++) {
@@ -141,7 +141,7 @@ static wm_status take_step(stepping *self)
     }
 }
 
-/* Quantised blocks are kept through any step that does not cut them. */
+/* Dequantises only if the step would cut through quantised blocks. */
 static wm_status take_step_or_decode(stepping *self)
 {
     wm_mapped_tensor *piece = self->piece;
@@ -154,7 +154,7 @@ static wm_status take_step_or_decode(stepping *self)
     return take_step(self);
 }
 
-/* ---- The form for a product of two factors ---- */
+/* ---- Steps on the factors of a LoRA product ---- */
 
 enum {
     LEFT,

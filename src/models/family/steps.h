@@ -8,11 +8,11 @@ enum {
     WM_WHOLE = -1
 };
 
-/* A tensor on its way through some steps. */
+/* A tensor partway through a rule's steps. */
 typedef struct wm_mapped_tensor {
     wm_tensor *tensor;
     const wm_step *steps;
-    size_t taken; /* of the steps, in the order of travel */
+    size_t taken; /* steps applied so far, in the mapping's direction */
     uint64_t layer;
     bool is_bias;
     bool is_backwards;
@@ -21,9 +21,9 @@ typedef struct wm_mapped_tensor {
     size_t axis;
 } wm_mapped_tensor;
 
-/* Takes the steps that are left, or those up to one that joins the piece to others. */
+/* Applies the remaining steps, stopping after one that joins the piece to others. */
 wm_status wm_take_steps(const wm_config *config, wm_mapped_tensor *piece, wm_error *error);
-/* The start that wm_take_steps would give a fresh piece, which needs no tensor for this. */
+/* The `start` that wm_take_steps would give a new piece. The piece needs no tensor. */
 wm_status wm_start_of(const wm_config *config, const wm_mapped_tensor *piece, int64_t *start,
                       wm_error *error);
 

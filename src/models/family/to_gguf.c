@@ -6,10 +6,10 @@
 #define AS_THEY_ARE "pass --container-only to keep names and values as they are."
 #define WHOLE_MODEL "Convert the whole model, or pass --container-only."
 
-/* For a quantised KV cache. They can outlast the quantization_config that called for them. */
+/* For a quantised KV cache. They may remain after their quantization_config is removed. */
 static const char *const cache_scales[] = {"*.[qkv]_scale", "*.kv_scale", NULL};
 
-static const char *other_way(const wm_mapper *self)
+static const char *alternative(const wm_mapper *self)
 {
     return wm_is_projector(self->config) ? "leave out --mmproj." : AS_THEY_ARE;
 }
@@ -25,7 +25,7 @@ static bool is_on(const wm_mapper *self, const char *setting)
 }
 
 /* The bare name of the tensor that a rule would make the embedding or the head; "" if none. */
-static wm_short_name find_end(const wm_mapper *self, bool wants_head)
+static wm_short_name find_embedding_or_head(const wm_mapper *self, bool wants_head)
 {
     for (const wm_rule_group *part = self->config->family->parts; part->rules; part++) {
         for (const wm_rule *rule = part->rules; rule->source; rule++) {
@@ -40,11 +40,12 @@ static wm_short_name find_end(const wm_mapper *self, bool wants_head)
     return (wm_short_name){""};
 }
 
-/* Of two tied tensors, some tools save only the head. */
+/* Of a tied embedding and head, some tools save only the head. */
 static wm_short_name find_embedding(const wm_mapper *self)
 {
-    wm_short_name name = find_end(self, false);
-    return !*name.text && is_on(self, "tie_word_embeddings") ? find_end(self, true) : name;
+    wm_short_name name = find_embedding_or_head(self, false);
+    return !*name.text && is_on(self, "tie_word_embeddings") ? find_embedding_or_head(self, true)
+                                                             : name;
 }
 
 static wm_status measure_vocabulary(const wm_mapper *self, wm_config *config)
@@ -166,11 +167,11 @@ static wm_status note_missing_head(const wm_mapper *self, const wm_site *site)
 }
 
 /* `head` may be NULL. */
-static wm_status file_head(wm_mapper *self, const wm_site *site, wm_tensor *head)
+static wm_status add_head(wm_mapper *self, const wm_site *site, wm_tensor *head)
 {
     if (site->flags & WM_RULE_NEVER_TIED) {
         bool is_tied = is_on(self, "tie_word_embeddings");
-        if (!*find_end(self, true).text && !(site->flags & WM_RULE_VARIANT) &&
+        if (!*find_embedding_or_head(self, true).text && !(site->flags & WM_RULE_VARIANT) &&
             (is_tied || is_on(self, "$headless"))) {
             head = wm_find_input(self, find_embedding(self).text);
             if (!is_tied) {
@@ -183,7 +184,7 @@ static wm_status file_head(wm_mapper *self, const wm_site *site, wm_tensor *head
         return require_copy(self, head);
     }
     if (head) {
-        return wm_file_piece(self, site, head);
+        return wm_add_piece(self, site, head);
     }
     return WM_STATUS_OK;
 }
@@ -194,7 +195,7 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
     wm_short_name name = source_name(site, 0);
     wm_tensor *input;
     if (!site->is_bias && wm_name_fits(rule->target, WM_EMBEDDING_NAME) &&
-        !*find_end(self, false).text && !(site->flags & WM_RULE_VARIANT)) {
+        !*find_embedding_or_head(self, false).text && !(site->flags & WM_RULE_VARIANT)) {
         name = find_embedding(self);
     }
     if (strchr(rule->source, '@')) {
@@ -203,20 +204,20 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
         TRY(claim(self, site, name.text, &input));
     }
     if (site->flags & WM_RULE_HEAD && !site->is_bias) {
-        return file_head(self, site, input);
+        return add_head(self, site, input);
     }
     if (input) {
-        return wm_file_piece(self, site, input);
+        return wm_add_piece(self, site, input);
     }
     return WM_STATUS_OK;
 }
 
-/* ---- What is left, and what is missing ---- */
+/* ---- Unmapped and missing tensors ---- */
 
-static wm_status settle_later_layers(wm_mapper *self)
+static wm_status check_extra_layers(wm_mapper *self)
 {
     const char *beyond;
-    TRY(wm_leave_drafting_layers_out(self, "num_nextn_predict_layers", &beyond));
+    TRY(wm_drop_mtp_layers(self, "num_nextn_predict_layers", &beyond));
     if (!beyond) {
         return WM_STATUS_OK;
     }
@@ -257,38 +258,37 @@ static wm_status find_first_missing(wm_mapper *self, const wm_site *site)
     return WM_STATUS_OK;
 }
 
-/* The first tensor that falls to the last of the rulings, or NULL. */
-static const wm_tensor *find_unmapped(const wm_mapper *self, const wm_ruling *rulings)
+/* The first unclaimed tensor that only the final catch-all rule matches, or NULL. */
+static const wm_tensor *find_unmapped(const wm_mapper *self, const wm_ruling *ledger_rules)
 {
     for (size_t i = 0; i < self->draft->entries.count; i++) {
         const wm_tensor *tensor = self->draft->entries.items[i].tensor;
-        const wm_ruling *ruling = rulings;
-        while (!self->is_claimed[i] && ruling->globs &&
-               !wm_globs_match(ruling->globs, tensor->name)) {
-            ruling++;
+        const wm_ruling *rule = ledger_rules;
+        while (!self->is_claimed[i] && rule->globs && !wm_globs_match(rule->globs, tensor->name)) {
+            rule++;
         }
-        if (!ruling->globs) {
+        if (!rule->globs) {
             return tensor;
         }
     }
     return NULL;
 }
 
-static wm_status explain_unmapped(wm_mapper *self, const wm_tensor *unmapped, const char **words)
+static wm_status explain_unmapped(wm_mapper *self, const wm_tensor *unmapped, const char **message)
 {
     TRY(wm_each_site(self, find_first_missing));
     const char *advice = wm_advise_on_unmapped(self, unmapped, self->first_missing.text);
     TRY_ALLOC(advice, self->error);
-    *words = wm_arena_format(
+    *message = wm_arena_format(
         self->draft->arena, "which no rule for %s maps. %s%s %s", self->config->family->model_type,
         advice,
         *advice ? "or" : "The model may need that, and llama.cpp has no place for it; to store it,",
-        other_way(self));
-    TRY_ALLOC(*words, self->error);
+        alternative(self));
+    TRY_ALLOC(*message, self->error);
     return WM_STATUS_OK;
 }
 
-static wm_status settle_unclaimed(wm_mapper *self)
+static wm_status report_unclaimed(wm_mapper *self)
 {
     static const char *const none[] = {NULL};
     const wm_family *family = self->config->family;
@@ -296,9 +296,9 @@ static wm_status settle_unclaimed(wm_mapper *self)
         wm_arena_format(self->draft->arena,
                         "which is an adapter that is not merged. Put its adapter_config.json "
                         "beside the weights to have it merged, or %s",
-                        other_way(self));
+                        alternative(self));
     TRY_ALLOC(unmerged, self->error);
-    wm_ruling rulings[] = {
+    wm_ruling ledger_rules[] = {
         {GLOBS("*rotary_emb*.inv_freq", "*rope.freqs", "*.position_ids", "*.token_type_ids"),
          WM_CODE_HARMLESS, NULL},
         {cache_scales, WM_CODE_HARMLESS, NULL},
@@ -311,13 +311,13 @@ static wm_status settle_unclaimed(wm_mapper *self)
         {NULL, WM_CODE_UNMAPPED_TENSOR, NULL},
     };
     wm_ledger ledger;
-    TRY(settle_later_layers(self));
-    const wm_tensor *unmapped = find_unmapped(self, rulings);
+    TRY(check_extra_layers(self));
+    const wm_tensor *unmapped = find_unmapped(self, ledger_rules);
     if (unmapped) {
-        TRY(explain_unmapped(self, unmapped, &rulings[COUNT_OF(rulings) - 1].words));
+        TRY(explain_unmapped(self, unmapped, &ledger_rules[COUNT_OF(ledger_rules) - 1].words));
     }
     TRY(wm_enter_unclaimed(self, &ledger));
-    return wm_ledger_settle(&ledger, rulings, self->error);
+    return wm_ledger_settle(&ledger, ledger_rules, self->error);
 }
 
 static wm_status require(wm_mapper *self, const wm_site *site)
@@ -380,7 +380,7 @@ static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_e
     if (is_lenient) {
         TRY(keep_unclaimed(&self));
     } else {
-        TRY(settle_unclaimed(&self));
+        TRY(report_unclaimed(&self));
         TRY(wm_each_site(&self, require));
     }
     TRY(wm_ledger_settle(&unplaced_biases, unplaced, error));

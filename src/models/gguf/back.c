@@ -11,7 +11,7 @@
 #define POOLING_FOLDER "1_Pooling"
 
 typedef struct translation {
-    const wm_way_back *request;
+    const wm_reverse_translation *request;
     wm_catalog *draft;
     wm_arena *arena;
     wm_error *error;
@@ -27,8 +27,8 @@ static wm_status put(const translation *self, wm_members *members, const char *k
 
 static wm_status add_file(const translation *self, const char *name, const wm_builder *text)
 {
-    TRY_ALLOC(!text->failed &&
-                  VECTOR_PUSH(self->arena, self->request->files, (wm_made_file){name, *text, NULL}),
+    TRY_ALLOC(!text->failed && VECTOR_PUSH(self->arena, self->request->files,
+                                           (wm_generated_file){name, *text, NULL}),
               self->error);
     return WM_STATUS_OK;
 }
@@ -114,7 +114,7 @@ static wm_status add_tokenizer(translation *self)
     return add_settings(self, "tokenizer_config.json", &settings);
 }
 
-/* ---- sentence-transformers' modules, in the older spelling, which all its versions read ---- */
+/* ---- sentence-transformers' modules, in the older format, which all its versions read ---- */
 
 static void list_module(wm_builder *list, size_t number, const char *path, const char *class)
 {
@@ -130,7 +130,7 @@ static wm_status add_dense_module(const translation *self, const char *folder)
     wm_catalog *draft = self->draft;
     const char *name = wm_arena_format(self->arena, "%s." WM_DENSE_WEIGHT, folder);
     const char *settings_file = wm_arena_format(self->arena, "%s/config.json", folder);
-    wm_made_file file = {.name = wm_arena_format(self->arena, "%s/model.safetensors", folder)};
+    wm_generated_file file = {.name = wm_arena_format(self->arena, "%s/model.safetensors", folder)};
     TRY_ALLOC(name && settings_file && file.name, self->error);
     size_t position = wm_catalog_position(draft, wm_text_of(name));
     TRY(wm_make_cast(self->arena, draft->entries.items[position].tensor, WM_DTYPE_F32, 0,
@@ -197,7 +197,7 @@ static wm_status add_modules(const translation *self)
 
 /* ---- The other keys ---- */
 
-/* What the model is called and where it is from stays, as the metadata of the weights. */
+/* Keeps the general.* keys that name the model and its origin, as safetensors metadata. */
 static wm_status keep_card(const translation *self)
 {
     static const char *const outdated[] = {"general.architecture",
@@ -219,12 +219,12 @@ static wm_status keep_card(const translation *self)
     return WM_STATUS_OK;
 }
 
-/* Each of the steps above accounts for the keys of its own prefix. */
+/* Warns of keys under any prefix that no other step reads. */
 static wm_status account_for_other_keys(const translation *self)
 {
     const char *own = wm_arena_format(self->arena, "%s.*", self->config.name);
     TRY_ALLOC(own, self->error);
-    const wm_ruling rulings[] = {
+    const wm_ruling rules[] = {
         {GLOBS(own, "general.*", "tokenizer.*"), WM_CODE_HARMLESS, NULL},
         /* How the file was made. */
         {GLOBS("quantize.*", "format"), WM_CODE_HARMLESS, NULL},
@@ -232,10 +232,10 @@ static wm_status account_for_other_keys(const translation *self)
     };
     wm_ledger ledger = {.catalog = self->draft, .place = self->config.file};
     TRY(wm_ledger_enter_settings(&ledger, &self->keys, self->error));
-    return wm_ledger_settle(&ledger, rulings, self->error);
+    return wm_ledger_settle(&ledger, rules, self->error);
 }
 
-wm_status wm_translate_back(const wm_way_back *request)
+wm_status wm_translate_back(const wm_reverse_translation *request)
 {
     wm_catalog *draft = request->draft;
     wm_error *error = request->error;

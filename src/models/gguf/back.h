@@ -1,26 +1,26 @@
-/* The way back: a GGUF as the folder that transformers loads. */
+/* Converts a GGUF to a folder that transformers loads. */
 #ifndef WM_GGUF_BACK_H
 #define WM_GGUF_BACK_H
 
 #include "catalog/catalog.h"
 
-typedef struct wm_made_file {
+typedef struct wm_generated_file {
     const char *name; /* in the folder */
     wm_builder text;
     wm_tensor *tensor; /* instead, for a safetensors file */
-} wm_made_file;
+} wm_generated_file;
 
-typedef VECTOR(wm_made_file) wm_made_files;
+typedef VECTOR(wm_generated_file) wm_generated_files;
 
-typedef struct wm_way_back {
+typedef struct wm_reverse_translation {
     wm_catalog *draft;    /* indexed, with the GGUF's tensors and keys */
     const char *dtype;    /* for config.json, as torch calls it */
-    bool skips_tokenizer; /* since its files come from elsewhere */
-    wm_made_files *files;
+    bool skips_tokenizer; /* because its files are copied from elsewhere */
+    wm_generated_files *files;
     wm_error *error;
-} wm_way_back;
+} wm_reverse_translation;
 
-/* Gives the draft transformers' tensors, and appends the files that go beside them. */
-wm_status wm_translate_back(const wm_way_back *request);
+/* Replaces the draft's tensors with transformers', and appends the sidecar files. */
+wm_status wm_translate_back(const wm_reverse_translation *request);
 
 #endif

@@ -24,7 +24,7 @@ typedef struct card_field {
     const char *const *names;
 } card_field;
 
-static const card_field sentences[] = {
+static const card_field string_fields[] = {
     {"author", GLOBS("author", "model_author", "model_creator")},
     {"version", GLOBS("version", "model_version")},
     {"organization", GLOBS("organization", "model_organization")},
@@ -75,7 +75,7 @@ wm_status wm_read_card(wm_catalog *draft, const wm_settings *place, wm_value *ca
     return status;
 }
 
-/* Appends what the card has under one name: a string, or a list of them. */
+/* Appends the string, or list of strings, that the card has under `name`. */
 static wm_status gather(card_job *self, const char *name, wm_strings *strings)
 {
     const wm_value *value = wm_value_find(&self->card, name);
@@ -108,7 +108,7 @@ static wm_status gather_first(card_job *self, const char *const *names, wm_strin
 }
 
 /* The same, joined by commas. */
-static wm_status read_sentence(card_job *self, const char *const *names, const char **sentence)
+static wm_status read_joined(card_job *self, const char *const *names, const char **joined)
 {
     wm_strings parts;
     TRY(gather_first(self, names, &parts));
@@ -117,7 +117,7 @@ static wm_status read_sentence(card_job *self, const char *const *names, const c
         wm_builder_format(&text, "%s%s", i ? "," : "", parts.items[i]);
     }
     TRY_ALLOC(!text.failed, self->error);
-    *sentence = parts.count ? text.items : "";
+    *joined = parts.count ? text.items : "";
     return WM_STATUS_OK;
 }
 
@@ -130,8 +130,8 @@ static wm_status add(card_job *self, const char *key, wm_value value)
         self->draft, wm_arena_format(self->draft->arena, "general.%s", key), value, self->error);
 }
 
-/* NULL is a failed allocation. An empty string adds nothing, and nor does a folder's name that is
- * not UTF-8. */
+/* A NULL string means that its allocation failed. An empty string adds nothing, nor does one that
+ * is not UTF-8, as a folder's name may be. */
 static wm_status add_string(card_job *self, const char *key, const char *string)
 {
     TRY_ALLOC(string, self->error);
@@ -158,7 +158,7 @@ static wm_text name_of_place(const wm_settings *place)
     return repository.name;
 }
 
-const char *wm_usual_title(wm_arena *arena, const wm_settings *place, const wm_value *config)
+const char *wm_default_title(wm_arena *arena, const wm_settings *place, const wm_value *config)
 {
     wm_text name = name_in_config(config);
     return wm_title(arena, name.size ? name : name_of_place(place));
@@ -169,16 +169,16 @@ static wm_status add_name_and_size(card_job *self, const wm_settings *place, con
     wm_arena *arena = self->draft->arena;
     const wm_text names[] = {name_in_config(config), name_of_place(place)};
     const char *name;
-    TRY(read_sentence(self, GLOBS("name", "model_name"), &name));
+    TRY(read_joined(self, GLOBS("name", "model_name"), &name));
     if (!*name) {
-        name = wm_usual_title(arena, place, config);
+        name = wm_default_title(arena, place, config);
         TRY_ALLOC(name, self->error);
     }
-    /* The base's GGUF may need such a word, and the merged card has kept it. */
+    /* A GGUF base may need a name that selects its tokenisation, which the merged card keeps. */
     bool is_from_gguf = wm_format_has(self->draft, WM_FORMAT_GGUF_KEYS);
-    TRY(add_string(self, "name", is_from_gguf ? name : wm_inert_name(arena, name)));
+    TRY(add_string(self, "name", is_from_gguf ? name : wm_neutral_name(arena, name)));
     const char *size;
-    TRY(read_sentence(self, GLOBS("size_label", "model_size_label"), &size));
+    TRY(read_joined(self, GLOBS("size_label", "model_size_label"), &size));
     if (!*size) {
         size = wm_size_label(self->draft, names, COUNT_OF(names));
     }
@@ -252,10 +252,10 @@ static wm_status add_keys(card_job *self, const wm_settings *place, const wm_val
 {
     TRY(add_string(self, "type", "model"));
     TRY(add_name_and_size(self, place, config));
-    for (size_t i = 0; i < COUNT_OF(sentences); i++) {
-        const char *sentence;
-        TRY(read_sentence(self, sentences[i].names, &sentence));
-        TRY(add_string(self, sentences[i].key, sentence));
+    for (size_t i = 0; i < COUNT_OF(string_fields); i++) {
+        const char *joined;
+        TRY(read_joined(self, string_fields[i].names, &joined));
+        TRY(add_string(self, string_fields[i].key, joined));
     }
     for (size_t i = 0; i < COUNT_OF(origins); i++) {
         TRY(add_origins(self, &origins[i]));

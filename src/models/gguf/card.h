@@ -1,4 +1,4 @@
-/* What a GGUF says about itself: its name, size, licence and origins. */
+/* The general.* keys of a GGUF: its name, size, licence, base models and datasets. */
 #ifndef WM_GGUF_CARD_H
 #define WM_GGUF_CARD_H
 
@@ -6,11 +6,11 @@
 
 #define WM_CARD_FILE "README.md"
 
-/* Its front matter: an object, or null if there is none. One that cannot be read is a warning. */
+/* Reads the YAML front matter: an object, or null if there is none. Bad YAML gives a warning. */
 wm_status wm_read_card(wm_catalog *draft, const wm_settings *place, wm_value *card,
                        wm_error *error);
 /* The name of a model whose card gives none. NULL when memory runs out. */
-const char *wm_usual_title(wm_arena *arena, const wm_settings *place, const wm_value *config);
+const char *wm_default_title(wm_arena *arena, const wm_settings *place, const wm_value *config);
 
 /* Adds the general.* keys from the README.md in `place`, from `config`, which may be NULL, and from
  * the draft's tensors, under GGUF's names. A card that cannot be understood is a warning. */

@@ -1,4 +1,4 @@
-/* Dense modules, and the scores of rerankers that are language models. */
+/* Dense modules, and the score heads of rerankers built on causal LMs. */
 #include "gguf/heads.h"
 
 #include "catalog/sidecar.h"
@@ -79,7 +79,7 @@ static void remove_tensor(wm_catalog *draft, size_t position)
             (draft->entries.count - position) * sizeof *entries);
 }
 
-/* In F32. A negative number gives zeros. */
+/* One row, in F32. A negative `number` gives a row of zeros. */
 static wm_status make_row(wm_catalog *draft, const wm_tensor *matrix, int64_t number,
                           const wm_tensor **row, wm_error *error)
 {
@@ -149,7 +149,7 @@ wm_status wm_score_by_tokens(wm_config *config, wm_catalog *draft, const wm_valu
                       wm_value_type_of(no) ? no->as.integer : -1, error);
 }
 
-wm_status wm_pair_lone_score(wm_config *config, wm_catalog *draft, wm_error *error)
+wm_status wm_add_zero_logit(wm_config *config, wm_catalog *draft, wm_error *error)
 {
     if (!wm_config_get(config, "$softmax") ||
         wm_value_count(wm_config_get(config, "$labels")) != 1) {

@@ -1,4 +1,4 @@
-/* Words a model's name and size. */
+/* Formats a model's name and size label. */
 #include "gguf/label.h"
 
 #include <math.h>
@@ -67,15 +67,15 @@ char *wm_title(wm_arena *arena, wm_text name)
     return title;
 }
 
-const char *wm_inert_name(wm_arena *arena, const char *name)
+const char *wm_neutral_name(wm_arena *arena, const char *name)
 {
-    /* Each is broken with a space after so many letters. */
+    /* llama.cpp looks for these in general.name. A space goes in after `letters` characters. */
     static const struct {
         const char *word;
         size_t letters;
     } triggers[] = {{"PHI3", 3}, {"PHI-3", 3}, {"MODERN-BERT", 6}};
-    wm_builder inert = {.arena = arena};
-    wm_builder_string(&inert, "");
+    wm_builder neutral = {.arena = arena};
+    wm_builder_string(&neutral, "");
     for (const char *at = name; *at;) {
         size_t letters = 0;
         for (size_t i = 0; i < COUNT_OF(triggers); i++) {
@@ -87,46 +87,46 @@ const char *wm_inert_name(wm_arena *arena, const char *name)
                 letters = triggers[i].letters;
             }
         }
-        wm_builder_add(&inert, at, letters ? letters : 1);
+        wm_builder_add(&neutral, at, letters ? letters : 1);
         if (letters) {
-            wm_builder_string(&inert, " ");
+            wm_builder_string(&neutral, " ");
             at += letters + (at[letters] == '-');
         } else {
             at++;
         }
     }
-    return inert.failed ? NULL : inert.items;
+    return neutral.failed ? NULL : neutral.items;
 }
 
 /* ---- The size ---- */
 
 static const char units[] = "KMBT";
 
-typedef struct census {
+typedef struct parameter_counts {
     double total;
-    double per_expert; /* with all that the experts share */
+    double per_expert; /* one expert's parameters and the shared ones */
     int64_t experts;
-} census;
+} parameter_counts;
 
-static census count_parameters(const wm_catalog *draft)
+static parameter_counts count_parameters(const wm_catalog *draft)
 {
-    census count = {0};
+    parameter_counts count = {0};
     for (size_t i = 0; i < draft->entries.count; i++) {
         const wm_tensor *tensor = draft->entries.items[i].tensor;
         uint64_t values = 0;
         wm_shape_count(tensor->shape, tensor->rank, &values);
-        int64_t ways = 1;
+        int64_t expert_count = 1;
         if (values && tensor->rank == 3 && strstr(tensor->name, "_exps.")) {
-            ways = count.experts = tensor->shape[0];
+            expert_count = count.experts = tensor->shape[0];
         }
         count.total += (double)values;
-        count.per_expert += (double)values / (double)ways;
+        count.per_expert += (double)values / (double)expert_count;
     }
     return count;
 }
 
 /* Whether a word is like "1.5B", "8x7B" or "A3B". A plain one must be near the true count, since
- * "128k" and "1M" are more often lengths of context. */
+ * "128k" and "1M" are more often context lengths. */
 static bool is_likely_size(wm_text word, double total)
 {
     const char *last = word.data + word.size - 1;
@@ -162,8 +162,8 @@ static void add_stated_size(wm_builder *label, wm_text name, double total)
     }
 }
 
-/* To at least two digits, and with a point in any locale. */
-static void add_counted_size(wm_builder *label, const census *count)
+/* With at least two digits, and a decimal point whatever the locale. */
+static void add_counted_size(wm_builder *label, const parameter_counts *count)
 {
     if (count->experts) {
         wm_builder_format(label, "%" PRId64 "x", count->experts);
@@ -183,7 +183,7 @@ static void add_counted_size(wm_builder *label, const census *count)
 
 const char *wm_size_label(const wm_catalog *draft, const wm_text *names, size_t count)
 {
-    census parameters = count_parameters(draft);
+    parameter_counts parameters = count_parameters(draft);
     wm_builder label = {.arena = draft->arena};
     wm_builder_string(&label, "");
     for (size_t i = 0; i < count && !label.count; i++) {

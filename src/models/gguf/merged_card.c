@@ -1,5 +1,5 @@
-/* A merged model is a new one. It has the adapter's name, makers, data and tags, and the base as
- * its parent. Its weights come from both, so it has the licences of both. */
+/* A merged model is a new one. It has the adapter's name, authors, datasets and tags, and the base
+ * as its parent. Its weights come from both, so it has the licences of both. */
 #include "gguf/merged_card.h"
 
 #include "adapter/adapter.h"
@@ -102,12 +102,12 @@ static wm_status put_name(merging *self, const char *base)
     wm_arena *arena = self->draft->arena;
     const char *name = name_in(&self->adapter) ? name_in(&self->adapter) : adapter_title(self);
     TRY_ALLOC(name, self->error);
-    name = wm_inert_name(arena, wm_utf8_valid(name, strlen(name)) ? name : "");
+    name = wm_neutral_name(arena, wm_utf8_valid(name, strlen(name)) ? name : "");
     const char *lower = name ? wm_arena_lower_case(arena, name) : NULL;
-    const char *inert_base = wm_inert_name(arena, base);
-    TRY_ALLOC(lower && inert_base, self->error);
-    /* llama.cpp tokenises a GGUF by some words in its name, so those must stay. */
-    if (wm_globs_match(unspecific, lower) || strcmp(inert_base, base) != 0) {
+    const char *neutral_base = wm_neutral_name(arena, base);
+    TRY_ALLOC(lower && neutral_base, self->error);
+    /* llama.cpp chooses tokenisation by some words in general.name, so the base's must stay. */
+    if (wm_globs_match(unspecific, lower) || strcmp(neutral_base, base) != 0) {
         name = wm_arena_format(arena, "%s%s%s", base, *base && *name ? " " : "", name);
         TRY_ALLOC(name, self->error);
     }
@@ -125,7 +125,7 @@ static wm_status put_parent(merging *self, const char *title)
                    (wm_split_repository(named, &found) && found.owner.size);
     }
     if (!is_known) {
-        /* The Hub takes only a repository as base_model, and does not read this spelling. */
+        /* The Hub requires base_model to be a repository, and ignores base_models. */
         return put(self, "base_models", wm_string_value(wm_text_of(title)));
     }
     const char *id = wm_arena_format(self->draft->arena, "%.*s%s%.*s", TEXT_ARGS(found.owner),
@@ -134,8 +134,7 @@ static wm_status put_parent(merging *self, const char *title)
     return put(self, "base_model", wm_string_value(wm_text_of(id)));
 }
 
-/* Appends the strings that a card has under a key, but for repeats and those that are `unwanted`.
- */
+/* Appends the strings that a card has under a key, except duplicates and `unwanted` ones. */
 static wm_status gather(const merging *self, const wm_value *card, const char *key,
                         const char *const *unwanted, wm_name_set *seen, values *items)
 {
@@ -205,7 +204,7 @@ wm_status wm_merged_card(wm_catalog *draft, const wm_value *config, wm_value *ca
     merging self = {.draft = draft, .error = error, .merge = wm_merge_of(draft->settings)};
     TRY(read_cards(&self));
     const char *base = name_in(&self.base);
-    base = base ? base : wm_usual_title(draft->arena, draft->settings, config);
+    base = base ? base : wm_default_title(draft->arena, draft->settings, config);
     TRY_ALLOC(base, error);
     base = wm_utf8_valid(base, strlen(base)) ? base : "";
     TRY(put_name(&self, base));

@@ -1,4 +1,4 @@
-/* modules.json lists the steps, each with its class and its folder:
+/* modules.json lists the modules, each with its class and its folder:
  *
  *     [{"path": "", "type": "sentence_transformers.models.Transformer"},
  *      {"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]
@@ -9,7 +9,7 @@
 #include "family/roles.h"
 #include "gguf/heads.h"
 
-#define OTHER_WAY "--container-only keeps the weights as they are."
+#define CONTAINER_ADVICE "--container-only keeps the weights as they are."
 
 typedef struct reading {
     wm_config *config;
@@ -18,7 +18,7 @@ typedef struct reading {
     wm_pooling *pooling;
     wm_error *error;
     size_t dense_count;
-    size_t dense_places; /* how many the architecture has, if it has any */
+    size_t max_dense; /* how many Dense modules the architecture supports */
 } reading;
 
 /* Each mode has a name, and in older files a setting of its own. llama.cpp's come first, in its
@@ -108,12 +108,12 @@ static wm_status read_dense(reading *self, const char *path)
     bool is_linear = activation && wm_ends_with(activation, ".Identity") &&
                      !wm_value_flag(wm_value_find(settings, "bias"), true) &&
                      !wm_value_flag(wm_value_find(settings, "use_residual"), false);
-    if (!is_linear || !*self->pooling || self->dense_count == self->dense_places) {
+    if (!is_linear || !*self->pooling || self->dense_count == self->max_dense) {
         return wm_catalog_diagnose(
             self->draft, WM_CODE_UNSUPPORTED_SETTING, self->error,
             "llama.cpp would not run the Dense module '%.200s' of %s, since it has only %s, "
-            "after the pooling, with no bias and no activation. " OTHER_WAY,
-            path, self->folder, self->dense_places == 1 ? "one" : "two");
+            "after the pooling, with no bias and no activation. " CONTAINER_ADVICE,
+            path, self->folder, self->max_dense == 1 ? "one" : "two");
     }
     return wm_add_dense_module(self->config, self->draft, path, self->dense_count++, self->error);
 }
@@ -131,7 +131,7 @@ static wm_status read_module(reading *self, const wm_value *module)
     const char *type = wm_value_string(wm_value_find(module, "type"));
     bool is_standard = type && wm_starts_with(type, "sentence_transformers.");
     const char *class = is_standard ? strrchr(type, '.') + 1 : "";
-    /* llama.cpp's tools normalise unless they are told not to. */
+    /* llama.cpp's tools normalise by default. */
     if (strcmp(class, "Transformer") == 0 || strcmp(class, "Normalize") == 0 ||
         strcmp(class, "Dropout") == 0) {
         return WM_STATUS_OK;
@@ -140,7 +140,7 @@ static wm_status read_module(reading *self, const wm_value *module)
         if (strcmp(class, "Pooling") == 0) {
             return read_pooling(self, path, true);
         }
-        if (strcmp(class, "Dense") == 0 && self->dense_places) {
+        if (strcmp(class, "Dense") == 0 && self->max_dense) {
             return read_dense(self, path);
         }
         if (strcmp(class, "LogitScore") == 0 && wm_config_get(self->config, "$softmax")) {
@@ -174,34 +174,34 @@ wm_status wm_read_pooling(wm_config *config, wm_catalog *draft, wm_pooling *pool
                           wm_error *error)
 {
     enum {
-        MOST_MODULES = 256
+        MAX_MODULES = 256
     };
     const char *folder = draft->settings->folder;
     reading self = {config, draft, folder && *folder ? folder : ".", pooling, error, 0, 0};
-    self.dense_places += wm_rule_for(config->family, "2_Dense." WM_DENSE_WEIGHT) != NULL;
-    self.dense_places += wm_rule_for(config->family, "3_Dense." WM_DENSE_WEIGHT) != NULL;
+    self.max_dense += wm_rule_for(config->family, "2_Dense." WM_DENSE_WEIGHT) != NULL;
+    self.max_dense += wm_rule_for(config->family, "3_Dense." WM_DENSE_WEIGHT) != NULL;
     const wm_value *modules;
     *pooling = WM_POOLING_NONE;
     TRY(wm_sidecar_json(draft->settings, draft->arena, "modules.json", &modules, error));
     if (!modules) {
         return read_pooling(&self, "1_Pooling", false);
     }
-    if (modules->type != WM_VALUE_ARRAY || modules->count > MOST_MODULES) {
+    if (modules->type != WM_VALUE_ARRAY || modules->count > MAX_MODULES) {
         return FAIL(error, WM_ERR_FORMAT,
                     "the modules.json of %s is no list of at most %d modules. Correct it.",
-                    self.folder, MOST_MODULES);
+                    self.folder, MAX_MODULES);
     }
     for (size_t i = 0; i < modules->count; i++) {
         TRY(read_module(&self, &modules->as.items[i]));
     }
-    if (self.dense_count == 1 && self.dense_places == 1) {
+    if (self.dense_count == 1 && self.max_dense == 1) {
         TRY(wm_catalog_diagnose(
             draft, WM_CODE_NEWER_RUNTIME, error,
             "%s has a Dense module, which only a llama.cpp newer than b9222 runs", self.folder));
     } else if (self.dense_count == 1) {
-        return wm_catalog_diagnose(draft, WM_CODE_UNSUPPORTED_SETTING, error,
-                                   "%s has one Dense module, and llama.cpp needs two. " OTHER_WAY,
-                                   self.folder);
+        return wm_catalog_diagnose(
+            draft, WM_CODE_UNSUPPORTED_SETTING, error,
+            "%s has one Dense module, and llama.cpp needs two. " CONTAINER_ADVICE, self.folder);
     }
     return note_prompt(&self);
 }

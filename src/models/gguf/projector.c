@@ -89,7 +89,7 @@ wm_dtype wm_projector_dtype(const wm_projector *projector, const wm_tensor *tens
         wm_globs_match(projector->always_f32, name)) {
         return WM_DTYPE_F32;
     }
-    /* ggml's convolutions take only these two. */
+    /* ggml's convolutions take only F16 and F32. */
     if (wm_globs_match(GLOBS("v.patch_embd.*", "mm.patch_merger.*"), name)) {
         return dtype == WM_DTYPE_F16 ? WM_DTYPE_F16 : WM_DTYPE_F32;
     }

@@ -14,8 +14,8 @@ typedef struct sampling_key {
     const char *key;     /* after the prefix */
     const char *setting; /* transformers' name for it; NULL if it has no such setting */
     wm_dtype dtype;      /* none for a string */
-    double least;
-    double most;
+    double min;
+    double max;
 } sampling_key;
 
 static const sampling_key keys[] = {
@@ -38,14 +38,14 @@ static const char *const off_at_one[] = {
     "num_beams",      "num_beam_groups", "typical_p", "*repetition_penalty",
     "length_penalty", "guidance_scale",  NULL};
 
-static const wm_ruling rulings[] = {
+static const wm_ruling rules[] = {
     /* The tokenizer's keys carry these. */
     {GLOBS("bos_token_id", "eos_token_id", "pad_token_id"), WM_CODE_HARMLESS, NULL},
-    /* Whoever runs a model decides whether to sample, how much, and what to get back. */
+    /* The caller of a model chooses these at run time. */
     {GLOBS("do_sample", "max_length", "max_new_tokens", "max_time", "num_return_sequences",
            "output_*", "return_*"),
      WM_CODE_HARMLESS, NULL},
-    /* How transformers goes about it, and its own records. */
+    /* transformers' implementation details and bookkeeping. */
     {GLOBS("_*", "transformers_version", "*cache*", "*compile*", "*assistant*", "*_lookbehind",
            "low_memory", "attn_implementation", "trust_remote_code"),
      WM_CODE_HARMLESS, NULL},
@@ -73,7 +73,7 @@ static bool fits(const sampling_key *row, const wm_value *value)
         return value->type == WM_VALUE_STRING;
     }
     bool has_type = row->dtype == WM_DTYPE_I32 ? value->type == WM_VALUE_INT : is_number(value);
-    return has_type && wm_value_float(value) >= row->least && wm_value_float(value) <= row->most;
+    return has_type && wm_value_float(value) >= row->min && wm_value_float(value) <= row->max;
 }
 
 static wm_status write_key(wm_ledger *ledger, const sampling_key *row, const wm_value *config,
@@ -129,7 +129,7 @@ wm_status wm_write_sampling_keys(wm_catalog *draft, const wm_value *generation_c
         TRY(write_key(&ledger, &keys[i], generation_config, error));
     }
     TRY(write_suppressed(&ledger, generation_config, error));
-    return wm_ledger_settle(&ledger, rulings, error);
+    return wm_ledger_settle(&ledger, rules, error);
 }
 
 /* NULL unless the GGUF has a value that transformers can use. */

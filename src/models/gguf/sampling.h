@@ -1,4 +1,4 @@
-/* The settings with which a model's authors advise sampling from it. */
+/* A model's default sampling parameters. */
 #ifndef WM_GGUF_SAMPLING_H
 #define WM_GGUF_SAMPLING_H
 
@@ -8,7 +8,7 @@
  * `generation_config` is from wm_sidecar_settings, and may be NULL. */
 wm_status wm_write_sampling_keys(wm_catalog *draft, const wm_value *generation_config,
                                  wm_error *error);
-/* The way back: appends the settings of a generation_config.json, and warns of the other keys. */
+/* The inverse: appends the settings of a generation_config.json, and warns of the other keys. */
 wm_status wm_read_sampling_keys(wm_catalog *draft, const wm_value *metadata, wm_members *settings,
                                 wm_error *error);
 

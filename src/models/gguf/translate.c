@@ -84,11 +84,11 @@ static wm_status set_aside(const wm_translation *self,
 
 static wm_status leave_optimizer_out(const wm_translation *self)
 {
-    static const wm_ruling rulings[] = {
+    static const wm_ruling rules[] = {
         {NULL, WM_CODE_OPTIMIZER_STATE, "which is an optimizer's state: left out"}};
     wm_ledger ledger;
     TRY(set_aside(self, is_optimizer_state, &ledger));
-    return wm_ledger_settle(&ledger, rulings, self->error);
+    return wm_ledger_settle(&ledger, rules, self->error);
 }
 
 static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
@@ -101,7 +101,7 @@ static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
     if (self->projector) {
         TRY(set_aside(self, is_in_tower, &self->tower));
     }
-    TRY(wm_pair_lone_score(config, draft, self->error));
+    TRY(wm_add_zero_logit(config, draft, self->error));
     TRY(wm_map_to_gguf(config, draft, self->error));
     if (class && wm_ends_with(class, "CausalLM") && config->family->flags & WM_FAMILY_ENCODER) {
         return wm_catalog_diagnose(draft, WM_CODE_EMBEDDINGS_ONLY, self->error,
@@ -161,8 +161,8 @@ wm_status wm_translate_weights(wm_translation *self)
     return translate_weights(self, false);
 }
 
-/* llama-server puts a query and a document into the template of this name, by plain replacement.
- * A family's own is used if the chat template has the same task. */
+/* llama-server substitutes a query and a document into the "rerank" template. The family's default
+ * is used if the chat template contains the same task text. */
 static wm_status add_reranking_template(const wm_translation *self, wm_vocabulary *vocabulary)
 {
     const wm_value *prompt = wm_config_get(&self->config, "$reranking_prompt");
@@ -281,7 +281,7 @@ wm_status wm_replace_tokenizer(wm_translation *self)
     wm_member setting = {"eos_token_id", wm_array_value(stops, count)};
     wm_value settings = wm_object_value(&(wm_members){&setting, 1, 1});
     TRY(translate_vocabulary(self, &settings));
-    /* These come from a generation_config.json, which few adapters have. */
+    /* The suppressed tokens come from generation_config.json, which few adapters have. */
     const wm_value *suppressed = wm_value_find(self->source_metadata, SUPPRESSED);
     if (!suppressed || wm_find_member(&draft->metadata, SUPPRESSED)) {
         return WM_STATUS_OK;

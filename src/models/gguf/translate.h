@@ -10,7 +10,7 @@ typedef struct wm_translation {
     const wm_convert_options *options;
     uint64_t layers; /* to cut the model to, or 0 */
     wm_error *error;
-    /* These are zero at first. */
+    /* Outputs, which start as zero. */
     wm_config config;
     const wm_projector *projector; /* NULL if the model has none that is known */
     wm_ledger tower;               /* the projector's tensors, which wm_translate leaves out */
@@ -18,10 +18,10 @@ typedef struct wm_translation {
 
 /* The tensors and the architecture's keys. */
 wm_status wm_translate_weights(wm_translation *self);
-/* Those, and the card, the sampling defaults and the vocabulary. The caller settles `tower`. */
+/* Those, and the card, the sampling defaults and the vocabulary. The caller reports on `tower`. */
 wm_status wm_translate(wm_translation *self);
 
-/* For a draft of a merged GGUF: the tokenizer's keys alone, from the adapter's files. */
+/* For a draft of a merged GGUF: replaces the tokenizer's keys with the adapter's. */
 wm_status wm_replace_tokenizer(wm_translation *self);
 
 #endif

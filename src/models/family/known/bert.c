@@ -1,5 +1,5 @@
-/* BERT, RoBERTa and XLM-RoBERTa, all of which llama.cpp runs as "bert". Such a file comes back as
- * BERT, which gives the same answers. */
+/* BERT, RoBERTa and XLM-RoBERTa, all of which llama.cpp runs as "bert". Such a file converts back
+ * to BERT, which gives the same output. */
 #include "family/known/classifier.h"
 
 static const wm_trait bert = {

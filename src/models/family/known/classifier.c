@@ -1,8 +1,8 @@
-/* The labels of a model that scores a whole text, as a reranker does. */
+/* The labels of a sequence classifier, such as a reranker. */
 #include "family/known/classifier.h"
 
 enum {
-    MOST_LABELS = 4096,
+    MAX_LABELS = 4096,
     USUAL_LABELS = 2
 };
 
@@ -18,11 +18,11 @@ static bool classifies(const wm_config *config)
 static wm_status set_labels(wm_config *config, const wm_value *names, uint64_t count,
                             wm_error *error)
 {
-    if (!count || count > MOST_LABELS) {
+    if (!count || count > MAX_LABELS) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s has %" PRIu64 " labels, and weightmap takes from 1 to %d. Pass "
                     "--container-only to keep names and values as they are.",
-                    config->file, count, MOST_LABELS);
+                    config->file, count, MAX_LABELS);
     }
     wm_value *labels = ARENA_ARRAY(config->arena, wm_value, count);
     TRY_ALLOC(labels, error);

@@ -1,4 +1,4 @@
-/* For the families that can score a whole text. */
+/* For the families that have a sequence classification head. */
 #ifndef WM_FAMILY_KNOWN_CLASSIFIER_H
 #define WM_FAMILY_KNOWN_CLASSIFIER_H
 

@@ -1,5 +1,5 @@
 /* Command R7B and Command A. One norm feeds both the attention and the feed-forward. Only the
- * sliding layers have positions, and they rotate neighbours, as llama.cpp does. */
+ * sliding-window layers have RoPE, which pairs adjacent values, as llama.cpp's does. */
 #include "family/known/common.h"
 
 static const wm_trait cohere2 = {
@@ -26,7 +26,7 @@ const wm_family wm_cohere2 = {
         "intermediate_size": 22528, "num_attention_heads": 64, "vocab_size": 256000,
         "sliding_window": 4096, "tie_word_embeddings": true
     }),
-    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_square_attention, &wm_layer_norm, &wm_rope,
+    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_square_attention, &wm_layer_norm, &wm_rope,
                      &wm_vocabulary_key, &wm_head, &wm_tied_head, &wm_periodic_window,
                      &wm_rope_scaling, &wm_silu, &wm_attention_bias, &cohere2),
     .parts = PARTS({wm_embedding_rules},

@@ -9,29 +9,29 @@
 /* Layers, context, widths and heads. It defines $context, which --context-length overrides. */
 extern const wm_trait wm_sizes;
 /* num_key_value_heads, head_dim and is_causal. */
-extern const wm_trait wm_grouped_heads;
+extern const wm_trait wm_gqa;
 /* is_causal alone. */
 extern const wm_trait wm_causal;
 extern const wm_trait wm_rms_norm;
 extern const wm_trait wm_layer_norm;
-/* rope_theta, with all of each head rotated; or as much as partial_rotary_factor says. */
+/* RoPE over all of each head, or over the fraction that partial_rotary_factor gives. */
 extern const wm_trait wm_rope;
 extern const wm_trait wm_partial_rope;
-/* Linear, yarn, and dynamic up to where it begins. Any other type is refused, unless another trait
- * makes $own_rope hold. So are yarn's betas without $reads_betas, and beside sliding layers with a
- * base of their own, its attention_factor without $spares_sliding; and truncate = false without
- * $may_truncate. */
+/* RoPE scaling: linear, YaRN, and dynamic up to the length where it takes effect. Any other type is
+ * refused unless another trait sets $own_rope. Also refused: YaRN's betas without $reads_betas; its
+ * attention_factor without $spares_sliding, if sliding layers have their own base; and truncate =
+ * false without $may_truncate. */
 extern const wm_trait wm_rope_scaling;
 extern const wm_trait wm_llama3_rope;
-/* For a table of positions, which has this shape and step. */
+/* For learned position embeddings, which have this shape and step. */
 extern const wm_trait wm_learned_positions;
 #define POSITIONS_SHAPE "max_position_embeddings, hidden_size"
 #define FIRST_POSITIONS TAKE(0, "0", "$context")
 /* For a head: tie_word_embeddings. */
 extern const wm_trait wm_head;
-/* After it, where the head is WM_RULE_ALWAYS_TIED. */
+/* Goes after wm_head, where the head is WM_RULE_ALWAYS_TIED. */
 extern const wm_trait wm_tied_head;
-/* llama.cpp takes the heads together to be as wide as the model. */
+/* llama.cpp assumes that num_attention_heads * head_dim == hidden_size. */
 extern const wm_trait wm_square_attention;
 extern const wm_trait wm_vocabulary_key;
 extern const wm_trait wm_silu;
@@ -42,10 +42,10 @@ extern const wm_trait wm_mlp_bias;
 extern const wm_trait wm_experts;
 /* sliding_window and layer_types, with no key. */
 extern const wm_trait wm_window;
-/* After it, where every layer slides in transformers and none in llama.cpp. */
-extern const wm_trait wm_unfollowed_window;
+/* Goes after wm_window, where every layer has a window in transformers and none in llama.cpp. */
+extern const wm_trait wm_unsupported_window;
 #define LACKS_WINDOW "has a sliding window that llama.cpp lacks for this architecture"
-/* As wm_window, where the last layer of each period sees the whole context. The family's defaults
+/* As wm_window, where the last layer of each period has full attention. The family's defaults
  * give sliding_window_pattern, or $usual_period if transformers has no such setting. */
 extern const wm_trait wm_periodic_window;
 #define SOME_SLIDE "contains(layer_types, 'sliding_attention')"
@@ -64,7 +64,7 @@ extern const wm_trait wm_periodic_window;
     {"$is_periodic", WM_CODE_NEWER_RUNTIME, "has layer_types with no period" NEEDS_NEWER}
 
 #define ROTARY_DECODER \
-    &wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_rope, &wm_vocabulary_key, &wm_head
+    &wm_sizes, &wm_gqa, &wm_rms_norm, &wm_rope, &wm_vocabulary_key, &wm_head
 
 /* ---- Rules, under the names of transformers' Llama ---- */
 
@@ -76,7 +76,7 @@ extern const wm_rule wm_embedding_rules[];
 extern const wm_rule wm_norm_rules[]; /* before the attention, and before the feed-forward */
 extern const wm_rule wm_qkv_rules[];
 extern const wm_rule wm_interleaved_qkv_rules[];
-extern const wm_rule wm_head_norm_rules[]; /* of each head's query and key */
+extern const wm_rule wm_qk_norm_rules[]; /* QK norm, for each head */
 extern const wm_rule wm_attention_output_rules[];
 extern const wm_rule wm_gated_mlp_rules[];
 extern const wm_rule wm_expert_rules[]; /* with their router */
@@ -102,7 +102,7 @@ extern const wm_rule wm_mixtral_expert_rules[];
 extern const wm_rule wm_final_norm_rules[];
 extern const wm_rule wm_head_rules[];
 
-/* Of a multimodal wrapper. */
+/* The tensors of a multimodal wrapper's vision tower and projector. */
 extern const char *const wm_towers[];
 
 #endif

@@ -26,7 +26,7 @@ const wm_rule wm_interleaved_qkv_rules[] = {
     {0},
 };
 
-const wm_rule wm_head_norm_rules[] = {
+const wm_rule wm_qk_norm_rules[] = {
     {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "head_dim"},
     {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "head_dim"},
     {0},

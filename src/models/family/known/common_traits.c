@@ -25,7 +25,7 @@ const wm_trait wm_sizes = {
 
 const wm_trait wm_causal = {.defaults = JSON({"is_causal": true}), .keys = KEYS(CAUSAL_KEY)};
 
-const wm_trait wm_grouped_heads = {
+const wm_trait wm_gqa = {
     .defaults = JSON({"is_causal": true}),
     .derived = DEFINITIONS({"num_key_value_heads", "num_attention_heads"},
                            {"head_dim", "hidden_size / num_attention_heads"}),
@@ -97,13 +97,13 @@ const wm_trait wm_experts = {
                       "{num_local_experts} experts"}),
 };
 
-/* Being derived, a null stays one. */
+/* Derived, so that an explicit null in config.json is kept and does not take the default. */
 const wm_trait wm_window = {
     .derived = DEFINITIONS({"sliding_window", "null"}, {"layer_types", "null"}),
 };
 
-/* llama.cpp does not read this key, which is there for the way back. */
-const wm_trait wm_unfollowed_window = {
+/* llama.cpp does not read this key. It is for conversion back from GGUF. */
+const wm_trait wm_unsupported_window = {
     .derived = DEFINITIONS({"$slides", "sliding_window && $context && sliding_window < $context"}),
     .recovered = DEFINITIONS({"sliding_window", "@attention.sliding_window || null"}),
     .keys = KEYS({"attention.sliding_window", "(sliding_window)", U32, "$slides"}),
@@ -135,6 +135,6 @@ const wm_trait wm_periodic_window = {
 };
 
 const wm_family wm_unknown_family = {
-    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_layer_norm, &wm_rope,
+    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_rms_norm, &wm_layer_norm, &wm_rope,
                      &wm_vocabulary_key, &wm_experts),
 };

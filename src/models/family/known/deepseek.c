@@ -1,6 +1,7 @@
-/* The families with latent attention, which llama.cpp runs as "deepseek2". A token's keys and
- * values are expanded from one short vector. Only that and a rotary part are cached: llama.cpp
- * applies the keys' expansion to the queries instead, and the values' to the output. */
+/* The families with multi-head latent attention (MLA), which llama.cpp runs as "deepseek2". A
+ * token's keys and values are expanded from one latent vector. Only that and a RoPE part are
+ * cached: llama.cpp absorbs the keys' up projection into the queries, and the values' into the
+ * output. */
 #include "family/known/experts.h"
 
 #define QUERY_WIDTH "(qk_nope_head_dim + qk_rope_head_dim)"
@@ -12,7 +13,7 @@
     IS_EXPANDED " ? num_key_value_heads * (@attention.key_length + (@attention.value_length " \
                 "?? @attention.key_length)) : " CACHED_WIDTH
 
-/* By these sizes llama.cpp knows the published models whose queries have no latent form. */
+/* By these sizes llama.cpp recognises the published models whose queries have no latent form. */
 #define SEEMS_LITE                                                                        \
     "(num_hidden_layers == 26 || num_hidden_layers == 27 || (num_hidden_layers == 48 && " \
     "vocab_size == 128256))"
@@ -48,12 +49,12 @@ static const wm_trait latent_attention = {
          "has an rms_norm_eps of {rms_norm_eps}, which llama.cpp also uses for the norms of the "
          "latent vectors, where transformers has 1e-06",
          .is_recorded = true}),
-    /* transformers works out the first two, and has code of its own in place of the makers'. */
+    /* transformers computes the first two, and uses its own code in place of DeepSeek's. */
     .harmless = GLOBS("head_dim", "qk_head_dim", "auto_map", "ep_size", "seq_aux"),
 };
 
-/* Here yarn sharpens all of each head, by mscale_all_dim, and llama.cpp can scale the rotary part
- * no further. */
+/* Here YaRN's attention factor, from mscale_all_dim, scales all of each head, and llama.cpp cannot
+ * scale the RoPE part separately. */
 static const wm_trait latent_yarn = {
     .recovered = DEFINITIONS(
         {"rope_scaling.mscale_all_dim",
@@ -122,7 +123,7 @@ static const wm_rule latent_keys_and_values[] = {
 
 /* ---- DeepSeek-V3 and Kimi K2 ---- */
 
-/* Without the key, llama.cpp knows GLM-4.7-Flash by its sizes. */
+/* Without the key, llama.cpp recognises GLM-4.7-Flash by its sizes. */
 #define HAS_SIGMOID                                                                      \
     "(@expert_gating_func ? @expert_gating_func == " SIGMOID_GATING " : @vocab_size == " \
     "154880 && (@block_count == 47 || @block_count == 48))"
@@ -130,7 +131,7 @@ static const wm_rule latent_keys_and_values[] = {
 static const wm_trait biased_router = {.fixed = JSON({"topk_method": ["noaux_tc"]})};
 
 #define V3_TRAITS \
-    &wm_grouped_router, &wm_sigmoid_router, &biased_router, &wm_drafting_layers, LATENT_TRAITS
+    &wm_grouped_router, &wm_sigmoid_router, &biased_router, &wm_mtp_layers, LATENT_TRAITS
 
 static const char *const unadapted[] = {"*.attn_[qkv]*", "output.weight", NULL};
 
@@ -170,7 +171,7 @@ static const wm_trait glm4_moe_lite = {
     .harmless = GLOBS("first_k_dense_replace"),
 };
 
-/* It computes what DeepSeek-V3 does. Only its values are as wide as its queries. */
+/* The same computation as DeepSeek-V3, except that its value heads are as wide as its queries. */
 const wm_family wm_glm4_moe_lite = {
     .model_type = "glm4_moe_lite",
     .gguf_name = "deepseek2",
@@ -203,7 +204,7 @@ static const wm_trait deepseek_v2 = {
         "topk_method": "greedy", "n_group": null, "topk_group": null, "routed_scaling_factor": 1.0
     }),
     .fixed = JSON({"scoring_func": ["softmax"], "norm_topk_prob": [false], "mlp_bias": [false]}),
-    .spellings = SPELLINGS({"num_local_experts", {"num_experts", "n_routed_experts"}}),
+    .aliases = ALIASES({"num_local_experts", {"num_experts", "n_routed_experts"}}),
     .recovered = DEFINITIONS({"topk_method", "(n_group ?? 1) > 1 ? 'group_limited_greedy' : null"},
                              {"routed_scaling_factor", "1.0"}),
     .keys = KEYS({"expert_gating_func", SOFTMAX_GATING, U32},

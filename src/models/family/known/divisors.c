@@ -1,5 +1,4 @@
-/* llama.cpp takes some ways of stretching rotary positions as a tensor, with a divisor for each
- * frequency. */
+/* llama.cpp takes some kinds of RoPE scaling as a tensor, with a divisor for each frequency. */
 #include "family/known/divisors.h"
 
 #include "base/bytes.h"
@@ -24,7 +23,7 @@ wm_status wm_read_divisors(const wm_config *config, const char *name, wm_divisor
     const wm_tensor *tensor = wm_catalog_find(config->catalog, wm_text_of(name));
     uint64_t count = tensor ? wm_tensor_value_count(tensor) : 0;
     *divisors = (wm_divisors){0};
-    if (!count || count > WM_MOST_FREQUENCIES || tensor->dtype != WM_DTYPE_F32) {
+    if (!count || count > WM_MAX_FREQUENCIES || tensor->dtype != WM_DTYPE_F32) {
         return WM_STATUS_OK;
     }
     TRY(wm_tensor_read(tensor, divisors->items, (size_t)tensor->bytes, NULL, error));

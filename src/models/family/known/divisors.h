@@ -1,4 +1,4 @@
-/* A divisor for each frequency of the rotary positions, as a tensor of a GGUF. */
+/* RoPE frequency factors: a GGUF tensor with a divisor for each frequency. */
 #ifndef WM_FAMILY_KNOWN_DIVISORS_H
 #define WM_FAMILY_KNOWN_DIVISORS_H
 
@@ -7,12 +7,12 @@
 #define WM_DIVISORS "rope_freqs.weight"
 
 enum {
-    WM_MOST_FREQUENCIES = 1024
+    WM_MAX_FREQUENCIES = 1024
 };
 
 typedef struct wm_divisors {
     int64_t count;
-    float items[WM_MOST_FREQUENCIES];
+    float items[WM_MAX_FREQUENCIES];
 } wm_divisors;
 
 wm_status wm_add_divisors(wm_catalog *draft, const char *name, const wm_divisors *divisors,

@@ -1,8 +1,7 @@
-/* EXAONE 4, which normalises what each block gives. With a window, only the sliding layers have
- * positions. */
+/* EXAONE 4, which is post-norm. With a sliding window, only the sliding layers have RoPE. */
 #include "family/known/common.h"
 
-/* It comes before wm_periodic_window. The 32B spells its pattern as "LLLG", beside layer_types. */
+/* It comes before wm_periodic_window. The 32B writes its pattern as "LLLG", beside layer_types. */
 static const wm_trait exaone4 = {
     .defaults = JSON({"sliding_window_pattern": null, "$usual_period": 4}),
     .derived = DEFINITIONS({"$period", "sliding_window ? null : 1"}),
@@ -34,7 +33,7 @@ const wm_family wm_exaone4 = {
                      &wm_rope_scaling, &wm_llama3_rope, &wm_silu),
     .parts = PARTS({wm_embedding_rules},
                    {wm_qkv_rules, .bias = "false"},
-                   {wm_head_norm_rules},
+                   {wm_qk_norm_rules},
                    {wm_attention_output_rules},
                    {norms},
                    {wm_gated_mlp_rules},

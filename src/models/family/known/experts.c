@@ -30,7 +30,7 @@ const wm_trait wm_sigmoid_router = {
     .fixed = JSON({"scoring_func": ["sigmoid"]}),
 };
 
-/* To choose every group is to choose none, and llama.cpp aborts on it. */
+/* Selecting every group is the same as having no groups, and llama.cpp aborts on it. */
 #define ROUTES "($has_experts ?? true)"
 #define HAS_GROUPS \
     ROUTES " && n_group < num_local_experts && (n_group == 1 || topk_group < n_group)"
@@ -39,7 +39,7 @@ const wm_trait wm_grouped_router = {
     .defaults = JSON({
         "n_group": 1, "topk_group": 1, "norm_topk_prob": true, "routed_scaling_factor": 1.0
     }),
-    .spellings = SPELLINGS({"num_local_experts", {"num_local_experts", "n_routed_experts"}}),
+    .aliases = ALIASES({"num_local_experts", {"num_local_experts", "n_routed_experts"}}),
     .recovered = DEFINITIONS({"n_group", "1"},
                              {"topk_group", "1"},
                              {"norm_topk_prob", "false"},
@@ -102,16 +102,16 @@ const wm_trait wm_experts_in_every_layer = {
                       "has mlp_only_layers, and llama.cpp needs experts in every layer"}),
 };
 
-/* ---- The ends of the stack ---- */
+/* ---- Multi-token prediction ---- */
 
-const wm_trait wm_drafting_layers = {
+const wm_trait wm_mtp_layers = {
     .defaults = JSON({"num_nextn_predict_layers": 0}),
-    .spellings =
-        SPELLINGS({"num_nextn_predict_layers", {"num_mtp_layers", "num_nextn_predict_layers"}}),
+    .aliases =
+        ALIASES({"num_nextn_predict_layers", {"num_mtp_layers", "num_nextn_predict_layers"}}),
     .recovered = DEFINITIONS({"num_nextn_predict_layers", "0"}),
 };
 
-const wm_trait wm_drafting_blocks = {
+const wm_trait wm_mtp_blocks = {
     .derived = DEFINITIONS({"$drafting_blocks", "@nextn_predict_layers ?? 0"}),
     .recovered = DEFINITIONS({"num_hidden_layers", "@block_count - (@nextn_predict_layers ?? 0)"}),
     .keys = KEYS({"block_count", "num_hidden_layers + $drafting_blocks", U32, NULL,

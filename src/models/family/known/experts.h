@@ -1,10 +1,10 @@
-/* What several families with experts share, beyond wm_experts. */
+/* What several MoE families share, beyond wm_experts. */
 #ifndef WM_FAMILY_KNOWN_EXPERTS_H
 #define WM_FAMILY_KNOWN_EXPERTS_H
 
 #include "family/known/qwen.h"
 
-/* llama.cpp's numbers for the function that turns a router's logits into scores. */
+/* The values of llama.cpp's expert_gating_func. */
 #define SOFTMAX_GATING "1"
 #define SIGMOID_GATING "2"
 
@@ -17,7 +17,6 @@ extern const wm_trait wm_first_k_dense;
 #define IS_DENSE "layer < $dense_layers"
 #define IS_SPARSE "layer >= $dense_layers"
 
-/* Sigmoid scores. */
 extern const wm_trait wm_sigmoid_router;
 /* n_routed_experts, norm_topk_prob, routed_scaling_factor, and a choice among n_group groups. */
 extern const wm_trait wm_grouped_router;
@@ -32,9 +31,9 @@ extern const wm_rule wm_gated_shared_expert_rules[];
 /* mlp_only_layers and decoder_sparse_step, of which llama.cpp follows neither. */
 extern const wm_trait wm_experts_in_every_layer;
 
-/* num_nextn_predict_layers: layers after the last, which draft tokens ahead and are left out. */
-extern const wm_trait wm_drafting_layers;
+/* num_nextn_predict_layers: multi-token prediction (MTP) layers, which are left out. */
+extern const wm_trait wm_mtp_layers;
 /* For an architecture whose GGUFs may hold such layers, and count them as blocks. It goes first. */
-extern const wm_trait wm_drafting_blocks;
+extern const wm_trait wm_mtp_blocks;
 
 #endif

@@ -1,8 +1,8 @@
-/* Gemma 3. Its norms are stored less one. */
+/* Gemma 3. Its RMSNorm multiplies by 1 + weight. */
 #include "family/known/common.h"
 
-/* llama.cpp scales the attention by the head size, or in the 27B by the width over the heads. The
- * norm of the queries takes up the difference from the config's own scale. */
+/* llama.cpp scales attention by head_dim, or in the 27B by hidden_size / heads. The difference from
+ * query_pre_attn_scalar is folded into q_norm. */
 #define ASSUMED_SCALAR \
     "(num_hidden_layers == 62 && !$embeds ? hidden_size / num_attention_heads : head_dim ?? 256)"
 

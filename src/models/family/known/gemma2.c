@@ -1,4 +1,4 @@
-/* The first Gemma, and Gemma 2. Their norms are stored less one. */
+/* The first Gemma, and Gemma 2. Their RMSNorm multiplies by 1 + weight. */
 #include "family/known/common.h"
 
 static const wm_rule final_norm[] = {
@@ -8,13 +8,13 @@ static const wm_rule final_norm[] = {
 
 /* ---- Gemma 2 ---- */
 
-/* llama.cpp scales the attention by the head size, or in the 27B by the width over the heads. The
- * queries take up the difference from the config's own scale. llama.cpp does not read the key for
- * that, which is for the way back and for adapters. */
+/* llama.cpp scales attention by head_dim, or in the 27B by hidden_size / heads. The difference from
+ * query_pre_attn_scalar is folded into q_proj. The key that records it is for adapters and for
+ * conversion from GGUF; llama.cpp does not read it. */
 #define ASSUMED_SCALAR \
     "(num_hidden_layers == 46 ? hidden_size / num_attention_heads : head_dim ?? 256)"
 
-/* llama.cpp always caps. This cap changes a logit of 30 by less than 0.0001. */
+/* llama.cpp always soft-caps. This cap changes a logit of 30 by less than 0.0001. */
 #define NO_CAP "10000.0"
 
 static const wm_trait gemma2 = {
@@ -26,7 +26,7 @@ static const wm_trait gemma2 = {
         "hidden_activation": ["gelu_pytorch_tanh", "gelu_new", "gelu_fast"],
         "use_bidirectional_attention": [false]
     }),
-    /* Being derived, a null stays one. */
+    /* Derived, so that an explicit null is kept and does not take the default. */
     .derived = DEFINITIONS({"attn_logit_softcapping", "null"},
                            {"final_logit_softcapping", "null"},
                            {"$own_scalar", "query_pre_attn_scalar"}),
@@ -88,7 +88,7 @@ const wm_family wm_gemma2 = {
 
 /* ---- Gemma ---- */
 
-/* The first configs say "gelu", which transformers takes for the form with tanh. */
+/* The first configs say "gelu", which transformers takes for the tanh approximation. */
 static const wm_trait gemma = {
     .fixed = JSON({
         "hidden_act": ["gelu_pytorch_tanh", "gelu", "gelu_new", "gelu_fast"],

@@ -1,6 +1,6 @@
-/* Gemma 4. Its layers that see the whole context have larger heads than those that slide. The
- * small sizes add an embedding for each layer, and their last layers use earlier layers' keys and
- * values. The large ones take the keys as values, and one has experts beside its feed-forward. */
+/* Gemma 4. Its full-attention layers have larger heads than its sliding-window ones. The small
+ * sizes add per-layer embeddings, and their last layers share earlier layers' KV cache. The large
+ * ones use the keys as values, and one has experts beside its feed-forward. */
 #include <float.h>
 #include <math.h>
 
@@ -8,28 +8,28 @@
 #include "family/known/common.h"
 #include "family/known/divisors.h"
 
-/* ---- Rotary positions ---- */
+/* ---- RoPE ---- */
 
-/* The large heads turn only their first frequencies. llama.cpp takes a divisor for each frequency,
- * and one that is large enough stops it. */
-#define STOPPED 1e30F
+/* The full-attention heads rotate only their first frequencies. llama.cpp takes a divisor for each
+ * frequency, and a huge one disables its rotation. */
+#define NO_ROTATION 1e30F
 
 static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
     wm_scope scope = {.config = config, .error = error};
     int64_t count;
-    double share;
+    double fraction;
     double factor;
     TRY(wm_evaluate_count(&scope, "global_head_dim / 2", &count));
-    TRY(wm_evaluate_real(&scope, "$turning_share", &share));
+    TRY(wm_evaluate_real(&scope, "$turning_share", &fraction));
     TRY(wm_evaluate_real(&scope, "$slowing", &factor));
-    if (count > WM_MOST_FREQUENCIES || !(factor >= FLT_MIN && factor <= FLT_MAX)) {
+    if (count > WM_MAX_FREQUENCIES || !(factor >= FLT_MIN && factor <= FLT_MAX)) {
         return wm_fail_setting(&scope, wm_text_of("rope_parameters"));
     }
     wm_divisors divisors = {.count = count};
     for (int64_t i = 0; i < count; i++) {
-        bool turns = (double)i < floor(share * (double)count);
-        divisors.items[i] = turns ? (float)factor : STOPPED;
+        bool rotates = (double)i < floor(fraction * (double)count);
+        divisors.items[i] = rotates ? (float)factor : NO_ROTATION;
     }
     return wm_add_divisors(draft, WM_DIVISORS, &divisors, error);
 }
@@ -41,11 +41,11 @@ static wm_status recover_rope(wm_config *config, wm_error *error)
     uint64_t count = (uint64_t)divisors.count;
     bool fits = count > 0;
     float factor = divisors.items[0];
-    uint64_t turning = 0;
+    uint64_t rotated = 0;
     for (uint64_t i = 0; fits && i < count; i++) {
         float divisor = divisors.items[i];
-        turning += turning == i && divisor == factor;
-        fits = i < turning ? divisor > 0 && divisor < STOPPED : divisor >= STOPPED;
+        rotated += rotated == i && divisor == factor;
+        fits = i < rotated ? divisor > 0 && divisor < NO_ROTATION : divisor >= NO_ROTATION;
     }
     if (!fits) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
@@ -57,11 +57,11 @@ static wm_status recover_rope(wm_config *config, wm_error *error)
         TRY(wm_config_set(config, "rope_scaling.factor", wm_float_value((double)factor), error));
     }
     /* transformers multiplies and rounds down, which must give the count again. */
-    double share = (double)turning / (double)count;
-    if (share * (double)count < (double)turning) {
-        share = nextafter(share, 1);
+    double fraction = (double)rotated / (double)count;
+    if (fraction * (double)count < (double)rotated) {
+        fraction = nextafter(fraction, 1);
     }
-    return wm_config_set(config, "partial_rotary_factor", wm_float_value(share), error);
+    return wm_config_set(config, "partial_rotary_factor", wm_float_value(fraction), error);
 }
 
 static const wm_trait proportional_rope = {
@@ -231,7 +231,7 @@ static const wm_trait extras = {
         "enable_moe_block": false, "num_local_experts": null, "num_experts_per_tok": null,
         "moe_intermediate_size": null
     }),
-    .spellings = SPELLINGS(
+    .aliases = ALIASES(
         {"num_local_experts", {"num_experts"}},
         {"num_experts_per_tok", {"top_k_experts"}},
         {"moe_intermediate_size", {"expert_intermediate_size", "moe_intermediate_size"}}),
@@ -256,7 +256,7 @@ static const wm_trait no_extras = {
 #define PER_LAYER "hidden_size_per_layer_input"
 #define KEYS_SHAPE "$key_heads[layer] * $head[layer], hidden_size"
 
-/* A shorter model takes the share of its own layers. */
+/* A truncated model takes the slice for its own layers. */
 static const wm_rule layer_embeddings[] = {
     {"embed_tokens_per_layer.*", "per_layer_token_embd.*",
      "vocab_size, $stored_layers * " PER_LAYER,
@@ -362,15 +362,15 @@ static const wm_rule_group parts[] = {
     {0},
 };
 
-/* The published models keep keys and values in the layers that use earlier ones. */
+/* The published models have unused K and V weights in the layers that share a KV cache. */
 static const char *const unused[] = {
     "*layers.*.self_attn.[kv]_proj.weight", "*layers.*.self_attn.k_norm.weight",
     "blk.*.attn_[kv].weight", "blk.*.attn_k_norm.weight", NULL};
 static const char *const towers[] = {"*vision_tower.*", "*audio_tower.*",     "*embed_vision.*",
                                      "*embed_audio.*",  "*vision_embedder.*", NULL};
 
-#define GEMMA4_TRAITS                                                                       \
-    &wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_vocabulary_key, &wm_head, &layer_types, \
+#define GEMMA4_TRAITS                                                             \
+    &wm_sizes, &wm_gqa, &wm_rms_norm, &wm_vocabulary_key, &wm_head, &layer_types, \
     &proportional_rope, &gemma4
 #define GEMMA4_FLAGS                                                              \
     (WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_SCALED_TOKENS | WM_FAMILY_MERGED_PIECES | \

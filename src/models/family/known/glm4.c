@@ -1,4 +1,4 @@
-/* GLM-4 as of its 0414 release. It rotates neighbours, as llama.cpp does. */
+/* GLM-4 as of its 0414 release. Its RoPE pairs adjacent values, as llama.cpp's does. */
 #include "family/known/common.h"
 
 static const wm_rule after_attention[] = {
@@ -21,7 +21,7 @@ const wm_family wm_glm4 = {
         "head_dim": 128, "vocab_size": 151552, "rms_norm_eps": 1.5625e-7,
         "partial_rotary_factor": 0.5, "attention_bias": true
     }),
-    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_partial_rope,
+    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_rms_norm, &wm_partial_rope,
                      &wm_vocabulary_key, &wm_head, &wm_rope_scaling, &wm_silu, &wm_attention_bias),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},

@@ -1,4 +1,4 @@
-/* GLM-4.5 and its successors: DeepSeek-V3's experts, with grouped heads, rotated in part. */
+/* GLM-4.5 and its successors: DeepSeek-V3's MoE, with grouped-query attention and partial RoPE. */
 #include "family/known/experts.h"
 
 static const wm_trait glm4_moe = {
@@ -25,15 +25,15 @@ const wm_family wm_glm4_moe = {
         "moe_intermediate_size": 1408, "num_local_experts": 128, "num_experts_per_tok": 8,
         "first_k_dense_replace": 1, "num_nextn_predict_layers": 1
     }),
-    .traits = TRAITS(&wm_drafting_blocks, &wm_sizes, &wm_grouped_heads, &wm_rms_norm,
+    .traits = TRAITS(&wm_mtp_blocks, &wm_sizes, &wm_gqa, &wm_rms_norm,
                      &wm_partial_rope, &wm_vocabulary_key, &wm_head, &wm_silu, &wm_rope_scaling,
                      &wm_attention_bias, &wm_experts, &wm_grouped_router, &wm_sigmoid_router,
                      &wm_narrow_experts, &wm_shared_experts, &wm_leading_dense_layers,
-                     &wm_first_k_dense, &wm_drafting_layers, &glm4_moe),
+                     &wm_first_k_dense, &wm_mtp_layers, &glm4_moe),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
                    {wm_qkv_rules, .bias = "attention_bias"},
-                   {wm_head_norm_rules, "use_qk_norm"},
+                   {wm_qk_norm_rules, "use_qk_norm"},
                    {wm_attention_output_rules},
                    {wm_gated_mlp_rules, IS_DENSE},
                    {wm_router_bias_rules, IS_SPARSE},

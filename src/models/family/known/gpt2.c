@@ -1,4 +1,4 @@
-/* GPT-2, whose matrices are stored with their inputs first. */
+/* GPT-2, whose Conv1D matrices are stored transposed, as [inputs, outputs]. */
 #include "family/known/common.h"
 
 static const wm_trait gpt2 = {
@@ -7,12 +7,12 @@ static const wm_trait gpt2 = {
         "scale_attn_weights": [true], "scale_attn_by_inverse_layer_idx": [false],
         "add_cross_attention": [false]
     }),
-    .spellings = SPELLINGS({"hidden_size", {"hidden_size", "n_embd"}},
-                           {"num_hidden_layers", {"num_hidden_layers", "n_layer"}},
-                           {"num_attention_heads", {"num_attention_heads", "n_head"}},
-                           {"max_position_embeddings", {"max_position_embeddings", "n_positions"}},
-                           {"intermediate_size", {"n_inner"}},
-                           {"layer_norm_eps", {"layer_norm_epsilon"}}),
+    .aliases = ALIASES({"hidden_size", {"hidden_size", "n_embd"}},
+                       {"num_hidden_layers", {"num_hidden_layers", "n_layer"}},
+                       {"num_attention_heads", {"num_attention_heads", "n_head"}},
+                       {"max_position_embeddings", {"max_position_embeddings", "n_positions"}},
+                       {"intermediate_size", {"n_inner"}},
+                       {"layer_norm_eps", {"layer_norm_epsilon"}}),
     .derived = DEFINITIONS({"intermediate_size", "4 * hidden_size"}),
     .harmless = GLOBS("n_ctx", "summary_*", "reorder_and_upcast_attn", "n_special",
                       "predict_special_tokens", "attention.head_count_kv"),

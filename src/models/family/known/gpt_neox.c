@@ -1,15 +1,15 @@
 /* GPT-NeoX and Pythia, which store each head's query, key and value together. */
 #include "family/known/common.h"
 
-/* llama.cpp has only the GELU with tanh, which is within 0.0005 of the exact one. */
+/* llama.cpp has only the tanh form of GELU, which is within 0.0005 of the exact one. */
 static const wm_trait gpt_neox = {
     .defaults = JSON({"use_parallel_residual": true}),
     .fixed = JSON({
         "hidden_act": ["gelu", "gelu_fast", "gelu_new", "gelu_pytorch_tanh"],
         "attention_bias": [true]
     }),
-    .spellings = SPELLINGS({"rope_theta", {"rotary_emb_base"}},
-                           {"partial_rotary_factor", {"rotary_pct"}}),
+    .aliases = ALIASES({"rope_theta", {"rotary_emb_base"}},
+                       {"partial_rotary_factor", {"rotary_pct"}}),
     .keys = KEYS({"use_parallel_residual", "use_parallel_residual", FLAG}),
     .harmless = GLOBS("is_decoder"),
 };

@@ -1,9 +1,9 @@
 /* gpt-oss. Its experts are stored transposed, with the columns of the gate and of the up projection
- * in turn. Transposing those that are published in MXFP4 gives their blocks as they are. */
+ * interleaved. Transposing those that are published in MXFP4 gives their blocks as they are. */
 #include "family/known/experts.h"
 
-/* A config that says nothing of rope has the published yarn. That does not truncate the ends of its
- * ramp, and llama.cpp does; it runs every gpt-oss so, and as yet reads no key for that. */
+/* A config without RoPE settings gets the published YaRN, which has truncate = false. llama.cpp
+ * truncates the ends of the ramp for every gpt-oss, and reads no key for that. */
 static const wm_trait usual_yarn = {
     .defaults = JSON({"rope_scaling.rope_type": null, "rope_parameters": null}),
     .derived = DEFINITIONS(
@@ -22,7 +22,7 @@ static const wm_trait usual_yarn = {
 
 static const wm_trait gpt_oss = {
     .fixed = JSON({"swiglu_limit": [7.0], "swiglu_alpha": [1.702], "attention_bias": [true]}),
-    .spellings = SPELLINGS({"num_local_experts", {"num_experts", "num_local_experts"}}),
+    .aliases = ALIASES({"num_local_experts", {"num_experts", "num_local_experts"}}),
     .keys = KEYS({"expert_feed_forward_length", "(intermediate_size)", U32}),
     .checks = CHECKS({SOME_SLIDE, WM_CODE_UNSUPPORTED_SETTING,
                       "has no layer with a sliding window, which llama.cpp needs for gpt-oss"}),

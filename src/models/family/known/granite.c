@@ -17,7 +17,7 @@ const wm_trait wm_granite_multipliers = {
                  {"logit_scale", "logits_scaling", F32}),
 };
 
-/* With this key false, llama.cpp rotates nothing, which transformers' Granite cannot do. */
+/* With this key false, llama.cpp skips RoPE, which transformers' Granite cannot do. */
 const wm_trait wm_granite_always_rotated = {
     .keys = KEYS({"rope.scaling.finetuned", "true", FLAG, "@rope.scaling.finetuned != null"}),
 };

@@ -6,7 +6,7 @@
 
 /* attention_multiplier, embedding_multiplier, residual_multiplier and logits_scaling. */
 extern const wm_trait wm_granite_multipliers;
-/* For those that transformers cannot run without rotary positions. */
+/* For those that transformers cannot run without RoPE. */
 extern const wm_trait wm_granite_always_rotated;
 
 #endif

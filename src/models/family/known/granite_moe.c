@@ -49,17 +49,17 @@ const wm_family wm_granitemoe = {
 
 /* ---- Granite 4 ---- */
 
-/* llama.cpp takes rope.scaling.finetuned to say whether there are positions at all. Without
+/* llama.cpp takes rope.scaling.finetuned to say whether RoPE is used. Without
  * experts, it runs the shared one as a dense feed-forward. */
 static const wm_trait granite4 = {
     .defaults = JSON({"shared_intermediate_size": 1024, "position_embedding_type": null}),
     .fixed = JSON({"mamba_expand": [2], "mamba_proj_bias": [false]}),
-    .spellings = SPELLINGS({"layer_types", {"layers_block_type", "layer_types"}},
-                           {"conv_kernel", {"mamba_d_conv"}},
-                           {"ssm_state_size", {"mamba_d_state"}},
-                           {"n_groups", {"mamba_n_groups"}},
-                           {"mamba_num_heads", {"mamba_n_heads"}},
-                           {"use_conv_bias", {"mamba_conv_bias"}}),
+    .aliases = ALIASES({"layer_types", {"layers_block_type", "layer_types"}},
+                       {"conv_kernel", {"mamba_d_conv"}},
+                       {"ssm_state_size", {"mamba_d_state"}},
+                       {"n_groups", {"mamba_n_groups"}},
+                       {"mamba_num_heads", {"mamba_n_heads"}},
+                       {"use_conv_bias", {"mamba_conv_bias"}}),
     .derived = DEFINITIONS(
         {"layer_types", "null"},
         {"$attends", "layer_types[layer] == 'full_attention' || layer_types[layer] == 'attention'"},
@@ -81,7 +81,7 @@ static const wm_trait granite4 = {
         {"rope.scaling.finetuned", "position_embedding_type == 'rope'", FLAG}),
     .checks = CHECKS({"all(" ATTENDS " || " RECURS ")", WM_CODE_UNSUPPORTED_SETTING,
                       "has layer_types other than attention and Mamba"}),
-    /* The size of a head follows from the others, and the rest change no answer. */
+    /* The size of a head follows from the others, and the rest do not affect the output. */
     .harmless =
         GLOBS("mamba_d_head", "mamba_chunk_size", "normalization_function", "time_step_m??"),
 };
@@ -95,7 +95,7 @@ static const wm_trait granite4 = {
           {"layers.#.shared_mlp.output_linear.*", "blk.#.ffn_down" suffix ".*",              \
            "hidden_size, shared_intermediate_size"})
 
-/* Of the architectures without Mamba layers, only "granite" can do without positions. */
+/* Of the architectures without Mamba layers, only "granite" can do without RoPE. */
 const wm_family wm_granitemoehybrid = {
     .model_type = "granitemoehybrid",
     .gguf_name = "granitehybrid",

@@ -7,8 +7,8 @@
 static const wm_trait convolutions = {
     .defaults = JSON({"conv_L_cache": 3, "full_attn_idxs": null}),
     .fixed = JSON({"conv_bias": [false]}),
-    .spellings = SPELLINGS({"rms_norm_eps", {"norm_eps"}},
-                           {"tie_word_embeddings", {"tie_embedding", "tie_word_embeddings"}}),
+    .aliases = ALIASES({"rms_norm_eps", {"norm_eps"}},
+                       {"tie_word_embeddings", {"tie_embedding", "tie_word_embeddings"}}),
     .derived = DEFINITIONS(
         {"layer_types", "contains(full_attn_idxs, layer) || full_attn_idxs == null ? "
                         "'full_attention' : 'conv'"},
@@ -60,7 +60,7 @@ static const wm_rule dense_mlp[] = {
     {0},
 };
 
-/* Whatever its names say, it comes last. */
+/* Despite its names, this is the final norm. */
 static const wm_rule final_norm[] = {
     {"embedding_norm.*", "token_embd_norm.*", "hidden_size"},
     {0},
@@ -71,7 +71,7 @@ static const wm_trait adjusted_width = {
     .defaults = JSON({
         "block_auto_adjust_ff_dim": true, "block_ffn_dim_multiplier": 1.0, "block_multiple_of": 256
     }),
-    .spellings = SPELLINGS({"intermediate_size", {"block_ff_dim", "intermediate_size"}}),
+    .aliases = ALIASES({"intermediate_size", {"block_ff_dim", "intermediate_size"}}),
     .derived = DEFINITIONS(
         {"$width", "!block_auto_adjust_ff_dim ? intermediate_size : "
                    "(round(block_ffn_dim_multiplier * (2 * intermediate_size / 3) - 0.4999) + "

@@ -42,7 +42,7 @@ const wm_family wm_mistral = {
         "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,
         "vocab_size": 32000, "sliding_window": 4096
     }),
-    .traits = TRAITS(MISTRAL_TRAITS, &wm_rope_scaling, &wm_llama3_rope, &wm_unfollowed_window),
+    .traits = TRAITS(MISTRAL_TRAITS, &wm_rope_scaling, &wm_llama3_rope, &wm_unsupported_window),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_interleaved_qkv_rules, .bias = "false"},
@@ -54,7 +54,7 @@ const wm_family wm_mistral = {
 };
 
 static const wm_trait mixtral = {
-    .spellings = SPELLINGS({"num_local_experts", {"num_experts", "num_local_experts"}}),
+    .aliases = ALIASES({"num_local_experts", {"num_experts", "num_local_experts"}}),
 };
 
 const wm_family wm_mixtral = {
@@ -71,7 +71,7 @@ const wm_family wm_mixtral = {
         "num_experts_per_tok": 2
     }),
     .traits = TRAITS(MISTRAL_TRAITS, &wm_experts, &wm_rope_scaling, &wm_llama3_rope,
-                     &wm_unfollowed_window, &mixtral),
+                     &wm_unsupported_window, &mixtral),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_interleaved_qkv_rules, .bias = "false"},

@@ -1,5 +1,5 @@
-/* Llama 3 slows long waves by a factor, leaves short ones, and blends those between. llama.cpp
- * takes that as a tensor with a divisor for each frequency. */
+/* Llama 3's RoPE scaling divides low frequencies by a factor, keeps high ones, and interpolates
+ * between. llama.cpp takes that as a tensor with a divisor for each frequency. */
 #include <float.h>
 #include <math.h>
 
@@ -12,29 +12,30 @@ enum {
     PUBLISHED_CONTEXT = 8192
 };
 
-typedef struct stretch {
+typedef struct rope_scaling {
     double base;
     double context;
     double factor;
-    double few; /* a wave with so few turns in the context is slowed in full */
-    double many;
+    double low_freq_factor; /* fewer rotations in the context than this: fully scaled */
+    double high_freq_factor;
     int64_t count;
-} stretch;
+} rope_scaling;
 
-static double turns_of(const stretch *self, int64_t i)
+static double rotations_of(const rope_scaling *self, int64_t i)
 {
     const double two_pi = 6.283185307179586;
     return self->context / (two_pi * pow(self->base, (double)i / (double)self->count));
 }
 
-static float divisor_of(const stretch *self, int64_t i)
+static float divisor_of(const rope_scaling *self, int64_t i)
 {
-    double turns = turns_of(self, i);
+    double rotations = rotations_of(self, i);
     double kept = 0;
-    if (turns >= self->many) {
+    if (rotations >= self->high_freq_factor) {
         kept = 1;
-    } else if (turns > self->few) {
-        kept = (turns - self->few) / (self->many - self->few);
+    } else if (rotations > self->low_freq_factor) {
+        kept = (rotations - self->low_freq_factor) /
+               (self->high_freq_factor - self->low_freq_factor);
     }
     return (float)(1 / (kept + (1 - kept) / self->factor));
 }
@@ -42,7 +43,7 @@ static float divisor_of(const stretch *self, int64_t i)
 static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
     wm_scope scope = {.config = config, .error = error};
-    stretch self;
+    rope_scaling self;
     bool is_wanted;
     TRY(wm_holds(&scope, "rope_scaling.rope_type == 'llama3'", &is_wanted));
     if (!is_wanted) {
@@ -51,12 +52,12 @@ static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_err
     TRY(wm_evaluate_real(&scope, "rope_theta", &self.base));
     TRY(wm_evaluate_real(&scope, "$original_context", &self.context));
     TRY(wm_evaluate_real(&scope, "rope_scaling.factor", &self.factor));
-    TRY(wm_evaluate_real(&scope, "rope_scaling.low_freq_factor", &self.few));
-    TRY(wm_evaluate_real(&scope, "rope_scaling.high_freq_factor", &self.many));
+    TRY(wm_evaluate_real(&scope, "rope_scaling.low_freq_factor", &self.low_freq_factor));
+    TRY(wm_evaluate_real(&scope, "rope_scaling.high_freq_factor", &self.high_freq_factor));
     TRY(wm_evaluate_count(&scope, "($rotated ?? head_dim) / 2", &self.count));
-    if (!(self.factor >= FLT_MIN && self.factor <= FLT_MAX && self.few > 0 &&
-          self.many >= self.few && self.context > 0 && self.base > 0) ||
-        self.count > WM_MOST_FREQUENCIES) {
+    if (!(self.factor >= FLT_MIN && self.factor <= FLT_MAX && self.low_freq_factor > 0 &&
+          self.high_freq_factor >= self.low_freq_factor && self.context > 0 && self.base > 0) ||
+        self.count > WM_MAX_FREQUENCIES) {
         return wm_fail_setting(&scope, wm_text_of("llama3 rope scaling"));
     }
     wm_divisors divisors = {.count = self.count};
@@ -68,17 +69,17 @@ static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_err
 
 /* ---- From the divisors to settings that give them ---- */
 
-static bool gives(const stretch *self, const float *divisors)
+static bool gives(const rope_scaling *self, const float *divisors)
 {
-    bool agrees = self->few > 0 && self->many > self->few;
+    bool agrees = self->low_freq_factor > 0 && self->high_freq_factor > self->low_freq_factor;
     for (int64_t i = 0; agrees && i < self->count; i++) {
         agrees = fabsf(divisor_of(self, i) - divisors[i]) <= 1e-4F * divisors[i];
     }
     return agrees;
 }
 
-/* In the blend, the share that is kept is a straight line over the turns. */
-static bool try_line(stretch *self, const float *divisors, int64_t a, int64_t b)
+/* Fits the interpolation, which is linear in the rotations, through frequencies a and b. */
+static bool try_line(rope_scaling *self, const float *divisors, int64_t a, int64_t b)
 {
     if (a < 0 || b <= a || b >= self->count) {
         return false;
@@ -88,24 +89,24 @@ static bool try_line(stretch *self, const float *divisors, int64_t a, int64_t b)
     if (!(kept_a > kept_b)) {
         return false;
     }
-    double width = (turns_of(self, a) - turns_of(self, b)) / (kept_a - kept_b);
-    self->few = turns_of(self, b) - kept_b * width;
-    self->many = self->few + width;
+    double width = (rotations_of(self, a) - rotations_of(self, b)) / (kept_a - kept_b);
+    self->low_freq_factor = rotations_of(self, b) - kept_b * width;
+    self->high_freq_factor = self->low_freq_factor + width;
     return gives(self, divisors);
 }
 
-static bool fit(stretch *self, const float *divisors)
+static bool fit(rope_scaling *self, const float *divisors)
 {
     int64_t last_kept = -1;
-    int64_t first_slowed = self->count - 1;
+    int64_t first_scaled = self->count - 1;
     while (last_kept + 1 < self->count && divisors[last_kept + 1] == 1) {
         last_kept++;
     }
-    while (first_slowed && divisors[first_slowed - 1] == divisors[self->count - 1]) {
-        first_slowed--;
+    while (first_scaled && divisors[first_scaled - 1] == divisors[self->count - 1]) {
+        first_scaled--;
     }
-    return gives(self, divisors) || try_line(self, divisors, last_kept + 1, first_slowed - 1) ||
-           try_line(self, divisors, first_slowed - 1, first_slowed) ||
+    return gives(self, divisors) || try_line(self, divisors, last_kept + 1, first_scaled - 1) ||
+           try_line(self, divisors, first_scaled - 1, first_scaled) ||
            try_line(self, divisors, last_kept, last_kept + 1);
 }
 
@@ -116,11 +117,11 @@ static wm_status recover(wm_config *config, wm_error *error)
     }
     wm_divisors divisors;
     TRY(wm_read_divisors(config, WM_DIVISORS, &divisors, error));
-    /* Only the context over the two counts of turns matters, so any context serves. */
-    stretch self = {.base = wm_value_float(wm_config_get(config, "rope_theta")),
+    /* Only the context's ratios to the two frequency factors matter, so any context serves. */
+    rope_scaling self = {.base = wm_value_float(wm_config_get(config, "rope_theta")),
                     .context = PUBLISHED_CONTEXT,
-                    .few = 1,
-                    .many = 4,
+                    .low_freq_factor = 1,
+                    .high_freq_factor = 4,
                     .count = divisors.count};
     bool fits = self.count && self.base > 1 && !wm_config_get(config, "rope_scaling.rope_type");
     for (int64_t i = 0; i < self.count; i++) {
@@ -136,8 +137,8 @@ static wm_status recover(wm_config *config, wm_error *error)
     const wm_member settings[] = {
         {"rope_scaling.rope_type", wm_string_value(wm_text_of("llama3"))},
         {"rope_scaling.factor", wm_float_value(self.factor)},
-        {"rope_scaling.low_freq_factor", wm_float_value(self.few)},
-        {"rope_scaling.high_freq_factor", wm_float_value(self.many)},
+        {"rope_scaling.low_freq_factor", wm_float_value(self.low_freq_factor)},
+        {"rope_scaling.high_freq_factor", wm_float_value(self.high_freq_factor)},
         {"rope_scaling.original_max_position_embeddings", wm_int_value(PUBLISHED_CONTEXT)},
     };
     for (size_t i = 0; i < COUNT_OF(settings); i++) {

@@ -1,5 +1,5 @@
-/* Llama 4. Three layers in four are rotated, and attend within a chunk; the fourth has no
- * positions, and sharpens its attention as the text grows. llama.cpp has keys for none of that: it
+/* Llama 4. Three layers in four have RoPE and chunked attention; the fourth has no RoPE (NoPE), and
+ * scales its attention temperature with the position. llama.cpp has no keys for any of that, and
  * assumes the published values. */
 #include "family/known/common.h"
 
@@ -24,7 +24,7 @@ static const wm_trait positions = {
          "$rotates[layer] && attention_chunk_size ? 'chunked_attention' : 'full_attention'"}),
     .recovered = DEFINITIONS(
         {"attention_chunk_size", "@attention.sliding_window == 0 ? null : " CHUNK_SIZE}),
-    /* With a window of 0, llama.cpp rotates all layers but the last, which no config says. */
+    /* With a window of 0, llama.cpp applies RoPE to all but the last layer, as no config does. */
     .keys = KEYS({"attention.sliding_window", CHUNK_SIZE, U32, "@attention.sliding_window == 0"}),
     .checks = CHECKS(
         {"is_causal != false", WM_CODE_OTHER_ANSWERS,

@@ -9,7 +9,7 @@
 extern const wm_trait wm_mamba2;
 
 #define MAMBA2_CHANNELS "($inner_size + 2 * n_groups * ssm_state_size)"
-/* The inputs that the convolution still needs, and a state for each value of each head. */
+/* The convolution state and the SSM state. */
 #define MAMBA2_STATE \
     RECURS " ? (conv_kernel - 1) * " MAMBA2_CHANNELS " + ssm_state_size * $inner_size : 0"
 

@@ -10,12 +10,12 @@
 
 static const wm_trait params = {
     .defaults = JSON({"use_scaled_rope": false}),
-    .spellings = SPELLINGS({"hidden_size", {"dim", "n_embd"}},
-                           {"num_hidden_layers", {"n_layers", "n_layer"}},
-                           {"num_attention_heads", {"n_heads", "n_head"}},
-                           {"num_key_value_heads", {"n_kv_heads"}},
-                           {"max_position_embeddings", {"max_seq_len", "max_position_embeddings"}},
-                           {"rms_norm_eps", {"norm_eps"}}),
+    .aliases = ALIASES({"hidden_size", {"dim", "n_embd"}},
+                       {"num_hidden_layers", {"n_layers", "n_layer"}},
+                       {"num_attention_heads", {"n_heads", "n_head"}},
+                       {"num_key_value_heads", {"n_kv_heads"}},
+                       {"max_position_embeddings", {"max_seq_len", "max_position_embeddings"}},
+                       {"rms_norm_eps", {"norm_eps"}}),
     .derived = DEFINITIONS(
         {"head_dim", "(" QUERY_ROWS " ?? hidden_size) / num_attention_heads"},
         {"num_key_value_heads", KEY_ROWS " ? " KEY_ROWS " / head_dim : null"},

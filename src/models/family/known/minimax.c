@@ -8,12 +8,12 @@ static const wm_trait rotary_dim = {
 };
 
 static const wm_trait minimax_m2 = {
-    /* Only the makers' code reads these. */
+    /* Only MiniMax's own code reads these. */
     .fixed = JSON({
         "use_qk_norm": [true], "qk_norm_type": ["per_layer"], "use_routing_bias": [true],
         "shared_intermediate_size": [0]
     }),
-    .spellings = SPELLINGS({"num_local_experts", {"num_experts", "num_local_experts"}}),
+    .aliases = ALIASES({"num_local_experts", {"num_experts", "num_local_experts"}}),
     .keys = KEYS({"expert_feed_forward_length", "(intermediate_size)", U32}),
     .harmless = GLOBS("auto_map", "attn_type_list", "layernorm_*_beta", "mlp_intermediate_size",
                       "shared_moe_mode", "sliding_window", "*mtp*"),
@@ -46,7 +46,7 @@ const wm_family wm_minimax_m2 = {
         "head_dim": 128, "vocab_size": 200064, "rope_theta": 5e6, "num_local_experts": 256,
         "num_experts_per_tok": 8
     }),
-    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_rms_norm, &rotary_dim, &wm_partial_rope,
+    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_rms_norm, &rotary_dim, &wm_partial_rope,
                      &wm_vocabulary_key, &wm_head, &wm_silu, &wm_rope_scaling, &wm_experts,
                      &wm_sigmoid_router, &minimax_m2),
     .parts = PARTS({wm_embedding_rules},

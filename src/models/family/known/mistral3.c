@@ -13,11 +13,11 @@ static const wm_rule_group parts[] = {
 };
 
 #define MULTIPLIER "@rope.scaling.yarn_log_multiplier"
-/* How much llama.cpp sharpens the attention for a factor, given a log multiplier. */
-#define SHARPNESS(factor, multiplier) \
+/* llama.cpp's YaRN attention factor for a scaling factor and a log multiplier. */
+#define ATTENTION_FACTOR(factor, multiplier) \
     "(1.0 + 0.1 * log(" factor ")) / (1.0 + " multiplier " * (0.1 * log(" factor ")))"
 
-/* It comes before wm_rope_scaling. For this architecture llama.cpp reads yarn's betas, and the log
+/* It comes before wm_rope_scaling. For this architecture llama.cpp reads YaRN's betas, and the log
  * multiplier, which is mscale_all_dim where mscale is 1. */
 static const wm_trait yarn = {
     .derived = DEFINITIONS(
@@ -25,13 +25,13 @@ static const wm_trait yarn = {
         {"$has_multiplier", "rope_scaling.rope_type == 'yarn' && (rope_scaling.factor ?? 0) > 1 && "
                             "rope_scaling.mscale == 1 && !!rope_scaling.mscale_all_dim"},
         {"$usual_attention_factor",
-         "$has_multiplier ? " SHARPNESS("rope_scaling.factor", "rope_scaling.mscale_all_dim")
+         "$has_multiplier ? " ATTENTION_FACTOR("rope_scaling.factor", "rope_scaling.mscale_all_dim")
          " : null"}),
     .recovered = DEFINITIONS(
         {"rope_scaling.mscale", MULTIPLIER " ? 1.0 : null"},
         {"rope_scaling.attention_factor",
          MULTIPLIER " && @rope.scaling.attn_factor ? @rope.scaling.attn_factor * "
-         SHARPNESS("@rope.scaling.factor", MULTIPLIER) " : null"}),
+         ATTENTION_FACTOR("@rope.scaling.factor", MULTIPLIER) " : null"}),
     .keys = KEYS(
         {"rope.scaling.yarn_log_multiplier", "rope_scaling.mscale_all_dim", F32,
          "$has_multiplier"}),
@@ -39,7 +39,7 @@ static const wm_trait yarn = {
 
 #define MISTRAL3_TRAITS                                                              \
     ROTARY_DECODER, &wm_window, &wm_silu, &yarn, &wm_rope_scaling, &wm_llama3_rope, \
-    &wm_unfollowed_window
+    &wm_unsupported_window
 #define WINDOW "@block_count ? 0 : sliding_window"
 
 const wm_family wm_mistral3 = {
@@ -61,7 +61,7 @@ const wm_family wm_mistral3 = {
     .window = WINDOW,
 };
 
-/* The queries grow with the logarithm of how many original contexts have passed. */
+/* Llama 4's attention temperature: queries are scaled by the log of position / original context. */
 static const wm_trait temperature = {
     .defaults = JSON({
         "rope_scaling.llama_4_scaling_beta": null, "rope_scaling.max_position_embeddings": null

@@ -1,5 +1,4 @@
-/* ModernBERT. The first layer of each period sees the whole text, and the others a window on both
- * sides. */
+/* ModernBERT. Each period's first layer has full attention, and the rest a two-sided window. */
 #include "family/known/classifier.h"
 
 #define PATTERN "@attention.sliding_window_pattern"
@@ -20,9 +19,9 @@ static const wm_trait modernbert = {
         "norm_bias": [false], "attention_bias": [false], "mlp_bias": [false],
         "rope_scaling.rope_type": ["default"]
     }),
-    .spellings = SPELLINGS({"layer_norm_eps", {"norm_eps"}},
-                           {"rope_theta", {"global_rope_theta"}},
-                           {"rope_local_base_freq", {"local_rope_theta"}}),
+    .aliases = ALIASES({"layer_norm_eps", {"norm_eps"}},
+                       {"rope_theta", {"global_rope_theta"}},
+                       {"rope_local_base_freq", {"local_rope_theta"}}),
     .derived = DEFINITIONS(
         {"$stride", "layer_types ? first(layer && layer_types[layer] == 'full_attention')"
                     " : global_attn_every_n_layers"},
@@ -70,7 +69,7 @@ static const wm_trait modernbert = {
          "has a classifier_pooling or classifier_activation of its own" NEEDS_NEWER},
         {"!$labels || !classifier_bias", WM_CODE_UNSUPPORTED_SETTING,
          "has a classifier_bias, which llama.cpp has no place for"}),
-    /* For predicting masked words, or not read by transformers. */
+    /* For masked language modelling, or not read by transformers. */
     .harmless = GLOBS("tie_word_embeddings", "decoder_bias", "sparse_pred*", "reference_compile",
                       "deterministic_flash_attn", "repad_logits_with_grad", "rope_parameters",
                       "rope_scaling", "position_embedding_type", "rope.scaling.type",

@@ -1,4 +1,4 @@
-/* Nemotron-H. Each layer is one norm and one mixer: Mamba-2, attention without positions, a
+/* Nemotron-H. Each layer is one norm and one mixer: Mamba-2, attention without RoPE, a
  * feed-forward or experts. llama.cpp tells which from the KV heads and the width of each. */
 #include "family/known/experts.h"
 #include "family/known/mamba2.h"
@@ -10,7 +10,7 @@
 
 /* Published configs have a letter for each layer, and transformers 5 saves a list. */
 static const wm_trait mixers = {
-    .spellings = SPELLINGS({"layer_types", {"layer_types", "layers_block_type"}}),
+    .aliases = ALIASES({"layer_types", {"layer_types", "layers_block_type"}}),
     .derived = DEFINITIONS(
         {"hybrid_override_pattern", "layer_types ? null : 'ME*-'"},
         {"num_hidden_layers", "length(layer_types ?? hybrid_override_pattern)"},
@@ -42,11 +42,11 @@ static const wm_trait nemotron_h = {
     .fixed = JSON({
         "mlp_hidden_act": ["relu2"], "mamba_hidden_act": ["silu", "swish"], "use_bias": [false]
     }),
-    .spellings = SPELLINGS({"rms_norm_eps", {"layer_norm_epsilon"}},
-                           {"n_groups", {"mamba_n_groups", "n_groups"}},
-                           {"conv_kernel", {"mamba_d_conv", "conv_kernel"}},
-                           {"use_conv_bias", {"mamba_conv_bias", "use_conv_bias"}},
-                           {"time_step_limit", {"mamba_dt_limit", "time_step_limit"}}),
+    .aliases = ALIASES({"rms_norm_eps", {"layer_norm_epsilon"}},
+                       {"n_groups", {"mamba_n_groups", "n_groups"}},
+                       {"conv_kernel", {"mamba_d_conv", "conv_kernel"}},
+                       {"use_conv_bias", {"mamba_conv_bias", "use_conv_bias"}},
+                       {"time_step_limit", {"mamba_dt_limit", "time_step_limit"}}),
     .derived = DEFINITIONS({"$inner_size", "mamba_num_heads * mamba_head_dim"}),
     .recovered = DEFINITIONS({"mamba_head_dim", "$inner_size / mamba_num_heads"},
                              {"rms_norm_eps", "@attention.layer_norm_epsilon"},
@@ -57,7 +57,7 @@ static const wm_trait nemotron_h = {
                   "$has_experts"},
                  {"moe_latent_size", "moe_latent_size", U32, "$has_experts && moe_latent_size"}),
     /* Settings that transformers does not read, or only to initialise and to choose kernels; and
-     * keys that llama.cpp's converter writes for no use. */
+     * keys that llama.cpp's converter writes, and nothing reads. */
     .harmless = GLOBS("auto_map", "attention_bias", "attention_head_dim", "*chunk_size", "*expand",
                       "mamba_proj_bias", "mamba_dt_*", "time_step_*", "use_mamba_kernels",
                       "rescale_prenorm_residual", "residual_in_fp32", "n_shared_experts",
@@ -66,7 +66,7 @@ static const wm_trait nemotron_h = {
                       "expert_shared_count"),
 };
 
-/* With no positions the order within a head is free. This one is that of llama.cpp's converter. */
+/* Without RoPE the order within a head does not matter. This is that of llama.cpp's converter. */
 static const wm_rule attention[] = {
     {"layers.#.mixer.q_proj.*", "blk.#.attn_q.*", QUERY_SHAPE, STEPS(INTERLEAVE_HALVES)},
     {"layers.#.mixer.k_proj.*", "blk.#.attn_k.*", KEY_SHAPE, STEPS(INTERLEAVE_HALVES)},
@@ -120,7 +120,7 @@ const wm_family wm_nemotron_h = {
         "rms_norm_eps": 1e-5, "ssm_state_size": 128, "n_groups": 8, "mamba_num_heads": 128,
         "num_local_experts": 8, "num_experts_per_tok": 2
     }),
-    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_vocabulary_key, &wm_head,
+    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_rms_norm, &wm_vocabulary_key, &wm_head,
                      &mixers, &wm_hybrid, &wm_kv_heads_by_layer, &nemotron_h, &wm_mamba2,
                      &wm_optional_experts, &wm_grouped_router),
     .parts = PARTS({RULES({"embeddings.*", "token_embd.*", "vocab_size, hidden_size"})},

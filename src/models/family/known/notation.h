@@ -16,7 +16,7 @@
 #define RULES(...) ((const wm_rule[]){__VA_ARGS__, {0}})
 #define STEPS(...) ((const wm_step[]){__VA_ARGS__, {0}})
 #define DEFINITIONS(...) ((const wm_definition[]){__VA_ARGS__, {0}})
-#define SPELLINGS(...) ((const wm_spelling[]){__VA_ARGS__, {0}})
+#define ALIASES(...) ((const wm_setting_aliases[]){__VA_ARGS__, {0}})
 #define KEYS(...) ((const wm_key[]){__VA_ARGS__, {0}})
 #define CHECKS(...) ((const wm_check[]){__VA_ARGS__, {0}})
 #define LIMITS(...) ((const wm_context_limit[]){__VA_ARGS__, {0}})
@@ -42,9 +42,9 @@
  * may stand twice on one side. */
 #define REARRANGE(from, to) {WM_STEP_REARRANGE, 0, from, to}
 
-/* The target is this stretch of an axis. The way back joins the targets that one source has. */
+/* The target is this slice of an axis. The inverse concatenates the targets of one source. */
 #define TAKE(axis, start, count) {WM_STEP_TAKE, axis, start, count}
-/* The source is this stretch of the target, which several rules then have. */
+/* The source is this slice of the target, which several rules share. */
 #define PUT(axis, start, count) {WM_STEP_PUT, axis, start, count}
 
 /* (weight + addend) * factor, and bias * factor. */
@@ -52,8 +52,8 @@
 #define PLUS_ONE AFFINE("1", "1")
 #define NEGATIVE_EXP {WM_STEP_NEGATIVE_EXP}
 
-/* transformers rotates each value with the one half a head further on. For some architectures
- * llama.cpp rotates neighbours. */
+/* transformers' RoPE pairs each value with the one half a head further on (NeoX style). For some
+ * architectures llama.cpp pairs adjacent values. */
 #define INTERLEAVE_HALVES REARRANGE("(n 2 head_dim/2) ...", "(n head_dim/2 2) ...")
 
 #endif

@@ -1,4 +1,4 @@
-/* OLMo 2 and Olmo 3, which normalise what each block gives, and not what it takes. */
+/* OLMo 2 and Olmo 3, which are post-norm. */
 #include "family/known/common.h"
 
 static const wm_rule norms[] = {
@@ -40,7 +40,7 @@ const wm_family wm_olmo2 = {
 
 /* ---- Olmo 3 ---- */
 
-/* As in transformers, rope_theta and the scaling are only for the layers that do not slide. */
+/* As in transformers, rope_theta and the scaling are only for the full-attention layers. */
 static const wm_trait olmo3 = {
     .defaults = JSON({"rope_local_base_freq": 5e5, "$usual_period": 4, "$spares_sliding": true}),
     .recovered = DEFINITIONS({"rope_local_base_freq", "rope_theta"}),

@@ -4,7 +4,7 @@
 static const wm_trait olmoe = {
     .defaults = JSON({"clip_qkv": null}),
     .fixed = JSON({"norm_topk_prob": [false], "attention_bias": [false]}),
-    .spellings = SPELLINGS({"num_local_experts", {"num_local_experts", "num_experts"}}),
+    .aliases = ALIASES({"num_local_experts", {"num_local_experts", "num_experts"}}),
     .checks = CHECKS({"clip_qkv == null", WM_CODE_OTHER_ANSWERS,
                       "has a clip_qkv, which llama.cpp lacks for this architecture"},
                      {"num_key_value_heads == num_attention_heads", WM_CODE_WILL_NOT_LOAD,

@@ -26,7 +26,7 @@ const wm_family wm_phi = {
         "intermediate_size": 8192, "num_attention_heads": 32, "vocab_size": 51200,
         "partial_rotary_factor": 0.5
     }),
-    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_square_attention, &wm_layer_norm,
+    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_square_attention, &wm_layer_norm,
                      &wm_partial_rope, &wm_vocabulary_key, &wm_head, &wm_rope_scaling, &phi),
     .parts = PARTS({wm_embedding_rules},
                    {RULES({"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size"}),

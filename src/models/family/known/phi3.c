@@ -5,7 +5,7 @@
 #include "family/known/common.h"
 #include "family/known/divisors.h"
 
-/* ---- Longrope: a divisor for each frequency, in one list for the original context and another
+/* ---- LongRoPE: a divisor for each frequency, in one list for the original context and another
  * for beyond it. llama.cpp takes them as tensors. ---- */
 
 #define LONG_DIVISORS "rope_factors_long.weight"
@@ -18,7 +18,8 @@ static wm_status add_list(const wm_config *config, const char *setting, const ch
     const wm_value *list = wm_config_get(config, setting);
     int64_t count;
     TRY(wm_evaluate_count(&scope, "$rotated / 2", &count));
-    if (wm_value_type_of(list) != WM_VALUE_ARRAY || list->count != (uint64_t)count || count > WM_MOST_FREQUENCIES) {
+    if (wm_value_type_of(list) != WM_VALUE_ARRAY || list->count != (uint64_t)count ||
+        count > WM_MAX_FREQUENCIES) {
         return wm_fail_setting(&scope, wm_text_of(setting));
     }
     wm_divisors divisors = {.count = count};
@@ -110,7 +111,7 @@ static const wm_trait longrope = {
 
 /* ---- The family ---- */
 
-/* The published configs name the code that transformers has since taken in, and have settings that
+/* The published configs name custom code that is now in transformers, and have settings that
  * neither reads. */
 static const wm_trait leftovers = {
     .harmless = GLOBS("auto_map", "full_attn_mod", "interpolate_factor"),
@@ -136,9 +137,9 @@ const wm_family wm_phi3 = {
         "intermediate_size": 8192, "num_attention_heads": 32, "vocab_size": 32064,
         "rms_norm_eps": 1e-5
     }),
-    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_square_attention, &wm_rms_norm,
+    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_square_attention, &wm_rms_norm,
                      &wm_partial_rope, &wm_vocabulary_key, &wm_head, &wm_silu, &wm_window,
-                     &wm_unfollowed_window, &longrope, &leftovers),
+                     &wm_unsupported_window, &longrope, &leftovers),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {layers},

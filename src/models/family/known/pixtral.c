@@ -19,13 +19,13 @@ static const wm_trait tower = {
     .checks = CHECKS({"text.rms_norm_eps == $epsilon", WM_CODE_SLIGHT_DIFFERENCE,
                       "has an rms_norm_eps of {text.rms_norm_eps}, and for the norm after the "
                       "vision tower llama.cpp takes the tower's {$epsilon}, so results differ"}),
-    /* transformers works out the first, and reads neither. */
+    /* transformers computes the first, and reads neither. */
     .harmless = GLOBS("head_dim", "vocab_size"),
 };
 
 #define TOKEN_SIDE "(tower.patch_size * tower.$merge)"
 
-/* transformers limits each side of a picture, and llama.cpp its area. */
+/* transformers limits each side of an image, and llama.cpp its area. */
 static const wm_trait images = {
     .defaults = JSON({
         "$usual_mean": [0.48145466, 0.4578275, 0.40821073],
@@ -39,26 +39,26 @@ static const wm_trait images = {
     .harmless = GLOBS("patch_size", "patch_size.*"),
 };
 
-/* Its sizes only count the places for a picture's tokens, which the tower settles. */
+/* Its sizes only count an image's placeholder tokens, which the tower determines. */
 static const wm_trait processor = {
     .fixed = JSON({"image_break_token": ["[IMG_BREAK]"], "image_end_token": ["[IMG_END]"]}),
     .harmless = GLOBS("image_token", "patch_size", "spatial_merge_size"),
 };
 
-#define NEIGHBOURS STEPS(REARRANGE("(n 2 $head/2) ...", "(n $head/2 2) ..."))
+#define ADJACENT_PAIRS STEPS(REARRANGE("(n 2 $head/2) ...", "(n $head/2 2) ..."))
 
 static const wm_rule rules[] = {
     {"patch_conv.*", "v.patch_embd.*", PATCH_SHAPE},
     {"ln_pre.*", "v.pre_ln.*", "hidden_size"},
     {"layers.#.attention_norm.*", "v.blk.#.ln1.*", "hidden_size"},
-    {"layers.#.attention.q_proj.*", "v.blk.#.attn_q.*", SQUARE, NEIGHBOURS},
-    {"layers.#.attention.k_proj.*", "v.blk.#.attn_k.*", SQUARE, NEIGHBOURS},
+    {"layers.#.attention.q_proj.*", "v.blk.#.attn_q.*", SQUARE, ADJACENT_PAIRS},
+    {"layers.#.attention.k_proj.*", "v.blk.#.attn_k.*", SQUARE, ADJACENT_PAIRS},
     {"layers.#.attention.v_proj.*", "v.blk.#.attn_v.*", SQUARE},
     {"layers.#.attention.o_proj.*", "v.blk.#.attn_out.*", SQUARE},
     {"layers.#.ffn_norm.*", "v.blk.#.ln2.*", "hidden_size"},
-    {"layers.#.feed_forward.gate_proj.*", "v.blk.#.ffn_gate.*", WIDENING},
-    {"layers.#.feed_forward.up_proj.*", "v.blk.#.ffn_up.*", WIDENING},
-    {"layers.#.feed_forward.down_proj.*", "v.blk.#.ffn_down.*", NARROWING},
+    {"layers.#.feed_forward.gate_proj.*", "v.blk.#.ffn_gate.*", UP_SHAPE},
+    {"layers.#.feed_forward.up_proj.*", "v.blk.#.ffn_up.*", UP_SHAPE},
+    {"layers.#.feed_forward.down_proj.*", "v.blk.#.ffn_down.*", DOWN_SHAPE},
     {"multi_modal_projector.norm.*", "mm.input_norm.*", "hidden_size"},
     {"multi_modal_projector.patch_merger.merging_layer.*", "mm.patch_merger.*",
      "hidden_size, hidden_size * $merge * $merge"},
@@ -84,7 +84,7 @@ const wm_projector wm_mistral3_projector = {
                TRAITS(&images, &wm_image_processor),
                TRAITS(&wm_processor, &processor)},
     .parts = PARTS({rules}, {last_rules, .bias = "wrapper.multimodal_projector_bias"}),
-    /* It ends each row of a picture's tokens. */
+    /* It ends each row of an image's tokens. */
     .token = "[IMG_BREAK]",
     .token_tensor = "v.token_embd.img_break",
 };

@@ -4,26 +4,26 @@
 #include "family/known/classifier.h"
 #include "family/known/experts.h"
 
-const wm_trait wm_window_on_request = {
+const wm_trait wm_optional_window = {
     .defaults = JSON({"use_sliding_window": false, "sliding_window": 4096}),
     .derived = DEFINITIONS({"sliding_window", "null"},
                            {"layer_types", "layer >= (max_window_layers ?? 0) && sliding_window && "
                                            "use_sliding_window ? 'sliding_attention' : "
                                            "'full_attention'"}),
-    .limits = LIMITS({"any(((" WINDOW_ON_REQUEST ") || $context) < $context)", "sliding_window",
+    .limits = LIMITS({"any(((" OPTIONAL_WINDOW ") || $context) < $context)", "sliding_window",
                       LACKS_WINDOW}),
     .harmless = GLOBS("max_window_layers", "use_mrope"),
 };
 
 const wm_trait wm_narrow_experts = {
     .defaults = JSON({"moe_intermediate_size": null}),
-    .spellings = SPELLINGS({"num_local_experts", {"num_local_experts", "num_experts"}}),
+    .aliases = ALIASES({"num_local_experts", {"num_local_experts", "num_experts"}}),
     .recovered =
         DEFINITIONS({"moe_intermediate_size", "intermediate_size / num_experts_per_tok"}),
     .keys = KEYS({"expert_feed_forward_length", "moe_intermediate_size", U32}),
 };
 
-#define QWEN_TRAITS ROTARY_DECODER, &wm_silu, &wm_window_on_request
+#define QWEN_TRAITS ROTARY_DECODER, &wm_silu, &wm_optional_window
 
 const wm_family wm_qwen2 = {
     .model_type = "qwen2",
@@ -45,7 +45,7 @@ const wm_family wm_qwen2 = {
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .window = WINDOW_ON_REQUEST,
+    .window = OPTIONAL_WINDOW,
 };
 
 #define TASK \
@@ -85,7 +85,7 @@ const wm_family wm_qwen3 = {
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules, .bias = "attention_bias"},
-                   {wm_head_norm_rules},
+                   {wm_qk_norm_rules},
                    {wm_attention_output_rules},
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
@@ -94,10 +94,10 @@ const wm_family wm_qwen3 = {
                     "$labels"},
                    {RULES({"2_Dense.linear.*", "dense_2.*", "$dense_width, hidden_size"}),
                     "$dense_width", .flags = WM_RULE_OUTSIDE}),
-    .window = WINDOW_ON_REQUEST,
+    .window = OPTIONAL_WINDOW,
 };
 
-/* Qwen3-Coder's config has use_qk_norm, which transformers does not read: it always does that. */
+/* Qwen3-Coder's config has use_qk_norm, which transformers ignores: QK norm is always on. */
 static const wm_trait qwen3_moe = {
     .fixed = JSON({"norm_topk_prob": [true]}),
     .harmless = GLOBS("use_qk_norm"),
@@ -120,10 +120,10 @@ const wm_family wm_qwen3_moe = {
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules, .bias = "attention_bias"},
-                   {wm_head_norm_rules},
+                   {wm_qk_norm_rules},
                    {wm_attention_output_rules},
                    {wm_expert_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .window = WINDOW_ON_REQUEST,
+    .window = OPTIONAL_WINDOW,
 };

@@ -4,10 +4,10 @@
 
 #include "family/known/common.h"
 
-/* A window that use_sliding_window turns on, and that llama.cpp lacks. Layers slide from
- * max_window_layers on, if the family's defaults have that. */
-extern const wm_trait wm_window_on_request;
-#define WINDOW_ON_REQUEST \
+/* A sliding window that use_sliding_window turns on, and that llama.cpp lacks. It applies from
+ * layer max_window_layers on, if the family's defaults have that. */
+extern const wm_trait wm_optional_window;
+#define OPTIONAL_WINDOW \
     "use_sliding_window && layer_types[layer] == 'sliding_attention' ? sliding_window : 0"
 
 /* num_experts and moe_intermediate_size, after wm_experts. */

@@ -1,7 +1,7 @@
 /* Qwen1.5's and Qwen2's mixtures of experts. */
 #include "family/known/experts.h"
 
-/* Here every other layer slides, up to max_window_layers. */
+/* Every other layer has a sliding window, up to max_window_layers. */
 static const wm_trait qwen2_moe = {
     .defaults = JSON({"qkv_bias": true}),
     .fixed = JSON({"norm_topk_prob": [false]}),
@@ -23,7 +23,7 @@ const wm_family wm_qwen2_moe = {
         "vocab_size": 151936, "max_window_layers": 28, "moe_intermediate_size": 1408,
         "shared_expert_intermediate_size": 5632, "num_local_experts": 60, "num_experts_per_tok": 4
     }),
-    .traits = TRAITS(ROTARY_DECODER, &wm_silu, &qwen2_moe, &wm_window_on_request, &wm_rope_scaling,
+    .traits = TRAITS(ROTARY_DECODER, &wm_silu, &qwen2_moe, &wm_optional_window, &wm_rope_scaling,
                      &wm_experts, &wm_narrow_experts, &wm_gated_shared_expert,
                      &wm_experts_in_every_layer, &wm_square_attention),
     .parts = PARTS({wm_embedding_rules},
@@ -34,5 +34,5 @@ const wm_family wm_qwen2_moe = {
                    {wm_gated_shared_expert_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules, .flags = WM_RULE_NEVER_TIED}),
-    .window = WINDOW_ON_REQUEST,
+    .window = OPTIONAL_WINDOW,
 };

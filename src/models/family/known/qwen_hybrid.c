@@ -1,6 +1,6 @@
-/* Qwen3.5 and Qwen3-Next. Most of their layers are gated delta nets, in which several value heads
- * share a key head; the others have attention, as a rule at an interval. Norms are stored less
- * one, but for that inside the delta net. */
+/* Qwen3.5 and Qwen3-Next. Most of their layers are Gated DeltaNet, in which several value heads
+ * share a key head; the others have attention, usually at a fixed interval. RMSNorm multiplies by 1
+ * + weight, except inside the DeltaNet. */
 #include "family/known/experts.h"
 #include "family/known/hybrid.h"
 
@@ -10,7 +10,7 @@
 #define RECURRENT "@attention.recurrent_layers"
 #define TYPE_BY_INTERVAL "((layer + 1) % $interval ? 'linear_attention' : 'full_attention')"
 
-/* The inputs that the convolution still needs, and a matrix for each value head. */
+/* The convolution state, and a state matrix for each value head. */
 #define DELTA_STATE                                            \
     RECURS " ? (linear_conv_kernel_dim - 1) * " CHANNELS " + " \
            "linear_key_head_dim * " VALUE_WIDTH " : 0"
@@ -56,8 +56,8 @@ static const wm_trait delta_net = {
          "{linear_num_key_heads} does not divide"}),
 };
 
-#define HYBRID_TRAITS                                                                           \
-    &wm_sizes, &wm_grouped_heads, &wm_rms_norm, &wm_partial_rope, &wm_vocabulary_key, &wm_head, \
+#define HYBRID_TRAITS                                                                 \
+    &wm_sizes, &wm_gqa, &wm_rms_norm, &wm_partial_rope, &wm_vocabulary_key, &wm_head, \
         &wm_silu, &wm_rope_scaling, &wm_hybrid, &delta_net, &unbiased
 #define EXPERT_TRAITS &wm_experts, &wm_narrow_experts, &wm_gated_shared_expert
 
@@ -86,12 +86,12 @@ static const wm_rule final_norm[] = {
     {0},
 };
 
-static const char *const tower_and_drafter[] = {"visual.*", "*.visual.*", "mtp.*", "*.mtp.*", NULL};
+static const char *const tower_and_mtp[] = {"visual.*", "*.visual.*", "mtp.*", "*.mtp.*", NULL};
 
 /* ---- Qwen3.5 ---- */
 
-/* Positions have three parts, which take turns among the frequencies and are equal for text.
- * llama.cpp does not rotate a frequency at whose turn the section is used up. */
+/* Interleaved M-RoPE: three position ids, which are equal for text, take the frequencies in turn.
+ * llama.cpp does not rotate a frequency whose section is used up. */
 #define SECTION(i) "rope_scaling.mrope_section[" #i "]"
 #define SECTIONS "(" SECTION(0) " + " SECTION(1) " + " SECTION(2) ")"
 #define STORED(i) "@rope.dimension_sections[" #i "]"
@@ -168,7 +168,7 @@ const wm_family wm_qwen3_5 = {
         "intermediate_size": 12288, "num_attention_heads": 16, "num_key_value_heads": 4,
         "head_dim": 256, "vocab_size": 248320, "partial_rotary_factor": 0.25
     }),
-    .traits = TRAITS(&wm_drafting_blocks, HYBRID_TRAITS, &qwen3_5),
+    .traits = TRAITS(&wm_mtp_blocks, HYBRID_TRAITS, &qwen3_5),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
                    {gated_attention, ATTENDS},
@@ -176,7 +176,7 @@ const wm_family wm_qwen3_5 = {
                    {wm_gated_mlp_rules},
                    {final_norm},
                    {wm_head_rules}),
-    .left_out = tower_and_drafter,
+    .left_out = tower_and_mtp,
     .cached = HYBRID_CACHE,
     .state = DELTA_STATE,
 };
@@ -202,7 +202,7 @@ const wm_family wm_qwen3_5_moe = {
         "partial_rotary_factor": 0.25, "moe_intermediate_size": 512, "num_local_experts": 256,
         "shared_expert_intermediate_size": 512, "num_experts_per_tok": 8
     }),
-    .traits = TRAITS(&wm_drafting_blocks, HYBRID_TRAITS, &qwen3_5, EXPERT_TRAITS, &qwen3_5_moe),
+    .traits = TRAITS(&wm_mtp_blocks, HYBRID_TRAITS, &qwen3_5, EXPERT_TRAITS, &qwen3_5_moe),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
                    {gated_attention, ATTENDS},
@@ -211,7 +211,7 @@ const wm_family wm_qwen3_5_moe = {
                    {wm_gated_shared_expert_rules},
                    {final_norm},
                    {wm_head_rules}),
-    .left_out = tower_and_drafter,
+    .left_out = tower_and_mtp,
     .cached = HYBRID_CACHE,
     .state = DELTA_STATE,
 };
@@ -266,7 +266,7 @@ const wm_family wm_qwen3_next = {
         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
         "num_local_experts": 512, "num_experts_per_tok": 10
     }),
-    .traits = TRAITS(&wm_drafting_blocks, HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer,
+    .traits = TRAITS(&wm_mtp_blocks, HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer,
                      &qwen3_next),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
@@ -276,7 +276,7 @@ const wm_family wm_qwen3_next = {
                    {wm_gated_shared_expert_rules},
                    {final_norm},
                    {wm_head_rules}),
-    .left_out = tower_and_drafter,
+    .left_out = tower_and_mtp,
     .cached = HYBRID_CACHE,
     .state = DELTA_STATE,
 };

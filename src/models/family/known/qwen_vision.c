@@ -1,21 +1,21 @@
-/* Qwen's projectors. Pictures keep their shape, and each two by two patches become a token. */
+/* Qwen's projectors. Images keep their aspect ratio, and each 2 x 2 patches become a token. */
 #include "family/known/vision.h"
 
 static const char *const tensors[] = {"visual.*", "*.visual.*", NULL};
 
 static const wm_trait tower = {
     .fixed = JSON({"spatial_merge_size": [2], "temporal_patch_size": [2]}),
-    .spellings = SPELLINGS({"num_hidden_layers", {"num_hidden_layers", "depth"}},
-                           {"num_attention_heads", {"num_attention_heads", "num_heads"}},
-                           {"num_channels", {"in_channels"}}),
+    .aliases = ALIASES({"num_hidden_layers", {"num_hidden_layers", "depth"}},
+                       {"num_attention_heads", {"num_attention_heads", "num_heads"}},
+                       {"num_channels", {"in_channels"}}),
     .derived = DEFINITIONS({"$epsilon", "0.000001"}, {"$merged", "4 * hidden_size"}),
-    /* The last matrix is held against the text model's width. */
+    /* The last matrix is checked against the text model's hidden_size instead. */
     .harmless = GLOBS("out_hidden_size"),
 };
 
 #define TOKEN_PIXELS "(4 * tower.patch_size * tower.patch_size)"
 
-/* llama.cpp's limits on a picture are options of its programs, which no key sets. */
+/* llama.cpp's image size limits are command-line options, which no key sets. */
 static const wm_trait images = {
     .defaults = JSON({
         "$usual_mean": [0.48145466, 0.4578275, 0.40821073],
@@ -37,7 +37,7 @@ static const wm_trait images = {
     .harmless = GLOBS("size.m??_pixels"),
 };
 
-/* A picture counts as two equal frames, and llama.cpp has a convolution for each. */
+/* An image counts as two equal frames, and llama.cpp has a convolution for each. */
 #define FRAME(number) STEPS(TAKE(2, #number, "1"), REARRANGE("o c 1 h w", "o c h w"))
 #define FRAMES_SHAPE "hidden_size, 3, 2, patch_size, patch_size"
 
@@ -59,11 +59,11 @@ static const wm_rule norms[] = {
 
 #define FULL "fullatt_block_indexes"
 
-/* Most layers attend within windows. llama.cpp knows the others by their period. */
+/* Most layers have window attention. llama.cpp finds the others by their period. */
 static const wm_trait qwen2_5 = {
     .defaults = JSON({"fullatt_block_indexes": [7, 15, 23, 31]}),
     .fixed = JSON({"window_size": [112]}),
-    /* llama.cpp wants a size, and takes each picture's own. */
+    /* llama.cpp requires this key, but uses each image's own size. */
     .derived = DEFINITIONS({"$image_size", "560"},
                            {"$period", "first(contains(" FULL ", layer)) + 1"}),
     .keys = KEYS({"projector_type", "'qwen2.5vl_merger'", TEXT},
@@ -83,9 +83,9 @@ static const wm_rule qwen2_5_rules[] = {
     {"blocks.#.attn.qkv.*", "v.blk.#.attn_v.*", FUSED_SHAPE,
      STEPS(TAKE(0, "2 * hidden_size", "hidden_size"))},
     {"blocks.#.attn.proj.*", "v.blk.#.attn_out.*", SQUARE},
-    {"blocks.#.mlp.gate_proj.*", "v.blk.#.ffn_gate.*", WIDENING},
-    {"blocks.#.mlp.up_proj.*", "v.blk.#.ffn_up.*", WIDENING},
-    {"blocks.#.mlp.down_proj.*", "v.blk.#.ffn_down.*", NARROWING},
+    {"blocks.#.mlp.gate_proj.*", "v.blk.#.ffn_gate.*", UP_SHAPE},
+    {"blocks.#.mlp.up_proj.*", "v.blk.#.ffn_up.*", UP_SHAPE},
+    {"blocks.#.mlp.down_proj.*", "v.blk.#.ffn_down.*", DOWN_SHAPE},
     {"merger.ln_q.weight", "v.post_ln.weight", "hidden_size"},
     {"merger.mlp.0.*", "mm.0.*", "$merged, $merged"},
     {"merger.mlp.2.*", "mm.2.*", "text.hidden_size, $merged"},
@@ -109,13 +109,13 @@ const wm_projector wm_qwen2_5_vl_projector = {
 
 /* ---- Qwen3-VL and Qwen3.5 ---- */
 
-#define TAPS "deepstack_visual_indexes"
+#define DEEPSTACK "deepstack_visual_indexes"
 
-/* transformers numbers the mergers of the tapped layers from 0, and llama.cpp by their layers. */
+/* transformers numbers the DeepStack mergers from 0, and llama.cpp by their layers. */
 static wm_status renumber_mergers(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
     static const char prefix[] = "v.deepstack.";
-    const wm_value *taps = wm_config_get(config, TAPS);
+    const wm_value *deepstack = wm_config_get(config, DEEPSTACK);
     for (size_t i = 0; i < draft->entries.count; i++) {
         wm_tensor *tensor = draft->entries.items[i].tensor;
         if (!wm_starts_with(tensor->name, prefix)) {
@@ -124,7 +124,7 @@ static wm_status renumber_mergers(const wm_config *config, wm_catalog *draft, wm
         const char *rest = tensor->name + strlen(prefix);
         uint64_t number = 0;
         wm_parse_digits(&rest, &number);
-        uint64_t layer = wm_value_uint(wm_value_item(taps, (size_t)number, NULL));
+        uint64_t layer = wm_value_uint(wm_value_item(deepstack, (size_t)number, NULL));
         const char *name = wm_arena_format(draft->arena, "%s%" PRIu64 "%s", prefix, layer, rest);
         TRY_ALLOC(name, error);
         TRY(wm_tensor_rename(draft->arena, tensor, wm_text_of(name), error));
@@ -137,14 +137,14 @@ static const char qwen3_defaults[] = JSON({
     "num_attention_heads": 16, "patch_size": 16, "num_position_embeddings": 2304
 });
 
-/* The table of positions is a square, which is stretched to each picture. transformers keeps its
- * corners in place, and llama.cpp its edges. */
+/* The position embedding is a square grid, interpolated to each image. transformers aligns its
+ * corners, and llama.cpp its edges. */
 static const wm_trait qwen3 = {
     .derived = DEFINITIONS({"$side", "round(sqrt(num_position_embeddings))"},
                            {"$image_size", "$side * patch_size"}),
     .keys = KEYS({"projector_type", "'qwen3vl_merger'", TEXT},
                  {"vision.spatial_merge_size", "spatial_merge_size", U32},
-                 {"vision.is_deepstack_layers", "contains(" TAPS ", layer)", FLAG, NULL,
+                 {"vision.is_deepstack_layers", "contains(" DEEPSTACK ", layer)", FLAG, NULL,
                   WM_KEY_BY_LAYER}),
     .checks = CHECKS({"$side * $side == num_position_embeddings", WM_CODE_UNSUPPORTED_SETTING,
                       "has {num_position_embeddings} positions in its vision tower, where "
@@ -152,15 +152,15 @@ static const wm_trait qwen3 = {
                      {"false", WM_CODE_NEWER_RUNTIME,
                       "interpolates the tower's positions from corner to corner" NEEDS_NEWER}),
     /* Qwen3.5 is published with an empty list, and transformers reads none for it. */
-    .harmless = GLOBS(TAPS),
+    .harmless = GLOBS(DEEPSTACK),
 };
 
-static const wm_trait taps = {
+static const wm_trait deepstack = {
     .defaults = JSON({"deepstack_visual_indexes": [8, 16, 24]}),
-    .checks = CHECKS({"count(contains(" TAPS ", layer)) == length(" TAPS ")",
+    .checks = CHECKS({"count(contains(" DEEPSTACK ", layer)) == length(" DEEPSTACK ")",
                       WM_CODE_UNSUPPORTED_SETTING,
-                      "has the " TAPS " {" TAPS "}, which are not each another of the tower's "
-                      "{num_hidden_layers} layers"}),
+                      "has the " DEEPSTACK " {" DEEPSTACK "}, which are not each another of "
+                      "the tower's {num_hidden_layers} layers"}),
     .add_tensors = renumber_mergers,
 };
 
@@ -169,15 +169,15 @@ static const wm_rule qwen3_rules[] = {
     {"pos_embed.weight", "v.position_embd.weight", "num_position_embeddings, hidden_size"},
     {"blocks.#.attn.qkv.*", "v.blk.#.attn_qkv.*", FUSED_SHAPE},
     {"blocks.#.attn.proj.*", "v.blk.#.attn_out.*", SQUARE},
-    {"blocks.#.mlp.linear_fc1.*", "v.blk.#.ffn_up.*", WIDENING},
-    {"blocks.#.mlp.linear_fc2.*", "v.blk.#.ffn_down.*", NARROWING},
+    {"blocks.#.mlp.linear_fc1.*", "v.blk.#.ffn_up.*", UP_SHAPE},
+    {"blocks.#.mlp.linear_fc2.*", "v.blk.#.ffn_down.*", DOWN_SHAPE},
     {"merger.norm.*", "v.post_ln.*", "hidden_size"},
     {"merger.linear_fc1.*", "mm.0.*", "$merged, $merged"},
     {"merger.linear_fc2.*", "mm.2.*", "text.hidden_size, $merged"},
     {0},
 };
 
-static const wm_rule tap_rules[] = {
+static const wm_rule deepstack_rules[] = {
     {"deepstack_merger_list.#.norm.*", "v.deepstack.#.norm.*", "$merged"},
     {"deepstack_merger_list.#.linear_fc1.*", "v.deepstack.#.fc1.*", "$merged, $merged"},
     {"deepstack_merger_list.#.linear_fc2.*", "v.deepstack.#.fc2.*", "text.hidden_size, $merged"},
@@ -188,7 +188,7 @@ static const wm_rule_group qwen3_parts[] = {
     {frames},
     {norms, .bias = "true"},
     {qwen3_rules, .bias = "true"},
-    {tap_rules, .bias = "true", .layers = "length(" TAPS ")"},
+    {deepstack_rules, .bias = "true", .layers = "length(" DEEPSTACK ")"},
     {0},
 };
 
@@ -198,7 +198,7 @@ const wm_projector wm_qwen3_vl_projector = {
     .tensors = tensors,
     .defaults = qwen3_defaults,
     .traits = {TRAITS(&wm_vision_wrapper),
-               TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &qwen3, &taps),
+               TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &qwen3, &deepstack),
                TRAITS(&images, &wm_image_processor),
                TRAITS(&wm_processor)},
     .parts = qwen3_parts,

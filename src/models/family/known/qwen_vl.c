@@ -1,14 +1,14 @@
-/* The text models of Qwen2.5-VL and Qwen3-VL. For text they answer as Qwen2 and Qwen3 do, and they
- * come back as those. */
+/* The text models of Qwen2.5-VL and Qwen3-VL. On text they are equivalent to Qwen2 and Qwen3, and
+ * convert back to those. */
 #include "family/known/experts.h"
 
-/* ---- Rotary sections ---- */
+/* ---- M-RoPE sections ---- */
 
 #define SECTION(i) "$sections[" #i "]"
 #define SECTIONS SECTION(0) " + " SECTION(1) " + " SECTION(2)
 
-/* It comes before wm_rope_scaling. Each frequency follows one of three positions, which for text
- * are equal. The sections stay out of the config on the way back. */
+/* It comes before wm_rope_scaling. Each frequency follows one of three position ids, which are
+ * equal for text. Conversion from GGUF leaves the sections out of the config. */
 static const wm_trait sections = {
     .defaults = JSON({"rope_scaling.mrope_section": null, "rope_scaling.mrope_interleaved": null}),
     .derived = DEFINITIONS(
@@ -50,7 +50,7 @@ const wm_family wm_qwen2_5_vl = {
         "vocab_size": 152064, "rms_norm_eps": 1e-5, "rope_theta": 1e6, "max_window_layers": 80,
         "$usual_sections": [16, 24, 24]
     }),
-    .traits = TRAITS(ROTARY_DECODER, &wm_silu, &wm_window_on_request, &wm_square_attention,
+    .traits = TRAITS(ROTARY_DECODER, &wm_silu, &wm_optional_window, &wm_square_attention,
                      &sections, &wm_rope_scaling, &qwen2_5_vl),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
@@ -60,12 +60,12 @@ const wm_family wm_qwen2_5_vl = {
                    {wm_final_norm_rules},
                    {wm_head_rules}),
     .left_out = tower,
-    .window = WINDOW_ON_REQUEST,
+    .window = OPTIONAL_WINDOW,
 };
 
 /* ---- Qwen3-VL ---- */
 
-/* The first layers each add the output of a layer of the tower. */
+/* DeepStack: the first layers each add the output of a layer of the tower. */
 static wm_status count_deep_layers(wm_config *config, wm_error *error)
 {
     const wm_value *vision = wm_value_find(config->whole, "vision_config");
@@ -76,9 +76,9 @@ static wm_status count_deep_layers(wm_config *config, wm_error *error)
     return wm_config_set(config, "$deep_layers", wm_uint_value(taps->count), error);
 }
 
-/* Here the three positions take the frequencies in turn. One whose section is used up falls to the
- * first position in transformers, and stands still in llama.cpp. In the published models those
- * would turn by less than a quarter of a radian over the whole context. */
+/* Interleaved M-RoPE: the three position ids take the frequencies in turn. A frequency whose
+ * section is used up follows the first id in transformers, and is not rotated in llama.cpp. In the
+ * published models those would turn by less than a quarter of a radian over the whole context. */
 #define FIRST_STOPPED(i) "3 * " SECTION(i) " + " #i
 #define IS_NEGLIGIBLE(i)                                                                       \
     "(" FIRST_STOPPED(i) " >= head_dim / 2 || log(4.0 * $context / (rope_scaling.factor ?? 1)) " \
@@ -115,7 +115,7 @@ const wm_family wm_qwen3_vl = {
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules, .bias = "attention_bias"},
-                   {wm_head_norm_rules},
+                   {wm_qk_norm_rules},
                    {wm_attention_output_rules},
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
@@ -125,8 +125,8 @@ const wm_family wm_qwen3_vl = {
 
 /* ---- Qwen3-VL with experts ---- */
 
-/* The published experts have their inputs first, and those that transformers 5 saves their outputs.
- * Only the shapes tell which. */
+/* The published experts are [inputs, outputs], and those that transformers 5 saves are [outputs,
+ * inputs]. Only the shapes tell which. */
 static wm_status find_layout(wm_config *config, wm_error *error)
 {
     int64_t width = wm_value_int(wm_config_get(config, "hidden_size"));
@@ -141,7 +141,7 @@ static wm_status find_layout(wm_config *config, wm_error *error)
     return WM_STATUS_OK;
 }
 
-/* This family always normalises the experts' shares, which Qwen3's must be told to do. */
+/* This family always normalises the top-k weights, for which Qwen3 needs norm_topk_prob. */
 static const wm_trait qwen3_vl_moe = {
     .recovered = DEFINITIONS({"norm_topk_prob", "true"}),
     .harmless = GLOBS("norm_topk_prob"),
@@ -180,7 +180,7 @@ const wm_family wm_qwen3_vl_moe = {
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules, .bias = "attention_bias"},
-                   {wm_head_norm_rules},
+                   {wm_qk_norm_rules},
                    {wm_attention_output_rules},
                    {wm_expert_rules, "!$inputs_first"},
                    {transposed_experts, "$inputs_first"},

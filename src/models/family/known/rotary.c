@@ -1,4 +1,4 @@
-/* Rotary positions, and the ways of stretching them that llama.cpp has keys for. */
+/* RoPE, and the kinds of RoPE scaling that llama.cpp has keys for. */
 #include "family/known/common.h"
 
 /* Some of Ollama's files have another key. Without either, llama.cpp assumes this base. */
@@ -31,8 +31,8 @@ const wm_trait wm_partial_rope = {
 #define BETA_FAST "(rope_scaling.beta_fast || 32)"
 #define BETA_SLOW "(rope_scaling.beta_slow || 1)"
 
-/* Yarn also sharpens the attention. llama.cpp works out $usual_attention_factor by itself, and multiplies
- * that by attn_factor. */
+/* YaRN also scales attention, by its attention factor. llama.cpp computes $usual_attention_factor
+ * itself, and multiplies that by attn_factor. */
 const wm_trait wm_rope_scaling = {
     .defaults = JSON({
         "original_max_position_embeddings": null,

@@ -21,8 +21,8 @@ static const wm_rule tower[] = {
     {"encoder.layers.#.self_attn.v_proj.*", "v.blk.#.attn_v.*", SQUARE},
     {"encoder.layers.#.self_attn.out_proj.*", "v.blk.#.attn_out.*", SQUARE},
     {"encoder.layers.#.layer_norm2.*", "v.blk.#.ln2.*", "hidden_size"},
-    {"encoder.layers.#.mlp.fc1.*", "v.blk.#.ffn_up.*", WIDENING},
-    {"encoder.layers.#.mlp.fc2.*", "v.blk.#.ffn_down.*", NARROWING},
+    {"encoder.layers.#.mlp.fc1.*", "v.blk.#.ffn_up.*", UP_SHAPE},
+    {"encoder.layers.#.mlp.fc2.*", "v.blk.#.ffn_down.*", DOWN_SHAPE},
     {"post_layernorm.*", "v.post_ln.*", "hidden_size"},
     {0},
 };
@@ -38,7 +38,7 @@ static const wm_trait idefics3_wrapper = {
     .harmless = GLOBS("use_reentrant_checkpointing"),
 };
 
-/* Squares of patches become one token each. */
+/* Pixel shuffle: each square of patches becomes one token. */
 static const wm_trait idefics3_tower = {
     .keys = KEYS({"projector_type", "'idefics3'", TEXT},
                  {"vision.projector.scale_factor", "wrapper.scale_factor", U32}),
@@ -49,7 +49,7 @@ static const wm_trait idefics3_tower = {
     .harmless = GLOBS("size", "max_image_size", "use_base_siglip"),
 };
 
-/* A picture is scaled to the longest edge, and cut into tiles. */
+/* An image is scaled to the longest edge, and cut into tiles. */
 static const wm_trait idefics3_images = {
     .defaults = JSON({
         "size.longest_edge": 1456, "max_image_size.longest_edge": 364, "do_image_splitting": true
@@ -86,7 +86,7 @@ const wm_projector wm_idefics3_projector = {
 
 static const wm_trait gemma3_wrapper = {.defaults = JSON({"mm_tokens_per_image": 256})};
 
-/* Squares of patches are averaged. llama.cpp assumes that they have a side of 4. */
+/* Squares of patches are average-pooled. llama.cpp assumes a side of 4. */
 static const wm_trait gemma3_tower = {
     .derived = DEFINITIONS({"$pooled", "$side / round(sqrt(wrapper.mm_tokens_per_image))"}),
     .keys = KEYS({"projector_type", "'gemma3'", TEXT},

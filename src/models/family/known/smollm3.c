@@ -1,9 +1,9 @@
-/* SmolLM3: a Llama in which every fourth layer has no positions. */
+/* SmolLM3: a Llama in which every fourth layer has no RoPE. */
 #include "family/known/common.h"
 
 #define WINDOW "layer_types[layer] == 'sliding_attention' ? sliding_window : 0"
 
-/* Despite its name, no_rope_layers holds for the layers that do rotate. */
+/* Despite its name, no_rope_layers is 1 for the layers that have RoPE. */
 static const wm_trait smollm3 = {
     .defaults = JSON({
         "no_rope_layer_interval": 4, "use_sliding_window": false, "sliding_window": null

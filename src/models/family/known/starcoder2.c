@@ -5,7 +5,7 @@ static const wm_trait starcoder2 = {
     .fixed = JSON({
         "hidden_act": ["gelu_pytorch_tanh", "gelu_new", "gelu_fast"], "use_bias": [true]
     }),
-    .spellings = SPELLINGS({"layer_norm_eps", {"norm_epsilon"}}),
+    .aliases = ALIASES({"layer_norm_eps", {"norm_epsilon"}}),
     /* The published configs have these from the training code. transformers reads none. */
     .harmless = GLOBS("mlp_type", "norm_type", "activation_function", "layer_norm_epsilon",
                       "*softmax_in_fp32", "scale_attn_weights"),
@@ -28,9 +28,9 @@ const wm_family wm_starcoder2 = {
         "intermediate_size": 12288, "num_attention_heads": 24, "num_key_value_heads": 2,
         "vocab_size": 49152, "tie_word_embeddings": true
     }),
-    .traits = TRAITS(&wm_sizes, &wm_grouped_heads, &wm_square_attention, &wm_layer_norm, &wm_rope,
+    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_square_attention, &wm_layer_norm, &wm_rope,
                      &wm_vocabulary_key, &wm_head, &wm_rope_scaling, &wm_window,
-                     &wm_unfollowed_window, &starcoder2),
+                     &wm_unsupported_window, &starcoder2),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules, .bias = "true"},
                    {wm_qkv_rules, .bias = "true"},

@@ -1,9 +1,9 @@
-/* T5 and Flan-T5: an encoder, and a decoder that also attends to what that gives. */
+/* T5 and Flan-T5: an encoder, and a decoder with cross-attention. */
 #include "family/known/common.h"
 
-/* Where the head is the embedding, transformers first scales the decoder's output. llama.cpp does
- * not, so the last norm takes that up. Its converter leaves the norm alone, and the key, which
- * llama.cpp does not read, tells the way back which it is. */
+/* With a tied head, transformers first scales the decoder's output. llama.cpp does not, so the
+ * scale is folded into the last norm. llama.cpp's converter leaves the norm alone, so a key that
+ * llama.cpp does not read tells conversion from GGUF which was done. */
 #define OUTPUT_SCALE "$is_folded ? 1 / sqrt(hidden_size) : 1"
 
 static const wm_trait t5 = {
@@ -12,13 +12,13 @@ static const wm_trait t5 = {
         "dense_act_fn": null, "is_gated_act": null, "pad_token_id": 0
     }),
     .fixed = JSON({"relative_attention_max_distance": [128], "is_encoder_decoder": [true]}),
-    .spellings = SPELLINGS({"hidden_size", {"hidden_size", "d_model"}},
-                           {"num_hidden_layers", {"num_hidden_layers", "num_layers"}},
-                           {"num_attention_heads", {"num_attention_heads", "num_heads"}},
-                           {"head_dim", {"head_dim", "d_kv"}},
-                           {"intermediate_size", {"d_ff"}},
-                           {"max_position_embeddings", {"n_positions"}},
-                           {"rms_norm_eps", {"layer_norm_epsilon"}}),
+    .aliases = ALIASES({"hidden_size", {"hidden_size", "d_model"}},
+                       {"num_hidden_layers", {"num_hidden_layers", "num_layers"}},
+                       {"num_attention_heads", {"num_attention_heads", "num_heads"}},
+                       {"head_dim", {"head_dim", "d_kv"}},
+                       {"intermediate_size", {"d_ff"}},
+                       {"max_position_embeddings", {"n_positions"}},
+                       {"rms_norm_eps", {"layer_norm_epsilon"}}),
     .derived = DEFINITIONS(
         {"num_decoder_layers", "num_hidden_layers"},
         {"decoder_start_token_id", "pad_token_id"},
@@ -48,23 +48,23 @@ static const wm_trait t5 = {
     .added = GLOBS("dec.blk.0.cross_attn_rel_b.weight"),
 };
 
-#define INWARD "num_attention_heads * head_dim, hidden_size"
-#define OUTWARD "hidden_size, num_attention_heads * head_dim"
+#define QKV_SHAPE "num_attention_heads * head_dim, hidden_size"
+#define OUT_SHAPE "hidden_size, num_attention_heads * head_dim"
 #define ATTENTION(layer, kind, target)                      \
     {layer "layer_norm.*", target "norm.*", "hidden_size"}, \
-    {layer kind ".q.*", target "q.*", INWARD},              \
-    {layer kind ".k.*", target "k.*", INWARD},              \
-    {layer kind ".v.*", target "v.*", INWARD},              \
-    {layer kind ".o.*", target "o.*", OUTWARD}
+    {layer kind ".q.*", target "q.*", QKV_SHAPE},           \
+    {layer kind ".k.*", target "k.*", QKV_SHAPE},           \
+    {layer kind ".v.*", target "v.*", QKV_SHAPE},           \
+    {layer kind ".o.*", target "o.*", OUT_SHAPE}
 #define POSITIONS(layer, target)                                                  \
     RULES({layer "SelfAttention.relative_attention_bias.*", target "attn_rel_b.*", \
            "relative_attention_num_buckets, num_attention_heads"})
 
-#define WIDENING "intermediate_size, hidden_size"
-#define PLAIN(layer, target) RULES({layer "DenseReluDense.wi.*", target "ffn_up.*", WIDENING})
-#define GATED(layer, target)                                               \
-    RULES({layer "DenseReluDense.wi_0.*", target "ffn_gate.*", WIDENING}, \
-          {layer "DenseReluDense.wi_1.*", target "ffn_up.*", WIDENING})
+#define UP_SHAPE "intermediate_size, hidden_size"
+#define PLAIN(layer, target) RULES({layer "DenseReluDense.wi.*", target "ffn_up.*", UP_SHAPE})
+#define GATED(layer, target)                                              \
+    RULES({layer "DenseReluDense.wi_0.*", target "ffn_gate.*", UP_SHAPE}, \
+          {layer "DenseReluDense.wi_1.*", target "ffn_up.*", UP_SHAPE})
 #define FEED_FORWARD(layer, target)                             \
     {layer "layer_norm.*", target "ffn_norm.*", "hidden_size"}, \
     {layer "DenseReluDense.wo.*", target "ffn_down.*", "hidden_size, intermediate_size"}
@@ -110,6 +110,6 @@ const wm_family wm_t5 = {
                    {GATED(DECODER(2), "dec.blk.#."), "$is_gated", .layers = "num_decoder_layers"},
                    {wm_head_rules}),
     .buffers = GLOBS("*coder.embed_tokens.weight", "*EncDecAttention.relative_attention_bias.*"),
-    /* It has two caches, and one grows with the encoder's text. */
+    /* It has two KV caches, and the cross-attention one grows with the encoder's input. */
     .cached = "'unknown'",
 };

@@ -1,8 +1,8 @@
 /* Families that are not converted, but whose sizes, cache or mixes are known. */
 #include "family/known/common.h"
 
-#define PLAIN TRAITS(&wm_sizes, &wm_grouped_heads, &wm_window)
-#define PERIODIC TRAITS(&wm_sizes, &wm_grouped_heads, &wm_periodic_window)
+#define PLAIN TRAITS(&wm_sizes, &wm_gqa, &wm_window)
+#define PERIODIC TRAITS(&wm_sizes, &wm_gqa, &wm_periodic_window)
 
 const wm_family wm_gemma3n_text = {
     .model_type = "gemma3n_text",

@@ -1,4 +1,4 @@
-/* What llama.cpp reads of every projector, and what it does to every picture. */
+/* The keys that llama.cpp reads for every projector, and its image preprocessing. */
 #include "family/known/vision.h"
 
 const wm_trait wm_vision_wrapper = {
@@ -39,8 +39,8 @@ const wm_trait wm_axial_rope = {
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
 };
 
-/* llama.cpp always divides by 255 and normalises, so the mean and the deviation take up whatever
- * else the processor would do. */
+/* llama.cpp always divides by 255 and normalises, so the processor's other scaling is folded into
+ * image_mean and image_std. */
 #define CHANNEL(list, off, i) "do_normalize ? " list "[" #i "] / $stretch : " off " / $stretch"
 #define CHANNELS(list, off) \
     "[" CHANNEL(list, off, 0) ", " CHANNEL(list, off, 1) ", " CHANNEL(list, off, 2) "]"
@@ -63,13 +63,13 @@ const wm_trait wm_image_processor = {
                       "do not normalise three channels"},
                      {"do_resize", WM_CODE_IMAGE_PROCESSING,
                       "turns do_resize off, and llama.cpp resizes pictures all the same"}),
-    /* llama.cpp takes RGB, one picture at a time, and has its own filter for resizing. */
+    /* llama.cpp takes RGB, one image at a time, and has its own filter for resizing. */
     .harmless = GLOBS("image_processor_type", "feature_extractor_type", "processor_class",
                       "do_convert_rgb", "do_pad", "resample", "default_to_square", "*data_format",
                       "device", "disable_grouping", "return_*", "image_seq_len*"),
 };
 
-/* The count of a picture's tokens follows from the tower. llama.cpp takes no video. */
+/* The count of an image's tokens follows from the tower. llama.cpp takes no video. */
 const wm_trait wm_processor = {
     .harmless = GLOBS("processor_class", "image_processor", "image_seq_len*", "video_processor",
                       "chat_template"),

@@ -14,16 +14,16 @@ extern const wm_trait wm_vision_tower;
 extern const wm_trait wm_image_processor;
 extern const wm_trait wm_processor;
 
-/* ---- For some ---- */
+/* ---- Optional traits ---- */
 
 /* For a tower of a type whose oldest GGUFs had ffn_up and ffn_down the wrong way round. */
 extern const wm_trait wm_unswapped_mlp;
-/* For a tower that rotates by row and by column. llama.cpp has no key for the base. */
+/* For a tower with 2D RoPE, by row and by column. llama.cpp has no key for the base. */
 extern const wm_trait wm_axial_rope;
 
 #define SQUARE "hidden_size, hidden_size"
-#define WIDENING "intermediate_size, hidden_size"
-#define NARROWING "hidden_size, intermediate_size"
+#define UP_SHAPE "intermediate_size, hidden_size"
+#define DOWN_SHAPE "hidden_size, intermediate_size"
 #define PATCH_SHAPE "hidden_size, 3, patch_size, patch_size"
 
 #endif
