@@ -172,7 +172,7 @@ void read_plain_imatrix(const memory_store *folder, wm_text content)
     wm_arena arena = {0};
     wm_catalog file = {.settings = &model->settings, .arena = &arena, .format = "imatrix"};
     wm_source *source = wm_memory_source(&arena, "i.dat", content.data, content.size);
-    bool is_accepted = source && !wm_describe_plain_imatrix(&file, source, NULL);
+    bool is_accepted = source && !wm_describe_legacy_imatrix(&file, source, NULL);
     for (size_t i = 0; is_accepted && i < file.entries.count; i++) {
         float *values;
         if (wm_load_floats(&arena, file.entries.items[i].tensor, NULL, &values, NULL)) {

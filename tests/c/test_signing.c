@@ -10,12 +10,12 @@ static void hmac_gives_the_published_digests(void)
 {
     char digits[WM_SHA256_DIGITS + 1];
     const char *text = "what do ya want for nothing?";
-    wm_digest_spell(wm_hmac_sha256("Jefe", 4, text, strlen(text)), digits);
+    wm_digest_to_hex(wm_hmac_sha256("Jefe", 4, text, strlen(text)), digits);
     CHECK_STRING(digits, "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843");
     uint8_t key[131];
     memset(key, 0xAA, sizeof key);
     text = "Test Using Larger Than Block-Size Key - Hash Key First";
-    wm_digest_spell(wm_hmac_sha256(key, sizeof key, text, strlen(text)), digits);
+    wm_digest_to_hex(wm_hmac_sha256(key, sizeof key, text, strlen(text)), digits);
     CHECK_STRING(digits, "60e431591ee0b67f0d8a26aacbf5b77f8e0bc6213728c5140546040f0ee37f54");
 }
 

@@ -109,7 +109,7 @@ static wm_digest finish(wm_sha256 *self)
     return digest;
 }
 
-void wm_digest_spell(wm_digest digest, char *digits)
+void wm_digest_to_hex(wm_digest digest, char *digits)
 {
     for (size_t i = 0; i < sizeof digest.bytes; i++) {
         snprintf(digits + 2 * i, 3, "%02x", digest.bytes[i]);
@@ -118,7 +118,7 @@ void wm_digest_spell(wm_digest digest, char *digits)
 
 void wm_sha256_finish(wm_sha256 *self, char *digits)
 {
-    wm_digest_spell(finish(self), digits);
+    wm_digest_to_hex(finish(self), digits);
 }
 
 wm_digest wm_sha256_of(const void *data, size_t size)

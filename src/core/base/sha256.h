@@ -36,7 +36,7 @@ typedef struct wm_digest {
 wm_digest wm_sha256_of(const void *data, size_t size);
 wm_digest wm_hmac_sha256(const void *key, size_t key_size, const void *data, size_t size);
 /* Lower-case hexadecimal, with a terminator. */
-void wm_digest_spell(wm_digest digest, char *digits);
+void wm_digest_to_hex(wm_digest digest, char *digits);
 
 /* To receive a stream of bytes, with the state as the context. */
 static inline bool wm_sha256_receive(void *state, const void *data, size_t size)

@@ -166,7 +166,7 @@ bool wm_any_glob_matches(const char *const *globs, size_t count, const char *nam
     return false;
 }
 
-wm_size_text wm_size_words(uint64_t bytes)
+wm_size_text wm_format_size(uint64_t bytes)
 {
     wm_size_text result;
     if (bytes < KIB) {

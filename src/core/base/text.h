@@ -85,6 +85,6 @@ bool wm_any_glob_matches(const char *const *globs, size_t count, const char *nam
 typedef struct wm_size_text {
     char text[32];
 } wm_size_text;
-wm_size_text wm_size_words(uint64_t bytes);
+wm_size_text wm_format_size(uint64_t bytes);
 
 #endif

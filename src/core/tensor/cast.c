@@ -87,7 +87,7 @@ wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, u
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s has shape %s, and %s needs rows of whole blocks of %u values. Choose "
                     "another dtype.",
-                    base->name, wm_shape_words(base->shape, base->rank).text, to->name,
+                    base->name, wm_format_shape(base->shape, base->rank).text, to->name,
                     to->block_values);
     }
     if (wm_tensor_is_ragged(base)) {

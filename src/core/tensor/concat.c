@@ -74,8 +74,8 @@ wm_status wm_make_concat(wm_arena *arena, const wm_tensor *const *parts, size_t 
                         "cannot join %.200s (%s %s) and %.200s (%s %s) of %s along axis %zu. Check "
                         "that the files belong to one model.",
                         first->name, wm_tensor_dtype_name(first),
-                        wm_shape_words(first->shape, first->rank).text, part->name,
-                        wm_tensor_dtype_name(part), wm_shape_words(part->shape, part->rank).text,
+                        wm_format_shape(first->shape, first->rank).text, part->name,
+                        wm_tensor_dtype_name(part), wm_format_shape(part->shape, part->rank).text,
                         part->source ? part->source->name : "several files", axis);
         }
     }

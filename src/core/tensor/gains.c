@@ -102,8 +102,8 @@ static void free_scales(void *context)
     free(atomic_load(&((dora_scales *)context)->all));
 }
 
-wm_status wm_make_gains(wm_arena *arena, const wm_tensor *matrix, const wm_tensor *magnitudes,
-                        bool caches_all, wm_tensor **result, wm_error *error)
+wm_status wm_make_dora_scales(wm_arena *arena, const wm_tensor *matrix, const wm_tensor *magnitudes,
+                              bool caches_all, wm_tensor **result, wm_error *error)
 {
     static const wm_tensor_kind kind = {.fill = fill_scales, .cover = cover_scales};
     dora_scales *self = ARENA_NEW(arena, dora_scales);

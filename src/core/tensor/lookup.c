@@ -43,7 +43,7 @@ wm_status wm_make_lookup(wm_arena *arena, const wm_tensor *codes, unsigned bits,
     if (table->rank != 1 || table->shape[0] != 1 << bits) {
         return FAIL(error, WM_ERR_FORMAT,
                     "%.200s should list %d values, but has shape %s. Download the model again.",
-                    table->name, 1 << bits, wm_shape_words(table->shape, table->rank).text);
+                    table->name, 1 << bits, wm_format_shape(table->shape, table->rank).text);
     }
     int64_t length = (int64_t)wm_divide_up((uint64_t)count, 8 / bits);
     wm_tensor *bytes;

@@ -27,7 +27,7 @@ wm_status wm_join_products(wm_arena *arena, const wm_tensor *const *parts, size_
 
 /* F32 [rows, 1]: each magnitude over the L2 norm of that row of the matrix. With `caches_all`, the
  * first read computes them all, for a matrix whose rows are expensive to read. */
-wm_status wm_make_gains(wm_arena *arena, const wm_tensor *matrix, const wm_tensor *magnitudes,
-                        bool caches_all, wm_tensor **result, wm_error *error);
+wm_status wm_make_dora_scales(wm_arena *arena, const wm_tensor *matrix, const wm_tensor *magnitudes,
+                              bool caches_all, wm_tensor **result, wm_error *error);
 
 #endif

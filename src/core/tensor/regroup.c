@@ -89,7 +89,7 @@ wm_status wm_make_split(wm_arena *arena, const wm_tensor *base, size_t axis, int
                     "%.200s is %s %s, and its axis %zu cannot be cut into runs of %" PRId64
                     ". Check that the config belongs to these weights.",
                     base->name, wm_tensor_dtype_name(base),
-                    wm_shape_words(base->shape, base->rank).text, axis, inner);
+                    wm_format_shape(base->shape, base->rank).text, axis, inner);
     }
     int64_t shape[WM_RANK_MAX];
     for (size_t i = 0; i < rank; i++) {

@@ -113,9 +113,9 @@ static wm_status make(wm_arena *arena, const scaled *recipe, wm_tensor **result,
         return FAIL(error, WM_ERR_FORMAT,
                     "%.200s has shape %s, which does not give one scale to each %s block of %s. "
                     "Check that the config belongs to these weights.",
-                    scales->name, wm_shape_words(scales->shape, scales->rank).text,
-                    wm_shape_words(block, values->rank).text,
-                    wm_shape_words(values->shape, values->rank).text);
+                    scales->name, wm_format_shape(scales->shape, scales->rank).text,
+                    wm_format_shape(block, values->rank).text,
+                    wm_format_shape(values->shape, values->rank).text);
     }
     wm_tensor *wide_values;
     wm_tensor *wide_scales;

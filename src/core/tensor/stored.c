@@ -276,7 +276,7 @@ wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype
         return FAIL(error, WM_ERR_FORMAT,
                     "%.200s has %" PRIu64 " bytes, and should be %s %s. Download the model again.",
                     base->name, base->bytes, wm_dtypes[dtype].name,
-                    wm_shape_words(shape, rank).text);
+                    wm_format_shape(shape, rank).text);
     }
     return WM_STATUS_OK;
 }

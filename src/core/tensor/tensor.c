@@ -49,7 +49,7 @@ bool wm_shape_count(const int64_t *shape, size_t rank, uint64_t *count)
     return true;
 }
 
-wm_shape_text wm_shape_words(const int64_t *shape, size_t rank)
+wm_shape_text wm_format_shape(const int64_t *shape, size_t rank)
 {
     wm_shape_text result = {"["};
     size_t length = 1;
@@ -84,7 +84,7 @@ wm_status wm_tensor_derive(wm_arena *arena, const wm_tensor *base, const wm_tens
     uint64_t bytes;
     if (!wm_shape_count(shape, rank, &values) || !wm_dtype_size(dtype, values, &bytes)) {
         return FAIL(error, WM_ERR_UNSUPPORTED, "%s cannot be %s with shape %s", base->name,
-                    wm_dtypes[dtype].name, wm_shape_words(shape, rank).text);
+                    wm_dtypes[dtype].name, wm_format_shape(shape, rank).text);
     }
     wm_tensor *made = ARENA_NEW(arena, wm_tensor);
     const int64_t *kept_shape = wm_arena_copy(arena, shape, rank * sizeof *shape);

@@ -45,8 +45,8 @@ enum {
     /* Reading part of a row costs as much as reading all of it. */
     WM_TENSOR_WHOLE_ROWS = 1 << 6,
     /* It was decoded from a group whose codes have four bits or fewer. */
-    WM_TENSOR_COARSE = 1 << 7,
-    WM_TENSOR_INHERITED = WM_TENSOR_ADAPTED | WM_TENSOR_COARSE | WM_TENSOR_REVERSED |
+    WM_TENSOR_LOW_BIT = 1 << 7,
+    WM_TENSOR_INHERITED = WM_TENSOR_ADAPTED | WM_TENSOR_LOW_BIT | WM_TENSOR_REVERSED |
                           WM_TENSOR_COMPUTED | WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED |
                           WM_TENSOR_WHOLE_ROWS
 };
@@ -91,7 +91,7 @@ bool wm_shape_count(const int64_t *shape, size_t rank, uint64_t *count);
 typedef struct wm_shape_text {
     char text[128];
 } wm_shape_text;
-wm_shape_text wm_shape_words(const int64_t *shape, size_t rank);
+wm_shape_text wm_format_shape(const int64_t *shape, size_t rank);
 
 /* Whether blocks run across the ends of rows, as safetensors allows for F4 and F6. */
 bool wm_tensor_is_ragged(const wm_tensor *tensor);

@@ -173,7 +173,7 @@ static wm_status add_index(view_map *map, size_t axis, int64_t index, wm_error *
     if (index < -base->shape[axis] || index >= base->shape[axis]) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "index %" PRId64 " is outside axis %zu of %s, whose shape is %s", index, axis,
-                    base->name, wm_shape_words(base->shape, base->rank).text);
+                    base->name, wm_format_shape(base->shape, base->rank).text);
     }
     map->origin[axis] = index < 0 ? index + base->shape[axis] : index;
     return WM_STATUS_OK;
@@ -193,7 +193,7 @@ static wm_status count_unnamed(const wm_tensor *base, const wm_slice *slices, si
     size_t named = kinds[WM_SLICE_RANGE] + kinds[WM_SLICE_INDEX];
     if (named > base->rank) {
         return FAIL(error, WM_ERR_ARGUMENT, "%zu subscripts are too many for %s, whose shape is %s",
-                    named, base->name, wm_shape_words(base->shape, base->rank).text);
+                    named, base->name, wm_format_shape(base->shape, base->rank).text);
     }
     if (kinds[WM_SLICE_ELLIPSIS] > 1) {
         return FAIL(error, WM_ERR_ARGUMENT, "a slice can have only one '...'");

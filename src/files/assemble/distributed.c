@@ -133,13 +133,13 @@ static wm_status note_optimizer(wm_catalog *catalog, const char *place, wm_error
         return wm_catalog_diagnose(
             catalog, WM_CODE_OPTIMIZER_STATE, error,
             "%s has %s of an optimizer's state; --root %.*s gives the model alone", place,
-            wm_size_words(bytes).text, TEXT_ARGS(key));
+            wm_format_size(bytes).text, TEXT_ARGS(key));
     }
     return wm_catalog_diagnose(
         catalog, WM_CODE_OPTIMIZER_STATE, error,
         "%s has %s of an optimizer's state; to convert the model alone, pass "
         "--drop '%.*s.*'",
-        place, wm_size_words(bytes).text, TEXT_ARGS(optimizer));
+        place, wm_format_size(bytes).text, TEXT_ARGS(optimizer));
 }
 
 wm_status wm_use_trainers_sidecars(wm_catalog *catalog, const char *folder, wm_error *error)

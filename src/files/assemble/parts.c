@@ -120,8 +120,8 @@ static wm_status report_absent(wm_catalog *catalog, const char *folder, const wm
     }
     const char *names = wm_strings_summary(catalog->arena, &absent, 4);
     const char *size =
-        lacking ? wm_arena_format(catalog->arena, " (%s of %s)", wm_size_words(lacking).text,
-                                  wm_size_words(total_bytes).text)
+        lacking ? wm_arena_format(catalog->arena, " (%s of %s)", wm_format_size(lacking).text,
+                                  wm_format_size(total_bytes).text)
                 : "";
     TRY_ALLOC(names && size, error);
     const char *place = *folder ? folder : "the current folder";

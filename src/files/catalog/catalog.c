@@ -46,7 +46,7 @@ wm_status wm_catalog_set_shape(wm_catalog *catalog, wm_tensor *tensor, const int
         return FAIL(
             error, WM_ERR_FORMAT,
             "%s gives %.200s the impossible shape %s. The file is damaged: download it again.",
-            tensor->source->name, tensor->name, wm_shape_words(shape, rank).text);
+            tensor->source->name, tensor->name, wm_format_shape(shape, rank).text);
     }
     int64_t *kept = wm_arena_alloc(catalog->arena, rank * sizeof *kept);
     TRY_ALLOC(kept, error);
@@ -175,8 +175,8 @@ wm_status wm_catalog_check_length(wm_catalog *catalog, const wm_source *source, 
     catalog->entries.count = kept;
     return wm_catalog_missing(catalog, error,
                               "%s is truncated: %s of %s is missing, from %.200s on", source->name,
-                              wm_size_words(needed - source->size).text, wm_size_words(needed).text,
-                              first ? first->name : "its last tensor");
+                              wm_format_size(needed - source->size).text,
+                              wm_format_size(needed).text, first ? first->name : "its last tensor");
 }
 
 static wm_text name_of_entry(const void *context, size_t position)
@@ -238,7 +238,7 @@ bool wm_catalog_any_matches(const wm_catalog *catalog, const char *glob)
     return false;
 }
 
-void wm_catalog_mend_ties(wm_catalog *catalog)
+void wm_catalog_repair_ties(wm_catalog *catalog)
 {
     for (size_t i = 0; catalog->thinned && i < catalog->entries.count; i++) {
         wm_tensor *tensor = catalog->entries.items[i].tensor;

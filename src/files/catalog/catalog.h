@@ -161,6 +161,6 @@ size_t wm_catalog_position(const wm_catalog *catalog, wm_text name);
 wm_tensor *wm_catalog_find(const wm_catalog *catalog, wm_text name);
 bool wm_catalog_any_matches(const wm_catalog *catalog, const char *glob);
 /* In an indexed catalog, re-ties the tensors tied to a dropped one to the first of them. */
-void wm_catalog_mend_ties(wm_catalog *catalog);
+void wm_catalog_repair_ties(wm_catalog *catalog);
 
 #endif

@@ -53,7 +53,7 @@ void wm_ledger_use(wm_ledger *ledger, const char *name)
     }
 }
 
-static size_t find_rule(const wm_ruling *rules, const char *name)
+static size_t find_rule(const wm_ledger_rule *rules, const char *name)
 {
     size_t position = 0;
     while (rules[position].globs && !wm_globs_match(rules[position].globs, name)) {
@@ -62,7 +62,7 @@ static size_t find_rule(const wm_ruling *rules, const char *name)
     return position;
 }
 
-static wm_status report_unused(const wm_ledger *ledger, const wm_ruling *rule,
+static wm_status report_unused(const wm_ledger *ledger, const wm_ledger_rule *rule,
                                const wm_strings *names, wm_error *error)
 {
     const char *summary = wm_strings_summary(ledger->catalog->arena, names, MAX_LISTED);
@@ -71,7 +71,8 @@ static wm_status report_unused(const wm_ledger *ledger, const wm_ruling *rule,
                                summary, rule->words);
 }
 
-wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rules, wm_error *error)
+wm_status wm_ledger_report_unused(const wm_ledger *ledger, const wm_ledger_rule *rules,
+                                  wm_error *error)
 {
     wm_arena *arena = ledger->catalog->arena;
     size_t count = 1;

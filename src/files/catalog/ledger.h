@@ -8,11 +8,11 @@
 
 /* The first rule that matches an item applies. A table ends with a catch-all rule, which has no
  * globs. The message is "PLACE has ITEMS, WORDS". */
-typedef struct wm_ruling {
+typedef struct wm_ledger_rule {
     const char *const *globs; /* ends with NULL */
     wm_code code;
     const char *words; // the end of the message
-} wm_ruling;
+} wm_ledger_rule;
 
 #define GLOBS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -32,7 +32,8 @@ wm_status wm_ledger_enter_settings(wm_ledger *ledger, const wm_value *object, wm
 /* A name that was never entered is ignored. */
 void wm_ledger_use(wm_ledger *ledger, const char *name);
 /* Gives one diagnostic for each rule that matches unused items. */
-wm_status wm_ledger_settle(const wm_ledger *ledger, const wm_ruling *rules, wm_error *error);
+wm_status wm_ledger_report_unused(const wm_ledger *ledger, const wm_ledger_rule *rules,
+                                  wm_error *error);
 
 /* The globs end with NULL, and may be NULL. */
 bool wm_globs_match(const char *const *globs, const char *name);

@@ -82,12 +82,12 @@ uint64_t wm_stack_rank(const char *stack)
     return rank_of(stack, BODY);
 }
 
-uint64_t wm_loose_rank(const char *name)
+uint64_t wm_non_layer_rank(const char *name)
 {
     return rank_of(name, OUTPUT);
 }
 
-bool wm_tells_stage(const char *name)
+bool wm_name_has_stage(const char *name)
 {
     return rank_of(name, NO_STAGE) != 0;
 }

@@ -97,7 +97,7 @@ wm_value wm_report_format(wm_report *report, const char *format, ...)
     return text;
 }
 
-void wm_report_say(wm_report *report, wm_list *list, wm_value message)
+void wm_report_push_message(wm_report *report, wm_list *list, wm_value message)
 {
     const char *text = wm_reword(wm_report_arena(report), message.as.string, report->owner.wording);
     report->failed |= !text;

@@ -37,7 +37,7 @@ static inline wm_arena *wm_report_arena(wm_report *report)
 void wm_report_set(wm_report *report, const char *key, wm_value value);
 void wm_report_push(wm_report *report, wm_list *list, wm_value value);
 /* Appends a message, reworded for the caller's interface. */
-void wm_report_say(wm_report *report, wm_list *list, wm_value message);
+void wm_report_push_message(wm_report *report, wm_list *list, wm_value message);
 /* As wm_catalog_diagnose(), for a note or a warning of a job that has no catalog. */
 void wm_report_diagnose(wm_report *report, wm_code code, const char *format, ...) WM_PRINTF(3, 4);
 /* Copies diagnostics into the report. */

@@ -6,7 +6,7 @@
 #include "catalog/ledger.h"
 #include "syntax/json.h"
 
-bool wm_is_token_list(const char *name)
+bool wm_is_vocabulary_file(const char *name)
 {
     return wm_globs_match(
         GLOBS("tokenizer.json", "*.model", "*.model.v*", "tekken.json", "vocab.*", "*.tiktoken"),
@@ -15,7 +15,7 @@ bool wm_is_token_list(const char *name)
 
 bool wm_is_tokenizer_file(const char *name)
 {
-    return wm_is_token_list(name) ||
+    return wm_is_vocabulary_file(name) ||
            wm_globs_match(GLOBS("tokenizer_config.json", "special_tokens_map.json",
                                 "added_tokens.json", "merges.txt", "*chat_template*"),
                           name);
@@ -53,9 +53,9 @@ wm_status wm_overlay_tokenizer(wm_settings *settings, const wm_settings *adapter
     for (size_t i = 0; i < COUNT_OF(markers); i++) {
         wm_source *source;
         TRY(open_overlaid(settings, adapter, &settings->owner->arena, markers[i], &source, error));
-        if (source && (wm_is_token_list(markers[i]) || !overlay->has_tokens)) {
+        if (source && (wm_is_vocabulary_file(markers[i]) || !overlay->has_tokens)) {
             overlay->tokenizer = adapter;
-            overlay->has_tokens = wm_is_token_list(markers[i]);
+            overlay->has_tokens = wm_is_vocabulary_file(markers[i]);
             break;
         }
     }

@@ -28,7 +28,7 @@ wm_status wm_sidecar_list(const wm_settings *settings, wm_arena *arena, const ch
 /* ---- Adapters' files. The functions above use them in place of the model's own. ---- */
 
 /* Whether a file holds a tokenizer's vocabulary; and whether it is any tokenizer file. */
-bool wm_is_token_list(const char *name);
+bool wm_is_vocabulary_file(const char *name);
 bool wm_is_tokenizer_file(const char *name);
 /* If an adapter's folder has tokenizer files, they override the model's. */
 wm_status wm_overlay_tokenizer(wm_settings *settings, const wm_settings *adapter, wm_error *error);

@@ -86,7 +86,7 @@ static wm_status report_unused_members(wm_catalog *catalog, const wm_zip *zip, w
     if (zip->stray_bytes) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error,
                                 "%s has %s outside the members of its archive", file,
-                                wm_size_words(zip->stray_bytes).text));
+                                wm_format_size(zip->stray_bytes).text));
     }
     /* A .distcp with one record differs from a checkpoint only in its name. */
     if (wm_ends_with(file, ".distcp") && !zip->source->archive) {
@@ -101,14 +101,14 @@ static wm_status report_unused_members(wm_catalog *catalog, const wm_zip *zip, w
         }
     }
     /* torch's format markers, TorchScript's code, and what macOS adds to any archive. */
-    const wm_ruling rules[] = {
+    const wm_ledger_rule rules[] = {
         {GLOBS("version", "*/version", "*.format_version", "*.storage_alignment",
                "*.data/serialization_id", "code/*", "*/code/*", "*traced_inputs*", "*/bytecode.pkl",
                "__MACOSX/*", "*.DS_Store"),
          WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_NOT_LISTED, "which no tensor accounts for"},
     };
-    return wm_ledger_settle(&ledger, rules, error);
+    return wm_ledger_report_unused(&ledger, rules, error);
 }
 
 wm_status wm_describe_archive(wm_catalog *catalog, wm_source *source,

@@ -66,7 +66,7 @@ wm_status wm_diagnose(const wm_source *source, wm_text head, wm_error *error)
     }
     if (source->size < 10) {
         return FAIL(error, WM_ERR_FORMAT, "%s is truncated: it has only %s. Download it again.",
-                    name, wm_size_words(source->size).text);
+                    name, wm_format_size(source->size).text);
     }
 
     size_t skipped = wm_text_starts(head, "\xEF\xBB\xBF") ? 3 : 0;

@@ -280,7 +280,7 @@ static wm_status resolve_tensors(header *self)
     if (self->source->size > wm_round_up(end, self->alignment)) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, self->error,
                                 "%s has %s after its %s%s", self->source->name,
-                                wm_size_words(self->source->size - end).text,
+                                wm_format_size(self->source->size - end).text,
                                 self->count ? "last tensor" : "header",
                                 self->appended ? ": a second GGUF, which is ignored" : ""));
     }

@@ -125,13 +125,14 @@ static wm_status describe_array(wm_catalog *catalog, wm_source *source, wm_text 
     }
     if (!wm_dtype_size(tensor->dtype, values, &tensor->bytes) || tensor->bytes > held) {
         catalog->entries.count--;
-        return wm_catalog_missing(
-            catalog, error, "%s is truncated: %.200s has only %s for the shape %s", source->name,
-            tensor->name, wm_size_words(held).text, wm_shape_words(header.shape, header.rank).text);
+        return wm_catalog_missing(catalog, error,
+                                  "%s is truncated: %.200s has only %s for the shape %s",
+                                  source->name, tensor->name, wm_format_size(held).text,
+                                  wm_format_shape(header.shape, header.rank).text);
     }
     if (tensor->bytes < held) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error, "%s has %s after %.200s",
-                                source->name, wm_size_words(held - tensor->bytes).text,
+                                source->name, wm_format_size(held - tensor->bytes).text,
                                 tensor->name));
     }
     if (header.fortran && values) {

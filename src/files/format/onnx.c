@@ -111,7 +111,7 @@ static wm_status read_sparse(walk *self, const wm_tag *message, const scope *pla
     }
     indices->described.name = values->described.name;
     values->dense_shape = wm_arena_string(
-        self->onnx.catalog->arena, wm_shape_words(dense.shape.items, dense.shape.count).text);
+        self->onnx.catalog->arena, wm_format_shape(dense.shape.items, dense.shape.count).text);
     TRY_ALLOC(values->dense_shape, self->onnx.error);
     return in->status;
 }

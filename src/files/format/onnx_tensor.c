@@ -220,7 +220,7 @@ static wm_status fail_size(const wm_onnx *self, const wm_tensor *tensor)
     return FAIL(self->error, WM_ERR_FORMAT,
                 "%s does not give %.200s the values that %s %s takes. Download or export it again.",
                 self->source->name, tensor->name, wm_tensor_dtype_name(tensor),
-                wm_shape_words(tensor->shape, tensor->rank).text);
+                wm_format_shape(tensor->shape, tensor->rank).text);
 }
 
 /* A varint holds one value, or a whole byte of those that have two or four bits. */

@@ -52,7 +52,7 @@ wm_status wm_check_ranges(wm_catalog *catalog, const wm_source *source, uint64_t
     if (unused) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error,
                                 "%s has %s between tensors that none uses", file,
-                                wm_size_words(unused).text));
+                                wm_format_size(unused).text));
     }
     return WM_STATUS_OK;
 }
@@ -63,7 +63,7 @@ wm_status wm_check_end(wm_catalog *catalog, const wm_source *source, uint64_t al
     if (end < source->size && wm_round_up(end, alignment) < source->size) {
         return wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error,
                                    "%s has %s after its last tensor", source->name,
-                                   wm_size_words(source->size - end).text);
+                                   wm_format_size(source->size - end).text);
     }
     return wm_catalog_check_length(catalog, source, end, error);
 }

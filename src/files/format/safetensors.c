@@ -180,7 +180,7 @@ static wm_status read_tensor(header *self, wm_text name)
                     "%s gives %.200s the offsets %" PRIu64 " to %" PRIu64
                     ", which is not the size of %.40s %s. " DAMAGED,
                     self->source->name, tensor->name, entry.offsets[0], entry.offsets[1],
-                    wm_tensor_dtype_name(tensor), wm_shape_words(entry.shape, entry.rank).text);
+                    wm_tensor_dtype_name(tensor), wm_format_shape(entry.shape, entry.rank).text);
     }
     self->back_to_back = self->back_to_back && tensor->offset == self->end;
     self->end = end;
@@ -246,7 +246,7 @@ static wm_status describe(wm_catalog *catalog, wm_source *source, wm_error *erro
         return FAIL(
             error, WM_ERR_INCOMPLETE,
             "%s is truncated inside its header: it has %s of at least %s. Download it again.",
-            source->name, wm_size_words(source->size).text, wm_size_words(start).text);
+            source->name, wm_format_size(source->size).text, wm_format_size(start).text);
     }
     TRY_ALLOC(VECTOR_RESERVE(catalog->arena, &catalog->entries,
                              (size_t)wm_min(start / TYPICAL_ENTRY_BYTES, MIB)),

@@ -82,7 +82,7 @@ static wm_status read_object(wm_torch *torch, container *from, wm_source *pickle
     if (unread) {
         TRY(wm_catalog_diagnose(torch->catalog, WM_CODE_STRAY_BYTES, torch->error,
                                 "%s has %s after the end of its pickle", torch->file,
-                                wm_size_words(unread).text));
+                                wm_format_size(unread).text));
     }
     TRY(wm_torch_list_storages(torch));
     for (size_t i = 0; i < torch->storages.count; i++) {
@@ -169,7 +169,7 @@ static wm_status place_storages(wm_torch *torch, wm_source *source, const wm_pic
     if (offset < source->size) {
         return wm_catalog_diagnose(torch->catalog, WM_CODE_STRAY_BYTES, torch->error,
                                    "%s has %s after its last storage", torch->file,
-                                   wm_size_words(source->size - offset).text);
+                                   wm_format_size(source->size - offset).text);
     }
     return WM_STATUS_OK;
 }

@@ -85,7 +85,7 @@ wm_status wm_walk_wrapper_subclass(wm_walker *self, const wm_pickle *arguments)
     }
     const char *description =
         wm_arena_format(torch->catalog->arena, "%.*s (%.60s %s)", TEXT_ARGS(wm_walker_name(self)),
-                        strrchr(class, '.') + 1, wm_shape_words(shape, rank).text);
+                        strrchr(class, '.') + 1, wm_format_shape(shape, rank).text);
     wm_strings *list =
         wm_starts_with(class, "torch.distributed.") ? &torch->distributed : &torch->subclassed;
     TRY_ALLOC(description && VECTOR_PUSH(torch->catalog->arena, list, description), torch->error);

@@ -80,19 +80,19 @@ static wm_status report_unused_data(const wm_torch *torch)
         TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, torch->error,
                                 "%s holds %zu storage%s of %s that no listed tensor reaches",
                                 torch->file, unreached, unreached == 1 ? "" : "s",
-                                wm_size_words(unreached_bytes).text));
+                                wm_format_size(unreached_bytes).text));
     }
     if (after_storages) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, torch->error,
                                 "%s has %s after the ends of its storages", torch->file,
-                                wm_size_words(after_storages).text));
+                                wm_format_size(after_storages).text));
     }
     if (outside_views) {
         TRY(wm_catalog_diagnose(
             catalog, WM_CODE_UNUSED_STORAGE, torch->error,
             "%s holds at least %s that no tensor uses, since a view is saved with "
             "all of its storage",
-            torch->file, wm_size_words(outside_views).text));
+            torch->file, wm_format_size(outside_views).text));
     }
     return WM_STATUS_OK;
 }
@@ -112,9 +112,9 @@ wm_status wm_torch_report(const wm_torch *torch)
         TRY(report_unused_data(torch));
     }
     /* Trainers save RNG states, and an optimizer lists its parameters' indices. */
-    const wm_ruling rules[] = {
+    const wm_ledger_rule rules[] = {
         {GLOBS("*rng_state*", "*random_state*", "*param_groups.*.params"), WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_NOT_LISTED, "which weightmap leaves out as neither tensor nor metadata"},
     };
-    return wm_ledger_settle(&torch->left_out, rules, torch->error);
+    return wm_ledger_report_unused(&torch->left_out, rules, torch->error);
 }

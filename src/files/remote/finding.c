@@ -190,7 +190,7 @@ static wm_status list_folder(const wm_store *store, wm_arena *arena, const char 
     return find_names(self, arena, folder, names, &reply, error);
 }
 
-wm_status wm_remote_finder_new(const wm_approach *locator, size_t size, wm_remote_finder **finder)
+wm_status wm_remote_finder_new(const wm_locator *locator, size_t size, wm_remote_finder **finder)
 {
     wm_remote *remote;
     TRY(wm_remote_new(locator, size, &remote));
@@ -222,7 +222,7 @@ static bool may_be_folder(const wm_remote_finder *self, const char *path, wm_sta
     return status == WM_ERR_NOT_FOUND || is_denied(self, reply);
 }
 
-wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_approach *locator,
+wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_locator *locator,
                                  const char *url, const char *path, wm_http_reply *reply)
 {
     wm_remote *remote = &finder->remote;

@@ -24,11 +24,11 @@ struct wm_remote_finder {
 };
 
 /* Allocates `size` zeroed bytes that begin with a finder. The caller sets its three callbacks. */
-wm_status wm_remote_finder_new(const wm_approach *locator, size_t size, wm_remote_finder **finder);
+wm_status wm_remote_finder_new(const wm_locator *locator, size_t size, wm_remote_finder **finder);
 
 /* Opens the location that the user gave, as remote.first, or finds that it is a folder. `url` is
  * NULL if it can only be a folder. `reply` gets the last response, also on failure. */
-wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_approach *locator,
+wm_status wm_remote_finder_begin(wm_remote_finder *finder, const wm_locator *locator,
                                  const char *url, const char *path, wm_http_reply *reply);
 
 #endif

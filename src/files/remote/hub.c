@@ -188,7 +188,7 @@ static const char *sha256_of(const wm_store *store, const char *path)
     return number == WM_TABLE_ABSENT ? NULL : self->file_info.items[number].sha256;
 }
 
-static wm_status add_page(hub_store *self, const wm_approach *locator, wm_text body)
+static wm_status add_page(hub_store *self, const wm_locator *locator, wm_text body)
 {
     wm_value page;
     if (wm_json_read_text(body, "", locator->limits, locator->arena, &page, NULL) ||
@@ -243,7 +243,7 @@ static wm_status next_page(const hub_store *self, wm_arena *arena, const char *l
     return WM_STATUS_OK;
 }
 
-static wm_status list_files(hub_store *self, const wm_approach *locator, const char *revision,
+static wm_status list_files(hub_store *self, const wm_locator *locator, const char *revision,
                             wm_http_reply *reply)
 {
     wm_arena *arena = locator->arena;
@@ -269,7 +269,7 @@ static wm_status list_files(hub_store *self, const wm_approach *locator, const c
 
 /* Requests a file at the named revision, to learn the commit. If it is the file being opened, the
  * response is reused. A missing file is not an error. */
-static wm_status probe(hub_store *self, const wm_approach *locator, const char *file,
+static wm_status probe(hub_store *self, const wm_locator *locator, const char *file,
                        wm_http_reply *reply)
 {
     wm_arena *arena = locator->arena;
@@ -287,7 +287,7 @@ static wm_status probe(hub_store *self, const wm_approach *locator, const char *
                : status;
 }
 
-static wm_status pin_and_list(hub_store *self, const wm_approach *locator, wm_http_reply *reply)
+static wm_status pin_and_list(hub_store *self, const wm_locator *locator, wm_http_reply *reply)
 {
     const wm_hub_address *address = &self->address;
     self->commit = wm_is_commit(address->revision) ? address->revision : NULL;
@@ -310,7 +310,7 @@ static wm_status pin_and_list(hub_store *self, const wm_approach *locator, wm_ht
     return list_files(self, locator, self->commit, reply);
 }
 
-static wm_status connect_to_hub(hub_store *self, const wm_approach *locator, wm_place *place,
+static wm_status connect_to_hub(hub_store *self, const wm_locator *locator, wm_place *place,
                                 wm_http_reply *reply)
 {
     wm_arena *arena = locator->arena;
@@ -334,7 +334,7 @@ static wm_status connect_to_hub(hub_store *self, const wm_approach *locator, wm_
 }
 
 /* Lists the files of a snapshot in the cache, so that a quantisation can be picked there too. */
-static wm_status list_cached(hub_store *self, const wm_approach *locator, const char *snapshot,
+static wm_status list_cached(hub_store *self, const wm_locator *locator, const char *snapshot,
                              const char *folder, unsigned depth)
 {
     wm_arena *arena = locator->arena;
@@ -364,7 +364,7 @@ static bool is_cached(const hub_store *self, wm_arena *arena)
     return cached_path(self, arena, self->home.commit, self->address.path) != NULL;
 }
 
-static wm_status locate_in_cache(hub_store *self, const wm_approach *locator, wm_place *place)
+static wm_status locate_in_cache(hub_store *self, const wm_locator *locator, wm_place *place)
 {
     const char *snapshot = cached_path(self, locator->arena, self->home.commit, "");
     const char *file = self->address.path;
@@ -378,7 +378,7 @@ static wm_status locate_in_cache(hub_store *self, const wm_approach *locator, wm
     return WM_STATUS_OK;
 }
 
-static wm_status locate_offline(hub_store *self, const wm_approach *locator, wm_place *place)
+static wm_status locate_offline(hub_store *self, const wm_locator *locator, wm_place *place)
 {
     const char *file = self->address.path;
     if (!is_cached(self, locator->arena)) {
@@ -391,7 +391,7 @@ static wm_status locate_offline(hub_store *self, const wm_approach *locator, wm_
     return locate_in_cache(self, locator, place);
 }
 
-static wm_status fall_back_on_cache(hub_store *self, const wm_approach *locator, wm_place *place,
+static wm_status fall_back_on_cache(hub_store *self, const wm_locator *locator, wm_place *place,
                                     const wm_http_reply *reply)
 {
     wm_arena *arena = locator->arena;
@@ -410,7 +410,7 @@ static wm_status fall_back_on_cache(hub_store *self, const wm_approach *locator,
     return WM_STATUS_OK;
 }
 
-static wm_status start_store(hub_store *self, const wm_approach *locator, wm_place *place)
+static wm_status start_store(hub_store *self, const wm_locator *locator, wm_place *place)
 {
     wm_arena *arena = locator->arena;
     wm_remote *remote = &self->remote;
@@ -436,7 +436,7 @@ static wm_status start_store(hub_store *self, const wm_approach *locator, wm_pla
     return WM_STATUS_OK;
 }
 
-static wm_status locate_online(hub_store *self, const wm_approach *locator, wm_place *place)
+static wm_status locate_online(hub_store *self, const wm_locator *locator, wm_place *place)
 {
     wm_http *http = &self->remote.http;
     bool has_fallback = is_cached(self, locator->arena);
@@ -454,7 +454,7 @@ static wm_status locate_online(hub_store *self, const wm_approach *locator, wm_p
     return start_store(self, locator, place);
 }
 
-wm_status wm_locate_on_hub(const wm_approach *locator, wm_place *place)
+wm_status wm_locate_on_hub(const wm_locator *locator, wm_place *place)
 {
     hub_store found = {0};
     TRY(wm_parse_hub_address(locator, &found.address));

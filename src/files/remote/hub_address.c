@@ -41,7 +41,7 @@ static const char *after_host(const char *location, const char *endpoint)
     return NULL;
 }
 
-static wm_status find_endpoint(const wm_approach *locator, wm_hub_address *address)
+static wm_status find_endpoint(const wm_locator *locator, wm_hub_address *address)
 {
     const char *given = wm_os_environment(locator->arena, "HF_ENDPOINT");
     wm_text endpoint = wm_text_of(given ? given : "https://huggingface.co");
@@ -51,7 +51,7 @@ static wm_status find_endpoint(const wm_approach *locator, wm_hub_address *addre
     return WM_STATUS_OK;
 }
 
-wm_status wm_parse_hub_address(const wm_approach *locator, wm_hub_address *address)
+wm_status wm_parse_hub_address(const wm_locator *locator, wm_hub_address *address)
 {
     wm_arena *arena = locator->arena;
     *address = (wm_hub_address){0};

@@ -18,6 +18,6 @@ typedef struct wm_hub_address {
     const char *quant; /* or NULL */
 } wm_hub_address;
 
-wm_status wm_parse_hub_address(const wm_approach *locator, wm_hub_address *address);
+wm_status wm_parse_hub_address(const wm_locator *locator, wm_hub_address *address);
 
 #endif

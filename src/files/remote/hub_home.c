@@ -40,7 +40,7 @@ static const char *first_word(wm_arena *arena, const char *text)
     return size ? wm_arena_copy(arena, text, size) : NULL;
 }
 
-static wm_status find_token(const wm_approach *locator, const char *folder, wm_hub_home *home)
+static wm_status find_token(const wm_locator *locator, const char *folder, wm_hub_home *home)
 {
     static const char *const variables[] = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"};
     wm_arena *arena = locator->arena;
@@ -62,7 +62,7 @@ static wm_status find_token(const wm_approach *locator, const char *folder, wm_h
     return WM_STATUS_OK;
 }
 
-wm_status wm_find_hub_home(const wm_approach *locator, const wm_hub_address *address,
+wm_status wm_find_hub_home(const wm_locator *locator, const wm_hub_address *address,
                            wm_hub_home *home)
 {
     wm_arena *arena = locator->arena;

@@ -14,7 +14,7 @@ typedef struct wm_hub_home {
     const char *commit;      /* the cache's commit for the revision, or NULL */
 } wm_hub_home;
 
-wm_status wm_find_hub_home(const wm_approach *locator, const wm_hub_address *address,
+wm_status wm_find_hub_home(const wm_locator *locator, const wm_hub_address *address,
                            wm_hub_home *home);
 
 bool wm_is_commit(const char *text);

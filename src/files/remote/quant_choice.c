@@ -29,7 +29,7 @@ static bool is_called(wm_arena *arena, wm_text stem, const char *quant)
     return ending && wm_equal_ignoring_case(ending, quant);
 }
 
-wm_status wm_choose_quant(const wm_approach *locator, const wm_hub_address *address,
+wm_status wm_choose_quant(const wm_locator *locator, const wm_hub_address *address,
                           const wm_name_set *files, const char **file)
 {
     static const char *const originals[] = {"*.safetensors", "pytorch_model*.bin"};

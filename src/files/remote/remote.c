@@ -8,7 +8,7 @@
 
 /* Normalises an address: strips leading whitespace, and lowercases the scheme. NULL if the location
  * is a path. */
-static wm_status find_address(const wm_approach *locator, const char **address)
+static wm_status find_address(const wm_locator *locator, const char **address)
 {
     const char *start = locator->location + strspn(locator->location, " \t\r\n");
     size_t scheme = strspn(start, WM_ALPHANUMERIC);
@@ -30,10 +30,10 @@ static wm_status find_address(const wm_approach *locator, const char **address)
     return WM_STATUS_OK;
 }
 
-wm_status wm_locate(const wm_approach *locator, wm_place *place)
+wm_status wm_locate(const wm_locator *locator, wm_place *place)
 {
     *place = (wm_place){0};
-    wm_approach remote = *locator;
+    wm_locator remote = *locator;
     TRY(find_address(locator, &remote.location));
     const char *address = remote.location;
     if (address && (wm_url_is_http(address) || wm_starts_with(address, "hf://"))) {
@@ -103,7 +103,7 @@ static wm_status folder_address(const wm_store *store, wm_arena *arena, const ch
     return WM_STATUS_OK;
 }
 
-wm_status wm_remote_new(const wm_approach *locator, size_t size, wm_remote **remote)
+wm_status wm_remote_new(const wm_locator *locator, size_t size, wm_remote **remote)
 {
     *remote = wm_arena_array(locator->arena, 1, size);
     TRY_ALLOC(*remote, locator->error);

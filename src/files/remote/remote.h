@@ -19,25 +19,25 @@ typedef struct wm_place {
 } wm_place;
 
 /* The arguments for resolving a location to a store. All allocations are in the arena. */
-typedef struct wm_approach {
+typedef struct wm_locator {
     wm_arena *arena;
     const char *location;
     const wm_open_options *options;
     const wm_limits *limits;
     wm_error *error;
-} wm_approach;
+} wm_locator;
 
 /* Any location, local ones too. */
-wm_status wm_locate(const wm_approach *locator, wm_place *place);
+wm_status wm_locate(const wm_locator *locator, wm_place *place);
 
 bool wm_has_file_suffix(const char *path);
 /* Whether a location is "owner/name", where there is no local folder "owner". */
 bool wm_looks_like_repository(wm_arena *arena, const char *location);
 
-wm_status wm_locate_on_web(const wm_approach *locator, wm_place *place);
-wm_status wm_locate_on_s3(const wm_approach *locator, wm_place *place);
+wm_status wm_locate_on_web(const wm_locator *locator, wm_place *place);
+wm_status wm_locate_on_s3(const wm_locator *locator, wm_place *place);
 /* Leaves place->store NULL if the location is not the Hub's. */
-wm_status wm_locate_on_hub(const wm_approach *locator, wm_place *place);
+wm_status wm_locate_on_hub(const wm_locator *locator, wm_place *place);
 
 /* The base struct of the web, S3 and Hub stores. */
 typedef struct wm_remote {
@@ -48,7 +48,7 @@ typedef struct wm_remote {
 } wm_remote;
 
 /* Allocates `size` zeroed bytes that begin with a remote. The caller sets `open` and `list`. */
-wm_status wm_remote_new(const wm_approach *locator, size_t size, wm_remote **remote);
+wm_status wm_remote_new(const wm_locator *locator, size_t size, wm_remote **remote);
 
 /* Gives the first source if that is the one asked for. */
 bool wm_remote_has_open(const wm_remote *remote, const char *path, wm_source **source);

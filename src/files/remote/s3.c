@@ -147,7 +147,7 @@ static wm_status list_keys(wm_remote_finder *finder, wm_arena *arena, const char
                                "there is no object at or under %s. Check the address.", folder);
 }
 
-static wm_status set_region(s3_store *self, const wm_approach *locator, const char *region)
+static wm_status set_region(s3_store *self, const wm_locator *locator, const char *region)
 {
     wm_arena *arena = locator->arena;
     const wm_s3_account *account = &self->account;
@@ -167,7 +167,7 @@ static wm_status set_region(s3_store *self, const wm_approach *locator, const ch
     return WM_STATUS_OK;
 }
 
-static wm_status open_location(s3_store *self, const wm_approach *locator, const char *path,
+static wm_status open_location(s3_store *self, const wm_locator *locator, const char *path,
                                wm_http_reply *reply)
 {
     const char *url = url_of(&self->finder, locator->arena, path);
@@ -176,7 +176,7 @@ static wm_status open_location(s3_store *self, const wm_approach *locator, const
                                   reply);
 }
 
-wm_status wm_locate_on_s3(const wm_approach *locator, wm_place *place)
+wm_status wm_locate_on_s3(const wm_locator *locator, wm_place *place)
 {
     const char *bucket = locator->location + strlen("s3://");
     size_t size = strspn(bucket, WM_NAME_CHARACTERS);

@@ -185,7 +185,7 @@ static wm_status find_credentials(const profile *self, wm_s3_account *account)
     return keep_first_word(self, &account->session);
 }
 
-wm_status wm_find_s3_account(const wm_approach *locator, wm_s3_account *account)
+wm_status wm_find_s3_account(const wm_locator *locator, wm_s3_account *account)
 {
     profile self = {.arena = locator->arena, .error = locator->error};
     TRY(read_profile(&self));

@@ -19,7 +19,7 @@ typedef struct wm_s3_account {
     const char *unused_source;
 } wm_s3_account;
 
-wm_status wm_find_s3_account(const wm_approach *locator, wm_s3_account *account);
+wm_status wm_find_s3_account(const wm_locator *locator, wm_s3_account *account);
 
 /* The URL that botocore has for a bucket, with no final slash. NULL when memory runs out. */
 const char *wm_s3_bucket_url(wm_arena *arena, const wm_s3_account *account, const char *region,

@@ -118,12 +118,12 @@ bool wm_sigv4_sign(wm_arena *arena, const wm_sigv4_key *key, const char *url, co
         return false;
     }
     char digits[WM_SHA256_DIGITS + 1];
-    wm_digest_spell(wm_sha256_of(request.items, request.count), digits);
+    wm_digest_to_hex(wm_sha256_of(request.items, request.count), digits);
     const char *text = wm_arena_format(arena, ALGORITHM "\n%s\n%s\n%s", timestamp, scope, digits);
     if (!text) {
         return false;
     }
-    wm_digest_spell(sign_text(secret, scope, text), digits);
+    wm_digest_to_hex(sign_text(secret, scope, text), digits);
     const char *line = wm_arena_format(
         arena, "Authorization: " ALGORITHM " Credential=%s/%s, SignedHeaders=%s, Signature=%s",
         key->id, scope, names.items, digits);

@@ -45,7 +45,7 @@ static bool can_be_sent(const char *url)
     return !*url;
 }
 
-wm_status wm_locate_on_web(const wm_approach *locator, wm_place *place)
+wm_status wm_locate_on_web(const wm_locator *locator, wm_place *place)
 {
     wm_arena *arena = locator->arena;
     wm_remote_finder *finder;

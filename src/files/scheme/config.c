@@ -232,7 +232,7 @@ wm_status wm_check_quantisation_config(wm_grouping *grouping)
     if (all_transforms_are_fused(wm_value_find(config, "transform_config"))) {
         wm_ledger_use(&ledger, "transform_config");
     }
-    const wm_ruling rules[] = {
+    const wm_ledger_rule rules[] = {
         {transform_keys, WM_CODE_UNSUPPORTED_QUANTISATION, refusal},
         {layout_keys, WM_CODE_HARMLESS, NULL},
         {selection_keys, WM_CODE_HARMLESS, NULL},
@@ -241,5 +241,5 @@ wm_status wm_check_quantisation_config(wm_grouping *grouping)
         {NULL, WM_CODE_UNKNOWN_SETTING,
          "which weightmap does not know, and dequantised the weights without"},
     };
-    return wm_ledger_settle(&ledger, rules, error);
+    return wm_ledger_report_unused(&ledger, rules, error);
 }

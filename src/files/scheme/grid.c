@@ -146,8 +146,8 @@ wm_status wm_find_scale_layout(wm_grouping *grouping, const wm_group *group,
     }
     return wm_group_fail(grouping, group, WM_ERR_FORMAT,
                          "its shape is %s and its scales' is %s, and %s.",
-                         wm_shape_words(weight->shape, weight->rank).text,
-                         wm_shape_words(scales->shape, scales->rank).text, problem);
+                         wm_format_shape(weight->shape, weight->rank).text,
+                         wm_format_shape(scales->shape, scales->rank).text, problem);
 }
 
 bool wm_has_row_groups(const wm_tensor *codes, const wm_tensor *scales, int64_t items)

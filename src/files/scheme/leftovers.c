@@ -102,8 +102,8 @@ static wm_status refuse_all(const wm_ledger *ledger, const char *problem, wm_err
     const char *explanation = wm_arena_format(ledger->catalog->arena, "%s %s", problem,
                                               wm_undecodable_remedy(ledger->catalog));
     TRY_ALLOC(explanation, error);
-    return wm_ledger_settle(
-        ledger, &(wm_ruling){NULL, WM_CODE_UNSUPPORTED_QUANTISATION, explanation}, error);
+    return wm_ledger_report_unused(
+        ledger, &(wm_ledger_rule){NULL, WM_CODE_UNSUPPORTED_QUANTISATION, explanation}, error);
 }
 
 wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised)
@@ -125,9 +125,9 @@ wm_status wm_check_leftovers(wm_grouping *grouping, bool is_quantised)
                    "that weightmap decodes.",
                    error));
     TRY(refuse_all(&self.unscaled, "quantised, and with no scales that weightmap knows.", error));
-    const wm_ruling rules[] = {
+    const wm_ledger_rule rules[] = {
         {GLOBS("*bias"), WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_UNUSED_TENSOR, "which had no part in dequantising the weight beside it"},
     };
-    return wm_ledger_settle(&self.unrelated, rules, error);
+    return wm_ledger_report_unused(&self.unrelated, rules, error);
 }

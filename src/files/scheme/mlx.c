@@ -146,9 +146,9 @@ wm_status wm_check_mlx_changes(wm_catalog *catalog, const wm_value *header, bool
             TRY(wm_ledger_enter(&ledger, name, error));
         }
     }
-    const wm_ruling rule = {
+    const wm_ledger_rule rule = {
         NULL, is_error ? WM_CODE_FOREIGN_LAYOUT : WM_CODE_MLX_LAYOUT,
         "which MLX rearranges, and it may have changed other tensors' values. "
         "For any runtime but MLX, start from the model that this was made from."};
-    return wm_ledger_settle(&ledger, &rule, error);
+    return wm_ledger_report_unused(&ledger, &rule, error);
 }

@@ -59,7 +59,7 @@ static wm_status replace_groups(wm_grouping *grouping, wm_tensor **tensors, bool
         group.weight->flags |= WM_TENSOR_DEQUANTISED;
         /* ggml's 4-bit blocks take less than five bits for each value, with their scales. */
         if (grouping->catalog->entries.items[i].tensor->bytes / 5 < group.values / 8) {
-            group.weight->flags |= WM_TENSOR_COARSE;
+            group.weight->flags |= WM_TENSOR_LOW_BIT;
         }
         for (size_t j = 0; j < group.member_count; j++) {
             tensors[group.members[j]] = NULL;
@@ -177,7 +177,7 @@ wm_status wm_fold_ggml_scales(wm_catalog *catalog, bool *has_folded, wm_error *e
     return WM_STATUS_OK;
 }
 
-wm_status wm_settle_schemes(wm_catalog *catalog, wm_error *error)
+wm_status wm_resolve_schemes(wm_catalog *catalog, wm_error *error)
 {
     if (wm_catalog_has_flag(catalog, WM_OPEN_DEQUANTIZE)) {
         TRY(wm_require_unrotated(catalog, error));

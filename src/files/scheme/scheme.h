@@ -6,7 +6,7 @@
 
 /* For a model that is being opened, whose catalog is indexed. Dequantises it if its options say so,
  * and otherwise reports any scheme that makes its parameter count wrong. */
-wm_status wm_settle_schemes(wm_catalog *catalog, wm_error *error);
+wm_status wm_resolve_schemes(wm_catalog *catalog, wm_error *error);
 
 /* Replaces each group in an indexed draft by its weight, and drops what only a quantised runtime
  * uses. It is an error if anything is left that would make the result another model. */

@@ -320,8 +320,8 @@ static wm_status lay_out_within_size(const wm_job *source, wm_job *job)
             return FAIL(job->error, WM_ERR_ARGUMENT,
                         "no GGUF of %s fits in %s. The least that can be met is --size %" PRIu64
                         " (%s).",
-                        job->draft.files.items[0], wm_size_words(size).text, total,
-                        wm_size_words(total).text);
+                        job->draft.files.items[0], wm_format_size(size).text, total,
+                        wm_format_size(total).text);
         }
         budget = total - tensors < size ? size - (total - tensors) : 1;
     }

@@ -178,12 +178,12 @@ typedef struct checking {
 
 static wm_short_name target_of(const wm_site *site)
 {
-    return wm_spell(site->rule->target, site->layer, 0, site->is_bias);
+    return wm_expand_name(site->rule->target, site->layer, 0, site->is_bias);
 }
 
 static wm_short_name source_of(const wm_site *site)
 {
-    return wm_spell(site->rule->source, site->layer, 0, site->is_bias);
+    return wm_expand_name(site->rule->source, site->layer, 0, site->is_bias);
 }
 
 static wm_status find_source(wm_mapper *mapper, const wm_site *site)

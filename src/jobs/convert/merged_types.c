@@ -91,7 +91,7 @@ void wm_default_merged_types(const wm_job *job, wm_dtype *dtypes)
 static bool keeps_change(const wm_tensor *base, wm_dtype output)
 {
     /* The 4-bit groups of GPTQ, AWQ, MLX and bitsandbytes fare as those of Q4_K do. */
-    wm_dtype levels = base->flags & WM_TENSOR_COARSE ? WM_DTYPE_Q4_K : base->dtype;
+    wm_dtype levels = base->flags & WM_TENSOR_LOW_BIT ? WM_DTYPE_Q4_K : base->dtype;
     if (!is_blocks(levels) || !is_blocks(output)) {
         return true;
     }

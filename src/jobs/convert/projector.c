@@ -95,12 +95,12 @@ static wm_status note_tower(wm_job *job, const wm_translation *text)
     if (status == WM_ERR_MEMORY || status == WM_ERR_CANCELLED) {
         return FAIL(job->error, status, "%s", problem.message);
     }
-    const wm_ruling rules[] = {
+    const wm_ledger_rule rules[] = {
         {NULL, WM_CODE_LEFT_OUT,
          status ? "which the GGUF does not run: left out"
                 : "which the GGUF does not run: left out. For pictures, --mmproj writes them to a "
                   "second file"}};
-    return wm_ledger_settle(&text->tower, rules, job->error);
+    return wm_ledger_report_unused(&text->tower, rules, job->error);
 }
 
 wm_status wm_lay_out_projector(wm_job *job, const wm_translation *text)

@@ -18,7 +18,7 @@ static const char *const for_people[] = {".*",          "*/.*",    "*.md",  "REA
 static const char *const from_training[] = {
     "trainer_state.json", "*_results.json", "checkpoint-*", "runs", "eval", "__pycache__", NULL};
 /* Other weights were already reported when the model was opened. */
-static const wm_ruling rules[] = {
+static const wm_ledger_rule rules[] = {
     {other_weights, WM_CODE_HARMLESS, NULL},
     {for_people, WM_CODE_HARMLESS, NULL},
     {from_training, WM_CODE_HARMLESS, NULL},
@@ -140,7 +140,7 @@ static wm_status account_for(wm_job *job, const wm_model_folder *folder)
             "%s was not listed, so only files of the usual names are copied from it",
             ledger.place));
     }
-    return wm_ledger_settle(&ledger, rules, job->error);
+    return wm_ledger_report_unused(&ledger, rules, job->error);
 }
 
 static bool is_for_tokenizer(const char *name)
@@ -181,7 +181,7 @@ static wm_status copy_tokenizer(wm_job *job)
         const char *name = folder.names.items[i];
         if (is_for_tokenizer(name)) {
             TRY(add_copy(job, &place, name));
-            has_tokens = has_tokens || wm_is_token_list(name);
+            has_tokens = has_tokens || wm_is_vocabulary_file(name);
         }
     }
     if (!has_tokens) {

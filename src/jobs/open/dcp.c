@@ -103,12 +103,12 @@ static wm_status find_records(void *context, size_t part, wm_catalog *catalog, w
     if (lost) {
         return wm_catalog_missing(catalog, error,
                                   "%s is truncated: at least %s is missing, from %.200s on",
-                                  source->name, wm_size_words(end - source->size).text, lost);
+                                  source->name, wm_format_size(end - source->size).text, lost);
     }
     if (end < source->size && !self.has_safetensors) {
         return wm_catalog_diagnose(catalog, WM_CODE_STRAY_BYTES, error,
                                    "%s has %s after its last record", source->name,
-                                   wm_size_words(source->size - end).text);
+                                   wm_format_size(source->size - end).text);
     }
     return WM_STATUS_OK;
 }
@@ -236,7 +236,7 @@ static wm_status compare_counters(wm_catalog *catalog, const wm_dcp_index *index
 static wm_status join_records(wm_catalog *catalog, const char *folder, const wm_dcp_index *index,
                               wm_error *error)
 {
-    const wm_ruling rules[] = {
+    const wm_ledger_rule rules[] = {
         {GLOBS("*param_groups.*", "*scheduler.*", "*rng_state*", "*random_state*", "*dataloader.*"),
          WM_CODE_HARMLESS, NULL},
         {GLOBS("*step", "*steps", "*epoch", "train_state.*"), WM_CODE_LEFT_OUT,
@@ -254,7 +254,7 @@ static wm_status join_records(wm_catalog *catalog, const char *folder, const wm_
         }
     }
     TRY(wm_join_rank_pieces(catalog, folder, &pieces, error));
-    return wm_ledger_settle(&objects, rules, error);
+    return wm_ledger_report_unused(&objects, rules, error);
 }
 
 static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_error *error)

@@ -162,9 +162,9 @@ static wm_status finish(wm_model *model, wm_error *error)
     }
     TRY(wm_catalog_index(catalog, error));
     if (!catalog->pipeline) {
-        TRY(wm_settle_schemes(catalog, error));
+        TRY(wm_resolve_schemes(catalog, error));
     }
-    wm_catalog_mend_ties(catalog);
+    wm_catalog_repair_ties(catalog);
     TRY(check_gathered(catalog, error));
     if (model->owner.is_direct) {
         TRY(check_direct(catalog, error));

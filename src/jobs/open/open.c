@@ -221,8 +221,8 @@ wm_status wm_model_open_in(const wm_store *store, const char *path, const wm_ope
 static wm_status open_location(wm_model *model, const char *location, wm_error *error)
 {
     REQUIRE(location, "the location", error);
-    wm_approach locator = {model->catalog.arena, location, &model->settings.options,
-                           &model->settings.limits, error};
+    wm_locator locator = {model->catalog.arena, location, &model->settings.options,
+                          &model->settings.limits, error};
     wm_place place;
     TRY(wm_locate(&locator, &place));
     wm_status status = open_path(model, place.store, place.path, error);

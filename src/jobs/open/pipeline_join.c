@@ -82,8 +82,8 @@ static wm_status join(wm_catalog *whole, wm_error *error)
         }
         /* Each has its own quantisation config. */
         TRY(wm_catalog_index(part, error));
-        TRY(wm_settle_schemes(part, error));
-        wm_catalog_mend_ties(part);
+        TRY(wm_resolve_schemes(part, error));
+        wm_catalog_repair_ties(part);
         component->model.metadata = wm_object_value(&part->metadata);
         TRY(add_files_and_metadata(whole, component, error));
         TRY(wm_catalog_add_globals(whole, &part->globals, &globals, error));

@@ -42,7 +42,7 @@ static wm_status compare_shape(checking *self, const wm_tensor *tensor, const in
     } else if (!self->shortfall) {
         self->shortfall = wm_arena_format(
             self->catalog->arena, "%s has the shape %s, and should have %s", tensor->name,
-            wm_shape_words(tensor->shape, rank).text, wm_shape_words(shape, rank).text);
+            wm_format_shape(tensor->shape, rank).text, wm_format_shape(shape, rank).text);
         TRY_ALLOC(self->shortfall, self->error);
     }
     return WM_STATUS_OK;
@@ -56,7 +56,7 @@ static wm_status visit_site(wm_mapper *mapper, const wm_site *site)
     size_t rank;
     bool has_experts = strchr(rule->source, '@') != NULL;
     for (uint64_t expert = 0; rule->shape && (has_experts || !expert); expert++) {
-        wm_short_name name = wm_spell(rule->source, site->layer, expert, site->is_bias);
+        wm_short_name name = wm_expand_name(rule->source, site->layer, expert, site->is_bias);
         const wm_tensor *tensor = wm_find_input(mapper, name.text);
         if (!tensor) {
             break;

@@ -119,7 +119,7 @@ static void warn_of_moved_head(const wm_plan *plan, size_t node)
             plan->report, WM_CODE_PLAN_DIFFERS,
             "transformers needs lm_head beside the embedding, so the device map gives "
             "%s up to %s more than the plan does",
-            plan->options.nodes[node].name, wm_size_words(head->bytes).text);
+            plan->options.nodes[node].name, wm_format_size(head->bytes).text);
     }
 }
 

@@ -110,7 +110,7 @@ static wm_status place(ordering *self, const wm_tensor *tensor)
     wm_plan *plan = self->plan;
     wm_text own;
     span owners = self->spans.items[find_holder(plan, tensor->name, &own)];
-    uint64_t rank = is_early_norm(plan, tensor->name) ? 0 : wm_loose_rank(tensor->name);
+    uint64_t rank = is_early_norm(plan, tensor->name) ? 0 : wm_non_layer_rank(tensor->name);
     size_t next = owners.first;
     for (size_t end = owners.last + 1; next < end;) {
         size_t middle = next + (end - next) / 2;
@@ -124,7 +124,7 @@ static wm_status place(ordering *self, const wm_tensor *tensor)
     while (segment > own.data && segment[-1] != '.') {
         segment--;
     }
-    if (!wm_tells_stage(segment)) {
+    if (!wm_name_has_stage(segment)) {
         TRY_ALLOC(VECTOR_PUSH(plan->arena, &self->unplaced, tensor->name), plan->error);
     }
     /* What comes before all layers, or after all, is a group of its own. */

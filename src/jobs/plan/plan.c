@@ -219,7 +219,7 @@ static wm_status describe(wm_plan *plan, uint64_t shortfall, bool is_sought, boo
     wm_describe_caches(plan);
     if (plan->options.reserve) {
         WM_ASSUME(plan, "%s on each node is kept for activations and the runtime",
-                  wm_size_words(plan->options.reserve).text);
+                  wm_format_size(plan->options.reserve).text);
     } else {
         WM_ASSUME(plan, "nothing is kept for activations and the runtime; --reserve does that");
     }

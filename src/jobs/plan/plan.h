@@ -47,9 +47,9 @@ typedef struct wm_plan {
     size_t *starts; /* each node's first group, and then the number of groups */
 } wm_plan;
 
-#define WM_ASSUME(plan, ...)                            \
-    wm_report_say((plan)->report, &(plan)->assumptions, \
-                  wm_report_format((plan)->report, __VA_ARGS__))
+#define WM_ASSUME(plan, ...)                                     \
+    wm_report_push_message((plan)->report, &(plan)->assumptions, \
+                           wm_report_format((plan)->report, __VA_ARGS__))
 
 static inline size_t wm_group_size(const wm_plan_group *group)
 {

@@ -47,7 +47,7 @@ static wm_status preview_conversion(wm_plan *plan, bool *renamed)
         return FAIL(plan->error, WM_ERR_ARGUMENT,
                     "the tensors of %s do not fit in %s. The least that can be met is --size "
                     "%" PRIu64 ".",
-                    source->catalog.files.items[0], wm_size_words(options.size).text,
+                    source->catalog.files.items[0], wm_format_size(options.size).text,
                     wm_model_bytes(plan->model));
     }
     if (status) {

@@ -149,7 +149,7 @@ static wm_status split_names(const wm_zarr_dataset *dataset, wm_zarr_array *arra
         return FAIL(
             dataset->error, WM_ERR_ARGUMENT,
             "%.200s has shape %s, and '%.200s' names %zu dimensions. Give one name for each.",
-            tensor->name, wm_shape_words(tensor->shape, tensor->rank).text, given, count);
+            tensor->name, wm_format_shape(tensor->shape, tensor->rank).text, given, count);
     }
     for (size_t i = 0; i < count; i++) {
         size_t size = strcspn(given, ",");

@@ -137,7 +137,7 @@ static wm_status write_chunks(referencing *self, const wm_zarr_node *node, size_
             self->dataset.report, WM_CODE_LARGE_CHUNKS,
             "%s has chunks of %s: its length has no fitting divisor, and a tensor of "
             "its shape ends a file",
-            tensor->name, wm_size_words(chunk_bytes).text);
+            tensor->name, wm_format_size(chunk_bytes).text);
     }
     return WM_STATUS_OK;
 }

@@ -107,7 +107,7 @@ static wm_status open_location(const verifying *self, wm_arena *arena, const cha
                                wm_source **source, wm_error *error)
 {
     const wm_settings *settings = self->settings;
-    wm_approach locator = {arena, location, &settings->options, &settings->limits, error};
+    wm_locator locator = {arena, location, &settings->options, &settings->limits, error};
     wm_place place;
     bool is_folder;
     TRY(wm_locate(&locator, &place));

@@ -9,8 +9,8 @@ static wm_status shape_mismatch(const wm_adapter *self, const wm_tensor *part,
 {
     return FAIL(self->error, WM_ERR_FORMAT,
                 "%.200s of %s has the shape %s, which does not fit the base's %.200s of %s. %s",
-                part->name, self->name, wm_shape_words(part->shape, part->rank).text, weight->name,
-                wm_shape_words(weight->shape, weight->rank).text, self->advice);
+                part->name, self->name, wm_format_shape(part->shape, part->rank).text, weight->name,
+                wm_format_shape(weight->shape, weight->rank).text, self->advice);
 }
 
 /* Flattens the axes from `first` on into one. */
@@ -121,9 +121,9 @@ static wm_status check_product(const wm_adapter *self, const wm_change *change,
     }
     return FAIL(self->error, WM_ERR_FORMAT,
                 "the factors of %s, %s and %s, do not fit the base's %.200s of %s. %s", self->name,
-                wm_shape_words(change->a->shape, change->a->rank).text,
-                wm_shape_words(change->b->shape, change->b->rank).text, weight->name,
-                wm_shape_words(weight->shape, weight->rank).text, self->advice);
+                wm_format_shape(change->a->shape, change->a->rank).text,
+                wm_format_shape(change->b->shape, change->b->rank).text, weight->name,
+                wm_format_shape(weight->shape, weight->rank).text, self->advice);
 }
 
 wm_status wm_fit_factors(const wm_adapter *self, const wm_change *change, const wm_family *family,
@@ -259,7 +259,7 @@ static wm_status apply_magnitudes(const wm_adapter *self, const wm_change *chang
     if (is_transposed) {
         TRY(permute(self, (uint8_t[]){1, 0}, &measured));
     }
-    TRY(wm_make_gains(arena, measured, magnitudes, is_transposed, &gains, self->error));
+    TRY(wm_make_dora_scales(arena, measured, magnitudes, is_transposed, &gains, self->error));
     if (is_transposed) {
         TRY(wm_make_merged(arena, gains, 0, &gains, self->error));
         TRY(wm_make_split(arena, gains, 0, magnitudes->shape[0], &gains, self->error));

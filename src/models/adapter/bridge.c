@@ -121,13 +121,13 @@ wm_status wm_check_unapplied_changes(const wm_adapter *self, const wm_bridge *br
     const char *message = wm_arena_format(self->catalog->arena, "and %s has no such tensor. %s",
                                           base->files.items[0], self->advice);
     TRY_ALLOC(message, self->error);
-    const wm_ruling rules[] = {
+    const wm_ledger_rule rules[] = {
         {family->buffers ? family->buffers : none, WM_CODE_LEFT_OUT,
          "which the model does not use: left out"},
         {left_out, WM_CODE_LEFT_OUT, "which the output does not run: left out"},
         {NULL, WM_CODE_UNMAPPED_TENSOR, message},
     };
-    static const wm_ruling no_bias = {
+    static const wm_ledger_rule no_bias = {
         NULL, WM_CODE_ADAPTER_VARIANT,
         "from its lora_bias, and the base has no bias to add that to. "
         "Run it unmerged, with PEFT."};
@@ -139,6 +139,6 @@ wm_status wm_check_unapplied_changes(const wm_adapter *self, const wm_bridge *br
             TRY(wm_ledger_enter(change->addend ? &biases : &ledger, change->name, self->error));
         }
     }
-    TRY(wm_ledger_settle(&ledger, rules, self->error));
-    return wm_ledger_settle(&biases, &no_bias, self->error);
+    TRY(wm_ledger_report_unused(&ledger, rules, self->error));
+    return wm_ledger_report_unused(&biases, &no_bias, self->error);
 }

@@ -89,7 +89,7 @@ wm_status wm_change_for(wm_adapter *self, const char *name, wm_change **change);
 /* Sets a part of a change, which must not have it yet. */
 wm_status wm_put_part(const wm_adapter *self, const wm_tensor **place, const wm_tensor *tensor);
 wm_status wm_check_adapter_settings(const wm_adapter *self, const wm_value *settings,
-                                    const wm_ruling *rules);
+                                    const wm_ledger_rule *rules);
 /* A module's rank, alpha or scale from the patterns, or else `usual`. `what` names it in errors. */
 wm_status wm_module_setting(const wm_adapter *self, const wm_patterns *patterns,
                             const wm_value *usual, const char *what, const char *module,

@@ -88,10 +88,10 @@ static wm_embeddings embeddings_by_rules(const wm_bridge *bridge)
                 continue;
             }
             if (rule->flags & WM_RULE_HEAD) {
-                embeds.head = wm_spell(rule->source, 0, 0, false);
+                embeds.head = wm_expand_name(rule->source, 0, 0, false);
                 embeds.are_always_tied = (rule->flags | part->flags) & WM_RULE_ALWAYS_TIED;
             } else if (wm_name_fits(rule->target, "token_embd.weight")) {
-                embeds.embedding = wm_spell(rule->source, 0, 0, false);
+                embeds.embedding = wm_expand_name(rule->source, 0, 0, false);
             }
         }
     }

@@ -57,7 +57,7 @@ static const char *const from_unsloth[] = {"peft_type",
                                            "unsloth_peft_converted",
                                            "unsloth_training_method",
                                            NULL};
-static const wm_ruling rules[] = {
+static const wm_ledger_rule rules[] = {
     {used, WM_CODE_HARMLESS, NULL},
     {for_training, WM_CODE_HARMLESS, NULL},
     {from_unsloth, WM_CODE_HARMLESS, NULL},
@@ -65,7 +65,7 @@ static const wm_ruling rules[] = {
 };
 /* `alpha` is left from older configs, and mlx-lm does not read it. */
 static const char *const parameters_known[] = {"rank", "scale", "dropout", "keys", "alpha", NULL};
-static const wm_ruling parameter_rules[] = {
+static const wm_ledger_rule parameter_rules[] = {
     {parameters_known, WM_CODE_HARMLESS, NULL},
     {NULL, WM_CODE_UNKNOWN_ADAPTER_SETTING, WM_UNKNOWN_SETTING},
 };

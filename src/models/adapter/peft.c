@@ -244,6 +244,6 @@ wm_status wm_split_peft_model(wm_catalog *model, wm_catalog *adapter, wm_error *
     }
     model->thinned = true;
     TRY(wm_catalog_sort(model, error));
-    wm_catalog_mend_ties(model);
+    wm_catalog_repair_ties(model);
     return wm_catalog_index(adapter, error);
 }

@@ -64,7 +64,7 @@ static const char *const other_methods[] = {"alora_invocation_tokens",
                                             "kasa_config",
                                             "enable_lora",
                                             NULL};
-static const wm_ruling rules[] = {
+static const wm_ledger_rule rules[] = {
     {used, WM_CODE_HARMLESS, NULL},
     {harmless, WM_CODE_HARMLESS, NULL},
     {other_methods, WM_CODE_ADAPTER_VARIANT,

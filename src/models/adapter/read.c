@@ -58,11 +58,11 @@ wm_status wm_find_adapter_config(wm_adapter *self)
 }
 
 wm_status wm_check_adapter_settings(const wm_adapter *self, const wm_value *settings,
-                                    const wm_ruling *rules)
+                                    const wm_ledger_rule *rules)
 {
     wm_ledger ledger = {.catalog = self->catalog, .place = self->config_file};
     TRY(wm_ledger_enter_settings(&ledger, settings, self->error));
-    return wm_ledger_settle(&ledger, rules, self->error);
+    return wm_ledger_report_unused(&ledger, rules, self->error);
 }
 
 wm_status wm_module_setting(const wm_adapter *self, const wm_patterns *patterns,
@@ -108,8 +108,8 @@ static wm_status check_factors(const wm_adapter *self, const wm_change *change)
         return FAIL(
             self->error, WM_ERR_FORMAT,
             "%s is damaged: its factors for %.200s are %s and %s, which have no product. %s",
-            self->name, change->name, wm_shape_words(a->shape, a->rank).text,
-            wm_shape_words(b->shape, b->rank).text,
+            self->name, change->name, wm_format_shape(a->shape, a->rank).text,
+            wm_format_shape(b->shape, b->rank).text,
             a->bytes && b->bytes ? AGAIN : "Gather its ranks' parts before saving it.");
     }
     int64_t inner = a->shape[change->form == WM_FORM_PARAMETER && a->rank == 3];
@@ -118,8 +118,8 @@ static wm_status check_factors(const wm_adapter *self, const wm_change *change)
         return FAIL(self->error, WM_ERR_FORMAT,
                     "the factors that %s has for %.200s are %s and %s, which does not fit the rank "
                     "of %" PRId64 " in its config. Check that these files belong together.",
-                    self->name, change->name, wm_shape_words(a->shape, a->rank).text,
-                    wm_shape_words(b->shape, b->rank).text, change->rank);
+                    self->name, change->name, wm_format_shape(a->shape, a->rank).text,
+                    wm_format_shape(b->shape, b->rank).text, change->rank);
     }
     if (self->is_dora != (change->magnitudes != NULL)) {
         return FAIL(self->error, WM_ERR_FORMAT,
@@ -250,9 +250,9 @@ static wm_status read_gguf(wm_adapter *self)
 
 wm_status wm_read_adapter(wm_adapter *self)
 {
-    static const wm_ruling rule = {NULL, WM_CODE_ADAPTER_VARIANT,
-                                   "which belongs to no kind of LoRA that weightmap applies. "
-                                   "Merge it with the tool that trained it."};
+    static const wm_ledger_rule rule = {NULL, WM_CODE_ADAPTER_VARIANT,
+                                        "which belongs to no kind of LoRA that weightmap applies. "
+                                        "Merge it with the tool that trained it."};
     wm_ledger unknown = {.catalog = self->catalog, .place = self->name};
     if (wm_format_has(self->file, WM_FORMAT_GGUF_KEYS)) {
         return read_gguf(self);
@@ -271,7 +271,7 @@ wm_status wm_read_adapter(wm_adapter *self)
     } else {
         TRY(wm_read_peft(self, &unknown));
     }
-    TRY(wm_ledger_settle(&unknown, &rule, self->error));
+    TRY(wm_ledger_report_unused(&unknown, &rule, self->error));
     return check_changes(self);
 }
 

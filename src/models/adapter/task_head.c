@@ -97,7 +97,7 @@ static wm_status drop_lm_head(const wm_merging *self)
     catalog->thinned |= kept < catalog->entries.count;
     catalog->entries.count = kept;
     TRY(wm_catalog_index(catalog, self->error));
-    wm_catalog_mend_ties(catalog);
+    wm_catalog_repair_ties(catalog);
     return WM_STATUS_OK;
 }
 

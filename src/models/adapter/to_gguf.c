@@ -106,8 +106,8 @@ static wm_status check_embeddings(const translating *self, const wm_finder *base
 
 static wm_status find_products(translating *self)
 {
-    static const wm_ruling unused = {NULL, WM_CODE_ASSUMED_SETTING,
-                                     "which is taken to be as in the base, and is left out"};
+    static const wm_ledger_rule unused = {NULL, WM_CODE_ASSUMED_SETTING,
+                                          "which is taken to be as in the base, and is left out"};
     wm_adapter *adapter = &self->adapter;
     wm_ledger copies = {.catalog = adapter->catalog, .place = adapter->name};
     wm_catalog view;
@@ -132,7 +132,7 @@ static wm_status find_products(translating *self)
         }
         change->is_done = true;
     }
-    TRY(wm_ledger_settle(&copies, &unused, self->error));
+    TRY(wm_ledger_report_unused(&copies, &unused, self->error));
     TRY(wm_check_unapplied_changes(adapter, &self->bridge, true));
     TRY(wm_check_coverage(adapter, &self->bridge, &base));
     return wm_catalog_index(&self->products, self->error);

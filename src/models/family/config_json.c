@@ -146,7 +146,7 @@ wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_e
         self->arena, "which is no setting of %s that weightmap knows, and is ignored",
         self->family->model_type);
     TRY_ALLOC(unknown, error);
-    const wm_ruling ledger_rules[] = {
+    const wm_ledger_rule ledger_rules[] = {
         /* Those that other steps read. */
         {GLOBS("model_type", "architectures", "quantization_config", "compression_config",
                "quantization", "tokenizer_class", "*_token_id"),
@@ -173,5 +173,5 @@ wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_e
     wm_ledger ledger = {.catalog = draft, .place = self->file};
     TRY(wm_ledger_enter_settings(&ledger, self->given, error));
     use_known(self, &ledger);
-    return wm_ledger_settle(&ledger, ledger_rules, error);
+    return wm_ledger_report_unused(&ledger, ledger_rules, error);
 }

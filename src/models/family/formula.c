@@ -156,7 +156,7 @@ static wm_value describe_tensor(const parser *self, wm_text function, const wm_v
         if (strchr(pattern, '#') && !self->is_skipping) {
             self->scope->saw_layer = true;
         }
-        wm_short_name expanded = wm_spell(pattern, self->scope->layer, 0, false);
+        wm_short_name expanded = wm_expand_name(pattern, self->scope->layer, 0, false);
         tensor = wm_catalog_find(self->scope->config->catalog, wm_text_of(expanded.text));
     }
     if (wm_text_is(function, "has")) {

@@ -9,7 +9,7 @@ enum {
 
 static wm_short_name target_name(const wm_site *site)
 {
-    return wm_spell(site->rule->target, site->layer, 0, site->is_bias);
+    return wm_expand_name(site->rule->target, site->layer, 0, site->is_bias);
 }
 
 /* llama.cpp's converter may fuse some matrices of a layer. Each is a slice along an axis. */
@@ -64,7 +64,7 @@ static wm_status cut_from(wm_mapper *self, const wm_site *site, const fusion *ro
                     "%.200s of %s has the shape %s, and by its keys it has %" PRId64
                     " rows. Correct those.",
                     whole->name, wm_tensor_place(self->draft, whole),
-                    wm_shape_words(whole->shape, whole->rank).text, total);
+                    wm_format_shape(whole->shape, whole->rank).text, total);
     }
     wm_slice slices[2] = {{WM_SLICE_RANGE, 0, whole->shape[0], 1}};
     slices[row->axis] = (wm_slice){WM_SLICE_RANGE, start, start + count, 1};
@@ -83,7 +83,7 @@ static wm_status claim(wm_mapper *self, const wm_site *site, wm_tensor **input)
             continue;
         }
         const wm_tensor *whole =
-            wm_claim_input(self, wm_spell(row->whole, site->layer, 0, site->is_bias).text);
+            wm_claim_input(self, wm_expand_name(row->whole, site->layer, 0, site->is_bias).text);
         if (whole) {
             return cut_from(self, site, row, whole, input);
         }
@@ -122,14 +122,14 @@ static wm_status require(wm_mapper *self, const wm_site *site)
                 "%s has no %s, which transformers needs as %s. Convert the whole model, or leave "
                 "out --target.",
                 wm_catalog_title(self->draft), target_name(site).text,
-                wm_spell(site->rule->source, site->layer, 0, false).text);
+                wm_expand_name(site->rule->source, site->layer, 0, false).text);
 }
 
 static wm_status report_unclaimed(wm_mapper *self)
 {
     static const char *const none[] = {NULL};
     const wm_family *family = self->config->family;
-    const wm_ruling ledger_rules[] = {
+    const wm_ledger_rule ledger_rules[] = {
         {family->left_out ? family->left_out : none, WM_CODE_LEFT_OUT,
          "which transformers does not run: left out"},
         {GLOBS(WM_OLLAMA_TOWERS), WM_CODE_LEFT_OUT, "which the text model does not run: left out"},
@@ -144,16 +144,16 @@ static wm_status report_unclaimed(wm_mapper *self)
     const char *beyond; /* unused: it is reported with the other unclaimed tensors */
     TRY(wm_drop_mtp_layers(self, "$drafting_blocks", &beyond));
     TRY(wm_enter_unclaimed(self, &ledger));
-    return wm_ledger_settle(&ledger, ledger_rules, self->error);
+    return wm_ledger_report_unused(&ledger, ledger_rules, self->error);
 }
 
 static wm_status emit(wm_mapper *self, const wm_site *site, uint64_t expert,
                       const wm_tensor *tensor)
 {
     const char *root = site->flags & WM_RULE_OUTSIDE ? NULL : self->config->family->root;
-    const char *name =
-        wm_arena_format(self->draft->arena, "%s%s", root ? root : "",
-                        wm_spell(site->rule->source, site->layer, expert, site->is_bias).text);
+    const char *name = wm_arena_format(
+        self->draft->arena, "%s%s", root ? root : "",
+        wm_expand_name(site->rule->source, site->layer, expert, site->is_bias).text);
     TRY_ALLOC(name, self->error);
     TRY(wm_check_shape(self, site, tensor));
     return wm_emit(self, tensor, name);
@@ -167,8 +167,8 @@ static wm_status emit_experts(wm_mapper *self, const wm_site *site, const wm_ten
     if (stack->rank < 2 || stack->shape[0] != count || !stack->bytes) {
         return FAIL(self->error, WM_ERR_FORMAT,
                     "%.200s has the shape %s, and %s has %" PRId64 " experts. Correct that key.",
-                    stack->name, wm_shape_words(stack->shape, stack->rank).text, self->config->file,
-                    count);
+                    stack->name, wm_format_shape(stack->shape, stack->rank).text,
+                    self->config->file, count);
     }
     TRY(wm_catalog_limit(self->draft, WM_LIMIT_TENSORS,
                          self->result.entries.count + (uint64_t)count, self->config->file,
@@ -216,7 +216,7 @@ static wm_status apply_if_named(wm_mapper *self, const wm_site *site)
     bool is_stack = input && input->rank && strchr(site->rule->source, '@');
     uint64_t count = is_stack ? wm_min((uint64_t)input->shape[0], MAX_EXPERTS) : 1;
     for (uint64_t i = 0; input && site->flags & WM_RULE_VARIANT && i < count; i++) {
-        wm_short_name name = wm_spell(site->rule->source, site->layer, i, site->is_bias);
+        wm_short_name name = wm_expand_name(site->rule->source, site->layer, i, site->is_bias);
         if (wm_name_set_find(self->variant_names, wm_text_of(name.text)) != WM_TABLE_ABSENT) {
             return apply(self, site);
         }

@@ -302,7 +302,7 @@ static wm_status write_keys_again(const wm_config *self, wm_catalog *draft, wm_m
 
 wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *error)
 {
-    const wm_ruling ledger_rules[] = {
+    const wm_ledger_rule ledger_rules[] = {
         /* Ollama's, for the towers that it keeps in the same file. */
         {GLOBS("*.vision.*", "*.audio.*", "*.mm.*"), WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_UNKNOWN_SETTING,
@@ -329,5 +329,5 @@ wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *erro
             TRY(wm_ledger_enter(&ledger, key->key, error));
         }
     }
-    return wm_ledger_settle(&ledger, ledger_rules, error);
+    return wm_ledger_report_unused(&ledger, ledger_rules, error);
 }

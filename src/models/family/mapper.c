@@ -67,7 +67,7 @@ wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger)
 
 wm_status wm_drop_mtp_layers(wm_mapper *self, const char *setting, const char **beyond)
 {
-    static const wm_ruling mtp[] = {
+    static const wm_ledger_rule mtp[] = {
         {NULL, WM_CODE_LEFT_OUT, "which only draft tokens ahead, and are left out"}};
     uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
     uint64_t extra = wm_value_uint(wm_config_get(self->config, setting));
@@ -88,7 +88,7 @@ wm_status wm_drop_mtp_layers(wm_mapper *self, const char *setting, const char **
             *beyond = name;
         }
     }
-    return wm_ledger_settle(&ledger, mtp, self->error);
+    return wm_ledger_report_unused(&ledger, mtp, self->error);
 }
 
 /* ---- Sites ---- */
@@ -160,8 +160,8 @@ wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_te
     return FAIL(self->error, WM_ERR_FORMAT,
                 "%.200s has the shape %s, and by %s it should have %s: its weights are [%s]. Check "
                 "that the config belongs to these weights.",
-                tensor->name, wm_shape_words(tensor->shape, tensor->rank).text, self->config->file,
-                wm_shape_words(shape, rank).text, rule->shape);
+                tensor->name, wm_format_shape(tensor->shape, tensor->rank).text, self->config->file,
+                wm_format_shape(shape, rank).text, rule->shape);
 }
 
 /* ---- Pieces ---- */
@@ -179,8 +179,8 @@ static wm_mapped_tensor piece_at(const wm_mapper *self, const wm_site *site, wm_
 static wm_short_name output_name(const wm_mapper *self, const wm_site *site)
 {
     const wm_rule *rule = site->rule;
-    return wm_spell(self->is_backwards ? rule->source : rule->target, site->layer, 0,
-                    site->is_bias);
+    return wm_expand_name(self->is_backwards ? rule->source : rule->target, site->layer, 0,
+                          site->is_bias);
 }
 
 static const wm_mapped_tensor *find_piece(const wm_output *output, int64_t start)

@@ -77,7 +77,7 @@ wm_short_name wm_bare_name(const wm_family *family, const char *name)
     return bare;
 }
 
-wm_short_name wm_spell(const char *pattern, uint64_t layer, uint64_t expert, bool is_bias)
+wm_short_name wm_expand_name(const char *pattern, uint64_t layer, uint64_t expert, bool is_bias)
 {
     wm_short_name name = {""};
     size_t size = 0;

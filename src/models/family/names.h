@@ -12,7 +12,7 @@ typedef struct wm_short_name {
 
 /* A name as the rules have it: without the family's root, or what wrappers and training add. */
 wm_short_name wm_bare_name(const wm_family *family, const char *name);
-wm_short_name wm_spell(const char *pattern, uint64_t layer, uint64_t expert, bool is_bias);
+wm_short_name wm_expand_name(const char *pattern, uint64_t layer, uint64_t expert, bool is_bias);
 bool wm_name_fits(const char *pattern, const char *bare_name);
 
 /* For messages: the file that holds a tensor, if one does, or else the model's title. */

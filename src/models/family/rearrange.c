@@ -60,7 +60,7 @@ static wm_status shape_mismatch(const rearranging *self)
     return FAIL(self->error, WM_ERR_FORMAT,
                 "%.200s has the shape %s, which does not fit the sizes in %s. Check that the "
                 "config belongs to these weights.",
-                tensor->name, wm_shape_words(tensor->shape, tensor->rank).text,
+                tensor->name, wm_format_shape(tensor->shape, tensor->rank).text,
                 self->scope->config->file);
 }
 

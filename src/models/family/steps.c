@@ -34,7 +34,7 @@ static wm_status shape_mismatch(const stepping *self)
     return FAIL(self->scope.error, WM_ERR_FORMAT,
                 "%.200s has the shape %s, which does not fit %s. Check that the config belongs to "
                 "these weights.",
-                tensor->name, wm_shape_words(tensor->shape, tensor->rank).text,
+                tensor->name, wm_format_shape(tensor->shape, tensor->rank).text,
                 self->scope.config->file);
 }
 

@@ -16,7 +16,7 @@ static const char *alternative(const wm_mapper *self)
 
 static wm_short_name source_name(const wm_site *site, uint64_t expert)
 {
-    return wm_spell(site->rule->source, site->layer, expert, site->is_bias);
+    return wm_expand_name(site->rule->source, site->layer, expert, site->is_bias);
 }
 
 static bool is_on(const wm_mapper *self, const char *setting)
@@ -29,7 +29,7 @@ static wm_short_name find_embedding_or_head(const wm_mapper *self, bool wants_he
 {
     for (const wm_rule_group *part = self->config->family->parts; part->rules; part++) {
         for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            wm_short_name name = wm_spell(rule->source, 0, 0, false);
+            wm_short_name name = wm_expand_name(rule->source, 0, 0, false);
             bool is_wanted = wants_head ? rule->flags & WM_RULE_HEAD
                                         : wm_name_fits(rule->target, WM_EMBEDDING_NAME);
             if (is_wanted && wm_find_input(self, name.text)) {
@@ -120,7 +120,7 @@ static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor *
         if (!wm_find_input(self, name.text)) {
             return FAIL(self->error, WM_ERR_INCOMPLETE,
                         "expert %" PRId64 " of %s is missing: %s has no %s. " WHOLE_MODEL, i,
-                        wm_spell(site->rule->target, site->layer, 0, site->is_bias).text,
+                        wm_expand_name(site->rule->target, site->layer, 0, site->is_bias).text,
                         wm_catalog_title(self->draft), name.text);
         }
         TRY(claim(self, site, name.text, &expert));
@@ -259,11 +259,11 @@ static wm_status find_first_missing(wm_mapper *self, const wm_site *site)
 }
 
 /* The first unclaimed tensor that only the final catch-all rule matches, or NULL. */
-static const wm_tensor *find_unmapped(const wm_mapper *self, const wm_ruling *ledger_rules)
+static const wm_tensor *find_unmapped(const wm_mapper *self, const wm_ledger_rule *ledger_rules)
 {
     for (size_t i = 0; i < self->draft->entries.count; i++) {
         const wm_tensor *tensor = self->draft->entries.items[i].tensor;
-        const wm_ruling *rule = ledger_rules;
+        const wm_ledger_rule *rule = ledger_rules;
         while (!self->is_claimed[i] && rule->globs && !wm_globs_match(rule->globs, tensor->name)) {
             rule++;
         }
@@ -298,7 +298,7 @@ static wm_status report_unclaimed(wm_mapper *self)
                         "beside the weights to have it merged, or %s",
                         alternative(self));
     TRY_ALLOC(unmerged, self->error);
-    wm_ruling ledger_rules[] = {
+    wm_ledger_rule ledger_rules[] = {
         {GLOBS("*rotary_emb*.inv_freq", "*rope.freqs", "*.position_ids", "*.token_type_ids"),
          WM_CODE_HARMLESS, NULL},
         {cache_scales, WM_CODE_HARMLESS, NULL},
@@ -317,7 +317,7 @@ static wm_status report_unclaimed(wm_mapper *self)
         TRY(explain_unmapped(self, unmapped, &ledger_rules[COUNT_OF(ledger_rules) - 1].words));
     }
     TRY(wm_enter_unclaimed(self, &ledger));
-    return wm_ledger_settle(&ledger, ledger_rules, self->error);
+    return wm_ledger_report_unused(&ledger, ledger_rules, self->error);
 }
 
 static wm_status require(wm_mapper *self, const wm_site *site)
@@ -336,7 +336,7 @@ static wm_status require(wm_mapper *self, const wm_site *site)
     }
     return FAIL(self->error, WM_ERR_INCOMPLETE, "%s has no %s, which llama.cpp needs as %s. %s",
                 wm_catalog_title(self->draft), name.text,
-                wm_spell(site->rule->target, site->layer, 0, site->is_bias).text,
+                wm_expand_name(site->rule->target, site->layer, 0, site->is_bias).text,
                 wm_is_projector(self->config) ? "Convert the whole model, or leave out --mmproj."
                                               : WHOLE_MODEL);
 }
@@ -356,13 +356,13 @@ static wm_status keep_unclaimed(wm_mapper *self)
 
 static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_error *error)
 {
-    static const wm_ruling unused[] = {
+    static const wm_ledger_rule unused[] = {
         {NULL, WM_CODE_CONFLICTING_SETTINGS,
          "though its config says that there is no such bias; as in transformers, it is left out"}};
-    static const wm_ruling absent[] = {
+    static const wm_ledger_rule absent[] = {
         {NULL, WM_CODE_CONFLICTING_SETTINGS,
          "which the weights lack; as in transformers, it counts as zero"}};
-    static const wm_ruling unplaced[] = {
+    static const wm_ledger_rule unplaced[] = {
         {NULL, WM_CODE_OTHER_ANSWERS, "which llama.cpp has no place for in this architecture"}};
     wm_ledger unused_biases = {.catalog = draft, .place = wm_catalog_title(draft)};
     wm_ledger unplaced_biases = unused_biases;
@@ -383,9 +383,9 @@ static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_e
         TRY(report_unclaimed(&self));
         TRY(wm_each_site(&self, require));
     }
-    TRY(wm_ledger_settle(&unplaced_biases, unplaced, error));
-    TRY(wm_ledger_settle(&unused_biases, unused, error));
-    TRY(wm_ledger_settle(&absent_biases, absent, error));
+    TRY(wm_ledger_report_unused(&unplaced_biases, unplaced, error));
+    TRY(wm_ledger_report_unused(&unused_biases, unused, error));
+    TRY(wm_ledger_report_unused(&absent_biases, absent, error));
     for (size_t i = 0; i < self.outputs.count; i++) {
         wm_tensor *tensor;
         TRY(wm_join_pieces(&self, &self.outputs.items[i], &tensor));

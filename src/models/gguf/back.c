@@ -224,7 +224,7 @@ static wm_status account_for_other_keys(const translation *self)
 {
     const char *own = wm_arena_format(self->arena, "%s.*", self->config.name);
     TRY_ALLOC(own, self->error);
-    const wm_ruling rules[] = {
+    const wm_ledger_rule rules[] = {
         {GLOBS(own, "general.*", "tokenizer.*"), WM_CODE_HARMLESS, NULL},
         /* How the file was made. */
         {GLOBS("quantize.*", "format"), WM_CODE_HARMLESS, NULL},
@@ -232,7 +232,7 @@ static wm_status account_for_other_keys(const translation *self)
     };
     wm_ledger ledger = {.catalog = self->draft, .place = self->config.file};
     TRY(wm_ledger_enter_settings(&ledger, &self->keys, self->error));
-    return wm_ledger_settle(&ledger, rules, self->error);
+    return wm_ledger_report_unused(&ledger, rules, self->error);
 }
 
 wm_status wm_translate_back(const wm_reverse_translation *request)

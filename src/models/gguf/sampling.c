@@ -38,7 +38,7 @@ static const char *const off_at_one[] = {
     "num_beams",      "num_beam_groups", "typical_p", "*repetition_penalty",
     "length_penalty", "guidance_scale",  NULL};
 
-static const wm_ruling rules[] = {
+static const wm_ledger_rule rules[] = {
     /* The tokenizer's keys carry these. */
     {GLOBS("bos_token_id", "eos_token_id", "pad_token_id"), WM_CODE_HARMLESS, NULL},
     /* The caller of a model chooses these at run time. */
@@ -129,7 +129,7 @@ wm_status wm_write_sampling_keys(wm_catalog *draft, const wm_value *generation_c
         TRY(write_key(&ledger, &keys[i], generation_config, error));
     }
     TRY(write_suppressed(&ledger, generation_config, error));
-    return wm_ledger_settle(&ledger, rules, error);
+    return wm_ledger_report_unused(&ledger, rules, error);
 }
 
 /* NULL unless the GGUF has a value that transformers can use. */
@@ -150,7 +150,7 @@ static wm_status take_key(wm_ledger *ledger, const sampling_key *row, const wm_v
 wm_status wm_read_sampling_keys(wm_catalog *draft, const wm_value *metadata, wm_members *settings,
                                 wm_error *error)
 {
-    static const wm_ruling unused[] = {
+    static const wm_ledger_rule unused[] = {
         {NULL, WM_CODE_METADATA_LEFT_OUT,
          "which transformers cannot use, so it will generate without it"}};
     wm_ledger ledger = {.catalog = draft, .place = draft->files.items[0]};
@@ -182,5 +182,5 @@ wm_status wm_read_sampling_keys(wm_catalog *draft, const wm_value *metadata, wm_
     if (wm_value_type_of(suppressed) == WM_VALUE_ARRAY) {
         TRY(wm_put_member(draft->arena, settings, SUPPRESSED, *suppressed, error));
     }
-    return wm_ledger_settle(&ledger, unused, error);
+    return wm_ledger_report_unused(&ledger, unused, error);
 }

@@ -84,11 +84,11 @@ static wm_status set_aside(const wm_translation *self,
 
 static wm_status leave_optimizer_out(const wm_translation *self)
 {
-    static const wm_ruling rules[] = {
+    static const wm_ledger_rule rules[] = {
         {NULL, WM_CODE_OPTIMIZER_STATE, "which is an optimizer's state: left out"}};
     wm_ledger ledger;
     TRY(set_aside(self, is_optimizer_state, &ledger));
-    return wm_ledger_settle(&ledger, rules, self->error);
+    return wm_ledger_report_unused(&ledger, rules, self->error);
 }
 
 static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)

@@ -43,8 +43,7 @@ static wm_status open_file(imatrix_reader *self, const char *location)
     wm_place place;
     wm_source *source;
     wm_head head;
-    TRY(wm_locate(&(wm_approach){arena, location, options, &settings->limits, self->error},
-                  &place));
+    TRY(wm_locate(&(wm_locator){arena, location, options, &settings->limits, self->error}, &place));
     TRY(place.store->open(place.store, arena, place.path, &source, self->error));
     TRY(wm_read_head(source, &head, self->error));
     self->name = source->name;
@@ -52,7 +51,7 @@ static wm_status open_file(imatrix_reader *self, const char *location)
         *legacy = (wm_catalog){.settings = settings, .arena = arena, .format = "imatrix"};
         self->file = legacy;
         TRY(wm_inputs_add(settings->owner->inputs, source, self->error));
-        return wm_describe_plain_imatrix(legacy, source, self->error);
+        return wm_describe_legacy_imatrix(legacy, source, self->error);
     }
     const wm_model *model;
     TRY(wm_open_companion(self->catalog, location, &model, self->error));
@@ -80,7 +79,7 @@ static wm_status take_entry(imatrix_reader *self, const wm_tensor *weight, const
                     "%s is for another model: its %.200s is %s %s, and the weight needs F32 "
                     "%s. " ADVICE,
                     self->name, sums->name, wm_tensor_dtype_name(sums),
-                    wm_shape_words(sums->shape, sums->rank).text, wm_shape_words(shape, 2).text);
+                    wm_format_shape(sums->shape, sums->rank).text, wm_format_shape(shape, 2).text);
     }
     wm_tensor *rows;
     if (shape[0] == 1) {

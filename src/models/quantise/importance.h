@@ -20,7 +20,7 @@ wm_status wm_estimate_importance(const wm_catalog *catalog, const wm_read_option
 /* ---- Shared among the files of this folder ---- */
 
 /* Describes a legacy imatrix.dat with the tensors and keys of the GGUF form. */
-wm_status wm_describe_plain_imatrix(wm_catalog *catalog, wm_source *source, wm_error *error);
+wm_status wm_describe_legacy_imatrix(wm_catalog *catalog, wm_source *source, wm_error *error);
 /* `rows` rows of the host's floats, which are copied, as an F32 tensor. */
 wm_status wm_tensor_from_floats(const wm_catalog *catalog, const float *values, size_t rows,
                                 size_t columns, const wm_tensor **tensor, wm_error *error);

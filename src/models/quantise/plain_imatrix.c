@@ -104,7 +104,7 @@ static wm_status parse(parser *self)
     return wm_catalog_index(self->catalog, self->error);
 }
 
-wm_status wm_describe_plain_imatrix(wm_catalog *catalog, wm_source *source, wm_error *error)
+wm_status wm_describe_legacy_imatrix(wm_catalog *catalog, wm_source *source, wm_error *error)
 {
     parser self = {.catalog = catalog, .error = error};
     TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->files, source->name), error);

@@ -410,7 +410,7 @@ static wm_status read_templates(reading *self)
     return WM_STATUS_OK;
 }
 
-static const wm_ruling rules[] = {
+static const wm_ledger_rule rules[] = {
     /* Other keys say the same, or the model's tensors do. */
     {GLOBS(WM_TEMPLATE_KEY "s", "tokenizer.huggingface.json", KEY("token_type_count"),
            KEY("scores"), KEY("bos_token_id"), KEY("cls_token_id")),
@@ -461,5 +461,5 @@ wm_status wm_read_tokenizer_keys(wm_vocabulary *vocabulary, const wm_value *meta
     if (self.assumes_prefix) {
         TRY(resolve_assumed_prefix(&self));
     }
-    return wm_ledger_settle(&self.ledger, rules, self.error);
+    return wm_ledger_report_unused(&self.ledger, rules, self.error);
 }

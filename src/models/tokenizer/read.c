@@ -175,7 +175,7 @@ static wm_status read_tokens(wm_tokenizer_reading *self)
 
 static wm_status account_for_settings(const wm_tokenizer_reading *self)
 {
-    const wm_ruling rules[] = {
+    const wm_ledger_rule rules[] = {
         /* Those that the steps read. */
         {GLOBS("*_token", "added_tokens_decoder", "tokenizer_class", "additional_special_tokens",
                "extra_special_tokens", "model_specific_special_tokens", "chat_template",
@@ -208,7 +208,7 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
     };
     wm_ledger ledger = {.catalog = self->draft, .place = self->config_file};
     TRY(wm_ledger_enter_settings(&ledger, self->config, self->error));
-    return wm_ledger_settle(&ledger, rules, self->error);
+    return wm_ledger_report_unused(&ledger, rules, self->error);
 }
 
 static wm_status read_files(wm_tokenizer_reading *self)
