@@ -53,8 +53,8 @@ const wm_trait wm_learned_positions = {
                       "has learned {max_position_embeddings} positions, so --context-length can be "
                       "no more than that"},
                      {"hidden_size % num_attention_heads == 0", WM_CODE_UNSUPPORTED_SETTING,
-                      "has a hidden_size of {hidden_size}, which its {num_attention_heads} heads do "
-                      "not divide"}),
+                      "has a hidden_size of {hidden_size}, which its {num_attention_heads} heads "
+                      "do not divide"}),
 };
 
 const wm_trait wm_head = {

@@ -12,8 +12,8 @@ wm_status wm_add_divisors(wm_catalog *draft, const char *name, const wm_divisors
         wm_store_float(bytes + sizeof(float) * (size_t)i, divisors->items[i]);
     }
     wm_tensor *tensor;
-    TRY(wm_make_constant(draft->arena, draft->settings->owner, name, bytes, divisors->count, &tensor,
-                         error));
+    TRY(wm_make_constant(draft->arena, draft->settings->owner, name, bytes, divisors->count,
+                         &tensor, error));
     return wm_catalog_append(draft, tensor, error);
 }
 

@@ -49,8 +49,8 @@ static wm_status recover_rope(wm_config *config, wm_error *error)
     }
     if (!fits) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s has no " WM_DIVISORS " that a rope of transformers gives. Leave out --target "
-                    "to keep llama.cpp's names.",
+                    "%s has no " WM_DIVISORS " that a rope of transformers gives. Leave out "
+                    "--target to keep llama.cpp's names.",
                     config->file);
     }
     if (factor != 1) {

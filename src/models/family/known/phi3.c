@@ -83,8 +83,9 @@ static const wm_trait longrope = {
         {"$is_long", "contains(['longrope', 'su', 'yarn'], rope_scaling.rope_type)"},
         {"$stretch", "rope_scaling.factor ?? 1.0 * max_position_embeddings / "
                      "original_max_position_embeddings"},
-        {"$attention_factor", "!$is_long ? 1.0 : rope_scaling.attention_factor ?? ($stretch <= 1 ? 1.0 : "
-                       "sqrt(1 + log($stretch) / log(original_max_position_embeddings)))"}),
+        {"$attention_factor",
+         "!$is_long ? 1.0 : rope_scaling.attention_factor ?? ($stretch <= 1 ? 1.0 : "
+         "sqrt(1 + log($stretch) / log(original_max_position_embeddings)))"}),
     .recovered = DEFINITIONS(
         {"original_max_position_embeddings", "$context"},
         {"rope_scaling.rope_type",

@@ -7,7 +7,8 @@
 const wm_trait wm_rope = {
     .defaults = JSON({"rope_theta": 1e4, "partial_rotary_factor": null}),
     .recovered = DEFINITIONS(USUAL_BASE),
-    .keys = KEYS({"rope.dimension_count", "(head_dim)", U32}, {"rope.freq_base", "rope_theta", F32}),
+    .keys = KEYS({"rope.dimension_count", "(head_dim)", U32},
+                 {"rope.freq_base", "rope_theta", F32}),
     .checks = CHECKS({"(partial_rotary_factor ?? 1) == 1", WM_CODE_CONFLICTING_SETTINGS,
                       "has a partial_rotary_factor, which this family does not follow: as in "
                       "transformers, all of each head is rotated"}),
@@ -60,7 +61,8 @@ const wm_trait wm_rope_scaling = {
         {"$attention_factor",
          "!$is_yarn ? 1.0 : rope_scaling.attention_factor ?? "
          "(rope_scaling.mscale && rope_scaling.mscale_all_dim ? (1.0 + rope_scaling.mscale * "
-         "$yarn_slope) / (1.0 + rope_scaling.mscale_all_dim * $yarn_slope) : $usual_attention_factor)"}),
+         "$yarn_slope) / (1.0 + rope_scaling.mscale_all_dim * $yarn_slope) : "
+         "$usual_attention_factor)"}),
     .recovered = DEFINITIONS(
         {"$factor", "@rope.scaling.type == 'none' ? null : "
                     "(@rope.scaling.factor ?? @rope.scale_linear) || null"},
@@ -86,12 +88,14 @@ const wm_trait wm_rope_scaling = {
                  {"rope.scaling.yarn_truncate", "(rope_scaling.truncate)", FLAG,
                   "$is_yarn && rope_scaling.truncate != null"},
                  {"rope.scaling.attn_factor", "$attention_factor / $usual_attention_factor", F32,
-                  "$attention_factor != $usual_attention_factor || (@rope.scaling.attn_factor && !$own_rope)"}),
+                  "$attention_factor != $usual_attention_factor || "
+                  "(@rope.scaling.attn_factor && !$own_rope)"}),
     .checks = CHECKS(
         {"$is_stretched || $own_rope || rope_scaling.rope_type == 'default' || "
          "rope_scaling.rope_type == 'dynamic'",
          WM_CODE_OTHER_ANSWERS,
-         "has {rope_scaling.rope_type} rope scaling, which llama.cpp does not have for this family"},
+         "has {rope_scaling.rope_type} rope scaling, which llama.cpp does not have for this "
+         "family"},
         {"!$is_yarn || $reads_betas || (" BETA_FAST " == 32 && " BETA_SLOW " == 1)",
          WM_CODE_OTHER_ANSWERS,
          "has yarn rope scaling with a beta_fast or beta_slow that llama.cpp does not read from a "
