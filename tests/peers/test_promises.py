@@ -20,11 +20,10 @@ import pytest
 import servers
 import weightmap
 import weightmap.zarr
+import zarr
 from peers import release, snapshot
 from servers import Reply
 from support import PROGRAM, query, raw, text, write_vectors
-
-import zarr
 
 NEW_LIBRARY = Path(PROGRAM[-1]).parent
 MIB = 1 << 20

@@ -19,14 +19,13 @@ import weightmap
 import weightmap.virtualizarr
 import weightmap.zarr
 import xarray as xr
+import zarr
 from corpus_cases import CORPUS
 from obspec_utils.registry import ObjectStoreRegistry
 from peers import hub
 from support import ROOT, run, write_vectors
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
-
-import zarr
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
 EVERY_DTYPE = CORPUS / "safetensors" / "every-dtype"
