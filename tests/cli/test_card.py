@@ -69,10 +69,38 @@ def test_a_whole_card(llama, start, ending):
 def test_what_pyyaml_writes(llama, style, flow):
     tags = ["a: b", "- c", "#d", "e #f", "it's", '"g"', "\\", "é🦙", " h ", "[i]", "null", "j\n"]
     tags += ["k\n\n l\nm\n\n", "\x1b\t\x85", "some words " * 9 + "end", "\n n", "o,p", "q:r"]
-    card = {"other": [{"a": [1, {"b": "c"}]}, []], "tags": tags}
+    card = {"other": [{"a": [1, {"b": None}]}, [], tags], "long " * 30: {"a"}, "tags": tags}
     written = yaml.dump(card, default_style=style, default_flow_style=flow, width=30)
-    keys, said = with_card(llama, written.replace("!!int ", ""))
-    assert not said and keys["tags"] == tags
+    keys, said = with_card(llama, written)
+    assert "*id001" in written and not said and keys["tags"] == tags
+
+
+@pytest.mark.parametrize(
+    "front_matter",
+    [
+        "a: &x mit\nlicense: *x\ntags: [*x, &y b, *y]",
+        "a: &x\n- b\n- &y 'c: d'\ntags: *x\nlicense: *y # comment",
+        "a:\n  &x\n  !!seq\n  - b\ntags:\n  *x",
+        "a: !!str &x |-\n  mit\nlicense: *x",
+        "a:\n- &x b: &y license\n*y : *x",
+        "a: &x\nlicense: *x\ntags: [!!str null, !!null 'b', ! c]",
+        "a: &x {license: mit, tags: [b]}\ntags: [c]\n<<: *x",
+        "a: &x\n  license: mit\nb: &y {<<: {tags: [c]}, license: gpl}\n<<: [*x, *y]",
+        "? license\n: mit\n? a\n? tags\n: - b",
+        "{a, ? license : mit, b: [c: d], 'tags':[e]}",
+    ],
+)
+def test_anchors_tags_and_keys_are_read_as_pyyaml_reads_them(llama, front_matter):
+    keys, said = with_card(llama, front_matter)
+    theirs = yaml.safe_load(front_matter)
+    assert not said and keys.get("license") == theirs.get("license")
+    assert keys.get("tags", []) == [tag for tag in theirs.get("tags", []) if tag]
+
+
+def aliases(first, each, count):
+    """Each line's node has the one before it in place of any {}."""
+    lines = [f"k{i + 1}: &k{i + 1} " + each.replace("{}", f"*k{i}") for i in range(count)]
+    return "\n".join([f"k0: &k0 {first}", *lines])
 
 
 @pytest.mark.parametrize(
@@ -82,13 +110,21 @@ def test_what_pyyaml_writes(llama, style, flow):
         ("a: b: c", "needs quotes"),
         ("a: - b", "needs quotes"),
         ("a: [b c", "closing bracket"),
-        ("a: {b}", "a key and a colon"),
+        ("a: b\nc", "a key and a colon"),
         ("a: [b] c", "stray text"),
         ("a:\n    b: c\n  d: e", "wrong indent on line 5"),
         ("a: @b", "misplaced"),
         ('a: "\\q"', "bad escape"),
         ("a: | b", "after |"),
-        ("a: &b c", "anchor"),
+        ("a: *b", "no anchor"),
+        ("a: &b [*b]", "no anchor"),
+        ("a: & b", "bad anchor"),
+        ("a: !!python/tuple [b]", "unknown tag"),
+        ("<<: b", "merge key"),
+        ("? [a]\n: b", "as a key"),
+        (aliases("a", "[{}, {}]", 40), "json-values"),
+        (aliases("b" * 100_000, "[{}, {}]", 14), "header-bytes"),
+        (aliases("c", "[{}]", 200), "nesting"),
         ("a: \0", "UTF-8"),
         ("a: " + "[" * 5000, "nesting"),
     ],

@@ -8,13 +8,36 @@
  *     - key: [flow, {a: b}]
  *     text: |                       or >, which folds lines; then - or + for the last line breaks
  *       lines
+ *     base: &name {a: !!str 1}      an anchor, and a tag
+ *     more:
+ *       <<: *name                   an alias; the merge key takes in the keys of a mapping
+ *       ? a long key
+ *       : its value
  *     ---
  *
  * The parser works on a terminated copy whose lines all end in "\n". `outer` is always the column
  * of the enclosing block, and what belongs to a node lies to the right of that. */
 #include "syntax/yaml.h"
 
+#include "base/hash.h"
 #include "base/utf8.h"
+
+/* What counts against the limits. An alias counts as the node that it stands for. */
+typedef struct extent {
+    uint64_t values;
+    uint64_t bytes;
+    uint64_t depth;
+} extent;
+
+typedef struct anchor {
+    wm_value value;
+    extent size;
+} anchor;
+
+typedef struct anchor_table {
+    wm_name_set names;
+    VECTOR(anchor) nodes; /* in the order of the names */
+} anchor_table;
 
 typedef struct parser {
     const char *at;
@@ -24,8 +47,11 @@ typedef struct parser {
     const wm_limits *limits;
     wm_arena *arena;
     wm_error *error;
+    anchor_table *anchors;
     uint64_t depth;
+    uint64_t deepest; /* within the node that is being read */
     uint64_t values;
+    uint64_t aliased_bytes;
 } parser;
 
 typedef VECTOR(wm_value) value_list;
@@ -129,11 +155,9 @@ static size_t plain_length(const char *at, bool in_flow)
 
 static wm_status read_plain(parser *self, ptrdiff_t outer, bool in_flow, wm_value *value)
 {
-    if (is_one_of(*self->at, "&*!") || is_mark(self->at, '?')) {
-        return refuse(self, "an anchor, alias, tag or complex key, which weightmap does not read,");
-    }
     size_t length = plain_length(self->at, in_flow);
-    if (!length || is_one_of(*self->at, ",]}|>%@`") || is_mark(self->at, '-')) {
+    if (!length || is_one_of(*self->at, ",]}|>%@`&*!") || is_mark(self->at, '-') ||
+        is_mark(self->at, '?')) {
         return refuse(self, "a misplaced character");
     }
     wm_builder text = {.arena = self->arena};
@@ -266,82 +290,232 @@ static wm_status read_block_scalar(parser *self, ptrdiff_t outer, wm_value *valu
     return finish_string(self, &text, value);
 }
 
-static wm_status read_scalar(parser *self, ptrdiff_t outer, bool in_flow, wm_value *value)
+/* A few words mean null, unless they are quoted or have the tag of a string. */
+static wm_status read_scalar(parser *self, ptrdiff_t outer, bool in_flow, wm_text tag,
+                             wm_value *value)
 {
+    static const char *const nulls[] = {"~", "[Nn]ull", "NULL"};
     if (is_one_of(*self->at, "'\"")) {
         return read_quoted(self, value);
     }
-    return read_plain(self, outer, in_flow, value);
-}
-
-/* A scalar that is no key: a few words mean null there, unless they are quoted. */
-static wm_status read_leaf(parser *self, ptrdiff_t outer, bool in_flow, wm_value *value)
-{
-    static const char *const nulls[] = {"~", "[Nn]ull", "NULL"};
-    bool is_quoted = is_one_of(*self->at, "'\"");
-    TRY(read_scalar(self, outer, in_flow, value));
-    if (!is_quoted && wm_any_glob_matches(nulls, COUNT_OF(nulls), value->as.string)) {
+    TRY(read_plain(self, outer, in_flow, value));
+    if (!wm_text_is(tag, "!!str") &&
+        wm_any_glob_matches(nulls, COUNT_OF(nulls), value->as.string)) {
         *value = (wm_value){0};
     }
     return WM_STATUS_OK;
 }
 
-/* ---- Collections ---- */
+/* ---- Anchors, aliases and tags ---- */
 
-static wm_status read_node(parser *self, ptrdiff_t outer, bool in_flow, wm_value *value);
+/* A node that is being read. Its anchor and its tag may be empty. */
+typedef struct node {
+    wm_text anchor;
+    wm_text tag;
+    extent before;
+} node;
 
-/* Whether a scalar and a colon come next, on this line. */
-static bool is_at_key(const parser *self, bool in_flow)
+/* Of the anchor, alias or tag at `at`, with its first character. */
+static size_t name_length(const char *at)
 {
-    const char *at = self->at;
-    if (is_one_of(*at, "'\"")) {
-        char quote = *at++;
-        for (; *at && *at != '\n' && (*at != quote || wm_starts_with(at, "''")); at++) {
-            at += *at == (quote == '"' ? '\\' : '\'');
-        }
-        at += *at == quote;
-    } else if (!is_one_of(*at, "[{|>")) {
-        at += plain_length(at, in_flow);
-    }
-    at += strspn(at, " \t");
-    return in_flow ? *at == ':' : is_mark(at, ':');
+    return strcspn(at, " \t\n,:[]{}");
 }
 
-/* Leaves the parser after the colon. */
-static wm_status read_key(parser *self, bool in_flow, const char **key)
+static uint64_t bytes_so_far(const parser *self)
 {
-    if (!is_at_key(self, in_flow)) {
-        return refuse(self, "text where a key and a colon belong");
+    return (uint64_t)(self->at - self->start) + self->aliased_bytes;
+}
+
+static wm_status check_limit(const parser *self, wm_limit_id limit, uint64_t amount)
+{
+    return wm_limit_check(self->limits, limit, amount, self->name, self->error);
+}
+
+static wm_status reach_depth(parser *self, uint64_t depth)
+{
+    self->deepest = wm_max(self->deepest, depth);
+    return check_limit(self, WM_LIMIT_NESTING, depth);
+}
+
+static wm_status open_node(parser *self, node *opened)
+{
+    *opened = (node){{"", 0}, {"", 0}, {self->values, bytes_so_far(self), self->deepest}};
+    self->deepest = self->depth;
+    return check_limit(self, WM_LIMIT_JSON_VALUES, ++self->values);
+}
+
+/* Those of PyYAML's safe_load(), with which the Hub's library reads a card. */
+static bool is_known_tag(wm_text tag)
+{
+    static const char *const tags[] = {"!",      "!!str",    "!!int",       "!!float", "!!bool",
+                                       "!!null", "!!binary", "!!timestamp", "!!seq",   "!!map",
+                                       "!!set",  "!!omap",   "!!pairs"};
+    for (size_t i = 0; i < COUNT_OF(tags); i++) {
+        if (wm_text_is(tag, tags[i])) {
+            return true;
+        }
     }
-    wm_value text;
-    TRY(read_scalar(self, PTRDIFF_MAX, in_flow, &text));
-    *key = text.as.string;
-    skip_blanks(self);
-    if (*self->at != ':') {
-        return refuse(self, "a key of several lines");
+    return false;
+}
+
+/* Reads any anchor and tag that come next on this line. */
+static wm_status read_properties(parser *self, node *opened)
+{
+    for (; is_one_of(*self->at, "&!"); skip_blanks(self)) {
+        wm_text word = {self->at, name_length(self->at)};
+        if (*self->at == '&' && word.size > 1 && !opened->anchor.size) {
+            opened->anchor = (wm_text){word.data + 1, word.size - 1};
+        } else if (is_known_tag(word) && !opened->tag.size) {
+            opened->tag = word;
+        } else {
+            return refuse(self, "a bad anchor or an unknown tag");
+        }
+        self->at += word.size;
     }
-    self->at++;
+    return WM_STATUS_OK;
+}
+
+static wm_status close_node(parser *self, const node *opened, wm_value *value)
+{
+    if (wm_text_is(opened->tag, "!!null")) {
+        *value = (wm_value){0};
+    }
+    anchor entry = {*value,
+                    {self->values - opened->before.values,
+                     bytes_so_far(self) - opened->before.bytes, self->deepest - self->depth}};
+    self->deepest = wm_max(self->deepest, opened->before.depth);
+    if (!opened->anchor.size) {
+        return WM_STATUS_OK;
+    }
+    anchor_table *anchors = self->anchors;
+    size_t number = wm_name_set_add(&anchors->names, self->arena, opened->anchor);
+    TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
+    if (number < anchors->nodes.count) {
+        anchors->nodes.items[number] = entry;
+    } else {
+        TRY_ALLOC(VECTOR_PUSH(self->arena, &anchors->nodes, entry), self->error);
+    }
+    return WM_STATUS_OK;
+}
+
+/* An anchor is known only once its node has ended, so no value can contain itself. */
+static wm_status read_alias(parser *self, wm_value *value)
+{
+    wm_text name = {self->at + 1, name_length(self->at) - 1};
+    size_t number = wm_name_set_find(&self->anchors->names, name);
+    if (number >= self->anchors->nodes.count) {
+        return refuse(self, "an alias with no anchor before it");
+    }
+    const anchor *entry = &self->anchors->nodes.items[number];
+    *value = entry->value;
+    self->at = name.data + name.size;
+    self->values += entry->size.values;
+    self->aliased_bytes += entry->size.bytes;
+    TRY(check_limit(self, WM_LIMIT_JSON_VALUES, self->values));
+    TRY(check_limit(self, WM_LIMIT_HEADER_BYTES, bytes_so_far(self)));
+    return reach_depth(self, self->depth + entry->size.depth);
+}
+
+/* ---- Collections ---- */
+
+static wm_status read_content(parser *self, ptrdiff_t outer, bool in_flow, wm_text tag,
+                              wm_value *value);
+
+typedef struct mapping {
+    wm_members merged; /* from the mappings that a merge key names */
+    wm_members own;
+} mapping;
+
+static wm_status append_members(const parser *self, wm_members *members, const wm_value *object)
+{
+    if (object->type != WM_VALUE_OBJECT) {
+        return refuse(self, "a merge key that names no mapping");
+    }
+    for (size_t i = 0; i < object->count; i++) {
+        TRY_ALLOC(VECTOR_PUSH(self->arena, members, object->as.members[i]), self->error);
+    }
+    return WM_STATUS_OK;
+}
+
+/* Of repeated keys the last counts. So a list of merged mappings, whose first takes precedence, is
+ * appended backwards, and a mapping's own keys come after them all. */
+static wm_status add_pair(const parser *self, mapping *pairs, const wm_value *key,
+                          const wm_value *value)
+{
+    if (key->type != WM_VALUE_STRING && key->type != WM_VALUE_NULL) {
+        return refuse(self, "a collection as a key");
+    }
+    wm_member member = {key->type == WM_VALUE_STRING ? key->as.string : "null", *value};
+    if (strcmp(member.key, "<<") != 0) {
+        TRY_ALLOC(VECTOR_PUSH(self->arena, &pairs->own, member), self->error);
+        return WM_STATUS_OK;
+    }
+    if (value->type != WM_VALUE_ARRAY) {
+        return append_members(self, &pairs->merged, value);
+    }
+    for (size_t i = value->count; i-- > 0;) {
+        TRY(append_members(self, &pairs->merged, &value->as.items[i]));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status finish_mapping(const parser *self, mapping *pairs, wm_value *value)
+{
+    *value = wm_object_value(&pairs->own);
+    if (pairs->merged.count) {
+        TRY(append_members(self, &pairs->merged, value));
+        *value = wm_object_value(&pairs->merged);
+    }
+    return WM_STATUS_OK;
+}
+
+/* Reads a key or a value within brackets, which may be empty, and the space around it. */
+static wm_status read_flow_node(parser *self, wm_value *value)
+{
+    node opened;
+    skip_to_content(self);
+    TRY(open_node(self, &opened));
+    TRY(read_properties(self, &opened));
+    skip_to_content(self);
+    *value = (wm_value){0};
+    if (!is_one_of(*self->at, ",]}") && !is_mark(self->at, ':')) {
+        TRY(read_content(self, -1, true, opened.tag, value));
+        skip_to_content(self);
+    }
+    return close_node(self, &opened, value);
+}
+
+/* In a sequence, `items` is not NULL, and a key with a value is a mapping of its own. */
+static wm_status read_flow_entry(parser *self, mapping *pairs, value_list *items)
+{
+    wm_value first;
+    wm_value second = {0};
+    self->at += is_mark(self->at, '?');
+    TRY(read_flow_node(self, &first));
+    bool is_pair = *self->at == ':';
+    if (is_pair) {
+        self->at++;
+        TRY(read_flow_node(self, &second));
+    }
+    if (!items) {
+        return add_pair(self, pairs, &first, &second);
+    }
+    if (is_pair) {
+        mapping single = {0};
+        TRY(add_pair(self, &single, &first, &second));
+        TRY(finish_mapping(self, &single, &first));
+    }
+    TRY_ALLOC(VECTOR_PUSH(self->arena, items, first), self->error);
     return WM_STATUS_OK;
 }
 
 static wm_status read_flow(parser *self, wm_value *value)
 {
     char closing = *self->at++ == '[' ? ']' : '}';
-    wm_members members = {0};
+    mapping pairs = {0};
     value_list items = {0};
     for (skip_to_content(self); *self->at != closing; skip_to_content(self)) {
-        wm_member member = {0};
-        if (closing == '}') {
-            TRY(read_key(self, true, &member.key));
-            skip_to_content(self);
-        }
-        if (!member.key || !is_one_of(*self->at, ",}")) {
-            TRY(read_node(self, -1, true, &member.value));
-        }
-        TRY_ALLOC(member.key ? VECTOR_PUSH(self->arena, &members, member)
-                             : VECTOR_PUSH(self->arena, &items, member.value),
-                  self->error);
-        skip_to_content(self);
+        TRY(read_flow_entry(self, &pairs, closing == ']' ? &items : NULL));
         if (*self->at == ',') {
             self->at++;
         } else if (*self->at != closing) {
@@ -349,8 +523,57 @@ static wm_status read_flow(parser *self, wm_value *value)
         }
     }
     self->at++;
-    *value = closing == '}' ? wm_object_value(&members) : wm_array_value(items.items, items.count);
+    if (closing == '}') {
+        return finish_mapping(self, &pairs, value);
+    }
+    *value = wm_array_value(items.items, items.count);
     return WM_STATUS_OK;
+}
+
+/* Whether a block mapping's key comes next: a "?", or a scalar and a colon on this line. */
+static bool is_at_key(const parser *self)
+{
+    const char *at = self->at;
+    if (is_mark(at, '?')) {
+        return true;
+    }
+    while (is_one_of(*at, "&!")) {
+        at += name_length(at);
+        at += strspn(at, " \t");
+    }
+    if (is_one_of(*at, "'\"")) {
+        char quote = *at++;
+        for (; *at && *at != '\n' && (*at != quote || wm_starts_with(at, "''")); at++) {
+            at += *at == (quote == '"' ? '\\' : '\'');
+        }
+        at += *at == quote;
+    } else if (!is_one_of(*at, "[{|>")) {
+        at += plain_length(at, false);
+    }
+    at += strspn(at, " \t");
+    return is_mark(at, ':');
+}
+
+/* Leaves the parser after the colon. */
+static wm_status read_key(parser *self, wm_value *key)
+{
+    if (!is_at_key(self)) {
+        return refuse(self, "text where a key and a colon belong");
+    }
+    node opened;
+    TRY(open_node(self, &opened));
+    TRY(read_properties(self, &opened));
+    if (*self->at == '*') {
+        TRY(read_alias(self, key));
+    } else {
+        TRY(read_scalar(self, PTRDIFF_MAX, false, opened.tag, key));
+    }
+    skip_blanks(self);
+    if (*self->at != ':') {
+        return refuse(self, "a key of several lines");
+    }
+    self->at++;
+    return close_node(self, &opened, key);
 }
 
 static bool starts_line(const parser *self)
@@ -362,20 +585,27 @@ static bool starts_line(const parser *self)
 static wm_status read_entry(parser *self, ptrdiff_t indent, bool has_key, wm_value *value)
 {
     const char *line = self->line;
+    node opened;
     skip_to_content(self);
+    TRY(open_node(self, &opened));
+    /* An anchor or a tag on the line of a key belongs to that key. */
+    while (is_one_of(*self->at, "&!") && column(self) > indent && !is_at_key(self)) {
+        TRY(read_properties(self, &opened));
+        skip_to_content(self);
+    }
     bool is_item = is_mark(self->at, '-');
-    if (has_key && self->line == line && (is_item || is_at_key(self, false))) {
+    if (has_key && self->line == line && (is_item || is_at_key(self))) {
         return refuse(self, "a value that needs quotes");
     }
     *value = (wm_value){0};
     if (*self->at && (column(self) > indent || (has_key && is_item && column(self) == indent))) {
-        TRY(read_node(self, indent, false, value));
+        TRY(read_content(self, indent, false, opened.tag, value));
         skip_to_content(self);
     }
     if (*self->at && (column(self) > indent || !starts_line(self))) {
         return refuse(self, "stray text or a wrong indent");
     }
-    return WM_STATUS_OK;
+    return close_node(self, &opened, value);
 }
 
 static wm_status read_sequence(parser *self, wm_value *value)
@@ -392,35 +622,52 @@ static wm_status read_sequence(parser *self, wm_value *value)
     return WM_STATUS_OK;
 }
 
+static wm_status read_pair(parser *self, ptrdiff_t indent, wm_value *key, wm_value *value)
+{
+    if (!is_mark(self->at, '?')) {
+        TRY(read_key(self, key));
+        return read_entry(self, indent, true, value);
+    }
+    self->at++;
+    TRY(read_entry(self, indent, false, key));
+    *value = (wm_value){0};
+    if (column(self) != indent || !is_mark(self->at, ':')) {
+        return WM_STATUS_OK;
+    }
+    self->at++;
+    return read_entry(self, indent, false, value);
+}
+
 static wm_status read_mapping(parser *self, wm_value *value)
 {
     ptrdiff_t indent = column(self);
-    wm_members members = {0};
+    mapping pairs = {0};
     while (*self->at && column(self) == indent) {
-        wm_member member;
-        TRY(read_key(self, false, &member.key));
-        TRY(read_entry(self, indent, true, &member.value));
-        TRY_ALLOC(VECTOR_PUSH(self->arena, &members, member), self->error);
+        wm_value key;
+        wm_value item;
+        TRY(read_pair(self, indent, &key, &item));
+        TRY(add_pair(self, &pairs, &key, &item));
     }
-    *value = wm_object_value(&members);
-    return WM_STATUS_OK;
+    return finish_mapping(self, &pairs, value);
 }
 
-static wm_status read_node(parser *self, ptrdiff_t outer, bool in_flow, wm_value *value)
+/* Reads a node, after its anchor and its tag. */
+static wm_status read_content(parser *self, ptrdiff_t outer, bool in_flow, wm_text tag,
+                              wm_value *value)
 {
-    TRY(wm_limit_check(self->limits, WM_LIMIT_NESTING, ++self->depth, self->name, self->error));
-    TRY(wm_limit_check(self->limits, WM_LIMIT_JSON_VALUES, ++self->values, self->name,
-                       self->error));
+    TRY(reach_depth(self, ++self->depth));
     if (is_one_of(*self->at, "[{")) {
         TRY(read_flow(self, value));
     } else if (!in_flow && is_mark(self->at, '-')) {
         TRY(read_sequence(self, value));
-    } else if (!in_flow && is_at_key(self, false)) {
+    } else if (!in_flow && is_at_key(self)) {
         TRY(read_mapping(self, value));
     } else if (!in_flow && outer >= 0 && is_one_of(*self->at, "|>")) {
         TRY(read_block_scalar(self, outer, value));
+    } else if (*self->at == '*') {
+        TRY(read_alias(self, value));
     } else {
-        TRY(read_leaf(self, outer, in_flow, value));
+        TRY(read_scalar(self, outer, in_flow, tag, value));
     }
     self->depth--;
     return WM_STATUS_OK;
@@ -470,12 +717,14 @@ wm_status wm_yaml_read_front_matter(wm_text text, const char *name, const wm_lim
     if (strlen(start) != copy.count || !wm_utf8_valid(start, copy.count)) {
         return FAIL(error, WM_ERR_FORMAT, "%s has front matter that is not UTF-8 text.", name);
     }
+    anchor_table anchors = {0};
     parser self = {.at = start,
                    .line = start,
                    .start = start,
                    .name = name,
                    .limits = limits,
                    .arena = arena,
-                   .error = error};
+                   .error = error,
+                   .anchors = &anchors};
     return read_entry(&self, -1, false, value);
 }
