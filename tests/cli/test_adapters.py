@@ -27,6 +27,7 @@ from lora import (
 )
 from safetensors.numpy import load_file, save_file
 from support import codes, failure, query, refusal, run, text
+from tokenizer_folder import ROWS, USER, Folder
 from wide_models import types_in, values_in, write_model
 
 
@@ -234,6 +235,37 @@ def test_a_trained_row_needs_a_token(adapter, tmp_path):
     assert "token 33" in refusal("missing-tokens", *convert)
     adapter(rows, trainable_token_indices=[31])
     run(*convert)
+
+
+@pytest.mark.parametrize(
+    ("parts", "settings"),
+    [
+        ({f"{EMBEDDING}.weight": noise(ROWS, 32)}, {"modules_to_save": ["embed_tokens"]}),
+        ({f"{EMBEDDING}.weight": noise(ROWS, 32)} | factors(QUERY), {}),
+        (
+            EMBEDDING_FACTORS | {f"{EMBEDDING}.lora_embedding_A": noise(2, ROWS)},
+            {"ensure_weight_tying": True},
+        ),
+        (
+            {f"{EMBEDDING}.token_adapter.trainable_tokens_delta": noise(1, 32)},
+            {"trainable_token_indices": [32]},
+        ),
+    ],
+    ids=["modules_to_save", "save_embedding_layers", "factors", "trainable_token_indices"],
+)
+def test_a_new_token_in_a_spare_row_is_printed(adapter, parts, settings, tmp_path):
+    base, tuned = Folder(tmp_path / "base"), Folder(tmp_path / "tuned")
+    base.convert()
+    tuned.add("<|harbour|>", special=False)
+    lora, output = ["--lora", adapter(parts, **settings)], tmp_path / "tuned.gguf"
+    for name in ["tokenizer.json", "tokenizer_config.json"]:
+        shutil.copy(tuned.path / name, lora[1])
+    run("convert", base.path, *lora, "-o", tmp_path / "merged")
+    for source in [[base.path, *lora], [base.output, *lora], [tmp_path / "merged"]]:
+        run("convert", *source, "-f", "-o", output)
+        keys = query("meta", output)["metadata"]
+        assert keys["tokenizer.ggml.tokens"][32] == "<|harbour|>"
+        assert keys["tokenizer.ggml.token_type"][32] == USER
 
 
 def test_a_gguf_gets_the_template_and_the_stops_beside_its_adapter(adapter, tmp_path):

@@ -33,12 +33,21 @@ def model(tmp_path):
 
 
 def test_the_types_of_added_tokens(model):
-    model.add("<tool>", "<｜User｜>", "<|pad|>", special=False)
+    model.add("<tool>", "<｜fim▁hole｜>", "<|fim_pad|>", special=False)
     model.add("<turn>", first=35, special=True)
     model.edit(CONFIG, additional_special_tokens=["cat"], image_token={"content": "<image>"})
     keys = model.convert()
     assert keys["tokens"][36:38] == ["<image>", "[PAD37]"] and keys["token_type"][24] == CONTROL
     assert keys["token_type"][31:38] == [NORMAL, USER, *[CONTROL] * 4, UNUSED]
+
+
+def test_a_token_that_only_looks_special_is_printed_unless_it_stops(model):
+    texts = ["<|harbour|>", "<｜a▁b｜>", "<unused0>", "<mask>", "<|over|>", "<over>"]
+    model.add(*texts, special=False)
+    model.write("generation_config.json", {"eos_token_id": [1, 36, 37]})
+    keys = model.convert()
+    assert keys["tokens"][32:38] == texts
+    assert keys["token_type"][32:38] == [USER, USER, USER, USER, CONTROL, USER]
 
 
 def test_a_special_token_can_stay_printed_only_if_it_has_no_name(model):
@@ -192,8 +201,9 @@ def test_a_list_of_long_tokens_is_not_cut(model):
 
 def test_too_many_tokens_are_refused_before_any_is_read(model):
     model.edit("config.json", vocab_size=5_000_000)
-    (model.path / DEFINITION).unlink()
     command = ["convert", model.path, "-o", model.output, "--vocab-only"]
+    assert "more than 4194304 tokens" in failure(*command)
+    (model.path / DEFINITION).unlink()
     assert "more than 4194304 tokens" in failure(*command)
     assert DEFINITION in failure(*command, "--limit", "tokens=5000000")
 

@@ -24,8 +24,8 @@ FRAMED_TEXT = "the value of a name"
 # It also stops at tokens that are spelled like these, and hides them.
 STOPS_BY_TEXT = r"</s>|<eos>|<end_of_turn>|<turn\|>|<\|(endoftext|end_of_text|im_end|eo[tm]_id)\|>"
 STOPS_BY_TEXT += r"|\[PAD\]|<PAD>"
-# Its own converter hides these, even if the tokenizer does not.
-LOOKS_SPECIAL = r"<[|｜].*[|｜]>|<unused\d+>|<mask>|<pad>"
+# A stop token that is spelled so is hidden, even if the tokenizer does not call it special.
+HAS_BARS = r"<[|｜].*[|｜]>"
 TOKEN_ASPECTS = ["plain text", "leading space", "added tokens", "text around tokens"]
 KNOWN_OUTPUTS = {}
 
@@ -210,8 +210,8 @@ def hiding_differences(case, tokenizer, ours):
         # Hiding a run of spaces would take the indentation from an answer.
         if i >= ROWS or token.content in unjudged or not token.content.strip("▁"):
             continue
-        is_ours_to_say = re.fullmatch(f"{LOOKS_SPECIAL}|{STOPS_BY_TEXT}", token.content)
-        hidden = bool(token.special or is_ours_to_say)
+        ends_answers = i in ours.stops and re.fullmatch(HAS_BARS, token.content)
+        hidden = bool(token.special or ends_answers or re.fullmatch(STOPS_BY_TEXT, token.content))
         if (i in ours.hidden) != hidden:
             yield "hidden tokens", f"{token!r} is {'printed' if hidden else 'hidden'}"
 

@@ -23,24 +23,13 @@ typedef struct added_reader {
     wm_name_set rstrip;
 } added_reader;
 
-static bool looks_special(wm_text text)
+/* llama.cpp makes control tokens of these as it loads a file, and complains if they were not. */
+static bool is_infill_token(wm_text text)
 {
-    /* Some models leave their control tokens unmarked, and llama.cpp expects them marked. */
-    static const char *const globs[] = {
-        "<|*|>", "<\xEF\xBD\x9C*\xEF\xBD\x9C>", "<pad>", "<unused*>", "<mask>", "<2mass>"};
-    return wm_any_glob_matches(globs, COUNT_OF(globs), text.data);
-}
-
-/* A token that an adapter was trained on must be printed, even if it looks like a control token. */
-static bool is_trained(const wm_vocabulary *vocabulary, uint64_t id)
-{
-    const wm_overlay *overlay = vocabulary->draft->settings->overlay;
-    for (size_t i = 0; overlay && i < overlay->trained_rows.count; i++) {
-        if ((uint64_t)overlay->trained_rows.items[i] == id) {
-            return true;
-        }
-    }
-    return overlay && overlay->first_new_row && id >= (uint64_t)overlay->first_new_row;
+    return wm_globs_match(GLOBS("<|fim_prefix|>", "<|fim_middle|>", "<|fim_suffix|>", "<|fim_pad|>",
+                                "<|repo_name|>", "<|file_sep|>", "<|code_prefix|>",
+                                "<|code_middle|>", "<|code_suffix|>", u8"<\uFF5Cfim\u2581*\uFF5C>"),
+                          text.data);
 }
 
 static wm_status set_added(wm_vocabulary *vocabulary, uint64_t id, wm_text text, bool is_special)
@@ -49,7 +38,7 @@ static wm_status set_added(wm_vocabulary *vocabulary, uint64_t id, wm_text text,
     wm_token token = {text, old ? old->score : -1000, WM_TOKEN_USER};
     if (old && (old->type == WM_TOKEN_UNKNOWN || old->type == WM_TOKEN_CONTROL)) {
         token.type = old->type;
-    } else if (is_special || (looks_special(text) && !is_trained(vocabulary, id))) {
+    } else if (is_special || is_infill_token(text)) {
         token.type = WM_TOKEN_CONTROL;
     }
     return wm_vocabulary_set(vocabulary, id, token);

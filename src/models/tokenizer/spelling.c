@@ -42,9 +42,10 @@ static wm_text gguf_text(const converter *self, const wm_token *token)
     if (algorithm == WM_ALGORITHM_WORD_PIECE && token->type == WM_TOKEN_NORMAL) {
         return as_word_piece(self->arena, token->text);
     }
-    /* llama.cpp looks for these in the raw text. */
+    /* llama.cpp looks for these in the raw text. Between bars, as in DeepSeek's tokens, the mark
+     * stands for itself. */
     if (algorithm == WM_ALGORITHM_SENTENCEPIECE && token->type == WM_TOKEN_USER &&
-        !self->vocabulary->runs_merges) {
+        !self->vocabulary->runs_merges && !wm_token_has_bars(token)) {
         return wm_text_replacing(self->arena, token->text, WM_SPACE_MARK, " ");
     }
     return token->text;

@@ -83,6 +83,10 @@ static wm_status assign_listed(const wm_tokenizer_reading *self, bool known_by_t
         if (!token || wm_token_stops_by_text(token) != known_by_text) {
             continue;
         }
+        /* Some models leave such a token unmarked, and it would be printed after every answer. */
+        if (token->type == WM_TOKEN_USER && wm_token_has_bars(token)) {
+            self->vocabulary->tokens.items[id].type = WM_TOKEN_CONTROL;
+        }
         if (!assign_key(self->vocabulary, id) && !known_by_text) {
             TRY(WM_TOKENIZER_DIAGNOSE(
                 self, WM_CODE_STOP_TOKENS,

@@ -118,6 +118,12 @@ const wm_token *wm_vocabulary_token(const wm_vocabulary *self, int64_t id)
     return exists ? &self->tokens.items[id] : NULL;
 }
 
+bool wm_token_has_bars(const wm_token *token)
+{
+    return wm_glob_matches("<|*|>", token->text.data) ||
+           wm_glob_matches(u8"<\uFF5C*\uFF5C>", token->text.data);
+}
+
 bool wm_templates_mention(const wm_vocabulary *self, const char *text)
 {
     for (size_t i = 0; i < self->templates.count; i++) {

@@ -114,6 +114,9 @@ const wm_token *wm_vocabulary_token(const wm_vocabulary *self, int64_t id);
 
 bool wm_templates_mention(const wm_vocabulary *self, const char *text);
 
+/* Whether it is spelled as <|name|>, with ASCII or full-width bars. */
+bool wm_token_has_bars(const wm_token *token);
+
 /* Whether it is matched whole, before the text is split. */
 static inline bool wm_token_is_added(const wm_token *token)
 {
