@@ -57,28 +57,34 @@ def open_all(source: Checkpoints, **options: Any) -> list[Model]:
 
 
 class Layout:
-    """The groups and arrays of a dataset, and the tensors behind each array."""
+    """The groups and arrays of a dataset, and the tensors behind each array.
+
+    NumPy and Dask add up an array in its own type, so with no `dtype` BF16 and FP8 become float32.
+    """
 
     def __init__(self, models: Sequence[Model], dtype: Any, **options: Any) -> None:
+        keeps_stored = isinstance(dtype, str) and dtype == "stored"
         references, report = models[0]._references(
             None,
             others=models[1:],
-            dtype=None if dtype is None else _dtypes.name_of(dtype),
+            dtype=None if dtype is None or keeps_stored else _dtypes.name_of(dtype),
             metadata_only=True,
             **options,
         )
         self.nodes = nodes_in(references)
         self.coordinates = coordinates_in(references)
         self._models, self._members = models, report["members"]
+        if dtype is None:
+            self._widen_narrow_floats()
 
     @property
     def models(self) -> Sequence[Model]:
         return self._models
 
-    def narrow_nodes(self) -> list[dict[str, Any]]:
-        """The nodes of the arrays in BF16 or FP8."""
-        arrays = [node for node in self.nodes.values() if "data_type" in node]
-        return [node for node in arrays if _dtypes.is_narrow(_dtypes.name_of(node["data_type"]))]
+    def _widen_narrow_floats(self) -> None:
+        for node in self.nodes.values():
+            if "data_type" in node and _dtypes.is_narrow(_dtypes.name_of(node["data_type"])):
+                node["data_type"] = "float32"
 
     def stacked_shape(self, path: str) -> tuple[int, ...]:
         """The lengths of the leading dimensions."""

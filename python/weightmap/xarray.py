@@ -100,9 +100,6 @@ def _open_groups(
         shared_dims=shared_dims,
         nested=nested,
     )
-    if dtype is None:
-        for node in layout.narrow_nodes():
-            node["data_type"] = "float32"
     groups: dict[str, dict[str, Any]] = {}
     for path, node in layout.nodes.items():
         parent, _, name = path.rpartition("/")

@@ -14,7 +14,6 @@ from zarr.core.buffer import Buffer, BufferPrototype
 
 from . import _zarr_dtypes
 from ._arguments import Globs, Size, strings
-from ._errors import warn
 from ._zarr_layout import Checkpoints, Layout, chunk_shape, grid_shape, open_all, tensor_name
 
 __all__ = ["Store", "tensor_name"]
@@ -34,10 +33,11 @@ def _bounds(request: ByteRequest | None, size: int) -> tuple[int, int]:
 
 
 class Store(zarr.abc.store.Store):
-    """Each tensor is an array in Zarr's version 3. Quantised and packed dtypes are float32.
+    """Each tensor is a Zarr v3 array. BF16, FP8, quantised and packed dtypes are float32.
 
-    `source` may be a list, for stack="step". `dtype` casts every float array as it is read. Other
-    options are those of `Model.references`, and the rest go to `weightmap.open`.
+    `source` may be a list, for stack="step". `dtype` casts every float array as it is read, and
+    "stored" keeps BF16 and FP8. Other options are those of `Model.references`, and the rest go to
+    `weightmap.open`.
     """
 
     supports_writes = False
@@ -71,13 +71,6 @@ class Store(zarr.abc.store.Store):
         self._identity = ([model._token for model in models], dtype, arrangement)
         self._layout = Layout(models, dtype, **arrangement)
         self._nodes = self._layout.nodes
-        narrow = {node["data_type"] for node in self._layout.narrow_nodes()}
-        if narrow and dtype is None:
-            warn(
-                "slight-difference",
-                f"NumPy and Dask add up {', '.join(sorted(narrow))} values in that type, so "
-                "sums, means and norms come out far off. Pass dtype='float32', or cast first.",
-            )
 
     @property
     def diagnostics(self) -> Sequence[Mapping[str, str]]:
@@ -91,7 +84,7 @@ class Store(zarr.abc.store.Store):
             options = dict(
                 zip(["chunk_size", "dims", "drop", "nested"], state["_layout"], strict=True)
             )
-            Store.__init__(self, self.model, **options)
+            Store.__init__(self, self.model, dtype="stored", **options)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Store) and self._identity == other._identity

@@ -167,3 +167,9 @@ def test_a_path_that_json_cannot_hold(tmp_path, refs_of):
     assert "is not UTF-8" in failure("refs", folder, "-o", tmp_path / "refs.json")
     assert not (tmp_path / "refs.json").exists()
     assert refs_of(folder, "--base-url=/models")["t/c/0"][0] == "/models/m.safetensors"
+
+
+def test_narrow_floats_get_a_note(tmp_path):
+    command = ["refs", CORPUS / "safetensors/every-dtype", "-o", tmp_path / "r.json"]
+    assert codes(query(*command), "note") == ["narrow-floats"]
+    assert not codes(query(*command, "--as-unsigned"))

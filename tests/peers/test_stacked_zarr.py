@@ -145,17 +145,22 @@ def test_sums_of_narrow_floats(tmp_path):
     def through_store(**more):
         return xr.open_zarr(weightmap.zarr.Store(file, **more), consolidated=False)
 
-    with pytest.warns(weightmap.ModelWarning, match="bfloat16.*dtype='float32'"):
-        assert through_store().ones.dtype.name == "bfloat16"
-    with warnings.catch_warnings(action="error", category=weightmap.ModelWarning):
-        plain = xr.open_dataset(file, engine="weightmap")
-        chunked = xr.open_dataset(file, engine="weightmap", chunks={})
-        for dataset in [plain, chunked, through_store(dtype="float32")]:
+    def through_engine(**more):
+        return xr.open_dataset(file, engine="weightmap", **more)
+
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        for dataset in [through_engine(), through_engine(chunks={}), through_store()]:
             assert float(dataset.ones.sum()) == float(dataset.small.sum()) == 10_000
-            assert dataset.ids.dtype == np.int64
-        assert plain.wide.dtype == np.float64 and plain.ones.original_dtype == "BF16"
-        stored = xr.open_dataset(file, engine="weightmap", dtype="bfloat16")
-        assert stored.ones.dtype.name == "bfloat16"
+            assert dataset.ids.dtype == np.int64 and dataset.wide.dtype == np.float64
+            assert dataset.ones.original_dtype == "BF16"
+        for opener in [through_engine, through_store]:
+            stored = opener(dtype="stored")
+            assert [stored.ones.dtype.name, stored.small.dtype.name] == [
+                "bfloat16",
+                "float8_e4m3fn",
+            ]
+            assert opener(dtype="bfloat16").wide.dtype.name == "bfloat16"
+    assert weightmap.ModelWarning not in [each.category for each in warned]
 
 
 def test_the_front_ends_carry_refusals(tmp_path):

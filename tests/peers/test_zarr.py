@@ -221,11 +221,12 @@ def test_the_xarray_engine_is_lazy(web):
 )
 def test_the_store_decodes(case):
     model = weightmap.open(CORPUS / case, dequantize=True)
-    store = pickle.loads(pickle.dumps(weightmap.zarr.Store(model, chunk_size=300)))
-    arrays = all_arrays(zarr.open_group(store, mode="r"))
-    assert {k: np.asarray(v[...]).tobytes() for k, v in arrays.items()} == {
-        k: v.numpy().tobytes() for k, v in model.items()
-    }
+    for dtype, read in [(None, np.asarray), ("stored", weightmap.Tensor.numpy)]:
+        store = pickle.loads(pickle.dumps(weightmap.zarr.Store(model, chunk_size=300, dtype=dtype)))
+        arrays = all_arrays(zarr.open_group(store, mode="r"))
+        assert {k: np.asarray(v[...]).tobytes() for k, v in arrays.items()} == {
+            k: read(v).tobytes() for k, v in model.items()
+        }
 
 
 def test_the_store_gets_parts_and_lists(web):

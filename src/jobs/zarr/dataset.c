@@ -138,6 +138,24 @@ static void warn_of_idle_globs(const wm_zarr_dataset *self)
     }
 }
 
+/* References give the bytes as they lie, so only their reader can widen the values. */
+static void note_narrow_floats(const wm_zarr_dataset *self)
+{
+    if (wm_zarr_has_flag(self, WM_REFERENCES_METADATA_ONLY)) {
+        return;
+    }
+    for (size_t i = 0; i < self->arrays.count; i++) {
+        wm_dtype dtype = self->arrays.items[i].dtype;
+        if (wm_dtypes[dtype].class == WM_CLASS_FLOAT && !wm_dtypes[dtype].numpy) {
+            wm_report_diagnose(self->report, WM_CODE_NARROW_FLOATS,
+                               "NumPy and Dask add up %s values in that type; cast them to float32 "
+                               "before a sum",
+                               wm_dtype_name(dtype));
+            return;
+        }
+    }
+}
+
 wm_status wm_zarr_describe(wm_zarr_dataset *dataset, const wm_model *model,
                            const wm_reference_options *options)
 {
@@ -155,5 +173,6 @@ wm_status wm_zarr_describe(wm_zarr_dataset *dataset, const wm_model *model,
     }
     TRY(wm_zarr_stack(dataset));
     warn_of_idle_globs(dataset);
+    note_narrow_floats(dataset);
     return wm_zarr_name_dimensions(dataset);
 }
