@@ -179,7 +179,8 @@ def test_unsloths_order_of_columns(adapter, marks, model_type, is_grouped, tmp_p
     parts, change = stack_factors("experts", 4, 5)
     if is_grouped:
         grouped = noise(4, 2, 3).transpose(0, 2, 1).copy()
-        parts["experts.lora_B.weight"] = grouped.reshape(4, 6) if marks is STAMP else grouped
+        is_flat = marks is STAMP or "lora_B_layout" in marks
+        parts["experts.lora_B.weight"] = grouped.reshape(4, 6) if is_flat else grouped
     save_file({"experts.down_proj": noise(3, 4, 5)}, tmp_path / "b.safetensors")
     (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
     lora = ["--lora", adapter(parts, target_parameters=["experts.down_proj"], **marks)]

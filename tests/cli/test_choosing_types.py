@@ -128,7 +128,11 @@ def test_no_mix_is_written_if_one_is_in_the_way(model, tmp_path):
 def test_the_result_gives_bits_and_says_when_rows_forced_other_types(model, out, tmp_path):
     assert text("convert", model, "-o", out, "--quant=q8_0").startswith("Q8_0: 8.54 bits for each")
     odd = write_model(tmp_path / "odd.gguf", width=96)
-    result = query("convert", odd, "-o", tmp_path / "{quant}.gguf", "--quant=q4_k_s,q5_k_m,q6_k")
+    job = ["convert", odd, "-f", "-o", tmp_path / "{quant}.gguf", "--quant=q4_k_s,q5_k_m,q6_k"]
+    shown = run(*job)
+    lines = (shown.stdout + shown.stderr).splitlines()
+    assert sum(b"force" in line for line in lines) == 1
+    result = query(*job)
     assert [each["forced_count"] for each in result["types"]] == [15, 15, 15]
     assert codes(result) == ["forced-type"] and "--size" in said(result, "forced-type")
     assert not codes(query("convert", odd, "-f", "-o", out, "--size=100kB"))

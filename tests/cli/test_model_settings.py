@@ -149,8 +149,10 @@ def test_gemma_cut_to_its_sliding_layers(gemma):
 
 
 def test_a_config_of_sliding_layers_alone(gemma):
+    before = gemma.convert()[1]["warnings"]
     gemma.configure(layer_types=[SLIDING, SLIDING])
-    assert "newer-runtime" in codes(gemma.convert()[1], "note")
+    result = gemma.convert()[1]
+    assert result["warnings"] == before and "newer-runtime" in codes(result, "note")
     gemma.configure(use_bidirectional_attention=True)
     gemma.refused_as("will-not-load")
 

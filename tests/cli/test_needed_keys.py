@@ -82,9 +82,9 @@ def test_the_way_back_guesses_no_key(ollamas, tmp_path):
     job = ["convert", ollamas, "-o", tmp_path / "back", BACK]
     job.append("--rename=ffn_norm=post_attention_norm")
     message = failure(*job)
-    assert EPSILON in message and "--allow" not in message
     job.append(f"--set=seed_oss.{EPSILON}=1e-6")
-    assert "seed_oss.rope.freq_base" in refusal("missing-key", *job)
+    assert "seed_oss.rope.freq_base" in refusal("missing-key", *job, "--drop=v.*")
+    assert EPSILON in message and "--allow" not in message
     result = query(*job, "--set=seed_oss.rope.freq_base=500")
     assert "left-out" in codes(result, "note") and not result["warnings"]
     assert query("info", tmp_path / "back")["config"]["rope_theta"] == 500

@@ -241,9 +241,9 @@ def ranks(tmp_path, llama):
 
 
 def test_the_config_shows_that_the_ranks_are_whole(ranks, llama):
-    assert "config.json" in refusal("unknown-ranks", "ls", ranks)
+    message = refusal("unknown-ranks", "ls", ranks)
     shutil.copy(LLAMA / "config.json", ranks)
-    assert not codes(query("ls", ranks, "--strict"))
+    assert not codes(query("ls", ranks, "--strict")) and "config.json" in message
     assert {t["name"]: tuple(t["shape"]) for t in query("ls", ranks)["tensors"]} == {
         name: values.shape for name, values in llama.items()
     }
@@ -293,9 +293,10 @@ def test_an_index_shows_that_the_ranks_are_whole(tmp_path):
 def test_the_last_rank_of_a_model_of_no_known_family(tmp_path):
     folder = copy_files(SAVED / "hub", tmp_path)
     (folder / "config.json").write_text('{"vocab_size": 13, "hidden_size": 3}')
-    assert not codes(query("ls", folder))
+    whole = query("ls", folder)
     remove_last_rank(folder)
     assert "[12, 3], and should have [13, 3]" in failure("ls", folder)
+    assert not codes(whole)
     (folder / "config.json").unlink()
     refusal("unknown-ranks", "ls", folder, "--strict")
     assert [kind for kind, _ in findings(folder)] == ["checkpoint"]

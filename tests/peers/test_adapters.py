@@ -201,9 +201,9 @@ def test_a_tasks_head_comes_with_its_class(name, auto, task, tmp_path):
     model = auto.from_pretrained(base, num_labels=3, attn_implementation="eager")
     saved = None if task else ["score"]
     want = outputs_of(train(model, tmp_path / "adapter", task_type=task, modules_to_save=saved))
-    assert not query("convert", base, "--lora", tmp_path / "adapter", "-o", merged)["warnings"]
+    result = query("convert", base, "--lora", tmp_path / "adapter", "-o", merged)
     [class_name] = json.loads((merged / "config.json").read_text())["architectures"]
-    assert class_name == type(model).__name__
+    assert class_name == type(model).__name__ and not result["warnings"]
     assert distance(outputs_of(load(merged, getattr(transformers, class_name))), want) < 1e-4
 
 

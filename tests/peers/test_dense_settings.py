@@ -124,8 +124,8 @@ def test_refused(name, changes, words, tmp_path):
 def test_the_context_is_the_length_up_to_which_llama_cpp_is_right(name, changes, tmp_path):
     model, file = vary(name, changes, tmp_path / "model"), tmp_path / "m.gguf"
     result = query("convert", tmp_path / "model", "-o", file, "--quant=f32")
-    assert "context-limited" in codes(result, "note")
     assert query("info", file)["config"]["max_position_embeddings"] == 8
+    assert "context-limited" in codes(result, "note")
     got = examine(file, tokens=TOKENS).outputs
     assert distance(got[:8], outputs_of(model, TOKENS[:8])) < TOLERANCE
     assert distance(got, outputs_of(model)) > TOLERANCE
@@ -162,8 +162,8 @@ def test_what_only_the_newest_llama_cpp_follows(name, changes, tmp_path):
 
     want, file = outputs_of(vary(name, changes, tmp_path / "model")), tmp_path / "m.gguf"
     result = query("convert", tmp_path / "model", "-o", file, "--quant=f32")
-    assert "config.json" in said(result, "newer-runtime")
     assert error_in() < TOLERANCE < error_in(build=B9222)
+    assert "config.json" in said(result, "newer-runtime")
     run("convert", file, "-o", tmp_path / "back", "--target", "transformers")
     returned = FAMILIES[name].auto.from_pretrained(tmp_path / "back", attn_implementation="eager")
     assert distance(outputs_of(returned), want) < 1e-5

@@ -160,6 +160,8 @@ def test_gpt_oss_has_its_usual_yarn_unless_told(rope, tmp_path):
     file, warnings = convert(folder)
     want = answers(folder)
     assert error_of(file, want) < TOLERANCE
+    truncates = query("meta", file)["metadata"].get("gpt-oss.rope.scaling.yarn_truncate")
+    assert truncates is (None if rope == "unscaled" else False)
     assert warnings == ([] if rope == "unscaled" else ["slight-difference"])
     run("convert", file, "-o", tmp_path / "back", "--target=transformers")
     assert distance(answers(tmp_path / "back"), want) < 1e-5

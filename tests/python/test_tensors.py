@@ -10,6 +10,7 @@ import pytest
 import weightmap
 import weightmap.numpy
 from corpus_cases import CASES, CORPUS
+from lora import factors, noise, product, write_adapter
 from safetensors.numpy import save_file
 
 CUBE = np.arange(6 * 7 * 8, dtype="f4").reshape(6, 7, 8)
@@ -175,3 +176,13 @@ def test_numpy_does_not_add_up_in_a_narrow_float(tmp_path, kind):
     assert np.asarray(tensor).dtype == np.array(tensor[:2]).dtype == np.float32
     for array in [tensor.numpy(), np.asarray(tensor, stored.dtype), np.asarray(tensor, copy=False)]:
         assert array.dtype == tensor.dtype == stored.dtype and (array == stored).all()
+
+
+def test_a_merged_tensor_is_rounded_once_to_the_type_that_is_asked(tmp_path):
+    stored = noise(32, 32).astype(ml_dtypes.bfloat16)
+    weightmap.numpy.save_file({"w.weight": stored}, tmp_path / "m.safetensors")
+    adapter = write_adapter(tmp_path / "adapter", factors("w"), lora_alpha=2e-5)
+    tensor = weightmap.open(tmp_path / "m.safetensors", lora=adapter)["w.weight"]
+    want = stored.astype("f4") + 1e-5 * product()
+    np.testing.assert_allclose(tensor.astype("float32").numpy(), want, 1e-6)
+    assert (tensor.numpy() == want.astype(stored.dtype)).all()
