@@ -3,7 +3,6 @@
 
 #include "base/checked.h"
 #include "base/sort.h"
-#include "tensor/fill.h"
 
 static int compare_offsets(const void *left, const void *right, const void *context)
 {
@@ -42,10 +41,7 @@ wm_status wm_bundle_by_offset(wm_arena *arena, const wm_read_request *requests, 
     TRY_ALLOC(sorted, error);
     size_t small = 0;
     for (size_t i = 0; i < count; i++) {
-        const wm_tensor *stored = requests[i].tensor;
-        while (stored->kind->input) {
-            stored = stored->kind->input(stored);
-        }
+        const wm_tensor *stored = wm_before_encoding(requests[i].tensor);
         if (wm_tensor_is_plain(stored) &&
             (stored->source->is_remote || stored->source->is_direct) && stored->bytes &&
             wm_max(stored->bytes, requests[i].tensor->bytes) <= max / 2) {

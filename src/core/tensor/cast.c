@@ -47,6 +47,11 @@ static const wm_tensor *input_of_cast(const wm_tensor *tensor)
     return ((const cast_detail *)tensor->detail)->base;
 }
 
+const wm_tensor *wm_before_encoding(const wm_tensor *tensor)
+{
+    return tensor->kind->input ? wm_before_encoding(tensor->kind->input(tensor)) : tensor;
+}
+
 const wm_tensor *wm_before_rounding(const wm_tensor *tensor)
 {
     const cast_detail *cast = tensor->detail;

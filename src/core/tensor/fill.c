@@ -309,8 +309,24 @@ static wm_status fill_computed(const wm_tensor *tensor, const wm_region *region,
     return WM_STATUS_OK;
 }
 
+static bool is_inside(const wm_region *region, const wm_region *box)
+{
+    for (size_t i = 0; i < region->rank; i++) {
+        const wm_axis *axis = &region->axes[i];
+        int64_t first = axis->start - box->axes[i].start;
+        if (first < 0 || first + (axis->count - 1) * axis->step >= box->axes[i].count) {
+            return false;
+        }
+    }
+    return true;
+}
+
 wm_status wm_fill(const wm_tensor *tensor, const wm_region *region, wm_worker *worker)
 {
+    if (tensor == worker->held_tensor && is_inside(region, worker->held)) {
+        copy_from_cover(region, worker->held, tensor->dtype);
+        return WM_STATUS_OK;
+    }
     size_t used = worker->used;
     wm_status status = tensor->kind->cover ? fill_computed(tensor, region, worker)
                                            : tensor->kind->fill(tensor, region, worker);

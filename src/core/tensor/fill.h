@@ -44,6 +44,9 @@ typedef struct wm_worker {
         uint64_t size;
         uint8_t *data;
     } prefetched;
+    /* A region of a tensor that is in memory already, while it is encoded for several outputs. */
+    const wm_tensor *held_tensor;
+    const wm_region *held;
     wm_spool *spool; /* while it fills a part of a band */
     /* A cache of small matrices that many tiles need, no larger than the scratch. */
     struct wm_cached_matrix *cached;
@@ -54,7 +57,7 @@ struct wm_tensor_kind {
     /* Computed kinds have this. It grows the region to the nearest one that `fill` can produce,
      * and gives the scratch bytes that it will take. `fill` then gets a packed output. */
     uint64_t (*cover)(const wm_tensor *tensor, wm_region *region);
-    /* Optional: the tensor's only input, if a full read needs all of that input. */
+    /* Casts and quantisers have this: the tensor, of the same shape, whose values they encode. */
     const wm_tensor *(*input)(const wm_tensor *tensor);
     /* Optional: see wm_as_q4_0(), which has set *blocks to NULL. */
     wm_status (*repack)(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor **blocks);

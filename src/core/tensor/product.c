@@ -134,7 +134,7 @@ wm_status wm_make_product(wm_arena *arena, const wm_tensor *base, wm_product pro
     TRY_ALLOC(self, error);
     TRY(wm_tensor_derive(arena, base ? base : product.left, &kind, WM_DTYPE_F32, shape, rank,
                          result, error));
-    uint8_t flags = base ? base->flags & WM_TENSOR_INHERITED : 0;
+    uint8_t flags = base ? base->flags : 0;
     for (size_t side = 0; side < 2; side++) {
         wm_tensor *floats;
         TRY(wm_make_cast(arena, side ? product.right : product.left, WM_DTYPE_F32, 0, &floats,

@@ -8,6 +8,10 @@
 #include "tensor/relay.h"
 #include "tensor/schedule.h"
 
+enum {
+    ENCODED_TILE_SHARE = 16 /* an encoded tile takes at most this fraction of the scratch */
+};
+
 typedef struct reader {
     const wm_reading *reading;
     wm_read_options options;
@@ -81,21 +85,50 @@ static uint64_t bytes_in(const wm_tensor *other, const wm_tensor *tensor, uint64
            theirs->block_bytes;
 }
 
+wm_status wm_encode_tile(const wm_tile *tile, const wm_tensor *encoding, wm_tile_fn consume,
+                         void *context)
+{
+    wm_worker *worker = tile->scratch;
+    wm_region held;
+    wm_region_at(tile->tensor, tile->offset, tile->size, &held);
+    wm_region_pack(&held, tile->tensor->dtype, (uint8_t *)tile->data);
+    wm_tiling tiling = wm_tile_by_rows(encoding, worker->capacity / ENCODED_TILE_SHARE);
+    uint64_t end = bytes_in(encoding, tile->tensor, tile->offset + tile->size);
+    size_t used = worker->used;
+    wm_tile part = *tile;
+    part.tensor = encoding;
+    for (part.offset = bytes_in(encoding, tile->tensor, tile->offset); part.offset < end;
+         part.offset += part.size) {
+        uint8_t *data;
+        part.size = (size_t)wm_min(wm_tile_size(tiling, part.offset), end - part.offset);
+        TRY(wm_worker_alloc(worker, part.size, &data));
+        worker->held_tensor = tile->tensor;
+        worker->held = &held;
+        wm_status status = wm_fill_bytes(encoding, part.offset, part.size, data, worker);
+        worker->held_tensor = NULL;
+        worker->held = NULL;
+        TRY(status);
+        part.data = data;
+        TRY(consume(context, &part, worker->error));
+        worker->used = used;
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status run_tile(reader *self, wm_tile *tile, uint8_t *destination)
 {
     const wm_reading *reading = self->reading;
-    const wm_read_request *request = &reading->requests[tile->request];
     const wm_tensor *partner = wm_side_of(reading, tile->request, 1);
-    wm_worker *worker = &self->workers[tile->worker];
+    wm_worker *worker = tile->scratch;
     size_t sizes[WM_SIDES] = {tile->size, 0};
     if (wm_fills_buffers(reading)) {
-        destination = (uint8_t *)request->buffer + tile->offset;
+        destination = (uint8_t *)reading->requests[tile->request].buffer + tile->offset;
     }
     TRY(get_bytes(self, tile->request, 0, tile->offset, tile->size, destination, worker,
                   &tile->data));
     if (partner) {
-        sizes[1] = (size_t)bytes_in(partner, request->tensor, tile->size);
-        TRY(get_bytes(self, tile->request, 1, bytes_in(partner, request->tensor, tile->offset),
+        sizes[1] = (size_t)bytes_in(partner, tile->tensor, tile->size);
+        TRY(get_bytes(self, tile->request, 1, bytes_in(partner, tile->tensor, tile->offset),
                       sizes[1], NULL, worker, &tile->partner_data));
     }
     if (reading->consume) {
@@ -153,10 +186,12 @@ static wm_status run_task(reader *self, unsigned worker_number, uint64_t task, w
         if (i) {
             request = schedule->bundling[request].next - 1;
         }
-        wm_tile tile = {.request = request,
+        wm_tile tile = {.tensor = self->reading->requests[request].tensor,
+                        .request = request,
                         .offset = offset,
                         .size = wm_tile_size(wm_tiling_of(schedule, request), offset),
-                        .worker = worker_number};
+                        .worker = worker_number,
+                        .scratch = worker};
         worker->used = used;
         TRY(run_tile(self, &tile, destination));
         if (segments) {
@@ -222,7 +257,7 @@ static wm_status make_relay(reader *self, wm_error *error)
 static wm_status set_up_workers(reader *self, wm_error *error)
 {
     const wm_schedule *schedule = &self->schedule;
-    if (schedule->flags & WM_TENSOR_COMPUTED) {
+    if (schedule->flags & WM_TENSOR_COMPUTED || self->reading->encodes_tiles) {
         wm_kernels_init(&self->kernels, wm_best_tier());
     }
     self->workers = ARENA_ARRAY(&self->arena, wm_worker, schedule->threads);

@@ -6,12 +6,14 @@
 #include "tensor/tensor.h"
 
 typedef struct wm_tile {
-    size_t request;  /* the position of its tensor among the requests */
+    const wm_tensor *tensor;
+    size_t request;  /* the position of that among the requests */
     uint64_t offset; /* in the tensor's row-major bytes */
     size_t size;
     const uint8_t *data;
     const uint8_t *partner_data;
     unsigned worker;
+    struct wm_worker *scratch; /* that worker's state */
 } wm_tile;
 
 /* Called on any thread, in no order. The data is valid until it returns. */
@@ -27,6 +29,7 @@ typedef struct wm_reading {
     bool is_even;
     /* Only with `is_even`: each tile comes with the same range of values of a second tensor. */
     const wm_tensor *const *partners;
+    bool encodes_tiles; /* `consume` calls wm_encode_tile() */
     wm_tile_fn consume;
     void *context;
     /* At most one of these two. They get a tile after `consume`, on the calling thread. Tensors
@@ -47,6 +50,11 @@ static inline wm_status wm_read_tiles(const wm_read_request *requests, size_t co
         .requests = requests, .count = count, .consume = consume, .context = context};
     return wm_read(&reading, options, error);
 }
+
+/* Passes the tile's part of `encoding`, a cast or a quantisation of its tensor, to `consume` in one
+ * or more tiles. They are computed from the tile, so the source is not read again. */
+wm_status wm_encode_tile(const wm_tile *tile, const wm_tensor *encoding, wm_tile_fn consume,
+                         void *context);
 
 /* The largest power of two such that so many values take at most `bytes` in either tensor. A
  * tensor of an unknown dtype counts its bytes as values. `partner` may be NULL. */

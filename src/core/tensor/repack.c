@@ -13,7 +13,6 @@ wm_status wm_as_q4_0(wm_repacking *repacking, const wm_tensor *tensor, wm_tensor
     if (*blocks) {
         (*blocks)->name = tensor->name;
         (*blocks)->name_size = tensor->name_size;
-        (*blocks)->flags |= WM_TENSOR_REPACKED;
     }
     return WM_STATUS_OK;
 }

@@ -61,7 +61,9 @@ wm_tiling wm_tiling_of(const wm_schedule *schedule, size_t request)
     const wm_reading *reading = schedule->reading;
     const wm_tensor *tensor = wm_side_of(reading, request, 0);
     uint64_t bytes = schedule->tile_bytes;
-    if (reading->is_even) {
+    /* A plain tensor can be cut anywhere, but a quantiser works on whole rows. */
+    bool needs_rows = reading->encodes_tiles && tensor->dtype && !wm_tensor_is_ragged(tensor);
+    if (reading->is_even || (wm_tensor_is_plain(tensor) && !needs_rows)) {
         return wm_tile_evenly(tensor,
                               wm_even_values(tensor, wm_side_of(reading, request, 1), bytes));
     }
@@ -130,8 +132,9 @@ static void choose_tiles(wm_schedule *self, uint64_t share)
         self->tile_bytes = wm_min(reading->ring->buffer_size - self->slack_bytes, GIB);
         self->depth = (uint32_t)wm_min(self->depth, reading->ring->depth);
     } else {
-        self->tile_bytes =
-            wm_min(is_high_latency(self) ? HIGH_LATENCY_PIECE : STAGED_TILE, share / 4);
+        /* A tile shrinks as it is encoded, and a guided quantiser has set-up work for each. */
+        bool is_large = is_high_latency(self) || reading->encodes_tiles;
+        self->tile_bytes = wm_min(is_large ? HIGH_LATENCY_PIECE : STAGED_TILE, share / 4);
     }
     if (reading->receive) {
         share /= 2;

@@ -99,7 +99,7 @@ wm_status wm_tensor_derive(wm_arena *arena, const wm_tensor *base, const wm_tens
         .source = base->source,
         .dtype = (uint8_t)dtype,
         .rank = (uint8_t)rank,
-        .flags = base->flags & WM_TENSOR_INHERITED,
+        .flags = base->flags,
         .transposed = base->transposed,
     };
     *tensor = made;
@@ -108,7 +108,7 @@ wm_status wm_tensor_derive(wm_arena *arena, const wm_tensor *base, const wm_tens
 
 void wm_tensor_add_input(wm_tensor *tensor, const wm_tensor *input)
 {
-    tensor->flags |= input->flags & WM_TENSOR_INHERITED;
+    tensor->flags |= input->flags;
     if (!tensor->transposed) {
         tensor->transposed = input->transposed;
     }

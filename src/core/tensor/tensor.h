@@ -29,6 +29,7 @@ void wm_owner_release(wm_owner *owner);
 /* Keeps `other` alive for as long as `arena` is. */
 bool wm_owner_hold(wm_arena *arena, wm_owner *other);
 
+/* A recipe inherits these from its inputs. */
 enum {
     /* It is transposed, has over two axes, and is stored with the first of them innermost. */
     WM_TENSOR_REVERSED = 1 << 0,
@@ -38,17 +39,12 @@ enum {
     WM_TENSOR_REMOTE = 1 << 2,
     /* Its values were decoded from a quantised group, so its F32 overstates their precision. */
     WM_TENSOR_DEQUANTISED = 1 << 3,
-    /* It comes from wm_as_q4_0(), and requantising its values would not give its bytes. */
-    WM_TENSOR_REPACKED = 1 << 4,
     /* An adapter has changed some of it. */
-    WM_TENSOR_ADAPTED = 1 << 5,
+    WM_TENSOR_ADAPTED = 1 << 4,
     /* Reading part of a row costs as much as reading all of it. */
-    WM_TENSOR_WHOLE_ROWS = 1 << 6,
+    WM_TENSOR_WHOLE_ROWS = 1 << 5,
     /* It was decoded from a group whose codes have four bits or fewer. */
-    WM_TENSOR_LOW_BIT = 1 << 7,
-    WM_TENSOR_INHERITED = WM_TENSOR_ADAPTED | WM_TENSOR_LOW_BIT | WM_TENSOR_REVERSED |
-                          WM_TENSOR_COMPUTED | WM_TENSOR_REMOTE | WM_TENSOR_DEQUANTISED |
-                          WM_TENSOR_WHOLE_ROWS
+    WM_TENSOR_LOW_BIT = 1 << 6
 };
 
 /* A contiguous read of this many values costs little more than copying them. */
@@ -143,6 +139,8 @@ wm_status wm_make_reshape(wm_arena *arena, const wm_tensor *vector, const int64_
                           size_t rank, wm_tensor **view, wm_error *error);
 wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, uint32_t flags,
                        wm_tensor **cast, wm_error *error);
+/* The tensor that this one is a cast or a quantisation of, through any number of those. */
+const wm_tensor *wm_before_encoding(const wm_tensor *tensor);
 wm_status wm_make_concat(wm_arena *arena, const wm_tensor *const *parts, size_t count, size_t axis,
                          wm_tensor **joined, wm_error *error);
 /* An axis becomes two, of which the second has `inner` items. */

@@ -32,7 +32,7 @@ wm_tiling wm_tile_by_rows(const wm_tensor *tensor, uint64_t tile_bytes)
 {
     uint64_t unit_bytes = wm_dtypes[tensor->dtype].block_bytes;
     uint64_t extent = tensor->bytes / unit_bytes;
-    if (!wm_tensor_is_plain(tensor) && tensor->rank && tensor->bytes) {
+    if (tensor->rank && tensor->bytes) {
         size_t axis = tensor->rank - 1U;
         for (; axis > 0 && unit_bytes * extent_of(tensor, axis) <= tile_bytes; axis--) {
             unit_bytes *= extent_of(tensor, axis);

@@ -1,8 +1,8 @@
-/* Laying files out, and the reader's sink that writes them. */
+/* Laying files out, and sending one to a caller's destination. */
 #include "output/file.h"
 
 #include "base/checked.h"
-#include "tensor/reader.h"
+#include "output/writer.h"
 
 uint64_t wm_output_bytes(const wm_output_files *files)
 {
@@ -19,6 +19,7 @@ wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *
     TRY_ALLOC(VECTOR_PUSH(arena, &file->tensors, (wm_read_request){.tensor = tensor}) &&
                   VECTOR_PUSH(arena, &file->offsets, file->size),
               error);
+    file->tensor_bytes += tensor->bytes;
     if (!wm_add(file->size, wm_round_up(tensor->bytes, alignment), &file->size)) {
         return FAIL(error, WM_ERR_UNSUPPORTED, "%s would be larger than any file can be",
                     file->path);
@@ -72,64 +73,6 @@ wm_status wm_cut_shards(const wm_catalog *catalog, const char *path, uint64_t ma
     return WM_STATUS_OK;
 }
 
-typedef struct writing {
-    const wm_output_file *file;
-    wm_sink *sink;
-    wm_read_options caller;
-    uint64_t done; /* bytes in the files before this one */
-    uint64_t total;
-} writing;
-
-static wm_status write_tile(void *context, const wm_tile *tile, wm_error *error)
-{
-    const writing *self = context;
-    return wm_sink_write(self->sink, self->file->offsets.items[tile->request] + tile->offset,
-                         tile->data, tile->size, error);
-}
-
-static bool report(void *context, uint64_t done, uint64_t total)
-{
-    const writing *self = context;
-    uint64_t in_file = done == total ? self->file->size : done;
-    return self->caller.progress(self->caller.progress_context, self->done + in_file, self->total);
-}
-
-wm_status wm_output_begin(wm_guard *guard, const wm_output_file *file, wm_sink **sink,
-                          wm_error *error)
-{
-    TRY(wm_guard_open(guard, file->claim, sink));
-    TRY(wm_sink_set_size(*sink, file->size, error));
-    return wm_sink_write(*sink, 0, file->header.data, file->header.size, error);
-}
-
-static wm_status write_file(writing *self, wm_guard *guard, wm_error *error)
-{
-    const wm_output_file *file = self->file;
-    wm_read_options options = self->caller;
-    options.struct_size = sizeof options;
-    options.progress = options.progress ? report : NULL;
-    options.progress_context = self;
-    TRY(wm_output_begin(guard, file, &self->sink, error));
-    TRY(wm_read_tiles(file->tensors.items, file->tensors.count, write_tile, self, &options, error));
-    self->done += file->size;
-    return wm_sink_finish(self->sink, error);
-}
-
-wm_status wm_output_write(wm_guard *guard, const wm_output_file *files, size_t count,
-                          const wm_read_options *options, wm_error *error)
-{
-    writing self = {0};
-    TRY(wm_options_copy(&self.caller, sizeof self.caller, options, error));
-    for (size_t i = 0; i < count; i++) {
-        self.total += files[i].size;
-    }
-    for (size_t i = 0; i < count; i++) {
-        self.file = &files[i];
-        TRY(write_file(&self, guard, error));
-    }
-    return WM_STATUS_OK;
-}
-
 static wm_status stream(const wm_output_file *file, const wm_destination *to,
                         const wm_read_options *options, wm_error *error)
 {
@@ -152,6 +95,8 @@ wm_status wm_output_send(wm_report *report, wm_output_file *file, const wm_desti
     if (!file->claim) {
         return stream(file, to, options, error);
     }
-    TRY(wm_output_write(guard, file, 1, options, error));
+    wm_writer writer = {.guard = guard, .total = file->size};
+    TRY(wm_options_copy(&writer.options, sizeof writer.options, options, error));
+    TRY(wm_write_outputs(&writer, &(wm_output_files){file, 1, 1}, 1, error));
     return wm_guard_commit(guard);
 }

@@ -10,6 +10,7 @@ typedef struct wm_output_file {
     wm_text header;
     VECTOR(wm_read_request) tensors;
     VECTOR(uint64_t) offsets;
+    uint64_t tensor_bytes;
     uint64_t size; /* any bytes that nothing covers are zeros */
     wm_claim *claim;
     bool is_kept; /* from an earlier run */
@@ -26,12 +27,6 @@ wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *
 wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_t alignment,
                                wm_error *error);
 
-/* Opens a claimed file, and writes its header. */
-wm_status wm_output_begin(wm_guard *guard, const wm_output_file *file, wm_sink **sink,
-                          wm_error *error);
-/* Writes claimed files, for the guard to publish. */
-wm_status wm_output_write(wm_guard *guard, const wm_output_file *files, size_t count,
-                          const wm_read_options *options, wm_error *error);
 /* Claims, writes and commits one file, which must have no gaps, at a caller's destination. */
 wm_status wm_output_send(wm_report *report, wm_output_file *file, const wm_destination *to,
                          const char *opening, const wm_read_options *options, wm_error *error);

@@ -140,9 +140,6 @@ wm_status wm_claim_output(wm_job *job, wm_guard *guard, const wm_overwrite_polic
 /* Claims the files of some outputs of `source`, and of its projector, and unless this is a dry run
  * writes them. They are committed together. */
 wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm_report *report);
-/* Writes several claimed GGUF outputs in one pass over the source. */
-wm_status wm_write_together(const wm_job *source, wm_job *const *jobs, size_t count,
-                            wm_guard *guard);
 /* Claims, writes and reports the files of several jobs. Each is committed once finished, so that a
  * second run can resume. `options` reports the overall progress. */
 wm_status wm_deliver_resumably(wm_job *const *jobs, size_t count, wm_guard *guard,

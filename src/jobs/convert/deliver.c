@@ -2,6 +2,7 @@
 #include "convert/conversion.h"
 #include "convert/model_folder.h"
 #include "io/numbered.h"
+#include "output/writer.h"
 #include "quantise/importance.h"
 
 /* Whether a file is the weights called `whole`, one of their shards, or their index. */
@@ -222,20 +223,6 @@ static wm_status add_components(const wm_job *source, wm_job *const **jobs, size
     return WM_STATUS_OK;
 }
 
-/* In one call, so that the progress is that of all. */
-static wm_status write_files(wm_job *const *jobs, size_t count, wm_guard *guard,
-                             const wm_read_options *options)
-{
-    wm_output_files files = {0};
-    wm_error *error = jobs[0]->error;
-    for (size_t j = 0; j < count; j++) {
-        for (size_t i = 0; i < jobs[j]->files.count; i++) {
-            TRY_ALLOC(VECTOR_PUSH(jobs[j]->draft.arena, &files, jobs[j]->files.items[i]), error);
-        }
-    }
-    return wm_output_write(guard, files.items, files.count, options, error);
-}
-
 /* Records the files that options name, which are not opened through the model's store. */
 static wm_status record_inputs(const wm_job *job, wm_report *report)
 {
@@ -276,7 +263,6 @@ wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm
     const wm_convert_options *chosen = &source->options;
     bool is_dry_run = chosen->flags & WM_CONVERT_DRY_RUN;
     wm_error *error = source->error;
-    size_t model_count = count;
     wm_guard *guard;
     if (source->projector) {
         TRY(add_projector(source, &jobs, &count));
@@ -301,25 +287,21 @@ wm_status wm_deliver(const wm_job *source, wm_job *const *jobs, size_t count, wm
     if (is_dry_run) {
         return WM_STATUS_OK;
     }
-    for (size_t j = 0; j < count; j++) {
-        for (size_t i = 0; i < jobs[j]->files.count; i++) {
-            TRY(wm_guard_make_folders(guard, jobs[j]->files.items[i].path));
+    wm_writer writer = {.guard = guard,
+                        .options = {sizeof writer.options, chosen->threads, chosen->memory_budget,
+                                    chosen->progress, chosen->progress_context}};
+    wm_output_files *files = ARENA_ARRAY(source->draft.arena, wm_output_files, count);
+    TRY_ALLOC(files, error);
+    for (size_t i = 0; i < count; i++) {
+        files[i] = jobs[i]->files;
+        writer.total += wm_output_bytes(&files[i]);
+        for (size_t j = 0; j < files[i].count; j++) {
+            TRY(wm_guard_make_folders(guard, files[i].items[j].path));
         }
     }
-    wm_read_options options = {sizeof options, chosen->threads, chosen->memory_budget,
-                               chosen->progress, chosen->progress_context};
     if (wm_estimates_importance(source)) {
-        TRY(wm_estimate_importance(&source->draft, &options, source->guides, error));
+        TRY(wm_estimate_importance(&source->draft, &writer.options, source->guides, error));
     }
-    if (model_count == 1) {
-        TRY(write_files(jobs, count, guard, &options));
-        return wm_guard_commit(guard);
-    }
-    TRY(wm_write_together(source, jobs, model_count, guard));
-    if (source->projector) {
-        /* The progress has reached its end, and must not start again. */
-        options.progress = NULL;
-        TRY(write_files(&source->projector, 1, guard, &options));
-    }
+    TRY(wm_write_outputs(&writer, files, count, error));
     return wm_guard_commit(guard);
 }

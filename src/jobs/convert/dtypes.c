@@ -178,8 +178,11 @@ static wm_status recast(wm_job *job, changes *seen, size_t position, wm_dtype as
         entry->tensor = blocks;
         return WM_STATUS_OK;
     }
-    TRY(wm_encode_tensor(job, arena, tensor, dtype, job->guides ? &job->guides[position] : NULL,
-                         &entry->tensor));
+    /* A tensor that keeps its dtype stays the same object, so the writer sees that it is shared. */
+    if (dtype != tensor->dtype) {
+        TRY(wm_encode_tensor(job, arena, tensor, dtype, job->guides ? &job->guides[position] : NULL,
+                             &entry->tensor));
+    }
     if (job->target != WM_OUTPUT_GGUF || !wm_tensor_is_ragged(entry->tensor)) {
         return WM_STATUS_OK;
     }

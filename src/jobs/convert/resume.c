@@ -2,25 +2,15 @@
  * same headers as its base, so a file counts as finished only if all its bytes match. Comparing
  * those would download a remote model again, so for one of these a stamp file records the version
  * of the source that the folder came from. */
-#include <stdlib.h>
-
-#include "base/checked.h"
 #include "base/xxh64.h"
 #include "convert/conversion.h"
 #include "output/document.h"
+#include "output/writer.h"
 #include "remote/remote.h"
-#include "tensor/reader.h"
-
-typedef struct delivery {
-    wm_guard *guard;
-    wm_read_options caller;
-    uint64_t done; /* in the files that are finished */
-    uint64_t total;
-} delivery;
 
 /* The state for one job. */
 typedef struct resuming {
-    delivery *delivery;
+    wm_writer *writer;
     wm_job *job;
     wm_arena *arena;
     const char *folder;
@@ -28,8 +18,6 @@ typedef struct resuming {
     const char *stamp; /* NULL if the source has no version to go by */
     bool is_trusted;
     bool is_mixed; /* the folder has files from another model or plan */
-    const wm_output_file *file;
-    wm_source *existing;
 } resuming;
 
 static wm_status make_stamp(resuming *self)
@@ -63,87 +51,12 @@ static wm_status write_stamp(const resuming *self)
     if (!self->stamp) {
         return WM_STATUS_OK;
     }
-    wm_guard *guard = self->delivery->guard;
+    wm_guard *guard = self->writer->guard;
     wm_destination to = {.path = self->stamp_path, .replace = true};
     wm_document document;
     TRY(wm_document_open(&document, self->arena, guard, &to, self->stamp));
     TRY(wm_document_close(&document, self->job->error));
     return wm_guard_publish(guard);
-}
-
-/* WM_ERR_EXISTS if the existing file has other bytes there. */
-static wm_status compare(const resuming *self, uint64_t offset, const void *data, size_t size,
-                         wm_error *error)
-{
-    void *found = malloc(size + 1);
-    TRY_ALLOC(found, error);
-    wm_status status = wm_source_read(self->existing, offset, found, size, error);
-    if (!status && size && memcmp(found, data, size) != 0) {
-        status = WM_ERR_EXISTS;
-    }
-    free(found);
-    return status;
-}
-
-static wm_status compare_tile(void *context, const wm_tile *tile, wm_error *error)
-{
-    const resuming *self = context;
-    return compare(self, self->file->offsets.items[tile->request] + tile->offset, tile->data,
-                   tile->size, error);
-}
-
-static bool show_progress(void *context, uint64_t done, uint64_t total)
-{
-    (void)total;
-    const delivery *self = context;
-    return !self->caller.progress ||
-           self->caller.progress(self->caller.progress_context, self->done + done, self->total);
-}
-
-static wm_read_options reading(const resuming *self)
-{
-    return (wm_read_options){.struct_size = sizeof(wm_read_options),
-                             .progress = show_progress,
-                             .progress_context = self->delivery};
-}
-
-static wm_status check_existing(resuming *self, wm_arena *arena)
-{
-    const wm_output_file *file = self->file;
-    wm_error *error = self->job->error;
-    wm_read_options options = reading(self);
-    TRY(wm_file_source(arena, file->path, &self->existing, error));
-    if (self->existing->size != file->size) {
-        return WM_ERR_EXISTS;
-    }
-    TRY(compare(self, 0, file->header.data, file->header.size, error));
-    /* The stamp covers the weights, but not the copied sidecar files. */
-    if (self->is_trusted && file->header.size) {
-        return WM_STATUS_OK;
-    }
-    return wm_read_tiles(file->tensors.items, file->tensors.count, compare_tile, self, &options,
-                         error);
-}
-
-static wm_status mark_finished(resuming *self)
-{
-    for (size_t i = 0; i < self->job->files.count; i++) {
-        wm_output_file *file = &self->job->files.items[i];
-        if (wm_os_kind_of(file->path) == WM_OS_ABSENT) {
-            continue;
-        }
-        wm_arena arena = {0};
-        self->file = file;
-        wm_status status = check_existing(self, &arena);
-        wm_arena_free(&arena);
-        if (!status) {
-            file->is_kept = true;
-            self->delivery->done += file->size;
-        } else if (status != WM_ERR_EXISTS) {
-            return status;
-        }
-    }
-    return WM_STATUS_OK;
 }
 
 static wm_status claim_share(resuming *self, const wm_overwrite_policy *policy,
@@ -154,8 +67,13 @@ static wm_status claim_share(resuming *self, const wm_overwrite_policy *policy,
     self->folder = wm_path_folder(self->arena, self->job->weights_path);
     TRY_ALLOC(self->folder, self->job->error);
     TRY(make_stamp(self));
-    TRY(mark_finished(self));
-    TRY(wm_claim_output(self->job, self->delivery->guard, policy));
+    for (size_t i = 0; i < self->job->files.count; i++) {
+        wm_output_file *file = &self->job->files.items[i];
+        /* The stamp covers the weights, but not the copied sidecar files. */
+        TRY(wm_keep_if_written(self->writer, file, self->is_trusted && file->header.size,
+                               self->job->error));
+    }
+    TRY(wm_claim_output(self->job, self->writer->guard, policy));
     self->is_mixed = report->replaced.count + report->removed.count > losses;
     return WM_STATUS_OK;
 }
@@ -169,7 +87,7 @@ static wm_status remove_leftovers(const resuming *self)
         if (wm_is_temporary_name(names.items[i])) {
             const char *path = wm_path_join(self->arena, self->folder, names.items[i]);
             TRY_ALLOC(path, self->job->error);
-            TRY(wm_guard_remove_own(self->delivery->guard, path));
+            TRY(wm_guard_remove_own(self->writer->guard, path));
         }
     }
     return WM_STATUS_OK;
@@ -178,27 +96,26 @@ static wm_status remove_leftovers(const resuming *self)
 /* A folder has no stamp while any of its files is from another source. */
 static wm_status prepare_folder(const resuming *self)
 {
-    TRY(wm_guard_make_folders(self->delivery->guard, self->job->weights_path));
+    TRY(wm_guard_make_folders(self->writer->guard, self->job->weights_path));
     TRY(remove_leftovers(self));
     if (self->is_trusted && !self->is_mixed) {
         return WM_STATUS_OK;
     }
-    TRY(wm_guard_remove_own(self->delivery->guard, self->stamp_path));
+    TRY(wm_guard_remove_own(self->writer->guard, self->stamp_path));
     return self->is_mixed ? WM_STATUS_OK : write_stamp(self);
 }
 
 static wm_status write_share(const resuming *self)
 {
-    wm_guard *guard = self->delivery->guard;
-    wm_read_options options = reading(self);
+    wm_guard *guard = self->writer->guard;
     TRY(prepare_folder(self));
     for (size_t i = 0; i < self->job->files.count; i++) {
-        const wm_output_file *file = &self->job->files.items[i];
+        wm_output_file *file = &self->job->files.items[i];
         if (!file->is_kept) {
             TRY(wm_guard_make_folders(guard, file->path));
-            TRY(wm_output_write(guard, file, 1, &options, self->job->error));
+            TRY(wm_write_outputs(self->writer, &(wm_output_files){file, 1, 1}, 1,
+                                 self->job->error));
             TRY(wm_guard_publish(guard));
-            self->delivery->done += file->size;
         }
     }
     return WM_STATUS_OK;
@@ -208,12 +125,12 @@ wm_status wm_deliver_resumably(wm_job *const *jobs, size_t count, wm_guard *guar
                                const wm_overwrite_policy *policy, const wm_read_options *options,
                                wm_report *report, wm_error *error)
 {
-    delivery whole = {.guard = guard, .caller = *options};
+    wm_writer writer = {.guard = guard, .options = *options};
     resuming *shares = ARENA_ARRAY(wm_report_arena(report), resuming, count);
     TRY_ALLOC(shares, error);
     for (size_t i = 0; i < count; i++) {
-        shares[i] = (resuming){.delivery = &whole, .job = jobs[i]};
-        whole.total += wm_output_bytes(&jobs[i]->files);
+        shares[i] = (resuming){.writer = &writer, .job = jobs[i]};
+        writer.total += wm_output_bytes(&jobs[i]->files);
     }
     for (size_t i = 0; i < count; i++) {
         TRY(claim_share(&shares[i], policy, report));
