@@ -96,6 +96,21 @@ wm_status wm_catalog_add_metadata(wm_catalog *catalog, const char *key, wm_value
     return WM_STATUS_OK;
 }
 
+bool wm_catalog_copy(const wm_catalog *catalog, wm_catalog *copy)
+{
+    *copy = *catalog;
+    copy->names = (wm_table){0};
+    /* A full vector moves when it grows, and only the other two are also edited in place. */
+    copy->diagnostics.capacity = copy->diagnostics.count;
+    copy->entries.capacity = copy->entries.count;
+    copy->metadata.capacity = copy->metadata.count;
+    copy->entries.items =
+        wm_arena_copy(copy->arena, copy->entries.items, copy->entries.count * sizeof(wm_entry));
+    copy->metadata.items =
+        wm_arena_copy(copy->arena, copy->metadata.items, copy->metadata.count * sizeof(wm_member));
+    return copy->entries.items && copy->metadata.items;
+}
+
 bool wm_catalog_allows(const wm_catalog *catalog, wm_code code)
 {
     const wm_open_options *opening = &catalog->settings->options;

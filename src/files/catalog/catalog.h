@@ -101,6 +101,10 @@ static inline wm_catalog wm_catalog_draft(const wm_catalog *source, wm_arena *ar
                         .allowed = source->allowed};
 }
 
+/* A copy, not indexed, whose tensors, keys and diagnostics are lists of its own. False when memory
+ * runs out. */
+bool wm_catalog_copy(const wm_catalog *catalog, wm_catalog *copy);
+
 /* Whether the format has any of these traits. */
 static inline bool wm_format_has(const wm_catalog *catalog, uint32_t traits)
 {

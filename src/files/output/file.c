@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "output/writer.h"
+#include "syntax/json_write.h"
 
 uint64_t wm_output_bytes(const wm_output_files *files)
 {
@@ -38,6 +39,22 @@ wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_
         file->offsets.items[i] += start;
     }
     return WM_STATUS_OK;
+}
+
+wm_status wm_lay_out_text(const char *path, const wm_builder *text, wm_output_files *files,
+                          wm_error *error)
+{
+    wm_output_file file = {.path = path, .header = {text->items, text->count}, .size = text->count};
+    TRY_ALLOC(path && !text->failed && VECTOR_PUSH(text->arena, files, file), error);
+    return WM_STATUS_OK;
+}
+
+wm_status wm_lay_out_json(wm_arena *arena, const char *path, wm_value value, wm_output_files *files,
+                          wm_error *error)
+{
+    wm_builder text = {.arena = arena};
+    TRY(wm_json_write(&text, &value, true, error));
+    return wm_lay_out_text(path, &text, files, error);
 }
 
 wm_status wm_cut_shards(const wm_catalog *catalog, const char *path, uint64_t max_bytes,

@@ -27,6 +27,12 @@ wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *
 wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_t alignment,
                                wm_error *error);
 
+/* These append a file that is all header. A path that is NULL means that memory has run out. */
+wm_status wm_lay_out_text(const char *path, const wm_builder *text, wm_output_files *files,
+                          wm_error *error);
+wm_status wm_lay_out_json(wm_arena *arena, const char *path, wm_value value, wm_output_files *files,
+                          wm_error *error);
+
 /* Claims, writes and commits one file, which must have no gaps, at a caller's destination. */
 wm_status wm_output_send(wm_report *report, wm_output_file *file, const wm_destination *to,
                          const char *opening, const wm_read_options *options, wm_error *error);

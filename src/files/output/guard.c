@@ -65,6 +65,12 @@ static bool has_identity(const char *path, bool follow, wm_os_identity identity)
     return wm_os_identify(path, follow, &found) && wm_os_same(found, identity);
 }
 
+bool wm_is_same_file(const char *path, const char *other)
+{
+    wm_os_identity identity;
+    return path && wm_os_identify(path, true, &identity) && has_identity(other, true, identity);
+}
+
 static wm_status examine(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                          existing_file *found)
 {
@@ -84,12 +90,10 @@ static wm_status examine(wm_guard *guard, const wm_overwrite_policy *policy, con
             found->is_auxiliary |= guard->inputs.items[i].is_auxiliary;
         }
     }
-    wm_os_identity output;
     found->folder = wm_path_parent(guard->arena, path);
     TRY_ALLOC(found->folder, guard->error);
     bool is_named = has_identity(policy->output, false, identity) ||
-                    (wm_os_identify(policy->output, true, &output) &&
-                     has_identity(found->folder, true, output));
+                    wm_is_same_file(policy->output, found->folder);
     bool may_replace = found->is_auxiliary ? policy->renews_input : policy->replaces_source;
     found->is_protected = found->is_input && !(is_named && may_replace);
     wm_os_identity folder;

@@ -26,6 +26,9 @@ typedef struct wm_overwrite_policy {
     const char *objection; /* the message for an existing file; NULL: "already exists" */
 } wm_overwrite_policy;
 
+/* Whether two paths lead to one file or folder. The first may be NULL. */
+bool wm_is_same_file(const char *path, const char *other);
+
 /* In a dry run, a file that needs force gives a warning, and the job must stop after claiming. */
 wm_status wm_guard_new(wm_report *report, bool is_dry_run, wm_guard **guard, wm_error *error);
 

@@ -112,12 +112,8 @@ static wm_status lay_out_index(wm_arena *arena, const char *path, const wm_shard
     wm_member members[] = {{"metadata", wm_object_value(&(wm_members){&total, 1, 1})},
                            {"weight_map", wm_object_value(&map)}};
     wm_value index = wm_object_value(&(wm_members){members, 2, 2});
-    wm_builder text = {.arena = arena};
-    wm_output_file file = {.path = wm_arena_format(arena, "%s.index.json", path)};
-    TRY(wm_json_write(&text, &index, true, error));
-    TRY(wm_output_set_header(&file, &text, 1, error));
-    TRY_ALLOC(file.path && VECTOR_PUSH(arena, files, file), error);
-    return WM_STATUS_OK;
+    return wm_lay_out_json(arena, wm_arena_format(arena, "%s.index.json", path), index, files,
+                           error);
 }
 
 wm_status wm_lay_out_safetensors(wm_catalog *catalog, const char *path, uint64_t max_bytes,
