@@ -1,0 +1,68 @@
+/* A conversion's options, checked and resolved once. Nothing changes a request after that. */
+#ifndef WM_CONVERT_REQUEST_H
+#define WM_CONVERT_REQUEST_H
+
+#include "catalog/model.h"
+#include "quantise/mix.h"
+
+/* In an output's name, this is replaced by the mix's name or by the size. */
+#define WM_MIX_MARK "{quant}"
+
+typedef enum wm_container {
+    WM_CONTAINER_SAFETENSORS,
+    WM_CONTAINER_FOLDER,
+    WM_CONTAINER_GGUF
+} wm_container;
+
+/* routes.c has the passes of each. */
+typedef enum wm_route {
+    WM_ROUTE_COPY,            /* the tensors keep their names and forms */
+    WM_ROUTE_TO_GGUF,         /* they get llama.cpp's */
+    WM_ROUTE_TO_TRANSFORMERS, /* a GGUF's get transformers' */
+    WM_ROUTE_ADAPTER,         /* a LoRA adapter alone, as a GGUF */
+    WM_ROUTE_PIPELINE         /* a diffusers pipeline, with a folder for each component */
+} wm_route;
+
+/* One of the outputs of a model that differ only in their dtypes. */
+typedef struct wm_variant {
+    const char *path;
+    const wm_mix *mix; /* or NULL */
+} wm_variant;
+
+/* One node's part of a split, which takes the route of a copy. */
+typedef struct wm_share {
+    const bool *tensors; /* by position in the model */
+    wm_members metadata; /* that identifies the share */
+} wm_share;
+
+typedef struct wm_request {
+    const wm_model *model;
+    const char *path;           /* NULL in a preview */
+    wm_convert_options options; /* as given: the fields below stand for dtype, quant and imatrix */
+    const wm_share *share;      /* or NULL */
+    wm_route route;
+    wm_container container;
+    const char *weights_name; /* in a folder; otherwise NULL */
+    const bool *selected;     /* by position in the model: --layers or the share. NULL: all */
+    uint64_t first_layers;    /* N, if just layers 0 to N - 1 of a longer model are kept */
+    wm_dtype dtype;           /* for every float tensor, or unknown */
+    bool quantises;           /* some option chooses a GGUF's types */
+    bool estimates_importance;
+    const char *imatrix;         /* the location of a file, or NULL */
+    VECTOR(wm_variant) variants; /* at least one */
+} wm_request;
+
+/* Completes a request that has its first four fields. The draft, which is still empty, gets the
+ * diagnostics. */
+wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *error);
+
+/* ---- Its steps that have files of their own ---- */
+
+/* Sets `container`, from the path. */
+wm_status wm_resolve_container(wm_request *request, wm_catalog *draft, wm_error *error);
+/* Sets `selected` and `first_layers`, from --layers. */
+wm_status wm_resolve_layers(wm_request *request, wm_catalog *draft, wm_error *error);
+/* Refuses an adapter that would be lost, or applied twice. */
+wm_status wm_check_adapter(const wm_request *request, wm_catalog *draft, wm_error *error);
+
+#endif
