@@ -2,7 +2,7 @@
 #include "base/arguments.h"
 #include "base/checked.h"
 #include "check/distance.h"
-#include "convert/conversion.h"
+#include "convert/convert.h"
 #include "family/roles.h"
 #include "scheme/scheme.h"
 

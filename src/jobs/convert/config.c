@@ -1,7 +1,7 @@
 /* Updates config.json to match the output: its dtype, its quantisation and its layers. */
 #include "base/checked.h"
 #include "catalog/ledger.h"
-#include "convert/conversion.h"
+#include "convert/passes.h"
 
 static const char *const layer_counts[] = {
     "*num_*layers", "n_layer", "n_layers", "encoder_layers", "decoder_layers", "depth", NULL};
@@ -115,28 +115,28 @@ static void shorten_lists(wm_value *config, uint64_t layers)
     }
 }
 
-static void shorten(const wm_job *job, wm_value *config)
+static void shorten(const wm_request *request, wm_value *config)
 {
-    shorten_lists(config, job->first_layers);
+    shorten_lists(config, request->first_layers);
     uint64_t layers = wm_value_uint(wm_value_find(config, "num_hidden_layers"));
-    uint64_t dropped = layers - wm_min(layers, job->first_layers);
+    uint64_t dropped = layers - wm_min(layers, request->first_layers);
     for (size_t i = 0; i < config->count; i++) {
         wm_member *member = (wm_member *)&config->as.members[i];
         uint64_t count = wm_value_uint(&member->value);
         if (count && wm_globs_match(from_the_end, member->key)) {
             member->value = wm_uint_value(count - wm_min(count, dropped));
-        } else if (wm_globs_match(layer_counts, member->key) && count > job->first_layers) {
-            member->value = wm_uint_value(job->first_layers);
+        } else if (wm_globs_match(layer_counts, member->key) && count > request->first_layers) {
+            member->value = wm_uint_value(request->first_layers);
         }
     }
 }
 
-static void correct(const wm_job *job, wm_value *config)
+static void correct(const wm_request *request, wm_value *config)
 {
-    const char *dtype = wm_torch_dtype_name(job->options.dtype);
+    const char *dtype = wm_torch_dtype_name(request->dtype);
     wm_member *members = (wm_member *)config->as.members;
-    if (job->first_layers) {
-        shorten(job, config);
+    if (request->first_layers) {
+        shorten(request, config);
     }
     for (size_t i = 0; i < config->count; i++) {
         const char *key = members[i].key;
@@ -144,27 +144,28 @@ static void correct(const wm_job *job, wm_value *config)
         if (dtype && (strcmp(key, "torch_dtype") == 0 || strcmp(key, "dtype") == 0)) {
             *value = wm_string_value(wm_text_of(dtype));
         } else if (wm_ends_with(key, "_config") && value->type == WM_VALUE_OBJECT) {
-            correct(job, value);
+            correct(request, value);
         }
     }
 }
 
-wm_status wm_correct_config(wm_job *job, wm_value *config)
+wm_status wm_correct_config(const wm_request *request, wm_catalog *draft, wm_value *config,
+                            wm_error *error)
 {
-    bool is_shorter_model = job->first_layers && job->options.flags & WM_CONVERT_KEEP_REST;
-    if (job->options.layers && !is_shorter_model &&
-        job->draft.entries.count < job->model->catalog.entries.count) {
+    bool is_shorter_model = request->first_layers && request->options.flags & WM_CONVERT_KEEP_REST;
+    if (request->options.layers && !is_shorter_model &&
+        draft->entries.count < request->model->catalog.entries.count) {
         TRY(wm_catalog_diagnose(
-            &job->draft, WM_CODE_PARTIAL_OUTPUT, job->error,
+            draft, WM_CODE_PARTIAL_OUTPUT, error,
             "the output is only a part of the model that its config.json "
             "describes; --layers 0-N with --keep-rest makes a shorter one that loads"));
     }
     if (is_shorter_model) {
-        TRY(wm_check_last_layer(job));
+        TRY(wm_check_last_layer(request, draft, error));
     }
-    if (wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE)) {
+    if (wm_catalog_has_flag(draft, WM_OPEN_DEQUANTIZE)) {
         wm_remove_quantisation(config);
     }
-    correct(job, config);
+    correct(request, config);
     return WM_STATUS_OK;
 }

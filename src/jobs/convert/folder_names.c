@@ -1,18 +1,19 @@
 /* Checks the tensor names in an output folder against its config.json. transformers initialises
  * missing weights randomly, so a folder with wrong names would load, but as another model. */
 #include "catalog/title.h"
-#include "convert/conversion.h"
 #include "convert/model_folder.h"
+#include "convert/passes.h"
 #include "family/mapper.h"
 
 /* ---- Prefixes that training wrappers add ---- */
 
-static wm_status unwrap_name(wm_job *job, wm_tensor *tensor, size_t skipped, bool *has_changed)
+static wm_status unwrap_name(wm_catalog *draft, wm_tensor *tensor, size_t skipped,
+                             bool *has_changed, wm_error *error)
 {
     /* These are from torch.compile, FSDP and activation checkpointing. */
     const char *const *wrappers =
         GLOBS("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.");
-    wm_builder name = {.arena = job->draft.arena};
+    wm_builder name = {.arena = draft->arena};
     if (!skipped && !strstr(tensor->name, "_orig_mod.") &&
         !strstr(tensor->name, "_wrapped_module.")) {
         return WM_STATUS_OK;
@@ -22,14 +23,14 @@ static wm_status unwrap_name(wm_job *job, wm_tensor *tensor, size_t skipped, boo
         size += rest[size] == '.';
         size_t start = name.count;
         wm_builder_add(&name, rest, size);
-        TRY_ALLOC(!name.failed, job->error);
+        TRY_ALLOC(!name.failed, error);
         if (wm_globs_match(wrappers, name.items + start)) {
             name.count = start;
         }
         rest += size;
     }
     *has_changed = true;
-    return wm_tensor_rename(name.arena, tensor, (wm_text){name.items, name.count}, job->error);
+    return wm_tensor_rename(name.arena, tensor, (wm_text){name.items, name.count}, error);
 }
 
 /* Rebuilds the index, since the entries hold the hashes of the old names. */
@@ -43,10 +44,9 @@ static wm_status index_again(wm_catalog *draft, wm_error *error)
     return wm_catalog_index(draft, error);
 }
 
-static wm_status unwrap_names(wm_job *job)
+static wm_status unwrap_names(wm_catalog *draft, wm_error *error)
 {
     static const char ddp[] = "module.";
-    wm_catalog *draft = &job->draft;
     bool is_ddp = true;
     bool has_changed = false;
     for (size_t i = 0; i < draft->entries.count; i++) {
@@ -54,14 +54,14 @@ static wm_status unwrap_names(wm_job *job)
         is_ddp = is_ddp && wm_starts_with(name, ddp) && name[strlen(ddp)];
     }
     for (size_t i = 0; i < draft->entries.count; i++) {
-        TRY(unwrap_name(job, draft->entries.items[i].tensor, is_ddp ? strlen(ddp) : 0,
-                        &has_changed));
+        TRY(unwrap_name(draft, draft->entries.items[i].tensor, is_ddp ? strlen(ddp) : 0,
+                        &has_changed, error));
     }
     if (!has_changed) {
         return WM_STATUS_OK;
     }
-    TRY(index_again(draft, job->error));
-    return wm_catalog_diagnose(draft, WM_CODE_RENAMED, job->error,
+    TRY(index_again(draft, error));
+    return wm_catalog_diagnose(draft, WM_CODE_RENAMED, error,
                                "the names lose what DDP, FSDP or torch.compile has added to them");
 }
 
@@ -81,15 +81,15 @@ static size_t trainers_key(const wm_config *config, const char *name)
     return repeats_root ? strlen("model") : 0;
 }
 
-static wm_status check_wrapping(wm_job *job, const wm_config *config, bool *is_wrapped)
+static wm_status check_wrapping(wm_catalog *draft, const wm_config *config, bool *is_wrapped,
+                                wm_error *error)
 {
-    wm_catalog *draft = &job->draft;
     *is_wrapped = true;
     for (size_t i = 0; i < draft->entries.count; i++) {
         const char *name = draft->entries.items[i].tensor->name;
         if (strstr(name, ".base_layer.")) {
             return wm_catalog_diagnose(
-                draft, WM_CODE_NAMES_MISMATCH, job->error,
+                draft, WM_CODE_NAMES_MISMATCH, error,
                 "%s is a PEFT model whose adapter is not merged, so transformers would not find "
                 "%.200s. Put its adapter_config.json beside it",
                 wm_catalog_title(draft), name);
@@ -100,7 +100,7 @@ static wm_status check_wrapping(wm_job *job, const wm_config *config, bool *is_w
         size_t key = trainers_key(config, name);
         if (key) {
             return wm_catalog_diagnose(
-                draft, WM_CODE_NAMES_MISMATCH, job->error,
+                draft, WM_CODE_NAMES_MISMATCH, error,
                 "transformers would not find the weights of %s under names like %.200s. Take the "
                 "model alone with --root %.*s",
                 wm_catalog_title(draft), name, (int)key, name);
@@ -133,16 +133,15 @@ static bool fits_a_rule(const wm_family *family, const char *name, bool wants_fo
 }
 
 /* Mapping to GGUF accepts every variant, and mapping back gives the one that transformers loads. */
-static wm_status remap_foreign(wm_job *job, wm_config *config)
+static wm_status remap_foreign(wm_catalog *draft, wm_config *config, wm_error *error)
 {
     const wm_family *family = config->family;
-    wm_catalog *draft = &job->draft;
     wm_catalog foreign = wm_catalog_draft(draft, draft->arena);
     size_t kept = 0;
     for (size_t i = 0; i < draft->entries.count; i++) {
         wm_entry entry = draft->entries.items[i];
         if (fits_a_rule(family, entry.tensor->name, true)) {
-            TRY(wm_catalog_append(&foreign, entry.tensor, job->error));
+            TRY(wm_catalog_append(&foreign, entry.tensor, error));
         } else {
             draft->entries.items[kept++] = entry;
         }
@@ -153,17 +152,17 @@ static wm_status remap_foreign(wm_job *job, wm_config *config)
     draft->entries.count = kept;
     const char *first = foreign.entries.items[0].tensor->name;
     int root = (int)(strlen(first) - strlen(wm_bare_name(family, first).text));
-    TRY(wm_map_to_standard(config, &foreign, job->error));
-    TRY(wm_map_to_variants(config, &(wm_name_set){0}, &foreign, job->error));
+    TRY(wm_map_to_standard(config, &foreign, error));
+    TRY(wm_map_to_variants(config, &(wm_name_set){0}, &foreign, error));
     for (size_t i = 0; i < foreign.entries.count; i++) {
         const wm_tensor *tensor = foreign.entries.items[i].tensor;
         const char *name = wm_arena_format(draft->arena, "%.*s%s", root, first,
                                            wm_bare_name(family, tensor->name).text);
-        TRY_ALLOC(name, job->error);
-        TRY(wm_catalog_append_as(draft, tensor, name, job->error));
+        TRY_ALLOC(name, error);
+        TRY(wm_catalog_append_as(draft, tensor, name, error));
     }
-    TRY(wm_catalog_index(draft, job->error));
-    return wm_catalog_diagnose(draft, WM_CODE_RENAMED, job->error,
+    TRY(wm_catalog_index(draft, error));
+    return wm_catalog_diagnose(draft, WM_CODE_RENAMED, error,
                                "the experts get the names and forms that transformers loads");
 }
 
@@ -227,19 +226,19 @@ static const char *find_unexpected(const wm_family *family, const wm_catalog *dr
     return NULL;
 }
 
-static wm_status report_missing(wm_job *job, const checking *self)
+static wm_status report_missing(const wm_request *request, wm_catalog *draft, const checking *self,
+                                wm_error *error)
 {
-    const wm_convert_options *options = &job->options;
+    const wm_convert_options *options = &request->options;
     const wm_config *config = self->mapper.config;
-    wm_catalog *draft = &job->draft;
     bool is_selection = options->only_count || options->drop_count || options->layers ||
                         wm_catalog_has_flag(draft, WM_OPEN_SINGLE | WM_OPEN_PARTIAL);
     const char *unexpected = find_unexpected(config->family, draft);
     const char *names = wm_strings_summary(draft->arena, &self->missing, 3);
-    TRY_ALLOC(names, job->error);
+    TRY_ALLOC(names, error);
     if (unexpected && !(is_selection && self->supplied.count)) {
         return wm_catalog_diagnose(
-            draft, WM_CODE_NAMES_MISMATCH, job->error,
+            draft, WM_CODE_NAMES_MISMATCH, error,
             "%s calls for %s, and %s has names like %.200s, so transformers would give those "
             "weights random values. Change the names with --rename, or name a .safetensors file as "
             "the output",
@@ -251,39 +250,39 @@ static wm_status report_missing(wm_job *job, const checking *self)
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(
-        draft, WM_CODE_PARTIAL_OUTPUT, job->error,
+        draft, WM_CODE_PARTIAL_OUTPUT, error,
         "the output is only a part of the model that its config.json describes: it lacks %s",
         names);
 }
 
 /* The rules cover only models that llama.cpp can run. With other settings, such as dense layers in
  * an MoE, a model has tensors that they do not list. */
-static bool is_described_by_rules(const wm_job *job, const wm_config *config)
+static bool is_described_by_rules(const wm_catalog *draft, const wm_config *config)
 {
-    wm_catalog scratch = wm_catalog_draft(&job->draft, job->draft.arena);
+    wm_catalog scratch = wm_catalog_draft(draft, draft->arena);
     return wm_check_config(config, &scratch, NULL) == WM_STATUS_OK;
 }
 
-static wm_status check_family(wm_job *job, wm_config *config)
+static wm_status check_family(const wm_request *request, wm_catalog *draft, wm_config *config,
+                              wm_error *error)
 {
-    wm_catalog *draft = &job->draft;
-    checking self = {.mapper = {.config = config, .draft = draft, .error = job->error}};
-    TRY(remap_foreign(job, config));
+    checking self = {.mapper = {.config = config, .draft = draft, .error = error}};
+    TRY(remap_foreign(draft, config, error));
     TRY(wm_mapper_start(&self.mapper));
     TRY(wm_each_site(&self.mapper, find_source));
     TRY(wm_each_site(&self.mapper, require_source));
-    if (!self.missing.count || (self.supplied.count && !is_described_by_rules(job, config))) {
+    if (!self.missing.count || (self.supplied.count && !is_described_by_rules(draft, config))) {
         return WM_STATUS_OK;
     }
-    return report_missing(job, &self);
+    return report_missing(request, draft, &self, error);
 }
 
 /* Each quantiser has names of its own for the parts of a weight, and its own loader. */
-static bool stays_quantised(const wm_job *job, const wm_config *config)
+static bool stays_quantised(const wm_catalog *draft, const wm_config *config)
 {
     const wm_value *places[] = {config->whole, config->given};
     const char *const *keys = GLOBS("quantization_config", "compression_config", "quantization");
-    for (; *keys && !wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE); keys++) {
+    for (; *keys && !wm_catalog_has_flag(draft, WM_OPEN_DEQUANTIZE); keys++) {
         if (wm_value_count(wm_value_find(places[0], *keys)) ||
             wm_value_count(wm_value_find(places[1], *keys))) {
             return true;
@@ -292,22 +291,21 @@ static bool stays_quantised(const wm_job *job, const wm_config *config)
     return false;
 }
 
-wm_status wm_fit_names_to_config(wm_job *job)
+wm_status wm_fit_names_to_config(const wm_request *request, wm_catalog *draft, wm_error *error)
 {
-    wm_catalog *draft = &job->draft;
     if (wm_format_has(draft, WM_FORMAT_OWN_SETTINGS) || !draft->entries.count ||
-        strcmp(wm_path_name(job->weights_path), wm_weights_names[0]) != 0) {
+        strcmp(request->weights_name, wm_weights_names[0]) != 0) {
         return WM_STATUS_OK;
     }
     wm_config config = {.arena = draft->arena,
-                        .catalog = &job->model->catalog,
-                        .metadata = &job->model->metadata,
+                        .catalog = &request->model->catalog,
+                        .metadata = &request->model->metadata,
                         .is_for_reading = true};
-    TRY(wm_read_config(&config, job->error));
+    TRY(wm_read_config(&config, error));
     if (wm_format_has(draft, WM_FORMAT_GRAPH)) {
         return wm_catalog_diagnose(
             draft, config.source == WM_CONFIG_JSON ? WM_CODE_NAMES_MISMATCH : WM_CODE_FOREIGN_NAMES,
-            job->error,
+            error,
             "the tensors of %s have the names and forms of an exported graph, so transformers and "
             "diffusers would not load them as the model. Name a .safetensors file as the output",
             wm_catalog_title(draft));
@@ -315,16 +313,16 @@ wm_status wm_fit_names_to_config(wm_job *job)
     if (config.source != WM_CONFIG_JSON || !config.name) {
         return WM_STATUS_OK;
     }
-    TRY(unwrap_names(job));
+    TRY(unwrap_names(draft, error));
     /* Custom code (auto_map) may use any tensor names. */
     if (wm_value_count(wm_value_find(config.whole, "auto_map"))) {
         return WM_STATUS_OK;
     }
     bool is_wrapped;
-    TRY(check_wrapping(job, &config, &is_wrapped));
+    TRY(check_wrapping(draft, &config, &is_wrapped, error));
     if (is_wrapped || wm_require_family(&config, NULL) || config.problem ||
-        stays_quantised(job, &config)) {
+        stays_quantised(draft, &config)) {
         return WM_STATUS_OK;
     }
-    return check_family(job, &config);
+    return check_family(request, draft, &config, error);
 }

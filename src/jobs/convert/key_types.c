@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "catalog/ledger.h"
-#include "convert/conversion.h"
+#include "convert/passes.h"
 #include "syntax/json.h"
 
 typedef enum key_form {
@@ -80,20 +80,21 @@ static const known_keys known[] = {
 };
 
 /* The output's general.architecture after all the changes, or NULL. */
-static const char *architecture_of(const wm_job *job)
+static const char *architecture_of(const wm_request *request, const wm_catalog *draft)
 {
-    for (size_t i = job->options.metadata_count; i-- > 0;) {
-        if (strcmp(job->options.metadata[i].key, "general.architecture") == 0) {
-            return job->options.metadata[i].value;
+    for (size_t i = request->options.metadata_count; i-- > 0;) {
+        if (strcmp(request->options.metadata[i].key, "general.architecture") == 0) {
+            return request->options.metadata[i].value;
         }
     }
-    wm_value metadata = wm_object_value(&job->draft.metadata);
+    wm_value metadata = wm_object_value(&draft->metadata);
     return wm_value_string(wm_value_find(&metadata, "general.architecture"));
 }
 
-static const known_keys *find_known(const wm_job *job, const char *key)
+static const known_keys *find_known(const wm_request *request, const wm_catalog *draft,
+                                    const char *key)
 {
-    const char *architecture = architecture_of(job);
+    const char *architecture = architecture_of(request, draft);
     if (architecture && strcmp(architecture, "general") != 0 && wm_starts_with(key, architecture) &&
         key[strlen(architecture)] == '.') {
         key += strlen(architecture);
@@ -155,9 +156,9 @@ static bool all_fit(const wm_value *value, wm_dtype dtype)
     return count && fitting == count;
 }
 
-static bool has_form(const wm_job *job, const wm_value *value, key_form form)
+static bool has_form(const wm_catalog *draft, const wm_value *value, key_form form)
 {
-    wm_value metadata = wm_object_value(&job->draft.metadata);
+    wm_value metadata = wm_object_value(&draft->metadata);
     size_t tokens = wm_value_count(wm_value_find(&metadata, "tokenizer.ggml.tokens"));
     double max = form == TOKEN && tokens ? (double)(tokens - 1) : forms[form].max;
     if (form != LAYER_COUNTS && (value->type == WM_VALUE_ARRAY) != (form == TEXTS)) {
@@ -186,27 +187,27 @@ static bool are_alike(wm_dtype a, wm_dtype b)
            (wm_dtypes[a].class == WM_CLASS_FLOAT) == (wm_dtypes[b].class == WM_CLASS_FLOAT);
 }
 
-static wm_status type_known(const wm_job *job, const wm_pair *change, key_form form,
-                            const wm_value *old, wm_value *value)
+static wm_status type_known(const wm_catalog *draft, const wm_pair *change, key_form form,
+                            const wm_value *old, wm_value *value, wm_error *error)
 {
     wm_dtype dtype =
         are_alike(dtype_of(old), forms[form].dtype) ? dtype_of(old) : forms[form].dtype;
-    if (!has_form(job, value, form) || (dtype && !all_fit(value, dtype))) {
-        return FAIL(job->error, WM_ERR_ARGUMENT, "'%.100s' does not fit %s, which takes %s",
+    if (!has_form(draft, value, form) || (dtype && !all_fit(value, dtype))) {
+        return FAIL(error, WM_ERR_ARGUMENT, "'%.100s' does not fit %s, which takes %s",
                     change->value, change->key, forms[form].description);
     }
     value->dtype = (uint8_t)dtype;
     return WM_STATUS_OK;
 }
 
-static wm_status type_as_before(const wm_job *job, const wm_pair *change, const wm_value *old,
-                                wm_value *value)
+static wm_status type_as_before(const wm_pair *change, const wm_value *old, wm_value *value,
+                                wm_error *error)
 {
     wm_dtype dtype = dtype_of(old);
     if ((dtype && !all_fit(value, dtype)) ||
         (old->type == WM_VALUE_ARRAY) != (value->type == WM_VALUE_ARRAY)) {
         return FAIL(
-            job->error, WM_ERR_ARGUMENT,
+            error, WM_ERR_ARGUMENT,
             "'%.100s' does not fit the type of %s. To change the type, first pass --unset %s.",
             change->value, change->key, change->key);
     }
@@ -214,7 +215,7 @@ static wm_status type_as_before(const wm_job *job, const wm_pair *change, const 
     return WM_STATUS_OK;
 }
 
-static wm_status type_anew(const wm_job *job, const wm_pair *change, wm_value *value)
+static wm_status type_anew(const wm_pair *change, wm_value *value, wm_error *error)
 {
     static const wm_dtype usual[] = {WM_DTYPE_BOOL, WM_DTYPE_U32, WM_DTYPE_I32,
                                      WM_DTYPE_I64,  WM_DTYPE_U64, WM_DTYPE_F32};
@@ -225,7 +226,7 @@ static wm_status type_anew(const wm_job *job, const wm_pair *change, wm_value *v
         }
     }
     if (all_fit(value, WM_DTYPE_F64)) {
-        return FAIL(job->error, WM_ERR_ARGUMENT,
+        return FAIL(error, WM_ERR_ARGUMENT,
                     "'%.100s' does not fit %s, which would be a 32-bit float. For text, put double "
                     "quotes around it.",
                     change->value, change->key);
@@ -233,31 +234,31 @@ static wm_status type_anew(const wm_job *job, const wm_pair *change, wm_value *v
     return WM_STATUS_OK;
 }
 
-wm_status wm_typed_value(const wm_job *job, const wm_pair *change, const wm_value *old,
-                         wm_value *value)
+wm_status wm_typed_value(const wm_request *request, const wm_catalog *draft, const wm_pair *change,
+                         const wm_value *old, wm_value *value, wm_error *error)
 {
-    const known_keys *keys = find_known(job, change->key);
+    const known_keys *keys = find_known(request, draft, change->key);
     wm_value text = wm_string_value(wm_text_of(change->value));
-    wm_status status =
-        wm_json_read_text(wm_text_of(change->value), change->key, &job->draft.settings->limits,
-                          job->draft.arena, value, NULL);
-    TRY_ALLOC(status != WM_ERR_MEMORY, job->error);
+    wm_status status = wm_json_read_text(wm_text_of(change->value), change->key,
+                                         &draft->settings->limits, draft->arena, value, NULL);
+    TRY_ALLOC(status != WM_ERR_MEMORY, error);
     if (status) {
         *value = text;
     }
     if (keys && keys->form != TEXT) {
-        return type_known(job, change, keys->form, old, value);
+        return type_known(draft, change, keys->form, old, value, error);
     }
     if (keys || wm_value_string(old)) {
         /* For a key that the source lacks, quotes mark the value as a string, and are stripped. */
-        bool is_new = !old || (job->translates && wm_starts_with(change->key, "general."));
+        bool is_new =
+            !old || (request->route == WM_ROUTE_TO_GGUF && wm_starts_with(change->key, "general."));
         if (!is_new || value->type != WM_VALUE_STRING) {
             *value = text;
         }
         return WM_STATUS_OK;
     }
     if (old) {
-        TRY(type_as_before(job, change, old, value));
+        TRY(type_as_before(change, old, value, error));
     }
-    return value->dtype ? WM_STATUS_OK : type_anew(job, change, value);
+    return value->dtype ? WM_STATUS_OK : type_anew(change, value, error);
 }

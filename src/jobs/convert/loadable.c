@@ -1,6 +1,5 @@
 /* Reads an output's keys back as llama.cpp's loader would. */
-#include "convert/loadable.h"
-
+#include "convert/passes.h"
 #include "family/mapping.h"
 #include "family/needed_keys.h"
 
@@ -9,72 +8,75 @@
 #define TOKENS "tokenizer.ggml.tokens"
 
 /* False for adapters, projectors, shares of a split, vocabularies and plain containers. */
-static bool is_meant_to_run(const wm_job *job, const wm_tensor *embedding)
+static bool is_meant_to_run(const wm_request *request, const wm_tensor *embedding)
 {
-    if (!embedding || job->share || job->options.flags & WM_CONVERT_CONTAINER_ONLY) {
+    if (!embedding || request->options.flags & WM_CONVERT_CONTAINER_ONLY) {
         return false;
     }
-    return job->translates || wm_value_find(&job->model->metadata, TOKENIZER);
+    return request->route == WM_ROUTE_TO_GGUF ||
+           wm_value_find(&request->model->metadata, TOKENIZER);
 }
 
-static wm_status check_towers(wm_job *job, const wm_config *config)
+static wm_status check_towers(const char *path, wm_catalog *draft, const wm_config *config,
+                              wm_error *error)
 {
-    wm_builder options = {.arena = job->draft.arena};
+    wm_builder options = {.arena = draft->arena};
     for (const char *const *glob = GLOBS(WM_OLLAMA_TOWERS); *glob; glob++) {
-        if (wm_catalog_any_matches(&job->draft, *glob)) {
+        if (wm_catalog_any_matches(draft, *glob)) {
             wm_builder_format(&options, " --drop '%s'", *glob);
         }
     }
-    TRY_ALLOC(!options.failed, job->error);
+    TRY_ALLOC(!options.failed, error);
     if (!options.count) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(
-        &job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
+        draft, WM_CODE_WILL_NOT_LOAD, error,
         "%s would have a tower or a drafter beside the text model, as Ollama "
         "keeps them, and llama.cpp loads no such %s file. For llama.cpp, pass%s",
-        job->output, config->name, options.items);
+        path, config->name, options.items);
 }
 
-static wm_status check_tokens(wm_job *job, const wm_value *keys, const wm_tensor *embedding)
+static wm_status check_tokens(const char *path, wm_catalog *draft, const wm_value *keys,
+                              const wm_tensor *embedding, wm_error *error)
 {
     const wm_value *tokens = wm_value_find(keys, TOKENS);
     const char *kind = wm_value_string(wm_value_find(keys, TOKENIZER));
     if (!kind || (!tokens && strcmp(kind, "none") != 0 && strcmp(kind, "no_vocab") != 0)) {
-        return wm_catalog_diagnose(&job->draft, WM_CODE_MISSING_KEY, job->error,
-                                   "%s would lack %s, which llama.cpp needs. Keep that key",
-                                   job->output, kind ? TOKENS : TOKENIZER);
+        return wm_catalog_diagnose(draft, WM_CODE_MISSING_KEY, error,
+                                   "%s would lack %s, which llama.cpp needs. Keep that key", path,
+                                   kind ? TOKENS : TOKENIZER);
     }
     if (!tokens || !embedding->rank || tokens->count == (uint64_t)embedding->shape[0]) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_diagnose(&job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
+    return wm_catalog_diagnose(draft, WM_CODE_WILL_NOT_LOAD, error,
                                "%s would have %zu tokens and %" PRId64 " embeddings, and llama.cpp "
                                "needs as many of each. Convert the model that it was made from",
-                               job->output, (size_t)tokens->count, embedding->shape[0]);
+                               path, (size_t)tokens->count, embedding->shape[0]);
 }
 
 /* Without this key llama.cpp, unlike Ollama, prepends a space, which is wrong for every Gemma. */
-static wm_status state_space_prefix(wm_job *job, const wm_config *config)
+static wm_status state_space_prefix(const char *path, wm_catalog *draft, const wm_config *config,
+                                    wm_error *error)
 {
     const char *kind = wm_value_string(wm_value_find(config->metadata, TOKENIZER));
     if (!wm_starts_with(config->name, "gemma") || !kind || strcmp(kind, "llama") != 0 ||
         wm_value_find(config->metadata, SPACE_PREFIX)) {
         return WM_STATUS_OK;
     }
-    TRY(wm_catalog_add_metadata(&job->draft, SPACE_PREFIX,
-                                wm_typed(wm_bool_value(false), WM_DTYPE_BOOL), job->error));
-    return wm_catalog_diagnose(&job->draft, WM_CODE_ASSUMED_SETTING, job->error,
-                               "%s gets " SPACE_PREFIX
-                               " = false, as Gemma needs, since its source lacks that key",
-                               job->output);
+    TRY(wm_catalog_add_metadata(draft, SPACE_PREFIX, wm_typed(wm_bool_value(false), WM_DTYPE_BOOL),
+                                error));
+    return wm_catalog_diagnose(
+        draft, WM_CODE_ASSUMED_SETTING, error,
+        "%s gets " SPACE_PREFIX " = false, as Gemma needs, since its source lacks that key", path);
 }
 
-static bool edits_sizes(const wm_job *job, const wm_config *config)
+static bool edits_sizes(const wm_request *request, const wm_config *config)
 {
     size_t prefix = strlen(config->name);
-    for (size_t i = 0; i < job->options.metadata_count; i++) {
-        const char *key = job->options.metadata[i].key;
+    for (size_t i = 0; i < request->options.metadata_count; i++) {
+        const char *key = request->options.metadata[i].key;
         if (wm_starts_with(key, config->name) && key[prefix] == '.') {
             return true;
         }
@@ -96,14 +98,15 @@ static wm_status fit_shapes(wm_config config, wm_error *error)
 }
 
 /* llama.cpp accepts some shapes that the rules do not, so only a mismatch from the edits counts. */
-static wm_status check_shapes(wm_job *job, const wm_config *edited)
+static wm_status check_shapes(const wm_request *request, wm_catalog *draft, const wm_config *edited,
+                              wm_error *error)
 {
-    const wm_model *model = job->model;
+    const wm_model *model = request->model;
     wm_config source = {
         .arena = edited->arena, .catalog = &model->catalog, .metadata = &model->metadata};
     wm_error problem;
-    if (!job->translates) {
-        TRY(wm_read_config(&source, job->error));
+    if (request->route != WM_ROUTE_TO_GGUF) {
+        TRY(wm_read_config(&source, error));
         if (!source.family || !source.family->parts ||
             fit_shapes(source, &problem) == WM_ERR_FORMAT) {
             return WM_STATUS_OK;
@@ -111,47 +114,46 @@ static wm_status check_shapes(wm_job *job, const wm_config *edited)
     }
     wm_status status = fit_shapes(*edited, &problem);
     if (status == WM_ERR_FORMAT) {
-        return wm_catalog_diagnose(&job->draft, WM_CODE_WILL_NOT_LOAD, job->error,
+        return wm_catalog_diagnose(draft, WM_CODE_WILL_NOT_LOAD, error,
                                    "after --set and --unset the keys do not fit the tensors: %s",
                                    problem.message);
     }
     if (status == WM_ERR_MEMORY) {
-        return FAIL(job->error, status, "%s", problem.message);
+        return FAIL(error, status, "%s", problem.message);
     }
     return WM_STATUS_OK;
 }
 
-wm_status wm_check_loadable(wm_job *job)
+wm_status wm_check_loadable(const wm_request *request, const char *path, wm_catalog *draft,
+                            wm_error *error)
 {
-    wm_catalog *draft = &job->draft;
-    TRY(wm_catalog_index(draft, job->error));
+    TRY(wm_catalog_index(draft, error));
     const wm_tensor *embedding = wm_catalog_find(draft, wm_text_of("token_embd.weight"));
-    if (!is_meant_to_run(job, embedding)) {
+    if (!is_meant_to_run(request, embedding)) {
         return WM_STATUS_OK;
     }
     wm_value keys = wm_object_value(&draft->metadata);
     wm_config config = {
         .arena = draft->arena, .catalog = draft, .metadata = &keys, .is_gguf = true};
-    TRY(wm_read_config(&config, job->error));
+    TRY(wm_read_config(&config, error));
     if (!config.name) {
         return wm_catalog_diagnose(
-            draft, WM_CODE_MISSING_KEY, job->error,
-            "%s would lack general.architecture, which llama.cpp needs. Keep that key",
-            job->output);
+            draft, WM_CODE_MISSING_KEY, error,
+            "%s would lack general.architecture, which llama.cpp needs. Keep that key", path);
     }
     const char *missing;
-    config.file = job->output;
-    TRY(wm_describe_missing_keys(&config, true, &missing, job->error));
+    config.file = path;
+    TRY(wm_describe_missing_keys(&config, true, &missing, error));
     if (missing) {
-        return wm_catalog_diagnose(draft, WM_CODE_MISSING_KEY, job->error, "%s", missing);
+        return wm_catalog_diagnose(draft, WM_CODE_MISSING_KEY, error, "%s", missing);
     }
     if (!config.family || !config.family->parts) {
         return WM_STATUS_OK;
     }
-    TRY(check_towers(job, &config));
-    TRY(check_tokens(job, &keys, embedding));
-    if (edits_sizes(job, &config)) {
-        TRY(check_shapes(job, &config));
+    TRY(check_towers(path, draft, &config, error));
+    TRY(check_tokens(path, draft, &keys, embedding, error));
+    if (edits_sizes(request, &config)) {
+        TRY(check_shapes(request, draft, &config, error));
     }
-    return state_space_prefix(job, &config);
+    return state_space_prefix(path, draft, &config, error);
 }

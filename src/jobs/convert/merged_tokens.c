@@ -1,12 +1,12 @@
 /* An adapter may bring a tokenizer, or part of one, and embedding rows for new tokens. This puts
  * that tokenizer into a merged GGUF, and checks that any output has a token for each new row. */
-#include "convert/merged_tokens.h"
-
 #include "adapter/adapter.h"
 #include "catalog/sidecar.h"
+#include "convert/passes.h"
 #include "gguf/card.h"
 #include "gguf/merged_card.h"
 #include "gguf/sampling.h"
+#include "gguf/translate.h"
 #include "tokenizer/tokenizer.h"
 
 #define SAVE_TOKENIZER "Save the tokenizer that it was trained with beside it"
@@ -25,26 +25,28 @@ static void remove_keys(wm_members *keys, const char *prefix)
 }
 
 /* The items are NULL if the draft has no such array. */
-static wm_status load_array(const wm_job *job, const char *key, wm_value *array)
+static wm_status load_array(const wm_catalog *draft, const char *key, wm_value *array,
+                            wm_error *error)
 {
-    const wm_member *member = wm_find_member(&job->draft.metadata, key);
+    const wm_member *member = wm_find_member(&draft->metadata, key);
     const wm_value *items;
     *array = wm_array_value(NULL, 0);
     if (member && member->value.type == WM_VALUE_ARRAY) {
-        TRY(wm_value_items(&member->value, &items, job->error));
+        TRY(wm_value_items(&member->value, &items, error));
         *array = wm_array_value(items, member->value.count);
     }
     return WM_STATUS_OK;
 }
 
-static wm_status put_id(wm_job *job, wm_special special, uint64_t id)
+static wm_status put_id(wm_catalog *draft, wm_special special, uint64_t id, wm_error *error)
 {
-    return wm_put_member(job->draft.arena, &job->draft.metadata, wm_specials[special].key,
-                         wm_typed(wm_uint_value(id), WM_DTYPE_U32), job->error);
+    return wm_put_member(draft->arena, &draft->metadata, wm_specials[special].key,
+                         wm_typed(wm_uint_value(id), WM_DTYPE_U32), error);
 }
 
 /* A GGUF has keys for three stop tokens: EOS, EOT and EOM. */
-static wm_status add_stop(wm_job *job, const wm_value *id, size_t token_count)
+static wm_status add_stop(wm_catalog *draft, const wm_value *id, size_t token_count,
+                          wm_error *error)
 {
     static const wm_special stopping[] = {WM_SPECIAL_EOM, WM_SPECIAL_EOT, WM_SPECIAL_EOS};
     wm_special unused = WM_SPECIAL_COUNT;
@@ -52,106 +54,96 @@ static wm_status add_stop(wm_job *job, const wm_value *id, size_t token_count)
         return WM_STATUS_OK;
     }
     for (size_t i = 0; i < COUNT_OF(stopping); i++) {
-        const wm_member *key = wm_find_member(&job->draft.metadata, wm_specials[stopping[i]].key);
+        const wm_member *key = wm_find_member(&draft->metadata, wm_specials[stopping[i]].key);
         if (key && wm_value_int(&key->value) == id->as.integer) {
             return WM_STATUS_OK;
         }
         unused = key ? unused : stopping[i];
     }
     if (unused != WM_SPECIAL_COUNT && id->as.large < token_count) {
-        return put_id(job, unused, id->as.large);
+        return put_id(draft, unused, id->as.large, error);
     }
-    return wm_catalog_diagnose(&job->draft, WM_CODE_STOP_TOKENS, job->error,
+    return wm_catalog_diagnose(draft, WM_CODE_STOP_TOKENS, error,
                                "the adapter stops at the token %" PRId64
                                ", for which the GGUF has no key left, or no text",
                                id->as.integer);
 }
 
-static wm_status carry_end_token(wm_job *job, const wm_settings *place, const wm_value *tokens)
+static wm_status carry_end_token(wm_catalog *draft, const wm_settings *place,
+                                 const wm_value *tokens, wm_error *error)
 {
     const wm_value *config;
-    TRY(wm_sidecar_json(place, job->draft.arena, "tokenizer_config.json", &config, job->error));
+    TRY(wm_sidecar_json(place, draft->arena, "tokenizer_config.json", &config, error));
     const wm_value *token = wm_value_find(config, "eos_token");
     const char *text =
         wm_value_string(wm_value_string(token) ? token : wm_value_find(token, "content"));
     if (!text) {
         return WM_STATUS_OK;
     }
-    const wm_member *key = wm_find_member(&job->draft.metadata, wm_specials[WM_SPECIAL_EOS].key);
+    const wm_member *key = wm_find_member(&draft->metadata, wm_specials[WM_SPECIAL_EOS].key);
     wm_value before = key ? key->value : (wm_value){0};
     for (size_t id = 0; id < tokens->count; id++) {
         const char *other = wm_value_string(&tokens->as.items[id]);
         if (other && strcmp(other, text) == 0) {
-            TRY(put_id(job, WM_SPECIAL_EOS, id));
-            return add_stop(job, &before, tokens->count);
+            TRY(put_id(draft, WM_SPECIAL_EOS, id, error));
+            return add_stop(draft, &before, tokens->count, error);
         }
     }
     return wm_catalog_diagnose(
-        &job->draft, WM_CODE_MISSING_TOKENS, job->error,
+        draft, WM_CODE_MISSING_TOKENS, error,
         "the adapter in %s ends a text with %.100s, which the base lacks. " SAVE_TOKENIZER,
         place->folder, text);
 }
 
 /* The base keeps its tokens, and gets the adapter's templates, stop tokens and sampling keys. */
-static wm_status carry_settings(wm_job *job, const wm_settings *adapter)
+static wm_status carry_settings(wm_catalog *draft, const wm_settings *place, wm_error *error)
 {
-    wm_settings place = *adapter;
     const wm_value *generation;
     wm_value tokens;
-    place.owner = job->draft.settings->owner;
-    TRY(load_array(job, "tokenizer.ggml.tokens", &tokens));
-    TRY(wm_replace_chat_templates(&job->draft, &place, job->error));
-    TRY(carry_end_token(job, &place, &tokens));
-    TRY(wm_sidecar_settings(&place, job->draft.arena, "generation_config.json", &generation,
-                            job->error));
+    TRY(load_array(draft, "tokenizer.ggml.tokens", &tokens, error));
+    TRY(wm_replace_chat_templates(draft, place, error));
+    TRY(carry_end_token(draft, place, &tokens, error));
+    TRY(wm_sidecar_settings(place, draft->arena, "generation_config.json", &generation, error));
     const wm_value *stops = wm_value_find(generation, "eos_token_id");
-    TRY(add_stop(job, stops, tokens.count));
+    TRY(add_stop(draft, stops, tokens.count, error));
     for (size_t i = 0; wm_value_type_of(stops) == WM_VALUE_ARRAY && i < stops->count; i++) {
-        TRY(add_stop(job, &stops->as.items[i], tokens.count));
+        TRY(add_stop(draft, &stops->as.items[i], tokens.count, error));
     }
-    return wm_write_sampling_keys(&job->draft, generation, job->error);
+    return wm_write_sampling_keys(draft, generation, error);
 }
 
-static wm_status drop_replaced_sampling(wm_job *job, const wm_settings *adapter)
+wm_status wm_carry_tokenizer(const wm_request *request, wm_catalog *draft, wm_error *error)
 {
-    wm_settings place = *adapter;
-    wm_source *source;
-    place.owner = job->draft.settings->owner;
-    TRY(wm_sidecar_open(&place, job->draft.arena, "generation_config.json", &source, job->error));
-    if (source) {
-        remove_keys(&job->draft.metadata, "general.sampling.");
-    }
-    return WM_STATUS_OK;
-}
-
-wm_status wm_carry_tokenizer(wm_job *job)
-{
-    const wm_overlay *overlay = job->draft.settings->overlay;
-    if (!overlay || !job->output || !wm_format_has(&job->draft, WM_FORMAT_GGUF_KEYS)) {
+    const wm_overlay *overlay = draft->settings->overlay;
+    if (!overlay || !request->path || !wm_format_has(draft, WM_FORMAT_GGUF_KEYS)) {
         return WM_STATUS_OK;
     }
-    if (job->target == WM_OUTPUT_GGUF && wm_has_merged_card(&job->draft)) {
-        TRY(wm_replace_card_keys(&job->draft, job->error));
+    if (request->container == WM_CONTAINER_GGUF && wm_has_merged_card(draft)) {
+        TRY(wm_replace_card_keys(draft, error));
     }
+    wm_settings place = {0};
+    wm_source *generation = NULL;
     if (overlay->tokenizer) {
-        TRY(drop_replaced_sampling(job, overlay->tokenizer));
+        place = *overlay->tokenizer;
+        place.owner = draft->settings->owner;
+        TRY(wm_sidecar_open(&place, draft->arena, "generation_config.json", &generation, error));
+    }
+    if (generation) {
+        remove_keys(&draft->metadata, "general.sampling.");
     }
     if (overlay->has_tokens) {
-        return wm_replace_tokenizer(&(wm_translation){.draft = &job->draft,
-                                                      .source_metadata = &job->model->metadata,
-                                                      .options = &job->options,
-                                                      .error = job->error});
+        return wm_replace_tokenizer(&(wm_translation){.draft = draft,
+                                                      .source_metadata = &request->model->metadata,
+                                                      .options = &request->options,
+                                                      .error = error});
     }
     if (wm_find_member(&overlay->config, "vocab_size")) {
-        return FAIL(job->error, WM_ERR_INCOMPLETE,
+        return FAIL(error, WM_ERR_INCOMPLETE,
                     "an adapter resizes the vocabulary of %s, and has no tokenizer. " SAVE_TOKENIZER
                     ".",
-                    job->draft.files.items[0]);
+                    draft->files.items[0]);
     }
-    if (!overlay->tokenizer) {
-        return WM_STATUS_OK;
-    }
-    return carry_settings(job, overlay->tokenizer);
+    return overlay->tokenizer ? carry_settings(draft, &place, error) : WM_STATUS_OK;
 }
 
 /* ---- Trained rows ---- */
@@ -179,24 +171,24 @@ static int64_t find_unnamed_row(const wm_merge *merge, const wm_value *tokens)
     return -1;
 }
 
-wm_status wm_check_trained_tokens(wm_job *job)
+wm_status wm_check_trained_tokens(const wm_request *request, wm_catalog *draft, wm_error *error)
 {
-    const wm_merge *merge = wm_merge_of(job->draft.settings);
-    if (!merge || !merge->adapter || !job->output ||
+    const wm_merge *merge = wm_merge_of(draft->settings);
+    if (!merge || !merge->adapter ||
         !(merge->overlay.first_new_row || merge->overlay.trained_rows.count)) {
         return WM_STATUS_OK;
     }
     wm_value tokens;
-    TRY(load_array(job, "tokenizer.ggml.tokens", &tokens));
+    TRY(load_array(draft, "tokenizer.ggml.tokens", &tokens, error));
     int64_t row = find_unnamed_row(merge, &tokens);
-    if (job->target == WM_OUTPUT_FOLDER && merge->overlay.first_new_row &&
+    if (request->container == WM_CONTAINER_FOLDER && merge->overlay.first_new_row &&
         !merge->overlay.has_tokens) {
         row = merge->overlay.first_new_row;
     }
     if (row < 0) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_diagnose(&job->draft, WM_CODE_MISSING_TOKENS, job->error,
+    return wm_catalog_diagnose(draft, WM_CODE_MISSING_TOKENS, error,
                                "%s has a row for the token %" PRId64
                                ", and no tokenizer says which that is. " SAVE_TOKENIZER,
                                merge->adapter->catalog.files.items[0], row);

@@ -2,9 +2,8 @@
  * such a change on average only if the base's values are spread evenly between the output's levels.
  * The values of a quantised base are not: they lie on quantisation levels, and the sums round back
  * to those. */
-#include "convert/merged_types.h"
-
 #include "catalog/title.h"
+#include "convert/passes.h"
 #include "tensor/adapted.h"
 
 static bool is_blocks(wm_dtype dtype)
@@ -12,19 +11,19 @@ static bool is_blocks(wm_dtype dtype)
     return wm_dtypes[dtype].class == WM_CLASS_BLOCKS;
 }
 
-wm_status wm_skip_rounding(wm_job *job)
+wm_status wm_skip_rounding(const wm_request *request, wm_catalog *draft, wm_error *error)
 {
-    const wm_convert_options *options = &job->options;
-    bool saturates = options->flags & WM_CONVERT_SATURATE && !options->target;
-    if (!job->output || !(job->quantises || job->translates || options->dtype || saturates)) {
+    bool saturates = wm_cast_flags(request) && request->route != WM_ROUTE_TO_TRANSFORMERS;
+    if (!(request->quantises || request->route == WM_ROUTE_TO_GGUF || request->dtype ||
+          saturates)) {
         return WM_STATUS_OK;
     }
-    for (size_t i = 0; i < job->draft.entries.count; i++) {
-        wm_entry *entry = &job->draft.entries.items[i];
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        wm_entry *entry = &draft->entries.items[i];
         const wm_tensor *rounded = entry->tensor;
         const wm_tensor *sum = wm_before_rounding(rounded);
         if (sum != rounded) {
-            TRY(wm_make_copy(job->draft.arena, sum, &entry->tensor, job->error));
+            TRY(wm_make_copy(draft->arena, sum, &entry->tensor, error));
             entry->tensor->name = rounded->name;
             entry->tensor->name_size = rounded->name_size;
             entry->tensor->tied_to = rounded->tied_to;
@@ -48,11 +47,11 @@ static bool is_more_typical(const wm_tensor *base, const wm_tensor *other)
 
 /* Translation rearranges tensors, which loses their links to their bases. One base then represents
  * all: the largest that is quantised, or else the largest. */
-static const wm_tensor *typical_base(const wm_job *job)
+static const wm_tensor *typical_base(const wm_request *request)
 {
-    const wm_catalog *model = &job->model->catalog;
+    const wm_catalog *model = &request->model->catalog;
     const wm_tensor *typical = NULL;
-    for (size_t i = 0; job->translates && i < model->entries.count; i++) {
+    for (size_t i = 0; request->route == WM_ROUTE_TO_GGUF && i < model->entries.count; i++) {
         const wm_tensor *base =
             wm_base_of_adapted(wm_before_rounding(model->entries.items[i].tensor));
         if (base && (!typical || is_more_typical(base, typical))) {
@@ -69,18 +68,18 @@ static const wm_tensor *base_of(const wm_tensor *tensor, const wm_tensor *typica
     return base || !(tensor->flags & WM_TENSOR_ADAPTED) ? base : typical;
 }
 
-void wm_default_merged_types(const wm_job *job, wm_dtype *dtypes)
+void wm_default_merged_types(const wm_request *request, const wm_catalog *draft, wm_dtype *dtypes)
 {
-    const wm_tensor *typical = typical_base(job);
-    for (size_t i = 0; !job->options.dtype && i < job->draft.entries.count; i++) {
-        const wm_tensor *tensor = job->draft.entries.items[i].tensor;
+    const wm_tensor *typical = typical_base(request);
+    for (size_t i = 0; !request->dtype && i < draft->entries.count; i++) {
+        const wm_tensor *tensor = draft->entries.items[i].tensor;
         const wm_tensor *base = base_of(tensor, typical);
-        if (!base || (job->translates && !wm_may_quantise(tensor))) {
+        if (!base || (request->route == WM_ROUTE_TO_GGUF && !wm_may_quantise(tensor))) {
             continue;
         }
         if (!is_quantised(base)) {
             dtypes[i] = base->dtype;
-        } else if (job->target == WM_OUTPUT_GGUF && wm_may_quantise(tensor)) {
+        } else if (request->container == WM_CONTAINER_GGUF && wm_may_quantise(tensor)) {
             dtypes[i] = WM_DTYPE_F16;
         }
     }
@@ -109,14 +108,15 @@ static bool keeps_change(const wm_tensor *base, wm_dtype output)
     }
 }
 
-wm_status wm_check_merged_types(wm_job *job, const wm_dtype *dtypes, bool *is_widened)
+wm_status wm_check_merged_types(const wm_request *request, wm_catalog *draft,
+                                const wm_dtype *dtypes, bool *is_widened, wm_error *error)
 {
-    const wm_tensor *typical = typical_base(job);
+    const wm_tensor *typical = typical_base(request);
     size_t lossy = SIZE_MAX;
     bool suits_q8_0 = true;
     *is_widened = false;
-    for (size_t i = 0; job->target == WM_OUTPUT_GGUF && i < job->draft.entries.count; i++) {
-        const wm_tensor *base = base_of(job->draft.entries.items[i].tensor, typical);
+    for (size_t i = 0; request->container == WM_CONTAINER_GGUF && i < draft->entries.count; i++) {
+        const wm_tensor *base = base_of(draft->entries.items[i].tensor, typical);
         if (!base) {
             continue;
         }
@@ -126,23 +126,23 @@ wm_status wm_check_merged_types(wm_job *job, const wm_dtype *dtypes, bool *is_wi
             lossy = i;
         }
     }
-    if (!job->output) {
+    if (!request->path) {
         return WM_STATUS_OK;
     }
     if (lossy != SIZE_MAX) {
         return wm_catalog_diagnose(
-            &job->draft, WM_CODE_ADAPTER_LOST, job->error,
+            draft, WM_CODE_ADAPTER_LOST, error,
             "%s has %.200s quantised already, and in %s the merged values would fall back to its "
             "levels, which loses the adapter. Merge into the 16-bit base instead, or pass --quant "
             "%s",
-            wm_catalog_title(&job->draft), job->draft.entries.items[lossy].tensor->name,
+            wm_catalog_title(draft), draft->entries.items[lossy].tensor->name,
             wm_dtypes[dtypes[lossy]].name, suits_q8_0 ? "q8_0" : "f16");
     }
-    if (!*is_widened || job->quantises) {
+    if (!*is_widened || request->quantises) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(
-        &job->draft, WM_CODE_MERGED_TYPE, job->error,
+        draft, WM_CODE_MERGED_TYPE, error,
         "merged tensors are F16, since the base's types would lose the adapter%s",
         suits_q8_0 ? "; --quant q8_0 keeps it too" : "");
 }

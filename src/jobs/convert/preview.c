@@ -1,5 +1,26 @@
 /* The tensors that a conversion to GGUF would write, as a model. Nothing is read for it. */
-#include "convert/conversion.h"
+#include "convert/convert.h"
+#include "scheme/scheme.h"
+
+/* The routes' passes that decide names, shapes and dtypes. The tokenizer is skipped. */
+static wm_status describe(const wm_request *request, wm_catalog *draft, wm_error *error)
+{
+    TRY(wm_select_tensors(request, NULL, draft, error));
+    if (request->route == WM_ROUTE_TO_GGUF) {
+        wm_translation text = {.draft = draft,
+                               .source_metadata = &request->model->metadata,
+                               .options = &request->options,
+                               .error = error};
+        TRY(wm_translate_weights(&text));
+    } else {
+        TRY(wm_fold_scales(request, draft, &(bool){false}, error));
+        TRY(wm_dequantize(draft, error));
+        TRY(wm_carry_metadata(request, draft, error));
+    }
+    wm_quantising quantising = {.mix = request->variants.items[0].mix,
+                                .budget = request->options.size};
+    return request->quantises ? wm_choose_dtypes(request, draft, &quantising, error) : WM_STATUS_OK;
+}
 
 wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
                           const wm_model **preview, wm_error *error)
@@ -10,15 +31,10 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_conve
     made->owner.wording = model->owner.wording;
     made->settings = model->settings;
     made->settings.owner = &made->owner;
-    wm_job job = {.model = model,
-                  .options = *options,
-                  .budget = options->size,
-                  .error = error,
-                  .target = WM_OUTPUT_GGUF,
-                  .draft = wm_catalog_draft(&model->catalog, &made->owner.arena)};
-    TRY(wm_describe_source(&job));
-    TRY(wm_describe_output(&job));
-    made->catalog = job.draft;
+    made->catalog = wm_catalog_draft(&model->catalog, &made->owner.arena);
+    wm_request request = {.model = model, .options = *options};
+    TRY(wm_resolve_request(&request, &made->catalog, error));
+    TRY(describe(&request, &made->catalog, error));
     made->catalog.settings = &made->settings;
     made->catalog.format = "gguf";
     made->catalog.traits = WM_FORMAT_GGUF_KEYS;

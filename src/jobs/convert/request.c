@@ -338,6 +338,7 @@ wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *e
         TRY(wm_read_allowed(draft->arena, options->allow, options->allow_count, &draft->allowed,
                             error));
         TRY(check_source(request->model, draft, error));
+        TRY(wm_resolve_container(request, draft, error));
     }
     request->route = choose_route(request);
     request->weights_name =
@@ -346,6 +347,7 @@ wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *e
     TRY(check_arguments(options, error));
     TRY(check_route(request, error));
     TRY(check_dtype(request, error));
+    TRY(wm_check_adapter(request, draft, error));
     const char *mixes;
     TRY(resolve_types(request, &mixes, error));
     TRY(check_needed(request, error));
@@ -355,5 +357,5 @@ wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *e
         wm_size_text size = name_of_size(options->size);
         TRY(add_variant(request, draft->arena, options->size ? size.text : NULL, NULL, error));
     }
-    return WM_STATUS_OK;
+    return wm_resolve_layers(request, draft, error);
 }

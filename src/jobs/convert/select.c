@@ -1,7 +1,7 @@
 /* Which tensors are written, and under which names. */
 #include "base/checked.h"
 #include "catalog/title.h"
-#include "convert/conversion.h"
+#include "convert/passes.h"
 
 /* Whether "0-7,12" holds `number`. *valid is cleared if it is not such a list. */
 static bool in_ranges(const char *list, uint64_t number, bool *valid)
@@ -21,21 +21,29 @@ static bool in_ranges(const char *list, uint64_t number, bool *valid)
     return found;
 }
 
-static void mark(const wm_job *job, const wm_layer *layer, bool *wanted)
+static void mark(const wm_model *model, const wm_layer *layer, bool *wanted)
 {
     for (size_t i = 0; i < wm_layer_tensor_count(layer); i++) {
-        wanted[wm_catalog_position(&job->model->catalog,
-                                   wm_tensor_text(wm_layer_tensor(layer, i)))] = true;
+        wanted[wm_catalog_position(&model->catalog, wm_tensor_text(wm_layer_tensor(layer, i)))] =
+            true;
     }
 }
 
-static wm_status mark_layers(wm_job *job, const wm_layers *layers, bool *wanted)
+wm_status wm_resolve_layers(wm_request *request, wm_catalog *draft, wm_error *error)
 {
-    const char *list = job->options.layers;
+    const char *list = request->options.layers;
+    if (!list) {
+        return WM_STATUS_OK;
+    }
+    const wm_layers *layers;
+    bool *wanted = ARENA_ARRAY(draft->arena, bool, request->model->catalog.entries.count);
+    TRY_ALLOC(wanted, error);
+    TRY(wm_layers_in(draft->arena, request->model, &layers, error));
+    request->selected = wanted;
     bool valid;
     in_ranges(list, 0, &valid);
     if (!valid) {
-        return FAIL(job->error, WM_ERR_ARGUMENT,
+        return FAIL(error, WM_ERR_ARGUMENT,
                     "cannot read the layers '%s'. Write them as 0-7 or 3,8-11.", list);
     }
     uint64_t kept_end = 0;
@@ -44,27 +52,28 @@ static wm_status mark_layers(wm_job *job, const wm_layers *layers, bool *wanted)
         const wm_layer *layer = wm_layers_get(layers, i);
         uint64_t number = (uint64_t)wm_layer_number(layer);
         if (in_ranges(list, number, &valid)) {
-            mark(job, layer, wanted);
+            mark(request->model, layer, wanted);
             kept_end = wm_max(kept_end, number + 1);
         } else {
             first_dropped = wm_min(first_dropped, number);
         }
     }
     if (!kept_end) {
-        return FAIL(job->error, WM_ERR_ARGUMENT,
+        return FAIL(error, WM_ERR_ARGUMENT,
                     "%s has none of the layers %s. 'weightmap layers' lists them.",
-                    wm_catalog_title(&job->draft), list);
+                    wm_catalog_title(draft), list);
     }
-    job->first_layers = first_dropped == kept_end ? kept_end : 0;
-    if (job->options.target && first_dropped < kept_end) {
-        return FAIL(job->error, WM_ERR_ARGUMENT,
+    request->first_layers = first_dropped == kept_end ? kept_end : 0;
+    if (request->options.target && first_dropped < kept_end) {
+        return FAIL(error, WM_ERR_ARGUMENT,
                     "transformers loads no model with only the layers %s. Give --layers 0-N for a "
                     "shorter model, or leave out --target.",
                     list);
     }
-    if (job->options.flags & WM_CONVERT_KEEP_REST || job->translates || job->options.target) {
-        mark(job, wm_layers_embeddings(layers), wanted);
-        mark(job, wm_layers_rest(layers), wanted);
+    if (request->options.flags & WM_CONVERT_KEEP_REST || request->route == WM_ROUTE_TO_GGUF ||
+        request->options.target) {
+        mark(request->model, wm_layers_embeddings(layers), wanted);
+        mark(request->model, wm_layers_rest(layers), wanted);
     }
     return WM_STATUS_OK;
 }
@@ -94,10 +103,11 @@ static bool substitute(const char *pattern, const char *name, const char *result
     return false;
 }
 
-static wm_status rename_tensor(const wm_job *job, wm_tensor *tensor, wm_builder *name, bool *used)
+static wm_status rename_tensor(const wm_request *request, const wm_catalog *draft,
+                               wm_tensor *tensor, wm_builder *name, bool *used, wm_error *error)
 {
-    for (size_t i = 0; i < job->options.rename_count; i++) {
-        const wm_pair *rule = &job->options.renames[i];
+    for (size_t i = 0; i < request->options.rename_count; i++) {
+        const wm_pair *rule = &request->options.renames[i];
         const char *place = strchr(rule->key, '*') ? NULL : strstr(tensor->name, rule->key);
         name->count = 0;
         if (place) {
@@ -107,113 +117,104 @@ static wm_status rename_tensor(const wm_job *job, wm_tensor *tensor, wm_builder 
             continue;
         }
         used[i] = true;
-        TRY_ALLOC(!name->failed, job->error);
-        TRY(wm_tensor_rename(job->draft.arena, tensor, (wm_text){name->items, name->count},
-                             job->error));
+        TRY_ALLOC(!name->failed, error);
+        TRY(wm_tensor_rename(draft->arena, tensor, (wm_text){name->items, name->count}, error));
     }
     return WM_STATUS_OK;
 }
 
-static wm_status note_unmatched(wm_job *job, const char *option, const char *const *globs,
-                                size_t count)
+static wm_status note_unmatched(const wm_request *request, wm_catalog *draft, const char *option,
+                                const char *const *globs, size_t count, wm_error *error)
 {
     for (size_t i = 0; i < count; i++) {
-        if (!wm_catalog_any_matches(&job->model->catalog, globs[i])) {
-            TRY(wm_catalog_diagnose(&job->draft, WM_CODE_IDLE_OPTION, job->error,
-                                    "%s '%s' matches no tensor", option, globs[i]));
+        if (!wm_catalog_any_matches(&request->model->catalog, globs[i])) {
+            TRY(wm_catalog_diagnose(draft, WM_CODE_IDLE_OPTION, error, "%s '%s' matches no tensor",
+                                    option, globs[i]));
         }
     }
     return WM_STATUS_OK;
 }
 
 /* Other tensors of a GGUF, such as a head or a tower, can be optional. */
-static bool is_needed_to_run(const wm_job *job, const char *name)
+static bool is_needed_to_run(const wm_request *request, const char *name)
 {
     uint64_t layer;
     const char *digits = wm_starts_with(name, "blk.") ? name + strlen("blk.") : "";
     if (wm_parse_digits(&digits, &layer)) {
-        return !job->first_layers || layer < job->first_layers;
+        return !request->first_layers || layer < request->first_layers;
     }
     return strcmp(name, "token_embd.weight") == 0 || strcmp(name, "output_norm.weight") == 0;
 }
 
-/* Warns if tensors are dropped from a runnable GGUF, whose keys still describe the whole model. */
-static wm_status note_partial_gguf(wm_job *job)
+wm_status wm_note_partial_gguf(const wm_request *request, wm_catalog *draft, wm_error *error)
 {
-    const wm_catalog *source = &job->model->catalog;
-    wm_catalog *draft = &job->draft;
-    if (job->target != WM_OUTPUT_GGUF || job->share || !wm_format_has(draft, WM_FORMAT_GGUF_KEYS) ||
-        job->options.flags & (WM_CONVERT_CONTAINER_ONLY | WM_CONVERT_VOCAB_ONLY) ||
-        !wm_value_find(&job->model->metadata, "tokenizer.ggml.model")) {
+    const wm_catalog *source = &request->model->catalog;
+    if (request->container != WM_CONTAINER_GGUF || !wm_format_has(draft, WM_FORMAT_GGUF_KEYS) ||
+        request->options.flags & (WM_CONVERT_CONTAINER_ONLY | WM_CONVERT_VOCAB_ONLY) ||
+        !wm_value_find(&request->model->metadata, "tokenizer.ggml.model")) {
         return WM_STATUS_OK;
     }
     wm_strings lost = {0};
     for (size_t i = 0; i < source->entries.count; i++) {
         const wm_tensor *tensor = source->entries.items[i].tensor;
-        if (is_needed_to_run(job, tensor->name) &&
+        if (is_needed_to_run(request, tensor->name) &&
             !wm_catalog_find(draft, wm_tensor_text(tensor))) {
-            TRY_ALLOC(VECTOR_PUSH(draft->arena, &lost, tensor->name), job->error);
+            TRY_ALLOC(VECTOR_PUSH(draft->arena, &lost, tensor->name), error);
         }
     }
     if (!lost.count) {
         return WM_STATUS_OK;
     }
     const char *names = wm_strings_summary(draft->arena, &lost, 3);
-    TRY_ALLOC(names, job->error);
+    TRY_ALLOC(names, error);
     return wm_catalog_diagnose(
-        draft, WM_CODE_PARTIAL_OUTPUT, job->error,
+        draft, WM_CODE_PARTIAL_OUTPUT, error,
         "the output is only a part of the model that its keys describe: it lacks %s", names);
 }
 
-wm_status wm_select_tensors(wm_job *job)
+wm_status wm_select_tensors(const wm_request *request, const bool *selected, wm_catalog *draft,
+                            wm_error *error)
 {
-    const wm_convert_options *options = &job->options;
-    const wm_catalog *source = &job->model->catalog;
-    wm_catalog *draft = &job->draft;
-    bool *in_layers = ARENA_ARRAY(draft->arena, bool, source->entries.count);
+    const wm_convert_options *options = &request->options;
+    const wm_catalog *source = &request->model->catalog;
     bool *used = ARENA_ARRAY(draft->arena, bool, options->rename_count);
-    TRY_ALLOC(in_layers && used, job->error);
-    if (options->layers) {
-        const wm_layers *layers;
-        TRY(wm_layers_in(draft->arena, job->model, &layers, job->error));
-        TRY(mark_layers(job, layers, in_layers));
-    }
+    TRY_ALLOC(used, error);
     wm_builder name = {.arena = draft->arena};
     for (size_t i = 0; i < source->entries.count; i++) {
         const wm_tensor *original = source->entries.items[i].tensor;
-        if ((options->layers && !in_layers[i]) || (job->share && !job->share[i]) ||
+        if ((selected && !selected[i]) ||
             (options->only_count &&
              !wm_any_glob_matches(options->only, options->only_count, original->name)) ||
             wm_any_glob_matches(options->drop, options->drop_count, original->name)) {
             continue;
         }
         wm_tensor *copy = wm_arena_copy(draft->arena, original, sizeof *original);
-        TRY_ALLOC(copy, job->error);
-        TRY(rename_tensor(job, copy, &name, used));
-        TRY(wm_catalog_append(draft, copy, job->error));
+        TRY_ALLOC(copy, error);
+        TRY(rename_tensor(request, draft, copy, &name, used, error));
+        TRY(wm_catalog_append(draft, copy, error));
     }
     if (source->entries.count && !draft->entries.count) {
-        return FAIL(job->error, WM_ERR_ARGUMENT,
+        return FAIL(error, WM_ERR_ARGUMENT,
                     "no tensor of %s is left to write. A glob must match the whole name; "
                     "'weightmap ls' tries one out.",
                     wm_catalog_title(draft));
     }
-    TRY(note_unmatched(job, "--only", options->only, options->only_count));
-    TRY(note_unmatched(job, "--drop", options->drop, options->drop_count));
+    TRY(note_unmatched(request, draft, "--only", options->only, options->only_count, error));
+    TRY(note_unmatched(request, draft, "--drop", options->drop, options->drop_count, error));
     for (size_t i = 0; i < options->rename_count; i++) {
         if (!used[i]) {
-            TRY(wm_catalog_diagnose(draft, WM_CODE_IDLE_OPTION, job->error,
+            TRY(wm_catalog_diagnose(draft, WM_CODE_IDLE_OPTION, error,
                                     "--rename '%s' matches no tensor", options->renames[i].key));
         }
     }
-    wm_status status = wm_catalog_index(draft, job->error);
+    wm_status status = wm_catalog_index(draft, error);
     if (status == WM_ERR_FORMAT) {
-        return FAIL(job->error, WM_ERR_ARGUMENT,
+        return FAIL(error, WM_ERR_ARGUMENT,
                     "--rename gives two tensors one name. Make the rule narrower.");
     }
     TRY(status);
-    if (options->flags & WM_CONVERT_VOCAB_ONLY && !job->translates) {
+    if (options->flags & WM_CONVERT_VOCAB_ONLY && request->route != WM_ROUTE_TO_GGUF) {
         draft->entries.count = 0;
     }
-    return note_partial_gguf(job);
+    return WM_STATUS_OK;
 }

@@ -2,11 +2,10 @@
  * out, or reported. */
 #include "catalog/ledger.h"
 #include "catalog/sidecar.h"
-#include "convert/conversion.h"
 #include "convert/model_folder.h"
+#include "convert/outputs.h"
 #include "gguf/card.h"
 #include "gguf/merged_card.h"
-#include "syntax/json_write.h"
 
 static const char *const other_weights[] = {
     "*.safetensors", "*.index.json", "*.index.*.json", "*.bin",  "*.pt",      "*.pth", "*.ckpt",
@@ -26,121 +25,94 @@ static const wm_ledger_rule rules[] = {
      "which the output does not get; copy what the model needs of that"},
 };
 
-static wm_status add_file(wm_job *job, const char *name, wm_output_file *file)
+/* NULL when memory runs out. */
+static const char *path_in(const wm_output *output, const char *name)
 {
-    file->path = wm_path_join(job->draft.arena, job->output, name);
-    TRY_ALLOC(file->path && VECTOR_PUSH(job->draft.arena, &job->files, *file), job->error);
-    return WM_STATUS_OK;
+    return wm_path_join(output->catalog.arena, output->path, name);
 }
 
 /* A file is copied as a U8 tensor. */
-static wm_status add_copy(wm_job *job, const wm_settings *place, const char *name)
+wm_status wm_lay_out_copy(wm_output *output, const wm_settings *place, const char *name,
+                          wm_error *error)
 {
-    wm_catalog *draft = &job->draft;
+    wm_catalog *draft = &output->catalog;
     wm_source *source;
-    TRY(wm_sidecar_open(place, draft->arena, name, &source, job->error));
+    TRY(wm_sidecar_open(place, draft->arena, name, &source, error));
     if (!source) {
         return WM_STATUS_OK;
     }
     wm_tensor *bytes;
-    wm_output_file file = {0};
+    wm_output_file file = {.path = path_in(output, name)};
     TRY(wm_make_vector(draft->arena, draft->settings->owner, name, source, WM_DTYPE_U8, &bytes,
-                       job->error));
-    TRY(wm_output_add(draft->arena, &file, bytes, 1, job->error));
-    return add_file(job, name, &file);
+                       error));
+    TRY(wm_output_add(draft->arena, &file, bytes, 1, error));
+    TRY_ALLOC(file.path && VECTOR_PUSH(draft->arena, &output->files, file), error);
+    return WM_STATUS_OK;
 }
 
-static wm_status add_json(wm_job *job, const char *name, const wm_value *value)
+/* config.json is corrected, and after dequantising so is Meta's params.json. */
+static wm_status add_settings(const wm_request *request, wm_output *output, const char *name,
+                              bool is_config, wm_error *error)
 {
-    wm_builder text = {.arena = job->draft.arena};
-    wm_output_file file = {0};
-    TRY(wm_json_write(&text, value, true, job->error));
-    TRY(wm_output_set_header(&file, &text, 1, job->error));
-    return add_file(job, name, &file);
-}
-
-static wm_status add_dequantised_params(wm_job *job, const char *name)
-{
-    wm_catalog *draft = &job->draft;
+    wm_catalog *draft = &output->catalog;
     const wm_value *found;
-    TRY(wm_sidecar_json(draft->settings, draft->arena, name, &found, job->error));
-    if (!wm_value_find(found, "quantization") && !wm_value_find(found, "quantization_config")) {
-        return add_copy(job, draft->settings, name);
+    TRY(wm_sidecar_json(draft->settings, draft->arena, name, &found, error));
+    wm_value settings = found ? *found : (wm_value){0};
+    if (is_config && settings.type == WM_VALUE_OBJECT) {
+        TRY(wm_correct_config(request, draft, &settings, error));
+    } else if (wm_value_find(found, "quantization") ||
+               wm_value_find(found, "quantization_config")) {
+        wm_remove_quantisation(&settings);
+    } else {
+        return found ? wm_lay_out_copy(output, draft->settings, name, error) : WM_STATUS_OK;
     }
-    wm_value params = *found;
-    wm_remove_quantisation(&params);
-    return add_json(job, name, &params);
+    return wm_lay_out_json(draft->arena, path_in(output, name), settings, &output->files, error);
 }
 
-static wm_status add_config(wm_job *job)
+static wm_status add_companion(const wm_request *request, wm_output *output, const char *name,
+                               wm_error *error)
 {
-    wm_catalog *draft = &job->draft;
-    const wm_value *found;
-    TRY(wm_sidecar_json(draft->settings, draft->arena, "config.json", &found, job->error));
-    if (wm_value_type_of(found) != WM_VALUE_OBJECT) {
-        if (found) {
-            return add_copy(job, draft->settings, "config.json");
-        }
-        return WM_STATUS_OK;
+    wm_catalog *draft = &output->catalog;
+    bool is_dequantised = wm_catalog_has_flag(draft, WM_OPEN_DEQUANTIZE);
+    bool is_config = strcmp(name, "config.json") == 0;
+    if (is_config || (is_dequantised && strcmp(name, "params.json") == 0)) {
+        return add_settings(request, output, name, is_config, error);
     }
-    wm_value config = *found;
-    TRY(wm_correct_config(job, &config));
-    return add_json(job, "config.json", &config);
-}
-
-wm_status wm_lay_out_copy(wm_job *job, const char *name)
-{
-    return add_copy(job, job->draft.settings, name);
-}
-
-/* An adapter's weights are a sidecar of its base, but not of the adapter itself. */
-static bool is_the_model(const wm_job *job, const char *name)
-{
-    const char *own = wm_weights_name_for(job->draft.files.items[0]);
-    return strncmp(name, own, strcspn(own, ".") + 1) == 0;
-}
-
-static wm_status add_companion(wm_job *job, const char *name)
-{
-    if (strcmp(name, "config.json") == 0) {
-        return add_config(job);
-    }
-    if (strcmp(name, "params.json") == 0 && wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE)) {
-        return add_dequantised_params(job, name);
-    }
-    bool is_outdated = wm_companion_of(name) == WM_COMPANION_QUANTISED &&
-                       wm_catalog_has_flag(&job->draft, WM_OPEN_DEQUANTIZE);
+    bool is_outdated = is_dequantised && wm_companion_of(name) == WM_COMPANION_QUANTISED;
     /* transformers would apply a merged adapter a second time. */
-    is_outdated |= job->draft.settings->overlay && wm_starts_with(name, "adapter_");
-    bool is_there = job->is_in_place && wm_path_name(name) != name;
-    if (is_outdated || is_there || is_the_model(job, name)) {
+    is_outdated |= draft->settings->overlay && wm_starts_with(name, "adapter_");
+    bool is_there = output->is_in_place && wm_path_name(name) != name;
+    /* An adapter's weights are a sidecar of its base, but not of the adapter itself. */
+    const char *weights = wm_weights_name_for(draft->files.items[0]);
+    if (is_outdated || is_there || strncmp(name, weights, strcspn(weights, ".") + 1) == 0) {
         return WM_STATUS_OK;
     }
-    return add_copy(job, job->draft.settings, name);
+    return wm_lay_out_copy(output, draft->settings, name, error);
 }
 
-static wm_status account_for(wm_job *job, const wm_model_folder *folder)
+static wm_status account_for(wm_output *output, const wm_model_folder *folder,
+                             const wm_strings *handled, wm_error *error)
 {
-    const wm_settings *settings = job->draft.settings;
-    wm_ledger ledger = {.catalog = &job->draft,
+    const wm_settings *settings = output->catalog.settings;
+    wm_ledger ledger = {.catalog = &output->catalog,
                         .place = *settings->folder ? settings->folder : "."};
     for (size_t i = 0; i < folder->names.count; i++) {
         const char *name = folder->names.items[i];
-        TRY(wm_ledger_enter(&ledger, name, job->error));
-        if (wm_companion_of(name) || wm_strings_contain(&job->accounted, name)) {
+        TRY(wm_ledger_enter(&ledger, name, error));
+        if (wm_companion_of(name) || wm_strings_contain(handled, name)) {
             wm_ledger_use(&ledger, name);
         }
     }
-    for (size_t i = 0; i < job->draft.files.count; i++) {
-        wm_ledger_use(&ledger, wm_path_name(job->draft.files.items[i]));
+    for (size_t i = 0; i < output->catalog.files.count; i++) {
+        wm_ledger_use(&ledger, wm_path_name(output->catalog.files.items[i]));
     }
     if (folder->usual.count) {
         TRY(wm_catalog_diagnose(
-            &job->draft, WM_CODE_FILE_NOT_COPIED, job->error,
+            &output->catalog, WM_CODE_FILE_NOT_COPIED, error,
             "%s was not listed, so only files of the usual names are copied from it",
             ledger.place));
     }
-    return wm_ledger_report_unused(&ledger, rules, job->error);
+    return wm_ledger_report_unused(&ledger, rules, error);
 }
 
 static bool is_for_tokenizer(const char *name)
@@ -150,12 +122,12 @@ static bool is_for_tokenizer(const char *name)
 }
 
 /* Adds the names that only an adapter's folder has. The rest come from there if it has them. */
-static wm_status list_adapters_files(wm_job *job, wm_model_folder *folder)
+static wm_status list_adapters_files(wm_output *output, wm_model_folder *folder, wm_error *error)
 {
-    const wm_overlay *overlay = job->draft.settings->overlay;
+    const wm_overlay *overlay = output->catalog.settings->overlay;
     wm_model_folder own = {0};
     if (overlay && overlay->tokenizer) {
-        TRY(wm_list_model_folder(overlay->tokenizer, job->draft.arena, &own, job->error));
+        TRY(wm_list_model_folder(overlay->tokenizer, output->catalog.arena, &own, error));
     }
     for (size_t i = 0; i < own.names.count + own.usual.count; i++) {
         const char *name =
@@ -163,29 +135,29 @@ static wm_status list_adapters_files(wm_job *job, wm_model_folder *folder)
         if ((is_for_tokenizer(name) || strcmp(name, "generation_config.json") == 0) &&
             !wm_strings_contain(&folder->names, name) &&
             !wm_strings_contain(&folder->usual, name)) {
-            TRY_ALLOC(VECTOR_PUSH(job->draft.arena, &folder->names, name), job->error);
+            TRY_ALLOC(VECTOR_PUSH(output->catalog.arena, &folder->names, name), error);
         }
     }
     return WM_STATUS_OK;
 }
 
-static wm_status copy_tokenizer(wm_job *job)
+static wm_status copy_tokenizer(wm_output *output, const char *vocab_folder, wm_error *error)
 {
-    wm_settings place = *job->draft.settings;
+    wm_settings place = *output->catalog.settings;
     place.store = wm_local_store();
-    place.folder = job->options.vocab_folder;
+    place.folder = vocab_folder;
     wm_model_folder folder;
-    TRY(wm_list_model_folder(&place, job->draft.arena, &folder, job->error));
+    TRY(wm_list_model_folder(&place, output->catalog.arena, &folder, error));
     bool has_tokens = false;
     for (size_t i = 0; i < folder.names.count; i++) {
         const char *name = folder.names.items[i];
         if (is_for_tokenizer(name)) {
-            TRY(add_copy(job, &place, name));
+            TRY(wm_lay_out_copy(output, &place, name, error));
             has_tokens = has_tokens || wm_is_vocabulary_file(name);
         }
     }
     if (!has_tokens) {
-        return FAIL(job->error, WM_ERR_INCOMPLETE,
+        return FAIL(error, WM_ERR_INCOMPLETE,
                     "there is no tokenizer in %s. Give --vocab-dir a folder with a tokenizer.json "
                     "or a tokenizer.model.",
                     place.folder);
@@ -193,79 +165,75 @@ static wm_status copy_tokenizer(wm_job *job)
     return WM_STATUS_OK;
 }
 
-static wm_status add_module_weight(wm_job *job, const wm_generated_file *made)
+static wm_status add_module_weight(wm_output *output, const wm_generated_file *made,
+                                   wm_error *error)
 {
-    wm_catalog module = wm_catalog_draft(&job->draft, job->draft.arena);
-    const char *path = wm_path_join(module.arena, job->output, made->name);
-    TRY_ALLOC(path, job->error);
-    TRY(wm_catalog_append(&module, made->tensor, job->error));
-    return wm_lay_out_safetensors(&module, path, 0, false, &job->files, job->error);
+    wm_catalog module = wm_catalog_draft(&output->catalog, output->catalog.arena);
+    const char *path = path_in(output, made->name);
+    TRY_ALLOC(path, error);
+    TRY(wm_catalog_append(&module, made->tensor, error));
+    return wm_lay_out_safetensors(&module, path, 0, false, &output->files, error);
 }
 
-/* With --target nothing is copied from beside the source, even if the output goes there. */
-static wm_status add_made_files(wm_job *job)
+static wm_status add_merged_card(wm_output *output, wm_error *error)
 {
-    for (size_t i = 0; i < job->generated_files.count; i++) {
-        wm_generated_file *made = &job->generated_files.items[i];
-        wm_output_file file = {0};
-        if (made->tensor) {
-            TRY(add_module_weight(job, made));
-            continue;
-        }
-        TRY(wm_output_set_header(&file, &made->text, 1, job->error));
-        TRY(add_file(job, made->name, &file));
-    }
-    if (job->options.vocab_folder) {
-        return copy_tokenizer(job);
-    }
-    return WM_STATUS_OK;
-}
-
-static wm_status add_merged_card(wm_job *job)
-{
-    wm_builder text = {.arena = job->draft.arena};
-    wm_output_file file = {0};
+    wm_builder text = {.arena = output->catalog.arena};
     bool has_card;
-    TRY(wm_find_other_card(job->draft.arena, job->output, &has_card, job->error));
+    if (!wm_has_merged_card(&output->catalog)) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_find_other_card(output->catalog.arena, output->path, &has_card, error));
     if (has_card) {
         return WM_STATUS_OK;
     }
-    TRY(wm_write_merged_card(&job->draft, &text, job->error));
-    TRY(wm_output_set_header(&file, &text, 1, job->error));
-    return add_file(job, WM_CARD_FILE, &file);
+    TRY(wm_write_merged_card(&output->catalog, &text, error));
+    return wm_lay_out_text(path_in(output, WM_CARD_FILE), &text, &output->files, error);
 }
 
-wm_status wm_lay_out_sidecars(wm_job *job)
+/* Nothing is copied from beside the source, even if the output goes there. */
+wm_status wm_lay_out_generated(const wm_request *request, wm_output *output,
+                               const wm_generated_files *generated, wm_error *error)
 {
-    if (wm_has_merged_card(&job->draft) && !job->share) {
-        TRY(add_merged_card(job));
+    TRY(add_merged_card(output, error));
+    for (size_t i = 0; i < generated->count; i++) {
+        const wm_generated_file *made = &generated->items[i];
+        if (made->tensor) {
+            TRY(add_module_weight(output, made, error));
+        } else {
+            TRY(wm_lay_out_text(path_in(output, made->name), &made->text, &output->files, error));
+        }
     }
-    if (job->options.target) {
-        return add_made_files(job);
+    const char *vocab_folder = request->options.vocab_folder;
+    return vocab_folder ? copy_tokenizer(output, vocab_folder, error) : WM_STATUS_OK;
+}
+
+wm_status wm_lay_out_sidecars(const wm_request *request, wm_output *output,
+                              const wm_strings *handled, wm_error *error)
+{
+    if (!request->share) {
+        TRY(add_merged_card(output, error));
     }
-    const wm_settings *settings = job->draft.settings;
-    wm_os_identity source;
-    wm_os_identity output;
-    job->is_in_place = settings->address && !settings->store->is_remote &&
-                       wm_os_identify(settings->address, true, &source) &&
-                       wm_os_identify(job->output, true, &output) && wm_os_same(source, output);
+    const wm_settings *settings = output->catalog.settings;
+    output->is_in_place = settings->address && !settings->store->is_remote &&
+                          wm_is_same_file(settings->address, output->path);
     /* Files beside a ggml file describe other tensor names and another row order. */
-    if (!settings->folder || wm_format_has(&job->draft, WM_FORMAT_OWN_SETTINGS)) {
+    if (!settings->folder || wm_format_has(&output->catalog, WM_FORMAT_OWN_SETTINGS)) {
         return WM_STATUS_OK;
     }
     wm_model_folder folder;
-    TRY(wm_list_model_folder(settings, job->draft.arena, &folder, job->error));
-    TRY(list_adapters_files(job, &folder));
+    TRY(wm_list_model_folder(settings, output->catalog.arena, &folder, error));
+    TRY(list_adapters_files(output, &folder, error));
     for (size_t i = 0; i < folder.names.count; i++) {
         if (wm_companion_of(folder.names.items[i])) {
-            TRY(add_companion(job, folder.names.items[i]));
+            TRY(add_companion(request, output, folder.names.items[i], error));
         }
     }
     for (size_t i = 0; i < folder.usual.count; i++) {
-        TRY(add_companion(job, folder.usual.items[i]));
+        TRY(add_companion(request, output, folder.usual.items[i], error));
     }
     /* The neighbours of a lone file, such as other downloads, have nothing to do with it. */
-    bool is_lone = !job->files.count && !job->model->catalog.pipeline &&
+    bool is_lone = !output->files.count && !request->model->catalog.pipeline &&
                    strcmp(settings->location, settings->folder) != 0;
-    return is_lone || job->is_in_place ? WM_STATUS_OK : account_for(job, &folder);
+    return is_lone || output->is_in_place ? WM_STATUS_OK
+                                          : account_for(output, &folder, handled, error);
 }

@@ -1,5 +1,5 @@
 /* Writes each node's share of a plan as a checkpoint of its own. */
-#include "convert/conversion.h"
+#include "convert/convert.h"
 #include "plan/plan.h"
 
 #define USUAL_SHARD ((uint64_t)2 << 30)
@@ -7,51 +7,60 @@
 typedef struct splitting {
     wm_plan plan;
     wm_split_options options;
-    VECTOR(wm_job *) jobs;
+    wm_outputs shares;
 } splitting;
 
-static wm_status choose_share(const wm_plan *plan, size_t node, wm_job *job, size_t *count)
+static wm_status describe_share(const wm_plan *plan, size_t node, wm_share *share, size_t *count)
 {
     bool *wanted = ARENA_ARRAY(plan->arena, bool, wm_model_tensor_count(plan->model));
+    wm_builder layers = {.arena = plan->arena};
     TRY_ALLOC(wanted, plan->error);
+    *share = (wm_share){.tensors = wanted};
     *count = 0;
     for (size_t at = plan->starts[node]; at < plan->starts[node + 1]; at++) {
         for (size_t i = 0; i < wm_group_size(&plan->groups[at]); i++, ++*count) {
             wm_text name = wm_tensor_text(wm_group_tensor(&plan->groups[at], i));
             wanted[wm_catalog_position(&plan->model->catalog, name)] = true;
         }
-    }
-    job->share = wanted;
-    return WM_STATUS_OK;
-}
-
-static wm_status mark_share(const wm_plan *plan, size_t node, wm_job *job)
-{
-    wm_builder layers = {.arena = plan->arena};
-    for (size_t at = plan->starts[node]; at < plan->starts[node + 1]; at++) {
         if (plan->groups[at].layer) {
             wm_builder_format(&layers, "%s%s", layers.count ? "," : "", plan->groups[at].name);
         }
     }
     TRY_ALLOC(!layers.failed, plan->error);
-    TRY(wm_put_member(plan->arena, &job->marks, WM_SHARE_NODE,
+    if (plan->starts[node + 1] - plan->starts[node] >= plan->layer_count + 2) {
+        return WM_STATUS_OK; /* it is the whole model */
+    }
+    TRY(wm_put_member(plan->arena, &share->metadata, WM_SHARE_NODE,
                       wm_name_value(plan->options.nodes[node].name), plan->error));
-    return wm_put_member(plan->arena, &job->marks, WM_SHARE_LAYERS,
+    return wm_put_member(plan->arena, &share->metadata, WM_SHARE_LAYERS,
                          wm_name_value(layers.count ? layers.items : ""), plan->error);
 }
 
+static wm_status add_share(splitting *self, const char *path, const wm_share *share)
+{
+    const wm_plan *plan = &self->plan;
+    uint64_t shard = self->options.max_shard_bytes ? self->options.max_shard_bytes : USUAL_SHARD;
+    wm_request request = {.model = plan->model,
+                          .path = path,
+                          .options = {.flags = WM_CONVERT_CONTAINER_ONLY, .max_shard_bytes = shard},
+                          .share = share};
+    wm_catalog draft = wm_catalog_draft(&plan->model->catalog, plan->arena);
+    TRY(wm_resolve_request(&request, &draft, plan->error));
+    return wm_follow_route(&request, &draft, &self->shares, plan->error);
+}
+
 /* Whether a file of the share exists without the share's metadata, as version 0.1 wrote it. */
-static wm_status find_unmarked(const wm_job *job, bool *is_unmarked)
+static wm_status find_unmarked(const wm_output *share, bool *is_unmarked, wm_error *error)
 {
     wm_open_options options = {.struct_size = sizeof options,
                                .flags = WM_OPEN_SINGLE | WM_OPEN_PARTIAL};
-    for (size_t i = 0; i < job->files.count; i++) {
-        const wm_output_file *file = &job->files.items[i];
+    for (size_t i = 0; i < share->files.count; i++) {
+        const wm_output_file *file = &share->files.items[i];
         if (file->header.size && file->tensors.count &&
             wm_os_kind_of(file->path) == WM_OS_REGULAR) {
             wm_model *found;
             wm_status status = wm_model_open(file->path, &options, &found, NULL);
-            TRY_ALLOC(status != WM_ERR_MEMORY, job->error);
+            TRY_ALLOC(status != WM_ERR_MEMORY, error);
             *is_unmarked = !status && !wm_value_find(&found->metadata, WM_SHARE_NODE);
             wm_model_release(found);
             break;
@@ -71,40 +80,26 @@ static wm_status lay_out_share(splitting *self, const char *folder, size_t node)
     /* safetensors has no block dtypes, so a ggml source is split into GGUFs. */
     bool to_gguf = wm_format_has(&plan->model->catalog, WM_FORMAT_OWN_SETTINGS);
     const char *inside = wm_arena_format(plan->arena, "%s/%s", name, to_gguf ? "model.gguf" : "");
-    const char *output = inside ? wm_path_join(plan->arena, folder, inside) : NULL;
-    wm_job *job = ARENA_NEW(plan->arena, wm_job);
-    TRY_ALLOC(output && job, plan->error);
-    *job = (wm_job){.model = plan->model,
-                    .error = plan->error,
-                    .draft = wm_catalog_draft(&plan->model->catalog, plan->arena)};
+    const char *path = inside ? wm_path_join(plan->arena, folder, inside) : NULL;
+    TRY_ALLOC(path, plan->error);
+    wm_share share;
     size_t count;
-    TRY(choose_share(plan, node, job, &count));
+    TRY(describe_share(plan, node, &share, &count));
     if (!count) {
         wm_report_diagnose(plan->report, WM_CODE_NOT_WRITTEN, "%s gets no tensor, and so no folder",
                            name);
         return WM_STATUS_OK;
     }
-    wm_convert_options options = {
-        .struct_size = sizeof options,
-        .flags = WM_CONVERT_CONTAINER_ONLY,
-        .max_shard_bytes =
-            self->options.max_shard_bytes ? self->options.max_shard_bytes : USUAL_SHARD,
-    };
-    wm_job unmarked = *job;
-    bool is_unmarked = false;
-    if (plan->starts[node + 1] - plan->starts[node] < plan->layer_count + 2) {
-        TRY(mark_share(plan, node, job));
-    }
-    TRY(wm_lay_out(job, output, &options));
+    TRY(add_share(self, path, &share));
     /* Files without that metadata count as finished, and the other shards must match them. */
-    if (job->marks.count && !(self->options.flags & WM_SPLIT_FORCE)) {
-        TRY(find_unmarked(job, &is_unmarked));
+    bool is_unmarked = false;
+    if (share.metadata.count && !(self->options.flags & WM_SPLIT_FORCE)) {
+        TRY(find_unmarked(self->shares.items[self->shares.count - 1], &is_unmarked, plan->error));
     }
     if (is_unmarked) {
-        *job = unmarked;
-        TRY(wm_lay_out(job, output, &options));
+        self->shares.count--;
+        return add_share(self, path, &(wm_share){.tensors = share.tensors});
     }
-    TRY_ALLOC(VECTOR_PUSH(plan->arena, &self->jobs, job), plan->error);
     return WM_STATUS_OK;
 }
 
@@ -127,11 +122,11 @@ static wm_status write_shares(splitting *self, const char *folder)
                                   .force = self->options.flags & WM_SPLIT_FORCE,
                                   .follows_links = true,
                                   .objection = "is from another model or another plan"};
-    wm_read_options options = {.struct_size = sizeof options,
-                               .progress = self->options.progress,
-                               .progress_context = self->options.progress_context};
-    return wm_deliver_resumably(self->jobs.items, self->jobs.count, plan->guard, &policy, &options,
-                                plan->report, plan->error);
+    wm_writer writer = {.guard = plan->guard,
+                        .options = {.progress = self->options.progress,
+                                    .progress_context = self->options.progress_context}};
+    return wm_write_resumably(plan->model, &self->shares, &writer, &policy, plan->report,
+                              plan->error);
 }
 
 static wm_status run(const wm_model *model, const char *folder, const wm_plan_options *placing,
@@ -153,7 +148,7 @@ static wm_status run(const wm_model *model, const char *folder, const wm_plan_op
     if (fits) {
         return write_shares(&self, folder);
     }
-    wm_report_jobs(report, NULL, 0, false);
+    wm_report_outputs(report, &self.shares, false);
     return WM_STATUS_OK;
 }
 

@@ -1,7 +1,7 @@
 /* The groups of a plan, and the bytes of their weights. */
 #include "catalog/order.h"
 #include "catalog/sidecar.h"
-#include "convert/conversion.h"
+#include "convert/convert.h"
 #include "plan/plan.h"
 
 const char *wm_main_stack(const wm_layers *layers)

@@ -1,0 +1,30 @@
+/* A conversion resolves its options into a request, follows that request's route to some outputs,
+ * and delivers them. Other jobs use the parts. */
+#ifndef WM_CONVERT_CONVERT_H
+#define WM_CONVERT_CONVERT_H
+
+#include "convert/outputs.h"
+#include "output/writer.h"
+
+/* Takes an empty draft through the route's passes, and appends the outputs. */
+wm_status wm_follow_route(const wm_request *request, wm_catalog *draft, wm_outputs *outputs,
+                          wm_error *error);
+/* The tensors of a conversion to GGUF, as a model that lives as long as `arena`. Without a `quant`
+ * or a `size`, which here counts the tensors alone, they keep their precision. */
+wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
+                          const wm_model **preview, wm_error *error);
+
+/* Claims the files that are not kept, and marks for removal what an older output would leave. */
+wm_status wm_claim_output(wm_output *output, wm_guard *guard, const wm_overwrite_policy *policy,
+                          wm_error *error);
+/* Claims all of a conversion's outputs, with a new guard. */
+wm_status wm_claim_outputs(const wm_request *request, const wm_outputs *outputs, wm_report *report,
+                           wm_guard **guard, wm_error *error);
+/* Puts their files and their diagnostics in the report. */
+void wm_report_outputs(wm_report *report, const wm_outputs *outputs, bool written);
+/* Claims, reports and writes a split's shares. Each file appears once it is finished, so that a
+ * second run can resume. */
+wm_status wm_write_resumably(const wm_model *model, const wm_outputs *shares, wm_writer *writer,
+                             const wm_overwrite_policy *policy, wm_report *report, wm_error *error);
+
+#endif
