@@ -35,7 +35,7 @@ static void print_real(const printer *self, const unsigned char *bytes, size_t w
     float narrow;
     memcpy(&wide, &bits, sizeof wide);
     memcpy(&narrow, &narrow_bits, sizeof narrow);
-    (self->json ? json_real : put_real)(width == 4 ? narrow : wide, width == 4);
+    put_real(width == 4 ? narrow : wide, width == 4 ? WM_DTYPE_F32 : WM_DTYPE_F64, self->json);
 }
 
 static void print_value(const printer *self, const unsigned char *bytes, size_t width)

@@ -2,7 +2,6 @@
 #include "print.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,78 +77,36 @@ void put_count(uint64_t number)
     put_bytes(digits + start, sizeof digits - start);
 }
 
-/* The length of the well-formed UTF-8 character at `text`, or 0. A NUL follows the text. */
-static size_t character_length(const unsigned char *text)
+/* Without `text`, it only measures. */
+typedef struct escaped {
+    char *text;
+    size_t size;
+} escaped;
+
+static void add_escaped(void *context, const void *piece, size_t size)
 {
-    size_t length = text[0] < 0x80   ? 1
-                    : text[0] < 0xC2 ? 0
-                    : text[0] < 0xE0 ? 2
-                    : text[0] < 0xF0 ? 3
-                    : text[0] < 0xF5 ? 4
-                                     : 0;
-    unsigned low = text[0] == 0xE0 ? 0xA0 : text[0] == 0xF0 ? 0x90 : 0x80;
-    unsigned high = text[0] == 0xED ? 0x9F : text[0] == 0xF4 ? 0x8F : 0xBF;
-    for (size_t i = 1; i < length; i++) {
-        if (text[i] < low || text[i] > high) {
-            return 0;
-        }
-        low = 0x80;
-        high = 0xBF;
+    escaped *self = context;
+    if (self->text) {
+        memcpy(self->text + self->size, piece, size);
+        self->text[self->size + size] = '\0';
     }
-    return length;
+    self->size += size;
 }
 
-static uint32_t code_point(const unsigned char *text, size_t length)
+size_t make_printable(const char *text, char *safe)
 {
-    uint32_t code = length == 1 ? text[0] : text[0] & (0x7FU >> length);
-    for (size_t i = 1; i < length; i++) {
-        code = code << 6 | (text[i] & 0x3FU);
-    }
-    return code;
-}
-
-/* Control characters, and also Unicode's line separators and bidirectional controls. */
-static bool is_control(uint32_t code)
-{
-    if (code < 0xA0) {
-        return code < ' ' || code >= 0x7F;
-    }
-    return code == 0x61C || code == 0x200E || code == 0x200F ||
-           (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
-}
-
-static size_t printable_length(const char *text)
-{
-    const unsigned char *at = (const unsigned char *)text;
-    size_t length = character_length(at);
-    while (length && !is_control(code_point(at, length))) {
-        at += length;
-        length = character_length(at);
-    }
-    return (size_t)(at - (const unsigned char *)text);
-}
-
-void make_printable(const char *text, char *safe)
-{
-    while (*text) {
-        size_t length = printable_length(text);
-        memcpy(safe, text, length);
-        safe += length;
-        text += length;
-        if (*text) {
-            unsigned char byte = (unsigned char)*text++;
-            safe += byte == '\n' ? snprintf(safe, 5, "\\n") : snprintf(safe, 5, "\\x%02x", byte);
-        }
-    }
-    *safe = '\0';
+    escaped result = {safe, 0};
+    wm_print_text(text, false, add_escaped, &result);
+    return result.size;
 }
 
 const char *printable(const char *text)
 {
-    if (!text[printable_length(text)]) {
+    size_t size = make_printable(text, NULL);
+    if (size == strlen(text)) {
         return text;
     }
-    char *safe = allocate(strlen(text) + 1, 4);
+    char *safe = allocate(size + 1, 1);
     make_printable(text, safe);
     return safe;
 }
@@ -180,113 +137,28 @@ const char *format_counted(uint64_t number, const char *noun)
     return format_string("%s %s%s", format_count(number), noun, number == 1 ? "" : "s");
 }
 
-static bool is_finite(double value)
+static void put_piece(void *context, const void *text, size_t size)
 {
-    return fabs(value) < HUGE_VAL;
+    (void)context;
+    put_bytes(text, size);
 }
 
-void put_real(double value, bool is_float)
+void put_real(double value, wm_dtype dtype, bool as_json)
 {
-    if (!is_finite(value)) {
-        put(value != value ? "NaN" : value < 0 ? "-Infinity" : "Infinity");
-        return;
-    }
-    char text[32];
-    for (int digits = is_float ? 6 : 15; digits <= 17; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if (is_float ? strtof(text, NULL) == (float)value : strtod(text, NULL) == value) {
-            break;
-        }
-    }
-    put(text);
-    if (!strpbrk(text, ".e")) {
-        put(".0");
-    }
-}
-
-void json_real(double value, bool is_float)
-{
-    const char *quote = is_finite(value) ? "" : "\"";
-    put(quote);
-    put_real(value, is_float);
-    put(quote);
-}
-
-static void json_bytes(const char *text, size_t size)
-{
-    const unsigned char *at = (const unsigned char *)text;
-    const unsigned char *end = at + size;
-    put_bytes("\"", 1);
-    while (at < end) {
-        const unsigned char *start = at;
-        while (*at >= ' ' && *at < 0x7F && *at != '"' && *at != '\\') {
-            at++;
-        }
-        put_bytes(start, (size_t)(at - start));
-        if (at == end) {
-            break;
-        }
-        size_t length = character_length(at);
-        if (!length) {
-            put("\\ufffd");
-        } else if (*at == '"' || *at == '\\' || *at == '\n') {
-            put_format("\\%c", *at == '\n' ? 'n' : *at);
-        } else if (is_control(code_point(at, length))) {
-            put_format("\\u%04" PRIx32, code_point(at, length));
-        } else {
-            put_bytes(at, length);
-        }
-        at += length ? length : 1;
-    }
-    put_bytes("\"", 1);
+    wm_print_real(value, dtype, as_json, put_piece, NULL);
 }
 
 void json_string(const char *text)
 {
     if (text) {
-        json_bytes(text, strlen(text));
+        wm_print_text(text, true, put_piece, NULL);
     } else {
         put("null");
     }
 }
 
-static void json_container(const wm_value *value, bool is_object)
-{
-    put(is_object ? "{" : "[");
-    for (size_t i = 0; i < wm_value_count(value); i++) {
-        put(i ? ", " : "");
-        if (is_object) {
-            json_string(wm_value_key(value, i));
-            put(": ");
-        }
-        json_value(item_of(value, i));
-    }
-    put(is_object ? "}" : "]");
-}
-
 void json_value(const wm_value *value)
 {
-    switch (wm_value_type_of(value)) {
-    case WM_VALUE_BOOL:
-        put(wm_value_bool(value) ? "true" : "false");
-        break;
-    case WM_VALUE_INT:
-        put_format("%" PRId64, wm_value_int(value));
-        break;
-    case WM_VALUE_UINT:
-        put_count(wm_value_uint(value));
-        break;
-    case WM_VALUE_FLOAT:
-        json_real(wm_value_float(value), wm_value_dtype(value) == WM_DTYPE_F32);
-        break;
-    case WM_VALUE_STRING:
-        json_bytes(wm_value_string(value), wm_value_count(value));
-        break;
-    case WM_VALUE_ARRAY:
-    case WM_VALUE_OBJECT:
-        json_container(value, wm_value_type_of(value) == WM_VALUE_OBJECT);
-        break;
-    default:
-        put("null");
-    }
+    wm_error error;
+    require(wm_print_value(value, put_piece, NULL, &error), &error);
 }

@@ -12,8 +12,9 @@ void put_verdict(bool is_good, const char *text);
 void put_count(uint64_t number);
 void flush_output(void);
 
-/* Escapes control characters and invalid UTF-8. `safe` must be four times as large as `text`. */
-void make_printable(const char *text, char *safe);
+/* Escapes control characters and invalid UTF-8, and gives the length. `safe` is NULL, or four times
+ * as large as `text`. */
+size_t make_printable(const char *text, char *safe);
 const char *printable(const char *text);
 
 const char *format_size(uint64_t bytes);   /* "1.21 GiB" */
@@ -21,13 +22,10 @@ const char *format_count(uint64_t number); /* "90,427" */
 /* "1 file", "2 files" */
 const char *format_counted(uint64_t number, const char *noun);
 
-/* The shortest decimal that round-trips as a double, or as a float. */
-void put_real(double value, bool is_float);
+void put_real(double value, wm_dtype dtype, bool as_json);
 
 /* NULL is written as null. */
 void json_string(const char *text);
-/* JSON has no NaN or infinity, so those are written as the strings that name them. */
-void json_real(double value, bool is_float);
 void json_value(const wm_value *value);
 
 enum {

@@ -199,6 +199,20 @@ WEIGHTMAP_API const wm_value *wm_value_item(const wm_value *value, size_t index,
 WEIGHTMAP_API wm_status wm_value_json(const wm_value *value, char *buffer, size_t capacity,
                                       size_t *size, wm_error *error);
 
+/* ---- Printing, as the command line does: safe for a terminal, whatever a file holds ---- */
+
+/* Receives the next piece of the text, which is not terminated. */
+typedef void (*wm_print_fn)(void *context, const void *text, size_t size);
+
+/* One line of JSON, in which NaN and the infinities are the strings that name them. */
+WEIGHTMAP_API wm_status wm_print_value(const wm_value *value, wm_print_fn print, void *context,
+                                       wm_error *error);
+/* Escapes control characters, Unicode's too, and invalid UTF-8: as \xNN, or in a JSON string. */
+WEIGHTMAP_API void wm_print_text(const char *text, bool as_json, wm_print_fn print, void *context);
+/* With as few digits as read back as the same F32, or for any other dtype the same F64. */
+WEIGHTMAP_API void wm_print_real(double real, wm_dtype dtype, bool as_json, wm_print_fn print,
+                                 void *context);
+
 /* ---- Models ---- */
 
 typedef struct wm_model wm_model;

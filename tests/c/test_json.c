@@ -94,6 +94,28 @@ static void windows_encodings_read_the_same(void)
     CHECK_EQUAL(wm_value_int(parsed("\xEF\xBB\xBF\r\n7\r\n")), 7);
 }
 
+static void append(void *builder, const void *text, size_t size)
+{
+    wm_builder_add(builder, text, size);
+}
+
+static void a_terminal_gets_no_control_characters(void)
+{
+    static const char text[] = "\"\n\x7F\xC2\x85\xFF\xC3\xA9 ";
+    wm_builder out = {.arena = &scratch};
+    wm_print_text(text, false, append, &out);
+    CHECK_STRING(out.items, "\"\\n\\x7f\\xc2\\x85\\xff\xC3\xA9 ");
+    out.count = 0;
+    wm_print_text(text, true, append, &out);
+    CHECK_STRING(out.items, "\"\\\"\\n\\u007f\\u0085\\ufffd\xC3\xA9 \"");
+    out.count = 0;
+    CHECK_OK(wm_print_value(parsed("{\"a\":[1,2e0,-1e999,{}]}"), append, &out, &last_error));
+    CHECK_STRING(out.items, "{\"a\": [1, 2.0, \"-Infinity\", {}]}");
+    out.count = 0;
+    wm_print_real((double)0.1F, WM_DTYPE_F32, false, append, &out);
+    CHECK_STRING(out.items, "0.1");
+}
+
 static const char *suite;
 
 static void the_suite_is_accepted(void)
@@ -120,6 +142,7 @@ void run_tests(void)
     RUN(deep_nesting_meets_a_limit);
     RUN(every_token_may_straddle_a_window);
     RUN(windows_encodings_read_the_same);
+    RUN(a_terminal_gets_no_control_characters);
     suite = getenv("JSON_SUITE");
     if (suite) {
         RUN(the_suite_is_accepted);

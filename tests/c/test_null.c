@@ -66,6 +66,9 @@ static void questions_are_refused(void)
     REFUSED(wm_model_select(model, NULL, 0, tensors, NULL, error));
     REFUSED(wm_layers_find(NULL, NULL, &layers, error));
     REFUSED(wm_layers_find(model, NULL, NULL, error));
+    REFUSED(wm_print_value(wm_model_metadata(model), NULL, NULL, error));
+    wm_print_text(NULL, true, NULL, NULL);
+    wm_print_real(1, WM_DTYPE_F32, true, NULL, NULL);
 }
 
 static void reading_is_refused(void)

@@ -1,4 +1,4 @@
-/* Writes strict JSON. */
+/* Writes strict JSON for files, and JSON or text that is safe to show on a terminal. */
 #include "syntax/json_write.h"
 
 #include <math.h>
@@ -8,39 +8,76 @@
 #include "base/arguments.h"
 #include "base/utf8.h"
 
-void wm_json_write_escaped(wm_builder *out, wm_text text)
+typedef struct printer {
+    wm_print_fn print;
+    void *context;
+    enum {
+        FILE_JSON,
+        TERMINAL_JSON,
+        TERMINAL_TEXT
+    } dialect;
+    int indent; /* of the current line; negative if all is on one */
+} printer;
+
+static void put(const printer *out, const char *text)
+{
+    out->print(out->context, text, strlen(text));
+}
+
+/* A terminal also acts on DEL, C1 controls, line separators and bidirectional controls. */
+static bool needs_escape(const printer *out, uint32_t code)
+{
+    if (code < 0x7F) {
+        return code < ' ' || (out->dialect != TERMINAL_TEXT && (code == '"' || code == '\\'));
+    }
+    return out->dialect != FILE_JSON &&
+           (code < 0xA0 || code == 0x61C || code == 0x200E || code == 0x200F ||
+            (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069));
+}
+
+static void put_escaped(const printer *out, wm_text text)
 {
     size_t written = 0;
     for (size_t at = 0; at < text.size;) {
         uint32_t code = (unsigned char)text.data[at];
         size_t length = code < 0x80 ? 1 : wm_utf8_decode(text.data + at, text.size - at, &code);
-        if (length && code >= ' ' && code != '"' && code != '\\') {
+        if (length && !needs_escape(out, code)) {
             at += length;
             continue;
         }
-        wm_builder_add(out, text.data + written, at - written);
-        if (length && code >= ' ') {
-            wm_builder_add(out, (char[]){'\\', (char)code}, 2);
+        char escape[12];
+        code = length ? code : WM_REPLACEMENT_CHARACTER;
+        if (code == '"' || code == '\\' || (code == '\n' && out->dialect != FILE_JSON)) {
+            snprintf(escape, sizeof escape, "\\%c", code == '\n' ? 'n' : (char)code);
+        } else if (out->dialect == TERMINAL_TEXT) {
+            snprintf(escape, sizeof escape, "\\x%02x", (unsigned char)text.data[at]);
+            length = 1;
         } else {
-            wm_builder_format(out, "\\u%04" PRIx32,
-                              length ? code : (uint32_t)WM_REPLACEMENT_CHARACTER);
+            snprintf(escape, sizeof escape, "\\u%04" PRIx32, code);
         }
-        written = ++at;
+        out->print(out->context, text.data + written, at - written);
+        put(out, escape);
+        at += length ? length : 1;
+        written = at;
     }
-    wm_builder_add(out, text.data + written, text.size - written);
+    out->print(out->context, text.data + written, text.size - written);
 }
 
-void wm_json_write_string(wm_builder *out, wm_text text)
+static void put_string(const printer *out, wm_text text)
 {
-    wm_builder_add(out, "\"", 1);
-    wm_json_write_escaped(out, text);
-    wm_builder_add(out, "\"", 1);
+    put(out, "\"");
+    put_escaped(out, text);
+    put(out, "\"");
 }
 
-static void write_real(wm_builder *out, double real, bool is_float)
+static void put_real(const printer *out, double real, bool is_float)
 {
+    static const char *const not_finite[][3] = {
+        [FILE_JSON] = {"null", "1e999", "-1e999"},
+        [TERMINAL_JSON] = {"\"NaN\"", "\"Infinity\"", "\"-Infinity\""},
+        [TERMINAL_TEXT] = {"NaN", "Infinity", "-Infinity"}};
     if (!(fabs(real) < HUGE_VAL)) {
-        wm_builder_string(out, real > 0 ? "1e999" : real < 0 ? "-1e999" : "null");
+        put(out, not_finite[out->dialect][real > 0 ? 1 : real < 0 ? 2 : 0]);
         return;
     }
     char text[40];
@@ -52,96 +89,104 @@ static void write_real(wm_builder *out, double real, bool is_float)
     }
     /* The locale's decimal point may be anything. */
     size_t whole = strspn(text, "-0123456789");
-    wm_builder_add(out, text, whole);
-    wm_builder_string(out, !text[whole] ? ".0" : text[whole] == 'e' ? "" : ".");
-    wm_builder_string(out, text + whole + strcspn(text + whole, "0123456789e"));
+    out->print(out->context, text, whole);
+    put(out, !text[whole] ? ".0" : text[whole] == 'e' ? "" : ".");
+    put(out, text + whole + strcspn(text + whole, "0123456789e"));
 }
 
-/* `indent` is negative for none. */
-static wm_status write_value(wm_builder *out, const wm_value *value, int indent, wm_error *error);
+static wm_status put_value(const printer *out, const wm_value *value, wm_error *error);
 
-static void new_line(wm_builder *out, int indent)
+static void new_line(const printer *out)
 {
-    if (indent >= 0) {
-        wm_builder_format(out, "\n%*s", indent, "");
+    for (int i = 0; i <= out->indent; i++) {
+        put(out, i ? " " : "\n");
     }
 }
 
-typedef struct container {
-    wm_builder *out;
-    int indent; /* of its items */
-} container;
-
-static void start_item(const container *self, size_t index)
+static void start_item(const printer *out, size_t index)
 {
-    wm_builder_string(self->out, index ? "," : "");
-    new_line(self->out, self->indent);
+    put(out, !index ? "" : out->dialect == FILE_JSON ? "," : ", ");
+    new_line(out);
 }
 
-static wm_status write_item(void *context, size_t index, const wm_value *item, wm_error *error)
+static wm_status put_item(void *context, size_t index, const wm_value *item, wm_error *error)
 {
-    const container *self = context;
-    start_item(self, index);
-    return write_value(self->out, item, self->indent, error);
+    start_item(context, index);
+    return put_value(context, item, error);
 }
 
-static wm_status write_members(const container *self, const wm_value *object, wm_error *error)
-{
-    for (size_t i = 0; i < object->count; i++) {
-        start_item(self, i);
-        wm_json_write_string(self->out, wm_text_of(object->as.members[i].key));
-        wm_builder_string(self->out, self->indent < 0 ? ":" : ": ");
-        TRY(write_value(self->out, &object->as.members[i].value, self->indent, error));
-    }
-    return WM_STATUS_OK;
-}
-
-static wm_status write_container(wm_builder *out, const wm_value *value, int indent,
-                                 wm_error *error)
+static wm_status put_container(const printer *out, const wm_value *value, wm_error *error)
 {
     bool is_object = value->type == WM_VALUE_OBJECT;
-    container self = {.out = out, .indent = indent < 0 ? indent : indent + 2};
-    wm_builder_string(out, is_object ? "{" : "[");
-    if (is_object) {
-        TRY(write_members(&self, value, error));
-    } else {
-        TRY(wm_value_each(value, write_item, &self, error));
+    printer inner = *out;
+    inner.indent += out->indent < 0 ? 0 : 2;
+    put(out, is_object ? "{" : "[");
+    for (size_t i = 0; is_object && i < value->count; i++) {
+        start_item(&inner, i);
+        put_string(out, wm_text_of(value->as.members[i].key));
+        put(out, out->dialect == FILE_JSON && out->indent < 0 ? ":" : ": ");
+        TRY(put_value(&inner, &value->as.members[i].value, error));
     }
-    new_line(out, value->count ? indent : -1);
-    wm_builder_string(out, is_object ? "}" : "]");
+    if (!is_object) {
+        TRY(wm_value_each(value, put_item, &inner, error));
+    }
+    if (value->count) {
+        new_line(out);
+    }
+    put(out, is_object ? "}" : "]");
     return WM_STATUS_OK;
 }
 
-static wm_status write_value(wm_builder *out, const wm_value *value, int indent, wm_error *error)
+static wm_status put_value(const printer *out, const wm_value *value, wm_error *error)
 {
-    switch (value->type) {
+    char digits[24];
+    switch (wm_value_type_of(value)) {
     case WM_VALUE_BOOL:
-        wm_builder_string(out, value->as.integer ? "true" : "false");
+        put(out, value->as.integer ? "true" : "false");
         break;
     case WM_VALUE_INT:
-        wm_builder_format(out, "%" PRId64, value->as.integer);
+        snprintf(digits, sizeof digits, "%" PRId64, value->as.integer);
+        put(out, digits);
         break;
     case WM_VALUE_UINT:
-        wm_builder_format(out, "%" PRIu64, value->as.large);
+        snprintf(digits, sizeof digits, "%" PRIu64, value->as.large);
+        put(out, digits);
         break;
     case WM_VALUE_FLOAT:
-        write_real(out, value->as.real, value->dtype == WM_DTYPE_F32);
+        put_real(out, value->as.real, value->dtype == WM_DTYPE_F32);
         break;
     case WM_VALUE_STRING:
-        wm_json_write_string(out, (wm_text){value->as.string, value->count});
+        put_string(out, (wm_text){value->as.string, value->count});
         break;
     case WM_VALUE_ARRAY:
     case WM_VALUE_OBJECT:
-        return write_container(out, value, indent, error);
+        return put_container(out, value, error);
     default:
-        wm_builder_string(out, "null");
+        put(out, "null");
     }
     return WM_STATUS_OK;
+}
+
+/* ---- For files ---- */
+
+static void append(void *builder, const void *text, size_t size)
+{
+    wm_builder_add(builder, text, size);
+}
+
+void wm_json_write_escaped(wm_builder *out, wm_text text)
+{
+    put_escaped(&(printer){append, out, FILE_JSON, -1}, text);
+}
+
+void wm_json_write_string(wm_builder *out, wm_text text)
+{
+    put_string(&(printer){append, out, FILE_JSON, -1}, text);
 }
 
 wm_status wm_json_write(wm_builder *out, const wm_value *value, bool indented, wm_error *error)
 {
-    TRY(write_value(out, value, indented ? 0 : -1, error));
+    TRY(put_value(&(printer){append, out, FILE_JSON, indented ? 0 : -1}, value, error));
     wm_builder_string(out, indented ? "\n" : "");
     TRY_ALLOC(!out->failed, error);
     return WM_STATUS_OK;
@@ -174,4 +219,29 @@ wm_status wm_value_json(const wm_value *value, char *buffer, size_t capacity, si
     }
     wm_arena_free(&arena);
     return status;
+}
+
+/* ---- For a terminal ---- */
+
+wm_status wm_print_value(const wm_value *value, wm_print_fn print, void *context, wm_error *error)
+{
+    REQUIRE(print, "the function that prints", error);
+    return put_value(&(printer){print, context, TERMINAL_JSON, -1}, value, error);
+}
+
+void wm_print_text(const char *text, bool as_json, wm_print_fn print, void *context)
+{
+    if (text && print && as_json) {
+        put_string(&(printer){print, context, TERMINAL_JSON, -1}, wm_text_of(text));
+    } else if (text && print) {
+        put_escaped(&(printer){print, context, TERMINAL_TEXT, -1}, wm_text_of(text));
+    }
+}
+
+void wm_print_real(double real, wm_dtype dtype, bool as_json, wm_print_fn print, void *context)
+{
+    if (print) {
+        put_real(&(printer){print, context, as_json ? TERMINAL_JSON : TERMINAL_TEXT, -1}, real,
+                 dtype == WM_DTYPE_F32);
+    }
 }
