@@ -159,6 +159,43 @@ const wm_value *wm_value_item(const wm_value *value, size_t index, wm_error *err
     return wm_value_items(value, &items, error) ? NULL : &items[index];
 }
 
+static bool is_number(const wm_value *value)
+{
+    return value->type >= WM_VALUE_BOOL && value->type <= WM_VALUE_FLOAT;
+}
+
+bool wm_values_equal(const wm_value *a, const wm_value *b)
+{
+    if (is_number(a) && is_number(b)) {
+        return wm_value_float(a) + wm_value_bool(a) == wm_value_float(b) + wm_value_bool(b);
+    }
+    if (a->type != b->type || a->count != b->count) {
+        return false;
+    }
+    if (a->type == WM_VALUE_STRING) {
+        return memcmp(a->as.string, b->as.string, a->count) == 0;
+    }
+    for (size_t i = 0; i < a->count; i++) {
+        const wm_value *left = wm_value_item(a, i, NULL);
+        const wm_value *right = wm_value_item(b, i, NULL);
+        if (!left || !right || !wm_values_equal(left, right)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool wm_is_among(const wm_value *value, const wm_value *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        const wm_value *item = wm_value_item(list, i, NULL);
+        if (item && wm_values_equal(value, item)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 wm_member *wm_find_member(const wm_members *members, const char *key)
 {
     for (size_t i = members->count; i-- > 0;) {

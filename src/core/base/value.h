@@ -62,6 +62,10 @@ wm_status wm_value_items(const wm_value *array, const wm_value **items, wm_error
 /* Goes through an array once, without loading a lazy one. */
 wm_status wm_value_each(const wm_value *array, wm_item_fn take, void *context, wm_error *error);
 
+/* Numbers are equal by their value, whatever their types. */
+bool wm_values_equal(const wm_value *a, const wm_value *b);
+bool wm_is_among(const wm_value *value, const wm_value *list);
+
 static inline wm_value wm_bool_value(bool truth)
 {
     return (wm_value){.type = WM_VALUE_BOOL, .as.integer = truth};
@@ -86,6 +90,12 @@ static inline wm_value wm_float_value(double real)
 static inline wm_value wm_string_value(wm_text text)
 {
     return (wm_value){.type = WM_VALUE_STRING, .count = text.size, .as.string = text.data};
+}
+
+/* The same, or null for NULL. */
+static inline wm_value wm_name_value(const char *name)
+{
+    return name ? wm_string_value(wm_text_of(name)) : (wm_value){0};
 }
 
 static inline wm_value wm_array_value(const wm_value *items, size_t count)

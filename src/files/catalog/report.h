@@ -57,12 +57,6 @@ static inline wm_value wm_list_value(const wm_list *list)
     return wm_array_value(list->items, list->count);
 }
 
-/* The string is not copied. NULL gives a null. */
-static inline wm_value wm_name_value(const char *name)
-{
-    return name ? wm_string_value(wm_text_of(name)) : (wm_value){0};
-}
-
 /* Reserves the memory that finishing the report needs. The guard calls it before changing a file,
  * since a job must not fail afterwards. */
 wm_status wm_report_reserve(wm_report *report, wm_error *error);

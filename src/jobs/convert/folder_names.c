@@ -260,7 +260,8 @@ static wm_status report_missing(const wm_request *request, wm_catalog *draft, co
 static bool is_described_by_rules(const wm_catalog *draft, const wm_config *config)
 {
     wm_catalog scratch = wm_catalog_draft(draft, draft->arena);
-    return wm_check_config(config, &scratch, NULL) == WM_STATUS_OK;
+    wm_config copy = *config;
+    return wm_check_config(&copy, &scratch, NULL) == WM_STATUS_OK;
 }
 
 static wm_status check_family(const wm_request *request, wm_catalog *draft, wm_config *config,

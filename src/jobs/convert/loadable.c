@@ -61,8 +61,8 @@ static wm_status state_space_prefix(const char *path, wm_catalog *draft, const w
                                     wm_error *error)
 {
     const char *kind = wm_value_string(wm_value_find(config->metadata, TOKENIZER));
-    if (!wm_starts_with(config->name, "gemma") || !kind || strcmp(kind, "llama") != 0 ||
-        wm_value_find(config->metadata, SPACE_PREFIX)) {
+    if (!(config->family->flags & WM_FAMILY_NO_SPACE_PREFIX) || !kind ||
+        strcmp(kind, "llama") != 0 || wm_value_find(config->metadata, SPACE_PREFIX)) {
         return WM_STATUS_OK;
     }
     TRY(wm_catalog_add_metadata(draft, SPACE_PREFIX, wm_typed(wm_bool_value(false), WM_DTYPE_BOOL),

@@ -35,7 +35,7 @@ static wm_status keep_first_slices(const wm_request *request, wm_catalog *draft,
     wm_config config;
     TRY(read_source_config(request, draft, &config, error));
     const wm_tensor *whole = *tensor;
-    uint64_t layers = wm_value_uint(wm_config_get(&config, "num_hidden_layers"));
+    uint64_t layers = config.hparams.layer_count;
     if (whole->rank != 2 || layers < request->first_layers ||
         (uint64_t)whole->shape[axis] % layers) {
         return wm_catalog_diagnose(draft, WM_CODE_PARTIAL_OUTPUT, error,
@@ -73,9 +73,8 @@ wm_status wm_check_last_layer(const wm_request *request, const wm_catalog *draft
     if (!config.family || !(config.family->flags & WM_FAMILY_ENDS_UNWINDOWED)) {
         return WM_STATUS_OK;
     }
-    const wm_value *slides = wm_config_get(&config, "$slides");
     uint64_t last = request->first_layers - 1;
-    while (last < wm_value_count(slides) && wm_value_bool(&slides->as.items[last])) {
+    while (wm_scope_at(&config, last).layer->mask == WM_MASK_SLIDING) {
         last++;
     }
     if (last < request->first_layers) {
@@ -132,7 +131,9 @@ static wm_status count_sliding_layers(const wm_catalog *draft, uint64_t *sliding
         return WM_STATUS_OK;
     }
     /* The last layer of each period has full attention. */
-    uint64_t period = wm_value_uint(pattern ? pattern : wm_config_get(&config, "$period"));
+    uint64_t period = pattern                          ? wm_value_uint(pattern)
+                      : config.hparams.ssm.conv_kernel ? 0
+                                                       : config.hparams.layer_period;
     *sliding = period ? period - 1 : 0;
     return WM_STATUS_OK;
 }
@@ -148,12 +149,8 @@ static wm_status note_recurrent_layers(const wm_request *request, wm_catalog *dr
         return WM_STATUS_OK;
     }
     TRY(wm_read_config(&config, error));
-    const wm_value *attends = wm_config_get(&config, "$attends");
-    size_t first = 0;
-    while (first < wm_value_count(attends) && !wm_value_bool(&attends->as.items[first])) {
-        first++;
-    }
-    if (first < request->first_layers || first == wm_value_count(attends)) {
+    size_t first = wm_first_layer(&config, wm_attends);
+    if (first < request->first_layers || first == config.hparams.layer_count) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(

@@ -7,7 +7,6 @@
 #include "catalog/layer_name.h"
 #include "catalog/ledger.h"
 #include "family/mapper.h"
-#include "family/roles.h"
 
 typedef struct checking {
     wm_mapper mapper; /* first, so that visit_site() can cast the mapper to this */
@@ -51,7 +50,7 @@ static wm_status compare_shape(checking *self, const wm_tensor *tensor, const in
 static wm_status visit_site(wm_mapper *mapper, const wm_site *site)
 {
     const wm_rule *rule = site->rule;
-    wm_scope scope = wm_scope_at(mapper, site);
+    wm_scope at = wm_scope_at(mapper->config, site->layer);
     int64_t shape[WM_RANK_MAX];
     size_t rank;
     bool has_experts = strchr(rule->source, '@') != NULL;
@@ -61,11 +60,7 @@ static wm_status visit_site(wm_mapper *mapper, const wm_site *site)
         if (!tensor) {
             break;
         }
-        TRY(wm_evaluate_shape(&scope, rule->shape, shape, &rank));
-        if (site->is_bias && rank > 1) {
-            shape[0] = shape[wm_rule_transposes(rule) ? rank - 1 : 0];
-            rank = 1;
-        }
+        TRY(wm_shape_of(&at, rule, site->is_bias, shape, &rank, mapper->error));
         TRY(compare_shape((checking *)mapper, tensor, shape, rank));
     }
     return WM_STATUS_OK;

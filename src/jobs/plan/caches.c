@@ -30,7 +30,7 @@ static wm_dtype cache_dtype(const wm_plan *plan)
 
 uint64_t wm_trained_context(const wm_plan *plan)
 {
-    uint64_t tokens = wm_value_uint(wm_config_get(&plan->settings, "max_position_embeddings"));
+    uint64_t tokens = plan->settings.hparams.trained_context;
     return tokens ? wm_min(tokens, INT32_MAX) : INT32_MAX;
 }
 
@@ -48,7 +48,7 @@ static wm_status find_caches(wm_plan *plan)
 {
     wm_cache cache;
     const char *stack = wm_main_stack(plan->layers);
-    TRY(wm_measure_layer_caches(&plan->settings, &cache, plan->error));
+    TRY(wm_measure_layer_caches(&plan->settings, plan->arena, &cache, plan->error));
     plan->cache_is_known = cache.layer_count && plan->layer_count;
     for (size_t i = 1; i <= plan->layer_count; i++) {
         wm_plan_group *group = &plan->groups[i];
@@ -112,7 +112,7 @@ void wm_describe_caches(wm_plan *plan)
         snprintf(sliding, sizeof sliding, ", and at most %" PRIu64 " tokens in a sliding layer",
                  window);
     }
-    bool is_latent = config->family->flags & WM_FAMILY_LATENT_CACHE;
+    bool is_latent = config->hparams.usual.mixer == WM_MIXER_LATENT_ATTENTION;
     WM_ASSUME(plan, "the KV cache is for one sequence of %" PRIu64 " tokens in %s, in %s: %s%s%s",
               plan->options.context, wm_dtypes[cache_dtype(plan)].name, wm_main_stack(plan->layers),
               is_latent ? "the latent form" : "a key and a value for each KV head", sliding,

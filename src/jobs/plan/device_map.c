@@ -104,8 +104,7 @@ static bool has_tied_head(const wm_plan *plan)
     if (!head) {
         return plan->lacks_head;
     }
-    return head->tied_to || plan->embedding->tied_to == head ||
-           wm_value_bool(wm_config_get(&plan->settings, "tie_word_embeddings")) ||
+    return head->tied_to || plan->embedding->tied_to == head || plan->settings.hparams.is_tied ||
            wm_value_bool(wm_value_find(plan->config, "tie_word_embeddings")) ||
            strcmp(plan->embedding->name, "shared.weight") == 0;
 }

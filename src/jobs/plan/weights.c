@@ -115,8 +115,7 @@ static bool may_tie_head(const wm_plan *plan)
                                           "*MaskedLM"};
     if (config->source == WM_CONFIG_GGUF && wm_model_find(plan->model, "token_embd.weight")) {
         /* llama.cpp has this key for models that only embed. */
-        return wm_value_flag(wm_config_get(config, "is_causal"), true) &&
-               !(config->family && config->family->flags & WM_FAMILY_ENCODER);
+        return config->hparams.is_causal;
     }
     const wm_value *tied = wm_value_find(plan->config, "tie_word_embeddings");
     const char *class = wm_class_of(plan->config);

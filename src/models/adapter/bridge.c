@@ -65,7 +65,7 @@ static wm_status map_back(wm_config *config, const wm_name_set *names, wm_catalo
 {
     const wm_tensor *embedding = wm_catalog_find(draft, wm_text_of("token_embd.weight"));
     if (embedding && embedding->rank) {
-        TRY(wm_config_set(config, "vocab_size", wm_int_value(embedding->shape[0]), error));
+        wm_resize_vocabulary(config, (uint64_t)embedding->shape[0]);
     }
     return wm_map_to_variants(config, names, draft, error);
 }

@@ -174,12 +174,13 @@ wm_status wm_check_coverage(const wm_adapter *adapter, const wm_bridge *bridge,
     if (!adapter->config) {
         return WM_STATUS_OK;
     }
-    const wm_value *depth = bridge->family ? wm_config_get(bridge->common, "num_hidden_layers")
-                                           : wm_value_find(bridge->base.given, "num_hidden_layers");
+    uint64_t depth = bridge->family
+                         ? bridge->common->hparams.layer_count
+                         : wm_value_uint(wm_value_find(bridge->base.given, "num_hidden_layers"));
     coverage self = {.adapter = adapter,
                      .family = base->family,
                      .arena = adapter->catalog->arena,
-                     .depth = wm_value_uint(depth)};
+                     .depth = depth};
     for (size_t i = 0; i < adapter->changes.count; i++) {
         TRY(enter_change(&self, &adapter->changes.items[i]));
     }

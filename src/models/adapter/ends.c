@@ -13,7 +13,7 @@ static wm_status check_untying(const wm_merging *self, const wm_embeddings *embe
     const wm_bridge *bridge = &self->bridge;
     /* An encoder-decoder scales its output if the two are tied. */
     bool has_encoder =
-        wm_config_get(bridge->common, "num_decoder_layers") ||
+        bridge->common->hparams.decoder_layer_count ||
         wm_value_flag(wm_value_find(bridge->base.whole, "is_encoder_decoder"), false);
     bool is_fixed = embeds->are_always_tied && bridge->base.source == WM_CONFIG_GGUF;
     if (!has_encoder && !is_fixed) {
@@ -39,8 +39,7 @@ static wm_status untie(wm_merging *self, wm_finder *base, const wm_embeddings *e
         TRY(wm_finder_add(base, shared, embeds->head.text, self->error));
     }
     TRY(wm_change_config(self, "tie_word_embeddings", wm_bool_value(false)));
-    TRY(wm_config_set(self->bridge.common, "tie_word_embeddings", wm_bool_value(false),
-                      self->error));
+    self->bridge.common->hparams.is_tied = false;
     return wm_catalog_diagnose(
         &self->model->catalog, WM_CODE_UNTIED_HEAD, self->error,
         "%s changes the embedding and the head in different ways, so they are no "

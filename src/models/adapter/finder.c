@@ -95,8 +95,7 @@ static wm_embeddings embeddings_by_rules(const wm_bridge *bridge)
             }
         }
     }
-    embeds.are_tied = *embeds.head.text &&
-                      wm_value_flag(wm_config_get(bridge->common, "tie_word_embeddings"), false);
+    embeds.are_tied = *embeds.head.text && bridge->common->hparams.is_tied;
     return embeds;
 }
 

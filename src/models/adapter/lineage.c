@@ -158,7 +158,7 @@ static wm_status compare_architectures(const wm_adapter *self, const wm_bridge *
         return WM_STATUS_OK;
     }
     if (bridge->family && bridge->base.source != WM_CONFIG_GGUF) {
-        TRY(wm_config_architecture(bridge->common, &name, self->error));
+        name = wm_config_architecture(bridge->common);
     }
     if (!name || strcmp(name, self->architecture) == 0) {
         return WM_STATUS_OK;

@@ -180,7 +180,7 @@ static wm_status add_keys(const translating *self)
     const char *base = self->adapter.base_name ? self->adapter.base_name : "";
     const char *architecture = self->bridge.base.name;
     if (self->bridge.base.source != WM_CONFIG_GGUF) {
-        TRY(wm_config_architecture(self->bridge.common, &architecture, self->error));
+        architecture = wm_config_architecture(self->bridge.common);
     }
     const wm_member keys[] = {
         {"general.architecture", wm_string_value(wm_text_of(architecture))},

@@ -1,56 +1,61 @@
-/* Computes each layer's cache size from the family's formulas. */
+/* Computes each layer's cache size from the hyper-parameters. */
 #include "family/cache.h"
 
-#include "family/formula.h"
+#include "base/checked.h"
 
-/* llama.cpp uses a sliding window only in the families that have a window pattern. */
-#define USUAL_WINDOW                                                \
-    "!layer_types ? (@block_count ? 0 : sliding_window) : "         \
-    "layer_types[layer] == 'sliding_attention' ? sliding_window : " \
-    "layer_types[layer] == 'full_attention' || $has_other_layers ? 0 : 'unknown'"
-
-/* Null counts as none. */
-static wm_status count(wm_scope *scope, const char *formula, uint64_t *result)
+/* False if a size is missing or beyond counting. */
+static bool measure_attention(const wm_scope *at, wm_layer_cache *cache)
 {
-    wm_value value = {0};
-    if (formula) {
-        TRY(wm_evaluate(scope, formula, &value));
+    const wm_hparams *hp = at->hp;
+    const wm_layer_hparams *layer = at->layer;
+    cache->window = layer->mask == WM_MASK_FULL ? 0 : hp->window;
+    if (layer->shares_kv) {
+        return true;
     }
-    *result = wm_value_uint(&value);
-    if (value.type && (value.type != WM_VALUE_INT || value.as.integer < 0)) {
-        return wm_fail_setting(scope, wm_text_of("cache"));
+    if (layer->mixer == WM_MIXER_LATENT_ATTENTION && !hp->mla.caches_heads) {
+        cache->values = (uint64_t)hp->mla.kv_lora_rank + hp->rope.dims;
+        return hp->mla.kv_lora_rank > 0;
     }
-    return WM_STATUS_OK;
+    return layer->head_dim &&
+           wm_multiply(layer->kv_head_count, (uint64_t)layer->head_dim + layer->value_dim,
+                       &cache->values);
 }
 
-static wm_status measure(const wm_config *config, wm_cache *cache, wm_error *error)
+/* The convolution's last inputs, and the state-space model's state. */
+static bool measure_state(const wm_scope *at, wm_layer_cache *cache)
 {
-    const wm_family *family = config->family;
-    wm_scope scope = {.config = config, .error = error};
-    TRY(wm_count_layers(&scope, NULL, &cache->layer_count));
-    cache->layers = ARENA_ARRAY(config->arena, wm_layer_cache, cache->layer_count);
+    const wm_ssm_hparams *ssm = &at->hp->ssm;
+    uint64_t channels =
+        at->layer->mixer == WM_MIXER_SHORT_CONV ? at->hp->hidden_size : wm_ssm_channels(ssm);
+    return ssm->conv_kernel && channels &&
+           wm_multiply(ssm->conv_kernel - 1, channels, &cache->state) &&
+           wm_add(cache->state, (uint64_t)ssm->state_size * ssm->inner_size, &cache->state) &&
+           cache->state <= UINT64_MAX / sizeof(float);
+}
+
+static bool measure(const wm_scope *at, wm_layer_cache *cache)
+{
+    if (at->config->family->flags & WM_FAMILY_ENCODER) {
+        return true;
+    }
+    if (wm_attends(at)) {
+        return measure_attention(at, cache);
+    }
+    return wm_recurs(at) ? measure_state(at, cache) : at->layer->mixer == WM_MIXER_NONE;
+}
+
+wm_status wm_measure_layer_caches(const wm_config *config, wm_arena *arena, wm_cache *cache,
+                                  wm_error *error)
+{
+    uint32_t count = config->hparams.layer_count;
+    *cache = (wm_cache){.layers = ARENA_ARRAY(arena, wm_layer_cache, count)};
     TRY_ALLOC(cache->layers, error);
-    for (; scope.layer < cache->layer_count; scope.layer++) {
-        wm_layer_cache *layer = &cache->layers[scope.layer];
-        TRY(count(&scope, family->cached ? family->cached : WM_DEFAULT_CACHE, &layer->values));
-        TRY(count(&scope, family->window ? family->window : USUAL_WINDOW, &layer->window));
-        TRY(count(&scope, family->state, &layer->state));
+    bool is_known = config->family && !(config->family->flags & WM_FAMILY_UNKNOWN_CACHE) &&
+                    !config->has_unusable_number;
+    for (uint32_t i = 0; is_known && i < count; i++) {
+        wm_scope at = wm_scope_at(config, i);
+        is_known = measure(&at, &cache->layers[i]);
     }
-    return WM_STATUS_OK;
-}
-
-wm_status wm_measure_layer_caches(const wm_config *config, wm_cache *cache, wm_error *error)
-{
-    wm_error problem;
-    *cache = (wm_cache){0};
-    if (!config->family) {
-        return WM_STATUS_OK;
-    }
-    wm_status status = measure(config, cache, &problem);
-    if (status == WM_ERR_FORMAT) {
-        *cache = (wm_cache){0};
-    } else if (status) {
-        return FAIL(error, status, "%s", problem.message);
-    }
+    cache->layer_count = is_known ? count : 0;
     return WM_STATUS_OK;
 }

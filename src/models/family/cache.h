@@ -16,6 +16,7 @@ typedef struct wm_cache {
 } wm_cache;
 
 /* Follows llama.cpp for a GGUF, and transformers for anything else. */
-wm_status wm_measure_layer_caches(const wm_config *config, wm_cache *cache, wm_error *error);
+wm_status wm_measure_layer_caches(const wm_config *config, wm_arena *arena, wm_cache *cache,
+                                  wm_error *error);
 
 #endif

@@ -1,5 +1,6 @@
 /* Whether llama.cpp would run a model as its config says. */
-#include "family/formula.h"
+#include <stdarg.h>
+
 #include "family/reading.h"
 #include "syntax/json.h"
 #include "syntax/json_write.h"
@@ -48,29 +49,73 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
                 self->file, name, alternative(self));
 }
 
-/* An error that cannot be overridden suggests an alternative. */
-static wm_status report(const wm_config *self, wm_catalog *draft, wm_code code, const char *message,
-                        wm_error *error)
+/* ---- What the traits call ---- */
+
+static wm_status report(const wm_checker *self, wm_code code, const char *message)
 {
+    const wm_config *config = self->config;
+    /* An unusable setting makes nonsense of any message. */
+    if (config->problem) {
+        return FAIL(self->error, config->problem->status, "%s", config->problem->message);
+    }
+    TRY_ALLOC(message, self->error);
+    /* An error that cannot be overridden suggests an alternative. */
     if (code == WM_CODE_UNSUPPORTED_SETTING) {
-        return wm_catalog_diagnose(draft, code, error, "%s %s. %s", self->file, message,
-                                   alternative(self));
+        return wm_catalog_diagnose(self->draft, code, self->error, "%s %s. %s", config->file,
+                                   message, alternative(config));
     }
-    return wm_catalog_diagnose(draft, code, error, "%s %s", self->file, message);
+    return wm_catalog_diagnose(self->draft, code, self->error, "%s %s", config->file, message);
 }
 
-static bool is_among(const wm_value *value, const wm_value *choices)
+void wm_require(wm_checker *self, bool holds, wm_code code, const char *format, ...)
 {
-    for (size_t i = 0; i < choices->count; i++) {
-        if (wm_values_equal(value, &choices->as.items[i])) {
-            return true;
-        }
+    bool concerns_only_llama_cpp = code == WM_CODE_WILL_NOT_LOAD || code == WM_CODE_NEWER_RUNTIME;
+    if (holds || self->status || (concerns_only_llama_cpp && self->config->is_for_reading)) {
+        return;
     }
-    return false;
+    va_list arguments;
+    va_start(arguments, format);
+    self->status = report(self, code, wm_arena_vformat(self->config->arena, format, arguments));
+    va_end(arguments);
 }
 
-static wm_status check_fixed(const wm_config *self, const char *json, wm_catalog *draft,
-                             wm_error *error)
+void wm_require_to_run(wm_checker *self, bool holds, wm_code code, const char *format, ...)
+{
+    if (holds || self->status || self->config->is_for_reading) {
+        return;
+    }
+    va_list arguments;
+    va_start(arguments, format);
+    self->status = report(self, code, wm_arena_vformat(self->config->arena, format, arguments));
+    va_end(arguments);
+}
+
+void wm_limit_context(wm_checker *self, uint32_t tokens, const char *reason)
+{
+    if (self->limit_count < COUNT_OF(self->limits)) {
+        self->limits[self->limit_count].tokens = tokens;
+        self->limits[self->limit_count++].reason = reason;
+    }
+}
+
+static const char *show(wm_checker *self, const wm_value *value)
+{
+    wm_builder text = {.arena = self->config->arena};
+    if (wm_json_write(&text, value ? value : &(wm_value){0}, false, NULL) || text.failed) {
+        self->config->is_out_of_memory = true;
+        return "";
+    }
+    return text.items;
+}
+
+const char *wm_show(wm_checker *self, const char *name)
+{
+    return show(self, wm_get(self->config, name));
+}
+
+/* ---- The whole check ---- */
+
+static wm_status check_fixed(wm_checker *self, const char *json)
 {
     /* With another value of these a model has other tensors, which no rule maps. */
     static const char *const structural[] = {"*bias",
@@ -87,105 +132,22 @@ static wm_status check_fixed(const wm_config *self, const char *json, wm_catalog
                                              "temporal_patch_size",
                                              "tie_word_embeddings",
                                              NULL};
+    const wm_config *config = self->config;
+    const wm_family *family = config->family;
     wm_value fixed;
-    TRY(wm_json_read_table(json, self->arena, &fixed, error));
+    TRY(wm_json_read_table(json, config->arena, &fixed, self->error));
     for (size_t i = 0; i < fixed.count; i++) {
         const wm_member *choices = &fixed.as.members[i];
-        const wm_value *given = wm_config_get(self, choices->key);
-        if (!given || is_among(given, &choices->value)) {
-            continue;
-        }
-        const char *name = wm_given_name(self, choices->key);
-        wm_builder message = {.arena = self->arena};
-        wm_builder_format(
-            &message, "has another %s, and llama.cpp runs %s only with %s = ", name,
-            wm_is_projector(self) ? self->family->model_type : self->family->gguf_name, name);
-        TRY(wm_json_write(&message, &choices->value.as.items[0], false, error));
-        TRY_ALLOC(!message.failed, error);
-        bool is_structural = wm_globs_match(structural, choices->key);
-        TRY(report(self, draft, is_structural ? WM_CODE_UNSUPPORTED_SETTING : WM_CODE_OTHER_ANSWERS,
-                   message.items, error));
+        const wm_value *given = wm_get(config, choices->key);
+        const char *name = wm_given_name(config, choices->key);
+        wm_require(self, !given || wm_is_among(given, &choices->value),
+                   wm_globs_match(structural, choices->key) ? WM_CODE_UNSUPPORTED_SETTING
+                                                            : WM_CODE_OTHER_ANSWERS,
+                   "has another %s, and llama.cpp runs %s only with %s = %s", name,
+                   wm_is_projector(config) ? family->model_type : family->gguf_name, name,
+                   show(self, &choices->value.as.items[0]));
     }
-    return WM_STATUS_OK;
-}
-
-static wm_status fill_in(wm_scope *scope, const char *message, wm_builder *out)
-{
-    while (*message) {
-        size_t plain = strcspn(message, "{");
-        wm_builder_add(out, message, plain);
-        message += plain;
-        if (*message) {
-            wm_value value;
-            message++;
-            TRY(wm_evaluate_next(scope, &message, &value));
-            TRY(wm_json_write(out, &value, false, scope->error));
-            message += *message == '}';
-        }
-    }
-    TRY_ALLOC(!out->failed, scope->error);
-    return WM_STATUS_OK;
-}
-
-static bool concerns_only_llama_cpp(const wm_check *check)
-{
-    return check->is_recorded || check->code == WM_CODE_WILL_NOT_LOAD ||
-           check->code == WM_CODE_NEWER_RUNTIME;
-}
-
-static wm_status run_check(wm_scope *scope, const wm_check *check, wm_catalog *draft)
-{
-    const wm_config *config = scope->config;
-    wm_builder message = {.arena = config->arena};
-    bool holds;
-    if (config->is_for_reading && concerns_only_llama_cpp(check)) {
-        return WM_STATUS_OK;
-    }
-    TRY(wm_holds(scope, check->formula, &holds));
-    if (holds) {
-        return WM_STATUS_OK;
-    }
-    TRY(fill_in(scope, check->message, &message));
-    return report(config, draft, check->code, message.items, scope->error);
-}
-
-static wm_status apply_limit(wm_config *self, const wm_context_limit *limit, wm_catalog *draft,
-                             wm_error *error)
-{
-    wm_scope scope = {.config = self, .error = error};
-    wm_builder message = {.arena = self->arena};
-    bool applies;
-    int64_t tokens;
-    TRY(wm_holds(&scope, limit->when, &applies));
-    if (!applies) {
-        return WM_STATUS_OK;
-    }
-    TRY(wm_evaluate_count(&scope, limit->tokens, &tokens));
-    TRY(fill_in(&scope, limit->message, &message));
-    int64_t context = wm_value_int(wm_config_get(self, "$context"));
-    bool is_chosen = wm_find_member(&self->overrides, "$context") != NULL;
-    if (is_chosen && context > tokens) {
-        return wm_catalog_diagnose(draft, WM_CODE_LONG_CONTEXT, error,
-                                   "%s %s, so answers differ beyond %" PRId64 " tokens", self->file,
-                                   message.items, tokens);
-    }
-    if (is_chosen || context < tokens) {
-        return WM_STATUS_OK;
-    }
-    TRY(wm_config_set(self, "$context", wm_int_value(tokens), error));
-    return wm_catalog_diagnose(draft, WM_CODE_CONTEXT_LIMITED, error,
-                               "%s %s, so the context is %" PRId64 " tokens", self->file,
-                               message.items, tokens);
-}
-
-wm_status wm_limit_context(wm_config *self, wm_catalog *draft, wm_error *error)
-{
-    for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
-        for (const wm_context_limit *limit = (*trait)->limits; limit && limit->when; limit++) {
-            TRY(apply_limit(self, limit, draft, error));
-        }
-    }
-    return WM_STATUS_OK;
+    return self->status;
 }
 
 static wm_status check_overrides(const wm_config *self, wm_catalog *draft, wm_error *error)
@@ -202,26 +164,52 @@ static wm_status check_overrides(const wm_config *self, wm_catalog *draft, wm_er
     return WM_STATUS_OK;
 }
 
-wm_status wm_check_config(const wm_config *self, wm_catalog *draft, wm_error *error)
+static wm_status apply_limit(const wm_checker *self, uint32_t tokens, const char *reason)
 {
+    wm_config *config = self->config;
+    if (config->asked_context > tokens) {
+        return wm_catalog_diagnose(self->draft, WM_CODE_LONG_CONTEXT, self->error,
+                                   "%s %s, so answers differ beyond %u tokens", config->file,
+                                   reason, tokens);
+    }
+    if (config->asked_context || config->hparams.context_length < tokens) {
+        return WM_STATUS_OK;
+    }
+    config->hparams.context_length = tokens;
+    return wm_catalog_diagnose(self->draft, WM_CODE_CONTEXT_LIMITED, self->error,
+                               "%s %s, so the context is %u tokens", config->file, reason, tokens);
+}
+
+static wm_status fail_on_problem(const wm_config *self, wm_error *error)
+{
+    TRY_ALLOC(!self->is_out_of_memory, error);
     if (self->problem) {
         return FAIL(error, self->problem->status, "%s", self->problem->message);
     }
-    wm_scope scope = {.config = self, .error = error};
-    uint64_t layers;
-    /* Check the layer limit first, since any other advice is useless beyond it. */
-    if (wm_config_get(self, "num_hidden_layers")) {
-        TRY(wm_count_layers(&scope, NULL, &layers));
-    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_check_config(wm_config *self, wm_catalog *draft, wm_error *error)
+{
+    wm_checker checker = {.config = self, .draft = draft, .error = error};
+    TRY(fail_on_problem(self, error));
     TRY(check_overrides(self, draft, error));
     for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
         if ((*trait)->fixed) {
-            TRY(check_fixed(self, (*trait)->fixed, draft, error));
+            TRY(check_fixed(&checker, (*trait)->fixed));
         }
-        for (const wm_check *check = (*trait)->checks; check && check->formula; check++) {
-            TRY(run_check(&scope, check, draft));
+        if ((*trait)->check) {
+            (*trait)->check(&checker, &self->hparams);
+            TRY(checker.status);
         }
     }
+    TRY(fail_on_problem(self, error));
+    /* Writing the keys shows whether each size that llama.cpp needs is there. */
+    TRY(wm_config_keys(self, &(wm_members){0}, error));
     TRY(wm_catalog_repeat(draft, &self->diagnostics, error));
-    return wm_account_for_settings(self, draft, error);
+    TRY(wm_account_for_settings(self, draft, error));
+    for (size_t i = 0; i < checker.limit_count; i++) {
+        TRY(apply_limit(&checker, checker.limits[i].tokens, checker.limits[i].reason));
+    }
+    return WM_STATUS_OK;
 }

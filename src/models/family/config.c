@@ -2,17 +2,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "family/formula.h"
-#include "family/names.h"
+#include "catalog/title.h"
 #include "family/reading.h"
 #include "syntax/json.h"
-
-const wm_value *wm_config_get(const wm_config *self, const char *name)
-{
-    wm_value settings = wm_object_value(&self->settings);
-    const wm_value *value = wm_value_find(&settings, name);
-    return wm_value_type_of(value) ? value : NULL;
-}
 
 const wm_value *wm_config_key(const wm_config *self, const char *key)
 {
@@ -24,42 +16,30 @@ const wm_value *wm_config_key(const wm_config *self, const char *key)
     return wm_value_find(self->metadata, name);
 }
 
-bool wm_has_setting(const wm_config *self, const char *name)
-{
-    wm_value settings = wm_object_value(&self->settings);
-    return wm_value_find(&settings, name) != NULL;
-}
-
-wm_status wm_config_set(wm_config *self, const char *name, wm_value value, wm_error *error)
-{
-    return wm_put_member(self->arena, &self->settings, name, value, error);
-}
-
-wm_status wm_config_diagnose(wm_config *self, wm_code code, wm_error *error, const char *format,
-                             ...)
+void wm_config_diagnose(wm_config *self, wm_code code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     const char *text = wm_arena_vformat(self->arena, format, arguments);
     va_end(arguments);
-    TRY_ALLOC(wm_diagnostics_add(self->arena, &self->diagnostics, code, text), error);
-    return WM_STATUS_OK;
+    self->is_out_of_memory |= !wm_diagnostics_add(self->arena, &self->diagnostics, code, text);
 }
 
-wm_status wm_defer_problem(wm_config *self, wm_status status, const wm_error *problem,
-                           wm_error *error)
+void wm_config_fail(wm_config *self, wm_status status, const char *format, ...)
 {
-    if (!status) {
-        return WM_STATUS_OK;
+    if (self->problem) {
+        return;
     }
-    if (status != WM_ERR_FORMAT && status != WM_ERR_UNSUPPORTED) {
-        return FAIL(error, status, "%s", problem->message);
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = wm_arena_vformat(self->arena, format, arguments);
+    va_end(arguments);
+    wm_error *problem = text ? ARENA_NEW(self->arena, wm_error) : NULL;
+    if (problem) {
+        wm_error_set(problem, status, "%s", text);
     }
-    if (!self->problem) {
-        self->problem = wm_arena_copy(self->arena, problem, sizeof *problem);
-        TRY_ALLOC(self->problem, error);
-    }
-    return WM_STATUS_OK;
+    self->problem = problem;
+    self->is_out_of_memory |= !problem;
 }
 
 /* ---- The family's tables ---- */
@@ -73,11 +53,10 @@ static wm_status add_defaults(const wm_config *self, const char *json, bool are_
     }
     for (size_t i = 0; i < table.count; i++) {
         wm_member member = table.as.members[i];
-        wm_value known = wm_object_value(defaults);
         if (are_choices) {
             member.value = member.value.as.items[0];
         }
-        if (!wm_value_find(&known, member.key)) {
+        if (!wm_find_member(defaults, member.key)) {
             TRY_ALLOC(VECTOR_PUSH(self->arena, defaults, member), error);
         }
     }
@@ -98,24 +77,20 @@ wm_status wm_gather_defaults(const wm_config *self, wm_members *defaults, wm_err
         TRY(add_defaults(self, (*trait)->fixed, true, defaults, error));
     }
     for (const wm_trait *const *trait = family->traits; *trait; trait++) {
-        for (const wm_definition *each = (*trait)->derived; each && each->name; each++) {
-            wm_value known = wm_object_value(defaults);
-            if (*each->name != '$' && !wm_value_find(&known, each->name)) {
-                TRY_ALLOC(VECTOR_PUSH(self->arena, defaults, (wm_member){.key = each->name}),
-                          error);
+        for (const char *const *name = (*trait)->nullable; name && *name; name++) {
+            if (!wm_find_member(defaults, *name)) {
+                TRY_ALLOC(VECTOR_PUSH(self->arena, defaults, (wm_member){.key = *name}), error);
             }
         }
     }
     return WM_STATUS_OK;
 }
 
-bool wm_is_derived(const wm_config *self, const char *name)
+bool wm_is_nullable(const wm_config *self, const char *name)
 {
     for (const wm_trait *const *trait = wm_tables_of(self)->traits; *trait; trait++) {
-        for (const wm_definition *each = (*trait)->derived; each && each->name; each++) {
-            if (strcmp(each->name, name) == 0) {
-                return true;
-            }
+        if (wm_globs_match((*trait)->nullable, name)) {
+            return true;
         }
     }
     return false;
@@ -144,43 +119,7 @@ const char *wm_given_name(const wm_config *self, const char *setting)
     return setting;
 }
 
-/* ---- Definitions ---- */
-
-static wm_status define(const wm_config *self, const char *formula, wm_value *value,
-                        wm_error *error)
-{
-    wm_scope scope = {.config = self, .error = error};
-    TRY(wm_evaluate(&scope, formula, value));
-    if (!scope.saw_layer) {
-        return WM_STATUS_OK;
-    }
-    uint64_t layers;
-    TRY(wm_count_layers(&scope, NULL, &layers));
-    wm_value *items = ARENA_ARRAY(self->arena, wm_value, layers);
-    TRY_ALLOC(items, error);
-    for (scope.layer = 0; scope.layer < layers; scope.layer++) {
-        TRY(wm_evaluate(&scope, formula, &items[scope.layer]));
-    }
-    *value = wm_array_value(items, (size_t)layers);
-    return WM_STATUS_OK;
-}
-
-wm_status wm_apply_definitions(wm_config *self, const wm_definition *definitions, wm_error *error)
-{
-    for (const wm_definition *each = definitions; each && each->name; each++) {
-        if (wm_config_get(self, each->name)) {
-            continue;
-        }
-        wm_error problem;
-        wm_value value;
-        wm_status status = define(self, each->formula, &value, &problem);
-        TRY(wm_defer_problem(self, status, &problem, error));
-        if (!status && value.type) {
-            TRY(wm_config_set(self, each->name, value, error));
-        }
-    }
-    return WM_STATUS_OK;
-}
+/* ---- Reading ---- */
 
 static wm_status read_source(wm_config *self, wm_error *error)
 {
@@ -196,45 +135,31 @@ static wm_status read_source(wm_config *self, wm_error *error)
     return wm_read_config_json(self, error);
 }
 
-wm_status wm_unfold_settings(wm_config *self, wm_error *error)
-{
-    for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
-        for (const wm_definition *each = (*trait)->unfolded; each && each->name; each++) {
-            wm_value value;
-            TRY(define(self, each->formula, &value, error));
-            TRY(wm_config_set(self, each->name, value, error));
-        }
-    }
-    return WM_STATUS_OK;
-}
-
 /* A config.json implies transformers' defaults, but Meta's files simply lack some settings. */
 static wm_status override(wm_config *self, const wm_member *given, wm_error *error)
 {
-    const wm_value *own = wm_config_get(self, given->key);
+    const wm_value *own = wm_get(self, given->key);
     bool is_stated = self->source == WM_CONFIG_JSON ||
                      wm_value_find(self->given, wm_given_name(self, given->key));
     if (own && is_stated && !wm_values_equal(own, &given->value)) {
         TRY(wm_put_member(self->arena, &self->overridden, given->key, *own, error));
     }
-    return wm_config_set(self, given->key, given->value, error);
+    wm_set(self, given->key, given->value);
+    return WM_STATUS_OK;
 }
 
 wm_status wm_read_config(wm_config *self, wm_error *error)
 {
     self->file = self->catalog->files.count ? wm_catalog_title(self->catalog) : "the model";
     TRY(read_source(self, error));
-    if (!self->family && self->source != WM_CONFIG_GGUF) {
-        return WM_STATUS_OK;
-    }
     for (size_t i = 0; i < self->overrides.count; i++) {
-        const wm_member *member = &self->overrides.items[i];
-        if (*member->key == '$' || wm_has_setting(self, member->key)) {
-            TRY(override(self, member, error));
+        if (wm_has_setting(self, self->overrides.items[i].key)) {
+            TRY(override(self, &self->overrides.items[i], error));
         }
     }
-    for (const wm_trait *const *trait = wm_tables_of(self)->traits; *trait; trait++) {
-        TRY(wm_apply_definitions(self, (*trait)->derived, error));
+    if (self->family || self->source == WM_CONFIG_GGUF) {
+        wm_read_hparams(self);
     }
+    TRY_ALLOC(!self->is_out_of_memory, error);
     return WM_STATUS_OK;
 }

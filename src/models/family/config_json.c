@@ -43,40 +43,32 @@ static const wm_value *find_given(const wm_config *self, const char *setting, co
     return is_wrappers && wm_value_type_of(outer) ? outer : wm_value_find(self->given, setting);
 }
 
-static wm_status take_setting(wm_config *self, const wm_member *usual, wm_error *error)
+static void take_setting(wm_config *self, const wm_member *usual)
 {
     const char *name;
     const wm_value *value = find_given(self, usual->key, &name);
     if (value && !has_type_of(value, &usual->value)) {
-        wm_error problem;
-        wm_error_set(&problem, WM_ERR_FORMAT, "the %s of %s is not %s. Correct it.", name,
-                     self->file, type_names[usual->value.type]);
-        TRY(wm_defer_problem(self, WM_ERR_FORMAT, &problem, error));
+        wm_config_fail(self, WM_ERR_FORMAT, "the %s of %s is not %s. Correct it.", name, self->file,
+                       type_names[usual->value.type]);
     }
     if (value && !value->type && usual->value.type == WM_VALUE_BOOL) {
-        return wm_config_set(self, usual->key, wm_bool_value(false), error);
+        wm_set(self, usual->key, wm_bool_value(false));
+    } else if (!value || (!value->type && !wm_is_nullable(self, usual->key))) {
+        wm_set(self, usual->key, usual->value);
+    } else {
+        wm_set(self, usual->key, *value);
     }
-    if (!value || (!value->type && !wm_is_derived(self, usual->key))) {
-        value = &usual->value;
-    }
-    return wm_config_set(self, usual->key, *value, error);
 }
 
 wm_status wm_take_settings(wm_config *self, wm_error *error)
 {
     wm_members defaults = {0};
     TRY(wm_gather_defaults(self, &defaults, error));
+    wm_start_hparams(self);
     for (size_t i = 0; i < defaults.count; i++) {
-        TRY(take_setting(self, &defaults.items[i], error));
+        take_setting(self, &defaults.items[i]);
     }
-    TRY(wm_take_rope_settings(self, error));
-    for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
-        wm_error problem;
-        if ((*trait)->read) {
-            TRY(wm_defer_problem(self, (*trait)->read(self, &problem), &problem, error));
-        }
-    }
-    return WM_STATUS_OK;
+    return wm_take_rope_settings(self, error);
 }
 
 static const wm_family *find_marked(const wm_config *self)

@@ -50,7 +50,7 @@ static wm_status put_settings(const wm_config *self, bool under_common_names, wm
         const char *dot = strchr(each->key, '.');
         bool says_nothing = !each->value.type &&
                             (!self->family || !wm_value_type_of(wm_value_find(&usual, each->key)));
-        if (*each->key == '$' || says_nothing) {
+        if (says_nothing) {
             continue;
         }
         if (dot) {
@@ -74,8 +74,7 @@ static wm_status put_identity(const wm_config *self, wm_members *members, wm_err
     if (!family) {
         return WM_STATUS_OK;
     }
-    const char *class =
-        wm_config_get(self, "$labels") ? family->classifier_name : family->class_name;
+    const char *class = self->hparams.labels ? family->classifier_name : family->class_name;
     if (class) {
         wm_value name = wm_string_value(wm_text_of(class));
         const wm_value *names = wm_arena_copy(self->arena, &name, sizeof name);
@@ -91,7 +90,7 @@ static wm_status put_identity(const wm_config *self, wm_members *members, wm_err
 static wm_status move(const wm_config *self, wm_members *from, const char *name, wm_members *to,
                       const char *new_name, wm_error *error)
 {
-    const wm_value *value = wm_config_get(self, name);
+    const wm_value *value = wm_get(self, name);
     wm_remove_member(from, name);
     if (value) {
         return wm_put_member(self->arena, to, new_name, *value, error);
@@ -120,8 +119,12 @@ wm_status wm_config_document(const wm_config *self, wm_members *members, wm_erro
 {
     TRY(put_identity(self, members, error));
     TRY(put_settings(self, false, members, error));
+    if (self->hparams.query_scalar != 0) {
+        TRY(wm_put_member(self->arena, members, "query_pre_attn_scalar",
+                          wm_uint_value(wm_whole_size(self->hparams.query_scalar)), error));
+    }
     /* transformers would apply is_causal = true to layers that should be bidirectional. */
-    if (wm_value_bool(wm_config_get(self, "is_causal"))) {
+    if (wm_value_bool(wm_get(self, "is_causal"))) {
         wm_remove_member(members, "is_causal");
     }
     if (self->family->flags & WM_FAMILY_ROPE_BY_TYPE) {
@@ -134,9 +137,9 @@ wm_status wm_config_document(const wm_config *self, wm_members *members, wm_erro
  * type, the older names suffice. */
 static wm_status put_rope_parameters(const wm_config *self, wm_members *members, wm_error *error)
 {
-    const wm_value *base = wm_config_get(self, "rope_theta");
+    const wm_value *base = wm_get(self, "rope_theta");
     wm_members parameters = {0};
-    if (!base || wm_config_get(self, "rope_local_base_freq")) {
+    if (!base || wm_get(self, "rope_local_base_freq")) {
         return WM_STATUS_OK;
     }
     TRY(wm_put_member(self->arena, &parameters, "rope_theta", *base, error));

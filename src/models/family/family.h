@@ -1,14 +1,24 @@
 /* The family table: one row for each model family, which every command reads. A row gives the
- * settings and their defaults, the GGUF keys, the tensors in execution order, and the KV cache. It
- * maps in both directions between transformers' form and llama.cpp's. Its numbers and conditions
- * are formulas over the settings; formula.h has their grammar. Every list ends with an empty item.
- * The rows are in known/, and docs/architecture.md walks through one. */
+ * settings and their defaults, the GGUF keys, and the tensors in execution order. It maps in both
+ * directions between transformers' form and llama.cpp's. Every list ends with an empty item. The
+ * rows are in known/, and docs/architecture.md walks through one. */
 #ifndef WM_FAMILY_FAMILY_H
 #define WM_FAMILY_FAMILY_H
 
 #include "catalog/ledger.h"
+#include "family/hparams.h"
 
 typedef struct wm_config wm_config;
+
+/* One layer of a model. Outside the layers it is the first. */
+typedef struct wm_scope {
+    const wm_config *config;
+    const wm_hparams *hp;
+    const wm_layer_hparams *layer;
+    uint32_t number;
+} wm_scope;
+
+typedef bool (*wm_condition)(const wm_scope *at);
 
 /* ---- Tensors ---- */
 
@@ -28,6 +38,8 @@ typedef struct wm_step {
     int axis; /* a negative one counts from the end */
     const char *first;
     const char *second;
+    double addend;
+    double (*factor)(const wm_hparams *hp); /* NULL for 1 */
 } wm_step;
 
 enum {
@@ -52,62 +64,62 @@ enum {
 typedef struct wm_rule {
     const char *source;
     const char *target;
-    const char *shape; /* of the source's weight: formulas, with commas between */
+    const char *shape; /* of the source's weight: sizes as in sizes.h, with commas between */
     const wm_step *steps;
     unsigned flags;
 } wm_rule;
 
-/* Some rules, as one family uses them. The formulas may be NULL. */
+typedef enum wm_bias {
+    WM_BIAS_UNSUPPORTED, /* llama.cpp has no place for one */
+    WM_BIAS_NEVER,
+    WM_BIAS_ALWAYS,
+    WM_BIAS_ATTENTION, /* as attention_bias says */
+    WM_BIAS_MLP        /* as mlp_bias says */
+} wm_bias;
+
+/* Some rules, as one family uses them. */
 typedef struct wm_rule_group {
     const wm_rule *rules;
-    const char *when;   /* whether a layer has these tensors; by default each does */
-    const char *bias;   /* whether they have biases; by default llama.cpp has no place for any */
-    const char *layers; /* how many there are; by default num_hidden_layers */
+    wm_condition when; /* whether a layer has these tensors; by default each does */
+    wm_bias bias;
+    const char *layers; /* a size: how many there are; by default num_hidden_layers */
     unsigned flags;     /* for each of the rules */
 } wm_rule_group;
 
 /* ---- Settings ---- */
 
-/* Gives a value to a setting that has none. A name that begins with '$' is not transformers', and
- * is neither read from a config nor shown in one. */
-typedef struct wm_definition {
-    const char *name;
-    const char *formula; /* if it mentions `layer` outside any function, the value is a list */
-} wm_definition;
+typedef enum wm_field_type {
+    WM_FIELD_NONE,
+    WM_FIELD_COUNT,
+    WM_FIELD_REAL,
+    WM_FIELD_FLAG
+} wm_field_type;
+
+/* A member of wm_hparams. */
+typedef struct wm_field {
+    wm_field_type type;
+    size_t offset;
+} wm_field;
 
 enum {
-    WM_KEY_MAY_BE_ZERO = 1 << 0,
-    WM_KEY_BY_LAYER = 1 << 1, /* an array, with an item for each layer */
-    WM_KEY_LIST = 1 << 2,     /* an array, which the formula gives whole */
-    WM_KEY_REPLACES = 1 << 3  /* overrides any key of that name in the family's other traits */
+    WM_KEY_OPTIONAL = 1 << 0, /* it is left out where the field is zero */
+    WM_KEY_MAY_BE_ZERO = 1 << 1,
+    WM_KEY_REPLACES = 1 << 2,  /* the family's other traits neither write nor read that key */
+    WM_KEY_READ_BACK = 1 << 3, /* from a GGUF it gives the field, though no setting holds it */
+    WM_LENIENT = 1 << 4 /* a setting that is no count, such as a list, leaves the field zero */
 };
 
-/* A GGUF key, after the architecture's name. Where the formula is just a setting, conversion from
- * GGUF takes that setting from the key. */
-typedef struct wm_key {
-    const char *name;
-    const char *formula;
-    wm_dtype dtype;   /* WM_DTYPE_UNKNOWN for a string */
-    const char *when; /* NULL: always */
+/* Ties together a setting of config.json, a hyper-parameter, and a GGUF key after the
+ * architecture's name. Any of the three may be absent. The field follows the setting, and the key
+ * is written from the field, or without one by the trait's `write`. From a GGUF, the key gives the
+ * setting. */
+typedef struct wm_binding {
+    const char *setting;
+    wm_field field;
+    const char *key;
     unsigned flags;
-} wm_key;
-
-/* A condition for llama.cpp to match transformers' output. If it fails, the diagnostic is the
- * config's name and then `message`, with each {formula} replaced by its value. */
-typedef struct wm_check {
-    const char *formula;
-    wm_code code;
-    const char *message;
-    bool is_recorded; /* the GGUF records the setting, but llama.cpp does not follow it */
-} wm_check;
-
-/* Where `when` holds, llama.cpp matches transformers only up to `tokens` tokens. The message is
- * formed as a check's is. */
-typedef struct wm_context_limit {
-    const char *when;
-    const char *tokens;
-    const char *message;
-} wm_context_limit;
+    wm_condition when; /* whether the key is written; by default it is */
+} wm_binding;
 
 /* The names that a config may use for a setting. An earlier one wins; the last is written. */
 typedef struct wm_setting_aliases {
@@ -115,50 +127,61 @@ typedef struct wm_setting_aliases {
     const char *names[3];
 } wm_setting_aliases;
 
+typedef struct wm_checker wm_checker;
+typedef struct wm_key_writer wm_key_writer;
+
 /* What several families can have in common, apart from tensors. Any member may be NULL. */
 typedef struct wm_trait {
     /* JSON: settings, and what transformers assumes where a config omits them. Only those that are
-     * named here, in `fixed` or in `derived` are read. The members of the rotary parameters are
-     * "rope_scaling.NAME", and "$rope_parameters" is the default for a config that has none. */
+     * named here, in `fixed` or in `nullable` are read. The members of the rotary parameters are
+     * "rope_scaling.NAME". */
     const char *defaults;
     /* JSON: settings that llama.cpp has no key for, each with the values that it runs correctly. */
     const char *fixed;
+    const char *const *nullable; /* settings for which an explicit null does not take the default */
     const wm_setting_aliases *aliases;
-    const wm_definition *derived;   /* for a setting that is null, or absent with no default */
-    const wm_definition *recovered; /* from a GGUF, before any default */
-    /* From GGUF, these restore the settings that were folded into rescaled weights. */
-    const wm_definition *unfolded;
-    const wm_key *keys;
-    const wm_check *checks;
-    const wm_context_limit *limits;
+    const wm_binding *bindings;
     const char *const *harmless; /* globs: settings and GGUF keys that do not affect the output */
 
-    /* Hooks, for what the tables cannot express. */
-    wm_status (*read)(wm_config *config, wm_error *error); /* of a config.json, before `derived` */
+    /* Reading, in this order. hooks.h has what these functions call. */
+    void (*recover)(wm_config *config); /* settings from a GGUF's keys */
+    wm_status (*recover_added)(wm_config *config, wm_error *error); /* and from `added` */
+    void (*derive)(wm_config *config);                              /* settings that others imply */
+    void (*read)(wm_config *config, wm_hparams *hp); /* the rest, once the layers exist */
+
+    /* Converting to GGUF. */
+    void (*check)(wm_checker *check, const wm_hparams *hp);
+    void (*write)(wm_key_writer *keys, const wm_hparams *hp);
     wm_status (*add_tensors)(const wm_config *config, wm_catalog *draft, wm_error *error);
-    wm_status (*recover)(wm_config *config, wm_error *error); /* after `recovered` */
     const char *const *added; /* tensors that a GGUF has and the source does not */
 } wm_trait;
 
 /* ---- Families ---- */
 
 enum {
-    WM_FAMILY_ENCODER = 1 << 0,          /* it gives embeddings, and generates no text */
-    WM_FAMILY_OWN_TOKENIZER = 1 << 1,    /* transformers always uses tokenizer_class */
-    WM_FAMILY_LATENT_CACHE = 1 << 2,     /* MLA: one compressed vector for each token */
-    WM_FAMILY_SENSITIVE_HEAD = 1 << 3,   /* llama-quantize special-cases its output tensor */
-    WM_FAMILY_SHARED_TOKENIZER = 1 << 4, /* the tokenizer may be in the parent folder */
-    WM_FAMILY_ROPE_BY_TYPE = 1 << 5,     /* its sliding layers read only rope_parameters */
-    WM_FAMILY_HAS_70B = 1 << 6,          /* llama.cpp treats 80 layers as the 70B model */
-    WM_FAMILY_SCALED_TOKENS = 1 << 7,    /* embeddings are scaled by sqrt(hidden_size) */
-    WM_FAMILY_MERGED_PIECES = 1 << 8,    /* llama.cpp runs its SentencePiece as BPE merges */
-    WM_FAMILY_ENDS_UNWINDOWED = 1 << 9,  /* transformers' last layer has full attention */
-    WM_FAMILY_PROJECTOR = 1 << 10        /* a section of a projector: see projector.h */
+    WM_FAMILY_ENCODER = 1 << 0,           /* it gives embeddings, and generates no text */
+    WM_FAMILY_OWN_TOKENIZER = 1 << 1,     /* transformers always uses tokenizer_class */
+    WM_FAMILY_UNKNOWN_CACHE = 1 << 2,     /* the hyper-parameters do not give its cache */
+    WM_FAMILY_SENSITIVE_HEAD = 1 << 3,    /* llama-quantize special-cases its output tensor */
+    WM_FAMILY_SHARED_TOKENIZER = 1 << 4,  /* the tokenizer may be in the parent folder */
+    WM_FAMILY_ROPE_BY_TYPE = 1 << 5,      /* its sliding layers read only rope_parameters */
+    WM_FAMILY_HAS_70B = 1 << 6,           /* llama.cpp treats 80 layers as the 70B model */
+    WM_FAMILY_NO_SPACE_PREFIX = 1 << 7,   /* its SentencePiece puts no space before a text */
+    WM_FAMILY_MERGED_PIECES = 1 << 8,     /* llama.cpp runs its SentencePiece as BPE merges */
+    WM_FAMILY_ENDS_UNWINDOWED = 1 << 9,   /* transformers' last layer has full attention */
+    WM_FAMILY_PROJECTOR = 1 << 10,        /* a section of a projector: see projector.h */
+    WM_FAMILY_READS_YARN = 1 << 11,       /* llama.cpp reads YaRN's betas and log multiplier */
+    WM_FAMILY_UNTRUNCATED_YARN = 1 << 12, /* as published; llama.cpp truncates all the same */
+    WM_FAMILY_UNSCALED_WINDOWS = 1 << 13, /* llama.cpp spares its sliding layers attn_factor */
+    WM_FAMILY_OPTIONAL_STATE = 1 << 14    /* llama.cpp runs this hybrid with no recurrent layer */
 };
 
-/* The default KV cache values per token in a layer. A result that is no number means unknown. */
-#define WM_DEFAULT_CACHE \
-    "num_key_value_heads[layer] * (head_dim + (@attention.value_length ?? head_dim))"
+/* llama.cpp scores a pair by a softmax at the last token of the prompt, which has {query} and
+ * {document}. It is the prompt of models whose chat template has the task's text. */
+typedef struct wm_reranker {
+    const char *task;
+    const char *prompt;
+} wm_reranker;
 
 typedef struct wm_family {
     const char *model_type;      /* as config.json has it */
@@ -168,23 +191,23 @@ typedef struct wm_family {
     const char *text_type;
     const char *marker; /* a setting that must be true for a config to match this row */
     const char *gguf_name;
-    /* Alternatives to gguf_name: the first whose formula holds is written. */
-    const wm_definition *other_gguf_names;
-    const char *gguf_when;       /* a formula that tells it from other families of that gguf_name */
-    const char *class_name;      /* transformers' class, for conversion from GGUF */
-    const char *classifier_name; /* the same, for a model that has $labels */
-    const char *tokenizer_class; /* NULL for the generic one */
-    const char *root;            /* what transformers puts before the rules' sources */
+    const char *const *other_gguf_names;
+    const char *(*choose_gguf_name)(const wm_config *config); /* one of those, or NULL */
+    bool (*claims_gguf)(const wm_config *config); /* tells it from other families of its name */
+    const char *class_name;                       /* transformers', for conversion from GGUF */
+    const char *classifier_name;                  /* the same, for a model that has labels */
+    const char *tokenizer_class;                  /* NULL for the generic one */
+    const char *root; /* what transformers puts before the rules' sources */
     unsigned flags;
-    const char *defaults; /* as a trait's, and before those */
+    const wm_hparams *hparams;   /* what holds whatever the config says; NULL if all is zero */
+    const char *defaults;        /* as a trait's, and before those */
+    const char *rope_parameters; /* JSON: the default for a config with no rotary settings */
     const wm_trait *const *traits;
     const wm_rule_group *parts;   /* NULL for a family that can be planned for, but not converted */
     const char *const *buffers;   /* globs: tensors that are recomputed, or never used */
     const char *const *left_out;  /* globs: tensors of something that the GGUF does not run */
     const char *const *unadapted; /* globs: where llama.cpp ignores an adapter, or aborts */
-    const char *cached;           /* KV cache values per token in a layer; NULL: the default */
-    const char *window;           /* a layer's sliding window; NULL: as layer_types says */
-    const char *state;            /* values that a recurrent layer keeps, whatever the context */
+    const wm_reranker *reranker;
 } wm_family;
 
 /* Ends with NULL. */

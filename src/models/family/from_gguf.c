@@ -22,43 +22,36 @@ typedef struct fusion {
     const char *total;
 } fusion;
 
-/* The encoders have neither setting. */
-#define HEAD "(head_dim ?? (hidden_size / num_attention_heads))"
-#define QUERIES "num_attention_heads * " HEAD
-#define KEYS "(num_key_value_heads ?? num_attention_heads) * " HEAD
-/* Qwen's hybrids keep a gate for each head's output beside its query. */
-#define QUERY_ROWS "(linear_num_key_heads ? 2 : 1) * " QUERIES
-#define QKV_ROWS QUERY_ROWS " + 2 * " KEYS
-#define DELTA_HEADS "linear_num_value_heads"
-#define DELTA_VALUES DELTA_HEADS " * linear_value_head_dim"
-#define DELTA_QKV "2 * linear_num_key_heads * linear_key_head_dim + " DELTA_VALUES
+#define QUERIES "num_attention_heads * gated_head_dim"
+#define KEYS "num_key_value_heads * head_dim"
+#define QKV QUERIES " + 2 * " KEYS
+#define GATED_CHANNELS "ssm_channels + ssm_inner_size"
 
 static const fusion fusions[] = {
-    {"blk.#.attn_qkv.*", "blk.#.attn_qkv_gate.*", 0, "0", DELTA_QKV, DELTA_QKV " + " DELTA_VALUES},
-    {"blk.#.attn_gate.*", "blk.#.attn_qkv_gate.*", 0, DELTA_QKV, DELTA_VALUES,
-     DELTA_QKV " + " DELTA_VALUES},
-    {"blk.#.ssm_beta.*", "blk.#.ssm_beta_alpha.*", 0, "0", DELTA_HEADS, "2 * " DELTA_HEADS},
-    {"blk.#.ssm_alpha.*", "blk.#.ssm_beta_alpha.*", 0, DELTA_HEADS, DELTA_HEADS,
-     "2 * " DELTA_HEADS},
-    {"blk.#.attn_q.*", "blk.#.attn_qkv.*", 0, "0", QUERY_ROWS, QKV_ROWS},
-    {"blk.#.attn_k.*", "blk.#.attn_qkv.*", 0, QUERY_ROWS, KEYS, QKV_ROWS},
-    {"blk.#.attn_v.*", "blk.#.attn_qkv.*", 0, QUERY_ROWS " + " KEYS, KEYS, QKV_ROWS},
-    {"blk.#.ffn_gate_exps.weight", "blk.#.ffn_gate_up_exps.weight", 1, "0", "$expert_size",
-     "2 * $expert_size"},
-    {"blk.#.ffn_up_exps.weight", "blk.#.ffn_gate_up_exps.weight", 1, "$expert_size", "$expert_size",
-     "2 * $expert_size"},
+    {"blk.#.attn_qkv.*", "blk.#.attn_qkv_gate.*", 0, "0", "ssm_channels", GATED_CHANNELS},
+    {"blk.#.attn_gate.*", "blk.#.attn_qkv_gate.*", 0, "ssm_channels", "ssm_inner_size",
+     GATED_CHANNELS},
+    {"blk.#.ssm_beta.*", "blk.#.ssm_beta_alpha.*", 0, "0", "ssm_heads", "2 * ssm_heads"},
+    {"blk.#.ssm_alpha.*", "blk.#.ssm_beta_alpha.*", 0, "ssm_heads", "ssm_heads", "2 * ssm_heads"},
+    {"blk.#.attn_q.*", "blk.#.attn_qkv.*", 0, "0", QUERIES, QKV},
+    {"blk.#.attn_k.*", "blk.#.attn_qkv.*", 0, QUERIES, KEYS, QKV},
+    {"blk.#.attn_v.*", "blk.#.attn_qkv.*", 0, QUERIES " + " KEYS, KEYS, QKV},
+    {"blk.#.ffn_gate_exps.weight", "blk.#.ffn_gate_up_exps.weight", 1, "0", "expert_size",
+     "2 * expert_size"},
+    {"blk.#.ffn_up_exps.weight", "blk.#.ffn_gate_up_exps.weight", 1, "expert_size", "expert_size",
+     "2 * expert_size"},
 };
 
 static wm_status cut_from(wm_mapper *self, const wm_site *site, const fusion *row,
                           const wm_tensor *whole, wm_tensor **part)
 {
-    wm_scope scope = wm_scope_at(self, site);
+    wm_scope at = wm_scope_at(self->config, site->layer);
     int64_t start;
     int64_t count;
     int64_t total;
-    TRY(wm_evaluate_count(&scope, row->start, &start));
-    TRY(wm_evaluate_count(&scope, row->count, &count));
-    TRY(wm_evaluate_count(&scope, row->total, &total));
+    TRY(wm_size_of(&at, wm_text_of(row->start), &start, self->error));
+    TRY(wm_size_of(&at, wm_text_of(row->count), &count, self->error));
+    TRY(wm_size_of(&at, wm_text_of(row->total), &total, self->error));
     if (whole->rank <= row->axis || whole->shape[row->axis] != total) {
         return FAIL(self->error, WM_ERR_FORMAT,
                     "%.200s of %s has the shape %s, and by its keys it has %" PRId64
@@ -94,11 +87,7 @@ static wm_status claim(wm_mapper *self, const wm_site *site, wm_tensor **input)
 static wm_status apply(wm_mapper *self, const wm_site *site)
 {
     wm_tensor *input = NULL;
-    bool is_wanted = true;
-    if (site->is_bias) {
-        TRY(wm_expects_bias(self, site, &is_wanted));
-    }
-    if (is_wanted) {
+    if (!site->is_bias || wm_expects_bias(self, site)) {
         TRY(claim(self, site, &input));
     }
     if (input) {
@@ -142,7 +131,7 @@ static wm_status report_unclaimed(wm_mapper *self)
     }
     wm_ledger ledger;
     const char *beyond; /* unused: it is reported with the other unclaimed tensors */
-    TRY(wm_drop_mtp_layers(self, "$drafting_blocks", &beyond));
+    TRY(wm_drop_mtp_layers(self, &beyond));
     TRY(wm_enter_unclaimed(self, &ledger));
     return wm_ledger_report_unused(&ledger, ledger_rules, self->error);
 }
@@ -161,9 +150,7 @@ static wm_status emit(wm_mapper *self, const wm_site *site, uint64_t expert,
 
 static wm_status emit_experts(wm_mapper *self, const wm_site *site, const wm_tensor *stack)
 {
-    wm_scope scope = wm_scope_at(self, site);
-    int64_t count;
-    TRY(wm_evaluate_count(&scope, "num_local_experts", &count));
+    int64_t count = self->config->hparams.moe.expert_count;
     if (stack->rank < 2 || stack->shape[0] != count || !stack->bytes) {
         return FAIL(self->error, WM_ERR_FORMAT,
                     "%.200s has the shape %s, and %s has %" PRId64 " experts. Correct that key.",

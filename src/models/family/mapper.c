@@ -1,8 +1,8 @@
 /* Inputs, sites, pieces and outputs. */
 #include "family/mapper.h"
 
+#include "base/checked.h"
 #include "catalog/layer_name.h"
-#include "family/roles.h"
 #include "tensor/product.h"
 
 /* ---- Inputs ---- */
@@ -65,12 +65,12 @@ wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger)
     return WM_STATUS_OK;
 }
 
-wm_status wm_drop_mtp_layers(wm_mapper *self, const char *setting, const char **beyond)
+wm_status wm_drop_mtp_layers(wm_mapper *self, const char **beyond)
 {
     static const wm_ledger_rule mtp[] = {
         {NULL, WM_CODE_LEFT_OUT, "which only draft tokens ahead, and are left out"}};
-    uint64_t layers = wm_value_uint(wm_config_get(self->config, "num_hidden_layers"));
-    uint64_t extra = wm_value_uint(wm_config_get(self->config, setting));
+    uint64_t layers = self->config->hparams.layer_count;
+    uint64_t extra = self->config->hparams.mtp_layer_count;
     const char *const *left_out = self->config->family->left_out;
     wm_ledger ledger = {.catalog = self->draft, .place = wm_catalog_title(self->draft)};
     *beyond = NULL;
@@ -93,34 +93,31 @@ wm_status wm_drop_mtp_layers(wm_mapper *self, const char *setting, const char **
 
 /* ---- Sites ---- */
 
-wm_scope wm_scope_at(const wm_mapper *self, const wm_site *site)
+bool wm_expects_bias(const wm_mapper *self, const wm_site *site)
 {
-    return (wm_scope){.config = self->config, .layer = site->layer, .error = self->error};
-}
-
-wm_status wm_expects_bias(const wm_mapper *self, const wm_site *site, bool *expects)
-{
-    wm_scope scope = wm_scope_at(self, site);
-    return wm_holds(&scope, site->part->bias ? site->part->bias : "false", expects);
+    const wm_hparams *hp = &self->config->hparams;
+    wm_bias bias = site->part->bias;
+    return bias == WM_BIAS_ALWAYS || (bias == WM_BIAS_ATTENTION && hp->attention_bias) ||
+           (bias == WM_BIAS_MLP && hp->mlp_bias);
 }
 
 static wm_status visit_rule(wm_mapper *self, const wm_rule_group *part, const wm_rule *rule,
                             wm_site_fn visit)
 {
     wm_site site = {part, rule, part->flags | rule->flags, 0, false};
-    wm_scope scope = wm_scope_at(self, &site);
-    uint64_t layers = 1;
+    wm_scope at = wm_scope_at(self->config, 0);
+    int64_t layers = 1;
     if (!self->variant_names &&
         site.flags & (self->is_backwards ? WM_RULE_VARIANT : WM_RULE_BACK_ONLY)) {
         return WM_STATUS_OK;
     }
     if (strchr(rule->target, '#')) {
-        TRY(wm_count_layers(&scope, part->layers, &layers));
+        TRY(wm_size_of(&at, wm_text_of(part->layers ? part->layers : "num_hidden_layers"), &layers,
+                       self->error));
     }
-    for (; site.layer < layers; site.layer++) {
-        bool applies;
-        scope.layer = site.layer;
-        TRY(wm_holds(&scope, part->when, &applies));
+    for (; site.layer < wm_min((uint64_t)layers, WM_MAX_LAYERS); site.layer++) {
+        at = wm_scope_at(self->config, site.layer);
+        bool applies = !part->when || part->when(&at);
         for (int i = 0; applies && i < (strchr(rule->target, '*') ? 2 : 1); i++) {
             site.is_bias = i;
             TRY(visit(self, &site));
@@ -142,18 +139,10 @@ wm_status wm_each_site(wm_mapper *self, wm_site_fn visit)
 wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_tensor *tensor)
 {
     const wm_rule *rule = site->rule;
-    wm_scope scope = wm_scope_at(self, site);
+    wm_scope at = wm_scope_at(self->config, site->layer);
     int64_t shape[WM_RANK_MAX];
     size_t rank;
-    if (!rule->shape) {
-        return WM_STATUS_OK;
-    }
-    TRY(wm_evaluate_shape(&scope, rule->shape, shape, &rank));
-    /* A bias has a value for each output. */
-    if (site->is_bias && rank > 1) {
-        shape[0] = shape[wm_rule_transposes(rule) ? rank - 1 : 0];
-        rank = 1;
-    }
+    TRY(wm_shape_of(&at, rule, site->is_bias, shape, &rank, self->error));
     if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0) {
         return WM_STATUS_OK;
     }

@@ -50,18 +50,17 @@ typedef wm_status (*wm_site_fn)(wm_mapper *self, const wm_site *site);
 wm_status wm_mapper_start(wm_mapper *self);
 /* Visits each rule in each layer that has it: for the weight, and then for any bias. */
 wm_status wm_each_site(wm_mapper *self, wm_site_fn visit);
-wm_scope wm_scope_at(const wm_mapper *self, const wm_site *site);
 /* Whether the config gives the site's part biases. */
-wm_status wm_expects_bias(const wm_mapper *self, const wm_site *site, bool *expects);
+bool wm_expects_bias(const wm_mapper *self, const wm_site *site);
 
 /* NULL if there is none. */
 wm_tensor *wm_find_input(const wm_mapper *self, const char *bare_name);
 wm_tensor *wm_claim_input(wm_mapper *self, const char *bare_name);
 /* Records the full names of the unclaimed inputs in a new ledger. */
 wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger);
-/* Leaves out the multi-token prediction (MTP) layers after the last layer; `setting` counts them.
- * *beyond is the first unclaimed tensor of a still later layer, or NULL. */
-wm_status wm_drop_mtp_layers(wm_mapper *self, const char *setting, const char **beyond);
+/* Leaves out the multi-token prediction (MTP) layers after the last layer. *beyond is the first
+ * unclaimed tensor of a still later layer, or NULL. */
+wm_status wm_drop_mtp_layers(wm_mapper *self, const char **beyond);
 /* `tensor` has transformers' form. */
 wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_tensor *tensor);
 

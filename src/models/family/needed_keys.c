@@ -3,22 +3,59 @@
  * them. */
 #include "family/needed_keys.h"
 
-#include "family/formula.h"
+#include "family/hooks.h"
 
 #define RMS_EPSILON "attention.layer_norm_rms_epsilon"
 #define EPSILON "attention.layer_norm_epsilon"
 #define LAYER_NORMED "bert", "cohere2", "gpt2", "gptneox", "modern-bert", "phi2", "starcoder2"
-/* Whether the head size differs from llama.cpp's default. */
-#define IS_UNUSUAL(size)                                                                     \
-    size " && @embedding_length && @attention.head_count && !length(@attention.head_count) " \
-         "&& " size " != @embedding_length / @attention.head_count"
+
+static bool has_ollamas_base(const wm_config *config)
+{
+    return wm_config_key(config, "rope.global.freq_base");
+}
+
+static bool lacks_ollamas_base(const wm_config *config)
+{
+    return !has_ollamas_base(config);
+}
+
+static bool has_unusual_local_base(const wm_config *config)
+{
+    const wm_value *base = wm_config_key(config, "rope.local.freq_base");
+    return base && wm_value_float(base) != 10000;
+}
+
+/* Whether either length of a head differs from llama.cpp's default. */
+static bool has_unusual_heads(const wm_config *config)
+{
+    uint64_t usual = wm_quotient(config->hparams.hidden_size, config->hparams.head_count);
+    uint64_t keys = wm_value_uint(wm_config_key(config, "attention.key_length"));
+    uint64_t values = wm_value_uint(wm_config_key(config, "attention.value_length"));
+    return usual && ((keys && keys != usual) || (values && values != usual));
+}
+
+/* Without a key, llama.cpp gives every fourth layer attention. */
+static bool has_unusual_interval(const wm_config *config)
+{
+    bool differs = false;
+    for (uint32_t i = 0; i < config->hparams.layer_count; i++) {
+        differs |= wm_layer_has_tensor(config, "blk.#.ssm_conv1d.weight", i) == ((i + 1) % 4 == 0);
+    }
+    return differs && !wm_config_key(config, "attention.recurrent_layers");
+}
+
+static bool is_shorter_than_a_period(const wm_config *config)
+{
+    return config->hparams.layer_count < 6;
+}
 
 typedef struct need {
     const char *const *architectures; /* globs; NULL for those of all the families */
     const char *const *keys;
     const char *const *except; /* architectures */
-    const char *when;          /* a formula, or NULL */
-    bool is_redundant;         /* other keys imply these, so only llama.cpp needs them */
+    const char *tensor;        /* the keys are needed only with this; '#' is any layer */
+    bool (*when)(const wm_config *config);
+    bool is_redundant; /* other keys imply these, so only llama.cpp needs them */
 } need;
 
 static const need needs[] = {
@@ -34,14 +71,11 @@ static const need needs[] = {
     {.keys = GLOBS("rope.freq_base"),
      .except = GLOBS("bert", "gpt2", "t5", "nemotron_h*", "granite*", "llama", "deepseek2", "gemma",
                      "gemma2", "gptneox", "phi2", "phi3"),
-     .when = "!@rope.global.freq_base"},
+     .when = lacks_ollamas_base},
     /* llama.cpp does not read Ollama's names for the two bases. */
-    {.keys = GLOBS("rope.freq_base"), .when = "@rope.global.freq_base", .is_redundant = true},
-    {.keys = GLOBS("rope.freq_base_swa"),
-     .when = "(@rope.local.freq_base ?? 10000) != 10000",
-     .is_redundant = true},
-    {.keys = GLOBS("expert_count", "expert_used_count"),
-     .when = "any(has('blk.#.ffn_down_exps.weight'))"},
+    {.keys = GLOBS("rope.freq_base"), .when = has_ollamas_base, .is_redundant = true},
+    {.keys = GLOBS("rope.freq_base_swa"), .when = has_unusual_local_base, .is_redundant = true},
+    {.keys = GLOBS("expert_count", "expert_used_count"), .tensor = "blk.#.ffn_down_exps.weight"},
     {.architectures = GLOBS("deepseek2", "glm4moe", "gpt-oss", "lfm2moe", "llama4", "minimax-m2"),
      .keys = GLOBS("expert_feed_forward_length")},
     {.architectures = GLOBS("deepseek2", "glm4moe"), .keys = GLOBS("expert_shared_count")},
@@ -50,7 +84,7 @@ static const need needs[] = {
     {.architectures = GLOBS("deepseek2"), .keys = GLOBS("attention.kv_lora_rank")},
     {.architectures = GLOBS("deepseek2"),
      .keys = GLOBS("attention.q_lora_rank"),
-     .when = "has('blk.0.attn_q_a.weight')"},
+     .tensor = "blk.0.attn_q_a.weight"},
     {.architectures = GLOBS("cohere2", "gemma-embedding", "gemma4", "gpt-oss"),
      .keys = GLOBS("attention.sliding_window")},
     {.architectures = GLOBS("gemma4"),
@@ -64,14 +98,12 @@ static const need needs[] = {
     {.architectures = GLOBS("lfm2*"), .keys = GLOBS("shortconv.l_cache")},
     {.architectures = GLOBS("qwen2vl", "qwen3vl*", "qwen35*"),
      .keys = GLOBS("rope.dimension_sections")},
-    {.keys = GLOBS("attention.key_length"), .when = IS_UNUSUAL("@attention.value_length")},
-    {.keys = GLOBS("attention.value_length"),
-     .when = IS_UNUSUAL("@attention.key_length"),
-     .is_redundant = true},
+    {.keys = GLOBS("attention.key_length"), .when = has_unusual_heads},
+    {.keys = GLOBS("attention.value_length"), .when = has_unusual_heads, .is_redundant = true},
     {.architectures = GLOBS("deepseek2"),
      .keys =
          GLOBS("attention.head_count_kv", "attention.key_length_mla", "attention.value_length_mla"),
-     .when = "has('blk.0.attn_k_b.weight')"},
+     .tensor = "blk.0.attn_k_b.weight"},
     {.architectures = GLOBS("granitehybrid", "lfm2*", "nemotron_h*"),
      .keys = GLOBS("attention.head_count_kv")},
     {.architectures = GLOBS("gemma4"),
@@ -79,44 +111,28 @@ static const need needs[] = {
      .is_redundant = true},
     {.architectures = GLOBS("deepseek2", "glm4moe", "lfm2moe"),
      .keys = GLOBS("leading_dense_block_count"),
-     .when = "has('blk.0.ffn_up.weight')"},
+     .tensor = "blk.0.ffn_up.weight"},
     {.architectures = GLOBS("qwen35*", "qwen3next"),
      .keys = GLOBS("full_attention_interval"),
-     .when = "!@attention.recurrent_layers && any(has('blk.#.ssm_conv1d.weight') == ((layer + 1) % "
-             "4 == 0))"},
+     .when = has_unusual_interval},
     {.architectures = GLOBS("nemotron_h_moe"), .keys = GLOBS("feed_forward_length")},
     {.architectures = GLOBS("gemma-embedding"),
      .keys = GLOBS("attention.sliding_window_pattern"),
-     .when = "num_hidden_layers < 6"},
+     .when = is_shorter_than_a_period},
     {.architectures = GLOBS("t5"), .keys = GLOBS("attention.relative_buckets_count")},
 };
 
-static bool is_for(const need *row, const wm_config *config)
+static bool applies(const need *row, const wm_config *config)
 {
-    if (!row->architectures) {
-        return config->family && config->family->parts &&
-               !wm_globs_match(row->except, config->name);
+    bool is_for_it = row->architectures ? wm_globs_match(row->architectures, config->name)
+                                        : config->family && config->family->parts &&
+                                              !wm_globs_match(row->except, config->name);
+    if (!is_for_it || (!row->tensor && !row->when)) {
+        return is_for_it;
     }
-    return wm_globs_match(row->architectures, config->name);
-}
-
-static wm_status add_missing(const wm_config *config, const need *row, wm_builder *names,
-                             wm_error *error)
-{
-    wm_scope scope = {.config = config, .error = error};
-    bool applies;
-    /* The formulas go through the layers, whose number may be what is missing. */
-    if (row->when && !wm_config_get(config, "num_hidden_layers")) {
-        return WM_STATUS_OK;
-    }
-    TRY(wm_holds(&scope, row->when, &applies));
-    for (const char *const *key = row->keys; applies && *key; key++) {
-        if (!wm_config_key(config, *key)) {
-            wm_builder_format(names, "%s%s.%s", names->count ? ", " : "", config->name, *key);
-        }
-    }
-    TRY_ALLOC(!names->failed, error);
-    return WM_STATUS_OK;
+    /* The conditions go through the layers, whose number may be what is missing. */
+    return config->hparams.layer_count &&
+           (row->tensor ? wm_has_tensor(config, row->tensor) : row->when(config));
 }
 
 wm_status wm_describe_missing_keys(const wm_config *config, bool is_to_run, const char **message,
@@ -125,10 +141,14 @@ wm_status wm_describe_missing_keys(const wm_config *config, bool is_to_run, cons
     wm_builder names = {.arena = config->arena};
     *message = NULL;
     for (size_t i = 0; i < COUNT_OF(needs); i++) {
-        if (is_for(&needs[i], config) && (is_to_run || !needs[i].is_redundant)) {
-            TRY(add_missing(config, &needs[i], &names, error));
+        bool is_needed = (is_to_run || !needs[i].is_redundant) && applies(&needs[i], config);
+        for (const char *const *key = needs[i].keys; is_needed && *key; key++) {
+            if (!wm_config_key(config, *key)) {
+                wm_builder_format(&names, "%s%s.%s", names.count ? ", " : "", config->name, *key);
+            }
         }
     }
+    TRY_ALLOC(!names.failed, error);
     if (!names.count) {
         return WM_STATUS_OK;
     }

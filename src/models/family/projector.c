@@ -123,31 +123,12 @@ static wm_status place_processors(wm_config *sections, wm_error *error)
 
 /* ---- Reading ---- */
 
-/* `known` has the settings of the earlier sections, and gets this one's if it has a prefix. */
-static wm_status read_section(wm_config *section, const char *prefix, wm_members *known,
-                              wm_error *error)
-{
-    size_t inherited = known->count;
-    for (size_t i = 0; i < inherited; i++) {
-        TRY_ALLOC(VECTOR_PUSH(section->arena, &section->settings, known->items[i]), error);
-    }
-    TRY(wm_take_settings(section, error));
-    for (const wm_trait *const *trait = section->family->traits; *trait; trait++) {
-        TRY(wm_apply_definitions(section, (*trait)->derived, error));
-    }
-    if (!prefix) {
-        return WM_STATUS_OK;
-    }
-    wm_value own = wm_object_value(&section->settings);
-    own.as.members += inherited;
-    own.count -= inherited;
-    return add_members(section->arena, prefix, &own, known, error);
-}
-
 wm_status wm_read_projector_config(wm_projector_config *self, const wm_projector *projector,
                                    const wm_config *text, wm_catalog *draft, wm_error *error)
 {
-    static const char *const prefixes[WM_SECTION_COUNT] = {"wrapper", "tower"};
+    self->from_text = *projector->hparams;
+    self->from_text.vision.text_size = text->hparams.hidden_size;
+    self->from_text.vision.text_norm_eps = text->hparams.norm_eps;
     wm_config *sections = self->sections;
     for (size_t i = 0; i < WM_SECTION_COUNT; i++) {
         self->rows[i] = (wm_family){.model_type = projector->name,
@@ -167,11 +148,10 @@ wm_status wm_read_projector_config(wm_projector_config *self, const wm_projector
                       wm_value_find(text->whole, "vision_config"), error));
     TRY(place_processors(sections, error));
 
-    wm_members known = {0};
-    wm_value text_settings = wm_object_value(&text->settings);
-    TRY(add_members(draft->arena, "text", &text_settings, &known, error));
     for (size_t i = 0; i < WM_SECTION_COUNT; i++) {
-        TRY(read_section(&sections[i], prefixes[i], &known, error));
+        self->rows[i].hparams = i ? &sections[i - 1].hparams : &self->from_text;
+        TRY(wm_take_settings(&sections[i], error));
+        wm_read_hparams(&sections[i]);
         TRY(wm_check_config(&sections[i], draft, error));
     }
     return WM_STATUS_OK;

@@ -5,8 +5,7 @@
 
 #include "family/config.h"
 
-/* In the order of reading. The formulas of each also have the settings of those before it, as
- * wrapper.NAME and tower.NAME, and those of the text model as text.NAME. */
+/* In the order of reading. Each adds to the hyper-parameters of the one before it. */
 typedef enum wm_section {
     WM_SECTION_WRAPPER,   /* the top of config.json */
     WM_SECTION_TOWER,     /* its vision_config */
@@ -20,9 +19,10 @@ typedef struct wm_projector {
     const char *const *wrappers; /* globs: the model types that have it */
     const char *const *tensors;  /* globs: all that belong to it */
     /* A projector that is not converted sets only the fields above. */
-    const char *defaults; /* the tower's, before those of its traits */
+    const wm_hparams *hparams; /* what holds unless a setting says otherwise */
+    const char *defaults;      /* the tower's, before those of its traits */
     const wm_trait *const *traits[WM_SECTION_COUNT];
-    const wm_rule_group *parts; /* their formulas are the tower's */
+    const wm_rule_group *parts; /* their sizes are the tower's */
     const char *const *buffers;
     /* Globs: matrices that llama.cpp's converter writes as F32, or as F16, whatever is asked. */
     const char *const *always_f32;
@@ -34,6 +34,7 @@ typedef struct wm_projector {
 
 /* It must not move once it is read. */
 typedef struct wm_projector_config {
+    wm_hparams from_text;
     wm_family rows[WM_SECTION_COUNT];
     wm_config sections[WM_SECTION_COUNT];
 } wm_projector_config;

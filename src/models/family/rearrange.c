@@ -1,7 +1,5 @@
 /* Rearranges a tensor by a pattern: splits its axes into factors, puts those in another order, and
  * merges them again. */
-#include <stdio.h>
-
 #include "family/steps.h"
 
 typedef struct factor {
@@ -19,7 +17,7 @@ typedef struct layout {
 } layout;
 
 typedef struct rearranging {
-    wm_scope *scope;
+    const wm_scope *scope;
     wm_arena *arena;
     wm_error *error;
     const wm_tensor *original;
@@ -83,9 +81,7 @@ static wm_status measure_axis(rearranging *self, size_t axis)
             inferred = each;
             continue;
         }
-        char formula[128];
-        snprintf(formula, sizeof formula, "%.*s", (int)each->name.size, each->name.data);
-        TRY(wm_evaluate_count(self->scope, formula, &each->size));
+        TRY(wm_size_of(self->scope, each->name, &each->size, self->error));
         if (!each->size || left % each->size) {
             return shape_mismatch(self);
         }
@@ -162,13 +158,11 @@ static wm_status merge(rearranging *self)
     return WM_STATUS_OK;
 }
 
-wm_status wm_rearrange(wm_scope *scope, const char *from, const char *to, wm_tensor **tensor)
+wm_status wm_rearrange(const wm_scope *at, wm_arena *arena, const char *from, const char *to,
+                       wm_tensor **tensor, wm_error *error)
 {
-    rearranging self = {.scope = scope,
-                        .arena = scope->config->arena,
-                        .error = scope->error,
-                        .original = *tensor,
-                        .tensor = *tensor};
+    rearranging self = {
+        .scope = at, .arena = arena, .error = error, .original = *tensor, .tensor = *tensor};
     size_t rank = self.tensor->rank;
     read_layout(from, 0, &self.from);
     size_t rest = rank > self.from.rank ? rank - self.from.rank : 0;

@@ -1,8 +1,6 @@
 /* The rules map every family to llama.cpp's names, so one table of those gives every role. */
 #include "family/roles.h"
 
-#include "family/names.h"
-
 const char *const wm_role_names[WM_ROLE_COUNT] = {
     [WM_ROLE_OTHER] = "other",
     [WM_ROLE_EMBEDDING] = "embedding",
@@ -108,6 +106,18 @@ const wm_rule *wm_rule_for(const wm_family *family, const char *name)
         }
     }
     return NULL;
+}
+
+wm_short_name wm_source_name(const wm_family *family, const char *target)
+{
+    for (const wm_rule_group *part = family->parts; part && part->rules; part++) {
+        for (const wm_rule *rule = part->rules; rule->source; rule++) {
+            if (wm_name_fits(rule->target, target)) {
+                return wm_expand_name(rule->source, 0, 0, false);
+            }
+        }
+    }
+    return (wm_short_name){""};
 }
 
 bool wm_rule_transposes(const wm_rule *rule)

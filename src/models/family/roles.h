@@ -2,7 +2,7 @@
 #ifndef WM_FAMILY_ROLES_H
 #define WM_FAMILY_ROLES_H
 
-#include "family/family.h"
+#include "family/names.h"
 
 typedef enum wm_role {
     WM_ROLE_OTHER,
@@ -43,6 +43,8 @@ extern const char *const wm_role_names[WM_ROLE_COUNT];
 wm_purpose wm_standard_purpose(const char *name);
 /* The first rule that has a tensor of that name as its source, or NULL. */
 const wm_rule *wm_rule_for(const wm_family *family, const char *name);
+/* The bare name in transformers of one of llama.cpp's weights outside the layers; "" if none. */
+wm_short_name wm_source_name(const wm_family *family, const char *target);
 /* Whether the source's rows are the layer's inputs. */
 bool wm_rule_transposes(const wm_rule *rule);
 /* By the rule for that name, or as one of llama.cpp's, or else as a guess from the name. The

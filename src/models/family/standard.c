@@ -20,7 +20,6 @@ wm_status wm_standardise(wm_model *model, wm_error *error)
     TRY(wm_read_config(&config, error));
     TRY(wm_require_family(&config, error));
     TRY(wm_check_config(&config, catalog, error));
-    TRY(wm_limit_context(&config, catalog, error));
     TRY(wm_map_to_standard(&config, catalog, error));
     TRY(wm_config_keys(&config, &catalog->metadata, error));
     model->metadata = wm_object_value(&catalog->metadata);

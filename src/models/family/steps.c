@@ -6,6 +6,7 @@
 typedef struct stepping {
     wm_scope scope;
     wm_arena *arena;
+    wm_error *error;
     wm_mapped_tensor *piece;
     const wm_step *step;
 } stepping;
@@ -31,7 +32,7 @@ static bool joins(const wm_mapped_tensor *piece, const wm_step *step)
 static wm_status shape_mismatch(const stepping *self)
 {
     const wm_tensor *tensor = self->piece->tensor;
-    return FAIL(self->scope.error, WM_ERR_FORMAT,
+    return FAIL(self->error, WM_ERR_FORMAT,
                 "%.200s has the shape %s, which does not fit %s. Check that the config belongs to "
                 "these weights.",
                 tensor->name, wm_format_shape(tensor->shape, tensor->rank).text,
@@ -47,13 +48,13 @@ static wm_status transpose(const stepping *self)
     }
     const wm_tensor *blocks = wm_transposed_blocks(*tensor);
     if (blocks) {
-        return wm_make_copy(self->arena, blocks, tensor, self->scope.error);
+        return wm_make_copy(self->arena, blocks, tensor, self->error);
     }
     uint8_t order[WM_RANK_MAX];
     for (size_t i = 0; i < rank; i++) {
         order[i] = (uint8_t)(i + 2 < rank ? i : 2 * rank - 3 - i);
     }
-    return wm_make_transpose(self->arena, *tensor, order, tensor, self->scope.error);
+    return wm_make_transpose(self->arena, *tensor, order, tensor, self->error);
 }
 
 static wm_status rearrange(stepping *self)
@@ -61,9 +62,11 @@ static wm_status rearrange(stepping *self)
     const char *source = self->step->first;
     const char *target = self->step->second;
     if (self->piece->is_backwards) {
-        return wm_rearrange(&self->scope, target, source, &self->piece->tensor);
+        return wm_rearrange(&self->scope, self->arena, target, source, &self->piece->tensor,
+                            self->error);
     }
-    return wm_rearrange(&self->scope, source, target, &self->piece->tensor);
+    return wm_rearrange(&self->scope, self->arena, source, target, &self->piece->tensor,
+                        self->error);
 }
 
 static wm_status take_or_put(stepping *self)
@@ -73,8 +76,8 @@ static wm_status take_or_put(stepping *self)
     int axis = self->step->axis + (self->step->axis < 0 ? tensor->rank : 0);
     int64_t start;
     int64_t count;
-    TRY(wm_evaluate_count(&self->scope, self->step->first, &start));
-    TRY(wm_evaluate_count(&self->scope, self->step->second, &count));
+    TRY(wm_size_of(&self->scope, wm_text_of(self->step->first), &start, self->error));
+    TRY(wm_size_of(&self->scope, wm_text_of(self->step->second), &count, self->error));
     if (axis < 0 || axis >= tensor->rank) {
         return shape_mismatch(self);
     }
@@ -92,28 +95,25 @@ static wm_status take_or_put(stepping *self)
     }
     slices[axis] = (wm_slice){WM_SLICE_RANGE, start, start + count, 1};
     return wm_make_slice(self->arena, tensor, slices, (size_t)axis + 1, &piece->tensor,
-                         self->scope.error);
+                         self->error);
 }
 
 static wm_status map_values(const stepping *self, wm_function function)
 {
     wm_tensor **tensor = &self->piece->tensor;
-    return wm_make_mapped(self->arena, *tensor, function, tensor, self->scope.error);
+    return wm_make_mapped(self->arena, *tensor, function, tensor, self->error);
 }
 
 static wm_status add_and_multiply(stepping *self)
 {
-    double addend = 0;
-    double factor;
-    if (!self->piece->is_bias) {
-        TRY(wm_evaluate_real(&self->scope, self->step->first, &addend));
-    }
-    TRY(wm_evaluate_real(&self->scope, self->step->second, &factor));
+    double addend = self->piece->is_bias ? 0 : self->step->addend;
+    double factor = self->step->factor ? self->step->factor(self->scope.hp) : 1;
     if (addend == 0 && factor == 1) {
         return WM_STATUS_OK;
     }
     if (!(factor > 1e-30 && factor < 1e30)) {
-        return wm_fail_setting(&self->scope, wm_text_of(self->step->second));
+        return FAIL(self->error, WM_ERR_FORMAT, "%s gives no usable scale for %.200s. Correct it.",
+                    self->scope.config->file, self->piece->tensor->name);
     }
     if (self->piece->is_backwards) {
         return map_values(self,
@@ -150,7 +150,7 @@ static wm_status take_step_or_decode(stepping *self)
     if (!status || status == WM_ERR_MEMORY || wm_dtypes[before->dtype].block_values <= 1) {
         return status;
     }
-    TRY(wm_make_cast(self->arena, before, WM_DTYPE_F32, 0, &piece->tensor, self->scope.error));
+    TRY(wm_make_cast(self->arena, before, WM_DTYPE_F32, 0, &piece->tensor, self->error));
     return take_step(self);
 }
 
@@ -179,7 +179,7 @@ static size_t side_for(const wm_step *step, wm_tensor *const *factors)
         return is_last ? for_columns : LEFT;
     }
     if (step->kind == WM_STEP_AFFINE) {
-        return strcmp(step->first, "0") == 0 ? LEFT : NEITHER;
+        return step->addend == 0 ? LEFT : NEITHER;
     }
     if (step->kind != WM_STEP_REARRANGE) {
         return step->kind == WM_STEP_TRANSPOSE ? for_columns : NEITHER;
@@ -199,8 +199,8 @@ static wm_status take_steps_on_factors(stepping self, const wm_product *product)
     wm_mapped_tensor piece = *whole;
     wm_tensor *factors[2];
     self.piece = &piece;
-    TRY(wm_make_copy(self.arena, product->left, &factors[LEFT], self.scope.error));
-    TRY(wm_make_copy(self.arena, product->right, &factors[RIGHT], self.scope.error));
+    TRY(wm_make_copy(self.arena, product->left, &factors[LEFT], self.error));
+    TRY(wm_make_copy(self.arena, product->right, &factors[RIGHT], self.error));
     for (; piece.start == WM_WHOLE && (self.step = step_at(&piece, piece.taken)); piece.taken++) {
         size_t side = side_for(self.step, factors);
         if (side == NEITHER || (side == RIGHT && joins(&piece, self.step))) {
@@ -222,12 +222,12 @@ static wm_status take_steps_on_factors(stepping self, const wm_product *product)
     *whole = piece;
     return wm_make_product(self.arena, NULL,
                            (wm_product){factors[LEFT], factors[RIGHT], product->scale},
-                           &whole->tensor, self.scope.error);
+                           &whole->tensor, self.error);
 }
 
 wm_status wm_take_steps(const wm_config *config, wm_mapped_tensor *piece, wm_error *error)
 {
-    stepping self = {{config, piece->layer, error, false}, config->arena, piece, NULL};
+    stepping self = {wm_scope_at(config, piece->layer), config->arena, error, piece, NULL};
     piece->start = WM_WHOLE;
     if (wm_factors_of(piece->tensor)) {
         TRY(take_steps_on_factors(self, wm_factors_of(piece->tensor)));
@@ -242,11 +242,11 @@ wm_status wm_take_steps(const wm_config *config, wm_mapped_tensor *piece, wm_err
 wm_status wm_start_of(const wm_config *config, const wm_mapped_tensor *piece, int64_t *start,
                       wm_error *error)
 {
-    wm_scope scope = {config, piece->layer, error, false};
+    wm_scope at = wm_scope_at(config, piece->layer);
     *start = WM_WHOLE;
     for (size_t i = 0; step_at(piece, i); i++) {
         if (joins(piece, step_at(piece, i))) {
-            return wm_evaluate_count(&scope, step_at(piece, i)->first, start);
+            return wm_size_of(&at, wm_text_of(step_at(piece, i)->first), start, error);
         }
     }
     return WM_STATUS_OK;

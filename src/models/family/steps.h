@@ -2,7 +2,7 @@
 #ifndef WM_FAMILY_STEPS_H
 #define WM_FAMILY_STEPS_H
 
-#include "family/formula.h"
+#include "family/sizes.h"
 
 enum {
     WM_WHOLE = -1
@@ -28,6 +28,7 @@ wm_status wm_start_of(const wm_config *config, const wm_mapped_tensor *piece, in
                       wm_error *error);
 
 /* `from` and `to` are the sides of a pattern, as known/notation.h describes them. */
-wm_status wm_rearrange(wm_scope *scope, const char *from, const char *to, wm_tensor **tensor);
+wm_status wm_rearrange(const wm_scope *at, wm_arena *arena, const char *from, const char *to,
+                       wm_tensor **tensor, wm_error *error);
 
 #endif

@@ -19,11 +19,6 @@ static wm_short_name source_name(const wm_site *site, uint64_t expert)
     return wm_expand_name(site->rule->source, site->layer, expert, site->is_bias);
 }
 
-static bool is_on(const wm_mapper *self, const char *setting)
-{
-    return wm_value_flag(wm_config_get(self->config, setting), false);
-}
-
 /* The bare name of the tensor that a rule would make the embedding or the head; "" if none. */
 static wm_short_name find_embedding_or_head(const wm_mapper *self, bool wants_head)
 {
@@ -44,8 +39,7 @@ static wm_short_name find_embedding_or_head(const wm_mapper *self, bool wants_he
 static wm_short_name find_embedding(const wm_mapper *self)
 {
     wm_short_name name = find_embedding_or_head(self, false);
-    return !*name.text && is_on(self, "tie_word_embeddings") ? find_embedding_or_head(self, true)
-                                                             : name;
+    return !*name.text && self->config->hparams.is_tied ? find_embedding_or_head(self, true) : name;
 }
 
 static wm_status measure_vocabulary(const wm_mapper *self, wm_config *config)
@@ -61,7 +55,8 @@ static wm_status measure_vocabulary(const wm_mapper *self, wm_config *config)
                                 " rows, which are all kept",
                                 config->file, stated, embedding->name, embedding->shape[0]));
     }
-    return wm_config_set(config, "vocab_size", wm_int_value(embedding->shape[0]), self->error);
+    wm_resize_vocabulary(config, (uint64_t)embedding->shape[0]);
+    return WM_STATUS_OK;
 }
 
 /* ---- Applying the rules ---- */
@@ -86,16 +81,12 @@ static wm_status drop_bias(const wm_mapper *self, const wm_site *site, const wm_
 /* Sets *tensor to NULL if the input is absent, or not wanted. */
 static wm_status claim(wm_mapper *self, const wm_site *site, const char *name, wm_tensor **tensor)
 {
-    bool is_wanted = true;
     wm_tensor *found = wm_claim_input(self, name);
     *tensor = NULL;
     if (!found) {
         return WM_STATUS_OK;
     }
-    if (site->is_bias) {
-        TRY(wm_expects_bias(self, site, &is_wanted));
-    }
-    if (!is_wanted) {
+    if (site->is_bias && !wm_expects_bias(self, site)) {
         return drop_bias(self, site, found);
     }
     *tensor = found;
@@ -105,16 +96,13 @@ static wm_status claim(wm_mapper *self, const wm_site *site, const char *name, w
 static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor **stack)
 {
     wm_arena *arena = self->draft->arena;
-    wm_scope scope = wm_scope_at(self, site);
     VECTOR(const wm_tensor *) experts = {0};
-    int64_t count;
     *stack = NULL;
     if (!wm_find_input(self, source_name(site, 0).text) &&
         !wm_find_input(self, source_name(site, 1).text)) {
         return WM_STATUS_OK;
     }
-    TRY(wm_evaluate_count(&scope, "num_local_experts", &count));
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < self->config->hparams.moe.expert_count; i++) {
         wm_short_name name = source_name(site, (uint64_t)i);
         wm_tensor *expert;
         if (!wm_find_input(self, name.text)) {
@@ -138,7 +126,7 @@ static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor *
 static bool is_embedding_again(const wm_mapper *self, const wm_tensor *head)
 {
     const wm_tensor *embedding = wm_find_input(self, find_embedding(self).text);
-    return is_on(self, "tie_word_embeddings") && embedding &&
+    return self->config->hparams.is_tied && embedding &&
            (head == embedding || head->tied_to || embedding->tied_to);
 }
 
@@ -170,9 +158,9 @@ static wm_status note_missing_head(const wm_mapper *self, const wm_site *site)
 static wm_status add_head(wm_mapper *self, const wm_site *site, wm_tensor *head)
 {
     if (site->flags & WM_RULE_NEVER_TIED) {
-        bool is_tied = is_on(self, "tie_word_embeddings");
+        bool is_tied = self->config->hparams.is_tied;
         if (!*find_embedding_or_head(self, true).text && !(site->flags & WM_RULE_VARIANT) &&
-            (is_tied || is_on(self, "$headless"))) {
+            (is_tied || self->config->hparams.is_headless)) {
             head = wm_find_input(self, find_embedding(self).text);
             if (!is_tied) {
                 TRY(note_missing_head(self, site));
@@ -217,7 +205,7 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
 static wm_status check_extra_layers(wm_mapper *self)
 {
     const char *beyond;
-    TRY(wm_drop_mtp_layers(self, "num_nextn_predict_layers", &beyond));
+    TRY(wm_drop_mtp_layers(self, &beyond));
     if (!beyond) {
         return WM_STATUS_OK;
     }
@@ -233,9 +221,9 @@ static wm_status is_missing(const wm_mapper *self, const wm_site *site, bool *mi
     bool is_there = true;
     bool is_needed = !(site->flags & WM_RULE_VARIANT);
     if (is_needed && site->is_bias) {
-        TRY(wm_expects_bias(self, site, &is_needed));
+        is_needed = wm_expects_bias(self, site);
     } else if (site->flags & WM_RULE_HEAD) {
-        is_needed = is_needed && !is_on(self, "tie_word_embeddings");
+        is_needed = is_needed && !self->config->hparams.is_tied;
     }
     if (is_needed) {
         TRY(wm_has_piece(self, site, &is_there));
@@ -248,7 +236,7 @@ static wm_status find_first_missing(wm_mapper *self, const wm_site *site)
 {
     bool missing;
     if (*self->first_missing.text || site->is_bias ||
-        (site->flags & WM_RULE_HEAD && is_on(self, "$headless"))) {
+        (site->flags & WM_RULE_HEAD && self->config->hparams.is_headless)) {
         return WM_STATUS_OK;
     }
     TRY(is_missing(self, site, &missing));
@@ -328,10 +316,10 @@ static wm_status require(wm_mapper *self, const wm_site *site)
         return WM_STATUS_OK;
     }
     wm_short_name name = source_name(site, 0);
-    if (site->is_bias && strcmp(site->part->bias, "true") != 0) {
+    if (site->is_bias && site->part->bias != WM_BIAS_ALWAYS) {
         return wm_ledger_enter(self->absent_biases, name.text, self->error);
     }
-    if (site->flags & WM_RULE_HEAD && !site->is_bias && is_on(self, "$headless")) {
+    if (site->flags & WM_RULE_HEAD && !site->is_bias && self->config->hparams.is_headless) {
         return note_missing_head(self, site);
     }
     return FAIL(self->error, WM_ERR_INCOMPLETE, "%s has no %s, which llama.cpp needs as %s. %s",

@@ -72,9 +72,9 @@ static wm_status add_generation_config(const translation *self)
     TRY(put_token_ids(self, &settings));
     TRY(wm_list_stop_tokens(&self->vocabulary, &stops));
     TRY(put(self, &settings, wm_specials[WM_SPECIAL_EOS].setting, stops));
-    const wm_value *start = wm_config_get(&self->config, "decoder_start_token_id");
-    if (start) {
-        TRY(put(self, &settings, "decoder_start_token_id", *start));
+    const wm_hparams *hp = &self->config.hparams;
+    if (hp->decoder_layer_count) {
+        TRY(put(self, &settings, "decoder_start_token_id", wm_uint_value(hp->decoder_start_token)));
     }
     TRY(wm_read_sampling_keys(self->draft, &self->keys, &settings, self->error));
     return add_settings(self, "generation_config.json", &settings);
@@ -92,7 +92,7 @@ static wm_status add_tokenizer(translation *self)
             "one from a folder",
             vocabulary->file);
     }
-    uint64_t rows = wm_value_uint(wm_config_get(&self->config, "vocab_size"));
+    uint64_t rows = self->config.hparams.vocab_size;
     if (vocabulary->tokens.count > rows) {
         return FAIL(self->error, WM_ERR_FORMAT,
                     "%s has %zu tokens, and embeddings for %" PRIu64
@@ -104,9 +104,9 @@ static wm_status add_tokenizer(translation *self)
     TRY(add_file(self, "tokenizer.json", &definition));
 
     wm_members settings = {0};
-    const wm_value *context = wm_config_get(&self->config, "max_position_embeddings");
+    uint32_t context = self->config.hparams.trained_context;
     if (context) {
-        TRY(put(self, &settings, "model_max_length", *context));
+        TRY(put(self, &settings, "model_max_length", wm_uint_value(context)));
     }
     TRY(wm_tokenizer_settings(
         vocabulary, family->flags & WM_FAMILY_OWN_TOKENIZER ? family->tokenizer_class : NULL,
@@ -153,7 +153,7 @@ static wm_status add_pooling(const translation *self, wm_pooling pooling)
 {
     wm_members settings = {0};
     TRY(put(self, &settings, "word_embedding_dimension",
-            wm_uint_value(wm_value_uint(wm_config_get(&self->config, "hidden_size")))));
+            wm_uint_value(self->config.hparams.hidden_size)));
     for (wm_pooling mode = WM_POOLING_MEAN; mode <= WM_POOLING_LAST; mode++) {
         TRY(put(self, &settings, wm_pooling_setting(mode), wm_bool_value(mode == pooling)));
     }
@@ -173,7 +173,7 @@ static wm_status add_modules(const translation *self)
                     "--set %s.pooling_type=1.",
                     self->config.file, self->config.name);
     }
-    if (!pooling || wm_config_get(&self->config, "$labels")) {
+    if (!pooling || self->config.hparams.labels) {
         return WM_STATUS_OK;
     }
     if (!is_known) {
@@ -247,7 +247,6 @@ wm_status wm_translate_back(const wm_reverse_translation *request)
     self.config = (wm_config){.arena = draft->arena, .catalog = draft, .metadata = &self.keys};
     TRY(wm_read_config(&self.config, error));
     TRY(wm_require_family(&self.config, error));
-    TRY(wm_unfold_settings(&self.config, error));
     TRY(wm_check_keys(&self.config, draft, error));
     TRY(account_for_other_keys(&self));
 

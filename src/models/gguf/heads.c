@@ -1,11 +1,12 @@
 /* Dense modules, and the score heads of rerankers built on causal LMs. */
 #include "gguf/heads.h"
 
+#include "base/checked.h"
 #include "catalog/sidecar.h"
-#include "family/names.h"
+#include "family/roles.h"
 #include "format/format.h"
 
-#define SCORES "score.weight"
+#define SCORES "cls.output.weight"
 
 const char *const wm_dense_folders[2] = {"2_Dense", "3_Dense"};
 
@@ -49,7 +50,7 @@ wm_status wm_add_dense_module(wm_config *config, wm_catalog *draft, const char *
                     path, config->file);
     }
     if (!position) {
-        TRY(wm_config_set(config, "$dense_width", wm_int_value(weight->shape[0]), error));
+        config->hparams.dense_size = (uint32_t)wm_min((uint64_t)weight->shape[0], UINT32_MAX);
     }
     return add_tensor(
         draft, weight,
@@ -58,13 +59,14 @@ wm_status wm_add_dense_module(wm_config *config, wm_catalog *draft, const char *
 
 /* ---- Scores ---- */
 
-/* The position of a matrix with that bare name, or WM_TABLE_ABSENT. */
-static size_t find_matrix(const wm_config *config, const wm_catalog *draft, const char *name)
+/* The position of a matrix that will get that name in llama.cpp, or WM_TABLE_ABSENT. */
+static size_t find_matrix(const wm_config *config, const wm_catalog *draft, const char *target)
 {
+    wm_short_name name = wm_source_name(config->family, target);
     for (size_t i = 0; i < draft->entries.count; i++) {
         const wm_tensor *tensor = draft->entries.items[i].tensor;
         if (tensor->rank == 2 &&
-            strcmp(wm_bare_name(config->family, tensor->name).text, name) == 0) {
+            strcmp(wm_bare_name(config->family, tensor->name).text, name.text) == 0) {
             return i;
         }
     }
@@ -104,12 +106,13 @@ static wm_status add_scores(wm_config *config, wm_catalog *draft, const wm_tenso
     TRY(make_row(draft, matrix, yes, &rows[0], error));
     TRY(make_row(draft, matrix, no, &rows[1], error));
     TRY(wm_make_concat(draft->arena, rows, COUNT_OF(rows), 0, &scores, error));
-    TRY(add_tensor(draft, scores, SCORES, error));
+    TRY(add_tensor(draft, scores, wm_source_name(config->family, SCORES).text, error));
     const wm_value names[] = {wm_string_value(wm_text_of("yes")),
                               wm_string_value(wm_text_of("no"))};
-    const wm_value *labels = wm_arena_copy(draft->arena, names, sizeof names);
-    TRY_ALLOC(labels, error);
-    return wm_config_set(config, "$labels", wm_array_value(labels, COUNT_OF(names)), error);
+    config->hparams.labels = wm_arena_copy(draft->arena, names, sizeof names);
+    config->hparams.label_count = COUNT_OF(names);
+    TRY_ALLOC(config->hparams.labels, error);
+    return WM_STATUS_OK;
 }
 
 static bool is_row(const wm_value *id, const wm_tensor *matrix)
@@ -121,17 +124,17 @@ static bool is_row(const wm_value *id, const wm_tensor *matrix)
 wm_status wm_score_by_tokens(wm_config *config, wm_catalog *draft, const wm_value *settings,
                              wm_error *error)
 {
-    size_t embedding = find_matrix(config, draft, "embed_tokens.weight");
-    size_t head = find_matrix(config, draft, "lm_head.weight");
+    size_t embedding = find_matrix(config, draft, "token_embd.weight");
+    size_t head = find_matrix(config, draft, "output.weight");
     size_t source = head;
-    if (head == WM_TABLE_ABSENT && wm_value_bool(wm_config_get(config, "tie_word_embeddings"))) {
+    if (head == WM_TABLE_ABSENT && config->hparams.is_tied) {
         source = embedding;
     }
     if (source == WM_TABLE_ABSENT) {
         return FAIL(error, WM_ERR_INCOMPLETE,
-                    "%s has no lm_head.weight for its LogitScore module. Convert the whole model, "
+                    "%s has no %s for its LogitScore module. Convert the whole model, "
                     "or pass --container-only.",
-                    wm_catalog_title(draft));
+                    wm_catalog_title(draft), wm_source_name(config->family, "output.weight").text);
     }
     const wm_tensor *matrix = draft->entries.items[source].tensor;
     const wm_value *yes = wm_value_find(settings, "true_token_id");
@@ -151,8 +154,7 @@ wm_status wm_score_by_tokens(wm_config *config, wm_catalog *draft, const wm_valu
 
 wm_status wm_add_zero_logit(wm_config *config, wm_catalog *draft, wm_error *error)
 {
-    if (!wm_config_get(config, "$softmax") ||
-        wm_value_count(wm_config_get(config, "$labels")) != 1) {
+    if (!config->family->reranker || config->hparams.label_count != 1) {
         return WM_STATUS_OK;
     }
     size_t position = find_matrix(config, draft, SCORES);

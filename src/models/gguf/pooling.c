@@ -143,7 +143,7 @@ static wm_status read_module(reading *self, const wm_value *module)
         if (strcmp(class, "Dense") == 0 && self->max_dense) {
             return read_dense(self, path);
         }
-        if (strcmp(class, "LogitScore") == 0 && wm_config_get(self->config, "$softmax")) {
+        if (strcmp(class, "LogitScore") == 0 && self->config->family->reranker) {
             return read_scoring(self, path);
         }
     }

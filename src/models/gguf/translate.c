@@ -18,14 +18,15 @@ static wm_status read_config(wm_translation *self)
 {
     const wm_convert_options *options = self->options;
     const wm_member overrides[] = {
-        {"$context", wm_uint_value(options->context_length)},
         {"rms_norm_eps", wm_float_value(options->norm_eps)},
         {"layer_norm_eps", wm_float_value(options->norm_eps)},
         {"rope_theta", wm_float_value(options->rope_base)},
     };
     wm_config *config = &self->config;
-    *config = (wm_config){
-        .arena = self->draft->arena, .catalog = self->draft, .metadata = self->source_metadata};
+    *config = (wm_config){.arena = self->draft->arena,
+                          .catalog = self->draft,
+                          .metadata = self->source_metadata,
+                          .asked_context = options->context_length};
     for (size_t i = 0; i < COUNT_OF(overrides); i++) {
         if (wm_value_float(&overrides[i].value) > 0) {
             TRY_ALLOC(VECTOR_PUSH(config->arena, &config->overrides, overrides[i]), self->error);
@@ -34,18 +35,14 @@ static wm_status read_config(wm_translation *self)
     TRY(wm_read_config(config, self->error));
     TRY(wm_require_family(config, self->error));
     if (self->layers) {
-        TRY(wm_config_set(config, "num_hidden_layers", wm_uint_value(self->layers), self->error));
+        wm_keep_first_layers(config, self->layers);
     }
-    if (self->layers && wm_value_uint(wm_config_get(config, "num_decoder_layers")) > self->layers) {
-        TRY(wm_config_set(config, "num_decoder_layers", wm_uint_value(self->layers), self->error));
-    }
-    if (options->rope_base > 0 && !wm_config_get(config, "rope_theta")) {
+    if (options->rope_base > 0 && config->hparams.rope.freq_base == 0) {
         TRY(wm_catalog_diagnose(self->draft, WM_CODE_IDLE_OPTION, self->error,
                                 "%s has no rotary positions, so --rope-base changes nothing",
                                 config->family->model_type));
     }
-    TRY(wm_check_config(config, self->draft, self->error));
-    return wm_limit_context(config, self->draft, self->error);
+    return wm_check_config(config, self->draft, self->error);
 }
 
 static bool is_in_tower(const wm_translation *self, const char *name)
@@ -96,8 +93,8 @@ static wm_status translate_tensors(wm_translation *self, wm_pooling pooling)
     wm_catalog *draft = self->draft;
     wm_config *config = &self->config;
     const char *class = wm_class_of(config->whole);
-    bool is_headless = pooling || (class && wm_ends_with(class, "Model") && !strstr(class, "Head"));
-    TRY(wm_config_set(config, "$headless", wm_bool_value(is_headless), self->error));
+    config->hparams.is_headless =
+        pooling || (class && wm_ends_with(class, "Model") && !strstr(class, "Head"));
     if (self->projector) {
         TRY(set_aside(self, is_in_tower, &self->tower));
     }
@@ -148,9 +145,8 @@ static wm_status translate_weights(wm_translation *self, bool finds_projector)
     if (!pooling) {
         return WM_STATUS_OK;
     }
-    const char *architecture;
-    TRY(wm_config_architecture(&self->config, &architecture, self->error));
-    const char *key = wm_arena_format(draft->arena, "%s.pooling_type", architecture);
+    const char *key =
+        wm_arena_format(draft->arena, "%s.pooling_type", wm_config_architecture(&self->config));
     TRY_ALLOC(key, self->error);
     return wm_put_member(draft->arena, &draft->metadata, key,
                          wm_typed(wm_uint_value(pooling), WM_DTYPE_U32), self->error);
@@ -165,17 +161,15 @@ wm_status wm_translate_weights(wm_translation *self)
  * is used if the chat template contains the same task text. */
 static wm_status add_reranking_template(const wm_translation *self, wm_vocabulary *vocabulary)
 {
-    const wm_value *prompt = wm_config_get(&self->config, "$reranking_prompt");
-    const char *task = wm_value_string(wm_config_get(&self->config, "$reranking_task"));
+    const wm_reranker *reranker = self->config.family->reranker;
     wm_value templates = wm_object_value(&vocabulary->templates);
     const char *chat = wm_value_string(wm_value_find(&templates, WM_DEFAULT_TEMPLATE));
-    if (!prompt || !wm_config_get(&self->config, "$labels") ||
-        wm_value_find(&templates, "rerank")) {
+    if (!reranker || !self->config.hparams.labels || wm_value_find(&templates, "rerank")) {
         return WM_STATUS_OK;
     }
-    if (chat && task && strstr(chat, task)) {
-        return wm_put_member(self->draft->arena, &vocabulary->templates, "rerank", *prompt,
-                             self->error);
+    if (chat && strstr(chat, reranker->task)) {
+        return wm_put_member(self->draft->arena, &vocabulary->templates, "rerank",
+                             wm_name_value(reranker->prompt), self->error);
     }
     return wm_catalog_diagnose(
         self->draft, WM_CODE_PROMPT_NEEDED, self->error,
@@ -195,8 +189,7 @@ static bool continues_text(const wm_translation *self)
             return false;
         }
     }
-    return !(self->config.family->flags & WM_FAMILY_ENCODER) &&
-           !wm_value_bool(wm_config_get(&self->config, "$headless"));
+    return !(self->config.family->flags & WM_FAMILY_ENCODER) && !self->config.hparams.is_headless;
 }
 
 static wm_status translate_vocabulary(wm_translation *self, const wm_value *settings)
@@ -215,7 +208,7 @@ static wm_status translate_vocabulary(wm_translation *self, const wm_value *sett
         .stops = wm_find_token_setting(settings, "eos_token_id"),
         .stops_file = family->flags & WM_FAMILY_ENCODER ? NULL : "config.json",
         .continues_text = continues_text(self),
-        .rows = wm_value_uint(wm_config_get(&self->config, "vocab_size"))};
+        .rows = self->config.hparams.vocab_size};
     const wm_value *generation;
     if (self->config.source == WM_CONFIG_GGUF) {
         place = *place.overlay->tokenizer;
@@ -276,7 +269,7 @@ wm_status wm_replace_tokenizer(wm_translation *self)
     TRY(wm_require_family(&self->config, self->error));
     const wm_member *rows = wm_find_member(&draft->settings->overlay->config, "vocab_size");
     if (rows) {
-        TRY(wm_config_set(&self->config, "vocab_size", rows->value, self->error));
+        wm_resize_vocabulary(&self->config, wm_value_uint(&rows->value));
     }
     wm_member setting = {"eos_token_id", wm_array_value(stops, count)};
     wm_value settings = wm_object_value(&(wm_members){&setting, 1, 1});

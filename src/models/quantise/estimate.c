@@ -101,20 +101,19 @@ static wm_status run_stacks(wm_probe *self)
     return run_head(self);
 }
 
-static wm_activation_kind activation_of(const wm_config *config)
+static wm_activation_kind activation_of(const wm_hparams *hp)
 {
-    static const char *const settings[] = {"hidden_activation", "activation_function", "hidden_act",
-                                           "mlp_hidden_act"};
-    for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        const char *name = wm_value_string(wm_config_get(config, settings[i]));
-        if (name && strstr(name, "gelu")) {
-            return WM_ACTIVATION_GELU;
-        }
-        if (name && wm_starts_with(name, "relu")) {
-            return wm_ends_with(name, "2") ? WM_ACTIVATION_SQUARED_RELU : WM_ACTIVATION_RELU;
-        }
+    switch (hp->decoder_layer_count ? WM_SILU : hp->activation) {
+    case WM_GELU:
+    case WM_GELU_TANH:
+        return WM_ACTIVATION_GELU;
+    case WM_RELU:
+        return WM_ACTIVATION_RELU;
+    case WM_RELU_SQUARED:
+        return WM_ACTIVATION_SQUARED_RELU;
+    default:
+        return WM_ACTIVATION_SILU;
     }
-    return WM_ACTIVATION_SILU;
 }
 
 wm_status wm_check_estimate(const wm_catalog *catalog, wm_error *error)
@@ -139,7 +138,7 @@ wm_status wm_estimate_importance(const wm_catalog *catalog, const wm_read_option
         .arena = catalog->arena, .catalog = catalog, .metadata = &metadata, .is_gguf = true};
     TRY(wm_check_estimate(catalog, error));
     TRY(wm_read_config(&self.config, error));
-    self.activation = activation_of(&self.config);
+    self.activation = activation_of(&self.config.hparams);
     self.subtracts_mean = wm_config_key(&self.config, "attention.layer_norm_epsilon");
     self.epsilon = wm_probe_key(&self, "attention.layer_norm_rms_epsilon",
                                 wm_probe_key(&self, "attention.layer_norm_epsilon", 1e-5F));

@@ -251,9 +251,7 @@ static wm_status count_layers(const imatrix_reader *self, const wm_model *model,
     wm_config config = {
         .arena = self->catalog->arena, .catalog = &model->catalog, .metadata = &model->metadata};
     TRY(wm_read_config(&config, self->error));
-    *depth = wm_max(wm_value_uint(wm_config_key(&config, "block_count")),
-                    wm_value_uint(wm_config_get(&config, "num_hidden_layers")) +
-                        wm_value_uint(wm_config_get(&config, "num_nextn_predict_layers")));
+    *depth = (uint64_t)config.hparams.layer_count + config.hparams.mtp_layer_count;
     return WM_STATUS_OK;
 }
 

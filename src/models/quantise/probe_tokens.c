@@ -108,10 +108,8 @@ static wm_status add_embeddings(wm_probe *self, const char *module, const int64_
 wm_status wm_probe_embed(wm_probe *self)
 {
     int64_t rows[WM_BATCH];
-    float scale = wm_probe_key(self, "embedding_scale", 1);
-    if (self->config.family && self->config.family->flags & WM_FAMILY_SCALED_TOKENS) {
-        scale = sqrtf((float)self->residual.width);
-    }
+    double stated = self->config.hparams.embedding_scale;
+    float scale = stated > 0 && stated < 1e9 ? (float)stated : 1;
     self->prefix = wm_text_of("");
     memset(self->residual.channels, 0, self->residual.width * sizeof *self->residual.channels);
     TRY(choose_tokens(self, (size_t)wm_probe_find(self, "token_embd", "weight")->shape[0], rows));

@@ -1,6 +1,20 @@
 /* BERT, RoBERTa and XLM-RoBERTa, all of which llama.cpp runs as "bert". Such a file converts back
  * to BERT, which gives the same output. */
+#include "base/checked.h"
 #include "family/known/classifier.h"
+
+static void recover_token_types(wm_config *config)
+{
+    wm_assume_size(config, "type_vocab_size", wm_rows_of(config, "token_types.weight"));
+}
+
+static void check_token_types(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require_to_run(check, !hp->labels || hp->token_type_count < 2 || hp->first_position,
+                      WM_CODE_OTHER_ANSWERS,
+                      "has a token type for the second text of a pair, and llama.cpp gives both "
+                      "texts the first, so it scores a pair otherwise than transformers");
+}
 
 static const wm_trait bert = {
     .defaults = JSON({"type_vocab_size": 2}),
@@ -9,21 +23,22 @@ static const wm_trait bert = {
         "position_embedding_type": ["absolute"], "is_decoder": [false],
         "add_cross_attention": [false]
     }),
-    .recovered = DEFINITIONS({"type_vocab_size", "rows('token_types.weight')"}),
-    .keys = KEYS({"attention.causal", "false", FLAG}),
-    .checks = CHECKS(WHOLE_HEADS,
-                     {"!$labels || type_vocab_size < 2 || $first_position", WM_CODE_OTHER_ANSWERS,
-                      "has a token type for the second text of a pair, and llama.cpp gives both "
-                      "texts the first, so it scores a pair otherwise than transformers",
-                      .is_recorded = true}),
+    .bindings = BINDINGS({"type_vocab_size", FIELD(token_type_count)},
+                         {NULL, FIELD(is_causal), "attention.causal"}),
     .harmless = GLOBS("tie_word_embeddings", "directionality", "pooler_*",
                       "attention.head_count_kv"),
+    .recover = recover_token_types,
+    .check = check_token_types,
+};
+
+static const wm_hparams hparams = {
+    .norm = WM_LAYER_NORM, .residual = WM_RESIDUAL_POST_NORM, .gate = WM_GATE_NONE
 };
 
 static const wm_rule embeddings[] = {
     {"embeddings.word_embeddings.*", "token_embd.*", "vocab_size, hidden_size"},
     {"embeddings.position_embeddings.*", "position_embd.*", POSITIONS_SHAPE,
-     STEPS(TAKE(0, "$first_position ?? 0", "$context"))},
+     STEPS(USED_POSITIONS)},
     {"embeddings.token_type_embeddings.*", "token_types.*", "type_vocab_size, hidden_size"},
     {0},
 };
@@ -49,6 +64,7 @@ const wm_family wm_bert = {
     .tokenizer_class = "BertTokenizer",
     .root = "bert.",
     .flags = WM_FAMILY_ENCODER,
+    .hparams = &hparams,
     .defaults = JSON({
         "num_hidden_layers": 12, "max_position_embeddings": 512, "hidden_size": 768,
         "intermediate_size": 3072, "num_attention_heads": 12, "vocab_size": 30522,
@@ -56,36 +72,38 @@ const wm_family wm_bert = {
     }),
     .traits = TRAITS(&wm_sizes, &wm_layer_norm, &wm_learned_positions, &bert, &wm_classifier),
     .parts = PARTS({embeddings},
-                   {layers, .bias = "true"},
+                   {layers, .bias = WM_BIAS_ALWAYS},
                    {RULES({"pooler.dense.*", "cls.*", SQUARE},
                           {"classifier.*", "cls.output.*", LABELS_SHAPE, NULL, WM_RULE_OUTSIDE}),
-                    "$labels", .bias = "true"}),
+                    wm_has_labels, .bias = WM_BIAS_ALWAYS}),
     .buffers = GLOBS("*pooler.*"),
     .left_out = GLOBS("cls.*", "*.cls.*"),
-    .cached = "0",
 };
 
 /* Its positions are numbered from the one after the padding token's id. */
+static void read_positions(wm_config *config, wm_hparams *hp)
+{
+    hp->first_position = wm_get_count(config, "pad_token_id", 0) + 1;
+    if (!config->asked_context) {
+        hp->context_length -= (uint32_t)wm_min(hp->first_position, hp->context_length);
+    }
+}
+
 static const wm_trait roberta = {
     .defaults = JSON({
         "num_hidden_layers": 12, "max_position_embeddings": 512, "hidden_size": 768,
         "intermediate_size": 3072, "num_attention_heads": 12, "layer_norm_eps": 1e-12,
         "pad_token_id": 1
     }),
-    .derived = DEFINITIONS({"$first_position", "pad_token_id + 1"},
-                           {"$context", "max_position_embeddings - $first_position"}),
-    .checks = CHECKS({"$first_position + $context <= max_position_embeddings",
-                      WM_CODE_UNSUPPORTED_SETTING,
-                      "has learned {max_position_embeddings - $first_position} positions, so "
-                      "--context-length can be no more than that"}),
+    .read = read_positions,
 };
 
 static const wm_rule_group roberta_parts[] = {
     {embeddings},
-    {layers, .bias = "true"},
+    {layers, .bias = WM_BIAS_ALWAYS},
     {RULES({"classifier.dense.*", "cls.*", SQUARE},
            {"classifier.out_proj.*", "cls.output.*", LABELS_SHAPE}),
-     "$labels", .bias = "true"},
+     wm_has_labels, .bias = WM_BIAS_ALWAYS},
     {0},
 };
 
@@ -95,12 +113,13 @@ const wm_family wm_roberta = {
     .tokenizer_class = "RobertaTokenizer",
     .root = "roberta.",
     .flags = WM_FAMILY_ENCODER,
+    .hparams = &hparams,
     .defaults = JSON({"vocab_size": 50265}),
-    .traits = TRAITS(&roberta, &wm_sizes, &wm_layer_norm, &bert, &wm_classifier),
+    .traits = TRAITS(&roberta, &wm_sizes, &wm_layer_norm, &wm_learned_positions, &bert,
+                     &wm_classifier),
     .parts = roberta_parts,
     .buffers = GLOBS("*pooler.*"),
     .left_out = GLOBS("lm_head.*"),
-    .cached = "0",
 };
 
 const wm_family wm_xlm_roberta = {
@@ -109,10 +128,11 @@ const wm_family wm_xlm_roberta = {
     .tokenizer_class = "XLMRobertaTokenizer",
     .root = "roberta.",
     .flags = WM_FAMILY_ENCODER,
+    .hparams = &hparams,
     .defaults = JSON({"vocab_size": 30522}),
-    .traits = TRAITS(&roberta, &wm_sizes, &wm_layer_norm, &bert, &wm_classifier),
+    .traits = TRAITS(&roberta, &wm_sizes, &wm_layer_norm, &wm_learned_positions, &bert,
+                     &wm_classifier),
     .parts = roberta_parts,
     .buffers = GLOBS("*pooler.*"),
     .left_out = GLOBS("lm_head.*"),
-    .cached = "0",
 };

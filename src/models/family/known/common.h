@@ -6,7 +6,7 @@
 
 /* ---- Traits. A family's keys are written in the order of its traits. ---- */
 
-/* Layers, context, widths and heads. It defines $context, which --context-length overrides. */
+/* Layers, context, widths and heads. */
 extern const wm_trait wm_sizes;
 /* num_key_value_heads, head_dim and is_causal. */
 extern const wm_trait wm_gqa;
@@ -17,16 +17,14 @@ extern const wm_trait wm_layer_norm;
 /* RoPE over all of each head, or over the fraction that partial_rotary_factor gives. */
 extern const wm_trait wm_rope;
 extern const wm_trait wm_partial_rope;
-/* RoPE scaling: linear, YaRN, and dynamic up to the length where it takes effect. Any other type is
- * refused unless another trait sets $own_rope. Also refused: YaRN's betas without $reads_betas; its
- * attention_factor without $spares_sliding, if sliding layers have their own base; and truncate =
- * false without $may_truncate. */
+/* RoPE scaling: linear, YaRN, and dynamic up to the length where it takes effect. Any other kind is
+ * refused unless another trait supports it. */
 extern const wm_trait wm_rope_scaling;
 extern const wm_trait wm_llama3_rope;
 /* For learned position embeddings, which have this shape and step. */
 extern const wm_trait wm_learned_positions;
 #define POSITIONS_SHAPE "max_position_embeddings, hidden_size"
-#define FIRST_POSITIONS TAKE(0, "0", "$context")
+#define USED_POSITIONS TAKE(0, "first_position", "context_length")
 /* For a head: tie_word_embeddings. */
 extern const wm_trait wm_head;
 /* Goes after wm_head, where the head is WM_RULE_ALWAYS_TIED. */
@@ -35,36 +33,68 @@ extern const wm_trait wm_tied_head;
 extern const wm_trait wm_square_attention;
 extern const wm_trait wm_vocabulary_key;
 extern const wm_trait wm_silu;
-/* attention_bias and mlp_bias, for the parts' formulas. */
 extern const wm_trait wm_attention_bias;
 extern const wm_trait wm_mlp_bias;
-/* num_local_experts and num_experts_per_tok. It defines $expert_size. */
+/* num_local_experts and num_experts_per_tok. */
 extern const wm_trait wm_experts;
 /* sliding_window and layer_types, with no key. */
 extern const wm_trait wm_window;
 /* Goes after wm_window, where every layer has a window in transformers and none in llama.cpp. */
 extern const wm_trait wm_unsupported_window;
-#define LACKS_WINDOW "has a sliding window that llama.cpp lacks for this architecture"
-/* As wm_window, where the last layer of each period has full attention. The family's defaults
- * give sliding_window_pattern, or $usual_period if transformers has no such setting. */
+/* As wm_window, where the last layer of each period has full attention. The period is
+ * sliding_window_pattern, or where transformers has no such setting the family's layer_period. */
 extern const wm_trait wm_periodic_window;
-#define SOME_SLIDE "contains(layer_types, 'sliding_attention')"
-#define SOME_SEE_ALL "any(layer_types[layer] == 'full_attention')"
-#define ONLY_SLIDING_ENCODER                                                           \
-    "gives each of the {num_hidden_layers} layers a sliding window, and llama.cpp runs " \
-    "no encoder without one that sees the whole text"
-/* Every build of llama.cpp reads a period. Unless $is_periodic holds, the key is a list. */
-#define SLIDING_LAYERS_KEY                                                                 \
-    {"attention.sliding_window_pattern", "layer_types[layer] == 'sliding_attention'", FLAG, \
-     "!$is_periodic", WM_KEY_BY_LAYER}
-#define SLIDING_LAYERS_CHECKS                                                           \
-    {"all(contains(['sliding_attention', 'full_attention'], layer_types[layer]))",      \
-     WM_CODE_UNSUPPORTED_SETTING,                                                       \
-     "has layer_types other than sliding_attention and full_attention"},                \
-    {"$is_periodic", WM_CODE_NEWER_RUNTIME, "has layer_types with no period" NEEDS_NEWER}
 
 #define ROTARY_DECODER \
     &wm_sizes, &wm_gqa, &wm_rms_norm, &wm_rope, &wm_vocabulary_key, &wm_head
+
+/* ---- For the families' own traits ---- */
+
+#define WINDOW_PATTERN "attention.sliding_window_pattern"
+
+/* What an item of layer_types means. */
+typedef struct wm_layer_type {
+    const char *name;
+    wm_mixer mixer;
+    wm_mask mask;
+} wm_layer_type;
+
+#define LAYER_TYPES(...) ((const wm_layer_type[]){__VA_ARGS__, {0}})
+/* "sliding_attention" and "full_attention". */
+extern const wm_layer_type wm_window_types[];
+
+/* Gives the layers the mixers and masks that layer_types names, if the config has it. */
+void wm_read_layer_types(wm_config *config, const wm_layer_type *types);
+/* The same, and finds the period. Without layer_types, the last layer of each `period` has full
+ * attention, and the others are of types[0]. */
+void wm_read_periodic_layers(wm_config *config, const wm_layer_type *types, uint32_t period);
+/* From a GGUF's key with a number or a flag for each layer. */
+void wm_recover_layer_types(wm_config *config, const char *key, const char *if_set,
+                            const char *if_zero);
+bool wm_is_unknown_layer(const wm_scope *at);
+/* Layers that truncation has dropped count too. */
+bool wm_some_slide(const wm_hparams *hp);
+void wm_check_window_types(wm_checker *check, const wm_hparams *hp);
+/* Limits the context if any layer has a window, where llama.cpp has none. */
+void wm_limit_to_window(wm_checker *check, const wm_hparams *hp);
+/* Every build of llama.cpp reads a period. Without one, the key is a list. */
+void wm_put_window_pattern(wm_key_writer *keys, const wm_hparams *hp);
+
+/* Whether a layer is as llama.cpp assumes, where every fourth has no RoPE. */
+bool wm_skips_rope_if_fourth(const wm_scope *at);
+wm_rope_scaling_kind wm_rope_scaling_of(const wm_config *config);
+/* YaRN's scale for a factor of the context and a multiplier of its log. */
+double wm_yarn_mscale(double factor, double multiplier);
+/* Whether YaRN's attention factor can be written as llama.cpp's log multiplier. */
+bool wm_has_log_multiplier(const wm_scope *at);
+void wm_read_rope_sections(wm_config *config, const wm_value *sections);
+void wm_put_rope_sections(wm_key_writer *keys, const wm_hparams *hp);
+
+void wm_check_whole_heads(wm_checker *check, const wm_hparams *hp);
+bool wm_has_experts(const wm_scope *at);
+bool wm_is_dense(const wm_scope *at);
+bool wm_is_sparse(const wm_scope *at);
+bool wm_has_dense_module(const wm_scope *at);
 
 /* ---- Rules, under the names of transformers' Llama ---- */
 
@@ -101,6 +131,13 @@ extern const wm_rule wm_mixtral_expert_rules[];
      "num_local_experts, hidden_size, " size, NULL, WM_RULE_VARIANT}
 extern const wm_rule wm_final_norm_rules[];
 extern const wm_rule wm_head_rules[];
+/* With the second norm under transformers' name, which llama.cpp has for some architectures. */
+extern const wm_rule wm_post_attention_norm_rules[];
+extern const wm_rule wm_all_heads_qk_norm_rules[];
+extern const wm_rule wm_plus_one_final_norm_rules[];
+
+/* All of a Llama, with such biases as the family has settings for. */
+extern const wm_rule_group wm_llama_parts[];
 
 /* The tensors of a multimodal wrapper's vision tower and projector. */
 extern const char *const wm_towers[];

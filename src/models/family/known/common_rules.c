@@ -12,6 +12,12 @@ const wm_rule wm_norm_rules[] = {
     {0},
 };
 
+const wm_rule wm_post_attention_norm_rules[] = {
+    {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size"},
+    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
+    {0},
+};
+
 const wm_rule wm_qkv_rules[] = {
     {"layers.#.self_attn.q_proj.*", "blk.#.attn_q.*", QUERY_SHAPE},
     {"layers.#.self_attn.k_proj.*", "blk.#.attn_k.*", KEY_SHAPE},
@@ -32,6 +38,12 @@ const wm_rule wm_qk_norm_rules[] = {
     {0},
 };
 
+const wm_rule wm_all_heads_qk_norm_rules[] = {
+    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "num_attention_heads * head_dim"},
+    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "num_key_value_heads * head_dim"},
+    {0},
+};
+
 const wm_rule wm_attention_output_rules[] = {
     {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*", OUTPUT_SHAPE},
     {0},
@@ -45,18 +57,21 @@ const wm_rule wm_gated_mlp_rules[] = {
 };
 
 /* How MLX saves the experts of a block. */
-#define SWITCHED_EXPERTS(block, size) \
-    {"layers.#." block ".switch_mlp.gate_proj.weight", "blk.#.ffn_gate_exps.weight", "num_local_experts, " size ", hidden_size", NULL, FOREIGN}, \
-    {"layers.#." block ".switch_mlp.up_proj.weight", "blk.#.ffn_up_exps.weight", "num_local_experts, " size ", hidden_size", NULL, FOREIGN}, \
-    {"layers.#." block ".switch_mlp.down_proj.weight", "blk.#.ffn_down_exps.weight", "num_local_experts, hidden_size, " size, NULL, FOREIGN}
+#define SWITCHED_EXPERTS(block, size)                                                \
+    {"layers.#." block ".switch_mlp.gate_proj.weight", "blk.#.ffn_gate_exps.weight", \
+     "num_local_experts, " size ", hidden_size", NULL, FOREIGN},                     \
+    {"layers.#." block ".switch_mlp.up_proj.weight", "blk.#.ffn_up_exps.weight",     \
+     "num_local_experts, " size ", hidden_size", NULL, FOREIGN},                     \
+    {"layers.#." block ".switch_mlp.down_proj.weight", "blk.#.ffn_down_exps.weight", \
+     "num_local_experts, hidden_size, " size, NULL, FOREIGN}
 
 const wm_rule wm_expert_rules[] = {
     {"layers.#.mlp.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
-    {"layers.#.mlp.experts.@.gate_proj.*", "blk.#.ffn_gate_exps.*", "$expert_size, hidden_size"},
-    {"layers.#.mlp.experts.@.up_proj.*", "blk.#.ffn_up_exps.*", "$expert_size, hidden_size"},
-    {"layers.#.mlp.experts.@.down_proj.*", "blk.#.ffn_down_exps.*", "hidden_size, $expert_size"},
-    EXPERTS_STACKED("mlp.experts", "$expert_size"),
-    SWITCHED_EXPERTS("mlp", "$expert_size"),
+    {"layers.#.mlp.experts.@.gate_proj.*", "blk.#.ffn_gate_exps.*", "expert_size, hidden_size"},
+    {"layers.#.mlp.experts.@.up_proj.*", "blk.#.ffn_up_exps.*", "expert_size, hidden_size"},
+    {"layers.#.mlp.experts.@.down_proj.*", "blk.#.ffn_down_exps.*", "hidden_size, expert_size"},
+    EXPERTS_STACKED("mlp.experts", "expert_size"),
+    SWITCHED_EXPERTS("mlp", "expert_size"),
     {0},
 };
 
@@ -76,6 +91,11 @@ const wm_rule wm_mixtral_expert_rules[] = {
 
 const wm_rule wm_final_norm_rules[] = {
     {"norm.*", "output_norm.*", "hidden_size"},
+    {0},
+};
+
+const wm_rule wm_plus_one_final_norm_rules[] = {
+    {"norm.*", "output_norm.*", "hidden_size", STEPS(PLUS_ONE)},
     {0},
 };
 

@@ -33,3 +33,10 @@ wm_status wm_read_divisors(const wm_config *config, const char *name, wm_divisor
     }
     return WM_STATUS_OK;
 }
+
+void wm_refuse_divisors(wm_config *config, const char *name)
+{
+    wm_config_fail(config, WM_ERR_UNSUPPORTED,
+                   "%s has no %s that a rope scaling of transformers gives. Leave out --target to "
+                   "keep llama.cpp's names.", config->file, name);
+}

@@ -1,58 +1,132 @@
 /* Routers, shared experts, and the layers before and after those that have experts. */
 #include "family/known/experts.h"
 
+bool wm_has_experts(const wm_scope *at)
+{
+    return at->hp->has_experts;
+}
+
+bool wm_is_dense(const wm_scope *at)
+{
+    return at->layer->ffn == WM_FFN_DENSE;
+}
+
+bool wm_is_sparse(const wm_scope *at)
+{
+    return at->layer->ffn == WM_FFN_EXPERTS;
+}
+
+void wm_check_used_experts(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, !hp->has_experts || hp->moe.used_count <= hp->moe.expert_count,
+               WM_CODE_UNSUPPORTED_SETTING, "has a %s of %u, and only %u experts",
+               wm_given_name(check->config, "num_experts_per_tok"), hp->moe.used_count,
+               hp->moe.expert_count);
+}
+
+const wm_trait wm_experts = {
+    .defaults = JSON({"num_local_experts": null, "num_experts_per_tok": null}),
+    .bindings = BINDINGS(EXPERT_COUNTS(NULL), {"norm_topk_prob", FIELD(moe.normalises)}),
+    .check = wm_check_used_experts,
+};
+
+static void recover_no_experts(wm_config *config)
+{
+    wm_assume_count(config, "num_local_experts", 0);
+    wm_assume_count(config, "num_experts_per_tok", 0);
+}
+
 const wm_trait wm_optional_experts = {
-    .derived = DEFINITIONS({"$expert_size", "moe_intermediate_size ?? intermediate_size"}),
-    .recovered = DEFINITIONS({"num_local_experts", "0"}, {"num_experts_per_tok", "0"}),
-    .keys = KEYS({"expert_count", "num_local_experts", U32, "$has_experts"},
-                 {"expert_used_count", "num_experts_per_tok", U32, "$has_experts"}),
-    .checks = CHECKS({"!$has_experts || num_experts_per_tok <= num_local_experts",
-                      WM_CODE_UNSUPPORTED_SETTING,
-                      "has a num_experts_per_tok of {num_experts_per_tok}, and only "
-                      "{num_local_experts} experts"}),
+    .bindings = BINDINGS(EXPERT_COUNTS(wm_has_experts)),
+    .recover = recover_no_experts,
+    .check = wm_check_used_experts,
+};
+
+static void recover_expert_size(wm_config *config)
+{
+    const wm_hparams *hp = &config->hparams;
+    wm_assume_size(config, "moe_intermediate_size",
+                   wm_quotient(hp->usual.intermediate_size, hp->moe.used_count));
+}
+
+const wm_trait wm_narrow_experts = {
+    .defaults = JSON({"moe_intermediate_size": null}),
+    .aliases = ALIASES({"num_local_experts", {"num_local_experts", "num_experts"}}),
+    .bindings = BINDINGS(
+        {"moe_intermediate_size", FIELD(moe.expert_size), "expert_feed_forward_length"}),
+    .recover = recover_expert_size,
 };
 
 const wm_trait wm_leading_dense_layers = {
-    .recovered = DEFINITIONS({"$dense_layers", "0"}),
-    .keys = KEYS({"leading_dense_block_count", "$dense_layers", U32, NULL, WM_KEY_MAY_BE_ZERO}),
+    .bindings = BINDINGS({NULL, FIELD(moe.leading_dense_count), "leading_dense_block_count",
+                          WM_KEY_MAY_BE_ZERO | WM_KEY_READ_BACK}),
 };
+
+static void recover_first_k_dense(wm_config *config)
+{
+    wm_assume_count(config, "first_k_dense_replace", config->hparams.moe.leading_dense_count);
+}
 
 const wm_trait wm_first_k_dense = {
     .defaults = JSON({"first_k_dense_replace": 0}),
-    .derived = DEFINITIONS({"$dense_layers", "first_k_dense_replace"}),
-    .recovered = DEFINITIONS({"first_k_dense_replace", "$dense_layers ?? 0"}),
+    .bindings = BINDINGS({"first_k_dense_replace", FIELD(moe.leading_dense_count)}),
+    .recover = recover_first_k_dense,
 };
 
 /* ---- Routers ---- */
 
+void wm_put_gating(wm_key_writer *keys, const wm_hparams *hp)
+{
+    wm_put_size(keys, "expert_gating_func",
+                hp->moe.gating == WM_GATING_SIGMOID ? SIGMOID_GATING : SOFTMAX_GATING);
+}
+
 const wm_trait wm_sigmoid_router = {
-    .keys = KEYS({"expert_gating_func", SIGMOID_GATING, U32}),
     .fixed = JSON({"scoring_func": ["sigmoid"]}),
+    .write = wm_put_gating,
 };
 
+static void recover_router(wm_config *config)
+{
+    wm_assume_count(config, "n_group", 1);
+    wm_assume_count(config, "topk_group", 1);
+    wm_assume_flag(config, "norm_topk_prob", false);
+    wm_assume_real(config, "routed_scaling_factor", 1);
+}
+
 /* Selecting every group is the same as having no groups, and llama.cpp aborts on it. */
-#define ROUTES "($has_experts ?? true)"
-#define HAS_GROUPS \
-    ROUTES " && n_group < num_local_experts && (n_group == 1 || topk_group < n_group)"
+static bool has_groups(const wm_scope *at)
+{
+    const wm_moe_hparams *moe = &at->hp->moe;
+    return at->hp->has_experts && moe->group_count < moe->expert_count &&
+           (moe->group_count == 1 || moe->used_group_count < moe->group_count);
+}
+
+static void check_groups(wm_checker *check, const wm_hparams *hp)
+{
+    const wm_moe_hparams *moe = &hp->moe;
+    wm_require(check,
+               !hp->has_experts || (wm_divides(moe->group_count, moe->expert_count) &&
+                                    moe->used_group_count <= moe->group_count &&
+                                    moe->expert_count / 2 >= moe->group_count),
+               WM_CODE_UNSUPPORTED_SETTING,
+               "has %u experts, which do not make an n_group of %u with two or more in each, and "
+               "a topk_group of %u among those",
+               moe->expert_count, moe->group_count, moe->used_group_count);
+}
 
 const wm_trait wm_grouped_router = {
     .defaults = JSON({
         "n_group": 1, "topk_group": 1, "norm_topk_prob": true, "routed_scaling_factor": 1.0
     }),
     .aliases = ALIASES({"num_local_experts", {"num_local_experts", "n_routed_experts"}}),
-    .recovered = DEFINITIONS({"n_group", "1"},
-                             {"topk_group", "1"},
-                             {"norm_topk_prob", "false"},
-                             {"routed_scaling_factor", "1.0"}),
-    .keys = KEYS({"expert_group_count", "n_group", U32, HAS_GROUPS},
-                 {"expert_group_used_count", "topk_group", U32, HAS_GROUPS},
-                 {"expert_weights_norm", "norm_topk_prob", FLAG, ROUTES},
-                 {"expert_weights_scale", "routed_scaling_factor", F32, ROUTES}),
-    .checks = CHECKS({"!" ROUTES " || (num_local_experts % n_group == 0 && "
-                      "topk_group <= n_group && num_local_experts >= 2 * n_group)",
-                      WM_CODE_UNSUPPORTED_SETTING,
-                      "has {num_local_experts} experts, which do not make an n_group of {n_group} "
-                      "with two or more in each, and a topk_group of {topk_group} among those"}),
+    .bindings = BINDINGS(
+        {"n_group", FIELD(moe.group_count), "expert_group_count", 0, has_groups},
+        {"topk_group", FIELD(moe.used_group_count), "expert_group_used_count", 0, has_groups},
+        {"norm_topk_prob", FIELD(moe.normalises), "expert_weights_norm", 0, wm_has_experts},
+        {"routed_scaling_factor", FIELD(moe.scale), "expert_weights_scale", 0, wm_has_experts}),
+    .recover = recover_router,
+    .check = check_groups,
 };
 
 const wm_rule wm_router_bias_rules[] = {
@@ -62,59 +136,92 @@ const wm_rule wm_router_bias_rules[] = {
 
 /* ---- Shared experts ---- */
 
+static void read_shared_experts(wm_config *config, wm_hparams *hp)
+{
+    (void)config;
+    hp->moe.shared_size = wm_size_product(hp->moe.shared_count, hp->moe.expert_size);
+}
+
 const wm_trait wm_shared_experts = {
     .defaults = JSON({"n_shared_experts": 1}),
-    .keys = KEYS({"expert_shared_count", "n_shared_experts", U32}),
+    .bindings = BINDINGS({"n_shared_experts", FIELD(moe.shared_count), "expert_shared_count"}),
+    .read = read_shared_experts,
 };
 
-#define SHARED_SIZE "n_shared_experts * $expert_size"
+const wm_rule wm_shared_expert_rules[] = {SHARED_EXPERT("mlp.shared_experts"), {0}};
 
-const wm_rule wm_shared_expert_rules[] = {
-    {"layers.#.mlp.shared_experts.gate_proj.*", "blk.#.ffn_gate_shexp.*",
-     SHARED_SIZE ", hidden_size"},
-    {"layers.#.mlp.shared_experts.up_proj.*", "blk.#.ffn_up_shexp.*", SHARED_SIZE ", hidden_size"},
-    {"layers.#.mlp.shared_experts.down_proj.*", "blk.#.ffn_down_shexp.*",
-     "hidden_size, " SHARED_SIZE},
-    {0},
-};
+static void recover_shared_size(wm_config *config)
+{
+    wm_assume(config, "shared_expert_intermediate_size", wm_get(config, "intermediate_size"));
+}
 
 const wm_trait wm_gated_shared_expert = {
     .defaults = JSON({"shared_expert_intermediate_size": null}),
-    .recovered = DEFINITIONS({"shared_expert_intermediate_size", "intermediate_size"}),
-    .keys = KEYS({"expert_shared_feed_forward_length", "shared_expert_intermediate_size", U32}),
+    .bindings = BINDINGS({"shared_expert_intermediate_size", FIELD(moe.shared_size),
+                          "expert_shared_feed_forward_length"}),
+    .recover = recover_shared_size,
 };
 
 const wm_rule wm_gated_shared_expert_rules[] = {
-    {"layers.#.mlp.shared_expert.gate_proj.*", "blk.#.ffn_gate_shexp.*",
-     "shared_expert_intermediate_size, hidden_size"},
-    {"layers.#.mlp.shared_expert.up_proj.*", "blk.#.ffn_up_shexp.*",
-     "shared_expert_intermediate_size, hidden_size"},
-    {"layers.#.mlp.shared_expert.down_proj.*", "blk.#.ffn_down_shexp.*",
-     "hidden_size, shared_expert_intermediate_size"},
+    SHARED_EXPERT("mlp.shared_expert"),
     {"layers.#.mlp.shared_expert_gate.*", "blk.#.ffn_gate_inp_shexp.*", "1, hidden_size"},
     {0},
 };
 
+static bool is_mlp_only(const wm_scope *at)
+{
+    return wm_setting_lists(at->config, "mlp_only_layers", at->number);
+}
+
+static void check_every_layer(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, wm_first_layer(check->config, is_mlp_only) == hp->layer_count,
+               WM_CODE_UNSUPPORTED_SETTING,
+               "has mlp_only_layers, and llama.cpp needs experts in every layer");
+}
+
 const wm_trait wm_experts_in_every_layer = {
     .defaults = JSON({"mlp_only_layers": null}),
     .fixed = JSON({"decoder_sparse_step": [1]}),
-    .checks = CHECKS({"!any(contains(mlp_only_layers, layer))", WM_CODE_UNSUPPORTED_SETTING,
-                      "has mlp_only_layers, and llama.cpp needs experts in every layer"}),
+    .check = check_every_layer,
 };
 
 /* ---- Multi-token prediction ---- */
+
+static void recover_no_mtp_layers(wm_config *config)
+{
+    wm_assume_count(config, "num_nextn_predict_layers", 0);
+}
 
 const wm_trait wm_mtp_layers = {
     .defaults = JSON({"num_nextn_predict_layers": 0}),
     .aliases =
         ALIASES({"num_nextn_predict_layers", {"num_mtp_layers", "num_nextn_predict_layers"}}),
-    .recovered = DEFINITIONS({"num_nextn_predict_layers", "0"}),
+    .bindings = BINDINGS({"num_nextn_predict_layers", FIELD(mtp_layer_count)}),
+    .recover = recover_no_mtp_layers,
 };
 
+static void recover_layer_count(wm_config *config)
+{
+    uint32_t blocks = wm_key_count(config, "block_count", 0);
+    uint32_t extra = wm_key_count(config, "nextn_predict_layers", 0);
+    wm_assume_size(config, "num_hidden_layers", blocks > extra ? blocks - extra : 0);
+}
+
+static void read_mtp_blocks(wm_config *config, wm_hparams *hp)
+{
+    hp->mtp_layer_count = wm_key_count(config, "nextn_predict_layers", hp->mtp_layer_count);
+}
+
+static void write_block_count(wm_key_writer *keys, const wm_hparams *hp)
+{
+    uint64_t kept = keys->config->source == WM_CONFIG_GGUF ? hp->mtp_layer_count : 0;
+    wm_put_size(keys, "block_count", hp->layer_count + kept);
+}
+
 const wm_trait wm_mtp_blocks = {
-    .derived = DEFINITIONS({"$drafting_blocks", "@nextn_predict_layers ?? 0"}),
-    .recovered = DEFINITIONS({"num_hidden_layers", "@block_count - (@nextn_predict_layers ?? 0)"}),
-    .keys = KEYS({"block_count", "num_hidden_layers + $drafting_blocks", U32, NULL,
-                  WM_KEY_REPLACES}),
-    .harmless = GLOBS("nextn_predict_layers"),
+    .bindings = BINDINGS({NULL, COMPUTED, "block_count", WM_KEY_REPLACES}),
+    .recover = recover_layer_count,
+    .read = read_mtp_blocks,
+    .write = write_block_count,
 };

@@ -2,26 +2,39 @@
 #ifndef WM_FAMILY_KNOWN_EXPERTS_H
 #define WM_FAMILY_KNOWN_EXPERTS_H
 
-#include "family/known/qwen.h"
+#include "family/known/common.h"
 
 /* The values of llama.cpp's expert_gating_func. */
-#define SOFTMAX_GATING "1"
-#define SIGMOID_GATING "2"
+enum {
+    SOFTMAX_GATING = 1,
+    SIGMOID_GATING = 2
+};
 
-/* In place of wm_experts, where $has_experts tells whether there are any. */
+#define EXPERT_COUNTS(when)                                                 \
+    {"num_local_experts", FIELD(moe.expert_count), "expert_count", 0, when}, \
+    {"num_experts_per_tok", FIELD(moe.used_count), "expert_used_count", 0, when}
+void wm_check_used_experts(wm_checker *check, const wm_hparams *hp);
+void wm_put_gating(wm_key_writer *keys, const wm_hparams *hp);
+
+/* In place of wm_experts, for a family whose models may have none. */
 extern const wm_trait wm_optional_experts;
-/* The first $dense_layers layers have no experts. */
+/* num_experts and moe_intermediate_size, after wm_experts. */
+extern const wm_trait wm_narrow_experts;
+/* The first layers have no experts. */
 extern const wm_trait wm_leading_dense_layers;
-/* Takes that number from first_k_dense_replace. */
+/* Takes their number from first_k_dense_replace. */
 extern const wm_trait wm_first_k_dense;
-#define IS_DENSE "layer < $dense_layers"
-#define IS_SPARSE "layer >= $dense_layers"
 
 extern const wm_trait wm_sigmoid_router;
 /* n_routed_experts, norm_topk_prob, routed_scaling_factor, and a choice among n_group groups. */
 extern const wm_trait wm_grouped_router;
 extern const wm_rule wm_router_bias_rules[];
 
+#define SHARED_SHAPE "shared_expert_size, hidden_size"
+#define SHARED_EXPERT(module)                                                    \
+    {"layers.#." module ".gate_proj.*", "blk.#.ffn_gate_shexp.*", SHARED_SHAPE}, \
+    {"layers.#." module ".up_proj.*", "blk.#.ffn_up_shexp.*", SHARED_SHAPE},     \
+    {"layers.#." module ".down_proj.*", "blk.#.ffn_down_shexp.*", "hidden_size, shared_expert_size"}
 /* n_shared_experts, which are stored as one. */
 extern const wm_trait wm_shared_experts;
 extern const wm_rule wm_shared_expert_rules[];

@@ -4,9 +4,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "family/formula.h"
-#include "family/known/common.h"
 #include "family/known/divisors.h"
+#include "family/known/experts.h"
 
 /* ---- RoPE ---- */
 
@@ -16,15 +15,13 @@
 
 static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
-    wm_scope scope = {.config = config, .error = error};
-    int64_t count;
-    double fraction;
-    double factor;
-    TRY(wm_evaluate_count(&scope, "global_head_dim / 2", &count));
-    TRY(wm_evaluate_real(&scope, "$turning_share", &fraction));
-    TRY(wm_evaluate_real(&scope, "$slowing", &factor));
+    const wm_rope_hparams *rope = &config->hparams.rope;
+    int64_t count = config->hparams.global_head_dim / 2;
+    bool is_scaled = rope->scaling != WM_ROPE_UNSCALED;
+    double fraction = is_scaled ? rope->fraction : 1;
+    double factor = is_scaled && wm_get(config, "rope_scaling.factor") ? rope->factor : 1;
     if (count > WM_MAX_FREQUENCIES || !(factor >= FLT_MIN && factor <= FLT_MAX)) {
-        return wm_fail_setting(&scope, wm_text_of("rope_parameters"));
+        return wm_fail_setting(config, "rope_parameters", error);
     }
     wm_divisors divisors = {.count = count};
     for (int64_t i = 0; i < count; i++) {
@@ -34,7 +31,7 @@ static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_err
     return wm_add_divisors(draft, WM_DIVISORS, &divisors, error);
 }
 
-static wm_status recover_rope(wm_config *config, wm_error *error)
+static wm_status recover_divisors(wm_config *config, wm_error *error)
 {
     wm_divisors divisors;
     TRY(wm_read_divisors(config, WM_DIVISORS, &divisors, error));
@@ -48,166 +45,272 @@ static wm_status recover_rope(wm_config *config, wm_error *error)
         fits = i < rotated ? divisor > 0 && divisor < NO_ROTATION : divisor >= NO_ROTATION;
     }
     if (!fits) {
-        return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s has no " WM_DIVISORS " that a rope of transformers gives. Leave out "
-                    "--target to keep llama.cpp's names.",
-                    config->file);
+        wm_refuse_divisors(config, WM_DIVISORS);
+        return WM_STATUS_OK;
     }
     if (factor != 1) {
-        TRY(wm_config_set(config, "rope_scaling.factor", wm_float_value((double)factor), error));
+        wm_assume_real(config, "rope_scaling.factor", (double)factor);
     }
     /* transformers multiplies and rounds down, which must give the count again. */
     double fraction = (double)rotated / (double)count;
     if (fraction * (double)count < (double)rotated) {
         fraction = nextafter(fraction, 1);
     }
-    return wm_config_set(config, "partial_rotary_factor", wm_float_value(fraction), error);
+    wm_assume_real(config, "partial_rotary_factor", fraction);
+    return WM_STATUS_OK;
+}
+
+static void recover_rope(wm_config *config)
+{
+    wm_assume_text(config, "rope_scaling.rope_type", "proportional");
+    wm_assume_real(config, "rope_theta", 10000);
+    wm_assume_real(config, "rope_local_base_freq", 10000);
+}
+
+static void read_rope(wm_config *config, wm_hparams *hp)
+{
+    hp->rope.scaling = wm_rope_scaling_of(config);
+    hp->rope.attention_factor = 1;
+}
+
+static void check_rope(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check,
+               hp->rope.scaling == WM_ROPE_PROPORTIONAL || hp->rope.scaling == WM_ROPE_UNSCALED,
+               WM_CODE_OTHER_ANSWERS,
+               "has %s rope scaling, which weightmap does not convert for this family",
+               wm_show(check, "rope_scaling.rope_type"));
 }
 
 static const wm_trait proportional_rope = {
     .defaults = JSON({
         "rope_theta": 1e6, "rope_local_base_freq": 1e4, "partial_rotary_factor": 1.0,
-        "rope_scaling.rope_type": "default", "rope_scaling.factor": null,
-        "$rope_parameters": {
-            "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25}
-        }
+        "rope_scaling.rope_type": "default", "rope_scaling.factor": null
     }),
-    .derived = DEFINITIONS(
-        {"$turning_share", "rope_scaling.rope_type == 'default' ? 1 : partial_rotary_factor"},
-        {"$slowing", "rope_scaling.rope_type == 'default' ? 1 : rope_scaling.factor ?? 1"}),
-    .recovered = DEFINITIONS({"rope_scaling.rope_type", "'proportional'"},
-                             {"rope_theta", "10000.0"},
-                             {"rope_local_base_freq", "10000.0"}),
-    .keys = KEYS({"rope.dimension_count", "(global_head_dim)", U32},
-                 {"rope.dimension_count_swa", "(head_dim)", U32},
-                 {"rope.freq_base", "rope_theta", F32},
-                 {"rope.freq_base_swa", "rope_local_base_freq", F32}),
-    .checks = CHECKS({"contains(['proportional', 'default'], rope_scaling.rope_type)",
-                      WM_CODE_OTHER_ANSWERS,
-                      "has {rope_scaling.rope_type} rope scaling, which weightmap does not convert "
-                      "for this family"}),
+    .bindings = BINDINGS({NULL, FIELD(global_head_dim), "rope.dimension_count"},
+                         {NULL, FIELD(usual.head_dim), "rope.dimension_count_swa"},
+                         {"rope_theta", FIELD(rope.freq_base), "rope.freq_base"},
+                         {"rope_local_base_freq", FIELD(rope.freq_base_swa), "rope.freq_base_swa"},
+                         {"rope_scaling.factor", FIELD(rope.factor)},
+                         {"partial_rotary_factor", FIELD(rope.fraction)}),
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
-    .add_tensors = add_divisors,
     .recover = recover_rope,
+    .recover_added = recover_divisors,
+    .read = read_rope,
+    .check = check_rope,
+    .add_tensors = add_divisors,
     .added = GLOBS(WM_DIVISORS),
 };
 
+static const char usual_rope[] =
+    JSON({"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25}});
+
 /* ---- The two types of layer ---- */
 
-/* What per_layer_config gives a layer, or else what the config gives all. */
-static wm_value size_in(const wm_config *config, const wm_value *layer, const char *name)
+#define KV_HEADS "attention.head_count_kv"
+#define WIDTHS "feed_forward_length"
+
+static void recover_layers(wm_config *config)
+{
+    uint32_t count = config->hparams.layer_count;
+    uint32_t shared = wm_key_count(config, "attention.shared_kv_layers", 0);
+    uint32_t first_sliding = 0;
+    bool keys_are_values = false;
+    if (!count || count > WM_MAX_LAYERS) {
+        return;
+    }
+    for (uint32_t i = count; i-- > 0;) {
+        first_sliding = wm_layer_key(config, WINDOW_PATTERN, i) ? i : first_sliding;
+        keys_are_values |= count - i > shared &&
+                           wm_layer_has_tensor(config, "blk.#.attn_k.weight", i) &&
+                           !wm_layer_has_tensor(config, "blk.#.attn_v.weight", i);
+    }
+    wm_recover_layer_types(config, WINDOW_PATTERN, "sliding_attention", "full_attention");
+    wm_assume_count(config, "num_kv_shared_layers", shared);
+    wm_assume_size(config, "intermediate_size", wm_layer_key(config, WIDTHS, 0));
+    wm_assume_flag(config, "use_double_wide_mlp",
+                   wm_layer_key(config, WIDTHS, 0) != wm_layer_key(config, WIDTHS, count - 1));
+    wm_assume_size(config, "num_key_value_heads", wm_layer_key(config, KV_HEADS, first_sliding));
+    wm_assume_flag(config, "attention_k_eq_v", keys_are_values);
+    if (keys_are_values) {
+        wm_assume_size(config, "num_global_key_value_heads",
+                       wm_layer_key(config, KV_HEADS, count - 1));
+    }
+}
+
+/* What an item of per_layer_config gives its layer, or else the usual size. */
+static uint32_t size_in(wm_config *config, const wm_value *layer, const char *name, uint32_t usual)
 {
     const wm_value *size = wm_value_find(layer, name);
-    size = size ? size : wm_config_get(config, name);
-    return size ? *size : (wm_value){0};
+    return size ? wm_count_in(config, size, name) : usual;
 }
 
 /* transformers 5 saves the sizes of the large heads for each layer that has them, by its number. */
-static wm_status read_layer_sizes(wm_config *config, wm_error *error)
+static void read_global_sizes(wm_config *config, wm_hparams *hp, const wm_value *layers)
 {
-    const wm_value *layers = wm_value_find(config->given, "per_layer_config");
-    if (wm_value_type_of(layers) != WM_VALUE_OBJECT) {
-        return WM_STATUS_OK;
-    }
     const wm_value *first = layers->count ? &layers->as.members[0].value : NULL;
-    wm_value width = size_in(config, first, "head_dim");
-    wm_value heads = size_in(config, first, "num_key_value_heads");
-    wm_value *numbers = ARENA_ARRAY(config->arena, wm_value, layers->count);
-    TRY_ALLOC(numbers, error);
+    uint32_t width = size_in(config, first, "head_dim", hp->usual.head_dim);
+    uint32_t heads = size_in(config, first, "num_key_value_heads", hp->usual.kv_head_count);
     for (size_t i = 0; i < layers->count; i++) {
         const wm_value *layer = &layers->as.members[i].value;
         const char *digits = layers->as.members[i].key;
-        wm_value its_width = size_in(config, layer, "head_dim");
-        wm_value its_heads = size_in(config, layer, "num_key_value_heads");
         size_t known = (wm_value_find(layer, "head_dim") ? 1U : 0U) +
                        (wm_value_find(layer, "num_key_value_heads") ? 1U : 0U);
         uint64_t number;
         if (!wm_parse_digits(&digits, &number) || *digits || layer->count != known ||
-            !wm_values_equal(&its_width, &width) || !wm_values_equal(&its_heads, &heads)) {
-            return FAIL(error, WM_ERR_UNSUPPORTED,
-                        "%s has a per_layer_config that says more than one head_dim and "
-                        "num_key_value_heads, which llama.cpp cannot follow. --container-only "
-                        "keeps the weights as they are.",
-                        config->file);
+            size_in(config, layer, "head_dim", hp->usual.head_dim) != width ||
+            size_in(config, layer, "num_key_value_heads", hp->usual.kv_head_count) != heads) {
+            wm_config_fail(config, WM_ERR_UNSUPPORTED,
+                           "%s has a per_layer_config that says more than one head_dim and "
+                           "num_key_value_heads, which llama.cpp cannot follow. --container-only "
+                           "keeps the weights as they are.", config->file);
         }
-        numbers[i] = wm_uint_value(number);
     }
-    TRY(wm_config_set(config, "global_head_dim", width, error));
-    TRY(wm_config_set(config, "$global_heads", heads, error));
-    return wm_config_set(config, "$listed_layers", wm_array_value(numbers, layers->count), error);
+    wm_set(config, "global_head_dim", wm_uint_value(width));
+    hp->global_kv_count = heads;
 }
 
-#define PATTERN "@attention.sliding_window_pattern"
-#define KEY_HEADS "@attention.head_count_kv"
-#define WIDTHS "@feed_forward_length"
-#define HAS_KEYS "layer < $first_shared"
-#define LAST "[num_hidden_layers - 1]"
+static void read_layers(wm_config *config, wm_hparams *hp)
+{
+    const wm_value *listed = wm_value_find(config->given, "per_layer_config");
+    bool keys_are_values = wm_get_flag(config, "attention_k_eq_v");
+    uint32_t shared = wm_get_count(config, "num_kv_shared_layers", 0);
+    hp->global_kv_count = hp->usual.kv_head_count;
+    if (wm_value_type_of(listed) == WM_VALUE_OBJECT) {
+        read_global_sizes(config, hp, listed);
+    } else if (keys_are_values) {
+        hp->global_kv_count =
+            wm_get_count(config, "num_global_key_value_heads", hp->usual.kv_head_count);
+    }
+    wm_value *types = wm_assume_by_layer(config, "layer_types");
+    for (uint32_t i = 0; types && i < hp->layer_count; i++) {
+        bool slides = (i + 1) % 6 && i + 1 < hp->layer_count;
+        types[i] = wm_name_value(slides ? "sliding_attention" : "full_attention");
+    }
+    wm_read_layer_types(config, wm_window_types);
+    for (uint32_t i = 0; i < hp->layer_count; i++) {
+        wm_layer_hparams *layer = &hp->layers[i];
+        /* In transformers the last layer never slides, whatever its type. */
+        layer->mask = i + 1 < hp->layer_count ? layer->mask : WM_MASK_FULL;
+        bool slides = layer->mask == WM_MASK_SLIDING;
+        layer->head_dim = layer->value_dim = slides ? hp->usual.head_dim : hp->global_head_dim;
+        layer->kv_head_count = slides ? hp->usual.kv_head_count : hp->global_kv_count;
+        layer->keys_are_values = keys_are_values && !slides;
+        layer->shares_kv = hp->layer_count - i <= shared;
+        if (layer->shares_kv && wm_get_flag(config, "use_double_wide_mlp")) {
+            layer->intermediate_size = wm_size_product(2, hp->usual.intermediate_size);
+        }
+    }
+}
+
+static bool shares_kv(const wm_scope *at)
+{
+    return at->layer->shares_kv;
+}
+
+/* Whether per_layer_config has the layer, and it slides, or lacks it and it does not. */
+static bool is_listed_wrongly(const wm_scope *at)
+{
+    const wm_value *layers = wm_value_find(at->config->given, "per_layer_config");
+    bool is_listed = false;
+    if (wm_value_type_of(layers) != WM_VALUE_OBJECT || !layers->count) {
+        return false;
+    }
+    for (size_t i = 0; i < layers->count; i++) {
+        const char *digits = layers->as.members[i].key;
+        uint64_t number;
+        is_listed |= wm_parse_digits(&digits, &number) && number == at->number;
+    }
+    return is_listed == wm_slides(at);
+}
+
+static void check_layers(wm_checker *check, const wm_hparams *hp)
+{
+    uint32_t first = wm_first_layer(check->config, shares_kv);
+    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
+               WM_CODE_UNSUPPORTED_SETTING,
+               "has a type of layer that llama.cpp lacks for this architecture");
+    wm_require(check, !wm_count_layers(check->config, is_listed_wrongly),
+               WM_CODE_UNSUPPORTED_SETTING,
+               "has a per_layer_config for other layers than those with full attention, which "
+               "llama.cpp cannot follow");
+    wm_require(check, wm_divides(hp->global_kv_count, hp->head_count), WM_CODE_UNSUPPORTED_SETTING,
+               "has %u heads, which the %u key heads of its layers with full attention do not "
+               "divide", hp->head_count, hp->global_kv_count);
+    wm_require(check,
+               first == hp->layer_count ||
+                   (first >= 2 && hp->layers[first - 2].mask == WM_MASK_SLIDING &&
+                    hp->layers[first - 1].mask == WM_MASK_FULL),
+               WM_CODE_OTHER_ANSWERS,
+               "has a num_kv_shared_layers of %s, and llama.cpp needs a sliding and then a full "
+               "layer just before those", wm_show(check, "num_kv_shared_layers"));
+}
+
+static uint32_t width_of(const wm_scope *at)
+{
+    return at->layer->intermediate_size;
+}
+
+static uint32_t kv_heads_of(const wm_scope *at)
+{
+    return at->layer->kv_head_count;
+}
+
+/* A GGUF's lists stay lists, so that they can be compared. */
+static void write_layers(wm_key_writer *keys, const wm_hparams *hp)
+{
+    const wm_config *config = keys->config;
+    wm_put_size(keys, WIDTHS, hp->usual.intermediate_size);
+    if (wm_value_count(wm_config_key(config, WIDTHS)) ||
+        wm_get_flag(config, "use_double_wide_mlp")) {
+        wm_put_layer_counts(keys, WIDTHS, width_of);
+    }
+    wm_put_size(keys, KV_HEADS, hp->usual.kv_head_count);
+    if (wm_value_count(wm_config_key(config, KV_HEADS)) ||
+        hp->global_kv_count != hp->usual.kv_head_count) {
+        wm_put_layer_counts(keys, KV_HEADS, kv_heads_of);
+    }
+    wm_put_layer_flags(keys, WINDOW_PATTERN, wm_slides);
+    wm_put_count(keys, "attention.shared_kv_layers", wm_count_layers(config, shares_kv));
+}
 
 static const wm_trait layer_types = {
     .defaults = JSON({
         "sliding_window": 512, "global_head_dim": 512, "num_global_key_value_heads": null,
         "attention_k_eq_v": false, "num_kv_shared_layers": 0, "use_double_wide_mlp": false
     }),
-    .derived = DEFINITIONS(
-        {"layer_types", "(layer + 1) % 6 && layer + 1 < num_hidden_layers ? 'sliding_attention' : "
-                        "'full_attention'"},
-        /* In transformers the last layer never slides, whatever its type. */
-        {"$slides", "layer_types[layer] == 'sliding_attention' && layer + 1 < num_hidden_layers"},
-        {"$first_shared", "num_hidden_layers - num_kv_shared_layers"},
-        {"$global_heads",
-         "(attention_k_eq_v ? num_global_key_value_heads : null) ?? num_key_value_heads"},
-        {"$key_heads", "$slides[layer] ? num_key_value_heads : $global_heads"},
-        {"$head", "$slides[layer] ? head_dim : global_head_dim"},
-        {"$width", "intermediate_size * (layer >= $first_shared && use_double_wide_mlp ? 2 : 1)"}),
-    .recovered = DEFINITIONS(
-        {"layer_types", PATTERN "[layer] ? 'sliding_attention' : 'full_attention'"},
-        {"num_kv_shared_layers", "@attention.shared_kv_layers ?? 0"},
-        {"intermediate_size", WIDTHS "[0]"},
-        {"use_double_wide_mlp", WIDTHS "[0] != " WIDTHS LAST},
-        {"num_key_value_heads",
-         KEY_HEADS "[any(" PATTERN "[layer]) ? first(" PATTERN "[layer]) : 0]"},
-        {"attention_k_eq_v", "any(layer < num_hidden_layers - num_kv_shared_layers && "
-                             "has('blk.#.attn_k.weight') && !has('blk.#.attn_v.weight'))"},
-        {"num_global_key_value_heads", "attention_k_eq_v ? " KEY_HEADS LAST " : null"},
-        {"$has_key_list", "length(" KEY_HEADS ") > 0"},
-        {"$has_width_list", "length(" WIDTHS ") > 0"}),
-    .keys = KEYS(
-        {"feed_forward_length", "(intermediate_size)", U32, NULL, WM_KEY_REPLACES},
-        {"feed_forward_length", "$width[layer]", WM_DTYPE_I32,
-         "$has_width_list ?? use_double_wide_mlp", WM_KEY_REPLACES | WM_KEY_BY_LAYER},
-        {"attention.head_count_kv", "(num_key_value_heads)", U32, NULL, WM_KEY_REPLACES},
-        {"attention.head_count_kv", "$key_heads[layer]", WM_DTYPE_I32,
-         "$has_key_list || $global_heads != num_key_value_heads",
-         WM_KEY_REPLACES | WM_KEY_BY_LAYER},
-        {"attention.key_length", "global_head_dim", U32, NULL, WM_KEY_REPLACES},
-        {"attention.value_length", "(global_head_dim)", U32, NULL, WM_KEY_REPLACES},
-        {"attention.key_length_swa", "head_dim", U32},
-        {"attention.value_length_swa", "(head_dim)", U32},
-        {"attention.sliding_window", "sliding_window", U32},
-        {"attention.sliding_window_pattern", "$slides[layer]", FLAG, NULL, WM_KEY_BY_LAYER},
-        {"attention.shared_kv_layers", "count(layer >= $first_shared)", U32, NULL,
-         WM_KEY_MAY_BE_ZERO}),
-    .checks = CHECKS(
-        {"all(contains(['sliding_attention', 'full_attention'], layer_types[layer]))",
-         WM_CODE_UNSUPPORTED_SETTING,
-         "has a type of layer that llama.cpp lacks for this architecture"},
-        {"!$listed_layers || all(contains($listed_layers, layer) != $slides[layer])",
-         WM_CODE_UNSUPPORTED_SETTING,
-         "has a per_layer_config for other layers than those with full attention, which llama.cpp "
-         "cannot follow"},
-        {"num_attention_heads % $global_heads == 0", WM_CODE_UNSUPPORTED_SETTING,
-         "has {num_attention_heads} heads, which the {$global_heads} key heads of its layers with "
-         "full attention do not divide"},
-        {"$first_shared >= num_hidden_layers || ($first_shared >= 2 && "
-         "$slides[$first_shared - 2] && !$slides[$first_shared - 1])",
-         WM_CODE_OTHER_ANSWERS,
-         "has a num_kv_shared_layers of {num_kv_shared_layers}, and llama.cpp needs a sliding and "
-         "then a full layer just before those"}),
+    .nullable = GLOBS("layer_types"),
+    .bindings = BINDINGS(
+        {NULL, COMPUTED, WIDTHS, WM_KEY_REPLACES},
+        {NULL, COMPUTED, KV_HEADS, WM_KEY_REPLACES},
+        {"global_head_dim", FIELD(global_head_dim), "attention.key_length", WM_KEY_REPLACES},
+        {NULL, FIELD(global_head_dim), "attention.value_length", WM_KEY_REPLACES},
+        {"head_dim", FIELD(usual.head_dim), "attention.key_length_swa"},
+        {NULL, FIELD(usual.head_dim), "attention.value_length_swa"},
+        {"sliding_window", FIELD(window), "attention.sliding_window"}),
     .harmless = GLOBS("per_layer_config"),
-    .read = read_layer_sizes,
+    .recover = recover_layers,
+    .read = read_layers,
+    .check = check_layers,
+    .write = write_layers,
 };
 
 /* ---- The rest ---- */
+
+static void read_scale(wm_config *config, wm_hparams *hp)
+{
+    (void)config;
+    hp->embedding_scale = sqrt(hp->hidden_size);
+}
+
+static void check_causal(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check,
+               hp->is_causal && !wm_setting_is(check->config, "use_bidirectional_attention", "all"),
+               WM_CODE_OTHER_ANSWERS,
+               "has use_bidirectional_attention = all or is_causal = false, and llama.cpp's "
+               "sliding window looks only back");
+}
 
 static const wm_trait gemma4 = {
     .defaults = JSON({"final_logit_softcapping": null, "use_bidirectional_attention": null}),
@@ -215,15 +318,29 @@ static const wm_trait gemma4 = {
         "hidden_activation": ["gelu_pytorch_tanh", "gelu_new", "gelu_fast"],
         "attention_bias": [false]
     }),
-    .keys = KEYS({"final_logit_softcapping", "final_logit_softcapping", F32,
-                  "final_logit_softcapping"},
-                 {"embedding_length_per_layer_input", "hidden_size_per_layer_input ?? 0", U32, NULL,
-                  WM_KEY_MAY_BE_ZERO}),
-    .checks = CHECKS({"use_bidirectional_attention != 'all' && is_causal != false",
-                      WM_CODE_OTHER_ANSWERS,
-                      "has use_bidirectional_attention = all or is_causal = false, and llama.cpp's "
-                      "sliding window looks only back"}),
+    .bindings = BINDINGS(
+        {"final_logit_softcapping", FIELD(logit_softcap), "final_logit_softcapping",
+         WM_KEY_OPTIONAL},
+        {NULL, FIELD(per_layer_size), "embedding_length_per_layer_input", WM_KEY_MAY_BE_ZERO}),
+    .read = read_scale,
+    .check = check_causal,
 };
+
+static void recover_extras(wm_config *config)
+{
+    wm_assume(config, "hidden_size_per_layer_input",
+              wm_take_key(config, "embedding_length_per_layer_input"));
+    wm_assume(config, "vocab_size_per_layer_input", wm_get(config, "vocab_size"));
+    wm_assume_flag(config, "enable_moe_block", config->hparams.moe.expert_count);
+}
+
+static void read_extras(wm_config *config, wm_hparams *hp)
+{
+    hp->has_experts = wm_get_flag(config, "enable_moe_block");
+    for (uint32_t i = 0; i < hp->layer_count; i++) {
+        hp->layers[i].ffn = hp->has_experts ? WM_FFN_DENSE_AND_EXPERTS : WM_FFN_DENSE;
+    }
+}
 
 static const wm_trait extras = {
     .defaults = JSON({
@@ -235,17 +352,13 @@ static const wm_trait extras = {
         {"num_local_experts", {"num_experts"}},
         {"num_experts_per_tok", {"top_k_experts"}},
         {"moe_intermediate_size", {"expert_intermediate_size", "moe_intermediate_size"}}),
-    .derived = DEFINITIONS({"$stored_layers", "num_hidden_layers"}),
-    .recovered = DEFINITIONS({"hidden_size_per_layer_input", "@embedding_length_per_layer_input"},
-                             {"vocab_size_per_layer_input", "vocab_size"},
-                             {"enable_moe_block", "!!num_local_experts"}),
-    .keys = KEYS({"expert_count", "num_local_experts", U32, "enable_moe_block"},
-                 {"expert_used_count", "num_experts_per_tok", U32, "enable_moe_block"},
-                 {"expert_feed_forward_length", "moe_intermediate_size", U32, "enable_moe_block"}),
-    .checks = CHECKS({"!enable_moe_block || num_experts_per_tok <= num_local_experts",
-                      WM_CODE_UNSUPPORTED_SETTING,
-                      "has a top_k_experts of {num_experts_per_tok}, and only {num_local_experts} "
-                      "experts"}),
+    .bindings = BINDINGS({"hidden_size_per_layer_input", FIELD(per_layer_size)},
+                         EXPERT_COUNTS(wm_has_experts),
+                         {"moe_intermediate_size", FIELD(moe.expert_size),
+                          "expert_feed_forward_length", 0, wm_has_experts}),
+    .recover = recover_extras,
+    .read = read_extras,
+    .check = wm_check_used_experts,
 };
 
 /* The unified models' configs repeat these, and their code reads none. */
@@ -254,15 +367,14 @@ static const wm_trait no_extras = {
 };
 
 #define PER_LAYER "hidden_size_per_layer_input"
-#define KEYS_SHAPE "$key_heads[layer] * $head[layer], hidden_size"
 
 /* A truncated model takes the slice for its own layers. */
 static const wm_rule layer_embeddings[] = {
     {"embed_tokens_per_layer.*", "per_layer_token_embd.*",
-     "vocab_size, $stored_layers * " PER_LAYER,
+     "vocab_size, num_stored_layers * " PER_LAYER,
      STEPS(TAKE(1, "0", "num_hidden_layers * " PER_LAYER))},
     {"per_layer_model_projection.*", "per_layer_model_proj.*",
-     "$stored_layers * " PER_LAYER ", hidden_size",
+     "num_stored_layers * " PER_LAYER ", hidden_size",
      STEPS(TAKE(0, "0", "num_hidden_layers * " PER_LAYER))},
     {"per_layer_projection_norm.*", "per_layer_proj_norm.*", PER_LAYER},
     {0},
@@ -270,31 +382,29 @@ static const wm_rule layer_embeddings[] = {
 
 static const wm_rule queries[] = {
     {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size"},
-    {"layers.#.self_attn.q_proj.*", "blk.#.attn_q.*",
-     "num_attention_heads * $head[layer], hidden_size"},
-    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "$head[layer]"},
+    {"layers.#.self_attn.q_proj.*", "blk.#.attn_q.*", QUERY_SHAPE},
+    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "head_dim"},
     {0},
 };
 
-static const wm_rule keys[] = {
-    {"layers.#.self_attn.k_proj.*", "blk.#.attn_k.*", KEYS_SHAPE},
-    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "$head[layer]"},
+static const wm_rule key_rules[] = {
+    {"layers.#.self_attn.k_proj.*", "blk.#.attn_k.*", KEY_SHAPE},
+    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "head_dim"},
     {0},
 };
 
 static const wm_rule values[] = {
-    {"layers.#.self_attn.v_proj.*", "blk.#.attn_v.*", KEYS_SHAPE},
+    {"layers.#.self_attn.v_proj.*", "blk.#.attn_v.*", KEY_SHAPE},
     {0},
 };
 
 static const wm_rule after_attention[] = {
-    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*",
-     "hidden_size, num_attention_heads * $head[layer]"},
+    {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*", OUTPUT_SHAPE},
     {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
     {"layers.#.pre_feedforward_layernorm.*", "blk.#.ffn_norm.*", "hidden_size"},
-    {"layers.#.mlp.gate_proj.*", "blk.#.ffn_gate.*", "$width[layer], hidden_size"},
-    {"layers.#.mlp.up_proj.*", "blk.#.ffn_up.*", "$width[layer], hidden_size"},
-    {"layers.#.mlp.down_proj.*", "blk.#.ffn_down.*", "hidden_size, $width[layer]"},
+    {"layers.#.mlp.gate_proj.*", "blk.#.ffn_gate.*", "intermediate_size, hidden_size"},
+    {"layers.#.mlp.up_proj.*", "blk.#.ffn_up.*", "intermediate_size, hidden_size"},
+    {"layers.#.mlp.down_proj.*", "blk.#.ffn_down.*", "hidden_size, intermediate_size"},
     {"layers.#.post_feedforward_layernorm.*", "blk.#.post_ffw_norm.*", "hidden_size"},
     {0},
 };
@@ -305,15 +415,15 @@ static const wm_rule experts[] = {
     {"layers.#.router.proj.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
     {"layers.#.pre_feedforward_layernorm_2.*", "blk.#.pre_ffw_norm_2.*", "hidden_size"},
     {"layers.#.experts.gate_up_proj", "blk.#.ffn_gate_up_exps.weight",
-     "num_local_experts, 2 * moe_intermediate_size, hidden_size"},
+     "num_local_experts, 2 * expert_size, hidden_size"},
     {"layers.#.experts.down_proj", "blk.#.ffn_down_exps.weight",
-     "num_local_experts, hidden_size, moe_intermediate_size"},
+     "num_local_experts, hidden_size, expert_size"},
     {"layers.#.router.per_expert_scale", "blk.#.ffn_down_exps.scale", "num_local_experts"},
     {"layers.#.post_feedforward_layernorm_2.*", "blk.#.post_ffw_norm_2.*", "hidden_size"},
     {0},
 };
 
-#define EXPERT "moe_intermediate_size"
+#define EXPERT "expert_size"
 #define GATE_OR_UP EXPERT ", hidden_size"
 #define UNFUSED_EXPERTS(module, count)                                                     \
     {"layers.#." module ".gate_proj.weight", "blk.#.ffn_gate_up_exps.weight",              \
@@ -346,16 +456,31 @@ static const wm_rule layer_scales[] = {
     {0},
 };
 
+static bool has_layer_inputs(const wm_scope *at)
+{
+    return at->hp->per_layer_size;
+}
+
+static bool has_keys(const wm_scope *at)
+{
+    return !at->layer->shares_kv;
+}
+
+static bool has_values(const wm_scope *at)
+{
+    return has_keys(at) && !at->layer->keys_are_values;
+}
+
 static const wm_rule_group parts[] = {
     {wm_embedding_rules},
-    {layer_embeddings, PER_LAYER},
+    {layer_embeddings, has_layer_inputs},
     {queries},
-    {keys, HAS_KEYS},
-    {values, HAS_KEYS " && ($slides[layer] || !attention_k_eq_v)"},
+    {key_rules, has_keys},
+    {values, has_values},
     {after_attention},
-    {experts, "enable_moe_block"},
-    {unfused_experts, "enable_moe_block"},
-    {layer_inputs, PER_LAYER},
+    {experts, wm_has_experts},
+    {unfused_experts, wm_has_experts},
+    {layer_inputs, has_layer_inputs},
     {layer_scales},
     {wm_final_norm_rules},
     {wm_head_rules},
@@ -373,10 +498,13 @@ static const char *const towers[] = {"*vision_tower.*", "*audio_tower.*",     "*
     &wm_sizes, &wm_gqa, &wm_rms_norm, &wm_vocabulary_key, &wm_head, &layer_types, \
     &proportional_rope, &gemma4
 #define GEMMA4_FLAGS                                                              \
-    (WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_SCALED_TOKENS | WM_FAMILY_MERGED_PIECES | \
+    (WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_NO_SPACE_PREFIX | WM_FAMILY_MERGED_PIECES | \
      WM_FAMILY_ENDS_UNWINDOWED)
-#define CACHED HAS_KEYS " ? 2 * $key_heads[layer] * $head[layer] : 0"
-#define WINDOW "$slides[layer] ? sliding_window : 0"
+
+static const wm_hparams hparams = {
+    .residual = WM_RESIDUAL_SANDWICH, .qk_norm = WM_QK_NORM_PER_HEAD, .normalises_values = true,
+    .attention_scale = 1, .moe.normalises = true
+};
 
 const wm_family wm_gemma4 = {
     .model_type = "gemma4_text",
@@ -386,17 +514,17 @@ const wm_family wm_gemma4 = {
     .class_name = "Gemma4ForCausalLM",
     .root = "model.",
     .flags = GEMMA4_FLAGS,
+    .hparams = &hparams,
     .defaults = JSON({
         "num_hidden_layers": 30, "max_position_embeddings": 131072, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
         "head_dim": 256, "vocab_size": 262144, "tie_word_embeddings": true
     }),
+    .rope_parameters = usual_rope,
     .traits = TRAITS(GEMMA4_TRAITS, &extras),
     .parts = parts,
     .buffers = unused,
     .left_out = towers,
-    .cached = CACHED,
-    .window = WINDOW,
 };
 
 /* Its GGUF is read as the row above. */
@@ -407,15 +535,15 @@ const wm_family wm_gemma4_unified = {
     .class_name = "Gemma4UnifiedForCausalLM",
     .root = "model.",
     .flags = GEMMA4_FLAGS,
+    .hparams = &hparams,
     .defaults = JSON({
         "num_hidden_layers": 30, "max_position_embeddings": 262144, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
         "head_dim": 256, "vocab_size": 262144, "tie_word_embeddings": true, "sliding_window": 1024
     }),
+    .rope_parameters = usual_rope,
     .traits = TRAITS(GEMMA4_TRAITS, &no_extras),
     .parts = parts,
     .buffers = unused,
     .left_out = towers,
-    .cached = CACHED,
-    .window = WINDOW,
 };

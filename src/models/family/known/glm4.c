@@ -15,6 +15,8 @@ const wm_family wm_glm4 = {
     .class_name = "Glm4ForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_OWN_TOKENIZER,
+    .hparams = HPARAMS(.residual = WM_RESIDUAL_SANDWICH, .gate = WM_GATE_FUSED,
+                       .rope.pairs_adjacent = true),
     .defaults = JSON({
         "num_hidden_layers": 40, "max_position_embeddings": 131072, "hidden_size": 4096,
         "intermediate_size": 13696, "num_attention_heads": 32, "num_key_value_heads": 2,
@@ -25,7 +27,7 @@ const wm_family wm_glm4 = {
                      &wm_vocabulary_key, &wm_head, &wm_rope_scaling, &wm_silu, &wm_attention_bias),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
-                   {wm_qkv_rules, .bias = "attention_bias"},
+                   {wm_qkv_rules, .bias = WM_BIAS_ATTENTION},
                    {wm_attention_output_rules},
                    {after_attention},
                    {wm_final_norm_rules},

@@ -1,16 +1,26 @@
 /* GLM-4.5 and its successors: DeepSeek-V3's MoE, with grouped-query attention and partial RoPE. */
 #include "family/known/experts.h"
 
+static void recover(wm_config *config)
+{
+    wm_assume_flag(config, "use_qk_norm", wm_has_tensor(config, "blk.0.attn_q_norm.weight"));
+}
+
+static void read_qk_norm(wm_config *config, wm_hparams *hp)
+{
+    hp->qk_norm = wm_get_flag(config, "use_qk_norm") ? WM_QK_NORM_PER_HEAD : WM_QK_NORM_NONE;
+}
+
 static const wm_trait glm4_moe = {
     .defaults = JSON({"use_qk_norm": false}),
-    .recovered = DEFINITIONS({"use_qk_norm", "has('blk.0.attn_q_norm.weight')"}),
+    .recover = recover,
+    .read = read_qk_norm,
 };
 
-static const wm_rule norms[] = {
-    {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size"},
-    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
-    {0},
-};
+static bool has_qk_norm(const wm_scope *at)
+{
+    return at->hp->qk_norm != WM_QK_NORM_NONE;
+}
 
 const wm_family wm_glm4_moe = {
     .model_type = "glm4_moe",
@@ -18,6 +28,7 @@ const wm_family wm_glm4_moe = {
     .class_name = "Glm4MoeForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_OWN_TOKENIZER,
+    .hparams = HPARAMS(.moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({
         "num_hidden_layers": 46, "max_position_embeddings": 131072, "hidden_size": 4096,
         "intermediate_size": 10944, "num_attention_heads": 96, "num_key_value_heads": 8,
@@ -31,14 +42,14 @@ const wm_family wm_glm4_moe = {
                      &wm_narrow_experts, &wm_shared_experts, &wm_leading_dense_layers,
                      &wm_first_k_dense, &wm_mtp_layers, &glm4_moe),
     .parts = PARTS({wm_embedding_rules},
-                   {norms},
-                   {wm_qkv_rules, .bias = "attention_bias"},
-                   {wm_qk_norm_rules, "use_qk_norm"},
+                   {wm_post_attention_norm_rules},
+                   {wm_qkv_rules, .bias = WM_BIAS_ATTENTION},
+                   {wm_qk_norm_rules, has_qk_norm},
                    {wm_attention_output_rules},
-                   {wm_gated_mlp_rules, IS_DENSE},
-                   {wm_router_bias_rules, IS_SPARSE},
-                   {wm_expert_rules, IS_SPARSE},
-                   {wm_shared_expert_rules, IS_SPARSE},
+                   {wm_gated_mlp_rules, wm_is_dense},
+                   {wm_router_bias_rules, wm_is_sparse},
+                   {wm_expert_rules, wm_is_sparse},
+                   {wm_shared_expert_rules, wm_is_sparse},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
 };

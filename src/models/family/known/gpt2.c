@@ -1,6 +1,11 @@
 /* GPT-2, whose Conv1D matrices are stored transposed, as [inputs, outputs]. */
 #include "family/known/common.h"
 
+static void derive_width(wm_config *config)
+{
+    wm_assume_size(config, "intermediate_size", 4 * (uint64_t)config->hparams.hidden_size);
+}
+
 static const wm_trait gpt2 = {
     .fixed = JSON({
         "activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"],
@@ -13,14 +18,15 @@ static const wm_trait gpt2 = {
                        {"max_position_embeddings", {"max_position_embeddings", "n_positions"}},
                        {"intermediate_size", {"n_inner"}},
                        {"layer_norm_eps", {"layer_norm_epsilon"}}),
-    .derived = DEFINITIONS({"intermediate_size", "4 * hidden_size"}),
+    .nullable = GLOBS("intermediate_size"),
     .harmless = GLOBS("n_ctx", "summary_*", "reorder_and_upcast_attn", "n_special",
                       "predict_special_tokens", "attention.head_count_kv"),
+    .derive = derive_width,
 };
 
 static const wm_rule embeddings[] = {
     {"wte.*", "token_embd.*", "vocab_size, hidden_size"},
-    {"wpe.*", "position_embd.*", POSITIONS_SHAPE, STEPS(FIRST_POSITIONS)},
+    {"wpe.*", "position_embd.*", POSITIONS_SHAPE, STEPS(USED_POSITIONS)},
     {0},
 };
 
@@ -41,12 +47,12 @@ const wm_family wm_gpt2 = {
     .class_name = "GPT2LMHeadModel",
     .tokenizer_class = "GPT2Tokenizer",
     .root = "transformer.",
+    .hparams = HPARAMS(.norm = WM_LAYER_NORM, .gate = WM_GATE_NONE),
     .defaults = JSON({
         "num_hidden_layers": 12, "max_position_embeddings": 1024, "hidden_size": 768,
         "num_attention_heads": 12, "vocab_size": 50257, "tie_word_embeddings": true
     }),
     .traits = TRAITS(&wm_sizes, &wm_layer_norm, &wm_learned_positions, &wm_head, &wm_causal, &gpt2),
-    .parts = PARTS({embeddings}, {layers, .bias = "true"}, {wm_head_rules}),
+    .parts = PARTS({embeddings}, {layers, .bias = WM_BIAS_ALWAYS}, {wm_head_rules}),
     .buffers = GLOBS("*h.*.attn.bias", "*h.*.attn.masked_bias"),
-    .cached = "2 * hidden_size",
 };

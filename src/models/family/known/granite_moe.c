@@ -3,25 +3,24 @@
 #include "family/known/granite.h"
 #include "family/known/mamba2.h"
 
-#define FUSED_SHAPE "num_local_experts, 2 * intermediate_size, hidden_size"
+#define FUSED_SHAPE "num_local_experts, 2 * expert_size, hidden_size"
 #define EXPERTS(router, input, output)                                                    \
     RULES({"layers.#.block_sparse_moe." router, "blk.#.ffn_gate_inp.weight",              \
            "num_local_experts, hidden_size"},                                             \
           {"layers.#.block_sparse_moe." input, "blk.#.ffn_gate_exps.weight", FUSED_SHAPE, \
-           STEPS(TAKE(1, "0", "intermediate_size"))},                                     \
+           STEPS(TAKE(1, "0", "expert_size"))},                                           \
           {"layers.#.block_sparse_moe." input, "blk.#.ffn_up_exps.weight", FUSED_SHAPE,   \
-           STEPS(TAKE(1, "intermediate_size", "intermediate_size"))},                     \
+           STEPS(TAKE(1, "expert_size", "expert_size"))},                                 \
           {"layers.#.block_sparse_moe." output, "blk.#.ffn_down_exps.weight",             \
-           "num_local_experts, hidden_size, intermediate_size"})
+           "num_local_experts, hidden_size, expert_size"})
 
 /* The variants are how transformers 5 holds them in memory, and how quantisers store them. */
-#define EXPERT_PARTS                                                                \
-    {EXPERTS("router.layer.weight", "input_linear.weight", "output_linear.weight"), \
-     "num_local_experts"},                                                          \
-    {EXPERTS("router.weight", "experts.gate_up_proj", "experts.down_proj"),         \
-     "num_local_experts", .flags = WM_RULE_VARIANT},                               \
-    {RULES(EXPERTS_APART("block_sparse_moe.experts", "intermediate_size")),         \
-     "num_local_experts"}
+#define EXPERT_PARTS                                                                        \
+    {EXPERTS("router.layer.weight", "input_linear.weight", "output_linear.weight"),         \
+     wm_has_experts},                                                                       \
+    {EXPERTS("router.weight", "experts.gate_up_proj", "experts.down_proj"), wm_has_experts, \
+     .flags = WM_RULE_VARIANT},                                                             \
+    {RULES(EXPERTS_APART("block_sparse_moe.experts", "expert_size")), wm_has_experts}
 
 #define GRANITE_TRAITS \
     ROTARY_DECODER, &wm_rope_scaling, &wm_silu, &wm_attention_bias, &wm_granite_multipliers
@@ -32,6 +31,7 @@ const wm_family wm_granitemoe = {
     .class_name = "GraniteMoeForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_OWN_TOKENIZER,
+    .hparams = HPARAMS(.rope.pairs_adjacent = true, .moe.normalises = true),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 32000,
@@ -40,8 +40,8 @@ const wm_family wm_granitemoe = {
     .traits = TRAITS(GRANITE_TRAITS, &wm_experts, &wm_granite_always_rotated),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
-                   {wm_interleaved_qkv_rules, .bias = "attention_bias"},
-                   {wm_attention_output_rules, .bias = "attention_bias"},
+                   {wm_interleaved_qkv_rules, .bias = WM_BIAS_ATTENTION},
+                   {wm_attention_output_rules, .bias = WM_BIAS_ATTENTION},
                    EXPERT_PARTS,
                    {wm_final_norm_rules},
                    {wm_head_rules}),
@@ -49,63 +49,106 @@ const wm_family wm_granitemoe = {
 
 /* ---- Granite 4 ---- */
 
-/* llama.cpp takes rope.scaling.finetuned to say whether RoPE is used. Without
- * experts, it runs the shared one as a dense feed-forward. */
+/* llama.cpp takes this key to say whether RoPE is used. */
+#define ROTATES "rope.scaling.finetuned"
+
+static void recover_granite4(wm_config *config)
+{
+    const wm_value *width = wm_take_key(config, "feed_forward_length");
+    wm_recover_layer_types(config, KV_HEADS, "full_attention", "linear_attention");
+    wm_assume_text(config, "position_embedding_type",
+                   wm_value_flag(wm_take_key(config, ROTATES), true) ? "rope" : "nope");
+    wm_assume(config, "intermediate_size", width);
+    wm_assume(config, "shared_intermediate_size",
+              config->hparams.moe.expert_count
+                  ? wm_take_key(config, "expert_shared_feed_forward_length") : width);
+}
+
+static void read_granite4(wm_config *config, wm_hparams *hp)
+{
+    wm_read_layer_types(config, LAYER_TYPES(MAMBA2_TYPES));
+    for (uint32_t i = 0; i < hp->layer_count; i++) {
+        hp->layers[i].skips_rope = !wm_setting_is(config, "position_embedding_type", "rope");
+    }
+    if (!hp->ssm.inner_size) {
+        hp->ssm.inner_size =
+            wm_size_product(wm_get_count(config, "mamba_expand", 0), hp->hidden_size);
+    }
+    hp->ssm.head_dim = wm_quotient(hp->ssm.inner_size, hp->ssm.head_count);
+    /* Without experts, llama.cpp runs the shared one as a dense feed-forward. */
+    if (!hp->has_experts) {
+        hp->usual.intermediate_size = hp->moe.shared_size;
+    }
+}
+
+static void check_granite4(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, wm_first_layer(check->config, wm_is_unknown_layer) == hp->layer_count,
+               WM_CODE_UNSUPPORTED_SETTING, "has layer_types other than attention and Mamba");
+}
+
+static void write_granite4(wm_key_writer *keys, const wm_hparams *hp)
+{
+    wm_put_flag(keys, ROTATES, hp->layer_count && !hp->layers[0].skips_rope);
+}
+
 static const wm_trait granite4 = {
     .defaults = JSON({"shared_intermediate_size": 1024, "position_embedding_type": null}),
     .fixed = JSON({"mamba_expand": [2], "mamba_proj_bias": [false]}),
+    .nullable = GLOBS("layer_types"),
     .aliases = ALIASES({"layer_types", {"layers_block_type", "layer_types"}},
                        {"conv_kernel", {"mamba_d_conv"}},
                        {"ssm_state_size", {"mamba_d_state"}},
                        {"n_groups", {"mamba_n_groups"}},
                        {"mamba_num_heads", {"mamba_n_heads"}},
                        {"use_conv_bias", {"mamba_conv_bias"}}),
-    .derived = DEFINITIONS(
-        {"layer_types", "null"},
-        {"$attends", "layer_types[layer] == 'full_attention' || layer_types[layer] == 'attention'"},
-        {"$recurs", "layer_types[layer] == 'linear_attention' || layer_types[layer] == 'mamba' || "
-                    "!layer_types"},
-        {"$runs_without_state", "true"},
-        {"$inner_size", "mamba_expand * hidden_size"},
-        {"$has_experts", "num_local_experts > 0"},
-        {"$width", "$has_experts ? intermediate_size : shared_intermediate_size"}),
-    .recovered = DEFINITIONS(
-        {"layer_types", KV_HEADS "[layer] ? 'full_attention' : 'linear_attention'"},
-        {"position_embedding_type", "@rope.scaling.finetuned == false ? 'nope' : 'rope'"},
-        {"intermediate_size", "$width"},
-        {"shared_intermediate_size",
-         "@expert_count ? @expert_shared_feed_forward_length : $width"}),
-    .keys = KEYS(
-        {"feed_forward_length", "$width", U32, NULL, WM_KEY_REPLACES},
-        {"expert_shared_feed_forward_length", "(shared_intermediate_size)", U32, "$has_experts"},
-        {"rope.scaling.finetuned", "position_embedding_type == 'rope'", FLAG}),
-    .checks = CHECKS({"all(" ATTENDS " || " RECURS ")", WM_CODE_UNSUPPORTED_SETTING,
-                      "has layer_types other than attention and Mamba"}),
+    .bindings = BINDINGS(
+        {"shared_intermediate_size", FIELD(moe.shared_size)},
+        {NULL, FIELD(usual.intermediate_size), "feed_forward_length", WM_KEY_REPLACES},
+        {NULL, FIELD(moe.shared_size), "expert_shared_feed_forward_length", 0, wm_has_experts}),
     /* The size of a head follows from the others, and the rest do not affect the output. */
     .harmless =
         GLOBS("mamba_d_head", "mamba_chunk_size", "normalization_function", "time_step_m??"),
+    .recover = recover_granite4,
+    .read = read_granite4,
+    .check = check_granite4,
+    .write = write_granite4,
 };
 
-#define SHARED_SHAPE "2 * shared_intermediate_size, hidden_size"
-#define SHARED_MLP(suffix)                                                                   \
-    RULES({"layers.#.shared_mlp.input_linear.*", "blk.#.ffn_gate" suffix ".*", SHARED_SHAPE, \
-           STEPS(TAKE(0, "0", "shared_intermediate_size"))},                                 \
-          {"layers.#.shared_mlp.input_linear.*", "blk.#.ffn_up" suffix ".*", SHARED_SHAPE,   \
-           STEPS(TAKE(0, "shared_intermediate_size", "shared_intermediate_size"))},          \
-          {"layers.#.shared_mlp.output_linear.*", "blk.#.ffn_down" suffix ".*",              \
-           "hidden_size, shared_intermediate_size"})
+#define SHARED_MLP(suffix)                                                                 \
+    RULES({"layers.#.shared_mlp.input_linear.*", "blk.#.ffn_gate" suffix ".*",             \
+           "2 * " SHARED_SHAPE, STEPS(TAKE(0, "0", "shared_expert_size"))},                \
+          {"layers.#.shared_mlp.input_linear.*", "blk.#.ffn_up" suffix ".*",               \
+           "2 * " SHARED_SHAPE, STEPS(TAKE(0, "shared_expert_size", "shared_expert_size"))}, \
+          {"layers.#.shared_mlp.output_linear.*", "blk.#.ffn_down" suffix ".*",            \
+           "hidden_size, shared_expert_size"})
 
 /* Of the architectures without Mamba layers, only "granite" can do without RoPE. */
+static const char *choose_architecture(const wm_config *config)
+{
+    if (wm_count_layers(config, wm_attends) < config->hparams.layer_count) {
+        return NULL;
+    }
+    bool rotates = wm_setting_is(config, "position_embedding_type", "rope");
+    return config->hparams.has_experts && rotates ? "granitemoe" : "granite";
+}
+
+static bool has_mamba_keys(const wm_config *config)
+{
+    return wm_value_uint(wm_config_key(config, "ssm.conv_kernel"));
+}
+
 const wm_family wm_granitemoehybrid = {
     .model_type = "granitemoehybrid",
     .gguf_name = "granitehybrid",
-    .other_gguf_names = DEFINITIONS({"granite", "all(" ATTENDS ") && (!$has_experts || "
-                                                "position_embedding_type != 'rope')"},
-                                    {"granitemoe", "all(" ATTENDS ")"}),
-    .gguf_when = "@ssm.conv_kernel",
+    .other_gguf_names = GLOBS("granite", "granitemoe"),
+    .choose_gguf_name = choose_architecture,
+    .claims_gguf = has_mamba_keys,
     .class_name = "GraniteMoeHybridForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_OPTIONAL_STATE,
+    .hparams = HPARAMS(.usual.mixer = WM_MIXER_MAMBA2, .rope.pairs_adjacent = true,
+                       .moe.normalises = true),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 32000,
@@ -116,14 +159,12 @@ const wm_family wm_granitemoehybrid = {
                      &wm_optional_experts),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
-                   {wm_interleaved_qkv_rules, ATTENDS, .bias = "attention_bias"},
-                   {wm_attention_output_rules, ATTENDS, .bias = "attention_bias"},
+                   {wm_interleaved_qkv_rules, wm_attends, .bias = WM_BIAS_ATTENTION},
+                   {wm_attention_output_rules, wm_attends, .bias = WM_BIAS_ATTENTION},
                    MAMBA2_PART("layers.#.mamba."),
                    EXPERT_PARTS,
-                   {SHARED_MLP("_shexp"), "$has_experts"},
-                   {SHARED_MLP(""), "!$has_experts"},
+                   {SHARED_MLP("_shexp"), wm_is_sparse},
+                   {SHARED_MLP(""), wm_is_dense},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .cached = HYBRID_CACHE,
-    .state = MAMBA2_STATE,
 };

@@ -14,18 +14,13 @@ const wm_family wm_idefics3 = {
     .gguf_name = "llama",
     .class_name = "LlamaForCausalLM",
     .root = "model.",
+    .hparams = HPARAMS(.rope.pairs_adjacent = true),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 32000
     }),
     .traits = TRAITS(ROTARY_DECODER, &wm_rope_scaling, &wm_llama3_rope, &wm_silu,
                      &wm_attention_bias, &wm_mlp_bias, &leftovers),
-    .parts = PARTS({wm_embedding_rules},
-                   {wm_norm_rules},
-                   {wm_interleaved_qkv_rules, .bias = "attention_bias"},
-                   {wm_attention_output_rules, .bias = "attention_bias"},
-                   {wm_gated_mlp_rules, .bias = "mlp_bias"},
-                   {wm_final_norm_rules},
-                   {wm_head_rules}),
+    .parts = wm_llama_parts,
     .left_out = GLOBS("*vision_model.*", "*connector.*"),
 };

@@ -2,28 +2,48 @@
 #include "family/known/experts.h"
 #include "family/known/hybrid.h"
 
-#define CONVOLUTION_STATE RECURS " ? (conv_L_cache - 1) * hidden_size : 0"
+static void recover_layer_types(wm_config *config)
+{
+    wm_recover_layer_types(config, KV_HEADS, "full_attention", "conv");
+}
+
+static void read_layer_types(wm_config *config, wm_hparams *hp)
+{
+    wm_value *types = wm_assume_by_layer(config, "layer_types");
+    for (uint32_t i = 0; types && i < hp->layer_count; i++) {
+        bool attends =
+            !wm_get(config, "full_attn_idxs") || wm_setting_lists(config, "full_attn_idxs", i);
+        types[i] = wm_name_value(attends ? "full_attention" : "conv");
+    }
+    wm_read_layer_types(config, LAYER_TYPES({"full_attention"}));
+    for (uint32_t i = 0; i < hp->layer_count; i++) {
+        if (hp->layers[i].mixer == WM_MIXER_UNKNOWN) {
+            hp->layers[i].mixer = WM_MIXER_SHORT_CONV;
+        }
+    }
+}
+
+static void check_causal(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require_to_run(check, hp->is_causal, WM_CODE_OTHER_ANSWERS,
+                      "has is_causal = false, for which llama.cpp also centres the convolutions, "
+                      "and transformers does not");
+}
 
 static const wm_trait convolutions = {
     .defaults = JSON({"conv_L_cache": 3, "full_attn_idxs": null}),
     .fixed = JSON({"conv_bias": [false]}),
+    .nullable = GLOBS("layer_types"),
     .aliases = ALIASES({"rms_norm_eps", {"norm_eps"}},
                        {"tie_word_embeddings", {"tie_embedding", "tie_word_embeddings"}}),
-    .derived = DEFINITIONS(
-        {"layer_types", "contains(full_attn_idxs, layer) || full_attn_idxs == null ? "
-                        "'full_attention' : 'conv'"},
-        {"$attends", "layer_types[layer] == 'full_attention'"},
-        {"$recurs", "!" ATTENDS}),
-    .recovered = DEFINITIONS({"layer_types", KV_HEADS "[layer] ? 'full_attention' : 'conv'"}),
-    .keys = KEYS({"shortconv.l_cache", "conv_L_cache", U32}),
-    .checks = CHECKS({"is_causal != false", WM_CODE_OTHER_ANSWERS,
-                      "has is_causal = false, for which llama.cpp also centres the convolutions, "
-                      "and transformers does not",
-                      .is_recorded = true}),
+    .bindings = BINDINGS({"conv_L_cache", FIELD(ssm.conv_kernel), "shortconv.l_cache"}),
     /* transformers reads none of these. */
     .harmless = GLOBS("block_dim", "block_*_init*", "block_norm_eps", "block_use_swiglu",
                       "conv_dim*", "conv_use_xavier_init", "num_heads", "use_pos_enc", "theta",
                       "auto_map"),
+    .recover = recover_layer_types,
+    .read = read_layer_types,
+    .check = check_causal,
 };
 
 #define LFM2_TRAITS                                                                            \
@@ -45,18 +65,16 @@ static const wm_rule rest_of_attention[] = {
 
 static const wm_rule convolution[] = {
     {"layers.#.conv.in_proj.*", "blk.#.shortconv.in_proj.*", "3 * hidden_size, hidden_size"},
-    {"layers.#.conv.conv.*", "blk.#.shortconv.conv.*", "hidden_size, 1, conv_L_cache",
+    {"layers.#.conv.conv.*", "blk.#.shortconv.conv.*", "hidden_size, 1, conv_kernel",
      STEPS(FILTERS)},
     {"layers.#.conv.out_proj.*", "blk.#.shortconv.out_proj.*", "hidden_size, hidden_size"},
     {0},
 };
 
-#define WIDTH "($width ?? intermediate_size)"
-
 static const wm_rule dense_mlp[] = {
-    {"layers.#.feed_forward.w1.*", "blk.#.ffn_gate.*", WIDTH ", hidden_size"},
-    {"layers.#.feed_forward.w3.*", "blk.#.ffn_up.*", WIDTH ", hidden_size"},
-    {"layers.#.feed_forward.w2.*", "blk.#.ffn_down.*", "hidden_size, " WIDTH},
+    {"layers.#.feed_forward.w1.*", "blk.#.ffn_gate.*", "intermediate_size, hidden_size"},
+    {"layers.#.feed_forward.w3.*", "blk.#.ffn_up.*", "intermediate_size, hidden_size"},
+    {"layers.#.feed_forward.w2.*", "blk.#.ffn_down.*", "hidden_size, intermediate_size"},
     {0},
 };
 
@@ -66,19 +84,34 @@ static const wm_rule final_norm[] = {
     {0},
 };
 
+static void recover_width(wm_config *config)
+{
+    wm_assume(config, "intermediate_size", wm_take_key(config, "feed_forward_length"));
+    wm_assume_flag(config, "block_auto_adjust_ff_dim", false);
+}
+
 /* The feed-forward may be two thirds as wide as the config says, scaled and rounded up. */
+static void adjust_width(wm_config *config, wm_hparams *hp)
+{
+    if (!wm_get_flag(config, "block_auto_adjust_ff_dim")) {
+        return;
+    }
+    uint32_t multiple = wm_get_count(config, "block_multiple_of", 0);
+    uint64_t width = wm_whole_size(wm_get_real(config, "block_ffn_dim_multiplier", 1) *
+                                   wm_quotient(2 * (uint64_t)hp->usual.intermediate_size, 3));
+    hp->usual.intermediate_size =
+        wm_size_product(wm_quotient(width + multiple - 1, multiple), multiple);
+}
+
 static const wm_trait adjusted_width = {
     .defaults = JSON({
         "block_auto_adjust_ff_dim": true, "block_ffn_dim_multiplier": 1.0, "block_multiple_of": 256
     }),
     .aliases = ALIASES({"intermediate_size", {"block_ff_dim", "intermediate_size"}}),
-    .derived = DEFINITIONS(
-        {"$width", "!block_auto_adjust_ff_dim ? intermediate_size : "
-                   "(round(block_ffn_dim_multiplier * (2 * intermediate_size / 3) - 0.4999) + "
-                   "block_multiple_of - 1) / block_multiple_of * block_multiple_of"}),
-    .recovered = DEFINITIONS({"intermediate_size", "$width"},
-                             {"block_auto_adjust_ff_dim", "false"}),
-    .keys = KEYS({"feed_forward_length", "$width", U32, NULL, WM_KEY_REPLACES}),
+    .bindings = BINDINGS(
+        {NULL, FIELD(usual.intermediate_size), "feed_forward_length", WM_KEY_REPLACES}),
+    .recover = recover_width,
+    .read = adjust_width,
 };
 
 const wm_family wm_lfm2 = {
@@ -86,6 +119,7 @@ const wm_family wm_lfm2 = {
     .gguf_name = "lfm2",
     .class_name = "Lfm2ForCausalLM",
     .root = "model.",
+    .hparams = HPARAMS(.qk_norm = WM_QK_NORM_PER_HEAD),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 128000, "hidden_size": 2560,
         "intermediate_size": 12288, "num_attention_heads": 32, "num_key_value_heads": 8,
@@ -94,35 +128,38 @@ const wm_family wm_lfm2 = {
     .traits = TRAITS(LFM2_TRAITS, &adjusted_width),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
-                   {wm_qkv_rules, ATTENDS},
-                   {rest_of_attention, ATTENDS},
-                   {convolution, RECURS},
+                   {wm_qkv_rules, wm_attends},
+                   {rest_of_attention, wm_attends},
+                   {convolution, wm_recurs},
                    {dense_mlp},
                    {final_norm},
                    {wm_head_rules}),
-    .cached = HYBRID_CACHE,
-    .state = CONVOLUTION_STATE,
 };
 
 /* ---- With experts ---- */
+
+static void recover_dense_layers(wm_config *config)
+{
+    wm_assume_count(config, "num_dense_layers", config->hparams.moe.leading_dense_count);
+}
 
 static const wm_trait lfm2_moe = {
     .defaults = JSON({"num_dense_layers": 2}),
     .fixed = JSON({
         "use_expert_bias": [true], "norm_topk_prob": [true], "routed_scaling_factor": [1.0]
     }),
-    .derived = DEFINITIONS({"$dense_layers", "num_dense_layers"}),
-    .recovered = DEFINITIONS({"num_dense_layers", "$dense_layers"}),
+    .bindings = BINDINGS({"num_dense_layers", FIELD(moe.leading_dense_count)}),
+    .recover = recover_dense_layers,
 };
 
 static const wm_rule experts[] = {
     {"layers.#.feed_forward.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
     {"layers.#.feed_forward.expert_bias", "blk.#.exp_probs_b.bias", "num_local_experts"},
-    {"layers.#.feed_forward.experts.@.w1.*", "blk.#.ffn_gate_exps.*", "$expert_size, hidden_size"},
-    {"layers.#.feed_forward.experts.@.w3.*", "blk.#.ffn_up_exps.*", "$expert_size, hidden_size"},
-    {"layers.#.feed_forward.experts.@.w2.*", "blk.#.ffn_down_exps.*", "hidden_size, $expert_size"},
-    EXPERTS_APART("feed_forward.experts", "$expert_size"),
-    EXPERTS_STACKED("feed_forward.experts", "$expert_size"),
+    {"layers.#.feed_forward.experts.@.w1.*", "blk.#.ffn_gate_exps.*", "expert_size, hidden_size"},
+    {"layers.#.feed_forward.experts.@.w3.*", "blk.#.ffn_up_exps.*", "expert_size, hidden_size"},
+    {"layers.#.feed_forward.experts.@.w2.*", "blk.#.ffn_down_exps.*", "hidden_size, expert_size"},
+    EXPERTS_APART("feed_forward.experts", "expert_size"),
+    EXPERTS_STACKED("feed_forward.experts", "expert_size"),
     {0},
 };
 
@@ -131,6 +168,7 @@ const wm_family wm_lfm2_moe = {
     .gguf_name = "lfm2moe",
     .class_name = "Lfm2MoeForCausalLM",
     .root = "model.",
+    .hparams = HPARAMS(.qk_norm = WM_QK_NORM_PER_HEAD, .moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 128000, "hidden_size": 2048,
         "intermediate_size": 7168, "num_attention_heads": 32, "num_key_value_heads": 8,
@@ -141,13 +179,11 @@ const wm_family wm_lfm2_moe = {
                      &wm_leading_dense_layers, &lfm2_moe),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
-                   {wm_qkv_rules, ATTENDS},
-                   {rest_of_attention, ATTENDS},
-                   {convolution, RECURS},
-                   {dense_mlp, IS_DENSE},
-                   {experts, IS_SPARSE},
+                   {wm_qkv_rules, wm_attends},
+                   {rest_of_attention, wm_attends},
+                   {convolution, wm_recurs},
+                   {dense_mlp, wm_is_dense},
+                   {experts, wm_is_sparse},
                    {final_norm},
                    {wm_head_rules}),
-    .cached = HYBRID_CACHE,
-    .state = CONVOLUTION_STATE,
 };

@@ -3,10 +3,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "family/formula.h"
 #include "family/known/common.h"
 #include "family/known/divisors.h"
-
 
 enum {
     PUBLISHED_CONTEXT = 8192
@@ -42,23 +40,21 @@ static float divisor_of(const rope_scaling *self, int64_t i)
 
 static wm_status add_divisors(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
-    wm_scope scope = {.config = config, .error = error};
-    rope_scaling self;
-    bool is_wanted;
-    TRY(wm_holds(&scope, "rope_scaling.rope_type == 'llama3'", &is_wanted));
-    if (!is_wanted) {
+    const wm_hparams *hp = &config->hparams;
+    const wm_rope_hparams *rope = &hp->rope;
+    rope_scaling self = {rope->freq_base, rope->original_context, rope->factor,
+                         rope->low_freq_factor, rope->high_freq_factor, hp->usual.head_dim / 2};
+    if (rope->scaling != WM_ROPE_LLAMA3) {
         return WM_STATUS_OK;
     }
-    TRY(wm_evaluate_real(&scope, "rope_theta", &self.base));
-    TRY(wm_evaluate_real(&scope, "$original_context", &self.context));
-    TRY(wm_evaluate_real(&scope, "rope_scaling.factor", &self.factor));
-    TRY(wm_evaluate_real(&scope, "rope_scaling.low_freq_factor", &self.low_freq_factor));
-    TRY(wm_evaluate_real(&scope, "rope_scaling.high_freq_factor", &self.high_freq_factor));
-    TRY(wm_evaluate_count(&scope, "($rotated ?? head_dim) / 2", &self.count));
-    if (!(self.factor >= FLT_MIN && self.factor <= FLT_MAX && self.low_freq_factor > 0 &&
-          self.high_freq_factor >= self.low_freq_factor && self.context > 0 && self.base > 0) ||
-        self.count > WM_MAX_FREQUENCIES) {
-        return wm_fail_setting(&scope, wm_text_of("llama3 rope scaling"));
+    if (!(self.factor >= FLT_MIN && self.factor <= FLT_MAX)) {
+        return wm_fail_setting(config, "rope_scaling.factor", error);
+    }
+    if (!(self.low_freq_factor > 0 && self.high_freq_factor >= self.low_freq_factor)) {
+        return wm_fail_setting(config, "rope_scaling.low_freq_factor and high_freq_factor", error);
+    }
+    if (!(self.context > 0 && self.base > 0) || self.count > WM_MAX_FREQUENCIES) {
+        return wm_fail_setting(config, "llama3 rope scaling", error);
     }
     wm_divisors divisors = {.count = self.count};
     for (int64_t i = 0; i < self.count; i++) {
@@ -112,45 +108,47 @@ static bool fit(rope_scaling *self, const float *divisors)
 
 static wm_status recover(wm_config *config, wm_error *error)
 {
-    if (!wm_catalog_find(config->catalog, wm_text_of(WM_DIVISORS))) {
+    if (!wm_has_tensor(config, WM_DIVISORS)) {
         return WM_STATUS_OK;
     }
     wm_divisors divisors;
     TRY(wm_read_divisors(config, WM_DIVISORS, &divisors, error));
     /* Only the context's ratios to the two frequency factors matter, so any context serves. */
-    rope_scaling self = {.base = wm_value_float(wm_config_get(config, "rope_theta")),
-                    .context = PUBLISHED_CONTEXT,
-                    .low_freq_factor = 1,
-                    .high_freq_factor = 4,
-                    .count = divisors.count};
-    bool fits = self.count && self.base > 1 && !wm_config_get(config, "rope_scaling.rope_type");
+    rope_scaling self = {.base = config->hparams.rope.freq_base,
+                         .context = PUBLISHED_CONTEXT,
+                         .low_freq_factor = 1,
+                         .high_freq_factor = 4,
+                         .count = divisors.count};
+    bool fits = self.count && self.base > 1 && !wm_get(config, "rope_scaling.rope_type");
     for (int64_t i = 0; i < self.count; i++) {
         fits = fits && divisors.items[i] >= 1 && divisors.items[i] <= FLT_MAX;
         self.factor = (double)divisors.items[i];
     }
     if (!fits || !fit(&self, divisors.items)) {
-        return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "no rope scaling of transformers gives the " WM_DIVISORS
-                    " of %s. Leave out --target to keep llama.cpp's names.",
-                    config->file);
+        wm_refuse_divisors(config, WM_DIVISORS);
+        return WM_STATUS_OK;
     }
-    const wm_member settings[] = {
-        {"rope_scaling.rope_type", wm_string_value(wm_text_of("llama3"))},
-        {"rope_scaling.factor", wm_float_value(self.factor)},
-        {"rope_scaling.low_freq_factor", wm_float_value(self.low_freq_factor)},
-        {"rope_scaling.high_freq_factor", wm_float_value(self.high_freq_factor)},
-        {"rope_scaling.original_max_position_embeddings", wm_int_value(PUBLISHED_CONTEXT)},
-    };
-    for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        TRY(wm_config_set(config, settings[i].key, settings[i].value, error));
-    }
+    wm_assume_text(config, "rope_scaling.rope_type", "llama3");
+    wm_assume_real(config, "rope_scaling.factor", self.factor);
+    wm_assume_real(config, "rope_scaling.low_freq_factor", self.low_freq_factor);
+    wm_assume_real(config, "rope_scaling.high_freq_factor", self.high_freq_factor);
+    wm_set(config, "rope_scaling.original_max_position_embeddings",
+           wm_int_value(PUBLISHED_CONTEXT));
     return WM_STATUS_OK;
+}
+
+static void support(wm_config *config, wm_hparams *hp)
+{
+    (void)config;
+    hp->rope.supported |= 1U << WM_ROPE_LLAMA3;
 }
 
 const wm_trait wm_llama3_rope = {
     .defaults = JSON({"rope_scaling.low_freq_factor": null, "rope_scaling.high_freq_factor": null}),
-    .derived = DEFINITIONS({"$own_rope", "rope_scaling.rope_type == 'llama3'"}),
+    .bindings = BINDINGS({"rope_scaling.low_freq_factor", FIELD(rope.low_freq_factor)},
+                         {"rope_scaling.high_freq_factor", FIELD(rope.high_freq_factor)}),
+    .recover_added = recover,
+    .read = support,
     .add_tensors = add_divisors,
-    .recover = recover,
     .added = GLOBS(WM_DIVISORS),
 };

@@ -1,10 +1,17 @@
 /* MiniMax-M2. */
 #include "family/known/experts.h"
 
+static void derive_rotary_factor(wm_config *config)
+{
+    uint32_t rotated = wm_get_count(config, "rotary_dim", 0);
+    uint32_t head_dim = config->hparams.usual.head_dim;
+    wm_assume_real(config, "partial_rotary_factor",
+                   rotated && head_dim ? (double)rotated / head_dim : 1);
+}
+
 static const wm_trait rotary_dim = {
     .defaults = JSON({"rotary_dim": null, "partial_rotary_factor": null}),
-    .derived =
-        DEFINITIONS({"partial_rotary_factor", "rotary_dim ? 1.0 * rotary_dim / head_dim : 1.0"}),
+    .derive = derive_rotary_factor,
 };
 
 static const wm_trait minimax_m2 = {
@@ -14,16 +21,9 @@ static const wm_trait minimax_m2 = {
         "shared_intermediate_size": [0]
     }),
     .aliases = ALIASES({"num_local_experts", {"num_experts", "num_local_experts"}}),
-    .keys = KEYS({"expert_feed_forward_length", "(intermediate_size)", U32}),
+    .bindings = BINDINGS({NULL, FIELD(moe.expert_size), "expert_feed_forward_length"}),
     .harmless = GLOBS("auto_map", "attn_type_list", "layernorm_*_beta", "mlp_intermediate_size",
                       "shared_moe_mode", "sliding_window", "*mtp*"),
-};
-
-/* One norm runs over all heads. */
-static const wm_rule query_and_key_norms[] = {
-    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "num_attention_heads * head_dim"},
-    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "num_key_value_heads * head_dim"},
-    {0},
 };
 
 static const wm_rule router_bias[] = {
@@ -40,6 +40,8 @@ const wm_family wm_minimax_m2 = {
     .class_name = "MiniMaxM2ForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_OWN_TOKENIZER,
+    .hparams = HPARAMS(.qk_norm = WM_QK_NORM_ALL_HEADS, .moe.gating = WM_GATING_SIGMOID,
+                       .moe.normalises = true),
     .defaults = JSON({
         "num_hidden_layers": 62, "max_position_embeddings": 196608, "hidden_size": 3072,
         "intermediate_size": 1536, "num_attention_heads": 48, "num_key_value_heads": 8,
@@ -52,7 +54,7 @@ const wm_family wm_minimax_m2 = {
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules},
-                   {query_and_key_norms},
+                   {wm_all_heads_qk_norm_rules},
                    {wm_attention_output_rules},
                    {router_bias},
                    {wm_mixtral_expert_rules},

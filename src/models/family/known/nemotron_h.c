@@ -3,36 +3,117 @@
 #include "family/known/experts.h"
 #include "family/known/mamba2.h"
 
-#define IS_MLP "layer_types[layer] == 'mlp'"
-#define IS_MOE "layer_types[layer] == 'moe'"
-#define LETTER "hybrid_override_pattern[layer]"
-#define WIDTHS "@feed_forward_length"
+#define WIDTHS "feed_forward_length"
+
+static void recover_mixers(wm_config *config)
+{
+    const char *feed_forward = config->hparams.moe.expert_count ? "moe" : "mlp";
+    uint32_t first_width = 0;
+    wm_value *types = wm_assume_by_layer(config, "layer_types");
+    for (uint32_t i = 0; types && i < config->hparams.layer_count; i++) {
+        uint32_t width = wm_layer_key(config, WIDTHS, i);
+        types[i] = wm_name_value(width                               ? feed_forward
+                                 : wm_layer_key(config, KV_HEADS, i) ? "full_attention"
+                                                                     : "linear_attention");
+        first_width = first_width ? first_width : width;
+    }
+    wm_assume_size(config, "intermediate_size", config->hparams.moe.expert_count ? 0 : first_width);
+}
 
 /* Published configs have a letter for each layer, and transformers 5 saves a list. */
+static void derive_mixers(wm_config *config)
+{
+    static const char letters[] = "M*E-";
+    static const char *const names[] = {"linear_attention", "full_attention", "moe", "mlp"};
+    const wm_value *listed = wm_get(config, "layer_types");
+    if (listed) {
+        wm_assume_size(config, "num_hidden_layers", listed->count);
+        return;
+    }
+    wm_assume_text(config, "hybrid_override_pattern", "ME*-");
+    const char *pattern = wm_value_string(wm_get(config, "hybrid_override_pattern"));
+    wm_assume_size(config, "num_hidden_layers", pattern ? strlen(pattern) : 0);
+    if (!pattern || strlen(pattern) < config->hparams.layer_count) {
+        wm_reject(config, "hybrid_override_pattern");
+        return;
+    }
+    wm_value *types = wm_assume_by_layer(config, "layer_types");
+    for (uint32_t i = 0; types && i < config->hparams.layer_count; i++) {
+        const char *letter = strchr(letters, pattern[i]);
+        types[i] = wm_name_value(letter ? names[letter - letters] : "unknown");
+    }
+}
+
+static void read_mixers(wm_config *config, wm_hparams *hp)
+{
+    const wm_value *types = wm_get(config, "layer_types");
+    wm_read_layer_types(config,
+                        LAYER_TYPES(MAMBA2_TYPES, {"mlp", WM_MIXER_NONE}, {"moe", WM_MIXER_NONE}));
+    hp->has_experts = false;
+    for (uint32_t i = 0; i < hp->layer_count; i++) {
+        wm_layer_hparams *layer = &hp->layers[i];
+        layer->ffn = WM_FFN_NONE;
+        if (layer->mixer == WM_MIXER_NONE) {
+            const char *name = wm_value_string(wm_item_of(config, types, i, "layer_types"));
+            layer->ffn = strcmp(name, "moe") == 0 ? WM_FFN_EXPERTS : WM_FFN_DENSE;
+        }
+        hp->has_experts |= layer->ffn == WM_FFN_EXPERTS;
+    }
+    if (!hp->ssm.inner_size) {
+        hp->ssm.inner_size = wm_size_product(hp->ssm.head_count, hp->ssm.head_dim);
+    }
+}
+
+static void check_mixers(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
+               WM_CODE_UNSUPPORTED_SETTING,
+               "has a type of layer other than Mamba, attention, mlp and moe");
+    wm_require(check, !hp->has_experts || !wm_count_layers(check->config, wm_is_dense),
+               WM_CODE_WILL_NOT_LOAD,
+               "has both mlp and moe layers, and llama.cpp runs only one kind in a model");
+}
+
+static uint32_t width_of(const wm_scope *at)
+{
+    return wm_is_dense(at) ? at->layer->intermediate_size
+                           : wm_is_sparse(at) ? at->hp->moe.expert_size : 0;
+}
+
+static void write_widths(wm_key_writer *keys, const wm_hparams *hp)
+{
+    (void)hp;
+    wm_put_layer_counts(keys, WIDTHS, width_of);
+}
+
 static const wm_trait mixers = {
+    .nullable = GLOBS("hybrid_override_pattern", "num_hidden_layers", "layer_types"),
     .aliases = ALIASES({"layer_types", {"layer_types", "layers_block_type"}}),
-    .derived = DEFINITIONS(
-        {"hybrid_override_pattern", "layer_types ? null : 'ME*-'"},
-        {"num_hidden_layers", "length(layer_types ?? hybrid_override_pattern)"},
-        {"layer_types", LETTER " == 'M' ? 'linear_attention' : " LETTER " == '*' ? "
-                        "'full_attention' : " LETTER " == 'E' ? 'moe' : " LETTER " == '-' ? 'mlp'"
-                        " : " LETTER},
-        {"$attends", "layer_types[layer] == 'full_attention' || layer_types[layer] == 'attention'"},
-        {"$recurs", "layer_types[layer] == 'linear_attention' || layer_types[layer] == 'mamba'"},
-        {"$has_experts", "any(" IS_MOE ")"}),
-    .recovered = DEFINITIONS(
-        {"layer_types", WIDTHS "[layer] ? (@expert_count ? 'moe' : 'mlp') : " KV_HEADS
-                        "[layer] ? 'full_attention' : 'linear_attention'"},
-        {"intermediate_size", "any(" IS_MLP ") ? " WIDTHS "[first(" IS_MLP ")] : null"}),
-    .keys = KEYS({"feed_forward_length",
-                  IS_MLP " ? intermediate_size : " IS_MOE " ? moe_intermediate_size : 0",
-                  WM_DTYPE_I32, NULL, WM_KEY_BY_LAYER | WM_KEY_REPLACES}),
-    .checks = CHECKS({"all(" ATTENDS " || " RECURS " || " IS_MLP " || " IS_MOE ")",
-                      WM_CODE_UNSUPPORTED_SETTING,
-                      "has a type of layer other than Mamba, attention, mlp and moe"},
-                     {"!$has_experts || !any(" IS_MLP ")", WM_CODE_WILL_NOT_LOAD,
-                      "has both mlp and moe layers, and llama.cpp runs only one kind in a model"}),
+    .bindings = BINDINGS({NULL, COMPUTED, WIDTHS, WM_KEY_REPLACES}),
+    .recover = recover_mixers,
+    .derive = derive_mixers,
+    .read = read_mixers,
+    .check = check_mixers,
+    .write = write_widths,
 };
+
+static void recover(wm_config *config)
+{
+    const wm_ssm_hparams *ssm = &config->hparams.ssm;
+    wm_assume_size(config, "mamba_head_dim", wm_quotient(ssm->inner_size, ssm->head_count));
+    wm_assume(config, "rms_norm_eps", wm_take_key(config, "attention.layer_norm_epsilon"));
+    wm_assume_flag(config, "mlp_bias", wm_has_tensor(config, "blk.#.ffn_up.bias"));
+}
+
+static bool has_latent_experts(const wm_scope *at)
+{
+    return at->hp->has_experts && at->hp->moe.latent_size;
+}
+
+static bool has_latent_projections(const wm_scope *at)
+{
+    return wm_is_sparse(at) && at->hp->moe.latent_size;
+}
 
 static const wm_trait nemotron_h = {
     .defaults = JSON({
@@ -47,15 +128,15 @@ static const wm_trait nemotron_h = {
                        {"conv_kernel", {"mamba_d_conv", "conv_kernel"}},
                        {"use_conv_bias", {"mamba_conv_bias", "use_conv_bias"}},
                        {"time_step_limit", {"mamba_dt_limit", "time_step_limit"}}),
-    .derived = DEFINITIONS({"$inner_size", "mamba_num_heads * mamba_head_dim"}),
-    .recovered = DEFINITIONS({"mamba_head_dim", "$inner_size / mamba_num_heads"},
-                             {"rms_norm_eps", "@attention.layer_norm_epsilon"},
-                             {"mlp_bias", "any(has('blk.#.ffn_up.bias'))"}),
-    .keys = KEYS({"attention.layer_norm_epsilon", "(rms_norm_eps)", F32},
-                 {"expert_feed_forward_length", "moe_intermediate_size", U32, "$has_experts"},
-                 {"expert_shared_feed_forward_length", "moe_shared_expert_intermediate_size", U32,
-                  "$has_experts"},
-                 {"moe_latent_size", "moe_latent_size", U32, "$has_experts && moe_latent_size"}),
+    .bindings = BINDINGS(
+        {"mamba_head_dim", FIELD(ssm.head_dim)},
+        {"mlp_bias", FIELD(mlp_bias)},
+        {NULL, FIELD(norm_eps), "attention.layer_norm_epsilon"},
+        {"moe_intermediate_size", FIELD(moe.expert_size), "expert_feed_forward_length", 0,
+         wm_has_experts},
+        {"moe_shared_expert_intermediate_size", FIELD(moe.shared_size),
+         "expert_shared_feed_forward_length", 0, wm_has_experts},
+        {"moe_latent_size", FIELD(moe.latent_size), "moe_latent_size", 0, has_latent_experts}),
     /* Settings that transformers does not read, or only to initialise and to choose kernels; and
      * keys that llama.cpp's converter writes, and nothing reads. */
     .harmless = GLOBS("auto_map", "attention_bias", "attention_head_dim", "*chunk_size", "*expand",
@@ -64,6 +145,7 @@ static const wm_trait nemotron_h = {
                       "moe_shared_expert_overlap", "mtp_*", "num_nextn_predict_layers", "norm_eps",
                       "rope_theta", "partial_rotary_factor", "sliding_window", "rope.*",
                       "expert_shared_count"),
+    .recover = recover,
 };
 
 /* Without RoPE the order within a head does not matter. This is that of llama.cpp's converter. */
@@ -81,8 +163,8 @@ static const wm_rule mlp[] = {
     {0},
 };
 
-#define UP_SHAPE "moe_intermediate_size, moe_latent_size ?? hidden_size"
-#define DOWN_SHAPE "moe_latent_size ?? hidden_size, moe_intermediate_size"
+#define UP_SHAPE "expert_size, expert_input_size"
+#define DOWN_SHAPE "expert_input_size, expert_size"
 
 /* The variants are how transformers 5 holds them in memory. */
 static const wm_rule experts[] = {
@@ -95,25 +177,34 @@ static const wm_rule experts[] = {
     {"layers.#.mixer.experts.down_proj", "blk.#.ffn_down_exps.weight",
      "num_local_experts, " DOWN_SHAPE, NULL, WM_RULE_VARIANT},
     {"layers.#.mixer.shared_experts.up_proj.*", "blk.#.ffn_up_shexp.*",
-     "moe_shared_expert_intermediate_size, hidden_size"},
+     "shared_expert_size, hidden_size"},
     {"layers.#.mixer.shared_experts.down_proj.*", "blk.#.ffn_down_shexp.*",
-     "hidden_size, moe_shared_expert_intermediate_size"},
+     "hidden_size, shared_expert_size"},
     {0},
 };
 
 /* The experts may work on a narrower vector than the model does. */
 static const wm_rule latent_projections[] = {
-    {"layers.#.mixer.fc1_latent_proj.*", "blk.#.ffn_latent_down.*", "moe_latent_size, hidden_size"},
-    {"layers.#.mixer.fc2_latent_proj.*", "blk.#.ffn_latent_up.*", "hidden_size, moe_latent_size"},
+    {"layers.#.mixer.fc1_latent_proj.*", "blk.#.ffn_latent_down.*",
+     "expert_input_size, hidden_size"},
+    {"layers.#.mixer.fc2_latent_proj.*", "blk.#.ffn_latent_up.*",
+     "hidden_size, expert_input_size"},
     {0},
 };
+
+static const char *choose_architecture(const wm_config *config)
+{
+    return config->hparams.has_experts ? "nemotron_h_moe" : NULL;
+}
 
 const wm_family wm_nemotron_h = {
     .model_type = "nemotron_h",
     .gguf_name = "nemotron_h",
-    .other_gguf_names = DEFINITIONS({"nemotron_h_moe", "$has_experts"}),
+    .other_gguf_names = GLOBS("nemotron_h_moe"),
+    .choose_gguf_name = choose_architecture,
     .class_name = "NemotronHForCausalLM",
     .root = "backbone.",
+    .hparams = HPARAMS(.gate = WM_GATE_NONE, .moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({
         "max_position_embeddings": 4096, "hidden_size": 4096, "intermediate_size": 21504,
         "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 131072,
@@ -126,14 +217,12 @@ const wm_family wm_nemotron_h = {
     .parts = PARTS({RULES({"embeddings.*", "token_embd.*", "vocab_size, hidden_size"})},
                    {RULES({"layers.#.norm.*", "blk.#.attn_norm.*", "hidden_size"})},
                    MAMBA2_PART("layers.#.mixer."),
-                   {attention, ATTENDS},
-                   {mlp, IS_MLP, .bias = "mlp_bias"},
-                   {latent_projections, IS_MOE " && moe_latent_size"},
-                   {experts, IS_MOE},
+                   {attention, wm_attends},
+                   {mlp, wm_is_dense, .bias = WM_BIAS_MLP},
+                   {latent_projections, has_latent_projections},
+                   {experts, wm_is_sparse},
                    {RULES({"norm_f.*", "output_norm.*", "hidden_size"})},
                    {wm_head_rules}),
     .left_out = GLOBS("mtp.*"),
     .unadapted = GLOBS("*.ffn_latent_*"),
-    .cached = HYBRID_CACHE,
-    .state = MAMBA2_STATE,
 };

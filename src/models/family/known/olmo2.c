@@ -2,8 +2,6 @@
 #include "family/known/common.h"
 
 static const wm_rule norms[] = {
-    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "num_attention_heads * head_dim"},
-    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "num_key_value_heads * head_dim"},
     {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
     {"layers.#.post_feedforward_layernorm.*", "blk.#.post_ffw_norm.*", "hidden_size"},
     {0},
@@ -12,6 +10,7 @@ static const wm_rule norms[] = {
 static const wm_rule_group parts[] = {
     {wm_embedding_rules},
     {wm_qkv_rules},
+    {wm_all_heads_qk_norm_rules},
     {norms},
     {wm_attention_output_rules},
     {wm_gated_mlp_rules},
@@ -29,6 +28,7 @@ const wm_family wm_olmo2 = {
     .class_name = "Olmo2ForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_OWN_TOKENIZER,
+    .hparams = HPARAMS(.residual = WM_RESIDUAL_OUTPUT_NORM, .qk_norm = WM_QK_NORM_ALL_HEADS),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 50304,
@@ -38,26 +38,42 @@ const wm_family wm_olmo2 = {
     .parts = parts,
 };
 
-/* ---- Olmo 3 ---- */
+/* ---- Olmo 3, whose rope_theta and scaling are only for the full-attention layers ---- */
 
-/* As in transformers, rope_theta and the scaling are only for the full-attention layers. */
+static void recover_local_base(wm_config *config)
+{
+    wm_assume(config, "rope_local_base_freq", wm_get(config, "rope_theta"));
+}
+
+static void check_bases(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require_to_run(check, hp->rope.freq_base_swa == hp->rope.freq_base, WM_CODE_OTHER_ANSWERS,
+                      "has a rope_theta of %g, and of %g for its sliding layers; llama.cpp has one "
+                      "for all", hp->rope.freq_base, hp->rope.freq_base_swa);
+}
+
 static const wm_trait olmo3 = {
-    .defaults = JSON({"rope_local_base_freq": 5e5, "$usual_period": 4, "$spares_sliding": true}),
-    .recovered = DEFINITIONS({"rope_local_base_freq", "rope_theta"}),
-    .keys = KEYS({"rope.freq_base_swa", "(rope_local_base_freq)", F32}),
-    .checks = CHECKS({"rope_local_base_freq == rope_theta", WM_CODE_OTHER_ANSWERS,
-                      "has a rope_theta of {rope_theta}, and of {rope_local_base_freq} for its "
-                      "sliding layers; llama.cpp has one for all",
-                      .is_recorded = true}),
+    .defaults = JSON({"rope_local_base_freq": 5e5}),
+    .bindings = BINDINGS({"rope_local_base_freq", FIELD(rope.freq_base_swa)},
+                         {NULL, FIELD(rope.freq_base_swa), "rope.freq_base_swa"}),
+    .recover = recover_local_base,
+    .check = check_bases,
 };
+
+static bool has_window(const wm_config *config)
+{
+    return wm_value_uint(wm_config_key(config, "attention.sliding_window"));
+}
 
 const wm_family wm_olmo3 = {
     .model_type = "olmo3",
     .gguf_name = "olmo2",
-    .gguf_when = "@attention.sliding_window",
+    .claims_gguf = has_window,
     .class_name = "Olmo3ForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_ROPE_BY_TYPE,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_ROPE_BY_TYPE | WM_FAMILY_UNSCALED_WINDOWS,
+    .hparams = HPARAMS(.residual = WM_RESIDUAL_OUTPUT_NORM, .qk_norm = WM_QK_NORM_ALL_HEADS,
+                       .layer_period = 4),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
         "intermediate_size": 11008, "num_attention_heads": 32, "vocab_size": 50304,

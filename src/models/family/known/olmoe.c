@@ -1,22 +1,20 @@
 /* OLMoE. */
 #include "family/known/experts.h"
 
+static void check_attention(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, !wm_get(check->config, "clip_qkv"), WM_CODE_OTHER_ANSWERS,
+               "has a clip_qkv, which llama.cpp lacks for this architecture");
+    wm_require(check, hp->usual.kv_head_count == hp->head_count, WM_CODE_WILL_NOT_LOAD,
+               "has fewer num_key_value_heads than heads, which llama.cpp cannot load for this "
+               "architecture");
+}
+
 static const wm_trait olmoe = {
     .defaults = JSON({"clip_qkv": null}),
     .fixed = JSON({"norm_topk_prob": [false], "attention_bias": [false]}),
     .aliases = ALIASES({"num_local_experts", {"num_local_experts", "num_experts"}}),
-    .checks = CHECKS({"clip_qkv == null", WM_CODE_OTHER_ANSWERS,
-                      "has a clip_qkv, which llama.cpp lacks for this architecture"},
-                     {"num_key_value_heads == num_attention_heads", WM_CODE_WILL_NOT_LOAD,
-                      "has fewer num_key_value_heads than heads, which llama.cpp cannot load for "
-                      "this architecture"}),
-};
-
-/* One norm runs over all heads. */
-static const wm_rule query_and_key_norms[] = {
-    {"layers.#.self_attn.q_norm.*", "blk.#.attn_q_norm.*", "num_attention_heads * head_dim"},
-    {"layers.#.self_attn.k_norm.*", "blk.#.attn_k_norm.*", "num_key_value_heads * head_dim"},
-    {0},
+    .check = check_attention,
 };
 
 const wm_family wm_olmoe = {
@@ -25,6 +23,7 @@ const wm_family wm_olmoe = {
     .class_name = "OlmoeForCausalLM",
     .tokenizer_class = "GPTNeoXTokenizer",
     .root = "model.",
+    .hparams = HPARAMS(.qk_norm = WM_QK_NORM_ALL_HEADS),
     .defaults = JSON({
         "num_hidden_layers": 16, "max_position_embeddings": 4096, "hidden_size": 2048,
         "intermediate_size": 2048, "num_attention_heads": 16, "vocab_size": 50304,
@@ -35,7 +34,7 @@ const wm_family wm_olmoe = {
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
                    {wm_qkv_rules},
-                   {query_and_key_norms},
+                   {wm_all_heads_qk_norm_rules},
                    {wm_attention_output_rules},
                    {wm_expert_rules},
                    {wm_final_norm_rules},

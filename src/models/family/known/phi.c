@@ -21,6 +21,8 @@ const wm_family wm_phi = {
     .class_name = "PhiForCausalLM",
     .tokenizer_class = "GPT2Tokenizer",
     .root = "model.",
+    .hparams = HPARAMS(.norm = WM_LAYER_NORM, .residual = WM_RESIDUAL_PARALLEL_ONE_NORM,
+                       .gate = WM_GATE_NONE),
     .defaults = JSON({
         "num_hidden_layers": 24, "max_position_embeddings": 2048, "hidden_size": 2048,
         "intermediate_size": 8192, "num_attention_heads": 32, "vocab_size": 51200,
@@ -30,8 +32,8 @@ const wm_family wm_phi = {
                      &wm_partial_rope, &wm_vocabulary_key, &wm_head, &wm_rope_scaling, &phi),
     .parts = PARTS({wm_embedding_rules},
                    {RULES({"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size"}),
-                    .bias = "true"},
-                   {wm_qkv_rules, .bias = "true"},
-                   {after_attention, .bias = "true"},
-                   {wm_head_rules, .bias = "true", .flags = WM_RULE_NEVER_TIED}),
+                    .bias = WM_BIAS_ALWAYS},
+                   {wm_qkv_rules, .bias = WM_BIAS_ALWAYS},
+                   {after_attention, .bias = WM_BIAS_ALWAYS},
+                   {wm_head_rules, .bias = WM_BIAS_ALWAYS, .flags = WM_RULE_NEVER_TIED}),
 };

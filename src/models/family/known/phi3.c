@@ -1,7 +1,7 @@
 /* Phi-3 and Phi-4, whose projections are fused, as llama.cpp takes them. */
 #include <float.h>
+#include <math.h>
 
-#include "family/formula.h"
 #include "family/known/common.h"
 #include "family/known/divisors.h"
 
@@ -14,19 +14,17 @@
 static wm_status add_list(const wm_config *config, const char *setting, const char *name,
                           wm_catalog *draft, wm_error *error)
 {
-    wm_scope scope = {.config = config, .error = error};
-    const wm_value *list = wm_config_get(config, setting);
-    int64_t count;
-    TRY(wm_evaluate_count(&scope, "$rotated / 2", &count));
+    const wm_value *list = wm_get(config, setting);
+    int64_t count = config->hparams.rope.dims / 2;
     if (wm_value_type_of(list) != WM_VALUE_ARRAY || list->count != (uint64_t)count ||
         count > WM_MAX_FREQUENCIES) {
-        return wm_fail_setting(&scope, wm_text_of(setting));
+        return wm_fail_setting(config, setting, error);
     }
     wm_divisors divisors = {.count = count};
     for (size_t i = 0; i < list->count; i++) {
         double divisor = wm_value_float(wm_value_item(list, i, NULL));
         if (!(divisor >= FLT_MIN && divisor <= FLT_MAX)) {
-            return wm_fail_setting(&scope, wm_text_of(setting));
+            return wm_fail_setting(config, setting, error);
         }
         divisors.items[i] = (float)divisor;
     }
@@ -35,7 +33,7 @@ static wm_status add_list(const wm_config *config, const char *setting, const ch
 
 static wm_status add_lists(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
-    if (!wm_value_bool(wm_config_get(config, "$is_long"))) {
+    if (config->hparams.rope.scaling != WM_ROPE_LONGROPE) {
         return WM_STATUS_OK;
     }
     TRY(add_list(config, "rope_scaling.long_factor", LONG_DIVISORS, draft, error));
@@ -49,29 +47,76 @@ static wm_status recover_list(wm_config *config, const char *setting, const char
     TRY(wm_read_divisors(config, name, &divisors, error));
     size_t count = (size_t)divisors.count;
     if (!count) {
-        return FAIL(error, WM_ERR_UNSUPPORTED,
-                    "%s has no %s that transformers' longrope can take. Leave out --target to keep "
-                    "llama.cpp's names.",
-                    config->file, name);
+        wm_refuse_divisors(config, name);
+        return WM_STATUS_OK;
     }
     wm_value *items = ARENA_ARRAY(config->arena, wm_value, count);
     TRY_ALLOC(items, error);
     for (size_t i = 0; i < count; i++) {
         items[i] = wm_float_value((double)divisors.items[i]);
     }
-    return wm_config_set(config, setting, wm_array_value(items, count), error);
+    wm_set(config, setting, wm_array_value(items, count));
+    return WM_STATUS_OK;
 }
 
 static wm_status recover_lists(wm_config *config, wm_error *error)
 {
-    if (!wm_config_get(config, "rope_scaling.rope_type")) {
+    if (!wm_get(config, "rope_scaling.rope_type")) {
         return WM_STATUS_OK;
     }
     TRY(recover_list(config, "rope_scaling.long_factor", LONG_DIVISORS, error));
     return recover_list(config, "rope_scaling.short_factor", SHORT_DIVISORS, error);
 }
 
+static void recover_longrope(wm_config *config)
+{
+    wm_assume(config, "original_max_position_embeddings", wm_take_key(config, "context_length"));
+    const wm_value *factor = wm_take_key(config, "rope.scaling.attn_factor");
+    if (wm_has_tensor(config, LONG_DIVISORS) || wm_has_tensor(config, SHORT_DIVISORS)) {
+        wm_assume_text(config, "rope_scaling.rope_type", "longrope");
+        wm_assume(config, "rope_scaling.attention_factor", factor);
+        wm_assume_real(config, "rope_scaling.attention_factor", 1);
+    }
+}
+
 /* The first releases call it "su" or "yarn". */
+static void read_longrope(wm_config *config, wm_hparams *hp)
+{
+    wm_rope_hparams *rope = &hp->rope;
+    const char *type = wm_value_string(wm_get(config, "rope_scaling.rope_type"));
+    rope->scaling = wm_rope_scaling_of(config);
+    rope->attention_factor = 1;
+    if (!type || !wm_globs_match(GLOBS("longrope", "su", "yarn"), type)) {
+        return;
+    }
+    rope->scaling = WM_ROPE_LONGROPE;
+    rope->factor = wm_get_real(config, "rope_scaling.factor",
+                               hp->trained_context / fmax(rope->original_context, 1));
+    double usual = rope->factor > 1 ? sqrt(1 + log(rope->factor) / log(rope->original_context)) : 1;
+    rope->attention_factor = wm_get_real(config, "rope_scaling.attention_factor", usual);
+}
+
+static void check_longrope(wm_checker *check, const wm_hparams *hp)
+{
+    bool is_long = hp->rope.scaling == WM_ROPE_LONGROPE;
+    uint32_t original = hp->rope.original_context;
+    wm_require(check, is_long || hp->rope.scaling == WM_ROPE_UNSCALED, WM_CODE_UNSUPPORTED_SETTING,
+               "has %s rope scaling, which transformers' Phi-3 does not have",
+               wm_show(check, "rope_scaling.rope_type"));
+    wm_require(check, !is_long || hp->context_length <= original, WM_CODE_SLIGHT_DIFFERENCE,
+               "has a long_factor, which transformers uses for texts of more than %u tokens, and "
+               "llama.cpp for any text once its context is larger. For short texts, run it with "
+               "-c %u", original, original);
+}
+
+static void write_longrope(wm_key_writer *keys, const wm_hparams *hp)
+{
+    if (hp->rope.scaling == WM_ROPE_LONGROPE ||
+        wm_value_float(wm_config_key(keys->config, "rope.scaling.attn_factor")) != 0) {
+        wm_put_real(keys, "rope.scaling.attn_factor", hp->rope.attention_factor);
+    }
+}
+
 static const wm_trait longrope = {
     .defaults = JSON({
         "original_max_position_embeddings": 4096, "rope_scaling.rope_type": "default",
@@ -79,34 +124,14 @@ static const wm_trait longrope = {
         "rope_scaling.factor": null, "rope_scaling.attention_factor": null,
         "rope_scaling.original_max_position_embeddings": null
     }),
-    .derived = DEFINITIONS(
-        {"$is_long", "contains(['longrope', 'su', 'yarn'], rope_scaling.rope_type)"},
-        {"$stretch", "rope_scaling.factor ?? 1.0 * max_position_embeddings / "
-                     "original_max_position_embeddings"},
-        {"$attention_factor",
-         "!$is_long ? 1.0 : rope_scaling.attention_factor ?? ($stretch <= 1 ? 1.0 : "
-         "sqrt(1 + log($stretch) / log(original_max_position_embeddings)))"}),
-    .recovered = DEFINITIONS(
-        {"original_max_position_embeddings", "$context"},
-        {"rope_scaling.rope_type",
-         "has('" LONG_DIVISORS "') || has('" SHORT_DIVISORS "') ? 'longrope' : null"},
-        {"rope_scaling.attention_factor",
-         "rope_scaling.rope_type ? @rope.scaling.attn_factor ?? 1.0 : null"}),
-    .keys = KEYS({"rope.scaling.original_context_length", "original_max_position_embeddings", U32},
-                 {"rope.scaling.attn_factor", "($attention_factor)", F32,
-                  "$is_long || @rope.scaling.attn_factor"}),
-    .checks = CHECKS({"$is_long || rope_scaling.rope_type == 'default'",
-                      WM_CODE_UNSUPPORTED_SETTING,
-                      "has {rope_scaling.rope_type} rope scaling, which transformers' Phi-3 does "
-                      "not have"},
-                     {"!$is_long || $context <= original_max_position_embeddings",
-                      WM_CODE_SLIGHT_DIFFERENCE,
-                      "has a long_factor, which transformers uses for texts of more than "
-                      "{original_max_position_embeddings} tokens, and llama.cpp for any text once "
-                      "its context is larger. For short texts, run it with -c "
-                      "{original_max_position_embeddings}"}),
+    .bindings = BINDINGS({"original_max_position_embeddings", FIELD(rope.original_context),
+                          "rope.scaling.original_context_length"}),
+    .recover = recover_longrope,
+    .recover_added = recover_lists,
+    .read = read_longrope,
+    .check = check_longrope,
+    .write = write_longrope,
     .add_tensors = add_lists,
-    .recover = recover_lists,
     .added = GLOBS(LONG_DIVISORS, SHORT_DIVISORS),
 };
 
@@ -120,7 +145,7 @@ static const wm_trait leftovers = {
 
 static const wm_rule layers[] = {
     {"layers.#.self_attn.qkv_proj.*", "blk.#.attn_qkv.*",
-     "(num_attention_heads + 2 * num_key_value_heads) * head_dim, hidden_size"},
+     "num_attention_heads * head_dim + 2 * " KEY_SHAPE},
     {"layers.#.self_attn.o_proj.*", "blk.#.attn_output.*", OUTPUT_SHAPE},
     {"layers.#.mlp.gate_up_proj.*", "blk.#.ffn_up.*", "2 * intermediate_size, hidden_size"},
     {"layers.#.mlp.down_proj.*", "blk.#.ffn_down.*", "hidden_size, intermediate_size"},
@@ -133,6 +158,7 @@ const wm_family wm_phi3 = {
     .class_name = "Phi3ForCausalLM",
     .root = "model.",
     .flags = WM_FAMILY_OWN_TOKENIZER,
+    .hparams = HPARAMS(.gate = WM_GATE_FUSED),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 4096, "hidden_size": 3072,
         "intermediate_size": 8192, "num_attention_heads": 32, "vocab_size": 32064,

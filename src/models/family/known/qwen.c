@@ -4,23 +4,38 @@
 #include "family/known/classifier.h"
 #include "family/known/experts.h"
 
+static void read_optional_window(wm_config *config, wm_hparams *hp)
+{
+    bool is_used = wm_get_flag(config, "use_sliding_window");
+    uint64_t first = wm_value_uint(wm_get(config, "max_window_layers"));
+    wm_value *types = wm_assume_by_layer(config, "layer_types");
+    for (uint32_t i = 0; types && i < hp->layer_count; i++) {
+        bool slides = is_used && hp->window && i >= first;
+        types[i] = wm_name_value(slides ? "sliding_attention" : "full_attention");
+    }
+    if (is_used) {
+        wm_read_layer_types(config, wm_window_types);
+    }
+}
+
 const wm_trait wm_optional_window = {
     .defaults = JSON({"use_sliding_window": false, "sliding_window": 4096}),
-    .derived = DEFINITIONS({"sliding_window", "null"},
-                           {"layer_types", "layer >= (max_window_layers ?? 0) && sliding_window && "
-                                           "use_sliding_window ? 'sliding_attention' : "
-                                           "'full_attention'"}),
-    .limits = LIMITS({"any(((" OPTIONAL_WINDOW ") || $context) < $context)", "sliding_window",
-                      LACKS_WINDOW}),
+    .nullable = GLOBS("sliding_window", "layer_types"),
+    .bindings = BINDINGS({"sliding_window", FIELD(window)}),
     .harmless = GLOBS("max_window_layers", "use_mrope"),
+    .read = read_optional_window,
+    .check = wm_limit_to_window,
 };
 
-const wm_trait wm_narrow_experts = {
-    .defaults = JSON({"moe_intermediate_size": null}),
-    .aliases = ALIASES({"num_local_experts", {"num_local_experts", "num_experts"}}),
-    .recovered =
-        DEFINITIONS({"moe_intermediate_size", "intermediate_size / num_experts_per_tok"}),
-    .keys = KEYS({"expert_feed_forward_length", "moe_intermediate_size", U32}),
+const wm_rule_group wm_qwen2_parts[] = {
+    {wm_embedding_rules},
+    {wm_norm_rules},
+    {wm_qkv_rules, .bias = WM_BIAS_ALWAYS},
+    {wm_attention_output_rules},
+    {wm_gated_mlp_rules},
+    {wm_final_norm_rules},
+    {wm_head_rules},
+    {0},
 };
 
 #define QWEN_TRAITS ROTARY_DECODER, &wm_silu, &wm_optional_window
@@ -38,35 +53,30 @@ const wm_family wm_qwen2 = {
         "vocab_size": 151936, "max_window_layers": 28
     }),
     .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &wm_square_attention),
-    .parts = PARTS({wm_embedding_rules},
-                   {wm_norm_rules},
-                   {wm_qkv_rules, .bias = "true"},
-                   {wm_attention_output_rules},
-                   {wm_gated_mlp_rules},
-                   {wm_final_norm_rules},
-                   {wm_head_rules}),
-    .window = OPTIONAL_WINDOW,
+    .parts = wm_qwen2_parts,
 };
 
 #define TASK \
     "Judge whether the Document meets the requirements based on the Query and the Instruct provided"
 
-/* llama.cpp scores the last token, and takes a softmax. The prompt is Qwen3-Reranker's. */
-static const wm_trait reranker = {
-    .derived = DEFINITIONS(
-        {"$softmax", "true"},
-        {"$reranking_task", "'" TASK "'"},
-        {"$reranking_prompt",
-         "'<|im_start|>system\n" TASK ". Note that the answer can only be \"yes\" or \"no\"."
-         "<|im_end|>\n<|im_start|>user\n<Instruct>: Given a web search query, retrieve relevant "
-         "passages that answer the query\n<Query>: {query}\n<Document>: {document}<|im_end|>\n"
-         "<|im_start|>assistant\n<think>\n\n</think>\n\n'"}),
+static const wm_reranker reranker = {
+    TASK,
+    "<|im_start|>system\n" TASK ". Note that the answer can only be \"yes\" or \"no\"."
+    "<|im_end|>\n<|im_start|>user\n<Instruct>: Given a web search query, retrieve relevant "
+    "passages that answer the query\n<Query>: {query}\n<Document>: {document}<|im_end|>\n"
+    "<|im_start|>assistant\n<think>\n\n</think>\n\n",
 };
 
 /* An embedder may have one dense module after its pooling. */
 static const wm_trait dense_module = {
-    .keys = KEYS({"embedding_length_out", "$dense_width", U32, "$dense_width"}),
+    .bindings = BINDINGS(
+        {NULL, FIELD(dense_size), "embedding_length_out", WM_KEY_OPTIONAL | WM_KEY_READ_BACK}),
 };
+
+static bool has_no_labels(const wm_scope *at)
+{
+    return !wm_has_labels(at);
+}
 
 const wm_family wm_qwen3 = {
     .model_type = "qwen3",
@@ -75,26 +85,27 @@ const wm_family wm_qwen3 = {
     .classifier_name = "Qwen3ForSequenceClassification",
     .tokenizer_class = "Qwen2Tokenizer",
     .root = "model.",
+    .hparams = HPARAMS(.qk_norm = WM_QK_NORM_PER_HEAD),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 32768, "hidden_size": 4096,
         "intermediate_size": 22016, "num_attention_heads": 32, "num_key_value_heads": 32,
         "head_dim": 128, "vocab_size": 151936, "max_window_layers": 28
     }),
-    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &wm_attention_bias, &wm_classifier, &reranker,
+    .traits = TRAITS(QWEN_TRAITS, &wm_rope_scaling, &wm_attention_bias, &wm_classifier,
                      &dense_module),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
-                   {wm_qkv_rules, .bias = "attention_bias"},
+                   {wm_qkv_rules, .bias = WM_BIAS_ATTENTION},
                    {wm_qk_norm_rules},
                    {wm_attention_output_rules},
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
-                   {wm_head_rules, "!$labels"},
+                   {wm_head_rules, has_no_labels},
                    {RULES({"score.*", "cls.output.*", LABELS_SHAPE, NULL, WM_RULE_OUTSIDE}),
-                    "$labels"},
-                   {RULES({"2_Dense.linear.*", "dense_2.*", "$dense_width, hidden_size"}),
-                    "$dense_width", .flags = WM_RULE_OUTSIDE}),
-    .window = OPTIONAL_WINDOW,
+                    wm_has_labels},
+                   {RULES({"2_Dense.linear.*", "dense_2.*", "dense_size, hidden_size"}),
+                    wm_has_dense_module, .flags = WM_RULE_OUTSIDE}),
+    .reranker = &reranker,
 };
 
 /* Qwen3-Coder's config has use_qk_norm, which transformers ignores: QK norm is always on. */
@@ -109,6 +120,7 @@ const wm_family wm_qwen3_moe = {
     .class_name = "Qwen3MoeForCausalLM",
     .tokenizer_class = "Qwen2Tokenizer",
     .root = "model.",
+    .hparams = HPARAMS(.qk_norm = WM_QK_NORM_PER_HEAD),
     .defaults = JSON({
         "num_hidden_layers": 24, "max_position_embeddings": 32768, "hidden_size": 2048,
         "intermediate_size": 6144, "num_attention_heads": 32, "num_key_value_heads": 4,
@@ -119,11 +131,10 @@ const wm_family wm_qwen3_moe = {
                      &wm_attention_bias, &wm_experts_in_every_layer, &qwen3_moe),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
-                   {wm_qkv_rules, .bias = "attention_bias"},
+                   {wm_qkv_rules, .bias = WM_BIAS_ATTENTION},
                    {wm_qk_norm_rules},
                    {wm_attention_output_rules},
                    {wm_expert_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
-    .window = OPTIONAL_WINDOW,
 };

@@ -7,10 +7,7 @@
 /* A sliding window that use_sliding_window turns on, and that llama.cpp lacks. It applies from
  * layer max_window_layers on, if the family's defaults have that. */
 extern const wm_trait wm_optional_window;
-#define OPTIONAL_WINDOW \
-    "use_sliding_window && layer_types[layer] == 'sliding_attention' ? sliding_window : 0"
 
-/* num_experts and moe_intermediate_size, after wm_experts. */
-extern const wm_trait wm_narrow_experts;
+extern const wm_rule_group wm_qwen2_parts[];
 
 #endif

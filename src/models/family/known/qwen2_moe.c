@@ -1,14 +1,30 @@
 /* Qwen1.5's and Qwen2's mixtures of experts. */
 #include "family/known/experts.h"
+#include "family/known/qwen.h"
+
+static void recover(wm_config *config)
+{
+    wm_assume_flag(config, "qkv_bias", wm_has_tensor(config, "blk.0.attn_q.bias"));
+}
 
 /* Every other layer has a sliding window, up to max_window_layers. */
+static void derive_layer_types(wm_config *config)
+{
+    uint64_t end = wm_value_uint(wm_get(config, "max_window_layers"));
+    wm_value *types = wm_assume_by_layer(config, "layer_types");
+    for (uint32_t i = 0; types && i < config->hparams.layer_count; i++) {
+        bool slides = i % 2 == 0 && i < end && wm_get_flag(config, "use_sliding_window");
+        types[i] = wm_name_value(slides ? "sliding_attention" : "full_attention");
+    }
+}
+
 static const wm_trait qwen2_moe = {
     .defaults = JSON({"qkv_bias": true}),
     .fixed = JSON({"norm_topk_prob": [false]}),
-    .derived = DEFINITIONS({"layer_types", "layer % 2 == 0 && layer < max_window_layers && "
-                                           "use_sliding_window ? 'sliding_attention' : "
-                                           "'full_attention'"}),
-    .recovered = DEFINITIONS({"qkv_bias", "has('blk.0.attn_q.bias')"}),
+    .nullable = GLOBS("layer_types"),
+    .bindings = BINDINGS({"qkv_bias", FIELD(attention_bias)}),
+    .recover = recover,
+    .derive = derive_layer_types,
 };
 
 const wm_family wm_qwen2_moe = {
@@ -28,11 +44,10 @@ const wm_family wm_qwen2_moe = {
                      &wm_experts_in_every_layer, &wm_square_attention),
     .parts = PARTS({wm_embedding_rules},
                    {wm_norm_rules},
-                   {wm_qkv_rules, .bias = "qkv_bias"},
+                   {wm_qkv_rules, .bias = WM_BIAS_ATTENTION},
                    {wm_attention_output_rules},
                    {wm_expert_rules},
                    {wm_gated_shared_expert_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules, .flags = WM_RULE_NEVER_TIED}),
-    .window = OPTIONAL_WINDOW,
 };

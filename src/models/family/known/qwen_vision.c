@@ -1,4 +1,6 @@
 /* Qwen's projectors. Images keep their aspect ratio, and each 2 x 2 patches become a token. */
+#include <math.h>
+
 #include "family/known/vision.h"
 
 static const char *const tensors[] = {"visual.*", "*.visual.*", NULL};
@@ -8,33 +10,36 @@ static const wm_trait tower = {
     .aliases = ALIASES({"num_hidden_layers", {"num_hidden_layers", "depth"}},
                        {"num_attention_heads", {"num_attention_heads", "num_heads"}},
                        {"num_channels", {"in_channels"}}),
-    .derived = DEFINITIONS({"$epsilon", "0.000001"}, {"$merged", "4 * hidden_size"}),
     /* The last matrix is checked against the text model's hidden_size instead. */
     .harmless = GLOBS("out_hidden_size"),
 };
 
-#define TOKEN_PIXELS "(4 * tower.patch_size * tower.patch_size)"
-
 /* llama.cpp's image size limits are command-line options, which no key sets. */
+static void check_images(wm_checker *check, const wm_hparams *hp)
+{
+    wm_config *config = check->config;
+    uint32_t patch = wm_get_count(config, "patch_size", 0);
+    uint64_t pixels = 4 * (uint64_t)wm_size_product(hp->vision.patch_size, hp->vision.patch_size);
+    uint32_t least = wm_get_count(config, "size.shortest_edge", 0);
+    uint32_t most = wm_get_count(config, "size.longest_edge", 0);
+    least = wm_quotient(wm_get_count(config, "min_pixels", least) + pixels - 1, pixels);
+    most = wm_quotient(wm_get_count(config, "max_pixels", most), pixels);
+    wm_require(check, patch == hp->vision.patch_size, WM_CODE_IMAGE_PROCESSING,
+               "has a patch_size of %u, and llama.cpp takes the tower's, which is %u", patch,
+               hp->vision.patch_size);
+    wm_require(check, least == 8 && most == 4096, WM_CODE_IMAGE_PROCESSING,
+               "gives a picture %u to %u tokens, and llama.cpp 8 to 4096, unless it is run with "
+               "--image-min-tokens %u --image-max-tokens %u", least, most, least, most);
+}
+
 static const wm_trait images = {
     .defaults = JSON({
-        "$usual_mean": [0.48145466, 0.4578275, 0.40821073],
-        "$usual_std": [0.26862954, 0.26130258, 0.27577711],
-        "patch_size": 14, "min_pixels": null, "max_pixels": null,
-        "size.shortest_edge": 3136, "size.longest_edge": 1003520
+        "patch_size": 14, "min_pixels": null, "max_pixels": null, "size.shortest_edge": 3136,
+        "size.longest_edge": 1003520
     }),
     .fixed = JSON({"merge_size": [2], "temporal_patch_size": [2]}),
-    .derived = DEFINITIONS(
-        {"$fewest", "((min_pixels ?? size.shortest_edge) + " TOKEN_PIXELS " - 1) / " TOKEN_PIXELS},
-        {"$most", "(max_pixels ?? size.longest_edge) / " TOKEN_PIXELS}),
-    .checks = CHECKS({"patch_size == tower.patch_size", WM_CODE_IMAGE_PROCESSING,
-                      "has a patch_size of {patch_size}, and llama.cpp takes the tower's, which "
-                      "is {tower.patch_size}"},
-                     {"$fewest == 8 && $most == 4096", WM_CODE_IMAGE_PROCESSING,
-                      "gives a picture {$fewest} to {$most} tokens, and llama.cpp 8 to 4096, "
-                      "unless it is run with --image-min-tokens {$fewest} --image-max-tokens "
-                      "{$most}"}),
     .harmless = GLOBS("size.m??_pixels"),
+    .check = check_images,
 };
 
 /* An image counts as two equal frames, and llama.cpp has a convolution for each. */
@@ -60,20 +65,37 @@ static const wm_rule norms[] = {
 #define FULL "fullatt_block_indexes"
 
 /* Most layers have window attention. llama.cpp finds the others by their period. */
+static void read_windows(wm_config *config, wm_hparams *hp)
+{
+    hp->layer_period = 1;
+    while (hp->layer_period <= hp->layer_count &&
+           !wm_setting_lists(config, FULL, hp->layer_period - 1)) {
+        hp->layer_period++;
+    }
+}
+
+static bool breaks_period(const wm_scope *at)
+{
+    return wm_setting_lists(at->config, FULL, at->number) !=
+           wm_divides(at->hp->layer_period, at->number + 1);
+}
+
+static void check_windows(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, wm_first_layer(check->config, breaks_period) == hp->layer_count,
+               WM_CODE_OTHER_ANSWERS,
+               "has the " FULL " %s, where llama.cpp needs every layer of one period",
+               wm_show(check, FULL));
+}
+
 static const wm_trait qwen2_5 = {
     .defaults = JSON({"fullatt_block_indexes": [7, 15, 23, 31]}),
     .fixed = JSON({"window_size": [112]}),
-    /* llama.cpp requires this key, but uses each image's own size. */
-    .derived = DEFINITIONS({"$image_size", "560"},
-                           {"$period", "first(contains(" FULL ", layer)) + 1"}),
-    .keys = KEYS({"projector_type", "'qwen2.5vl_merger'", TEXT},
-                 {"vision.n_wa_pattern", "$period", U32}),
-    .checks = CHECKS({"all(contains(" FULL ", layer) == ((layer + 1) % $period == 0))",
-                      WM_CODE_OTHER_ANSWERS,
-                      "has the " FULL " {" FULL "}, where llama.cpp needs every layer of one "
-                      "period"}),
+    .bindings = BINDINGS({NULL, FIELD(layer_period), "vision.n_wa_pattern"}),
     /* The last is for video, and transformers reads none of the others. */
     .harmless = GLOBS("in_chans", "spatial_patch_size", "tokens_per_second"),
+    .read = read_windows,
+    .check = check_windows,
 };
 
 static const wm_rule qwen2_5_rules[] = {
@@ -87,8 +109,8 @@ static const wm_rule qwen2_5_rules[] = {
     {"blocks.#.mlp.up_proj.*", "v.blk.#.ffn_up.*", UP_SHAPE},
     {"blocks.#.mlp.down_proj.*", "v.blk.#.ffn_down.*", DOWN_SHAPE},
     {"merger.ln_q.weight", "v.post_ln.weight", "hidden_size"},
-    {"merger.mlp.0.*", "mm.0.*", "$merged, $merged"},
-    {"merger.mlp.2.*", "mm.2.*", "text.hidden_size, $merged"},
+    {"merger.mlp.0.*", "mm.0.*", "4 * hidden_size, 4 * hidden_size"},
+    {"merger.mlp.2.*", "mm.2.*", "text_hidden_size, 4 * hidden_size"},
     {0},
 };
 
@@ -96,6 +118,9 @@ const wm_projector wm_qwen2_5_vl_projector = {
     .name = "Qwen2.5-VL's projector",
     .wrappers = GLOBS("qwen2_5_vl"),
     .tensors = tensors,
+    /* llama.cpp requires an image size, but uses each image's own. */
+    .hparams = HPARAMS(.vision.type = "qwen2.5vl_merger", .vision.image_size = 560,
+                       .norm_eps = 1e-6, CLIP_NORMALISATION),
     .defaults = JSON({
         "num_hidden_layers": 32, "hidden_size": 3584, "intermediate_size": 3420,
         "num_attention_heads": 16, "patch_size": 14, "hidden_act": "silu"
@@ -104,7 +129,7 @@ const wm_projector wm_qwen2_5_vl_projector = {
                TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &wm_unswapped_mlp, &qwen2_5),
                TRAITS(&images, &wm_image_processor),
                TRAITS(&wm_processor)},
-    .parts = PARTS({frames}, {norms}, {qwen2_5_rules, .bias = "true"}),
+    .parts = PARTS({frames}, {norms}, {qwen2_5_rules, .bias = WM_BIAS_ALWAYS}),
 };
 
 /* ---- Qwen3-VL and Qwen3.5 ---- */
@@ -115,7 +140,7 @@ const wm_projector wm_qwen2_5_vl_projector = {
 static wm_status renumber_mergers(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
     static const char prefix[] = "v.deepstack.";
-    const wm_value *deepstack = wm_config_get(config, DEEPSTACK);
+    const wm_value *deepstack = wm_get(config, DEEPSTACK);
     for (size_t i = 0; i < draft->entries.count; i++) {
         wm_tensor *tensor = draft->entries.items[i].tensor;
         if (!wm_starts_with(tensor->name, prefix)) {
@@ -139,56 +164,89 @@ static const char qwen3_defaults[] = JSON({
 
 /* The position embedding is a square grid, interpolated to each image. transformers aligns its
  * corners, and llama.cpp its edges. */
+static uint32_t side_of(const wm_hparams *hp)
+{
+    return (uint32_t)round(sqrt(hp->vision.position_count));
+}
+
+static void read_grid(wm_config *config, wm_hparams *hp)
+{
+    hp->vision.image_size = wm_size_product(side_of(hp), hp->vision.patch_size);
+    hp->deepstack_count = (uint32_t)wm_value_count(wm_get(config, DEEPSTACK));
+}
+
+static bool has_merger(const wm_scope *at)
+{
+    return wm_setting_lists(at->config, DEEPSTACK, at->number);
+}
+
+static void check_grid(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, wm_size_product(side_of(hp), side_of(hp)) == hp->vision.position_count,
+               WM_CODE_UNSUPPORTED_SETTING,
+               "has %u positions in its vision tower, where llama.cpp needs a square",
+               hp->vision.position_count);
+    wm_require(check, false, WM_CODE_NEWER_RUNTIME,
+               "interpolates the tower's positions from corner to corner" NEEDS_NEWER);
+    wm_require(check, wm_count_layers(check->config, has_merger) == hp->deepstack_count,
+               WM_CODE_UNSUPPORTED_SETTING,
+               "has the " DEEPSTACK " %s, which are not each another of the tower's %u layers",
+               wm_show(check, DEEPSTACK), hp->layer_count);
+}
+
+static void write_mergers(wm_key_writer *keys, const wm_hparams *hp)
+{
+    (void)hp;
+    wm_put_layer_flags(keys, "vision.is_deepstack_layers", has_merger);
+}
+
 static const wm_trait qwen3 = {
-    .derived = DEFINITIONS({"$side", "round(sqrt(num_position_embeddings))"},
-                           {"$image_size", "$side * patch_size"}),
-    .keys = KEYS({"projector_type", "'qwen3vl_merger'", TEXT},
-                 {"vision.spatial_merge_size", "spatial_merge_size", U32},
-                 {"vision.is_deepstack_layers", "contains(" DEEPSTACK ", layer)", FLAG, NULL,
-                  WM_KEY_BY_LAYER}),
-    .checks = CHECKS({"$side * $side == num_position_embeddings", WM_CODE_UNSUPPORTED_SETTING,
-                      "has {num_position_embeddings} positions in its vision tower, where "
-                      "llama.cpp needs a square"},
-                     {"false", WM_CODE_NEWER_RUNTIME,
-                      "interpolates the tower's positions from corner to corner" NEEDS_NEWER}),
+    .bindings = BINDINGS(
+        {"num_position_embeddings", FIELD(vision.position_count)},
+        {"spatial_merge_size", FIELD(vision.merge_size), "vision.spatial_merge_size"}),
     /* Qwen3.5 is published with an empty list, and transformers reads none for it. */
     .harmless = GLOBS(DEEPSTACK),
+    .read = read_grid,
+    .check = check_grid,
+    .write = write_mergers,
 };
 
 static const wm_trait deepstack = {
     .defaults = JSON({"deepstack_visual_indexes": [8, 16, 24]}),
-    .checks = CHECKS({"count(contains(" DEEPSTACK ", layer)) == length(" DEEPSTACK ")",
-                      WM_CODE_UNSUPPORTED_SETTING,
-                      "has the " DEEPSTACK " {" DEEPSTACK "}, which are not each another of "
-                      "the tower's {num_hidden_layers} layers"}),
     .add_tensors = renumber_mergers,
+};
+
+static const wm_hparams qwen3_hparams = {
+    .vision.type = "qwen3vl_merger", .norm_eps = 1e-6, CLIP_NORMALISATION
 };
 
 static const wm_rule qwen3_rules[] = {
     {"patch_embed.proj.bias", "v.patch_embd.bias", "hidden_size"},
-    {"pos_embed.weight", "v.position_embd.weight", "num_position_embeddings, hidden_size"},
+    {"pos_embed.weight", "v.position_embd.weight", "num_positions, hidden_size"},
     {"blocks.#.attn.qkv.*", "v.blk.#.attn_qkv.*", FUSED_SHAPE},
     {"blocks.#.attn.proj.*", "v.blk.#.attn_out.*", SQUARE},
     {"blocks.#.mlp.linear_fc1.*", "v.blk.#.ffn_up.*", UP_SHAPE},
     {"blocks.#.mlp.linear_fc2.*", "v.blk.#.ffn_down.*", DOWN_SHAPE},
     {"merger.norm.*", "v.post_ln.*", "hidden_size"},
-    {"merger.linear_fc1.*", "mm.0.*", "$merged, $merged"},
-    {"merger.linear_fc2.*", "mm.2.*", "text.hidden_size, $merged"},
+    {"merger.linear_fc1.*", "mm.0.*", "4 * hidden_size, 4 * hidden_size"},
+    {"merger.linear_fc2.*", "mm.2.*", "text_hidden_size, 4 * hidden_size"},
     {0},
 };
 
 static const wm_rule deepstack_rules[] = {
-    {"deepstack_merger_list.#.norm.*", "v.deepstack.#.norm.*", "$merged"},
-    {"deepstack_merger_list.#.linear_fc1.*", "v.deepstack.#.fc1.*", "$merged, $merged"},
-    {"deepstack_merger_list.#.linear_fc2.*", "v.deepstack.#.fc2.*", "text.hidden_size, $merged"},
+    {"deepstack_merger_list.#.norm.*", "v.deepstack.#.norm.*", "4 * hidden_size"},
+    {"deepstack_merger_list.#.linear_fc1.*", "v.deepstack.#.fc1.*",
+     "4 * hidden_size, 4 * hidden_size"},
+    {"deepstack_merger_list.#.linear_fc2.*", "v.deepstack.#.fc2.*",
+     "text_hidden_size, 4 * hidden_size"},
     {0},
 };
 
 static const wm_rule_group qwen3_parts[] = {
     {frames},
-    {norms, .bias = "true"},
-    {qwen3_rules, .bias = "true"},
-    {deepstack_rules, .bias = "true", .layers = "length(" DEEPSTACK ")"},
+    {norms, .bias = WM_BIAS_ALWAYS},
+    {qwen3_rules, .bias = WM_BIAS_ALWAYS},
+    {deepstack_rules, .bias = WM_BIAS_ALWAYS, .layers = "num_deepstack_layers"},
     {0},
 };
 
@@ -196,6 +254,7 @@ const wm_projector wm_qwen3_vl_projector = {
     .name = "Qwen3-VL's projector",
     .wrappers = GLOBS("qwen3_vl", "qwen3_vl_moe"),
     .tensors = tensors,
+    .hparams = &qwen3_hparams,
     .defaults = qwen3_defaults,
     .traits = {TRAITS(&wm_vision_wrapper),
                TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &qwen3, &deepstack),
@@ -208,6 +267,7 @@ const wm_projector wm_qwen3_5_projector = {
     .name = "Qwen3.5's projector",
     .wrappers = GLOBS("qwen3_5", "qwen3_5_moe"),
     .tensors = tensors,
+    .hparams = &qwen3_hparams,
     .defaults = qwen3_defaults,
     .traits = {TRAITS(&wm_vision_wrapper),
                TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &qwen3),

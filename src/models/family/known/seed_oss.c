@@ -4,12 +4,6 @@
 /* llama.cpp has no place for this bias, so only one of zeros converts. */
 static const wm_trait output_bias = {.defaults = JSON({"attention_out_bias": false})};
 
-static const wm_rule norms[] = {
-    {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size"},
-    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
-    {0},
-};
-
 const wm_family wm_seed_oss = {
     .model_type = "seed_oss",
     .gguf_name = "seed_oss",
@@ -23,8 +17,8 @@ const wm_family wm_seed_oss = {
     .traits = TRAITS(ROTARY_DECODER, &wm_rope_scaling, &wm_silu, &wm_attention_bias, &wm_mlp_bias,
                      &output_bias),
     .parts = PARTS({wm_embedding_rules},
-                   {norms},
-                   {wm_qkv_rules, .bias = "attention_bias"},
+                   {wm_post_attention_norm_rules},
+                   {wm_qkv_rules, .bias = WM_BIAS_ATTENTION},
                    {wm_attention_output_rules},
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},

@@ -23,6 +23,7 @@ const wm_family wm_starcoder2 = {
     .class_name = "Starcoder2ForCausalLM",
     .tokenizer_class = "GPT2Tokenizer",
     .root = "model.",
+    .hparams = HPARAMS(.norm = WM_LAYER_NORM, .gate = WM_GATE_NONE),
     .defaults = JSON({
         "num_hidden_layers": 30, "max_position_embeddings": 4096, "hidden_size": 3072,
         "intermediate_size": 12288, "num_attention_heads": 24, "num_key_value_heads": 2,
@@ -32,10 +33,10 @@ const wm_family wm_starcoder2 = {
                      &wm_vocabulary_key, &wm_head, &wm_rope_scaling, &wm_window,
                      &wm_unsupported_window, &starcoder2),
     .parts = PARTS({wm_embedding_rules},
-                   {wm_norm_rules, .bias = "true"},
-                   {wm_qkv_rules, .bias = "true"},
-                   {wm_attention_output_rules, .bias = "true"},
-                   {mlp, .bias = "true"},
-                   {wm_final_norm_rules, .bias = "true"},
+                   {wm_norm_rules, .bias = WM_BIAS_ALWAYS},
+                   {wm_qkv_rules, .bias = WM_BIAS_ALWAYS},
+                   {wm_attention_output_rules, .bias = WM_BIAS_ALWAYS},
+                   {mlp, .bias = WM_BIAS_ALWAYS},
+                   {wm_final_norm_rules, .bias = WM_BIAS_ALWAYS},
                    {wm_head_rules}),
 };

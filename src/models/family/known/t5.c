@@ -1,10 +1,69 @@
 /* T5 and Flan-T5: an encoder, and a decoder with cross-attention. */
+#include <math.h>
+
 #include "family/known/common.h"
 
 /* With a tied head, transformers first scales the decoder's output. llama.cpp does not, so the
  * scale is folded into the last norm. llama.cpp's converter leaves the norm alone, so a key that
  * llama.cpp does not read tells conversion from GGUF which was done. */
-#define OUTPUT_SCALE "$is_folded ? 1 / sqrt(hidden_size) : 1"
+#define IS_FOLDED "output_norm_is_scaled"
+
+static double output_scale(const wm_hparams *hp)
+{
+    return hp->folds_output_scale ? 1 / sqrt(hp->hidden_size) : 1;
+}
+
+static void recover(wm_config *config)
+{
+    wm_assume(config, "scale_decoder_outputs", wm_take_key(config, IS_FOLDED));
+    wm_assume_flag(config, "scale_decoder_outputs", !wm_has_tensor(config, "output.weight"));
+    wm_assume_text(config, "feed_forward_proj",
+                   wm_has_tensor(config, "enc.blk.0.ffn_gate.weight") ? "gated-gelu" : "relu");
+}
+
+static const char *activation_of(const wm_config *config)
+{
+    const char *name = wm_value_string(wm_get(config, "dense_act_fn"));
+    if (name || wm_setting_is(config, "feed_forward_proj", "gated-gelu")) {
+        return name ? name : "gelu_new";
+    }
+    return wm_value_string(wm_get(config, "feed_forward_proj"));
+}
+
+static void read_settings(wm_config *config, wm_hparams *hp)
+{
+    wm_assume_size(config, "num_decoder_layers", hp->layer_count);
+    wm_assume(config, "decoder_start_token_id", wm_get(config, "pad_token_id"));
+    wm_assume_flag(config, "scale_decoder_outputs", hp->is_tied);
+    if (config->source != WM_CONFIG_GGUF) {
+        hp->folds_output_scale = wm_get_flag(config, "scale_decoder_outputs");
+    }
+    bool has_gate = wm_value_flag(wm_get(config, "is_gated_act"),
+                                  !wm_setting_is(config, "feed_forward_proj", "relu"));
+    hp->gate = has_gate ? WM_GATE_SEPARATE : WM_GATE_NONE;
+    hp->activation = wm_activation_named(activation_of(config));
+}
+
+static bool is_gated(const wm_scope *at)
+{
+    return at->hp->gate == WM_GATE_SEPARATE;
+}
+
+static bool is_plain(const wm_scope *at)
+{
+    return !is_gated(at);
+}
+
+static void check_settings(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, hp->activation == (hp->gate == WM_GATE_NONE ? WM_RELU : WM_GELU_TANH),
+               WM_CODE_OTHER_ANSWERS,
+               "has a feed-forward with %s, and llama.cpp has only relu and gated-gelu",
+               wm_show(check, wm_get(check->config, "dense_act_fn") ? "dense_act_fn"
+                                                                    : "feed_forward_proj"));
+    wm_require(check, hp->decoder_layer_count <= hp->layer_count, WM_CODE_WILL_NOT_LOAD,
+               "has more layers in its decoder than in its encoder, which llama.cpp cannot load");
+}
 
 static const wm_trait t5 = {
     .defaults = JSON({
@@ -19,43 +78,29 @@ static const wm_trait t5 = {
                        {"intermediate_size", {"d_ff"}},
                        {"max_position_embeddings", {"n_positions"}},
                        {"rms_norm_eps", {"layer_norm_epsilon"}}),
-    .derived = DEFINITIONS(
-        {"num_decoder_layers", "num_hidden_layers"},
-        {"decoder_start_token_id", "pad_token_id"},
-        {"scale_decoder_outputs", "tie_word_embeddings"},
-        {"$is_folded", "scale_decoder_outputs"},
-        {"$is_gated", "is_gated_act ?? (feed_forward_proj != 'relu')"},
-        {"$activation", "dense_act_fn ?? (feed_forward_proj == 'gated-gelu' ? 'gelu_new'"
-                        " : feed_forward_proj)"}),
-    .recovered = DEFINITIONS(
-        {"scale_decoder_outputs", "$is_folded ?? !has('output.weight')"},
-        {"$is_folded", "false"},
-        {"feed_forward_proj", "has('enc.blk.0.ffn_gate.weight') ? 'gated-gelu' : 'relu'"}),
-    .keys = KEYS({"decoder_block_count", "num_decoder_layers", U32},
-                 {"attention.key_length", "head_dim", U32},
-                 {"attention.value_length", "(head_dim)", U32},
-                 {"attention.relative_buckets_count", "relative_attention_num_buckets", U32},
-                 {"decoder_start_token_id", "decoder_start_token_id", U32, NULL,
-                  WM_KEY_MAY_BE_ZERO},
-                 {"output_norm_is_scaled", "$is_folded", FLAG}),
-    .checks = CHECKS({"$activation == ($is_gated ? 'gelu_new' : 'relu')", WM_CODE_OTHER_ANSWERS,
-                      "has a feed-forward with {$activation}, and llama.cpp has only relu and "
-                      "gated-gelu"},
-                     {"num_decoder_layers <= num_hidden_layers", WM_CODE_WILL_NOT_LOAD,
-                      "has more layers in its decoder than in its encoder, which llama.cpp cannot "
-                      "load"}),
+    .nullable = GLOBS("num_decoder_layers", "decoder_start_token_id", "scale_decoder_outputs"),
+    .bindings = BINDINGS(
+        {"num_decoder_layers", FIELD(decoder_layer_count), "decoder_block_count"},
+        {"head_dim", FIELD(usual.head_dim), "attention.key_length"},
+        {NULL, FIELD(usual.head_dim), "attention.value_length"},
+        {"relative_attention_num_buckets", FIELD(relative_bucket_count),
+         "attention.relative_buckets_count"},
+        {"decoder_start_token_id", FIELD(decoder_start_token), "decoder_start_token_id",
+         WM_KEY_MAY_BE_ZERO},
+        {NULL, FIELD(folds_output_scale), IS_FOLDED, WM_KEY_READ_BACK}),
     .harmless = GLOBS("is_decoder", "attention.layer_norm_epsilon", "attention.head_count_kv"),
+    .recover = recover,
+    .read = read_settings,
+    .check = check_settings,
     .added = GLOBS("dec.blk.0.cross_attn_rel_b.weight"),
 };
 
-#define QKV_SHAPE "num_attention_heads * head_dim, hidden_size"
-#define OUT_SHAPE "hidden_size, num_attention_heads * head_dim"
 #define ATTENTION(layer, kind, target)                      \
     {layer "layer_norm.*", target "norm.*", "hidden_size"}, \
-    {layer kind ".q.*", target "q.*", QKV_SHAPE},           \
-    {layer kind ".k.*", target "k.*", QKV_SHAPE},           \
-    {layer kind ".v.*", target "v.*", QKV_SHAPE},           \
-    {layer kind ".o.*", target "o.*", OUT_SHAPE}
+    {layer kind ".q.*", target "q.*", QUERY_SHAPE},         \
+    {layer kind ".k.*", target "k.*", QUERY_SHAPE},         \
+    {layer kind ".v.*", target "v.*", QUERY_SHAPE},         \
+    {layer kind ".o.*", target "o.*", OUTPUT_SHAPE}
 #define POSITIONS(layer, target)                                                  \
     RULES({layer "SelfAttention.relative_attention_bias.*", target "attn_rel_b.*", \
            "relative_attention_num_buckets, num_attention_heads"})
@@ -85,7 +130,7 @@ static const wm_rule decoder[] = {
     ATTENTION(DECODER(1), "EncDecAttention", "dec.blk.#.cross_attn_"),
     FEED_FORWARD(DECODER(2), "dec.blk.#."),
     {"decoder.final_layer_norm.*", "dec.output_norm.*", "hidden_size",
-     STEPS(AFFINE("0", OUTPUT_SCALE))},
+     STEPS(AFFINE(0, output_scale))},
     {0},
 };
 
@@ -94,6 +139,9 @@ const wm_family wm_t5 = {
     .gguf_name = "t5",
     .class_name = "T5ForConditionalGeneration",
     .tokenizer_class = "T5Tokenizer",
+    /* It has two KV caches, and the cross-attention one grows with the encoder's input. */
+    .flags = WM_FAMILY_UNKNOWN_CACHE,
+    .hparams = HPARAMS(.attention_scale = 1),
     .defaults = JSON({
         "num_hidden_layers": 6, "max_position_embeddings": 512, "hidden_size": 512,
         "intermediate_size": 2048, "num_attention_heads": 8, "vocab_size": 32128,
@@ -102,14 +150,12 @@ const wm_family wm_t5 = {
     .traits = TRAITS(&wm_sizes, &wm_rms_norm, &wm_head, &wm_causal, &t5),
     .parts = PARTS({encoder},
                    {POSITIONS(ENCODER(0), "enc.blk.#."), .layers = "1"},
-                   {PLAIN(ENCODER(1), "enc.blk.#."), "!$is_gated"},
-                   {GATED(ENCODER(1), "enc.blk.#."), "$is_gated"},
+                   {PLAIN(ENCODER(1), "enc.blk.#."), is_plain},
+                   {GATED(ENCODER(1), "enc.blk.#."), is_gated},
                    {decoder, .layers = "num_decoder_layers"},
                    {POSITIONS(DECODER(0), "dec.blk.#."), .layers = "1"},
-                   {PLAIN(DECODER(2), "dec.blk.#."), "!$is_gated", .layers = "num_decoder_layers"},
-                   {GATED(DECODER(2), "dec.blk.#."), "$is_gated", .layers = "num_decoder_layers"},
+                   {PLAIN(DECODER(2), "dec.blk.#."), is_plain, .layers = "num_decoder_layers"},
+                   {GATED(DECODER(2), "dec.blk.#."), is_gated, .layers = "num_decoder_layers"},
                    {wm_head_rules}),
     .buffers = GLOBS("*coder.embed_tokens.weight", "*EncDecAttention.relative_attention_bias.*"),
-    /* It has two KV caches, and the cross-attention one grows with the encoder's input. */
-    .cached = "'unknown'",
 };

@@ -7,30 +7,27 @@
 const wm_family wm_gemma3n_text = {
     .model_type = "gemma3n_text",
     .gguf_name = "gemma3n",
+    .flags = WM_FAMILY_UNKNOWN_CACHE,
+    .hparams = HPARAMS(.layer_period = 5),
     .defaults = JSON({
         "num_hidden_layers": 35, "hidden_size": 2048, "num_attention_heads": 8,
-        "num_key_value_heads": 2, "head_dim": 256, "sliding_window": 512, "$usual_period": 5
+        "num_key_value_heads": 2, "head_dim": 256, "sliding_window": 512
     }),
     .traits = PERIODIC,
-    .cached = "'unknown'",
 };
 
 const wm_family wm_olmo = {
     .model_type = "olmo",
     .gguf_name = "olmo",
     .flags = WM_FAMILY_HAS_70B,
-    .defaults = JSON({
-        "num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32
-    }),
+    .defaults = JSON({"num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32}),
     .traits = PLAIN,
 };
 
 const wm_family wm_cohere = {
     .model_type = "cohere",
     .gguf_name = "command-r",
-    .defaults = JSON({
-        "num_hidden_layers": 40, "hidden_size": 8192, "num_attention_heads": 64
-    }),
+    .defaults = JSON({"num_hidden_layers": 40, "hidden_size": 8192, "num_attention_heads": 64}),
     .traits = PLAIN,
 };
 
@@ -47,10 +44,7 @@ const wm_family wm_stablelm = {
 const wm_family wm_falcon = {
     .model_type = "falcon",
     .gguf_name = "falcon",
-    .flags = WM_FAMILY_SENSITIVE_HEAD,
-    .defaults = JSON({
-        "num_hidden_layers": 32, "hidden_size": 4544, "num_attention_heads": 71
-    }),
+    .flags = WM_FAMILY_SENSITIVE_HEAD | WM_FAMILY_UNKNOWN_CACHE,
+    .defaults = JSON({"num_hidden_layers": 32, "hidden_size": 4544, "num_attention_heads": 71}),
     .traits = PLAIN,
-    .cached = "'unknown'",
 };

@@ -6,67 +6,118 @@ const wm_trait wm_vision_wrapper = {
     .harmless = GLOBS("text_config", "vision_config", "audio_config", "*_token_index"),
 };
 
+static void check_tower(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, wm_divides(hp->head_count, hp->hidden_size), WM_CODE_UNSUPPORTED_SETTING,
+               "has a vision tower whose width of %u does not divide into %u heads",
+               hp->hidden_size, hp->head_count);
+}
+
 /* llama.cpp has only the tanh form of GELU, which is within 0.0005 of the exact one. */
+static void write_tower(wm_key_writer *keys, const wm_hparams *hp)
+{
+    wm_put_flag(keys, "has_vision_encoder", true);
+    if (hp->activation != WM_QUICK_GELU) {
+        wm_put_flag(keys, hp->activation == WM_SILU ? "use_silu" : "use_gelu", true);
+    }
+    wm_put_text(keys, "projector_type", hp->vision.type);
+}
+
 const wm_trait wm_vision_tower = {
     .fixed = JSON({
         "hidden_act": ["gelu_pytorch_tanh", "gelu", "gelu_new", "gelu_fast", "silu", "quick_gelu"],
         "num_channels": [3]
     }),
-    .keys = KEYS({"has_vision_encoder", "true", FLAG},
-                 {"vision.projection_dim", "text.hidden_size", U32},
-                 {"vision.image_size", "$image_size", U32},
-                 {"vision.patch_size", "patch_size", U32},
-                 {"vision.embedding_length", "hidden_size", U32},
-                 {"vision.feed_forward_length", "intermediate_size", U32},
-                 {"vision.block_count", "num_hidden_layers", U32},
-                 {"vision.attention.head_count", "num_attention_heads", U32},
-                 {"vision.attention.layer_norm_epsilon", "$epsilon", F32},
-                 {"use_gelu", "true", FLAG, "hidden_act != 'silu' && hidden_act != 'quick_gelu'"},
-                 {"use_silu", "true", FLAG, "hidden_act == 'silu'"}),
-    .checks = CHECKS({"hidden_size % num_attention_heads == 0", WM_CODE_UNSUPPORTED_SETTING,
-                      "has a vision tower whose width of {hidden_size} does not divide into "
-                      "{num_attention_heads} heads"}),
+    .bindings = BINDINGS(
+        {NULL, COMPUTED, "has_vision_encoder"},
+        {NULL, FIELD(vision.text_size), "vision.projection_dim"},
+        {"image_size", FIELD(vision.image_size), "vision.image_size"},
+        {"patch_size", FIELD(vision.patch_size), "vision.patch_size"},
+        {"hidden_size", FIELD(hidden_size), "vision.embedding_length"},
+        {"intermediate_size", FIELD(usual.intermediate_size), "vision.feed_forward_length"},
+        {"num_hidden_layers", FIELD(layer_count), "vision.block_count"},
+        {"num_attention_heads", FIELD(head_count), "vision.attention.head_count"},
+        {"layer_norm_eps", FIELD(norm_eps), "vision.attention.layer_norm_epsilon"}),
+    .check = check_tower,
+    .write = write_tower,
 };
 
-const wm_trait wm_unswapped_mlp = {
-    .checks = CHECKS({"intermediate_size != hidden_size", WM_CODE_OTHER_ANSWERS,
-                      "has a vision tower whose intermediate_size equals its hidden_size, for "
-                      "which llama.cpp swaps the two matrices of each MLP"}),
-};
+static void check_mlp(wm_checker *check, const wm_hparams *hp)
+{
+    wm_require(check, hp->usual.intermediate_size != hp->hidden_size, WM_CODE_OTHER_ANSWERS,
+               "has a vision tower whose intermediate_size equals its hidden_size, for which "
+               "llama.cpp swaps the two matrices of each MLP");
+}
+
+const wm_trait wm_unswapped_mlp = {.check = check_mlp};
 
 const wm_trait wm_axial_rope = {
     .fixed = JSON({"rope_theta": [1e4], "rope_scaling.rope_type": ["axial", "default"]}),
     .harmless = GLOBS("rope_scaling", "rope_parameters"),
 };
 
-/* llama.cpp always divides by 255 and normalises, so the processor's other scaling is folded into
- * image_mean and image_std. */
-#define CHANNEL(list, off, i) "do_normalize ? " list "[" #i "] / $stretch : " off " / $stretch"
-#define CHANNELS(list, off) \
-    "[" CHANNEL(list, off, 0) ", " CHANNEL(list, off, 1) ", " CHANNEL(list, off, 2) "]"
+/* `channels` begins as the projector's usual values. */
+static void read_channels(wm_config *config, const char *name, double *channels, double if_off)
+{
+    const wm_value *given = wm_get(config, name);
+    /* llama.cpp always divides by 255 and normalises, so any other scaling is folded in. */
+    double stretch =
+        wm_get_flag(config, "do_rescale") ? 255 * wm_get_real(config, "rescale_factor", 0) : 255;
+    for (size_t i = 0; i < 3; i++) {
+        if (!wm_get_flag(config, "do_normalize")) {
+            channels[i] = if_off;
+        } else if (given) {
+            channels[i] = wm_real_in(config, wm_item_of(config, given, i, name), name);
+        }
+        channels[i] /= stretch;
+    }
+}
+
+static void read_images(wm_config *config, wm_hparams *hp)
+{
+    read_channels(config, "image_mean", hp->vision.image_mean, 0);
+    read_channels(config, "image_std", hp->vision.image_std, 1);
+}
+
+static void check_images(wm_checker *check, const wm_hparams *hp)
+{
+    const double *std = hp->vision.image_std;
+    wm_require(check,
+               wm_value_count(wm_get(check->config, "image_mean")) <= 3 &&
+                   wm_value_count(wm_get(check->config, "image_std")) <= 3 &&
+                   std[0] * std[1] * std[2] != 0,
+               WM_CODE_UNSUPPORTED_SETTING,
+               "has an image_mean of %s and an image_std of %s, which do not normalise three "
+               "channels", wm_show(check, "image_mean"), wm_show(check, "image_std"));
+    wm_require(check, wm_get_flag(check->config, "do_resize"), WM_CODE_IMAGE_PROCESSING,
+               "turns do_resize off, and llama.cpp resizes pictures all the same");
+}
+
+static void put_channels(wm_key_writer *keys, const char *key, const double *channels)
+{
+    const wm_value items[] = {wm_float_value(channels[0]), wm_float_value(channels[1]),
+                              wm_float_value(channels[2])};
+    wm_put_list(keys, key, WM_DTYPE_F32, items, COUNT_OF(items));
+}
+
+static void write_images(wm_key_writer *keys, const wm_hparams *hp)
+{
+    put_channels(keys, "vision.image_mean", hp->vision.image_mean);
+    put_channels(keys, "vision.image_std", hp->vision.image_std);
+}
 
 const wm_trait wm_image_processor = {
     .defaults = JSON({
         "do_resize": true, "do_rescale": true, "do_normalize": true,
-        "rescale_factor": 0.00392156862745098
+        "rescale_factor": 0.00392156862745098, "image_mean": null, "image_std": null
     }),
-    .derived = DEFINITIONS({"image_mean", "$usual_mean"},
-                           {"image_std", "$usual_std"},
-                           {"$stretch", "do_rescale ? 255.0 * rescale_factor : 255.0"},
-                           {"$image_mean", CHANNELS("image_mean", "0")},
-                           {"$image_std", CHANNELS("image_std", "1")}),
-    .keys = KEYS({"vision.image_mean", "$image_mean", F32, NULL, WM_KEY_LIST},
-                 {"vision.image_std", "$image_std", F32, NULL, WM_KEY_LIST}),
-    .checks = CHECKS({"length(image_mean) <= 3 && length(image_std) <= 3 && "
-                      "!contains($image_std, 0)", WM_CODE_UNSUPPORTED_SETTING,
-                      "has an image_mean of {image_mean} and an image_std of {image_std}, which "
-                      "do not normalise three channels"},
-                     {"do_resize", WM_CODE_IMAGE_PROCESSING,
-                      "turns do_resize off, and llama.cpp resizes pictures all the same"}),
     /* llama.cpp takes RGB, one image at a time, and has its own filter for resizing. */
     .harmless = GLOBS("image_processor_type", "feature_extractor_type", "processor_class",
                       "do_convert_rgb", "do_pad", "resample", "default_to_square", "*data_format",
                       "device", "disable_grouping", "return_*", "image_seq_len*"),
+    .read = read_images,
+    .check = check_images,
+    .write = write_images,
 };
 
 /* The count of an image's tokens follows from the tower. llama.cpp takes no video. */
