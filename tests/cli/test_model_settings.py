@@ -6,8 +6,9 @@ import shutil
 
 import numpy as np
 import pytest
+from lora import QUERY, assert_reads, factors, product, write_adapter
 from safetensors.numpy import load_file, save_file
-from support import ROOT, codes, failure, query, raw, refusal, said
+from support import ROOT, codes, failure, floats, query, raw, refusal, said
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 WIDTH, HEAD, EXPERTS, EXPERT_WIDTH = 32, 8, 4, 16
@@ -327,6 +328,24 @@ def test_gemma2s_own_query_scale_comes_back(gemma, tmp_path):
     assert query("info", gemma.output)["config"]["query_pre_attn_scalar"] == HEAD
     name = "model.layers.0.self_attn.q_proj.weight"
     assert raw(tmp_path / "back", name) == raw(gemma.path, name, "--dtype=f32")
+
+
+@pytest.mark.parametrize("scalar", [HEAD, 4 * HEAD])
+def test_an_adapter_needs_gemma2s_query_scale(gemma, tmp_path, scalar):
+    key, name = "gemma2.attention.query_pre_attn_scalar", "blk.0.attn_q.weight"
+    gemma.put({}, without=["q_norm", "k_norm"])
+    gemma.configure(model_type="gemma2", query_pre_attn_scalar=scalar)
+    gemma.convert("--quant=f32")
+    lora = f"--lora={write_adapter(tmp_path / 'queries', factors(QUERY))}"
+    want = floats(gemma.output, name) + 3 * product().ravel() * np.sqrt(HEAD / scalar)
+    assert_reads(gemma.output, name, want, lora)
+
+    query("convert", gemma.output, "-o", tmp_path / "old.gguf", "--unset", key)
+    assert f"--set {key}=" in refusal("missing-key", "ls", tmp_path / "old.gguf", lora)
+    other = write_adapter(tmp_path / "other", factors("model.layers.0.self_attn.o_proj"))
+    query("ls", tmp_path / "old.gguf", "--lora", other)
+    query("convert", tmp_path / "old.gguf", "-o", tmp_path / "set.gguf", f"--set={key}={scalar}")
+    assert_reads(tmp_path / "set.gguf", name, want, lora)
 
 
 # ---- Tensors that no rule maps ----

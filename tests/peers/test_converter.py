@@ -88,7 +88,7 @@ EXPLAINED = [
         lambda ours, theirs: (ours, theirs) == (None, "always"),
         "For Unigram, add_space_prefix says that.",
     ),
-    ("tiny-gemma2", "*.query_pre_attn_scalar", only_ours(20), "It is for the way back."),
+    ("tiny-gemma2*", "*.query_pre_attn_scalar", only_ours(16, 20), "It is for the way back."),
     (
         "tiny-qwen3_5* tiny-qwen3_next",
         "*.attention.recurrent_layers",

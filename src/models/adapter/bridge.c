@@ -3,6 +3,7 @@
  * rules map such a base to llama.cpp's form, then to the adapter's, and the result back again. */
 #include "adapter/changes.h"
 #include "family/mapping.h"
+#include "family/roles.h"
 
 wm_status wm_copy_catalog(wm_arena *arena, const wm_catalog *catalog, wm_catalog *draft,
                           wm_error *error)
@@ -70,6 +71,20 @@ static wm_status map_back(wm_config *config, const wm_name_set *names, wm_catalo
     return wm_map_to_variants(config, names, draft, error);
 }
 
+/* A change must be scaled as the weight that it is added to. */
+static wm_status check_scale(const wm_config *base, const wm_adapter *adapter, const char *name)
+{
+    const wm_rule *rule = base->missing_scale_key ? wm_rule_for(base->family, name) : NULL;
+    if (!rule || !rule->steps || !rule->steps->factor) {
+        return WM_STATUS_OK;
+    }
+    return wm_catalog_diagnose(
+        adapter->catalog, WM_CODE_MISSING_KEY, adapter->error,
+        "%s changes %.200s, and %s does not say what scale that weight was given. Convert the "
+        "base again, or copy it with --set %s.%s=N, as its config.json has it",
+        adapter->name, name, base->file, base->name, base->missing_scale_key);
+}
+
 wm_status wm_bridge_to_adapter(wm_bridge *self, const wm_adapter *adapter, wm_catalog *draft)
 {
     wm_name_set names = {0};
@@ -78,6 +93,7 @@ wm_status wm_bridge_to_adapter(wm_bridge *self, const wm_adapter *adapter, wm_ca
     }
     for (size_t i = 0; i < adapter->changes.count; i++) {
         if (!adapter->changes.items[i].is_done) {
+            TRY(check_scale(self->common, adapter, adapter->changes.items[i].name));
             TRY(add_name(&names, self->common, adapter->changes.items[i].name, adapter->error));
         }
     }

@@ -31,10 +31,11 @@ struct wm_config {
     const wm_value *given;   /* the same, or inside a wrapper the text model's */
     wm_members settings;     /* all that the family has, with their defaults */
     wm_hparams hparams;
-    wm_strings taken_keys;      /* the GGUF's keys that the traits' functions have read */
-    wm_members overridden;      /* the model's own values, where an override differs */
-    wm_diagnostics diagnostics; /* for a job that depends on every setting */
-    const wm_error *problem;    /* the first setting that was unusable, or NULL */
+    wm_strings taken_keys;         /* the GGUF's keys that the traits' functions have read */
+    wm_members overridden;         /* the model's own values, where an override differs */
+    wm_diagnostics diagnostics;    /* for a job that depends on every setting */
+    const wm_error *problem;       /* the first setting that was unusable, or NULL */
+    const char *missing_scale_key; /* would say what scale the GGUF has folded in; or NULL */
     bool has_unusable_number;
     bool is_out_of_memory;
 };

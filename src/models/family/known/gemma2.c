@@ -25,6 +25,14 @@ static double query_scale(const wm_hparams *hp)
     return sqrt(assumed_scalar(hp) / hp->query_scalar);
 }
 
+/* The 2B, the 9B and the 27B, whose scalar is the one that llama.cpp assumes. */
+static bool has_published_size(const wm_hparams *hp)
+{
+    return (hp->layer_count == 26 && hp->hidden_size == 2304) ||
+           (hp->layer_count == 42 && hp->hidden_size == 3584) ||
+           (hp->layer_count == 46 && hp->hidden_size == 4608);
+}
+
 static void recover(wm_config *config)
 {
     wm_assume_size(config, "query_pre_attn_scalar", assumed_scalar(&config->hparams));
@@ -41,6 +49,9 @@ static void read_scales(wm_config *config, wm_hparams *hp)
     hp->attention_scale = 1 / sqrt(assumed_scalar(hp));
     if (wm_config_key(config, SCALAR_KEY)) {
         hp->query_scalar = wm_key_count(config, SCALAR_KEY, 0);
+    } else if (wm_config_key(config, "vocab_size") && !has_published_size(hp)) {
+        /* llama.cpp's converter folds nothing, and writes no vocab_size for this architecture. */
+        config->missing_scale_key = SCALAR_KEY;
     }
 }
 
@@ -56,7 +67,7 @@ static void write_scales(wm_key_writer *keys, const wm_hparams *hp)
                 wm_get(keys->config, "attn_logit_softcapping") ? hp->attention_softcap : NO_CAP);
     wm_put_real(keys, "final_logit_softcapping",
                 wm_get(keys->config, "final_logit_softcapping") ? hp->logit_softcap : NO_CAP);
-    if (hp->query_scalar != assumed_scalar(hp)) {
+    if (hp->query_scalar != assumed_scalar(hp) || !has_published_size(hp)) {
         uint32_t scalar = wm_whole_size(hp->query_scalar);
         wm_put_size(keys, SCALAR_KEY, scalar == hp->query_scalar ? scalar : 0);
     }
