@@ -9,28 +9,36 @@ BUILD_PACKAGES = gcc libc6-dev cmake zlib1g-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3-dev python3-venv ca-certificates libcurl4-openssl-dev
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
 CLANG_PACKAGES = $(TEST_PACKAGES) clang libclang-rt-dev llvm
-PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config dpkg-dev file \
-	mesa-vulkan-drivers
+PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config mesa-vulkan-drivers
 LINT_PACKAGES = git clang-format clang-tidy gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-CROSS_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-s390x-linux-gnu \
-	libc6-dev-s390x-cross gcc-i686-linux-gnu libc6-dev-i386-cross
-# These tests are about what is in a file, and ask nothing of the system. NOT_UNDER_WINE= runs them.
-NOT_UNDER_WINE ?= card choosing_types config ggml heads model_settings pickle pickled_values \
-	projectors quantised repacking schemes shortening special_tokens stacks tokenizers translating \
-	typing vocabularies way_back
+ARM_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+# Those that ask something of the system: its files, paths, console, sockets or settings.
+UNDER_WINE ?= -k 'not corpus_survives' $(patsubst %,tests/cli/test_%.py,accidents checking convert \
+	corpus finding get guard leftovers pipelines refs sidecars text_files usage)
+REMOTE_UNDER_WINE ?= -k 'not corpus' $(patsubst %,tests/remote/test_%.py,aws_settings http hub_cache jobs)
 # MACOS=x86_64 builds for the other kind of Mac.
 MACOS ?= aarch64
 # What runs under qemu. EMULATED=tests/cli takes some minutes more.
 EMULATED ?= tests/cli/test_corpus.py tests/cli/test_round_trips.py
 
-PYTEST = .venv/bin/python -m pytest -q -n $(JOBS)
+# Some tests wait, as for a retry, so there is a worker to spare.
+PYTEST = .venv/bin/python -m pytest -q -n $$(($(JOBS) + 1)) --dist worksteal
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
+	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2)
 # $(call build,FOLDER,OPTIONS)
-build = cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) $(2) && cmake --build $(1) -j $(JOBS)
+build = $(configure) && cmake --build $(1) -j $(JOBS)
+# Builds that are only for tests take half the time with this. release-check has what is shipped.
+OPTIMISATION ?= -O1
+FOR_TESTS = -DWEIGHTMAP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='$(strip $(OPTIMISATION) $(1))'
 
+# $(call make_wheel,FOLDER,OPTIONS)
+make_wheel = rm -rf $(1)/dist && CMAKE_ARGS="$(CMAKE_FLAGS) $(2)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	.venv/bin/python -m pip wheel -q . --no-deps --no-build-isolation \
+	--config-settings build-dir=$(1) -w $(1)/dist
 install_wheel = $(1)/bin/python -m pip install -q --no-deps --force-reinstall build-wheel/dist/*.whl
 
-.PHONY: all demo test test-peers test-windows test-cross test-aarch64 test-s390x test-i686
+.PHONY: all demo test test-peers test-windows test-aarch64 test-s390x test-i686 release-check
 .PHONY: macos dist test-sanitized test-threads fuzz abi lint bench clean tools wheel fetch-peers peers packages
 
 all:
@@ -44,7 +52,7 @@ demo:
 # What all the targets of .ci/run would install, at once.
 packages:
 	@scripts/need $(CLANG_PACKAGES) $(WINDOWS_PACKAGES) $(PEER_PACKAGES) $(LINT_PACKAGES) \
-		$(CROSS_PACKAGES) abigail-tools
+		$(ARM_PACKAGES) abigail-tools
 
 tools:
 	@scripts/need $(TEST_PACKAGES)
@@ -56,20 +64,20 @@ tools:
 	.venv/bin/python -m pip install -q -r tests/requirements.txt
 	@touch $@
 
-wheel: .venv/ready
-	rm -rf build-wheel/dist
-	CMAKE_ARGS="$(CMAKE_FLAGS)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .venv/bin/python -m pip wheel -q . \
-		--no-deps --no-build-isolation --config-settings build-dir=build-wheel -w build-wheel/dist
+# For the tests. It takes the library and the program from build/.
+wheel: tools .venv/ready
+	$(call make_wheel,build-wheel,-DWEIGHTMAP_PREBUILT=$(CURDIR)/build)
 	$(call install_wheel,.venv)
 
 # The wheel, with the oldest manylinux tag that this system's C library allows. It has no library
 # to bring along, so nothing is patched.
-dist: wheel
+dist: .venv/ready
+	$(call make_wheel,build-dist)
 	.venv/bin/python -m pip install -q auditwheel
-	rm -rf build-wheel/manylinux
-	.venv/bin/auditwheel repair --patcher none -w build-wheel/manylinux build-wheel/dist/*.whl
+	rm -rf build-dist/manylinux
+	.venv/bin/auditwheel repair --patcher none -w build-dist/manylinux build-dist/dist/*.whl
 
-test: tools wheel
+test: wheel
 	$(CTEST) build
 	$(PYTEST) tests/cli tests/remote tests/python
 
@@ -79,28 +87,26 @@ fetch-peers:
 peers: wheel fetch-peers
 	$(call install_wheel,$(PEERS))
 
-test-peers: tools peers dist test-windows
+test-peers: peers
 	@scripts/need $(PEER_PACKAGES)
 	$(PEERS)/bin/python -m pytest -q -n $(JOBS) --dist loadfile tests/peers
 
+WINDOWS_LINKAGE = -DWEIGHTMAP_STATIC_ONLY=ON
 test-windows: .venv/ready
 	@scripts/need $(WINDOWS_PACKAGES)
-	$(call build,build-win,-DWEIGHTMAP_TESTS=ON --toolchain cmake/mingw-w64.cmake)
+	$(call build,build-win,$(call FOR_TESTS) $(WINDOWS_LINKAGE) --toolchain cmake/mingw-w64.cmake)
 	scripts/with-wine $(CTEST) build-win
-	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) tests/cli \
-		$(NOT_UNDER_WINE:%=--ignore=tests/cli/test_%.py)
+	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) $(UNDER_WINE)
 	scripts/windows-libcurl build-win/remote
 	cp build-win/weightmap.exe build-win/remote
 	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/remote/weightmap.exe" \
-		scripts/with-wine $(PYTEST) tests/remote $(if $(NOT_UNDER_WINE),-k 'not corpus and not fetch_once')
-
-test-cross: test-aarch64 test-s390x test-i686
+		scripts/with-wine $(PYTEST) $(REMOTE_UNDER_WINE)
 
 # $(call cross,TARGET,DEBIAN'S NAME FOR IT,C TESTS)
 define cross
 	@scripts/need qemu-user gcc-$(1)-linux-gnu libc6-dev-$(2)-cross
 	scripts/foreign-zlib $(2) build-$(1)/zlib
-	$(call build,build-$(1),-DWEIGHTMAP_TESTS=ON -DTARGET=$(1) --toolchain cmake/cross-linux.cmake)
+	$(call build,build-$(1),$(call FOR_TESTS) -DTARGET=$(1) --toolchain cmake/cross-linux.cmake)
 	$(CTEST) build-$(1) -R '$(3)'
 	WEIGHTMAP_PROGRAM="qemu-$(subst i686,i386,$(1)) $(CURDIR)/build-$(1)/weightmap" $(PYTEST) $(EMULATED)
 endef
@@ -125,39 +131,54 @@ macos: .venv/ready
 # $(call sanitized,FOLDER,SANITIZERS,OPTIONS)
 define sanitized
 	@scripts/need $(CLANG_PACKAGES)
-	CC=clang CXX=clang++ cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS) -DWEIGHTMAP_TESTS=ON \
-		-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS=-O1 -DWEIGHTMAP_SANITIZE=$(subst +,$(comma),$(2)) $(3)
+	CC=clang CXX=clang++ $(call configure,$(1),-DWEIGHTMAP_SANITIZE=$(subst +,$(comma),$(2)) $(3))
 	scripts/fixed-layout cmake --build $(1) -j $(JOBS)
 endef
+# It also counts edges, so that the fuzzers' short pass needs no build of its own.
+EDGES = -fsanitize-coverage=inline-8bit-counters,pc-table
+with_asan = $(call sanitized,build-asan,address+undefined,$(call FOR_TESTS,$(EDGES)) -DWEIGHTMAP_COVERAGE=ON)
 
-test-sanitized: export LLVM_PROFILE_FILE = $(CURDIR)/build-asan/counts/%4m.profraw
+test-sanitized fuzz: export LLVM_PROFILE_FILE = $(CURDIR)/build-asan/counts/%4m.profraw
 test-sanitized: .venv/ready
-	$(call sanitized,build-asan,address+undefined,-DWEIGHTMAP_COVERAGE=ON)
+	$(with_asan)
 	rm -rf build-asan/counts
 	scripts/fixed-layout $(CTEST) build-asan
 	WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap \
 		scripts/fixed-layout $(PYTEST) tests/cli tests/remote
 	scripts/check-coverage build-asan
 
+THREADED = threads reading writing writer layouts ring
 test-threads:
-	$(call sanitized,build-tsan,thread) --target test_threads test_reading test_writing test_layouts test_ring
-	scripts/fixed-layout $(CTEST) build-tsan -R 'threads|reading|writing|layouts|test_ring'
+	$(call sanitized,build-tsan,thread,$(call FOR_TESTS)) --target $(THREADED:%=test_%)
+	scripts/fixed-layout $(CTEST) build-tsan -R '^test_($(subst $() ,|,$(THREADED)))$$'
 
 # FOR=300 runs each target for so many seconds, and ONLY then names some of them.
 fuzz:
-	$(call sanitized,build-fuzz,address+undefined+fuzzer-no-link) --target fuzzers
+ifdef FOR
+	$(call sanitized,build-fuzz,address+undefined+fuzzer-no-link,$(call FOR_TESTS)) --target fuzzers
 	scripts/fixed-layout python3 fuzz/drive.py build-fuzz $(FOR) $(ONLY)
+else
+	$(with_asan) --target fuzzers
+	scripts/fixed-layout python3 fuzz/drive.py build-asan
+endif
 
 abi:
 	@scripts/need $(BUILD_PACKAGES) python3 abigail-tools
 	scripts/check-abi
 
-lint: tools peers
+# What only packaging or porting can break.
+release-check: peers dist macos
+	@scripts/need $(PEER_PACKAGES) dpkg-dev file
+	$(MAKE) test-windows test-aarch64 test-s390x test-i686 OPTIMISATION='-O3 -DNDEBUG' \
+		WINDOWS_LINKAGE=-DWEIGHTMAP_STATIC_ONLY=OFF UNDER_WINE=tests/cli REMOTE_UNDER_WINE=tests/remote
+	$(PEERS)/bin/python -m pytest -q -n $(JOBS) tests/release
+
+lint: peers
 	@scripts/need $(LINT_PACKAGES) $(WINDOWS_PACKAGES)
 	.venv/bin/python -m pip install -q ruff
 	scripts/lint $(PEERS)
 
-bench: tools peers
+bench: peers
 	@scripts/need nginx-light curl fio fortunes openssl
 	$(PEERS)/bin/python -m pip install -q -r bench/requirements.txt
 	PYTHONPATH=tests $(PEERS)/bin/python bench/run.py $(ONLY)

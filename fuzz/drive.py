@@ -108,7 +108,9 @@ def seeds() -> Iterator[tuple[str, bytes]]:
 
 
 def fuzz(build: Path, target: str, seconds: str | None) -> bool:
-    length = [f"-max_total_time={seconds}"] if seconds else ["-runs=1500", "-seed=1"]
+    # An input of sidecars is tried as each of five files.
+    runs = 300 if target == "sidecars" else 1500
+    length = [f"-max_total_time={seconds}"] if seconds else [f"-runs={runs}", "-seed=1"]
     options = [
         *length,
         f"-max_len={LARGEST}",

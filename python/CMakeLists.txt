@@ -18,4 +18,4 @@ endif()
 target_link_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 
 install(TARGETS _core LIBRARY DESTINATION weightmap)
-install(TARGETS weightmap RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+install(PROGRAMS $<TARGET_FILE:weightmap::weightmap> DESTINATION ${SKBUILD_SCRIPTS_DIR})

@@ -18,7 +18,7 @@ assert (tensor.dtype.name, tensor.shape) == ("bfloat16", (32,))
 
 
 def wheel():
-    (file,) = (ROOT / "build-wheel" / "manylinux").glob("*.whl")
+    (file,) = (ROOT / "build-dist" / "manylinux").glob("*.whl")
     return file
 
 

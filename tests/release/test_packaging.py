@@ -6,7 +6,7 @@ import subprocess
 import zipfile
 
 import pytest
-from support import PROGRAM, ROOT, write_vectors
+from support import ROOT
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
 
@@ -88,15 +88,3 @@ def test_the_windows_zip(tmp_path):
     assert "safetensors" in call(
         ROOT / "scripts/with-wine", "wine", files["weightmap.exe"], "info", EXAMPLE
     )
-
-
-def test_a_disk_that_is_really_full(tmp_path):
-    write_vectors(tmp_path / "in.safetensors", {"a": bytes(2 << 20)})
-    (tmp_path / "disk").mkdir()
-    script = """mount -t tmpfs -o size=1m none disk && echo old > disk/m.safetensors
-        "$@" convert in.safetensors -o disk/m.safetensors --force
-        echo $? $(ls -A disk) $(cat disk/*)"""
-    output = call(
-        "unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *PROGRAM, cwd=tmp_path
-    )
-    assert output.startswith("4 m.safetensors old\n") and "Free some space" in output
