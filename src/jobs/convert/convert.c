@@ -101,6 +101,10 @@ static wm_status convert(const wm_model *model, const char *path, const wm_conve
     wm_catalog draft = wm_catalog_draft(&model->catalog, wm_report_arena(report));
     TRY(wm_options_copy(&request.options, sizeof request.options, options, error));
     TRY(wm_resolve_request(&request, &draft, error));
+    report->owner.allows_outside_links = wm_catalog_allows(&draft, WM_CODE_OUTSIDE_LINK);
+    wm_outputs outputs = {0};
+    wm_guard *guard;
+    TRY(wm_follow_route(&request, &draft, &outputs, error));
     if (strstr(path, WM_MIX_MARK) && !request.variants.items[0].mix && !request.options.size) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "the " WM_MIX_MARK
@@ -108,10 +112,6 @@ static wm_status convert(const wm_model *model, const char *path, const wm_conve
                     "those, or take it out of the name.",
                     path);
     }
-    report->owner.allows_outside_links = wm_catalog_allows(&draft, WM_CODE_OUTSIDE_LINK);
-    wm_outputs outputs = {0};
-    wm_guard *guard;
-    TRY(wm_follow_route(&request, &draft, &outputs, error));
     TRY(wm_claim_outputs(&request, &outputs, report, &guard, error));
     if (request.quantises) {
         wm_list types = {0};
