@@ -85,6 +85,11 @@ def test_a_value_outside_its_range(change):
     assert f"does not fit {change.split('=')[0]}, which" in message
 
 
+def test_a_familys_key_has_its_type():
+    found = converted("--set=llama.embedding_scale=12")
+    assert found["llama.embedding_scale"] == ("FLOAT32", 12)
+
+
 def test_a_bare_container_is_said_not_to_run():
     args = ["convert", LLAMA, "-o", "m.gguf", "-f", "--container-only"]
     assert codes(query(*args), "note") == ["container-only"]

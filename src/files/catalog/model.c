@@ -47,10 +47,28 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     return wm_limits_init(&settings->limits, limits, settings->options.limit_count, error);
 }
 
+static void release_config(void *model)
+{
+    wm_owner *config = atomic_load(&((wm_model *)model)->config);
+    if (config) {
+        wm_owner_release(config);
+    }
+}
+
+wm_model *wm_model_alloc(void)
+{
+    wm_model *model = wm_owner_new(sizeof *model);
+    if (model && !wm_arena_defer(&model->owner.arena, release_config, model)) {
+        wm_model_release(model);
+        return NULL;
+    }
+    return model;
+}
+
 wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_error *error)
 {
     REQUIRE(model, "the place for the model", error);
-    *model = wm_owner_new(sizeof **model);
+    *model = wm_model_alloc();
     TRY_ALLOC(*model, error);
     wm_status status = configure(*model, options, error);
     if (status) {

@@ -9,9 +9,12 @@ struct wm_model {
     wm_settings settings;
     wm_catalog catalog;
     wm_value metadata;
-    wm_strings warnings; /* the diagnostics' messages, except notes */
+    wm_strings warnings;        /* the diagnostics' messages, except notes */
+    _Atomic(wm_owner *) config; /* read at first use: see wm_config_of */
 };
 
+/* A model of zeros, or NULL. */
+wm_model *wm_model_alloc(void);
 /* An empty model, ready for its catalog to be filled. */
 wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_error *error);
 

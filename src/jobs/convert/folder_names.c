@@ -298,11 +298,9 @@ wm_status wm_fit_names_to_config(const wm_request *request, wm_catalog *draft, w
         strcmp(request->weights_name, wm_weights_names[0]) != 0) {
         return WM_STATUS_OK;
     }
-    wm_config config = {.arena = draft->arena,
-                        .catalog = &request->model->catalog,
-                        .metadata = &request->model->metadata,
-                        .is_for_reading = true};
-    TRY(wm_read_config(&config, error));
+    wm_config config;
+    TRY(wm_config_of(request->model, draft->arena, &config, error));
+    config.is_for_reading = true;
     if (wm_format_has(draft, WM_FORMAT_GRAPH)) {
         return wm_catalog_diagnose(
             draft, config.source == WM_CONFIG_JSON ? WM_CODE_NAMES_MISMATCH : WM_CODE_FOREIGN_NAMES,

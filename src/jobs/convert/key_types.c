@@ -1,11 +1,12 @@
 /* Chooses the type of a --set value for a GGUF key. llama.cpp refuses a file in which a known key
- * has the wrong type, so those come from a table. Any other key keeps its type, and a new one gets
- * the type of its text parsed as JSON. */
+ * has the wrong type, so those come from a table or from the families. Any other key keeps its
+ * type, and a new one gets the type of its text parsed as JSON. */
 #include <float.h>
 #include <math.h>
 
 #include "catalog/ledger.h"
 #include "convert/passes.h"
+#include "family/family.h"
 #include "syntax/json.h"
 
 typedef enum key_form {
@@ -104,7 +105,11 @@ static const known_keys *find_known(const wm_request *request, const wm_catalog 
             return &known[i];
         }
     }
-    return NULL;
+    static const known_keys bound[] = {[WM_FIELD_COUNT] = {COUNT, NULL},
+                                       [WM_FIELD_REAL] = {REAL, NULL},
+                                       [WM_FIELD_FLAG] = {FLAG, NULL}};
+    wm_field_type type = *key == '.' ? wm_type_of_key(key + 1) : WM_FIELD_NONE;
+    return type ? &bound[type] : NULL;
 }
 
 static bool real_fits(double real, wm_dtype dtype)

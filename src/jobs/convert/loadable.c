@@ -101,12 +101,10 @@ static wm_status fit_shapes(wm_config config, wm_error *error)
 static wm_status check_shapes(const wm_request *request, wm_catalog *draft, const wm_config *edited,
                               wm_error *error)
 {
-    const wm_model *model = request->model;
-    wm_config source = {
-        .arena = edited->arena, .catalog = &model->catalog, .metadata = &model->metadata};
+    wm_config source;
     wm_error problem;
     if (request->route != WM_ROUTE_TO_GGUF) {
-        TRY(wm_read_config(&source, error));
+        TRY(wm_config_of(request->model, draft->arena, &source, error));
         if (!source.family || !source.family->parts ||
             fit_shapes(source, &problem) == WM_ERR_FORMAT) {
             return WM_STATUS_OK;
@@ -132,10 +130,8 @@ wm_status wm_check_loadable(const wm_request *request, const char *path, wm_cata
     if (!is_meant_to_run(request, embedding)) {
         return WM_STATUS_OK;
     }
-    wm_value keys = wm_object_value(&draft->metadata);
-    wm_config config = {
-        .arena = draft->arena, .catalog = draft, .metadata = &keys, .is_gguf = true};
-    TRY(wm_read_config(&config, error));
+    wm_config config;
+    TRY(wm_config_of_keys(draft, &config, error));
     if (!config.name) {
         return wm_catalog_diagnose(
             draft, WM_CODE_MISSING_KEY, error,
@@ -151,7 +147,7 @@ wm_status wm_check_loadable(const wm_request *request, const char *path, wm_cata
         return WM_STATUS_OK;
     }
     TRY(check_towers(path, draft, &config, error));
-    TRY(check_tokens(path, draft, &keys, embedding, error));
+    TRY(check_tokens(path, draft, config.metadata, embedding, error));
     if (edits_sizes(request, &config)) {
         TRY(check_shapes(request, draft, &config, error));
     }

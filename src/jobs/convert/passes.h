@@ -19,8 +19,6 @@ wm_status wm_skip_rounding(const wm_request *request, wm_catalog *draft, wm_erro
 /* Folds a GGUF's separate scales into its matrices, unless they are copied as they are. */
 wm_status wm_fold_scales(const wm_request *request, wm_catalog *draft, bool *has_folded,
                          wm_error *error);
-/* Slices tensors that hold data for every layer down to the first layers. */
-wm_status wm_shorten_tensors(const wm_request *request, wm_catalog *draft, wm_error *error);
 /* Refuses a truncated model if transformers would give its last layer another type. */
 wm_status wm_check_last_layer(const wm_request *request, const wm_catalog *draft, wm_error *error);
 /* Gives a folder's tensors the names that its config.json calls for, or refuses. */

@@ -25,7 +25,7 @@ static wm_status describe(const wm_request *request, wm_catalog *draft, wm_error
 wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
                           const wm_model **preview, wm_error *error)
 {
-    wm_model *made = wm_owner_new(sizeof *made);
+    wm_model *made = wm_model_alloc();
     TRY_ALLOC(made && wm_model_defer(arena, made), error);
     TRY_ALLOC(wm_owner_hold(&made->owner.arena, model->settings.owner), error);
     made->owner.wording = model->owner.wording;

@@ -1,6 +1,7 @@
 /* The routes of a conversion. Each is a list of passes that ends in outputs. */
 #include "adapter/adapter.h"
 #include "convert/convert.h"
+#include "family/truncate.h"
 
 /* The start of the routes that begin with the source's own names and keys. */
 static wm_status carry_over(const wm_request *request, wm_catalog *draft, bool *has_folded,
@@ -9,7 +10,7 @@ static wm_status carry_over(const wm_request *request, wm_catalog *draft, bool *
     TRY(wm_note_partial_gguf(request, draft, error));
     TRY(wm_skip_rounding(request, draft, error));
     TRY(wm_fold_scales(request, draft, has_folded, error));
-    TRY(wm_shorten_tensors(request, draft, error));
+    TRY(wm_truncate_tensors(request->model, draft, request->first_layers, error));
     return wm_carry_metadata(request, draft, error);
 }
 

@@ -106,10 +106,9 @@ static wm_status describe(const wm_model *model, const wm_report *plan, wm_repor
 /* The config is optional: if it cannot be read, the roles are guessed from the names. */
 static wm_status find_family(paging *self, const wm_model *model, wm_report *report)
 {
-    wm_config config = {
-        .arena = self->json.arena, .catalog = &model->catalog, .metadata = &model->metadata};
+    wm_config config = {0};
     wm_error problem;
-    wm_status status = wm_read_config(&config, &problem);
+    wm_status status = wm_config_of(model, self->json.arena, &config, &problem);
     TRY_ALLOC(status != WM_ERR_MEMORY, self->error);
     if (status) {
         wm_report_diagnose(report, WM_CODE_MATCHED_BY_NAME,

@@ -1,25 +1,7 @@
 /* A plan as Accelerate's device_map. That must name a device for every tensor of the model as
  * transformers builds it, which has some that a checkpoint leaves out or names otherwise. */
+#include "family/conventions.h"
 #include "plan/plan.h"
-
-/* Names that transformers changes as it loads. The first row that fits counts. */
-static const struct {
-    const char *class; /* a glob */
-    const char *from;
-    const char *to;
-} renames[] = {
-    {"GPTNeoXFor*", "embed_out", "lm_head"},
-    {"NemotronHFor*", "backbone.", "model."},
-    {"Qwen2*VLFor*", "visual.", "model.visual."},
-    {"Qwen2*VLFor*", "model.visual.", "model.visual."},
-    {"Qwen2*VLFor*", "model.language_model.", "model.language_model."},
-    {"Qwen2*VLFor*", "model.", "model.language_model."},
-    {"*ForConditionalGeneration", "language_model.model.", "model.language_model."},
-    {"*ForConditionalGeneration", "language_model.lm_head", "lm_head"},
-    {"*ForConditionalGeneration", "vision_tower.vision_model.", "model.vision_tower."},
-    {"*ForConditionalGeneration", "vision_tower.", "model.vision_tower."},
-    {"*ForConditionalGeneration", "multi_modal_projector", "model.multi_modal_projector"},
-};
 
 typedef struct device_map {
     const wm_plan *plan;
@@ -65,53 +47,30 @@ static wm_status assign(device_map *self, const char *before, wm_text module, si
     const wm_plan *plan = self->plan;
     const char *name =
         wm_arena_format(plan->arena, "%s%.*s", before, (int)module.size, module.data);
-    const char *class = self->class;
     TRY(add_module(self, name, node));
-    for (size_t i = 0; class && i < COUNT_OF(renames); i++) {
-        if (wm_glob_matches(renames[i].class, class) && wm_starts_with(name, renames[i].from)) {
-            const char *rest = name + strlen(renames[i].from);
-            return add_module(self, wm_arena_format(plan->arena, "%s%s", renames[i].to, rest),
-                              node);
-        }
+    const wm_pair *change = wm_loading_rename(self->class, name);
+    if (!change) {
+        return WM_STATUS_OK;
     }
-    return WM_STATUS_OK;
-}
-
-static bool has_tensor(const wm_plan *plan, const char *glob)
-{
-    return wm_catalog_any_matches(&plan->model->catalog, glob);
-}
-
-/* The outermost module that has the head in it. */
-static const char *head_module(const wm_plan *plan)
-{
-    static const wm_pair signs[] = {{"cls.predictions.*", "cls"},
-                                    {"vocab_projector.*", "vocab_projector"},
-                                    {"decoder.bias", "decoder"},
-                                    {"model.encoder.conv1.weight", "proj_out"}};
-    for (size_t i = 0; i < COUNT_OF(signs); i++) {
-        if (has_tensor(plan, signs[i].key)) {
-            return signs[i].value;
-        }
-    }
-    return "lm_head";
+    const char *rest = name + strlen(change->key);
+    return add_module(self, wm_arena_format(plan->arena, "%s%s", change->value, rest), node);
 }
 
 /* transformers compares a stored head with the embedding if they may be tied, as in any T5. */
 static bool has_tied_head(const wm_plan *plan)
 {
-    const wm_tensor *head = wm_model_find(plan->model, "lm_head.weight");
+    const wm_tensor *head = wm_model_find(plan->model, WM_USUAL_HEAD ".weight");
     if (!head) {
         return plan->lacks_head;
     }
     return head->tied_to || plan->embedding->tied_to == head || plan->settings.hparams.is_tied ||
            wm_value_bool(wm_value_find(plan->config, "tie_word_embeddings")) ||
-           strcmp(plan->embedding->name, "shared.weight") == 0;
+           strcmp(plan->embedding->name, WM_SHARED_EMBEDDING) == 0;
 }
 
 static void warn_of_moved_head(const wm_plan *plan, size_t node)
 {
-    const wm_tensor *head = wm_model_find(plan->model, "lm_head.weight");
+    const wm_tensor *head = wm_model_find(plan->model, WM_USUAL_HEAD ".weight");
     if (plan->options.device_map && head && !head->tied_to && !plan->embedding->tied_to &&
         plan->starts[node + 1] <= plan->layer_count + 1) {
         wm_report_diagnose(
@@ -128,20 +87,20 @@ static wm_status assign_ties(device_map *self, size_t node)
     const wm_plan *plan = self->plan;
     wm_text name = wm_tensor_text(plan->embedding);
     if (has_tied_head(plan)) {
-        TRY(assign(self, head_module(plan), wm_text_of(""), node));
+        TRY(assign(self, wm_head_module(&plan->model->catalog), wm_text_of(""), node));
         warn_of_moved_head(plan, node);
     }
-    if (!wm_text_ends(name, "shared.weight")) {
+    if (!wm_text_ends(name, WM_SHARED_EMBEDDING)) {
         return WM_STATUS_OK;
     }
     const char *parent = wm_arena_format(plan->arena, "%s%.*s", self->root,
-                                         (int)(name.size - strlen("shared.weight")), name.data);
+                                         (int)(name.size - strlen(WM_SHARED_EMBEDDING)), name.data);
     TRY_ALLOC(parent, plan->error);
-    TRY(assign(self, parent, wm_text_of("encoder.embed_tokens"), node));
-    TRY(assign(self, parent, wm_text_of("decoder.embed_tokens"), node));
-    /* BART and similar models keep those inside a module, and final_logits_bias outside. */
+    TRY(assign(self, parent, wm_text_of(WM_ENCODER_EMBEDDING), node));
+    TRY(assign(self, parent, wm_text_of(WM_DECODER_EMBEDDING), node));
+    /* Where those are inside a module, the bias is outside. */
     if (*parent && has_tied_head(plan)) {
-        TRY(assign(self, "", wm_text_of("final_logits_bias"), node));
+        TRY(assign(self, "", wm_text_of(WM_LOGITS_BIAS), node));
     }
     return WM_STATUS_OK;
 }
@@ -150,19 +109,17 @@ static wm_status assign_non_layer(device_map *self, const wm_tensor *tensor, siz
 {
     const wm_plan *plan = self->plan;
     wm_text module = wm_non_layer_module(plan, tensor->name);
-    bool is_outside = wm_text_is(module, "lm_head") || wm_text_is(module, "final_logits_bias");
-    TRY(assign(self, is_outside ? "" : self->root, module, node));
+    TRY(assign(self, wm_is_outside_base(module) ? "" : self->root, module, node));
     if (tensor == plan->embedding && !self->has_ties) {
         self->has_ties = true;
         return assign_ties(self, node);
     }
-    /* wav2vec2 makes this vector for training, and published checkpoints may lack it. */
-    if (wm_text_ends(module, "feature_projection")) {
+    if (wm_text_ends(module, WM_FEATURE_PROJECTION)) {
         const char *parent =
             wm_arena_format(plan->arena, "%s%.*s", self->root,
-                            (int)(module.size - strlen("feature_projection")), module.data);
+                            (int)(module.size - strlen(WM_FEATURE_PROJECTION)), module.data);
         TRY_ALLOC(parent, plan->error);
-        return assign(self, parent, wm_text_of("masked_spec_embed"), node);
+        return assign(self, parent, wm_text_of(WM_MASK_EMBEDDING), node);
     }
     return WM_STATUS_OK;
 }

@@ -2,6 +2,7 @@
 #include "catalog/order.h"
 #include "catalog/sidecar.h"
 #include "convert/convert.h"
+#include "family/conventions.h"
 #include "plan/plan.h"
 
 const char *wm_main_stack(const wm_layers *layers)
@@ -86,25 +87,16 @@ static wm_status find_layers(wm_plan *plan)
     return WM_STATUS_OK;
 }
 
-static const wm_tensor *largest_match(const wm_layer *group, const char *const *globs, size_t count)
+static const wm_tensor *largest_match(const wm_layer *group, const char *const *globs)
 {
     const wm_tensor *largest = NULL;
     for (size_t i = 0; i < wm_layer_tensor_count(group); i++) {
         const wm_tensor *tensor = wm_layer_tensor(group, i);
-        if (wm_any_glob_matches(globs, count, tensor->name) &&
-            (!largest || tensor->bytes > largest->bytes)) {
+        if (wm_globs_match(globs, tensor->name) && (!largest || tensor->bytes > largest->bytes)) {
             largest = tensor;
         }
     }
     return largest;
-}
-
-static const wm_tensor *token_embedding(const wm_plan *plan)
-{
-    static const char *const globs[] = {
-        "*embed_tokens.weight",    "*wte.weight",      "token_embd.weight",    "*shared.weight",
-        "*word_embeddings.weight", "*embed_in.weight", "tok_embeddings.weight"};
-    return largest_match(wm_layers_embeddings(plan->layers), globs, COUNT_OF(globs));
 }
 
 /* Whether the model predicts tokens, with the embedding if it has no head of its own. */
@@ -148,18 +140,18 @@ static wm_status count_use(wm_plan *plan, const wm_tensor *tensor, size_t group,
     return WM_STATUS_OK;
 }
 
-/* T5 and BART store one embedding for the encoder and the decoder. */
+/* A decoder that shares its encoder's embedding needs it too. */
 static wm_status embed_for_decoder(wm_plan *plan)
 {
-    static const char *const own[] = {"*decoder.embed_tokens.weight"};
-    if (!wm_glob_matches("*shared.weight", plan->embedding->name) &&
+    if (!wm_ends_with(plan->embedding->name, WM_SHARED_EMBEDDING) &&
         strcmp(plan->embedding->name, "token_embd.weight") != 0) {
         return WM_STATUS_OK;
     }
     for (size_t i = 2; i <= plan->layer_count; i++) {
         wm_plan_group *group = &plan->groups[i];
         if (wm_globs_match(GLOBS("*decoder.*", "dec.*"), wm_layer_name(group->layer))) {
-            TRY_ALLOC(largest_match(wm_layers_embeddings(plan->layers), own, COUNT_OF(own)) ||
+            TRY_ALLOC(largest_match(wm_layers_embeddings(plan->layers),
+                                    GLOBS("*" WM_DECODER_EMBEDDING ".weight")) ||
                           VECTOR_PUSH(plan->arena, &group->non_layer, plan->embedding),
                       plan->error);
             break;
@@ -170,17 +162,12 @@ static wm_status embed_for_decoder(wm_plan *plan)
 
 static wm_status repeat_embedding(wm_plan *plan)
 {
-    static const char *const heads[] = {"*lm_head.weight*", "*lm_head.decoder.weight",
-                                        "*lm_head.qweight", "output.weight",
-                                        "*embed_out.*",     "head.weight",
-                                        "*output_layer.*",  "*predictions.decoder.weight",
-                                        "*proj_out.*",      "vocab_projector.weight"};
-    plan->embedding = token_embedding(plan);
+    plan->embedding = largest_match(wm_layers_embeddings(plan->layers), wm_embedding_names);
     if (!plan->embedding) {
         return WM_STATUS_OK;
     }
     plan->lacks_head =
-        !largest_match(wm_layers_rest(plan->layers), heads, COUNT_OF(heads)) && may_tie_head(plan);
+        !largest_match(wm_layers_rest(plan->layers), wm_head_names) && may_tie_head(plan);
     if (plan->lacks_head) {
         wm_plan_group *last = &plan->groups[plan->layer_count + 1];
         TRY_ALLOC(VECTOR_PUSH(plan->arena, &last->non_layer, plan->embedding), plan->error);
@@ -219,9 +206,7 @@ wm_status wm_measure_weights(wm_plan *plan)
     }
     TRY(find_layers(plan));
     const wm_model *sized = wm_model_find(plan->model, "token_embd.weight") ? plan->model : source;
-    plan->settings =
-        (wm_config){.arena = plan->arena, .catalog = &sized->catalog, .metadata = &sized->metadata};
-    TRY(wm_read_config(&plan->settings, plan->error));
+    TRY(wm_config_of(sized, plan->arena, &plan->settings, plan->error));
     TRY(repeat_embedding(plan));
     return add_up(plan);
 }

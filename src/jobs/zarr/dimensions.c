@@ -250,14 +250,13 @@ static wm_status read_sizes(naming *self)
 {
     const wm_zarr_dataset *dataset = self->dataset;
     const wm_model *model = dataset->checkpoints.items[0];
-    wm_config config = {
-        .arena = dataset->arena, .catalog = &model->catalog, .metadata = &model->metadata};
-    wm_value settings;
+    wm_config config;
     use first;
-    TRY(wm_read_config(&config, dataset->error));
-    TRY(wm_config_object(&config, &settings, dataset->error));
+    TRY(wm_config_of(model, dataset->arena, &config, dataset->error));
     self->family = config.family;
-    self->hidden_size = wm_value_int(wm_value_find(&settings, "hidden_size"));
+    self->hidden_size = config.hparams.hidden_size
+                            ? config.hparams.hidden_size
+                            : wm_value_int(wm_value_find(config.whole, "hidden_size"));
     for (size_t i = 0; i < dataset->axes.count; i++) {
         const wm_zarr_axis *axis = dataset->axes.items[i];
         TRY(note_use(self, wm_text_of(""), axis->name, (use){axis->name, (int64_t)axis->count},

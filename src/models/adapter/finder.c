@@ -1,5 +1,6 @@
 /* Finds the base's tensor for an adapter's name, ignoring the prefixes of classes and wrappers. */
 #include "adapter/changes.h"
+#include "family/conventions.h"
 
 #define AMBIGUOUS SIZE_MAX
 
@@ -101,12 +102,10 @@ static wm_embeddings embeddings_by_rules(const wm_bridge *bridge)
 
 static wm_embeddings embeddings_by_guess(const wm_bridge *bridge, const wm_catalog *base)
 {
-    static const char *const embeddings[] = {"*embed_tokens.weight", "*wte.weight",
-                                             "*word_embeddings.weight", "shared.weight", NULL};
     const char *class = wm_class_of(bridge->base.whole);
-    wm_embeddings embeds = {.head = {"lm_head.weight"}};
+    wm_embeddings embeds = {.head = {WM_USUAL_HEAD ".weight"}};
     for (size_t i = 0; !*embeds.embedding.text && i < base->entries.count; i++) {
-        if (wm_globs_match(embeddings, base->entries.items[i].tensor->name)) {
+        if (wm_globs_match(wm_embedding_names, base->entries.items[i].tensor->name)) {
             embeds.embedding = wm_lookup_key(NULL, base->entries.items[i].tensor->name);
         }
     }

@@ -3,6 +3,7 @@
 #include "base/arguments.h"
 #include "catalog/companion.h"
 #include "catalog/sidecar.h"
+#include "family/conventions.h"
 #include "family/mapping.h"
 #include "os/os.h"
 #include "scheme/scheme.h"
@@ -68,7 +69,7 @@ static wm_status take_results(wm_merging *self, const wm_catalog *results)
             TRY(wm_tensor_rename(base.catalog->arena, result, wm_tensor_text(entry->tensor),
                                  self->error));
             entry->tensor = result;
-        } else if (wm_globs_match(GLOBS("output.weight", "lm_head.weight"), result->name)) {
+        } else if (wm_globs_match(GLOBS("output.weight", WM_USUAL_HEAD ".weight"), result->name)) {
             TRY(wm_finder_add(&base, result, result->name, self->error));
         } else {
             return FAIL(self->error, WM_ERR_UNSUPPORTED,

@@ -2,6 +2,7 @@
  * model is then of another class, with labels, and without the LM head. */
 #include "adapter/merging.h"
 #include "catalog/sidecar.h"
+#include "family/conventions.h"
 
 enum {
     MAX_LABELS = 1 << 20
@@ -11,8 +12,6 @@ static const char *const head_parts[] = {"score.*", "*classifier.*", "qa_outputs
                                          NULL};
 static const char *const last_layers[] = {"score.weight", "classifier.weight",
                                           "classifier.out_proj.weight", "qa_outputs.weight", NULL};
-static const char *const lm_heads[] = {"lm_head.*",      "embed_out.*",  "cls.*", "vocab_*",
-                                       "decoder.weight", "decoder.bias", NULL};
 
 /* NULL if the adapter does not tell. */
 static const char *find_class(const wm_merging *self)
@@ -90,7 +89,7 @@ static wm_status drop_lm_head(const wm_merging *self)
     wm_catalog *catalog = &self->model->catalog;
     size_t kept = 0;
     for (size_t i = 0; i < catalog->entries.count; i++) {
-        if (!wm_globs_match(lm_heads, catalog->entries.items[i].tensor->name)) {
+        if (!wm_globs_match(wm_head_modules, catalog->entries.items[i].tensor->name)) {
             catalog->entries.items[kept++] = catalog->entries.items[i];
         }
     }

@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "catalog/model.h"
 #include "catalog/title.h"
 #include "family/reading.h"
 #include "syntax/json.h"
@@ -162,4 +163,45 @@ wm_status wm_read_config(wm_config *self, wm_error *error)
     }
     TRY_ALLOC(!self->is_out_of_memory, error);
     return WM_STATUS_OK;
+}
+
+typedef struct kept_config {
+    wm_owner owner;
+    wm_config config;
+} kept_config;
+
+/* Threads may race to read it, and the first wins. */
+static wm_status keep_config(wm_model *model, wm_error *error)
+{
+    kept_config *ours = wm_owner_new(sizeof *ours);
+    TRY_ALLOC(ours, error);
+    ours->config = (wm_config){
+        .arena = &ours->owner.arena, .catalog = &model->catalog, .metadata = &model->metadata};
+    wm_owner *none = NULL;
+    wm_status status = wm_read_config(&ours->config, error);
+    if (status || !atomic_compare_exchange_strong(&model->config, &none, &ours->owner)) {
+        wm_owner_release(&ours->owner);
+    }
+    return status;
+}
+
+wm_status wm_config_of(const wm_model *model, wm_arena *arena, wm_config *config, wm_error *error)
+{
+    wm_model *keeper = (wm_model *)model;
+    if (!atomic_load(&keeper->config)) {
+        TRY(keep_config(keeper, error));
+    }
+    *config = ((const kept_config *)atomic_load(&keeper->config))->config;
+    config->arena = arena;
+    return WM_STATUS_OK;
+}
+
+wm_status wm_config_of_keys(const wm_catalog *draft, wm_config *config, wm_error *error)
+{
+    wm_value *keys = ARENA_NEW(draft->arena, wm_value);
+    TRY_ALLOC(keys, error);
+    *keys = wm_object_value(&draft->metadata);
+    *config =
+        (wm_config){.arena = draft->arena, .catalog = draft, .metadata = keys, .is_gguf = true};
+    return wm_read_config(config, error);
 }

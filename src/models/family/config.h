@@ -55,6 +55,11 @@ static inline const char *wm_class_of(const wm_value *config)
 
 /* Succeeds even if the model has no config, or is of an unknown family. */
 wm_status wm_read_config(wm_config *self, wm_error *error);
+/* The same for an opened model, which reads its config once and keeps it. The caller gets a copy
+ * that allocates in `arena`, and lasts no longer than the model. */
+wm_status wm_config_of(const wm_model *model, wm_arena *arena, wm_config *config, wm_error *error);
+/* The same for the GGUF keys that a draft has at present. */
+wm_status wm_config_of_keys(const wm_catalog *draft, wm_config *config, wm_error *error);
 
 /* A key of the GGUF that the config came from, after the architecture's name; or NULL. */
 const wm_value *wm_config_key(const wm_config *self, const char *key);

@@ -46,10 +46,9 @@ static wm_status describe_adapter(const wm_model *model, wm_report *report, wm_e
 
 static wm_status describe_config(const wm_model *model, wm_report *report, wm_error *error)
 {
-    wm_config config = {
-        .arena = wm_report_arena(report), .catalog = &model->catalog, .metadata = &model->metadata};
+    wm_config config;
     wm_value object;
-    TRY(wm_read_config(&config, error));
+    TRY(wm_config_of(model, wm_report_arena(report), &config, error));
     TRY(wm_config_object(&config, &object, error));
     wm_report_set(report, "family",
                   wm_name_value(config.family ? config.family->model_type : NULL));

@@ -215,6 +215,8 @@ extern const wm_family *const wm_families[];
 /* What is read of a GGUF whose architecture is unknown. */
 extern const wm_family wm_unknown_family;
 
+/* The type of the field that any family binds to a GGUF key, after the architecture's name. */
+wm_field_type wm_type_of_key(const char *key);
 /* The first that has this model type, or a wrapper of it. NULL if there is none. */
 const wm_family *wm_find_family(const char *model_type);
 

@@ -1,5 +1,5 @@
 /* The table of families. */
-#include "family/family.h"
+#include "family/reading.h"
 
 #define FAMILY(row) extern const wm_family row;
 #include "family/known/all.inc"
@@ -19,4 +19,18 @@ const wm_family *wm_find_family(const char *model_type)
         }
     }
     return NULL;
+}
+
+wm_field_type wm_type_of_key(const char *key)
+{
+    for (const wm_family *const *family = wm_families; *family; family++) {
+        for (const wm_trait *const *trait = (*family)->traits; *trait; trait++) {
+            for (const wm_binding *each = (*trait)->bindings; wm_is_binding(each); each++) {
+                if (each->key && each->field.type && strcmp(each->key, key) == 0) {
+                    return each->field.type;
+                }
+            }
+        }
+    }
+    return WM_FIELD_NONE;
 }

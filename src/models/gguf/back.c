@@ -244,8 +244,7 @@ wm_status wm_translate_back(const wm_reverse_translation *request)
                         .arena = draft->arena,
                         .error = error,
                         .keys = wm_object_value(&draft->metadata)};
-    self.config = (wm_config){.arena = draft->arena, .catalog = draft, .metadata = &self.keys};
-    TRY(wm_read_config(&self.config, error));
+    TRY(wm_config_of_keys(draft, &self.config, error));
     TRY(wm_require_family(&self.config, error));
     TRY(wm_check_keys(&self.config, draft, error));
     TRY(account_for_other_keys(&self));

@@ -132,12 +132,9 @@ wm_status wm_check_estimate(const wm_catalog *catalog, wm_error *error)
 wm_status wm_estimate_importance(const wm_catalog *catalog, const wm_read_options *options,
                                  wm_guide *guides, wm_error *error)
 {
-    wm_value metadata = wm_object_value(&catalog->metadata);
     wm_probe self = {.catalog = catalog, .guides = guides, .error = error, .options = *options};
-    self.config = (wm_config){
-        .arena = catalog->arena, .catalog = catalog, .metadata = &metadata, .is_gguf = true};
     TRY(wm_check_estimate(catalog, error));
-    TRY(wm_read_config(&self.config, error));
+    TRY(wm_config_of_keys(catalog, &self.config, error));
     self.activation = activation_of(&self.config.hparams);
     self.subtracts_mean = wm_config_key(&self.config, "attention.layer_norm_epsilon");
     self.epsilon = wm_probe_key(&self, "attention.layer_norm_rms_epsilon",

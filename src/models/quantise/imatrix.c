@@ -248,9 +248,8 @@ static const char *find_entry_beyond(const imatrix_reader *self, uint64_t depth)
 /* The layer count, with multi-token prediction layers; 0 if no config gives it. */
 static wm_status count_layers(const imatrix_reader *self, const wm_model *model, uint64_t *depth)
 {
-    wm_config config = {
-        .arena = self->catalog->arena, .catalog = &model->catalog, .metadata = &model->metadata};
-    TRY(wm_read_config(&config, self->error));
+    wm_config config;
+    TRY(wm_config_of(model, self->catalog->arena, &config, self->error));
     *depth = (uint64_t)config.hparams.layer_count + config.hparams.mtp_layer_count;
     return WM_STATUS_OK;
 }

@@ -174,10 +174,8 @@ static wm_status of_first_layer(const wm_config *config, const char *key, uint64
 
 static wm_status read_hyperparameters(mix_state *self, const wm_catalog *catalog, wm_error *error)
 {
-    wm_value metadata = wm_object_value(&catalog->metadata);
-    wm_config config = {
-        .arena = catalog->arena, .catalog = catalog, .metadata = &metadata, .is_gguf = true};
-    TRY(wm_read_config(&config, error));
+    wm_config config;
+    TRY(wm_config_of_keys(catalog, &config, error));
     self->has_head = wm_catalog_find(catalog, wm_text_of("output.weight"));
     self->experts = wm_value_uint(wm_config_key(&config, "expert_count"));
     self->layers = wm_value_uint(wm_config_key(&config, "block_count"));

@@ -1,0 +1,66 @@
+/* The names, by model. */
+#include "family/conventions.h"
+
+const char *const wm_embedding_names[] = {
+    "*embed_tokens.weight",    "*wte.weight",      "token_embd.weight",     "*shared.weight",
+    "*word_embeddings.weight", "*embed_in.weight", "tok_embeddings.weight", NULL};
+const char *const wm_head_names[] = {"*lm_head.weight*",
+                                     "*lm_head.decoder.weight",
+                                     "*lm_head.qweight",
+                                     "output.weight",
+                                     "*embed_out.*",
+                                     "head.weight",
+                                     "*output_layer.*",
+                                     "*predictions.decoder.weight",
+                                     "*proj_out.*",
+                                     "vocab_projector.weight",
+                                     NULL};
+const char *const wm_head_modules[] = {"lm_head.*",      "embed_out.*",  "cls.*", "vocab_*",
+                                       "decoder.weight", "decoder.bias", NULL};
+
+const char *wm_head_module(const wm_catalog *catalog)
+{
+    static const wm_pair signs[] = {{"cls.predictions.*", "cls"},
+                                    {"vocab_projector.*", "vocab_projector"},
+                                    {"decoder.bias", "decoder"},
+                                    {"model.encoder.conv1.weight", "proj_out"}};
+    for (size_t i = 0; i < COUNT_OF(signs); i++) {
+        if (wm_catalog_any_matches(catalog, signs[i].key)) {
+            return signs[i].value;
+        }
+    }
+    return WM_USUAL_HEAD;
+}
+
+const wm_pair *wm_loading_rename(const char *class, const char *name)
+{
+    /* The first row that fits counts. */
+    static const struct {
+        const char *class; /* a glob */
+        wm_pair change;
+    } renames[] = {
+        {"GPTNeoXFor*", {"embed_out", "lm_head"}},
+        {"NemotronHFor*", {"backbone.", "model."}},
+        {"Qwen2*VLFor*", {"visual.", "model.visual."}},
+        {"Qwen2*VLFor*", {"model.visual.", "model.visual."}},
+        {"Qwen2*VLFor*", {"model.language_model.", "model.language_model."}},
+        {"Qwen2*VLFor*", {"model.", "model.language_model."}},
+        {"*ForConditionalGeneration", {"language_model.model.", "model.language_model."}},
+        {"*ForConditionalGeneration", {"language_model.lm_head", "lm_head"}},
+        {"*ForConditionalGeneration", {"vision_tower.vision_model.", "model.vision_tower."}},
+        {"*ForConditionalGeneration", {"vision_tower.", "model.vision_tower."}},
+        {"*ForConditionalGeneration", {"multi_modal_projector", "model.multi_modal_projector"}},
+    };
+    for (size_t i = 0; class && i < COUNT_OF(renames); i++) {
+        if (wm_glob_matches(renames[i].class, class) &&
+            wm_starts_with(name, renames[i].change.key)) {
+            return &renames[i].change;
+        }
+    }
+    return NULL;
+}
+
+bool wm_is_outside_base(wm_text module)
+{
+    return wm_text_is(module, WM_USUAL_HEAD) || wm_text_is(module, WM_LOGITS_BIAS);
+}

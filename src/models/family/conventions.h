@@ -1,0 +1,32 @@
+/* What transformers and llama.cpp usually call a model's embedding and head, and how transformers
+ * changes names as it loads. Unlike a family's rules, these apply to any model. */
+#ifndef WM_FAMILY_CONVENTIONS_H
+#define WM_FAMILY_CONVENTIONS_H
+
+#include "catalog/catalog.h"
+
+/* Globs. */
+extern const char *const wm_embedding_names[];
+extern const char *const wm_head_names[];
+/* All the tensors that only predict tokens, as at the top of a model. */
+extern const char *const wm_head_modules[];
+
+#define WM_USUAL_HEAD "lm_head"
+/* T5 and BART store one embedding, which their encoder and their decoder both have. */
+#define WM_SHARED_EMBEDDING "shared.weight"
+#define WM_ENCODER_EMBEDDING "encoder.embed_tokens"
+#define WM_DECODER_EMBEDDING "decoder.embed_tokens"
+/* BART and its kin keep this beside their head. */
+#define WM_LOGITS_BIAS "final_logits_bias"
+/* wav2vec2 makes the second for training, beside the first. Checkpoints may lack it. */
+#define WM_FEATURE_PROJECTION "feature_projection"
+#define WM_MASK_EMBEDDING "masked_spec_embed"
+
+/* The outermost module that has the head in it. */
+const char *wm_head_module(const wm_catalog *catalog);
+/* The start of a name that a class replaces as it loads, and its replacement; or NULL. */
+const wm_pair *wm_loading_rename(const char *class, const char *name);
+/* Whether transformers builds that module outside the base model. */
+bool wm_is_outside_base(wm_text module);
+
+#endif
