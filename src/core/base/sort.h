@@ -9,8 +9,8 @@
 typedef int (*wm_compare_fn)(const void *a, const void *b, const void *context);
 
 /* Merges items[0, middle) and items[middle, count), each of which is in order. */
-static inline void wm_merge(const void **items, size_t middle, size_t count, const void **spare,
-                            wm_compare_fn compare, const void *context)
+static inline void wm_merge_runs(const void **items, size_t middle, size_t count,
+                                 const void **spare, wm_compare_fn compare, const void *context)
 {
     memcpy(spare, items, middle * sizeof *items);
     size_t left = 0;
@@ -41,7 +41,7 @@ static inline void wm_sort(const void **items, size_t count, const void **spare,
             if (end < count && middle - first > 2 * (end - middle)) {
                 break;
             }
-            wm_merge(items + first, middle - first, end - first, spare, compare, context);
+            wm_merge_runs(items + first, middle - first, end - first, spare, compare, context);
         }
     }
 }

@@ -13,6 +13,20 @@ struct wm_model {
     _Atomic(wm_owner *) config; /* read at first use: see wm_config_of */
 };
 
+/* The result of a merge, for the jobs that write the model. */
+typedef struct wm_merge {
+    wm_overlay overlay;      /* must be first: wm_merge_of() casts its address */
+    const wm_model *adapter; /* the last; NULL if the only one was among the model's own tensors */
+    const char *base_name;   /* as an adapter's config names it, or NULL */
+    wm_members base_keys;    /* the metadata of the base */
+} wm_merge;
+
+/* NULL for a model with no adapter. */
+static inline const wm_merge *wm_merge_of(const wm_settings *settings)
+{
+    return (const wm_merge *)settings->overlay;
+}
+
 /* A model of zeros, or NULL. */
 wm_model *wm_model_alloc(void);
 /* An empty model, ready for its catalog to be filled. */

@@ -3,7 +3,7 @@
 #include "catalog/title.h"
 #include "convert/model_folder.h"
 #include "convert/passes.h"
-#include "family/mapper.h"
+#include "gguf/mapper.h"
 
 /* ---- Prefixes that training wrappers add ---- */
 

@@ -105,10 +105,10 @@ static const known_keys *find_known(const wm_request *request, const wm_catalog 
             return &known[i];
         }
     }
-    static const known_keys bound[] = {[WM_FIELD_COUNT] = {COUNT, NULL},
-                                       [WM_FIELD_REAL] = {REAL, NULL},
-                                       [WM_FIELD_FLAG] = {FLAG, NULL}};
-    wm_field_type type = *key == '.' ? wm_type_of_key(key + 1) : WM_FIELD_NONE;
+    static const known_keys bound[] = {[WM_HPARAM_COUNT] = {COUNT, NULL},
+                                       [WM_HPARAM_REAL] = {REAL, NULL},
+                                       [WM_HPARAM_FLAG] = {FLAG, NULL}};
+    wm_hparam_type type = *key == '.' ? wm_type_of_key(key + 1) : WM_HPARAM_NONE;
     return type ? &bound[type] : NULL;
 }
 

@@ -1,7 +1,7 @@
 /* Reads an output's keys back as llama.cpp's loader would. */
 #include "convert/passes.h"
-#include "family/mapping.h"
 #include "family/needed_keys.h"
+#include "gguf/mapping.h"
 
 #define TOKENIZER "tokenizer.ggml.model"
 #define SPACE_PREFIX "tokenizer.ggml.add_space_prefix"

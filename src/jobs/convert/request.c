@@ -25,7 +25,7 @@ static wm_status check_source(const wm_model *model, const wm_catalog *draft, wm
 
 /* ---- The route ---- */
 
-static wm_route choose_route(const wm_request *request)
+static wm_conversion_route choose_route(const wm_request *request)
 {
     const wm_catalog *source = &request->model->catalog;
     if (request->container == WM_CONTAINER_FOLDER && source->pipeline && !request->share) {

@@ -15,13 +15,13 @@ typedef enum wm_container {
 } wm_container;
 
 /* routes.c has the passes of each. */
-typedef enum wm_route {
+typedef enum wm_conversion_route {
     WM_ROUTE_COPY,            /* the tensors keep their names and forms */
     WM_ROUTE_TO_GGUF,         /* they get llama.cpp's */
     WM_ROUTE_TO_TRANSFORMERS, /* a GGUF's get transformers' */
     WM_ROUTE_ADAPTER,         /* a LoRA adapter alone, as a GGUF */
     WM_ROUTE_PIPELINE         /* a diffusers pipeline, with a folder for each component */
-} wm_route;
+} wm_conversion_route;
 
 /* One of the outputs of a model that differ only in their dtypes. */
 typedef struct wm_variant {
@@ -40,7 +40,7 @@ typedef struct wm_request {
     const char *path;           /* NULL in a preview */
     wm_convert_options options; /* as given: the fields below stand for dtype, quant and imatrix */
     const wm_share *share;      /* or NULL */
-    wm_route route;
+    wm_conversion_route route;
     wm_container container;
     const char *weights_name; /* in a folder; otherwise NULL */
     const bool *selected;     /* by position in the model: --layers or the share. NULL: all */

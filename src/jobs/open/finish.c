@@ -4,7 +4,7 @@
 #include "adapter/adapter.h"
 #include "base/checked.h"
 #include "catalog/title.h"
-#include "family/standard.h"
+#include "gguf/standard.h"
 #include "scheme/scheme.h"
 
 /* A split GGUF says how large its set is, which catches renamed and mixed-up files. */

@@ -6,7 +6,7 @@
 #include "base/checked.h"
 #include "catalog/layer_name.h"
 #include "catalog/ledger.h"
-#include "family/mapper.h"
+#include "gguf/mapper.h"
 
 typedef struct checking {
     wm_mapper mapper; /* first, so that visit_site() can cast the mapper to this */

@@ -4,20 +4,6 @@
 
 #include "catalog/model.h"
 
-/* The result of a merge, for the jobs that write the model. */
-typedef struct wm_merge {
-    wm_overlay overlay;      /* must be first: wm_merge_of() casts its address */
-    const wm_model *adapter; /* the last; NULL if the only one was among the model's own tensors */
-    const char *base_name;   /* as an adapter's config names it, or NULL */
-    wm_members base_keys;    /* the metadata of the base */
-} wm_merge;
-
-/* NULL for a model with no adapter. */
-static inline const wm_merge *wm_merge_of(const wm_settings *settings)
-{
-    return (const wm_merge *)settings->overlay;
-}
-
 /* Merges into the indexed catalog any adapter that is among its tensors, and then those that the
  * model's options name. It reads no values. */
 wm_status wm_merge_adapters(wm_model *model, wm_error *error);

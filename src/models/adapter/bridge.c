@@ -2,8 +2,8 @@
  * Meta's checkpoint, or have separate experts where the adapter has them stacked. The family's
  * rules map such a base to llama.cpp's form, then to the adapter's, and the result back again. */
 #include "adapter/changes.h"
-#include "family/mapping.h"
 #include "family/roles.h"
+#include "gguf/mapping.h"
 
 wm_status wm_copy_catalog(wm_arena *arena, const wm_catalog *catalog, wm_catalog *draft,
                           wm_error *error)

@@ -4,7 +4,7 @@
 #include "catalog/companion.h"
 #include "catalog/sidecar.h"
 #include "family/conventions.h"
-#include "family/mapping.h"
+#include "gguf/mapping.h"
 #include "os/os.h"
 #include "scheme/scheme.h"
 #include "tensor/adapted.h"

@@ -5,8 +5,8 @@
 #include "catalog/layer_name.h"
 #include "catalog/place.h"
 #include "catalog/sidecar.h"
-#include "family/mapping.h"
 #include "family/roles.h"
+#include "gguf/mapping.h"
 #include "scheme/scheme.h"
 #include "tensor/adapted.h"
 

@@ -88,18 +88,18 @@ typedef struct wm_rule_group {
 
 /* ---- Settings ---- */
 
-typedef enum wm_field_type {
-    WM_FIELD_NONE,
-    WM_FIELD_COUNT,
-    WM_FIELD_REAL,
-    WM_FIELD_FLAG
-} wm_field_type;
+typedef enum wm_hparam_type {
+    WM_HPARAM_NONE,
+    WM_HPARAM_COUNT,
+    WM_HPARAM_REAL,
+    WM_HPARAM_FLAG
+} wm_hparam_type;
 
 /* A member of wm_hparams. */
-typedef struct wm_field {
-    wm_field_type type;
+typedef struct wm_hparam {
+    wm_hparam_type type;
     size_t offset;
-} wm_field;
+} wm_hparam;
 
 enum {
     WM_KEY_OPTIONAL = 1 << 0, /* it is left out where the field is zero */
@@ -115,7 +115,7 @@ enum {
  * setting. */
 typedef struct wm_binding {
     const char *setting;
-    wm_field field;
+    wm_hparam field;
     const char *key;
     unsigned flags;
     wm_condition when; /* whether the key is written; by default it is */
@@ -216,7 +216,7 @@ extern const wm_family *const wm_families[];
 extern const wm_family wm_unknown_family;
 
 /* The type of the field that any family binds to a GGUF key, after the architecture's name. */
-wm_field_type wm_type_of_key(const char *key);
+wm_hparam_type wm_type_of_key(const char *key);
 /* The first that has this model type, or a wrapper of it. NULL if there is none. */
 const wm_family *wm_find_family(const char *model_type);
 

@@ -112,13 +112,13 @@ void wm_load_field(wm_config *self, const wm_binding *binding, const wm_value *v
 {
     const char *name = binding->setting ? binding->setting : binding->key;
     void *field = (char *)&self->hparams + binding->field.offset;
-    if (binding->field.type == WM_FIELD_FLAG) {
+    if (binding->field.type == WM_HPARAM_FLAG) {
         *(bool *)field = wm_value_flag(value, false);
-    } else if (binding->field.type == WM_FIELD_REAL) {
+    } else if (binding->field.type == WM_HPARAM_REAL) {
         *(double *)field = wm_real_in(self, value, name);
     } else if (binding->flags & WM_LENIENT && !is_count(value)) {
         *(uint32_t *)field = 0;
-    } else if (binding->field.type == WM_FIELD_COUNT) {
+    } else if (binding->field.type == WM_HPARAM_COUNT) {
         *(uint32_t *)field = wm_count_in(self, value, name);
     }
 }

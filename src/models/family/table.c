@@ -21,7 +21,7 @@ const wm_family *wm_find_family(const char *model_type)
     return NULL;
 }
 
-wm_field_type wm_type_of_key(const char *key)
+wm_hparam_type wm_type_of_key(const char *key)
 {
     for (const wm_family *const *family = wm_families; *family; family++) {
         for (const wm_trait *const *trait = (*family)->traits; *trait; trait++) {
@@ -32,5 +32,5 @@ wm_field_type wm_type_of_key(const char *key)
             }
         }
     }
-    return WM_FIELD_NONE;
+    return WM_HPARAM_NONE;
 }

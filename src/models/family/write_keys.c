@@ -131,15 +131,15 @@ static void put_field(wm_key_writer *self, const wm_binding *binding)
     if (!binding->key || (binding->when && !binding->when(&at))) {
         return;
     }
-    if (binding->field.type == WM_FIELD_NONE) {
+    if (binding->field.type == WM_HPARAM_NONE) {
         put(self, binding->key, (wm_value){0}, true); /* holds the key's place for `write` */
         return;
     }
-    if (binding->field.type == WM_FIELD_FLAG) {
+    if (binding->field.type == WM_HPARAM_FLAG) {
         wm_put_flag(self, binding->key, *(const bool *)field);
         return;
     }
-    bool is_real = binding->field.type == WM_FIELD_REAL;
+    bool is_real = binding->field.type == WM_HPARAM_REAL;
     double number = is_real ? *(const double *)field : *(const uint32_t *)field;
     wm_value value = is_real ? wm_typed(wm_float_value(number), WM_DTYPE_F32)
                              : wm_typed(wm_uint_value((uint32_t)number), WM_DTYPE_U32);

@@ -1,8 +1,8 @@
 /* Turns a GGUF into transformers' tensors, config, tokenizer and settings for generation. */
 #include "gguf/back.h"
 
-#include "family/mapping.h"
 #include "gguf/heads.h"
+#include "gguf/mapping.h"
 #include "gguf/pooling.h"
 #include "gguf/sampling.h"
 #include "syntax/json_write.h"

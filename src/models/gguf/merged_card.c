@@ -2,9 +2,9 @@
  * as its parent. Its weights come from both, so it has the licences of both. */
 #include "gguf/merged_card.h"
 
-#include "adapter/adapter.h"
 #include "base/utf8.h"
 #include "catalog/ledger.h"
+#include "catalog/model.h"
 #include "catalog/place.h"
 #include "catalog/sidecar.h"
 #include "gguf/card.h"

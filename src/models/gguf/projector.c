@@ -1,8 +1,8 @@
 /* The steps of a projector's translation: settings, tensors, keys and card. */
 #include "gguf/projector.h"
 
-#include "family/mapper.h"
 #include "gguf/card.h"
+#include "gguf/mapper.h"
 #include "scheme/scheme.h"
 
 static wm_status keep_tower(const wm_projector *projector, wm_catalog *draft, wm_error *error)

@@ -3,10 +3,10 @@
 
 #include "catalog/layer_name.h"
 #include "catalog/sidecar.h"
-#include "family/mapping.h"
 #include "family/names.h"
 #include "gguf/card.h"
 #include "gguf/heads.h"
+#include "gguf/mapping.h"
 #include "gguf/pooling.h"
 #include "gguf/sampling.h"
 #include "scheme/scheme.h"

@@ -19,12 +19,11 @@
 #define ALIASES(...) ((const wm_setting_aliases[]){__VA_ARGS__, {0}})
 #define BINDINGS(...) ((const wm_binding[]){__VA_ARGS__, {0}})
 
-#define FIELD(member)                                                                     \
-    {_Generic(((wm_hparams *)NULL)->member, uint32_t: WM_FIELD_COUNT, double: WM_FIELD_REAL, \
-              bool: WM_FIELD_FLAG),                                                       \
-     offsetof(wm_hparams, member)}
+#define FIELD(member)                                                                   \
+    {_Generic(((wm_hparams *)NULL)->member, uint32_t: WM_HPARAM_COUNT,                  \
+              double: WM_HPARAM_REAL, bool: WM_HPARAM_FLAG), offsetof(wm_hparams, member)}
 /* In place of a field: the trait's `write` gives the key its value, or leaves it out. */
-#define COMPUTED {WM_FIELD_NONE}
+#define COMPUTED {WM_HPARAM_NONE}
 
 /* Ends the note for something that older builds get wrong. */
 #define NEEDS_NEWER ", which only a llama.cpp newer than b9222 follows"

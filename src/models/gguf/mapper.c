@@ -1,5 +1,5 @@
 /* Inputs, sites, pieces and outputs. */
-#include "family/mapper.h"
+#include "gguf/mapper.h"
 
 #include "base/checked.h"
 #include "catalog/layer_name.h"
@@ -172,7 +172,7 @@ static wm_short_name output_name(const wm_mapper *self, const wm_site *site)
                           site->is_bias);
 }
 
-static const wm_mapped_tensor *find_piece(const wm_output *output, int64_t start)
+static const wm_mapped_tensor *find_piece(const wm_mapped_output *output, int64_t start)
 {
     for (size_t i = 0; i < output->pieces.count; i++) {
         const wm_mapped_tensor *piece = &output->pieces.items[i];
@@ -192,9 +192,10 @@ wm_status wm_add_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
     size_t number = wm_name_set_add(&self->output_names, arena, wm_text_of(name.text));
     TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
     if (number == self->outputs.count) {
-        TRY_ALLOC(VECTOR_PUSH(arena, &self->outputs, (wm_output){.site = *site}), self->error);
+        TRY_ALLOC(VECTOR_PUSH(arena, &self->outputs, (wm_mapped_output){.site = *site}),
+                  self->error);
     }
-    wm_output *output = &self->outputs.items[number];
+    wm_mapped_output *output = &self->outputs.items[number];
     const wm_mapped_tensor *duplicate = find_piece(output, piece.start);
     if (duplicate) {
         return fail_as_duplicates(self, duplicate->tensor->name, input->name, name.text);
@@ -243,7 +244,7 @@ wm_status wm_join_tensors(const wm_mapper *self, const wm_tensor **tensors, size
     return wm_make_concat(arena, tensors, count, axis, joined, self->error);
 }
 
-wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **joined)
+wm_status wm_join_pieces(const wm_mapper *self, wm_mapped_output *output, wm_tensor **joined)
 {
     wm_mapped_tensor whole = output->pieces.items[0];
     if (whole.start == WM_WHOLE) {

@@ -1,6 +1,6 @@
 /* WM_OPEN_STANDARD: a model of a known family, as its GGUF would show it. */
-#ifndef WM_FAMILY_STANDARD_H
-#define WM_FAMILY_STANDARD_H
+#ifndef WM_GGUF_STANDARD_H
+#define WM_GGUF_STANDARD_H
 
 #include "catalog/model.h"
 

@@ -1,6 +1,6 @@
 /* Rearranges a tensor by a pattern: splits its axes into factors, puts those in another order, and
  * merges them again. */
-#include "family/steps.h"
+#include "gguf/steps.h"
 
 typedef struct factor {
     wm_text name;

@@ -1,6 +1,6 @@
 /* Runs a rule's steps on a tensor, towards GGUF or back. */
-#ifndef WM_FAMILY_STEPS_H
-#define WM_FAMILY_STEPS_H
+#ifndef WM_GGUF_STEPS_H
+#define WM_GGUF_STEPS_H
 
 #include "family/sizes.h"
 

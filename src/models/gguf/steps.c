@@ -1,5 +1,5 @@
 /* Each step and its inverse, as lazy tensor operations. */
-#include "family/steps.h"
+#include "gguf/steps.h"
 
 #include "tensor/product.h"
 

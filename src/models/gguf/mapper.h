@@ -1,12 +1,12 @@
 /* State shared by both directions of a mapping. For each rule, a mapping claims the input that it
  * names, applies its steps, and adds the resulting piece to its output. Finally each output's
  * pieces are concatenated. */
-#ifndef WM_FAMILY_MAPPER_H
-#define WM_FAMILY_MAPPER_H
+#ifndef WM_GGUF_MAPPER_H
+#define WM_GGUF_MAPPER_H
 
-#include "family/mapping.h"
 #include "family/names.h"
-#include "family/steps.h"
+#include "gguf/mapping.h"
+#include "gguf/steps.h"
 
 #define WM_EMBEDDING_NAME "token_embd.weight"
 
@@ -19,10 +19,10 @@ typedef struct wm_site {
     bool is_bias;
 } wm_site;
 
-typedef struct wm_output {
+typedef struct wm_mapped_output {
     wm_site site; /* of the first piece */
     VECTOR(wm_mapped_tensor) pieces;
-} wm_output;
+} wm_mapped_output;
 
 /* Set the fields above the blank line, and zero the rest. */
 typedef struct wm_mapper {
@@ -40,7 +40,7 @@ typedef struct wm_mapper {
     bool *is_claimed;
     const bool *is_claimed_by_variant; /* by input: whether a variant has claimed it */
     wm_name_set output_names;
-    VECTOR(wm_output) outputs;
+    VECTOR(wm_mapped_output) outputs;
     wm_short_name first_missing;
     wm_catalog result;
 } wm_mapper;
@@ -71,7 +71,7 @@ wm_status wm_has_piece(const wm_mapper *self, const wm_site *site, bool *has);
  * changed. */
 wm_status wm_join_tensors(const wm_mapper *self, const wm_tensor **tensors, size_t count,
                           size_t axis, wm_tensor **joined);
-wm_status wm_join_pieces(const wm_mapper *self, wm_output *output, wm_tensor **joined);
+wm_status wm_join_pieces(const wm_mapper *self, wm_mapped_output *output, wm_tensor **joined);
 
 wm_status wm_emit(wm_mapper *self, const wm_tensor *tensor, const char *name);
 /* Replaces the draft's tensors with those emitted. */

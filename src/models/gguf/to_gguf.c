@@ -1,5 +1,5 @@
 /* Gives each tensor llama.cpp's name and form. */
-#include "family/advice.h"
+#include "gguf/advice.h"
 #include "tensor/equal.h"
 #include "tensor/product.h"
 

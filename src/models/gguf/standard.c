@@ -1,8 +1,8 @@
 /* Maps a model as it is opened. Its config is then read from its new keys, as a GGUF's is, so that
  * it agrees with tensors that have a setting folded in. */
-#include "family/standard.h"
+#include "gguf/standard.h"
 
-#include "family/mapping.h"
+#include "gguf/mapping.h"
 #include "scheme/scheme.h"
 
 wm_status wm_standardise(wm_model *model, wm_error *error)

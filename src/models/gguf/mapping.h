@@ -1,7 +1,7 @@
 /* Turns a catalog's tensors into those of the other form, by the rules of the config's family.
  * Every tensor is mapped, known to be harmless, or reported. The catalog is indexed afterwards. */
-#ifndef WM_FAMILY_MAPPING_H
-#define WM_FAMILY_MAPPING_H
+#ifndef WM_GGUF_MAPPING_H
+#define WM_GGUF_MAPPING_H
 
 #include "family/config.h"
 

@@ -1,7 +1,7 @@
 /* Leaving a tensor out is right only if the model has no use for it. So --drop is advised only
  * where nothing is missing, the tensor lies outside the layers, and the model has no code of its
  * own. */
-#include "family/advice.h"
+#include "gguf/advice.h"
 
 #include "catalog/layer_name.h"
 

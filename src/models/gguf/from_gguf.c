@@ -1,7 +1,7 @@
 /* Gives each tensor of a GGUF transformers' name and form. */
 #include "base/checked.h"
-#include "family/mapper.h"
 #include "family/needed_keys.h"
+#include "gguf/mapper.h"
 
 enum {
     MAX_EXPERTS = 1 << 16

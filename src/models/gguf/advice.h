@@ -1,8 +1,8 @@
 /* What to do about tensors that no rule maps. */
-#ifndef WM_FAMILY_ADVICE_H
-#define WM_FAMILY_ADVICE_H
+#ifndef WM_GGUF_ADVICE_H
+#define WM_GGUF_ADVICE_H
 
-#include "family/mapper.h"
+#include "gguf/mapper.h"
 
 /* The start of a remedy, to go before "or ...": empty if there is none, and NULL if memory ran out.
  * `missing` is the bare name of a tensor that the model lacks, or empty. */
