@@ -59,6 +59,15 @@ def test_a_special_token_can_stay_printed_only_if_it_has_no_name(model):
     assert model.convert()["token_type"][32:36] == [CONTROL, CONTROL, USER, USER]
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"), [("Qwen3_5Tokenizer", USER), ("Qwen2Tokenizer", CONTROL)]
+)
+def test_the_class_decides_between_a_tokens_flag_and_a_list(model, name, kind):
+    model.add("<|a|>", special=False)
+    model.edit(CONFIG, tokenizer_class=name, extra_special_tokens=["<|a|>"])
+    assert model.convert(CONFLICT)["token_type"][32] == kind
+
+
 def test_the_config_has_the_last_word_on_whether_a_token_is_special(model):
     model.add("<a>", special=True)
     model.add("<b>", first=33, special=False)
@@ -75,6 +84,10 @@ def test_the_config_has_the_last_word_on_whether_a_token_is_special(model):
         ({"additional": ["<a>"]}, {"additional": None}, "<a> [PAD33]"),
         ({"additional": ["<a>"]}, {"additional": ["<b>"]}, "<a> [PAD33]"),
         ({"additional": ["<a>"]}, {"extra": ["<b>"]}, "<a> <b>"),
+        ({"extra": ["<a>"]}, {"extra": {}}, "[PAD32] [PAD33]"),
+        ({"extra": ["<a>"]}, {"extra": {}, "additional": ["<b>"]}, "<b> [PAD33]"),
+        ({"extra": ["<a>"]}, {"extra": None, "additional": ["<b>"]}, "[PAD32] [PAD33]"),
+        ({"additional": []}, {"additional": ["<b>"]}, "[PAD32] [PAD33]"),
         ({"additional": ["<a>"], "extra": ["<b>"]}, {}, "<b> [PAD33]"),
         ({"additional": ["<a>"], "extra": {"image_token": "<b>"}}, {}, "<b> <a>"),
     ],

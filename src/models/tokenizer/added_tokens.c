@@ -19,7 +19,8 @@ typedef struct added_reader {
     wm_strings after_gap;
     wm_strings unseen; /* by transformers */
     wm_strings inexact;
-    wm_name_set lstrip; /* lstrip and rstrip */
+    wm_name_set known_inexact; /* several files may list a token */
+    wm_name_set lstrip;        /* lstrip and rstrip */
     wm_name_set rstrip;
 } added_reader;
 
@@ -72,7 +73,8 @@ wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text)
 {
     int64_t id = wm_vocabulary_find(self->vocabulary, text);
     const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
-    if (token && token->type == WM_TOKEN_USER &&
+    bool is_marked = self->class && self->class->flags & WM_CLASS_MARKS_LISTED;
+    if (!is_marked && token && token->type == WM_TOKEN_USER &&
         wm_name_set_find(&self->non_special, text) != WM_TABLE_ABSENT) {
         return WM_STATUS_OK;
     }
@@ -114,6 +116,10 @@ static wm_status record_rules(added_reader *self, wm_text text, const wm_value *
     wm_arena *arena = self->vocabulary->draft->arena;
     wm_error *error = self->vocabulary->error;
     if (!is_matched_exactly(self, text.data, flags)) {
+        if (wm_name_set_find(&self->known_inexact, text) != WM_TABLE_ABSENT) {
+            return WM_STATUS_OK;
+        }
+        TRY_ALLOC(wm_name_set_add(&self->known_inexact, arena, text) != WM_TABLE_ABSENT, error);
         return append_name(self, &self->inexact, text.data);
     }
     if (spaces_are_lost(self->vocabulary, text.data)) {

@@ -5,8 +5,9 @@
 #include "tokenizer/tokenizer.h"
 
 enum {
-    WM_CLASS_READS_PREFIX = 1 << 0, /* from add_prefix_space */
-    WM_CLASS_DROPS_BOS_EOS = 1 << 1 /* that tokenizer.json adds */
+    WM_CLASS_READS_PREFIX = 1 << 0,  /* from add_prefix_space */
+    WM_CLASS_DROPS_BOS_EOS = 1 << 1, /* that tokenizer.json adds */
+    WM_CLASS_MARKS_LISTED = 1 << 2 /* a token in a list of special ones is so, whatever its flag */
 };
 
 /* One of transformers' classes that build their own pipeline around the tokens of the files. */
@@ -69,7 +70,7 @@ wm_status wm_apply_tokenizer_class(wm_tokenizer_reading *self);
 wm_status wm_read_added_tokens(wm_tokenizer_reading *reading);
 /* Makes a token special. One that is new comes last. */
 wm_status wm_add_special_token(wm_vocabulary *vocabulary, wm_text text, int64_t *id);
-/* The same, unless a list of added tokens says that it is not special. */
+/* The same, unless a list of added tokens says that it is not special, and the class heeds that. */
 wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text);
 wm_status wm_read_special_tokens(wm_tokenizer_reading *reading);
 wm_status wm_read_chat_templates(wm_tokenizer_reading *self);

@@ -119,27 +119,37 @@ static wm_status add_other_names(const special_files *self, const wm_value *file
     return WM_STATUS_OK;
 }
 
-/* NULL unless it has items. */
-static const wm_value *list_in(const wm_value *file, const char *key)
+static const wm_value *if_list(const wm_value *value)
 {
-    const wm_value *list = wm_value_find(file, key);
-    return wm_value_type_of(list) == WM_VALUE_ARRAY && list->count ? list : NULL;
+    return wm_value_type_of(value) == WM_VALUE_ARRAY ? value : NULL;
 }
 
-/* The special tokens without a name. Here the map adds to the config, and its list under the older
- * key counts only if there is no other. */
+static bool is_object(const wm_value *value)
+{
+    return wm_value_type_of(value) == WM_VALUE_OBJECT;
+}
+
+/* The special tokens without a name. A list in the map adds to the config's, and any other value
+ * replaces it. An object names its tokens, and so is no list. The older key counts only where the
+ * newer leaves no value. */
 static wm_status add_unnamed(const special_files *self, const wm_value *map)
 {
-    const wm_value *own = list_in(self->reading->config, "extra_special_tokens");
-    if (!own) {
-        own = list_in(self->reading->config, "additional_special_tokens");
+    const wm_value *own = wm_value_find(self->reading->config, "extra_special_tokens");
+    const wm_value *older = wm_value_find(self->reading->config, "additional_special_tokens");
+    if (older && !wm_value_count(own)) {
+        own = older;
+        older = NULL;
     }
-    const wm_value *more = list_in(map, "extra_special_tokens");
-    if (!own && !more) {
-        more = list_in(map, "additional_special_tokens");
+    const wm_value *more = wm_value_find(map, "extra_special_tokens");
+    if (more && !if_list(more)) {
+        own = more;
     }
-    TRY(add_each(self, own));
-    return add_each(self, more);
+    if (!if_list(more) && (!own || is_object(own))) {
+        own = wm_value_find(map, "additional_special_tokens");
+        own = own ? own : older;
+    }
+    TRY(add_each(self, if_list(own)));
+    return add_each(self, if_list(more));
 }
 
 wm_status wm_read_special_tokens(wm_tokenizer_reading *reading)

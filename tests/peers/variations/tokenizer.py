@@ -426,8 +426,11 @@ def special_flag_cleared(case):
 
 @variation(Stage.EDITING, weight=3)
 def list_of_special_tokens_edited(case):
-    perhaps_as_before(case)
     tokens = case.rng.sample(["<user>", "<bot>", "<|im_start|>", "<img>"], 2)
+    if is_as_saved(case) and case.kind != "bert" and case.rng.random() < 0.4:
+        retouch(case, lambda tokenizer: tokenizer.add_tokens(tokens))
+        case.story.append(f"{tokens} added, not as special")
+    perhaps_as_before(case)
     named = dict(zip(["image_token", "audio_token"], tokens, strict=True))
     choices = [{"additional_special_tokens": value} for value in [tokens, [], None]]
     choices += [{"extra_special_tokens": value} for value in [tokens, named, {}]] + [named]
