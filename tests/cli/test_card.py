@@ -87,6 +87,7 @@ def test_what_pyyaml_writes(llama, style, flow):
         "a: &x {license: mit, tags: [b]}\ntags: [c]\n<<: *x",
         "a: &x\n  license: mit\nb: &y {<<: {tags: [c]}, license: gpl}\n<<: [*x, *y]",
         "? license\n: mit\n? a\n? tags\n: - b",
+        "? a\n: &x\n- b\ntags: *x",
         "{a, ? license : mit, b: [c: d], 'tags':[e]}",
     ],
 )

@@ -581,8 +581,14 @@ static bool starts_line(const parser *self)
     return self->line + strspn(self->line, " \t") == self->at;
 }
 
-/* Reads what follows the dash or the key of an entry, and moves on to the next line's content. */
-static wm_status read_entry(parser *self, ptrdiff_t indent, bool has_key, wm_value *value)
+typedef enum entry_start {
+    AFTER_DASH,
+    AFTER_KEY,
+    AFTER_MARK /* the "?" or the ":" of a key that has a line of its own */
+} entry_start;
+
+/* Reads the node of an entry, and moves on to the next line's content. */
+static wm_status read_entry(parser *self, ptrdiff_t indent, entry_start start, wm_value *value)
 {
     const char *line = self->line;
     node opened;
@@ -594,11 +600,12 @@ static wm_status read_entry(parser *self, ptrdiff_t indent, bool has_key, wm_val
         skip_to_content(self);
     }
     bool is_item = is_mark(self->at, '-');
-    if (has_key && self->line == line && (is_item || is_at_key(self))) {
+    if (start == AFTER_KEY && self->line == line && (is_item || is_at_key(self))) {
         return refuse(self, "a value that needs quotes");
     }
     *value = (wm_value){0};
-    if (*self->at && (column(self) > indent || (has_key && is_item && column(self) == indent))) {
+    bool is_unindented_list = start != AFTER_DASH && is_item && column(self) == indent;
+    if (*self->at && (column(self) > indent || is_unindented_list)) {
         TRY(read_content(self, indent, false, opened.tag, value));
         skip_to_content(self);
     }
@@ -615,7 +622,7 @@ static wm_status read_sequence(parser *self, wm_value *value)
     while (column(self) == indent && is_mark(self->at, '-')) {
         wm_value item;
         self->at++;
-        TRY(read_entry(self, indent, false, &item));
+        TRY(read_entry(self, indent, AFTER_DASH, &item));
         TRY_ALLOC(VECTOR_PUSH(self->arena, &items, item), self->error);
     }
     *value = wm_array_value(items.items, items.count);
@@ -626,16 +633,16 @@ static wm_status read_pair(parser *self, ptrdiff_t indent, wm_value *key, wm_val
 {
     if (!is_mark(self->at, '?')) {
         TRY(read_key(self, key));
-        return read_entry(self, indent, true, value);
+        return read_entry(self, indent, AFTER_KEY, value);
     }
     self->at++;
-    TRY(read_entry(self, indent, false, key));
+    TRY(read_entry(self, indent, AFTER_MARK, key));
     *value = (wm_value){0};
     if (column(self) != indent || !is_mark(self->at, ':')) {
         return WM_STATUS_OK;
     }
     self->at++;
-    return read_entry(self, indent, false, value);
+    return read_entry(self, indent, AFTER_MARK, value);
 }
 
 static wm_status read_mapping(parser *self, wm_value *value)
@@ -726,5 +733,5 @@ wm_status wm_yaml_read_front_matter(wm_text text, const char *name, const wm_lim
                    .arena = arena,
                    .error = error,
                    .anchors = &anchors};
-    return read_entry(&self, -1, false, value);
+    return read_entry(&self, -1, AFTER_DASH, value);
 }
