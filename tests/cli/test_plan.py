@@ -108,6 +108,18 @@ def test_a_model_that_does_not_fit(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_layer_apart_from_the_cache_that_it_reads_is_named(tmp_path):
+    config = {"model_type": "gemma4_text", "num_hidden_layers": 8, "num_kv_shared_layers": 4}
+    config["layer_types"] = ["sliding_attention", "full_attention"] * 4
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    write_vectors(
+        tmp_path / "model.safetensors", {f"model.layers.{i}.w": bytes(100) for i in range(8)}
+    )
+    for first, readers in [(200, []), (300, ["model.layers.4"]), (600, ["model.layers.6"])]:
+        plan = query("plan", tmp_path, *nodes([first, 800]), "--fill")
+        assert [each.split()[0] for each in plan["assumptions"] if "shares" in each] == readers
+
+
 def test_an_unknown_architecture_gets_no_number(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     config = json.loads((EXAMPLE / "config.json").read_bytes())

@@ -82,9 +82,42 @@ wm_status wm_measure_caches(wm_plan *plan)
     return WM_STATUS_OK;
 }
 
+/* The first layer of a node that reads the keys and values of an earlier node's layer, or NULL. */
+static const wm_plan_group *find_remote_reader(const wm_plan *plan, size_t node)
+{
+    bool has_cache[WM_MASK_CHUNKED + 1] = {false};
+    for (size_t i = plan->starts[node]; i < plan->starts[node + 1]; i++) {
+        const wm_plan_group *group = &plan->groups[i];
+        if (!group->cache) {
+            continue;
+        }
+        uint32_t number = (uint32_t)wm_layer_number(group->layer);
+        const wm_layer_hparams *layer = wm_scope_at(&plan->settings, number).layer;
+        if (layer->shares_kv && !has_cache[layer->mask]) {
+            return group;
+        }
+        has_cache[layer->mask] |= group->cache->values > 0;
+    }
+    return NULL;
+}
+
+static void describe_shared_caches(wm_plan *plan)
+{
+    for (size_t node = 1; node < plan->options.node_count; node++) {
+        const wm_plan_group *reader = find_remote_reader(plan, node);
+        if (reader) {
+            WM_ASSUME(plan,
+                      "%s on %s shares the KV cache of an earlier layer on another node, so keys "
+                      "and values cross between them; no copy is counted",
+                      reader->name, plan->options.nodes[node].name);
+        }
+    }
+}
+
 void wm_describe_caches(wm_plan *plan)
 {
     const wm_config *config = &plan->settings;
+    describe_shared_caches(plan);
     if (!plan->options.context) {
         WM_ASSUME(plan, "there is no KV cache; --context adds one");
         return;
