@@ -150,6 +150,27 @@ static wm_status check_word_pieces(const wm_tokenizer_reading *self)
         "llama.cpp strips accents in its own way, so Korean and Indic scripts get other tokens");
 }
 
+/* ---- Unigram ---- */
+
+/* llama.cpp spares a printed added token from the normaliser, and with it any text that merely
+ * begins like one. A normaliser leaves ASCII as it is, so only other tokens matter. */
+static wm_status check_unigram(const wm_tokenizer_reading *self)
+{
+    const wm_vocabulary *vocabulary = self->vocabulary;
+    for (size_t id = 0; vocabulary->charsmap.size && id < vocabulary->tokens.count; id++) {
+        const wm_token *token = &vocabulary->tokens.items[id];
+        for (size_t i = 0; token->type == WM_TOKEN_USER && i < token->text.size; i++) {
+            if ((unsigned char)token->text.data[i] >= 0x80) {
+                return WM_TOKENIZER_DIAGNOSE(
+                    self, WM_CODE_TOKENIZER_CORNER,
+                    "llama.cpp does not normalise text that begins like the added token %s",
+                    token->text.data);
+            }
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_report_mismatches(const wm_tokenizer_reading *self)
 {
     const wm_vocabulary *vocabulary = self->vocabulary;
@@ -162,6 +183,9 @@ wm_status wm_report_mismatches(const wm_tokenizer_reading *self)
         break;
     case WM_ALGORITHM_WORD_PIECE:
         TRY(check_word_pieces(self));
+        break;
+    case WM_ALGORITHM_UNIGRAM:
+        TRY(check_unigram(self));
         break;
     default:
         break;

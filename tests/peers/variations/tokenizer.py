@@ -88,6 +88,8 @@ def added_tokens(case):
     retouch(case, lambda tokenizer: tokenizer.add_tokens(chosen, special_tokens=special))
     if case.kind == "bert" and "ing" in chosen:
         case.may_warn("never gives: ##ing")
+    if "<｜User｜>" in chosen and not special:
+        case.may_warn("does not normalise text that begins like", "text around tokens")
     if case.kind == "bert" and not special:
         case.may_warn("rule for spaces, case or whole words", *TOKEN_ASPECTS)
 
