@@ -69,7 +69,8 @@ def cache_bytes(folder, context):
 def test_every_known_family_is_among_the_cases():
     table = (ROOT / "src/models/family/known/unconverted.c").read_text()
     rows = re.findall(r'\.model_type = "(\w+)"(.*?)^};', table, re.M | re.S)
-    assert {kind for kind, row in rows if "'unknown'" not in row} <= {kind for kind, _ in CASES}
+    known = {kind for kind, row in rows if "WM_FAMILY_UNKNOWN_CACHE" not in row}
+    assert known and known <= {kind for kind, _ in CASES}
 
 
 @pytest.mark.parametrize(("kind", "settings"), CASES)
