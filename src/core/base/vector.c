@@ -74,24 +74,33 @@ void wm_builder_format(wm_builder *builder, const char *format, ...)
     builder->count += length;
 }
 
-const char *wm_strings_summary(wm_arena *arena, const wm_strings *strings, size_t most)
+wm_names_text wm_format_names(const wm_strings *names, size_t most)
 {
-    const size_t longest = 400;
-    wm_builder text = {.arena = arena};
-    wm_builder_string(&text, "");
+    enum {
+        LONGEST = 400 /* leaves room for the ending */
+    };
+    wm_names_text result = {""};
+    size_t size = 0;
     size_t named = 0;
-    for (; named < strings->count && named < most; named++) {
-        const char *next = strings->items[named];
-        if (named && text.count + strlen(next) > longest) {
+    for (; named < names->count && named < most; named++) {
+        const char *next = names->items[named];
+        if (named && size + strlen(next) > LONGEST) {
             break;
         }
-        wm_builder_format(&text, "%s%.*s%s", named ? ", " : "", (int)longest, next,
-                          strlen(next) > longest ? "..." : "");
+        size +=
+            (size_t)snprintf(result.text + size, sizeof result.text - size, "%s%.*s%s",
+                             named ? ", " : "", LONGEST, next, strlen(next) > LONGEST ? "..." : "");
     }
-    if (strings->count > named) {
-        wm_builder_format(&text, " and %zu more", strings->count - named);
+    if (names->count > named) {
+        snprintf(result.text + size, sizeof result.text - size, " and %zu more",
+                 names->count - named);
     }
-    return text.failed ? NULL : text.items;
+    return result;
+}
+
+const char *wm_strings_summary(wm_arena *arena, const wm_strings *strings, size_t most)
+{
+    return wm_arena_string(arena, wm_format_names(strings, most).text);
 }
 
 static int compare_strings(const void *a, const void *b, const void *context)

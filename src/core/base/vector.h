@@ -48,8 +48,13 @@ static inline void wm_builder_string(wm_builder *builder, const char *string)
 void wm_builder_number(wm_builder *builder, uint64_t number);
 void wm_builder_format(wm_builder *builder, const char *format, ...) WM_PRINTF(2, 3);
 
-/* "a, b, c and 7 more", or NULL when memory runs out. It names fewer if they are long, so that it
- * fits in a message whole. */
+/* "a, b, c and 7 more", for messages. It names fewer than `most` if they are long, so that it fits
+ * in a message whole. The struct lets it be used as an argument. */
+typedef struct wm_names_text {
+    char text[448];
+} wm_names_text;
+wm_names_text wm_format_names(const wm_strings *names, size_t most);
+/* The same in an arena, or NULL when memory runs out. */
 const char *wm_strings_summary(wm_arena *arena, const wm_strings *strings, size_t most);
 /* Into natural order. False when memory runs out. */
 bool wm_strings_sort(wm_arena *arena, wm_strings *strings);

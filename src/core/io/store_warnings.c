@@ -66,8 +66,8 @@ static const char *format_kind(wm_arena *arena, const wm_store_warning *first,
         }
     }
     names.count = distinct;
-    const char *summary = wm_strings_summary(arena, &names, first->kind->most_names);
-    return summary ? wm_arena_format(arena, "%s: %s", first->kind->words, summary) : NULL;
+    return wm_arena_format(arena, "%s: %s", first->kind->words,
+                           wm_format_names(&names, first->kind->most_names).text);
 }
 
 bool wm_store_warnings_collect(wm_store_warning_reader *reader, wm_arena *arena,

@@ -59,10 +59,8 @@ wm_status wm_name_missing_ranks(const wm_catalog *catalog, const char *folder,
         return WM_STATUS_OK;
     }
     TRY_ALLOC(wm_strings_sort(catalog->arena, &absent), error);
-    const char *names = wm_strings_summary(catalog->arena, &absent, 4);
-    TRY_ALLOC(names, error);
     *message = wm_arena_format(catalog->arena, "the checkpoint in %s is missing %s",
-                               *folder ? folder : ".", names);
+                               *folder ? folder : ".", wm_format_names(&absent, 4).text);
     TRY_ALLOC(*message, error);
     return WM_STATUS_OK;
 }

@@ -192,12 +192,11 @@ wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm
                     folder->path);
     }
     TRY_ALLOC(wm_strings_sort(arena, &checkpoints), error);
-    const char *choices = wm_strings_summary(arena, &checkpoints, 12);
-    TRY_ALLOC(choices, error);
     return FAIL(error, WM_ERR_FORMAT,
                 "%s holds no weight files, but a trainer's checkpoints. Name the one that you "
                 "want, such as the latest, %s. It has %s",
-                folder->path, checkpoints.items[checkpoints.count - 1], choices);
+                folder->path, checkpoints.items[checkpoints.count - 1],
+                wm_format_names(&checkpoints, 12).text);
 }
 
 wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, const char **name,
@@ -242,11 +241,9 @@ wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, c
         return wm_folder_fail_no_weights(arena, folder, error);
     }
     if (best.count > 1) {
-        const char *choices = wm_strings_summary(arena, &best, 24);
-        TRY_ALLOC(choices, error);
         return FAIL(error, WM_ERR_FORMAT,
                     "%s holds several sets of weights. Name the one that you want: %s",
-                    folder->path, choices);
+                    folder->path, wm_format_names(&best, 24).text);
     }
     *name = best.items[0];
     return WM_STATUS_OK;

@@ -118,21 +118,21 @@ static wm_status report_absent(wm_catalog *catalog, const char *folder, const wm
             lacking -= wm_min(lacking, part->entries.items[j].tensor->bytes);
         }
     }
-    const char *names = wm_strings_summary(catalog->arena, &absent, 4);
+    wm_names_text names = wm_format_names(&absent, 4);
     const char *size =
         lacking ? wm_arena_format(catalog->arena, " (%s of %s)", wm_format_size(lacking).text,
                                   wm_format_size(total_bytes).text)
                 : "";
-    TRY_ALLOC(names && size, error);
+    TRY_ALLOC(size, error);
     const char *place = *folder ? folder : "the current folder";
     if (absent.count == parts->count) {
         return FAIL(error, WM_ERR_INCOMPLETE,
                     "every file of the model is missing from %s: %s%s. Download them.", place,
-                    names, size);
+                    names.text, size);
     }
-    return wm_catalog_missing(catalog, error,
-                              "%zu of the model's %zu files %s missing from %s: %s%s", absent.count,
-                              parts->count, absent.count == 1 ? "is" : "are", place, names, size);
+    return wm_catalog_missing(
+        catalog, error, "%zu of the model's %zu files %s missing from %s: %s%s", absent.count,
+        parts->count, absent.count == 1 ? "is" : "are", place, names.text, size);
 }
 
 static wm_status gather_part(wm_catalog *catalog, const wm_catalog *part, wm_name_set *keys,

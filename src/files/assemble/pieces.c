@@ -224,17 +224,6 @@ static wm_status join_group(joining *self, group *parts)
 
 /* ---- All tensors ---- */
 
-static wm_status report(joining *self)
-{
-    const char *lacking = wm_strings_summary(&self->scratch, &self->lacking, MAX_LISTED);
-    TRY_ALLOC(lacking, self->error);
-    if (self->lacking.count) {
-        TRY(wm_catalog_missing(self->catalog, self->error,
-                               "no rank in %s has some of the values of %s", self->place, lacking));
-    }
-    return wm_report_buffers(&self->replicas, self->place, self->error);
-}
-
 static wm_status join(joining *self, const wm_pieces *pieces)
 {
     for (size_t i = 0; i < pieces->count; i++) {
@@ -250,7 +239,12 @@ static wm_status join(joining *self, const wm_pieces *pieces)
     for (size_t i = 0; i < self->groups.count; i++) {
         TRY(join_group(self, &self->groups.items[i]));
     }
-    return report(self);
+    if (self->lacking.count) {
+        TRY(wm_catalog_missing(self->catalog, self->error,
+                               "no rank in %s has some of the values of %s", self->place,
+                               wm_format_names(&self->lacking, MAX_LISTED).text));
+    }
+    return wm_report_buffers(&self->replicas, self->place, self->error);
 }
 
 wm_status wm_join_rank_pieces(wm_catalog *catalog, const char *folder, const wm_pieces *pieces,

@@ -132,8 +132,6 @@ static wm_bid bid(const wm_folder *folder)
 static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
 {
     const char *name = folder->names.items[0];
-    const char *choices = wm_strings_summary(catalog->arena, &folder->names, 24);
-    TRY_ALLOC(choices, error);
     wm_source *source;
     bool is_joined;
     TRY(wm_folder_open(catalog, folder, name, &source, error));
@@ -145,7 +143,7 @@ static wm_status open_folder(wm_catalog *catalog, const wm_folder *folder, wm_er
         error, WM_ERR_FORMAT,
         "%s holds several sets of weights, and no DTensors that would say how to join them. "
         "Name the one that you want: %s",
-        folder->path, choices);
+        folder->path, wm_format_names(&folder->names, 24).text);
 }
 
 const wm_claimant wm_rank_files_claimant = {NULL, bid, open_folder};

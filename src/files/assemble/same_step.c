@@ -131,9 +131,8 @@ wm_status wm_report_buffers(const wm_replicas *self, const char *place, wm_error
     if (!self->buffers.count) {
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(self->catalog->arena, &self->buffers, 3);
-    TRY_ALLOC(names, error);
     return wm_catalog_diagnose(
         self->catalog, WM_CODE_DIFFERING_BUFFERS, error,
-        "in %s, each rank has its own values of %s; the first rank's are used", place, names);
+        "in %s, each rank has its own values of %s; the first rank's are used", place,
+        wm_format_names(&self->buffers, 3).text);
 }

@@ -114,22 +114,19 @@ static wm_status report_disagreements(const reconciling *self, wm_error *error)
             TRY_ALLOC(VECTOR_PUSH(catalog->arena, &absent, index->tensors.items[i].data), error);
         }
     }
-    const char *absent_names = wm_strings_summary(catalog->arena, &absent, 3);
-    const char *copies = wm_strings_summary(catalog->arena, &self->copies, 3);
-    const char *misplaced = wm_strings_summary(catalog->arena, &self->misplaced, 3);
-    TRY_ALLOC(absent_names && copies && misplaced, error);
     if (file) {
         TRY(wm_catalog_missing(catalog, error, "%s lists %s, missing from %s", index->source->name,
-                               absent_names, file));
+                               wm_format_names(&absent, 3).text, file));
     }
     if (self->copies.count) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_OTHER_WEIGHTS, error,
-                                "%s decides between copies of %s", index->source->name, copies));
+                                "%s decides between copies of %s", index->source->name,
+                                wm_format_names(&self->copies, 3).text));
     }
     if (self->misplaced.count) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_STALE_INDEX, error,
                                 "%s does not say rightly which shard holds %s", index->source->name,
-                                misplaced));
+                                wm_format_names(&self->misplaced, 3).text));
     }
     return WM_STATUS_OK;
 }

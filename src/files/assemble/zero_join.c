@@ -228,10 +228,9 @@ static wm_status add_module(joining *self, const wm_tensor **added)
     if (!placeholders.count) {
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(self->catalog->arena, &placeholders, 3);
-    TRY_ALLOC(names, self->error);
     return wm_catalog_diagnose(self->catalog, WM_CODE_NO_VALUES, self->error,
-                               "no rank in %s has the values of %s", self->files->place, names);
+                               "no rank in %s has the values of %s", self->files->place,
+                               wm_format_names(&placeholders, 3).text);
 }
 
 /* A model's state dict may leave parameters out. */

@@ -62,15 +62,6 @@ static size_t find_rule(const wm_ledger_rule *rules, const char *name)
     return position;
 }
 
-static wm_status report_unused(const wm_ledger *ledger, const wm_ledger_rule *rule,
-                               const wm_strings *names, wm_error *error)
-{
-    const char *summary = wm_strings_summary(ledger->catalog->arena, names, MAX_LISTED);
-    TRY_ALLOC(summary, error);
-    return wm_catalog_diagnose(ledger->catalog, rule->code, error, "%s has %s, %s", ledger->place,
-                               summary, rule->words);
-}
-
 wm_status wm_ledger_report_unused(const wm_ledger *ledger, const wm_ledger_rule *rules,
                                   wm_error *error)
 {
@@ -90,7 +81,9 @@ wm_status wm_ledger_report_unused(const wm_ledger *ledger, const wm_ledger_rule 
     }
     for (size_t i = 0; i < count; i++) {
         if (left[i].count && rules[i].code != WM_CODE_HARMLESS) {
-            TRY(report_unused(ledger, &rules[i], &left[i], error));
+            TRY(wm_catalog_diagnose(ledger->catalog, rules[i].code, error, "%s has %s, %s",
+                                    ledger->place, wm_format_names(&left[i], MAX_LISTED).text,
+                                    rules[i].words));
         }
     }
     return WM_STATUS_OK;

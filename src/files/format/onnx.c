@@ -316,11 +316,9 @@ static wm_status note_left_out(wm_onnx *onnx, const wm_strings *names, const cha
     if (!names->count) {
         return WM_STATUS_OK;
     }
-    const char *summary = wm_strings_summary(onnx->catalog->arena, names, 4);
-    TRY_ALLOC(summary, onnx->error);
     return wm_catalog_diagnose(onnx->catalog, WM_CODE_NOT_LISTED, onnx->error,
                                "%s has %s, which are left out: %s", onnx->source->name, what,
-                               summary);
+                               wm_format_names(names, 4).text);
 }
 
 static wm_status report_left_out(walk *self)

@@ -119,8 +119,6 @@ wm_status wm_onnx_open_external(wm_onnx *self)
     if (!absent.count) {
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(catalog->arena, &absent, 4);
-    TRY_ALLOC(names, self->error);
     return wm_catalog_missing(catalog, self->error, "the external data of %s is missing: %s",
-                              self->source->name, names);
+                              self->source->name, wm_format_names(&absent, 4).text);
 }

@@ -22,25 +22,21 @@ static wm_status report_missing_data(const wm_torch *torch)
 {
     wm_catalog *catalog = torch->catalog;
     wm_error *error = torch->error;
-    const char *lost = wm_strings_summary(catalog->arena, &torch->lost, MAX_LISTED);
-    const char *dataless = wm_strings_summary(catalog->arena, &torch->dataless, MAX_LISTED);
-    const char *distributed = wm_strings_summary(catalog->arena, &torch->distributed, 1);
-    TRY_ALLOC(lost && dataless && distributed, error);
     if (torch->lost.count) {
         TRY(wm_catalog_missing(catalog, error, "%s is truncated: the data of %s is missing",
-                               torch->file, lost));
+                               torch->file, wm_format_names(&torch->lost, MAX_LISTED).text));
     }
     if (torch->dataless.count) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_NO_VALUES, error,
                                 "%s has no data for %s, saved from the meta device", torch->file,
-                                dataless));
+                                wm_format_names(&torch->dataless, MAX_LISTED).text));
     }
     if (torch->distributed.count) {
         TRY(wm_catalog_diagnose(
             catalog, WM_CODE_NO_VALUES, error,
             "%s holds only one rank's shard of %s; for whole weights, put all "
             "ranks' files in one folder, named like model_rank_0.pt, and open that",
-            torch->file, distributed));
+            torch->file, wm_format_names(&torch->distributed, 1).text));
     }
     return WM_STATUS_OK;
 }
@@ -51,10 +47,9 @@ static wm_status report_composites(const wm_torch *torch, const wm_strings *name
     if (!names->count) {
         return WM_STATUS_OK;
     }
-    const char *summary = wm_strings_summary(torch->catalog->arena, names, MAX_LISTED);
-    TRY_ALLOC(summary, torch->error);
     return wm_catalog_diagnose(torch->catalog, WM_CODE_NOT_DECODED, torch->error, "in %s, %s %s %s",
-                               torch->file, summary, names->count == 1 ? "is" : "are", description);
+                               torch->file, wm_format_names(names, MAX_LISTED).text,
+                               names->count == 1 ? "is" : "are", description);
 }
 
 static wm_status report_unused_data(const wm_torch *torch)

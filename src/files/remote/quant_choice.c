@@ -60,14 +60,13 @@ wm_status wm_choose_quant(const wm_locator *locator, const wm_hub_address *addre
         *file = choices->items[0];
         return WM_STATUS_OK;
     }
-    const char *list = wm_strings_summary(arena, choices, 24);
-    TRY_ALLOC(list, locator->error);
     if (address->quant && !named.count) {
         return FAIL(locator->error, WM_ERR_FORMAT, "%s has no GGUF for '%s'. It has: %s",
-                    address->repository, address->quant, all.count ? list : "none");
+                    address->repository, address->quant,
+                    all.count ? wm_format_names(choices, 24).text : "none");
     }
     return FAIL(locator->error, WM_ERR_FORMAT,
                 "%s has several quantisations. Pick one by the end of its name, as in "
                 "hf://%s:Q4_K_M, or by its path: %s",
-                address->repository, address->repository, list);
+                address->repository, address->repository, wm_format_names(choices, 24).text);
 }

@@ -62,10 +62,8 @@ static wm_status fail_no_root(wm_catalog *catalog, const char *root, wm_error *e
                        VECTOR_PUSH(catalog->arena, &roots, seen.items[number].data)),
                   error);
     }
-    const char *choices = wm_strings_summary(catalog->arena, &roots, 10);
-    TRY_ALLOC(choices, error);
     return FAIL(error, WM_ERR_FORMAT, "%s has no tensor under '%s'. Its names begin with: %s",
-                wm_catalog_title(catalog), root, choices);
+                wm_catalog_title(catalog), root, wm_format_names(&roots, 10).text);
 }
 
 static wm_status keep_root(wm_catalog *catalog, const char *root, wm_error *error)

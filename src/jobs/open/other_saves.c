@@ -124,17 +124,6 @@ static wm_status list_unused(const wm_catalog *catalog, const wm_folder *folder,
     return WM_STATUS_OK;
 }
 
-static wm_status report_files(wm_catalog *catalog, wm_code code, const char *chosen,
-                              const char *phrase, const wm_strings *names, wm_error *error)
-{
-    if (!names->count) {
-        return WM_STATUS_OK;
-    }
-    const char *summary = wm_strings_summary(catalog->arena, names, 4);
-    TRY_ALLOC(summary, error);
-    return wm_catalog_diagnose(catalog, code, error, "using %s, %s %s", chosen, phrase, summary);
-}
-
 wm_status wm_note_unused_weights(wm_catalog *catalog, const wm_folder *folder, const char *chosen,
                                  wm_error *error)
 {
@@ -157,9 +146,17 @@ wm_status wm_note_unused_weights(wm_catalog *catalog, const wm_folder *folder, c
             TRY_ALLOC(VECTOR_PUSH(catalog->arena, list, unused.items[i]), error);
         }
     }
-    TRY(report_files(catalog, WM_CODE_SAME_WEIGHTS, chosen, "and not its other form,", &copies,
-                     error));
-    return report_files(catalog, WM_CODE_OTHER_WEIGHTS, chosen, "which leaves out", &others, error);
+    if (copies.count) {
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_SAME_WEIGHTS, error,
+                                "using %s, and not its other form, %s", chosen,
+                                wm_format_names(&copies, 4).text));
+    }
+    if (others.count) {
+        TRY(wm_catalog_diagnose(catalog, WM_CODE_OTHER_WEIGHTS, error,
+                                "using %s, which leaves out %s", chosen,
+                                wm_format_names(&others, 4).text));
+    }
+    return WM_STATUS_OK;
 }
 
 /* ---- Checkpoints ---- */
