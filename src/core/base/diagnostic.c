@@ -43,16 +43,6 @@ bool wm_diagnostics_add(wm_arena *arena, wm_diagnostics *list, wm_code code, con
            VECTOR_PUSH(arena, list, (wm_diagnostic){wm_codes[code].name, message, level});
 }
 
-bool wm_diagnostics_append(wm_arena *arena, wm_diagnostics *list, const wm_diagnostics *more)
-{
-    for (size_t i = 0; i < more->count; i++) {
-        if (!VECTOR_PUSH(arena, list, more->items[i])) {
-            return false;
-        }
-    }
-    return true;
-}
-
 wm_status wm_refuse(wm_code code, const char *message, wm_error *error)
 {
     const wm_code_row *row = &wm_codes[code];

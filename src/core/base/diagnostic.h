@@ -39,7 +39,6 @@ bool wm_diagnostic_has(const wm_diagnostic *diagnostic, unsigned flags);
 /* Records a message, which is not copied, and is NULL if memory ran out in making it. An error that
  * is recorded was allowed, and is a warning. False when memory runs out. */
 bool wm_diagnostics_add(wm_arena *arena, wm_diagnostics *list, wm_code code, const char *message);
-bool wm_diagnostics_append(wm_arena *arena, wm_diagnostics *list, const wm_diagnostics *more);
 /* Fills the error with the message, any way to override it, and the code. */
 wm_status wm_refuse(wm_code code, const char *message, wm_error *error);
 /* Checks a caller's `allow`, and appends the table's own copies of the codes. */

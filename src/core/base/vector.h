@@ -24,6 +24,13 @@
     (VECTOR_RESERVE(arena, vector, 1) && \
      ((vector)->items[(vector)->count] = (__VA_ARGS__), ++(vector)->count))
 
+/* Appends the items of another vector of the same type. */
+#define VECTOR_APPEND(arena, vector, more)                                        \
+    (!(more)->count || (VECTOR_RESERVE(arena, vector, (more)->count) &&           \
+                        (memcpy((vector)->items + (vector)->count, (more)->items, \
+                                (more)->count * sizeof *(vector)->items),         \
+                         (vector)->count += (more)->count)))
+
 typedef VECTOR(const char *) wm_strings;
 
 /* A byte string under construction. Failure is sticky, so check it once, at the end. */

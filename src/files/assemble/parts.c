@@ -148,7 +148,7 @@ static wm_status gather_part(wm_catalog *catalog, const wm_catalog *part, wm_nam
     catalog->format = part->format;
     catalog->traits = part->traits;
     TRY_ALLOC(VECTOR_PUSH(arena, &catalog->files, part->files.items[0]), error);
-    TRY_ALLOC(wm_diagnostics_append(arena, &catalog->diagnostics, &part->diagnostics), error);
+    TRY_ALLOC(VECTOR_APPEND(arena, &catalog->diagnostics, &part->diagnostics), error);
     TRY_ALLOC(!part->sources.count || VECTOR_PUSH(arena, &catalog->sources, part->sources.items[0]),
               error);
     catalog->incomplete = catalog->incomplete || part->incomplete;
@@ -210,9 +210,7 @@ wm_status wm_parts_unite(wm_catalog *catalog, const wm_parts *parts, wm_error *e
     TRY_ALLOC(VECTOR_RESERVE(catalog->arena, &catalog->entries, total), error);
     for (size_t i = 0; i < parts->count; i++) {
         const wm_catalog *part = &parts->items[i].catalog;
-        for (size_t j = 0; j < part->entries.count; j++) {
-            catalog->entries.items[catalog->entries.count++] = part->entries.items[j];
-        }
+        TRY_ALLOC(VECTOR_APPEND(catalog->arena, &catalog->entries, &part->entries), error);
     }
     return WM_STATUS_OK;
 }

@@ -272,9 +272,7 @@ wm_status wm_join_ranks(wm_catalog *catalog, const char *folder, const wm_parts 
         const wm_pieces *more = &files[part].pieces;
         TRY(wm_catalog_limit(catalog, WM_LIMIT_TENSORS, (uint64_t)all.count + more->count,
                              catalog->files.items[0], error));
-        for (size_t i = 0; i < more->count; i++) {
-            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &all, more->items[i]), error);
-        }
+        TRY_ALLOC(VECTOR_APPEND(catalog->arena, &all, more), error);
     }
     return wm_join_rank_pieces(catalog, folder, &all, error);
 }

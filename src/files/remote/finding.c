@@ -181,9 +181,7 @@ static wm_status list_folder(const wm_store *store, wm_arena *arena, const char 
 {
     wm_remote_finder *self = (wm_remote_finder *)store;
     if (self->folder && strcmp(folder, self->folder) == 0) {
-        for (size_t i = 0; i < self->names.count; i++) {
-            TRY_ALLOC(VECTOR_PUSH(arena, names, self->names.items[i]), error);
-        }
+        TRY_ALLOC(VECTOR_APPEND(arena, names, &self->names), error);
         return WM_STATUS_OK;
     }
     wm_http_reply reply = {0};

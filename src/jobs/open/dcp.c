@@ -177,19 +177,6 @@ static wm_status read_index(wm_catalog *catalog, const wm_folder *folder, wm_dcp
     return WM_STATUS_OK;
 }
 
-static wm_status gather_archives(wm_catalog *catalog, const wm_parts *parts, wm_error *error)
-{
-    for (size_t i = 0; i < parts->count; i++) {
-        const wm_catalog *part = &parts->items[i].catalog;
-        for (size_t j = 0; j < part->inner_archives.count; j++) {
-            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &catalog->inner_archives,
-                                  part->inner_archives.items[j]),
-                      error);
-        }
-    }
-    return WM_STATUS_OK;
-}
-
 static wm_status read_data_files(wm_catalog *catalog, const char *folder, wm_dcp_index *index,
                                  wm_error *error)
 {
@@ -207,7 +194,11 @@ static wm_status read_data_files(wm_catalog *catalog, const char *folder, wm_dcp
         }
     }
     TRY(wm_parts_read(catalog, folder, parts.items, count, find_records, records, error));
-    TRY(gather_archives(catalog, &parts, error));
+    for (size_t i = 0; i < count; i++) {
+        const wm_catalog *part = &parts.items[i].catalog;
+        TRY_ALLOC(VECTOR_APPEND(catalog->arena, &catalog->inner_archives, &part->inner_archives),
+                  error);
+    }
     return wm_gather_ranks(catalog, folder, &parts, error);
 }
 

@@ -3,23 +3,14 @@
 #include "open/finish.h"
 #include "scheme/scheme.h"
 
-static wm_status add_all(wm_arena *arena, wm_strings *all, const wm_strings *more, wm_error *error)
-{
-    for (size_t i = 0; i < more->count; i++) {
-        TRY_ALLOC(VECTOR_PUSH(arena, all, more->items[i]), error);
-    }
-    return WM_STATUS_OK;
-}
-
 static wm_status add_files_and_metadata(wm_catalog *whole, const wm_component *component,
                                         wm_error *error)
 {
     wm_arena *arena = whole->arena;
     const wm_catalog *part = &component->model.catalog;
-    TRY(add_all(arena, &whole->files, &part->files, error));
-    for (size_t i = 0; i < part->sources.count; i++) {
-        TRY_ALLOC(VECTOR_PUSH(arena, &whole->sources, part->sources.items[i]), error);
-    }
+    TRY_ALLOC(VECTOR_APPEND(arena, &whole->files, &part->files) &&
+                  VECTOR_APPEND(arena, &whole->sources, &part->sources),
+              error);
     /* Name the component, since components have files and tensors of the same names. */
     for (size_t i = 0; i < part->diagnostics.count; i++) {
         wm_diagnostic added = part->diagnostics.items[i];
@@ -105,7 +96,6 @@ wm_status wm_join_pipeline(wm_model *model, const char **root, wm_error *error)
     wm_diagnostics added = model->catalog.diagnostics;
     model->catalog = chosen->model.catalog;
     model->catalog.settings = &model->settings;
-    TRY_ALLOC(wm_diagnostics_append(model->catalog.arena, &model->catalog.diagnostics, &added),
-              error);
+    TRY_ALLOC(VECTOR_APPEND(model->catalog.arena, &model->catalog.diagnostics, &added), error);
     return WM_STATUS_OK;
 }
