@@ -3,8 +3,6 @@
 
 #include <time.h>
 
-#include "base/vector.h"
-
 uint64_t wm_hash_new_key(void)
 {
     /* Address-space randomisation and the clock: unknown to whoever made the file. */
@@ -74,4 +72,11 @@ size_t wm_name_set_add(wm_name_set *set, wm_arena *arena, wm_text name)
 size_t wm_name_set_find(const wm_name_set *set, wm_text name)
 {
     return wm_table_find(&set->table, name, wm_hash(set->key, name));
+}
+
+bool wm_strings_add_once(wm_arena *arena, wm_strings *strings, wm_name_set *seen, wm_text name)
+{
+    size_t known = seen->count;
+    return wm_name_set_put(seen, arena, name) &&
+           (seen->count == known || VECTOR_PUSH(arena, strings, seen->items[known].data));
 }

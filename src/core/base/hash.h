@@ -3,10 +3,10 @@
 #ifndef WM_BASE_HASH_H
 #define WM_BASE_HASH_H
 
-#include "base/arena.h"
 #include "base/bytes.h"
 #include "base/checked.h"
 #include "base/text.h"
+#include "base/vector.h"
 
 uint64_t wm_hash_new_key(void);
 
@@ -97,5 +97,49 @@ typedef struct wm_name_set {
 /* The number of `name`, which is added if new; WM_TABLE_ABSENT when memory runs out. */
 size_t wm_name_set_add(wm_name_set *set, wm_arena *arena, wm_text name);
 size_t wm_name_set_find(const wm_name_set *set, wm_text name);
+
+static inline bool wm_name_set_has(const wm_name_set *set, wm_text name)
+{
+    return wm_name_set_find(set, name) != WM_TABLE_ABSENT;
+}
+
+/* Adds a name whose number is not needed. False when memory runs out. */
+static inline bool wm_name_set_put(wm_name_set *set, wm_arena *arena, wm_text name)
+{
+    return wm_name_set_add(set, arena, name) != WM_TABLE_ABSENT;
+}
+
+/* Adds a name to `seen`, and to `strings` if it was new. False when memory runs out. */
+bool wm_strings_add_once(wm_arena *arena, wm_strings *strings, wm_name_set *seen, wm_text name);
+
+/* A set of names, and a vector with an item for each. Zero is an empty map. A used one must not
+ * move, and a pointer to an item is valid until the next is added. */
+#define NAME_MAP(type)                                        \
+    struct {                                                  \
+        wm_name_set names;                                    \
+        type *items; /* NOLINT(bugprone-macro-parentheses) */ \
+        size_t count;                                         \
+        size_t capacity;                                      \
+        size_t latest; /* the number that MAP_ADD found */    \
+    }
+
+/* Points to the name's item. The last argument is its value if the name is new. NULL when memory
+ * runs out. */
+#define MAP_ADD(arena, map, name, ...)                                                  \
+    ((map)->latest = wm_name_set_add(&(map)->names, arena, name),                       \
+     (map)->latest < (map)->count ||                                                    \
+             ((map)->latest != WM_TABLE_ABSENT && VECTOR_PUSH(arena, map, __VA_ARGS__)) \
+         ? &(map)->items[(map)->latest]                                                 \
+         : NULL)
+
+/* Points to the name's item, or is NULL. */
+#define MAP_FIND(map, name)                                       \
+    wm_map_item((map)->items, (map)->count, sizeof *(map)->items, \
+                wm_name_set_find(&(map)->names, name))
+
+static inline void *wm_map_item(void *items, size_t count, size_t item_size, size_t number)
+{
+    return number < count ? (uint8_t *)items + number * item_size : NULL;
+}
 
 #endif

@@ -34,10 +34,7 @@ typedef struct anchor {
     extent size;
 } anchor;
 
-typedef struct anchor_table {
-    wm_name_set names;
-    VECTOR(anchor) nodes; /* in the order of the names */
-} anchor_table;
+typedef NAME_MAP(anchor) anchor_table;
 
 typedef struct parser {
     const char *at;
@@ -387,14 +384,9 @@ static wm_status close_node(parser *self, const node *opened, wm_value *value)
     if (!opened->anchor.size) {
         return WM_STATUS_OK;
     }
-    anchor_table *anchors = self->anchors;
-    size_t number = wm_name_set_add(&anchors->names, self->arena, opened->anchor);
-    TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
-    if (number < anchors->nodes.count) {
-        anchors->nodes.items[number] = entry;
-    } else {
-        TRY_ALLOC(VECTOR_PUSH(self->arena, &anchors->nodes, entry), self->error);
-    }
+    anchor *named = MAP_ADD(self->arena, self->anchors, opened->anchor, entry);
+    TRY_ALLOC(named, self->error);
+    *named = entry;
     return WM_STATUS_OK;
 }
 
@@ -402,11 +394,10 @@ static wm_status close_node(parser *self, const node *opened, wm_value *value)
 static wm_status read_alias(parser *self, wm_value *value)
 {
     wm_text name = {self->at + 1, name_length(self->at) - 1};
-    size_t number = wm_name_set_find(&self->anchors->names, name);
-    if (number >= self->anchors->nodes.count) {
+    const anchor *entry = MAP_FIND(self->anchors, name);
+    if (!entry) {
         return refuse(self, "an alias with no anchor before it");
     }
-    const anchor *entry = &self->anchors->nodes.items[number];
     *value = entry->value;
     self->at = name.data + name.size;
     self->values += entry->size.values;

@@ -169,12 +169,11 @@ static wm_status read_entry(wm_zip *zip, wm_cursor *in, wm_error *error)
         }
     }
     /* Of two members with one name the later counts, as when an archive has been appended to. */
-    size_t number = wm_name_set_add(&zip->names, zip->arena, (wm_text){name, name_size});
-    zip->has_repeats = zip->has_repeats || number < zip->members.count;
-    TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                  (number < zip->members.count || VECTOR_PUSH(zip->arena, &zip->members, member)),
-              error);
-    zip->members.items[number] = member;
+    size_t known = zip->members.count;
+    wm_zip_member *kept = MAP_ADD(zip->arena, &zip->members, ((wm_text){name, name_size}), member);
+    TRY_ALLOC(kept, error);
+    *kept = member;
+    zip->has_repeats = zip->has_repeats || zip->members.count == known;
     return WM_STATUS_OK;
 }
 
@@ -191,7 +190,7 @@ static int compare_offsets(const void *left, const void *right, const void *cont
 static wm_status count_gap(wm_zip *zip, const wm_zip_member *member, uint64_t next, wm_error *error)
 {
     uint64_t end = member->header_offset + LOCAL_BYTES + member->stored_size;
-    uint64_t name_size = zip->names.items[member - zip->members.items].size;
+    uint64_t name_size = zip->members.names.items[member - zip->members.items].size;
     uint64_t padding = zip->source->is_remote ? LONGEST_EXTRA : TYPICAL_EXTRA;
     if (next <= end + name_size + padding + LONGEST_DESCRIPTOR) {
         return WM_STATUS_OK;
@@ -314,7 +313,7 @@ wm_status wm_zip_open(wm_zip *zip, size_t member, wm_source **source, wm_error *
     if (entry->encrypted || (entry->method != STORED && entry->method != DEFLATED)) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s holds %.200s %s. Unpack the archive, and open the folder.",
-                    zip->source->name, zip->names.items[member].data,
+                    zip->source->name, zip->members.names.items[member].data,
                     entry->encrypted ? "encrypted" : "compressed by a method other than deflate");
     }
     if (entry->method == STORED && entry->size != entry->stored_size) {

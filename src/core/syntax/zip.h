@@ -21,8 +21,7 @@ typedef struct wm_zip_member {
 typedef struct wm_zip {
     wm_source *source;
     wm_arena *arena;
-    wm_name_set names;             /* with forward slashes */
-    VECTOR(wm_zip_member) members; /* numbered as the names are */
+    NAME_MAP(wm_zip_member) members; /* their names have forward slashes */
     wm_inflate_pool *pool;
     bool has_repeats;     /* of a name */
     uint64_t stray_bytes; /* that belong to no member and no record */

@@ -219,8 +219,7 @@ wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, c
                                   ? wm_arena_format(arena, "%.*s%s", (int)numbered.before.size,
                                                     candidate, numbered.after)
                                   : suffix;
-            TRY_ALLOC(set && wm_name_set_add(&sets, arena, wm_text_of(set)) != WM_TABLE_ABSENT,
-                      error);
+            TRY_ALLOC(set && wm_name_set_put(&sets, arena, wm_text_of(set)), error);
             if (sets.count == known) {
                 continue;
             }

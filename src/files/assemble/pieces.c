@@ -19,8 +19,7 @@ typedef struct joining {
     wm_catalog *catalog;
     const char *place;
     wm_arena scratch;
-    wm_name_set names;
-    VECTOR(group) groups; /* indexed like `names` */
+    NAME_MAP(group) groups;
     wm_strings lacking;
     wm_replicas replicas;
     wm_error *error;
@@ -171,12 +170,8 @@ static wm_status make_empty(const joining *self, const wm_piece *piece, const in
 static const wm_tensor *find_tied(const joining *self, const group *parts)
 {
     const wm_tensor *first = parts->box_count ? parts->boxes[0].tensor->tied_to : NULL;
-    size_t number = first ? wm_name_set_find(&self->names, wm_tensor_text(first)) : WM_TABLE_ABSENT;
-    if (number >= self->groups.count) {
-        return NULL;
-    }
-    const group *other = &self->groups.items[number];
-    if (!other->joined || other->box_count != parts->box_count) {
+    const group *other = first ? MAP_FIND(&self->groups, wm_tensor_text(first)) : NULL;
+    if (!other || !other->joined || other->box_count != parts->box_count) {
         return NULL;
     }
     for (size_t i = 0; i < parts->box_count; i++) {
@@ -228,13 +223,8 @@ static wm_status join(joining *self, const wm_pieces *pieces)
 {
     for (size_t i = 0; i < pieces->count; i++) {
         const wm_piece *piece = &pieces->items[i];
-        size_t number = wm_name_set_add(&self->names, &self->scratch, wm_text_of(piece->name));
-        TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                      (number < self->groups.count ||
-                       VECTOR_PUSH(&self->scratch, &self->groups, (group){0})),
-                  self->error);
-        TRY_ALLOC(VECTOR_PUSH(&self->scratch, &self->groups.items[number].pieces, piece),
-                  self->error);
+        group *parts = MAP_ADD(&self->scratch, &self->groups, wm_text_of(piece->name), (group){0});
+        TRY_ALLOC(parts && VECTOR_PUSH(&self->scratch, &parts->pieces, piece), self->error);
     }
     for (size_t i = 0; i < self->groups.count; i++) {
         TRY(join_group(self, &self->groups.items[i]));

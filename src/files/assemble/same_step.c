@@ -45,8 +45,7 @@ typedef struct counter {
 wm_status wm_check_step_counters(wm_catalog *catalog, const wm_parts *parts, wm_error *error)
 {
     wm_arena *arena = catalog->arena;
-    wm_name_set names = {0};
-    VECTOR(counter) counters = {0}; /* indexed like `names` */
+    NAME_MAP(counter) counters = {0};
     for (size_t i = 0; i < parts->count; i++) {
         const wm_catalog *part = &parts->items[i].catalog;
         for (size_t j = 0; j < part->metadata.count; j++) {
@@ -55,11 +54,8 @@ wm_status wm_check_step_counters(wm_catalog *catalog, const wm_parts *parts, wm_
                 continue;
             }
             counter own = {wm_value_float(&member->value), part->files.items[0]};
-            size_t number = wm_name_set_add(&names, arena, wm_text_of(member->key));
-            TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                          (number < counters.count || VECTOR_PUSH(arena, &counters, own)),
-                      error);
-            const counter *first = &counters.items[number];
+            const counter *first = MAP_ADD(arena, &counters, wm_text_of(member->key), own);
+            TRY_ALLOC(first, error);
             if (first->value != own.value) {
                 const char *what = wm_arena_format(arena, "%s (%.15g and %.15g)", member->key,
                                                    first->value, own.value);

@@ -172,9 +172,7 @@ static const char *replacement_set(const wm_folder *folder, const wm_index *inde
             continue;
         }
         const char *member = wm_folder_complete_set(folder, parts->items[i].name);
-        return member && wm_name_set_find(&index->files, wm_text_of(member)) == WM_TABLE_ABSENT
-                   ? member
-                   : NULL;
+        return member && !wm_name_set_has(&index->files, wm_text_of(member)) ? member : NULL;
     }
     return NULL;
 }

@@ -201,11 +201,11 @@ static wm_status add_stored(const joining *self, const wm_tensor *stored, bool i
 static size_t find_parameter(const joining *self, wm_text name)
 {
     size_t position = wm_catalog_position(&self->parameters, name);
-    size_t alias = wm_name_set_find(&self->model->aliases, name);
-    if (position != WM_TABLE_ABSENT || alias == WM_TABLE_ABSENT) {
+    const char **original = MAP_FIND(&self->model->aliases, name);
+    if (position != WM_TABLE_ABSENT || !original) {
         return position;
     }
-    return wm_catalog_position(&self->parameters, wm_text_of(self->model->originals.items[alias]));
+    return wm_catalog_position(&self->parameters, wm_text_of(*original));
 }
 
 static wm_status add_module(joining *self, const wm_tensor **added)
@@ -216,7 +216,7 @@ static wm_status add_module(joining *self, const wm_tensor **added)
         const wm_tensor *stored = model->module.items[i];
         wm_text name = wm_tensor_text(stored);
         size_t position = find_parameter(self, name);
-        bool is_buffer = wm_name_set_find(&model->buffers, name) != WM_TABLE_ABSENT;
+        bool is_buffer = wm_name_set_has(&model->buffers, name);
         if (position != WM_TABLE_ABSENT) {
             TRY(add_joined(self, position, name, added));
         } else if (self->files->is_stage_3 && !is_buffer && !stored->bytes) {
@@ -244,7 +244,7 @@ static wm_status add_the_rest(joining *self, const wm_tensor **added)
     }
     TRY(wm_catalog_index(self->catalog, self->error));
     for (size_t i = 0; i < self->model->aliases.count; i++) {
-        wm_text alias = self->model->aliases.items[i];
+        wm_text alias = self->model->aliases.names.items[i];
         size_t position = find_parameter(self, alias);
         if (position != WM_TABLE_ABSENT && !wm_catalog_find(self->catalog, alias)) {
             TRY(add_joined(self, position, alias, added));

@@ -79,11 +79,8 @@ wm_status wm_catalog_add_globals(wm_catalog *catalog, const wm_strings *globals,
                                  wm_error *error)
 {
     for (size_t i = 0; i < globals->count; i++) {
-        size_t number = wm_name_set_add(seen, catalog->arena, wm_text_of(globals->items[i]));
-        TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                      (number < catalog->globals.count ||
-                       VECTOR_PUSH(catalog->arena, &catalog->globals, globals->items[i])),
-                  error);
+        wm_text name = wm_text_of(globals->items[i]);
+        TRY_ALLOC(wm_strings_add_once(catalog->arena, &catalog->globals, seen, name), error);
     }
     return WM_STATUS_OK;
 }

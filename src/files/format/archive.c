@@ -29,9 +29,9 @@ static const struct {
 
 static wm_status refuse_unread(const wm_zip *zip, wm_error *error)
 {
-    for (size_t i = 0; i < zip->names.count; i++) {
+    for (size_t i = 0; i < zip->members.count; i++) {
         for (size_t j = 0; j < COUNT_OF(unread); j++) {
-            if (wm_glob_matches(unread[j].member, zip->names.items[i].data)) {
+            if (wm_glob_matches(unread[j].member, zip->members.names.items[i].data)) {
                 return FAIL(error, WM_ERR_UNSUPPORTED, "%s %s", zip->source->name,
                             unread[j].message);
             }
@@ -45,9 +45,9 @@ static wm_status describe_members(wm_catalog *catalog, wm_zip *zip, const wm_tor
 {
     const wm_source *source = zip->source;
     const wm_text *pickle = NULL;
-    bool has_arrays = !zip->names.count;
-    for (size_t i = 0; i < zip->names.count; i++) {
-        const wm_text *name = &zip->names.items[i];
+    bool has_arrays = !zip->members.count;
+    for (size_t i = 0; i < zip->members.count; i++) {
+        const wm_text *name = &zip->members.names.items[i];
         has_arrays = has_arrays || wm_text_ends(*name, ".npy");
         if (!wm_text_is(*name, "data.pkl") && !wm_text_ends(*name, "/data.pkl")) {
             continue;
@@ -97,7 +97,7 @@ static wm_status report_unused_members(wm_catalog *catalog, const wm_zip *zip, w
     wm_ledger ledger = {.catalog = catalog, .place = file};
     for (size_t i = 0; i < zip->members.count; i++) {
         if (!zip->members.items[i].opened && zip->members.items[i].size) {
-            TRY(wm_ledger_enter(&ledger, zip->names.items[i].data, error));
+            TRY(wm_ledger_enter(&ledger, zip->members.names.items[i].data, error));
         }
     }
     /* torch's format markers, TorchScript's code, and what macOS adds to any archive. */

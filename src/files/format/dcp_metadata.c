@@ -19,8 +19,7 @@ typedef struct reading {
     const char *file;
     wm_arena scratch; /* the pickle takes many times the memory of what is kept of it */
     wm_builder key;
-    wm_name_set places;
-    wm_pickles place_values;
+    NAME_MAP(const wm_pickle *) places;
     uint64_t records_left;
     wm_error *error;
 } reading;
@@ -69,11 +68,7 @@ static wm_status list_places(reading *self, const wm_pickles *pairs)
             rank = 0;
         }
         TRY(make_key(self, name, start, rank, &key));
-        size_t number = wm_name_set_add(&self->places, &self->scratch, key);
-        TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                      (number < self->place_values.count ||
-                       VECTOR_PUSH(&self->scratch, &self->place_values, pairs->items[i + 1])),
-                  self->error);
+        TRY_ALLOC(MAP_ADD(&self->scratch, &self->places, key, pairs->items[i + 1]), self->error);
     }
     return WM_STATUS_OK;
 }
@@ -83,11 +78,11 @@ static wm_status find_place(reading *self, wm_dcp_record *record)
     const wm_piece *piece = &record->piece;
     wm_text key;
     TRY(make_key(self, piece->name, piece->start, piece->rank, &key));
-    size_t number = wm_name_set_find(&self->places, key);
-    if (number >= self->place_values.count) {
+    const wm_pickle **found = MAP_FIND(&self->places, key);
+    if (!found) {
         return WM_STATUS_OK;
     }
-    const wm_pickle *place = self->place_values.items[number];
+    const wm_pickle *place = *found;
     const char *path;
     TRY(read_name(self, wm_pickle_field(place, "relative_path"), &path));
     if (!wm_path_stays_inside(path) ||

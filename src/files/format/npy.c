@@ -159,8 +159,8 @@ const wm_format wm_npy_format = {"npy", bid, describe, 0};
 wm_status wm_describe_npz(wm_catalog *catalog, wm_zip *zip, wm_error *error)
 {
     catalog->format = "npz";
-    for (size_t i = 0; i < zip->names.count; i++) {
-        wm_text name = zip->names.items[i];
+    for (size_t i = 0; i < zip->members.count; i++) {
+        wm_text name = zip->members.names.items[i];
         if (!wm_text_ends(name, ".npy") || wm_text_starts(name, "__MACOSX/")) {
             continue;
         }

@@ -19,8 +19,7 @@ typedef struct wm_onnx {
     wm_cursor in;
     uint64_t held_bytes; /* of names and decoded values */
     uint64_t entries;    /* tensors, nodes and metadata */
-    wm_name_set locations;
-    VECTOR(wm_onnx_file) files; /* indexed like `locations` */
+    NAME_MAP(wm_onnx_file) files;
     wm_strings texts;           /* the names of the tensors of strings */
     const wm_tensor *undecoded; /* the first of a type that has no dtype */
 } wm_onnx;

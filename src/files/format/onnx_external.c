@@ -26,15 +26,11 @@ wm_status wm_onnx_defer(wm_onnx *self, const char *location)
                     "%s keeps %.200s in the file %.200s. Open it by its path instead.",
                     self->source->name, entry.tensor->name, location);
     }
-    size_t number = wm_name_set_add(&self->locations, catalog->arena, wm_text_of(location));
-    TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
-    if (number == self->files.count) {
-        TRY(wm_catalog_limit(catalog, WM_LIMIT_FILES, number + 1, self->source->name, self->error));
-        TRY_ALLOC(VECTOR_PUSH(catalog->arena, &self->files, (wm_onnx_file){.name = location}),
-                  self->error);
-    }
-    TRY_ALLOC(VECTOR_PUSH(catalog->arena, &self->files.items[number].entries, entry), self->error);
-    return WM_STATUS_OK;
+    wm_onnx_file *file = MAP_ADD(catalog->arena, &self->files, wm_text_of(location),
+                                 (wm_onnx_file){.name = location});
+    TRY_ALLOC(file && VECTOR_PUSH(catalog->arena, &file->entries, entry), self->error);
+    return wm_catalog_limit(catalog, WM_LIMIT_FILES, self->files.count, self->source->name,
+                            self->error);
 }
 
 typedef struct opening {

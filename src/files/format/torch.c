@@ -55,7 +55,8 @@ static wm_status open_member(const wm_torch *torch, container *from, const char 
     TRY_ALLOC(!path.failed, torch->error);
     *source = NULL;
     if (from->zip) {
-        size_t member = wm_name_set_find(&from->zip->names, (wm_text){path.items, path.count});
+        size_t member =
+            wm_name_set_find(&from->zip->members.names, (wm_text){path.items, path.count});
         return member == WM_TABLE_ABSENT ? WM_STATUS_OK
                                          : wm_zip_open(from->zip, member, source, torch->error);
     }
@@ -87,7 +88,8 @@ static wm_status read_object(wm_torch *torch, container *from, wm_source *pickle
     TRY(wm_torch_list_storages(torch));
     for (size_t i = 0; i < torch->storages.count; i++) {
         wm_torch_storage *storage = &torch->storages.items[i];
-        TRY(open_member(torch, from, folder, torch->storage_keys.items[i].data, &storage->source));
+        TRY(open_member(torch, from, folder, torch->storages.names.items[i].data,
+                        &storage->source));
         storage->is_whole_source = storage->source != NULL;
     }
     return read_values(torch, root, prefix);
@@ -155,10 +157,7 @@ static wm_status place_storages(wm_torch *torch, wm_source *source, const wm_pic
 {
     for (size_t i = 0; wm_pickle_item(keys, i); i++) {
         const char *key = wm_pickle_text(wm_pickle_item(keys, i), WM_PICKLE_STRING);
-        size_t number =
-            key ? wm_name_set_find(&torch->storage_keys, wm_text_of(key)) : WM_TABLE_ABSENT;
-        wm_torch_storage *storage =
-            number == WM_TABLE_ABSENT ? NULL : &torch->storages.items[number];
+        wm_torch_storage *storage = key ? MAP_FIND(&torch->storages, wm_text_of(key)) : NULL;
         if (!storage || storage->source || !wm_add(offset + 8, storage->bytes, &offset)) {
             return FAIL(torch->error, WM_ERR_FORMAT,
                         "%s has a damaged list of storages. Download it again.", torch->file);

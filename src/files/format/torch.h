@@ -25,12 +25,10 @@ typedef struct wm_torch {
     wm_error *error;
     bool big_endian;
     wm_unpickler unpickler;
-    wm_name_set storage_keys;
-    VECTOR(wm_torch_storage) storages; /* indexed like `storage_keys` */
-    wm_name_set views;                 /* each distinct storage, offset, dtype, shape and strides */
-    VECTOR(wm_tensor *) first_of_view;
-    wm_strings lost;     /* tensors whose storage is missing or short */
-    wm_strings dataless; /* tensors on the meta device */
+    NAME_MAP(wm_torch_storage) storages;
+    NAME_MAP(wm_tensor *) views; /* the first with each storage, offset, dtype, shape and strides */
+    wm_strings lost;             /* tensors whose storage is missing or short */
+    wm_strings dataless;         /* tensors on the meta device */
     wm_strings quantised;
     wm_strings sparse;
     wm_strings distributed;          /* one rank's shards, each with its class and whole shape */

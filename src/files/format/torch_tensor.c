@@ -118,10 +118,7 @@ wm_status wm_torch_list_storages(wm_torch *torch)
                 "%s describes its storage %.*s wrongly. The file is damaged: download it again.",
                 torch->file, TEXT_ARGS(*key));
         }
-        size_t number = wm_name_set_add(&torch->storage_keys, arena, *key);
-        TRY_ALLOC(number != WM_TABLE_ABSENT && (number < torch->storages.count ||
-                                                VECTOR_PUSH(arena, &torch->storages, storage)),
-                  torch->error);
+        TRY_ALLOC(MAP_ADD(arena, &torch->storages, *key, storage), torch->error);
     }
     return WM_STATUS_OK;
 }
@@ -184,13 +181,10 @@ static bool is_set(const wm_pickle *flags, const char *name)
 
 wm_status wm_torch_tie(wm_torch *torch, wm_text key, wm_tensor *tensor)
 {
-    wm_arena *arena = torch->catalog->arena;
-    size_t number = wm_name_set_add(&torch->views, arena, key);
-    TRY_ALLOC(number != WM_TABLE_ABSENT, torch->error);
-    if (number < torch->first_of_view.count) {
-        tensor->tied_to = torch->first_of_view.items[number];
-    } else {
-        TRY_ALLOC(VECTOR_PUSH(arena, &torch->first_of_view, tensor), torch->error);
+    wm_tensor **first = MAP_ADD(torch->catalog->arena, &torch->views, key, tensor);
+    TRY_ALLOC(first, torch->error);
+    if (*first != tensor) {
+        tensor->tied_to = *first;
     }
     return WM_STATUS_OK;
 }
@@ -275,7 +269,7 @@ wm_status wm_torch_add_tensor(wm_torch *torch, wm_text name, const wm_pickle *ar
                              torch->error));
         type =
             wm_pickle_text(dtype ? dtype : wm_pickle_item(reference->as.id, 1), WM_PICKLE_GLOBAL);
-        view.storage = wm_name_set_find(&torch->storage_keys, *key);
+        view.storage = wm_name_set_find(&torch->storages.names, *key);
         view.dtype = (uint64_t)wm_torch_dtype(type);
         view.negated = (is_set(flags, "neg") ? 3U : 0U) ^ (is_set(flags, "conj") ? 2U : 0U);
         view.rank = shape->as.items.count;

@@ -106,7 +106,7 @@ static wm_status read_shapes(reading *self, const wm_pickle *shapes, const char 
         const char *name = name_of(pairs->items[i]);
         wm_zero_parameter parameter = {.group = self->model->groups};
         int64_t shape[WM_RANK_MAX];
-        if (!name || wm_name_set_find(&self->parameters, wm_text_of(name)) != WM_TABLE_ABSENT ||
+        if (!name || wm_name_set_has(&self->parameters, wm_text_of(name)) ||
             !wm_torch_size(pairs->items[i + 1], shape, &parameter.rank) ||
             !wm_shape_count(shape, parameter.rank, &parameter.values)) {
             return fail_field(self, field);
@@ -169,21 +169,17 @@ static wm_status read_names(const reading *self, const wm_pickle *root)
         if (!name) {
             return fail_field(self, "buffer_names");
         }
-        TRY_ALLOC(wm_name_set_add(&model->buffers, arena, wm_text_of(name)) != WM_TABLE_ABSENT,
-                  error);
+        TRY_ALLOC(wm_name_set_put(&model->buffers, arena, wm_text_of(name)), error);
     }
     const wm_pickles *shared = wm_pickle_pairs(wm_pickle_field(root, "shared_params"));
     for (size_t i = 0; shared && i < shared->count; i += 2) {
         const char *alias = name_of(shared->items[i]);
         const char *original = name_of(shared->items[i + 1]);
-        if (!alias || !original ||
-            wm_name_set_find(&model->aliases, wm_text_of(alias)) != WM_TABLE_ABSENT) {
+        if (!alias || !original || wm_name_set_has(&model->aliases.names, wm_text_of(alias))) {
             return fail_field(self, "shared_params");
         }
         original = wm_arena_string(arena, original);
-        TRY_ALLOC(original && VECTOR_PUSH(arena, &model->originals, original) &&
-                      wm_name_set_add(&model->aliases, arena, wm_text_of(alias)) != WM_TABLE_ABSENT,
-                  error);
+        TRY_ALLOC(original && MAP_ADD(arena, &model->aliases, wm_text_of(alias), original), error);
     }
     return WM_STATUS_OK;
 }

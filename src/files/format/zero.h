@@ -25,8 +25,7 @@ typedef struct wm_zero_model {
     wm_zero_parameters frozen;
     wm_zero_tensors fragments; /* this rank's part of each frozen one, in stage 3 */
     wm_name_set buffers;
-    wm_name_set aliases;
-    wm_strings originals; /* of the aliases */
+    NAME_MAP(const char *) aliases; /* the original of each */
 } wm_zero_model;
 
 /* What an "optim_states.pt" says. */

@@ -24,6 +24,8 @@ typedef struct hub_file {
     const char *sha256; /* known only for LFS files */
 } hub_file;
 
+typedef NAME_MAP(hub_file) hub_files;
+
 typedef struct hub_store {
     wm_remote remote;
     wm_hub_address address;
@@ -31,8 +33,7 @@ typedef struct hub_store {
     const char *repository; /* as in URLs: prefixed by its kind, unless it is a model */
     const char *commit;
     const char *root; /* "hf://owner/name@commit/", with which every path begins */
-    wm_name_set files;
-    VECTOR(hub_file) file_info; /* indexed like `files` */
+    hub_files files;
     bool token_refused;
 } hub_store;
 
@@ -122,13 +123,12 @@ static wm_status open_file(const wm_store *store, wm_arena *arena, const char *p
 {
     hub_store *self = (hub_store *)store;
     const char *file = path + strlen(self->root);
-    size_t number = wm_name_set_find(&self->files, wm_text_of(file));
-    if (number == WM_TABLE_ABSENT) {
+    const hub_file *listed = MAP_FIND(&self->files, wm_text_of(file));
+    if (!listed) {
         return FAIL(error, WM_ERR_NOT_FOUND, "%s is not in the repository. Check the path.", path);
     }
     const char *cached = cached_path(self, arena, self->commit, file);
-    if (cached && !wm_file_source(arena, cached, source, NULL) &&
-        (*source)->size == self->file_info.items[number].size) {
+    if (cached && !wm_file_source(arena, cached, source, NULL) && (*source)->size == listed->size) {
         (*source)->path = wm_arena_string(arena, path);
         TRY_ALLOC((*source)->path, error);
         return WM_STATUS_OK;
@@ -157,15 +157,12 @@ static wm_status list_folder(const wm_store *store, wm_arena *arena, const char 
     wm_name_set seen = {0};
     TRY_ALLOC(prefix, error);
     for (size_t i = 0; i < self->files.count; i++) {
-        if (!wm_text_starts(self->files.items[i], prefix)) {
+        if (!wm_text_starts(self->files.names.items[i], prefix)) {
             continue;
         }
-        const char *name = self->files.items[i].data + strlen(prefix);
-        size_t known = seen.count;
-        TRY_ALLOC(wm_name_set_add(&seen, arena, (wm_text){name, strcspn(name, "/")}) !=
-                      WM_TABLE_ABSENT,
+        const char *name = self->files.names.items[i].data + strlen(prefix);
+        TRY_ALLOC(wm_strings_add_once(arena, names, &seen, (wm_text){name, strcspn(name, "/")}),
                   error);
-        TRY_ALLOC(seen.count == known || VECTOR_PUSH(arena, names, seen.items[known].data), error);
     }
     return WM_STATUS_OK;
 }
@@ -184,8 +181,8 @@ static wm_status folder_address(const wm_store *store, wm_arena *arena, const ch
 static const char *sha256_of(const wm_store *store, const char *path)
 {
     const hub_store *self = (const hub_store *)store;
-    size_t number = wm_name_set_find(&self->files, wm_text_of(path + strlen(self->root)));
-    return number == WM_TABLE_ABSENT ? NULL : self->file_info.items[number].sha256;
+    const hub_file *listed = MAP_FIND(&self->files, wm_text_of(path + strlen(self->root)));
+    return listed ? listed->sha256 : NULL;
 }
 
 static wm_status add_page(hub_store *self, const wm_locator *locator, wm_text body)
@@ -205,13 +202,9 @@ static wm_status add_page(hub_store *self, const wm_locator *locator, wm_text bo
         if (!type || strcmp(type, "file") != 0 || !path || !wm_path_stays_inside(path)) {
             continue;
         }
-        size_t number = wm_name_set_add(&self->files, locator->arena, wm_text_of(path));
         hub_file file = {wm_value_uint(wm_value_find(entry, "size")),
                          wm_value_string(wm_value_find(wm_value_find(entry, "lfs"), "oid"))};
-        TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                      (number < self->file_info.count ||
-                       VECTOR_PUSH(locator->arena, &self->file_info, file)),
-                  locator->error);
+        TRY_ALLOC(MAP_ADD(locator->arena, &self->files, wm_text_of(path), file), locator->error);
     }
     return WM_STATUS_OK;
 }
@@ -253,8 +246,7 @@ static wm_status list_files(hub_store *self, const wm_locator *locator, const ch
                                                  self->address.repository, revision)
                                : NULL;
     TRY_ALLOC(url, locator->error);
-    self->files = (wm_name_set){0};
-    self->file_info.count = 0;
+    self->files = (hub_files){0};
     for (uint64_t pages = 1; url; pages++) {
         wm_text body;
         TRY(wm_limit_check(locator->limits, WM_LIMIT_FILES, wm_max(pages, self->files.count),
@@ -298,7 +290,7 @@ static wm_status pin_and_list(hub_store *self, const wm_locator *locator, wm_htt
         /* A mirror may give the commit only with a file that exists. */
         TRY(list_files(self, locator, address->revision, reply));
         if (self->files.count) {
-            TRY(probe(self, locator, self->files.items[0].data, reply));
+            TRY(probe(self, locator, self->files.names.items[0].data, reply));
         }
     }
     if (!self->commit) {
@@ -342,8 +334,7 @@ static wm_status list_cached(hub_store *self, const wm_locator *locator, const c
     const char *path = wm_path_join(arena, snapshot, folder);
     TRY_ALLOC(path, locator->error);
     if (wm_os_kind_of(path) != WM_OS_FOLDER) {
-        TRY_ALLOC(wm_name_set_add(&self->files, arena, wm_text_of(folder)) != WM_TABLE_ABSENT,
-                  locator->error);
+        TRY_ALLOC(MAP_ADD(arena, &self->files, wm_text_of(folder), (hub_file){0}), locator->error);
         return WM_STATUS_OK;
     }
     if (depth < DEEPEST_FOLDER) {
@@ -369,9 +360,9 @@ static wm_status locate_in_cache(hub_store *self, const wm_locator *locator, wm_
     const char *snapshot = cached_path(self, locator->arena, self->home.commit, "");
     const char *file = self->address.path;
     TRY_ALLOC(snapshot, locator->error);
-    self->files = (wm_name_set){0};
+    self->files = (hub_files){0};
     TRY(list_cached(self, locator, snapshot, "", 0));
-    TRY(wm_choose_quant(locator, &self->address, &self->files, &file));
+    TRY(wm_choose_quant(locator, &self->address, &self->files.names, &file));
     *place =
         (wm_place){.store = wm_local_store(), .path = wm_path_join(locator->arena, snapshot, file)};
     TRY_ALLOC(place->path, locator->error);
@@ -415,7 +406,7 @@ static wm_status start_store(hub_store *self, const wm_locator *locator, wm_plac
     wm_arena *arena = locator->arena;
     wm_remote *remote = &self->remote;
     const char *file = self->address.path;
-    TRY(wm_choose_quant(locator, &self->address, &self->files, &file));
+    TRY(wm_choose_quant(locator, &self->address, &self->files.names, &file));
     self->root = wm_arena_format(arena, "hf://%s@%s/", self->repository, self->commit);
     place->path = self->root ? wm_path_join(arena, self->root, file) : NULL;
     const char *pinned = file_url(self, arena, self->commit, file);

@@ -43,7 +43,7 @@ static bool is_redundant(const snapshot_store *self, const char *name)
     if (wm_ends_with(name, ".index.json")) {
         return true;
     }
-    return wm_name_set_find(&self->files, wm_text_of("tokenizer.json")) != WM_TABLE_ABSENT &&
+    return wm_name_set_has(&self->files, wm_text_of("tokenizer.json")) &&
            wm_globs_match(GLOBS("vocab.*", "merges.txt", "*.model", "*.model.v*", "tekken.json"),
                           name);
 }
@@ -63,8 +63,7 @@ static wm_status check_absent(const wm_store *store, wm_arena *arena, const char
     const snapshot_store *self = (const snapshot_store *)store;
     const char *file = relative_to_folder(self, path);
     TRY(self->local->check_absent(self->local, arena, path, error));
-    if (!file || wm_name_set_find(&self->files, wm_text_of(file)) == WM_TABLE_ABSENT ||
-        is_redundant(self, file)) {
+    if (!file || !wm_name_set_has(&self->files, wm_text_of(file)) || is_redundant(self, file)) {
         return WM_STATUS_OK;
     }
     bool is_needed = is_essential(self, file);
@@ -156,7 +155,7 @@ static wm_status read_listing(snapshot_store *self, const char *path, const wm_l
         const char *file = wm_value_key(files, i);
         if (wm_starts_with(file, self->subfolder)) {
             wm_text below = wm_text_of(file + strlen(self->subfolder));
-            TRY_ALLOC(wm_name_set_add(&self->files, arena, below) != WM_TABLE_ABSENT, error);
+            TRY_ALLOC(wm_name_set_put(&self->files, arena, below), error);
         }
     }
     return WM_STATUS_OK;

@@ -15,10 +15,9 @@ typedef struct wm_grouping {
     const wm_value *config;
     const char *config_file; /* the one whose settings win */
     bool config_read;
-    bool has_layer_keys;     /* the config has settings under the names of layers */
-    bool warned;             /* warn once, since a problem in one layer is usually in all */
-    wm_name_set header_keys; /* an index of the metadata, made when a scheme needs one */
-    VECTOR(const wm_value *) header_values;
+    bool has_layer_keys;           /* the config has settings under the names of layers */
+    bool warned;                   /* warn once, since a problem in one layer is usually in all */
+    NAME_MAP(const char *) header; /* the metadata's strings, indexed when a scheme needs them */
     wm_builder name;
 } wm_grouping;
 

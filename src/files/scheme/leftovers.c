@@ -71,9 +71,7 @@ static wm_status list_modules(leftovers *self, const wm_catalog *catalog, wm_err
         } else if (is_narrow_weight(tensor)) {
             modules = &self->narrow;
         }
-        TRY_ALLOC(!modules || wm_name_set_add(modules, catalog->arena, module_of(tensor)) !=
-                                  WM_TABLE_ABSENT,
-                  error);
+        TRY_ALLOC(!modules || wm_name_set_put(modules, catalog->arena, module_of(tensor)), error);
     }
     return WM_STATUS_OK;
 }
@@ -84,8 +82,8 @@ static wm_ledger *ledger_for(leftovers *self, const wm_tensor *tensor, bool is_q
     if (tensor->flags & WM_TENSOR_DEQUANTISED) {
         return NULL;
     }
-    bool beside_decoded = wm_name_set_find(&self->decoded, module_of(tensor)) != WM_TABLE_ABSENT;
-    bool beside_narrow = wm_name_set_find(&self->narrow, module_of(tensor)) != WM_TABLE_ABSENT;
+    bool beside_decoded = wm_name_set_has(&self->decoded, module_of(tensor));
+    bool beside_narrow = wm_name_set_has(&self->narrow, module_of(tensor));
     if (wm_globs_match(quantised_names, tensor->name) ||
         ((beside_decoded || beside_narrow) &&
          wm_globs_match(scale_names, wm_last_segment(tensor->name)))) {

@@ -34,25 +34,20 @@ static wm_status read_description(parameter *self)
 {
     wm_grouping *grouping = self->grouping;
     const wm_members *header = wm_source_metadata(grouping->catalog);
-    if (!grouping->header_values.count) {
+    if (!grouping->header.count) {
         for (size_t i = 0; i < header->count; i++) {
-            size_t number = wm_name_set_add(&grouping->header_keys, grouping->arena,
-                                            wm_text_of(header->items[i].key));
-            TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                          (number < grouping->header_values.count ||
-                           VECTOR_PUSH(grouping->arena, &grouping->header_values,
-                                       &header->items[i].value)),
+            const wm_member *member = &header->items[i];
+            TRY_ALLOC(MAP_ADD(grouping->arena, &grouping->header, wm_text_of(member->key),
+                              wm_value_string(&member->value)),
                       grouping->error);
         }
     }
-    size_t number =
-        wm_name_set_find(&grouping->header_keys, wm_group_name(grouping, self->group, self->name));
-    const char *text =
-        number == WM_TABLE_ABSENT ? NULL : wm_value_string(grouping->header_values.items[number]);
-    if (!text) {
+    const char **text =
+        MAP_FIND(&grouping->header, wm_group_name(grouping, self->group, self->name));
+    if (!text || !*text) {
         return WM_STATUS_OK;
     }
-    return wm_json_read_text(wm_text_of(text), wm_catalog_title(grouping->catalog),
+    return wm_json_read_text(wm_text_of(*text), wm_catalog_title(grouping->catalog),
                              &grouping->catalog->settings->limits, grouping->arena,
                              &self->description, grouping->error);
 }

@@ -54,7 +54,7 @@ static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_chec
             wm_report_push(survey->report, &result->failures,
                            wm_report_format(survey->report,
                                             "%s fails the CRC of its member %s. Download it again.",
-                                            file->name, zip.names.items[i].data));
+                                            file->name, zip.members.names.items[i].data));
         }
         result->crcs++;
     }

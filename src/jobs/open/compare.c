@@ -47,22 +47,19 @@ static wm_status find_pairs(const wm_catalog *ours, const wm_catalog *theirs, pa
                             wm_error *error)
 {
     wm_arena *arena = theirs->arena;
-    wm_name_set names = {0};
-    /* Indexed like `names`; NULL for an ambiguous name. */
-    const wm_tensor **named = ARENA_ARRAY(arena, const wm_tensor *, theirs->entries.count);
-    TRY_ALLOC(named, error);
+    NAME_MAP(const wm_tensor *) named = {0}; /* NULL for an ambiguous name */
     for (size_t i = 0; i < theirs->entries.count; i++) {
         const wm_tensor *tensor = theirs->entries.items[i].tensor;
-        size_t known = names.count;
-        size_t number = wm_name_set_add(&names, arena, wm_text_of(common_name(tensor).text));
-        TRY_ALLOC(number != WM_TABLE_ABSENT, error);
-        named[number] = number == known ? tensor : NULL;
+        const wm_tensor **first =
+            MAP_ADD(arena, &named, wm_text_of(common_name(tensor).text), tensor);
+        TRY_ALLOC(first, error);
+        *first = *first == tensor ? tensor : NULL;
     }
     for (size_t i = 0; i < ours->entries.count; i++) {
         const wm_tensor *tensor = ours->entries.items[i].tensor;
-        size_t number = wm_name_set_find(&names, wm_text_of(common_name(tensor).text));
-        if (number != WM_TABLE_ABSENT && named[number] && are_comparable(tensor, named[number])) {
-            TRY_ALLOC(VECTOR_PUSH(arena, pairs, (pair){tensor, named[number]}), error);
+        const wm_tensor **other = MAP_FIND(&named, wm_text_of(common_name(tensor).text));
+        if (other && *other && are_comparable(tensor, *other)) {
+            TRY_ALLOC(VECTOR_PUSH(arena, pairs, (pair){tensor, *other}), error);
         }
     }
     return WM_STATUS_OK;

@@ -206,19 +206,16 @@ static wm_status read_data_files(wm_catalog *catalog, const char *folder, wm_dcp
 static wm_status compare_counters(wm_catalog *catalog, const wm_dcp_index *index, wm_error *error)
 {
     wm_replicas replicas = {.catalog = catalog};
-    wm_name_set names = {0};
-    VECTOR(const wm_piece *) firsts = {0}; /* indexed like `names` */
+    NAME_MAP(const wm_piece *) firsts = {0};
     for (size_t i = 0; i < index->records.count; i++) {
         const wm_piece *piece = &index->records.items[i].piece;
         if (piece->whole || !piece->tensor) {
             continue;
         }
-        size_t number = wm_name_set_add(&names, catalog->arena, wm_text_of(piece->name));
-        TRY_ALLOC(number != WM_TABLE_ABSENT, error);
-        if (number < firsts.count) {
-            TRY(wm_check_replica(&replicas, firsts.items[number], piece, error));
-        } else {
-            TRY_ALLOC(VECTOR_PUSH(catalog->arena, &firsts, piece), error);
+        const wm_piece **first = MAP_ADD(catalog->arena, &firsts, wm_text_of(piece->name), piece);
+        TRY_ALLOC(first, error);
+        if (*first != piece) {
+            TRY(wm_check_replica(&replicas, *first, piece, error));
         }
     }
     return WM_STATUS_OK;

@@ -56,11 +56,8 @@ static wm_status fail_no_root(wm_catalog *catalog, const char *root, wm_error *e
     wm_strings roots = {0};
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const char *name = catalog->entries.items[i].tensor->name;
-        size_t number = wm_name_set_add(&seen, catalog->arena, (wm_text){name, strcspn(name, ".")});
-        TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                      (number < roots.count ||
-                       VECTOR_PUSH(catalog->arena, &roots, seen.items[number].data)),
-                  error);
+        wm_text first = {name, strcspn(name, ".")};
+        TRY_ALLOC(wm_strings_add_once(catalog->arena, &roots, &seen, first), error);
     }
     return FAIL(error, WM_ERR_FORMAT, "%s has no tensor under '%s'. Its names begin with: %s",
                 wm_catalog_title(catalog), root, wm_format_names(&roots, 10).text);

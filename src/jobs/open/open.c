@@ -36,7 +36,7 @@ static wm_status try_index(const wm_catalog *catalog, const char *name, const ch
         return WM_STATUS_OK;
     }
     TRY(wm_index_read(catalog->settings, catalog->arena, source, false, index, error));
-    *found = wm_name_set_find(&index->files, wm_text_of(member)) != WM_TABLE_ABSENT;
+    *found = wm_name_set_has(&index->files, wm_text_of(member));
     return WM_STATUS_OK;
 }
 

@@ -112,12 +112,11 @@ static wm_status list_unused(const wm_catalog *catalog, const wm_folder *folder,
     wm_name_set used = {0};
     for (size_t i = 0; i < catalog->files.count; i++) {
         wm_text name = wm_text_of(wm_path_name(catalog->files.items[i]));
-        TRY_ALLOC(wm_name_set_add(&used, arena, name) != WM_TABLE_ABSENT, error);
+        TRY_ALLOC(wm_name_set_put(&used, arena, name), error);
     }
     for (size_t i = 0; i < folder->names.count; i++) {
         const char *name = folder->names.items[i];
-        if (!wm_is_index_name(name) &&
-            wm_name_set_find(&used, wm_text_of(name)) == WM_TABLE_ABSENT) {
+        if (!wm_is_index_name(name) && !wm_name_set_has(&used, wm_text_of(name))) {
             TRY_ALLOC(VECTOR_PUSH(arena, unused, name), error);
         }
     }

@@ -99,7 +99,7 @@ static wm_status find_doubtful(wm_catalog *catalog, const wm_parts *parts,
         bool counts = is_lacked[i % file_count] && !parts->items[i].status;
         for (size_t j = 0; counts && j < files[i].pieces.count; j++) {
             wm_text name = wm_text_of(files[i].pieces.items[j].name);
-            TRY_ALLOC(wm_name_set_add(doubtful, catalog->arena, name) != WM_TABLE_ABSENT, error);
+            TRY_ALLOC(wm_name_set_put(doubtful, catalog->arena, name), error);
         }
     }
     return WM_STATUS_OK;
