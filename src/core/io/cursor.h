@@ -6,6 +6,7 @@
 #define WM_IO_CURSOR_H
 
 #include "base/bytes.h"
+#include "base/limits.h"
 #include "io/source.h"
 
 /* This many zero bytes follow `end`, so a scanner may read a little past it. */
@@ -61,6 +62,23 @@ static inline bool wm_cursor_has(wm_cursor *cursor, size_t size)
 
 /* Records `status` if it is the first failure. True if there has been none. */
 bool wm_cursor_note(wm_cursor *cursor, wm_status status);
+
+/* The same for the check of a limit. */
+static inline bool wm_cursor_limit(wm_cursor *cursor, const wm_limits *limits, wm_limit_id id,
+                                   uint64_t amount)
+{
+    return wm_cursor_note(cursor,
+                          wm_limit_check(limits, id, amount, cursor->source->name, cursor->error));
+}
+
+/* Records a failure if an allocation gave NULL or false, and gives that result. */
+static inline bool wm_cursor_need(wm_cursor *cursor, bool allocated)
+{
+    if (!allocated) {
+        wm_cursor_note(cursor, FAIL_MEMORY(cursor->error));
+    }
+    return allocated;
+}
 
 /* For the following, running into the limit is a failure: the file is truncated. */
 

@@ -13,8 +13,7 @@ void wm_json_open(wm_json *json, wm_source *source, uint64_t start, uint64_t lim
 {
     *json = (wm_json){.limits = limits, .remedy = "The file is damaged: download it again."};
     wm_cursor_open_whole(&json->in, source, start, limit, error);
-    wm_cursor_note(&json->in, wm_limit_check(limits, WM_LIMIT_HEADER_BYTES, limit - start,
-                                             source->name, error));
+    wm_cursor_limit(&json->in, limits, WM_LIMIT_HEADER_BYTES, limit - start);
 }
 
 /* Carries on from a UTF-8 copy of the rest of the input. */
@@ -32,7 +31,7 @@ static void transcode_utf16(wm_json *json, bool big_endian)
         wm_builder_add(&text, encoded, wm_utf8_encode(pair ? pair : first, encoded));
     }
     wm_source *copy = wm_memory_source(&json->transcoded, in->source->name, text.items, text.count);
-    if (wm_cursor_note(in, copy && !text.failed ? WM_STATUS_OK : FAIL_MEMORY(in->error)) && copy) {
+    if (wm_cursor_need(in, copy && !text.failed) && !in->status) {
         wm_cursor_close(in);
         wm_cursor_open(in, copy, 0, copy->size, in->error);
     }
@@ -308,18 +307,11 @@ uint64_t wm_json_size_slowly(wm_json *json)
     return wm_value_uint(&value);
 }
 
-static void need(wm_json *json, bool allocated)
-{
-    if (!allocated) {
-        wm_cursor_note(&json->in, FAIL_MEMORY(json->in.error));
-    }
-}
-
 static wm_text keep(wm_json *json, wm_arena *arena, wm_text text)
 {
     if (arena) {
         text.data = wm_arena_copy(arena, text.data, text.size);
-        need(json, text.data);
+        wm_cursor_need(&json->in, text.data);
     }
     return text;
 }
@@ -341,20 +333,13 @@ static void read_scalar(wm_json *json, wm_value *value)
     }
 }
 
-static bool within(wm_json *json, wm_limit_id id, uint64_t amount)
-{
-    wm_cursor *in = &json->in;
-    return wm_cursor_note(in,
-                          wm_limit_check(json->limits, id, amount, in->source->name, in->error));
-}
-
 /* Without an arena, the value is checked and dropped. */
 static void read_value(wm_json *json, wm_arena *arena, wm_value *value, uint64_t depth)
 {
     *value = (wm_value){0};
     json->values_kept += arena != NULL;
-    if (!within(json, WM_LIMIT_NESTING, depth) ||
-        !within(json, WM_LIMIT_JSON_VALUES, json->values_kept)) {
+    if (!wm_cursor_limit(&json->in, json->limits, WM_LIMIT_NESTING, depth) ||
+        !wm_cursor_limit(&json->in, json->limits, WM_LIMIT_JSON_VALUES, json->values_kept)) {
         return;
     }
     char first = wm_json_peek(json);
@@ -365,7 +350,7 @@ static void read_value(wm_json *json, wm_arena *arena, wm_value *value, uint64_t
         while (wm_json_next_key(json, &text)) {
             wm_member member = {.key = keep(json, arena, text).data};
             read_value(json, arena, &member.value, depth + 1);
-            need(json, !arena || VECTOR_PUSH(arena, &members, member));
+            wm_cursor_need(&json->in, !arena || VECTOR_PUSH(arena, &members, member));
         }
         *value = wm_object_value(&members);
     } else if (first == '[') {
@@ -374,7 +359,7 @@ static void read_value(wm_json *json, wm_arena *arena, wm_value *value, uint64_t
         while (wm_json_next_item(json)) {
             wm_value item;
             read_value(json, arena, &item, depth + 1);
-            need(json, !arena || VECTOR_PUSH(arena, &items, item));
+            wm_cursor_need(&json->in, !arena || VECTOR_PUSH(arena, &items, item));
         }
         *value = (wm_value){.type = WM_VALUE_ARRAY, .count = items.count, .as.items = items.items};
     } else if (first == '"') {

@@ -30,10 +30,7 @@ static void fail(machine *self, const char *problem)
 
 static bool need(machine *self, bool allocated)
 {
-    if (!allocated) {
-        wm_cursor_note(self->in, FAIL_MEMORY(self->in->error));
-    }
-    return allocated;
+    return wm_cursor_need(self->in, allocated);
 }
 
 static void push(machine *self, wm_pickle *value)
@@ -170,9 +167,8 @@ static wm_text take_bytes(machine *self, uint64_t size)
     wm_cursor *in = self->in;
     const char *data = NULL;
     if (wm_cursor_expect(in, size, 1) &&
-        wm_cursor_note(in,
-                       wm_limit_check(self->shared->limits, WM_LIMIT_HEADER_BYTES,
-                                      wm_cursor_offset(in) + size, in->source->name, in->error))) {
+        wm_cursor_limit(in, self->shared->limits, WM_LIMIT_HEADER_BYTES,
+                        wm_cursor_offset(in) + size)) {
         data = wm_cursor_take(in, size);
     }
     return data ? (wm_text){data, (size_t)size} : (wm_text){"", 0};
@@ -346,8 +342,7 @@ static void push_persistent(machine *self)
 static void memo_put(machine *self, uint64_t index)
 {
     wm_cursor *in = self->in;
-    if (!wm_cursor_note(in, wm_limit_check(self->shared->limits, WM_LIMIT_PICKLE_STEPS, index,
-                                           in->source->name, in->error))) {
+    if (!wm_cursor_limit(in, self->shared->limits, WM_LIMIT_PICKLE_STEPS, index)) {
         return;
     }
     /* Indexes are handed out in order, but an optimised pickle may leave gaps. */
@@ -452,8 +447,7 @@ static void step(machine *self, uint8_t opcode)
 wm_status wm_unpickle(wm_unpickler *unpickler, wm_cursor *in, wm_pickle **value)
 {
     machine self = {.shared = unpickler, .arena = unpickler->arena, .in = in};
-    while (wm_cursor_note(in, wm_limit_check(unpickler->limits, WM_LIMIT_PICKLE_STEPS,
-                                             ++unpickler->steps, in->source->name, in->error))) {
+    while (wm_cursor_limit(in, unpickler->limits, WM_LIMIT_PICKLE_STEPS, ++unpickler->steps)) {
         uint8_t opcode = (uint8_t)wm_cursor_uint(in, 1);
         if (opcode == '.') {
             break;

@@ -235,8 +235,7 @@ wm_status wm_zip_read(wm_zip *zip, wm_arena *arena, wm_source *source, const wm_
     wm_cursor_open_whole(&in, source, start, start + size, error);
     while (wm_cursor_left(&in)) {
         wm_cursor_note(&in, read_entry(zip, &in, in.error));
-        wm_cursor_note(&in, wm_limit_check(limits, WM_LIMIT_TENSORS, zip->members.count,
-                                           source->name, in.error));
+        wm_cursor_limit(&in, limits, WM_LIMIT_TENSORS, zip->members.count);
     }
     TRY(wm_cursor_close(&in));
     return count_gaps(zip, start, error);

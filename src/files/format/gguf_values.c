@@ -21,17 +21,8 @@ static bool expect(wm_gguf_input *input, uint64_t count, size_t size)
 {
     wm_cursor *in = &input->in;
     return wm_cursor_expect(in, count, size) &&
-           wm_cursor_note(in, wm_limit_check(input->limits, WM_LIMIT_HEADER_BYTES,
-                                             wm_cursor_offset(in) + count * size, in->source->name,
-                                             in->error));
-}
-
-static bool need(wm_gguf_input *input, bool allocated)
-{
-    if (!allocated) {
-        wm_cursor_note(&input->in, FAIL_MEMORY(input->in.error));
-    }
-    return allocated;
+           wm_cursor_limit(in, input->limits, WM_LIMIT_HEADER_BYTES,
+                           wm_cursor_offset(in) + count * size);
 }
 
 wm_text wm_gguf_string(wm_gguf_input *input)
@@ -80,7 +71,7 @@ static void read_typed(wm_gguf_input *input, uint64_t type, uint64_t depth, wm_v
 static const wm_value *read_items(wm_gguf_input *input, uint64_t type, size_t count, uint64_t depth)
 {
     wm_value *items = ARENA_ARRAY(input->arena, wm_value, count);
-    for (size_t i = 0; need(input, items) && i < count && !input->in.status; i++) {
+    for (size_t i = 0; wm_cursor_need(&input->in, items) && i < count && !input->in.status; i++) {
         read_typed(input, type, depth, &items[i]);
     }
     return items;
@@ -116,8 +107,7 @@ static void read_array(wm_gguf_input *input, uint64_t depth, wm_value *value)
     wm_dtype dtype = wm_dtype_from_gguf_value(type);
     size_t least = dtype ? wm_dtypes[dtype].block_bytes : input->count_width;
     if (!expect(input, count, least) ||
-        !wm_cursor_note(in, wm_limit_check(input->limits, WM_LIMIT_NESTING, depth, in->source->name,
-                                           in->error))) {
+        !wm_cursor_limit(in, input->limits, WM_LIMIT_NESTING, depth)) {
         return;
     }
     *value = (wm_value){.type = WM_VALUE_ARRAY, .dtype = (uint8_t)dtype, .count = (size_t)count};
@@ -126,7 +116,8 @@ static void read_array(wm_gguf_input *input, uint64_t depth, wm_value *value)
         return;
     }
     lazy_array *lazy = ARENA_NEW(input->arena, lazy_array);
-    if (!need(input, lazy && wm_value_defer(value, input->arena, &lazy->lazy, read_lazy_items))) {
+    if (!wm_cursor_need(
+            in, lazy && wm_value_defer(value, input->arena, &lazy->lazy, read_lazy_items))) {
         return;
     }
     lazy->input = *input;
@@ -147,7 +138,7 @@ static void read_typed(wm_gguf_input *input, uint64_t type, uint64_t depth, wm_v
     if (type == WM_GGUF_STRING) {
         wm_text text = wm_gguf_string(input);
         text.data = wm_arena_copy(input->arena, text.data, text.size);
-        if (need(input, text.data)) {
+        if (wm_cursor_need(in, text.data)) {
             *value = wm_string_value(text);
         }
     } else if (type == WM_GGUF_ARRAY) {
