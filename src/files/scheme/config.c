@@ -70,7 +70,7 @@ static wm_status merge(wm_grouping *grouping, const wm_value *settings, const ch
 }
 
 /* The files may each have only some of the settings. Later members win. */
-static wm_status read_config(wm_grouping *grouping)
+wm_status wm_group_read_config(wm_grouping *grouping)
 {
     static const struct {
         const char *name;
@@ -80,6 +80,10 @@ static wm_status read_config(wm_grouping *grouping)
                      {"hf_quant_config.json", "quantization"},
                      {"quant_config.json", NULL},
                      {"quantize_config.json", NULL}};
+    if (grouping->config_read) {
+        return WM_STATUS_OK;
+    }
+    grouping->config_read = true;
     wm_members merged = {0};
     const wm_value *found;
     for (size_t i = 0; i < COUNT_OF(own_files); i++) {
@@ -100,21 +104,16 @@ static wm_status read_config(wm_grouping *grouping)
     return WM_STATUS_OK;
 }
 
-wm_status wm_group_setting(wm_grouping *grouping, const char *key, const wm_value **value)
+const wm_value *wm_group_setting(const wm_grouping *grouping, const char *key)
 {
-    if (!grouping->config_read) {
-        grouping->config_read = true;
-        TRY(read_config(grouping));
-    }
-    *value = wm_value_find(grouping->config, key);
-    return WM_STATUS_OK;
+    return wm_value_find(grouping->config, key);
 }
 
-wm_status wm_group_either_setting(wm_grouping *grouping, const char *key, const char *other_key,
-                                  const wm_value **value)
+const wm_value *wm_group_either_setting(const wm_grouping *grouping, const char *key,
+                                        const char *other_key)
 {
-    TRY(wm_group_setting(grouping, key, value));
-    return wm_value_type_of(*value) ? WM_STATUS_OK : wm_group_setting(grouping, other_key, value);
+    const wm_value *value = wm_group_setting(grouping, key);
+    return wm_value_type_of(value) ? value : wm_group_setting(grouping, other_key);
 }
 
 bool wm_has_string(const wm_value *object, const char *key, const char *word)
@@ -138,7 +137,7 @@ bool wm_is_by_modelopt(const wm_grouping *grouping)
 {
     /* Its hf_quant_config.json has no quant_method. */
     return wm_has_string(grouping->config, "quant_method", "modelopt") ||
-           wm_value_string(wm_value_find(grouping->config, "quant_algo"));
+           wm_value_string(wm_group_setting(grouping, "quant_algo"));
 }
 
 wm_status wm_config_declares_scheme(wm_grouping *grouping, bool *declares)
@@ -199,8 +198,7 @@ static bool all_transforms_are_fused(const wm_value *transforms)
 
 wm_status wm_check_quantisation_config(wm_grouping *grouping)
 {
-    const wm_value *named;
-    TRY(wm_group_setting(grouping, "quant_method", &named));
+    TRY(wm_group_read_config(grouping));
     const wm_value *config = grouping->config;
     if (!config) {
         return WM_STATUS_OK;
@@ -212,7 +210,7 @@ wm_status wm_check_quantisation_config(wm_grouping *grouping)
     const char *refusal = wm_arena_format(
         grouping->arena, "so its layers compute something that no plain weight gives. %s", remedy);
     TRY_ALLOC(file && refusal, error);
-    const char *method = wm_value_string(named);
+    const char *method = wm_value_string(wm_group_setting(grouping, "quant_method"));
     if (method && !is_known_method(method)) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s gives the quant_method '%.60s', which weightmap cannot dequantise. %s",

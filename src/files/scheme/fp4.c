@@ -22,40 +22,33 @@ static bool is_float_type(const wm_value *settings, bool otherwise)
     return type ? wm_starts_with(type, "mx_fp") || wm_starts_with(type, "nv_fp") : otherwise;
 }
 
-static wm_status check_packed(wm_grouping *grouping, const wm_group *group, bool *is_fp4)
+static bool is_packed_fp4(const wm_grouping *grouping, const wm_group *group)
 {
-    const wm_value *sets;
-    const wm_value *layers;
-    TRY(wm_group_setting(grouping, "config_groups", &sets));
-    TRY(wm_group_setting(grouping, "extra_config", &layers));
-    *is_fp4 = false;
+    const wm_value *sets = wm_group_setting(grouping, "config_groups");
+    const wm_value *layers = wm_group_setting(grouping, "extra_config");
+    bool is_fp4 = false;
     for (size_t i = 0; wm_value_key(sets, i); i++) {
         const wm_value *weights = wm_value_find(wm_value_item(sets, i, NULL), "weights");
-        *is_fp4 |= wm_has_string(weights, "type", "float") &&
-                   wm_value_int(wm_value_find(weights, "num_bits")) == 4;
+        is_fp4 |= wm_has_string(weights, "type", "float") &&
+                  wm_value_int(wm_value_find(weights, "num_bits")) == 4;
     }
-    *is_fp4 = is_float_type(grouping->config, *is_fp4);
+    is_fp4 = is_float_type(grouping->config, is_fp4);
     /* A key may be a regular expression, so any layer of integers could be this one. */
     for (size_t i = 0; wm_value_key(layers, i); i++) {
         const char *type =
             wm_value_string(wm_value_find(wm_value_item(layers, i, NULL), "data_type"));
-        *is_fp4 &= !type || !wm_starts_with(type, "mx_int");
+        is_fp4 &= !type || !wm_starts_with(type, "mx_int");
     }
-    const wm_value *own = wm_layer_setting(layers, group);
-    *is_fp4 = is_float_type(own, *is_fp4);
-    return WM_STATUS_OK;
+    return is_float_type(wm_layer_setting(layers, group), is_fp4);
 }
 
 /* For ComfyUI, ModelOpt may reorder the scales. It does not record that, but only such an export
  * has the config in its header. */
-static wm_status check_modelopt(wm_grouping *grouping, bool *is_fp4)
+static bool is_modelopt_fp4(const wm_grouping *grouping)
 {
-    const wm_value *method;
-    TRY(wm_group_setting(grouping, "quant_method", &method));
     wm_value header = wm_object_value(wm_source_metadata(grouping->catalog));
-    *is_fp4 = wm_is_by_modelopt(grouping) && !wm_value_find(&header, "quantization_config") &&
-              !wm_value_find(&header, "_quantization_metadata");
-    return WM_STATUS_OK;
+    return wm_is_by_modelopt(grouping) && !wm_value_find(&header, "quantization_config") &&
+           !wm_value_find(&header, "_quantization_metadata");
 }
 
 /* The global scale has one value, or one for each matrix of a stack, such as experts. */
@@ -92,12 +85,8 @@ wm_status wm_group_fp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     if (!is_packed && !global_scale && !(scales && scales->dtype == WM_DTYPE_U8)) {
         return WM_STATUS_OK;
     }
-    bool is_fp4;
-    if (is_packed) {
-        TRY(check_packed(grouping, group, &is_fp4));
-    } else {
-        TRY(check_modelopt(grouping, &is_fp4));
-    }
+    TRY(wm_group_read_config(grouping));
+    bool is_fp4 = is_packed ? is_packed_fp4(grouping, group) : is_modelopt_fp4(grouping);
     bool has_long_groups = !global_scale || (!is_packed && scales &&
                                              wm_has_row_groups(tensor, scales, LONG_GROUP / 2));
     int64_t size = has_long_groups ? LONG_GROUP : SHORT_GROUP;

@@ -8,12 +8,11 @@ static wm_status make_weight(wm_grouping *grouping, wm_group *group, const wm_te
 {
     wm_scale_layout found;
     wm_tensor *shaped;
-    const wm_value *semantics;
     TRY(wm_find_scale_layout(grouping, group, codes, scales, &found));
     TRY(wm_make_reinterpreted(grouping->arena, scales, wm_dtype_of_scales(scales), found.shape,
                               codes->rank, &shaped, grouping->error));
-    TRY(wm_group_setting(grouping, "weight_scale_semantics", &semantics));
-    const char *meaning = wm_value_string(semantics);
+    TRY(wm_group_read_config(grouping));
+    const char *meaning = wm_value_string(wm_group_setting(grouping, "weight_scale_semantics"));
     if (!meaning) {
         return wm_make_scaled(grouping->arena, codes, shaped, found.block, 0, &group->weight,
                               grouping->error);

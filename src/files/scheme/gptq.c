@@ -10,8 +10,8 @@ static bool is_width(uint64_t bits)
 
 static wm_status group_early(wm_grouping *grouping, wm_group *group, wm_packed *packed)
 {
-    const wm_value *bits;
-    TRY(wm_group_either_setting(grouping, "bits", "wbits", &bits));
+    TRY(wm_group_read_config(grouping));
+    const wm_value *bits = wm_group_either_setting(grouping, "bits", "wbits");
     int64_t outputs = packed->words->shape[1];
     packed->packing = WM_PACKING_GPTQ_EARLY;
     packed->bits = bits ? (unsigned)wm_min(wm_value_uint(bits), 32) : 4;
@@ -91,14 +91,10 @@ static bool read_padded_shapes(wm_packed *packed)
 
 static wm_status resolve_group_size(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
 {
-    const wm_value *bits;
-    const wm_value *size;
-    const wm_value *reordered;
-    const wm_value *overrides;
-    TRY(wm_group_either_setting(grouping, "bits", "w_bit", &bits));
-    TRY(wm_group_either_setting(grouping, "group_size", "q_group_size", &size));
-    TRY(wm_group_either_setting(grouping, "desc_act", "act_order", &reordered));
-    TRY(wm_group_either_setting(grouping, "dynamic", "extra_config", &overrides));
+    const wm_value *bits = wm_group_either_setting(grouping, "bits", "w_bit");
+    const wm_value *size = wm_group_either_setting(grouping, "group_size", "q_group_size");
+    const wm_value *reordered = wm_group_either_setting(grouping, "desc_act", "act_order");
+    const wm_value *overrides = wm_group_either_setting(grouping, "dynamic", "extra_config");
     int64_t groups = packed->scales->shape[0];
     packed->group_size = wm_value_int(size) > 0 ? wm_value_int(size) : packed->inputs;
     bool size_fits =
@@ -152,6 +148,7 @@ wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, w
     if (!grouping->result) {
         return WM_STATUS_OK;
     }
+    TRY(wm_group_read_config(grouping));
     TRY(wm_resolve_gptq_dialect(grouping, group, &packed));
     TRY(resolve_group_size(grouping, group, &packed));
     return wm_make_unpacked(grouping->arena, &packed, &group->weight, grouping->error);

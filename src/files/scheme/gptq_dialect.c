@@ -44,18 +44,12 @@ static wm_status fail_packing(const wm_grouping *grouping, const wm_group *group
         name);
 }
 
-/* Sets *format to NULL if the config has none. Early versions had it under "backend". */
-static wm_status find_autoround_format(wm_grouping *grouping, const char **format)
+/* NULL if the config has none. Early versions had it under "backend". */
+static const char *find_autoround_format(const wm_grouping *grouping)
 {
-    const wm_value *value;
-    TRY(wm_group_setting(grouping, "packing_format", &value));
-    *format = wm_value_string(value);
-    TRY(wm_group_setting(grouping, "backend", &value));
-    const char *backend = wm_value_string(value);
-    if (!*format && backend && wm_starts_with(backend, "auto_round")) {
-        *format = backend;
-    }
-    return WM_STATUS_OK;
+    const char *format = wm_value_string(wm_group_setting(grouping, "packing_format"));
+    const char *backend = wm_value_string(wm_group_setting(grouping, "backend"));
+    return !format && backend && wm_starts_with(backend, "auto_round") ? backend : format;
 }
 
 static wm_status resolve_autoround(const wm_grouping *grouping, const wm_group *group,
@@ -88,30 +82,23 @@ static bool read_gptqmodel_version(const wm_value *quantizer, uint64_t *major)
     return wm_parse_digits(&text, major);
 }
 
-static wm_status resolve_version_1(wm_grouping *grouping, wm_packed *packed)
+static void resolve_version_1(const wm_grouping *grouping, wm_packed *packed)
 {
-    const wm_value *meta;
-    const wm_value *pack_dtype;
-    TRY(wm_group_setting(grouping, "meta", &meta));
-    TRY(wm_group_setting(grouping, "pack_dtype", &pack_dtype));
+    const wm_value *quantizer = wm_value_find(wm_group_setting(grouping, "meta"), "quantizer");
     uint64_t major = GPTQMODEL_3_BIT_FIX;
     /* No other quantiser writes a pack_dtype. */
     bool by_gptqmodel =
-        read_gptqmodel_version(wm_value_find(meta, "quantizer"), &major) || pack_dtype;
+        read_gptqmodel_version(quantizer, &major) || wm_group_setting(grouping, "pack_dtype");
     if (by_gptqmodel && (packed->bits != 3 || major < GPTQMODEL_3_BIT_FIX)) {
         packed->packing = WM_PACKING_GPTQ_V2;
         packed->zero_addends = gptqmodel_addends[packed->bits];
     }
-    return WM_STATUS_OK;
 }
 
 static wm_status resolve_gptq(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
 {
-    const wm_value *value;
-    const wm_value *provider;
-    TRY(wm_group_either_setting(grouping, "checkpoint_format", "format", &value));
-    TRY(wm_group_setting(grouping, "provider", &provider));
-    const char *format = wm_value_string(value);
+    const char *format =
+        wm_value_string(wm_group_either_setting(grouping, "checkpoint_format", "format"));
     if (!grouping->config) {
         return wm_group_fail(
             grouping, group, WM_ERR_FORMAT,
@@ -124,7 +111,7 @@ static wm_status resolve_gptq(wm_grouping *grouping, const wm_group *group, wm_p
     }
     /* At these widths AutoRound writes a bit stream, and GPTQModel writes bit planes. */
     if (packed->bits > 4 && packed->bits < 8) {
-        const char *name = wm_value_string(provider);
+        const char *name = wm_value_string(wm_group_setting(grouping, "provider"));
         if (name && strcmp(name, "auto-round") == 0) {
             return WM_STATUS_OK;
         }
@@ -134,24 +121,22 @@ static wm_status resolve_gptq(wm_grouping *grouping, const wm_group *group, wm_p
     }
     if (is_version_2) {
         packed->packing = WM_PACKING_GPTQ_V2;
-        return WM_STATUS_OK;
+    } else {
+        resolve_version_1(grouping, packed);
     }
-    return resolve_version_1(grouping, packed);
+    return WM_STATUS_OK;
 }
 
 wm_status wm_resolve_gptq_dialect(wm_grouping *grouping, const wm_group *group, wm_packed *packed)
 {
-    const char *format;
-    TRY(find_autoround_format(grouping, &format));
+    const char *format = find_autoround_format(grouping);
     if (format) {
         return resolve_autoround(grouping, group, format, packed);
     }
     if (packed->packing != WM_PACKING_AWQ) {
         return resolve_gptq(grouping, group, packed);
     }
-    const wm_value *value;
-    TRY(wm_group_either_setting(grouping, "version", "format", &value));
-    format = wm_value_string(value);
+    format = wm_value_string(wm_group_either_setting(grouping, "version", "format"));
     if (format && !wm_equal_ignoring_case(format, "gemm")) {
         return fail_packing(grouping, group, format);
     }

@@ -55,37 +55,31 @@ static void try_row_group(search *self, const wm_value *settings)
 }
 
 /* compressed-tensors and ModelOpt describe each set of layers in config_groups. */
-static wm_status try_config_blocks(wm_grouping *grouping, search *self)
+static void try_config_blocks(const wm_grouping *grouping, search *self)
 {
-    const wm_value *sizes;
-    const wm_value *groups;
-    TRY(wm_group_setting(grouping, "weight_block_size", &sizes));
-    TRY(wm_group_setting(grouping, "config_groups", &groups));
-    try_block_pair(self, sizes);
+    const wm_value *groups = wm_group_setting(grouping, "config_groups");
+    try_block_pair(self, wm_group_setting(grouping, "weight_block_size"));
     /* Mistral's keys. */
-    const wm_value *rows = wm_value_find(grouping->config, "block_size_out");
+    const wm_value *rows = wm_group_setting(grouping, "block_size_out");
     if (rows) {
         try_block(self, wm_value_int(rows),
-                  wm_value_int(wm_value_find(grouping->config, "block_size_in")));
+                  wm_value_int(wm_group_setting(grouping, "block_size_in")));
     }
     for (size_t i = 0; wm_value_key(groups, i); i++) {
         const wm_value *weights = wm_value_find(wm_value_item(groups, i, NULL), "weights");
         try_block_pair(self, wm_value_find(weights, "block_structure"));
         try_row_group(self, weights);
     }
-    return WM_STATUS_OK;
 }
 
 /* AutoRound gives the length of a group within a row, for the model and for single layers. */
-static wm_status try_row_groups(wm_grouping *grouping, search *self)
+static void try_row_groups(const wm_grouping *grouping, search *self)
 {
-    const wm_value *layers;
-    TRY(wm_group_setting(grouping, "extra_config", &layers));
+    const wm_value *layers = wm_group_setting(grouping, "extra_config");
     try_row_group(self, grouping->config);
     for (size_t i = 0; wm_value_key(layers, i); i++) {
         try_row_group(self, wm_value_item(layers, i, NULL));
     }
-    return WM_STATUS_OK;
 }
 
 /* ModelOpt's square blocks have scales of shape [rows, 1, columns, 1]. */
@@ -101,13 +95,12 @@ static wm_status search_blocks(wm_grouping *grouping, const wm_tensor *scales, s
     } else if (scales->rank != self->weight->rank) {
         return WM_STATUS_OK;
     }
-    TRY(try_config_blocks(grouping, self));
+    TRY(wm_group_read_config(grouping));
+    try_config_blocks(grouping, self);
     if (scales->rank == self->weight->rank) {
-        return try_row_groups(grouping, self);
-    }
-    if (!self->has_candidates) {
-        const wm_value *stated;
-        TRY(wm_group_setting(grouping, "group_size", &stated));
+        try_row_groups(grouping, self);
+    } else if (!self->has_candidates) {
+        const wm_value *stated = wm_group_setting(grouping, "group_size");
         int64_t size = wm_value_int(stated) > 0 ? wm_value_int(stated) : MODELOPT_BLOCK;
         try_block(self, size, size);
     }

@@ -106,17 +106,19 @@ const char *wm_undecodable_remedy(const wm_catalog *catalog);
 
 /* ---- The quantisation config ---- */
 
-/* Sets *value to NULL if the setting, or the config, is absent. */
-wm_status wm_group_setting(wm_grouping *grouping, const char *key, const wm_value **value);
+/* Reads the config at the first call, since that may cost requests. What follows needs it. */
+wm_status wm_group_read_config(wm_grouping *grouping);
+/* NULL if the setting, or the config, is absent. */
+const wm_value *wm_group_setting(const wm_grouping *grouping, const char *key);
 /* The same, for a setting that goes by two names. */
-wm_status wm_group_either_setting(wm_grouping *grouping, const char *key, const char *other_key,
-                                  const wm_value **value);
+const wm_value *wm_group_either_setting(const wm_grouping *grouping, const char *key,
+                                        const char *other_key);
+bool wm_is_by_modelopt(const wm_grouping *grouping);
+
 /* Whether an object has this string under the key, ignoring case. */
 bool wm_has_string(const wm_value *object, const char *key, const char *word);
 /* The member of an object whose key is the group's stem, or NULL. */
 const wm_value *wm_layer_setting(const wm_value *object, const wm_group *group);
-/* Call wm_group_setting() first, which loads the config. */
-bool wm_is_by_modelopt(const wm_grouping *grouping);
 /* Whether the model's config.json says that it is quantised. */
 wm_status wm_config_declares_scheme(wm_grouping *grouping, bool *declares);
 /* Refuses an unknown quant_method, and reports unknown settings. */

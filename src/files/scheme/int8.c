@@ -52,8 +52,8 @@ wm_status wm_group_int8(wm_grouping *grouping, const wm_tensor *tensor, wm_group
     if (!scales) {
         return WM_STATUS_OK;
     }
-    const wm_value *sets;
-    TRY(wm_group_setting(grouping, "config_groups", &sets));
+    TRY(wm_group_read_config(grouping));
+    const wm_value *sets = wm_group_setting(grouping, "config_groups");
     if ((!sets && !wm_is_by_modelopt(grouping)) ||
         wm_dtypes[scales->dtype].class != WM_CLASS_FLOAT) {
         return wm_group_fail(

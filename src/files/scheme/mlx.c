@@ -95,8 +95,8 @@ wm_status wm_group_mlx(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
     if (!scales) {
         return WM_STATUS_OK;
     }
-    const wm_value *bits;
-    TRY(wm_group_setting(grouping, "bits", &bits));
+    TRY(wm_group_read_config(grouping));
+    const wm_value *bits = wm_group_setting(grouping, "bits");
     const wm_value *own = wm_layer_setting(grouping->config, group);
     mode kind;
     if (!bits || !read_mode(wm_value_key(own, 0) ? own : grouping->config, &kind) ||

@@ -11,21 +11,17 @@
 #include "tensor/packed.h"
 
 /* Zero unless the config says that this layer is INT4 without zero points. */
-static wm_status read_group_size(wm_grouping *grouping, const wm_group *group, int64_t *size)
+static int64_t read_group_size(const wm_grouping *grouping, const wm_group *group)
 {
-    const wm_value *layers;
-    TRY(wm_group_setting(grouping, "quantized_layers", &layers));
-    const wm_value *settings = wm_layer_setting(layers, group);
+    const wm_value *settings =
+        wm_layer_setting(wm_group_setting(grouping, "quantized_layers"), group);
     if (!settings) {
         settings = grouping->config;
     }
     bool is_int4 = wm_has_string(settings, "quant_algo", "W4A16_AWQ") ||
                    wm_has_string(settings, "quant_algo", "W4A8_AWQ");
-    *size = 0;
-    if (is_int4 && !wm_value_bool(wm_value_find(settings, "has_zero_point"))) {
-        *size = wm_value_int(wm_value_find(settings, "group_size"));
-    }
-    return WM_STATUS_OK;
+    bool has_zeros = wm_value_bool(wm_value_find(settings, "has_zero_point"));
+    return is_int4 && !has_zeros ? wm_value_int(wm_value_find(settings, "group_size")) : 0;
 }
 
 wm_status wm_group_modelopt_int4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
@@ -45,7 +41,8 @@ wm_status wm_group_modelopt_int4(wm_grouping *grouping, const wm_tensor *tensor,
                         .words = tensor,
                         .by_rows = true,
                         .scales = scales};
-    TRY(read_group_size(grouping, group, &packed.group_size));
+    TRY(wm_group_read_config(grouping));
+    packed.group_size = read_group_size(grouping, group);
     if (packed.group_size <= 0 ||
         wm_divide_up((uint64_t)packed.inputs, (uint64_t)packed.group_size) !=
             (uint64_t)scales->shape[1]) {
@@ -68,8 +65,7 @@ wm_status wm_fold_smoothing(wm_grouping *grouping, wm_group *group)
     if (!factors || !grouping->result) {
         return WM_STATUS_OK;
     }
-    const wm_value *method;
-    TRY(wm_group_setting(grouping, "quant_method", &method));
+    TRY(wm_group_read_config(grouping));
     if (!wm_is_by_modelopt(grouping)) {
         return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
                              "its pre_quant_scale is applied only with a config by ModelOpt. %s",

@@ -51,8 +51,8 @@ static bool fit(const wm_value *weights, wm_packed *packed)
 /* Leaves `packed` unchanged unless all entries that fit agree. */
 static wm_status choose_set(wm_grouping *grouping, wm_packed *packed)
 {
-    const wm_value *sets;
-    TRY(wm_group_setting(grouping, "config_groups", &sets));
+    TRY(wm_group_read_config(grouping));
+    const wm_value *sets = wm_group_setting(grouping, "config_groups");
     wm_packed chosen = *packed;
     for (size_t i = 0; wm_value_key(sets, i); i++) {
         wm_packed candidate = *packed;

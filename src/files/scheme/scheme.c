@@ -157,11 +157,10 @@ static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
     return WM_STATUS_OK;
 }
 
-/* Packed weights are stored as integers. */
-static bool has_integers(const wm_catalog *catalog)
+static bool has_dtype(const wm_catalog *catalog, bool (*is_wanted)(wm_dtype dtype))
 {
     for (size_t i = 0; i < catalog->entries.count; i++) {
-        if (wm_is_integer(catalog->entries.items[i].tensor->dtype)) {
+        if (is_wanted(catalog->entries.items[i].tensor->dtype)) {
             return true;
         }
     }
@@ -191,7 +190,8 @@ wm_status wm_resolve_schemes(wm_catalog *catalog, wm_error *error)
         return wm_fold_ggml_scales(catalog, &(bool){false}, error);
     }
     TRY(wm_note_rotation(catalog, error));
-    if (!has_integers(catalog)) {
+    /* Packed weights are stored as integers. */
+    if (!has_dtype(catalog, wm_is_integer)) {
         return WM_STATUS_OK;
     }
     wm_grouping grouping = grouping_of(catalog, error);
@@ -217,11 +217,7 @@ wm_status wm_require_usual_tensors(wm_catalog *draft, const wm_value *metadata, 
 
 wm_status wm_check_float_codes(const wm_catalog *catalog, wm_arena *arena, wm_error *error)
 {
-    bool has_narrow_floats = false;
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        has_narrow_floats |= wm_is_narrow_float(catalog->entries.items[i].tensor->dtype);
-    }
-    if (!has_narrow_floats) {
+    if (!has_dtype(catalog, wm_is_narrow_float)) {
         return WM_STATUS_OK;
     }
     wm_catalog view = wm_catalog_draft(catalog, arena);
