@@ -41,6 +41,16 @@
 /* Any URL in the message loses its password and its query. */
 void wm_error_set(wm_error *error, wm_status status, const char *format, ...) WM_PRINTF(3, 4);
 
+/* For a call that was given `problem`, so that its failure could be examined first: hands any
+ * failure on to `error`, and gives `status`. */
+static inline wm_status wm_pass_on(wm_status status, const wm_error *problem, wm_error *error)
+{
+    if (status) {
+        wm_error_set(error, status, "%s", problem->message);
+    }
+    return status;
+}
+
 /* Makes a message fit in a wm_error, cutting between words. */
 void wm_shorten_message(char *message);
 

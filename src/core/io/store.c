@@ -54,8 +54,5 @@ wm_status wm_store_open_if_there(const wm_store *store, wm_arena *arena, const c
     wm_error problem;
     *source = NULL;
     wm_status status = store->open(store, arena, path, source, &problem);
-    if (status && status != WM_ERR_NOT_FOUND) {
-        return FAIL(error, status, "%s", problem.message);
-    }
-    return WM_STATUS_OK;
+    return status == WM_ERR_NOT_FOUND ? WM_STATUS_OK : wm_pass_on(status, &problem, error);
 }

@@ -50,7 +50,7 @@ static wm_status describe_part(void *context, unsigned worker, uint64_t task, wm
     wm_error problem;
     part->status = read_file(self, (size_t)task, &catalog, &problem);
     if (part->status == WM_ERR_MEMORY || part->status == WM_ERR_CANCELLED) {
-        return FAIL(error, part->status, "%s", problem.message);
+        return wm_pass_on(part->status, &problem, error);
     }
     if (part->status) {
         part->problem = wm_arena_string(catalog.arena, problem.message);

@@ -195,7 +195,7 @@ wm_status wm_sidecar_list(const wm_settings *settings, wm_arena *arena, const ch
     wm_error attempt;
     wm_status status = store->list(store, arena, path, names, &attempt);
     if (status && status != WM_ERR_NOT_FOUND) {
-        return FAIL(error, status, "%s", attempt.message);
+        return wm_pass_on(status, &attempt, error);
     }
     TRY_ALLOC(wm_strings_sort(arena, names), error);
     return WM_STATUS_OK;

@@ -149,10 +149,7 @@ static wm_status note_uncounted(wm_catalog *catalog, wm_error *error)
                                        "more parameters than are shown: %s",
                                        problem.message);
         }
-        if (status) {
-            return FAIL(error, status, "%s", problem.message);
-        }
-        return WM_STATUS_OK;
+        return wm_pass_on(status, &problem, error);
     }
     return WM_STATUS_OK;
 }
@@ -321,8 +318,5 @@ wm_status wm_model_count_parameters(const wm_model *model, uint64_t *count, wm_e
     wm_status status = count_parameters(&grouping, count);
     wm_arena_free(&arena);
     *count -= wm_model_count_buffers(model);
-    if (status) {
-        wm_error_set(error, status, "%s", problem.message);
-    }
-    return wm_reword_error(status, error, model->owner.wording);
+    return wm_reword_error(wm_pass_on(status, &problem, error), error, model->owner.wording);
 }

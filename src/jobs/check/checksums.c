@@ -48,7 +48,7 @@ static wm_status check_archive(const wm_survey *survey, wm_source *file, wm_chec
                            survey->error));
         wm_status status = find_crc(survey, &zip, i, &crc, &problem);
         if (status && status != WM_ERR_FORMAT) {
-            return FAIL(survey->error, status, "%s", problem.message);
+            return wm_pass_on(status, &problem, survey->error);
         }
         if (status || crc != zip.members.items[i].crc) {
             wm_report_push(survey->report, &result->failures,

@@ -63,10 +63,7 @@ static wm_status map_names(comparing *self, bool *mapped)
         return WM_STATUS_OK;
     }
     *mapped = !status;
-    if (status) {
-        return FAIL(self->survey->error, status, "%s", problem.message);
-    }
-    return WM_STATUS_OK;
+    return wm_pass_on(status, &problem, self->survey->error);
 }
 
 static bool same_shape(const wm_tensor *a, const wm_tensor *b)

@@ -67,9 +67,7 @@ static wm_status check_values(verifying *self)
             wm_report_format(survey.report, "%s", problem.message));
         return WM_STATUS_OK;
     }
-    if (status) {
-        return FAIL(self->survey->error, status, "%s", problem.message);
-    }
+    TRY(wm_pass_on(status, &problem, self->survey->error));
     for (size_t i = 0; i < survey.count; i++) {
         const wm_tensor *tensor = survey.tensors[i];
         const wm_stats *stats = &self->table.stats[i];

@@ -65,7 +65,7 @@ static wm_status find_index(wm_catalog *catalog, const wm_folder *folder, const 
         wm_error problem;
         wm_status status = try_index(catalog, name, member, index, found, &problem);
         if (status == WM_ERR_MEMORY || status == WM_ERR_CANCELLED) {
-            return FAIL(error, status, "%s", problem.message);
+            return wm_pass_on(status, &problem, error);
         }
         if (status) {
             TRY(wm_catalog_diagnose(catalog, WM_CODE_MAYBE_INCOMPLETE, error,

@@ -43,7 +43,7 @@ static wm_status try_save(const wm_catalog *catalog, const wm_folder *folder, co
     result->problem.status = status;
     wm_arena_free(&scratch);
     if (status == WM_ERR_MEMORY || status == WM_ERR_CANCELLED) {
-        return FAIL(error, status, "%s", result->problem.message);
+        return wm_pass_on(status, &result->problem, error);
     }
     return WM_STATUS_OK;
 }

@@ -81,7 +81,7 @@ static wm_status open_weights(wm_component *component, const char *class_name, w
     wm_error problem;
     wm_status status = wm_folder_list(catalog, catalog->settings->folder, &folder, &problem);
     if (status && status != WM_ERR_NOT_FOUND) {
-        return FAIL(error, status, "%s", problem.message);
+        return wm_pass_on(status, &problem, error);
     }
     const wm_claimant *claim = wm_claim_of_folder(&folder);
     if (claim == &wm_onnx_claimant || claim == &wm_unread_claimant) {
@@ -120,7 +120,7 @@ static wm_status open_component(wm_catalog *catalog, wm_component *component,
     bool is_lacking = status == WM_ERR_INCOMPLETE ||
                       (status == WM_ERR_FORMAT && !wm_catalog_has_flag(catalog, WM_OPEN_STRICT));
     if (!is_lacking || !wm_catalog_has_flag(catalog, WM_OPEN_PARTIAL)) {
-        return FAIL(error, status, "%s", problem.message);
+        return wm_pass_on(status, &problem, error);
     }
     component->kind = WM_COMPONENT_MISSING;
     return wm_catalog_missing(catalog, error, "left out: %s", problem.message);
@@ -232,10 +232,7 @@ static wm_status open_claimed(wm_catalog *catalog, const wm_folder *folder, wm_e
         wm_error problem;
         status = open_pipeline(catalog, folder, &problem);
         if (status != WM_ERR_INCOMPLETE && status != WM_ERR_FORMAT) {
-            if (status) {
-                return FAIL(error, status, "%s", problem.message);
-            }
-            return WM_STATUS_OK;
+            return wm_pass_on(status, &problem, error);
         }
         *catalog = empty;
     }
