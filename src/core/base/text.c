@@ -166,6 +166,14 @@ bool wm_any_glob_matches(const char *const *globs, size_t count, const char *nam
     return false;
 }
 
+bool wm_globs_match(const char *const *globs, const char *name)
+{
+    while (globs && *globs && !wm_glob_matches(*globs, name)) {
+        globs++;
+    }
+    return globs && *globs;
+}
+
 wm_size_text wm_format_size(uint64_t bytes)
 {
     wm_size_text result;

@@ -80,6 +80,9 @@ int wm_natural_compare(wm_text a, wm_text b, size_t skip);
 
 bool wm_glob_matches(const char *glob, const char *name);
 bool wm_any_glob_matches(const char *const *globs, size_t count, const char *name);
+/* The same for globs that end with NULL, as GLOBS() makes them. They may be NULL. */
+bool wm_globs_match(const char *const *globs, const char *name);
+#define GLOBS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* "1.2 GiB", for messages. The struct lets it be used as an argument. */
 typedef struct wm_size_text {

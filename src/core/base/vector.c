@@ -127,3 +127,13 @@ bool wm_strings_contain(const wm_strings *strings, const char *string)
     }
     return false;
 }
+
+const char *wm_first_match(const wm_strings *names, const char *const *globs)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        if (wm_globs_match(globs, names->items[i])) {
+            return names->items[i];
+        }
+    }
+    return NULL;
+}

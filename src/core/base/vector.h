@@ -66,5 +66,7 @@ const char *wm_strings_summary(wm_arena *arena, const wm_strings *strings, size_
 /* Into natural order. False when memory runs out. */
 bool wm_strings_sort(wm_arena *arena, wm_strings *strings);
 bool wm_strings_contain(const wm_strings *strings, const char *string);
+/* The first of the names that matches, or NULL. The globs end with NULL. */
+const char *wm_first_match(const wm_strings *names, const char *const *globs);
 
 #endif

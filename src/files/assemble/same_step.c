@@ -1,7 +1,6 @@
 /* Files from two steps of one run have the same pieces. They can be told apart only by a step
  * counter, or by values that are replicated across ranks. */
 #include "assemble/distributed.h"
-#include "catalog/ledger.h"
 #include "tensor/equal.h"
 
 /* Replicas without a CRC have to be read, so only some are. */

@@ -6,7 +6,6 @@
  */
 #include "assemble/distributed.h"
 #include "assemble/zero_join.h"
-#include "catalog/ledger.h"
 
 #define SOLE_MODEL "mp_rank_00_model_states.pt"
 

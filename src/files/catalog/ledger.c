@@ -5,24 +5,6 @@ enum {
     MAX_LISTED = 6
 };
 
-bool wm_globs_match(const char *const *globs, const char *name)
-{
-    while (globs && *globs && !wm_glob_matches(*globs, name)) {
-        globs++;
-    }
-    return globs && *globs;
-}
-
-const char *wm_first_match(const wm_strings *names, const char *const *globs)
-{
-    for (size_t i = 0; i < names->count; i++) {
-        if (wm_globs_match(globs, names->items[i])) {
-            return names->items[i];
-        }
-    }
-    return NULL;
-}
-
 wm_status wm_ledger_enter(wm_ledger *ledger, const char *name, wm_error *error)
 {
     wm_arena *arena = ledger->catalog->arena;

@@ -14,8 +14,6 @@ typedef struct wm_ledger_rule {
     const char *words; // the end of the message
 } wm_ledger_rule;
 
-#define GLOBS(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 /* Set the first two fields and zero the rest. It must not be moved afterwards. */
 typedef struct wm_ledger {
     wm_catalog *catalog; /* provides the arena, and gets the diagnostics */
@@ -34,10 +32,5 @@ void wm_ledger_use(wm_ledger *ledger, const char *name);
 /* Gives one diagnostic for each rule that matches unused items. */
 wm_status wm_ledger_report_unused(const wm_ledger *ledger, const wm_ledger_rule *rules,
                                   wm_error *error);
-
-/* The globs end with NULL, and may be NULL. */
-bool wm_globs_match(const char *const *globs, const char *name);
-/* The first of the names that matches, or NULL. */
-const char *wm_first_match(const wm_strings *names, const char *const *globs);
 
 #endif

@@ -3,7 +3,6 @@
 #include "catalog/order.h"
 
 #include "base/checked.h"
-#include "catalog/ledger.h"
 
 typedef enum stage {
     NO_STAGE,

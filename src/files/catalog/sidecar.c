@@ -3,7 +3,6 @@
 
 #include <math.h>
 
-#include "catalog/ledger.h"
 #include "syntax/json.h"
 
 bool wm_is_vocabulary_file(const char *name)

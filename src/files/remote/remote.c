@@ -78,9 +78,9 @@ bool wm_looks_like_repository(wm_arena *arena, const char *location)
 bool wm_has_file_suffix(const char *path)
 {
     /* A dot alone tells nothing: folders have names such as Qwen2.5-0.5B. */
-    static const char *const globs[] = {"*.safetensors", "*.gguf", "*.json",   "*.bin", "*.pt",
-                                        "*.pth",         "*.ckpt", "*.np[yz]", "*.onnx"};
-    return wm_any_glob_matches(globs, COUNT_OF(globs), path);
+    return wm_globs_match(GLOBS("*.safetensors", "*.gguf", "*.json", "*.bin", "*.pt", "*.pth",
+                                "*.ckpt", "*.np[yz]", "*.onnx"),
+                          path);
 }
 
 static wm_status is_folder(const wm_store *store, const char *path, bool *answer, wm_error *error)

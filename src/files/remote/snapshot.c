@@ -5,7 +5,6 @@
  */
 #include "remote/snapshot.h"
 
-#include "catalog/ledger.h"
 #include "catalog/sidecar.h"
 #include "remote/hub_home.h"
 #include "syntax/json.h"

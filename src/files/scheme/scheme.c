@@ -2,7 +2,6 @@
 #include "scheme/scheme.h"
 
 #include "base/arguments.h"
-#include "catalog/ledger.h"
 #include "catalog/pipeline.h"
 #include "scheme/group.h"
 

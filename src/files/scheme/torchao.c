@@ -4,7 +4,6 @@
  *
  * where the zero points and the scales of the inputs are optional. The header has JSON under X.P,
  * with the tensor's class as "_type", and as "block_size" the values that one scale covers. */
-#include "catalog/ledger.h"
 #include "catalog/title.h"
 #include "scheme/group.h"
 #include "syntax/json.h"

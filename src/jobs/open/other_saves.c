@@ -2,7 +2,6 @@
 #include "open/other_saves.h"
 
 #include "assemble/distributed.h"
-#include "catalog/ledger.h"
 #include "catalog/sidecar.h"
 #include "open/claim.h"
 #include "open/compare.h"

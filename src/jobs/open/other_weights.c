@@ -1,6 +1,5 @@
 /* Claimants for folders that have none of the weight files that folder.c chooses from. An export
  * beside a model's own weights is ignored. */
-#include "catalog/ledger.h"
 #include "open/claim.h"
 #include "open/other_saves.h"
 

@@ -6,7 +6,6 @@
 #include "catalog/pipeline.h"
 
 #include "assemble/shards.h"
-#include "catalog/ledger.h"
 #include "catalog/sidecar.h"
 #include "open/claim.h"
 #include "open/other_saves.h"
@@ -93,10 +92,7 @@ static wm_status open_weights(wm_component *component, const char *class_name, w
         return wm_open_weight_files(catalog, &folder, error);
     }
     /* Any other class is taken for a model, unless it has a *_config.json and no config.json. */
-    bool has_settings = false;
-    for (size_t i = 0; i < folder.others.count; i++) {
-        has_settings |= wm_ends_with(folder.others.items[i], "_config.json");
-    }
+    bool has_settings = wm_first_match(&folder.others, GLOBS("*_config.json")) != NULL;
     if (!may_be_plain && (is_model || !has_settings)) {
         component->kind = WM_COMPONENT_MISSING;
     }
