@@ -115,6 +115,14 @@ wm_status wm_folder_open(const wm_catalog *catalog, const wm_folder *folder, con
     return store->open(store, catalog->arena, path, source, error);
 }
 
+wm_status wm_folder_describe(wm_catalog *catalog, const wm_folder *folder, const char *name,
+                             wm_error *error)
+{
+    wm_source *source;
+    TRY(wm_folder_open(catalog, folder, name, &source, error));
+    return wm_describe_file(catalog, source, error);
+}
+
 const char *wm_last_step(const wm_folder *folder, const char *prefix, uint64_t *step)
 {
     for (size_t i = folder->others.count; i-- > 0;) {

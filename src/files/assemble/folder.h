@@ -29,6 +29,9 @@ wm_status wm_folder_list(const wm_catalog *catalog, const char *path, wm_folder 
                          wm_error *error);
 wm_status wm_folder_open(const wm_catalog *catalog, const wm_folder *folder, const char *name,
                          wm_source **source, wm_error *error);
+/* Opens one file of the folder, and describes it into an empty catalog. */
+wm_status wm_folder_describe(wm_catalog *catalog, const wm_folder *folder, const char *name,
+                             wm_error *error);
 /* The name in the folder with the highest such step, or NULL. */
 const char *wm_last_step(const wm_folder *folder, const char *prefix, uint64_t *step);
 /* An index is ignored, since it describes the consolidated model. */

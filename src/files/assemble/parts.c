@@ -3,18 +3,6 @@
 
 #include "base/checked.h"
 #include "format/format.h"
-#include "os/parallel.h"
-
-/* Reading remote headers is bound by latency, not by the CPU. */
-enum {
-    REMOTE_THREADS = 32
-};
-
-/* Padded, so that threads do not share a cache line. */
-typedef struct own_arena {
-    wm_arena arena;
-    char padding[128];
-} own_arena;
 
 typedef struct describing {
     const wm_settings *settings;
@@ -23,7 +11,7 @@ typedef struct describing {
     size_t count;
     wm_part_reader read;
     void *context;
-    own_arena arenas[WM_THREADS_MAX];
+    wm_worker_arena arenas[WM_THREADS_MAX];
 } describing;
 
 static wm_status read_file(const describing *self, size_t part, wm_catalog *catalog,
@@ -70,14 +58,8 @@ wm_status wm_parts_read(wm_catalog *catalog, const char *folder, wm_part *parts,
                        .count = count,
                        .read = read,
                        .context = context};
-    unsigned threads = catalog->settings->options.threads;
-    threads =
-        wm_thread_count(!threads && catalog->settings->store->is_remote ? REMOTE_THREADS : threads);
-    wm_os_expect_files(count);
-    wm_status status = wm_parallel(count, threads, describe_part, &self, error);
-    for (size_t i = 0; i < threads; i++) {
-        wm_arena_adopt(catalog->arena, &self.arenas[i].arena);
-    }
+    wm_status status =
+        wm_open_in_parallel(catalog, count, describe_part, &self, self.arenas, error);
     for (size_t i = 0; i < count; i++) {
         parts[i].catalog.arena = catalog->arena;
     }
@@ -88,9 +70,7 @@ static wm_status describe_any(void *context, size_t part, wm_catalog *catalog, w
                               wm_error *error)
 {
     (void)context, (void)part;
-    wm_head head;
-    TRY(wm_read_head(source, &head, error));
-    return wm_describe(catalog, source, &head, error);
+    return wm_describe_file(catalog, source, error);
 }
 
 wm_status wm_parts_describe(wm_catalog *catalog, const char *folder, wm_part *parts, size_t count,
@@ -165,23 +145,15 @@ static wm_status gather_part(wm_catalog *catalog, const wm_catalog *part, wm_nam
     return WM_STATUS_OK;
 }
 
-static wm_status gather_globals(wm_catalog *catalog, const wm_parts *parts, wm_error *error)
-{
-    wm_name_set seen = {0};
-    for (size_t i = 0; i < parts->count; i++) {
-        TRY(wm_catalog_add_globals(catalog, &parts->items[i].catalog.globals, &seen, error));
-    }
-    return WM_STATUS_OK;
-}
-
 wm_status wm_parts_gather(wm_catalog *catalog, const char *folder, const wm_parts *parts,
                           uint64_t total_bytes, wm_error *error)
 {
     bool any_read = false;
+    wm_name_set globals = {0};
     for (size_t i = 0; i < parts->count; i++) {
         any_read = any_read || !parts->items[i].status;
+        TRY(wm_catalog_add_globals(catalog, &parts->items[i].catalog.globals, &globals, error));
     }
-    TRY(gather_globals(catalog, parts, error));
     wm_name_set keys = {0};
     for (size_t i = 0; i < parts->count; i++) {
         const wm_part *part = &parts->items[i];

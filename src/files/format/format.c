@@ -1,4 +1,4 @@
-/* The table of formats. The content decides, never the name. */
+/* The table of formats, and the opening of files. The content decides, never the name. */
 #include "format/format.h"
 
 #include "base/checked.h"
@@ -38,4 +38,29 @@ wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *hea
     TRY(wm_catalog_add_file(catalog, source, error));
     TRY(wm_inputs_mark(catalog->settings->owner->inputs, source->on_disk, WM_INPUT_TRUSTED, error));
     return format->describe(catalog, source, error);
+}
+
+wm_status wm_describe_file(wm_catalog *catalog, wm_source *source, wm_error *error)
+{
+    wm_head head;
+    TRY(wm_read_head(source, &head, error));
+    return wm_describe(catalog, source, &head, error);
+}
+
+wm_status wm_open_in_parallel(wm_catalog *catalog, size_t count, wm_task_fn open, void *context,
+                              wm_worker_arena *arenas, wm_error *error)
+{
+    /* Reading remote headers is bound by latency, not by the CPU. */
+    enum {
+        REMOTE_THREADS = 32
+    };
+    unsigned threads = catalog->settings->options.threads;
+    threads =
+        wm_thread_count(!threads && catalog->settings->store->is_remote ? REMOTE_THREADS : threads);
+    wm_os_expect_files(count);
+    wm_status status = wm_parallel(count, threads, open, context, error);
+    for (size_t i = 0; i < threads; i++) {
+        wm_arena_adopt(catalog->arena, &arenas[i].arena);
+    }
+    return status;
 }

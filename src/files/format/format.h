@@ -5,6 +5,7 @@
 #define WM_FORMAT_FORMAT_H
 
 #include "catalog/catalog.h"
+#include "os/parallel.h"
 
 /* How sure a reader is that a file or a folder is its own. The highest bid wins. */
 typedef enum wm_bid {
@@ -45,6 +46,19 @@ wm_status wm_read_head(wm_source *source, wm_head *head, wm_error *error);
 const wm_format *wm_format_of(const wm_source *source, const wm_head *head);
 /* Describes a file of any format into an empty catalog, or says what it is instead. */
 wm_status wm_describe(wm_catalog *catalog, wm_source *source, const wm_head *head, wm_error *error);
+/* The same, where the head has not been read. */
+wm_status wm_describe_file(wm_catalog *catalog, wm_source *source, wm_error *error);
+
+/* Padded, so that threads do not share a cache line. */
+typedef struct wm_worker_arena {
+    wm_arena arena;
+    char padding[128];
+} wm_worker_arena;
+
+/* Runs `count` tasks that each open a file of the catalog's store. A task allocates in
+ * arenas[worker], of which there are WM_THREADS_MAX. The catalog's arena then adopts them. */
+wm_status wm_open_in_parallel(wm_catalog *catalog, size_t count, wm_task_fn open, void *context,
+                              wm_worker_arena *arenas, wm_error *error);
 
 /* Describes a PyTorch archive that has been unpacked into a folder. */
 wm_status wm_describe_torch_folder(wm_catalog *catalog, const char *folder, wm_error *error);

@@ -1,11 +1,9 @@
 /* The files beside an ONNX model that hold its tensors' bytes, and nothing else. */
 #include "format/onnx.h"
-#include "os/parallel.h"
 
 enum {
     /* Writers pad to at most this, so that Windows can map each tensor. */
-    LARGEST_ALIGNMENT = 64 << 10,
-    REMOTE_THREADS = 32
+    LARGEST_ALIGNMENT = 64 << 10
 };
 
 wm_status wm_onnx_defer(wm_onnx *self, const char *location)
@@ -37,13 +35,13 @@ typedef struct opening {
     const wm_store *store;
     const char *folder;
     wm_onnx_file *files;
-    wm_arena arenas[WM_THREADS_MAX];
+    wm_worker_arena arenas[WM_THREADS_MAX];
 } opening;
 
 static wm_status open_one(void *context, unsigned worker, uint64_t task, wm_error *error)
 {
     opening *self = context;
-    wm_arena *arena = &self->arenas[worker];
+    wm_arena *arena = &self->arenas[worker].arena;
     const char *path = wm_path_join(arena, self->folder, self->files[task].name);
     TRY_ALLOC(path, error);
     return wm_store_open_if_there(self->store, arena, path, &self->files[task].source, error);
@@ -52,19 +50,12 @@ static wm_status open_one(void *context, unsigned worker, uint64_t task, wm_erro
 /* torch writes a file for each tensor, so remote ones are opened in parallel. */
 static wm_status open_all(wm_onnx *self)
 {
-    const wm_settings *settings = self->catalog->settings;
-    opening all = {.store = settings->store,
+    opening all = {.store = self->catalog->settings->store,
                    .folder = wm_path_folder(self->catalog->arena, wm_source_path(self->source)),
                    .files = self->files.items};
     TRY_ALLOC(all.folder, self->error);
-    unsigned threads = settings->options.threads;
-    threads = wm_thread_count(!threads && all.store->is_remote ? REMOTE_THREADS : threads);
-    wm_os_expect_files(self->files.count);
-    wm_status status = wm_parallel(self->files.count, threads, open_one, &all, self->error);
-    for (size_t i = 0; i < threads; i++) {
-        wm_arena_adopt(self->catalog->arena, &all.arenas[i]);
-    }
-    return status;
+    return wm_open_in_parallel(self->catalog, self->files.count, open_one, &all, all.arenas,
+                               self->error);
 }
 
 /* The catalog has this file's tensors alone. */

@@ -206,9 +206,7 @@ static wm_status open_memory(wm_catalog *catalog, const void *data, size_t size,
     REQUIRE(data || !size, "the data", error);
     wm_source *source = wm_memory_source(catalog->arena, "the model in memory", data, size);
     TRY_ALLOC(source, error);
-    wm_head head;
-    TRY(wm_read_head(source, &head, error));
-    return wm_describe(catalog, source, &head, error);
+    return wm_describe_file(catalog, source, error);
 }
 
 wm_status wm_model_open_in(const wm_store *store, const char *path, const wm_open_options *options,

@@ -73,11 +73,7 @@ static wm_status open_one_file(wm_catalog *catalog, const wm_folder *folder, con
         settings->store = wm_local_store();
     }
     catalog->settings = settings;
-    wm_source *source;
-    wm_head head;
-    TRY(wm_folder_open(catalog, folder, name, &source, error));
-    TRY(wm_read_head(source, &head, error));
-    return wm_describe(catalog, source, &head, error);
+    return wm_folder_describe(catalog, folder, name, error);
 }
 
 static bool in_one_set(const char *a, const char *b)

@@ -7,22 +7,6 @@ static const char *const onnx_names[] = {"*.onnx", NULL};
 static const char *const unread_names[] = {"*.msgpack", "*.h5", "*.hdf5", "*.keras", "*.pt2", NULL};
 static const char *const orbax_names[] = {"_METADATA", "_CHECKPOINT_METADATA", "*.ocdbt", NULL};
 
-static wm_status peek(const wm_catalog *catalog, const wm_folder *folder, const char *name,
-                      wm_source **source, wm_head *head, wm_error *error)
-{
-    TRY(wm_folder_open(catalog, folder, name, source, error));
-    return wm_read_head(*source, head, error);
-}
-
-static wm_status describe(wm_catalog *catalog, const wm_folder *folder, const char *name,
-                          wm_error *error)
-{
-    wm_source *source;
-    wm_head head;
-    TRY(peek(catalog, folder, name, &source, &head, error));
-    return wm_describe(catalog, source, &head, error);
-}
-
 /* External data is often called weights.bin, so such names are no sign of another model. */
 static wm_bid bid_onnx(const wm_folder *folder)
 {
@@ -42,7 +26,8 @@ static wm_status open_onnx(wm_catalog *catalog, const wm_folder *folder, wm_erro
     for (size_t i = 0; i < folder->names.count; i++) {
         wm_source *source;
         wm_head head;
-        TRY(peek(catalog, folder, folder->names.items[i], &source, &head, error));
+        TRY(wm_folder_open(catalog, folder, folder->names.items[i], &source, error));
+        TRY(wm_read_head(source, &head, error));
         const wm_format *format = wm_format_of(source, &head);
         if (format &&
             format->bid((wm_text){head.bytes, head.size}, source->size) > WM_BID_POSSIBLE) {
@@ -67,7 +52,7 @@ static wm_status open_onnx(wm_catalog *catalog, const wm_folder *folder, wm_erro
     if (!wm_strings_contain(&models.names, name)) {
         TRY(wm_folder_choose(catalog, &models, &name, error));
     }
-    TRY(describe(catalog, &models, name, error));
+    TRY(wm_folder_describe(catalog, &models, name, error));
     TRY_ALLOC(VECTOR_APPEND(catalog->arena, &models.names, &beside), error);
     return wm_note_unused_weights(catalog, &models, name, error);
 }
@@ -88,7 +73,7 @@ static wm_status open_unread(wm_catalog *catalog, const wm_folder *folder, wm_er
         return FAIL(error, WM_ERR_FORMAT, "%s is " WM_ORBAX_REFUSAL, folder->path);
     }
     /* The file's content identifies its format. */
-    return describe(catalog, folder, name, error);
+    return wm_folder_describe(catalog, folder, name, error);
 }
 
 const wm_claimant wm_unread_claimant = {NULL, bid_unread, open_unread};

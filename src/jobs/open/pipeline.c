@@ -179,10 +179,9 @@ static wm_status open_pipeline(wm_catalog *catalog, const wm_folder *folder, wm_
 {
     const wm_settings *settings = catalog->settings;
     wm_value *index = ARENA_NEW(catalog->arena, wm_value);
-    const char *path = wm_path_join(catalog->arena, settings->folder, WM_PIPELINE_INDEX);
     wm_source *source;
-    TRY_ALLOC(index && path, error);
-    TRY(settings->store->open(settings->store, catalog->arena, path, &source, error));
+    TRY_ALLOC(index, error);
+    TRY(wm_folder_open(catalog, folder, WM_PIPELINE_INDEX, &source, error));
     TRY(wm_json_read_file(source, &settings->limits, catalog->arena, index, error));
     /* An index of shards may have any name. */
     if (wm_value_find(index, "weight_map")) {
