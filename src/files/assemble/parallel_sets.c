@@ -195,8 +195,7 @@ wm_status wm_join_parallel_set(wm_catalog *catalog, const wm_folder *folder, con
             is_meta ? wm_arena_format(catalog->arena, "consolidated.%02" PRIu64 "%s", i, suffix)
             : i     ? wm_arena_format(catalog->arena, "%.*s.%" PRIu64, stem, name, i)
                     : wm_arena_copy(catalog->arena, name, (size_t)stem);
-        TRY_ALLOC(sibling && VECTOR_PUSH(catalog->arena, &self.parts, (wm_part){.name = sibling}),
-                  error);
+        TRY(wm_parts_add(catalog, &self.parts, sibling, error));
     }
     return join_parts(&self, folder->path);
 }

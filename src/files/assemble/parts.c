@@ -14,6 +14,12 @@ typedef struct describing {
     wm_worker_arena arenas[WM_THREADS_MAX];
 } describing;
 
+wm_status wm_parts_add(wm_catalog *catalog, wm_parts *parts, const char *name, wm_error *error)
+{
+    TRY_ALLOC(name && VECTOR_PUSH(catalog->arena, parts, (wm_part){.name = name}), error);
+    return WM_STATUS_OK;
+}
+
 static wm_status read_file(const describing *self, size_t part, wm_catalog *catalog,
                            wm_error *error)
 {

@@ -13,6 +13,9 @@ typedef struct wm_part {
 
 typedef VECTOR(wm_part) wm_parts;
 
+/* The name is not copied, and is NULL if memory ran out in making it. */
+wm_status wm_parts_add(wm_catalog *catalog, wm_parts *parts, const char *name, wm_error *error);
+
 /* A file that cannot be read is recorded in its part, and does not fail this call. */
 wm_status wm_parts_describe(wm_catalog *catalog, const char *folder, wm_part *parts, size_t count,
                             wm_error *error);

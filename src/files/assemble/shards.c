@@ -3,12 +3,6 @@
 
 #include "assemble/parts.h"
 
-static wm_status add_part(wm_catalog *catalog, wm_parts *parts, const char *name, wm_error *error)
-{
-    TRY_ALLOC(name && VECTOR_PUSH(catalog->arena, parts, (wm_part){.name = name}), error);
-    return WM_STATUS_OK;
-}
-
 wm_status wm_open_numbered(wm_catalog *catalog, const wm_folder *folder, const char *member,
                            wm_error *error)
 {
@@ -26,8 +20,8 @@ wm_status wm_open_numbered(wm_catalog *catalog, const wm_folder *folder, const c
     bool from_zero = numbered.number == 0;
     wm_parts parts = {0};
     for (uint64_t number = !from_zero; number <= numbered.total; number++) {
-        TRY(add_part(catalog, &parts, wm_numbered_sibling(catalog->arena, &numbered, number),
-                     error));
+        TRY(wm_parts_add(catalog, &parts, wm_numbered_sibling(catalog->arena, &numbered, number),
+                         error));
     }
     TRY(wm_parts_describe(catalog, folder->path, parts.items, parts.count, error));
 
@@ -187,7 +181,7 @@ wm_status wm_open_indexed(wm_catalog *catalog, const wm_folder *folder, const wm
     TRY_ALLOC(wm_strings_sort(catalog->arena, &names), error);
     wm_parts parts = {0};
     for (size_t i = 0; i < names.count; i++) {
-        TRY(add_part(catalog, &parts, names.items[i], error));
+        TRY(wm_parts_add(catalog, &parts, names.items[i], error));
     }
     TRY(wm_parts_describe(catalog, folder->path, parts.items, parts.count, error));
 

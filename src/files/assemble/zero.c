@@ -20,13 +20,6 @@ typedef struct opening {
     wm_error *error;
 } opening;
 
-static wm_status add_part(opening *self, const char *name)
-{
-    TRY_ALLOC(name && VECTOR_PUSH(self->catalog->arena, &self->parts, (wm_part){.name = name}),
-              self->error);
-    return WM_STATUS_OK;
-}
-
 static const char *name_for(const opening *self, const char *prefix, size_t rank, const char *kind)
 {
     return wm_arena_format(self->catalog->arena, "%szero_pp_rank_%zu_mp_rank_00_%s_states.pt",
@@ -83,7 +76,8 @@ static wm_status count_ranks(opening *self)
     self->files.models = ARENA_NEW(catalog->arena, wm_zero_model);
     self->model_count = 1;
     TRY_ALLOC(self->files.models, self->error);
-    TRY(add_part(self, has_sole_model ? SOLE_MODEL : name_for(self, "", 0, "model")));
+    const char *name = has_sole_model ? SOLE_MODEL : name_for(self, "", 0, "model");
+    TRY(wm_parts_add(catalog, &self->parts, name, self->error));
     TRY(read_parts(self, 0));
     if (self->parts.items[0].status) {
         return FAIL(self->error, WM_ERR_INCOMPLETE,
@@ -115,7 +109,7 @@ static wm_status find_prefix(const opening *self, const char **prefix)
 
 static wm_status read_other_files(opening *self)
 {
-    wm_arena *arena = self->catalog->arena;
+    wm_catalog *catalog = self->catalog;
     wm_zero_files *files = &self->files;
     bool has_optimizer = files->models->groups > 0;
     size_t first = 1;
@@ -123,19 +117,21 @@ static wm_status read_other_files(opening *self)
         /* Rank 0 is read again, into its place among the others. */
         first = self->parts.count = 0;
         self->model_count = self->ranks;
-        files->models = ARENA_ARRAY(arena, wm_zero_model, self->ranks);
+        files->models = ARENA_ARRAY(catalog->arena, wm_zero_model, self->ranks);
         TRY_ALLOC(files->models, self->error);
         for (size_t rank = 0; rank < self->ranks; rank++) {
-            TRY(add_part(self, name_for(self, "", rank, "model")));
+            TRY(wm_parts_add(catalog, &self->parts, name_for(self, "", rank, "model"),
+                             self->error));
         }
     }
     if (has_optimizer) {
         const char *prefix;
         TRY(find_prefix(self, &prefix));
-        files->optimizers = ARENA_ARRAY(arena, wm_zero_optimizer, self->ranks);
+        files->optimizers = ARENA_ARRAY(catalog->arena, wm_zero_optimizer, self->ranks);
         TRY_ALLOC(files->optimizers, self->error);
         for (size_t rank = 0; rank < self->ranks; rank++) {
-            TRY(add_part(self, name_for(self, prefix, rank, "optim")));
+            TRY(wm_parts_add(catalog, &self->parts, name_for(self, prefix, rank, "optim"),
+                             self->error));
         }
     }
     return read_parts(self, first);
