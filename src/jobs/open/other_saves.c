@@ -12,9 +12,14 @@ enum {
     MAX_TENSORS = 4096
 };
 
-/* Leaves the catalog without files if the name turns out to be no such save. */
-typedef wm_status (*save_opener)(wm_catalog *catalog, const wm_folder *folder, const char *name,
-                                 wm_error *error);
+/* A save in the folder. It is opened by its claimant, or else by its name, which leaves the catalog
+ * without files if that turns out to be no such save. */
+typedef struct save {
+    const char *name;
+    const wm_claimant *claimant;
+    wm_status (*open)(wm_catalog *catalog, const wm_folder *folder, const char *name,
+                      wm_error *error);
+} save;
 
 typedef struct trial {
     wm_comparison comparison;
@@ -23,8 +28,8 @@ typedef struct trial {
 } trial;
 
 /* A save that cannot be read is recorded in the trial, and does not fail this call. */
-static wm_status try_save(const wm_catalog *catalog, const wm_folder *folder, const char *name,
-                          save_opener open, size_t most, trial *result, wm_error *error)
+static wm_status try_save(const wm_catalog *catalog, const wm_folder *folder, const save *tried,
+                          size_t most, trial *result, wm_error *error)
 {
     const char *const allowed[] = {wm_codes[WM_CODE_UNKNOWN_RANKS].name};
     wm_settings settings = *catalog->settings;
@@ -34,7 +39,8 @@ static wm_status try_save(const wm_catalog *catalog, const wm_folder *folder, co
     wm_arena scratch = {0};
     wm_catalog other = {.settings = &settings, .arena = &scratch};
     *result = (trial){0};
-    wm_status status = open(&other, folder, name, &result->problem);
+    wm_status status = tried->claimant ? tried->claimant->open(&other, folder, &result->problem)
+                                       : tried->open(&other, folder, tried->name, &result->problem);
     if (!status) {
         status = wm_compare_weights(catalog, &other, most, &result->comparison, &result->problem);
     }
@@ -94,7 +100,8 @@ static wm_status are_same_weights(const wm_catalog *catalog, const wm_folder *fo
     *answer = catalog->settings->store->is_remote;
     /* Where the names differ, as Mistral's do, the final norm may be all that can be paired. */
     for (size_t i = count; i-- > 0 && !*answer && !result.comparison.differing;) {
-        TRY(try_save(catalog, folder, names[i], open_one_file, FEW_TENSORS, &result, error));
+        save file = {.name = names[i], .open = open_one_file};
+        TRY(try_save(catalog, folder, &file, FEW_TENSORS, &result, error));
         *answer = is_same(&result);
     }
     return WM_STATUS_OK;
@@ -170,27 +177,6 @@ static wm_status open_zero_step(wm_catalog *catalog, const wm_folder *folder, co
     return wm_open_zero(catalog, path, error);
 }
 
-static wm_status open_zero_files(wm_catalog *catalog, const wm_folder *folder, const char *name,
-                                 wm_error *error)
-{
-    (void)name;
-    return wm_zero_claimant.open(catalog, folder, error);
-}
-
-static wm_status open_accelerate(wm_catalog *catalog, const wm_folder *folder, const char *name,
-                                 wm_error *error)
-{
-    (void)name;
-    return wm_accelerate_claimant.open(catalog, folder, error);
-}
-
-static wm_status open_dcp(wm_catalog *catalog, const wm_folder *folder, const char *name,
-                          wm_error *error)
-{
-    (void)name;
-    return wm_dcp_claimant.open(catalog, folder, error);
-}
-
 static wm_status open_ranks(wm_catalog *catalog, const wm_folder *folder, const char *name,
                             wm_error *error)
 {
@@ -231,9 +217,10 @@ static wm_status refuse(const checking *self, const char *checkpoint, const char
         self->chosen, place, checkpoint, reason);
 }
 
-static wm_status check_against(const checking *self, const char *name, save_opener open)
+static wm_status check_against(const checking *self, const save *checkpoint)
 {
     wm_catalog *catalog = self->catalog;
+    const char *name = checkpoint->name;
     const wm_value *trainer_step;
     uint64_t step = 0;
     wm_parse_step(name, WM_ZERO_STEP_PREFIX, &step);
@@ -244,7 +231,7 @@ static wm_status check_against(const checking *self, const char *name, save_open
         return WM_STATUS_OK;
     }
     trial result;
-    TRY(try_save(catalog, self->folder, name, open, is_remote ? FEW_TENSORS : MAX_TENSORS, &result,
+    TRY(try_save(catalog, self->folder, checkpoint, is_remote ? FEW_TENSORS : MAX_TENSORS, &result,
                  self->error));
     if (result.comparison.differing) {
         const char *reason = wm_arena_format(catalog->arena, "they have other values of %s",
@@ -321,19 +308,17 @@ wm_status wm_check_for_newer(wm_catalog *catalog, const wm_folder *folder, const
     const char *zero_step;
     TRY(find_zero_step(&self, &zero_step));
     const char *rank_file = is_release_name(chosen) ? find_rank_file(&self) : NULL;
-    const struct {
-        const char *name;
-        save_opener open;
-    } checkpoints[] = {
-        {zero_step, open_zero_step},
-        {wm_first_match(&folder->all, GLOBS(WM_ZERO_RANK_FILES)), open_zero_files},
-        {wm_first_match(&folder->others, GLOBS(WM_ACCELERATE_FOLDER)), open_accelerate},
-        {find_dcp(folder), open_dcp},
-        {rank_file, open_ranks},
+    const save checkpoints[] = {
+        {zero_step, NULL, open_zero_step},
+        {wm_first_match(&folder->all, GLOBS(WM_ZERO_RANK_FILES)), &wm_zero_claimant, NULL},
+        {wm_first_match(&folder->others, GLOBS(WM_ACCELERATE_FOLDER)), &wm_accelerate_claimant,
+         NULL},
+        {find_dcp(folder), &wm_dcp_claimant, NULL},
+        {rank_file, NULL, open_ranks},
     };
     for (size_t i = 0; i < COUNT_OF(checkpoints); i++) {
         if (checkpoints[i].name) {
-            TRY(check_against(&self, checkpoints[i].name, checkpoints[i].open));
+            TRY(check_against(&self, &checkpoints[i]));
         }
     }
     return check_trainer_run(&self);
