@@ -493,15 +493,21 @@ bool wm_pickle_shape(const wm_pickle *value, int64_t *shape, size_t *rank)
     return true;
 }
 
-wm_pickle *wm_pickle_find(const wm_pickle *dict, const char *key)
+/* Searches the first `most` pairs, if there are any. */
+static wm_pickle *find_key(const wm_pickles *pairs, size_t most, const char *key)
 {
-    for (size_t i = 0; dict && dict->kind == WM_PICKLE_DICT && i < dict->as.items.count; i += 2) {
-        const char *name = wm_pickle_text(dict->as.items.items[i], WM_PICKLE_STRING);
+    for (size_t i = 0; pairs && i < pairs->count / 2 && i < most; i++) {
+        const char *name = wm_pickle_text(pairs->items[2 * i], WM_PICKLE_STRING);
         if (name && strcmp(name, key) == 0) {
-            return dict->as.items.items[i + 1];
+            return pairs->items[2 * i + 1];
         }
     }
     return NULL;
+}
+
+wm_pickle *wm_pickle_find(const wm_pickle *dict, const char *key)
+{
+    return dict && dict->kind == WM_PICKLE_DICT ? find_key(&dict->as.items, SIZE_MAX, key) : NULL;
 }
 
 const wm_pickles *wm_pickle_pairs(const wm_pickle *value)
@@ -536,13 +542,7 @@ wm_pickle *wm_pickle_field(const wm_pickle *record, const char *key)
         const wm_pickle *slots = wm_pickle_item(state, 1);
         pairs = wm_pickle_pairs(slots ? slots : state);
     }
-    for (size_t i = 0; pairs && i < pairs->count / 2 && i < MAX_FIELDS; i++) {
-        const char *name = wm_pickle_text(pairs->items[2 * i], WM_PICKLE_STRING);
-        if (name && strcmp(name, key) == 0) {
-            return pairs->items[2 * i + 1];
-        }
-    }
-    return NULL;
+    return find_key(pairs, MAX_FIELDS, key);
 }
 
 bool wm_pickle_count(const wm_pickle *value, uint64_t *count)

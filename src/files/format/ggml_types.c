@@ -24,19 +24,11 @@ static const uint8_t earlier[][9] = {
                         WM_DTYPE_Q5_0, WM_DTYPE_Q5_1, WM_DTYPE_Q8_0_V1},
 };
 
-static const uint8_t value_types[] = {WM_DTYPE_U8,
-                                      WM_DTYPE_I8,
-                                      WM_DTYPE_U16,
-                                      WM_DTYPE_I16,
-                                      WM_DTYPE_U32,
-                                      WM_DTYPE_I32,
-                                      WM_DTYPE_F32,
-                                      WM_DTYPE_BOOL,
-                                      0,
-                                      0,
-                                      WM_DTYPE_U64,
-                                      WM_DTYPE_I64,
-                                      WM_DTYPE_F64};
+static const uint8_t value_types[] = {
+    [0] = WM_DTYPE_U8,   [1] = WM_DTYPE_I8,   [2] = WM_DTYPE_U16,  [3] = WM_DTYPE_I16,
+    [4] = WM_DTYPE_U32,  [5] = WM_DTYPE_I32,  [6] = WM_DTYPE_F32,  [7] = WM_DTYPE_BOOL,
+    [10] = WM_DTYPE_U64, [11] = WM_DTYPE_I64, [12] = WM_DTYPE_F64,
+};
 
 wm_dtype wm_dtype_from_ggml(uint64_t number, wm_ggml_era era)
 {
