@@ -6,6 +6,7 @@
 #include "assemble/claimant.h"
 #include "assemble/parts.h"
 #include "format/pieces.h"
+#include "format/zero.h"
 
 #define WM_ACCELERATE_FOLDER "pytorch_model_fsdp_0"
 
@@ -82,5 +83,17 @@ wm_status wm_open_zero(wm_catalog *catalog, const char *folder, wm_error *error)
 /* The step's folder that the file "latest" names, or NULL if there is no such file. */
 wm_status wm_find_latest_step(const wm_catalog *catalog, const wm_folder *folder, const char **path,
                               wm_error *error);
+
+/* ---- ZeRO's parameters, rebuilt from its ranks' flat partitions: zero_join.c ---- */
+
+typedef struct wm_zero_files {
+    const char *place; /* for messages */
+    bool is_stage_3;
+    wm_zero_model *models;         /* one for each rank in stage 3, and otherwise one */
+    wm_zero_optimizer *optimizers; /* one for each rank; NULL if there is only the module */
+} wm_zero_files;
+
+/* Adds the model's tensors to the catalog, in the order of its state dict. */
+wm_status wm_zero_join(wm_catalog *catalog, const wm_zero_files *files, wm_error *error);
 
 #endif

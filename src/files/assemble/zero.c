@@ -5,7 +5,6 @@
  *     stages 1 to 3  [bf16_]zero_pp_rank_N_mp_rank_00_optim_states.pt
  */
 #include "assemble/distributed.h"
-#include "assemble/zero_join.h"
 
 #define SOLE_MODEL "mp_rank_00_model_states.pt"
 

@@ -1,7 +1,7 @@
 /* In ZeRO stages 1 and 2, a group's parameters are flattened into one vector, of which each rank
  * has a partition. In stage 3, each parameter is padded to a multiple of the world size and
  * partitioned on its own, and a rank has its partitions concatenated. */
-#include "assemble/zero_join.h"
+#include "assemble/distributed.h"
 
 /* A cursor over several vectors, as if they were concatenated. */
 typedef struct cursor {

@@ -8,9 +8,7 @@
 
 #include "base/address.h"
 #include "base/checked.h"
-#include "base/hash.h"
-#include "remote/hub_home.h"
-#include "remote/quant_choice.h"
+#include "remote/hub.h"
 #include "syntax/json.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* Reads the Hub's addresses. */
-#include "remote/hub_address.h"
+#include "remote/hub.h"
 
 static bool skip(const char **at, const char *prefix)
 {

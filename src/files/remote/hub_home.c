@@ -4,7 +4,7 @@
  *     HF_HOME/hub/models--owner--name/refs/REVISION             holds a commit
  *     HF_HOME/hub/models--owner--name/snapshots/COMMIT/PATH     a file, or a link to one
  */
-#include "remote/hub_home.h"
+#include "remote/hub.h"
 
 bool wm_is_commit(const char *text)
 {

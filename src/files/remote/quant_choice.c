@@ -1,5 +1,5 @@
 /* A quantisation is named at the end of its file's name: model-Q4_K_M[-00001-of-00002].gguf. */
-#include "remote/quant_choice.h"
+#include "remote/hub.h"
 
 #include "io/numbered.h"
 

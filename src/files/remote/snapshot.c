@@ -6,7 +6,7 @@
 #include "remote/snapshot.h"
 
 #include "catalog/sidecar.h"
-#include "remote/hub_home.h"
+#include "remote/hub.h"
 #include "syntax/json.h"
 
 static const wm_store_warning_kind optional_warning = {

@@ -1,7 +1,7 @@
 /* Recognises GPTQ and AWQ layers, whose layouts are in tensor/packed.h. The shapes give the bits,
  * so those may vary by layer. The config is checked against them, and supplies the rest. */
 #include "base/checked.h"
-#include "scheme/gptq_dialect.h"
+#include "scheme/group.h"
 
 static bool is_width(uint64_t bits)
 {

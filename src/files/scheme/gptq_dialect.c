@@ -6,7 +6,7 @@
  *     "gptq_v2", AWQ      as they are
  *     AutoRound           less one or as they are, by its packing_format
  */
-#include "scheme/gptq_dialect.h"
+#include "scheme/group.h"
 
 enum {
     /* From this major version on, GPTQModel stores 3-bit zero points as AutoGPTQ does. */

@@ -5,6 +5,7 @@
 #define WM_SCHEME_GROUP_H
 
 #include "catalog/catalog.h"
+#include "tensor/packed.h"
 
 typedef struct wm_grouping {
     const wm_catalog *catalog;
@@ -49,6 +50,10 @@ wm_status wm_group_mlx(wm_grouping *grouping, const wm_tensor *tensor, wm_group 
 wm_status wm_group_ggml_scale(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 wm_status wm_group_torchao(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group);
 
+/* Quantisers give the same shapes different meanings, and only the config identifies which. Given
+ * the bits and GPTQ or AWQ from the shapes, this determines how the zero points are stored, or
+ * refuses an unknown packing. */
+wm_status wm_resolve_gptq_dialect(wm_grouping *grouping, const wm_group *group, wm_packed *packed);
 /* Folds ModelOpt's pre_quant_scale (AWQ, SmoothQuant), if any, into a recognised group. */
 wm_status wm_fold_smoothing(wm_grouping *grouping, wm_group *group);
 /* Reports a model, quantised or not, whose tensors MLX has rearranged. */

@@ -9,7 +9,6 @@
 #include "catalog/ledger.h"
 #include "catalog/title.h"
 #include "scheme/grid.h"
-#include "tensor/packed.h"
 
 typedef struct mode {
     const char *name;

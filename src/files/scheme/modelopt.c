@@ -8,7 +8,6 @@
  * multiplies the inputs. That is the same as multiplying the weight's columns. */
 #include "base/checked.h"
 #include "scheme/group.h"
-#include "tensor/packed.h"
 
 /* Zero unless the config says that this layer is INT4 without zero points. */
 static int64_t read_group_size(const wm_grouping *grouping, const wm_group *group)

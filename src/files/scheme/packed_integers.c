@@ -11,7 +11,6 @@
 #include "base/bytes.h"
 #include "base/checked.h"
 #include "scheme/group.h"
-#include "tensor/packed.h"
 
 static int64_t divide_up(int64_t count, int64_t unit)
 {

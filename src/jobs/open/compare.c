@@ -1,5 +1,6 @@
-/* Pairs the tensors of two saves by name, and compares samples of their values. */
-#include "open/compare.h"
+/* Pairs the tensors of two saves by name, and compares a row of each. Modification times cannot
+ * tell whether they are the same, since a copy or a download gives them new ones. */
+#include "open/other_saves.h"
 
 #include <math.h>
 

@@ -4,7 +4,6 @@
 #include "assemble/distributed.h"
 #include "catalog/sidecar.h"
 #include "open/claim.h"
-#include "open/compare.h"
 
 enum {
     /* The number of tensors compared if each costs requests, or if only a warning depends on it. */
