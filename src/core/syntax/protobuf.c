@@ -31,29 +31,37 @@ uint64_t wm_take_varint(wm_message *from)
     return value;
 }
 
+/* Moves on to a field's value, and gives the size of that. */
+static uint64_t take_key(wm_message *from, wm_tag *tag)
+{
+    uint64_t key = wm_take_varint(from);
+    *tag = (wm_tag){.number = key / 8, .type = (wm_wire_type)(key % 8)};
+    wm_message ahead = *from;
+    switch (key % 8) {
+    case WM_WIRE_VARINT:
+        tag->integer = wm_take_varint(&ahead);
+        return from->rest.size - ahead.rest.size;
+    case WM_WIRE_FIXED_64:
+        return 8;
+    case WM_WIRE_DELIMITED:
+        return wm_take_varint(from);
+    case WM_WIRE_FIXED_32:
+        return 4;
+    default:
+        *from->damaged = true;
+        return 0;
+    }
+}
+
 bool wm_next_field(wm_message *from, wm_field *found)
 {
     if (!from->rest.size || *from->damaged) {
         return false;
     }
-    uint64_t tag = wm_take_varint(from);
-    *found = (wm_field){tag / 8, 0, {"", 0}};
-    switch (tag % 8) {
-    case WM_WIRE_VARINT:
-        found->integer = wm_take_varint(from);
-        break;
-    case WM_WIRE_FIXED_64:
-        found->bytes = take(from, 8);
-        break;
-    case WM_WIRE_DELIMITED:
-        found->bytes = take(from, wm_take_varint(from));
-        break;
-    case WM_WIRE_FIXED_32:
-        found->bytes = take(from, 4);
-        break;
-    default:
-        *from->damaged = true;
-    }
+    wm_tag tag;
+    wm_text bytes = take(from, take_key(from, &tag));
+    *found =
+        (wm_field){tag.number, tag.integer, tag.type == WM_WIRE_VARINT ? wm_text_of("") : bytes};
     return !*from->damaged;
 }
 
@@ -76,32 +84,11 @@ bool wm_next_tag(wm_cursor *in, uint64_t end, wm_tag *tag)
     wm_cursor_has(in, (size_t)2 * LONGEST_VARINT);
     bool damaged = false;
     wm_message from = {{in->at, (size_t)(in->end - in->at)}, &damaged};
-    uint64_t key = wm_take_varint(&from);
-    *tag = (wm_tag){.number = key / 8, .type = (wm_wire_type)(key % 8)};
-    uint64_t size = 0;
-    const char *value = from.rest.data;
-    switch (key % 8) {
-    case WM_WIRE_VARINT:
-        tag->integer = wm_take_varint(&from);
-        size = (uint64_t)(from.rest.data - value);
-        break;
-    case WM_WIRE_FIXED_64:
-        size = 8;
-        break;
-    case WM_WIRE_DELIMITED:
-        size = wm_take_varint(&from);
-        value = from.rest.data;
-        break;
-    case WM_WIRE_FIXED_32:
-        size = 4;
-        break;
-    default:
-        damaged = true;
-    }
+    uint64_t size = take_key(&from, tag);
     if (damaged || !tag->number) {
         return wm_message_is_damaged(in);
     }
-    in->at += value - in->at;
+    in->at += from.rest.data - in->at;
     tag->start = wm_cursor_offset(in);
     tag->end = tag->start + size;
     if (!wm_cursor_expect(in, size, 1)) {
