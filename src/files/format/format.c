@@ -1,7 +1,8 @@
-/* The table of formats, and the opening of files. The content decides, never the name. */
+/* The table of formats, and what their readers share. The content decides, never the name. */
 #include "format/format.h"
 
 #include "base/checked.h"
+#include "dtype/minifloat.h"
 
 static const wm_format *const formats[] = {&wm_safetensors_format, &wm_gguf_format, &wm_zip_format,
                                            &wm_torch_format,       &wm_ggml_format, &wm_npy_format,
@@ -63,4 +64,24 @@ wm_status wm_open_in_parallel(wm_catalog *catalog, size_t count, wm_task_fn open
         wm_arena_adopt(catalog->arena, &arenas[i].arena);
     }
     return status;
+}
+
+wm_value wm_stored_number(wm_dtype dtype, uint64_t bits)
+{
+    switch (dtype) {
+    case WM_DTYPE_BOOL:
+        return wm_bool_value(bits);
+    case WM_DTYPE_F16:
+        return wm_float_value(wm_minifloat_decode(MINIFLOAT_F16, (uint32_t)bits));
+    case WM_DTYPE_F32:
+        return wm_typed(wm_float_value(wm_float_from_bits((uint32_t)bits)), WM_DTYPE_F32);
+    case WM_DTYPE_F64:
+        return wm_float_value(wm_double_from_bits(bits));
+    case WM_DTYPE_C64:
+        return (wm_value){0};
+    default:
+        return wm_dtypes[dtype].class == WM_CLASS_SIGNED
+                   ? wm_int_value(wm_sign_extend(bits, wm_dtypes[dtype].block_bytes))
+                   : wm_uint_value(bits);
+    }
 }

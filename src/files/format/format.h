@@ -63,6 +63,9 @@ wm_status wm_open_in_parallel(wm_catalog *catalog, size_t count, wm_task_fn open
 /* Describes a PyTorch archive that has been unpacked into a folder. */
 wm_status wm_describe_torch_folder(wm_catalog *catalog, const char *folder, wm_error *error);
 
+/* A stored number as metadata. Null for a complex one, which metadata has no form for. */
+wm_value wm_stored_number(wm_dtype dtype, uint64_t bits);
+
 /* Refuses overlaps, ties tensors that have the same range, and warns of gaps beyond the alignment.
  * *end is the data's start on entry, and its end on return. */
 wm_status wm_check_ranges(wm_catalog *catalog, const wm_source *source, uint64_t alignment,

@@ -68,8 +68,7 @@ static wm_status read_fields(legacy *self, const char *const *names, size_t coun
 
 static wm_value read_f32(wm_cursor *in)
 {
-    return wm_typed(wm_float_value(wm_float_from_bits((uint32_t)wm_cursor_uint(in, 4))),
-                    WM_DTYPE_F32);
+    return wm_stored_number(WM_DTYPE_F32, wm_cursor_uint(in, 4));
 }
 
 /* GPT4All's header counts one token more than it has, so there the first tensor comes next. */

@@ -2,6 +2,7 @@
 #include "format/gguf_values.h"
 
 #include "base/checked.h"
+#include "format/format.h"
 #include "format/ggml_types.h"
 
 enum {
@@ -51,19 +52,8 @@ static void skip_strings(wm_gguf_input *input, uint64_t count)
 
 static wm_value read_number(wm_cursor *in, wm_dtype dtype)
 {
-    size_t width = wm_dtypes[dtype].block_bytes;
-    uint64_t bits = wm_cursor_uint(in, width);
-    wm_value value = wm_uint_value(bits);
-    if (dtype == WM_DTYPE_BOOL) {
-        value = wm_bool_value(bits);
-    } else if (wm_dtypes[dtype].class == WM_CLASS_SIGNED) {
-        value = wm_int_value(wm_sign_extend(bits, width));
-    } else if (wm_dtypes[dtype].class == WM_CLASS_FLOAT) {
-        value = wm_float_value(width == 4 ? wm_float_from_bits((uint32_t)bits)
-                                          : wm_double_from_bits(bits));
-    }
-    value.dtype = (uint8_t)dtype;
-    return value;
+    uint64_t bits = wm_cursor_uint(in, wm_dtypes[dtype].block_bytes);
+    return wm_typed(wm_stored_number(dtype, bits), dtype);
 }
 
 static void read_typed(wm_gguf_input *input, uint64_t type, uint64_t depth, wm_value *value);

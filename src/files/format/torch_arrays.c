@@ -7,7 +7,6 @@
  *     data    bytes; before protocol 3, _codecs.encode(text, "latin1")
  */
 #include "base/checked.h"
-#include "dtype/minifloat.h"
 #include "format/torch_walk.h"
 
 typedef struct array {
@@ -194,23 +193,7 @@ static wm_value number_in(const array *scalar)
     if (scalar->big_endian) {
         wm_reverse_bytes(bytes, size);
     }
-    uint64_t bits = wm_load_le(bytes, size);
-    switch (scalar->dtype) {
-    case WM_DTYPE_BOOL:
-        return wm_bool_value(bits);
-    case WM_DTYPE_F16:
-        return wm_float_value(wm_minifloat_decode(MINIFLOAT_F16, (uint32_t)bits));
-    case WM_DTYPE_F32:
-        return wm_typed(wm_float_value(wm_float_from_bits((uint32_t)bits)), WM_DTYPE_F32);
-    case WM_DTYPE_F64:
-        return wm_float_value(wm_double_from_bits(bits));
-    case WM_DTYPE_C64:
-        return (wm_value){0};
-    default:
-        return wm_dtypes[scalar->dtype].class == WM_CLASS_SIGNED
-                   ? wm_int_value(wm_sign_extend(bits, size))
-                   : wm_uint_value(bits);
-    }
+    return wm_stored_number(scalar->dtype, wm_load_le(bytes, size));
 }
 
 wm_status wm_walk_numpy_scalar(wm_walker *self, const wm_pickle *arguments)
