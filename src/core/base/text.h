@@ -47,6 +47,14 @@ static inline bool wm_starts_with(const char *string, const char *prefix)
     return strncmp(string, prefix, strlen(prefix)) == 0;
 }
 
+/* Moves past the prefix, if it is there. */
+static inline bool wm_skip_prefix(const char **cursor, const char *prefix)
+{
+    bool found = wm_starts_with(*cursor, prefix);
+    *cursor += found ? strlen(prefix) : 0;
+    return found;
+}
+
 static inline bool wm_ends_with(const char *string, const char *suffix)
 {
     return wm_text_ends(wm_text_of(string), suffix);

@@ -38,20 +38,14 @@ static const char *const step_names[] = {"checkpoint[-_][0-9]*", "global_step[0-
 
 bool wm_parse_consolidated(const char *name, uint64_t *rank, const char **suffix)
 {
-    if (!wm_starts_with(name, "consolidated.")) {
-        return false;
-    }
-    *suffix = name + strlen("consolidated.");
-    return wm_parse_digits(suffix, rank) && **suffix == '.';
+    *suffix = name;
+    return wm_skip_prefix(suffix, "consolidated.") && wm_parse_digits(suffix, rank) &&
+           **suffix == '.';
 }
 
 bool wm_parse_step(const char *name, const char *prefix, uint64_t *step)
 {
-    if (!wm_starts_with(name, prefix)) {
-        return false;
-    }
-    const char *digits = name + strlen(prefix);
-    return wm_parse_digits(&digits, step) && !*digits;
+    return wm_skip_prefix(&name, prefix) && wm_parse_digits(&name, step) && !*name;
 }
 
 #define NUMBER "[0-9][0-9][0-9][0-9][0-9]"

@@ -14,9 +14,8 @@ static uint64_t count_ranks(const wm_folder *folder, const wm_ranked_name *ranke
 {
     const char *digits = strstr(ranked->before.data, "world_size_");
     uint64_t size;
-    if (digits) {
-        digits += strlen("world_size_");
-        ranks = wm_parse_digits(&digits, &size) ? wm_max(ranks, size) : ranks;
+    if (digits && wm_skip_prefix(&digits, "world_size_") && wm_parse_digits(&digits, &size)) {
+        ranks = wm_max(ranks, size);
     }
     for (size_t i = 0; i < folder->all.count; i++) {
         wm_ranked_name other;

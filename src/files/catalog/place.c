@@ -51,12 +51,8 @@ static bool find_in_cache(wm_text path, wm_repository *repository)
 
 bool wm_repository_at(const char *path, wm_repository *repository)
 {
-    bool is_on_hub = wm_starts_with(path, "hf://");
-    wm_text rest = wm_text_of(path);
-    if (is_on_hub) {
-        path += strlen("hf://");
-        rest = (wm_text){path, strcspn(path, "@")};
-    }
+    bool is_on_hub = wm_skip_prefix(&path, "hf://");
+    wm_text rest = {path, is_on_hub ? strcspn(path, "@") : strlen(path)};
     *repository = (wm_repository){wm_text_of(""), take_last_name(&rest)};
     if (!is_on_hub) {
         return find_in_cache(rest, repository);

@@ -1,13 +1,6 @@
 /* Reads the Hub's addresses. */
 #include "remote/hub.h"
 
-static bool skip(const char **at, const char *prefix)
-{
-    bool found = wm_starts_with(*at, prefix);
-    *at += found ? strlen(prefix) : 0;
-    return found;
-}
-
 static bool skip_name(const char **at)
 {
     size_t size = strspn(*at, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.");
@@ -20,8 +13,8 @@ static bool skip_name(const char **at)
 static wm_text take_revision(const char **at)
 {
     const char *start = *at;
-    if (!skip(at, "refs/pr/")) {
-        skip(at, "refs/convert/");
+    if (!wm_skip_prefix(at, "refs/pr/")) {
+        wm_skip_prefix(at, "refs/convert/");
     }
     *at += strcspn(*at, "/");
     return (wm_text){start, (size_t)(*at - start)};
@@ -34,7 +27,7 @@ static const char *after_host(const char *location, const char *endpoint)
                                  "https://hf.co"};
     for (size_t i = 0; i < COUNT_OF(hosts); i++) {
         const char *at = location;
-        if (skip(&at, hosts[i]) && skip(&at, "/")) {
+        if (wm_skip_prefix(&at, hosts[i]) && wm_skip_prefix(&at, "/")) {
             return wm_starts_with(at, "api/") ? NULL : at;
         }
     }
@@ -57,7 +50,7 @@ wm_status wm_parse_hub_address(const wm_locator *locator, wm_hub_address *addres
     *address = (wm_hub_address){0};
     TRY(find_endpoint(locator, address));
     const char *rest = locator->location;
-    bool is_link = !skip(&rest, "hf://");
+    bool is_link = !wm_skip_prefix(&rest, "hf://");
     rest = is_link ? after_host(rest, address->endpoint) : rest;
     if (!rest) {
         return WM_STATUS_OK;
@@ -72,23 +65,23 @@ wm_status wm_parse_hub_address(const wm_locator *locator, wm_hub_address *addres
     const char *at = wm_arena_copy(arena, rest, size);
     TRY_ALLOC(at, locator->error);
     address->quant = !is_link && rest[size] ? rest + size + 1 : NULL;
-    address->kind = skip(&at, "datasets/") ? "datasets"
-                    : skip(&at, "spaces/") ? "spaces"
-                                           : "models";
+    address->kind = wm_skip_prefix(&at, "datasets/") ? "datasets"
+                    : wm_skip_prefix(&at, "spaces/") ? "spaces"
+                                                     : "models";
     if (!is_link) {
-        skip(&at, "models/");
+        wm_skip_prefix(&at, "models/");
     }
 
     const char *start = at;
-    bool valid = skip_name(&at) && skip(&at, "/") && skip_name(&at);
+    bool valid = skip_name(&at) && wm_skip_prefix(&at, "/") && skip_name(&at);
     wm_text repository = {start, (size_t)(at - start)};
     wm_text revision = {"", 0};
-    if (is_link ? skip(&at, "/tree/") || skip(&at, "/blob/") || skip(&at, "/resolve/") ||
-                      skip(&at, "/raw/")
-                : skip(&at, "@")) {
+    if (is_link ? wm_skip_prefix(&at, "/tree/") || wm_skip_prefix(&at, "/blob/") ||
+                      wm_skip_prefix(&at, "/resolve/") || wm_skip_prefix(&at, "/raw/")
+                : wm_skip_prefix(&at, "@")) {
         revision = take_revision(&at);
     }
-    wm_text path = wm_text_of(skip(&at, "/") || !*at ? at : "..");
+    wm_text path = wm_text_of(wm_skip_prefix(&at, "/") || !*at ? at : "..");
     path.size -= wm_text_ends(path, "/");
     if (is_link && (!valid || (path.size && !revision.size))) {
         return WM_STATUS_OK;

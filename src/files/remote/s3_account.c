@@ -26,10 +26,9 @@ static const char *either(const char *first, const char *second)
 /* Whether a section is [KIND NAME], where the name may be in quotes. */
 static bool is_section_of(const char *section, const char *kind, const char *name)
 {
-    if (!wm_starts_with(section, kind) || !strspn(section + strlen(kind), " \t")) {
+    if (!wm_skip_prefix(&section, kind) || !strspn(section, " \t")) {
         return false;
     }
-    section += strlen(kind);
     section += strspn(section, " \t");
     const char *end = *section == '"' ? "\"" : *section == '\'' ? "'" : " \t";
     section += *end != ' ';

@@ -75,11 +75,7 @@ static bool read_gptqmodel_version(const wm_value *quantizer, uint64_t *major)
         }
     }
     const char *text = wm_value_string(quantizer);
-    if (!text || !wm_starts_with(text, "gptqmodel:")) {
-        return false;
-    }
-    text += strlen("gptqmodel:");
-    return wm_parse_digits(&text, major);
+    return text && wm_skip_prefix(&text, "gptqmodel:") && wm_parse_digits(&text, major);
 }
 
 static void resolve_version_1(const wm_grouping *grouping, wm_packed *packed)
