@@ -84,32 +84,31 @@ static wm_status open_with_siblings(wm_catalog *catalog, const wm_folder *folder
     TRY(wm_read_head(source, &head, error));
     wm_index index = {0};
     bool indexed = !wm_format_of(source, &head) && looks_like_json(&head);
-    bool single = wm_catalog_has_flag(catalog, WM_OPEN_SINGLE);
     if (indexed) {
         TRY(wm_index_read(catalog->settings, catalog->arena, source, false, &index, error));
-    } else if (!single) {
+    } else if (wm_catalog_has_flag(catalog, WM_OPEN_SINGLE)) {
+        return wm_describe(catalog, source, &head, error);
+    } else {
         TRY(find_index(catalog, folder, name, &index, &indexed, error));
     }
     if (indexed) {
         *by_index = wm_path_name(index.source->name);
         return wm_open_indexed(catalog, folder, &index, error);
     }
-    if (!single && wm_is_safetensors_rank(name)) {
+    if (wm_is_safetensors_rank(name)) {
         return wm_safetensors_ranks_claimant.open(catalog, folder, error);
     }
-    bool is_joined = false;
-    if (!single) {
-        TRY(wm_join_rank_files(catalog, folder, source, name, &is_joined, error));
-    }
+    bool is_joined;
+    TRY(wm_join_rank_files(catalog, folder, source, name, &is_joined, error));
     if (is_joined) {
         return WM_STATUS_OK;
     }
     wm_numbered numbered;
-    if (!single && wm_parse_numbered(name, &numbered)) {
+    if (wm_parse_numbered(name, &numbered)) {
         return wm_open_numbered(catalog, folder, name, error);
     }
     TRY(wm_describe(catalog, source, &head, error));
-    return single ? WM_STATUS_OK : wm_join_parallel_set(catalog, folder, name, error);
+    return wm_join_parallel_set(catalog, folder, name, error);
 }
 
 wm_status wm_open_weight_files(wm_catalog *catalog, const wm_folder *folder, wm_error *error)
