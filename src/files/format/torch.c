@@ -72,8 +72,7 @@ static wm_status open_member(const wm_torch *torch, container *from, const char 
 static wm_status read_object(wm_torch *torch, container *from, wm_source *pickle,
                              const char *folder, const char *prefix)
 {
-    TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_HEADER_BYTES, pickle->size, torch->file,
-                         torch->error));
+    TRY(wm_torch_limit(torch, WM_LIMIT_HEADER_BYTES, pickle->size));
     wm_cursor in;
     wm_pickle *root;
     wm_cursor_open_whole(&in, pickle, 0, pickle->size, torch->error);

@@ -38,6 +38,11 @@ typedef struct wm_torch {
     struct wm_torch_shards *shards;  /* gets the pieces of distributed tensors, or is NULL */
 } wm_torch;
 
+static inline wm_status wm_torch_limit(const wm_torch *torch, wm_limit_id id, uint64_t amount)
+{
+    return wm_catalog_limit(torch->catalog, id, amount, torch->file, torch->error);
+}
+
 typedef wm_status (*wm_torch_visit_fn)(void *context, wm_torch *torch, wm_pickle *root);
 
 struct wm_torch_visitor {

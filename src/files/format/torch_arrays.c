@@ -35,8 +35,7 @@ static wm_status decode_latin1(wm_walker *self, wm_text text, wm_text *bytes)
 {
     const wm_torch *torch = self->torch;
     self->decoded_bytes += text.size;
-    TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_HEADER_BYTES, self->decoded_bytes, torch->file,
-                         torch->error));
+    TRY(wm_torch_limit(torch, WM_LIMIT_HEADER_BYTES, self->decoded_bytes));
     uint8_t *out = wm_arena_alloc(torch->catalog->arena, text.size + 1);
     TRY_ALLOC(out, torch->error);
     size_t size = 0;
@@ -148,8 +147,7 @@ static wm_status walk_described(wm_walker *self, array *described, const wm_pick
     }
     wm_torch *torch = self->torch;
     wm_tensor *tensor;
-    TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_RANK, described->rank, torch->file,
-                         torch->error));
+    TRY(wm_torch_limit(torch, WM_LIMIT_RANK, described->rank));
     TRY(add_array(self, described, axes ? order : NULL, &tensor));
     uintptr_t key = (uintptr_t)identity;
     return wm_torch_tie(torch, (wm_text){(const char *)&key, sizeof key}, tensor);

@@ -60,8 +60,7 @@ static wm_status add_piece(const wm_torch *torch, const wm_piece *piece)
 {
     wm_pieces *pieces = &torch->shards->file->pieces;
     TRY_ALLOC(VECTOR_PUSH(torch->catalog->arena, pieces, *piece), torch->error);
-    return wm_catalog_limit(torch->catalog, WM_LIMIT_TENSORS, pieces->count, torch->file,
-                            torch->error);
+    return wm_torch_limit(torch, WM_LIMIT_TENSORS, pieces->count);
 }
 
 /* The ordinary tensors since the last distributed one are each a single piece. */

@@ -265,8 +265,7 @@ wm_status wm_torch_add_tensor(wm_torch *torch, wm_text name, const wm_pickle *ar
     layout view;
     uint64_t end = 0;
     if (key && shape && shape->kind == WM_PICKLE_SEQUENCE) {
-        TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_RANK, shape->as.items.count, torch->file,
-                             torch->error));
+        TRY(wm_torch_limit(torch, WM_LIMIT_RANK, shape->as.items.count));
         type =
             wm_pickle_text(dtype ? dtype : wm_pickle_item(reference->as.id, 1), WM_PICKLE_GLOBAL);
         view.storage = wm_name_set_find(&torch->storages.names, *key);

@@ -89,12 +89,9 @@ bool wm_torch_knows_global(const char *name)
 
 wm_status wm_walker_charge(wm_walker *self, uint64_t bytes)
 {
-    const wm_torch *torch = self->torch;
     self->kept_bytes += bytes;
-    TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_PICKLE_STEPS, ++self->steps, torch->file,
-                         torch->error));
-    return wm_catalog_limit(torch->catalog, WM_LIMIT_HEADER_BYTES, 4 * self->kept_bytes,
-                            torch->file, torch->error);
+    TRY(wm_torch_limit(self->torch, WM_LIMIT_PICKLE_STEPS, ++self->steps));
+    return wm_torch_limit(self->torch, WM_LIMIT_HEADER_BYTES, 4 * self->kept_bytes);
 }
 
 wm_text wm_walker_name(const wm_walker *self)
@@ -368,10 +365,8 @@ wm_status wm_walker_visit(wm_walker *self, wm_pickle *value)
     if (!value || value->on_path) {
         return WM_STATUS_OK;
     }
-    const wm_torch *torch = self->torch;
     TRY(wm_walker_charge(self, 0));
-    TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_NESTING, ++self->depth, torch->file,
-                         torch->error));
+    TRY(wm_torch_limit(self->torch, WM_LIMIT_NESTING, ++self->depth));
     value->on_path = true;
     if (value->kind == WM_PICKLE_SEQUENCE) {
         TRY(walk_sequence(self, &value->as.items));

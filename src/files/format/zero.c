@@ -111,8 +111,7 @@ static wm_status read_shapes(reading *self, const wm_pickle *shapes, const char 
             !wm_shape_count(shape, parameter.rank, &parameter.values)) {
             return fail_field(self, field);
         }
-        TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_RANK, parameter.rank, torch->file,
-                             torch->error));
+        TRY(wm_torch_limit(torch, WM_LIMIT_RANK, parameter.rank));
         size_t number = wm_name_set_add(&self->parameters, arena, wm_text_of(name));
         parameter.shape = wm_arena_copy(arena, shape, parameter.rank * sizeof *shape);
         TRY_ALLOC(number != WM_TABLE_ABSENT && parameter.shape, torch->error);
@@ -268,8 +267,7 @@ static wm_status read_paddings(const reading *self, const wm_pickle *groups)
             if (!wm_pickle_count(wm_pickle_item(group, j), &padding)) {
                 return fail_field(self, "param_alignment_paddings");
             }
-            TRY(wm_catalog_limit(torch->catalog, WM_LIMIT_TENSORS, self->optimizer->paddings.count,
-                                 torch->file, torch->error));
+            TRY(wm_torch_limit(torch, WM_LIMIT_TENSORS, self->optimizer->paddings.count));
             TRY_ALLOC(VECTOR_PUSH(torch->catalog->arena, &self->optimizer->paddings, padding),
                       torch->error);
         }
