@@ -53,7 +53,9 @@ static wm_status open_onnx(wm_catalog *catalog, const wm_folder *folder, wm_erro
         TRY(wm_folder_choose(catalog, &models, &name, error));
     }
     TRY(wm_folder_describe(catalog, &models, name, error));
-    TRY_ALLOC(VECTOR_APPEND(catalog->arena, &models.names, &beside), error);
+    for (size_t i = 0; i < beside.count; i++) {
+        TRY_ALLOC(VECTOR_PUSH(catalog->arena, &models.names, beside.items[i]), error);
+    }
     return wm_note_unused_weights(catalog, &models, name, error);
 }
 
