@@ -3,6 +3,7 @@
 #define WM_GGUF_TRANSLATE_H
 
 #include "family/projector.h"
+#include "tokenizer/encoder.h"
 
 typedef struct wm_translation {
     wm_catalog *draft; /* the source's tensors at first, and in the end the GGUF's */
@@ -23,5 +24,10 @@ wm_status wm_translate(wm_translation *self);
 
 /* For a draft of a merged GGUF: replaces the tokenizer's keys with the adapter's. */
 wm_status wm_replace_tokenizer(wm_translation *self);
+
+/* The encoder of an opened model of any format, also a merged one. It lives as long as `arena`. A
+ * model with no tokenizer, or with one that cannot be followed, gets an error. */
+wm_status wm_model_encoder(const wm_model *model, wm_arena *arena, const wm_encoder **encoder,
+                           wm_error *error);
 
 #endif
