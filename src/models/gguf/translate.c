@@ -2,6 +2,7 @@
 #include "gguf/translate.h"
 
 #include "catalog/layer_name.h"
+#include "catalog/model.h"
 #include "catalog/sidecar.h"
 #include "family/names.h"
 #include "gguf/card.h"
@@ -280,4 +281,35 @@ wm_status wm_replace_tokenizer(wm_translation *self)
         return WM_STATUS_OK;
     }
     return wm_catalog_add_metadata(draft, SUPPRESSED, *suppressed, self->error);
+}
+
+wm_status wm_model_encoder(const wm_model *model, wm_arena *arena, const wm_encoder **encoder,
+                           wm_error *error)
+{
+    wm_catalog draft = wm_catalog_draft(&model->catalog, arena);
+    wm_settings place = model->settings;
+    bool has_adapters_tokens = place.overlay && place.overlay->has_tokens;
+    if (!draft.files.count) {
+        return FAIL(error, WM_ERR_INCOMPLETE,
+                    "a model that was built in memory has no tokenizer. Write it beside one.");
+    }
+    if (wm_format_has(&draft, WM_FORMAT_GGUF_KEYS)) {
+        if (!has_adapters_tokens) {
+            return wm_encoder_from_keys(&draft, &model->metadata, encoder, error);
+        }
+        place = *place.overlay->tokenizer;
+        place.owner = model->settings.owner;
+    }
+    wm_config config;
+    TRY(wm_config_of(model, arena, &config, error));
+    wm_tokenizer_request request = {.place = &place, .config = config.whole};
+    if (config.family) {
+        request.is_from_meta = config.family->flags & WM_FAMILY_SHARED_TOKENIZER;
+        request.usual_class = config.family->tokenizer_class;
+        request.insists = config.family->flags & WM_FAMILY_OWN_TOKENIZER;
+    }
+    if (wm_format_has(&draft, WM_FORMAT_LEGACY_HEADER) && !has_adapters_tokens) {
+        request.legacy = &model->metadata;
+    }
+    return wm_encoder_from_files(&draft, &request, encoder, error);
 }

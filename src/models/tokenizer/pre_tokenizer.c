@@ -227,6 +227,7 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
 wm_status wm_diagnose_unknown_pre(const wm_tokenizer_reading *self, const char *file,
                                   const char *steps)
 {
+    self->vocabulary->unknown_steps = steps;
     return WM_TOKENIZER_DIAGNOSE(
         self, WM_CODE_OTHER_TOKENS,
         "%s has an unknown pre-tokenizer, so llama.cpp would split text wrongly: %s. %s", file,

@@ -96,6 +96,8 @@ static wm_status fall_back_on_pieces(const wm_tokenizer_reading *self, const cha
     wm_vocabulary_init(self->vocabulary, self->draft, self->error);
     TRY(read_pieces(self, self->vocabulary));
     if (!self->vocabulary->algorithm) {
+        self->vocabulary->file = file;
+        self->vocabulary->unknown_steps = steps;
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "%s has an unknown pre-tokenizer, for which llama.cpp has no algorithm: %s. "
                     "Name a folder with another tokenizer with --vocab-dir, or pass "
@@ -104,6 +106,9 @@ static wm_status fall_back_on_pieces(const wm_tokenizer_reading *self, const cha
     }
     /* A class with a pipeline of its own does not run those steps either. */
     bool is_overruled = self->class && self->class->algorithm == self->vocabulary->algorithm;
+    if (!is_overruled) {
+        self->vocabulary->unknown_steps = steps;
+    }
     return WM_TOKENIZER_DIAGNOSE(
         self, is_overruled ? WM_CODE_TOKENIZER_CONFLICT : WM_CODE_OTHER_TOKENS,
         "llama.cpp cannot split text as %s does (%s), and would split it as %s does", file, steps,
@@ -167,6 +172,7 @@ static wm_status read_tokens(wm_tokenizer_reading *self)
         return WM_STATUS_OK;
     }
     const char *folder = self->request->place->folder;
+    self->has_no_tokens = true;
     return FAIL(self->error, WM_ERR_INCOMPLETE,
                 "%s has neither a tokenizer.json nor a SentencePiece tokenizer.model, Tekken or "
                 "tiktoken file. Name a folder that has one with --vocab-dir.",
@@ -211,7 +217,7 @@ static wm_status account_for_settings(const wm_tokenizer_reading *self)
     return wm_ledger_report_unused(&ledger, rules, self->error);
 }
 
-static wm_status read_files(wm_tokenizer_reading *self)
+wm_status wm_read_tokenizer_files(wm_tokenizer_reading *self)
 {
     TRY(wm_read_tokenizer_config(self));
     wm_choose_tokenizer_class(self);
@@ -240,7 +246,7 @@ wm_status wm_read_tokenizer(wm_vocabulary *vocabulary, const wm_tokenizer_reques
         TRY(wm_read_legacy_vocabulary(vocabulary, request->legacy));
         return wm_fit_to_embedding(&self);
     }
-    TRY(read_files(&self));
+    TRY(wm_read_tokenizer_files(&self));
     int64_t named_end = vocabulary->specials[WM_SPECIAL_EOS];
     TRY(wm_read_post_processor(&self));
     TRY(wm_fit_to_embedding(&self));

@@ -27,10 +27,13 @@ typedef struct wm_tokenizer_reading {
     const wm_value *config; /* tokenizer_config.json, or NULL */
     const char *config_file;
     wm_value definition; /* tokenizer.json without its tokens and merges; null if there is none */
+    wm_value model;      /* its "model", likewise */
     const wm_tokenizer_class *class; /* NULL for one that takes the files as they are */
     bool ignores_merges;             /* a word that is a token is taken whole */
     bool knows_custom_code;          /* what the publisher's code adds to the ranks is built in */
     bool joins_chinese;              /* WordPiece does not make each Han character a word */
+    bool omits_prefix;               /* Unigram puts no space before a word */
+    bool has_no_tokens;              /* the reading failed since no file has any */
     bool normalises_spaces;          /* the leading space is added before tokens are looked for */
     wm_name_set non_special;         /* added tokens that a file marks as not special */
     bool is_null[WM_SPECIAL_COUNT];  /* a file says that there is no such token */
@@ -45,6 +48,9 @@ wm_status wm_tokenizer_json(const wm_tokenizer_reading *self, const char *name,
                             const wm_value **value);
 /* Sets `config` and `config_file`. */
 wm_status wm_read_tokenizer_config(wm_tokenizer_reading *self);
+
+/* The tokens, settings, added tokens and templates, before any is fitted to llama.cpp. */
+wm_status wm_read_tokenizer_files(wm_tokenizer_reading *self);
 
 /* ---- The files that hold tokens ---- */
 

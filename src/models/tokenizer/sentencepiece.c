@@ -118,6 +118,7 @@ wm_status wm_read_sentencepiece(wm_vocabulary *self, wm_source *source)
         return WM_STATUS_OK;
     }
     if (!is_bpe) {
+        self->unknown_steps = "another algorithm than BPE, which its class does not run";
         return wm_catalog_diagnose(self->draft, WM_CODE_OTHER_TOKENS, self->error,
                                    "%s splits text by another algorithm than BPE, which llama.cpp "
                                    "would use for it",

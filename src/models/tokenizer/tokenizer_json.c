@@ -132,6 +132,7 @@ wm_status wm_read_tokenizer_json(wm_tokenizer_reading *whole, wm_source *source,
     TRY(status);
 
     wm_value model = wm_object_value(&self.model);
+    whole->model = model;
     whole->definition = wm_object_value(&self.definition);
     TRY(wm_recognise_tokenizer(whole, &model, steps));
     if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {

@@ -179,6 +179,7 @@ wm_status wm_finish_unigram(wm_tokenizer_reading *self)
         vocabulary->prefix = has_prefix ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
     }
     if (vocabulary->prefix == WM_PREFIX_NEVER) {
+        self->omits_prefix = true;
         vocabulary->prefix = WM_PREFIX_ALWAYS;
         TRY(WM_TOKENIZER_DIAGNOSE(
             self, WM_CODE_OTHER_TOKENS,

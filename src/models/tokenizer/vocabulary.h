@@ -75,6 +75,7 @@ typedef struct wm_vocabulary {
     wm_error *error;
     const char *file; /* the tokens' source */
     wm_algorithm algorithm;
+    const char *unknown_steps; /* of a tokenizer that this only approximates; otherwise NULL */
     const struct wm_pre_tokenizer *pre; /* of a byte-level one */
     wm_prefix prefix;
     bool runs_merges;      /* of SentencePiece's BPE: llama.cpp is to use those, not the scores */
