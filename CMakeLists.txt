@@ -52,6 +52,8 @@ endif()
 include(cmake/kernels.cmake)
 
 weightmap_embed(src/jobs/page/page.html)
+weightmap_embed(src/models/eval/calibration.txt)
+weightmap_embed(src/models/eval/measurement.txt)
 
 function(weightmap_objects name linkage)
   add_library(${name} OBJECT EXCLUDE_FROM_ALL ${library_sources})
