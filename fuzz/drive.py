@@ -34,6 +34,7 @@ TARGETS = [
     "onnx",
     "pipeline",
     "tokenizers",
+    "encoding",
     "ranks",
     "card",
     "quantisation",
@@ -69,7 +70,7 @@ SIDECARS = [
 def target_of(name: str, content: bytes) -> str | None:
     if content in SIDECARS:
         return "sidecars"
-    if name in ["references", "ini"]:
+    if name in ["references", "ini", "encoding"]:
         return name
     if name == "quantised":
         return "schemes"
@@ -93,6 +94,10 @@ def seeds() -> Iterator[tuple[str, bytes]]:
     source = b'{"size": 9, "url": "a", "etag": "b", "xxh64": "%016d", "ranges": [[0, 9]]}' % 0
     yield "references", b'{"version": 1, "refs": {"a/c": ["a", 8, 1]}, "sources": [%b]}' % source
     yield "ini", b"[profile a] # b\nregion: c ; d\ns3 =\n  addressing_style = path\r\n[default]\n"
+    sample = "It's 1234 <s>  caf\u00e9e\u0301\r\n\t\u4f60\uac01\ufb01 [MASK]".encode()
+    yield "encoding", sample
+    for path in sorted((ROOT / "tests/models").glob("*/tokenizer.json")):
+        yield "encoding", path.read_bytes() + b"\0" + sample
     yield "model_index.json", b'{"unet": ["a", "MultiNet"], "text_encoder": ["b", "Encoder"]}'
     for case in sorted((ROOT / "tests/corpus/quantised").iterdir()):
         parts = [(case / name).read_bytes() for name in ["config.json", "model.safetensors"]]

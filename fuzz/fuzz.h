@@ -35,6 +35,11 @@ void read_references(wm_text content);
 void read_ini(wm_text content);
 /* Fits the folder's adapter to the base at that path. */
 void fit_adapter(const memory_store *folder, const char *base);
+/* Encodes the text with the tokenizer of the folder's model, and aborts if doing so twice gives
+ * other ids. */
+void encode_text(const memory_store *folder, wm_text text);
+/* Splits the text by every known pattern, and aborts if a word is empty or cuts a character. */
+void split_text(wm_text text);
 /* Parses JSON, and aborts unless what is written of it parses to the same. */
 void round_trip_json(wm_text text);
 

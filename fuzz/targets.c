@@ -73,6 +73,10 @@ static const target targets[] = {
      "tokenizer.json",
      "",
      {{"model.safetensors", LLAMA "model.safetensors"}, {"config.json", LLAMA "config.json"}}},
+    {"encoding",
+     NULL,
+     "",
+     {{"model.safetensors", LLAMA "model.safetensors"}, {"config.json", LLAMA "config.json"}}},
     {"ranks",
      "tekken.json",
      "",
@@ -178,6 +182,20 @@ static void try_as_quantised(wm_text input)
     exercise(&folder, "m.safetensors", WM_OPEN_DEQUANTIZE);
 }
 
+/* A tokenizer.json, a zero byte, and a text; or only a text. */
+static void try_encoding(wm_text input)
+{
+    const char *end = memchr(input.data, 0, input.size);
+    if (!end) {
+        split_text(input);
+        return;
+    }
+    size_t size = (size_t)(end - input.data);
+    memory_store folder = companions;
+    folder.files[folder.count++] = (memory_file){"tokenizer.json", {input.data, size}};
+    encode_text(&folder, (wm_text){end + 1, input.size - size - 1});
+}
+
 /* The config or the weights, beside the other file of each dialect in turn. */
 static void try_as_adapter(wm_text input)
 {
@@ -225,6 +243,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         try_as("m.pt", "m.pt", input);
     } else if (strcmp(TARGET, "adapter") == 0) {
         try_as_adapter(input);
+    } else if (strcmp(TARGET, "encoding") == 0) {
+        try_encoding(input);
     } else if (strcmp(TARGET, "schemes") == 0) {
         try_as_quantised(input);
     } else if (strcmp(TARGET, "imatrix") == 0) {

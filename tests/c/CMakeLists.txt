@@ -15,6 +15,11 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# Not a test itself: tests/peers/test_encoding.py compares what it prints with transformers.
+add_executable(print_token_ids print_token_ids.c)
+target_include_directories(print_token_ids PRIVATE ${storeys})
+target_link_libraries(print_token_ids PRIVATE weightmap::static)
+
 if(TARGET test_faults)
   foreach(function malloc calloc free getcwd mmap64 pread64 pwrite64)
     target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
