@@ -40,7 +40,8 @@ static void each_normaliser_changes_only_its_own(void)
         const char *text;
         const char *result;
     } cases[] = {
-        {WM_NORMALISE_NFD, u8"\u1EAD\uAC01\uFB01", "a" DOT_BELOW u8"\u0302\u1100\u1161\u11A8\uFB01"},
+        {WM_NORMALISE_NFD, u8"\u1EAD\uAC01\uFB01",
+         "a" DOT_BELOW u8"\u0302\u1100\u1161\u11A8\uFB01"},
         {WM_NORMALISE_NFC, u8"a\u0302" DOT_BELOW u8"\u1100\u1161\u11A8", u8"\u1EAD\uAC01"},
         {WM_NORMALISE_NFC, ACUTE u8"a\u0305" ACUTE u8"\u212B", ACUTE u8"a\u0305" ACUTE u8"\u00C5"},
         {WM_NORMALISE_NFC, u8"\u0958", u8"\u0915\u093C"},
@@ -66,8 +67,8 @@ static void a_charsmap_replaces_a_short_cluster_whole(void)
 {
     /* The root's child for 'A' has a leaf at 'A' ^ 1, with the offset 0. */
     uint8_t table[4 + 512 + 3] = {0};
-    wm_store32(table, 512);
-    wm_store32(table + 4 + 4 * (size_t)'A', 1U << 10 | 0x100 | 'A');
+    wm_store_le(table, 4, 512);
+    wm_store_le(table + 4 + 4 * (size_t)'A', 4, 1U << 10 | 0x100 | 'A');
     memcpy(table + 4 + 512, "xy", 3);
     wm_text charsmap = {(const char *)table, sizeof table};
     CHECK(wm_charsmap_is_sound(charsmap));
@@ -221,7 +222,8 @@ static void unigram_takes_the_best_sum(void)
         "{\"normalizer\": {\"type\": \"Sequence\", \"normalizers\": [{\"type\": \"Strip\"}, "
         "{\"type\": \"Replace\", \"pattern\": {\"Regex\": \" {2,}\"}, \"content\": \" \"}]}, "
         "\"pre_tokenizer\": {\"type\": \"Metaspace\"}, \"model\": {\"unk_id\": 0, \"vocab\": ["
-        "[\"<unk>\", 0], [\"" MARK "\", -1], [\"a\", -2], [\"ab\", -3], [\"bc\", -3], [\"c\", -4]]}}";
+        "[\"<unk>\", 0], [\"" MARK
+        "\", -1], [\"a\", -2], [\"ab\", -3], [\"bc\", -3], [\"c\", -4]]}}";
     const wm_encoder *encoder;
     CHECK_OK(encoder_of("tokenizer.json", wm_text_of(definition), &encoder));
     CHECK_STRING(ids_of(encoder, " abc   abzzc "), "1 2 4 1 3 0 5");
@@ -233,14 +235,51 @@ static void a_gguf_encodes_as_its_source_does(void)
     const char *text = "the cat sat on</s>";
     const wm_encoder *source;
     const wm_encoder *converted;
-    CHECK_OK(encoder_of("tokenizer.model", read_file(MODELS "sentencepiece/tokenizer.model"),
-                        &source));
+    CHECK_OK(
+        encoder_of("tokenizer.model", read_file(MODELS "sentencepiece/tokenizer.model"), &source));
     CHECK_OK(wm_model_encoder(open_in(wm_local_store(), MODELS "gguf/llama.gguf", 0), &scratch,
                               &converted, &last_error));
     CHECK_STRING(ids_of(converted, text), ids_of(source, text));
     CHECK(wm_ends_with(ids_of(source, text), " 2"));
     CHECK_EQUAL(wm_encoder_first_token(source), 1);
     CHECK_EQUAL(wm_encoder_first_token(converted), 1);
+}
+
+static const wm_encoder *merged_encoder(const char *base, const char *adapter)
+{
+    wm_open_options options = {.struct_size = sizeof options, .loras = &adapter, .lora_count = 1};
+    wm_model *model;
+    const wm_encoder *encoder;
+    CHECK_OK(wm_model_open(base, &options, &model, &last_error));
+    CHECK_OK(wm_model_encoder(model, &scratch, &encoder, &last_error));
+    wm_model_release(model);
+    return encoder;
+}
+
+static void an_adapters_tokenizer_replaces_that_of_its_base(void)
+{
+    static const char *const files[] = {MODELS "adapter/adapter_config.json",
+                                        MODELS "adapter/adapter_model.safetensors",
+                                        MODELS "metaspace/tokenizer.json"};
+    const char *adapter = temporary_folder();
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        wm_text file = read_file(files[i]);
+        write_file_in(adapter, strrchr(files[i], '/') + 1, file.data, file.size);
+    }
+    CHECK_STRING(ids_of(merged_encoder(MODELS "llama", MODELS "adapter"), "the cat"), "16 25");
+    CHECK_STRING(ids_of(merged_encoder(MODELS "llama", adapter), "the cat"), "19 26");
+    CHECK_STRING(ids_of(merged_encoder(MODELS "gguf/llama.gguf", adapter), "the cat"), "19 26");
+    CHECK_EQUAL(wm_encoder_first_token(merged_encoder(MODELS "gguf/llama.gguf", MODELS "adapter")),
+                1);
+}
+
+static void a_legacy_file_has_its_own_tokens(void)
+{
+    const wm_encoder *encoder;
+    CHECK_OK(wm_model_encoder(open_in(wm_local_store(), CORPUS "/ggml/ggjt3", 0), &scratch,
+                              &encoder, &last_error));
+    CHECK_STRING(ids_of(encoder, "</s><s>"), "2 1");
+    CHECK_EQUAL(wm_encoder_first_token(encoder), 1);
 }
 
 static void what_cannot_be_followed_is_refused_by_name(void)
@@ -341,6 +380,8 @@ void run_tests(void)
     RUN(each_kind_follows_its_definition);
     RUN(unigram_takes_the_best_sum);
     RUN(a_gguf_encodes_as_its_source_does);
+    RUN(an_adapters_tokenizer_replaces_that_of_its_base);
+    RUN(a_legacy_file_has_its_own_tokens);
     RUN(what_cannot_be_followed_is_refused_by_name);
     RUN(long_runs_take_little_time);
     RUN(the_texts_share_no_run_of_eight_words);

@@ -3,7 +3,6 @@
 import functools
 import json
 import random
-import re
 import shutil
 import subprocess
 import unicodedata
@@ -92,11 +91,11 @@ def test_real_tokenizers(name, tmp_path):
         shutil.copy(file, tmp_path)
     file = vocabulary_of(tmp_path, len(theirs), tokenizer_class=type(theirs).__name__)[0]
     # A GGUF cannot say that the mask takes in the space before it.
-    added = [each for each in sorted(theirs.get_added_vocab()) if each != theirs.mask_token]
+    added = sorted(set(theirs.get_added_vocab()) - {theirs.mask_token})
     texts = random_texts(*added[:3], *added[-3:])
     if name == hub.SMOLLM:
         # Its class drops the Digits step, which the model was trained with.
-        texts = [text for text in texts if not re.search(r"\s\s[^\W_a-zA-Z]", text)]
+        texts = [text for text in texts if not any(map(str.isnumeric, text))]
     is_counted = name in [hub.GPT2, hub.SMOLLM, hub.SMOLLM3]
     texts = [MEASUREMENT, CALIBRATION if is_counted else CALIBRATION[:20_000], *texts]
     wanted = assert_ids([tmp_path, file], theirs.backend_tokenizer, texts, tmp_path)

@@ -130,6 +130,7 @@ static wm_status split_at_added(encoding *self, const wm_added_tokens *added, fr
 {
     wm_text text = piece.text;
     size_t done = 0;
+    size_t spaces_end = 0; /* so that no white space is scanned twice */
     for (size_t start = 0, end = 0; start < text.size; start = end) {
         end = start + 1;
         const wm_added_token *token = match_added(added, text, start, &end);
@@ -145,15 +146,19 @@ static wm_status split_at_added(encoding *self, const wm_added_tokens *added, fr
             TRY(encode_gap(self, gap));
         }
         TRY(add_ids(self, &token->id, 1));
-        done = token->strips_right ? wm_skip_spaces(text, (size_t)wm_max(done, end)) : end;
+        done = end;
+        if (token->strips_right) {
+            spaces_end = wm_skip_spaces(text, (size_t)wm_max(spaces_end, end));
+            done = spaces_end;
+        }
     }
     return encode_gap(self, part_of(piece, done, text.size));
 }
 
 /* ---- Normalising ---- */
 
-wm_status wm_normalise(const wm_encoder *self, wm_text *text, wm_builder buffers[2],
-                       wm_error *error)
+wm_status wm_run_normalisers(const wm_encoder *self, wm_text *text, wm_builder buffers[2],
+                             wm_error *error)
 {
     for (size_t i = 0; i < self->normalisers.count && text->size; i++) {
         wm_builder *out = &buffers[i % 2];
@@ -168,7 +173,7 @@ wm_status wm_normalise(const wm_encoder *self, wm_text *text, wm_builder buffers
 
 static wm_status normalise_and_encode(encoding *self, fragment piece)
 {
-    TRY(wm_normalise(self->encoder, &piece.text, self->normalised, self->error));
+    TRY(wm_run_normalisers(self->encoder, &piece.text, self->normalised, self->error));
     return split_at_added(self, &self->encoder->normalised_tokens, piece, encode_words);
 }
 

@@ -417,7 +417,7 @@ static wm_status add_added_token(const setup *self, size_t id, const wm_value *f
         return seek_token(self, &self->encoder->raw_tokens, text, added);
     }
     wm_builder buffers[2] = {{.arena = self->arena}, {.arena = self->arena}};
-    TRY(wm_normalise(self->encoder, &text, buffers, self->error));
+    TRY(wm_run_normalisers(self->encoder, &text, buffers, self->error));
     return seek_token(self, &self->encoder->normalised_tokens, text, added);
 }
 

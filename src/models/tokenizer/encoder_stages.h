@@ -49,7 +49,7 @@ struct wm_encoder {
 };
 
 /* Runs the normalisers. The result is in one of the two buffers, or is the text itself. */
-wm_status wm_normalise(const wm_encoder *self, wm_text *text, wm_builder buffers[2],
-                       wm_error *error);
+wm_status wm_run_normalisers(const wm_encoder *self, wm_text *text, wm_builder buffers[2],
+                             wm_error *error);
 
 #endif

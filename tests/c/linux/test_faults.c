@@ -10,6 +10,8 @@
 
 #include "../fixtures.h"
 #include "base/xxh64.h"
+#include "eval/texts.h"
+#include "gguf/translate.h"
 
 #define MODELS CORPUS "/../models/"
 
@@ -254,6 +256,20 @@ static wm_status diff(const wm_model *model, const char *output, wm_report **rep
     return wm_model_diff(model, model, 0, NULL, report, &last_error);
 }
 
+static wm_status encode(const wm_model *model, const char *output, wm_report **report)
+{
+    (void)output, (void)report;
+    wm_arena arena = {0};
+    wm_token_ids ids = {0};
+    const wm_encoder *encoder;
+    wm_status status = wm_model_encoder(model, &arena, &encoder, &last_error);
+    if (!status) {
+        status = wm_encode_text(encoder, wm_measurement_text(), &arena, &ids, &last_error);
+    }
+    wm_arena_free(&arena);
+    return status;
+}
+
 static const job jobs[] = {
     {MODELS "llama", to_shards, "out.safetensors"},
     {MODELS "llama", to_gguf, "out.gguf"},
@@ -268,6 +284,8 @@ static const job jobs[] = {
     {MODELS "gguf/llama.gguf", plan_largest, "out"},
     {MODELS "llama", plan_longest, "out.json"},
     {MODELS "llama", diff, "out"},
+    {MODELS "llama", encode, "out"},
+    {MODELS "gguf/llama.gguf", encode, "out"},
     {CORPUS "/safetensors/sharded", references, "out.json"},
     {MODELS "llama", stacked, "out.json"},
     {CORPUS "/safetensors/overlay", hash, "out"},
