@@ -162,7 +162,7 @@ static wm_status edited(const char *kind, const char *old, const char *new,
     for (size_t i = 0; i < file.size; i++) {
         wm_builder_add(&compact, &file.data[i], !strchr(" \n", file.data[i]));
     }
-    CHECK(strstr(compact.items, old));
+    CHECK(compact.items && strstr(compact.items, old));
     return encoder_of("tokenizer.json",
                       wm_text_replacing(&scratch, wm_text_of(compact.items), old, new), encoder);
 }

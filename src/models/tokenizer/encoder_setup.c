@@ -465,6 +465,18 @@ static wm_status read_files(wm_tokenizer_reading *reading)
     return status;
 }
 
+/* The vocabulary of a WordPiece always adds one, as llama.cpp does, even with no post-processor. */
+static int32_t first_token_of(const setup *self)
+{
+    const wm_vocabulary *vocabulary = self->vocabulary;
+    const wm_value *processor = wm_value_find(&self->reading->definition, "post_processor");
+    int64_t first = vocabulary->specials[WM_SPECIAL_BOS];
+    if (runs_definition(self) && !wm_value_type_of(processor)) {
+        return -1;
+    }
+    return vocabulary->adds_bos && wm_vocabulary_token(vocabulary, first) ? (int32_t)first : -1;
+}
+
 static wm_status build(const wm_tokenizer_reading *reading, const wm_encoder **encoder)
 {
     wm_vocabulary *vocabulary = reading->vocabulary;
@@ -475,9 +487,7 @@ static wm_status build(const wm_tokenizer_reading *reading, const wm_encoder **e
     TRY(choose_word_steps(&self));
     TRY(choose_subwords(&self));
     TRY(choose_added_tokens(&self));
-    int64_t first = vocabulary->specials[WM_SPECIAL_BOS];
-    bool has_first = vocabulary->adds_bos && wm_vocabulary_token(vocabulary, first);
-    self.encoder->first_token = has_first ? (int32_t)first : -1;
+    self.encoder->first_token = first_token_of(&self);
     *encoder = self.encoder;
     return WM_STATUS_OK;
 }
