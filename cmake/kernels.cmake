@@ -36,9 +36,10 @@ if(WEIGHTMAP_FOR_X86_64)
     weightmap_allow("-msse4.1;-msha" src/core/dtype/x86/sha256.c)
   endif()
   file(GLOB avx2_sources CONFIGURE_DEPENDS src/core/dtype/x86/*.c)
-  list(FILTER avx2_sources EXCLUDE REGEX "/(cpu|sha256|encode_avx512)\\.c$")
+  list(FILTER avx2_sources EXCLUDE REGEX "/(cpu|sha256|.*_avx512)\\.c$")
   weightmap_allow("${avx2_flags}" ${avx2_sources})
-  weightmap_allow("${avx512_flags}" src/core/dtype/x86/encode_avx512.c)
+  weightmap_allow("${avx512_flags}" src/core/dtype/x86/encode_avx512.c
+    src/core/dtype/x86/matmul_avx512.c)
 elseif(NOT APPLE AND NOT MSVC)
   # Apple's compilers assume the SHA instructions.
   weightmap_targets(WEIGHTMAP_FOR_ARM64 "defined(__aarch64__)")

@@ -162,6 +162,40 @@ static void products_agree(void)
     }
 }
 
+/* The sizes leave a part of a tile over each way, and a second block of depth. */
+static void matrix_products_agree(void)
+{
+    enum {
+        ROWS = 13,
+        DEPTH = 1030,
+        PANELS = 6
+    };
+    static float weights[ROWS][DEPTH + 3];
+    static wm_lanes in[PANELS][DEPTH + 1];
+    static wm_lanes out[2][PANELS][ROWS + 2];
+    for (size_t i = 0; i < sizeof in / sizeof(float); i++) {
+        ((float *)weights)[i % (sizeof weights / sizeof(float))] = random_float();
+        ((float *)in)[i] = random_float();
+    }
+    for (size_t tier = 0; tier < 2; tier++) {
+        wm_matmul job = {weights[0], DEPTH + 3,    ROWS,     DEPTH,  in[0],
+                         DEPTH + 1,  out[tier][0], ROWS + 2, PANELS, false};
+        (tier ? &best : &scalar)->matmul(&job);
+        job.accumulates = true;
+        (tier ? &best : &scalar)->matmul(&job);
+    }
+    for (size_t i = 0; i < (size_t)PANELS * (ROWS + 2) * WM_PANEL; i++) {
+        size_t t = i % WM_PANEL;
+        size_t row = i / WM_PANEL % (ROWS + 2);
+        size_t panel = i / WM_PANEL / (ROWS + 2);
+        float want = 0;
+        for (size_t k = 0; row < ROWS && k < 2 * (size_t)DEPTH; k++) {
+            want = fmaf(weights[row][k % DEPTH], in[panel][k % DEPTH][t], want);
+        }
+        CHECK(out[0][panel][row][t] == want && out[1][panel][row][t] == want);
+    }
+}
+
 static void added_products_agree(void)
 {
     enum {
@@ -333,12 +367,14 @@ void run_tests(void)
     RUN(block_encoders_agree);
     RUN(searches_agree);
     RUN(products_agree);
+    RUN(matrix_products_agree);
     RUN(added_products_agree);
     if (wm_best_tier() == WM_TIER_AVX512) {
         wm_kernels_init(&best, WM_TIER_AVX2);
         RUN(block_encoders_agree);
         RUN(searches_agree);
         RUN(products_agree);
+        RUN(matrix_products_agree);
         RUN(added_products_agree);
     }
     RUN(doubles_round_once_to_nearest_even);

@@ -18,6 +18,7 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
     wm_install_floats(kernels);
     wm_install_encoders(kernels);
     wm_install_sums(kernels);
+    wm_install_matmul(kernels);
     wm_install_linear_decoders(kernels);
     wm_install_codebook_decoders(kernels);
     if (tier != WM_TIER_SCALAR) {
@@ -25,10 +26,12 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
         wm_install_floats_neon(kernels);
         wm_install_encoders_neon(kernels);
         wm_install_decoders_neon(kernels);
+        wm_install_matmul_neon(kernels);
         wm_install_sha256_neon(kernels);
 #elif defined(WM_HAVE_AVX2)
         wm_install_floats_avx2(kernels);
         wm_install_sums_avx2(kernels);
+        wm_install_matmul_avx2(kernels);
         wm_install_encoders_avx2(kernels);
         wm_install_decoders_avx2(kernels);
         if (wm_x86_has_sha()) {
@@ -36,6 +39,7 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
         }
         if (tier == WM_TIER_AVX512) {
             wm_install_encoders_avx512(kernels);
+            wm_install_matmul_avx512(kernels);
         }
 #endif
     }

@@ -5,6 +5,13 @@
 
 #include "base/sha256.h"
 #include "dtype/dtype.h"
+#include "dtype/matmul.h"
+
+#ifdef _MSC_VER
+#define ALWAYS_INLINE static __forceinline
+#else
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#endif
 
 /* Chosen by the compiler's macros, since one build can be for several architectures. */
 #if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
@@ -102,13 +109,14 @@ typedef struct wm_kernels {
     void (*sum_gaps)(const float *a, const float *b, size_t count, wm_gaps *gaps);
     /* Writes little-endian F32. The count is a multiple of 32. */
     void (*scale_codes)(const uint8_t *codes, size_t count, const wm_scaling *by, uint8_t *out);
+    void (*matmul)(const wm_matmul *job);
     wm_sha256_fn compress_sha256;
 } wm_kernels;
 
 typedef enum wm_tier {
     WM_TIER_SCALAR,
     WM_TIER_AVX2,
-    WM_TIER_AVX512, /* AVX2, with wider block encoders */
+    WM_TIER_AVX512, /* AVX2, with wider block encoders and matrix kernel */
     WM_TIER_NEON
 } wm_tier;
 
@@ -126,6 +134,7 @@ void wm_install_codebook_decoders(wm_kernels *kernels);
 
 void wm_install_encoders(wm_kernels *kernels);
 void wm_install_sums(wm_kernels *kernels);
+void wm_install_matmul(wm_kernels *kernels);
 
 wm_tier wm_x86_tier(void);
 bool wm_x86_has_sha(void);
@@ -135,10 +144,13 @@ void wm_install_encoders_avx2(wm_kernels *kernels);
 void wm_install_decoders_avx2(wm_kernels *kernels);
 void wm_install_floats_avx2(wm_kernels *kernels);
 void wm_install_sums_avx2(wm_kernels *kernels);
+void wm_install_matmul_avx2(wm_kernels *kernels);
+void wm_install_matmul_avx512(wm_kernels *kernels);
 
 void wm_install_encoders_neon(wm_kernels *kernels);
 void wm_install_decoders_neon(wm_kernels *kernels);
 void wm_install_floats_neon(wm_kernels *kernels);
+void wm_install_matmul_neon(wm_kernels *kernels);
 void wm_install_sha256_neon(wm_kernels *kernels);
 
 #endif

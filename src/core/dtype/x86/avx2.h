@@ -6,12 +6,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#ifdef _MSC_VER
-#define ALWAYS_INLINE static __forceinline
-#else
-#define ALWAYS_INLINE static inline __attribute__((always_inline))
-#endif
-
 ALWAYS_INLINE __m256i splat(uint32_t value)
 {
     return _mm256_set1_epi32((int)value);
