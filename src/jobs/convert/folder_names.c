@@ -300,7 +300,7 @@ wm_status wm_fit_names_to_config(const wm_request *request, wm_catalog *draft, w
     }
     wm_config config;
     TRY(wm_config_of(request->model, draft->arena, &config, error));
-    config.is_for_reading = true;
+    config.use = WM_USE_READING;
     if (wm_format_has(draft, WM_FORMAT_GRAPH)) {
         return wm_catalog_diagnose(
             draft, config.source == WM_CONFIG_JSON ? WM_CODE_NAMES_MISMATCH : WM_CODE_FOREIGN_NAMES,

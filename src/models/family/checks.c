@@ -5,8 +5,11 @@
 #include "syntax/json.h"
 #include "syntax/json_write.h"
 
-static const char *alternative(const wm_config *self)
+const char *wm_config_remedy(const wm_config *self)
 {
+    if (self->use == WM_USE_RUNNING) {
+        return "So it cannot be run here; 'weightmap diff' compares its weights.";
+    }
     if (wm_is_projector(self)) {
         return "Leave out --mmproj to convert the text model alone.";
     }
@@ -29,7 +32,7 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s has no config.json, params.json or key that gives its architecture. Put "
                     "its config beside it. %s",
-                    self->file, alternative(self));
+                    self->file, wm_config_remedy(self));
     }
     /* An unknown wrapper may change what its text model does. */
     bool is_wrapped = self->given != self->whole;
@@ -46,7 +49,7 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
                 "%s has the architecture '%.60s', for which weightmap has no rules; 'weightmap "
                 "families' lists those that it has. The model can still be listed, read, checked, "
                 "and cast or resharded as safetensors. %s",
-                self->file, name, alternative(self));
+                self->file, name, wm_config_remedy(self));
 }
 
 /* ---- What the traits call ---- */
@@ -62,15 +65,18 @@ static wm_status report(const wm_checker *self, wm_code code, const char *messag
     /* An error that cannot be overridden suggests an alternative. */
     if (code == WM_CODE_UNSUPPORTED_SETTING) {
         return wm_catalog_diagnose(self->draft, code, self->error, "%s %s. %s", config->file,
-                                   message, alternative(config));
+                                   message, wm_config_remedy(config));
     }
     return wm_catalog_diagnose(self->draft, code, self->error, "%s %s", config->file, message);
 }
 
 void wm_require(wm_checker *self, bool holds, wm_code code, const char *format, ...)
 {
-    bool concerns_only_llama_cpp = code == WM_CODE_WILL_NOT_LOAD || code == WM_CODE_NEWER_RUNTIME;
-    if (holds || self->status || (concerns_only_llama_cpp && self->config->is_for_reading)) {
+    bool concerns_only_llama_cpp =
+        code == WM_CODE_WILL_NOT_LOAD || code == WM_CODE_NEWER_RUNTIME ||
+        (code == WM_CODE_SLIGHT_DIFFERENCE && self->config->use == WM_USE_RUNNING);
+    if (holds || self->status ||
+        (concerns_only_llama_cpp && self->config->use != WM_USE_LLAMA_CPP)) {
         return;
     }
     va_list arguments;
@@ -81,7 +87,7 @@ void wm_require(wm_checker *self, bool holds, wm_code code, const char *format, 
 
 void wm_require_to_run(wm_checker *self, bool holds, wm_code code, const char *format, ...)
 {
-    if (holds || self->status || self->config->is_for_reading) {
+    if (holds || self->status || self->config->use != WM_USE_LLAMA_CPP) {
         return;
     }
     va_list arguments;
@@ -92,7 +98,7 @@ void wm_require_to_run(wm_checker *self, bool holds, wm_code code, const char *f
 
 void wm_limit_context(wm_checker *self, uint32_t tokens, const char *reason)
 {
-    if (self->limit_count < COUNT_OF(self->limits)) {
+    if (self->config->use != WM_USE_RUNNING && self->limit_count < COUNT_OF(self->limits)) {
         self->limits[self->limit_count].tokens = tokens;
         self->limits[self->limit_count++].reason = reason;
     }

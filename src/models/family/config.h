@@ -13,6 +13,12 @@ typedef enum wm_config_source {
     WM_CONFIG_GGUF
 } wm_config_source;
 
+typedef enum wm_config_use {
+    WM_USE_LLAMA_CPP,
+    WM_USE_READING, /* for a standard view */
+    WM_USE_RUNNING  /* by eval/ */
+} wm_config_use;
+
 struct wm_config {
     /* The caller sets these, and zeroes the rest. */
     wm_arena *arena;
@@ -21,7 +27,7 @@ struct wm_config {
     bool is_gguf;           /* the metadata is a GGUF's, whatever the catalog was read from */
     wm_members overrides;   /* replace the model's values, where the family has such a setting */
     uint64_t asked_context; /* replaces the model's context length, unless it is zero */
-    bool is_for_reading;    /* for a standard view, which llama.cpp will not run */
+    wm_config_use use;
 
     wm_config_source source;
     const char *file;
@@ -83,6 +89,8 @@ wm_status wm_config_object(const wm_config *self, wm_value *object, wm_error *er
 /* For a known family: what its config.json would hold, once the weights have transformers' form. */
 wm_status wm_config_document(const wm_config *self, wm_members *members, wm_error *error);
 
+/* What to do about a config that cannot be followed, as a sentence. */
+const char *wm_config_remedy(const wm_config *self);
 /* Fails unless the family can be converted. */
 wm_status wm_require_family(const wm_config *self, wm_error *error);
 /* Before a conversion to GGUF: refuses or warns of each setting that llama.cpp would not follow,

@@ -17,6 +17,8 @@ const char *const wm_head_names[] = {"*lm_head.weight*",
                                      NULL};
 const char *const wm_head_modules[] = {"lm_head.*",      "embed_out.*",  "cls.*", "vocab_*",
                                        "decoder.weight", "decoder.bias", NULL};
+const char *const wm_recomputed_tensors[] = {"*rotary_emb*.inv_freq", "*rope.freqs",
+                                             "*.position_ids", "*.token_type_ids", NULL};
 
 const char *wm_head_module(const wm_catalog *catalog)
 {

@@ -10,6 +10,8 @@ extern const char *const wm_embedding_names[];
 extern const char *const wm_head_names[];
 /* All the tensors that only predict tokens, as at the top of a model. */
 extern const char *const wm_head_modules[];
+/* Buffers that some checkpoints store. */
+extern const char *const wm_recomputed_tensors[];
 
 #define WM_USUAL_HEAD "lm_head"
 /* T5 and BART store one embedding, which their encoder and their decoder both have. */

@@ -229,6 +229,7 @@ typedef struct wm_hparams {
     double query_scalar;      /* Gemma's query_pre_attn_scalar, which conversion folds in */
     double temperature_scale; /* queries grow with the log of position / temperature_floor */
     uint32_t temperature_floor;
+    bool tempers_only_without_rope; /* and there it counts positions from 1 */
     wm_rope_hparams rope;
     wm_mla_hparams mla;
     wm_ssm_hparams ssm;

@@ -159,7 +159,9 @@ wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *erro
         /* Ollama's, for the towers that it keeps in the same file. */
         {GLOBS("*.vision.*", "*.audio.*", "*.mm.*"), WM_CODE_HARMLESS, NULL},
         {NULL, WM_CODE_UNKNOWN_SETTING,
-         "which config.json does not get, so the answers may differ"}};
+         self->use == WM_USE_RUNNING
+             ? "which weightmap does not follow, so llama.cpp's answers may differ"
+             : "which config.json does not get, so the answers may differ"}};
     wm_members written = {0};
     TRY(write_keys_again(self, draft, &written, error));
     wm_value ours = wm_object_value(&written);
@@ -174,9 +176,8 @@ wm_status wm_check_keys(const wm_config *self, wm_catalog *draft, wm_error *erro
         if (again && !agree(again, &key->value)) {
             TRY(wm_catalog_diagnose(
                 draft, WM_CODE_OTHER_ANSWERS, error,
-                "%s has a %s that transformers' %s cannot have with its other keys. "
-                "Leave out --target to keep llama.cpp's names.",
-                self->file, key->key, self->family->model_type));
+                "%s has a %s that transformers' %s cannot have with its other keys. %s", self->file,
+                key->key, self->family->model_type, wm_config_remedy(self)));
         }
         if (!again && !is_ignorable(self, key->key + prefix + 1)) {
             TRY(wm_ledger_enter(&ledger, key->key, error));

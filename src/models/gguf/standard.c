@@ -11,7 +11,7 @@ wm_status wm_standardise(wm_model *model, wm_error *error)
     wm_config config = {.arena = catalog->arena,
                         .catalog = catalog,
                         .metadata = &model->metadata,
-                        .is_for_reading = true};
+                        .use = WM_USE_READING};
     if (wm_format_has(catalog, WM_FORMAT_GGUF_KEYS)) {
         return WM_STATUS_OK;
     }

@@ -1,4 +1,5 @@
 /* Gives each tensor llama.cpp's name and form. */
+#include "family/conventions.h"
 #include "gguf/advice.h"
 #include "tensor/equal.h"
 #include "tensor/product.h"
@@ -287,8 +288,7 @@ static wm_status report_unclaimed(wm_mapper *self)
                         alternative(self));
     TRY_ALLOC(unmerged, self->error);
     wm_ledger_rule ledger_rules[] = {
-        {GLOBS("*rotary_emb*.inv_freq", "*rope.freqs", "*.position_ids", "*.token_type_ids"),
-         WM_CODE_HARMLESS, NULL},
+        {wm_recomputed_tensors, WM_CODE_HARMLESS, NULL},
         {cache_scales, WM_CODE_HARMLESS, NULL},
         {family->buffers ? family->buffers : none, WM_CODE_HARMLESS, NULL},
         {family->left_out ? family->left_out : none, WM_CODE_LEFT_OUT,

@@ -49,8 +49,8 @@ wm_status wm_probe_norm(wm_probe *self, const char *module, wm_batch batch)
     if (!weight || !batch.channels || batch.width % wm_tensor_value_count(weight)) {
         return WM_STATUS_OK;
     }
-    wm_normalise(batch, (size_t)weight->shape[weight->rank - 1], self->subtracts_mean,
-                 self->epsilon);
+    wm_normalise_batch(batch, (size_t)weight->shape[weight->rank - 1], self->subtracts_mean,
+                       self->epsilon);
     TRY(broadcast(self, weight, batch, false));
     return broadcast(self, wm_probe_find(self, module, "bias"), batch, true);
 }

@@ -61,7 +61,7 @@ static wm_status split_gates(wm_probe *self, wm_attention *attention, wm_batch *
         memcpy(gates->channels + at, queries + 2 * at + size, size * sizeof *queries);
         memmove(queries + at, queries + 2 * at, size * sizeof *queries);
     }
-    wm_activate(*gates, WM_ACTIVATION_SIGMOID);
+    wm_activate_batch(*gates, WM_ACTIVATION_SIGMOID);
     return WM_STATUS_OK;
 }
 
@@ -137,7 +137,7 @@ static wm_batch activate(const wm_probe *self, wm_batch gate, wm_batch up, size_
     if (!width || up.width != width || (gate.channels && gate.width != width)) {
         return (wm_batch){0};
     }
-    wm_activate(gate.channels ? gate : up, self->activation);
+    wm_activate_batch(gate.channels ? gate : up, self->activation);
     apply_gates(up, gate);
     return up;
 }

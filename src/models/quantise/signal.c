@@ -44,7 +44,7 @@ wm_status wm_project(wm_arena *arena, const wm_tensor *matrix, wm_batch in, wm_b
                          error);
 }
 
-void wm_normalise(wm_batch batch, size_t size, bool subtracts_mean, float epsilon)
+void wm_normalise_batch(wm_batch batch, size_t size, bool subtracts_mean, float epsilon)
 {
     for (wm_channel *run = batch.channels; run < batch.channels + batch.width; run += size) {
         wm_channel means = {0};
@@ -81,7 +81,7 @@ static inline float exp_negative(float x)
     return 1 / power;
 }
 
-void wm_activate(wm_batch batch, wm_activation_kind activation)
+void wm_activate_batch(wm_batch batch, wm_activation_kind activation)
 {
     float *values = *batch.channels;
     size_t count = batch.width * WM_BATCH;

@@ -37,8 +37,8 @@ wm_status wm_new_batch(wm_arena *arena, size_t width, wm_batch *batch, wm_error 
 wm_status wm_project(wm_arena *arena, const wm_tensor *matrix, wm_batch in, wm_batch out,
                      unsigned threads, wm_error *error);
 /* RMSNorm or LayerNorm, without weights, over each group of `size` channels. */
-void wm_normalise(wm_batch batch, size_t size, bool subtracts_mean, float epsilon);
-void wm_activate(wm_batch batch, wm_activation_kind activation);
+void wm_normalise_batch(wm_batch batch, size_t size, bool subtracts_mean, float epsilon);
+void wm_activate_batch(wm_batch batch, wm_activation_kind activation);
 /* Attention without positional encoding. `out` is zeroed, and is heads x head size wide. */
 void wm_attend(const wm_attention *attention, wm_batch out);
 /* MoE routing: a softmax over each token's top `count` scores, and zeros for the rest. */

@@ -332,6 +332,13 @@ static bool chooses_groups(const wm_scope *at)
            at->hp->moe.used_group_count < at->hp->moe.group_count;
 }
 
+static void read_v2(wm_config *config, wm_hparams *hp)
+{
+    if (wm_setting_is(config, "topk_method", "greedy")) {
+        hp->moe.group_count = hp->moe.used_group_count = 0;
+    }
+}
+
 static void check_v2(wm_checker *check, const wm_hparams *hp)
 {
     wm_require(check,
@@ -361,6 +368,7 @@ static const wm_trait deepseek_v2 = {
         {NULL, FIELD(moe.normalises), "expert_weights_norm", 0, was_normalised},
         {"routed_scaling_factor", FIELD(moe.scale), "expert_weights_scale"}),
     .recover = recover_v2,
+    .read = read_v2,
     .check = check_v2,
     .write = wm_put_gating,
 };

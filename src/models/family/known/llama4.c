@@ -181,7 +181,7 @@ const wm_family wm_llama4 = {
     .class_name = "Llama4ForCausalLM",
     .root = "model.",
     .hparams = HPARAMS(.rope.pairs_adjacent = true, .moe.gating = WM_GATING_SIGMOID,
-                       .moe.weighs_inputs = true),
+                       .moe.weighs_inputs = true, .tempers_only_without_rope = true),
     .defaults = JSON({
         "num_hidden_layers": 48, "max_position_embeddings": 131072, "hidden_size": 5120,
         "intermediate_size": 8192, "num_attention_heads": 40, "num_key_value_heads": 8,
