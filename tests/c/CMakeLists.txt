@@ -15,10 +15,11 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-# Not a test itself: tests/peers/test_encoding.py compares what it prints with transformers.
-add_executable(print_token_ids print_token_ids.c)
-target_include_directories(print_token_ids PRIVATE ${storeys})
-target_link_libraries(print_token_ids PRIVATE weightmap::static)
+# The peers' tests compare what these print with transformers.
+foreach(name forward print_token_ids)
+  add_executable(${name} tools/${name}.c)
+  target_link_libraries(${name} PRIVATE test_support)
+endforeach()
 
 if(TARGET test_faults)
   foreach(function malloc calloc free getcwd mmap64 pread64 pwrite64)

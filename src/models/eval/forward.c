@@ -1,0 +1,286 @@
+/* The forward pass: the embeddings, each layer's residual form, and the head. */
+#include <math.h>
+
+#include "eval/pass.h"
+
+static bool is_encoder(const wm_pass *self)
+{
+    return self->network->config.family->flags & WM_FAMILY_ENCODER;
+}
+
+/* ---- Embeddings ---- */
+
+/* Adds a row of the table to each token: that of its position, or else the first. */
+static void add_rows(wm_pass *self, const char *table, bool is_by_position, wm_activations x)
+{
+    size_t depth = self->depth;
+    wm_activations found = wm_new_activations(self, x.panels, x.width);
+    int32_t *rows = wm_scratch(self, x.panels * WM_PANEL, sizeof *rows);
+    for (size_t token = 0; rows && token < x.panels * WM_PANEL; token++) {
+        size_t position = wm_position_of(self->batch, token);
+        bool is_padding = position >= wm_sequence_at(self->batch, token / WM_PANEL).length;
+        rows[token] = is_by_position && !is_padding ? (int32_t)position : 0;
+    }
+    wm_look_up(self, table, x.width, 0, rows, found);
+    wm_add_scaled(self, x, found, 1);
+    self->depth = depth;
+}
+
+static void embed(wm_pass *self, wm_activations x)
+{
+    wm_look_up(self, "token_embd", x.width, 0, self->batch->tokens.items, x);
+    wm_scale_by(self, x, self->hp->embedding_scale);
+    if (wm_has_weights(self, "position_embd")) {
+        add_rows(self, "position_embd", true, x);
+    }
+    if (self->hp->token_type_count) {
+        add_rows(self, "token_types", false, x);
+    }
+    if (is_encoder(self) && wm_has_weights(self, "token_embd_norm")) {
+        wm_norm(self, "token_embd_norm", x, x.width);
+    }
+}
+
+/* Gemma 4 gives each layer an embedding of its own for the token, mixed with a projection of the
+ * usual one. Their tensors lie outside the layers. */
+static wm_activations embed_for_layer(wm_pass *self, wm_activations embedded)
+{
+    const wm_layer_hparams *layer = self->layer;
+    size_t size = self->hp->per_layer_size;
+    size_t all = size * self->hp->layer_count;
+    size_t first = size * self->layer_number;
+    wm_activations projected = wm_new_activations(self, embedded.panels, size);
+    wm_activations own = wm_new_activations(self, embedded.panels, size);
+    self->layer = NULL;
+    wm_apply_matrix(self, (wm_matrix_part){"per_layer_model_proj", all, first, 0, 0}, embedded,
+                    projected);
+    wm_scale_by(self, projected, 1 / sqrt((double)embedded.width));
+    wm_norm(self, "per_layer_proj_norm", projected, size);
+    wm_look_up(self, "per_layer_token_embd", all, first, self->batch->tokens.items, own);
+    wm_add_scaled(self, projected, own, sqrt((double)size));
+    wm_scale_by(self, projected, sqrt(0.5));
+    self->layer = layer;
+    return projected;
+}
+
+static void add_layer_embedding(wm_pass *self, wm_activations x, wm_activations embedded)
+{
+    wm_activations gate = wm_linear(self, "inp_gate", self->hp->per_layer_size, x);
+    wm_apply_gate(self, gate, embed_for_layer(self, embedded), self->hp->activation);
+    wm_activations change = wm_linear(self, "proj", x.width, gate);
+    wm_norm(self, "post_norm", change, x.width);
+    wm_add_scaled(self, x, change, 1);
+}
+
+/* ---- A layer ---- */
+
+static wm_activations run_mixer(wm_pass *self, wm_activations x, wm_activations residual)
+{
+    (void)residual;
+    switch (self->layer->mixer) {
+    case WM_MIXER_LATENT_ATTENTION:
+        return wm_run_latent_attention(self, x);
+    case WM_MIXER_DELTA_NET:
+        return wm_run_delta_net(self, x);
+    case WM_MIXER_MAMBA2:
+        return wm_run_mamba2(self, x);
+    case WM_MIXER_SHORT_CONV:
+        return wm_run_short_conv(self, x);
+    default:
+        return wm_run_attention(self, x);
+    }
+}
+
+static wm_activations run_cross_attention(wm_pass *self, wm_activations x, wm_activations residual)
+{
+    (void)residual;
+    return wm_run_cross_attention(self, x);
+}
+
+typedef wm_activations (*block_fn)(wm_pass *self, wm_activations x, wm_activations residual);
+
+/* x += output_norm(block(input_norm(source))), where either norm may be NULL. */
+static void add_block(wm_pass *self, wm_activations x, wm_activations source,
+                      const char *input_norm, block_fn block, const char *output_norm)
+{
+    size_t depth = self->depth;
+    wm_activations change =
+        block(self, input_norm ? wm_normed(self, input_norm, source) : source, source);
+    if (output_norm) {
+        wm_norm(self, output_norm, change, x.width);
+    }
+    wm_add_scaled(self, x, change, self->hp->residual_scale);
+    self->depth = depth;
+}
+
+static void run_pre_norm_layer(wm_pass *self, wm_activations x)
+{
+    /* An encoder's first layer may rely on the norm of the embeddings. */
+    bool is_normed = is_encoder(self) && !self->layer_number && !wm_has_weights(self, "attn_norm");
+    const char *second_norm =
+        wm_has_weights(self, "post_attention_norm") ? "post_attention_norm" : "ffn_norm";
+    if (self->layer->mixer == WM_MIXER_NONE) {
+        second_norm = "attn_norm";
+    } else {
+        add_block(self, x, x, is_normed ? NULL : "attn_norm", run_mixer, NULL);
+    }
+    if (self->encoded.width) {
+        add_block(self, x, x, "cross_attn_norm", run_cross_attention, NULL);
+    }
+    if (self->layer->ffn != WM_FFN_NONE) {
+        add_block(self, x, x, second_norm, wm_run_feed_forward, NULL);
+    }
+}
+
+static void run_layer(wm_pass *self, wm_activations x)
+{
+    wm_activations input;
+    switch (self->hp->residual) {
+    case WM_RESIDUAL_PRE_NORM:
+        run_pre_norm_layer(self, x);
+        break;
+    case WM_RESIDUAL_SANDWICH:
+        add_block(self, x, x, "attn_norm", run_mixer, "post_attention_norm");
+        add_block(self, x, x, "ffn_norm", wm_run_feed_forward, "post_ffw_norm");
+        break;
+    case WM_RESIDUAL_OUTPUT_NORM:
+        add_block(self, x, x, NULL, run_mixer, "post_attention_norm");
+        add_block(self, x, x, NULL, wm_run_feed_forward, "post_ffw_norm");
+        break;
+    case WM_RESIDUAL_POST_NORM:
+        add_block(self, x, x, NULL, run_mixer, NULL);
+        wm_norm(self, "attn_output_norm", x, x.width);
+        add_block(self, x, x, NULL, wm_run_feed_forward, NULL);
+        wm_norm(self, "layer_output_norm", x, x.width);
+        break;
+    case WM_RESIDUAL_PARALLEL:
+        input = wm_copy_of(self, x);
+        add_block(self, x, input, "attn_norm", run_mixer, NULL);
+        add_block(self, x, input, "ffn_norm", wm_run_feed_forward, NULL);
+        break;
+    case WM_RESIDUAL_PARALLEL_ONE_NORM:
+        input = wm_normed(self, "attn_norm", x);
+        add_block(self, x, input, NULL, run_mixer, NULL);
+        add_block(self, x, input, NULL, wm_run_feed_forward, NULL);
+        break;
+    }
+}
+
+/* ---- All layers ---- */
+
+/* Whether the sizes of a layer agree with each other. Its tensors' shapes are checked later. */
+static bool can_run(const wm_hparams *hp, const wm_layer_hparams *layer)
+{
+    const wm_ssm_hparams *ssm = &hp->ssm;
+    switch (layer->mixer) {
+    case WM_MIXER_ATTENTION:
+        return layer->head_dim && layer->kv_head_count && hp->head_count &&
+               hp->head_count % layer->kv_head_count == 0 &&
+               (!hp->gates_attention || layer->value_dim == layer->head_dim);
+    case WM_MIXER_DELTA_NET:
+    case WM_MIXER_MAMBA2:
+        return ssm->group_count && ssm->state_size && ssm->inner_size &&
+               ssm->head_count % ssm->group_count == 0 &&
+               (uint64_t)ssm->head_count * ssm->head_dim == ssm->inner_size;
+    default:
+        return layer->mixer != WM_MIXER_UNKNOWN;
+    }
+}
+
+static void prepare_layers(wm_pass *self)
+{
+    const wm_hparams *hp = self->hp;
+    bool has_keys[2] = {false, false};
+    if (!hp->layer_count) {
+        self->status = FAIL(self->error, WM_ERR_FORMAT, "%s gives no layers. Correct it.",
+                            self->network->config.file);
+    }
+    for (uint32_t i = 0; !self->status && i < hp->layer_count; i++) {
+        const wm_layer_hparams *layer = &hp->layers[i];
+        size_t kind = layer->mask == WM_MASK_SLIDING;
+        if (!can_run(hp, layer) || (layer->shares_kv && !has_keys[kind])) {
+            self->status = FAIL(self->error, WM_ERR_UNSUPPORTED,
+                                "%s gives layer %u a type or sizes that weightmap cannot run. "
+                                "Compare the weights with 'weightmap diff'.",
+                                self->network->config.file, i);
+        }
+        has_keys[kind] = true;
+        if (layer->shares_kv && !self->kept_keys[kind].width) {
+            size_t panels = self->batch->panels.count;
+            size_t heads = layer->kv_head_count;
+            self->kept_keys[kind] = wm_new_activations(self, panels, heads * layer->head_dim);
+            self->kept_values[kind] = wm_new_activations(self, panels, heads * layer->value_dim);
+        }
+    }
+}
+
+static void run_stack(wm_pass *self, const char *stack, uint32_t count, wm_activations x)
+{
+    const wm_hparams *hp = self->hp;
+    embed(self, x);
+    wm_activations embedded = hp->per_layer_size ? wm_copy_of(self, x) : x;
+    size_t depth = self->depth;
+    self->stack = stack;
+    for (self->layer_number = 0; !self->status && self->layer_number < count;
+         self->layer_number++) {
+        self->layer = &hp->layers[self->encoded.width ? 0 : self->layer_number];
+        run_layer(self, x);
+        if (hp->per_layer_size) {
+            add_layer_embedding(self, x, embedded);
+        }
+        if (wm_has_weights(self, "layer_output_scale")) {
+            wm_affine(self, x, wm_load_weight(self, "layer_output_scale", 1), NULL, 1);
+        }
+        self->depth = depth;
+    }
+    self->layer = NULL;
+}
+
+static void run_one_stack(wm_pass *self, wm_activations x)
+{
+    self->is_causal = self->hp->is_causal;
+    run_stack(self, "blk", self->hp->layer_count, x);
+    if (self->hp->residual != WM_RESIDUAL_POST_NORM) {
+        /* LFM2's final norm has the name of an encoder's first. */
+        bool is_renamed = !is_encoder(self) && wm_has_weights(self, "token_embd_norm");
+        wm_norm(self, is_renamed ? "token_embd_norm" : "output_norm", x, x.width);
+    }
+}
+
+static void run_encoder_and_decoder(wm_pass *self, wm_activations x)
+{
+    wm_activations encoded = wm_new_activations(self, x.panels, x.width);
+    run_stack(self, "enc.blk", self->hp->layer_count, encoded);
+    wm_norm(self, "enc.output_norm", encoded, x.width);
+    self->encoded = encoded;
+    self->is_causal = true;
+    run_stack(self, "dec.blk", self->hp->decoder_layer_count, x);
+    wm_norm(self, "dec.output_norm", x, x.width);
+}
+
+wm_status wm_forward(wm_network *self, const wm_token_batch *batch, wm_arena *arena,
+                     wm_activations *hidden, wm_error *error)
+{
+    const wm_hparams *hp = &self->config.hparams;
+    wm_pass pass = {.network = self, .hp = hp, .batch = batch, .error = error};
+    TRY_ALLOC(wm_allocate_activations(arena, batch->panels.count, hp->hidden_size, hidden), error);
+    prepare_layers(&pass);
+    if (hp->decoder_layer_count) {
+        run_encoder_and_decoder(&pass, *hidden);
+    } else {
+        run_one_stack(&pass, *hidden);
+    }
+    return wm_end_pass(&pass);
+}
+
+wm_status wm_compute_logits(wm_network *self, const wm_token_batch *batch, wm_activations hidden,
+                            size_t first, wm_activations logits, wm_error *error)
+{
+    const wm_hparams *hp = &self->config.hparams;
+    wm_pass pass = {.network = self, .hp = hp, .batch = batch, .error = error};
+    const char *head = wm_has_weights(&pass, "output") ? "output" : "token_embd";
+    wm_apply_matrix(&pass, (wm_matrix_part){head, hp->vocab_size, first, 0, 0}, hidden, logits);
+    wm_scale_by(&pass, logits, hp->logit_divisor != 0 ? 1 / hp->logit_divisor : hp->logit_scale);
+    wm_apply_soft_cap(&pass, logits, hp->logit_softcap);
+    return wm_end_pass(&pass);
+}
