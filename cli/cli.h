@@ -69,6 +69,7 @@ extern const command verify_command;
 extern const command stats_command;
 extern const command hash_command;
 extern const command diff_command;
+extern const command eval_command;
 extern const command report_command;
 extern const command families_command;
 extern const command manual_command;

@@ -706,6 +706,23 @@ WEIGHTMAP_API wm_status wm_model_diff(const wm_model *a, const wm_model *b, doub
                                       const wm_scan_options *options, wm_report **report,
                                       wm_error *error);
 
+/* ---- Running models. See docs/measuring.md. ---- */
+
+typedef struct wm_eval_options {
+    uint32_t struct_size;
+    uint32_t context;              /* tokens in a sequence; 0: 512, or the models' own if less */
+    uint64_t tokens;               /* the most to run; 0: the whole text */
+    const char *text;              /* the path of a UTF-8 file; NULL: a built-in text */
+    const wm_model *const *others; /* to compare with the model */
+    size_t other_count;
+    wm_progress_fn progress;
+    void *progress_context;
+} wm_eval_options;
+
+/* Gives each model's perplexity, and its KL divergence from the first. */
+WEIGHTMAP_API wm_status wm_model_eval(const wm_model *model, const wm_eval_options *options,
+                                      wm_report **report, wm_error *error);
+
 #ifdef __cplusplus
 }
 #endif

@@ -204,6 +204,18 @@ static wm_status run_diff(call *self, const wm_model *model, wm_report **report)
                             : WM_STATUS_OK;
 }
 
+static wm_status run_eval(call *self, const wm_model *model, wm_report **report)
+{
+    wm_eval_options options = {.struct_size = sizeof options,
+                               .context = option_uint32(self, "context"),
+                               .tokens = option_number(self, "tokens"),
+                               .text = option_text(self, "text"),
+                               .progress = on_progress,
+                               .progress_context = self};
+    options.others = option_models(self, "others", &options.other_count);
+    return begin_call(self) ? wm_model_eval(model, &options, report, &self->error) : WM_STATUS_OK;
+}
+
 JOB(plan)
 JOB(split)
 JOB(page)
@@ -211,6 +223,7 @@ JOB(verify)
 JOB(stats)
 JOB(hash)
 JOB(diff)
+JOB(eval)
 JOB(save)
 JOB(config)
 JOB(convert)
@@ -259,5 +272,6 @@ PyMethodDef job_methods[] = {
     {"stats", stats, METH_VARARGS, NULL},
     {"hash", hash, METH_VARARGS, NULL},
     {"diff", diff, METH_VARARGS, NULL},
+    {"eval", eval, METH_VARARGS, NULL},
     {0},
 };

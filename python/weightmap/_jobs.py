@@ -297,3 +297,22 @@ class Jobs(abc.ABC):
             tolerance=tolerance,
             progress=progress,
         )
+
+    def eval(
+        self,
+        *others: Jobs,
+        text: Path | None = None,
+        context: int = 0,
+        tokens: int = 0,
+        progress: Progress | None = None,
+    ) -> Report:
+        """Runs this model and the others on a text file, for their perplexity and their KL
+        divergence from this one."""
+        return self._run(
+            _core.eval,
+            others=[other._handle for other in others],
+            text=_arguments.path(text),
+            context=context,
+            tokens=tokens,
+            progress=progress,
+        )

@@ -61,6 +61,7 @@ CODE(UNMAPPED_TENSOR, "unmapped-tensor", ERROR, 0)
 CODE(LEFT_OUT, "left-out", NOTE, 0)
 CODE(MISSING_HEAD, "missing-head", ERROR, MAY_ALLOW)
 CODE(EMBEDDINGS_ONLY, "embeddings-only", NOTE, 0)
+CODE(NO_BETTER_THAN_CHANCE, "no-better-than-chance", WARNING, 0)
 
 /* Where a runtime departs from transformers */
 CODE(OTHER_ANSWERS, "other-answers", ERROR, MAY_ALLOW)

@@ -60,6 +60,8 @@ static const option_names options[] = {
     {"--target transformers", {"`target` set to \"transformers\"", "target=\"transformers\""}},
     {"--target", {"`target`", "`target`"}},
     {"--tensor-type", {"`tensor_types`", "`tensor_types`"}},
+    {"--text", {"`text`", "`text`"}},
+    {"--tokens", {"`tokens`", "`tokens`"}},
     {"--types-from", {"`types_from`", "`types_from`"}},
     {"--unset", {"a NULL in `metadata` for", "a None in `metadata` for"}},
     {"--vocab-dir", {"`vocab_folder`", "`vocab_dir`"}},
