@@ -10,7 +10,9 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wundef
   "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
   $<$<BOOL:${WEIGHTMAP_WERROR}>:-Werror>)
 # Fusing a multiply and an add would make values depend on the processor.
-add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-ffp-contract=off)
+# These change no value, and let loops with a square root or a comparison be vectorised.
+add_compile_options(-fno-math-errno -fno-trapping-math)
 if(CMAKE_SIZEOF_VOID_P EQUAL 4 AND CMAKE_SYSTEM_PROCESSOR MATCHES "86|AMD64|amd64")
   # So would the x87's wider registers.
   add_compile_options(-msse2 -mfpmath=sse)

@@ -38,7 +38,7 @@ static void take_object(wm_config *self, const wm_value *object)
     enum {
         MAX_MEMBERS = 64
     };
-    if (!wm_value_type_of(object)) {
+    if (!object || object->type == WM_VALUE_NULL) {
         return;
     }
     if (object->type != WM_VALUE_OBJECT || object->count > MAX_MEMBERS) {

@@ -30,7 +30,7 @@ void wm_read_periodic_layers(wm_config *config, const wm_layer_type *types, uint
         return;
     }
     wm_value *names = wm_assume_by_layer(config, "layer_types");
-    for (uint32_t i = 0; names && i < hp->layer_count; i++) {
+    for (uint32_t i = 0; names && period && i < hp->layer_count; i++) {
         names[i] = wm_name_value((i + 1) % period ? types[0].name : "full_attention");
     }
     wm_read_layer_types(config, types);
