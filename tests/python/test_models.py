@@ -297,3 +297,19 @@ def test_the_choice_of_types_has_its_arguments(tmp_path):
     assert first.stat().st_size <= 500_000 and types_in(first)["blk.1.attn_v.weight"] == "Q8_0"
     assert model.plan({"a": "500KB"}, size="490KB")["nodes"][0]["shortfall_bytes"] == 0
     assert weightmap.open(first).diff(weightmap.open(tmp_path / "second.gguf"))["equal"]
+
+
+def test_eval_is_the_commands(tmp_path):
+    source, file = ROOT / "examples/tiny-llama", tmp_path / "m.gguf"
+    text, steps = ROOT / "LICENSE", []
+    model = weightmap.open(source)
+    model.convert(file, quant="q4_0")
+    result = model.eval(
+        weightmap.open(file),
+        text=text,
+        context=40,
+        tokens=90,
+        progress=lambda *at: steps.append(at),
+    )
+    assert result == query("eval", source, file, "--text", text, "--context=40", "--tokens=90")
+    assert steps == sorted(steps) and steps[-1][0] > 0.99 * steps[-1][1]

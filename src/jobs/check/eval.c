@@ -57,7 +57,6 @@ static wm_status open_network(evaluation *self, size_t number)
 {
     const wm_model *model = self->models[number];
     wm_network *network = self->scores[number].network = ARENA_NEW(self->arena, wm_network);
-    REQUIRE(model, "a model", self->error);
     TRY_ALLOC(network && wm_owner_hold(self->arena, model->settings.owner), self->error);
     if (!model->catalog.files.count) {
         return FAIL(self->error, WM_ERR_INCOMPLETE,
@@ -303,9 +302,12 @@ static wm_status evaluate(const wm_model *model, const wm_eval_options *options,
     self.models = ARENA_ARRAY(self.arena, const wm_model *, self.count);
     self.scores = ARENA_ARRAY(self.arena, wm_score, self.count);
     TRY_ALLOC(self.models && self.scores, error);
-    TRY(read_text(&self));
     for (size_t i = 0; i < self.count; i++) {
         self.models[i] = i ? self.options.others[i - 1] : model;
+        REQUIRE(self.models[i], "a model", error);
+    }
+    TRY(read_text(&self));
+    for (size_t i = 0; i < self.count; i++) {
         TRY(open_network(&self, i));
     }
     TRY(find_shared_sizes(&self));

@@ -270,6 +270,14 @@ static wm_status encode(const wm_model *model, const char *output, wm_report **r
     return status;
 }
 
+static wm_status eval(const wm_model *model, const char *output, wm_report **report)
+{
+    (void)output;
+    wm_eval_options options = {
+        .struct_size = sizeof options, .tokens = 4, .others = &model, .other_count = 1};
+    return wm_model_eval(model, &options, report, &last_error);
+}
+
 static const job jobs[] = {
     {MODELS "llama", to_shards, "out.safetensors"},
     {MODELS "llama", to_gguf, "out.gguf"},
@@ -284,7 +292,7 @@ static const job jobs[] = {
     {MODELS "gguf/llama.gguf", plan_largest, "out"},
     {MODELS "llama", plan_longest, "out.json"},
     {MODELS "llama", diff, "out"},
-    {MODELS "llama", encode, "out"},
+    {MODELS "llama", eval, "out"},
     {MODELS "gguf/llama.gguf", encode, "out"},
     {CORPUS "/safetensors/sharded", references, "out.json"},
     {MODELS "llama", stacked, "out.json"},
