@@ -48,6 +48,9 @@ demo:
 	@scripts/need $(BUILD_PACKAGES)
 	@$(MAKE) all
 	build/weightmap layers examples/tiny-moe
+	build/weightmap convert examples/tiny-llama -o build/tiny-plain.gguf --quant q4_0 --imatrix none --force
+	build/weightmap convert examples/tiny-llama -o build/tiny.gguf --quant q4_0 --force
+	build/weightmap eval examples/tiny-llama build/tiny-plain.gguf build/tiny.gguf
 
 # What all the targets of .ci/run would install, at once.
 packages:

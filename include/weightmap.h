@@ -576,7 +576,7 @@ typedef struct wm_convert_options {
     double rope_base;
     const char *target; /* "transformers": a GGUF as a folder that it loads */
     /* These four are in docs/quantising.md. */
-    const char *imatrix;         /* a location, or "estimate" */
+    const char *imatrix;         /* a location or "none"; NULL: "estimate" */
     uint64_t size;               /* the most bytes that a GGUF may take */
     const wm_pair *tensor_types; /* a glob and a dtype's name; the last match counts */
     size_t tensor_type_count;

@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "check.h"
 #include "dtype/convert.h"
+#include "quantise/hessian.h"
 
 static wm_kernels scalar;
 static wm_kernels best;
@@ -97,23 +98,18 @@ static float random_float(void)
     return ((float)random_below(20001) - 10000) / 7001;
 }
 
-static void fill_search(wm_search *search, wm_column *columns, int round)
+static void fill_search(wm_search *search, float *weights, int round)
 {
     *search = (wm_search){.row_count = 1 + (size_t)round % WM_SEARCH_ROWS,
                           .column_count = WM_SEARCH_COLUMNS,
-                          .columns = columns,
-                          .has_directions = round % 2,
+                          .weights = weights,
                           .out_stride = WM_SEARCH_COLUMNS};
     for (size_t i = 0; i < COUNT_OF(search->values); i++) {
         float value = i / 32 % 7 ? random_float() : (float)(i / 224 % 3) - 1;
         search->values[i] = ldexpf(value, 8 - 3 * round);
     }
     for (size_t i = 0; i < WM_SEARCH_COLUMNS; i++) {
-        columns[i].weight = ldexpf(1.1F, (int)random_below(30) - 23);
-        for (size_t k = 0; k < WM_DIRECTIONS; k++) {
-            columns[i].loads[k] = random_float();
-            columns[i].gains[k] = columns[i].loads[k] / 50;
-        }
+        weights[i] = ldexpf(1.1F, (int)random_below(30) - 23);
     }
 }
 
@@ -122,10 +118,10 @@ static void searches_agree(void)
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
         for (int round = 0; scalar.search[dtype] && round < 16; round++) {
             on_case("%s, round %d", wm_dtype_name(dtype), round);
-            wm_column columns[WM_SEARCH_COLUMNS];
+            float weights[WM_SEARCH_COLUMNS];
             wm_search searches[2];
             uint8_t blocks[2][WM_SEARCH_ROWS * WM_SEARCH_COLUMNS] = {{0}};
-            fill_search(&searches[0], columns, round);
+            fill_search(&searches[0], weights, round);
             searches[1] = searches[0];
             searches[0].out = blocks[0];
             searches[1].out = blocks[1];
@@ -135,30 +131,61 @@ static void searches_agree(void)
     }
 }
 
-static void products_agree(void)
+enum {
+    FED_ROWS = 37,
+    FED_COLUMNS = 512,
+    FED_PANELS = 2
+};
+
+/* The sum of the squared errors that a rounding leaves in the matrix's outputs. */
+static double output_error(wm_dtype dtype, const float *values, const uint8_t *blocks,
+                           wm_activations inputs)
 {
-    enum {
-        ROWS = 7,
-        COLUMNS = 45
-    };
-    uint8_t matrix[4 * ROWS * COLUMNS];
-    float in[COLUMNS * WM_BATCH];
-    float out[2][ROWS * WM_BATCH];
-    for (size_t at = 0; at < sizeof matrix; at += 4) {
-        wm_store_float(matrix + at, random_float());
-    }
-    for (size_t i = 0; i < COUNT_OF(in); i++) {
-        in[i] = random_float();
-    }
-    scalar.multiply(matrix, ROWS, COLUMNS, in, out[0]);
-    best.multiply(matrix, ROWS, COLUMNS, in, out[1]);
-    for (size_t i = 0; i < COUNT_OF(out[0]); i++) {
-        double want = 0;
-        for (size_t j = 0; j < COLUMNS; j++) {
-            want += (double)wm_load_float(matrix + 4 * (i / WM_BATCH * COLUMNS + j)) *
-                    (double)in[j * WM_BATCH + i % WM_BATCH];
+    static float rounded[FED_ROWS * FED_COLUMNS];
+    scalar.decode[dtype](blocks, rounded, COUNT_OF(rounded) / wm_dtype_block_values(dtype));
+    double total = 0;
+    for (size_t i = 0; i < (size_t)FED_ROWS * FED_PANELS * WM_PANEL; i++) {
+        size_t first = i % FED_ROWS * FED_COLUMNS;
+        double sum = 0;
+        for (size_t c = 0; c < FED_COLUMNS; c++) {
+            sum += (double)((rounded[first + c] - values[first + c]) *
+                            *wm_at(inputs, i / FED_ROWS, c));
         }
-        CHECK(out[0][i] == out[1][i] && fabs((double)out[0][i] - want) < 1e-4);
+        total += sum * sum;
+    }
+    return total;
+}
+
+/* Inputs of zero tell nothing, and so give the rounding without feedback. */
+static void searches_with_feedback_agree(void)
+{
+    static float values[FED_ROWS * FED_COLUMNS];
+    static wm_lanes channels[2][FED_PANELS * FED_COLUMNS];
+    static wm_lanes carried[WM_PANEL_GROUP * FED_PANELS * WM_PANEL];
+    static uint8_t blocks[3][FED_ROWS * FED_COLUMNS];
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        values[i] = random_float();
+        ((float *)channels[0])[i % (sizeof channels[0] / sizeof(float))] = random_float();
+    }
+    const wm_kernels *const tiers[] = {&scalar, &best, &best};
+    wm_activations inputs[3];
+    wm_hessian hessians[3] = {0};
+    for (size_t i = 0; i < 3; i++) {
+        inputs[i] = (wm_activations){channels[i / 2], FED_COLUMNS, FED_COLUMNS, FED_PANELS};
+        CHECK_OK(wm_factor_hessian(&hessians[i], tiers[i], inputs[i], &last_error));
+    }
+    for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
+        on_case("%s", wm_dtype_name(dtype));
+        for (size_t i = 0; scalar.search[dtype] && i < 3; i++) {
+            CHECK(
+                wm_round_rows(&hessians[i], tiers[i], dtype, values, FED_ROWS, carried, blocks[i]));
+        }
+        CHECK(memcmp(blocks[0], blocks[1], sizeof blocks[0]) == 0);
+        CHECK(!scalar.search[dtype] || output_error(dtype, values, blocks[1], inputs[0]) <
+                                           0.5 * output_error(dtype, values, blocks[2], inputs[0]));
+    }
+    for (size_t i = 0; i < 3; i++) {
+        wm_arena_free(&hessians[i].arena);
     }
 }
 
@@ -366,14 +393,14 @@ void run_tests(void)
     RUN(encoders_agree_around_every_pattern);
     RUN(block_encoders_agree);
     RUN(searches_agree);
-    RUN(products_agree);
+    RUN(searches_with_feedback_agree);
     RUN(matrix_products_agree);
     RUN(added_products_agree);
     if (wm_best_tier() == WM_TIER_AVX512) {
         wm_kernels_init(&best, WM_TIER_AVX2);
         RUN(block_encoders_agree);
         RUN(searches_agree);
-        RUN(products_agree);
+        RUN(searches_with_feedback_agree);
         RUN(matrix_products_agree);
         RUN(added_products_agree);
     }

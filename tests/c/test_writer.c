@@ -11,7 +11,6 @@ enum {
 
 typedef struct observer {
     atomic_uint_least64_t bytes_read;
-    wm_builder log;
 } observer;
 
 static bool produce(void *context, uint64_t offset, void *buffer, size_t size)
@@ -65,38 +64,7 @@ static void the_source_is_read_once_at_any_budget(void)
     }
 }
 
-static wm_status log_layer(void *context, wm_text layer, wm_error *error)
-{
-    observer *self = context;
-    (void)error;
-    wm_builder_format(&self->log, "'%.*s' after %d, ", (int)layer.size, layer.data,
-                      (int)(atomic_load(&self->bytes_read) / TENSOR_BYTES));
-    return WM_STATUS_OK;
-}
-
-static void work_on_a_layer_alternates_with_writing(void)
-{
-    observer source = {.log = {.arena = &scratch}};
-    wm_request request = {.model = new_model(&source),
-                          .path = wm_path_join(&scratch, temporary_folder(), "{quant}.gguf"),
-                          .options = {.quant = "q8_0,q4_0", .max_shard_bytes = 40000}};
-    wm_report *report;
-    CHECK_OK(wm_report_start(request.model, &report, &last_error));
-    wm_catalog draft = wm_catalog_draft(&request.model->catalog, wm_report_arena(report));
-    wm_outputs outputs = {0};
-    wm_writer writer = {.before_layer = log_layer, .context = &source};
-    CHECK_OK(wm_resolve_request(&request, &draft, &last_error));
-    CHECK_OK(wm_follow_route(&request, &draft, &outputs, &last_error));
-    CHECK_OK(wm_claim_outputs(&request, &outputs, report, &writer.guard, &last_error));
-    wm_output_files files[] = {outputs.items[0]->files, outputs.items[1]->files};
-    CHECK_OK(wm_write_outputs(&writer, files, COUNT_OF(files), &last_error));
-    CHECK_STRING(source.log.items, "'blk.2' after 0, 'blk.10' after 2, '' after 3, ");
-    CHECK(atomic_load(&writer.done) == wm_output_bytes(&files[0]) + wm_output_bytes(&files[1]));
-    wm_report_release(report);
-}
-
 void run_tests(void)
 {
     RUN(the_source_is_read_once_at_any_budget);
-    RUN(work_on_a_layer_alternates_with_writing);
 }

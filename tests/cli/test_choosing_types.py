@@ -134,8 +134,10 @@ def test_the_result_gives_bits_and_says_when_rows_forced_other_types(model, out,
     assert sum(b"force" in line for line in lines) == 1
     result = query(*job)
     assert [each["forced_count"] for each in result["types"]] == [15, 15, 15]
-    assert codes(result) == ["forced-type"] and "--size" in said(result, "forced-type")
-    assert not codes(query("convert", odd, "-f", "-o", out, "--size=100kB"))
+    assert codes(result) == ["no-estimate", "forced-type"] and "--size" in said(
+        result, "forced-type"
+    )
+    assert "forced-type" not in codes(query("convert", odd, "-f", "-o", out, "--size=100kB"))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
-"""Quantising by importance, from a file or an estimate. tests/peers has llama.cpp's own files."""
+"""Quantising by importance, from a file. tests/peers has llama.cpp's own files."""
 
 import shutil
 
 import numpy as np
 import pytest
 from support import ROOT, failure, query, refusal, run
-from wide_models import random_importance, types_in, values_in, write_importance, write_model
+from wide_models import random_importance, values_in, write_importance, write_model
 
 MODELS = ROOT / "tests/models"
 SEARCHED = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
@@ -130,31 +130,6 @@ def test_the_importance_file_is_not_taken_for_an_old_shard(model, tmp_path):
     file = write_importance(tmp_path / "out-00001-of-00001.gguf", random_importance())
     quantise(model, "--quant=q4_0", "--imatrix", file)
     assert file.exists()
-
-
-@pytest.mark.parametrize("experts", [0, 3])
-def test_the_estimate_finds_the_columns_that_a_norm_makes_large(experts, tmp_path):
-    source = write_model(tmp_path / "model.gguf", experts=experts)
-    name = f"blk.1.ffn_up{'_exps' if experts else ''}.weight"
-    gains = values_in(source)["blk.1.ffn_norm.weight"][None] ** 2
-    plain = harm(source, quantise(source, "--quant=q4_k_s"), name, gains)
-    output = quantise(source, "--quant=q4_k_s", "--imatrix=estimate")
-    assert harm(source, output, name, gains) < 0.6 * plain
-
-
-def test_the_estimate_keeps_the_types_and_does_not_depend_on_threads(model):
-    plain = types_in(quantise(model, "--quant=iq4_xs"))
-    outputs = [
-        quantise(model, "--quant=iq4_xs", "--imatrix=estimate", f"--threads={count}").read_bytes()
-        for count in [1, 3]
-    ]
-    assert outputs[0] == outputs[1]
-    assert types_in(model.with_name("out.gguf")) == plain
-
-
-def test_an_estimate_needs_the_embedding(model, tmp_path):
-    options = ["--quant=q4_0", "--imatrix=estimate", "--only=blk.*"]
-    assert "token_embd" in failure("convert", model, "-o", tmp_path / "o.gguf", *options)
 
 
 @pytest.mark.parametrize("option", ["--drop=output_norm.*", "--layers=0"])

@@ -58,10 +58,10 @@ def quantised(folder, pack, layers=DENSE, **settings):
     return folder
 
 
-def convert(model, code="repacked"):
+def convert(model, code="repacked", *options):
     """What is said under that code, and the largest error of Q4_0 against the F32 conversion."""
     run("convert", model, "--quant=f32", "-o", model / "f32.gguf")
-    result = query("convert", model, "--quant=q4_0", "-o", model / "q4_0.gguf")
+    result = query("convert", model, "--quant=q4_0", "-o", model / "q4_0.gguf", *options)
     floats = {tensor.name: tensor.data for tensor in gguf.GGUFReader(model / "f32.gguf").tensors}
     errors = [
         np.abs(gguf.dequantize(tensor.data, tensor.tensor_type) - floats[tensor.name]).max()
@@ -117,7 +117,7 @@ def test_scales_that_f16_does_not_hold(tmp_path):
     ],
 )
 def test_other_groups_are_rounded_again(tmp_path, pack):
-    note, error = convert(quantised(tmp_path / "m", pack), "requantised")
+    note, error = convert(quantised(tmp_path / "m", pack), "requantised", "--imatrix=none")
     assert "rounded again for Q4_0, in 7 of" in note and 0 < error < 0.06
 
 

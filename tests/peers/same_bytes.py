@@ -18,7 +18,7 @@ from peers.projectors import PROJECTORS
 
 ROUTES = [
     ["model", "-o", "out/plain.gguf"],
-    ["model", "-o", "out/{quant}.gguf", "--quant=f32,q4_k_m"],
+    ["model", "-o", "out/{quant}.gguf", "--quant=f32,q4_k_m", "--imatrix=none"],
     ["model", "-o", "out/guided.gguf", "--quant=iq4_nl", "--imatrix=estimate"],
     ["model", "-o", "out/short.gguf", "--layers=0-1"],
     ["model", "-o", "out/folder", "--dtype=bf16", "--max-shard-size=1MB"],

@@ -1,7 +1,6 @@
 """Each family, on a small random model, against transformers and llama.cpp's tools."""
 
 import copy
-import re
 import subprocess
 
 import pytest
@@ -81,27 +80,22 @@ def test_the_mix_is_llama_quantizes(name, tmp_path):
     folder = save_family(name, tmp_path / "model")
     wide, ours, theirs = (tmp_path / f"{stem}.gguf" for stem in ["f32", "ours", "theirs"])
     run("convert", folder, "-o", wide, "--quant=f32")
-    run("convert", folder, "-o", ours, "--quant=q4_k_m")
+    run("convert", folder, "-o", ours, "--quant=q4_k_m", "--imatrix=none")
     tool("quantize", wide, theirs, "Q4_K_M", 1)
     assert types_in(ours) == types_in(theirs)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_the_estimate_guides_nearly_every_matrix(name, tmp_path):
-    """One that it does not reach is rounded as if it had been given even importance."""
+def test_the_estimate_guides_every_matrix(name, tmp_path):
+    """IQ4_NL has one encoder, so a matrix that it did not reach would be as without it."""
     folder = save_family(name, tmp_path / "model")
-    files = {imatrix: tmp_path / f"{imatrix}.gguf" for imatrix in ["none", "estimate"]}
-    run("convert", folder, "-o", files["none"], "--quant=iq4_nl")
-    run("convert", folder, "-o", files["estimate"], "--quant=iq4_nl", "--imatrix=estimate")
-    types = types_in(files["estimate"])
+    plain, estimated = tmp_path / "plain.gguf", tmp_path / "estimated.gguf"
+    run("convert", folder, "-o", plain, "--quant=iq4_nl", "--imatrix=none")
+    assert "no-estimate" not in codes(query("convert", folder, "-o", estimated, "--quant=iq4_nl"))
+    types = types_in(estimated)
     matrices = {name for name in types if "blk." in name and types[name] == "IQ4_NL"}
-    guided = {row["name"] for row in query("diff", *files.values(), status=1)["changed"]}
-    unreached = r"ssm_out|conv.out_proj|cross_attn|_[qv]_b|inp_gate|\.proj|latent"
-    if "latent" in name:
-        unreached += "|_exps"
-    if any("_kv_a_" in tensor or "per_layer" in tensor for tensor in types):
-        unreached += "|attn_output"
-    assert matrices and not [each for each in matrices - guided if not re.search(unreached, each)]
+    guided = {row["name"] for row in query("diff", plain, estimated, status=1)["changed"]}
+    assert matrices and matrices <= guided
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen2_moe", "qwen2_5_vl"])
@@ -112,7 +106,7 @@ def test_eighty_layers_are_a_70b_only_in_some_families(name, tmp_path):
     random_model(name, family.auto, **settings).save_pretrained(folder)
     wide, ours, theirs = (tmp_path / f"{stem}.gguf" for stem in ["f32", "ours", "theirs"])
     run("convert", folder, "-o", wide, "--quant=f32")
-    run("convert", folder, "-o", ours, "--quant=q4_k_m")
+    run("convert", folder, "-o", ours, "--quant=q4_k_m", "--imatrix=none")
     tool("quantize", wide, theirs, "Q4_K_M", 1)
     assert types_in(ours) == types_in(theirs)
 

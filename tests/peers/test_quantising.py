@@ -94,8 +94,10 @@ def test_each_tensor_gets_llama_quantizes_type(name, tmp_path):
     # It has no IQ4 for rows that are not whole blocks of 32.
     for mix in mixes + LOW_MIXES[2 if name.startswith("odd") else 0 :]:
         tool("quantize", wide, theirs, mix, 2)
-        run("convert", source, "-o", ours, "--quant", mix, "-f")
-        run("convert", wide, "-o", again, "--quant", mix.lower(), "-f", "--threads=1")
+        # The estimate takes longer, and does not change the types.
+        options = ["-f"] if mix == "Q4_K_M" else ["-f", "--imatrix=none"]
+        run("convert", source, "-o", ours, "--quant", mix, *options)
+        run("convert", wide, "-o", again, "--quant", mix.lower(), *options, "--threads=1")
         types = [
             {t["name"]: t["dtype"] for t in query("ls", file)["tensors"]} for file in (ours, theirs)
         ]

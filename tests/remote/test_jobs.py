@@ -73,11 +73,13 @@ def test_several_mixes_fetch_the_source_once(web, tmp_path):
     assert web.sent() < 1.3 * source.stat().st_size and len(list(output.parent.iterdir())) == 3
 
 
-def test_an_estimate_says_that_it_fetches_twice(web, tmp_path):
-    source = wide_models.write_model(tmp_path / "m.gguf", layers=8)
-    done = run("convert", f"{web.url}/m.gguf", "-o", tmp_path / "o.gguf", "--size=2MB")
-    assert done.stderr.count(b"reads the weights twice") == 1
-    assert web.sent() < 2.3 * source.stat().st_size
+def test_an_estimate_fetches_the_source_once(web, tmp_path):
+    source = tmp_path / "m.gguf"
+    run("convert", ROOT / "examples/tiny-llama", "-o", source, "--quant=f32")
+    run("convert", f"{web.url}/m.gguf", "-o", tmp_path / "{quant}.gguf", "--quant=q4_0,q5_0,f16")
+    assert query("meta", tmp_path / "q4_0.gguf")["metadata"]["quantize.imatrix.file"] == "estimate"
+    # The tokens' embeddings are also looked up.
+    assert web.sent() < 1.3 * source.stat().st_size
 
 
 @pytest.mark.parametrize("name", ["llama.gguf", "llama.dat"])

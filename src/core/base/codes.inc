@@ -88,7 +88,7 @@ CODE(REPACKED, "repacked", NOTE, 0)
 CODE(TYPE_CHANGED, "type-changed", WARNING, 0)
 CODE(FORCED_TYPE, "forced-type", NOTE, 0)
 CODE(UNSCALED_FP8, "unscaled-fp8", ERROR, MAY_ALLOW)
-CODE(FETCHED_TWICE, "fetched-twice", NOTE, 0)
+CODE(NO_ESTIMATE, "no-estimate", NOTE, 0)
 CODE(IMPORTANCE_MISSING, "importance-missing", WARNING, 0)
 CODE(IMPORTANCE_MISMATCH, "importance-mismatch", ERROR, MAY_ALLOW)
 

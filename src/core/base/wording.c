@@ -26,7 +26,6 @@ static const option_names options[] = {
     {"--fill", {"WM_PLAN_FILL", "fill=True"}},
     {"--for", {"`node`", "`node`"}},
     {"--force", {"WM_CONVERT_FORCE (or WM_SPLIT_FORCE, or `replace`)", "force=True"}},
-    {"--imatrix estimate", {"\"estimate\" as `imatrix`", "imatrix=\"estimate\""}},
     {"--imatrix", {"`imatrix`", "`imatrix`"}},
     {"--keep-rest", {"WM_CONVERT_KEEP_REST", "keep_rest=True"}},
     {"--layers", {"`layers`", "`layers`"}},

@@ -1,6 +1,7 @@
 /* Encoders that match ggml's reference quantisers bit for bit, with the same arithmetic, and for
  * the K types the same candidate scales and error weights. A lane holds a block or a sub-block
  * (run). */
+#include "dtype/feedback_lanes.h"
 #include "dtype/lanes.h"
 #include "dtype/multiply_lanes.h"
 #include "dtype/pack.h"
@@ -284,7 +285,7 @@ SPAN_ENCODER(Q6_K, block_Q6_K(in, out) && block_Q6_K(in + GROUP, out + 210))
 
 static void install_encoders(wm_kernels *kernels)
 {
-    kernels->multiply = multiply;
+    kernels->search_with_feedback = search_with_feedback;
     kernels->add_product = add_product;
     install_searches(kernels);
     INSTALL_ENCODER(Q4_0);

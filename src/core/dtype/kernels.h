@@ -27,34 +27,34 @@ typedef bool (*wm_encode_fn)(const float *in, uint8_t *out, size_t blocks);
 enum {
     WM_SEARCH_ROWS = 16,
     WM_SEARCH_COLUMNS = 256,
-    WM_DIRECTIONS = 4,
-    WM_BATCH = 64,
+    WM_FEEDBACK_STEP = 32,
     WM_PRODUCT_ROWS = 4
 };
-
-/* A column's part of the LDL factor of the Hessian H = D + UU', for GPTQ's error feedback. Errors
- * add up along the few columns of U, the directions, and later values are rounded to cancel
- * them. */
-typedef struct wm_column {
-    float weight;               /* the pivot; above zero */
-    float loads[WM_DIRECTIONS]; /* its row of U: what its error adds to `carried` */
-    float gains[WM_DIRECTIONS]; /* the feedback: the value moves by -gains . carried */
-} wm_column;
 
 /* The next columns of some rows, to be encoded with the least weighted error. */
 typedef struct wm_search {
     float values[WM_SEARCH_ROWS * WM_SEARCH_COLUMNS]; /* a row has WM_SEARCH_COLUMNS places */
     size_t row_count;                                 /* the other rows must be finite */
     size_t column_count;                              /* whole blocks */
-    const wm_column *columns;
-    bool has_directions;
-    float carried[WM_DIRECTIONS][WM_SEARCH_ROWS]; /* U' times each row's errors so far */
+    const float *weights; /* of each column's squared error; above zero */
     uint8_t *out;
     size_t out_stride;
 } wm_search;
 
 /* False if a value does not fit the type. */
 typedef bool (*wm_search_fn)(wm_search *search);
+
+/* GPTQ's error feedback for a search's columns, by the LDL factor of a Hessian D + UU'. Errors add
+ * up along the columns of U, and later values are rounded to cancel them. The columns go in steps
+ * of WM_FEEDBACK_STEP. */
+typedef struct wm_feedback {
+    void (*matmul)(const wm_matmul *job);
+    size_t rank;            /* of U; zero for no feedback */
+    const float *gains;     /* `rank` for each column, whose value moves by -gains . carried */
+    const float *loads;     /* for each step, its rows of U, transposed */
+    const float *couplings; /* for each column, the gain of each earlier error of its step */
+    wm_lanes *carried;      /* `rank` for each search: U' times each row's errors so far */
+} wm_feedback;
 
 /* scale * left right, for at most WM_PRODUCT_ROWS rows. */
 typedef struct wm_addend {
@@ -98,10 +98,8 @@ typedef struct wm_kernels {
     wm_decode_fn decode[WM_DTYPE_COUNT];
     wm_encode_fn encode[WM_DTYPE_COUNT];
     wm_search_fn search[WM_DTYPE_COUNT];
-    /* The matrix is little-endian F32. `in` has WM_BATCH floats for each of its columns, and `out`
-     * for each of its rows. */
-    void (*multiply)(const uint8_t *matrix, size_t rows, size_t columns, const float *in,
-                     float *out);
+    /* WM_PANEL_GROUP searches of the same columns. */
+    bool (*search_with_feedback)(wm_dtype dtype, wm_search *searches, const wm_feedback *feedback);
     /* `values` has WM_PRODUCT_ROWS rows of the addend's columns. */
     void (*add_product)(const wm_addend *addend, float *values);
     /* The count is a multiple of 8. */

@@ -1,35 +1,6 @@
-/* Products of matrices. A lane holds a column of the result, so each sum is made in order. */
-#include "base/checked.h"
+/* Low-rank products, as of adapters. A lane holds a column of the result, so each sum is made in
+ * order. */
 #include "dtype/lanes.h"
-
-static void multiply(const uint8_t *matrix, size_t rows, size_t columns, const float *in,
-                     float *out)
-{
-    enum {
-        PARTS = WM_BATCH / LANES,
-        STRIP = 64 /* so much of the input stays in the first-level cache */
-    };
-    memset(out, 0, rows * WM_BATCH * sizeof *out);
-    for (size_t first = 0; first < columns; first += STRIP) {
-        size_t end = (size_t)wm_min(first + STRIP, columns);
-        for (size_t row = 0; row < rows; row++) {
-            lanes sums[PARTS];
-            for (size_t part = 0; part < PARTS; part++) {
-                sums[part] = get(out + row * WM_BATCH + part * LANES);
-            }
-            for (size_t column = first; column < end; column++) {
-                lanes weight = set1(wm_load_float(matrix + 4 * (row * columns + column)));
-                for (size_t part = 0; part < PARTS; part++) {
-                    sums[part] =
-                        plus(sums[part], times(weight, get(in + column * WM_BATCH + part * LANES)));
-                }
-            }
-            for (size_t part = 0; part < PARTS; part++) {
-                put(out + row * WM_BATCH + part * LANES, sums[part]);
-            }
-        }
-    }
-}
 
 static void add_product(const wm_addend *addend, float *values)
 {

@@ -2,7 +2,10 @@
  *
  * Each trial rounds a run to a candidate grid, fits the scale and offset by weighted least squares,
  * and rounds those to what the block can store. So trials are compared by their final error, which
- * comes from a few sums. The values are then rounded in order, with GPTQ's error feedback. */
+ * comes from a few sums. */
+#ifndef WM_DTYPE_SEARCH_LANES_H
+#define WM_DTYPE_SEARCH_LANES_H
+
 #include "base/checked.h"
 #include "dtype/grids.h"
 #include "dtype/lanes.h"
@@ -14,8 +17,8 @@ typedef struct affine {
 
 typedef struct run_fit {
     const wm_grid *grid;
-    const wm_column *columns; /* of the run */
-    affine unit;              /* the super-block's d and -dmin */
+    const float *weights; /* of the run */
+    affine unit;          /* the super-block's d and -dmin */
     lanes x[32];
     lanes weighted[32];
     lanes sum_w;
@@ -64,7 +67,7 @@ static void try_symmetric(run_fit *self, lanes inverse_scale)
     lanes sum_qx = set1(0);
     for (size_t i = 0; i < grid->run; i++) {
         lanes q = nearest(clamped(times(inverse_scale, self->x[i]), grid->least, grid->most));
-        sum_qq = plus(sum_qq, times(times(q, q), set1(self->columns[i].weight)));
+        sum_qq = plus(sum_qq, times(times(q, q), set1(self->weights[i])));
         sum_qx = plus(sum_qx, times(q, self->weighted[i]));
     }
     evaluate_scale(self, sum_qq, sum_qx);
@@ -81,7 +84,7 @@ static void try_nonlinear(run_fit *self, lanes inverse_scale)
     }
     for (size_t i = 0; i < 32; i++) {
         lanes q = look_up_lanes(wm_iq4_levels, nearest(places[i]));
-        sum_qq = plus(sum_qq, times(times(q, q), set1(self->columns[i].weight)));
+        sum_qq = plus(sum_qq, times(times(q, q), set1(self->weights[i])));
         sum_qx = plus(sum_qx, times(q, self->weighted[i]));
     }
     evaluate_scale(self, sum_qq, sum_qx);
@@ -96,7 +99,7 @@ static void try_offset(run_fit *self, lanes inverse_scale, lanes origin)
     lanes sum_qx = set1(0);
     for (size_t i = 0; i < grid->run; i++) {
         lanes q = nearest(clamped(plus(times(inverse_scale, self->x[i]), origin), 0, grid->most));
-        lanes weighted = times(q, set1(self->columns[i].weight));
+        lanes weighted = times(q, set1(self->weights[i]));
         sum_q = plus(sum_q, weighted);
         sum_qq = plus(sum_qq, times(weighted, q));
         sum_qx = plus(sum_qx, times(q, self->weighted[i]));
@@ -191,51 +194,6 @@ static inline lanes round_to_grid(const wm_grid *grid, lanes value, lanes *level
     return if_greater(plus(value, value), plus(lower, upper), above, below);
 }
 
-static inline lanes with_feedback(lanes value, const wm_column *column, const lanes *carried)
-{
-    lanes shifts[2] = {times(set1(column->gains[0]), carried[0]),
-                       times(set1(column->gains[1]), carried[1])};
-    for (size_t k = 2; k < WM_DIRECTIONS; k++) {
-        shifts[k % 2] = plus(shifts[k % 2], times(set1(column->gains[k]), carried[k]));
-    }
-    return minus(value, plus(shifts[0], shifts[1]));
-}
-
-/* Replaces a run's values with their codes. `carried` is NULL if there are no directions. */
-static void round_run(const run_fit *self, lanes *x, lanes *carried)
-{
-    const wm_grid *grid = self->grid;
-    const affine chosen = self->best;
-    lanes inverse_scale = inverse_or_zero(chosen.scale);
-    lanes level;
-    if (!carried) {
-        for (size_t i = 0; i < grid->run; i++) {
-            x[i] = round_to_grid(grid, times(minus(x[i], chosen.offset), inverse_scale), &level);
-        }
-        return;
-    }
-    lanes sums[WM_DIRECTIONS];
-    memcpy(sums, carried, sizeof sums);
-    /* Four values share the same feedback, so that their roundings can be pipelined. */
-    for (size_t first = 0; first < grid->run; first += 4) {
-        lanes errors[4];
-        for (size_t i = first; i < first + 4; i++) {
-            lanes value = minus(x[i], chosen.offset);
-            x[i] = round_to_grid(
-                grid, times(with_feedback(value, &self->columns[i], sums), inverse_scale), &level);
-            errors[i - first] = minus(times(level, chosen.scale), value);
-        }
-        for (size_t k = 0; k < WM_DIRECTIONS; k++) {
-            const wm_column *at = &self->columns[first];
-            sums[k] = plus(sums[k], plus(plus(times(errors[0], set1(at[0].loads[k])),
-                                              times(errors[1], set1(at[1].loads[k]))),
-                                         plus(times(errors[2], set1(at[2].loads[k])),
-                                              times(errors[3], set1(at[3].loads[k])))));
-        }
-    }
-    memcpy(carried, sums, sizeof sums);
-}
-
 /* ---- Blocks ---- */
 
 /* Stores each row's value as F16 at that place in its block, and gives what was stored. The lanes
@@ -270,14 +228,14 @@ static affine choose_super_scales(const wm_grid *grid, const lanes *x)
                     divide(unit.offset, set1(grid->most_multiple))};
 }
 
-static void fit_run(run_fit *self, const lanes *x, const lanes *carried)
+static void fit_run(run_fit *self, const lanes *x)
 {
     self->sum_w = set1(0);
     self->sum_x = set1(0);
     self->best = (affine){set1(0), set1(0)};
     for (size_t i = 0; i < self->grid->run; i++) {
-        lanes weight = set1(self->columns[i].weight);
-        self->x[i] = carried ? with_feedback(x[i], &self->columns[i], carried) : x[i];
+        lanes weight = set1(self->weights[i]);
+        self->x[i] = x[i];
         self->weighted[i] = times(self->x[i], weight);
         self->sum_w = plus(self->sum_w, weight);
         self->sum_x = plus(self->sum_x, self->weighted[i]);
@@ -294,79 +252,112 @@ static inline lanes multiple_of(lanes value, lanes unit, const wm_grid *grid)
     return minus(nearest(times(value, inverse_or_zero(unit))), set1(grid->least_multiple));
 }
 
-static bool search_grid(wm_dtype dtype, wm_search *search)
+/* A search, from the first of its runs to the last. */
+typedef struct searching {
+    const wm_search *search;
+    const wm_dtype_info *type;
+    run_fit fit;
+    lanes x[GROUP]; /* the values, and then their codes */
+    lanes scales[16];
+    lanes minimums[16];
+    bool fits;
+} searching;
+
+static bool begin_search(searching *self, wm_dtype dtype, const wm_search *search)
 {
-    run_fit self = {.grid = wm_grid_of(dtype)};
-    const wm_grid *grid = self.grid;
-    const wm_dtype_info *type = &wm_dtypes[dtype];
-    bool has_super_scales = grid->most_multiple > 0;
-    bool has_offset = grid->kind == WM_GRID_AFFINE;
-    bool fits = true;
-    lanes x[GROUP];
-    lanes sums[WM_DIRECTIONS];
-    lanes *carried = search->has_directions ? sums : NULL;
-    lanes scales[16] = {0};
-    lanes minimums[16] = {0};
+    const wm_grid *grid = self->fit.grid = wm_grid_of(dtype);
+    self->search = search;
+    self->type = &wm_dtypes[dtype];
+    self->fit.unit = (affine){set1(0), set1(0)};
+    self->fits = true;
     if (!all_in_range(search->values, COUNT_OF(search->values))) {
         return false;
     }
-    load_runs(search->values, GROUP, x);
-    for (size_t k = 0; k < WM_DIRECTIONS; k++) {
-        sums[k] = get(search->carried[k]);
+    load_runs(search->values, GROUP, self->x);
+    for (size_t run = 0; run < 16; run++) {
+        self->scales[run] = self->minimums[run] = set1(0);
     }
-    if (has_super_scales) {
+    if (grid->most_multiple > 0) {
         uint8_t *place = search->out + grid->half_at;
-        affine unit = choose_super_scales(grid, x);
-        self.unit.scale = store_halves(search, place, unit.scale, &fits);
-        if (has_offset) {
-            self.unit.offset = minus(set1(0), store_halves(search, place + 2, unit.offset, &fits));
+        affine unit = choose_super_scales(grid, self->x);
+        self->fit.unit.scale = store_halves(search, place, unit.scale, &self->fits);
+        if (grid->kind == WM_GRID_AFFINE) {
+            self->fit.unit.offset =
+                minus(set1(0), store_halves(search, place + 2, unit.offset, &self->fits));
         }
     }
-    for (size_t run = 0; run * grid->run < search->column_count; run++) {
-        self.columns = search->columns + run * grid->run;
-        fit_run(&self, x + run * grid->run, carried);
-        if (has_super_scales) {
-            scales[run] = multiple_of(self.best.scale, self.unit.scale, grid);
-            minimums[run] = multiple_of(self.best.offset, self.unit.offset, grid);
-        } else {
-            uint8_t *place = search->out + run * type->block_bytes;
-            self.best.scale = store_halves(search, place, self.best.scale, &fits);
-            if (has_offset) {
-                self.best.offset = store_halves(search, place + 2, self.best.offset, &fits);
-            }
-        }
-        round_run(&self, x + run * grid->run, carried);
+    return true;
+}
+
+/* Sets fit.best to what the block will store for the run from column `at`, with those values. */
+static void choose_scale(searching *self, size_t at, const lanes *values)
+{
+    run_fit *fit = &self->fit;
+    const wm_grid *grid = fit->grid;
+    size_t run = at / grid->run;
+    fit->weights = self->search->weights + at;
+    fit_run(fit, values);
+    if (grid->most_multiple > 0) {
+        self->scales[run] = multiple_of(fit->best.scale, fit->unit.scale, grid);
+        self->minimums[run] = multiple_of(fit->best.offset, fit->unit.offset, grid);
+        return;
     }
-    for (size_t k = 0; k < WM_DIRECTIONS; k++) {
-        put(search->carried[k], sums[k]);
+    uint8_t *place = self->search->out + run * self->type->block_bytes;
+    fit->best.scale = store_halves(self->search, place, fit->best.scale, &self->fits);
+    if (grid->kind == WM_GRID_AFFINE) {
+        fit->best.offset = store_halves(self->search, place + 2, fit->best.offset, &self->fits);
     }
+}
+
+static bool finish_search(searching *self)
+{
+    const wm_search *search = self->search;
     for (size_t i = search->column_count; i < GROUP; i++) {
-        x[i] = set1(0);
+        self->x[i] = set1(0);
     }
     uint8_t codes[LANES][GROUP];
     uint8_t multiples[2][LANES][16];
-    store_runs(x, GROUP, (uint8_t *)codes);
-    store_runs(scales, 16, (uint8_t *)multiples[0]);
-    store_runs(minimums, 16, (uint8_t *)multiples[1]);
+    store_runs(self->x, GROUP, (uint8_t *)codes);
+    store_runs(self->scales, 16, (uint8_t *)multiples[0]);
+    store_runs(self->minimums, 16, (uint8_t *)multiples[1]);
     for (size_t row = 0; row < search->row_count; row++) {
         uint8_t *block = search->out + row * search->out_stride;
-        for (size_t at = 0; at < search->column_count; at += type->block_values) {
-            grid->pack(codes[row] + at, multiples[0][row], multiples[1][row], block);
-            block += type->block_bytes;
+        for (size_t at = 0; at < search->column_count; at += self->type->block_values) {
+            self->fit.grid->pack(codes[row] + at, multiples[0][row], multiples[1][row], block);
+            block += self->type->block_bytes;
         }
     }
-    return fits;
+    return self->fits;
+}
+
+static bool search_grid(wm_dtype dtype, wm_search *search)
+{
+    searching self;
+    if (!begin_search(&self, dtype, search)) {
+        return false;
+    }
+    const wm_grid *grid = self.fit.grid;
+    for (size_t at = 0; at < search->column_count; at += grid->run) {
+        choose_scale(&self, at, self.x + at);
+        const affine chosen = self.fit.best;
+        lanes inverse_scale = inverse_or_zero(chosen.scale);
+        lanes level;
+        for (lanes *x = self.x + at; x < self.x + at + grid->run; x++) {
+            *x = round_to_grid(grid, times(minus(*x, chosen.offset), inverse_scale), &level);
+        }
+    }
+    return finish_search(&self);
 }
 
 /* With no importance, every column has the same weight, and any 256 values can be a row. */
 static bool encode_unweighted(wm_dtype dtype, const float *in, uint8_t *out, size_t blocks)
 {
     const wm_dtype_info *type = &wm_dtypes[dtype];
-    wm_column columns[GROUP];
-    wm_search search = {.columns = columns,
+    float weights[GROUP];
+    wm_search search = {.weights = weights,
                         .out_stride = GROUP / type->block_values * (size_t)type->block_bytes};
     for (size_t i = 0; i < GROUP; i++) {
-        columns[i].weight = 1;
+        weights[i] = 1;
     }
     for (size_t left = blocks * type->block_values; left;) {
         search.row_count = left < GROUP ? 1 : (size_t)wm_min(left / GROUP, LANES);
@@ -412,3 +403,5 @@ static void install_searches(wm_kernels *kernels)
     SEARCHED_TYPES(INSTALL_SEARCH)
     UNWEIGHTED_TYPES(INSTALL_UNWEIGHTED)
 }
+
+#endif

@@ -2,7 +2,6 @@
 #include "tensor/quantised.h"
 
 #include <float.h>
-#include <math.h>
 
 #include "base/bytes.h"
 #include "base/checked.h"
@@ -12,10 +11,8 @@
 
 typedef struct quantised {
     const wm_tensor *base;
-    const wm_guide *guide;
+    const wm_tensor *importance;
 } quantised;
-
-/* ---- From the Hessian to each column's weight and feedback ---- */
 
 static wm_status read_row(const wm_tensor *tensor, int64_t row, wm_worker *worker,
                           const uint8_t **values)
@@ -28,13 +25,14 @@ static wm_status read_row(const wm_tensor *tensor, int64_t row, wm_worker *worke
     return WM_STATUS_OK;
 }
 
-/* Normalises the weights to a mean of 1, dividing by *unit. None is left at zero, since a column
+/* Normalises the weights to a mean of 1. None is left at zero, since a column
  * that was inactive in calibration may be active on other text. */
-static wm_status read_weights(const wm_tensor *importance, int64_t matrix, wm_column *columns,
-                              size_t count, wm_worker *worker, double *unit)
+static wm_status read_weights(const wm_tensor *importance, int64_t matrix, float *weights,
+                              size_t count, wm_worker *worker)
 {
     const uint8_t *values = NULL;
-    *unit = 0;
+    size_t used = worker->used;
+    double unit = 0;
     if (importance) {
         TRY(read_row(importance, matrix, worker, &values));
     }
@@ -43,74 +41,21 @@ static wm_status read_weights(const wm_tensor *importance, int64_t matrix, wm_co
         if (!(value >= 0 && value <= FLT_MAX)) {
             return FAIL(worker->error, WM_ERR_FORMAT,
                         "the importance %.200s has a value that is negative or not finite. Make "
-                        "the file again, or pass --imatrix estimate.",
+                        "the file again, or leave out --imatrix.",
                         importance->name);
         }
-        *unit += (double)value / (double)count;
+        unit += (double)value / (double)count;
     }
     for (size_t i = 0; i < count; i++) {
-        double weight = values && *unit > 0 ? (double)wm_load_float(values + 4 * i) / *unit : 1;
-        columns[i] = (wm_column){.weight = (float)(weight + 1e-7)};
-    }
-    return WM_STATUS_OK;
-}
-
-/* GPTQ's error feedback, by the LDL factor of H = D + UU', from the last column backwards. Each
- * weight becomes its pivot. The Schur complement keeps the form D + U core U', so `core` is the
- * cost of the error carried into a column, given that later columns compensate optimally. */
-static void factorise_hessian(wm_column *columns, size_t count)
-{
-    double core[WM_DIRECTIONS][WM_DIRECTIONS] = {{0}};
-    for (size_t k = 0; k < WM_DIRECTIONS; k++) {
-        core[k][k] = 1;
-    }
-    for (wm_column *column = columns + count; column-- > columns;) {
-        double core_u[WM_DIRECTIONS] = {0};
-        double weight = (double)column->weight;
-        for (size_t k = 0; k < WM_DIRECTIONS; k++) {
-            for (size_t j = 0; j < WM_DIRECTIONS; j++) {
-                core_u[k] += core[k][j] * (double)column->loads[j];
-            }
-            weight += core_u[k] * (double)column->loads[k];
-        }
-        weight = fmax(weight, (double)column->weight);
-        column->weight = (float)weight;
-        for (size_t k = 0; k < WM_DIRECTIONS; k++) {
-            double gain = core_u[k] / weight;
-            column->gains[k] = (float)gain;
-            for (size_t j = 0; j < WM_DIRECTIONS; j++) {
-                core[k][j] -= gain * core_u[j];
-            }
-        }
-    }
-}
-
-static wm_status read_columns(const wm_guide *guide, int64_t matrix, wm_column *columns,
-                              size_t count, wm_worker *worker)
-{
-    size_t used = worker->used;
-    double unit;
-    TRY(read_weights(guide->importance, matrix, columns, count, worker, &unit));
-    for (int64_t k = 0; guide->directions && unit > 0 && k < WM_DIRECTIONS; k++) {
-        const uint8_t *loads;
-        double scale = 1 / sqrt(unit);
-        worker->used = used;
-        TRY(read_row(guide->directions, k, worker, &loads));
-        for (size_t i = 0; i < count; i++) {
-            columns[i].loads[k] = (float)((double)wm_load_float(loads + 4 * i) * scale);
-        }
-    }
-    if (guide->directions) {
-        factorise_hessian(columns, count);
+        double weight = values && unit > 0 ? (double)wm_load_float(values + 4 * i) / unit : 1;
+        weights[i] = (float)(weight + 1e-7);
     }
     worker->used = used;
     return WM_STATUS_OK;
 }
 
-/* ---- Filling ---- */
-
 static wm_status encode_rows(const wm_tensor *tensor, const wm_region *input, size_t rows,
-                             const wm_column *columns, wm_search *search, wm_worker *worker)
+                             const float *weights, wm_search *search, wm_worker *worker)
 {
     const quantised *self = tensor->detail;
     const wm_dtype_info *from = &wm_dtypes[self->base->dtype];
@@ -119,10 +64,9 @@ static wm_status encode_rows(const wm_tensor *tensor, const wm_region *input, si
     uint8_t *out = search->out;
     for (size_t first = 0; first < rows; first += WM_SEARCH_ROWS) {
         search->row_count = (size_t)wm_min(WM_SEARCH_ROWS, rows - first);
-        memset(search->carried, 0, sizeof search->carried);
         for (size_t at = 0; at < width; at += WM_SEARCH_COLUMNS) {
             search->column_count = (size_t)wm_min(WM_SEARCH_COLUMNS, width - at);
-            search->columns = columns + at;
+            search->weights = weights + at;
             search->out =
                 out + first * search->out_stride + at / to->block_values * to->block_bytes;
             for (size_t row = 0; row < search->row_count; row++) {
@@ -145,8 +89,8 @@ static wm_status encode_rows(const wm_tensor *tensor, const wm_region *input, si
 }
 
 /* `region` has rows of one matrix. They are read in batches that fit the worker's budget. */
-static wm_status fill_matrix(const wm_tensor *tensor, const wm_region *region,
-                             const wm_column *columns, wm_search *search, wm_worker *worker)
+static wm_status fill_matrix(const wm_tensor *tensor, const wm_region *region, const float *weights,
+                             wm_search *search, wm_worker *worker)
 {
     const quantised *self = tensor->detail;
     const wm_axis *rows = &region->axes[tensor->rank - 2];
@@ -164,7 +108,7 @@ static wm_status fill_matrix(const wm_tensor *tensor, const wm_region *region,
         batch->start = rows->start + done * rows->step;
         batch->count = (int64_t)wm_min(max, (uint64_t)(rows->count - done));
         TRY(wm_fill_scratch(self->base, &input, worker));
-        TRY(encode_rows(tensor, &input, (size_t)batch->count, columns, search, worker));
+        TRY(encode_rows(tensor, &input, (size_t)batch->count, weights, search, worker));
         worker->used = used;
     }
     return WM_STATUS_OK;
@@ -176,10 +120,9 @@ static wm_status fill_quantised(const wm_tensor *tensor, const wm_region *region
     const wm_dtype_info *type = &wm_dtypes[tensor->dtype];
     size_t width = (size_t)tensor->shape[tensor->rank - 1];
     uint8_t *memory;
-    TRY(wm_worker_alloc(worker, (uint64_t)width * sizeof(wm_column), &memory));
-    wm_column *columns = (wm_column *)(void *)memory;
-    wm_search search = {.has_directions = self->guide->directions != NULL,
-                        .out = region->out,
+    TRY(wm_worker_alloc(worker, (uint64_t)width * sizeof(float), &memory));
+    float *weights = (float *)(void *)memory;
+    wm_search search = {.out = region->out,
                         .out_stride = width / type->block_values * type->block_bytes};
     wm_region matrix;
     wm_region_copy(&matrix, region);
@@ -189,8 +132,8 @@ static wm_status fill_quantised(const wm_tensor *tensor, const wm_region *region
             number = region->axes[0].start + i * region->axes[0].step;
             matrix.axes[0] = (wm_axis){number, 1, 1, 0};
         }
-        TRY(read_columns(self->guide, number, columns, width, worker));
-        TRY(fill_matrix(tensor, &matrix, columns, &search, worker));
+        TRY(read_weights(self->importance, number, weights, width, worker));
+        TRY(fill_matrix(tensor, &matrix, weights, &search, worker));
     }
     return WM_STATUS_OK;
 }
@@ -207,8 +150,13 @@ static const wm_tensor *input_of_quantised(const wm_tensor *tensor)
     return ((const quantised *)tensor->detail)->base;
 }
 
+bool wm_is_quantised(const wm_tensor *tensor)
+{
+    return tensor->kind->fill == fill_quantised;
+}
+
 wm_status wm_make_quantised(wm_arena *arena, const wm_tensor *base, wm_dtype dtype,
-                            const wm_guide *guide, wm_tensor **result, wm_error *error)
+                            const wm_tensor *importance, wm_tensor **result, wm_error *error)
 {
     enum {
         MAX_WIDTH = 1 << 17 /* whose columns still fit a worker's default scratch */
@@ -228,7 +176,7 @@ wm_status wm_make_quantised(wm_arena *arena, const wm_tensor *base, wm_dtype dty
     }
     (*result)->kind = &kind;
     (*result)->flags |= WM_TENSOR_WHOLE_ROWS;
-    (*result)->detail = wm_arena_copy(arena, &(quantised){base, guide}, sizeof(quantised));
+    (*result)->detail = wm_arena_copy(arena, &(quantised){base, importance}, sizeof(quantised));
     TRY_ALLOC((*result)->detail, error);
     return WM_STATUS_OK;
 }

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "catalog/layer_name.h"
+#include "base/checked.h"
 #include "tensor/reader.h"
 
 enum {
@@ -32,13 +32,11 @@ typedef struct cursor {
     const wm_output_files *files;
     size_t file;
     size_t tensor;
-    wm_sink *sink; /* NULL until that file is opened */
 } cursor;
 
 typedef struct writing {
     wm_writer *writer;
     queue queue;
-    wm_text layer;
     wm_error *error;
 } writing;
 
@@ -47,8 +45,18 @@ static bool report_progress(void *context, uint64_t read, uint64_t to_read)
     (void)read;
     (void)to_read;
     wm_writer *writer = context;
-    return writer->options.progress(writer->options.progress_context, atomic_load(&writer->done),
+    return writer->options.progress(writer->options.progress_context,
+                                    wm_min(atomic_load(&writer->done), writer->total),
                                     writer->total);
+}
+
+wm_status wm_report_written(wm_writer *writer, uint64_t bytes, wm_error *error)
+{
+    atomic_fetch_add(&writer->done, bytes);
+    if (writer->options.progress && !report_progress(writer, 0, 0)) {
+        return FAIL_CANCELLED(error);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status run_reading(wm_writer *writer, const wm_reading *reading, wm_error *error)
@@ -131,54 +139,39 @@ static const wm_tensor *next_tensor(const cursor *at)
     return at->files->items[at->file].tensors.items[at->tensor].tensor;
 }
 
-static wm_status open_file(const writing *self, const wm_output_file *file, wm_sink **sink)
+wm_status wm_open_output(wm_writer *writer, wm_output_file *file, wm_error *error)
 {
-    TRY(wm_guard_open(self->writer->guard, file->claim, sink));
-    TRY(wm_sink_set_size(*sink, file->size, self->error));
-    atomic_fetch_add(&self->writer->done, file->size - file->tensor_bytes);
-    return wm_sink_write(*sink, 0, file->header.data, file->header.size, self->error);
+    if (file->sink) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_guard_open(writer->guard, file->claim, &file->sink));
+    TRY(wm_sink_set_size(file->sink, file->size, error));
+    atomic_fetch_add(&writer->done, file->size - file->tensor_bytes);
+    return wm_sink_write(file->sink, 0, file->header.data, file->header.size, error);
 }
 
 /* Queues an output's next tensor, or its next file if that has none. */
 static wm_status advance(writing *self, cursor *at, size_t first_read)
 {
-    const wm_output_file *file = &at->files->items[at->file];
-    if (!at->sink) {
-        TRY(open_file(self, file, &at->sink));
-    }
-    if (file->tensors.count) {
-        destination to = {self->writer, next_tensor(at), at->sink, file->offsets.items[at->tensor],
-                          NULL};
+    wm_output_file *file = &at->files->items[at->file];
+    TRY(wm_open_output(self->writer, file, self->error));
+    if (file->tensors.count && !(file->is_written && file->is_written[at->tensor])) {
+        destination to = {self->writer, next_tensor(at), file->sink,
+                          file->offsets.items[at->tensor], NULL};
         TRY(enqueue(&self->queue, first_read, to, self->error));
-        at->tensor++;
     }
+    at->tensor += file->tensors.count > 0;
     if (at->tensor == file->tensors.count) {
-        TRY_ALLOC(VECTOR_PUSH(&self->queue.arena, &self->queue.files, at->sink), self->error);
+        TRY_ALLOC(VECTOR_PUSH(&self->queue.arena, &self->queue.files, file->sink), self->error);
         *at = (cursor){.files = at->files, .file = at->file + 1};
     }
     return WM_STATUS_OK;
-}
-
-static wm_status enter_layer(writing *self, const wm_tensor *tensor)
-{
-    wm_layer_name_parts parts = {0};
-    wm_parse_layer_name(tensor->name, NULL, &parts);
-    wm_text layer = {tensor->name, parts.size};
-    if (self->layer.data && wm_text_equal(layer, self->layer)) {
-        return WM_STATUS_OK;
-    }
-    self->layer = layer;
-    TRY(flush(self));
-    return self->writer->before_layer(self->writer->context, layer, self->error);
 }
 
 /* Advances the first output, and each other one whose next tensor has the same name. */
 static wm_status step(writing *self, cursor *cursors, size_t count)
 {
     const wm_tensor *tensor = next_tensor(&cursors[0]);
-    if (tensor && self->writer->before_layer) {
-        TRY(enter_layer(self, tensor));
-    }
     size_t first_read = self->queue.reads.count;
     TRY(advance(self, &cursors[0], first_read));
     for (size_t i = 1; tensor && i < count; i++) {

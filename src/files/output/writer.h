@@ -8,14 +8,15 @@
 typedef struct wm_writer {
     wm_guard *guard;
     wm_read_options options;
-    /* Optional. Called when the earlier layers are written and nothing of this one is read. The
-     * name is as "blk.7", or empty outside the layers. Without it, no thread waits between them. */
-    wm_status (*before_layer)(void *context, wm_text layer, wm_error *error);
-    void *context;
     /* The progress, in bytes of output, over all calls. */
     uint64_t total;
     atomic_uint_least64_t done;
 } wm_writer;
+
+/* For a caller that writes some tensors itself, as it runs their layers. The first opens a claimed
+ * file, unless it is open. The second counts bytes that were written, and may cancel. */
+wm_status wm_open_output(wm_writer *writer, wm_output_file *file, wm_error *error);
+wm_status wm_report_written(wm_writer *writer, uint64_t bytes, wm_error *error);
 
 /* Writes the claimed files of some outputs, for the guard to publish. */
 wm_status wm_write_outputs(wm_writer *writer, const wm_output_files *outputs, size_t count,

@@ -2,7 +2,8 @@
 #include "convert/convert.h"
 
 #include "base/arguments.h"
-#include "quantise/importance.h"
+#include "catalog/title.h"
+#include "eval/score.h"
 
 static bool is_reported_by(wm_output *const *outputs, size_t count, const wm_diagnostic *reported)
 {
@@ -68,15 +69,37 @@ static wm_value describe_types(wm_report *report, const wm_output *output)
         {"tensors", wm_list_value(&tensors)});
 }
 
+static wm_status write_by_estimate(const wm_request *request, const wm_outputs *outputs,
+                                   const wm_output_files *files, wm_writer *writer,
+                                   wm_report *report, wm_error *error)
+{
+    wm_estimate *estimate = NULL;
+    bool is_at_chance;
+    for (size_t i = 0; !estimate && i < outputs->count; i++) {
+        estimate = outputs->items[i]->quantising.estimate;
+    }
+    if (!estimate) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_run_estimate(estimate, writer, files, request->variants.count, &is_at_chance, error));
+    /* A model's first layers alone are not expected to predict. */
+    if (is_at_chance && !request->first_layers) {
+        wm_report_diagnose(report, WM_CODE_NO_BETTER_THAN_CHANCE,
+                           "%s predicts ordinary text no better than chance. " WM_CHANCE_ADVICE,
+                           wm_catalog_title(&request->model->catalog));
+    }
+    return WM_STATUS_OK;
+}
+
 /* The files appear together, once all of them are written. */
-static wm_status write_outputs(const wm_request *request, const wm_catalog *draft,
-                               const wm_outputs *outputs, wm_guard *guard, wm_error *error)
+static wm_status write_outputs(const wm_request *request, const wm_outputs *outputs,
+                               wm_guard *guard, wm_report *report, wm_error *error)
 {
     const wm_convert_options *options = &request->options;
     wm_writer writer = {.guard = guard,
                         .options = {sizeof writer.options, options->threads, options->memory_budget,
                                     options->progress, options->progress_context}};
-    wm_output_files *files = ARENA_ARRAY(draft->arena, wm_output_files, outputs->count);
+    wm_output_files *files = ARENA_ARRAY(wm_report_arena(report), wm_output_files, outputs->count);
     TRY_ALLOC(files, error);
     for (size_t i = 0; i < outputs->count; i++) {
         files[i] = outputs->items[i]->files;
@@ -85,10 +108,7 @@ static wm_status write_outputs(const wm_request *request, const wm_catalog *draf
             TRY(wm_guard_make_folders(guard, files[i].items[j].path));
         }
     }
-    if (request->estimates_importance) {
-        TRY(wm_estimate_importance(draft, &writer.options, outputs->items[0]->quantising.guides,
-                                   error));
-    }
+    TRY(write_by_estimate(request, outputs, files, &writer, report, error));
     TRY(wm_write_outputs(&writer, files, outputs->count, error));
     return wm_guard_commit(guard);
 }
@@ -122,7 +142,7 @@ static wm_status convert(const wm_model *model, const char *path, const wm_conve
     }
     bool is_dry_run = request.options.flags & WM_CONVERT_DRY_RUN;
     wm_report_outputs(report, &outputs, !is_dry_run);
-    return is_dry_run ? WM_STATUS_OK : write_outputs(&request, &draft, &outputs, guard, error);
+    return is_dry_run ? WM_STATUS_OK : write_outputs(&request, &outputs, guard, report, error);
 }
 
 wm_status wm_model_convert(const wm_model *model, const char *output,

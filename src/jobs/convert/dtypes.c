@@ -6,6 +6,7 @@
 #include "quantise/choice.h"
 #include "scheme/group.h"
 #include "scheme/scheme.h"
+#include "tensor/quantised.h"
 #include "tensor/repack.h"
 
 static bool is_real(wm_dtype dtype)
@@ -186,8 +187,10 @@ static wm_status note_repacking(wm_catalog *draft, const changes *seen, wm_error
 }
 
 static wm_status recast(const wm_request *request, wm_catalog *draft, changes *seen,
-                        wm_entry *entry, wm_dtype asked, const wm_guide *guide, wm_error *error)
+                        size_t position, wm_dtype asked, const wm_quantising *quantising,
+                        wm_error *error)
 {
+    wm_entry *entry = &draft->entries.items[position];
     wm_arena *arena = draft->arena;
     const wm_tensor *tensor = entry->tensor;
     bool same_format =
@@ -211,8 +214,11 @@ static wm_status recast(const wm_request *request, wm_catalog *draft, changes *s
         return WM_STATUS_OK;
     }
     /* A tensor that keeps its dtype stays the same object, so the writer sees that it is shared. */
-    if (dtype != tensor->dtype && guide && wm_dtypes[dtype].class == WM_CLASS_BLOCKS) {
-        TRY(wm_make_quantised(arena, tensor, dtype, guide, &entry->tensor, error));
+    bool searches = quantising->importances || quantising->estimate;
+    if (dtype != tensor->dtype && searches && wm_dtypes[dtype].class == WM_CLASS_BLOCKS) {
+        const wm_tensor *importance =
+            quantising->importances ? quantising->importances[position] : NULL;
+        TRY(wm_make_quantised(arena, tensor, dtype, importance, &entry->tensor, error));
     } else if (dtype != tensor->dtype) {
         TRY(wm_make_cast(arena, tensor, dtype, wm_cast_flags(request), &entry->tensor, error));
     }
@@ -305,7 +311,6 @@ wm_status wm_choose_dtypes(const wm_request *request, wm_catalog *draft, wm_quan
                            wm_error *error)
 {
     const wm_mix *mix = quantising->mix;
-    const wm_guide *guides = quantising->guides;
     TRY(wm_catalog_sort(draft, error));
     wm_dtype *dtypes = ARENA_ARRAY(draft->arena, wm_dtype, draft->entries.count);
     TRY_ALLOC(dtypes, error);
@@ -329,8 +334,7 @@ wm_status wm_choose_dtypes(const wm_request *request, wm_catalog *draft, wm_quan
     changes seen = {0};
     TRY(wm_check_merged_types(request, draft, dtypes, &seen.is_widened, error));
     for (size_t i = 0; i < draft->entries.count; i++) {
-        TRY(recast(request, draft, &seen, &draft->entries.items[i], dtypes[i],
-                   guides ? &guides[i] : NULL, error));
+        TRY(recast(request, draft, &seen, i, dtypes[i], quantising, error));
     }
     TRY(note_repacking(draft, &seen, error));
     if (request->container == WM_CONTAINER_GGUF) {

@@ -5,7 +5,7 @@
 #define WM_CONVERT_PASSES_H
 
 #include "convert/request.h"
-#include "tensor/quantised.h"
+#include "quantise/estimate.h"
 
 /* ---- Tensors and their names ---- */
 
@@ -58,13 +58,18 @@ typedef struct wm_quantising {
     const wm_mix *mix;
     uint64_t budget;               /* bytes for its tensors */
     const wm_catalog *other_types; /* from --types-from */
-    wm_guide *guides;              /* by position in the sorted draft */
+    const wm_tensor **importances; /* from --imatrix, by position in the sorted draft */
+    wm_estimate *estimate;         /* in their place */
     size_t forced_count;           /* a result: tensors whose row length forced a fallback type */
 } wm_quantising;
 
-/* Sorts the draft, and opens the files that --types-from and --imatrix name. */
+/* Sorts the draft, opens the files that --types-from and --imatrix name, and prepares an estimate.
+ */
 wm_status wm_prepare_quantising(const wm_request *request, wm_catalog *draft,
                                 wm_quantising *quantising, wm_error *error);
+/* Once an output has its dtypes: sets `estimate` to NULL if that rounds none of its tensors, and
+ * otherwise records it in the keys. */
+wm_status wm_settle_estimate(wm_catalog *catalog, wm_quantising *quantising, wm_error *error);
 /* For tensors that keep their forms: refuses a cast that would give a wrong model. */
 wm_status wm_check_cast(const wm_request *request, wm_catalog *draft, bool has_folded,
                         wm_error *error);

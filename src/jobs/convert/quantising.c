@@ -1,46 +1,56 @@
-/* The files that guide quantising: another GGUF's types, and the importance matrix. */
+/* What guides quantising: another GGUF's types, and an importance matrix or an estimate. */
 #include "catalog/companion.h"
-#include "catalog/report.h"
 #include "convert/passes.h"
+#include "dtype/grids.h"
 #include "quantise/importance.h"
+#include "tensor/quantised.h"
 
-static wm_status announce_estimate(const wm_request *request, wm_catalog *draft, wm_error *error)
-{
-    const wm_settings *settings = draft->settings;
-    TRY(wm_check_estimate(draft, error));
-    TRY(wm_catalog_add_metadata(draft, "quantize.imatrix.file", wm_name_value("estimate"), error));
-    if (!settings->store || !settings->store->is_remote) {
-        return WM_STATUS_OK;
-    }
-    static const char twice[] = "an estimate reads the weights twice, so they are fetched twice; a "
-                                "download first, or an importance file, avoids that";
-    /* A warning would only be shown after the transfer, so give notice now. */
-    if (settings->options.notice && !(request->options.flags & WM_CONVERT_DRY_RUN)) {
-        settings->options.notice(settings->options.notice_context, twice);
-        return WM_STATUS_OK;
-    }
-    return wm_catalog_diagnose(draft, WM_CODE_FETCHED_TWICE, error, "%s", twice);
-}
-
-static wm_status find_guides(const wm_request *request, wm_catalog *draft, wm_guide **guides,
-                             wm_error *error)
+static void remove_imatrix_keys(wm_catalog *draft)
 {
     static const char *const keys[] = {"quantize.imatrix.file", "quantize.imatrix.dataset",
                                        "quantize.imatrix.entries_count",
                                        "quantize.imatrix.chunks_count"};
-    const wm_convert_options *options = &request->options;
-    *guides = ARENA_ARRAY(draft->arena, wm_guide, draft->entries.count);
-    TRY_ALLOC(*guides, error);
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         wm_remove_member(&draft->metadata, keys[i]);
     }
-    if (request->estimates_importance) {
-        return announce_estimate(request, draft, error);
-    }
+}
+
+static wm_status read_imatrix(const wm_request *request, wm_catalog *draft,
+                              wm_quantising *quantising, wm_error *error)
+{
+    const wm_convert_options *options = &request->options;
+    quantising->importances = ARENA_ARRAY(draft->arena, const wm_tensor *, draft->entries.count);
+    TRY_ALLOC(quantising->importances, error);
+    remove_imatrix_keys(draft);
     bool is_partial = options->layers || options->only_count || options->drop_count ||
                       draft->entries.count == 0 || request->model->catalog.incomplete;
-    return wm_read_importance(request->imatrix, draft, is_partial ? request->model : NULL, *guides,
-                              error);
+    return wm_read_importance(request->imatrix, draft, is_partial ? request->model : NULL,
+                              quantising->importances, error);
+}
+
+/* Floats and Q8_0 have no search, and so nothing to gain. */
+static bool may_gain_by_estimate(const wm_request *request, const wm_catalog *draft)
+{
+    const wm_convert_options *options = &request->options;
+    bool may_search = options->size || options->tensor_type_count || options->types_from;
+    for (size_t i = 0; i < request->variants.count; i++) {
+        const wm_mix *mix = request->variants.items[i].mix;
+        may_search = may_search || (mix && wm_grid_of(mix->dtype));
+    }
+    return may_search && draft->entries.count;
+}
+
+wm_status wm_settle_estimate(wm_catalog *catalog, wm_quantising *quantising, wm_error *error)
+{
+    for (size_t i = 0; quantising->estimate && i < catalog->entries.count; i++) {
+        if (wm_is_quantised(catalog->entries.items[i].tensor)) {
+            remove_imatrix_keys(catalog);
+            return wm_catalog_add_metadata(catalog, "quantize.imatrix.file",
+                                           wm_name_value("estimate"), error);
+        }
+    }
+    quantising->estimate = NULL;
+    return WM_STATUS_OK;
 }
 
 wm_status wm_prepare_quantising(const wm_request *request, wm_catalog *draft,
@@ -55,8 +65,11 @@ wm_status wm_prepare_quantising(const wm_request *request, wm_catalog *draft,
         TRY(wm_open_companion(draft, request->options.types_from, &other, error));
         quantising->other_types = &other->catalog;
     }
-    if (request->imatrix || request->estimates_importance) {
-        return find_guides(request, draft, &quantising->guides, error);
+    if (request->imatrix) {
+        return read_imatrix(request, draft, quantising, error);
+    }
+    if (request->estimates_importance && may_gain_by_estimate(request, draft)) {
+        return wm_prepare_estimate(draft, &quantising->estimate, error);
     }
     return WM_STATUS_OK;
 }

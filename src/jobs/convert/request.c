@@ -269,9 +269,11 @@ static wm_status resolve_types(wm_request *request, const char **mixes, wm_error
     }
     request->quantises =
         *mixes || options->size || options->tensor_type_count || options->types_from;
-    request->estimates_importance =
-        options->imatrix ? strcmp(options->imatrix, "estimate") == 0 : options->size != 0;
-    request->imatrix = request->estimates_importance ? NULL : options->imatrix;
+    const char *imatrix = options->imatrix ? options->imatrix : "estimate";
+    request->estimates_importance = request->quantises && strcmp(imatrix, "estimate") == 0;
+    if (strcmp(imatrix, "estimate") != 0 && strcmp(imatrix, "none") != 0) {
+        request->imatrix = imatrix;
+    }
     return WM_STATUS_OK;
 }
 

@@ -63,6 +63,8 @@ typedef struct wm_matrix_part {
     size_t index;
 } wm_matrix_part;
 
+/* out = out.width rows of weights times x. */
+void wm_multiply_weights(wm_pass *self, const float *weights, wm_activations x, wm_activations out);
 /* out = the part's next out.width rows times x, plus any bias. */
 void wm_apply_matrix(wm_pass *self, wm_matrix_part part, wm_activations x, wm_activations out);
 wm_activations wm_linear(wm_pass *self, const char *module, size_t rows, wm_activations x);

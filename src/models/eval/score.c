@@ -90,7 +90,7 @@ static wm_status absorb_panel(void *context, unsigned worker, uint64_t task, wm_
     size_t panel = (size_t)task;
     const scored_model *reference = &self->models[0];
     size_t width = reference->logits.width;
-    double reference_decay[WM_PANEL];
+    double reference_decay[WM_PANEL] = {0};
     (void)worker;
     (void)error;
     for (size_t i = 0; i < self->count; i++) {

@@ -10,6 +10,7 @@
 
 enum {
     STREAMED_VALUES = 1 << 22, /* of a matrix, at once */
+    THREAD_ROWS = 64,          /* at least, so that an observer can keep every thread busy */
     TASK_ROWS = 192
 };
 
@@ -161,8 +162,7 @@ static void multiply_block(const void *context, size_t task, unsigned worker)
                      .panels = (size_t)wm_min(WM_PANEL_GROUP, self->out.panels - panel)});
 }
 
-static void multiply_weights(wm_pass *self, const float *weights, wm_activations x,
-                             wm_activations out)
+void wm_multiply_weights(wm_pass *self, const float *weights, wm_activations x, wm_activations out)
 {
     product job = {&self->network->kernels, weights, x, out,
                    (size_t)wm_divide_up(out.width, TASK_ROWS)};
@@ -193,7 +193,11 @@ void wm_apply_matrix(wm_pass *self, wm_matrix_part part, wm_activations x, wm_ac
     size_t depth = self->depth;
     const wm_tensor *matrix = claim(self, part.module, ".weight");
     matrix = require_shape(self, matrix, matrix && is_matrix(matrix, part, x.width));
-    size_t step = matrix ? (size_t)wm_min(wm_max(STREAMED_VALUES / x.width, 1), out.width) : 0;
+    uint64_t least = (uint64_t)THREAD_ROWS * self->network->threads;
+    size_t step =
+        matrix
+            ? (size_t)wm_min(wm_round_up(wm_divide_up(STREAMED_VALUES, x.width), least), out.width)
+            : 0;
     float *weights = wm_scratch(self, out.panels ? (uint64_t)step * x.width : 0, sizeof *weights);
     for (size_t done = 0; weights && !self->status && done < out.width; done += step) {
         wm_activations some = wm_channels(out, done, (size_t)wm_min(step, out.width - done));
@@ -201,7 +205,7 @@ void wm_apply_matrix(wm_pass *self, wm_matrix_part part, wm_activations x, wm_ac
         const wm_slice slices[] = {{.kind = WM_SLICE_INDEX, .start = (int64_t)part.index},
                                    {WM_SLICE_RANGE, first, first + (int64_t)some.width, 1}};
         read_floats(self, matrix, slices + !part.stack, matrix->rank - 1U, weights);
-        multiply_weights(self, weights, x, some);
+        wm_multiply_weights(self, weights, x, some);
         observe(self, matrix,
                 (wm_observation){.first_row = (uint64_t)part.index * part.rows + (uint64_t)first,
                                  .rows = some.width,

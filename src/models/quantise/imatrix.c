@@ -15,11 +15,11 @@
 #include "remote/remote.h"
 
 #define SUMS ".in_sum2"
-#define ADVICE "Name the file that was made for this model, or pass --imatrix estimate."
+#define ADVICE "Name the file that was made for this model, or leave out --imatrix."
 
 typedef struct imatrix_reader {
     wm_catalog *catalog;
-    wm_guide *guides;
+    const wm_tensor **importances;
     wm_error *error;
     const wm_catalog *file;
     const char *name;
@@ -69,7 +69,7 @@ const wm_tensor *wm_find_head(const wm_catalog *catalog)
 
 /* A single row is read up front, in one batch with the others. Experts' rows stay in the file. */
 static wm_status take_entry(imatrix_reader *self, const wm_tensor *weight, const wm_tensor *sums,
-                            wm_guide *guide)
+                            const wm_tensor **importance)
 {
     wm_arena *arena = self->catalog->arena;
     int64_t shape[] = {weight->rank == 3 ? weight->shape[0] : 1, weight->shape[weight->rank - 1]};
@@ -93,13 +93,14 @@ static wm_status take_entry(imatrix_reader *self, const wm_tensor *weight, const
         sums = rows;
     }
     TRY(wm_make_reinterpreted(arena, sums, WM_DTYPE_F32, shape, 2, &rows, self->error));
-    guide->importance = rows;
+    *importance = rows;
     return WM_STATUS_OK;
 }
 
 /* llama-imatrix leaves the head out unless it is asked. The head's inputs come straight from a
  * norm, whose weight and bias largely decide their magnitudes. */
-static wm_status guess_for_head(const imatrix_reader *self, const wm_tensor *head, wm_guide *guide)
+static wm_status guess_for_head(const imatrix_reader *self, const wm_tensor *head,
+                                const wm_tensor **importance)
 {
     static const char *const names[] = {"output_norm.weight", "output_norm.bias"};
     wm_arena *arena = self->catalog->arena;
@@ -120,8 +121,7 @@ static wm_status guess_for_head(const imatrix_reader *self, const wm_tensor *hea
     if (!squares) {
         return WM_STATUS_OK;
     }
-    return wm_tensor_from_floats(self->catalog, squares, 1, (size_t)width, &guide->importance,
-                                 self->error);
+    return wm_tensor_from_floats(self->catalog, squares, 1, (size_t)width, importance, self->error);
 }
 
 /* A fused matrix has the inputs of its parts, so a file that was measured on one form of a model
@@ -171,7 +171,7 @@ static wm_status match_tensor(imatrix_reader *self, size_t position)
 {
     wm_arena *arena = self->catalog->arena;
     const wm_tensor *weight = self->catalog->entries.items[position].tensor;
-    wm_guide *guide = &self->guides[position];
+    const wm_tensor **importance = &self->importances[position];
     bool is_head = weight == wm_find_head(self->catalog);
     const wm_tensor *sums;
     TRY(find_entry(self, weight, &sums));
@@ -183,10 +183,10 @@ static wm_status match_tensor(imatrix_reader *self, size_t position)
         return WM_STATUS_OK;
     }
     if (sums) {
-        return take_entry(self, weight, sums, guide);
+        return take_entry(self, weight, sums, importance);
     }
     if (is_head) {
-        return guess_for_head(self, weight, guide);
+        return guess_for_head(self, weight, importance);
     }
     /* An embedding is looked up, and so has no inputs to measure. */
     if (wm_standard_purpose(weight->name).role != WM_ROLE_EMBEDDING) {
@@ -319,9 +319,9 @@ static wm_status add_imatrix_keys(const imatrix_reader *self)
 }
 
 wm_status wm_read_importance(const char *location, wm_catalog *catalog, const wm_model *whole,
-                             wm_guide *guides, wm_error *error)
+                             const wm_tensor **importances, wm_error *error)
 {
-    imatrix_reader self = {.catalog = catalog, .guides = guides, .error = error};
+    imatrix_reader self = {.catalog = catalog, .importances = importances, .error = error};
     TRY(open_file(&self, location));
     self.is_used = ARENA_ARRAY(catalog->arena, bool, self.file->entries.count);
     TRY_ALLOC(self.is_used, error);

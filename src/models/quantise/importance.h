@@ -1,21 +1,14 @@
-/* Importance matrices for a GGUF's tensors: read from llama-imatrix's file, or estimated. Each
- * function fills `guides`, which has a zeroed item for each tensor of the indexed catalog. */
+/* Importance matrices for a GGUF's tensors, from llama-imatrix's file. */
 #ifndef WM_QUANTISE_IMPORTANCE_H
 #define WM_QUANTISE_IMPORTANCE_H
 
 #include "catalog/model.h"
-#include "tensor/quantised.h"
 
-/* Also adds the quantize.imatrix.* keys. `whole` is the model that the catalog is a part of, or
- * NULL if the catalog is complete. */
+/* Fills `importances`, which has a NULL for each tensor of the indexed catalog. Also adds the
+ * quantize.imatrix.* keys. `whole` is the model that the catalog is a part of, or NULL if the
+ * catalog is complete. */
 wm_status wm_read_importance(const char *location, wm_catalog *catalog, const wm_model *whole,
-                             wm_guide *guides, wm_error *error);
-
-/* Fails unless the catalog has a usable token embedding. It reads no values. */
-wm_status wm_check_estimate(const wm_catalog *catalog, wm_error *error);
-/* Reads every weight once. */
-wm_status wm_estimate_importance(const wm_catalog *catalog, const wm_read_options *options,
-                                 wm_guide *guides, wm_error *error);
+                             const wm_tensor **importances, wm_error *error);
 
 /* ---- Shared among the files of this folder ---- */
 

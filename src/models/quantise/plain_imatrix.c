@@ -23,7 +23,7 @@ static wm_status fail_malformed(const parser *self)
 {
     return FAIL(self->error, WM_ERR_FORMAT,
                 "%s is not a whole importance matrix in either of llama.cpp's formats. Make one "
-                "with llama-imatrix, or pass --imatrix estimate.",
+                "with llama-imatrix, or leave out --imatrix.",
                 self->cursor.source->name);
 }
 

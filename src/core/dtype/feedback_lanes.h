@@ -1,0 +1,104 @@
+/* The search with GPTQ's error feedback. Between steps of columns the feedback is two matrix
+ * products. Within a step each value waits for the errors before it, so several searches go side by
+ * side, and hide each other's latency. */
+#include "dtype/search_lanes.h"
+
+enum {
+    STEP = WM_FEEDBACK_STEP,
+    SEARCHES = WM_PANEL_GROUP
+};
+
+typedef struct step_state {
+    lanes targets[SEARCHES][STEP]; /* the values, after the feedback so far */
+    lanes errors[SEARCHES][STEP];
+} step_state;
+
+/* Moves the targets of a column by the step's errors from `first` up to `end`. */
+static inline void couple(step_state *step, const float *couplings, size_t column, size_t first,
+                          size_t end)
+{
+    lanes targets[SEARCHES];
+    for (size_t s = 0; s < SEARCHES; s++) {
+        targets[s] = step->targets[s][column];
+    }
+    for (size_t j = first; couplings && j < end; j++) {
+        lanes coupling = set1(couplings[column * STEP + j]);
+        for (size_t s = 0; s < SEARCHES; s++) {
+            targets[s] = minus(targets[s], times(coupling, step->errors[s][j]));
+        }
+    }
+    for (size_t s = 0; s < SEARCHES; s++) {
+        step->targets[s][column] = targets[s];
+    }
+}
+
+/* The run from `first` in the step from column `at`. */
+static void round_run(searching *searches, step_state *step, const float *couplings, size_t at,
+                      size_t first)
+{
+    const wm_grid *grid = searches->fit.grid;
+    lanes inverse_scales[SEARCHES];
+    for (size_t i = first; first && i < first + grid->run; i++) {
+        couple(step, couplings, i, 0, first);
+    }
+    for (size_t s = 0; s < SEARCHES; s++) {
+        choose_scale(&searches[s], at + first, step->targets[s] + first);
+        inverse_scales[s] = inverse_or_zero(searches[s].fit.best.scale);
+    }
+    for (size_t i = first; i < first + grid->run; i++) {
+        couple(step, couplings, i, first, i);
+        for (size_t s = 0; s < SEARCHES; s++) {
+            const affine chosen = searches[s].fit.best;
+            lanes *x = &searches[s].x[at + i];
+            lanes level;
+            lanes code = round_to_grid(
+                grid, times(minus(step->targets[s][i], chosen.offset), inverse_scales[s]), &level);
+            step->errors[s][i] = minus(times(level, chosen.scale), minus(*x, chosen.offset));
+            *x = code;
+        }
+    }
+}
+
+static void round_step(searching *searches, const wm_feedback *feedback, size_t at)
+{
+    const size_t rank = feedback->rank;
+    _Alignas(64) wm_lanes operand[SEARCHES][STEP] = {0};
+    step_state step;
+    if (rank) {
+        feedback->matmul(&(wm_matmul){feedback->gains + at * rank, rank, STEP, rank,
+                                      feedback->carried, rank, operand[0], STEP, SEARCHES, false});
+    }
+    for (size_t s = 0; s < SEARCHES; s++) {
+        for (size_t i = 0; i < STEP; i++) {
+            step.targets[s][i] = minus(searches[s].x[at + i], get(operand[s][i]));
+        }
+    }
+    for (size_t first = 0; first < STEP; first += searches->fit.grid->run) {
+        round_run(searches, &step, rank ? feedback->couplings + at * STEP : NULL, at, first);
+    }
+    for (size_t s = 0; s < SEARCHES; s++) {
+        for (size_t i = 0; i < STEP; i++) {
+            put(operand[s][i], step.errors[s][i]);
+        }
+    }
+    feedback->matmul(&(wm_matmul){feedback->loads + at * rank, STEP, rank, STEP, operand[0], STEP,
+                                  feedback->carried, rank, SEARCHES, true});
+}
+
+static bool search_with_feedback(wm_dtype dtype, wm_search *searches, const wm_feedback *feedback)
+{
+    searching each[SEARCHES];
+    bool fits = true;
+    for (size_t s = 0; s < SEARCHES; s++) {
+        if (!begin_search(&each[s], dtype, &searches[s])) {
+            return false;
+        }
+    }
+    for (size_t at = 0; at < searches->column_count; at += STEP) {
+        round_step(each, feedback, at);
+    }
+    for (size_t s = 0; s < SEARCHES; s++) {
+        fits &= finish_search(&each[s]);
+    }
+    return fits;
+}
