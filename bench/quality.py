@@ -14,12 +14,11 @@ from pathlib import Path
 from harness import BUILD, NEWEST_LLAMA_CPP, PROGRAM, THREADS, output_of
 from huggingface_hub import snapshot_download
 
-TUNED_ON = {
-    "gpt2": "openai-community",
-    "SmolLM2-135M-Instruct": "HuggingFaceTB",
-}  # and their owners
-HELD_OUT = {"pythia-160m": "EleutherAI"}
+SMALL = ["gpt2", "SmolLM2-135M-Instruct", "pythia-160m"]
+LARGE = "SmolLM2-1.7B-Instruct"
+OWNERS = {"gpt2": "openai-community", "SmolLM2": "HuggingFaceTB", "pythia": "EleutherAI"}
 MIXES = ["Q3_K_M", "Q4_0", "IQ4_XS", "Q4_K_M"]
+LARGE_MIXES = ["Q3_K_M", "Q4_K_M"]
 FORTUNES = Path("/usr/share/games/fortunes")
 JUDGING = ["literature", "science", "people", "law"]
 CALIBRATING = ["wisdom", "computers", "politics", "education", "medicine", "work"]
@@ -64,9 +63,9 @@ class Subject:
         return self.judge(OUTPUT)
 
     @functools.cache  # noqa: B019
-    def theirs(self, mix: str, *, is_measured: bool) -> Point:
-        options = ["--imatrix", self.importance] if is_measured else []
-        output_of(NEWEST_LLAMA_CPP / "llama-quantize", *options, self.wide, OUTPUT, mix, THREADS)
+    def theirs(self, mix: str) -> Point:
+        files = ["--imatrix", self.importance, self.wide, OUTPUT]
+        output_of(NEWEST_LLAMA_CPP / "llama-quantize", *files, mix, THREADS)
         return self.judge(OUTPUT)
 
 
@@ -78,7 +77,7 @@ def subject(name: str) -> Subject:
     if not made.importance.exists():
         judging, calibrating = text("judging.txt", JUDGING), text("calibrating.txt", CALIBRATING)
         source = snapshot_download(
-            f"{(TUNED_ON | HELD_OUT)[name]}/{name}",
+            f"{OWNERS[name.split('-')[0]]}/{name}",
             allow_patterns=["model.safetensors", "*.json", "*.txt"],
             ignore_patterns=["onnx/*"],
         )
@@ -90,24 +89,11 @@ def subject(name: str) -> Subject:
     return made
 
 
-def estimated(model: Subject, mix: str) -> tuple[Point, Point]:
-    return model.ours("--quant", mix, "--imatrix", "estimate"), model.theirs(mix, is_measured=False)
-
-
-def measured(model: Subject, mix: str) -> tuple[Point, Point]:
-    theirs = model.theirs(mix, is_measured=True)
-    return model.ours("--quant", mix, "--imatrix", model.importance), theirs
-
-
-def sized(model: Subject, mix: str) -> tuple[Point, Point]:
-    theirs = model.theirs(mix, is_measured=True)
-    return model.ours("--size", theirs.size, "--imatrix", model.importance), theirs
-
-
-CONTESTS: dict[str, Callable[[Subject, str], tuple[Point, Point]]] = {
-    "The estimate, against no importance": estimated,
-    "A measured file, for both": measured,
-    "`--size` of its output, and that file": sized,
+# Our options, given the model and the mix of llama-quantize's file.
+CONTESTS: dict[str, Callable[[Subject, str], list[object]]] = {
+    "`--quant`": lambda model, mix: ["--quant", mix],
+    "`--quant` with that file": lambda model, mix: ["--quant", mix, "--imatrix", model.importance],
+    "`--size` of its output": lambda model, mix: ["--size", model.theirs(mix).size],
 }
 Results = dict[tuple[str, str, str], tuple[Point, Point]]  # by contest, model and mix
 
@@ -116,18 +102,31 @@ def change(ratios: list[float]) -> str:
     return f"{statistics.geometric_mean(ratios) - 1:+.0%}"
 
 
+def ratios_of(results: Results, contest: str, names: list[str]) -> list[float]:
+    return [
+        ours.divergence / theirs.divergence
+        for (title, name, _), (ours, theirs) in results.items()
+        if title == contest and name in names
+    ]
+
+
+def row(results: Results, contest: str, name: str, mixes: list[str]) -> str:
+    model, cells = subject(name), dict.fromkeys(MIXES, "")
+    for mix in mixes:
+        ours, theirs = model.ours(*CONTESTS[contest](model, mix)), model.theirs(mix)
+        results[contest, name, mix] = ours, theirs
+        cells[mix] = f"{ours.divergence:.4f} / {theirs.divergence:.4f}"
+    mean = change(ratios_of(results, contest, [name]))
+    return f"| {contest} | {name} | {' | '.join(cells.values())} | {mean} |"
+
+
 def rows(results: Results) -> Iterator[str]:
     """Fills the results as it goes."""
-    yield f"| Contest | Model | {' | '.join(MIXES)} | Mean |"
+    yield f"| We use | Model | {' | '.join(MIXES)} | Mean |"
     yield f"|---|---|{'--:|' * (len(MIXES) + 1)}"
-    for title, contest in CONTESTS.items():
-        ratios: dict[str, list[float]] = {}
-        for name in TUNED_ON | HELD_OUT:
-            cells = []
-            for mix in MIXES:
-                ours, theirs = results[title, name, mix] = contest(subject(name), mix)
-                ratios.setdefault(name, []).append(ours.divergence / theirs.divergence)
-                cells.append(f"{ours.divergence:.4f} / {theirs.divergence:.4f}")
-            yield f"| {title} | {name} | {' | '.join(cells)} | {change(ratios[name])} |"
-        both = [ratio for name in TUNED_ON for ratio in ratios[name]]
-        yield f"| {title} | {' and '.join(TUNED_ON)} |{' |' * len(MIXES)} **{change(both)}** |"
+    yield row(results, "`--quant`", LARGE, LARGE_MIXES)
+    for contest in CONTESTS:
+        for name in SMALL:
+            yield row(results, contest, name, MIXES)
+        mean = change(ratios_of(results, contest, SMALL))
+        yield f"| {contest} | The three small ones |{' |' * len(MIXES)} **{mean}** |"

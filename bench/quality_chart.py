@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterator
 
-from quality import CONTESTS, HELD_OUT, MIXES, TUNED_ON, Point, Results
+from quality import CONTESTS, MIXES, SMALL, Point, Results
 
-ESTIMATED, MEASURED, SIZED = CONTESTS
+ESTIMATED, _, SIZED = CONTESTS
 # A name, a colour and a dash; and the contest and the side that have its points.
 SERIES = [
-    ("llama-quantize", "#8a93a3", "4 3", ESTIMATED, 1),
-    ("llama-quantize, measured", "#8a93a3", "none", MEASURED, 1),
-    ("weightmap, estimate", "#4c78c9", "4 3", ESTIMATED, 0),
-    ("weightmap, measured, --size", "#4c78c9", "none", SIZED, 0),
+    ("llama-quantize, with measured importance", "#8a93a3", "none", ESTIMATED, 1),
+    ("weightmap --quant", "#4c78c9", "4 3", ESTIMATED, 0),
+    ("weightmap --size", "#4c78c9", "none", SIZED, 0),
 ]
 WIDTH, HEIGHT, TOP, PITCH = 210, 210, 56, 268
 LEVELS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5]
@@ -53,9 +52,9 @@ def draw(results: Results) -> str:
         '<text x="410" y="304" text-anchor="middle">Mean KL divergence from F16, against the '
         "size of the file. Lower is better.</text>",
     ]
-    for x, (name, colour, dash, *_) in zip([50, 190, 390, 570], SERIES, strict=True):
+    for x, (name, colour, dash, *_) in zip([50, 380, 570], SERIES, strict=True):
         lines.append(f'<path d="M{x} 18h24" stroke="{colour}" stroke-dasharray="{dash}"/>')
         lines.append(f'<text x="{x + 30}" y="22">{name}</text>')
-    for number, model in enumerate(TUNED_ON | HELD_OUT):
+    for number, model in enumerate(SMALL):
         lines += panel(results, model, 50 + PITCH * number)
     return "\n".join([*lines, "</svg>\n"])

@@ -13,6 +13,7 @@ import quality_chart
 import ranks
 import reading
 import results
+import running
 import servers
 import weightmap
 import workloads
@@ -130,10 +131,11 @@ def converting() -> Iterator[Comparison]:
         """Equal to four digits is within 0.1%."""
         return f"{weightmap.open(wide).diff(weightmap.open(output))['overall']['rms']:.4g}"
 
+    convert = [PROGRAM, "convert", "-o", output, "--imatrix=none"]
     for mix, check in [("Q8_0", values), ("Q4_K_M", error)]:
         yield Comparison(
-            f"2.2 GB to {mix}",
-            writer(PROGRAM, "convert", wide, "-o", output, "--quant", mix, check=check),
+            f"2.2 GB to {mix}, rounded plainly",
+            writer(*convert, wide, "--quant", mix, check=check),
             {
                 "llama-quantize": writer(
                     LLAMA_CPP / "llama-quantize", wide, output, mix, THREADS, check=check
@@ -143,8 +145,10 @@ def converting() -> Iterator[Comparison]:
             warm=(wide,),
             headline=f"Quantise 2.2 GB to {mix}",
         )
-    convert = [PROGRAM, "convert", "-o", output, "--quant", "Q4_0"]
-    yield Comparison("22 GB to Q4_0", writer(*convert, workloads.llama_times_ten()), rounds=1)
+    larger = workloads.llama_times_ten()
+    yield Comparison(
+        "22 GB to Q4_0, rounded plainly", writer(*convert, larger, "--quant=q4_0"), rounds=1
+    )
 
 
 def families() -> Iterator[Comparison]:
@@ -181,17 +185,12 @@ def importance() -> Iterator[Comparison]:
             {"llama-quantize": writer(*theirs, gib=1)},
             rounds=3,
         )
-    convert = [PROGRAM, "convert", workloads.llama(), "-o"]
+    convert = [PROGRAM, "convert", workloads.llama(), "--imatrix=none", "-o"]
     yield Comparison(
-        "2.2 GB to Q4_K_M, with the estimate",
-        writer(*convert, output, "--quant=q4_k_m", "--imatrix=estimate"),
-        rounds=3,
-        warm=(workloads.llama(),),
-    )
-    yield Comparison(
-        "2.2 GB to Q4_K_M, Q6_K and Q8_0 at once",
+        "2.2 GB to Q4_K_M, Q6_K and Q8_0 at once, rounded plainly",
         writer(*convert, f"{OUTPUT}.{{quant}}.gguf", "--quant=q4_k_m,q6_k,q8_0"),
         rounds=3,
+        warm=(workloads.llama(),),
     )
 
 
@@ -289,6 +288,8 @@ ALL = [
     converting,
     families,
     importance,
+    running.kernel,
+    running.running,
     merging,
     ranks.joining,
     checking,
