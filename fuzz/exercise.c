@@ -131,7 +131,9 @@ static void run_other_jobs(const wm_model *model)
         bytes += wm_tensor_bytes(wm_model_tensor(model, i));
     }
     if (bytes <= MOST_BYTES) {
+        wm_eval_options eval = {.struct_size = sizeof eval, .tokens = 3};
         wm_model_verify(model, NULL, NULL, NULL);
+        wm_model_eval(model, &eval, NULL, NULL);
     }
 }
 

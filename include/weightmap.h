@@ -556,7 +556,7 @@ typedef struct wm_convert_options {
     uint32_t flags;
     wm_dtype dtype;
     uint32_t threads;
-    uint64_t memory_budget;
+    uint64_t memory_budget;  /* for copying; an estimate of importance needs more */
     wm_progress_fn progress; /* counts bytes of output */
     void *progress_context;
     const char *quant;       /* "Q4_K_M"; or several, with commas, and "{quant}" in the output */

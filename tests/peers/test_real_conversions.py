@@ -39,7 +39,7 @@ def test_perplexity(converted, mix, tmp_path):
     source, wide = converted
     ours, theirs, text = tmp_path / "ours.gguf", tmp_path / "theirs.gguf", tmp_path / "text"
     text.write_text(TEXT[:20_000])
-    run("convert", source, "-o", ours, "--quant", mix)
+    run("convert", source, "-o", ours, "--quant", mix, "--imatrix=none")
     tool("quantize", wide, theirs, mix, 2)
     logs = [
         tool("perplexity", "-m", file, "-f", text, "-c", 128, "--chunks", 4, "-t", 2)

@@ -50,12 +50,25 @@ static void project(wm_pass *self, wm_activations x, wm_heads *heads)
 static void share_keys_and_values(wm_pass *self, wm_heads *heads)
 {
     size_t kind = self->layer->mask == WM_MASK_SLIDING;
+    wm_activations keys = self->kept_keys[kind];
+    wm_activations values = self->kept_values[kind];
+    if (!keys.width) {
+        return;
+    }
+    bool fits = keys.width == heads->kv_count * self->layer->head_dim &&
+                values.width == heads->kv_count * self->layer->value_dim &&
+                (self->layer->shares_kv || heads->values.width == values.width);
+    if (!self->status && !fits) {
+        self->status = FAIL(self->error, WM_ERR_FORMAT,
+                            "%s gives other sizes to layers that share their keys. Correct it.",
+                            self->network->config.file);
+    }
     if (self->layer->shares_kv) {
-        heads->keys = self->kept_keys[kind];
-        heads->values = self->kept_values[kind];
-    } else if (self->kept_keys[kind].width) {
-        wm_assign(self, self->kept_keys[kind], heads->keys);
-        wm_assign(self, self->kept_values[kind], heads->values);
+        heads->keys = keys;
+        heads->values = values;
+    } else {
+        wm_assign(self, keys, heads->keys);
+        wm_assign(self, values, heads->values);
     }
 }
 
@@ -87,9 +100,9 @@ wm_activations wm_run_attention(wm_pass *self, wm_activations x)
     wm_apply_temperature(self, heads.queries);
     if (!self->layer->shares_kv) {
         norm_and_rotate(self, "attn_k_norm", heads.keys);
-    }
-    if (!self->layer->shares_kv && hp->normalises_values) {
-        wm_unit_norm(self, heads.values, self->layer->value_dim, hp->norm_eps);
+        if (hp->normalises_values) {
+            wm_unit_norm(self, heads.values, self->layer->value_dim, hp->norm_eps);
+        }
     }
     share_keys_and_values(self, &heads);
     if (wm_has_weights(self, "attn_sinks")) {

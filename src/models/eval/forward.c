@@ -168,20 +168,34 @@ static void run_layer(wm_pass *self, wm_activations x)
 
 /* ---- All layers ---- */
 
+/* So small that sums of a few such products cannot overflow. */
+static bool is_modest(uint32_t count, uint32_t size)
+{
+    return count && size && (uint64_t)count * size < 1 << 26;
+}
+
 /* Whether the sizes of a layer agree with each other. Its tensors' shapes are checked later. */
 static bool can_run(const wm_hparams *hp, const wm_layer_hparams *layer)
 {
     const wm_ssm_hparams *ssm = &hp->ssm;
+    bool has_heads =
+        is_modest(hp->head_count, layer->head_dim) && is_modest(hp->head_count, layer->value_dim);
+    if (hp->moe.used_count > hp->moe.expert_count && hp->has_experts) {
+        return false;
+    }
     switch (layer->mixer) {
     case WM_MIXER_ATTENTION:
-        return layer->head_dim && layer->kv_head_count && hp->head_count &&
-               hp->head_count % layer->kv_head_count == 0 &&
+        return has_heads && layer->kv_head_count && hp->head_count % layer->kv_head_count == 0 &&
                (!hp->gates_attention || layer->value_dim == layer->head_dim);
+    case WM_MIXER_LATENT_ATTENTION:
+        return has_heads && is_modest(1, hp->mla.kv_lora_rank) &&
+               (uint64_t)hp->mla.nope_dims + hp->rope.dims == layer->head_dim;
     case WM_MIXER_DELTA_NET:
     case WM_MIXER_MAMBA2:
-        return ssm->group_count && ssm->state_size && ssm->inner_size &&
+        return is_modest(ssm->group_count, ssm->state_size) &&
+               is_modest(ssm->head_count, ssm->head_dim) &&
                ssm->head_count % ssm->group_count == 0 &&
-               (uint64_t)ssm->head_count * ssm->head_dim == ssm->inner_size;
+               ssm->head_count * ssm->head_dim == ssm->inner_size;
     default:
         return layer->mixer != WM_MIXER_UNKNOWN;
     }
@@ -191,9 +205,10 @@ static void prepare_layers(wm_pass *self)
 {
     const wm_hparams *hp = self->hp;
     bool has_keys[2] = {false, false};
-    if (!hp->layer_count) {
-        self->status = FAIL(self->error, WM_ERR_FORMAT, "%s gives no layers. Correct it.",
-                            self->network->config.file);
+    if (!hp->layer_count || !hp->vocab_size) {
+        self->status =
+            FAIL(self->error, WM_ERR_FORMAT, "%s gives no layers or no tokens. Correct it.",
+                 self->network->config.file);
     }
     for (uint32_t i = 0; !self->status && i < hp->layer_count; i++) {
         const wm_layer_hparams *layer = &hp->layers[i];

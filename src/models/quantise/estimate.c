@@ -219,7 +219,9 @@ static wm_status run(wm_estimate *self, bool *is_at_chance, wm_error *error)
     }
     wm_score score = {.network = network};
     TRY(wm_score_batch(&score, 1, &self->batch, network->config.hparams.vocab_size, error));
-    *is_at_chance = wm_predicts_text(network) && wm_is_at_chance(&score);
+    /* A decoder that was tuned to embed or to rank may have lost the skill. */
+    bool is_pooled = wm_config_key(&network->config, "pooling_type");
+    *is_at_chance = wm_predicts_text(network) && !is_pooled && wm_is_at_chance(&score);
     return WM_STATUS_OK;
 }
 
