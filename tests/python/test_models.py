@@ -312,4 +312,4 @@ def test_eval_is_the_commands(tmp_path):
         progress=lambda *at: steps.append(at),
     )
     assert result == query("eval", source, file, "--text", text, "--context=40", "--tokens=90")
-    assert steps == sorted(steps) and steps[-1][0] > 0.99 * steps[-1][1]
+    assert steps == sorted(steps) and steps[-1][0] == steps[-1][1] > 0

@@ -12,6 +12,7 @@
 enum {
     DEFAULT_CONTEXT = 512,
     BATCH_TOKENS = 2048, /* the weights are read once for so many */
+    VALUE_BYTES = 2,     /* as progress counts a weight */
     MAX_TEXT_BYTES = 256 << 20,
     MAX_TOKEN_BYTES = 64 /* on average, in any text */
 };
@@ -42,15 +43,21 @@ static const char *title_of(const evaluation *self, size_t model)
 
 /* ---- The models ---- */
 
-static wm_status show_progress(void *context, const wm_observation *seen, wm_error *error)
+static wm_status show_progress(const evaluation *self, uint64_t done)
 {
-    evaluation *self = context;
-    self->done += (uint64_t)seen->rows * seen->inputs.width * 2;
-    if (!self->options.progress(self->options.progress_context, wm_min(self->done, self->total),
-                                self->total)) {
-        return FAIL_CANCELLED(error);
+    const wm_eval_options *options = &self->options;
+    if (options->progress && !options->progress(options->progress_context, done, self->total)) {
+        return FAIL_CANCELLED(self->error);
     }
     return WM_STATUS_OK;
+}
+
+static wm_status count_weights(void *context, const wm_observation *seen, wm_error *error)
+{
+    evaluation *self = context;
+    (void)error;
+    self->done += (uint64_t)seen->rows * seen->inputs.width * VALUE_BYTES;
+    return show_progress(self, wm_min(self->done, self->total));
 }
 
 static wm_status open_network(evaluation *self, size_t number)
@@ -71,7 +78,7 @@ static wm_status open_network(evaluation *self, size_t number)
                     "Compare its weights with 'weightmap diff'.",
                     title_of(self, number));
     }
-    network->observe = self->options.progress ? show_progress : NULL;
+    network->observe = count_weights;
     network->context = self;
     return WM_STATUS_OK;
 }
@@ -265,14 +272,15 @@ static wm_status measure(evaluation *self)
         self->scores[i].divergences = ARENA_ARRAY(self->arena, float, self->scored_count);
         TRY_ALLOC(self->scores[i].divergences, self->error);
         for (size_t j = 0; j < catalog->entries.count; j++) {
-            self->total +=
-                2 * wm_tensor_value_count(catalog->entries.items[j].tensor) * self->batches.count;
+            self->total += VALUE_BYTES * wm_tensor_value_count(catalog->entries.items[j].tensor) *
+                           self->batches.count;
         }
     }
     for (size_t i = 0; i < self->batches.count; i++) {
         TRY(wm_score_batch(self->scores, self->count, &self->batches.items[i], self->vocab_size,
                            self->error));
     }
+    TRY(show_progress(self, self->total));
     wm_list rows = {0};
     for (size_t i = 0; i < self->count; i++) {
         wm_report_push(self->report, &rows, describe(self, i));
