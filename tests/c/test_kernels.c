@@ -215,11 +215,24 @@ static void matrix_products_agree(void)
         size_t t = i % WM_PANEL;
         size_t row = i / WM_PANEL % (ROWS + 2);
         size_t panel = i / WM_PANEL / (ROWS + 2);
-        float want = 0;
-        for (size_t k = 0; row < ROWS && k < 2 * (size_t)DEPTH; k++) {
-            want = fmaf(weights[row][k % DEPTH], in[panel][k % DEPTH][t], want);
+        double want = 0;
+        for (size_t k = 0; row < ROWS && k < DEPTH; k++) {
+            want += 2 * (double)weights[row][k] * (double)in[panel][k][t];
         }
-        CHECK(out[0][panel][row][t] == want && out[1][panel][row][t] == want);
+        CHECK(out[0][panel][row][t] == out[1][panel][row][t]);
+        CHECK(fabs((double)out[0][panel][row][t] - want) < 1e-3);
+    }
+}
+
+/* The product is a little under half of the sum's last place, and a double cannot tell. */
+static void each_term_is_rounded_once(void)
+{
+    for (size_t tier = 0; tier < 2; tier++) {
+        const float weight = 1 + 0x1p-23F;
+        wm_lanes in = {0x1p-24F - 0x1p-47F};
+        wm_lanes out = {1 + 0x1p-23F};
+        (tier ? &best : &scalar)->matmul(&(wm_matmul){&weight, 1, 1, 1, &in, 1, &out, 1, 1, true});
+        CHECK(out[0] == 1 + 0x1p-23F);
     }
 }
 
@@ -395,6 +408,7 @@ void run_tests(void)
     RUN(searches_agree);
     RUN(searches_with_feedback_agree);
     RUN(matrix_products_agree);
+    RUN(each_term_is_rounded_once);
     RUN(added_products_agree);
     if (wm_best_tier() == WM_TIER_AVX512) {
         wm_kernels_init(&best, WM_TIER_AVX2);

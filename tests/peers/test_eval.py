@@ -39,12 +39,14 @@ def test_the_figures_are_torchs(name, tmp_path):
     for row, logs in [(first, want), (second, got)]:
         perplexity = torch.nn.functional.nll_loss(logs, targets).exp()
         assert row["token_count"] == len(targets)
-        assert row["perplexity"] == pytest.approx(perplexity, rel=1e-3)
-    assert second["kl_divergence"] == pytest.approx(divergences.mean(), rel=1e-3)
-    assert second["kl_error"] == pytest.approx(divergences.std() / len(targets) ** 0.5, rel=2e-3)
-    assert second["kl_median"] == pytest.approx(divergences.median(), rel=1e-2)
+        assert row["perplexity"] == pytest.approx(float(perplexity), rel=1e-3)
+    assert second["kl_divergence"] == pytest.approx(float(divergences.mean()), rel=1e-3)
+    assert second["kl_error"] == pytest.approx(
+        float(divergences.std()) / len(targets) ** 0.5, rel=2e-3
+    )
+    assert second["kl_median"] == pytest.approx(float(divergences.median()), rel=1e-2)
     agreement = (want.argmax(-1) == got.argmax(-1)).double().mean()
-    assert second["top1_agreement"] == pytest.approx(agreement, abs=1.5 / len(targets))
+    assert second["top1_agreement"] == pytest.approx(float(agreement), abs=1.5 / len(targets))
 
 
 def test_the_estimate_gains_on_a_real_model(tmp_path):

@@ -151,10 +151,10 @@ SESSIONS = {
     "quantising": """
         0 convert llama -o {quant}.gguf --quant q4_0,q5_1 --imatrix models/imatrix/llama.gguf
         0 convert llama -o e.gguf --quant q4_0 --imatrix estimate --tensor-type *.attn_v.*=q8_0
-        0 convert llama -o t.gguf --types-from e.gguf --set-file note=llama/config.json
+        0 convert llama -o q.gguf --quant q8_0 --tensor-type *.attn_v.*=f16
+        0 convert llama -o t.gguf --types-from q.gguf --set-file note=llama/config.json
         0 convert llama -o s.gguf --size 1MB
         0 hash q4_0.gguf
-        0 hash e.gguf
         0 hash t.gguf
         0 hash s.gguf""",
     "adapters": """

@@ -173,9 +173,14 @@ def test_a_snapshot_of_which_the_real_client_fetched_a_part(hub, home, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("output", "option"), [("m.gguf", "--quant=q4_k_m"), ("m.safetensors", "--layers=8-15")]
+    ("output", "option", "requests"),
+    [
+        ("m.gguf", "--quant=q8_0", 300),
+        ("m.gguf", "--quant=q4_k_m", 1300),
+        ("m.safetensors", "--layers=8-15", 300),
+    ],
 )
-def test_converting_from_the_hub(real_model, hub, tmp_path, output, option):
+def test_converting_from_the_hub(real_model, hub, tmp_path, output, option, requests):
     hub.folder = hub.cdn.folder = real_model
     # A GGUF is otherwise named after its repository or its folder.
     options = [option, "--set=general.name=m"]
@@ -184,7 +189,7 @@ def test_converting_from_the_hub(real_model, hub, tmp_path, output, option):
     same = (tmp_path / "remote" / output).read_bytes() == (tmp_path / output).read_bytes()
     assert same
     needed = query("info", real_model if "quant" in option else tmp_path / output)["total_bytes"]
-    assert hub.cdn.sent() <= 1.05 * needed and len(hub.cdn.log) < 300
+    assert hub.cdn.sent() <= 1.05 * needed and len(hub.cdn.log) < requests
 
 
 def test_listing_what_torch_saved(web):

@@ -101,7 +101,7 @@ static void inherit(uint32_t *size, uint32_t usual)
 static void finish_layers(wm_hparams *hp)
 {
     inherit(&hp->usual.value_dim, hp->usual.head_dim);
-    for (uint32_t i = 0; i < hp->layer_count; i++) {
+    for (uint32_t i = 0; hp->layers && i < hp->layer_count; i++) {
         wm_layer_hparams *layer = &hp->layers[i];
         inherit(&layer->head_dim, hp->usual.head_dim);
         inherit(&layer->value_dim, hp->usual.value_dim);

@@ -220,7 +220,7 @@ static wm_status take_score(void *context, size_t id, const wm_value *item, wm_e
 {
     (void)error;
     reading *self = context;
-    if (item->type != WM_VALUE_FLOAT || item->dtype != WM_DTYPE_F32 || !isfinite(item->as.real)) {
+    if (item->type != WM_VALUE_FLOAT || item->dtype == WM_DTYPE_F64 || !isfinite(item->as.real)) {
         return fail_key(self, KEY("scores"));
     }
     self->vocabulary->tokens.items[id].score = (float)item->as.real;
