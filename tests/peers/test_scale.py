@@ -169,8 +169,11 @@ def test_a_layer_of_experts_converts_in_little_memory(model):
     command = [*PROGRAM, "convert", model, "-o", output, "--quant=q4_0", "--layers", layers]
     # One layer of a hybrid is enough to measure, though not to run.
     command.append("--allow=will-not-load")
+    # The estimate is slower, so it runs only the smaller model.
+    imatrix, most_mib = ("none", 256) if model.name == "deepseek-v3" else ("estimate", 320)
+    command.append(f"--imatrix={imatrix}")
     done = subprocess.run([sys.executable, "-c", PEAK_KIB, *command], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
-    assert int(done.stdout) < 256 << 10
+    assert int(done.stdout) < most_mib << 10
     stacks = [row for row in query("ls", output)["tensors"] if "_exps" in row["name"]]
     assert [math.prod(row["shape"]) >= 1 << 31 for row in stacks] == [True] * 3

@@ -44,16 +44,17 @@ struct wm_estimate {
 
 /* ---- Preparing ---- */
 
-static wm_status choose_tokens(wm_estimate *self, wm_catalog *draft, wm_error *error)
+static wm_status choose_tokens(wm_estimate *self, wm_catalog *draft, wm_arena *scratch,
+                               wm_error *error)
 {
     const wm_hparams *hp = &self->network.config.hparams;
-    wm_catalog quiet = wm_catalog_draft(draft, draft->arena);
+    wm_catalog quiet = wm_catalog_draft(draft, scratch);
     const wm_encoder *encoder;
     wm_token_ids ids = {0};
     wm_text text = wm_calibration_text();
     text.size = (size_t)(strchr(text.data + TEXT_BYTES, '\n') - text.data);
     TRY(wm_encoder_from_keys(&quiet, self->network.config.metadata, &encoder, error));
-    TRY(wm_encode_text(encoder, text, draft->arena, &ids, error));
+    TRY(wm_encode_text(encoder, text, scratch, &ids, error));
     if (!ids.count) {
         return FAIL(error, WM_ERR_UNSUPPORTED, "the tokenizer gives no tokens for a text");
     }
@@ -79,7 +80,9 @@ wm_status wm_prepare_estimate(wm_catalog *draft, wm_estimate **estimate, wm_erro
     wm_error problem;
     wm_status status = wm_open_draft_network(&self->network, draft, &problem);
     if (!status) {
-        status = choose_tokens(self, draft, &problem);
+        wm_arena scratch = {0};
+        status = choose_tokens(self, draft, &scratch, &problem);
+        wm_arena_free(&scratch);
     }
     *estimate = status ? NULL : self;
     if (status != WM_ERR_FORMAT && status != WM_ERR_UNSUPPORTED && status != WM_ERR_INCOMPLETE) {
