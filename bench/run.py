@@ -173,18 +173,28 @@ def families() -> Iterator[Comparison]:
         )
 
 
-def importance() -> Iterator[Comparison]:
+def with_importance(dtypes: list[str], rounds: int) -> Iterator[Comparison]:
     folder, output = workloads.measured_layers(), Path(f"{OUTPUT}.gguf")
     source, guide = folder / "model.gguf", ["--imatrix", folder / "imatrix.gguf"]
-    for dtype in "Q2_K Q3_K IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K Q5_0 Q5_1 Q5_K Q6_K Q8_0".split():  # noqa: SIM905
+    for dtype in dtypes:
         ours = [PROGRAM, "convert", source, "-o", output, f"--tensor-type=*={dtype}", *guide]
-        theirs = [LLAMA_CPP / "llama-quantize", "--pure", *guide, source, output, dtype, THREADS]
+        mix = "IQ2_M" if dtype == "IQ2_S" else dtype  # its mix IQ2_S is of the type IQ2_XS
+        theirs = [LLAMA_CPP / "llama-quantize", "--pure", *guide, source, output, mix, THREADS]
         yield Comparison(
             f"176 MB to {dtype}, with importance",
             writer(*ours, gib=1),
             {"llama-quantize": writer(*theirs, gib=1)},
-            rounds=3,
+            rounds=rounds,
         )
+
+
+def codebooks() -> Iterator[Comparison]:
+    return with_importance(["IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"], rounds=1)
+
+
+def importance() -> Iterator[Comparison]:
+    dtypes = "Q2_K Q3_K IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K Q5_0 Q5_1 Q5_K Q6_K Q8_0"
+    yield from with_importance(dtypes.split(), rounds=3)
     convert = [PROGRAM, "convert", workloads.llama(), "--imatrix=none", "-o"]
     yield Comparison(
         "2.2 GB to Q4_K_M, Q6_K and Q8_0 at once, rounded plainly",
@@ -288,6 +298,7 @@ ALL = [
     converting,
     families,
     importance,
+    codebooks,
     running.kernel,
     running.running,
     merging,

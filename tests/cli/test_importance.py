@@ -9,7 +9,7 @@ from wide_models import random_importance, values_in, write_importance, write_mo
 
 MODELS = ROOT / "tests/models"
 SEARCHED = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
-SEARCHED += ["IQ4_NL", "IQ4_XS"]
+SEARCHED += ["IQ4_NL", "IQ4_XS", "IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS"]
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Our encoders and mixes, beside ggml's and llama-quantize's."""
 
 import ctypes
+import re
 from fnmatch import fnmatch
 from itertools import cycle
 
@@ -9,10 +10,10 @@ import numpy as np
 import pytest
 from peers.families import TOKENS, distance
 from peers.libllama import examine
-from peers.llama_cpp import GGML, decode, pointer, tool
+from peers.llama_cpp import B9222, GGML, decode, pointer, tool
 from peers.tiny import SIZES, TEXT, random_model, save
 from safetensors.numpy import save_file
-from support import query, raw, run
+from support import ROOT, query, raw, run
 from wide_models import types_in
 
 RNG = np.random.default_rng(0)
@@ -40,6 +41,7 @@ MIXES = [
     "Q6_K",
 ]
 LOW_MIXES = ["IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K"]
+CODEBOOKS = ["IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS"]
 MODELS = {
     "dense": ("llama", {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 17}),
     "odd rows, tied": (
@@ -129,6 +131,41 @@ def test_the_low_types_have_no_more_error_than_ggmls(dtype, tmp_path):
         assert ours <= theirs * 1.01 + np.linalg.norm(values) / 100, name
 
 
+@pytest.mark.parametrize("dtype", CODEBOOKS)
+def test_the_codebook_types_have_no_more_error_than_ggmls(dtype, tmp_path):
+    """The search assumes values that gather around zero, as weights do."""
+    number = int(gguf.GGMLQuantizationType[dtype])
+    tensors = {
+        name: DATA[name][:8].astype(np.float32) for name in ["normal", "heavy tails", "sparse"]
+    }
+    save_file(tensors, tmp_path / "m.safetensors")
+    even = np.ones(SHAPE[1], np.float32)
+    for name, values in tensors.items():
+        ours, theirs = (
+            np.linalg.norm(decode(number, bytes(data)) - values.ravel().astype("f8"))
+            for data in (raw(tmp_path, name, "--dtype", dtype), ggml_blocks(number, values, even))
+        )
+        assert ours <= theirs * 1.01 + np.linalg.norm(values) / 100, name
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_codebook_mixes_are_llama_quantizes(name, tmp_path):
+    """Its encoders are slow, so it only lists its choices."""
+    kind, settings = MODELS[name]
+    source, wide = (
+        save(random_model(kind, **SIZES | settings), tmp_path / "in"),
+        tmp_path / "m.gguf",
+    )
+    run("convert", source, "-o", wide)
+    importance = ROOT / "tests/models/imatrix/llama.gguf"  # any file will do for a list
+    for mix in ["IQ3_M", "IQ3_S", "IQ3_XS", "IQ3_XXS", "IQ2_M", "IQ2_S", "IQ2_XS", "IQ2_XXS"]:
+        job = ["convert", wide, "-o", tmp_path / "ours.gguf", "--quant", mix, "--dry-run"]
+        ours = {row["name"]: row["dtype"] for row in query(*job)["types"][0]["tensors"]}
+        listing = tool("quantize", "--dry-run", "--imatrix", importance, wide, mix).stderr.decode()
+        theirs = dict(re.findall(r"\] (\S+) +- .* MiB \((\w+)\)", listing))
+        assert ours == {name: dtype.upper() for name, dtype in theirs.items()}, mix
+
+
 @pytest.fixture(scope="module", params=["dense", "eight experts", "fused"])
 def measured(request, tmp_path_factory):
     """A GGUF, with llama-imatrix's files of it beside it."""
@@ -169,7 +206,7 @@ def test_llama_cpp_runs_every_type_as_its_values_say(measured, tmp_path):
     """Against the same values in F32, only the rounding of the activations is left."""
     output, decoded = tmp_path / "q.gguf", tmp_path / "decoded.gguf"
     dtypes = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "Q4_0", "Q4_1"]
-    dtypes += ["Q5_0", "Q5_1"]
+    dtypes += ["Q5_0", "Q5_1", *CODEBOOKS]
     names = [name for name in types_in(measured) if fnmatch(name, "blk.*n_[qkvoud]*.weight")]
     options = [f"--tensor-type={n}={dtype}" for n, dtype in zip(names, cycle(dtypes), strict=False)]
     run("convert", measured, "-o", output, "--imatrix=estimate", *options)
@@ -179,3 +216,5 @@ def test_llama_cpp_runs_every_type_as_its_values_say(measured, tmp_path):
         examine(file, tokens=TOKENS).outputs for file in (output, decoded, measured)
     )
     assert distance(got, want) < distance(want, exact) / 2
+    older = examine(output, tokens=TOKENS, build=B9222).outputs
+    assert distance(older, want) < distance(want, exact) / 2

@@ -32,17 +32,13 @@ static inline void couple(step_state *step, const float *couplings, size_t colum
     }
 }
 
-/* The run from `first` in the step from column `at`. */
-static void round_run(searching *searches, step_state *step, const float *couplings, size_t at,
-                      size_t first)
+/* These two round the run from `first`, in the step from column `at`. */
+static void round_values(searching *searches, step_state *step, const float *couplings, size_t at,
+                         size_t first)
 {
     const wm_grid *grid = searches->fit.grid;
     lanes inverse_scales[SEARCHES];
-    for (size_t i = first; first && i < first + grid->run; i++) {
-        couple(step, couplings, i, 0, first);
-    }
     for (size_t s = 0; s < SEARCHES; s++) {
-        choose_scale(&searches[s], at + first, step->targets[s] + first);
         inverse_scales[s] = inverse_or_zero(searches[s].fit.best.scale);
     }
     for (size_t i = first; i < first + grid->run; i++) {
@@ -56,6 +52,43 @@ static void round_run(searching *searches, step_state *step, const float *coupli
             step->errors[s][i] = minus(times(level, chosen.scale), minus(*x, chosen.offset));
             *x = code;
         }
+    }
+}
+
+static void round_octets(searching *searches, step_state *step, const float *couplings, size_t at,
+                         size_t first)
+{
+    const wm_grid *grid = searches->fit.grid;
+    for (size_t octet = first; octet < first + grid->run; octet += WM_OCTET) {
+        for (size_t i = octet; i < octet + WM_OCTET; i++) {
+            couple(step, couplings, i, first, octet);
+        }
+        for (size_t s = 0; s < SEARCHES; s++) {
+            lanes codes[WM_OCTET];
+            round_octet(grid->codebook, searches->search->weights + at + octet,
+                        searches[s].fit.best.scale, step->targets[s] + octet, codes);
+            for (size_t i = octet; i < octet + WM_OCTET; i++) {
+                step->errors[s][i] = minus(step->targets[s][i], searches[s].x[at + i]);
+                searches[s].x[at + i] = codes[i - octet];
+            }
+        }
+    }
+}
+
+static void round_run(searching *searches, step_state *step, const float *couplings, size_t at,
+                      size_t first)
+{
+    const wm_grid *grid = searches->fit.grid;
+    for (size_t i = first; first && i < first + grid->run; i++) {
+        couple(step, couplings, i, 0, first);
+    }
+    for (size_t s = 0; s < SEARCHES; s++) {
+        choose_scale(&searches[s], at + first, step->targets[s] + first);
+    }
+    if (grid->codebook) {
+        round_octets(searches, step, couplings, at, first);
+    } else {
+        round_values(searches, step, couplings, at, first);
     }
 }
 

@@ -79,17 +79,18 @@ static void pack_IQ4_XS(const uint8_t *codes, const uint8_t *scales, const uint8
 }
 
 static const wm_grid grids[] = {
-    {WM_DTYPE_Q4_0, WM_GRID_SYMMETRIC, 32, -8, 7, 0, 0, 0, -1.2F, 1.4F, 12, pack_Q4_0},
-    {WM_DTYPE_Q5_0, WM_GRID_SYMMETRIC, 32, -16, 15, 0, 0, 0, -2.0F, 1.2F, 12, pack_Q5_0},
-    {WM_DTYPE_Q3_K, WM_GRID_SYMMETRIC, 16, -4, 3, -32, 31, 108, -0.8F, 1.1F, 9, pack_Q3_K},
-    {WM_DTYPE_Q6_K, WM_GRID_SYMMETRIC, 16, -32, 31, -128, 127, 208, -4.0F, 0.8F, 12, pack_Q6_K},
-    {WM_DTYPE_Q4_1, WM_GRID_AFFINE, 32, 0, 15, 0, 0, 0, -0.6F, 0.8F, 16, pack_Q4_1},
-    {WM_DTYPE_Q5_1, WM_GRID_AFFINE, 32, 0, 31, 0, 0, 0, -0.8F, 0.7F, 16, pack_Q5_1},
-    {WM_DTYPE_Q2_K, WM_GRID_AFFINE, 16, 0, 3, 0, 15, 80, -0.3F, 0.9F, 12, pack_Q2_K},
-    {WM_DTYPE_Q4_K, WM_GRID_AFFINE, 32, 0, 15, 0, 63, 0, -0.6F, 0.8F, 16, pack_Q4_K},
-    {WM_DTYPE_Q5_K, WM_GRID_AFFINE, 32, 0, 31, 0, 63, 0, -0.8F, 0.7F, 16, pack_Q5_K},
-    {WM_DTYPE_IQ4_NL, WM_GRID_NONLINEAR, 32, -127, 113, 0, 0, 0, -22, 22, 16, pack_Q4_0},
-    {WM_DTYPE_IQ4_XS, WM_GRID_NONLINEAR, 32, -127, 113, -32, 31, 0, -22, 22, 16, pack_IQ4_XS},
+    {WM_DTYPE_Q4_0, WM_GRID_SYMMETRIC, 32, -8, 7, 0, 0, 0, -1.2F, 1.4F, 12, pack_Q4_0, NULL},
+    {WM_DTYPE_Q5_0, WM_GRID_SYMMETRIC, 32, -16, 15, 0, 0, 0, -2.0F, 1.2F, 12, pack_Q5_0, NULL},
+    {WM_DTYPE_Q3_K, WM_GRID_SYMMETRIC, 16, -4, 3, -32, 31, 108, -0.8F, 1.1F, 9, pack_Q3_K, NULL},
+    {WM_DTYPE_Q6_K, WM_GRID_SYMMETRIC, 16, -32, 31, -128, 127, 208, -4.0F, 0.8F, 12, pack_Q6_K,
+     NULL},
+    {WM_DTYPE_Q4_1, WM_GRID_AFFINE, 32, 0, 15, 0, 0, 0, -0.6F, 0.8F, 16, pack_Q4_1, NULL},
+    {WM_DTYPE_Q5_1, WM_GRID_AFFINE, 32, 0, 31, 0, 0, 0, -0.8F, 0.7F, 16, pack_Q5_1, NULL},
+    {WM_DTYPE_Q2_K, WM_GRID_AFFINE, 16, 0, 3, 0, 15, 80, -0.3F, 0.9F, 12, pack_Q2_K, NULL},
+    {WM_DTYPE_Q4_K, WM_GRID_AFFINE, 32, 0, 15, 0, 63, 0, -0.6F, 0.8F, 16, pack_Q4_K, NULL},
+    {WM_DTYPE_Q5_K, WM_GRID_AFFINE, 32, 0, 31, 0, 63, 0, -0.8F, 0.7F, 16, pack_Q5_K, NULL},
+    {WM_DTYPE_IQ4_NL, WM_GRID_NONLINEAR, 32, -127, 113, 0, 0, 0, -22, 22, 16, pack_Q4_0, NULL},
+    {WM_DTYPE_IQ4_XS, WM_GRID_NONLINEAR, 32, -127, 113, -32, 31, 0, -22, 22, 16, pack_IQ4_XS, NULL},
 };
 
 const wm_grid *wm_grid_of(wm_dtype dtype)
@@ -99,5 +100,5 @@ const wm_grid *wm_grid_of(wm_dtype dtype)
             return &grids[i];
         }
     }
-    return NULL;
+    return wm_codebook_grid_of(dtype);
 }

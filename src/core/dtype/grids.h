@@ -9,8 +9,28 @@
 typedef enum wm_grid_kind {
     WM_GRID_SYMMETRIC, /* scale q */
     WM_GRID_AFFINE,    /* scale q + offset, with q from 0 */
-    WM_GRID_NONLINEAR  /* scale times one of IQ4's levels */
+    WM_GRID_NONLINEAR, /* scale times one of IQ4's levels */
+    WM_GRID_CODEBOOK   /* scale times the signed levels of a codebook's entries */
 } wm_grid_kind;
+
+typedef struct wm_codebook {
+    const uint16_t *entries; /* as in codebooks.h */
+    size_t count;
+    size_t dimensions; /* the values in an entry */
+    unsigned level_bits;
+    float levels[8];
+    float typical_level; /* normally distributed values are best scaled to this RMS */
+    bool has_even_signs; /* an even number of an octet's values is negative */
+} wm_codebook;
+
+/* A codebook rounds an octet of values at once. These are places among its codes. The first two
+ * have a code for each of its entries. */
+enum {
+    WM_OCTET_INDEX = 0, /* the low eight bits */
+    WM_OCTET_HIGH_BITS = 2,
+    WM_OCTET_SIGNS = 4, /* a bit for each negative value */
+    WM_OCTET = 8
+};
 
 typedef struct wm_grid {
     wm_dtype dtype;
@@ -32,9 +52,12 @@ typedef struct wm_grid {
     /* Codes and scales count from their least. This packs all but d and dmin. */
     void (*pack)(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
                  uint8_t *block);
+    const wm_codebook *codebook; /* or NULL */
 } wm_grid;
 
 /* NULL for a dtype that has no search. */
 const wm_grid *wm_grid_of(wm_dtype dtype);
+/* The same, among those with a codebook. */
+const wm_grid *wm_codebook_grid_of(wm_dtype dtype);
 
 #endif

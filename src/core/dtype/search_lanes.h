@@ -7,6 +7,7 @@
 #define WM_DTYPE_SEARCH_LANES_H
 
 #include "base/checked.h"
+#include "dtype/codebook_lanes.h"
 #include "dtype/grids.h"
 #include "dtype/lanes.h"
 
@@ -210,8 +211,15 @@ static lanes store_halves(const wm_search *search, uint8_t *place, lanes values,
 }
 
 /* A super-block's d and dmin: a little more than its widest run would need. */
-static affine choose_super_scales(const wm_grid *grid, const lanes *x)
+static affine choose_super_scales(const wm_grid *grid, const float *weights, const lanes *x)
 {
+    if (grid->codebook) {
+        lanes largest = set1(0);
+        for (size_t at = 0; at < GROUP; at += grid->run) {
+            largest = lane_max(guess_scale(grid, weights + at, x + at), largest);
+        }
+        return (affine){divide(largest, set1(grid->most_multiple - 0.5F)), set1(0)};
+    }
     if (grid->kind != WM_GRID_AFFINE) {
         float end = grid->least - grid->min_overshoot / 2;
         return (affine){divide(signed_max(x, GROUP), set1(end * grid->least_multiple)), set1(0)};
@@ -279,7 +287,7 @@ static bool begin_search(searching *self, wm_dtype dtype, const wm_search *searc
     }
     if (grid->most_multiple > 0) {
         uint8_t *place = search->out + grid->half_at;
-        affine unit = choose_super_scales(grid, self->x);
+        affine unit = choose_super_scales(grid, search->weights, self->x);
         self->fit.unit.scale = store_halves(search, place, unit.scale, &self->fits);
         if (grid->kind == WM_GRID_AFFINE) {
             self->fit.unit.offset =
@@ -296,6 +304,11 @@ static void choose_scale(searching *self, size_t at, const lanes *values)
     const wm_grid *grid = fit->grid;
     size_t run = at / grid->run;
     fit->weights = self->search->weights + at;
+    if (grid->codebook) {
+        self->scales[run] = choose_multiple(grid, fit->weights, values, fit->unit.scale);
+        fit->best = (affine){scale_of_multiple(self->scales[run], fit->unit.scale), set1(0)};
+        return;
+    }
     fit_run(fit, values);
     if (grid->most_multiple > 0) {
         self->scales[run] = multiple_of(fit->best.scale, fit->unit.scale, grid);
@@ -330,21 +343,36 @@ static bool finish_search(searching *self)
     return self->fits;
 }
 
+/* Replaces the values of the run from column `at` with their codes. */
+static void round_independently(searching *self, size_t at)
+{
+    const wm_grid *grid = self->fit.grid;
+    const affine chosen = self->fit.best;
+    if (grid->codebook) {
+        for (size_t i = at; i < at + grid->run; i += WM_OCTET) {
+            lanes values[WM_OCTET];
+            memcpy(values, self->x + i, sizeof values);
+            round_octet(grid->codebook, self->search->weights + i, chosen.scale, values,
+                        self->x + i);
+        }
+        return;
+    }
+    lanes inverse_scale = inverse_or_zero(chosen.scale);
+    lanes level;
+    for (lanes *x = self->x + at; x < self->x + at + grid->run; x++) {
+        *x = round_to_grid(grid, times(minus(*x, chosen.offset), inverse_scale), &level);
+    }
+}
+
 static bool search_grid(wm_dtype dtype, wm_search *search)
 {
     searching self;
     if (!begin_search(&self, dtype, search)) {
         return false;
     }
-    const wm_grid *grid = self.fit.grid;
-    for (size_t at = 0; at < search->column_count; at += grid->run) {
+    for (size_t at = 0; at < search->column_count; at += self.fit.grid->run) {
         choose_scale(&self, at, self.x + at);
-        const affine chosen = self.fit.best;
-        lanes inverse_scale = inverse_or_zero(chosen.scale);
-        lanes level;
-        for (lanes *x = self.x + at; x < self.x + at + grid->run; x++) {
-            *x = round_to_grid(grid, times(minus(*x, chosen.offset), inverse_scale), &level);
-        }
+        round_independently(&self, at);
     }
     return finish_search(&self);
 }
@@ -376,10 +404,10 @@ static bool encode_unweighted(wm_dtype dtype, const float *in, uint8_t *out, siz
 }
 
 /* clang-format off */
-#define SEARCHED_TYPES(X) \
-    X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_NL) X(IQ4_XS)
 /* The types whose encoders need not match ggml's output. */
-#define UNWEIGHTED_TYPES(X) X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS)
+#define UNWEIGHTED_TYPES(X) \
+    X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(IQ3_S) X(IQ3_XXS) X(IQ2_S) X(IQ2_XS) X(IQ2_XXS)
+#define SEARCHED_TYPES(X) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q4_K) X(Q5_K) X(Q6_K) UNWEIGHTED_TYPES(X)
 /* clang-format on */
 
 #define DEFINE_SEARCH(name)                          \

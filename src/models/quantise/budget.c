@@ -10,12 +10,14 @@
 #include "family/roles.h"
 #include "quantise/importance.h"
 
-/* The mean squared error that the searches leave in normally distributed values of variance 1. */
+/* The mean squared error that the searches leave in normally distributed values of variance 1.
+ * Q2_K and Q3_K leave more than IQ2_S and IQ3_S, which are no larger. */
 static const struct {
     wm_dtype dtype;
     double noise;
 } types[] = {
-    {WM_DTYPE_Q2_K, 0.068},    {WM_DTYPE_Q3_K, 0.0207},  {WM_DTYPE_IQ4_XS, 0.0055},
+    {WM_DTYPE_IQ2_XXS, 0.108}, {WM_DTYPE_IQ2_XS, 0.082}, {WM_DTYPE_IQ2_S, 0.057},
+    {WM_DTYPE_IQ3_XXS, 0.032}, {WM_DTYPE_IQ3_S, 0.017},  {WM_DTYPE_IQ4_XS, 0.0055},
     {WM_DTYPE_IQ4_NL, 0.0054}, {WM_DTYPE_Q4_K, 0.0049},  {WM_DTYPE_Q4_1, 0.0048},
     {WM_DTYPE_Q5_0, 0.0016},   {WM_DTYPE_Q5_K, 0.00122}, {WM_DTYPE_Q5_1, 0.00111},
     {WM_DTYPE_Q6_K, 0.00028},  {WM_DTYPE_Q8_0, 0.00003},

@@ -6,13 +6,20 @@
 #include "family/roles.h"
 
 static const wm_mix mixes[] = {
-    {"F32", WM_DTYPE_F32, 0},      {"F16", WM_DTYPE_F16, 1},        {"BF16", WM_DTYPE_BF16, 32},
-    {"Q8_0", WM_DTYPE_Q8_0, 7},    {"Q4_0", WM_DTYPE_Q4_0, 2},      {"Q4_1", WM_DTYPE_Q4_1, 3},
-    {"Q5_0", WM_DTYPE_Q5_0, 8},    {"Q5_1", WM_DTYPE_Q5_1, 9},      {"Q4_K_M", WM_DTYPE_Q4_K, 15},
-    {"Q4_K_S", WM_DTYPE_Q4_K, 14}, {"Q5_K_M", WM_DTYPE_Q5_K, 17},   {"Q5_K_S", WM_DTYPE_Q5_K, 16},
-    {"Q6_K", WM_DTYPE_Q6_K, 18},   {"IQ4_NL", WM_DTYPE_IQ4_NL, 25}, {"IQ4_XS", WM_DTYPE_IQ4_XS, 30},
-    {"Q3_K_M", WM_DTYPE_Q3_K, 12}, {"Q3_K_S", WM_DTYPE_Q3_K, 11},   {"Q3_K_L", WM_DTYPE_Q3_K, 13},
-    {"Q2_K", WM_DTYPE_Q2_K, 10},   {"Q2_K_S", WM_DTYPE_Q2_K, 21},
+    {"F32", WM_DTYPE_F32, 0},        {"F16", WM_DTYPE_F16, 1},
+    {"BF16", WM_DTYPE_BF16, 32},     {"Q8_0", WM_DTYPE_Q8_0, 7},
+    {"Q4_0", WM_DTYPE_Q4_0, 2},      {"Q4_1", WM_DTYPE_Q4_1, 3},
+    {"Q5_0", WM_DTYPE_Q5_0, 8},      {"Q5_1", WM_DTYPE_Q5_1, 9},
+    {"Q4_K_M", WM_DTYPE_Q4_K, 15},   {"Q4_K_S", WM_DTYPE_Q4_K, 14},
+    {"Q5_K_M", WM_DTYPE_Q5_K, 17},   {"Q5_K_S", WM_DTYPE_Q5_K, 16},
+    {"Q6_K", WM_DTYPE_Q6_K, 18},     {"IQ4_NL", WM_DTYPE_IQ4_NL, 25},
+    {"IQ4_XS", WM_DTYPE_IQ4_XS, 30}, {"Q3_K_M", WM_DTYPE_Q3_K, 12},
+    {"Q3_K_S", WM_DTYPE_Q3_K, 11},   {"Q3_K_L", WM_DTYPE_Q3_K, 13},
+    {"Q2_K", WM_DTYPE_Q2_K, 10},     {"Q2_K_S", WM_DTYPE_Q2_K, 21},
+    {"IQ3_S", WM_DTYPE_IQ3_S, 26},   {"IQ3_M", WM_DTYPE_IQ3_S, 27},
+    {"IQ3_XS", WM_DTYPE_IQ3_S, 22},  {"IQ3_XXS", WM_DTYPE_IQ3_XXS, 23},
+    {"IQ2_M", WM_DTYPE_IQ2_S, 29},   {"IQ2_XS", WM_DTYPE_IQ2_XS, 20},
+    {"IQ2_S", WM_DTYPE_IQ2_XS, 28},  {"IQ2_XXS", WM_DTYPE_IQ2_XXS, 19},
 };
 
 /* Conditions on a tensor and its model. Positions count among the tensors of one kind. */
@@ -29,7 +36,10 @@ enum {
     GQA_4 = 1 << 9,    /* four query heads or more for each KV head */
     IMATRIX = 1 << 10, /* there is an importance matrix */
     NO_IMATRIX = 1 << 11,
-    ODD_ROWS = 1 << 12 /* rows are not whole blocks of the mix's own dtype */
+    ODD_ROWS = 1 << 12,         /* rows are not whole blocks of the mix's own dtype */
+    FOUR_EXPERTS = 1 << 13,     /* or more */
+    MIDDLE = 1 << 14,           /* between the outer eighths */
+    FIRST_EIGHTH_SEEN = 1 << 15 /* counting each of a layer's tensors of the kind */
 };
 
 /* The first row that fits a tensor gives its dtype. If none does, it has the mix's own. */
@@ -42,11 +52,31 @@ static const struct exception {
     {WM_MATRIX_LOGITS, "Q8_0", 0, WM_DTYPE_Q8_0},
     {WM_MATRIX_LOGITS, "*", SENSITIVE_HEAD, WM_DTYPE_Q8_0},
     {WM_MATRIX_LOGITS, "*", ODD_ROWS, WM_DTYPE_Q8_0},
+    {WM_MATRIX_LOGITS, "IQ2_*", 0, WM_DTYPE_Q5_K},
+    {WM_MATRIX_LOGITS, "IQ3_XXS", 0, WM_DTYPE_Q5_K},
     {WM_MATRIX_LOGITS, "*", 0, WM_DTYPE_Q6_K},
 
-    {WM_MATRIX_KEY, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
+    {WM_MATRIX_TOKENS, "IQ2_X*", 0, WM_DTYPE_Q2_K},
+    {WM_MATRIX_TOKENS, "IQ2_*", 0, WM_DTYPE_IQ3_S},
+    {WM_MATRIX_TOKENS, "IQ3_XXS", 0, WM_DTYPE_IQ3_S},
 
+    {WM_MATRIX_QUERY, "IQ3_XS", 0, WM_DTYPE_IQ3_XXS},
+    {WM_MATRIX_QUERY, "IQ3_XXS", 0, WM_DTYPE_IQ2_S},
+
+    {WM_MATRIX_KEY, "IQ2_*", EIGHT_EXPERTS, WM_DTYPE_Q4_K},
+    {WM_MATRIX_KEY, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
+    {WM_MATRIX_KEY, "IQ3_XS", 0, WM_DTYPE_IQ3_XXS},
+    {WM_MATRIX_KEY, "IQ3_XXS", 0, WM_DTYPE_IQ2_S},
+
+    {WM_MATRIX_VALUE, "IQ2_*", GQA_4, WM_DTYPE_Q4_K},
+    {WM_MATRIX_VALUE, "IQ2_*", FOUR_EXPERTS, WM_DTYPE_Q4_K},
+    {WM_MATRIX_VALUE, "IQ2_X*", 0, WM_DTYPE_Q2_K},
+    {WM_MATRIX_VALUE, "IQ2_*", 0, WM_DTYPE_IQ3_S},
     {WM_MATRIX_VALUE, "*", EIGHT_EXPERTS, WM_DTYPE_Q8_0},
+    {WM_MATRIX_VALUE, "IQ3_*", IS_70B | GQA_4, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "IQ3_M", IS_70B, WM_DTYPE_Q5_K},
+    {WM_MATRIX_VALUE, "IQ3_*", GQA_4, WM_DTYPE_Q4_K},
+    {WM_MATRIX_VALUE, "IQ3_M", 0, WM_DTYPE_Q4_K},
     {WM_MATRIX_VALUE, "Q[45]_K_M", MORE_BITS, WM_DTYPE_Q6_K},
     {WM_MATRIX_VALUE, "Q[34]_K_?", IS_70B, WM_DTYPE_Q5_K},
     {WM_MATRIX_VALUE, "Q2_K", IS_70B, WM_DTYPE_Q5_K},
@@ -59,15 +89,26 @@ static const struct exception {
     {WM_MATRIX_VALUE, "Q2_K*", GQA_4, WM_DTYPE_Q4_K},
     {WM_MATRIX_VALUE, "Q2_K", 0, WM_DTYPE_Q3_K},
 
+    {WM_MATRIX_OUTPUT, "IQ2_*", EIGHT_EXPERTS, WM_DTYPE_Q5_K},
+    {WM_MATRIX_OUTPUT, "IQ2_[SM]", 0, WM_DTYPE_IQ3_S},
     {WM_MATRIX_OUTPUT, "Q3_K_L", SENSITIVE_HEAD, WM_DTYPE_Q4_K},
     {WM_MATRIX_OUTPUT, "Q[34]_K_[SM]", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
-    {WM_MATRIX_OUTPUT, "IQ4_*", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
+    {WM_MATRIX_OUTPUT, "IQ[34]_*", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
     {WM_MATRIX_OUTPUT, "Q2_K", EIGHT_EXPERTS | ORDINARY_HEAD, WM_DTYPE_Q5_K},
     {WM_MATRIX_OUTPUT, "Q3_K_L", EIGHT_EXPERTS, WM_DTYPE_Q3_K},
     {WM_MATRIX_OUTPUT, "Q3_K_L", 0, WM_DTYPE_Q5_K},
     {WM_MATRIX_OUTPUT, "Q3_K_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
     {WM_MATRIX_OUTPUT, "Q2_K", ORDINARY_HEAD, WM_DTYPE_Q3_K},
+    {WM_MATRIX_OUTPUT, "IQ3_M", ORDINARY_HEAD, WM_DTYPE_Q4_K},
+    {WM_MATRIX_OUTPUT, "IQ3_XXS", ORDINARY_HEAD, WM_DTYPE_IQ3_S},
 
+    {WM_MATRIX_GATE, "IQ3_XS", MIDDLE, WM_DTYPE_IQ3_XXS},
+    {WM_MATRIX_UP, "IQ3_XS", MIDDLE, WM_DTYPE_IQ3_XXS},
+
+    {WM_MATRIX_DOWN, "IQ2_X*", FIRST_EIGHTH_SEEN, WM_DTYPE_Q2_K},
+    {WM_MATRIX_DOWN, "IQ2_*", FIRST_EIGHTH_SEEN, WM_DTYPE_IQ3_S},
+    {WM_MATRIX_DOWN, "IQ3_M", FIRST_EIGHTH, WM_DTYPE_Q4_K},
+    {WM_MATRIX_DOWN, "IQ3_M", EIGHT_EXPERTS | MORE_BITS, WM_DTYPE_Q4_K},
     {WM_MATRIX_DOWN, "Q4_K_M", SENSITIVE_HEAD | FIRST_SIXTEENTH, WM_DTYPE_Q6_K},
     {WM_MATRIX_DOWN, "Q4_K_M", SENSITIVE_HEAD | MORE_BITS, WM_DTYPE_Q5_K},
     {WM_MATRIX_DOWN, "Q[45]_K_M", MORE_BITS, WM_DTYPE_Q6_K},
@@ -124,7 +165,7 @@ wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error)
     return FAIL(error, WM_ERR_ARGUMENT,
                 "cannot quantise to '%.100s'. Choose F32, F16, BF16, Q8_0, Q6_K, Q5_K_M, Q5_K_S, "
                 "Q5_1, Q5_0, Q4_K_M, Q4_K_S, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K_L, Q3_K_M, Q3_K_S, "
-                "Q2_K or Q2_K_S.",
+                "IQ3_M, IQ3_S, IQ3_XS, IQ3_XXS, Q2_K, Q2_K_S, IQ2_M, IQ2_S, IQ2_XS or IQ2_XXS.",
                 name);
 }
 
@@ -184,6 +225,9 @@ static wm_status read_hyperparameters(mix_state *self, const wm_catalog *catalog
     if (self->experts == 8) {
         self->conditions |= EIGHT_EXPERTS;
     }
+    if (self->experts >= 4) {
+        self->conditions |= FOUR_EXPERTS;
+    }
     uint64_t heads;
     uint64_t kv_heads;
     TRY(of_first_layer(&config, "attention.head_count", 0, &heads, error));
@@ -205,21 +249,23 @@ static wm_status read_hyperparameters(mix_state *self, const wm_catalog *catalog
 
 static unsigned conditions_of(mix_state *self, const wm_tensor *tensor, wm_matrix_kind matrix_kind)
 {
-    uint64_t position = self->seen[matrix_kind]++;
+    uint64_t seen = self->seen[matrix_kind]++;
+    uint64_t position = seen;
     uint64_t count = matrix_kind == WM_MATRIX_VALUE ? self->value_count : self->layers;
     wm_layer_name_parts parts;
     /* A layer with experts has several feed-forward blocks. */
-    if (matrix_kind == WM_MATRIX_DOWN && self->experts > 1 &&
-        wm_parse_layer_name(tensor->name, NULL, &parts)) {
+    bool is_feed_forward = matrix_kind >= WM_MATRIX_GATE && matrix_kind <= WM_MATRIX_DOWN;
+    if (is_feed_forward && self->experts > 1 && wm_parse_layer_name(tensor->name, NULL, &parts)) {
         position = parts.number;
     }
-    bool uses_more_bits =
-        position < count / 8 || position >= 7 * count / 8 || (position - count / 8) % 3 == 2;
+    bool is_middle = position >= count / 8 && position < 7 * count / 8;
+    bool uses_more_bits = !is_middle || (position - count / 8) % 3 == 2;
     bool is_odd = tensor->shape[tensor->rank - 1] % wm_dtypes[self->mix->dtype].block_values;
     return self->conditions | (position < 2 ? FIRST_TWO : 0) | (position < 4 ? FIRST_FOUR : 0) |
            (position < count / 16 ? FIRST_SIXTEENTH : 0) |
            (position < count / 8 ? FIRST_EIGHTH : 0) | (uses_more_bits ? MORE_BITS : 0) |
-           (is_odd ? ODD_ROWS : 0);
+           (is_odd ? ODD_ROWS : 0) | (is_middle ? MIDDLE : 0) |
+           (seen < count / 8 ? FIRST_EIGHTH_SEEN : 0);
 }
 
 static wm_dtype preferred_type(mix_state *self, const wm_tensor *tensor)
@@ -250,6 +296,11 @@ wm_dtype wm_fallback_type(wm_dtype dtype, int64_t row)
     case WM_DTYPE_Q2_K:
     case WM_DTYPE_Q3_K:
         return WM_DTYPE_Q4_0;
+    case WM_DTYPE_IQ2_XXS:
+    case WM_DTYPE_IQ2_XS:
+    case WM_DTYPE_IQ2_S:
+    case WM_DTYPE_IQ3_XXS:
+    case WM_DTYPE_IQ3_S:
     case WM_DTYPE_IQ4_XS:
         return WM_DTYPE_IQ4_NL;
     case WM_DTYPE_Q4_K:
