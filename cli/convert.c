@@ -41,6 +41,25 @@ static void read_changes(const arguments *args, wm_convert_options *options)
     options->metadata_count = count;
 }
 
+/* Each is a size, or the name of a mix. */
+static void read_sizes(const arguments *args, wm_convert_options *options)
+{
+    const char *list = option_value(args, "size");
+    wm_size_limit *sizes = allocate(list ? strlen(list) + 1 : 0, sizeof *sizes);
+    while (list) {
+        size_t length = strcspn(list, ",");
+        const char *item = format_string("%.*s", (int)length, list);
+        wm_size_limit *next = &sizes[options->size_count++];
+        if (*item && strchr("QqIiFfBb", *item)) {
+            next->mix = item;
+        } else {
+            next->bytes = parse_size(item, "size");
+        }
+        list = list[length] ? list + length + 1 : NULL;
+    }
+    options->sizes = sizes;
+}
+
 static wm_convert_options read_options(const arguments *args)
 {
     string_list only = option_values(args, "only");
@@ -63,14 +82,11 @@ static wm_convert_options read_options(const arguments *args)
         .target = option_value(args, "target"),
         .base = option_path(args, "base"),
         .imatrix = option_path(args, "imatrix"),
-        .size = option_size(args, "size"),
         .types_from = option_path(args, "types-from"),
         .mmproj = option_path(args, "mmproj"),
     };
     options.renames = option_pairs(args, "rename", &options.rename_count);
-    if (has_option(args, "size") && !options.size) {
-        die(EXIT_USAGE, "--size takes a size above zero, such as 4GiB");
-    }
+    read_sizes(args, &options);
     options.tensor_types = option_pairs(args, "tensor-type", &options.tensor_type_count);
     read_changes(args, &options);
     return options;
@@ -109,9 +125,8 @@ static void run(const arguments *args)
     wm_error error;
     end_progress(&bar, wm_model_convert(model, output, &options, &report, &error), &error);
     if (!report_as_json(args, report)) {
-        bool shows_all = options.flags & WM_CONVERT_DRY_RUN &&
-                         (options.size || options.tensor_type_count || options.types_from);
-        print_types(wm_value_find(wm_report_value(report), "types"), shows_all);
+        print_types(wm_value_find(wm_report_value(report), "types"),
+                    options.flags & WM_CONVERT_DRY_RUN);
         print_files(wm_report_value(report));
     }
 }
@@ -123,7 +138,7 @@ static const option options[] = {
     {"dtype", "T", "cast the float tensors", 0},
     {"quant", "Q[,Q...]",
      "for GGUF: a mix such as Q4_K_M, IQ4_XS or F16; several go to a {quant} in OUT", 0},
-    {"size", "SIZE", "for GGUF: choose the types so that it takes at most this", 0},
+    {"size", "SIZE", "for GGUF: choose the types that fit this size, or a mix's; or several", 0},
     {"imatrix", "FILE|none", "round by llama-imatrix's file, or plainly, in place of the estimate",
      0},
     {"tensor-type", "GLOB=TYPE", "for GGUF: give these tensors that type; can be repeated", 0},

@@ -550,6 +550,12 @@ enum {
     WM_CONVERT_VOCAB_ONLY = 1 << 5      /* GGUF without tensors */
 };
 
+/* The most that a GGUF may take: so many bytes, or as many as with a mix such as "Q4_K_M". */
+typedef struct wm_size_limit {
+    uint64_t bytes;
+    const char *mix; /* NULL unless `bytes` is 0 */
+} wm_size_limit;
+
 /* docs/conversion.md explains each, under the name of its command-line option. */
 typedef struct wm_convert_options {
     uint32_t struct_size;
@@ -588,6 +594,8 @@ typedef struct wm_convert_options {
     /* NULL, or for each of `metadata` the file that its value was read from, or NULL. Such a value
      * loses any byte-order mark, and the job does not write over the file. */
     const char *const *metadata_files;
+    const wm_size_limit *sizes; /* as `size`, with a file for each, and "{quant}" in the output */
+    size_t size_count;
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is

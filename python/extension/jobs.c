@@ -37,6 +37,17 @@ static wm_status run_config(call *self, const wm_model *model, wm_report **repor
     return begin_call(self) ? wm_model_config(model, report, &self->error) : WM_STATUS_OK;
 }
 
+static const wm_size_limit *option_sizes(call *self, size_t *count)
+{
+    uint64_t *bytes;
+    const char **mixes = option_amounts(self, "sizes", &bytes, count);
+    wm_size_limit *sizes = call_memory(self, *count, sizeof *sizes);
+    for (size_t i = 0; sizes && i < *count; i++) {
+        sizes[i] = (wm_size_limit){bytes[i], mixes[i] && *mixes[i] ? mixes[i] : NULL};
+    }
+    return sizes;
+}
+
 static wm_status run_convert(call *self, const wm_model *model, wm_report **report)
 {
     static const flag_option flags[] = {
@@ -59,7 +70,6 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         .layers = option_text(self, "layers"),
         .base = option_text(self, "base"),
         .imatrix = option_text(self, "imatrix"),
-        .size = option_number(self, "size"),
         .types_from = option_text(self, "types_from"),
         .mmproj = option_text(self, "mmproj"),
         .max_shard_bytes = option_number(self, "max_shard_size"),
@@ -69,6 +79,7 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         .rope_base = option_real(self, "rope_base"),
         .target = option_text(self, "target"),
     };
+    options.sizes = option_sizes(self, &options.size_count);
     options.allow = option_texts(self, "allow", &options.allow_count);
     options.only = option_texts(self, "only", &options.only_count);
     options.drop = option_texts(self, "drop", &options.drop_count);

@@ -31,6 +31,17 @@ def size(value: Size | None) -> int | None:
     return round(float(number) * factor)
 
 
+def size_limits(values: Size | Sequence[Size] | None) -> list[tuple[str, int]]:
+    """Each as the name of a mix and 0, or as "" and bytes. Text may have several, with commas."""
+    if isinstance(values, str):
+        values = values.split(",")
+    many = values if isinstance(values, Sequence) else [values] if values else []
+    return [
+        (each, 0) if isinstance(each, str) and each[:1].isalpha() else ("", size(each) or 0)
+        for each in many
+    ]
+
+
 def adapters(
     locations: Path | Sequence[Path] | None, scales: float | Sequence[float]
 ) -> list[tuple[str, float]]:

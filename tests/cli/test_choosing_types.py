@@ -27,6 +27,20 @@ def test_a_size_is_nearly_filled_and_never_exceeded(model, out, size):
     assert chosen.items() <= types_in(out).items()
 
 
+def test_several_sizes_and_the_size_of_a_mix(model, out, tmp_path):
+    run("convert", model, "-o", tmp_path / "{quant}.gguf", "--size=700KB,q5_k_m")
+    run("convert", model, "-o", out, "--size=700KB")
+    assert out.read_bytes() == (tmp_path / "700KB.gguf").read_bytes()
+    run("convert", model, "-f", "-o", out, "--quant=q5_k_m")
+    assert 0.99 < (tmp_path / "q5_k_m.gguf").stat().st_size / out.stat().st_size <= 1
+
+
+@pytest.mark.parametrize(("mix", "number"), [("q8_0", 7), ("q6_k", 18), ("f16", 1)])
+def test_a_sized_file_declares_the_nearest_mix(model, out, mix, number):
+    run("convert", model, "-o", out, f"--size={mix}")
+    assert query("meta", out)["metadata"]["general.file_type"] == number
+
+
 def test_a_size_counts_every_shard(model, out, tmp_path):
     run("convert", model, "-o", out, "--size=800000", "--max-shard-size=200KB")
     sizes = [file.stat().st_size for file in tmp_path.glob("out-*.gguf")]
@@ -38,7 +52,7 @@ def test_a_size_that_cannot_be_met_gives_the_least_that_can(model, out):
     least = int(re.search(r"--size (\d+)", said)[1])
     failure("convert", model, "-o", out, f"--size={least - 1}", status=2)
     run("convert", model, "-o", out, f"--size={least}")
-    assert set(types_in(out).values()) == {"Q2_K", "F32"}
+    assert set(types_in(out).values()) == {"IQ2_XXS", "F32"}
 
 
 def test_with_room_for_everything_nothing_is_lost(model, out):
@@ -47,6 +61,9 @@ def test_with_room_for_everything_nothing_is_lost(model, out):
 
 
 def test_a_dry_run_shows_the_choice(model, out):
+    assert re.search(
+        r"attn_v\.weight +Q6_K", text("convert", model, "-o", out, "--quant=q4_k_m", "--dry-run")
+    )
     shown = text(
         "convert",
         model,
@@ -134,7 +151,7 @@ def test_the_result_gives_bits_and_says_when_rows_forced_other_types(model, out,
     assert sum(b"force" in line for line in lines) == 1
     result = query(*job)
     assert [each["forced_count"] for each in result["types"]] == [15, 15, 15]
-    assert codes(result) == ["no-estimate", "forced-type"] and "--size" in said(
+    assert codes(result) == ["no-estimate", "forced-type"] and "--size q4_k_s,q5_k_m,q6_k " in said(
         result, "forced-type"
     )
     assert "forced-type" not in codes(query("convert", odd, "-f", "-o", out, "--size=100kB"))
@@ -148,7 +165,10 @@ def test_the_result_gives_bits_and_says_when_rows_forced_other_types(model, out,
         ("o.gguf", "--size=1MB --quant=q4_0", "leave out --quant"),
         ("o.gguf", "--size=0", "above zero"),
         ("o.gguf", "--imatrix=estimate", "Add --quant or --size"),
-        ("o.gguf", "--tensor-type=*=iq2_xs", "cannot give 'iq2_xs'"),
+        ("o.gguf", "--tensor-type=*=iq1_s", "cannot give 'iq1_s'"),
+        ("o.gguf", "--size=1MB,q4_0", "Put {quant} in the output's name"),
+        ("{quant}.gguf", "--size=1MB,1000kB", "1MB twice"),
+        ("o.gguf", "--size=q4", "cannot quantise to 'q4'"),
         ("o.safetensors", "--size=1MB", "ends in .gguf"),
     ],
 )

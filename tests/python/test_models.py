@@ -293,6 +293,9 @@ def test_adapters_are_merged_and_travel_with_a_pickle(tmp_path, monkeypatch):
 def test_the_choice_of_types_has_its_arguments(tmp_path):
     model, first = weightmap.open(write_model(tmp_path / "wide.gguf")), tmp_path / "first.gguf"
     model.convert(first, size="500KB", tensor_types={"*.attn_v.weight": "q8_0"})
+    sized = model.convert(tmp_path / "{quant}.gguf", size=[500_000, "q4_0"], dry_run=True)
+    assert sized == model.convert(tmp_path / "{quant}.gguf", size="500KB,q4_0", dry_run=True)
+    assert len(sized["files"]) == 2
     model.convert(tmp_path / "second.gguf", types_from=first, imatrix="estimate")
     assert first.stat().st_size <= 500_000 and types_in(first)["blk.1.attn_v.weight"] == "Q8_0"
     assert model.plan({"a": "500KB"}, size="490KB")["nodes"][0]["shortfall_bytes"] == 0

@@ -125,7 +125,7 @@ static wm_status convert(const wm_model *model, const char *path, const wm_conve
     wm_outputs outputs = {0};
     wm_guard *guard;
     TRY(wm_follow_route(&request, &draft, &outputs, error));
-    if (strstr(path, WM_MIX_MARK) && !request.variants.items[0].mix && !request.options.size) {
+    if (strstr(path, WM_MIX_MARK) && !request.variants.items[0].mix && !request.has_sizes) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "the " WM_MIX_MARK
                     " in '%s' stands for a GGUF's --quant or --size. Give one of "

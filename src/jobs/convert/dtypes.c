@@ -323,6 +323,7 @@ wm_status wm_choose_dtypes(const wm_request *request, wm_catalog *draft, wm_quan
         bool decodes = request->route != WM_ROUTE_TO_GGUF && mix &&
                        wm_dtypes[mix->dtype].class != WM_CLASS_BLOCKS;
         wm_choice choice = {.mix = mix,
+                            .mix_names = request->options.quant,
                             .budget = quantising->budget,
                             .has_measurements = request->imatrix != NULL,
                             .keeps_mxfp4 = !decodes,
@@ -330,6 +331,9 @@ wm_status wm_choose_dtypes(const wm_request *request, wm_catalog *draft, wm_quan
                             .by_name_count = request->options.tensor_type_count,
                             .other = quantising->other_types};
         TRY(wm_choose_types(&choice, draft, dtypes, &quantising->forced_count, error));
+    }
+    if (quantising->budget && request->path) {
+        TRY(wm_nearest_mix(draft, dtypes, &mix, error));
     }
     changes seen = {0};
     TRY(wm_check_merged_types(request, draft, dtypes, &seen.is_widened, error));

@@ -85,10 +85,9 @@ static wm_status add_variant(const wm_request *request, const wm_catalog *draft,
 
 /* The headers' size is known only after layout, so the budget is reduced until the files fit. */
 static wm_status add_within_size(const wm_request *request, const wm_catalog *draft,
-                                 const char *path, wm_quantising quantising, wm_outputs *outputs,
-                                 wm_error *error)
+                                 const char *path, uint64_t size, wm_quantising quantising,
+                                 wm_outputs *outputs, wm_error *error)
 {
-    uint64_t size = request->options.size;
     for (quantising.budget = size;; outputs->count--) {
         TRY(add_variant(request, draft, path, quantising, outputs, error));
         const wm_output *trial = outputs->items[outputs->count - 1];
@@ -112,14 +111,31 @@ static wm_status add_within_size(const wm_request *request, const wm_catalog *dr
     }
 }
 
+/* The bytes that a variant may take; 0 for no limit. */
+static wm_status find_size(const wm_request *request, const wm_catalog *draft,
+                           const wm_variant *variant, wm_quantising quantising, uint64_t *size,
+                           wm_error *error)
+{
+    wm_outputs trial = {0};
+    *size = variant->size;
+    quantising.mix = variant->as_large_as;
+    if (quantising.mix) {
+        TRY(add_variant(request, draft, variant->path, quantising, &trial, error));
+        *size = wm_output_bytes(&trial.items[0]->files);
+    }
+    return WM_STATUS_OK;
+}
+
 wm_status wm_add_variants(const wm_request *request, const wm_catalog *draft,
                           wm_quantising quantising, wm_outputs *outputs, wm_error *error)
 {
     for (size_t i = 0; i < request->variants.count; i++) {
         const wm_variant *variant = &request->variants.items[i];
+        uint64_t size;
         quantising.mix = variant->mix;
-        if (request->options.size) {
-            TRY(add_within_size(request, draft, variant->path, quantising, outputs, error));
+        TRY(find_size(request, draft, variant, quantising, &size, error));
+        if (size) {
+            TRY(add_within_size(request, draft, variant->path, size, quantising, outputs, error));
         } else {
             TRY(add_variant(request, draft, variant->path, quantising, outputs, error));
         }

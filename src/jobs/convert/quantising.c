@@ -32,7 +32,7 @@ static wm_status read_imatrix(const wm_request *request, wm_catalog *draft,
 static bool may_gain_by_estimate(const wm_request *request, const wm_catalog *draft)
 {
     const wm_convert_options *options = &request->options;
-    bool may_search = options->size || options->tensor_type_count || options->types_from;
+    bool may_search = request->has_sizes || options->tensor_type_count || options->types_from;
     for (size_t i = 0; i < request->variants.count; i++) {
         const wm_mix *mix = request->variants.items[i].mix;
         may_search = may_search || (mix && wm_grid_of(mix->dtype));

@@ -205,7 +205,7 @@ static wm_status check_needed(const wm_request *request, wm_error *error)
     const wm_convert_options *options = &request->options;
     wm_dtype dtype = request->dtype;
     bool refines =
-        options->size || options->imatrix || options->tensor_type_count || options->types_from;
+        request->has_sizes || options->imatrix || options->tensor_type_count || options->types_from;
     if (request->route == WM_ROUTE_ADAPTER &&
         (refines || options->mmproj || options->vocab_folder ||
          options->flags & WM_CONVERT_VOCAB_ONLY ||
@@ -227,7 +227,7 @@ static wm_status check_needed(const wm_request *request, wm_error *error)
                     "--size, --imatrix, --tensor-type and --types-from need an output that ends "
                     "in .gguf");
     }
-    if (options->size && (options->quant || options->dtype)) {
+    if (request->has_sizes && (options->quant || options->dtype)) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "--size chooses the types, so leave out --quant and --dtype. --tensor-type "
                     "fixes some of them.");
@@ -267,8 +267,9 @@ static wm_status resolve_types(wm_request *request, const char **mixes, wm_error
         *mixes = options->quant;
         request->dtype = options->dtype;
     }
+    request->has_sizes = options->size || options->size_count;
     request->quantises =
-        *mixes || options->size || options->tensor_type_count || options->types_from;
+        *mixes || request->has_sizes || options->tensor_type_count || options->types_from;
     const char *imatrix = options->imatrix ? options->imatrix : "estimate";
     request->estimates_importance = request->quantises && strcmp(imatrix, "estimate") == 0;
     if (strcmp(imatrix, "estimate") != 0 && strcmp(imatrix, "none") != 0) {
@@ -279,12 +280,26 @@ static wm_status resolve_types(wm_request *request, const char **mixes, wm_error
 
 /* `name`, unless it is NULL, replaces each {quant} in the path. */
 static wm_status add_variant(wm_request *request, wm_arena *arena, const char *name,
-                             const wm_mix *mix, wm_error *error)
+                             wm_variant variant, wm_error *error)
 {
-    wm_variant variant = {request->path, mix};
+    for (size_t i = 0; i < request->variants.count; i++) {
+        const wm_variant *other = &request->variants.items[i];
+        if (other->mix == variant.mix && other->size == variant.size &&
+            other->as_large_as == variant.as_large_as) {
+            return FAIL(error, WM_ERR_ARGUMENT, "%s has %s twice",
+                        variant.mix ? "--quant" : "--size", variant.mix ? variant.mix->name : name);
+        }
+    }
+    variant.path = request->path;
     if (name && request->path) {
         variant.path = wm_text_replacing(arena, wm_text_of(request->path), WM_MIX_MARK, name).data;
         TRY_ALLOC(variant.path, error);
+    }
+    if (request->variants.count && !(request->path && strstr(request->path, WM_MIX_MARK))) {
+        return FAIL(error, WM_ERR_ARGUMENT,
+                    "several %s are for a conversion with a file for each. Put " WM_MIX_MARK
+                    " in the output's name, as in 'model-" WM_MIX_MARK ".gguf'.",
+                    variant.mix ? "mixes" : "sizes");
     }
     TRY_ALLOC(VECTOR_PUSH(arena, &request->variants, variant), error);
     return WM_STATUS_OK;
@@ -295,21 +310,11 @@ static wm_status add_mixes(wm_request *request, wm_arena *arena, const char *lis
     while (list) {
         size_t size = strcspn(list, ",");
         const char *name = wm_arena_copy(arena, list, size);
-        const wm_mix *mix;
+        wm_variant variant = {0};
         TRY_ALLOC(name, error);
-        TRY(wm_find_mix(name, &mix, error));
-        for (size_t i = 0; i < request->variants.count; i++) {
-            if (request->variants.items[i].mix == mix) {
-                return FAIL(error, WM_ERR_ARGUMENT, "--quant has %s twice", mix->name);
-            }
-        }
-        TRY(add_variant(request, arena, name, mix, error));
+        TRY(wm_find_mix(name, &variant.mix, error));
+        TRY(add_variant(request, arena, name, variant, error));
         list = list[size] ? list + size + 1 : NULL;
-    }
-    if (request->variants.count > 1 && !(request->path && strstr(request->path, WM_MIX_MARK))) {
-        return FAIL(error, WM_ERR_ARGUMENT,
-                    "several mixes are for a conversion with a file for each. Put " WM_MIX_MARK
-                    " in the output's name, as in 'model-" WM_MIX_MARK ".gguf'.");
     }
     return WM_STATUS_OK;
 }
@@ -330,6 +335,39 @@ static wm_size_text name_of_size(uint64_t bytes)
     snprintf(size.text, sizeof size.text, "%" PRIu64 "%s", bytes / units[unit].bytes,
              units[unit].name);
     return size;
+}
+
+static wm_status add_size(wm_request *request, wm_arena *arena, wm_size_limit limit,
+                          wm_error *error)
+{
+    wm_variant variant = {.size = limit.bytes};
+    if (!limit.bytes == !limit.mix) {
+        return FAIL(error, WM_ERR_ARGUMENT,
+                    "--size takes a size above zero, such as 4GiB, or a mix");
+    }
+    if (limit.mix) {
+        TRY(wm_find_mix(limit.mix, &variant.as_large_as, error));
+    }
+    wm_size_text size = name_of_size(limit.bytes);
+    return add_variant(request, arena, limit.mix ? limit.mix : size.text, variant, error);
+}
+
+static wm_status add_variants(wm_request *request, wm_arena *arena, const char *mixes,
+                              wm_error *error)
+{
+    const wm_convert_options *options = &request->options;
+    REQUIRE(options->sizes || !options->size_count, "`sizes`", error);
+    TRY(add_mixes(request, arena, mixes, error));
+    if (options->size) {
+        TRY(add_size(request, arena, (wm_size_limit){.bytes = options->size}, error));
+    }
+    for (size_t i = 0; i < options->size_count; i++) {
+        TRY(add_size(request, arena, options->sizes[i], error));
+    }
+    if (request->variants.count) {
+        return WM_STATUS_OK;
+    }
+    return add_variant(request, arena, NULL, (wm_variant){0}, error);
 }
 
 wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *error)
@@ -353,11 +391,6 @@ wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *e
     const char *mixes;
     TRY(resolve_types(request, &mixes, error));
     TRY(check_needed(request, error));
-    if (mixes) {
-        TRY(add_mixes(request, draft->arena, mixes, error));
-    } else {
-        wm_size_text size = name_of_size(options->size);
-        TRY(add_variant(request, draft->arena, options->size ? size.text : NULL, NULL, error));
-    }
+    TRY(add_variants(request, draft->arena, mixes, error));
     return wm_resolve_layers(request, draft, error);
 }

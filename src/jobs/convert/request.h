@@ -27,6 +27,9 @@ typedef enum wm_conversion_route {
 typedef struct wm_variant {
     const char *path;
     const wm_mix *mix; /* or NULL */
+    /* In place of a mix, one of these may limit the size. */
+    uint64_t size;
+    const wm_mix *as_large_as;
 } wm_variant;
 
 /* One node's part of a split, which takes the route of a copy. */
@@ -38,7 +41,7 @@ typedef struct wm_share {
 typedef struct wm_request {
     const wm_model *model;
     const char *path;           /* NULL in a preview */
-    wm_convert_options options; /* as given: the fields below stand for dtype, quant and imatrix */
+    wm_convert_options options; /* as given: the fields below stand for the types and imatrix */
     const wm_share *share;      /* or NULL */
     wm_conversion_route route;
     wm_container container;
@@ -47,6 +50,7 @@ typedef struct wm_request {
     uint64_t first_layers;    /* N, if just layers 0 to N - 1 of a longer model are kept */
     wm_dtype dtype;           /* for every float tensor, or unknown */
     bool quantises;           /* some option chooses a GGUF's types */
+    bool has_sizes;           /* --size does */
     bool estimates_importance;
     const char *imatrix;         /* the location of a file, or NULL */
     VECTOR(wm_variant) variants; /* at least one */

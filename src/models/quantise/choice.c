@@ -26,7 +26,8 @@ static wm_status apply_override(const chooser *self, const wm_pair *rule, bool *
     if (!can_write(dtype)) {
         return FAIL(self->error, WM_ERR_ARGUMENT,
                     "--tensor-type cannot give '%.40s'. Choose F32, F16, BF16, Q8_0, Q6_K, Q5_K, "
-                    "Q5_1, Q5_0, Q4_K, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K or Q2_K.",
+                    "Q5_1, Q5_0, Q4_K, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K, IQ3_S, IQ3_XXS, "
+                    "Q2_K, IQ2_S, IQ2_XS or IQ2_XXS.",
                     rule->value);
     }
     for (size_t i = 0; i < self->catalog->entries.count; i++) {
@@ -111,10 +112,12 @@ static wm_status apply_fallbacks(const chooser *self, size_t *forced)
     if (!*forced) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_diagnose(self->catalog, WM_CODE_FORCED_TYPE, self->error,
-                               "rows of %" PRId64 " values are not whole blocks, so such matrices "
-                               "get wider types; --size chooses among the types that fit",
-                               uneven_row);
+    const char *mixes = self->choice->mix_names;
+    return wm_catalog_diagnose(
+        self->catalog, WM_CODE_FORCED_TYPE, self->error,
+        "rows of %" PRId64 " values are not whole blocks, so such matrices "
+        "get wider types; --size %s%schooses better among the types that fit",
+        uneven_row, mixes ? mixes : "", mixes ? " " : "");
 }
 
 wm_status wm_choose_types(const wm_choice *choice, wm_catalog *catalog, wm_dtype *dtypes,

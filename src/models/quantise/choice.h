@@ -7,6 +7,7 @@
 
 typedef struct wm_choice {
     const wm_mix *mix;     /* or NULL */
+    const char *mix_names; /* all of the job's, as they were typed; or NULL */
     uint64_t budget;       /* bytes for all tensors, or 0 */
     bool has_measurements; /* llama-quantize's mixes differ with an importance matrix */
     bool keeps_mxfp4;

@@ -4,6 +4,7 @@
 #include "catalog/layer_name.h"
 #include "family/config.h"
 #include "family/roles.h"
+#include "quantise/budget.h"
 
 static const wm_mix mixes[] = {
     {"F32", WM_DTYPE_F32, 0},        {"F16", WM_DTYPE_F16, 1},
@@ -324,6 +325,40 @@ wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalo
             dtypes[i] = preferred_type(&self, tensor);
         } else if (!in_blocks && wm_may_quantise(tensor)) {
             dtypes[i] = mix->dtype;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+static uint64_t distance_between(const wm_catalog *catalog, const wm_dtype *dtypes,
+                                 const wm_dtype *preferred)
+{
+    uint64_t distance = 0;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const wm_tensor *tensor = catalog->entries.items[i].tensor;
+        if (wm_may_be_in_blocks(tensor)) {
+            wm_dtype dtype = wm_fallback_type(preferred[i], tensor->shape[tensor->rank - 1]);
+            uint64_t own = wm_padded_bytes(tensor, dtypes[i]);
+            uint64_t other = wm_padded_bytes(tensor, dtype);
+            /* Between types of one size, the same one is nearer. */
+            distance += (own > other ? own - other : other - own) + (dtypes[i] != preferred[i]);
+        }
+    }
+    return distance;
+}
+
+wm_status wm_nearest_mix(const wm_catalog *catalog, const wm_dtype *dtypes, const wm_mix **nearest,
+                         wm_error *error)
+{
+    wm_dtype *preferred = ARENA_ARRAY(catalog->arena, wm_dtype, catalog->entries.count);
+    TRY_ALLOC(preferred, error);
+    uint64_t least = UINT64_MAX;
+    for (const wm_mix *mix = mixes; mix < mixes + COUNT_OF(mixes); mix++) {
+        TRY(wm_apply_mix(mix, false, catalog, preferred, error));
+        uint64_t distance = distance_between(catalog, dtypes, preferred);
+        if (distance < least) {
+            least = distance;
+            *nearest = mix;
         }
     }
     return WM_STATUS_OK;
