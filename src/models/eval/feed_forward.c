@@ -176,14 +176,14 @@ static size_t list_tokens(const wm_pass *self, size_t expert, wm_activations wei
     return count;
 }
 
-/* Adds an expert's part to `out`. `tokens` has room for all. */
+/* Adds an expert's part to `out`. `tokens` has room for all, and is NULL in a rehearsal. */
 static void run_expert(wm_pass *self, size_t expert, wm_activations weights, wm_activations x,
                        wm_activations out, size_t *tokens)
 {
     const wm_moe_hparams *moe = &self->hp->moe;
-    size_t count = list_tokens(self, expert, weights, tokens);
+    size_t count = tokens ? list_tokens(self, expert, weights, tokens) : 0;
     wm_activations in = wm_new_activations(self, (size_t)wm_divide_up(count, WM_PANEL), x.width);
-    for (size_t i = 0; i < in.panels * WM_PANEL; i++) {
+    for (size_t i = 0; count && i < in.panels * WM_PANEL; i++) {
         size_t token = tokens[wm_min(i, count - 1)];
         float weight = *wm_at(weights, token, expert);
         weight = moe->weighs_inputs && weight != 0 ? weight : 1;
