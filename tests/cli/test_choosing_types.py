@@ -52,7 +52,7 @@ def test_a_size_that_cannot_be_met_gives_the_least_that_can(model, out):
     least = int(re.search(r"--size (\d+)", said)[1])
     failure("convert", model, "-o", out, f"--size={least - 1}", status=2)
     run("convert", model, "-o", out, f"--size={least}")
-    assert set(types_in(out).values()) == {"IQ2_XXS", "F32"}
+    assert set(types_in(out).values()) == {"IQ2_XXS", "Q2_K", "F32"}
 
 
 def test_with_room_for_everything_nothing_is_lost(model, out):

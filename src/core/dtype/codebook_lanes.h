@@ -101,21 +101,21 @@ static lanes cheapest_entry(const wm_codebook *book, const half_costs *costs)
     return found[0];
 }
 
-/* About the best scale for a run: by its RMS, or by its fourth moment if it has outliers. */
-static lanes guess_scale(const wm_grid *grid, const float *weights, const lanes *x)
+/* About the best scale for a run: by its RMS, or by its fourth moment if it has outliers. It
+ * ignores importance, since what is clipped from a minor column is fed back into the others. */
+static lanes guess_scale(const wm_grid *grid, const lanes *x)
 {
     lanes largest = magnitude(signed_max(x, grid->run));
     lanes inverse = inverse_or_zero(lane_max(largest, set1(1e-30F)));
-    float total = 0;
     lanes second = set1(1e-30F);
     lanes fourth = set1(0);
     for (size_t i = 0; i < grid->run; i++) {
         lanes square = times(times(x[i], inverse), times(x[i], inverse));
-        total += weights[i];
-        second = plus(second, times(set1(weights[i]), square));
-        fourth = plus(fourth, times(set1(weights[i]), times(square, square)));
+        second = plus(second, square);
+        fourth = plus(fourth, times(square, square));
     }
-    lanes variance = lane_max(divide(second, set1(total)), divide(fourth, times(second, set1(3))));
+    lanes variance =
+        lane_max(divide(second, set1((float)grid->run)), divide(fourth, times(second, set1(3))));
     return times(square_root(variance), divide(largest, set1(grid->codebook->typical_level)));
 }
 
@@ -135,7 +135,7 @@ static lanes choose_multiple(const wm_grid *grid, const float *weights, const la
     for (size_t at = 0; at < grid->run; at += WM_OCTET) {
         split_signs(book, weights + at, x + at, signs, magnitudes + at);
     }
-    lanes guess = times(guess_scale(grid, weights, x), inverse_or_zero(unit));
+    lanes guess = times(guess_scale(grid, x), inverse_or_zero(unit));
     lanes first = nearest(clamped(minus(guess, set1((float)grid->trials / 2)), 0,
                                   grid->most_multiple + 1 - (float)grid->trials));
     lanes best = first;

@@ -211,12 +211,12 @@ static lanes store_halves(const wm_search *search, uint8_t *place, lanes values,
 }
 
 /* A super-block's d and dmin: a little more than its widest run would need. */
-static affine choose_super_scales(const wm_grid *grid, const float *weights, const lanes *x)
+static affine choose_super_scales(const wm_grid *grid, const lanes *x)
 {
     if (grid->codebook) {
         lanes largest = set1(0);
         for (size_t at = 0; at < GROUP; at += grid->run) {
-            largest = lane_max(guess_scale(grid, weights + at, x + at), largest);
+            largest = lane_max(guess_scale(grid, x + at), largest);
         }
         return (affine){divide(largest, set1(grid->most_multiple - 0.5F)), set1(0)};
     }
@@ -287,7 +287,7 @@ static bool begin_search(searching *self, wm_dtype dtype, const wm_search *searc
     }
     if (grid->most_multiple > 0) {
         uint8_t *place = search->out + grid->half_at;
-        affine unit = choose_super_scales(grid, search->weights, self->x);
+        affine unit = choose_super_scales(grid, self->x);
         self->fit.unit.scale = store_halves(search, place, unit.scale, &self->fits);
         if (grid->kind == WM_GRID_AFFINE) {
             self->fit.unit.offset =

@@ -7,20 +7,23 @@
 
 #include "base/checked.h"
 #include "catalog/layer_name.h"
+#include "dtype/grids.h"
 #include "family/roles.h"
 #include "quantise/importance.h"
 
-/* The mean squared error that the searches leave in normally distributed values of variance 1.
- * Q2_K and Q3_K leave more than IQ2_S and IQ3_S, which are no larger. */
+/* The mean squared error that the searches leave in normally distributed values of variance 1. The
+ * IQ2 types do worse than that where importance is uneven, so theirs is what gives their measured
+ * divergence beside Q2_K's. */
 static const struct {
     wm_dtype dtype;
     double noise;
 } types[] = {
-    {WM_DTYPE_IQ2_XXS, 0.108}, {WM_DTYPE_IQ2_XS, 0.082}, {WM_DTYPE_IQ2_S, 0.057},
-    {WM_DTYPE_IQ3_XXS, 0.032}, {WM_DTYPE_IQ3_S, 0.017},  {WM_DTYPE_IQ4_XS, 0.0055},
-    {WM_DTYPE_IQ4_NL, 0.0054}, {WM_DTYPE_Q4_K, 0.0049},  {WM_DTYPE_Q4_1, 0.0048},
-    {WM_DTYPE_Q5_0, 0.0016},   {WM_DTYPE_Q5_K, 0.00122}, {WM_DTYPE_Q5_1, 0.00111},
-    {WM_DTYPE_Q6_K, 0.00028},  {WM_DTYPE_Q8_0, 0.00003},
+    {WM_DTYPE_IQ2_XXS, 0.2},  {WM_DTYPE_IQ2_XS, 0.15},   {WM_DTYPE_IQ2_S, 0.115},
+    {WM_DTYPE_Q2_K, 0.068},   {WM_DTYPE_IQ3_XXS, 0.032}, {WM_DTYPE_IQ3_S, 0.017},
+    {WM_DTYPE_Q3_K, 0.0207},  {WM_DTYPE_IQ4_XS, 0.0055}, {WM_DTYPE_IQ4_NL, 0.0054},
+    {WM_DTYPE_Q4_K, 0.0049},  {WM_DTYPE_Q4_1, 0.0048},   {WM_DTYPE_Q5_0, 0.0016},
+    {WM_DTYPE_Q5_K, 0.00122}, {WM_DTYPE_Q5_1, 0.00111},  {WM_DTYPE_Q6_K, 0.00028},
+    {WM_DTYPE_Q8_0, 0.00003},
 };
 
 /* The relative KL divergence from equal noise in all matrices of one kind. It is from the Fisher
@@ -41,6 +44,7 @@ typedef struct allocation {
     double *sensitivity; /* by position; zero for a tensor that is not free */
     wm_dtype *defaults;
     wm_dtype *dtypes;
+    const wm_tensor *head;
 } allocation;
 
 uint64_t wm_padded_bytes(const wm_tensor *tensor, wm_dtype dtype)
@@ -99,7 +103,8 @@ static double noise_of(wm_dtype dtype)
     return 0;
 }
 
-/* The candidates are the types above, and then the tensor's default type. */
+/* The candidates are the types above, and then the tensor's default type. A few columns of a head
+ * matter far more than the rest, and a codebook cannot favour them enough. */
 static wm_dtype candidate(const allocation *self, size_t position, size_t number)
 {
     const wm_tensor *tensor = self->catalog->entries.items[position].tensor;
@@ -108,7 +113,8 @@ static wm_dtype candidate(const allocation *self, size_t position, size_t number
     }
     wm_dtype dtype = types[number].dtype;
     bool fits = tensor->shape[tensor->rank - 1] % wm_dtypes[dtype].block_values == 0;
-    return fits ? dtype : self->defaults[position];
+    bool suits = tensor != self->head || !wm_codebook_grid_of(dtype);
+    return fits && suits ? dtype : self->defaults[position];
 }
 
 static uint64_t bytes_of(const allocation *self, size_t position, wm_dtype dtype)
@@ -172,7 +178,8 @@ wm_status wm_fit_size_budget(const wm_catalog *catalog, const bool *is_free, uin
 {
     size_t count = catalog->entries.count;
     allocation self = {catalog, ARENA_ARRAY(catalog->arena, double, count),
-                       wm_arena_copy(catalog->arena, dtypes, count * sizeof *dtypes), dtypes};
+                       wm_arena_copy(catalog->arena, dtypes, count * sizeof *dtypes), dtypes,
+                       wm_find_head(catalog)};
     TRY_ALLOC(self.sensitivity && self.defaults, error);
     uint64_t layers = 1;
     for (size_t i = 0; i < count; i++) {
