@@ -1,9 +1,7 @@
 """Running models: the matrix kernel, `eval`, and quantising with the estimate."""
 
 import itertools
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import quality
 from harness import (
@@ -11,6 +9,7 @@ from harness import (
     LLAMA_CPP,
     OUTPUT,
     PROGRAM,
+    ROOT,
     THREADS,
     Comparison,
     process,
@@ -23,10 +22,11 @@ SHAPES = [(2048, 2048), (8192, 2048), (2048, 8192)]  # of SmolLM2-1.7B's matrice
 
 
 def kernel() -> Iterator[Comparison]:
-    script = Path(__file__).with_name("sgemm.py")
+    # The peers' NumPy is conda-forge's, with another BLAS.
+    script = [ROOT / ".venv/bin/python", ROOT / "bench/sgemm.py"]
     for threads, (rows, columns) in itertools.product([1, 2], SHAPES):
         sizes = [TOKENS, rows, columns]
-        theirs = ["env", f"OPENBLAS_NUM_THREADS={threads}", sys.executable, script, *sizes]
+        theirs = ["env", f"OPENBLAS_NUM_THREADS={threads}", *script, *sizes]
         yield Comparison(
             f"[{rows}, {columns}] times {TOKENS} tokens, on {threads} of the cores",
             self_timed(HELPERS / "bench_matmul", threads, *sizes),
