@@ -1,10 +1,7 @@
 /* Runs models on a text, for their perplexity and their divergence from the first. */
-#include <math.h>
-#include <stdlib.h>
-
 #include "base/arguments.h"
 #include "base/checked.h"
-#include "catalog/report.h"
+#include "catalog/title.h"
 #include "eval/score.h"
 #include "eval/texts.h"
 #include "gguf/translate.h"
@@ -12,9 +9,7 @@
 enum {
     DEFAULT_CONTEXT = 512,
     BATCH_TOKENS = 2048, /* the weights are read once for so many */
-    VALUE_BYTES = 2,     /* as progress counts a weight */
-    MAX_TEXT_BYTES = 256 << 20,
-    MAX_TOKEN_BYTES = 64 /* on average, in any text */
+    VALUE_BYTES = 2      /* as progress counts a weight */
 };
 
 typedef struct evaluation {
@@ -37,8 +32,7 @@ typedef struct evaluation {
 
 static const char *title_of(const evaluation *self, size_t model)
 {
-    const char *location = self->models[model]->settings.location;
-    return location ? location : "a model in memory";
+    return wm_model_title(self->models[model]);
 }
 
 /* ---- The models ---- */
@@ -115,20 +109,13 @@ static wm_status find_shared_sizes(evaluation *self)
 
 static wm_status read_text(evaluation *self)
 {
-    wm_source *source;
-    self->text_name = self->options.text ? self->options.text : "the built-in text";
+    const wm_eval_options *options = &self->options;
+    self->text_name = options->text ? options->text : "the built-in text";
     self->text = wm_measurement_text();
-    if (self->options.text) {
-        TRY(wm_file_source(self->arena, self->options.text, &source, self->error));
-        TRY(wm_source_text(source, self->arena, MAX_TEXT_BYTES, &self->text, self->error));
+    if (!options->text) {
+        return WM_STATUS_OK;
     }
-    if (self->options.tokens && self->options.tokens < self->text.size / MAX_TOKEN_BYTES) {
-        self->text.size = (size_t)self->options.tokens * MAX_TOKEN_BYTES;
-        while (((uint8_t)self->text.data[self->text.size] & 0xC0) == 0x80) {
-            self->text.size--; /* to the start of a character */
-        }
-    }
-    return WM_STATUS_OK;
+    return wm_read_user_text(options->text, options->tokens, self->arena, &self->text, self->error);
 }
 
 /* Each model gets the first one's ids, which mean nothing to one with another vocabulary. A GGUF
@@ -227,42 +214,10 @@ static wm_status prepare_text(evaluation *self)
 
 /* ---- The result ---- */
 
-static int compare_floats(const void *a, const void *b)
-{
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
-}
-
 static wm_value describe(const evaluation *self, size_t number)
 {
-    const wm_score *score = &self->scores[number];
-    const wm_catalog *catalog = &self->models[number]->catalog;
-    double count = (double)score->count;
-    double mean = 0;
-    double squares = 0;
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        const wm_tensor *tensor = catalog->entries.items[i].tensor;
-        bytes += tensor->tied_to ? 0 : tensor->bytes;
-    }
-    for (size_t i = 0; i < score->count; i++) {
-        mean += (double)score->divergences[i] / count;
-    }
-    for (size_t i = 0; i < score->count; i++) {
-        squares += ((double)score->divergences[i] - mean) * ((double)score->divergences[i] - mean);
-    }
-    double median = mean;
-    if (isfinite(mean)) {
-        qsort(score->divergences, score->count, sizeof *score->divergences, compare_floats);
-        median = (double)score->divergences[score->count / 2];
-    }
-    return RECORD(self->report, {"path", wm_name_value(title_of(self, number))},
-                  {"tensor_bytes", wm_uint_value(bytes)},
-                  {"token_count", wm_uint_value(score->count)},
-                  {"perplexity", wm_float_value(exp(score->loss / count))},
-                  {"kl_divergence", wm_float_value(mean)},
-                  {"kl_error", wm_float_value(sqrt(squares / fmax(count - 1, 1) / count))},
-                  {"kl_median", wm_float_value(median)},
-                  {"top1_agreement", wm_float_value((double)score->agreed / count)});
+    return wm_describe_score(self->report, &self->scores[number], title_of(self, number),
+                             &self->models[number]->catalog);
 }
 
 static wm_status measure(evaluation *self)

@@ -114,8 +114,7 @@ wm_activations wm_run_attention(wm_pass *self, wm_activations x)
         wm_apply_sigmoid(self, gates);
         wm_multiply_by(self, mixed, gates);
     }
-    return wm_linear(self, hp->decoder_layer_count ? "attn_o" : "attn_output", hp->hidden_size,
-                     mixed);
+    return wm_project_out(self, hp->decoder_layer_count ? "attn_o" : "attn_output", mixed);
 }
 
 wm_activations wm_run_cross_attention(wm_pass *self, wm_activations x)
@@ -126,7 +125,7 @@ wm_activations wm_run_cross_attention(wm_pass *self, wm_activations x)
     heads.queries = wm_linear(self, "cross_attn_q", width, x);
     heads.keys = wm_linear(self, "cross_attn_k", width, self->encoded);
     heads.values = wm_linear(self, "cross_attn_v", width, self->encoded);
-    return wm_linear(self, "cross_attn_o", x.width, wm_softmax_attention(self, heads));
+    return wm_project_out(self, "cross_attn_o", wm_softmax_attention(self, heads));
 }
 
 /* ---- Multi-head latent attention ---- */
@@ -203,5 +202,5 @@ wm_activations wm_run_latent_attention(wm_pass *self, wm_activations x)
                                (size_t)wm_min(HEADS_AT_ONCE, hp->head_count - first), mixed);
         self->depth = depth;
     }
-    return wm_linear(self, "attn_output", hp->hidden_size, mixed);
+    return wm_project_out(self, "attn_output", mixed);
 }

@@ -5,6 +5,10 @@
 #include "eval/functions.h"
 #include "eval/pass.h"
 
+enum {
+    MIN_UP_ROWS = 2048
+};
+
 typedef struct mlp_modules {
     const char *gate;
     const char *up;
@@ -17,25 +21,42 @@ static const mlp_modules shared = {"ffn_gate_shexp", "ffn_up_shexp", NULL, "ffn_
 static const mlp_modules experts = {"ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps",
                                     "ffn_down_exps"};
 
+/* gate = activation(gate) * up, with up's rows a few at a time, which halves the memory. */
+static void apply_up_projection(wm_pass *self, wm_matrix_part up, wm_activations x,
+                                wm_activations gate)
+{
+    size_t depth = self->depth;
+    size_t step = (size_t)wm_min(wm_max(x.width, MIN_UP_ROWS), gate.width);
+    wm_activations room = wm_new_activations(self, x.panels, step);
+    for (size_t done = 0; !self->status && done < gate.width; done += step, up.first += step) {
+        wm_activations some = wm_channels(room, 0, (size_t)wm_min(step, gate.width - done));
+        wm_apply_matrix(self, up, x, some);
+        wm_apply_gate(self, wm_channels(gate, done, some.width), some, self->hp->activation);
+    }
+    self->depth = depth;
+}
+
 /* With a `stack` of matrices, that of one expert. */
 static wm_activations run_mlp(wm_pass *self, const mlp_modules *modules, size_t stack,
                               size_t expert, size_t width, wm_activations x)
 {
     const wm_hparams *hp = self->hp;
-    wm_activations inner;
+    wm_activations inner = wm_new_activations(self, x.panels, width);
+    wm_matrix_part gate = {modules->gate, width, 0, stack, expert};
+    wm_matrix_part up = {modules->up, width, 0, stack, expert};
     if (hp->gate == WM_GATE_NONE) {
-        inner = wm_linear_of(self, modules->up, stack, expert, width, x);
+        wm_apply_matrix(self, up, x, inner);
         wm_activate(self, inner, hp->activation);
-    } else if (stack ? wm_has_weights(self, modules->gate_and_up) : hp->gate == WM_GATE_FUSED) {
-        wm_activations both = wm_linear_of(self, modules->gate_and_up, stack, expert, 2 * width, x);
-        inner = wm_channels(both, 0, width);
-        wm_apply_gate(self, inner, wm_channels(both, width, width), hp->activation);
     } else {
-        inner = wm_linear_of(self, modules->gate, stack, expert, width, x);
-        size_t depth = self->depth;
-        wm_apply_gate(self, inner, wm_linear_of(self, modules->up, stack, expert, width, x),
-                      hp->activation);
-        self->depth = depth;
+        if (stack ? wm_has_weights(self, modules->gate_and_up) : hp->gate == WM_GATE_FUSED) {
+            gate = (wm_matrix_part){modules->gate_and_up, 2 * width, 0, stack, expert};
+            up = (wm_matrix_part){modules->gate_and_up, 2 * width, width, stack, expert};
+        }
+        wm_apply_matrix(self, gate, x, inner);
+        apply_up_projection(self, up, x, inner);
+    }
+    if (modules == &dense) {
+        return wm_project_out(self, modules->down, inner);
     }
     return wm_linear_of(self, modules->down, stack, expert, x.width, inner);
 }
@@ -137,7 +158,8 @@ static void route_panel(const void *context, size_t panel, unsigned worker)
     }
 }
 
-/* Each token's weight for each expert. */
+/* Each token's weight for each expert. Streams take the exact model's route, so that an expert
+ * has the same tokens in each. */
 static wm_activations route(wm_pass *self, wm_activations x)
 {
     size_t count = self->hp->moe.expert_count;
@@ -148,56 +170,92 @@ static wm_activations route(wm_pass *self, wm_activations x)
     }
     job.scratch = wm_scratch(self, (uint64_t)3 * count * self->network->threads, sizeof(float));
     wm_for_each(self, job.weights.panels, route_panel, &job);
+    for (size_t i = 1; !self->status && i <= self->streams.count; i++) {
+        wm_assign(self, wm_stream(job.weights, self->streams, i),
+                  wm_stream(job.weights, self->streams, 0));
+    }
     return job.weights;
 }
 
 /* ---- Experts ---- */
 
-/* Lists the tokens that go to an expert, and then others up to the network's minimum. */
-static size_t list_tokens(const wm_pass *self, size_t expert, wm_activations weights,
-                          size_t *tokens)
+/* An expert's tokens, by their places in the batch. */
+typedef struct token_list {
+    size_t *items; /* NULL in a rehearsal */
+    size_t count;  /* whole panels */
+    wm_streams streams;
+} token_list;
+
+#define PADDING SIZE_MAX
+
+/* Appends the tokens of some panels that go to an expert, and then others up to a minimum. */
+static void list_tokens(const wm_pass *self, wm_activations weight, size_t first_panel,
+                        size_t panels, size_t minimum, token_list *list)
 {
-    size_t all = weights.panels * WM_PANEL;
-    size_t count = 0;
-    for (size_t token = 0; token < all; token++) {
+    size_t first = first_panel * WM_PANEL;
+    size_t all = panels * WM_PANEL;
+    size_t wanted = list->count + (size_t)wm_min(minimum, all);
+    for (size_t token = first; token < first + all; token++) {
         size_t length = wm_sequence_at(self->batch, token / WM_PANEL).length;
-        if (*wm_at(weights, token, expert) != 0 && wm_position_of(self->batch, token) < length) {
-            tokens[count++] = token;
+        if (*wm_at(weight, token, 0) != 0 && wm_position_of(self->batch, token) < length) {
+            list->items[list->count++] = token;
         }
     }
-    size_t wanted = (size_t)wm_min(self->network->min_expert_tokens, all);
-    size_t lacking = count < wanted ? wanted - count : 0;
+    size_t lacking = list->count < wanted ? wanted - list->count : 0;
     for (size_t i = 0; i < lacking; i++) {
-        size_t token = i * all / lacking;
-        if (*wm_at(weights, token, expert) == 0) {
-            tokens[count++] = token;
+        size_t token = first + (size_t)((uint64_t)i * all / lacking);
+        if (*wm_at(weight, token, 0) == 0) {
+            list->items[list->count++] = token;
         }
     }
-    return count;
+    while (list->count % WM_PANEL) {
+        list->items[list->count++] = PADDING;
+    }
 }
 
-/* Adds an expert's part to `out`. `tokens` has room for all, and is NULL in a rehearsal. */
+static void list_streams(const wm_pass *self, wm_activations weight, token_list *list)
+{
+    wm_streams streams = self->batch->streams;
+    size_t panels = wm_stream(weight, streams, 0).panels;
+    size_t before = wm_exact_part(weight, streams).panels - panels;
+    list_tokens(self, weight, 0, before, 0, list);
+    size_t first = list->count;
+    list_tokens(self, weight, before, panels, self->network->min_expert_tokens, list);
+    size_t copied = list->count - first;
+    list->streams = (wm_streams){streams.count, copied / WM_PANEL};
+    for (size_t i = 0; i < streams.count * copied; i++) {
+        size_t token = list->items[first + i];
+        list->items[list->count++] = token == PADDING ? PADDING : token + panels * WM_PANEL;
+    }
+}
+
+/* Adds an expert's part to `out`. The list has room for all tokens. */
 static void run_expert(wm_pass *self, size_t expert, wm_activations weights, wm_activations x,
-                       wm_activations out, size_t *tokens)
+                       wm_activations out, token_list list)
 {
     const wm_moe_hparams *moe = &self->hp->moe;
-    size_t count = tokens ? list_tokens(self, expert, weights, tokens) : 0;
-    wm_activations in = wm_new_activations(self, (size_t)wm_divide_up(count, WM_PANEL), x.width);
-    for (size_t i = 0; count && i < in.panels * WM_PANEL; i++) {
-        size_t token = tokens[wm_min(i, count - 1)];
-        float weight = *wm_at(weights, token, expert);
+    if (list.items) {
+        list_streams(self, wm_channels(weights, expert, 1), &list);
+    }
+    wm_activations in = wm_new_activations(self, list.count / WM_PANEL, x.width);
+    for (size_t i = 0; !self->status && i < list.count; i++) {
+        size_t token = list.items[i];
+        float weight = token == PADDING ? 0 : *wm_at(weights, token, expert);
         weight = moe->weighs_inputs && weight != 0 ? weight : 1;
         for (size_t c = 0; c < x.width; c++) {
-            *wm_at(in, i, c) = i < count ? weight * *wm_at(x, token, c) : 0;
+            *wm_at(in, i, c) = token == PADDING ? 0 : weight * *wm_at(x, token, c);
         }
     }
+    self->streams = list.streams;
     wm_activations result =
         run_mlp(self, &experts, moe->expert_count, expert, moe->expert_size, in);
-    for (size_t i = 0; !self->status && i < count; i++) {
-        float weight = *wm_at(weights, tokens[i], expert);
+    self->streams = self->batch->streams;
+    for (size_t i = 0; !self->status && i < list.count; i++) {
+        size_t token = list.items[i];
+        float weight = token == PADDING ? 0 : *wm_at(weights, token, expert);
         weight = moe->weighs_inputs && weight != 0 ? 1 : weight;
         for (size_t c = 0; weight != 0 && c < x.width; c++) {
-            *wm_at(out, tokens[i], c) += weight * *wm_at(result, i, c);
+            *wm_at(out, token, c) += weight * *wm_at(result, i, c);
         }
     }
 }
@@ -215,7 +273,7 @@ static wm_activations run_experts(wm_pass *self, wm_activations weights, wm_acti
     }
     size_t depth = self->depth;
     for (size_t expert = 0; !self->status && expert < moe->expert_count; expert++) {
-        run_expert(self, expert, weights, x, out, tokens);
+        run_expert(self, expert, weights, x, out, (token_list){.items = tokens});
         self->depth = depth;
     }
     return moe->latent_size ? wm_linear(self, "ffn_latent_up", self->hp->hidden_size, out) : out;

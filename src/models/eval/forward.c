@@ -104,6 +104,7 @@ static void add_block(wm_pass *self, wm_activations x, wm_activations source,
                       const char *input_norm, block_fn block, const char *output_norm)
 {
     size_t depth = self->depth;
+    self->residual = output_norm ? (wm_activations){0} : x;
     wm_activations change =
         block(self, input_norm ? wm_normed(self, input_norm, source) : source, source);
     if (output_norm) {
@@ -229,24 +230,44 @@ static void prepare_layers(wm_pass *self)
     }
 }
 
+static void run_whole_layer(wm_pass *self, wm_activations x, wm_activations embedded)
+{
+    size_t depth = self->depth;
+    run_layer(self, x);
+    if (self->hp->per_layer_size) {
+        add_layer_embedding(self, x, embedded);
+    }
+    if (wm_has_weights(self, "layer_output_scale")) {
+        wm_affine(self, x, wm_load_weight(self, "layer_output_scale", 1), NULL, 1);
+    }
+    self->depth = depth;
+}
+
+static void end_layer(wm_pass *self)
+{
+    const wm_network *network = self->network;
+    wm_activations hidden = self->hidden;
+    wm_layer_state state = {++self->layers_done,
+                            {{hidden.data, hidden.panels * hidden.width * sizeof(wm_lanes)},
+                             {self->activations.data, wm_bytes_in_use(self)}}};
+    if (!self->status && network->after_layer && self->layers_done >= network->skipped_layers) {
+        self->status = network->after_layer(network->context, &state, self->error);
+    }
+}
+
 static void run_stack(wm_pass *self, const char *stack, uint32_t count, wm_activations x)
 {
     const wm_hparams *hp = self->hp;
     embed(self, x);
     wm_activations embedded = hp->per_layer_size ? wm_copy_of(self, x) : x;
-    size_t depth = self->depth;
     self->stack = stack;
     for (self->layer_number = 0; !self->status && self->layer_number < count;
          self->layer_number++) {
         self->layer = &hp->layers[self->encoded.width ? 0 : self->layer_number];
-        run_layer(self, x);
-        if (hp->per_layer_size) {
-            add_layer_embedding(self, x, embedded);
+        if (self->layers_done >= self->network->skipped_layers) {
+            run_whole_layer(self, x, embedded);
         }
-        if (wm_has_weights(self, "layer_output_scale")) {
-            wm_affine(self, x, wm_load_weight(self, "layer_output_scale", 1), NULL, 1);
-        }
-        self->depth = depth;
+        end_layer(self);
     }
     self->layer = NULL;
 }
@@ -273,18 +294,33 @@ static void run_encoder_and_decoder(wm_pass *self, wm_activations x)
     wm_norm(self, "dec.output_norm", x, x.width);
 }
 
+static wm_pass begin_pass(wm_network *network, const wm_token_batch *batch, wm_error *error)
+{
+    return (wm_pass){.network = network,
+                     .hp = &network->config.hparams,
+                     .batch = batch,
+                     .streams = batch->streams,
+                     .error = error};
+}
+
 wm_status wm_forward(wm_network *self, const wm_token_batch *batch, wm_arena *arena,
                      wm_activations *hidden, wm_error *error)
 {
-    const wm_hparams *hp = &self->config.hparams;
-    wm_pass pass = {.network = self, .hp = hp, .batch = batch, .error = error};
-    TRY_ALLOC(wm_allocate_activations(arena, batch->panels.count, hp->hidden_size, hidden), error);
+    wm_pass pass = begin_pass(self, batch, error);
+    wm_arena scratch = {0};
+    size_t panels = batch->panels.count;
+    TRY_ALLOC(
+        wm_allocate_activations(arena, panels, pass.hp->hidden_size, hidden) &&
+            wm_allocate_activations(&scratch, panels, (size_t)self->peak_width, &pass.activations),
+        error);
+    pass.hidden = *hidden;
     prepare_layers(&pass);
-    if (hp->decoder_layer_count) {
+    if (pass.hp->decoder_layer_count) {
         run_encoder_and_decoder(&pass, *hidden);
     } else {
         run_one_stack(&pass, *hidden);
     }
+    wm_arena_free(&scratch);
     return wm_end_pass(&pass);
 }
 
@@ -292,7 +328,7 @@ wm_status wm_compute_logits(wm_network *self, const wm_token_batch *batch, wm_ac
                             size_t first, wm_activations logits, wm_error *error)
 {
     const wm_hparams *hp = &self->config.hparams;
-    wm_pass pass = {.network = self, .hp = hp, .batch = batch, .error = error};
+    wm_pass pass = begin_pass(self, batch, error);
     const char *head = wm_has_weights(&pass, "output") ? "output" : "token_embd";
     wm_apply_matrix(&pass, (wm_matrix_part){head, hp->vocab_size, first, 0, 0}, hidden, logits);
     wm_scale_by(&pass, logits, hp->logit_divisor != 0 ? 1 / hp->logit_divisor : hp->logit_scale);

@@ -30,36 +30,81 @@ wm_status wm_end_pass(wm_pass *self)
     for (size_t i = 0; i < WM_SCRATCH_BLOCKS; i++) {
         free(self->scratch[i].memory);
     }
+    free(self->rows.memory);
     return self->status;
 }
 
-void *wm_scratch(wm_pass *self, uint64_t count, size_t item_size)
+static uint64_t stack_end(const wm_pass *self)
+{
+    return self->depth ? self->scratch[self->depth - 1].stack_end : 0;
+}
+
+/* NULL after an error. */
+static wm_scratch_block *push(wm_pass *self)
+{
+    if (!self->status && self->depth == WM_SCRATCH_BLOCKS) {
+        self->status = FAIL_MEMORY(self->error);
+    }
+    if (self->status) {
+        return NULL;
+    }
+    self->scratch[self->depth].stack_end = stack_end(self);
+    return &self->scratch[self->depth++];
+}
+
+static void *reserve(wm_pass *self, wm_scratch_block *block, uint64_t count, size_t item_size)
 {
     uint64_t size;
-    if (self->status || !count) {
-        return NULL;
-    }
-    if (self->depth == WM_SCRATCH_BLOCKS || !wm_multiply(count, item_size, &size) ||
-        size > SIZE_MAX / 2) {
-        self->status = FAIL_MEMORY(self->error);
-        return NULL;
-    }
-    wm_scratch_block *block = &self->scratch[self->depth++];
-    if (block->size < size) {
+    bool is_sane = wm_multiply(count, item_size, &size) && size <= SIZE_MAX / 2;
+    if (is_sane && block->size < size) {
         free(block->memory);
-        *block = (wm_scratch_block){malloc((size_t)size + CACHE_LINE), (size_t)size};
+        block->memory = malloc((size_t)size + CACHE_LINE);
+        block->size = (size_t)size;
     }
-    if (!block->memory) {
+    if (!is_sane || !block->memory) {
         self->status = FAIL_MEMORY(self->error);
         return NULL;
     }
     return align(block->memory);
 }
 
+void *wm_scratch(wm_pass *self, uint64_t count, size_t item_size)
+{
+    wm_scratch_block *block = count ? push(self) : NULL;
+    return block ? reserve(self, block, count, item_size) : NULL;
+}
+
+float *wm_row_buffer(wm_pass *self, uint64_t count)
+{
+    return self->status || !count ? NULL : reserve(self, &self->rows, count, sizeof(float));
+}
+
 wm_activations wm_new_activations(wm_pass *self, size_t panels, size_t width)
 {
-    wm_lanes *data = wm_scratch(self, (uint64_t)panels * width, sizeof *data);
-    return (wm_activations){data, width, width, data ? panels : 0};
+    const wm_activations none = {NULL, width, width, 0};
+    uint64_t start = stack_end(self);
+    wm_scratch_block *block = push(self);
+    if (!block) {
+        return none;
+    }
+    if (!self->batch->panels.count) {
+        block->stack_end += width;
+        self->network->peak_width = wm_max(self->network->peak_width, block->stack_end);
+        return none;
+    }
+    block->stack_end += (uint64_t)panels * width;
+    if (block->stack_end > (uint64_t)self->activations.panels * self->activations.width) {
+        self->status = FAIL_MEMORY(self->error);
+    }
+    if (self->status || block->stack_end == start) {
+        return none;
+    }
+    return (wm_activations){self->activations.data + start, width, width, panels};
+}
+
+size_t wm_bytes_in_use(const wm_pass *self)
+{
+    return (size_t)stack_end(self) * sizeof(wm_lanes);
 }
 
 typedef struct stepping {

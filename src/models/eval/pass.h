@@ -9,6 +9,7 @@
 typedef struct wm_scratch_block {
     void *memory;
     size_t size;
+    uint64_t stack_end; /* of the activations up to this depth */
 } wm_scratch_block;
 
 enum {
@@ -19,6 +20,10 @@ typedef struct wm_pass {
     wm_network *network;
     const wm_hparams *hp;
     const wm_token_batch *batch;
+    wm_streams streams;      /* the batch's, or within an expert those of its tokens */
+    wm_activations hidden;   /* empty in a pass of the head alone */
+    wm_activations residual; /* in a block whose result is added to it as it is; else empty */
+    uint32_t layers_done;
     const char *stack;             /* "blk", or an encoder-decoder's "enc.blk" and "dec.blk" */
     bool is_causal;                /* in that stack */
     wm_activations encoded;        /* in a decoder, what its encoder gave */
@@ -26,8 +31,11 @@ typedef struct wm_pass {
     uint32_t layer_number;
     wm_activations kept_keys[2]; /* for layers that share them: by whether the layer slides */
     wm_activations kept_values[2];
-    /* A stack, whose blocks stay allocated. To free those taken since, put `depth` back. */
+    /* Scratch is a stack: to free what was taken since, put `depth` back. Activations come from one
+     * allocation, which the rehearsal has sized. Other blocks stay allocated for their depth. */
     wm_scratch_block scratch[WM_SCRATCH_BLOCKS];
+    wm_activations activations;
+    wm_scratch_block rows; /* of the matrix that is being applied */
     size_t depth;
     wm_status status;
     wm_error *error;
@@ -40,6 +48,10 @@ wm_status wm_end_pass(wm_pass *self);
 /* Uninitialised scratch. NULL for a count of zero, and after an error. */
 void *wm_scratch(wm_pass *self, uint64_t count, size_t item_size);
 wm_activations wm_new_activations(wm_pass *self, size_t panels, size_t width);
+/* Room for so many values of a matrix, until the next call. */
+float *wm_row_buffer(wm_pass *self, uint64_t count);
+/* The bytes of the activations that are in use. They begin at activations.data. */
+size_t wm_bytes_in_use(const wm_pass *self);
 
 typedef void (*wm_step_fn)(const void *context, size_t task, unsigned worker);
 /* On all threads. No result may depend on which worker computes it. */
@@ -63,11 +75,11 @@ typedef struct wm_matrix_part {
     size_t index;
 } wm_matrix_part;
 
-/* out = out.width rows of weights times x. */
-void wm_multiply_weights(wm_pass *self, const float *weights, wm_activations x, wm_activations out);
 /* out = the part's next out.width rows times x, plus any bias. */
 void wm_apply_matrix(wm_pass *self, wm_matrix_part part, wm_activations x, wm_activations out);
 wm_activations wm_linear(wm_pass *self, const char *module, size_t rows, wm_activations x);
+/* A block's last matrix, which leads back to the hidden size. */
+wm_activations wm_project_out(wm_pass *self, const char *module, wm_activations x);
 /* With one of a stack of matrices. */
 wm_activations wm_linear_of(wm_pass *self, const char *module, size_t stack, size_t index,
                             size_t rows, wm_activations x);

@@ -47,7 +47,7 @@ wm_activations wm_run_short_conv(wm_pass *self, wm_activations x)
     wm_multiply_by(self, gated, wm_channels(all, 0, width));
     wm_activations mixed = convolve(self, "shortconv.conv", gated);
     wm_multiply_by(self, mixed, wm_channels(all, width, width));
-    return wm_linear(self, "shortconv.out_proj", width, mixed);
+    return wm_project_out(self, "shortconv.out_proj", mixed);
 }
 
 /* ---- Scans. A head's state has a row of head_dim values for each of state_size channels. A token
@@ -166,7 +166,7 @@ wm_activations wm_run_mamba2(wm_pass *self, wm_activations x)
     wm_apply_gate(self, gated, scanned, WM_SILU);
     wm_unit_norm(self, gated, inner / ssm->group_count, self->hp->norm_eps);
     wm_affine(self, gated, wm_load_weight(self, "ssm_norm", inner), NULL, inner);
-    return wm_linear(self, "ssm_out", x.width, gated);
+    return wm_project_out(self, "ssm_out", gated);
 }
 
 /* ---- Gated delta nets ---- */
@@ -227,5 +227,5 @@ wm_activations wm_run_delta_net(wm_pass *self, wm_activations x)
     wm_norm(self, "ssm_norm", scanned, ssm->head_dim);
     wm_activations gated = wm_linear(self, "attn_gate", ssm->inner_size, x);
     wm_apply_gate(self, gated, scanned, WM_SILU);
-    return wm_linear(self, "ssm_out", x.width, gated);
+    return wm_project_out(self, "ssm_out", gated);
 }

@@ -2,6 +2,8 @@
  */
 #include "eval/score.h"
 
+#include <stdlib.h>
+
 #include "base/checked.h"
 #include "eval/functions.h"
 #include "os/parallel.h"
@@ -142,6 +144,23 @@ static void add_to_score(const scoring *self, const scored_model *model, wm_scor
     }
 }
 
+/* Into `logits`, which has each model's panels in turn. */
+static wm_status compute_logits(const scoring *self, const wm_score *scores, wm_activations logits,
+                                wm_error *error)
+{
+    size_t panels = self->batch->panels.count;
+    for (size_t first = 0, end = 0; first < self->count; first = end) {
+        for (; end < self->count && scores[end].network == scores[first].network; end++) {
+            self->models[end].logits = wm_panels(logits, end * panels, panels);
+        }
+        size_t all = (end - first) * panels;
+        TRY(wm_compute_logits(scores[first].network, self->batch,
+                              wm_panels(self->models[first].hidden, 0, all), self->first,
+                              wm_panels(logits, first * panels, all), error));
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status score_in(wm_arena *arena, wm_score *scores, size_t count,
                           const wm_token_batch *batch, size_t vocab_size, wm_error *error)
 {
@@ -149,21 +168,18 @@ static wm_status score_in(wm_arena *arena, wm_score *scores, size_t count,
     scoring self = {batch, ARENA_ARRAY(arena, scored_model, count), count, 0};
     TRY_ALLOC(self.models, error);
     for (size_t i = 0; i < count; i++) {
-        TRY(wm_forward(scores[i].network, batch, arena, &self.models[i].hidden, error));
-    }
-    for (scored_model *model = self.models; model < self.models + count; model++) {
-        model->panels = ARENA_ARRAY(arena, softmax_state, panels);
-        TRY_ALLOC(model->panels &&
-                      wm_allocate_activations(arena, panels, LOGITS_AT_ONCE, &model->logits),
-                  error);
-    }
-    for (; self.first < vocab_size; self.first += LOGITS_AT_ONCE) {
-        for (size_t i = 0; i < count; i++) {
-            scored_model *model = &self.models[i];
-            model->logits.width = (size_t)wm_min(LOGITS_AT_ONCE, vocab_size - self.first);
-            TRY(wm_compute_logits(scores[i].network, batch, model->hidden, self.first,
-                                  model->logits, error));
+        self.models[i].hidden = scores[i].hidden;
+        self.models[i].panels = ARENA_ARRAY(arena, softmax_state, panels);
+        TRY_ALLOC(self.models[i].panels, error);
+        if (!scores[i].hidden.data) {
+            TRY(wm_forward(scores[i].network, batch, arena, &self.models[i].hidden, error));
         }
+    }
+    wm_activations logits;
+    TRY_ALLOC(wm_allocate_activations(arena, count * panels, LOGITS_AT_ONCE, &logits), error);
+    for (; self.first < vocab_size; self.first += LOGITS_AT_ONCE) {
+        logits.width = (size_t)wm_min(LOGITS_AT_ONCE, vocab_size - self.first);
+        TRY(compute_logits(&self, scores, logits, error));
         TRY(wm_parallel(panels, scores[0].network->threads, absorb_panel, &self, error));
     }
     for (size_t i = 0; i < count; i++) {
@@ -179,6 +195,42 @@ wm_status wm_score_batch(wm_score *scores, size_t count, const wm_token_batch *b
     wm_status status = score_in(&arena, scores, count, batch, vocab_size, error);
     wm_arena_free(&arena);
     return status;
+}
+
+static int compare_floats(const void *a, const void *b)
+{
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+wm_value wm_describe_score(wm_report *report, const wm_score *score, const char *path,
+                           const wm_catalog *catalog)
+{
+    double count = (double)score->count;
+    double mean = 0;
+    double squares = 0;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const wm_tensor *tensor = catalog->entries.items[i].tensor;
+        bytes += tensor->tied_to ? 0 : tensor->bytes;
+    }
+    for (size_t i = 0; i < score->count; i++) {
+        mean += (double)score->divergences[i] / count;
+    }
+    for (size_t i = 0; i < score->count; i++) {
+        squares += ((double)score->divergences[i] - mean) * ((double)score->divergences[i] - mean);
+    }
+    double median = mean;
+    if (isfinite(mean)) {
+        qsort(score->divergences, score->count, sizeof *score->divergences, compare_floats);
+        median = (double)score->divergences[score->count / 2];
+    }
+    return RECORD(report, {"path", wm_name_value(path)}, {"tensor_bytes", wm_uint_value(bytes)},
+                  {"token_count", wm_uint_value(score->count)},
+                  {"perplexity", wm_float_value(exp(score->loss / count))},
+                  {"kl_divergence", wm_float_value(mean)},
+                  {"kl_error", wm_float_value(sqrt(squares / fmax(count - 1, 1) / count))},
+                  {"kl_median", wm_float_value(median)},
+                  {"top1_agreement", wm_float_value((double)score->agreed / count)});
 }
 
 bool wm_is_at_chance(const wm_score *score)

@@ -1,17 +1,20 @@
 /* Finds a block's tensors, checks their shapes, and streams them through the matrix kernel. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/bytes.h"
 #include "base/checked.h"
 #include "catalog/title.h"
 #include "eval/pass.h"
 #include "family/names.h"
+#include "os/parallel.h"
 #include "tensor/reader.h"
 
 enum {
     STREAMED_VALUES = 1 << 22, /* of a matrix, at once */
     THREAD_ROWS = 64,          /* at least, so that an observer can keep every thread busy */
-    TASK_ROWS = 192
+    TASK_ROWS = 192,
+    LOOKUPS_AT_ONCE = 256
 };
 
 /* ---- Finding ---- */
@@ -144,12 +147,13 @@ typedef struct product {
     size_t row_blocks;
 } product;
 
-static void multiply_block(const void *context, size_t task, unsigned worker)
+static wm_status multiply_block(void *context, unsigned worker, uint64_t task, wm_error *error)
 {
     const product *self = context;
-    size_t panel = task / self->row_blocks * WM_PANEL_GROUP;
-    size_t row = task % self->row_blocks * TASK_ROWS;
+    size_t panel = (size_t)task / self->row_blocks * WM_PANEL_GROUP;
+    size_t row = (size_t)task % self->row_blocks * TASK_ROWS;
     (void)worker;
+    (void)error;
     self->kernels->matmul(
         &(wm_matmul){.weights = self->weights + row * self->in.width,
                      .weight_stride = self->in.width,
@@ -160,19 +164,30 @@ static void multiply_block(const void *context, size_t task, unsigned worker)
                      .out = wm_panel_of(self->out, panel) + row,
                      .out_stride = self->out.stride,
                      .panels = (size_t)wm_min(WM_PANEL_GROUP, self->out.panels - panel)});
+    return WM_STATUS_OK;
 }
 
-void wm_multiply_weights(wm_pass *self, const float *weights, wm_activations x, wm_activations out)
+wm_status wm_multiply_rows(const wm_network *self, const float *weights, wm_activations x,
+                           wm_activations out, wm_error *error)
 {
-    product job = {&self->network->kernels, weights, x, out,
-                   (size_t)wm_divide_up(out.width, TASK_ROWS)};
-    wm_for_each(self, job.row_blocks * (size_t)wm_divide_up(out.panels, WM_PANEL_GROUP),
-                multiply_block, &job);
+    product job = {&self->kernels, weights, x, out, (size_t)wm_divide_up(out.width, TASK_ROWS)};
+    return wm_parallel(job.row_blocks * wm_divide_up(out.panels, WM_PANEL_GROUP), self->threads,
+                       multiply_block, &job, error);
 }
 
-static void observe(wm_pass *self, const wm_tensor *matrix, wm_observation seen)
+size_t wm_streamed_rows(const wm_network *self, size_t columns)
+{
+    return (size_t)wm_round_up(wm_divide_up(STREAMED_VALUES, columns),
+                               (uint64_t)THREAD_ROWS * self->threads);
+}
+
+static void multiply_and_show(wm_pass *self, const wm_tensor *matrix, wm_observation seen)
 {
     const wm_network *network = self->network;
+    if (!self->status) {
+        self->status = wm_multiply_rows(network, seen.weights, seen.inputs,
+                                        wm_exact_part(seen.outputs, seen.streams), self->error);
+    }
     if (!self->status && network->observe) {
         seen.position = wm_catalog_position(&network->catalog, wm_tensor_text(matrix));
         self->status = network->observe(network->context, &seen, self->error);
@@ -188,35 +203,48 @@ static bool is_matrix(const wm_tensor *tensor, wm_matrix_part part, size_t colum
            memcmp(tensor->shape, shape + 3 - rank, rank * sizeof *shape) == 0;
 }
 
-void wm_apply_matrix(wm_pass *self, wm_matrix_part part, wm_activations x, wm_activations out)
+static void apply(wm_pass *self, wm_matrix_part part, wm_activations x, wm_activations out,
+                  wm_activations residual)
 {
     size_t depth = self->depth;
     const wm_tensor *matrix = claim(self, part.module, ".weight");
     matrix = require_shape(self, matrix, matrix && is_matrix(matrix, part, x.width));
-    uint64_t least = (uint64_t)THREAD_ROWS * self->network->threads;
-    size_t step =
-        matrix
-            ? (size_t)wm_min(wm_round_up(wm_divide_up(STREAMED_VALUES, x.width), least), out.width)
-            : 0;
-    float *weights = wm_scratch(self, out.panels ? (uint64_t)step * x.width : 0, sizeof *weights);
+    size_t step = matrix ? (size_t)wm_min(wm_streamed_rows(self->network, x.width), out.width) : 0;
+    float *weights = wm_row_buffer(self, out.panels ? (uint64_t)step * x.width : 0);
     for (size_t done = 0; weights && !self->status && done < out.width; done += step) {
         wm_activations some = wm_channels(out, done, (size_t)wm_min(step, out.width - done));
         int64_t first = (int64_t)(part.first + done);
         const wm_slice slices[] = {{.kind = WM_SLICE_INDEX, .start = (int64_t)part.index},
                                    {WM_SLICE_RANGE, first, first + (int64_t)some.width, 1}};
         read_floats(self, matrix, slices + !part.stack, matrix->rank - 1U, weights);
-        wm_multiply_weights(self, weights, x, some);
-        observe(self, matrix,
-                (wm_observation){.first_row = (uint64_t)part.index * part.rows + (uint64_t)first,
-                                 .rows = some.width,
-                                 .weights = weights,
-                                 .inputs = x});
+        multiply_and_show(
+            self, matrix,
+            (wm_observation){.first_row = (uint64_t)part.index * part.rows + (uint64_t)first,
+                             .rows = some.width,
+                             .weights = weights,
+                             .inputs = x,
+                             .outputs = some,
+                             .streams = self->streams,
+                             .residual = residual,
+                             .is_head = !self->hidden.width});
     }
     const float *biases = wm_load_bias(self, part.module, wm_max(part.stack, 1) * part.rows);
     if (biases) {
         wm_affine(self, out, NULL, biases + part.index * part.rows + part.first, out.width);
     }
     self->depth = depth;
+}
+
+void wm_apply_matrix(wm_pass *self, wm_matrix_part part, wm_activations x, wm_activations out)
+{
+    apply(self, part, x, out, (wm_activations){0});
+}
+
+wm_activations wm_project_out(wm_pass *self, const char *module, wm_activations x)
+{
+    wm_activations out = wm_new_activations(self, x.panels, self->hp->hidden_size);
+    apply(self, (wm_matrix_part){module, out.width, 0, 0, 0}, x, out, self->residual);
+    return out;
 }
 
 wm_activations wm_linear_of(wm_pass *self, const char *module, size_t stack, size_t index,
@@ -234,7 +262,7 @@ wm_activations wm_linear(wm_pass *self, const char *module, size_t rows, wm_acti
 
 /* ---- Embeddings ---- */
 
-/* Into a buffer that has `width` values for each token. */
+/* Into a buffer that has `width` values for each. */
 static wm_status read_rows(const wm_tensor *table, const int32_t *rows, size_t count, size_t first,
                            size_t width, float *values, wm_arena *arena, wm_error *error)
 {
@@ -257,6 +285,51 @@ static wm_status read_rows(const wm_tensor *table, const int32_t *rows, size_t c
     return WM_STATUS_OK;
 }
 
+typedef struct lookup {
+    int32_t row;
+    size_t token;
+} lookup;
+
+static int by_row(const void *a, const void *b)
+{
+    const lookup *left = a;
+    const lookup *right = b;
+    return (left->row > right->row) - (left->row < right->row);
+}
+
+/* Serves the first of some sorted lookups, reading each row once, and gives their number. */
+static size_t serve_lookups(wm_pass *self, const wm_tensor *table, const lookup *wanted,
+                            size_t count, size_t first, wm_activations out)
+{
+    int32_t rows[LOOKUPS_AT_ONCE];
+    size_t distinct = 0;
+    size_t served = 0;
+    for (; served < count && distinct < LOOKUPS_AT_ONCE; distinct++) {
+        rows[distinct] = wanted[served].row;
+        while (served < count && wanted[served].row == rows[distinct]) {
+            served++;
+        }
+    }
+    /* Whole blocks of the table's type, since a slice cannot cut one. */
+    size_t block = wm_dtypes[table->dtype].block_values ? wm_dtypes[table->dtype].block_values : 1;
+    size_t skipped = first % block;
+    size_t span = (size_t)wm_round_up(skipped + out.width, block);
+    float *values = wm_row_buffer(self, (uint64_t)distinct * span);
+    if (values) {
+        wm_arena arena = {0};
+        self->status =
+            read_rows(table, rows, distinct, first - skipped, span, values, &arena, self->error);
+        wm_arena_free(&arena);
+    }
+    for (size_t i = 0; values && !self->status && i < served; i++) {
+        values += i && wanted[i].row != wanted[i - 1].row ? span : 0;
+        for (size_t c = 0; c < out.width; c++) {
+            *wm_at(out, wanted[i].token, c) = values[skipped + c];
+        }
+    }
+    return served;
+}
+
 void wm_look_up(wm_pass *self, const char *module, size_t width, size_t first, const int32_t *rows,
                 wm_activations out)
 {
@@ -265,23 +338,14 @@ void wm_look_up(wm_pass *self, const char *module, size_t width, size_t first, c
     const wm_tensor *table = claim(self, module, ".weight");
     table =
         require_shape(self, table, table && table->rank == 2 && table->shape[1] == (int64_t)width);
-    if (!table) {
-        return;
-    }
-    /* Whole blocks of the table's type, since a slice cannot cut one. */
-    size_t block = wm_dtypes[table->dtype].block_values ? wm_dtypes[table->dtype].block_values : 1;
-    size_t skipped = first % block;
-    size_t span = (size_t)wm_round_up(skipped + out.width, block);
-    float *values = wm_scratch(self, (uint64_t)count * span, sizeof *values);
-    if (values) {
-        wm_arena arena = {0};
-        self->status =
-            read_rows(table, rows, count, first - skipped, span, values, &arena, self->error);
-        wm_arena_free(&arena);
-    }
-    for (size_t token = 0; values && !self->status && token < count; token++) {
-        for (size_t i = 0; i < out.width; i++) {
-            *wm_at(out, token, i) = values[token * span + skipped + i];
+    lookup *wanted = wm_scratch(self, count, sizeof *wanted);
+    if (table && wanted) {
+        for (size_t token = 0; token < count; token++) {
+            wanted[token] = (lookup){rows[token], token};
+        }
+        qsort(wanted, count, sizeof *wanted, by_row);
+        for (size_t done = 0; !self->status && done < count;) {
+            done += serve_lookups(self, table, wanted + done, count - done, first, out);
         }
     }
     self->depth = depth;
