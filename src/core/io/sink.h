@@ -10,7 +10,16 @@ typedef struct wm_sink wm_sink;
 
 bool wm_is_temporary_name(const char *name);
 
+/* The temporary file beside `path` that has this number. NULL when memory runs out. */
+const char *wm_temporary_path(wm_arena *arena, const char *path, uint64_t id);
+
 wm_status wm_sink_create(wm_arena *arena, const char *path, wm_sink **sink, wm_error *error);
+/* The same with a chosen temporary file. If that is there, its bytes are kept. */
+wm_status wm_sink_resume(wm_arena *arena, const char *path, uint64_t id, wm_sink **sink,
+                         wm_error *error);
+/* Whether the temporary file is to stay if it is not published. */
+void wm_sink_keep(wm_sink *sink, bool keeps);
+const char *wm_sink_temporary_path(const wm_sink *sink);
 /* Extends the file with zeros. Where it can, this finds out at once that the disk is too full. */
 wm_status wm_sink_set_size(wm_sink *sink, uint64_t size, wm_error *error);
 /* Threads may write different ranges at once. */

@@ -79,6 +79,8 @@ void wm_os_close(wm_os_file file);
 
 /* Creates `path`, which must not exist, with the permissions of `replaces` if that does. */
 wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file, wm_error *error);
+/* Opens an existing file for writing, and keeps its bytes. It does not follow a link. */
+wm_status wm_os_reopen(const char *path, wm_os_file *file, wm_error *error);
 /* A file to write and read that is gone once it is closed, or WM_OS_NO_FILE. */
 wm_os_file wm_os_temporary(void);
 wm_status wm_os_set_size(wm_os_file file, const char *name, uint64_t size, wm_error *error);

@@ -255,6 +255,12 @@ wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file,
     return WM_STATUS_OK;
 }
 
+wm_status wm_os_reopen(const char *path, wm_os_file *file, wm_error *error)
+{
+    *file = open(path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+    return *file == WM_OS_NO_FILE ? fail(error, "write", path) : WM_STATUS_OK;
+}
+
 wm_os_file wm_os_temporary(void)
 {
     const char *folder = getenv("TMPDIR");

@@ -364,6 +364,13 @@ wm_status wm_os_create(const char *path, const char *replaces, wm_os_file *file,
     return WM_STATUS_OK;
 }
 
+wm_status wm_os_reopen(const char *path, wm_os_file *file, wm_error *error)
+{
+    *file = (wm_os_file)open_handle(path, GENERIC_WRITE, OPEN_EXISTING,
+                                    FILE_FLAG_OVERLAPPED | FILE_FLAG_OPEN_REPARSE_POINT);
+    return *file == WM_OS_NO_FILE ? fail(error, "write", path) : WM_STATUS_OK;
+}
+
 wm_os_file wm_os_temporary(void)
 {
     wchar_t folder[MAX_PATH + 1];

@@ -281,6 +281,17 @@ wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype
     return WM_STATUS_OK;
 }
 
+wm_status wm_make_stored_like(wm_arena *arena, const wm_tensor *like, wm_source *source,
+                              uint64_t offset, wm_tensor **stored, wm_error *error)
+{
+    const wm_tensor model = {
+        .owner = like->owner, .name = like->name, .name_size = like->name_size, .source = source};
+    TRY(wm_tensor_derive(arena, &model, &wm_stored_kind, like->dtype, like->shape, like->rank,
+                         stored, error));
+    (*stored)->offset = offset;
+    return WM_STATUS_OK;
+}
+
 wm_status wm_make_vector(wm_arena *arena, wm_owner *owner, const char *name, wm_source *source,
                          wm_dtype dtype, wm_tensor **vector, wm_error *error)
 {

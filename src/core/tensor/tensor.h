@@ -120,6 +120,9 @@ void wm_stored_strides(const wm_tensor *tensor, int64_t *strides);
 wm_status wm_stored_set_strides(wm_arena *arena, wm_tensor *tensor, const int64_t *strides,
                                 wm_error *error);
 
+/* A tensor with the name, dtype and shape of another, which the caller has written there. */
+wm_status wm_make_stored_like(wm_arena *arena, const wm_tensor *like, wm_source *source,
+                              uint64_t offset, wm_tensor **stored, wm_error *error);
 /* All of a source, as a vector. The name is not copied. */
 wm_status wm_make_vector(wm_arena *arena, wm_owner *owner, const char *name, wm_source *source,
                          wm_dtype dtype, wm_tensor **vector, wm_error *error);

@@ -9,6 +9,7 @@ struct wm_claim {
     wm_sink *sink;
     bool replaces; /* an existing file may be replaced */
     bool force;
+    uint64_t temporary_id; /* or zero */
 };
 
 struct wm_guard {
@@ -345,10 +346,20 @@ wm_status wm_guard_remove_own(wm_guard *guard, const char *path)
     return wm_os_delete(path, guard->error);
 }
 
+void wm_guard_name_temporary(wm_claim *claim, uint64_t id)
+{
+    claim->temporary_id = id;
+}
+
 wm_status wm_guard_open(wm_guard *guard, wm_claim *claim, wm_sink **sink)
 {
     TRY(reserve_path(guard, claim->path));
-    TRY(wm_sink_create(guard->arena, claim->path, &claim->sink, guard->error));
+    if (claim->temporary_id) {
+        TRY(wm_sink_resume(guard->arena, claim->path, claim->temporary_id, &claim->sink,
+                           guard->error));
+    } else {
+        TRY(wm_sink_create(guard->arena, claim->path, &claim->sink, guard->error));
+    }
     TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->opened, claim), guard->error);
     *sink = claim->sink;
     return WM_STATUS_OK;

@@ -56,6 +56,8 @@ wm_status wm_guard_mark_for_removal(wm_guard *guard, const wm_overwrite_policy *
 wm_status wm_guard_make_folders(wm_guard *guard, const char *path);
 /* Immediately removes one of weightmap's own bookkeeping files. */
 wm_status wm_guard_remove_own(wm_guard *guard, const char *path);
+/* Chooses a claimed file's temporary name, so that a later job can go on with it. */
+void wm_guard_name_temporary(wm_claim *claim, uint64_t id);
 /* Starts a claimed file, under a temporary name. The caller writes and finishes it. */
 wm_status wm_guard_open(wm_guard *guard, wm_claim *claim, wm_sink **sink);
 /* Renames the files opened since the last call into place, in order. The report must have all its
