@@ -172,13 +172,50 @@ static void searches_with_feedback_agree(void)
     wm_hessian hessians[3] = {0};
     for (size_t i = 0; i < 3; i++) {
         inputs[i] = (wm_activations){channels[i / 2], FED_COLUMNS, FED_COLUMNS, FED_PANELS};
-        CHECK_OK(wm_factor_hessian(&hessians[i], tiers[i], inputs[i], &last_error));
+        CHECK_OK(wm_factor_low_rank(&hessians[i], tiers[i], inputs[i], &last_error));
     }
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
         on_case("%s", wm_dtype_name(dtype));
         for (size_t i = 0; scalar.search[dtype] && i < 3; i++) {
             CHECK(
                 wm_round_rows(&hessians[i], tiers[i], dtype, values, FED_ROWS, carried, blocks[i]));
+        }
+        CHECK(memcmp(blocks[0], blocks[1], sizeof blocks[0]) == 0);
+        CHECK(!scalar.search[dtype] || output_error(dtype, values, blocks[1], inputs[0]) <
+                                           0.5 * output_error(dtype, values, blocks[2], inputs[0]));
+    }
+    for (size_t i = 0; i < 3; i++) {
+        wm_arena_free(&hessians[i].arena);
+    }
+}
+
+/* Each type's codes must come back to their own columns, from the order that they are rounded in.
+ */
+static void dense_feedback_agrees_and_beats_none(void)
+{
+    static float values[FED_ROWS * FED_COLUMNS];
+    static wm_lanes channels[2][FED_PANELS * FED_COLUMNS];
+    static wm_lanes carried[WM_PANEL_GROUP * (FED_COLUMNS + WM_PANEL)];
+    static uint8_t blocks[3][FED_ROWS * FED_COLUMNS];
+    static wm_network networks[3];
+    wm_hessian hessians[3] = {0};
+    wm_activations inputs[3];
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        values[i] = random_float();
+        ((float *)channels[0])[i % (sizeof channels[0] / sizeof(float))] = random_float();
+    }
+    for (size_t i = 0; i < 3; i++) {
+        inputs[i] = (wm_activations){channels[i / 2], FED_COLUMNS, FED_COLUMNS, FED_PANELS};
+        networks[i].kernels = i ? best : scalar;
+        networks[i].threads = 1 + (unsigned)i;
+    }
+    for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
+        on_case("%s", wm_dtype_name(dtype));
+        for (size_t i = 0; scalar.search[dtype] && i < 3; i++) {
+            CHECK_OK(wm_factor_dense(&hessians[i], &networks[i], inputs[i], (wm_activations){0},
+                                     wm_grid_of(dtype), &last_error));
+            CHECK(wm_round_rows(&hessians[i], &networks[i].kernels, dtype, values, FED_ROWS,
+                                carried, blocks[i]));
         }
         CHECK(memcmp(blocks[0], blocks[1], sizeof blocks[0]) == 0);
         CHECK(!scalar.search[dtype] || output_error(dtype, values, blocks[1], inputs[0]) <
@@ -407,6 +444,7 @@ void run_tests(void)
     RUN(block_encoders_agree);
     RUN(searches_agree);
     RUN(searches_with_feedback_agree);
+    RUN(dense_feedback_agrees_and_beats_none);
     RUN(matrix_products_agree);
     RUN(each_term_is_rounded_once);
     RUN(added_products_agree);
@@ -415,6 +453,7 @@ void run_tests(void)
         RUN(block_encoders_agree);
         RUN(searches_agree);
         RUN(searches_with_feedback_agree);
+        RUN(dense_feedback_agrees_and_beats_none);
         RUN(matrix_products_agree);
         RUN(added_products_agree);
     }

@@ -94,12 +94,14 @@ static void round_run(searching *searches, step_state *step, const float *coupli
 
 static void round_step(searching *searches, const wm_feedback *feedback, size_t at)
 {
-    const size_t rank = feedback->rank;
+    const size_t stride = feedback->stride;
+    const size_t rank = feedback->loads ? feedback->rank : feedback->rank + at;
     _Alignas(64) wm_lanes operand[SEARCHES][STEP] = {0};
     step_state step;
     if (rank) {
-        feedback->matmul(&(wm_matmul){feedback->gains + at * rank, rank, STEP, rank,
-                                      feedback->carried, rank, operand[0], STEP, SEARCHES, false});
+        feedback->matmul(&(wm_matmul){feedback->gains + at * stride, stride, STEP, rank,
+                                      feedback->carried, stride, operand[0], STEP, SEARCHES,
+                                      false});
     }
     for (size_t s = 0; s < SEARCHES; s++) {
         for (size_t i = 0; i < STEP; i++) {
@@ -107,15 +109,18 @@ static void round_step(searching *searches, const wm_feedback *feedback, size_t 
         }
     }
     for (size_t first = 0; first < STEP; first += searches->fit.grid->run) {
-        round_run(searches, &step, rank ? feedback->couplings + at * STEP : NULL, at, first);
+        round_run(searches, &step, stride ? feedback->couplings + at * STEP : NULL, at, first);
     }
     for (size_t s = 0; s < SEARCHES; s++) {
+        wm_lanes *errors = feedback->loads ? operand[s] : feedback->carried + s * stride + rank;
         for (size_t i = 0; i < STEP; i++) {
-            put(operand[s][i], step.errors[s][i]);
+            put(errors[i], step.errors[s][i]);
         }
     }
-    feedback->matmul(&(wm_matmul){feedback->loads + at * rank, STEP, rank, STEP, operand[0], STEP,
-                                  feedback->carried, rank, SEARCHES, true});
+    if (feedback->loads) {
+        feedback->matmul(&(wm_matmul){feedback->loads + at * rank, STEP, rank, STEP, operand[0],
+                                      STEP, feedback->carried, stride, SEARCHES, true});
+    }
 }
 
 static bool search_with_feedback(wm_dtype dtype, wm_search *searches, const wm_feedback *feedback)

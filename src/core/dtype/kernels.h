@@ -37,6 +37,9 @@ typedef struct wm_search {
     size_t row_count;                                 /* the other rows must be finite */
     size_t column_count;                              /* whole blocks */
     const float *weights; /* of each column's squared error; above zero */
+    /* NULL, or for each place the column that its value is from. A run's values stay together, and
+     * a codebook's octets keep their order. */
+    const uint8_t *order;
     uint8_t *out;
     size_t out_stride;
 } wm_search;
@@ -44,16 +47,19 @@ typedef struct wm_search {
 /* False if a value does not fit the type. */
 typedef bool (*wm_search_fn)(wm_search *search);
 
-/* GPTQ's error feedback for a search's columns, by the LDL factor of a Hessian D + UU'. Errors add
- * up along the columns of U, and later values are rounded to cancel them. The columns go in steps
- * of WM_FEEDBACK_STEP. */
+/* GPTQ's error feedback for a search's columns, by the LDL factor of a Hessian. Each value is
+ * rounded so as to cancel the errors that are carried into its column. The columns go in steps of
+ * WM_FEEDBACK_STEP.
+ *
+ * For a Hessian D + UU', U' times the errors is carried. For a dense one it is the errors. */
 typedef struct wm_feedback {
     void (*matmul)(const wm_matmul *job);
-    size_t rank;            /* of U; zero for no feedback */
-    const float *gains;     /* `rank` for each column, whose value moves by -gains . carried */
-    const float *loads;     /* for each step, its rows of U, transposed */
+    size_t rank;            /* of U; or for a dense one, the columns before the search's */
+    size_t stride;          /* of the gains, and of what is carried */
+    const float *gains;     /* for each column, whose value moves by -gains . carried */
+    const float *loads;     /* for each step, its rows of U, transposed; NULL for a dense one */
     const float *couplings; /* for each column, the gain of each earlier error of its step */
-    wm_lanes *carried;      /* `rank` for each search: U' times each row's errors so far */
+    wm_lanes *carried;      /* for each search */
 } wm_feedback;
 
 /* scale * left right, for at most WM_PRODUCT_ROWS rows. */

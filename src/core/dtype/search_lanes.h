@@ -297,12 +297,17 @@ static bool begin_search(searching *self, wm_dtype dtype, const wm_search *searc
     return true;
 }
 
+static inline size_t column_at(const wm_search *search, size_t place)
+{
+    return search->order ? search->order[place] : place;
+}
+
 /* Sets fit.best to what the block will store for the run from column `at`, with those values. */
 static void choose_scale(searching *self, size_t at, const lanes *values)
 {
     run_fit *fit = &self->fit;
     const wm_grid *grid = fit->grid;
-    size_t run = at / grid->run;
+    size_t run = column_at(self->search, at) / grid->run;
     fit->weights = self->search->weights + at;
     if (grid->codebook) {
         self->scales[run] = choose_multiple(grid, fit->weights, values, fit->unit.scale);
@@ -325,6 +330,13 @@ static void choose_scale(searching *self, size_t at, const lanes *values)
 static bool finish_search(searching *self)
 {
     const wm_search *search = self->search;
+    if (search->order) {
+        lanes placed[GROUP];
+        memcpy(placed, self->x, sizeof placed);
+        for (size_t i = 0; i < search->column_count; i++) {
+            self->x[search->order[i]] = placed[i];
+        }
+    }
     for (size_t i = search->column_count; i < GROUP; i++) {
         self->x[i] = set1(0);
     }

@@ -167,7 +167,7 @@ static wm_status update_hessian(wm_estimate *self, wm_activations inputs, wm_err
         return WM_STATUS_OK;
     }
     self->inputs_hash = hash;
-    return wm_factor_hessian(&self->hessian, &self->network.kernels, inputs, error);
+    return wm_factor_low_rank(&self->hessian, &self->network.kernels, inputs, error);
 }
 
 static wm_status write_rows(wm_estimate *self, const wm_observation *seen, destination *to,
