@@ -205,6 +205,10 @@ void print_files(const wm_value *result);
 /* Prints the bits per weight of each output, and with `shows_all` each tensor's type. */
 void print_types(const wm_value *outputs, bool shows_all);
 
+/* ---- eval.c ---- */
+
+void print_scores(const wm_value *result);
+
 /* ---- progress.c ---- */
 
 typedef struct progress {
@@ -212,11 +216,14 @@ typedef struct progress {
     double started;
     double drawn;
     uint64_t done; /* a decrease means that another pass has begun */
+    char label[32];
 } progress;
 
 /* From here on, Ctrl-C cancels through show_progress(), which is a wm_progress_fn. */
 progress start_progress(void);
 bool show_progress(void *context, uint64_t done, uint64_t total);
+/* Labels the bar from now on. */
+void show_stage(void *context, const char *label, const char *forecast);
 /* Clears the bar, and ends the process if the call that it showed failed. */
 void end_progress(const progress *self, wm_status status, const wm_error *error);
 

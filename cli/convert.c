@@ -11,6 +11,7 @@ static const flag_option flags[] = {
     {"keep-rest", WM_CONVERT_KEEP_REST},
     {"container-only", WM_CONVERT_CONTAINER_ONLY},
     {"vocab-only", WM_CONVERT_VOCAB_ONLY},
+    {"calibrate", WM_CONVERT_CALIBRATE},
     {0},
 };
 
@@ -84,7 +85,13 @@ static wm_convert_options read_options(const arguments *args)
         .imatrix = option_path(args, "imatrix"),
         .types_from = option_path(args, "types-from"),
         .mmproj = option_path(args, "mmproj"),
+        .text = option_path(args, "text"),
+        .tokens = option_tokens(args, "tokens", 1, UINT32_MAX),
+        .memory_budget = option_size(args, "memory"),
     };
+    if (option_value(args, "memory") && !(options.flags & WM_CONVERT_CALIBRATE)) {
+        die(EXIT_USAGE, "--memory bounds --calibrate. Without that, a conversion needs little.");
+    }
     options.renames = option_pairs(args, "rename", &options.rename_count);
     read_sizes(args, &options);
     options.tensor_types = option_pairs(args, "tensor-type", &options.tensor_type_count);
@@ -110,6 +117,14 @@ void print_files(const wm_value *result)
                format_counted(wm_value_count(files), "file"));
 }
 
+static void print_calibration(const wm_value *result)
+{
+    if (wm_value_find(result, "models")) {
+        put("\n");
+        print_scores(result);
+    }
+}
+
 static void run(const arguments *args)
 {
     const char *output = option_path(args, "output");
@@ -120,6 +135,7 @@ static void run(const arguments *args)
     const wm_model *model = open_model(args, args->operands.items[0]);
     progress bar = start_progress();
     options.progress = show_progress;
+    options.stage = show_stage;
     options.progress_context = &bar;
     wm_report *report;
     wm_error error;
@@ -128,6 +144,7 @@ static void run(const arguments *args)
         print_types(wm_value_find(wm_report_value(report), "types"),
                     options.flags & WM_CONVERT_DRY_RUN);
         print_files(wm_report_value(report));
+        print_calibration(wm_value_find(wm_report_value(report), "calibration"));
     }
 }
 
@@ -139,6 +156,10 @@ static const option options[] = {
     {"quant", "Q[,Q...]",
      "for GGUF: a mix such as Q4_K_M, IQ4_XS or F16; several go to a {quant} in OUT", 0},
     {"size", "SIZE", "for GGUF: choose the types that fit this size, or a mix's; or several", 0},
+    {"calibrate", NULL, "take minutes to round by thousands of tokens, and measure the result", 0},
+    {"text", "FILE", "calibrate on this UTF-8 text (default: a built-in mixture)", 0},
+    {"tokens", "N", "calibrate on N tokens (default: 8192)", 0},
+    {"memory", "SIZE", "calibrate in at most this much memory", 0},
     {"imatrix", "FILE|none", "round by llama-imatrix's file, or plainly, in place of the estimate",
      0},
     {"tensor-type", "GLOB=TYPE", "for GGUF: give these tensors that type; can be repeated", 0},
@@ -169,10 +190,11 @@ const command convert_command = {
     .name = "convert",
     .operands = "SRC -o OUT",
     .summary = "Write a model as safetensors, or as a GGUF that llama.cpp runs",
-    .examples = "./model -o model.gguf --quant q4_k_m\n./model -o model.gguf --size 4GiB\n"
-                "model.pt --root state_dict -o ./out --dtype "
-                "bf16 --max-shard-size 5GB\n./model -o part.safetensors --layers 8-15\n"
-                "model.gguf -o ./out --target transformers\n",
+    .examples =
+        "./model -o model.gguf --quant q4_k_m\n./model -o model.gguf --size 4GiB --calibrate\n"
+        "model.pt --root state_dict -o ./out --dtype "
+        "bf16 --max-shard-size 5GB\n./model -o part.safetensors --layers 8-15\n"
+        "model.gguf -o ./out --target transformers\n",
     .min_operands = 1,
     .max_operands = 1,
     .options = options,

@@ -7,7 +7,7 @@ static double real_in(const wm_value *row, const char *key)
     return wm_value_float(wm_value_find(row, key));
 }
 
-static void print_text(const wm_value *result)
+void print_scores(const wm_value *result)
 {
     const wm_value *models = wm_value_find(result, "models");
     table rows = {.alignment = "lrrrrr", .has_heading = true};
@@ -58,7 +58,7 @@ static void run(const arguments *args)
     bar = start_progress();
     end_progress(&bar, wm_model_eval(models[0], &options, &report, &error), &error);
     if (!report_as_json(args, report)) {
-        print_text(wm_report_value(report));
+        print_scores(wm_report_value(report));
     }
 }
 

@@ -35,14 +35,27 @@ bool show_progress(void *context, uint64_t done, uint64_t total)
         char bar[BAR_WIDTH + 1] = {0};
         memset(bar, '-', BAR_WIDTH);
         memset(bar, '#', (size_t)(share * (double)BAR_WIDTH));
-        fprintf(stderr, "\r[%s] %3.0f%% of %s  %4.0f MiB/s", bar, 100 * share, format_size(total),
-                rate / (1 << 20));
+        fprintf(stderr, "\r[%s] %3.0f%% ", bar, 100 * share);
+        if (*self->label) {
+            fprintf(stderr, " %-24s", self->label);
+        } else {
+            fprintf(stderr, "of %s  %4.0f MiB/s", format_size(total), rate / (1 << 20));
+        }
         if (rate > 0) {
             uint64_t left = (uint64_t)((double)(total - done) / rate + 0.5);
             fprintf(stderr, "  %" PRIu64 ":%02" PRIu64 " left  ", left / 60, left % 60);
         }
     }
     return not_interrupted(NULL, done, total);
+}
+
+void show_stage(void *context, const char *label, const char *forecast)
+{
+    progress *self = context;
+    if (forecast) {
+        print_diagnostic(WM_LEVEL_NOTE, "%s", forecast);
+    }
+    snprintf(self->label, sizeof self->label, "%s", label);
 }
 
 void end_progress(const progress *self, wm_status status, const wm_error *error)

@@ -547,7 +547,8 @@ enum {
     WM_CONVERT_SATURATE = 1 << 2,       /* as WM_CAST_SATURATE */
     WM_CONVERT_KEEP_REST = 1 << 3,      /* with `layers`, keep the tensors outside all layers */
     WM_CONVERT_CONTAINER_ONLY = 1 << 4, /* GGUF with the names and values as they are */
-    WM_CONVERT_VOCAB_ONLY = 1 << 5      /* GGUF without tensors */
+    WM_CONVERT_VOCAB_ONLY = 1 << 5,     /* GGUF without tensors */
+    WM_CONVERT_CALIBRATE = 1 << 6       /* round by thousands of tokens, and measure the result */
 };
 
 /* The most that a GGUF may take: so many bytes, or as many as with a mix such as "Q4_K_M". */
@@ -562,7 +563,7 @@ typedef struct wm_convert_options {
     uint32_t flags;
     wm_dtype dtype;
     uint32_t threads;
-    uint64_t memory_budget;  /* for copying; an estimate of importance needs more */
+    uint64_t memory_budget;  /* for copying; with WM_CONVERT_CALIBRATE, for the whole job */
     wm_progress_fn progress; /* counts bytes of output */
     void *progress_context;
     const char *quant;       /* "Q4_K_M"; or several, with commas, and "{quant}" in the output */
@@ -596,6 +597,12 @@ typedef struct wm_convert_options {
     const char *const *metadata_files;
     const wm_size_limit *sizes; /* as `size`, with a file for each, and "{quant}" in the output */
     size_t size_count;
+    /* These three are for WM_CONVERT_CALIBRATE. */
+    const char *text; /* the path of a UTF-8 file; NULL: a built-in text */
+    uint64_t tokens;  /* to calibrate on; 0: 8,192, or as many as `memory_budget` allows */
+    /* Told on the calling thread of each stage, such as "layer 3 of 24". With the first comes a
+     * sentence on the job's memory and time; after that, `forecast` is NULL. */
+    void (*stage)(void *progress_context, const char *label, const char *forecast);
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is

@@ -268,6 +268,25 @@ bool on_progress(void *context, uint64_t done, uint64_t total)
     return should_continue;
 }
 
+void log_message(const char *level, const char *message)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!PyErr_Occurred()) {
+        PyObject *logging = PyImport_ImportModule("logging");
+        PyObject *logger =
+            logging ? PyObject_CallMethod(logging, "getLogger", "s", "weightmap") : NULL;
+        PyObject *text = logger ? PyUnicode_DecodeFSDefault(message) : NULL;
+        Py_DecRef(text ? PyObject_CallMethod(logger, level, "O", text) : NULL);
+        if (PyErr_Occurred()) {
+            PyErr_WriteUnraisable(logger);
+        }
+        Py_XDECREF(text);
+        Py_XDECREF(logger);
+        Py_XDECREF(logging);
+    }
+    PyGILState_Release(state);
+}
+
 PyObject *raise_error(const wm_error *error)
 {
     PyObject *errors = PyImport_ImportModule("weightmap._errors");

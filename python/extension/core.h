@@ -57,6 +57,8 @@ wm_read_options option_read_options(call *self);
 bool begin_call(call *self);
 /* A wm_progress_fn that runs signal handlers and the "progress" option. */
 bool on_progress(void *context, uint64_t done, uint64_t total);
+/* To the logger "weightmap", by its method of that name. It takes the GIL. */
+void log_message(const char *level, const char *message);
 /* Reacquires the GIL, if it was released. False if an exception is set. */
 bool end_call(call *self, wm_status status);
 /* Always NULL. */

@@ -48,6 +48,12 @@ static const wm_size_limit *option_sizes(call *self, size_t *count)
     return sizes;
 }
 
+static void log_stage(void *context, const char *label, const char *forecast)
+{
+    (void)context;
+    log_message("info", forecast ? forecast : label);
+}
+
 static wm_status run_convert(call *self, const wm_model *model, wm_report **report)
 {
     static const flag_option flags[] = {
@@ -57,6 +63,7 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         {"keep_rest", WM_CONVERT_KEEP_REST},
         {"container_only", WM_CONVERT_CONTAINER_ONLY},
         {"vocab_only", WM_CONVERT_VOCAB_ONLY},
+        {"calibrate", WM_CONVERT_CALIBRATE},
         {0},
     };
     const char *output = option_text(self, "output");
@@ -78,6 +85,10 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         .norm_eps = option_real(self, "norm_eps"),
         .rope_base = option_real(self, "rope_base"),
         .target = option_text(self, "target"),
+        .text = option_text(self, "text"),
+        .tokens = option_number(self, "tokens"),
+        .memory_budget = option_number(self, "memory"),
+        .stage = log_stage,
     };
     options.sizes = option_sizes(self, &options.size_count);
     options.allow = option_texts(self, "allow", &options.allow_count);

@@ -38,21 +38,7 @@ static PyObject *finish_opening(call *self, wm_status status, wm_model *model)
 static void log_notice(void *context, const char *message)
 {
     (void)context;
-    PyGILState_STATE state = PyGILState_Ensure();
-    if (!PyErr_Occurred()) {
-        PyObject *logging = PyImport_ImportModule("logging");
-        PyObject *logger =
-            logging ? PyObject_CallMethod(logging, "getLogger", "s", "weightmap") : NULL;
-        PyObject *text = logger ? PyUnicode_DecodeFSDefault(message) : NULL;
-        Py_DecRef(text ? PyObject_CallMethod(logger, "warning", "O", text) : NULL);
-        if (PyErr_Occurred()) {
-            PyErr_WriteUnraisable(logger);
-        }
-        Py_XDECREF(text);
-        Py_XDECREF(logger);
-        Py_XDECREF(logging);
-    }
-    PyGILState_Release(state);
+    log_message("warning", message);
 }
 
 wm_open_options option_open_options(call *self)

@@ -72,6 +72,10 @@ class Jobs(abc.ABC):
         dtype: Any = None,
         quant: str | None = None,
         size: Size | Sequence[Size] | None = None,
+        calibrate: bool = False,
+        text: Path | None = None,
+        tokens: int | None = None,
+        memory: Size | None = None,
         imatrix: Path | None = None,
         tensor_types: Mapping[str, str] | None = None,
         types_from: Path | None = None,
@@ -100,6 +104,7 @@ class Jobs(abc.ABC):
 
         With target="transformers", a GGUF becomes a folder that transformers loads.
         A value of None in `metadata` removes the key. `progress` gets (done, total) in bytes.
+        With `calibrate`, the forecast and the stages go to the logger "weightmap", as INFO.
         """
         return self._run(
             _core.convert,
@@ -108,6 +113,10 @@ class Jobs(abc.ABC):
             dtype=None if dtype is None else _dtypes.name_of(dtype),
             quant=quant,
             sizes=_arguments.size_limits(size),
+            calibrate=calibrate,
+            text=_arguments.path(text),
+            tokens=tokens,
+            memory=_arguments.size(memory),
             imatrix=_arguments.path(imatrix),
             tensor_types=list((tensor_types or {}).items()),
             types_from=_arguments.path(types_from),

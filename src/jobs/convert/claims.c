@@ -175,6 +175,7 @@ static wm_status record_inputs(const wm_request *request, wm_inputs *inputs, wm_
         TRY(wm_inputs_mark(inputs, options->metadata_files[i], named, error));
     }
     TRY(wm_inputs_mark(inputs, request->imatrix, named, error));
+    TRY(wm_inputs_mark(inputs, options->text, named, error));
     return wm_inputs_mark(inputs, options->vocab_folder, WM_INPUT_FOLDER, error);
 }
 

@@ -2,8 +2,7 @@
 #include "convert/convert.h"
 
 #include "base/arguments.h"
-#include "catalog/title.h"
-#include "eval/score.h"
+#include "convert/calibrating.h"
 
 static bool is_reported_by(wm_output *const *outputs, size_t count, const wm_diagnostic *reported)
 {
@@ -69,89 +68,115 @@ static wm_value describe_types(wm_report *report, const wm_output *output)
         {"tensors", wm_list_value(&tensors)});
 }
 
-static wm_status write_by_estimate(const wm_request *request, const wm_outputs *outputs,
-                                   const wm_output_files *files, wm_writer *writer,
-                                   wm_report *report, wm_error *error)
-{
-    wm_estimate *estimate = NULL;
-    bool is_at_chance;
-    for (size_t i = 0; !estimate && i < outputs->count; i++) {
-        estimate = outputs->items[i]->quantising.estimate;
-    }
-    if (!estimate) {
-        return WM_STATUS_OK;
-    }
-    TRY(wm_run_estimate(estimate, writer, files, request->variants.count, &is_at_chance, error));
-    /* A model's first layers alone are not expected to predict. */
-    if (is_at_chance && !request->first_layers) {
-        wm_report_diagnose(report, WM_CODE_NO_BETTER_THAN_CHANCE,
-                           "%s predicts ordinary text no better than chance. " WM_CHANCE_ADVICE,
-                           wm_catalog_title(&request->model->catalog));
-    }
-    return WM_STATUS_OK;
-}
+typedef struct conversion {
+    wm_request request;
+    wm_report *report;
+    wm_outputs outputs;
+    wm_calibrating calibrating;
+    wm_guard *guard;
+    wm_catalog draft;
+} conversion;
 
 /* The files appear together, once all of them are written. */
-static wm_status write_outputs(const wm_request *request, const wm_outputs *outputs,
-                               wm_guard *guard, wm_report *report, wm_error *error)
+static wm_status write_outputs(conversion *self, wm_error *error)
 {
-    const wm_convert_options *options = &request->options;
-    wm_writer writer = {.guard = guard,
-                        .options = {sizeof writer.options, options->threads, options->memory_budget,
+    const wm_convert_options *options = &self->request.options;
+    const wm_outputs *outputs = &self->outputs;
+    wm_writer writer = {.guard = self->guard,
+                        .options = {sizeof writer.options, options->threads,
+                                    self->request.calibrates ? 0 : options->memory_budget,
                                     options->progress, options->progress_context}};
-    wm_output_files *files = ARENA_ARRAY(wm_report_arena(report), wm_output_files, outputs->count);
+    wm_output_files *files =
+        ARENA_ARRAY(wm_report_arena(self->report), wm_output_files, outputs->count);
     TRY_ALLOC(files, error);
     for (size_t i = 0; i < outputs->count; i++) {
         files[i] = outputs->items[i]->files;
         writer.total += wm_output_bytes(&files[i]);
         for (size_t j = 0; j < files[i].count; j++) {
-            TRY(wm_guard_make_folders(guard, files[i].items[j].path));
+            TRY(wm_guard_make_folders(self->guard, files[i].items[j].path));
         }
     }
-    TRY(write_by_estimate(request, outputs, files, &writer, report, error));
+    TRY(wm_write_calibrated(&self->calibrating, &writer));
     TRY(wm_write_outputs(&writer, files, outputs->count, error));
-    return wm_guard_commit(guard);
+    TRY(wm_prove_calibrated(&self->calibrating));
+    wm_report_calibrating(&self->calibrating);
+    return wm_guard_commit(self->guard);
 }
 
-static wm_status convert(const wm_model *model, const char *path, const wm_convert_options *options,
-                         wm_report *report, wm_error *error)
+/* All that can be foreseen, for a conversion that has its report and the start of its request. */
+static wm_status prepare(conversion *self, wm_error *error)
 {
-    REQUIRE(path, "the output", error);
-    wm_request request = {.model = model, .path = path};
-    wm_catalog draft = wm_catalog_draft(&model->catalog, wm_report_arena(report));
-    TRY(wm_options_copy(&request.options, sizeof request.options, options, error));
-    TRY(wm_resolve_request(&request, &draft, error));
-    report->owner.allows_outside_links = wm_catalog_allows(&draft, WM_CODE_OUTSIDE_LINK);
-    wm_outputs outputs = {0};
-    wm_guard *guard;
-    TRY(wm_follow_route(&request, &draft, &outputs, error));
-    if (strstr(path, WM_MIX_MARK) && !request.variants.items[0].mix && !request.has_sizes) {
+    wm_request *request = &self->request;
+    self->draft = wm_catalog_draft(&request->model->catalog, wm_report_arena(self->report));
+    TRY(wm_resolve_request(request, &self->draft, error));
+    self->report->owner.allows_outside_links =
+        wm_catalog_allows(&self->draft, WM_CODE_OUTSIDE_LINK);
+    TRY(wm_follow_route(request, &self->draft, &self->outputs, error));
+    if (strstr(request->path, WM_MIX_MARK) && !request->variants.items[0].mix &&
+        !request->has_sizes) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "the " WM_MIX_MARK
                     " in '%s' stands for a GGUF's --quant or --size. Give one of "
                     "those, or take it out of the name.",
-                    path);
+                    request->path);
     }
-    TRY(wm_claim_outputs(&request, &outputs, report, &guard, error));
-    if (request.quantises) {
+    self->calibrating = (wm_calibrating){request, &self->outputs, self->report, .error = error};
+    TRY(wm_plan_calibrating(&self->calibrating));
+    return wm_claim_outputs(request, &self->outputs, self->report, &self->guard, error);
+}
+
+/* The types depend on the measurement, which takes minutes. So the job is first prepared with
+ * guessed sensitivities, to make every refusal come before that. */
+static wm_status measure_sensitivities(conversion *self, wm_error *error)
+{
+    conversion trial = {.request = self->request};
+    wm_status status = wm_report_start(self->request.model, &trial.report, error);
+    if (!status) {
+        status = prepare(&trial, error);
+    }
+    if (!status) {
+        status = wm_measure_for_sizes(&trial.calibrating, wm_report_arena(self->report),
+                                      &self->request.sensitivities);
+    }
+    wm_report_release(trial.report);
+    return status;
+}
+
+static wm_status convert(conversion *self, const wm_convert_options *given, wm_error *error)
+{
+    wm_convert_options *options = &self->request.options;
+    REQUIRE(self->request.path, "the output", error);
+    TRY(wm_options_copy(options, sizeof *options, given, error));
+    if (options->flags & WM_CONVERT_CALIBRATE && (options->size || options->size_count)) {
+        TRY(measure_sensitivities(self, error));
+    }
+    TRY(prepare(self, error));
+    if (self->request.quantises) {
         wm_list types = {0};
-        for (size_t i = 0; i < request.variants.count; i++) {
-            wm_report_push(report, &types, describe_types(report, outputs.items[i]));
+        for (size_t i = 0; i < self->request.variants.count; i++) {
+            wm_report_push(self->report, &types,
+                           describe_types(self->report, self->outputs.items[i]));
         }
-        wm_report_set(report, "types", wm_list_value(&types));
+        wm_report_set(self->report, "types", wm_list_value(&types));
     }
-    bool is_dry_run = request.options.flags & WM_CONVERT_DRY_RUN;
-    wm_report_outputs(report, &outputs, !is_dry_run);
-    return is_dry_run ? WM_STATUS_OK : write_outputs(&request, &outputs, guard, report, error);
+    bool is_dry_run = options->flags & WM_CONVERT_DRY_RUN;
+    wm_report_outputs(self->report, &self->outputs, !is_dry_run);
+    if (is_dry_run) {
+        wm_report_calibrating(&self->calibrating);
+        return WM_STATUS_OK;
+    }
+    wm_status status = write_outputs(self, error);
+    wm_end_calibrating(&self->calibrating, status);
+    return status;
 }
 
 wm_status wm_model_convert(const wm_model *model, const char *output,
                            const wm_convert_options *options, wm_report **report, wm_error *error)
 {
-    wm_report *made;
-    wm_status status = wm_report_start(model, &made, error);
+    conversion self = {.request = {.model = model, .path = output}};
+    wm_status status = wm_report_start(model, &self.report, error);
     if (!status) {
-        status = convert(model, output, options, made, error);
+        status = convert(&self, options, error);
     }
-    return wm_report_finish(made, status, report, error);
+    return wm_report_finish(self.report, status, report, error);
 }

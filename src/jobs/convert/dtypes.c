@@ -214,7 +214,7 @@ static wm_status recast(const wm_request *request, wm_catalog *draft, changes *s
         return WM_STATUS_OK;
     }
     /* A tensor that keeps its dtype stays the same object, so the writer sees that it is shared. */
-    bool searches = quantising->importances || quantising->estimate;
+    bool searches = quantising->importances || quantising->calibration;
     if (dtype != tensor->dtype && searches && wm_dtypes[dtype].class == WM_CLASS_BLOCKS) {
         const wm_tensor *importance =
             quantising->importances ? quantising->importances[position] : NULL;
@@ -325,6 +325,7 @@ wm_status wm_choose_dtypes(const wm_request *request, wm_catalog *draft, wm_quan
         wm_choice choice = {.mix = mix,
                             .mix_names = request->options.quant,
                             .budget = quantising->budget,
+                            .sensitivities = request->sensitivities,
                             .has_measurements = request->imatrix != NULL,
                             .keeps_mxfp4 = !decodes,
                             .by_name = request->options.tensor_types,

@@ -71,7 +71,7 @@ static wm_status add_variant(const wm_request *request, const wm_catalog *draft,
     TRY(wm_add_output(draft, path, request->weights_name, outputs, &output, error));
     output->quantising = quantising;
     TRY(wm_choose_dtypes(request, &output->catalog, &output->quantising, error));
-    TRY(wm_settle_estimate(&output->catalog, &output->quantising, error));
+    TRY(wm_settle_calibration(&output->catalog, &output->quantising, error));
     TRY(wm_edit_metadata(request, &output->catalog, error));
     switch (request->container) {
     case WM_CONTAINER_GGUF:

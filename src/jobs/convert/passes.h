@@ -5,7 +5,7 @@
 #define WM_CONVERT_PASSES_H
 
 #include "convert/request.h"
-#include "quantise/estimate.h"
+#include "quantise/calibration.h"
 
 /* ---- Tensors and their names ---- */
 
@@ -59,17 +59,17 @@ typedef struct wm_quantising {
     uint64_t budget;               /* bytes for its tensors */
     const wm_catalog *other_types; /* from --types-from */
     const wm_tensor **importances; /* from --imatrix, by position in the sorted draft */
-    wm_estimate *estimate;         /* in their place */
+    wm_calibration *calibration;   /* in their place: the estimate, or --calibrate */
     size_t forced_count;           /* a result: tensors whose row length forced a fallback type */
 } wm_quantising;
 
-/* Sorts the draft, opens the files that --types-from and --imatrix name, and prepares an estimate.
- */
+/* Sorts the draft, opens the files that --types-from and --imatrix name, and prepares any
+ * calibration. */
 wm_status wm_prepare_quantising(const wm_request *request, wm_catalog *draft,
                                 wm_quantising *quantising, wm_error *error);
-/* Once an output has its dtypes: sets `estimate` to NULL if that rounds none of its tensors, and
+/* Once an output has its dtypes: sets `calibration` to NULL if that rounds none of its tensors, and
  * otherwise records it in the keys. */
-wm_status wm_settle_estimate(wm_catalog *catalog, wm_quantising *quantising, wm_error *error);
+wm_status wm_settle_calibration(wm_catalog *catalog, wm_quantising *quantising, wm_error *error);
 /* For tensors that keep their forms: refuses a cast that would give a wrong model. */
 wm_status wm_check_cast(const wm_request *request, wm_catalog *draft, bool has_folded,
                         wm_error *error);

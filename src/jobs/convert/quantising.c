@@ -40,16 +40,18 @@ static bool may_gain_by_estimate(const wm_request *request, const wm_catalog *dr
     return may_search && draft->entries.count;
 }
 
-wm_status wm_settle_estimate(wm_catalog *catalog, wm_quantising *quantising, wm_error *error)
+wm_status wm_settle_calibration(wm_catalog *catalog, wm_quantising *quantising, wm_error *error)
 {
-    for (size_t i = 0; quantising->estimate && i < catalog->entries.count; i++) {
+    for (size_t i = 0; quantising->calibration && i < catalog->entries.count; i++) {
         if (wm_is_quantised(catalog->entries.items[i].tensor)) {
             remove_imatrix_keys(catalog);
+            bool is_full = quantising->calibration->options.is_full;
             return wm_catalog_add_metadata(catalog, "quantize.imatrix.file",
-                                           wm_name_value("estimate"), error);
+                                           wm_name_value(is_full ? "calibration" : "estimate"),
+                                           error);
         }
     }
-    quantising->estimate = NULL;
+    quantising->calibration = NULL;
     return WM_STATUS_OK;
 }
 
@@ -68,8 +70,12 @@ wm_status wm_prepare_quantising(const wm_request *request, wm_catalog *draft,
     if (request->imatrix) {
         return read_imatrix(request, draft, quantising, error);
     }
+    const wm_convert_options *options = &request->options;
+    wm_calibration_options wanted = {request->calibrates, options->threads, options->text,
+                                     options->tokens,
+                                     request->calibrates ? options->memory_budget : 0};
     if (request->estimates_importance && may_gain_by_estimate(request, draft)) {
-        return wm_prepare_estimate(draft, &quantising->estimate, error);
+        return wm_prepare_calibration(draft, wanted, &quantising->calibration, error);
     }
     return WM_STATUS_OK;
 }

@@ -58,7 +58,8 @@ static const char *weights_name_of(const wm_request *request)
 static wm_status check_arguments(const wm_convert_options *options, wm_error *error)
 {
     const uint32_t known = WM_CONVERT_FORCE | WM_CONVERT_DRY_RUN | WM_CONVERT_SATURATE |
-                           WM_CONVERT_KEEP_REST | WM_CONVERT_CONTAINER_ONLY | WM_CONVERT_VOCAB_ONLY;
+                           WM_CONVERT_KEEP_REST | WM_CONVERT_CONTAINER_ONLY |
+                           WM_CONVERT_VOCAB_ONLY | WM_CONVERT_CALIBRATE;
     REQUIRE(wm_strings_given(options->only, options->only_count) &&
                 wm_strings_given(options->drop, options->drop_count),
             "a glob", error);
@@ -239,6 +240,27 @@ static wm_status check_needed(const wm_request *request, wm_error *error)
     return WM_STATUS_OK;
 }
 
+static wm_status check_calibration(const wm_request *request, wm_error *error)
+{
+    const wm_convert_options *options = &request->options;
+    if (!request->calibrates) {
+        if (options->text || options->tokens) {
+            return FAIL(error, WM_ERR_ARGUMENT,
+                        "--text and --tokens are for --calibrate. Add that.");
+        }
+        return WM_STATUS_OK;
+    }
+    if (!request->quantises || request->route == WM_ROUTE_ADAPTER) {
+        return FAIL(error, WM_ERR_ARGUMENT,
+                    "--calibrate guides the quantising of a model as a GGUF, and none is asked "
+                    "for. Name a .gguf file, and add --quant or --size.");
+    }
+    if (options->imatrix) {
+        return FAIL(error, WM_ERR_ARGUMENT, "give --calibrate or --imatrix, not both");
+    }
+    return wm_require_local(options->text, "--text", error);
+}
+
 /* ---- Dtypes, and the variants ---- */
 
 /* In a GGUF that runs, vectors stay F32 whatever is asked for. */
@@ -270,6 +292,7 @@ static wm_status resolve_types(wm_request *request, const char **mixes, wm_error
     request->has_sizes = options->size || options->size_count;
     request->quantises =
         *mixes || request->has_sizes || options->tensor_type_count || options->types_from;
+    request->calibrates = options->flags & WM_CONVERT_CALIBRATE;
     const char *imatrix = options->imatrix ? options->imatrix : "estimate";
     request->estimates_importance = request->quantises && strcmp(imatrix, "estimate") == 0;
     if (strcmp(imatrix, "estimate") != 0 && strcmp(imatrix, "none") != 0) {
@@ -391,6 +414,7 @@ wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *e
     const char *mixes;
     TRY(resolve_types(request, &mixes, error));
     TRY(check_needed(request, error));
+    TRY(check_calibration(request, error));
     TRY(add_variants(request, draft->arena, mixes, error));
     return wm_resolve_layers(request, draft, error);
 }

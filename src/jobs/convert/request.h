@@ -40,23 +40,25 @@ typedef struct wm_share {
 
 typedef struct wm_request {
     const wm_model *model;
-    const char *path;           /* NULL in a preview */
-    wm_convert_options options; /* as given: the fields below stand for the types and imatrix */
-    const wm_share *share;      /* or NULL */
+    const char *path;            /* NULL in a preview */
+    wm_convert_options options;  /* as given: the fields below stand for the types and imatrix */
+    const wm_share *share;       /* or NULL */
+    const double *sensitivities; /* measured for --size, by position in the sorted draft; or NULL */
     wm_conversion_route route;
     wm_container container;
-    const char *weights_name; /* in a folder; otherwise NULL */
-    const bool *selected;     /* by position in the model: --layers or the share. NULL: all */
-    uint64_t first_layers;    /* N, if just layers 0 to N - 1 of a longer model are kept */
-    wm_dtype dtype;           /* for every float tensor, or unknown */
-    bool quantises;           /* some option chooses a GGUF's types */
-    bool has_sizes;           /* --size does */
-    bool estimates_importance;
+    const char *weights_name;    /* in a folder; otherwise NULL */
+    const bool *selected;        /* by position in the model: --layers or the share. NULL: all */
+    uint64_t first_layers;       /* N, if just layers 0 to N - 1 of a longer model are kept */
+    wm_dtype dtype;              /* for every float tensor, or unknown */
+    bool quantises;              /* some option chooses a GGUF's types */
+    bool has_sizes;              /* --size does */
+    bool estimates_importance;   /* by running the model */
+    bool calibrates;             /* the same, in full */
     const char *imatrix;         /* the location of a file, or NULL */
     VECTOR(wm_variant) variants; /* at least one */
 } wm_request;
 
-/* Completes a request that has its first four fields. The draft, which is still empty, gets the
+/* Completes a request that has its first five fields. The draft, which is still empty, gets the
  * diagnostics. */
 wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *error);
 

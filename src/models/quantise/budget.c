@@ -93,6 +93,29 @@ static double sensitivity_of(const wm_catalog *catalog, const wm_tensor *tensor,
     return sensitivity * depth_factor(matrix_kind, parts.number, layers) / (double)layers;
 }
 
+/* Puts measurements in the place of guesses, on the guesses' scale. */
+static void use_measurements(const allocation *self, const double *measured)
+{
+    double guessed_total = 0;
+    double measured_total = 0;
+    for (size_t i = 0; i < self->catalog->entries.count; i++) {
+        if (self->sensitivity[i] > 0 && measured[i] > 0) {
+            guessed_total += self->sensitivity[i];
+            measured_total += measured[i];
+        }
+    }
+    for (size_t i = 0; isfinite(measured_total) && i < self->catalog->entries.count; i++) {
+        const wm_tensor *tensor = self->catalog->entries.items[i].tensor;
+        if (self->sensitivity[i] > 0 && measured[i] > 0) {
+            self->sensitivity[i] = measured[i] * guessed_total / measured_total;
+            /* A tied head was measured only as a head. */
+            if (wm_standard_purpose(tensor->name).matrix_kind == WM_MATRIX_TOKENS) {
+                self->sensitivity[i] += sensitivities[WM_MATRIX_TOKENS];
+            }
+        }
+    }
+}
+
 static double noise_of(wm_dtype dtype)
 {
     for (size_t i = 0; i < COUNT_OF(types); i++) {
@@ -173,8 +196,8 @@ static uint64_t apply_best_upgrade(const allocation *self, uint64_t left)
     return spent;
 }
 
-wm_status wm_fit_size_budget(const wm_catalog *catalog, const bool *is_free, uint64_t budget,
-                             wm_dtype *dtypes, wm_error *error)
+wm_status wm_fit_size_budget(const wm_catalog *catalog, const bool *is_free, const double *measured,
+                             uint64_t budget, wm_dtype *dtypes, wm_error *error)
 {
     size_t count = catalog->entries.count;
     allocation self = {catalog, ARENA_ARRAY(catalog->arena, double, count),
@@ -192,6 +215,9 @@ wm_status wm_fit_size_budget(const wm_catalog *catalog, const bool *is_free, uin
         if (is_free[i]) {
             self.sensitivity[i] = sensitivity_of(catalog, catalog->entries.items[i].tensor, layers);
         }
+    }
+    if (measured) {
+        use_measurements(&self, measured);
     }
     double too_low = 1e-30;
     double enough = 1e3;

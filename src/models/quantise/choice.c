@@ -150,5 +150,6 @@ wm_status wm_choose_types(const wm_choice *choice, wm_catalog *catalog, wm_dtype
     if (!choice->budget) {
         return WM_STATUS_OK;
     }
-    return wm_fit_size_budget(catalog, self.is_free, choice->budget, dtypes, error);
+    return wm_fit_size_budget(catalog, self.is_free, choice->sensitivities, choice->budget, dtypes,
+                              error);
 }

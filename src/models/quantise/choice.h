@@ -6,10 +6,11 @@
 #include "quantise/mix.h"
 
 typedef struct wm_choice {
-    const wm_mix *mix;     /* or NULL */
-    const char *mix_names; /* all of the job's, as they were typed; or NULL */
-    uint64_t budget;       /* bytes for all tensors, or 0 */
-    bool has_measurements; /* llama-quantize's mixes differ with an importance matrix */
+    const wm_mix *mix;           /* or NULL */
+    const char *mix_names;       /* all of the job's, as they were typed; or NULL */
+    uint64_t budget;             /* bytes for all tensors, or 0 */
+    const double *sensitivities; /* for that, as wm_fit_size_budget() takes them */
+    bool has_measurements;       /* llama-quantize's mixes differ with an importance matrix */
     bool keeps_mxfp4;
     const wm_pair *by_name; /* a glob and a dtype; the last that matches counts */
     size_t by_name_count;
