@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import torch
 import transformers
+from killing import kill_at
 from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.libllama import examine
 from peers.llama_cpp import B9222, NEWEST, tool
@@ -112,6 +113,21 @@ def test_eighty_layers_are_a_70b_only_in_some_families(name, tmp_path):
 
 
 ARCHITECTURES = [name for name in FAMILIES if "+" not in name] + ["gemma4_text+e2b"]
+
+
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "nemotron_h+experts"])
+def test_calibration_lowers_the_divergence_and_can_be_resumed(name, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    plain, whole, resumed = (tmp_path / f"{stem}.gguf" for stem in ["plain", "whole", "resumed"])
+    options = ["--quant=iq4_nl", "--calibrate", "--tokens=1024"]
+    run("convert", folder, "-o", plain, "--quant=iq4_nl", "--imatrix=none")
+    result = query("convert", folder, "-o", whole, *options)
+    kill_at("layer 2", folder, resumed, quant="iq4_nl", tokens=1024)
+    assert "resumed" in codes(query("convert", folder, "-o", resumed, *options))
+    assert resumed.read_bytes() == whole.read_bytes()
+    if "not-measured" not in codes(result):
+        _, before, after = query("eval", folder, plain, whole, "--tokens=512")["models"]
+        assert after["kl_divergence"] < before["kl_divergence"]
 
 
 @pytest.mark.parametrize("name", [*ARCHITECTURES, "nemotron_h+experts", "gemma3_text+embedding"])

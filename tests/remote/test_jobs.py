@@ -82,6 +82,15 @@ def test_an_estimate_fetches_the_source_once(web, tmp_path):
     assert web.sent() < 1.3 * source.stat().st_size
 
 
+def test_a_calibration_fetches_each_layer_once(web, tmp_path):
+    source = tmp_path / "m.gguf"
+    run("convert", ROOT / "examples/tiny-llama", "-o", source, "--quant=f32")
+    options = ["--quant=q4_0,q5_0", "--calibrate", "--tokens=256"]
+    run("convert", f"{web.url}/m.gguf", "-o", tmp_path / "{quant}.gguf", *options)
+    # The tied head is also looked up as the embedding, and read again to measure the outputs.
+    assert web.sent() < 1.1 * source.stat().st_size + 2 * (512 * 96 * 4)
+
+
 @pytest.mark.parametrize("name", ["llama.gguf", "llama.dat"])
 def test_importance_and_types_from_a_server(web, name, tmp_path):
     source = ROOT / "tests/models/gguf/llama.gguf"
