@@ -4,13 +4,14 @@
 #include <stdlib.h>
 
 #include "clock.h"
-#include "eval/pass.h"
+#include "eval/network.h"
 
 enum {
     REPEATS = 10
 };
 
-static int measure(wm_pass *pass, wm_arena *arena, size_t tokens, size_t rows, size_t columns)
+static int measure(const wm_network *network, wm_arena *arena, size_t tokens, size_t rows,
+                   size_t columns)
 {
     wm_activations in;
     wm_activations out;
@@ -28,7 +29,9 @@ static int measure(wm_pass *pass, wm_arena *arena, size_t tokens, size_t rows, s
     double best = 1e9;
     for (int i = 0; i < REPEATS; i++) {
         double start = seconds_now();
-        wm_multiply_weights(pass, weights, in, out);
+        if (wm_multiply_rows(network, weights, in, out, NULL)) {
+            return 1;
+        }
         double taken = seconds_now() - start;
         best = taken < best ? taken : best;
     }
@@ -37,7 +40,7 @@ static int measure(wm_pass *pass, wm_arena *arena, size_t tokens, size_t rows, s
         sum += (double)*wm_at(out, i / rows, i % rows) * (double)(i % 3);
     }
     printf("%g %.0f\n", best, sum);
-    return wm_end_pass(pass) != WM_STATUS_OK;
+    return 0;
 }
 
 int main(int argc, char **argv)
@@ -49,8 +52,8 @@ int main(int argc, char **argv)
     network.threads = (unsigned)strtoul(argv[1], NULL, 10);
     wm_kernels_init(&network.kernels, wm_best_tier());
     wm_arena arena = {0};
-    int status = measure(&(wm_pass){.network = &network}, &arena, strtoul(argv[2], NULL, 10),
-                         strtoul(argv[3], NULL, 10), strtoul(argv[4], NULL, 10));
+    int status = measure(&network, &arena, strtoul(argv[2], NULL, 10), strtoul(argv[3], NULL, 10),
+                         strtoul(argv[4], NULL, 10));
     wm_arena_free(&arena);
     return status;
 }
