@@ -119,10 +119,13 @@ ARCHITECTURES = [name for name in FAMILIES if "+" not in name] + ["gemma4_text+e
 def test_calibration_lowers_the_divergence_and_can_be_resumed(name, tmp_path):
     folder = save_family(name, tmp_path / "model")
     plain, whole, resumed = (tmp_path / f"{stem}.gguf" for stem in ["plain", "whole", "resumed"])
-    options = ["--quant=iq4_nl", "--calibrate", "--tokens=1024"]
-    run("convert", folder, "-o", plain, "--quant=iq4_nl", "--imatrix=none")
+    # In so small a model, the embedding's error would hide that of the layers.
+    types = ["--quant=iq4_nl", "--tensor-type=token_embd.weight=f16"]
+    options = [*types, "--calibrate", "--tokens=1024"]
+    run("convert", folder, "-o", plain, *types, "--imatrix=none")
     result = query("convert", folder, "-o", whole, *options)
-    kill_at("layer 2", folder, resumed, quant="iq4_nl", tokens=1024)
+    kept = {"token_embd.weight": "f16"}
+    kill_at("layer 2", folder, resumed, quant="iq4_nl", tensor_types=kept, tokens=1024)
     assert "resumed" in codes(query("convert", folder, "-o", resumed, *options))
     assert resumed.read_bytes() == whole.read_bytes()
     if "not-measured" not in codes(result):
