@@ -3,8 +3,9 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
-from support import ROOT, codes, query, said
+from support import ROOT, codes, floats, query, said
 from wide_models import types_in
 
 MODEL = ROOT / "examples/tiny-llama"
@@ -72,3 +73,21 @@ def test_the_first_layers_are_not_expected_to_predict(tmp_path):
 def test_a_wrong_tokenizer_is_noticed(tmp_path):
     result = convert(tmp_path / "m.gguf", "--quant=q4_0", source=scrambled(tmp_path))
     assert codes(result, "warning") == ["no-better-than-chance"]
+
+
+def test_nvfp4_has_a_scale_however_it_is_rounded(tmp_path):
+    """Only the down projections have rows of whole blocks."""
+    source, name = tmp_path / "wide.gguf", "blk.0.ffn_down.weight"
+    convert(source, "--quant=f32")
+    wide = floats(source, name).astype("<f4")
+    source.write_bytes(source.read_bytes().replace(wide.tobytes(), (wide / 1024).tobytes()))
+    for options in [["--imatrix=none"], [], ["--calibrate", "--tokens=256"]]:
+        output = tmp_path / "m.gguf"
+        result = convert(output, "--quant=nvfp4", "--force", *options, source=source)
+        assert types_in(output)[name] == "NVFP4"
+        error = 1024 * floats(output, name, "--dequantize") - wide
+        assert np.linalg.norm(error) < (0.2 if "--calibrate" in options else 0.12) * np.linalg.norm(
+            wide
+        )
+    measured = query("eval", source, output, "--tokens=2048")["models"][1]
+    assert result["calibration"]["models"][1]["kl_divergence"] == measured["kl_divergence"]

@@ -115,6 +115,40 @@ def test_eighty_layers_are_a_70b_only_in_some_families(name, tmp_path):
 ARCHITECTURES = [name for name in FAMILIES if "+" not in name] + ["gemma4_text+e2b"]
 
 
+WHOLE_BLOCKS = {"intermediate_size": 128, "moe_intermediate_size": 64, "linear_num_value_heads": 4}
+WHOLE_BLOCKS |= {"shared_expert_intermediate_size": 64, "moe_shared_expert_intermediate_size": 64}
+SCALED = [
+    "llama",
+    "mixtral",
+    "qwen3",
+    "qwen3_moe",
+    "qwen3_5_text",
+    "qwen3_5_moe_text",
+    "nemotron_h",
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "is_unscaled"),
+    [(name, {}, False) for name in [*SCALED, "nemotron_h+experts"]]
+    + [("nemotron_h+latent", {}, None), ("gemma2", {}, True)]
+    + [("llama", {"attention_bias": True, "mlp_bias": True}, True)],
+)
+def test_llama_cpp_applies_every_scale_of_nvfp4(name, changes, is_unscaled, tmp_path):
+    """It rounds the activations too, but a scale that it ignored would be a thousandfold error."""
+    family, folder = FAMILIES[name], save_family(name, tmp_path / "model")
+    settings = {key: WHOLE_BLOCKS.get(key, value) for key, value in family.settings.items()}
+    random_model(name.split("+")[0], family.auto, **settings | changes).save_pretrained(folder)
+    file, folded = tmp_path / "m.gguf", tmp_path / "folded.gguf"
+    result = query("convert", folder, "-o", file, "--quant=nvfp4")
+    assert is_unscaled in (None, "unscaled-nvfp4" in codes(result))
+    assert "NVFP4" in types_in(file).values()
+    run("convert", file, "-o", folded, "--quant=f32")
+    for build in [NEWEST, B9222]:
+        got, want = (examine(each, tokens=TOKENS, build=build).outputs for each in (file, folded))
+        assert distance(got, want) < 0.2, build
+
+
 @pytest.mark.parametrize("name", [*ARCHITECTURES, "nemotron_h+experts"])
 def test_calibration_lowers_the_divergence_and_can_be_resumed(name, tmp_path):
     folder = save_family(name, tmp_path / "model")

@@ -93,6 +93,7 @@ def test_each_tensor_gets_llama_quantizes_type(name, tmp_path):
     )
     run("convert", source, "-o", wide)
     mixes = MIXES if name == "dense" else ["Q4_K_S", "Q4_K_M", "Q5_K_M", "Q6_K"]
+    mixes = [*mixes, "MXFP4_MOE"] if name == "eight experts" else mixes
     # It has no IQ4 for rows that are not whole blocks of 32.
     for mix in mixes + LOW_MIXES[2 if name.startswith("odd") else 0 :]:
         tool("quantize", wide, theirs, mix, 2)
@@ -117,7 +118,7 @@ def ggml_blocks(number, values, importance=None):
     return blocks
 
 
-@pytest.mark.parametrize("dtype", ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS"])
+@pytest.mark.parametrize("dtype", ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4"])
 def test_the_low_types_have_no_more_error_than_ggmls(dtype, tmp_path):
     number = int(gguf.GGMLQuantizationType[dtype])
     tensors = {name: values.astype(np.float32) for name, values in DATA.items()}

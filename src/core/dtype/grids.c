@@ -1,6 +1,8 @@
 /* The grids. The layouts are in decode_linear.c and decode_codebook.c. */
 #include "dtype/grids.h"
 
+#include "dtype/minifloat.h"
+
 /* Defines pack_NAME for a block that has one run. */
 #define ONE_RUN(name, bits, codes_at)                                                             \
     static void pack_##name(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums, \
@@ -15,6 +17,7 @@ ONE_RUN(Q4_0, 4, 2)
 ONE_RUN(Q4_1, 4, 4)
 ONE_RUN(Q5_0, 5, 2)
 ONE_RUN(Q5_1, 5, 4)
+ONE_RUN(MXFP4, 4, 1)
 
 static void pack_Q2_K(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
                       uint8_t *block)
@@ -78,19 +81,59 @@ static void pack_IQ4_XS(const uint8_t *codes, const uint8_t *scales, const uint8
     }
 }
 
+static void pack_NVFP4(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
+                       uint8_t *block)
+{
+    (void)scales;
+    (void)minimums;
+    for (size_t run = 0; run < 4; run++) {
+        wm_pack_nibbles(codes + 16 * run, 8, block + 4 + 8 * run);
+    }
+}
+
+static int e8m0_near(float scale)
+{
+    return (int)(wm_float_bits(scale) >> 23) + 1;
+}
+
+static float e8m0_value(int code)
+{
+    return wm_power_of_two(code - 128);
+}
+
+static int e4m3_near(float scale)
+{
+    bool fits = true;
+    return (int)wm_minifloat_encode(MINIFLOAT_F8_E4M3, scale < 224 ? 2 * scale : 448, &fits);
+}
+
+static float e4m3_value(int code)
+{
+    return wm_minifloat_decode(MINIFLOAT_F8_E4M3, (uint32_t)code) / 2;
+}
+
+static const wm_scale_byte e8m0 = {2, 254, e8m0_near, e8m0_value};
+static const wm_scale_byte e4m3 = {1, 0x7E, e4m3_near, e4m3_value};
+
 static const wm_grid grids[] = {
-    {WM_DTYPE_Q4_0, WM_GRID_SYMMETRIC, 32, -8, 7, 0, 0, 0, -1.2F, 1.4F, 12, pack_Q4_0, NULL},
-    {WM_DTYPE_Q5_0, WM_GRID_SYMMETRIC, 32, -16, 15, 0, 0, 0, -2.0F, 1.2F, 12, pack_Q5_0, NULL},
-    {WM_DTYPE_Q3_K, WM_GRID_SYMMETRIC, 16, -4, 3, -32, 31, 108, -0.8F, 1.1F, 9, pack_Q3_K, NULL},
-    {WM_DTYPE_Q6_K, WM_GRID_SYMMETRIC, 16, -32, 31, -128, 127, 208, -4.0F, 0.8F, 12, pack_Q6_K,
+    {WM_DTYPE_MXFP4, WM_GRID_FP4, 32, -12, 12, 0, 0, 0, -1, 0, 3, pack_MXFP4, NULL, &e8m0},
+    {WM_DTYPE_NVFP4, WM_GRID_FP4, 16, -12, 12, 0, 0, 0, -2, 0, 9, pack_NVFP4, NULL, &e4m3},
+    {WM_DTYPE_Q4_0, WM_GRID_SYMMETRIC, 32, -8, 7, 0, 0, 0, -1.2F, 1.4F, 12, pack_Q4_0, NULL, NULL},
+    {WM_DTYPE_Q5_0, WM_GRID_SYMMETRIC, 32, -16, 15, 0, 0, 0, -2.0F, 1.2F, 12, pack_Q5_0, NULL,
      NULL},
-    {WM_DTYPE_Q4_1, WM_GRID_AFFINE, 32, 0, 15, 0, 0, 0, -0.6F, 0.8F, 16, pack_Q4_1, NULL},
-    {WM_DTYPE_Q5_1, WM_GRID_AFFINE, 32, 0, 31, 0, 0, 0, -0.8F, 0.7F, 16, pack_Q5_1, NULL},
-    {WM_DTYPE_Q2_K, WM_GRID_AFFINE, 16, 0, 3, 0, 15, 80, -0.3F, 0.9F, 12, pack_Q2_K, NULL},
-    {WM_DTYPE_Q4_K, WM_GRID_AFFINE, 32, 0, 15, 0, 63, 0, -0.6F, 0.8F, 16, pack_Q4_K, NULL},
-    {WM_DTYPE_Q5_K, WM_GRID_AFFINE, 32, 0, 31, 0, 63, 0, -0.8F, 0.7F, 16, pack_Q5_K, NULL},
-    {WM_DTYPE_IQ4_NL, WM_GRID_NONLINEAR, 32, -127, 113, 0, 0, 0, -22, 22, 16, pack_Q4_0, NULL},
-    {WM_DTYPE_IQ4_XS, WM_GRID_NONLINEAR, 32, -127, 113, -32, 31, 0, -22, 22, 16, pack_IQ4_XS, NULL},
+    {WM_DTYPE_Q3_K, WM_GRID_SYMMETRIC, 16, -4, 3, -32, 31, 108, -0.8F, 1.1F, 9, pack_Q3_K, NULL,
+     NULL},
+    {WM_DTYPE_Q6_K, WM_GRID_SYMMETRIC, 16, -32, 31, -128, 127, 208, -4.0F, 0.8F, 12, pack_Q6_K,
+     NULL, NULL},
+    {WM_DTYPE_Q4_1, WM_GRID_AFFINE, 32, 0, 15, 0, 0, 0, -0.6F, 0.8F, 16, pack_Q4_1, NULL, NULL},
+    {WM_DTYPE_Q5_1, WM_GRID_AFFINE, 32, 0, 31, 0, 0, 0, -0.8F, 0.7F, 16, pack_Q5_1, NULL, NULL},
+    {WM_DTYPE_Q2_K, WM_GRID_AFFINE, 16, 0, 3, 0, 15, 80, -0.3F, 0.9F, 12, pack_Q2_K, NULL, NULL},
+    {WM_DTYPE_Q4_K, WM_GRID_AFFINE, 32, 0, 15, 0, 63, 0, -0.6F, 0.8F, 16, pack_Q4_K, NULL, NULL},
+    {WM_DTYPE_Q5_K, WM_GRID_AFFINE, 32, 0, 31, 0, 63, 0, -0.8F, 0.7F, 16, pack_Q5_K, NULL, NULL},
+    {WM_DTYPE_IQ4_NL, WM_GRID_NONLINEAR, 32, -127, 113, 0, 0, 0, -22, 22, 16, pack_Q4_0, NULL,
+     NULL},
+    {WM_DTYPE_IQ4_XS, WM_GRID_NONLINEAR, 32, -127, 113, -32, 31, 0, -22, 22, 16, pack_IQ4_XS, NULL,
+     NULL},
 };
 
 const wm_grid *wm_grid_of(wm_dtype dtype)

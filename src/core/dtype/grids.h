@@ -10,6 +10,7 @@ typedef enum wm_grid_kind {
     WM_GRID_SYMMETRIC, /* scale q */
     WM_GRID_AFFINE,    /* scale q + offset, with q from 0 */
     WM_GRID_NONLINEAR, /* scale times one of IQ4's levels */
+    WM_GRID_FP4,       /* scale times one of E2M1's values */
     WM_GRID_CODEBOOK   /* scale times the signed levels of a codebook's entries */
 } wm_grid_kind;
 
@@ -32,6 +33,14 @@ enum {
     WM_OCTET = 8
 };
 
+/* The byte that holds an FP4 run's scale. Codes grow with their values. */
+typedef struct wm_scale_byte {
+    int first; /* of the codes that are written */
+    int last;
+    int (*code_near)(float scale);
+    float (*value_of)(int code); /* halved, since the levels are doubled */
+} wm_scale_byte;
+
 typedef struct wm_grid {
     wm_dtype dtype;
     wm_grid_kind kind;
@@ -45,14 +54,15 @@ typedef struct wm_grid {
     size_t half_at; /* the offset of d and dmin in a block */
     /* A trial puts a run's largest value this far beyond the end of the grid. Short of the end, the
      * steps are coarser, but may happen to fit; beyond it, they are finer, and that value is
-     * clipped. */
+     * clipped. For FP4 the trials are codes, from `min_overshoot` past the nearest. */
     float min_overshoot;
     float max_overshoot;
     int trials;
     /* Codes and scales count from their least. This packs all but d and dmin. */
     void (*pack)(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
                  uint8_t *block);
-    const wm_codebook *codebook; /* or NULL */
+    const wm_codebook *codebook;     /* or NULL */
+    const wm_scale_byte *scale_byte; /* likewise */
 } wm_grid;
 
 /* NULL for a dtype that has no search. */

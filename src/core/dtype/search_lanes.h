@@ -8,6 +8,7 @@
 
 #include "base/checked.h"
 #include "dtype/codebook_lanes.h"
+#include "dtype/fp4_lanes.h"
 #include "dtype/grids.h"
 #include "dtype/lanes.h"
 
@@ -183,6 +184,10 @@ static void fit_scale(run_fit *self)
 /* Gives the code, from 0, and sets *level to what that stands for. */
 static inline lanes round_to_grid(const wm_grid *grid, lanes value, lanes *level)
 {
+    if (grid->kind == WM_GRID_FP4) {
+        *level = fp4_level(value);
+        return fp4_code(*level);
+    }
     if (grid->kind != WM_GRID_NONLINEAR) {
         *level = nearest(clamped(value, grid->least, grid->most));
         return minus(*level, set1(grid->least));
@@ -314,6 +319,17 @@ static void choose_scale(searching *self, size_t at, const lanes *values)
         fit->best = (affine){scale_of_multiple(self->scales[run], fit->unit.scale), set1(0)};
         return;
     }
+    if (grid->scale_byte) {
+        float codes[LANES];
+        size_t runs = self->type->block_values / grid->run;
+        uint8_t *place = self->search->out + run / runs * self->type->block_bytes + run % runs;
+        fit->best =
+            (affine){choose_fp4_scale(grid, fit->weights, values, codes, &self->fits), set1(0)};
+        for (size_t row = 0; row < self->search->row_count; row++) {
+            place[row * self->search->out_stride] = (uint8_t)codes[row];
+        }
+        return;
+    }
     fit_run(fit, values);
     if (grid->most_multiple > 0) {
         self->scales[run] = multiple_of(fit->best.scale, fit->unit.scale, grid);
@@ -418,7 +434,8 @@ static bool encode_unweighted(wm_dtype dtype, const float *in, uint8_t *out, siz
 /* clang-format off */
 /* The types whose encoders need not match ggml's output. */
 #define UNWEIGHTED_TYPES(X) \
-    X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(IQ3_S) X(IQ3_XXS) X(IQ2_S) X(IQ2_XS) X(IQ2_XXS)
+    X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(IQ3_S) X(IQ3_XXS) X(IQ2_S) X(IQ2_XS) X(IQ2_XXS) \
+    X(MXFP4) X(NVFP4)
 #define SEARCHED_TYPES(X) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q4_K) X(Q5_K) X(Q6_K) UNWEIGHTED_TYPES(X)
 /* clang-format on */
 

@@ -19,6 +19,7 @@ wm_status wm_plan_calibrating(wm_calibrating *self)
     for (size_t i = 0; i < request->variants.count && i < self->outputs->count; i++) {
         const wm_output *output = self->outputs->items[i];
         self->variants[i].files = &output->files;
+        self->variants[i].factors = output->quantising.factors;
         if (output->quantising.calibration) {
             self->calibration = output->quantising.calibration;
             self->variants[i].stream = request->calibrates ? ++streams : 0;

@@ -213,6 +213,11 @@ static wm_status recast(const wm_request *request, wm_catalog *draft, changes *s
         entry->tensor = blocks;
         return WM_STATUS_OK;
     }
+    if (quantising->factors && quantising->factors[position] != 0) {
+        wm_function enlarging = {WM_FUNCTION_AFFINE, quantising->factors[position], 0};
+        TRY(wm_make_mapped(arena, tensor, enlarging, &entry->tensor, error));
+        tensor = entry->tensor;
+    }
     /* A tensor that keeps its dtype stays the same object, so the writer sees that it is shared. */
     bool searches = quantising->importances || quantising->calibration;
     if (dtype != tensor->dtype && searches && wm_dtypes[dtype].class == WM_CLASS_BLOCKS) {
@@ -338,8 +343,13 @@ wm_status wm_choose_dtypes(const wm_request *request, wm_catalog *draft, wm_quan
     }
     changes seen = {0};
     TRY(wm_check_merged_types(request, draft, dtypes, &seen.is_widened, error));
-    for (size_t i = 0; i < draft->entries.count; i++) {
+    size_t count = draft->entries.count;
+    TRY(wm_add_tensor_scales(request, draft, dtypes, quantising, error));
+    for (size_t i = 0; i < count; i++) {
         TRY(recast(request, draft, &seen, i, dtypes[i], quantising, error));
+    }
+    if (quantising->factors) {
+        TRY(wm_catalog_sort(draft, error));
     }
     TRY(note_repacking(draft, &seen, error));
     if (request->container == WM_CONTAINER_GGUF) {

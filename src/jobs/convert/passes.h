@@ -60,7 +60,8 @@ typedef struct wm_quantising {
     const wm_catalog *other_types; /* from --types-from */
     const wm_tensor **importances; /* from --imatrix, by position in the sorted draft */
     wm_calibration *calibration;   /* in their place: the estimate, or --calibrate */
-    size_t forced_count;           /* a result: tensors whose row length forced a fallback type */
+    float *factors; /* a result: by position, what a matrix is stored enlarged by, or 0; or NULL */
+    size_t forced_count; /* a result: tensors whose row length forced a fallback type */
 } wm_quantising;
 
 /* Sorts the draft, opens the files that --types-from and --imatrix name, and prepares any
@@ -81,6 +82,10 @@ wm_status wm_choose_dtypes(const wm_request *request, wm_catalog *draft, wm_quan
 void wm_default_merged_types(const wm_request *request, const wm_catalog *draft, wm_dtype *dtypes);
 wm_status wm_check_merged_types(const wm_request *request, wm_catalog *draft,
                                 const wm_dtype *dtypes, bool *is_widened, wm_error *error);
+/* Another part: sets the factors of the matrices that are to be NVFP4, and appends their scales. It
+ * reads them for that, unless nothing is to be written. */
+wm_status wm_add_tensor_scales(const wm_request *request, wm_catalog *draft, const wm_dtype *dtypes,
+                               wm_quantising *quantising, wm_error *error);
 /* Sets general.file_type, unless `mix` is NULL, and general.quantization_version. */
 wm_status wm_put_type_keys(wm_catalog *draft, const wm_mix *mix, bool has_blocks, wm_error *error);
 /* The dtype that transformers is to load a GGUF's tensors in. */

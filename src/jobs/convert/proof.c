@@ -3,6 +3,7 @@
 #include "catalog/title.h"
 #include "convert/calibrating.h"
 #include "eval/score.h"
+#include "scheme/scheme.h"
 
 /* The tensors as they lie in the output's files, which have no names yet. */
 static wm_status open_written(const wm_calibrating *self, const wm_output *output,
@@ -23,6 +24,11 @@ static wm_status open_written(const wm_calibrating *self, const wm_output *outpu
                                     self->error));
             TRY(wm_catalog_append_as(&written, stored, tensor->name, self->error));
         }
+    }
+    if (output->quantising.factors) {
+        written.traits |= WM_FORMAT_GGUF_KEYS;
+        TRY(wm_catalog_index(&written, self->error));
+        TRY(wm_fold_ggml_scales(&written, &(bool){false}, self->error));
     }
     TRY(wm_open_draft_network(network, &written, self->error));
     network->threads = source->threads;

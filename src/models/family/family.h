@@ -173,7 +173,8 @@ enum {
     WM_FAMILY_READS_YARN = 1 << 11,       /* llama.cpp reads YaRN's betas and log multiplier */
     WM_FAMILY_UNTRUNCATED_YARN = 1 << 12, /* as published; llama.cpp truncates all the same */
     WM_FAMILY_UNSCALED_WINDOWS = 1 << 13, /* llama.cpp spares its sliding layers attn_factor */
-    WM_FAMILY_OPTIONAL_STATE = 1 << 14    /* llama.cpp runs this hybrid with no recurrent layer */
+    WM_FAMILY_OPTIONAL_STATE = 1 << 14,   /* llama.cpp runs this hybrid with no recurrent layer */
+    WM_FAMILY_TENSOR_SCALES = 1 << 15     /* llama.cpp applies each matrix's NAME.scale */
 };
 
 /* llama.cpp scores a pair by a softmax at the last token of the prompt, which has {query} and

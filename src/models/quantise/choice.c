@@ -27,7 +27,7 @@ static wm_status apply_override(const chooser *self, const wm_pair *rule, bool *
         return FAIL(self->error, WM_ERR_ARGUMENT,
                     "--tensor-type cannot give '%.40s'. Choose F32, F16, BF16, Q8_0, Q6_K, Q5_K, "
                     "Q5_1, Q5_0, Q4_K, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K, IQ3_S, IQ3_XXS, "
-                    "Q2_K, IQ2_S, IQ2_XS or IQ2_XXS.",
+                    "Q2_K, IQ2_S, IQ2_XS, IQ2_XXS, MXFP4 or NVFP4.",
                     rule->value);
     }
     for (size_t i = 0; i < self->catalog->entries.count; i++) {

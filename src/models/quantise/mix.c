@@ -21,6 +21,8 @@ static const wm_mix mixes[] = {
     {"IQ3_XS", WM_DTYPE_IQ3_S, 22},  {"IQ3_XXS", WM_DTYPE_IQ3_XXS, 23},
     {"IQ2_M", WM_DTYPE_IQ2_S, 29},   {"IQ2_XS", WM_DTYPE_IQ2_XS, 20},
     {"IQ2_S", WM_DTYPE_IQ2_XS, 28},  {"IQ2_XXS", WM_DTYPE_IQ2_XXS, 19},
+    {"MXFP4", WM_DTYPE_MXFP4, 38},   {"MXFP4_MOE", WM_DTYPE_MXFP4, 38},
+    {"NVFP4", WM_DTYPE_NVFP4, 39},
 };
 
 /* Conditions on a tensor and its model. Positions count among the tensors of one kind. */
@@ -57,6 +59,7 @@ static const struct exception {
     {WM_MATRIX_LOGITS, "IQ3_XXS", 0, WM_DTYPE_Q5_K},
     {WM_MATRIX_LOGITS, "*", 0, WM_DTYPE_Q6_K},
 
+    {WM_MATRIX_TOKENS, "NVFP4", 0, WM_DTYPE_IQ4_NL}, /* it can have no scale */
     {WM_MATRIX_TOKENS, "IQ2_X*", 0, WM_DTYPE_Q2_K},
     {WM_MATRIX_TOKENS, "IQ2_*", 0, WM_DTYPE_IQ3_S},
     {WM_MATRIX_TOKENS, "IQ3_XXS", 0, WM_DTYPE_IQ3_S},
@@ -166,7 +169,8 @@ wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error)
     return FAIL(error, WM_ERR_ARGUMENT,
                 "cannot quantise to '%.100s'. Choose F32, F16, BF16, Q8_0, Q6_K, Q5_K_M, Q5_K_S, "
                 "Q5_1, Q5_0, Q4_K_M, Q4_K_S, Q4_1, Q4_0, IQ4_NL, IQ4_XS, Q3_K_L, Q3_K_M, Q3_K_S, "
-                "IQ3_M, IQ3_S, IQ3_XS, IQ3_XXS, Q2_K, Q2_K_S, IQ2_M, IQ2_S, IQ2_XS or IQ2_XXS.",
+                "IQ3_M, IQ3_S, IQ3_XS, IQ3_XXS, Q2_K, Q2_K_S, IQ2_M, IQ2_S, IQ2_XS, IQ2_XXS, "
+                "MXFP4, MXFP4_MOE or NVFP4.",
                 name);
 }
 
@@ -275,6 +279,9 @@ static wm_dtype preferred_type(mix_state *self, const wm_tensor *tensor)
     if (matrix_kind == WM_MATRIX_TOKENS && !self->has_head) {
         matrix_kind = WM_MATRIX_LOGITS;
     }
+    if (wm_ends_with(self->mix->name, "_MOE")) {
+        return strstr(tensor->name, "_exps.") ? self->mix->dtype : WM_DTYPE_Q8_0;
+    }
     unsigned conditions = conditions_of(self, tensor, matrix_kind);
     for (const struct exception *row = exceptions; row < exceptions + COUNT_OF(exceptions); row++) {
         if (row->matrix_kind == matrix_kind && !(row->conditions & ~conditions) &&
@@ -303,6 +310,7 @@ wm_dtype wm_fallback_type(wm_dtype dtype, int64_t row)
     case WM_DTYPE_IQ3_XXS:
     case WM_DTYPE_IQ3_S:
     case WM_DTYPE_IQ4_XS:
+    case WM_DTYPE_NVFP4:
         return WM_DTYPE_IQ4_NL;
     case WM_DTYPE_Q4_K:
         return WM_DTYPE_Q5_0;

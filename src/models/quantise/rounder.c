@@ -11,6 +11,7 @@
 typedef struct destination {
     wm_output_file *file; /* NULL if it is left to the writer */
     size_t number;        /* of the tensor in that file */
+    float factor;         /* that it is enlarged by, or 0 */
 } destination;
 
 /* Several matrices often have the same inputs. */
@@ -42,6 +43,7 @@ static wm_status add_destinations(wm_rounder *self, size_t output, wm_output_fil
                                   wm_error *error)
 {
     const wm_catalog *catalog = &self->network->catalog;
+    const float *factors = self->outputs[output].factors;
     file->is_written = ARENA_ARRAY(catalog->arena, bool, file->tensors.count);
     TRY_ALLOC(file->is_written, error);
     for (size_t i = 0; i < file->tensors.count; i++) {
@@ -49,7 +51,8 @@ static wm_status add_destinations(wm_rounder *self, size_t output, wm_output_fil
         size_t position = wm_catalog_position(catalog, wm_tensor_text(tensor));
         if (position != WM_TABLE_ABSENT &&
             can_encode(self, catalog->entries.items[position].tensor, tensor)) {
-            self->destinations[position * self->count + output] = (destination){file, i};
+            self->destinations[position * self->count + output] =
+                (destination){file, i, factors ? factors[position] : 0};
         }
     }
     return WM_STATUS_OK;
@@ -141,6 +144,13 @@ typedef struct encoding {
     size_t row_bytes;
 } encoding;
 
+static void scale_values(const float *values, size_t count, float factor, float *scaled)
+{
+    for (size_t i = 0; i < count; i++) {
+        scaled[i] = factor * values[i];
+    }
+}
+
 static wm_status encode_rows(void *context, unsigned worker, uint64_t task, wm_error *error)
 {
     const encoding *self = context;
@@ -152,15 +162,23 @@ static wm_status encode_rows(void *context, unsigned worker, uint64_t task, wm_e
     size_t rows = (size_t)wm_min(WM_ROUNDED_ROWS, self->seen->rows - first);
     size_t start = first * self->seen->inputs.width;
     size_t blocks = rows * self->row_bytes / wm_dtypes[dtype].block_bytes;
-    bool fits = self->hessian
-                    ? wm_round_rows(self->hessian, kernels, dtype, self->values + start, rows,
-                                    scratch->carried.data, scratch->bytes.items)
-                    : kernels->encode[dtype](self->values + start, scratch->bytes.items, blocks);
+    size_t count = rows * self->seen->inputs.width;
+    const float *values = self->values + start;
+    if (self->to.factor != 0) {
+        scale_values(values, count, self->to.factor, self->decoded + start);
+        values = self->decoded + start;
+    }
+    bool fits = self->hessian ? wm_round_rows(self->hessian, kernels, dtype, values, rows,
+                                              scratch->carried.data, scratch->bytes.items)
+                              : kernels->encode[dtype](values, scratch->bytes.items, blocks);
     if (!fits) {
         return WM_ERR_RANGE;
     }
     if (self->decoded) {
         kernels->decode[dtype](scratch->bytes.items, self->decoded + start, blocks);
+    }
+    if (self->to.factor != 0) {
+        scale_values(values, count, 1 / self->to.factor, self->decoded + start);
     }
     uint64_t offset = (self->seen->first_row + first) * self->row_bytes;
     return wm_sink_write(file->sink, file->offsets.items[self->to.number] + offset,
@@ -198,7 +216,7 @@ static wm_status write_rows(wm_rounder *self, const wm_observation *seen, destin
     encoding job = {self, seen, .values = seen->weights, .to = to,
                     .row_bytes =
                         columns / wm_dtypes[dtype].block_values * wm_dtypes[dtype].block_bytes};
-    if (stream) {
+    if (stream || to.factor != 0) {
         TRY_ALLOC(VECTOR_RESERVE(&self->arena, &self->rows, (uint64_t)seen->rows * columns), error);
         job.decoded = self->rows.items;
     }

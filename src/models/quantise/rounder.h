@@ -8,7 +8,8 @@
 
 typedef struct wm_rounded_output {
     const wm_output_files *files;
-    size_t stream; /* that runs its rounded weights; zero if none does */
+    const float *factors; /* by position, what a matrix is stored enlarged by, or 0; or NULL */
+    size_t stream;        /* that runs its rounded weights; zero if none does */
 } wm_rounded_output;
 
 /* Zero is one that can be freed. */

@@ -20,7 +20,7 @@ const wm_family wm_llama = {
     .gguf_name = "llama",
     .class_name = "LlamaForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_HAS_70B,
+    .flags = WM_FAMILY_TENSOR_SCALES | WM_FAMILY_HAS_70B,
     .hparams = HPARAMS(.rope.pairs_adjacent = true),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 2048, "hidden_size": 4096,
@@ -49,7 +49,7 @@ const wm_family wm_mistral = {
     .claims_gguf = is_mistral,
     .class_name = "MistralForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_HAS_70B,
+    .flags = WM_FAMILY_TENSOR_SCALES | WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_HAS_70B,
     .hparams = HPARAMS(.rope.pairs_adjacent = true),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 131072, "hidden_size": 4096,
@@ -70,7 +70,7 @@ const wm_family wm_mixtral = {
     .claims_gguf = is_mixtral,
     .class_name = "MixtralForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .flags = WM_FAMILY_TENSOR_SCALES | WM_FAMILY_OWN_TOKENIZER,
     .hparams = HPARAMS(.rope.pairs_adjacent = true, .moe.normalises = true),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 131072, "hidden_size": 4096,

@@ -204,6 +204,7 @@ const wm_family wm_nemotron_h = {
     .choose_gguf_name = choose_architecture,
     .class_name = "NemotronHForCausalLM",
     .root = "backbone.",
+    .flags = WM_FAMILY_TENSOR_SCALES,
     .hparams = HPARAMS(.gate = WM_GATE_NONE, .moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({
         "max_position_embeddings": 4096, "hidden_size": 4096, "intermediate_size": 21504,

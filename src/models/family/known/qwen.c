@@ -85,6 +85,7 @@ const wm_family wm_qwen3 = {
     .classifier_name = "Qwen3ForSequenceClassification",
     .tokenizer_class = "Qwen2Tokenizer",
     .root = "model.",
+    .flags = WM_FAMILY_TENSOR_SCALES,
     .hparams = HPARAMS(.qk_norm = WM_QK_NORM_PER_HEAD),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 32768, "hidden_size": 4096,
@@ -120,6 +121,7 @@ const wm_family wm_qwen3_moe = {
     .class_name = "Qwen3MoeForCausalLM",
     .tokenizer_class = "Qwen2Tokenizer",
     .root = "model.",
+    .flags = WM_FAMILY_TENSOR_SCALES,
     .hparams = HPARAMS(.qk_norm = WM_QK_NORM_PER_HEAD),
     .defaults = JSON({
         "num_hidden_layers": 24, "max_position_embeddings": 32768, "hidden_size": 2048,

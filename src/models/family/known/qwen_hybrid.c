@@ -190,7 +190,7 @@ const wm_family wm_qwen3_5 = {
     .class_name = "Qwen3_5ForCausalLM",
     .tokenizer_class = "Qwen3_5Tokenizer",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .flags = WM_FAMILY_TENSOR_SCALES | WM_FAMILY_OWN_TOKENIZER,
     .hparams = HPARAMS(HYBRID_HPARAMS, .ssm.tiles_heads = true),
     .defaults = JSON({
         "num_hidden_layers": 32, "max_position_embeddings": 32768, "hidden_size": 4096,
@@ -222,7 +222,7 @@ const wm_family wm_qwen3_5_moe = {
     .class_name = "Qwen3_5MoeForCausalLM",
     .tokenizer_class = "Qwen3_5Tokenizer",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .flags = WM_FAMILY_TENSOR_SCALES | WM_FAMILY_OWN_TOKENIZER,
     .hparams = HPARAMS(HYBRID_HPARAMS, .ssm.tiles_heads = true),
     .defaults = JSON({
         "num_hidden_layers": 40, "max_position_embeddings": 32768, "hidden_size": 2048,
