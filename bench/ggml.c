@@ -1,7 +1,8 @@
-/* Times libggml, and our decoders on the same blocks. Prints the seconds and an answer.
+/* Times libggml, and our kernels on the same blocks. Prints the seconds and an answer.
  *
  *   bench_ggml LIBRARY open FILE                gguf_init_from_file
  *   bench_ggml LIBRARY ours|theirs|fill DTYPE   decodes into, or fills, 512 MiB of fresh memory
+ *   bench_ggml LIBRARY avx2|encode DTYPE        encodes 64 MiB of floats: our AVX2 tier, or ggml
  */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -48,24 +49,37 @@ static void require(bool condition)
     }
 }
 
-/* A random sample, encoded and then repeated. */
-static uint8_t *make_blocks(void *library, const wm_kernels *kernels, wm_dtype dtype)
+static const float *random_sample(void)
 {
     static float values[SAMPLE];
-    size_t bytes = (size_t)SAMPLE / wm_dtypes[dtype].block_values * wm_dtypes[dtype].block_bytes;
-    uint8_t *blocks = wm_buffer_alloc(bytes * (VALUES / SAMPLE));
-    require(blocks);
     uint32_t state = 1;
     for (size_t i = 0; i < SAMPLE; i++) {
         state = state * 1664525 + 1013904223;
         values[i] = (float)(state >> 8) * 0x1p-23F - 1;
     }
+    return values;
+}
+
+typedef void (*ggml_encoder)(const float *, void *, int64_t);
+
+static ggml_encoder find_encoder(void *library, wm_dtype dtype)
+{
+    ggml_encoder encode;
+    char name[64];
+    snprintf(name, sizeof name, "quantize_row_q%s_ref", wm_dtype_name(dtype) + 1);
+    find(library, name, &encode);
+    return encode;
+}
+
+/* The sample, encoded and then repeated. */
+static uint8_t *make_blocks(void *library, const wm_kernels *kernels, wm_dtype dtype)
+{
+    const float *values = random_sample();
+    size_t bytes = (size_t)SAMPLE / wm_dtypes[dtype].block_values * wm_dtypes[dtype].block_bytes;
+    uint8_t *blocks = wm_buffer_alloc(bytes * (VALUES / SAMPLE));
+    require(blocks);
     if (wm_dtypes[dtype].class == WM_CLASS_BLOCKS) {
-        void (*encode)(const float *, void *, int64_t);
-        char name[64];
-        snprintf(name, sizeof name, "quantize_row_q%s_ref", wm_dtype_name(dtype) + 1);
-        find(library, name, &encode);
-        encode(values, blocks, SAMPLE);
+        find_encoder(library, dtype)(values, blocks, SAMPLE);
     } else {
         kernels->encode[dtype](values, blocks, SAMPLE);
     }
@@ -114,6 +128,24 @@ static void time_decode(void *library, const char *who, wm_dtype dtype)
     }
 }
 
+static void time_encode(void *library, bool is_ours, wm_dtype dtype)
+{
+    static uint8_t blocks[SAMPLE];
+    const float *values = random_sample();
+    ggml_encoder encode = find_encoder(library, dtype);
+    wm_kernels kernels;
+    wm_kernels_init(&kernels, wm_best_tier() == WM_TIER_AVX512 ? WM_TIER_AVX2 : wm_best_tier());
+    double start = seconds_now();
+    for (size_t i = 0; i < VALUES / 8 / SAMPLE; i++) {
+        if (is_ours) {
+            require(kernels.encode[dtype](values, blocks, SAMPLE / wm_dtypes[dtype].block_values));
+        } else {
+            encode(values, blocks, SAMPLE);
+        }
+    }
+    printf("%.6f -\n", seconds_now() - start);
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 4) {
@@ -122,6 +154,8 @@ int main(int argc, char **argv)
     void *library = dlopen(argv[1], RTLD_NOW);
     if (strcmp(argv[2], "open") == 0) {
         time_open(library, argv[3]);
+    } else if (strcmp(argv[2], "avx2") == 0 || strcmp(argv[2], "encode") == 0) {
+        time_encode(library, strcmp(argv[2], "avx2") == 0, wm_dtype_from_name(argv[3]));
     } else {
         time_decode(library, argv[2], wm_dtype_from_name(argv[3]));
     }

@@ -1,132 +1,182 @@
 """How far quantised models stray from their 16-bit sources, ours beside llama-quantize's.
 
-The measure is llama-perplexity's mean KL divergence. The texts are from Debian's `fortunes`, and
-that which judges has no part in the calibration.
+The measure is llama-perplexity's mean KL divergence, as a geometric mean over three kinds of text.
+llama-quantize gets its importance from other text of the same three kinds.
 """
 
 import functools
 import re
 import statistics
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import texts
+import trained
 from harness import BUILD, NEWEST_LLAMA_CPP, PROGRAM, THREADS, output_of
 from huggingface_hub import snapshot_download
 
 SMALL = ["gpt2", "SmolLM2-135M-Instruct", "pythia-160m"]
 LARGE = "SmolLM2-1.7B-Instruct"
 OWNERS = {"gpt2": "openai-community", "SmolLM2": "HuggingFaceTB", "pythia": "EleutherAI"}
-MIXES = ["Q3_K_M", "Q4_0", "IQ4_XS", "Q4_K_M"]
-LARGE_MIXES = ["Q3_K_M", "Q4_K_M"]
-FORTUNES = Path("/usr/share/games/fortunes")
-JUDGING = ["literature", "science", "people", "law"]
-CALIBRATING = ["wisdom", "computers", "politics", "education", "medicine", "work"]
+CODEBOOK_MIXES = ["IQ2_M", "IQ3_XXS"]
+USUAL_MIXES = ["Q3_K_M", "IQ4_XS", "Q4_K_M"]
+MIXES = CODEBOOK_MIXES + USUAL_MIXES
 HOME = BUILD / "workloads" / "quality"
-OUTPUT = HOME / "output.gguf"
+CONTEXT, CHUNKS = 256, 6  # of each kind of text
+
+PEER = "llama-quantize"
+ESTIMATED, GUIDED, SIZED = "`--quant`", "`--quant` with that file", "`--size`"
+CALIBRATED, CALIBRATED_SIZE = "`--calibrate`", "`--calibrate --size`"
 
 
 @dataclass(frozen=True)
 class Point:
     size: int
-    divergence: float
+    by_text: tuple[float, ...]
 
-
-def text(name: str, topics: list[str]) -> Path:
-    """The topics' entries in turn, so that a few chunks have some of each."""
-    entries = [(FORTUNES / topic).read_text().split("\n%\n") for topic in topics]
-    HOME.mkdir(parents=True, exist_ok=True)
-    (HOME / name).write_text(
-        "\n\n".join(each for row in zip(*entries, strict=False) for each in row)
-    )
-    return HOME / name
+    @property
+    def divergence(self) -> float:
+        return statistics.geometric_mean(self.by_text)
 
 
 def llama_cpp(program: str, model: Path, *options: object) -> str:
-    return output_of(
-        NEWEST_LLAMA_CPP / f"llama-{program}", "-m", model, "-c", 256, "-t", THREADS, *options
-    )
+    tool = NEWEST_LLAMA_CPP / f"llama-{program}"
+    return output_of(tool, "-m", model, "-c", CONTEXT, "-t", THREADS, *options)
 
 
 @dataclass(frozen=True)
 class Subject:
-    wide: Path  # in F16
-    logits: Path  # of that, on the judging text
-    importance: Path  # from the calibrating text
+    name: str
+    points: dict[tuple[str, str], Point] = field(default_factory=dict)  # by contest and mix
+
+    def file(self, ending: str) -> Path:
+        return HOME / f"{self.name}.{ending}"
+
+    @property
+    def wide(self) -> Path:
+        return self.file("f16.gguf")
+
+    @property
+    def importance(self) -> Path:
+        return self.file("imatrix.gguf")
+
+    def output(self, contest: str, mix: str) -> Path:
+        """A file that a timed row has left here is not made again."""
+        return self.file(f"{''.join(filter(str.isalpha, contest))}.{mix}.output.gguf")
 
     def judge(self, file: Path) -> Point:
-        said = llama_cpp("perplexity", file, "--kl-divergence", "--kl-divergence-base", self.logits)
-        return Point(file.stat().st_size, float(re.findall(r"Mean +KLD: +(\S+)", said)[0]))
+        def divergence(kind: str) -> float:
+            base = ["--kl-divergence", "--kl-divergence-base", self.file(f"{kind}.logits")]
+            return float(re.findall(r"Mean +KLD: +(\S+)", llama_cpp("perplexity", file, *base))[0])
 
-    def ours(self, *options: object) -> Point:
-        output_of(PROGRAM, "convert", self.wide, "-o", OUTPUT, "--force", *options)
-        return self.judge(OUTPUT)
+        return Point(file.stat().st_size, tuple(map(divergence, texts.KINDS)))
 
-    @functools.cache  # noqa: B019
-    def theirs(self, mix: str) -> Point:
-        files = ["--imatrix", self.importance, self.wide, OUTPUT]
-        output_of(NEWEST_LLAMA_CPP / "llama-quantize", *files, mix, THREADS)
-        return self.judge(OUTPUT)
+    def make(self, contest: str, mixes: list[str]) -> None:
+        if contest == PEER:
+            for mix in mixes:
+                files = ["--imatrix", self.importance, self.wide, self.output(PEER, mix)]
+                output_of(NEWEST_LLAMA_CPP / "llama-quantize", *files, mix, THREADS)
+            return
+        command = [PROGRAM, "convert", self.wide]
+        command += ["--calibrate"] if contest in (CALIBRATED, CALIBRATED_SIZE) else []
+        command += ["--imatrix", self.importance] if contest == GUIDED else []
+        if contest in (SIZED, CALIBRATED_SIZE):
+            for mix in mixes:
+                size = self.points[PEER, mix].size
+                output_of(*command, "--size", size, "-o", self.output(contest, mix))
+        elif mixes:
+            output_of(*command, "--quant", ",".join(mixes), "-o", self.output(contest, "{quant}"))
+
+    def measure(self, contest: str, mixes: list[str]) -> None:
+        mixes = [mix for mix in mixes if (contest, mix) not in self.points]
+        self.make(contest, [mix for mix in mixes if not self.output(contest, mix).exists()])
+        for mix in mixes:
+            self.points[contest, mix] = self.judge(self.output(contest, mix))
+            self.output(contest, mix).unlink()
+
+    def ratios(self, contest: str, mixes: list[str]) -> list[float]:
+        """Ours over llama-quantize's, for each of those mixes that was measured, on each text."""
+        return [
+            ours / theirs
+            for mix in mixes
+            if (contest, mix) in self.points
+            for ours, theirs in zip(
+                self.points[contest, mix].by_text, self.points[PEER, mix].by_text, strict=True
+            )
+        ]
+
+
+def source_of(name: str) -> Path:
+    if name in trained.MODELS:
+        return trained.train(name, HOME / name)
+    wanted = ["model.safetensors", "*.json", "*.txt"]
+    repository = f"{OWNERS[name.split('-')[0]]}/{name}"
+    return Path(snapshot_download(repository, allow_patterns=wanted, ignore_patterns=["onnx/*"]))
 
 
 @functools.cache
 def subject(name: str) -> Subject:
-    made = Subject(
-        *(HOME / f"{name}.{ending}" for ending in ["f16.gguf", "logits", "imatrix.gguf"])
-    )
+    made = Subject(name)
+    HOME.mkdir(parents=True, exist_ok=True)
+    for stale in HOME.glob(f"{name}.*.output.gguf"):
+        stale.unlink()
     if not made.importance.exists():
-        judging, calibrating = text("judging.txt", JUDGING), text("calibrating.txt", CALIBRATING)
-        source = snapshot_download(
-            f"{OWNERS[name.split('-')[0]]}/{name}",
-            allow_patterns=["model.safetensors", "*.json", "*.txt"],
-            ignore_patterns=["onnx/*"],
-        )
-        output_of(PROGRAM, "convert", source, "-o", made.wide, "--quant", "F16", "--force")
-        saving = ["--kl-divergence-base", made.logits]
-        llama_cpp("perplexity", made.wide, "-f", judging, "--chunks", 16, *saving)
-        measuring = ["--chunks", 24, "--no-ppl", "-o", made.importance]
-        llama_cpp("imatrix", made.wide, "-f", calibrating, *measuring)
+        output_of(PROGRAM, "convert", source_of(name), "-o", made.wide, "--quant=F16", "--force")
+        for kind in texts.KINDS:
+            saving = ["--chunks", CHUNKS, "--kl-divergence-base", made.file(f"{kind}.logits")]
+            llama_cpp("perplexity", made.wide, "-f", texts.judging(kind, HOME), *saving)
+        measuring = ["--chunks", 3 * CHUNKS, "--no-ppl", "-o", made.importance]
+        llama_cpp("imatrix", made.wide, "-f", texts.calibrating(HOME), *measuring)
     return made
 
 
-# Our options, given the model and the mix of llama-quantize's file.
-CONTESTS: dict[str, Callable[[Subject, str], list[object]]] = {
-    "`--quant`": lambda model, mix: ["--quant", mix],
-    "`--quant` with that file": lambda model, mix: ["--quant", mix, "--imatrix", model.importance],
-    "`--size` of its output": lambda model, mix: ["--size", model.theirs(mix).size],
-}
-Results = dict[tuple[str, str, str], tuple[Point, Point]]  # by contest, model and mix
+# ---- The tables ----
 
 
 def change(ratios: list[float]) -> str:
-    return f"{statistics.geometric_mean(ratios) - 1:+.0%}"
+    return f"{statistics.geometric_mean(ratios) - 1:+.0%}" if ratios else ""
 
 
-def ratios_of(results: Results, contest: str, names: list[str]) -> list[float]:
-    return [
-        ours.divergence / theirs.divergence
-        for (title, name, _), (ours, theirs) in results.items()
-        if title == contest and name in names
-    ]
+def line(contest: str, title: str, cells: list[str], models: list[Subject]) -> str:
+    def ratios(mixes: list[str]) -> list[float]:
+        return [ratio for model in models for ratio in model.ratios(contest, mixes)]
+
+    means = [change(ratios(CODEBOOK_MIXES)), change(ratios(USUAL_MIXES))]
+    return f"| {' | '.join([contest, title, *cells, *means, change([max(ratios(MIXES))])])} |"
 
 
-def row(results: Results, contest: str, name: str, mixes: list[str]) -> str:
+def row(contest: str, name: str, mixes: list[str]) -> str:
     model, cells = subject(name), dict.fromkeys(MIXES, "")
+    model.measure(PEER, mixes)
+    model.measure(contest, mixes)
     for mix in mixes:
-        ours, theirs = model.ours(*CONTESTS[contest](model, mix)), model.theirs(mix)
-        results[contest, name, mix] = ours, theirs
+        ours, theirs = model.points[contest, mix], model.points[PEER, mix]
         cells[mix] = f"{ours.divergence:.4f} / {theirs.divergence:.4f}"
-    mean = change(ratios_of(results, contest, [name]))
-    return f"| {contest} | {name} | {' | '.join(cells.values())} | {mean} |"
+    return line(contest, name, list(cells.values()), [model])
 
 
-def rows(results: Results) -> Iterator[str]:
-    """Fills the results as it goes."""
-    yield f"| We use | Model | {' | '.join(MIXES)} | Mean |"
-    yield f"|---|---|{'--:|' * (len(MIXES) + 1)}"
-    yield row(results, "`--quant`", LARGE, LARGE_MIXES)
-    for contest in CONTESTS:
+def heading() -> Iterator[str]:
+    yield f"| We use | Model | {' | '.join(MIXES)} | First two | Last three | Worst case |"
+    yield f"|---|---|{'--:|' * (len(MIXES) + 3)}"
+
+
+def small_rows() -> Iterator[str]:
+    yield from heading()
+    for contest in [ESTIMATED, GUIDED, SIZED, CALIBRATED, CALIBRATED_SIZE]:
         for name in SMALL:
-            yield row(results, contest, name, MIXES)
-        mean = change(ratios_of(results, contest, SMALL))
-        yield f"| {contest} | The three small ones |{' |' * len(MIXES)} **{mean}** |"
+            mixes = ["Q4_K_M"] if contest in (SIZED, CALIBRATED_SIZE) else USUAL_MIXES
+            # SmolLM2-135M's rows are not whole blocks of a codebook.
+            has_codebooks = contest == CALIBRATED and not name.startswith("Smol")
+            yield row(contest, name, MIXES if has_codebooks else mixes)
+        yield line(contest, "**The three**", [""] * len(MIXES), list(map(subject, SMALL)))
+    for name in trained.MODELS:
+        for contest in [ESTIMATED, CALIBRATED]:
+            yield row(contest, name, ["Q3_K_M"])
+
+
+def large_rows() -> Iterator[str]:
+    yield from heading()
+    yield row(ESTIMATED, LARGE, ["Q3_K_M", "Q4_K_M"])
+    yield row(CALIBRATED, LARGE, ["IQ3_XXS", "Q3_K_M", "Q4_K_M"])
+    yield row(CALIBRATED_SIZE, LARGE, ["Q4_K_M"])

@@ -1,60 +1,56 @@
-"""Divergence against size, with a panel for each model."""
+"""Divergence against size, for one model."""
 
 import math
 from collections.abc import Iterator
 
-from quality import CONTESTS, MIXES, SMALL, Point, Results
+from quality import CALIBRATED, CALIBRATED_SIZE, ESTIMATED, PEER, Point, Subject
 
-ESTIMATED, _, SIZED = CONTESTS
-# A name, a colour and a dash; and the contest and the side that have its points.
-SERIES = [
-    ("llama-quantize, with measured importance", "#8a93a3", "none", ESTIMATED, 1),
-    ("weightmap --quant", "#4c78c9", "4 3", ESTIMATED, 0),
-    ("weightmap --size", "#4c78c9", "none", SIZED, 0),
-]
-WIDTH, HEIGHT, TOP, PITCH = 210, 210, 56, 268
+# A name, a colour and a dash for each contest.
+SERIES = {
+    PEER: ("llama-quantize, with measured importance", "#8a93a3", "none"),
+    ESTIMATED: ("weightmap", "#4c78c9", "4 3"),
+    CALIBRATED: ("weightmap --calibrate", "#4c78c9", "none"),
+    CALIBRATED_SIZE: ("weightmap --calibrate --size", "#d9730d", "none"),
+}
+LEFT, TOP, WIDTH, HEIGHT = 56, 36, 560, 270
 LEVELS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5]
 
 
-def panel(results: Results, model: str, left: int) -> Iterator[str]:
-    lines = [[results[contest, model, mix][side] for mix in MIXES] for *_, contest, side in SERIES]
-    sizes = [point.size for line in lines for point in line]
-    logs = [math.log(point.divergence) for line in lines for point in line]
+def plot(model: Subject) -> Iterator[str]:
+    sizes = [point.size for point in model.points.values()]
+    logs = [math.log(point.divergence) for point in model.points.values()]
     lowest, highest = min(logs) - 0.2, max(logs) + 0.2
+
+    def height(divergence: float) -> int:
+        return round(TOP + HEIGHT * (highest - math.log(divergence)) / (highest - lowest))
 
     def place(point: Point) -> tuple[int, int]:
         across = (point.size - min(sizes)) / (max(sizes) - min(sizes))
-        down = (highest - math.log(point.divergence)) / (highest - lowest)
-        return round(left + 8 + (WIDTH - 16) * across), round(TOP + HEIGHT * down)
+        return round(LEFT + 50 + (WIDTH - 100) * across), height(point.divergence)
 
-    yield f'<text x="{left}" y="{TOP - 8}" font-weight="bold">{model}</text>'
     for level in LEVELS:
         if lowest < math.log(level) < highest:
-            y = place(Point(0, level))[1]
-            yield f'<path d="M{left} {y}h{WIDTH}" stroke="#e3e7ee"/>'
-            yield f'<text x="{left - 5}" y="{y + 4}" text-anchor="end">{level}</text>'
-    for size, x, anchor in [(min(sizes), left, "start"), (max(sizes), left + WIDTH, "end")]:
-        y = TOP + HEIGHT + 16
-        yield f'<text x="{x}" y="{y}" text-anchor="{anchor}">{size / 1e6:.0f} MB</text>'
-    for (_, colour, dash, *_), line in zip(SERIES, lines, strict=True):
-        places = sorted(map(place, line))
-        points = " ".join(f"{x},{y}" for x, y in places)
+            yield f'<path d="M{LEFT} {height(level)}h{WIDTH}" stroke="#e3e7ee"/>'
+            yield f'<text x="{LEFT - 5}" y="{height(level) + 4}" text-anchor="end">{level}</text>'
+    for (contest, mix), point in model.points.items():
+        if contest == PEER:
+            at = f'x="{place(point)[0]}" y="{TOP + HEIGHT + 16}"'
+            yield f'<text {at} text-anchor="middle">{mix}, {point.size / 1e6:,.0f} MB</text>'
+    for number, (contest, (name, colour, dash)) in enumerate(SERIES.items()):
+        places = sorted(place(point) for key, point in model.points.items() if key[0] == contest)
         style = f'fill="none" stroke="{colour}" stroke-dasharray="{dash}"'
-        yield f'<polyline points="{points}" {style}/>'
-        yield from (f'<circle cx="{x}" cy="{y}" r="3" fill="{colour}"/>' for x, y in places)
+        yield f'<polyline points="{" ".join(f"{x},{y}" for x, y in places)}" {style}/>'
+        yield from (f'<circle cx="{x}" cy="{y}" r="3.5" fill="{colour}"/>' for x, y in places)
+        y = TOP + 14 + 18 * number
+        yield f'<path d="M330 {y - 4}h24" {style}/><text x="360" y="{y}">{name}</text>'
 
 
-def draw(results: Results) -> str:
+def draw(model: Subject) -> str:
     lines = [
-        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 316" width="820"',
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 336" width="640"',
         ' font-family="sans-serif" font-size="12" fill="#1c2330">',
-        '<rect width="820" height="316" rx="6" fill="#fff"/>',
-        '<text x="410" y="304" text-anchor="middle">Mean KL divergence from F16, against the '
-        "size of the file. Lower is better.</text>",
+        '<rect width="640" height="336" rx="6" fill="#fff"/>',
+        f'<text x="{LEFT}" y="22"><tspan font-weight="bold">{model.name}:</tspan> '
+        "KL divergence from F16, against size. Lower is better.</text>",
     ]
-    for x, (name, colour, dash, *_) in zip([50, 380, 570], SERIES, strict=True):
-        lines.append(f'<path d="M{x} 18h24" stroke="{colour}" stroke-dasharray="{dash}"/>')
-        lines.append(f'<text x="{x + 30}" y="22">{name}</text>')
-    for number, model in enumerate(SMALL):
-        lines += panel(results, model, 50 + PITCH * number)
-    return "\n".join([*lines, "</svg>\n"])
+    return "\n".join([*lines, *plot(model), "</svg>\n"])

@@ -101,6 +101,15 @@ def decoding() -> Iterator[Comparison]:
         )
 
 
+def encoding() -> Iterator[Comparison]:
+    for dtype in ["Q4_K", "Q6_K"]:
+        yield Comparison(
+            f"64 MiB of F32 to {dtype}, plainly, on one thread without AVX-512",
+            self_timed(HELPERS / "bench_ggml", LIBGGML, "avx2", dtype),
+            {"ggml": self_timed(HELPERS / "bench_ggml", LIBGGML, "encode", dtype)},
+        )
+
+
 def dequantising() -> Iterator[Comparison]:
     for scheme in ["gptq", "awq", "fp8"]:
         file = workloads.quantised() / scheme / "model.safetensors"
@@ -294,18 +303,19 @@ ALL = [
     reading.python,
     reading.layouts,
     decoding,
+    encoding,
     dequantising,
     converting,
     families,
     importance,
     codebooks,
     running.kernel,
-    running.running,
     merging,
     ranks.joining,
     checking,
     remote,
     gpu.gpu,
+    running.large,
 ]
 GROUPS = {group.__name__: group for group in ALL}
 
@@ -320,12 +330,10 @@ def time_groups(names: list[str]) -> None:
     (BUILD / "speed.svg").write_text(results.chart(finished))
 
 
-def judge_quality() -> None:
-    finished: quality.Results = {}
+def print_table(rows: Iterator[str]) -> None:
     print()
-    for row in quality.rows(finished):
+    for row in rows:
         print(row, flush=True)
-    (BUILD / "quality.svg").write_text(quality_chart.draw(finished))
 
 
 def main(names: list[str]) -> None:
@@ -335,7 +343,10 @@ def main(names: list[str]) -> None:
     if timed := [name for name in names or known if name in GROUPS]:
         time_groups(timed)
     if "quality" in (names or known):
-        judge_quality()
+        print_table(quality.small_rows())
+    if "large" in (names or known):
+        print_table(quality.large_rows())
+        (BUILD / "quality.svg").write_text(quality_chart.draw(quality.subject(quality.LARGE)))
 
 
 if __name__ == "__main__":

@@ -1,20 +1,23 @@
-"""Running models: the matrix kernel, `eval`, and quantising with the estimate."""
+"""Running models: the matrix kernel, `eval`, the estimate and calibration."""
 
+import functools
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 
 import quality
+import texts
 from harness import (
     HELPERS,
     LLAMA_CPP,
-    OUTPUT,
     PROGRAM,
     ROOT,
     THREADS,
     Comparison,
+    Sample,
+    Side,
     process,
     self_timed,
-    writer,
 )
 
 TOKENS = 512
@@ -24,9 +27,12 @@ SHAPES = [(2048, 2048), (8192, 2048), (2048, 8192)]  # of SmolLM2-1.7B's matrice
 def kernel() -> Iterator[Comparison]:
     # The peers' NumPy is conda-forge's, with another BLAS.
     script = [ROOT / ".venv/bin/python", ROOT / "bench/sgemm.py"]
+    # Left to itself, OpenBLAS takes its AVX2 kernel on a processor that it does not know.
+    has_avx512 = "avx512f" in Path("/proc/cpuinfo").read_text()
+    core = ["OPENBLAS_CORETYPE=SkylakeX"] if has_avx512 else []
     for threads, (rows, columns) in itertools.product([1, 2], SHAPES):
         sizes = [TOKENS, rows, columns]
-        theirs = ["env", f"OPENBLAS_NUM_THREADS={threads}", *script, *sizes]
+        theirs = ["env", f"OPENBLAS_NUM_THREADS={threads}", *core, *script, *sizes]
         yield Comparison(
             f"[{rows}, {columns}] times {TOKENS} tokens, on {threads} of the cores",
             self_timed(HELPERS / "bench_matmul", threads, *sizes),
@@ -34,21 +40,46 @@ def kernel() -> Iterator[Comparison]:
         )
 
 
-def running() -> Iterator[Comparison]:
-    model, output = quality.subject(quality.LARGE), f"{OUTPUT}.gguf"
-    text = quality.text("judging.txt", quality.JUDGING)
-    theirs = ["-m", model.wide, "-f", text, "-c", 512, "--chunks", 4, "-t", THREADS]
+def large() -> Iterator[Comparison]:
+    """The files stay, for the table of quality."""
+    model, mix = quality.subject(quality.LARGE), "Q4_K_M"
+    text = texts.judging("prose", quality.HOME)
+    reading = ["-m", model.wide, "-f", text, "-c", 512, "-t", THREADS]
     yield Comparison(
         f"`eval` of {quality.LARGE}, 2,048 tokens",
         process(PROGRAM, "eval", model.wide, "--text", text, "--tokens", 2048),
-        {"llama-perplexity": process(LLAMA_CPP / "llama-perplexity", *theirs)},
+        {"llama-perplexity": process(LLAMA_CPP / "llama-perplexity", *reading, "--chunks", 4)},
         rounds=1,
         warm=(model.wide,),
     )
-    theirs = ["--imatrix", model.importance, model.wide, output, "Q4_K_M", THREADS]
+
+    def ours(contest: str, *options: str) -> Side:
+        output = model.output(contest, mix)
+        return process(PROGRAM, "convert", model.wide, "-o", output, "--quant", mix, *options)
+
+    files = ["--imatrix", model.importance, model.wide, model.output(quality.PEER, mix)]
+    quantising = functools.cache(process(LLAMA_CPP / "llama-quantize", *files, mix, THREADS))
     yield Comparison(
-        "The same model to Q4_K_M, with the estimate",
-        writer(PROGRAM, "convert", model.wide, "-o", output, "--quant=q4_k_m"),
-        {"llama-quantize, with a measured file": writer(LLAMA_CPP / "llama-quantize", *theirs)},
+        f"The same model to {mix}, with the estimate",
+        ours(quality.ESTIMATED),
+        {"llama-quantize, with a measured file": quantising},
+        rounds=1,
+    )
+
+    def measuring_and_quantising() -> Sample:
+        command = [
+            LLAMA_CPP / "llama-imatrix",
+            *reading,
+            "--no-ppl",
+            "-o",
+            model.file("timed.gguf"),
+        ]
+        one, three = (process(*command, "-b", 512, "--chunks", count)().seconds for count in (1, 3))
+        return Sample(one + 99 * (three - one) / 2 + quantising().seconds)
+
+    yield Comparison(
+        "The same with `--calibrate`",
+        ours(quality.CALIBRATED, "--calibrate"),
+        {"llama-imatrix on 100 chunks, scaled, and llama-quantize": measuring_and_quantising},
         rounds=1,
     )
