@@ -20,7 +20,7 @@ SIZES = {
     "tie_word_embeddings": True,
     "eos_token_id": 0,
 }
-MODELS = {
+MODELS: dict[str, tuple[str, dict[str, object]]] = {
     "tiny-qwen3-moe": (
         "qwen3_moe",
         {

@@ -55,6 +55,18 @@ def test_tensors_keep_their_meaning(tmp_path):
         assert np.corrcoef(wide, rounded)[0, 1] > 0.98
 
 
+@pytest.mark.parametrize("factor", [0, 1e-3])
+def test_a_matrix_near_zero_is_not_replaced_by_its_repair(factor, tmp_path):
+    source, output, name = tmp_path / "wide.gguf", tmp_path / "m.gguf", "blk.1.ffn_down.weight"
+    convert(source, "--quant=f32")
+    down = floats(source, name).astype("<f4")
+    source.write_bytes(source.read_bytes().replace(down.tobytes(), (down * factor).tobytes()))
+    convert(output, *QUICK, source=source)
+    assert np.linalg.norm(floats(output, name) - down * factor) <= 0.6 * np.linalg.norm(
+        down * factor
+    )
+
+
 def test_the_users_text_counts_and_is_safe(tmp_path):
     text, output = tmp_path / "own.gguf", tmp_path / "m.gguf"
     shutil.copy(ROOT / "LICENSE", text)

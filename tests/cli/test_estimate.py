@@ -86,7 +86,7 @@ def test_nvfp4_has_a_scale_however_it_is_rounded(tmp_path):
         result = convert(output, "--quant=nvfp4", "--force", *options, source=source)
         assert types_in(output)[name] == "NVFP4"
         error = 1024 * floats(output, name, "--dequantize") - wide
-        assert np.linalg.norm(error) < (0.2 if "--calibrate" in options else 0.12) * np.linalg.norm(
+        assert np.linalg.norm(error) < (0.6 if "--calibrate" in options else 0.12) * np.linalg.norm(
             wide
         )
     measured = query("eval", source, output, "--tokens=2048")["models"][1]

@@ -19,6 +19,9 @@ enum {
  * most of all what the model knows by heart. */
 static const float usual_share = 0.4F;
 static const float residual_share = 0.5F;
+/* It moves by at most this share of its length. A row near zero would otherwise be replaced by the
+ * repair, and no longer be the model's. */
+static const double max_move = 0.5;
 
 typedef struct correction {
     const wm_hessian *hessian;
@@ -114,6 +117,25 @@ static void solve(const correction *self, wm_activations x)
     }
 }
 
+static void move_row(const correction *self, wm_activations solved, size_t row,
+                     const float *weights, float *corrected)
+{
+    const wm_hessian *hessian = self->hessian;
+    float share = self->own_residual.panels ? residual_share : usual_share;
+    double length = 0; /* these two are squared */
+    double moved = 0;
+    for (size_t i = 0; i < hessian->columns; i++) {
+        size_t c = hessian->order[i];
+        corrected[c] = share * (*wm_at(solved, row, i) - weights[c]);
+        length += (double)weights[c] * (double)weights[c];
+        moved += (double)corrected[c] * (double)corrected[c];
+    }
+    float allowed = (float)fmin(1, max_move * sqrt(length / moved));
+    for (size_t c = 0; c < hessian->columns; c++) {
+        corrected[c] = isfinite(moved) ? weights[c] + allowed * corrected[c] : weights[c];
+    }
+}
+
 static wm_status correct_rows(void *context, unsigned worker, uint64_t task, wm_error *error)
 {
     const correction *self = context;
@@ -124,7 +146,6 @@ static wm_status correct_rows(void *context, unsigned worker, uint64_t task, wm_
         wm_panels(self->moments.result, first / WM_PANEL, (size_t)wm_divide_up(rows, WM_PANEL));
     const float *weights = self->seen->weights + (self->first + first) * hessian->columns;
     float *corrected = self->corrected + (self->first + first) * hessian->columns;
-    float share = self->own_residual.panels ? residual_share : usual_share;
     (void)worker;
     (void)error;
     for (size_t row = 0; row < rows; row++) {
@@ -135,11 +156,8 @@ static wm_status correct_rows(void *context, unsigned worker, uint64_t task, wm_
     }
     solve(self, x);
     for (size_t row = 0; row < rows; row++) {
-        for (size_t i = 0; i < hessian->columns; i++) {
-            size_t at = row * hessian->columns + hessian->order[i];
-            float move = share * (*wm_at(x, row, i) - weights[at]);
-            corrected[at] = isfinite(move) ? weights[at] + move : weights[at];
-        }
+        move_row(self, x, row, weights + row * hessian->columns,
+                 corrected + row * hessian->columns);
     }
     return WM_STATUS_OK;
 }

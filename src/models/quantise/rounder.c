@@ -175,10 +175,11 @@ static wm_status encode_rows(void *context, unsigned worker, uint64_t task, wm_e
         return WM_ERR_RANGE;
     }
     if (self->decoded) {
-        kernels->decode[dtype](scratch->bytes.items, self->decoded + start, blocks);
-    }
-    if (self->to.factor != 0) {
-        scale_values(values, count, 1 / self->to.factor, self->decoded + start);
+        float *decoded = self->decoded + start;
+        kernels->decode[dtype](scratch->bytes.items, decoded, blocks);
+        if (self->to.factor != 0) {
+            scale_values(decoded, count, 1 / self->to.factor, decoded);
+        }
     }
     uint64_t offset = (self->seen->first_row + first) * self->row_bytes;
     return wm_sink_write(file->sink, file->offsets.items[self->to.number] + offset,
