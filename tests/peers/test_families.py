@@ -163,7 +163,9 @@ def test_calibration_lowers_the_divergence_and_can_be_resumed(name, tmp_path):
     assert "resumed" in codes(query("convert", folder, "-o", resumed, *options))
     assert resumed.read_bytes() == whole.read_bytes()
     if "not-measured" not in codes(result):
-        _, before, after = query("eval", folder, plain, whole, "--tokens=512")["models"]
+        # A random model errs much alike throughout a sequence, so it takes many to tell.
+        judging = ["--tokens=2048", "--context=32"]
+        _, before, after = query("eval", folder, plain, whole, *judging)["models"]
         assert after["kl_divergence"] < before["kl_divergence"]
 
 
