@@ -13,7 +13,7 @@ from pathlib import Path
 
 import texts
 import trained
-from harness import BUILD, NEWEST_LLAMA_CPP, PROGRAM, THREADS, output_of
+from harness import BUILD, LLAMA_CPP, NEWEST_LLAMA_CPP, PROGRAM, THREADS, output_of
 from huggingface_hub import snapshot_download
 
 SMALL = ["gpt2", "SmolLM2-135M-Instruct", "pythia-160m"]
@@ -41,7 +41,9 @@ class Point:
 
 
 def llama_cpp(program: str, model: Path, *options: object) -> str:
-    tool = NEWEST_LLAMA_CPP / f"llama-{program}"
+    # The newest build runs GPT-2's Q6_K head so inexactly, in any file, that it hides all else.
+    build = LLAMA_CPP if model.name.startswith("gpt2") else NEWEST_LLAMA_CPP
+    tool = build / f"llama-{program}"
     return output_of(tool, "-m", model, "-c", CONTEXT, "-t", THREADS, *options)
 
 
