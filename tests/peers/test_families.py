@@ -140,7 +140,10 @@ def test_llama_cpp_applies_every_scale_of_nvfp4(name, changes, is_unscaled, tmp_
     settings = {key: WHOLE_BLOCKS.get(key, value) for key, value in family.settings.items()}
     random_model(name.split("+")[0], family.auto, **settings | changes).save_pretrained(folder)
     file, folded = tmp_path / "m.gguf", tmp_path / "folded.gguf"
-    result = query("convert", folder, "-o", file, "--quant=nvfp4")
+    command = ["convert", folder, "-o", file, "--quant=nvfp4"]
+    if is_unscaled:
+        assert codes(query(*command, status=3), "error") == ["unscaled-nvfp4"]
+    result = query(*command, "--allow=unscaled-nvfp4")
     assert is_unscaled in (None, "unscaled-nvfp4" in codes(result))
     assert "NVFP4" in types_in(file).values()
     run("convert", file, "-o", folded, "--quant=f32")

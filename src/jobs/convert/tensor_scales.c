@@ -88,7 +88,7 @@ static wm_status note_unscaled(wm_catalog *draft, const wm_strings *unscaled, wm
     TRY_ALLOC(names, error);
     return wm_catalog_diagnose(draft, WM_CODE_UNSCALED_NVFP4, error,
                                "llama.cpp would not apply a scale to %s, so NVFP4 loses more there "
-                               "than it should. IQ4_NL has the same size, and needs none",
+                               "than it should. Use IQ4_NL, which has the same size and needs none",
                                names);
 }
 
