@@ -84,7 +84,7 @@ static wm_status time_kernel(const wm_network *network, wm_arena *arena, double 
         TRY(wm_multiply_rows(network, weights, in, out, error));
         least = wm_min(least, wm_os_now() - start + 1);
     }
-    *rate = 2e9 * SIZE * SIZE * WM_PANEL * (double)panels / (double)least;
+    *rate = 2e9 * (double)(panels * SIZE * SIZE * WM_PANEL) / (double)least;
     return WM_STATUS_OK;
 }
 

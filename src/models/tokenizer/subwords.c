@@ -40,7 +40,7 @@ static void measure_scored_tokens(wm_subwords *self, size_t count)
             worst = fminf(worst, token->score);
         }
     }
-    self->unknown_score = (double)worst - UNKNOWN_PENALTY;
+    self->unknown_score = (double)worst - (double)UNKNOWN_PENALTY;
 }
 
 wm_status wm_index_subwords(wm_subwords *self, const wm_vocabulary *vocabulary)
