@@ -17,52 +17,6 @@ enum {
 static const float min_shrinkage = 0.4F;
 static const float shrinkage_slope = 0.3F;
 
-/* ---- The order. The columns that matter most go first, where most can make up for them. ---- */
-
-static double importance_of(const wm_hessian *self, const uint32_t *columns, size_t count)
-{
-    double sum = 0;
-    for (size_t i = 0; i < count; i++) {
-        sum += (double)self->ridge[columns[i]];
-    }
-    return sum;
-}
-
-/* Sorts the whole groups of `size` among some columns. */
-static void sort_groups(const wm_hessian *self, uint32_t *columns, size_t count, size_t size)
-{
-    for (size_t at = 0; at + size <= count; at += size) {
-        size_t best = at;
-        double most = 0;
-        for (size_t other = at; other + size <= count; other += size) {
-            double importance = importance_of(self, columns + other, size);
-            best = importance > most ? other : best;
-            most = fmax(importance, most);
-        }
-        for (size_t i = 0; i < size; i++) {
-            uint32_t displaced = columns[at + i];
-            columns[at + i] = columns[best + i];
-            columns[best + i] = displaced;
-        }
-    }
-}
-
-/* A search takes a super-block at a time, and a run at a time within that. */
-static void choose_order(const wm_hessian *self, const wm_grid *grid)
-{
-    const size_t sizes[] = {self->columns, WM_SEARCH_COLUMNS, grid->run,
-                            grid->codebook ? WM_OCTET : 1};
-    for (size_t c = 0; c < self->columns; c++) {
-        self->order[c] = (uint32_t)c;
-    }
-    for (size_t level = 0; level + 1 < COUNT_OF(sizes); level++) {
-        for (size_t at = 0; at < self->columns; at += sizes[level]) {
-            sort_groups(self, self->order + at, (size_t)wm_min(sizes[level], self->columns - at),
-                        sizes[level + 1]);
-        }
-    }
-}
-
 /* ---- H, on and above the diagonal ---- */
 
 static float *row_of(const wm_hessian *self, size_t row)
@@ -196,15 +150,13 @@ wm_status wm_factor_dense(wm_hessian *self, const wm_network *network, wm_activa
                           wm_activations residual, const wm_grid *grid, wm_error *error)
 {
     float ratio = (float)inputs.width / (float)(inputs.panels * WM_PANEL);
-    /* The stride is no power of two, for the cache's sake. The extra values are the order. */
-    wm_hessian_form form = {inputs.width + WM_PANEL, 1, min_shrinkage + shrinkage_slope * ratio,
-                            NULL};
+    /* The stride is no power of two, for the cache's sake. */
+    wm_hessian_form form = {inputs.width + WM_PANEL, 0, min_shrinkage + shrinkage_slope * ratio,
+                            NULL, grid};
     TRY(wm_begin_hessian(self, inputs, residual, form, error));
     if (self->is_blind) {
         return WM_STATUS_OK;
     }
-    self->order = (uint32_t *)row_of(self, self->columns);
-    choose_order(self, grid);
     wm_arena scratch = {0};
     wm_status status = factor(self, network, inputs, &scratch, error);
     wm_arena_free(&scratch);

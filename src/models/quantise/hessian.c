@@ -88,13 +88,61 @@ static void find_diagonal(const wm_hessian *self, wm_activations inputs,
     }
 }
 
+/* ---- The order. The columns that matter most go first, where most can make up for them. ---- */
+
+static double importance_of(const wm_hessian *self, const uint32_t *columns, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        sum += (double)self->ridge[columns[i]];
+    }
+    return sum;
+}
+
+/* Sorts the whole groups of `size` among some columns. */
+static void sort_groups(const wm_hessian *self, uint32_t *columns, size_t count, size_t size)
+{
+    for (size_t at = 0; at + size <= count; at += size) {
+        size_t best = at;
+        double most = 0;
+        for (size_t other = at; other + size <= count; other += size) {
+            double importance = importance_of(self, columns + other, size);
+            best = importance > most ? other : best;
+            most = fmax(importance, most);
+        }
+        for (size_t i = 0; i < size; i++) {
+            uint32_t displaced = columns[at + i];
+            columns[at + i] = columns[best + i];
+            columns[best + i] = displaced;
+        }
+    }
+}
+
+/* A search takes a super-block at a time, and a run at a time within that. */
+static void choose_order(const wm_hessian *self, const wm_grid *grid)
+{
+    const size_t sizes[] = {self->columns, WM_SEARCH_COLUMNS, grid->run,
+                            grid->codebook ? WM_OCTET : 1};
+    for (size_t c = 0; c < self->columns; c++) {
+        self->order[c] = (uint32_t)c;
+    }
+    for (size_t level = 0; level + 1 < COUNT_OF(sizes); level++) {
+        for (size_t at = 0; at < self->columns; at += sizes[level]) {
+            sort_groups(self, self->order + at, (size_t)wm_min(sizes[level], self->columns - at),
+                        sizes[level + 1]);
+        }
+    }
+}
+
+/* ---- Beginning ---- */
+
 wm_status wm_begin_hessian(wm_hessian *self, wm_activations inputs, wm_activations residual,
                            wm_hessian_form form, wm_error *error)
 {
     size_t columns = inputs.width;
     size_t tokens = inputs.panels * WM_PANEL;
     uint64_t count =
-        (uint64_t)columns * (2 + WM_FEEDBACK_STEP + form.stride + form.extra) + 2 * tokens;
+        (uint64_t)columns * (3 + WM_FEEDBACK_STEP + form.stride + form.extra) + 2 * tokens;
     if (count > self->capacity) {
         wm_arena_free(&self->arena);
         self->memory = ARENA_ARRAY(&self->arena, float, count);
@@ -114,6 +162,8 @@ wm_status wm_begin_hessian(wm_hessian *self, wm_activations inputs, wm_activatio
         !scale_tokens(inputs, residual, self->token_scales, self->token_scales + tokens);
     if (!self->is_blind) {
         find_diagonal(self, inputs, &form);
+        self->order = (uint32_t *)(self->gains + columns * (form.stride + form.extra));
+        choose_order(self, form.grid);
         return WM_STATUS_OK;
     }
     self->stride = 0;

@@ -28,10 +28,9 @@ typedef struct wm_hessian {
 } wm_hessian;
 
 /* These replace the factor with that of some inputs, whose width is a multiple of
- * WM_FEEDBACK_STEP. The dense one orders the columns to suit a grid, and its `residual` is as in
- * wm_observation. */
-wm_status wm_factor_low_rank(wm_hessian *self, const wm_kernels *kernels, wm_activations inputs,
-                             wm_error *error);
+ * WM_FEEDBACK_STEP. They order the columns to suit a grid. `residual` is as in wm_observation. */
+wm_status wm_factor_low_rank(wm_hessian *self, const wm_network *network, wm_activations inputs,
+                             wm_activations residual, const wm_grid *grid, wm_error *error);
 wm_status wm_factor_dense(wm_hessian *self, const wm_network *network, wm_activations inputs,
                           wm_activations residual, const wm_grid *grid, wm_error *error);
 
@@ -60,12 +59,13 @@ wm_status wm_correct_rows(const wm_hessian *self, const wm_network *network,
 
 typedef struct wm_hessian_form {
     size_t stride;
-    size_t extra;    /* values for each column, which follow the gains */
-    float shrinkage; /* D, as a multiple of each column's mean square */
-    float *means;    /* zeroes, which get each column's mean; or NULL */
+    size_t extra;        /* values for each column, which follow the gains */
+    float shrinkage;     /* D, as a multiple of each column's mean square */
+    float *means;        /* zeroes, which get each column's mean; or NULL */
+    const wm_grid *grid; /* that the order suits */
 } wm_hessian_form;
 
-/* Gives the factor room for these inputs, and finds the tokens' scales and D. */
+/* Gives the factor room for these inputs, and finds the tokens' scales, D and the order. */
 wm_status wm_begin_hessian(wm_hessian *self, wm_activations inputs, wm_activations residual,
                            wm_hessian_form form, wm_error *error);
 

@@ -23,6 +23,8 @@ typedef struct factoring {
     wm_hessian *out;
     const wm_kernels *kernels;
     wm_activations inputs;
+    wm_activations residual;
+    const wm_grid *grid;
     float *means;            /* of each column */
     float *rows;             /* of U, for one step */
     float *scaled_gains;     /* as [token][column]: -pivot * gain */
@@ -37,8 +39,9 @@ static void take_loads(const factoring *self, size_t first)
     float *loads = self->out->loads + first * rank;
     for (size_t t = 0; t < rank; t++) {
         for (size_t i = 0; i < STEP; i++) {
-            float load = *wm_at(self->inputs, t, first + i) * self->out->token_scales[t] +
-                         WM_MEAN_EMPHASIS * self->means[first + i];
+            size_t column = self->out->order[first + i];
+            float load = *wm_at(self->inputs, t, column) * self->out->token_scales[t] +
+                         WM_MEAN_EMPHASIS * self->means[column];
             loads[t * STEP + i] = self->rows[i * rank + t] = *wm_at(self->columns, i, t) = load;
         }
     }
@@ -77,7 +80,7 @@ static void find_pivots(const factoring *self, size_t first, wm_activations bloc
         }
     }
     for (size_t k = STEP; k-- > 0;) {
-        double pivot = (double)self->out->ridge[first + k] + fmax(left[k][k], 0);
+        double pivot = (double)self->out->ridge[self->out->order[first + k]] + fmax(left[k][k], 0);
         pivots[k] = (float)pivot;
         for (size_t i = 0; i < k; i++) {
             double coupling = left[k][i] / pivot;
@@ -140,8 +143,9 @@ static wm_status factor(factoring *self, wm_arena *scratch, wm_error *error)
                   wm_allocate_activations(scratch, STEP / WM_PANEL, rank, &self->columns),
               error);
     float ratio = (float)self->inputs.width / (float)rank;
-    wm_hessian_form form = {rank, rank, fmaxf(min_shrinkage, shrinkage_slope * ratio), self->means};
-    TRY(wm_begin_hessian(out, self->inputs, (wm_activations){0}, form, error));
+    wm_hessian_form form = {rank, rank, fmaxf(min_shrinkage, shrinkage_slope * ratio), self->means,
+                            self->grid};
+    TRY(wm_begin_hessian(out, self->inputs, self->residual, form, error));
     if (out->is_blind) {
         return WM_STATUS_OK;
     }
@@ -155,12 +159,12 @@ static wm_status factor(factoring *self, wm_arena *scratch, wm_error *error)
     return WM_STATUS_OK;
 }
 
-wm_status wm_factor_low_rank(wm_hessian *self, const wm_kernels *kernels, wm_activations inputs,
-                             wm_error *error)
+wm_status wm_factor_low_rank(wm_hessian *self, const wm_network *network, wm_activations inputs,
+                             wm_activations residual, const wm_grid *grid, wm_error *error)
 {
     wm_arena scratch = {0};
-    wm_status status =
-        factor(&(factoring){.out = self, .kernels = kernels, .inputs = inputs}, &scratch, error);
+    factoring job = {self, &network->kernels, inputs, residual, .grid = grid};
+    wm_status status = factor(&job, &scratch, error);
     wm_arena_free(&scratch);
     return status;
 }

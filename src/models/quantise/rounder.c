@@ -98,10 +98,10 @@ void wm_finish_rounder(wm_rounder *self)
 
 /* ---- The Hessian ---- */
 
-static uint64_t key_of(wm_activations inputs, const wm_grid *grid, bool is_dense)
+static uint64_t key_of(wm_activations inputs, const wm_grid *grid)
 {
-    /* A dense factor's order depends on these two. */
-    uint64_t key = is_dense ? 2 * grid->run + (grid->codebook != NULL) : 0;
+    /* The factor's order depends on these two. */
+    uint64_t key = 2 * grid->run + (grid->codebook != NULL);
     for (size_t panel = 0; panel < inputs.panels; panel++) {
         key = wm_xxh64(wm_panel_of(inputs, panel), inputs.width * sizeof(wm_lanes), key);
     }
@@ -119,17 +119,15 @@ static wm_status update_hessian(wm_rounder *self, const wm_observation *seen, si
     cached->position = seen->position;
     cached->next_row = seen->first_row + seen->rows;
     wm_activations inputs = wm_stream(seen->inputs, seen->streams, stream);
-    uint64_t key = continues ? cached->key : key_of(inputs, grid, stream > 0);
+    uint64_t key = continues ? cached->key : key_of(inputs, grid);
     if (key == cached->key && cached->factor.columns == inputs.width) {
         return WM_STATUS_OK;
     }
     cached->key = key;
-    if (!stream) {
-        return wm_factor_low_rank(&cached->factor, &self->network->kernels, inputs, error);
-    }
     wm_activations residual =
         seen->residual.panels ? wm_stream(seen->residual, seen->streams, 0) : seen->residual;
-    return wm_factor_dense(&cached->factor, self->network, inputs, residual, grid, error);
+    return (stream ? wm_factor_dense : wm_factor_low_rank)(&cached->factor, self->network, inputs,
+                                                           residual, grid, error);
 }
 
 /* ---- Writing rows ---- */

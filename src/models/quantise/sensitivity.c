@@ -105,7 +105,8 @@ static wm_status apply_rounded(measuring *self, const wm_observation *seen, wm_s
                   VECTOR_RESERVE(&self->arena, &self->bytes, count),
               error);
     if (!seen->first_row || is_stack || self->hessian.columns != sample.width) {
-        TRY(wm_factor_low_rank(&self->hessian, &self->network->kernels, sample, error));
+        TRY(wm_factor_low_rank(&self->hessian, self->network, sample, (wm_activations){0},
+                               wm_grid_of(probe), error));
     }
     self->seen = seen;
     self->has_diverged[stream] = true;
