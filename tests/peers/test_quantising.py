@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 import pytest
 from peers.families import TOKENS, distance
+from peers.hub import GPT2, fetch
 from peers.libllama import examine
 from peers.llama_cpp import B9222, GGML, decode, pointer, tool
 from peers.tiny import SIZES, TEXT, random_model, save
@@ -219,3 +220,13 @@ def test_llama_cpp_runs_every_type_as_its_values_say(measured, tmp_path):
     assert distance(got, want) < distance(want, exact) / 2
     older = examine(output, tokens=TOKENS, build=B9222).outputs
     assert distance(older, want) < distance(want, exact) / 2
+
+
+def test_mixes_with_different_grids_are_estimated_as_each_is_alone(tmp_path):
+    """These matrices pass in several pieces, between which the outputs take turns."""
+    convert, mixes = ["convert", fetch(GPT2), "--layers=0"], ["q3_k_s", "q4_k_s", "iq3_s"]
+    convert += ["--tensor-type=token_embd.weight=f16"]
+    run(*convert, "-o", tmp_path / "{quant}.gguf", "--quant", ",".join(mixes))
+    for mix in mixes:
+        run(*convert, "-o", tmp_path / "alone.gguf", "--quant", mix, "--force")
+        assert query("diff", tmp_path / "alone.gguf", tmp_path / f"{mix}.gguf")["equal"]

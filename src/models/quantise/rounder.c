@@ -14,6 +14,12 @@ typedef struct destination {
     float factor;         /* that it is enlarged by, or 0 */
 } destination;
 
+enum {
+    /* The ways in which a grid orders a Hessian's columns: by runs of 16 or 32, in octets or not.
+     */
+    ORDERS = 4
+};
+
 /* Several matrices often have the same inputs. */
 typedef struct cached_hessian {
     wm_hessian factor;
@@ -65,7 +71,7 @@ wm_status wm_start_rounder(wm_rounder *self, const wm_network *network, wm_write
     *self = (wm_rounder){.network = network, .writer = writer, .outputs = outputs, .count = count};
     self->destinations = ARENA_ARRAY(&self->arena, destination, places);
     self->written = ARENA_ARRAY(&self->arena, uint64_t, places);
-    self->hessians = ARENA_ARRAY(&self->arena, cached_hessian, count + 1);
+    self->hessians = ARENA_ARRAY(&self->arena, cached_hessian, ORDERS + count);
     self->workers = ARENA_ARRAY(&self->arena, worker_scratch, network->threads);
     TRY_ALLOC(self->destinations && self->written && self->hessians && self->workers, error);
     for (size_t i = 0; i < count; i++) {
@@ -90,7 +96,7 @@ void wm_finish_rounder(wm_rounder *self)
             to.file->is_written[to.number] = self->written[i] == tensor_at(to)->bytes;
         }
     }
-    for (size_t i = 0; self->hessians && i <= self->count; i++) {
+    for (size_t i = 0; self->hessians && i < ORDERS + self->count; i++) {
         wm_arena_free(&self->hessians[i].factor.arena);
     }
     wm_arena_free(&self->arena);
@@ -98,10 +104,19 @@ void wm_finish_rounder(wm_rounder *self)
 
 /* ---- The Hessian ---- */
 
+static size_t order_of(const wm_grid *grid)
+{
+    return (grid->run > 16 ? 1U : 0U) + (grid->codebook ? 2U : 0U);
+}
+
+static cached_hessian *hessian_for(const wm_rounder *self, size_t stream, const wm_grid *grid)
+{
+    return &self->hessians[stream ? ORDERS + stream - 1 : order_of(grid)];
+}
+
 static uint64_t key_of(wm_activations inputs, const wm_grid *grid)
 {
-    /* The factor's order depends on these two. */
-    uint64_t key = 2 * grid->run + (grid->codebook != NULL);
+    uint64_t key = order_of(grid);
     for (size_t panel = 0; panel < inputs.panels; panel++) {
         key = wm_xxh64(wm_panel_of(inputs, panel), inputs.width * sizeof(wm_lanes), key);
     }
@@ -111,7 +126,7 @@ static uint64_t key_of(wm_activations inputs, const wm_grid *grid)
 static wm_status update_hessian(wm_rounder *self, const wm_observation *seen, size_t stream,
                                 const wm_grid *grid, wm_error *error)
 {
-    cached_hessian *cached = &self->hessians[stream];
+    cached_hessian *cached = hessian_for(self, stream, grid);
     const wm_tensor *matrix = self->network->catalog.entries.items[seen->position].tensor;
     /* Each matrix of a stack has inputs of its own. */
     bool continues = matrix->rank == 2 && cached->position == seen->position &&
@@ -221,7 +236,7 @@ static wm_status write_rows(wm_rounder *self, const wm_observation *seen, destin
     }
     if (grid) {
         TRY(update_hessian(self, seen, stream, grid, error));
-        job.hessian = &self->hessians[stream].factor;
+        job.hessian = &hessian_for(self, stream, grid)->factor;
     }
     if (grid && stream && !job.hessian->is_blind && !is_embedding(self, seen)) {
         TRY(wm_correct_rows(job.hessian, self->network, seen, stream, job.decoded, error));

@@ -21,7 +21,7 @@ typedef struct wm_rounder {
     /* These two have an item for each output, for each position in the network. */
     struct destination *destinations;
     uint64_t *written;               /* bytes */
-    struct cached_hessian *hessians; /* by stream */
+    struct cached_hessian *hessians; /* for each order of the exact inputs, then each stream */
     struct worker_scratch *workers;
     VECTOR(float) rows; /* as a stream has them */
     wm_arena arena;
