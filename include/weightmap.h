@@ -603,6 +603,8 @@ typedef struct wm_convert_options {
     /* Told on the calling thread of each stage, such as "layer 3 of 24". With the first comes a
      * sentence on the job's memory and time; after that, `forecast` is NULL. */
     void (*stage)(void *progress_context, const char *label, const char *forecast);
+    const char
+        *mtp; /* where a GGUF's MTP layer goes: "inside", "apart" or "none"; NULL: by family */
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is

@@ -78,6 +78,7 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
         .base = option_text(self, "base"),
         .imatrix = option_text(self, "imatrix"),
         .types_from = option_text(self, "types_from"),
+        .mtp = option_text(self, "mtp"),
         .mmproj = option_text(self, "mmproj"),
         .max_shard_bytes = option_number(self, "max_shard_size"),
         .vocab_folder = option_text(self, "vocab_dir"),

@@ -78,6 +78,7 @@ static void every_size_in_a_rule_has_a_known_name(void)
 {
     for (const wm_family *const *family = wm_families; *family; family++) {
         check_parts((*family)->parts);
+        check_parts((*family)->mtp_parts);
     }
     for (const wm_projector *const *projector = wm_projectors; *projector; projector++) {
         check_parts((*projector)->parts);

@@ -51,7 +51,12 @@ def program():
 
 def convert_here(arguments):
     sys.argv[1:] = arguments
-    program()()
+    main = program()
+    # It keeps --no-mtp in the model's class.
+    for kind in sys.modules["conversion.base"].ModelBase._model_classes.values():
+        for model in kind.values():
+            model.no_mtp = False
+    main()
 
 
 @functools.cache
@@ -59,11 +64,12 @@ def worker():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def convert_as_llama_cpp_does(folder, output, kind="f32", *options):
+def convert_as_llama_cpp_does(folder, output, kind="f32", *options, keeps_mtp=False):
     arguments = [str(folder), "--outfile", str(output), "--outtype", kind, *options]
     # Unless it is told, it insists on the drafting layers that these families are published with.
     config = json.loads((folder / "config.json").read_bytes())
-    if config["model_type"].startswith(("qwen3_5", "qwen3_next")) and "--mmproj" not in options:
+    insists = config["model_type"].startswith(("qwen3_5", "qwen3_next"))
+    if insists and not keeps_mtp and "--mmproj" not in options:
         arguments.append("--no-mtp")
     worker().submit(convert_here, arguments).result(600)
     return output

@@ -1,15 +1,19 @@
 """llama.cpp's programs and libggml. The judge is the build of scripts/make-llama-cpp. The older
 one in the tests' environment stands for the runtimes that people have installed."""
 
+import contextlib
 import ctypes
 import json
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import requests
+import servers
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,26 @@ def tool(name, *args, build=NEWEST):
     done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=900)
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
     return done
+
+
+@contextlib.contextmanager
+def serving(*options):
+    """Runs llama-server on loopback, and gives a function that posts to it."""
+    port = servers.free_port()
+    command = [NEWEST.programs / "llama-server", *map(str, options), "-c", "512", "-t", "1"]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    url = f"http://127.0.0.1:{port}"
+    with (
+        tempfile.TemporaryDirectory() as home,
+        servers.running(command, port, cwd=home, env=servers.environment(Path(home))),
+        requests.Session() as session,
+    ):
+        session.trust_env = False
+        deadline = time.monotonic() + 120
+        while not session.get(f"{url}/health", timeout=60).ok:
+            assert time.monotonic() < deadline, "the model did not load"
+            time.sleep(0.05)
+        yield lambda path, **body: session.post(url + path, json=body, timeout=600).json()
 
 
 def token_ids(file, text):

@@ -1,34 +1,18 @@
 """A chat model, converted and quantised in one step, answers and stops in llama-server."""
 
-import time
-
 import pytest
-import requests
-import servers
 from peers.hub import SMOLLM, fetch
-from peers.llama_cpp import NEWEST
+from peers.llama_cpp import serving
 from support import run
 from transformers import AutoTokenizer
 
 
 @pytest.fixture(scope="module")
 def post(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("served"), servers.free_port()
-    done = run("convert", fetch(SMOLLM), "-o", folder / "m.gguf", "--quant=Q4_K_M")
-    assert b"warning" not in done.stderr
-    command = [NEWEST.programs / "llama-server", "-m", "m.gguf", "-c", "512", "-t", "1"]
-    command += ["--host", "127.0.0.1", "--port", str(port)]
-    url = f"http://127.0.0.1:{port}"
-    with (
-        servers.running(command, port, cwd=folder, env=servers.environment(folder)),
-        requests.Session() as session,
-    ):
-        session.trust_env = False
-        deadline = time.monotonic() + 120
-        while not session.get(f"{url}/health", timeout=60).ok:
-            assert time.monotonic() < deadline, "the model did not load"
-            time.sleep(0.05)
-        yield lambda path, **body: session.post(url + path, json=body, timeout=600).json()
+    file = tmp_path_factory.mktemp("served") / "m.gguf"
+    assert b"warning" not in run("convert", fetch(SMOLLM), "-o", file, "--quant=Q4_K_M").stderr
+    with serving("-m", file) as post:
+        yield post
 
 
 def test_it_answers_and_stops(post):

@@ -15,6 +15,13 @@ typedef struct wm_text {
 /* The arguments for "%.*s", cut so that a long name leaves room for the rest of a message. */
 #define TEXT_ARGS(text) (int)((text).size < 200 ? (text).size : 200), (text).data
 
+/* The first sentence of an error's message, without the remedy that follows it. */
+static inline wm_text wm_cause_of(const wm_error *error)
+{
+    const char *end = strstr(error->message, ". ");
+    return (wm_text){error->message, end ? (size_t)(end - error->message) : strlen(error->message)};
+}
+
 static inline wm_text wm_text_of(const char *string)
 {
     return (wm_text){string, strlen(string)};

@@ -35,6 +35,7 @@ static const option_names options[] = {
     {"--lora-scale", {"`lora_scales`", "`lora_scale`"}},
     {"--max-shard-size", {"`max_shard_bytes`", "`max_shard_size`"}},
     {"--memory", {"`memory_budget`", "`memory`"}},
+    {"--mtp", {"`mtp`", "`mtp`"}},
     {"--mmproj", {"`mmproj`", "`mmproj`"}},
     {"--node first=24GiB --node second=16GiB",
      {"`nodes` with a wm_node for each", "{\"first\": \"24GiB\", \"second\": \"16GiB\"}"}},

@@ -187,7 +187,7 @@ static bool replaces_source(const wm_request *request, const wm_output *output)
         /* With --target, --vocab-dir may name the output, whose files are then rewritten. */
         return output->is_in_place || request->route == WM_ROUTE_TO_TRANSFORMERS;
     }
-    return !output->is_projector && source->files.count == 1 && source->sources.count == 1 &&
+    return !output->is_companion && source->files.count == 1 && source->sources.count == 1 &&
            wm_is_same_file(source->sources.items[0]->on_disk, output->path);
 }
 

@@ -339,7 +339,8 @@ wm_status wm_choose_dtypes(const wm_request *request, wm_catalog *draft, wm_quan
         TRY(wm_choose_types(&choice, draft, dtypes, &quantising->forced_count, error));
     }
     if (quantising->budget && request->path) {
-        TRY(wm_nearest_mix(draft, dtypes, &mix, error));
+        TRY(wm_nearest_mix(draft, dtypes, &quantising->nearest_mix, error));
+        mix = quantising->nearest_mix;
     }
     changes seen = {0};
     TRY(wm_check_merged_types(request, draft, dtypes, &seen.is_widened, error));

@@ -64,8 +64,8 @@ static wm_status lay_out_folder(const wm_request *request, wm_output *output, wm
     return WM_STATUS_OK;
 }
 
-static wm_status add_variant(const wm_request *request, const wm_catalog *draft, const char *path,
-                             wm_quantising quantising, wm_outputs *outputs, wm_error *error)
+wm_status wm_add_variant(const wm_request *request, const wm_catalog *draft, const char *path,
+                         wm_quantising quantising, wm_outputs *outputs, wm_error *error)
 {
     wm_output *output;
     TRY(wm_add_output(draft, path, request->weights_name, outputs, &output, error));
@@ -89,7 +89,7 @@ static wm_status add_within_size(const wm_request *request, const wm_catalog *dr
                                  wm_outputs *outputs, wm_error *error)
 {
     for (quantising.budget = size;; outputs->count--) {
-        TRY(add_variant(request, draft, path, quantising, outputs, error));
+        TRY(wm_add_variant(request, draft, path, quantising, outputs, error));
         const wm_output *trial = outputs->items[outputs->count - 1];
         uint64_t total = wm_output_bytes(&trial->files);
         uint64_t tensors = 0;
@@ -120,7 +120,7 @@ static wm_status find_size(const wm_request *request, const wm_catalog *draft,
     *size = variant->size;
     quantising.mix = variant->as_large_as;
     if (quantising.mix) {
-        TRY(add_variant(request, draft, variant->path, quantising, &trial, error));
+        TRY(wm_add_variant(request, draft, variant->path, quantising, &trial, error));
         *size = wm_output_bytes(&trial.items[0]->files);
     }
     return WM_STATUS_OK;
@@ -137,7 +137,7 @@ wm_status wm_add_variants(const wm_request *request, const wm_catalog *draft,
         if (size) {
             TRY(add_within_size(request, draft, variant->path, size, quantising, outputs, error));
         } else {
-            TRY(add_variant(request, draft, variant->path, quantising, outputs, error));
+            TRY(wm_add_variant(request, draft, variant->path, quantising, outputs, error));
         }
     }
     return WM_STATUS_OK;

@@ -14,7 +14,7 @@ typedef struct wm_output {
     wm_quantising quantising;
     wm_output_files files;
     bool is_folder;
-    bool is_projector;
+    bool is_companion;      /* a projector or a drafter */
     bool is_in_place;       /* it is the source's folder */
     bool replaces_pipeline; /* it overwrites an older pipeline, or a component of one */
 } wm_output;
@@ -25,6 +25,9 @@ typedef VECTOR(wm_output *) wm_outputs;
 /* Appends an output with its own copy of the draft. With a `weights_name` it is a folder. */
 wm_status wm_add_output(const wm_catalog *draft, const char *path, const char *weights_name,
                         wm_outputs *outputs, wm_output **output, wm_error *error);
+/* The same for one variant, whose dtypes it chooses and whose files it lays out. */
+wm_status wm_add_variant(const wm_request *request, const wm_catalog *draft, const char *path,
+                         wm_quantising quantising, wm_outputs *outputs, wm_error *error);
 /* Appends an output for each of the request's variants. */
 wm_status wm_add_variants(const wm_request *request, const wm_catalog *draft,
                           wm_quantising quantising, wm_outputs *outputs, wm_error *error);
@@ -35,6 +38,14 @@ wm_status wm_add_pipeline(const wm_request *request, wm_catalog *draft, wm_outpu
  */
 wm_status wm_add_projector(const wm_request *request, const wm_translation *text,
                            wm_outputs *outputs, wm_error *error);
+
+/* Takes a GGUF's MTP layers out of the draft, unless they stay inside. The drafter is empty unless
+ * they are to be written apart. */
+wm_status wm_separate_drafter(const wm_request *request, wm_catalog *draft, wm_catalog *drafter,
+                              wm_error *error);
+/* Appends a drafter's output for each of the variants', which are the first. */
+wm_status wm_add_drafters(const wm_request *request, const wm_catalog *drafter, wm_outputs *outputs,
+                          wm_error *error);
 
 /* ---- An output's files ---- */
 

@@ -61,7 +61,8 @@ typedef struct wm_quantising {
     const wm_tensor **importances; /* from --imatrix, by position in the sorted draft */
     wm_calibration *calibration;   /* in their place: the estimate, or --calibrate */
     float *factors; /* a result: by position, what a matrix is stored enlarged by, or 0; or NULL */
-    size_t forced_count; /* a result: tensors whose row length forced a fallback type */
+    const wm_mix *nearest_mix; /* a result, for a budget */
+    size_t forced_count;       /* a result: tensors whose row length forced a fallback type */
 } wm_quantising;
 
 /* Sorts the draft, opens the files that --types-from and --imatrix name, and prepares any

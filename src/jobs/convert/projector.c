@@ -93,6 +93,6 @@ wm_status wm_add_projector(const wm_request *request, const wm_translation *text
     TRY(describe(request, text, &draft, error));
     TRY(choose_dtypes(request, text->projector, &draft, error));
     TRY(wm_add_output(&draft, request->options.mmproj, NULL, outputs, &output, error));
-    output->is_projector = true;
+    output->is_companion = true;
     return wm_lay_out_gguf(&output->catalog, output->path, 0, &output->files, error);
 }

@@ -126,6 +126,29 @@ static wm_status check_mmproj(const wm_request *request, wm_error *error)
     return WM_STATUS_OK;
 }
 
+static wm_status resolve_mtp(wm_request *request, wm_error *error)
+{
+    static const char *const names[] = {
+        [WM_MTP_INSIDE] = "inside", [WM_MTP_APART] = "apart", [WM_MTP_NONE] = "none"};
+    const char *name = request->options.mtp;
+    bool is_gguf_again = request->container == WM_CONTAINER_GGUF &&
+                         wm_format_has(&request->model->catalog, WM_FORMAT_GGUF_KEYS);
+    if (!name) {
+        return WM_STATUS_OK;
+    }
+    if (request->route != WM_ROUTE_TO_GGUF && !is_gguf_again) {
+        return FAIL(
+            error, WM_ERR_ARGUMENT,
+            "--mtp applies only when a model is written as a GGUF that runs. Leave it out.");
+    }
+    for (request->mtp = WM_MTP_INSIDE; request->mtp < COUNT_OF(names); request->mtp++) {
+        if (strcmp(name, names[request->mtp]) == 0) {
+            return WM_STATUS_OK;
+        }
+    }
+    return FAIL(error, WM_ERR_ARGUMENT, "--mtp is inside, apart or none, and not '%.100s'", name);
+}
+
 static wm_status check_pipeline(const wm_request *request, wm_error *error)
 {
     const wm_catalog *source = &request->model->catalog;
@@ -409,6 +432,7 @@ wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *e
     request->selected = request->share ? request->share->tensors : NULL;
     TRY(check_arguments(options, error));
     TRY(check_route(request, error));
+    TRY(resolve_mtp(request, error));
     TRY(check_dtype(request, error));
     TRY(wm_check_adapter(request, draft, error));
     const char *mixes;

@@ -23,6 +23,14 @@ typedef enum wm_conversion_route {
     WM_ROUTE_PIPELINE         /* a diffusers pipeline, with a folder for each component */
 } wm_conversion_route;
 
+/* Where a GGUF's MTP layers go. */
+typedef enum wm_mtp_place {
+    WM_MTP_USUAL,
+    WM_MTP_INSIDE,
+    WM_MTP_APART,
+    WM_MTP_NONE
+} wm_mtp_place;
+
 /* One of the outputs of a model that differ only in their dtypes. */
 typedef struct wm_variant {
     const char *path;
@@ -46,15 +54,16 @@ typedef struct wm_request {
     const double *sensitivities; /* measured for --size, by position in the sorted draft; or NULL */
     wm_conversion_route route;
     wm_container container;
-    const char *weights_name;    /* in a folder; otherwise NULL */
-    const bool *selected;        /* by position in the model: --layers or the share. NULL: all */
-    uint64_t first_layers;       /* N, if just layers 0 to N - 1 of a longer model are kept */
-    wm_dtype dtype;              /* for every float tensor, or unknown */
-    bool quantises;              /* some option chooses a GGUF's types */
-    bool has_sizes;              /* --size does */
-    bool estimates_importance;   /* by running the model */
-    bool calibrates;             /* the same, in full */
-    const char *imatrix;         /* the location of a file, or NULL */
+    const char *weights_name;  /* in a folder; otherwise NULL */
+    const bool *selected;      /* by position in the model: --layers or the share. NULL: all */
+    uint64_t first_layers;     /* N, if just layers 0 to N - 1 of a longer model are kept */
+    wm_dtype dtype;            /* for every float tensor, or unknown */
+    bool quantises;            /* some option chooses a GGUF's types */
+    bool has_sizes;            /* --size does */
+    bool estimates_importance; /* by running the model */
+    bool calibrates;           /* the same, in full */
+    const char *imatrix;       /* the location of a file, or NULL */
+    wm_mtp_place mtp;
     VECTOR(wm_variant) variants; /* at least one */
 } wm_request;
 

@@ -18,18 +18,21 @@ static wm_status copy(const wm_request *request, wm_catalog *draft, wm_outputs *
                       wm_error *error)
 {
     bool has_folded;
+    wm_catalog drafter;
     wm_quantising quantising;
     TRY(carry_over(request, draft, &has_folded, error));
     if (wm_format_has(draft, WM_FORMAT_GGUF_KEYS)) {
         TRY(wm_shorten_metadata(request, draft, error));
     }
     TRY(wm_check_trained_tokens(request, draft, error));
+    TRY(wm_separate_drafter(request, draft, &drafter, error));
     TRY(wm_prepare_quantising(request, draft, &quantising, error));
     if (request->container == WM_CONTAINER_FOLDER && !request->share) {
         TRY(wm_fit_names_to_config(request, draft, error));
     }
     TRY(wm_check_cast(request, draft, has_folded, error));
-    return wm_add_variants(request, draft, quantising, outputs, error);
+    TRY(wm_add_variants(request, draft, quantising, outputs, error));
+    return wm_add_drafters(request, &drafter, outputs, error);
 }
 
 static wm_status to_gguf(const wm_request *request, wm_catalog *draft, wm_outputs *outputs,
@@ -39,16 +42,20 @@ static wm_status to_gguf(const wm_request *request, wm_catalog *draft, wm_output
                            .source_metadata = &request->model->metadata,
                            .options = &request->options,
                            .layers = request->first_layers,
+                           .keeps_mtp = request->mtp != WM_MTP_NONE && !request->first_layers,
                            .error = error};
     wm_outputs projector = {0};
+    wm_catalog drafter;
     wm_quantising quantising;
     TRY(wm_skip_rounding(request, draft, error));
     TRY(wm_translate(&text));
     TRY(wm_add_projector(request, &text, &projector, error));
     TRY(wm_shorten_metadata(request, draft, error));
     TRY(wm_check_trained_tokens(request, draft, error));
+    TRY(wm_separate_drafter(request, draft, &drafter, error));
     TRY(wm_prepare_quantising(request, draft, &quantising, error));
     TRY(wm_add_variants(request, draft, quantising, outputs, error));
+    TRY(wm_add_drafters(request, &drafter, outputs, error));
     if (projector.count) {
         TRY_ALLOC(VECTOR_PUSH(draft->arena, outputs, projector.items[0]), error);
     }

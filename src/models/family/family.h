@@ -56,7 +56,9 @@ enum {
     /* For a head: llama.cpp needs one, even if it repeats the embedding. */
     WM_RULE_NEVER_TIED = 1 << 5,
     /* For a variant: it is a quantiser's or MLX's, and transformers does not load it. */
-    WM_RULE_FOREIGN = 1 << 6
+    WM_RULE_FOREIGN = 1 << 6,
+    /* llama.cpp runs the model without it. */
+    WM_RULE_OPTIONAL = 1 << 7
 };
 
 /* In a name, '#' is the layer, and a final '*' is "weight", or "bias" where the part has those.
@@ -84,6 +86,9 @@ typedef struct wm_rule_group {
     wm_bias bias;
     const char *layers; /* a size: how many there are; by default num_hidden_layers */
     unsigned flags;     /* for each of the rules */
+    /* For an MTP layer: stands for the "layers.#." of a source, and its '#' counts from the first
+     * such layer. */
+    const char *prefix;
 } wm_rule_group;
 
 /* ---- Settings ---- */
@@ -174,7 +179,8 @@ enum {
     WM_FAMILY_UNTRUNCATED_YARN = 1 << 12, /* as published; llama.cpp truncates all the same */
     WM_FAMILY_UNSCALED_WINDOWS = 1 << 13, /* llama.cpp spares its sliding layers attn_factor */
     WM_FAMILY_OPTIONAL_STATE = 1 << 14,   /* llama.cpp runs this hybrid with no recurrent layer */
-    WM_FAMILY_TENSOR_SCALES = 1 << 15     /* llama.cpp applies each matrix's NAME.scale */
+    WM_FAMILY_TENSOR_SCALES = 1 << 15,    /* llama.cpp applies each matrix's NAME.scale */
+    WM_FAMILY_MTP_APART = 1 << 16         /* b9222 loads no file that has its MTP layer inside */
 };
 
 /* llama.cpp scores a pair by a softmax at the last token of the prompt, which has {query} and
@@ -204,10 +210,11 @@ typedef struct wm_family {
     const char *defaults;        /* as a trait's, and before those */
     const char *rope_parameters; /* JSON: the default for a config with no rotary settings */
     const wm_trait *const *traits;
-    const wm_rule_group *parts;   /* NULL for a family that can be planned for, but not converted */
-    const char *const *buffers;   /* globs: tensors that are recomputed, or never used */
-    const char *const *left_out;  /* globs: tensors of something that the GGUF does not run */
-    const char *const *unadapted; /* globs: where llama.cpp ignores an adapter, or aborts */
+    const wm_rule_group *parts; /* NULL for a family that can be planned for, but not converted */
+    const wm_rule_group *mtp_parts; /* of an MTP layer, where llama.cpp drafts with one */
+    const char *const *buffers;     /* globs: tensors that are recomputed, or never used */
+    const char *const *left_out;    /* globs: tensors of something that the GGUF does not run */
+    const char *const *unadapted;   /* globs: where llama.cpp ignores an adapter, or aborts */
     const wm_reranker *reranker;
 } wm_family;
 

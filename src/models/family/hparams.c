@@ -109,6 +109,8 @@ static void finish_layers(wm_hparams *hp)
         layer->skips_rope |=
             hp->rope.is_only_in_windows && hp->window && layer->mask == WM_MASK_FULL;
     }
+    hp->mtp_layer = hp->usual;
+    hp->mtp_layer.ffn = hp->has_experts ? WM_FFN_EXPERTS : WM_FFN_DENSE;
 }
 
 void wm_read_hparams(wm_config *self)
@@ -162,8 +164,11 @@ void wm_keep_first_layers(wm_config *self, uint64_t count)
 wm_scope wm_scope_at(const wm_config *self, uint64_t layer)
 {
     const wm_hparams *hp = &self->hparams;
-    return (wm_scope){self, hp, layer < hp->layer_count ? &hp->layers[layer] : &hp->usual,
-                      (uint32_t)layer};
+    wm_scope at = {self, hp, &hp->usual, (uint32_t)layer};
+    if (layer < wm_block_count(hp)) {
+        at.layer = layer < hp->layer_count ? &hp->layers[layer] : &hp->mtp_layer;
+    }
+    return at;
 }
 
 uint32_t wm_count_layers(const wm_config *self, wm_condition holds)

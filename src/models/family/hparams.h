@@ -202,10 +202,12 @@ typedef struct wm_hparams {
     uint32_t layer_count;
     uint32_t stored_layer_count;  /* before any truncation */
     uint32_t mtp_layer_count;     /* for multi-token prediction, after the others */
+    uint32_t mtp_block_count;     /* those of them that the GGUF has */
     uint32_t decoder_layer_count; /* of an encoder-decoder, where the others are the encoder's */
     uint32_t deepstack_count;     /* the first layers that add an output of the vision tower */
     wm_layer_hparams usual;       /* what a layer has unless `layers` says otherwise */
     wm_layer_hparams *layers;
+    wm_layer_hparams mtp_layer;
     uint32_t layer_period; /* at which layers of full attention come, if is_periodic */
     bool is_periodic;
 
@@ -259,6 +261,12 @@ typedef struct wm_hparams {
 
     wm_vision_hparams vision;
 } wm_hparams;
+
+/* A GGUF's blocks are its layers, and then any that draft. */
+static inline uint32_t wm_block_count(const wm_hparams *hp)
+{
+    return hp->layer_count + hp->mtp_block_count;
+}
 
 /* The channels of a state-space layer's convolution. */
 static inline uint64_t wm_ssm_channels(const wm_ssm_hparams *ssm)

@@ -2,7 +2,6 @@
 #include "family/truncate.h"
 
 #include "base/checked.h"
-#include "family/config.h"
 
 /* ---- config.json ---- */
 
@@ -174,4 +173,17 @@ wm_status wm_truncate_keys(wm_members *keys, wm_text prefix, uint64_t layers, ui
         }
     }
     return WM_STATUS_OK;
+}
+
+wm_status wm_remove_mtp_keys(const wm_config *config, wm_members *keys, wm_error *error)
+{
+    const wm_hparams *hp = &config->hparams;
+    const char *prefix = wm_arena_format(config->arena, "%s.", config->name);
+    const char *blocks = wm_arena_format(config->arena, "%s.block_count", config->name);
+    const char *drafting = wm_arena_format(config->arena, "%s.nextn_predict_layers", config->name);
+    TRY_ALLOC(prefix && blocks && drafting, error);
+    TRY(wm_truncate_keys(keys, wm_text_of(prefix), wm_block_count(hp), hp->layer_count, error));
+    wm_remove_member(keys, drafting);
+    return wm_put_member(config->arena, keys, blocks,
+                         wm_typed(wm_uint_value(hp->layer_count), WM_DTYPE_U32), error);
 }

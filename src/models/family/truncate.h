@@ -4,6 +4,7 @@
 #define WM_FAMILY_TRUNCATE_H
 
 #include "catalog/model.h"
+#include "family/config.h"
 
 /* Edits one mutable object of a config.json. */
 void wm_truncate_settings(wm_value *config, uint64_t count);
@@ -13,5 +14,8 @@ wm_status wm_truncate_tensors(const wm_model *model, wm_catalog *draft, uint64_t
 /* Edits the GGUF keys that begin with `prefix`, for a stack that had so many `layers`. */
 wm_status wm_truncate_keys(wm_members *keys, wm_text prefix, uint64_t layers, uint64_t count,
                            wm_error *error);
+
+/* Makes those that a GGUF's config was read from fit a file without its MTP layers. */
+wm_status wm_remove_mtp_keys(const wm_config *config, wm_members *keys, wm_error *error);
 
 #endif

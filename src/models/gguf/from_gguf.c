@@ -1,5 +1,6 @@
 /* Gives each tensor of a GGUF transformers' name and form. */
 #include "base/checked.h"
+#include "family/hooks.h"
 #include "family/needed_keys.h"
 #include "gguf/mapper.h"
 
@@ -100,7 +101,7 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
 static wm_status require(wm_mapper *self, const wm_site *site)
 {
     bool is_there;
-    if (site->is_bias || site->flags & (WM_RULE_HEAD | WM_RULE_BACK_ONLY)) {
+    if (site->is_bias || site->flags & (WM_RULE_HEAD | WM_RULE_BACK_ONLY | WM_RULE_OPTIONAL)) {
         return WM_STATUS_OK;
     }
     TRY(wm_has_piece(self, site, &is_there));
@@ -110,8 +111,7 @@ static wm_status require(wm_mapper *self, const wm_site *site)
     return FAIL(self->error, WM_ERR_INCOMPLETE,
                 "%s has no %s, which transformers needs as %s. Convert the whole model, or leave "
                 "out --target.",
-                wm_catalog_title(self->draft), target_name(site).text,
-                wm_expand_name(site->rule->source, site->layer, 0, false).text);
+                wm_catalog_title(self->draft), target_name(site).text, wm_source_at(site, 0).text);
 }
 
 static wm_status report_unclaimed(wm_mapper *self)
@@ -140,9 +140,8 @@ static wm_status emit(wm_mapper *self, const wm_site *site, uint64_t expert,
                       const wm_tensor *tensor)
 {
     const char *root = site->flags & WM_RULE_OUTSIDE ? NULL : self->config->family->root;
-    const char *name = wm_arena_format(
-        self->draft->arena, "%s%s", root ? root : "",
-        wm_expand_name(site->rule->source, site->layer, expert, site->is_bias).text);
+    const char *name = wm_arena_format(self->draft->arena, "%s%s", root ? root : "",
+                                       wm_source_at(site, expert).text);
     TRY_ALLOC(name, self->error);
     TRY(wm_check_shape(self, site, tensor));
     return wm_emit(self, tensor, name);
@@ -188,6 +187,10 @@ static wm_status emit_all(wm_mapper *self)
 wm_status wm_map_from_gguf(const wm_config *config, wm_catalog *draft, wm_error *error)
 {
     wm_mapper self = {.config = config, .draft = draft, .error = error, .is_backwards = true};
+    /* A GGUF may count an MTP layer that it lacks. */
+    self.mtp_layers =
+        config->family->mtp_parts && config->hparams.mtp_block_count &&
+        wm_layer_has_tensor(config, "blk.#.nextn.eh_proj.weight", config->hparams.layer_count);
     TRY(wm_mapper_start(&self));
     TRY(wm_each_site(&self, apply));
     TRY(report_unclaimed(&self));
@@ -203,7 +206,7 @@ static wm_status apply_if_named(wm_mapper *self, const wm_site *site)
     bool is_stack = input && input->rank && strchr(site->rule->source, '@');
     uint64_t count = is_stack ? wm_min((uint64_t)input->shape[0], MAX_EXPERTS) : 1;
     for (uint64_t i = 0; input && site->flags & WM_RULE_VARIANT && i < count; i++) {
-        wm_short_name name = wm_expand_name(site->rule->source, site->layer, i, site->is_bias);
+        wm_short_name name = wm_source_at(site, i);
         if (wm_name_set_find(self->variant_names, wm_text_of(name.text)) != WM_TABLE_ABSENT) {
             return apply(self, site);
         }

@@ -1,9 +1,13 @@
 /* Inputs, sites, pieces and outputs. */
 #include "gguf/mapper.h"
 
+#include <stdio.h>
+
 #include "base/checked.h"
 #include "catalog/layer_name.h"
 #include "tensor/product.h"
+
+#define LAYER_PREFIX "layers.#."
 
 /* ---- Inputs ---- */
 
@@ -101,26 +105,56 @@ bool wm_expects_bias(const wm_mapper *self, const wm_site *site)
            (bias == WM_BIAS_MLP && hp->mlp_bias);
 }
 
+wm_short_name wm_source_at(const wm_site *site, uint64_t expert)
+{
+    const char *source = site->rule->source;
+    if (!site->part->prefix || !wm_starts_with(source, LAYER_PREFIX)) {
+        return wm_expand_name(source, site->layer, expert, site->is_bias);
+    }
+    wm_short_name pattern;
+    snprintf(pattern.text, sizeof pattern.text, "%s%s", site->part->prefix,
+             source + strlen(LAYER_PREFIX));
+    return wm_expand_name(pattern.text, site->mtp_layer, expert, site->is_bias);
+}
+
+static wm_status visit_layer(wm_mapper *self, wm_site site, wm_site_fn visit)
+{
+    wm_scope at = wm_scope_at(self->config, site.layer);
+    unsigned other_way = self->is_backwards ? WM_RULE_VARIANT : WM_RULE_BACK_ONLY;
+    if ((!self->variant_names && site.flags & other_way) ||
+        (site.part->when && !site.part->when(&at))) {
+        return WM_STATUS_OK;
+    }
+    TRY(visit(self, &site));
+    site.is_bias = true;
+    return strchr(site.rule->target, '*') ? visit(self, &site) : WM_STATUS_OK;
+}
+
 static wm_status visit_rule(wm_mapper *self, const wm_rule_group *part, const wm_rule *rule,
                             wm_site_fn visit)
 {
-    wm_site site = {part, rule, part->flags | rule->flags, 0, false};
+    wm_site site = {part, rule, .flags = part->flags | rule->flags};
     wm_scope at = wm_scope_at(self->config, 0);
     int64_t layers = 1;
-    if (!self->variant_names &&
-        site.flags & (self->is_backwards ? WM_RULE_VARIANT : WM_RULE_BACK_ONLY)) {
-        return WM_STATUS_OK;
-    }
     if (strchr(rule->target, '#')) {
         TRY(wm_size_of(&at, wm_text_of(part->layers ? part->layers : "num_hidden_layers"), &layers,
                        self->error));
     }
     for (; site.layer < wm_min((uint64_t)layers, WM_MAX_LAYERS); site.layer++) {
-        at = wm_scope_at(self->config, site.layer);
-        bool applies = !part->when || part->when(&at);
-        for (int i = 0; applies && i < (strchr(rule->target, '*') ? 2 : 1); i++) {
-            site.is_bias = i;
-            TRY(visit(self, &site));
+        TRY(visit_layer(self, site, visit));
+    }
+    return WM_STATUS_OK;
+}
+
+wm_status wm_each_mtp_site(wm_mapper *self, wm_site_fn visit)
+{
+    for (uint64_t i = 0; i < self->mtp_layers; i++) {
+        uint64_t layer = self->config->hparams.layer_count + i;
+        for (const wm_rule_group *part = self->config->family->mtp_parts; part->rules; part++) {
+            for (const wm_rule *rule = part->rules; rule->source; rule++) {
+                wm_site site = {part, rule, part->flags | rule->flags, layer, false, i};
+                TRY(visit_layer(self, site, visit));
+            }
         }
     }
     return WM_STATUS_OK;
@@ -133,7 +167,7 @@ wm_status wm_each_site(wm_mapper *self, wm_site_fn visit)
             TRY(visit_rule(self, part, rule, visit));
         }
     }
-    return WM_STATUS_OK;
+    return wm_each_mtp_site(self, visit);
 }
 
 wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_tensor *tensor)
@@ -167,9 +201,10 @@ static wm_mapped_tensor piece_at(const wm_mapper *self, const wm_site *site, wm_
 /* The experts of an output go by the name of the first. */
 static wm_short_name output_name(const wm_mapper *self, const wm_site *site)
 {
-    const wm_rule *rule = site->rule;
-    return wm_expand_name(self->is_backwards ? rule->source : rule->target, site->layer, 0,
-                          site->is_bias);
+    if (self->is_backwards) {
+        return wm_source_at(site, 0);
+    }
+    return wm_expand_name(site->rule->target, site->layer, 0, site->is_bias);
 }
 
 static const wm_mapped_tensor *find_piece(const wm_mapped_output *output, int64_t start)

@@ -17,7 +17,11 @@ typedef struct wm_site {
     unsigned flags; /* the rule's and the part's */
     uint64_t layer;
     bool is_bias;
+    uint64_t mtp_layer; /* for an MTP layer, its number among those */
 } wm_site;
+
+/* The bare name that the site's tensor has in transformers' form. */
+wm_short_name wm_source_at(const wm_site *site, uint64_t expert);
 
 typedef struct wm_mapped_output {
     wm_site site; /* of the first piece */
@@ -31,6 +35,7 @@ typedef struct wm_mapper {
     wm_error *error;
     bool is_backwards;
     bool is_lenient;          /* what llama.cpp would not load is kept */
+    uint32_t mtp_layers;      /* that are mapped too */
     wm_ledger *unused_biases; /* these three are for mapping to GGUF */
     wm_ledger *absent_biases;
     wm_ledger *unplaced_biases;
@@ -50,6 +55,8 @@ typedef wm_status (*wm_site_fn)(wm_mapper *self, const wm_site *site);
 wm_status wm_mapper_start(wm_mapper *self);
 /* Visits each rule in each layer that has it: for the weight, and then for any bias. */
 wm_status wm_each_site(wm_mapper *self, wm_site_fn visit);
+/* The last part of that, in the MTP layers. */
+wm_status wm_each_mtp_site(wm_mapper *self, wm_site_fn visit);
 /* Whether the config gives the site's part biases. */
 bool wm_expects_bias(const wm_mapper *self, const wm_site *site);
 
@@ -58,7 +65,7 @@ wm_tensor *wm_find_input(const wm_mapper *self, const char *bare_name);
 wm_tensor *wm_claim_input(wm_mapper *self, const char *bare_name);
 /* Records the full names of the unclaimed inputs in a new ledger. */
 wm_status wm_enter_unclaimed(const wm_mapper *self, wm_ledger *ledger);
-/* Leaves out the multi-token prediction (MTP) layers after the last layer. *beyond is the first
+/* Leaves out what is unclaimed of the MTP layers after the last layer. *beyond is the first
  * unclaimed tensor of a still later layer, or NULL. */
 wm_status wm_drop_mtp_layers(wm_mapper *self, const char **beyond);
 /* `tensor` has transformers' form. */

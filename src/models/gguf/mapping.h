@@ -5,7 +5,8 @@
 
 #include "family/config.h"
 
-/* The config's vocab_size becomes the rows of the embedding. */
+/* The config's vocab_size becomes the rows of the embedding, and its mtp_block_count the MTP layers
+ * that are kept. */
 wm_status wm_map_to_gguf(wm_config *config, wm_catalog *draft, wm_error *error);
 /* The same for reading: tensors may be missing, and those without a rule keep their names. */
 wm_status wm_map_to_standard(wm_config *config, wm_catalog *draft, wm_error *error);

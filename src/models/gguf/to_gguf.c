@@ -15,11 +15,6 @@ static const char *alternative(const wm_mapper *self)
     return wm_is_projector(self->config) ? "leave out --mmproj." : AS_THEY_ARE;
 }
 
-static wm_short_name source_name(const wm_site *site, uint64_t expert)
-{
-    return wm_expand_name(site->rule->source, site->layer, expert, site->is_bias);
-}
-
 /* The bare name of the tensor that a rule would make the embedding or the head; "" if none. */
 static wm_short_name find_embedding_or_head(const wm_mapper *self, bool wants_head)
 {
@@ -99,12 +94,12 @@ static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor *
     wm_arena *arena = self->draft->arena;
     VECTOR(const wm_tensor *) experts = {0};
     *stack = NULL;
-    if (!wm_find_input(self, source_name(site, 0).text) &&
-        !wm_find_input(self, source_name(site, 1).text)) {
+    if (!wm_find_input(self, wm_source_at(site, 0).text) &&
+        !wm_find_input(self, wm_source_at(site, 1).text)) {
         return WM_STATUS_OK;
     }
     for (int64_t i = 0; i < self->config->hparams.moe.expert_count; i++) {
-        wm_short_name name = source_name(site, (uint64_t)i);
+        wm_short_name name = wm_source_at(site, (uint64_t)i);
         wm_tensor *expert;
         if (!wm_find_input(self, name.text)) {
             return FAIL(self->error, WM_ERR_INCOMPLETE,
@@ -152,7 +147,7 @@ static wm_status note_missing_head(const wm_mapper *self, const wm_site *site)
 {
     return wm_catalog_diagnose(self->draft, WM_CODE_EMBEDDINGS_ONLY, self->error,
                                "%s has no %s, so the output gives embeddings, and no useful text",
-                               wm_catalog_title(self->draft), source_name(site, 0).text);
+                               wm_catalog_title(self->draft), wm_source_at(site, 0).text);
 }
 
 /* `head` may be NULL. */
@@ -181,7 +176,7 @@ static wm_status add_head(wm_mapper *self, const wm_site *site, wm_tensor *head)
 static wm_status apply(wm_mapper *self, const wm_site *site)
 {
     const wm_rule *rule = site->rule;
-    wm_short_name name = source_name(site, 0);
+    wm_short_name name = wm_source_at(site, 0);
     wm_tensor *input;
     if (!site->is_bias && wm_name_fits(rule->target, WM_EMBEDDING_NAME) &&
         !*find_embedding_or_head(self, false).text && !(site->flags & WM_RULE_VARIANT)) {
@@ -220,7 +215,7 @@ static wm_status check_extra_layers(wm_mapper *self)
 static wm_status is_missing(const wm_mapper *self, const wm_site *site, bool *missing)
 {
     bool is_there = true;
-    bool is_needed = !(site->flags & WM_RULE_VARIANT);
+    bool is_needed = !(site->flags & (WM_RULE_VARIANT | WM_RULE_OPTIONAL));
     if (is_needed && site->is_bias) {
         is_needed = wm_expects_bias(self, site);
     } else if (site->flags & WM_RULE_HEAD) {
@@ -242,7 +237,7 @@ static wm_status find_first_missing(wm_mapper *self, const wm_site *site)
     }
     TRY(is_missing(self, site, &missing));
     if (missing) {
-        self->first_missing = source_name(site, 0);
+        self->first_missing = wm_source_at(site, 0);
     }
     return WM_STATUS_OK;
 }
@@ -315,7 +310,7 @@ static wm_status require(wm_mapper *self, const wm_site *site)
     if (!missing) {
         return WM_STATUS_OK;
     }
-    wm_short_name name = source_name(site, 0);
+    wm_short_name name = wm_source_at(site, 0);
     if (site->is_bias && site->part->bias != WM_BIAS_ALWAYS) {
         return wm_ledger_enter(self->absent_biases, name.text, self->error);
     }
@@ -342,6 +337,38 @@ static wm_status keep_unclaimed(wm_mapper *self)
     return WM_STATUS_OK;
 }
 
+/* Maps just the MTP layer, as a trial. Without one, *is_there is false. */
+static wm_status try_mtp(const wm_config *config, wm_catalog *draft, bool *is_there,
+                         wm_error *error)
+{
+    wm_ledger biases = {.catalog = draft};
+    wm_mapper trial = {.config = config, .draft = draft, .error = error, .mtp_layers = 1};
+    trial.unused_biases = trial.absent_biases = trial.unplaced_biases = &biases;
+    TRY(wm_mapper_start(&trial));
+    TRY(wm_each_mtp_site(&trial, apply));
+    *is_there = trial.outputs.count > 0;
+    return *is_there ? wm_each_mtp_site(&trial, require) : WM_STATUS_OK;
+}
+
+/* llama.cpp drafts with one layer. The model runs without it, so a faulty one is no error. */
+static wm_status keep_mtp(wm_mapper *self, wm_config *config)
+{
+    if (!config->keeps_mtp || !config->family->mtp_parts || !config->hparams.mtp_layer_count) {
+        return WM_STATUS_OK;
+    }
+    wm_error problem;
+    bool is_there = false;
+    config->hparams.mtp_block_count = 1;
+    wm_status status = try_mtp(config, self->draft, &is_there, &problem);
+    self->mtp_layers = config->hparams.mtp_block_count = !status && is_there;
+    if (status == WM_ERR_FORMAT || status == WM_ERR_INCOMPLETE) {
+        return wm_catalog_diagnose(self->draft, WM_CODE_PARTIAL_OUTPUT, self->error,
+                                   "the MTP layer is left out, since %.*s",
+                                   TEXT_ARGS(wm_cause_of(&problem)));
+    }
+    return wm_pass_on(status, &problem, self->error);
+}
+
 static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_error *error)
 {
     static const wm_ledger_rule unused[] = {
@@ -364,6 +391,7 @@ static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_e
                       .unplaced_biases = &unplaced_biases};
     TRY(wm_mapper_start(&self));
     TRY(measure_vocabulary(&self, config));
+    TRY(keep_mtp(&self, config));
     TRY(wm_each_site(&self, apply));
     if (is_lenient) {
         TRY(keep_unclaimed(&self));

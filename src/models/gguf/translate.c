@@ -27,7 +27,8 @@ static wm_status read_config(wm_translation *self)
     *config = (wm_config){.arena = self->draft->arena,
                           .catalog = self->draft,
                           .metadata = self->source_metadata,
-                          .asked_context = options->context_length};
+                          .asked_context = options->context_length,
+                          .keeps_mtp = self->keeps_mtp};
     for (size_t i = 0; i < COUNT_OF(overrides); i++) {
         if (wm_value_float(&overrides[i].value) > 0) {
             TRY_ALLOC(VECTOR_PUSH(config->arena, &config->overrides, overrides[i]), self->error);

@@ -10,6 +10,7 @@ typedef struct wm_translation {
     const wm_value *source_metadata;
     const wm_convert_options *options;
     uint64_t layers; /* to cut the model to, or 0 */
+    bool keeps_mtp;
     wm_error *error;
     /* Outputs, which start as zero. */
     wm_config config;

@@ -22,17 +22,15 @@ enum {
 static wm_status explain_failure(wm_catalog *draft, bool is_full, const wm_error *problem,
                                  wm_error *error)
 {
-    /* The cause, without the remedy that follows it. */
-    const char *end = strstr(problem->message, ". ");
-    int size = end ? (int)(end - problem->message) : (int)strlen(problem->message);
+    wm_text cause = wm_cause_of(problem);
     if (is_full) {
         return FAIL(error, problem->status,
                     "--calibrate has to run the model, but %.*s. Leave it out, to round plainly.",
-                    size, problem->message);
+                    TEXT_ARGS(cause));
     }
     return wm_catalog_diagnose(draft, WM_CODE_NO_ESTIMATE, error,
-                               "rounding plainly, with no estimate of importance: %.*s", size,
-                               problem->message);
+                               "rounding plainly, with no estimate of importance: %.*s",
+                               TEXT_ARGS(cause));
 }
 
 static wm_status open_calibration(wm_calibration *self, wm_catalog *draft, wm_text text,

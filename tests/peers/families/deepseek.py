@@ -6,10 +6,10 @@ from peers.families.experts import (
     GROUPED,
     ROUTED,
     STATED_GATING,
-    add_tensors,
     stir_router_biases,
     without,
 )
+from peers.families.mtp import add_as_deepseek
 from peers.families.row import Family, only_ours, only_theirs
 from peers.tiny import edit_json
 
@@ -38,7 +38,7 @@ def name_sigmoid(folder):
 def publish_v3(folder):
     older("head_dim", "qk_head_dim", "rope_interleave", topk_method="noaux_tc", **MAKERS)(folder)
     name_sigmoid(folder)
-    add_tensors(folder, "model.layers.3.eh_proj.weight", "model.layers.3.embed_tokens.weight")
+    add_as_deepseek(folder)
 
 
 def publish_kimi(folder):
@@ -63,7 +63,8 @@ FAMILIES = {
 def publish_glm(folder):
     added = {"first_k_dense_replace": 1, "num_nextn_predict_layers": 1, "topk_method": "noaux_tc"}
     older("mlp_layer_types", partial_rotary_factor=1.0, **added)(folder)
-    add_tensors(folder, "model.layers.3.eh_proj.weight")
+    name_sigmoid(folder)
+    add_as_deepseek(folder)
 
 
 FAMILIES["glm4_moe_lite"] = Family(

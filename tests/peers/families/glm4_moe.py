@@ -5,9 +5,9 @@ from peers.families.experts import (
     ASSUMED_ROTATION,
     GLM_TOKENS,
     GROUPED,
-    add_tensors,
     stir_router_biases,
 )
+from peers.families.mtp import add_as_deepseek
 from peers.families.row import DECODER, Family, only_theirs
 from peers.tiny import edit_json
 
@@ -16,7 +16,7 @@ AIR = DECODER | GROUPED | {"head_dim": 32, "attention_bias": True, "partial_rota
 
 def publish(folder):
     older()(folder)
-    add_tensors(folder, "model.layers.3.eh_proj.weight", "model.layers.3.mlp.gate.weight")
+    add_as_deepseek(folder)
 
 
 FAMILIES = {
@@ -30,7 +30,11 @@ FAMILIES = {
         explained=[
             ASSUMED_ROTATION,
             GLM_TOKENS,
-            ("*.nextn_predict_layers", only_theirs, "We leave those layers out."),
+            (
+                "*.nextn_predict_layers",
+                only_theirs,
+                "It counts none, and we then leave the key out.",
+            ),
         ],
         lost_by_converter={"partial_rotary_factor": 0.25},
     )

@@ -1,15 +1,18 @@
 """Nemotron-H."""
 
+import json
+
 from peers.families.editing import rewrite_config
 from peers.families.experts import (
     ENDLESS_CONTEXT,
     GROUPED,
     ROUNDED_DECAY,
-    add_tensors,
     stir_router_biases,
     without,
 )
+from peers.families.mtp import add_as_nemotron
 from peers.families.row import Family, only_ours, only_theirs
+from peers.tiny import edit_json
 
 COMMON = without("rope_theta", "rms_norm_eps", "num_hidden_layers") | {
     "layer_norm_epsilon": 0.01,
@@ -39,7 +42,9 @@ def spell_as_published(folder):
 
 def publish(folder):
     spell_as_published(folder)
-    add_tensors(folder, "mtp.layers.0.eh_proj.weight")
+    if "n_routed_experts" in json.loads((folder / "config.json").read_bytes()):
+        edit_json(folder / "config.json", num_nextn_predict_layers=1)
+        add_as_nemotron(folder)
 
 
 FAMILIES = {

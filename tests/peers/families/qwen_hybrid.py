@@ -9,6 +9,7 @@ from peers.families.experts import (
     fuse_experts,
     without,
 )
+from peers.families.mtp import add_as_qwen
 from peers.families.row import Family
 from peers.tiny import edit_json
 
@@ -64,7 +65,8 @@ def wrap(folder):
 
     rewrite_config(folder, change)
     rewrite_weights(folder, rename)
-    add_tensors(folder, "model.visual.blocks.0.attn.qkv.weight", "mtp.layers.0.mlp.up_proj.weight")
+    add_tensors(folder, "model.visual.blocks.0.attn.qkv.weight")
+    add_as_qwen(folder)
 
 
 def row(settings, publish=wrap, tokenizer="qwen35"):
@@ -93,7 +95,7 @@ FAMILIES["qwen3_5_moe_text"] = row(without("intermediate_size", settings=QWEN3_5
 
 def publish_next(folder):
     older("layer_types", full_attention_interval=3, use_sliding_window=False)(folder)
-    add_tensors(folder, "mtp.fc.weight")
+    add_as_qwen(folder)
 
 
 FAMILIES["qwen3_next"] = row(DELTA_NET | SHARED | {"rope_parameters": ROPE}, publish_next, "qwen2")

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "family/known/experts.h"
+#include "family/known/mtp.h"
 
 /* By these sizes llama.cpp recognises the published models whose queries have no latent form. */
 static bool seems_lite(const wm_hparams *hp)
@@ -218,7 +219,19 @@ static bool has_sigmoid_gating(const wm_config *config)
 static const wm_trait biased_router = {.fixed = JSON({"topk_method": ["noaux_tc"]})};
 
 #define V3_TRAITS \
-    &wm_grouped_router, &wm_sigmoid_router, &biased_router, &wm_mtp_layers, LATENT_TRAITS
+    &wm_mtp, &wm_grouped_router, &wm_sigmoid_router, &biased_router, LATENT_TRAITS
+
+/* llama.cpp drafts only with latent queries. */
+static const wm_rule_group mtp_parts[] = {
+    {wm_mtp_rules, has_latent_queries},
+    {wm_norm_rules, has_latent_queries},
+    {latent_queries, has_latent_queries},
+    {latent_keys_and_values, has_latent_queries},
+    {wm_router_bias_rules, has_latent_queries},
+    {wm_expert_rules, has_latent_queries},
+    {wm_shared_expert_rules, has_latent_queries},
+    {0},
+};
 
 static const char *const unadapted[] = {"*.attn_[qkv]*", "output.weight", NULL};
 
@@ -229,6 +242,7 @@ const wm_family wm_deepseek_v3 = {
     .claims_gguf = has_sigmoid_gating,
     .class_name = "DeepseekV3ForCausalLM",
     .root = "model.",
+    .flags = WM_FAMILY_MTP_APART,
     .unadapted = unadapted,
     .hparams = HPARAMS(LATENT_HPARAMS, .moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({
@@ -240,6 +254,7 @@ const wm_family wm_deepseek_v3 = {
     }),
     .traits = TRAITS(V3_TRAITS, &wm_first_k_dense),
     .parts = LATENT_PARTS({wm_router_bias_rules, wm_is_sparse}, {wm_expert_rules, wm_is_sparse}),
+    .mtp_parts = mtp_parts,
 };
 
 /* ---- GLM-4.7-Flash ---- */
@@ -300,7 +315,7 @@ const wm_family wm_glm4_moe_lite = {
     .claims_gguf = is_glm4_moe_lite,
     .class_name = "Glm4MoeLiteForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_MTP_APART,
     .unadapted = unadapted,
     .hparams = HPARAMS(LATENT_HPARAMS, .moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({
@@ -312,6 +327,7 @@ const wm_family wm_glm4_moe_lite = {
     }),
     .traits = TRAITS(V3_TRAITS, &glm4_moe_lite),
     .parts = LATENT_PARTS({wm_router_bias_rules, wm_is_sparse}, {wm_expert_rules, wm_is_sparse}),
+    .mtp_parts = mtp_parts,
 };
 
 /* ---- DeepSeek-V2 ---- */

@@ -1,4 +1,4 @@
-/* Routers, shared experts, and the layers before and after those that have experts. */
+/* Routers, shared experts, and the layers before those that have experts. */
 #include "family/known/experts.h"
 
 bool wm_has_experts(const wm_scope *at)
@@ -184,44 +184,4 @@ const wm_trait wm_experts_in_every_layer = {
     .defaults = JSON({"mlp_only_layers": null}),
     .fixed = JSON({"decoder_sparse_step": [1]}),
     .check = check_every_layer,
-};
-
-/* ---- Multi-token prediction ---- */
-
-static void recover_no_mtp_layers(wm_config *config)
-{
-    wm_assume_count(config, "num_nextn_predict_layers", 0);
-}
-
-const wm_trait wm_mtp_layers = {
-    .defaults = JSON({"num_nextn_predict_layers": 0}),
-    .aliases =
-        ALIASES({"num_nextn_predict_layers", {"num_mtp_layers", "num_nextn_predict_layers"}}),
-    .bindings = BINDINGS({"num_nextn_predict_layers", FIELD(mtp_layer_count)}),
-    .recover = recover_no_mtp_layers,
-};
-
-static void recover_layer_count(wm_config *config)
-{
-    uint32_t blocks = wm_key_count(config, "block_count", 0);
-    uint32_t extra = wm_key_count(config, "nextn_predict_layers", 0);
-    wm_assume_size(config, "num_hidden_layers", blocks > extra ? blocks - extra : 0);
-}
-
-static void read_mtp_blocks(wm_config *config, wm_hparams *hp)
-{
-    hp->mtp_layer_count = wm_key_count(config, "nextn_predict_layers", hp->mtp_layer_count);
-}
-
-static void write_block_count(wm_key_writer *keys, const wm_hparams *hp)
-{
-    uint64_t kept = keys->config->source == WM_CONFIG_GGUF ? hp->mtp_layer_count : 0;
-    wm_put_size(keys, "block_count", hp->layer_count + kept);
-}
-
-const wm_trait wm_mtp_blocks = {
-    .bindings = BINDINGS({NULL, COMPUTED, "block_count", WM_KEY_REPLACES}),
-    .recover = recover_layer_count,
-    .read = read_mtp_blocks,
-    .write = write_block_count,
 };

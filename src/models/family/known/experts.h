@@ -44,9 +44,4 @@ extern const wm_rule wm_gated_shared_expert_rules[];
 /* mlp_only_layers and decoder_sparse_step, of which llama.cpp follows neither. */
 extern const wm_trait wm_experts_in_every_layer;
 
-/* num_nextn_predict_layers: multi-token prediction (MTP) layers, which are left out. */
-extern const wm_trait wm_mtp_layers;
-/* For an architecture whose GGUFs may hold such layers, and count them as blocks. It goes first. */
-extern const wm_trait wm_mtp_blocks;
-
 #endif

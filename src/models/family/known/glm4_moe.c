@@ -1,5 +1,6 @@
 /* GLM-4.5 and its successors: DeepSeek-V3's MoE, with grouped-query attention and partial RoPE. */
 #include "family/known/experts.h"
+#include "family/known/mtp.h"
 
 static void recover(wm_config *config)
 {
@@ -36,11 +37,11 @@ const wm_family wm_glm4_moe = {
         "moe_intermediate_size": 1408, "num_local_experts": 128, "num_experts_per_tok": 8,
         "first_k_dense_replace": 1, "num_nextn_predict_layers": 1
     }),
-    .traits = TRAITS(&wm_mtp_blocks, &wm_sizes, &wm_gqa, &wm_rms_norm,
+    .traits = TRAITS(&wm_mtp, &wm_sizes, &wm_gqa, &wm_rms_norm,
                      &wm_partial_rope, &wm_vocabulary_key, &wm_head, &wm_silu, &wm_rope_scaling,
                      &wm_attention_bias, &wm_experts, &wm_grouped_router, &wm_sigmoid_router,
                      &wm_narrow_experts, &wm_shared_experts, &wm_leading_dense_layers,
-                     &wm_first_k_dense, &wm_mtp_layers, &glm4_moe),
+                     &wm_first_k_dense, &glm4_moe),
     .parts = PARTS({wm_embedding_rules},
                    {wm_post_attention_norm_rules},
                    {wm_qkv_rules, .bias = WM_BIAS_ATTENTION},
@@ -52,4 +53,12 @@ const wm_family wm_glm4_moe = {
                    {wm_shared_expert_rules, wm_is_sparse},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
+    .mtp_parts = PARTS({wm_mtp_rules},
+                       {wm_post_attention_norm_rules},
+                       {wm_qkv_rules, .bias = WM_BIAS_ATTENTION},
+                       {wm_qk_norm_rules, has_qk_norm},
+                       {wm_attention_output_rules},
+                       {wm_router_bias_rules},
+                       {wm_expert_rules},
+                       {wm_shared_expert_rules}),
 };

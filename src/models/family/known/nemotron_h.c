@@ -2,6 +2,7 @@
  * feed-forward or experts. llama.cpp tells which from the KV heads and the width of each. */
 #include "family/known/experts.h"
 #include "family/known/mamba2.h"
+#include "family/known/mtp.h"
 
 #define WIDTHS "feed_forward_length"
 
@@ -142,7 +143,7 @@ static const wm_trait nemotron_h = {
     .harmless = GLOBS("auto_map", "attention_bias", "attention_head_dim", "*chunk_size", "*expand",
                       "mamba_proj_bias", "mamba_dt_*", "time_step_*", "use_mamba_kernels",
                       "rescale_prenorm_residual", "residual_in_fp32", "n_shared_experts",
-                      "moe_shared_expert_overlap", "mtp_*", "num_nextn_predict_layers", "norm_eps",
+                      "moe_shared_expert_overlap", "mtp_*", "norm_eps",
                       "rope_theta", "partial_rotary_factor", "sliding_window", "rope.*",
                       "expert_shared_count"),
     .recover = recover,
@@ -192,6 +193,26 @@ static const wm_rule latent_projections[] = {
     {0},
 };
 
+/* An MTP layer is stored as two, with attention and with experts, of which llama.cpp makes one
+ * block. It drafts only for a model that has experts. */
+static const wm_rule mtp_rules[] = {
+    {"mtp.layers.0.enorm.*", "blk.#.nextn.enorm.*", "hidden_size"},
+    {"mtp.layers.0.hnorm.*", "blk.#.nextn.hnorm.*", "hidden_size"},
+    {"mtp.layers.0.eh_proj.*", "blk.#.nextn.eh_proj.*", EH_PROJ_SHAPE},
+    {"mtp.layers.0.norm.*", "blk.#.attn_norm.*", "hidden_size"},
+    {"mtp.layers.1.norm.*", "blk.#.post_attention_norm.*", "hidden_size"},
+    {"mtp.layers.1.final_layernorm.*", "blk.#.nextn.shared_head_norm.*", "hidden_size"},
+    {0},
+};
+
+static const wm_rule_group mtp_parts[] = {
+    {mtp_rules, wm_has_experts, .flags = WM_RULE_OUTSIDE},
+    {attention, wm_has_experts, .flags = WM_RULE_OUTSIDE, .prefix = "mtp.layers.0."},
+    {latent_projections, has_latent_experts, .flags = WM_RULE_OUTSIDE, .prefix = "mtp.layers.1."},
+    {experts, wm_has_experts, .flags = WM_RULE_OUTSIDE, .prefix = "mtp.layers.1."},
+    {0},
+};
+
 static const char *choose_architecture(const wm_config *config)
 {
     return config->hparams.has_experts ? "nemotron_h_moe" : NULL;
@@ -204,7 +225,7 @@ const wm_family wm_nemotron_h = {
     .choose_gguf_name = choose_architecture,
     .class_name = "NemotronHForCausalLM",
     .root = "backbone.",
-    .flags = WM_FAMILY_TENSOR_SCALES,
+    .flags = WM_FAMILY_TENSOR_SCALES | WM_FAMILY_MTP_APART,
     .hparams = HPARAMS(.gate = WM_GATE_NONE, .moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({
         "max_position_embeddings": 4096, "hidden_size": 4096, "intermediate_size": 21504,
@@ -212,7 +233,7 @@ const wm_family wm_nemotron_h = {
         "rms_norm_eps": 1e-5, "ssm_state_size": 128, "n_groups": 8, "mamba_num_heads": 128,
         "num_local_experts": 8, "num_experts_per_tok": 2
     }),
-    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_rms_norm, &wm_vocabulary_key, &wm_head,
+    .traits = TRAITS(&wm_mtp, &wm_sizes, &wm_gqa, &wm_rms_norm, &wm_vocabulary_key, &wm_head,
                      &mixers, &wm_hybrid, &wm_kv_heads_by_layer, &nemotron_h, &wm_mamba2,
                      &wm_optional_experts, &wm_grouped_router),
     .parts = PARTS({RULES({"embeddings.*", "token_embd.*", "vocab_size, hidden_size"})},
@@ -224,6 +245,7 @@ const wm_family wm_nemotron_h = {
                    {experts, wm_is_sparse},
                    {RULES({"norm_f.*", "output_norm.*", "hidden_size"})},
                    {wm_head_rules}),
+    .mtp_parts = mtp_parts,
     .left_out = GLOBS("mtp.*"),
     .unadapted = GLOBS("*.ffn_latent_*"),
 };

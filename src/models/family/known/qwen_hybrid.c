@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "family/known/experts.h"
 #include "family/known/hybrid.h"
+#include "family/known/mtp.h"
 
 #define RECURRENT "attention.recurrent_layers"
 
@@ -48,7 +49,7 @@ static void check_delta_net(wm_checker *check, const wm_hparams *hp)
 
 static void write_delta_net(wm_key_writer *keys, const wm_hparams *hp)
 {
-    if (!hp->is_periodic && !hp->mtp_layer_count) {
+    if (!hp->is_periodic) {
         wm_put_layer_flags(keys, RECURRENT, wm_recurs);
     }
 }
@@ -99,6 +100,23 @@ static const wm_rule gated_attention[] = {
     {0},
 };
 
+/* Qwen3-Next has an MTP layer, and does not count it. */
+static const wm_trait qwen_mtp = {
+    .defaults = JSON({"num_nextn_predict_layers": 1}),
+    .aliases = ALIASES({"num_nextn_predict_layers", {"mtp_num_hidden_layers"}}),
+};
+
+static const wm_rule mtp_rules[] = {
+    {"mtp.pre_fc_norm_embedding.*", "blk.#.nextn.enorm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {"mtp.pre_fc_norm_hidden.*", "blk.#.nextn.hnorm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {"mtp.fc.*", "blk.#.nextn.eh_proj.*", EH_PROJ_SHAPE},
+    {"mtp.norm.*", "blk.#.nextn.shared_head_norm.*", "hidden_size", STEPS(PLUS_ONE)},
+    {0},
+};
+
+#define IN_MTP(rules) {rules, .flags = WM_RULE_OUTSIDE, .prefix = "mtp.layers.#."}
+#define MTP_PARTS(...) PARTS(IN_MTP(mtp_rules), IN_MTP(norms), IN_MTP(gated_attention), __VA_ARGS__)
+
 static const char *const tower_and_mtp[] = {"visual.*", "*.visual.*", "mtp.*", "*.mtp.*", NULL};
 
 /* ---- Qwen3.5 ---- */
@@ -139,7 +157,7 @@ static const wm_trait qwen3_5 = {
         "rope_scaling.mrope_section": [11, 11, 10], "rope_scaling.mrope_interleaved": null
     }),
     /* transformers reads none of these. */
-    .harmless = GLOBS("attn_output_gate", "mlp_only_layers", "mtp_*"),
+    .harmless = GLOBS("attn_output_gate", "mlp_only_layers", "mtp_use_dedicated_embeddings"),
     .recover = recover_sections,
     .read = read_sections,
     .check = check_sections,
@@ -197,7 +215,7 @@ const wm_family wm_qwen3_5 = {
         "intermediate_size": 12288, "num_attention_heads": 16, "num_key_value_heads": 4,
         "head_dim": 256, "vocab_size": 248320, "partial_rotary_factor": 0.25
     }),
-    .traits = TRAITS(&wm_mtp_blocks, HYBRID_TRAITS, &qwen3_5),
+    .traits = TRAITS(&qwen_mtp, &wm_mtp, HYBRID_TRAITS, &qwen3_5),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
                    {gated_attention, wm_attends},
@@ -205,6 +223,7 @@ const wm_family wm_qwen3_5 = {
                    {wm_gated_mlp_rules},
                    {wm_plus_one_final_norm_rules},
                    {wm_head_rules}),
+    .mtp_parts = MTP_PARTS(IN_MTP(wm_gated_mlp_rules)),
     .left_out = tower_and_mtp,
 };
 
@@ -230,7 +249,7 @@ const wm_family wm_qwen3_5_moe = {
         "partial_rotary_factor": 0.25, "moe_intermediate_size": 512, "num_local_experts": 256,
         "shared_expert_intermediate_size": 512, "num_experts_per_tok": 8
     }),
-    .traits = TRAITS(&wm_mtp_blocks, HYBRID_TRAITS, &qwen3_5, EXPERT_TRAITS, &qwen3_5_moe),
+    .traits = TRAITS(&qwen_mtp, &wm_mtp, HYBRID_TRAITS, &qwen3_5, EXPERT_TRAITS, &qwen3_5_moe),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
                    {gated_attention, wm_attends},
@@ -239,6 +258,7 @@ const wm_family wm_qwen3_5_moe = {
                    {wm_gated_shared_expert_rules},
                    {wm_plus_one_final_norm_rules},
                    {wm_head_rules}),
+    .mtp_parts = MTP_PARTS(IN_MTP(wm_expert_rules), IN_MTP(wm_gated_shared_expert_rules)),
     .left_out = tower_and_mtp,
 };
 
@@ -280,6 +300,7 @@ const wm_family wm_qwen3_next = {
     .class_name = "Qwen3NextForCausalLM",
     .tokenizer_class = "Qwen2Tokenizer",
     .root = "model.",
+    .flags = WM_FAMILY_MTP_APART,
     .hparams = HPARAMS(HYBRID_HPARAMS),
     .defaults = JSON({
         "num_hidden_layers": 48, "max_position_embeddings": 32768, "hidden_size": 2048,
@@ -288,7 +309,7 @@ const wm_family wm_qwen3_next = {
         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
         "num_local_experts": 512, "num_experts_per_tok": 10
     }),
-    .traits = TRAITS(&wm_mtp_blocks, HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer,
+    .traits = TRAITS(&qwen_mtp, &wm_mtp, HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer,
                      &qwen3_next),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
@@ -298,5 +319,6 @@ const wm_family wm_qwen3_next = {
                    {wm_gated_shared_expert_rules},
                    {wm_plus_one_final_norm_rules},
                    {wm_head_rules}),
+    .mtp_parts = MTP_PARTS(IN_MTP(wm_expert_rules), IN_MTP(wm_gated_shared_expert_rules)),
     .left_out = tower_and_mtp,
 };
