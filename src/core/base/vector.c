@@ -8,8 +8,8 @@
 #include "base/sort.h"
 #include "base/text.h"
 
-bool wm_vector_grow(wm_arena *arena, void *items_field, size_t count, size_t *capacity, size_t more,
-                    size_t item_size)
+bool wm_vector_grow(wm_arena *arena, void *items_field, size_t count, size_t *capacity,
+                    uint64_t more, size_t item_size)
 {
     uint64_t wanted;
     uint64_t size;

@@ -42,8 +42,8 @@ typedef struct wm_builder {
     bool failed;
 } wm_builder;
 
-bool wm_vector_grow(wm_arena *arena, void *items_field, size_t count, size_t *capacity, size_t more,
-                    size_t item_size);
+bool wm_vector_grow(wm_arena *arena, void *items_field, size_t count, size_t *capacity,
+                    uint64_t more, size_t item_size);
 
 void wm_builder_add(wm_builder *builder, const void *data, size_t size);
 /* Inline, so that the length of a literal costs nothing. */
