@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from lora import QUERY, assert_reads, factors, product, write_adapter
 from safetensors.numpy import load_file, save_file
-from support import ROOT, codes, failure, floats, query, raw, refusal, said
+from support import ROOT, codes, failure, floats, names, query, raw, refusal, said
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 WIDTH, HEAD, EXPERTS, EXPERT_WIDTH = 32, 8, 4, 16
@@ -310,6 +310,18 @@ def test_qwen3_coders_use_qk_norm_is_no_news(experts):
 def test_an_unknown_text_model_is_refused_under_its_own_name(llama):
     llama.write("config.json", {"model_type": "mistral3", "text_config": {"model_type": "novel"}})
     assert "architecture 'novel'" in llama.refusal()
+
+
+@pytest.mark.parametrize(("is_tied", "change"), [(True, 0), (True, 1), (False, 0)])
+def test_a_tied_head_that_is_a_copy_is_written_once(llama, is_tied, change):
+    weights = load_file(llama.weights)
+    head = weights["lm_head.weight"] = weights["model.embed_tokens.weight"].copy()
+    head[-1, -1] += change
+    save_file(weights, llama.weights)
+    llama.configure(tie_word_embeddings=is_tied)
+    llama.convert()
+    assert ("output.weight" in names(llama.output)) == (not is_tied or change != 0)
+    assert query("diff", llama.path, llama.output)["equal"]
 
 
 def test_too_many_layers(llama):

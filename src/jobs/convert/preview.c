@@ -1,4 +1,5 @@
-/* The tensors that a conversion to GGUF would write, as a model. Nothing is read for it. */
+/* The tensors that a conversion to GGUF would write, as a model. As a dry run, it reads nothing.
+ * Otherwise it compares a stored head that is tied with the embedding. */
 #include "convert/convert.h"
 #include "scheme/scheme.h"
 
@@ -10,6 +11,7 @@ static wm_status describe(const wm_request *request, wm_catalog *draft, wm_error
         wm_translation text = {.draft = draft,
                                .source_metadata = &request->model->metadata,
                                .options = &request->options,
+                               .trusts_ties = request->options.flags & WM_CONVERT_DRY_RUN,
                                .error = error};
         TRY(wm_translate_weights(&text));
     } else {

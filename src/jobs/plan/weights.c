@@ -26,7 +26,8 @@ const char *wm_main_stack(const wm_layers *layers)
 static wm_status preview_conversion(wm_plan *plan, bool *renamed)
 {
     const wm_model *source = plan->model;
-    wm_convert_options options = {.quant = plan->options.quant, .size = plan->options.size};
+    wm_convert_options options = {
+        .flags = WM_CONVERT_DRY_RUN, .quant = plan->options.quant, .size = plan->options.size};
     const char *option = options.quant
                              ? wm_arena_format(plan->arena, "--quant %s", options.quant)
                              : wm_arena_format(plan->arena, "--size %" PRIu64, options.size);
@@ -39,7 +40,7 @@ static wm_status preview_conversion(wm_plan *plan, bool *renamed)
                   "sizes are those of 'convert --dequantize --container-only %s', since weightmap "
                   "cannot make a GGUF that runs of this model",
                   option);
-        options.flags = WM_CONVERT_CONTAINER_ONLY;
+        options.flags |= WM_CONVERT_CONTAINER_ONLY;
         return wm_preview_gguf(plan->arena, source, &options, &plan->model, plan->error);
     }
     WM_ASSUME(plan, "sizes are those of 'convert %s'%s", option,

@@ -28,7 +28,8 @@ struct wm_config {
     wm_members overrides;   /* replace the model's values, where the family has such a setting */
     uint64_t asked_context; /* replaces the model's context length, unless it is zero */
     wm_config_use use;
-    bool keeps_mtp; /* a mapping to GGUF takes an MTP layer along, if the weights have one */
+    bool trusts_ties; /* a stored head that is tied counts as a copy, unread */
+    bool keeps_mtp;   /* a mapping to GGUF takes an MTP layer along, if the weights have one */
 
     wm_config_source source;
     const char *file;

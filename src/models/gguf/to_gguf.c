@@ -126,17 +126,19 @@ static bool is_embedding_again(const wm_mapper *self, const wm_tensor *head)
            (head == embedding || head->tied_to || embedding->tied_to);
 }
 
-/* Some tools save a tied head as a copy. */
-static wm_status require_copy(const wm_mapper *self, const wm_tensor *head)
+/* Some tools save a tied head as a copy. One that differs is transformers' head all the same. */
+static wm_status is_copy_of_embedding(const wm_mapper *self, const wm_tensor *head, bool *is_copy)
 {
     const wm_tensor *embedding = wm_find_input(self, find_embedding(self).text);
-    bool is_copy = false;
-    if (embedding) {
-        TRY(wm_have_same_bytes(head, embedding, &is_copy, self->error));
-    }
-    if (is_copy) {
+    *is_copy = embedding && self->config->trusts_ties;
+    if (!embedding || *is_copy) {
         return WM_STATUS_OK;
     }
+    return wm_have_same_bytes(head, embedding, is_copy, self->error);
+}
+
+static wm_status refuse_own_head(const wm_mapper *self, const wm_tensor *head)
+{
     return wm_catalog_diagnose(
         self->draft, WM_CODE_OTHER_ANSWERS, self->error,
         "%s of %s differs from the embedding, which llama.cpp's %s uses in its place", head->name,
@@ -164,8 +166,13 @@ static wm_status add_head(wm_mapper *self, const wm_site *site, wm_tensor *head)
         }
     } else if (head && is_embedding_again(self, head)) {
         head = NULL;
-    } else if (head && site->flags & WM_RULE_ALWAYS_TIED && !self->is_lenient) {
-        return require_copy(self, head);
+    } else if (head && !self->is_lenient &&
+               (self->config->hparams.is_tied || site->flags & WM_RULE_ALWAYS_TIED)) {
+        bool is_copy;
+        TRY(is_copy_of_embedding(self, head, &is_copy));
+        if (is_copy || site->flags & WM_RULE_ALWAYS_TIED) {
+            return is_copy ? WM_STATUS_OK : refuse_own_head(self, head);
+        }
     }
     if (head) {
         return wm_add_piece(self, site, head);

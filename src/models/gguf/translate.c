@@ -28,6 +28,7 @@ static wm_status read_config(wm_translation *self)
                           .catalog = self->draft,
                           .metadata = self->source_metadata,
                           .asked_context = options->context_length,
+                          .trusts_ties = self->trusts_ties,
                           .keeps_mtp = self->keeps_mtp};
     for (size_t i = 0; i < COUNT_OF(overrides); i++) {
         if (wm_value_float(&overrides[i].value) > 0) {

@@ -9,7 +9,8 @@ typedef struct wm_translation {
     wm_catalog *draft; /* the source's tensors at first, and in the end the GGUF's */
     const wm_value *source_metadata;
     const wm_convert_options *options;
-    uint64_t layers; /* to cut the model to, or 0 */
+    uint64_t layers;  /* to cut the model to, or 0 */
+    bool trusts_ties; /* these two are as in wm_config */
     bool keeps_mtp;
     wm_error *error;
     /* Outputs, which start as zero. */
