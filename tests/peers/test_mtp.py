@@ -73,6 +73,9 @@ def test_it_is_the_converters_and_comes_back(name, tmp_path):
     assert got.keys() == want.keys()
     assert all(got[n][0] == want[n][0] and np.array_equal(got[n][1], want[n][1]) for n in got)
 
+    found = query("diff", folder, ours)
+    assert found["equal"] and found["unchanged_count"] == len(names(ours))
+
     back = tmp_path / "back"
     assert "left-out" not in codes(query("convert", ours, "-o", back, "--target=transformers"))
     convert(back, tmp_path / "again.gguf", "--mtp=inside")

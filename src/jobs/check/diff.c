@@ -54,8 +54,10 @@ static wm_status map_names(comparing *self, bool *mapped)
         return WM_STATUS_OK;
     }
     wm_error problem;
-    wm_status status = wm_preview_gguf(self->survey->arena, model, &(wm_convert_options){0},
-                                       &self->sides[source], &problem);
+    bool drafts = wm_catalog_any_matches(&self->sides[!source]->catalog, "blk.*.nextn.*");
+    wm_convert_options options = {.mtp = drafts ? "inside" : "none"};
+    wm_status status =
+        wm_preview_gguf(self->survey->arena, model, &options, &self->sides[source], &problem);
     if (status == WM_ERR_UNSUPPORTED || status == WM_ERR_INCOMPLETE || status == WM_ERR_FORMAT) {
         wm_report_diagnose(self->report, WM_CODE_MATCHED_BY_NAME,
                            "the tensors are compared by name, without llama.cpp's mapping: %s",

@@ -12,8 +12,10 @@ static wm_status describe(const wm_request *request, wm_catalog *draft, wm_error
                                .source_metadata = &request->model->metadata,
                                .options = &request->options,
                                .trusts_ties = request->options.flags & WM_CONVERT_DRY_RUN,
+                               .keeps_mtp = request->mtp != WM_MTP_NONE,
                                .error = error};
         TRY(wm_translate_weights(&text));
+        TRY(wm_separate_drafter(request, draft, &(wm_catalog){0}, error));
     } else {
         TRY(wm_fold_scales(request, draft, &(bool){false}, error));
         TRY(wm_dequantize(draft, error));

@@ -136,7 +136,7 @@ static wm_status resolve_mtp(wm_request *request, wm_error *error)
     if (!name) {
         return WM_STATUS_OK;
     }
-    if (request->route != WM_ROUTE_TO_GGUF && !is_gguf_again) {
+    if (request->path && request->route != WM_ROUTE_TO_GGUF && !is_gguf_again) {
         return FAIL(
             error, WM_ERR_ARGUMENT,
             "--mtp applies only when a model is written as a GGUF that runs. Leave it out.");
