@@ -309,7 +309,24 @@ def test_qwen3_coders_use_qk_norm_is_no_news(experts):
 
 def test_an_unknown_text_model_is_refused_under_its_own_name(llama):
     llama.write("config.json", {"model_type": "mistral3", "text_config": {"model_type": "novel"}})
-    assert "architecture 'novel'" in llama.refusal()
+    assert "architecture 'novel' inside 'mistral3'" in llama.refusal()
+
+
+def test_an_unknown_wrapper_names_its_text_model(llama):
+    text = json.loads((llama.path / "config.json").read_bytes())
+    llama.write("config.json", {"model_type": "novel", "text_config": text})
+    assert "rules for the llama inside" in llama.refusal()
+    llama.write("config.json", text)
+    llama.convert()
+
+
+def test_an_unknown_architecture_names_the_family_that_its_tensors_fit(llama):
+    llama.configure(model_type="novel")
+    assert "the names of llama's" in llama.refusal()
+    llama.put(HEAD_NORMS)
+    assert "the names of qwen3's" in llama.refusal()
+    llama.put({"novelty.weight": WIDTH})
+    assert "the names of" not in llama.refusal()
 
 
 @pytest.mark.parametrize(("is_tied", "change"), [(True, 0), (True, 1), (False, 0)])

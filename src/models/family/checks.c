@@ -40,16 +40,7 @@ wm_status wm_require_family(const wm_config *self, wm_error *error)
         (!is_wrapped || (self->name && wm_globs_match(family->wrappers, self->name)))) {
         return WM_STATUS_OK;
     }
-    const char *name = self->name ? self->name : "(none)";
-    const char *inner = wm_value_string(wm_value_find(self->given, "model_type"));
-    if (is_wrapped && inner && !(family && family->parts)) {
-        name = inner;
-    }
-    return FAIL(error, WM_ERR_UNSUPPORTED,
-                "%s has the architecture '%.60s', for which weightmap has no rules; 'weightmap "
-                "families' lists those that it has. The model can still be listed, read, checked, "
-                "and cast or resharded as safetensors. %s",
-                self->file, name, wm_config_remedy(self));
+    return wm_refuse_architecture(self, error);
 }
 
 /* ---- What the traits call ---- */

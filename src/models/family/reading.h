@@ -43,6 +43,8 @@ void wm_load_field(wm_config *self, const wm_binding *binding, const wm_value *v
 /* After the last setting: completes the hyper-parameters. */
 void wm_read_hparams(wm_config *self);
 
+/* Fails for a config whose architecture cannot be converted. */
+wm_status wm_refuse_architecture(const wm_config *self, wm_error *error);
 /* Reports the settings in the file that nothing has used. */
 wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_error *error);
 
