@@ -73,6 +73,48 @@ const wm_trait wm_first_k_dense = {
     .recover = recover_first_k_dense,
 };
 
+static bool is_listed_as(wm_config *config, uint32_t layer, const char *type)
+{
+    const wm_value *types = wm_get(config, "mlp_layer_types");
+    const char *name = wm_value_string(wm_item_of(config, types, layer, "mlp_layer_types"));
+    return name && strcmp(name, type) == 0;
+}
+
+static void derive_dense_layers(wm_config *config)
+{
+    wm_hparams *hp = &config->hparams;
+    if (config->source != WM_CONFIG_GGUF) {
+        bool is_listed = wm_value_count(wm_get(config, "mlp_layer_types"));
+        uint32_t count = 0;
+        while (is_listed && count < hp->layer_count && is_listed_as(config, count, "dense")) {
+            count++;
+        }
+        hp->moe.leading_dense_count =
+            is_listed ? count : wm_get_count(config, "first_k_dense_replace", 1);
+    }
+    wm_value *types = wm_assume_by_layer(config, "mlp_layer_types");
+    for (uint32_t i = 0; types && i < hp->layer_count; i++) {
+        types[i] = wm_name_value(i < hp->moe.leading_dense_count ? "dense" : "sparse");
+    }
+}
+
+static void check_dense_layers(wm_checker *check, const wm_hparams *hp)
+{
+    bool are_sparse = true;
+    for (uint32_t i = hp->moe.leading_dense_count; i < hp->layer_count; i++) {
+        are_sparse = are_sparse && is_listed_as(check->config, i, "sparse");
+    }
+    wm_require(check, are_sparse, WM_CODE_UNSUPPORTED_SETTING,
+               "has mlp_layer_types with a dense layer after a sparse one, which llama.cpp cannot "
+               "follow");
+}
+
+const wm_trait wm_listed_dense_layers = {
+    .nullable = GLOBS("mlp_layer_types"),
+    .derive = derive_dense_layers,
+    .check = check_dense_layers,
+};
+
 /* ---- Routers ---- */
 
 void wm_put_gating(wm_key_writer *keys, const wm_hparams *hp)
@@ -85,6 +127,8 @@ const wm_trait wm_sigmoid_router = {
     .fixed = JSON({"scoring_func": ["sigmoid"]}),
     .write = wm_put_gating,
 };
+
+const wm_trait wm_biased_router = {.fixed = JSON({"topk_method": ["noaux_tc"]})};
 
 static void recover_router(wm_config *config)
 {

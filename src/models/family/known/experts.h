@@ -24,8 +24,12 @@ extern const wm_trait wm_narrow_experts;
 extern const wm_trait wm_leading_dense_layers;
 /* Takes their number from first_k_dense_replace. */
 extern const wm_trait wm_first_k_dense;
+/* Takes it from mlp_layer_types, where a config has those. */
+extern const wm_trait wm_listed_dense_layers;
 
 extern const wm_trait wm_sigmoid_router;
+/* A bias counts for the choice of experts, and not in their weights. */
+extern const wm_trait wm_biased_router;
 /* n_routed_experts, norm_topk_prob, routed_scaling_factor, and a choice among n_group groups. */
 extern const wm_trait wm_grouped_router;
 extern const wm_rule wm_router_bias_rules[];
