@@ -1,6 +1,6 @@
 """The families with latent attention."""
 
-from peers.families.editing import older, rewrite_config
+from peers.families.editing import Wrapper, flatten_rope, older, rewrite_config
 from peers.families.experts import (
     GLM_TOKENS,
     GROUPED,
@@ -56,6 +56,31 @@ FAMILIES = {
     "deepseek_v3": row(V3, publish_v3),
     "deepseek_v3+kimi": row(V3 | ONE_GROUP | {"n_shared_experts": 1}, publish_kimi),
 }
+
+# ---- Kimi K2.5 ----
+
+MOONVIT = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+MOONVIT |= {"num_attention_heads": 2, "pos_emb_height": 4, "pos_emb_width": 4}
+
+
+def publish_k25(folder):
+    def change(config):
+        text = config["text_config"]
+        flatten_rope(text)
+        text |= MAKERS | {"model_type": "kimi_k2", "scoring_func": "sigmoid"}
+
+    rewrite_config(folder, change)
+
+
+FAMILIES["kimi_k25"] = Wrapper(
+    ["llama3"],
+    {"text_config": V3 | ONE_GROUP, "vision_config": MOONVIT}
+    | {"projection_hidden_size": 32, "tie_word_embeddings": False},
+    stir=stir_router_biases,
+    publish=publish_k25,
+    help_converter=publish_k25,
+)
+
 
 # ---- GLM-4.7-Flash ----
 

@@ -31,7 +31,7 @@ static const wm_rule_group mtp_parts[] = {
 
 const wm_family wm_deepseek_v3 = {
     .model_type = "deepseek_v3",
-    .wrappers = GLOBS("kimi_k2"),
+    .wrappers = GLOBS("kimi_k2", "kimi_k25"),
     .gguf_name = "deepseek2",
     .claims_gguf = has_sigmoid_gating,
     .class_name = "DeepseekV3ForCausalLM",
@@ -49,6 +49,7 @@ const wm_family wm_deepseek_v3 = {
     .traits = TRAITS(V3_TRAITS, &wm_first_k_dense),
     .parts = LATENT_PARTS({wm_router_bias_rules, wm_is_sparse}, {wm_expert_rules, wm_is_sparse}),
     .mtp_parts = mtp_parts,
+    .left_out = GLOBS("*vision_tower.*", "*mm_projector.*"),
 };
 
 /* ---- GLM-4.7-Flash ---- */
