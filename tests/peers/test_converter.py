@@ -31,6 +31,7 @@ pipeline_tag: text-generation
 FUSED = {
     "attn_qkv_gate.weight": ["attn_qkv.weight", "attn_gate.weight"],
     "ssm_beta_alpha.weight": ["ssm_beta.weight", "ssm_alpha.weight"],
+    "ffn_gate_up_exps.weight": ["ffn_gate_exps.weight", "ffn_up_exps.weight"],
 }
 SAMPLING = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0.01}
 
@@ -188,11 +189,13 @@ def is_explained(model, name, ours, theirs):
 
 
 def fuse_as_in(theirs, ours):
-    """It joins some matrices of Qwen3.5. We leave them apart, which older builds need."""
+    """It joins some matrices. We leave them apart, which older builds need."""
     for whole, parts in FUSED.items():
-        for stem in [name.removesuffix(whole) for name in theirs if name.endswith(whole)]:
+        for stem in [
+            name.removesuffix(whole) for name in theirs.keys() - ours.keys() if name.endswith(whole)
+        ]:
             forms, values = zip(*(ours.pop(stem + part) for part in parts), strict=True)
-            joined = np.concatenate(values)
+            joined = np.concatenate(values, -2)
             ours[stem + whole] = ((forms[0][0], [*joined.shape[::-1]]), joined)
 
 

@@ -193,6 +193,7 @@ wm_activations wm_run_latent_attention(wm_pass *self, wm_activations x)
     wm_activations cache = wm_linear(self, "attn_kv_a_mqa", rank + hp->rope.dims, x);
     norm_latent(self, "attn_kv_a_norm", wm_channels(cache, 0, rank));
     wm_rotate(self, queries, self->layer->head_dim, hp->mla.nope_dims);
+    wm_apply_temperature(self, queries);
     wm_rotate(self, cache, cache.width, rank);
     wm_activations mixed =
         wm_new_activations(self, x.panels, (size_t)hp->head_count * self->layer->value_dim);

@@ -7,6 +7,7 @@
 
 #define RMS_EPSILON "attention.layer_norm_rms_epsilon"
 #define EPSILON "attention.layer_norm_epsilon"
+#define LATENT "deepseek2", "mistral4"
 #define LAYER_NORMED "bert", "cohere2", "gpt2", "gptneox", "modern-bert", "phi2", "starcoder2"
 
 static bool has_ollamas_base(const wm_config *config)
@@ -44,6 +45,11 @@ static bool has_unusual_interval(const wm_config *config)
     return differs && !wm_config_key(config, "attention.recurrent_layers");
 }
 
+static bool has_temperature(const wm_config *config)
+{
+    return config->hparams.temperature_scale != 0;
+}
+
 static bool is_shorter_than_a_period(const wm_config *config)
 {
     return config->hparams.layer_count < 6;
@@ -69,20 +75,23 @@ static const need needs[] = {
     {.architectures = GLOBS("nemotron_h*"), .keys = GLOBS(EPSILON), .is_redundant = true},
     /* These have no RoPE, or have published files that leave out a base of 10000. */
     {.keys = GLOBS("rope.freq_base"),
-     .except = GLOBS("bert", "gpt2", "t5", "nemotron_h*", "granite*", "llama", "deepseek2", "gemma",
+     .except = GLOBS("bert", "gpt2", "t5", "nemotron_h*", "granite*", "llama", LATENT, "gemma",
                      "gemma2", "gptneox", "phi2", "phi3"),
      .when = lacks_ollamas_base},
     /* llama.cpp does not read Ollama's names for the two bases. */
     {.keys = GLOBS("rope.freq_base"), .when = has_ollamas_base, .is_redundant = true},
     {.keys = GLOBS("rope.freq_base_swa"), .when = has_unusual_local_base, .is_redundant = true},
     {.keys = GLOBS("expert_count", "expert_used_count"), .tensor = "blk.#.ffn_down_exps.weight"},
-    {.architectures = GLOBS("deepseek2", "glm4moe", "gpt-oss", "lfm2moe", "llama4", "minimax-m2"),
+    {.architectures = GLOBS(LATENT, "glm4moe", "gpt-oss", "lfm2moe", "llama4", "minimax-m2"),
      .keys = GLOBS("expert_feed_forward_length")},
-    {.architectures = GLOBS("deepseek2", "glm4moe"), .keys = GLOBS("expert_shared_count")},
+    {.architectures = GLOBS(LATENT, "glm4moe"), .keys = GLOBS("expert_shared_count")},
     {.architectures = GLOBS("lfm2moe", "minimax-m2"), .keys = GLOBS("expert_gating_func")},
+    {.architectures = GLOBS("mistral4"),
+     .keys = GLOBS("attention.temperature_length"),
+     .when = has_temperature},
     {.architectures = GLOBS("llama4"), .keys = GLOBS("interleave_moe_layer_step")},
-    {.architectures = GLOBS("deepseek2"), .keys = GLOBS("attention.kv_lora_rank")},
-    {.architectures = GLOBS("deepseek2"),
+    {.architectures = GLOBS(LATENT), .keys = GLOBS("attention.kv_lora_rank")},
+    {.architectures = GLOBS(LATENT),
      .keys = GLOBS("attention.q_lora_rank"),
      .tensor = "blk.0.attn_q_a.weight"},
     {.architectures = GLOBS("cohere2", "gemma-embedding", "gemma4", "gpt-oss"),
@@ -100,7 +109,7 @@ static const need needs[] = {
      .keys = GLOBS("rope.dimension_sections")},
     {.keys = GLOBS("attention.key_length"), .when = has_unusual_heads},
     {.keys = GLOBS("attention.value_length"), .when = has_unusual_heads, .is_redundant = true},
-    {.architectures = GLOBS("deepseek2"),
+    {.architectures = GLOBS(LATENT),
      .keys =
          GLOBS("attention.head_count_kv", "attention.key_length_mla", "attention.value_length_mla"),
      .tensor = "blk.0.attn_k_b.weight"},
@@ -109,7 +118,7 @@ static const need needs[] = {
     {.architectures = GLOBS("gemma4"),
      .keys = GLOBS("rope.dimension_count_swa"),
      .is_redundant = true},
-    {.architectures = GLOBS("deepseek2", "glm4moe", "lfm2moe"),
+    {.architectures = GLOBS(LATENT, "glm4moe", "lfm2moe"),
      .keys = GLOBS("leading_dense_block_count"),
      .tensor = "blk.0.ffn_up.weight"},
     {.architectures = GLOBS("qwen35*", "qwen3next"),

@@ -64,10 +64,8 @@ class WrapperOrDecoder:
 
     @staticmethod
     def from_pretrained(folder, **options):
-        auto = transformers.AutoModelForCausalLM
-        if hasattr(transformers.AutoConfig.from_pretrained(folder), "vision_config"):
-            auto = transformers.AutoModelForImageTextToText
-        return auto.from_pretrained(folder, **options)
+        (name,) = transformers.AutoConfig.from_pretrained(folder).architectures
+        return getattr(transformers, name).from_pretrained(folder, **options)
 
 
 @dataclass

@@ -110,6 +110,8 @@ extern const wm_rule wm_qk_norm_rules[]; /* QK norm, for each head */
 extern const wm_rule wm_attention_output_rules[];
 extern const wm_rule wm_gated_mlp_rules[];
 extern const wm_rule wm_expert_rules[]; /* with their router */
+/* The same, where transformers loads them only stacked. */
+extern const wm_rule wm_stacked_expert_rules[];
 extern const wm_rule wm_mixtral_expert_rules[];
 /* Variants for the experts of a module: each apart, as quantisers store them; and stacked, as
  * transformers 5 holds them in memory. */
@@ -120,15 +122,14 @@ extern const wm_rule wm_mixtral_expert_rules[];
      WM_RULE_VARIANT},                                                                     \
     {"layers.#." module ".@.down_proj.*", "blk.#.ffn_down_exps.*", "hidden_size, " size,   \
      NULL, WM_RULE_VARIANT}
-#define EXPERTS_STACKED(module, size)                                                          \
-    {"layers.#." module ".gate_up_proj", "blk.#.ffn_gate_exps.weight",                         \
-     "num_local_experts, 2 * " size ", hidden_size", STEPS(TAKE(1, "0", size)),                \
-     WM_RULE_VARIANT},                                                                         \
-    {"layers.#." module ".gate_up_proj", "blk.#.ffn_up_exps.weight",                           \
-     "num_local_experts, 2 * " size ", hidden_size", STEPS(TAKE(1, size, size)),               \
-     WM_RULE_VARIANT},                                                                         \
-    {"layers.#." module ".down_proj", "blk.#.ffn_down_exps.weight",                            \
-     "num_local_experts, hidden_size, " size, NULL, WM_RULE_VARIANT}
+#define EXPERTS_STACKED(module, size) STACKED_EXPERTS(module, size, WM_RULE_VARIANT)
+#define STACKED_EXPERTS(module, size, flags)                                                 \
+    {"layers.#." module ".gate_up_proj", "blk.#.ffn_gate_exps.weight",                       \
+     "num_local_experts, 2 * " size ", hidden_size", STEPS(TAKE(1, "0", size)), flags},      \
+    {"layers.#." module ".gate_up_proj", "blk.#.ffn_up_exps.weight",                         \
+     "num_local_experts, 2 * " size ", hidden_size", STEPS(TAKE(1, size, size)), flags},     \
+    {"layers.#." module ".down_proj", "blk.#.ffn_down_exps.weight",                          \
+     "num_local_experts, hidden_size, " size, NULL, flags}
 extern const wm_rule wm_final_norm_rules[];
 extern const wm_rule wm_head_rules[];
 /* With the second norm under transformers' name, which llama.cpp has for some architectures. */

@@ -75,6 +75,14 @@ const wm_rule wm_expert_rules[] = {
     {0},
 };
 
+const wm_rule wm_stacked_expert_rules[] = {
+    {"layers.#.mlp.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
+    STACKED_EXPERTS("mlp.experts", "expert_size", 0),
+    EXPERTS_APART("mlp.experts", "expert_size"),
+    SWITCHED_EXPERTS("mlp", "expert_size"),
+    {0},
+};
+
 const wm_rule wm_mixtral_expert_rules[] = {
     {"layers.#.block_sparse_moe.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
     {"layers.#.block_sparse_moe.experts.@.w1.*", "blk.#.ffn_gate_exps.*",
