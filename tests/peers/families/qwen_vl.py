@@ -1,4 +1,4 @@
-"""The text models of Qwen2.5-VL and Qwen3-VL."""
+"""The text models of Qwen2-VL, Qwen2.5-VL and Qwen3-VL."""
 
 from peers.families.editing import Wrapper, flatten_rope, rewrite_config, rewrite_weights
 from peers.families.row import DECODER, EXPERTS
@@ -46,7 +46,12 @@ def publish_experts(folder):
     rewrite_weights(folder, put_inputs_first)
 
 
+QWEN2 = QWEN2_5 | {
+    "vision_config": {"depth": 4, "embed_dim": 32, "hidden_size": 64, "num_heads": 2}
+}
+
 FAMILIES = {
+    "qwen2_vl": Wrapper(["qwen2"], QWEN2, publish=lambda path: rewrite_config(path, flatten)),
     "qwen2_5_vl": Wrapper(["qwen2"], QWEN2_5, publish=lambda path: rewrite_config(path, flatten)),
     "qwen3_vl": Wrapper(
         ["qwen2"], QWEN3 | {"tie_word_embeddings": True}, publish=flatten_text_rope

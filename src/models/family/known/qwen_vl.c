@@ -1,5 +1,5 @@
-/* The text models of Qwen2.5-VL and Qwen3-VL. On text they are equivalent to Qwen2 and Qwen3, and
- * convert back to those. */
+/* The text models of Qwen2-VL, Qwen2.5-VL and Qwen3-VL. On text they are equivalent to Qwen2 and
+ * Qwen3, and convert back to those. */
 #include <math.h>
 
 #include "family/known/experts.h"
@@ -39,7 +39,7 @@ static const wm_trait mrope = {
 
 static const char *const tower[] = {"visual.*", "*.visual.*", NULL};
 
-/* ---- Qwen2.5-VL ---- */
+/* ---- Qwen2-VL and Qwen2.5-VL ---- */
 
 static void check_epsilon(wm_checker *check, const wm_hparams *hp)
 {
@@ -53,7 +53,7 @@ static const wm_trait qwen2_5_vl = {.harmless = GLOBS("vision_config"), .check =
 
 const wm_family wm_qwen2_5_vl = {
     .model_type = "qwen2_5_vl_text",
-    .wrappers = GLOBS("qwen2_5_vl"),
+    .wrappers = GLOBS("qwen2_5_vl", "qwen2_vl", "qwen2_vl_text"),
     .text_type = "qwen2",
     .gguf_name = "qwen2vl",
     .class_name = "Qwen2ForCausalLM",
