@@ -24,6 +24,8 @@ static named_size find_size(const wm_scope *at, wm_text name)
         {"num_key_value_heads", layer->kv_head_count, false},
         {"head_dim", layer->head_dim, false},
         {"half_head_dim", layer->head_dim / 2, false},
+        {"rotary_dim", hp->rope.dims, false},
+        {"unrotated_dim", layer->head_dim - wm_min(hp->rope.dims, layer->head_dim), true},
         {"gated_head_dim", (uint64_t)layer->head_dim * (hp->gates_attention ? 2 : 1), false},
         {"vocab_size", hp->vocab_size, false},
         {"num_hidden_layers", hp->layer_count, false},
