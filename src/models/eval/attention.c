@@ -23,6 +23,8 @@ static void norm_and_rotate(wm_pass *self, const char *norm, wm_activations x)
     wm_rotate(self, x, head_dim, 0);
     if (self->hp->qk_norm == WM_QK_NORM_AFTER_ROPE && !self->layer->skips_rope) {
         wm_unit_norm(self, x, head_dim, self->hp->norm_eps);
+    } else if (self->hp->qk_norm == WM_QK_NORM_WEIGHTED_AFTER_ROPE) {
+        wm_norm(self, norm, x, head_dim);
     }
 }
 

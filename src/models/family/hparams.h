@@ -69,7 +69,8 @@ typedef enum wm_qk_norm {
     WM_QK_NORM_NONE,
     WM_QK_NORM_PER_HEAD,
     WM_QK_NORM_ALL_HEADS,
-    WM_QK_NORM_AFTER_ROPE /* for each head, with no weight */
+    WM_QK_NORM_AFTER_ROPE, /* for each head, with no weight */
+    WM_QK_NORM_WEIGHTED_AFTER_ROPE
 } wm_qk_norm;
 
 typedef enum wm_activation {

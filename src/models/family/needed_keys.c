@@ -70,6 +70,8 @@ static const need needs[] = {
     {.keys = GLOBS("attention.head_count")},
     {.keys = GLOBS("feed_forward_length"),
      .except = GLOBS("*moe", "gpt-oss", "qwen3next", "minimax-m2")},
+    {.architectures = GLOBS("hunyuan-moe"),
+     .keys = GLOBS("feed_forward_length", "expert_feed_forward_length")},
     {.keys = GLOBS(RMS_EPSILON), .except = GLOBS(LAYER_NORMED, "nemotron_h*", "qwen2vl")},
     {.architectures = GLOBS(LAYER_NORMED), .keys = GLOBS(EPSILON)},
     {.architectures = GLOBS("nemotron_h*"), .keys = GLOBS(EPSILON), .is_redundant = true},
