@@ -383,3 +383,15 @@ def test_blocks_that_only_draft_do_not_come_back(tmp_path):
     run("convert", theirs, "-o", tmp_path / "shorter", *shorter)
     assert json.loads((tmp_path / "shorter/config.json").read_bytes())["num_hidden_layers"] == 2
     assert planned(theirs, 100) == planned(folder, 100) == planned_before
+
+
+@pytest.mark.parametrize("name", ["deepseek_v32"])
+def test_sparse_attention_selects_as_in_transformers(name, tmp_path):
+    folder = save_family(name, tmp_path / "model")
+    dense = answers(folder)
+    rewrite_config(folder, lambda config: config.update(index_topk=40))
+    want, (file, _) = answers(folder), convert(folder)
+    assert distance(examine(file, tokens=TOKENS).outputs, want) < TOLERANCE < distance(dense, want)
+    assert "sparse attention" in failure("eval", file, "--tokens=64")
+    run("eval", file, "--tokens=64", "--context=40")
+    run("convert", folder, "-o", tmp_path / "q.gguf", "--quant=q4_0", "--calibrate", "--tokens=256")

@@ -28,7 +28,8 @@ def test_llama_cpp_gives_transformers_answers(name, form, tmp_path):
     if form == "published":
         family.publish(folder)
     result = query("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")
-    for build in [NEWEST, B9222]:
+    assert "newer-runtime" in codes(result) or not family.is_new
+    for build in [NEWEST] if family.is_new else [NEWEST, B9222]:
         got = examine(tmp_path / "m.gguf", tokens=TOKENS, embeds=family.embeds, build=build).outputs
         assert distance(got, want) < TOLERANCE, build
     assert codes(result, "warning") == ([family.warning] if family.warning else [])

@@ -139,6 +139,27 @@ static void norm_latent(wm_pass *self, const char *module, wm_activations x)
     wm_affine(self, x, wm_load_weight(self, module, x.width), NULL, x.width);
 }
 
+/* A sequence of at most top_k tokens is selected whole, so the indexer's matrices are applied only
+ * to be observed. */
+static void pass_indexer(wm_pass *self, wm_activations x, wm_activations latent)
+{
+    const wm_indexer_hparams *indexer = &self->hp->indexer;
+    for (size_t i = 0; !self->status && i < self->batch->sequences.count; i++) {
+        if (self->batch->sequences.items[i].length > indexer->top_k) {
+            self->status = FAIL(self->error, WM_ERR_UNSUPPORTED,
+                                "weightmap does not run the sparse attention of %s, which begins "
+                                "after %u tokens. Give a --context of at most that.",
+                                self->network->config.file, indexer->top_k);
+        }
+    }
+    size_t depth = self->depth;
+    wm_linear(self, "indexer.attn_q_b", (size_t)indexer->head_count * indexer->head_dim, latent);
+    wm_linear(self, "indexer.proj", indexer->head_count, x);
+    wm_activations keys = wm_linear(self, "indexer.attn_k", indexer->head_dim, x);
+    wm_norm(self, "indexer.k_norm", keys, keys.width);
+    self->depth = depth;
+}
+
 static wm_activations latent_queries(wm_pass *self, wm_activations x)
 {
     const wm_hparams *hp = self->hp;
@@ -148,6 +169,9 @@ static wm_activations latent_queries(wm_pass *self, wm_activations x)
     }
     wm_activations latent = wm_linear(self, "attn_q_a", hp->mla.q_lora_rank, x);
     norm_latent(self, "attn_q_a_norm", latent);
+    if (self->layer->has_indexer) {
+        pass_indexer(self, x, latent);
+    }
     return wm_linear(self, "attn_q_b", width, latent);
 }
 

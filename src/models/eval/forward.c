@@ -190,6 +190,7 @@ static bool can_run(const wm_hparams *hp, const wm_layer_hparams *layer)
                (!hp->gates_attention || layer->value_dim == layer->head_dim);
     case WM_MIXER_LATENT_ATTENTION:
         return has_heads && is_modest(1, hp->mla.kv_lora_rank) &&
+               (!layer->has_indexer || is_modest(hp->indexer.head_count, hp->indexer.head_dim)) &&
                (uint64_t)hp->mla.nope_dims + hp->rope.dims == layer->head_dim;
     case WM_MIXER_DELTA_NET:
     case WM_MIXER_MAMBA2:

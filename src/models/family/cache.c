@@ -14,6 +14,7 @@ static bool measure_attention(const wm_scope *at, wm_layer_cache *cache)
     }
     if (layer->mixer == WM_MIXER_LATENT_ATTENTION && !hp->mla.caches_heads) {
         cache->values = (uint64_t)hp->mla.kv_lora_rank + hp->rope.dims;
+        cache->values += layer->has_indexer ? hp->indexer.head_dim : 0;
         return hp->mla.kv_lora_rank > 0;
     }
     return layer->head_dim &&

@@ -47,6 +47,7 @@ typedef struct wm_layer_hparams {
     bool skips_rope;
     bool shares_kv; /* it uses the keys and values of the last layer with its mask that has any */
     bool keys_are_values;
+    bool has_indexer; /* with DSA, a layer that has none takes the last selection */
 } wm_layer_hparams;
 
 /* ---- What all layers have in common ---- */
@@ -143,6 +144,13 @@ typedef struct wm_mla_hparams {
     bool caches_heads; /* llama.cpp caches whole heads for this file, and not the latent vector */
 } wm_mla_hparams;
 
+/* DeepSeek sparse attention (DSA): an indexer selects the tokens that each one attends to. */
+typedef struct wm_indexer_hparams {
+    uint32_t head_count;
+    uint32_t head_dim;
+    uint32_t top_k;
+} wm_indexer_hparams;
+
 /* Recurrent layers. In a delta net, a group is a key head and the state size is its width. */
 typedef struct wm_ssm_hparams {
     uint32_t conv_kernel;
@@ -235,6 +243,7 @@ typedef struct wm_hparams {
     bool tempers_only_without_rope; /* and there it counts positions from 1 */
     wm_rope_hparams rope;
     wm_mla_hparams mla;
+    wm_indexer_hparams indexer;
     wm_ssm_hparams ssm;
 
     wm_activation activation;

@@ -7,7 +7,8 @@
 
 #define RMS_EPSILON "attention.layer_norm_rms_epsilon"
 #define EPSILON "attention.layer_norm_epsilon"
-#define LATENT "deepseek2", "mistral4"
+#define SPARSE "deepseek32", "glm-dsa"
+#define LATENT "deepseek2", "mistral4", SPARSE
 #define LAYER_NORMED "bert", "cohere2", "gpt2", "gptneox", "modern-bert", "phi2", "starcoder2"
 
 static bool has_ollamas_base(const wm_config *config)
@@ -91,6 +92,10 @@ static const need needs[] = {
     {.architectures = GLOBS("mistral4"),
      .keys = GLOBS("attention.temperature_length"),
      .when = has_temperature},
+    {.architectures = GLOBS(SPARSE),
+     .keys = GLOBS("attention.indexer.head_count", "attention.indexer.key_length",
+                   "attention.indexer.top_k")},
+    {.architectures = GLOBS("deepseek32"), .keys = GLOBS("expert_gating_func")},
     {.architectures = GLOBS("llama4"), .keys = GLOBS("interleave_moe_layer_step")},
     {.architectures = GLOBS(LATENT), .keys = GLOBS("attention.kv_lora_rank")},
     {.architectures = GLOBS(LATENT),

@@ -39,6 +39,8 @@ static named_size find_size(const wm_scope *at, wm_text name)
         {"kv_lora_rank", hp->mla.kv_lora_rank, false},
         {"qk_nope_head_dim", hp->mla.nope_dims, false},
         {"qk_rope_head_dim", hp->rope.dims, false},
+        {"index_n_heads", hp->indexer.head_count, false},
+        {"index_head_dim", hp->indexer.head_dim, false},
         {"v_head_dim", layer->value_dim, false},
         {"conv_kernel", hp->ssm.conv_kernel, false},
         {"ssm_state_size", hp->ssm.state_size, false},

@@ -14,6 +14,8 @@ enum {
 static size_t within_context(const wm_calibration *self, size_t length)
 {
     uint32_t context = self->network.config.hparams.context_length;
+    uint32_t dense = self->network.config.hparams.indexer.top_k;
+    length = dense > 1 ? (size_t)wm_min(length, dense) : length;
     return context > 1 ? (size_t)wm_min(length, context) : length;
 }
 

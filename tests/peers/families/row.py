@@ -19,6 +19,7 @@ class Family:
     tokenizers: list  # names in TOKENIZERS; the first is the usual one
     settings: dict = field(default_factory=dict)
     embeds: bool = False  # it gives hidden states, not logits
+    is_new: bool = False  # b9222 lacks it
     has_towers: bool = False  # even as saved, there is something to leave out
     head: type | None = None  # the Auto class of a model that is neither kind
     warning: str | None = None  # the code of one that llama.cpp's limits call for

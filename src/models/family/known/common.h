@@ -31,6 +31,8 @@ extern const wm_trait wm_head;
 extern const wm_trait wm_tied_head;
 /* llama.cpp assumes that num_attention_heads * head_dim == hidden_size. */
 extern const wm_trait wm_square_attention;
+/* For an architecture that b9222 lacks. */
+extern const wm_trait wm_newer_architecture;
 extern const wm_trait wm_vocabulary_key;
 extern const wm_trait wm_silu;
 extern const wm_trait wm_attention_bias;

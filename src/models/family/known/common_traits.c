@@ -40,6 +40,15 @@ const wm_trait wm_vocabulary_key = {
         {"vocab_size", FIELD(vocab_size), "vocab_size", WM_KEY_OPTIONAL | WM_LENIENT}),
 };
 
+static void note_newer_architecture(wm_checker *check, const wm_hparams *hp)
+{
+    (void)hp;
+    wm_require(check, false, WM_CODE_NEWER_RUNTIME, "makes a GGUF of the architecture %s" NEEDS_NEWER,
+               wm_config_architecture(check->config));
+}
+
+const wm_trait wm_newer_architecture = {.check = note_newer_architecture};
+
 /* ---- Attention ---- */
 
 static bool is_causal_off(const wm_scope *at)

@@ -8,6 +8,9 @@
 /* By these sizes llama.cpp recognises the published models whose queries have no latent form. */
 static bool seems_lite(const wm_hparams *hp)
 {
+    if (hp->indexer.top_k) {
+        return false;
+    }
     return hp->layer_count == 26 || hp->layer_count == 27 ||
            (hp->layer_count == 48 && hp->vocab_size == 128256);
 }
