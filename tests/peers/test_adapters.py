@@ -83,8 +83,9 @@ def test_a_merged_model_answers_as_peft_does(kind, tmp_path):
         refusal("adapter-variant", "convert", adapter, "--base", base, "-o", tmp_path / "a.gguf")
 
 
-# By architecture, the modules and parameters whose adapters llama.cpp ignores or misapplies.
-REFUSED = {"deepseek2": r"\.(q|kv)_", "gemma4": "experts.down_proj", "nemotron_h_moe": "latent"}
+# By family or architecture, what has adapters that llama.cpp ignores or misapplies.
+REFUSED = {"gemma4": "experts.down_proj", "nemotron_h_moe": "latent", "glm4v": r"\.[qk]_proj"}
+REFUSED |= dict.fromkeys(["deepseek2", "deepseek32", "glm-dsa", "mistral4"], r"\.(q|kv)_|indexer")
 
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if "+classifier" not in name])
@@ -96,7 +97,8 @@ def test_every_family_takes_an_adapter_on_every_matrix(name, tmp_path):
     plain, merged = gguf_of(base, "base"), gguf_of(base, "merged", "--lora", adapter)
     assert distance(logits_of(merged, embeds=family.embeds), want) < TOLERANCE
     assert query("diff", plain, merged, "--lora", adapter, "--tolerance=1e-5")["equal"]
-    refused = REFUSED.get(query("meta", plain)["metadata"]["general.architecture"], "^$")
+    architecture = query("meta", plain)["metadata"]["general.architecture"]
+    refused = REFUSED.get(name, REFUSED.get(architecture, "^$"))
     allowed = {
         key: names and [each for each in names if not re.search(refused, each)]
         for key, names in settings.items()

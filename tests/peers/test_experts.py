@@ -385,7 +385,7 @@ def test_blocks_that_only_draft_do_not_come_back(tmp_path):
     assert planned(theirs, 100) == planned(folder, 100) == planned_before
 
 
-@pytest.mark.parametrize("name", ["deepseek_v32"])
+@pytest.mark.parametrize("name", ["deepseek_v32", "glm_moe_dsa"])
 def test_sparse_attention_selects_as_in_transformers(name, tmp_path):
     folder = save_family(name, tmp_path / "model")
     dense = answers(folder)

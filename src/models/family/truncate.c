@@ -160,8 +160,10 @@ wm_status wm_truncate_keys(wm_members *keys, wm_text prefix, uint64_t layers, ui
         if (strncmp(key, prefix.data, prefix.size) != 0) {
             continue;
         }
-        if (value->type == WM_VALUE_ARRAY && value->count == layers &&
-            !wm_globs_match(keys_never_by_layer, key)) {
+        /* A list may have no item for an MTP layer. */
+        if (value->type == WM_VALUE_ARRAY &&
+            (value->count == layers || wm_ends_with(key, ".indexer.types")) &&
+            value->count > count && !wm_globs_match(keys_never_by_layer, key)) {
             const wm_value *items;
             TRY(wm_value_items(value, &items, error));
             *value = wm_typed(wm_array_value(items, (size_t)count), value->dtype);

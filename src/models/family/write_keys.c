@@ -101,15 +101,19 @@ void wm_put_list(wm_key_writer *self, const char *key, wm_dtype dtype, const wm_
     }
 }
 
-void wm_put_layer_flags(wm_key_writer *self, const char *key, wm_condition holds)
+void wm_put_flags(wm_key_writer *self, const char *key, uint32_t layers, wm_condition holds)
 {
-    uint32_t layers = wm_block_count(&self->config->hparams);
     wm_value *items = new_items(self, layers);
     for (uint32_t i = 0; items && i < layers; i++) {
         wm_scope at = wm_scope_at(self->config, i);
         items[i] = wm_bool_value(holds(&at));
     }
     put_items(self, key, WM_DTYPE_BOOL, items, layers);
+}
+
+void wm_put_layer_flags(wm_key_writer *self, const char *key, wm_condition holds)
+{
+    wm_put_flags(self, key, wm_block_count(&self->config->hparams), holds);
 }
 
 void wm_put_layer_counts(wm_key_writer *self, const char *key,

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
-from peers.families.deepseek import V3, name_sigmoid, row
+import numpy as np
+from peers.families.deepseek import ONE_GROUP, V3, name_sigmoid, row
 from peers.families.editing import older
+from peers.families.experts import GLM_TOKENS
 from peers.families.mtp import add_as_deepseek
+from peers.tiny import edit_json
 
-INDEXED = V3 | {"index_n_heads": 24, "index_head_dim": 32, "index_topk": 600}
+INDEXED = V3 | {"index_n_heads": 24, "index_head_dim": 64, "index_topk": 600}
 MAKERS = {"topk_method": "noaux_tc", "num_nextn_predict_layers": 1, "moe_layer_freq": 1}
 
 
@@ -16,4 +19,36 @@ def publish_v32(folder):
     add_as_deepseek(folder)
 
 
-FAMILIES = {"deepseek_v32": replace(row(INDEXED, publish_v32), is_new=True)}
+def publish_glm5(folder):
+    added = MAKERS | {"index_topk_pattern": "FSF", "indexer_rope_interleave": True}
+    older("layer_types", "indexer_types", **added)(folder)
+    name_sigmoid(folder)
+    add_as_deepseek(folder)
+
+
+GLM5 = INDEXED | ONE_GROUP | {"indexer_types": ["full", "shared", "full"]}
+GLM5 |= {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}
+
+PROJECTION = (
+    "*.indexer.proj.weight:form",
+    lambda ours, theirs: np.array_equal(ours, theirs.astype("f2")),
+    "It keeps this in F32, though llama-quantize rounds it like any matrix.",
+)
+
+
+def help_converter(folder):
+    name_sigmoid(folder)
+    edit_json(folder / "tokenizer_config.json", add_bos_token=True)
+
+
+FAMILIES = {
+    "deepseek_v32": replace(
+        row(INDEXED, publish_v32),
+        is_new=True,
+        help_converter=help_converter,
+        explained=[PROJECTION],
+    ),
+    "glm_moe_dsa": replace(
+        row(GLM5, publish_glm5), tokenizers=["glm"], explained=[GLM_TOKENS, PROJECTION]
+    ),
+}
