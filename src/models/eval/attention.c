@@ -85,6 +85,20 @@ static const float *load_position_biases(wm_pass *self)
     return biases;
 }
 
+static void gate_output(wm_pass *self, wm_activations x, wm_activations mixed)
+{
+    bool is_per_head = self->hp->output_gate == WM_OUTPUT_GATE_PER_HEAD;
+    size_t size = is_per_head ? self->layer->value_dim : 1;
+    wm_activations gates = wm_linear(self, "attn_gate", mixed.width / size, x);
+    wm_apply_sigmoid(self, gates);
+    for (size_t head = 0; is_per_head && head < gates.width; head++) {
+        wm_multiply_by(self, wm_channels(mixed, head * size, size), wm_channels(gates, head, 1));
+    }
+    if (!is_per_head) {
+        wm_multiply_by(self, mixed, gates);
+    }
+}
+
 wm_activations wm_run_attention(wm_pass *self, wm_activations x)
 {
     const wm_hparams *hp = self->hp;
@@ -115,6 +129,8 @@ wm_activations wm_run_attention(wm_pass *self, wm_activations x)
     if (hp->gates_attention) {
         wm_apply_sigmoid(self, gates);
         wm_multiply_by(self, mixed, gates);
+    } else if (hp->output_gate) {
+        gate_output(self, x, mixed);
     }
     return wm_project_out(self, hp->decoder_layer_count ? "attn_o" : "attn_output", mixed);
 }

@@ -74,6 +74,13 @@ typedef enum wm_qk_norm {
     WM_QK_NORM_WEIGHTED_AFTER_ROPE
 } wm_qk_norm;
 
+/* A sigmoid of its own projection, attn_gate, may multiply the attention's output. */
+typedef enum wm_output_gate {
+    WM_OUTPUT_UNGATED,
+    WM_OUTPUT_GATE_PER_HEAD,
+    WM_OUTPUT_GATE_PER_CHANNEL
+} wm_output_gate;
+
 typedef enum wm_activation {
     WM_SILU,
     WM_GELU,
@@ -234,6 +241,7 @@ typedef struct wm_hparams {
     wm_qk_norm qk_norm;
     bool normalises_values;
     bool gates_attention; /* each head's query is followed by a gate for its output */
+    wm_output_gate output_gate;
     bool attention_bias;
     double attention_scale; /* in place of 1 / sqrt(head_dim) */
     double attention_softcap;

@@ -21,6 +21,8 @@ extern const wm_trait wm_partial_rope;
  * refused unless another trait supports it. */
 extern const wm_trait wm_rope_scaling;
 extern const wm_trait wm_llama3_rope;
+/* In place of those, with a base for each type of layer. The family gives global_head_dim. */
+extern const wm_trait wm_proportional_rope;
 /* For learned position embeddings, which have this shape and step. */
 extern const wm_trait wm_learned_positions;
 #define POSITIONS_SHAPE "max_position_embeddings, hidden_size"

@@ -1,4 +1,4 @@
-/* LFM2, in which most layers have a short gated convolution in place of attention. */
+/* LFM2 and LFM3, in which most layers have a short gated convolution in place of attention. */
 #include "family/known/experts.h"
 #include "family/known/hybrid.h"
 
@@ -185,5 +185,114 @@ const wm_family wm_lfm2_moe = {
                    {dense_mlp, wm_is_dense},
                    {experts, wm_is_sparse},
                    {final_norm},
+                   {wm_head_rules}),
+};
+
+/* ---- LFM3, which adds sliding layers, a gate for each head, and norms after the blocks ---- */
+
+static void recover_lfm3(wm_config *config)
+{
+    wm_value *types = wm_assume_by_layer(config, "layer_types");
+    for (uint32_t i = 0; types && i < config->hparams.layer_count; i++) {
+        bool slides = wm_layer_key(config, WINDOW_PATTERN, i);
+        const char *attention = slides ? "sliding_attention" : "full_attention";
+        types[i] = wm_name_value(wm_layer_key(config, KV_HEADS, i) ? attention : "conv");
+    }
+    wm_assume_flag(config, "use_sandwich_norm", wm_has_tensor(config, "blk.0.post_ffw_norm.weight"));
+}
+
+static void read_lfm3(wm_config *config, wm_hparams *hp)
+{
+    wm_value *types = wm_assume_by_layer(config, "layer_types");
+    for (uint32_t i = 0; types && i < hp->layer_count; i++) {
+        const char *other = i && i % 4 == 0 ? "sliding_attention" : "conv";
+        types[i] = wm_name_value(i % 4 == 2 ? "full_attention" : other);
+    }
+    wm_read_layer_types(config, LAYER_TYPES({"conv", WM_MIXER_SHORT_CONV}, {"full_attention"},
+                                            {"sliding_attention", .mask = WM_MASK_SLIDING}));
+    hp->global_head_dim = hp->usual.head_dim;
+    if (wm_get_flag(config, "use_sandwich_norm")) {
+        hp->residual = WM_RESIDUAL_SANDWICH;
+    }
+}
+
+static void check_lfm3(wm_checker *check, const wm_hparams *hp)
+{
+    const wm_config *config = check->config;
+    wm_require(check, !wm_count_layers(config, wm_is_unknown_layer), WM_CODE_UNSUPPORTED_SETTING,
+               "has layer_types other than conv, sliding_attention and full_attention");
+    wm_require(check,
+               wm_count_layers(config, wm_slides) && wm_count_layers(config, wm_has_full_attention),
+               WM_CODE_WILL_NOT_LOAD,
+               "lacks sliding or full attention in the %u layers that are converted, and llama.cpp "
+               "needs both", hp->layer_count);
+    check_causal(check, hp);
+}
+
+static void write_lfm3(wm_key_writer *keys, const wm_hparams *hp)
+{
+    (void)hp;
+    wm_put_layer_flags(keys, WINDOW_PATTERN, wm_slides);
+}
+
+static const wm_trait lfm3 = {
+    .defaults = JSON({"conv_L_cache": 7, "sliding_window": 256, "use_sandwich_norm": true}),
+    .fixed = JSON({"conv_bias": [false], "attention_bias": [false], "use_attention_gate": [true]}),
+    .nullable = GLOBS("layer_types"),
+    .aliases = ALIASES({"rms_norm_eps", {"rms_norm_eps", "norm_eps"}}),
+    .bindings = BINDINGS({"conv_L_cache", FIELD(ssm.conv_kernel), "shortconv.l_cache"},
+                         {"sliding_window", FIELD(window), "attention.sliding_window"}),
+    .recover = recover_lfm3,
+    .read = read_lfm3,
+    .check = check_lfm3,
+    .write = write_lfm3,
+};
+
+static bool has_sandwich_norms(const wm_scope *at)
+{
+    return at->hp->residual == WM_RESIDUAL_SANDWICH;
+}
+
+static const wm_rule sandwich_norms[] = {
+    {"layers.#.post_operator_norm.*", "blk.#.post_attention_norm.*", "hidden_size"},
+    {"layers.#.post_ffn_norm.*", "blk.#.post_ffw_norm.*", "hidden_size"},
+    {0},
+};
+
+/* The variant is transformers' name in memory. */
+static const wm_rule head_gates[] = {
+    {"layers.#.self_attn.gate_proj.*", "blk.#.attn_gate.*", "num_attention_heads, hidden_size"},
+    {"layers.#.self_attn.g_proj.*", "blk.#.attn_gate.*", "num_attention_heads, hidden_size", NULL,
+     WM_RULE_VARIANT},
+    {0},
+};
+
+const wm_family wm_lfm3 = {
+    .model_type = "lfm3",
+    .gguf_name = "lfm3",
+    .class_name = "Lfm3ForCausalLM",
+    .root = "model.",
+    .flags = WM_FAMILY_ROPE_BY_TYPE,
+    .hparams = HPARAMS(.qk_norm = WM_QK_NORM_PER_HEAD, .output_gate = WM_OUTPUT_GATE_PER_HEAD),
+    .defaults = JSON({
+        "num_hidden_layers": 24, "max_position_embeddings": 128000, "hidden_size": 2048,
+        "intermediate_size": 7680, "num_attention_heads": 16, "num_key_value_heads": 4,
+        "head_dim": 128, "vocab_size": 128000, "rms_norm_eps": 1e-5, "tie_word_embeddings": true
+    }),
+    .rope_parameters =
+        JSON({"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.5}}),
+    .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_rms_norm, &wm_vocabulary_key, &wm_head, &lfm3,
+                     &wm_proportional_rope, &wm_hybrid, &wm_kv_heads_by_layer,
+                     &wm_newer_architecture),
+    .parts = PARTS({wm_embedding_rules},
+                   {norms},
+                   {wm_qkv_rules, wm_attends},
+                   {wm_qk_norm_rules, wm_attends},
+                   {head_gates, wm_attends},
+                   {wm_attention_output_rules, wm_attends},
+                   {convolution, wm_recurs},
+                   {dense_mlp},
+                   {sandwich_norms, has_sandwich_norms},
+                   {RULES({"embedding_norm.*", "output_norm.*", "hidden_size"})},
                    {wm_head_rules}),
 };
