@@ -68,7 +68,7 @@ def convert_as_llama_cpp_does(folder, output, kind="f32", *options, keeps_mtp=Fa
     arguments = [str(folder), "--outfile", str(output), "--outtype", kind, *options]
     # Unless it is told, it insists on the drafting layers that these families are published with.
     config = json.loads((folder / "config.json").read_bytes())
-    insists = config["model_type"].startswith(("qwen3_5", "qwen3_next"))
+    insists = config["model_type"].startswith(("qwen3_5", "qwen3_next", "mimo"))
     if insists and not keeps_mtp and "--mmproj" not in options:
         arguments.append("--no-mtp")
     worker().submit(convert_here, arguments).result(600)

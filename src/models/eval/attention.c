@@ -116,6 +116,7 @@ wm_activations wm_run_attention(wm_pass *self, wm_activations x)
     wm_apply_temperature(self, heads.queries);
     if (!self->layer->shares_kv) {
         norm_and_rotate(self, "attn_k_norm", heads.keys);
+        wm_scale_by(self, heads.values, hp->value_scale);
         if (hp->normalises_values) {
             wm_unit_norm(self, heads.values, self->layer->value_dim, hp->norm_eps);
         }

@@ -108,6 +108,9 @@ static wm_status put_rope_by_type(const wm_config *self, wm_members *members, wm
     TRY(gather(self, wm_text_of("rope_scaling"), &full, error));
     TRY(move(self, members, "rope_theta", &full, "rope_theta", error));
     TRY(move(self, members, "partial_rotary_factor", &full, "partial_rotary_factor", error));
+    if (self->hparams.rope.dims) {
+        TRY(move(self, members, "partial_rotary_factor", &sliding, "partial_rotary_factor", error));
+    }
     TRY(wm_put_member(arena, &sliding, "rope_type", wm_string_value(wm_text_of("default")), error));
     TRY(move(self, members, "rope_local_base_freq", &sliding, "rope_theta", error));
     TRY(wm_put_member(arena, &both, "full_attention", wm_object_value(&full), error));

@@ -78,6 +78,9 @@ static void make_layers(wm_config *self, wm_hparams *hp)
     }
     hp->stored_layer_count = hp->layer_count;
     hp->has_experts = hp->moe.expert_count > 0;
+    hp->mtp_layer = (wm_layer_hparams){.mixer = hp->usual.mixer,
+                                       .ffn = hp->has_experts ? WM_FFN_EXPERTS : WM_FFN_DENSE,
+                                       .kv_head_count = hp->usual.kv_head_count};
     const char *name =
         wm_get(self, "num_key_value_heads") ? "num_key_value_heads" : "num_attention_heads";
     for (uint32_t i = 0; i < hp->layer_count; i++) {
@@ -97,20 +100,24 @@ static void inherit(uint32_t *size, uint32_t usual)
     }
 }
 
+static void inherit_sizes(wm_layer_hparams *layer, const wm_layer_hparams *usual)
+{
+    inherit(&layer->head_dim, usual->head_dim);
+    inherit(&layer->value_dim, usual->value_dim);
+    inherit(&layer->intermediate_size, usual->intermediate_size);
+}
+
 /* Gives each layer the usual sizes, where no trait has given it others. */
 static void finish_layers(wm_hparams *hp)
 {
     inherit(&hp->usual.value_dim, hp->usual.head_dim);
     for (uint32_t i = 0; hp->layers && i < hp->layer_count; i++) {
         wm_layer_hparams *layer = &hp->layers[i];
-        inherit(&layer->head_dim, hp->usual.head_dim);
-        inherit(&layer->value_dim, hp->usual.value_dim);
-        inherit(&layer->intermediate_size, hp->usual.intermediate_size);
+        inherit_sizes(layer, &hp->usual);
         layer->skips_rope |=
             hp->rope.is_only_in_windows && hp->window && layer->mask == WM_MASK_FULL;
     }
-    hp->mtp_layer = hp->usual;
-    hp->mtp_layer.ffn = hp->has_experts ? WM_FFN_EXPERTS : WM_FFN_DENSE;
+    inherit_sizes(&hp->mtp_layer, &hp->usual);
 }
 
 void wm_read_hparams(wm_config *self)

@@ -244,6 +244,7 @@ typedef struct wm_hparams {
     wm_output_gate output_gate;
     bool attention_bias;
     double attention_scale; /* in place of 1 / sqrt(head_dim) */
+    double value_scale;
     double attention_softcap;
     double query_scalar;      /* Gemma's query_pre_attn_scalar, which conversion folds in */
     double temperature_scale; /* queries grow with the log of position / temperature_floor */

@@ -96,6 +96,10 @@ static const need needs[] = {
      .keys = GLOBS("attention.indexer.head_count", "attention.indexer.key_length",
                    "attention.indexer.top_k")},
     {.architectures = GLOBS("deepseek32"), .keys = GLOBS("expert_gating_func")},
+    {.architectures = GLOBS("mimo2"),
+     .keys =
+         GLOBS("expert_feed_forward_length", "attention.head_count_kv", "attention.sliding_window",
+               "attention.sliding_window_pattern", "attention.value_length")},
     {.architectures = GLOBS("llama4"), .keys = GLOBS("interleave_moe_layer_step")},
     {.architectures = GLOBS(LATENT), .keys = GLOBS("attention.kv_lora_rank")},
     {.architectures = GLOBS(LATENT),

@@ -73,7 +73,7 @@ const wm_trait wm_first_k_dense = {
     .recover = recover_first_k_dense,
 };
 
-static bool is_listed_as(wm_config *config, uint32_t layer, const char *type)
+bool wm_has_mlp_type(wm_config *config, uint32_t layer, const char *type)
 {
     const wm_value *types = wm_get(config, "mlp_layer_types");
     const char *name = wm_value_string(wm_item_of(config, types, layer, "mlp_layer_types"));
@@ -86,7 +86,7 @@ static void derive_dense_layers(wm_config *config)
     if (config->source != WM_CONFIG_GGUF) {
         bool is_listed = wm_value_count(wm_get(config, "mlp_layer_types"));
         uint32_t count = 0;
-        while (is_listed && count < hp->layer_count && is_listed_as(config, count, "dense")) {
+        while (is_listed && count < hp->layer_count && wm_has_mlp_type(config, count, "dense")) {
             count++;
         }
         hp->moe.leading_dense_count =
@@ -102,7 +102,7 @@ static void check_dense_layers(wm_checker *check, const wm_hparams *hp)
 {
     bool are_sparse = true;
     for (uint32_t i = hp->moe.leading_dense_count; i < hp->layer_count; i++) {
-        are_sparse = are_sparse && is_listed_as(check->config, i, "sparse");
+        are_sparse = are_sparse && wm_has_mlp_type(check->config, i, "sparse");
     }
     wm_require(check, are_sparse, WM_CODE_UNSUPPORTED_SETTING,
                "has mlp_layer_types with a dense layer after a sparse one, which llama.cpp cannot "

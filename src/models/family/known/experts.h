@@ -14,6 +14,8 @@ enum {
     {"num_local_experts", FIELD(moe.expert_count), "expert_count", 0, when}, \
     {"num_experts_per_tok", FIELD(moe.used_count), "expert_used_count", 0, when}
 void wm_check_used_experts(wm_checker *check, const wm_hparams *hp);
+/* By mlp_layer_types, which the config must have. */
+bool wm_has_mlp_type(wm_config *config, uint32_t layer, const char *type);
 void wm_put_gating(wm_key_writer *keys, const wm_hparams *hp);
 
 /* In place of wm_experts, for a family whose models may have none. */
