@@ -23,7 +23,7 @@ def test_the_defaults_are_transformers(kind, tmp_path):
     ours = query("info", tmp_path)["config"]
     theirs = transformers.AutoConfig.from_pretrained(tmp_path)
     known = json.loads(theirs.get_text_config().to_json_string(use_diff=False))
-    if inner:
+    if inner and hasattr(theirs, "tie_word_embeddings"):
         known["tie_word_embeddings"] = theirs.tie_word_embeddings
     if known.get("use_sliding_window") is False:
         known["sliding_window"] = None

@@ -30,6 +30,9 @@ static void embed(wm_pass *self, wm_activations x)
 {
     wm_look_up(self, "token_embd", x.width, 0, self->batch->tokens.items, x);
     wm_scale_by(self, x, self->hp->embedding_scale);
+    if (self->hp->normalises_embeddings) {
+        wm_unit_norm(self, x, x.width, self->hp->norm_eps);
+    }
     if (wm_has_weights(self, "position_embd")) {
         add_rows(self, "position_embd", true, x);
     }
@@ -107,7 +110,10 @@ static void add_block(wm_pass *self, wm_activations x, wm_activations source,
     self->residual = output_norm ? (wm_activations){0} : x;
     wm_activations change =
         block(self, input_norm ? wm_normed(self, input_norm, source) : source, source);
-    if (output_norm) {
+    if (output_norm && self->hp->output_norm_eps != 0) {
+        wm_unit_norm(self, change, x.width, self->hp->output_norm_eps);
+        wm_affine(self, change, wm_load_weight(self, output_norm, x.width), NULL, x.width);
+    } else if (output_norm) {
         wm_norm(self, output_norm, change, x.width);
     }
     wm_add_scaled(self, x, change, self->hp->residual_scale);

@@ -158,7 +158,7 @@ typedef struct wm_trait {
     void (*check)(wm_checker *check, const wm_hparams *hp);
     void (*write)(wm_key_writer *keys, const wm_hparams *hp);
     wm_status (*add_tensors)(const wm_config *config, wm_catalog *draft, wm_error *error);
-    const char *const *added; /* tensors that a GGUF has and the source does not */
+    const char *const *added; /* globs: tensors that a GGUF has and the source does not */
 } wm_trait;
 
 /* ---- Families ---- */
@@ -180,7 +180,8 @@ enum {
     WM_FAMILY_UNSCALED_WINDOWS = 1 << 13, /* llama.cpp spares its sliding layers attn_factor */
     WM_FAMILY_OPTIONAL_STATE = 1 << 14,   /* llama.cpp runs this hybrid with no recurrent layer */
     WM_FAMILY_TENSOR_SCALES = 1 << 15,    /* llama.cpp applies each matrix's NAME.scale */
-    WM_FAMILY_MTP_APART = 1 << 16         /* b9222 loads no file that has its MTP layer inside */
+    WM_FAMILY_MTP_APART = 1 << 16,        /* b9222 loads no file that has its MTP layer inside */
+    WM_FAMILY_ALWAYS_WRAPPED = 1 << 17    /* in transformers only its first wrapper has a head */
 };
 
 /* llama.cpp scores a pair by a softmax at the last token of the prompt, which has {query} and

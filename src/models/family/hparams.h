@@ -229,6 +229,7 @@ typedef struct wm_hparams {
 
     wm_norm_kind norm;
     double norm_eps;
+    double output_norm_eps; /* for the norms after the blocks, where that differs */
     wm_residual residual;
     double residual_scale;
 
@@ -262,8 +263,9 @@ typedef struct wm_hparams {
     wm_moe_hparams moe;
 
     double embedding_scale;
-    uint32_t per_layer_size; /* of the embedding that each layer has for a token */
-    uint32_t first_position; /* the row of learned positions for a text's first token */
+    bool normalises_embeddings; /* with no weight */
+    uint32_t per_layer_size;    /* of the embedding that each layer has for a token */
+    uint32_t first_position;    /* the row of learned positions for a text's first token */
     uint32_t token_type_count;
     uint32_t relative_bucket_count;
     uint32_t decoder_start_token;

@@ -100,6 +100,8 @@ static const need needs[] = {
      .keys =
          GLOBS("expert_feed_forward_length", "attention.head_count_kv", "attention.sliding_window",
                "attention.sliding_window_pattern", "attention.value_length")},
+    {.architectures = GLOBS("muse-glimmer"),
+     .keys = GLOBS("attention.sliding_window", "logit_scale")},
     {.architectures = GLOBS("llama4"), .keys = GLOBS("interleave_moe_layer_step")},
     {.architectures = GLOBS(LATENT), .keys = GLOBS("attention.kv_lora_rank")},
     {.architectures = GLOBS(LATENT),

@@ -53,12 +53,34 @@ static wm_status put_token_ids(const translation *self, wm_members *settings)
     return WM_STATUS_OK;
 }
 
+/* Puts the settings inside those of a wrapper, whose tower has no layers. */
+static wm_status wrap(const translation *self, wm_members *settings)
+{
+    wm_members text = *settings;
+    wm_members tower = {0};
+    *settings = (wm_members){0};
+    TRY(put(self, &tower, "num_hidden_layers", wm_uint_value(0)));
+    TRY(put(self, settings, "architectures", wm_find_member(&text, "architectures")->value));
+    wm_remove_member(&text, "architectures");
+    TRY(put(self, settings, "model_type", wm_name_value(self->config.family->wrappers[0])));
+    TRY(put(self, settings, "text_config", wm_object_value(&text)));
+    TRY(put(self, settings, "vision_config", wm_object_value(&tower)));
+    return wm_catalog_diagnose(self->draft, WM_CODE_PARTIAL_OUTPUT, self->error,
+                               "transformers runs %s only with a vision tower, which the output "
+                               "lacks: it will name those weights as missing, and answers text "
+                               "rightly all the same",
+                               self->config.family->model_type);
+}
+
 static wm_status add_config(const translation *self)
 {
     wm_members settings = {0};
     wm_value dtype = wm_string_value(wm_text_of(self->request->dtype));
     TRY(wm_config_document(&self->config, &settings, self->error));
     TRY(put_token_ids(self, &settings));
+    if (self->config.family->flags & WM_FAMILY_ALWAYS_WRAPPED) {
+        TRY(wrap(self, &settings));
+    }
     /* transformers 5 writes the first name, and many other programs know only the second. */
     TRY(put(self, &settings, "dtype", dtype));
     TRY(put(self, &settings, "torch_dtype", dtype));

@@ -125,8 +125,9 @@ static wm_status report_unclaimed(wm_mapper *self)
         {NULL, WM_CODE_UNMAPPED_TENSOR,
          "which no rule maps to transformers' names. Leave out --target to keep llama.cpp's."}};
     for (const wm_trait *const *trait = family->traits; *trait; trait++) {
-        for (const char *const *name = (*trait)->added; name && *name; name++) {
-            wm_claim_input(self, *name);
+        for (size_t i = 0; (*trait)->added && i < self->draft->entries.count; i++) {
+            self->is_claimed[i] |=
+                wm_globs_match((*trait)->added, self->draft->entries.items[i].tensor->name);
         }
     }
     wm_ledger ledger;

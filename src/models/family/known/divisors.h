@@ -15,6 +15,7 @@ typedef struct wm_divisors {
     float items[WM_MAX_FREQUENCIES];
 } wm_divisors;
 
+/* The name is not copied. */
 wm_status wm_add_divisors(wm_catalog *draft, const char *name, const wm_divisors *divisors,
                           wm_error *error);
 /* The count is 0 if the tensor is absent, too long, or not F32. */
