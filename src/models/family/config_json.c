@@ -101,7 +101,7 @@ wm_status wm_read_config_json(wm_config *self, wm_error *error)
         const char *type = wm_value_string(wm_value_find(inner, "model_type"));
         const char *own = self->family ? self->family->text_type : NULL;
         self->given = inner;
-        if (type && (!own || strcmp(own, type) != 0)) {
+        if (type && (!own || wm_find_family(own) != wm_find_family(type))) {
             self->family = wm_find_family(type);
         }
     }

@@ -205,7 +205,8 @@ typedef struct wm_family {
     const char *class_name;                       /* transformers', for conversion from GGUF */
     const char *classifier_name;                  /* the same, for a model that has labels */
     const char *tokenizer_class;                  /* NULL for the generic one */
-    const char *root; /* what transformers puts before the rules' sources */
+    const char *root;         /* what transformers puts before the rules' sources */
+    const char *saved_layers; /* another name that it saves their "layers." under, or NULL */
     unsigned flags;
     const wm_hparams *hparams;   /* what holds whatever the config says; NULL if all is zero */
     const char *defaults;        /* as a trait's, and before those */

@@ -63,6 +63,10 @@ wm_short_name wm_bare_name(const wm_family *family, const char *name)
             name += length;
             continue;
         }
+        if (!size && family->saved_layers && wm_starts_with(name, family->saved_layers)) {
+            append(&bare, &size, "layers.", strlen("layers."));
+            name += strlen(family->saved_layers);
+        }
         /* TensorFlow's names for the parts of a norm. */
         if (wm_ends_with(bare.text, "Norm.") && strcmp(name, "gamma") == 0) {
             name = "weight";

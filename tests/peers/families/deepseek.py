@@ -1,6 +1,6 @@
 """The families with latent attention."""
 
-from peers.families.editing import Wrapper, flatten_rope, older, rewrite_config
+from peers.families.editing import Wrapper, flatten_rope, older, rewrite_config, rewrite_weights
 from peers.families.experts import (
     GLM_TOKENS,
     GROUPED,
@@ -68,8 +68,15 @@ def publish_k25(folder):
         text = config["text_config"]
         flatten_rope(text)
         text |= MAKERS | {"model_type": "kimi_k2", "scoring_func": "sigmoid"}
+        config["architectures"] = ["KimiK25ForConditionalGeneration"]
+
+    def rename(weights):
+        return {
+            name.replace("model.blocks", "model.layers"): each for name, each in weights.items()
+        }
 
     rewrite_config(folder, change)
+    rewrite_weights(folder, rename)
 
 
 FAMILIES["kimi_k25"] = Wrapper(

@@ -29,16 +29,7 @@ static const wm_rule_group mtp_parts[] = {
     {0},
 };
 
-const wm_family wm_deepseek_v3 = {
-    .model_type = "deepseek_v3",
-    .wrappers = GLOBS("kimi_k2", "kimi_k25"),
-    .gguf_name = "deepseek2",
-    .claims_gguf = has_sigmoid_gating,
-    .class_name = "DeepseekV3ForCausalLM",
-    .root = "model.",
-    .flags = WM_FAMILY_MTP_APART,
-    .unadapted = wm_latent_unadapted,
-    .hparams = HPARAMS(LATENT_HPARAMS, .moe.gating = WM_GATING_SIGMOID),
+static const wm_trait v3_defaults = {
     .defaults = JSON({
         "num_hidden_layers": 61, "max_position_embeddings": 4096, "hidden_size": 7168,
         "intermediate_size": 18432, "num_attention_heads": 128, "num_key_value_heads": 128,
@@ -46,8 +37,40 @@ const wm_family wm_deepseek_v3 = {
         "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4, "routed_scaling_factor": 2.5,
         "first_k_dense_replace": 3, "num_nextn_predict_layers": 1
     }),
-    .traits = TRAITS(V3_TRAITS, &wm_first_k_dense),
-    .parts = LATENT_PARTS({wm_router_bias_rules, wm_is_sparse}, {wm_expert_rules, wm_is_sparse}),
+};
+
+#define V3_PARTS LATENT_PARTS({wm_router_bias_rules, wm_is_sparse}, {wm_expert_rules, wm_is_sparse})
+
+const wm_family wm_deepseek_v3 = {
+    .model_type = "deepseek_v3",
+    .wrappers = GLOBS("kimi_k2"),
+    .gguf_name = "deepseek2",
+    .claims_gguf = has_sigmoid_gating,
+    .class_name = "DeepseekV3ForCausalLM",
+    .root = "model.",
+    .flags = WM_FAMILY_MTP_APART,
+    .unadapted = wm_latent_unadapted,
+    .hparams = HPARAMS(LATENT_HPARAMS, .moe.gating = WM_GATING_SIGMOID),
+    .traits = TRAITS(&v3_defaults, V3_TRAITS, &wm_first_k_dense),
+    .parts = V3_PARTS,
+    .mtp_parts = mtp_parts,
+};
+
+/* Its GGUF is read as the row above. */
+const wm_family wm_kimi_k25 = {
+    .model_type = "kimi_k25",
+    .wrappers = GLOBS("kimi_k25"),
+    .text_type = "deepseek_v3",
+    .gguf_name = "deepseek2",
+    .class_name = "DeepseekV3ForCausalLM",
+    .root = "model.",
+    .saved_layers = "blocks.",
+    .flags = WM_FAMILY_MTP_APART,
+    .unadapted = wm_latent_unadapted,
+    .hparams = HPARAMS(LATENT_HPARAMS, .moe.gating = WM_GATING_SIGMOID),
+    .defaults = JSON({"tie_word_embeddings": true}),
+    .traits = TRAITS(&v3_defaults, V3_TRAITS, &wm_first_k_dense),
+    .parts = V3_PARTS,
     .mtp_parts = mtp_parts,
     .left_out = GLOBS("*vision_tower.*", "*mm_projector.*"),
 };
@@ -81,7 +104,7 @@ const wm_family wm_glm4_moe_lite = {
         "q_lora_rank": 768, "qk_nope_head_dim": 192, "v_head_dim": 256
     }),
     .traits = TRAITS(V3_TRAITS, &wm_listed_dense_layers, &glm4_moe_lite),
-    .parts = LATENT_PARTS({wm_router_bias_rules, wm_is_sparse}, {wm_expert_rules, wm_is_sparse}),
+    .parts = V3_PARTS,
     .mtp_parts = mtp_parts,
 };
 
