@@ -10,7 +10,7 @@ from peers.families import save_family
 from transformers.pytorch_utils import Conv1D
 
 # PEFT itself refuses the last.
-LEFT_OUT = "vis|audio|projector|mixer.out_proj"
+LEFT_OUT = "vis|audio|projector|(mixer|mamba).out_proj"
 
 
 def stir(model, size=0.1):

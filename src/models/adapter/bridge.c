@@ -75,7 +75,11 @@ static wm_status map_back(wm_config *config, const wm_name_set *names, wm_catalo
 static wm_status check_scale(const wm_config *base, const wm_adapter *adapter, const char *name)
 {
     const wm_rule *rule = base->missing_scale_key ? wm_rule_for(base->family, name) : NULL;
-    if (!rule || !rule->steps || !rule->steps->factor) {
+    const wm_step *step = rule ? rule->steps : NULL;
+    while (step && step->kind && !step->factor) {
+        step++;
+    }
+    if (!step || !step->factor) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(

@@ -77,12 +77,23 @@ static void add_layer_embedding(wm_pass *self, wm_activations x, wm_activations 
 
 /* ---- A layer ---- */
 
+static wm_activations run_attention_and_mamba2(wm_pass *self, wm_activations x)
+{
+    wm_activations sum = wm_run_attention(self, x);
+    /* Only one of the two may make up for the error in the residual stream. */
+    self->residual = (wm_activations){0};
+    wm_add_scaled(self, sum, wm_run_mamba2(self, x), 1);
+    return sum;
+}
+
 static wm_activations run_mixer(wm_pass *self, wm_activations x, wm_activations residual)
 {
     (void)residual;
     switch (self->layer->mixer) {
     case WM_MIXER_LATENT_ATTENTION:
         return wm_run_latent_attention(self, x);
+    case WM_MIXER_ATTENTION_AND_MAMBA2:
+        return run_attention_and_mamba2(self, x);
     case WM_MIXER_DELTA_NET:
         return wm_run_delta_net(self, x);
     case WM_MIXER_MAMBA2:
@@ -187,23 +198,28 @@ static bool can_run(const wm_hparams *hp, const wm_layer_hparams *layer)
     const wm_ssm_hparams *ssm = &hp->ssm;
     bool has_heads =
         is_modest(hp->head_count, layer->head_dim) && is_modest(hp->head_count, layer->value_dim);
+    bool can_attend = has_heads && layer->kv_head_count &&
+                      hp->head_count % layer->kv_head_count == 0 &&
+                      (!hp->gates_attention || layer->value_dim == layer->head_dim);
+    bool can_scan = is_modest(ssm->group_count, ssm->state_size) &&
+                    is_modest(ssm->head_count, ssm->head_dim) &&
+                    ssm->head_count % ssm->group_count == 0 &&
+                    ssm->head_count * ssm->head_dim == ssm->inner_size;
     if (hp->moe.used_count > hp->moe.expert_count && hp->has_experts) {
         return false;
     }
     switch (layer->mixer) {
     case WM_MIXER_ATTENTION:
-        return has_heads && layer->kv_head_count && hp->head_count % layer->kv_head_count == 0 &&
-               (!hp->gates_attention || layer->value_dim == layer->head_dim);
+        return can_attend;
     case WM_MIXER_LATENT_ATTENTION:
         return has_heads && is_modest(1, hp->mla.kv_lora_rank) &&
                (!layer->has_indexer || is_modest(hp->indexer.head_count, hp->indexer.head_dim)) &&
                (uint64_t)hp->mla.nope_dims + hp->rope.dims == layer->head_dim;
+    case WM_MIXER_ATTENTION_AND_MAMBA2:
+        return can_attend && can_scan;
     case WM_MIXER_DELTA_NET:
     case WM_MIXER_MAMBA2:
-        return is_modest(ssm->group_count, ssm->state_size) &&
-               is_modest(ssm->head_count, ssm->head_dim) &&
-               ssm->head_count % ssm->group_count == 0 &&
-               ssm->head_count * ssm->head_dim == ssm->inner_size;
+        return can_scan;
     default:
         return layer->mixer != WM_MIXER_UNKNOWN;
     }

@@ -164,8 +164,10 @@ wm_activations wm_run_mamba2(wm_pass *self, wm_activations x)
                               .skips = wm_load(self, "ssm_d", ssm->head_count)});
     wm_activations gated = wm_channels(all, 0, inner);
     wm_apply_gate(self, gated, scanned, WM_SILU);
-    wm_unit_norm(self, gated, inner / ssm->group_count, self->hp->norm_eps);
-    wm_affine(self, gated, wm_load_weight(self, "ssm_norm", inner), NULL, inner);
+    if (!ssm->skips_norm) {
+        wm_unit_norm(self, gated, inner / ssm->group_count, self->hp->norm_eps);
+        wm_affine(self, gated, wm_load_weight(self, "ssm_norm", inner), NULL, inner);
+    }
     return wm_project_out(self, "ssm_out", gated);
 }
 

@@ -129,7 +129,8 @@ const float *wm_load(wm_pass *self, const char *name, uint64_t count)
 
 const float *wm_load_weight(wm_pass *self, const char *module, uint64_t count)
 {
-    return load(self, module, ".weight", count);
+    /* One norm of Falcon-H1 has no suffix. */
+    return load(self, module, has_tensor(self, module, "") ? "" : ".weight", count);
 }
 
 const float *wm_load_bias(wm_pass *self, const char *module, uint64_t count)

@@ -39,10 +39,9 @@ static bool measure(const wm_scope *at, wm_layer_cache *cache)
     if (at->config->family->flags & WM_FAMILY_ENCODER) {
         return true;
     }
-    if (wm_attends(at)) {
-        return measure_attention(at, cache);
-    }
-    return wm_recurs(at) ? measure_state(at, cache) : at->layer->mixer == WM_MIXER_NONE;
+    return at->layer->mixer != WM_MIXER_UNKNOWN &&
+           (!wm_attends(at) || measure_attention(at, cache)) &&
+           (!wm_recurs(at) || measure_state(at, cache));
 }
 
 wm_status wm_measure_layer_caches(const wm_config *config, wm_arena *arena, wm_cache *cache,

@@ -199,12 +199,13 @@ uint32_t wm_first_layer(const wm_config *self, wm_condition holds)
 
 bool wm_attends(const wm_scope *at)
 {
-    return at->layer->mixer <= WM_MIXER_LATENT_ATTENTION;
+    return at->layer->mixer <= WM_MIXER_ATTENTION_AND_MAMBA2;
 }
 
 bool wm_recurs(const wm_scope *at)
 {
-    return at->layer->mixer >= WM_MIXER_DELTA_NET && at->layer->mixer <= WM_MIXER_SHORT_CONV;
+    return at->layer->mixer >= WM_MIXER_ATTENTION_AND_MAMBA2 &&
+           at->layer->mixer <= WM_MIXER_SHORT_CONV;
 }
 
 bool wm_slides(const wm_scope *at)

@@ -16,6 +16,7 @@ enum {
 typedef enum wm_mixer {
     WM_MIXER_ATTENTION,
     WM_MIXER_LATENT_ATTENTION,
+    WM_MIXER_ATTENTION_AND_MAMBA2, /* side by side, and summed */
     WM_MIXER_DELTA_NET,
     WM_MIXER_MAMBA2,
     WM_MIXER_SHORT_CONV,
@@ -166,8 +167,9 @@ typedef struct wm_ssm_hparams {
     uint32_t head_count;
     uint32_t head_dim;
     uint32_t inner_size;
-    bool tiles_heads; /* head h is in group h % group_count; otherwise a group's heads are together
-                       */
+    /* Head h is in group h % group_count. Otherwise a group's heads are together. */
+    bool tiles_heads;
+    bool skips_norm; /* of the gated output */
 } wm_ssm_hparams;
 
 typedef enum wm_gating {
@@ -192,6 +194,19 @@ typedef struct wm_moe_hparams {
     double scale;
     bool is_stored_transposed; /* the source has its experts as [inputs, outputs] */
 } wm_moe_hparams;
+
+/* The multipliers of maximal update parametrisation (muP), which conversion folds in. */
+typedef struct wm_mup_hparams {
+    double embedding;
+    double head;
+    double attention_input;
+    double attention_output;
+    double key;
+    double ssm_input;
+    double ssm_output;
+    double ssm[5]; /* for the parts of Mamba-2's projection: z, x, B, C and dt */
+    double mlp[2]; /* for the gate and the down projection */
+} wm_mup_hparams;
 
 /* A vision tower, whose other sizes are where a text model's would be. */
 typedef struct wm_vision_hparams {
@@ -280,6 +295,7 @@ typedef struct wm_hparams {
     const wm_value *labels;
     uint32_t dense_size; /* the width of a dense module after the pooling */
 
+    wm_mup_hparams mup;
     wm_vision_hparams vision;
 } wm_hparams;
 

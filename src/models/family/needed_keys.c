@@ -114,7 +114,7 @@ static const need needs[] = {
                    "attention.value_length_swa", "embedding_length_per_layer_input")},
     {.architectures = GLOBS("cohere2", "granite", "granitemoe"), .keys = GLOBS("logit_scale")},
     {.architectures = GLOBS("gptneox"), .keys = GLOBS("use_parallel_residual")},
-    {.architectures = GLOBS("granitehybrid", "nemotron_h*", "qwen35*", "qwen3next"),
+    {.architectures = GLOBS("falcon-h1", "granitehybrid", "nemotron_h*", "qwen35*", "qwen3next"),
      .keys = GLOBS("ssm.conv_kernel", "ssm.inner_size", "ssm.state_size", "ssm.time_step_rank",
                    "ssm.group_count")},
     {.architectures = GLOBS("lfm*"), .keys = GLOBS("shortconv.l_cache")},

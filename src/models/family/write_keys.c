@@ -101,6 +101,15 @@ void wm_put_list(wm_key_writer *self, const char *key, wm_dtype dtype, const wm_
     }
 }
 
+void wm_put_reals(wm_key_writer *self, const char *key, const double *reals, size_t count)
+{
+    wm_value *items = new_items(self, count);
+    for (size_t i = 0; items && i < count; i++) {
+        items[i] = wm_float_value(reals[i]);
+    }
+    put_items(self, key, WM_DTYPE_F32, items, count);
+}
+
 void wm_put_flags(wm_key_writer *self, const char *key, uint32_t layers, wm_condition holds)
 {
     wm_value *items = new_items(self, layers);

@@ -97,11 +97,7 @@ static const wm_trait granite4 = {
     .fixed = JSON({"mamba_expand": [2], "mamba_proj_bias": [false]}),
     .nullable = GLOBS("layer_types"),
     .aliases = ALIASES({"layer_types", {"layers_block_type", "layer_types"}},
-                       {"conv_kernel", {"mamba_d_conv"}},
-                       {"ssm_state_size", {"mamba_d_state"}},
-                       {"n_groups", {"mamba_n_groups"}},
-                       {"mamba_num_heads", {"mamba_n_heads"}},
-                       {"use_conv_bias", {"mamba_conv_bias"}}),
+                       MAMBA2_ALIASES),
     .bindings = BINDINGS(
         {"shared_intermediate_size", FIELD(moe.shared_size)},
         {NULL, FIELD(usual.intermediate_size), "feed_forward_length", WM_KEY_REPLACES},
