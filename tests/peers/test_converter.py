@@ -30,6 +30,7 @@ pipeline_tag: text-generation
 """
 FUSED = {
     "attn_qkv_gate.weight": ["attn_qkv.weight", "attn_gate.weight"],
+    "attn_qkv.weight": ["attn_q.weight", "attn_k.weight", "attn_v.weight"],
     "ssm_beta_alpha.weight": ["ssm_beta.weight", "ssm_alpha.weight"],
     "ffn_gate_up_exps.weight": ["ffn_gate_exps.weight", "ffn_up_exps.weight"],
 }

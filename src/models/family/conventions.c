@@ -42,6 +42,7 @@ const wm_pair *wm_loading_rename(const char *class, const char *name)
         wm_pair change;
     } renames[] = {
         {"GPTNeoXFor*", {"embed_out", "lm_head"}},
+        {"NomicBertModel", {"encoder.layers.", "layers."}},
         {"NemotronHFor*", {"backbone.", "model."}},
         {"Qwen2*VLFor*", {"visual.", "model.visual."}},
         {"Qwen2*VLFor*", {"model.visual.", "model.visual."}},

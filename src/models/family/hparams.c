@@ -17,6 +17,7 @@ wm_activation wm_activation_named(const char *name)
     } known[] = {
         {"silu", WM_SILU},
         {"swish", WM_SILU},
+        {"swiglu", WM_SILU},
         {"gelu", WM_GELU},
         {"gelu_new", WM_GELU_TANH},
         {"gelu_fast", WM_GELU_TANH},

@@ -9,7 +9,8 @@
 #define EPSILON "attention.layer_norm_epsilon"
 #define SPARSE "deepseek32", "glm-dsa"
 #define LATENT "deepseek2", "mistral4", SPARSE
-#define LAYER_NORMED "bert", "cohere2", "gpt2", "gptneox", "modern-bert", "phi2", "starcoder2"
+#define LAYER_NORMED \
+    "bert", "cohere2", "gpt2", "gptneox", "modern-bert", "nomic-bert", "phi2", "starcoder2"
 
 static bool has_ollamas_base(const wm_config *config)
 {

@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "family/known/classifier.h"
 
-static void recover_token_types(wm_config *config)
+void wm_recover_token_types(wm_config *config)
 {
     wm_assume_size(config, "type_vocab_size", wm_rows_of(config, "token_types.weight"));
 }
@@ -27,7 +27,7 @@ static const wm_trait bert = {
                          {NULL, FIELD(is_causal), "attention.causal"}),
     .harmless = GLOBS("tie_word_embeddings", "directionality", "pooler_*",
                       "attention.head_count_kv"),
-    .recover = recover_token_types,
+    .recover = wm_recover_token_types,
     .check = check_token_types,
 };
 

@@ -94,6 +94,7 @@ bool wm_has_log_multiplier(const wm_scope *at);
 void wm_read_rope_sections(wm_config *config, const wm_value *sections);
 void wm_put_rope_sections(wm_key_writer *keys, const wm_hparams *hp);
 
+void wm_recover_token_types(wm_config *config);
 void wm_check_whole_heads(wm_checker *check, const wm_hparams *hp);
 bool wm_has_experts(const wm_scope *at);
 bool wm_is_dense(const wm_scope *at);
