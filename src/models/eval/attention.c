@@ -133,7 +133,7 @@ wm_activations wm_run_attention(wm_pass *self, wm_activations x)
     } else if (hp->output_gate) {
         gate_output(self, x, mixed);
     }
-    return wm_project_out(self, hp->decoder_layer_count ? "attn_o" : "attn_output", mixed);
+    return wm_project_out(self, hp->names_stacks ? "attn_o" : "attn_output", mixed);
 }
 
 wm_activations wm_run_cross_attention(wm_pass *self, wm_activations x)

@@ -306,11 +306,16 @@ static void run_one_stack(wm_pass *self, wm_activations x)
     }
 }
 
+static void run_encoder(wm_pass *self, wm_activations x)
+{
+    run_stack(self, "enc.blk", self->hp->layer_count, x);
+    wm_norm(self, "enc.output_norm", x, x.width);
+}
+
 static void run_encoder_and_decoder(wm_pass *self, wm_activations x)
 {
     wm_activations encoded = wm_new_activations(self, x.panels, x.width);
-    run_stack(self, "enc.blk", self->hp->layer_count, encoded);
-    wm_norm(self, "enc.output_norm", encoded, x.width);
+    run_encoder(self, encoded);
     self->encoded = encoded;
     self->is_causal = true;
     run_stack(self, "dec.blk", self->hp->decoder_layer_count, x);
@@ -340,6 +345,8 @@ wm_status wm_forward(wm_network *self, const wm_token_batch *batch, wm_arena *ar
     prepare_layers(&pass);
     if (pass.hp->decoder_layer_count) {
         run_encoder_and_decoder(&pass, *hidden);
+    } else if (pass.hp->names_stacks) {
+        run_encoder(&pass, *hidden);
     } else {
         run_one_stack(&pass, *hidden);
     }

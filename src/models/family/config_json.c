@@ -71,11 +71,19 @@ wm_status wm_take_settings(wm_config *self, wm_error *error)
     return wm_take_rope_settings(self, error);
 }
 
+static bool is_marked_as(const wm_config *self, const wm_family *family)
+{
+    const char *class = wm_class_of(self->whole);
+    if (family->flags & WM_FAMILY_BY_CLASS) {
+        return class && strcmp(class, family->class_name) == 0;
+    }
+    return family->marker && wm_value_flag(wm_value_find(self->whole, family->marker), false);
+}
+
 static const wm_family *find_marked(const wm_config *self)
 {
     for (const wm_family *const *family = wm_families; self->name && *family; family++) {
-        if ((*family)->marker && strcmp((*family)->model_type, self->name) == 0 &&
-            wm_value_flag(wm_value_find(self->whole, (*family)->marker), false)) {
+        if (strcmp((*family)->model_type, self->name) == 0 && is_marked_as(self, *family)) {
             return *family;
         }
     }

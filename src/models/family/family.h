@@ -181,7 +181,8 @@ enum {
     WM_FAMILY_OPTIONAL_STATE = 1 << 14,   /* llama.cpp runs this hybrid with no recurrent layer */
     WM_FAMILY_TENSOR_SCALES = 1 << 15,    /* llama.cpp applies each matrix's NAME.scale */
     WM_FAMILY_MTP_APART = 1 << 16,        /* b9222 loads no file that has its MTP layer inside */
-    WM_FAMILY_ALWAYS_WRAPPED = 1 << 17    /* in transformers only its first wrapper has a head */
+    WM_FAMILY_ALWAYS_WRAPPED = 1 << 17,   /* in transformers only its first wrapper has a head */
+    WM_FAMILY_BY_CLASS = 1 << 18          /* a config matches this row only if it names the class */
 };
 
 /* llama.cpp scores a pair by a softmax at the last token of the prompt, which has {query} and

@@ -235,6 +235,7 @@ typedef struct wm_hparams {
     uint32_t mtp_layer_count;     /* for multi-token prediction, after the others */
     uint32_t mtp_block_count;     /* those of them that the GGUF has */
     uint32_t decoder_layer_count; /* of an encoder-decoder, where the others are the encoder's */
+    bool names_stacks;            /* its tensors' names begin with "enc." or "dec." */
     uint32_t deepstack_count;     /* the first layers that add an output of the vision tower */
     wm_layer_hparams usual;       /* what a layer has unless `layers` says otherwise */
     wm_layer_hparams *layers;

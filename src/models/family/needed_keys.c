@@ -79,7 +79,7 @@ static const need needs[] = {
     {.architectures = GLOBS("nemotron_h*"), .keys = GLOBS(EPSILON), .is_redundant = true},
     /* These have no RoPE, or have published files that leave out a base of 10000. */
     {.keys = GLOBS("rope.freq_base"),
-     .except = GLOBS("bert", "gpt2", "t5", "nemotron_h*", "granite*", "llama", LATENT, "gemma",
+     .except = GLOBS("bert", "gpt2", "t5*", "nemotron_h*", "granite*", "llama", LATENT, "gemma",
                      "gemma2", "gptneox", "phi2", "phi3"),
      .when = lacks_ollamas_base},
     /* llama.cpp does not read Ollama's names for the two bases. */
@@ -145,7 +145,7 @@ static const need needs[] = {
     {.architectures = GLOBS("gemma-embedding"),
      .keys = GLOBS("attention.sliding_window_pattern"),
      .when = is_shorter_than_a_period},
-    {.architectures = GLOBS("t5"), .keys = GLOBS("attention.relative_buckets_count")},
+    {.architectures = GLOBS("t5*"), .keys = GLOBS("attention.relative_buckets_count")},
 };
 
 static bool applies(const need *row, const wm_config *config)

@@ -142,7 +142,7 @@ T5 |= {"layer_norm_epsilon": 0.01, "relative_attention_num_buckets": 16}
 T5 |= {"decoder_start_token_id": 0}
 T5_EXPLAINED = [
     ("*.attn_rel_b.weight:form", as_f16, "As llama-quantize does, we leave these alone."),
-    ("t5.attention.layer_norm_epsilon", only_theirs, "llama.cpp reads the other one."),
+    ("t5*.attention.layer_norm_epsilon", only_theirs, "llama.cpp reads the other one."),
     ("dec.output_norm.weight", is_a_multiple, "It loses the scale before a tied head."),
     ("t5.output_norm_is_scaled", only_ours(), "This tells the way back of that."),
     *lost_tokens(600, 601, 602, 603),
@@ -169,6 +169,14 @@ FAMILIES = {
     ),
     "t5": Family(
         ["t5"], T5, head=transformers.AutoModelForSeq2SeqLM, stir=soften, explained=T5_EXPLAINED
+    ),
+    "t5+encoder": Family(
+        ["t5"],
+        T5 | {"num_layers": 3, "feed_forward_proj": "gated-gelu", "is_encoder_decoder": False},
+        embeds=True,
+        head=transformers.AutoModelForTextEncoding,
+        stir=soften,
+        explained=[*T5_EXPLAINED, ("*.causal", only_ours(False), "It leaves it to the caller.")],
     ),
     "t5+flan": Family(
         ["t5"],
