@@ -34,7 +34,7 @@ def test_the_defaults_are_transformers(kind, tmp_path):
         if name == "rope_parameters":
             assert ours[name]["rope_theta"] == known[name]["rope_theta"]
         else:
-            assert ours[name] == known[name], name
+            assert known[name] in (ours[name], [ours[name]] * ours["num_hidden_layers"]), name
 
 
 def roughly(value):

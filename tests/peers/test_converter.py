@@ -135,13 +135,13 @@ EXPLAINED = [
         "It marks the fillers of spare rows as words.",
     ),
     (
-        "tiny-gemma3_text*",
+        "tiny-gemma3*",
         "tokenizer.ggml.tokens",
         items_differ_by(lambda a, b: a.isspace() and b == a.replace(" ", "▁")),
         "It takes added tokens only from an added_tokens_decoder, which transformers 5 omits.",
     ),
     (
-        "tiny-gemma3_text*",
+        "tiny-gemma3*",
         "tokenizer.ggml.token_type",
         items_differ_by(lambda a, b: b == gguf.TokenType.NORMAL),
         "The same.",

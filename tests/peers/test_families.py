@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from killing import kill_at
-from peers.families import FAMILIES, TOKENS, TOLERANCE, distance, outputs_of, save_family
+from peers.families import FAMILIES, RUNNABLE, TOKENS, TOLERANCE, distance, outputs_of, save_family
 from peers.libllama import examine
 from peers.llama_cpp import B9222, NEWEST, tool
 from peers.tiny import random_model
@@ -87,7 +87,7 @@ def test_the_mix_is_llama_quantizes(name, tmp_path):
     assert types_in(ours) == types_in(theirs)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", RUNNABLE)
 def test_the_estimate_guides_every_matrix(name, tmp_path):
     """IQ4_NL has one encoder, so a matrix that it did not reach would be as without it."""
     folder = save_family(name, tmp_path / "model")
@@ -153,7 +153,7 @@ def test_llama_cpp_applies_every_scale_of_nvfp4(name, changes, is_unscaled, tmp_
         assert distance(got, want) < 0.2, build
 
 
-@pytest.mark.parametrize("name", [*ARCHITECTURES, "nemotron_h+experts"])
+@pytest.mark.parametrize("name", [*filter(RUNNABLE.count, ARCHITECTURES), "nemotron_h+experts"])
 def test_calibration_lowers_the_divergence_and_can_be_resumed(name, tmp_path):
     folder = save_family(name, tmp_path / "model")
     plain, whole, resumed = (tmp_path / f"{stem}.gguf" for stem in ["plain", "whole", "resumed"])

@@ -5,10 +5,10 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from peers.families import FAMILIES, TOKENS, distance, save_family
+from peers.families import FAMILIES, RUNNABLE, TOKENS, distance, save_family
 from peers.test_architectures import LLAMA3
 from peers.test_dense_settings import DYNAMIC, FOLLOWED, LINEAR, STRETCHED, vary
-from support import ROOT, run
+from support import ROOT, failure, query, run, said
 
 TOLERANCE = 1e-4
 # Longer than any window here, and than a group of panels; and a second that ends inside a panel.
@@ -41,7 +41,15 @@ def outputs_of(model):
     return torch.cat(outputs).float().numpy()
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name, row in FAMILIES.items() if row.unrunnable])
+def test_a_peculiar_block_is_refused_by_name(name, tmp_path):
+    block, folder = FAMILIES[name].unrunnable, save_family(name, tmp_path / "model")
+    command = ["convert", folder, "-o", tmp_path / "m.gguf", "--quant=q4_k_m"]
+    assert block in failure("eval", folder) and block in failure(*command, "--calibrate")
+    assert block in said(query(*command), "no-estimate")
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
 def test_a_source_and_its_gguf_give_transformers_outputs(name, tmp_path):
     family, folder = FAMILIES[name], save_family(name, tmp_path / "model")
     model = family.auto.from_pretrained(folder, attn_implementation="eager")

@@ -9,10 +9,22 @@
 #include "os/parallel.h"
 #include "scheme/scheme.h"
 
+static wm_status require_runnable(const wm_config *config, wm_error *error)
+{
+    TRY(wm_require_family(config, error));
+    if (config->family->unrunnable) {
+        return FAIL(error, WM_ERR_UNSUPPORTED,
+                    "%s has %s, which weightmap does not run. Compare the weights with "
+                    "'weightmap diff'.",
+                    config->file, config->family->unrunnable);
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status check_settings(wm_network *self, wm_error *error)
 {
     wm_config *config = &self->config;
-    TRY(wm_require_family(config, error));
+    TRY(require_runnable(config, error));
     if (config->source == WM_CONFIG_GGUF) {
         return wm_check_keys(config, &self->catalog, error);
     }
@@ -117,6 +129,6 @@ wm_status wm_open_draft_network(wm_network *self, const wm_catalog *draft, wm_er
     self->catalog.metadata = draft->metadata;
     TRY(wm_config_of_keys(&self->catalog, &self->config, error));
     self->config.use = WM_USE_RUNNING;
-    TRY(wm_require_family(&self->config, error));
+    TRY(require_runnable(&self->config, error));
     return rehearse(self, error);
 }

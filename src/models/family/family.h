@@ -28,6 +28,7 @@ typedef enum wm_step_kind {
     WM_STEP_REARRANGE,
     WM_STEP_TAKE,
     WM_STEP_PUT,
+    WM_STEP_PAD,
     WM_STEP_AFFINE,
     WM_STEP_NEGATIVE_EXP
 } wm_step_kind;
@@ -218,6 +219,7 @@ typedef struct wm_family {
     const char *const *buffers;     /* globs: tensors that are recomputed, or never used */
     const char *const *left_out;    /* globs: tensors of something that the GGUF does not run */
     const char *const *unadapted;   /* globs: where llama.cpp ignores an adapter, or aborts */
+    const char *unrunnable;         /* names the blocks that eval/ lacks, if there are any */
     const wm_reranker *reranker;
 } wm_family;
 

@@ -281,7 +281,8 @@ typedef struct wm_hparams {
     double embedding_scale;
     bool normalises_embeddings; /* with no weight */
     uint32_t per_layer_size;    /* of the embedding that each layer has for a token */
-    uint32_t first_position;    /* the row of learned positions for a text's first token */
+    uint32_t per_layer_vocab_size;
+    uint32_t first_position; /* the row of learned positions for a text's first token */
     uint32_t token_type_count;
     uint32_t relative_bucket_count;
     uint32_t decoder_start_token;

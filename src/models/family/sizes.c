@@ -51,6 +51,7 @@ static named_size find_size(const wm_scope *at, wm_text name)
         {"ssm_group_size", wm_quotient(hp->ssm.inner_size, hp->ssm.group_count), false},
         {"ssm_channels", wm_ssm_channels(&hp->ssm), false},
         {"hidden_size_per_layer_input", hp->per_layer_size, false},
+        {"vocab_size_per_layer_input", hp->per_layer_vocab_size, false},
         {"max_position_embeddings", hp->trained_context, false},
         {"context_length", hp->context_length, false},
         {"first_position", hp->first_position, true},

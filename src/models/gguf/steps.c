@@ -98,6 +98,32 @@ static wm_status take_or_put(stepping *self)
                          self->error);
 }
 
+static wm_status pad_rows(const stepping *self)
+{
+    enum {
+        MAX_PADDING = 1 << 16
+    };
+    wm_tensor **tensor = &self->piece->tensor;
+    int64_t rows;
+    TRY(wm_size_of(&self->scope, wm_text_of(self->step->first), &rows, self->error));
+    int64_t padding = (*tensor)->rank ? rows - (*tensor)->shape[0] : -1;
+    if (self->piece->is_backwards || !padding) {
+        return WM_STATUS_OK;
+    }
+    if (padding < 0 || padding > MAX_PADDING) {
+        return shape_mismatch(self);
+    }
+    const wm_tensor **parts = ARENA_ARRAY(self->arena, const wm_tensor *, (uint64_t)padding + 1);
+    wm_tensor *first;
+    TRY_ALLOC(parts, self->error);
+    TRY(wm_make_slice(self->arena, *tensor, &(wm_slice){WM_SLICE_RANGE, 0, 1, 1}, 1, &first,
+                      self->error));
+    for (int64_t i = 0; i <= padding; i++) {
+        parts[i] = i ? first : *tensor;
+    }
+    return wm_make_concat(self->arena, parts, (size_t)padding + 1, 0, tensor, self->error);
+}
+
 static wm_status map_values(const stepping *self, wm_function function)
 {
     wm_tensor **tensor = &self->piece->tensor;
@@ -130,6 +156,8 @@ static wm_status take_step(stepping *self)
         return transpose(self);
     case WM_STEP_REARRANGE:
         return rearrange(self);
+    case WM_STEP_PAD:
+        return pad_rows(self);
     case WM_STEP_AFFINE:
         return add_and_multiply(self);
     case WM_STEP_NEGATIVE_EXP:

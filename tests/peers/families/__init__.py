@@ -27,6 +27,7 @@ FAMILIES = {
     for module in pkgutil.iter_modules(__path__)
     for name, family in getattr(import_module(f"{__name__}.{module.name}"), "FAMILIES", {}).items()
 }
+RUNNABLE = [name for name, row in FAMILIES.items() if not row.unrunnable]
 STORE = tempfile.TemporaryDirectory()
 
 

@@ -20,6 +20,7 @@ class Family:
     settings: dict = field(default_factory=dict)
     embeds: bool = False  # it gives hidden states, not logits
     is_new: bool = False  # b9222 lacks it
+    unrunnable: str | None = None  # a word for the block that eval refuses
     has_towers: bool = False  # even as saved, there is something to leave out
     head: type | None = None  # the Auto class of a model that is neither kind
     warning: str | None = None  # the code of one that llama.cpp's limits call for

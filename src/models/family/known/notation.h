@@ -46,6 +46,9 @@
 /* The source is this slice of the target, which several rules share. */
 #define PUT(axis, start, count) {WM_STEP_PUT, axis, start, count}
 
+/* Appends copies of the first row, up to so many rows. The inverse leaves them. */
+#define PAD_ROWS(count) {WM_STEP_PAD, 0, count}
+
 /* (weight + addend) * factor(hp), and bias * factor(hp). */
 #define AFFINE(addend, factor) {WM_STEP_AFFINE, 0, NULL, NULL, addend, factor}
 #define PLUS_ONE AFFINE(1, NULL)

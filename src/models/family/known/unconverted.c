@@ -2,19 +2,6 @@
 #include "family/known/common.h"
 
 #define PLAIN TRAITS(&wm_sizes, &wm_gqa, &wm_window)
-#define PERIODIC TRAITS(&wm_sizes, &wm_gqa, &wm_periodic_window)
-
-const wm_family wm_gemma3n_text = {
-    .model_type = "gemma3n_text",
-    .gguf_name = "gemma3n",
-    .flags = WM_FAMILY_UNKNOWN_CACHE,
-    .hparams = HPARAMS(.layer_period = 5),
-    .defaults = JSON({
-        "num_hidden_layers": 35, "hidden_size": 2048, "num_attention_heads": 8,
-        "num_key_value_heads": 2, "head_dim": 256, "sliding_window": 512
-    }),
-    .traits = PERIODIC,
-};
 
 const wm_family wm_olmo = {
     .model_type = "olmo",
