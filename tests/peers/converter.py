@@ -12,7 +12,7 @@ from peers.llama_cpp import SOURCE
 
 # It reads a config through transformers, which now renames these.
 RENAMED = ["global_head_dim", "num_global_key_value_heads", "rotary_pct", "rotary_emb_base"]
-RENAMED += ["partial_rotary_factor", "rope_scaling"]
+RENAMED += ["partial_rotary_factor", "rope_scaling", "layer_types"]
 
 
 @functools.cache
@@ -68,7 +68,7 @@ def convert_as_llama_cpp_does(folder, output, kind="f32", *options, keeps_mtp=Fa
     arguments = [str(folder), "--outfile", str(output), "--outtype", kind, *options]
     # Unless it is told, it insists on the drafting layers that these families are published with.
     config = json.loads((folder / "config.json").read_bytes())
-    insists = config["model_type"].startswith(("qwen3_5", "qwen3_next", "mimo"))
+    insists = config["model_type"].startswith(("qwen3_5", "qwen3_next", "qwen4", "mimo"))
     if insists and not keeps_mtp and "--mmproj" not in options:
         arguments.append("--no-mtp")
     worker().submit(convert_here, arguments).result(600)

@@ -32,7 +32,9 @@ def test_the_defaults_are_transformers(kind, tmp_path):
     assert len(shared) > 5
     for name in shared:
         if name == "rope_parameters":
-            assert ours[name]["rope_theta"] == known[name]["rope_theta"]
+            assert ours[name]["rope_theta"] == known[name].get("main", known[name])["rope_theta"]
+        elif kind == "qwen4_exp_text" and name == "layer_types":
+            assert ours[name] == [each.replace("indexed", "full") for each in known[name]]
         else:
             assert known[name] in (ours[name], [ours[name]] * ours["num_hidden_layers"]), name
 

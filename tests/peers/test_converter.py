@@ -31,6 +31,8 @@ pipeline_tag: text-generation
 FUSED = {
     "attn_qkv_gate.weight": ["attn_qkv.weight", "attn_gate.weight"],
     "attn_qkv.weight": ["attn_q.weight", "attn_k.weight", "attn_v.weight"],
+    "hc_attn_down_inject.weight": ["hc_attn_down.weight", "hc_attn_inject.weight"],
+    "hc_ffn_down_inject.weight": ["hc_ffn_down.weight", "hc_ffn_inject.weight"],
     "ssm_beta_alpha.weight": ["ssm_beta.weight", "ssm_alpha.weight"],
     "ffn_gate_up_exps.weight": ["ffn_gate_exps.weight", "ffn_up_exps.weight"],
 }
@@ -92,7 +94,7 @@ EXPLAINED = [
     ),
     ("tiny-gemma2*", "*.query_pre_attn_scalar", only_ours(16, 20), "It is for the way back."),
     (
-        "tiny-qwen3_5* tiny-qwen3_next",
+        "tiny-qwen3_5* tiny-qwen3_next tiny-qwen4*",
         "*.attention.recurrent_layers",
         only_theirs,
         "The interval says that, and older builds read only that.",

@@ -9,13 +9,13 @@ from peers.families import FAMILIES, TOKENS, save_family
 from peers.families.editing import rewrite_weights
 from peers.libllama import examine
 from peers.llama_cpp import B9222, serving, tool
-from peers.test_converter import contents
+from peers.test_converter import contents, fuse_as_in
 from safetensors.numpy import load_file
 from support import codes, failure, names, query, run, said
 from wide_models import types_in
 
 INSIDE = ["qwen3_5_text", "qwen3_5_text+small", "qwen3_5_moe_text", "glm4_moe", "deepseek_v32"]
-INSIDE += ["glm_moe_dsa"]
+INSIDE += ["glm_moe_dsa", "qwen4_exp_text"]
 APART = ["qwen3_next", "deepseek_v3", "glm4_moe_lite", "nemotron_h+experts", "nemotron_h+latent"]
 
 
@@ -71,6 +71,7 @@ def test_it_is_the_converters_and_comes_back(name, tmp_path):
     convert(folder, ours, "--mtp=inside")
     theirs = convert_as_llama_cpp_does(folder, tmp_path / "theirs.gguf", keeps_mtp=True)
     got, want = mtp_of(ours), mtp_of(theirs)
+    fuse_as_in(want, got)
     assert got.keys() == want.keys()
     assert all(got[n][0] == want[n][0] and np.array_equal(got[n][1], want[n][1]) for n in got)
 

@@ -115,7 +115,7 @@ static wm_status check_wrapping(wm_catalog *draft, const wm_config *config, bool
 /* transformers loads separate experts only under the names that it saves them with. */
 static bool is_foreign(unsigned flags, const wm_rule *rule)
 {
-    return flags & WM_RULE_FOREIGN || (flags & WM_RULE_VARIANT && strchr(rule->source, '@'));
+    return flags & WM_RULE_FOREIGN || (flags & WM_RULE_VARIANT && wm_is_for_each_expert(rule));
 }
 
 static bool fits_a_rule(const wm_family *family, const char *name, bool wants_foreign)

@@ -53,8 +53,9 @@ static wm_status visit_site(wm_mapper *mapper, const wm_site *site)
     wm_scope at = wm_scope_at(mapper->config, site->layer);
     int64_t shape[WM_RANK_MAX];
     size_t rank;
-    bool has_experts = strchr(rule->source, '@') != NULL;
-    for (uint64_t expert = 0; rule->shape && (has_experts || !expert); expert++) {
+    bool has_experts = wm_is_for_each_expert(rule);
+    bool is_shard = rule->flags & WM_RULE_SHARDS;
+    for (uint64_t expert = 0; rule->shape && !is_shard && (has_experts || !expert); expert++) {
         wm_short_name name = wm_expand_name(rule->source, site->layer, expert, site->is_bias);
         const wm_tensor *tensor = wm_find_input(mapper, name.text);
         if (!tensor) {

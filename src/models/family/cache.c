@@ -12,14 +12,18 @@ static bool measure_attention(const wm_scope *at, wm_layer_cache *cache)
     if (layer->shares_kv) {
         return true;
     }
+    uint64_t indexed = 0;
+    if (layer->has_indexer) {
+        indexed = hp->indexer.head_dim * (1 + (uint64_t)hp->indexer.extra_cached);
+    }
     if (layer->mixer == WM_MIXER_LATENT_ATTENTION && !hp->mla.caches_heads) {
-        cache->values = (uint64_t)hp->mla.kv_lora_rank + hp->rope.dims;
-        cache->values += layer->has_indexer ? hp->indexer.head_dim : 0;
+        cache->values = (uint64_t)hp->mla.kv_lora_rank + hp->rope.dims + indexed;
         return hp->mla.kv_lora_rank > 0;
     }
     return layer->head_dim &&
            wm_multiply(layer->kv_head_count, (uint64_t)layer->head_dim + layer->value_dim,
-                       &cache->values);
+                       &cache->values) &&
+           wm_add(cache->values, indexed, &cache->values);
 }
 
 /* The convolution's last inputs, and the state-space model's state. */
@@ -30,8 +34,7 @@ static bool measure_state(const wm_scope *at, wm_layer_cache *cache)
         at->layer->mixer == WM_MIXER_SHORT_CONV ? at->hp->hidden_size : wm_ssm_channels(ssm);
     return ssm->conv_kernel && channels &&
            wm_multiply(ssm->conv_kernel - 1, channels, &cache->state) &&
-           wm_add(cache->state, (uint64_t)ssm->state_size * ssm->inner_size, &cache->state) &&
-           cache->state <= UINT64_MAX / sizeof(float);
+           wm_add(cache->state, (uint64_t)ssm->state_size * ssm->inner_size, &cache->state);
 }
 
 static bool measure(const wm_scope *at, wm_layer_cache *cache)
@@ -41,7 +44,9 @@ static bool measure(const wm_scope *at, wm_layer_cache *cache)
     }
     return at->layer->mixer != WM_MIXER_UNKNOWN &&
            (!wm_attends(at) || measure_attention(at, cache)) &&
-           (!wm_recurs(at) || measure_state(at, cache));
+           (!wm_recurs(at) || measure_state(at, cache)) &&
+           wm_add(cache->state, at->layer->extra_state, &cache->state) &&
+           cache->state <= UINT64_MAX / sizeof(float);
 }
 
 wm_status wm_measure_layer_caches(const wm_config *config, wm_arena *arena, wm_cache *cache,

@@ -59,7 +59,9 @@ enum {
     /* For a variant: it is a quantiser's or MLX's, and transformers does not load it. */
     WM_RULE_FOREIGN = 1 << 6,
     /* llama.cpp runs the model without it. */
-    WM_RULE_OPTIONAL = 1 << 7
+    WM_RULE_OPTIONAL = 1 << 7,
+    /* For a variant: its '@' numbers shards, which follow each other along the first axis. */
+    WM_RULE_SHARDS = 1 << 8
 };
 
 /* In a name, '#' is the layer, and a final '*' is "weight", or "bias" where the part has those.
@@ -71,6 +73,11 @@ typedef struct wm_rule {
     const wm_step *steps;
     unsigned flags;
 } wm_rule;
+
+static inline bool wm_is_for_each_expert(const wm_rule *rule)
+{
+    return strchr(rule->source, '@') && !(rule->flags & WM_RULE_SHARDS);
+}
 
 typedef enum wm_bias {
     WM_BIAS_UNSUPPORTED, /* llama.cpp has no place for one */
@@ -160,6 +167,9 @@ typedef struct wm_trait {
     void (*write)(wm_key_writer *keys, const wm_hparams *hp);
     wm_status (*add_tensors)(const wm_config *config, wm_catalog *draft, wm_error *error);
     const char *const *added; /* globs: tensors that a GGUF has and the source does not */
+
+    /* Converting from GGUF: adds the tensors that transformers has in place of keys. */
+    wm_status (*restore_tensors)(const wm_config *config, wm_catalog *draft, wm_error *error);
 } wm_trait;
 
 /* ---- Families ---- */

@@ -45,6 +45,7 @@ typedef struct wm_layer_hparams {
     uint32_t head_dim;
     uint32_t value_dim;
     uint32_t intermediate_size;
+    uint64_t extra_state; /* the values that convolutions beside its mixer keep */
     bool skips_rope;
     bool shares_kv; /* it uses the keys and values of the last layer with its mask that has any */
     bool keys_are_values;
@@ -157,6 +158,9 @@ typedef struct wm_indexer_hparams {
     uint32_t head_count;
     uint32_t head_dim;
     uint32_t top_k;
+    uint32_t pool_size; /* the tokens that are scored as one */
+    uint32_t
+        extra_cached; /* vectors of head_dim that llama.cpp caches for a token, beside its key */
 } wm_indexer_hparams;
 
 /* Recurrent layers. In a delta net, a group is a key head and the state size is its width. */
@@ -171,6 +175,28 @@ typedef struct wm_ssm_hparams {
     bool tiles_heads;
     bool skips_norm; /* of the gated output */
 } wm_ssm_hparams;
+
+/* Hyper-connections: several residual streams, which each block reads and writes by learned
+ * weights. */
+typedef struct wm_hyper_hparams {
+    uint32_t count;
+    uint32_t rank;
+} wm_hyper_hparams;
+
+/* A table of embeddings for hashed n-grams, which one layer adds to its input. */
+typedef struct wm_ngram_hparams {
+    uint32_t layer;
+    uint32_t size;           /* the longest n; zero if there is no table */
+    uint32_t heads_per_size; /* each head is a hash function, with its own rows */
+    uint32_t head_dim;
+    uint32_t conv_kernel;
+    uint32_t row_count;
+    uint32_t least_head_rows;
+    uint32_t vocab_size; /* this and the next choose the hashes' multipliers */
+    uint32_t seed;
+    uint32_t end_token; /* no n-gram reaches back over it */
+    uint32_t image_token;
+} wm_ngram_hparams;
 
 typedef enum wm_gating {
     WM_GATING_SOFTMAX,
@@ -248,6 +274,7 @@ typedef struct wm_hparams {
     double output_norm_eps; /* for the norms after the blocks, where that differs */
     wm_residual residual;
     double residual_scale;
+    wm_hyper_hparams hyper;
 
     bool is_causal;
     uint32_t window;
@@ -282,6 +309,7 @@ typedef struct wm_hparams {
     bool normalises_embeddings; /* with no weight */
     uint32_t per_layer_size;    /* of the embedding that each layer has for a token */
     uint32_t per_layer_vocab_size;
+    wm_ngram_hparams ngram;
     uint32_t first_position; /* the row of learned positions for a text's first token */
     uint32_t token_type_count;
     uint32_t relative_bucket_count;

@@ -28,6 +28,7 @@ static const struct {
     {"*attn_k.*", {WM_ROLE_ATTENTION, WM_MATRIX_KEY}},
     {"*attn_v.*", {WM_ROLE_ATTENTION, WM_MATRIX_VALUE}},
     {"*attn_qkv.*", {WM_ROLE_ATTENTION, WM_MATRIX_VALUE}},
+    {"*attn_qkv_gate.*", {WM_ROLE_ATTENTION, WM_MATRIX_VALUE}},
     {"*attn_kv_b.*", {WM_ROLE_ATTENTION, WM_MATRIX_VALUE}},
     {"*attn_output.*", {WM_ROLE_ATTENTION, WM_MATRIX_OUTPUT}},
     {"*attn_*", {WM_ROLE_ATTENTION, WM_MATRIX_OTHER}},
@@ -37,8 +38,8 @@ static const struct {
     {"ffn_up_exps.*", {WM_ROLE_EXPERT, WM_MATRIX_UP}},
     {"ffn_down_exps.*", {WM_ROLE_EXPERT, WM_MATRIX_DOWN}},
     {"ffn_gate*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_GATE}},
-    {"ffn_up*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_UP}},
-    {"ffn_down*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_DOWN}},
+    {"*ffn_up*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_UP}},
+    {"*ffn_down*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_DOWN}},
     {"ffn_*", {WM_ROLE_FEED_FORWARD, WM_MATRIX_OTHER}},
 };
 

@@ -20,6 +20,8 @@ static const char *const always_by_layer[] = {"*layer_types", "layers_block_type
 static const char *const layer_numbers[] = {
     "*_layers",        "*layer*_ids",     "*layer*_idx*",     "*_idxs", "*layer*_indices",
     "*layer*_indexes", "*_block_indexes", "*_visual_indexes", NULL};
+/* The same, counting from 1. */
+static const char *const layer_ordinals[] = {"ple_layer_ids", NULL};
 /* These are objects with a member for some layers, under their numbers. */
 static const char *const by_number[] = {"per_layer_config", NULL};
 /* These are strings with a letter for each layer. */
@@ -73,7 +75,7 @@ static void truncate_lists(wm_value *config, uint64_t layers)
             (wm_globs_match(always_by_layer, key) || is_layer_count(config, value->count))) {
             value->count = (size_t)layers;
         } else if (is_list && wm_globs_match(layer_numbers, key)) {
-            keep_numbers_below(value, layers);
+            keep_numbers_below(value, layers + wm_globs_match(layer_ordinals, key));
         } else if (value->type == WM_VALUE_OBJECT && wm_globs_match(by_number, key)) {
             keep_members_below(value, layers);
         }

@@ -1,6 +1,7 @@
 /* Turns a GGUF into transformers' tensors, config, tokenizer and settings for generation. */
 #include "gguf/back.h"
 
+#include "family/hooks.h"
 #include "gguf/heads.h"
 #include "gguf/mapping.h"
 #include "gguf/pooling.h"
@@ -78,6 +79,11 @@ static wm_status add_config(const translation *self)
     wm_value dtype = wm_string_value(wm_text_of(self->request->dtype));
     TRY(wm_config_document(&self->config, &settings, self->error));
     TRY(put_token_ids(self, &settings));
+    /* A model may compute with another end token than the one that ends its answers. */
+    const char *end = wm_specials[WM_SPECIAL_EOS].setting;
+    if (wm_get(&self->config, end)) {
+        TRY(put(self, &settings, end, *wm_get(&self->config, end)));
+    }
     if (self->config.family->flags & WM_FAMILY_ALWAYS_WRAPPED) {
         TRY(wrap(self, &settings));
     }

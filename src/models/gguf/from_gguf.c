@@ -28,7 +28,17 @@ typedef struct fusion {
 #define QKV QUERIES " + 2 * " KEYS
 #define GATED_CHANNELS "ssm_channels + ssm_inner_size"
 
+#define DOWN_AND_INJECT(block)                                                              \
+    {"blk.#.hc_" block "_down.*", "blk.#.hc_" block "_down_inject.*", 0, "0", "hc_lowrank", \
+     "hc_lowrank + hc_count"},                                                              \
+    {                                                                                       \
+        "blk.#.hc_" block "_inject.*", "blk.#.hc_" block "_down_inject.*", 0, "hc_lowrank", \
+            "hc_count", "hc_lowrank + hc_count"                                             \
+    }
+
 static const fusion fusions[] = {
+    DOWN_AND_INJECT("attn"),
+    DOWN_AND_INJECT("ffn"),
     {"blk.#.attn_qkv.*", "blk.#.attn_qkv_gate.*", 0, "0", "ssm_channels", GATED_CHANNELS},
     {"blk.#.attn_gate.*", "blk.#.attn_qkv_gate.*", 0, "ssm_channels", "ssm_inner_size",
      GATED_CHANNELS},
@@ -176,7 +186,7 @@ static wm_status emit_all(wm_mapper *self)
         const wm_site *site = &self->outputs.items[i].site;
         wm_tensor *tensor;
         TRY(wm_join_pieces(self, &self->outputs.items[i], &tensor));
-        if (strchr(site->rule->source, '@')) {
+        if (wm_is_for_each_expert(site->rule)) {
             TRY(emit_experts(self, site, tensor));
         } else {
             TRY(emit(self, site, 0, tensor));
@@ -196,6 +206,11 @@ wm_status wm_map_from_gguf(const wm_config *config, wm_catalog *draft, wm_error 
     TRY(wm_each_site(&self, apply));
     TRY(report_unclaimed(&self));
     TRY(wm_each_site(&self, require));
+    for (const wm_trait *const *trait = config->family->traits; *trait; trait++) {
+        if ((*trait)->restore_tensors) {
+            TRY((*trait)->restore_tensors(config, &self.result, error));
+        }
+    }
     return emit_all(&self);
 }
 
@@ -204,9 +219,10 @@ wm_status wm_map_from_gguf(const wm_config *config, wm_catalog *draft, wm_error 
 static wm_status apply_if_named(wm_mapper *self, const wm_site *site)
 {
     const wm_tensor *input = wm_find_input(self, target_name(site).text);
-    bool is_stack = input && input->rank && strchr(site->rule->source, '@');
+    bool is_stack = input && input->rank && wm_is_for_each_expert(site->rule);
     uint64_t count = is_stack ? wm_min((uint64_t)input->shape[0], MAX_EXPERTS) : 1;
-    for (uint64_t i = 0; input && site->flags & WM_RULE_VARIANT && i < count; i++) {
+    bool is_variant = site->flags & WM_RULE_VARIANT && !(site->flags & WM_RULE_SHARDS);
+    for (uint64_t i = 0; input && is_variant && i < count; i++) {
         wm_short_name name = wm_source_at(site, i);
         if (wm_name_set_find(self->variant_names, wm_text_of(name.text)) != WM_TABLE_ABSENT) {
             return apply(self, site);

@@ -136,7 +136,7 @@ static wm_status visit_rule(wm_mapper *self, const wm_rule_group *part, const wm
     wm_site site = {part, rule, .flags = part->flags | rule->flags};
     wm_scope at = wm_scope_at(self->config, 0);
     int64_t layers = 1;
-    if (strchr(rule->target, '#')) {
+    if (strchr(rule->target, '#') || strchr(rule->source, '#')) {
         TRY(wm_size_of(&at, wm_text_of(part->layers ? part->layers : "num_hidden_layers"), &layers,
                        self->error));
     }

@@ -118,6 +118,22 @@ static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor *
     return wm_join_tensors(self, experts.items, experts.count, WM_NEW_STACK, stack);
 }
 
+static wm_status join_shards(wm_mapper *self, const wm_site *site, wm_tensor **whole)
+{
+    VECTOR(const wm_tensor *) shards = {0};
+    const wm_tensor *shard;
+    *whole = NULL;
+    while (!site->is_bias &&
+           (shard = wm_claim_input(self, wm_source_at(site, shards.count).text))) {
+        TRY_ALLOC(VECTOR_PUSH(self->draft->arena, &shards, shard), self->error);
+    }
+    if (!shards.count) {
+        return WM_STATUS_OK;
+    }
+    TRY(wm_join_tensors(self, shards.items, shards.count, 0, whole));
+    return wm_check_shape(self, site, *whole);
+}
+
 /* Without a head, llama.cpp uses the embedding. */
 static bool is_embedding_again(const wm_mapper *self, const wm_tensor *head)
 {
@@ -189,7 +205,9 @@ static wm_status apply(wm_mapper *self, const wm_site *site)
         !*find_embedding_or_head(self, false).text && !(site->flags & WM_RULE_VARIANT)) {
         name = find_embedding(self);
     }
-    if (strchr(rule->source, '@')) {
+    if (site->flags & WM_RULE_SHARDS) {
+        TRY(join_shards(self, site, &input));
+    } else if (wm_is_for_each_expert(rule)) {
         TRY(stack_experts(self, site, &input));
     } else {
         TRY(claim(self, site, name.text, &input));

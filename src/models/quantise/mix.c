@@ -149,7 +149,8 @@ static const char *const never_quantised[] = {
     "*.patch_merger*",
 };
 /* These may be in any float type, and stay out of blocks. */
-static const char *const never_in_blocks[] = {"*per_layer_model_proj*", NULL};
+static const char *const never_in_blocks[] = {"*per_layer_model_proj*", "*.indexer.[qk]_proj.*",
+                                              NULL};
 
 wm_status wm_find_mix(const char *name, const wm_mix **mix, wm_error *error)
 {

@@ -10,6 +10,9 @@ extern const wm_trait wm_hybrid;
 extern const wm_trait wm_kv_heads_by_layer;
 #define KV_HEADS "attention.head_count_kv"
 
+#define DELTA_NET_TYPES \
+    LAYER_TYPES({"linear_attention", WM_MIXER_DELTA_NET}, {"full_attention"}, {"indexed_attention"})
+
 /* A depthwise convolution is stored without its axis of size 1. */
 #define FILTERS REARRANGE("c 1 k", "c k")
 

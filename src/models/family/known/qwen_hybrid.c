@@ -1,10 +1,9 @@
 /* Qwen3.5 and Qwen3-Next. Most of their layers are Gated DeltaNet, in which several value heads
  * share a key head; the others have attention, usually at a fixed interval. RMSNorm multiplies by 1
  * + weight, except inside the DeltaNet. */
+#include "family/known/qwen_hybrid.h"
+
 #include "base/checked.h"
-#include "family/known/experts.h"
-#include "family/known/hybrid.h"
-#include "family/known/mtp.h"
 
 #define RECURRENT "attention.recurrent_layers"
 
@@ -23,7 +22,7 @@ static void read_delta_net(wm_config *config, wm_hparams *hp)
 {
     hp->ssm.inner_size = wm_size_product(hp->ssm.head_count, hp->ssm.head_dim);
     wm_read_periodic_layers(
-        config, LAYER_TYPES({"linear_attention", WM_MIXER_DELTA_NET}, {"full_attention"}),
+        config, DELTA_NET_TYPES,
         wm_get(config, "layer_types") ? 0 : wm_get_count(config, "full_attention_interval", 0));
     hp->layer_period = wm_key_count(config, "full_attention_interval", hp->layer_period);
 }
@@ -54,7 +53,7 @@ static void write_delta_net(wm_key_writer *keys, const wm_hparams *hp)
     }
 }
 
-static const wm_trait delta_net = {
+const wm_trait wm_delta_net = {
     .defaults = JSON({
         "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
         "linear_num_key_heads": 16, "linear_num_value_heads": 32, "full_attention_interval": 4
@@ -73,14 +72,7 @@ static const wm_trait delta_net = {
     .write = write_delta_net,
 };
 
-#define HYBRID_HPARAMS \
-    .qk_norm = WM_QK_NORM_PER_HEAD, .gates_attention = true, .moe.normalises = true
-#define HYBRID_TRAITS                                                                 \
-    &wm_sizes, &wm_gqa, &wm_rms_norm, &wm_partial_rope, &wm_vocabulary_key, &wm_head, \
-        &wm_silu, &wm_rope_scaling, &wm_hybrid, &delta_net, &unbiased
-#define EXPERT_TRAITS &wm_experts, &wm_narrow_experts, &wm_gated_shared_expert
-
-static const wm_trait unbiased = {.fixed = JSON({"attention_bias": [false]})};
+const wm_trait wm_unbiased_attention = {.fixed = JSON({"attention_bias": [false]})};
 
 static const wm_rule norms[] = {
     {"layers.#.input_layernorm.*", "blk.#.attn_norm.*", "hidden_size", STEPS(PLUS_ONE)},
@@ -90,7 +82,7 @@ static const wm_rule norms[] = {
 };
 
 /* Each head's query is followed by a gate for its output. */
-static const wm_rule gated_attention[] = {
+const wm_rule wm_gated_attention_rules[] = {
     {"layers.#.self_attn.q_proj.*", "blk.#.attn_q.*", "2 * " QUERY_SHAPE},
     {"layers.#.self_attn.k_proj.*", "blk.#.attn_k.*", KEY_SHAPE},
     {"layers.#.self_attn.v_proj.*", "blk.#.attn_v.*", KEY_SHAPE},
@@ -101,7 +93,7 @@ static const wm_rule gated_attention[] = {
 };
 
 /* Qwen3-Next has an MTP layer, and does not count it. */
-static const wm_trait qwen_mtp = {
+const wm_trait wm_qwen_mtp = {
     .defaults = JSON({"num_nextn_predict_layers": 1}),
     .aliases = ALIASES({"num_nextn_predict_layers", {"mtp_num_hidden_layers"}}),
 };
@@ -114,10 +106,9 @@ static const wm_rule mtp_rules[] = {
     {0},
 };
 
-#define IN_MTP(rules) {rules, .flags = WM_RULE_OUTSIDE, .prefix = "mtp.layers.#."}
-#define MTP_PARTS(...) PARTS(IN_MTP(mtp_rules), IN_MTP(norms), IN_MTP(gated_attention), __VA_ARGS__)
+#define MTP_PARTS(...) PARTS(IN_MTP(mtp_rules), IN_MTP(norms), IN_MTP(wm_gated_attention_rules), __VA_ARGS__)
 
-static const char *const tower_and_mtp[] = {"visual.*", "*.visual.*", "mtp.*", "*.mtp.*", NULL};
+const char *const wm_qwen_tower_and_mtp[] = {"visual.*", "*.visual.*", "mtp.*", "*.mtp.*", NULL};
 
 /* ---- Qwen3.5 ---- */
 
@@ -152,7 +143,7 @@ static void check_sections(wm_checker *check, const wm_hparams *hp)
                       "fit in a head", wm_show(check, "rope_scaling.mrope_section"));
 }
 
-static const wm_trait qwen3_5 = {
+const wm_trait wm_qwen3_5_settings = {
     .defaults = JSON({
         "rope_scaling.mrope_section": [11, 11, 10], "rope_scaling.mrope_interleaved": null
     }),
@@ -179,7 +170,7 @@ static const wm_trait qwen3_5 = {
 #define VALUES TAKE(0, "2 * " KEY_WIDTH, "ssm_inner_size"), TILE_ROWS, PUT_VALUES
 #define FILTERS_SHAPE "ssm_channels, 1, conv_kernel"
 
-static const wm_rule tiled_delta_net[] = {
+const wm_rule wm_tiled_delta_net_rules[] = {
     {"layers.#.linear_attn.in_proj_qkv.*", "blk.#.attn_qkv.*", "ssm_channels, hidden_size",
      STEPS(QUERIES_AND_KEYS)},
     {"layers.#.linear_attn.in_proj_qkv.*", "blk.#.attn_qkv.*", "ssm_channels, hidden_size",
@@ -215,20 +206,20 @@ const wm_family wm_qwen3_5 = {
         "intermediate_size": 12288, "num_attention_heads": 16, "num_key_value_heads": 4,
         "head_dim": 256, "vocab_size": 248320, "partial_rotary_factor": 0.25
     }),
-    .traits = TRAITS(&qwen_mtp, &wm_mtp, HYBRID_TRAITS, &qwen3_5),
+    .traits = TRAITS(&wm_qwen_mtp, &wm_mtp, HYBRID_TRAITS, &wm_qwen3_5_settings),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
-                   {gated_attention, wm_attends},
-                   {tiled_delta_net, wm_recurs},
+                   {wm_gated_attention_rules, wm_attends},
+                   {wm_tiled_delta_net_rules, wm_recurs},
                    {wm_gated_mlp_rules},
                    {wm_plus_one_final_norm_rules},
                    {wm_head_rules}),
     .mtp_parts = MTP_PARTS(IN_MTP(wm_gated_mlp_rules)),
-    .left_out = tower_and_mtp,
+    .left_out = wm_qwen_tower_and_mtp,
 };
 
 /* It has no dense layers, and so no width for them. */
-static const wm_trait qwen3_5_moe = {
+const wm_trait wm_no_dense_width = {
     .bindings = BINDINGS({"intermediate_size", FIELD(usual.intermediate_size),
                           "feed_forward_length", WM_KEY_OPTIONAL | WM_KEY_REPLACES}),
     .harmless = GLOBS("norm_topk_prob", "decoder_sparse_step"),
@@ -249,17 +240,17 @@ const wm_family wm_qwen3_5_moe = {
         "partial_rotary_factor": 0.25, "moe_intermediate_size": 512, "num_local_experts": 256,
         "shared_expert_intermediate_size": 512, "num_experts_per_tok": 8
     }),
-    .traits = TRAITS(&qwen_mtp, &wm_mtp, HYBRID_TRAITS, &qwen3_5, EXPERT_TRAITS, &qwen3_5_moe),
+    .traits = TRAITS(&wm_qwen_mtp, &wm_mtp, HYBRID_TRAITS, &wm_qwen3_5_settings, EXPERT_TRAITS, &wm_no_dense_width),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
-                   {gated_attention, wm_attends},
-                   {tiled_delta_net, wm_recurs},
+                   {wm_gated_attention_rules, wm_attends},
+                   {wm_tiled_delta_net_rules, wm_recurs},
                    {wm_expert_rules},
                    {wm_gated_shared_expert_rules},
                    {wm_plus_one_final_norm_rules},
                    {wm_head_rules}),
     .mtp_parts = MTP_PARTS(IN_MTP(wm_expert_rules), IN_MTP(wm_gated_shared_expert_rules)),
-    .left_out = tower_and_mtp,
+    .left_out = wm_qwen_tower_and_mtp,
 };
 
 /* ---- Qwen3-Next ---- */
@@ -309,16 +300,16 @@ const wm_family wm_qwen3_next = {
         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512,
         "num_local_experts": 512, "num_experts_per_tok": 10
     }),
-    .traits = TRAITS(&qwen_mtp, &wm_mtp, HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer,
+    .traits = TRAITS(&wm_qwen_mtp, &wm_mtp, HYBRID_TRAITS, EXPERT_TRAITS, &wm_experts_in_every_layer,
                      &qwen3_next),
     .parts = PARTS({wm_embedding_rules},
                    {norms},
-                   {gated_attention, wm_attends},
+                   {wm_gated_attention_rules, wm_attends},
                    {fused_delta_net, wm_recurs},
                    {wm_expert_rules},
                    {wm_gated_shared_expert_rules},
                    {wm_plus_one_final_norm_rules},
                    {wm_head_rules}),
     .mtp_parts = MTP_PARTS(IN_MTP(wm_expert_rules), IN_MTP(wm_gated_shared_expert_rules)),
-    .left_out = tower_and_mtp,
+    .left_out = wm_qwen_tower_and_mtp,
 };
