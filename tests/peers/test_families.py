@@ -1,6 +1,7 @@
 """Each family, on a small random model, against transformers and llama.cpp's tools."""
 
 import copy
+import re
 import subprocess
 
 import pytest
@@ -71,7 +72,9 @@ def test_the_first_layers_load_as_a_model(name, tmp_path):
     run("convert", folder, "-o", tmp_path / "short", "--layers=0-1", "--keep-rest")
     model, report = auto.from_pretrained(tmp_path / "short", output_loading_info=True)
     # What Qwen3-VL's tower took from a layer that is gone is kept, and does no harm.
-    assert all("deepstack_merger" in key for keys in report.values() for key in keys)
+    # The same holds for Inkling's queries, which lie outside the layers.
+    spare = r"deepstack_merger|layers\.2\.\w+_input\.query|_queries"
+    assert all(re.search(spare, key) for keys in report.values() for key in keys)
     got, want = states_of(model), states_of(auto.from_pretrained(folder))
     # The last has been through the final norm.
     assert len(got) == 3 and torch.equal(got[1], want[1])

@@ -37,9 +37,10 @@ static wm_status check_towers(const char *path, wm_catalog *draft, const wm_conf
         path, config->name, options.items);
 }
 
-static wm_status check_tokens(const char *path, wm_catalog *draft, const wm_value *keys,
+static wm_status check_tokens(const char *path, wm_catalog *draft, const wm_config *config,
                               const wm_tensor *embedding, wm_error *error)
 {
+    const wm_value *keys = config->metadata;
     const wm_value *tokens = wm_value_find(keys, TOKENS);
     const char *kind = wm_value_string(wm_value_find(keys, TOKENIZER));
     if (!kind || (!tokens && strcmp(kind, "none") != 0 && strcmp(kind, "no_vocab") != 0)) {
@@ -47,13 +48,17 @@ static wm_status check_tokens(const char *path, wm_catalog *draft, const wm_valu
                                    "%s would lack %s, which llama.cpp needs. Keep that key", path,
                                    kind ? TOKENS : TOKENIZER);
     }
-    if (!tokens || !embedding->rank || tokens->count == (uint64_t)embedding->shape[0]) {
+    int64_t rows = embedding->rank ? embedding->shape[0] : 0;
+    if (config->hparams.token_count && config->hparams.token_count < rows) {
+        rows = config->hparams.token_count;
+    }
+    if (!tokens || !embedding->rank || tokens->count == (uint64_t)rows) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(draft, WM_CODE_WILL_NOT_LOAD, error,
                                "%s would have %zu tokens and %" PRId64 " embeddings, and llama.cpp "
                                "needs as many of each. Convert the model that it was made from",
-                               path, (size_t)tokens->count, embedding->shape[0]);
+                               path, (size_t)tokens->count, rows);
 }
 
 /* Without this key llama.cpp, unlike Ollama, prepends a space, which is wrong for every Gemma. */
@@ -147,7 +152,7 @@ wm_status wm_check_loadable(const wm_request *request, const char *path, wm_cata
         return WM_STATUS_OK;
     }
     TRY(check_towers(path, draft, &config, error));
-    TRY(check_tokens(path, draft, config.metadata, embedding, error));
+    TRY(check_tokens(path, draft, &config, embedding, error));
     if (edits_sizes(request, &config)) {
         TRY(check_shapes(request, draft, &config, error));
     }

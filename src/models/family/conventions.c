@@ -42,6 +42,15 @@ const wm_pair *wm_loading_rename(const char *class, const char *name)
         wm_pair change;
     } renames[] = {
         {"GPTNeoXFor*", {"embed_out", "lm_head"}},
+        {"Inkling2For*", {"model.llm.unembed", "lm_head"}},
+        {"Inkling2ForCausalLM", {"model.llm.embed_norm", "model.embed_tokens.embed_norm"}},
+        {"Inkling2ForCausalLM", {"model.llm.embed", "model.embed_tokens"}},
+        {"Inkling2ForCausalLM", {"model.llm.attn_res", "model.final_input"}},
+        {"Inkling2ForCausalLM", {"model.llm.", "model."}},
+        {"Inkling2For*", {"model.llm.embed_norm", "model.language_model.embed_tokens.embed_norm"}},
+        {"Inkling2For*", {"model.llm.embed", "model.language_model.embed_tokens"}},
+        {"Inkling2For*", {"model.llm.attn_res", "model.language_model.final_input"}},
+        {"Inkling2For*", {"model.llm.", "model.language_model."}},
         {"NomicBertModel", {"encoder.layers.", "layers."}},
         {"NemotronHFor*", {"backbone.", "model."}},
         {"Qwen2*VLFor*", {"visual.", "model.visual."}},

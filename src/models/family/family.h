@@ -29,6 +29,7 @@ typedef enum wm_step_kind {
     WM_STEP_TAKE,
     WM_STEP_PUT,
     WM_STEP_PAD,
+    WM_STEP_REVERSE,
     WM_STEP_AFFINE,
     WM_STEP_NEGATIVE_EXP
 } wm_step_kind;
@@ -65,7 +66,8 @@ enum {
 };
 
 /* In a name, '#' is the layer, and a final '*' is "weight", or "bias" where the part has those.
- * In a source, '@' is the expert: all are stacked along a new first axis before the steps. */
+ * In a source, '@' is the expert: all are stacked along a new first axis before the steps.
+ * '<' is the number of the layer before. */
 typedef struct wm_rule {
     const char *source;
     const char *target;

@@ -41,6 +41,7 @@ typedef struct wm_layer_hparams {
     wm_mixer mixer;
     wm_ffn ffn;
     wm_mask mask;
+    uint32_t head_count; /* zero for the model's */
     uint32_t kv_head_count;
     uint32_t head_dim;
     uint32_t value_dim;
@@ -163,6 +164,13 @@ typedef struct wm_indexer_hparams {
         extra_cached; /* vectors of head_dim that llama.cpp caches for a token, beside its key */
 } wm_indexer_hparams;
 
+/* Inkling's attention: a bias for each distance, which the query's token weighs. */
+typedef struct wm_relative_hparams {
+    uint32_t size;
+    uint32_t extent; /* the distances that have a bias, in a layer with full attention */
+    double clip;     /* of the length of a head's weights for it */
+} wm_relative_hparams;
+
 /* Recurrent layers. In a delta net, a group is a key head and the state size is its width. */
 typedef struct wm_ssm_hparams {
     uint32_t conv_kernel;
@@ -251,6 +259,7 @@ typedef struct wm_vision_hparams {
 
 typedef struct wm_hparams {
     uint32_t vocab_size;
+    uint32_t token_count; /* where fewer than vocab_size rows have logits */
     uint32_t hidden_size;
     uint32_t head_count;
     uint32_t context_length;
@@ -275,6 +284,7 @@ typedef struct wm_hparams {
     wm_residual residual;
     double residual_scale;
     wm_hyper_hparams hyper;
+    uint32_t residual_block_size; /* a layer attends to the sums of earlier blocks of so many */
 
     bool is_causal;
     uint32_t window;
@@ -295,12 +305,16 @@ typedef struct wm_hparams {
     uint32_t temperature_floor;
     bool tempers_only_without_rope; /* and there it counts positions from 1 */
     wm_rope_hparams rope;
+    double qk_clip; /* of the length of each query and key */
+    wm_relative_hparams relative;
     wm_mla_hparams mla;
     wm_indexer_hparams indexer;
     wm_ssm_hparams ssm;
 
     wm_activation activation;
     wm_gate gate;
+    double gate_softcap;
+    double up_softcap;
     bool mlp_bias;
     bool has_experts;
     wm_moe_hparams moe;

@@ -6,7 +6,7 @@
 /* What a model's class, a multimodal wrapper, PEFT, DDP and a trainer's checkpoint put first. */
 static const char *const prefixes[] = {"model.",       "language_model.", "text_model.",
                                        "transformer.", "base_model.",     "module.",
-                                       "app.",         "state_dict."};
+                                       "app.",         "state_dict.",     "llm."};
 /* What wrappers put before a vision tower. */
 static const char *const tower_prefixes[] = {"vision_tower.", "vision_model.", "visual."};
 /* What torch.compile, FSDP, activation checkpointing and PEFT put anywhere. */
@@ -86,14 +86,15 @@ wm_short_name wm_expand_name(const char *pattern, uint64_t layer, uint64_t exper
     wm_short_name name = {""};
     size_t size = 0;
     while (*pattern) {
-        size_t plain = strcspn(pattern, "#@*");
+        size_t plain = strcspn(pattern, "#<@*");
         append(&name, &size, pattern, plain);
         pattern += plain;
         char filling[24] = "";
         if (*pattern == '*') {
             snprintf(filling, sizeof filling, "%s", is_bias ? "bias" : "weight");
         } else if (*pattern) {
-            snprintf(filling, sizeof filling, "%" PRIu64, *pattern == '#' ? layer : expert);
+            uint64_t number = *pattern == '@' ? expert : layer - (*pattern == '<');
+            snprintf(filling, sizeof filling, "%" PRIu64, number);
         }
         append(&name, &size, filling, strlen(filling));
         pattern += *pattern != '\0';
@@ -105,7 +106,7 @@ bool wm_name_fits(const char *pattern, const char *bare_name)
 {
     for (; *pattern && *pattern != '*'; pattern++) {
         uint64_t number;
-        bool is_number = *pattern == '#' || *pattern == '@';
+        bool is_number = strchr("#<@", *pattern);
         if (is_number ? !wm_parse_digits(&bare_name, &number) : *bare_name++ != *pattern) {
             return false;
         }

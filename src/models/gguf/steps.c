@@ -98,6 +98,16 @@ static wm_status take_or_put(stepping *self)
                          self->error);
 }
 
+static wm_status reverse(const stepping *self)
+{
+    wm_tensor **tensor = &self->piece->tensor;
+    if (!(*tensor)->rank) {
+        return shape_mismatch(self);
+    }
+    wm_slice backwards = {WM_SLICE_RANGE, -1, -(*tensor)->shape[0] - 1, -1};
+    return wm_make_slice(self->arena, *tensor, &backwards, 1, tensor, self->error);
+}
+
 static wm_status pad_rows(const stepping *self)
 {
     enum {
@@ -156,6 +166,8 @@ static wm_status take_step(stepping *self)
         return transpose(self);
     case WM_STEP_REARRANGE:
         return rearrange(self);
+    case WM_STEP_REVERSE:
+        return reverse(self);
     case WM_STEP_PAD:
         return pad_rows(self);
     case WM_STEP_AFFINE:

@@ -197,6 +197,7 @@ static bool continues_text(const wm_translation *self)
 
 static wm_status translate_vocabulary(wm_translation *self, const wm_value *settings)
 {
+    const wm_hparams *hp = &self->config.hparams;
     wm_catalog *draft = self->draft;
     const wm_family *family = self->config.family;
     const char *elsewhere = self->options->vocab_folder;
@@ -211,7 +212,7 @@ static wm_status translate_vocabulary(wm_translation *self, const wm_value *sett
         .stops = wm_find_token_setting(settings, "eos_token_id"),
         .stops_file = family->flags & WM_FAMILY_ENCODER ? NULL : "config.json",
         .continues_text = continues_text(self),
-        .rows = self->config.hparams.vocab_size};
+        .rows = hp->token_count ? hp->token_count : hp->vocab_size};
     const wm_value *generation;
     if (self->config.source == WM_CONFIG_GGUF) {
         place = *place.overlay->tokenizer;

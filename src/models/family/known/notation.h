@@ -46,6 +46,9 @@
 /* The source is this slice of the target, which several rules share. */
 #define PUT(axis, start, count) {WM_STEP_PUT, axis, start, count}
 
+/* Reverses the first axis. */
+#define REVERSE {WM_STEP_REVERSE}
+
 /* Appends copies of the first row, up to so many rows. The inverse leaves them. */
 #define PAD_ROWS(count) {WM_STEP_PAD, 0, count}
 
