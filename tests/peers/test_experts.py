@@ -18,7 +18,7 @@ from support import codes, failure, query, refusal, run, said
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 HYBRIDS = ("qwen3_5", "qwen3_next", "lfm2", "granitemoehybrid", "nemotron_h")
-HYBRIDS += ("falcon_h1", "qwen4_exp", "inkling2")
+HYBRIDS += ("falcon_h1", "qwen4_exp", "inkling2", "glm5_next")
 LATENT = ("deepseek", "glm4_moe_lite")
 
 

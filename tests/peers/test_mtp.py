@@ -15,7 +15,7 @@ from support import codes, failure, names, query, run, said
 from wide_models import types_in
 
 INSIDE = ["qwen3_5_text", "qwen3_5_text+small", "qwen3_5_moe_text", "glm4_moe", "deepseek_v32"]
-INSIDE += ["glm_moe_dsa", "qwen4_exp_text"]
+INSIDE += ["glm_moe_dsa", "qwen4_exp_text", "glm5_next"]
 APART = ["qwen3_next", "deepseek_v3", "glm4_moe_lite", "nemotron_h+experts", "nemotron_h+latent"]
 
 

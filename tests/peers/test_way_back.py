@@ -43,7 +43,7 @@ def auto_of(real_name):
 def load(folder, auto=transformers.AutoModelForCausalLM, dtype="float32"):
     model, report = auto.from_pretrained(folder, output_loading_info=True, dtype=dtype)
     assert not report["unexpected_keys"] - {"embeddings.position_ids"}
-    absent = ("pooler.", "model.vision_")
+    absent = ("pooler.", "model.vision_", "model.visual.")
     assert not [key for key in report["missing_keys"] if not key.startswith(absent)]
     return model
 

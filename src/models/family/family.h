@@ -231,6 +231,8 @@ typedef struct wm_family {
     const char *const *buffers;     /* globs: tensors that are recomputed, or never used */
     const char *const *left_out;    /* globs: tensors of something that the GGUF does not run */
     const char *const *unadapted;   /* globs: where llama.cpp ignores an adapter, or aborts */
+    const char *const *unquantised; /* globs: matrices that llama-quantize's mixes leave alone */
+    const char *const *sensitive;   /* globs: those that they give Q8_0 */
     const char *unrunnable;         /* names the blocks that eval/ lacks, if there are any */
     const wm_reranker *reranker;
 } wm_family;

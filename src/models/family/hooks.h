@@ -127,15 +127,17 @@ struct wm_key_writer {
 void wm_put_size(wm_key_writer *self, const char *key, uint64_t size);
 void wm_put_count(wm_key_writer *self, const char *key, uint64_t count);
 void wm_put_real(wm_key_writer *self, const char *key, double real);
+void wm_put_negative(wm_key_writer *self, const char *key, double real);
 void wm_put_flag(wm_key_writer *self, const char *key, bool flag);
 void wm_put_text(wm_key_writer *self, const char *key, const char *text);
 /* The items are copied. Strings have WM_DTYPE_UNKNOWN. */
 void wm_put_list(wm_key_writer *self, const char *key, wm_dtype dtype, const wm_value *items,
                  size_t count);
 void wm_put_reals(wm_key_writer *self, const char *key, const double *reals, size_t count);
-/* For the first `layers`. The next two are for all blocks. */
+/* For the first `layers`. The next three are for all blocks. */
 void wm_put_flags(wm_key_writer *self, const char *key, uint32_t layers, wm_condition holds);
 void wm_put_layer_flags(wm_key_writer *self, const char *key, wm_condition holds);
+void wm_put_layer_reals(wm_key_writer *self, const char *key, double real);
 void wm_put_layer_counts(wm_key_writer *self, const char *key,
                          uint32_t (*count)(const wm_scope *at));
 

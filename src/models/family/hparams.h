@@ -181,7 +181,8 @@ typedef struct wm_ssm_hparams {
     uint32_t inner_size;
     /* Head h is in group h % group_count. Otherwise a group's heads are together. */
     bool tiles_heads;
-    bool skips_norm; /* of the gated output */
+    double least_log_decay; /* or zero for no bound */
+    bool skips_norm;        /* of the gated output */
 } wm_ssm_hparams;
 
 /* Hyper-connections: several residual streams, which each block reads and writes by learned
@@ -189,6 +190,8 @@ typedef struct wm_ssm_hparams {
 typedef struct wm_hyper_hparams {
     uint32_t count;
     uint32_t rank;
+    uint32_t sinkhorn_iterations; /* which make the mixing of the streams doubly stochastic */
+    double epsilon;
 } wm_hyper_hparams;
 
 /* A table of embeddings for hashed n-grams, which one layer adds to its input. */
@@ -313,6 +316,7 @@ typedef struct wm_hparams {
 
     wm_activation activation;
     wm_gate gate;
+    double swiglu_limit;
     double gate_softcap;
     double up_softcap;
     bool mlp_bias;

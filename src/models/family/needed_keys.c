@@ -7,7 +7,7 @@
 
 #define RMS_EPSILON "attention.layer_norm_rms_epsilon"
 #define EPSILON "attention.layer_norm_epsilon"
-#define SPARSE "deepseek32", "glm-dsa"
+#define SPARSE "deepseek32", "glm-dsa", "glm5-next"
 #define LATENT "deepseek2", "mistral4", SPARSE
 #define LAYER_NORMED \
     "bert", "cohere2", "gpt2", "gptneox", "modern-bert", "nomic-bert", "phi2", "starcoder2"
@@ -105,6 +105,14 @@ static const need needs[] = {
     {.architectures = GLOBS(SPARSE, "qwen4exp"),
      .keys = GLOBS("attention.indexer.head_count", "attention.indexer.key_length",
                    "attention.indexer.top_k")},
+    {.architectures = GLOBS("glm5-next"),
+     .keys =
+         GLOBS("attention.head_count_kv", "attention.key_length_mla", "attention.value_length_mla",
+               "attention.q_lora_rank", "attention.indexer.kpool", "rope.dimension_count",
+               "kda.head_dim", "ssm.conv_kernel", "leading_dense_block_count")},
+    {.architectures = GLOBS("glm5-next"),
+     .keys = GLOBS("hyper_connection.count", "hyper_connection.sinkhorn_iterations",
+                   "hyper_connection.epsilon", "swiglu_clamp_exp")},
     {.architectures = GLOBS("deepseek32"), .keys = GLOBS("expert_gating_func")},
     {.architectures = GLOBS("mimo2"),
      .keys =

@@ -59,6 +59,11 @@ void wm_put_real(wm_key_writer *self, const char *key, double real)
     put(self, key, wm_typed(wm_float_value(real), WM_DTYPE_F32), real > 0 && real <= FLT_MAX);
 }
 
+void wm_put_negative(wm_key_writer *self, const char *key, double real)
+{
+    put(self, key, wm_typed(wm_float_value(real), WM_DTYPE_F32), real < 0 && real >= -FLT_MAX);
+}
+
 void wm_put_flag(wm_key_writer *self, const char *key, bool flag)
 {
     put(self, key, wm_typed(wm_bool_value(flag), WM_DTYPE_BOOL), true);
@@ -123,6 +128,16 @@ void wm_put_flags(wm_key_writer *self, const char *key, uint32_t layers, wm_cond
 void wm_put_layer_flags(wm_key_writer *self, const char *key, wm_condition holds)
 {
     wm_put_flags(self, key, wm_block_count(&self->config->hparams), holds);
+}
+
+void wm_put_layer_reals(wm_key_writer *self, const char *key, double real)
+{
+    uint32_t layers = wm_block_count(&self->config->hparams);
+    wm_value *items = new_items(self, layers);
+    for (uint32_t i = 0; items && i < layers; i++) {
+        items[i] = wm_float_value(real);
+    }
+    put_items(self, key, WM_DTYPE_F32, items, layers);
 }
 
 void wm_put_layer_counts(wm_key_writer *self, const char *key,

@@ -61,6 +61,7 @@ static wm_status wrap(const translation *self, wm_members *settings)
     wm_members tower = {0};
     *settings = (wm_members){0};
     TRY(put(self, &tower, "num_hidden_layers", wm_uint_value(0)));
+    TRY(put(self, &tower, "depth", wm_uint_value(0)));
     TRY(put(self, settings, "architectures", wm_find_member(&text, "architectures")->value));
     wm_remove_member(&text, "architectures");
     TRY(put(self, settings, "model_type", wm_name_value(self->config.family->wrappers[0])));

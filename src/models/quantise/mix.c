@@ -145,6 +145,7 @@ static const char *const never_quantised[] = {
     "*attn_rel_b*.weight",
     "*blk.*_conv.weight",
     "*_clip.weight",
+    "*_compressor_ape.weight",
     "*_res_query.weight",
     "*.position_embd*",
     "*.rel_pos*",
@@ -203,7 +204,8 @@ bool wm_may_be_in_blocks(const wm_tensor *tensor)
 
 typedef struct mix_state {
     const wm_mix *mix;
-    unsigned conditions; /* of the model */
+    const wm_family *family; /* or NULL */
+    unsigned conditions;     /* of the model */
     bool has_head;
     uint64_t experts;
     uint64_t layers;
@@ -226,6 +228,7 @@ static wm_status read_hyperparameters(mix_state *self, const wm_catalog *catalog
 {
     wm_config config;
     TRY(wm_config_of_keys(catalog, &config, error));
+    self->family = config.family;
     self->has_head = wm_catalog_find(catalog, wm_text_of("output.weight"));
     self->experts = wm_value_uint(wm_config_key(&config, "expert_count"));
     self->layers = wm_value_uint(wm_config_key(&config, "block_count"));
@@ -283,6 +286,9 @@ static wm_dtype preferred_type(mix_state *self, const wm_tensor *tensor)
     if (matrix_kind == WM_MATRIX_TOKENS && !self->has_head) {
         matrix_kind = WM_MATRIX_LOGITS;
     }
+    if (self->family && wm_globs_match(self->family->sensitive, tensor->name)) {
+        return WM_DTYPE_Q8_0;
+    }
     if (wm_ends_with(self->mix->name, "_MOE")) {
         return strstr(tensor->name, "_exps.") ? self->mix->dtype : WM_DTYPE_Q8_0;
     }
@@ -333,7 +339,8 @@ wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalo
     TRY(read_hyperparameters(&self, catalog, error));
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
-        if (in_blocks && wm_may_be_in_blocks(tensor)) {
+        bool is_spared = self.family && wm_globs_match(self.family->unquantised, tensor->name);
+        if (in_blocks && wm_may_be_in_blocks(tensor) && !is_spared) {
             dtypes[i] = preferred_type(&self, tensor);
         } else if (!in_blocks && wm_may_quantise(tensor)) {
             dtypes[i] = mix->dtype;
@@ -348,7 +355,7 @@ static uint64_t distance_between(const wm_catalog *catalog, const wm_dtype *dtyp
     uint64_t distance = 0;
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
-        if (wm_may_be_in_blocks(tensor)) {
+        if (wm_may_be_in_blocks(tensor) && preferred[i]) {
             wm_dtype dtype = wm_fallback_type(preferred[i], tensor->shape[tensor->rank - 1]);
             uint64_t own = wm_padded_bytes(tensor, dtypes[i]);
             uint64_t other = wm_padded_bytes(tensor, dtype);

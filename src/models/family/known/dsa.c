@@ -3,11 +3,11 @@
 #include "family/known/latent.h"
 #include "family/known/mtp.h"
 
-static void give_every_layer_an_indexer(wm_config *config, wm_hparams *hp)
+static void give_attention_an_indexer(wm_config *config, wm_hparams *hp)
 {
     (void)config;
     for (uint32_t i = 0; i < hp->layer_count; i++) {
-        hp->layers[i].has_indexer = true;
+        hp->layers[i].has_indexer = hp->layers[i].mixer == WM_MIXER_LATENT_ATTENTION;
     }
 }
 
@@ -22,7 +22,7 @@ static void check_indexer(wm_checker *check, const wm_hparams *hp)
                "the qk_rope_head_dim", size);
 }
 
-static const wm_trait indexer = {
+const wm_trait wm_indexer = {
     .defaults = JSON({"index_topk": 2048, "index_head_dim": 128, "first_k_dense_replace": 3}),
     .fixed = JSON({"mlp_bias": [false]}),
     .aliases = ALIASES({"num_local_experts", {"num_experts", "n_routed_experts"}}),
@@ -31,15 +31,15 @@ static const wm_trait indexer = {
         {"index_head_dim", FIELD(indexer.head_dim), "attention.indexer.key_length"},
         {"index_topk", FIELD(indexer.top_k), "attention.indexer.top_k"}),
     .harmless = GLOBS("layer_types", "moe_router_dtype", "index_share_for_mtp_iteration"),
-    .read = give_every_layer_an_indexer,
+    .read = give_attention_an_indexer,
     .check = check_indexer,
 };
 
 #define DSA_TRAITS                                                               \
-    &wm_mtp, &indexer, &wm_grouped_router, &wm_sigmoid_router, &wm_biased_router, \
+    &wm_mtp, &wm_indexer, &wm_grouped_router, &wm_sigmoid_router, &wm_biased_router, \
         LATENT_TRAITS(&wm_rope), &wm_first_k_dense, &wm_listed_dense_layers
 
-static const wm_rule indexer_rules[] = {
+const wm_rule wm_indexer_rules[] = {
     {"layers.#.self_attn.indexer.wq_b.*", "blk.#.indexer.attn_q_b.*",
      "index_n_heads * index_head_dim, q_lora_rank"},
     {"layers.#.self_attn.indexer.wk.*", "blk.#.indexer.attn_k.*", "index_head_dim, hidden_size"},
@@ -56,11 +56,11 @@ static bool has_indexer(const wm_scope *at)
 }
 
 #define DSA_PARTS                                                                   \
-    LATENT_PARTS({indexer_rules, has_indexer}, {wm_router_bias_rules, wm_is_sparse}, \
+    LATENT_PARTS({wm_indexer_rules, has_indexer}, {wm_router_bias_rules, wm_is_sparse}, \
                  {wm_expert_rules, wm_is_sparse})
 #define DSA_MTP_PARTS(indexer_flags)                                                     \
     PARTS({wm_mtp_rules}, {wm_norm_rules}, {wm_latent_query_rules}, {wm_latent_rules},   \
-          {indexer_rules, .flags = (indexer_flags)}, {wm_router_bias_rules},             \
+          {wm_indexer_rules, .flags = (indexer_flags)}, {wm_router_bias_rules},             \
           {wm_expert_rules}, {wm_shared_expert_rules})
 
 static const char *const unadapted[] = {"*.attn_[qkv]*", "*.indexer.*", "output.weight", NULL};

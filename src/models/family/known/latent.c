@@ -41,6 +41,9 @@ static void check_latent_attention(wm_checker *check, const wm_hparams *hp)
     wm_require(check, hp->usual.kv_head_count == hp->head_count, WM_CODE_UNSUPPORTED_SETTING,
                "has fewer num_key_value_heads than heads, and latent attention has keys for every "
                "head");
+    wm_require(check, !hp->rope.dims == (hp->rope.freq_base == 0), WM_CODE_UNSUPPORTED_SETTING,
+               "has a qk_rope_head_dim of %u, which llama.cpp cannot follow for this architecture",
+               hp->rope.dims);
     wm_require(check, !hp->mla.q_lora_rank || !seems_lite(hp), WM_CODE_WILL_NOT_LOAD,
                "has a q_lora_rank, and llama.cpp takes a model of %u layers to have none",
                hp->layer_count);
@@ -84,7 +87,8 @@ const wm_trait wm_latent_attention = {
         {NULL, FIELD(usual.value_dim), "attention.value_length_mla"},
         {NULL, FIELD(mla.q_lora_rank), "attention.q_lora_rank", WM_KEY_MAY_BE_ZERO, has_rank_key},
         {"kv_lora_rank", FIELD(mla.kv_lora_rank), "attention.kv_lora_rank"},
-        {"qk_rope_head_dim", FIELD(rope.dims), "rope.dimension_count", WM_KEY_REPLACES}),
+        {"qk_rope_head_dim", FIELD(rope.dims), "rope.dimension_count",
+         WM_KEY_REPLACES | WM_KEY_MAY_BE_ZERO}),
     /* transformers computes the first two, and uses its own code in place of DeepSeek's. */
     .harmless = GLOBS("head_dim", "qk_head_dim", "auto_map", "ep_size", "seq_aux"),
     .recover = recover_latent_attention,

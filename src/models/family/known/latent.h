@@ -8,6 +8,10 @@ extern const wm_trait wm_latent_attention;
 /* Goes after wm_rope_scaling. */
 extern const wm_trait wm_latent_yarn;
 
+/* The indexer of DeepSeek sparse attention. Goes after any trait that gives layers their mixers. */
+extern const wm_trait wm_indexer;
+extern const wm_rule wm_indexer_rules[];
+
 #define LATENT_HPARAMS .usual.mixer = WM_MIXER_LATENT_ATTENTION, .rope.pairs_adjacent = true
 #define LATENT_TRAITS(rope)                                                                      \
     &wm_sizes, &wm_rms_norm, rope, &wm_vocabulary_key, &wm_head, &wm_silu, &wm_latent_attention, \
