@@ -86,6 +86,7 @@ def test_a_merged_model_answers_as_peft_does(kind, tmp_path):
 # By family or architecture, what has adapters that llama.cpp ignores or misapplies.
 REFUSED = {"gemma4": "experts.down_proj", "nemotron_h_moe": "latent", "glm4v": r"\.[qk]_proj"}
 REFUSED |= {"gemma3n": "modality_router", "glm5-next": "self_attn"}
+REFUSED |= {"deepseek4": "o_a_proj"}
 REFUSED |= dict.fromkeys(["deepseek2", "deepseek32", "glm-dsa", "mistral4"], r"\.(q|kv)_|indexer")
 
 

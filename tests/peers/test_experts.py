@@ -52,7 +52,9 @@ def planned(source, context):
     return plan["nodes"][0]["kv_bytes"]
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name.startswith(HYBRIDS + LATENT)])
+@pytest.mark.parametrize(
+    "name", [name for name in FAMILIES if name.startswith(HYBRIDS + LATENT) and "v4" not in name]
+)
 def test_the_cache_is_what_llama_cpp_allocates(name, tmp_path):
     tokens, sequences = 32768, 256
     folder = save_family(name, tmp_path / "model")
@@ -63,6 +65,12 @@ def test_the_cache_is_what_llama_cpp_allocates(name, tmp_path):
         for_sequences = (planned(source, tokens) - for_tokens) * sequences
         assert (for_tokens, for_sequences) == pytest.approx((cache, state), abs=2**20 / 199)
     assert cache and bool(state) == (name.startswith(HYBRIDS) and "+attention" not in name)
+
+
+def test_summaries_grow_as_in_llama_cpp(tmp_path):
+    file, _ = convert(save_family("deepseek_v4", tmp_path / "model"))
+    short, long = (allocated(file, tokens, 1)[0] for tokens in [2**16, 2**17])
+    assert planned(file, 2**17) - planned(file, 2**16) == pytest.approx(long - short, rel=0.01)
 
 
 # ---- Packed weights ----
@@ -396,3 +404,38 @@ def test_sparse_attention_selects_as_in_transformers(name, tmp_path):
     assert "sparse attention" in failure("eval", file, "--tokens=64")
     run("eval", file, "--tokens=64", "--context=40")
     run("convert", folder, "-o", tmp_path / "q.gguf", "--quant=q4_0", "--calibrate", "--tokens=256")
+
+
+def pack_as_deepseek(weights):
+    """Experts in FP4, and the attention's matrices in FP8; both with exponents for scales."""
+    random, packed = torch.Generator().manual_seed(0), {}
+    for name, weight in weights.items():
+        if ".experts." in name:
+            rows, columns = weight.shape
+            codes = torch.randint(-128, 128, (rows, columns // 2), generator=random).to(torch.int8)
+            shape = (rows, columns // 32)
+        elif name.endswith(("wq_a.weight", "wo_b.weight")):
+            codes, shape = (weight * 32).to(torch.float8_e4m3fn), (1, 1)
+        else:
+            continue
+        exponents = torch.randint(121, 124, shape, generator=random).to(torch.uint8)
+        packed |= {name: codes, name[:-6] + "scale": exponents.view(torch.float8_e8m0fnu)}
+    return weights | packed
+
+
+def test_deepseek_v4_as_it_is_published(tmp_path):
+    """The text is longer than a summary of 128 tokens, and has more of 4 than are selected."""
+    folder, tokens = save_family("deepseek_v4", tmp_path / "model"), TOKENS * 3
+    FAMILIES["deepseek_v4"].publish(folder)
+    rewrite_weights(folder, pack_as_deepseek)
+    rewrite_weights(folder, lambda weights: {k: weights[k] for k in weights if "mtp" not in k})
+    packing = {"quant_method": "fp8", "scale_fmt": "ue8m0", "weight_block_size": [128, 128]}
+    settings = {"quantization_config": packing, "expert_dtype": "fp4", "index_topk": 30}
+    rewrite_config(folder, lambda config: config.update(settings))
+    (ours, warnings), theirs = convert(folder), their_file(folder)
+    run("convert", theirs, "-o", tmp_path / "back", "--target=transformers", "--vocab-dir", folder)
+    want = answers(tmp_path / "back", tokens)
+    assert not warnings and error_of(ours, want, tokens) < 4 * TOLERANCE
+
+    exact = query("diff", convert(folder, "--quant=mxfp4_moe")[0], theirs, status=1)
+    assert not [row for row in exact["changed"] if "_exps" in row["name"] and row["max_abs"]]

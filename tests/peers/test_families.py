@@ -87,7 +87,9 @@ def test_the_mix_is_llama_quantizes(name, tmp_path):
     run("convert", folder, "-o", wide, "--quant=f32")
     run("convert", folder, "-o", ours, "--quant=q4_k_m", "--imatrix=none")
     tool("quantize", wide, theirs, "Q4_K_M", 1)
-    assert types_in(ours) == types_in(theirs)
+    # llama.cpp adds these few rows as they are in GLM-5 Next, so we never round them.
+    tables = {name: "F32" for name in types_in(ours) if name.endswith("_ape.weight")}
+    assert types_in(ours) == types_in(theirs) | tables
 
 
 @pytest.mark.parametrize("name", RUNNABLE)

@@ -1,9 +1,38 @@
 /* Recognises MXFP4: X.blocks, U8 [..., K / 32, 16] of F4 pairs, times X.scales, [..., K / 32]
- * exponents. Hugging Face writes X_blocks and X_scales, and its X has the last two axes swapped. */
+ * exponents. Hugging Face writes X_blocks and X_scales, and its X has the last two axes swapped.
+ * DeepSeek writes X.weight, I8 [N, K / 2], and X.scale. */
 #include "scheme/group.h"
+
+static wm_status group_rows(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
+{
+    const wm_tensor *scales =
+        wm_group_start(group, tensor, ".weight") ? wm_group_take(grouping, group, ".scale") : NULL;
+    /* With scales of another shape, the weights would be integers. */
+    if (!wm_is_matrix(scales) || wm_dtype_of_scales(scales) != WM_DTYPE_F8_E8M0 ||
+        scales->shape[0] != tensor->shape[0] || scales->shape[1] * 16 != tensor->shape[1]) {
+        return WM_STATUS_OK;
+    }
+    group->suffix = ".weight";
+    group->values = 2 * tensor->bytes;
+    if (!grouping->result) {
+        return WM_STATUS_OK;
+    }
+    wm_arena *arena = grouping->arena;
+    wm_tensor *values;
+    wm_tensor *exponents;
+    const int64_t shape[] = {tensor->shape[0], 2 * tensor->shape[1]};
+    TRY(wm_make_reinterpreted(arena, tensor, WM_DTYPE_F4, shape, 2, &values, grouping->error));
+    TRY(wm_make_reinterpreted(arena, scales, WM_DTYPE_F8_E8M0, scales->shape, 2, &exponents,
+                              grouping->error));
+    return wm_make_scaled(arena, values, exponents, (const int64_t[]){1, 32}, 0, &group->weight,
+                          grouping->error);
+}
 
 wm_status wm_group_mxfp4(wm_grouping *grouping, const wm_tensor *tensor, wm_group *group)
 {
+    if (tensor->dtype == WM_DTYPE_I8 && wm_is_matrix(tensor)) {
+        return group_rows(grouping, tensor, group);
+    }
     if (tensor->dtype != WM_DTYPE_U8 || tensor->rank < 2 || tensor->shape[tensor->rank - 1] != 16 ||
         !tensor->bytes) {
         return WM_STATUS_OK;

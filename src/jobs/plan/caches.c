@@ -35,11 +35,14 @@ uint64_t wm_trained_context(const wm_plan *plan)
 }
 
 bool wm_count_cache(const wm_plan *plan, const wm_layer_cache *layer, uint64_t tokens,
-                    uint64_t *bytes)
+                    uint64_t context, uint64_t *bytes)
 {
     const wm_dtype_info *type = &wm_dtypes[cache_dtype(plan)];
     uint64_t values;
+    uint64_t summaries;
     return wm_multiply(layer->values, tokens, &values) &&
+           wm_multiply(layer->summary_values, context, &summaries) &&
+           wm_add(values, summaries, &values) &&
            wm_multiply(wm_divide_up(values, type->block_values), type->block_bytes, bytes) &&
            wm_add(*bytes, layer->state * sizeof(float), bytes);
 }
@@ -72,7 +75,7 @@ wm_status wm_measure_caches(wm_plan *plan)
         const wm_layer_cache *cache = context ? plan->groups[i].cache : NULL;
         uint64_t tokens = cache && cache->window ? wm_min(context, cache->window) : context;
         uint64_t bytes = 0;
-        if ((cache && !wm_count_cache(plan, cache, tokens, &bytes)) ||
+        if ((cache && !wm_count_cache(plan, cache, tokens, context, &bytes)) ||
             !wm_add(plan->cache_before[i], bytes, &plan->cache_before[i + 1])) {
             return FAIL(plan->error, WM_ERR_ARGUMENT,
                         "the KV cache for %" PRIu64 " tokens is beyond counting. Check --context.",

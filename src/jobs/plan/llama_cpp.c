@@ -129,7 +129,7 @@ static bool measure(offloading *self)
         sums *total = &self->before[i + 1];
         *total = self->before[i];
         measure_layer(self, group->layer, total);
-        if (!wm_count_cache(plan, group->cache, tokens, &bytes) ||
+        if (!wm_count_cache(plan, group->cache, tokens, whole, &bytes) ||
             !wm_add(total->cache, bytes, &total->cache)) {
             return false;
         }

@@ -90,7 +90,7 @@ uint64_t wm_trained_context(const wm_plan *plan);
 wm_status wm_measure_caches(wm_plan *plan);
 /* False on overflow. */
 bool wm_count_cache(const wm_plan *plan, const wm_layer_cache *layer, uint64_t tokens,
-                    uint64_t *bytes);
+                    uint64_t context, uint64_t *bytes);
 void wm_describe_caches(wm_plan *plan);
 
 /* Partitions the groups for the options' context. *shortfall is the bytes that do not fit. */

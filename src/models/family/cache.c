@@ -16,6 +16,13 @@ static bool measure_attention(const wm_scope *at, wm_layer_cache *cache)
     if (layer->has_indexer) {
         indexed = hp->indexer.head_dim * (1 + (uint64_t)hp->indexer.extra_cached);
     }
+    if (layer->mixer == WM_MIXER_COMPRESSED_ATTENTION) {
+        cache->values = layer->head_dim;
+        if (layer->compress_ratio) {
+            cache->summary_values = wm_divide_up(layer->head_dim + indexed, layer->compress_ratio);
+        }
+        return layer->head_dim;
+    }
     if (layer->mixer == WM_MIXER_LATENT_ATTENTION && !hp->mla.caches_heads) {
         cache->values = (uint64_t)hp->mla.kv_lora_rank + hp->rope.dims + indexed;
         return hp->mla.kv_lora_rank > 0;

@@ -5,9 +5,10 @@
 #include "family/config.h"
 
 typedef struct wm_layer_cache {
-    uint64_t values; /* for each token */
-    uint64_t window; /* the sliding window in tokens, or 0 for full attention */
-    uint64_t state;  /* F32 values, whatever the number of tokens */
+    uint64_t values;         /* for each token */
+    uint64_t summary_values; /* the same, also beyond the window */
+    uint64_t window;         /* the sliding window in tokens, or 0 for full attention */
+    uint64_t state;          /* F32 values, whatever the number of tokens */
 } wm_layer_cache;
 
 typedef struct wm_cache {

@@ -42,6 +42,11 @@ const wm_pair *wm_loading_rename(const char *class, const char *name)
         wm_pair change;
     } renames[] = {
         {"GPTNeoXFor*", {"embed_out", "lm_head"}},
+        {"DeepseekV4For*", {"head", "lm_head"}},
+        {"DeepseekV4For*", {"embed", "model.embed_tokens"}},
+        {"DeepseekV4For*", {"hc_head_", "model.hc_head.hc_"}},
+        {"DeepseekV4For*", {"layers.", "model.layers."}},
+        {"DeepseekV4For*", {"norm", "model.norm"}},
         {"Inkling2For*", {"model.llm.unembed", "lm_head"}},
         {"Inkling2ForCausalLM", {"model.llm.embed_norm", "model.embed_tokens.embed_norm"}},
         {"Inkling2ForCausalLM", {"model.llm.embed", "model.embed_tokens"}},

@@ -30,6 +30,7 @@ typedef enum wm_step_kind {
     WM_STEP_PUT,
     WM_STEP_PAD,
     WM_STEP_REVERSE,
+    WM_STEP_NARROW,
     WM_STEP_AFFINE,
     WM_STEP_NEGATIVE_EXP
 } wm_step_kind;

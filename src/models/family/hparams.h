@@ -16,6 +16,7 @@ enum {
 typedef enum wm_mixer {
     WM_MIXER_ATTENTION,
     WM_MIXER_LATENT_ATTENTION,
+    WM_MIXER_COMPRESSED_ATTENTION, /* to a window, and to summaries of the tokens before it */
     WM_MIXER_ATTENTION_AND_MAMBA2, /* side by side, and summed */
     WM_MIXER_DELTA_NET,
     WM_MIXER_MAMBA2,
@@ -46,7 +47,8 @@ typedef struct wm_layer_hparams {
     uint32_t head_dim;
     uint32_t value_dim;
     uint32_t intermediate_size;
-    uint64_t extra_state; /* the values that convolutions beside its mixer keep */
+    uint32_t compress_ratio; /* the tokens that make one summary; zero for none */
+    uint64_t extra_state;    /* the values that it keeps for convolutions or unfinished summaries */
     bool skips_rope;
     bool shares_kv; /* it uses the keys and values of the last layer with its mask that has any */
     bool keys_are_values;
@@ -117,6 +119,7 @@ typedef enum wm_rope_scaling_kind {
 typedef struct wm_rope_hparams {
     double freq_base;
     double freq_base_swa;    /* for sliding layers, which then have no scaling */
+    double compress_base;    /* for layers with summaries, which alone have any scaling */
     uint32_t dims;           /* how much of a head is rotated; zero for all of it */
     bool pairs_adjacent;     /* otherwise a value pairs with the one half of `dims` further on */
     bool is_only_in_windows; /* a model with a window skips it in layers with full attention */
@@ -151,6 +154,8 @@ typedef struct wm_mla_hparams {
     uint32_t q_lora_rank;
     uint32_t kv_lora_rank;
     uint32_t nope_dims;
+    uint32_t output_groups; /* of heads, each with its own projection to o_lora_rank */
+    uint32_t o_lora_rank;
     bool caches_heads; /* llama.cpp caches whole heads for this file, and not the latent vector */
 } wm_mla_hparams;
 
@@ -211,7 +216,8 @@ typedef struct wm_ngram_hparams {
 
 typedef enum wm_gating {
     WM_GATING_SOFTMAX,
-    WM_GATING_SIGMOID
+    WM_GATING_SIGMOID,
+    WM_GATING_SQRT_SOFTPLUS
 } wm_gating;
 
 typedef struct wm_moe_hparams {
@@ -222,7 +228,8 @@ typedef struct wm_moe_hparams {
     uint32_t shared_count;
     uint32_t shared_size; /* of all shared experts together */
     uint32_t leading_dense_count;
-    uint32_t layer_step; /* between layers with experts */
+    uint32_t hashed_count; /* the first layers, where a table gives each token its experts */
+    uint32_t layer_step;   /* between layers with experts */
     uint32_t group_count;
     uint32_t used_group_count;
     wm_gating gating;

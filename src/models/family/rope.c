@@ -94,6 +94,21 @@ static void take_for_all_layers(wm_config *self, const wm_value *parameters,
     }
 }
 
+/* DeepSeek-V4 has one object for its plain layers, and one for those with summaries. */
+static void take_main_and_compress(wm_config *self, const wm_value *plain, const wm_value *compress)
+{
+    const wm_value *base = wm_value_find(plain, "rope_theta");
+    const char *type = wm_value_string(wm_value_find(plain, "rope_type"));
+    if (!wm_value_type_of(base) || !wm_value_find(compress, "rope_theta") ||
+        (type && strcmp(type, "default") != 0)) {
+        refuse(self, "needs a rope_theta in both of its rope_parameters, and no scaling in main");
+        return;
+    }
+    take_object(self, compress);
+    wm_set(self, "compress_rope_theta", *wm_value_find(compress, "rope_theta"));
+    wm_set(self, "rope_theta", *base);
+}
+
 wm_status wm_take_rope_settings(wm_config *self, wm_error *error)
 {
     const wm_value *parameters = wm_value_find(self->given, "rope_parameters");
@@ -106,6 +121,9 @@ wm_status wm_take_rope_settings(wm_config *self, wm_error *error)
     }
     if (wm_has_setting(self, "rope_local_base_freq")) {
         take_by_layer_type(self, parameters, scaling);
+    } else if (wm_has_setting(self, "compress_rope_theta") && wm_value_find(parameters, "main")) {
+        take_main_and_compress(self, wm_value_find(parameters, "main"),
+                               wm_value_find(parameters, "compress"));
     } else if (wm_has_setting(self, "rope_theta")) {
         take_for_all_layers(self, parameters, scaling);
     }

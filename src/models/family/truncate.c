@@ -15,7 +15,7 @@ static const char *const never_by_layer[] = {
     "*_pinpoints",   "*_modules", "keys_to_*", "*image_size", "*patch_size", NULL};
 /* These have an item for each layer, even where no setting counts the layers. */
 static const char *const always_by_layer[] = {"*layer_types", "layers_block_type",
-                                              "hybrid_override_pattern", NULL};
+                                              "hybrid_override_pattern", "compress_ratios", NULL};
 /* These list the numbers of some layers. */
 static const char *const layer_numbers[] = {
     "*_layers",        "*layer*_ids",     "*layer*_idx*",     "*_idxs", "*layer*_indices",

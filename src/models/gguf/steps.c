@@ -108,6 +108,25 @@ static wm_status reverse(const stepping *self)
     return wm_make_slice(self->arena, *tensor, &backwards, 1, tensor, self->error);
 }
 
+static wm_status narrow(const stepping *self)
+{
+    wm_tensor **tensor = &self->piece->tensor;
+    if (self->piece->is_backwards) {
+        return WM_STATUS_OK;
+    }
+    if ((*tensor)->dtype != WM_DTYPE_I64) {
+        return wm_make_cast(self->arena, *tensor, WM_DTYPE_I32, 0, tensor, self->error);
+    }
+    if ((*tensor)->rank != 2) {
+        return shape_mismatch(self);
+    }
+    /* The low half of each comes first. */
+    const int64_t shape[] = {(*tensor)->shape[0], 2 * (*tensor)->shape[1]};
+    const wm_slice halves[] = {{WM_SLICE_RANGE, 0, shape[0], 1}, {WM_SLICE_RANGE, 0, shape[1], 2}};
+    TRY(wm_make_reinterpreted(self->arena, *tensor, WM_DTYPE_I32, shape, 2, tensor, self->error));
+    return wm_make_slice(self->arena, *tensor, halves, 2, tensor, self->error);
+}
+
 static wm_status pad_rows(const stepping *self)
 {
     enum {
@@ -168,6 +187,8 @@ static wm_status take_step(stepping *self)
         return rearrange(self);
     case WM_STEP_REVERSE:
         return reverse(self);
+    case WM_STEP_NARROW:
+        return narrow(self);
     case WM_STEP_PAD:
         return pad_rows(self);
     case WM_STEP_AFFINE:

@@ -119,8 +119,10 @@ const wm_trait wm_listed_dense_layers = {
 
 void wm_put_gating(wm_key_writer *keys, const wm_hparams *hp)
 {
-    wm_put_size(keys, "expert_gating_func",
-                hp->moe.gating == WM_GATING_SIGMOID ? SIGMOID_GATING : SOFTMAX_GATING);
+    static const uint32_t numbers[] = {[WM_GATING_SOFTMAX] = SOFTMAX_GATING,
+                                       [WM_GATING_SIGMOID] = SIGMOID_GATING,
+                                       [WM_GATING_SQRT_SOFTPLUS] = SQRT_SOFTPLUS_GATING};
+    wm_put_size(keys, "expert_gating_func", numbers[hp->moe.gating]);
 }
 
 const wm_trait wm_sigmoid_router = {

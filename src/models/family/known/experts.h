@@ -7,7 +7,8 @@
 /* The values of llama.cpp's expert_gating_func. */
 enum {
     SOFTMAX_GATING = 1,
-    SIGMOID_GATING = 2
+    SIGMOID_GATING = 2,
+    SQRT_SOFTPLUS_GATING = 4
 };
 
 #define EXPERT_COUNTS(when)                                                 \

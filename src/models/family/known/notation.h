@@ -46,6 +46,9 @@
 /* The source is this slice of the target, which several rules share. */
 #define PUT(axis, start, count) {WM_STEP_PUT, axis, start, count}
 
+/* Small integers as I32. The inverse leaves them so. */
+#define AS_I32 {WM_STEP_NARROW}
+
 /* Reverses the first axis. */
 #define REVERSE {WM_STEP_REVERSE}
 
