@@ -7,6 +7,7 @@ import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 from peers.llama_cpp import SOURCE
 
@@ -20,6 +21,7 @@ def program():
     sys.path[:0] = [str(SOURCE), str(SOURCE / "gguf-py")]
     import convert_hf_to_gguf
     from conversion.base import ModelBase, TextModel
+    from conversion.deepseek import DeepseekV32Model
     from conversion.gpt2 import GPT2Model
 
     recognise, modify = TextModel.get_vocab_base_pre, GPT2Model.modify_tensors
@@ -46,6 +48,8 @@ def program():
 
     TextModel.get_vocab_base_pre, GPT2Model.modify_tensors = recognise_or_pass, modify_or_drop
     ModelBase.load_hparams = staticmethod(load_as_written)
+    # It insists on a setting that transformers 5 no longer reads.
+    DeepseekV32Model.set_vocab = TextModel._set_vocab_gpt2
     return convert_hf_to_gguf.main
 
 
@@ -56,7 +60,10 @@ def convert_here(arguments):
     for kind in sys.modules["conversion.base"].ModelBase._model_classes.values():
         for model in kind.values():
             model.no_mtp = False
-    main()
+    # It adds one architecture's names to the table for all.
+    names = sys.modules["gguf"].TensorNameMap
+    with mock.patch.dict(names.block_mappings_cfg):
+        main()
 
 
 @functools.cache

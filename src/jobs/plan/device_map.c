@@ -109,6 +109,10 @@ static wm_status assign_non_layer(device_map *self, const wm_tensor *tensor, siz
 {
     const wm_plan *plan = self->plan;
     wm_text module = wm_non_layer_module(plan, tensor->name);
+    /* That is the whole model, once transformers has renamed the layers. */
+    if (wm_text_is(module, "model")) {
+        module.size += 1 + strcspn(tensor->name + module.size + 1, ".");
+    }
     TRY(assign(self, wm_is_outside_base(module) ? "" : self->root, module, node));
     if (tensor == plan->embedding && !self->has_ties) {
         self->has_ties = true;

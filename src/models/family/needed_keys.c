@@ -47,6 +47,16 @@ static bool has_unusual_interval(const wm_config *config)
     return differs && !wm_config_key(config, "attention.recurrent_layers");
 }
 
+static bool lacks_an_assumed_indexer(const wm_config *config)
+{
+    bool lacks = false;
+    for (uint32_t i = 0; i < config->hparams.layer_count; i++) {
+        lacks |= config->hparams.layers[i].has_indexer &&
+                 !wm_layer_has_tensor(config, "blk.#.indexer.proj.weight", i);
+    }
+    return lacks;
+}
+
 static bool has_temperature(const wm_config *config)
 {
     return config->hparams.temperature_scale != 0;
@@ -121,6 +131,9 @@ static const need needs[] = {
     {.architectures = GLOBS("deepseek4", "glm5-next"),
      .keys = GLOBS("hyper_connection.count", "hyper_connection.sinkhorn_iterations",
                    "hyper_connection.epsilon", "swiglu_clamp_exp")},
+    {.architectures = GLOBS("glm-dsa"),
+     .keys = GLOBS("attention.indexer.types"),
+     .when = lacks_an_assumed_indexer},
     {.architectures = GLOBS("deepseek32"), .keys = GLOBS("expert_gating_func")},
     {.architectures = GLOBS("mimo2"),
      .keys =

@@ -7,7 +7,6 @@ from peers.families.deepseek import ONE_GROUP, V3, name_sigmoid, row
 from peers.families.editing import older
 from peers.families.experts import GLM_TOKENS
 from peers.families.mtp import add_as_deepseek
-from peers.tiny import edit_json
 
 INDEXED = V3 | {"index_n_heads": 24, "index_head_dim": 64, "index_topk": 600}
 MAKERS = {"topk_method": "noaux_tc", "num_nextn_predict_layers": 1, "moe_layer_freq": 1}
@@ -36,19 +35,9 @@ PROJECTION = (
 )
 
 
-def help_converter(folder):
-    name_sigmoid(folder)
-    edit_json(folder / "tokenizer_config.json", add_bos_token=True)
-
-
 FAMILIES = {
-    "deepseek_v32": replace(
-        row(INDEXED, publish_v32),
-        is_new=True,
-        help_converter=help_converter,
-        explained=[PROJECTION],
-    ),
+    "deepseek_v32": replace(row(INDEXED, publish_v32), is_new=True, explained=[PROJECTION]),
     "glm_moe_dsa": replace(
-        row(GLM5, publish_glm5), tokenizers=["glm"], explained=[GLM_TOKENS, PROJECTION]
+        row(GLM5, publish_glm5), tokenizers=["glm"], is_new=True, explained=[GLM_TOKENS, PROJECTION]
     ),
 }

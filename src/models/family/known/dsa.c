@@ -131,6 +131,8 @@ static void check_types(wm_checker *check, const wm_hparams *hp)
 {
     wm_require(check, wm_first_layer(check->config, has_indexer) == 0, WM_CODE_UNSUPPORTED_SETTING,
                "has indexer_types in which the first layer has no selection to share");
+    wm_require(check, wm_count_layers(check->config, has_indexer) == hp->layer_count,
+               WM_CODE_NEWER_RUNTIME, "has layers without an indexer" NEEDS_NEWER);
     wm_require(check, hp->context_length <= hp->indexer.top_k, WM_CODE_NEWER_RUNTIME,
                "has sparse attention beyond %u tokens" NEEDS_NEWER, hp->indexer.top_k);
 }
