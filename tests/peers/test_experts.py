@@ -18,7 +18,7 @@ from support import codes, failure, query, refusal, run, said
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 HYBRIDS = ("qwen3_5", "qwen3_next", "lfm2", "granitemoehybrid", "nemotron_h")
-HYBRIDS += ("falcon_h1", "qwen4_exp", "inkling2", "glm5_next")
+HYBRIDS += ("falcon_h1", "qwen4_exp", "glm5_next")
 LATENT = ("deepseek", "glm4_moe_lite")
 
 
@@ -67,8 +67,12 @@ def test_the_cache_is_what_llama_cpp_allocates(name, tmp_path):
     assert cache and bool(state) == (name.startswith(HYBRIDS) and "+attention" not in name)
 
 
-def test_summaries_grow_as_in_llama_cpp(tmp_path):
-    file, _ = convert(save_family("deepseek_v4", tmp_path / "model"))
+WINDOWED = ["deepseek_v4", "gemma3n_text", "inkling2_text", "lfm3", "mimo_v2_flash", "muse_glimmer"]
+
+
+@pytest.mark.parametrize("name", WINDOWED)
+def test_beyond_its_windows_the_cache_grows_as_in_llama_cpp(name, tmp_path):
+    file, _ = convert(save_family(name, tmp_path / "model"))
     short, long = (allocated(file, tokens, 1)[0] for tokens in [2**16, 2**17])
     assert planned(file, 2**17) - planned(file, 2**16) == pytest.approx(long - short, rel=0.01)
 

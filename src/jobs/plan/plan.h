@@ -88,7 +88,7 @@ const char *wm_main_stack(const wm_layers *layers);
 uint64_t wm_trained_context(const wm_plan *plan);
 /* Sets the sizes of the caches for the context in the options. It can be called again. */
 wm_status wm_measure_caches(wm_plan *plan);
-/* False on overflow. */
+/* For a layer that holds `tokens` of the context in full. False on overflow. */
 bool wm_count_cache(const wm_plan *plan, const wm_layer_cache *layer, uint64_t tokens,
                     uint64_t context, uint64_t *bytes);
 void wm_describe_caches(wm_plan *plan);
