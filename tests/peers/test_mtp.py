@@ -129,6 +129,17 @@ def test_a_layer_that_is_not_whole_is_left_out_with_a_warning(tmp_path):
     assert not convert(folder, file, "--mtp=none", "--force")["warnings"]
 
 
+def test_a_plan_counts_it_as_llama_cpp_does(tmp_path):
+    file = tmp_path / "m.gguf"
+    convert(published("qwen3_5_text", tmp_path), file)
+    plan = query("plan", file, "--node=gpu=1GiB")["llama_cpp"]
+    blocks = mtp_of(file)["qwen35.block_count"][1]
+    assert f"-ngl {blocks + 1}" in plan["arguments"]
+    convert(tmp_path / "model", tmp_path / "plain.gguf", "--mtp=none")
+    plain = query("plan", tmp_path / "plain.gguf", "--node=gpu=1GiB")["llama_cpp"]
+    assert plan["total_bytes"] == plain["total_bytes"]
+
+
 def test_a_shorter_model_has_none(tmp_path):
     convert(published("qwen3_5_text", tmp_path), tmp_path / "m.gguf", "--layers=0-2")
     assert not [name for name in names(tmp_path / "m.gguf") if "nextn" in name]

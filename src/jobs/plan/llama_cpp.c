@@ -121,13 +121,17 @@ static bool measure(offloading *self)
     uint64_t sliding = 0;
     for (size_t i = 0; i < plan->layer_count; i++) {
         const wm_plan_group *group = &plan->groups[i + 1];
+        sums *total = &self->before[i + 1];
+        *total = self->before[i];
+        /* An MTP layer counts in -ngl, but is loaded only for drafting. */
+        if (i >= plan->settings.hparams.layer_count) {
+            continue;
+        }
         uint64_t tokens = whole;
         uint64_t bytes;
         if (group->cache->window) {
             tokens = sliding = padded(wm_min(whole, wm_min(group->cache->window, whole) + BATCH));
         }
-        sums *total = &self->before[i + 1];
-        *total = self->before[i];
         measure_layer(self, group->layer, total);
         if (!wm_count_cache(plan, group->cache, tokens, whole, &bytes) ||
             !wm_add(total->cache, bytes, &total->cache)) {
@@ -312,7 +316,7 @@ static bool is_plannable(const wm_plan *plan)
     bool is_whole = plan->embedding && plan->embedding->rank == 2 &&
                     wm_value_uint(wm_config_key(config, "block_count")) == plan->layer_count;
     for (size_t i = 1; is_whole && i <= plan->layer_count; i++) {
-        is_whole = plan->groups[i].cache != NULL;
+        is_whole = plan->groups[i].cache || i > config->hparams.layer_count;
     }
     return is_whole && plan->cache_is_known && !(config->family->flags & WM_FAMILY_ENCODER) &&
            plan->options.context <= INT32_MAX;
