@@ -38,6 +38,16 @@ def test_llama_cpp_gives_transformers_answers(name, form, tmp_path):
     assert query("diff", folder, tmp_path / "m.gguf")["equal"]
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_transformers_names_in_memory_are_read_too(name, tmp_path):
+    family, folder = FAMILIES[name], save_family(name, tmp_path / "model")
+    model = family.auto.from_pretrained(folder, attn_implementation="eager")
+    model.save_pretrained(folder, save_original_format=False)
+    run("convert", folder, "-o", tmp_path / "m.gguf", "--quant=f32")
+    got = examine(tmp_path / "m.gguf", tokens=TOKENS, embeds=family.embeds).outputs
+    assert distance(got, outputs_of(model)) < TOLERANCE
+
+
 @pytest.mark.parametrize(("name", "form"), FORMS)
 def test_a_sound_folder_keeps_its_names(name, form, tmp_path):
     folder = save_family(name, tmp_path / "model")

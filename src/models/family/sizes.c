@@ -28,6 +28,7 @@ static named_size find_size(const wm_scope *at, wm_text name)
         {"unrotated_dim", layer->head_dim - wm_min(hp->rope.dims, layer->head_dim), true},
         {"gated_head_dim", (uint64_t)layer->head_dim * (hp->gates_attention ? 2 : 1), false},
         {"vocab_size", hp->vocab_size, false},
+        {"unpadded_vocab_size", hp->token_count, false},
         {"num_hidden_layers", hp->layer_count, false},
         {"num_stored_layers", hp->stored_layer_count, false},
         {"num_decoder_layers", hp->decoder_layer_count, false},

@@ -116,10 +116,15 @@ static const wm_trait glm5_next = {
 };
 
 #define WIDE "ssm_inner_size, hidden_size"
-#define CHANNELS(which)                                                          \
+#define AS_CONVOLUTION REARRANGE("c 1 k", "1 c 1 k")
+#define CHANNELS(which, third)                                                   \
     {"layers.#.self_attn." which "_proj.*", "blk.#.attn_" which ".*", WIDE},     \
     {"layers.#.self_attn." which "_conv1d.*", "blk.#.ssm_conv1d_" which ".*",    \
-     "ssm_inner_size, 1, conv_kernel", STEPS(REARRANGE("c 1 k", "1 c 1 k"))}
+     "ssm_inner_size, 1, conv_kernel", STEPS(AS_CONVOLUTION)},                   \
+    {"layers.#.self_attn.conv1d.*", "blk.#.ssm_conv1d_" which ".*",              \
+     "3 * ssm_inner_size, 1, conv_kernel",                                       \
+     STEPS(TAKE(0, #third " * ssm_inner_size", "ssm_inner_size"), AS_CONVOLUTION),    \
+     WM_RULE_VARIANT}
 #define LOW_RANK(module, target, flags)                                                            \
     {"layers.#.self_attn." module "_a_proj.*", target "_a.*", "ssm_head_dim, hidden_size", NULL,   \
      flags},                                                                                       \
@@ -128,13 +133,17 @@ static const wm_trait glm5_next = {
 
 /* The variant is transformers' name in memory. */
 static const wm_rule kda[] = {
-    CHANNELS("q"),
-    CHANNELS("k"),
-    CHANNELS("v"),
+    CHANNELS("q", 0),
+    CHANNELS("k", 1),
+    CHANNELS("v", 2),
     LOW_RANK("f", "blk.#.ssm_f", 0),
     LOW_RANK("forget_gate.f", "blk.#.ssm_f", WM_RULE_VARIANT),
     {"layers.#.self_attn.dt_bias", "blk.#.ssm_dt.bias", "ssm_inner_size"},
     {"layers.#.self_attn.A_log", "blk.#.ssm_a", "ssm_heads", STEPS(NEGATIVE_EXP)},
+    {"layers.#.self_attn.forget_gate.dt_bias", "blk.#.ssm_dt.bias", "ssm_inner_size", NULL,
+     WM_RULE_VARIANT},
+    {"layers.#.self_attn.forget_gate.A_log", "blk.#.ssm_a", "ssm_heads", STEPS(NEGATIVE_EXP),
+     WM_RULE_VARIANT},
     {"layers.#.self_attn.b_proj.*", "blk.#.ssm_beta.*", "ssm_heads, hidden_size"},
     LOW_RANK("g", "blk.#.ssm_g", 0),
     {"layers.#.self_attn.o_norm.*", "blk.#.ssm_norm.*", "ssm_head_dim"},

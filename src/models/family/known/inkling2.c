@@ -140,17 +140,21 @@ static const wm_trait inkling2 = {
 };
 
 /* The makers' name, and then transformers' in memory. */
-#define BOTH(own, renamed, target, shape, steps)           \
-    {"layers.#." own, "blk.#." target, shape, steps},      \
-    {"layers.#." renamed, "blk.#." target, shape, steps, WM_RULE_VARIANT}
+#define EITHER(own, renamed, target, shape, steps) \
+    {own, target, shape, steps}, {renamed, target, shape, steps, WM_RULE_VARIANT}
+#define BOTH(own, renamed, target, shape, steps) \
+    EITHER("layers.#." own, "layers.#." renamed, "blk.#." target, shape, steps)
 #define KEYS "num_key_value_heads * head_dim"
 
 static const wm_rule ends[] = {
-    {"embed.*", "token_embd.*", "vocab_size, hidden_size"},
-    {"embed_norm.*", "token_embd_norm.*", "hidden_size"},
-    {"attn_res.output_query", "output_res_query.weight", "hidden_size"},
+    EITHER("embed.*", "embed_tokens.*", "token_embd.*", "vocab_size, hidden_size", NULL),
+    EITHER("embed_norm.*", "embed_tokens.embed_norm.*", "token_embd_norm.*", "hidden_size", NULL),
+    EITHER("attn_res.output_query", "final_input.query", "output_res_query.weight", "hidden_size",
+           NULL),
     {"norm.*", "output_norm.*", "hidden_size"},
     {"unembed.*", "output.*", "vocab_size, hidden_size"},
+    {"lm_head.*", "output.*", "unpadded_vocab_size, hidden_size", STEPS(PAD_ROWS("vocab_size")),
+     WM_RULE_VARIANT | WM_RULE_OUTSIDE},
     {0},
 };
 
@@ -164,16 +168,20 @@ static const wm_rule layers[] = {
          "num_attention_heads, hidden_size", NULL),
     BOTH("attn.gate_attn.*", "self_attn.o_proj.gate_proj.*", "attn_gate.*", QUERY_SHAPE, NULL),
     BOTH("attn.wo_ud.*", "self_attn.o_proj.linear.*", "attn_output.*", OUTPUT_SHAPE, NULL),
-    {"layers.#.attn.q_l2_clip.scale", "blk.#.attn_q_clip.weight", "num_attention_heads, head_dim"},
-    {"layers.#.attn.rel_l2_clip.scale", "blk.#.attn_rel_clip.weight", "num_attention_heads, d_rel"},
-    {"layers.#.attn.rel_logits_proj.proj", "blk.#.attn_rel_bias.weight", "d_rel, rel_extent",
-     STEPS(TRANSPOSE)},
-    {"layers.#.attn_sconv.*", "blk.#.attn_post_conv.*", "hidden_size, 1, conv_kernel",
-     STEPS(FILTERS)},
-    {"attn_res.mlp_queries.#", "blk.#.ffn_res_query.weight", "hidden_size"},
-    {"layers.#.mlp_norm.*", "blk.#.ffn_norm.*", "hidden_size"},
+    BOTH("attn.q_l2_clip.scale", "self_attn.q_proj.norm.scale", "attn_q_clip.weight",
+         "num_attention_heads, head_dim", NULL),
+    BOTH("attn.rel_l2_clip.scale", "self_attn.relative_position_bias.norm.scale",
+         "attn_rel_clip.weight", "num_attention_heads, d_rel", NULL),
+    BOTH("attn.rel_logits_proj.proj", "self_attn.relative_position_bias.proj",
+         "attn_rel_bias.weight", "d_rel, rel_extent", STEPS(TRANSPOSE)),
+    BOTH("attn_sconv.*", "post_attention_convolution.conv1d.*", "attn_post_conv.*",
+         "hidden_size, 1, conv_kernel", STEPS(FILTERS)),
+    EITHER("attn_res.mlp_queries.#", "layers.#.mlp_input.query", "blk.#.ffn_res_query.weight",
+           "hidden_size", NULL),
+    BOTH("mlp_norm.*", "post_attention_layernorm.*", "ffn_norm.*", "hidden_size", NULL),
     {"layers.#.mlp.gate.weight", "blk.#.ffn_gate_inp.weight", "num_local_experts, hidden_size"},
-    {"layers.#.mlp.gate.bias", "blk.#.exp_probs_b.bias", "num_local_experts"},
+    BOTH("mlp.gate.bias", "mlp.gate.e_score_correction_bias", "exp_probs_b.bias",
+         "num_local_experts", NULL),
     {"layers.#.mlp.experts.w13_weight", "blk.#.ffn_gate_up_exps.weight",
      "num_local_experts, 2 * expert_size, hidden_size",
      STEPS(REARRANGE("e (n 2) h", "e (2 n) h"))},
@@ -181,34 +189,39 @@ static const wm_rule layers[] = {
      "num_local_experts, 2 * expert_size, hidden_size", NULL, WM_RULE_VARIANT},
     BOTH("mlp.experts.w2_weight", "mlp.experts.down_proj", "ffn_down_exps.weight",
          "num_local_experts, hidden_size, expert_size", NULL),
-    {"layers.#.mlp_sconv.*", "blk.#.ffn_post_conv.*", "hidden_size, 1, conv_kernel",
-     STEPS(FILTERS)},
+    BOTH("mlp_sconv.*", "post_mlp_convolution.conv1d.*", "ffn_post_conv.*",
+         "hidden_size, 1, conv_kernel", STEPS(FILTERS)),
     {0},
 };
 
 static const wm_rule sliding_layers[] = {
-    {"layers.#.attn_norm.*", "blk.#.attn_norm.*", "hidden_size"},
-    {"layers.#.attn.k_sconv.*", "blk.#.attn_k_conv.*", KEYS ", 1, conv_kernel", STEPS(FILTERS)},
-    {"layers.#.attn.v_sconv.*", "blk.#.attn_v_conv.*", KEYS ", 1, conv_kernel", STEPS(FILTERS)},
+    BOTH("attn_norm.*", "input_layernorm.*", "attn_norm.*", "hidden_size", NULL),
+    BOTH("attn.k_sconv.*", "self_attn.k_proj.sconv.conv1d.*", "attn_k_conv.*",
+         KEYS ", 1, conv_kernel", STEPS(FILTERS)),
+    BOTH("attn.v_sconv.*", "self_attn.v_proj.sconv.conv1d.*", "attn_v_conv.*",
+         KEYS ", 1, conv_kernel", STEPS(FILTERS)),
     {0},
 };
 
 /* Here the keys and values have an input each, which also gives a part of their filters. */
 #define DYNAMIC(which)                                                                          \
-    {"layers.#." which "_input_norm.*", "blk.#.attn_" which "_inp_norm.*", "hidden_size"},      \
-    {"layers.#.attn." which "_sconv.static_w", "blk.#.attn_" which "_conv.weight",              \
-     "conv_kernel, " KEYS, STEPS(REVERSE, TRANSPOSE)},                                          \
+    BOTH(which "_input_norm.*", which "_input_layernorm.*", "attn_" which "_inp_norm.*",        \
+         "hidden_size", NULL),                                                                  \
+    BOTH("attn." which "_sconv.static_w", "self_attn." which "_proj.sconv.static_weight",       \
+         "attn_" which "_conv.weight", "conv_kernel, " KEYS, STEPS(REVERSE, TRANSPOSE)),        \
     BOTH("attn." which "_sconv.weight_proj", "self_attn." which "_proj.sconv.weight_proj.weight", \
          "attn_" which "_conv_proj.weight", "num_key_value_heads * conv_kernel, hidden_size", NULL)
 
 static const wm_rule full_layers[] = {
-    {"layers.#.q_input_norm.*", "blk.#.attn_q_inp_norm.*", "hidden_size"},
+    BOTH("q_input_norm.*", "q_input_layernorm.*", "attn_q_inp_norm.*", "hidden_size", NULL),
     DYNAMIC("k"),
     DYNAMIC("v"),
     {0},
 };
 
-#define INPUT_QUERY(shape) RULES({"attn_res.attn_queries.<", "blk.#.attn_res_query.weight", shape})
+#define INPUT_QUERY(shape)                                                     \
+    RULES(EITHER("attn_res.attn_queries.<", "layers.#.attention_input.query", \
+                 "blk.#.attn_res_query.weight", shape, NULL))
 
 static bool has_one_query(const wm_scope *at)
 {
