@@ -52,8 +52,7 @@ static void check_rule(const wm_rule *rule)
     int64_t shape[WM_RANK_MAX];
     size_t rank;
     on_case("%s", rule->source);
-    CHECK_OK(wm_shape_of(&at, rule, false, shape, &rank, &last_error));
-    CHECK(rank > 0);
+    CHECK(!rule->shape || !wm_shape_of(&at, rule, false, shape, &rank, &last_error));
     for (const wm_step *step = rule->steps; step && step->kind; step++) {
         if (step->kind == WM_STEP_TAKE || step->kind == WM_STEP_PUT) {
             CHECK(size_of(wm_text_of(step->first)) >= 0 && size_of(wm_text_of(step->second)) > 0);

@@ -253,7 +253,8 @@ def test_qwen3s_mergers_are_numbered_by_their_layers(tmp_path):
     text = {"model_type": "qwen3_vl_text", "head_dim": 8}
     text["rope_scaling"] = {"mrope_section": [2, 1, 1]}
     model = wrap(tmp_path / "model", "qwen3_vl", tower, shapes, images, **text)
-    assert "--image-min-tokens 4 --image-max-tokens 100" in warnings_of(*both(model))
+    assert "4 to 100 tokens, which only a llama.cpp newer" in run(*both(model)).stderr
+    assert keys(model)["clip.vision.image_max_pixels"] == 1600
     assert keys(model)["clip.vision.is_deepstack_layers"] == [True, False, True]
     source = floats(model, "visual.deepstack_merger_list.0.norm.bias")
     assert np.array_equal(floats(tmp_path / "p.gguf", "v.deepstack.2.norm.bias"), source)

@@ -32,19 +32,22 @@ def features(model, inputs):
 class Projector:
     tokenizer: str
     settings: dict
-    processor: str  # transformers' class, without "ImageProcessorPil"
+    processor: str  # transformers' class, without "ImageProcessor"
     preparation: dict  # its settings
     picture: np.ndarray  # of a size that neither side changes: they have different filters
     inputs: tuple = ("pixel_values",)
     features: Callable = features
     tokens: tuple = ()  # that the vocabulary needs
     stir: Callable | None = None
-    publish: Callable | None = None  # as a Family's
+    publish: Callable | None = None  # these two are as a Family's
+    help_converter: Callable | None = None
+    is_renamed: bool = False  # transformers has other names in memory than in its files
+    options: tuple = ()  # without which it is refused
     warnings: tuple = ()  # words of each that llama.cpp's limits call for
     explained: list = field(default_factory=list)  # as a Family's
 
     def image_processor(self, **changes):
-        kind = getattr(transformers, f"{self.processor}ImageProcessorPil")
+        kind = getattr(transformers, f"{self.processor}ImageProcessor")
         return kind(**self.preparation | changes)
 
     def save(self, name, folder):
@@ -137,9 +140,10 @@ def quieten_patches(model):
     model.model.visual.patch_embed.proj.weight.mul_(0.1)
 
 
-def qwen(text, tower, picture, **more):
+def qwen(text, tower, picture, explained=(), **more):
     pixels = 4 * tower["patch_size"] ** 2
     size = {"shortest_edge": 8 * pixels, "longest_edge": 4096 * pixels}
+    explained = [*explained, ("*.image_m??_pixels", only_ours(), "It leaves the usual limits.")]
     return Projector(
         "qwen2",
         {"text_config": text, "vision_config": tower},
@@ -149,6 +153,7 @@ def qwen(text, tower, picture, **more):
         ("pixel_values", "image_grid_thw"),
         with_taps,
         stir=quieten_patches,
+        explained=explained,
         **more,
     )
 
@@ -181,6 +186,7 @@ for kind, taps in {"qwen3_vl": [1, 2], "qwen3_vl_moe": [3, 0]}.items():
     PROJECTORS[kind] = qwen3(FAMILIES[kind].settings["text_config"], deepstack_visual_indexes=taps)
 for kind in ["qwen3_5", "qwen3_5_moe"]:
     PROJECTORS[kind] = qwen3(FAMILIES[f"{kind}_text"].settings)
+PROJECTORS["qwen4_exp"] = qwen3(FAMILIES["qwen4_exp_text"].settings | {"eos_token_id": 1})
 
 
 def publish_qwen2_5(folder):
@@ -197,6 +203,14 @@ PROJECTORS["qwen2_5_vl"] = qwen(
     FAMILIES["qwen2_5_vl"].settings["text_config"],
     QWEN | {"patch_size": 14, "fullatt_block_indexes": [1, 3]},
     picture(168, 252),
+    publish=publish_qwen2_5,
+)
+
+PROJECTORS["qwen2_vl"] = qwen(
+    FAMILIES["qwen2_vl"].settings["text_config"],
+    FAMILIES["qwen2_vl"].settings["vision_config"] | {"patch_size": 14, "mlp_ratio": 3},
+    picture(84, 140),
+    explained=[("*.feed_forward_length", lambda ours, _: ours == 96, "It has the text's width.")],
     publish=publish_qwen2_5,
 )
 
@@ -248,20 +262,61 @@ PROJECTORS["mistral3+mistral"] = mistral3(
     "mistral3+mistral", 3, "gelu", multimodal_projector_bias=True
 )
 
-# ---- Gemma 4, whose projector is not converted ----
+PROJECTORS["mistral3+mistral4"] = mistral3("mistral3+mistral4", 2, "silu")
 
-GEMMA4_TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "head_dim": 16}
-GEMMA4_TOWER |= {"num_attention_heads": 2, "num_key_value_heads": 2}
-GEMMA4_TOWER |= {"patch_size": 4, "position_embedding_size": 64}
+# ---- Gemma 4 ----
+
+GEMMA4 = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 16}
+GEMMA4 |= {"num_attention_heads": 2, "num_key_value_heads": 2}
+GEMMA4 |= {"patch_size": 4, "position_embedding_size": 64}
 AUDIO = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 AUDIO |= {"output_proj_dims": 32, "subsampling_conv_channels": [8, 4]}
-REFUSED = {
-    "gemma4": Projector(
+TYPE_KEY = [
+    ("clip.projector_type", only_ours(), "llama.cpp reads either key."),
+    ("clip.vision.projector_type", only_theirs, "The same."),
+]
+SOUND = [
+    ("a.* mm.a.* clip.audio.* clip.has_audio_encoder", only_theirs, "We convert no audio tower."),
+    ("GGUF.tensor_count general.size_label", lambda ours, theirs: True, "The same."),
+]
+
+
+def stir_buffers(model):
+    for name, buffer in model.model.vision_tower.named_buffers():
+        if name.endswith(("_min", "_max")):
+            buffer.copy_((1 + torch.rand(())) * (1 if name.endswith("_max") else -1))
+        elif name.startswith("std_"):
+            buffer.normal_()
+
+
+def gemma4(processor, settings, explained=(), **more):
+    scale = ("*.scale_factor", only_ours(), "It leaves the usual one, whatever the model has.")
+    return Projector(
         "gemma",
-        {"text_config": DENSE, "vision_config": GEMMA4_TOWER, "audio_config": AUDIO},
-        "Gemma4",
+        {"text_config": DENSE} | settings,
+        processor,
         {"patch_size": 4},
         picture(168, 240),
         ("pixel_values", "image_position_ids"),
+        warnings=["--image-min-tokens 280 --image-max-tokens 280"],
+        explained=[*TYPE_KEY, scale, *explained],
+        **more,
     )
-}
+
+
+PROJECTORS["gemma4+clipped"] = gemma4(
+    "Gemma4",
+    {"vision_config": GEMMA4 | {"use_clipped_linears": True}, "audio_config": AUDIO},
+    SOUND,
+    stir=stir_buffers,
+)
+PROJECTORS["gemma4+standardised"] = gemma4(
+    "Gemma4", {"vision_config": GEMMA4 | {"standardize": True}}, stir=stir_buffers
+)
+EMBEDDER = {"patch_size": 4, "mm_embed_dim": 32, "output_proj_dims": 32, "mm_posemb_size": 40}
+PROJECTORS["gemma4_unified"] = gemma4(
+    "Gemma4Unified",
+    {"vision_config": EMBEDDER, "audio_config": {"audio_embed_dim": 32}},
+    [*SOUND, ("clip.use_gelu", only_theirs, "There is no MLP.")],
+    is_renamed=True,
+)

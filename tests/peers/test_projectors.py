@@ -14,10 +14,11 @@ from peers.families.row import only_theirs
 from peers.hub import SMOLVLM, fetch
 from peers.libmtmd import look
 from peers.llama_cpp import tool
-from peers.projectors import PROJECTORS, REFUSED, features, picture
+from peers.projectors import PROJECTORS, features, picture
 from peers.test_converter import contents
 from peers.tiny import edit_json
 from PIL import Image, ImageDraw
+from safetensors.numpy import load_file
 from support import failure, query, said
 
 
@@ -29,17 +30,18 @@ def saved(tmp_path_factory):
     def save(name):
         folder = tmp_path_factory.mktemp("saved") / "model"
         folder.mkdir()
-        return folder, (PROJECTORS | REFUSED)[name].save(name, folder)
+        return folder, PROJECTORS[name].save(name, folder)
 
     return save
 
 
-def convert(folder, into, quant="f32"):
+def convert(folder, into, quant="f32", options=()):
     """The two files, and the warnings that the second brings."""
     files = into / "m.gguf", into / "p.gguf"
-    both = query("convert", folder, "-o", files[0], "--mmproj", files[1], "--quant", quant)
+    outputs = ["-o", files[0], "--mmproj", files[1]]
+    both = query("convert", folder, *outputs, "--quant", quant, *options)
     alone = query("convert", folder, "-o", into / "alone.gguf", "--dry-run")
-    assert said(alone, "left-out").count("--mmproj") == 1
+    assert said(alone, "left-out").count("--mmproj") == (not options)
     return files, [line for line in both["warnings"] if line not in alone["warnings"]]
 
 
@@ -67,17 +69,39 @@ def test_a_picture_gives_the_same_tokens(saved, name, is_published, tmp_path):
         nest_image_processor(folder)
     elif row.publish:
         row.publish(folder)
-    files, warnings = convert(folder, tmp_path)
+    files, warnings = convert(folder, tmp_path, options=row.options)
     assert len(warnings) == len(row.warnings), warnings
     assert all(words in line for words, line in zip(row.warnings, warnings, strict=True))
     assert distance(look(*files, row.picture), row.expected(model, row.picture)) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", [name for name in PROJECTORS if PROJECTORS[name].is_renamed])
+def test_transformers_own_names_give_the_same_file(saved, name, tmp_path):
+    folder, model = saved(name)
+    first = convert(folder, tmp_path)[0][1]
+    again = shutil.copytree(folder, tmp_path / "again/model")
+    model.save_pretrained(again, save_original_format=False)
+    assert (
+        load_file(again / "model.safetensors").keys()
+        != load_file(folder / "model.safetensors").keys()
+    )
+    assert convert(again, again.parent)[0][1].read_bytes() == first.read_bytes()
+
+
+def test_qwens_limits_on_a_picture_are_followed(saved, tmp_path):
+    row, (folder, model) = PROJECTORS["qwen3_vl"], saved("qwen3_vl")
+    folder = shutil.copytree(folder, tmp_path / "model")
+    size, large = {"shortest_edge": 256, "longest_edge": 4 * 256}, np.full((64, 64, 3), 200, "u1")
+    edit_json(folder / "preprocessor_config.json", size=size)
+    got = look(*convert(folder, tmp_path)[0], large)
+    assert len(got) == 4 and distance(got, row.expected(model, large, size=size)) < TOLERANCE
 
 
 @pytest.mark.parametrize(("quant", "most"), [("f16", 0.01), ("bf16", 0.05), ("q8_0", 0.1)])
 @pytest.mark.parametrize("name", PROJECTORS)
 def test_each_type_runs(saved, name, quant, most, tmp_path):
     row, (folder, model) = PROJECTORS[name], saved(name)
-    files, _ = convert(folder, tmp_path, quant)
+    files, _ = convert(folder, tmp_path, quant, row.options)
     assert distance(look(*files, row.picture), row.expected(model, row.picture)) < most
 
 
@@ -157,8 +181,8 @@ def theirs(request, saved, tmp_path_factory):
             link_smolvlm(root / name)
             continue
         shutil.copytree(saved(name)[0], root / name)
-        if name in PROJECTORS and PROJECTORS[name].publish:
-            PROJECTORS[name].publish(root / name)
+        for change in filter(None, [PROJECTORS[name].publish, PROJECTORS[name].help_converter]):
+            change(root / name)
     for name, kind in chosen:
         convert_as_llama_cpp_does(root / name, root / f"{name}.{kind}", kind, "--mmproj")
     return root
@@ -169,30 +193,38 @@ def differences(our_file, their_file, explained):
     for key in sorted({*ours, *theirs}):
         our_form, our_value = ours.get(key, (None, None))
         their_form, their_value = theirs.get(key, (None, None))
-        if our_form and their_form and our_form != their_form:
-            yield f"{key} is {our_form}, not {their_form}"
-        elif not np.array_equal(our_value, their_value) and not any(
-            any(fnmatch.fnmatch(key, glob) for glob in globs.split())
+        has_other_form = our_form and their_form and our_form != their_form
+        name = f"{key}:form" if has_other_form else key
+        if (has_other_form or not np.array_equal(our_value, their_value)) and not any(
+            any(fnmatch.fnmatch(name, glob) for glob in globs.split())
             and holds(our_value, their_value)
             for globs, holds, _ in explained
         ):
-            yield f"{key} is {our_value!s:.80}, not {their_value!s:.80}"
+            yield f"{key} is {our_form} {our_value!s:.80}, not {their_form} {their_value!s:.80}"
 
 
 @pytest.mark.parametrize(("name", "kind"), JOBS)
 def test_each_difference_from_the_converter_is_explained(theirs, name, kind, tmp_path):
-    files, _ = convert(theirs / name, tmp_path, kind)
-    explained = EXPLAINED + (PROJECTORS[name].explained if name in PROJECTORS else [])
-    found = list(differences(files[1], theirs / f"{name}.{kind}", explained))
+    row = PROJECTORS["idefics3" if name == "real" else name]
+    files, _ = convert(theirs / name, tmp_path, kind, row.options)
+    found = list(differences(files[1], theirs / f"{name}.{kind}", EXPLAINED + row.explained))
     assert not found, "\n".join(found)
 
 
-def test_gemma_4s_towers_are_left_out(saved, tmp_path):
-    job = ["convert", saved("gemma4")[0], "-o", tmp_path / "m.gguf"]
-    assert "knows the projectors only of" in failure(*job, "--mmproj", tmp_path / "p.gguf")
-    notes = said(query(*job), "left-out")
-    assert "model.audio_tower" in notes and "model.vision_tower" in notes
-    assert "--mmproj" not in notes
+@pytest.mark.parametrize(("name", "kind"), [("llama4", "f32")])
+def test_llama_4_is_refused_while_llama_cpp_transposes_its_tokens(theirs, saved, name, kind):
+    row, (folder, model) = PROJECTORS[name], saved(name)
+    job = ["convert", folder, "-o", theirs / "m.gguf", "--quant", kind]
+    assert "column by column" in failure(*job, "--mmproj", theirs / "p.gguf")
+    query(*job)
+    by_rows = row.expected(model, row.picture).reshape(3, 3, -1).swapaxes(0, 1).reshape(9, -1)
+    assert distance(look(theirs / "m.gguf", theirs / f"{name}.{kind}", row.picture), by_rows) > 0.5
+
+
+def test_an_audio_tower_is_left_out_with_a_note(saved, tmp_path):
+    files = ["-o", tmp_path / "m.gguf", "--mmproj", tmp_path / "p.gguf", "--dry-run"]
+    notes = said(query("convert", saved("gemma4+clipped")[0], *files), "left-out")
+    assert "model.audio_tower" in notes and "vision" not in notes
 
 
 # ---- A real model ----

@@ -7,9 +7,6 @@ static wm_status fail_without_projector(const wm_config *config, wm_error *error
 {
     wm_builder known = {.arena = config->arena};
     for (const wm_projector *const *projector = wm_projectors; *projector; projector++) {
-        if (!(*projector)->parts) {
-            continue;
-        }
         for (const char *const *name = (*projector)->wrappers; *name; name++) {
             wm_builder_format(&known, "%s%s", known.count ? ", " : "", *name);
         }
@@ -66,8 +63,7 @@ static wm_status note_tower(const wm_request *request, const wm_translation *tex
 {
     wm_catalog trial;
     wm_error problem;
-    wm_status status =
-        text->projector->parts ? describe(request, text, &trial, &problem) : WM_ERR_UNSUPPORTED;
+    wm_status status = describe(request, text, &trial, &problem);
     if (status == WM_ERR_MEMORY || status == WM_ERR_CANCELLED) {
         return FAIL(error, status, "%s", problem.message);
     }
@@ -85,7 +81,7 @@ wm_status wm_add_projector(const wm_request *request, const wm_translation *text
     if (!request->options.mmproj) {
         return text->tower.used.count ? note_tower(request, text, error) : WM_STATUS_OK;
     }
-    if (!text->projector || !text->projector->parts) {
+    if (!text->projector) {
         return fail_without_projector(&text->config, error);
     }
     wm_catalog draft;

@@ -261,7 +261,10 @@ typedef struct wm_vision_hparams {
     uint32_t position_count;
     uint32_t merge_size;  /* the side of the square of patches that becomes one token */
     uint32_t token_count; /* of an image, where that is fixed */
-    double image_mean[3]; /* this and the next are for pixels from 0 to 1 */
+    uint32_t min_pixels;  /* of an image, where llama.cpp has keys for these */
+    uint32_t max_pixels;
+    uint32_t projector_size; /* the width of the MLP after the tower */
+    double image_mean[3];    /* this and the next are for pixels from 0 to 1 */
     double image_std[3];
     uint32_t text_size; /* the text model's hidden size */
     double text_norm_eps;

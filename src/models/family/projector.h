@@ -18,9 +18,8 @@ typedef struct wm_projector {
     const char *name;            /* for messages */
     const char *const *wrappers; /* globs: the model types that have it */
     const char *const *tensors;  /* globs: all that belong to it */
-    /* A projector that is not converted sets only the fields above. */
-    const wm_hparams *hparams; /* what holds unless a setting says otherwise */
-    const char *defaults;      /* the tower's, before those of its traits */
+    const wm_hparams *hparams;   /* what holds unless a setting says otherwise */
+    const char *defaults;        /* the tower's, before those of its traits */
     const wm_trait *const *traits[WM_SECTION_COUNT];
     const wm_rule_group *parts; /* their sizes are the tower's */
     const char *const *buffers;

@@ -76,6 +76,7 @@ static named_size find_size(const wm_scope *at, wm_text name)
         {"patch_size", hp->vision.patch_size, false},
         {"num_positions", hp->vision.position_count, false},
         {"merge_size", hp->vision.merge_size, false},
+        {"projector_size", hp->vision.projector_size, false},
         {"text_hidden_size", hp->vision.text_size, false},
     };
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {

@@ -64,7 +64,7 @@ static const wm_rule rules[] = {
     {"layers.#.feed_forward.down_proj.*", "v.blk.#.ffn_down.*", DOWN_SHAPE},
     {"multi_modal_projector.norm.*", "mm.input_norm.*", "hidden_size"},
     {"multi_modal_projector.patch_merger.merging_layer.*", "mm.patch_merger.*",
-     "hidden_size, hidden_size * merge_size * merge_size"},
+     "hidden_size, " MERGED},
     {0},
 };
 

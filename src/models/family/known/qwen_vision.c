@@ -1,64 +1,123 @@
 /* Qwen's projectors. Images keep their aspect ratio, and each 2 x 2 patches become a token. */
+#include "family/known/qwen_vision.h"
+
 #include <math.h>
 
-#include "family/known/vision.h"
+const char *const wm_visual_tensors[] = {"visual.*", "*.visual.*", NULL};
 
-static const char *const tensors[] = {"visual.*", "*.visual.*", NULL};
-
-static const wm_trait tower = {
+const wm_trait wm_qwen_tower = {
     .fixed = JSON({"spatial_merge_size": [2], "temporal_patch_size": [2]}),
     .aliases = ALIASES({"num_hidden_layers", {"num_hidden_layers", "depth"}},
                        {"num_attention_heads", {"num_attention_heads", "num_heads"}},
                        {"num_channels", {"in_channels"}}),
-    /* The last matrix is checked against the text model's hidden_size instead. */
-    .harmless = GLOBS("out_hidden_size"),
+    /* The last matrix is checked against the text model's hidden_size instead of the first.
+     * transformers reads neither of the others. */
+    .harmless = GLOBS("out_hidden_size", "in_chans", "spatial_patch_size"),
 };
 
-/* llama.cpp's image size limits are command-line options, which no key sets. */
-static void check_images(wm_checker *check, const wm_hparams *hp)
+static void check_patches(wm_checker *check, const wm_hparams *hp)
 {
-    wm_config *config = check->config;
-    uint32_t patch = wm_get_count(config, "patch_size", 0);
-    uint64_t pixels = 4 * (uint64_t)wm_size_product(hp->vision.patch_size, hp->vision.patch_size);
-    uint32_t least = wm_get_count(config, "size.shortest_edge", 0);
-    uint32_t most = wm_get_count(config, "size.longest_edge", 0);
-    least = wm_quotient(wm_get_count(config, "min_pixels", least) + pixels - 1, pixels);
-    most = wm_quotient(wm_get_count(config, "max_pixels", most), pixels);
-    wm_require(check, patch == hp->vision.patch_size, WM_CODE_IMAGE_PROCESSING,
-               "has a patch_size of %u, and llama.cpp takes the tower's, which is %u", patch,
-               hp->vision.patch_size);
-    wm_require(check, least == 8 && most == 4096, WM_CODE_IMAGE_PROCESSING,
-               "gives a picture %u to %u tokens, and llama.cpp 8 to 4096, unless it is run with "
-               "--image-min-tokens %u --image-max-tokens %u", least, most, least, most);
+    wm_require_towers_size(check, "patch_size", hp->vision.patch_size);
 }
 
-static const wm_trait images = {
+const wm_trait wm_qwen_images = {
+    .defaults = JSON({"patch_size": 14}),
+    .fixed = JSON({"merge_size": [2], "temporal_patch_size": [2]}),
+    .check = check_patches,
+};
+
+static void read_limits(wm_config *config, wm_hparams *hp)
+{
+    hp->vision.min_pixels =
+        wm_get_count(config, "min_pixels", wm_get_count(config, "size.shortest_edge", 0));
+    hp->vision.max_pixels =
+        wm_get_count(config, "max_pixels", wm_get_count(config, "size.longest_edge", 0));
+}
+
+/* b9222 reads no key for them. */
+static void check_limits(wm_checker *check, const wm_hparams *hp)
+{
+    uint32_t least = wm_quotient(hp->vision.min_pixels, wm_pixels_per_token(hp));
+    uint32_t most = wm_quotient(hp->vision.max_pixels, wm_pixels_per_token(hp));
+    wm_require(check, least == 8 && most == 4096, WM_CODE_NEWER_RUNTIME,
+               "gives a picture %u to %u tokens" NEEDS_NEWER, least, most);
+}
+
+static const wm_trait limits = {
     .defaults = JSON({
-        "patch_size": 14, "min_pixels": null, "max_pixels": null, "size.shortest_edge": 3136,
+        "min_pixels": null, "max_pixels": null, "size.shortest_edge": 3136,
         "size.longest_edge": 1003520
     }),
-    .fixed = JSON({"merge_size": [2], "temporal_patch_size": [2]}),
     .harmless = GLOBS("size.m??_pixels"),
-    .check = check_images,
+    .read = read_limits,
+    .check = check_limits,
 };
+
+static const wm_trait *const images[] = {&wm_qwen_images, &limits, &wm_pixel_limits,
+                                         &wm_image_processor, NULL};
 
 /* An image counts as two equal frames, and llama.cpp has a convolution for each. */
 #define FRAME(number) STEPS(TAKE(2, #number, "1"), REARRANGE("o c 1 h w", "o c h w"))
 #define FRAMES_SHAPE "hidden_size, 3, 2, patch_size, patch_size"
 
-static const wm_rule frames[] = {
+const wm_rule wm_two_frames[] = {
     {"patch_embed.proj.weight", "v.patch_embd.weight", FRAMES_SHAPE, FRAME(0)},
     {"patch_embed.proj.weight", "v.patch_embd.weight.1", FRAMES_SHAPE, FRAME(1)},
     {0},
 };
 
-static const wm_rule norms[] = {
+const wm_rule wm_block_norms[] = {
     {"blocks.#.norm1.*", "v.blk.#.ln1.*", "hidden_size"},
     {"blocks.#.norm2.*", "v.blk.#.ln2.*", "hidden_size"},
     {0},
 };
 
-#define FUSED_SHAPE "3 * hidden_size, hidden_size"
+/* ---- Qwen2-VL ---- */
+
+static const wm_rule qwen2_rules[] = {
+    {"blocks.#.attn.qkv.*", "v.blk.#.attn_q.*", FUSED_SHAPE, STEPS(TAKE(0, "0", "hidden_size"))},
+    {"blocks.#.attn.qkv.*", "v.blk.#.attn_k.*", FUSED_SHAPE,
+     STEPS(TAKE(0, "hidden_size", "hidden_size"))},
+    {"blocks.#.attn.qkv.*", "v.blk.#.attn_v.*", FUSED_SHAPE,
+     STEPS(TAKE(0, "2 * hidden_size", "hidden_size"))},
+    {"blocks.#.attn.proj.*", "v.blk.#.attn_out.*", SQUARE},
+    {"merger.mlp.0.*", "mm.0.*", "4 * hidden_size, 4 * hidden_size"},
+    {"merger.mlp.2.*", "mm.2.*", "text_hidden_size, 4 * hidden_size"},
+    {0},
+};
+
+static const wm_trait qwen2 = {
+    /* Its own hidden_size is the text model's. */
+    .aliases = ALIASES({"hidden_size", {"embed_dim"}}),
+    .harmless = GLOBS("hidden_size"),
+};
+
+/* llama.cpp requires an image size, but uses each image's own. */
+#define QWEN2_HPARAMS(name)                                                              \
+    HPARAMS(.vision.type = (name), .vision.image_size = 560, .vision.merge_size = 2,     \
+            .norm_eps = 1e-6, CLIP_NORMALISATION)
+
+const wm_projector wm_qwen2_vl_projector = {
+    .name = "Qwen2-VL's projector",
+    .wrappers = GLOBS("qwen2_vl"),
+    .tensors = wm_visual_tensors,
+    .hparams = QWEN2_HPARAMS("qwen2vl_merger"),
+    .defaults = JSON({
+        "num_hidden_layers": 32, "hidden_size": 1280, "num_attention_heads": 16, "patch_size": 14,
+        "hidden_act": "quick_gelu"
+    }),
+    .traits = {TRAITS(&wm_vision_wrapper),
+               TRAITS(&wm_vision_tower, &wm_axial_rope, &wm_qwen_tower, &wm_unswapped_mlp,
+                      &wm_mlp_ratio, &qwen2),
+               images,
+               TRAITS(&wm_processor)},
+    .parts = PARTS({wm_two_frames}, {wm_block_norms, .bias = WM_BIAS_ALWAYS},
+                   {qwen2_rules, .bias = WM_BIAS_ALWAYS},
+                   {RULES({"blocks.#.mlp.fc1.*", "v.blk.#.ffn_up.*", UP_SHAPE},
+                          {"blocks.#.mlp.fc2.*", "v.blk.#.ffn_down.*", DOWN_SHAPE},
+                          {"merger.ln_q.*", "v.post_ln.*", "hidden_size"}),
+                    .bias = WM_BIAS_ALWAYS}),
+};
 
 /* ---- Qwen2.5-VL ---- */
 
@@ -92,44 +151,36 @@ static const wm_trait qwen2_5 = {
     .defaults = JSON({"fullatt_block_indexes": [7, 15, 23, 31]}),
     .fixed = JSON({"window_size": [112]}),
     .bindings = BINDINGS({NULL, FIELD(layer_period), "vision.n_wa_pattern"}),
-    /* The last is for video, and transformers reads none of the others. */
-    .harmless = GLOBS("in_chans", "spatial_patch_size", "tokens_per_second"),
+    /* It is for video. */
+    .harmless = GLOBS("tokens_per_second"),
     .read = read_windows,
     .check = check_windows,
 };
 
 static const wm_rule qwen2_5_rules[] = {
-    {"blocks.#.attn.qkv.*", "v.blk.#.attn_q.*", FUSED_SHAPE, STEPS(TAKE(0, "0", "hidden_size"))},
-    {"blocks.#.attn.qkv.*", "v.blk.#.attn_k.*", FUSED_SHAPE,
-     STEPS(TAKE(0, "hidden_size", "hidden_size"))},
-    {"blocks.#.attn.qkv.*", "v.blk.#.attn_v.*", FUSED_SHAPE,
-     STEPS(TAKE(0, "2 * hidden_size", "hidden_size"))},
-    {"blocks.#.attn.proj.*", "v.blk.#.attn_out.*", SQUARE},
     {"blocks.#.mlp.gate_proj.*", "v.blk.#.ffn_gate.*", UP_SHAPE},
     {"blocks.#.mlp.up_proj.*", "v.blk.#.ffn_up.*", UP_SHAPE},
     {"blocks.#.mlp.down_proj.*", "v.blk.#.ffn_down.*", DOWN_SHAPE},
     {"merger.ln_q.weight", "v.post_ln.weight", "hidden_size"},
-    {"merger.mlp.0.*", "mm.0.*", "4 * hidden_size, 4 * hidden_size"},
-    {"merger.mlp.2.*", "mm.2.*", "text_hidden_size, 4 * hidden_size"},
     {0},
 };
 
 const wm_projector wm_qwen2_5_vl_projector = {
     .name = "Qwen2.5-VL's projector",
     .wrappers = GLOBS("qwen2_5_vl"),
-    .tensors = tensors,
-    /* llama.cpp requires an image size, but uses each image's own. */
-    .hparams = HPARAMS(.vision.type = "qwen2.5vl_merger", .vision.image_size = 560,
-                       .norm_eps = 1e-6, CLIP_NORMALISATION),
+    .tensors = wm_visual_tensors,
+    .hparams = QWEN2_HPARAMS("qwen2.5vl_merger"),
     .defaults = JSON({
         "num_hidden_layers": 32, "hidden_size": 3584, "intermediate_size": 3420,
         "num_attention_heads": 16, "patch_size": 14, "hidden_act": "silu"
     }),
     .traits = {TRAITS(&wm_vision_wrapper),
-               TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &wm_unswapped_mlp, &qwen2_5),
-               TRAITS(&images, &wm_image_processor),
+               TRAITS(&wm_vision_tower, &wm_axial_rope, &wm_qwen_tower, &wm_unswapped_mlp,
+                      &qwen2_5),
+               images,
                TRAITS(&wm_processor)},
-    .parts = PARTS({frames}, {norms}, {qwen2_5_rules, .bias = WM_BIAS_ALWAYS}),
+    .parts = PARTS({wm_two_frames}, {wm_block_norms}, {qwen2_rules, .bias = WM_BIAS_ALWAYS},
+                   {qwen2_5_rules, .bias = WM_BIAS_ALWAYS}),
 };
 
 /* ---- Qwen3-VL and Qwen3.5 ---- */
@@ -243,8 +294,8 @@ static const wm_rule deepstack_rules[] = {
 };
 
 static const wm_rule_group qwen3_parts[] = {
-    {frames},
-    {norms, .bias = WM_BIAS_ALWAYS},
+    {wm_two_frames},
+    {wm_block_norms, .bias = WM_BIAS_ALWAYS},
     {qwen3_rules, .bias = WM_BIAS_ALWAYS},
     {deepstack_rules, .bias = WM_BIAS_ALWAYS, .layers = "num_deepstack_layers"},
     {0},
@@ -253,25 +304,25 @@ static const wm_rule_group qwen3_parts[] = {
 const wm_projector wm_qwen3_vl_projector = {
     .name = "Qwen3-VL's projector",
     .wrappers = GLOBS("qwen3_vl", "qwen3_vl_moe"),
-    .tensors = tensors,
+    .tensors = wm_visual_tensors,
     .hparams = &qwen3_hparams,
     .defaults = qwen3_defaults,
     .traits = {TRAITS(&wm_vision_wrapper),
-               TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &qwen3, &deepstack),
-               TRAITS(&images, &wm_image_processor),
+               TRAITS(&wm_vision_tower, &wm_axial_rope, &wm_qwen_tower, &qwen3, &deepstack),
+               images,
                TRAITS(&wm_processor)},
     .parts = qwen3_parts,
 };
 
 const wm_projector wm_qwen3_5_projector = {
     .name = "Qwen3.5's projector",
-    .wrappers = GLOBS("qwen3_5", "qwen3_5_moe"),
-    .tensors = tensors,
+    .wrappers = GLOBS("qwen3_5", "qwen3_5_moe", "qwen4_exp"),
+    .tensors = wm_visual_tensors,
     .hparams = &qwen3_hparams,
     .defaults = qwen3_defaults,
     .traits = {TRAITS(&wm_vision_wrapper),
-               TRAITS(&wm_vision_tower, &wm_axial_rope, &tower, &qwen3),
-               TRAITS(&images, &wm_image_processor),
+               TRAITS(&wm_vision_tower, &wm_axial_rope, &wm_qwen_tower, &qwen3),
+               images,
                TRAITS(&wm_processor)},
     .parts = qwen3_parts,
 };

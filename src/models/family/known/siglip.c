@@ -3,22 +3,14 @@
 
 #include "family/known/vision.h"
 
-/* In patches. */
-static uint32_t side_of(const wm_hparams *hp)
-{
-    return wm_quotient(hp->vision.image_size, hp->vision.patch_size);
-}
-
 /* Gemma 3 gives the number of tokens, and Idefics3 the side of the squares that become one. */
 static void read_siglip(wm_config *config, wm_hparams *hp)
 {
     wm_vision_hparams *vision = &hp->vision;
-    if (!vision->patch_size) {
-        wm_reject(config, "patch_size");
-    }
-    vision->position_count = wm_size_product(side_of(hp), side_of(hp));
+    wm_read_positions(config, hp);
     if (vision->token_count) {
-        vision->merge_size = wm_quotient(side_of(hp), (uint64_t)round(sqrt(vision->token_count)));
+        uint64_t side = (uint64_t)round(sqrt(vision->token_count));
+        vision->merge_size = wm_quotient(wm_patches_per_side(hp), side);
     }
 }
 
@@ -60,9 +52,10 @@ static const wm_trait idefics3_wrapper = {
 /* Pixel shuffle: each square of patches becomes one token. */
 static void check_shuffle(wm_checker *check, const wm_hparams *hp)
 {
-    wm_require(check, wm_divides(hp->vision.merge_size, side_of(hp)), WM_CODE_UNSUPPORTED_SETTING,
+    uint32_t side = wm_patches_per_side(hp);
+    wm_require(check, wm_divides(hp->vision.merge_size, side), WM_CODE_UNSUPPORTED_SETTING,
                "has a scale_factor of %u, which does not divide a side of %u patches",
-               hp->vision.merge_size, side_of(hp));
+               hp->vision.merge_size, side);
 }
 
 static const wm_trait idefics3_tower = {
@@ -108,7 +101,7 @@ const wm_projector wm_idefics3_projector = {
                TRAITS(&wm_processor)},
     .parts = PARTS({tower, .bias = WM_BIAS_ALWAYS},
                    {RULES({"connector.modality_projection.proj.*", "mm.model.fc.*",
-                           "text_hidden_size, hidden_size * merge_size * merge_size"})}),
+                           "text_hidden_size, " MERGED})}),
     .always_f32 = embeddings,
 };
 
@@ -132,7 +125,7 @@ static void check_pooling(wm_checker *check, const wm_hparams *hp)
     wm_require(check, vision->position_count == square * vision->token_count,
                WM_CODE_UNSUPPORTED_SETTING,
                "has an mm_tokens_per_image of %u, which is no even division of %u by %u patches",
-               vision->token_count, side_of(hp), side_of(hp));
+               vision->token_count, wm_patches_per_side(hp), wm_patches_per_side(hp));
 }
 
 static const wm_trait gemma3_tower = {
@@ -144,14 +137,8 @@ static const wm_trait gemma3_tower = {
 
 static void check_square(wm_checker *check, const wm_hparams *hp)
 {
-    uint32_t width = wm_get_count(check->config, "size.width", 0);
-    uint32_t height = wm_get_count(check->config, "size.height", 0);
-    wm_require(check, width == hp->vision.image_size && height == width, WM_CODE_IMAGE_PROCESSING,
-               "has a size of %u by %u, and llama.cpp takes the tower's image_size of %u", width,
-               height, hp->vision.image_size);
-    wm_require(check, false, WM_CODE_IMAGE_PROCESSING,
-               "stretches a picture to a square, and llama.cpp adds black borders, so results "
-               "differ unless it is square");
+    wm_require_square(check, hp);
+    wm_require(check, false, WM_CODE_IMAGE_PROCESSING, ADDS_BORDERS);
     wm_require(check, !wm_get_flag(check->config, "do_pan_and_scan"), WM_CODE_IMAGE_PROCESSING,
                "has do_pan_and_scan, and llama.cpp adds no crops of a long picture");
 }

@@ -42,6 +42,31 @@ const wm_trait wm_vision_tower = {
     .write = write_tower,
 };
 
+uint32_t wm_patches_per_side(const wm_hparams *hp)
+{
+    return wm_quotient(hp->vision.image_size, hp->vision.patch_size);
+}
+
+void wm_read_positions(wm_config *config, wm_hparams *hp)
+{
+    if (!hp->vision.patch_size) {
+        wm_reject(config, "patch_size");
+    }
+    hp->vision.position_count = wm_size_product(wm_patches_per_side(hp), wm_patches_per_side(hp));
+}
+
+static void derive_mlp(wm_config *config)
+{
+    double ratio = wm_get_real(config, "mlp_ratio", 0);
+    wm_assume_size(config, "intermediate_size", wm_whole_size(ratio * config->hparams.hidden_size));
+}
+
+const wm_trait wm_mlp_ratio = {
+    .defaults = JSON({"mlp_ratio": 4}),
+    .nullable = GLOBS("intermediate_size"),
+    .derive = derive_mlp,
+};
+
 static void check_mlp(wm_checker *check, const wm_hparams *hp)
 {
     wm_require(check, hp->usual.intermediate_size != hp->hidden_size, WM_CODE_OTHER_ANSWERS,
@@ -118,6 +143,43 @@ const wm_trait wm_image_processor = {
     .read = read_images,
     .check = check_images,
     .write = write_images,
+};
+
+uint32_t wm_pixels_per_token(const wm_hparams *hp)
+{
+    uint32_t side = wm_size_product(hp->vision.patch_size, hp->vision.merge_size);
+    return wm_size_product(side, side);
+}
+
+void wm_require_towers_size(wm_checker *check, const char *setting, uint32_t size)
+{
+    uint32_t given = wm_get_count(check->config, setting, 0);
+    wm_require(check, given == size, WM_CODE_IMAGE_PROCESSING,
+               "has a %s of %u, and llama.cpp takes the tower's, which is %u",
+               wm_given_name(check->config, setting), given, size);
+}
+
+void wm_require_square(wm_checker *check, const wm_hparams *hp)
+{
+    uint32_t width = wm_get_count(check->config, "size.width", 0);
+    uint32_t height = wm_get_count(check->config, "size.height", 0);
+    wm_require(check, width == hp->vision.image_size && height == width, WM_CODE_IMAGE_PROCESSING,
+               "has a size of %u by %u, and llama.cpp takes the tower's image_size of %u", width,
+               height, hp->vision.image_size);
+}
+
+void wm_require_tokens(wm_checker *check, uint32_t least, uint32_t most, uint32_t their_least,
+                       uint32_t their_most)
+{
+    wm_require(check, least == their_least && most == their_most, WM_CODE_IMAGE_PROCESSING,
+               "gives a picture %u to %u tokens, and llama.cpp %u to %u, unless it is run with "
+               "--image-min-tokens %u --image-max-tokens %u", least, most, their_least, their_most,
+               least, most);
+}
+
+const wm_trait wm_pixel_limits = {
+    .bindings = BINDINGS({NULL, FIELD(vision.min_pixels), "vision.image_min_pixels"},
+                         {NULL, FIELD(vision.max_pixels), "vision.image_max_pixels"}),
 };
 
 /* The count of an image's tokens follows from the tower. llama.cpp takes no video. */
