@@ -320,3 +320,48 @@ PROJECTORS["gemma4_unified"] = gemma4(
     [*SOUND, ("clip.use_gelu", only_theirs, "There is no MLP.")],
     is_renamed=True,
 )
+
+# ---- Gemma 3n ----
+
+CONFORMER = {"hidden_size": 32, "conf_num_hidden_layers": 1, "conf_num_attention_heads": 2}
+CONFORMER |= {"sscp_conv_channel_size": [8, 4]}
+# As the tower, whose width timm fixes.
+AS_WIDE = {"hidden_size": 2048, "intermediate_size": 32, "num_hidden_layers": 2}
+AS_WIDE |= {"num_kv_shared_layers": 0, "activation_sparsity_pattern": [0.95, 0.95]}
+
+
+def is_f32(ours, _):
+    return ours.dtype == np.float32 and ours.ndim == 4
+
+
+def calm_convolutions(model):
+    """So many random blocks would magnify any rounding."""
+    for name, weight in model.model.vision_tower.named_parameters():
+        if name.endswith(("query.proj.weight", "layer_scale.gamma")):
+            weight.mul_(0.3)
+
+
+PROJECTORS["gemma3n"] = Projector(
+    "gemma",
+    {"text_config": FAMILIES["gemma3n_text"].settings | AS_WIDE, "audio_config": CONFORMER}
+    | {"vision_config": {"model_args": {"channel_multiplier": 0.05}}},
+    "Siglip",
+    {"size": {"height": 256, "width": 256}, "do_normalize": False},
+    picture(256, 256),
+    stir=calm_convolutions,
+    # It does not know the audio tower's names in transformers 5.
+    help_converter=lambda folder: rewrite_weights(
+        folder, lambda old: {name: old[name] for name in old if "audio" not in name}
+    ),
+    warnings=["adds black borders"],
+    explained=[
+        *TYPE_KEY,
+        *SOUND,
+        (
+            "*.layer_scale.gamma:form",
+            lambda ours, theirs: np.array_equal(ours.ravel(), theirs),
+            "It leaves a vector, which llama.cpp would take along a row of the picture.",
+        ),
+        ("v.blk.*.weight:form v.msfa.*:form", is_f32, "ggml has no convolution in BF16."),
+    ],
+)

@@ -72,7 +72,9 @@ enum {
 typedef struct wm_rule {
     const char *source;
     const char *target;
-    const char *shape; /* of the source's weight: sizes as in sizes.h, with commas between */
+    /* Of the source's weight: sizes as in sizes.h, with commas between. Only a projector's may be
+     * NULL, where no setting gives it. */
+    const char *shape;
     const wm_step *steps;
     unsigned flags;
 } wm_rule;

@@ -173,6 +173,9 @@ wm_status wm_each_site(wm_mapper *self, wm_site_fn visit)
 wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_tensor *tensor)
 {
     const wm_rule *rule = site->rule;
+    if (!rule->shape) {
+        return WM_STATUS_OK;
+    }
     wm_scope at = wm_scope_at(self->config, site->layer);
     int64_t shape[WM_RANK_MAX];
     size_t rank;

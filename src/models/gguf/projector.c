@@ -93,6 +93,9 @@ wm_dtype wm_projector_dtype(const wm_projector *projector, const wm_tensor *tens
     if (wm_globs_match(GLOBS("v.patch_embd.*", "mm.patch_merger.*"), name)) {
         return dtype == WM_DTYPE_F16 ? WM_DTYPE_F16 : WM_DTYPE_F32;
     }
+    if (tensor->rank == 4 && dtype == WM_DTYPE_BF16) {
+        return WM_DTYPE_F32;
+    }
     if (tensor->shape[tensor->rank - 1] % wm_dtypes[dtype].block_values ||
         wm_globs_match(projector->always_f16, name)) {
         return WM_DTYPE_F16;
