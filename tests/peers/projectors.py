@@ -365,3 +365,32 @@ PROJECTORS["gemma3n"] = Projector(
         ("v.blk.*.weight:form v.msfa.*:form", is_f32, "ggml has no convolution in BF16."),
     ],
 )
+
+# ---- Llama 4 ----
+
+LLAMA4 = {"hidden_size": 32, "intermediate_size": 128, "num_hidden_layers": 3, "patch_size": 8}
+LLAMA4 |= {"num_attention_heads": 2, "image_size": 48}
+LLAMA4 |= dict.fromkeys(["projector_input_dim", "projector_output_dim", "vision_output_dim"], 96)
+
+
+def llama4_features(model, inputs):
+    """In llama.cpp's order, which is the transpose of the model's."""
+    tokens = model.vision_model(inputs["pixel_values"].float()).last_hidden_state
+    return model.multi_modal_projector(tokens).view(3, 3, -1).transpose(0, 1).flatten(0, 1)
+
+
+PROJECTORS["llama4"] = Projector(
+    "llama3",
+    {"text_config": FAMILIES["llama4_text"].settings, "vision_config": LLAMA4},
+    "Llama4",
+    {"size": {"height": 48, "width": 48}},
+    # Its processor computes in BF16, which has these two levels exactly.
+    np.where(picture(48, 48) > 127, 255, 0).astype(np.uint8),
+    features=llama4_features,
+    options=("--allow=other-answers",),
+    explained=[
+        ("v.blk.*.ln2.*", only_ours(), "It takes the norm before the MLP for another."),
+        ("v.blk.*.attn_post_norm.*", only_theirs, "The same."),
+    ],
+    warnings=["column by column", "at most 3 by 3"],
+)
