@@ -394,3 +394,26 @@ PROJECTORS["llama4"] = Projector(
     ],
     warnings=["column by column", "at most 3 by 3"],
 )
+
+# ---- GLM ----
+
+GLM = {"depth": 3, "hidden_size": 32, "intermediate_size": 96, "num_heads": 2}
+GLM |= {"out_hidden_size": 64, "patch_size": 8, "image_size": 32, "rms_norm_eps": 0.01}
+PROJECTORS["glm4v"] = Projector(
+    "glm",
+    FAMILIES["glm4v"].settings | {"vision_config": GLM},
+    "Glm4v",
+    COLOURS | {"patch_size": 8, "size": {"shortest_edge": 8 * 512, "longest_edge": 4096 * 512}},
+    picture(48, 80),
+    ("pixel_values", "image_grid_thw"),
+    explained=[("*.feed_forward_length", lambda ours, _: ours == 64, "It has the merger's.")],
+)
+PROJECTORS["glm5_next"] = Projector(
+    "glm",
+    FAMILIES["glm5_next"].settings
+    | {"vision_config": GLM | {"projection_intermediate_size": 160, "swiglu_limit": 0.75}},
+    "Glm5Next",
+    COLOURS | {"patch_size": 8, "min_image_tokens": 4, "max_image_tokens": 100},
+    picture(48, 80),
+    ("pixel_values", "image_grid_thw"),
+)
