@@ -417,3 +417,40 @@ PROJECTORS["glm5_next"] = Projector(
     picture(48, 80),
     ("pixel_values", "image_grid_thw"),
 )
+
+# ---- Kimi K2.5 ----
+
+MOONVIT = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3, "patch_size": 8}
+MOONVIT |= {"num_attention_heads": 2, "pos_emb_height": 4, "pos_emb_width": 4}
+
+
+def publish_kimi(folder):
+    """With the names of the published code."""
+    FAMILIES["kimi_k25"].publish(folder)
+
+    def rename(name):
+        return name.replace("model.mm_", "mm_").replace("encoder.patch_embed", "patch_embed")
+
+    rewrite_weights(folder, lambda old: {rename(name): old[name] for name in old})
+    tower = {("init_" if "pos" in key else "vt_") + key: MOONVIT[key] for key in MOONVIT}
+    tower |= {"patch_size": tower.pop("vt_patch_size"), "merge_kernel_size": [2, 2]}
+    rewrite_config(folder, lambda config: config.update(vision_config=tower))
+    images = COLOURS | {"patch_size": 8, "in_patch_limit": 4000, "sample_fps": 2.0}
+    (folder / "preprocessor_config.json").write_text(json.dumps({"media_proc_cfg": images}))
+
+
+PROJECTORS["kimi_k25"] = Projector(
+    "llama3",
+    FAMILIES["kimi_k25"].settings | {"vision_config": MOONVIT},
+    "Kimi_K25",
+    COLOURS | {"patch_size": 8, "max_patches": 4000},
+    picture(45, 75),
+    ("pixel_values", "image_grid_thw"),
+    publish=publish_kimi,
+    # It reads the config through transformers, which does not know the published names.
+    help_converter=lambda folder: rewrite_config(
+        folder, lambda config: config["vision_config"].update(MOONVIT)
+    ),
+    is_renamed=True,
+    explained=[("vision.pos_emb_*", only_theirs, "llama.cpp does not read these.")],
+)
