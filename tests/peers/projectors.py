@@ -454,3 +454,27 @@ PROJECTORS["kimi_k25"] = Projector(
     is_renamed=True,
     explained=[("vision.pos_emb_*", only_theirs, "llama.cpp does not read these.")],
 )
+
+# ---- Muse Glimmer ----
+
+MUSE = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 5, "patch_size": 8}
+MUSE |= {"num_attention_heads": 2, "pos_emb_height": 8, "pos_emb_width": 8}
+
+
+def muse_features(model, inputs):
+    """Before their norm, which llama.cpp's text model applies."""
+    model.model.perception_emb_norm = torch.nn.Identity()
+    return features(model, inputs)
+
+
+GELU_KEY = ("clip.use_gelu", only_ours(), "llama.cpp does not read it for this tower.")
+PROJECTORS["muse_glimmer"] = Projector(
+    "llama3",
+    FAMILIES["muse_glimmer"].settings | {"vision_config": MUSE},
+    "MuseGlimmer",
+    COLOURS | {"patch_size": 8},
+    picture(48, 64),
+    ("pixel_values", "image_grid_thw"),
+    muse_features,
+    explained=[*TYPE_KEY, GELU_KEY],
+)

@@ -193,6 +193,10 @@ typedef struct wm_function {
 wm_status wm_make_mapped(wm_arena *arena, const wm_tensor *base, wm_function function,
                          wm_tensor **result, wm_error *error);
 
+/* F32: the sum of two of one shape, as the caller has checked. */
+wm_status wm_make_sum(wm_arena *arena, const wm_tensor *first, const wm_tensor *second,
+                      wm_tensor **result, wm_error *error);
+
 /* These two byte-swap or negate a tensor, by wrapping it in place. Nothing may refer to it yet. */
 wm_status wm_swap_in_place(wm_arena *arena, wm_tensor *tensor, wm_error *error);
 wm_status wm_negate_in_place(wm_arena *arena, wm_tensor *tensor, bool real, bool imaginary,
