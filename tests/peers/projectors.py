@@ -478,3 +478,19 @@ PROJECTORS["muse_glimmer"] = Projector(
     muse_features,
     explained=[*TYPE_KEY, GELU_KEY],
 )
+
+# ---- Inkling 2 ----
+
+INKLING = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 8}
+INKLING |= {"mlp_ratio": 3.0, "posemb_grid_size": 4, "projection_hidden_dim": 96}
+INKLING |= {"text_hidden_size": 64, "layer_norm_eps": 0.01, "projector_bias": True}
+PROJECTORS["inkling2"] = Projector(
+    FAMILIES["inkling2_text"].tokenizers[0],
+    {"text_config": FAMILIES["inkling2_text"].settings, "vision_config": INKLING},
+    "Inkling2",
+    COLOURS | {"size": {"height": 16, "width": 16}},
+    picture(45, 75),
+    ("pixel_values", "image_grid_thw"),
+    is_renamed=True,
+    explained=[*TYPE_KEY, GELU_KEY],
+)
