@@ -157,46 +157,13 @@ static double output_error(wm_dtype dtype, const float *values, const uint8_t *b
     return total;
 }
 
-/* Inputs of zero tell nothing, and so give the rounding without feedback. */
-static void searches_with_feedback_agree(void)
-{
-    static float values[FED_ROWS * FED_COLUMNS];
-    static wm_lanes channels[2][FED_PANELS * FED_COLUMNS];
-    static wm_lanes carried[WM_PANEL_GROUP * FED_PANELS * WM_PANEL];
-    static uint8_t blocks[3][FED_ROWS * FED_COLUMNS];
-    for (size_t i = 0; i < COUNT_OF(values); i++) {
-        values[i] = random_float();
-        ((float *)channels[0])[i % (sizeof channels[0] / sizeof(float))] = random_float();
-    }
-    const wm_kernels *const tiers[] = {&scalar, &best, &best};
-    wm_activations inputs[3];
-    wm_hessian hessians[3] = {0};
-    for (size_t i = 0; i < 3; i++) {
-        inputs[i] = (wm_activations){channels[i / 2], FED_COLUMNS, FED_COLUMNS, FED_PANELS};
-        CHECK_OK(wm_factor_low_rank(&hessians[i], tiers[i], inputs[i], &last_error));
-    }
-    for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
-        on_case("%s", wm_dtype_name(dtype));
-        for (size_t i = 0; scalar.search[dtype] && i < 3; i++) {
-            CHECK(
-                wm_round_rows(&hessians[i], tiers[i], dtype, values, FED_ROWS, carried, blocks[i]));
-        }
-        CHECK(memcmp(blocks[0], blocks[1], sizeof blocks[0]) == 0);
-        CHECK(!scalar.search[dtype] || output_error(dtype, values, blocks[1], inputs[0]) <
-                                           0.5 * output_error(dtype, values, blocks[2], inputs[0]));
-    }
-    for (size_t i = 0; i < 3; i++) {
-        wm_arena_free(&hessians[i].arena);
-    }
-}
-
 /* Each type's codes must come back to their own columns, from the order that they are rounded in.
- */
-static void dense_feedback_agrees_and_beats_none(void)
+ * Inputs of zero tell nothing, and so give the rounding without feedback. */
+static void check_feedback(bool is_dense)
 {
     static float values[FED_ROWS * FED_COLUMNS];
     static wm_lanes channels[2][FED_PANELS * FED_COLUMNS];
-    static wm_lanes carried[WM_PANEL_GROUP * (FED_COLUMNS + WM_PANEL)];
+    static wm_lanes carried[WM_PANEL_GROUP * (FED_COLUMNS + FED_PANELS * WM_PANEL)];
     static uint8_t blocks[3][FED_ROWS * FED_COLUMNS];
     static wm_network networks[3];
     wm_hessian hessians[3] = {0};
@@ -213,8 +180,9 @@ static void dense_feedback_agrees_and_beats_none(void)
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
         on_case("%s", wm_dtype_name(dtype));
         for (size_t i = 0; scalar.search[dtype] && i < 3; i++) {
-            CHECK_OK(wm_factor_dense(&hessians[i], &networks[i], inputs[i], (wm_activations){0},
-                                     wm_grid_of(dtype), &last_error));
+            CHECK_OK((is_dense ? wm_factor_dense : wm_factor_low_rank)(
+                &hessians[i], &networks[i], inputs[i], (wm_activations){0}, wm_grid_of(dtype),
+                &last_error));
             CHECK(wm_round_rows(&hessians[i], &networks[i].kernels, dtype, values, FED_ROWS,
                                 carried, blocks[i]));
         }
@@ -225,6 +193,12 @@ static void dense_feedback_agrees_and_beats_none(void)
     for (size_t i = 0; i < 3; i++) {
         wm_arena_free(&hessians[i].arena);
     }
+}
+
+static void feedback_agrees_and_beats_none(void)
+{
+    check_feedback(false);
+    check_feedback(true);
 }
 
 /* The sizes leave a part of a tile over each way, and a second block of depth. */
@@ -444,8 +418,7 @@ void run_tests(void)
     RUN(encoders_agree_around_every_pattern);
     RUN(block_encoders_agree);
     RUN(searches_agree);
-    RUN(searches_with_feedback_agree);
-    RUN(dense_feedback_agrees_and_beats_none);
+    RUN(feedback_agrees_and_beats_none);
     RUN(matrix_products_agree);
     RUN(each_term_is_rounded_once);
     RUN(added_products_agree);
@@ -453,8 +426,7 @@ void run_tests(void)
         wm_kernels_init(&best, WM_TIER_AVX2);
         RUN(block_encoders_agree);
         RUN(searches_agree);
-        RUN(searches_with_feedback_agree);
-        RUN(dense_feedback_agrees_and_beats_none);
+        RUN(feedback_agrees_and_beats_none);
         RUN(matrix_products_agree);
         RUN(added_products_agree);
     }
