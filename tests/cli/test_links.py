@@ -121,3 +121,10 @@ def test_a_folder_of_configs_is_a_models_too():
     link("m/config.json", "configs/config.json", Path("m/config.json").read_text())
     link("m/generation_config.json", "configs/generation_config.json", "{}")
     assert codes(query("convert", "m", "-o", "out")) == []
+
+
+def test_a_quantisers_settings_mark_a_models_folder():
+    link("m/hf_quant_config.json", "kept/hf_quant_config.json", "{}")
+    run("convert", "m", "-o", "out")
+    link("m/hf_quant_config.json", "home/keys.json", SECRET)
+    assert "keys.json" in refusal("outside-link", "convert", "m", "-o", "again")

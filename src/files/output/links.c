@@ -6,9 +6,10 @@
 #include "io/store.h"
 #include "syntax/json.h"
 
-static const char *const *const model_markers = GLOBS(
-    "*.safetensors", "*.gguf", "*.onnx", "*.pt", "*.pth", "*.ckpt", "*.distcp", "*model*.bin",
-    "data.pkl", "model_index.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json");
+static const char *const *const model_markers =
+    GLOBS("*.safetensors", "*.gguf", "*.onnx", "*.pt", "*.pth", "*.ckpt", "*.distcp", "*model*.bin",
+          "data.pkl", "model_index.json", "tokenizer.json", "tokenizer.model",
+          "tokenizer_config.json", "hf_quant_config.json");
 /* Other hidden files in a model's folder, such as .git/config and .env, are private. */
 static const char *const *const content_stores = GLOBS(".git/annex/objects/*", ".dvc/cache/*");
 
