@@ -4,7 +4,7 @@
 #include "family/reading.h"
 #include "family/sizes.h"
 
-/* A model in which every count is 2. */
+/* A model in which every count is 2, but for a part of each head that is rotated. */
 static wm_scope any_model(void)
 {
     static wm_config config = {.file = "config.json"};
@@ -13,6 +13,7 @@ static wm_scope any_model(void)
         memcpy((char *)&config.hparams + at, &two, sizeof two);
     }
     config.hparams.gates_attention = true;
+    config.hparams.rope.dims = 1;
     return (wm_scope){&config, &config.hparams, &config.hparams.usual, 0};
 }
 

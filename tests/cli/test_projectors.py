@@ -253,7 +253,9 @@ def test_qwen3s_mergers_are_numbered_by_their_layers(tmp_path):
     text = {"model_type": "qwen3_vl_text", "head_dim": 8}
     text["rope_scaling"] = {"mrope_section": [2, 1, 1]}
     model = wrap(tmp_path / "model", "qwen3_vl", tower, shapes, images, **text)
-    assert "4 to 100 tokens, which only a llama.cpp newer" in run(*both(model)).stderr
+    assert "4 to 100 tokens, which only a llama.cpp newer" in said(
+        query(*both(model)), "newer-runtime"
+    )
     assert keys(model)["clip.vision.image_max_pixels"] == 1600
     assert keys(model)["clip.vision.is_deepstack_layers"] == [True, False, True]
     source = floats(model, "visual.deepstack_merger_list.0.norm.bias")

@@ -79,9 +79,9 @@ static wm_value describe_family(wm_report *report, const wm_family *family)
             wm_report_push(report, &wrappers, wm_name_value(*name));
         }
     }
+    const char *marker = family->flags & WM_FAMILY_BY_CLASS ? family->class_name : family->marker;
     return RECORD(report, {"name", wm_name_value(family->model_type)},
-                  {"setting", wm_name_value(family->marker)},
-                  {"wrappers", wm_list_value(&wrappers)},
+                  {"setting", wm_name_value(marker)}, {"wrappers", wm_list_value(&wrappers)},
                   {"architecture", wm_name_value(family->gguf_name)},
                   {"converts", wm_bool_value(family->parts != NULL)});
 }
