@@ -186,7 +186,7 @@ for kind, taps in {"qwen3_vl": [1, 2], "qwen3_vl_moe": [3, 0]}.items():
     PROJECTORS[kind] = qwen3(FAMILIES[kind].settings["text_config"], deepstack_visual_indexes=taps)
 for kind in ["qwen3_5", "qwen3_5_moe"]:
     PROJECTORS[kind] = qwen3(FAMILIES[f"{kind}_text"].settings)
-PROJECTORS["qwen4_exp"] = qwen3(FAMILIES["qwen4_exp_text"].settings | {"eos_token_id": 1})
+PROJECTORS["qwen4_exp"] = qwen3(FAMILIES["qwen4_exp_text"].settings)
 
 
 def publish_qwen2_5(folder):

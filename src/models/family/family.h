@@ -198,7 +198,8 @@ enum {
     WM_FAMILY_TENSOR_SCALES = 1 << 15,    /* llama.cpp applies each matrix's NAME.scale */
     WM_FAMILY_MTP_APART = 1 << 16,        /* b9222 loads no file that has its MTP layer inside */
     WM_FAMILY_ALWAYS_WRAPPED = 1 << 17,   /* in transformers only its first wrapper has a head */
-    WM_FAMILY_BY_CLASS = 1 << 18          /* a config matches this row only if it names the class */
+    WM_FAMILY_BY_CLASS = 1 << 18,         /* a config matches this row only if it names the class */
+    WM_FAMILY_ONLY_LOGITS = 1 << 19       /* llama.cpp's graph gives no embeddings */
 };
 
 /* llama.cpp scores a pair by a softmax at the last token of the prompt, which has {query} and

@@ -94,9 +94,19 @@ static void take_for_all_layers(wm_config *self, const wm_value *parameters,
     }
 }
 
-/* DeepSeek-V4 has one object for its plain layers, and one for those with summaries. */
-static void take_main_and_compress(wm_config *self, const wm_value *plain, const wm_value *compress)
+/* DeepSeek-V4 has one object for its plain layers, and one for those with summaries. If there is
+ * only one object, that gives no base. */
+static void take_main_and_compress(wm_config *self, const wm_value *parameters,
+                                   const wm_value *scaling)
 {
+    const wm_value *plain = wm_value_find(parameters, "main");
+    const wm_value *compress = wm_value_find(parameters, "compress");
+    if (!plain) {
+        wm_value own = wm_float_value(wm_get_real(self, "rope_theta", 0));
+        take_for_all_layers(self, parameters, scaling);
+        wm_set(self, "rope_theta", own);
+        return;
+    }
     const wm_value *base = wm_value_find(plain, "rope_theta");
     const char *type = wm_value_string(wm_value_find(plain, "rope_type"));
     if (!wm_value_type_of(base) || !wm_value_find(compress, "rope_theta") ||
@@ -121,9 +131,8 @@ wm_status wm_take_rope_settings(wm_config *self, wm_error *error)
     }
     if (wm_has_setting(self, "rope_local_base_freq")) {
         take_by_layer_type(self, parameters, scaling);
-    } else if (wm_has_setting(self, "compress_rope_theta") && wm_value_find(parameters, "main")) {
-        take_main_and_compress(self, wm_value_find(parameters, "main"),
-                               wm_value_find(parameters, "compress"));
+    } else if (wm_has_setting(self, "compress_rope_theta")) {
+        take_main_and_compress(self, parameters, scaling);
     } else if (wm_has_setting(self, "rope_theta")) {
         take_for_all_layers(self, parameters, scaling);
     }

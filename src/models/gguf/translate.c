@@ -137,6 +137,12 @@ static wm_status translate_weights(wm_translation *self, bool finds_projector)
     if (self->config.source == WM_CONFIG_JSON) {
         TRY(wm_read_pooling(&self->config, draft, &pooling, self->error));
     }
+    if (pooling && self->config.family->flags & WM_FAMILY_ONLY_LOGITS) {
+        TRY(wm_catalog_diagnose(draft, WM_CODE_WILL_NOT_LOAD, self->error,
+                                "%s is of a model with pooling, and llama.cpp gives no embeddings "
+                                "for the architecture %s",
+                                self->config.file, self->config.family->gguf_name));
+    }
     if (vocabulary_only) {
         draft->entries.count = 0;
         TRY(wm_catalog_index(draft, self->error));

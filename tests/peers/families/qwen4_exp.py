@@ -11,7 +11,7 @@ from peers.families.row import only_ours
 QWEN4 = without("intermediate_size", settings=QWEN3_5) | SHARED
 QWEN4 |= {"hc_count": 3, "hc_lowrank": 32, "output_gate_type": "sigmoid"}
 QWEN4 |= {"ple_layer_ids": [2], "ple_conv_kernel_size": 3, "ngram_size": 3, "heads_per_ngram": 2}
-QWEN4 |= {"ngram_vocab_size_base": 50, "split_ngram_parts": 3}
+QWEN4 |= {"ngram_vocab_size_base": 50, "split_ngram_parts": 3, "eos_token_id": 1}
 QWEN4 |= {"indexer_n_heads": 24, "indexer_kv_heads": 1, "indexer_head_dim": 64}
 QWEN4 |= {"indexer_budget": 600, "indexer_compress_ratio": 4}
 STREAMS = 3 * WIDTH

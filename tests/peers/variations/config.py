@@ -28,7 +28,8 @@ GEMMA = ["gemma3_text"]
 ALL = list(FAMILIES)
 CLASSIFIERS = [name for name in FAMILIES if name.endswith("+classifier")]
 ROTARY = having("rope_parameters")
-GROUPED = [name for name in having("num_key_value_heads") if name not in having("kv_lora_rank")]
+LATENT = [*having("kv_lora_rank"), "deepseek_v4"]
+GROUPED = [name for name in having("num_key_value_heads") if name not in LATENT]
 GROUPED_AND_ROTARY = set(GROUPED) & set(ROTARY)
 SILU = [name for name in having("hidden_act") if CONFIGS[name].hidden_act == "silu"]
 ALIASED = [name for name, config in CONFIGS.items() if config.attribute_map]
@@ -117,8 +118,10 @@ RARE_SCALINGS = [
 ]
 # The families for which llama.cpp has less, and the words that say so.
 ROPE_LIMITS = {
-    "deepseek|glm4_moe_lite": "follows only yarn whose mscale",
-    "gemma4": "rope scaling, which weightmap does not convert",
+    "deepseek|glm4_moe_lite|glm_moe_dsa|kimi|.*mistral4": "follows only yarn whose mscale",
+    "deepseek_v4": "attention factor of",
+    "mimo|muse": "scales the rope",
+    "gemma4|lfm3": "rope scaling, which weightmap does not convert",
     "modernbert": "rope_type = .default|scales the rope",
     "olmo3": "llama.cpp has one for all",
 }
@@ -133,6 +136,8 @@ WORDS = {
     "layer_types|sliding_window|max_position": "sliding[ _](window|layer)|layers with a window",
     "rope_parameters|head_dim|hidden_size|attention_heads": "mrope_section|whole pairs",
     "attention_heads": "fewer num_key_value_heads",
+    "layer_types|num_hidden_layers": "num_kv_shared_layers",
+    "ple_|ngram": "n-grams that",
     "original_max": "long_factor",
     "type_vocab_size": "token type for the second text",
     "is_gated_act": "only relu and gated-gelu",

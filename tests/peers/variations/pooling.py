@@ -31,6 +31,8 @@ def save_embedder(case, modes, *more):
     case.embeds = True
     if case.name == "phi":
         case.may_refuse("has no lm_head.bias, which llama.cpp needs")
+    if case.name in ["deepseek_v4", "qwen4_exp_text"]:
+        case.may_refuse("gives no embeddings")
     case.story.append(str(parts[1:]))
     listed = case.read("modules.json")
     if case.rng.random() < 0.5:

@@ -65,7 +65,7 @@ const wm_family wm_kimi_k25 = {
     .class_name = "DeepseekV3ForCausalLM",
     .root = "model.",
     .saved_layers = "blocks.",
-    .flags = WM_FAMILY_MTP_APART,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_MTP_APART,
     .unadapted = wm_latent_unadapted,
     .hparams = HPARAMS(LATENT_HPARAMS, .moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({"tie_word_embeddings": true}),

@@ -141,10 +141,12 @@ static const wm_trait deepseek_v4 = {
     .fixed = JSON({
         "scoring_func": ["sqrtsoftplus"], "norm_topk_prob": [true], "n_shared_experts": [1],
         "num_key_value_heads": [1], "attention_bias": [false], "mlp_bias": [false],
+        "is_causal": [true],
         "compress_rates": [{"compressed_sparse_attention": 4, "heavily_compressed_attention": 128}]
     }),
     .nullable = GLOBS("layer_types", "mlp_layer_types"),
-    .aliases = ALIASES({"num_local_experts", {"num_local_experts", "n_routed_experts"}}),
+    .aliases = ALIASES({"num_local_experts", {"num_local_experts", "n_routed_experts"}},
+                       {"moe_intermediate_size", {"intermediate_size", "moe_intermediate_size"}}),
     .bindings = BINDINGS(
         {NULL, COMPUTED, "feed_forward_length", WM_KEY_REPLACES},
         {NULL, COMPUTED, "rope.scaling.attn_factor", WM_KEY_REPLACES},
@@ -278,6 +280,7 @@ const wm_family wm_deepseek_v4 = {
     .model_type = "deepseek_v4",
     .gguf_name = "deepseek4",
     .class_name = "DeepseekV4ForCausalLM",
+    .flags = WM_FAMILY_ONLY_LOGITS,
     .hparams = HPARAMS(.usual.mixer = WM_MIXER_COMPRESSED_ATTENTION, .rope.pairs_adjacent = true,
                        .moe.gating = WM_GATING_SQRT_SOFTPLUS),
     .defaults = JSON({

@@ -6,6 +6,7 @@
 static void give_attention_an_indexer(wm_config *config, wm_hparams *hp)
 {
     (void)config;
+    hp->is_causal = true; /* its selection is, whatever the setting says */
     for (uint32_t i = 0; i < hp->layer_count; i++) {
         hp->layers[i].has_indexer = hp->layers[i].mixer == WM_MIXER_LATENT_ATTENTION;
     }
@@ -25,12 +26,14 @@ static void check_indexer(wm_checker *check, const wm_hparams *hp)
 const wm_trait wm_indexer = {
     .defaults = JSON({"index_topk": 2048, "index_head_dim": 128, "first_k_dense_replace": 3}),
     .fixed = JSON({"mlp_bias": [false]}),
-    .aliases = ALIASES({"num_local_experts", {"num_experts", "n_routed_experts"}}),
+    .aliases = ALIASES({"num_local_experts", {"num_experts", "num_local_experts", "n_routed_experts"}}),
     .bindings = BINDINGS(
+        {NULL, COMPUTED, "attention.causal", WM_KEY_REPLACES},
         {"index_n_heads", FIELD(indexer.head_count), "attention.indexer.head_count"},
         {"index_head_dim", FIELD(indexer.head_dim), "attention.indexer.key_length"},
         {"index_topk", FIELD(indexer.top_k), "attention.indexer.top_k"}),
-    .harmless = GLOBS("layer_types", "moe_router_dtype", "index_share_for_mtp_iteration"),
+    .harmless = GLOBS("layer_types", "moe_router_dtype", "index_share_for_mtp_iteration",
+                      "is_causal"),
     .read = give_attention_an_indexer,
     .check = check_indexer,
 };
@@ -160,7 +163,6 @@ const wm_family wm_glm_moe_dsa = {
     .gguf_name = "glm-dsa",
     .class_name = "GlmMoeDsaForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
     .hparams = HPARAMS(LATENT_HPARAMS, .moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({
         "num_hidden_layers": 78, "max_position_embeddings": 202752, "hidden_size": 6144,

@@ -172,7 +172,7 @@ const wm_family wm_glm5_next = {
     .gguf_name = "glm5-next",
     .class_name = "Glm5NextForConditionalGeneration",
     .root = "model.language_model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_ALWAYS_WRAPPED,
+    .flags = WM_FAMILY_ALWAYS_WRAPPED,
     .hparams = HPARAMS(LATENT_HPARAMS, .moe.gating = WM_GATING_SIGMOID, .indexer.extra_cached = 2),
     .defaults = JSON({
         "num_hidden_layers": 45, "max_position_embeddings": 1048576, "hidden_size": 4096,

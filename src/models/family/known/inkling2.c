@@ -101,6 +101,7 @@ static const wm_trait inkling2 = {
     }),
     /* The makers' own code has other forms, which transformers and llama.cpp both lack. */
     .fixed = JSON({
+        "is_causal": [true],
         "scoring_func": ["sigmoid"], "q_bias": [false], "o_bias": [false], "n_shared_experts": [0],
         "use_value_norm_no_gamma": [true], "attn_res_normalize_values": [true]
     }),
@@ -152,9 +153,9 @@ static const wm_rule ends[] = {
     EITHER("attn_res.output_query", "final_input.query", "output_res_query.weight", "hidden_size",
            NULL),
     {"norm.*", "output_norm.*", "hidden_size"},
-    {"unembed.*", "output.*", "vocab_size, hidden_size"},
+    {"unembed.*", "output.*", "vocab_size, hidden_size", NULL, WM_RULE_HEAD | WM_RULE_NEVER_TIED},
     {"lm_head.*", "output.*", "unpadded_vocab_size, hidden_size", STEPS(PAD_ROWS("vocab_size")),
-     WM_RULE_VARIANT | WM_RULE_OUTSIDE},
+     WM_RULE_HEAD | WM_RULE_NEVER_TIED | WM_RULE_VARIANT},
     {0},
 };
 
@@ -239,7 +240,6 @@ const wm_family wm_inkling2 = {
     .gguf_name = "inkling2",
     .class_name = "Inkling2ForCausalLM",
     .root = "model.llm.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
     .hparams = HPARAMS(.moe.gating = WM_GATING_SIGMOID, .moe.normalises = true),
     .defaults = JSON({
         "num_hidden_layers": 48, "max_position_embeddings": 1048576, "hidden_size": 4608,

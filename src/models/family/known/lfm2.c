@@ -279,8 +279,12 @@ const wm_family wm_lfm3 = {
         "intermediate_size": 7680, "num_attention_heads": 16, "num_key_value_heads": 4,
         "head_dim": 128, "vocab_size": 128000, "rms_norm_eps": 1e-5, "tie_word_embeddings": true
     }),
-    .rope_parameters =
-        JSON({"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.5}}),
+    .rope_parameters = JSON({
+        "sliding_attention": {"rope_theta": 1e4},
+        "full_attention": {
+            "rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.5
+        }
+    }),
     .traits = TRAITS(&wm_sizes, &wm_gqa, &wm_rms_norm, &wm_vocabulary_key, &wm_head, &lfm3,
                      &wm_proportional_rope, &wm_hybrid, &wm_kv_heads_by_layer,
                      &wm_newer_architecture),

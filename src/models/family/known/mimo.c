@@ -60,6 +60,14 @@ static void read_layers(wm_config *config, wm_hparams *hp)
     hp->usual.value_dim = wm_get_count(config, "v_head_dim", 0);
 }
 
+static bool states_fraction(const wm_config *config)
+{
+    const wm_value *parameters = wm_value_find(config->given, "rope_parameters");
+    return config->source == WM_CONFIG_GGUF ||
+           wm_value_find(config->given, "partial_rotary_factor") ||
+           wm_value_find(wm_value_find(parameters, "full_attention"), "partial_rotary_factor");
+}
+
 static void check_layers(wm_checker *check, const wm_hparams *hp)
 {
     const wm_value *parameters = wm_value_find(check->config->given, "rope_parameters");
@@ -75,6 +83,10 @@ static void check_layers(wm_checker *check, const wm_hparams *hp)
     wm_require(check, !sliding || wm_whole_size(fraction * hp->usual.head_dim) == hp->rope.dims,
                WM_CODE_UNSUPPORTED_SETTING,
                "has a partial_rotary_factor for each type of layer, and llama.cpp one for both");
+    wm_require(check, hp->rope.scaling == WM_ROPE_UNSCALED || states_fraction(check->config),
+               WM_CODE_UNSUPPORTED_SETTING,
+               "scales the rope, and has no partial_rotary_factor, so that only its full layers "
+               "rotate all of each head; llama.cpp has one factor for both types");
     wm_require(check, wm_count_layers(check->config, wm_slides), WM_CODE_WILL_NOT_LOAD,
                "has no sliding layer among the %u that are converted, and llama.cpp needs one",
                hp->layer_count);
@@ -101,7 +113,7 @@ static const wm_trait mimo = {
     .fixed = JSON({
         "attention_bias": [false], "norm_topk_prob": [true], "routed_scaling_factor": [1.0],
         "scoring_func": ["sigmoid"], "add_swa_attention_sink_bias": [true],
-        "add_full_attention_sink_bias": [false], "n_shared_experts": [0]
+        "add_full_attention_sink_bias": [false], "n_shared_experts": [0], "is_causal": [true]
     }),
     .nullable = GLOBS("layer_types", "mlp_layer_types", "attention_value_scale"),
     .aliases = ALIASES({"rms_norm_eps", {"rms_norm_eps", "layernorm_epsilon", "rms_norm_eps"}},
@@ -144,7 +156,7 @@ const wm_family wm_mimo_v2_flash = {
     .gguf_name = "mimo2",
     .class_name = "MiMoV2FlashForCausalLM",
     .root = "model.",
-    .flags = WM_FAMILY_ROPE_BY_TYPE,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_ROPE_BY_TYPE,
     .hparams = HPARAMS(.moe.gating = WM_GATING_SIGMOID),
     .defaults = JSON({
         "num_hidden_layers": 48, "max_position_embeddings": 131072, "hidden_size": 4096,

@@ -123,6 +123,11 @@ static void check_layers(wm_checker *check, const wm_hparams *hp)
     wm_require_to_run(check, !wm_count_layers(config, rotates_otherwise), WM_CODE_OTHER_ANSWERS,
                       "has a layer_rope_theta of %s, and llama.cpp has RoPE in just the sliding "
                       "layers", wm_show(check, "layer_rope_theta"));
+    wm_require_to_run(check,
+                      hp->rope.scaling != WM_ROPE_YARN &&
+                          (hp->rope.scaling != WM_ROPE_LINEAR || hp->rope.factor == 1),
+                      WM_CODE_OTHER_ANSWERS,
+                      "scales the rope of its sliding layers, which llama.cpp cannot");
     wm_require(check, wm_count_layers(config, wm_slides), WM_CODE_WILL_NOT_LOAD,
                "has no sliding layer among the %u that are converted, and llama.cpp needs one",
                hp->layer_count);
@@ -140,7 +145,8 @@ static const wm_trait muse_glimmer = {
         "output_multiplier": 0.19611613513818404
     }),
     .fixed = JSON({
-        "hidden_activation": ["silu", "swish"], "attention_bias": [false], "post_norm_eps": [1e-8]
+        "hidden_activation": ["silu", "swish"], "attention_bias": [false], "post_norm_eps": [1e-8],
+        "is_causal": [true]
     }),
     .nullable = GLOBS("layer_types", "layer_rope_theta"),
     .bindings = BINDINGS({"sliding_window", FIELD(window), "attention.sliding_window"},

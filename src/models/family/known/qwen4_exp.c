@@ -111,7 +111,7 @@ const wm_family wm_qwen4_exp = {
     .class_name = "Qwen4ExpForCausalLM",
     .tokenizer_class = "Qwen3_5Tokenizer",
     .root = "model.",
-    .flags = WM_FAMILY_OWN_TOKENIZER,
+    .flags = WM_FAMILY_OWN_TOKENIZER | WM_FAMILY_ONLY_LOGITS,
     .hparams = HPARAMS(HYBRID_HPARAMS, .ssm.tiles_heads = true, .indexer.extra_cached = 1),
     .defaults = JSON({
         "num_hidden_layers": 40, "max_position_embeddings": 32768, "hidden_size": 2048,
