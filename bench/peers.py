@@ -8,7 +8,9 @@ import gc
 import importlib
 import json
 import os
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -33,6 +35,7 @@ IMPORTS = {
     "fastsafetensors_load": "fastsafetensors",
     "hub_metadata": "huggingface_hub.hf_api",
     "peft_merge": "peft",
+    "auto_round_gguf": "auto_round",
     "llama_cpp_convert": "convert_hf_to_gguf",
 }
 
@@ -182,6 +185,19 @@ def llama_cpp_convert(package: Any, folder: str, output: str, dtype: str) -> Ans
 def peft_merge(package: Any, folder: str, adapter: str, output: str) -> Answer:
     model = sys.modules["transformers"].AutoModelForCausalLM.from_pretrained(folder, dtype="auto")
     package.PeftModel.from_pretrained(model, adapter).merge_and_unload().save_pretrained(output)
+    return lambda: "-"
+
+
+def auto_round_gguf(package: Any, folder: str, text: str, mix: str, output: str) -> Answer:
+    """With its default 200 steps for each layer, on samples as long as those that judge it."""
+    tokenizer = sys.modules["transformers"].AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer(Path(text).read_text()).input_ids
+    # It drops a sample that is short of its length.
+    samples = [tokenizer.decode(ids[at : at + 270]) for at in range(0, 128 * 256, 256)]
+    tuner = package.AutoRound(folder, scheme=f"GGUF:{mix}", dataset=samples, seqlen=256, iters=200)
+    with tempfile.TemporaryDirectory() as saved:
+        tuner.quantize_and_save(saved, format=f"gguf:{mix.lower()}")
+        shutil.move(next(Path(saved).rglob("*.gguf")), output)
     return lambda: "-"
 
 

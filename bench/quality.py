@@ -17,6 +17,7 @@ from harness import BUILD, LLAMA_CPP, NEWEST_LLAMA_CPP, PROGRAM, THREADS, output
 from huggingface_hub import snapshot_download
 
 SMALL = ["gpt2", "SmolLM2-135M-Instruct", "pythia-160m"]
+HELD_OUT = "pythia-160m"
 LARGE = "SmolLM2-1.7B-Instruct"
 OWNERS = {"gpt2": "openai-community", "SmolLM2": "HuggingFaceTB", "pythia": "EleutherAI"}
 CODEBOOK_MIXES = ["IQ2_M", "IQ3_XXS"]
@@ -25,7 +26,7 @@ MIXES = CODEBOOK_MIXES + USUAL_MIXES
 HOME = BUILD / "workloads" / "quality"
 CONTEXT, CHUNKS = 256, 6  # of each kind of text
 
-PEER = "llama-quantize"
+PEER, TUNED = "llama-quantize", "auto-round"
 ESTIMATED, GUIDED, SIZED = "`--quant`", "`--quant` with that file", "`--size`"
 CALIBRATED, CALIBRATED_SIZE = "`--calibrate`", "`--calibrate --size`"
 
@@ -175,6 +176,13 @@ def small_rows() -> Iterator[str]:
     for name in trained.MODELS:
         for contest in [ESTIMATED, CALIBRATED]:
             yield row(contest, name, ["Q3_K_M"])
+
+
+def tuned_rows() -> Iterator[str]:
+    """Of the files that the timed row has left."""
+    yield from heading()
+    for contest in [TUNED, CALIBRATED]:
+        yield row(contest, HELD_OUT, ["Q4_K_M"])
 
 
 def large_rows() -> Iterator[str]:

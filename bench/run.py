@@ -315,6 +315,8 @@ ALL = [
     checking,
     remote,
     gpu.gpu,
+    running.tuning,
+    running.wide,
     running.large,
 ]
 GROUPS = {group.__name__: group for group in ALL}
@@ -344,6 +346,8 @@ def main(names: list[str]) -> None:
         time_groups(timed)
     if "quality" in (names or known):
         print_table(quality.small_rows())
+    if "tuning" in (names or known):
+        print_table(quality.tuned_rows())
     if "large" in (names or known):
         print_table(quality.large_rows())
         (BUILD / "quality.svg").write_text(quality_chart.draw(quality.subject(quality.LARGE)))

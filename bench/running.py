@@ -7,9 +7,11 @@ from pathlib import Path
 
 import quality
 import texts
+import workloads
 from harness import (
     HELPERS,
     LLAMA_CPP,
+    OUTPUT,
     PROGRAM,
     ROOT,
     THREADS,
@@ -17,7 +19,9 @@ from harness import (
     Sample,
     Side,
     process,
+    python_job,
     self_timed,
+    writer,
 )
 
 TOKENS = 512
@@ -38,6 +42,28 @@ def kernel() -> Iterator[Comparison]:
             self_timed(HELPERS / "bench_matmul", threads, *sizes),
             limit={"OpenBLAS": self_timed(*theirs)},
         )
+
+
+def tuning() -> Iterator[Comparison]:
+    """The files stay, for the table of quality."""
+    model, mix = quality.subject(quality.HELD_OUT), "Q4_K_M"
+    source, text = quality.source_of(model.name), texts.calibrating(quality.HOME)
+    ours, theirs = (model.output(contest, mix) for contest in [quality.CALIBRATED, quality.TUNED])
+    yield Comparison(
+        f"{model.name} to {mix}, with `--calibrate`",
+        process(PROGRAM, "convert", source, "-o", ours, "--quant", mix, "--calibrate"),
+        {quality.TUNED: python_job("auto_round_gguf", source, text, mix, theirs)},
+        rounds=1,
+    )
+
+
+def wide() -> Iterator[Comparison]:
+    command = [PROGRAM, "convert", workloads.wide_layers(), "-o", f"{OUTPUT}.gguf"]
+    yield Comparison(
+        "Two layers of a 70B model's shapes to Q4_K_M, with `--calibrate`",
+        writer(*command, "--quant=q4_k_m", "--calibrate"),
+        rounds=1,
+    )
 
 
 def large() -> Iterator[Comparison]:

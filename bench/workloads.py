@@ -320,6 +320,13 @@ def dense(folder: Path) -> None:
 
 
 @workload
+def wide_layers(folder: Path) -> None:
+    """Two layers of Llama 3 70B's shapes."""
+    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 2}
+    save_random(folder, "llama", num_attention_heads=64, num_key_value_heads=8, **sizes)
+
+
+@workload
 def experts(folder: Path) -> None:
     sizes = {"num_hidden_layers": 5, "num_experts": 32, "moe_intermediate_size": 768}
     save_random(folder, "qwen3_moe", norm_topk_prob=True, **sizes, **HEADS)
