@@ -6,6 +6,28 @@
 #include "base/arguments.h"
 #include "base/sort.h"
 
+/* A release names these in the command that it shows. */
+static wm_status keep_locations(wm_open_options *options, wm_arena *arena, wm_error *error)
+{
+    size_t count = options->lora_count;
+    REQUIRE(wm_strings_given(options->loras, count), "an adapter's location", error);
+    TRY_ALLOC(!options->root || (options->root = wm_arena_string(arena, options->root)), error);
+    if (!count) {
+        return WM_STATUS_OK;
+    }
+    const char **loras = ARENA_ARRAY(arena, const char *, count);
+    double *scales = ARENA_ARRAY(arena, double, count);
+    TRY_ALLOC(loras && scales, error);
+    for (size_t i = 0; i < count; i++) {
+        loras[i] = wm_arena_string(arena, options->loras[i]);
+        scales[i] = options->lora_scales ? options->lora_scales[i] : 1;
+        TRY_ALLOC(loras[i], error);
+    }
+    options->loras = loras;
+    options->lora_scales = scales;
+    return WM_STATUS_OK;
+}
+
 static wm_status configure(wm_model *model, const wm_open_options *options, wm_error *error)
 {
     const uint32_t known = WM_OPEN_SINGLE | WM_OPEN_PARTIAL | WM_OPEN_STRICT | WM_OPEN_NO_MMAP |
@@ -36,6 +58,7 @@ static wm_status configure(wm_model *model, const wm_open_options *options, wm_e
     TRY(wm_read_allowed(&model->owner.arena, settings->options.allow, settings->options.allow_count,
                         &allowed, error));
     settings->options.allow = allowed.items;
+    TRY(keep_locations(&settings->options, &model->owner.arena, error));
     settings->owner = &model->owner;
     settings->hash_key = wm_hash_new_key();
     model->owner.inputs = wm_inputs_new(&model->owner.arena);

@@ -9,7 +9,7 @@ static wm_text stem_of(const char *path)
     wm_numbered numbered;
     wm_text stem = wm_text_of(wm_path_name(path));
     if (!wm_text_ends(stem, ".gguf") || strstr(stem.data, "mmproj") ||
-        strstr(stem.data, "imatrix")) {
+        strstr(stem.data, "imatrix") || wm_text_starts(stem, "mtp-")) {
         return (wm_text){"", 0};
     }
     stem.size -= strlen(".gguf");

@@ -2,7 +2,6 @@
 #include "convert/convert.h"
 
 #include "base/arguments.h"
-#include "convert/calibrating.h"
 
 static bool is_reported_by(wm_output *const *outputs, size_t count, const wm_diagnostic *reported)
 {
@@ -44,67 +43,64 @@ void wm_report_outputs(wm_report *report, const wm_outputs *outputs, bool writte
     wm_report_set(report, "written", wm_bool_value(written));
 }
 
+double wm_bits_per_weight(const wm_catalog *catalog)
+{
+    uint64_t bytes = 0;
+    uint64_t values = 0;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        bytes += catalog->entries.items[i].tensor->bytes;
+        values += wm_tensor_value_count(catalog->entries.items[i].tensor);
+    }
+    return values ? 8 * (double)bytes / (double)values : 0;
+}
+
 static wm_value describe_types(wm_report *report, const wm_output *output)
 {
     const wm_mix *mix = output->quantising.mix;
     wm_list tensors = {0};
-    uint64_t bytes = 0;
-    uint64_t values = 0;
     for (size_t i = 0; i < output->catalog.entries.count; i++) {
         const wm_tensor *tensor = output->catalog.entries.items[i].tensor;
-        bytes += tensor->bytes;
-        values += wm_tensor_value_count(tensor);
         if (wm_may_quantise(tensor)) {
             wm_report_push(report, &tensors,
                            RECORD(report, {"name", wm_name_value(tensor->name)},
                                   {"dtype", wm_name_value(wm_tensor_dtype_name(tensor))}));
         }
     }
-    return RECORD(
-        report, {"path", wm_name_value(output->path)},
-        {"quant", wm_name_value(mix ? mix->name : NULL)},
-        {"bits_per_weight", wm_float_value(values ? 8 * (double)bytes / (double)values : 0)},
-        {"forced_count", wm_uint_value(output->quantising.forced_count)},
-        {"tensors", wm_list_value(&tensors)});
+    return RECORD(report, {"path", wm_name_value(output->path)},
+                  {"quant", wm_name_value(mix ? mix->name : NULL)},
+                  {"bits_per_weight", wm_float_value(wm_bits_per_weight(&output->catalog))},
+                  {"forced_count", wm_uint_value(output->quantising.forced_count)},
+                  {"tensors", wm_list_value(&tensors)});
 }
 
-typedef struct conversion {
-    wm_request request;
-    wm_report *report;
-    wm_outputs outputs;
-    wm_calibrating calibrating;
-    wm_guard *guard;
-    wm_catalog draft;
-} conversion;
-
-/* The files appear together, once all of them are written. */
-static wm_status write_outputs(conversion *self, wm_error *error)
+wm_status wm_write_conversion(wm_converting *self, wm_error *error)
 {
     const wm_convert_options *options = &self->request.options;
     const wm_outputs *outputs = &self->outputs;
-    wm_writer writer = {.guard = self->guard,
-                        .options = {sizeof writer.options, options->threads,
-                                    self->request.calibrates ? 0 : options->memory_budget,
-                                    options->progress, options->progress_context}};
+    wm_writer *writer = &self->writer;
+    writer->guard = self->guard;
+    writer->options = (wm_read_options){sizeof writer->options, options->threads,
+                                        self->request.calibrates ? 0 : options->memory_budget,
+                                        options->progress, options->progress_context};
     wm_output_files *files =
         ARENA_ARRAY(wm_report_arena(self->report), wm_output_files, outputs->count);
     TRY_ALLOC(files, error);
     for (size_t i = 0; i < outputs->count; i++) {
         files[i] = outputs->items[i]->files;
-        writer.total += wm_output_bytes(&files[i]);
+        writer->total += wm_output_bytes(&files[i]);
         for (size_t j = 0; j < files[i].count; j++) {
             TRY(wm_guard_make_folders(self->guard, files[i].items[j].path));
         }
     }
-    TRY(wm_write_calibrated(&self->calibrating, &writer));
-    TRY(wm_write_outputs(&writer, files, outputs->count, error));
+    TRY(wm_write_calibrated(&self->calibrating, writer));
+    TRY(wm_write_outputs(writer, files, outputs->count, error));
     TRY(wm_prove_calibrated(&self->calibrating));
     wm_report_calibrating(&self->calibrating);
-    return wm_guard_commit(self->guard);
+    return WM_STATUS_OK;
 }
 
 /* All that can be foreseen, for a conversion that has its report and the start of its request. */
-static wm_status prepare(conversion *self, wm_error *error)
+static wm_status prepare(wm_converting *self, wm_error *error)
 {
     wm_request *request = &self->request;
     self->draft = wm_catalog_draft(&request->model->catalog, wm_report_arena(self->report));
@@ -122,14 +118,21 @@ static wm_status prepare(conversion *self, wm_error *error)
     }
     self->calibrating = (wm_calibrating){request, &self->outputs, self->report, .error = error};
     TRY(wm_plan_calibrating(&self->calibrating));
-    return wm_claim_outputs(request, &self->outputs, self->report, &self->guard, error);
+    TRY(wm_claim_outputs(request, &self->outputs, self->report, &self->guard, error));
+    for (size_t i = 0; self->documents && i < self->documents->files.count; i++) {
+        wm_output_file *file = &self->documents->files.items[i];
+        wm_overwrite_policy policy = {.output = file->path,
+                                      .force = request->options.flags & WM_CONVERT_FORCE};
+        TRY(wm_guard_claim(self->guard, &policy, file->path, &file->claim));
+    }
+    return WM_STATUS_OK;
 }
 
 /* The types depend on the measurement, which takes minutes. So the job is first prepared with
  * guessed sensitivities, to make every refusal come before that. */
-static wm_status measure_sensitivities(conversion *self, wm_error *error)
+static wm_status measure_sensitivities(wm_converting *self, wm_error *error)
 {
-    conversion trial = {.request = self->request};
+    wm_converting trial = {.request = self->request, .documents = self->documents};
     wm_status status = wm_report_start(self->request.model, &trial.report, error);
     if (!status) {
         status = prepare(&trial, error);
@@ -142,11 +145,9 @@ static wm_status measure_sensitivities(conversion *self, wm_error *error)
     return status;
 }
 
-static wm_status convert(conversion *self, const wm_convert_options *given, wm_error *error)
+wm_status wm_prepare_conversion(wm_converting *self, wm_error *error)
 {
-    wm_convert_options *options = &self->request.options;
-    REQUIRE(self->request.path, "the output", error);
-    TRY(wm_options_copy(options, sizeof *options, given, error));
+    const wm_convert_options *options = &self->request.options;
     if (options->flags & WM_CONVERT_CALIBRATE && (options->size || options->size_count)) {
         TRY(measure_sensitivities(self, error));
     }
@@ -159,13 +160,25 @@ static wm_status convert(conversion *self, const wm_convert_options *given, wm_e
         }
         wm_report_set(self->report, "types", wm_list_value(&types));
     }
+    return WM_STATUS_OK;
+}
+
+static wm_status convert(wm_converting *self, const wm_convert_options *given, wm_error *error)
+{
+    wm_convert_options *options = &self->request.options;
+    REQUIRE(self->request.path, "the output", error);
+    TRY(wm_options_copy(options, sizeof *options, given, error));
+    TRY(wm_prepare_conversion(self, error));
     bool is_dry_run = options->flags & WM_CONVERT_DRY_RUN;
     wm_report_outputs(self->report, &self->outputs, !is_dry_run);
     if (is_dry_run) {
         wm_report_calibrating(&self->calibrating);
         return WM_STATUS_OK;
     }
-    wm_status status = write_outputs(self, error);
+    wm_status status = wm_write_conversion(self, error);
+    if (!status) {
+        status = wm_guard_commit(self->guard);
+    }
     wm_end_calibrating(&self->calibrating, status);
     return status;
 }
@@ -173,7 +186,7 @@ static wm_status convert(conversion *self, const wm_convert_options *given, wm_e
 wm_status wm_model_convert(const wm_model *model, const char *output,
                            const wm_convert_options *options, wm_report **report, wm_error *error)
 {
-    conversion self = {.request = {.model = model, .path = output}};
+    wm_converting self = {.request = {.model = model, .path = output}};
     wm_status status = wm_report_start(model, &self.report, error);
     if (!status) {
         status = convert(&self, options, error);

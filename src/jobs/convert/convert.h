@@ -3,8 +3,25 @@
 #ifndef WM_CONVERT_CONVERT_H
 #define WM_CONVERT_CONVERT_H
 
-#include "convert/outputs.h"
+#include "convert/calibrating.h"
 #include "output/writer.h"
+
+/* The caller sets the report, any documents, and the start of the request. */
+typedef struct wm_converting {
+    wm_request request;
+    wm_report *report;
+    wm_output *documents; /* more files, which are claimed here and written by the caller */
+    wm_outputs outputs;
+    wm_calibrating calibrating;
+    wm_guard *guard;
+    wm_writer writer;
+    wm_catalog draft;
+} wm_converting;
+
+/* Does all that comes before writing, and so makes every refusal that can be foreseen. */
+wm_status wm_prepare_conversion(wm_converting *self, wm_error *error);
+/* The caller then commits the guard, so that the files appear together, and ends calibrating. */
+wm_status wm_write_conversion(wm_converting *self, wm_error *error);
 
 /* Takes an empty draft through the route's passes, and appends the outputs. */
 wm_status wm_follow_route(const wm_request *request, wm_catalog *draft, wm_outputs *outputs,
@@ -14,12 +31,17 @@ wm_status wm_follow_route(const wm_request *request, wm_catalog *draft, wm_outpu
 wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
                           const wm_model **preview, wm_error *error);
 
+/* An output that is written, and not yet published, as a model that lives as long as `arena`. */
+wm_status wm_open_written(wm_arena *arena, const wm_output *output, const wm_model **model,
+                          wm_error *error);
+
 /* Claims the files that are not kept, and marks for removal what an older output would leave. */
 wm_status wm_claim_output(wm_output *output, wm_guard *guard, const wm_overwrite_policy *policy,
                           wm_error *error);
 /* Claims all of a conversion's outputs, with a new guard. */
 wm_status wm_claim_outputs(const wm_request *request, const wm_outputs *outputs, wm_report *report,
                            wm_guard **guard, wm_error *error);
+double wm_bits_per_weight(const wm_catalog *catalog);
 /* Puts their files and their diagnostics in the report. */
 void wm_report_outputs(wm_report *report, const wm_outputs *outputs, bool written);
 /* Claims, reports and writes a split's shares. Each file appears once it is finished, so that a

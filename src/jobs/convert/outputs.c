@@ -142,3 +142,21 @@ wm_status wm_add_variants(const wm_request *request, const wm_catalog *draft,
     }
     return WM_STATUS_OK;
 }
+
+wm_status wm_list_written(const wm_output *output, wm_catalog *written, wm_error *error)
+{
+    for (size_t i = 0; i < output->files.count; i++) {
+        const wm_output_file *file = &output->files.items[i];
+        wm_source *bytes;
+        TRY(wm_file_source_as(written->arena, wm_sink_temporary_path(file->sink), file->path,
+                              WM_OPEN_NO_MMAP, &bytes, error));
+        for (size_t j = 0; j < file->tensors.count; j++) {
+            const wm_tensor *tensor = file->tensors.items[j].tensor;
+            wm_tensor *stored;
+            TRY(wm_make_stored_like(written->arena, tensor, bytes, file->offsets.items[j], &stored,
+                                    error));
+            TRY(wm_catalog_append_as(written, stored, tensor->name, error));
+        }
+    }
+    return WM_STATUS_OK;
+}

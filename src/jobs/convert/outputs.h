@@ -49,6 +49,8 @@ wm_status wm_add_drafters(const wm_request *request, const wm_catalog *drafter, 
 
 /* ---- An output's files ---- */
 
+/* Appends its tensors as they lie in its written files, which have no names yet. */
+wm_status wm_list_written(const wm_output *output, wm_catalog *written, wm_error *error);
 /* Its tensors, as safetensors. */
 wm_status wm_lay_out_weights(const wm_request *request, wm_output *output, wm_error *error);
 /* The source's config and tokenizer. `handled` names the other files that need no diagnostic. */

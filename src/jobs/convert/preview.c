@@ -1,5 +1,5 @@
-/* The tensors that a conversion to GGUF would write, as a model. As a dry run, it reads nothing.
- * Otherwise it compares a stored head that is tied with the embedding. */
+/* A conversion's GGUF as a model, before it exists or before it is published. A preview reads
+ * nothing as a dry run. Otherwise it compares a stored head that is tied with the embedding. */
 #include "convert/convert.h"
 #include "scheme/scheme.h"
 
@@ -26,19 +26,22 @@ static wm_status describe(const wm_request *request, wm_catalog *draft, wm_error
     return request->quantises ? wm_choose_dtypes(request, draft, &quantising, error) : WM_STATUS_OK;
 }
 
-wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
-                          const wm_model **preview, wm_error *error)
+/* An empty model with the settings of another, which it keeps alive. */
+static wm_status start_model(wm_arena *arena, const wm_catalog *like, wm_model **model,
+                             wm_error *error)
 {
-    wm_model *made = wm_model_alloc();
+    wm_model *made = *model = wm_model_alloc();
     TRY_ALLOC(made && wm_model_defer(arena, made), error);
-    TRY_ALLOC(wm_owner_hold(&made->owner.arena, model->settings.owner), error);
-    made->owner.wording = model->owner.wording;
-    made->settings = model->settings;
+    TRY_ALLOC(wm_owner_hold(&made->owner.arena, like->settings->owner), error);
+    made->owner.wording = like->settings->owner->wording;
+    made->settings = *like->settings;
     made->settings.owner = &made->owner;
-    made->catalog = wm_catalog_draft(&model->catalog, &made->owner.arena);
-    wm_request request = {.model = model, .options = *options};
-    TRY(wm_resolve_request(&request, &made->catalog, error));
-    TRY(describe(&request, &made->catalog, error));
+    made->catalog = wm_catalog_draft(like, &made->owner.arena);
+    return WM_STATUS_OK;
+}
+
+static wm_status finish_as_gguf(wm_model *made, wm_error *error)
+{
     made->catalog.settings = &made->settings;
     made->catalog.format = "gguf";
     made->catalog.traits = WM_FORMAT_GGUF_KEYS;
@@ -47,7 +50,30 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_conve
     for (size_t i = 0; i < made->catalog.entries.count; i++) {
         made->catalog.entries.items[i].tensor->tied_to = NULL;
     }
-    TRY(wm_catalog_index(&made->catalog, error));
+    return wm_catalog_index(&made->catalog, error);
+}
+
+wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
+                          const wm_model **preview, wm_error *error)
+{
+    wm_model *made;
+    TRY(start_model(arena, &model->catalog, &made, error));
     *preview = made;
-    return WM_STATUS_OK;
+    wm_request request = {.model = model, .options = *options};
+    TRY(wm_resolve_request(&request, &made->catalog, error));
+    TRY(describe(&request, &made->catalog, error));
+    return finish_as_gguf(made, error);
+}
+
+wm_status wm_open_written(wm_arena *arena, const wm_output *output, const wm_model **model,
+                          wm_error *error)
+{
+    wm_model *made;
+    TRY(start_model(arena, &output->catalog, &made, error));
+    *model = made;
+    made->settings.location = output->files.items[0].path;
+    made->settings.overlay = NULL;
+    made->catalog.metadata = output->catalog.metadata;
+    TRY(wm_list_written(output, &made->catalog, error));
+    return finish_as_gguf(made, error);
 }

@@ -58,28 +58,46 @@ static wm_status choose_dtypes(const wm_request *request, const wm_projector *pr
                             error);
 }
 
-/* Suggests --mmproj only if a trial, which reads no weights, succeeds. */
-static wm_status note_tower(const wm_request *request, const wm_translation *text, wm_error *error)
+/* A trial, which reads no weights. It leaves in *problem why the projector cannot be written. */
+static wm_status try_tower(const wm_request *request, const wm_translation *text, wm_error *problem,
+                           wm_error *error)
 {
     wm_catalog trial;
-    wm_error problem;
-    wm_status status = describe(request, text, &trial, &problem);
-    if (status == WM_ERR_MEMORY || status == WM_ERR_CANCELLED) {
-        return FAIL(error, status, "%s", problem.message);
+    problem->status = describe(request, text, &trial, problem);
+    if (problem->status == WM_ERR_MEMORY || problem->status == WM_ERR_CANCELLED) {
+        return FAIL(error, problem->status, "%s", problem->message);
     }
+    return WM_STATUS_OK;
+}
+
+static wm_status note_tower(const wm_translation *text, bool converts, wm_error *error)
+{
     const wm_ledger_rule rules[] = {
         {NULL, WM_CODE_LEFT_OUT,
-         status ? "which the GGUF does not run: left out"
-                : "which the GGUF does not run: left out. For pictures, --mmproj writes them to a "
-                  "second file"}};
+         converts
+             ? "which the GGUF does not run: left out. For pictures, --mmproj writes them to a "
+               "second file"
+             : "which the GGUF does not run: left out"}};
     return wm_ledger_report_unused(&text->tower, rules, error);
 }
 
 wm_status wm_add_projector(const wm_request *request, const wm_translation *text,
                            wm_outputs *outputs, wm_error *error)
 {
-    if (!request->options.mmproj) {
-        return text->tower.used.count ? note_tower(request, text, error) : WM_STATUS_OK;
+    if (!request->options.mmproj || request->may_lack_projector) {
+        wm_error problem;
+        if (!text->tower.used.count) {
+            return WM_STATUS_OK;
+        }
+        TRY(try_tower(request, text, &problem, error));
+        if (!request->options.mmproj) {
+            return note_tower(text, !problem.status, error);
+        }
+        if (problem.status) {
+            return wm_catalog_diagnose(text->draft, WM_CODE_PARTIAL_OUTPUT, error,
+                                       "there is no projector for pictures, since %.*s",
+                                       TEXT_ARGS(wm_cause_of(&problem)));
+        }
     }
     if (!text->projector) {
         return fail_without_projector(&text->config, error);

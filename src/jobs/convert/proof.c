@@ -5,26 +5,13 @@
 #include "eval/score.h"
 #include "scheme/scheme.h"
 
-/* The tensors as they lie in the output's files, which have no names yet. */
 static wm_status open_written(const wm_calibrating *self, const wm_output *output,
                               wm_network *network, wm_arena *scratch)
 {
     const wm_network *source = &self->calibration->network;
     wm_catalog written = wm_catalog_draft(&source->catalog, scratch);
     written.metadata = source->catalog.metadata;
-    for (size_t i = 0; i < output->files.count; i++) {
-        const wm_output_file *file = &output->files.items[i];
-        wm_source *bytes;
-        TRY(wm_file_source_as(scratch, wm_sink_temporary_path(file->sink), file->path,
-                              WM_OPEN_NO_MMAP, &bytes, self->error));
-        for (size_t j = 0; j < file->tensors.count; j++) {
-            const wm_tensor *tensor = file->tensors.items[j].tensor;
-            wm_tensor *stored;
-            TRY(wm_make_stored_like(scratch, tensor, bytes, file->offsets.items[j], &stored,
-                                    self->error));
-            TRY(wm_catalog_append_as(&written, stored, tensor->name, self->error));
-        }
-    }
+    TRY(wm_list_written(output, &written, self->error));
     if (output->quantising.factors) {
         written.traits |= WM_FORMAT_GGUF_KEYS;
         TRY(wm_catalog_index(&written, self->error));

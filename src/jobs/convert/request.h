@@ -52,6 +52,7 @@ typedef struct wm_request {
     wm_convert_options options;  /* as given: the fields below stand for the types and imatrix */
     const wm_share *share;       /* or NULL */
     const double *sensitivities; /* measured for --size, by position in the sorted draft; or NULL */
+    bool may_lack_projector;     /* --mmproj then applies only if it can */
     wm_conversion_route route;
     wm_container container;
     const char *weights_name;  /* in a folder; otherwise NULL */
@@ -67,7 +68,7 @@ typedef struct wm_request {
     VECTOR(wm_variant) variants; /* at least one */
 } wm_request;
 
-/* Completes a request that has its first five fields. The draft, which is still empty, gets the
+/* Completes a request that has its first six fields. The draft, which is still empty, gets the
  * diagnostics. */
 wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *error);
 

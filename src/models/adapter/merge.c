@@ -285,7 +285,6 @@ wm_status wm_merge_adapters(wm_model *model, wm_error *error)
     const wm_open_options *options = &model->settings.options;
     wm_catalog *catalog = &model->catalog;
     wm_catalog own = wm_catalog_draft(catalog, catalog->arena);
-    REQUIRE(wm_strings_given(options->loras, options->lora_count), "an adapter's location", error);
     TRY(take_own_adapter(model, &own, error));
     if (!own.entries.count && !options->lora_count) {
         return WM_STATUS_OK;
