@@ -62,6 +62,7 @@ extern const command layers_command;
 extern const command meta_command;
 extern const command get_command;
 extern const command convert_command;
+extern const command release_command;
 extern const command refs_command;
 extern const command plan_command;
 extern const command split_command;
@@ -198,6 +199,8 @@ bool report_as_json(const arguments *args, const wm_report *report);
 
 /* ---- convert.c ---- */
 
+const wm_size_limit *option_size_limits(const arguments *args, size_t *count);
+uint64_t option_calibration_memory(const arguments *args);
 void print_files(const wm_value *result);
 
 /* ---- types.c ---- */

@@ -43,14 +43,14 @@ static void read_changes(const arguments *args, wm_convert_options *options)
 }
 
 /* Each is a size, or the name of a mix. */
-static void read_sizes(const arguments *args, wm_convert_options *options)
+const wm_size_limit *option_size_limits(const arguments *args, size_t *count)
 {
     const char *list = option_value(args, "size");
     wm_size_limit *sizes = allocate(list ? strlen(list) + 1 : 0, sizeof *sizes);
     while (list) {
         size_t length = strcspn(list, ",");
         const char *item = format_string("%.*s", (int)length, list);
-        wm_size_limit *next = &sizes[options->size_count++];
+        wm_size_limit *next = &sizes[(*count)++];
         if (*item && strchr("QqIiFfBb", *item)) {
             next->mix = item;
         } else {
@@ -58,7 +58,15 @@ static void read_sizes(const arguments *args, wm_convert_options *options)
         }
         list = list[length] ? list + length + 1 : NULL;
     }
-    options->sizes = sizes;
+    return sizes;
+}
+
+uint64_t option_calibration_memory(const arguments *args)
+{
+    if (has_option(args, "memory") && !has_option(args, "calibrate")) {
+        die(EXIT_USAGE, "--memory bounds --calibrate. Without that, a conversion needs little.");
+    }
+    return option_size(args, "memory");
 }
 
 static wm_convert_options read_options(const arguments *args)
@@ -88,13 +96,10 @@ static wm_convert_options read_options(const arguments *args)
         .mtp = option_value(args, "mtp"),
         .text = option_path(args, "text"),
         .tokens = option_tokens(args, "tokens", 1, UINT32_MAX),
-        .memory_budget = option_size(args, "memory"),
+        .memory_budget = option_calibration_memory(args),
     };
-    if (option_value(args, "memory") && !(options.flags & WM_CONVERT_CALIBRATE)) {
-        die(EXIT_USAGE, "--memory bounds --calibrate. Without that, a conversion needs little.");
-    }
     options.renames = option_pairs(args, "rename", &options.rename_count);
-    read_sizes(args, &options);
+    options.sizes = option_size_limits(args, &options.size_count);
     options.tensor_types = option_pairs(args, "tensor-type", &options.tensor_type_count);
     read_changes(args, &options);
     return options;

@@ -603,8 +603,8 @@ typedef struct wm_convert_options {
     /* Told on the calling thread of each stage, such as "layer 3 of 24". With the first comes a
      * sentence on the job's memory and time; after that, `forecast` is NULL. */
     void (*stage)(void *progress_context, const char *label, const char *forecast);
-    const char
-        *mtp; /* where a GGUF's MTP layer goes: "inside", "apart" or "none"; NULL: by family */
+    /* Where a GGUF's MTP layer goes: "inside", "apart" or "none"; NULL: by family. */
+    const char *mtp;
 } wm_convert_options;
 
 /* Writes a .safetensors file, a .gguf file or a folder, in constant memory. Until all of it is
@@ -612,6 +612,32 @@ typedef struct wm_convert_options {
 WEIGHTMAP_API wm_status wm_model_convert(const wm_model *model, const char *output,
                                          const wm_convert_options *options, wm_report **report,
                                          wm_error *error);
+
+/* docs/releasing.md explains each. Those that wm_convert_options has mean the same here. */
+typedef struct wm_release_options {
+    uint32_t struct_size;
+    uint32_t flags;    /* WM_CONVERT_FORCE, WM_CONVERT_DRY_RUN and WM_CONVERT_CALIBRATE */
+    const char *quant; /* NULL, with no `sizes`: a ladder of six */
+    const wm_size_limit *sizes;
+    size_t size_count;
+    const char *text;
+    uint64_t tokens;
+    uint64_t memory_budget;
+    uint64_t max_shard_bytes; /* 0: what the Hub takes */
+    const char *name;         /* with which the files' names begin; NULL: the source's */
+    const char *repository;   /* "owner/name" on the Hub, for the commands that are shown */
+    const char *base_model;   /* the source's repository, where its location does not tell */
+    wm_progress_fn progress;
+    void (*stage)(void *progress_context, const char *label, const char *forecast);
+    void *progress_context;
+} wm_release_options;
+
+/* Writes a folder that is ready to upload: GGUFs, and a card with the divergence of each. An
+ * adapter is first merged into the base that it names. */
+WEIGHTMAP_API wm_status wm_model_write_release(const wm_model *model, const char *folder,
+                                               const wm_release_options *options,
+                                               wm_report **report, wm_error *error);
+
 enum {
     WM_REFERENCES_NESTED = 1 << 0,   /* a group for each dot in a name */
     WM_REFERENCES_UNSIGNED = 1 << 1, /* BF16 and FP8 as unsigned integers */

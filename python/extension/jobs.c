@@ -103,6 +103,33 @@ static wm_status run_convert(call *self, const wm_model *model, wm_report **repo
                : WM_STATUS_OK;
 }
 
+static wm_status run_release(call *self, const wm_model *model, wm_report **report)
+{
+    static const flag_option flags[] = {{"force", WM_CONVERT_FORCE},
+                                        {"dry_run", WM_CONVERT_DRY_RUN},
+                                        {"calibrate", WM_CONVERT_CALIBRATE},
+                                        {0}};
+    const char *folder = option_text(self, "output");
+    wm_release_options options = {
+        .struct_size = sizeof options,
+        .flags = option_flags(self, flags),
+        .quant = option_text(self, "quant"),
+        .text = option_text(self, "text"),
+        .tokens = option_number(self, "tokens"),
+        .memory_budget = option_number(self, "memory"),
+        .max_shard_bytes = option_number(self, "max_shard_size"),
+        .name = option_text(self, "name"),
+        .repository = option_text(self, "repo"),
+        .base_model = option_text(self, "base_model"),
+        .progress = on_progress,
+        .stage = log_stage,
+        .progress_context = self,
+    };
+    options.sizes = option_sizes(self, &options.size_count);
+    return begin_call(self) ? wm_model_write_release(model, folder, &options, report, &self->error)
+                            : WM_STATUS_OK;
+}
+
 static wm_status run_references(call *self, const wm_model *model, wm_report **report)
 {
     static const flag_option flags[] = {
@@ -250,6 +277,7 @@ JOB(eval)
 JOB(save)
 JOB(config)
 JOB(convert)
+JOB(release)
 JOB(references)
 
 static PyObject *families(PyObject *module, PyObject *unused)
@@ -287,6 +315,7 @@ PyMethodDef job_methods[] = {
     {"config", config, METH_VARARGS, NULL},
     {"save", save, METH_VARARGS, NULL},
     {"convert", convert, METH_VARARGS, NULL},
+    {"release", release, METH_VARARGS, NULL},
     {"references", references, METH_VARARGS, NULL},
     {"plan", plan, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},

@@ -144,6 +144,43 @@ class Jobs(abc.ABC):
             progress=progress,
         )
 
+    def release(
+        self,
+        output: Path,
+        *,
+        quant: str | None = None,
+        size: Size | Sequence[Size] | None = None,
+        calibrate: bool = False,
+        text: Path | None = None,
+        tokens: int | None = None,
+        memory: Size | None = None,
+        name: str | None = None,
+        repo: str | None = None,
+        base_model: str | None = None,
+        max_shard_size: Size | None = None,
+        dry_run: bool = False,
+        force: bool = False,
+        progress: Progress | None = None,
+    ) -> Report:
+        """Writes a folder that is ready to upload, as `weightmap release` does."""
+        return self._run(
+            _core.release,
+            output=_arguments.path(output),
+            quant=quant,
+            sizes=_arguments.size_limits(size),
+            calibrate=calibrate,
+            text=_arguments.path(text),
+            tokens=tokens,
+            memory=_arguments.size(memory),
+            name=name,
+            repo=repo,
+            base_model=base_model,
+            max_shard_size=_arguments.size(max_shard_size),
+            dry_run=dry_run,
+            force=force,
+            progress=progress,
+        )
+
     def references(
         self,
         output: Path | None = None,

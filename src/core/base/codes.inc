@@ -110,6 +110,7 @@ CODE(BAD_CARD, "bad-card", WARNING, 0)
 CODE(FILE_NOT_COPIED, "file-not-copied", WARNING, 0)
 CODE(FILES_STAY, "files-stay", WARNING, 0)
 CODE(READER_LIMIT, "reader-limit", WARNING, 0)
+CODE(OLLAMA_TEMPLATE, "ollama-template", WARNING, 0)
 CODE(NEEDS_FORCE, "needs-force", WARNING, 0)
 
 /* Plans, checks and references */
