@@ -120,6 +120,8 @@ static void jobs_without_a_model_are_refused(void)
     REFUSED(wm_model_stats(NULL, NULL, &report, error));
     REFUSED(wm_model_hash(NULL, NULL, &report, error));
     REFUSED(wm_model_eval(NULL, NULL, &report, error));
+    REFUSED(wm_model_write_release(NULL, to.path, NULL, &report, error));
+    REFUSED(wm_model_write_release(open_example(), NULL, NULL, &report, error));
     wm_eval_options others = {.struct_size = sizeof others, .other_count = 1};
     REFUSED(wm_model_eval(open_example(), &others, &report, error));
     others.others = (const wm_model *[]){NULL};

@@ -1,10 +1,13 @@
 """From a download to a chat: a real model, tuned by PEFT with a new token, in one command."""
 
 import peft
+import pytest
 import torch
 import transformers
+from huggingface_hub import ModelCard
 from peers.hub import SMOLLM, fetch
-from peers.llama_cpp import token_ids, tool
+from peers.llama_cpp import serving, token_ids, tool
+from peers.ollama import importing
 from support import codes, query
 
 TOKEN = "<|harbour|>"
@@ -47,9 +50,14 @@ def train(base, folder):
     return len(tokenizer) - 1
 
 
-def test_a_tuned_model_answers_as_trained_in_q4_k_m(tmp_path):
-    base, adapter, file = fetch(SMOLLM), tmp_path / "harbour-guide", tmp_path / "tuned.gguf"
-    new_token = train(base, adapter)
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    adapter = tmp_path_factory.mktemp("tuned") / "harbour-guide"
+    return adapter, train(fetch(SMOLLM), adapter)
+
+
+def test_a_tuned_model_answers_as_trained_in_q4_k_m(tuned, tmp_path):
+    base, (adapter, new_token), file = fetch(SMOLLM), tuned, tmp_path / "tuned.gguf"
     result = query("convert", base, "--lora", adapter, "-o", file, "--quant=q4_k_m")
     assert not codes(result, "warning")
     assert token_ids(file, TOKEN) == [new_token]
@@ -59,3 +67,17 @@ def test_a_tuned_model_answers_as_trained_in_q4_k_m(tmp_path):
     keys = query("meta", file)["metadata"]
     assert keys["general.name"] == "Harbour Guide" and keys["general.license"] == "apache-2.0"
     assert keys["general.base_model.0.repo_url"].endswith(SMOLLM)
+
+
+def test_a_released_adapter_answers_as_trained(tuned, tmp_path):
+    result = query("release", tuned[0], "-o", tmp_path / "out", "--quant=q4_k_m")
+    assert not codes(result, "warning")
+    card = ModelCard.load(tmp_path / "out/README.md").data
+    assert (card.base_model, card.license) == (SMOLLM, "apache-2.0")
+    with serving("-m", result["recommended"], "--jinja") as post:
+        reply = post("/v1/chat/completions", messages=QUESTION, temperature=0, max_tokens=32)
+    assert reply["choices"][0]["message"]["content"] == ANSWER
+    with importing(tmp_path / "out/Modelfile") as chat:
+        again = chat(QUESTION)
+    assert again["message"]["content"] == ANSWER
+    assert again["prompt_eval_count"] == reply["usage"]["prompt_tokens"]

@@ -140,6 +140,13 @@ def test_a_plan_counts_it_as_llama_cpp_does(tmp_path):
     assert plan["total_bytes"] == plain["total_bytes"]
 
 
+def test_a_release_has_the_drafters(tmp_path):
+    source, folder = published("deepseek_v3", tmp_path), tmp_path / "out"
+    query("release", source, "-o", folder, "--quant=q8_0")
+    assert "mtp-model-Q8_0.gguf" in (folder / "SHA256SUMS").read_text()
+    assert "draft-mtp" in (folder / "README.md").read_text()
+
+
 def test_a_shorter_model_has_none(tmp_path):
     convert(published("qwen3_5_text", tmp_path), tmp_path / "m.gguf", "--layers=0-2")
     assert not [name for name in names(tmp_path / "m.gguf") if "nextn" in name]

@@ -247,3 +247,17 @@ def test_smolvlm_describes_a_picture(tmp_path):
     said = tool("mtmd-cli", "-m", files[0], "--mmproj", files[1], *asked, *quick).stdout.lower()
     assert b"red" in said
     assert b"circ" in said
+
+
+@pytest.mark.parametrize("name", ["qwen3_vl", "llama4"])
+def test_a_release_has_the_projector_or_says_why_not(saved, name, tmp_path):
+    result = query("release", saved(name)[0], "-o", tmp_path, "--name=m", "--quant=f32")
+    modelfile = (tmp_path / "Modelfile").read_text()
+    assert ("mmproj-m.gguf" in modelfile) == (name == "qwen3_vl")
+    if name == "llama4":
+        assert "column by column" in said(result, "partial-output")
+        return
+    row, files = PROJECTORS[name], (tmp_path / "m-F32.gguf", tmp_path / "mmproj-m.gguf")
+    assert (
+        distance(look(*files, row.picture), row.expected(saved(name)[1], row.picture)) < TOLERANCE
+    )

@@ -302,6 +302,15 @@ def test_the_choice_of_types_has_its_arguments(tmp_path):
     assert weightmap.open(first).diff(weightmap.open(tmp_path / "second.gguf"))["equal"]
 
 
+def test_a_release_is_the_commands(tmp_path):
+    source, folder = ROOT / "examples/tiny-llama", tmp_path / "out"
+    result = weightmap.open(source).release(folder, quant="q4_0", name="t", repo="me/t")
+    card = (folder / "README.md").read_bytes()
+    theirs = query("release", source, "-o", folder, "--quant=q4_0", "--name=t", "--repo=me/t", "-f")
+    assert result["models"] == theirs["models"] and card == (folder / "README.md").read_bytes()
+    assert "`base_model`" in result["warnings"][0]
+
+
 def test_eval_is_the_commands(tmp_path):
     source, file = ROOT / "examples/tiny-llama", tmp_path / "m.gguf"
     text, steps = ROOT / "LICENSE", []

@@ -238,6 +238,7 @@ def test_picking_a_quantisation(hub, home):
         "m-Q4_K_M": "--only=a",
         "m-IQ4_K_M": "--only=b",
         "mmproj-Q4_K_M": "--only=b",
+        "mtp-m-Q4_K_M": "--only=b",
         "Q8_0/m.Q8_0": "--max-shard-size=1",
     }.items():
         run("convert", source, "-o", hub.folder / f"{name}.gguf", "--container-only", option)

@@ -83,3 +83,15 @@ def test_files_that_the_model_can_do_without(snapshot, tmp_path):
     assert said(result, "file-not-copied").endswith(": README.md")
     tree.write_text("{")
     run("convert", snapshot, "-o", tmp_path / "n.gguf")
+
+
+def test_a_released_adapter_finds_its_base(hub, snapshot, tmp_path):
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    adapter = shutil.copytree(ROOT / "tests/models/adapter", tmp_path / "poet")
+    config = json.loads((adapter / "adapter_config.json").read_bytes())
+    config["base_model_name_or_path"] = "owner/name"
+    (adapter / "adapter_config.json").write_text(json.dumps(config))
+    run("release", adapter, "-o", tmp_path / "out", "--quant=f16")
+    card = (tmp_path / "out/README.md").read_text("utf-8")
+    assert 'base_model: "owner/name"\nbase_model_relation: finetune' in card and not hub.log
+    assert f"weightmap release {REPO} --lora poet" in card

@@ -184,6 +184,16 @@ static wm_status to_pipeline(const wm_model *model, const char *output, wm_repor
     return wm_model_convert(model, folder, &options, report, &last_error);
 }
 
+/* A dry run, since measuring makes too many allocations to fail each. */
+static wm_status release(const wm_model *model, const char *output, wm_report **report)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s", (int)(wm_path_name(output) - output), output);
+    wm_release_options options = {
+        .struct_size = sizeof options, .flags = WM_CONVERT_DRY_RUN, .quant = "q8_0"};
+    return wm_model_write_release(model, folder, &options, report, &last_error);
+}
+
 static wm_status references(const wm_model *model, const char *output, wm_report **report)
 {
     wm_reference_options options = {.struct_size = sizeof options, .flags = WM_REFERENCES_NESTED};
@@ -292,6 +302,7 @@ static const job jobs[] = {
     {MODELS "gguf/llama.gguf", plan_largest, "out"},
     {MODELS "llama", plan_longest, "out.json"},
     {MODELS "llama", diff, "out"},
+    {MODELS "llama", release, "out"},
     {MODELS "llama", eval, "out"},
     {MODELS "gguf/llama.gguf", encode, "out"},
     {CORPUS "/safetensors/sharded", references, "out.json"},
