@@ -90,6 +90,7 @@ def large() -> Iterator[Comparison]:
         ours(quality.ESTIMATED),
         {"llama-quantize, with a measured file": quantising},
         rounds=1,
+        warm=(model.wide,),
     )
 
     def measuring_and_quantising() -> Sample:
