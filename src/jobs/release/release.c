@@ -29,7 +29,7 @@ static const char *in_upper_case(wm_arena *arena, const char *mixes)
 {
     char *copy = wm_arena_string(arena, mixes);
     for (char *at = copy; at && *at; at++) {
-        *at = *at >= 'a' && *at <= 'z' ? (char)(*at - 'a' + 'A') : *at;
+        *at = (char)(*at >= 'a' && *at <= 'z' ? *at - 'a' + 'A' : *at);
     }
     return copy;
 }
