@@ -46,7 +46,7 @@ def kernel() -> Iterator[Comparison]:
 
 def tuning() -> Iterator[Comparison]:
     """The files stay, for the table of quality."""
-    model, mix = quality.subject(quality.HELD_OUT), "Q4_K_M"
+    model, mix = quality.subject(quality.FOR_TUNING), "Q4_K_M"
     source, text = quality.source_of(model.name), texts.calibrating(quality.HOME)
     ours, theirs = (model.output(contest, mix) for contest in [quality.CALIBRATED, quality.TUNED])
     yield Comparison(
