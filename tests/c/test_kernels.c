@@ -23,9 +23,9 @@ static void decoders_agree_on_every_pattern(void)
         if (!scalar.decode[dtype]) {
             continue;
         }
-        on_case("%s", wm_dtype_name(dtype));
-        size_t blocks = SIZE / wm_dtype_block_bytes(dtype) - 3;
-        size_t values = blocks * wm_dtype_block_values(dtype);
+        on_case("%s", wm_dtypes[dtype].name);
+        size_t blocks = SIZE / wm_dtypes[dtype].block_bytes - 3;
+        size_t values = blocks * wm_dtypes[dtype].block_values;
         float *want = memory_for(4 * values);
         float *got = memory_for(4 * values);
         scalar.decode[dtype](in, want, blocks);
@@ -48,7 +48,7 @@ static void encoders_agree_around_every_pattern(void)
         if (!scalar.encode[dtype] || wm_dtypes[dtype].class != WM_CLASS_FLOAT) {
             continue;
         }
-        on_case("%s", wm_dtype_name(dtype));
+        on_case("%s", wm_dtypes[dtype].name);
         for (size_t i = 0; i < 65536 * COUNT_OF(lows); i++) {
             /* Twelve values take both the vector loop and its tail. */
             float in[12] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
@@ -56,7 +56,7 @@ static void encoders_agree_around_every_pattern(void)
                 wm_float_from_bits((uint32_t)(i / COUNT_OF(lows)) << 16 | lows[i % COUNT_OF(lows)]);
             uint8_t want[sizeof in] = {0};
             uint8_t got[sizeof in] = {0};
-            size_t blocks = COUNT_OF(in) / wm_dtype_block_values(dtype);
+            size_t blocks = COUNT_OF(in) / wm_dtypes[dtype].block_values;
             bool fits = scalar.encode[dtype](in, want, blocks);
             CHECK_EQUAL(best.encode[dtype](in, got, blocks), fits);
             CHECK(!fits || memcmp(got, want, sizeof got) == 0);
@@ -79,18 +79,19 @@ static void block_encoders_agree(void)
         if (!scalar.encode[dtype] || wm_dtypes[dtype].class != WM_CLASS_BLOCKS) {
             continue;
         }
-        on_case("%s", wm_dtype_name(dtype));
+        on_case("%s", wm_dtypes[dtype].name);
         uint8_t *want = memory_for(2 * COUNT);
         uint8_t *got = memory_for(2 * COUNT);
-        size_t skipped = dtype == WM_DTYPE_NVFP4 ? 3 * 512 : 0; /* they are too large for it */
-        size_t blocks = (COUNT - skipped) / wm_dtype_block_values(dtype);
+        bool is_narrow = dtype == WM_DTYPE_NVFP4 || dtype == WM_DTYPE_FP4_G16;
+        size_t skipped = is_narrow ? 3 * 512 : 0; /* they are too large for it */
+        size_t blocks = (COUNT - skipped) / wm_dtypes[dtype].block_values;
         CHECK(scalar.encode[dtype](values + skipped, want, blocks) &&
               best.encode[dtype](values + skipped, got, blocks));
         CHECK(memcmp(got, want, 2 * COUNT) == 0);
         float bad[256] = {[77] = NAN};
-        CHECK(!scalar.encode[dtype](bad, want, 256 / wm_dtype_block_values(dtype)));
+        CHECK(!scalar.encode[dtype](bad, want, 256 / wm_dtypes[dtype].block_values));
         bad[77] = 1e30F;
-        CHECK(!best.encode[dtype](bad, want, 256 / wm_dtype_block_values(dtype)));
+        CHECK(!best.encode[dtype](bad, want, 256 / wm_dtypes[dtype].block_values));
     }
 }
 
@@ -104,7 +105,7 @@ static void fill_search(wm_search *search, float *weights, int round)
     *search = (wm_search){.row_count = 1 + (size_t)round % WM_SEARCH_ROWS,
                           .column_count = WM_SEARCH_COLUMNS,
                           .weights = weights,
-                          .out_stride = WM_SEARCH_COLUMNS};
+                          .out_stride = 2 * WM_SEARCH_COLUMNS};
     for (size_t i = 0; i < COUNT_OF(search->values); i++) {
         float value = i / 32 % 7 ? random_float() : (float)(i / 224 % 3) - 1;
         search->values[i] = ldexpf(value, 8 - 3 * round);
@@ -118,10 +119,10 @@ static void searches_agree(void)
 {
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
         for (int round = 0; scalar.search[dtype] && round < 16; round++) {
-            on_case("%s, round %d", wm_dtype_name(dtype), round);
+            on_case("%s, round %d", wm_dtypes[dtype].name, round);
             float weights[WM_SEARCH_COLUMNS];
             wm_search searches[2];
-            uint8_t blocks[2][WM_SEARCH_ROWS * WM_SEARCH_COLUMNS] = {{0}};
+            uint8_t blocks[2][2 * WM_SEARCH_ROWS * WM_SEARCH_COLUMNS] = {{0}};
             fill_search(&searches[0], weights, round);
             searches[1] = searches[0];
             searches[0].out = blocks[0];
@@ -143,7 +144,7 @@ static double output_error(wm_dtype dtype, const float *values, const uint8_t *b
                            wm_activations inputs)
 {
     static float rounded[FED_ROWS * FED_COLUMNS];
-    scalar.decode[dtype](blocks, rounded, COUNT_OF(rounded) / wm_dtype_block_values(dtype));
+    scalar.decode[dtype](blocks, rounded, COUNT_OF(rounded) / wm_dtypes[dtype].block_values);
     double total = 0;
     for (size_t i = 0; i < (size_t)FED_ROWS * FED_PANELS * WM_PANEL; i++) {
         size_t first = i % FED_ROWS * FED_COLUMNS;
@@ -164,7 +165,7 @@ static void check_feedback(bool is_dense)
     static float values[FED_ROWS * FED_COLUMNS];
     static wm_lanes channels[2][FED_PANELS * FED_COLUMNS];
     static wm_lanes carried[WM_PANEL_GROUP * (FED_COLUMNS + FED_PANELS * WM_PANEL)];
-    static uint8_t blocks[3][FED_ROWS * FED_COLUMNS];
+    static uint8_t blocks[3][2 * FED_ROWS * FED_COLUMNS];
     static wm_network networks[3];
     wm_hessian hessians[3] = {0};
     wm_activations inputs[3];
@@ -178,7 +179,7 @@ static void check_feedback(bool is_dense)
         networks[i].threads = 1 + (unsigned)i;
     }
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
-        on_case("%s", wm_dtype_name(dtype));
+        on_case("%s", wm_dtypes[dtype].name);
         for (size_t i = 0; scalar.search[dtype] && i < 3; i++) {
             CHECK_OK((is_dense ? wm_factor_dense : wm_factor_low_rank)(
                 &hessians[i], &networks[i], inputs[i], (wm_activations){0}, wm_grid_of(dtype),
@@ -331,7 +332,7 @@ static int64_t encoded(wm_dtype dtype, double value, bool saturate)
     uint8_t out[8] = {0};
     wm_store_le(in, 8, wm_double_bits(value));
     bool fits = wm_convert(&best, (wm_conversion){WM_DTYPE_F64, dtype, saturate}, in, out,
-                           wm_dtype_block_values(dtype));
+                           wm_dtypes[dtype].block_values);
     return fits ? (int64_t)wm_load64(out) : -1;
 }
 
@@ -355,7 +356,7 @@ static void doubles_round_once_to_nearest_even(void)
     };
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         wm_dtype dtype = types[i].dtype;
-        on_case("%s", wm_dtype_name(dtype));
+        on_case("%s", wm_dtypes[dtype].name);
         CHECK(decoded(dtype, 1) == types[i].least &&
               decoded(dtype, types[i].top_code) == types[i].largest);
         for (uint32_t code = 0; code < types[i].top_code; code++) {

@@ -67,11 +67,22 @@ const wm_dtype_info wm_dtypes[WM_DTYPE_COUNT] = {
     ROW(Q5_0_V1, 32, 22, WM_CLASS_BLOCKS, {0}, false, NULL),
     ROW(Q5_1_V1, 32, 24, WM_CLASS_BLOCKS, {0}, false, NULL),
     ROW(Q8_0_V1, 32, 36, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(INT2, 64, 20, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(INT3, 64, 28, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(INT4, 64, 36, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(INT5, 64, 44, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(INT6, 64, 52, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(INT8, 64, 68, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(W4_G32, 32, 18, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(W4_G64, 64, 34, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(W4_G128, 128, 66, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(FP4_G16, 32, 18, WM_CLASS_BLOCKS, {0}, false, NULL),
+    ROW(FP8, 32, 32, WM_CLASS_BLOCKS, {0}, false, NULL),
 };
 
 static bool is_known(wm_dtype dtype)
 {
-    return dtype > WM_DTYPE_UNKNOWN && dtype < WM_DTYPE_COUNT;
+    return dtype > WM_DTYPE_UNKNOWN && !wm_is_group_dtype(dtype);
 }
 
 const char *wm_dtype_name(wm_dtype dtype)
@@ -91,7 +102,7 @@ uint32_t wm_dtype_block_bytes(wm_dtype dtype)
 
 wm_dtype wm_dtype_from_name(const char *name)
 {
-    for (wm_dtype dtype = 1; name && dtype < WM_DTYPE_COUNT; dtype++) {
+    for (wm_dtype dtype = 1; name && is_known(dtype); dtype++) {
         if (wm_equal_ignoring_case(name, wm_dtypes[dtype].name)) {
             return dtype;
         }

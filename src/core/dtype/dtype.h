@@ -4,9 +4,30 @@
 
 #include "base/text.h"
 
+/* Group types hold other runtimes' weights while they are rounded. No file has them, and no caller
+ * sees them. A block is a group's scales, and then its codes as a little-endian stream of bits. */
 enum {
-    WM_DTYPE_COUNT = WM_DTYPE_Q8_0_V1 + 1
+    WM_FIRST_GROUP_DTYPE = WM_DTYPE_Q8_0_V1 + 1,
+    /* 64 values, with a BF16 scale and offset: scale q + offset. */
+    WM_DTYPE_INT2 = WM_FIRST_GROUP_DTYPE,
+    WM_DTYPE_INT3,
+    WM_DTYPE_INT4,
+    WM_DTYPE_INT5,
+    WM_DTYPE_INT6,
+    WM_DTYPE_INT8,
+    /* So many values, with a BF16 scale: scale (q - 8). */
+    WM_DTYPE_W4_G32,
+    WM_DTYPE_W4_G64,
+    WM_DTYPE_W4_G128,
+    WM_DTYPE_FP4_G16, /* 32 values of E2M1, with an E4M3 scale for each half */
+    WM_DTYPE_FP8,     /* 32 values of E4M3, with no scale */
+    WM_DTYPE_COUNT
 };
+
+static inline bool wm_is_group_dtype(wm_dtype dtype)
+{
+    return dtype >= WM_FIRST_GROUP_DTYPE;
+}
 
 typedef enum wm_dtype_class {
     WM_CLASS_OPAQUE,
@@ -34,7 +55,7 @@ typedef struct wm_dtype_info {
 
 extern const wm_dtype_info wm_dtypes[WM_DTYPE_COUNT];
 
-/* NULL for a number that is no dtype. */
+/* NULL for a number that is no public dtype. */
 const char *wm_dtype_name(wm_dtype dtype);
 /* By its exact name, among the types that safetensors defines. */
 wm_dtype wm_dtype_from_safetensors(wm_text name);

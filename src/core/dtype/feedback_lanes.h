@@ -41,7 +41,7 @@ static void round_values(searching *searches, step_state *step, const float *cou
     for (size_t s = 0; s < SEARCHES; s++) {
         inverse_scales[s] = inverse_or_zero(searches[s].fit.best.scale);
     }
-    for (size_t i = first; i < first + grid->run; i++) {
+    for (size_t i = first; i < first + grid->run && i < STEP; i++) {
         couple(step, couplings, i, first, i);
         for (size_t s = 0; s < SEARCHES; s++) {
             const affine chosen = searches[s].fit.best;
@@ -82,7 +82,7 @@ static void round_run(searching *searches, step_state *step, const float *coupli
     for (size_t i = first; first && i < first + grid->run; i++) {
         couple(step, couplings, i, 0, first);
     }
-    for (size_t s = 0; s < SEARCHES; s++) {
+    for (size_t s = 0; grid->run <= STEP && s < SEARCHES; s++) {
         choose_scale(&searches[s], at + first, step->targets[s] + first);
     }
     if (grid->codebook) {
@@ -92,23 +92,53 @@ static void round_run(searching *searches, step_state *step, const float *coupli
     }
 }
 
+/* The values of the step from column `at`, moved by the first `rank` of what is carried. */
+static void find_targets(const searching *searches, const wm_feedback *feedback, size_t at,
+                         size_t rank, step_state *step)
+{
+    const size_t stride = feedback->stride;
+    _Alignas(64) wm_lanes moves[SEARCHES][STEP] = {0};
+    if (rank) {
+        feedback->matmul(&(wm_matmul){feedback->gains + at * stride, stride, STEP, rank,
+                                      feedback->carried, stride, moves[0], STEP, SEARCHES, false});
+    }
+    for (size_t s = 0; s < SEARCHES; s++) {
+        for (size_t i = 0; i < STEP; i++) {
+            step->targets[s][i] = minus(searches[s].x[at + i], get(moves[s][i]));
+        }
+    }
+}
+
+/* A run of several steps gets its scale at the first, by the feedback so far. */
+static void choose_long_scales(searching *searches, const wm_feedback *feedback, size_t at,
+                               size_t rank, step_state *step)
+{
+    lanes targets[SEARCHES][WM_LONGEST_RUN];
+    for (size_t ahead = searches->fit.grid->run; ahead;) {
+        ahead -= STEP;
+        find_targets(searches, feedback, at + ahead, rank, step);
+        for (size_t s = 0; s < SEARCHES; s++) {
+            memcpy(targets[s] + ahead, step->targets[s], sizeof step->targets[s]);
+        }
+    }
+    for (size_t s = 0; s < SEARCHES; s++) {
+        choose_scale(&searches[s], at, targets[s]);
+    }
+}
+
 static void round_step(searching *searches, const wm_feedback *feedback, size_t at)
 {
     const size_t stride = feedback->stride;
     const size_t rank = feedback->loads ? feedback->rank : feedback->rank + at;
-    _Alignas(64) wm_lanes operand[SEARCHES][STEP] = {0};
+    const size_t run = searches->fit.grid->run;
+    _Alignas(64) wm_lanes operand[SEARCHES][STEP];
     step_state step;
-    if (rank) {
-        feedback->matmul(&(wm_matmul){feedback->gains + at * stride, stride, STEP, rank,
-                                      feedback->carried, stride, operand[0], STEP, SEARCHES,
-                                      false});
+    if (run > STEP && at % run == 0) {
+        choose_long_scales(searches, feedback, at, rank, &step);
+    } else {
+        find_targets(searches, feedback, at, rank, &step);
     }
-    for (size_t s = 0; s < SEARCHES; s++) {
-        for (size_t i = 0; i < STEP; i++) {
-            step.targets[s][i] = minus(searches[s].x[at + i], get(operand[s][i]));
-        }
-    }
-    for (size_t first = 0; first < STEP; first += searches->fit.grid->run) {
+    for (size_t first = 0; first < STEP; first += run) {
         round_run(searches, &step, stride ? feedback->couplings + at * STEP : NULL, at, first);
     }
     for (size_t s = 0; s < SEARCHES; s++) {

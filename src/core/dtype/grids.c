@@ -19,6 +19,28 @@ ONE_RUN(Q5_0, 5, 2)
 ONE_RUN(Q5_1, 5, 4)
 ONE_RUN(MXFP4, 4, 1)
 
+/* The same for a group type. */
+#define STREAM(name, bits, count, codes_at)                                                       \
+    static void pack_##name(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums, \
+                            uint8_t *block)                                                       \
+    {                                                                                             \
+        (void)scales;                                                                             \
+        (void)minimums;                                                                           \
+        wm_pack_stream(bits, codes, count, block + (codes_at));                                   \
+    }
+
+STREAM(INT2, 2, 64, 4)
+STREAM(INT3, 3, 64, 4)
+STREAM(INT4, 4, 64, 4)
+STREAM(INT5, 5, 64, 4)
+STREAM(INT6, 6, 64, 4)
+STREAM(INT8, 8, 64, 4)
+STREAM(W4_G32, 4, 32, 2)
+STREAM(W4_G64, 4, 64, 2)
+STREAM(W4_G128, 4, 128, 2)
+STREAM(FP4_G16, 4, 32, 2)
+STREAM(FP8, 8, 32, 0)
+
 static void pack_Q2_K(const uint8_t *codes, const uint8_t *scales, const uint8_t *minimums,
                       uint8_t *block)
 {
@@ -134,6 +156,20 @@ static const wm_grid grids[] = {
      NULL},
     {WM_DTYPE_IQ4_XS, WM_GRID_NONLINEAR, 32, -127, 113, -32, 31, 0, -22, 22, 16, pack_IQ4_XS, NULL,
      NULL},
+    {WM_DTYPE_INT2, WM_GRID_AFFINE, 64, 0, 3, 0, 0, 0, -0.1F, 1.3F, 12, pack_INT2, NULL, NULL},
+    {WM_DTYPE_INT3, WM_GRID_AFFINE, 64, 0, 7, 0, 0, 0, -0.2F, 1.2F, 12, pack_INT3, NULL, NULL},
+    {WM_DTYPE_INT4, WM_GRID_AFFINE, 64, 0, 15, 0, 0, 0, -0.4F, 1.2F, 12, pack_INT4, NULL, NULL},
+    {WM_DTYPE_INT5, WM_GRID_AFFINE, 64, 0, 31, 0, 0, 0, -0.6F, 1.0F, 12, pack_INT5, NULL, NULL},
+    {WM_DTYPE_INT6, WM_GRID_AFFINE, 64, 0, 63, 0, 0, 0, -0.8F, 0.8F, 4, pack_INT6, NULL, NULL},
+    {WM_DTYPE_INT8, WM_GRID_AFFINE, 64, 0, 255, 0, 0, 0, -1.5F, 0.5F, 4, pack_INT8, NULL, NULL},
+    {WM_DTYPE_W4_G32, WM_GRID_SYMMETRIC, 32, -8, 7, 0, 0, 0, -1.2F, 1.4F, 12, pack_W4_G32, NULL,
+     NULL},
+    {WM_DTYPE_W4_G64, WM_GRID_SYMMETRIC, 64, -8, 7, 0, 0, 0, -1.0F, 1.9F, 12, pack_W4_G64, NULL,
+     NULL},
+    {WM_DTYPE_W4_G128, WM_GRID_SYMMETRIC, 128, -8, 7, 0, 0, 0, -0.8F, 2.4F, 12, pack_W4_G128, NULL,
+     NULL},
+    {WM_DTYPE_FP4_G16, WM_GRID_FP4, 16, -12, 12, 0, 0, 0, -2, 0, 9, pack_FP4_G16, NULL, &e4m3},
+    {WM_DTYPE_FP8, WM_GRID_FP8, 32, -448, 448, 0, 0, 0, 0, 0, 0, pack_FP8, NULL, NULL},
 };
 
 const wm_grid *wm_grid_of(wm_dtype dtype)

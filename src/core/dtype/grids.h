@@ -11,6 +11,7 @@ typedef enum wm_grid_kind {
     WM_GRID_AFFINE,    /* scale q + offset, with q from 0 */
     WM_GRID_NONLINEAR, /* scale times one of IQ4's levels */
     WM_GRID_FP4,       /* scale times one of E2M1's values */
+    WM_GRID_FP8,       /* one of E4M3's values */
     WM_GRID_CODEBOOK   /* scale times the signed levels of a codebook's entries */
 } wm_grid_kind;
 
@@ -31,6 +32,10 @@ enum {
     WM_OCTET_HIGH_BITS = 2,
     WM_OCTET_SIGNS = 4, /* a bit for each negative value */
     WM_OCTET = 8
+};
+
+enum {
+    WM_LONGEST_RUN = 128
 };
 
 /* The byte that holds an FP4 run's scale. Codes grow with their values. */

@@ -21,6 +21,7 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
     wm_install_matmul(kernels);
     wm_install_linear_decoders(kernels);
     wm_install_codebook_decoders(kernels);
+    wm_install_group_decoders(kernels);
     if (tier != WM_TIER_SCALAR) {
 #if defined(WM_HAVE_NEON)
         wm_install_floats_neon(kernels);

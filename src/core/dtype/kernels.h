@@ -135,6 +135,7 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier);
 void wm_install_floats(wm_kernels *kernels);
 void wm_install_linear_decoders(wm_kernels *kernels);
 void wm_install_codebook_decoders(wm_kernels *kernels);
+void wm_install_group_decoders(wm_kernels *kernels);
 
 void wm_install_encoders(wm_kernels *kernels);
 void wm_install_sums(wm_kernels *kernels);

@@ -91,4 +91,12 @@ static inline float store_half(uint8_t *out, float value, bool *fits)
     return wm_half_at(out);
 }
 
+static inline float store_bf16(uint8_t *out, float value, bool *fits)
+{
+    uint32_t code = wm_bf16_encode(value, fits);
+    wm_store_le(out, 2, code);
+    *fits = *fits && isfinite(value);
+    return wm_float_from_bits(code << 16);
+}
+
 #endif

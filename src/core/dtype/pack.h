@@ -32,6 +32,18 @@ static inline void wm_pack_bits(const uint8_t *restrict q, unsigned bit, uint8_t
     }
 }
 
+/* As a little-endian stream of bits. The count is a multiple of 8. */
+static inline void wm_pack_stream(unsigned bits, const uint8_t *q, size_t count, uint8_t *out)
+{
+    for (size_t at = 0; at < count; at += 8, out += bits) {
+        uint64_t codes = 0;
+        for (unsigned i = 0; i < 8; i++) {
+            codes |= (uint64_t)q[at + i] << (i * bits);
+        }
+        wm_store_le(out, bits, codes);
+    }
+}
+
 /* A block of 32 codes with 4, 5 or 8 bits, after its scales. Gives the end. */
 static inline uint8_t *wm_pack_32(unsigned bits, const uint8_t *q, uint8_t *out)
 {

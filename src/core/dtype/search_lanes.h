@@ -21,8 +21,8 @@ typedef struct run_fit {
     const wm_grid *grid;
     const float *weights; /* of the run */
     affine unit;          /* the super-block's d and -dmin */
-    lanes x[32];
-    lanes weighted[32];
+    lanes x[WM_LONGEST_RUN];
+    lanes weighted[WM_LONGEST_RUN];
     lanes sum_w;
     lanes sum_x;
     affine best;
@@ -181,12 +181,32 @@ static void fit_scale(run_fit *self)
 
 /* ---- Rounding ---- */
 
+/* Finds the binade by bisection, and then the nearest of its eighths. */
+static lanes round_to_fp8(lanes value, lanes *level)
+{
+    lanes size = lane_min(magnitude(value), set1(448));
+    lanes power = set1(0x1p-6F);
+    lanes code = set1(0);
+    for (int shift = 8; shift; shift /= 2) {
+        lanes higher = times(power, set1((float)(1 << shift)));
+        power = if_greater(higher, size, power, higher);
+        code = if_greater(higher, size, code, plus(code, set1((float)(8 * shift))));
+    }
+    lanes step = times(power, set1(0.125F));
+    lanes steps = nearest(divide(size, step));
+    *level = times(steps, if_greater(set1(0), value, minus(set1(0), step), step));
+    return plus(plus(code, steps), if_greater(set1(0), value, set1(128), set1(0)));
+}
+
 /* Gives the code, from 0, and sets *level to what that stands for. */
 static inline lanes round_to_grid(const wm_grid *grid, lanes value, lanes *level)
 {
     if (grid->kind == WM_GRID_FP4) {
         *level = fp4_level(value);
         return fp4_code(*level);
+    }
+    if (grid->kind == WM_GRID_FP8) {
+        return round_to_fp8(value, level);
     }
     if (grid->kind != WM_GRID_NONLINEAR) {
         *level = nearest(clamped(value, grid->least, grid->most));
@@ -201,19 +221,6 @@ static inline lanes round_to_grid(const wm_grid *grid, lanes value, lanes *level
 }
 
 /* ---- Blocks ---- */
-
-/* Stores each row's value as F16 at that place in its block, and gives what was stored. The lanes
- * beyond the rows get zero. */
-static lanes store_halves(const wm_search *search, uint8_t *place, lanes values, bool *fits)
-{
-    float each[LANES];
-    put(each, values);
-    for (size_t row = 0; row < LANES; row++) {
-        bool is_used = row < search->row_count;
-        each[row] = is_used ? store_half(place + row * search->out_stride, each[row], fits) : 0;
-    }
-    return get(each);
-}
 
 /* A super-block's d and dmin: a little more than its widest run would need. */
 static affine choose_super_scales(const wm_grid *grid, const lanes *x)
@@ -276,6 +283,25 @@ typedef struct searching {
     bool fits;
 } searching;
 
+/* Stores each row's value in 16 bits at that place in its block, and gives what was stored. The
+ * lanes beyond the rows get zero. */
+static lanes store_scales(searching *self, uint8_t *place, lanes values)
+{
+    const wm_search *search = self->search;
+    bool is_bf16 = wm_is_group_dtype(self->fit.grid->dtype);
+    float each[LANES];
+    put(each, values);
+    for (size_t row = 0; row < search->row_count; row++) {
+        uint8_t *out = place + row * search->out_stride;
+        each[row] = is_bf16 ? store_bf16(out, each[row], &self->fits)
+                            : store_half(out, each[row], &self->fits);
+    }
+    for (size_t row = search->row_count; row < LANES; row++) {
+        each[row] = 0;
+    }
+    return get(each);
+}
+
 static bool begin_search(searching *self, wm_dtype dtype, const wm_search *search)
 {
     const wm_grid *grid = self->fit.grid = wm_grid_of(dtype);
@@ -293,10 +319,9 @@ static bool begin_search(searching *self, wm_dtype dtype, const wm_search *searc
     if (grid->most_multiple > 0) {
         uint8_t *place = search->out + grid->half_at;
         affine unit = choose_super_scales(grid, self->x);
-        self->fit.unit.scale = store_halves(search, place, unit.scale, &self->fits);
+        self->fit.unit.scale = store_scales(self, place, unit.scale);
         if (grid->kind == WM_GRID_AFFINE) {
-            self->fit.unit.offset =
-                minus(set1(0), store_halves(search, place + 2, unit.offset, &self->fits));
+            self->fit.unit.offset = minus(set1(0), store_scales(self, place + 2, unit.offset));
         }
     }
     return true;
@@ -319,6 +344,10 @@ static void choose_scale(searching *self, size_t at, const lanes *values)
         fit->best = (affine){scale_of_multiple(self->scales[run], fit->unit.scale), set1(0)};
         return;
     }
+    if (grid->kind == WM_GRID_FP8) {
+        fit->best = (affine){set1(1), set1(0)};
+        return;
+    }
     if (grid->scale_byte) {
         float codes[LANES];
         size_t runs = self->type->block_values / grid->run;
@@ -337,9 +366,9 @@ static void choose_scale(searching *self, size_t at, const lanes *values)
         return;
     }
     uint8_t *place = self->search->out + run * self->type->block_bytes;
-    fit->best.scale = store_halves(self->search, place, fit->best.scale, &self->fits);
+    fit->best.scale = store_scales(self, place, fit->best.scale);
     if (grid->kind == WM_GRID_AFFINE) {
-        fit->best.offset = store_halves(self->search, place + 2, fit->best.offset, &self->fits);
+        fit->best.offset = store_scales(self, place + 2, fit->best.offset);
     }
 }
 
@@ -435,7 +464,8 @@ static bool encode_unweighted(wm_dtype dtype, const float *in, uint8_t *out, siz
 /* The types whose encoders need not match ggml's output. */
 #define UNWEIGHTED_TYPES(X) \
     X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(IQ3_S) X(IQ3_XXS) X(IQ2_S) X(IQ2_XS) X(IQ2_XXS) \
-    X(MXFP4) X(NVFP4)
+    X(MXFP4) X(NVFP4) X(INT2) X(INT3) X(INT4) X(INT5) X(INT6) X(INT8) \
+    X(W4_G32) X(W4_G64) X(W4_G128) X(FP4_G16) X(FP8)
 #define SEARCHED_TYPES(X) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q4_K) X(Q5_K) X(Q6_K) UNWEIGHTED_TYPES(X)
 /* clang-format on */
 

@@ -75,9 +75,6 @@ wm_status wm_make_cast(wm_arena *arena, const wm_tensor *base, wm_dtype dtype, u
 {
     static const wm_tensor_kind kind = {
         .fill = fill_cast, .cover = cover_cast, .input = input_of_cast};
-    if (!wm_dtype_name(dtype) || (flags & ~(uint32_t)WM_CAST_SATURATE)) {
-        return FAIL(error, WM_ERR_ARGUMENT, "unknown dtype or flag for a cast");
-    }
     if (dtype == base->dtype) {
         return wm_make_copy(arena, base, cast, error);
     }

@@ -79,6 +79,9 @@ wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags
     REQUIRE(view, "the place for the view", error);
     *view = NULL;
     REQUIRE(tensor, "the tensor", error);
+    if (!wm_dtype_name(dtype) || (flags & ~(uint32_t)WM_CAST_SATURATE)) {
+        return FAIL(error, WM_ERR_ARGUMENT, "unknown dtype or flag for a cast");
+    }
     wm_owner *owner = owner_for_view_of(tensor);
     TRY_ALLOC(owner, error);
     wm_status status =

@@ -15,9 +15,9 @@ typedef struct destination {
 } destination;
 
 enum {
-    /* The ways in which a grid orders a Hessian's columns: by runs of 16 or 32, in octets or not.
+    /* The ways in which a grid orders a Hessian's columns: by runs of 16 to 128, in octets or not.
      */
-    ORDERS = 4
+    ORDERS = 8
 };
 
 /* Several matrices often have the same inputs. */
@@ -106,7 +106,7 @@ void wm_finish_rounder(wm_rounder *self)
 
 static size_t order_of(const wm_grid *grid)
 {
-    return (grid->run > 16 ? 1U : 0U) + (grid->codebook ? 2U : 0U);
+    return (size_t)wm_min(grid->run / 32, 3) + (grid->codebook ? 4U : 0U);
 }
 
 static cached_hessian *hessian_for(const wm_rounder *self, size_t stream, const wm_grid *grid)
