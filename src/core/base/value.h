@@ -119,6 +119,12 @@ static inline bool wm_value_flag(const wm_value *value, bool fallback)
     return wm_value_bool(value) || wm_value_int(value);
 }
 
+/* The members of an object that may be changed. */
+static inline wm_members wm_members_of(const wm_value *object)
+{
+    return (wm_members){(wm_member *)object->as.members, object->count, object->count};
+}
+
 static inline wm_value wm_object_value(const wm_members *members)
 {
     return (wm_value){

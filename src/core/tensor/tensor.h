@@ -156,6 +156,9 @@ wm_status wm_make_merged(wm_arena *arena, const wm_tensor *base, size_t axis, wm
 wm_status wm_make_reinterpreted(wm_arena *arena, const wm_tensor *base, wm_dtype dtype,
                                 const int64_t *shape, size_t rank, wm_tensor **result,
                                 wm_error *error);
+/* The `size` bytes at that offset of each block, as whole values of a dtype. */
+wm_status wm_make_field(wm_arena *arena, const wm_tensor *blocks, size_t offset, size_t size,
+                        wm_dtype dtype, wm_tensor **result, wm_error *error);
 /* F32: values[i, j] scales[i / block[0], j / block[1]] + addend, for any rank. */
 wm_status wm_make_scaled(wm_arena *arena, const wm_tensor *values, const wm_tensor *scales,
                          const int64_t *block, float addend, wm_tensor **result, wm_error *error);

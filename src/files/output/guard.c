@@ -9,6 +9,7 @@ struct wm_claim {
     wm_sink *sink;
     bool replaces; /* an existing file may be replaced */
     bool force;
+    bool is_scratch;
     uint64_t temporary_id; /* or zero */
 };
 
@@ -295,6 +296,14 @@ wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, 
     return wm_guard_claim(guard, &policy, to->path, claim);
 }
 
+wm_status wm_guard_claim_scratch(wm_guard *guard, const wm_claim *beside, wm_claim **claim)
+{
+    *claim = ARENA_NEW(guard->arena, wm_claim);
+    TRY_ALLOC(*claim, guard->error);
+    **claim = (wm_claim){.path = beside->path, .is_scratch = true};
+    return WM_STATUS_OK;
+}
+
 wm_status wm_guard_mark_for_removal(wm_guard *guard, const wm_overwrite_policy *policy,
                                     const char *path)
 {
@@ -360,7 +369,7 @@ wm_status wm_guard_open(wm_guard *guard, wm_claim *claim, wm_sink **sink)
     } else {
         TRY(wm_sink_create(guard->arena, claim->path, &claim->sink, guard->error));
     }
-    TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->opened, claim), guard->error);
+    TRY_ALLOC(claim->is_scratch || VECTOR_PUSH(guard->arena, &guard->opened, claim), guard->error);
     *sink = claim->sink;
     return WM_STATUS_OK;
 }

@@ -46,6 +46,9 @@ wm_status wm_guard_claim(wm_guard *guard, const wm_overwrite_policy *policy, con
  * there is nothing to claim, and *claim is NULL. */
 wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, const char *opening,
                                      wm_claim **claim);
+/* Asks for a temporary file beside a claimed one, which is never published. Messages call it by
+ * that one's path. */
+wm_status wm_guard_claim_scratch(wm_guard *guard, const wm_claim *beside, wm_claim **claim);
 /* Asks to remove a file, if it is there, once the new ones are in place. */
 wm_status wm_guard_mark_for_removal(wm_guard *guard, const wm_overwrite_policy *policy,
                                     const char *path);

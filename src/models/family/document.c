@@ -38,9 +38,8 @@ static const char *usual_name(const wm_config *self, const char *setting)
     return name;
 }
 
-/* A null is kept only where it overrides a default. */
-static wm_status put_settings(const wm_config *self, bool under_common_names, wm_members *members,
-                              wm_error *error)
+wm_status wm_put_settings(const wm_config *self, bool under_common_names, wm_members *members,
+                          wm_error *error)
 {
     wm_members defaults = {0};
     TRY(wm_gather_defaults(self, &defaults, error));
@@ -121,7 +120,7 @@ static wm_status put_rope_by_type(const wm_config *self, wm_members *members, wm
 wm_status wm_config_document(const wm_config *self, wm_members *members, wm_error *error)
 {
     TRY(put_identity(self, members, error));
-    TRY(put_settings(self, false, members, error));
+    TRY(wm_put_settings(self, false, members, error));
     if (self->hparams.query_scalar != 0) {
         TRY(wm_put_member(self->arena, members, "query_pre_attn_scalar",
                           wm_uint_value(wm_whole_size(self->hparams.query_scalar)), error));
@@ -176,7 +175,7 @@ wm_status wm_config_object(const wm_config *self, wm_value *object, wm_error *er
                                       members.count * sizeof *members.items);
         TRY_ALLOC(members.items, error);
     }
-    TRY(put_settings(self, true, &members, error));
+    TRY(wm_put_settings(self, true, &members, error));
     TRY(put_token_ids(self, &members, error));
     TRY(put_rope_parameters(self, &members, error));
     *object = wm_object_value(&members);

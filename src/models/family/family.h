@@ -63,7 +63,9 @@ enum {
     /* llama.cpp runs the model without it. */
     WM_RULE_OPTIONAL = 1 << 7,
     /* For a variant: its '@' numbers shards, which follow each other along the first axis. */
-    WM_RULE_SHARDS = 1 << 8
+    WM_RULE_SHARDS = 1 << 8,
+    /* For a variant: mlx-lm has its experts so. */
+    WM_RULE_MLX = 1 << 9
 };
 
 /* In a name, '#' is the layer, and a final '*' is "weight", or "bias" where the part has those.

@@ -48,4 +48,9 @@ wm_status wm_refuse_architecture(const wm_config *self, wm_error *error);
 /* Reports the settings in the file that nothing has used. */
 wm_status wm_account_for_settings(const wm_config *self, wm_catalog *draft, wm_error *error);
 
+/* Puts the resolved settings under the family's usual names, and perhaps under the common ones too.
+ * A null is kept only where it overrides a default. */
+wm_status wm_put_settings(const wm_config *self, bool under_common_names, wm_members *members,
+                          wm_error *error);
+
 #endif

@@ -142,6 +142,15 @@ extern const wm_rule wm_post_attention_norm_rules[];
 extern const wm_rule wm_all_heads_qk_norm_rules[];
 extern const wm_rule wm_plus_one_final_norm_rules[];
 
+/* How MLX saves experts. */
+#define SWITCHED_EXPERTS(module, size)                                                \
+    {"layers.#." module ".gate_proj.weight", "blk.#.ffn_gate_exps.weight", \
+     "num_local_experts, " size ", hidden_size", NULL, MLX},                     \
+    {"layers.#." module ".up_proj.weight", "blk.#.ffn_up_exps.weight",     \
+     "num_local_experts, " size ", hidden_size", NULL, MLX},                     \
+    {"layers.#." module ".down_proj.weight", "blk.#.ffn_down_exps.weight", \
+     "num_local_experts, hidden_size, " size, NULL, MLX}
+
 /* All of a Llama, with such biases as the family has settings for. */
 extern const wm_rule_group wm_llama_parts[];
 

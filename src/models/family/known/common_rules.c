@@ -56,22 +56,13 @@ const wm_rule wm_gated_mlp_rules[] = {
     {0},
 };
 
-/* How MLX saves the experts of a block. */
-#define SWITCHED_EXPERTS(block, size)                                                \
-    {"layers.#." block ".switch_mlp.gate_proj.weight", "blk.#.ffn_gate_exps.weight", \
-     "num_local_experts, " size ", hidden_size", NULL, FOREIGN},                     \
-    {"layers.#." block ".switch_mlp.up_proj.weight", "blk.#.ffn_up_exps.weight",     \
-     "num_local_experts, " size ", hidden_size", NULL, FOREIGN},                     \
-    {"layers.#." block ".switch_mlp.down_proj.weight", "blk.#.ffn_down_exps.weight", \
-     "num_local_experts, hidden_size, " size, NULL, FOREIGN}
-
 const wm_rule wm_expert_rules[] = {
     {"layers.#.mlp.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
     {"layers.#.mlp.experts.@.gate_proj.*", "blk.#.ffn_gate_exps.*", "expert_size, hidden_size"},
     {"layers.#.mlp.experts.@.up_proj.*", "blk.#.ffn_up_exps.*", "expert_size, hidden_size"},
     {"layers.#.mlp.experts.@.down_proj.*", "blk.#.ffn_down_exps.*", "hidden_size, expert_size"},
     EXPERTS_STACKED("mlp.experts", "expert_size"),
-    SWITCHED_EXPERTS("mlp", "expert_size"),
+    SWITCHED_EXPERTS("mlp.switch_mlp", "expert_size"),
     {0},
 };
 
@@ -79,7 +70,7 @@ const wm_rule wm_stacked_expert_rules[] = {
     {"layers.#.mlp.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
     STACKED_EXPERTS("mlp.experts", "expert_size", 0),
     EXPERTS_APART("mlp.experts", "expert_size"),
-    SWITCHED_EXPERTS("mlp", "expert_size"),
+    SWITCHED_EXPERTS("mlp.switch_mlp", "expert_size"),
     {0},
 };
 
@@ -93,7 +84,7 @@ const wm_rule wm_mixtral_expert_rules[] = {
      "hidden_size, intermediate_size"},
     EXPERTS_APART("block_sparse_moe.experts", "intermediate_size"),
     EXPERTS_STACKED("block_sparse_moe.experts", "intermediate_size"),
-    SWITCHED_EXPERTS("block_sparse_moe", "intermediate_size"),
+    SWITCHED_EXPERTS("block_sparse_moe.switch_mlp", "intermediate_size"),
     {0},
 };
 

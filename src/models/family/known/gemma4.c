@@ -328,18 +328,18 @@ static const wm_rule experts[] = {
 
 #define EXPERT "expert_size"
 #define GATE_OR_UP EXPERT ", hidden_size"
-#define UNFUSED_EXPERTS(module, count)                                                     \
+#define UNFUSED_EXPERTS(module, count, flags)                                                     \
     {"layers.#." module ".gate_proj.weight", "blk.#.ffn_gate_up_exps.weight",              \
-     count GATE_OR_UP, STEPS(PUT(1, "0", EXPERT)), FOREIGN},                       \
+     count GATE_OR_UP, STEPS(PUT(1, "0", EXPERT)), flags},                       \
     {"layers.#." module ".up_proj.weight", "blk.#.ffn_gate_up_exps.weight",                \
-     count GATE_OR_UP, STEPS(PUT(1, EXPERT, EXPERT)), FOREIGN},                    \
+     count GATE_OR_UP, STEPS(PUT(1, EXPERT, EXPERT)), flags},                    \
     {"layers.#." module ".down_proj.weight", "blk.#.ffn_down_exps.weight",                 \
-     count "hidden_size, " EXPERT, NULL, FOREIGN}
+     count "hidden_size, " EXPERT, NULL, flags}
 
 /* Quantisers store each expert apart, MLX has a stack for each projection, and so may a GGUF. */
 static const wm_rule unfused_experts[] = {
-    UNFUSED_EXPERTS("experts.@", ""),
-    UNFUSED_EXPERTS("experts.switch_glu", "num_local_experts, "),
+    UNFUSED_EXPERTS("experts.@", "", FOREIGN),
+    UNFUSED_EXPERTS("experts.switch_glu", "num_local_experts, ", MLX),
     {"layers.#.experts.gate_up_proj", "blk.#.ffn_gate_exps.weight",
      "num_local_experts, 2 * " GATE_OR_UP, STEPS(TAKE(1, "0", EXPERT)), WM_RULE_BACK_ONLY},
     {"layers.#.experts.gate_up_proj", "blk.#.ffn_up_exps.weight",

@@ -20,7 +20,8 @@
      wm_has_experts},                                                                       \
     {EXPERTS("router.weight", "experts.gate_up_proj", "experts.down_proj"), wm_has_experts, \
      .flags = WM_RULE_VARIANT},                                                             \
-    {RULES(EXPERTS_APART("block_sparse_moe.experts", "expert_size")), wm_has_experts}
+    {RULES(EXPERTS_APART("block_sparse_moe.experts", "expert_size"), \
+ SWITCHED_EXPERTS("block_sparse_moe.switch_mlp", "expert_size")), wm_has_experts}
 
 #define GRANITE_TRAITS \
     ROTARY_DECODER, &wm_rope_scaling, &wm_silu, &wm_attention_bias, &wm_granite_multipliers

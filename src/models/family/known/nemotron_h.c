@@ -177,6 +177,8 @@ static const wm_rule experts[] = {
      NULL, WM_RULE_VARIANT},
     {"layers.#.mixer.experts.down_proj", "blk.#.ffn_down_exps.weight",
      "num_local_experts, " DOWN_SHAPE, NULL, WM_RULE_VARIANT},
+    {"layers.#.mixer.switch_mlp.fc1.weight", "blk.#.ffn_up_exps.weight", "num_local_experts, " UP_SHAPE, NULL, MLX},
+    {"layers.#.mixer.switch_mlp.fc2.weight", "blk.#.ffn_down_exps.weight", "num_local_experts, " DOWN_SHAPE, NULL, MLX},
     {"layers.#.mixer.shared_experts.up_proj.*", "blk.#.ffn_up_shexp.*",
      "shared_expert_size, hidden_size"},
     {"layers.#.mixer.shared_experts.down_proj.*", "blk.#.ffn_down_shexp.*",

@@ -29,6 +29,7 @@
 #define NEEDS_NEWER ", which only a llama.cpp newer than b9222 follows"
 
 #define FOREIGN (WM_RULE_VARIANT | WM_RULE_FOREIGN)
+#define MLX (FOREIGN | WM_RULE_MLX)
 
 /* ---- Steps, as they run towards GGUF. sizes.h says how their sizes are written. ---- */
 
