@@ -156,7 +156,8 @@ static void run(const arguments *args)
 
 static const option options[] = {
     {"output", "OUT", "a .safetensors file, a .gguf file or a folder", 'o'},
-    {"target", "transformers", "undo a GGUF's mapping: write a folder that transformers loads", 0},
+    {"target", "T",
+     "a folder for transformers, from a GGUF; or with --quant, mlx or compressed-tensors", 0},
     {"mmproj", "FILE", "for GGUF: also write the vision projector, to this .gguf file", 0},
     {"mtp", "inside|apart|none", "for GGUF: where the layer that drafts tokens goes", 0},
     {"dtype", "T", "cast the float tensors", 0},

@@ -581,7 +581,7 @@ typedef struct wm_convert_options {
     uint64_t context_length;
     double norm_eps;
     double rope_base;
-    const char *target; /* "transformers": a GGUF as a folder that it loads */
+    const char *target; /* of a folder: "transformers", "mlx" or "compressed-tensors" */
     /* These four are in docs/quantising.md. */
     const char *imatrix;         /* a location or "none"; NULL: "estimate" */
     uint64_t size;               /* the most bytes that a GGUF may take */

@@ -103,7 +103,8 @@ class Jobs(abc.ABC):
     ) -> Report:
         """Writes a .safetensors file, a .gguf file or a folder, as `weightmap convert` does.
 
-        With target="transformers", a GGUF becomes a folder that transformers loads.
+        With target="transformers", a GGUF becomes a folder that transformers loads. With "mlx" or
+        "compressed-tensors" and a `quant`, a model is quantised for those runtimes.
         A value of None in `metadata` removes the key. `progress` gets (done, total) in bytes.
         With `calibrate`, the forecast and the stages go to the logger "weightmap", as INFO.
         """

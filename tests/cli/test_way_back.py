@@ -359,7 +359,7 @@ def test_a_dry_run_and_an_output_that_is_in_the_way(ours, tmp_path):
 @pytest.mark.parametrize(
     ("args", "status", "words"),
     [
-        (["--target=torch"], 2, "can only be transformers"),
+        (["--target=torch"], 2, "is transformers, mlx or compressed-tensors"),
         (["--container-only"], 2, "not both"),
         (["--dtype=f8_e4m3"], 2, "loads no model in F8_E4M3"),
         (["--quant=q8_0"], 2, "ends in .gguf"),

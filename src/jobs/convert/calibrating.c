@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "convert/runtime.h"
+
 static uint32_t layer_count(const wm_calibrating *self)
 {
     const wm_hparams *hp = &self->calibration->network.config.hparams;
@@ -18,7 +20,7 @@ wm_status wm_plan_calibrating(wm_calibrating *self)
     TRY_ALLOC(self->variants, self->error);
     for (size_t i = 0; i < request->variants.count && i < self->outputs->count; i++) {
         const wm_output *output = self->outputs->items[i];
-        self->variants[i].files = &output->files;
+        self->variants[i].files = output->staging ? &output->staging->files : &output->files;
         self->variants[i].factors = output->quantising.factors;
         if (output->quantising.calibration) {
             self->calibration = output->quantising.calibration;

@@ -1,6 +1,7 @@
 /* Claims a conversion's files from the guard, and deals with an older output in their place. */
 #include "convert/convert.h"
 #include "convert/model_folder.h"
+#include "convert/runtime.h"
 #include "io/numbered.h"
 
 /* Whether a file is the weights called `whole`, one of their shards, or their index. */
@@ -127,6 +128,10 @@ wm_status wm_claim_output(wm_output *output, wm_guard *guard, const wm_overwrite
             had_weights |= is_weights(output, wm_path_name(file->path)) &&
                            wm_os_kind_of(file->path) != WM_OS_ABSENT;
         }
+    }
+    if (output->staging) {
+        TRY(wm_guard_claim_scratch(guard, output->files.items[output->files.count - 1].claim,
+                                   &output->staging->files.items[0].claim));
     }
     /* If the source reads any of the old files, the others are likely the rest of its set. */
     bool is_source = false;

@@ -2,6 +2,7 @@
 #include "convert/convert.h"
 
 #include "base/arguments.h"
+#include "convert/runtime.h"
 
 static bool is_reported_by(wm_output *const *outputs, size_t count, const wm_diagnostic *reported)
 {
@@ -57,20 +58,31 @@ double wm_bits_per_weight(const wm_catalog *catalog)
 static wm_value describe_types(wm_report *report, const wm_output *output)
 {
     const wm_mix *mix = output->quantising.mix;
+    const wm_staging *staging = output->staging;
+    const wm_catalog *catalog = staging ? &staging->as_named : &output->catalog;
+    const char *quant = staging ? staging->quant->name : mix ? mix->name : NULL;
     wm_list tensors = {0};
-    for (size_t i = 0; i < output->catalog.entries.count; i++) {
-        const wm_tensor *tensor = output->catalog.entries.items[i].tensor;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        const wm_tensor *tensor = catalog->entries.items[i].tensor;
         if (wm_may_quantise(tensor)) {
             wm_report_push(report, &tensors,
                            RECORD(report, {"name", wm_name_value(tensor->name)},
                                   {"dtype", wm_name_value(wm_tensor_dtype_name(tensor))}));
         }
     }
-    return RECORD(report, {"path", wm_name_value(output->path)},
-                  {"quant", wm_name_value(mix ? mix->name : NULL)},
-                  {"bits_per_weight", wm_float_value(wm_bits_per_weight(&output->catalog))},
+    return RECORD(report, {"path", wm_name_value(output->path)}, {"quant", wm_name_value(quant)},
+                  {"bits_per_weight", wm_float_value(wm_bits_per_weight(catalog))},
                   {"forced_count", wm_uint_value(output->quantising.forced_count)},
                   {"tensors", wm_list_value(&tensors)});
+}
+
+static wm_status write_and_prove(wm_converting *self, const wm_output_files *files,
+                                 wm_arena *scratch, wm_error *error)
+{
+    TRY(wm_write_calibrated(&self->calibrating, &self->writer));
+    TRY(wm_write_stagings(&self->outputs, &self->writer, scratch, error));
+    TRY(wm_write_outputs(&self->writer, files, self->outputs.count, error));
+    return wm_prove_calibrated(&self->calibrating);
 }
 
 wm_status wm_write_conversion(wm_converting *self, wm_error *error)
@@ -87,14 +99,17 @@ wm_status wm_write_conversion(wm_converting *self, wm_error *error)
     TRY_ALLOC(files, error);
     for (size_t i = 0; i < outputs->count; i++) {
         files[i] = outputs->items[i]->files;
-        writer->total += wm_output_bytes(&files[i]);
+        const wm_staging *staging = outputs->items[i]->staging;
+        writer->total += wm_output_bytes(&files[i]) + (staging ? staging->source.size : 0);
         for (size_t j = 0; j < files[i].count; j++) {
             TRY(wm_guard_make_folders(self->guard, files[i].items[j].path));
         }
     }
-    TRY(wm_write_calibrated(&self->calibrating, writer));
-    TRY(wm_write_outputs(writer, files, outputs->count, error));
-    TRY(wm_prove_calibrated(&self->calibrating));
+    wm_arena scratch = {0};
+    wm_status status = write_and_prove(self, files, &scratch, error);
+    wm_arena_free(&scratch);
+    TRY(status);
+    wm_remove_stagings(outputs);
     wm_report_calibrating(&self->calibrating);
     return WM_STATUS_OK;
 }
@@ -109,7 +124,7 @@ static wm_status prepare(wm_converting *self, wm_error *error)
         wm_catalog_allows(&self->draft, WM_CODE_OUTSIDE_LINK);
     TRY(wm_follow_route(request, &self->draft, &self->outputs, error));
     if (strstr(request->path, WM_MIX_MARK) && !request->variants.items[0].mix &&
-        !request->has_sizes) {
+        !request->has_sizes && !request->runtime) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "the " WM_MIX_MARK
                     " in '%s' stands for a GGUF's --quant or --size. Give one of "

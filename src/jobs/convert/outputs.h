@@ -13,6 +13,7 @@ typedef struct wm_output {
     wm_catalog catalog;
     wm_quantising quantising;
     wm_output_files files;
+    struct wm_staging *staging; /* for another runtime; otherwise NULL */
     bool is_folder;
     bool is_companion;      /* a projector or a drafter */
     bool is_in_place;       /* it is the source's folder */

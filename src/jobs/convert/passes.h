@@ -65,6 +65,7 @@ typedef struct wm_quantising {
     size_t forced_count;       /* a result: tensors whose row length forced a fallback type */
 } wm_quantising;
 
+wm_calibration_options wm_calibration_wanted(const wm_request *request);
 /* Sorts the draft, opens the files that --types-from and --imatrix name, and prepares any
  * calibration. */
 wm_status wm_prepare_quantising(const wm_request *request, wm_catalog *draft,
@@ -87,6 +88,10 @@ wm_status wm_check_merged_types(const wm_request *request, wm_catalog *draft,
  * reads them for that, unless nothing is to be written. */
 wm_status wm_add_tensor_scales(const wm_request *request, wm_catalog *draft, const wm_dtype *dtypes,
                                wm_quantising *quantising, wm_error *error);
+/* A power of two that takes a matrix's largest value to between 512 and 1,024. NVFP4 reaches 2,688,
+ * which leaves room for error feedback. */
+wm_status wm_choose_factor(const wm_request *request, wm_arena *arena, const wm_tensor *matrix,
+                           float *factor, wm_error *error);
 /* Sets general.file_type, unless `mix` is NULL, and general.quantization_version. */
 wm_status wm_put_type_keys(wm_catalog *draft, const wm_mix *mix, bool has_blocks, wm_error *error);
 /* The dtype that transformers is to load a GGUF's tensors in. */

@@ -2,6 +2,7 @@
  * been run on that text already, so only its head is read again. */
 #include "catalog/title.h"
 #include "convert/calibrating.h"
+#include "convert/runtime.h"
 #include "eval/score.h"
 #include "scheme/scheme.h"
 
@@ -11,13 +12,18 @@ static wm_status open_written(const wm_calibrating *self, const wm_output *outpu
     const wm_network *source = &self->calibration->network;
     wm_catalog written = wm_catalog_draft(&source->catalog, scratch);
     written.metadata = source->catalog.metadata;
-    TRY(wm_list_written(output, &written, self->error));
-    if (output->quantising.factors) {
+    if (output->staging) {
+        written.entries = output->staging->as_run.entries;
+    } else {
+        TRY(wm_list_written(output, &written, self->error));
+    }
+    if (output->quantising.factors && !output->staging) {
         written.traits |= WM_FORMAT_GGUF_KEYS;
         TRY(wm_catalog_index(&written, self->error));
         TRY(wm_fold_ggml_scales(&written, &(bool){false}, self->error));
     }
-    TRY(wm_open_draft_network(network, &written, self->error));
+    TRY(wm_open_draft_network(network, &written, output->staging ? &source->config : NULL,
+                              self->error));
     network->threads = source->threads;
     return WM_STATUS_OK;
 }
@@ -56,9 +62,9 @@ static wm_status measure(wm_calibrating *self, wm_arena *scratch)
         wm_describe_score(self->report, &scores[0], wm_model_title(model), &model->catalog));
     for (size_t i = 1; i < count; i++) {
         const wm_output *output = self->outputs->items[i - 1];
+        const char *path = output->is_folder ? output->path : output->files.items[0].path;
         wm_report_push(self->report, &rows,
-                       wm_describe_score(self->report, &scores[i], output->files.items[0].path,
-                                         &output->catalog));
+                       wm_describe_score(self->report, &scores[i], path, &output->catalog));
     }
     wm_arena *arena = wm_report_arena(self->report);
     wm_value context = wm_uint_value(batch->sequences.items[0].length);

@@ -55,6 +55,16 @@ wm_status wm_settle_calibration(wm_catalog *catalog, wm_quantising *quantising, 
     return WM_STATUS_OK;
 }
 
+wm_calibration_options wm_calibration_wanted(const wm_request *request)
+{
+    const wm_convert_options *options = &request->options;
+    return (wm_calibration_options){.is_full = request->calibrates,
+                                    .threads = options->threads,
+                                    .text = options->text,
+                                    .tokens = options->tokens,
+                                    .memory = request->calibrates ? options->memory_budget : 0};
+}
+
 wm_status wm_prepare_quantising(const wm_request *request, wm_catalog *draft,
                                 wm_quantising *quantising, wm_error *error)
 {
@@ -70,12 +80,9 @@ wm_status wm_prepare_quantising(const wm_request *request, wm_catalog *draft,
     if (request->imatrix) {
         return read_imatrix(request, draft, quantising, error);
     }
-    const wm_convert_options *options = &request->options;
-    wm_calibration_options wanted = {request->calibrates, options->threads, options->text,
-                                     options->tokens,
-                                     request->calibrates ? options->memory_budget : 0};
     if (request->estimates_importance && may_gain_by_estimate(request, draft)) {
-        return wm_prepare_calibration(draft, wanted, &quantising->calibration, error);
+        return wm_prepare_calibration(draft, wm_calibration_wanted(request),
+                                      &quantising->calibration, error);
     }
     return WM_STATUS_OK;
 }

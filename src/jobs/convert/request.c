@@ -8,6 +8,7 @@
 #include "catalog/pipeline.h"
 #include "convert/model_folder.h"
 #include "convert/passes.h"
+#include "convert/runtime.h"
 #include "tokenizer/vocabulary.h"
 
 /* Some diagnostics are only warnings when inspecting a model, but prevent converting it. */
@@ -28,6 +29,9 @@ static wm_status check_source(const wm_model *model, const wm_catalog *draft, wm
 static wm_conversion_route choose_route(const wm_request *request)
 {
     const wm_catalog *source = &request->model->catalog;
+    if (request->runtime) {
+        return WM_ROUTE_TO_RUNTIME;
+    }
     if (request->container == WM_CONTAINER_FOLDER && source->pipeline && !request->share) {
         return WM_ROUTE_PIPELINE;
     }
@@ -79,8 +83,9 @@ static wm_status check_target(const wm_request *request, wm_error *error)
 {
     const wm_convert_options *options = &request->options;
     const wm_catalog *source = &request->model->catalog;
-    if (strcmp(options->target, "transformers") != 0) {
-        return FAIL(error, WM_ERR_ARGUMENT, "--target can only be transformers, not '%.100s'",
+    if (!request->runtime && strcmp(options->target, "transformers") != 0) {
+        return FAIL(error, WM_ERR_ARGUMENT,
+                    "--target is transformers, mlx or compressed-tensors, and not '%.100s'",
                     options->target);
     }
     if (request->container != WM_CONTAINER_FOLDER) {
@@ -88,11 +93,15 @@ static wm_status check_target(const wm_request *request, wm_error *error)
                     "--target writes several files, and '%s' names one. Name a folder.",
                     request->path);
     }
+    if (request->runtime) {
+        return wm_check_runtime_options(request, error);
+    }
     if (!wm_format_has(source, WM_FORMAT_GGUF_KEYS)) {
-        return FAIL(error, WM_ERR_ARGUMENT,
-                    "--target is for a GGUF, and %s is none. Leave it out to keep the model's "
-                    "names, or first convert the model to GGUF.",
-                    source->files.items[0]);
+        return FAIL(
+            error, WM_ERR_ARGUMENT,
+            "--target transformers is for a GGUF, and %s is none. Leave it out to keep the model's "
+            "names, or first convert the model to GGUF.",
+            source->files.items[0]);
     }
     if (options->flags & WM_CONVERT_CONTAINER_ONLY) {
         return FAIL(error, WM_ERR_ARGUMENT, "give --target or --container-only, not both");
@@ -213,12 +222,12 @@ static wm_status check_dtype(const wm_request *request, wm_error *error)
     if (options->quant && options->dtype) {
         return FAIL(error, WM_ERR_ARGUMENT, "give --quant or --dtype, not both");
     }
-    if (request->container != WM_CONTAINER_GGUF &&
+    if (request->container != WM_CONTAINER_GGUF && !request->runtime &&
         (options->quant || wm_dtypes[options->dtype].class == WM_CLASS_BLOCKS ||
          options->flags & WM_CONVERT_VOCAB_ONLY)) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "--quant, block dtypes and --vocab-only need an output that ends in .gguf. For "
-                    "safetensors, use --dtype with a float type.");
+                    "safetensors, use --dtype with a float type, or --quant with a --target.");
     }
     return WM_STATUS_OK;
 }
@@ -246,7 +255,7 @@ static wm_status check_needed(const wm_request *request, wm_error *error)
                     "model is translated to GGUF, and the first also with --target. Change "
                     "existing keys with --set.");
     }
-    if (refines && request->container != WM_CONTAINER_GGUF) {
+    if (refines && request->container != WM_CONTAINER_GGUF && !request->runtime) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "--size, --imatrix, --tensor-type and --types-from need an output that ends "
                     "in .gguf");
@@ -328,12 +337,13 @@ static wm_status resolve_types(wm_request *request, const char **mixes, wm_error
 static wm_status add_variant(wm_request *request, wm_arena *arena, const char *name,
                              wm_variant variant, wm_error *error)
 {
+    bool is_size = variant.size || variant.as_large_as;
     for (size_t i = 0; i < request->variants.count; i++) {
         const wm_variant *other = &request->variants.items[i];
         if (other->mix == variant.mix && other->size == variant.size &&
-            other->as_large_as == variant.as_large_as) {
-            return FAIL(error, WM_ERR_ARGUMENT, "%s has %s twice",
-                        variant.mix ? "--quant" : "--size", variant.mix ? variant.mix->name : name);
+            other->as_large_as == variant.as_large_as && other->quant == variant.quant) {
+            return FAIL(error, WM_ERR_ARGUMENT, "%s has %s twice", is_size ? "--size" : "--quant",
+                        variant.mix ? variant.mix->name : name);
         }
     }
     variant.path = request->path;
@@ -344,8 +354,8 @@ static wm_status add_variant(wm_request *request, wm_arena *arena, const char *n
     if (request->variants.count && !(request->path && strstr(request->path, WM_MIX_MARK))) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "several %s are for a conversion with a file for each. Put " WM_MIX_MARK
-                    " in the output's name, as in 'model-" WM_MIX_MARK ".gguf'.",
-                    variant.mix ? "mixes" : "sizes");
+                    " in the output's name, as in 'model-" WM_MIX_MARK "%s'.",
+                    is_size ? "sizes" : "mixes", request->runtime ? "" : ".gguf");
     }
     TRY_ALLOC(VECTOR_PUSH(arena, &request->variants, variant), error);
     return WM_STATUS_OK;
@@ -358,7 +368,8 @@ static wm_status add_mixes(wm_request *request, wm_arena *arena, const char *lis
         const char *name = wm_arena_copy(arena, list, size);
         wm_variant variant = {0};
         TRY_ALLOC(name, error);
-        TRY(wm_find_mix(name, &variant.mix, error));
+        TRY(request->runtime ? wm_find_runtime_quant(request->runtime, name, &variant.quant, error)
+                             : wm_find_mix(name, &variant.mix, error));
         TRY(add_variant(request, arena, name, variant, error));
         list = list[size] ? list + size + 1 : NULL;
     }
@@ -426,6 +437,7 @@ wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *e
         TRY(check_source(request->model, draft, error));
         TRY(wm_resolve_container(request, draft, error));
     }
+    request->runtime = wm_find_runtime(options->target);
     request->route = choose_route(request);
     request->weights_name =
         request->container == WM_CONTAINER_FOLDER ? weights_name_of(request) : NULL;

@@ -19,6 +19,7 @@ typedef enum wm_conversion_route {
     WM_ROUTE_COPY,            /* the tensors keep their names and forms */
     WM_ROUTE_TO_GGUF,         /* they get llama.cpp's */
     WM_ROUTE_TO_TRANSFORMERS, /* a GGUF's get transformers' */
+    WM_ROUTE_TO_RUNTIME,      /* they are quantised for MLX or as compressed-tensors */
     WM_ROUTE_ADAPTER,         /* a LoRA adapter alone, as a GGUF */
     WM_ROUTE_PIPELINE         /* a diffusers pipeline, with a folder for each component */
 } wm_conversion_route;
@@ -38,6 +39,7 @@ typedef struct wm_variant {
     /* In place of a mix, one of these may limit the size. */
     uint64_t size;
     const wm_mix *as_large_as;
+    const struct wm_runtime_quant *quant; /* in place of all those, for a runtime */
 } wm_variant;
 
 /* One node's part of a split, which takes the route of a copy. */
@@ -54,6 +56,7 @@ typedef struct wm_request {
     const double *sensitivities; /* measured for --size, by position in the sorted draft; or NULL */
     bool may_lack_projector;     /* --mmproj then applies only if it can */
     wm_conversion_route route;
+    const struct wm_runtime *runtime; /* on the route to one; otherwise NULL */
     wm_container container;
     const char *weights_name;  /* in a folder; otherwise NULL */
     const bool *selected;      /* by position in the model: --layers or the share. NULL: all */

@@ -1,7 +1,9 @@
 /* The routes of a conversion. Each is a list of passes that ends in outputs. */
 #include "adapter/adapter.h"
 #include "convert/convert.h"
+#include "convert/runtime.h"
 #include "family/truncate.h"
+#include "scheme/scheme.h"
 
 /* The start of the routes that begin with the source's own names and keys. */
 static wm_status carry_over(const wm_request *request, wm_catalog *draft, bool *has_folded,
@@ -87,6 +89,20 @@ static wm_status to_transformers(const wm_request *request, wm_catalog *draft, w
     return wm_lay_out_weights(request, folder, error);
 }
 
+static wm_status to_runtime(const wm_request *request, wm_catalog *draft, wm_outputs *outputs,
+                            wm_error *error)
+{
+    wm_runtime_model *model = ARENA_NEW(draft->arena, wm_runtime_model);
+    TRY_ALLOC(model, error);
+    *model = (wm_runtime_model){.request = request, .draft = draft, .error = error};
+    TRY(wm_check_cast(request, draft, false, error));
+    TRY(wm_require_usual_tensors(draft, &request->model->metadata, error));
+    TRY(wm_carry_metadata(request, draft, error));
+    TRY(wm_check_trained_tokens(request, draft, error));
+    TRY(wm_prepare_runtime_model(model));
+    return wm_add_runtime_outputs(model, outputs);
+}
+
 static wm_status adapter(const wm_request *request, wm_catalog *draft, wm_outputs *outputs,
                          wm_error *error)
 {
@@ -111,6 +127,7 @@ wm_status wm_follow_route(const wm_request *request, wm_catalog *draft, wm_outpu
         [WM_ROUTE_COPY] = copy,
         [WM_ROUTE_TO_GGUF] = to_gguf,
         [WM_ROUTE_TO_TRANSFORMERS] = to_transformers,
+        [WM_ROUTE_TO_RUNTIME] = to_runtime,
         [WM_ROUTE_ADAPTER] = adapter,
         [WM_ROUTE_PIPELINE] = pipeline,
     };

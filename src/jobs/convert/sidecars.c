@@ -3,7 +3,7 @@
 #include "catalog/ledger.h"
 #include "catalog/sidecar.h"
 #include "convert/model_folder.h"
-#include "convert/outputs.h"
+#include "convert/runtime.h"
 #include "gguf/card.h"
 #include "gguf/merged_card.h"
 
@@ -60,6 +60,9 @@ static wm_status add_settings(const wm_request *request, wm_output *output, cons
     wm_value settings = found ? *found : (wm_value){0};
     if (is_config && settings.type == WM_VALUE_OBJECT) {
         TRY(wm_correct_config(request, draft, &settings, error));
+        if (output->staging) {
+            TRY(wm_add_runtime_settings(request, output, &settings, error));
+        }
     } else if (wm_value_find(found, "quantization") ||
                wm_value_find(found, "quantization_config")) {
         wm_remove_quantisation(&settings);

@@ -31,10 +31,8 @@ static wm_status find_largest(void *context, const wm_tile *tile, wm_error *erro
     return WM_STATUS_OK;
 }
 
-/* A power of two that takes the largest value to between 512 and 1,024. The type reaches 2,688,
- * which leaves room for error feedback. */
-static wm_status choose_factor(const wm_request *request, wm_arena *arena, const wm_tensor *matrix,
-                               float *factor, wm_error *error)
+wm_status wm_choose_factor(const wm_request *request, wm_arena *arena, const wm_tensor *matrix,
+                           float *factor, wm_error *error)
 {
     float largest[WM_THREADS_MAX] = {0};
     wm_tensor *floats;
@@ -114,7 +112,7 @@ wm_status wm_add_tensor_scales(const wm_request *request, wm_catalog *draft, con
             quantising->factors = ARENA_ARRAY(draft->arena, float, count);
             TRY_ALLOC(quantising->factors, error);
         }
-        TRY(choose_factor(request, draft->arena, matrix, &quantising->factors[i], error));
+        TRY(wm_choose_factor(request, draft->arena, matrix, &quantising->factors[i], error));
     }
     for (size_t i = 0; quantising->factors && i < count; i++) {
         if (quantising->factors[i] != 0) {

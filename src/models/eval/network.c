@@ -123,12 +123,17 @@ wm_status wm_open_network(wm_network *self, const wm_model *model, wm_arena *are
     return rehearse(self, error);
 }
 
-wm_status wm_open_draft_network(wm_network *self, const wm_catalog *draft, wm_error *error)
+wm_status wm_open_draft_network(wm_network *self, const wm_catalog *draft, const wm_config *config,
+                                wm_error *error)
 {
     TRY(take_tensors(self, draft, draft->arena, error));
     self->catalog.metadata = draft->metadata;
-    TRY(wm_config_of_keys(&self->catalog, &self->config, error));
+    if (config) {
+        self->config = *config;
+    } else {
+        TRY(wm_config_of_keys(&self->catalog, &self->config, error));
+    }
     self->config.use = WM_USE_RUNNING;
-    TRY(require_runnable(&self->config, error));
+    TRY(config ? check_settings(self, error) : require_runnable(&self->config, error));
     return rehearse(self, error);
 }

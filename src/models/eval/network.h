@@ -51,11 +51,13 @@ typedef struct wm_network {
     size_t min_expert_tokens;
 } wm_network;
 
-/* Both read no weights, and refuse a model with a tensor that they would pass over. The first also
- * accounts for its settings. The second is for the draft of a GGUF, and keeps its positions. */
+/* These read no weights, and refuse a model with a tensor that they would pass over. The first also
+ * accounts for its settings. The second is for a draft in llama.cpp's form, and keeps its
+ * positions. Without a `config`, its keys give that. */
 wm_status wm_open_network(wm_network *self, const wm_model *model, wm_arena *arena,
                           wm_error *error);
-wm_status wm_open_draft_network(wm_network *self, const wm_catalog *draft, wm_error *error);
+wm_status wm_open_draft_network(wm_network *self, const wm_catalog *draft, const wm_config *config,
+                                wm_error *error);
 
 /* Whether its logits are for each token's successor. */
 static inline bool wm_predicts_text(const wm_network *self)

@@ -36,7 +36,7 @@ static wm_status explain_failure(wm_catalog *draft, bool is_full, const wm_error
 static wm_status open_calibration(wm_calibration *self, wm_catalog *draft, wm_text text,
                                   wm_error *error)
 {
-    TRY(wm_open_draft_network(&self->network, draft, error));
+    TRY(wm_open_draft_network(&self->network, draft, self->options.config, error));
     if (self->options.threads) {
         self->network.threads = wm_thread_count(self->options.threads);
     }

@@ -16,6 +16,9 @@ typedef struct wm_calibration_options {
     const char *text; /* a path */
     uint64_t tokens;
     uint64_t memory;
+    /* For a draft that has no keys: its config, and the model that has its tokenizer. */
+    const wm_config *config;
+    const wm_model *model;
 } wm_calibration_options;
 
 typedef struct wm_forecast {
@@ -43,8 +46,8 @@ typedef struct wm_calibration {
     bool is_at_chance;              /* the estimate's text was predicted no better than that */
 } wm_calibration;
 
-/* For the sorted draft of a GGUF. It reads no weights. If the draft cannot be run, the full form
- * fails. For the estimate the draft gets a note, and *calibration is NULL. */
+/* For a sorted draft in llama.cpp's form. It reads no weights. If the draft cannot be run, the full
+ * form fails. For the estimate the draft gets a note, and *calibration is NULL. */
 wm_status wm_prepare_calibration(wm_catalog *draft, wm_calibration_options options,
                                  wm_calibration **calibration, wm_error *error);
 /* Makes the batch and the forecast. `noted` gets any diagnostics. */

@@ -1,6 +1,7 @@
 /* The tokens that a calibration runs. */
 #include "base/checked.h"
 #include "eval/texts.h"
+#include "gguf/translate.h"
 #include "quantise/calibration.h"
 
 enum {
@@ -71,7 +72,11 @@ static wm_status encode_sample(wm_calibration *self, wm_text text, wm_arena *scr
     const wm_calibration_options *options = &self->options;
     wm_catalog quiet = wm_catalog_draft(&self->network.catalog, scratch);
     const wm_encoder *encoder;
-    TRY(wm_encoder_from_keys(&quiet, self->network.config.metadata, &encoder, error));
+    if (options->model) {
+        TRY(wm_model_encoder(options->model, scratch, &encoder, error));
+    } else {
+        TRY(wm_encoder_from_keys(&quiet, self->network.config.metadata, &encoder, error));
+    }
     self->bos = wm_encoder_first_token(encoder);
     if (self->bos >= 0) {
         self->bos = (int32_t)((uint32_t)self->bos % self->network.config.hparams.vocab_size);
