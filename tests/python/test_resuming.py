@@ -82,3 +82,12 @@ def test_a_changed_source_is_not_mixed_with_the_old(tmp_path):
     assert "resumed" not in codes(calibrate(tmp_path / "again", source))
     calibrate(tmp_path / "fresh", source)
     assert contents(tmp_path / "again") == contents(tmp_path / "fresh")
+
+
+def test_a_folder_for_another_runtime_too(tmp_path):
+    options = {"target": "compressed-tensors", "quant": "w4a16", "tokens": 256}
+    weightmap.open(MODEL).convert(tmp_path / "whole", calibrate=True, **options)
+    kill_at("layer 2", MODEL, tmp_path / "killed", **options)
+    result = weightmap.open(MODEL).convert(tmp_path / "killed", calibrate=True, **options)
+    assert "resumed" in codes(result)
+    assert contents(tmp_path / "killed") == contents(tmp_path / "whole")
