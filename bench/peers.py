@@ -3,6 +3,7 @@
 Prints the seconds that the work took the last time, and an answer to check against ours.
 """
 
+import contextlib
 import functools
 import gc
 import importlib
@@ -36,6 +37,7 @@ IMPORTS = {
     "hub_metadata": "huggingface_hub.hf_api",
     "peft_merge": "peft",
     "auto_round_gguf": "auto_round",
+    "mlx_convert": "mlx_lm",
     "llama_cpp_convert": "convert_hf_to_gguf",
 }
 
@@ -201,6 +203,12 @@ def auto_round_gguf(package: Any, folder: str, text: str, mix: str, output: str)
     return lambda: "-"
 
 
+def mlx_convert(package: Any, folder: str, output: str) -> Answer:
+    with contextlib.redirect_stdout(sys.stderr):
+        package.convert(folder, output, quantize=True)
+    return lambda: "-"
+
+
 def import_converter() -> None:
     """It has a gguf package of its own, and would import the rest while it is timed."""
     home = Path(sys.prefix).with_name("llama.cpp")
@@ -215,6 +223,8 @@ def main(job: str, threads: str, gib: str, rehearsals: str, *operands: str) -> N
     os.environ["RUNAI_STREAMER_CONCURRENCY"] = threads
     if job == "llama_cpp_convert":
         import_converter()
+    if job == "mlx_convert":
+        sys.path.append(str(Path(sys.prefix) / "packers"))
     if job == "peft_merge":
         importlib.import_module("transformers.models.llama.modeling_llama")
     package = [importlib.import_module(IMPORTS[job])] if job in IMPORTS else []

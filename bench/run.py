@@ -14,6 +14,7 @@ import ranks
 import reading
 import results
 import running
+import runtimes
 import servers
 import weightmap
 import workloads
@@ -318,6 +319,7 @@ ALL = [
     running.tuning,
     running.wide,
     running.large,
+    runtimes.mlx,
 ]
 GROUPS = {group.__name__: group for group in ALL}
 
@@ -348,6 +350,8 @@ def main(names: list[str]) -> None:
         print_table(quality.small_rows())
     if "tuning" in (names or known):
         print_table(quality.tuned_rows())
+    if "mlx" in (names or known):
+        print_table(runtimes.rows())
     if "large" in (names or known):
         print_table(quality.large_rows())
         (BUILD / "quality.svg").write_text(quality_chart.draw(quality.subject(quality.LARGE)))
