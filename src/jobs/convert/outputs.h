@@ -35,6 +35,9 @@ wm_status wm_add_variants(const wm_request *request, const wm_catalog *draft,
 /* Appends an output for each component of a pipeline, and last one for its index. */
 wm_status wm_add_pipeline(const wm_request *request, wm_catalog *draft, wm_outputs *outputs,
                           wm_error *error);
+/* Appends a GGUF of a diffusion model for each of the request's variants. */
+wm_status wm_add_denoisers(const wm_request *request, wm_catalog *draft, wm_outputs *outputs,
+                           wm_error *error);
 /* With --mmproj, appends the projector of a translated model. Without, notes that it is left out.
  */
 wm_status wm_add_projector(const wm_request *request, const wm_translation *text,

@@ -9,6 +9,7 @@
 #include "convert/model_folder.h"
 #include "convert/passes.h"
 #include "convert/runtime.h"
+#include "family/denoisers.h"
 #include "tokenizer/vocabulary.h"
 
 /* Some diagnostics are only warnings when inspecting a model, but prevent converting it. */
@@ -38,6 +39,9 @@ static wm_conversion_route choose_route(const wm_request *request)
     if (request->container == WM_CONTAINER_GGUF &&
         !(request->options.flags & WM_CONVERT_CONTAINER_ONLY) &&
         !wm_format_has(source, WM_FORMAT_GGUF_KEYS | WM_FORMAT_FINAL_NAMES)) {
+        if (request->denoiser && request->path) {
+            return WM_ROUTE_DENOISER;
+        }
         return request->options.base ? WM_ROUTE_ADAPTER : WM_ROUTE_TO_GGUF;
     }
     return request->options.target ? WM_ROUTE_TO_TRANSFORMERS : WM_ROUTE_COPY;
@@ -77,6 +81,32 @@ static wm_status check_arguments(const wm_convert_options *options, wm_error *er
         return FAIL(error, WM_ERR_ARGUMENT, "unknown flag or dtype for a conversion");
     }
     return WM_STATUS_OK;
+}
+
+const char *wm_option_for_llama_cpp(const wm_convert_options *options)
+{
+    const struct {
+        bool is_given;
+        const char *name;
+    } misfits[] = {
+        {options->size || options->size_count, "--size"},
+        {options->tensor_type_count, "--tensor-type"},
+        {options->types_from, "--types-from"},
+        {options->imatrix && strcmp(options->imatrix, "none") != 0 &&
+             strcmp(options->imatrix, "estimate") != 0,
+         "file for --imatrix"},
+        {options->layers, "--layers"},
+        {options->vocab_folder, "--vocab-dir"},
+        {options->base, "--base"},
+        {options->flags & WM_CONVERT_CONTAINER_ONLY, "--container-only"},
+        {options->flags & WM_CONVERT_VOCAB_ONLY, "--vocab-only"},
+    };
+    for (size_t i = 0; i < COUNT_OF(misfits); i++) {
+        if (misfits[i].is_given) {
+            return misfits[i].name;
+        }
+    }
+    return NULL;
 }
 
 static wm_status check_target(const wm_request *request, wm_error *error)
@@ -302,7 +332,8 @@ static bool dtype_names_a_mix(const wm_request *request)
     if (!dtype || request->container != WM_CONTAINER_GGUF || request->route == WM_ROUTE_ADAPTER) {
         return false;
     }
-    return request->route == WM_ROUTE_TO_GGUF || wm_dtypes[dtype].class == WM_CLASS_BLOCKS ||
+    return request->route == WM_ROUTE_TO_GGUF || request->route == WM_ROUTE_DENOISER ||
+           wm_dtypes[dtype].class == WM_CLASS_BLOCKS ||
            wm_format_has(&request->model->catalog, WM_FORMAT_GGUF_KEYS);
 }
 
@@ -438,6 +469,7 @@ wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *e
         TRY(wm_resolve_container(request, draft, error));
     }
     request->runtime = wm_find_runtime(options->target);
+    request->denoiser = wm_find_denoiser(&request->model->catalog);
     request->route = choose_route(request);
     request->weights_name =
         request->container == WM_CONTAINER_FOLDER ? weights_name_of(request) : NULL;

@@ -20,6 +20,7 @@ typedef enum wm_conversion_route {
     WM_ROUTE_TO_GGUF,         /* they get llama.cpp's */
     WM_ROUTE_TO_TRANSFORMERS, /* a GGUF's get transformers' */
     WM_ROUTE_TO_RUNTIME,      /* they are quantised for MLX or as compressed-tensors */
+    WM_ROUTE_DENOISER,        /* a diffusion model's, as a GGUF */
     WM_ROUTE_ADAPTER,         /* a LoRA adapter alone, as a GGUF */
     WM_ROUTE_PIPELINE         /* a diffusers pipeline, with a folder for each component */
 } wm_conversion_route;
@@ -56,7 +57,8 @@ typedef struct wm_request {
     const double *sensitivities; /* measured for --size, by position in the sorted draft; or NULL */
     bool may_lack_projector;     /* --mmproj then applies only if it can */
     wm_conversion_route route;
-    const struct wm_runtime *runtime; /* on the route to one; otherwise NULL */
+    const struct wm_runtime *runtime;   /* on the route to one; otherwise NULL */
+    const struct wm_denoiser *denoiser; /* that the model has, or NULL */
     wm_container container;
     const char *weights_name;  /* in a folder; otherwise NULL */
     const bool *selected;      /* by position in the model: --layers or the share. NULL: all */
@@ -74,6 +76,9 @@ typedef struct wm_request {
 /* Completes a request that has its first six fields. The draft, which is still empty, gets the
  * diagnostics. */
 wm_status wm_resolve_request(wm_request *request, wm_catalog *draft, wm_error *error);
+
+/* The first option given that only a language model's GGUF has a use for, or NULL. */
+const char *wm_option_for_llama_cpp(const wm_convert_options *options);
 
 /* ---- Its steps that have files of their own ---- */
 

@@ -128,6 +128,7 @@ wm_status wm_follow_route(const wm_request *request, wm_catalog *draft, wm_outpu
         [WM_ROUTE_TO_GGUF] = to_gguf,
         [WM_ROUTE_TO_TRANSFORMERS] = to_transformers,
         [WM_ROUTE_TO_RUNTIME] = to_runtime,
+        [WM_ROUTE_DENOISER] = wm_add_denoisers,
         [WM_ROUTE_ADAPTER] = adapter,
         [WM_ROUTE_PIPELINE] = pipeline,
     };

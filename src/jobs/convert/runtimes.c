@@ -138,35 +138,9 @@ wm_status wm_find_runtime_quant(const wm_runtime *runtime, const char *name,
 
 /* ---- Options ---- */
 
-static const char *find_misfit(const wm_convert_options *options)
-{
-    const struct {
-        bool is_given;
-        const char *name;
-    } misfits[] = {
-        {options->size || options->size_count, "--size"},
-        {options->tensor_type_count, "--tensor-type"},
-        {options->types_from, "--types-from"},
-        {options->imatrix && strcmp(options->imatrix, "none") != 0 &&
-             strcmp(options->imatrix, "estimate") != 0,
-         "file for --imatrix"},
-        {options->layers, "--layers"},
-        {options->vocab_folder, "--vocab-dir"},
-        {options->base, "--base"},
-        {options->flags & WM_CONVERT_CONTAINER_ONLY, "--container-only"},
-        {options->flags & WM_CONVERT_VOCAB_ONLY, "--vocab-only"},
-    };
-    for (size_t i = 0; i < COUNT_OF(misfits); i++) {
-        if (misfits[i].is_given) {
-            return misfits[i].name;
-        }
-    }
-    return NULL;
-}
-
 wm_status wm_check_runtime_options(const wm_request *request, wm_error *error)
 {
-    const char *misfit = find_misfit(&request->options);
+    const char *misfit = wm_option_for_llama_cpp(&request->options);
     const wm_runtime_quant *quant;
     if (misfit) {
         return FAIL(error, WM_ERR_ARGUMENT, "--target %s takes no %s. Leave it out.",

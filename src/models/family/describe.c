@@ -2,6 +2,7 @@
 #include "catalog/report.h"
 #include "catalog/sidecar.h"
 #include "family/config.h"
+#include "family/denoisers.h"
 
 static wm_value or_null(const wm_value *value)
 {
@@ -50,8 +51,11 @@ static wm_status describe_config(const wm_model *model, wm_report *report, wm_er
     wm_value object;
     TRY(wm_config_of(model, wm_report_arena(report), &config, error));
     TRY(wm_config_object(&config, &object, error));
-    wm_report_set(report, "family",
-                  wm_name_value(config.family ? config.family->model_type : NULL));
+    const wm_denoiser *denoiser = wm_find_denoiser(&model->catalog);
+    const char *family = denoiser        ? denoiser->name
+                         : config.family ? config.family->model_type
+                                         : NULL;
+    wm_report_set(report, "family", wm_name_value(family));
     wm_report_set(report, "config", object);
     TRY(describe_adapter(model, report, error));
     if (config.problem) {
