@@ -21,7 +21,8 @@ FLUX = {
 def source(tmp_path):
     random = np.random.default_rng(0)
     tensors = {ROOT + name: random.normal(size=row[0]).astype("f2") for name, row in FLUX.items()}
-    save_file(tensors | {"vae.decoder.bias": np.ones(3, "f2")}, tmp_path / "flux.safetensors")
+    tensors["vae.decoder.bias"] = np.ones(3, "f2")
+    save_file(tensors, tmp_path / "flux.safetensors", {"modelspec.license": "other"})
     return tmp_path / "flux.safetensors"
 
 
@@ -36,6 +37,7 @@ def test_only_the_blocks_of_the_denoiser_are_quantised(source, tmp_path):
 def test_without_a_mix_nothing_is_lost(source, tmp_path):
     query("convert", source, "-o", tmp_path / "m.gguf")
     assert {each["dtype"] for each in query("ls", tmp_path / "m.gguf")["tensors"]} == {"F16", "F32"}
+    assert query("meta", tmp_path / "m.gguf")["metadata"]["modelspec.license"] == "other"
 
 
 @pytest.mark.parametrize(

@@ -123,8 +123,9 @@ wm_status wm_add_denoisers(const wm_request *request, wm_catalog *draft, wm_outp
     TRY(leave_others_out(draft, error));
     TRY(wm_catalog_sort(draft, error));
     TRY(wm_dequantize(draft, error));
-    TRY(wm_catalog_add_metadata(draft, "general.architecture",
-                                wm_name_value(request->denoiser->name), error));
+    TRY(wm_carry_metadata(request, draft, error));
+    TRY(wm_put_member(draft->arena, &draft->metadata, "general.architecture",
+                      wm_name_value(request->denoiser->name), error));
     for (size_t i = 0; i < request->variants.count; i++) {
         TRY(add_output(request, draft, &request->variants.items[i], outputs, error));
     }
