@@ -24,7 +24,7 @@ static void decoders_agree_on_every_pattern(void)
             continue;
         }
         on_case("%s", wm_dtypes[dtype].name);
-        size_t blocks = SIZE / wm_dtypes[dtype].block_bytes - 3;
+        size_t blocks = (size_t)SIZE / wm_dtypes[dtype].block_bytes - 3;
         size_t values = blocks * wm_dtypes[dtype].block_values;
         float *want = memory_for(4 * values);
         float *got = memory_for(4 * values);
