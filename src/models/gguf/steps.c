@@ -134,12 +134,17 @@ static wm_status pad_rows(const stepping *self)
     };
     wm_tensor **tensor = &self->piece->tensor;
     int64_t rows;
-    TRY(wm_size_of(&self->scope, wm_text_of(self->step->first), &rows, self->error));
+    const char *size = self->piece->is_backwards ? self->step->first : self->step->second;
+    TRY(wm_size_of(&self->scope, wm_text_of(size), &rows, self->error));
     int64_t padding = (*tensor)->rank ? rows - (*tensor)->shape[0] : -1;
-    if (self->piece->is_backwards || !padding) {
+    if (!padding) {
         return WM_STATUS_OK;
     }
-    if (padding < 0 || padding > MAX_PADDING) {
+    if (self->piece->is_backwards && padding < 0 && (*tensor)->rank) {
+        return wm_make_slice(self->arena, *tensor, &(wm_slice){WM_SLICE_RANGE, 0, rows, 1}, 1,
+                             tensor, self->error);
+    }
+    if (self->piece->is_backwards || padding < 0 || padding > MAX_PADDING) {
         return shape_mismatch(self);
     }
     const wm_tensor **parts = ARENA_ARRAY(self->arena, const wm_tensor *, (uint64_t)padding + 1);

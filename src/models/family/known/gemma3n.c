@@ -173,7 +173,7 @@ static const wm_trait gemma3n = {
 static const wm_rule embeddings[] = {
     {"embed_tokens_per_layer.*", "per_layer_token_embd.*",
      "vocab_size_per_layer_input, num_stored_layers * " PER_LAYER,
-     STEPS(TAKE(1, "0", "num_hidden_layers * " PER_LAYER), PAD_ROWS("vocab_size"))},
+     STEPS(TAKE(1, "0", "num_hidden_layers * " PER_LAYER), PAD_ROWS("vocab_size_per_layer_input", "vocab_size"))},
     {"per_layer_model_projection.*", "per_layer_model_proj.*",
      "num_stored_layers * " PER_LAYER ", hidden_size",
      STEPS(TAKE(0, "0", "num_hidden_layers * " PER_LAYER))},

@@ -154,7 +154,7 @@ static const wm_rule ends[] = {
            NULL),
     {"norm.*", "output_norm.*", "hidden_size"},
     {"unembed.*", "output.*", "vocab_size, hidden_size", NULL, WM_RULE_HEAD | WM_RULE_NEVER_TIED},
-    {"lm_head.*", "output.*", "unpadded_vocab_size, hidden_size", STEPS(PAD_ROWS("vocab_size")),
+    {"lm_head.*", "output.*", "unpadded_vocab_size, hidden_size", STEPS(PAD_ROWS("unpadded_vocab_size", "vocab_size")),
      WM_RULE_HEAD | WM_RULE_NEVER_TIED | WM_RULE_VARIANT},
     {0},
 };

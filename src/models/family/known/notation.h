@@ -53,8 +53,8 @@
 /* Reverses the first axis. */
 #define REVERSE {WM_STEP_REVERSE}
 
-/* Appends copies of the first row, up to so many rows. The inverse leaves them. */
-#define PAD_ROWS(count) {WM_STEP_PAD, 0, count}
+/* Appends copies of the first row, from so many rows to so many. */
+#define PAD_ROWS(from, to) {WM_STEP_PAD, 0, from, to}
 
 /* (weight + addend) * factor(hp), and bias * factor(hp). */
 #define AFFINE(addend, factor) {WM_STEP_AFFINE, 0, NULL, NULL, addend, factor}
