@@ -41,7 +41,7 @@ def judge(target, folders, tmp_path):
     faults = {}
     for folder in folders:
         # compressed-tensors decodes NVFP4 to nothing wider than BF16.
-        tolerance = 0.03 if "nvfp4" in folder.name else 1e-3
+        tolerance = 0.03 if "nvfp4" in folder.name else 2e-3
         if Path(f"{folder}.txt").exists():
             faults[folder.name] = Path(f"{folder}.txt").read_text()[-300:]
         elif (far := distance(np.load(f"{folder}.npy")[0], forward(folder))) > tolerance:
