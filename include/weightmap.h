@@ -363,6 +363,16 @@ enum {
  * alone. */
 WEIGHTMAP_API wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags,
                                        wm_tensor **view, wm_error *error);
+
+typedef struct wm_term {
+    const wm_tensor *tensor;
+    double weight;
+} wm_term;
+
+/* The weighted sum of tensors of one shape, from any models. It is F32, and so is its arithmetic.
+ */
+WEIGHTMAP_API wm_status wm_tensor_sum(const wm_term *terms, size_t count, wm_tensor **view,
+                                      wm_error *error);
 WEIGHTMAP_API void wm_tensor_release(wm_tensor *view);
 
 /* ---- Reading ---- */

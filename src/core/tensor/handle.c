@@ -1,5 +1,6 @@
 /* The public calls that make views, which keep their model alive. */
 #include "base/arguments.h"
+#include "io/inputs.h"
 #include "tensor/adapted.h"
 
 static wm_owner *owner_for_view_of(const wm_tensor *tensor)
@@ -87,6 +88,37 @@ wm_status wm_tensor_cast(const wm_tensor *tensor, wm_dtype dtype, uint32_t flags
     wm_status status =
         wm_make_cast(&owner->arena, wm_before_rounding(tensor), dtype, flags, view, error);
     return hand_over(owner, status, view, error);
+}
+
+static wm_status make_sum(wm_owner *owner, const wm_term *terms, size_t count, wm_tensor **view,
+                          wm_error *error)
+{
+    /* The guard must know the files of every term. */
+    wm_input_list files = {0};
+    owner->inputs = wm_inputs_new(&owner->arena);
+    TRY_ALLOC(owner->inputs, error);
+    for (size_t i = 0; i < count; i++) {
+        wm_owner *other = terms[i].tensor->owner;
+        TRY_ALLOC(wm_owner_hold(&owner->arena, other), error);
+        TRY(wm_inputs_list(other->inputs, &owner->arena, &files, error));
+    }
+    for (size_t i = 0; i < files.count; i++) {
+        TRY(wm_inputs_mark(owner->inputs, files.items[i].path, files.items[i].flags, error));
+    }
+    return wm_make_sum(&owner->arena, terms, count, view, error);
+}
+
+wm_status wm_tensor_sum(const wm_term *terms, size_t count, wm_tensor **view, wm_error *error)
+{
+    REQUIRE(view, "the place for the view", error);
+    *view = NULL;
+    REQUIRE(terms && count, "a term", error);
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(terms[i].tensor, "each term's tensor", error);
+    }
+    wm_owner *owner = owner_for_view_of(terms[0].tensor);
+    TRY_ALLOC(owner, error);
+    return hand_over(owner, make_sum(owner, terms, count, view, error), view, error);
 }
 
 void wm_tensor_release(wm_tensor *view)

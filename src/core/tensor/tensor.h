@@ -83,6 +83,12 @@ static inline wm_text wm_tensor_text(const wm_tensor *tensor)
  * are not zero overflows. */
 bool wm_shape_count(const int64_t *shape, size_t rank, uint64_t *count);
 
+static inline bool wm_same_shape(const wm_tensor *a, const wm_tensor *b)
+{
+    return a->rank == b->rank &&
+           (!a->rank || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
+}
+
 /* "[2, 3]", for messages. */
 typedef struct wm_shape_text {
     char text[128];
@@ -196,9 +202,9 @@ typedef struct wm_function {
 wm_status wm_make_mapped(wm_arena *arena, const wm_tensor *base, wm_function function,
                          wm_tensor **result, wm_error *error);
 
-/* F32: the sum of two of one shape, as the caller has checked. */
-wm_status wm_make_sum(wm_arena *arena, const wm_tensor *first, const wm_tensor *second,
-                      wm_tensor **result, wm_error *error);
+/* F32: the weighted sum of one or more tensors of one shape. */
+wm_status wm_make_sum(wm_arena *arena, const wm_term *terms, size_t count, wm_tensor **result,
+                      wm_error *error);
 
 /* These two byte-swap or negate a tensor, by wrapping it in place. Nothing may refer to it yet. */
 wm_status wm_swap_in_place(wm_arena *arena, wm_tensor *tensor, wm_error *error);

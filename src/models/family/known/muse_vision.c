@@ -51,7 +51,7 @@ static wm_status add_frames(const wm_config *config, wm_catalog *draft, wm_error
             wm_slice slice = {.kind = WM_SLICE_INDEX, .start = frame};
             TRY(wm_make_slice(draft->arena, *tensor, &slice, 1, &frames[frame], error));
         }
-        TRY(wm_make_sum(draft->arena, frames[0], frames[1], tensor, error));
+        TRY(wm_make_sum(draft->arena, (wm_term[]){{frames[0], 1}, {frames[1], 1}}, 2, tensor, error));
     }
     return WM_STATUS_OK;
 }
