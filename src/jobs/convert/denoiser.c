@@ -28,23 +28,30 @@ static wm_status check_mix(const wm_mix *mix, wm_error *error)
 /* Text encoders and a VAE, beside a denoiser that has its root. */
 static wm_status leave_others_out(wm_catalog *draft, wm_error *error)
 {
-    static const wm_ledger_rule rules[] = {
-        {NULL, WM_CODE_LEFT_OUT, "which is not of the denoiser: left out"}};
+    static const wm_ledger_rule note = {NULL, WM_CODE_LEFT_OUT,
+                                        "which is not of the denoiser: left out"};
+    static const wm_ledger_rule warning = {
+        NULL, WM_CODE_PARTIAL_OUTPUT,
+        "which an adapter changes, and which is not of the denoiser: left out. A .safetensors "
+        "output has all of it."};
     wm_ledger ledger = {.catalog = draft, .place = wm_catalog_title(draft)};
+    wm_ledger adapted = ledger;
     size_t kept = 0;
     if (!wm_catalog_any_matches(draft, WM_DENOISER_ROOT "*")) {
         return WM_STATUS_OK;
     }
     for (size_t i = 0; i < draft->entries.count; i++) {
-        const char *name = draft->entries.items[i].tensor->name;
-        if (wm_starts_with(name, WM_DENOISER_ROOT)) {
+        const wm_tensor *tensor = draft->entries.items[i].tensor;
+        if (wm_starts_with(tensor->name, WM_DENOISER_ROOT)) {
             draft->entries.items[kept++] = draft->entries.items[i];
         } else {
-            TRY(wm_ledger_enter(&ledger, name, error));
+            TRY(wm_ledger_enter(tensor->flags & WM_TENSOR_ADAPTED ? &adapted : &ledger,
+                                tensor->name, error));
         }
     }
     draft->entries.count = kept;
-    return wm_ledger_report_unused(&ledger, rules, error);
+    TRY(wm_ledger_report_unused(&adapted, &warning, error));
+    return wm_ledger_report_unused(&ledger, &note, error);
 }
 
 /* As for a language model, the medium and large mixes give attention's values more bits. */
@@ -80,23 +87,40 @@ static wm_dtype choose_dtype(const wm_denoiser *denoiser, const wm_mix *mix,
     return dtype;
 }
 
+static wm_status encode_tensors(const wm_request *request, wm_output *output, wm_error *error)
+{
+    wm_catalog *catalog = &output->catalog;
+    wm_dtype *dtypes = ARENA_ARRAY(catalog->arena, wm_dtype, catalog->entries.count);
+    TRY_ALLOC(dtypes, error);
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        dtypes[i] =
+            choose_dtype(request->denoiser, output->quantising.mix,
+                         catalog->entries.items[i].tensor, &output->quantising.forced_count);
+    }
+    bool is_widened;
+    TRY(wm_check_merged_types(request, catalog, dtypes, &is_widened, error));
+    TRY(wm_skip_rounding(request, catalog, error));
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        wm_tensor **tensor = &catalog->entries.items[i].tensor;
+        if (dtypes[i] != (*tensor)->dtype) {
+            TRY(wm_make_quantised(catalog->arena, *tensor, dtypes[i], NULL, tensor, error));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status add_output(const wm_request *request, const wm_catalog *draft,
                             const wm_variant *variant, wm_outputs *outputs, wm_error *error)
 {
     const wm_mix *mix = variant->mix;
     wm_output *output;
-    TRY(mix ? check_mix(mix, error) : WM_STATUS_OK);
+    if (mix) {
+        TRY(check_mix(mix, error));
+    }
     TRY(wm_add_output(draft, variant->path, NULL, outputs, &output, error));
     wm_catalog *catalog = &output->catalog;
     output->quantising.mix = mix;
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        wm_tensor **tensor = &catalog->entries.items[i].tensor;
-        wm_dtype dtype =
-            choose_dtype(request->denoiser, mix, *tensor, &output->quantising.forced_count);
-        if (dtype != (*tensor)->dtype) {
-            TRY(wm_make_quantised(catalog->arena, *tensor, dtype, NULL, tensor, error));
-        }
-    }
+    TRY(encode_tensors(request, output, error));
     if (output->quantising.forced_count) {
         TRY(wm_catalog_diagnose(catalog, WM_CODE_FORCED_TYPE, error,
                                 "%zu matrices have rows that are not whole blocks of their type, "

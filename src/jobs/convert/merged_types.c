@@ -4,6 +4,7 @@
  * to those. */
 #include "catalog/title.h"
 #include "convert/passes.h"
+#include "scheme/group.h"
 #include "tensor/adapted.h"
 
 static bool is_blocks(wm_dtype dtype)
@@ -64,7 +65,7 @@ static const wm_tensor *typical_base(const wm_request *request)
 /* NULL for a tensor that no adapter changed. */
 static const wm_tensor *base_of(const wm_tensor *tensor, const wm_tensor *typical)
 {
-    const wm_tensor *base = wm_base_of_adapted(tensor);
+    const wm_tensor *base = wm_base_of_adapted(wm_before_rounding(tensor));
     return base || !(tensor->flags & WM_TENSOR_ADAPTED) ? base : typical;
 }
 
@@ -78,7 +79,7 @@ void wm_default_merged_types(const wm_request *request, const wm_catalog *draft,
             continue;
         }
         if (!is_quantised(base)) {
-            dtypes[i] = base->dtype;
+            dtypes[i] = wm_is_narrow_float(base->dtype) ? WM_DTYPE_BF16 : base->dtype;
         } else if (request->container == WM_CONTAINER_GGUF && wm_may_quantise(tensor)) {
             dtypes[i] = WM_DTYPE_F16;
         }

@@ -1,4 +1,5 @@
 /* Merges adapters into a model that is being opened. The sums stay in F32 until the last one. */
+#include "adapter/diffusion.h"
 #include "adapter/merging.h"
 #include "base/arguments.h"
 #include "catalog/companion.h"
@@ -6,6 +7,7 @@
 #include "family/conventions.h"
 #include "gguf/mapping.h"
 #include "os/os.h"
+#include "scheme/group.h"
 #include "scheme/scheme.h"
 #include "tensor/adapted.h"
 
@@ -150,6 +152,11 @@ static wm_status merge_one(wm_merging *self, const wm_catalog *file, double scal
     wm_catalog *catalog = &self->model->catalog;
     wm_adapter *adapter = &self->adapter;
     *adapter = (wm_adapter){catalog, self->error, file, file->files.items[0], .scale = scale};
+    bool is_for_diffusion;
+    TRY(wm_is_for_diffusion(adapter, &is_for_diffusion));
+    if (is_for_diffusion) {
+        return wm_merge_diffusion_adapter(adapter, &self->original);
+    }
     TRY(wm_read_adapter(adapter));
     TRY(note_unscaled(self));
     TRY(wm_bridge_start(&self->bridge, catalog->arena, self->model, self->error));
@@ -177,7 +184,7 @@ static wm_status merge_one(wm_merging *self, const wm_catalog *file, double scal
 static wm_status open_adapter(const wm_merging *self, const char *location, const wm_model **opened)
 {
     static const char *const names[] = {"adapter_model.safetensors", "adapter_model.bin",
-                                        "adapters.safetensors"};
+                                        "adapters.safetensors", "pytorch_lora_weights.safetensors"};
     wm_catalog *catalog = &self->model->catalog;
     for (size_t i = 0; *location && i < COUNT_OF(names); i++) {
         const char *path = wm_path_join(catalog->arena, location, names[i]);
@@ -243,7 +250,8 @@ static const wm_tensor *dtype_source(const wm_merging *self, const wm_tensor *te
     return like ? like : tensor;
 }
 
-/* Requantising would lose the change, so a sum over a quantised base stays F32. */
+/* Requantising would lose the change, so a sum over a quantised base stays F32, and one over
+ * FP8 becomes BF16. */
 static wm_status round_tensor(const wm_merging *self, wm_entry *entry)
 {
     wm_arena *arena = self->model->catalog.arena;
@@ -255,7 +263,8 @@ static wm_status round_tensor(const wm_merging *self, wm_entry *entry)
         TRY(wm_make_adapted(arena, sum, like, &entry->tensor, self->error));
         entry->tensor->flags |= like->flags & WM_TENSOR_DEQUANTISED;
         if (wm_dtypes[like->dtype].class == WM_CLASS_FLOAT) {
-            TRY(wm_make_rounded(arena, entry->tensor, like->dtype, &entry->tensor, self->error));
+            wm_dtype dtype = wm_is_narrow_float(like->dtype) ? WM_DTYPE_BF16 : like->dtype;
+            TRY(wm_make_rounded(arena, entry->tensor, dtype, &entry->tensor, self->error));
         }
     }
     entry->tensor->tied_to = sum->tied_to;

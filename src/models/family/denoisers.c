@@ -47,15 +47,26 @@ static bool has_markers(const wm_catalog *catalog, const wm_denoiser *denoiser, 
     return true;
 }
 
-const wm_denoiser *wm_find_denoiser(const wm_catalog *catalog)
+static const wm_denoiser *find_under(const wm_catalog *catalog, const char *const *roots)
 {
     for (size_t i = 0; i < COUNT_OF(denoisers); i++) {
-        if (has_markers(catalog, &denoisers[i], "") ||
-            has_markers(catalog, &denoisers[i], WM_DENOISER_ROOT)) {
-            return &denoisers[i];
+        for (const char *const *root = roots; *root; root++) {
+            if (has_markers(catalog, &denoisers[i], *root)) {
+                return &denoisers[i];
+            }
         }
     }
     return NULL;
+}
+
+const wm_denoiser *wm_find_denoiser(const wm_catalog *catalog)
+{
+    return find_under(catalog, GLOBS("", WM_DENOISER_ROOT));
+}
+
+const wm_denoiser *wm_find_pipeline_denoiser(const wm_catalog *catalog)
+{
+    return find_under(catalog, GLOBS("transformer.", "unet."));
 }
 
 bool wm_is_in_block(const wm_denoiser *denoiser, const char *name)

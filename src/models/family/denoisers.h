@@ -16,6 +16,8 @@ typedef struct wm_denoiser {
 
 /* NULL if the indexed catalog has none. */
 const wm_denoiser *wm_find_denoiser(const wm_catalog *catalog);
+/* The same for the catalog of a whole pipeline. */
+const wm_denoiser *wm_find_pipeline_denoiser(const wm_catalog *catalog);
 bool wm_is_in_block(const wm_denoiser *denoiser, const char *name);
 /* Whether it gives attention's values, alone or fused. */
 bool wm_is_value_projection(const char *name);
