@@ -32,7 +32,7 @@ MODELS = {
             "block_out_channels": (32, 64),
             "down_block_types": ("DownBlock2D", "CrossAttnDownBlock2D"),
             "up_block_types": ("CrossAttnUpBlock2D", "UpBlock2D"),
-            "layers_per_block": 1,
+            "layers_per_block": 2,
             "transformer_layers_per_block": 2,
             "cross_attention_dim": 32,
             "use_linear_projection": True,
