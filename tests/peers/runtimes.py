@@ -13,11 +13,12 @@ import numpy as np
 
 def by_mlx(folder, tokens):
     import mlx.core as mx
+    from mlx_lm.models.cache import make_prompt_cache
     from mlx_lm.utils import load_model
 
     model, _ = load_model(folder)
     model.set_dtype(mx.float32)
-    return np.array(model(mx.array(tokens)))
+    return np.array(model(mx.array(tokens), cache=make_prompt_cache(model)))
 
 
 def by_transformers(folder, tokens):

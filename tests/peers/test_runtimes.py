@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from peers.families import FAMILIES, distance, model_of, save_family
+from peers.projectors import PROJECTORS
 from peers.test_dense_settings import LINEAR, STRETCHED, vary
 from peers.tiny import edit_json
 from safetensors import safe_open
@@ -23,6 +24,30 @@ DECODERS = [
 ]
 WIDE = {"hidden_size": 128, "intermediate_size": 384}
 
+# As published, where the row has a value that mlx-lm ignores.
+AS_PUBLISHED = {
+    "glm_moe_dsa": {"indexer_types": ["full"] * 3},
+    "gpt_neox": {"intermediate_size": 256},
+    "granitemoehybrid": {"mamba_n_groups": 1},
+    "granitemoehybrid+dense": {"mamba_n_groups": 1},
+    "llama4_text": {"rms_norm_eps": 1e-6},
+}
+# eval does not run what is written of these for MLX, so transformers runs their sources.
+UNRUN = {
+    "falcon_h1": {},
+    "falcon_h1+small": {},
+    "gemma3n_text": {},
+    "gpt2": {"n_inner": None},
+    "qwen3_next": {"num_experts_per_tok": FAMILIES["qwen3_next"].settings["num_experts"]},
+}
+WRAPPERS = ["gemma3", "qwen3_5", "qwen3_5_moe"]
+
+
+def save_wrapper(name, folder):
+    folder.mkdir(parents=True)
+    PROJECTORS[name].save(name, folder)
+    return folder
+
 
 def forward(folder):
     command = [ROOT / "build/tests/c/forward", folder, ",".join(map(str, TOKENS[0]))]
@@ -31,7 +56,7 @@ def forward(folder):
     return np.frombuffer(done.stdout, np.float32).reshape(TOKENS.size, -1)
 
 
-def judge(target, folders, tmp_path):
+def judge(target, folders, tmp_path, reference=forward):
     """What is wrong with each folder that its runtime does not run as eval does."""
     np.save(tmp_path / "tokens.npy", TOKENS)
     settings = {"PYTHONPATH": str(Path(sys.prefix) / "packers"), "TORCHDYNAMO_DISABLE": "1"}
@@ -41,10 +66,10 @@ def judge(target, folders, tmp_path):
     faults = {}
     for folder in folders:
         # compressed-tensors decodes NVFP4 to nothing wider than BF16.
-        tolerance = 0.03 if "nvfp4" in folder.name else 2e-3
+        tolerance = 0.03 if "nvfp4" in folder.name or reference != forward else 2e-3
         if Path(f"{folder}.txt").exists():
             faults[folder.name] = Path(f"{folder}.txt").read_text()[-300:]
-        elif (far := distance(np.load(f"{folder}.npy")[0], forward(folder))) > tolerance:
+        elif (far := distance(np.load(f"{folder}.npy")[0], reference(folder))) > tolerance:
             faults[folder.name] = far
     return faults
 
@@ -96,11 +121,34 @@ def test_mlx_lm_gives_evals_logits(tmp_path):
     for name, scaling in [("llama", LINEAR), ("qwen2", STRETCHED)]:
         sources.append(tmp_path / "saved" / f"{name}-scaled")
         vary(name, {"rope_scaling": scaling}, sources[-1])
+    for name, changes in AS_PUBLISHED.items():
+        sources.append(tmp_path / "saved" / f"{name}-usual")
+        vary(name, changes, sources[-1])
+    sources += [save_wrapper(name, tmp_path / "saved" / f"{name}-usual") for name in WRAPPERS]
     for source in sources:
+        if source.name.removesuffix("-published") in UNRUN:
+            continue
         if convert_or_refuse(source, tmp_path / source.name, "mlx", "int4"):
             folders.append(tmp_path / source.name)
+        else:
+            assert not source.name.endswith("-usual")
     assert judge("mlx", folders, tmp_path) == {}
-    assert len(folders) > 90
+    assert len(folders) > 125
+
+
+def test_mlx_lm_gives_the_sources_logits_where_eval_cannot_tell(tmp_path):
+    logits = {}
+    for name, changes in UNRUN.items():
+        model = vary(name, changes, tmp_path / "saved" / name)
+        with torch.no_grad():
+            # Two levels, which int8 has almost exactly.
+            for weight in filter(lambda each: each.ndim > 1, model.parameters()):
+                weight.copy_(weight.sign() * weight.std())
+            logits[tmp_path / name] = model(torch.tensor(TOKENS)).logits[0].numpy()
+        model.save_pretrained(tmp_path / "saved" / name)
+        assert convert_or_refuse(tmp_path / "saved" / name, tmp_path / name, "mlx", "int8")
+    assert judge("mlx", list(logits), tmp_path, logits.get) == {}
+    assert "MLX rearranges" in failure("eval", tmp_path / "qwen3_next")
 
 
 def test_transformers_gives_evals_logits(tmp_path):
@@ -110,6 +158,10 @@ def test_transformers_gives_evals_logits(tmp_path):
         source = save_family(name, tmp_path / "saved" / name)
         if convert_or_refuse(source, tmp_path / name, target, "w4a16"):
             folders.append(tmp_path / name)
+    for name in [*WRAPPERS, "llama4"]:
+        source = save_wrapper(name, tmp_path / "saved" / f"{name}-whole")
+        assert convert_or_refuse(source, tmp_path / source.name, target, "w4a16")
+        folders.append(tmp_path / source.name)
     faults = judge(target, folders, tmp_path)
     assert faults.pop("mixtral-nvfp4") > 0.5 and faults == {}
     options = ["-o", tmp_path / "refused", "--target", target, "--quant=nvfp4"]

@@ -48,7 +48,8 @@ static bool add_name(const wm_runtime_model *self, wm_name_set *names, wm_short_
     return wm_name_set_put(names, self->draft->arena, wm_text_of(name.text));
 }
 
-wm_status wm_map_back(const wm_runtime_model *self, const wm_catalog *standard, wm_catalog *own)
+static wm_status map_back(const wm_runtime_model *self, const wm_catalog *standard,
+                          size_t least_rank, wm_catalog *own)
 {
     wm_name_set names = {0};
     for (size_t i = 0; i < self->draft->entries.count; i++) {
@@ -58,11 +59,16 @@ wm_status wm_map_back(const wm_runtime_model *self, const wm_catalog *standard, 
     *own = wm_catalog_draft(standard, standard->arena);
     for (size_t i = 0; i < standard->entries.count; i++) {
         wm_tensor *tensor = standard->entries.items[i].tensor;
-        if (tensor->rank >= 2) {
+        if (tensor->rank >= least_rank) {
             TRY(wm_catalog_append(own, tensor, self->error));
         }
     }
     return wm_map_to_variants(&self->config, &names, own, self->error);
+}
+
+wm_status wm_map_back(const wm_runtime_model *self, const wm_catalog *standard, wm_catalog *own)
+{
+    return map_back(self, standard, 2, own);
 }
 
 wm_tensor *wm_find_mapped_back(const wm_runtime_model *self, const wm_catalog *own,
@@ -148,77 +154,142 @@ static wm_status drop_tied_head(const wm_runtime_model *self, const wm_tensor *e
     return remove_tensor(self->draft, head, self->error);
 }
 
-/* ---- Experts: MLX has a stack for each projection, and compressed-tensors has each apart ---- */
+/* ---- Layouts. MLX has a stack for each projection of the experts, and compressed-tensors has each
+ * expert apart. ---- */
 
-static bool has_wanted_layout(const wm_runtime_model *self, const wm_rule *rule)
+static bool is_wanted_variant(const wm_runtime_model *self, const wm_rule *rule)
 {
-    return wm_standard_purpose(rule->target).role == WM_ROLE_EXPERT &&
-           (self->request->runtime->is_mlx ? rule->flags & WM_RULE_MLX
-                                           : wm_is_for_each_expert(rule));
+    if (self->request->runtime->is_mlx) {
+        return rule->flags & WM_RULE_MLX;
+    }
+    return wm_standard_purpose(rule->target).role == WM_ROLE_EXPERT && wm_is_for_each_expert(rule);
 }
 
-/* The first group's variants to map to. There are none if the family's usual rules have that
- * layout. */
-static bool name_expert_variants(const wm_runtime_model *self, wm_name_set *names)
+/* Adds a variant's names in each layer. The first for a target counts, unless it gives only a part.
+ */
+static bool add_variant(const wm_runtime_model *self, const wm_rule *rule, wm_name_set *sources,
+                        wm_name_set *targets)
 {
     bool fits = true;
-    for (const wm_rule_group *part = self->config.family->parts; part->rules && !names->count;
-         part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            if (!has_wanted_layout(self, rule)) {
-                continue;
-            }
-            if (!((part->flags | rule->flags) & WM_RULE_VARIANT)) {
-                *names = (wm_name_set){0};
-                return true;
-            }
-            for (uint32_t layer = 0; layer < self->config.hparams.layer_count; layer++) {
-                fits = fits && add_name(self, names, wm_expand_name(rule->source, layer, 0, false));
-            }
+    for (uint32_t i = 0; i < 2 * self->config.hparams.layer_count; i++) {
+        wm_short_name target = wm_expand_name(rule->target, i / 2, 0, i % 2);
+        if (rule->steps || !wm_name_set_has(targets, wm_text_of(target.text))) {
+            fits = fits && add_name(self, targets, target) &&
+                   add_name(self, sources, wm_expand_name(rule->source, i / 2, 0, i % 2));
         }
     }
     return fits;
 }
 
-static bool is_expert_matrix(const wm_family *family, const wm_tensor *tensor)
+/* Whether a tensor of the draft maps to any of the standard ones. */
+static bool maps_into(const wm_runtime_model *self, const wm_tensor *tensor,
+                      const wm_catalog *standard)
 {
-    return tensor->rank >= 2 && wm_role_of(family, tensor->name) == WM_ROLE_EXPERT;
-}
-
-static wm_status lay_out_experts(wm_runtime_model *self)
-{
-    const wm_family *family = self->config.family;
-    wm_catalog *draft = self->draft;
-    wm_catalog experts = wm_catalog_draft(draft, draft->arena);
-    wm_name_set names = {0};
-    wm_text prefix = {0}; /* which the source has before "layers" */
-    size_t kept = 0;
-    for (size_t i = 0; i < self->standard.entries.count; i++) {
-        wm_tensor *tensor = self->standard.entries.items[i].tensor;
-        if (is_expert_matrix(NULL, tensor)) {
-            TRY(wm_catalog_append(&experts, tensor, self->error));
+    wm_layer_name_parts parts;
+    wm_short_name bare = wm_bare_name(self->config.family, tensor->name);
+    if (!wm_parse_layer_name(bare.text, NULL, &parts)) {
+        return false;
+    }
+    for (const wm_rule_group *part = self->config.family->parts; part->rules; part++) {
+        for (const wm_rule *rule = part->rules; rule->source; rule++) {
+            if (!wm_name_fits(rule->source, bare.text)) {
+                continue;
+            }
+            wm_short_name target =
+                wm_expand_name(rule->target, parts.number, 0, wm_ends_with(bare.text, "bias"));
+            if (wm_catalog_find(standard, wm_text_of(target.text))) {
+                return true;
+            }
         }
     }
-    TRY_ALLOC(name_expert_variants(self, &names), self->error);
-    TRY(wm_map_to_variants(&self->config, &names, &experts, self->error));
+    return false;
+}
+
+static wm_status append_under(wm_runtime_model *self, wm_text root, const wm_tensor *tensor)
+{
+    const char *name = wm_arena_format(self->draft->arena, "%.*s%s", TEXT_ARGS(root),
+                                       wm_bare_name(self->config.family, tensor->name).text);
+    TRY_ALLOC(name, self->error);
+    return wm_catalog_append_as(self->draft, tensor, name, self->error);
+}
+
+/* Replaces the draft's tensors that map to `targets` with the variants that have `sources`. */
+static wm_status replace_by_variants(wm_runtime_model *self, const wm_name_set *sources,
+                                     const wm_name_set *targets, wm_text root)
+{
+    wm_catalog *draft = self->draft;
+    wm_catalog variants = wm_catalog_draft(draft, draft->arena);
+    for (size_t i = 0; i < self->standard.entries.count; i++) {
+        wm_tensor *tensor = self->standard.entries.items[i].tensor;
+        if (wm_name_set_has(targets, wm_tensor_text(tensor))) {
+            TRY(wm_catalog_append(&variants, tensor, self->error));
+        }
+    }
+    TRY(wm_catalog_index(&variants, self->error));
+    size_t kept = 0;
     for (size_t i = 0; i < draft->entries.count; i++) {
-        const wm_tensor *tensor = draft->entries.items[i].tensor;
-        const char *layers = strstr(tensor->name, "layers.");
-        if (layers && is_expert_matrix(family, tensor)) {
-            prefix = (wm_text){tensor->name, (size_t)(layers - tensor->name)};
-        } else {
+        if (!maps_into(self, draft->entries.items[i].tensor, &variants)) {
             draft->entries.items[kept++] = draft->entries.items[i];
         }
     }
     draft->entries.count = kept;
-    for (size_t i = 0; i < experts.entries.count; i++) {
-        const wm_tensor *tensor = experts.entries.items[i].tensor;
-        const char *name = wm_arena_format(draft->arena, "%.*s%s", TEXT_ARGS(prefix),
-                                           wm_bare_name(family, tensor->name).text);
-        TRY_ALLOC(name, self->error);
-        TRY(wm_catalog_append_as(draft, tensor, name, self->error));
+    TRY(wm_map_to_variants(&self->config, sources, &variants, self->error));
+    for (size_t i = 0; i < variants.entries.count; i++) {
+        TRY(append_under(self, root, variants.entries.items[i].tensor));
     }
     return wm_catalog_sort(draft, self->error);
+}
+
+/* `root` is what the source has before its bare names. */
+static wm_status lay_out_variants(wm_runtime_model *self, wm_text root)
+{
+    wm_name_set sources = {0};
+    wm_name_set targets = {0};
+    for (const wm_rule_group *part = self->config.family->parts; part->rules; part++) {
+        for (const wm_rule *rule = part->rules; rule->source; rule++) {
+            TRY_ALLOC(!is_wanted_variant(self, rule) || add_variant(self, rule, &sources, &targets),
+                      self->error);
+        }
+    }
+    return replace_by_variants(self, &sources, &targets, root);
+}
+
+/* ---- MLX's names and values ---- */
+
+/* Takes the values from llama.cpp's form, which has the same constants folded in. */
+static wm_status fold_constants(wm_runtime_model *self)
+{
+    wm_catalog *draft = self->draft;
+    wm_catalog folded;
+    self->config.family = wm_folded_family(draft->arena, self->config.family);
+    TRY_ALLOC(self->config.family, self->error);
+    TRY(map_back(self, &self->standard, 0, &folded));
+    for (size_t i = 0; i < draft->entries.count; i++) {
+        wm_tensor **tensor = &draft->entries.items[i].tensor;
+        const wm_tensor *source = *tensor;
+        TRY(wm_make_cast(draft->arena, wm_find_mapped_back(self, &folded, source), source->dtype, 0,
+                         tensor, self->error));
+        TRY(wm_tensor_rename(draft->arena, *tensor, wm_tensor_text(source), self->error));
+    }
+    /* So that the folder is never taken to have transformers' values. */
+    return wm_put_member(draft->arena, &draft->metadata, "format", wm_name_value("mlx"),
+                         self->error);
+}
+
+static wm_status rename_for_mlx(wm_runtime_model *self)
+{
+    size_t count = self->draft->entries.count;
+    self->draft->entries.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        wm_tensor *tensor = self->draft->entries.items[i].tensor;
+        const char *root = wm_mlx_root(&self->config, tensor->name);
+        if (root) {
+            TRY(append_under(self, wm_text_of(root), tensor));
+        } else {
+            TRY(wm_catalog_append(self->draft, tensor, self->error));
+        }
+    }
+    return wm_catalog_sort(self->draft, self->error);
 }
 
 /* ---- All of it ---- */
@@ -267,5 +338,15 @@ wm_status wm_prepare_runtime_model(wm_runtime_model *self)
     self->floats = is_narrow ? embedding->dtype : is_dequantised ? WM_DTYPE_BF16 : WM_DTYPE_F32;
     TRY(drop_tied_head(self, embedding));
     TRY(wm_map_forth(self, self->draft, &self->standard));
-    return lay_out_experts(self);
+    wm_short_name bare = wm_bare_name(self->config.family, embedding->name);
+    TRY(lay_out_variants(self,
+                         (wm_text){embedding->name, embedding->name_size - strlen(bare.text)}));
+    if (!self->request->runtime->is_mlx) {
+        return WM_STATUS_OK;
+    }
+    if (wm_runs_in(&self->config, WM_MLX_FOLDED)) {
+        TRY(fold_constants(self));
+    }
+    TRY(rename_for_mlx(self));
+    return wm_add_unused_for_mlx(&self->config, self->draft, &self->rest, self->error);
 }

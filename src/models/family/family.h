@@ -64,7 +64,7 @@ enum {
     WM_RULE_OPTIONAL = 1 << 7,
     /* For a variant: its '@' numbers shards, which follow each other along the first axis. */
     WM_RULE_SHARDS = 1 << 8,
-    /* For a variant: mlx-lm has its experts so. */
+    /* For a variant: mlx-lm has the tensor so. */
     WM_RULE_MLX = 1 << 9
 };
 

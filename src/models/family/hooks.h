@@ -82,6 +82,11 @@ static inline bool wm_divides(uint64_t divisor, uint64_t size)
     return divisor && size % divisor == 0;
 }
 
+static inline const wm_layer_hparams *wm_layer_at(const wm_hparams *hp, uint32_t number)
+{
+    return hp->layers ? &hp->layers[number] : &hp->usual;
+}
+
 /* As head_dim will be, for use before it is derived. */
 static inline uint32_t wm_head_dim(const wm_hparams *hp)
 {

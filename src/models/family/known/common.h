@@ -151,6 +151,12 @@ extern const wm_rule wm_plus_one_final_norm_rules[];
     {"layers.#." module ".down_proj.weight", "blk.#.ffn_down_exps.weight", \
      "num_local_experts, hidden_size, " size, NULL, MLX}
 
+/* And a dense MLP, where the family has other names for that. */
+#define MLX_MLP(module, size)                                                                     \
+    {"layers.#." module ".gate_proj.*", "blk.#.ffn_gate.*", size ", hidden_size", NULL, MLX},     \
+    {"layers.#." module ".up_proj.*", "blk.#.ffn_up.*", size ", hidden_size", NULL, MLX},         \
+    {"layers.#." module ".down_proj.*", "blk.#.ffn_down.*", "hidden_size, " size, NULL, MLX}
+
 /* All of a Llama, with such biases as the family has settings for. */
 extern const wm_rule_group wm_llama_parts[];
 

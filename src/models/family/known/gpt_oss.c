@@ -92,6 +92,13 @@ static const wm_rule separate_experts[] = {
      STEPS(EVERY_OTHER("1"))},
     {"layers.#.mlp.experts.down_projs.@.*", "blk.#.ffn_down_exps.*",
      "hidden_size, intermediate_size"},
+    SWITCHED_EXPERTS("mlp.experts", "intermediate_size"),
+    {"layers.#.mlp.experts.gate_proj.bias", "blk.#.ffn_gate_exps.bias",
+     "num_local_experts, intermediate_size", NULL, MLX},
+    {"layers.#.mlp.experts.up_proj.bias", "blk.#.ffn_up_exps.bias",
+     "num_local_experts, intermediate_size", NULL, MLX},
+    {"layers.#.mlp.experts.down_proj.bias", "blk.#.ffn_down_exps.bias",
+     "num_local_experts, hidden_size", NULL, MLX},
     {0},
 };
 

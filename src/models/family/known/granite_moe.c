@@ -162,6 +162,7 @@ const wm_family wm_granitemoehybrid = {
                    EXPERT_PARTS,
                    {SHARED_MLP("_shexp"), wm_is_sparse},
                    {SHARED_MLP(""), wm_is_dense},
+                   {RULES(MLX_MLP("mlp", "shared_expert_size")), wm_is_dense},
                    {wm_final_norm_rules},
                    {wm_head_rules}),
 };

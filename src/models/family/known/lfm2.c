@@ -160,6 +160,7 @@ static const wm_rule experts[] = {
     {"layers.#.feed_forward.experts.@.w2.*", "blk.#.ffn_down_exps.*", "hidden_size, expert_size"},
     EXPERTS_APART("feed_forward.experts", "expert_size"),
     EXPERTS_STACKED("feed_forward.experts", "expert_size"),
+    SWITCHED_EXPERTS("feed_forward.switch_mlp", "expert_size"),
     {0},
 };
 
@@ -183,6 +184,7 @@ const wm_family wm_lfm2_moe = {
                    {rest_of_attention, wm_attends},
                    {convolution, wm_recurs},
                    {dense_mlp, wm_is_dense},
+                   {RULES(MLX_MLP("feed_forward", "intermediate_size")), wm_is_dense},
                    {experts, wm_is_sparse},
                    {final_norm},
                    {wm_head_rules}),

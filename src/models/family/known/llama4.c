@@ -167,6 +167,7 @@ static const wm_rule experts[] = {
     {"layers.#.feed_forward.experts.down_proj", "blk.#.ffn_down_exps.weight",
      "num_local_experts, expert_size, hidden_size", STEPS(TRANSPOSE)},
     MLP("shared_expert.", "_shexp", "expert_size"),
+    SWITCHED_EXPERTS("feed_forward.experts", "expert_size"),
     {0},
 };
 

@@ -12,7 +12,7 @@ static bool is_unlimited(const wm_value *limit)
     const wm_value *most = &limit->as.items[1];
     const char *name = wm_value_string(wm_value_find(most, "__float__"));
     return wm_value_float(&limit->as.items[0]) == 0 &&
-           (wm_value_float(most) > DBL_MAX || (name && strcmp(name, "Infinity") == 0));
+           (wm_value_float(most) >= FLT_MAX || (name && strcmp(name, "Infinity") == 0));
 }
 
 static void check_mamba2(wm_checker *check, const wm_hparams *hp)

@@ -40,8 +40,10 @@ static void derive_layers(wm_config *config)
     for (uint32_t i = 0; blocks && i < config->hparams.layer_count; i++) {
         blocks[i] = wm_name_value(is_marked(config, "moe_layer_freq", i, i) ? "sparse" : "dense");
     }
-    /* That one does not count the token itself. */
-    if (wm_get(config, "sliding_window_size")) {
+    /* That one does not count the token itself, except in mlx-lm, and so in our folders for it. */
+    bool is_for_mlx =
+        wm_value_find(config->given, "quantization") && wm_value_find(config->given, "layer_types");
+    if (wm_get(config, "sliding_window_size") && !is_for_mlx) {
         uint64_t before = wm_get_count(config, "sliding_window_size", 0);
         wm_set(config, "sliding_window", wm_uint_value(before + 1));
     }
