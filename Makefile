@@ -184,6 +184,8 @@ lint: peers
 bench: peers
 	@scripts/need nginx-light curl fio fortunes openssl
 	$(PEERS)/bin/python -m pip install -q -r bench/requirements.txt
+	$(PEERS)/bin/python -m pip install -q --no-deps --upgrade --target $(PEERS)/gptq \
+		-r bench/gptq-requirements.txt
 	PYTHONPATH=tests $(PEERS)/bin/python bench/run.py $(ONLY)
 
 clean:

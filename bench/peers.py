@@ -38,6 +38,7 @@ IMPORTS = {
     "peft_merge": "peft",
     "auto_round_gguf": "auto_round",
     "mlx_convert": "mlx_lm",
+    "gptq": "llmcompressor.modifiers.quantization",
     "llama_cpp_convert": "convert_hf_to_gguf",
 }
 
@@ -209,6 +210,27 @@ def mlx_convert(package: Any, folder: str, output: str) -> Answer:
     return lambda: "-"
 
 
+def gptq(package: Any, folder: str, text: str, like: str, output: str) -> Answer:
+    """Into the groups that the folder `like` has, on twice the tokens that we take."""
+    config = json.loads(Path(like, "config.json").read_bytes())["quantization_config"]
+    groups = {
+        "all": {"targets": ["Linear"], "weights": config["config_groups"]["group_0"]["weights"]}
+    }
+    groups["all"]["weights"]["actorder"] = "static"
+    ids = sys.modules["transformers"].AutoTokenizer.from_pretrained(folder)(Path(text).read_text())
+    rows = [ids.input_ids[at : at + 512] for at in range(0, 32 * 512, 512)]
+    samples = {"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}
+    with contextlib.redirect_stdout(sys.stderr):
+        sys.modules["llmcompressor"].oneshot(
+            model=folder,
+            dataset=sys.modules["datasets"].Dataset.from_dict(samples),
+            recipe=package.GPTQModifier(config_groups=groups, ignore=["lm_head"]),
+            num_calibration_samples=len(rows),
+            output_dir=output,
+        )
+    return lambda: "-"
+
+
 def import_converter() -> None:
     """It has a gguf package of its own, and would import the rest while it is timed."""
     home = Path(sys.prefix).with_name("llama.cpp")
@@ -223,7 +245,9 @@ def main(job: str, threads: str, gib: str, rehearsals: str, *operands: str) -> N
     os.environ["RUNAI_STREAMER_CONCURRENCY"] = threads
     if job == "llama_cpp_convert":
         import_converter()
-    if job == "mlx_convert":
+    if job == "gptq":
+        sys.path.append(str(Path(sys.prefix) / "gptq"))
+    if job in ("mlx_convert", "gptq"):
         sys.path.append(str(Path(sys.prefix) / "packers"))
     if job == "peft_merge":
         importlib.import_module("transformers.models.llama.modeling_llama")

@@ -319,7 +319,7 @@ ALL = [
     running.tuning,
     running.wide,
     running.large,
-    runtimes.mlx,
+    runtimes.runtimes,
 ]
 GROUPS = {group.__name__: group for group in ALL}
 
@@ -350,7 +350,7 @@ def main(names: list[str]) -> None:
         print_table(quality.small_rows())
     if "tuning" in (names or known):
         print_table(quality.tuned_rows())
-    if "mlx" in (names or known):
+    if "runtimes" in (names or known):
         print_table(runtimes.rows())
     if "large" in (names or known):
         print_table(quality.large_rows())
