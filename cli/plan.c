@@ -67,6 +67,9 @@ static void print_llama_cpp(const wm_value *placement)
                   is_host_named ? format_share(device) : "");
     }
     table_print(&rows);
+    if (wm_value_count(devices) > 2 && !strstr(text_in(placement, "arguments"), "--rpc")) {
+        put("These are GPUs of one machine. For several machines, name each node HOST:PORT.\n");
+    }
     if (!wm_value_bool(wm_value_find(placement, "fits"))) {
         put(is_host_named ? "That is more than the cpu has.\n"
                           : "The GPUs do not hold it all. To leave the rest with the cpu, add "
@@ -146,7 +149,10 @@ static void run_split(const arguments *args)
                                 .flags = to.replace ? WM_SPLIT_FORCE : 0,
                                 .node = option_value(args, "for"),
                                 .max_shard_bytes = option_size(args, "max-shard-size"),
-                                .progress = show_progress};
+                                .progress = show_progress,
+                                .imatrix = option_path(args, "imatrix")};
+    wm_destination topology = option_destination(args, "topology", false);
+    plan.topology = topology.path ? &topology : NULL;
     const wm_model *model = open_model(args, args->operands.items[0]);
     progress bar = start_progress();
     options.progress_context = &bar;
@@ -161,6 +167,12 @@ static void run_split(const arguments *args)
     if (fits) {
         put("\n");
         print_files(wm_report_value(report));
+    }
+    uint64_t kept = number_in(wm_report_value(report), "kept_count");
+    if (kept) {
+        put_format("of which %s in %s were there already\n",
+                   format_size(number_in(wm_report_value(report), "kept_bytes")),
+                   format_counted(kept, "tensor"));
     }
 }
 
@@ -222,8 +234,12 @@ const command plan_command = {
 static const option split_options[] = {
     {"output", "DIR", "gets a folder for each node", 'o'},
     NODE_OPTIONS,
+    {"quant", "Q|max", "write GGUFs of 'convert --quant Q', or of the largest mix that fits", 0},
+    {"size", "SIZE", "the same, for 'convert --size SIZE'", 0},
+    {"imatrix", "FILE|none", "round those by llama-imatrix's file, or plainly", 0},
+    {"topology", "F.yml", "place for cake, and write its topology", 0},
     {"for", "NAME", "write only this node's share", 0},
-    {"max-shard-size", "SIZE", "the most that an interruption can lose (default: 2GiB)", 0},
+    {"max-shard-size", "SIZE", "the most bytes of tensors in a file (default: 2GiB)", 0},
     {"force", NULL, "replace files from another model or plan", 'f'},
     {0},
 };

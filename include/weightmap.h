@@ -725,10 +725,11 @@ typedef struct wm_split_options {
     uint64_t max_shard_bytes; /* 0: 2 GiB */
     wm_progress_fn progress;
     void *progress_context;
+    const char *imatrix; /* as in wm_convert_options, for a plan with `quant` or `size` */
 } wm_split_options;
 
-/* If the plan fits, writes each node's share into a folder of its name inside `folder`. Files that
- * an earlier call finished are kept. */
+/* If the plan fits, writes each node's share into a folder of its name inside `folder`. What
+ * is there already is kept. */
 WEIGHTMAP_API wm_status wm_model_split(const wm_model *model, const char *folder,
                                        const wm_plan_options *plan, const wm_split_options *options,
                                        wm_report **report, wm_error *error);

@@ -203,7 +203,8 @@ static wm_status run_split(call *self, const wm_model *model, wm_report **report
                                 option_text(self, "node"),
                                 option_number(self, "max_shard_size"),
                                 on_progress,
-                                self};
+                                self,
+                                option_text(self, "imatrix")};
     return begin_call(self) ? wm_model_split(model, folder ? folder : "", &placing, &options,
                                              report, &self->error)
                             : WM_STATUS_OK;

@@ -108,16 +108,59 @@ def test_a_model_that_does_not_fit(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_layer_apart_from_the_cache_that_it_reads_is_named(tmp_path):
+def test_a_layer_stays_with_the_cache_that_it_reads(tmp_path):
     config = {"model_type": "gemma4_text", "num_hidden_layers": 8, "num_kv_shared_layers": 4}
     config["layer_types"] = ["sliding_attention", "full_attention"] * 4
     (tmp_path / "config.json").write_text(json.dumps(config))
     write_vectors(
         tmp_path / "model.safetensors", {f"model.layers.{i}.w": bytes(100) for i in range(8)}
     )
-    for first, readers in [(200, []), (300, ["model.layers.4"]), (600, ["model.layers.6"])]:
-        plan = query("plan", tmp_path, *nodes([first, 800]), "--fill")
-        assert [each.split()[0] for each in plan["assumptions"] if "shares" in each] == readers
+    for sizes, options in [([200, 800], ["--fill"]), ([700, 800], ["--fill"]), ([700, 700], [])]:
+        plan = query("plan", tmp_path, *nodes(sizes), *options)
+        assert [len(node["layers"]) for node in plan["nodes"]] == [2, 6]
+        assert "model.layers.2 to model.layers.7 stay on one node" in str(plan["assumptions"])
+    assert query("plan", tmp_path, *nodes([500, 500]), status=1)["shortfall_bytes"] == 100
+
+
+def test_cakes_master_has_the_embedding_and_the_head(tmp_path):
+    options = [*TWO, "--topology", tmp_path / "t.yml"]
+    master, worker = query("split", EXAMPLE, *options, "-o", tmp_path)["nodes"]
+    outside = {name for name in names(EXAMPLE) if ".layers." not in name}
+    assert set(master["other_tensors"]) == outside <= set(names(tmp_path / "a"))
+    assert not worker["other_tensors"] and len(worker["layers"]) > len(master["layers"]) - 1
+    assert master["weight_bytes"] + worker["weight_bytes"] == query("info", EXAMPLE)["total_bytes"]
+
+
+def test_machines_have_one_placement_with_rpc_arguments():
+    machines = ["--node=gpu=1GB", "--node=10.0.0.2:50052=1GB", "--node=mini.local:50052=1GB"]
+    plan = query("plan", LLAMA, "--quant=q8_0", *machines)
+    assert "--rpc 10.0.0.2:50052,mini.local:50052 --tensor-split " in plan["llama_cpp"]["arguments"]
+    assert plan["nodes"] == plan["llama_cpp"]["devices"][:3] and plan["nodes"][2]["name"] == "gpu"
+    local = text("plan", LLAMA, "--quant=q8_0", "--node=cuda:0=1GB", "--node=a;b:8000=1GB")
+    assert "--rpc" not in local and "name each node HOST:PORT" in local
+
+
+@pytest.mark.parametrize(
+    "options", [["--quant=q4_0"], ["--quant=q4_0", "--imatrix=none"], ["--size=300kB"]]
+)
+def test_quantised_shares_are_the_whole_conversion(options, tmp_path):
+    def hashes(*sources):
+        rows = [row for each in sources for row in query("hash", each, "--partial")["tensors"]]
+        return {(row["name"], row["hash"]) for row in rows}
+
+    two = ["--node=a=1MB", "--node=b=1MB"]
+    source = ROOT / "examples/tiny-llama"
+    run("convert", source, "-o", tmp_path / "whole.gguf", *options)
+    split = ["split", source, *options, "-o", tmp_path, "--max-shard-size=50kB"]
+    for node in "ab":
+        run(*split, *two, "--for", node)
+    assert hashes(tmp_path / "a", tmp_path / "b") == hashes(tmp_path / "whole.gguf")
+    assert all(file["kept"] for file in query(*split, *two)["files"])
+    (tmp_path / "a").rename(tmp_path / "c")
+    moved = query(*split, "--node=c=1MB", "--node=b=9MB", "--force")
+    assert moved["kept_bytes"] == sum(node["weight_bytes"] for node in moved["nodes"])
+    assert hashes(tmp_path / "c", tmp_path / "b") == hashes(tmp_path / "whole.gguf")
+    assert not list(tmp_path.glob("*/.weightmap-*.tmp*"))
 
 
 def test_an_unknown_architecture_gets_no_number(tmp_path):

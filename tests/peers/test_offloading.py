@@ -3,16 +3,21 @@
 Mesa's software Vulkan driver, listed twice, stands for two GPUs.
 """
 
+import contextlib
 import math
 import os
 import re
 import shutil
+import socket
+import subprocess
+import time
 
 import pytest
 import torch
 import transformers
 from peers.families import FAMILIES, saved_tokenizer
-from peers.llama_cpp import B9222, tool
+from peers.hub import SMOLLM, fetch
+from peers.llama_cpp import B9222, NEWEST, tool
 from support import query, run, write_header
 
 MIB = 1 << 20
@@ -92,3 +97,62 @@ def test_on_gpus(model, monkeypatch, shares, more):
     is_short = sum(shares) < 1
     assert ("--n-cpu-moe" in plan["arguments"]) == (is_short and "moe" in model.parent.name)
     assert ("-ngl 13" in plan["arguments"]) == (not is_short or "moe" in model.parent.name)
+
+
+@contextlib.contextmanager
+def rpc_server():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        host, port = probe.getsockname()
+    command = [
+        NEWEST.programs / "ggml-rpc-server",
+        "--host",
+        host,
+        "--port",
+        str(port),
+        "--threads",
+        "1",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as probe:
+                    if not probe.connect_ex((host, port)):
+                        break
+                time.sleep(0.05)
+            yield f"{host}:{port}"
+        finally:
+            server.kill()
+
+
+def test_on_two_rpc_servers(tmp_path):
+    file = tmp_path / "m.gguf"
+    run("convert", fetch(SMOLLM), "-o", file, "--quant=q8_0")
+    chat = [
+        "-m",
+        file,
+        "-p",
+        "The capital of France is",
+        "-n",
+        6,
+        "--temp",
+        0,
+        "-no-cnv",
+        "-fit",
+        "off",
+    ]
+    with rpc_server() as first, rpc_server() as second:
+        plan = query(
+            "plan", file, f"--node={first}=130MiB", f"--node={second}=260MiB", "--context=2k"
+        )
+        done = tool("completion", *chat, *plan["llama_cpp"]["arguments"].split(), "-v")
+    assert b"Paris" in done.stdout
+    log = done.stderr.decode()
+    placed = dict(re.findall(r"layer +(\d+) assigned to device RPC(\d)", log))
+    for number, node in enumerate(plan["nodes"]):
+        layers = [f"blk.{layer}" for layer in range(30) if placed[str(layer)] == str(number)]
+        assert node["layers"] == layers and layers
+        sizes = dict(re.findall(rf"\[{node['name']}\] +(\w+) buffer size = +([\d.]+)", log))
+        assert node["weight_bytes"] / MIB == pytest.approx(float(sizes["model"]), abs=0.02)
+        assert node["kv_bytes"] / MIB == pytest.approx(float(sizes["KV"]), abs=0.02)
+        assert sum(map(float, sizes.values())) * MIB < node["capacity_bytes"]

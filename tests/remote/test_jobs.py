@@ -2,13 +2,15 @@
 
 import os
 import shutil
+import subprocess
+import time
 
 import numpy as np
 import pytest
 import wide_models
 from safetensors.numpy import save_file
 from servers import Reply
-from support import ROOT, failure, floats, query, raw, run, write_vectors
+from support import IS_WINDOWS, PROGRAM, ROOT, failure, floats, query, raw, run, text, write_vectors
 
 LAYER = 1 << 20
 
@@ -40,6 +42,71 @@ def test_a_changed_source_is_not_mixed_in(split, tmp_path):
     assert "another model" in failure(*split, status=2)
     run(*split, "--force")
     assert raw(tmp_path / "out/b", "h.4.w") == raw(tmp_path / "m.safetensors", "h.4.w")
+
+
+def share_of(tmp_path):
+    want = {
+        row["name"]: row["hash"] for row in query("hash", tmp_path / "m.safetensors")["tensors"]
+    }
+    rows = query("hash", tmp_path / "out/b", "--partial")["tensors"]
+    assert all(row["hash"] == want[row["name"]] for row in rows)
+    assert not list(tmp_path.glob("out/b/.weightmap-*.tmp*"))
+    return [row["name"] for row in rows]
+
+
+@pytest.mark.parametrize("shard", ["1MiB", "2GiB"])
+def test_a_new_plan_fetches_only_what_the_node_lacks(shard, web, split, tmp_path):
+    split[split.index("--max-shard-size=1MiB")] = f"--max-shard-size={shard}"
+    run(*split)
+    web.log.clear()
+    split[split.index("--node=a=1GB")] = "--node=a=600MB"
+    assert "another plan" in failure(*split, status=2)
+    result = query(*split, "--force")
+    assert (result["kept_count"], result["kept_bytes"]) == (4, 4 * LAYER)
+    assert web.sent() < 1.4 * LAYER and len(share_of(tmp_path)) == 5
+
+
+def cut_short(web, split):
+    split.remove("--max-shard-size=1MiB")
+    web.fault = lambda number, reply: Reply(403) if web.sent() > 2 * LAYER else None
+    run(*split, "--threads=1", status=4)
+    web.fault = lambda number, reply: None
+    web.log.clear()
+
+
+def test_a_run_that_is_cut_short_keeps_its_whole_tensors(web, split, tmp_path):
+    cut_short(web, split)
+    assert "2.00 MiB in 2 tensors were there already" in text(*split)
+    assert web.sent() < 2.3 * LAYER and len(share_of(tmp_path)) == 4
+
+
+@pytest.mark.skipif(IS_WINDOWS, reason="the signal would be Wine's")
+def test_so_does_one_that_is_killed(web, split, tmp_path):
+    split.remove("--max-shard-size=1MiB")
+    web.fault = lambda number, reply: time.sleep(0.5) if web.sent() > LAYER else None
+    with subprocess.Popen([*PROGRAM, *map(str, split), "--threads=1"]) as process:
+        while process.poll() is None and not list(tmp_path.glob("out/b/*.journal")):
+            time.sleep(0.01)
+        process.kill()
+    web.fault = lambda number, reply: None
+    assert 0 < query(*split)["kept_count"] < 4 and len(share_of(tmp_path)) == 4
+
+
+def test_what_was_left_of_a_changed_source_is_not_used(web, split, tmp_path):
+    cut_short(web, split)
+    os.utime(write_model(tmp_path / "m.safetensors", seed=1), (1, 1))
+    assert query(*split)["kept_count"] == 0 and len(share_of(tmp_path)) == 4
+
+
+def test_a_folder_never_has_shards_of_two_sources(web, split, tmp_path):
+    run(*split)
+    os.utime(write_model(tmp_path / "m.safetensors", seed=1), (1, 1))
+    (tmp_path / "out/b/model-00001-of-00004.safetensors").unlink()
+    failure(*split, status=2)
+    web.log.clear()
+    web.fault = lambda number, reply: Reply(403) if web.sent() > 5 * LAYER else None
+    run(*split, "--force", status=4)
+    assert 0 < len(share_of(tmp_path)) < 4
 
 
 def test_checks_give_the_same_over_http(web, tmp_path):

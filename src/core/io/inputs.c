@@ -93,6 +93,24 @@ wm_status wm_inputs_list(const wm_inputs *inputs, wm_arena *arena, wm_input_list
     return WM_STATUS_OK;
 }
 
+/* They come in no fixed order, so their hashes are added. */
+wm_status wm_hash_local_inputs(const wm_inputs *inputs, wm_arena *arena, uint64_t *hash,
+                               wm_error *error)
+{
+    wm_input_list list = {0};
+    TRY(wm_inputs_list(inputs, arena, &list, error));
+    for (size_t i = 0; i < list.count; i++) {
+        wm_os_file file;
+        wm_os_stamp stamp;
+        if (wm_os_kind_of(list.items[i].path) == WM_OS_REGULAR) {
+            TRY(wm_os_open(list.items[i].path, list.items[i].path, &file, &stamp, error));
+            wm_os_close(file);
+            *hash += wm_xxh64(&stamp, sizeof stamp, 0);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status identify_file(wm_input file, wm_arena *arena, wm_identities *identities,
                                wm_error *error)
 {

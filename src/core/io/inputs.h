@@ -43,6 +43,9 @@ wm_status wm_inputs_adopt(wm_inputs *whole, wm_inputs *part, wm_error *error);
 /* Appends the records, whose paths last as long as `inputs`. */
 wm_status wm_inputs_list(const wm_inputs *inputs, wm_arena *arena, wm_input_list *list,
                          wm_error *error);
+/* Adds to a hash each file's size and time of change. */
+wm_status wm_hash_local_inputs(const wm_inputs *inputs, wm_arena *arena, uint64_t *hash,
+                               wm_error *error);
 /* Appends what the files' paths lead to now, and each link on the way there. */
 wm_status wm_inputs_identify(const wm_inputs *inputs, wm_arena *arena, wm_identities *identities,
                              wm_error *error);

@@ -13,9 +13,10 @@ typedef struct wm_output_file {
     uint64_t tensor_bytes;
     uint64_t size; /* any bytes that nothing covers are zeros */
     wm_claim *claim;
-    wm_sink *sink;    /* once it is opened */
-    bool *is_written; /* for each tensor, ahead of the writer; or NULL */
-    bool is_kept;     /* from an earlier run */
+    wm_sink *sink;                 /* once it is opened */
+    bool *is_written;              /* for each tensor, ahead of the writer; or NULL */
+    atomic_uint_least64_t *filled; /* for each tensor, the bytes written so far; or NULL */
+    bool is_kept;                  /* from an earlier run */
 } wm_output_file;
 
 typedef VECTOR(wm_output_file) wm_output_files;

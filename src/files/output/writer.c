@@ -16,7 +16,8 @@ typedef struct destination {
     const wm_tensor *tensor;
     wm_sink *sink;
     uint64_t offset;
-    struct destination *next; /* another that is served by the same read */
+    atomic_uint_least64_t *filled; /* or NULL */
+    struct destination *next;      /* another that is served by the same read */
 } destination;
 
 typedef struct queue {
@@ -73,7 +74,11 @@ static wm_status write_tile(void *context, const wm_tile *tile, wm_error *error)
 {
     const destination *to = context;
     atomic_fetch_add(&to->writer->done, tile->size);
-    return wm_sink_write(to->sink, to->offset + tile->offset, tile->data, tile->size, error);
+    TRY(wm_sink_write(to->sink, to->offset + tile->offset, tile->data, tile->size, error));
+    if (to->filled) {
+        atomic_fetch_add(to->filled, tile->size);
+    }
+    return WM_STATUS_OK;
 }
 
 static wm_status distribute_tile(void *context, const wm_tile *tile, wm_error *error)
@@ -156,8 +161,12 @@ static wm_status advance(writing *self, cursor *at, size_t first_read)
     wm_output_file *file = &at->files->items[at->file];
     TRY(wm_open_output(self->writer, file, self->error));
     if (file->tensors.count && !(file->is_written && file->is_written[at->tensor])) {
-        destination to = {self->writer, next_tensor(at), file->sink,
-                          file->offsets.items[at->tensor], NULL};
+        destination to = {self->writer,
+                          next_tensor(at),
+                          file->sink,
+                          file->offsets.items[at->tensor],
+                          file->filled ? &file->filled[at->tensor] : NULL,
+                          NULL};
         TRY(enqueue(&self->queue, first_read, to, self->error));
     }
     at->tensor += file->tensors.count > 0;

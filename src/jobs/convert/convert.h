@@ -31,6 +31,11 @@ wm_status wm_follow_route(const wm_request *request, wm_catalog *draft, wm_outpu
 wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
                           const wm_model **preview, wm_error *error);
 
+/* The same by the whole route, for a caller that writes the output in parts. An MTP layer that
+ * would go to a file of its own is left out. */
+wm_status wm_foresee_gguf(wm_arena *arena, const wm_model *model, wm_convert_options options,
+                          const wm_output **output, const wm_model **foreseen, wm_error *error);
+
 /* An output that is written, and not yet published, as a model that lives as long as `arena`. */
 wm_status wm_open_written(wm_arena *arena, const wm_output *output, const wm_model **model,
                           wm_error *error);
@@ -44,9 +49,5 @@ wm_status wm_claim_outputs(const wm_request *request, const wm_outputs *outputs,
 double wm_bits_per_weight(const wm_catalog *catalog);
 /* Puts their files and their diagnostics in the report. */
 void wm_report_outputs(wm_report *report, const wm_outputs *outputs, bool written);
-/* Claims, reports and writes a split's shares. Each file appears once it is finished, so that a
- * second run can resume. */
-wm_status wm_write_resumably(const wm_model *model, const wm_outputs *shares, wm_writer *writer,
-                             const wm_overwrite_policy *policy, wm_report *report, wm_error *error);
 
 #endif

@@ -10,23 +10,6 @@ static uint64_t hash_string(const char *string, uint64_t seed)
     return wm_xxh64(string, strlen(string), seed);
 }
 
-/* Each local file that the job has opened. They come in no fixed order, so the hashes are added. */
-static wm_status hash_stamps(const wm_calibrating *self, wm_arena *scratch, uint64_t *key)
-{
-    wm_input_list inputs = {0};
-    TRY(wm_inputs_list(self->report->owner.inputs, scratch, &inputs, self->error));
-    for (size_t i = 0; i < inputs.count; i++) {
-        wm_os_file file;
-        wm_os_stamp stamp;
-        if (wm_os_kind_of(inputs.items[i].path) == WM_OS_REGULAR) {
-            TRY(wm_os_open(inputs.items[i].path, inputs.items[i].path, &file, &stamp, self->error));
-            wm_os_close(file);
-            *key += wm_xxh64(&stamp, sizeof stamp, 0);
-        }
-    }
-    return WM_STATUS_OK;
-}
-
 /* A remote file that has no version may have changed, and so gives a new key each time. */
 static uint64_t hash_versions(const wm_catalog *catalog, uint64_t key)
 {
@@ -79,7 +62,7 @@ wm_status wm_fingerprint(const wm_calibrating *self, uint64_t *key)
     }
     *key = hash_versions(&self->request->model->catalog, *key);
     wm_arena scratch = {0};
-    wm_status status = hash_stamps(self, &scratch, key);
+    wm_status status = wm_hash_local_inputs(self->report->owner.inputs, &scratch, key, self->error);
     if (!status) {
         status = hash_first_rows(self, &scratch, key);
     }

@@ -65,6 +65,32 @@ wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_conve
     return finish_as_gguf(made, error);
 }
 
+wm_status wm_foresee_gguf(wm_arena *arena, const wm_model *model, wm_convert_options options,
+                          const wm_output **output, const wm_model **foreseen, wm_error *error)
+{
+    wm_request *request = ARENA_NEW(arena, wm_request);
+    wm_catalog *draft = ARENA_NEW(arena, wm_catalog);
+    wm_outputs outputs = {0};
+    TRY_ALLOC(request && draft, error);
+    *request = (wm_request){.model = model, .path = "model.gguf", .options = options};
+    *draft = wm_catalog_draft(&model->catalog, arena);
+    TRY(wm_resolve_request(request, draft, error));
+    TRY(wm_follow_route(request, draft, &outputs, error));
+    if (outputs.count > 1) {
+        options.mtp = "none";
+        return wm_foresee_gguf(arena, model, options, output, foreseen, error);
+    }
+    wm_model *made;
+    *output = outputs.items[0];
+    TRY(start_model(arena, &model->catalog, &made, error));
+    *foreseen = made;
+    made->catalog.metadata = (*output)->catalog.metadata;
+    TRY_ALLOC(
+        VECTOR_APPEND(made->catalog.arena, &made->catalog.entries, &(*output)->catalog.entries),
+        error);
+    return finish_as_gguf(made, error);
+}
+
 wm_status wm_open_written(wm_arena *arena, const wm_output *output, const wm_model **model,
                           wm_error *error)
 {

@@ -47,6 +47,25 @@ bool wm_count_cache(const wm_plan *plan, const wm_layer_cache *layer, uint64_t t
            wm_add(*bytes, layer->state * sizeof(float), bytes);
 }
 
+/* A layer with no keys and values of its own reads those of the last one with its mask. */
+static void join_readers(wm_plan *plan)
+{
+    size_t holders[WM_MASK_CHUNKED + 1] = {0};
+    for (size_t i = 1; i <= plan->layer_count; i++) {
+        if (!plan->groups[i].cache) {
+            continue;
+        }
+        uint32_t number = (uint32_t)wm_layer_number(plan->groups[i].layer);
+        const wm_layer_hparams *layer = wm_scope_at(&plan->settings, number).layer;
+        if (!layer->shares_kv) {
+            holders[layer->mask] = i;
+        }
+        for (size_t j = i; holders[layer->mask] && j > holders[layer->mask]; j--) {
+            plan->is_joined[j] = true;
+        }
+    }
+}
+
 static wm_status find_caches(wm_plan *plan)
 {
     wm_cache cache;
@@ -61,7 +80,9 @@ static wm_status find_caches(wm_plan *plan)
         }
     }
     plan->cache_before = ARENA_ARRAY(plan->arena, uint64_t, (uint64_t)plan->layer_count + 3);
-    TRY_ALLOC(plan->cache_before, plan->error);
+    plan->is_joined = ARENA_ARRAY(plan->arena, bool, (uint64_t)plan->layer_count + 2);
+    TRY_ALLOC(plan->cache_before && plan->is_joined, plan->error);
+    join_readers(plan);
     return WM_STATUS_OK;
 }
 
@@ -85,34 +106,15 @@ wm_status wm_measure_caches(wm_plan *plan)
     return WM_STATUS_OK;
 }
 
-/* The first layer of a node that reads the keys and values of an earlier node's layer, or NULL. */
-static const wm_plan_group *find_remote_reader(const wm_plan *plan, size_t node)
-{
-    bool has_cache[WM_MASK_CHUNKED + 1] = {false};
-    for (size_t i = plan->starts[node]; i < plan->starts[node + 1]; i++) {
-        const wm_plan_group *group = &plan->groups[i];
-        if (!group->cache) {
-            continue;
-        }
-        uint32_t number = (uint32_t)wm_layer_number(group->layer);
-        const wm_layer_hparams *layer = wm_scope_at(&plan->settings, number).layer;
-        if (layer->shares_kv && !has_cache[layer->mask]) {
-            return group;
-        }
-        has_cache[layer->mask] |= group->cache->values > 0;
-    }
-    return NULL;
-}
-
 static void describe_shared_caches(wm_plan *plan)
 {
-    for (size_t node = 1; node < plan->options.node_count; node++) {
-        const wm_plan_group *reader = find_remote_reader(plan, node);
-        if (reader) {
-            WM_ASSUME(plan,
-                      "%s on %s shares the KV cache of an earlier layer on another node, so keys "
-                      "and values cross between them; no copy is counted",
-                      reader->name, plan->options.nodes[node].name);
+    for (size_t first = 1, last = 1; first <= plan->layer_count; first = ++last) {
+        while (plan->is_joined[last + 1]) {
+            last++;
+        }
+        if (last > first && plan->options.node_count > 1) {
+            WM_ASSUME(plan, "%s to %s stay on one node, since they share KV caches",
+                      plan->groups[first].name, plan->groups[last].name);
         }
     }
 }

@@ -43,6 +43,7 @@ static wm_status write_topology(const wm_plan *plan)
     wm_builder *out = &document.text;
     TRY(wm_document_open(&document, plan->arena, plan->guard, plan->options.topology,
                          "# A topology for cake, by weightmap plan\n"));
+    wm_builder_string(out, "# The master runs on the first node.\n");
     for (size_t node = 0; node < plan->options.node_count; node++) {
         const char *name = plan->options.nodes[node].name;
         write_yaml_string(out, name, "");
@@ -96,7 +97,7 @@ wm_status wm_export_plan(const wm_plan *plan, bool fits)
                     plan->model->catalog.files.items[0]);
     }
     wm_value map = {0};
-    if (!wm_plans_gguf(options)) {
+    if (!wm_plans_gguf(options) && !wm_plans_rpc(plan)) {
         TRY(wm_make_device_map(plan, &map));
     }
     wm_report_set(plan->report, "device_map", map);

@@ -1,6 +1,7 @@
 /* Places a GGUF as llama.cpp does. The embeddings stay in the host's memory. -ngl takes layers from
  * the end, with the head as one more, and --tensor-split assigns those to the GPUs in order.
- * --n-cpu-moe leaves the experts of the first layers with the host.
+ * --n-cpu-moe leaves the experts of the first layers with the host. RPC servers count as GPUs, and
+ * come before the local ones.
  *
  * Weights and caches are exact. A compute buffer is estimated as the largest of three peaks in a
  * batch: a layer's largest activations, the cast of the attention mask to F16, and the logits. */
@@ -15,7 +16,8 @@ enum {
     BATCH = 512,
     BATCH_BYTES = BATCH * sizeof(float), /* for each activation of a token */
     WIDEST = 1 << 24,
-    MAX_EXPERTS = 1 << 12
+    MAX_EXPERTS = 1 << 12,
+    LEAST_PORT = 80
 };
 
 #define MAX_BYTES ((uint64_t)1 << 60)
@@ -38,8 +40,9 @@ typedef struct offloading {
     uint64_t context;
     uint64_t experts_used;
     VECTOR(wm_node) gpus;
-    wm_node host; /* its capacity is 0 if no node is named so */
-    size_t count; /* the layers and the head */
+    size_t server_count; /* among those */
+    wm_node host;        /* its capacity is 0 if no node is named so */
+    size_t count;        /* the layers and the head */
     sums *before;
     uint64_t input_bytes;
     uint64_t largest_tensor; /* in a layer */
@@ -217,8 +220,16 @@ static wm_partition move_to_host(offloading *self, size_t moves)
     size_t with_experts = self->before[self->count].experts ? self->count - 1 : 0;
     self->host_experts = (size_t)wm_min(moves, with_experts);
     self->first_on_gpu = moves - self->host_experts;
-    return (wm_partition){self->gpus.items, self->gpus.count, self->count - self->first_on_gpu,
-                          load_on, self};
+    const bool *is_joined = self->plan->is_joined + 1;
+    while (uses_gpus(self) && is_joined[self->first_on_gpu]) {
+        self->first_on_gpu++;
+    }
+    return (wm_partition){self->gpus.items,
+                          self->gpus.count,
+                          self->count - self->first_on_gpu,
+                          load_on,
+                          self,
+                          is_joined + self->first_on_gpu};
 }
 
 /* Finds the fewest moves to the host that let the GPUs hold the rest. */
@@ -255,7 +266,11 @@ static wm_value arguments_for(const offloading *self, const size_t *starts)
     wm_builder arguments = {.arena = plan->arena};
     size_t on_gpus = self->count - self->first_on_gpu;
     wm_builder_format(&arguments, "-c %" PRIu64 " -np 1 -ngl %zu", self->context, on_gpus);
-    for (size_t i = 0; on_gpus && self->gpus.count > 1 && i < self->gpus.count; i++) {
+    for (size_t i = 0; on_gpus && i < self->server_count; i++) {
+        wm_builder_format(&arguments, "%s%s", i ? "," : " --rpc ", self->gpus.items[i].name);
+    }
+    bool has_several = self->gpus.count > 1 || self->server_count;
+    for (size_t i = 0; on_gpus && has_several && i < self->gpus.count; i++) {
         wm_builder_format(&arguments, "%s%zu", i ? "," : " --tensor-split ",
                           starts[i + 1] - starts[i]);
     }
@@ -274,18 +289,37 @@ static wm_value arguments_for(const offloading *self, const size_t *starts)
     return wm_string_value((wm_text){arguments.items, arguments.count});
 }
 
-static uint64_t report_device(const offloading *self, const wm_node *node, size_t layers,
+/* It has the layers from `first` to `end`, of which the head is the last. */
+static uint64_t report_device(const offloading *self, const wm_node *node, size_t first, size_t end,
                               usage used, wm_list *rows)
 {
-    wm_report *report = self->plan->report;
+    const wm_plan *plan = self->plan;
+    wm_report *report = plan->report;
+    wm_list layers = {0};
+    wm_list others = {0};
+    for (size_t i = first; i < wm_min(end, plan->layer_count); i++) {
+        wm_report_push(report, &layers, wm_name_value(plan->groups[i + 1].name));
+    }
+    const wm_plan_group *ends[] = {plan->groups, plan->groups + self->count};
+    const bool holds[] = {node == &self->host, first < end && end == self->count};
+    for (size_t side = 0; side < COUNT_OF(ends); side++) {
+        for (size_t i = 0; holds[side] && i < ends[side]->non_layer.count; i++) {
+            wm_report_push(report, &others, wm_name_value(ends[side]->non_layer.items[i]->name));
+        }
+    }
+    uint64_t load = node->capacity ? total_of(used) + plan->options.reserve : 0;
     wm_report_push(
         report, rows,
-        RECORD(
-            report, {"name", wm_report_format(report, "%s", node->name)},
-            {"capacity_bytes", node->capacity ? wm_uint_value(node->capacity) : (wm_value){0}},
-            {"layer_count", wm_uint_value(layers)}, {"weight_bytes", wm_uint_value(used.weights)},
-            {"kv_bytes", wm_uint_value(used.cache)}, {"compute_bytes", wm_uint_value(used.compute)},
-            {"total_bytes", wm_uint_value(total_of(used))}));
+        RECORD(report, {"name", wm_report_format(report, "%s", node->name)},
+               {"capacity_bytes", node->capacity ? wm_uint_value(node->capacity) : (wm_value){0}},
+               {"layer_count", wm_uint_value(end - first)}, {"layers", wm_list_value(&layers)},
+               {"other_tensors", wm_list_value(&others)},
+               {"weight_bytes", wm_uint_value(used.weights)},
+               {"kv_bytes", wm_uint_value(used.cache)},
+               {"compute_bytes", wm_uint_value(used.compute)},
+               {"reserve_bytes", wm_uint_value(plan->options.reserve)},
+               {"total_bytes", wm_uint_value(total_of(used))},
+               {"shortfall_bytes", wm_uint_value(load - wm_min(load, node->capacity))}));
     return total_of(used);
 }
 
@@ -293,11 +327,12 @@ static wm_value describe(const offloading *self, const size_t *starts, bool fits
 {
     wm_list rows = {0};
     uint64_t total = 0;
+    size_t first = self->first_on_gpu;
     for (size_t i = 0; i < self->gpus.count; i++) {
-        total += report_device(self, &self->gpus.items[i], starts[i + 1] - starts[i],
+        total += report_device(self, &self->gpus.items[i], first + starts[i], first + starts[i + 1],
                                usage_of_gpu(self, i, starts[i], starts[i + 1]), &rows);
     }
-    total += report_device(self, &self->host, self->first_on_gpu, usage_of_host(self), &rows);
+    total += report_device(self, &self->host, 0, first, usage_of_host(self), &rows);
     return RECORD(self->plan->report, {"fits", wm_bool_value(fits)},
                   {"arguments", arguments_for(self, starts)}, {"devices", wm_list_value(&rows)},
                   {"total_bytes", wm_uint_value(total)});
@@ -322,20 +357,52 @@ static bool is_plannable(const wm_plan *plan)
            plan->options.context <= INT32_MAX;
 }
 
+/* HOST:PORT, which "cuda:1" is not. Such a name is safe in a command. */
+static bool is_server(const wm_node *node)
+{
+    const char *port = node->name + strspn(node->name, "abcdefghijklmnopqrstuvwxyz"
+                                                       "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_");
+    uint64_t number;
+    return port > node->name && wm_skip_prefix(&port, ":") && wm_parse_digits(&port, &number) &&
+           !*port && number >= LEAST_PORT;
+}
+
+bool wm_plans_rpc(const wm_plan *plan)
+{
+    bool has_server = false;
+    for (size_t i = 0; i < plan->options.node_count; i++) {
+        has_server |= is_server(&plan->options.nodes[i]);
+    }
+    return has_server && !plan->is_for_shares && !plan->options.topology && is_plannable(plan) &&
+           is_cache_type(plan->options.kv_dtype);
+}
+
+static wm_status list_devices(offloading *self, wm_arena *arena)
+{
+    const wm_plan *plan = self->plan;
+    const wm_node *end = plan->options.nodes + plan->options.node_count;
+    for (const wm_node *node = plan->options.nodes; node < end; node++) {
+        TRY_ALLOC(!is_server(node) || VECTOR_PUSH(arena, &self->gpus, *node), plan->error);
+    }
+    self->server_count = self->gpus.count;
+    for (const wm_node *node = plan->options.nodes; node < end; node++) {
+        if (strcmp(node->name, "cpu") == 0 || strcmp(node->name, "disk") == 0) {
+            self->host.capacity += wm_min(node->capacity, MAX_BYTES);
+        } else if (!is_server(node)) {
+            TRY_ALLOC(VECTOR_PUSH(arena, &self->gpus, *node), plan->error);
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static wm_status run(offloading *self, wm_arena *arena, wm_value *value, uint64_t *shortfall)
 {
     const wm_plan *plan = self->plan;
-    for (size_t i = 0; i < plan->options.node_count; i++) {
-        wm_node node = plan->options.nodes[i];
-        if (strcmp(node.name, "cpu") == 0 || strcmp(node.name, "disk") == 0) {
-            self->host.capacity += wm_min(node.capacity, MAX_BYTES);
-        } else {
-            TRY_ALLOC(VECTOR_PUSH(arena, &self->gpus, node), plan->error);
-        }
-    }
+    TRY(list_devices(self, arena));
     self->before = ARENA_ARRAY(arena, sums, (uint64_t)self->count + 1);
     TRY_ALLOC(self->before, plan->error);
     if (!measure(self)) {
+        *shortfall = wm_plans_rpc(plan) ? MAX_BYTES : 0;
         return WM_STATUS_OK;
     }
     size_t *starts;

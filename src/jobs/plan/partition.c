@@ -3,6 +3,7 @@
 #include "plan/partition.h"
 
 #include "base/checked.h"
+#include "base/vector.h"
 
 enum {
     MAX_SWEEPS = 256
@@ -76,8 +77,8 @@ static void even_out(const wm_partition *problem, size_t *starts, utilisation *b
     }
 }
 
-wm_status wm_partition_solve(const wm_partition *problem, wm_arena *arena, size_t **starts,
-                             wm_error *error)
+static wm_status solve(const wm_partition *problem, wm_arena *arena, size_t **starts,
+                       wm_error *error)
 {
     size_t width = problem->item_count + 1;
     utilisation *best = ARENA_ARRAY(arena, utilisation, width);
@@ -103,6 +104,47 @@ wm_status wm_partition_solve(const wm_partition *problem, wm_arena *arena, size_
     return WM_STATUS_OK;
 }
 
+/* The same problem, with each run of joined items as one. */
+typedef struct joined_problem {
+    const wm_partition *problem;
+    VECTOR(size_t) bounds;
+} joined_problem;
+
+static uint64_t load_of_joined(const void *context, size_t node, size_t first, size_t end)
+{
+    const joined_problem *self = context;
+    return self->problem->load(self->problem->context, node, self->bounds.items[first],
+                               self->bounds.items[end]);
+}
+
+static size_t next_cut(const wm_partition *problem, size_t item)
+{
+    do {
+        item++;
+    } while (item < problem->item_count && problem->is_joined[item]);
+    return item;
+}
+
+wm_status wm_partition_solve(const wm_partition *problem, wm_arena *arena, size_t **starts,
+                             wm_error *error)
+{
+    joined_problem joined = {.problem = problem};
+    for (size_t item = 0; item <= problem->item_count; item = next_cut(problem, item)) {
+        TRY_ALLOC(VECTOR_PUSH(arena, &joined.bounds, item), error);
+    }
+    wm_partition coarse = {problem->nodes,
+                           problem->node_count,
+                           joined.bounds.count - 1,
+                           load_of_joined,
+                           &joined,
+                           NULL};
+    TRY(solve(&coarse, arena, starts, error));
+    for (size_t node = 0; node <= problem->node_count; node++) {
+        (*starts)[node] = joined.bounds.items[(*starts)[node]];
+    }
+    return WM_STATUS_OK;
+}
+
 static bool holds(const wm_partition *problem, size_t node, size_t first, size_t end)
 {
     return problem->load(problem->context, node, first, end) <= problem->nodes[node].capacity;
@@ -114,8 +156,9 @@ bool wm_partition_fill(const wm_partition *problem, size_t *starts)
     starts[0] = 0;
     for (size_t node = 0; node < problem->node_count; node++) {
         size_t end = node + 1 < problem->node_count ? starts[node] : problem->item_count;
-        while (end < problem->item_count && holds(problem, node, starts[node], end + 1)) {
-            end++;
+        while (end < problem->item_count &&
+               holds(problem, node, starts[node], next_cut(problem, end))) {
+            end = next_cut(problem, end);
         }
         starts[node + 1] = end;
         fits = fits && holds(problem, node, starts[node], end);

@@ -11,6 +11,7 @@ typedef struct wm_partition {
     /* The bytes on a node with items [first, end). A longer run never has fewer. */
     uint64_t (*load)(const void *context, size_t node, size_t first, size_t end);
     const void *context;
+    const bool *is_joined; /* for each item, whether it stays with the one before */
 } wm_partition;
 
 /* Minimises the largest ratio of load to capacity. Node i gets the items from (*starts)[i] to

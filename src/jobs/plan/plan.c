@@ -49,8 +49,9 @@ static size_t layers_of(const wm_plan *plan, const size_t *starts, size_t node)
 
 static wm_status fill(const wm_plan *plan, size_t **starts)
 {
-    wm_partition problem = {plan->options.nodes, plan->options.node_count, plan->layer_count + 2,
-                            load_of_groups, plan};
+    wm_partition problem = {
+        plan->options.nodes, plan->options.node_count, plan->layer_count + 2, load_of_groups, plan,
+        plan->is_joined};
     *starts = ARENA_ARRAY(plan->arena, size_t, (uint64_t)problem.node_count + 1);
     TRY_ALLOC(*starts, plan->error);
     wm_partition_fill(&problem, *starts);
@@ -59,8 +60,9 @@ static wm_status fill(const wm_plan *plan, size_t **starts)
 
 static wm_status balance(wm_plan *plan)
 {
-    wm_partition problem = {plan->options.nodes, plan->options.node_count, plan->layer_count,
-                            load_of_layers, plan};
+    wm_partition problem = {
+        plan->options.nodes, plan->options.node_count, plan->layer_count, load_of_layers, plan,
+        plan->is_joined + 1};
     TRY(wm_partition_solve(&problem, plan->arena, &plan->starts, plan->error));
     for (size_t node = 0; node <= problem.node_count; node++) {
         plan->starts[node] = first_group(plan, node, plan->starts[node]);
@@ -98,7 +100,7 @@ wm_status wm_place_groups(wm_plan *plan, uint64_t *shortfall)
         TRY(balance(plan));
     }
     *shortfall = 0;
-    for (size_t node = 0; node < plan->options.node_count; node++) {
+    for (size_t node = 0; !wm_plans_rpc(plan) && node < plan->options.node_count; node++) {
         *shortfall += shortfall_of(plan, node);
     }
     return WM_STATUS_OK;
@@ -205,6 +207,14 @@ static wm_status suggest_filling(const wm_plan *plan)
     return WM_STATUS_OK;
 }
 
+/* The host comes last, and has no capacity unless a node stands for it. */
+static wm_value named_devices(const wm_value *devices)
+{
+    const wm_value *host = &devices->as.items[devices->count - 1];
+    bool is_named = wm_value_uint(wm_value_find(host, "capacity_bytes"));
+    return wm_array_value(devices->as.items, devices->count - !is_named);
+}
+
 /* *fits covers all that the plan shows: llama.cpp's placement too, and the requested cache. Shares
  * and topologies are for other runtimes. */
 static wm_status describe(wm_plan *plan, uint64_t shortfall, bool is_sought, bool *fits)
@@ -223,10 +233,11 @@ static wm_status describe(wm_plan *plan, uint64_t shortfall, bool is_sought, boo
     } else {
         WM_ASSUME(plan, "nothing is kept for activations and the runtime; --reserve does that");
     }
-    if (!(plan->options.flags & WM_PLAN_FILL)) {
+    if (!(plan->options.flags & WM_PLAN_FILL) && !wm_plans_rpc(plan)) {
         TRY(suggest_filling(plan));
     }
     TRY(wm_plan_llama_cpp(plan, &llama_cpp, &llama_cpp_shortfall));
+    TRY_ALLOC(!report->failed, plan->error);
     bool is_for_others = plan->is_for_shares || plan->options.topology;
     if (is_sought || !is_for_others) {
         shortfall = wm_max(shortfall, llama_cpp_shortfall);
@@ -242,7 +253,8 @@ static wm_status describe(wm_plan *plan, uint64_t shortfall, bool is_sought, boo
     wm_report_set(report, "shortfall_bytes", wm_uint_value(shortfall));
     wm_report_set(report, "context", wm_uint_value(plan->options.context));
     wm_report_set(report, "quant", quant ? wm_report_format(report, "%s", quant) : (wm_value){0});
-    wm_report_set(report, "nodes", wm_list_value(&rows));
+    const wm_value *devices = wm_plans_rpc(plan) ? wm_value_find(&llama_cpp, "devices") : NULL;
+    wm_report_set(report, "nodes", devices ? named_devices(devices) : wm_list_value(&rows));
     wm_report_set(report, "assumptions", wm_list_value(&plan->assumptions));
     wm_report_set(report, "llama_cpp", llama_cpp);
     return WM_STATUS_OK;
@@ -252,6 +264,7 @@ wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_optio
                        wm_report *report, bool *fits, wm_error *error)
 {
     *plan = (wm_plan){.is_for_shares = plan->is_for_shares,
+                      .imatrix = plan->imatrix,
                       .source = model,
                       .model = model,
                       .report = report,

@@ -26,7 +26,9 @@ typedef struct wm_plan {
     const wm_model *source;
     const wm_model *model; /* with --quant, as it would be after the conversion */
     wm_plan_options options;
-    bool is_for_shares; /* which llama.cpp does not run */
+    bool is_for_shares;                 /* which llama.cpp does not run */
+    const char *imatrix;                /* for those */
+    const struct wm_output *conversion; /* that they are cut from, or NULL */
     wm_report *report;
     wm_guard *guard;
     wm_arena *arena;
@@ -42,6 +44,7 @@ typedef struct wm_plan {
     uint64_t *weights_before;   /* prefix sums by group, without repeats */
     uint64_t *cache_before;     /* likewise */
     bool cache_is_known;
+    bool *is_joined; /* by group: it reads a cache from before it, or a later one does */
     VECTOR(wm_repeat) repeats;
     wm_list assumptions;
     size_t *starts; /* each node's first group, and then the number of groups */
@@ -69,7 +72,7 @@ static inline bool wm_plans_gguf(const wm_plan_options *options)
     return options->quant || options->size;
 }
 
-/* Computes the plan, reports it, and sets *fits. The caller sets only is_for_shares. */
+/* Computes the plan, reports it, and sets *fits. The caller sets only is_for_shares and imatrix. */
 wm_status wm_make_plan(wm_plan *plan, const wm_model *model, const wm_plan_options *options,
                        wm_report *report, bool *fits, wm_error *error);
 
@@ -103,6 +106,8 @@ wm_status wm_find_longest_context(wm_plan *plan);
 /* For a GGUF that llama.cpp generates text with: its placement, its command-line arguments, and the
  * bytes that do not fit. Does nothing for other models. `value` may be NULL. */
 wm_status wm_plan_llama_cpp(const wm_plan *plan, wm_value *value, uint64_t *shortfall);
+/* Whether some of its nodes are llama.cpp's RPC servers. Its placement is then the only one. */
+bool wm_plans_rpc(const wm_plan *plan);
 
 wm_status wm_make_device_map(const wm_plan *plan, wm_value *map);
 /* Adds the device map to the report, and writes the files that the options ask for. */

@@ -1,6 +1,5 @@
 /* Writes each node's share of a plan as a checkpoint of its own. */
-#include "convert/convert.h"
-#include "plan/plan.h"
+#include "plan/shares.h"
 
 #define USUAL_SHARD ((uint64_t)2 << 30)
 
@@ -36,10 +35,31 @@ static wm_status describe_share(const wm_plan *plan, size_t node, wm_share *shar
                          wm_name_value(layers.count ? layers.items : ""), plan->error);
 }
 
+static wm_status cut_from_conversion(splitting *self, const char *path, const wm_share *share,
+                                     uint64_t shard)
+{
+    wm_error *error = self->plan.error;
+    wm_output *output;
+    TRY(wm_add_output(&self->plan.conversion->catalog, path, NULL, &self->shares, &output, error));
+    wm_catalog *catalog = &output->catalog;
+    size_t kept = 0;
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        if (share->tensors[i]) {
+            catalog->entries.items[kept++] = catalog->entries.items[i];
+        }
+    }
+    catalog->entries.count = kept;
+    TRY(wm_edit_metadata(&(wm_request){.share = share}, catalog, error));
+    return wm_lay_out_gguf(catalog, output->path, shard, &output->files, error);
+}
+
 static wm_status add_share(splitting *self, const char *path, const wm_share *share)
 {
     const wm_plan *plan = &self->plan;
     uint64_t shard = self->options.max_shard_bytes ? self->options.max_shard_bytes : USUAL_SHARD;
+    if (plan->conversion) {
+        return cut_from_conversion(self, path, share, shard);
+    }
     wm_request request = {.model = plan->model,
                           .path = path,
                           .options = {.flags = WM_CONVERT_CONTAINER_ONLY, .max_shard_bytes = shard},
@@ -125,26 +145,36 @@ static wm_status write_shares(splitting *self, const char *folder)
     wm_writer writer = {.guard = plan->guard,
                         .options = {.progress = self->options.progress,
                                     .progress_context = self->options.progress_context}};
-    return wm_write_resumably(plan->model, &self->shares, &writer, &policy, plan->report,
-                              plan->error);
+    wm_calibration *estimate = plan->conversion ? plan->conversion->quantising.calibration : NULL;
+    if (estimate && self->shares.count) {
+        TRY(wm_plan_calibration(estimate, 0, &self->shares.items[0]->catalog, plan->error));
+    }
+    if (estimate && only && plan->source->settings.store &&
+        plan->source->settings.store->is_remote) {
+        wm_report_diagnose(
+            plan->report, WM_CODE_WHOLE_SOURCE,
+            "the estimate runs the model, so quantising any of the share fetches all "
+            "of it. With --imatrix none, only the share is fetched, and rounded worse.");
+    }
+    return wm_write_shares(plan, &self->shares, &writer, &policy);
 }
 
 static wm_status run(const wm_model *model, const char *folder, const wm_plan_options *placing,
                      const wm_split_options *options, wm_report *report, wm_error *error)
 {
     splitting self = {0};
-    wm_plan_options asked;
     bool fits;
     TRY(wm_options_copy(&self.options, sizeof self.options, options, error));
-    TRY(wm_options_copy(&asked, sizeof asked, placing, error));
-    if (wm_plans_gguf(&asked) || self.options.flags & ~(uint32_t)WM_SPLIT_FORCE || !folder ||
-        !*folder) {
-        return FAIL(error, WM_ERR_ARGUMENT,
-                    "a split needs a folder, and takes no quantisation and no unknown flag. "
-                    "Convert first.");
+    if (self.options.flags & ~(uint32_t)WM_SPLIT_FORCE || !folder || !*folder) {
+        return FAIL(error, WM_ERR_ARGUMENT, "a split needs a folder, and takes no unknown flag");
     }
     self.plan.is_for_shares = true;
+    self.plan.imatrix = self.options.imatrix;
     TRY(wm_make_plan(&self.plan, model, placing, report, &fits, error));
+    if (self.options.imatrix && !self.plan.conversion) {
+        return FAIL(error, WM_ERR_ARGUMENT,
+                    "--imatrix guides quantising, and none is asked for. Add --quant or --size.");
+    }
     if (fits) {
         return write_shares(&self, folder);
     }

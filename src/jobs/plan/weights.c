@@ -58,6 +58,16 @@ static wm_status preview_conversion(wm_plan *plan, bool *renamed)
     return WM_STATUS_OK;
 }
 
+/* Shares are cut from the very conversion that `convert` would write. */
+static wm_status convert_for_shares(wm_plan *plan, bool *renamed)
+{
+    wm_convert_options options = {
+        .quant = plan->options.quant, .size = plan->options.size, .imatrix = plan->imatrix};
+    *renamed = !wm_format_has(&plan->source->catalog, WM_FORMAT_GGUF_KEYS);
+    return wm_foresee_gguf(plan->arena, plan->source, options, &plan->conversion, &plan->model,
+                           plan->error);
+}
+
 static wm_status find_layers(wm_plan *plan)
 {
     const wm_layers *original;
@@ -65,7 +75,7 @@ static wm_status find_layers(wm_plan *plan)
     TRY(wm_layers_in(plan->arena, plan->model, &original, plan->error));
     plan->layers = original;
     if (wm_plans_gguf(&plan->options)) {
-        TRY(preview_conversion(plan, &renamed));
+        TRY((plan->is_for_shares ? convert_for_shares : preview_conversion)(plan, &renamed));
         TRY(wm_layers_in(plan->arena, plan->model, &plan->layers, plan->error));
     } else {
         WM_ASSUME(plan, "weights stay as they are stored");
@@ -163,7 +173,6 @@ static wm_status embed_for_decoder(wm_plan *plan)
 
 static wm_status repeat_embedding(wm_plan *plan)
 {
-    plan->embedding = largest_match(wm_layers_embeddings(plan->layers), wm_embedding_names);
     if (!plan->embedding) {
         return WM_STATUS_OK;
     }
@@ -174,6 +183,19 @@ static wm_status repeat_embedding(wm_plan *plan)
         TRY_ALLOC(VECTOR_PUSH(plan->arena, &last->non_layer, plan->embedding), plan->error);
     }
     return embed_for_decoder(plan);
+}
+
+/* cake's master runs all that is outside the layers. */
+static wm_status give_rest_to_master(wm_plan *plan)
+{
+    wm_plan_group *master = &plan->groups[0];
+    for (wm_plan_group *group = master + 1; group <= master + plan->layer_count + 1; group++) {
+        TRY_ALLOC(VECTOR_APPEND(plan->arena, &master->non_layer, &group->non_layer), plan->error);
+        group->non_layer.count = 0;
+    }
+    WM_ASSUME(plan, "%s runs cake's master, which holds the embedding and the head",
+              plan->options.nodes[0].name);
+    return WM_STATUS_OK;
 }
 
 static wm_status add_up(wm_plan *plan)
@@ -208,6 +230,11 @@ wm_status wm_measure_weights(wm_plan *plan)
     TRY(find_layers(plan));
     const wm_model *sized = wm_model_find(plan->model, "token_embd.weight") ? plan->model : source;
     TRY(wm_config_of(sized, plan->arena, &plan->settings, plan->error));
-    TRY(repeat_embedding(plan));
+    plan->embedding = largest_match(wm_layers_embeddings(plan->layers), wm_embedding_names);
+    if (plan->options.topology) {
+        TRY(give_rest_to_master(plan));
+    } else {
+        TRY(repeat_embedding(plan));
+    }
     return add_up(plan);
 }
