@@ -63,6 +63,7 @@ extern const command meta_command;
 extern const command get_command;
 extern const command convert_command;
 extern const command release_command;
+extern const command merge_command;
 extern const command refs_command;
 extern const command plan_command;
 extern const command split_command;
@@ -201,6 +202,10 @@ bool report_as_json(const arguments *args, const wm_report *report);
 
 const wm_size_limit *option_size_limits(const arguments *args, size_t *count);
 uint64_t option_calibration_memory(const arguments *args);
+const char *option_output(const arguments *args);
+wm_convert_options convert_options(const arguments *args);
+void convert_and_report(const arguments *args, const wm_model *model, const char *output,
+                        wm_convert_options options);
 void print_files(const wm_value *result);
 
 /* ---- types.c ---- */

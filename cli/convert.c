@@ -69,7 +69,7 @@ uint64_t option_calibration_memory(const arguments *args)
     return option_size(args, "memory");
 }
 
-static wm_convert_options read_options(const arguments *args)
+wm_convert_options convert_options(const arguments *args)
 {
     string_list only = option_values(args, "only");
     string_list drop = option_values(args, "drop");
@@ -131,14 +131,18 @@ static void print_calibration(const wm_value *result)
     }
 }
 
-static void run(const arguments *args)
+const char *option_output(const arguments *args)
 {
     const char *output = option_path(args, "output");
     if (!output) {
         die(EXIT_USAGE, "name the output with -o: a .safetensors file, a .gguf file or a folder");
     }
-    wm_convert_options options = read_options(args);
-    const wm_model *model = open_model(args, args->operands.items[0]);
+    return output;
+}
+
+void convert_and_report(const arguments *args, const wm_model *model, const char *output,
+                        wm_convert_options options)
+{
     progress bar = start_progress();
     options.progress = show_progress;
     options.stage = show_stage;
@@ -152,6 +156,13 @@ static void run(const arguments *args)
         print_files(wm_report_value(report));
         print_calibration(wm_value_find(wm_report_value(report), "calibration"));
     }
+}
+
+static void run(const arguments *args)
+{
+    const char *output = option_output(args);
+    wm_convert_options options = convert_options(args);
+    convert_and_report(args, open_model(args, args->operands.items[0]), output, options);
 }
 
 static const option options[] = {

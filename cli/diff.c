@@ -106,6 +106,9 @@ static const char *types_of(const wm_value *row)
         return format_string("%s -> %s", described(row, "dtype_a", "shape_a"),
                              described(row, "dtype_b", "shape_b"));
     }
+    if (strcmp(text_in(row, "dtype_a"), text_in(row, "dtype_b")) == 0) {
+        return "";
+    }
     return format_string("%s -> %s", text_in(row, "dtype_a"), text_in(row, "dtype_b"));
 }
 
@@ -116,7 +119,8 @@ static void add_error(table *rows, const char *mark, const char *name, const wm_
               format_number_in(row, "rms"), remark);
 }
 
-/* Quantising changes nearly every tensor a little, so a list of them all would say nothing. */
+/* Training and quantising change nearly every tensor a little, so a list of them all would say
+ * nothing. */
 static void print_worst(const wm_value *result)
 {
     const wm_value *changed = wm_value_find(result, "changed");
@@ -128,7 +132,9 @@ static void print_worst(const wm_value *result)
     }
     qsort(ranked, count, sizeof *ranked, worst_first);
     table rows = {.alignment = "llrrrl", .has_heading = true};
-    TABLE_ROW(&rows, "", "worst first", "error", "largest", "RMS");
+    bool is_quantised = wm_value_bool(wm_value_find(result, "quantised"));
+    TABLE_ROW(&rows, "", is_quantised ? "worst first" : "most changed first",
+              is_quantised ? "error" : "change", "largest", "RMS");
     add_alone(&rows, result);
     size_t shown = 0;
     for (; shown < count && (shown < WORST || isinf(severity(ranked[shown]))); shown++) {
@@ -156,8 +162,7 @@ static size_t count_in(const wm_value *result, const char *key)
 
 static void print_text(const wm_value *result, bool equal, bool shows_all)
 {
-    if (!shows_all && count_in(result, "changed") &&
-        wm_value_bool(wm_value_find(result, "quantised"))) {
+    if (!shows_all && count_in(result, "changed")) {
         print_worst(result);
     } else if (!equal) {
         print_all(result);
@@ -192,7 +197,7 @@ static void run(const arguments *args)
 
 static const option options[] = {
     {"tolerance", "X", "take values that differ by at most X as equal (default: 0)", 0},
-    {"all", NULL, "against a quantised model, list every tensor and layer, not just the worst", 0},
+    {"all", NULL, "list every changed tensor and layer in order, not just the most changed", 0},
     {0},
 };
 

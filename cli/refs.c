@@ -31,6 +31,26 @@ static bool has_narrow_floats(const wm_model *model)
     return found;
 }
 
+/* The operand itself, unless it is the folder of a training run. */
+static string_list checkpoints_of_run(const arguments *args)
+{
+    wm_open_options options = open_options(args, args->operands.items[0]);
+    wm_report *report;
+    wm_error error;
+    require(wm_list_checkpoints(args->operands.items[0], &options, &report, &error), &error);
+    show_report_diagnostics(report);
+    const wm_value *found = wm_value_find(wm_report_value(report), "checkpoints");
+    string_list list = {allocate(wm_value_count(found), sizeof(const char *)),
+                        wm_value_count(found)};
+    for (size_t i = 0; i < list.count; i++) {
+        list.items[i] = wm_value_string(item_of(found, i));
+    }
+    if (list.count && options.lora_count) {
+        die(EXIT_USAGE, "--lora is for one model, and not for the folder of a run");
+    }
+    return list.count ? list : args->operands;
+}
+
 static void run(const arguments *args)
 {
     static const flag_option flags[] = {
@@ -51,10 +71,14 @@ static void run(const arguments *args)
         .drop_count = drop.count,
     };
     options.dimensions = option_pairs(args, "dims", &options.dimension_count);
-    size_t count = args->operands.count;
+    string_list sources = args->operands;
+    if (options.flags & WM_REFERENCES_STACK_STEPS && sources.count == 1) {
+        sources = checkpoints_of_run(args);
+    }
+    size_t count = sources.count;
     const wm_model **models = allocate(count, sizeof(const wm_model *));
     for (size_t i = 0; i < count; i++) {
-        models[i] = open_model(args, args->operands.items[i]);
+        models[i] = open_model(args, sources.items[i]);
     }
     options.others = models + 1;
     options.other_count = count - 1;
@@ -80,7 +104,8 @@ static const option options[] = {
     {"chunk-size", "SIZE", "cut tensors into chunks of about this size (default: 8MiB)", 0},
     {"base-url", "URL", "where readers will find the model's folder", 0},
     {"nested", NULL, "make a group for each dot in a name", 0},
-    {"stack", "layers|step", "one array for all layers, or for all the SRCs; can be repeated", 0},
+    {"stack", "layers|step",
+     "one array for all layers, or for all SRCs or a run's steps; can be repeated", 0},
     {"shared-dims", NULL, "name dimensions by what they run over, such as hidden and token", 0},
     {"dims", "GLOB=A,B", "name the dimensions of the tensors that match; can be repeated", 0},
     {"drop", "GLOB", "leave out the tensors that match; can be repeated", 0},
@@ -95,7 +120,7 @@ const command refs_command = {
     .summary = "Write references that make the model a virtual Zarr dataset",
     .examples = "./model -o model.json\n./model -o model.json --base-url https://example.com/model "
                 "--dims '*embed*=token,width'\n"
-                "run/checkpoint-* -o run.json --stack step --stack layers --shared-dims\n",
+                "./run -o run.json --stack step --stack layers --shared-dims\n",
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .options = options,

@@ -679,6 +679,10 @@ typedef struct wm_reference_options {
 WEIGHTMAP_API wm_status wm_model_write_references(const wm_model *model, const wm_destination *to,
                                                   const wm_reference_options *options,
                                                   wm_report **report, wm_error *error);
+/* The report's "checkpoints" has the locations of those that a trainer has saved in a run's folder,
+ * in the order of their steps. It is empty for any other location. */
+WEIGHTMAP_API wm_status wm_list_checkpoints(const char *location, const wm_open_options *options,
+                                            wm_report **report, wm_error *error);
 /* Checks that the files which references lead to are still those that they were made from. The
  * report is as wm_model_verify()'s. WM_ERR_ARGUMENT if the file at `location` is not references. */
 WEIGHTMAP_API wm_status wm_verify_references(const char *location, const wm_open_options *options,
@@ -759,6 +763,37 @@ WEIGHTMAP_API wm_status wm_model_hash(const wm_model *model, const wm_scan_optio
 WEIGHTMAP_API wm_status wm_model_diff(const wm_model *a, const wm_model *b, double tolerance,
                                       const wm_scan_options *options, wm_report **report,
                                       wm_error *error);
+/* As wm_model_write_page(), with pictures of each tensor's values from one pass over them. With
+ * `other`, which may be NULL, they are of the differences from the model to that. */
+WEIGHTMAP_API wm_status wm_model_write_value_page(const wm_model *model, const wm_model *other,
+                                                  const wm_report *plan, const wm_destination *to,
+                                                  const wm_scan_options *options,
+                                                  wm_report **report, wm_error *error);
+
+/* ---- Merging models. See docs/merging.md. ---- */
+
+typedef int32_t wm_merge_method;
+enum {
+    WM_MERGE_MEAN = 0, /* the weighted mean */
+    WM_MERGE_TASK = 1, /* the base, plus the weighted differences from it */
+    WM_MERGE_SLERP = 2 /* of two models, along the arc between each pair of tensors */
+};
+
+typedef struct wm_merge_options {
+    uint32_t struct_size;
+    wm_merge_method method;
+    const wm_model *base;  /* for WM_MERGE_TASK */
+    const double *weights; /* one for each model; NULL: all are 1 */
+    wm_progress_fn progress;
+    void *progress_context;
+} wm_merge_options;
+
+/* Makes a model to read or convert, with the names, dtypes and config of the base, or else of the
+ * first. Its tensors are sums that are computed as they are read. This call reads only the tensors
+ * that are not floats, which must agree, and for WM_MERGE_SLERP it reads all once. */
+WEIGHTMAP_API wm_status wm_model_merge(const wm_model *const *models, size_t count,
+                                       const wm_merge_options *options, wm_model **merged,
+                                       wm_error *error);
 
 /* ---- Running models. See docs/measuring.md. ---- */
 

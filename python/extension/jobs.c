@@ -210,28 +210,36 @@ static wm_status run_split(call *self, const wm_model *model, wm_report **report
                             : WM_STATUS_OK;
 }
 
-static wm_status run_page(call *self, const wm_model *model, wm_report **report)
-{
-    wm_destination outputs[2];
-    wm_plan_options options = plan_options(self, outputs);
-    wm_destination to = option_destination(self, "output");
-    if (!begin_call(self)) {
-        return WM_STATUS_OK;
-    }
-    wm_report *placement = NULL;
-    wm_status status = options.node_count ? wm_model_plan(model, &options, &placement, &self->error)
-                                          : WM_STATUS_OK;
-    status = status ? status : wm_model_write_page(model, placement, &to, report, &self->error);
-    wm_report_release(placement);
-    return status;
-}
-
 static wm_scan_options scan_options(call *self)
 {
     wm_scan_options options = {
         .struct_size = sizeof options, .progress = on_progress, .progress_context = self};
     options.globs = option_texts(self, "globs", &options.glob_count);
     return options;
+}
+
+static wm_status run_page(call *self, const wm_model *model, wm_report **report)
+{
+    wm_destination outputs[2];
+    wm_plan_options options = plan_options(self, outputs);
+    wm_destination to = option_destination(self, "output");
+    wm_scan_options scanning = scan_options(self);
+    const wm_model *other = option(self, "other") ? model_of(option(self, "other")) : NULL;
+    bool shows_values = option_bool(self, "values") || other;
+    if (!begin_call(self)) {
+        return WM_STATUS_OK;
+    }
+    wm_report *placement = NULL;
+    wm_status status = options.node_count ? wm_model_plan(model, &options, &placement, &self->error)
+                                          : WM_STATUS_OK;
+    if (!status && shows_values) {
+        status = wm_model_write_value_page(model, other, placement, &to, &scanning, report,
+                                           &self->error);
+    } else if (!status) {
+        status = wm_model_write_page(model, placement, &to, report, &self->error);
+    }
+    wm_report_release(placement);
+    return status;
 }
 
 #define SCAN(name)                                                                       \
@@ -291,9 +299,10 @@ static PyObject *families(PyObject *module, PyObject *unused)
     return finish_job(&self, status, report);
 }
 
-static PyObject *verify_references(PyObject *module, PyObject *args)
+typedef wm_status (*location_job)(const char *, const wm_open_options *, wm_report **, wm_error *);
+
+static PyObject *run_on_location(location_job job, PyObject *args)
 {
-    (void)module;
     PyObject *path;
     PyObject *given;
     if (!PyArg_ParseTuple(args, "UO!", &path, &PyDict_Type, &given)) {
@@ -305,12 +314,25 @@ static PyObject *verify_references(PyObject *module, PyObject *args)
     wm_report *report = NULL;
     wm_status status = WM_STATUS_OK;
     if (begin_call(&self)) {
-        status = wm_verify_references(location, &options, &report, &self.error);
+        status = job(location, &options, &report, &self.error);
     }
     return finish_job(&self, status, report);
 }
 
+static PyObject *verify_references(PyObject *module, PyObject *args)
+{
+    (void)module;
+    return run_on_location(wm_verify_references, args);
+}
+
+static PyObject *list_checkpoints(PyObject *module, PyObject *args)
+{
+    (void)module;
+    return run_on_location(wm_list_checkpoints, args);
+}
+
 PyMethodDef job_methods[] = {
+    {"list_checkpoints", list_checkpoints, METH_VARARGS, NULL},
     {"verify_references", verify_references, METH_VARARGS, NULL},
     {"families", families, METH_NOARGS, NULL},
     {"config", config, METH_VARARGS, NULL},

@@ -105,6 +105,30 @@ static PyObject *open_model(PyObject *module, PyObject *args)
     return finish_opening(&self, status, model);
 }
 
+/* The option "weights" is a list of ("", weight). */
+static PyObject *merge(PyObject *module, PyObject *given)
+{
+    (void)module;
+    call self = new_call(given);
+    size_t count;
+    double *weights;
+    PyObject *base = option(&self, "base");
+    option_weighted(&self, "weights", &weights, &count);
+    const wm_model **models = option_models(&self, "models", &count);
+    wm_merge_options options = {sizeof options,
+                                (wm_merge_method)option_uint32(&self, "method"),
+                                base ? model_of(base) : NULL,
+                                weights,
+                                on_progress,
+                                &self};
+    wm_model *merged = NULL;
+    wm_status status = WM_STATUS_OK;
+    if (begin_call(&self)) {
+        status = wm_model_merge(models, count, &options, &merged, &self.error);
+    }
+    return finish_opening(&self, status, merged);
+}
+
 static void take_tensor(call *self, PyObject *item, wm_tensor_data *tensor)
 {
     PyObject *name;
@@ -269,6 +293,7 @@ static PyObject *find_layers(PyObject *module, PyObject *args)
 PyMethodDef model_methods[] = {
     {"open", open_model, METH_VARARGS, NULL},
     {"from_tensors", from_tensors, METH_O, NULL},
+    {"merge", merge, METH_O, NULL},
     {"describe_model", describe_model, METH_O, NULL},
     {"metadata", metadata, METH_O, NULL},
     {"count_buffers", count_buffers, METH_O, NULL},

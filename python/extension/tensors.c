@@ -144,6 +144,25 @@ static PyObject *cast(PyObject *module, PyObject *args)
     return finish_view(&self, status, view);
 }
 
+/* The terms are a list of (tensor, weight). */
+static PyObject *weighted_sum(PyObject *module, PyObject *list)
+{
+    (void)module;
+    call self = new_call(NULL);
+    Py_ssize_t count = PyList_Size(list);
+    wm_term *terms = call_memory(&self, (size_t)count, sizeof *terms);
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++) {
+        PyObject *capsule;
+        if (PyArg_ParseTuple(PyList_GetItem(list, i), "Od", &capsule, &terms[i].weight)) {
+            terms[i].tensor = tensor_of(capsule);
+        }
+    }
+    wm_tensor *view = NULL;
+    wm_status status =
+        PyErr_Occurred() ? WM_STATUS_OK : wm_tensor_sum(terms, (size_t)count, &view, &self.error);
+    return finish_view(&self, status, view);
+}
+
 PyMethodDef tensor_methods[] = {
     {"find", find, METH_VARARGS, NULL},
     {"describe_tensor", describe_tensor, METH_O, NULL},
@@ -151,5 +170,6 @@ PyMethodDef tensor_methods[] = {
     {"slice", slice, METH_VARARGS, NULL},
     {"transpose", transpose, METH_O, NULL},
     {"cast", cast, METH_VARARGS, NULL},
+    {"weighted_sum", weighted_sum, METH_O, NULL},
     {0},
 };

@@ -13,6 +13,7 @@ from ._errors import (
 )
 from ._jobs import verify_references
 from ._layers import Layer, Layers
+from ._merging import merge
 from ._model import Model, families, open
 from ._reading import iterate, read
 from ._safe_open import safe_open
@@ -37,6 +38,7 @@ __all__ = [
     "__version__",
     "families",
     "iterate",
+    "merge",
     "open",
     "read",
     "safe_open",

@@ -321,11 +321,20 @@ class Jobs(abc.ABC):
         kv_dtype: Any = None,
         quant: str | None = None,
         size: Size | None = None,
+        values: bool = False,
+        other: Jobs | None = None,
         force: bool = False,
+        progress: Progress | None = None,
     ) -> Report:
-        """Writes one self-contained HTML page, with the placement if nodes are given."""
+        """Writes one self-contained HTML page, with the placement if nodes are given.
+
+        With `values` it shows each tensor's values, and with `other` how they differ there.
+        """
         return self._run(
             _core.page,
+            values=values,
+            other=None if other is None else other._handle,
+            progress=progress,
             **_plan_options(nodes or {}, fill, context, reserve, kv_dtype),
             output=_arguments.path(output),
             quant=quant,

@@ -91,8 +91,18 @@ class Model(Mapping[str, Tensor], Jobs):
     def __init__(self, source: str | bytes, options: dict[str, Any]) -> None:
         # A zero-copy view would not keep the bytes object alive.
         options = options | {"no_mmap": True} if isinstance(source, bytes) else options
-        self._opened: _core.ModelHandle | None = _core.open(source, options)
-        facts = _core.describe_model(self._opened)
+        self._take(_core.open(source, options))
+        self._token = os.urandom(16)
+        if self.location and self.location.startswith("hf://"):
+            source, options = self.location, options | {"revision": None}
+        elif isinstance(source, str):
+            source = _absolute(source)
+        loras = [(_absolute(location), scale) for location, scale in options.get("loras", [])]
+        self._source, self._options = source, options | {"loras": loras}
+
+    def _take(self, handle: _core.ModelHandle) -> None:
+        self._opened: _core.ModelHandle | None = handle
+        facts = _core.describe_model(handle)
         self.format: str = facts["format"]
         self.location: str | None = facts["location"]
         self.files: list[str] = facts["files"]
@@ -101,13 +111,6 @@ class Model(Mapping[str, Tensor], Jobs):
         self.foreign_globals: list[str] = facts["globals"]
         self.nbytes: int = facts["bytes"]
         self._count: int = facts["count"]
-        self._token = os.urandom(16)
-        if self.location and self.location.startswith("hf://"):
-            source, options = self.location, options | {"revision": None}
-        elif isinstance(source, str):
-            source = _absolute(source)
-        loras = [(_absolute(location), scale) for location, scale in options.get("loras", [])]
-        self._source, self._options = source, options | {"loras": loras}
 
     @property
     def _handle(self) -> _core.ModelHandle:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +20,10 @@ _CPU = (1, 0)
 
 
 class Tensor:
-    """A tensor that has not been read. Indexing and casts are lazy too."""
+    """A tensor that has not been read. Indexing, casts and weighted sums are lazy too."""
 
+    # NumPy's scalars then leave a product to this class, and its arrays do not.
+    __array_priority__ = -1.0
     __slots__ = (
         "_handle",
         "_is_direct",
@@ -91,6 +94,36 @@ class Tensor:
 
     def _decoded(self) -> Tensor:
         return self if _dtypes.is_plain(self.dtype_name) else self.astype("F32")
+
+    def _plus(self, own: float, other: object, weight: float) -> Tensor:
+        """`sum()` starts from 0. Any other number or array would have to be read."""
+        if isinstance(other, Tensor):
+            return _weighted_sum((self, own), (other, weight))
+        if isinstance(other, int) and other == 0:
+            return self * own
+        return NotImplemented  # type: ignore[no-any-return]
+
+    def __add__(self, other: Tensor) -> Tensor:
+        return self._plus(1, other, 1)
+
+    def __radd__(self, other: Tensor | int) -> Tensor:
+        return self._plus(1, other, 1)
+
+    def __sub__(self, other: Tensor) -> Tensor:
+        return self._plus(1, other, -1)
+
+    def __mul__(self, factor: float) -> Tensor:
+        if not isinstance(factor, numbers.Real):
+            return NotImplemented
+        return _weighted_sum((self, float(factor)))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Tensor:
+        return self * (1 / divisor) if isinstance(divisor, numbers.Real) else NotImplemented
+
+    def __neg__(self) -> Tensor:
+        return self * -1
 
     def _sliced(self, key: tuple[Any, ...]) -> Tensor:
         try:
@@ -193,6 +226,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"<weightmap.Tensor {self.name!r} {self.dtype_name} {list(self.shape)}>"
+
+
+def _weighted_sum(*terms: tuple[Tensor, float]) -> Tensor:
+    handle = _core.weighted_sum([(tensor._handle, weight) for tensor, weight in terms])
+    return Tensor(handle, terms[0][0].name, (_weighted_sum, terms))
 
 
 def _from_array(name: str, array: NDArray[Any]) -> Tensor:

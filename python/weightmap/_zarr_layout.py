@@ -2,15 +2,16 @@
 
 import base64
 import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
-from . import _dtypes
-from ._arguments import Path, strings
-from ._errors import ArgumentError, warn
+from . import _core, _dtypes
+from ._arguments import Globs, Path, strings
+from ._errors import ArgumentError, show, warn
 from ._model import Model, as_model
 from ._tensor import Tensor
 
@@ -43,8 +44,17 @@ def coordinates_in(references: Mapping[str, Any]) -> dict[str, bytes]:
     }
 
 
-def open_all(source: Checkpoints, **options: Any) -> list[Model]:
+def _checkpoints_of_run(folder: Path, options: Mapping[str, Any]) -> list[str]:
+    reaching = {key: options.get(key) for key in ("anonymous", "revision", "timeout", "attempts")}
+    report = _core.list_checkpoints(os.fsdecode(folder), reaching)
+    show(report["diagnostics"])
+    return list(report["checkpoints"])
+
+
+def open_all(source: Checkpoints, stack: Globs, **options: Any) -> list[Model]:
     sources: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
+    if "step" in strings(stack or ()) and isinstance(source, str | os.PathLike):
+        sources = _checkpoints_of_run(source, options) or sources
     if not sources:
         raise ArgumentError("the list of checkpoints is empty")
     if "allow" in options:

@@ -88,7 +88,7 @@ def _open_groups(
     dtype: Any = None,
     **options: Any,
 ) -> dict[str, xr.Dataset]:
-    models = open_all(source, **options)
+    models = open_all(source, stack, **options)
     dropped = _arguments.strings(drop_variables or ())
     layout = Layout(
         models,

@@ -58,7 +58,7 @@ class Store(zarr.abc.store.Store):
         **options: Any,
     ) -> None:
         super().__init__(read_only=True)
-        models = open_all(source, **options)
+        models = open_all(source, stack, **options)
         arrangement = {
             "chunk_size": chunk_size,
             "nested": nested,

@@ -36,6 +36,8 @@ static const option_names options[] = {
     {"--lora-scale", {"`lora_scales`", "`lora_scale`"}},
     {"--max-shard-size", {"`max_shard_bytes`", "`max_shard_size`"}},
     {"--memory", {"`memory_budget`", "`memory`"}},
+    {"--method task", {"WM_MERGE_TASK", "method=\"task\""}},
+    {"--method", {"`method`", "`method`"}},
     {"--mtp", {"`mtp`", "`mtp`"}},
     {"--mmproj", {"`mmproj`", "`mmproj`"}},
     {"--name", {"`name`", "`name`"}},
@@ -69,6 +71,7 @@ static const option_names options[] = {
     {"--tokens", {"`tokens`", "`tokens`"}},
     {"--types-from", {"`types_from`", "`types_from`"}},
     {"--unset", {"a NULL in `metadata` for", "a None in `metadata` for"}},
+    {"--weights", {"`weights`", "`weights`"}},
     {"--vocab-dir", {"`vocab_folder`", "`vocab_dir`"}},
     {"--vocab-only", {"WM_CONVERT_VOCAB_ONLY", "vocab_only=True"}},
 };

@@ -1,5 +1,6 @@
-/* A weight with LoRA adapters merged in. Its values are sums in F32. A model shows them rounded to
- * the base's dtype, but a cast to another dtype starts from the sums, so it rounds only once. */
+/* A weight with LoRA adapters or other models merged in. Its values are sums in F32. A model shows
+ * them rounded to the base's dtype, but a cast to another dtype starts from the sums, so it rounds
+ * only once. */
 #ifndef WM_TENSOR_ADAPTED_H
 #define WM_TENSOR_ADAPTED_H
 

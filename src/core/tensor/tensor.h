@@ -39,7 +39,7 @@ enum {
     WM_TENSOR_REMOTE = 1 << 2,
     /* Its values were decoded from a quantised group, so its F32 overstates their precision. */
     WM_TENSOR_DEQUANTISED = 1 << 3,
-    /* An adapter has changed some of it. */
+    /* An adapter or a merge has changed some of it. */
     WM_TENSOR_ADAPTED = 1 << 4,
     /* Reading part of a row costs as much as reading all of it. */
     WM_TENSOR_WHOLE_ROWS = 1 << 5,

@@ -34,7 +34,12 @@ static const char *const auxiliary_names[] = {"adapter_model.*", "*mmproj*", "mm
                                               "openvino_*", "ggml-vocab*"};
 /* The folders in which transformers' Trainer, accelerate, DeepSpeed, verl and torchtitan save. */
 static const char *const step_names[] = {"checkpoint[-_][0-9]*", "global_step[0-9_]*",
-                                         "step[-_][0-9]*"};
+                                         "step[-_][0-9]*", "step[0-9]*"};
+
+bool wm_is_checkpoint_name(const char *name)
+{
+    return wm_any_glob_matches(step_names, COUNT_OF(step_names), name);
+}
 
 bool wm_parse_consolidated(const char *name, uint64_t *rank, const char **suffix)
 {
@@ -183,7 +188,7 @@ wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm
     wm_strings checkpoints = {0};
     for (size_t i = 0; i < folder->others.count; i++) {
         const char *name = folder->others.items[i];
-        if (wm_any_glob_matches(step_names, COUNT_OF(step_names), name)) {
+        if (wm_is_checkpoint_name(name)) {
             TRY_ALLOC(VECTOR_PUSH(arena, &checkpoints, name), error);
         }
     }

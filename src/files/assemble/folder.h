@@ -18,6 +18,8 @@ bool wm_parse_consolidated(const char *name, uint64_t *rank, const char **suffix
 
 /* A trainer's "checkpoint-500": the prefix, a number and nothing more. */
 bool wm_parse_step(const char *name, const char *prefix, uint64_t *step);
+/* Any of the names that trainers give to one step's save. */
+bool wm_is_checkpoint_name(const char *name);
 /* torch's "shard-00001-model-00001-of-00002.safetensors". */
 bool wm_is_safetensors_rank(const char *name);
 

@@ -81,6 +81,7 @@ typedef struct wm_catalog {
     bool thinned;                 /* tensors were dropped, perhaps some that others are tied to */
     bool incomplete;              /* something is missing, and --partial accepted it */
     bool is_standard;             /* it was given a GGUF's names and keys as it was opened */
+    bool is_merge;                /* of several models: its files are only those of the first */
     wm_table names;               /* filled by wm_catalog_index */
 } wm_catalog;
 

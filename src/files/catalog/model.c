@@ -265,3 +265,14 @@ bool wm_model_defer(wm_arena *arena, wm_model *model)
 {
     return wm_arena_defer(arena, release_model, model);
 }
+
+wm_status wm_list_warnings(wm_model *model, wm_error *error)
+{
+    for (size_t i = 0; i < model->catalog.diagnostics.count; i++) {
+        const wm_diagnostic *each = &model->catalog.diagnostics.items[i];
+        if (each->level == WM_LEVEL_WARNING) {
+            TRY_ALLOC(VECTOR_PUSH(model->catalog.arena, &model->warnings, each->message), error);
+        }
+    }
+    return WM_STATUS_OK;
+}

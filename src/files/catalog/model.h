@@ -14,23 +14,26 @@ struct wm_model {
 };
 
 /* The result of a merge, for the jobs that write the model. */
-typedef struct wm_merge {
-    wm_overlay overlay;      /* must be first: wm_merge_of() casts its address */
+typedef struct wm_adapter_merge {
+    wm_overlay overlay;      /* must be first: wm_adapter_merge_of() casts its address */
     const wm_model *adapter; /* the last; NULL if the only one was among the model's own tensors */
     const char *base_name;   /* as an adapter's config names it, or NULL */
     wm_members base_keys;    /* the metadata of the base */
-} wm_merge;
+} wm_adapter_merge;
 
 /* NULL for a model with no adapter. */
-static inline const wm_merge *wm_merge_of(const wm_settings *settings)
+static inline const wm_adapter_merge *wm_adapter_merge_of(const wm_settings *settings)
 {
-    return (const wm_merge *)settings->overlay;
+    return (const wm_adapter_merge *)settings->overlay;
 }
 
 /* A model of zeros, or NULL. */
 wm_model *wm_model_alloc(void);
 /* An empty model, ready for its catalog to be filled. */
 wm_status wm_model_new(const wm_open_options *options, wm_model **model, wm_error *error);
+
+/* Once the catalog has all its diagnostics. */
+wm_status wm_list_warnings(wm_model *model, wm_error *error);
 
 /* Records the folder that the caller named as an input, if it is local. */
 wm_status wm_record_folder(const wm_model *model, wm_error *error);

@@ -72,7 +72,7 @@ static void measure_f64(const wm_scan_tile *piece, size_t first, size_t count, w
     }
 }
 
-void wm_distance_summarise(const wm_scan_tile *piece, void *summary)
+static void summarise(const wm_scan_tile *piece, void *summary)
 {
     if (piece->tensors[0]->dtype == WM_DTYPE_UNKNOWN) {
         ((wm_distance *)summary)->gaps.largest =
@@ -88,6 +88,19 @@ void wm_distance_summarise(const wm_scan_tile *piece, void *summary)
         }
         wm_distance_merge(summary, &chunk);
     }
+}
+
+wm_status wm_measure_distances(const wm_survey *survey, const wm_tensor *const *tensors,
+                               const wm_tensor *const *partners, size_t count,
+                               wm_distance *distances)
+{
+    return wm_scan_run(survey, &(wm_scan){.tensors = tensors,
+                                          .partners = partners,
+                                          .count = count,
+                                          .summary_size = sizeof(wm_distance),
+                                          .summarise = summarise,
+                                          .merge = wm_distance_merge,
+                                          .totals = distances});
 }
 
 wm_value wm_distance_largest(const wm_distance *distance)

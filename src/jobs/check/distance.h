@@ -11,8 +11,10 @@ typedef struct wm_distance {
 } wm_distance;
 
 bool wm_can_compare(const wm_tensor *a, const wm_tensor *b);
-/* The callbacks for a wm_scan. */
-void wm_distance_summarise(const wm_scan_tile *piece, void *summary);
+/* Gives each tensor's distance from its partner. */
+wm_status wm_measure_distances(const wm_survey *survey, const wm_tensor *const *tensors,
+                               const wm_tensor *const *partners, size_t count,
+                               wm_distance *distances);
 void wm_distance_merge(void *total, const void *summary);
 
 /* These give null where there is nothing to measure. */

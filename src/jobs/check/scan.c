@@ -6,9 +6,7 @@
 #include "catalog/title.h"
 #include "tensor/reader.h"
 
-enum {
-    PIECES_IN_A_BATCH = 1 << 15
-};
+#define SUMMARY_BYTES_IN_A_BATCH (2 * MIB)
 
 typedef struct scanning {
     const wm_survey *survey;
@@ -57,9 +55,12 @@ static wm_status summarise_tile(void *context, const wm_tile *tile, wm_error *er
     const wm_tensor *partner = partner_of(self->scan, position);
     uint64_t size = piece_values(self->scan, position);
     uint64_t values = values_in(tensor, tile->size);
-    uint64_t number = self->first_piece[position] + values_in(tensor, tile->offset) / size;
+    uint64_t first = values_in(tensor, tile->offset);
+    uint64_t number = self->first_piece[position] + first / size;
     for (uint64_t at = 0; at < values; at += size) {
         wm_scan_tile piece = {&self->kernels,
+                              self->scan->context,
+                              first + at,
                               (size_t)wm_min(size, values - at),
                               {tensor, partner},
                               {tile->data + bytes_of(tensor, at),
@@ -75,6 +76,22 @@ static bool report(void *context, uint64_t done, uint64_t total)
     const scanning *self = context;
     const wm_scan_options *options = &self->survey->options;
     return options->progress(options->progress_context, self->done + done, self->total);
+}
+
+static wm_status total_up(const scanning *self, size_t position)
+{
+    const wm_scan *scan = self->scan;
+    uint64_t piece = self->first_piece[position];
+    uint64_t end = self->first_piece[position + 1];
+    if (piece == end) {
+        return WM_STATUS_OK;
+    }
+    uint8_t *total = scan->take ? summary_at(self, piece++)
+                                : (uint8_t *)scan->totals + position * scan->summary_size;
+    for (; piece < end; piece++) {
+        scan->merge(total, summary_at(self, piece));
+    }
+    return scan->take ? scan->take(scan->context, position, total) : WM_STATUS_OK;
 }
 
 static wm_status run_batch(scanning *self, size_t end, wm_arena *arena)
@@ -95,9 +112,7 @@ static wm_status run_batch(scanning *self, size_t end, wm_arena *arena)
                           .receiver = scan->receiver};
     TRY(wm_read(&reading, &options, self->survey->error));
     for (size_t i = self->start; i < end; i++) {
-        for (uint64_t piece = self->first_piece[i]; piece < self->first_piece[i + 1]; piece++) {
-            scan->merge((uint8_t *)scan->totals + i * scan->summary_size, summary_at(self, piece));
-        }
+        TRY(total_up(self, i));
         self->done += scan->tensors[i]->bytes;
     }
     return WM_STATUS_OK;
@@ -109,7 +124,7 @@ wm_status wm_scan_run(const wm_survey *survey, const wm_scan *scan)
     wm_kernels_init(&self.kernels, wm_best_tier());
     self.requests = ARENA_ARRAY(survey->arena, wm_read_request, scan->count);
     self.first_piece = ARENA_ARRAY(survey->arena, uint64_t, (uint64_t)scan->count + 1);
-    TRY_ALLOC(self.requests && self.first_piece && scan->totals, survey->error);
+    TRY_ALLOC(self.requests && self.first_piece && (scan->totals || scan->take), survey->error);
     for (size_t i = 0; i < scan->count; i++) {
         const wm_tensor *tensor = self.requests[i].tensor = scan->tensors[i];
         self.first_piece[i + 1] =
@@ -117,9 +132,10 @@ wm_status wm_scan_run(const wm_survey *survey, const wm_scan *scan)
             wm_divide_up(values_in(tensor, tensor->bytes), piece_values(scan, i));
         self.total += tensor->bytes;
     }
+    uint64_t batch_pieces = SUMMARY_BYTES_IN_A_BATCH / scan->summary_size;
     for (size_t end = 0; end < scan->count; self.start = end) {
         while (end < scan->count &&
-               self.first_piece[end] - self.first_piece[self.start] < PIECES_IN_A_BATCH) {
+               self.first_piece[end] - self.first_piece[self.start] < batch_pieces) {
             end++;
         }
         wm_arena arena = {0};
@@ -153,6 +169,13 @@ wm_status wm_select_for_survey(wm_survey *survey)
     TRY_ALLOC(survey->tensors, survey->error);
     return wm_model_select(survey->model, survey->options.globs, survey->options.glob_count,
                            survey->tensors, &survey->count, survey->error);
+}
+
+void wm_warn_of_unknown_values(const wm_survey *survey, const wm_tensor *tensor)
+{
+    wm_report_diagnose(survey->report, WM_CODE_NOT_CHECKED,
+                       "%s has the unknown dtype %s, so its values were not examined", tensor->name,
+                       wm_tensor_dtype_name(tensor));
 }
 
 static wm_status start_survey(wm_survey *self, const wm_scan_options *options)

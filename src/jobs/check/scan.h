@@ -9,6 +9,8 @@
 
 typedef struct wm_scan_tile {
     const wm_kernels *kernels;
+    const void *context; /* the scan's */
+    uint64_t first;      /* the position of its first value in the tensor */
     size_t values;
     /* The second of each is the partner's, if there is one. */
     const wm_tensor *tensors[2];
@@ -36,6 +38,9 @@ typedef struct wm_scan {
     /* Adds a summary to the total of its tensor. */
     void (*merge)(void *total, const void *summary);
     void *totals; /* for each tensor, of `summary_size` */
+    /* In place of `totals`, gets each one in order, except for tensors without values. */
+    wm_status (*take)(void *context, size_t position, const void *total);
+    void *context;
     /* Optional. Gets the bytes of all the tensors, as in a wm_reading. */
     wm_stream_fn receive;
     void *receiver;
@@ -46,6 +51,7 @@ wm_status wm_scan_run(const wm_survey *survey, const wm_scan *scan);
 /* Fails if a glob matches no tensor of either model. */
 wm_status wm_check_globs(const wm_survey *survey, const wm_model *a, const wm_model *b);
 wm_status wm_select_for_survey(wm_survey *survey);
+void wm_warn_of_unknown_values(const wm_survey *survey, const wm_tensor *tensor);
 /* Runs `job` for a public call: starts the survey, and finishes its report. */
 wm_status wm_survey_run(const wm_model *model, const wm_scan_options *options,
                         wm_status (*job)(wm_survey *survey, const void *context),

@@ -94,9 +94,7 @@ wm_status wm_stats_start(const wm_survey *survey, wm_stats_table *table)
 {
     for (size_t i = 0; i < survey->count; i++) {
         if (survey->tensors[i]->dtype == WM_DTYPE_UNKNOWN) {
-            wm_report_diagnose(survey->report, WM_CODE_NOT_CHECKED,
-                               "%s has the unknown dtype %s, so its values were not examined",
-                               survey->tensors[i]->name, wm_tensor_dtype_name(survey->tensors[i]));
+            wm_warn_of_unknown_values(survey, survey->tensors[i]);
         }
     }
     table->stats = ARENA_ARRAY(survey->arena, wm_stats, survey->count);

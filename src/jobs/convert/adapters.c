@@ -50,7 +50,7 @@ static wm_status check_beside_weights(const wm_request *request, wm_catalog *dra
     const wm_settings *settings = draft->settings;
     if (!request->path || !settings->folder || strcmp(settings->location, settings->folder) != 0 ||
         wm_is_adapter(draft) || wm_format_has(draft, WM_FORMAT_OWN_SETTINGS) ||
-        wm_merge_of(settings)) {
+        wm_adapter_merge_of(settings)) {
         return WM_STATUS_OK;
     }
     /* On a server, each place costs a request. */
@@ -83,7 +83,7 @@ static wm_status refuse_lone_adapter(const wm_request *request, wm_catalog *draf
 
 wm_status wm_check_adapter(const wm_request *request, wm_catalog *draft, wm_error *error)
 {
-    if (wm_merge_of(draft->settings) && request->container == WM_CONTAINER_FOLDER) {
+    if (wm_adapter_merge_of(draft->settings) && request->container == WM_CONTAINER_FOLDER) {
         TRY(check_output_folder(request, draft, error));
     }
     if (request->route == WM_ROUTE_ADAPTER) {

@@ -156,7 +156,7 @@ static bool is_filler(const wm_value *tokens, int64_t id)
 
 /* A trained row that has no token, or -1. A vocabulary that came with its tokenizer may have grown
  * by padding, to a multiple of eight at least. */
-static int64_t find_unnamed_row(const wm_merge *merge, const wm_value *tokens)
+static int64_t find_unnamed_row(const wm_adapter_merge *merge, const wm_value *tokens)
 {
     for (size_t i = 0; i < merge->overlay.trained_rows.count; i++) {
         if (is_filler(tokens, merge->overlay.trained_rows.items[i])) {
@@ -173,7 +173,7 @@ static int64_t find_unnamed_row(const wm_merge *merge, const wm_value *tokens)
 
 wm_status wm_check_trained_tokens(const wm_request *request, wm_catalog *draft, wm_error *error)
 {
-    const wm_merge *merge = wm_merge_of(draft->settings);
+    const wm_adapter_merge *merge = wm_adapter_merge_of(draft->settings);
     if (!merge || !merge->adapter ||
         !(merge->overlay.first_new_row || merge->overlay.trained_rows.count)) {
         return WM_STATUS_OK;

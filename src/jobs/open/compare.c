@@ -40,8 +40,7 @@ static bool has_floats(const wm_tensor *tensor)
 
 static bool are_comparable(const wm_tensor *a, const wm_tensor *b)
 {
-    return has_floats(a) && has_floats(b) && a->rank && a->rank == b->rank &&
-           memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0;
+    return has_floats(a) && has_floats(b) && a->rank && wm_same_shape(a, b);
 }
 
 static wm_status find_pairs(const wm_catalog *ours, const wm_catalog *theirs, pair_list *pairs,

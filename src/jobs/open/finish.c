@@ -126,17 +126,6 @@ static wm_status check_direct(wm_catalog *catalog, wm_error *error)
     return WM_STATUS_OK;
 }
 
-static wm_status list_warnings(wm_model *model, wm_error *error)
-{
-    for (size_t i = 0; i < model->catalog.diagnostics.count; i++) {
-        const wm_diagnostic *each = &model->catalog.diagnostics.items[i];
-        if (each->level == WM_LEVEL_WARNING) {
-            TRY_ALLOC(VECTOR_PUSH(model->catalog.arena, &model->warnings, each->message), error);
-        }
-    }
-    return WM_STATUS_OK;
-}
-
 static wm_status finish(wm_model *model, wm_error *error)
 {
     wm_catalog *catalog = &model->catalog;
@@ -170,7 +159,7 @@ static wm_status finish(wm_model *model, wm_error *error)
     }
     wm_store_warning_reader warnings = {.warnings = store ? store->warnings : NULL};
     TRY_ALLOC(wm_store_warnings_collect(&warnings, catalog->arena, &catalog->diagnostics), error);
-    return list_warnings(model, error);
+    return wm_list_warnings(model, error);
 }
 
 wm_status wm_model_finish(wm_model **model, wm_status status, wm_error *error)

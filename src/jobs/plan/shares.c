@@ -59,6 +59,7 @@ static wm_status make_stamp(sharing *self)
     const wm_output *conversion = self->plan->conversion;
     uint64_t hash = opened->flags;
     if (!catalog->sources.count || !store || opened->root || opened->lora_count ||
+        catalog->is_merge ||
         !(store->is_remote ? hash_remote(catalog, &hash) : conversion != NULL)) {
         return WM_STATUS_OK;
     }

@@ -17,7 +17,7 @@ static const char *id_of(wm_arena *arena, wm_repository repository)
 /* A merged model is known by its adapter. */
 static const wm_settings *own_place(const wm_catalog *source)
 {
-    return wm_has_merged_card(source) ? &wm_merge_of(source->settings)->adapter->settings
+    return wm_has_merged_card(source) ? &wm_adapter_merge_of(source->settings)->adapter->settings
                                       : source->settings;
 }
 

@@ -254,6 +254,11 @@ static wm_status check_arguments(const wm_release *self, const char *folder)
         return FAIL(self->error, WM_ERR_INCOMPLETE,
                     "a model that was built in memory has no config. Write it beside one.");
     }
+    if (self->model->catalog.is_merge) {
+        return FAIL(self->error, WM_ERR_UNSUPPORTED,
+                    "a merge has no card of its own, so its release would pass for that of its "
+                    "first model. Convert it to a folder, give that a README.md, and release it.");
+    }
     if (wm_ends_with(folder, ".gguf") || strstr(folder, WM_MIX_MARK)) {
         return FAIL(self->error, WM_ERR_ARGUMENT,
                     "a release is a folder, whose files it names itself, and '%s' names a GGUF. "

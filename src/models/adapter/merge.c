@@ -121,7 +121,7 @@ static wm_status note_unscaled(const wm_merging *self)
 static wm_status record(const wm_merging *self)
 {
     const wm_adapter *adapter = &self->adapter;
-    wm_merge *result = self->result;
+    wm_adapter_merge *result = self->result;
     result->base_name = result->base_name ? result->base_name : adapter->base_name;
     for (size_t i = 0; i < adapter->changes.count; i++) {
         const wm_change *change = &adapter->changes.items[i];
@@ -298,7 +298,7 @@ wm_status wm_merge_adapters(wm_model *model, wm_error *error)
     if (!own.entries.count && !options->lora_count) {
         return WM_STATUS_OK;
     }
-    wm_merging self = {model, error, .result = ARENA_NEW(catalog->arena, wm_merge)};
+    wm_merging self = {model, error, .result = ARENA_NEW(catalog->arena, wm_adapter_merge)};
     TRY_ALLOC(self.result, error);
     self.result->overlay.folder = model->settings.folder;
     self.result->base_keys = catalog->metadata;

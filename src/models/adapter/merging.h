@@ -7,7 +7,7 @@
 typedef struct wm_merging {
     wm_model *model;
     wm_error *error;
-    wm_merge *result;
+    wm_adapter_merge *result;
     wm_catalog original; /* the base, before any adapter */
     wm_adapter adapter;  /* the one that is being merged */
     wm_bridge bridge;

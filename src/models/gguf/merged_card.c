@@ -17,7 +17,7 @@
 typedef struct merging {
     wm_catalog *draft;
     wm_error *error;
-    const wm_merge *merge;
+    const wm_adapter_merge *merge;
     wm_value base; /* the two cards */
     wm_value adapter;
     wm_members merged;
@@ -27,7 +27,7 @@ typedef VECTOR(wm_value) values;
 
 bool wm_has_merged_card(const wm_catalog *draft)
 {
-    const wm_merge *merge = wm_merge_of(draft->settings);
+    const wm_adapter_merge *merge = wm_adapter_merge_of(draft->settings);
     return merge && merge->adapter;
 }
 
@@ -201,7 +201,7 @@ wm_status wm_merged_card(wm_catalog *draft, const wm_value *config, wm_value *ca
         {"datasets", ADAPTERS, true},
         {"tags", ADAPTERS, true},
     };
-    merging self = {.draft = draft, .error = error, .merge = wm_merge_of(draft->settings)};
+    merging self = {.draft = draft, .error = error, .merge = wm_adapter_merge_of(draft->settings)};
     TRY(read_cards(&self));
     const char *base = name_in(&self.base);
     base = base ? base : wm_default_title(draft->arena, draft->settings, config);
