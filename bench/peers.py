@@ -36,6 +36,7 @@ IMPORTS = {
     "fastsafetensors_load": "fastsafetensors",
     "hub_metadata": "huggingface_hub.hf_api",
     "peft_merge": "peft",
+    "mergekit_merge": "mergekit.merge",
     "auto_round_gguf": "auto_round",
     "mlx_convert": "mlx_lm",
     "gptq": "llmcompressor.modifiers.quantization",
@@ -191,6 +192,16 @@ def peft_merge(package: Any, folder: str, adapter: str, output: str) -> Answer:
     return lambda: "-"
 
 
+def mergekit_merge(package: Any, method: str, first: str, second: str, output: str) -> Answer:
+    config: dict[str, Any] = {"merge_method": method, "dtype": "float32", "out_dtype": "bfloat16"}
+    config["models"] = [{"model": each, "parameters": {"weight": 0.5}} for each in [first, second]]
+    if method != "linear":
+        config |= {"base_model": first, "parameters": {"t": 0.5}}
+    options = package.MergeOptions(copy_tokenizer=False, write_model_card=False, quiet=True)
+    package.run_merge(package.MergeConfiguration.model_validate(config), output, options)
+    return lambda: "-"
+
+
 def auto_round_gguf(package: Any, folder: str, text: str, mix: str, output: str) -> Answer:
     """With its default 200 steps for each layer, on samples as long as those that judge it."""
     tokenizer = sys.modules["transformers"].AutoTokenizer.from_pretrained(folder)
@@ -247,7 +258,7 @@ def main(job: str, threads: str, gib: str, rehearsals: str, *operands: str) -> N
         import_converter()
     if job == "gptq":
         sys.path.append(str(Path(sys.prefix) / "gptq"))
-    if job in ("mlx_convert", "gptq"):
+    if job in ("mlx_convert", "gptq", "mergekit_merge"):
         sys.path.append(str(Path(sys.prefix) / "packers"))
     if job == "peft_merge":
         importlib.import_module("transformers.models.llama.modeling_llama")

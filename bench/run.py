@@ -234,6 +234,29 @@ def merging() -> Iterator[Comparison]:
     )
 
 
+def blending() -> Iterator[Comparison]:
+    base, tuned, output = workloads.llama(), workloads.llama_tuned(), Path(f"{OUTPUT}.merged")
+
+    def change() -> str:
+        return f"{weightmap.open(base).diff(weightmap.open(output))['overall']['rms']:.3g}"
+
+    for method, theirs, operands in [
+        ("mean", "linear", [base, tuned]),
+        ("task", "task_arithmetic", [tuned, f"--base={base}", "--weights=0.5"]),
+        ("slerp", "slerp", [base, tuned]),
+    ]:
+        peer = python_job("mergekit_merge", theirs, base, tuned, output, gib=6)
+        yield Comparison(
+            f"`merge` of two models of 2.2 GB, by `{method}`",
+            writer(
+                PROGRAM, "merge", *operands, "--method", method, "-o", f"{output}/", check=change
+            ),
+            {"mergekit": writing(peer, check=change)},
+            rounds=3,
+            warm=(base, tuned),
+        )
+
+
 def checking() -> Iterator[Comparison]:
     base, tuned = (
         workloads.llama() / "model.safetensors",
@@ -312,6 +335,7 @@ ALL = [
     codebooks,
     running.kernel,
     merging,
+    blending,
     ranks.joining,
     checking,
     remote,

@@ -116,6 +116,13 @@ static void jobs_without_a_model_are_refused(void)
     REFUSED(wm_model_split(NULL, to.path, plan, NULL, &report, error));
     REFUSED(wm_model_split(open_example(), NULL, plan, NULL, &report, error));
     REFUSED(wm_model_write_page(NULL, NULL, &to, &report, error));
+    REFUSED(wm_model_write_value_page(NULL, open_example(), NULL, &to, NULL, &report, error));
+    REFUSED(wm_model_write_value_page(open_example(), NULL, NULL, NULL, NULL, &report, error));
+    REFUSED(wm_list_checkpoints(NULL, NULL, &report, error));
+    wm_model *merged;
+    REFUSED(wm_model_merge(NULL, 2, NULL, &merged, error));
+    REFUSED(wm_model_merge((const wm_model *[]){open_example(), NULL}, 2, NULL, &merged, error));
+    REFUSED(wm_model_merge((const wm_model *[]){open_example()}, 1, NULL, NULL, error));
     REFUSED(wm_model_verify(NULL, NULL, &report, error));
     REFUSED(wm_model_stats(NULL, NULL, &report, error));
     REFUSED(wm_model_hash(NULL, NULL, &report, error));

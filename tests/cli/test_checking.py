@@ -238,6 +238,15 @@ def test_verify_checks_a_blob_against_its_name(tmp_path):
     assert "SHA-256" in text("verify", tmp_path, status=1) and raw(tmp_path, "a") == b"1"
 
 
+def test_a_diff_ranks_by_relative_change(saved):
+    ones = np.ones(8, "f4")
+    a = saved("a", **{f"t{i}": ones * 10**i for i in range(12)})
+    b = saved("b", **{f"t{i}": ones * 10**i * (1 + (i * 5 % 12 + 1) / 100) for i in range(12)})
+    ranked = [line.split()[1:3] for line in text("diff", a, b, status=1).splitlines()[1:4]]
+    assert ranked == [["t7", "12.00%"], ["t2", "11.00%"], ["t9", "10.00%"]]
+    assert text("diff", a, b, "--all", status=1).count("~") == 12
+
+
 def test_a_diff_against_a_quantised_model_leads_with_the_worst(tmp_path):
     source, output = write_model(tmp_path / "m.gguf"), tmp_path / "q.gguf"
     run("convert", source, "-o", output, "--quant=q8_0", "--tensor-type=blk.1.ffn_up.weight=q2_k")

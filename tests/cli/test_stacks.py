@@ -102,6 +102,15 @@ def test_steps_are_read_from_the_names_and_sorted(make, tmp_path):
     assert references.content(refs, "w", 4) == np.array(want).tobytes()
 
 
+def test_a_runs_folder_stands_for_its_checkpoints(make, tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    given = checkpoints(folder, ["checkpoint-1000", "checkpoint-200", "logs"])
+    assert make(folder, "--stack=step") == make(*given[:2], "--stack=step")
+    (given[2] / "model.safetensors").rename(folder / "model.safetensors")
+    assert labels(make(folder, "--stack=step")[0], "step") == [200, 1000]
+    assert "left-out" in codes(query("refs", folder, "--stack=step", "-o", tmp_path / "r.json"))
+
+
 @pytest.mark.parametrize(
     ("names", "steps"),
     [

@@ -118,6 +118,11 @@ def test_the_engine_indexes_a_stack_as_xarray_does(checkpoints, stacks, key):
     np.testing.assert_array_equal(lazy.isel(key).values, want.isel(key).values, strict=True)
 
 
+def test_the_engine_takes_the_folder_of_a_run(checkpoints):
+    dataset = xr.open_dataset(checkpoints[0].parent, engine="weightmap", stack="step")
+    assert dataset.step.values.tolist() == [*STEPS]
+
+
 def test_a_virtual_dataset_stays_virtual(checkpoints):
     url = checkpoints[0].as_uri()
     dataset = virtualizarr.open_virtual_dataset(url, REGISTRY, parser_for(checkpoints))

@@ -186,3 +186,34 @@ def test_a_merged_tensor_is_rounded_once_to_the_type_that_is_asked(tmp_path):
     want = stored.astype("f4") + 1e-5 * product()
     np.testing.assert_allclose(tensor.astype("float32").numpy(), want, 1e-6)
     assert (tensor.numpy() == want.astype(stored.dtype)).all()
+
+
+def test_arithmetic_is_a_recipe_in_f32(tmp_path):
+    x, y = noise(40, 64), noise(64, 40).astype("f2")
+    save_file({"x": x, "y": y, "short": x[:3]}, tmp_path / "m")
+    model = weightmap.open(tmp_path / "m")
+    a, b, y = model["x"], model["y"].T, y.T.astype("f4")
+    cases = [(a - b, x - y), (sum([a, b, a]), x + y + x), (0.5 * a, x / 2), (-b / 4, y / -4)]
+    for lazy, want in [*cases, ((a + np.float32(2) * b)[3:9, ::5].T, (x + 2 * y)[3:9, ::5].T)]:
+        assert isinstance(lazy, weightmap.Tensor) and lazy.dtype_name == "F32"
+        np.testing.assert_allclose(pickle.loads(pickle.dumps(lazy)).numpy(), want, 0, 1e-6)
+    assert not (x - a).any() and not (a - x).any()
+    with pytest.raises(weightmap.ArgumentError, match="short"):
+        a + model["short"]
+    with pytest.raises(TypeError):
+        a * b
+
+
+def test_a_merge_is_a_model(tmp_path):
+    for name, size in [("a", 1), ("b", 5)]:
+        save_file({"w": CUBE * size}, tmp_path / name)
+    merged = weightmap.merge(tmp_path / "a", weightmap.open(tmp_path / "b"), weights=[3, 1])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(merged))["w"][2:], CUBE[2:] * 2)
+    merged.convert(tmp_path / "out.safetensors")
+    assert weightmap.open(tmp_path / "out.safetensors").hash() == merged.hash()
+    merged.report(tmp_path / "p.html", other=weightmap.open(tmp_path / "a"))
+    assert "Heat map" in (tmp_path / "p.html").read_text("utf-8")
+    with pytest.raises(weightmap.UnsupportedError, match="no card"):
+        merged.release(tmp_path / "release")
+    with pytest.raises(weightmap.ArgumentError, match='method="task" needs'):
+        weightmap.merge(tmp_path / "a", method="task")

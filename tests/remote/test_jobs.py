@@ -15,9 +15,9 @@ from support import IS_WINDOWS, PROGRAM, ROOT, failure, floats, query, raw, run,
 LAYER = 1 << 20
 
 
-def write_model(path, seed=0):
+def write_model(path, seed=0, size=LAYER):
     rng = np.random.default_rng(seed)
-    return write_vectors(path, {f"h.{i}.w": rng.bytes(LAYER) for i in range(8)})
+    return write_vectors(path, {f"h.{i}.w": rng.bytes(size) for i in range(8)})
 
 
 @pytest.fixture
@@ -83,7 +83,8 @@ def test_a_run_that_is_cut_short_keeps_its_whole_tensors(web, split, tmp_path):
 @pytest.mark.skipif(IS_WINDOWS, reason="the signal would be Wine's")
 def test_so_does_one_that_is_killed(web, split, tmp_path):
     split.remove("--max-shard-size=1MiB")
-    web.fault = lambda number, reply: time.sleep(0.5) if web.sent() > LAYER else None
+    write_model(tmp_path / "m.safetensors", size=4 * LAYER)
+    web.fault = lambda number, reply: time.sleep(0.5) if web.sent() > 4 * LAYER else None
     with subprocess.Popen([*PROGRAM, *map(str, split), "--threads=1"]) as process:
         while process.poll() is None and not list(tmp_path.glob("out/b/*.journal")):
             time.sleep(0.01)

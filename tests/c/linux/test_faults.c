@@ -266,6 +266,18 @@ static wm_status diff(const wm_model *model, const char *output, wm_report **rep
     return wm_model_diff(model, model, 0, NULL, report, &last_error);
 }
 
+static wm_status merge_and_compare(const wm_model *model, const char *output, wm_report **report)
+{
+    wm_merge_options options = {.struct_size = sizeof options, .method = WM_MERGE_SLERP};
+    wm_model *merged;
+    TRY(wm_model_merge((const wm_model *[]){model, model}, 2, &options, &merged, &last_error));
+    wm_status status = wm_model_write_value_page(merged, model, NULL,
+                                                 &(wm_destination){.path = output, .replace = true},
+                                                 NULL, report, &last_error);
+    wm_model_release(merged);
+    return status;
+}
+
 static wm_status encode(const wm_model *model, const char *output, wm_report **report)
 {
     (void)output, (void)report;
@@ -302,6 +314,7 @@ static const job jobs[] = {
     {MODELS "gguf/llama.gguf", plan_largest, "out"},
     {MODELS "llama", plan_longest, "out.json"},
     {MODELS "llama", diff, "out"},
+    {MODELS "llama", merge_and_compare, "out.html"},
     {MODELS "llama", release, "out"},
     {MODELS "llama", eval, "out"},
     {MODELS "gguf/llama.gguf", encode, "out"},
