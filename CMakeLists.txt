@@ -52,6 +52,7 @@ endif()
 include(cmake/kernels.cmake)
 
 weightmap_embed(src/jobs/page/page.html)
+weightmap_embed(src/jobs/page/values.html)
 weightmap_embed(src/models/eval/calibration.txt)
 weightmap_embed(src/models/eval/measurement.txt)
 

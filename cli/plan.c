@@ -181,6 +181,8 @@ static void run_report(const arguments *args)
     wm_plan_options options = read_plan_options(args);
     wm_destination to = option_destination(args, "output", true);
     const wm_model *model = open_model(args, args->operands.items[0]);
+    const wm_model *other =
+        args->operands.count > 1 ? open_model(args, args->operands.items[1]) : NULL;
     wm_report *plan = NULL;
     wm_report *report;
     wm_error error;
@@ -189,7 +191,15 @@ static void run_report(const arguments *args)
         require(wm_model_plan(model, &options, &plan, &error), &error);
         show_report_diagnostics(plan);
     }
-    require(wm_model_write_page(model, plan, &to, &report, &error), &error);
+    if (other || has_option(args, "values")) {
+        progress bar = start_progress();
+        wm_scan_options scanning = {sizeof scanning, show_progress, &bar, NULL, 0};
+        end_progress(&bar,
+                     wm_model_write_value_page(model, other, plan, &to, &scanning, &report, &error),
+                     &error);
+    } else {
+        require(wm_model_write_page(model, plan, &to, &report, &error), &error);
+    }
     if (!report_as_json(args, report)) {
         print_replaced_and_removed(wm_report_value(report));
         put_format("wrote %s (%s)\n", printable(to.path),
@@ -258,6 +268,7 @@ const command split_command = {
 
 static const option report_options[] = {
     {"output", "F.html", "the page", 'o'},
+    {"values", NULL, "read the values, for histograms, heat maps and a chart by layer", 0},
     NODE_OPTIONS,
     QUANT_OPTION,
     {"force", NULL, "replace an existing file that is not such a page", 'f'},
@@ -266,11 +277,12 @@ static const option report_options[] = {
 
 const command report_command = {
     .name = "report",
-    .operands = "SRC -o F.html",
-    .summary = "Write a page that shows the model, and needs no network",
-    .examples = "./model -o model.html\n./model -o model.html --node a=24GiB --node b=16GiB\n",
+    .operands = "SRC [OTHER] -o F.html",
+    .summary = "Write a page that shows a model, or where two differ",
+    .examples = "./model -o model.html --values\n./model ./tuned -o changes.html\n./model -o "
+                "model.html --node a=24GiB --node b=16GiB\n",
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = 2,
     .options = report_options,
     .run = run_report,
 };
