@@ -437,7 +437,8 @@ WEIGHTMAP_API wm_status wm_tensor_save_npy(const wm_tensor *tensor, const char *
                                            const wm_read_options *options, wm_error *error);
 
 /* Page-aligned memory for destinations, on huge pages where the system offers them: page faults
- * cost more than the read itself. NULL if there is none. Free it with the same size. */
+ * cost more than the read itself. NULL if there is none. Free it with the same size, or on Linux
+ * in parts that are whole pages. */
 WEIGHTMAP_API void *wm_buffer_alloc(size_t size);
 WEIGHTMAP_API void wm_buffer_free(void *buffer, size_t size);
 

@@ -97,9 +97,15 @@ typedef struct memory {
     bool is_writable;
 } memory;
 
+typedef struct module_state {
+    PyObject *buffer_type;
+    char *slab; /* the unused end of the latest one */
+    size_t slab_size;
+} module_state;
+
 PyObject *new_buffer_type(void);
-/* The module's state is its buffer type. Takes over the borrow; with none, it allocates, and
- * large memory starts `lead` bytes into a page. */
+/* Takes over the borrow; with none, it allocates, and large memory starts `lead` bytes into a page.
+ */
 PyObject *new_buffer(PyObject *module, uint64_t size, size_t lead, wm_borrow *borrow,
                      bool is_writable);
 memory *memory_of(PyObject *object);

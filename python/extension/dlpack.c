@@ -78,13 +78,13 @@ static void delete_unused(PyObject *capsule)
 /* Takes the memory out of a writable buffer that nothing else uses. */
 static PyObject *to_dlpack(PyObject *module, PyObject *args)
 {
-    PyObject **buffer_type = PyModule_GetState(module);
+    const module_state *state = PyModule_GetState(module);
     PyObject *handle;
     PyObject *buffer;
     unsigned char code;
     int versioned;
     const wm_tensor *tensor =
-        PyArg_ParseTuple(args, "OO!bp", &handle, *buffer_type, &buffer, &code, &versioned)
+        PyArg_ParseTuple(args, "OO!bp", &handle, state->buffer_type, &buffer, &code, &versioned)
             ? tensor_of(handle)
             : NULL;
     export *self = tensor ? calloc(1, sizeof *self) : NULL;

@@ -5,7 +5,9 @@
 
 enum {
     ALIGNMENT = 64,
-    LARGE = 1 << 20
+    LARGE = 1 << 20,
+    SLAB = 64 << 20,
+    LARGEST_PAGE = 64 << 10
 };
 
 typedef struct buffer {
@@ -62,11 +64,37 @@ PyObject *new_buffer_type(void)
     return PyType_FromSpec(&spec);
 }
 
+/* A buffer of a few MiB would lie mostly on small pages, whose faults cost more than the read. So
+ * on Linux such buffers are cut from a slab of huge pages, and each is still freed by itself. */
+static void *allocate_large(module_state *state, size_t *size)
+{
+#ifdef __linux__
+    if (*size <= SLAB / 2) {
+        *size = (*size + LARGEST_PAGE - 1) / LARGEST_PAGE * LARGEST_PAGE;
+        if (*size > state->slab_size) {
+            wm_buffer_free(state->slab_size ? state->slab : NULL, state->slab_size);
+            state->slab = wm_buffer_alloc(SLAB);
+            state->slab_size = state->slab ? SLAB : 0;
+        }
+        char *piece = state->slab;
+        if (piece) {
+            state->slab += *size;
+            state->slab_size -= *size;
+        }
+        return piece;
+    }
+#endif
+    (void)state;
+    return wm_buffer_alloc(*size);
+}
+
 PyObject *new_buffer(PyObject *module, uint64_t size, size_t lead, wm_borrow *borrow,
                      bool is_writable)
 {
-    PyTypeObject **type = PyModule_GetState(module);
-    PyObject *object = size <= PY_SSIZE_T_MAX ? PyType_GenericAlloc(*type, 0) : PyErr_NoMemory();
+    module_state *state = PyModule_GetState(module);
+    PyObject *object = size <= PY_SSIZE_T_MAX
+                           ? PyType_GenericAlloc((PyTypeObject *)state->buffer_type, 0)
+                           : PyErr_NoMemory();
     if (!object) {
         wm_borrow_release(borrow);
         return NULL;
@@ -79,7 +107,7 @@ PyObject *new_buffer(PyObject *module, uint64_t size, size_t lead, wm_borrow *bo
     }
     bool is_large = size >= LARGE;
     self->allocated = self->size + (is_large ? lead : ALIGNMENT);
-    self->allocation = is_large ? wm_buffer_alloc(self->allocated) : malloc(self->allocated);
+    self->allocation = is_large ? allocate_large(state, &self->allocated) : malloc(self->allocated);
     if (!self->allocation) {
         Py_DECREF(object);
         return PyErr_NoMemory();

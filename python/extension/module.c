@@ -3,12 +3,13 @@
 
 static void free_module(void *module)
 {
-    PyObject **buffer_type = PyModule_GetState(module);
-    Py_CLEAR(*buffer_type);
+    module_state *state = PyModule_GetState(module);
+    Py_CLEAR(state->buffer_type);
+    wm_buffer_free(state->slab_size ? state->slab : NULL, state->slab_size);
 }
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "weightmap._core",
-                                 .m_size = sizeof(PyObject *), .m_free = free_module};
+                                 .m_size = sizeof(module_state), .m_free = free_module};
 
 PyMODINIT_FUNC PyInit__core(void);
 
@@ -20,9 +21,10 @@ PyMODINIT_FUNC PyInit__core(void)
     if (!module) {
         return NULL;
     }
-    PyObject **buffer_type = PyModule_GetState(module);
-    *buffer_type = new_buffer_type();
-    bool made = *buffer_type && PyModule_AddStringConstant(module, "version", wm_version()) == 0;
+    module_state *state = PyModule_GetState(module);
+    state->buffer_type = new_buffer_type();
+    bool made =
+        state->buffer_type && PyModule_AddStringConstant(module, "version", wm_version()) == 0;
     for (size_t i = 0; made && i < sizeof tables / sizeof *tables; i++) {
         made = PyModule_AddFunctions(module, tables[i]) == 0;
     }
