@@ -23,6 +23,7 @@ DISTRIBUTED = {
 }
 TARGETS = [
     "adapter",
+    "denoiser",
     "json",
     "safetensors",
     "index",
@@ -66,11 +67,29 @@ SIDECARS = [
     b'[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]',
 ]
 
+# The modules of a diffusion model, and one that an adapter changes.
+DENOISERS = [
+    ("double_blocks.0.img_attn.proj vector_in.in_layer", "lora_unet_double_blocks_0_img_attn_proj"),
+    (
+        "double_blocks.0.img_attn.proj vector_in.in_layer",
+        "transformer.transformer_blocks.0.attn.to_out.0",
+    ),
+    (
+        "input_blocks.3.0.op output_blocks.3.0.emb_layers.1",
+        "unet.up_blocks.1.resnets.0.time_emb_proj",
+    ),
+    (
+        "joint_blocks.0.x_block.attn.proj joint_blocks.0.x_block.attn.qkv",
+        "transformer.transformer_blocks.0.attn.to_k",
+    ),
+    ("blocks.0.self_attn.q head.head", "diffusion_model.blocks.0.self_attn.q"),
+]
+
 
 def target_of(name: str, content: bytes) -> str | None:
     if content in SIDECARS:
         return "sidecars"
-    if name in ["references", "ini", "encoding"]:
+    if name in ["references", "ini", "encoding", "denoiser"]:
         return name
     if name == "quantised":
         return "schemes"
@@ -98,6 +117,12 @@ def seeds() -> Iterator[tuple[str, bytes]]:
     yield "encoding", sample
     for path in sorted((ROOT / "tests/models").glob("*/tokenizer.json")):
         yield "encoding", path.read_bytes() + b"\0" + sample
+    for modules, changed in DENOISERS:
+        base = "\n".join(f"model.diffusion_model.{each}.weight" for each in modules.split())
+        for ends in ["lora_down.weight lora_up.weight alpha", "lora_A.weight lora_B.weight"]:
+            adapter = "\n".join(f"{changed}.{end}" for end in ends.split())
+            config = '\n{"transformer.r": 6, "transformer.lora_alpha": 2}' * ("_A" in ends)
+            yield "denoiser", f"{base}\0{adapter}{config}".encode()
     yield "model_index.json", b'{"unet": ["a", "MultiNet"], "text_encoder": ["b", "Encoder"]}'
     for case in sorted((ROOT / "tests/corpus/quantised").iterdir()):
         parts = [(case / name).read_bytes() for name in ["config.json", "model.safetensors"]]

@@ -35,6 +35,8 @@ void read_references(wm_text content);
 void read_ini(wm_text content);
 /* Fits the folder's adapter to the base at that path. */
 void fit_adapter(const memory_store *folder, const char *base);
+/* Takes a base's names, a zero byte, and an adapter's. */
+void merge_into_denoiser(wm_text names);
 /* Encodes the text with the tokenizer of the folder's model, and aborts if doing so twice gives
  * other ids. */
 void encode_text(const memory_store *folder, wm_text text);

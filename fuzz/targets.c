@@ -89,6 +89,7 @@ static const target targets[] = {
       {"tokenizer.json", LLAMA "tokenizer.json"}}},
     {"quantisation", "config.json", "", {{"model.safetensors", GPTQ "model.safetensors"}}},
     {"schemes", NULL, "", {{0}}},
+    {"denoiser", NULL, "", {{0}}},
     {"ini", NULL, "", {{0}}},
     {"adapter",
      NULL,
@@ -243,6 +244,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         try_as("m.pt", "m.pt", input);
     } else if (strcmp(TARGET, "adapter") == 0) {
         try_as_adapter(input);
+    } else if (strcmp(TARGET, "denoiser") == 0) {
+        merge_into_denoiser(input);
     } else if (strcmp(TARGET, "encoding") == 0) {
         try_encoding(input);
     } else if (strcmp(TARGET, "schemes") == 0) {
