@@ -182,7 +182,7 @@ lint: peers
 	scripts/lint $(PEERS)
 
 bench: peers
-	@scripts/need nginx-light curl fio fortunes openssl
+	@scripts/need nginx-light curl fortunes openssl
 	$(PEERS)/bin/python -m pip install -q -r bench/requirements.txt
 	$(PEERS)/bin/python -m pip install -q --no-deps --upgrade --target $(PEERS)/gptq \
 		-r bench/gptq-requirements.txt

@@ -258,7 +258,7 @@ def main(job: str, threads: str, gib: str, rehearsals: str, *operands: str) -> N
         import_converter()
     if job == "gptq":
         sys.path.append(str(Path(sys.prefix) / "gptq"))
-    if job in ("mlx_convert", "gptq", "mergekit_merge"):
+    if job in ("auto_round_gguf", "gptq", "mergekit_merge", "mlx_convert"):
         sys.path.append(str(Path(sys.prefix) / "packers"))
     if job == "peft_merge":
         importlib.import_module("transformers.models.llama.modeling_llama")

@@ -1,6 +1,5 @@
 """Loading into memory: warm, cold, sliced, from Python, and from awkward layouts."""
 
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,13 +11,11 @@ from harness import (
     PROGRAM,
     THREADS,
     Comparison,
-    Sample,
     Side,
     output_of,
     python_job,
     scaled,
     self_timed,
-    touch_memory,
     writer,
 )
 
@@ -62,6 +59,7 @@ def loading() -> Iterator[Comparison]:
         "One of eight ranks' slices",
         load("slices", file, 1),
         {"`get_slice`": python_job("rank_slices", file, gib=1)},
+        {"bare `pread` and `memcpy`": load("copy", file, 1)},
         rounds=11,
         warm=(file,),
     )
@@ -70,24 +68,20 @@ def loading() -> Iterator[Comparison]:
 def cold() -> Iterator[Comparison]:
     file = workloads.llama() / "model.safetensors"
 
-    def fio() -> Sample:
-        options = (
-            "--name=read --readonly --rw=read --direct=1 --ioengine=libaio --iodepth=32 --bs=4M"
-        )
-        # With its buffers on small pages, fio gets less than half as much from a virtual disk.
-        command = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", "fio", f"--filename={file}"]
-        touch_memory(1)
-        job = json.loads(output_of(*command, *options.split(), "--output-format=json"))
-        return Sample(file.stat().st_size / job["jobs"][0]["read"]["bw_bytes"])
-
     yield Comparison(
         "Load 2.2 GB, cold, with `--direct`",
         load("direct", file, threads=WAITING_THREADS),
         loaders(file, WAITING_THREADS),
-        {"`fio`": fio},
+        {"bare `pread`": load("pread-direct", file, threads=WAITING_THREADS)},
         cold=file,
     )
-    yield Comparison("The same through the page cache", load("raw", file, 5), cold=file, rounds=3)
+    yield Comparison(
+        "The same through the page cache",
+        load("raw", file, 5),
+        limit={"bare `pread`": load("pread", file, 5)},
+        cold=file,
+        rounds=3,
+    )
 
 
 def python() -> Iterator[Comparison]:
@@ -101,6 +95,7 @@ def python() -> Iterator[Comparison]:
         "Python's `load_file`, owned",
         python_job("weightmap_load", file, "pread", gib=3),
         dict(list(loaders(file).items())[:2]),
+        {"bare `pread`": load("pread", file)},
         rounds=3,
         warm=(file,),
     )
@@ -111,14 +106,20 @@ def python() -> Iterator[Comparison]:
         rounds=3,
     )
     peer = {"`get_slice`": python_job("rank_slices", file, gib=1, repeated=True)}
-    for work, job in [
-        ("A rank's slices by `weightmap.read`, repeated in one process", "weightmap_slices"),
-        ("The same with `out=`", "weightmap_slices_again"),
-        ("The same by our `get_slice`", "weightmap_get_slices"),
+    for work, job, bare in [
+        (
+            "A rank's slices by `weightmap.read`, repeated in one process",
+            "weightmap_slices",
+            "copy",
+        ),
+        ("The same with `out=`", "weightmap_slices_again", "copy-again"),
+        ("The same by our `get_slice`", "weightmap_get_slices", "copy"),
     ]:
-        yield Comparison(
-            work, python_job(job, file, gib=1, repeated=True), peer, rounds=3, warm=(file,)
+        ours, limit = (
+            python_job(job, file, gib=1, repeated=True),
+            {"bare `pread` and `memcpy`": load(bare, file, 1)},
         )
+        yield Comparison(work, ours, peer, limit, rounds=3, warm=(file,))
 
 
 def layouts() -> Iterator[Comparison]:

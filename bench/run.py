@@ -45,11 +45,11 @@ def tensor_count(source: Path) -> str:
 
 def listing() -> Iterator[Comparison]:
     model, larger = workloads.deepseek(), workloads.many_experts()
-    layers = process(PROGRAM, "layers", model, answer=tensor_count(model))
+    layers = writing(process(PROGRAM, "layers", model), 1, lambda: tensor_count(model))
     yield Comparison(
         "`layers`, 90,427 tensors in 163 shards",
         layers,
-        {"safetensors": python_job("list_shapes", model)},
+        {"safetensors": python_job("list_shapes", model, gib=1)},
         rounds=21,
         headline="List 90,000 tensors",
     )

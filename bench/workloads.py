@@ -205,7 +205,11 @@ def write_llama_config(folder: Path, layers: int) -> None:
         "num_attention_heads": 32,
         "num_key_value_heads": 4,
     }
-    config = {"model_type": "llama", "num_hidden_layers": layers} | sizes
+    config = {
+        "model_type": "llama",
+        "architectures": ["LlamaForCausalLM"],
+        "num_hidden_layers": layers,
+    } | sizes
     (folder / "config.json").write_text(json.dumps(config))
     splitter = {"type": "ByteLevel", "add_prefix_space": False}
     model = {"vocab": {f"t{i}": i for i in range(32000)}, "merges": ["t 1"]}
@@ -274,6 +278,7 @@ def llama_tuned(folder: Path) -> None:
     save_file(
         {name: tensor * 1.01 for name, tensor in tensors.items()}, folder / "model.safetensors"
     )
+    shutil.copy(llama() / "config.json", folder)
 
 
 @workload

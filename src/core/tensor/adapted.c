@@ -19,8 +19,7 @@ static wm_status fill_adapted(const wm_tensor *tensor, const wm_region *region, 
     return FAIL(
         worker->error, WM_ERR_RANGE,
         "once merged, %.200s has a NaN or an infinity. Lower any --lora-scale or --weights, and "
-        "run "
-        "'weightmap verify' on each input; if training diverged, take an earlier checkpoint.",
+        "run 'weightmap verify' on each input; if training diverged, take an earlier checkpoint.",
         tensor->name);
 }
 
