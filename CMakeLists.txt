@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(weightmap VERSION 0.2.0 LANGUAGES C DESCRIPTION "Open model checkpoints without loading them")
+project(weightmap VERSION 0.3.0 LANGUAGES C DESCRIPTION "Open model checkpoints without loading them")
 
 option(WEIGHTMAP_TESTS "Build the tests, the examples and the benchmarks' helpers" OFF)
 option(WEIGHTMAP_WERROR "Treat compiler warnings as errors" OFF)

@@ -32,7 +32,17 @@ extern "C" {
 #define WEIGHTMAP_API __attribute__((visibility("default")))
 #endif
 
-#define WEIGHTMAP_VERSION "0.2.0"
+/* Gives constants the type of the field that takes them, for generators of bindings such as
+ * bindgen, which read this header with clang. */
+#if defined(__clang__) && !defined(__cplusplus)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wpedantic"
+#define WEIGHTMAP_OF(type) : type
+#else
+#define WEIGHTMAP_OF(type)
+#endif
+
+#define WEIGHTMAP_VERSION "0.3.0"
 
 /* The version of the library in use, which may be later than this header's. */
 WEIGHTMAP_API const char *wm_version(void);
@@ -40,7 +50,7 @@ WEIGHTMAP_API const char *wm_version(void);
 /* ---- Errors ---- */
 
 typedef int32_t wm_status;
-enum {
+enum WEIGHTMAP_OF(wm_status) {
     WM_STATUS_OK = 0,
     WM_ERR_ARGUMENT = 1,    /* the call is wrong: a bad slice, a short buffer */
     WM_ERR_FORMAT = 2,      /* the input is damaged, ambiguous or not a model */
@@ -65,7 +75,7 @@ typedef struct wm_error {
 /* ---- Diagnostics. docs/diagnostics.md lists the codes. ---- */
 
 typedef int32_t wm_level;
-enum {
+enum WEIGHTMAP_OF(wm_level) {
     WM_LEVEL_NOTE = 1,    /* expected: nothing is wrong */
     WM_LEVEL_WARNING = 2, /* something was assumed, not understood, or allowed */
     WM_LEVEL_ERROR = 3    /* a refusal, with which the call fails */
@@ -89,7 +99,7 @@ typedef bool (*wm_progress_fn)(void *context, uint64_t done, uint64_t total);
 
 /* These numbers are weightmap's own and never change. */
 typedef int32_t wm_dtype;
-enum {
+enum WEIGHTMAP_OF(wm_dtype) {
     WM_DTYPE_UNKNOWN = 0, /* can be listed and read whole, but not sliced or cast */
     WM_DTYPE_BOOL = 1,
     WM_DTYPE_U8 = 2,
@@ -166,7 +176,7 @@ WEIGHTMAP_API uint32_t wm_dtype_block_bytes(wm_dtype dtype);
 typedef struct wm_value wm_value;
 
 typedef int32_t wm_value_type;
-enum {
+enum WEIGHTMAP_OF(wm_value_type) {
     WM_VALUE_NULL = 0,
     WM_VALUE_BOOL = 1,
     WM_VALUE_INT = 2,
@@ -218,7 +228,7 @@ WEIGHTMAP_API void wm_print_real(double real, wm_dtype dtype, bool as_json, wm_p
 typedef struct wm_model wm_model;
 typedef struct wm_tensor wm_tensor;
 
-enum {
+enum WEIGHTMAP_OF(uint32_t) {
     WM_OPEN_SINGLE = 1 << 0,     /* only the file named, not the set that it belongs to */
     WM_OPEN_PARTIAL = 1 << 1,    /* what is there of an incomplete model, with warnings */
     WM_OPEN_STRICT = 1 << 2,     /* a departure from the format is an error, not a warning */
@@ -330,13 +340,13 @@ WEIGHTMAP_API wm_status wm_tensor_offset(const wm_tensor *tensor, int64_t *offse
 
 /* ---- Views: tensors made from others. Making one reads nothing. ---- */
 
-enum {
+enum WEIGHTMAP_OF(int64_t) {
     WM_SLICE_RANGE = 0,    /* start:stop:step */
     WM_SLICE_INDEX = 1,    /* start alone; drops the axis */
     WM_SLICE_ELLIPSIS = 2, /* ... */
     WM_SLICE_NEW_AXIS = 3  /* None */
 };
-#define WM_SLICE_OMITTED INT64_MIN
+#define WM_SLICE_OMITTED (-0x7FFFFFFFFFFFFFFF - 1) /* INT64_MIN */
 
 /* One subscript of a NumPy basic index. Any field of a range can be WM_SLICE_OMITTED. */
 typedef struct wm_slice {
@@ -354,7 +364,7 @@ WEIGHTMAP_API wm_status wm_tensor_slice(const wm_tensor *tensor, const wm_slice 
 WEIGHTMAP_API wm_status wm_tensor_transpose(const wm_tensor *tensor, wm_tensor **view,
                                             wm_error *error);
 
-enum {
+enum WEIGHTMAP_OF(uint32_t) {
     WM_CAST_SATURATE = 1 << 0 /* clamp a value that does not fit; otherwise WM_ERR_RANGE */
 };
 
@@ -369,8 +379,7 @@ typedef struct wm_term {
     double weight;
 } wm_term;
 
-/* The weighted sum of tensors of one shape, from any models. It is F32, and so is its arithmetic.
- */
+/* The weighted sum of tensors of one shape, from any models. It is computed in F32. */
 WEIGHTMAP_API wm_status wm_tensor_sum(const wm_term *terms, size_t count, wm_tensor **view,
                                       wm_error *error);
 WEIGHTMAP_API void wm_tensor_release(wm_tensor *view);
@@ -446,7 +455,7 @@ WEIGHTMAP_API void wm_buffer_free(void *buffer, size_t size);
 
 typedef struct wm_borrow wm_borrow;
 
-enum {
+enum WEIGHTMAP_OF(uint32_t) {
     WM_BORROW_WRITABLE = 1 << 0 /* copy on write: changes reach neither the file nor other reads */
 };
 
@@ -552,7 +561,7 @@ WEIGHTMAP_API wm_status wm_model_save(const wm_model *model, const wm_destinatio
                                       const wm_pair *metadata, size_t metadata_count,
                                       const wm_read_options *options, wm_error *error);
 
-enum {
+enum WEIGHTMAP_OF(uint32_t) {
     WM_CONVERT_FORCE = 1 << 0,          /* replace an existing output */
     WM_CONVERT_DRY_RUN = 1 << 1,        /* only report */
     WM_CONVERT_SATURATE = 1 << 2,       /* as WM_CAST_SATURATE */
@@ -649,7 +658,7 @@ WEIGHTMAP_API wm_status wm_model_write_release(const wm_model *model, const char
                                                const wm_release_options *options,
                                                wm_report **report, wm_error *error);
 
-enum {
+enum WEIGHTMAP_OF(uint32_t) {
     WM_REFERENCES_NESTED = 1 << 0,   /* a group for each dot in a name */
     WM_REFERENCES_UNSIGNED = 1 << 1, /* BF16 and FP8 as unsigned integers */
     /* No chunks, for a store that reads them itself. Every tensor that can be decoded is then an
@@ -696,7 +705,7 @@ typedef struct wm_node {
     uint64_t capacity; /* in bytes */
 } wm_node;
 
-enum {
+enum WEIGHTMAP_OF(uint64_t) {
     WM_PLAN_FILL = 1 << 0,           /* fill each node in turn, in place of balancing them */
     WM_PLAN_LONGEST_CONTEXT = 1 << 1 /* in place of `context`, the longest that fits */
 };
@@ -719,7 +728,7 @@ typedef struct wm_plan_options {
 WEIGHTMAP_API wm_status wm_model_plan(const wm_model *model, const wm_plan_options *options,
                                       wm_report **report, wm_error *error);
 
-enum {
+enum WEIGHTMAP_OF(uint32_t) {
     WM_SPLIT_FORCE = 1 << 0 /* replace files from another model or plan */
 };
 
@@ -774,7 +783,7 @@ WEIGHTMAP_API wm_status wm_model_write_value_page(const wm_model *model, const w
 /* ---- Merging models. See docs/merging.md. ---- */
 
 typedef int32_t wm_merge_method;
-enum {
+enum WEIGHTMAP_OF(wm_merge_method) {
     WM_MERGE_MEAN = 0, /* the weighted mean */
     WM_MERGE_TASK = 1, /* the base, plus the weighted differences from it */
     WM_MERGE_SLERP = 2 /* of two models, along the arc between each pair of tensors */
@@ -812,6 +821,11 @@ typedef struct wm_eval_options {
 /* Gives each model's perplexity, and its KL divergence from the first. */
 WEIGHTMAP_API wm_status wm_model_eval(const wm_model *model, const wm_eval_options *options,
                                       wm_report **report, wm_error *error);
+
+#if defined(__clang__) && !defined(__cplusplus)
+#pragma clang diagnostic pop
+#endif
+#undef WEIGHTMAP_OF
 
 #ifdef __cplusplus
 }
