@@ -141,6 +141,9 @@ static void copy_task(const bare *self, task each)
         memcpy(self->all.data + each.to + i * each.size,
                self->mapping + each.from + i * each.stride, each.size);
     }
+    /* The other sides also unmap what they have touched before their time ends. */
+    madvise((void *)(self->mapping + each.from / PAGE * PAGE), each.count * each.stride,
+            MADV_DONTNEED);
 }
 
 static void add_task(bare *self, size_t from, size_t size, size_t count, size_t stride)
