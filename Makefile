@@ -9,7 +9,8 @@ BUILD_PACKAGES = gcc libc6-dev cmake zlib1g-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3-dev python3-venv ca-certificates libcurl4-openssl-dev
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
 CLANG_PACKAGES = $(TEST_PACKAGES) clang libclang-rt-dev llvm
-PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config mesa-vulkan-drivers
+PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config mesa-vulkan-drivers \
+	bindgen rustc
 LINT_PACKAGES = git clang-format clang-tidy gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 ARM_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 # Those that ask something of the system: its files, paths, console, sockets or settings.
@@ -100,9 +101,9 @@ test-windows: .venv/ready
 	$(call build,build-win,$(call FOR_TESTS) $(WINDOWS_LINKAGE) --toolchain cmake/mingw-w64.cmake)
 	scripts/with-wine $(CTEST) build-win
 	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) $(UNDER_WINE)
-	scripts/windows-libcurl build-win/remote
-	cp build-win/weightmap.exe build-win/remote
-	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/remote/weightmap.exe" \
+	scripts/windows-libcurl build-win/libcurl
+	cp build-win/weightmap.exe build-win/libcurl
+	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/libcurl/weightmap.exe" \
 		scripts/with-wine $(PYTEST) $(REMOTE_UNDER_WINE)
 
 # $(call cross,TARGET,DEBIAN'S NAME FOR IT,C TESTS)

@@ -84,6 +84,8 @@ jobs:
       - run: cmake -S . -B build -DCMAKE_REQUIRE_FIND_PACKAGE_ZLIB=ON ${{ matrix.options }}
       - run: cmake --build build --config Release --parallel 4
       - run: ${{ matrix.program }} convert tests/models/llama -o model.gguf --quant q8_0
+      - if: runner.os == 'Windows'
+        run: PATH="$PATH:$(cygpath "$CONDA")/Scripts" scripts/windows-libcurl build/libcurl
       - run: cpack --config build/CPackConfig.cmake -C Release -G "${{ matrix.kinds }}" -B dist
       - uses: actions/upload-artifact@v6
         with:

@@ -6,6 +6,7 @@ import subprocess
 import zipfile
 
 import pytest
+import servers
 from support import ROOT
 
 EXAMPLE = ROOT / "examples" / "tiny-moe"
@@ -79,12 +80,13 @@ def test_the_debian_package(tmp_path):
     assert (tmp_path / "root/usr/share/man/man1/weightmap.1").stat().st_size
 
 
-def test_the_windows_zip(tmp_path):
+def test_the_windows_zip_reads_from_a_server(tmp_path):
     call("cpack", "--config", ROOT / "build-win" / "CPackConfig.cmake", "-B", tmp_path)
     (package,) = tmp_path.glob("weightmap-*.zip")
     zipfile.ZipFile(package).extractall(tmp_path / "root")
     files = {path.name: path for path in (tmp_path / "root").rglob("*")}
     assert {"weightmap.h", "libweightmap.dll", "libweightmap.a", "LICENSE"} < set(files)
-    assert "safetensors" in call(
-        ROOT / "scripts/with-wine", "wine", files["weightmap.exe"], "info", EXAMPLE
-    )
+    assert any(name.startswith("libcurl-") for name in files), "its licence"
+    with servers.Files(EXAMPLE) as server:
+        program = [ROOT / "scripts/with-wine", "wine", files["weightmap.exe"]]
+        assert "113" in call(*program, "info", f"{server.url}/", env=os.environ | {"no_proxy": "*"})
