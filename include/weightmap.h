@@ -72,7 +72,7 @@ typedef struct wm_error {
     char message[1020];
 } wm_error;
 
-/* ---- Diagnostics. docs/diagnostics.md lists the codes. ---- */
+/* ---- Diagnostics. docs/reference/diagnostics.md lists the codes. ---- */
 
 typedef int32_t wm_level;
 enum WEIGHTMAP_OF(wm_level) {
@@ -247,7 +247,7 @@ enum WEIGHTMAP_OF(uint32_t) {
     WM_OPEN_DIRECT = 1 << 9
 };
 
-/* Changes one of the limits on input that docs/formats.md lists. */
+/* Changes one of the limits on input that docs/reference/formats.md lists. */
 typedef struct wm_limit {
     const char *name;
     uint64_t value;
@@ -510,14 +510,15 @@ typedef struct wm_report wm_report;
 WEIGHTMAP_API const wm_value *wm_report_value(const wm_report *report);
 WEIGHTMAP_API void wm_report_release(wm_report *report);
 
-/* ---- Families. See docs/families.md. ---- */
+/* ---- Families. See docs/reference/families.md. ---- */
 
 /* The report has "family", a model type or null, and "config": the hyper-parameters under
  * transformers' names, from config.json, params.json or a header. It is empty if there are none. */
 WEIGHTMAP_API wm_status wm_model_config(const wm_model *model, wm_report **report, wm_error *error);
 WEIGHTMAP_API wm_status wm_list_families(wm_report **report, wm_error *error);
 
-/* ---- Writing. docs/outputs.md says what is replaced and removed; reports list both. ---- */
+/* ---- Writing. docs/reference/outputs.md says what is replaced and removed; reports list both.
+ * ---- */
 
 /* Give `path` or `receive`. A file appears whole or not at all. */
 typedef struct wm_destination {
@@ -577,7 +578,7 @@ typedef struct wm_size_limit {
     const char *mix; /* NULL unless `bytes` is 0 */
 } wm_size_limit;
 
-/* docs/conversion.md explains each, under the name of its command-line option. */
+/* docs/reference/conversion.md explains each, under the name of its command-line option. */
 typedef struct wm_convert_options {
     uint32_t struct_size;
     uint32_t flags;
@@ -602,7 +603,7 @@ typedef struct wm_convert_options {
     double norm_eps;
     double rope_base;
     const char *target; /* of a folder: "transformers", "mlx" or "compressed-tensors" */
-    /* These four are in docs/quantising.md. */
+    /* These four are in docs/reference/quantising.md. */
     const char *imatrix;         /* a location or "none"; NULL: "estimate" */
     uint64_t size;               /* the most bytes that a GGUF may take */
     const wm_pair *tensor_types; /* a glob and a dtype's name; the last match counts */
@@ -633,7 +634,8 @@ WEIGHTMAP_API wm_status wm_model_convert(const wm_model *model, const char *outp
                                          const wm_convert_options *options, wm_report **report,
                                          wm_error *error);
 
-/* docs/releasing.md explains each. Those that wm_convert_options has mean the same here. */
+/* docs/reference/releasing.md explains each. Those that wm_convert_options has mean the same here.
+ */
 typedef struct wm_release_options {
     uint32_t struct_size;
     uint32_t flags;    /* WM_CONVERT_FORCE, WM_CONVERT_DRY_RUN and WM_CONVERT_CALIBRATE */
@@ -685,7 +687,8 @@ typedef struct wm_reference_options {
     wm_dtype dtype; /* of every float array, if there is only metadata; 0: as stored */
 } wm_reference_options;
 
-/* Writes Kerchunk references, which make the model's files a Zarr store. See docs/zarr.md. */
+/* Writes Kerchunk references, which make the model's files a Zarr store. See
+ * docs/reference/zarr.md. */
 WEIGHTMAP_API wm_status wm_model_write_references(const wm_model *model, const wm_destination *to,
                                                   const wm_reference_options *options,
                                                   wm_report **report, wm_error *error);
@@ -698,7 +701,7 @@ WEIGHTMAP_API wm_status wm_list_checkpoints(const char *location, const wm_open_
 WEIGHTMAP_API wm_status wm_verify_references(const char *location, const wm_open_options *options,
                                              wm_report **report, wm_error *error);
 
-/* ---- Placing a model on machines. See docs/planning.md. ---- */
+/* ---- Placing a model on machines. See docs/reference/planning.md. ---- */
 
 typedef struct wm_node {
     const char *name;
@@ -753,7 +756,8 @@ WEIGHTMAP_API wm_status wm_model_write_page(const wm_model *model, const wm_repo
                                             const wm_destination *to, wm_report **report,
                                             wm_error *error);
 
-/* ---- Checking values. See docs/checking.md. A finding is no error: it is in the report. ---- */
+/* ---- Checking values. See docs/reference/checking.md. A finding is no error: it is in the report.
+ * ---- */
 
 typedef struct wm_scan_options {
     uint32_t struct_size;
@@ -780,7 +784,7 @@ WEIGHTMAP_API wm_status wm_model_write_value_page(const wm_model *model, const w
                                                   const wm_scan_options *options,
                                                   wm_report **report, wm_error *error);
 
-/* ---- Merging models. See docs/merging.md. ---- */
+/* ---- Merging models. See docs/reference/merging.md. ---- */
 
 typedef int32_t wm_merge_method;
 enum WEIGHTMAP_OF(wm_merge_method) {
@@ -805,7 +809,7 @@ WEIGHTMAP_API wm_status wm_model_merge(const wm_model *const *models, size_t cou
                                        const wm_merge_options *options, wm_model **merged,
                                        wm_error *error);
 
-/* ---- Running models. See docs/measuring.md. ---- */
+/* ---- Running models. See docs/reference/measuring.md. ---- */
 
 typedef struct wm_eval_options {
     uint32_t struct_size;

@@ -104,7 +104,7 @@ def test_the_families_are_listed():
 
 
 def test_the_manual_has_the_same_families():
-    page = (ROOT / "docs/families.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/families.md").read_text(encoding="utf-8")
     table = page.partition("## The families")[2].partition("\n## ")[0]
     rows = [line.split("|")[1:4] for line in table.splitlines() if line.startswith("| `")]
     written = [[re.findall("`(.*?)`", cell) for cell in row] for row in rows]

@@ -23,7 +23,7 @@ def test_the_manual_has_each_code_with_its_level():
         (name, ", ".join([level.lower(), *(words[flag] for flag in words if flag in flags)]))
         for _, name, level, flags in ROWS
     ]
-    page = (ROOT / "docs/diagnostics.md").read_text()
+    page = (ROOT / "docs/reference/diagnostics.md").read_text()
     assert len(want) == TABLE.count("\nCODE(")
     assert re.findall(r"(?m)^\| `([a-z0-9-]+)` \| ([a-z, ]+) \|", page) == want
 

@@ -167,7 +167,7 @@ def texts_for(case, tokenizer):
     added = [text for text in added if "▁" not in text]
     inner, leading, space = added, [" the value", "  the value"], " "
     if case.kind == "llama2":
-        # docs/tokenizers.md names these two differences, which every such tokenizer has.
+        # docs/reference/tokenizers.md names these two differences, which every such tokenizer has.
         leading, space = [], ""
         if not tokenizer.chat_template:
             inner = [text for text in added if text not in ["<s>", "</s>", "<unk>"]]

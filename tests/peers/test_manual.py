@@ -5,13 +5,11 @@ import re
 import subprocess
 import sys
 
-import diffusers
 import pytest
-from peers import hub
-from peers.test_pipelines import components
+from peers.examples import make_inputs
 from support import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 # What is run after a page's own Python.
 CHECKS = {
@@ -34,15 +32,18 @@ def blocks(page, language):
 )
 def test_the_examples_run(tmp_path, page):
     def call(*command, **options):
-        path = f"{ROOT / 'build'}:{os.environ['PATH']}"
-        subprocess.run(
-            command, cwd=tmp_path, env=os.environ | {"PATH": path}, check=True, **options
-        )
+        # An hf:// address is read from the Hub's cache.
+        path = f"{ROOT / 'build'}:{os.environ['PATH']}:{sys.prefix}/bin"
+        settings = os.environ | {"PATH": path, "HF_HUB_OFFLINE": "1"}
+        return subprocess.run(command, cwd=tmp_path, env=settings, check=True, **options)
 
-    (tmp_path / "model").symlink_to(hub.fetch(hub.SMOLLM))
-    if "./pipeline" in blocks(page, "python"):
-        diffusers.StableDiffusionPipeline(**components()).save_pretrained(tmp_path / "pipeline")
-    call("sh", "-ec", blocks(page, "sh"))
+    make_inputs(tmp_path, blocks(page, "(?:sh|python)"))
+    printed = call(
+        "sh", "-ec", blocks(page, "sh"), input=b"", stdout=subprocess.PIPE
+    ).stdout.decode()
+    if page.name in ("README.md", "guide.md"):
+        for line in blocks(page, "text").splitlines():
+            assert " ".join(line.split()) in " ".join(printed.split())
     call(sys.executable, "-c", blocks(page, "python") + CHECKS.get(page.name, ""))
     if program := blocks(page, "c"):
         library = [ROOT / "build/libweightmap.a", "-lz", "-lm"]
@@ -61,6 +62,16 @@ def test_the_examples_run(tmp_path, page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_command_hides_from_the_tests(page):
+    assert not re.search(r"^(\$ |weightmap [a-z]|llama-|make |pip )", blocks(page, "text"), re.M)
+    assert page.name == "README.md" or not blocks(page, "bash")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists()
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

@@ -22,7 +22,7 @@ MARKS = "नमस्ते दुनिया สวัสดี"
 WIDE_CAMEL_CASE = "приветМир"
 TEXTS = [*SAMPLES, CAMEL_CASE, MARKS, WIDE_CAMEL_CASE]
 TEXTS += ["a/b;\r\n/c 1234567 x9.\n\n  .y", "你好abc，カナ。 é  ", "+=$ <a> I'll"]
-# What docs/tokenizers.md says that llama.cpp splits otherwise.
+# What docs/reference/tokenizers.md says that llama.cpp splits otherwise.
 APPROXIMATE = {name: [WIDE_CAMEL_CASE] for name in ["tekken", "gpt-4o", "minimax-m2"]}
 APPROXIMATE |= {
     "tekken-num3": [WIDE_CAMEL_CASE],

@@ -170,7 +170,7 @@ def test_vocabularies_of_llama_cpp(name, model_type, tmp_path):
     run("convert", tmp_path / "back", "-o", tmp_path / "again.gguf", "--vocab-only")
     assert examine(tmp_path / "again.gguf", [*wanted]).bare == wanted
     for text, ids in wanted.items():
-        # docs/tokenizers.md has this difference.
+        # docs/reference/tokenizers.md has this difference.
         if theirs["tokenizer.ggml.model"] != "llama" or not text.startswith(" "):
             assert returned.encode(text, add_special_tokens=False).ids == ids, text
     if name == "phi-3":

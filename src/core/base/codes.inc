@@ -1,4 +1,4 @@
-/* Every diagnostic: its constant, its code, its level and its flags. docs/diagnostics.md says what
+/* Every diagnostic: its constant, its code, its level and its flags. docs/reference/diagnostics.md says what
  * each means. A released code is never renamed. */
 
 /* The files of a model */

@@ -35,7 +35,7 @@ wm_status wm_limits_init(wm_limits *limits, const wm_limit *changes, size_t coun
         }
         if (id == WM_LIMIT_COUNT) {
             return FAIL(error, WM_ERR_ARGUMENT,
-                        "there is no limit called '%s'. docs/formats.md lists them.",
+                        "there is no limit called '%s'. docs/reference/formats.md lists them.",
                         changes[i].name);
         }
         if (changes[i].value > table[id].max) {

@@ -1,4 +1,4 @@
-/* The limits on what an input may ask for. docs/formats.md lists them. */
+/* The limits on what an input may ask for. docs/reference/formats.md lists them. */
 #ifndef WM_BASE_LIMITS_H
 #define WM_BASE_LIMITS_H
 

@@ -41,7 +41,7 @@ bool wm_has_only_safetensors_ranks(const wm_folder *folder);
 /* The folder's bid as an ordinary model: sure for a name that transformers or diffusers loads, and
  * possible for any other. */
 wm_bid wm_folder_bid(const wm_folder *folder);
-/* Picks the file or index to open, by the order that docs/formats.md gives. */
+/* Picks the file or index to open, by the order that docs/reference/formats.md gives. */
 wm_status wm_folder_choose(const wm_catalog *catalog, const wm_folder *folder, const char **name,
                            wm_error *error);
 wm_status wm_folder_fail_no_weights(wm_arena *arena, const wm_folder *folder, wm_error *error);

@@ -1,4 +1,4 @@
-/* Version 1 of the content hash. docs/checking.md defines it, and it never changes. */
+/* Version 1 of the content hash. docs/reference/checking.md defines it, and it never changes. */
 #include "base/sort.h"
 #include "base/xxh64.h"
 #include "check/scan.h"

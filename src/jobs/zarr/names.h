@@ -1,4 +1,4 @@
-/* Tensors' names as Zarr paths. docs/zarr.md gives the rule, and its inverse. */
+/* Tensors' names as Zarr paths. docs/reference/zarr.md gives the rule, and its inverse. */
 #ifndef WM_ZARR_NAMES_H
 #define WM_ZARR_NAMES_H
 
