@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from pages import page_tensors
 from support import ROOT, failure, names, query, raw, run, text, write_vectors
 
 LLAMA = ROOT / "tests/models/llama"
@@ -74,9 +75,7 @@ def test_standard_names_do_not_go_beside_the_sources_config(tmp_path, output):
 
 def roles_in(source, tmp_path):
     run("report", source, "-o", tmp_path / "page.html")
-    page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    _, *groups = json.loads(re.search(r'application/json">(.*?)</script>', page, re.S)[1])
-    return {row[0]: row[1] for _, rows in groups for row in rows}
+    return {tensor["short"]: tensor["role"] for tensor in page_tensors(tmp_path / "page.html")}
 
 
 def test_roles_come_from_the_rules(tmp_path, gguf):

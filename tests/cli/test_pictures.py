@@ -1,23 +1,14 @@
 """The histograms and heat maps in the data of a report, against NumPy."""
 
-import json
-import re
-
 import numpy as np
 import pytest
+from pages import page_tensors
 from safetensors.numpy import save_file
 from support import ROOT, codes, failure, query, run, write_bytes_as
 
-FIELDS = ["rms", "least", "most", "exponent", "first", "bins", "cells", "coldest", "hottest"]
-FIELDS += ["own", "not_finite"]
 
-
-def read_page(path):
-    """Gives the facts, and the pictures in the page's order."""
-    data = re.search(r'type="application/json">(.*?)</script>', path.read_text("utf-8"), re.S)[1]
-    facts, *groups = json.loads(data)
-    found = [each for _, fields in groups for each in fields[2::3]]
-    return facts, [each and dict(zip(FIELDS, each, strict=True)) for each in found]
+def pictures_in(path):
+    return [tensor["picture"] for tensor in page_tensors(path)]
 
 
 @pytest.fixture
@@ -27,7 +18,7 @@ def picture_of(tmp_path):
             save_file({"t": array}, tmp_path / str(i))
         sources = [tmp_path / str(i) for i in range(len(arrays))]
         run("report", *sources, "--values", "-o", tmp_path / "p.html")
-        return read_page(tmp_path / "p.html")[1][0]
+        return pictures_in(tmp_path / "p.html")[0]
 
     return draw
 
@@ -103,7 +94,7 @@ def test_a_model_is_compared_with_its_gguf_as_by_diff(tmp_path):
     source, file = ROOT / "examples" / "tiny-llama", tmp_path / "m.gguf"
     run("convert", source, "-o", file, "--quant=q8_0")
     run("report", source, file, "-o", tmp_path / "p.html")
-    pictures = read_page(tmp_path / "p.html")[1]
+    pictures = pictures_in(tmp_path / "p.html")
     want = sorted(row["rms"] for row in query("diff", source, file, status=1)["changed"])
     assert sorted(each["rms"] for each in pictures if each["rms"]) == pytest.approx(want, 6e-3)
     assert "file of the source" in failure("report", source, file, "-o", file, status=2)
@@ -113,4 +104,4 @@ def test_tensors_without_values_have_no_picture(tmp_path):
     tensors = {"empty": ("F32", [0, 3], b""), "odd": ("X9", [2], b"ab")}
     source = write_bytes_as(tmp_path / "m", tensors)
     assert "not-checked" in codes(query("report", source, "--values", "-o", tmp_path / "p.html"))
-    assert read_page(tmp_path / "p.html")[1] == [0, 0]
+    assert pictures_in(tmp_path / "p.html") == [0, 0]

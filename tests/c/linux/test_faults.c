@@ -271,9 +271,12 @@ static wm_status merge_and_compare(const wm_model *model, const char *output, wm
     wm_merge_options options = {.struct_size = sizeof options, .method = WM_MERGE_SLERP};
     wm_model *merged;
     TRY(wm_model_merge((const wm_model *[]){model, model}, 2, &options, &merged, &last_error));
-    wm_status status = wm_model_write_value_page(merged, model, NULL,
-                                                 &(wm_destination){.path = output, .replace = true},
-                                                 NULL, report, &last_error);
+    /* A page would do without a config that cannot be read, and warn. */
+    wm_status status = wm_model_config(merged, NULL, &last_error);
+    wm_destination to = {.path = output, .replace = true};
+    if (!status) {
+        status = wm_model_write_value_page(merged, model, NULL, &to, NULL, report, &last_error);
+    }
     wm_model_release(merged);
     return status;
 }
