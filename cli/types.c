@@ -79,6 +79,9 @@ void print_types(const wm_value *outputs, bool shows_all)
         const wm_value *output = item_of(outputs, i);
         const wm_value *tensors = wm_value_find(output, "tensors");
         const char *mix = text_in(output, "quant");
+        if (!mix && wm_value_count(outputs) > 1) {
+            mix = printable(text_in(output, "path"));
+        }
         if (shows_all) {
             print_choice(tensors);
         }

@@ -65,7 +65,7 @@ static wm_status read_key(header *self)
 
 static const wm_value *find_key(const header *self, const char *key)
 {
-    size_t number = key ? wm_name_set_find(&self->keys, wm_text_of(key)) : WM_TABLE_ABSENT;
+    size_t number = wm_name_set_find(&self->keys, wm_text_of(key));
     return number == WM_TABLE_ABSENT ? NULL : &self->catalog->metadata.items[number].value;
 }
 
@@ -235,8 +235,9 @@ static wm_status resolve_type(header *self, const record *entry, bool *warned)
 /* ComfyUI stores a tensor in rows of whole blocks, and keeps its real shape under a key. */
 static wm_status restore_shape(header *self, wm_tensor *tensor)
 {
-    const wm_value *real = find_key(
-        self, wm_arena_format(self->catalog->arena, WM_GGUF_REAL_SHAPE "%s", tensor->name));
+    const char *key = wm_arena_format(self->catalog->arena, WM_GGUF_REAL_SHAPE "%s", tensor->name);
+    TRY_ALLOC(key, self->error);
+    const wm_value *real = find_key(self, key);
     if (!real) {
         return WM_STATUS_OK;
     }

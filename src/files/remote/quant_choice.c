@@ -1,7 +1,8 @@
 /* A quantisation is named at the end of its file's name: model-Q4_K_M[-00001-of-00002].gguf. */
-#include "remote/hub.h"
+#include <stdio.h>
 
 #include "io/numbered.h"
+#include "remote/hub.h"
 
 /* The name without its number and suffix; empty for any file but the first of a model. */
 static wm_text stem_of(const char *path)
@@ -19,14 +20,15 @@ static wm_text stem_of(const char *path)
     return stem;
 }
 
-static bool is_called(wm_arena *arena, wm_text stem, const char *quant)
+static bool is_called(wm_text stem, const char *quant)
 {
     size_t size = strlen(quant);
     if (size > stem.size || (size < stem.size && !strchr("-._", stem.data[stem.size - size - 1]))) {
         return false;
     }
-    const char *ending = wm_arena_copy(arena, stem.data + stem.size - size, size);
-    return ending && wm_equal_ignoring_case(ending, quant);
+    char ending[64];
+    snprintf(ending, sizeof ending, "%.*s", (int)size, stem.data + stem.size - size);
+    return wm_equal_ignoring_case(ending, quant);
 }
 
 wm_status wm_choose_quant(const wm_locator *locator, const wm_hub_address *address,
@@ -48,7 +50,7 @@ wm_status wm_choose_quant(const wm_locator *locator, const wm_hub_address *addre
             has_original || wm_any_glob_matches(originals, COUNT_OF(originals), wm_path_name(path));
         wm_text stem = stem_of(path);
         TRY_ALLOC(!stem.size || VECTOR_PUSH(arena, &all, path), locator->error);
-        TRY_ALLOC(!stem.size || !address->quant || !is_called(arena, stem, address->quant) ||
+        TRY_ALLOC(!stem.size || !address->quant || !is_called(stem, address->quant) ||
                       VECTOR_PUSH(arena, &named, path),
                   locator->error);
     }
