@@ -37,9 +37,8 @@ static wm_status map_names(const wm_survey *survey, const wm_model **sides, bool
         return WM_STATUS_OK;
     }
     wm_error problem;
-    bool drafts = wm_catalog_any_matches(&sides[!source]->catalog, "blk.*.nextn.*");
-    wm_convert_options options = {.mtp = drafts ? "inside" : "none"};
-    wm_status status = wm_preview_gguf(survey->arena, model, &options, &sides[source], &problem);
+    wm_status status =
+        wm_preview_like(survey->arena, model, &sides[!source]->catalog, &sides[source], &problem);
     if (status == WM_ERR_UNSUPPORTED || status == WM_ERR_INCOMPLETE || status == WM_ERR_FORMAT) {
         wm_report_diagnose(survey->report, WM_CODE_MATCHED_BY_NAME,
                            "the tensors are compared by name, without llama.cpp's mapping: %s",

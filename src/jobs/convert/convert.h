@@ -30,6 +30,9 @@ wm_status wm_follow_route(const wm_request *request, wm_catalog *draft, wm_outpu
  * or a `size`, which here counts the tensors alone, they keep their precision. */
 wm_status wm_preview_gguf(wm_arena *arena, const wm_model *model, const wm_convert_options *options,
                           const wm_model **preview, wm_error *error);
+/* The same in full precision, with an MTP layer only if the GGUF `like` has one. */
+wm_status wm_preview_like(wm_arena *arena, const wm_model *model, const wm_catalog *like,
+                          const wm_model **preview, wm_error *error);
 
 /* The same by the whole route, for a caller that writes the output in parts. An MTP layer that
  * would go to a file of its own is left out. */

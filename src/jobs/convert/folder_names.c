@@ -175,11 +175,6 @@ typedef struct checking {
     bool has_head;
 } checking;
 
-static wm_short_name target_of(const wm_site *site)
-{
-    return wm_expand_name(site->rule->target, site->layer, 0, site->is_bias);
-}
-
 static wm_short_name source_of(const wm_site *site)
 {
     return wm_expand_name(site->rule->source, site->layer, 0, site->is_bias);
@@ -193,7 +188,7 @@ static wm_status find_source(wm_mapper *mapper, const wm_site *site)
     }
     self->has_head |= (site->flags & WM_RULE_HEAD) != 0;
     size_t number =
-        wm_name_set_add(&self->supplied, mapper->draft->arena, wm_text_of(target_of(site).text));
+        wm_name_set_add(&self->supplied, mapper->draft->arena, wm_text_of(wm_target_at(site).text));
     TRY_ALLOC(number != WM_TABLE_ABSENT, mapper->error);
     return WM_STATUS_OK;
 }
@@ -202,7 +197,7 @@ static wm_status find_source(wm_mapper *mapper, const wm_site *site)
 static wm_status require_source(wm_mapper *mapper, const wm_site *site)
 {
     checking *self = (checking *)mapper;
-    wm_short_name target = target_of(site);
+    wm_short_name target = wm_target_at(site);
     if (site->is_bias || site->flags & (WM_RULE_VARIANT | WM_RULE_HEAD | WM_RULE_OUTSIDE) ||
         wm_name_set_find(&self->supplied, wm_text_of(target.text)) != WM_TABLE_ABSENT ||
         (self->has_head && strcmp(target.text, WM_EMBEDDING_NAME) == 0)) {

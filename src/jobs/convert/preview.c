@@ -103,3 +103,11 @@ wm_status wm_open_written(wm_arena *arena, const wm_output *output, const wm_mod
     TRY(wm_list_written(output, &made->catalog, error));
     return finish_as_gguf(made, error);
 }
+
+wm_status wm_preview_like(wm_arena *arena, const wm_model *model, const wm_catalog *like,
+                          const wm_model **preview, wm_error *error)
+{
+    wm_convert_options options = {.mtp = wm_catalog_any_matches(like, "blk.*.nextn.*") ? "inside"
+                                                                                       : "none"};
+    return wm_preview_gguf(arena, model, &options, preview, error);
+}

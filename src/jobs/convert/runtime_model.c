@@ -84,13 +84,6 @@ wm_tensor *wm_find_mapped_back(const wm_runtime_model *self, const wm_catalog *o
 
 /* ---- What is not the text model ---- */
 
-static bool is_after_last_layer(const wm_hparams *hp, const char *name)
-{
-    wm_layer_name_parts parts;
-    return wm_parse_layer_name(name, NULL, &parts) && parts.certain &&
-           parts.number >= hp->layer_count && parts.number - hp->layer_count < hp->mtp_layer_count;
-}
-
 static wm_status set_rest_aside(wm_runtime_model *self)
 {
     static const wm_ledger_rule left_out[] = {
@@ -107,7 +100,7 @@ static wm_status set_rest_aside(wm_runtime_model *self)
     for (size_t i = 0; i < draft->entries.count; i++) {
         wm_tensor *tensor = draft->entries.items[i].tensor;
         const char *name = tensor->name;
-        bool is_drafting = is_after_last_layer(&self->config.hparams, name);
+        bool is_drafting = wm_is_in_mtp_layer(&self->config.hparams, name);
         if (!is_drafting && wm_rule_for(family, name)) {
             draft->entries.items[kept++] = draft->entries.items[i];
         } else if (is_drafting || wm_globs_match(family->left_out, name)) {

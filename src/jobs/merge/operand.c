@@ -24,11 +24,6 @@ static wm_status take_tensors(wm_operand *self, const wm_model *model, wm_arena 
     return wm_dequantize(&self->catalog, error);
 }
 
-static bool has_rules(const wm_config *config)
-{
-    return config->family && config->family->parts && !config->problem;
-}
-
 static bool has_names_of(const wm_catalog *catalog, const wm_catalog *leader)
 {
     for (size_t i = 0; i < leader->entries.count; i++) {
@@ -73,9 +68,7 @@ static wm_status map_like(wm_operand *self, const wm_operand *leader, wm_error *
     wm_arena *arena = self->catalog.arena;
     if (leader->config.source == WM_CONFIG_GGUF) {
         const wm_model *preview;
-        bool drafts = wm_catalog_any_matches(&leader->catalog, "blk.*.nextn.*");
-        wm_convert_options options = {.mtp = drafts ? "inside" : "none"};
-        TRY(wm_preview_gguf(arena, self->model, &options, &preview, error));
+        TRY(wm_preview_like(arena, self->model, &leader->catalog, &preview, error));
         return take_tensors(self, preview, arena, error);
     }
     wm_catalog mapped;
@@ -127,7 +120,7 @@ wm_status wm_prepare_operand(wm_operand *self, const wm_model *model, const wm_o
     TRY(wm_config_of(model, merged->arena, &self->config, error));
     self->config.use = WM_USE_READING;
     TRY(take_tensors(self, model, merged->arena, error));
-    if (!leader || !has_rules(&self->config) || !has_rules(&leader->config)) {
+    if (!leader || !wm_has_rules(&self->config) || !wm_has_rules(&leader->config)) {
         return WM_STATUS_OK;
     }
     TRY(compare_settings(self, leader, merged, error));

@@ -117,8 +117,7 @@ static wm_status compare_with_config(checking *self)
     TRY(wm_read_config(&self->config, self->error));
     /* Packed weights have other shapes than the config's. */
     bool is_packed = wm_value_find(self->config.whole, "quantization_config") != NULL;
-    self->has_rules =
-        self->config.family && self->config.family->parts && !self->config.problem && !is_packed;
+    self->has_rules = wm_has_rules(&self->config) && !is_packed;
     if (self->has_rules) {
         TRY(wm_mapper_start(&self->mapper));
         TRY(wm_each_site(&self->mapper, visit_site));

@@ -15,18 +15,13 @@ wm_status wm_copy_catalog(wm_arena *arena, const wm_catalog *catalog, wm_catalog
     return wm_catalog_index(draft, error);
 }
 
-static bool has_rules(const wm_config *config)
-{
-    return config->family && config->family->parts && !config->problem;
-}
-
 wm_status wm_bridge_start(wm_bridge *self, wm_arena *arena, const wm_model *base, wm_error *error)
 {
     *self = (wm_bridge){
         .base = {.arena = arena, .catalog = &base->catalog, .metadata = &base->metadata},
         .common = &self->base};
     TRY(wm_read_config(&self->base, error));
-    if (has_rules(&self->base) && self->base.source == WM_CONFIG_PARAMS) {
+    if (wm_has_rules(&self->base) && self->base.source == WM_CONFIG_PARAMS) {
         wm_members keys = {0};
         wm_catalog *standard = ARENA_NEW(arena, wm_catalog);
         TRY_ALLOC(standard, error);
@@ -39,7 +34,7 @@ wm_status wm_bridge_start(wm_bridge *self, wm_arena *arena, const wm_model *base
         self->common = &self->other;
         TRY(wm_read_config(&self->other, error));
     }
-    self->family = has_rules(self->common) ? self->common->family : NULL;
+    self->family = wm_has_rules(self->common) ? self->common->family : NULL;
     return WM_STATUS_OK;
 }
 

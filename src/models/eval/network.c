@@ -2,8 +2,8 @@
 #include "eval/network.h"
 
 #include "catalog/layer_name.h"
-#include "catalog/title.h"
 #include "family/conventions.h"
+#include "family/names.h"
 #include "family/needed_keys.h"
 #include "gguf/mapping.h"
 #include "os/parallel.h"
@@ -31,13 +31,6 @@ static wm_status check_settings(wm_network *self, wm_error *error)
     return wm_check_config(config, &self->catalog, error);
 }
 
-static bool is_for_drafting(const wm_hparams *hp, const char *name)
-{
-    wm_layer_name_parts parts;
-    return wm_parse_layer_name(name, NULL, &parts) && parts.certain &&
-           parts.number >= hp->layer_count && parts.number - hp->layer_count < hp->mtp_layer_count;
-}
-
 static wm_status refuse_unused(wm_network *self, wm_error *error)
 {
     static const char *const none[] = {NULL};
@@ -58,7 +51,7 @@ static wm_status refuse_unused(wm_network *self, wm_error *error)
     wm_ledger ledger = {.catalog = catalog, .place = wm_catalog_title(catalog)};
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const char *name = catalog->entries.items[i].tensor->name;
-        if (!self->is_used[i] && !is_for_drafting(&self->config.hparams, name) &&
+        if (!self->is_used[i] && !wm_is_in_mtp_layer(&self->config.hparams, name) &&
             !wm_optimizer_key_size(name)) {
             TRY(wm_ledger_enter(&ledger, name, error));
         }

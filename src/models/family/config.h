@@ -61,6 +61,12 @@ static inline const char *wm_class_of(const wm_value *config)
     return is_listed ? wm_value_string(&names->as.items[0]) : NULL;
 }
 
+/* Whether the model's tensors can be mapped to llama.cpp's. */
+static inline bool wm_has_rules(const wm_config *config)
+{
+    return config->family && config->family->parts && !config->problem;
+}
+
 /* Succeeds even if the model has no config, or is of an unknown family. */
 wm_status wm_read_config(wm_config *self, wm_error *error);
 /* The same for an opened model, which reads its config once and keeps it. The caller gets a copy

@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "catalog/layer_name.h"
+
 /* What a model's class, a multimodal wrapper, PEFT, DDP and a trainer's checkpoint put first. */
 static const char *const prefixes[] = {"model.",       "language_model.", "text_model.",
                                        "transformer.", "base_model.",     "module.",
@@ -115,4 +117,11 @@ bool wm_name_fits(const char *pattern, const char *bare_name)
         return strcmp(bare_name, "weight") == 0 || strcmp(bare_name, "bias") == 0;
     }
     return !*bare_name;
+}
+
+bool wm_is_in_mtp_layer(const wm_hparams *hp, const char *name)
+{
+    wm_layer_name_parts parts;
+    return wm_parse_layer_name(name, NULL, &parts) && parts.certain &&
+           parts.number >= hp->layer_count && parts.number - hp->layer_count < hp->mtp_layer_count;
 }

@@ -14,6 +14,8 @@ typedef struct wm_short_name {
 wm_short_name wm_bare_name(const wm_family *family, const char *name);
 wm_short_name wm_expand_name(const char *pattern, uint64_t layer, uint64_t expert, bool is_bias);
 bool wm_name_fits(const char *pattern, const char *bare_name);
+/* For a layer that is numbered after the last one, as DeepSeek and GLM have it. */
+bool wm_is_in_mtp_layer(const wm_hparams *hp, const char *name);
 
 /* For messages: the file that holds a tensor, if one does, or else the model's title. */
 const char *wm_tensor_place(const wm_catalog *catalog, const wm_tensor *tensor);

@@ -8,11 +8,6 @@ enum {
     MAX_EXPERTS = 1 << 16
 };
 
-static wm_short_name target_name(const wm_site *site)
-{
-    return wm_expand_name(site->rule->target, site->layer, 0, site->is_bias);
-}
-
 /* llama.cpp's converter may fuse some matrices of a layer. Each is a slice along an axis. */
 typedef struct fusion {
     const char *part;
@@ -78,7 +73,7 @@ static wm_status cut_from(wm_mapper *self, const wm_site *site, const fusion *ro
 /* Sets *input to the site's tensor, by itself or from a fused one, or to NULL. */
 static wm_status claim(wm_mapper *self, const wm_site *site, wm_tensor **input)
 {
-    wm_short_name name = target_name(site);
+    wm_short_name name = wm_target_at(site);
     *input = wm_claim_input(self, name.text);
     for (size_t i = 0; !*input && !(site->flags & WM_RULE_BACK_ONLY) && i < COUNT_OF(fusions);
          i++) {
@@ -121,7 +116,7 @@ static wm_status require(wm_mapper *self, const wm_site *site)
     return FAIL(self->error, WM_ERR_INCOMPLETE,
                 "%s has no %s, which transformers needs as %s. Convert the whole model, or leave "
                 "out --target.",
-                wm_catalog_title(self->draft), target_name(site).text, wm_source_at(site, 0).text);
+                wm_catalog_title(self->draft), wm_target_at(site).text, wm_source_at(site, 0).text);
 }
 
 static wm_status report_unclaimed(wm_mapper *self)
@@ -218,7 +213,7 @@ wm_status wm_map_from_gguf(const wm_config *config, wm_catalog *draft, wm_error 
 
 static wm_status apply_if_named(wm_mapper *self, const wm_site *site)
 {
-    const wm_tensor *input = wm_find_input(self, target_name(site).text);
+    const wm_tensor *input = wm_find_input(self, wm_target_at(site).text);
     bool is_stack = input && input->rank && wm_is_for_each_expert(site->rule);
     uint64_t count = is_stack ? wm_min((uint64_t)input->shape[0], MAX_EXPERTS) : 1;
     bool is_variant = site->flags & WM_RULE_VARIANT && !(site->flags & WM_RULE_SHARDS);
@@ -233,7 +228,7 @@ static wm_status apply_if_named(wm_mapper *self, const wm_site *site)
 
 static wm_status apply_if_left(wm_mapper *self, const wm_site *site)
 {
-    size_t input = wm_name_set_find(&self->input_names, wm_text_of(target_name(site).text));
+    size_t input = wm_name_set_find(&self->input_names, wm_text_of(wm_target_at(site).text));
     if (site->flags & WM_RULE_VARIANT || input == WM_TABLE_ABSENT ||
         self->is_claimed_by_variant[input]) {
         return WM_STATUS_OK;

@@ -202,12 +202,17 @@ static wm_mapped_tensor piece_at(const wm_mapper *self, const wm_site *site, wm_
 }
 
 /* The experts of an output go by the name of the first. */
+wm_short_name wm_target_at(const wm_site *site)
+{
+    return wm_expand_name(site->rule->target, site->layer, 0, site->is_bias);
+}
+
 static wm_short_name output_name(const wm_mapper *self, const wm_site *site)
 {
     if (self->is_backwards) {
         return wm_source_at(site, 0);
     }
-    return wm_expand_name(site->rule->target, site->layer, 0, site->is_bias);
+    return wm_target_at(site);
 }
 
 static const wm_mapped_tensor *find_piece(const wm_mapped_output *output, int64_t start)

@@ -22,6 +22,7 @@ typedef struct wm_site {
 
 /* The bare name that the site's tensor has in transformers' form. */
 wm_short_name wm_source_at(const wm_site *site, uint64_t expert);
+wm_short_name wm_target_at(const wm_site *site);
 
 typedef struct wm_mapped_output {
     wm_site site; /* of the first piece */

@@ -104,8 +104,7 @@ static wm_status stack_experts(wm_mapper *self, const wm_site *site, wm_tensor *
         if (!wm_find_input(self, name.text)) {
             return FAIL(self->error, WM_ERR_INCOMPLETE,
                         "expert %" PRId64 " of %s is missing: %s has no %s. " WHOLE_MODEL, i,
-                        wm_expand_name(site->rule->target, site->layer, 0, site->is_bias).text,
-                        wm_catalog_title(self->draft), name.text);
+                        wm_target_at(site).text, wm_catalog_title(self->draft), name.text);
         }
         TRY(claim(self, site, name.text, &expert));
         if (expert) {
@@ -343,8 +342,7 @@ static wm_status require(wm_mapper *self, const wm_site *site)
         return note_missing_head(self, site);
     }
     return FAIL(self->error, WM_ERR_INCOMPLETE, "%s has no %s, which llama.cpp needs as %s. %s",
-                wm_catalog_title(self->draft), name.text,
-                wm_expand_name(site->rule->target, site->layer, 0, site->is_bias).text,
+                wm_catalog_title(self->draft), name.text, wm_target_at(site).text,
                 wm_is_projector(self->config) ? "Convert the whole model, or leave out --mmproj."
                                               : WHOLE_MODEL);
 }
