@@ -98,6 +98,7 @@ def test_the_old_examples_give_the_same_on_the_new_library(old, tmp_path):
 NODES = "--node a=60KB --node b=1MB"
 # The verdict on a GGUF counts llama.cpp's buffers too.
 GPUS = "--node a=2MB --node b=4MB"
+# A topology has one node, since of several the first now gets the head: see CHANGELOG.md.
 # Each session runs in a new folder. A line begins with the status that it ends in.
 SESSIONS = {
     "listing": """
@@ -176,7 +177,8 @@ SESSIONS = {
         0 plan moe {NODES}
         0 plan moe {NODES} --context 16 --kv-dtype f32 --reserve 1KB
         0 plan llama {GPUS} --quant q8_0
-        0 plan moe {NODES} --device-map map.json --topology nodes.yml -f --force
+        0 plan moe {NODES} --device-map map.json -f --force
+        0 plan moe --node a=1MB --topology nodes.yml
         0 plan moe {NODES} --fill --context max
         0 plan llama {GPUS} --size 1MB
         1 plan moe --node a=1KB
@@ -208,6 +210,8 @@ def steps(session):
 def without_wording(value, words):
     """Messages may be reworded or added, and GGUFs, references and pages may gain text."""
     free = {"warnings", "message"}
+    if "--topology" in words:
+        free.add("assumptions")
     if words[0] in ("report", "refs") or (words[0] == "convert" and ".gguf" in " ".join(words)):
         free |= {"size_bytes", "total_bytes"}
     if isinstance(value, list):
