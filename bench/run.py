@@ -240,11 +240,12 @@ def blending() -> Iterator[Comparison]:
     def change() -> str:
         return f"{weightmap.open(base).diff(weightmap.open(output))['overall']['rms']:.3g}"
 
-    for method, theirs, operands in [
+    cases: list[tuple[str, str, list[object]]] = [
         ("mean", "linear", [base, tuned]),
         ("task", "task_arithmetic", [tuned, f"--base={base}", "--weights=0.5"]),
         ("slerp", "slerp", [base, tuned]),
-    ]:
+    ]
+    for method, theirs, operands in cases:
         peer = python_job("mergekit_merge", theirs, base, tuned, output, gib=6)
         yield Comparison(
             f"`merge` of two models of 2.2 GB, by `{method}`",

@@ -120,7 +120,9 @@ class Tensor:
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: float) -> Tensor:
-        return self * (1 / divisor) if isinstance(divisor, numbers.Real) else NotImplemented
+        if not isinstance(divisor, numbers.Real):
+            return NotImplemented
+        return self * (1 / float(divisor))
 
     def __neg__(self) -> Tensor:
         return self * -1

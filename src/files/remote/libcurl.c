@@ -30,7 +30,8 @@ wm_status wm_libcurl_load(wm_libcurl *curl, wm_error *error)
         !FIND(easy_cleanup)) {
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "remote models need libcurl, which was not found. Install it (libcurl4 on "
-                    "Debian); on Windows, keep the DLLs of the archive beside the program.");
+                    "Debian); on Windows, put libcurl-x64.dll, or the DLLs of weightmap's archive, "
+                    "beside the program.");
     }
     return curl->global_init(WM_CURL_GLOBAL_DEFAULT) == 0
                ? WM_STATUS_OK
