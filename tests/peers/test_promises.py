@@ -239,6 +239,8 @@ def transcript(old, folder, session, program, environment):
     for path in (Path(top, name) for top, _, names in os.walk(folder) for name in names):
         is_free = path.suffix in (".gguf", ".html")
         found[str(path)] = is_free or hashlib.sha256(path.read_bytes()).hexdigest()
+        if path.suffix == ".yml":
+            found[str(path)] = re.sub(r"(?m)^#.*\n", "", path.read_text())
         if " refs " in session:
             found[str(path)] = path.suffix != ".json" or json.loads(path.read_bytes())["refs"]
     shutil.rmtree(folder)
