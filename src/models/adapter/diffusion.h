@@ -20,6 +20,6 @@ wm_status wm_is_for_diffusion(wm_adapter *self, bool *answer);
 /* Of the values, it reads only the alphas. */
 wm_status wm_read_diffusion_adapter(wm_adapter *self, wm_module_changes *changes);
 /* Into the adapter's `catalog`. `original` is that before any adapter. */
-wm_status wm_merge_diffusion_adapter(wm_adapter *self, const wm_catalog *original);
+wm_status wm_merge_diffusion_adapter(wm_adapter *adapter, const wm_catalog *original);
 
 #endif
