@@ -247,7 +247,7 @@ static wm_value whole(double number)
 /* Anything above zero shows. */
 static char digit(double share)
 {
-    return (char)('?' + (share > 0 ? (int)ceil(fmin(share, 1) * TOP_DIGIT) : 0));
+    return (char)('?' + (share > 0 ? (int)ceil(fmin(share, 1) * (double)TOP_DIGIT) : 0));
 }
 
 static void spell_bins(const histogram *self, char *digits)
