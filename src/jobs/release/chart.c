@@ -62,7 +62,8 @@ static void draw_axes(const axes *along, wm_builder *text)
                           wm_format_decimal(pow(10, power), power < 0 ? -power : 1).text);
     }
     for (int i = 0; i <= SIZE_TICKS; i++) {
-        double bytes = along->smallest + (along->largest - along->smallest) * i / SIZE_TICKS;
+        double bytes =
+            along->smallest + (along->largest - along->smallest) * i / (double)SIZE_TICKS;
         int x = x_of(along, bytes);
         wm_builder_format(text,
                           "<path d=\"M%d %dv5\" stroke=\"#888\"/>"
