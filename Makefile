@@ -10,7 +10,7 @@ TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3-dev python3-venv ca-certificates l
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
 CLANG_PACKAGES = $(TEST_PACKAGES) clang libclang-rt-dev llvm
 PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config mesa-vulkan-drivers \
-	bindgen rustc
+	bindgen clang rustc
 LINT_PACKAGES = git clang-format clang-tidy gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 ARM_PACKAGES = qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 # Those that ask something of the system: its files, paths, console, sockets or settings.
