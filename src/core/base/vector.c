@@ -98,11 +98,6 @@ wm_names_text wm_format_names(const wm_strings *names, size_t most)
     return result;
 }
 
-const char *wm_strings_summary(wm_arena *arena, const wm_strings *strings, size_t most)
-{
-    return wm_arena_string(arena, wm_format_names(strings, most).text);
-}
-
 static int compare_strings(const void *a, const void *b, const void *context)
 {
     (void)context;

@@ -61,8 +61,6 @@ typedef struct wm_names_text {
     char text[448];
 } wm_names_text;
 wm_names_text wm_format_names(const wm_strings *names, size_t most);
-/* The same in an arena, or NULL when memory runs out. */
-const char *wm_strings_summary(wm_arena *arena, const wm_strings *strings, size_t most);
 /* Into natural order. False when memory runs out. */
 bool wm_strings_sort(wm_arena *arena, wm_strings *strings);
 bool wm_strings_contain(const wm_strings *strings, const char *string);

@@ -157,13 +157,11 @@ static wm_status note_unloadable(wm_catalog *catalog, wm_error *error)
             TRY_ALLOC(VECTOR_PUSH(catalog->arena, &names, tensor->name), error);
         }
     }
-    const char *summary = wm_strings_summary(catalog->arena, &names, 2);
-    TRY_ALLOC(summary, error);
     if (names.count) {
         return wm_catalog_diagnose(catalog, WM_CODE_READER_LIMIT, error,
                                    "ggml loads no name over 63 bytes and no tensor of over 4 "
                                    "dimensions, but these are written as they are: %s",
-                                   summary);
+                                   wm_format_names(&names, 2).text);
     }
     return WM_STATUS_OK;
 }

@@ -224,13 +224,11 @@ static wm_status check_links(wm_guard *guard)
     if (!links.count) {
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(guard->arena, &links, 4);
-    TRY_ALLOC(names, guard->error);
     const char *message = wm_arena_format(
         guard->arena,
         "the output would take in what is not the model's, and may be private: %s. If it belongs "
         "to the model, put a copy in the place of the link",
-        names);
+        wm_format_names(&links, 4).text);
     TRY_ALLOC(message, guard->error);
     if (!owner->allows_outside_links) {
         return wm_refuse(WM_CODE_OUTSIDE_LINK, message, guard->error);

@@ -100,10 +100,8 @@ static wm_status remove_stale(wm_output *output, wm_guard *guard, const wm_overw
                               wm_error *error)
 {
     if (stale->count && warning) {
-        const char *names = wm_strings_summary(output->catalog.arena, stale, most);
-        TRY_ALLOC(names, error);
         return wm_catalog_diagnose(&output->catalog, WM_CODE_FILES_STAY, error, "%s: %s", warning,
-                                   names);
+                                   wm_format_names(stale, most).text);
     }
     for (size_t i = 0; i < stale->count; i++) {
         TRY(wm_guard_mark_for_removal(guard, policy, stale->items[i]));

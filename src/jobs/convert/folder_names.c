@@ -229,15 +229,14 @@ static wm_status report_missing(const wm_request *request, wm_catalog *draft, co
     bool is_selection = options->only_count || options->drop_count || options->layers ||
                         wm_catalog_has_flag(draft, WM_OPEN_SINGLE | WM_OPEN_PARTIAL);
     const char *unexpected = find_unexpected(config->family, draft);
-    const char *names = wm_strings_summary(draft->arena, &self->missing, 3);
-    TRY_ALLOC(names, error);
     if (unexpected && !(is_selection && self->supplied.count)) {
         return wm_catalog_diagnose(
             draft, WM_CODE_NAMES_MISMATCH, error,
             "%s calls for %s, and %s has names like %.200s, so transformers would give those "
             "weights random values. Change the names with --rename, or name a .safetensors file as "
             "the output",
-            config->file, names, wm_catalog_title(draft), unexpected);
+            config->file, wm_format_names(&self->missing, 3).text, wm_catalog_title(draft),
+            unexpected);
     }
     /* With --layers, the config is either shortened or warned about elsewhere. */
     const char *class = wm_class_of(config->whole);
@@ -247,7 +246,7 @@ static wm_status report_missing(const wm_request *request, wm_catalog *draft, co
     return wm_catalog_diagnose(
         draft, WM_CODE_PARTIAL_OUTPUT, error,
         "the output is only a part of the model that its config.json describes: it lacks %s",
-        names);
+        wm_format_names(&self->missing, 3).text);
 }
 
 /* The rules cover only models that llama.cpp can run. With other settings, such as dense layers in

@@ -226,9 +226,7 @@ static wm_status note_spared(const variant *self, const wm_catalog *staged)
         }
     }
     self->output->quantising.forced_count = spared.count;
-    const char *names = wm_strings_summary(self->arena, &spared, 3);
     unsigned size = wm_dtypes[self->staging->dtype].block_values;
-    TRY_ALLOC(names, self->error);
     if (!self->staging->files.items[0].tensors.count) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "no matrix of %s has rows of whole groups of %u, as %s needs. Write a .gguf "
@@ -241,7 +239,7 @@ static wm_status note_spared(const variant *self, const wm_catalog *staged)
     return wm_catalog_diagnose(&self->output->catalog, WM_CODE_FORCED_TYPE, self->error,
                                "not quantised, since their rows are not stored in whole groups of "
                                "%u: %s",
-                               size, names);
+                               size, wm_format_names(&spared, 3).text);
 }
 
 static wm_status add_output(wm_runtime_model *model, const wm_variant *wanted,

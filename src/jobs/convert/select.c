@@ -165,11 +165,10 @@ wm_status wm_note_partial_gguf(const wm_request *request, wm_catalog *draft, wm_
     if (!lost.count) {
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(draft->arena, &lost, 3);
-    TRY_ALLOC(names, error);
     return wm_catalog_diagnose(
         draft, WM_CODE_PARTIAL_OUTPUT, error,
-        "the output is only a part of the model that its keys describe: it lacks %s", names);
+        "the output is only a part of the model that its keys describe: it lacks %s",
+        wm_format_names(&lost, 3).text);
 }
 
 wm_status wm_select_tensors(const wm_request *request, const bool *selected, wm_catalog *draft,

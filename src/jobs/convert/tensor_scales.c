@@ -82,12 +82,10 @@ static bool takes_scale(const wm_config *config, const wm_catalog *draft, const 
 
 static wm_status note_unscaled(wm_catalog *draft, const wm_strings *unscaled, wm_error *error)
 {
-    const char *names = wm_strings_summary(draft->arena, unscaled, 2);
-    TRY_ALLOC(names, error);
     return wm_catalog_diagnose(draft, WM_CODE_UNSCALED_NVFP4, error,
                                "llama.cpp would not apply a scale to %s, so NVFP4 loses more there "
                                "than it should. Use IQ4_NL, which has the same size and needs none",
-                               names);
+                               wm_format_names(unscaled, 2).text);
 }
 
 wm_status wm_add_tensor_scales(const wm_request *request, wm_catalog *draft, const wm_dtype *dtypes,

@@ -144,15 +144,13 @@ static wm_status report_guesses(const ordering *self)
             TRY_ALLOC(VECTOR_PUSH(plan->arena, &stacks, stack), plan->error);
         }
     }
-    const char *order = wm_strings_summary(plan->arena, &stacks, 8);
-    const char *unplaced = wm_strings_summary(plan->arena, &self->unplaced, 4);
-    TRY_ALLOC(order && unplaced, plan->error);
     if (stacks.count > 1) {
-        WM_ASSUME(plan, "the order of the stacks is a guess from their names: %s", order);
+        WM_ASSUME(plan, "the order of the stacks is a guess from their names: %s",
+                  wm_format_names(&stacks, 8).text);
     }
     if (self->unplaced.count) {
         WM_ASSUME(plan, "as a guess, these run after the layers that are named most like them: %s",
-                  unplaced);
+                  wm_format_names(&self->unplaced, 4).text);
     }
     return WM_STATUS_OK;
 }

@@ -171,13 +171,11 @@ static wm_status warn_of_gaps(wm_release *self, const char *folder)
             TRY_ALLOC(VECTOR_PUSH(self->arena, &others, names.items[i]), self->error);
         }
     }
-    const char *listed = wm_strings_summary(self->arena, &others, 4);
-    TRY_ALLOC(listed, self->error);
     if (others.count) {
         wm_report_diagnose(report, WM_CODE_FILES_STAY,
                            "%s has other GGUFs, which the card does not list, and an upload would "
                            "take along: %s",
-                           folder, listed);
+                           folder, wm_format_names(&others, 4).text);
     }
     if (!wm_release_key(self, "general.license")) {
         wm_report_diagnose(report, WM_CODE_METADATA_LEFT_OUT,

@@ -68,13 +68,11 @@ static wm_status choose_tensors(wm_zarr_dataset *self, size_t checkpoint)
     if (!refused.count) {
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(self->arena, &refused, 4);
-    TRY_ALLOC(names, self->error);
     return FAIL(self->error, WM_ERR_UNSUPPORTED,
                 "%s has tensors that are not plain Zarr values in one run of bytes: %s. Leave "
                 "them out with --drop, convert the model to safetensors first, or let "
                 "weightmap.zarr.Store decode them.",
-                wm_catalog_title(catalog), names);
+                wm_catalog_title(catalog), wm_format_names(&refused, 4).text);
 }
 
 static wm_status check_options(wm_zarr_dataset *self)

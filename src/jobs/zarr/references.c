@@ -243,12 +243,10 @@ static wm_status write_nodes(referencing *self)
         TRY(write_array(self, &dataset->arrays.items[i]));
     }
     if (self->stripped.count) {
-        const char *names = wm_strings_summary(dataset->arena, &self->stripped, 4);
-        TRY_ALLOC(names, self->error);
         wm_report_diagnose(dataset->report, WM_CODE_METADATA_LEFT_OUT,
                            "the extra keys in the headers of stacked tensors are not among the "
                            "attributes of %s",
-                           names);
+                           wm_format_names(&self->stripped, 4).text);
     }
     return WM_STATUS_OK;
 }

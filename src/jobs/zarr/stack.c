@@ -261,12 +261,10 @@ static wm_status stack_steps(stacking *self)
         }
     }
     if (partial.count) {
-        const char *names = wm_strings_summary(dataset->arena, &partial, 4);
-        TRY_ALLOC(names, dataset->error);
         wm_report_diagnose(dataset->report, WM_CODE_IRREGULAR_STACK,
                            "not every checkpoint has these with one shape and dtype, so they have "
                            "steps of their own: %s",
-                           names);
+                           wm_format_names(&partial, 4).text);
     }
     return WM_STATUS_OK;
 }
@@ -295,12 +293,10 @@ static wm_status make_names_unique(wm_zarr_dataset *dataset)
         }
     }
     if (renamed.count) {
-        const char *names = wm_strings_summary(dataset->arena, &renamed, 4);
-        TRY_ALLOC(names, dataset->error);
         wm_report_diagnose(dataset->report, WM_CODE_IRREGULAR_STACK,
                            "these arrays have a number added, since a coordinate or an array of "
                            "another shape or dtype has their name: %s",
-                           names);
+                           wm_format_names(&renamed, 4).text);
     }
     return WM_STATUS_OK;
 }

@@ -191,9 +191,8 @@ wm_status wm_check_coverage(const wm_adapter *adapter, const wm_bridge *bridge,
     if (!self.missing.count) {
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(self.arena, &self.missing, 3);
-    TRY_ALLOC(names, adapter->error);
     return wm_catalog_diagnose(adapter->catalog, WM_CODE_ADAPTER_INCOMPLETE, adapter->error,
                                "%s has nothing for %s, which its config declares. %s",
-                               adapter->name, names, adapter->advice);
+                               adapter->name, wm_format_names(&self.missing, 3).text,
+                               adapter->advice);
 }

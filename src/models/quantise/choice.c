@@ -73,8 +73,6 @@ static wm_status copy_types(const chooser *self, const bool *is_named)
         self->dtypes[i] = match->dtype;
         self->is_free[i] = false;
     }
-    const char *names = wm_strings_summary(self->catalog->arena, &missing, 6);
-    TRY_ALLOC(names, self->error);
     if (missing.count && !copied) {
         return FAIL(self->error, WM_ERR_FORMAT,
                     "%s has none of the output's tensors, such as %.200s. Give --types-from a GGUF "
@@ -86,7 +84,7 @@ static wm_status copy_types(const chooser *self, const bool *is_named)
     }
     return wm_catalog_diagnose(self->catalog, WM_CODE_IDLE_OPTION, self->error,
                                "%s lacks %s, so it gives no type for that", other->files.items[0],
-                               names);
+                               wm_format_names(&missing, 6).text);
 }
 
 /* The note is the same for each of a job's mixes, and so is given once. */

@@ -261,8 +261,6 @@ static wm_status check_match(const imatrix_reader *self, const wm_model *whole)
         TRY(count_layers(self, whole, &depth));
     }
     const char *unmatched = whole ? find_entry_beyond(self, depth) : find_unused_entry(self);
-    const char *missing = wm_strings_summary(self->catalog->arena, &self->missing, 8);
-    TRY_ALLOC(missing, self->error);
     if (!self->entry_count) {
         return FAIL(self->error, WM_ERR_FORMAT, "%s is a GGUF, but no importance matrix. " ADVICE,
                     self->name);
@@ -282,14 +280,14 @@ static wm_status check_match(const imatrix_reader *self, const wm_model *whole)
     if (self->missing.count > self->used_count) {
         return wm_catalog_diagnose(self->catalog, WM_CODE_IMPORTANCE_MISMATCH, self->error,
                                    "%s is for another model: it lacks %s. " ADVICE, self->name,
-                                   missing);
+                                   wm_format_names(&self->missing, 8).text);
     }
     if (!self->missing.count) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(self->catalog, WM_CODE_IMPORTANCE_MISSING, self->error,
                                "%s has no importance for %s; there, every column counts the same",
-                               self->name, missing);
+                               self->name, wm_format_names(&self->missing, 8).text);
 }
 
 static wm_status add_imatrix_keys(const imatrix_reader *self)

@@ -259,10 +259,8 @@ static wm_status report(const added_reader *self, wm_code code, const wm_strings
     if (!names->count) {
         return WM_STATUS_OK;
     }
-    const char *summary = wm_strings_summary(self->vocabulary->draft->arena, names, 3);
-    TRY_ALLOC(summary, self->vocabulary->error);
     return WM_TOKENIZER_DIAGNOSE(self->reading, code, "the tokenizer of %s adds %s, %s",
-                                 self->vocabulary->file, summary, message);
+                                 self->vocabulary->file, wm_format_names(names, 3).text, message);
 }
 
 /* In Jinja, a line end may be an escape, and a tag with a minus strips the space before it. */

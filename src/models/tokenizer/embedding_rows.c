@@ -62,11 +62,9 @@ static wm_status drop_surplus(const wm_tokenizer_reading *self, size_t rows)
         if (!lost[kind].count) {
             continue;
         }
-        const char *names = wm_strings_summary(arena, &lost[kind], 3);
-        TRY_ALLOC(names, self->error);
-        TRY(WM_TOKENIZER_DIAGNOSE(self, losses[kind].code,
-                                  "the GGUF lacks the tokens of %s that have no embedding: %s%s",
-                                  vocabulary->file, names, losses[kind].advice));
+        TRY(WM_TOKENIZER_DIAGNOSE(
+            self, losses[kind].code, "the GGUF lacks the tokens of %s that have no embedding: %s%s",
+            vocabulary->file, wm_format_names(&lost[kind], 3).text, losses[kind].advice));
     }
     return WM_STATUS_OK;
 }

@@ -94,10 +94,8 @@ wm_status wm_tokens_to_gguf(const wm_vocabulary *vocabulary, wm_value **texts)
     if (!self.lost.count) {
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(arena, &self.lost, 3);
-    TRY_ALLOC(names, vocabulary->error);
     return wm_catalog_diagnose(vocabulary->draft, WM_CODE_TOKENIZER_DIFFERS, vocabulary->error,
                                "%s has tokens that llama.cpp cannot tell from others, and so never "
                                "gives: %s",
-                               vocabulary->file, names);
+                               vocabulary->file, wm_format_names(&self.lost, 3).text);
 }

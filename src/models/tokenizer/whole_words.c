@@ -109,8 +109,6 @@ wm_status wm_check_ignore_merges(const wm_tokenizer_reading *self)
         vocabulary->pre = counterpart;
         return WM_STATUS_OK;
     }
-    const char *names = wm_strings_summary(arena, &missed, 3);
-    TRY_ALLOC(names, self->error);
     return WM_TOKENIZER_DIAGNOSE(
         self, WM_CODE_TOKENIZER_DIFFERS,
         "%s has tokens that its merges do not lead to; such a word is split "
@@ -118,5 +116,5 @@ wm_status wm_check_ignore_merges(const wm_tokenizer_reading *self)
         vocabulary->file,
         self->ignores_merges ? "by llama.cpp, and not by the tokenizer"
                              : "by the tokenizer, and not by llama.cpp",
-        names);
+        wm_format_names(&missed, 3).text);
 }
