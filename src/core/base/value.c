@@ -206,6 +206,12 @@ wm_member *wm_find_member(const wm_members *members, const char *key)
     return NULL;
 }
 
+const wm_value *wm_member_value(const wm_members *members, const char *key)
+{
+    const wm_member *member = wm_find_member(members, key);
+    return member ? &member->value : NULL;
+}
+
 wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, wm_value value,
                         wm_error *error)
 {

@@ -36,6 +36,8 @@ typedef VECTOR(wm_member) wm_members;
 
 /* The last with that key, or NULL. */
 wm_member *wm_find_member(const wm_members *members, const char *key);
+/* Its value, or NULL. */
+const wm_value *wm_member_value(const wm_members *members, const char *key);
 /* Replaces the value of a key, or adds it. */
 wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, wm_value value,
                         wm_error *error);
@@ -108,6 +110,17 @@ static inline wm_value wm_typed(wm_value value, wm_dtype dtype)
 {
     value.dtype = (uint8_t)dtype;
     return value;
+}
+
+static inline wm_value wm_u32_value(uint64_t number)
+{
+    return wm_typed(wm_uint_value(number), WM_DTYPE_U32);
+}
+
+/* The string that an object has under a key, or NULL. */
+static inline const char *wm_find_string(const wm_value *object, const char *key)
+{
+    return wm_value_string(wm_value_find(object, key));
 }
 
 /* A setting that is true or false. `fallback` is for one that is absent or null. */

@@ -29,8 +29,8 @@ bool wm_can_convert(wm_dtype from, wm_dtype to)
                (is_wide(from) && wm_dtypes[from].block_bytes < wm_dtypes[to].block_bytes);
     }
     wm_kernels kernels;
-    if (wm_dtypes[to].class != WM_CLASS_BLOCKS) {
-        return wm_dtypes[to].class == WM_CLASS_FLOAT;
+    if (!wm_is_blocks(to)) {
+        return wm_is_float(to);
     }
     wm_kernels_init(&kernels, WM_TIER_SCALAR);
     return kernels.encode[to] != NULL;
@@ -121,7 +121,7 @@ static bool store_floats(const wm_kernels *kernels, wm_conversion conversion, fl
     if (encode(in, out, blocks)) {
         return true;
     }
-    if (!conversion.saturate || wm_dtypes[conversion.to].class == WM_CLASS_BLOCKS) {
+    if (!conversion.saturate || wm_is_blocks(conversion.to)) {
         return false;
     }
     clamp(conversion.to, in, count);

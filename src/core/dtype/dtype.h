@@ -65,6 +65,22 @@ static inline bool wm_is_integer(wm_dtype dtype)
     return wm_dtypes[dtype].class == WM_CLASS_SIGNED || wm_dtypes[dtype].class == WM_CLASS_UNSIGNED;
 }
 
+static inline bool wm_is_blocks(wm_dtype dtype)
+{
+    return wm_dtypes[dtype].class == WM_CLASS_BLOCKS;
+}
+
+static inline bool wm_is_float(wm_dtype dtype)
+{
+    return wm_dtypes[dtype].class == WM_CLASS_FLOAT;
+}
+
+/* Whether it can hold weights. */
+static inline bool wm_is_real(wm_dtype dtype)
+{
+    return wm_is_float(dtype) || wm_is_blocks(dtype);
+}
+
 /* The size of `values` values. False if they end inside a block or the size overflows. */
 bool wm_dtype_size(wm_dtype dtype, uint64_t values, uint64_t *bytes);
 

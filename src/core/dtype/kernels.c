@@ -45,3 +45,13 @@ void wm_kernels_init(wm_kernels *kernels, wm_tier tier)
 #endif
     }
 }
+
+wm_sha256 wm_fastest_sha256(void)
+{
+    wm_kernels kernels;
+    wm_sha256 digest;
+    wm_kernels_init(&kernels, wm_best_tier());
+    wm_sha256_start(&digest);
+    digest.compress = kernels.compress_sha256;
+    return digest;
+}

@@ -126,6 +126,8 @@ typedef enum wm_tier {
 
 wm_tier wm_best_tier(void);
 void wm_kernels_init(wm_kernels *kernels, wm_tier tier);
+/* A digest that has been started, on the best tier. */
+wm_sha256 wm_fastest_sha256(void);
 
 /* Each file of kernels calls them decode_NAME and encode_NAME, and installs them with these. */
 #define INSTALL_DECODER(name) (kernels->decode[WM_DTYPE_##name] = decode_##name)

@@ -34,7 +34,7 @@ static wm_status open_file(const wm_store *store, wm_arena *arena, const char *p
 static wm_status list_folder(const wm_store *store, wm_arena *arena, const char *folder,
                              wm_strings *names, wm_error *error)
 {
-    const char *name = *folder ? folder : ".";
+    const char *name = wm_path_or_dot(folder);
     const char *resolved = resolve(store, arena, name);
     TRY_ALLOC(resolved, error);
     return wm_os_list_as(resolved, name, arena, names, error);
@@ -54,7 +54,7 @@ static wm_status folder_address(const wm_store *store, wm_arena *arena, const ch
                                 const char **address, wm_error *error)
 {
     (void)store;
-    return wm_os_absolute(*folder ? folder : ".", arena, address, error);
+    return wm_os_absolute(wm_path_or_dot(folder), arena, address, error);
 }
 
 static wm_status check_absent(const wm_store *store, wm_arena *arena, const char *path,

@@ -69,6 +69,12 @@ static inline const char *wm_source_path(const wm_source *source)
     return source->path ? source->path : source->name;
 }
 
+/* A path on the Hub has its commit in it, and so always leads to the same bytes. */
+static inline bool wm_source_is_pinned(const wm_source *source)
+{
+    return wm_starts_with(wm_source_path(source), "hf://");
+}
+
 /* Reads all of the range, or fails. */
 wm_status wm_source_read(wm_source *source, uint64_t offset, void *buffer, size_t size,
                          wm_error *error);

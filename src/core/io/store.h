@@ -50,6 +50,12 @@ const char *wm_path_folder(wm_arena *arena, const char *path);
 const char *wm_path_parent(wm_arena *arena, const char *path);
 const char *wm_path_join(wm_arena *arena, const char *folder, const char *name);
 
+/* A folder as the system and messages need it: the current one is not empty. */
+static inline const char *wm_path_or_dot(const char *folder)
+{
+    return folder && *folder ? folder : ".";
+}
+
 /* Whether a name from a file, joined to a folder, stays inside it on every system. */
 bool wm_path_stays_inside(const char *name);
 

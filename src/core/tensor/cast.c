@@ -30,7 +30,7 @@ static wm_status fill_cast(const wm_tensor *tensor, const wm_region *region, wm_
                    (size_t)wm_region_values(region))) {
         return WM_STATUS_OK;
     }
-    if (wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS) {
+    if (wm_is_blocks(tensor->dtype)) {
         return FAIL(worker->error, WM_ERR_RANGE,
                     "%s has a NaN, an infinity or a value too large for %s. Check the model, or "
                     "choose F32.",

@@ -150,7 +150,7 @@ static const wm_tensor *input_of_quantised(const wm_tensor *tensor)
     return ((const quantised *)tensor->detail)->base;
 }
 
-bool wm_is_quantised(const wm_tensor *tensor)
+bool wm_is_quantiser(const wm_tensor *tensor)
 {
     return tensor->kind->fill == fill_quantised;
 }

@@ -10,6 +10,6 @@
 wm_status wm_make_quantised(wm_arena *arena, const wm_tensor *base, wm_dtype dtype,
                             const wm_tensor *importance, wm_tensor **result, wm_error *error);
 /* Whether that made it, and it has a search. */
-bool wm_is_quantised(const wm_tensor *tensor);
+bool wm_is_quantiser(const wm_tensor *tensor);
 
 #endif

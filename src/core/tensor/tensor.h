@@ -79,6 +79,12 @@ static inline wm_text wm_tensor_text(const wm_tensor *tensor)
     return (wm_text){tensor->name, tensor->name_size};
 }
 
+/* Whether its values lie on the levels of a quantisation, even if they are floats by now. */
+static inline bool wm_is_quantised(const wm_tensor *tensor)
+{
+    return wm_is_blocks(tensor->dtype) || tensor->flags & WM_TENSOR_DEQUANTISED;
+}
+
 /* The number of values in a shape. False if a dimension is negative or the product of those that
  * are not zero overflows. */
 bool wm_shape_count(const int64_t *shape, size_t rank, uint64_t *count);

@@ -60,7 +60,7 @@ wm_status wm_name_missing_ranks(const wm_catalog *catalog, const char *folder,
     }
     TRY_ALLOC(wm_strings_sort(catalog->arena, &absent), error);
     *message = wm_arena_format(catalog->arena, "the checkpoint in %s is missing %s",
-                               *folder ? folder : ".", wm_format_names(&absent, 4).text);
+                               wm_path_or_dot(folder), wm_format_names(&absent, 4).text);
     TRY_ALLOC(*message, error);
     return WM_STATUS_OK;
 }
@@ -167,7 +167,7 @@ wm_status wm_use_trainers_sidecars(wm_catalog *catalog, const char *folder, wm_e
 wm_status wm_finish_distributed(wm_catalog *catalog, const char *folder, const char *format,
                                 wm_error *error)
 {
-    const char *place = *folder ? folder : ".";
+    const char *place = wm_path_or_dot(folder);
     const char *root = catalog->settings->options.root;
     catalog->format = format;
     catalog->traits = 0;

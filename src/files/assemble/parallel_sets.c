@@ -41,7 +41,7 @@ typedef struct joining {
 
 static const wm_tensor *find_matrix(const wm_catalog *catalog, const char *name)
 {
-    const wm_tensor *tensor = wm_catalog_find(catalog, wm_text_of(name));
+    const wm_tensor *tensor = wm_catalog_named(catalog, name);
     return tensor && tensor->rank == 2 && tensor->bytes ? tensor : NULL;
 }
 
@@ -52,14 +52,13 @@ static wm_status count_from_shapes(joining *self, bool is_meta, uint64_t *count)
     TRY(wm_catalog_index(catalog, self->error));
     const wm_tensor *query = find_matrix(catalog, "layers.0.attention.wq.weight");
     const wm_tensor *embedding = find_matrix(catalog, "tok_embeddings.weight");
-    wm_value metadata = wm_object_value(&catalog->metadata);
     const wm_value *params = NULL;
     if (is_meta) {
         TRY(wm_sidecar_settings(catalog->settings, catalog->arena, "params.json", &params,
                                 self->error));
     }
-    self->width =
-        wm_value_uint(is_meta ? wm_value_find(params, "dim") : wm_value_find(&metadata, "n_embd"));
+    self->width = wm_value_uint(is_meta ? wm_value_find(params, "dim")
+                                        : wm_member_value(&catalog->metadata, "n_embd"));
     self->width = query ? (uint64_t)query->shape[1] : self->width;
     self->kv_heads = wm_value_uint(wm_value_find(params, "n_kv_heads"));
     self->q_width = wm_value_uint(wm_value_find(params, "head_dim")) *

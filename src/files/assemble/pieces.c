@@ -241,7 +241,7 @@ wm_status wm_join_rank_pieces(wm_catalog *catalog, const char *folder, const wm_
                               wm_error *error)
 {
     joining self = {.catalog = catalog,
-                    .place = *folder ? folder : ".",
+                    .place = wm_path_or_dot(folder),
                     .replicas = {.catalog = catalog},
                     .error = error};
     wm_status status = join(&self, pieces);

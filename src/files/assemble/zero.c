@@ -179,7 +179,7 @@ wm_status wm_open_zero(wm_catalog *catalog, const char *folder, wm_error *error)
 {
     opening self = {.catalog = catalog,
                     .folder = folder,
-                    .files = {.place = *folder ? folder : "."},
+                    .files = {.place = wm_path_or_dot(folder)},
                     .error = error};
     TRY(count_ranks(&self));
     TRY(read_other_files(&self));

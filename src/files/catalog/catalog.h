@@ -164,6 +164,10 @@ wm_status wm_catalog_sort(wm_catalog *catalog, wm_error *error);
 /* WM_TABLE_ABSENT if there is no such tensor. */
 size_t wm_catalog_position(const wm_catalog *catalog, wm_text name);
 wm_tensor *wm_catalog_find(const wm_catalog *catalog, wm_text name);
+static inline wm_tensor *wm_catalog_named(const wm_catalog *catalog, const char *name)
+{
+    return wm_catalog_find(catalog, wm_text_of(name));
+}
 bool wm_catalog_any_matches(const wm_catalog *catalog, const char *glob);
 /* In an indexed catalog, re-ties the tensors tied to a dropped one to the first of them. */
 void wm_catalog_repair_ties(wm_catalog *catalog);

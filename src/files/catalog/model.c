@@ -193,7 +193,7 @@ const wm_tensor *wm_model_tensor(const wm_model *model, size_t index)
 
 const wm_tensor *wm_model_find(const wm_model *model, const char *name)
 {
-    return model && name ? wm_catalog_find(&model->catalog, wm_text_of(name)) : NULL;
+    return model && name ? wm_catalog_named(&model->catalog, name) : NULL;
 }
 
 uint64_t wm_model_bytes(const wm_model *model)

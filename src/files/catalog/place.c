@@ -68,3 +68,9 @@ bool wm_repository_of(const wm_settings *place, wm_repository *repository)
     }
     return wm_repository_at(place->address ? place->address : "", repository);
 }
+
+const char *wm_repository_id(wm_arena *arena, wm_repository repository)
+{
+    return wm_arena_format(arena, "%.*s%s%.*s", TEXT_ARGS(repository.owner),
+                           repository.owner.size ? "/" : "", TEXT_ARGS(repository.name));
+}

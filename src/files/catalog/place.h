@@ -12,6 +12,8 @@ typedef struct wm_repository {
 
 /* Splits "owner/name" or "name". False for anything else, such as a path on the author's disk. */
 bool wm_split_repository(const char *id, wm_repository *repository);
+/* The reverse, or NULL when memory runs out. */
+const char *wm_repository_id(wm_arena *arena, wm_repository repository);
 /* Whether the path is the root of a repository, on the Hub or in its cache. If not, the name is the
  * path's last component, which may be empty. */
 bool wm_repository_at(const char *path, wm_repository *repository);

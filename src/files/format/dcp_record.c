@@ -84,8 +84,7 @@ static wm_status list_pieces(wm_catalog *catalog, const char *file, wm_pieces *p
                              wm_error *error)
 {
     size_t count = catalog->entries.count;
-    const wm_member *member = wm_find_member(&catalog->metadata, "DCP_SHARDING_INFO");
-    const char *text = member ? wm_value_string(&member->value) : NULL;
+    const char *text = wm_value_string(wm_member_value(&catalog->metadata, "DCP_SHARDING_INFO"));
     wm_value places;
     TRY(wm_json_read_text(wm_text_of(text ? text : "{}"), file, &catalog->settings->limits,
                           catalog->arena, &places, error));

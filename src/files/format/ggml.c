@@ -206,8 +206,7 @@ static wm_status read_header(legacy *self)
     self->era = (wm_ggml_era)(version - 1);
     self->has_scores = !bare;
     self->aligned = ggjt || adapter;
-    TRY(wm_catalog_add_metadata(self->catalog, "container", wm_string_value(wm_text_of(container)),
-                                self->error));
+    TRY(wm_catalog_add_metadata(self->catalog, "container", wm_name_value(container), self->error));
     if (!bare) {
         TRY(wm_catalog_add_metadata(self->catalog, "version", wm_uint_value(version), self->error));
     }

@@ -187,8 +187,7 @@ static wm_status check_type_size(header *self, const record *entry)
     if (!entry->is_last) {
         bool agrees = entry->span >= tensor->bytes && entry->span <= padded;
         self->confirmed[tensor->dtype] |= agrees;
-        self->refuted[tensor->dtype] |=
-            !agrees && wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS;
+        self->refuted[tensor->dtype] |= !agrees && wm_is_blocks(tensor->dtype);
     } else if (entry->span >= padded + 4) {
         char magic[4];
         TRY(wm_source_read(self->source, tensor->offset + padded, magic, sizeof magic,

@@ -253,8 +253,7 @@ static wm_status read_model_field(walk *self, const wm_tag *tag)
         return WM_STATUS_OK;
     }
     TRY(count_entry(onnx));
-    return wm_catalog_add_metadata(catalog, pair.key, wm_string_value(wm_text_of(pair.value)),
-                                   onnx->error);
+    return wm_catalog_add_metadata(catalog, pair.key, wm_name_value(pair.value), onnx->error);
 }
 
 /* ---- Names ---- */

@@ -41,6 +41,13 @@ wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_
     return WM_STATUS_OK;
 }
 
+wm_status wm_open_unpublished(wm_arena *arena, const wm_output_file *file, wm_source **source,
+                              wm_error *error)
+{
+    return wm_file_source_as(arena, wm_sink_temporary_path(file->sink), file->path, WM_OPEN_NO_MMAP,
+                             source, error);
+}
+
 wm_status wm_lay_out_text(const char *path, const wm_builder *text, wm_output_files *files,
                           wm_error *error)
 {

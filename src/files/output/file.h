@@ -30,6 +30,10 @@ wm_status wm_output_add(wm_arena *arena, wm_output_file *file, const wm_tensor *
 wm_status wm_output_set_header(wm_output_file *file, wm_builder *header, uint64_t alignment,
                                wm_error *error);
 
+/* A file that has been written, and still has its temporary name. */
+wm_status wm_open_unpublished(wm_arena *arena, const wm_output_file *file, wm_source **source,
+                              wm_error *error);
+
 /* These append a file that is all header. A path that is NULL means that memory has run out. */
 wm_status wm_lay_out_text(const char *path, const wm_builder *text, wm_output_files *files,
                           wm_error *error);

@@ -90,7 +90,7 @@ static wm_status put_value(wm_builder *out, uint32_t type, const wm_value *value
         put_number(out, 4, writer.item_type);
         put_number(out, 8, value->count);
         TRY(wm_value_each(value, put_item, &writer, error));
-    } else if (wm_dtypes[dtype].class == WM_CLASS_FLOAT) {
+    } else if (wm_is_float(dtype)) {
         double real = wm_value_float(value);
         put_number(out, wm_dtypes[dtype].block_bytes,
                    dtype == WM_DTYPE_F32 ? wm_float_bits((float)real) : wm_double_bits(real));
@@ -170,8 +170,7 @@ wm_status wm_lay_out_gguf(wm_catalog *catalog, const char *path, uint64_t max_by
                           wm_output_files *files, wm_error *error)
 {
     wm_arena *arena = catalog->arena;
-    wm_value metadata = wm_object_value(&catalog->metadata);
-    const wm_value *stated = wm_value_find(&metadata, "general.alignment");
+    const wm_value *stated = wm_member_value(&catalog->metadata, "general.alignment");
     uint64_t alignment = stated ? wm_value_uint(stated) : DEFAULT_ALIGNMENT;
     if (!alignment || alignment & (alignment - 1) || (stated && stated->dtype != WM_DTYPE_U32)) {
         return FAIL(error, WM_ERR_UNSUPPORTED,

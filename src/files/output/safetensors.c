@@ -102,7 +102,7 @@ static wm_status lay_out_index(wm_arena *arena, const char *path, const wm_shard
     wm_members map = {0};
     wm_member total = {"total_size", wm_uint_value(0)};
     for (size_t i = 0; i < count; i++) {
-        wm_value name = wm_string_value(wm_text_of(wm_path_name(shards[i].path)));
+        wm_value name = wm_name_value(wm_path_name(shards[i].path));
         for (size_t j = 0; j < shards[i].count; j++) {
             total.value.as.large += shards[i].tensors[j]->bytes;
             TRY_ALLOC(VECTOR_PUSH(arena, &map, (wm_member){shards[i].tensors[j]->name, name}),

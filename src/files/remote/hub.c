@@ -195,13 +195,13 @@ static wm_status add_page(hub_store *self, const wm_locator *locator, wm_text bo
     }
     for (size_t i = 0; i < page.count; i++) {
         const wm_value *entry = &page.as.items[i];
-        const char *type = wm_value_string(wm_value_find(entry, "type"));
-        const char *path = wm_value_string(wm_value_find(entry, "path"));
+        const char *type = wm_find_string(entry, "type");
+        const char *path = wm_find_string(entry, "path");
         if (!type || strcmp(type, "file") != 0 || !path || !wm_path_stays_inside(path)) {
             continue;
         }
         hub_file file = {wm_value_uint(wm_value_find(entry, "size")),
-                         wm_value_string(wm_value_find(wm_value_find(entry, "lfs"), "oid"))};
+                         wm_find_string(wm_value_find(entry, "lfs"), "oid")};
         TRY_ALLOC(MAP_ADD(locator->arena, &self->files, wm_text_of(path), file), locator->error);
     }
     return WM_STATUS_OK;

@@ -118,7 +118,7 @@ const wm_value *wm_group_either_setting(const wm_grouping *grouping, const char 
 
 bool wm_has_string(const wm_value *object, const char *key, const char *word)
 {
-    const char *text = wm_value_string(wm_value_find(object, key));
+    const char *text = wm_find_string(object, key);
     return text && wm_equal_ignoring_case(text, word);
 }
 
@@ -186,8 +186,7 @@ static bool all_transforms_are_fused(const wm_value *transforms)
     for (size_t i = 0; wm_value_key(groups, i); i++) {
         const wm_value *uses = wm_value_find(wm_value_item(groups, i, NULL), "apply");
         for (size_t j = 0; j < wm_value_count(uses); j++) {
-            const char *location =
-                wm_value_string(wm_value_find(wm_value_item(uses, j, NULL), "location"));
+            const char *location = wm_find_string(wm_value_item(uses, j, NULL), "location");
             if (!location || !wm_starts_with(location, "weight_")) {
                 return false;
             }

@@ -18,7 +18,7 @@ enum {
 /* AutoRound has a data_type for the model, and may have another for a layer. */
 static bool is_float_type(const wm_value *settings, bool otherwise)
 {
-    const char *type = wm_value_string(wm_value_find(settings, "data_type"));
+    const char *type = wm_find_string(settings, "data_type");
     return type ? wm_starts_with(type, "mx_fp") || wm_starts_with(type, "nv_fp") : otherwise;
 }
 
@@ -35,8 +35,7 @@ static bool is_packed_fp4(const wm_grouping *grouping, const wm_group *group)
     is_fp4 = is_float_type(grouping->config, is_fp4);
     /* A key may be a regular expression, so any layer of integers could be this one. */
     for (size_t i = 0; wm_value_key(layers, i); i++) {
-        const char *type =
-            wm_value_string(wm_value_find(wm_value_item(layers, i, NULL), "data_type"));
+        const char *type = wm_find_string(wm_value_item(layers, i, NULL), "data_type");
         is_fp4 &= !type || !wm_starts_with(type, "mx_int");
     }
     return is_float_type(wm_layer_setting(layers, group), is_fp4);

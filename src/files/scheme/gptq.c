@@ -132,7 +132,7 @@ wm_status wm_group_gptq_or_awq(wm_grouping *grouping, const wm_tensor *tensor, w
     if (!packed.zeros) {
         packed.zeros = wm_group_take(grouping, group, ".zeros");
         if (wm_is_word_matrix(tensor) && packed.scales && packed.zeros && !packed.groups &&
-            wm_dtypes[packed.zeros->dtype].class == WM_CLASS_FLOAT) {
+            wm_is_float(packed.zeros->dtype)) {
             return group_early(grouping, group, &packed);
         }
     }

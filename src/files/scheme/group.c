@@ -37,7 +37,7 @@ wm_status wm_scale_columns(wm_grouping *grouping, wm_group *group, const wm_tens
 {
     const wm_tensor *weight = group->weight;
     if (weight->rank != 2 || factors->rank != 1 || factors->shape[0] != weight->shape[1] ||
-        wm_dtypes[factors->dtype].class != WM_CLASS_FLOAT) {
+        !wm_is_float(factors->dtype)) {
         return wm_group_fail(grouping, group, WM_ERR_UNSUPPORTED,
                              "%.200s is not one float for each input. %s", factors->name,
                              wm_undecodable_remedy(grouping->catalog));

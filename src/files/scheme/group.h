@@ -88,7 +88,7 @@ static inline bool wm_is_word_matrix(const wm_tensor *tensor)
 
 static inline bool wm_is_float_matrix(const wm_tensor *tensor)
 {
-    return wm_is_matrix(tensor) && wm_dtypes[tensor->dtype].class == WM_CLASS_FLOAT;
+    return wm_is_matrix(tensor) && wm_is_float(tensor->dtype);
 }
 
 static inline bool wm_is_index_list(const wm_tensor *tensor)

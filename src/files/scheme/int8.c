@@ -54,8 +54,7 @@ wm_status wm_group_int8(wm_grouping *grouping, const wm_tensor *tensor, wm_group
     }
     TRY(wm_group_read_config(grouping));
     const wm_value *sets = wm_group_setting(grouping, "config_groups");
-    if ((!sets && !wm_is_by_modelopt(grouping)) ||
-        wm_dtypes[scales->dtype].class != WM_CLASS_FLOAT) {
+    if ((!sets && !wm_is_by_modelopt(grouping)) || !wm_is_float(scales->dtype)) {
         return wm_group_fail(
             grouping, group, WM_ERR_UNSUPPORTED,
             "its bytes are decoded only with scales of floats, and a config by "

@@ -29,7 +29,7 @@ static const mode modes[] = {
  * not the model's. */
 static bool read_mode(const wm_value *settings, mode *result)
 {
-    const char *name = wm_value_string(wm_value_find(settings, "mode"));
+    const char *name = wm_find_string(settings, "mode");
     int64_t bits = wm_value_int(wm_value_find(settings, "bits"));
     int64_t size = wm_value_int(wm_value_find(settings, "group_size"));
     for (size_t i = 0; i < COUNT_OF(modes); i++) {
@@ -59,8 +59,8 @@ static bool fits(const mode *kind, const wm_tensor *words, const wm_tensor *scal
     if (kind->codes) {
         return !biases && scales->dtype == WM_DTYPE_U8;
     }
-    return biases && wm_has_row_groups(words, biases, group_words) &&
-           wm_dtypes[scales->dtype].class == WM_CLASS_FLOAT && biases->dtype == scales->dtype;
+    return biases && wm_has_row_groups(words, biases, group_words) && wm_is_float(scales->dtype) &&
+           biases->dtype == scales->dtype;
 }
 
 /* A stack of experts is unpacked as one tall matrix. */

@@ -102,7 +102,7 @@ wm_status wm_group_torchao(wm_grouping *grouping, const wm_tensor *tensor, wm_gr
     TRY_ALLOC(self.name, grouping->error);
     wm_group_start(group, tensor, last);
     TRY(read_description(&self));
-    const char *class = wm_value_string(wm_value_find(&self.description, "_type"));
+    const char *class = wm_find_string(&self.description, "_type");
     const wm_tensor *scales = take(&self, "scale");
     const wm_tensor *zeros = take(&self, "zero_point");
     const wm_tensor *smoothing = take(&self, "act_pre_scale");

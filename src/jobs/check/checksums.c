@@ -160,12 +160,8 @@ static wm_status check_digest(const wm_survey *survey, wm_stats_table *table, wm
     if (!is_digest(published)) {
         return WM_STATUS_OK;
     }
-    wm_kernels kernels;
-    wm_sha256 digest;
+    wm_sha256 digest = wm_fastest_sha256();
     char digits[WM_SHA256_DIGITS + 1];
-    wm_kernels_init(&kernels, wm_best_tier());
-    wm_sha256_start(&digest);
-    digest.compress = kernels.compress_sha256;
     TRY(wm_stats_of_file(survey, table, file, wm_sha256_receive, &digest));
     wm_sha256_finish(&digest, digits);
     if (memcmp(digits, published, WM_SHA256_DIGITS) != 0) {

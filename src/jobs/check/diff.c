@@ -62,12 +62,6 @@ static size_t report_tensors(const comparing *self)
     return changed.count;
 }
 
-static bool is_quantised(const wm_tensor *tensor)
-{
-    return wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS ||
-           tensor->flags & WM_TENSOR_DEQUANTISED;
-}
-
 static void report_roles(const comparing *self)
 {
     wm_distance distances[WM_ROLE_COUNT] = {{.count = 0}};
@@ -77,8 +71,8 @@ static void report_roles(const comparing *self)
         wm_role role = wm_role_of(NULL, self->pairing.pairs[0][i]->name);
         wm_distance_merge(&distances[role], &self->distances[i]);
         counts[role]++;
-        has_quantised |=
-            is_quantised(self->pairing.pairs[0][i]) || is_quantised(self->pairing.pairs[1][i]);
+        has_quantised |= wm_is_quantised(self->pairing.pairs[0][i]) ||
+                         wm_is_quantised(self->pairing.pairs[1][i]);
     }
     wm_list rows = {0};
     for (size_t role = 0; role < WM_ROLE_COUNT; role++) {

@@ -34,8 +34,8 @@ static bool measure_f32(const wm_scan_tile *piece, size_t first, size_t count, w
         !wm_fits_float(piece->tensors[1]->dtype)) {
         return false;
     }
-    wm_piece_floats(piece, 0, first, count, values[0]);
-    wm_piece_floats(piece, 1, first, count, values[1]);
+    wm_scan_floats(piece, 0, first, count, values[0]);
+    wm_scan_floats(piece, 1, first, count, values[1]);
     piece->kernels->sum_gaps(values[0], values[1], count, gaps);
     return isfinite(gaps->squares);
 }
@@ -55,8 +55,8 @@ static double residue(const wm_scan_tile *piece, size_t side, size_t index, doub
 static void measure_f64(const wm_scan_tile *piece, size_t first, size_t count, wm_gaps *gaps)
 {
     double values[2][WM_CHUNK];
-    wm_piece_doubles(piece, 0, first, count, values[0]);
-    wm_piece_doubles(piece, 1, first, count, values[1]);
+    wm_scan_doubles(piece, 0, first, count, values[0]);
+    wm_scan_doubles(piece, 1, first, count, values[1]);
     *gaps = (wm_gaps){0};
     for (size_t i = 0; i < count; i++) {
         double a = values[0][i];
@@ -79,7 +79,7 @@ static void summarise(const wm_scan_tile *piece, void *summary)
             memcmp(piece->data[0], piece->data[1], piece->values) == 0 ? 0 : HUGE_VAL;
         return;
     }
-    size_t reals = wm_piece_reals(piece);
+    size_t reals = wm_scan_reals(piece);
     for (size_t at = 0; at < reals; at += WM_CHUNK) {
         size_t count = (size_t)wm_min(WM_CHUNK, reals - at);
         wm_distance chunk = {.count = count};

@@ -204,7 +204,7 @@ static wm_dtype real_dtype(wm_dtype dtype)
                                     : dtype;
 }
 
-size_t wm_piece_reals(const wm_scan_tile *piece)
+size_t wm_scan_reals(const wm_scan_tile *piece)
 {
     return piece->values << (wm_dtypes[piece->tensors[0]->dtype].class == WM_CLASS_COMPLEX);
 }
@@ -225,7 +225,7 @@ static void decode(const wm_scan_tile *piece, size_t side, size_t first, size_t 
                piece->data[side] + first / type->block_values * type->block_bytes, out, count);
 }
 
-void wm_piece_floats(const wm_scan_tile *piece, size_t side, size_t first, size_t count, float *out)
+void wm_scan_floats(const wm_scan_tile *piece, size_t side, size_t first, size_t count, float *out)
 {
     decode(piece, side, first, count, WM_DTYPE_F32, out);
     for (size_t i = 0; !WM_HOST_IS_LITTLE && i < count; i++) {
@@ -233,8 +233,8 @@ void wm_piece_floats(const wm_scan_tile *piece, size_t side, size_t first, size_
     }
 }
 
-void wm_piece_doubles(const wm_scan_tile *piece, size_t side, size_t first, size_t count,
-                      double *out)
+void wm_scan_doubles(const wm_scan_tile *piece, size_t side, size_t first, size_t count,
+                     double *out)
 {
     decode(piece, side, first, count, WM_DTYPE_F64, out);
     for (size_t i = 0; !WM_HOST_IS_LITTLE && i < count; i++) {

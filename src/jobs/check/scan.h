@@ -63,12 +63,11 @@ enum {
     WM_CHUNK = 2048
 };
 
-size_t wm_piece_reals(const wm_scan_tile *piece);
+size_t wm_scan_reals(const wm_scan_tile *piece);
 /* Whether F32 holds every value of the dtype. */
 bool wm_fits_float(wm_dtype dtype);
-void wm_piece_floats(const wm_scan_tile *piece, size_t side, size_t first, size_t count,
-                     float *out);
-void wm_piece_doubles(const wm_scan_tile *piece, size_t side, size_t first, size_t count,
-                      double *out);
+void wm_scan_floats(const wm_scan_tile *piece, size_t side, size_t first, size_t count, float *out);
+void wm_scan_doubles(const wm_scan_tile *piece, size_t side, size_t first, size_t count,
+                     double *out);
 
 #endif

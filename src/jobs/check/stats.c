@@ -41,7 +41,7 @@ static bool add_f32(const wm_scan_tile *piece, size_t first, size_t count, wm_st
     if (count % 8 || !wm_fits_float(piece->tensors[0]->dtype)) {
         return false;
     }
-    wm_piece_floats(piece, 0, first, count, values);
+    wm_scan_floats(piece, 0, first, count, values);
     piece->kernels->sum_moments(values, count, values[0], &sums);
     if (!isfinite(sums.second)) {
         return false;
@@ -53,7 +53,7 @@ static bool add_f32(const wm_scan_tile *piece, size_t first, size_t count, wm_st
 static void add_f64(const wm_scan_tile *piece, size_t first, size_t count, wm_stats *stats)
 {
     double values[WM_CHUNK];
-    wm_piece_doubles(piece, 0, first, count, values);
+    wm_scan_doubles(piece, 0, first, count, values);
     wm_sums sums = {.least = HUGE_VAL, .most = -HUGE_VAL};
     size_t finite = 0;
     double origin = 0;
@@ -81,7 +81,7 @@ static void add_f64(const wm_scan_tile *piece, size_t first, size_t count, wm_st
 
 static void summarise(const wm_scan_tile *piece, void *summary)
 {
-    size_t reals = piece->tensors[0]->dtype == WM_DTYPE_UNKNOWN ? 0 : wm_piece_reals(piece);
+    size_t reals = piece->tensors[0]->dtype == WM_DTYPE_UNKNOWN ? 0 : wm_scan_reals(piece);
     for (size_t at = 0; at < reals; at += WM_CHUNK) {
         size_t count = (size_t)wm_min(WM_CHUNK, reals - at);
         if (!add_f32(piece, at, count, summary)) {

@@ -43,7 +43,7 @@ static wm_status find_stale_weights(const wm_output *output, wm_strings *stale, 
     const char *own_kind = wm_kind_of_weights(wm_path_name(output->weights_path));
     bool owns_folder = output->is_folder && !output->is_in_place;
     wm_strings names = {0};
-    TRY_ALLOC(folder && wm_os_list(*folder ? folder : ".", arena, &names, NULL) != WM_ERR_MEMORY &&
+    TRY_ALLOC(folder && wm_os_list(wm_path_or_dot(folder), arena, &names, NULL) != WM_ERR_MEMORY &&
                   wm_strings_sort(arena, &names),
               error);
     for (size_t i = 0; i < names.count; i++) {

@@ -51,7 +51,7 @@ static void correct(const wm_request *request, wm_value *config)
         const char *key = members[i].key;
         wm_value *value = &members[i].value;
         if (dtype && (strcmp(key, "torch_dtype") == 0 || strcmp(key, "dtype") == 0)) {
-            *value = wm_string_value(wm_text_of(dtype));
+            *value = wm_name_value(dtype);
         } else if (wm_ends_with(key, "_config") && value->type == WM_VALUE_OBJECT) {
             correct(request, value);
         }

@@ -9,17 +9,12 @@
 #include "tensor/quantised.h"
 #include "tensor/repack.h"
 
-static bool is_real(wm_dtype dtype)
-{
-    return wm_dtypes[dtype].class == WM_CLASS_FLOAT || wm_dtypes[dtype].class == WM_CLASS_BLOCKS;
-}
-
 /* The nearest dtype that the output format has; WM_DTYPE_UNKNOWN if there is none. */
 static wm_dtype available(const wm_request *request, const wm_catalog *draft, wm_dtype dtype)
 {
     if (request->container != WM_CONTAINER_GGUF) {
         return wm_dtypes[dtype].in_safetensors ? dtype
-               : is_real(dtype)                ? WM_DTYPE_F32
+               : wm_is_real(dtype)             ? WM_DTYPE_F32
                                                : WM_DTYPE_UNKNOWN;
     }
     /* Only recent llama.cpp builds load FP8, so it is kept only from a GGUF source. */
@@ -40,20 +35,19 @@ static wm_dtype available(const wm_request *request, const wm_catalog *draft, wm
     case WM_DTYPE_Q4_3:
         return WM_DTYPE_F16;
     default:
-        return wm_dtypes[dtype].class == WM_CLASS_FLOAT ? WM_DTYPE_BF16 : wm_successor_of(dtype);
+        return wm_is_float(dtype) ? WM_DTYPE_BF16 : wm_successor_of(dtype);
     }
 }
 
 static wm_dtype wanted(const wm_request *request, const wm_tensor *tensor)
 {
-    if (request->dtype && is_real(tensor->dtype)) {
+    if (request->dtype && wm_is_real(tensor->dtype)) {
         return request->dtype;
     }
-    if (request->route == WM_ROUTE_TO_TRANSFORMERS &&
-        wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS) {
+    if (request->route == WM_ROUTE_TO_TRANSFORMERS && wm_is_blocks(tensor->dtype)) {
         return WM_DTYPE_F32;
     }
-    if (request->route != WM_ROUTE_TO_GGUF || wm_dtypes[tensor->dtype].class != WM_CLASS_FLOAT) {
+    if (request->route != WM_ROUTE_TO_GGUF || !wm_is_float(tensor->dtype)) {
         return tensor->dtype;
     }
     if (!wm_may_quantise(tensor) || tensor->dtype == WM_DTYPE_F64) {
@@ -73,7 +67,7 @@ wm_dtype wm_loading_dtype(const wm_request *request, const wm_catalog *draft)
     uint64_t values[WM_DTYPE_COUNT] = {0};
     for (size_t i = 0; i < draft->entries.count; i++) {
         const wm_tensor *tensor = draft->entries.items[i].tensor;
-        if (wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS) {
+        if (wm_is_blocks(tensor->dtype)) {
             return WM_DTYPE_F32;
         }
         values[tensor->dtype] += wm_tensor_value_count(tensor);
@@ -134,8 +128,7 @@ static wm_status note_change(wm_catalog *draft, changes *seen, wm_dtype from, wm
             "the output format has no %s, so those tensors are written as %s",
             wm_dtypes[asked].name, wm_dtypes[to].name);
     }
-    if (!repacked && from != to && wm_dtypes[from].class == WM_CLASS_BLOCKS &&
-        wm_dtypes[to].class == WM_CLASS_BLOCKS && !seen->requantised) {
+    if (!repacked && from != to && wm_is_blocks(from) && wm_is_blocks(to) && !seen->requantised) {
         seen->requantised = true;
         return wm_catalog_diagnose(draft, WM_CODE_REQUANTISED, error,
                                    "quantising weights that are already quantised loses more than "
@@ -220,7 +213,7 @@ static wm_status recast(const wm_request *request, wm_catalog *draft, changes *s
     }
     /* A tensor that keeps its dtype stays the same object, so the writer sees that it is shared. */
     bool searches = quantising->importances || quantising->calibration;
-    if (dtype != tensor->dtype && searches && wm_dtypes[dtype].class == WM_CLASS_BLOCKS) {
+    if (dtype != tensor->dtype && searches && wm_is_blocks(dtype)) {
         const wm_tensor *importance =
             quantising->importances ? quantising->importances[position] : NULL;
         TRY(wm_make_quantised(arena, tensor, dtype, importance, &entry->tensor, error));
@@ -241,11 +234,11 @@ wm_status wm_put_type_keys(wm_catalog *draft, const wm_mix *mix, bool has_blocks
 {
     if (mix) {
         TRY(wm_put_member(draft->arena, &draft->metadata, "general.file_type",
-                          wm_typed(wm_uint_value(mix->file_type), WM_DTYPE_U32), error));
+                          wm_u32_value(mix->file_type), error));
     }
     if (has_blocks) {
         return wm_put_member(draft->arena, &draft->metadata, "general.quantization_version",
-                             wm_typed(wm_uint_value(2), WM_DTYPE_U32), error);
+                             wm_u32_value(2), error);
     }
     return WM_STATUS_OK;
 }
@@ -257,7 +250,7 @@ static wm_status describe_in_keys(const wm_request *request, wm_catalog *draft, 
     bool quantised = false;
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
         commonest = seen->values[dtype] > seen->values[commonest] ? dtype : commonest;
-        quantised = quantised || (seen->values[dtype] && wm_dtypes[dtype].class == WM_CLASS_BLOCKS);
+        quantised = quantised || (seen->values[dtype] && wm_is_blocks(dtype));
     }
     if (!mix && (request->route == WM_ROUTE_TO_GGUF || request->quantises || seen->is_widened)) {
         mix = wm_mix_of(commonest);
@@ -291,7 +284,7 @@ static wm_status check_narrow_floats(const wm_request *request, wm_catalog *draf
 {
     for (size_t i = 0; wm_is_narrow_float(request->dtype) && i < draft->entries.count; i++) {
         const wm_tensor *tensor = draft->entries.items[i].tensor;
-        if (is_real(tensor->dtype) && tensor->dtype != request->dtype &&
+        if (wm_is_real(tensor->dtype) && tensor->dtype != request->dtype &&
             wm_role_of(NULL, tensor->name) == WM_ROLE_NORM) {
             return wm_catalog_diagnose(
                 draft, WM_CODE_UNSCALED_FP8, error,
@@ -325,8 +318,7 @@ wm_status wm_choose_dtypes(const wm_request *request, wm_catalog *draft, wm_quan
     wm_default_merged_types(request, draft, dtypes);
     if (request->quantises) {
         /* MXFP4 is decoded only when floats are asked of a GGUF. */
-        bool decodes = request->route != WM_ROUTE_TO_GGUF && mix &&
-                       wm_dtypes[mix->dtype].class != WM_CLASS_BLOCKS;
+        bool decodes = request->route != WM_ROUTE_TO_GGUF && mix && !wm_is_blocks(mix->dtype);
         wm_choice choice = {.mix = mix,
                             .mix_names = request->options.quant,
                             .budget = quantising->budget,

@@ -16,8 +16,7 @@ static uint64_t hash_versions(const wm_catalog *catalog, uint64_t key)
     for (size_t i = 0; i < catalog->sources.count; i++) {
         const wm_source *source = wm_source_file(catalog->sources.items[i]);
         const char *path = wm_source_path(source);
-        /* A path on the Hub has the commit in it. */
-        const char *version = wm_starts_with(path, "hf://") ? path : source->version;
+        const char *version = wm_source_is_pinned(source) ? path : source->version;
         if (source->is_remote) {
             key = version ? hash_string(version, key) : wm_hash_mix(key, wm_os_now());
         }

@@ -187,9 +187,9 @@ static wm_status find_source(wm_mapper *mapper, const wm_site *site)
         return WM_STATUS_OK;
     }
     self->has_head |= (site->flags & WM_RULE_HEAD) != 0;
-    size_t number =
-        wm_name_set_add(&self->supplied, mapper->draft->arena, wm_text_of(wm_target_at(site).text));
-    TRY_ALLOC(number != WM_TABLE_ABSENT, mapper->error);
+    TRY_ALLOC(
+        wm_name_set_put(&self->supplied, mapper->draft->arena, wm_text_of(wm_target_at(site).text)),
+        mapper->error);
     return WM_STATUS_OK;
 }
 
@@ -199,7 +199,7 @@ static wm_status require_source(wm_mapper *mapper, const wm_site *site)
     checking *self = (checking *)mapper;
     wm_short_name target = wm_target_at(site);
     if (site->is_bias || site->flags & (WM_RULE_VARIANT | WM_RULE_HEAD | WM_RULE_OUTSIDE) ||
-        wm_name_set_find(&self->supplied, wm_text_of(target.text)) != WM_TABLE_ABSENT ||
+        wm_name_set_has(&self->supplied, wm_text_of(target.text)) ||
         (self->has_head && strcmp(target.text, WM_EMBEDDING_NAME) == 0)) {
         return WM_STATUS_OK;
     }

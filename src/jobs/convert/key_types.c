@@ -88,8 +88,7 @@ static const char *architecture_of(const wm_request *request, const wm_catalog *
             return request->options.metadata[i].value;
         }
     }
-    wm_value metadata = wm_object_value(&draft->metadata);
-    return wm_value_string(wm_value_find(&metadata, "general.architecture"));
+    return wm_value_string(wm_member_value(&draft->metadata, "general.architecture"));
 }
 
 static const known_keys *find_known(const wm_request *request, const wm_catalog *draft,
@@ -163,8 +162,7 @@ static bool all_fit(const wm_value *value, wm_dtype dtype)
 
 static bool has_form(const wm_catalog *draft, const wm_value *value, key_form form)
 {
-    wm_value metadata = wm_object_value(&draft->metadata);
-    size_t tokens = wm_value_count(wm_value_find(&metadata, "tokenizer.ggml.tokens"));
+    size_t tokens = wm_value_count(wm_member_value(&draft->metadata, "tokenizer.ggml.tokens"));
     double max = form == TOKEN && tokens ? (double)(tokens - 1) : forms[form].max;
     if (form != LAYER_COUNTS && (value->type == WM_VALUE_ARRAY) != (form == TEXTS)) {
         return false;
@@ -189,7 +187,7 @@ static wm_dtype dtype_of(const wm_value *value)
 static bool are_alike(wm_dtype a, wm_dtype b)
 {
     return a && b && (a == WM_DTYPE_BOOL) == (b == WM_DTYPE_BOOL) &&
-           (wm_dtypes[a].class == WM_CLASS_FLOAT) == (wm_dtypes[b].class == WM_CLASS_FLOAT);
+           (wm_is_float(a)) == (wm_is_float(b));
 }
 
 static wm_status type_known(const wm_catalog *draft, const wm_pair *change, key_form form,
@@ -243,7 +241,7 @@ wm_status wm_typed_value(const wm_request *request, const wm_catalog *draft, con
                          const wm_value *old, wm_value *value, wm_error *error)
 {
     const known_keys *keys = find_known(request, draft, change->key);
-    wm_value text = wm_string_value(wm_text_of(change->value));
+    wm_value text = wm_name_value(change->value);
     wm_status status = wm_json_read_text(wm_text_of(change->value), change->key,
                                          &draft->settings->limits, draft->arena, value, NULL);
     TRY_ALLOC(status != WM_ERR_MEMORY, error);

@@ -42,7 +42,7 @@ static wm_status check_tokens(const char *path, wm_catalog *draft, const wm_conf
 {
     const wm_value *keys = config->metadata;
     const wm_value *tokens = wm_value_find(keys, TOKENS);
-    const char *kind = wm_value_string(wm_value_find(keys, TOKENIZER));
+    const char *kind = wm_find_string(keys, TOKENIZER);
     if (!kind || (!tokens && strcmp(kind, "none") != 0 && strcmp(kind, "no_vocab") != 0)) {
         return wm_catalog_diagnose(draft, WM_CODE_MISSING_KEY, error,
                                    "%s would lack %s, which llama.cpp needs. Keep that key", path,
@@ -65,7 +65,7 @@ static wm_status check_tokens(const char *path, wm_catalog *draft, const wm_conf
 static wm_status state_space_prefix(const char *path, wm_catalog *draft, const wm_config *config,
                                     wm_error *error)
 {
-    const char *kind = wm_value_string(wm_value_find(config->metadata, TOKENIZER));
+    const char *kind = wm_find_string(config->metadata, TOKENIZER);
     if (!(config->family->flags & WM_FAMILY_NO_SPACE_PREFIX) || !kind ||
         strcmp(kind, "llama") != 0 || wm_value_find(config->metadata, SPACE_PREFIX)) {
         return WM_STATUS_OK;
@@ -121,9 +121,7 @@ static wm_status check_shapes(const wm_request *request, wm_catalog *draft, cons
                                    "after --set and --unset the keys do not fit the tensors: %s",
                                    problem.message);
     }
-    if (status == WM_ERR_MEMORY) {
-        return FAIL(error, status, "%s", problem.message);
-    }
+    TRY_ALLOC(status != WM_ERR_MEMORY, error);
     return WM_STATUS_OK;
 }
 
@@ -131,7 +129,7 @@ wm_status wm_check_loadable(const wm_request *request, const char *path, wm_cata
                             wm_error *error)
 {
     TRY(wm_catalog_index(draft, error));
-    const wm_tensor *embedding = wm_catalog_find(draft, wm_text_of("token_embd.weight"));
+    const wm_tensor *embedding = wm_catalog_named(draft, "token_embd.weight");
     if (!is_meant_to_run(request, embedding)) {
         return WM_STATUS_OK;
     }

@@ -28,20 +28,20 @@ static void remove_keys(wm_members *keys, const char *prefix)
 static wm_status load_array(const wm_catalog *draft, const char *key, wm_value *array,
                             wm_error *error)
 {
-    const wm_member *member = wm_find_member(&draft->metadata, key);
+    const wm_value *found = wm_member_value(&draft->metadata, key);
     const wm_value *items;
     *array = wm_array_value(NULL, 0);
-    if (member && member->value.type == WM_VALUE_ARRAY) {
-        TRY(wm_value_items(&member->value, &items, error));
-        *array = wm_array_value(items, member->value.count);
+    if (wm_value_type_of(found) == WM_VALUE_ARRAY) {
+        TRY(wm_value_items(found, &items, error));
+        *array = wm_array_value(items, found->count);
     }
     return WM_STATUS_OK;
 }
 
 static wm_status put_id(wm_catalog *draft, wm_special special, uint64_t id, wm_error *error)
 {
-    return wm_put_member(draft->arena, &draft->metadata, wm_specials[special].key,
-                         wm_typed(wm_uint_value(id), WM_DTYPE_U32), error);
+    return wm_put_member(draft->arena, &draft->metadata, wm_specials[special].key, wm_u32_value(id),
+                         error);
 }
 
 /* A GGUF has keys for three stop tokens: EOS, EOT and EOM. */
@@ -54,8 +54,8 @@ static wm_status add_stop(wm_catalog *draft, const wm_value *id, size_t token_co
         return WM_STATUS_OK;
     }
     for (size_t i = 0; i < COUNT_OF(stopping); i++) {
-        const wm_member *key = wm_find_member(&draft->metadata, wm_specials[stopping[i]].key);
-        if (key && wm_value_int(&key->value) == id->as.integer) {
+        const wm_value *key = wm_member_value(&draft->metadata, wm_specials[stopping[i]].key);
+        if (key && wm_value_int(key) == id->as.integer) {
             return WM_STATUS_OK;
         }
         unused = key ? unused : stopping[i];
@@ -80,8 +80,8 @@ static wm_status carry_end_token(wm_catalog *draft, const wm_settings *place,
     if (!text) {
         return WM_STATUS_OK;
     }
-    const wm_member *key = wm_find_member(&draft->metadata, wm_specials[WM_SPECIAL_EOS].key);
-    wm_value before = key ? key->value : (wm_value){0};
+    const wm_value *key = wm_member_value(&draft->metadata, wm_specials[WM_SPECIAL_EOS].key);
+    wm_value before = key ? *key : (wm_value){0};
     for (size_t id = 0; id < tokens->count; id++) {
         const char *other = wm_value_string(&tokens->as.items[id]);
         if (other && strcmp(other, text) == 0) {

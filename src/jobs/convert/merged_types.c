@@ -7,11 +7,6 @@
 #include "scheme/group.h"
 #include "tensor/adapted.h"
 
-static bool is_blocks(wm_dtype dtype)
-{
-    return wm_dtypes[dtype].class == WM_CLASS_BLOCKS;
-}
-
 wm_status wm_skip_rounding(const wm_request *request, wm_catalog *draft, wm_error *error)
 {
     bool saturates = wm_cast_flags(request) && request->route != WM_ROUTE_TO_TRANSFORMERS;
@@ -33,15 +28,10 @@ wm_status wm_skip_rounding(const wm_request *request, wm_catalog *draft, wm_erro
     return WM_STATUS_OK;
 }
 
-static bool is_quantised(const wm_tensor *base)
-{
-    return is_blocks(base->dtype) || base->flags & WM_TENSOR_DEQUANTISED;
-}
-
 static bool is_more_typical(const wm_tensor *base, const wm_tensor *other)
 {
-    if (is_quantised(base) != is_quantised(other)) {
-        return is_quantised(base);
+    if (wm_is_quantised(base) != wm_is_quantised(other)) {
+        return wm_is_quantised(base);
     }
     return wm_tensor_value_count(base) > wm_tensor_value_count(other);
 }
@@ -78,7 +68,7 @@ void wm_default_merged_types(const wm_request *request, const wm_catalog *draft,
         if (!base || (request->route == WM_ROUTE_TO_GGUF && !wm_may_quantise(tensor))) {
             continue;
         }
-        if (!is_quantised(base)) {
+        if (!wm_is_quantised(base)) {
             dtypes[i] = wm_is_narrow_float(base->dtype) ? WM_DTYPE_BF16 : base->dtype;
         } else if (request->container == WM_CONTAINER_GGUF && wm_may_quantise(tensor)) {
             dtypes[i] = WM_DTYPE_F16;
@@ -92,7 +82,7 @@ static bool keeps_change(const wm_tensor *base, wm_dtype output)
 {
     /* The 4-bit groups of GPTQ, AWQ, MLX and bitsandbytes fare as those of Q4_K do. */
     wm_dtype levels = base->flags & WM_TENSOR_LOW_BIT ? WM_DTYPE_Q4_K : base->dtype;
-    if (!is_blocks(levels) || !is_blocks(output)) {
+    if (!wm_is_blocks(levels) || !wm_is_blocks(output)) {
         return true;
     }
     switch (levels) {
@@ -122,7 +112,7 @@ wm_status wm_check_merged_types(const wm_request *request, wm_catalog *draft,
             continue;
         }
         suits_q8_0 &= keeps_change(base, WM_DTYPE_Q8_0);
-        *is_widened |= is_blocks(base->dtype) && !is_blocks(dtypes[i]);
+        *is_widened |= wm_is_blocks(base->dtype) && !wm_is_blocks(dtypes[i]);
         if (lossy == SIZE_MAX && !keeps_change(base, dtypes[i])) {
             lossy = i;
         }

@@ -70,8 +70,7 @@ wm_status wm_carry_metadata(const wm_request *request, wm_catalog *draft, wm_err
     if (wm_find_member(&draft->metadata, key)) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_add_metadata(draft, key,
-                                   wm_string_value(wm_text_of(to_gguf ? "unknown" : "pt")), error);
+    return wm_catalog_add_metadata(draft, key, wm_name_value(to_gguf ? "unknown" : "pt"), error);
 }
 
 static wm_status read_change(const wm_request *request, const wm_catalog *draft, size_t index,
@@ -104,11 +103,11 @@ static wm_status read_change(const wm_request *request, const wm_catalog *draft,
 static wm_status apply_change(const wm_request *request, wm_catalog *draft, const wm_pair *change,
                               wm_error *error)
 {
-    const wm_member *old = wm_find_member(&draft->metadata, change->key);
+    const wm_value *old = wm_member_value(&draft->metadata, change->key);
     if (change->value) {
-        wm_value value = wm_string_value(wm_text_of(change->value));
+        wm_value value = wm_name_value(change->value);
         if (request->container == WM_CONTAINER_GGUF || request->route == WM_ROUTE_TO_TRANSFORMERS) {
-            TRY(wm_typed_value(request, draft, change, old ? &old->value : NULL, &value, error));
+            TRY(wm_typed_value(request, draft, change, old, &value, error));
         }
         return wm_put_member(draft->arena, &draft->metadata, change->key, value, error);
     }

@@ -179,7 +179,7 @@ static wm_status find_modules(const listing *self)
     const wm_value *modules;
     TRY(wm_sidecar_json(self->place, self->arena, "modules.json", &modules, self->error));
     for (size_t i = 0; wm_value_type_of(modules) == WM_VALUE_ARRAY && i < modules->count; i++) {
-        const char *path = wm_value_string(wm_value_find(&modules->as.items[i], "path"));
+        const char *path = wm_find_string(&modules->as.items[i], "path");
         if (!path || !*path || strcmp(path, ".") == 0) {
             continue;
         }
@@ -187,7 +187,7 @@ static wm_status find_modules(const listing *self)
             return FAIL(self->error, WM_ERR_FORMAT,
                         "the modules.json of %s has the module '%.200s', and there can be only %d, "
                         "each in a folder right beside it. Correct that file, or remove it.",
-                        *self->place->folder ? self->place->folder : ".", path, MAX_MODULES);
+                        wm_path_or_dot(self->place->folder), path, MAX_MODULES);
         }
         TRY(add_subfolder(self, path));
     }

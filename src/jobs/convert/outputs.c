@@ -26,8 +26,7 @@ wm_status wm_lay_out_weights(const wm_request *request, wm_output *output, wm_er
 static wm_status lay_out_gguf(const wm_request *request, wm_output *output, wm_error *error)
 {
     wm_catalog *catalog = &output->catalog;
-    wm_value metadata = wm_object_value(&catalog->metadata);
-    const char *name = wm_value_string(wm_value_find(&metadata, "general.architecture"));
+    const char *name = wm_value_string(wm_member_value(&catalog->metadata, "general.architecture"));
     if (request->options.flags & WM_CONVERT_CONTAINER_ONLY &&
         (!name || strcmp(name, "unknown") == 0)) {
         TRY(wm_catalog_diagnose(
@@ -148,8 +147,7 @@ wm_status wm_list_written(const wm_output *output, wm_catalog *written, wm_error
     for (size_t i = 0; i < output->files.count; i++) {
         const wm_output_file *file = &output->files.items[i];
         wm_source *bytes;
-        TRY(wm_file_source_as(written->arena, wm_sink_temporary_path(file->sink), file->path,
-                              WM_OPEN_NO_MMAP, &bytes, error));
+        TRY(wm_open_unpublished(written->arena, file, &bytes, error));
         for (size_t j = 0; j < file->tensors.count; j++) {
             const wm_tensor *tensor = file->tensors.items[j].tensor;
             wm_tensor *stored;

@@ -34,7 +34,7 @@ static wm_dtype asked_dtype(const wm_request *request)
 {
     const wm_mix *mix = request->variants.count == 1 ? request->variants.items[0].mix : NULL;
     wm_dtype dtype = mix ? mix->dtype : WM_DTYPE_UNKNOWN;
-    bool suits = dtype == WM_DTYPE_Q8_0 || wm_dtypes[dtype].class == WM_CLASS_FLOAT;
+    bool suits = dtype == WM_DTYPE_Q8_0 || wm_is_float(dtype);
     return suits ? dtype : WM_DTYPE_UNKNOWN;
 }
 
@@ -65,7 +65,7 @@ static wm_status try_tower(const wm_request *request, const wm_translation *text
     wm_catalog trial;
     problem->status = describe(request, text, &trial, problem);
     if (problem->status == WM_ERR_MEMORY || problem->status == WM_ERR_CANCELLED) {
-        return FAIL(error, problem->status, "%s", problem->message);
+        return wm_pass_on(problem->status, problem, error);
     }
     return WM_STATUS_OK;
 }

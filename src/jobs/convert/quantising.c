@@ -43,7 +43,7 @@ static bool may_gain_by_estimate(const wm_request *request, const wm_catalog *dr
 wm_status wm_settle_calibration(wm_catalog *catalog, wm_quantising *quantising, wm_error *error)
 {
     for (size_t i = 0; quantising->calibration && i < catalog->entries.count; i++) {
-        if (wm_is_quantised(catalog->entries.items[i].tensor)) {
+        if (wm_is_quantiser(catalog->entries.items[i].tensor)) {
             remove_imatrix_keys(catalog);
             bool is_full = quantising->calibration->options.is_full;
             return wm_catalog_add_metadata(catalog, "quantize.imatrix.file",

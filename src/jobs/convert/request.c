@@ -253,7 +253,7 @@ static wm_status check_dtype(const wm_request *request, wm_error *error)
         return FAIL(error, WM_ERR_ARGUMENT, "give --quant or --dtype, not both");
     }
     if (request->container != WM_CONTAINER_GGUF && !request->runtime &&
-        (options->quant || wm_dtypes[options->dtype].class == WM_CLASS_BLOCKS ||
+        (options->quant || wm_is_blocks(options->dtype) ||
          options->flags & WM_CONVERT_VOCAB_ONLY)) {
         return FAIL(error, WM_ERR_ARGUMENT,
                     "--quant, block dtypes and --vocab-only need an output that ends in .gguf. For "
@@ -333,8 +333,7 @@ static bool dtype_names_a_mix(const wm_request *request)
         return false;
     }
     return request->route == WM_ROUTE_TO_GGUF || request->route == WM_ROUTE_DENOISER ||
-           wm_dtypes[dtype].class == WM_CLASS_BLOCKS ||
-           wm_format_has(&request->model->catalog, WM_FORMAT_GGUF_KEYS);
+           wm_is_blocks(dtype) || wm_format_has(&request->model->catalog, WM_FORMAT_GGUF_KEYS);
 }
 
 /* Sets *mixes to a list of their names, or NULL. For an adapter, a mix names a dtype. */
@@ -399,8 +398,11 @@ static wm_status add_mixes(wm_request *request, wm_arena *arena, const char *lis
         const char *name = wm_arena_copy(arena, list, size);
         wm_variant variant = {0};
         TRY_ALLOC(name, error);
-        TRY(request->runtime ? wm_find_runtime_quant(request->runtime, name, &variant.quant, error)
-                             : wm_find_mix(name, &variant.mix, error));
+        if (request->runtime) {
+            TRY(wm_find_runtime_quant(request->runtime, name, &variant.quant, error));
+        } else {
+            TRY(wm_find_mix(name, &variant.mix, error));
+        }
         TRY(add_variant(request, arena, name, variant, error));
         list = list[size] ? list + size + 1 : NULL;
     }

@@ -38,7 +38,7 @@ wm_status wm_map_forth(wm_runtime_model *self, const wm_catalog *own, wm_catalog
     }
     TRY(wm_pass_on(status, &problem, self->error));
     /* For some families llama.cpp needs the embedding twice. */
-    const wm_tensor *head = wm_catalog_find(standard, wm_text_of("output.weight"));
+    const wm_tensor *head = wm_catalog_named(standard, "output.weight");
     return head && self->config.hparams.is_tied ? remove_tensor(standard, head, self->error)
                                                 : WM_STATUS_OK;
 }
@@ -78,8 +78,8 @@ wm_tensor *wm_find_mapped_back(const wm_runtime_model *self, const wm_catalog *o
     wm_short_name bare = wm_bare_name(family, tensor->name);
     char rooted[2 * sizeof bare.text];
     snprintf(rooted, sizeof rooted, "%s%s", family->root ? family->root : "", bare.text);
-    wm_tensor *found = wm_catalog_find(own, wm_text_of(rooted));
-    return found ? found : wm_catalog_find(own, wm_text_of(bare.text));
+    wm_tensor *found = wm_catalog_named(own, rooted);
+    return found ? found : wm_catalog_named(own, bare.text);
 }
 
 /* ---- What is not the text model ---- */
@@ -104,9 +104,11 @@ static wm_status set_rest_aside(wm_runtime_model *self)
         if (!is_drafting && wm_rule_for(family, name)) {
             draft->entries.items[kept++] = draft->entries.items[i];
         } else if (is_drafting || wm_globs_match(family->left_out, name)) {
-            TRY(self->request->runtime->is_mlx
-                    ? wm_ledger_enter(&dropped, name, self->error)
-                    : wm_catalog_append(&self->rest, tensor, self->error));
+            if (self->request->runtime->is_mlx) {
+                TRY(wm_ledger_enter(&dropped, name, self->error));
+            } else {
+                TRY(wm_catalog_append(&self->rest, tensor, self->error));
+            }
         } else if (!wm_globs_match(wm_recomputed_tensors, name) &&
                    !wm_globs_match(family->buffers, name)) {
             TRY(wm_ledger_enter(&unmapped, name, self->error));
@@ -190,7 +192,7 @@ static bool maps_into(const wm_runtime_model *self, const wm_tensor *tensor,
             }
             wm_short_name target =
                 wm_expand_name(rule->target, parts.number, 0, wm_ends_with(bare.text, "bias"));
-            if (wm_catalog_find(standard, wm_text_of(target.text))) {
+            if (wm_catalog_named(standard, target.text)) {
                 return true;
             }
         }

@@ -207,8 +207,11 @@ static wm_status fill_catalog(const variant *self, const wm_catalog *staged)
     for (size_t i = 0; i < model->draft->entries.count; i++) {
         wm_tensor *source = model->draft->entries.items[i].tensor;
         const wm_tensor *found = wm_find_mapped_back(model, &back, source);
-        TRY(found && wm_is_group_dtype(found->dtype) ? append_as_groups(self, source, found)
-                                                     : append_as_floats(self, source));
+        if (found && wm_is_group_dtype(found->dtype)) {
+            TRY(append_as_groups(self, source, found));
+        } else {
+            TRY(append_as_floats(self, source));
+        }
     }
     for (size_t i = 0; i < model->rest.entries.count; i++) {
         TRY(append_as_floats(self, model->rest.entries.items[i].tensor));

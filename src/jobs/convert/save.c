@@ -17,8 +17,8 @@ static wm_status fill_draft(wm_catalog *draft, const wm_model *model, const wm_p
         TRY(wm_catalog_append(draft, tensor, error));
     }
     for (size_t i = 0; i < count; i++) {
-        TRY(wm_catalog_add_metadata(draft, metadata[i].key,
-                                    wm_string_value(wm_text_of(metadata[i].value)), error));
+        TRY(wm_catalog_add_metadata(draft, metadata[i].key, wm_name_value(metadata[i].value),
+                                    error));
     }
     return wm_catalog_sort(draft, error);
 }

@@ -97,8 +97,7 @@ static wm_status account_for(wm_output *output, const wm_model_folder *folder,
                              const wm_strings *handled, wm_error *error)
 {
     const wm_settings *settings = output->catalog.settings;
-    wm_ledger ledger = {.catalog = &output->catalog,
-                        .place = *settings->folder ? settings->folder : "."};
+    wm_ledger ledger = {.catalog = &output->catalog, .place = wm_path_or_dot(settings->folder)};
     for (size_t i = 0; i < folder->names.count; i++) {
         const char *name = folder->names.items[i];
         TRY(wm_ledger_enter(&ledger, name, error));

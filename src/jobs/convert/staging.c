@@ -41,8 +41,7 @@ wm_status wm_write_stagings(const wm_outputs *outputs, wm_writer *writer, wm_are
     }
     for (size_t i = 0; i < files.count; i++) {
         const wm_output_file *file = files.items[i].items;
-        TRY(wm_file_source_as(scratch, wm_sink_temporary_path(file->sink), file->path,
-                              WM_OPEN_NO_MMAP, &outputs->items[i]->staging->opened, error));
+        TRY(wm_open_unpublished(scratch, file, &outputs->items[i]->staging->opened, error));
     }
     return WM_STATUS_OK;
 }

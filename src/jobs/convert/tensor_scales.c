@@ -77,7 +77,7 @@ static bool takes_scale(const wm_config *config, const wm_catalog *draft, const 
              matrix->name);
     return config->family && config->family->flags & WM_FAMILY_TENSOR_SCALES &&
            wm_any_glob_matches(scalable, COUNT_OF(scalable), matrix->name) &&
-           !wm_catalog_find(draft, wm_text_of(bias.text));
+           !wm_catalog_named(draft, bias.text);
 }
 
 static wm_status note_unscaled(wm_catalog *draft, const wm_strings *unscaled, wm_error *error)

@@ -82,8 +82,7 @@ static void follow_arc(const wm_distance *distance, wm_term *terms)
 
 static bool is_summed(const wm_tensor *tensor)
 {
-    wm_dtype_class class = wm_dtypes[tensor->dtype].class;
-    return (class == WM_CLASS_FLOAT || class == WM_CLASS_BLOCKS) && tensor->bytes;
+    return wm_is_real(tensor->dtype) && tensor->bytes;
 }
 
 /* A model may be saved without a tied copy, or without a buffer that it computes again. */
@@ -186,7 +185,7 @@ static wm_status make_tensor(const merger *self, const wm_term *terms, wm_tensor
 {
     const wm_tensor *first = terms[0].tensor;
     wm_dtype dtype = first->dtype;
-    if (wm_dtypes[dtype].class == WM_CLASS_BLOCKS) {
+    if (wm_is_blocks(dtype)) {
         dtype = WM_DTYPE_F16;
     } else if (wm_is_narrow_float(dtype) || first->flags & WM_TENSOR_DEQUANTISED) {
         dtype = WM_DTYPE_BF16;

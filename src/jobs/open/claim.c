@@ -50,7 +50,7 @@ static wm_status check_latest(wm_catalog *catalog, const wm_folder *folder, cons
     return wm_catalog_diagnose(catalog, WM_CODE_NEWER_CHECKPOINT, error,
                                "the file 'latest' in %s names %s, though %s is there too. Name the "
                                "folder of the step that you want",
-                               *folder->path ? folder->path : ".", tag, last);
+                               wm_path_or_dot(folder->path), tag, last);
 }
 
 /* Trainers other than DeepSpeed give that name to a folder or to a link. */

@@ -172,7 +172,7 @@ static wm_status read_index(wm_catalog *catalog, const wm_folder *folder, wm_dcp
         return FAIL(error, WM_ERR_INCOMPLETE,
                     "%s is a distributed checkpoint without its " MARKER ", which says where the "
                     "pieces belong. If the save did finish, copy that hidden file too.",
-                    *folder->path ? folder->path : ".");
+                    wm_path_or_dot(folder->path));
     }
     return WM_STATUS_OK;
 }
@@ -230,7 +230,7 @@ static wm_status join_records(wm_catalog *catalog, const char *folder, const wm_
         {GLOBS("*step", "*steps", "*epoch", "train_state.*"), WM_CODE_LEFT_OUT,
          "a count of the trainer's, which is left out"},
         {NULL, WM_CODE_NOT_LISTED, "which weightmap leaves out as no tensor"}};
-    wm_ledger objects = {.catalog = catalog, .place = *folder ? folder : "."};
+    wm_ledger objects = {.catalog = catalog, .place = wm_path_or_dot(folder)};
     wm_pieces pieces = {0};
     TRY_ALLOC(VECTOR_RESERVE(catalog->arena, &pieces, index->records.count), error);
     for (size_t i = 0; i < index->records.count; i++) {

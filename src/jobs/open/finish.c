@@ -33,8 +33,8 @@ static wm_status check_split(wm_catalog *catalog, const wm_value *metadata, wm_e
 
 static wm_status check_share(wm_catalog *catalog, const wm_value *metadata, wm_error *error)
 {
-    const char *node = wm_value_string(wm_value_find(metadata, WM_SHARE_NODE));
-    const char *layers = wm_value_string(wm_value_find(metadata, WM_SHARE_LAYERS));
+    const char *node = wm_find_string(metadata, WM_SHARE_NODE);
+    const char *layers = wm_find_string(metadata, WM_SHARE_LAYERS);
     if (!node || !layers || wm_catalog_has_flag(catalog, WM_OPEN_PARTIAL)) {
         return WM_STATUS_OK;
     }

@@ -208,7 +208,7 @@ static wm_status read_trainer_step(const checking *self, const wm_value **step)
 
 static wm_status refuse(const checking *self, const char *checkpoint, const char *reason)
 {
-    const char *place = *self->folder->path ? self->folder->path : ".";
+    const char *place = wm_path_or_dot(self->folder->path);
     return wm_catalog_diagnose(
         self->catalog, WM_CODE_NEWER_CHECKPOINT, self->error,
         "%s in %s may be older than the checkpoint %s beside it: %s. Name "

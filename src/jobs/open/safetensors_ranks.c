@@ -40,7 +40,7 @@ static wm_status measure(const wm_folder *folder, extent *all, wm_error *error)
             return FAIL(error, WM_ERR_FORMAT,
                         "%s is from another save than the shards before it in %s. Give each save a "
                         "folder of its own.",
-                        folder->names.items[i], *folder->path ? folder->path : ".");
+                        folder->names.items[i], wm_path_or_dot(folder->path));
         }
         *all = (extent){wm_max(all->ranks, own.ranks), own.files};
     }
@@ -48,7 +48,7 @@ static wm_status measure(const wm_folder *folder, extent *all, wm_error *error)
         return FAIL(error, WM_ERR_UNSUPPORTED,
                     "%s has the shards of several ranks, and only a listing of it tells how many. "
                     "Name the folder where it can be listed, or open one file with --single.",
-                    *folder->path ? folder->path : ".");
+                    wm_path_or_dot(folder->path));
     }
     return WM_STATUS_OK;
 }

@@ -211,7 +211,7 @@ wm_status wm_check_whole_shapes(wm_catalog *catalog, const wm_folder *folder,
                                 const wm_name_set *doubtful, const char *missing, wm_error *error)
 {
     checking self = {.catalog = catalog,
-                     .place = *folder->path ? folder->path : ".",
+                     .place = wm_path_or_dot(folder->path),
                      .is_confirmed = ARENA_ARRAY(catalog->arena, bool, catalog->entries.count),
                      .error = error};
     TRY_ALLOC(self.is_confirmed, error);

@@ -15,6 +15,7 @@ static const unsigned char template[] = {
 #include "page.html.inc"
 };
 static const unsigned char values_template[] = {
+#include "catalog/title.h"
 #include "values.html.inc"
 };
 
@@ -133,11 +134,6 @@ static wm_value brief_metadata(wm_report *report, const wm_model *model)
     return wm_list_value(&rows);
 }
 
-static wm_value location_of(const wm_model *model)
-{
-    return wm_name_value(model->settings.location ? model->settings.location : "a model in memory");
-}
-
 static wm_status describe(const wm_survey *survey, const wm_report *plan, wm_value values,
                           wm_value *facts)
 {
@@ -151,7 +147,7 @@ static wm_status describe(const wm_survey *survey, const wm_report *plan, wm_val
         wm_report_push(report, &warnings, wm_name_value(model->warnings.items[i]));
     }
     *facts = RECORD(
-        report, {"location", location_of(model)}, {"values", values},
+        report, {"location", wm_name_value(wm_model_title(model))}, {"values", values},
         {"format", wm_name_value(model->catalog.format)},
         {"files", wm_uint_value(model->catalog.files.count)},
         {"parameters", wm_uint_value(parameters)}, {"metadata", brief_metadata(report, model)},
@@ -196,7 +192,7 @@ static wm_status draw(paging *self, wm_survey *survey, const wm_model *other, wm
         *picture_of(self, pairing.pairs[0][i]) = pictures[i];
     }
     *values = RECORD(survey->report, {"side", wm_uint_value(side)},
-                     {"other", other ? location_of(other) : (wm_value){0}},
+                     {"other", other ? wm_name_value(wm_model_title(other)) : (wm_value){0}},
                      {"only_in_other", wm_list_value(&pairing.alone[1])});
     return WM_STATUS_OK;
 }

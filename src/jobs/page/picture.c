@@ -183,7 +183,7 @@ static void subtract_from_partner(const wm_scan_tile *piece, size_t first, size_
                                   double *values)
 {
     double others[WM_CHUNK];
-    wm_piece_doubles(piece, 1, first, count, others);
+    wm_scan_doubles(piece, 1, first, count, others);
     for (size_t i = 0; i < count; i++) {
         bool is_same = others[i] == values[i] || (isnan(others[i]) && isnan(values[i]));
         values[i] = is_same ? 0 : others[i] - values[i];
@@ -195,7 +195,7 @@ static void summarise(const wm_scan_tile *piece, void *summary)
     const drawing *job = piece->context;
     const wm_tensor *tensor = piece->tensors[0];
     picture *self = summary;
-    size_t reals = tensor->dtype == WM_DTYPE_UNKNOWN ? 0 : wm_piece_reals(piece);
+    size_t reals = tensor->dtype == WM_DTYPE_UNKNOWN ? 0 : wm_scan_reals(piece);
     axis rows;
     axis columns;
     find_axes(tensor, job->side, &rows, &columns);
@@ -203,7 +203,7 @@ static void summarise(const wm_scan_tile *piece, void *summary)
     for (size_t at = 0; at < reals; at += WM_CHUNK) {
         double values[WM_CHUNK];
         size_t count = (size_t)wm_min(WM_CHUNK, reals - at);
-        wm_piece_doubles(piece, 0, at, count, values);
+        wm_scan_doubles(piece, 0, at, count, values);
         if (job->has_partners) {
             self->own_squares += finite_squares(values, count);
             subtract_from_partner(piece, at, count, values);

@@ -8,8 +8,7 @@ typedef struct device_map {
     const char *root;  /* what transformers puts before the checkpoint's names */
     const char *class; /* or NULL */
     bool has_ties;
-    wm_name_set modules;
-    wm_members members; /* numbered as the modules */
+    NAME_MAP(wm_member) modules;
 } device_map;
 
 /* A node that is named like a device is that device. Any other is the GPU of its position. */
@@ -32,11 +31,8 @@ static wm_value device_of(const wm_plan *plan, size_t node)
 static wm_status add_module(device_map *self, const char *name, size_t node)
 {
     const wm_plan *plan = self->plan;
-    size_t number =
-        name ? wm_name_set_add(&self->modules, plan->arena, wm_text_of(name)) : WM_TABLE_ABSENT;
-    TRY_ALLOC(number != WM_TABLE_ABSENT && (number < self->members.count ||
-                                            VECTOR_PUSH(plan->arena, &self->members,
-                                                        (wm_member){name, device_of(plan, node)})),
+    TRY_ALLOC(name && MAP_ADD(plan->arena, &self->modules, wm_text_of(name),
+                              (wm_member){name, device_of(plan, node)}),
               plan->error);
     return WM_STATUS_OK;
 }
@@ -166,6 +162,6 @@ wm_status wm_make_device_map(const wm_plan *plan, wm_value *map)
             }
         }
     }
-    *map = wm_object_value(&self.members);
+    *map = wm_object_value(&(wm_members){self.modules.items, self.modules.count, 0});
     return WM_STATUS_OK;
 }

@@ -40,8 +40,7 @@ static bool hash_remote(const wm_catalog *catalog, uint64_t *hash)
     for (size_t i = 0; i < catalog->sources.count; i++) {
         const wm_source *source = catalog->sources.items[i];
         const char *path = wm_source_path(source);
-        /* A path on the Hub has the commit in it. */
-        const char *version = wm_starts_with(path, "hf://") ? "" : source->version;
+        const char *version = wm_source_is_pinned(source) ? "" : source->version;
         if (!version) {
             return false;
         }
@@ -219,7 +218,7 @@ static wm_status reuse_leftovers(sharing *self, const wm_output *share, bool *ro
         }
         TRY(wm_reuse_leftovers(&self->leftovers, file, &self->kept_count, &self->kept_bytes));
         for (size_t j = 0; j < file->tensors.count; j++) {
-            *rounds |= wm_is_quantised(file->tensors.items[j].tensor);
+            *rounds |= wm_is_quantiser(file->tensors.items[j].tensor);
         }
     }
     return WM_STATUS_OK;

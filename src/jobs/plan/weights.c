@@ -52,15 +52,15 @@ static wm_status preview_conversion(wm_plan *plan, bool *renamed)
                     source->catalog.files.items[0], wm_format_size(options.size).text,
                     wm_model_bytes(plan->model));
     }
-    if (status) {
-        return FAIL(plan->error, status, "%s", problem.message);
-    }
-    return WM_STATUS_OK;
+    return wm_pass_on(status, &problem, plan->error);
 }
 
 /* Shares are cut from the very conversion that `convert` would write. */
-static wm_status convert_for_shares(wm_plan *plan, bool *renamed)
+static wm_status find_conversion(wm_plan *plan, bool *renamed)
 {
+    if (!plan->is_for_shares) {
+        return preview_conversion(plan, renamed);
+    }
     wm_convert_options options = {
         .quant = plan->options.quant, .size = plan->options.size, .imatrix = plan->imatrix};
     *renamed = !wm_format_has(&plan->source->catalog, WM_FORMAT_GGUF_KEYS);
@@ -75,7 +75,7 @@ static wm_status find_layers(wm_plan *plan)
     TRY(wm_layers_in(plan->arena, plan->model, &original, plan->error));
     plan->layers = original;
     if (wm_plans_gguf(&plan->options)) {
-        TRY((plan->is_for_shares ? convert_for_shares : preview_conversion)(plan, &renamed));
+        TRY(find_conversion(plan, &renamed));
         TRY(wm_layers_in(plan->arena, plan->model, &plan->layers, plan->error));
     } else {
         WM_ASSUME(plan, "weights stay as they are stored");

@@ -11,16 +11,11 @@ static wm_status add_checksum(wm_release *self, const wm_output_file *file, wm_a
         PIECE = 1 << 20
     };
     wm_source *source;
-    wm_kernels kernels;
-    wm_sha256 digest;
+    wm_sha256 digest = wm_fastest_sha256();
     char digits[WM_SHA256_DIGITS + 1];
     void *piece = wm_arena_alloc(scratch, PIECE);
     TRY_ALLOC(piece, self->error);
-    TRY(wm_file_source_as(scratch, wm_sink_temporary_path(file->sink), file->path, WM_OPEN_NO_MMAP,
-                          &source, self->error));
-    wm_kernels_init(&kernels, wm_best_tier());
-    wm_sha256_start(&digest);
-    digest.compress = kernels.compress_sha256;
+    TRY(wm_open_unpublished(scratch, file, &source, self->error));
     for (uint64_t at = 0; at < source->size; at += PIECE) {
         size_t size = (size_t)wm_min(PIECE, source->size - at);
         TRY(wm_source_read(source, at, piece, size, self->error));

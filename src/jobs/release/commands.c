@@ -56,9 +56,8 @@ static void add_source(wm_builder *text, const char *given)
     if (wm_starts_with(location, "hf://")) {
         add_word(text, wm_text_of(location));
     } else if (wm_repository_at(location, &place)) {
-        const char *address =
-            wm_arena_format(text->arena, "hf://%.*s%s%.*s", TEXT_ARGS(place.owner),
-                            place.owner.size ? "/" : "", TEXT_ARGS(place.name));
+        const char *id = wm_repository_id(text->arena, place);
+        const char *address = id ? wm_arena_format(text->arena, "hf://%s", id) : NULL;
         text->failed |= !address;
         add_word(text, wm_text_of(address ? address : ""));
     } else {

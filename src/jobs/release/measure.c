@@ -76,11 +76,10 @@ static const wm_rung *recommend(const wm_release *self)
 wm_status wm_measure_release(wm_release *self)
 {
     const wm_converting *conversion = &self->conversion;
-    const wm_member *proof = wm_find_member(&conversion->calibrating.result, "models");
-    const wm_value *rows = proof ? &proof->value : NULL;
+    const wm_value *rows = wm_member_value(&conversion->calibrating.result, "models");
     wm_value context = {0};
     if (rows) {
-        context = wm_find_member(&conversion->calibrating.result, "context")->value;
+        context = *wm_member_value(&conversion->calibrating.result, "context");
     } else {
         TRY(run_eval(self, &rows, &context));
     }

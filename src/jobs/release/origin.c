@@ -8,12 +8,6 @@
 
 #define HUB "https://huggingface.co/"
 
-static const char *id_of(wm_arena *arena, wm_repository repository)
-{
-    return wm_arena_format(arena, "%.*s%s%.*s", TEXT_ARGS(repository.owner),
-                           repository.owner.size ? "/" : "", TEXT_ARGS(repository.name));
-}
-
 /* A merged model is known by its adapter. */
 static const wm_settings *own_place(const wm_catalog *source)
 {
@@ -29,9 +23,9 @@ static wm_status locate_base(const wm_model *adapter, wm_arena *arena, const cha
 {
     const wm_value *config;
     TRY(wm_sidecar_settings(&adapter->settings, arena, "adapter_config.json", &config, error));
-    const char *named = wm_value_string(wm_value_find(config, "base_model_name_or_path"));
-    const char *revision = wm_value_string(wm_value_find(config, "revision"));
-    named = named ? named : wm_value_string(wm_value_find(config, "model"));
+    const char *named = wm_find_string(config, "base_model_name_or_path");
+    const char *revision = wm_find_string(config, "revision");
+    named = named ? named : wm_find_string(config, "model");
     bool is_local = !strstr(adapter->settings.location, "://");
     if (named && is_local && !strstr(named, "://") && wm_os_kind_of(named) != WM_OS_ABSENT) {
         *location = named;
@@ -45,7 +39,7 @@ static wm_status locate_base(const wm_model *adapter, wm_arena *arena, const cha
                     "as the source, and the adapter as --lora.",
                     adapter->settings.location);
     }
-    const char *id = id_of(arena, repository);
+    const char *id = wm_repository_id(arena, repository);
     *location = id ? wm_arena_format(arena, "hf://%s%s%s", id, revision ? "@" : "",
                                      revision ? revision : "")
                    : NULL;
@@ -127,7 +121,7 @@ static wm_status find_title(wm_release *self, wm_text *title)
         wm_catalog draft = wm_catalog_draft(source, self->arena);
         wm_value card;
         TRY(wm_merged_card(&draft, NULL, &card, self->error));
-        *title = wm_text_of(wm_value_string(wm_value_find(&card, "model_name")));
+        *title = wm_text_of(wm_find_string(&card, "model_name"));
     } else if (!wm_has_merged_card(source) && wm_format_has(source, WM_FORMAT_OWN_SETTINGS)) {
         *title = stem_of_gguf(source->files.items[0]);
     }
@@ -187,7 +181,7 @@ wm_status wm_find_parent(wm_release *self)
         self->relation = wm_has_merged_card(source) ? "finetune" : "quantized";
     } else if (!wm_format_has(source, WM_FORMAT_OWN_SETTINGS) &&
                wm_repository_of(own_place(source), &repository)) {
-        self->parent = id_of(self->arena, repository);
+        self->parent = wm_repository_id(self->arena, repository);
         TRY_ALLOC(self->parent, self->error);
     } else if (ancestor && wm_has_merged_card(source) && wm_skip_prefix(&ancestor, HUB)) {
         self->parent = ancestor;

@@ -47,8 +47,7 @@ static inline double wm_score_of(const wm_rung *rung, const char *key)
 /* A key of the GGUFs, or NULL. */
 static inline const wm_value *wm_release_key(const wm_release *self, const char *key)
 {
-    const wm_member *found = wm_find_member(&self->rungs->output->catalog.metadata, key);
-    return found ? &found->value : NULL;
+    return wm_member_value(&self->rungs->output->catalog.metadata, key);
 }
 
 /* ---- origin.c ---- */

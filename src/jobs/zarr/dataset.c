@@ -99,7 +99,7 @@ static wm_status check_options(wm_zarr_dataset *self)
     }
     wm_dtype dtype = options->dtype;
     if (dtype && !(options->flags & WM_REFERENCES_METADATA_ONLY && wm_dtype_name(dtype) &&
-                   wm_dtypes[dtype].class == WM_CLASS_FLOAT && wm_zarr_has_dtype(dtype))) {
+                   wm_is_float(dtype) && wm_zarr_has_dtype(dtype))) {
         return FAIL(self->error, WM_ERR_ARGUMENT,
                     "--dtype takes a float dtype such as F32, for a store that reads the chunks "
                     "itself.");
@@ -144,7 +144,7 @@ static void note_narrow_floats(const wm_zarr_dataset *self)
     }
     for (size_t i = 0; i < self->arrays.count; i++) {
         wm_dtype dtype = self->arrays.items[i].dtype;
-        if (wm_dtypes[dtype].class == WM_CLASS_FLOAT && !wm_dtypes[dtype].numpy) {
+        if (wm_is_float(dtype) && !wm_dtypes[dtype].numpy) {
             wm_report_diagnose(self->report, WM_CODE_NARROW_FLOATS,
                                "NumPy and Dask add up %s values in that type; cast them to float32 "
                                "before a sum",

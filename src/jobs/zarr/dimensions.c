@@ -15,8 +15,7 @@ typedef struct naming {
     wm_zarr_dataset *dataset;
     const wm_family *family; /* or NULL */
     int64_t hidden_size;     /* or 0 */
-    wm_name_set names;       /* each prefixed by the path of its group */
-    VECTOR(use) uses;
+    NAME_MAP(use) uses;      /* each name is prefixed by the path of its group */
     wm_builder key;
 } naming;
 
@@ -42,12 +41,10 @@ static wm_status note_use(naming *self, wm_text group, const char *name, use nex
     wm_builder_add(&self->key, group.data, group.size);
     wm_builder_string(&self->key, name);
     TRY_ALLOC(!self->key.failed, dataset->error);
-    size_t number =
-        wm_name_set_add(&self->names, dataset->arena, (wm_text){self->key.items, self->key.count});
-    TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                  (number < self->uses.count || VECTOR_PUSH(dataset->arena, &self->uses, next)),
-              dataset->error);
-    *first = self->uses.items[number];
+    const use *found =
+        MAP_ADD(dataset->arena, &self->uses, ((wm_text){self->key.items, self->key.count}), next);
+    TRY_ALLOC(found, dataset->error);
+    *first = *found;
     return WM_STATUS_OK;
 }
 

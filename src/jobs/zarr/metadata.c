@@ -129,7 +129,7 @@ static wm_status add_attributes(wm_zarr_writer *self, const wm_zarr_array *array
     const wm_value *extras = array->member_count == 1 ? tensor->extras : NULL;
     for (size_t i = 0; extras && i < extras->count; i++) {
         const wm_member *extra = &extras->as.members[i];
-        TRY(add_value(self, wm_string_value(wm_text_of(extra->key))));
+        TRY(add_value(self, wm_name_value(extra->key)));
         add(self, ":");
         TRY(add_value(self, extra->value));
         add(self, ",");

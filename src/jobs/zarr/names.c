@@ -50,7 +50,7 @@ void wm_zarr_escape(wm_builder *path, wm_text name)
 static bool is_array(const wm_zarr_dataset *dataset, wm_text name)
 {
     if (dataset->axes.count) {
-        return wm_name_set_find(&dataset->names, name) != WM_TABLE_ABSENT;
+        return wm_name_set_has(&dataset->names, name);
     }
     return wm_catalog_find(&dataset->checkpoints.items[0]->catalog, name);
 }

@@ -24,10 +24,10 @@ typedef struct referencing {
     wm_name_set groups;
     wm_builder path;
     wm_builder flat_name;
-    wm_name_set shapes;
-    VECTOR(uint64_t) rooms; /* by shape: the fewest bytes that follow a tensor of it in its file */
-    wm_strings stripped;    /* arrays that lose their members' header keys */
-    wm_members members;     /* for the report */
+    NAME_MAP(uint64_t)
+    rooms;               /* by shape: the fewest bytes that follow a tensor of it in its file */
+    wm_strings stripped; /* arrays that lose their members' header keys */
+    wm_members members;  /* for the report */
     uint64_t chunk_count;
 } referencing;
 
@@ -58,12 +58,9 @@ static wm_status find_room(referencing *self, const wm_zarr_array *array, uint64
     for (size_t i = 0; i < tensor->rank; i++) {
         key[i + 1] = tensor->shape[i];
     }
-    size_t number = wm_name_set_add(&self->shapes, arena,
-                                    (wm_text){(char *)key, (tensor->rank + 1U) * sizeof *key});
-    TRY_ALLOC(number != WM_TABLE_ABSENT &&
-                  (number < self->rooms.count || VECTOR_PUSH(arena, &self->rooms, UINT64_MAX)),
-              self->error);
-    *room = &self->rooms.items[number];
+    wm_text shape = {(char *)key, (tensor->rank + 1U) * sizeof *key};
+    *room = MAP_ADD(arena, &self->rooms, shape, UINT64_MAX);
+    TRY_ALLOC(*room, self->error);
     return WM_STATUS_OK;
 }
 

@@ -178,7 +178,7 @@ static wm_status describe_file(const wm_zarr_dataset *dataset, const wm_zarr_fil
     wm_zarr_record *record = file->record;
     bool is_in_place = !dataset->options.base_url;
     /* A Hub file's version is the commit in its address; its ETag is specific to one mirror. */
-    bool is_pinned = is_in_place && wm_starts_with(wm_source_path(file->source), "hf://");
+    bool is_pinned = is_in_place && wm_source_is_pinned(file->source);
     record->size = file->source->size;
     record->etag = is_in_place && !is_pinned ? file->source->version : NULL;
     choose_ranges(file, is_pinned || record->etag);

@@ -171,8 +171,7 @@ static wm_status name_axes(const stacking *self, const char *word)
     for (size_t i = first, number = 2; i < dataset->axes.count; i++) {
         const char *name =
             i == longest ? word : wm_arena_format(dataset->arena, "%s_%zu", word, number++);
-        TRY_ALLOC(name && wm_name_set_add(&dataset->names, dataset->arena, wm_text_of(name)) !=
-                              WM_TABLE_ABSENT,
+        TRY_ALLOC(name && wm_name_set_put(&dataset->names, dataset->arena, wm_text_of(name)),
                   dataset->error);
         dataset->axes.items[i]->name = name;
     }
@@ -280,14 +279,13 @@ static wm_status make_names_unique(wm_zarr_dataset *dataset)
         wm_zarr_array *array = &dataset->arrays.items[i];
         const char *wanted = array->name.data;
         size_t taken = wm_name_set_find(&dataset->names, array->name);
-        while (wm_name_set_find(&dataset->names, array->name) != WM_TABLE_ABSENT) {
+        while (wm_name_set_has(&dataset->names, array->name)) {
             const char *name =
                 wm_arena_format(dataset->arena, "%s_%zu", wanted, ++repeats[taken] + 1);
             TRY_ALLOC(name, dataset->error);
             array->name = wm_text_of(name);
         }
-        TRY_ALLOC(wm_name_set_add(&dataset->names, dataset->arena, array->name) != WM_TABLE_ABSENT,
-                  dataset->error);
+        TRY_ALLOC(wm_name_set_put(&dataset->names, dataset->arena, array->name), dataset->error);
         if (taken != WM_TABLE_ABSENT) {
             TRY_ALLOC(VECTOR_PUSH(dataset->arena, &renamed, array->name.data), dataset->error);
         }

@@ -36,10 +36,10 @@ static bool read_ranges(const wm_value *ranges, wm_zarr_record *record)
 
 static bool read_record(const wm_value *value, wm_zarr_record *record)
 {
-    const char *digest = wm_value_string(wm_value_find(value, "xxh64"));
-    record->url = wm_value_string(wm_value_find(value, "url"));
-    record->etag = wm_value_string(wm_value_find(value, "etag"));
-    record->modified = wm_value_string(wm_value_find(value, "modified"));
+    const char *digest = wm_find_string(value, "xxh64");
+    record->url = wm_find_string(value, "url");
+    record->etag = wm_find_string(value, "etag");
+    record->modified = wm_find_string(value, "modified");
     if (!record->url || !digest || strlen(digest) + 1 != sizeof record->digest) {
         return false;
     }
@@ -140,9 +140,7 @@ static wm_status check_file(verifying *self, wm_arena *arena, const wm_zarr_reco
         add_finding(self, wm_report_format(report, "%s", problem.message));
         return WM_STATUS_OK;
     }
-    if (status) {
-        return FAIL(self->error, status, "%s", problem.message);
-    }
+    TRY(wm_pass_on(status, &problem, self->error));
     wm_zarr_record now = *record;
     if (file->size == record->size) {
         TRY(wm_zarr_digest(file, &now, self->error));

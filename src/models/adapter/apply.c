@@ -62,7 +62,7 @@ void wm_infer_stack_order(wm_adapter *self, const wm_finder *base)
 static wm_status order_stack(const wm_adapter *self, const wm_change *change,
                              const wm_family *family, bool *is_transposed)
 {
-    const char *version = wm_value_string(wm_value_find(self->config, "peft_version"));
+    const char *version = wm_find_string(self->config, "peft_version");
     const wm_rule *rule = family ? wm_rule_for(family, change->name) : NULL;
     *is_transposed = self->stack_order == WM_STACK_TRANSPOSED;
     if (self->stack_order ||

@@ -50,8 +50,7 @@ static wm_status add_name(wm_name_set *names, const wm_config *config, const cha
                           wm_error *error)
 {
     wm_short_name bare = wm_bare_name(config->family, name);
-    TRY_ALLOC(wm_name_set_add(names, config->arena, wm_text_of(bare.text)) != WM_TABLE_ABSENT,
-              error);
+    TRY_ALLOC(wm_name_set_put(names, config->arena, wm_text_of(bare.text)), error);
     return WM_STATUS_OK;
 }
 
@@ -59,7 +58,7 @@ static wm_status add_name(wm_name_set *names, const wm_config *config, const cha
 static wm_status map_back(wm_config *config, const wm_name_set *names, wm_catalog *draft,
                           wm_error *error)
 {
-    const wm_tensor *embedding = wm_catalog_find(draft, wm_text_of("token_embd.weight"));
+    const wm_tensor *embedding = wm_catalog_named(draft, "token_embd.weight");
     if (embedding && embedding->rank) {
         wm_resize_vocabulary(config, (uint64_t)embedding->shape[0]);
     }

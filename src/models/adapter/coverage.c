@@ -56,12 +56,12 @@ static wm_short_name kind_at(site where)
 
 static bool has(const wm_name_set *set, const char *name)
 {
-    return wm_name_set_find(set, wm_text_of(name)) != WM_TABLE_ABSENT;
+    return wm_name_set_has(set, wm_text_of(name));
 }
 
 static wm_status add(const coverage *self, wm_name_set *set, wm_text name)
 {
-    TRY_ALLOC(wm_name_set_add(set, self->arena, name) != WM_TABLE_ABSENT, self->adapter->error);
+    TRY_ALLOC(wm_name_set_put(set, self->arena, name), self->adapter->error);
     return WM_STATUS_OK;
 }
 
@@ -157,7 +157,7 @@ static wm_status check_embedding(coverage *self, const char *name)
 static wm_status check_embeddings(coverage *self, const wm_bridge *bridge, const wm_finder *base)
 {
     const wm_adapter *adapter = self->adapter;
-    const char *task = wm_value_string(wm_value_find(adapter->config, "task_type"));
+    const char *task = wm_find_string(adapter->config, "task_type");
     wm_embeddings embeds = wm_find_embeddings(bridge, base);
     bool has_head =
         embeds.are_tied || (*embeds.head.text && wm_finder_find(base, embeds.head.text));

@@ -90,10 +90,9 @@ static wm_text text_or_empty(const wm_value *value)
 
 static const char *named_base(const wm_adapter *self)
 {
-    wm_value keys = wm_object_value(&self->file->metadata);
     const wm_value *name = wm_value_find(self->config, "base_model_name_or_path");
     if (self->architecture) {
-        name = wm_value_find(&keys, "general.base_model.0.name");
+        name = wm_member_value(&self->file->metadata, "general.base_model.0.name");
     } else if (!name) {
         name = wm_value_find(self->config, "model");
     }

@@ -242,10 +242,10 @@ static wm_status take_own_adapter(wm_model *model, wm_catalog *own, wm_error *er
 static const wm_tensor *dtype_source(const wm_merging *self, const wm_tensor *tensor)
 {
     const wm_tensor *like = wm_catalog_find(&self->original, wm_tensor_text(tensor));
-    like = like ? like : wm_catalog_find(&self->original, wm_text_of("token_embd.weight"));
+    like = like ? like : wm_catalog_named(&self->original, "token_embd.weight");
     for (size_t i = 0; !like && i < self->original.entries.count; i++) {
         const wm_tensor *other = self->original.entries.items[i].tensor;
-        like = other->rank == 2 && wm_dtypes[other->dtype].class == WM_CLASS_FLOAT ? other : NULL;
+        like = other->rank == 2 && wm_is_float(other->dtype) ? other : NULL;
     }
     return like ? like : tensor;
 }
@@ -262,7 +262,7 @@ static wm_status round_tensor(const wm_merging *self, wm_entry *entry)
     } else {
         TRY(wm_make_adapted(arena, sum, like, &entry->tensor, self->error));
         entry->tensor->flags |= like->flags & WM_TENSOR_DEQUANTISED;
-        if (wm_dtypes[like->dtype].class == WM_CLASS_FLOAT) {
+        if (wm_is_float(like->dtype)) {
             wm_dtype dtype = wm_is_narrow_float(like->dtype) ? WM_DTYPE_BF16 : like->dtype;
             TRY(wm_make_rounded(arena, entry->tensor, dtype, &entry->tensor, self->error));
         }

@@ -72,7 +72,7 @@ static const wm_ledger_rule parameter_rules[] = {
 
 static wm_status read_config(wm_adapter *self)
 {
-    const char *type = wm_value_string(wm_value_find(self->config, "fine_tune_type"));
+    const char *type = wm_find_string(self->config, "fine_tune_type");
     if (type && strcmp(type, "lora") != 0 && strcmp(type, "dora") != 0) {
         return wm_catalog_diagnose(self->catalog, WM_CODE_ADAPTER_VARIANT, self->error,
                                    "%s has the fine_tune_type %.40s, and weightmap applies only "

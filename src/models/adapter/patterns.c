@@ -10,8 +10,7 @@ wm_status wm_targets_read(wm_targets *self, wm_arena *arena, const wm_value *set
     for (size_t i = 0; wm_value_type_of(setting) == WM_VALUE_ARRAY && i < setting->count; i++) {
         const char *ending = wm_value_string(&setting->as.items[i]);
         if (ending) {
-            TRY_ALLOC(wm_name_set_add(&self->endings, arena, wm_text_of(ending)) != WM_TABLE_ABSENT,
-                      error);
+            TRY_ALLOC(wm_name_set_put(&self->endings, arena, wm_text_of(ending)), error);
         }
     }
     return WM_STATUS_OK;
@@ -28,8 +27,7 @@ wm_match wm_targets_match(const wm_targets *self, const char *name)
         return wm_regex_matches(self->regex, name, 0);
     }
     for (size_t at = 0; name[at]; at++) {
-        if (starts_segment(name, at) &&
-            wm_name_set_find(&self->endings, wm_text_of(name + at)) != WM_TABLE_ABSENT) {
+        if (starts_segment(name, at) && wm_name_set_has(&self->endings, wm_text_of(name + at))) {
             return WM_MATCH_YES;
         }
     }
@@ -71,8 +69,7 @@ wm_status wm_patterns_read(wm_patterns *self, wm_arena *arena, const wm_value *s
         }
         size_t number = wm_name_set_add(&self->literals, arena, wm_text_of(literal.text));
         TRY_ALLOC(number != WM_TABLE_ABSENT, error);
-        TRY_ALLOC(wm_name_set_add(&self->masks, arena, wm_text_of(mask.text)) != WM_TABLE_ABSENT,
-                  error);
+        TRY_ALLOC(wm_name_set_put(&self->masks, arena, wm_text_of(mask.text)), error);
         if (number == self->positions.count) {
             TRY_ALLOC(VECTOR_PUSH(arena, &self->positions, i), error);
         }

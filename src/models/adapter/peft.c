@@ -93,7 +93,7 @@ static wm_status find_parameter(const wm_adapter *self, const path *module, cons
         const char *name =
             wm_arena_format(self->catalog->arena, "%s.%s", module->name.text, last.data);
         TRY_ALLOC(name, self->error);
-        bool is_bare = wm_name_set_find(&self->parameters.endings, last) != WM_TABLE_ABSENT;
+        bool is_bare = wm_name_set_has(&self->parameters.endings, last);
         if (is_bare ? !takes_bare_targets(self, module->name.text)
                     : !wm_targets_match(&self->parameters, name)) {
             continue;

@@ -107,7 +107,7 @@ static wm_status read_names(wm_adapter *self)
     TRY(wm_targets_read(&self->parameters, arena, setting(self, "target_parameters"), error));
     for (size_t i = 0; i < self->parameters.endings.count; i++) {
         wm_text last = wm_text_of(wm_last_segment(self->parameters.endings.items[i].data));
-        TRY_ALLOC(wm_name_set_add(&self->parameter_names, arena, last) != WM_TABLE_ABSENT, error);
+        TRY_ALLOC(wm_name_set_put(&self->parameter_names, arena, last), error);
     }
     TRY(wm_patterns_read(&self->ranks, arena, setting(self, "rank_pattern"), error));
     return wm_patterns_read(&self->alphas, arena, setting(self, "alpha_pattern"), error);

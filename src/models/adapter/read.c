@@ -223,17 +223,17 @@ static wm_status take_gguf_tensor(wm_adapter *self, const wm_tensor *tensor)
 
 static wm_status read_gguf(wm_adapter *self)
 {
-    wm_value keys = wm_object_value(&self->file->metadata);
-    const char *type = wm_value_string(wm_value_find(&keys, "adapter.type"));
-    self->architecture = wm_value_string(wm_value_find(&keys, "general.architecture"));
-    self->alpha = wm_value_float(wm_value_find(&keys, "adapter.lora.alpha"));
+    const char *type = wm_value_string(wm_member_value(&self->file->metadata, "adapter.type"));
+    self->architecture =
+        wm_value_string(wm_member_value(&self->file->metadata, "general.architecture"));
+    self->alpha = wm_value_float(wm_member_value(&self->file->metadata, "adapter.lora.alpha"));
     if (!type || strcmp(type, "lora") != 0 || !self->architecture) {
         return FAIL(self->error, WM_ERR_FORMAT,
                     "%s is a GGUF, but no LoRA adapter. Give the model first, and its adapter as "
                     "--lora.",
                     self->name);
     }
-    if (wm_value_find(&keys, "adapter.alora.invocation_tokens")) {
+    if (wm_member_value(&self->file->metadata, "adapter.alora.invocation_tokens")) {
         return wm_catalog_diagnose(
             self->catalog, WM_CODE_ADAPTER_VARIANT, self->error,
             "%s is an activated LoRA, which acts only after certain tokens, and cannot be "

@@ -20,9 +20,8 @@ static const char *find_class(const wm_merging *self)
                                     {"TOKEN_CLS", "ForTokenClassification"},
                                     {"QUESTION_ANS", "ForQuestionAnswering"}};
     const wm_value *config = self->adapter.config;
-    const char *task = wm_value_string(wm_value_find(config, "task_type"));
-    const char *trained =
-        wm_value_string(wm_value_find(wm_value_find(config, "auto_mapping"), "base_model_class"));
+    const char *task = wm_find_string(config, "task_type");
+    const char *trained = wm_find_string(wm_value_find(config, "auto_mapping"), "base_model_class");
     for (size_t i = 0; i < COUNT_OF(tasks); i++) {
         if ((task && strcmp(task, tasks[i].key) == 0) ||
             (trained && wm_ends_with(trained, tasks[i].value))) {
@@ -49,7 +48,7 @@ static wm_status set_class(const wm_merging *self, const char *class, const char
     const char *name = wm_arena_format(arena, "%.*s%s", (int)length_of_stem(class), class, task);
     wm_value *item = ARENA_NEW(arena, wm_value);
     TRY_ALLOC(name && item, self->error);
-    *item = wm_string_value(wm_text_of(name));
+    *item = wm_name_value(name);
     return wm_change_config(self, "architectures", wm_array_value(item, 1));
 }
 
@@ -70,15 +69,13 @@ static wm_status set_labels(const wm_merging *self, size_t count)
     for (size_t i = 0; i < count; i++) {
         const char *id = wm_arena_format(arena, "%zu", i);
         TRY_ALLOC(id, self->error);
-        const char *label = wm_value_string(wm_value_find(given, id));
+        const char *label = wm_find_string(given, id);
         if (!label || given->count != count) {
             label = wm_arena_format(arena, "LABEL_%zu", i);
         }
-        TRY_ALLOC(
-            label &&
-                VECTOR_PUSH(arena, &labels, (wm_member){id, wm_string_value(wm_text_of(label))}) &&
-                VECTOR_PUSH(arena, &ids, (wm_member){label, wm_uint_value(i)}),
-            self->error);
+        TRY_ALLOC(label && VECTOR_PUSH(arena, &labels, (wm_member){id, wm_name_value(label)}) &&
+                      VECTOR_PUSH(arena, &ids, (wm_member){label, wm_uint_value(i)}),
+                  self->error);
     }
     TRY(wm_change_config(self, "id2label", wm_object_value(&labels)));
     return wm_change_config(self, "label2id", wm_object_value(&ids));
@@ -108,7 +105,7 @@ static wm_status describe_head(const wm_merging *self, const wm_change *last)
     if (!class && self->bridge.family) {
         class = self->bridge.family->class_name;
     }
-    if (class && !task && wm_catalog_find(&self->original, wm_text_of(last->name))) {
+    if (class && !task && wm_catalog_named(&self->original, last->name)) {
         task = class + length_of_stem(class);
     }
     if (!class || !task || weight->rank != 2 || weight->shape[0] > MAX_LABELS) {

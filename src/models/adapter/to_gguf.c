@@ -183,12 +183,12 @@ static wm_status add_keys(const translating *self)
         architecture = wm_config_architecture(self->bridge.common);
     }
     const wm_member keys[] = {
-        {"general.architecture", wm_string_value(wm_text_of(architecture))},
-        {"general.type", wm_string_value(wm_text_of("adapter"))},
-        {"adapter.type", wm_string_value(wm_text_of("lora"))},
+        {"general.architecture", wm_name_value(architecture)},
+        {"general.type", wm_name_value("adapter")},
+        {"adapter.type", wm_name_value("lora")},
         {"adapter.lora.alpha", wm_typed(wm_float_value(self->adapter.alpha), WM_DTYPE_F32)},
-        {"general.base_model.count", wm_typed(wm_uint_value(1), WM_DTYPE_U32)},
-        {"general.base_model.0.name", wm_string_value(wm_text_of(base))},
+        {"general.base_model.count", wm_u32_value(1)},
+        {"general.base_model.0.name", wm_name_value(base)},
     };
     /* A path would say nothing on another machine. */
     bool is_repository = wm_split_repository(base, &(wm_repository){0});
@@ -204,8 +204,7 @@ static wm_status read_template(const translating *self, const wm_catalog *model,
 {
     wm_arena *arena = self->products.arena;
     wm_settings place = *model->settings;
-    wm_value keys = wm_object_value(&model->metadata);
-    const wm_value *template = wm_value_find(&keys, "tokenizer.chat_template");
+    const wm_value *template = wm_member_value(&model->metadata, "tokenizer.chat_template");
     *text = (wm_text){0};
     place.owner = self->products.settings->owner;
     if (!wm_format_has(model, WM_FORMAT_OWN_SETTINGS)) {

@@ -65,7 +65,7 @@ static bool has_head(const wm_network *self)
     if (self->config.family->flags & WM_FAMILY_ENCODER || hp->label_count) {
         return false;
     }
-    return wm_catalog_find(&self->catalog, wm_text_of("output.weight")) ||
+    return wm_catalog_named(&self->catalog, "output.weight") ||
            (hp->is_tied && !hp->is_headless && hp->is_causal);
 }
 
@@ -74,7 +74,7 @@ static wm_status rehearse(wm_network *self, wm_error *error)
 {
     const wm_token_batch empty = {0};
     wm_arena *arena = self->catalog.arena;
-    const wm_tensor *embedding = wm_catalog_find(&self->catalog, wm_text_of("token_embd.weight"));
+    const wm_tensor *embedding = wm_catalog_named(&self->catalog, "token_embd.weight");
     if (embedding && embedding->rank) {
         wm_resize_vocabulary(&self->config, (uint64_t)embedding->shape[0]);
     }
@@ -127,6 +127,10 @@ wm_status wm_open_draft_network(wm_network *self, const wm_catalog *draft, const
         TRY(wm_config_of_keys(&self->catalog, &self->config, error));
     }
     self->config.use = WM_USE_RUNNING;
-    TRY(config ? check_settings(self, error) : require_runnable(&self->config, error));
+    if (config) {
+        TRY(check_settings(self, error));
+    } else {
+        TRY(require_runnable(&self->config, error));
+    }
     return rehearse(self, error);
 }

@@ -34,7 +34,7 @@ static wm_short_name full_name(const wm_pass *self, const char *module, const ch
 static bool has_tensor(const wm_pass *self, const char *module, const char *suffix)
 {
     wm_short_name name = full_name(self, module, suffix);
-    return wm_catalog_find(&self->network->catalog, wm_text_of(name.text)) != NULL;
+    return wm_catalog_named(&self->network->catalog, name.text) != NULL;
 }
 
 bool wm_has_weights(const wm_pass *self, const char *module)

@@ -101,12 +101,12 @@ wm_status wm_read_config_json(wm_config *self, wm_error *error)
     self->file = wm_path_join(self->arena, place->folder, "config.json");
     TRY_ALLOC(self->file, error);
     self->given = self->whole;
-    self->name = wm_value_string(wm_value_find(self->whole, "model_type"));
+    self->name = wm_find_string(self->whole, "model_type");
     self->family = find_marked(self);
 
     const wm_value *inner = wm_value_find(self->whole, "text_config");
     if (wm_value_type_of(inner) == WM_VALUE_OBJECT) {
-        const char *type = wm_value_string(wm_value_find(inner, "model_type"));
+        const char *type = wm_find_string(inner, "model_type");
         const char *own = self->family ? self->family->text_type : NULL;
         self->given = inner;
         if (type && (!own || wm_find_family(own) != wm_find_family(type))) {

@@ -40,7 +40,7 @@ static bool has_markers(const wm_catalog *catalog, const wm_denoiser *denoiser, 
     for (const char *const *marker = denoiser->markers; *marker; marker++) {
         char name[128];
         snprintf(name, sizeof name, "%s%s", root, *marker);
-        if (!wm_catalog_find(catalog, wm_text_of(name))) {
+        if (!wm_catalog_named(catalog, name)) {
             return false;
         }
     }

@@ -23,7 +23,7 @@ static wm_status put_object(const wm_config *self, wm_text name, wm_members *mem
     TRY_ALLOC(key, error);
     TRY(gather(self, name, &inner, error));
     wm_value object = wm_object_value(&inner);
-    const char *type = wm_value_string(wm_value_find(&object, "rope_type"));
+    const char *type = wm_find_string(&object, "rope_type");
     bool is_idle = !inner.count || (inner.count == 1 && type && strcmp(type, "default") == 0);
     return wm_put_member(self->arena, members, key, is_idle ? (wm_value){0} : object, error);
 }
@@ -75,14 +75,13 @@ static wm_status put_identity(const wm_config *self, wm_members *members, wm_err
     }
     const char *class = self->hparams.labels ? family->classifier_name : family->class_name;
     if (class) {
-        wm_value name = wm_string_value(wm_text_of(class));
+        wm_value name = wm_name_value(class);
         const wm_value *names = wm_arena_copy(self->arena, &name, sizeof name);
         TRY_ALLOC(names, error);
         TRY(wm_put_member(self->arena, members, "architectures", wm_array_value(names, 1), error));
     }
     const char *type = family->text_type ? family->text_type : family->model_type;
-    return wm_put_member(self->arena, members, "model_type", wm_string_value(wm_text_of(type)),
-                         error);
+    return wm_put_member(self->arena, members, "model_type", wm_name_value(type), error);
 }
 
 /* Moves a setting into an object, if it is set. */
@@ -110,7 +109,7 @@ static wm_status put_rope_by_type(const wm_config *self, wm_members *members, wm
     if (self->hparams.rope.dims) {
         TRY(move(self, members, "partial_rotary_factor", &sliding, "partial_rotary_factor", error));
     }
-    TRY(wm_put_member(arena, &sliding, "rope_type", wm_string_value(wm_text_of("default")), error));
+    TRY(wm_put_member(arena, &sliding, "rope_type", wm_name_value("default"), error));
     TRY(move(self, members, "rope_local_base_freq", &sliding, "rope_theta", error));
     TRY(wm_put_member(arena, &both, "full_attention", wm_object_value(&full), error));
     TRY(wm_put_member(arena, &both, "sliding_attention", wm_object_value(&sliding), error));

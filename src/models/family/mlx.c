@@ -114,9 +114,9 @@ wm_status wm_add_unused_for_mlx(const wm_config *config, const wm_catalog *draft
         for (size_t i = 0; i < COUNT_OF(patterns); i++) {
             wm_short_name name = wm_expand_name(patterns[i], layer, 0, false);
             wm_short_name first = wm_expand_name(patterns[i], 0, 0, false);
-            if (!wm_catalog_find(draft, wm_text_of(name.text))) {
-                TRY(wm_catalog_append_as(added, wm_catalog_find(draft, wm_text_of(first.text)),
-                                         name.text, error));
+            if (!wm_catalog_named(draft, name.text)) {
+                TRY(wm_catalog_append_as(added, wm_catalog_named(draft, first.text), name.text,
+                                         error));
             }
         }
     }

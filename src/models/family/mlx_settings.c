@@ -7,8 +7,7 @@
 static wm_status supply(const wm_config *config, wm_members *settings, const char *name,
                         wm_value value, wm_error *error)
 {
-    const wm_member *given = wm_find_member(settings, name);
-    if (given && given->value.type) {
+    if (wm_value_type_of(wm_member_value(settings, name))) {
         return WM_STATUS_OK;
     }
     return wm_put_member(config->arena, settings, name, value, error);

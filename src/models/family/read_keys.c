@@ -79,7 +79,7 @@ static wm_status take_defaults(wm_config *self, const wm_strings *needed, wm_err
 
 wm_status wm_read_gguf_keys(wm_config *self, wm_error *error)
 {
-    self->name = wm_value_string(wm_value_find(self->metadata, WM_ARCHITECTURE_KEY));
+    self->name = wm_find_string(self->metadata, WM_ARCHITECTURE_KEY);
     if (!self->name) {
         return WM_STATUS_OK;
     }

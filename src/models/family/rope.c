@@ -56,7 +56,7 @@ static void take_by_layer_type(wm_config *self, const wm_value *parameters, cons
     const wm_value *sliding = wm_value_find(parameters, "sliding_attention");
     const wm_value *full = wm_value_find(parameters, "full_attention");
     const wm_value *base = wm_value_find(sliding, "rope_theta");
-    const char *type = wm_value_string(wm_value_find(sliding, "rope_type"));
+    const char *type = wm_find_string(sliding, "rope_type");
     if (type && strcmp(type, "default") != 0) {
         refuse(self, "scales the rope of its sliding layers, which llama.cpp cannot");
     }
@@ -108,7 +108,7 @@ static void take_main_and_compress(wm_config *self, const wm_value *parameters,
         return;
     }
     const wm_value *base = wm_value_find(plain, "rope_theta");
-    const char *type = wm_value_string(wm_value_find(plain, "rope_type"));
+    const char *type = wm_find_string(plain, "rope_type");
     if (!wm_value_type_of(base) || !wm_value_find(compress, "rope_theta") ||
         (type && strcmp(type, "default") != 0)) {
         refuse(self, "needs a rope_theta in both of its rope_parameters, and no scaling in main");

@@ -87,7 +87,7 @@ static const struct {
 
 const char *wm_outer_model_type(const wm_config *config)
 {
-    const char *type = wm_value_string(wm_value_find(config->whole, "model_type"));
+    const char *type = wm_find_string(config->whole, "model_type");
     return type ? type : "";
 }
 

@@ -218,7 +218,7 @@ uint32_t wm_layer_key(wm_config *self, const char *key, uint32_t layer)
 bool wm_layer_has_tensor(const wm_config *self, const char *name, uint32_t layer)
 {
     wm_short_name expanded = wm_expand_name(name, layer, 0, false);
-    return wm_catalog_find(self->catalog, wm_text_of(expanded.text)) != NULL;
+    return wm_catalog_named(self->catalog, expanded.text) != NULL;
 }
 
 bool wm_has_tensor(const wm_config *self, const char *name)
@@ -233,6 +233,6 @@ bool wm_has_tensor(const wm_config *self, const char *name)
 
 uint64_t wm_rows_of(const wm_config *self, const char *name)
 {
-    const wm_tensor *tensor = wm_catalog_find(self->catalog, wm_text_of(name));
+    const wm_tensor *tensor = wm_catalog_named(self->catalog, name);
     return tensor && tensor->rank ? (uint64_t)tensor->shape[0] : 0;
 }

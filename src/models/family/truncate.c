@@ -188,6 +188,5 @@ wm_status wm_remove_mtp_keys(const wm_config *config, wm_members *keys, wm_error
     TRY_ALLOC(prefix && blocks && drafting, error);
     TRY(wm_truncate_keys(keys, wm_text_of(prefix), wm_block_count(hp), hp->layer_count, error));
     wm_remove_member(keys, drafting);
-    return wm_put_member(config->arena, keys, blocks,
-                         wm_typed(wm_uint_value(hp->layer_count), WM_DTYPE_U32), error);
+    return wm_put_member(config->arena, keys, blocks, wm_u32_value(hp->layer_count), error);
 }

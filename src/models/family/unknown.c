@@ -82,7 +82,7 @@ static const char *advise(const wm_config *self)
 wm_status wm_refuse_architecture(const wm_config *self, wm_error *error)
 {
     const char *name = self->name ? self->name : "(none)";
-    const char *inner = wm_value_string(wm_value_find(self->given, "model_type"));
+    const char *inner = wm_find_string(self->given, "model_type");
     const char *described = wm_arena_format(self->arena, "'%.60s'", name);
     if (self->given != self->whole && inner && !(self->family && self->family->parts)) {
         described = wm_arena_format(self->arena, "'%.60s' inside '%.60s'", inner, name);

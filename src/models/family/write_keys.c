@@ -46,7 +46,7 @@ static void put(wm_key_writer *self, const char *key, wm_value value, bool fits)
 
 void wm_put_count(wm_key_writer *self, const char *key, uint64_t count)
 {
-    put(self, key, wm_typed(wm_uint_value(count), WM_DTYPE_U32), count <= UINT32_MAX);
+    put(self, key, wm_u32_value(count), count <= UINT32_MAX);
 }
 
 void wm_put_size(wm_key_writer *self, const char *key, uint64_t size)
@@ -169,8 +169,8 @@ static void put_field(wm_key_writer *self, const wm_binding *binding)
     }
     bool is_real = binding->field.type == WM_HPARAM_REAL;
     double number = is_real ? *(const double *)field : *(const uint32_t *)field;
-    wm_value value = is_real ? wm_typed(wm_float_value(number), WM_DTYPE_F32)
-                             : wm_typed(wm_uint_value((uint32_t)number), WM_DTYPE_U32);
+    wm_value value =
+        is_real ? wm_typed(wm_float_value(number), WM_DTYPE_F32) : wm_u32_value((uint32_t)number);
     if (number != 0) {
         put(self, binding->key, value, number > 0 && number <= FLT_MAX);
     } else if (!(binding->flags & WM_KEY_OPTIONAL)) {

@@ -77,7 +77,7 @@ static wm_status wrap(const translation *self, wm_members *settings)
 static wm_status add_config(const translation *self)
 {
     wm_members settings = {0};
-    wm_value dtype = wm_string_value(wm_text_of(self->request->dtype));
+    wm_value dtype = wm_name_value(self->request->dtype);
     TRY(wm_config_document(&self->config, &settings, self->error));
     TRY(put_token_ids(self, &settings));
     /* A model may compute with another end token than the one that ends its answers. */
@@ -174,7 +174,7 @@ static wm_status add_dense_module(const translation *self, const char *folder)
     TRY(put(self, &settings, "out_features", wm_int_value(file.tensor->shape[0])));
     TRY(put(self, &settings, "bias", wm_bool_value(false)));
     TRY(put(self, &settings, "activation_function",
-            wm_string_value(wm_text_of("torch.nn.modules.linear.Identity"))));
+            wm_name_value("torch.nn.modules.linear.Identity")));
     return add_settings(self, settings_file, &settings);
 }
 
@@ -238,7 +238,7 @@ static wm_status keep_card(const translation *self)
                                            NULL};
     wm_members *metadata = &self->draft->metadata;
     *metadata = (wm_members){0};
-    TRY(put(self, metadata, "format", wm_string_value(wm_text_of("pt"))));
+    TRY(put(self, metadata, "format", wm_name_value("pt")));
     for (size_t i = 0; i < self->keys.count; i++) {
         const wm_member *key = &self->keys.as.members[i];
         if (wm_starts_with(key->key, "general.") && !wm_globs_match(outdated, key->key)) {

@@ -145,7 +145,7 @@ static wm_status add_string(card_job *self, const char *key, const char *string)
 /* Empty unless the config was saved from a repository. */
 static wm_text name_in_config(const wm_value *config)
 {
-    const char *saved_from = wm_value_string(wm_value_find(config, "_name_or_path"));
+    const char *saved_from = wm_find_string(config, "_name_or_path");
     wm_repository repository;
     return saved_from && wm_split_repository(saved_from, &repository) ? repository.name
                                                                       : wm_text_of("");
@@ -197,7 +197,7 @@ static wm_status add_list(card_job *self, const card_field *field)
     wm_value *items = ARENA_ARRAY(self->draft->arena, wm_value, strings.count);
     TRY_ALLOC(items, self->error);
     for (size_t i = 0; i < strings.count; i++) {
-        items[i] = wm_string_value(wm_text_of(strings.items[i]));
+        items[i] = wm_name_value(strings.items[i]);
     }
     return add(self, field->key, wm_array_value(items, strings.count));
 }
@@ -240,7 +240,7 @@ static wm_status add_origins(card_job *self, const struct origin *origin)
     TRY(gather_first(self, origin->field.names, &ids));
     if (ids.count) {
         TRY(add(self, wm_arena_format(self->draft->arena, "%s.count", origin->field.key),
-                wm_typed(wm_uint_value(ids.count), WM_DTYPE_U32)));
+                wm_u32_value(ids.count)));
     }
     for (size_t i = 0; i < ids.count; i++) {
         TRY(add_origin(self, origin, i, ids.items[i]));

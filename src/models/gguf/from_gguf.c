@@ -219,7 +219,7 @@ static wm_status apply_if_named(wm_mapper *self, const wm_site *site)
     bool is_variant = site->flags & WM_RULE_VARIANT && !(site->flags & WM_RULE_SHARDS);
     for (uint64_t i = 0; input && is_variant && i < count; i++) {
         wm_short_name name = wm_source_at(site, i);
-        if (wm_name_set_find(self->variant_names, wm_text_of(name.text)) != WM_TABLE_ABSENT) {
+        if (wm_name_set_has(self->variant_names, wm_text_of(name.text))) {
             return apply(self, site);
         }
     }

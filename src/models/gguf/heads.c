@@ -107,8 +107,7 @@ static wm_status add_scores(wm_config *config, wm_catalog *draft, const wm_tenso
     TRY(make_row(draft, matrix, no, &rows[1], error));
     TRY(wm_make_concat(draft->arena, rows, COUNT_OF(rows), 0, &scores, error));
     TRY(add_tensor(draft, scores, wm_source_name(config->family, SCORES).text, error));
-    const wm_value names[] = {wm_string_value(wm_text_of("yes")),
-                              wm_string_value(wm_text_of("no"))};
+    const wm_value names[] = {wm_name_value("yes"), wm_name_value("no")};
     config->hparams.labels = wm_arena_copy(draft->arena, names, sizeof names);
     config->hparams.label_count = COUNT_OF(names);
     TRY_ALLOC(config->hparams.labels, error);

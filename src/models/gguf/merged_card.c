@@ -111,7 +111,7 @@ static wm_status put_name(merging *self, const char *base)
         name = wm_arena_format(arena, "%s%s%s", base, *base && *name ? " " : "", name);
         TRY_ALLOC(name, self->error);
     }
-    return put(self, "model_name", wm_string_value(wm_text_of(name)));
+    return put(self, "model_name", wm_name_value(name));
 }
 
 static wm_status put_parent(merging *self, const char *title)
@@ -126,12 +126,12 @@ static wm_status put_parent(merging *self, const char *title)
     }
     if (!is_known) {
         /* The Hub requires base_model to be a repository, and ignores base_models. */
-        return put(self, "base_models", wm_string_value(wm_text_of(title)));
+        return put(self, "base_models", wm_name_value(title));
     }
     const char *id = wm_arena_format(self->draft->arena, "%.*s%s%.*s", TEXT_ARGS(found.owner),
                                      found.owner.size ? "/" : "", TEXT_ARGS(found.name));
     TRY_ALLOC(id, self->error);
-    return put(self, "base_model", wm_string_value(wm_text_of(id)));
+    return put(self, "base_model", wm_name_value(id));
 }
 
 /* Appends the strings that a card has under a key, except duplicates and `unwanted` ones. */
@@ -148,8 +148,7 @@ static wm_status gather(const merging *self, const wm_value *card, const char *k
         size_t number = wm_name_set_add(seen, self->draft->arena, wm_text_of(text));
         TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
         if (number == items->count) {
-            TRY_ALLOC(VECTOR_PUSH(self->draft->arena, items, wm_string_value(wm_text_of(text))),
-                      self->error);
+            TRY_ALLOC(VECTOR_PUSH(self->draft->arena, items, wm_name_value(text)), self->error);
         }
     }
     return WM_STATUS_OK;

@@ -104,7 +104,7 @@ static wm_status read_dense(reading *self, const char *path)
 {
     const wm_value *settings;
     TRY(read_settings(self, wm_path_join(self->draft->arena, path, "config.json"), &settings));
-    const char *activation = wm_value_string(wm_value_find(settings, "activation_function"));
+    const char *activation = wm_find_string(settings, "activation_function");
     bool is_linear = activation && wm_ends_with(activation, ".Identity") &&
                      !wm_value_flag(wm_value_find(settings, "bias"), true) &&
                      !wm_value_flag(wm_value_find(settings, "use_residual"), false);
@@ -127,8 +127,8 @@ static wm_status read_scoring(const reading *self, const char *path)
 
 static wm_status read_module(reading *self, const wm_value *module)
 {
-    const char *path = wm_value_string(wm_value_find(module, "path"));
-    const char *type = wm_value_string(wm_value_find(module, "type"));
+    const char *path = wm_find_string(module, "path");
+    const char *type = wm_find_string(module, "type");
     bool is_standard = type && wm_starts_with(type, "sentence_transformers.");
     const char *class = is_standard ? strrchr(type, '.') + 1 : "";
     /* llama.cpp's tools normalise by default. */
@@ -158,9 +158,8 @@ static wm_status note_prompt(const reading *self)
 {
     const wm_value *settings;
     TRY(read_settings(self, "config_sentence_transformers.json", &settings));
-    const char *name = wm_value_string(wm_value_find(settings, "default_prompt_name"));
-    const char *prompt =
-        name ? wm_value_string(wm_value_find(wm_value_find(settings, "prompts"), name)) : NULL;
+    const char *name = wm_find_string(settings, "default_prompt_name");
+    const char *prompt = name ? wm_find_string(wm_value_find(settings, "prompts"), name) : NULL;
     if (!prompt || !*prompt) {
         return WM_STATUS_OK;
     }
@@ -177,7 +176,7 @@ wm_status wm_read_pooling(wm_config *config, wm_catalog *draft, wm_pooling *pool
         MAX_MODULES = 256
     };
     const char *folder = draft->settings->folder;
-    reading self = {config, draft, folder && *folder ? folder : ".", pooling, error, 0, 0};
+    reading self = {config, draft, wm_path_or_dot(folder), pooling, error, 0, 0};
     self.max_dense += wm_rule_for(config->family, "2_Dense." WM_DENSE_WEIGHT) != NULL;
     self.max_dense += wm_rule_for(config->family, "3_Dense." WM_DENSE_WEIGHT) != NULL;
     const wm_value *modules;

@@ -27,10 +27,9 @@ static wm_status keep_tower(const wm_projector *projector, wm_catalog *draft, wm
 static wm_status add_token_row(const wm_translation *text, wm_catalog *draft, wm_error *error)
 {
     const wm_projector *projector = text->projector;
-    wm_value keys = wm_object_value(&text->draft->metadata);
-    const wm_value *tokens = wm_value_find(&keys, "tokenizer.ggml.tokens");
-    const wm_tensor *embedding = wm_catalog_find(text->draft, wm_text_of(WM_EMBEDDING_NAME));
-    wm_value wanted = wm_string_value(wm_text_of(projector->token));
+    const wm_value *tokens = wm_member_value(&text->draft->metadata, "tokenizer.ggml.tokens");
+    const wm_tensor *embedding = wm_catalog_named(text->draft, WM_EMBEDDING_NAME);
+    wm_value wanted = wm_name_value(projector->token);
     for (size_t id = 0; id < wm_value_count(tokens); id++) {
         if (wm_values_equal(wm_value_item(tokens, id, NULL), &wanted)) {
             wm_slice slice = {.kind = WM_SLICE_INDEX, .start = (int64_t)id};
@@ -61,8 +60,8 @@ wm_status wm_translate_projector(const wm_translation *text, wm_catalog *draft, 
         TRY(wm_config_keys(&config.sections[i], &draft->metadata, error));
     }
     TRY(wm_write_card_keys(draft, draft->settings, text->config.whole, error));
-    return wm_put_member(draft->arena, &draft->metadata, "general.type",
-                         wm_string_value(wm_text_of("mmproj")), error);
+    return wm_put_member(draft->arena, &draft->metadata, "general.type", wm_name_value("mmproj"),
+                         error);
 }
 
 static wm_dtype own_precision(const wm_tensor *tensor)
@@ -77,7 +76,7 @@ static wm_dtype own_precision(const wm_tensor *tensor)
     case WM_DTYPE_F16:
         return WM_DTYPE_F16;
     default:
-        return wm_dtypes[tensor->dtype].class == WM_CLASS_BLOCKS ? WM_DTYPE_F16 : WM_DTYPE_BF16;
+        return wm_is_blocks(tensor->dtype) ? WM_DTYPE_F16 : WM_DTYPE_BF16;
     }
 }
 

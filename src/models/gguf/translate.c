@@ -157,8 +157,7 @@ static wm_status translate_weights(wm_translation *self, bool finds_projector)
     const char *key =
         wm_arena_format(draft->arena, "%s.pooling_type", wm_config_architecture(&self->config));
     TRY_ALLOC(key, self->error);
-    return wm_put_member(draft->arena, &draft->metadata, key,
-                         wm_typed(wm_uint_value(pooling), WM_DTYPE_U32), self->error);
+    return wm_put_member(draft->arena, &draft->metadata, key, wm_u32_value(pooling), self->error);
 }
 
 wm_status wm_translate_weights(wm_translation *self)
@@ -172,7 +171,7 @@ static wm_status add_reranking_template(const wm_translation *self, wm_vocabular
 {
     const wm_reranker *reranker = self->config.family->reranker;
     wm_value templates = wm_object_value(&vocabulary->templates);
-    const char *chat = wm_value_string(wm_value_find(&templates, WM_DEFAULT_TEMPLATE));
+    const char *chat = wm_find_string(&templates, WM_DEFAULT_TEMPLATE);
     if (!reranker || !self->config.hparams.labels || wm_value_find(&templates, "rerank")) {
         return WM_STATUS_OK;
     }
@@ -277,9 +276,9 @@ wm_status wm_replace_tokenizer(wm_translation *self)
         (wm_config){.arena = draft->arena, .catalog = draft, .metadata = self->source_metadata};
     TRY(wm_read_config(&self->config, self->error));
     TRY(wm_require_family(&self->config, self->error));
-    const wm_member *rows = wm_find_member(&draft->settings->overlay->config, "vocab_size");
+    const wm_value *rows = wm_member_value(&draft->settings->overlay->config, "vocab_size");
     if (rows) {
-        wm_resize_vocabulary(&self->config, wm_value_uint(&rows->value));
+        wm_resize_vocabulary(&self->config, wm_value_uint(rows));
     }
     wm_member setting = {"eos_token_id", wm_array_value(stops, count)};
     wm_value settings = wm_object_value(&(wm_members){&setting, 1, 1});

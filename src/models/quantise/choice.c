@@ -95,7 +95,7 @@ static wm_status apply_fallbacks(const chooser *self, size_t *forced)
     for (size_t i = 0; i < self->catalog->entries.count; i++) {
         const wm_tensor *tensor = self->catalog->entries.items[i].tensor;
         wm_dtype *dtype = &self->dtypes[i];
-        if (!wm_may_quantise(tensor) || wm_dtypes[*dtype].class != WM_CLASS_BLOCKS ||
+        if (!wm_may_quantise(tensor) || !wm_is_blocks(*dtype) ||
             (!self->choice->mix && *dtype == tensor->dtype)) {
             continue;
         }

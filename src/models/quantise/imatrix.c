@@ -63,8 +63,8 @@ static wm_status open_file(imatrix_reader *self, const char *location)
 
 const wm_tensor *wm_find_head(const wm_catalog *catalog)
 {
-    const wm_tensor *head = wm_catalog_find(catalog, wm_text_of("output.weight"));
-    return head ? head : wm_catalog_find(catalog, wm_text_of("token_embd.weight"));
+    const wm_tensor *head = wm_catalog_named(catalog, "output.weight");
+    return head ? head : wm_catalog_named(catalog, "token_embd.weight");
 }
 
 /* A single row is read up front, in one batch with the others. Experts' rows stay in the file. */
@@ -107,7 +107,7 @@ static wm_status guess_for_head(const imatrix_reader *self, const wm_tensor *hea
     uint64_t width = (uint64_t)head->shape[head->rank - 1];
     float *squares = NULL;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const wm_tensor *part = wm_catalog_find(self->catalog, wm_text_of(names[i]));
+        const wm_tensor *part = wm_catalog_named(self->catalog, names[i]);
         float *values;
         if (!part || wm_tensor_value_count(part) != width) {
             break;
@@ -176,7 +176,7 @@ static wm_status match_tensor(imatrix_reader *self, size_t position)
     const wm_tensor *sums;
     TRY(find_entry(self, weight, &sums));
     if (!sums && is_head) {
-        sums = wm_catalog_find(self->file, wm_text_of("output.weight" SUMS));
+        sums = wm_catalog_named(self->file, "output.weight" SUMS);
     }
     self->used_count += sums != NULL;
     if (!wm_may_quantise(weight) || weight->rank > 3) {
@@ -223,7 +223,7 @@ static const char *find_layer_beyond(const imatrix_reader *self)
         char mtp_name[300];
         if (wm_parse_layer_name(name, NULL, &parts) && parts.number > reached) {
             snprintf(mtp_name, sizeof mtp_name, "%.*s.nextn.eh_proj.weight", (int)parts.size, name);
-            if (!wm_catalog_find(self->catalog, wm_text_of(mtp_name))) {
+            if (!wm_catalog_named(self->catalog, mtp_name)) {
                 return name;
             }
         }
@@ -292,21 +292,18 @@ static wm_status check_match(const imatrix_reader *self, const wm_model *whole)
 
 static wm_status add_imatrix_keys(const imatrix_reader *self)
 {
-    wm_value metadata = wm_object_value(&self->file->metadata);
-    const wm_value *data_sets = wm_value_find(&metadata, "imatrix.datasets");
+    const wm_value *data_sets = wm_member_value(&self->file->metadata, "imatrix.datasets");
     const wm_value *first = NULL;
     if (wm_value_type_of(data_sets) == WM_VALUE_ARRAY && data_sets->count) {
         TRY(wm_value_items(data_sets, &first, self->error));
     }
     const char *data_set = wm_value_string(first);
-    uint64_t chunks = wm_value_uint(wm_value_find(&metadata, "imatrix.chunk_count"));
+    uint64_t chunks = wm_value_uint(wm_member_value(&self->file->metadata, "imatrix.chunk_count"));
     const wm_member keys[] = {
-        {"quantize.imatrix.file", wm_string_value(wm_text_of(wm_path_name(self->name)))},
-        {"quantize.imatrix.dataset",
-         wm_string_value(wm_text_of(data_set ? wm_path_name(data_set) : ""))},
-        {"quantize.imatrix.entries_count",
-         wm_typed(wm_uint_value(self->entry_count), WM_DTYPE_U32)},
-        {"quantize.imatrix.chunks_count", wm_typed(wm_uint_value(chunks), WM_DTYPE_U32)},
+        {"quantize.imatrix.file", wm_name_value(wm_path_name(self->name))},
+        {"quantize.imatrix.dataset", wm_name_value(data_set ? wm_path_name(data_set) : "")},
+        {"quantize.imatrix.entries_count", wm_u32_value(self->entry_count)},
+        {"quantize.imatrix.chunks_count", wm_u32_value(chunks)},
     };
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (keys[i].value.count || wm_value_uint(&keys[i].value)) {

@@ -229,7 +229,7 @@ static wm_status read_hyperparameters(mix_state *self, const wm_catalog *catalog
     wm_config config;
     TRY(wm_config_of_keys(catalog, &config, error));
     self->family = config.family;
-    self->has_head = wm_catalog_find(catalog, wm_text_of("output.weight"));
+    self->has_head = wm_catalog_named(catalog, "output.weight");
     self->experts = wm_value_uint(wm_config_key(&config, "expert_count"));
     self->layers = wm_value_uint(wm_config_key(&config, "block_count"));
     bool is_sensitive = config.family && config.family->flags & WM_FAMILY_SENSITIVE_HEAD;
@@ -335,7 +335,7 @@ wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalo
                        wm_dtype *dtypes, wm_error *error)
 {
     mix_state self = {.mix = mix, .conditions = has_measurements ? IMATRIX : NO_IMATRIX};
-    bool in_blocks = wm_dtypes[mix->dtype].class == WM_CLASS_BLOCKS;
+    bool in_blocks = wm_is_blocks(mix->dtype);
     TRY(read_hyperparameters(&self, catalog, error));
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;

@@ -77,7 +77,7 @@ static wm_status read_trailer(parser *self)
     const char *name;
     TRY(read_count(self, 0, INT32_MAX, &chunks));
     TRY(read_text(self, "", &name));
-    wm_value data_set = wm_string_value(wm_text_of(name));
+    wm_value data_set = wm_name_value(name);
     const wm_value *list = wm_arena_copy(self->catalog->arena, &data_set, sizeof data_set);
     TRY_ALLOC(list, self->error);
     TRY(wm_catalog_add_metadata(self->catalog, "imatrix.chunk_count", wm_uint_value(chunks),

@@ -39,9 +39,9 @@ typedef struct worker_scratch {
 static bool can_encode(const wm_rounder *self, const wm_tensor *source, const wm_tensor *output)
 {
     if (wm_grid_of(output->dtype)) {
-        return wm_is_quantised(output);
+        return wm_is_quantiser(output);
     }
-    return wm_dtypes[source->dtype].class == WM_CLASS_FLOAT && source->dtype != WM_DTYPE_F64 &&
+    return wm_is_float(source->dtype) && source->dtype != WM_DTYPE_F64 &&
            self->network->kernels.encode[output->dtype];
 }
 

@@ -75,7 +75,7 @@ wm_status wm_add_unnamed_token(wm_tokenizer_reading *self, wm_text text)
     const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
     bool is_marked = self->class && self->class->flags & WM_CLASS_MARKS_LISTED;
     if (!is_marked && token && token->type == WM_TOKEN_USER &&
-        wm_name_set_find(&self->non_special, text) != WM_TABLE_ABSENT) {
+        wm_name_set_has(&self->non_special, text)) {
         return WM_STATUS_OK;
     }
     return wm_add_special_token(self->vocabulary, text, &id);
@@ -116,20 +116,20 @@ static wm_status record_rules(added_reader *self, wm_text text, const wm_value *
     wm_arena *arena = self->vocabulary->draft->arena;
     wm_error *error = self->vocabulary->error;
     if (!is_matched_exactly(self, text.data, flags)) {
-        if (wm_name_set_find(&self->known_inexact, text) != WM_TABLE_ABSENT) {
+        if (wm_name_set_has(&self->known_inexact, text)) {
             return WM_STATUS_OK;
         }
-        TRY_ALLOC(wm_name_set_add(&self->known_inexact, arena, text) != WM_TABLE_ABSENT, error);
+        TRY_ALLOC(wm_name_set_put(&self->known_inexact, arena, text), error);
         return append_name(self, &self->inexact, text.data);
     }
     if (spaces_are_lost(self->vocabulary, text.data)) {
         return WM_STATUS_OK;
     }
     if (wm_value_bool(wm_value_find(flags, "lstrip"))) {
-        TRY_ALLOC(wm_name_set_add(&self->lstrip, arena, text) != WM_TABLE_ABSENT, error);
+        TRY_ALLOC(wm_name_set_put(&self->lstrip, arena, text), error);
     }
     if (wm_value_bool(wm_value_find(flags, "rstrip"))) {
-        TRY_ALLOC(wm_name_set_add(&self->rstrip, arena, text) != WM_TABLE_ABSENT, error);
+        TRY_ALLOC(wm_name_set_put(&self->rstrip, arena, text), error);
     }
     return WM_STATUS_OK;
 }
@@ -164,8 +164,7 @@ static wm_status add(added_reader *self, uint64_t id, const wm_value *content,
     TRY(record_rules(self, text, flags));
     bool is_special = wm_value_bool(wm_value_find(flags, "special"));
     if (flags && !is_special) {
-        TRY_ALLOC(wm_name_set_add(&self->reading->non_special, vocabulary->draft->arena, text) !=
-                      WM_TABLE_ABSENT,
+        TRY_ALLOC(wm_name_set_put(&self->reading->non_special, vocabulary->draft->arena, text),
                   vocabulary->error);
         /* This list outranks an earlier one, but not the types of a SentencePiece model. */
         if (!*is_new && self->reading->definition.type) {
@@ -185,10 +184,9 @@ static wm_status add_from_definition(added_reader *self, const wm_value *decoder
     const wm_value *tokens = wm_value_find(&self->reading->definition, "added_tokens");
     wm_name_set decoded = {0};
     for (size_t i = 0; wm_value_key(decoder, i); i++) {
-        const char *text =
-            wm_value_string(wm_value_find(wm_value_item(decoder, i, NULL), "content"));
-        TRY_ALLOC(!text || wm_name_set_add(&decoded, self->vocabulary->draft->arena,
-                                           wm_text_of(text)) != WM_TABLE_ABSENT,
+        const char *text = wm_find_string(wm_value_item(decoder, i, NULL), "content");
+        TRY_ALLOC(!text ||
+                      wm_name_set_put(&decoded, self->vocabulary->draft->arena, wm_text_of(text)),
                   self->vocabulary->error);
     }
     for (size_t i = 0; i < wm_value_count(tokens); i++) {
@@ -197,7 +195,7 @@ static wm_status add_from_definition(added_reader *self, const wm_value *decoder
         bool is_new;
         TRY(add(self, id_of(wm_value_find(token, "id")), content, token, &is_new));
         if (decoder && self->reading->class &&
-            wm_name_set_find(&decoded, wm_text_of(content->as.string)) == WM_TABLE_ABSENT) {
+            !wm_name_set_has(&decoded, wm_text_of(content->as.string))) {
             TRY(append_name(self, &self->unseen, content->as.string));
         }
     }
@@ -224,7 +222,7 @@ static wm_status add_from_own_file(added_reader *self, bool is_ignored)
     const wm_value *tokens;
     TRY(wm_tokenizer_json(self->reading, "added_tokens.json", &tokens));
     for (size_t i = 0; wm_value_key(tokens, i); i++) {
-        wm_value content = wm_string_value(wm_text_of(wm_value_key(tokens, i)));
+        wm_value content = wm_name_value(wm_value_key(tokens, i));
         uint64_t id = id_of(wm_value_item(tokens, i, NULL));
         const wm_token *same = wm_vocabulary_token(self->vocabulary, (int64_t)id);
         if (same && wm_token_is_added(same) && wm_text_is(same->text, content.as.string)) {
@@ -299,8 +297,8 @@ static wm_status report_rules(added_reader *self)
         if (!wm_token_is_added(token)) {
             continue;
         }
-        bool strips_before = wm_name_set_find(&self->lstrip, token->text) != WM_TABLE_ABSENT;
-        bool strips_after = wm_name_set_find(&self->rstrip, token->text) != WM_TABLE_ABSENT;
+        bool strips_before = wm_name_set_has(&self->lstrip, token->text);
+        bool strips_after = wm_name_set_has(&self->rstrip, token->text);
         bool differs_after =
             strips_after != (vocabulary->strips_spaces && wm_token_has_rstrip(token));
         if (differs_after && chats_have_space_after(vocabulary, token->text)) {

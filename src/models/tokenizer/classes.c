@@ -67,9 +67,9 @@ const wm_tokenizer_class *wm_find_tokenizer_class(const char *name)
 void wm_choose_tokenizer_class(wm_tokenizer_reading *self)
 {
     const wm_tokenizer_request *request = self->request;
-    const char *name = wm_value_string(wm_value_find(self->config, "tokenizer_class"));
+    const char *name = wm_find_string(self->config, "tokenizer_class");
     if (!name) {
-        name = wm_value_string(wm_value_find(request->config, "tokenizer_class"));
+        name = wm_find_string(request->config, "tokenizer_class");
     }
     if (!name || request->insists) {
         name = request->usual_class;

@@ -45,7 +45,7 @@ static bool is_on(const wm_value *object, const char *key, bool fallback)
 
 static bool says(const wm_value *object, const char *key, const char *expected)
 {
-    const char *text = wm_value_string(wm_value_find(object, key));
+    const char *text = wm_find_string(object, key);
     return text && strcmp(text, expected) == 0;
 }
 
@@ -104,7 +104,7 @@ static wm_status add_bert_normalisers(const setup *self, bool cleans)
 
 static wm_status read_precompiled(const setup *self, const wm_value *step)
 {
-    const char *base64 = wm_value_string(wm_value_find(step, "precompiled_charsmap"));
+    const char *base64 = wm_find_string(step, "precompiled_charsmap");
     wm_builder bytes = {.arena = self->arena};
     bool is_whole = !base64 || wm_base64_decode(&bytes, wm_text_of(base64));
     TRY_ALLOC(!bytes.failed, self->error);
@@ -141,7 +141,7 @@ static wm_status read_replace(const setup *self, const wm_value *step)
 
 static wm_status read_normaliser(const setup *self, const wm_value *step)
 {
-    const char *type = wm_value_string(wm_value_find(step, "type"));
+    const char *type = wm_find_string(step, "type");
     if (!type) {
         return WM_STATUS_OK;
     }
@@ -306,7 +306,7 @@ static wm_status refuse_long_token(const setup *self)
 static void read_model_settings(const setup *self, wm_subwords *subwords)
 {
     const wm_value *model = &self->reading->model;
-    const char *unknown = wm_value_string(wm_value_find(model, "unk_token"));
+    const char *unknown = wm_find_string(model, "unk_token");
     const wm_value *length = wm_value_find(model, "max_input_chars_per_word");
     subwords->unknown = -1;
     if (unknown) {

@@ -28,7 +28,7 @@ static void add_affix(affixes *self, size_t side, const wm_value *id)
 
 static void count_between(affixes *self, const wm_value *processor)
 {
-    const char *type = wm_value_string(wm_value_find(processor, "type"));
+    const char *type = wm_find_string(processor, "type");
     const wm_value *pair = wm_value_find(processor, "pair");
     size_t texts = 0;
     for (size_t i = 0; i < wm_value_count(pair); i++) {
@@ -56,7 +56,7 @@ static void read_processor(affixes *self, const wm_value *processor)
     size_t side = BEFORE;
     for (size_t i = 0; i < wm_value_count(template); i++) {
         const wm_value *slot = wm_value_find(wm_value_item(template, i, NULL), "SpecialToken");
-        const char *name = wm_value_string(wm_value_find(slot, "id"));
+        const char *name = wm_find_string(slot, "id");
         if (!name) {
             side = AFTER;
             continue;

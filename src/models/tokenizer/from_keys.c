@@ -62,7 +62,7 @@ static wm_status fail_key(const reading *self, const char *key)
 
 static wm_status choose_kind(reading *self, const char *name)
 {
-    const char *pre = wm_value_string(wm_value_find(self->metadata, KEY("pre")));
+    const char *pre = wm_find_string(self->metadata, KEY("pre"));
     if (strcmp(name, merged_pieces.name) == 0 && pre && wm_globs_match(spm_pre_tokenizers, pre)) {
         self->kind = &merged_pieces;
         self->vocabulary->algorithm = merged_pieces.algorithm;
@@ -151,8 +151,7 @@ static wm_status read_pipeline(reading *self)
     wm_vocabulary *vocabulary = self->vocabulary;
     const char *pre = wm_value_string(use_key(self, KEY("pre")));
     const char *scheme = wm_value_string(use_key(self, KEY("metaspace.prepend_scheme")));
-    const char *architecture =
-        wm_value_string(wm_value_find(self->metadata, "general.architecture"));
+    const char *architecture = wm_find_string(self->metadata, "general.architecture");
     /* No Gemma has a leading space, and files from Ollama leave the key out. */
     bool is_gemma = architecture && wm_starts_with(architecture, "gemma");
     bool has_prefix =

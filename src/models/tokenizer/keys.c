@@ -19,7 +19,7 @@ static wm_status add(const wm_vocabulary *self, const char *key, wm_value value)
 
 static wm_status add_text(const wm_vocabulary *self, const char *key, const char *text)
 {
-    return add(self, key, wm_string_value(wm_text_of(text)));
+    return add(self, key, wm_name_value(text));
 }
 
 static wm_status write_kind(const wm_vocabulary *self)
@@ -122,7 +122,7 @@ static wm_status write_charsmap(const wm_vocabulary *self)
 
 static wm_status write_type_count(const wm_vocabulary *self)
 {
-    const wm_tensor *segments = wm_catalog_find(self->draft, wm_text_of("token_types.weight"));
+    const wm_tensor *segments = wm_catalog_named(self->draft, "token_types.weight");
     if (!segments && self->algorithm != WM_ALGORITHM_WORD_PIECE) {
         return WM_STATUS_OK;
     }
@@ -160,7 +160,7 @@ wm_status wm_write_chat_templates(const wm_vocabulary *self)
         const wm_member *template = &self->templates.items[i];
         wm_text name = wm_text_of(template->key);
         size_t known = seen.count;
-        TRY_ALLOC(wm_name_set_add(&seen, arena, name) != WM_TABLE_ABSENT, self->error);
+        TRY_ALLOC(wm_name_set_put(&seen, arena, name), self->error);
         if (seen.count == known) {
             continue;
         }

@@ -17,7 +17,7 @@ typedef struct description {
 
 static const char *text_of(const wm_value *object, const char *key)
 {
-    const char *text = wm_value_string(wm_value_find(object, key));
+    const char *text = wm_find_string(object, key);
     return text ? text : "";
 }
 

@@ -54,7 +54,7 @@ static wm_text gguf_text(const converter *self, const wm_token *token)
 /* llama.cpp reads a token up to its first zero byte, and itself names one that is then empty. */
 static bool is_taken(const converter *self, const char *text)
 {
-    return *text && wm_name_set_find(&self->taken, wm_text_of(text)) != WM_TABLE_ABSENT;
+    return *text && wm_name_set_has(&self->taken, wm_text_of(text));
 }
 
 static wm_status convert_token(converter *self, size_t id)
@@ -71,8 +71,7 @@ static wm_status convert_token(converter *self, size_t id)
         TRY_ALLOC(other, error);
         text = wm_text_of(other);
     }
-    TRY_ALLOC(wm_name_set_add(&self->taken, self->arena, wm_text_of(text.data)) != WM_TABLE_ABSENT,
-              error);
+    TRY_ALLOC(wm_name_set_put(&self->taken, self->arena, wm_text_of(text.data)), error);
     self->texts[id] = wm_string_value(text);
     return WM_STATUS_OK;
 }

@@ -34,8 +34,7 @@ bool wm_rstrip_rule_fits(const wm_vocabulary *vocabulary, const wm_name_set *str
     size_t mismatches = 0;
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
         const wm_token *token = &vocabulary->tokens.items[id];
-        mismatches += wm_token_has_rstrip(token) !=
-                      (wm_name_set_find(stripping, token->text) != WM_TABLE_ABSENT);
+        mismatches += wm_token_has_rstrip(token) != (wm_name_set_has(stripping, token->text));
     }
     return mismatches < stripping->count;
 }
@@ -87,8 +86,7 @@ static const char *without_phi3(wm_arena *arena, const char *name)
 wm_status wm_set_name_for_rstrip(const wm_vocabulary *vocabulary)
 {
     wm_catalog *draft = vocabulary->draft;
-    wm_value keys = wm_object_value(&draft->metadata);
-    const char *name = wm_value_string(wm_value_find(&keys, NAME_KEY));
+    const char *name = wm_value_string(wm_member_value(&draft->metadata, NAME_KEY));
     if (vocabulary->strips_spaces) {
         name = with_phi3(draft->arena, name);
     } else if (name && has_phi3(name)) {
@@ -97,12 +95,12 @@ wm_status wm_set_name_for_rstrip(const wm_vocabulary *vocabulary)
         return WM_STATUS_OK;
     }
     TRY_ALLOC(name, vocabulary->error);
-    return wm_put_member(draft->arena, &draft->metadata, NAME_KEY,
-                         wm_string_value(wm_text_of(name)), vocabulary->error);
+    return wm_put_member(draft->arena, &draft->metadata, NAME_KEY, wm_name_value(name),
+                         vocabulary->error);
 }
 
 bool wm_name_implies_rstrip(const wm_vocabulary *vocabulary, const wm_value *metadata)
 {
-    const char *name = wm_value_string(wm_value_find(metadata, NAME_KEY));
+    const char *name = wm_find_string(metadata, NAME_KEY);
     return name && has_phi3(name) && has_expected_tokens(vocabulary);
 }

@@ -106,7 +106,7 @@ static wm_status read_file(tekken *self, bool config_only, const wm_pre_tokenize
     wm_status status = read_members(self, config_only);
     wm_json_close(&self->json);
     TRY(status);
-    const char *pattern = wm_value_string(wm_value_find(&self->config, "pattern"));
+    const char *pattern = wm_find_string(&self->config, "pattern");
     if (!pattern) {
         return fail(self, "pattern");
     }
@@ -138,7 +138,7 @@ static wm_status add_named_specials(const tekken *self)
     for (size_t i = 0; i < count; i++) {
         const wm_value *item = wm_value_item(&self->specials, i, NULL);
         const wm_value *rank = wm_value_find(item, "rank");
-        const char *text = wm_value_string(wm_value_find(item, "token_str"));
+        const char *text = wm_find_string(item, "token_str");
         if (!text || wm_value_type_of(rank) != WM_VALUE_INT ||
             (uint64_t)rank->as.integer >= count ||
             wm_vocabulary_token(self->reading->vocabulary, rank->as.integer)) {
@@ -209,7 +209,7 @@ wm_status wm_take_tekken_pattern(wm_tokenizer_reading *self)
     if (pre != wm_find_pre_tokenizer("llama-bpe")) {
         return WM_STATUS_OK;
     }
-    const char *family = wm_value_string(wm_value_find(self->request->config, "model_type"));
+    const char *family = wm_find_string(self->request->config, "model_type");
     if (wm_value_bool(wm_value_find(self->config, "fix_mistral_regex")) && family &&
         wm_globs_match(GLOBS("mistral", "mistral3", "ministral", "pixtral", "voxtral"), family)) {
         vocabulary->pre = wm_find_pre_tokenizer("tekken");

@@ -70,7 +70,7 @@ static wm_status add_setting(const wm_tokenizer_reading *self, const wm_value *s
         if (type == WM_VALUE_OBJECT) {
             TRY(add(self, templates, wm_value_key(setting, i), item));
         } else {
-            TRY(add(self, templates, wm_value_string(wm_value_find(item, "name")),
+            TRY(add(self, templates, wm_find_string(item, "name"),
                     wm_value_find(item, "template")));
         }
     }
@@ -95,7 +95,7 @@ wm_status wm_read_chat_templates(wm_tokenizer_reading *self)
     }
     wm_value newer = wm_object_value(templates);
     for (size_t i = 0; i < older.count; i++) {
-        const char *text = wm_value_string(wm_value_find(&newer, older.items[i].key));
+        const char *text = wm_find_string(&newer, older.items[i].key);
         if (!text || strcmp(text, older.items[i].value.as.string) != 0) {
             return WM_TOKENIZER_DIAGNOSE(self, WM_CODE_TOKENIZER_CONFLICT,
                                          "%s has another chat_template than the " SUFFIX

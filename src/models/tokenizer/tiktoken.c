@@ -123,8 +123,7 @@ static wm_status add_listed_specials(wm_vocabulary *vocabulary, const wm_value *
     size_t first = vocabulary->tokens.count;
     for (size_t i = 0; wm_value_key(decoder, i); i++) {
         const char *digits = wm_value_key(decoder, i);
-        const char *text =
-            wm_value_string(wm_value_find(wm_value_item(decoder, i, NULL), "content"));
+        const char *text = wm_find_string(wm_value_item(decoder, i, NULL), "content");
         uint64_t id;
         if (text && wm_parse_digits(&digits, &id) && id >= first) {
             TRY(wm_vocabulary_set(vocabulary, id, (wm_token){wm_text_of(text), 0, WM_TOKEN_USER}));
@@ -153,7 +152,7 @@ static const published *find_published(size_t count, wm_text last)
 static wm_status choose_pre_tokenizer(wm_tokenizer_reading *self, const published *file,
                                       const char **name)
 {
-    const char *class = wm_value_string(wm_value_find(self->config, "tokenizer_class"));
+    const char *class = wm_find_string(self->config, "tokenizer_class");
     if (class && strcmp(class, KIMI_CLASS) == 0 && !file) {
         *name = "kimi-k2";
     } else if (file) {

@@ -41,7 +41,7 @@ static wm_status add_inputs(const wm_vocabulary *self, wm_members *settings)
     wm_value *items = ARENA_ARRAY(self->draft->arena, wm_value, count);
     TRY_ALLOC(items, self->error);
     for (size_t i = 0; i < count; i++) {
-        items[i] = wm_string_value(wm_text_of(names[i]));
+        items[i] = wm_name_value(names[i]);
     }
     return add(self, settings, "model_input_names", wm_array_value(items, count));
 }
@@ -60,7 +60,7 @@ static wm_status add_templates(const wm_vocabulary *self, wm_members *settings)
     TRY_ALLOC(items, self->error);
     for (size_t i = 0; i < templates->count; i++) {
         wm_members item = {0};
-        TRY(add(self, &item, "name", wm_string_value(wm_text_of(templates->items[i].key))));
+        TRY(add(self, &item, "name", wm_name_value(templates->items[i].key)));
         TRY(add(self, &item, "template", templates->items[i].value));
         items[i] = wm_object_value(&item);
     }
@@ -85,7 +85,7 @@ wm_status wm_tokenizer_settings(const wm_vocabulary *vocabulary, const char *for
                                 wm_members *settings)
 {
     TRY(check_forced_class(vocabulary, forced_class));
-    TRY(add(vocabulary, settings, "tokenizer_class", wm_string_value(wm_text_of(GENERIC_CLASS))));
+    TRY(add(vocabulary, settings, "tokenizer_class", wm_name_value(GENERIC_CLASS)));
     TRY(add(vocabulary, settings, "clean_up_tokenization_spaces",
             wm_bool_value(vocabulary->cleans_spaces)));
     TRY(add_inputs(vocabulary, settings));

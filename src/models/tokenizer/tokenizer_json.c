@@ -103,9 +103,8 @@ static wm_status scores_from_merges(reading *self)
         wm_builder_add(&self->text, merge, left);
         wm_builder_string(&self->text, merge + left + (merge[left] != '\0'));
         TRY_ALLOC(!self->text.failed &&
-                      wm_name_set_add(&results, self->arena,
-                                      (wm_text){self->text.items, self->text.count}) !=
-                          WM_TABLE_ABSENT,
+                      wm_name_set_put(&results, self->arena,
+                                      (wm_text){self->text.items, self->text.count}),
                   vocabulary->error);
     }
     for (size_t id = 0; id < vocabulary->tokens.count; id++) {
@@ -138,7 +137,7 @@ wm_status wm_read_tokenizer_json(wm_tokenizer_reading *whole, wm_source *source,
     if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {
         TRY(scores_from_merges(&self));
     }
-    const char *unknown = wm_value_string(wm_value_find(&model, "unk_token"));
+    const char *unknown = wm_find_string(&model, "unk_token");
     for (size_t id = 0; unknown && id < vocabulary->tokens.count; id++) {
         if (wm_text_is(vocabulary->tokens.items[id].text, unknown)) {
             vocabulary->specials[WM_SPECIAL_UNKNOWN] = (int64_t)id;

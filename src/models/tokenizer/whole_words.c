@@ -88,8 +88,7 @@ wm_status wm_check_ignore_merges(const wm_tokenizer_reading *self)
     wm_name_set merges = {0};
     for (size_t i = 0; i < vocabulary->merges.count; i++) {
         const wm_value *merge = &vocabulary->merges.items[i];
-        TRY_ALLOC(wm_name_set_add(&merges, arena, (wm_text){merge->as.string, merge->count}) !=
-                      WM_TABLE_ABSENT,
+        TRY_ALLOC(wm_name_set_put(&merges, arena, (wm_text){merge->as.string, merge->count}),
                   self->error);
     }
     word scratch = {.merges = &merges};

@@ -40,7 +40,7 @@ static wm_value label_of(wm_config *config, const wm_value *name, size_t number)
 /* Converters write labels for models that have no head, and none for some that have one. */
 static wm_status recover_labels(wm_config *config, wm_error *error)
 {
-    const wm_tensor *head = wm_catalog_find(config->catalog, wm_text_of("cls.output.weight"));
+    const wm_tensor *head = wm_catalog_named(config->catalog, "cls.output.weight");
     const wm_value *listed = wm_take_key(config, "classifier.output_labels");
     const wm_value *names = NULL;
     uint64_t count = head && head->rank > 1 ? (uint64_t)head->shape[0] : 1;

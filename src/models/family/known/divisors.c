@@ -20,7 +20,7 @@ wm_status wm_add_divisors(wm_catalog *draft, const char *name, const wm_divisors
 wm_status wm_read_divisors(const wm_config *config, const char *name, wm_divisors *divisors,
                            wm_error *error)
 {
-    const wm_tensor *tensor = wm_catalog_find(config->catalog, wm_text_of(name));
+    const wm_tensor *tensor = wm_catalog_named(config->catalog, name);
     uint64_t count = tensor ? wm_tensor_value_count(tensor) : 0;
     *divisors = (wm_divisors){0};
     if (!count || count > WM_MAX_FREQUENCIES || tensor->dtype != WM_DTYPE_F32) {

@@ -10,7 +10,7 @@ static bool is_unlimited(const wm_value *limit)
         return !wm_value_count(limit) && wm_value_float(limit) == 0;
     }
     const wm_value *most = &limit->as.items[1];
-    const char *name = wm_value_string(wm_value_find(most, "__float__"));
+    const char *name = wm_find_string(most, "__float__");
     return wm_value_float(&limit->as.items[0]) == 0 &&
            (wm_value_float(most) >= FLT_MAX || (name && strcmp(name, "Infinity") == 0));
 }
