@@ -1,9 +1,11 @@
 """Models: the mapping, layers, jobs, errors, and life among threads and processes."""
 
+import fnmatch
 import json
 import multiprocessing
 import os
 import pickle
+import random
 import shutil
 import signal
 import subprocess
@@ -325,3 +327,14 @@ def test_eval_is_the_commands(tmp_path):
     )
     assert result == query("eval", source, file, "--text", text, "--context=40", "--tokens=90")
     assert steps == sorted(steps) and steps[-1][0] == steps[-1][1] > 0
+
+
+def test_globs_match_as_fnmatch_does(tmp_path):
+    rng = random.Random(0)
+    words = sorted({"".join(rng.choices("ab.é", k=rng.randint(1, 40))) for _ in range(300)})
+    write_vectors(tmp_path / "m.safetensors", dict.fromkeys(words, b"1"))
+    model = weightmap.open(tmp_path / "m.safetensors")
+    pieces = ["*", "*", "?", "a", "b", "ab", ".", "é", "[a.]", "[!b]"]
+    globs = ["".join(rng.choices(pieces, k=rng.randint(1, 7))) for _ in range(2000)]
+    for glob in [*globs, *(f"*{word[1:]}" for word in words)]:
+        assert sorted(model.select(glob)) == fnmatch.filter(words, glob), glob

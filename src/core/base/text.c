@@ -97,7 +97,11 @@ int wm_natural_compare(wm_text a, wm_text b, size_t skip)
 
 static uint32_t next_character(const char **cursor)
 {
-    uint32_t code;
+    uint32_t code = (unsigned char)**cursor;
+    if (code < 0x80) {
+        ++*cursor;
+        return code;
+    }
     /* The terminator ends any sequence, so four bytes are never overrun. */
     size_t size = wm_utf8_decode(*cursor, 4, &code);
     if (!size) {
@@ -132,28 +136,42 @@ static bool element_matches(const char **glob, uint32_t character)
     return found != negated;
 }
 
+static bool is_plain(char c)
+{
+    return c && c != '*' && c != '?' && c != '[' && (unsigned char)c < 0x80;
+}
+
+/* The first place in the name where the glob's plain start matches, or NULL. */
+static const char *find_start(const char *glob, const char *name)
+{
+    char start[32];
+    size_t size = 0;
+    for (; size + 1 < sizeof start && is_plain(glob[size]); size++) {
+        start[size] = glob[size];
+    }
+    start[size] = '\0';
+    return *glob ? strstr(name, start) : name + strlen(name);
+}
+
 bool wm_glob_matches(const char *glob, const char *name)
 {
-    if (*glob == '*' && !strpbrk(glob + 1, "*?[")) {
-        return wm_text_ends(wm_text_of(name), glob + 1);
-    }
     /* Only the latest star ever needs to take more, so the time is at most quadratic. */
     const char *after_star = NULL;
     const char *star_end = NULL;
-    while (*name) {
+    while (name && *name) {
         if (*glob == '*') {
             after_star = ++glob;
-            star_end = name;
+            name = star_end = find_start(glob, name);
         } else if (!*glob || !element_matches(&glob, next_character(&name))) {
             if (!after_star) {
                 return false;
             }
             next_character(&star_end);
             glob = after_star;
-            name = star_end;
+            name = star_end = find_start(glob, star_end);
         }
     }
-    return glob[strspn(glob, "*")] == '\0';
+    return name && glob[strspn(glob, "*")] == '\0';
 }
 
 bool wm_any_glob_matches(const char *const *globs, size_t count, const char *name)
