@@ -234,3 +234,13 @@ void wm_remove_member(wm_members *members, const char *key)
     }
     members->count = kept;
 }
+void wm_remove_members(wm_members *members, const char *const *globs)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < members->count; i++) {
+        if (!wm_globs_match(globs, members->items[i].key)) {
+            members->items[kept++] = members->items[i];
+        }
+    }
+    members->count = kept;
+}

@@ -42,6 +42,8 @@ const wm_value *wm_member_value(const wm_members *members, const char *key);
 wm_status wm_put_member(wm_arena *arena, wm_members *members, const char *key, wm_value value,
                         wm_error *error);
 void wm_remove_member(wm_members *members, const char *key);
+/* Those whose keys match. The globs end with NULL. */
+void wm_remove_members(wm_members *members, const char *const *globs);
 
 /* The item is valid only during the call, unless an arena was given for its text. */
 typedef wm_status (*wm_item_fn)(void *context, size_t index, const wm_value *item, wm_error *error);
@@ -130,6 +132,25 @@ static inline bool wm_value_flag(const wm_value *value, bool fallback)
         return fallback;
     }
     return wm_value_bool(value) || wm_value_int(value);
+}
+
+static inline bool wm_find_flag(const wm_value *object, const char *key, bool fallback)
+{
+    return wm_value_flag(wm_value_find(object, key), fallback);
+}
+
+static inline bool wm_is_number(const wm_value *value)
+{
+    return wm_value_type_of(value) >= WM_VALUE_INT && value->type <= WM_VALUE_FLOAT;
+}
+
+/* For a setting that is a list, or its only item. A null is an empty list. */
+static inline wm_value wm_as_list(const wm_value *value)
+{
+    if (wm_value_type_of(value) == WM_VALUE_ARRAY) {
+        return *value;
+    }
+    return wm_array_value(value, wm_value_type_of(value) != WM_VALUE_NULL);
 }
 
 /* The members of an object that may be changed. */

@@ -31,11 +31,6 @@ wm_status wm_refuse_mixed_steps(wm_catalog *catalog, const char *what, const cha
                                file, wm_path_name(other_file), what);
 }
 
-static bool is_number(const wm_value *value)
-{
-    return value->type == WM_VALUE_INT || value->type == WM_VALUE_FLOAT;
-}
-
 typedef struct counter {
     double value;
     const char *file;
@@ -49,7 +44,7 @@ wm_status wm_check_step_counters(wm_catalog *catalog, const wm_parts *parts, wm_
         const wm_catalog *part = &parts->items[i].catalog;
         for (size_t j = 0; j < part->metadata.count; j++) {
             const wm_member *member = &part->metadata.items[j];
-            if (!is_number(&member->value) || !wm_is_step_counter(member->key)) {
+            if (!wm_is_number(&member->value) || !wm_is_step_counter(member->key)) {
                 continue;
             }
             counter own = {wm_value_float(&member->value), part->files.items[0]};

@@ -7,12 +7,7 @@ enum {
 
 wm_status wm_ledger_enter(wm_ledger *ledger, const char *name, wm_error *error)
 {
-    wm_arena *arena = ledger->catalog->arena;
-    size_t number = wm_name_set_add(&ledger->items, arena, wm_text_of(name));
-    TRY_ALLOC(number != WM_TABLE_ABSENT, error);
-    if (number == ledger->used.count) {
-        TRY_ALLOC(VECTOR_PUSH(arena, &ledger->used, false), error);
-    }
+    TRY_ALLOC(MAP_ADD(ledger->catalog->arena, &ledger->used, wm_text_of(name), false), error);
     return WM_STATUS_OK;
 }
 
@@ -29,9 +24,9 @@ wm_status wm_ledger_enter_settings(wm_ledger *ledger, const wm_value *object, wm
 
 void wm_ledger_use(wm_ledger *ledger, const char *name)
 {
-    size_t number = wm_name_set_find(&ledger->items, wm_text_of(name));
-    if (number < ledger->used.count) {
-        ledger->used.items[number] = true;
+    bool *is_used = MAP_FIND(&ledger->used, wm_text_of(name));
+    if (is_used) {
+        *is_used = true;
     }
 }
 
@@ -56,7 +51,7 @@ wm_status wm_ledger_report_unused(const wm_ledger *ledger, const wm_ledger_rule 
     TRY_ALLOC(left, error);
     for (size_t i = 0; i < ledger->used.count; i++) {
         if (!ledger->used.items[i]) {
-            const char *name = ledger->items.items[i].data;
+            const char *name = ledger->used.names.items[i].data;
             wm_strings *names = &left[find_rule(rules, name)];
             TRY_ALLOC(VECTOR_PUSH(arena, names, name), error);
         }

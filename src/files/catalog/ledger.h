@@ -14,12 +14,18 @@ typedef struct wm_ledger_rule {
     const char *words; // the end of the message
 } wm_ledger_rule;
 
+/* For a rule before the last, whose globs may be absent. */
+static inline const char *const *wm_globs_or_none(const char *const *globs)
+{
+    static const char *const none[] = {NULL};
+    return globs ? globs : none;
+}
+
 /* Set the first two fields and zero the rest. It must not be moved afterwards. */
 typedef struct wm_ledger {
     wm_catalog *catalog; /* provides the arena, and gets the diagnostics */
     const char *place;   /* the file or folder that holds the items */
-    wm_name_set items;
-    VECTOR(bool) used;
+    NAME_MAP(bool) used;
 } wm_ledger;
 
 /* The name is copied. Entering it again changes nothing. */

@@ -22,8 +22,7 @@ struct wm_guard {
     bool knows_inputs; /* they are looked up only when a file is in the way */
     wm_identities inputs;
     bool knows_links;
-    wm_name_set real_paths; /* the real paths of the files that are written or removed */
-    wm_strings given_paths; /* for each, the path as it was given */
+    NAME_MAP(const char *) given_paths; /* of the files written or removed, by their real paths */
     VECTOR(wm_claim *) opened;
     wm_strings to_remove;
     wm_strings emptied; /* folders that the removals may leave empty */
@@ -197,17 +196,14 @@ static wm_status reserve_path(wm_guard *guard, const char *path)
     }
     const char *place = wm_path_join(guard->arena, real, wm_path_name(path));
     TRY_ALLOC(place, guard->error);
-    size_t number = wm_name_set_add(&guard->real_paths, guard->arena, wm_text_of(place));
-    TRY_ALLOC(number != WM_TABLE_ABSENT, guard->error);
-    if (number == guard->given_paths.count) {
-        TRY_ALLOC(VECTOR_PUSH(guard->arena, &guard->given_paths, path), guard->error);
-    }
-    if (strcmp(guard->given_paths.items[number], path) != 0) {
+    const char **first = MAP_ADD(guard->arena, &guard->given_paths, wm_text_of(place), path);
+    TRY_ALLOC(first, guard->error);
+    if (strcmp(*first, path) != 0) {
         return FAIL(
             guard->error, WM_ERR_ARGUMENT,
             "%s and %s are one file, so one output would be lost. Name two files, or remove "
             "the link that joins them.",
-            guard->given_paths.items[number], path);
+            *first, path);
     }
     return WM_STATUS_OK;
 }

@@ -15,7 +15,7 @@ static bool needs_zero_points(const wm_value *sets)
         if (!wm_has_string(weights, "type", "int")) {
             continue;
         }
-        if (wm_value_flag(wm_value_find(weights, "symmetric"), true)) {
+        if (wm_find_flag(weights, "symmetric", true)) {
             return false;
         }
         has_any = true;

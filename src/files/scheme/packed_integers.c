@@ -34,7 +34,7 @@ static bool fit(const wm_value *weights, wm_packed *packed)
     }
     packed->bits = (unsigned)bits;
     packed->group_size = size > 0 ? size : packed->inputs;
-    bool is_symmetric = wm_value_flag(wm_value_find(weights, "symmetric"), true);
+    bool is_symmetric = wm_find_flag(weights, "symmetric", true);
     bool is_reordered = wm_has_string(weights, "actorder", "group") ||
                         wm_has_string(weights, "actorder", "dynamic") ||
                         wm_value_bool(wm_value_find(weights, "actorder"));

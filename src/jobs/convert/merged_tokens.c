@@ -13,17 +13,6 @@
 
 /* ---- A GGUF as the base ---- */
 
-static void remove_keys(wm_members *keys, const char *prefix)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < keys->count; i++) {
-        if (!wm_starts_with(keys->items[i].key, prefix)) {
-            keys->items[kept++] = keys->items[i];
-        }
-    }
-    keys->count = kept;
-}
-
 /* The items are NULL if the draft has no such array. */
 static wm_status load_array(const wm_catalog *draft, const char *key, wm_value *array,
                             wm_error *error)
@@ -129,7 +118,7 @@ wm_status wm_carry_tokenizer(const wm_request *request, wm_catalog *draft, wm_er
         TRY(wm_sidecar_open(&place, draft->arena, "generation_config.json", &generation, error));
     }
     if (generation) {
-        remove_keys(&draft->metadata, "general.sampling.");
+        wm_remove_members(&draft->metadata, GLOBS("general.sampling.*"));
     }
     if (overlay->has_tokens) {
         return wm_replace_tokenizer(&(wm_translation){.draft = draft,

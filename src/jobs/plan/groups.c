@@ -96,7 +96,7 @@ wm_text wm_non_layer_module(const wm_plan *plan, const char *name)
 static bool is_early_norm(const wm_plan *plan, const char *name)
 {
     return wm_glob_matches("*encoder.layer_norm.*", name) &&
-           !wm_value_flag(wm_value_find(plan->config, "do_stable_layer_norm"), true);
+           !wm_find_flag(plan->config, "do_stable_layer_norm", true);
 }
 
 static wm_status add(wm_plan *plan, size_t group, const wm_tensor *tensor)

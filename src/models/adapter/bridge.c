@@ -113,7 +113,7 @@ wm_status wm_bridge_to_base(wm_bridge *self, wm_catalog *draft, wm_error *error)
 
 static bool has_any(const wm_catalog *catalog, const char *const *globs)
 {
-    for (; *globs; globs++) {
+    for (; globs && *globs; globs++) {
         if (wm_catalog_any_matches(catalog, *globs)) {
             return true;
         }
@@ -124,21 +124,20 @@ static bool has_any(const wm_catalog *catalog, const char *const *globs)
 wm_status wm_check_unapplied_changes(const wm_adapter *self, const wm_bridge *bridge,
                                      bool is_for_gguf)
 {
-    static const char *const none[] = {NULL};
     const wm_catalog *base = bridge->base.catalog;
     const wm_family *family = bridge->family ? bridge->family : &wm_unknown_family;
-    const char *const *left_out = family->left_out ? family->left_out : none;
+    const char *const *left_out = family->left_out;
     /* If the base has its vision or audio towers, every change to them must apply. */
     if (!is_for_gguf && has_any(base, left_out)) {
-        left_out = none;
+        left_out = NULL;
     }
     const char *message = wm_arena_format(self->catalog->arena, "and %s has no such tensor. %s",
                                           base->files.items[0], self->advice);
     TRY_ALLOC(message, self->error);
     const wm_ledger_rule rules[] = {
-        {family->buffers ? family->buffers : none, WM_CODE_LEFT_OUT,
+        {wm_globs_or_none(family->buffers), WM_CODE_LEFT_OUT,
          "which the model does not use: left out"},
-        {left_out, WM_CODE_LEFT_OUT, "which the output does not run: left out"},
+        {wm_globs_or_none(left_out), WM_CODE_LEFT_OUT, "which the output does not run: left out"},
         {NULL, WM_CODE_UNMAPPED_TENSOR, message},
     };
     static const wm_ledger_rule no_bias = {

@@ -64,8 +64,7 @@ typedef struct wm_adapter {
     wm_patterns ranks;
     wm_patterns alphas;
     wm_stack_order stack_order;
-    wm_name_set names;
-    VECTOR(wm_change) changes;
+    NAME_MAP(wm_change) changes;
 
     /* wm_check_base() sets these. */
     const char *base_name;  /* as the adapter has it, or NULL */
@@ -120,8 +119,7 @@ wm_status wm_split_peft_model(wm_catalog *model, wm_catalog *adapter, wm_error *
 typedef struct wm_finder {
     wm_catalog *catalog;
     const wm_family *family; /* or NULL */
-    wm_name_set keys;
-    VECTOR(size_t) positions;
+    NAME_MAP(size_t) positions;
 } wm_finder;
 
 /* The name without the prefixes that differ between model classes. */

@@ -12,9 +12,8 @@ static wm_status check_untying(const wm_merging *self, const wm_embeddings *embe
 {
     const wm_bridge *bridge = &self->bridge;
     /* An encoder-decoder scales its output if the two are tied. */
-    bool has_encoder =
-        bridge->common->hparams.decoder_layer_count ||
-        wm_value_flag(wm_value_find(bridge->base.whole, "is_encoder_decoder"), false);
+    bool has_encoder = bridge->common->hparams.decoder_layer_count ||
+                       wm_find_flag(bridge->base.whole, "is_encoder_decoder", false);
     bool is_fixed = embeds->are_always_tied && bridge->base.source == WM_CONFIG_GGUF;
     if (!has_encoder && !is_fixed) {
         return WM_STATUS_OK;

@@ -21,13 +21,9 @@ static wm_status enter(wm_finder *self, size_t position, wm_error *error)
     wm_arena *arena = self->catalog->arena;
     wm_short_name key =
         wm_lookup_key(self->family, self->catalog->entries.items[position].tensor->name);
-    size_t number = wm_name_set_add(&self->keys, arena, wm_text_of(key.text));
-    TRY_ALLOC(number != WM_TABLE_ABSENT, error);
-    if (number < self->positions.count) {
-        self->positions.items[number] = AMBIGUOUS;
-        return WM_STATUS_OK;
-    }
-    TRY_ALLOC(VECTOR_PUSH(arena, &self->positions, position), error);
+    size_t *first = MAP_ADD(arena, &self->positions, wm_text_of(key.text), position);
+    TRY_ALLOC(first, error);
+    *first = *first == position ? position : AMBIGUOUS;
     return WM_STATUS_OK;
 }
 
@@ -45,12 +41,9 @@ wm_entry *wm_finder_find(const wm_finder *self, const char *name)
     if (position != WM_TABLE_ABSENT) {
         return &self->catalog->entries.items[position];
     }
-    size_t number =
-        wm_name_set_find(&self->keys, wm_text_of(wm_lookup_key(self->family, name).text));
-    if (number == WM_TABLE_ABSENT || self->positions.items[number] == AMBIGUOUS) {
-        return NULL;
-    }
-    return &self->catalog->entries.items[self->positions.items[number]];
+    const size_t *found =
+        MAP_FIND(&self->positions, wm_text_of(wm_lookup_key(self->family, name).text));
+    return found && *found != AMBIGUOUS ? &self->catalog->entries.items[*found] : NULL;
 }
 
 wm_status wm_finder_add(wm_finder *self, const wm_tensor *tensor, const char *name, wm_error *error)
@@ -112,7 +105,7 @@ static wm_embeddings embeddings_by_guess(const wm_bridge *bridge, const wm_catal
     if (class) {
         embeds.are_tied =
             wm_globs_match(GLOBS("*CausalLM", "*LMHeadModel", "*Generation"), class) &&
-            wm_value_flag(wm_value_find(bridge->base.whole, "tie_word_embeddings"), true);
+            wm_find_flag(bridge->base.whole, "tie_word_embeddings", true);
     }
     return embeds;
 }

@@ -79,8 +79,8 @@ static wm_status read_config(wm_adapter *self)
                                    "lora and dora. Merge it with mlx_lm.fuse.",
                                    self->config_file, type);
     }
-    self->is_dora = (type && strcmp(type, "dora") == 0) ||
-                    wm_value_flag(wm_value_find(self->config, "use_dora"), false);
+    self->is_dora =
+        (type && strcmp(type, "dora") == 0) || wm_find_flag(self->config, "use_dora", false);
     /* mlx-lm runs a tied head through the embedding's module, so it shares the factors. */
     self->keeps_head_tied = true;
     TRY(wm_check_adapter_settings(self, self->config, rules));

@@ -67,12 +67,8 @@ wm_status wm_patterns_read(wm_patterns *self, wm_arena *arena, const wm_value *s
             TRY_ALLOC(VECTOR_PUSH(arena, &self->others, i), error);
             continue;
         }
-        size_t number = wm_name_set_add(&self->literals, arena, wm_text_of(literal.text));
-        TRY_ALLOC(number != WM_TABLE_ABSENT, error);
+        TRY_ALLOC(MAP_ADD(arena, &self->literals, wm_text_of(literal.text), i), error);
         TRY_ALLOC(wm_name_set_put(&self->masks, arena, wm_text_of(mask.text)), error);
-        if (number == self->positions.count) {
-            TRY_ALLOC(VECTOR_PUSH(arena, &self->positions, i), error);
-        }
     }
     return WM_STATUS_OK;
 }
@@ -93,8 +89,8 @@ static size_t find_literal(const wm_patterns *self, wm_text mask, wm_text name)
             literal.text[mask.size - i] = name.data[name.size - i];
         }
     }
-    size_t number = wm_name_set_find(&self->literals, wm_text_of(literal.text));
-    return number == WM_TABLE_ABSENT ? SIZE_MAX : self->positions.items[number];
+    const size_t *position = MAP_FIND(&self->literals, wm_text_of(literal.text));
+    return position ? *position : SIZE_MAX;
 }
 
 static wm_match match_ending(const char *pattern, const char *name)

@@ -22,10 +22,10 @@ wm_match wm_targets_match(const wm_targets *self, const char *name);
  * first that matches counts. Zero is an empty one. */
 typedef struct wm_patterns {
     const wm_value *object;
-    wm_name_set literals;     /* the keys that are plain names, with '?' for a dot's wildcard */
-    VECTOR(size_t) positions; /* of each literal in the object */
-    wm_name_set masks;        /* the literals' lengths, and where their wildcards are */
-    VECTOR(size_t) others;    /* the positions of the rest */
+    /* The keys that are plain names, with '?' for a dot's wildcard, and their positions. */
+    NAME_MAP(size_t) literals;
+    wm_name_set masks;     /* the literals' lengths, and where their wildcards are */
+    VECTOR(size_t) others; /* the positions of the rest */
 } wm_patterns;
 
 wm_status wm_patterns_read(wm_patterns *self, wm_arena *arena, const wm_value *setting,

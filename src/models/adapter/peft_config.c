@@ -173,35 +173,24 @@ bool wm_is_saved_whole(const wm_adapter *self, const char *name)
     return is_in_saved_module(self, name, false);
 }
 
-/* These two treat a scalar as a list of one. */
-static size_t count_of(const wm_value *value)
-{
-    return is_list(value) ? value->count : 1;
-}
-
-static const wm_value *item_of(const wm_value *value, size_t index)
-{
-    return is_list(value) ? &value->as.items[index] : value;
-}
-
 static bool is_in_chosen_layer(const wm_adapter *self, const char *name)
 {
-    const wm_value *layers = setting(self, "layers_to_transform");
-    const wm_value *stacks = setting(self, "layers_pattern");
+    wm_value layers = wm_as_list(setting(self, "layers_to_transform"));
+    wm_value stacks = wm_as_list(setting(self, "layers_pattern"));
     wm_layer_name_parts parts;
-    if (!wm_value_type_of(layers) || (is_list(layers) && !layers->count)) {
+    if (!layers.count) {
         return true;
     }
     if (!wm_parse_layer_name(name, NULL, &parts)) {
         return false;
     }
-    bool is_in_stack = !stacks || !stacks->count;
-    for (size_t i = 0; !is_in_stack && i < count_of(stacks); i++) {
-        const char *stack = wm_value_string(item_of(stacks, i));
+    bool is_in_stack = !stacks.count;
+    for (size_t i = 0; !is_in_stack && i < stacks.count; i++) {
+        const char *stack = wm_value_string(&stacks.as.items[i]);
         is_in_stack = stack && wm_text_ends((wm_text){name, parts.stack_size}, stack);
     }
-    for (size_t i = 0; is_in_stack && i < count_of(layers); i++) {
-        if (wm_value_uint(item_of(layers, i)) == parts.number) {
+    for (size_t i = 0; is_in_stack && i < layers.count; i++) {
+        if (wm_value_uint(&layers.as.items[i]) == parts.number) {
             return true;
         }
     }
@@ -243,7 +232,7 @@ static bool was_grouped_unrecorded(const wm_adapter *self)
     static const char *const families[] = {
         "deepseek_v3", "ernie4_5*moe*", "gemma4*",   "glm4_moe*",  "gpt_oss",       "lfm2_moe",
         "mixtral",     "qwen3_5_moe*",  "qwen3_moe", "qwen3_next", "qwen3_vl_moe*", NULL};
-    return wm_value_flag(wm_value_find(setting(self, "auto_mapping"), "unsloth_fixed"), false) &&
+    return wm_find_flag(setting(self, "auto_mapping"), "unsloth_fixed", false) &&
            self->model_type && wm_globs_match(families, self->model_type);
 }
 

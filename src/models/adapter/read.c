@@ -11,14 +11,9 @@
 
 wm_status wm_change_for(wm_adapter *self, const char *name, wm_change **change)
 {
-    wm_arena *arena = self->catalog->arena;
-    size_t number = wm_name_set_add(&self->names, arena, wm_text_of(name));
-    TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
-    if (number == self->changes.count) {
-        wm_change fresh = {.name = self->names.items[number].data};
-        TRY_ALLOC(VECTOR_PUSH(arena, &self->changes, fresh), self->error);
-    }
-    *change = &self->changes.items[number];
+    *change = MAP_ADD(self->catalog->arena, &self->changes, wm_text_of(name), (wm_change){0});
+    TRY_ALLOC(*change, self->error);
+    (*change)->name = self->changes.names.items[self->changes.latest].data;
     return WM_STATUS_OK;
 }
 
@@ -78,9 +73,8 @@ wm_status wm_module_setting(const wm_adapter *self, const wm_patterns *patterns,
                     self->config_file, member->key);
     }
     const wm_value *value = match ? &member->value : usual;
-    wm_value_type type = wm_value_type_of(value);
     *number = wm_value_float(value);
-    if ((type == WM_VALUE_INT || type == WM_VALUE_FLOAT) && fabs(*number) < 1e9) {
+    if (wm_is_number(value) && fabs(*number) < 1e9) {
         return WM_STATUS_OK;
     }
     return FAIL(self->error, WM_ERR_FORMAT, "%s has no usable %s for %.200s. Correct that file.",
@@ -179,7 +173,7 @@ static wm_status check_changes(const wm_adapter *self)
     const char *lacking = NULL;
     if (!has_rows && wm_value_count(wm_value_find(self->config, "trainable_token_indices"))) {
         lacking = "trainable_token_indices";
-    } else if (!has_biases && wm_value_flag(wm_value_find(self->config, "lora_bias"), false)) {
+    } else if (!has_biases && wm_find_flag(self->config, "lora_bias", false)) {
         lacking = "lora_bias";
     } else {
         return WM_STATUS_OK;

@@ -33,12 +33,11 @@ static wm_status check_settings(wm_network *self, wm_error *error)
 
 static wm_status refuse_unused(wm_network *self, wm_error *error)
 {
-    static const char *const none[] = {NULL};
     const wm_family *family = self->config.family;
     const wm_ledger_rule rules[] = {
         {wm_recomputed_tensors, WM_CODE_HARMLESS, NULL},
-        {family->buffers ? family->buffers : none, WM_CODE_HARMLESS, NULL},
-        {family->left_out ? family->left_out : none, WM_CODE_LEFT_OUT,
+        {wm_globs_or_none(family->buffers), WM_CODE_HARMLESS, NULL},
+        {wm_globs_or_none(family->left_out), WM_CODE_LEFT_OUT,
          "which text does not go through: not run"},
         {GLOBS(WM_OLLAMA_TOWERS), WM_CODE_LEFT_OUT, "which text does not go through: not run"},
         /* What follows the pooling of a model that embeds or classifies. */

@@ -77,7 +77,7 @@ static bool is_marked_as(const wm_config *self, const wm_family *family)
     if (family->flags & WM_FAMILY_BY_CLASS) {
         return class && strcmp(class, family->class_name) == 0;
     }
-    return family->marker && wm_value_flag(wm_value_find(self->whole, family->marker), false);
+    return family->marker && wm_find_flag(self->whole, family->marker, false);
 }
 
 static const wm_family *find_marked(const wm_config *self)
@@ -132,9 +132,9 @@ static void use_known(const wm_config *self, wm_ledger *ledger)
         }
     }
     for (const wm_trait *const *trait = self->family->traits; *trait; trait++) {
-        for (size_t i = 0; (*trait)->harmless && i < ledger->items.count; i++) {
-            if (wm_globs_match((*trait)->harmless, ledger->items.items[i].data)) {
-                wm_ledger_use(ledger, ledger->items.items[i].data);
+        for (size_t i = 0; (*trait)->harmless && i < ledger->used.count; i++) {
+            if (wm_globs_match((*trait)->harmless, ledger->used.names.items[i].data)) {
+                wm_ledger_use(ledger, ledger->used.names.items[i].data);
             }
         }
     }

@@ -41,8 +41,7 @@ uint32_t wm_count_in(wm_config *self, const wm_value *value, const char *name)
 
 double wm_real_in(wm_config *self, const wm_value *value, const char *name)
 {
-    if (wm_value_type_of(value) < WM_VALUE_INT || value->type > WM_VALUE_FLOAT ||
-        !isfinite(wm_value_float(value))) {
+    if (!wm_is_number(value) || !isfinite(wm_value_float(value))) {
         wm_reject(self, name);
         return 0;
     }

@@ -78,11 +78,10 @@ wm_status wm_read_card(wm_catalog *draft, const wm_settings *place, wm_value *ca
 /* Appends the string, or list of strings, that the card has under `name`. */
 static wm_status gather(card_job *self, const char *name, wm_strings *strings)
 {
-    const wm_value *value = wm_value_find(&self->card, name);
-    bool is_list = wm_value_type_of(value) == WM_VALUE_ARRAY;
+    wm_value list = wm_as_list(wm_value_find(&self->card, name));
     bool is_whole = true;
-    for (size_t i = 0; value && i < (is_list ? value->count : 1); i++) {
-        const wm_value *item = is_list ? &value->as.items[i] : value;
+    for (size_t i = 0; i < list.count; i++) {
+        const wm_value *item = &list.as.items[i];
         if (item->count && item->type == WM_VALUE_STRING) {
             TRY_ALLOC(VECTOR_PUSH(self->draft->arena, strings, item->as.string), self->error);
         } else if (item->count) {
@@ -281,20 +280,15 @@ wm_status wm_write_card_keys(wm_catalog *draft, const wm_settings *place, const 
 wm_status wm_replace_card_keys(wm_catalog *draft, wm_error *error)
 {
     static const char *const outdated[] = {
-        "type",    "name",         "basename",    "finetune",     "size_label",   "author",
-        "version", "organization", "description", "quantized_by", "license*",     "url",
-        "doi",     "uuid",         "repo_url",    "source.*",     "base_model.*", "dataset*",
-        "tags",    "languages",    NULL};
-    static const char prefix[] = "general.";
+        "general.type",         "general.name",         "general.basename",
+        "general.finetune",     "general.size_label",   "general.author",
+        "general.version",      "general.organization", "general.description",
+        "general.quantized_by", "general.license*",     "general.url",
+        "general.doi",          "general.uuid",         "general.repo_url",
+        "general.source.*",     "general.base_model.*", "general.dataset*",
+        "general.tags",         "general.languages",    NULL};
     card_job self = {.draft = draft, .error = error};
     TRY(wm_merged_card(draft, NULL, &self.card, error));
-    size_t kept = 0;
-    for (size_t i = 0; i < draft->metadata.count; i++) {
-        const char *key = draft->metadata.items[i].key;
-        if (!wm_starts_with(key, prefix) || !wm_globs_match(outdated, key + strlen(prefix))) {
-            draft->metadata.items[kept++] = draft->metadata.items[i];
-        }
-    }
-    draft->metadata.count = kept;
+    wm_remove_members(&draft->metadata, outdated);
     return add_keys(&self, draft->settings, NULL);
 }

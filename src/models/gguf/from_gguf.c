@@ -121,10 +121,9 @@ static wm_status require(wm_mapper *self, const wm_site *site)
 
 static wm_status report_unclaimed(wm_mapper *self)
 {
-    static const char *const none[] = {NULL};
     const wm_family *family = self->config->family;
     const wm_ledger_rule ledger_rules[] = {
-        {family->left_out ? family->left_out : none, WM_CODE_LEFT_OUT,
+        {wm_globs_or_none(family->left_out), WM_CODE_LEFT_OUT,
          "which transformers does not run: left out"},
         {GLOBS(WM_OLLAMA_TOWERS), WM_CODE_LEFT_OUT, "which the text model does not run: left out"},
         {NULL, WM_CODE_UNMAPPED_TENSOR,

@@ -26,12 +26,10 @@ static wm_status open_module(wm_catalog *module, const char *path, wm_error *err
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *name = wm_path_join(module->arena, path, names[i]);
         wm_source *source;
-        wm_head head;
         TRY_ALLOC(name, error);
         TRY(wm_sidecar_open(module->settings, module->arena, name, &source, error));
         if (source) {
-            TRY(wm_read_head(source, &head, error));
-            return wm_describe(module, source, &head, error);
+            return wm_describe_file(module, source, error);
         }
     }
     return WM_STATUS_OK;

@@ -232,13 +232,9 @@ wm_status wm_add_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
     wm_short_name name = output_name(self, site);
     wm_mapped_tensor piece = piece_at(self, site, input);
     TRY(wm_take_steps(self->config, &piece, self->error));
-    size_t number = wm_name_set_add(&self->output_names, arena, wm_text_of(name.text));
-    TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
-    if (number == self->outputs.count) {
-        TRY_ALLOC(VECTOR_PUSH(arena, &self->outputs, (wm_mapped_output){.site = *site}),
-                  self->error);
-    }
-    wm_mapped_output *output = &self->outputs.items[number];
+    wm_mapped_output *output =
+        MAP_ADD(arena, &self->outputs, wm_text_of(name.text), (wm_mapped_output){.site = *site});
+    TRY_ALLOC(output, self->error);
     const wm_mapped_tensor *duplicate = find_piece(output, piece.start);
     if (duplicate) {
         return fail_as_duplicates(self, duplicate->tensor->name, input->name, name.text);
@@ -249,11 +245,12 @@ wm_status wm_add_piece(wm_mapper *self, const wm_site *site, wm_tensor *input)
 
 wm_status wm_has_piece(const wm_mapper *self, const wm_site *site, bool *has)
 {
-    size_t number = wm_name_set_find(&self->output_names, wm_text_of(output_name(self, site).text));
+    const wm_mapped_output *output =
+        MAP_FIND(&self->outputs, wm_text_of(output_name(self, site).text));
     wm_mapped_tensor piece = piece_at(self, site, NULL);
     int64_t start;
     TRY(wm_start_of(self->config, &piece, &start, self->error));
-    *has = number < self->outputs.count && find_piece(&self->outputs.items[number], start);
+    *has = output && find_piece(output, start);
     return WM_STATUS_OK;
 }
 

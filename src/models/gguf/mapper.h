@@ -45,8 +45,7 @@ typedef struct wm_mapper {
     wm_name_set input_names; /* in the order of the draft's entries */
     bool *is_claimed;
     const bool *is_claimed_by_variant; /* by input: whether a variant has claimed it */
-    wm_name_set output_names;
-    VECTOR(wm_mapped_output) outputs;
+    NAME_MAP(wm_mapped_output) outputs;
     wm_short_name first_missing;
     wm_catalog result;
 } wm_mapper;

@@ -138,10 +138,9 @@ static wm_status put_parent(merging *self, const char *title)
 static wm_status gather(const merging *self, const wm_value *card, const char *key,
                         const char *const *unwanted, wm_name_set *seen, values *items)
 {
-    const wm_value *value = wm_value_find(card, key);
-    bool is_list = wm_value_type_of(value) == WM_VALUE_ARRAY;
-    for (size_t i = 0; value && i < (is_list ? value->count : 1); i++) {
-        const char *text = wm_value_string(is_list ? &value->as.items[i] : value);
+    wm_value list = wm_as_list(wm_value_find(card, key));
+    for (size_t i = 0; i < list.count; i++) {
+        const char *text = wm_value_string(&list.as.items[i]);
         if (!text || !*text || wm_globs_match(unwanted, text)) {
             continue;
         }

@@ -61,7 +61,7 @@ static wm_pooling mode_in(const wm_value *settings)
     size_t count = 0;
     for (size_t i = 0; i < COUNT_OF(modes); i++) {
         if (is_named ? name && strcmp(name, modes[i].name) == 0
-                     : wm_value_flag(wm_value_find(settings, modes[i].setting), false)) {
+                     : wm_find_flag(settings, modes[i].setting, false)) {
             found = modes[i].pooling;
             count++;
         }
@@ -90,7 +90,7 @@ static wm_status read_pooling(const reading *self, const char *path, bool is_lis
             "which are all that llama.cpp has, so the output would give a vector for each token",
             path, self->folder);
     }
-    if (wm_value_flag(wm_value_find(settings, "include_prompt"), true)) {
+    if (wm_find_flag(settings, "include_prompt", true)) {
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(
@@ -106,8 +106,8 @@ static wm_status read_dense(reading *self, const char *path)
     TRY(read_settings(self, wm_path_join(self->draft->arena, path, "config.json"), &settings));
     const char *activation = wm_find_string(settings, "activation_function");
     bool is_linear = activation && wm_ends_with(activation, ".Identity") &&
-                     !wm_value_flag(wm_value_find(settings, "bias"), true) &&
-                     !wm_value_flag(wm_value_find(settings, "use_residual"), false);
+                     !wm_find_flag(settings, "bias", true) &&
+                     !wm_find_flag(settings, "use_residual", false);
     if (!is_linear || !*self->pooling || self->dense_count == self->max_dense) {
         return wm_catalog_diagnose(
             self->draft, WM_CODE_UNSUPPORTED_SETTING, self->error,

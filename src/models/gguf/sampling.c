@@ -53,15 +53,9 @@ static const wm_ledger_rule rules[] = {
      "which a GGUF cannot carry, so llama.cpp will generate without it"},
 };
 
-static bool is_number(const wm_value *value)
-{
-    return value->type == WM_VALUE_INT || value->type == WM_VALUE_UINT ||
-           value->type == WM_VALUE_FLOAT;
-}
-
 static bool is_off(const char *name, const wm_value *value)
 {
-    if (is_number(value)) {
+    if (wm_is_number(value)) {
         return wm_value_float(value) == (wm_globs_match(off_at_one, name) ? 1 : 0);
     }
     return !wm_value_bool(value) && !wm_value_count(value);
@@ -72,7 +66,7 @@ static bool fits(const sampling_key *row, const wm_value *value)
     if (row->dtype == WM_DTYPE_UNKNOWN) {
         return value->type == WM_VALUE_STRING;
     }
-    bool has_type = row->dtype == WM_DTYPE_I32 ? value->type == WM_VALUE_INT : is_number(value);
+    bool has_type = row->dtype == WM_DTYPE_I32 ? value->type == WM_VALUE_INT : wm_is_number(value);
     return has_type && wm_value_float(value) >= row->min && wm_value_float(value) <= row->max;
 }
 

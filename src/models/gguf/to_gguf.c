@@ -298,7 +298,6 @@ static wm_status explain_unmapped(wm_mapper *self, const wm_tensor *unmapped, co
 
 static wm_status report_unclaimed(wm_mapper *self)
 {
-    static const char *const none[] = {NULL};
     const wm_family *family = self->config->family;
     const char *unmerged =
         wm_arena_format(self->draft->arena,
@@ -309,8 +308,8 @@ static wm_status report_unclaimed(wm_mapper *self)
     wm_ledger_rule ledger_rules[] = {
         {wm_recomputed_tensors, WM_CODE_HARMLESS, NULL},
         {cache_scales, WM_CODE_HARMLESS, NULL},
-        {family->buffers ? family->buffers : none, WM_CODE_HARMLESS, NULL},
-        {family->left_out ? family->left_out : none, WM_CODE_LEFT_OUT,
+        {wm_globs_or_none(family->buffers), WM_CODE_HARMLESS, NULL},
+        {wm_globs_or_none(family->left_out), WM_CODE_LEFT_OUT,
          "which the GGUF does not run: left out"},
         {GLOBS("*.lora_*"), WM_CODE_UNMAPPED_TENSOR, unmerged},
         {GLOBS("*classifier.*", "score.*", "*.score.*", "*qa_outputs.*"), WM_CODE_UNMAPPED_TENSOR,
@@ -428,7 +427,7 @@ static wm_status map(wm_config *config, wm_catalog *draft, bool is_lenient, wm_e
     for (size_t i = 0; i < self.outputs.count; i++) {
         wm_tensor *tensor;
         TRY(wm_join_pieces(&self, &self.outputs.items[i], &tensor));
-        TRY(wm_emit(&self, tensor, self.output_names.items[i].data));
+        TRY(wm_emit(&self, tensor, self.outputs.names.items[i].data));
     }
     for (const wm_trait *const *trait = config->family->traits; *trait; trait++) {
         if ((*trait)->add_tensors) {

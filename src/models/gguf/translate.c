@@ -265,13 +265,7 @@ wm_status wm_replace_tokenizer(wm_translation *self)
             stops[count++] = *id;
         }
     }
-    size_t kept = 0;
-    for (size_t i = 0; i < draft->metadata.count; i++) {
-        if (!wm_starts_with(draft->metadata.items[i].key, "tokenizer.")) {
-            draft->metadata.items[kept++] = draft->metadata.items[i];
-        }
-    }
-    draft->metadata.count = kept;
+    wm_remove_members(&draft->metadata, GLOBS("tokenizer.*"));
     self->config =
         (wm_config){.arena = draft->arena, .catalog = draft, .metadata = self->source_metadata};
     TRY(wm_read_config(&self->config, self->error));

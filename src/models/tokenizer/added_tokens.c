@@ -100,7 +100,7 @@ static bool spaces_are_lost(const wm_vocabulary *vocabulary, const char *text)
 static bool is_matched_exactly(const added_reader *self, const char *text, const wm_value *flags)
 {
     bool is_special = wm_value_bool(wm_value_find(flags, "special"));
-    bool is_normalised = wm_value_flag(wm_value_find(flags, "normalized"), !is_special);
+    bool is_normalised = wm_find_flag(flags, "normalized", !is_special);
     if (wm_value_bool(wm_value_find(flags, "single_word"))) {
         return false;
     }

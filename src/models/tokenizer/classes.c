@@ -77,11 +77,6 @@ void wm_choose_tokenizer_class(wm_tokenizer_reading *self)
     self->class = wm_find_tokenizer_class(name);
 }
 
-static bool is_on(const wm_tokenizer_reading *self, const char *setting, bool fallback)
-{
-    return wm_value_flag(wm_value_find(self->config, setting), fallback);
-}
-
 static wm_status resolve_prefix(wm_tokenizer_reading *self)
 {
     wm_vocabulary *vocabulary = self->vocabulary;
@@ -91,11 +86,13 @@ static wm_status resolve_prefix(wm_tokenizer_reading *self)
     if (self->class) {
         vocabulary->prefix = WM_PREFIX_NEVER;
         if (self->class->flags & WM_CLASS_READS_PREFIX && wm_value_flag(setting, is_pieces)) {
-            vocabulary->prefix = is_on(self, "legacy", false) ? WM_PREFIX_ALWAYS : WM_PREFIX_FIRST;
+            vocabulary->prefix =
+                wm_find_flag(self->config, "legacy", false) ? WM_PREFIX_ALWAYS : WM_PREFIX_FIRST;
         }
         self->normalises_spaces = false;
         vocabulary->splits_at_spaces = false;
-    } else if (had_prefix && !self->definition.type && !is_on(self, "legacy", true)) {
+    } else if (had_prefix && !self->definition.type &&
+               !wm_find_flag(self->config, "legacy", true)) {
         vocabulary->prefix = WM_PREFIX_FIRST;
     }
     bool has_prefix = vocabulary->prefix != WM_PREFIX_NEVER;
@@ -124,13 +121,13 @@ static wm_status resolve_case(wm_tokenizer_reading *self)
     if (!self->class) {
         return WM_STATUS_OK;
     }
-    bool keeps_case = !is_on(self, "do_lower_case", true);
-    bool keeps_accents = !is_on(self, "strip_accents", !keeps_case);
+    bool keeps_case = !wm_find_flag(self->config, "do_lower_case", true);
+    bool keeps_accents = !wm_find_flag(self->config, "strip_accents", !keeps_case);
     bool differs =
         keeps_case != vocabulary->keeps_case || keeps_accents != vocabulary->keeps_accents;
     vocabulary->keeps_case = keeps_case;
     vocabulary->keeps_accents = keeps_accents;
-    self->joins_chinese = !is_on(self, "tokenize_chinese_chars", true);
+    self->joins_chinese = !wm_find_flag(self->config, "tokenize_chinese_chars", true);
     if (!differs || !self->definition.type) {
         return WM_STATUS_OK;
     }
@@ -148,7 +145,8 @@ static void resolve_clean_up(const wm_tokenizer_reading *self)
     wm_vocabulary *vocabulary = self->vocabulary;
     bool is_bpe = vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE ||
                   vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL;
-    vocabulary->cleans_spaces = !is_bpe && is_on(self, "clean_up_tokenization_spaces", false);
+    vocabulary->cleans_spaces =
+        !is_bpe && wm_find_flag(self->config, "clean_up_tokenization_spaces", false);
 }
 
 static bool merges_digits(const wm_vocabulary *vocabulary)

@@ -109,10 +109,11 @@ static const wm_added_token *match_added(const wm_added_tokens *added, wm_text t
         if (!added->has_size[size]) {
             continue;
         }
-        size_t found = wm_name_set_find(&added->texts, wm_text_between(text, start, start + size));
-        if (found != WM_TABLE_ABSENT) {
+        const wm_added_token *found =
+            MAP_FIND(&added->tokens, wm_text_between(text, start, start + size));
+        if (found) {
             *end = start + size;
-            return &added->tokens.items[found];
+            return found;
         }
     }
     return NULL;

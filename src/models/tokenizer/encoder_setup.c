@@ -38,11 +38,6 @@ static wm_status refuse(const setup *self, const char *cause)
     return FAIL(self->error, WM_ERR_UNSUPPORTED, REFUSAL("%s"), self->vocabulary->file, cause);
 }
 
-static bool is_on(const wm_value *object, const char *key, bool fallback)
-{
-    return wm_value_flag(wm_value_find(object, key), fallback);
-}
-
 static bool says(const wm_value *object, const char *key, const char *expected)
 {
     const char *text = wm_find_string(object, key);
@@ -159,11 +154,13 @@ static wm_status read_normaliser(const setup *self, const wm_value *step)
         return add_normaliser(self, (wm_normaliser){.kind = WM_NORMALISE_NFKC});
     }
     if (strcmp(type, "BertNormalizer") == 0) {
-        return add_bert_normalisers(self, is_on(step, "clean_text", true));
+        return add_bert_normalisers(self, wm_find_flag(step, "clean_text", true));
     }
     if (strcmp(type, "Strip") == 0) {
-        TRY(add_normaliser_if(self, is_on(step, "strip_left", true), WM_NORMALISE_STRIP_LEFT));
-        return add_normaliser_if(self, is_on(step, "strip_right", true), WM_NORMALISE_STRIP_RIGHT);
+        TRY(add_normaliser_if(self, wm_find_flag(step, "strip_left", true),
+                              WM_NORMALISE_STRIP_LEFT));
+        return add_normaliser_if(self, wm_find_flag(step, "strip_right", true),
+                                 WM_NORMALISE_STRIP_RIGHT);
     }
     if (strcmp(type, "Prepend") == 0 && says(step, "prepend", WM_SPACE_MARK)) {
         return add_normaliser(self,
@@ -247,7 +244,8 @@ static wm_status add_metaspace(const setup *self, wm_prefix prefix, bool splits)
 
 static wm_prefix prefix_of(const wm_value *metaspace)
 {
-    if (says(metaspace, "prepend_scheme", "never") || !is_on(metaspace, "add_prefix_space", true)) {
+    if (says(metaspace, "prepend_scheme", "never") ||
+        !wm_find_flag(metaspace, "add_prefix_space", true)) {
         return WM_PREFIX_NEVER;
     }
     return says(metaspace, "prepend_scheme", "first") ? WM_PREFIX_FIRST : WM_PREFIX_ALWAYS;
@@ -270,7 +268,7 @@ static wm_status read_word_steps(const setup *self, const wm_value *step)
     if (wm_value_find(step, "replacement") && !says(step, "replacement", WM_SPACE_MARK)) {
         return refuse(self, "its Metaspace step has another mark for a space than U+2581");
     }
-    return add_metaspace(self, prefix_of(step), is_on(step, "split", true));
+    return add_metaspace(self, prefix_of(step), wm_find_flag(step, "split", true));
 }
 
 static wm_status choose_word_steps(const setup *self)
@@ -312,8 +310,8 @@ static void read_model_settings(const setup *self, wm_subwords *subwords)
     if (unknown) {
         subwords->unknown = (int32_t)wm_vocabulary_find(self->vocabulary, wm_text_of(unknown));
     }
-    subwords->fuses_unknown = is_on(model, "fuse_unk", false);
-    subwords->falls_back_on_bytes = is_on(model, "byte_fallback", false);
+    subwords->fuses_unknown = wm_find_flag(model, "fuse_unk", false);
+    subwords->falls_back_on_bytes = wm_find_flag(model, "byte_fallback", false);
     if (length) {
         subwords->max_word_length = wm_value_uint(length);
     }
@@ -385,11 +383,7 @@ static wm_status seek_token(const setup *self, wm_added_tokens *added, wm_text t
     if (text.size > WM_MAX_SOUGHT_TOKEN_BYTES) {
         return refuse_long_token(self);
     }
-    size_t number = wm_name_set_add(&added->texts, self->arena, text);
-    TRY_ALLOC(number != WM_TABLE_ABSENT, self->error);
-    if (number == added->tokens.count) {
-        TRY_ALLOC(VECTOR_PUSH(self->arena, &added->tokens, token), self->error);
-    }
+    TRY_ALLOC(MAP_ADD(self->arena, &added->tokens, text, token), self->error);
     uint16_t *longest = &added->longest[(uint8_t)text.data[0]];
     *longest = (uint16_t)wm_max(*longest, text.size);
     added->has_size[text.size] = true;
@@ -402,18 +396,18 @@ static wm_status add_added_token(const setup *self, size_t id, const wm_value *f
     const wm_vocabulary *vocabulary = self->vocabulary;
     const wm_token *token = &vocabulary->tokens.items[id];
     bool is_special = token->type != WM_TOKEN_USER;
-    if (is_special && is_on(self->reading->config, "split_special_tokens", false)) {
+    if (is_special && wm_find_flag(self->reading->config, "split_special_tokens", false)) {
         return WM_STATUS_OK;
     }
     bool strips_by_rule = !flags && vocabulary->strips_spaces && wm_token_has_rstrip(token);
     wm_added_token added = {.id = (int32_t)id,
-                            .strips_left = is_on(flags, "lstrip", false),
-                            .strips_right = is_on(flags, "rstrip", strips_by_rule),
-                            .is_whole_word = is_on(flags, "single_word", false)};
+                            .strips_left = wm_find_flag(flags, "lstrip", false),
+                            .strips_right = wm_find_flag(flags, "rstrip", strips_by_rule),
+                            .is_whole_word = wm_find_flag(flags, "single_word", false)};
     bool is_usually_normalised =
         !is_special && (flags || vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE);
     wm_text text = token->text;
-    if (!is_on(flags, "normalized", is_usually_normalised)) {
+    if (!wm_find_flag(flags, "normalized", is_usually_normalised)) {
         return seek_token(self, &self->encoder->raw_tokens, text, added);
     }
     wm_builder buffers[2] = {{.arena = self->arena}, {.arena = self->arena}};

@@ -19,8 +19,7 @@ typedef struct wm_added_token {
 } wm_added_token;
 
 typedef struct wm_added_tokens {
-    wm_name_set texts;
-    VECTOR(wm_added_token) tokens; /* by the number of their text */
+    NAME_MAP(wm_added_token) tokens;
     /* These two spare most lookups. */
     uint16_t longest[UINT8_MAX + 1]; /* by first byte */
     bool has_size[WM_MAX_SOUGHT_TOKEN_BYTES + 1];

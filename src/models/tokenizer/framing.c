@@ -85,7 +85,7 @@ static wm_status apply_side(const wm_tokenizer_reading *self, const affixes *fou
                                   "so write the others into each plain prompt",
                                   vocabulary->file, found->counts[side], where));
     }
-    if (wm_value_flag(wm_value_find(self->config, sides[side].setting), adds) != adds) {
+    if (wm_find_flag(self->config, sides[side].setting, adds) != adds) {
         TRY(WM_TOKENIZER_DIAGNOSE(
             self, WM_CODE_TOKENIZER_CONFLICT,
             "%s and the %s of %s disagree; as in transformers, %s token is put "

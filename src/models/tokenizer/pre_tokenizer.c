@@ -21,18 +21,13 @@ static const char *text_of(const wm_value *object, const char *key)
     return text ? text : "";
 }
 
-static bool is_on(const wm_value *object, const char *key, bool fallback)
-{
-    return wm_value_flag(wm_value_find(object, key), fallback);
-}
-
 static void describe_metaspace(const wm_value *step, description *out)
 {
     const char *scheme = text_of(step, "prepend_scheme");
-    if (strcmp(scheme, "never") != 0 && is_on(step, "add_prefix_space", true)) {
+    if (strcmp(scheme, "never") != 0 && wm_find_flag(step, "add_prefix_space", true)) {
         out->prefix = strcmp(scheme, "first") == 0 ? WM_PREFIX_FIRST : WM_PREFIX_ALWAYS;
     }
-    out->splits_at_spaces = is_on(step, "split", true);
+    out->splits_at_spaces = wm_find_flag(step, "split", true);
 }
 
 static void describe_split(const wm_value *step, wm_builder *signature)
@@ -43,7 +38,7 @@ static void describe_split(const wm_value *step, wm_builder *signature)
     /* Keeping the matches and removing the rest are the same for a pattern that covers all. Of the
      * known ones, those do that have a branch for what is neither a space nor a letter. */
     bool covers_all = strstr(regex, "| ?[^\\s\\p{L}") != NULL;
-    bool keeps_matches = is_on(step, "invert", false) && strcmp(behaviour, "Removed") == 0;
+    bool keeps_matches = wm_find_flag(step, "invert", false) && strcmp(behaviour, "Removed") == 0;
     bool isolates = strcmp(behaviour, "Isolated") == 0 || (keeps_matches && covers_all);
     wm_builder_format(signature, "%s %s", isolates ? "" : behaviour, text_of(pattern, "String"));
     /* A line end means the same as its escape. */
@@ -74,10 +69,11 @@ static void describe_steps(const wm_value *step, description *out)
     wm_builder_string(signature, type);
     const wm_value *pattern = wm_value_find(step, "pattern");
     if (strcmp(type, "ByteLevel") == 0) {
-        wm_builder_string(signature, is_on(step, "use_regex", true) ? "+regex" : "");
-        out->prefix = is_on(step, "add_prefix_space", true) ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
+        wm_builder_string(signature, wm_find_flag(step, "use_regex", true) ? "+regex" : "");
+        out->prefix =
+            wm_find_flag(step, "add_prefix_space", true) ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
     } else if (strcmp(type, "Digits") == 0) {
-        wm_builder_string(signature, is_on(step, "individual_digits", false) ? "+each" : "");
+        wm_builder_string(signature, wm_find_flag(step, "individual_digits", false) ? "+each" : "");
     } else if (strcmp(type, "Split") == 0) {
         describe_split(step, signature);
     } else if (strcmp(type, "Metaspace") == 0) {
@@ -89,9 +85,9 @@ static void describe_steps(const wm_value *step, description *out)
         wm_builder_format(signature, "(%s%s,%s)", text_of(pattern, "Regex"),
                           text_of(pattern, "String"), text_of(step, "content"));
     } else if (strcmp(type, "BertNormalizer") == 0) {
-        out->keeps_case = !is_on(step, "lowercase", true);
-        out->keeps_accents = !is_on(step, "strip_accents", !out->keeps_case);
-        out->joins_chinese = !is_on(step, "handle_chinese_chars", true);
+        out->keeps_case = !wm_find_flag(step, "lowercase", true);
+        out->keeps_accents = !wm_find_flag(step, "strip_accents", !out->keeps_case);
+        out->joins_chinese = !wm_find_flag(step, "handle_chinese_chars", true);
     }
     wm_builder_string(signature, ";");
 }
@@ -193,14 +189,15 @@ wm_status wm_recognise_tokenizer(wm_tokenizer_reading *self, const wm_value *mod
     if (vocabulary->is_nfc) {
         signature += strlen("NFC;");
     }
-    self->ignores_merges = is_on(model, "ignore_merges", false);
+    self->ignores_merges = wm_find_flag(model, "ignore_merges", false);
     const char *continuing = text_of(model, "continuing_subword_prefix");
     bool is_bpe =
         vocabulary->merges.count && !*continuing && !*text_of(model, "end_of_word_suffix");
     bool is_word_piece = !vocabulary->merges.count && strcmp(continuing, "##") == 0;
     if (is_word_piece && strcmp(signature, "BertNormalizer;BertPreTokenizer;") == 0) {
         vocabulary->algorithm = WM_ALGORITHM_WORD_PIECE;
-    } else if (is_bpe && is_on(model, "byte_fallback", false) && is_sentencepiece(signature)) {
+    } else if (is_bpe && wm_find_flag(model, "byte_fallback", false) &&
+               is_sentencepiece(signature)) {
         vocabulary->algorithm = WM_ALGORITHM_SENTENCEPIECE;
         vocabulary->splits_at_spaces = found.splits_at_spaces;
     } else if (is_bpe) {

@@ -63,22 +63,13 @@ static bool assign_key(wm_vocabulary *vocabulary, int64_t id)
     return false;
 }
 
-static size_t stop_count(const wm_value *stops)
-{
-    return wm_value_type_of(stops) == WM_VALUE_ARRAY ? stops->count : wm_value_type_of(stops) != 0;
-}
-
-static const wm_value *stop_at(const wm_value *stops, size_t i)
-{
-    return stops->type == WM_VALUE_ARRAY ? wm_value_item(stops, i, NULL) : stops;
-}
-
 /* Assigns keys to the listed stop tokens that llama.cpp knows by their text, or to the others. */
 static wm_status assign_listed(const wm_tokenizer_reading *self, bool known_by_text)
 {
     const wm_tokenizer_request *request = self->request;
-    for (size_t i = 0; i < stop_count(request->stops); i++) {
-        int64_t id = wm_value_int(stop_at(request->stops, i));
+    wm_value stops = wm_as_list(request->stops);
+    for (size_t i = 0; i < stops.count; i++) {
+        int64_t id = wm_value_int(wm_value_item(&stops, i, NULL));
         const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
         if (!token || wm_token_stops_by_text(token) != known_by_text) {
             continue;
@@ -102,8 +93,9 @@ static wm_status assign_listed(const wm_tokenizer_reading *self, bool known_by_t
 static wm_status check_listed(const wm_tokenizer_reading *self)
 {
     const wm_tokenizer_request *request = self->request;
-    for (size_t i = 0; i < stop_count(request->stops); i++) {
-        const wm_value *stop = stop_at(request->stops, i);
+    wm_value stops = wm_as_list(request->stops);
+    for (size_t i = 0; i < stops.count; i++) {
+        const wm_value *stop = wm_value_item(&stops, i, NULL);
         if (wm_value_type_of(stop) != WM_VALUE_INT) {
             return FAIL(self->error, WM_ERR_FORMAT,
                         "the eos_token_id of %s is not a whole number or a list of them. Correct "
@@ -121,11 +113,11 @@ static wm_status check_listed(const wm_tokenizer_reading *self)
 
 static wm_status note_unlisted(const wm_tokenizer_reading *self, int64_t id)
 {
-    const wm_value *stops = self->request->stops;
+    wm_value stops = wm_as_list(self->request->stops);
     const wm_token *token = wm_vocabulary_token(self->vocabulary, id);
-    bool is_listed = !stop_count(stops);
-    for (size_t i = 0; i < stop_count(stops); i++) {
-        is_listed = is_listed || wm_value_int(stop_at(stops, i)) == id;
+    bool is_listed = !stops.count;
+    for (size_t i = 0; i < stops.count; i++) {
+        is_listed = is_listed || wm_value_int(wm_value_item(&stops, i, NULL)) == id;
     }
     if (is_listed || !token) {
         return WM_STATUS_OK;

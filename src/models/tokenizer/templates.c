@@ -118,13 +118,6 @@ wm_status wm_replace_chat_templates(wm_catalog *draft, const wm_settings *place,
     if (!vocabulary.templates.count) {
         return WM_STATUS_OK;
     }
-    wm_members *keys = &draft->metadata;
-    size_t kept = 0;
-    for (size_t i = 0; i < keys->count; i++) {
-        if (!wm_starts_with(keys->items[i].key, WM_TEMPLATE_KEY)) {
-            keys->items[kept++] = keys->items[i];
-        }
-    }
-    keys->count = kept;
+    wm_remove_members(&draft->metadata, GLOBS(WM_TEMPLATE_KEY "*"));
     return wm_write_chat_templates(&vocabulary);
 }

@@ -25,8 +25,7 @@ wm_status wm_read_scored_tokens(wm_vocabulary *vocabulary, wm_json *json)
             wm_json_value(json, text.arena, &score);
         }
         double real = wm_value_float(&score);
-        bool is_number = score.type == WM_VALUE_INT || score.type == WM_VALUE_FLOAT;
-        if (!is_number || !(real > -1e30 && real < 1e30) || wm_json_next_item(json)) {
+        if (!wm_is_number(&score) || !(real > -1e30 && real < 1e30) || wm_json_next_item(json)) {
             wm_json_expected(json, "a token and its score");
         }
         TRY(json->in.status);
@@ -175,7 +174,7 @@ wm_status wm_finish_unigram(wm_tokenizer_reading *self)
     bool splits = vocabulary->removes_extra_spaces || self->class;
     if (self->class) {
         bool has_prefix = !(self->class->flags & WM_CLASS_READS_PREFIX) ||
-                          wm_value_flag(wm_value_find(self->config, "add_prefix_space"), true);
+                          wm_find_flag(self->config, "add_prefix_space", true);
         vocabulary->prefix = has_prefix ? WM_PREFIX_ALWAYS : WM_PREFIX_NEVER;
     }
     if (vocabulary->prefix == WM_PREFIX_NEVER) {

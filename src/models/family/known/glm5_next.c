@@ -27,7 +27,7 @@ static void derive_kda(wm_config *config)
             wm_set(config, names[i].value, *wm_value_find(nested, names[i].key));
         }
     }
-    if (wm_value_type_of(nested) && wm_value_flag(wm_value_find(nested, "safe_gate"), true)) {
+    if (wm_value_type_of(nested) && wm_find_flag(nested, "safe_gate", true)) {
         wm_assume_real(config, BOUND, -5);
     }
 }
