@@ -177,7 +177,7 @@ void read_plain_imatrix(const memory_store *folder, wm_text content)
     bool is_accepted = source && !wm_describe_legacy_imatrix(&file, source, NULL);
     for (size_t i = 0; is_accepted && i < file.entries.count; i++) {
         float *values;
-        if (wm_load_floats(&arena, file.entries.items[i].tensor, NULL, &values, NULL)) {
+        if (wm_load_floats(&arena, file.entries.items[i].tensor, &values, NULL)) {
             abort();
         }
     }

@@ -92,6 +92,16 @@ static inline void wm_store_float(void *bytes, float value)
     }
 }
 
+/* In place. */
+static inline float *wm_to_host_floats(void *memory, size_t count)
+{
+    float *values = memory;
+    for (size_t i = 0; !WM_HOST_IS_LITTLE && i < count; i++) {
+        values[i] = wm_load_float(&values[i]);
+    }
+    return values;
+}
+
 static inline double wm_double_from_bits(uint64_t bits)
 {
     double value;

@@ -112,20 +112,11 @@ wm_status wm_fill_scratch(const wm_tensor *tensor, wm_region *region, wm_worker 
     return wm_fill(tensor, region, worker);
 }
 
-static const float *to_host_floats(void *memory, size_t count)
-{
-    float *values = memory;
-    for (size_t i = 0; i < count; i++) {
-        values[i] = wm_load_float((const uint8_t *)&values[i]);
-    }
-    return values;
-}
-
 wm_status wm_fill_floats(const wm_tensor *tensor, wm_region *region, wm_worker *worker,
                          const float **values)
 {
     TRY(wm_fill_scratch(tensor, region, worker));
-    *values = to_host_floats(region->out, (size_t)wm_region_values(region));
+    *values = wm_to_host_floats(region->out, (size_t)wm_region_values(region));
     return WM_STATUS_OK;
 }
 
@@ -188,7 +179,7 @@ wm_status wm_worker_cache_matrix(wm_worker *worker, const wm_tensor *tensor, int
     cached->matrix = matrix;
     cached->size = (size_t)size;
     worker->cached = cached;
-    *values = to_host_floats(cached->values, (size_t)size / 4);
+    *values = wm_to_host_floats(cached->values, (size_t)size / 4);
     return WM_STATUS_OK;
 }
 

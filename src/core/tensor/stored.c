@@ -1,6 +1,7 @@
 /* Tensors that are strides over a flat range of bytes: those of a source, or those of a vector that
  * has been reshaped. Runs that lie close together are coalesced into one read and gathered in
  * memory. The rest go straight to the output. */
+#include "base/bytes.h"
 #include "base/checked.h"
 #include "tensor/fill.h"
 #include "tensor/strided.h"
@@ -310,4 +311,15 @@ wm_status wm_make_constant(wm_arena *arena, wm_owner *owner, const char *name, c
     wm_source *source = wm_memory_source(arena, name, values, 4 * (size_t)count);
     TRY_ALLOC(source, error);
     return wm_make_vector(arena, owner, name, source, WM_DTYPE_F32, vector, error);
+}
+
+wm_status wm_make_floats(wm_arena *arena, wm_owner *owner, const char *name, const float *values,
+                         int64_t count, wm_tensor **vector, wm_error *error)
+{
+    uint8_t *bytes = wm_arena_array(arena, (uint64_t)count, sizeof *values);
+    TRY_ALLOC(bytes, error);
+    for (size_t i = 0; i < (size_t)count; i++) {
+        wm_store_float(bytes + i * sizeof *values, values[i]);
+    }
+    return wm_make_constant(arena, owner, name, bytes, count, vector, error);
 }

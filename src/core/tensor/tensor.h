@@ -89,10 +89,15 @@ static inline bool wm_is_quantised(const wm_tensor *tensor)
  * are not zero overflows. */
 bool wm_shape_count(const int64_t *shape, size_t rank, uint64_t *count);
 
+static inline bool wm_has_shape(const wm_tensor *tensor, const int64_t *shape, size_t rank)
+{
+    return tensor->rank == rank &&
+           (!rank || memcmp(tensor->shape, shape, rank * sizeof *shape) == 0);
+}
+
 static inline bool wm_same_shape(const wm_tensor *a, const wm_tensor *b)
 {
-    return a->rank == b->rank &&
-           (!a->rank || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
+    return wm_has_shape(a, b->shape, b->rank);
 }
 
 /* "[2, 3]", for messages. */
@@ -141,11 +146,21 @@ wm_status wm_make_vector(wm_arena *arena, wm_owner *owner, const char *name, wm_
 /* The same for `count` F32 values in memory. */
 wm_status wm_make_constant(wm_arena *arena, wm_owner *owner, const char *name, const void *values,
                            int64_t count, wm_tensor **vector, wm_error *error);
+/* The same for the host's floats, which are copied. */
+wm_status wm_make_floats(wm_arena *arena, wm_owner *owner, const char *name, const float *values,
+                         int64_t count, wm_tensor **vector, wm_error *error);
 
 /* ---- Recipes. Each result lives in `arena`, and refers to its inputs. ---- */
 
 wm_status wm_make_slice(wm_arena *arena, const wm_tensor *base, const wm_slice *slices,
                         size_t count, wm_tensor **view, wm_error *error);
+/* The first axis, from `first` up to `end`. */
+static inline wm_status wm_make_rows(wm_arena *arena, const wm_tensor *base, int64_t first,
+                                     int64_t end, wm_tensor **view, wm_error *error)
+{
+    return wm_make_slice(arena, base, &(wm_slice){WM_SLICE_RANGE, first, end, 1}, 1, view, error);
+}
+
 /* Axis i of the result is axis order[i] of the base. */
 wm_status wm_make_transpose(wm_arena *arena, const wm_tensor *base, const uint8_t *order,
                             wm_tensor **view, wm_error *error);

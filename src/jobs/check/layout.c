@@ -24,9 +24,7 @@ static wm_status add_gap(const wm_survey *survey, wm_layout *layout, const wm_te
         return WM_STATUS_OK;
     }
     wm_tensor *gap;
-    TRY(wm_make_slice(survey->arena, whole,
-                      &(wm_slice){WM_SLICE_RANGE, (int64_t)start, (int64_t)end, 1}, 1, &gap,
-                      survey->error));
+    TRY(wm_make_rows(survey->arena, whole, (int64_t)start, (int64_t)end, &gap, survey->error));
     gap->dtype = WM_DTYPE_UNKNOWN;
     gap->detail = "bytes";
     return wm_layout_add(survey, layout, gap, WM_NO_TENSOR);

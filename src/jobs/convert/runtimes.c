@@ -20,11 +20,8 @@ static wm_status append_beside(wm_catalog *catalog, const wm_tensor *matrix, con
 static wm_status append_number(wm_catalog *catalog, const wm_tensor *matrix, const char *last,
                                float number, wm_dtype dtype, wm_error *error)
 {
-    uint8_t *bytes = ARENA_ARRAY(catalog->arena, uint8_t, 4);
     wm_tensor *vector;
-    TRY_ALLOC(bytes, error);
-    wm_store_le(bytes, 4, wm_float_bits(number));
-    TRY(wm_make_constant(catalog->arena, matrix->owner, matrix->name, bytes, 1, &vector, error));
+    TRY(wm_make_floats(catalog->arena, matrix->owner, matrix->name, &number, 1, &vector, error));
     TRY(wm_make_cast(catalog->arena, vector, dtype, 0, &vector, error));
     return append_beside(catalog, matrix, last, vector, error);
 }

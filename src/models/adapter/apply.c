@@ -202,8 +202,7 @@ static wm_status add_rows(const wm_adapter *self, tensors *parts, const wm_tenso
                           int64_t first, int64_t end)
 {
     wm_tensor *rows;
-    TRY(wm_make_slice(self->catalog->arena, from, &(wm_slice){WM_SLICE_RANGE, first, end, 1}, 1,
-                      &rows, self->error));
+    TRY(wm_make_rows(self->catalog->arena, from, first, end, &rows, self->error));
     TRY_ALLOC(first == end || VECTOR_PUSH(self->catalog->arena, parts, rows), self->error);
     return WM_STATUS_OK;
 }
@@ -282,8 +281,7 @@ static wm_status add_product(const wm_adapter *self, const wm_change *change,
         /* As in PEFT, DoRA's norms leave out earlier adapters. */
         wm_tensor *measured;
         TRY(flatten(self, 1, &original));
-        bool is_alike =
-            original->rank == 2 && !memcmp(original->shape, base->shape, 2 * sizeof(int64_t));
+        bool is_alike = wm_has_shape(original, base->shape, 2);
         TRY(wm_make_product(arena, is_alike ? original : base, product, &measured, self->error));
         TRY(apply_magnitudes(self, change, measured, is_transposed, weight));
     }

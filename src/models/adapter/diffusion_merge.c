@@ -73,8 +73,8 @@ static wm_status take_rows(const merger *self, row_range rows, const wm_tensor *
     if (!*tensor || rows.count == (*tensor)->shape[0]) {
         return WM_STATUS_OK;
     }
-    wm_slice slice = {WM_SLICE_RANGE, rows.first, rows.first + rows.count, 1};
-    TRY(wm_make_slice(self->arena, *tensor, &slice, 1, &view, self->error));
+    TRY(wm_make_rows(self->arena, *tensor, rows.first, rows.first + rows.count, &view,
+                     self->error));
     *tensor = view;
     return WM_STATUS_OK;
 }

@@ -37,8 +37,7 @@ static wm_status check_change(const translating *self, const wm_change *change,
     if (change->rows || change->addend || (copy && change->was_trained)) {
         return refuse(self, change->name, "replaces values of");
     }
-    if (copy && (copy->rank != 2 || weight->rank != 2 ||
-                 memcmp(copy->shape, weight->shape, 2 * sizeof *copy->shape) != 0)) {
+    if (copy && (copy->rank != 2 || !wm_same_shape(copy, weight))) {
         return refuse(self, change->name, "resizes");
     }
     if (copy) {

@@ -7,6 +7,7 @@
 #include "catalog/title.h"
 #include "eval/pass.h"
 #include "family/names.h"
+#include "family/sizes.h"
 #include "os/parallel.h"
 #include "tensor/reader.h"
 
@@ -64,24 +65,12 @@ static const wm_tensor *claim(wm_pass *self, const char *module, const char *suf
 static const wm_tensor *require_shape(wm_pass *self, const wm_tensor *tensor, bool fits)
 {
     if (tensor && !fits) {
-        self->status = FAIL(self->error, WM_ERR_FORMAT,
-                            "%s has the shape %s, which does not fit the sizes in %s. Check that "
-                            "the config belongs to these weights.",
-                            tensor->name, wm_format_shape(tensor->shape, tensor->rank).text,
-                            self->network->config.file);
+        self->status = wm_fail_shape(&self->network->config, tensor, self->error);
     }
     return fits ? tensor : NULL;
 }
 
 /* ---- Reading ---- */
-
-static void to_host_order(float *values, size_t count)
-{
-    const float one = 1;
-    for (size_t i = 0; wm_load_float(&one) != one && i < count; i++) {
-        values[i] = wm_load_float(&values[i]);
-    }
-}
 
 static wm_status describe_floats(wm_arena *arena, const wm_tensor *tensor, const wm_slice *slices,
                                  size_t slice_count, wm_read_request *request, wm_error *error)
@@ -106,7 +95,7 @@ static void read_floats(wm_pass *self, const wm_tensor *tensor, const wm_slice *
         wm_read_options options = {.struct_size = sizeof options,
                                    .threads = self->network->threads};
         self->status = wm_tensor_read(request.tensor, values, request.size, &options, self->error);
-        to_host_order(values, request.size / sizeof *values);
+        wm_to_host_floats(values, request.size / sizeof *values);
     }
     wm_arena_free(&arena);
 }
@@ -200,8 +189,7 @@ static bool is_matrix(const wm_tensor *tensor, wm_matrix_part part, size_t colum
 {
     const int64_t shape[] = {(int64_t)part.stack, (int64_t)part.rows, (int64_t)columns};
     size_t rank = part.stack ? 3 : part.rows == 1 && tensor->rank == 1 ? 1 : 2;
-    return columns && tensor->rank == rank &&
-           memcmp(tensor->shape, shape + 3 - rank, rank * sizeof *shape) == 0;
+    return columns && wm_has_shape(tensor, shape + 3 - rank, rank);
 }
 
 static void apply(wm_pass *self, wm_matrix_part part, wm_activations x, wm_activations out,
@@ -282,7 +270,7 @@ static wm_status read_rows(const wm_tensor *table, const int32_t *rows, size_t c
         TRY(describe_floats(arena, table, slices, COUNT_OF(slices), &requests[i], error));
     }
     TRY(wm_read(&(wm_reading){.requests = requests, .count = count}, NULL, error));
-    to_host_order(values, count * width);
+    wm_to_host_floats(values, count * width);
     return WM_STATUS_OK;
 }
 

@@ -148,3 +148,11 @@ wm_status wm_shape_of(const wm_scope *at, const wm_rule *rule, bool is_bias, int
     }
     return WM_STATUS_OK;
 }
+
+wm_status wm_fail_shape(const wm_config *config, const wm_tensor *tensor, wm_error *error)
+{
+    return FAIL(error, WM_ERR_FORMAT,
+                "%.200s has the shape %s, which does not fit the sizes in %s. Check that the "
+                "config belongs to these weights.",
+                tensor->name, wm_format_shape(tensor->shape, tensor->rank).text, config->file);
+}

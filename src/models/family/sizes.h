@@ -11,4 +11,7 @@ wm_status wm_size_of(const wm_scope *at, wm_text text, int64_t *size, wm_error *
 wm_status wm_shape_of(const wm_scope *at, const wm_rule *rule, bool is_bias, int64_t *shape,
                       size_t *rank, wm_error *error);
 
+/* The error for a tensor that the config's sizes do not explain. */
+wm_status wm_fail_shape(const wm_config *config, const wm_tensor *tensor, wm_error *error);
+
 #endif

@@ -86,8 +86,7 @@ static wm_status make_row(wm_catalog *draft, const wm_tensor *matrix, int64_t nu
     wm_arena *arena = draft->arena;
     int64_t start = number < 0 ? 0 : number;
     wm_tensor *made;
-    TRY(wm_make_slice(arena, matrix, &(wm_slice){WM_SLICE_RANGE, start, start + 1, 1}, 1, &made,
-                      error));
+    TRY(wm_make_rows(arena, matrix, start, start + 1, &made, error));
     TRY(wm_make_cast(arena, made, WM_DTYPE_F32, 0, &made, error));
     if (number < 0) {
         TRY(wm_make_mapped(arena, made, (wm_function){WM_FUNCTION_AFFINE, 0, 0}, &made, error));

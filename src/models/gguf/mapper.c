@@ -180,7 +180,7 @@ wm_status wm_check_shape(const wm_mapper *self, const wm_site *site, const wm_te
     int64_t shape[WM_RANK_MAX];
     size_t rank;
     TRY(wm_shape_of(&at, rule, site->is_bias, shape, &rank, self->error));
-    if (tensor->rank == rank && memcmp(tensor->shape, shape, rank * sizeof *shape) == 0) {
+    if (wm_has_shape(tensor, shape, rank)) {
         return WM_STATUS_OK;
     }
     return FAIL(self->error, WM_ERR_FORMAT,

@@ -54,12 +54,7 @@ static bool read_layout(const char *pattern, size_t rest, layout *side)
 
 static wm_status shape_mismatch(const rearranging *self)
 {
-    const wm_tensor *tensor = self->original;
-    return FAIL(self->error, WM_ERR_FORMAT,
-                "%.200s has the shape %s, which does not fit the sizes in %s. Check that the "
-                "config belongs to these weights.",
-                tensor->name, wm_format_shape(tensor->shape, tensor->rank).text,
-                self->scope->config->file);
+    return wm_fail_shape(self->scope->config, self->original, self->error);
 }
 
 static bool is_inferred(const factor *each)

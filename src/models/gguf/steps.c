@@ -31,12 +31,7 @@ static bool joins(const wm_mapped_tensor *piece, const wm_step *step)
 
 static wm_status shape_mismatch(const stepping *self)
 {
-    const wm_tensor *tensor = self->piece->tensor;
-    return FAIL(self->error, WM_ERR_FORMAT,
-                "%.200s has the shape %s, which does not fit %s. Check that the config belongs to "
-                "these weights.",
-                tensor->name, wm_format_shape(tensor->shape, tensor->rank).text,
-                self->scope.config->file);
+    return wm_fail_shape(self->scope.config, self->piece->tensor, self->error);
 }
 
 static wm_status transpose(const stepping *self)
@@ -141,8 +136,7 @@ static wm_status pad_rows(const stepping *self)
         return WM_STATUS_OK;
     }
     if (self->piece->is_backwards && padding < 0 && (*tensor)->rank) {
-        return wm_make_slice(self->arena, *tensor, &(wm_slice){WM_SLICE_RANGE, 0, rows, 1}, 1,
-                             tensor, self->error);
+        return wm_make_rows(self->arena, *tensor, 0, rows, tensor, self->error);
     }
     if (self->piece->is_backwards || padding < 0 || padding > MAX_PADDING) {
         return shape_mismatch(self);
@@ -150,8 +144,7 @@ static wm_status pad_rows(const stepping *self)
     const wm_tensor **parts = ARENA_ARRAY(self->arena, const wm_tensor *, (uint64_t)padding + 1);
     wm_tensor *first;
     TRY_ALLOC(parts, self->error);
-    TRY(wm_make_slice(self->arena, *tensor, &(wm_slice){WM_SLICE_RANGE, 0, 1, 1}, 1, &first,
-                      self->error));
+    TRY(wm_make_rows(self->arena, *tensor, 0, 1, &first, self->error));
     for (int64_t i = 0; i <= padding; i++) {
         parts[i] = i ? first : *tensor;
     }

@@ -3,6 +3,7 @@
  * beside them are not needed. */
 #include <stdio.h>
 
+#include "base/bytes.h"
 #include "base/checked.h"
 #include "catalog/companion.h"
 #include "catalog/layer_name.h"
@@ -97,6 +98,17 @@ static wm_status take_entry(imatrix_reader *self, const wm_tensor *weight, const
     return WM_STATUS_OK;
 }
 
+wm_status wm_load_floats(wm_arena *arena, const wm_tensor *tensor, float **values, wm_error *error)
+{
+    wm_tensor *cast;
+    TRY(wm_make_cast(arena, tensor, WM_DTYPE_F32, 0, &cast, error));
+    *values = ARENA_ARRAY(arena, float, wm_tensor_value_count(cast));
+    TRY_ALLOC(*values, error);
+    TRY(wm_tensor_read(cast, *values, (size_t)cast->bytes, NULL, error));
+    wm_to_host_floats(*values, (size_t)wm_tensor_value_count(cast));
+    return WM_STATUS_OK;
+}
+
 /* llama-imatrix leaves the head out unless it is asked. The head's inputs come straight from a
  * norm, whose weight and bias largely decide their magnitudes. */
 static wm_status guess_for_head(const imatrix_reader *self, const wm_tensor *head,
@@ -112,7 +124,7 @@ static wm_status guess_for_head(const imatrix_reader *self, const wm_tensor *hea
         if (!part || wm_tensor_value_count(part) != width) {
             break;
         }
-        TRY(wm_load_floats(arena, part, NULL, &values, self->error));
+        TRY(wm_load_floats(arena, part, &values, self->error));
         for (size_t j = 0; j < width; j++) {
             values[j] = values[j] * values[j] + (squares ? squares[j] : 0);
         }
@@ -121,7 +133,12 @@ static wm_status guess_for_head(const imatrix_reader *self, const wm_tensor *hea
     if (!squares) {
         return WM_STATUS_OK;
     }
-    return wm_tensor_from_floats(self->catalog, squares, 1, (size_t)width, importance, self->error);
+    wm_tensor *row;
+    TRY(wm_make_floats(arena, head->owner, "that was estimated", squares, (int64_t)width, &row,
+                       self->error));
+    TRY(wm_make_split(arena, row, 0, (int64_t)width, &row, self->error));
+    *importance = row;
+    return WM_STATUS_OK;
 }
 
 /* A fused matrix has the inputs of its parts, so a file that was measured on one form of a model

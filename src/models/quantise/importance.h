@@ -14,12 +14,8 @@ wm_status wm_read_importance(const char *location, wm_catalog *catalog, const wm
 
 /* Describes a legacy imatrix.dat with the tensors and keys of the GGUF form. */
 wm_status wm_describe_legacy_imatrix(wm_catalog *catalog, wm_source *source, wm_error *error);
-/* `rows` rows of the host's floats, which are copied, as an F32 tensor. */
-wm_status wm_tensor_from_floats(const wm_catalog *catalog, const float *values, size_t rows,
-                                size_t columns, const wm_tensor **tensor, wm_error *error);
-/* All of a tensor as the host's floats. `options` may be NULL. */
-wm_status wm_load_floats(wm_arena *arena, const wm_tensor *tensor, const wm_read_options *options,
-                         float **values, wm_error *error);
+/* All of a tensor as the host's floats. */
+wm_status wm_load_floats(wm_arena *arena, const wm_tensor *tensor, float **values, wm_error *error);
 /* The LM head, or else the token embedding, or NULL. */
 const wm_tensor *wm_find_head(const wm_catalog *catalog);
 

@@ -6,13 +6,8 @@
 wm_status wm_add_divisors(wm_catalog *draft, const char *name, const wm_divisors *divisors,
                           wm_error *error)
 {
-    uint8_t *bytes = ARENA_ARRAY(draft->arena, uint8_t, sizeof(float) * (uint64_t)divisors->count);
-    TRY_ALLOC(bytes, error);
-    for (int64_t i = 0; i < divisors->count; i++) {
-        wm_store_float(bytes + sizeof(float) * (size_t)i, divisors->items[i]);
-    }
     wm_tensor *tensor;
-    TRY(wm_make_constant(draft->arena, draft->settings->owner, name, bytes, divisors->count,
+ TRY(wm_make_floats(draft->arena, draft->settings->owner, name, divisors->items, divisors->count,
                          &tensor, error));
     return wm_catalog_append(draft, tensor, error);
 }
