@@ -121,12 +121,10 @@ static bool is_foreign(unsigned flags, const wm_rule *rule)
 static bool fits_a_rule(const wm_family *family, const char *name, bool wants_foreign)
 {
     wm_short_name bare = wm_bare_name(family, name);
-    for (const wm_rule_group *part = family->parts; part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            if (is_foreign(part->flags | rule->flags, rule) == wants_foreign &&
-                wm_name_fits(rule->source, bare.text)) {
-                return true;
-            }
+    FOR_EACH_RULE (family->parts) {
+        if (is_foreign(part->flags | rule->flags, rule) == wants_foreign &&
+            wm_name_fits(rule->source, bare.text)) {
+            return true;
         }
     }
     return false;

@@ -185,16 +185,14 @@ static bool maps_into(const wm_runtime_model *self, const wm_tensor *tensor,
     if (!wm_parse_layer_name(bare.text, NULL, &parts)) {
         return false;
     }
-    for (const wm_rule_group *part = self->config.family->parts; part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            if (!wm_name_fits(rule->source, bare.text)) {
-                continue;
-            }
-            wm_short_name target =
-                wm_expand_name(rule->target, parts.number, 0, wm_ends_with(bare.text, "bias"));
-            if (wm_catalog_named(standard, target.text)) {
-                return true;
-            }
+    FOR_EACH_RULE (self->config.family->parts) {
+        if (!wm_name_fits(rule->source, bare.text)) {
+            continue;
+        }
+        wm_short_name target =
+            wm_expand_name(rule->target, parts.number, 0, wm_ends_with(bare.text, "bias"));
+        if (wm_catalog_named(standard, target.text)) {
+            return true;
         }
     }
     return false;
@@ -240,11 +238,9 @@ static wm_status lay_out_variants(wm_runtime_model *self, wm_text root)
 {
     wm_name_set sources = {0};
     wm_name_set targets = {0};
-    for (const wm_rule_group *part = self->config.family->parts; part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            TRY_ALLOC(!is_wanted_variant(self, rule) || add_variant(self, rule, &sources, &targets),
-                      self->error);
-        }
+    FOR_EACH_RULE (self->config.family->parts) {
+        TRY_ALLOC(!is_wanted_variant(self, rule) || add_variant(self, rule, &sources, &targets),
+                  self->error);
     }
     return replace_by_variants(self, &sources, &targets, root);
 }

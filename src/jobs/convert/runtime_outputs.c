@@ -175,10 +175,8 @@ static wm_status append_as_floats(const variant *self, wm_tensor *tensor)
     if (tensor->flags & WM_TENSOR_DEQUANTISED) {
         TRY(wm_make_cast(self->arena, tensor, self->model->floats, 0, &tensor, self->error));
     }
-    /* By this mlx-lm tells that the constants are folded in. */
     const wm_runtime_model *model = self->model;
-    if (model->request->runtime->is_mlx && wm_runs_in(&model->config, WM_MLX_FOLDED) &&
-        tensor->rank == 3 && wm_ends_with(tensor->name, "conv1d.weight")) {
+    if (model->request->runtime->is_mlx && wm_marks_folding(&model->config, tensor)) {
         TRY(wm_make_transpose(self->arena, tensor, (uint8_t[]){0, 2, 1}, &tensor, self->error));
     }
     TRY(wm_catalog_append(&self->staging->as_named, tensor, self->error));

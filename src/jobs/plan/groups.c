@@ -2,6 +2,7 @@
  * the longest prefix with its name, and joins the first of their layers that runs after it, or else
  * the last. */
 #include "catalog/order.h"
+#include "family/conventions.h"
 #include "plan/plan.h"
 
 enum {
@@ -20,18 +21,12 @@ typedef struct ordering {
     wm_strings unplaced;
 } ordering;
 
-static bool is_stack(const wm_plan_group *group, const char *glob)
-{
-    return wm_glob_matches(glob, wm_layer_stack(group->layer));
-}
-
-/* A UNet's mid_block alternates between its resnets and its attentions. */
-static void interleave_middles(wm_plan *plan)
+static void interleave_stacks(wm_plan *plan)
 {
     wm_plan_group *groups = plan->groups;
     for (size_t i = 1; i < plan->layer_count; i++) {
-        if (is_stack(&groups[i], "*mid_block.attentions") &&
-            is_stack(&groups[i + 1], "*mid_block.resnets") &&
+        if (wm_stacks_alternate(wm_layer_stack(groups[i].layer),
+                                wm_layer_stack(groups[i + 1].layer)) &&
             wm_layer_number(groups[i + 1].layer) == 0) {
             wm_plan_group attention = groups[i];
             groups[i] = groups[i + 1];
@@ -92,13 +87,6 @@ wm_text wm_non_layer_module(const wm_plan *plan, const char *name)
     return own;
 }
 
-/* wav2vec2 has one name for a norm on either side of its layers. */
-static bool is_early_norm(const wm_plan *plan, const char *name)
-{
-    return wm_glob_matches("*encoder.layer_norm.*", name) &&
-           !wm_find_flag(plan->config, "do_stable_layer_norm", true);
-}
-
 static wm_status add(wm_plan *plan, size_t group, const wm_tensor *tensor)
 {
     TRY_ALLOC(VECTOR_PUSH(plan->arena, &plan->groups[group].non_layer, tensor), plan->error);
@@ -110,7 +98,8 @@ static wm_status place(ordering *self, const wm_tensor *tensor)
     wm_plan *plan = self->plan;
     wm_text own;
     span owners = self->spans.items[find_holder(plan, tensor->name, &own)];
-    uint64_t rank = is_early_norm(plan, tensor->name) ? 0 : wm_non_layer_rank(tensor->name);
+    uint64_t rank =
+        wm_is_early_norm(plan->config, tensor->name) ? 0 : wm_non_layer_rank(tensor->name);
     size_t next = owners.first;
     for (size_t end = owners.last + 1; next < end;) {
         size_t middle = next + (end - next) / 2;
@@ -164,7 +153,7 @@ wm_status wm_order_groups(wm_plan *plan)
     for (size_t group = 1; group <= plan->layer_count; group++) {
         plan->groups[group].layer = wm_layers_get(plan->layers, group - 1);
     }
-    interleave_middles(plan);
+    interleave_stacks(plan);
     for (size_t group = 1; group <= plan->layer_count; group++) {
         const char *stack = wm_layer_stack(plan->groups[group].layer);
         bool is_next = stack == wm_layer_stack(plan->groups[group - 1].layer);

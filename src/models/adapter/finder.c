@@ -76,17 +76,15 @@ static wm_embeddings embeddings_by_rules(const wm_bridge *bridge)
 {
     const wm_family *family = bridge->family;
     wm_embeddings embeds = {.are_tied = false};
-    for (const wm_rule_group *part = family->parts; part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            if ((rule->flags | part->flags) & (WM_RULE_VARIANT | WM_RULE_BACK_ONLY)) {
-                continue;
-            }
-            if (rule->flags & WM_RULE_HEAD) {
-                embeds.head = wm_expand_name(rule->source, 0, 0, false);
-                embeds.are_always_tied = (rule->flags | part->flags) & WM_RULE_ALWAYS_TIED;
-            } else if (wm_name_fits(rule->target, "token_embd.weight")) {
-                embeds.embedding = wm_expand_name(rule->source, 0, 0, false);
-            }
+    FOR_EACH_RULE (family->parts) {
+        if ((rule->flags | part->flags) & (WM_RULE_VARIANT | WM_RULE_BACK_ONLY)) {
+            continue;
+        }
+        if (rule->flags & WM_RULE_HEAD) {
+            embeds.head = wm_expand_name(rule->source, 0, 0, false);
+            embeds.are_always_tied = (rule->flags | part->flags) & WM_RULE_ALWAYS_TIED;
+        } else if (wm_name_fits(rule->target, "token_embd.weight")) {
+            embeds.embedding = wm_expand_name(rule->source, 0, 0, false);
         }
     }
     embeds.are_tied = *embeds.head.text && bridge->common->hparams.is_tied;

@@ -85,3 +85,14 @@ bool wm_is_outside_base(wm_text module)
 {
     return wm_text_is(module, WM_USUAL_HEAD) || wm_text_is(module, WM_LOGITS_BIAS);
 }
+
+bool wm_is_early_norm(const wm_value *config, const char *name)
+{
+    return wm_glob_matches("*encoder.layer_norm.*", name) &&
+           !wm_find_flag(config, "do_stable_layer_norm", true);
+}
+
+bool wm_stacks_alternate(const char *stack, const char *next)
+{
+    return wm_ends_with(stack, "mid_block.attentions") && wm_ends_with(next, "mid_block.resnets");
+}

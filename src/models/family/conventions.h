@@ -31,4 +31,9 @@ const wm_pair *wm_loading_rename(const char *class, const char *name);
 /* Whether transformers builds that module outside the base model. */
 bool wm_is_outside_base(wm_text module);
 
+/* Whether a model's `encoder.layer_norm` comes before its layers, as in wav2vec2. */
+bool wm_is_early_norm(const wm_value *config, const char *name);
+/* Whether the second stack's first layer runs before the first's, as in a UNet's middle block. */
+bool wm_stacks_alternate(const char *stack, const char *next);
+
 #endif

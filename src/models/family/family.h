@@ -106,6 +106,11 @@ typedef struct wm_rule_group {
     const char *prefix;
 } wm_rule_group;
 
+/* Declares `part` and `rule` for a loop over each rule of some parts, which may be NULL. */
+#define FOR_EACH_RULE(parts)                                               \
+    for (const wm_rule_group *part = (parts); part && part->rules; part++) \
+        for (const wm_rule *rule = part->rules; rule->source; rule++)
+
 /* ---- Settings ---- */
 
 typedef enum wm_hparam_type {
@@ -252,5 +257,7 @@ extern const wm_family wm_unknown_family;
 wm_hparam_type wm_type_of_key(const char *key);
 /* The first that has this model type, or a wrapper of it. NULL if there is none. */
 const wm_family *wm_find_family(const char *model_type);
+/* Whether some family that llama.cpp has under that name has the flag. */
+bool wm_architecture_has(const char *gguf_name, unsigned flag);
 
 #endif

@@ -172,3 +172,9 @@ const wm_family *wm_folded_family(wm_arena *arena, const wm_family *family)
     }
     return folded;
 }
+
+bool wm_marks_folding(const wm_config *config, const wm_tensor *tensor)
+{
+    return wm_runs_in(config, WM_MLX_FOLDED) && tensor->rank == 3 &&
+           wm_ends_with(tensor->name, "conv1d.weight");
+}

@@ -99,11 +99,9 @@ static wm_role guess(const char *name)
 const wm_rule *wm_rule_for(const wm_family *family, const char *name)
 {
     wm_short_name bare = wm_bare_name(family, name);
-    for (const wm_rule_group *part = family->parts; part && part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            if (wm_name_fits(rule->source, bare.text)) {
-                return rule;
-            }
+    FOR_EACH_RULE (family->parts) {
+        if (wm_name_fits(rule->source, bare.text)) {
+            return rule;
         }
     }
     return NULL;
@@ -111,11 +109,9 @@ const wm_rule *wm_rule_for(const wm_family *family, const char *name)
 
 wm_short_name wm_source_name(const wm_family *family, const char *target)
 {
-    for (const wm_rule_group *part = family->parts; part && part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            if (wm_name_fits(rule->target, target)) {
-                return wm_expand_name(rule->source, 0, 0, false);
-            }
+    FOR_EACH_RULE (family->parts) {
+        if (wm_name_fits(rule->target, target)) {
+            return wm_expand_name(rule->source, 0, 0, false);
         }
     }
     return (wm_short_name){""};

@@ -35,6 +35,9 @@ const char *wm_mlx_root(const wm_config *config, const char *name);
  * a whole draft, under its names, the first layer's again for those. */
 wm_status wm_add_unused_for_mlx(const wm_config *config, const wm_catalog *draft, wm_catalog *added,
                                 wm_error *error);
+/* Whether it is a convolution by whose transposed axes mlx-lm tells that constants are folded in.
+ */
+bool wm_marks_folding(const wm_config *config, const wm_tensor *tensor);
 /* A copy whose rules are those of WM_MLX_FOLDED. NULL when memory runs out. */
 const wm_family *wm_folded_family(wm_arena *arena, const wm_family *family);
 

@@ -21,6 +21,16 @@ const wm_family *wm_find_family(const char *model_type)
     return NULL;
 }
 
+bool wm_architecture_has(const char *gguf_name, unsigned flag)
+{
+    for (const wm_family *const *family = wm_families; gguf_name && *family; family++) {
+        if ((*family)->flags & flag && strcmp((*family)->gguf_name, gguf_name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 wm_hparam_type wm_type_of_key(const char *key)
 {
     for (const wm_family *const *family = wm_families; *family; family++) {

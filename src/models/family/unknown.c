@@ -37,15 +37,11 @@ static bool fits(const wm_family *family, const wm_catalog *catalog)
         }
     }
     bool is_whole = true;
-    for (const wm_rule_group *part = family->parts; part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            bool is_needed =
-                !part->when && !((part->flags | rule->flags) & ~(unsigned)WM_RULE_OUTSIDE);
-            is_whole &=
-                !is_needed ||
-                has_used(&found,
-                         wm_rule_for(family, wm_expand_name(rule->source, 0, 0, false).text));
-        }
+    FOR_EACH_RULE (family->parts) {
+        bool is_needed = !part->when && !((part->flags | rule->flags) & ~(unsigned)WM_RULE_OUTSIDE);
+        is_whole &=
+            !is_needed ||
+            has_used(&found, wm_rule_for(family, wm_expand_name(rule->source, 0, 0, false).text));
     }
     return is_whole;
 }

@@ -150,11 +150,9 @@ wm_status wm_each_mtp_site(wm_mapper *self, wm_site_fn visit)
 {
     for (uint64_t i = 0; i < self->mtp_layers; i++) {
         uint64_t layer = self->config->hparams.layer_count + i;
-        for (const wm_rule_group *part = self->config->family->mtp_parts; part->rules; part++) {
-            for (const wm_rule *rule = part->rules; rule->source; rule++) {
-                wm_site site = {part, rule, part->flags | rule->flags, layer, false, i};
-                TRY(visit_layer(self, site, visit));
-            }
+        FOR_EACH_RULE (self->config->family->mtp_parts) {
+            wm_site site = {part, rule, part->flags | rule->flags, layer, false, i};
+            TRY(visit_layer(self, site, visit));
         }
     }
     return WM_STATUS_OK;
@@ -162,10 +160,8 @@ wm_status wm_each_mtp_site(wm_mapper *self, wm_site_fn visit)
 
 wm_status wm_each_site(wm_mapper *self, wm_site_fn visit)
 {
-    for (const wm_rule_group *part = self->config->family->parts; part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            TRY(visit_rule(self, part, rule, visit));
-        }
+    FOR_EACH_RULE (self->config->family->parts) {
+        TRY(visit_rule(self, part, rule, visit));
     }
     return wm_each_mtp_site(self, visit);
 }

@@ -18,14 +18,12 @@ static const char *alternative(const wm_mapper *self)
 /* The bare name of the tensor that a rule would make the embedding or the head; "" if none. */
 static wm_short_name find_embedding_or_head(const wm_mapper *self, bool wants_head)
 {
-    for (const wm_rule_group *part = self->config->family->parts; part->rules; part++) {
-        for (const wm_rule *rule = part->rules; rule->source; rule++) {
-            wm_short_name name = wm_expand_name(rule->source, 0, 0, false);
-            bool is_wanted = wants_head ? rule->flags & WM_RULE_HEAD
-                                        : wm_name_fits(rule->target, WM_EMBEDDING_NAME);
-            if (is_wanted && wm_find_input(self, name.text)) {
-                return name;
-            }
+    FOR_EACH_RULE (self->config->family->parts) {
+        wm_short_name name = wm_expand_name(rule->source, 0, 0, false);
+        bool is_wanted =
+            wants_head ? rule->flags & WM_RULE_HEAD : wm_name_fits(rule->target, WM_EMBEDDING_NAME);
+        if (is_wanted && wm_find_input(self, name.text)) {
+            return name;
         }
     }
     return (wm_short_name){""};

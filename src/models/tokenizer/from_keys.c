@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "catalog/ledger.h"
+#include "family/family.h"
 #include "tokenizer/merged_pieces.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/restore.h"
@@ -152,10 +153,10 @@ static wm_status read_pipeline(reading *self)
     const char *pre = wm_value_string(use_key(self, KEY("pre")));
     const char *scheme = wm_value_string(use_key(self, KEY("metaspace.prepend_scheme")));
     const char *architecture = wm_find_string(self->metadata, "general.architecture");
-    /* No Gemma has a leading space, and files from Ollama leave the key out. */
-    bool is_gemma = architecture && wm_starts_with(architecture, "gemma");
-    bool has_prefix =
-        wm_value_flag(use_key(self, KEY("add_space_prefix")), self->kind->has_prefix && !is_gemma);
+    /* Files from Ollama leave the key out. */
+    bool lacks_prefix = wm_architecture_has(architecture, WM_FAMILY_NO_SPACE_PREFIX);
+    bool has_prefix = wm_value_flag(use_key(self, KEY("add_space_prefix")),
+                                    self->kind->has_prefix && !lacks_prefix);
     if (vocabulary->algorithm == WM_ALGORITHM_BYTE_LEVEL) {
         TRY(choose_pre_tokenizer(self, pre));
     } else if (vocabulary->algorithm == WM_ALGORITHM_SENTENCEPIECE) {

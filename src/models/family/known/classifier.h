@@ -8,6 +8,5 @@ extern const wm_trait wm_classifier;
 bool wm_has_labels(const wm_scope *at);
 
 #define LABELS_SHAPE "num_labels, hidden_size"
-#define SQUARE "hidden_size, hidden_size"
 
 #endif

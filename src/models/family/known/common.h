@@ -54,7 +54,10 @@ extern const wm_trait wm_periodic_window;
 
 /* ---- For the families' own traits ---- */
 
+/* Keys that may have an item for each layer. */
 #define WINDOW_PATTERN "attention.sliding_window_pattern"
+#define KV_HEADS "attention.head_count_kv"
+#define WIDTHS "feed_forward_length"
 
 /* What an item of layer_types means. */
 typedef struct wm_layer_type {
@@ -75,7 +78,8 @@ void wm_read_periodic_layers(wm_config *config, const wm_layer_type *types, uint
 /* From a GGUF's key with a number or a flag for each layer. */
 void wm_recover_layer_types(wm_config *config, const char *key, const char *if_set,
                             const char *if_zero);
-bool wm_is_unknown_layer(const wm_scope *at);
+/* `types` names those that are known, as in "conv and full_attention". */
+void wm_require_layer_types(wm_checker *check, const char *types);
 /* Layers that truncation has dropped count too. */
 bool wm_some_slide(const wm_hparams *hp);
 void wm_check_window_types(wm_checker *check, const wm_hparams *hp);
@@ -100,6 +104,9 @@ bool wm_has_experts(const wm_scope *at);
 bool wm_is_dense(const wm_scope *at);
 bool wm_is_sparse(const wm_scope *at);
 bool wm_has_dense_module(const wm_scope *at);
+bool wm_has_own_kv(const wm_scope *at);
+uint32_t wm_kv_heads_of(const wm_scope *at);
+uint32_t wm_intermediate_size_of(const wm_scope *at);
 
 /* ---- Rules, under the names of transformers' Llama ---- */
 
@@ -109,6 +116,7 @@ bool wm_has_dense_module(const wm_scope *at);
 
 extern const wm_rule wm_embedding_rules[];
 extern const wm_rule wm_norm_rules[]; /* before the attention, and before the feed-forward */
+extern const wm_rule wm_output_norm_rules[]; /* after each of them */
 extern const wm_rule wm_qkv_rules[];
 extern const wm_rule wm_interleaved_qkv_rules[];
 extern const wm_rule wm_qk_norm_rules[]; /* QK norm, for each head */

@@ -104,3 +104,9 @@ const wm_rule wm_head_rules[] = {
 };
 
 const char *const wm_towers[] = {"*vision_tower.*", "*multi_modal_projector.*", NULL};
+
+const wm_rule wm_output_norm_rules[] = {
+    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
+    {"layers.#.post_feedforward_layernorm.*", "blk.#.post_ffw_norm.*", "hidden_size"},
+    {0},
+};

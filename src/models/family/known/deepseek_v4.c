@@ -97,10 +97,7 @@ static void check_layers(wm_checker *check, const wm_hparams *hp)
     }
     wm_require(check, are_routed, WM_CODE_UNSUPPORTED_SETTING,
                "has mlp_layer_types other than hash_moe and then moe");
-    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
-               WM_CODE_UNSUPPORTED_SETTING,
-               "has layer_types or compress_ratios that llama.cpp lacks: it takes 0, %d and %d",
-               SPARSE_RATIO, HEAVY_RATIO);
+    wm_require_layer_types(check, "those of the compress_ratios 0, 4 and 128");
     wm_require(check, wm_divides(hp->mla.output_groups, hp->head_count),
                WM_CODE_UNSUPPORTED_SETTING, "has %u heads, which its o_groups of %u does not divide",
                hp->head_count, hp->mla.output_groups);

@@ -26,12 +26,6 @@ static const wm_trait exaone4 = {
     .check = check_window,
 };
 
-static const wm_rule norms[] = {
-    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
-    {"layers.#.post_feedforward_layernorm.*", "blk.#.post_ffw_norm.*", "hidden_size"},
-    {0},
-};
-
 const wm_family wm_exaone4 = {
     .model_type = "exaone4",
     .gguf_name = "exaone4",
@@ -50,7 +44,7 @@ const wm_family wm_exaone4 = {
                    {wm_qkv_rules, .bias = WM_BIAS_NEVER},
                    {wm_qk_norm_rules},
                    {wm_attention_output_rules},
-                   {norms},
+                   {wm_output_norm_rules},
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),

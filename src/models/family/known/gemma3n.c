@@ -14,7 +14,6 @@ enum {
 
 #define SPARSITY 0.95
 #define PATTERN "activation_sparsity_pattern"
-#define WIDTHS "feed_forward_length"
 
 static uint32_t assumed_shared_count(const wm_hparams *hp)
 {
@@ -85,17 +84,12 @@ static void check_layers(wm_checker *check, const wm_hparams *hp)
                SPARSITY, SPARSE_LAYERS);
 }
 
-static uint32_t width_of(const wm_scope *at)
-{
-    return at->layer->intermediate_size;
-}
-
 /* A GGUF's list stays a list, so that it can be compared. */
 static void write_widths(wm_key_writer *keys, const wm_hparams *hp)
 {
     wm_put_size(keys, WIDTHS, hp->usual.intermediate_size);
     if (wm_value_count(wm_config_key(keys->config, WIDTHS))) {
-        wm_put_layer_counts(keys, WIDTHS, width_of);
+        wm_put_layer_counts(keys, WIDTHS, wm_intermediate_size_of);
     }
 }
 
@@ -212,11 +206,6 @@ static const wm_rule layers[] = {
     {0},
 };
 
-static bool has_keys(const wm_scope *at)
-{
-    return !at->layer->shares_kv;
-}
-
 const wm_family wm_gemma3n_text = {
     .model_type = "gemma3n_text",
     .wrappers = GLOBS("gemma3n"),
@@ -237,7 +226,7 @@ const wm_family wm_gemma3n_text = {
     .parts = PARTS({wm_embedding_rules},
                    {embeddings},
                    {layers},
-                   {keys_and_values, has_keys},
+                   {keys_and_values, wm_has_own_kv},
                    {wm_gated_mlp_rules},
                    {wm_final_norm_rules},
                    {wm_head_rules}),

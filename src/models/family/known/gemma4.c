@@ -10,8 +10,6 @@ static const char usual_rope[] =
 
 /* ---- The two types of layer ---- */
 
-#define KV_HEADS "attention.head_count_kv"
-#define WIDTHS "feed_forward_length"
 
 static void recover_layers(wm_config *config)
 {
@@ -130,9 +128,7 @@ static bool is_listed_wrongly(const wm_scope *at)
 static void check_layers(wm_checker *check, const wm_hparams *hp)
 {
     uint32_t first = wm_first_layer(check->config, shares_kv);
-    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
-               WM_CODE_UNSUPPORTED_SETTING,
-               "has a type of layer that llama.cpp lacks for this architecture");
+    wm_require_layer_types(check, "sliding_attention and full_attention");
     wm_require(check, !wm_count_layers(check->config, is_listed_wrongly),
                WM_CODE_UNSUPPORTED_SETTING,
                "has a per_layer_config for other layers than those with full attention, which "
@@ -149,16 +145,6 @@ static void check_layers(wm_checker *check, const wm_hparams *hp)
                "layer just before those", wm_show(check, "num_kv_shared_layers"));
 }
 
-static uint32_t width_of(const wm_scope *at)
-{
-    return at->layer->intermediate_size;
-}
-
-static uint32_t kv_heads_of(const wm_scope *at)
-{
-    return at->layer->kv_head_count;
-}
-
 /* A GGUF's lists stay lists, so that they can be compared. */
 static void write_layers(wm_key_writer *keys, const wm_hparams *hp)
 {
@@ -166,12 +152,12 @@ static void write_layers(wm_key_writer *keys, const wm_hparams *hp)
     wm_put_size(keys, WIDTHS, hp->usual.intermediate_size);
     if (wm_value_count(wm_config_key(config, WIDTHS)) ||
         wm_get_flag(config, "use_double_wide_mlp")) {
-        wm_put_layer_counts(keys, WIDTHS, width_of);
+        wm_put_layer_counts(keys, WIDTHS, wm_intermediate_size_of);
     }
     wm_put_size(keys, KV_HEADS, hp->usual.kv_head_count);
     if (wm_value_count(wm_config_key(config, KV_HEADS)) ||
         hp->global_kv_count != hp->usual.kv_head_count) {
-        wm_put_layer_counts(keys, KV_HEADS, kv_heads_of);
+        wm_put_layer_counts(keys, KV_HEADS, wm_kv_heads_of);
     }
     wm_put_layer_flags(keys, WINDOW_PATTERN, wm_slides);
     wm_put_count(keys, "attention.shared_kv_layers", wm_count_layers(config, shares_kv));
@@ -364,21 +350,16 @@ static bool has_layer_inputs(const wm_scope *at)
     return at->hp->per_layer_size;
 }
 
-static bool has_keys(const wm_scope *at)
-{
-    return !at->layer->shares_kv;
-}
-
 static bool has_values(const wm_scope *at)
 {
-    return has_keys(at) && !at->layer->keys_are_values;
+    return wm_has_own_kv(at) && !at->layer->keys_are_values;
 }
 
 static const wm_rule_group parts[] = {
     {wm_embedding_rules},
     {layer_embeddings, has_layer_inputs},
     {queries},
-    {key_rules, has_keys},
+    {key_rules, wm_has_own_kv},
     {values, has_values},
     {after_attention},
     {experts, wm_has_experts},

@@ -60,9 +60,7 @@ static void check_layers(wm_checker *check, const wm_hparams *hp)
     }
     wm_require(check, !shares, WM_CODE_UNSUPPORTED_SETTING,
                "has indexer_types in which a layer with attention has no indexer");
-    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
-               WM_CODE_UNSUPPORTED_SETTING,
-               "has layer_types other than linear_attention and indexed_attention");
+    wm_require_layer_types(check, "linear_attention and indexed_attention");
     wm_require(check, hp->ssm.head_count == hp->head_count, WM_CODE_UNSUPPORTED_SETTING,
                "has %u linear heads and %u others, and llama.cpp has one number for both",
                hp->ssm.head_count, hp->head_count);

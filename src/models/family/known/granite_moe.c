@@ -82,10 +82,9 @@ static void read_granite4(wm_config *config, wm_hparams *hp)
     }
 }
 
-static void check_granite4(wm_checker *check, const wm_hparams *hp)
-{
-    wm_require(check, wm_first_layer(check->config, wm_is_unknown_layer) == hp->layer_count,
-               WM_CODE_UNSUPPORTED_SETTING, "has layer_types other than attention and Mamba");
+static void check_granite4(wm_checker *check, const wm_hparams *hp) {
+ (void)hp;
+    wm_require_layer_types(check, "attention and Mamba");
 }
 
 static void write_granite4(wm_key_writer *keys, const wm_hparams *hp)

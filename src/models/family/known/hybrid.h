@@ -8,7 +8,6 @@
 extern const wm_trait wm_hybrid;
 /* llama.cpp recognises a layer without attention by its zero KV heads. */
 extern const wm_trait wm_kv_heads_by_layer;
-#define KV_HEADS "attention.head_count_kv"
 
 #define DELTA_NET_TYPES \
     LAYER_TYPES({"linear_attention", WM_MIXER_DELTA_NET}, {"full_attention"}, {"indexed_attention"})

@@ -56,8 +56,7 @@ static bool has_uneven_heads(const wm_scope *at)
 
 static void check_layers(wm_checker *check, const wm_hparams *hp)
 {
-    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
-               WM_CODE_UNSUPPORTED_SETTING, "has layer_types other than hybrid_sliding and hybrid");
+    wm_require_layer_types(check, "hybrid_sliding and hybrid");
     wm_require(check, !wm_count_layers(check->config, has_uneven_heads),
                WM_CODE_UNSUPPORTED_SETTING, "has a layer whose KV heads do not divide its heads");
     wm_require(check, hp->token_count <= hp->vocab_size, WM_CODE_UNSUPPORTED_SETTING,
@@ -72,17 +71,12 @@ static uint32_t heads_of(const wm_scope *at)
     return at->layer->head_count;
 }
 
-static uint32_t kv_heads_of(const wm_scope *at)
-{
-    return at->layer->kv_head_count;
-}
-
 static void write_layers(wm_key_writer *keys, const wm_hparams *hp)
 {
     (void)hp;
     uint64_t head_dim = wm_value_uint(wm_get(keys->config, "swa_head_dim"));
     wm_put_layer_counts(keys, HEADS, heads_of);
-    wm_put_layer_counts(keys, KV_HEADS, kv_heads_of);
+    wm_put_layer_counts(keys, KV_HEADS, wm_kv_heads_of);
     wm_put_size(keys, "attention.key_length_swa", head_dim);
     wm_put_size(keys, "attention.value_length_swa", head_dim);
     wm_put_layer_flags(keys, WINDOW_PATTERN, wm_slides);

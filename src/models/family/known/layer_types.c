@@ -51,9 +51,30 @@ void wm_recover_layer_types(wm_config *config, const char *key, const char *if_s
     }
 }
 
-bool wm_is_unknown_layer(const wm_scope *at)
+static bool is_unknown(const wm_scope *at)
 {
     return at->layer->mixer == WM_MIXER_UNKNOWN;
+}
+
+void wm_require_layer_types(wm_checker *check, const char *types)
+{
+    wm_require(check, !wm_count_layers(check->config, is_unknown), WM_CODE_UNSUPPORTED_SETTING,
+               "has layer_types other than %s", types);
+}
+
+bool wm_has_own_kv(const wm_scope *at)
+{
+    return !at->layer->shares_kv;
+}
+
+uint32_t wm_kv_heads_of(const wm_scope *at)
+{
+    return at->layer->kv_head_count;
+}
+
+uint32_t wm_intermediate_size_of(const wm_scope *at)
+{
+    return at->layer->intermediate_size;
 }
 
 /* ---- Windows that llama.cpp lacks ---- */
@@ -132,9 +153,7 @@ void wm_check_window_types(wm_checker *check, const wm_hparams *hp)
 {
     bool is_encoder = check->config->family->flags & WM_FAMILY_ENCODER;
     bool some_see_all = wm_count_layers(check->config, wm_has_full_attention);
-    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
-               WM_CODE_UNSUPPORTED_SETTING,
-               "has layer_types other than sliding_attention and full_attention");
+    wm_require_layer_types(check, "sliding_attention and full_attention");
     wm_require(check, hp->is_periodic, WM_CODE_NEWER_RUNTIME,
                "has layer_types with no period" NEEDS_NEWER);
     wm_require(check, some_see_all || is_encoder, WM_CODE_NEWER_RUNTIME,

@@ -221,8 +221,7 @@ static void read_lfm3(wm_config *config, wm_hparams *hp)
 static void check_lfm3(wm_checker *check, const wm_hparams *hp)
 {
     const wm_config *config = check->config;
-    wm_require(check, !wm_count_layers(config, wm_is_unknown_layer), WM_CODE_UNSUPPORTED_SETTING,
-               "has layer_types other than conv, sliding_attention and full_attention");
+    wm_require_layer_types(check, "conv, sliding_attention and full_attention");
     wm_require(check,
                wm_count_layers(config, wm_slides) && wm_count_layers(config, wm_has_full_attention),
                WM_CODE_WILL_NOT_LOAD,

@@ -76,9 +76,7 @@ static void check_layers(wm_checker *check, const wm_hparams *hp)
     const wm_value *sliding = wm_value_find(parameters, "sliding_attention");
     const wm_value *stated = wm_value_find(sliding, "partial_rotary_factor");
     double fraction = stated ? wm_value_float(stated) : 0.334;
-    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
-               WM_CODE_UNSUPPORTED_SETTING,
-               "has layer_types other than sliding_attention and full_attention");
+    wm_require_layer_types(check, "sliding_attention and full_attention");
     wm_require(check, wm_divides(2 * (uint64_t)hp->usual.kv_head_count, hp->head_count),
                WM_CODE_UNSUPPORTED_SETTING,
                "has %u heads, which twice its num_key_value_heads does not divide", hp->head_count);
@@ -94,15 +92,10 @@ static void check_layers(wm_checker *check, const wm_hparams *hp)
                hp->layer_count);
 }
 
-static uint32_t kv_heads_of(const wm_scope *at)
-{
-    return at->layer->kv_head_count;
-}
-
 static void write_layers(wm_key_writer *keys, const wm_hparams *hp)
 {
     (void)hp;
-    wm_put_layer_counts(keys, KV_HEADS, kv_heads_of);
+    wm_put_layer_counts(keys, KV_HEADS, wm_kv_heads_of);
     wm_put_layer_flags(keys, WINDOW_PATTERN, wm_slides);
 }
 

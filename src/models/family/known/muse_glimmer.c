@@ -118,8 +118,7 @@ static bool rotates_otherwise(const wm_scope *at)
 static void check_layers(wm_checker *check, const wm_hparams *hp)
 {
     const wm_config *config = check->config;
-    wm_require(check, !wm_count_layers(config, wm_is_unknown_layer), WM_CODE_UNSUPPORTED_SETTING,
-               "has layer_types other than sliding_attention and full_attention");
+    wm_require_layer_types(check, "sliding_attention and full_attention");
     wm_require_to_run(check, !wm_count_layers(config, rotates_otherwise), WM_CODE_OTHER_ANSWERS,
                       "has a layer_rope_theta of %s, and llama.cpp has RoPE in just the sliding "
                       "layers", wm_show(check, "layer_rope_theta"));

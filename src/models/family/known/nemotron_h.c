@@ -4,7 +4,6 @@
 #include "family/known/mamba2.h"
 #include "family/known/mtp.h"
 
-#define WIDTHS "feed_forward_length"
 
 static void recover_mixers(wm_config *config)
 {
@@ -67,9 +66,7 @@ static void read_mixers(wm_config *config, wm_hparams *hp)
 
 static void check_mixers(wm_checker *check, const wm_hparams *hp)
 {
-    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
-               WM_CODE_UNSUPPORTED_SETTING,
-               "has a type of layer other than Mamba, attention, mlp and moe");
+    wm_require_layer_types(check, "Mamba, attention, mlp and moe");
     wm_require(check, !hp->has_experts || !wm_count_layers(check->config, wm_is_dense),
                WM_CODE_WILL_NOT_LOAD,
                "has both mlp and moe layers, and llama.cpp runs only one kind in a model");
@@ -164,21 +161,21 @@ static const wm_rule mlp[] = {
     {0},
 };
 
-#define UP_SHAPE "expert_size, expert_input_size"
-#define DOWN_SHAPE "expert_input_size, expert_size"
+#define EXPERT_UP_SHAPE "expert_size, expert_input_size"
+#define EXPERT_DOWN_SHAPE "expert_input_size, expert_size"
 
 /* The variants are how transformers 5 holds them in memory. */
 static const wm_rule experts[] = {
     {"layers.#.mixer.gate.*", "blk.#.ffn_gate_inp.*", "num_local_experts, hidden_size"},
     {"layers.#.mixer.gate.e_score_correction_bias", "blk.#.exp_probs_b.bias", "num_local_experts"},
-    {"layers.#.mixer.experts.@.up_proj.*", "blk.#.ffn_up_exps.*", UP_SHAPE},
-    {"layers.#.mixer.experts.@.down_proj.*", "blk.#.ffn_down_exps.*", DOWN_SHAPE},
-    {"layers.#.mixer.experts.up_proj", "blk.#.ffn_up_exps.weight", "num_local_experts, " UP_SHAPE,
+    {"layers.#.mixer.experts.@.up_proj.*", "blk.#.ffn_up_exps.*", EXPERT_UP_SHAPE},
+    {"layers.#.mixer.experts.@.down_proj.*", "blk.#.ffn_down_exps.*", EXPERT_DOWN_SHAPE},
+    {"layers.#.mixer.experts.up_proj", "blk.#.ffn_up_exps.weight", "num_local_experts, " EXPERT_UP_SHAPE,
      NULL, WM_RULE_VARIANT},
     {"layers.#.mixer.experts.down_proj", "blk.#.ffn_down_exps.weight",
-     "num_local_experts, " DOWN_SHAPE, NULL, WM_RULE_VARIANT},
-    {"layers.#.mixer.switch_mlp.fc1.weight", "blk.#.ffn_up_exps.weight", "num_local_experts, " UP_SHAPE, NULL, MLX},
-    {"layers.#.mixer.switch_mlp.fc2.weight", "blk.#.ffn_down_exps.weight", "num_local_experts, " DOWN_SHAPE, NULL, MLX},
+     "num_local_experts, " EXPERT_DOWN_SHAPE, NULL, WM_RULE_VARIANT},
+    {"layers.#.mixer.switch_mlp.fc1.weight", "blk.#.ffn_up_exps.weight", "num_local_experts, " EXPERT_UP_SHAPE, NULL, MLX},
+    {"layers.#.mixer.switch_mlp.fc2.weight", "blk.#.ffn_down_exps.weight", "num_local_experts, " EXPERT_DOWN_SHAPE, NULL, MLX},
     {"layers.#.mixer.shared_experts.up_proj.*", "blk.#.ffn_up_shexp.*",
      "shared_expert_size, hidden_size"},
     {"layers.#.mixer.shared_experts.down_proj.*", "blk.#.ffn_down_shexp.*",

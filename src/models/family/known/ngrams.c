@@ -257,7 +257,6 @@ const wm_trait wm_ngrams = {
 };
 
 #define TABLE "layers.#.ple.ple_embedding.ngram_embedding."
-#define STREAMS "hc_count * hidden_size"
 
 const wm_rule wm_ngram_rules[] = {
     {TABLE "weight", "per_layer_token_embd.weight", "ngram_rows, ngram_head_dim"},

@@ -9,4 +9,6 @@ extern const wm_trait wm_ngrams;
 extern const wm_rule wm_ngram_rules[];
 bool wm_has_ngrams(const wm_scope *at);
 
+#define STREAMS "hc_count * hidden_size"
+
 #endif

@@ -33,8 +33,6 @@ static const wm_trait nomic_bert = {
 
 #define FUSED(target, start) \
     {"encoder.layers.#.attn.Wqkv.*", target, "3 * " SQUARE, STEPS(TAKE(0, start, "hidden_size"))}
-#define UP_SHAPE "intermediate_size, hidden_size"
-#define DOWN_SHAPE "hidden_size, intermediate_size"
 
 static const wm_rule matrices[] = {
     {"embeddings.word_embeddings.*", "token_embd.*", "vocab_size, hidden_size"},

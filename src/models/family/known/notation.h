@@ -31,6 +31,10 @@
 #define FOREIGN (WM_RULE_VARIANT | WM_RULE_FOREIGN)
 #define MLX (FOREIGN | WM_RULE_MLX)
 
+#define SQUARE "hidden_size, hidden_size"
+#define UP_SHAPE "intermediate_size, hidden_size"
+#define DOWN_SHAPE "hidden_size, intermediate_size"
+
 /* ---- Steps, as they run towards GGUF. sizes.h says how their sizes are written. ---- */
 
 /* Swaps the last two axes of a weight, and leaves a bias alone. */

@@ -1,17 +1,11 @@
 /* OLMo 2 and Olmo 3, which are post-norm. */
 #include "family/known/common.h"
 
-static const wm_rule norms[] = {
-    {"layers.#.post_attention_layernorm.*", "blk.#.post_attention_norm.*", "hidden_size"},
-    {"layers.#.post_feedforward_layernorm.*", "blk.#.post_ffw_norm.*", "hidden_size"},
-    {0},
-};
-
 static const wm_rule_group parts[] = {
     {wm_embedding_rules},
     {wm_qkv_rules},
     {wm_all_heads_qk_norm_rules},
-    {norms},
+    {wm_output_norm_rules},
     {wm_attention_output_rules},
     {wm_gated_mlp_rules},
     {wm_final_norm_rules},

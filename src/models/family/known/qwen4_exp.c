@@ -64,7 +64,6 @@ static const wm_trait qwen4_exp = {
     .write = write_ratios,
 };
 
-#define STREAMS "hc_count * hidden_size"
 #define MIXER(source, target)                                                       \
     {source "hc_norm.*", target "norm.*", STREAMS, STEPS(PLUS_ONE)},                \
     {source "input_mix_weight_down.*", target "down.*", "hc_lowrank, " STREAMS},    \

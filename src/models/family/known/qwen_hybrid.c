@@ -30,9 +30,7 @@ static void read_delta_net(wm_config *config, wm_hparams *hp)
 static void check_delta_net(wm_checker *check, const wm_hparams *hp)
 {
     const wm_ssm_hparams *ssm = &hp->ssm;
-    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer),
-               WM_CODE_UNSUPPORTED_SETTING,
-               "has layer_types other than linear_attention and full_attention");
+    wm_require_layer_types(check, "linear_attention and full_attention");
     wm_require(check, hp->is_periodic, WM_CODE_NEWER_RUNTIME,
                "has layer_types with no interval" NEEDS_NEWER);
     wm_require_to_run(check, hp->norm_eps <= 1e-4, WM_CODE_OTHER_ANSWERS,

@@ -137,7 +137,6 @@ static const wm_trait without_decoder = {
     RULES({layer "SelfAttention.relative_attention_bias.*", target "attn_rel_b.*", \
            "relative_attention_num_buckets, num_attention_heads"})
 
-#define UP_SHAPE "intermediate_size, hidden_size"
 #define PLAIN(layer, target) RULES({layer "DenseReluDense.wi.*", target "ffn_up.*", UP_SHAPE})
 #define GATED(layer, target)                                              \
     RULES({layer "DenseReluDense.wi_0.*", target "ffn_gate.*", UP_SHAPE}, \

@@ -50,9 +50,6 @@ void wm_require_tokens(wm_checker *check, uint32_t least, uint32_t most, uint32_
     .vision.image_mean = {0.48145466, 0.4578275, 0.40821073}, \
     .vision.image_std = {0.26862954, 0.26130258, 0.27577711}
 
-#define SQUARE "hidden_size, hidden_size"
-#define UP_SHAPE "intermediate_size, hidden_size"
-#define DOWN_SHAPE "hidden_size, intermediate_size"
 #define FUSED_SHAPE "3 * hidden_size, hidden_size"
 #define MERGED "hidden_size * merge_size * merge_size"
 #define PATCH_SHAPE "hidden_size, 3, patch_size, patch_size"
