@@ -90,7 +90,7 @@ static bool verify_references(const arguments *args, const wm_open_options *opti
 static void allow_findings(wm_open_options *options)
 {
     static const char *const findings[] = {"mixed-steps", "unknown-ranks", "newer-checkpoint"};
-    size_t count = sizeof findings / sizeof *findings;
+    size_t count = COUNT_OF(findings);
     const char **codes = allocate(options->allow_count + count, sizeof *codes);
     memcpy(codes, findings, sizeof findings);
     for (size_t i = 0; i < options->allow_count; i++) {

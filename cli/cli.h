@@ -189,6 +189,10 @@ size_t stack_end(const wm_layers *layers, size_t first);
 
 uint64_t number_in(const wm_value *object, const char *key);
 const char *text_in(const wm_value *object, const char *key);
+double real_in(const wm_value *object, const char *key);
+bool flag_in(const wm_value *object, const char *key);
+size_t count_in(const wm_value *object, const char *key);
+bool is_null_in(const wm_value *object, const char *key);
 /* A number for a table, or "-" for null. */
 const char *format_number_in(const wm_value *object, const char *key);
 /* Returns a boolean of the report. If it is false, the exit status becomes EXIT_FINDING. */

@@ -113,12 +113,11 @@ void print_files(const wm_value *result)
     for (size_t i = 0; i < wm_value_count(files); i++) {
         const wm_value *file = item_of(files, i);
         TABLE_ROW(&rows, text_in(file, "path"), format_size(number_in(file, "size_bytes")),
-                  wm_value_bool(wm_value_find(file, "kept")) ? "kept" : "");
+                  flag_in(file, "kept") ? "kept" : "");
     }
     table_print(&rows);
     print_replaced_and_removed(result);
-    put_format("%s %s (%s) in %s\n",
-               wm_value_bool(wm_value_find(result, "written")) ? "wrote" : "would write",
+    put_format("%s %s (%s) in %s\n", flag_in(result, "written") ? "wrote" : "would write",
                format_size(total), format_counted(total, "byte"),
                format_counted(wm_value_count(files), "file"));
 }

@@ -21,14 +21,19 @@ static const char *described(const wm_value *row, const char *dtype, const char 
     return format_string("%s [%s]", text_in(row, dtype), text);
 }
 
+static const char *both_forms(const wm_value *row)
+{
+    return format_string("%s -> %s", described(row, "dtype_a", "shape_a"),
+                         described(row, "dtype_b", "shape_b"));
+}
+
 static void add_distance(table *rows, const char *mark, const char *name, const wm_value *row)
 {
-    bool is_measured = wm_value_type_of(wm_value_find(row, "max_abs")) != WM_VALUE_NULL;
+    bool is_measured = !is_null_in(row, "max_abs");
     uint64_t shared = number_in(row, "shared_rows");
     const char *remark = "";
     if (shared || (!is_measured && text_in(row, "dtype_a"))) {
-        remark = format_string("%s -> %s", described(row, "dtype_a", "shape_a"),
-                               described(row, "dtype_b", "shape_b"));
+        remark = both_forms(row);
     }
     if (shared) {
         remark = format_string("%s, over the first %s", remark, format_counted(shared, "row"));
@@ -61,7 +66,7 @@ static void print_all(const wm_value *result)
     if (wm_value_count(changed)) {
         TABLE_ROW(&rows, "");
         for (size_t i = 0; i < wm_value_count(layers); i++) {
-            if (wm_value_float(wm_value_find(item_of(layers, i), "max_abs")) > 0) {
+            if (real_in(item_of(layers, i), "max_abs") > 0) {
                 add_distance(&rows, "", text_in(item_of(layers, i), "name"), item_of(layers, i));
             }
         }
@@ -74,11 +79,10 @@ static void print_all(const wm_value *result)
 /* The sort key. Reshaped tensors, and those without a relative error, come first. */
 static double severity(const wm_value *row)
 {
-    const wm_value *relative = wm_value_find(row, "relative_rms");
-    if (wm_value_type_of(relative) == WM_VALUE_NULL || number_in(row, "shared_rows")) {
+    if (is_null_in(row, "relative_rms") || number_in(row, "shared_rows")) {
         return HUGE_VAL;
     }
-    return wm_value_float(relative);
+    return real_in(row, "relative_rms");
 }
 
 static int worst_first(const void *left, const void *right)
@@ -93,18 +97,16 @@ static int worst_first(const void *left, const void *right)
 
 static const char *relative_error(const wm_value *row)
 {
-    const wm_value *relative = wm_value_find(row, "relative_rms");
-    if (wm_value_type_of(relative) == WM_VALUE_NULL) {
+    if (is_null_in(row, "relative_rms")) {
         return "-";
     }
-    return format_string("%.2f%%", 100 * wm_value_float(relative));
+    return format_string("%.2f%%", 100 * real_in(row, "relative_rms"));
 }
 
 static const char *types_of(const wm_value *row)
 {
     if (isinf(severity(row))) {
-        return format_string("%s -> %s", described(row, "dtype_a", "shape_a"),
-                             described(row, "dtype_b", "shape_b"));
+        return both_forms(row);
     }
     if (strcmp(text_in(row, "dtype_a"), text_in(row, "dtype_b")) == 0) {
         return "";
@@ -132,7 +134,7 @@ static void print_worst(const wm_value *result)
     }
     qsort(ranked, count, sizeof *ranked, worst_first);
     table rows = {.alignment = "llrrrl", .has_heading = true};
-    bool is_quantised = wm_value_bool(wm_value_find(result, "quantised"));
+    bool is_quantised = flag_in(result, "quantised");
     TABLE_ROW(&rows, "", is_quantised ? "worst first" : "most changed first",
               is_quantised ? "error" : "change", "largest", "RMS");
     add_alone(&rows, result);
@@ -155,11 +157,6 @@ static void print_worst(const wm_value *result)
     put("\n");
 }
 
-static size_t count_in(const wm_value *result, const char *key)
-{
-    return wm_value_count(wm_value_find(result, key));
-}
-
 static void print_text(const wm_value *result, bool equal, bool shows_all)
 {
     if (!shows_all && count_in(result, "changed")) {
@@ -167,9 +164,8 @@ static void print_text(const wm_value *result, bool equal, bool shows_all)
     } else if (!equal) {
         print_all(result);
     }
-    put(wm_value_bool(wm_value_find(result, "mapped"))
-            ? "Compared under llama.cpp's names, in its order of rows.\n"
-            : "");
+    put(flag_in(result, "mapped") ? "Compared under llama.cpp's names, in its order of rows.\n"
+                                  : "");
     const char *same = format_counted(number_in(result, "unchanged_count"), "tensor");
     put_verdict(equal,
                 equal ? format_string("Equal: %s.", same)

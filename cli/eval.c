@@ -2,11 +2,6 @@
 #include "cli.h"
 #include "print.h"
 
-static double real_in(const wm_value *row, const char *key)
-{
-    return wm_value_float(wm_value_find(row, key));
-}
-
 void print_scores(const wm_value *result)
 {
     const wm_value *models = wm_value_find(result, "models");
@@ -32,10 +27,10 @@ void print_scores(const wm_value *result)
             format_string("%.1f%%", 100 * real_in(row, "top1_agreement")));
     }
     table_print(&rows);
-    put(format_string("\n%s scored, with a context of %" PRIu64 ". This measures the weights: "
-                      "llama.cpp also rounds activations.\n",
-                      format_counted(number_in(item_of(models, 0), "token_count"), "token"),
-                      number_in(result, "context")));
+    put_format("\n%s scored, with a context of %" PRIu64 ". This measures the weights: "
+               "llama.cpp also rounds activations.\n",
+               format_counted(number_in(item_of(models, 0), "token_count"), "token"),
+               number_in(result, "context"));
 }
 
 static void run(const arguments *args)

@@ -27,8 +27,7 @@ static void run(const arguments *args)
         const char *name = text_in(family, "name");
         const char *setting = text_in(family, "setting");
         TABLE_ROW(&rows, setting ? format_string("%s with %s", name, setting) : name,
-                  text_in(family, "architecture"),
-                  wm_value_bool(wm_value_find(family, "converts")) ? "yes" : "no",
+                  text_in(family, "architecture"), flag_in(family, "converts") ? "yes" : "no",
                   joined(wm_value_find(family, "wrappers")));
     }
     table_print(&rows);

@@ -70,7 +70,7 @@ static void print_llama_cpp(const wm_value *placement)
     if (wm_value_count(devices) > 2 && !strstr(text_in(placement, "arguments"), "--rpc")) {
         put("These are GPUs of one machine. For several machines, name each node HOST:PORT.\n");
     }
-    if (!wm_value_bool(wm_value_find(placement, "fits"))) {
+    if (!flag_in(placement, "fits")) {
         put(is_host_named ? "That is more than the cpu has.\n"
                           : "The GPUs do not hold it all. To leave the rest with the cpu, add "
                             "--node cpu=SIZE.\n");
@@ -88,7 +88,7 @@ static void print_plan(const wm_value *plan, const wm_plan_options *options)
         const wm_value *node = item_of(nodes, i);
         uint64_t capacity = number_in(node, "capacity_bytes");
         uint64_t over = number_in(node, "shortfall_bytes");
-        cache_is_known = wm_value_type_of(wm_value_find(node, "kv_bytes")) != WM_VALUE_NULL;
+        cache_is_known = !is_null_in(node, "kv_bytes");
         TABLE_ROW(&rows, text_in(node, "name"), format_layers(wm_value_find(node, "layers")),
                   format_size(number_in(node, "weight_bytes")),
                   cache_is_known ? format_size(number_in(node, "kv_bytes")) : "unknown",
@@ -116,7 +116,7 @@ static void print_plan(const wm_value *plan, const wm_plan_options *options)
     if (shortfall) {
         put_verdict(false, format_string("It does not fit, by %s (%s).", format_size(shortfall),
                                          format_counted(shortfall, "byte")));
-    } else if (!wm_value_bool(wm_value_find(plan, "fits"))) {
+    } else if (!flag_in(plan, "fits")) {
         put_verdict(false, "Whether it fits is not known. Allow for the cache with --reserve.");
     } else {
         put_verdict(true, cache_is_known ? "It fits." : "It fits, if the reserve holds the cache.");

@@ -16,7 +16,7 @@ static void print_release(const wm_value *result)
         put("\n");
         print_scores(result);
     }
-    if (wm_value_bool(wm_value_find(result, "written"))) {
+    if (flag_in(result, "written")) {
         table rows = {.alignment = "ll"};
         TABLE_ROW(&rows, "recommended", text_in(result, "recommended"));
         TABLE_ROW(&rows, "to upload it", text_in(result, "upload"));

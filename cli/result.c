@@ -14,6 +14,26 @@ const char *text_in(const wm_value *object, const char *key)
     return wm_value_string(wm_value_find(object, key));
 }
 
+double real_in(const wm_value *object, const char *key)
+{
+    return wm_value_float(wm_value_find(object, key));
+}
+
+bool flag_in(const wm_value *object, const char *key)
+{
+    return wm_value_bool(wm_value_find(object, key));
+}
+
+size_t count_in(const wm_value *object, const char *key)
+{
+    return wm_value_count(wm_value_find(object, key));
+}
+
+bool is_null_in(const wm_value *object, const char *key)
+{
+    return wm_value_type_of(wm_value_find(object, key)) == WM_VALUE_NULL;
+}
+
 const char *format_number_in(const wm_value *object, const char *key)
 {
     const wm_value *value = wm_value_find(object, key);
@@ -25,7 +45,7 @@ const char *format_number_in(const wm_value *object, const char *key)
 
 bool finding_unless(const wm_report *report, const char *key)
 {
-    bool truth = wm_value_bool(wm_value_find(wm_report_value(report), key));
+    bool truth = flag_in(wm_report_value(report), key);
     if (!truth) {
         note_finding();
     }

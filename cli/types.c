@@ -86,6 +86,6 @@ void print_types(const wm_value *outputs, bool shows_all)
             print_choice(tensors);
         }
         put_format("%s%s%.2f bits for each weight\n", mix ? mix : "", mix ? ": " : "",
-                   wm_value_float(wm_value_find(output, "bits_per_weight")));
+                   real_in(output, "bits_per_weight"));
     }
 }

@@ -4,6 +4,8 @@
 
 #include "catalog/catalog.h"
 
+#define WM_HUB "https://huggingface.co/"
+
 /* A repository on the Hub. Its owner may be empty. */
 typedef struct wm_repository {
     wm_text owner;

@@ -6,8 +6,6 @@
 #include "os/os.h"
 #include "release/release.h"
 
-#define HUB "https://huggingface.co/"
-
 /* A merged model is known by its adapter. */
 static const wm_settings *own_place(const wm_catalog *source)
 {
@@ -183,7 +181,7 @@ wm_status wm_find_parent(wm_release *self)
                wm_repository_of(own_place(source), &repository)) {
         self->parent = wm_repository_id(self->arena, repository);
         TRY_ALLOC(self->parent, self->error);
-    } else if (ancestor && wm_has_merged_card(source) && wm_skip_prefix(&ancestor, HUB)) {
+    } else if (ancestor && wm_has_merged_card(source) && wm_skip_prefix(&ancestor, WM_HUB)) {
         self->parent = ancestor;
         self->relation = "finetune";
     }

@@ -9,6 +9,7 @@
 #include "tensor/product.h"
 
 #define WM_PEFT_ROOT "base_model.model."
+#define WM_SAVE_AGAIN "Save or download it again."
 #define WM_UNKNOWN_SETTING                                                                   \
     "which is not known, and may change what the adapter does. Merge it with the tool that " \
     "trained it."

@@ -15,7 +15,6 @@
 #include "syntax/json.h"
 
 #define HEADER_CONFIG "lora_adapter_metadata"
-#define AGAIN "Save or download it again."
 
 /* ---- Telling one ---- */
 
@@ -117,19 +116,20 @@ static wm_status check_change(const wm_adapter *self, wm_module_change *change)
     const wm_tensor *b = factors->b;
     if (!a != !b || (!a && (factors->magnitudes || change->up_bias)) ||
         (!a && !change->difference && !change->bias_difference)) {
-        return FAIL(self->error, WM_ERR_INCOMPLETE, "%s lacks a factor for %.200s. " AGAIN,
+        return FAIL(self->error, WM_ERR_INCOMPLETE, "%s lacks a factor for %.200s. " WM_SAVE_AGAIN,
                     self->name, factors->name);
     }
     if (a && (a->rank < 2 || b->rank != a->rank || !a->bytes || b->shape[1] != a->shape[0])) {
-        return FAIL(
-            self->error, WM_ERR_FORMAT,
-            "%s is damaged: its factors for %.200s are %s and %s, which have no product. " AGAIN,
-            self->name, factors->name, wm_format_shape(a->shape, a->rank).text,
-            wm_format_shape(b->shape, b->rank).text);
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%s is damaged: its factors for %.200s are %s and %s, which have no "
+                    "product. " WM_SAVE_AGAIN,
+                    self->name, factors->name, wm_format_shape(a->shape, a->rank).text,
+                    wm_format_shape(b->shape, b->rank).text);
     }
     if (change->alpha && wm_tensor_value_count(change->alpha) != 1) {
-        return FAIL(self->error, WM_ERR_FORMAT, "%s is damaged: %.200s is not one number. " AGAIN,
-                    self->name, change->alpha->name);
+        return FAIL(self->error, WM_ERR_FORMAT,
+                    "%s is damaged: %.200s is not one number. " WM_SAVE_AGAIN, self->name,
+                    change->alpha->name);
     }
     factors->rank = a ? a->shape[0] : 0;
     factors->scale = self->scale;

@@ -7,7 +7,6 @@
 #include "format/format.h"
 
 #define CONFIG "adapter_config.json"
-#define AGAIN "Save or download it again."
 
 wm_status wm_change_for(wm_adapter *self, const char *name, wm_change **change)
 {
@@ -104,7 +103,7 @@ static wm_status check_factors(const wm_adapter *self, const wm_change *change)
             "%s is damaged: its factors for %.200s are %s and %s, which have no product. %s",
             self->name, change->name, wm_format_shape(a->shape, a->rank).text,
             wm_format_shape(b->shape, b->rank).text,
-            a->bytes && b->bytes ? AGAIN : "Gather its ranks' parts before saving it.");
+            a->bytes && b->bytes ? WM_SAVE_AGAIN : "Gather its ranks' parts before saving it.");
     }
     int64_t inner = a->shape[change->form == WM_FORM_PARAMETER && a->rank == 3];
     if (change->rank < 1 || inner % change->rank ||
@@ -123,7 +122,7 @@ static wm_status check_factors(const wm_adapter *self, const wm_change *change)
     if (change->magnitudes && wm_tensor_value_count(change->magnitudes) != (uint64_t)b->shape[0]) {
         return FAIL(self->error, WM_ERR_FORMAT,
                     "%s is damaged: %.200s does not have a value for each of %" PRId64
-                    " outputs. " AGAIN,
+                    " outputs. " WM_SAVE_AGAIN,
                     self->name, change->magnitudes->name, b->shape[0]);
     }
     return WM_STATUS_OK;
@@ -134,7 +133,7 @@ static wm_status check_change(const wm_adapter *self, const wm_change *change)
     const wm_tensor *rows = change->rows;
     const wm_tensor *whole = change->replacement;
     if (!change->a != !change->b || (change->magnitudes && !change->a)) {
-        return FAIL(self->error, WM_ERR_INCOMPLETE, "%s lacks a factor for %.200s. " AGAIN,
+        return FAIL(self->error, WM_ERR_INCOMPLETE, "%s lacks a factor for %.200s. " WM_SAVE_AGAIN,
                     self->name, change->name);
     }
     if (whole && !whole->bytes) {
@@ -179,8 +178,8 @@ static wm_status check_changes(const wm_adapter *self)
         return WM_STATUS_OK;
     }
     return wm_catalog_diagnose(self->catalog, WM_CODE_ADAPTER_INCOMPLETE, self->error,
-                               "%s has no tensor for the %s of its config. " AGAIN, self->name,
-                               lacking);
+                               "%s has no tensor for the %s of its config. " WM_SAVE_AGAIN,
+                               self->name, lacking);
 }
 
 /* ---- llama.cpp ---- */

@@ -10,8 +10,6 @@
 #include "gguf/merged_card.h"
 #include "syntax/yaml.h"
 
-#define HUB "https://huggingface.co/"
-
 typedef struct card_job {
     wm_catalog *draft;
     wm_error *error;
@@ -43,8 +41,8 @@ static const struct origin {
     card_field field;
     const char *hub_folder;
 } origins[] = {
-    {{"base_model", GLOBS("base_model", "base_models")}, HUB},
-    {{"dataset", GLOBS("datasets", "dataset")}, HUB "datasets/"},
+    {{"base_model", GLOBS("base_model", "base_models")}, WM_HUB},
+    {{"dataset", GLOBS("datasets", "dataset")}, WM_HUB "datasets/"},
 };
 
 /* ---- Reading ---- */

@@ -43,7 +43,7 @@ static wm_status encode_from_step(encoding *self, size_t index, fragment piece);
 
 static wm_status split_by_pattern(encoding *self, size_t index, fragment piece)
 {
-    bool keeps_gaps = self->encoder->word_steps.items[index].kind == WM_STEP_ISOLATE;
+    bool keeps_gaps = self->encoder->word_steps.items[index].kind == WM_WORDS_ISOLATE;
     wm_word_search *search = &self->steps[index].search;
     TRY_ALLOC(wm_start_word_search(search, piece.text), self->error);
     for (size_t done = 0; done < piece.text.size;) {
@@ -87,7 +87,7 @@ static wm_status encode_from_step(encoding *self, size_t index, fragment piece)
         TRY(wm_cut_word(&encoder->subwords, piece.text, &self->subwords, self->error));
         return add_ids(self, self->subwords.ids.items, self->subwords.ids.count);
     }
-    if (encoder->word_steps.items[index].kind == WM_STEP_SPELL_SPACES) {
+    if (encoder->word_steps.items[index].kind == WM_WORDS_SPELL_SPACES) {
         return spell_spaces(self, index, piece);
     }
     return split_by_pattern(self, index, piece);

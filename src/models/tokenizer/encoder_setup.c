@@ -210,7 +210,7 @@ static wm_status add_split(const setup *self, wm_word_step_kind kind, const char
 
 static wm_status add_spelling(const setup *self, const char *space, wm_prefix prefix)
 {
-    wm_word_step step = {.kind = WM_STEP_SPELL_SPACES, .space = space, .prefix = prefix};
+    wm_word_step step = {.kind = WM_WORDS_SPELL_SPACES, .space = space, .prefix = prefix};
     TRY_ALLOC(VECTOR_PUSH(self->arena, &self->encoder->word_steps, step), self->error);
     return WM_STATUS_OK;
 }
@@ -219,16 +219,16 @@ static wm_status add_byte_level_steps(const setup *self)
 {
     const wm_pre_tokenizer *pre = self->vocabulary->pre;
     for (size_t i = 0; i < COUNT_OF(pre->patterns) && pre->patterns[i]; i++) {
-        TRY(add_split(self, WM_STEP_ISOLATE, pre->patterns[i]));
+        TRY(add_split(self, WM_WORDS_ISOLATE, pre->patterns[i]));
     }
     if (pre->flags & WM_PRE_EACH_DIGIT) {
-        TRY(add_split(self, WM_STEP_ISOLATE, "\\p{N}"));
+        TRY(add_split(self, WM_WORDS_ISOLATE, "\\p{N}"));
     }
     if (self->vocabulary->prefix != WM_PREFIX_NEVER) {
         TRY(add_spelling(self, " ", WM_PREFIX_ALWAYS));
     }
     if (!pre->patterns[0]) {
-        TRY(add_split(self, WM_STEP_ISOLATE, GPT2_WORDS));
+        TRY(add_split(self, WM_WORDS_ISOLATE, GPT2_WORDS));
     }
     return WM_STATUS_OK;
 }
@@ -237,7 +237,7 @@ static wm_status add_metaspace(const setup *self, wm_prefix prefix, bool splits)
 {
     TRY(add_spelling(self, WM_SPACE_MARK, prefix));
     if (splits) {
-        TRY(add_split(self, WM_STEP_ISOLATE, MARKED_WORDS));
+        TRY(add_split(self, WM_WORDS_ISOLATE, MARKED_WORDS));
     }
     return WM_STATUS_OK;
 }
@@ -260,7 +260,7 @@ static wm_status read_word_steps(const setup *self, const wm_value *step)
         TRY(read_word_steps(self, wm_value_item(steps, i, NULL)));
     }
     if (says(step, "type", "WhitespaceSplit")) {
-        return add_split(self, WM_STEP_KEEP_MATCHES, "\\S+");
+        return add_split(self, WM_WORDS_KEEP_MATCHES, "\\S+");
     }
     if (!says(step, "type", "Metaspace")) {
         return WM_STATUS_OK;
@@ -278,7 +278,7 @@ static wm_status choose_word_steps(const setup *self)
         return add_byte_level_steps(self);
     }
     if (vocabulary->algorithm == WM_ALGORITHM_WORD_PIECE) {
-        return add_split(self, WM_STEP_KEEP_MATCHES, BERT_WORDS);
+        return add_split(self, WM_WORDS_KEEP_MATCHES, BERT_WORDS);
     }
     if (runs_definition(self)) {
         return read_word_steps(self, wm_value_find(&self->reading->definition, "pre_tokenizer"));
@@ -287,7 +287,7 @@ static wm_status choose_word_steps(const setup *self)
         return add_metaspace(self, vocabulary->prefix, vocabulary->splits_at_spaces);
     }
     if (vocabulary->removes_extra_spaces) {
-        TRY(add_split(self, WM_STEP_KEEP_MATCHES, "\\S+"));
+        TRY(add_split(self, WM_WORDS_KEEP_MATCHES, "\\S+"));
     }
     return add_metaspace(self, self->reading->omits_prefix ? WM_PREFIX_NEVER : vocabulary->prefix,
                          true);

@@ -26,9 +26,9 @@ typedef struct wm_added_tokens {
 } wm_added_tokens;
 
 typedef enum wm_word_step_kind {
-    WM_STEP_ISOLATE,      /* a piece for each match, and for each gap between them */
-    WM_STEP_KEEP_MATCHES, /* the same without the gaps */
-    WM_STEP_SPELL_SPACES  /* writes spaces as `space`, and may begin the piece with one */
+    WM_WORDS_ISOLATE,      /* a piece for each match, and for each gap between them */
+    WM_WORDS_KEEP_MATCHES, /* the same without the gaps */
+    WM_WORDS_SPELL_SPACES  /* writes spaces as `space`, and may begin the piece with one */
 } wm_word_step_kind;
 
 typedef struct wm_word_step {

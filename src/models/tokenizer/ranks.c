@@ -11,18 +11,6 @@ enum {
     MAX_UTF8_BYTES = 2 * MAX_TOKEN_BYTES
 };
 
-/* GPT-2's mapping: a printable Latin-1 byte is itself, and the others follow in order from 256. */
-static uint32_t byte_to_unicode(uint8_t byte)
-{
-    if (byte <= ' ') {
-        return 256U + byte;
-    }
-    if (byte >= 0x7F && byte <= 0xA0) {
-        return 256U + 33 + byte - 0x7F;
-    }
-    return byte == 0xAD ? 256U + 33 + 34 : byte;
-}
-
 wm_status wm_append_ranked_token(wm_vocabulary *vocabulary, wm_text base64, wm_builder *scratch)
 {
     size_t id = vocabulary->tokens.count;
@@ -43,7 +31,7 @@ wm_status wm_append_ranked_token(wm_vocabulary *vocabulary, wm_text base64, wm_b
     char text[MAX_UTF8_BYTES];
     size_t size = 0;
     for (size_t i = 0; i < scratch->count; i++) {
-        size += wm_utf8_encode(byte_to_unicode((uint8_t)scratch->items[i]), text + size);
+        size += wm_utf8_encode(wm_byte_to_unicode((uint8_t)scratch->items[i]), text + size);
     }
     return wm_vocabulary_set(vocabulary, id, (wm_token){{text, size}, 0, WM_TOKEN_NORMAL});
 }

@@ -251,24 +251,12 @@ static bool cut_by_merges(const wm_subwords *self, wm_text word, wm_subword_work
     return apply_merges(self, work);
 }
 
-/* GPT-2 spells a printable byte as itself, and the others, in order, from U+0100 on. */
-static uint32_t spelling_of(uint8_t byte)
-{
-    if (byte <= ' ') {
-        return 0x100U + byte;
-    }
-    if (byte >= 0x7F && byte <= 0xA0) {
-        return 0x121U + byte - 0x7F;
-    }
-    return byte == 0xAD ? 0x143 : byte;
-}
-
 static bool cut_bytes_by_merges(const wm_subwords *self, wm_text word, wm_subword_work *work)
 {
     wm_builder *spelling = &work->spelling;
     spelling->count = 0;
     for (size_t i = 0; i < word.size; i++) {
-        wm_add_character(spelling, spelling_of((uint8_t)word.data[i]));
+        wm_add_character(spelling, wm_byte_to_unicode((uint8_t)word.data[i]));
     }
     return !spelling->failed &&
            cut_by_merges(self, (wm_text){spelling->items, spelling->count}, work);

@@ -113,6 +113,18 @@ int64_t wm_vocabulary_find(const wm_vocabulary *self, wm_text text);
 /* NULL if the id has no token. */
 const wm_token *wm_vocabulary_token(const wm_vocabulary *self, int64_t id);
 
+/* GPT-2's spelling of a byte: a printable one is itself, and the others follow from U+0100 on. */
+static inline uint32_t wm_byte_to_unicode(uint8_t byte)
+{
+    if (byte <= ' ') {
+        return 0x100U + byte;
+    }
+    if (byte >= 0x7F && byte <= 0xA0) {
+        return 0x121U + byte - 0x7F;
+    }
+    return byte == 0xAD ? 0x143 : byte;
+}
+
 bool wm_templates_mention(const wm_vocabulary *self, const char *text);
 
 /* Whether it is spelled as <|name|>, with ASCII or full-width bars. */

@@ -306,7 +306,7 @@ struct wm_loop_outcomes {
 };
 
 /* A choice on the path that is being tried. */
-struct wm_choice {
+struct wm_backtrack_point {
     size_t at;
     uint32_t address;
     bool has_jumped;
@@ -349,7 +349,7 @@ static bool enter_choice(wm_word_search *self, state here)
     if (self->outcomes.items[here.at].failed & self->pattern->code.items[here.address].loop) {
         return false;
     }
-    struct wm_choice choice = {here.at, (uint32_t)here.address, false};
+    struct wm_backtrack_point choice = {here.at, (uint32_t)here.address, false};
     self->is_out_of_memory |= !VECTOR_PUSH(self->arena, &self->choices, choice);
     return true;
 }
@@ -359,7 +359,7 @@ static bool enter_choice(wm_word_search *self, state here)
 static bool backtrack(wm_word_search *self, size_t base, state *next)
 {
     for (; self->choices.count > base; self->choices.count--) {
-        struct wm_choice *choice = &self->choices.items[self->choices.count - 1];
+        struct wm_backtrack_point *choice = &self->choices.items[self->choices.count - 1];
         const instruction *made = &self->pattern->code.items[choice->address];
         if (!choice->has_jumped) {
             choice->has_jumped = true;
@@ -378,7 +378,7 @@ static bool matches_ahead(wm_word_search *self, state start)
     size_t base = self->choices.count;
     bool matches = run(self, start) != NO_MATCH;
     for (; self->choices.count > base; self->choices.count--) {
-        const struct wm_choice *choice = &self->choices.items[self->choices.count - 1];
+        const struct wm_backtrack_point *choice = &self->choices.items[self->choices.count - 1];
         self->outcomes.items[choice->at].matched |= self->pattern->code.items[choice->address].loop;
     }
     return matches;

@@ -14,7 +14,7 @@ typedef struct wm_word_search {
     wm_arena *arena;
     wm_text text;
     VECTOR(struct wm_loop_outcomes) outcomes; /* for each position */
-    VECTOR(struct wm_choice) choices;
+    VECTOR(struct wm_backtrack_point) choices;
     bool is_out_of_memory;
 } wm_word_search;
 
