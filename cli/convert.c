@@ -1,4 +1,5 @@
 /* weightmap convert: any model to safetensors or GGUF, and a GGUF back for transformers. */
+#include <ctype.h>
 #include <string.h>
 
 #include "cli.h"
@@ -51,7 +52,7 @@ const wm_size_limit *option_size_limits(const arguments *args, size_t *count)
         size_t length = strcspn(list, ",");
         const char *item = format_string("%.*s", (int)length, list);
         wm_size_limit *next = &sizes[(*count)++];
-        if (*item && strchr("QqIiFfBb", *item)) {
+        if (isalpha((unsigned char)*item)) {
             next->mix = item;
         } else {
             next->bytes = parse_size(item, "size");

@@ -74,7 +74,7 @@ uint64_t option_tokens(const arguments *args, const char *name, uint64_t min, ui
         suffix++;
     }
     uint64_t number = strtoull(text, NULL, 10);
-    if (!digits || *suffix || number < min || number > max / unit) {
+    if (!digits || *suffix || number > max / unit || number * unit < min) {
         die(EXIT_USAGE,
             "--%s takes a whole number from %" PRIu64 " to %" PRIu64
             ", such as 8192 or 8k, not '%s'",

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from . import _arguments, _core, _dtypes
 from ._arguments import Globs, Path, Size
-from ._errors import ArgumentError, show
+from ._errors import ArgumentError, show, warn
 
 Progress = Callable[[int, int], object]
 Report = dict[str, Any]
@@ -330,6 +330,8 @@ class Jobs(abc.ABC):
 
         With `values` it shows each tensor's values, and with `other` how they differ there.
         """
+        if not nodes and (fill or context or reserve or kv_dtype is not None or quant or size):
+            warn("idle-option", "without `nodes` the page has no plan, so its options do nothing")
         return self._run(
             _core.page,
             values=values,

@@ -169,6 +169,7 @@ def test_the_result_gives_bits_and_says_when_rows_forced_other_types(model, out,
         ("o.gguf", "--size=1MB,q4_0", "Put {quant} in the output's name"),
         ("{quant}.gguf", "--size=1MB,1000kB", "1MB twice"),
         ("o.gguf", "--size=q4", "cannot quantise to 'q4'"),
+        ("{quant}.gguf", "--size=mxfp4,nvfp4,nvfp4", "nvfp4 twice"),
         ("o.safetensors", "--size=1MB", "ends in .gguf"),
     ],
 )

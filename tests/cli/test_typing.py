@@ -110,6 +110,10 @@ def test_tokens_by_the_thousand(typed, meant):
     assert converted("--context-length", typed)["llama.context_length"] == ("UINT32", meant)
 
 
+def test_the_least_number_of_tokens_counts_the_suffix():
+    assert query("eval", LLAMA, "--tokens=1k") == query("eval", LLAMA, "--tokens=1024")
+
+
 @pytest.mark.parametrize("typed", ["k", "8kb", "-1", "0k", "4096M", "9" * 30])
 def test_what_is_no_number_of_tokens(typed):
     assert "8k" in failure("convert", LLAMA, "-o", "m.gguf", "--context-length", typed, status=2)

@@ -122,6 +122,8 @@ def test_jobs_give_what_their_commands_print(tmp_path):
     model.report(tmp_path / "a.html", nodes, context=9, reserve=1024)
     query("report", EXAMPLE, "-o", tmp_path / "b.html", *words)
     assert (tmp_path / "a.html").read_bytes() == (tmp_path / "b.html").read_bytes()
+    with pytest.warns(weightmap.ModelWarning, match="without `nodes`"):
+        model.report(tmp_path / "a.html", quant="q4_0")
 
 
 def total(model):
