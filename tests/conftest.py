@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from unittest import mock
@@ -8,6 +9,8 @@ import servers
 pytest.register_assert_rewrite("support", "corpus_cases")
 # A job in the background ignores Ctrl-C, and so would every program that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# With torch and transformers loaded, a collection walks millions of objects that stay anyway.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture
