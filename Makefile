@@ -159,10 +159,10 @@ test-threads:
 # FOR=300 runs each target for so many seconds, and ONLY then names some of them.
 fuzz:
 ifdef FOR
-	$(call sanitized,build-fuzz,address+undefined+fuzzer-no-link,$(call FOR_TESTS)) --target fuzzers
+	$(call sanitized,build-fuzz,address+undefined+fuzzer-no-link,$(call FOR_TESTS)) --target fuzzer
 	scripts/fixed-layout python3 fuzz/drive.py build-fuzz $(FOR) $(ONLY)
 else
-	$(with_asan) --target fuzzers
+	$(with_asan) --target fuzzer
 	scripts/fixed-layout python3 fuzz/drive.py build-asan
 endif
 

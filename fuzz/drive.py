@@ -153,7 +153,8 @@ def fuzz(build: Path, target: str, seconds: str | None) -> bool:
         folder.mkdir(parents=True, exist_ok=True)
     folders.append(build / "seeds" / target)
     done = subprocess.run(
-        [build / "fuzz" / f"fuzz_{target}", *options, *folders],
+        [build / "fuzz/fuzzer", *options, *folders],
+        env=os.environ | {"FUZZ_TARGET": target},
         capture_output=True,
         text=True,
         errors="replace",

@@ -82,14 +82,16 @@ static void read_tensors(const wm_model *model)
     }
 }
 
-/* The jobs that read the files beside the weights. */
+/* The jobs that read the files beside the weights. None of them runs the model. */
 static void plan_and_translate(const wm_model *model)
 {
     const wm_node nodes[] = {{"a", 1000}, {"b", 100000}};
     wm_plan_options plan = {
         .struct_size = sizeof plan, .nodes = nodes, .node_count = 2, .context = 9};
-    wm_convert_options convert = {
-        .struct_size = sizeof convert, .flags = WM_CONVERT_DRY_RUN, .quant = "Q4_K_M"};
+    wm_convert_options convert = {.struct_size = sizeof convert,
+                                  .flags = WM_CONVERT_DRY_RUN,
+                                  .quant = "Q4_K_M",
+                                  .imatrix = "none"};
     wm_convert_options shorten = {.struct_size = sizeof shorten,
                                   .flags = WM_CONVERT_DRY_RUN | WM_CONVERT_KEEP_REST,
                                   .layers = "0"};
@@ -99,13 +101,10 @@ static void plan_and_translate(const wm_model *model)
     wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
     bool is_gguf = strcmp(wm_model_format(model), "gguf") == 0;
     wm_model_convert(model, is_gguf ? "out.gguf" : "out/", &shorten, NULL, NULL);
-    convert.quant = NULL;
+    convert.quant = convert.imatrix = NULL;
     if (strcmp(wm_model_format(model), "diffusers") == 0) {
         wm_model_convert(model, "out/", &convert, NULL, NULL);
     }
-    convert.size = 8000;
-    wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
-    convert.size = 0;
     convert.target = "transformers";
     wm_model_convert(model, "out/", &convert, NULL, NULL);
 }
@@ -134,6 +133,8 @@ static void run_other_jobs(const wm_model *model)
         wm_eval_options eval = {.struct_size = sizeof eval, .tokens = 3};
         wm_model_verify(model, NULL, NULL, NULL);
         wm_model_eval(model, &eval, NULL, NULL);
+        convert.size = 8000;
+        wm_model_convert(model, "out.gguf", &convert, NULL, NULL);
     }
 }
 

@@ -1,5 +1,6 @@
 /* The fuzz targets. Each puts its input into a folder of fixed companions, under the name that
- * leads to its parser, and then uses the model. TARGET picks the row. */
+ * leads to its parser, and then uses the model. FUZZ_TARGET in the environment names the row. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
@@ -141,8 +142,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerInitialize(const int *argc, char ***argv)
 {
     (void)argc, (void)argv;
-    for (chosen = targets; strcmp(chosen->name, TARGET) != 0;) {
-        chosen++;
+    const char *name = getenv("FUZZ_TARGET");
+    for (size_t i = 0; name && i < COUNT_OF(targets); i++) {
+        chosen = strcmp(targets[i].name, name) == 0 ? &targets[i] : chosen;
+    }
+    if (!chosen) {
+        fputs("Set FUZZ_TARGET to the name of a row in fuzz/targets.c.\n", stderr);
+        exit(EXIT_FAILURE);
     }
     memory_store_init(&companions);
     for (size_t i = 0; chosen->companions[i][0]; i++) {
@@ -229,34 +235,39 @@ static void try_as_companion(wm_text input)
     exercise(&folder, "", input.size & 1 ? WM_OPEN_PARTIAL : 0);
 }
 
+static bool is_chosen(const char *name)
+{
+    return strcmp(chosen->name, name) == 0;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     wm_text input = {(const char *)data, size};
-    if (strcmp(TARGET, "json") == 0) {
+    if (is_chosen("json")) {
         round_trip_json(input);
     }
-    if (strcmp(TARGET, "tokenizers") == 0 && !wm_text_starts(input, "{")) {
+    if (is_chosen("tokenizers") && !wm_text_starts(input, "{")) {
         try_as("tokenizer.model", "", input);
-    } else if (strcmp(TARGET, "ranks") == 0 && !wm_text_starts(input, "{")) {
+    } else if (is_chosen("ranks") && !wm_text_starts(input, "{")) {
         try_as("tiktoken.model", "", input);
-    } else if (strcmp(TARGET, "pickle") == 0 && size > 2 && data[2] == 0x8A) {
+    } else if (is_chosen("pickle") && size > 2 && data[2] == 0x8A) {
         /* The magic number of the format before zip. */
         try_as("m.pt", "m.pt", input);
-    } else if (strcmp(TARGET, "adapter") == 0) {
+    } else if (is_chosen("adapter")) {
         try_as_adapter(input);
-    } else if (strcmp(TARGET, "denoiser") == 0) {
+    } else if (is_chosen("denoiser")) {
         merge_into_denoiser(input);
-    } else if (strcmp(TARGET, "encoding") == 0) {
+    } else if (is_chosen("encoding")) {
         try_encoding(input);
-    } else if (strcmp(TARGET, "schemes") == 0) {
+    } else if (is_chosen("schemes")) {
         try_as_quantised(input);
-    } else if (strcmp(TARGET, "imatrix") == 0) {
+    } else if (is_chosen("imatrix")) {
         read_plain_imatrix(&companions, input);
-    } else if (strcmp(TARGET, "references") == 0) {
+    } else if (is_chosen("references")) {
         read_references(input);
-    } else if (strcmp(TARGET, "ini") == 0) {
+    } else if (is_chosen("ini")) {
         read_ini(input);
-    } else if (strcmp(TARGET, "sidecars") == 0) {
+    } else if (is_chosen("sidecars")) {
         for (size_t i = 0; i < COUNT_OF(sidecars); i++) {
             try_as(sidecars[i], "", input);
         }
