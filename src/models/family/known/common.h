@@ -80,6 +80,7 @@ void wm_recover_layer_types(wm_config *config, const char *key, const char *if_s
                             const char *if_zero);
 /* `types` names those that are known, as in "conv and full_attention". */
 void wm_require_layer_types(wm_checker *check, const char *types);
+bool wm_is_unknown_layer(const wm_scope *at);
 /* Layers that truncation has dropped count too. */
 bool wm_some_slide(const wm_hparams *hp);
 void wm_check_window_types(wm_checker *check, const wm_hparams *hp);

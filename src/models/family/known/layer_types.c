@@ -51,14 +51,14 @@ void wm_recover_layer_types(wm_config *config, const char *key, const char *if_s
     }
 }
 
-static bool is_unknown(const wm_scope *at)
+bool wm_is_unknown_layer(const wm_scope *at)
 {
     return at->layer->mixer == WM_MIXER_UNKNOWN;
 }
 
 void wm_require_layer_types(wm_checker *check, const char *types)
 {
-    wm_require(check, !wm_count_layers(check->config, is_unknown), WM_CODE_UNSUPPORTED_SETTING,
+    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer), WM_CODE_UNSUPPORTED_SETTING,
                "has layer_types other than %s", types);
 }
 

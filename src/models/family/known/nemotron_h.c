@@ -66,7 +66,9 @@ static void read_mixers(wm_config *config, wm_hparams *hp)
 
 static void check_mixers(wm_checker *check, const wm_hparams *hp)
 {
-    wm_require_layer_types(check, "Mamba, attention, mlp and moe");
+    /* A pattern may have given the types, so no setting is named. */
+    wm_require(check, !wm_count_layers(check->config, wm_is_unknown_layer), WM_CODE_UNSUPPORTED_SETTING,
+               "has a type of layer other than Mamba, attention, mlp and moe");
     wm_require(check, !hp->has_experts || !wm_count_layers(check->config, wm_is_dense),
                WM_CODE_WILL_NOT_LOAD,
                "has both mlp and moe layers, and llama.cpp runs only one kind in a model");
