@@ -331,12 +331,11 @@ wm_dtype wm_fallback_type(wm_dtype dtype, int64_t row)
     }
 }
 
-wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalog *catalog,
-                       wm_dtype *dtypes, wm_error *error)
+/* The state is a copy, since it counts the matrices that it has seen. */
+static void apply(mix_state self, const wm_mix *mix, const wm_catalog *catalog, wm_dtype *dtypes)
 {
-    mix_state self = {.mix = mix, .conditions = has_measurements ? IMATRIX : NO_IMATRIX};
     bool in_blocks = wm_is_blocks(mix->dtype);
-    TRY(read_hyperparameters(&self, catalog, error));
+    self.mix = mix;
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const wm_tensor *tensor = catalog->entries.items[i].tensor;
         bool is_spared = self.family && wm_globs_match(self.family->unquantised, tensor->name);
@@ -346,6 +345,14 @@ wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalo
             dtypes[i] = mix->dtype;
         }
     }
+}
+
+wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalog *catalog,
+                       wm_dtype *dtypes, wm_error *error)
+{
+    mix_state self = {.conditions = has_measurements ? IMATRIX : NO_IMATRIX};
+    TRY(read_hyperparameters(&self, catalog, error));
+    apply(self, mix, catalog, dtypes);
     return WM_STATUS_OK;
 }
 
@@ -371,9 +378,11 @@ wm_status wm_nearest_mix(const wm_catalog *catalog, const wm_dtype *dtypes, cons
 {
     wm_dtype *preferred = ARENA_ARRAY(catalog->arena, wm_dtype, catalog->entries.count);
     TRY_ALLOC(preferred, error);
+    mix_state self = {.conditions = NO_IMATRIX};
+    TRY(read_hyperparameters(&self, catalog, error));
     uint64_t least = UINT64_MAX;
     for (const wm_mix *mix = mixes; mix < mixes + COUNT_OF(mixes); mix++) {
-        TRY(wm_apply_mix(mix, false, catalog, preferred, error));
+        apply(self, mix, catalog, preferred);
         uint64_t distance = distance_between(catalog, dtypes, preferred);
         if (distance < least) {
             least = distance;
