@@ -167,7 +167,8 @@ static void check_feedback(bool is_dense)
     static wm_lanes carried[WM_PANEL_GROUP * (FED_COLUMNS + FED_PANELS * WM_PANEL)];
     static uint8_t blocks[3][2 * FED_ROWS * FED_COLUMNS];
     static wm_network networks[3];
-    wm_hessian hessians[3] = {0};
+    /* One factor serves the grids that have the same run, and a codebook or none. */
+    wm_hessian factors[2 * WM_SEARCH_COLUMNS / 16][3] = {0};
     wm_activations inputs[3];
     for (size_t i = 0; i < COUNT_OF(values); i++) {
         values[i] = random_float();
@@ -179,20 +180,26 @@ static void check_feedback(bool is_dense)
         networks[i].threads = 1 + (unsigned)i;
     }
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
+        const wm_grid *grid = wm_grid_of(dtype);
+        if (!scalar.search[dtype]) {
+            continue;
+        }
         on_case("%s", wm_dtypes[dtype].name);
-        for (size_t i = 0; scalar.search[dtype] && i < 3; i++) {
-            CHECK_OK((is_dense ? wm_factor_dense : wm_factor_low_rank)(
-                &hessians[i], &networks[i], inputs[i], (wm_activations){0}, wm_grid_of(dtype),
-                &last_error));
+        wm_hessian *hessians = factors[grid->run / 16 * 2 - (grid->codebook ? 2 : 1)];
+        for (size_t i = 0; i < 3; i++) {
+            if (!hessians[i].columns) {
+                CHECK_OK((is_dense ? wm_factor_dense : wm_factor_low_rank)(
+                    &hessians[i], &networks[i], inputs[i], (wm_activations){0}, grid, &last_error));
+            }
             CHECK(wm_round_rows(&hessians[i], &networks[i].kernels, dtype, values, FED_ROWS,
                                 carried, blocks[i]));
         }
         CHECK(memcmp(blocks[0], blocks[1], sizeof blocks[0]) == 0);
-        CHECK(!scalar.search[dtype] || output_error(dtype, values, blocks[1], inputs[0]) <
-                                           0.5 * output_error(dtype, values, blocks[2], inputs[0]));
+        CHECK(output_error(dtype, values, blocks[1], inputs[0]) <
+              0.5 * output_error(dtype, values, blocks[2], inputs[0]));
     }
-    for (size_t i = 0; i < 3; i++) {
-        wm_arena_free(&hessians[i].arena);
+    for (size_t i = 0; i < 3 * COUNT_OF(factors); i++) {
+        wm_arena_free(&factors[i / 3][i % 3].arena);
     }
 }
 
