@@ -427,6 +427,18 @@ def pack_as_deepseek(weights):
     return weights | packed
 
 
+def test_a_size_keeps_wide_what_every_mix_does(tmp_path):
+    folder = save_family("glm5_next", tmp_path / "model")
+
+    def types(*options):
+        tensors = query("ls", convert(folder, *options)[0])["tensors"]
+        pattern = r"\.(hc_|indexer|ssm_|attn_kv_a_mqa|attn_[kv]_b|attn_q_[ab])"
+        return {row["name"]: row["dtype"] for row in tensors if re.search(pattern, row["name"])}
+
+    mixed = types("--quant=q4_0")
+    assert "Q8_0" in mixed.values() and types("--size=q4_0") == mixed
+
+
 def test_deepseek_v4_as_it_is_published(tmp_path):
     """The text is longer than a summary of 128 tokens, and has more of 4 than are selected."""
     folder, tokens = save_family("deepseek_v4", tmp_path / "model"), TOKENS * 3

@@ -148,6 +148,7 @@ wm_status wm_choose_types(const wm_choice *choice, wm_catalog *catalog, wm_dtype
     if (!choice->budget) {
         return WM_STATUS_OK;
     }
+    TRY(wm_spare_sensitive(catalog, dtypes, self.is_free, error));
     return wm_fit_size_budget(catalog, self.is_free, choice->sensitivities, choice->budget, dtypes,
                               error);
 }

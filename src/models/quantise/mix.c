@@ -356,6 +356,23 @@ wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalo
     return WM_STATUS_OK;
 }
 
+wm_status wm_spare_sensitive(const wm_catalog *catalog, wm_dtype *dtypes, bool *is_free,
+                             wm_error *error)
+{
+    wm_config config;
+    TRY(wm_config_of_keys(catalog, &config, error));
+    for (size_t i = 0; config.family && i < catalog->entries.count; i++) {
+        const wm_tensor *tensor = catalog->entries.items[i].tensor;
+        if (wm_globs_match(config.family->unquantised, tensor->name)) {
+            is_free[i] = false;
+        } else if (is_free[i] && wm_globs_match(config.family->sensitive, tensor->name)) {
+            dtypes[i] = wm_fallback_type(WM_DTYPE_Q8_0, tensor->shape[tensor->rank - 1]);
+            is_free[i] = false;
+        }
+    }
+    return WM_STATUS_OK;
+}
+
 static uint64_t distance_between(const wm_catalog *catalog, const wm_dtype *dtypes,
                                  const wm_dtype *preferred)
 {

@@ -24,6 +24,9 @@ wm_dtype wm_fallback_type(wm_dtype dtype, int64_t row);
 /* Sets the dtype of each tensor of a sorted catalog that may be quantised, whatever its rows. */
 wm_status wm_apply_mix(const wm_mix *mix, bool has_measurements, const wm_catalog *catalog,
                        wm_dtype *dtypes, wm_error *error);
+/* Takes from a size budget's choice the matrices that the family keeps wide in every mix. */
+wm_status wm_spare_sensitive(const wm_catalog *catalog, wm_dtype *dtypes, bool *is_free,
+                             wm_error *error);
 /* The mix under which the tensors' sizes would differ least from those with `dtypes`. */
 wm_status wm_nearest_mix(const wm_catalog *catalog, const wm_dtype *dtypes, const wm_mix **nearest,
                          wm_error *error);
