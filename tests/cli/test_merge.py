@@ -148,3 +148,16 @@ def test_settings_that_differ_are_named(tmp_path):
     result = query("merge", MOE, other, "-o", tmp_path / "out")
     assert "epsilon" in said(result, "conflicting-settings")
     assert not codes(query("merge", MOE, MOE, "-o", tmp_path / "same"), "warning")
+
+
+def test_another_vocabulary_of_the_same_size_is_refused(tmp_path):
+    other = shutil.copytree(LLAMA, tmp_path / "other")
+    tokenizer = json.loads((other / "tokenizer.json").read_bytes())
+    added = {token["content"] for token in tokenizer["added_tokens"]}
+    vocab = tokenizer["model"]["vocab"]
+    words = [word for word in vocab if word not in added]
+    vocab |= dict(zip(words, [vocab[word] for word in reversed(words)], strict=True))
+    (other / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert "another tokenizer" in failure("merge", LLAMA, other, "-o", tmp_path / "out")
+    (other / "tokenizer.json").unlink()
+    run("merge", LLAMA, other, "-o", tmp_path / "out")

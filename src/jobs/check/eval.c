@@ -2,6 +2,7 @@
 #include "base/arguments.h"
 #include "base/checked.h"
 #include "catalog/title.h"
+#include "check/token_ids.h"
 #include "eval/score.h"
 #include "eval/texts.h"
 #include "gguf/translate.h"
@@ -118,34 +119,20 @@ static wm_status read_text(evaluation *self)
     return wm_read_user_text(options->text, options->tokens, self->arena, &self->text, self->error);
 }
 
-/* Each model gets the first one's ids, which mean nothing to one with another vocabulary. A GGUF
- * may split some text otherwise than its source, so most of the ids are enough. */
+/* Each model gets the first one's ids, which mean nothing to one with another vocabulary. */
 static wm_status check_tokenizer(evaluation *self, size_t number)
 {
-    const wm_encoder *encoder;
-    wm_token_ids ids = {0};
-    wm_error problem;
-    wm_status status = wm_model_encoder(self->models[number], self->arena, &encoder, &problem);
-    if (status == WM_ERR_INCOMPLETE || status == WM_ERR_UNSUPPORTED) {
+    wm_token_ids ids;
+    TRY(wm_try_to_encode(self->models[number], self->text, self->arena, &ids, self->error));
+    if (!ids.count) {
         wm_report_diagnose(self->report, WM_CODE_NO_TOKENIZER,
                            "%s has no tokenizer that can be run, and is taken to have that of %s",
                            title_of(self, number), title_of(self, 0));
         return WM_STATUS_OK;
     }
-    TRY(wm_pass_on(status, &problem, self->error));
-    uint32_t *unmatched = ARENA_ARRAY(self->arena, uint32_t, self->vocab_size);
-    TRY_ALLOC(unmatched, self->error);
-    TRY(wm_encode_text(encoder, self->text, self->arena, &ids, self->error));
-    for (size_t i = 0; i < self->ids.count; i++) {
-        unmatched[(size_t)self->ids.items[i] % self->vocab_size]++;
-    }
-    size_t shared = 0;
-    for (size_t i = 0; i < ids.count; i++) {
-        uint32_t *left = &unmatched[(size_t)ids.items[i] % self->vocab_size];
-        shared += *left != 0;
-        *left -= *left != 0;
-    }
-    if (shared < self->ids.count - self->ids.count / 4 - 1) {
+    bool agree;
+    TRY(wm_ids_agree(&self->ids, &ids, self->vocab_size, self->arena, &agree, self->error));
+    if (!agree) {
         return FAIL(self->error, WM_ERR_UNSUPPORTED,
                     "%s has another tokenizer than %s, so their predictions cannot be compared. "
                     "Measure each alone.",
