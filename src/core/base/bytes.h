@@ -130,4 +130,11 @@ static inline unsigned wm_lowest_bit(uint64_t bits)
 #endif
 }
 
+/* Before a short loop over lanes. gcc would unroll it before it saw the vectors in it. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define WM_VECTOR_LOOP _Pragma("GCC unroll 1")
+#else
+#define WM_VECTOR_LOOP
+#endif
+
 #endif

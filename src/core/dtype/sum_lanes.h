@@ -20,6 +20,7 @@ static void sum_moments(const float *values, size_t count, double origin, wm_sum
     double first[SUM_LANES] = {0};
     double second[SUM_LANES] = {0};
     for (size_t at = 0; at < count; at += SUM_LANES) {
+        WM_VECTOR_LOOP
         for (size_t i = 0; i < SUM_LANES; i++) {
             double away = values[at + i] - origin;
             first[i] += away;
@@ -49,6 +50,7 @@ static void sum_gaps(const float *a, const float *b, size_t count, wm_gaps *gaps
     double squares[SUM_LANES] = {0};
     double largest[SUM_LANES] = {0};
     for (size_t at = 0; at < count; at += SUM_LANES) {
+        WM_VECTOR_LOOP
         for (size_t i = 0; i < SUM_LANES; i++) {
             double x = a[at + i];
             double y = b[at + i];

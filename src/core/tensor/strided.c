@@ -1,6 +1,8 @@
 /* Strided copies in memory. */
 #include "tensor/strided.h"
 
+#include "base/bytes.h"
+
 #include <string.h>
 
 void wm_strided_start(wm_strided_copy *walk, int64_t item_bytes, uint8_t *to)
@@ -123,10 +125,7 @@ static inline void transpose_32bit(const uint8_t *from, int64_t from_stride, uin
     for (int64_t i = 0; i < 4; i++) {
         memcpy(rows[i], from + i * from_stride, VECTOR_BYTES);
     }
-    /* gcc would unroll so short a loop before it saw the shuffle in it. */
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC unroll 1
-#endif
+    WM_VECTOR_LOOP
     for (size_t column = 0; column < 4; column++) {
         for (size_t row = 0; row < 4; row++) {
             columns[4 * column + row] = rows[row][column];
