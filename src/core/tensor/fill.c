@@ -266,6 +266,7 @@ static void copy_from_cover(const wm_region *region, const wm_region *cover, wm_
         walk.from += (to->start - from->start) / from->step / unit * from->stride;
         wm_strided_add(&walk, to->count / unit, to->step / from->step * from->stride, to->stride);
     }
+    wm_strided_coalesce(&walk);
     wm_strided_run(walk.loops, walk.count, walk.run, cover->out + walk.from, walk.to);
 }
 

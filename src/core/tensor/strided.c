@@ -1,9 +1,9 @@
 /* Strided copies in memory. */
 #include "tensor/strided.h"
 
-#include "base/bytes.h"
-
 #include <string.h>
+
+#include "base/bytes.h"
 
 void wm_strided_start(wm_strided_copy *walk, int64_t item_bytes, uint8_t *to)
 {
