@@ -1,6 +1,5 @@
 """The exceptions. Each is also the built-in one that Python code would expect."""
 
-import logging
 import os
 import sys
 import warnings
@@ -89,6 +88,8 @@ def show(diagnostics: Iterable[Mapping[str, str]]) -> None:
     """Notes go to the log, and the rest are warnings."""
     for each in diagnostics:
         if each["level"] == "note":
+            import logging  # at the top, it would double the time to import weightmap
+
             logging.getLogger("weightmap").info("%s [%s]", each["message"], each["code"])
         else:
             warn(each["code"], each["message"])
