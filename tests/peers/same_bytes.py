@@ -24,7 +24,7 @@ ROUTES = [
     ["model", "-o", "out/folder", "--dtype=bf16", "--max-shard-size=1MB"],
     ["out/plain.gguf", "-o", "out/back", "--target=transformers"],
 ]
-WITH_PROJECTOR = [["model", "-o", "out/text.gguf", "--mmproj=out/projector.gguf"]]
+WITH_PROJECTOR = ["model", "-o", "out/text.gguf", "--mmproj=out/projector.gguf"]
 
 
 def record(program, folder, routes):
@@ -56,7 +56,7 @@ def models(folder):
     for name, row in PROJECTORS.items():
         (folder / "model").mkdir()
         row.save(name, folder / "model")
-        yield f"{name}, with its projector", WITH_PROJECTOR
+        yield f"{name}, with its projector", [[*WITH_PROJECTOR, *row.options]]
         shutil.rmtree(folder / "model")
 
 
