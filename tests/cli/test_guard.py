@@ -130,14 +130,31 @@ def test_only_an_output_of_the_same_kind_goes_without_force(kind):
     command = WRITERS[kind]
     Path("notes").write_text("the only copy")
     before = contents()
-    for path in ["notes", "m/model-00001-of-00003.safetensors", "m/config.json"]:
-        assert "--force" in failure(*command, path, status=2)
-    assert contents() == before
+    assert "--force" in failure(*command, "notes", status=2) and contents() == before
     assert query(*command, "new")["replaced"] == []
     assert query(*command, "notes", "--force")["replaced"] == ["notes"]
     force = ["--force"] if kind in ("get", "device map") else []
     assert "replaced new\n" in text(*command, "new", *force)
     assert Path("new").read_bytes() == Path("notes").read_bytes()
+
+
+@pytest.mark.parametrize("force", [[], ["--force"]])
+@pytest.mark.parametrize("kind", WRITERS)
+def test_nothing_else_takes_the_place_of_a_part_of_the_source(kind, force):
+    before = contents()
+    for path in Path("m").glob("model*"):
+        message = failure(*WRITERS[kind], path, *force, status=2)
+        assert "is a file of the source" in message and "--force" not in message
+    assert "m/model.safetensors.index.json" in before and contents() == before
+
+
+@pytest.mark.parametrize("kind", ["refs", "report", "topology", "device map"])
+def test_a_description_does_not_replace_the_file_that_it_describes(kind):
+    run("convert", "m", "-o", "one/")
+    command, _, *options = WRITERS[kind]
+    file, before = "one/model.safetensors", contents()
+    assert "is a file of the source" in failure(command, file, *options, file, "-f", status=2)
+    assert contents() == before
 
 
 def test_an_array_does_not_replace_its_own_file():

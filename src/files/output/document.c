@@ -9,7 +9,7 @@ wm_status wm_document_open(wm_document *document, wm_arena *arena, wm_guard *gua
                            const wm_destination *to, const char *opening)
 {
     wm_claim *claim;
-    TRY(wm_guard_claim_destination(guard, to, opening, &claim));
+    TRY(wm_guard_claim_destination(guard, to, opening, false, &claim));
     *document = (wm_document){.text = {.arena = arena}, .to = *to};
     wm_builder_string(&document->text, opening ? opening : "");
     if (claim) {

@@ -115,7 +115,7 @@ wm_status wm_output_send(wm_report *report, wm_output_file *file, const wm_desti
 {
     wm_guard *guard;
     TRY(wm_guard_new(report, false, &guard, error));
-    TRY(wm_guard_claim_destination(guard, to, opening, &file->claim));
+    TRY(wm_guard_claim_destination(guard, to, opening, true, &file->claim));
     if (!file->claim) {
         return stream(file, to, options, error);
     }

@@ -271,8 +271,25 @@ wm_status wm_guard_claim(wm_guard *guard, const wm_overwrite_policy *policy, con
     return WM_STATUS_OK;
 }
 
+/* Whether the source has all its weights in this file. */
+static wm_status is_whole_source(const wm_guard *guard, const char *path, bool *is_whole)
+{
+    wm_input_list inputs = {0};
+    TRY(wm_inputs_list(guard->report->owner.inputs, guard->arena, &inputs, guard->error));
+    size_t files = 0;
+    size_t same = 0;
+    for (size_t i = 0; i < inputs.count; i++) {
+        if (inputs.items[i].flags == WM_INPUT_TRUSTED) {
+            files++;
+            same += wm_is_same_file(inputs.items[i].path, path);
+        }
+    }
+    *is_whole = files && same == files;
+    return WM_STATUS_OK;
+}
+
 wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, const char *opening,
-                                     wm_claim **claim)
+                                     bool holds_tensors, wm_claim **claim)
 {
     *claim = NULL;
     if (!to || !to->path == !to->receive) {
@@ -282,11 +299,11 @@ wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, 
     if (!to->path) {
         return check_links(guard);
     }
-    wm_overwrite_policy policy = {.output = to->path,
-                                  .force = to->replace,
-                                  .replaces_source = true,
-                                  .takes_empty = true,
-                                  .opening = opening};
+    wm_overwrite_policy policy = {
+        .output = to->path, .force = to->replace, .takes_empty = true, .opening = opening};
+    if (holds_tensors) {
+        TRY(is_whole_source(guard, to->path, &policy.replaces_source));
+    }
     return wm_guard_claim(guard, &policy, to->path, claim);
 }
 

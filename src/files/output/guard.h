@@ -42,10 +42,10 @@ wm_status wm_guard_protects(wm_guard *guard, const wm_overwrite_policy *policy, 
 /* Asks to write a file. WM_ERR_EXISTS if an existing one may not be replaced. */
 wm_status wm_guard_claim(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                          wm_claim **claim);
-/* The same for a caller's destination, where an empty file is expendable. If it is a callback,
- * there is nothing to claim, and *claim is NULL. */
+/* The same for a caller's destination, where an empty file is expendable. Only a file of tensors
+ * can take the source's place. For a callback there is nothing to claim, and *claim is NULL. */
 wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, const char *opening,
-                                     wm_claim **claim);
+                                     bool holds_tensors, wm_claim **claim);
 /* Asks for a temporary file beside a claimed one, which is never published. Messages call it by
  * that one's path. */
 wm_status wm_guard_claim_scratch(wm_guard *guard, const wm_claim *beside, wm_claim **claim);
