@@ -9,8 +9,9 @@ enum {
     DEFAULT_BUDGET = 16 << 20, /* for each thread */
     MIN_BUDGET = 64 << 10,
     MIN_BUDGET_FOR_BANDS = 4 << 20,
-    BYTES_PER_THREAD = 1 << 20, /* less is read faster than a thread starts */
-    BUFFER_TILE = 8 << 20,      /* so large that threads seldom contend for one huge page */
+    BYTES_PER_THREAD = 1 << 20,  /* less is read faster than a thread starts */
+    COPIED_PER_THREAD = 4 << 20, /* the same, for a plain copy into the caller's buffer */
+    BUFFER_TILE = 8 << 20,       /* so large that threads seldom contend for one huge page */
     TRANSPOSED_TILE = 64 << 20,
     STAGED_TILE = 1 << 20,
     PIECE = 256 << 10, /* with its output, it fits in a second-level cache */
@@ -97,6 +98,17 @@ static bool is_high_latency(const wm_schedule *self)
     return self->flags & WM_TENSOR_REMOTE || self->slack_bytes;
 }
 
+static bool only_copies(const wm_schedule *self)
+{
+    const wm_reading *reading = self->reading;
+    bool copies = wm_fills_buffers(reading) && !is_high_latency(self);
+    for (size_t i = 0; copies && i < reading->count; i++) {
+        const wm_tensor *tensor = reading->requests[i].tensor;
+        copies = wm_tensor_is_plain(tensor) && !tensor->source->type->is_decoded;
+    }
+    return copies;
+}
+
 static void choose_threads(wm_schedule *self, unsigned wanted, uint64_t budget)
 {
     const wm_reading *reading = self->reading;
@@ -107,7 +119,8 @@ static void choose_threads(wm_schedule *self, unsigned wanted, uint64_t budget)
         wanted = (unsigned)wm_max(wm_os_core_count(),
                                   self->flags & WM_TENSOR_REMOTE ? REMOTE_THREADS : DIRECT_THREADS);
     }
-    uint64_t useful = self->bytes / BYTES_PER_THREAD + (is_high_latency(self) ? reading->count : 1);
+    uint64_t useful = self->bytes / (only_copies(self) ? COPIED_PER_THREAD : BYTES_PER_THREAD) +
+                      (is_high_latency(self) ? reading->count : 1);
     if (budget) {
         useful = wm_min(useful, budget / MIN_BUDGET);
     }
