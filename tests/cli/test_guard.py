@@ -130,7 +130,9 @@ def test_only_an_output_of_the_same_kind_goes_without_force(kind):
     command = WRITERS[kind]
     Path("notes").write_text("the only copy")
     before = contents()
-    assert "--force" in failure(*command, "notes", status=2) and contents() == before
+    assert "--force" in failure(*command, "notes", status=2)
+    assert "m/config.json" in failure(*command, "m/config.json", status=2)
+    assert contents() == before
     assert query(*command, "new")["replaced"] == []
     assert query(*command, "notes", "--force")["replaced"] == ["notes"]
     force = ["--force"] if kind in ("get", "device map") else []
@@ -225,6 +227,13 @@ def test_force_replaces_only_a_model_of_the_outputs_kind(source, other):
 def test_force_replaces_no_component_of_the_source(part):
     shutil.copytree(MODELS / "pipeline", "pipe")
     assert "pipe/unet/" in refused("pipe", "-o", f"pipe/{part}")
+
+
+def test_an_array_replaces_no_component_of_the_source():
+    shutil.copytree(MODELS / "pipeline", "pipe")
+    file, before = "pipe/unet/diffusion_pytorch_model.safetensors", contents()
+    assert "a file of the source" in failure("get", "pipe", "unet.w", "-o", file, "-f", status=2)
+    assert contents() == before
 
 
 def test_force_replaces_no_shard_of_the_source():

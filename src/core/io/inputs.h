@@ -11,7 +11,9 @@ enum {
     /* The caller named it, or it has shown itself to be weights, so it may lie anywhere. */
     WM_INPUT_TRUSTED = 1 << 1,
     /* Not a file, but the folder of a model that the caller named. */
-    WM_INPUT_FOLDER = 1 << 2
+    WM_INPUT_FOLDER = 1 << 2,
+    /* It is the model's one file, and not a shard or a component. */
+    WM_INPUT_WHOLE = 1 << 3
 };
 
 typedef struct wm_inputs wm_inputs;

@@ -271,20 +271,15 @@ wm_status wm_guard_claim(wm_guard *guard, const wm_overwrite_policy *policy, con
     return WM_STATUS_OK;
 }
 
-/* Whether the source has all its weights in this file. */
-static wm_status is_whole_source(const wm_guard *guard, const char *path, bool *is_whole)
+wm_status wm_guard_is_whole_source(const wm_guard *guard, const char *path, bool *is_whole)
 {
     wm_input_list inputs = {0};
     TRY(wm_inputs_list(guard->report->owner.inputs, guard->arena, &inputs, guard->error));
-    size_t files = 0;
-    size_t same = 0;
+    *is_whole = false;
     for (size_t i = 0; i < inputs.count; i++) {
-        if (inputs.items[i].flags == WM_INPUT_TRUSTED) {
-            files++;
-            same += wm_is_same_file(inputs.items[i].path, path);
-        }
+        const wm_input *input = &inputs.items[i];
+        *is_whole |= input->flags & WM_INPUT_WHOLE && wm_is_same_file(input->path, path);
     }
-    *is_whole = files && same == files;
     return WM_STATUS_OK;
 }
 
@@ -302,7 +297,7 @@ wm_status wm_guard_claim_destination(wm_guard *guard, const wm_destination *to, 
     wm_overwrite_policy policy = {
         .output = to->path, .force = to->replace, .takes_empty = true, .opening = opening};
     if (holds_tensors) {
-        TRY(is_whole_source(guard, to->path, &policy.replaces_source));
+        TRY(wm_guard_is_whole_source(guard, to->path, &policy.replaces_source));
     }
     return wm_guard_claim(guard, &policy, to->path, claim);
 }

@@ -39,6 +39,8 @@ wm_status wm_guard_add_inputs(wm_guard *guard, const wm_model *model);
 /* Whether the path is an input that even force may not replace. */
 wm_status wm_guard_protects(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                             bool *protects);
+/* Whether this is the source's one file, and not a shard or a component. */
+wm_status wm_guard_is_whole_source(const wm_guard *guard, const char *path, bool *is_whole);
 /* Asks to write a file. WM_ERR_EXISTS if an existing one may not be replaced. */
 wm_status wm_guard_claim(wm_guard *guard, const wm_overwrite_policy *policy, const char *path,
                          wm_claim **claim);

@@ -183,15 +183,16 @@ static wm_status record_inputs(const wm_request *request, wm_inputs *inputs, wm_
 }
 
 /* Whether an output takes the place of all of the source, and not of one shard or component. */
-static bool replaces_source(const wm_request *request, const wm_output *output)
+static wm_status replaces_source(const wm_request *request, const wm_guard *guard,
+                                 const wm_output *output, bool *replaces)
 {
-    const wm_catalog *source = &request->model->catalog;
-    if (output->is_folder) {
-        /* With --target, --vocab-dir may name the output, whose files are then rewritten. */
-        return output->is_in_place || request->route == WM_ROUTE_TO_TRANSFORMERS;
+    if (!output->is_folder && !output->is_companion) {
+        return wm_guard_is_whole_source(guard, output->path, replaces);
     }
-    return !output->is_companion && source->files.count == 1 && source->sources.count == 1 &&
-           wm_is_same_file(source->sources.items[0]->on_disk, output->path);
+    /* With --target, --vocab-dir may name the output, whose files are then rewritten. */
+    *replaces =
+        output->is_folder && (output->is_in_place || request->route == WM_ROUTE_TO_TRANSFORMERS);
+    return WM_STATUS_OK;
 }
 
 wm_status wm_claim_outputs(const wm_request *request, const wm_outputs *outputs, wm_report *report,
@@ -209,9 +210,9 @@ wm_status wm_claim_outputs(const wm_request *request, const wm_outputs *outputs,
             outputs->items[request->route == WM_ROUTE_PIPELINE ? outputs->count - 1 : i];
         wm_overwrite_policy policy = {.output = named->path,
                                       .force = options->flags & WM_CONVERT_FORCE,
-                                      .replaces_source = replaces_source(request, named),
                                       .renews_input =
                                           wm_is_same_file(options->types_from, named->path)};
+        TRY(replaces_source(request, *guard, named, &policy.replaces_source));
         TRY(wm_claim_output(outputs->items[i], *guard, &policy, error));
     }
     return WM_STATUS_OK;

@@ -197,6 +197,10 @@ static wm_status open_path(wm_model *model, const wm_store *store, const char *p
     if (catalog->sidecar_folder) {
         model->settings.folder = catalog->sidecar_folder;
     }
+    if (catalog->files.count == 1 && catalog->sources.count == 1) {
+        return wm_inputs_mark(model->owner.inputs, catalog->sources.items[0]->on_disk,
+                              WM_INPUT_WHOLE, error);
+    }
     return WM_STATUS_OK;
 }
 
