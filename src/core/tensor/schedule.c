@@ -103,8 +103,7 @@ static bool only_copies(const wm_schedule *self)
     const wm_reading *reading = self->reading;
     bool copies = wm_fills_buffers(reading) && !is_high_latency(self);
     for (size_t i = 0; copies && i < reading->count; i++) {
-        const wm_tensor *tensor = reading->requests[i].tensor;
-        copies = wm_tensor_is_plain(tensor) && !tensor->source->type->is_decoded;
+        copies = wm_tensor_is_verbatim(reading->requests[i].tensor);
     }
     return copies;
 }

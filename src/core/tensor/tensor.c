@@ -187,7 +187,7 @@ wm_status wm_tensor_offset(const wm_tensor *tensor, int64_t *offset, wm_error *e
     REQUIRE(offset, "the place for the offset", error);
     *offset = -1;
     REQUIRE(tensor, "the tensor", error);
-    if (!wm_tensor_is_plain(tensor) || tensor->source->type->is_decoded) {
+    if (!wm_tensor_is_verbatim(tensor)) {
         return WM_STATUS_OK;
     }
     uint64_t start = 0;

@@ -131,6 +131,12 @@ static inline bool wm_tensor_is_plain(const wm_tensor *tensor)
            (!tensor->detail || tensor->dtype == WM_DTYPE_UNKNOWN);
 }
 
+/* Whether a file has those very bytes, and not, say, a compressed form of them. */
+static inline bool wm_tensor_is_verbatim(const wm_tensor *tensor)
+{
+    return wm_tensor_is_plain(tensor) && !tensor->source->type->is_decoded;
+}
+
 /* The strides of a stored tensor, in bytes. Along the last axis they are from block to block. */
 void wm_stored_strides(const wm_tensor *tensor, int64_t *strides);
 /* Sets them. The caller has checked that they stay inside the source. */
