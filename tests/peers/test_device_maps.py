@@ -10,6 +10,9 @@ from peers.families import FAMILIES, TOKENS, save_family
 from peers.tiny import SIZES, random_model
 from support import query, run
 
+# Layers on the disk are run on the first node.
+FIRST = 0 if torch.cuda.is_available() else "cpu"
+ROOMY = [f"--node={FIRST}=1GB", "--node=disk=1GB"]
 TEXT = {"input_ids": torch.tensor([TOKENS])}
 ANSWER = {"decoder_input_ids": torch.tensor([TOKENS[:5]])}
 NOISE = torch.randn(240_000, generator=torch.Generator().manual_seed(0))
@@ -25,13 +28,19 @@ REAL = {
 def assert_runs_as_mapped(folder, scratch, inputs, nodes):
     run("plan", folder, *nodes, "--device-map", scratch / "map.json")
     device_map = json.loads((scratch / "map.json").read_bytes())
-    assert set(device_map.values()) == {"cpu", "disk"}
+    assert set(device_map.values()) == {FIRST, "disk"}
     kind = getattr(
         transformers, json.loads((folder / "config.json").read_bytes())["architectures"][0]
     )
     mapped = kind.from_pretrained(folder, device_map=device_map, offload_folder=scratch / "offload")
+    # One that the map leaves out stays on the CPU, where only a run on a GPU would miss it.
+    modules = tuple(f"{module}." for module in device_map)
+    for name, buffer in mapped.named_buffers():
+        assert f"{name}.".startswith(modules) or buffer.ndim == 0
+    whole = kind.from_pretrained(folder).to(FIRST)
+    inputs = transformers.BatchFeature(inputs).to(FIRST)
     with torch.no_grad():
-        torch.testing.assert_close(mapped(**inputs)[0], kind.from_pretrained(folder)(**inputs)[0])
+        torch.testing.assert_close(mapped(**inputs)[0], whole(**inputs)[0])
 
 
 @pytest.mark.parametrize("mode", ["balanced", "filled"])
@@ -39,8 +48,9 @@ def assert_runs_as_mapped(folder, scratch, inputs, nodes):
 def test_real_models(tmp_path, name, mode):
     folder = hub.fetch_weights(name)
     size = query("info", folder)["total_bytes"]
-    first = [f"--node=cpu={size}"] if mode == "balanced" else [f"--node=cpu={size * 0.8}", "--fill"]
-    assert_runs_as_mapped(folder, tmp_path, REAL[name], [*first, f"--node=disk={size}"])
+    share, fill = (size, []) if mode == "balanced" else (size * 0.8, ["--fill"])
+    nodes = [f"--node={FIRST}={share}", f"--node=disk={size}", *fill]
+    assert_runs_as_mapped(folder, tmp_path, REAL[name], nodes)
 
 
 @pytest.mark.parametrize(
@@ -49,13 +59,13 @@ def test_real_models(tmp_path, name, mode):
 def test_each_family(tmp_path, name):
     inputs = TEXT | (ANSWER if name.startswith("t5") else {}) | {"use_cache": False}
     folder = save_family(name, tmp_path / "model")
-    assert_runs_as_mapped(folder, tmp_path, inputs, ["--node=cpu=1GB", "--node=disk=1GB"])
+    assert_runs_as_mapped(folder, tmp_path, inputs, ROOMY)
 
 
 def test_a_tower_that_runs_first_and_is_outside_the_root(tmp_path):
     folder = save_family("qwen2_5_vl", tmp_path / "model")
     FAMILIES["qwen2_5_vl"].publish(folder)
-    assert_runs_as_mapped(folder, tmp_path, TEXT, ["--node=cpu=1GB", "--node=disk=1GB"])
+    assert_runs_as_mapped(folder, tmp_path, TEXT, ROOMY)
 
 
 @pytest.mark.parametrize("kind", ["gemma3", "bart"])
@@ -68,4 +78,12 @@ def test_modules_that_are_renamed_or_not_stored(tmp_path, kind):
         auto = transformers.AutoModelForSeq2SeqLM
         settings = {"d_model": 32, "encoder_layers": 2, "decoder_layers": 2, "vocab_size": 608}
     random_model(kind, auto, **settings).save_pretrained(tmp_path)
-    assert_runs_as_mapped(tmp_path, tmp_path, TEXT, ["--node=cpu=1GB", "--node=disk=1GB"])
+    assert_runs_as_mapped(tmp_path, tmp_path, TEXT, ROOMY)
+
+
+@pytest.mark.parametrize("kind", ["apertus", "falcon", "opt"])
+def test_an_unknown_family_has_a_rotary_embedding_if_its_config_says_so(tmp_path, kind):
+    settings = {"hidden_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4}
+    random_model(kind, **settings, vocab_size=608).save_pretrained(tmp_path)
+    assert_runs_as_mapped(tmp_path, tmp_path, TEXT, ROOMY)
+    assert ("rotary_emb" in (tmp_path / "map.json").read_text()) == (kind != "opt")

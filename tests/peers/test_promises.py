@@ -241,6 +241,8 @@ def transcript(old, folder, session, program, environment):
         found[str(path)] = is_free or hashlib.sha256(path.read_bytes()).hexdigest()
         if path.suffix == ".yml":
             found[str(path)] = re.sub(r"(?m)^#.*\n", "", path.read_text())
+        if path.name == "map.json":
+            found[str(path)] = json.loads(path.read_bytes())
         if " refs " in session:
             found[str(path)] = path.suffix != ".json" or json.loads(path.read_bytes())["refs"]
     shutil.rmtree(folder)

@@ -7,6 +7,7 @@ typedef struct device_map {
     const wm_plan *plan;
     const char *root;  /* what transformers puts before the checkpoint's names */
     const char *class; /* or NULL */
+    const char *main_stack;
     bool has_ties;
     NAME_MAP(wm_member) modules;
 } device_map;
@@ -37,19 +38,77 @@ static wm_status add_module(device_map *self, const char *name, size_t node)
     return WM_STATUS_OK;
 }
 
+/* The name in transformers 5. NULL if memory runs out, or has already for `name`. */
+static const char *loaded_name(const device_map *self, const char *name)
+{
+    const wm_pair *change = name ? wm_loading_rename(self->class, name) : NULL;
+    if (!change) {
+        return name;
+    }
+    return wm_arena_format(self->plan->arena, "%s%s", change->value, name + strlen(change->key));
+}
+
 /* Accelerate ignores a name that the model lacks, so one map suits transformers 4 and 5. */
 static wm_status assign(device_map *self, const char *before, wm_text module, size_t node)
 {
-    const wm_plan *plan = self->plan;
     const char *name =
-        wm_arena_format(plan->arena, "%s%.*s", before, (int)module.size, module.data);
+        wm_arena_format(self->plan->arena, "%s%.*s", before, (int)module.size, module.data);
     TRY(add_module(self, name, node));
-    const wm_pair *change = wm_loading_rename(self->class, name);
-    if (!change) {
+    return add_module(self, loaded_name(self, name), node);
+}
+
+static bool has_rope(const wm_config *config)
+{
+    if (!wm_has_rules(config)) {
+        return wm_mentions_rope(config->given);
+    }
+    const wm_hparams *hp = &config->hparams;
+    bool rotates = false;
+    for (size_t i = 0; i < hp->layer_count; i++) {
+        rotates |= !hp->layers[i].skips_rope;
+    }
+    return rotates && hp->rope.freq_base != 0;
+}
+
+/* Adds the module that is named like the stack, but with another ending. */
+static wm_status add_beside(device_map *self, const char *stack, wm_pair endings, size_t node)
+{
+    int kept = (int)(strlen(stack) - strlen(endings.key));
+    const char *name = wm_arena_format(self->plan->arena, "%.*s%s", kept, stack, endings.value);
+    return add_module(self, name, node);
+}
+
+/* Does nothing unless the layer is the first of its stack. */
+static wm_status add_rotary(device_map *self, const char *layer, bool is_main, size_t node)
+{
+    const wm_plan *plan = self->plan;
+    TRY_ALLOC(layer, plan->error);
+    if (!wm_ends_with(layer, ".0")) {
         return WM_STATUS_OK;
     }
-    const char *rest = name + strlen(change->key);
-    return add_module(self, wm_arena_format(plan->arena, "%s%s", change->value, rest), node);
+    const char *stack =
+        wm_arena_format(plan->arena, "%.*s", (int)(strlen(layer) - strlen(".0")), layer);
+    TRY_ALLOC(stack, plan->error);
+    if (is_main && has_rope(&plan->settings)) {
+        TRY(add_beside(self, stack, (wm_pair){wm_last_segment(stack), WM_ROTARY_MODULE}, node));
+    }
+    for (const wm_pair *row = wm_tower_rotary_modules; row->key; row++) {
+        if (wm_ends_with(stack, row->key)) {
+            TRY(add_beside(self, stack, *row, node));
+        }
+    }
+    return WM_STATUS_OK;
+}
+
+/* No checkpoint stores a rotary embedding, and transformers leaves it on the CPU unless the map
+ * names it. It goes with the first layer that uses it. */
+static wm_status assign_layer(device_map *self, const wm_plan_group *group, size_t node)
+{
+    TRY(assign(self, self->root, wm_text_of(group->name), node));
+    const char *name = wm_arena_format(self->plan->arena, "%s%s", self->root, group->name);
+    bool is_main = wm_layer_stack(group->layer) == self->main_stack;
+    TRY(add_rotary(self, name, is_main, node));
+    return add_rotary(self, loaded_name(self, name), is_main, node);
 }
 
 /* transformers compares a stored head with the embedding if they may be tied, as in any T5. */
@@ -149,8 +208,10 @@ static const char *missing_root(const wm_plan *plan)
 
 wm_status wm_make_device_map(const wm_plan *plan, wm_value *map)
 {
-    device_map self = {
-        .plan = plan, .class = wm_class_of(plan->config), .root = missing_root(plan)};
+    device_map self = {.plan = plan,
+                       .class = wm_class_of(plan->config),
+                       .root = missing_root(plan),
+                       .main_stack = wm_main_stack(plan->layers)};
     for (size_t node = 0; node < plan->options.node_count; node++) {
         for (size_t at = plan->starts[node]; at < plan->starts[node + 1]; at++) {
             const wm_plan_group *group = &plan->groups[at];
@@ -158,7 +219,7 @@ wm_status wm_make_device_map(const wm_plan *plan, wm_value *map)
                 TRY(assign_non_layer(&self, group->non_layer.items[i], node));
             }
             if (group->layer) {
-                TRY(assign(&self, self.root, wm_text_of(group->name), node));
+                TRY(assign_layer(&self, group, node));
             }
         }
     }

@@ -19,6 +19,16 @@ const char *const wm_head_modules[] = {"lm_head.*",      "embed_out.*",  "cls.*"
                                        "decoder.weight", "decoder.bias", NULL};
 const char *const wm_recomputed_tensors[] = {"*rotary_emb*.inv_freq", "*rope.freqs",
                                              "*.position_ids", "*.token_type_ids", NULL};
+const wm_pair wm_tower_rotary_modules[] = {
+    {"visual.blocks", "visual.rotary_emb"},
+    {"visual.blocks", "visual.rotary_pos_emb"},
+    {"vision_tower.layers", "vision_tower.rotary_emb"},
+    {"vision_tower.encoder.layers", "vision_tower.encoder.rotary_emb"},
+    {"vision_tower.transformer.layers", "vision_tower.rotary_emb"},
+    {"vision_tower.transformer.layers", "vision_tower.patch_positional_embedding"},
+    {"vision_model.model.layers", "vision_model.rotary_emb"},
+    {"vision_model.model.layers", "vision_model.rotary_embedding"},
+    {0}};
 
 const char *wm_head_module(const wm_catalog *catalog)
 {
@@ -84,6 +94,18 @@ const wm_pair *wm_loading_rename(const char *class, const char *name)
 bool wm_is_outside_base(wm_text module)
 {
     return wm_text_is(module, WM_USUAL_HEAD) || wm_text_is(module, WM_LOGITS_BIAS);
+}
+
+bool wm_mentions_rope(const wm_value *settings)
+{
+    static const char *const keys[] = {"rope_parameters", "rope_theta", "rotary_emb_base",
+                                       "rotary_dim"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (wm_value_type_of(wm_value_find(settings, keys[i])) != WM_VALUE_NULL) {
+            return true;
+        }
+    }
+    return false;
 }
 
 bool wm_is_early_norm(const wm_value *config, const char *name)

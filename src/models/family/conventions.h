@@ -13,6 +13,10 @@ extern const char *const wm_head_modules[];
 /* Buffers that some checkpoints store. */
 extern const char *const wm_recomputed_tensors[];
 
+/* For the end of a tower's stack of layers: what replaces it in the name of the tower's rotary
+ * embedding. A stack has a row for each name that transformers has used. The last row is empty. */
+extern const wm_pair wm_tower_rotary_modules[];
+
 #define WM_USUAL_HEAD "lm_head"
 /* T5 and BART store one embedding, which their encoder and their decoder both have. */
 #define WM_SHARED_EMBEDDING "shared.weight"
@@ -23,6 +27,8 @@ extern const char *const wm_recomputed_tensors[];
 /* wav2vec2 makes the second for training, beside the first. Checkpoints may lack it. */
 #define WM_FEATURE_PROJECTION "feature_projection"
 #define WM_MASK_EMBEDDING "masked_spec_embed"
+/* A language model with RoPE has this beside its layers. */
+#define WM_ROTARY_MODULE "rotary_emb"
 
 /* The outermost module that has the head in it. */
 const char *wm_head_module(const wm_catalog *catalog);
@@ -30,6 +36,8 @@ const char *wm_head_module(const wm_catalog *catalog);
 const wm_pair *wm_loading_rename(const char *class, const char *name);
 /* Whether transformers builds that module outside the base model. */
 bool wm_is_outside_base(wm_text module);
+/* Whether a language model's settings mention RoPE, for one whose family has no rules. */
+bool wm_mentions_rope(const wm_value *settings);
 
 /* Whether a model's `encoder.layer_norm` comes before its layers, as in wav2vec2. */
 bool wm_is_early_norm(const wm_value *config, const char *name);
