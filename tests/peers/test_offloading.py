@@ -81,6 +81,9 @@ def test_on_the_cpu(model, context):
 )
 def test_on_gpus(model, monkeypatch, shares, more):
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", ",".join("0" * len(shares)))
+    if shares[1:]:
+        # llama.cpp uses a real card only once, however often it is listed.
+        monkeypatch.setenv("VK_LOADER_DRIVERS_SELECT", "lvp*")
     whole = plan_for(model, "--node=gpu=8GiB")["devices"][0]["total_bytes"]
     nodes = [f"--node=gpu{i}={int(whole * share)}" for i, share in enumerate(shares)]
     plan = plan_for(model, *nodes, "--node=cpu=8GiB", *more)
