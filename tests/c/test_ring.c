@@ -6,7 +6,8 @@ enum {
     COLUMNS = 1531,
     TENSORS = 60,
     DEPTH = 3,
-    BUFFER_SIZE = 300000
+    BUFFER_SIZE = 300000,
+    STRIPED_SIZE = 3000000 /* several threads fill one such buffer */
 };
 
 static const wm_tensor *open_matrix(uint32_t flags)
@@ -21,6 +22,9 @@ typedef struct device {
     const wm_tensor *tensors[TENSORS];
     uint8_t *copies[TENSORS];
     uint8_t *buffers;
+    size_t buffer_size;
+    size_t progress_calls;
+    size_t last_progress;
     size_t acquired;
     size_t committed;
     size_t most_segments;
@@ -32,21 +36,22 @@ static void *acquire(void *context)
 {
     device *self = context;
     CHECK(self->acquired - self->committed < DEPTH);
-    uint8_t *buffer = self->buffers + self->acquired++ % DEPTH * BUFFER_SIZE;
+    uint8_t *buffer = self->buffers + self->acquired++ % DEPTH * self->buffer_size;
     return self->acquired == self->last_acquire ? NULL : buffer;
 }
 
 static bool commit(void *context, const wm_segment *segments, size_t count)
 {
     device *self = context;
-    const uint8_t *buffer = self->buffers + self->committed++ % DEPTH * BUFFER_SIZE;
+    const uint8_t *buffer = self->buffers + self->committed++ % DEPTH * self->buffer_size;
     const uint8_t *next = segments->data;
     CHECK(next >= buffer);
     for (const wm_segment *each = segments; each < segments + count; next += each++->size) {
         CHECK(each->data == next);
+        CHECK(count == 1 || each->size == self->tensors[each->tensor]->bytes);
         memcpy(self->copies[each->tensor] + each->offset, each->data, each->size);
     }
-    CHECK(next <= buffer + BUFFER_SIZE);
+    CHECK(next <= buffer + self->buffer_size);
     self->most_segments = (size_t)wm_max(self->most_segments, count);
     return self->committed != self->last_commit;
 }
@@ -54,7 +59,8 @@ static bool commit(void *context, const wm_segment *segments, size_t count)
 /* Runs of rows, some empty, and now and then a large one that is cast or transposed. */
 static device new_device(const wm_tensor *matrix)
 {
-    device self = {.buffers = memory_for((uint64_t)DEPTH * BUFFER_SIZE)};
+    device self = {.buffers = memory_for((uint64_t)DEPTH * BUFFER_SIZE),
+                   .buffer_size = BUFFER_SIZE};
     for (int64_t i = 0; i < TENSORS; i++) {
         wm_tensor *view;
         wm_slice rows = i % 20 < 17 ? range(i, i + (i % 9 != 0), 1) : range(i, ROWS, 1);
@@ -70,11 +76,37 @@ static device new_device(const wm_tensor *matrix)
     return self;
 }
 
+/* Only runs of rows, which are copied as they are stored. */
+static device new_striped_device(const wm_tensor *matrix)
+{
+    device self = {.buffers = memory_for((uint64_t)DEPTH * STRIPED_SIZE),
+                   .buffer_size = STRIPED_SIZE};
+    for (int64_t i = 0; i < TENSORS; i++) {
+        wm_tensor *view;
+        wm_slice rows = range(i, i % 6 == 5 ? ROWS : i + i * i % 41, 1);
+        CHECK_OK(wm_make_slice(&scratch, matrix, &rows, 1, &view, &last_error));
+        CHECK(wm_tensor_is_verbatim(view));
+        self.tensors[i] = view;
+        self.copies[i] = memory_for(view->bytes);
+    }
+    return self;
+}
+
+static bool note_progress(void *context, uint64_t done, uint64_t total)
+{
+    device *self = context;
+    CHECK(done <= total);
+    return ++self->progress_calls != self->last_progress;
+}
+
 static wm_status send(device *to, uint32_t threads)
 {
-    wm_ring ring = {sizeof ring, DEPTH, BUFFER_SIZE, acquire, commit, to};
-    wm_read_options options = {.struct_size = sizeof options, .threads = threads};
-    to->acquired = to->committed = 0;
+    wm_ring ring = {sizeof ring, DEPTH, to->buffer_size, acquire, commit, to};
+    wm_read_options options = {.struct_size = sizeof options,
+                               .threads = threads,
+                               .progress = note_progress,
+                               .progress_context = to};
+    to->acquired = to->committed = to->progress_calls = 0;
     return wm_read_ring(to->tensors, TENSORS, &ring, &options, &last_error);
 }
 
@@ -109,6 +141,35 @@ static void a_ring_can_cancel(void)
     }
 }
 
+/* From eight threads on, the calling one only serves the ring. */
+static void stripes_fill_every_byte(void)
+{
+    const wm_tensor *matrix = open_matrix(0);
+    for (uint32_t threads = 3; threads <= 9; threads += 6) {
+        on_case("%u threads", threads);
+        device to = new_striped_device(matrix);
+        CHECK_OK(send(&to, threads));
+        CHECK_EQUAL(to.committed, to.acquired);
+        CHECK(threads < 8 || to.progress_calls == to.committed + 1);
+        for (size_t i = 0; i < TENSORS; i++) {
+            const wm_tensor *tensor = to.tensors[i];
+            CHECK(memcmp(to.copies[i], read_all(tensor, NULL), (size_t)tensor->bytes) == 0);
+        }
+    }
+}
+
+static void a_caller_that_only_serves_can_cancel(void)
+{
+    device to = new_striped_device(open_matrix(0));
+    size_t *stops[] = {&to.last_acquire, &to.last_commit, &to.last_progress};
+    for (size_t i = 0; i < COUNT_OF(stops); i++) {
+        *stops[i] = 5;
+        CHECK_FAILS(send(&to, 8), WM_ERR_CANCELLED, "cancelled");
+        CHECK(to.committed <= 5);
+        *stops[i] = 0;
+    }
+}
+
 static void a_ring_must_be_whole(void)
 {
     wm_ring ring = {sizeof ring, 1, 100, acquire, commit, NULL};
@@ -139,6 +200,8 @@ void run_tests(void)
 {
     RUN(a_ring_gets_every_byte);
     RUN(a_ring_can_cancel);
+    RUN(stripes_fill_every_byte);
+    RUN(a_caller_that_only_serves_can_cancel);
     RUN(a_ring_must_be_whole);
     RUN(a_direct_read_fills_any_buffer);
 }

@@ -56,20 +56,19 @@ static void worker_main(void *argument)
 wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, void *context,
                       wm_error *error)
 {
-    return wm_parallel_then(task_count, threads, run, NULL, context, error);
+    return wm_parallel_supervised(task_count, threads, run, (wm_supervisor){0}, context, error);
 }
 
-wm_status wm_parallel_then(uint64_t task_count, unsigned threads, wm_task_fn run,
-                           wm_status (*then)(void *context, wm_error *error), void *context,
-                           wm_error *error)
+wm_status wm_parallel_supervised(uint64_t task_count, unsigned threads, wm_task_fn run,
+                                 wm_supervisor supervisor, void *context, wm_error *error)
 {
     threads = (unsigned)wm_min(threads, task_count);
     if (threads <= 1) {
         for (uint64_t task = 0; task < task_count; task++) {
             TRY(run(context, 0, task, error));
         }
-        if (then) {
-            return then(context, error);
+        if (supervisor.run) {
+            return supervisor.run(context, error);
         }
         return WM_STATUS_OK;
     }
@@ -84,9 +83,11 @@ wm_status wm_parallel_then(uint64_t task_count, unsigned threads, wm_task_fn run
         runners[i].thread = i ? wm_os_thread_start(worker_main, &runners[i]) : NULL;
         started += runners[i].thread != NULL;
     }
-    take_tasks(&runners[0]);
-    if (then && !runners[0].status) {
-        runners[0].status = then(context, &runners[0].error);
+    if (!supervisor.is_dedicated || !started) {
+        take_tasks(&runners[0]);
+    }
+    if (supervisor.run && !runners[0].status) {
+        runners[0].status = supervisor.run(context, &runners[0].error);
     }
     /* Only this thread can poll for cancellation, so it does until the others finish. */
     while (shared.watch && atomic_load(&shared.finished) < started && wm_may_wait()) {

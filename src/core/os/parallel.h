@@ -18,10 +18,15 @@ unsigned wm_thread_count(unsigned wanted);
 /* Starts tasks in order, and none after a failure. Reports the failure of the lowest task. */
 wm_status wm_parallel(uint64_t task_count, unsigned threads, wm_task_fn run, void *context,
                       wm_error *error);
-/* The same. When no task is left to start, the calling thread runs `then`, unless that is NULL or
- * one of its own tasks has failed. Other threads may still be at work. */
-wm_status wm_parallel_then(uint64_t task_count, unsigned threads, wm_task_fn run,
-                           wm_status (*then)(void *context, wm_error *error), void *context,
-                           wm_error *error);
+
+/* What the calling thread does while other threads may still be at work. It runs when no task is
+ * left to start, unless one of that thread's own tasks has failed. */
+typedef struct wm_supervisor {
+    wm_status (*run)(void *context, wm_error *error);
+    bool is_dedicated; /* it runs at once, and the other threads, if any, take all the tasks */
+} wm_supervisor;
+
+wm_status wm_parallel_supervised(uint64_t task_count, unsigned threads, wm_task_fn run,
+                                 wm_supervisor supervisor, void *context, wm_error *error);
 
 #endif

@@ -9,6 +9,7 @@
 #include "tensor/schedule.h"
 
 enum {
+    STRIPE_UNIT = 64 << 10, /* a shorter read is not worth its system call */
     ENCODED_TILE_SHARE = 16 /* an encoded tile takes at most this fraction of the scratch */
 };
 
@@ -41,6 +42,11 @@ static bool go_on(void *context)
 }
 
 /* For direct I/O, advances a pointer until it has the same alignment as the file offset. */
+static uint8_t *aligned_as(uint64_t file_offset, uint8_t *memory)
+{
+    return memory + (file_offset - (uintptr_t)memory) % WM_OS_BLOCK;
+}
+
 static wm_status align_as_file(const wm_tensor *tensor, uint64_t offset, uint8_t **destination,
                                wm_error *error)
 {
@@ -49,7 +55,7 @@ static wm_status align_as_file(const wm_tensor *tensor, uint64_t offset, uint8_t
         TRY(wm_tensor_offset(tensor, &start, error));
     }
     if (start >= 0) {
-        *destination += ((uint64_t)start + offset - (uintptr_t)*destination) % WM_OS_BLOCK;
+        *destination = aligned_as((uint64_t)start + offset, *destination);
     }
     return WM_STATUS_OK;
 }
@@ -145,7 +151,10 @@ static wm_status run_tile(reader *self, wm_tile *tile, uint8_t *destination)
 
 static wm_status fetch_bundle(const wm_bundle_entry *bundle, wm_worker *worker)
 {
-    TRY(wm_worker_alloc(worker, bundle->size, &worker->prefetched.data));
+    uint8_t *memory;
+    bool is_direct = bundle->source->is_direct;
+    TRY(wm_worker_alloc(worker, bundle->size + (is_direct ? WM_OS_BLOCK : 0), &memory));
+    worker->prefetched.data = is_direct ? aligned_as(bundle->offset, memory) : memory;
     TRY(wm_source_read(bundle->source, bundle->offset, worker->prefetched.data,
                        (size_t)bundle->size, worker->error));
     worker->prefetched.source = bundle->source;
@@ -154,9 +163,37 @@ static wm_status fetch_bundle(const wm_bundle_entry *bundle, wm_worker *worker)
     return WM_STATUS_OK;
 }
 
-static wm_status run_task(reader *self, unsigned worker_number, uint64_t task, wm_error *error)
+/* The positions in a task's output that one thread fills. */
+typedef struct stripe {
+    uint64_t start;
+    uint64_t end;
+} stripe;
+
+static stripe stripe_of(const wm_schedule *schedule, uint64_t task_bytes, uint64_t number)
+{
+    uint64_t width = wm_round_up(wm_divide_up(task_bytes, schedule->stripes), STRIPE_UNIT);
+    return (stripe){number * width, (number + 1) * width};
+}
+
+/* Runs what the stripe has of a tile that starts at `position` in the task's output. */
+static wm_status run_within(reader *self, stripe own, wm_tile tile, uint64_t position,
+                            uint8_t *output)
+{
+    uint64_t start = wm_max(own.start, position);
+    uint64_t end = wm_min(own.end, position + tile.size);
+    if (start >= end) {
+        return WM_STATUS_OK;
+    }
+    tile.offset += start - position;
+    tile.size = (size_t)(end - start);
+    return run_tile(self, &tile, output ? output + start : NULL);
+}
+
+/* `number` counts the stripes of all tasks. */
+static wm_status run_task(reader *self, unsigned worker_number, uint64_t number, wm_error *error)
 {
     const wm_schedule *schedule = &self->schedule;
+    uint64_t task = number / schedule->stripes;
     wm_worker *worker = &self->workers[worker_number];
     worker->error = error;
     worker->used = 0;
@@ -182,6 +219,10 @@ static wm_status run_task(reader *self, unsigned worker_number, uint64_t task, w
         TRY(fetch_bundle(bundle, worker));
     }
     size_t used = worker->used;
+    uint64_t bytes =
+        count > 1 ? bundle->bytes : wm_tile_size(wm_tiling_of(schedule, request), offset);
+    stripe own = stripe_of(schedule, bytes, number % schedule->stripes);
+    uint64_t position = 0;
     for (size_t i = 0; i < count; i++) {
         if (i) {
             request = schedule->bundling[request].next - 1;
@@ -193,11 +234,11 @@ static wm_status run_task(reader *self, unsigned worker_number, uint64_t task, w
                         .worker = worker_number,
                         .scratch = worker};
         worker->used = used;
-        TRY(run_tile(self, &tile, destination));
-        if (segments) {
-            segments[i] = (wm_segment){request, offset, destination, tile.size};
-            destination += tile.size;
+        TRY(run_within(self, own, tile, position, destination));
+        if (segments && own.start == 0) {
+            segments[i] = (wm_segment){request, offset, destination + position, tile.size};
         }
+        position += tile.size;
     }
     if (self->relay) {
         wm_relay_commit(self->relay, task, count);
@@ -219,11 +260,25 @@ static wm_status work(void *context, unsigned worker, uint64_t task, wm_error *e
     return stop_on_error(context, run_task(context, worker, task, error));
 }
 
-static wm_status drain(void *context, wm_error *error)
+static wm_status serve_relay(reader *self, wm_error *error)
 {
-    const reader *self = context;
-    if (self->relay) {
-        return stop_on_error(self, wm_relay_drain(self->relay, error));
+    const wm_schedule *schedule = &self->schedule;
+    uint64_t count = wm_task_count(schedule);
+    if (!schedule->caller_only_serves) {
+        return wm_relay_serve(self->relay, count - 1, error);
+    }
+    for (uint64_t task = 0; task < count; task++) {
+        TRY(report_progress(self, error));
+        TRY(wm_relay_serve(self->relay, task, error));
+    }
+    return WM_STATUS_OK;
+}
+
+static wm_status supervise(void *context, wm_error *error)
+{
+    reader *self = context;
+    if (self->relay && wm_task_count(&self->schedule)) {
+        return stop_on_error(self, serve_relay(self, error));
     }
     return WM_STATUS_OK;
 }
@@ -247,9 +302,8 @@ static wm_status make_relay(reader *self, wm_error *error)
         ring = *self->reading->ring;
     }
     ring.depth = schedule->depth;
-    self->relay =
-        wm_relay_new(&self->arena, self->monitor, ring,
-                     schedule->before[self->reading->count].tasks, schedule->largest_bundle);
+    self->relay = wm_relay_new(&self->arena, self->monitor, ring, wm_task_count(schedule),
+                               schedule->stripes, schedule->largest_bundle);
     TRY_ALLOC(self->relay, error);
     return WM_STATUS_OK;
 }
@@ -296,8 +350,9 @@ static wm_status run(reader *self, wm_error *error)
     if (schedule->flags & WM_TENSOR_REMOTE && self->options.progress) {
         wm_watcher_swap((wm_watcher){&watch, true});
     }
-    wm_status status = wm_parallel_then(schedule->before[self->reading->count].tasks,
-                                        schedule->threads, work, drain, self, error);
+    wm_supervisor supervisor = {supervise, schedule->caller_only_serves};
+    wm_status status = wm_parallel_supervised(wm_task_count(schedule) * schedule->stripes,
+                                              schedule->threads, work, supervisor, self, error);
     wm_watcher_swap(outer);
     return status ? status : report_progress(self, error);
 }

@@ -6,7 +6,8 @@
 typedef struct slot {
     uint8_t *buffer;
     wm_segment *segments;
-    size_t count; /* of those; 0 until it is full */
+    size_t count; /* of those */
+    unsigned filled_stripes;
 } slot;
 
 /* All fields are guarded by the monitor's lock. */
@@ -15,12 +16,13 @@ struct wm_relay {
     wm_ring ring;
     slot *slots;
     uint64_t task_count;
+    unsigned stripes;
     uint64_t acquired; /* tasks that have had a buffer */
     uint64_t committed;
 };
 
 wm_relay *wm_relay_new(wm_arena *arena, wm_monitor *monitor, wm_ring ring, uint64_t task_count,
-                       size_t max_segments)
+                       unsigned stripes, size_t max_segments)
 {
     ring.depth = (uint32_t)wm_min(ring.depth, wm_max(task_count, 1));
     wm_relay *relay = ARENA_NEW(arena, wm_relay);
@@ -35,7 +37,7 @@ wm_relay *wm_relay_new(wm_arena *arena, wm_monitor *monitor, wm_ring ring, uint6
             return NULL;
         }
     }
-    *relay = (wm_relay){monitor, ring, slots, task_count, 0, 0};
+    *relay = (wm_relay){monitor, ring, slots, task_count, stripes, 0, 0};
     return relay;
 }
 
@@ -44,9 +46,9 @@ static slot *slot_of(const wm_relay *self, uint64_t task)
     return &self->slots[task % self->ring.depth];
 }
 
-/* Acquires and commits as many buffers as it can without waiting. Called with the lock held, and
- * releases it around each of the ring's callbacks. */
-static wm_status serve(wm_relay *self, wm_error *error)
+/* Acquires as many buffers as it can without waiting, and commits those of tasks before `end`.
+ * Called with the lock held, and releases it around each of the ring's callbacks. */
+static wm_status serve(wm_relay *self, uint64_t end, wm_error *error)
 {
     const wm_ring *ring = &self->ring;
     wm_os_lock *lock = self->monitor->lock;
@@ -63,11 +65,11 @@ static wm_status serve(wm_relay *self, wm_error *error)
             go_on = next->buffer != NULL;
             self->acquired += go_on;
             wm_os_lock_wake_all(lock);
-        } else if (oldest->count) {
+        } else if (self->committed < end && oldest->filled_stripes == self->stripes) {
             wm_os_lock_leave(lock);
             go_on = ring->commit(ring->context, oldest->segments, oldest->count);
             wm_os_lock_enter(lock);
-            oldest->count = 0;
+            oldest->filled_stripes = 0;
             self->committed++;
         } else {
             return WM_STATUS_OK;
@@ -76,15 +78,15 @@ static wm_status serve(wm_relay *self, wm_error *error)
     return go_on ? WM_STOPPED : FAIL_CANCELLED(error);
 }
 
-/* Waits until a counter of the relay's has reached `goal`. */
-static wm_status wait_for(wm_relay *self, const uint64_t *counter, uint64_t goal, bool is_caller,
+/* Waits until a counter of the relay's has passed `task`. No later task is committed meanwhile. */
+static wm_status wait_for(wm_relay *self, const uint64_t *counter, uint64_t task, bool is_caller,
                           wm_error *error)
 {
     for (;;) {
         if (is_caller) {
-            TRY(serve(self, error));
+            TRY(serve(self, task + 1, error));
         }
-        if (*counter >= goal) {
+        if (*counter > task) {
             return WM_STATUS_OK;
         }
         TRY(wm_monitor_wait(self->monitor, error));
@@ -95,7 +97,7 @@ wm_status wm_relay_acquire(wm_relay *relay, uint64_t task, bool is_caller, uint8
                            wm_segment **segments, wm_error *error)
 {
     wm_os_lock_enter(relay->monitor->lock);
-    wm_status status = wait_for(relay, &relay->acquired, task + 1, is_caller, error);
+    wm_status status = wait_for(relay, &relay->acquired, task, is_caller, error);
     if (!status) {
         *buffer = slot_of(relay, task)->buffer;
         *segments = slot_of(relay, task)->segments;
@@ -107,17 +109,18 @@ wm_status wm_relay_acquire(wm_relay *relay, uint64_t task, bool is_caller, uint8
 void wm_relay_commit(wm_relay *relay, uint64_t task, size_t segment_count)
 {
     wm_os_lock_enter(relay->monitor->lock);
-    slot_of(relay, task)->count = segment_count;
-    if (task == relay->committed) {
+    slot *own = slot_of(relay, task);
+    own->count = segment_count;
+    if (++own->filled_stripes == relay->stripes && task == relay->committed) {
         wm_os_lock_wake_all(relay->monitor->lock);
     }
     wm_os_lock_leave(relay->monitor->lock);
 }
 
-wm_status wm_relay_drain(wm_relay *relay, wm_error *error)
+wm_status wm_relay_serve(wm_relay *relay, uint64_t task, wm_error *error)
 {
     wm_os_lock_enter(relay->monitor->lock);
-    wm_status status = wait_for(relay, &relay->committed, relay->task_count, true, error);
+    wm_status status = wait_for(relay, &relay->committed, task, true, error);
     wm_os_lock_leave(relay->monitor->lock);
     return status;
 }

@@ -21,6 +21,15 @@ enum {
     DIRECT_THREADS = 16
 };
 
+/* For a ring that only gets copies. They are nearly twice as fast while its buffers stay in the
+ * last-level cache, so the threads share a few. */
+enum {
+    STRIPE = 512 << 10,
+    MAX_STRIPES = 64,
+    SPARE_BUFFERS = 2,       /* beyond those being filled, so that a slow thread stalls no other */
+    THREADS_TO_SPARE_ONE = 8 /* for serving: a ring stands still while the calling thread reads */
+};
+
 const wm_tensor *wm_side_of(const wm_reading *reading, size_t request, size_t side)
 {
     if (!side) {
@@ -101,7 +110,7 @@ static bool is_high_latency(const wm_schedule *self)
 static bool only_copies(const wm_schedule *self)
 {
     const wm_reading *reading = self->reading;
-    bool copies = wm_fills_buffers(reading) && !is_high_latency(self);
+    bool copies = (wm_fills_buffers(reading) || reading->ring) && !is_high_latency(self);
     for (size_t i = 0; copies && i < reading->count; i++) {
         copies = wm_tensor_is_verbatim(reading->requests[i].tensor);
     }
@@ -118,16 +127,21 @@ static void choose_threads(wm_schedule *self, unsigned wanted, uint64_t budget)
         wanted = (unsigned)wm_max(wm_os_core_count(),
                                   self->flags & WM_TENSOR_REMOTE ? REMOTE_THREADS : DIRECT_THREADS);
     }
-    uint64_t useful = self->bytes / (only_copies(self) ? COPIED_PER_THREAD : BYTES_PER_THREAD) +
+    bool copies = only_copies(self);
+    uint64_t useful = self->bytes / (copies ? COPIED_PER_THREAD : BYTES_PER_THREAD) +
                       (is_high_latency(self) ? reading->count : 1);
     if (budget) {
         useful = wm_min(useful, budget / MIN_BUDGET);
     }
+    uint64_t stripes = 1;
     if (reading->ring) {
-        useful = wm_min(useful, reading->ring->depth);
+        stripes = copies ? wm_min(wm_max(reading->ring->buffer_size / STRIPE, 1), MAX_STRIPES) : 1;
+        useful = wm_min(useful, reading->ring->depth * stripes);
     }
     /* Counting the cores costs more than a small read does. */
     self->threads = (unsigned)(useful > 1 ? wm_min(wm_thread_count(wanted), useful) : useful);
+    self->stripes = self->threads > 1 ? (unsigned)stripes : 1;
+    self->caller_only_serves = self->stripes > 1 && self->threads >= THREADS_TO_SPARE_ONE;
 }
 
 /* `share` is the memory of one thread. */
@@ -142,6 +156,9 @@ static void choose_tiles(wm_schedule *self, uint64_t share)
             wm_max(self->balanced_bytes, is_high_latency(self) ? STAGED_TILE : 0), BUFFER_TILE);
     } else if (reading->ring) {
         self->tile_bytes = wm_min(reading->ring->buffer_size - self->slack_bytes, GIB);
+        if (self->stripes > 1) {
+            self->depth = (uint32_t)wm_divide_up(self->threads, self->stripes) + SPARE_BUFFERS;
+        }
         self->depth = (uint32_t)wm_min(self->depth, reading->ring->depth);
     } else {
         /* A tile shrinks as it is encoded, and a guided quantiser has set-up work for each. */

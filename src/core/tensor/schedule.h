@@ -1,5 +1,6 @@
 /* The plan of a read: its threads, their memory, and its tasks. A task is one tile, or a bundle of
- * tensors that are one tile each. */
+ * tensors that are one tile each. Where a ring only gets copies, several threads share a task, and
+ * each fills one stripe of its buffer. */
 #ifndef WM_TENSOR_SCHEDULE_H
 #define WM_TENSOR_SCHEDULE_H
 
@@ -30,6 +31,8 @@ typedef struct wm_schedule {
     size_t slack_bytes;      /* for aligning a tile as in its file, for direct I/O */
     size_t band_bytes[WM_SIDES];
     uint32_t depth;            /* of the ring */
+    unsigned stripes;          /* in each task */
+    bool caller_only_serves;   /* the ring, and leaves the tasks to the other threads */
     wm_bundle_entry *bundling; /* by request, or NULL */
     size_t largest_bundle;
     wm_prefix_sum *before; /* by request, and then the total */
@@ -43,6 +46,11 @@ const wm_tensor *wm_side_of(const wm_reading *reading, size_t request, size_t si
 bool wm_fills_buffers(const wm_reading *reading);
 size_t wm_request_of(const wm_schedule *schedule, uint64_t task);
 wm_tiling wm_tiling_of(const wm_schedule *schedule, size_t request);
+
+static inline uint64_t wm_task_count(const wm_schedule *schedule)
+{
+    return schedule->before[schedule->reading->count].tasks;
+}
 
 static inline bool wm_is_banded(const wm_schedule *schedule, size_t request, size_t side)
 {
