@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import collections
-from typing import Any
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,64 +14,101 @@ from . import _core
 
 BUFFER_BYTES = 8 << 20
 FILLED_AT_ONCE = 24
-COPIED_AT_ONCE = 8
+COPIED_AT_ONCE = 3
+# Up to this size, torch's allocator asks the driver for only 2 MiB at a time, which is slow.
+SMALL_POOL_BYTES = 1 << 20
 ASYNCHRONOUS = ("cuda", "xpu")
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().view(-1).view(torch.uint8)
+
+
+class Buffer(NamedTuple):
+    memory: torch.Tensor
+    copied: Any  # an event, recorded after the last copy from the memory
 
 
 class Ring:
     """A ring of staging buffers, used on the caller's thread. Copies use the current stream."""
 
-    def __init__(self, targets: list[torch.Tensor]) -> None:
-        self._targets = [target.detach().view(-1).view(torch.uint8) for target in targets]
-        self._device = targets[0].device
+    def __init__(self, target_of: Callable[[int], torch.Tensor], device: torch.device) -> None:
+        self._target_of = target_of
+        self._device = device
         self._pins = self._device.type in ASYNCHRONOUS
         # A copy to any other device is synchronous, as one to the CPU is.
-        self._streams = getattr(torch, self._device.type if self._pins else "cpu")
-        self._filling: collections.deque[torch.Tensor] = collections.deque()
-        self._copying: collections.deque[tuple[torch.Tensor, Any]] = collections.deque()
+        self._backend = getattr(torch, self._device.type if self._pins else "cpu")
+        self._stream = self._backend.current_stream(self._device)
+        self._filling: collections.deque[Buffer] = collections.deque()
+        self._copying: collections.deque[Buffer] = collections.deque()
 
     def acquire(self) -> int:
-        if self._copying and (len(self._copying) >= COPIED_AT_ONCE or self._copying[0][1].query()):
-            buffer, copied = self._copying.popleft()
-            copied.synchronize()
+        copying = self._copying
+        if copying and (len(copying) >= COPIED_AT_ONCE or copying[0].copied.query()):
+            buffer = copying.popleft()
+            buffer.copied.synchronize()
         else:
-            buffer = torch.empty(
+            memory = torch.empty(
                 BUFFER_BYTES, dtype=torch.uint8, device="cpu", pin_memory=self._pins
             )
+            buffer = Buffer(memory, self._backend.Event())
         self._filling.append(buffer)
-        return buffer.data_ptr()
+        return buffer.memory.data_ptr()
 
     def commit(self, address: int, segments: list[tuple[int, int, int]]) -> None:
-        """The segments are contiguous, starting at the address."""
+        """The segments are contiguous, starting at the address. Several are whole tensors."""
         buffer = self._filling.popleft()
         sizes = [size for _, _, size in segments]
-        start = address - buffer.data_ptr()
-        filled = buffer[start : start + sum(sizes)]
-        parts = [self._targets[number][offset : offset + size] for number, offset, size in segments]
-        if len(parts) == 1:
-            parts[0].copy_(filled, non_blocking=self._pins)
+        start = address - buffer.memory.data_ptr()
+        filled = buffer.memory[start : start + sum(sizes)]
+        targets = [_bytes_of(self._target_of(number)) for number, _, _ in segments]
+        if len(targets) == 1:
+            _, offset, size = segments[0]
+            targets[0][offset : offset + size].copy_(filled, non_blocking=self._pins)
         else:
             # Small tensors are copied in one transfer, and split on the device.
             arrived = filled.to(self._device, non_blocking=self._pins)
-            torch.split_with_sizes_copy(arrived, sizes, out=parts)
-        copied = self._streams.Event()
-        copied.record(self._streams.current_stream(self._device))
-        self._copying.append((buffer, copied))
+            torch.split_with_sizes_copy(arrived, sizes, out=targets)
+        buffer.copied.record(self._stream)
+        self._copying.append(buffer)
 
     def drain(self) -> None:
-        for _, copied in self._copying:
-            copied.synchronize()
+        for buffer in self._copying:
+            buffer.copied.synchronize()
+
+
+def _fill(ring: Ring, tensors: list[_core.TensorHandle], threads: int | None) -> None:
+    sizes = {"depth": FILLED_AT_ONCE, "buffer_size": BUFFER_BYTES}
+    try:
+        _core.load_through(tensors, {"ring": ring, "threads": threads, **sizes})
+    finally:
+        ring.drain()
 
 
 def send(
     tensors: list[_core.TensorHandle], targets: list[torch.Tensor], threads: int | None
 ) -> None:
     """The targets are contiguous, on one device, and of the tensors' sizes in bytes."""
-    if not targets or targets[0].is_meta:
-        return
-    ring = Ring(targets)
-    sizes = {"depth": FILLED_AT_ONCE, "buffer_size": BUFFER_BYTES}
-    try:
-        _core.load_through(tensors, {"ring": ring, "threads": threads, **sizes})
-    finally:
-        ring.drain()
+    _fill(Ring(targets.__getitem__, targets[0].device), tensors, threads)
+
+
+def load(
+    tensors: list[_core.TensorHandle],
+    forms: list[tuple[tuple[int, ...], torch.dtype]],
+    device: torch.device,
+    threads: int | None,
+) -> list[torch.Tensor]:
+    """Reads into new tensors of those shapes and dtypes, each with memory of its own."""
+
+    @functools.cache
+    def target_of(number: int) -> torch.Tensor:
+        shape, dtype = forms[number]
+        return torch.empty(shape, dtype=dtype, device=device)
+
+    # Small ones are allocated during the read, and the rest now, to fail early if they do not fit.
+    for number, (shape, dtype) in enumerate(forms):
+        if math.prod(shape) * dtype.itemsize > SMALL_POOL_BYTES:
+            target_of(number)
+    if device.type != "meta":
+        _fill(Ring(target_of, device), tensors, threads)
+    return [target_of(number) for number in range(len(forms))]

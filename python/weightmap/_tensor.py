@@ -281,11 +281,9 @@ def to_torch(
     tensors = [t if pack_f4 and t.dtype_name == "F4" else t._decoded() for t in tensors]
     forms = [_torch_form(tensor) for tensor in tensors]
     if device.type != "cpu":
-        from ._device import send
+        from ._device import load
 
-        results = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in forms]
-        send([tensor._handle for tensor in tensors], results, threads)
-        return results
+        return load([tensor._handle for tensor in tensors], forms, device, threads)
     buffers = _load(tensors, map=not copy, writable=True, threads=threads)
     return [
         torch.frombuffer(buffer, dtype=dtype).view(shape)

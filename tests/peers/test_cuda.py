@@ -6,6 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 import weightmap
+from support import write_header
 from weightmap.torch import load_file, safe_open
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -100,3 +101,15 @@ def test_a_file_that_is_cut_short_leaves_nothing_on_the_device(file):
         with pytest.raises(weightmap.Error, match="changed"):
             opened.get_tensors()
     assert torch.cuda.memory_allocated() == before
+
+
+def test_a_tensor_that_does_not_fit_fails_before_any_is_read(file, monkeypatch):
+    size = 2 * torch.cuda.mem_get_info()[1]
+    header = {
+        "first": {"dtype": "U8", "shape": [8], "data_offsets": [0, 8]},
+        "huge": {"dtype": "U8", "shape": [size], "data_offsets": [8, 8 + size]},
+    }
+    os.truncate(write_header(file, header, b""), file.stat().st_size + 8 + size)
+    monkeypatch.delattr(weightmap._core, "load_through")
+    with pytest.raises(torch.OutOfMemoryError):
+        load_file(file, "cuda")

@@ -29,9 +29,9 @@ def weights(tmp_path):
 
 
 def sent(tensors, threads=None):
-    targets = [torch.empty_like(tensor.torch(), device=DEVICE) for tensor in tensors]
-    _device.send([tensor._decoded()._handle for tensor in tensors], targets, threads)
-    return [target.cpu() for target in targets]
+    forms = [(each.shape, each.dtype) for each in (tensor.torch() for tensor in tensors)]
+    handles = [tensor._decoded()._handle for tensor in tensors]
+    return [each.cpu() for each in _device.load(handles, forms, torch.device(DEVICE), threads)]
 
 
 @pytest.mark.filterwarnings("ignore:direct=True has no effect")
@@ -45,6 +45,14 @@ def test_values_arrive(weights, web, tmp_path, where):
     pairs += [(large.astype("bf16"), want.bfloat16())]
     for got, (_, right) in zip(sent([tensor for tensor, _ in pairs]), pairs, strict=True):
         assert torch.equal(got, right)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 9])
+def test_threads_that_share_a_buffer(weights, tmp_path, threads):
+    model = weightmap.open(tmp_path / "m.safetensors")
+    names = [*model, "large"]
+    for name, got in zip(names, sent([model[name] for name in names], threads), strict=True):
+        assert torch.equal(got, weights[name])
 
 
 def test_quantised_tensors_arrive():
