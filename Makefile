@@ -24,7 +24,9 @@ EMULATED ?= tests/cli/test_corpus.py tests/cli/test_round_trips.py
 
 # Some tests wait, as for a retry, so there is a worker to spare.
 PYTEST = .venv/bin/python -m pytest -q -n $$(($(JOBS) + 1)) --dist worksteal
-CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+# release-check also runs the C tests with this label.
+C_TESTS = --label-exclude porting
+CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) $(C_TESTS) --test-dir
 configure = cmake -S . -B $(1) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
 	-DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2)
 # $(call build,FOLDER,OPTIONS)
@@ -171,9 +173,11 @@ abi:
 	scripts/check-abi
 
 # What only packaging or porting can break.
+release-check: C_TESTS = --label-regex porting
 release-check: peers dist macos
 	@scripts/need $(PEER_PACKAGES) dpkg-dev file
-	$(MAKE) test-windows test-aarch64 test-s390x test-i686 OPTIMISATION='-O3 -DNDEBUG' \
+	$(CTEST) build
+	$(MAKE) test-windows test-aarch64 test-s390x test-i686 OPTIMISATION='-O3 -DNDEBUG' C_TESTS= \
 		WINDOWS_LINKAGE=-DWEIGHTMAP_STATIC_ONLY=OFF UNDER_WINE=tests/cli REMOTE_UNDER_WINE=tests/remote
 	$(PEERS)/bin/python -m pytest -q -n $(JOBS) tests/release
 

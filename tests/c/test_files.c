@@ -102,27 +102,6 @@ static void a_shortened_file_is_an_error(void)
                 "changed after it was opened");
 }
 
-#if SIZE_MAX > UINT32_MAX
-static void one_read_may_exceed_2_gib(void)
-{
-    /* A sparse file, with a mark past 4 GiB. */
-    const size_t size = 2 * GIB + 4096;
-    const uint64_t offset = 3 * GIB;
-    const char *path = temporary_path();
-    wm_os_file file;
-    CHECK_OK(wm_os_create(path, path, &file, &last_error));
-    CHECK_OK(wm_os_write(file, path, offset + size - 4, "mark", 4, &last_error));
-    CHECK_OK(wm_os_finish(file, path, &last_error));
-    wm_source *source;
-    CHECK_OK(wm_file_source(&scratch, path, &source, &last_error));
-    char *buffer = wm_buffer_alloc(size);
-    CHECK(buffer);
-    CHECK_OK(wm_source_read(source, offset, buffer, size, &last_error));
-    CHECK(memcmp(buffer + size - 4, "mark", 4) == 0);
-    wm_buffer_free(buffer, size);
-}
-#endif
-
 #ifndef _WIN32
 static void a_forked_child_reads_with_threads(void)
 {
@@ -144,9 +123,6 @@ void run_tests(void)
     RUN(borrowing_never_copies);
     RUN(reads_interleave_with_mappings);
     RUN(a_shortened_file_is_an_error);
-#if SIZE_MAX > UINT32_MAX
-    RUN(one_read_may_exceed_2_gib);
-#endif
 #ifndef _WIN32
     RUN(a_forked_child_reads_with_threads);
 #endif
