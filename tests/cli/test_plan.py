@@ -373,3 +373,12 @@ def test_a_head_that_the_device_map_moves_is_mentioned(tmp_path):
     plan = query("plan", model, *TWO, "--device-map", tmp_path / "map.json")
     assert plan["device_map"]["lm_head"] == plan["device_map"]["decoder.embed_tokens"] == 0
     assert "10 bytes" in said(plan, "plan-differs")
+
+
+def test_a_rotary_embedding_goes_with_its_stacks_first_layer(tmp_path):
+    layers = [f"{stack}.{i}.w" for stack in ["visual.blocks", "model.layers"] for i in range(2)]
+    write_vectors(tmp_path / "model.safetensors", dict.fromkeys(layers, bytes(10)))
+    (tmp_path / "config.json").write_text('{"model_type": "unknown", "rope_theta": 1e4}')
+    device_map = query("plan", tmp_path, *TWO)["device_map"]
+    assert device_map["visual.rotary_emb"] == device_map["visual.blocks.0"] == 0
+    assert device_map["model.rotary_emb"] == device_map["model.layers.0"] == 1

@@ -1,5 +1,6 @@
 """The pipeline that loads onto a GPU. Without one, it runs to the CPU."""
 
+import os
 import threading
 from types import SimpleNamespace
 
@@ -53,6 +54,14 @@ def test_threads_that_share_a_buffer(weights, tmp_path, threads):
     names = [*model, "large"]
     for name, got in zip(names, sent([model[name] for name in names], threads), strict=True):
         assert torch.equal(got, weights[name])
+
+
+def test_a_failed_stripe_wakes_a_caller_that_only_serves(weights, tmp_path):
+    large = weightmap.open(tmp_path / "m.safetensors")["large"]
+    targets = [torch.empty(large.shape, device=DEVICE)] * 2
+    os.truncate(tmp_path / "m.safetensors", 10 << 20)
+    with pytest.raises(weightmap.TransferError, match="changed"):
+        _device.send([large._handle] * 2, targets, 9)
 
 
 def test_quantised_tensors_arrive():
