@@ -37,22 +37,16 @@ def check_case(name, base=None):
     if case.get("warns"):
         assert listing["warnings"]
         assert "--strict" in failure("ls", *source, "--strict", cwd=folder)
-    fetched = listing["tensors"]
-    if base:
-        # The local test reads them one by one, so here one process can compare all with those.
-        local = query("hash", case["open"], *case.get("args", []), cwd=folder)
-        assert query("hash", *source, cwd=folder)["tensors"] == local["tensors"]
-        fetched = fetched[-1:]
     for tensor in listing["tensors"]:
         want = case["tensors"][tensor["name"]]
         get = ["get", *source, tensor["name"], "--raw"]
         assert tensor["dtype"] == want.get("dtype", tensor["dtype"])
-        if "raw" in want and tensor in fetched:
+        if "raw" in want:
             assert digest(run(*get, cwd=folder).stdout) == want["raw"]
         if "raw" in want and tensor["offset"] is not None:
             stored = (folder / tensor["file"].split("/")[-1]).read_bytes()[tensor["offset"] :]
             assert digest(stored[: tensor["size_bytes"]]) == want["raw"]
-        if "f32" in want and tensor in fetched:
+        if "f32" in want:
             values = np.frombuffer(run(*get, "--dtype=f32", cwd=folder).stdout, "<f4")
             assert digest((values + np.float32(0)).tobytes()) == want["f32"]
     if "layers" in case:
