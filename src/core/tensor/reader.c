@@ -175,7 +175,7 @@ static stripe stripe_of(const wm_schedule *schedule, uint64_t task_bytes, uint64
     return (stripe){number * width, (number + 1) * width};
 }
 
-/* Runs what the stripe has of a tile that starts at `position` in the task's output. */
+/* Runs the part of a tile that lies in the stripe. The tile starts at `position` in the output. */
 static wm_status run_within(reader *self, stripe own, wm_tile tile, uint64_t position,
                             uint8_t *output)
 {

@@ -21,8 +21,8 @@ enum {
     DIRECT_THREADS = 16
 };
 
-/* For a ring that only gets copies. They are nearly twice as fast while its buffers stay in the
- * last-level cache, so the threads share a few. */
+/* For verbatim reads into a ring. They are nearly twice as fast while its buffers stay in the
+ * last-level cache, so the threads share a few buffers. */
 enum {
     STRIPE = 512 << 10,
     MAX_STRIPES = 64,

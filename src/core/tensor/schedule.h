@@ -1,5 +1,5 @@
 /* The plan of a read: its threads, their memory, and its tasks. A task is one tile, or a bundle of
- * tensors that are one tile each. Where a ring only gets copies, several threads share a task, and
+ * tensors that are one tile each. For verbatim reads into a ring, several threads share a task, and
  * each fills one stripe of its buffer. */
 #ifndef WM_TENSOR_SCHEDULE_H
 #define WM_TENSOR_SCHEDULE_H

@@ -38,7 +38,7 @@ static wm_status add_module(device_map *self, const char *name, size_t node)
     return WM_STATUS_OK;
 }
 
-/* The name in transformers 5. NULL if memory runs out, or has already for `name`. */
+/* The name in transformers 5. NULL if `name` is NULL, or if memory runs out. */
 static const char *loaded_name(const device_map *self, const char *name)
 {
     const wm_pair *change = name ? wm_loading_rename(self->class, name) : NULL;
@@ -70,7 +70,7 @@ static bool has_rope(const wm_config *config)
     return rotates && hp->rope.freq_base != 0;
 }
 
-/* Adds the module that is named like the stack, but with another ending. */
+/* Adds the module named by replacing the stack's suffix `endings.key` with `endings.value`. */
 static wm_status add_beside(device_map *self, const char *stack, wm_pair endings, size_t node)
 {
     int kept = (int)(strlen(stack) - strlen(endings.key));

@@ -13,8 +13,8 @@ extern const char *const wm_head_modules[];
 /* Buffers that some checkpoints store. */
 extern const char *const wm_recomputed_tensors[];
 
-/* For the end of a tower's stack of layers: what replaces it in the name of the tower's rotary
- * embedding. A stack has a row for each name that transformers has used. The last row is empty. */
+/* The name of a vision tower's layers, as a suffix, and the same for its rotary embedding. Where
+ * transformers has renamed that, each name has a row. The last row is empty. */
 extern const wm_pair wm_tower_rotary_modules[];
 
 #define WM_USUAL_HEAD "lm_head"
