@@ -8,7 +8,7 @@ import transformers
 from peers import hub
 from peers.families import FAMILIES, TOKENS, save_family
 from peers.tiny import SIZES, random_model
-from support import query, run
+from support import query, run, write_vectors
 
 # Layers on the disk are run on the first node.
 FIRST = 0 if torch.cuda.is_available() else "cpu"
@@ -87,3 +87,17 @@ def test_an_unknown_family_has_a_rotary_embedding_if_its_config_says_so(tmp_path
     random_model(kind, **settings, vocab_size=608).save_pretrained(tmp_path)
     assert_runs_as_mapped(tmp_path, tmp_path, TEXT, ROOMY)
     assert ("rotary_emb" in (tmp_path / "map.json").read_text()) == (kind != "opt")
+
+
+@pytest.mark.parametrize("kind", ["gemma4", "llama4"])
+def test_the_rotary_embedding_of_a_tower_that_no_family_test_has(tmp_path, kind):
+    """From the names alone, since transformers' default sizes are too large to run."""
+    config = transformers.AutoConfig.for_model(kind, vision_config={"num_hidden_layers": 2})
+    with torch.device("meta"):
+        model = transformers.AutoModelForImageTextToText.from_config(config)
+    config.architectures = [type(model).__name__]
+    config.save_pretrained(tmp_path)
+    write_vectors(tmp_path / "model.safetensors", dict.fromkeys(model.state_dict(), bytes(4)))
+    device_map = query("plan", tmp_path, *ROOMY)["device_map"]
+    rotary = {name for name, module in model.named_modules() if "Rotary" in type(module).__name__}
+    assert len(rotary) == 2 and rotary <= set(device_map)
