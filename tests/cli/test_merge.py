@@ -150,6 +150,23 @@ def test_settings_that_differ_are_named(tmp_path):
     assert not codes(query("merge", MOE, MOE, "-o", tmp_path / "same"), "warning")
 
 
+def test_added_tokens_and_templates_that_the_merge_lacks_are_named(tmp_path):
+    tuned = shutil.copytree(LLAMA, tmp_path / "tuned")
+    for file in tuned.glob("tokenizer*.json"):
+        file.write_bytes(file.read_bytes().replace(b"<|endoftext|>", b"<|end|>"))
+    (tuned / "chat_template.jinja").write_text("{{ messages[0].content }}<|end|>")
+    gguf = tmp_path / "tuned.gguf"
+    run("convert", tuned, "-o", gguf)
+    options = ["-o", tmp_path / "out", "--force"]
+    for other in [tuned, gguf]:
+        warnings = said(query("merge", LLAMA, other, *options), "tokenizer-conflict")
+        assert "1 of the added tokens" in warnings and "'<|end|>'" in warnings
+        assert "chat template" in warnings
+    assert not codes(query("merge", tuned, gguf, *options), "warning")
+    bare = shutil.copytree(LLAMA, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
+    assert "has none" in said(query("merge", bare, tuned, *options), "tokenizer-conflict")
+
+
 def test_another_vocabulary_of_the_same_size_is_refused(tmp_path):
     other = shutil.copytree(LLAMA, tmp_path / "other")
     tokenizer = json.loads((other / "tokenizer.json").read_bytes())

@@ -4,7 +4,10 @@
 
 #include "tokenizer/encoder.h"
 
-/* Gives no ids if the model has no tokenizer that can be run. Only the ids go into `arena`. */
+/* Gives NULL if the model has no tokenizer that can be run. */
+wm_status wm_find_encoder(const wm_model *model, wm_arena *arena, const wm_encoder **encoder,
+                          wm_error *error);
+/* Gives no ids for such a model. Only the ids go into `arena`. */
 wm_status wm_try_to_encode(const wm_model *model, wm_text text, wm_arena *arena, wm_token_ids *ids,
                            wm_error *error);
 /* Whether `other` has three quarters of the ids, in any order. A GGUF may cut a few words otherwise

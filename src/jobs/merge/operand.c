@@ -3,11 +3,10 @@
 
 #include <math.h>
 
-#include "check/token_ids.h"
 #include "convert/convert.h"
-#include "eval/texts.h"
 #include "family/names.h"
 #include "gguf/mapping.h"
+#include "merge/tokenizers.h"
 #include "scheme/scheme.h"
 
 static wm_status take_tensors(wm_operand *self, const wm_model *model, wm_arena *arena,
@@ -115,24 +114,6 @@ static wm_status compare_settings(const wm_operand *self, const wm_operand *lead
     return WM_STATUS_OK;
 }
 
-/* Embeddings of one size may still have their rows for different tokens. */
-static wm_status compare_tokenizers(const wm_operand *self, const wm_operand *leader,
-                                    wm_catalog *merged, wm_error *error)
-{
-    size_t vocab_size = leader->config.hparams.vocab_size;
-    bool agree = true;
-    if (self->ids.count && vocab_size) {
-        TRY(wm_ids_agree(&leader->ids, &self->ids, vocab_size, merged->arena, &agree, error));
-    }
-    if (!agree) {
-        return FAIL(error, WM_ERR_FORMAT,
-                    "%s has another tokenizer than %s, so the rows of their embeddings are for "
-                    "different tokens. Only models of one vocabulary can be merged.",
-                    wm_model_title(self->model), wm_model_title(leader->model));
-    }
-    return WM_STATUS_OK;
-}
-
 wm_status wm_prepare_operand(wm_operand *self, const wm_model *model, const wm_operand *leader,
                              wm_catalog *merged, wm_error *error)
 {
@@ -140,9 +121,8 @@ wm_status wm_prepare_operand(wm_operand *self, const wm_model *model, const wm_o
     TRY(wm_config_of(model, merged->arena, &self->config, error));
     self->config.use = WM_USE_READING;
     TRY(take_tensors(self, model, merged->arena, error));
-    TRY(wm_try_to_encode(model, wm_measurement_text(), merged->arena, &self->ids, error));
     if (leader) {
-        TRY(compare_tokenizers(self, leader, merged, error));
+        TRY(wm_compare_tokenizers(self, leader, merged, error));
     }
     if (!leader || !wm_has_rules(&self->config) || !wm_has_rules(&leader->config)) {
         return WM_STATUS_OK;

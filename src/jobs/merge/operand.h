@@ -4,13 +4,11 @@
 
 #include "catalog/model.h"
 #include "family/config.h"
-#include "tokenizer/encoder.h"
 
 typedef struct wm_operand {
     const wm_model *model;
     wm_config config;
     wm_catalog catalog; /* indexed, with quantised groups as weights */
-    wm_token_ids ids;   /* of the built-in text; none without a tokenizer */
 } wm_operand;
 
 /* `merged` gives the arena, and gets any diagnostics. `leader` is NULL for the leader itself. */

@@ -216,3 +216,13 @@ int32_t wm_encoder_first_token(const wm_encoder *self)
 {
     return self->first_token;
 }
+
+const wm_token *wm_encoder_token(const wm_encoder *self, size_t id)
+{
+    return id < self->token_count ? &self->tokens[id] : NULL;
+}
+
+const wm_members *wm_encoder_templates(const wm_encoder *self)
+{
+    return &self->templates;
+}

@@ -21,5 +21,9 @@ wm_status wm_encode_text(const wm_encoder *self, wm_text text, wm_arena *arena, 
                          wm_error *error);
 /* The token that transformers puts before a text, or -1. */
 int32_t wm_encoder_first_token(const wm_encoder *self);
+/* The token of an id, or NULL past the last. */
+const wm_token *wm_encoder_token(const wm_encoder *self, size_t id);
+/* The tokenizer's chat templates, by name. */
+const wm_members *wm_encoder_templates(const wm_encoder *self);
 
 #endif

@@ -482,6 +482,9 @@ static wm_status build(const wm_tokenizer_reading *reading, const wm_encoder **e
     TRY(choose_subwords(&self));
     TRY(choose_added_tokens(&self));
     self.encoder->first_token = first_token_of(&self);
+    self.encoder->tokens = vocabulary->tokens.items;
+    self.encoder->token_count = vocabulary->tokens.count;
+    self.encoder->templates = vocabulary->templates;
     *encoder = self.encoder;
     return WM_STATUS_OK;
 }

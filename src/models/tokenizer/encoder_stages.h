@@ -45,6 +45,9 @@ struct wm_encoder {
     VECTOR(wm_word_step) word_steps;
     wm_subwords subwords;
     int32_t first_token;
+    const wm_token *tokens; /* by id */
+    size_t token_count;
+    wm_members templates;
 };
 
 /* Runs the normalisers. The result is in one of the two buffers, or is the text itself. */

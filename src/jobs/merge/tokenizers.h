@@ -1,0 +1,11 @@
+/* A merge has its leader's tokenizer. This tells whether that suits another of its models. */
+#ifndef WM_MERGE_TOKENIZERS_H
+#define WM_MERGE_TOKENIZERS_H
+
+#include "merge/operand.h"
+
+/* Refuses another vocabulary. `merged` gets a warning for what only `other`'s tokenizer has. */
+wm_status wm_compare_tokenizers(const wm_operand *other, const wm_operand *leader,
+                                wm_catalog *merged, wm_error *error);
+
+#endif
