@@ -7,6 +7,7 @@
  * Its adapter_config.json has every option of the training run. */
 #include "adapter/changes.h"
 #include "catalog/layer_name.h"
+#include "family/conventions.h"
 
 #define STACK ".switch_mlp."
 
@@ -154,26 +155,13 @@ wm_status wm_read_mlx(wm_adapter *self, wm_ledger *unknown)
 
 /* ---- Experts ---- */
 
-static const char *expert_matrix(const char *name, const char *matrix)
-{
-    static const wm_pair numbered[] = {{"gate_proj.weight", "w1.weight"},
-                                       {"down_proj.weight", "w2.weight"},
-                                       {"up_proj.weight", "w3.weight"}};
-    for (size_t i = 0; strstr(name, ".block_sparse_moe.") && i < COUNT_OF(numbered); i++) {
-        if (strcmp(matrix, numbered[i].key) == 0) {
-            return numbered[i].value;
-        }
-    }
-    return matrix;
-}
-
 static wm_status add_expert(wm_adapter *self, const wm_change *stack, int64_t expert)
 {
     wm_arena *arena = self->catalog->arena;
     const char *mark = strstr(stack->name, STACK);
-    const char *name =
-        wm_arena_format(arena, "%.*s.experts.%" PRId64 ".%s", (int)(mark - stack->name),
-                        stack->name, expert, expert_matrix(stack->name, mark + strlen(STACK)));
+    const char *name = wm_arena_format(arena, "%.*s.experts.%" PRId64 ".%s",
+                                       (int)(mark - stack->name), stack->name, expert,
+                                       wm_expert_matrix_name(stack->name, mark + strlen(STACK)));
     wm_slice index = {.kind = WM_SLICE_INDEX, .start = expert};
     wm_tensor *a;
     wm_tensor *b;

@@ -3,6 +3,7 @@
 
 #include "adapter/changes.h"
 #include "catalog/layer_name.h"
+#include "family/conventions.h"
 
 #define GROUPED "grouped_by_expert"
 #define UNSLOTH_DETAIL "unsloth_fused_expert_lora"
@@ -225,15 +226,10 @@ bool wm_peft_declares(const wm_adapter *self, const char *name, bool is_matrix,
 
 /* ---- Unsloth's experts ---- */
 
-/* Unsloth's own forward pass grouped the columns by expert for these families, in the releases that
- * did not yet record it. */
 static bool was_grouped_unrecorded(const wm_adapter *self)
 {
-    static const char *const families[] = {
-        "deepseek_v3", "ernie4_5*moe*", "gemma4*",   "glm4_moe*",  "gpt_oss",       "lfm2_moe",
-        "mixtral",     "qwen3_5_moe*",  "qwen3_moe", "qwen3_next", "qwen3_vl_moe*", NULL};
     return wm_find_flag(setting(self, "auto_mapping"), "unsloth_fixed", false) &&
-           self->model_type && wm_globs_match(families, self->model_type);
+           self->model_type && wm_unsloth_grouped_experts(self->model_type);
 }
 
 static wm_status check_layout(const wm_adapter *self, const char *key, const wm_value *layout,
@@ -270,6 +266,6 @@ wm_status wm_is_grouped_by_expert(const wm_adapter *self, const wm_change *chang
         *is_grouped = !parameters && was_grouped_unrecorded(self);
     }
     /* Unsloth left any other parameter to PEFT. */
-    *is_grouped &= wm_globs_match(GLOBS("gate_up_proj", "down_proj"), parameter);
+    *is_grouped &= wm_is_expert_stack(parameter);
     return WM_STATUS_OK;
 }

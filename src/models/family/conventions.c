@@ -108,6 +108,38 @@ bool wm_mentions_rope(const wm_value *settings)
     return false;
 }
 
+bool wm_heeds_mistral_regex(const char *model_type)
+{
+    return wm_globs_match(GLOBS("mistral", "mistral3", "ministral", "pixtral", "voxtral"),
+                          model_type);
+}
+
+bool wm_is_expert_stack(const char *parameter)
+{
+    return wm_globs_match(GLOBS("gate_up_proj", "down_proj"), parameter);
+}
+
+bool wm_unsloth_grouped_experts(const char *model_type)
+{
+    static const char *const families[] = {
+        "deepseek_v3", "ernie4_5*moe*", "gemma4*",   "glm4_moe*",  "gpt_oss",       "lfm2_moe",
+        "mixtral",     "qwen3_5_moe*",  "qwen3_moe", "qwen3_next", "qwen3_vl_moe*", NULL};
+    return wm_globs_match(families, model_type);
+}
+
+const char *wm_expert_matrix_name(const char *module, const char *matrix)
+{
+    static const wm_pair numbered[] = {{"gate_proj.weight", "w1.weight"},
+                                       {"down_proj.weight", "w2.weight"},
+                                       {"up_proj.weight", "w3.weight"}};
+    for (size_t i = 0; strstr(module, ".block_sparse_moe.") && i < COUNT_OF(numbered); i++) {
+        if (strcmp(matrix, numbered[i].key) == 0) {
+            return numbered[i].value;
+        }
+    }
+    return matrix;
+}
+
 bool wm_is_early_norm(const wm_value *config, const char *name)
 {
     return wm_glob_matches("*encoder.layer_norm.*", name) &&

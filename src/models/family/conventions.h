@@ -1,5 +1,5 @@
-/* What transformers and llama.cpp usually call a model's embedding and head, and how transformers
- * changes names as it loads. Unlike a family's rules, these apply to any model. */
+/* What transformers and its kin usually call a model's parts, and which models they treat
+ * specially. Unlike a family's rules, these apply to any model. */
 #ifndef WM_FAMILY_CONVENTIONS_H
 #define WM_FAMILY_CONVENTIONS_H
 
@@ -38,6 +38,17 @@ const wm_pair *wm_loading_rename(const char *class, const char *name);
 bool wm_is_outside_base(wm_text module);
 /* Whether a language model's settings mention RoPE, for one whose family has no rules. */
 bool wm_mentions_rope(const wm_value *settings);
+
+/* Whether transformers heeds a tokenizer's fix_mistral_regex for this model_type. */
+bool wm_heeds_mistral_regex(const char *model_type);
+
+/* Whether a parameter, by its last name, is one of transformers' stacks of experts. */
+bool wm_is_expert_stack(const char *parameter);
+/* Whether Unsloth's forward pass grouped a LoRA's columns by expert for this model_type, in the
+ * releases that did not yet record it. */
+bool wm_unsloth_grouped_experts(const char *model_type);
+/* The checkpoint's name for one expert's matrix, given mlx-lm's for it and for the module. */
+const char *wm_expert_matrix_name(const char *module, const char *matrix);
 
 /* Whether a model's `encoder.layer_norm` comes before its layers, as in wav2vec2. */
 bool wm_is_early_norm(const wm_value *config, const char *name);

@@ -7,6 +7,7 @@
  *
  * The special tokens take the first ids. The ranks follow, as many of them as there is room for. */
 #include "catalog/ledger.h"
+#include "family/conventions.h"
 #include "syntax/json.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/ranks.h"
@@ -211,7 +212,7 @@ wm_status wm_take_tekken_pattern(wm_tokenizer_reading *self)
     }
     const char *family = wm_find_string(self->request->config, "model_type");
     if (wm_value_bool(wm_value_find(self->config, "fix_mistral_regex")) && family &&
-        wm_globs_match(GLOBS("mistral", "mistral3", "ministral", "pixtral", "voxtral"), family)) {
+        wm_heeds_mistral_regex(family)) {
         vocabulary->pre = wm_find_pre_tokenizer("tekken");
         return WM_STATUS_OK;
     }
