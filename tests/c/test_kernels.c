@@ -6,7 +6,7 @@
 #include "dtype/convert.h"
 #include "quantise/hessian.h"
 
-static wm_kernels scalar;
+static wm_kernels reference;
 static wm_kernels best;
 
 static void decoders_agree_on_every_pattern(void)
@@ -20,7 +20,7 @@ static void decoders_agree_on_every_pattern(void)
         wm_store_le(in + 2 * i, 2, i < 65536 ? i : random_below(65536));
     }
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
-        if (!scalar.decode[dtype]) {
+        if (!reference.decode[dtype]) {
             continue;
         }
         on_case("%s", wm_dtypes[dtype].name);
@@ -28,7 +28,7 @@ static void decoders_agree_on_every_pattern(void)
         size_t values = blocks * wm_dtypes[dtype].block_values;
         float *want = memory_for(4 * values);
         float *got = memory_for(4 * values);
-        scalar.decode[dtype](in, want, blocks);
+        reference.decode[dtype](in, want, blocks);
         best.decode[dtype](in, got, blocks);
         for (size_t i = 0; i < values; i++) {
             /* Which NaN a sum of two gives is up to the compiler. */
@@ -45,7 +45,7 @@ static void encoders_agree_around_every_pattern(void)
     static const uint16_t lows[] = {0,      1,      0x0FFF, 0x1000, 0x1001, 0x3000,
                                     0x7FFF, 0x8000, 0x8001, 0xEFFF, 0xF000, 0xFFFF};
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
-        if (!scalar.encode[dtype] || wm_dtypes[dtype].class != WM_CLASS_FLOAT) {
+        if (!reference.encode[dtype] || wm_dtypes[dtype].class != WM_CLASS_FLOAT) {
             continue;
         }
         on_case("%s", wm_dtypes[dtype].name);
@@ -57,7 +57,7 @@ static void encoders_agree_around_every_pattern(void)
             uint8_t want[sizeof in] = {0};
             uint8_t got[sizeof in] = {0};
             size_t blocks = COUNT_OF(in) / wm_dtypes[dtype].block_values;
-            bool fits = scalar.encode[dtype](in, want, blocks);
+            bool fits = reference.encode[dtype](in, want, blocks);
             CHECK_EQUAL(best.encode[dtype](in, got, blocks), fits);
             CHECK(!fits || memcmp(got, want, sizeof got) == 0);
         }
@@ -76,7 +76,7 @@ static void block_encoders_agree(void)
         values[i] = ldexpf(noise, 4 - (int)(i / 512));
     }
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
-        if (!scalar.encode[dtype] || wm_dtypes[dtype].class != WM_CLASS_BLOCKS) {
+        if (!reference.encode[dtype] || wm_dtypes[dtype].class != WM_CLASS_BLOCKS) {
             continue;
         }
         on_case("%s", wm_dtypes[dtype].name);
@@ -85,11 +85,11 @@ static void block_encoders_agree(void)
         bool is_narrow = dtype == WM_DTYPE_NVFP4 || dtype == WM_DTYPE_FP4_G16;
         size_t skipped = is_narrow ? 3 * 512 : 0; /* they are too large for it */
         size_t blocks = (COUNT - skipped) / wm_dtypes[dtype].block_values;
-        CHECK(scalar.encode[dtype](values + skipped, want, blocks) &&
+        CHECK(reference.encode[dtype](values + skipped, want, blocks) &&
               best.encode[dtype](values + skipped, got, blocks));
         CHECK(memcmp(got, want, 2 * COUNT) == 0);
         float bad[256] = {[77] = NAN};
-        CHECK(!scalar.encode[dtype](bad, want, 256 / wm_dtypes[dtype].block_values));
+        CHECK(!reference.encode[dtype](bad, want, 256 / wm_dtypes[dtype].block_values));
         bad[77] = 1e30F;
         CHECK(!best.encode[dtype](bad, want, 256 / wm_dtypes[dtype].block_values));
     }
@@ -118,7 +118,7 @@ static void fill_search(wm_search *search, float *weights, int round)
 static void searches_agree(void)
 {
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
-        for (int round = 0; scalar.search[dtype] && round < 16; round++) {
+        for (int round = 0; reference.search[dtype] && round < 16; round++) {
             on_case("%s, round %d", wm_dtypes[dtype].name, round);
             float weights[WM_SEARCH_COLUMNS];
             wm_search searches[2];
@@ -127,7 +127,7 @@ static void searches_agree(void)
             searches[1] = searches[0];
             searches[0].out = blocks[0];
             searches[1].out = blocks[1];
-            CHECK(scalar.search[dtype](&searches[0]) && best.search[dtype](&searches[1]));
+            CHECK(reference.search[dtype](&searches[0]) && best.search[dtype](&searches[1]));
             CHECK(memcmp(blocks[0], blocks[1], sizeof blocks[0]) == 0);
         }
     }
@@ -144,7 +144,7 @@ static double output_error(wm_dtype dtype, const float *values, const uint8_t *b
                            wm_activations inputs)
 {
     static float rounded[FED_ROWS * FED_COLUMNS];
-    scalar.decode[dtype](blocks, rounded, COUNT_OF(rounded) / wm_dtypes[dtype].block_values);
+    reference.decode[dtype](blocks, rounded, COUNT_OF(rounded) / wm_dtypes[dtype].block_values);
     double total = 0;
     for (size_t i = 0; i < (size_t)FED_ROWS * FED_PANELS * WM_PANEL; i++) {
         size_t first = i % FED_ROWS * FED_COLUMNS;
@@ -176,12 +176,12 @@ static void check_feedback(bool is_dense)
     }
     for (size_t i = 0; i < 3; i++) {
         inputs[i] = (wm_activations){channels[i / 2], FED_COLUMNS, FED_COLUMNS, FED_PANELS};
-        networks[i].kernels = i ? best : scalar;
+        networks[i].kernels = i ? best : reference;
         networks[i].threads = 1 + (unsigned)i;
     }
     for (wm_dtype dtype = 0; dtype < WM_DTYPE_COUNT; dtype++) {
         const wm_grid *grid = wm_grid_of(dtype);
-        if (!scalar.search[dtype]) {
+        if (!reference.search[dtype]) {
             continue;
         }
         on_case("%s", wm_dtypes[dtype].name);
@@ -227,9 +227,9 @@ static void matrix_products_agree(void)
     for (size_t tier = 0; tier < 2; tier++) {
         wm_matmul job = {weights[0], DEPTH + 3,    ROWS,     DEPTH,  in[0],
                          DEPTH + 1,  out[tier][0], ROWS + 2, PANELS, false};
-        (tier ? &best : &scalar)->matmul(&job);
+        (tier ? &best : &reference)->matmul(&job);
         job.accumulates = true;
-        (tier ? &best : &scalar)->matmul(&job);
+        (tier ? &best : &reference)->matmul(&job);
     }
     for (size_t i = 0; i < (size_t)PANELS * (ROWS + 2) * WM_PANEL; i++) {
         size_t t = i % WM_PANEL;
@@ -251,7 +251,8 @@ static void each_term_is_rounded_once(void)
         const float weight = 1 + 0x1p-23F;
         wm_lanes in = {0x1p-24F - 0x1p-47F};
         wm_lanes out = {1 + 0x1p-23F};
-        (tier ? &best : &scalar)->matmul(&(wm_matmul){&weight, 1, 1, 1, &in, 1, &out, 1, 1, true});
+        (tier ? &best : &reference)
+            ->matmul(&(wm_matmul){&weight, 1, 1, 1, &in, 1, &out, 1, 1, true});
         CHECK(out[0] == 1 + 0x1p-23F);
     }
 }
@@ -275,7 +276,7 @@ static void added_products_agree(void)
         for (size_t i = 0; i < COUNT_OF(values[0]); i++) {
             values[0][i] = values[1][i] = (float)(i % 3);
         }
-        scalar.add_product(&addend, values[0]);
+        reference.add_product(&addend, values[0]);
         best.add_product(&addend, values[1]);
         for (size_t i = 0; i < rows * COLUMNS; i++) {
             double want = (double)(i % 3);
@@ -297,8 +298,8 @@ static void sums_agree(void)
     wm_sums sums[2];
     wm_gaps gaps[2];
     for (size_t tier = 0; tier < 2; tier++) {
-        (tier ? &best : &scalar)->sum_moments(values[0], 512, 3, &sums[tier]);
-        (tier ? &best : &scalar)->sum_gaps(values[0], values[1], 512, &gaps[tier]);
+        (tier ? &best : &reference)->sum_moments(values[0], 512, 3, &sums[tier]);
+        (tier ? &best : &reference)->sum_gaps(values[0], values[1], 512, &gaps[tier]);
     }
     CHECK(sums[0].first == sums[1].first && sums[0].second == sums[1].second &&
           sums[0].least == sums[1].least && sums[0].most == sums[1].most &&
@@ -317,7 +318,7 @@ static void scaled_codes_agree(void)
     const wm_scaling by = {0.1F, 7, 1.3F};
     uint8_t want[4 * sizeof codes];
     uint8_t got[sizeof want + 1];
-    scalar.scale_codes(codes, sizeof codes, &by, want);
+    reference.scale_codes(codes, sizeof codes, &by, want);
     best.scale_codes(codes, sizeof codes, &by, got + 1);
     CHECK(memcmp(got + 1, want, sizeof want) == 0);
     CHECK(wm_load_float(want + (size_t)4 * 7) == -by.offset);
@@ -328,7 +329,7 @@ static float decoded(wm_dtype dtype, uint32_t code)
     uint8_t bytes[4];
     float values[4];
     wm_store_le(bytes, 4, code);
-    scalar.decode[dtype](bytes, values, 1);
+    reference.decode[dtype](bytes, values, 1);
     return values[0];
 }
 
@@ -415,10 +416,10 @@ static void every_tier_gives_the_same_sha256(void)
 void run_tests(void)
 {
     RUN(every_tier_gives_the_same_sha256);
-    wm_kernels_init(&scalar, WM_TIER_SCALAR);
+    wm_kernels_init(&reference, WM_TIER_SCALAR);
     wm_kernels_init(&best, wm_best_tier());
 #if defined(__AARCH64EL__)
-    CHECK(best.decode[WM_DTYPE_Q4_K] != scalar.decode[WM_DTYPE_Q4_K]);
+    CHECK(best.decode[WM_DTYPE_Q4_K] != reference.decode[WM_DTYPE_Q4_K]);
 #endif
     RUN(sums_agree);
     RUN(scaled_codes_agree);
@@ -430,7 +431,11 @@ void run_tests(void)
     RUN(matrix_products_agree);
     RUN(each_term_is_rounded_once);
     RUN(added_products_agree);
+    RUN(doubles_round_once_to_nearest_even);
+    RUN(large_integers_round_once);
     if (wm_best_tier() == WM_TIER_AVX512) {
+        /* AVX-512 has just given the scalar tier's bits for these inputs, and is far quicker. */
+        reference = best;
         wm_kernels_init(&best, WM_TIER_AVX2);
         RUN(block_encoders_agree);
         RUN(searches_agree);
@@ -438,6 +443,4 @@ void run_tests(void)
         RUN(matrix_products_agree);
         RUN(added_products_agree);
     }
-    RUN(doubles_round_once_to_nearest_even);
-    RUN(large_integers_round_once);
 }
