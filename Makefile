@@ -8,7 +8,7 @@ MAKEFLAGS += --no-print-directory
 BUILD_PACKAGES = gcc libc6-dev cmake zlib1g-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) g++ python3-dev python3-venv ca-certificates libcurl4-openssl-dev
 WINDOWS_PACKAGES = gcc-mingw-w64-x86-64 g++-mingw-w64-x86-64 libz-mingw-w64-dev wine wine64
-CLANG_PACKAGES = $(TEST_PACKAGES) clang libclang-rt-dev llvm
+CLANG_PACKAGES = $(TEST_PACKAGES) clang libclang-rt-dev lld llvm
 PEER_PACKAGES = nginx-light openssl chromium groff-base fish zsh git pkg-config mesa-vulkan-drivers \
 	bindgen clang rustc
 LINT_PACKAGES = git clang-format clang-tidy gcc-aarch64-linux-gnu libc6-dev-arm64-cross
@@ -35,6 +35,9 @@ build = $(configure) && cmake --build $(1) -j $(JOBS)
 OPTIMISATION ?= -O1
 FOR_TESTS = -DWEIGHTMAP_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='$(strip $(OPTIMISATION) $(1))'
 
+# $(call together,COMMAND,COMMAND) runs both at once, and fails if either does.
+together = $(1) & $(2); status=$$?; wait $$! && exit $$status
+
 # $(call make_wheel,FOLDER,OPTIONS)
 make_wheel = rm -rf $(1)/dist && CMAKE_ARGS="$(CMAKE_FLAGS) $(2)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
 	.venv/bin/python -m pip wheel -q . --no-deps --no-build-isolation \
@@ -42,6 +45,7 @@ make_wheel = rm -rf $(1)/dist && CMAKE_ARGS="$(CMAKE_FLAGS) $(2)" CMAKE_BUILD_PA
 install_wheel = $(1)/bin/python -m pip install -q --no-deps --force-reinstall build-wheel/dist/*.whl
 
 .PHONY: all demo test test-peers test-windows test-aarch64 test-s390x test-i686 release-check
+.PHONY: programs-sanitized programs-threads programs-windows programs-aarch64
 .PHONY: macos dist test-sanitized test-threads fuzz abi lint bench clean tools wheel fetch-peers peers packages
 
 all:
@@ -83,8 +87,10 @@ dist: .venv/ready
 	rm -rf build-dist/manylinux
 	.venv/bin/auditwheel repair --patcher none -w build-dist/manylinux build-dist/dist/*.whl
 
-test: wheel
-	$(CTEST) build
+test:
+	@scripts/need $(TEST_PACKAGES)
+	@$(call together,$(MAKE) .venv/ready,$(MAKE) tools)
+	@$(call together,$(MAKE) -o tools wheel,$(CTEST) build)
 	$(PYTEST) tests/cli tests/remote tests/python
 
 fetch-peers:
@@ -98,9 +104,11 @@ test-peers: peers
 	$(PEERS)/bin/python -m pytest -q -n $(JOBS) --dist loadfile tests/peers
 
 WINDOWS_LINKAGE = -DWEIGHTMAP_STATIC_ONLY=ON
-test-windows: .venv/ready
+programs-windows:
 	@scripts/need $(WINDOWS_PACKAGES)
 	$(call build,build-win,$(call FOR_TESTS) $(WINDOWS_LINKAGE) --toolchain cmake/mingw-w64.cmake)
+
+test-windows: programs-windows .venv/ready
 	scripts/with-wine $(CTEST) build-win
 	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/weightmap.exe" scripts/with-wine $(PYTEST) $(UNDER_WINE)
 	scripts/windows-libcurl build-win/libcurl
@@ -108,23 +116,32 @@ test-windows: .venv/ready
 	WEIGHTMAP_PROGRAM="wine $(CURDIR)/build-win/libcurl/weightmap.exe" \
 		scripts/with-wine $(PYTEST) $(REMOTE_UNDER_WINE)
 
-# $(call cross,TARGET,DEBIAN'S NAME FOR IT,C TESTS)
-define cross
+# $(call cross_build,TARGET,DEBIAN'S NAME FOR IT)
+define cross_build
 	@scripts/need qemu-user gcc-$(1)-linux-gnu libc6-dev-$(2)-cross
 	scripts/foreign-zlib $(2) build-$(1)/zlib
 	$(call build,build-$(1),$(call FOR_TESTS) -DTARGET=$(1) --toolchain cmake/cross-linux.cmake)
-	$(CTEST) build-$(1) -R '$(3)'
+endef
+
+# $(call emulate,TARGET,C TESTS)
+define emulate
+	$(CTEST) build-$(1) -R '$(2)'
 	WEIGHTMAP_PROGRAM="qemu-$(subst i686,i386,$(1)) $(CURDIR)/build-$(1)/weightmap" $(PYTEST) $(EMULATED)
 endef
 
-test-aarch64: .venv/ready
-	$(call cross,aarch64,arm64,.)
+programs-aarch64:
+	$(call cross_build,aarch64,arm64)
+
+test-aarch64: programs-aarch64 .venv/ready
+	$(call emulate,aarch64,.)
 
 test-s390x: .venv/ready
-	$(call cross,s390x,s390x,json|text|kernels)
+	$(call cross_build,s390x,s390x)
+	$(call emulate,s390x,json|text|kernels)
 
 test-i686: .venv/ready
-	$(call cross,i686,i386,json|text|files)
+	$(call cross_build,i686,i386)
+	$(call emulate,i686,json|text|files)
 
 # It can only be built here, so it is not optimised.
 macos: .venv/ready
@@ -142,11 +159,15 @@ define sanitized
 endef
 # It also counts edges, so that the fuzzers' short pass needs no build of its own.
 EDGES = -fsanitize-coverage=inline-8bit-counters,pc-table
-with_asan = $(call sanitized,build-asan,address+undefined,$(call FOR_TESTS,$(EDGES)) -DWEIGHTMAP_COVERAGE=ON)
+# lld links such large programs sooner, and without relocations each of them starts sooner.
+ASAN_LINKING = -DCMAKE_EXE_LINKER_FLAGS='-fuse-ld=lld -no-pie'
+
+programs-sanitized:
+	$(call sanitized,build-asan,address+undefined,$(call FOR_TESTS,$(EDGES)) $(ASAN_LINKING) \
+		-DWEIGHTMAP_COVERAGE=ON) --target all fuzzer
 
 test-sanitized fuzz: export LLVM_PROFILE_FILE = $(CURDIR)/build-asan/counts/%4m.profraw
-test-sanitized: .venv/ready
-	$(with_asan)
+test-sanitized: programs-sanitized .venv/ready
 	rm -rf build-asan/counts
 	scripts/fixed-layout $(CTEST) build-asan
 	WEIGHTMAP_PROGRAM=$(CURDIR)/build-asan/weightmap \
@@ -154,17 +175,19 @@ test-sanitized: .venv/ready
 	scripts/check-coverage build-asan
 
 THREADED = threads reading writing writer layouts ring
-test-threads:
+programs-threads:
 	$(call sanitized,build-tsan,thread,$(call FOR_TESTS)) --target $(THREADED:%=test_%)
+
+test-threads: programs-threads
 	scripts/fixed-layout $(CTEST) build-tsan -R '^test_($(subst $() ,|,$(THREADED)))$$'
 
 # FOR=300 runs each target for so many seconds, and ONLY then names some of them.
-fuzz:
 ifdef FOR
+fuzz:
 	$(call sanitized,build-fuzz,address+undefined+fuzzer-no-link,$(call FOR_TESTS)) --target fuzzer
 	scripts/fixed-layout python3 fuzz/drive.py build-fuzz $(FOR) $(ONLY)
 else
-	$(with_asan) --target fuzzer
+fuzz: programs-sanitized
 	scripts/fixed-layout python3 fuzz/drive.py build-asan
 endif
 
