@@ -5,6 +5,8 @@
 #include "check/token_ids.h"
 #include "eval/texts.h"
 
+#define REMEDY ". To keep that tokenizer, name its model first, or give the base its files"
+
 typedef struct side {
     const char *title;
     const wm_encoder *encoder; /* NULL without a tokenizer */
@@ -56,7 +58,7 @@ static wm_status compare_added_tokens(const comparison *self)
     }
     return wm_catalog_diagnose(self->merged, WM_CODE_TOKENIZER_CONFLICT, self->error,
                                "the merge has the tokenizer of %s, which lacks %zu of the added "
-                               "tokens of %s or gives them other ids, such as '%.60s'",
+                               "tokens of %s or gives them other ids, such as '%.60s'" REMEDY,
                                self->leader.title, count, self->other.title, first->text.data);
 }
 
@@ -70,7 +72,7 @@ static wm_status compare_templates(const comparison *self)
         if (!namesake || !wm_values_equal(namesake, &template->value)) {
             return wm_catalog_diagnose(
                 self->merged, WM_CODE_TOKENIZER_CONFLICT, self->error,
-                "the merge has the tokenizer of %s, which lacks the chat template of %s",
+                "the merge has the tokenizer of %s, which lacks the chat template of %s" REMEDY,
                 self->leader.title, self->other.title);
         }
     }
@@ -87,7 +89,7 @@ static wm_status compare(comparison *self, const wm_model *other, const wm_model
     if (!self->leader.encoder) {
         return wm_catalog_diagnose(self->merged, WM_CODE_TOKENIZER_CONFLICT, self->error,
                                    "the merge does not get the tokenizer of %s, although %s has "
-                                   "none that can be run",
+                                   "none that can be run" REMEDY,
                                    self->other.title, self->leader.title);
     }
     if (self->vocab_size) {
