@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from peers import hub
 from peers.families import save_family
 from peers.tiny import SIZES, random_model, save
-from support import query, run
+from support import query, run, said
 
 WEIGHTS = [0.3, 0.9]
 
@@ -77,3 +78,16 @@ def test_a_model_and_its_gguf_are_merged_in_either_form(tmp_path, name):
     assert query("diff", source, tmp_path / "folder", "--tolerance=1e-6")["equal"]
     run("merge", file, source, "-o", tmp_path / "again.gguf")
     assert query("diff", file, tmp_path / "again.gguf")["equal"]
+
+
+def test_a_fine_tune_need_not_store_the_masks_of_its_base(tmp_path):
+    base, tuned = hub.fetch(hub.GPT2), tmp_path / "tuned"
+    model = transformers.AutoModel.from_pretrained(base)
+    model.h[0].mlp.c_fc.weight.data *= 2
+    model.save_pretrained(tuned)
+    result = query("merge", tuned, "--method=task", "--base", base, "-o", tmp_path / "out")
+    assert "attn.bias" in said(result, "left-out") and "kept" in said(result, "left-out")
+    merged = transformers.AutoModel.from_pretrained(tmp_path / "out")
+    torch.testing.assert_close(merged.state_dict(), model.state_dict(), rtol=0, atol=0)
+    result = query("merge", tuned, base, "-o", tmp_path / "mean", "--dry-run")
+    assert "left out" in said(result, "left-out")

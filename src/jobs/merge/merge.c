@@ -5,6 +5,7 @@
 #include "catalog/title.h"
 #include "check/distance.h"
 #include "family/conventions.h"
+#include "family/roles.h"
 #include "io/inputs.h"
 #include "merge/operand.h"
 #include "scheme/group.h"
@@ -91,18 +92,35 @@ static bool may_be_absent(const wm_tensor *tensor)
     return tensor->tied_to || wm_globs_match(wm_recomputed_tensors, tensor->name);
 }
 
+/* Such as the attention masks that the published GPT-2 stores, and its fine-tunes do not. */
+static bool is_spare(const wm_config *config, const wm_tensor *tensor)
+{
+    return wm_has_rules(config) && wm_globs_match(config->family->buffers, tensor->name) &&
+           !wm_rule_for(config->family, tensor->name);
+}
+
 static wm_status check_has_all(const merger *self, const wm_operand *one, const wm_operand *other)
 {
+    wm_ledger spares = {.catalog = &self->merged->catalog, .place = wm_model_title(one->model)};
     for (size_t i = 0; i < one->catalog.entries.count; i++) {
         const wm_tensor *tensor = one->catalog.entries.items[i].tensor;
-        if (!may_be_absent(tensor) && !wm_catalog_find(&other->catalog, wm_tensor_text(tensor))) {
+        if (may_be_absent(tensor) || wm_catalog_find(&other->catalog, wm_tensor_text(tensor))) {
+            continue;
+        }
+        if (!is_spare(&self->operands[0].config, tensor)) {
             return FAIL(self->error, WM_ERR_FORMAT,
                         "%s has %.200s, and %s has not. Only models of one architecture and size "
                         "can be merged.",
                         wm_model_title(one->model), tensor->name, wm_model_title(other->model));
         }
+        TRY(wm_ledger_enter(&spares, tensor->name, self->error));
     }
-    return WM_STATUS_OK;
+    const char *words =
+        wm_arena_format(self->arena, "which %s lacks: %s", wm_model_title(other->model),
+                        one == self->operands ? "kept, and not merged" : "left out");
+    TRY_ALLOC(words, self->error);
+    return wm_ledger_report_unused(&spares, &(wm_ledger_rule){NULL, WM_CODE_LEFT_OUT, words},
+                                   self->error);
 }
 
 static wm_status check_pair(const merger *self, const wm_tensor *first, const wm_tensor *tensor,
