@@ -93,7 +93,7 @@ static bool may_be_absent(const wm_tensor *tensor)
 }
 
 /* Such as the attention masks that the published GPT-2 stores, and its fine-tunes do not. */
-static bool is_spare(const wm_config *config, const wm_tensor *tensor)
+static bool is_unused_buffer(const wm_config *config, const wm_tensor *tensor)
 {
     return wm_has_rules(config) && wm_globs_match(config->family->buffers, tensor->name) &&
            !wm_rule_for(config->family, tensor->name);
@@ -101,25 +101,25 @@ static bool is_spare(const wm_config *config, const wm_tensor *tensor)
 
 static wm_status check_has_all(const merger *self, const wm_operand *one, const wm_operand *other)
 {
-    wm_ledger spares = {.catalog = &self->merged->catalog, .place = wm_model_title(one->model)};
+    wm_ledger buffers = {.catalog = &self->merged->catalog, .place = wm_model_title(one->model)};
     for (size_t i = 0; i < one->catalog.entries.count; i++) {
         const wm_tensor *tensor = one->catalog.entries.items[i].tensor;
         if (may_be_absent(tensor) || wm_catalog_find(&other->catalog, wm_tensor_text(tensor))) {
             continue;
         }
-        if (!is_spare(&self->operands[0].config, tensor)) {
+        if (!is_unused_buffer(&self->operands[0].config, tensor)) {
             return FAIL(self->error, WM_ERR_FORMAT,
                         "%s has %.200s, and %s has not. Only models of one architecture and size "
                         "can be merged.",
                         wm_model_title(one->model), tensor->name, wm_model_title(other->model));
         }
-        TRY(wm_ledger_enter(&spares, tensor->name, self->error));
+        TRY(wm_ledger_enter(&buffers, tensor->name, self->error));
     }
     const char *words =
         wm_arena_format(self->arena, "which %s lacks: %s", wm_model_title(other->model),
                         one == self->operands ? "kept, and not merged" : "left out");
     TRY_ALLOC(words, self->error);
-    return wm_ledger_report_unused(&spares, &(wm_ledger_rule){NULL, WM_CODE_LEFT_OUT, words},
+    return wm_ledger_report_unused(&buffers, &(wm_ledger_rule){NULL, WM_CODE_LEFT_OUT, words},
                                    self->error);
 }
 

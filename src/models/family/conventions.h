@@ -42,12 +42,13 @@ bool wm_mentions_rope(const wm_value *settings);
 /* Whether transformers heeds a tokenizer's fix_mistral_regex for this model_type. */
 bool wm_heeds_mistral_regex(const char *model_type);
 
-/* Whether a parameter, by its last name, is one of transformers' stacks of experts. */
+/* Whether the last segment of a name is that of one of transformers' fused expert tensors. */
 bool wm_is_expert_stack(const char *parameter);
 /* Whether Unsloth's forward pass grouped a LoRA's columns by expert for this model_type, in the
  * releases that did not yet record it. */
 bool wm_unsloth_grouped_experts(const char *model_type);
-/* The checkpoint's name for one expert's matrix, given mlx-lm's for it and for the module. */
+/* Mixtral-style modules store gate_proj, down_proj and up_proj as w1, w2 and w3. Any other matrix
+ * keeps its name. */
 const char *wm_expert_matrix_name(const char *module, const char *matrix);
 
 /* Whether a model's `encoder.layer_norm` comes before its layers, as in wav2vec2. */
