@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from corpus_cases import CORPUS
 from safetensors.numpy import load_file, save_file
-from support import ROOT, codes, failure, floats, names, query, raw, run, said
+from support import ROOT, codes, failure, floats, names, query, raw, refusal, run, said
 
 LLAMA = ROOT / "examples" / "tiny-llama"
 MOE = ROOT / "examples" / "tiny-moe"
@@ -150,7 +150,7 @@ def test_settings_that_differ_are_named(tmp_path):
     assert not codes(query("merge", MOE, MOE, "-o", tmp_path / "same"), "warning")
 
 
-def test_added_tokens_and_templates_that_the_merge_lacks_are_named(tmp_path):
+def test_other_added_tokens_are_refused_and_a_lost_template_is_named(tmp_path):
     tuned = shutil.copytree(LLAMA, tmp_path / "tuned")
     for file in tuned.glob("tokenizer*.json"):
         file.write_bytes(file.read_bytes().replace(b"<|endoftext|>", b"<|end|>"))
@@ -159,12 +159,16 @@ def test_added_tokens_and_templates_that_the_merge_lacks_are_named(tmp_path):
     run("convert", tuned, "-o", gguf)
     options = ["-o", tmp_path / "out", "--force"]
     for other in [tuned, gguf]:
-        warnings = said(query("merge", LLAMA, other, *options), "tokenizer-conflict")
-        assert "1 of the added tokens" in warnings and "'<|end|>'" in warnings
-        assert "chat template" in warnings
+        message = refusal("wrong-tokenizer", "merge", LLAMA, other, *options)
+        assert "1 of the added tokens" in message and "'<|end|>'" in message
+        result = query("merge", LLAMA, other, *options, "--allow=wrong-tokenizer")
+        assert "chat template" in said(result, "tokenizer-conflict")
     assert not codes(query("merge", tuned, gguf, *options), "warning")
-    bare = shutil.copytree(LLAMA, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
-    assert "has none" in said(query("merge", bare, tuned, *options), "tokenizer-conflict")
+    base = shutil.copytree(LLAMA, tmp_path / "base", ignore=shutil.ignore_patterns("tokenizer*"))
+    assert "has none" in said(query("merge", base, tuned, *options), "tokenizer-conflict")
+    for name in ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]:
+        shutil.copy(tuned / name, base)
+    assert not codes(query("merge", tuned, "--method=task", "--base", base, *options), "warning")
 
 
 def test_another_vocabulary_of_the_same_size_is_refused(tmp_path):

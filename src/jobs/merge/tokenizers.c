@@ -40,7 +40,8 @@ static wm_status compare_vocabularies(comparison *self)
     return WM_STATUS_OK;
 }
 
-/* A fine-tune may rename reserved tokens, or add its own in the embedding's spare rows. */
+/* A fine-tune may rename reserved tokens, or add its own in the embedding's padding rows. The
+ * merge would then emit ids that its tokenizer misreads, such as a stop token. */
 static wm_status compare_added_tokens(const comparison *self)
 {
     const wm_token *first = NULL;
@@ -56,10 +57,11 @@ static wm_status compare_added_tokens(const comparison *self)
     if (!count) {
         return WM_STATUS_OK;
     }
-    return wm_catalog_diagnose(self->merged, WM_CODE_TOKENIZER_CONFLICT, self->error,
-                               "the merge has the tokenizer of %s, which lacks %zu of the added "
-                               "tokens of %s or gives them other ids, such as '%.60s'" REMEDY,
-                               self->leader.title, count, self->other.title, first->text.data);
+    return wm_catalog_diagnose(
+        self->merged, WM_CODE_WRONG_TOKENIZER, self->error,
+        "the merge has the tokenizer of %s, which lacks %zu of the added tokens of %s or gives "
+        "them other ids, such as '%.60s'. Give the models the same tokenizer files",
+        self->leader.title, count, self->other.title, first->text.data);
 }
 
 static wm_status compare_templates(const comparison *self)

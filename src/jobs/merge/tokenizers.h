@@ -4,7 +4,7 @@
 
 #include "merge/operand.h"
 
-/* Refuses another vocabulary. `merged` gets a warning for what only `other`'s tokenizer has. */
+/* Refuses another vocabulary or other added tokens. A lost chat template is a warning. */
 wm_status wm_compare_tokenizers(const wm_operand *other, const wm_operand *leader,
                                 wm_catalog *merged, wm_error *error);
 
